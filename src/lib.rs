@@ -1,0 +1,14 @@
+//! pgweave makes several stock Postgres servers look like one database.
+#![allow(dead_code)]
+
+mod admin;
+mod config;
+mod copy;
+mod error;
+mod placement;
+mod sql;
+
+/// Runs the `pgweave` command with the process's arguments.
+pub fn run() -> std::process::ExitCode {
+    std::process::ExitCode::SUCCESS
+}

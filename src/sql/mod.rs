@@ -1,0 +1,2 @@
+//! sql
+pub mod tree;

@@ -1,0 +1,438 @@
+//! What the planner knows of a query or a write: its structure, and where each part stands in the text.
+//!
+//! Every [`Span`] is exact, because rewriting splices the client's own text and never prints a tree.
+//! Names are as Postgres reads them: unquoted ones folded to lower case, all cut to 63 bytes.
+
+/// A run of tokens, by index. The end is exclusive.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Span {
+    pub start: usize,
+    pub end: usize,
+}
+
+impl Span {
+    pub fn new(start: usize, end: usize) -> Self {
+        Self { start, end }
+    }
+
+    /// The empty span before token `index`.
+    pub fn at(index: usize) -> Self {
+        Self::new(index, index)
+    }
+
+    pub fn contains(self, inner: Span) -> bool {
+        self.start <= inner.start && inner.end <= self.end
+    }
+
+    pub fn len(self) -> usize {
+        self.end - self.start
+    }
+}
+
+/// The name of a relation, function or type. A leading database name is dropped.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Name {
+    pub schema: Option<String>,
+    pub name: String,
+}
+
+/// A statement, a subquery or the body of a CTE. Parentheses that only wrap a whole query leave no node.
+#[derive(Debug)]
+pub struct Query {
+    /// From `WITH` or the body to the last clause, without enclosing parentheses.
+    pub span: Span,
+    pub with: Option<With>,
+    pub body: Body,
+    /// The body alone: after the CTEs, and before `ORDER BY`, `LIMIT`, `OFFSET`, `FETCH` and `FOR`.
+    pub body_span: Span,
+    pub order_by: Vec<OrderItem>,
+    /// From `LIMIT` or `FETCH`. `None` for `LIMIT ALL` too.
+    pub limit: Option<Limit>,
+    pub offset: Option<Expr>,
+    /// All of the `FOR UPDATE` and like clauses.
+    pub locking: Option<Span>,
+}
+
+#[derive(Debug)]
+pub struct With {
+    /// From `WITH` to the end of the last CTE.
+    pub span: Span,
+    pub recursive: bool,
+    pub ctes: Vec<Cte>,
+}
+
+#[derive(Debug)]
+pub struct Cte {
+    pub name: String,
+    pub columns: Vec<String>,
+    pub query: Query,
+    /// The columns that `SEARCH` and `CYCLE` add.
+    pub added_columns: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Limit {
+    /// `None` in `FETCH FIRST ROW ONLY`, which means one.
+    pub count: Option<Expr>,
+    pub with_ties: bool,
+}
+
+#[derive(Debug)]
+pub struct OrderItem {
+    pub expr: Expr,
+    pub descending: bool,
+    /// With Postgres's default applied.
+    pub nulls_first: bool,
+    /// `USING operator`.
+    pub custom: bool,
+    /// The expression and its options.
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub enum Body {
+    Select(Box<Select>),
+    /// `TABLE name`.
+    Table(Table),
+    Values(Values),
+    /// A whole chain of `UNION`, `INTERSECT` and `EXCEPT`, flattened. Also `(query with clauses) more clauses`, as
+    /// one branch.
+    SetOperation {
+        branches: Vec<Query>,
+        only_union_all: bool,
+    },
+    Insert(Box<Insert>),
+    Update(Box<Update>),
+    Delete(Box<Delete>),
+    Merge(Box<Merge>),
+}
+
+#[derive(Debug)]
+pub struct Select {
+    pub distinct: Distinct,
+    pub items: Vec<Item>,
+    /// The select list. With no items, it is empty and stands where they would.
+    pub items_span: Span,
+    /// `INTO [TEMP] [TABLE] name`, keywords included.
+    pub into: Option<Span>,
+    pub from: Vec<FromItem>,
+    pub filter: Vec<Conjunct>,
+    /// From `FROM` to the end of `WHERE`, keywords included. With neither, it is empty and stands where they would.
+    pub source_span: Span,
+    pub group_by: Option<GroupBy>,
+    pub having: Option<Expr>,
+    /// The `WINDOW` clause, keyword included, as one expression.
+    pub windows: Option<Expr>,
+}
+
+#[derive(Debug)]
+pub enum Distinct {
+    No,
+    Rows,
+    On(Vec<Expr>),
+}
+
+#[derive(Debug)]
+pub struct GroupBy {
+    /// Keywords included.
+    pub span: Span,
+    /// One for each comma-separated element, so `ROLLUP (a, b)` is one.
+    pub items: Vec<Expr>,
+    /// `ROLLUP`, `CUBE`, `GROUPING SETS` or `()` appears.
+    pub has_sets: bool,
+}
+
+/// An element of a select list or of `RETURNING`.
+#[derive(Debug)]
+pub enum Item {
+    /// `*`, or `qualifier.*`.
+    Star { qualifier: Vec<String>, span: Span },
+    /// `expr [[AS] alias]`. `expands` marks `(composite).*`, which makes an unknown number of columns.
+    Expr { expr: Expr, alias: Option<String>, expands: bool, span: Span },
+}
+
+/// A relation, and all that is joined to it from left to right.
+#[derive(Debug)]
+pub struct FromItem {
+    pub first: Relation,
+    pub joins: Vec<Join>,
+}
+
+#[derive(Debug)]
+pub struct Join {
+    pub kind: JoinKind,
+    pub relation: Relation,
+    pub condition: JoinCondition,
+}
+
+/// A cross join is an inner join on no conjuncts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JoinKind {
+    Inner,
+    Left,
+    Right,
+    Full,
+}
+
+#[derive(Debug)]
+pub enum JoinCondition {
+    On(Vec<Conjunct>),
+    Using(Vec<String>),
+    Natural,
+}
+
+#[derive(Debug)]
+pub enum Relation {
+    /// A table, a view or a CTE.
+    Table(Table),
+    Subquery {
+        query: Box<Query>,
+        lateral: bool,
+        alias: Option<Alias>,
+    },
+    /// A function, `unnest`, `ROWS FROM`, `XMLTABLE` and the like. `call` holds the calls and their arguments.
+    /// `name` is what it goes by without an alias.
+    Function {
+        call: Expr,
+        name: String,
+        alias: Option<Alias>,
+    },
+    /// A join in parentheses.
+    Nested {
+        item: Box<FromItem>,
+        alias: Option<Alias>,
+    },
+}
+
+#[derive(Debug)]
+pub struct Table {
+    pub name: Name,
+    /// `[ONLY] name [*]`.
+    pub name_span: Span,
+    pub alias: Option<Alias>,
+    /// The `TABLESAMPLE` clause, keyword included, as one expression.
+    pub sample: Option<Expr>,
+    /// The name, the alias and the sample.
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub struct Alias {
+    pub name: String,
+    pub columns: Vec<String>,
+}
+
+/// Rows of `VALUES`. A list may be very long, so its rows are only spans; [`super::Tokens::split`] finds their cells.
+#[derive(Debug)]
+pub struct Values {
+    /// Each row, without its parentheses.
+    pub rows: Vec<Span>,
+    /// What the rows mention.
+    pub mentions: Mentions,
+}
+
+#[derive(Debug)]
+pub struct Insert {
+    pub table: Table,
+    /// Empty without a column list.
+    pub columns: Vec<String>,
+    /// A listed column has a subscript or a field.
+    pub assigns_parts: bool,
+    pub overriding: Option<Overriding>,
+    /// `None` for `DEFAULT VALUES`.
+    pub source: Option<Query>,
+    pub on_conflict: Option<OnConflict>,
+    pub returning: Option<Returning>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overriding {
+    System,
+    User,
+}
+
+#[derive(Debug)]
+pub struct OnConflict {
+    /// From `ON CONFLICT` to the end of its action.
+    pub span: Span,
+    /// Empty for `DO NOTHING`.
+    pub assignments: Vec<Assignment>,
+    pub filter: Option<Expr>,
+}
+
+#[derive(Debug)]
+pub struct Returning {
+    /// Keyword included.
+    pub span: Span,
+    pub items: Vec<Item>,
+}
+
+/// `column = value` or `(columns) = value`. A subscript or field of a column counts as the column.
+#[derive(Debug)]
+pub struct Assignment {
+    pub columns: Vec<String>,
+    /// `DEFAULT` mentions nothing.
+    pub value: Expr,
+}
+
+#[derive(Debug)]
+pub struct Update {
+    pub table: Table,
+    pub assignments: Vec<Assignment>,
+    pub from: Vec<FromItem>,
+    pub filter: Vec<Conjunct>,
+    /// `WHERE CURRENT OF cursor`.
+    pub cursor: Option<String>,
+    pub returning: Option<Returning>,
+}
+
+#[derive(Debug)]
+pub struct Delete {
+    pub table: Table,
+    pub using: Vec<FromItem>,
+    pub filter: Vec<Conjunct>,
+    pub cursor: Option<String>,
+    pub returning: Option<Returning>,
+}
+
+#[derive(Debug)]
+pub struct Merge {
+    pub table: Table,
+    pub source: FromItem,
+    /// All between `USING` and the `ON` of the merge.
+    pub source_span: Span,
+    pub on: Vec<Conjunct>,
+    pub clauses: Vec<MergeClause>,
+    pub returning: Option<Returning>,
+}
+
+#[derive(Debug)]
+pub struct MergeClause {
+    /// From `WHEN` to the end of the action.
+    pub span: Span,
+    /// `WHEN NOT MATCHED BY SOURCE`.
+    pub by_source: bool,
+    pub condition: Option<Expr>,
+    pub action: MergeAction,
+}
+
+#[derive(Debug)]
+pub enum MergeAction {
+    /// No values means `DEFAULT VALUES`.
+    Insert {
+        columns: Vec<String>,
+        values: Vec<Expr>,
+    },
+    Update(Vec<Assignment>),
+    Delete,
+    Nothing,
+}
+
+/// An expression, reduced to what it mentions.
+#[derive(Debug, Default)]
+pub struct Expr {
+    pub span: Span,
+    pub mentions: Mentions,
+}
+
+/// All that an expression mentions, at any depth short of its subqueries' insides, in the order of the text.
+#[derive(Debug, Default)]
+pub struct Mentions {
+    pub columns: Vec<ColumnRef>,
+    pub calls: Vec<Call>,
+    pub subqueries: Vec<Query>,
+}
+
+/// `a`, `t.a`, `s.t.a`, or with `star` a whole row as `t.*`. Keywords such as `DEFAULT` and `current_user`, names of
+/// arguments, and fields selected from a parenthesised value are not columns.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ColumnRef {
+    pub parts: Vec<String>,
+    pub star: bool,
+    pub span: Span,
+}
+
+/// A call of a function or aggregate by name. Keywords such as `current_date` are not calls.
+#[derive(Debug)]
+pub struct Call {
+    pub name: Name,
+    /// From the name to the end of `WITHIN GROUP`, `FILTER` and `OVER`.
+    pub span: Span,
+    /// Each argument, without `DISTINCT` and `ORDER BY`. `count(*)` has one.
+    pub args: Vec<Span>,
+    pub distinct: bool,
+    /// It has `ORDER BY` among its arguments, or `WITHIN GROUP`.
+    pub ordered: bool,
+    /// The condition in `FILTER (WHERE ...)`.
+    pub filter: Option<Span>,
+    pub over: Option<Over>,
+}
+
+#[derive(Debug)]
+pub struct Over {
+    /// The elements of `PARTITION BY` that are bare columns. Empty for a named window.
+    pub partition: Vec<ColumnRef>,
+}
+
+/// One operand of the outermost `AND`s of a condition. Parentheses around an `AND` do not hide its operands.
+#[derive(Debug)]
+pub struct Conjunct {
+    pub expr: Expr,
+    pub form: Form,
+}
+
+/// The shapes of condition that can tie a column to keys. Parentheses leave no trace.
+#[derive(Debug)]
+pub enum Form {
+    /// `a = b`.
+    Equal(Operand, Operand),
+    /// `column IN (constants)`, and `column = ANY (ARRAY[constants])`.
+    In(ColumnRef, Vec<Constant>),
+    /// `column = ANY (constant)`, where the constant is an array.
+    Any(ColumnRef, Constant),
+    /// `column IN (subquery)` or `column = ANY (subquery)`. The subquery is the one with this span among the mentions.
+    InSubquery(ColumnRef, Span),
+    /// Also `(a, b) = (x, y)`, as its equalities.
+    And(Vec<Form>),
+    Or(Vec<Form>),
+    Other,
+}
+
+#[derive(Debug)]
+pub enum Operand {
+    Column(ColumnRef),
+    Constant(Constant),
+}
+
+/// A literal or a parameter, perhaps signed, cast or in parentheses: `-5`, `$1::int`, `CAST('5' AS int)`, `date '...'`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Constant {
+    pub value: ConstantValue,
+    /// Innermost first.
+    pub casts: Vec<Cast>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ConstantValue {
+    Null,
+    /// The number at this token. `-5::int` casts first, so it is no constant; `(-5)::int` is one.
+    Number {
+        token: usize,
+        negative: bool,
+    },
+    /// The string at this token.
+    String {
+        token: usize,
+    },
+    /// `$1` is 0.
+    Parameter(usize),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cast {
+    /// SQL's own spellings become `pg_catalog`'s: `bigint` is `pg_catalog.int8`.
+    pub name: Name,
+    /// It has a length or precision, written or implied (`char`).
+    pub has_modifier: bool,
+    pub array: bool,
+}
