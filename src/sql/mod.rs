@@ -1,2 +1,3 @@
 //! sql
 pub mod tree;
+pub mod command;

@@ -1,0 +1,126 @@
+//! Tells from its tokens what kind of statement a text is. Judges no statement valid: Postgres does that.
+
+use super::tree::{Name, Span};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Command {
+    Empty,
+    /// `SELECT`, `VALUES`, `TABLE`, `INSERT`, `UPDATE`, `DELETE` or `MERGE`, perhaps after `WITH` or a parenthesis.
+    Query,
+    Transaction(TransactionCommand),
+    /// `SET` and `RESET` of settings, under their real names in lower case: `TIME ZONE` is `timezone`, and
+    /// `SESSION CHARACTERISTICS` names each default that it gives. `reset` covers `TO DEFAULT` and its kin.
+    Set { names: Vec<String>, local: bool, reset: bool },
+    ResetAll,
+    /// The setting's real name in lower case, or `all`.
+    Show(String),
+    SetConstraints,
+    /// `all`, `plans`, `sequences` or `temp`.
+    Discard(String),
+    Copy(Box<Copy>),
+    Explain { analyze: bool, text_format: bool, statement: Span },
+    /// `types` is the list without its parentheses.
+    Prepare { name: String, types: Option<Span>, statement: Span },
+    Execute { name: String, arguments: Vec<Span> },
+    /// `None` is `ALL`.
+    Deallocate(Option<String>),
+    Declare { name: String, binary: bool, scroll: bool, hold: bool, query: Span },
+    /// `FETCH`, or with `skip`, `MOVE`.
+    Fetch { name: String, skip: bool, direction: Direction },
+    /// `None` is `ALL`.
+    Close(Option<String>),
+    Lock(Vec<Name>),
+    Notify,
+    /// `LISTEN` and `UNLISTEN`.
+    Listen,
+    /// `body` is the index of its string.
+    Do { body: usize, language: String },
+    Call { name: Name, arguments: Vec<Span> },
+    /// `CREATE TABLE ... AS` and `CREATE MATERIALIZED VIEW`. `query` ends before `WITH [NO] DATA`.
+    CreateAs { name: Name, materialized: bool, temporary: bool, query: Span, with_data: bool },
+    Refresh { name: Name, with_data: bool },
+    Truncate,
+    /// Any other change of the schema, of roles or of rights that a transaction can hold. `temporary` marks
+    /// `CREATE TEMP ...` and creation in `pg_temp`.
+    Ddl { temporary: bool },
+    /// What is run on each shard by itself: `VACUUM`, `ANALYZE`, `CHECKPOINT`, `CLUSTER`, `REINDEX`.
+    Maintenance,
+    /// `CREATE [UNIQUE] INDEX CONCURRENTLY`, `DROP INDEX CONCURRENTLY` and `DETACH PARTITION ... CONCURRENTLY`.
+    /// `keyword` is the index of that word.
+    Concurrently { keyword: usize },
+    /// What has no meaning across shards, by the words that name it: `CREATE DATABASE`, `DROP DATABASE`, `ALTER SYSTEM`,
+    /// tablespaces, subscriptions, `LOAD`, `PREPARE TRANSACTION`, `COMMIT PREPARED`, `SET TRANSACTION SNAPSHOT`.
+    Unsupported(&'static str),
+    /// None of the above, so most likely a syntax error.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TransactionCommand {
+    /// `tag` is `BEGIN` or `START TRANSACTION`.
+    Begin { tag: &'static str, modes: Modes },
+    Commit { chain: bool },
+    Rollback { chain: bool },
+    Savepoint(String),
+    Release(String),
+    RollbackTo(String),
+    /// `SET TRANSACTION`, and `SET transaction_isolation`, `transaction_read_only` or `transaction_deferrable`.
+    SetModes(Modes),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Modes {
+    pub isolation: Option<Isolation>,
+    pub read_only: Option<bool>,
+    pub deferrable: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Isolation {
+    ReadUncommitted,
+    ReadCommitted,
+    RepeatableRead,
+    Serializable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// `NEXT`, a count above zero, or with `None`, `ALL`.
+    Forward(Option<u64>),
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Copy {
+    pub subject: CopySubject,
+    pub from: bool,
+    /// `STDIN` or `STDOUT`, and not a file or a program on the server.
+    pub client: bool,
+    /// In the modern spelling, also when the old one was used: `CSV HEADER` is `format csv, header`.
+    pub options: Vec<CopyOption>,
+    /// The condition after `WHERE`.
+    pub filter: Option<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CopySubject {
+    Table { name: Name, columns: Vec<String> },
+    /// Without its parentheses.
+    Query(Span),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CopyOption {
+    /// In lower case.
+    pub name: String,
+    pub value: CopyValue,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CopyValue {
+    None,
+    /// A word, a number or a string, decoded.
+    Text(String),
+    Columns(Vec<String>),
+    Star,
+}
