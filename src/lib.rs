@@ -5,10 +5,12 @@ mod admin;
 mod config;
 mod copy;
 mod error;
+mod frontend;
+mod inspect;
 mod placement;
 mod sql;
 
 /// Runs the `pgweave` command with the process's arguments.
 pub fn run() -> std::process::ExitCode {
-    std::process::ExitCode::SUCCESS
+    admin::run()
 }

@@ -1,7 +1,5 @@
 //! The top level of the file. Values keep their position until they have been checked.
 
-use std::thread::available_parallelism;
-
 use serde::{Deserialize, de::IgnoredAny};
 use toml::Spanned;
 
@@ -44,11 +42,11 @@ pub fn parse(text: &str) -> Result<Config, Problem> {
     if let Some(balancer) = &file.balancer {
         return Err(Problem::at(balancer, "[balancer] is not supported yet"));
     }
-    let half_the_cores = available_parallelism().map_or(1, |cores| (cores.get() / 2).max(1));
     Ok(Config {
         listen: file.listen.as_ref().map_or(Ok(Config::DEFAULT_LISTEN.into()), listen)?,
         database: nonempty("database", &file.database)?,
-        threads: number("threads", file.threads.as_ref(), 1..=1024)?.map_or(half_the_cores, |n| n as usize),
+        threads: number("threads", file.threads.as_ref(), 1..=1024)?
+            .map_or_else(Config::default_threads, |n| n as usize),
         shards: shard::check_all(&file.shards)?,
         users: users(&file.users)?,
         tables: table::check_all(&file.tables)?,

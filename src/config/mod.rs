@@ -11,7 +11,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt, fs, path::Path};
+use std::{fmt, fs, path::Path, thread::available_parallelism};
 
 use anyhow::Context;
 
@@ -36,6 +36,10 @@ pub struct Config {
 
 impl Config {
     pub const DEFAULT_LISTEN: &str = "127.0.0.1:6432";
+
+    pub fn default_threads() -> usize {
+        available_parallelism().map_or(1, |cores| (cores.get() / 2).max(1))
+    }
 
     pub fn load(path: &Path) -> anyhow::Result<Config> {
         let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;

@@ -1,0 +1,35 @@
+//! A database's user objects, each described by named properties.
+//!
+//! Invariant: a description holds no OID and depends on no session setting, so two shards' can be compared as text.
+
+use std::collections::BTreeMap;
+
+use tokio_postgres::{Client, SimpleQueryMessage};
+
+/// By kind and name, such as `table public.orders`.
+pub type Objects = BTreeMap<String, Object>;
+
+#[derive(Default)]
+pub struct Object {
+    /// The object that this one cannot exist without.
+    pub parent: Option<String>,
+    pub properties: BTreeMap<String, String>,
+}
+
+pub async fn read(client: &Client) -> anyhow::Result<Objects> {
+    let mut objects = Objects::new();
+    for message in client.simple_query(include_str!("objects.sql")).await? {
+        let SimpleQueryMessage::Row(row) = message else { continue };
+        let Some(name) = row.try_get("name")? else { continue };
+        let properties: BTreeMap<String, Option<String>> =
+            serde_json::from_str(row.try_get("properties")?.unwrap_or("{}"))?;
+        let properties = properties.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+        objects.insert(name.into(), Object { parent: row.try_get("parent")?.map(Into::into), properties });
+    }
+    Ok(objects)
+}
+
+/// Whether the database has no user objects. Extensions do not count: a copied schema can be laid over them.
+pub async fn is_empty(client: &Client) -> anyhow::Result<bool> {
+    Ok(read(client).await?.keys().all(|name| name == "schema public" || name.starts_with("extension ")))
+}
