@@ -1,0 +1,17 @@
+# From the repository's root: docker build -f docker/Dockerfile -t pgweave .
+FROM rust:1.95-trixie AS build
+WORKDIR /src
+COPY Cargo.toml Cargo.lock ./
+COPY src src
+RUN cargo build --release --locked
+
+FROM debian:trixie-slim
+# pg_dump and psql give an empty shard the home shard's schema.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends postgresql-client tzdata \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=build /src/target/release/pgweave /usr/local/bin/
+USER nobody
+EXPOSE 6432
+ENTRYPOINT ["pgweave"]
+CMD ["serve", "--config", "/etc/pgweave/pgweave.toml"]
