@@ -7,6 +7,7 @@ mod copy;
 mod error;
 mod placement;
 mod sql;
+mod value;
 
 /// Runs the `pgweave` command with the process's arguments.
 pub fn run() -> std::process::ExitCode {

@@ -1,0 +1,16 @@
+//! Postgres's wire formats for values. Knows nothing of shards, statements or messages.
+//!
+//! Invariant: any bytes may come in. What is malformed, or is not read exactly as Postgres reads it, is declined.
+#![allow(unused_imports)]
+
+mod array;
+mod numeric;
+mod oids;
+mod reader;
+mod sort;
+
+pub use array::array_elements;
+pub use numeric::{BinaryNumeric, NumericClass};
+pub use oids::{Container, translate_oids};
+pub use reader::Reader;
+pub use sort::{SortRule, SortType};
