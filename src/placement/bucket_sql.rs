@@ -1,0 +1,76 @@
+//! [`super::bucket_of`] as an SQL expression, for a shard to evaluate.
+//!
+//! Invariant: the expression is immutable, never NULL, and means the same under any `search_path` and role.
+
+use super::Family;
+use super::hash::{COLUMN_SALT, PARTITION_SEED};
+
+/// Each column repeats the expression for those before it three times. Past this many, subqueries name it instead.
+const MAX_INLINE_COLUMNS: usize = 5;
+const WORD: u128 = 1 << 64;
+
+/// An `int4` expression over SQL operands, which may be evaluated more than once. With more than five operands it
+/// holds subqueries, which a CHECK constraint or an index cannot.
+pub fn bucket_sql(keys: &[(String, Family)], bucket_count: u32) -> String {
+    let hashes: Vec<String> = keys.iter().map(|(operand, family)| column_hash(operand, *family)).collect();
+    let (number, offset) = match hashes.as_slice() {
+        [only] => (only.clone(), COLUMN_SALT),
+        _ if hashes.len() <= MAX_INLINE_COLUMNS => (inline_row_hash(&hashes), 0),
+        _ => (stepwise_row_hash(&hashes), 0),
+    };
+    let unsigned = wrapped_sum(&[number], offset.into());
+    format!("COALESCE(pg_catalog.int4(pg_catalog.numeric_mod({unsigned}, {})), 0)", bucket_count.max(1))
+}
+
+/// An `int8`, which is NULL for a NULL operand.
+fn column_hash(operand: &str, family: Family) -> String {
+    let call = |function, argument: String| format!("pg_catalog.{function}({argument}, {PARTITION_SEED})");
+    let cast = |to| format!("({operand})::pg_catalog.{to}");
+    match family {
+        Family::Integer => call("hashint8extended", cast("int8")),
+        Family::Text => call("hashtextextended", format!("{} COLLATE pg_catalog.\"C\"", cast("text"))),
+        Family::Uuid => call("uuid_hash_extended", cast("uuid")),
+        Family::Numeric => call("hash_numeric_extended", cast("numeric")),
+        Family::Timestamp => call("timestamp_hash_extended", cast("timestamp")),
+        // Before Postgres 18 these have no hash function of their own. A row of one field hashes as that field.
+        Family::Date | Family::TimestampTz => {
+            let value = cast(family.name());
+            format!("CASE WHEN {value} IS NOT NULL THEN {} END", call("hash_record_extended", format!("ROW({value})")))
+        }
+    }
+}
+
+fn inline_row_hash(hashes: &[String]) -> String {
+    let row = hashes.iter().fold(None, |row: Option<String>, column| Some(combine(row.as_deref(), column)));
+    row.unwrap_or_else(|| "0".into())
+}
+
+/// `OFFSET 0` keeps the planner from expanding the steps into the inline form.
+fn stepwise_row_hash(hashes: &[String]) -> String {
+    let steps = hashes.iter().fold("SELECT 0::pg_catalog.int8".to_owned(), |steps, column| {
+        let step = combine(Some("pgweave_step.pgweave_hash"), column);
+        format!("SELECT {step} FROM ({steps} OFFSET 0) pgweave_step(pgweave_hash)")
+    });
+    format!("({steps})")
+}
+
+/// The row's hash after one more column, as an `int8`.
+fn combine(row: Option<&str>, column: &str) -> String {
+    let mut terms = vec![column.to_owned()];
+    if let Some(row) = row {
+        terms.push(format!("pg_catalog.int8shl({row}, 54)"));
+        terms.push(format!("pg_catalog.int8and(pg_catalog.int8shr({row}, 7), {})", u64::MAX >> 7));
+    }
+    let half = WORD / 2;
+    let biased = wrapped_sum(&terms, u128::from(COLUMN_SALT) + half);
+    let change = format!("COALESCE(pg_catalog.int8(pg_catalog.numeric_sub({biased}, {half})), 0)");
+    row.map_or(change.clone(), |row| format!("pg_catalog.int8xor({row}, {change})"))
+}
+
+/// The sum of a constant and up to four `int8` terms, modulo 2^64. It is a numeric, as `int8` does not wrap.
+fn wrapped_sum(terms: &[String], constant: u128) -> String {
+    let sum = terms.iter().fold((constant + 2 * WORD).to_string(), |sum, term| {
+        format!("pg_catalog.numeric_add({sum}, pg_catalog.numeric({term}))")
+    });
+    format!("pg_catalog.numeric_mod({sum}, {WORD})")
+}

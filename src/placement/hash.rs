@@ -1,0 +1,94 @@
+//! The hash of `PARTITION BY HASH`: Bob Jenkins's lookup3, seeded and finished as Postgres does it.
+//!
+//! Invariant: the result never changes, because it says where stored rows are. It equals [`super::bucket_sql`]'s.
+
+use super::{Key, Numeric};
+
+pub const PARTITION_SEED: u64 = 0x7A5B_2236_7996_DCFD;
+/// Added for each column that is not NULL.
+pub const COLUMN_SALT: u64 = 0x49A0_F4DD_15E5_A8E3;
+
+/// The remainder of the partition that Postgres would put these keys in, with `bucket_count` as the modulus.
+pub fn bucket_of(keys: &[Key], bucket_count: u32) -> u32 {
+    let row = keys.iter().filter_map(hash_key).fold(0u64, |row, column| {
+        row ^ column.wrapping_add(COLUMN_SALT).wrapping_add(row << 54).wrapping_add(row >> 7)
+    });
+    (row % u64::from(bucket_count.max(1))) as u32
+}
+
+fn hash_key(key: &Key) -> Option<u64> {
+    Some(match key {
+        Key::Null => return None,
+        Key::Integer(value) | Key::Timestamp(value) | Key::TimestampTz(value) => hash_integer(*value),
+        Key::Date(days) => hash_integer((*days).into()),
+        Key::Text(text) => lookup3(text.as_bytes()),
+        Key::Uuid(uuid) => lookup3(uuid.as_bytes()),
+        Key::Numeric(value) => hash_numeric(value),
+    })
+}
+
+/// Folds to 32 bits in a way that leaves a value that fits in them as it is.
+fn hash_integer(value: i64) -> u64 {
+    let folded = value ^ (value >> 32) ^ (value >> 63);
+    lookup3(&(folded as u32).to_le_bytes())
+}
+
+/// The sign plays no part.
+fn hash_numeric(value: &Numeric) -> u64 {
+    match value.base_10000() {
+        None => PARTITION_SEED,
+        Some((digits, _)) if digits.is_empty() => PARTITION_SEED - 1,
+        Some((digits, weight)) => {
+            let bytes: Vec<u8> = digits.into_iter().flat_map(u16::to_le_bytes).collect();
+            lookup3(&bytes) ^ weight as u64
+        }
+    }
+}
+
+fn lookup3(bytes: &[u8]) -> u64 {
+    let mut state = State([0x9E37_79B9u32.wrapping_add(bytes.len() as u32).wrapping_add(3_923_095); 3]);
+    state.add([(PARTITION_SEED >> 32) as u32, PARTITION_SEED as u32, 0]);
+    state.mix();
+
+    let (blocks, tail) = bytes.as_chunks::<12>();
+    for block in blocks {
+        state.add(words(block));
+        state.mix();
+    }
+    let mut last = [0; 12];
+    last[..tail.len()].copy_from_slice(tail);
+    // Unlike the published lookup3, Postgres leaves the third word's low byte unused.
+    let [a, b, c] = words(&last);
+    state.add([a, b, c << 8]);
+    state.finish()
+}
+
+fn words(block: &[u8; 12]) -> [u32; 3] {
+    let (words, _) = block.as_chunks();
+    std::array::from_fn(|index| u32::from_le_bytes(words[index]))
+}
+
+/// Each round changes one word from its neighbours, then moves on to the next word.
+struct State([u32; 3]);
+
+impl State {
+    fn add(&mut self, words: [u32; 3]) {
+        self.0 = std::array::from_fn(|index| self.0[index].wrapping_add(words[index]));
+    }
+
+    fn mix(&mut self) {
+        for rotation in [4, 6, 8, 16, 19, 4] {
+            let [word, next, previous] = self.0;
+            self.0 = [next, previous.wrapping_add(next), word.wrapping_sub(previous) ^ previous.rotate_left(rotation)];
+        }
+    }
+
+    fn finish(self) -> u64 {
+        let [mut next, mut previous, mut word] = self.0;
+        for rotation in [14, 11, 25, 16, 4, 14, 24] {
+            let changed = (word ^ previous).wrapping_sub(previous.rotate_left(rotation));
+            (word, next, previous) = (next, previous, changed);
+        }
+        u64::from(next) << 32 | u64::from(previous)
+    }
+}
