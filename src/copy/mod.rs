@@ -1,1 +1,35 @@
-//! copy
+//! Splits a COPY FROM STDIN stream into rows. Knows nothing of tables, shards or messages.
+//!
+//! Invariant: rows end where Postgres would end them, and each is valid at any place in a shard's stream. So the
+//! shards together load the rows that one Postgres would, or the load fails with the same SQLSTATE.
+//! The data's encoding must be one in which an ASCII byte always stands for itself, as in UTF-8.
+#![allow(unused_imports)]
+
+mod binary;
+mod dialect;
+mod lines;
+mod row;
+mod splitter;
+#[cfg(test)]
+mod tests;
+
+pub use dialect::{Dialect, Format};
+pub use row::{Field, Row};
+pub use splitter::{Piece, Splitter};
+
+use crate::error::{SqlError, SqlState};
+
+/// What a reader found at the start of the unread input. Each length counts from there.
+enum Scan {
+    /// A header or row of this length.
+    Whole(usize),
+    /// A last line of this length, which lacks a line ending. Whatever follows is ignored.
+    Unterminated(usize),
+    /// The end of the data. Whatever follows is ignored.
+    End,
+    NeedMore,
+}
+
+fn malformed(message: impl Into<String>) -> SqlError {
+    SqlError::new(SqlState::BAD_COPY_FILE_FORMAT, message)
+}

@@ -1,0 +1,57 @@
+//! The options of a COPY that decide how its data is read and written.
+//!
+//! Invariant: Postgres has already validated them.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Csv,
+    Binary,
+}
+
+#[derive(Clone, Debug)]
+pub struct Dialect {
+    pub format: Format,
+    pub delimiter: u8,
+    pub null: Vec<u8>,
+    pub quote: u8,
+    /// A statement that gives QUOTE and no ESCAPE sets this too.
+    pub escape: u8,
+    pub header: bool,
+    pub default: Option<Vec<u8>>,
+    /// Positions in the row, from 0, as for `force_not_null`.
+    pub force_null: Vec<usize>,
+    pub force_not_null: Vec<usize>,
+}
+
+impl Dialect {
+    pub fn new(format: Format) -> Self {
+        let (delimiter, null) = if format == Format::Csv { (b',', "") } else { (b'\t', "\\N") };
+        Self {
+            format,
+            delimiter,
+            null: null.into(),
+            quote: b'"',
+            escape: b'"',
+            header: false,
+            default: None,
+            force_null: Vec::new(),
+            force_not_null: Vec::new(),
+        }
+    }
+
+    /// What must end each shard's stream.
+    pub fn trailer(&self) -> &'static [u8] {
+        if self.format == Format::Binary { &[0xFF, 0xFF] } else { &[] }
+    }
+
+    /// Whether [`super::Row::write_with`] can spell this value. The text format cannot spell an empty string when
+    /// that is its marker for NULL or DEFAULT.
+    pub fn can_write(&self, value: &[u8]) -> bool {
+        !(self.format == Format::Text && value.is_empty() && self.is_marker(value))
+    }
+
+    pub(super) fn is_marker(&self, raw: &[u8]) -> bool {
+        raw == self.null || self.default.as_deref() == Some(raw)
+    }
+}
