@@ -9,6 +9,7 @@ mod frontend;
 mod inspect;
 mod placement;
 mod sql;
+mod value;
 
 /// Runs the `pgweave` command with the process's arguments.
 pub fn run() -> std::process::ExitCode {
