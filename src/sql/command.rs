@@ -10,7 +10,11 @@ pub enum Command {
     Transaction(TransactionCommand),
     /// `SET` and `RESET` of settings, under their real names in lower case: `TIME ZONE` is `timezone`, and
     /// `SESSION CHARACTERISTICS` names each default that it gives. `reset` covers `TO DEFAULT` and its kin.
-    Set { names: Vec<String>, local: bool, reset: bool },
+    Set {
+        names: Vec<String>,
+        local: bool,
+        reset: bool,
+    },
     ResetAll,
     /// The setting's real name in lower case, or `all`.
     Show(String),
@@ -18,15 +22,36 @@ pub enum Command {
     /// `all`, `plans`, `sequences` or `temp`.
     Discard(String),
     Copy(Box<Copy>),
-    Explain { analyze: bool, text_format: bool, statement: Span },
+    Explain {
+        analyze: bool,
+        text_format: bool,
+        statement: Span,
+    },
     /// `types` is the list without its parentheses.
-    Prepare { name: String, types: Option<Span>, statement: Span },
-    Execute { name: String, arguments: Vec<Span> },
+    Prepare {
+        name: String,
+        types: Option<Span>,
+        statement: Span,
+    },
+    Execute {
+        name: String,
+        arguments: Vec<Span>,
+    },
     /// `None` is `ALL`.
     Deallocate(Option<String>),
-    Declare { name: String, binary: bool, scroll: bool, hold: bool, query: Span },
+    Declare {
+        name: String,
+        binary: bool,
+        scroll: bool,
+        hold: bool,
+        query: Span,
+    },
     /// `FETCH`, or with `skip`, `MOVE`.
-    Fetch { name: String, skip: bool, direction: Direction },
+    Fetch {
+        name: String,
+        skip: bool,
+        direction: Direction,
+    },
     /// `None` is `ALL`.
     Close(Option<String>),
     Lock(Vec<Name>),
@@ -34,20 +59,39 @@ pub enum Command {
     /// `LISTEN` and `UNLISTEN`.
     Listen,
     /// `body` is the index of its string.
-    Do { body: usize, language: String },
-    Call { name: Name, arguments: Vec<Span> },
+    Do {
+        body: usize,
+        language: String,
+    },
+    Call {
+        name: Name,
+        arguments: Vec<Span>,
+    },
     /// `CREATE TABLE ... AS` and `CREATE MATERIALIZED VIEW`. `query` ends before `WITH [NO] DATA`.
-    CreateAs { name: Name, materialized: bool, temporary: bool, query: Span, with_data: bool },
-    Refresh { name: Name, with_data: bool },
+    CreateAs {
+        name: Name,
+        materialized: bool,
+        temporary: bool,
+        query: Span,
+        with_data: bool,
+    },
+    Refresh {
+        name: Name,
+        with_data: bool,
+    },
     Truncate,
     /// Any other change of the schema, of roles or of rights that a transaction can hold. `temporary` marks
     /// `CREATE TEMP ...` and creation in `pg_temp`.
-    Ddl { temporary: bool },
+    Ddl {
+        temporary: bool,
+    },
     /// What is run on each shard by itself: `VACUUM`, `ANALYZE`, `CHECKPOINT`, `CLUSTER`, `REINDEX`.
     Maintenance,
     /// `CREATE [UNIQUE] INDEX CONCURRENTLY`, `DROP INDEX CONCURRENTLY` and `DETACH PARTITION ... CONCURRENTLY`.
     /// `keyword` is the index of that word.
-    Concurrently { keyword: usize },
+    Concurrently {
+        keyword: usize,
+    },
     /// What has no meaning across shards, by the words that name it: `CREATE DATABASE`, `DROP DATABASE`, `ALTER SYSTEM`,
     /// tablespaces, subscriptions, `LOAD`, `PREPARE TRANSACTION`, `COMMIT PREPARED`, `SET TRANSACTION SNAPSHOT`.
     Unsupported(&'static str),
@@ -58,9 +102,16 @@ pub enum Command {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TransactionCommand {
     /// `tag` is `BEGIN` or `START TRANSACTION`.
-    Begin { tag: &'static str, modes: Modes },
-    Commit { chain: bool },
-    Rollback { chain: bool },
+    Begin {
+        tag: &'static str,
+        modes: Modes,
+    },
+    Commit {
+        chain: bool,
+    },
+    Rollback {
+        chain: bool,
+    },
     Savepoint(String),
     Release(String),
     RollbackTo(String),
@@ -104,7 +155,10 @@ pub struct Copy {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CopySubject {
-    Table { name: Name, columns: Vec<String> },
+    Table {
+        name: Name,
+        columns: Vec<String>,
+    },
     /// Without its parentheses.
     Query(Span),
 }

@@ -1,0 +1,59 @@
+//! Recognises the expressions whose value is plain from one token: these are what a statement can be routed by.
+
+use super::{
+    Kind, Tokens,
+    cursor::Cursor,
+    tree::{Constant, ConstantValue, Span},
+    types::built_in,
+};
+
+/// Past this many parentheses and signs, an expression does not count as a constant.
+const MAX_DEPTH: usize = 256;
+
+impl Tokens<'_> {
+    /// The constant that is all of `span`.
+    pub fn constant(self, span: Span) -> Option<Constant> {
+        let mut input = Cursor::new(self.slice(Span::new(0, span.end)), span.start);
+        constant(&mut input, 0).filter(|_| input.at == span.end)
+    }
+}
+
+fn constant(input: &mut Cursor, depth: usize) -> Option<Constant> {
+    let (tokens, token) = (input.tokens, input.at);
+    let kind = input.kind().filter(|_| depth < MAX_DEPTH)?;
+    let plain = |value| Constant { value, casts: Vec::new() };
+    input.at += 1;
+    let mut found = match kind {
+        Kind::Integer | Kind::Decimal => plain(ConstantValue::Number { token, negative: false }),
+        Kind::String if tokens.token(token).starts_with(['n', 'N']) => {
+            Constant { value: ConstantValue::String { token }, casts: vec![built_in("bpchar", false)] }
+        }
+        Kind::String => plain(ConstantValue::String { token }),
+        Kind::Parameter => plain(ConstantValue::Parameter(tokens.parameter(token)?)),
+        Kind::Open => constant(input, depth + 1).filter(|_| input.eat_kind(Kind::Close))?,
+        Kind::Operator if tokens.is_sign(token) => {
+            let minus = tokens.token(token) == "-";
+            match constant(input, depth + 1).filter(|signed| signed.casts.is_empty())?.value {
+                ConstantValue::Number { token, negative } => {
+                    plain(ConstantValue::Number { token, negative: negative != minus })
+                }
+                _ => return None,
+            }
+        }
+        Kind::Word if tokens.is(token, "null") => plain(ConstantValue::Null),
+        Kind::Word if tokens.is(token, "cast") && input.eat_kind(Kind::Open) => {
+            let mut inner = constant(input, depth + 1).filter(|_| input.eat("as"))?;
+            inner.casts.push(input.type_name().filter(|_| input.eat_kind(Kind::Close))?);
+            inner
+        }
+        _ => {
+            input.at = token;
+            let (cast, token) = input.typed_literal()?;
+            Constant { value: ConstantValue::String { token }, casts: vec![cast] }
+        }
+    };
+    while input.eat_kind(Kind::Cast) {
+        found.casts.push(input.type_name()?);
+    }
+    Some(found)
+}
