@@ -3,20 +3,28 @@
 //! Knows nothing of the catalog or of shards. No input makes it panic, and what it cannot read exactly it says so
 //! of, because a table or a column that goes unseen would turn into a wrong answer.
 
+mod bounds;
+mod classify;
 pub mod command;
 mod constant;
 mod cursor;
 mod keywords;
 mod lexer;
 mod output_name;
+mod parse;
 mod quoting;
+mod scan;
 mod tokens;
 pub mod tree;
 mod types;
 
 #[allow(unused_imports)]
 pub use self::{
+    bounds::{Bounds, check_bounds},
+    classify::classify,
     lexer::{Kind, Token, lex},
+    parse::{Unreadable, parse},
     quoting::{quote_literal, quote_name},
+    scan::{Scan, SettingChange, scan},
     tokens::Tokens,
 };

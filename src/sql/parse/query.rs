@@ -1,0 +1,243 @@
+//! What surrounds the body of a query: `WITH`, set operations, `ORDER BY`, limits and locks.
+
+use super::{Read, Reader, show::Draft};
+use crate::sql::{
+    Kind,
+    cursor::Cursor,
+    tree::{Body, Cte, Limit, Mentions, OrderItem, Query, Span, Table, Values, With},
+};
+
+impl Reader<'_> {
+    /// A query or a write.
+    pub(super) fn statement(&mut self) -> Read<Query> {
+        let start = self.input.at;
+        let with = self.with()?;
+        let body_start = self.input.at;
+        let body = match &*self.input.word() {
+            "insert" => Body::Insert(Box::new(self.insert()?)),
+            "update" => Body::Update(Box::new(self.update()?)),
+            "delete" => Body::Delete(Box::new(self.delete()?)),
+            "merge" => Body::Merge(Box::new(self.merge()?)),
+            _ => return self.query_after(start, with),
+        };
+        Ok(Query { span: self.input.since(start), with, ..bare(body, self.input.since(body_start)) })
+    }
+
+    pub(super) fn query(&mut self) -> Read<Query> {
+        let start = self.input.at;
+        let with = self.with()?;
+        self.query_after(start, with)
+    }
+
+    fn query_after(&mut self, start: usize, with: Option<With>) -> Read<Query> {
+        let body_start = self.input.at;
+        let mut query = self.set_operation()?;
+        let body_span = self.input.since(body_start);
+        if with.is_none() && !matches!(&*self.input.word(), "order" | "limit" | "offset" | "fetch" | "for") {
+            return Ok(query);
+        }
+        if query.span != query.body_span {
+            query = bare(Body::SetOperation { branches: vec![query], only_union_all: false }, body_span);
+        }
+        query.order_by = self.after(&["order", "by"], |reader| reader.list(Self::order_item))?.unwrap_or_default();
+        query.locking = self.locking()?;
+        self.limits(&mut query)?;
+        if query.locking.is_none() {
+            query.locking = self.locking()?;
+        }
+        Ok(Query { span: self.input.since(start), with, body_span, ..query })
+    }
+
+    fn with(&mut self) -> Read<Option<With>> {
+        let start = self.input.at;
+        self.after(&["with"], |reader| {
+            let recursive = reader.tokens().is_identifier(reader.input.at + 1) && reader.input.eat("recursive");
+            let ctes = reader.list(Self::cte)?;
+            Ok(With { span: reader.input.since(start), recursive, ctes })
+        })
+    }
+
+    fn cte(&mut self) -> Read<Cte> {
+        let name = self.take(Cursor::identifier)?;
+        let columns = self.take(Cursor::column_list)?;
+        self.expect(&["as"])?;
+        let _ = self.input.eat("materialized") || self.input.eat_all(&["not", "materialized"]);
+        let query = self.parenthesised(Self::statement)?;
+        let mut added_columns = Vec::new();
+        if self.input.eat("search") {
+            self.expect_any(&["depth", "breadth"])?;
+            self.expect(&["first", "by"])?;
+            added_columns.push(self.added_column()?);
+        }
+        if self.input.eat("cycle") {
+            added_columns.push(self.added_column()?);
+            if self.input.eat("to") {
+                self.mentionless(Self::show_expression)?;
+                self.expect(&["default"])?;
+                self.mentionless(Self::show_expression)?;
+            }
+            self.expect(&["using"])?;
+            added_columns.push(self.take(Cursor::identifier)?);
+        }
+        Ok(Cte { name, columns, query, added_columns })
+    }
+
+    /// `columns SET column`.
+    fn added_column(&mut self) -> Read<String> {
+        self.take(Cursor::identifiers)?;
+        self.expect(&["set"])?;
+        self.take(Cursor::identifier)
+    }
+
+    /// Takes what the tree has no place for, and so must mention nothing.
+    pub(super) fn mentionless(&mut self, show: impl FnOnce(&mut Self, &mut Draft) -> Read<()>) -> Read<()> {
+        let (start, mut draft) = (self.input.at, Draft::default());
+        show(self, &mut draft)?;
+        if draft.mentions() == 0 { Ok(()) } else { Err(super::unexpected(self.tokens(), start)) }
+    }
+
+    /// One branch, or a chain of them.
+    fn set_operation(&mut self) -> Read<Query> {
+        let start = self.input.at;
+        let first = self.branch()?;
+        let Some(mut only_union_all) = self.set_operator() else { return Ok(first) };
+        let mut branches = vec![first, self.branch()?];
+        while let Some(union_all) = self.set_operator() {
+            only_union_all &= union_all;
+            branches.push(self.branch()?);
+        }
+        Ok(bare(Body::SetOperation { branches, only_union_all }, self.input.since(start)))
+    }
+
+    /// Takes one if it is next, and says whether it is `UNION ALL`.
+    fn set_operator(&mut self) -> Option<bool> {
+        if self.input.eat_all(&["union", "all"]) {
+            return Some(true);
+        }
+        self.input.eat_any(&["union", "intersect", "except"]).then(|| {
+            self.input.eat_any(&["all", "distinct"]);
+            false
+        })
+    }
+
+    fn branch(&mut self) -> Read<Query> {
+        let start = self.input.at;
+        let body = if self.account_for("select") {
+            Body::Select(Box::new(self.select()?))
+        } else if self.account_for("values") {
+            Body::Values(self.values()?)
+        } else if self.account_for("table") {
+            let name = self.relation_name()?;
+            let span = self.input.since(start + 1);
+            Body::Table(Table { name, name_span: span, alias: None, sample: None, span })
+        } else {
+            return self.parenthesised(Self::query);
+        };
+        Ok(bare(body, self.input.since(start)))
+    }
+
+    /// Rows are lowered one by one, so sqlparser never holds more than one.
+    fn values(&mut self) -> Read<Values> {
+        let mut mentions = Mentions::default();
+        let rows = self.list(|reader| {
+            let row = reader.parenthesised(|reader| reader.bag(Self::show_elements))?;
+            mentions.append(row.mentions);
+            Ok(row.span)
+        })?;
+        Ok(Values { rows, mentions })
+    }
+
+    fn order_item(&mut self) -> Read<OrderItem> {
+        let expr = self.expression()?;
+        let options = self.sort_options()?;
+        Ok(OrderItem {
+            span: self.input.since(expr.span.start),
+            expr,
+            descending: options.descending,
+            nulls_first: options.nulls_first,
+            custom: options.custom,
+        })
+    }
+
+    fn limits(&mut self, query: &mut Query) -> Read<()> {
+        let mut limited = false;
+        loop {
+            if !limited && self.input.eat("limit") {
+                limited = true;
+                if !self.input.eat("all") {
+                    query.limit = Some(Limit { count: Some(self.expression()?), with_ties: false });
+                }
+            } else if !limited && self.input.eat("fetch") {
+                limited = true;
+                query.limit = Some(self.fetch()?);
+            } else if query.offset.is_none() && self.input.eat("offset") {
+                query.offset = Some(self.expression()?);
+                self.input.eat_any(&["row", "rows"]);
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    fn fetch(&mut self) -> Read<Limit> {
+        self.expect_any(&["first", "next"])?;
+        let counted = !matches!(&*self.input.word(), "row" | "rows");
+        let count = counted.then(|| self.expression()).transpose()?;
+        self.expect_any(&["row", "rows"])?;
+        let with_ties = !self.input.eat("only");
+        if with_ties {
+            self.expect(&["with", "ties"])?;
+        }
+        Ok(Limit { count, with_ties })
+    }
+
+    fn locking(&mut self) -> Read<Option<Span>> {
+        const STRENGTHS: [&[&str]; 5] =
+            [&["update"], &["no", "key", "update"], &["share"], &["key", "share"], &["read", "only"]];
+        let start = self.input.at;
+        while self.input.eat("for") {
+            self.take(|input| STRENGTHS.iter().find(|strength| input.eat_all(strength)))?;
+            self.after(&["of"], |reader| reader.list(|reader| reader.take(Cursor::qualified_name)))?;
+            let _ = self.input.eat("nowait") || self.input.eat_all(&["skip", "locked"]);
+        }
+        Ok((self.input.at > start).then(|| self.input.since(start)))
+    }
+
+    /// Whether a query or a clause of one ends here.
+    pub(super) fn at_clause_end(&self) -> bool {
+        self.input.is_done()
+            || self.input.has(Kind::Close)
+            || [
+                "into",
+                "from",
+                "where",
+                "group",
+                "having",
+                "window",
+                "union",
+                "intersect",
+                "except",
+                "order",
+                "limit",
+                "offset",
+                "fetch",
+                "for",
+                "on",
+                "returning",
+            ]
+            .contains(&&*self.input.word())
+    }
+}
+
+impl Mentions {
+    pub(super) fn append(&mut self, later: Mentions) {
+        self.columns.extend(later.columns);
+        self.calls.extend(later.calls);
+        self.subqueries.extend(later.subqueries);
+    }
+}
+
+/// A query that is nothing but its body.
+fn bare(body: Body, span: Span) -> Query {
+    Query { span, with: None, body, body_span: span, order_by: Vec::new(), limit: None, offset: None, locking: None }
+}

@@ -1,0 +1,138 @@
+//! Visits every query of a tree. Structs are taken apart in full, so that a new field cannot be forgotten here.
+
+use crate::sql::tree::{
+    Assignment, Body, Conjunct, Delete, Distinct, Expr, FromItem, Insert, Item, JoinCondition, Merge, MergeAction,
+    Query, Relation, Returning, Select, Table, Update,
+};
+
+impl Query {
+    /// Calls `f` on this query, then on each one nested in it, in the order of the text.
+    pub fn walk<'q>(&'q self, f: &mut impl FnMut(&'q Query)) {
+        let mut pending = Pending(vec![self]);
+        while let Some(query) = pending.0.pop() {
+            f(query);
+            let siblings = pending.0.len();
+            pending.query(query);
+            pending.0[siblings..].sort_by_key(|nested| std::cmp::Reverse(nested.span.start));
+        }
+    }
+}
+
+/// Each method adds the queries that its argument holds directly.
+struct Pending<'q>(Vec<&'q Query>);
+
+impl<'q> Pending<'q> {
+    fn query(&mut self, query: &'q Query) {
+        let Query { with, body, order_by, limit, offset, span: _, body_span: _, locking: _ } = query;
+        self.0.extend(with.iter().flat_map(|with| &with.ctes).map(|cte| &cte.query));
+        match body {
+            Body::Select(select) => self.select(select),
+            Body::Table(table) => self.table(table),
+            Body::Values(values) => self.0.extend(&values.mentions.subqueries),
+            Body::SetOperation { branches, only_union_all: _ } => self.0.extend(branches),
+            Body::Insert(insert) => self.insert(insert),
+            Body::Update(update) => {
+                let Update { table, assignments, from, filter, returning, cursor: _ } = &**update;
+                self.assignments(assignments);
+                self.write(table, from, filter, returning);
+            }
+            Body::Delete(delete) => {
+                let Delete { table, using, filter, returning, cursor: _ } = &**delete;
+                self.write(table, using, filter, returning);
+            }
+            Body::Merge(merge) => self.merge(merge),
+        }
+        self.exprs(order_by.iter().map(|item| &item.expr));
+        self.exprs(limit.iter().flat_map(|limit| &limit.count).chain(offset));
+    }
+
+    fn select(&mut self, select: &'q Select) {
+        let Select { distinct, items, from, filter, group_by, having, windows, items_span: _, into: _, source_span: _ } =
+            select;
+        if let Distinct::On(exprs) = distinct {
+            self.exprs(exprs);
+        }
+        self.items(items);
+        from.iter().for_each(|item| self.joined(item));
+        self.conjuncts(filter);
+        self.exprs(group_by.iter().flat_map(|group_by| &group_by.items).chain(having).chain(windows));
+    }
+
+    fn insert(&mut self, insert: &'q Insert) {
+        let Insert { table, source, on_conflict, returning, columns: _, assigns_parts: _, overriding: _ } = insert;
+        self.0.extend(source);
+        if let Some(on_conflict) = on_conflict {
+            self.assignments(&on_conflict.assignments);
+            self.exprs(&on_conflict.filter);
+        }
+        self.write(table, &[], &[], returning);
+    }
+
+    fn merge(&mut self, merge: &'q Merge) {
+        let Merge { table, source, on, clauses, returning, source_span: _ } = merge;
+        self.write(table, std::slice::from_ref(source), on, returning);
+        for clause in clauses {
+            self.exprs(&clause.condition);
+            match &clause.action {
+                MergeAction::Insert { values, columns: _ } => self.exprs(values),
+                MergeAction::Update(assignments) => self.assignments(assignments),
+                MergeAction::Delete | MergeAction::Nothing => {}
+            }
+        }
+    }
+
+    fn write(
+        &mut self,
+        table: &'q Table,
+        from: &'q [FromItem],
+        filter: &'q [Conjunct],
+        returning: &'q Option<Returning>,
+    ) {
+        self.table(table);
+        from.iter().for_each(|item| self.joined(item));
+        self.conjuncts(filter);
+        returning.iter().for_each(|returning| self.items(&returning.items));
+    }
+
+    fn joined(&mut self, item: &'q FromItem) {
+        self.relation(&item.first);
+        for join in &item.joins {
+            self.relation(&join.relation);
+            if let JoinCondition::On(conjuncts) = &join.condition {
+                self.conjuncts(conjuncts);
+            }
+        }
+    }
+
+    fn relation(&mut self, relation: &'q Relation) {
+        match relation {
+            Relation::Table(table) => self.table(table),
+            Relation::Subquery { query, .. } => self.0.push(query),
+            Relation::Function { call, .. } => self.exprs([call]),
+            Relation::Nested { item, .. } => self.joined(item),
+        }
+    }
+
+    fn table(&mut self, table: &'q Table) {
+        self.exprs(&table.sample);
+    }
+
+    fn items(&mut self, items: &'q [Item]) {
+        self.exprs(items.iter().filter_map(|item| match item {
+            Item::Expr { expr, .. } => Some(expr),
+            Item::Star { .. } => None,
+        }));
+    }
+
+    fn assignments(&mut self, assignments: &'q [Assignment]) {
+        self.exprs(assignments.iter().map(|assignment| &assignment.value));
+    }
+
+    fn conjuncts(&mut self, conjuncts: &'q [Conjunct]) {
+        self.exprs(conjuncts.iter().map(|conjunct| &conjunct.expr));
+    }
+
+    fn exprs(&mut self, exprs: impl IntoIterator<Item = &'q Expr>) {
+        self.0.extend(exprs.into_iter().flat_map(|expr| &expr.mentions.subqueries));
+    }
+}
