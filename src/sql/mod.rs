@@ -14,6 +14,8 @@ mod output_name;
 mod parse;
 mod quoting;
 mod scan;
+#[cfg(test)]
+mod tests;
 mod tokens;
 pub mod tree;
 mod types;
