@@ -12,10 +12,12 @@ mod row;
 mod splitter;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 pub use dialect::{Dialect, Format};
 pub use row::{Field, Row};
 pub use splitter::{Piece, Splitter};
+pub use writer::Writer;
 
 use crate::error::{SqlError, SqlState};
 

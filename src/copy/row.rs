@@ -29,6 +29,17 @@ pub enum Field<'a> {
 }
 
 impl<'a> Row<'a> {
+    /// A row from the `bytes` of one that was split off earlier.
+    pub fn whole(bytes: &'a [u8], dialect: &'a Dialect) -> Self {
+        let ending = match bytes {
+            _ if dialect.format == Format::Binary => 0,
+            [.., b'\r', b'\n'] => 2,
+            [.., b'\r' | b'\n'] => 1,
+            _ => 0,
+        };
+        Self::new(bytes, ending, 0, dialect)
+    }
+
     pub(super) fn new(bytes: &'a [u8], ending: usize, line: u64, dialect: &'a Dialect) -> Self {
         Self { bytes, line, content: &bytes[..bytes.len() - ending], dialect }
     }

@@ -10,6 +10,7 @@ mod constant;
 mod cursor;
 mod keywords;
 mod lexer;
+mod moment;
 mod output_name;
 mod parse;
 mod quoting;
@@ -25,6 +26,7 @@ pub use self::{
     bounds::{Bounds, check_bounds},
     classify::classify,
     lexer::{Kind, Token, lex},
+    moment::names_a_moment,
     parse::{Unreadable, parse},
     quoting::{quote_literal, quote_name},
     scan::{Scan, SettingChange, scan},

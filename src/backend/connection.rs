@@ -1,0 +1,439 @@
+//! One connection to a shard. Requests are queued and flushed in one write; answers come back as raw frames.
+//!
+//! At most one Sync is unanswered at a time. All waits are safe to cancel.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use bytes::BufMut;
+use socket2::Socket;
+use tokio::io::AsyncWrite;
+
+use super::endpoint::Stream;
+use super::statement::Prepared;
+use super::{BackendKey, Endpoint, Login, Settings, ShardSql};
+use crate::error::{Result, SqlError};
+use crate::wire::{Arguments, Formats, Frame, FrameBuffer, Oid, Row, put, read_error};
+
+const KEPT_BUFFER: usize = 256 << 10;
+
+pub struct Connection {
+    endpoint: Arc<Endpoint>,
+    stream: Stream,
+    _handle: Arc<Socket>,
+    input: FrameBuffer,
+    output: Vec<u8>,
+    written: usize,
+    prepared: Prepared,
+    /// Statements at the head of the batch whose answers nobody wants.
+    preludes: usize,
+    /// Requests have been queued since the last ReadyForQuery.
+    busy: bool,
+    /// A Sync or a Query is unanswered.
+    synced: bool,
+    /// The backend is waiting for COPY data.
+    copying: bool,
+    status: u8,
+    broken: bool,
+    pub key: BackendKey,
+    /// What the backend reported at login.
+    pub defaults: BTreeMap<String, String>,
+    /// The session's settings, or `None` after a statement that may have changed them.
+    pub settings: Option<Arc<Settings>>,
+    /// Custom settings that the backend has heard of.
+    pub custom_names: BTreeSet<String>,
+}
+
+/// The answer to one of pgweave's own statements.
+#[derive(Debug)]
+pub struct Reply {
+    pub rows: Vec<Row>,
+    pub tag: Frame,
+}
+
+/// The name of a statement that [`Connection::parse`] has prepared.
+#[derive(Clone, Copy)]
+pub struct Parsed(Option<u64>);
+
+impl Parsed {
+    fn put(self, out: &mut Vec<u8>) {
+        if let Some(id) = self.0 {
+            out.put_slice(b"pgweave_");
+            out.put_slice(itoa::Buffer::new().format(id).as_bytes());
+        }
+        out.put_u8(0);
+    }
+}
+
+impl Connection {
+    pub async fn open(endpoint: &Arc<Endpoint>, login: &Login, prepared_statements: usize) -> Result<Self> {
+        let opening = async {
+            let (stream, _handle) = endpoint.open().await.map_err(|error| endpoint.unavailable(error))?;
+            let mut connection = Self {
+                endpoint: endpoint.clone(),
+                stream,
+                _handle,
+                input: FrameBuffer::default(),
+                output: Vec::new(),
+                written: 0,
+                prepared: Prepared::new(prepared_statements),
+                preludes: 0,
+                busy: false,
+                synced: false,
+                copying: false,
+                status: b'I',
+                broken: false,
+                key: BackendKey::default(),
+                defaults: BTreeMap::new(),
+                settings: Some(Arc::default()),
+                custom_names: BTreeSet::new(),
+            };
+            (connection.key, connection.defaults) = login.perform(&mut connection).await?;
+            connection.busy = false;
+            Ok(connection)
+        };
+        let late = |_| Err(endpoint.unavailable("It did not answer within limits.shard_timeout."));
+        tokio::time::timeout(endpoint.timeout, opening).await.unwrap_or_else(late)
+    }
+
+    pub fn endpoint(&self) -> &Arc<Endpoint> {
+        &self.endpoint
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.broken
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.busy
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        self.status != b'I'
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.status == b'E' || self.synced
+    }
+
+    pub(super) fn is_reusable(&self) -> bool {
+        !self.broken && !self.busy && !self.in_transaction()
+    }
+
+    /// An idle backend that speaks is saying goodbye. Costs no system call while it is silent.
+    pub(super) fn has_hung_up(&mut self) -> bool {
+        let mut cx = Context::from_waker(Waker::noop());
+        !self.input.is_empty() || self.input.poll_fill(&mut cx, &mut self.stream).is_ready()
+    }
+
+    /// Keeps it from being used again.
+    pub fn condemn(&mut self) {
+        self.broken = true;
+    }
+
+    pub fn buffer(&mut self) -> &mut Vec<u8> {
+        self.busy = true;
+        &mut self.output
+    }
+
+    pub fn queued(&self) -> usize {
+        self.output.len()
+    }
+
+    /// Queues a statement ahead of the next request. If it fails, the request does not run.
+    pub fn prelude(&mut self, sql: &ShardSql) {
+        self.run(sql, &Arguments::default());
+        self.preludes += 1;
+    }
+
+    pub fn prelude_text(&mut self, sql: &str) {
+        self.prelude(&ShardSql::once(sql, Vec::new()));
+    }
+
+    /// Queues a statement that has only built-in types, with results in text.
+    pub fn run(&mut self, sql: &ShardSql, arguments: &Arguments) {
+        let parsed = self.parse(sql, |oid| oid);
+        self.bind("", parsed, arguments, &Formats::Text);
+        self.execute("", 0);
+    }
+
+    pub fn run_text(&mut self, sql: &str, arguments: &[&str]) {
+        self.run(&ShardSql::once(sql, Vec::new()), &Arguments::text(arguments));
+    }
+
+    /// Queues a Parse unless the backend has the statement. `local_oid` turns the home shard's OIDs into this one's.
+    pub fn parse(&mut self, sql: &ShardSql, local_oid: impl Fn(Oid) -> Oid) -> Parsed {
+        let parsed = Parsed(sql.id_for_use());
+        if parsed.0.is_some_and(|id| self.prepared.touch(id)) {
+            return parsed;
+        }
+        if let Some(evicted) = self.prepared.add(parsed.0) {
+            self.close_statement(evicted);
+        }
+        if let Some(id) = parsed.0 {
+            // An earlier Close may have been skipped after an error.
+            self.close_statement(id);
+        }
+        put::message(self.buffer(), b'P', |out| {
+            parsed.put(out);
+            put::string(out, &sql.text);
+            put::oids(out, sql.types.iter().map(|&oid| local_oid(oid)));
+        });
+        parsed
+    }
+
+    fn close_statement(&mut self, id: u64) {
+        put::message(self.buffer(), b'C', |out| {
+            out.put_u8(b'S');
+            Parsed(Some(id)).put(out);
+        });
+    }
+
+    pub fn describe(&mut self, parsed: Parsed) {
+        put::message(self.buffer(), b'D', |out| {
+            out.put_u8(b'S');
+            parsed.put(out);
+        });
+    }
+
+    pub fn bind(&mut self, portal: &str, parsed: Parsed, arguments: &Arguments, results: &Formats) {
+        self.start_bind(portal, parsed, arguments, &[], results);
+        put::formats(self.buffer(), results);
+    }
+
+    /// Queues the front of a Bind. The caller adds binary values of the sizes in `more`, then the result formats.
+    pub fn start_bind(&mut self, portal: &str, parsed: Parsed, arguments: &Arguments, more: &[usize], results: &Formats) {
+        let out = self.buffer();
+        let start = out.len();
+        put::message(out, b'B', |out| {
+            put::string(out, portal);
+            parsed.put(out);
+            put::formats(out, &arguments.formats.then_binary(arguments.values.len(), more.len()));
+            out.put_u16((arguments.values.len() + more.len()) as u16);
+            arguments.put_values(out);
+        });
+        let end = out.len();
+        put::formats(out, results);
+        let length = out.len() - start - 1 + more.iter().map(|size| size + 4).sum::<usize>();
+        out.truncate(end);
+        out[start + 1..start + 5].copy_from_slice(&(length as u32).to_be_bytes());
+    }
+
+    pub fn describe_portal(&mut self, portal: &str) {
+        put::about(self.buffer(), b'D', b'P', portal);
+    }
+
+    pub fn close_portal(&mut self, portal: &str) {
+        put::about(self.buffer(), b'C', b'P', portal);
+    }
+
+    pub fn execute(&mut self, portal: &str, max_rows: u32) {
+        put::message(self.buffer(), b'E', |out| {
+            put::string(out, portal);
+            out.put_u32(max_rows);
+        });
+    }
+
+    pub fn query(&mut self, sql: &str) {
+        put::strings(self.buffer(), b'Q', &[sql]);
+        self.synced = true;
+    }
+
+    pub fn sync(&mut self) {
+        put::empty(self.buffer(), b'S');
+        self.synced = true;
+    }
+
+    /// Asks for the answers so far, without ending an implicit transaction.
+    pub fn request_flush(&mut self) {
+        put::empty(self.buffer(), b'H');
+    }
+
+    /// Reads while it cannot write, since a backend that cannot send its notices stops reading.
+    pub async fn flush(&mut self) -> Result<()> {
+        let flushing = poll_fn(|cx| {
+            while self.written < self.output.len() {
+                match Pin::new(&mut self.stream).poll_write(cx, &self.output[self.written..]) {
+                    Poll::Ready(Ok(0)) => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                    Poll::Ready(count) => self.written += count?,
+                    Poll::Pending => std::task::ready!(self.input.poll_fill(cx, &mut self.stream))?,
+                }
+            }
+            Poll::Ready(io::Result::Ok(()))
+        });
+        flushing.await.map_err(|error| self.lose(error))?;
+        self.written = 0;
+        self.output.clear();
+        self.output.shrink_to(KEPT_BUFFER);
+        Ok(())
+    }
+
+    fn lose(&mut self, cause: impl std::fmt::Display) -> SqlError {
+        self.broken = true;
+        self.endpoint.unavailable(format!("The connection to it was lost: {cause}."))
+    }
+
+    pub(super) async fn read_frame(&mut self) -> Result<Frame> {
+        loop {
+            if let Some(frame) = self.input.take().map_err(|error| self.lose(error))? {
+                return Ok(frame);
+            }
+            self.input.fill(&mut self.stream).await.map_err(|error| self.lose(error))?;
+        }
+    }
+
+    /// The next answer among the bytes already read. Housekeeping is left out. A statement's error comes as a frame;
+    /// `Err` means that the connection is lost.
+    pub fn buffered(&mut self) -> Result<Option<Frame>> {
+        while let Some(frame) = self.input.take().map_err(|error| self.lose(error))? {
+            match frame.kind() {
+                b'1' => self.prepared.confirm(),
+                b'3' | b'S' | b'A' => {}
+                b'E' => {
+                    let error = read_error(&frame);
+                    if error.field(b'V') != Some("ERROR") {
+                        return Err(self.lose(error.message()));
+                    }
+                    if self.preludes > 0 {
+                        // A Query after it is skipped without any answer.
+                        self.broken = true;
+                        return Err(error.without(b'P'));
+                    }
+                    return Ok(Some(frame));
+                }
+                b'Z' => {
+                    self.prepared.forget_unconfirmed();
+                    self.status = frame.body().first().copied().unwrap_or(b'E');
+                    (self.busy, self.synced, self.copying) = (false, false, false);
+                    return Ok(Some(frame));
+                }
+                b'C' if self.preludes > 0 => self.preludes -= 1,
+                _ if self.preludes > 0 => {}
+                kind => {
+                    self.copying |= kind == b'G';
+                    return Ok(Some(frame));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Like [`Self::buffered`], but flushes and waits.
+    pub async fn next(&mut self) -> Result<Frame> {
+        loop {
+            if self.broken {
+                return Err(self.endpoint.unavailable("The connection to it was lost."));
+            }
+            if let Some(frame) = self.buffered()? {
+                return Ok(frame);
+            }
+            if self.output.is_empty() {
+                self.input.fill(&mut self.stream).await.map_err(|error| self.lose(error))?;
+            } else {
+                self.flush().await?;
+            }
+        }
+    }
+
+    /// Like [`Self::next`] for a request that has been flushed. Without `read`, it only looks at what it has.
+    pub fn poll_next(&mut self, cx: &mut Context<'_>, read: bool) -> Poll<Result<Frame>> {
+        loop {
+            if let Some(frame) = self.buffered()? {
+                return Poll::Ready(Ok(frame));
+            }
+            if !read {
+                return Poll::Pending;
+            }
+            std::task::ready!(self.input.poll_fill(cx, &mut self.stream)).map_err(|error| self.lose(error))?;
+        }
+    }
+
+    /// Takes in what has arrived, without waiting.
+    pub fn poll_input(&mut self) -> Result<()> {
+        match self.input.poll_fill(&mut Context::from_waker(Waker::noop()), &mut self.stream) {
+            Poll::Ready(Err(error)) if self.input.is_empty() => Err(self.lose(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends the batch, and collects its answers, or its first error. Notices go to `notice`.
+    pub async fn finish_with(&mut self, mut notice: impl FnMut(Frame)) -> Result<Vec<Reply>> {
+        if !self.synced {
+            self.sync();
+        }
+        let (mut replies, mut rows, mut failure) = (Vec::new(), Vec::new(), None);
+        loop {
+            let frame = self.next().await?;
+            match frame.kind() {
+                b'D' => rows.push(Row(frame)),
+                b'C' => replies.push(Reply { rows: std::mem::take(&mut rows), tag: frame }),
+                b'E' => failure = failure.or(Some(read_error(&frame))),
+                b'N' => notice(frame),
+                b'Z' => return failure.map_or(Ok(replies), Err),
+                _ => {}
+            }
+        }
+    }
+
+    /// For pgweave's own statements, whose text and parameters an error must not show.
+    pub async fn finish(&mut self) -> Result<Vec<Reply>> {
+        self.finish_with(drop).await.map_err(|error| error.without(b'P').without(b'W'))
+    }
+
+    /// The rows of the batch's last statement.
+    pub async fn rows(&mut self) -> Result<Vec<Row>> {
+        Ok(self.finish().await?.pop().map(|reply| reply.rows).unwrap_or_default())
+    }
+
+    /// Runs a `COPY FROM STDIN` up to where it wants data.
+    pub async fn start_copy(&mut self, sql: &str) -> Result<()> {
+        self.query(sql);
+        while !self.copying {
+            let frame = self.next().await?;
+            if frame.kind() == b'E' {
+                return Err(read_error(&frame).without(b'P'));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn end_copy(&mut self) {
+        self.copying = false;
+        put::empty(&mut self.output, b'c');
+    }
+
+    /// Throws away the rest of the batch.
+    pub async fn drain(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.copying) {
+            put::strings(&mut self.output, b'f', &["the statement failed"]);
+        }
+        if self.busy && !self.synced {
+            self.sync();
+        }
+        while self.busy {
+            self.next().await?;
+        }
+        Ok(())
+    }
+
+    /// Makes the session's settings these, and no others.
+    pub async fn adopt(&mut self, settings: &Arc<Settings>) -> Result<()> {
+        if !self.settings.as_ref().is_some_and(|held| held == settings) {
+            self.settings = None;
+            self.note_custom_names(settings);
+            let change = settings.change_from(&Settings::default(), false).unwrap_or_default();
+            self.query(&format!("RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; {change}"));
+            self.finish().await?;
+        }
+        self.settings = Some(settings.clone());
+        Ok(())
+    }
+
+    pub fn note_custom_names(&mut self, settings: &Settings) {
+        self.custom_names.extend(settings.names().filter(|name| Settings::is_custom(name)).map(String::from));
+    }
+}

@@ -1,0 +1,15 @@
+//! Connections to one shard, and their pools. Knows nothing of other shards, or of what a statement means.
+
+mod connection;
+mod endpoint;
+mod login;
+mod pool;
+mod settings;
+mod statement;
+
+pub use connection::{Connection, Parsed, Reply};
+pub use endpoint::{BackendKey, Endpoint};
+pub use login::Login;
+pub use pool::{Pool, Pooled};
+pub use settings::Settings;
+pub use statement::ShardSql;

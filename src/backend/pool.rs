@@ -1,0 +1,110 @@
+//! One role's connections to one shard.
+//!
+//! A connection goes back only when it is idle and outside a transaction; any other is closed.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::{Connection, Endpoint, Login, Settings};
+use crate::config::PoolConfig;
+use crate::error::{Result, SqlError};
+
+pub struct Pool {
+    endpoint: Arc<Endpoint>,
+    login: Login,
+    config: PoolConfig,
+    turns: Arc<Semaphore>,
+    /// The most recently used is last. Few backends then do the work, and stay in the processor's caches.
+    #[expect(clippy::vec_box, reason = "connections move in and out on every statement")]
+    idle: Mutex<Vec<Box<Connection>>>,
+}
+
+/// The right to hold one connection.
+pub struct Turn {
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Pool {
+    pub fn new(endpoint: Arc<Endpoint>, login: Login, config: PoolConfig) -> Arc<Self> {
+        let turns = Arc::new(Semaphore::new(config.size));
+        Arc::new(Self { endpoint, login, config, turns, idle: Mutex::default() })
+    }
+
+    pub fn try_turn(&self) -> Option<Turn> {
+        self.turns.clone().try_acquire_owned().ok().map(|_permit| Turn { _permit })
+    }
+
+    /// First come, first served.
+    pub async fn turn(&self) -> Result<Turn> {
+        self.turns.clone().acquire_owned().await.map(|_permit| Turn { _permit }).map_err(SqlError::internal)
+    }
+
+    /// A connection whose session has `settings`, and that has heard of no custom setting outside `known`.
+    pub async fn connect(self: &Arc<Self>, turn: Turn, settings: &Arc<Settings>, known: &Settings) -> Result<Pooled> {
+        let connection = match self.reuse(settings, known) {
+            Some(connection) => connection,
+            None => {
+                Box::new(Box::pin(Connection::open(&self.endpoint, &self.login, self.config.prepared_statements)).await?)
+            }
+        };
+        let mut pooled = Pooled { connection: Some(connection), pool: self.clone(), _turn: turn };
+        if !pooled.settings.as_ref().is_some_and(|held| held == settings) {
+            Box::pin(pooled.adopt(settings)).await?;
+        }
+        Ok(pooled)
+    }
+
+    fn reuse(&self, settings: &Arc<Settings>, known: &Settings) -> Option<Box<Connection>> {
+        let mut idle = self.idle.lock();
+        loop {
+            let usable = |each: &Connection| each.custom_names.iter().all(|name| known.get(name).is_some());
+            let exact = |each: &Connection| each.settings.as_ref() == Some(settings) && usable(each);
+            let nearest = || {
+                let usable = idle.iter().enumerate().filter(|(_, each)| usable(each));
+                usable.max_by_key(|(_, each)| each.custom_names.len()).map(|(index, _)| index)
+            };
+            let Some(index) = idle.iter().rposition(|each| exact(each)).or_else(nearest) else {
+                if idle.len() > self.turns.available_permits() {
+                    idle.remove(0);
+                }
+                return None;
+            };
+            let mut connection = idle.remove(index);
+            if !connection.has_hung_up() {
+                return Some(connection);
+            }
+        }
+    }
+}
+
+/// A connection on loan.
+pub struct Pooled {
+    connection: Option<Box<Connection>>,
+    pool: Arc<Pool>,
+    _turn: Turn,
+}
+
+impl Deref for Pooled {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        self.connection.as_ref().expect("present until dropped")
+    }
+}
+
+impl DerefMut for Pooled {
+    fn deref_mut(&mut self) -> &mut Connection {
+        self.connection.as_mut().expect("present until dropped")
+    }
+}
+
+impl Drop for Pooled {
+    fn drop(&mut self) {
+        if let Some(connection) = self.connection.take().filter(|connection| connection.is_reusable()) {
+            self.pool.idle.lock().push(connection);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! SQL for a shard, and which of it a connection has prepared.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use crate::wire::Oid;
+
+/// Longer statements are rarely repeated, and would swell every backend that kept them.
+const LONGEST_KEPT: usize = 32 << 10;
+
+/// One statement. From its second use, connections keep it prepared.
+#[derive(Debug)]
+pub struct ShardSql {
+    pub text: String,
+    /// With the home shard's OIDs.
+    pub types: Vec<Oid>,
+    id: Option<u64>,
+    used: AtomicBool,
+}
+
+impl ShardSql {
+    pub fn new(text: impl Into<String>, types: Vec<Oid>) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let sql = Self::once(text, types);
+        Self { id: (sql.text.len() <= LONGEST_KEPT).then(|| NEXT.fetch_add(1, Ordering::Relaxed)), ..sql }
+    }
+
+    /// A statement that is parsed and planned anew each time.
+    pub fn once(text: impl Into<String>, types: Vec<Oid>) -> Self {
+        Self { text: text.into(), types, id: None, used: AtomicBool::new(false) }
+    }
+
+    pub(super) fn id_for_use(&self) -> Option<u64> {
+        self.id.filter(|_| self.used.load(Ordering::Relaxed) || self.used.swap(true, Ordering::Relaxed))
+    }
+}
+
+/// The statements that one backend holds.
+pub(super) struct Prepared {
+    last_use: HashMap<u64, u64>,
+    /// Each Parse that has been sent and not answered. After an error the backend skips them.
+    unconfirmed: VecDeque<Option<u64>>,
+    clock: u64,
+    capacity: usize,
+}
+
+impl Prepared {
+    pub fn new(capacity: usize) -> Self {
+        Self { last_use: HashMap::new(), unconfirmed: VecDeque::new(), clock: 0, capacity }
+    }
+
+    pub fn touch(&mut self, id: u64) -> bool {
+        self.clock += 1;
+        self.last_use.get_mut(&id).map(|last| *last = self.clock).is_some()
+    }
+
+    /// Notes a Parse, and gives a statement to close if room is needed.
+    pub fn add(&mut self, id: Option<u64>) -> Option<u64> {
+        self.unconfirmed.push_back(id);
+        self.last_use.insert(id?, self.clock);
+        if self.last_use.len() <= self.capacity {
+            return None;
+        }
+        let oldest = *self.last_use.iter().min_by_key(|(_, last)| **last)?.0;
+        self.last_use.remove(&oldest);
+        Some(oldest)
+    }
+
+    pub fn confirm(&mut self) {
+        self.unconfirmed.pop_front();
+    }
+
+    pub fn forget_unconfirmed(&mut self) {
+        for id in self.unconfirmed.drain(..).flatten() {
+            self.last_use.remove(&id);
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! What running a function, or using a table, can do beyond what a statement's own text shows.
+//!
+//! Bodies are read as tokens and names are matched in every schema, so this errs toward reporting too much.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::{Catalog, Function, Placement, Table};
+use crate::sql::tree::{Name, Span};
+use crate::sql::{Scan, SettingChange, Tokens, lex, scan};
+use crate::wire::Oid;
+
+/// Built-in functions whose names start so depend on the server that runs them, except those in [`PORTABLE`].
+const HOME_PREFIXES: [&str; 6] = ["pg_", "lo_", "to_reg", "txid_", "has_", "binary_upgrade_"];
+const HOME_NAMES: [&str; 8] =
+    ["nextval", "setval", "loread", "lowrite", "obj_description", "col_description", "shobj_description", "format_type"];
+const PORTABLE: [&str; 7] =
+    ["pg_sleep", "pg_typeof", "pg_column_size", "pg_size_", "pg_collation_for", "pg_input_", "pg_has_role"];
+/// They run SQL that they are given as text.
+const DYNAMIC: [&str; 7] =
+    ["query_to_xml", "table_to_xml", "schema_to_xml", "database_to_xml", "ts_stat", "crosstab", "connectby"];
+/// Their answer is state of one backend, which pooling shares between clients.
+const UNPOOLABLE: [&str; 4] = ["currval", "lastval", "setseed", "pg_export_snapshot"];
+/// Volatile, but they change nothing that commits or rolls back.
+const HARMLESS: [&str; 9] =
+    ["nextval", "random", "clock_timestamp", "timeofday", "gen_random_", "uuid", "pg_sleep", "set_config", "array_s"];
+
+#[derive(Clone, Debug, Default)]
+pub struct Effects {
+    pub reads: BTreeSet<Oid>,
+    pub writes: BTreeSet<Oid>,
+    /// It must run on the home shard, for a sequence, a lock or the system catalogs.
+    pub home: bool,
+    /// Two runs may differ.
+    pub volatile: bool,
+    /// It may leave something that has to commit.
+    pub changes: bool,
+    /// It runs SQL that cannot be seen.
+    pub dynamic: bool,
+    pub ddl: bool,
+    /// It leaves something in the backend's session: an advisory lock or a temporary table.
+    pub session: bool,
+    pub notifies: bool,
+    /// The settings that it changes, and whether only for the transaction.
+    pub settings: BTreeSet<(String, bool)>,
+    /// A function that it calls and pgweave cannot support.
+    pub unsupported: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Use {
+    Call(Name),
+    Read(Oid),
+    Write(Oid),
+}
+
+impl Effects {
+    pub fn tables(&self) -> impl Iterator<Item = Oid> {
+        self.reads.union(&self.writes).copied()
+    }
+
+    pub fn absorb(&mut self, other: &Effects) {
+        self.reads.extend(&other.reads);
+        self.writes.extend(&other.writes);
+        self.settings.extend(other.settings.iter().cloned());
+        self.home |= other.home;
+        self.volatile |= other.volatile;
+        self.changes |= other.changes;
+        self.dynamic |= other.dynamic;
+        self.ddl |= other.ddl;
+        self.session |= other.session;
+        self.notifies |= other.notifies;
+        self.unsupported = self.unsupported.take().or_else(|| other.unsupported.clone());
+    }
+}
+
+impl Catalog {
+    pub fn effects_of_call(&self, name: &Name) -> Effects {
+        let mut search = Search::new(self);
+        search.add(Use::Call(name.clone()));
+        search.run()
+    }
+
+    /// Of a block of SQL or PL/pgSQL, or of an expression.
+    pub fn effects_of_text(&self, text: &str) -> Effects {
+        let mut search = Search::new(self);
+        search.text(text);
+        search.run()
+    }
+
+    /// Of the table's policies and, for a write, its triggers, checks and cascades. Its defaults are left out.
+    pub fn effects_of_use(&self, table: &Table, writing: bool) -> Effects {
+        let mut search = Search::new(self);
+        search.attached(table, writing);
+        search.run()
+    }
+}
+
+struct Search<'a> {
+    catalog: &'a Catalog,
+    found: Effects,
+    seen: HashSet<Use>,
+    queue: Vec<Use>,
+}
+
+impl<'a> Search<'a> {
+    fn new(catalog: &'a Catalog) -> Self {
+        Self { catalog, found: Effects::default(), seen: HashSet::new(), queue: Vec::new() }
+    }
+
+    fn add(&mut self, next: Use) {
+        if self.seen.insert(next.clone()) {
+            self.queue.push(next);
+        }
+    }
+
+    fn call(&mut self, name: &str) {
+        self.add(Use::Call(Name { schema: None, name: name.into() }));
+    }
+
+    fn run(mut self) -> Effects {
+        let catalog = self.catalog;
+        while let Some(next) = self.queue.pop() {
+            match next {
+                Use::Call(name) => {
+                    self.built_in(&name);
+                    catalog.functions(&name).for_each(|function| self.function(function));
+                }
+                Use::Read(oid) | Use::Write(oid) => {
+                    if let Some(table) = catalog.table(oid) {
+                        self.table(table, next == Use::Write(oid));
+                    }
+                }
+            }
+        }
+        self.found
+    }
+
+    fn table(&mut self, table: &Table, writing: bool) {
+        self.attached(table, writing);
+        if table.kind == super::RelationKind::View {
+            let scan = self.text(table.definition.as_deref().unwrap_or_default());
+            self.relations(if writing { &scan.reads } else { &[] }, Use::Write);
+        } else if writing {
+            self.found.writes.insert(table.oid);
+            self.found.changes = true;
+        } else {
+            self.found.reads.insert(table.oid);
+        }
+    }
+
+    fn attached(&mut self, table: &Table, writing: bool) {
+        table.policy_relations.iter().for_each(|&oid| self.add(Use::Read(oid)));
+        table.policy_functions.iter().for_each(|name| self.call(name));
+        if !writing {
+            return;
+        }
+        self.found.dynamic |= table.has_rules;
+        table.check_functions.iter().for_each(|name| self.call(name));
+        table.triggers.iter().filter(|trigger| trigger.enabled).for_each(|trigger| self.call(&trigger.function));
+        for partition in table.partitions.iter().filter_map(|&oid| self.catalog.table(oid)) {
+            self.attached(partition, writing);
+        }
+        for child in table.cascades_to.iter().filter_map(|&oid| self.catalog.table(oid)) {
+            // Each shard cascades from its own copy of a reference table to its own rows.
+            if table.placement != Placement::Reference || child.distribution().is_none() {
+                self.add(Use::Write(child.oid));
+            }
+        }
+    }
+
+    fn built_in(&mut self, name: &Name) {
+        let own = self.catalog.functions(name).any(|function| function.schema != "pg_catalog");
+        let name = name.name.as_str();
+        let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+        self.found.dynamic |= starts(&DYNAMIC);
+        if own {
+            return;
+        }
+        self.found.home |= HOME_NAMES.contains(&name) || (starts(&HOME_PREFIXES) && !starts(&PORTABLE));
+        self.found.session |= name.contains("advisory_") && !name.contains("_xact_") && name != "pg_advisory_unlock_all";
+        self.found.notifies |= name == "pg_notify";
+        if UNPOOLABLE.contains(&name) {
+            self.found.unsupported = Some(name.into());
+        }
+    }
+
+    fn function(&mut self, function: &Function) {
+        self.found.volatile |= function.volatile;
+        match function.language.as_str() {
+            "sql" | "plpgsql" => drop(self.text(&function.source)),
+            "c" | "internal" => {
+                self.found.changes |= function.volatile && !HARMLESS.iter().any(|name| function.name.starts_with(name));
+            }
+            _ => self.found.dynamic = true,
+        }
+    }
+
+    fn text(&mut self, text: &str) -> Scan {
+        let mut list = Vec::new();
+        lex(text, &mut list);
+        let tokens = Tokens { text, list: &list };
+        let scan = scan(tokens);
+        self.relations(&scan.reads, Use::Read);
+        self.relations(&scan.writes, Use::Write);
+        scan.calls.iter().for_each(|name| self.add(Use::Call(name.clone())));
+        let catalog = self.catalog;
+        let inserts = (0..list.len()).any(|index| tokens.is(index, "insert") || tokens.is(index, "default"));
+        for table in scan.writes.iter().filter(|_| inserts).flat_map(|name| catalog.candidates(name)) {
+            self.found.home |= table.columns.iter().any(|column| column.identity.is_some());
+            table.columns.iter().filter_map(|column| column.default.as_deref()).for_each(|text| drop(self.text(text)));
+        }
+        for change in &scan.settings {
+            match setting(tokens, change) {
+                Some(setting) => drop(self.found.settings.insert(setting)),
+                None => self.found.unsupported = Some("set_config with a computed name or scope".into()),
+            }
+        }
+        let found = &mut self.found;
+        found.dynamic |= scan.dynamic;
+        found.ddl |= scan.ddl && !scan.temporary;
+        found.session |= scan.temporary;
+        found.home |= scan.temporary;
+        found.notifies |= scan.notifies;
+        // It may write a temporary table, which the catalog does not have.
+        found.changes |= scan.dynamic || scan.ddl || scan.notifies || !scan.writes.is_empty();
+        scan
+    }
+
+    fn relations(&mut self, names: &[Name], using: fn(Oid) -> Use) {
+        let catalog = self.catalog;
+        names.iter().flat_map(|name| catalog.candidates(name)).for_each(|table| self.add(using(table.oid)));
+    }
+}
+
+fn setting(tokens: Tokens, change: &SettingChange) -> Option<(String, bool)> {
+    match change {
+        SettingChange::Statement { name, local } => Some((name.clone(), *local)),
+        SettingChange::Call { name, local } => {
+            let uncast = |span: &Span| span.len() == 1 || tokens.constant(*span).is_some();
+            let name = tokens.string(name.start).filter(|_| uncast(name))?.to_lowercase();
+            let truth = ["false", "true"].iter().position(|word| tokens.is(local.start, word) && local.len() == 1)?;
+            Some((name, truth == 1))
+        }
+    }
+}

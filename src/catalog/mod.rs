@@ -1,0 +1,147 @@
+//! The schema, and where each table's rows are. A [`Catalog`] never changes; DDL makes a new one.
+//!
+//! It is built from two documents that every shard stores: the [`Map`], which is the record of placements, and the
+//! [`Snapshot`], which is only a cache of `pg_catalog`. All OIDs are the home shard's.
+
+mod effects;
+mod map;
+mod reconcile;
+mod rules;
+mod snapshot;
+mod table;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use effects::{Effects, Use};
+pub use map::{Group, Map};
+pub use reconcile::{Declaration, Request, reconcile};
+pub use snapshot::{Column, Function, RelationKind, Schema, ShardOids, Snapshot, Type};
+pub use table::{Distribution, KeyColumn, Placement, Table};
+
+use crate::error::Result;
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::tree::Name;
+use crate::value::Container;
+use crate::wire::Oid;
+
+/// Objects below this OID are the same on every server.
+pub const FIRST_USER_OID: Oid = 16384;
+
+pub struct Catalog {
+    /// Tells this catalog from every other in the process, also from one that is not yet committed.
+    pub id: u64,
+    pub version: i64,
+    pub map: Map,
+    pub snapshot: Arc<Snapshot>,
+    tables: HashMap<Oid, Arc<Table>>,
+    by_name: HashMap<String, Vec<Arc<Table>>>,
+    functions: HashMap<String, Vec<Arc<Function>>>,
+    types: HashMap<Oid, Arc<Type>>,
+    to_home: Vec<HashMap<Oid, Oid>>,
+    from_home: Vec<HashMap<Oid, Oid>>,
+    /// Some constraint or trigger can wait until COMMIT.
+    pub has_deferrable: bool,
+}
+
+impl Catalog {
+    pub fn new(version: i64, map: Map, snapshot: Arc<Snapshot>) -> Result<Self> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let tables = table::build(&snapshot.schema, &map)?;
+        let (mut by_name, mut functions) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        for table in &tables {
+            by_name.entry(table.name.clone()).or_default().push(table.clone());
+        }
+        for function in &snapshot.schema.functions {
+            functions.entry(function.name.clone()).or_default().push(function.clone());
+        }
+        let home = snapshot.oids.first();
+        let pairs = |shard: &ShardOids| -> HashMap<Oid, Oid> {
+            shard.iter().filter_map(|(name, &oid)| Some((oid, *home?.get(name)?))).collect()
+        };
+        let to_home: Vec<_> = snapshot.oids.iter().map(pairs).collect();
+        Ok(Self {
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            version,
+            map,
+            has_deferrable: tables.iter().any(|table| table.deferrable),
+            tables: tables.into_iter().map(|table| (table.oid, table)).collect(),
+            by_name,
+            functions,
+            types: snapshot.schema.types.iter().map(|each| (each.oid, each.clone())).collect(),
+            from_home: to_home.iter().map(|pairs| pairs.iter().map(|(&own, &home)| (home, own)).collect()).collect(),
+            to_home,
+            snapshot,
+        })
+    }
+
+    pub fn shards(&self) -> ShardSet {
+        ShardSet::first_n(self.map.shards.len())
+    }
+
+    pub fn table(&self, oid: Oid) -> Option<&Arc<Table>> {
+        self.tables.get(&oid)
+    }
+
+    /// In a fixed order.
+    pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.snapshot.schema.relations.iter().filter_map(|relation| self.table(relation.oid))
+    }
+
+    pub fn has_placed_tables(&self) -> bool {
+        !self.map.tables.is_empty()
+    }
+
+    /// The relation that Postgres finds under this search path. `None` for system and temporary relations too.
+    pub fn resolve(&self, name: &Name, path: &[String]) -> Option<&Arc<Table>> {
+        let candidates = self.by_name.get(&name.name)?;
+        let within = |schema: &String| candidates.iter().find(|table| table.schema == *schema);
+        name.schema.as_ref().map_or_else(|| path.iter().find_map(within), within)
+    }
+
+    /// Every relation that the name could mean, under any search path.
+    pub fn candidates<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = &'a Arc<Table>> {
+        let all = self.by_name.get(&name.name).into_iter().flatten();
+        all.filter(|table| name.schema.as_ref().is_none_or(|schema| *schema == table.schema))
+    }
+
+    /// Every function that the name could mean, whatever its arguments.
+    pub fn functions<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = &'a Arc<Function>> {
+        let all = self.functions.get(&name.name).into_iter().flatten();
+        all.filter(|function| name.schema.as_ref().is_none_or(|schema| *schema == function.schema))
+    }
+
+    pub fn type_of(&self, oid: Oid) -> Option<&Arc<Type>> {
+        self.types.get(&oid)
+    }
+
+    /// How a value of the type holds other values, if it does.
+    pub fn container(&self, oid: Oid) -> Option<Container> {
+        let found = self.types.get(&oid)?;
+        match found.kind {
+            'd' => self.container(found.inner?),
+            'r' => found.inner.map(Container::Range),
+            'm' => found.inner.map(Container::Multirange),
+            _ if found.is_array => Some(Container::Array),
+            'c' => Some(Container::Record),
+            'p' if found.name == "record" => Some(Container::Record),
+            _ => None,
+        }
+    }
+
+    pub fn home_oid(&self, shard: ShardId, oid: Oid) -> Oid {
+        translate(&self.to_home, shard, oid)
+    }
+
+    pub fn shard_oid(&self, shard: ShardId, oid: Oid) -> Oid {
+        translate(&self.from_home, shard, oid)
+    }
+}
+
+fn translate(maps: &[HashMap<Oid, Oid>], shard: ShardId, oid: Oid) -> Oid {
+    if oid < FIRST_USER_OID || shard == ShardId::HOME {
+        return oid;
+    }
+    maps.get(shard.index()).and_then(|map| map.get(&oid)).copied().unwrap_or(oid)
+}

@@ -1,0 +1,186 @@
+//! What one client is doing, for those who may have to stop it: a cancel request, the deadlock detector, and DDL.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+
+use super::{Cluster, Role};
+use crate::backend::BackendKey;
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::ShardId;
+use crate::wire::Oid;
+
+/// A backend ignores a cancel that comes before its statement, so cancels are repeated.
+const CANCEL_AGAIN: Duration = Duration::from_millis(100);
+const CANCEL_TRIES: usize = 20;
+
+pub struct Activity {
+    /// What the client is given to cancel with.
+    pub key: BackendKey,
+    pub role: Role,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// When the running statement started.
+    pub running: Option<Instant>,
+    /// When the statement started that took the first connection.
+    pub began: Option<Instant>,
+    pub tables: Option<Arc<[Oid]>>,
+    pub links: Vec<Link>,
+    pub awaited_pool: Option<ShardId>,
+    interrupt: Option<Interrupt>,
+    cancels_in_flight: usize,
+}
+
+/// A backend that works for the client.
+#[derive(Clone, Copy)]
+pub struct Link {
+    pub shard: ShardId,
+    pub key: BackendKey,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interrupt {
+    Cancel,
+    Deadlock,
+    /// The rows of one of its tables are no longer where its plan looks.
+    Moved,
+}
+
+impl Interrupt {
+    pub fn error(self) -> SqlError {
+        match self {
+            Self::Cancel => SqlError::new(SqlState::QUERY_CANCELED, "canceling statement due to user request"),
+            Self::Deadlock => SqlError::new(SqlState::T_R_DEADLOCK_DETECTED, "deadlock detected")
+                .detail("Transactions were waiting for one another across shards, and this one was the youngest.")
+                .hint("Run the transaction again."),
+            Self::Moved => {
+                let message = "could not serialize access due to a concurrent change of a table's placement";
+                SqlError::new(SqlState::T_R_SERIALIZATION_FAILURE, message).hint("Run the transaction again.")
+            }
+        }
+    }
+}
+
+impl Activity {
+    /// The owner removes it from [`Cluster::activities`] when the client leaves.
+    pub fn register(cluster: &Cluster, role: Role) -> Arc<Self> {
+        loop {
+            // Above any real process id, so that it cannot name somebody's backend in pg_cancel_backend.
+            let key = BackendKey { pid: rand::random_range(1 << 23..i32::MAX), secret: rand::random() };
+            if let dashmap::Entry::Vacant(entry) = cluster.activities.entry(key.pid) {
+                return entry.insert(Arc::new(Self { key, role, state: Mutex::default(), changed: Notify::new() })).clone();
+            }
+        }
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub fn start(&self, now: Instant) {
+        self.state().running = Some(now);
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.state().running.is_some()
+    }
+
+    pub fn touch(&self, tables: &Arc<[Oid]>) {
+        self.state().tables = Some(tables.clone());
+    }
+
+    /// Ends the statement. No cancel that was meant for it can reach a later one.
+    pub async fn stop(&self) -> Option<Interrupt> {
+        let interrupt = {
+            let mut state = self.state();
+            (state.running, state.tables, state.awaited_pool) = (None, None, None);
+            state.interrupt.take()
+        }?;
+        self.until(|state| (state.cancels_in_flight == 0).then_some(())).await;
+        Some(interrupt)
+    }
+
+    /// A shard knows only that it was cancelled, and not why.
+    pub fn explain(&self, error: SqlError) -> SqlError {
+        let reason = self.state().interrupt.filter(|&reason| reason != Interrupt::Cancel && error.is(&SqlState::QUERY_CANCELED));
+        reason.map_or(error, Interrupt::error)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.state().interrupt.map_or(Ok(()), |interrupt| Err(interrupt.error()))
+    }
+
+    pub fn link(&self, link: Link) {
+        let mut state = self.state();
+        if state.links.is_empty() {
+            state.began = state.running;
+        }
+        state.links.push(link);
+    }
+
+    /// False if a cancel may still be on its way to the backend, which then must serve nobody else.
+    pub fn unlink(&self, shard: ShardId) -> bool {
+        let mut state = self.state();
+        state.links.retain(|link| link.shard != shard);
+        state.cancels_in_flight == 0
+    }
+
+    pub fn await_pool(&self, shard: Option<ShardId>) {
+        self.state().awaited_pool = shard;
+    }
+
+    /// For a wait inside the proxy, which no cancel request to a shard would end.
+    pub async fn interruptible<T>(&self, wait: impl Future<Output = T>) -> Result<T> {
+        tokio::select! {
+            biased;
+            done = wait => Ok(done),
+            interrupt = self.until(|state| state.interrupt) => Err(interrupt.error()),
+        }
+    }
+
+    async fn until<T>(&self, condition: impl Fn(&State) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(found) = condition(&self.state()) {
+                return found;
+            }
+            changed.await;
+        }
+    }
+
+    pub async fn cancel(&self, cluster: &Cluster) {
+        let running = self.state().running;
+        if let Some(started) = running {
+            self.interrupt(cluster, started, Interrupt::Cancel).await;
+        }
+    }
+
+    /// Stops the statement that began at `started`, if it is still running, and waits a while for it to end.
+    pub(super) async fn interrupt(&self, cluster: &Cluster, started: Instant, reason: Interrupt) {
+        for _ in 0..CANCEL_TRIES {
+            let links = {
+                let mut state = self.state();
+                if state.running != Some(started) {
+                    return;
+                }
+                state.interrupt.get_or_insert(reason);
+                state.cancels_in_flight += 1;
+                state.links.clone()
+            };
+            self.changed.notify_waiters();
+            join_all(links.iter().map(|link| cluster.shard(link.shard).endpoint.cancel(link.key))).await;
+            self.state().cancels_in_flight -= 1;
+            self.changed.notify_waiters();
+            if self.state().running == Some(started) {
+                tokio::time::sleep(CANCEL_AGAIN).await;
+            }
+        }
+    }
+}

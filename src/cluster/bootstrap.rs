@@ -1,0 +1,163 @@
+//! Finds out at start-up which database is which shard, and gives new ones their identity.
+//!
+//! Every step can be repeated after a crash. A shard counts as part of the cluster once the map lists it.
+
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use futures_util::future::join_all;
+use tokio_postgres::{Client, NoTls};
+
+use super::shard::own_config;
+use super::{gid, lock};
+use crate::catalog::{Catalog, Map, Snapshot};
+use crate::config::{Config, ShardConfig};
+use crate::error::SqlError;
+use crate::inspect::{self, Fault};
+
+/// Of all that is stored on a shard.
+const FORMAT: i32 = 1;
+const TABLES: &str = include_str!("tables.sql");
+const FUNCTIONS: &str = concat!(include_str!("functions.sql"), include_str!("read_schema.sql"));
+
+pub(super) struct Found {
+    pub cluster_id: String,
+    /// By id.
+    pub shards: Vec<ShardConfig>,
+    pub catalog: Catalog,
+}
+
+struct Candidate<'a> {
+    config: &'a ShardConfig,
+    client: Client,
+    /// The cluster's id and its own.
+    identity: Option<(String, usize)>,
+}
+
+pub(super) fn load(version: i64, placements: &str, snapshot: &str) -> Result<Catalog, SqlError> {
+    let map = serde_json::from_str(placements).map_err(SqlError::internal)?;
+    Catalog::new(version, map, Arc::new(serde_json::from_str(snapshot).map_err(SqlError::internal)?))
+}
+
+pub(super) async fn open(config: &Config) -> anyhow::Result<Found> {
+    let (mut up, mut down) = (Vec::new(), Vec::new());
+    for (shard, client) in config.shards.iter().zip(join_all(config.shards.iter().map(|shard| connect(shard, config))).await) {
+        match client {
+            Ok(client) => up.push(Candidate { config: shard, client, identity: None }),
+            Err(error) => down.push((shard, error.context(format!("cannot reach shard \"{}\"", shard.name)))),
+        }
+    }
+    let named: Vec<_> = up.iter().map(Candidate::named).collect();
+    no_faults(if named.is_empty() { Vec::new() } else { inspect::server_faults(&named).await? })?;
+
+    // Proxies that start at once take turns. They may list the shards in different orders.
+    let mut by_name: Vec<_> = up.iter_mut().collect();
+    by_name.sort_by_key(|candidate| candidate.config.name.clone());
+    for candidate in by_name {
+        candidate.client.batch_execute(&format!("SELECT pg_advisory_lock({}, 3)", lock::CATALOG)).await?;
+        candidate.read_identity().await?;
+    }
+
+    let mut catalog = Catalog::new(0, Map::default(), Arc::default())?;
+    let cluster_id = up.iter().find_map(|each| Some(each.identity.clone()?.0));
+    let cluster_id = cluster_id.unwrap_or_else(|| gid::random_hex()[..16].into());
+    for candidate in up.iter().filter(|candidate| candidate.identity.is_some()) {
+        let same = candidate.identity.as_ref().is_some_and(|(cluster, _)| *cluster == cluster_id);
+        ensure!(same, "shard \"{}\" belongs to another cluster; check its url", candidate.config.name);
+        candidate.client.batch_execute(FUNCTIONS).await?;
+        let row = candidate.client.query_one("SELECT version, placements, snapshot FROM pgweave.map", &[]).await?;
+        if row.get::<_, i64>(0) > catalog.version {
+            catalog = load(row.get(0), row.get(1), row.get(2))?;
+        }
+    }
+
+    let mut ordered: Vec<Option<&ShardConfig>> = vec![None; config.shards.len()];
+    for (id, name) in catalog.map.shards.iter().enumerate() {
+        let listed = config.shards.iter().find(|shard| shard.name == *name);
+        let listed = listed.with_context(|| format!("the cluster has a shard \"{name}\"; list it under [[shards]]"))?;
+        let blank = up.iter().any(|candidate| candidate.config.name == *name && candidate.identity.is_none());
+        ensure!(!blank, "the database given for shard \"{name}\" is not that shard; check its url");
+        *ordered.get_mut(id).context("a shard is missing from [[shards]]")? = Some(listed);
+    }
+    if ordered.iter().any(Option::is_none) {
+        // Adding a shard changes every shard.
+        down.pop().map_or(Ok(()), |(_, error)| Err(error))?;
+        adopt(&mut up, &cluster_id).await?;
+        for candidate in &up {
+            let place = candidate.identity.as_ref().and_then(|(_, id)| ordered.get_mut(*id));
+            *place.context("a shard that was being added is missing from [[shards]]")? = Some(candidate.config);
+        }
+    }
+    let shards = ordered.into_iter().map(|shard| shard.cloned()).collect::<Option<_>>();
+    Ok(Found { cluster_id, shards: shards.context("two shards have the same identity")?, catalog })
+}
+
+async fn connect(shard: &ShardConfig, config: &Config) -> anyhow::Result<Client> {
+    let postgres = own_config(shard, "0");
+    let connecting = tokio::time::timeout(config.limits.shard_timeout, postgres.connect(NoTls));
+    let (client, connection) = connecting.await.context("no answer within limits.shard_timeout")??;
+    tokio::spawn(connection);
+    Ok(client)
+}
+
+/// The first listed becomes the home shard, unless there is one. An empty shard gets its schema.
+async fn adopt(all: &mut [Candidate<'_>], cluster_id: &str) -> anyhow::Result<()> {
+    for index in 0..all.len() {
+        let candidate = &all[index];
+        if candidate.identity.is_some() {
+            continue;
+        }
+        let id = all.iter().filter_map(|each| Some(each.identity.as_ref()?.1 + 1)).max().unwrap_or(0);
+        let name = &candidate.config.name;
+        candidate.install().await.with_context(|| format!("cannot create the schema pgweave on shard \"{name}\""))?;
+        if let Some(home) = all.iter().find(|each| each.identity.as_ref().is_some_and(|(_, id)| *id == 0)) {
+            if inspect::is_empty(&candidate.client).await? && !inspect::is_empty(&home.client).await? {
+                tracing::info!(shard = name, "copying the home shard's schema");
+                inspect::copy_schema(home.config, candidate.config).await?;
+            }
+            no_faults(inspect::schema_drift(&[home.named(), candidate.named()]).await?)?;
+        }
+        let record = "INSERT INTO pgweave.identity VALUES ($1, $2, $3, $4)";
+        candidate.client.execute(record, &[&cluster_id, &(id as i32), name, &FORMAT]).await?;
+        all[index].identity = Some((cluster_id.into(), id));
+    }
+    Ok(())
+}
+
+fn no_faults(faults: Vec<Fault>) -> anyhow::Result<()> {
+    let lines: Vec<String> = faults.iter().map(Fault::to_string).collect();
+    if lines.is_empty() { Ok(()) } else { Err(anyhow!(lines.join("\n"))) }
+}
+
+impl Candidate<'_> {
+    fn named(&self) -> (&str, &Client) {
+        (&self.config.name, &self.client)
+    }
+
+    async fn is_installed(&self) -> anyhow::Result<bool> {
+        Ok(self.client.query_one("SELECT to_regclass('pgweave.identity') IS NOT NULL", &[]).await?.get(0))
+    }
+
+    async fn read_identity(&mut self) -> anyhow::Result<()> {
+        let read = "SELECT cluster_id, shard_id, shard_name, format FROM pgweave.identity";
+        let row = if self.is_installed().await? { self.client.query_opt(read, &[]).await? } else { None };
+        let Some(row) = row else { return Ok(()) };
+        let (listed, stored) = (&self.config.name, row.get::<_, &str>(2));
+        if row.get::<_, i32>(3) > FORMAT {
+            bail!("shard \"{listed}\" was written by a newer pgweave; upgrade this one");
+        }
+        ensure!(stored == listed, "the database listed as shard \"{listed}\" is shard \"{stored}\"; check its name and url");
+        self.identity = Some((row.get(0), usize::try_from(row.get::<_, i32>(1))?));
+        Ok(())
+    }
+
+    async fn install(&self) -> anyhow::Result<()> {
+        if !self.is_installed().await? {
+            self.client.batch_execute(&format!("BEGIN; {TABLES} {FUNCTIONS}")).await?;
+            let (map, snapshot) = (serde_json::to_string(&Map::default())?, serde_json::to_string(&Snapshot::default())?);
+            self.client.execute("INSERT INTO pgweave.map VALUES (0, $1, $2)", &[&map, &snapshot]).await?;
+            self.client.batch_execute("COMMIT").await?;
+        }
+        Ok(())
+    }
+}

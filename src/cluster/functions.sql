@@ -1,0 +1,242 @@
+-- pgweave's functions on each shard. They hold no data, and every start replaces them.
+-- Clients' roles can call them, so each that runs with its owner's rights asks for a proxy's secret or is harmless.
+
+CREATE OR REPLACE FUNCTION pgweave.authorize(secret text) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pgweave.proxies WHERE secret_hash = sha256(convert_to(secret, 'UTF8'))) THEN
+        RAISE insufficient_privilege USING MESSAGE = 'this function is for pgweave''s own use';
+    END IF;
+END $$;
+
+-- Commit -------------------------------------------------------------------------------------------------------------
+
+-- The gid ends in the hash of `token`, so only the proxy that made a gid can decide to commit it.
+CREATE OR REPLACE FUNCTION pgweave.decide(prefix text, token text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'local', true);
+    END IF;
+    INSERT INTO pgweave.decisions VALUES (prefix || left(encode(sha256(convert_to(token, 'UTF8')), 'hex'), 32), true, clock_timestamp());
+END $$;
+
+-- Catches the error so that a busy gate does not fill the server's log.
+CREATE OR REPLACE FUNCTION pgweave.try_gate() RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    LOCK TABLE pgweave.gate IN SHARE MODE NOWAIT;
+    RETURN true;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
+END $$;
+
+-- Tells the proxy that the calling statement has its snapshot. INFO reaches a client whatever its settings.
+CREATE OR REPLACE FUNCTION pgweave.started() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RAISE INFO USING MESSAGE = 'started', ERRCODE = 'PW001';
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE VIEW pgweave.transactions AS
+SELECT gid, shard, decider, owner, prepared, pg_catalog.clock_timestamp() - prepared AS age, reason
+FROM pg_catalog.json_to_recordset(nullif(pg_catalog.current_setting('pgweave.transactions', true), '')::json)
+    AS rows (gid text, shard text, decider text, owner text, prepared timestamptz, reason text);
+GRANT SELECT ON pgweave.transactions TO PUBLIC;
+
+-- Values -------------------------------------------------------------------------------------------------------------
+
+-- The transaction's one clock. Each goes by the name of what it stands in for, and so does its result column.
+CREATE OR REPLACE FUNCTION pgweave.now() RETURNS timestamptz LANGUAGE sql STABLE PARALLEL SAFE
+RETURN coalesce(nullif(pg_catalog.current_setting('pgweave.now', true), '')::timestamptz, pg_catalog.now());
+CREATE OR REPLACE FUNCTION pgweave.transaction_timestamp() RETURNS timestamptz LANGUAGE sql STABLE PARALLEL SAFE RETURN pgweave.now();
+CREATE OR REPLACE FUNCTION pgweave.current_timestamp() RETURNS timestamptz LANGUAGE sql STABLE PARALLEL SAFE RETURN pgweave.now();
+CREATE OR REPLACE FUNCTION pgweave.localtimestamp() RETURNS timestamp LANGUAGE sql STABLE PARALLEL SAFE RETURN pgweave.now()::timestamp;
+CREATE OR REPLACE FUNCTION pgweave.current_date() RETURNS date LANGUAGE sql STABLE PARALLEL SAFE RETURN pgweave.now()::date;
+CREATE OR REPLACE FUNCTION pgweave.current_time() RETURNS timetz LANGUAGE sql STABLE PARALLEL SAFE RETURN pgweave.now()::timetz;
+CREATE OR REPLACE FUNCTION pgweave.localtime() RETURNS time LANGUAGE sql STABLE PARALLEL SAFE RETURN pgweave.now()::time;
+CREATE OR REPLACE FUNCTION pgweave.statement_timestamp() RETURNS timestamptz LANGUAGE sql STABLE PARALLEL SAFE
+RETURN coalesce(nullif(pg_catalog.current_setting('pgweave.statement_time', true), '')::timestamptz, pg_catalog.statement_timestamp());
+
+-- Text that any shard reads back as the same value, whatever the session's styles.
+CREATE OR REPLACE FUNCTION pgweave.to_text(value anyelement) RETURNS text LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE
+SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres AS $$
+BEGIN
+    RETURN pg_catalog.concat(value);
+END $$;
+
+-- An identity column asks for the right to insert, and for none on its sequence.
+CREATE OR REPLACE FUNCTION pgweave.next_identity(relation regclass, name text) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    caller name := coalesce(nullif(current_setting('role'), 'none'), session_user);
+    owner regclass := relation;
+BEGIN
+    IF NOT has_any_column_privilege(caller, relation, 'INSERT') THEN
+        RAISE insufficient_privilege USING MESSAGE = format('permission denied for table %s', (SELECT relname FROM pg_class WHERE oid = relation));
+    END IF;
+    RETURN nextval(coalesce(pg_get_serial_sequence(owner::text, name), pg_get_serial_sequence(pg_partition_root(owner)::text, name)));
+END $$;
+
+-- Placement calls ----------------------------------------------------------------------------------------------------
+
+-- They only note what was asked. The proxy reads the notes after the statement, and does the work.
+CREATE OR REPLACE FUNCTION pgweave.request(request jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF coalesce(current_setting('pgweave.requests', true), '') = '' THEN
+        RAISE feature_not_supported USING MESSAGE = 'a table cannot be placed from inside a function or on one shard',
+            HINT = 'Make the call in a SELECT of its own, through pgweave.';
+    END IF;
+    PERFORM set_config('pgweave.requests', (current_setting('pgweave.requests')::jsonb || request)::text, true);
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.create_distributed_table(
+    table_name regclass, distribution_column text, distribution_type text DEFAULT 'hash',
+    colocate_with text DEFAULT 'default', shard_count int DEFAULT NULL) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF table_name IS NULL OR distribution_column IS NULL OR shard_count < 1 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'create_distributed_table needs a table, a column, and at least one bucket';
+    ELSIF distribution_type IS DISTINCT FROM 'hash' THEN
+        RAISE feature_not_supported USING MESSAGE = 'only hash distribution is supported', HINT = 'Leave out distribution_type.';
+    END IF;
+    PERFORM pgweave.request(pg_catalog.jsonb_build_object(
+        'call', 'hash', 'table', table_name::oid::bigint, 'column', distribution_column, 'buckets', shard_count,
+        'apart', colocate_with IS NOT DISTINCT FROM 'none',
+        'colocate_with', nullif(nullif(colocate_with, 'default'), 'none')::regclass::oid::bigint));
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.create_reference_table(table_name regclass) RETURNS void LANGUAGE sql STRICT
+RETURN pgweave.request(pg_catalog.jsonb_build_object('call', 'reference', 'table', table_name::oid::bigint));
+
+CREATE OR REPLACE FUNCTION pgweave.create_distributed_function(
+    function_name regprocedure, distribution_arg_name text, colocate_with regclass) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    found_as pg_proc := (SELECT p FROM pg_proc p WHERE oid = function_name);
+    place int := coalesce(substring(distribution_arg_name FROM '^\$(\d{1,3})$')::int, array_position(found_as.proargnames, distribution_arg_name));
+BEGIN
+    IF NOT pg_has_role(found_as.proowner, 'USAGE') THEN
+        RAISE insufficient_privilege USING MESSAGE = format('must be owner of function %s', found_as.proname);
+    ELSIF place IS NULL OR place NOT BETWEEN 1 AND found_as.pronargs THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('%s has no argument %s', function_name, distribution_arg_name),
+            HINT = 'Give its name, or its position as $1.';
+    END IF;
+    PERFORM pgweave.request(jsonb_build_object(
+        'call', 'function', 'schema', (SELECT nspname FROM pg_namespace WHERE oid = found_as.pronamespace), 'name', found_as.proname,
+        'argument', place - 1, 'argument_name', found_as.proargnames[place], 'colocate_with', colocate_with::oid::bigint));
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.assert_owner(relation regclass) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT pg_has_role((SELECT relowner FROM pg_class WHERE oid = relation), 'USAGE') THEN
+        RAISE insufficient_privilege USING MESSAGE = format('must be owner of table %s', (SELECT relname FROM pg_class WHERE oid = relation));
+    END IF;
+END $$;
+
+-- The map ------------------------------------------------------------------------------------------------------------
+
+CREATE OR REPLACE FUNCTION pgweave.map_version() RETURNS bigint LANGUAGE sql SECURITY DEFINER
+RETURN (SELECT version FROM pgweave.map);
+
+CREATE OR REPLACE FUNCTION pgweave.store_map(secret text, new_version bigint, new_placements text, new_snapshot text)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgweave.authorize(secret);
+    UPDATE pgweave.map SET version = new_version, placements = new_placements, snapshot = new_snapshot;
+END $$;
+
+-- Rows that move between shards fire no trigger and no cascade.
+CREATE OR REPLACE FUNCTION pgweave.set_moving(secret text, moving boolean) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgweave.authorize(secret);
+    PERFORM set_config('session_replication_role', CASE WHEN moving THEN 'replica' ELSE 'origin' END, true);
+    PERFORM set_config('pgweave.copying', CASE WHEN moving THEN 'to' ELSE '' END, true);
+END $$;
+
+-- Triggers -----------------------------------------------------------------------------------------------------------
+
+CREATE OR REPLACE FUNCTION pgweave.reject_row() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE feature_not_supported USING
+        MESSAGE = pg_catalog.format('a trigger, function or cascade gave table "%s" a row that belongs on another shard', TG_TABLE_NAME),
+        HINT = 'Write rows that have another distribution key with a statement of their own.';
+END $$;
+
+-- Writers of a reference table take turns on each shard, so that each copy sees them in one order.
+CREATE OR REPLACE FUNCTION pgweave.await_writers(relation regclass) RETURNS void LANGUAGE sql
+RETURN pg_catalog.pg_advisory_xact_lock(1885828984, relation::oid::int);
+
+CREATE OR REPLACE FUNCTION pgweave.admit_write() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF coalesce(current_setting('pgweave.copying', true), '') = '' THEN
+        RAISE feature_not_supported USING MESSAGE = format('reference table "%s" cannot be written on one shard alone', TG_TABLE_NAME),
+            HINT = 'Write it through pgweave, with a statement of its own.';
+    END IF;
+    PERFORM pgweave.await_writers(TG_RELID);
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.capture_change() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres AS $$
+BEGIN
+    -- concat, because a cast could be the user's own function.
+    INSERT INTO pgweave.changes (xid, relation, old, new)
+    VALUES (pg_current_xact_id(), TG_RELID, nullif(concat(OLD), ''), nullif(concat(NEW), ''));
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.take_changes(secret text, most int) RETURNS TABLE (relation oid, old text, new text)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgweave.authorize(secret);
+    RETURN QUERY WITH taken AS (
+        DELETE FROM pgweave.changes c WHERE c.xid = pg_current_xact_id() AND c.position = ANY (ARRAY(
+            SELECT position FROM pgweave.changes WHERE xid = pg_current_xact_id() ORDER BY position LIMIT most))
+        RETURNING c.*)
+    SELECT t.relation, t.old, t.new FROM taken t ORDER BY t.position;
+END $$;
+
+-- `belongs` is the condition that new rows must meet. NULL removes the guard.
+CREATE OR REPLACE FUNCTION pgweave.set_guard(secret text, relation text, belongs text, replace boolean) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    present boolean := EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relation::regclass AND tgname = 'pgweave_guard');
+BEGIN
+    PERFORM pgweave.authorize(secret);
+    IF belongs IS NULL AND present THEN
+        EXECUTE format('DROP TRIGGER pgweave_guard ON %s', relation::regclass);
+    ELSIF belongs IS NOT NULL AND (replace OR NOT present) THEN
+        EXECUTE format('CREATE OR REPLACE TRIGGER pgweave_guard AFTER INSERT OR UPDATE ON %s FOR EACH ROW
+            WHEN (NOT %s) EXECUTE FUNCTION pgweave.reject_row()', relation::regclass, belongs);
+    END IF;
+END $$;
+
+-- A reference table's own triggers fire on the home shard only; the other copies get the outcome.
+CREATE OR REPLACE FUNCTION pgweave.set_reference(secret text, relation text, reference boolean, firing json) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target regclass := relation;
+    present boolean := EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target AND tgname = 'pgweave_admit');
+    own record;
+BEGIN
+    PERFORM pgweave.authorize(secret);
+    IF reference AND NOT present THEN
+        EXECUTE format('CREATE TRIGGER pgweave_admit BEFORE INSERT OR UPDATE OR DELETE ON %s
+            EXECUTE FUNCTION pgweave.admit_write()', target);
+        -- Triggers fire by name, and this one must come before any that writes again.
+        EXECUTE format('CREATE TRIGGER " pgweave_capture" AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW
+            WHEN (current_setting(''pgweave.copying'', true) = ''from'') EXECUTE FUNCTION pgweave.capture_change()', target);
+    ELSIF present AND NOT reference THEN
+        EXECUTE format('DROP TRIGGER pgweave_admit ON %1$s; DROP TRIGGER " pgweave_capture" ON %1$s', target);
+    END IF;
+    -- Also after the owner's DISABLE TRIGGER ALL, and under any session_replication_role.
+    FOR own IN SELECT tgname FROM pg_trigger WHERE tgrelid = target AND tgname ~ '^ ?pgweave_(admit|capture)$' AND tgenabled <> 'A' LOOP
+        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', target, own.tgname);
+    END LOOP;
+    FOR own IN SELECT tgname, wanted::boolean FROM pg_trigger JOIN json_each_text(firing) f (name, wanted) ON name = tgname
+               WHERE tgrelid = target AND wanted::boolean <> (tgenabled IN ('O', 'A')) LOOP
+        EXECUTE format('ALTER TABLE %s %s TRIGGER %I', target, CASE WHEN own.wanted THEN 'ENABLE' ELSE 'DISABLE' END, own.tgname);
+    END LOOP;
+END $$;

@@ -1,0 +1,242 @@
+//! A proxy's right to use a shard, which is also how it learns that the shard is down or that the catalog has changed.
+//!
+//! A lease is a shared advisory lock on a connection of its own. DDL takes that lock exclusively before it commits, so
+//! it waits until each proxy has stopped starting statements, or has lost the connection. The proxy stops using a
+//! silent shard before the shard would drop a silent proxy.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
+
+use super::shard::OWN_SETTINGS;
+use super::{Cluster, Interrupt, Shard, bootstrap, lock, recovery};
+use crate::backend::{Connection, Endpoint, Settings};
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::ShardId;
+use crate::wire::{Oid, Row};
+
+const HEARTBEAT: Duration = Duration::from_millis(200);
+/// How long a statement waits to see whether a shard that was down is back.
+const SECOND_CHANCE: Duration = Duration::from_millis(500);
+
+pub struct Lease {
+    endpoint: Arc<Endpoint>,
+    origin: Instant,
+    /// Milliseconds after `origin`.
+    until: AtomicU64,
+    revoked: AtomicBool,
+    /// Why the last try to hold it failed, if it did.
+    failure: watch::Sender<Option<SqlError>>,
+    poked: Notify,
+}
+
+impl Lease {
+    pub(super) fn new(endpoint: Arc<Endpoint>) -> Self {
+        let (origin, until, revoked) = (Instant::now(), AtomicU64::new(0), AtomicBool::new(false));
+        Self { endpoint, origin, until, revoked, failure: watch::Sender::new(None), poked: Notify::new() }
+    }
+
+    fn millis(&self, at: Instant) -> u64 {
+        at.saturating_duration_since(self.origin).as_millis() as u64
+    }
+
+    pub fn is_held(&self, now: Instant) -> bool {
+        self.millis(now) < self.until.load(Ordering::Acquire) && !self.revoked.load(Ordering::Acquire)
+    }
+
+    /// Waits briefly for a lease that is not held.
+    pub async fn regain(&self) -> Result<()> {
+        let mut failure = self.failure.subscribe();
+        let patience = if failure.borrow().is_some() { SECOND_CHANCE } else { self.endpoint.timeout };
+        self.poke();
+        let outcome = async {
+            while !self.is_held(Instant::now()) && failure.changed().await.is_ok() && failure.borrow().is_none() {}
+        };
+        timeout(patience, outcome).await.ok();
+        if self.is_held(Instant::now()) {
+            return Ok(());
+        }
+        let failure = self.failure.borrow().clone();
+        Err(failure.unwrap_or_else(|| self.endpoint.unavailable("It did not answer within limits.shard_timeout.")))
+    }
+
+    /// Asks for a heartbeat now.
+    pub fn poke(&self) {
+        self.poked.notify_one();
+    }
+
+    /// Keeps the shard out of use until its prepared transactions have been looked at.
+    pub fn revoke(&self) {
+        self.revoked.store(true, Ordering::Release);
+        self.poke();
+    }
+
+    fn extend(&self, asked: Instant) {
+        self.until.store(self.millis(asked + self.endpoint.timeout), Ordering::Release);
+        self.failure.send_replace(None);
+    }
+
+    async fn rest(&self) {
+        timeout(HEARTBEAT, self.poked.notified()).await.ok();
+    }
+}
+
+pub(super) async fn keep(cluster: Arc<Cluster>, id: ShardId) {
+    let shard = cluster.shard(id);
+    loop {
+        let mut keeper = Keeper { cluster: &cluster, id, shard, was_held: false, silent: false };
+        let Err(error) = keeper.hold().await;
+        shard.lease.until.store(0, Ordering::Release);
+        if keeper.was_held && !keeper.silent {
+            // One lost connection does not show that the shard is down.
+            continue;
+        }
+        shard.endpoint.sever();
+        if shard.lease.failure.send_replace(Some(error.clone())).is_none() {
+            tracing::warn!(shard = shard.name(), "{}", error.to_string().replace('\n', " "));
+        }
+        shard.lease.rest().await;
+    }
+}
+
+struct Keeper<'a> {
+    cluster: &'a Cluster,
+    id: ShardId,
+    shard: &'a Shard,
+    was_held: bool,
+    silent: bool,
+}
+
+impl Keeper<'_> {
+    async fn hold(&mut self) -> Result<std::convert::Infallible> {
+        let lease = &self.shard.lease;
+        let mut connection = self.connect().await?;
+        self.acquire(&mut connection).await?;
+        let heartbeat = format!("SELECT pg_try_advisory_xact_lock_shared({}, 1)", lock::CATALOG);
+        lease.revoke();
+        loop {
+            if lease.revoked.load(Ordering::Acquire) {
+                lease.until.store(0, Ordering::Release);
+                lease.revoked.store(false, Ordering::Release);
+                recovery::settle(self.cluster, self.id).await?;
+            }
+            let asked = Instant::now();
+            if !is_true(&self.ask(&mut connection, &heartbeat, &[]).await?) {
+                self.yield_to_ddl(&mut connection).await?;
+                continue;
+            }
+            if !self.was_held && lease.failure.borrow().is_some() {
+                tracing::info!(shard = self.shard.name(), "the shard is back");
+            }
+            self.was_held = true;
+            lease.extend(asked);
+            tokio::select! {
+                () = lease.rest() => {}
+                farewell = connection.next() => drop(farewell?),
+            }
+        }
+    }
+
+    async fn connect(&mut self) -> Result<Connection> {
+        let mut connection = Connection::open(&self.shard.endpoint, &self.shard.own_login, 16).await?;
+        let patience = self.shard.endpoint.timeout.as_millis();
+        let mut settings = Settings::default();
+        OWN_SETTINGS.into_iter().for_each(|(name, value)| settings.set(name, Some(value)));
+        settings.set("idle_session_timeout", Some(&(patience * 3 / 2 + HEARTBEAT.as_millis()).to_string()));
+        settings.set("lock_timeout", Some(&(patience / 2).max(1).to_string()));
+        self.ask(&mut connection, &settings.change_from(&Settings::default(), false).unwrap_or_default(), &[]).await?;
+
+        let identity = self.ask(&mut connection, "SELECT cluster_id || ':' || shard_id FROM pgweave.identity", &[]).await;
+        if identity?.first().and_then(|row| row.text(0)) != Some(&format!("{}:{}", self.cluster.id, self.id.0)) {
+            return Err(self.shard.endpoint.unavailable("Its address now leads to another database."));
+        }
+        let register = format!(
+            "WITH gone AS (DELETE FROM pgweave.proxies WHERE proxy <> $1 AND pg_try_advisory_xact_lock({0}, proxy)), \
+                  quiet AS (DELETE FROM pgweave.waits WHERE seen < now() - interval '1 hour') \
+             INSERT INTO pgweave.proxies SELECT $1, sha256(convert_to($2, 'UTF8')) FROM pg_advisory_lock_shared({0}, $1) \
+             ON CONFLICT DO NOTHING",
+            lock::PROXY
+        );
+        self.ask(&mut connection, &register, &[&self.cluster.proxy.to_string(), &self.cluster.secret]).await?;
+        Ok(connection)
+    }
+
+    async fn ask(&mut self, connection: &mut Connection, sql: &str, arguments: &[&str]) -> Result<Vec<Row>> {
+        connection.run_text(sql, arguments);
+        let answer = timeout(self.shard.endpoint.timeout, connection.rows()).await;
+        self.silent = answer.is_err();
+        answer.unwrap_or_else(|_| Err(self.shard.endpoint.unavailable("It did not answer within limits.shard_timeout.")))
+    }
+
+    /// Takes the lock, after any DDL that is committing, and catches up with the catalog.
+    async fn acquire(&mut self, connection: &mut Connection) -> Result<()> {
+        let take = format!("SELECT pg_advisory_xact_lock_shared({0}, 1), pg_advisory_lock_shared({0}, 2)", lock::CATALOG);
+        while let Err(error) = self.ask(connection, &take, &[]).await {
+            if !error.is(&SqlState::LOCK_NOT_AVAILABLE) {
+                return Err(error);
+            }
+        }
+        let known = self.cluster.catalog().version.to_string();
+        let newer = "SELECT version, placements, snapshot FROM pgweave.map WHERE version > $1";
+        if let Some(row) = self.ask(connection, newer, &[&known]).await?.first() {
+            let text = |index| row.text(index).unwrap_or_default();
+            let version = text(0).parse().map_err(SqlError::internal)?;
+            if version > self.cluster.catalog().version {
+                let catalog = bootstrap::load(version, text(1), text(2))?;
+                if catalog.map.shards.len() > self.cluster.shards.len() {
+                    let cause = "The cluster has a new shard. Add it to this proxy's shard map, and restart the proxy.";
+                    return Err(self.shard.endpoint.unavailable(cause));
+                }
+                self.cluster.publish(Arc::new(catalog));
+            }
+        }
+        Ok(())
+    }
+
+    /// DDL holds the tables that it moves, so a running statement that uses one has done nothing to it yet.
+    async fn yield_to_ddl(&mut self, connection: &mut Connection) -> Result<()> {
+        let _pause = Pause::new(self.cluster);
+        let moved = format!(
+            "SELECT objid FROM pg_locks WHERE locktype = 'advisory' AND classid = {} \
+             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
+            lock::MOVED
+        );
+        let moved = self.ask(connection, &moved, &[]).await?;
+        let moved: Vec<Oid> = moved.iter().filter_map(|row| row.text(0)?.parse().ok()).collect();
+        let stale = self.cluster.activities.iter().filter(|_| !moved.is_empty()).filter_map(|activity| {
+            let state = activity.state();
+            let affected = state.tables.as_ref()?.iter().any(|table| moved.contains(table));
+            affected.then_some((activity.clone(), state.running?))
+        });
+        let stale: Vec<_> = stale.collect();
+        join_all(stale.iter().map(|(activity, started)| activity.interrupt(self.cluster, *started, Interrupt::Moved))).await;
+        self.ask(connection, &format!("SELECT pg_advisory_unlock_shared({}, 2)", lock::CATALOG), &[]).await?;
+        self.shard.lease.until.store(0, Ordering::Release);
+        self.acquire(connection).await
+    }
+}
+
+fn is_true(rows: &[Row]) -> bool {
+    rows.first().and_then(|row| row.text(0)) == Some("t")
+}
+
+/// While one lives, no statement starts.
+struct Pause<'a>(&'a Cluster);
+
+impl<'a> Pause<'a> {
+    fn new(cluster: &'a Cluster) -> Self {
+        cluster.pauses.fetch_add(1, Ordering::SeqCst);
+        Self(cluster)
+    }
+}
+
+impl Drop for Pause<'_> {
+    fn drop(&mut self) {
+        self.0.pauses.fetch_sub(1, Ordering::SeqCst);
+        self.0.resumed.notify_waiters();
+    }
+}

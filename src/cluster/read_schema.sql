@@ -1,0 +1,117 @@
+-- Reads pg_catalog into the JSON of `catalog::Schema` and `catalog::ShardOids`. Every start replaces these functions.
+
+CREATE OR REPLACE FUNCTION pgweave.user_schemas() RETURNS TABLE (oid oid, name name) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT oid, nspname FROM pg_catalog.pg_namespace WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'pgweave');
+END;
+
+CREATE OR REPLACE FUNCTION pgweave.read_oids() RETURNS json LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(json_object_agg(name, oid::bigint), '{}') FROM (
+        SELECT format('relation %I.%I', s.name, relname), c.oid
+        FROM pg_class c JOIN pgweave.user_schemas() s ON s.oid = relnamespace WHERE relkind NOT IN ('i', 'I')
+        UNION ALL
+        SELECT format('type %I.%I', s.name, typname), t.oid FROM pg_type t JOIN pgweave.user_schemas() s ON s.oid = typnamespace
+    ) objects (name, oid)
+$$;
+
+CREATE OR REPLACE FUNCTION pgweave.column_names(relation oid, numbers smallint[]) RETURNS name[] LANGUAGE sql STABLE
+RETURN ARRAY(SELECT attname FROM pg_catalog.unnest(numbers) WITH ORDINALITY n (number, place)
+             JOIN pg_catalog.pg_attribute ON attrelid = relation AND attnum = number ORDER BY place);
+
+-- The styles are fixed because defaults and view definitions are run later, under any client's settings.
+CREATE OR REPLACE FUNCTION pgweave.read_schema() RETURNS json LANGUAGE sql STABLE
+SET search_path = pg_catalog, pg_temp SET jit = off SET quote_all_identifiers = off
+SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 3 SET TimeZone = UTC AS $$
+WITH RECURSIVE domains (oid, base, typmod) AS (
+    SELECT oid, typbasetype, typtypmod FROM pg_type WHERE typtype = 'd'
+    UNION ALL
+    SELECT d.oid, t.typbasetype, t.typtypmod FROM domains d JOIN pg_type t ON t.oid = d.base AND t.typtype = 'd'
+), relations AS (
+    SELECT c.*, s.name AS schema FROM pg_class c JOIN pgweave.user_schemas() s ON s.oid = relnamespace
+    WHERE relkind IN ('r', 'p', 'v', 'm', 'f', 'S')
+), columns AS (
+    SELECT attrelid AS relation, json_agg(json_build_object(
+        'name', attname, 'number', attnum, 'sql_type', format_type(atttypid, atttypmod),
+        'base_type', coalesce(d.base, atttypid)::bigint, 'base_typmod', coalesce(d.typmod, atttypmod),
+        'collation', CASE WHEN attcollation NOT IN (0, 100) THEN attcollation::regcollation::text END,
+        'deterministic', coalesce(collisdeterministic, true),
+        'default', CASE WHEN attgenerated = '' THEN pg_get_expr(coalesce(adbin, t.typdefaultbin), 0) END,
+        'identity', nullif(attidentity, ''), 'generated', attgenerated <> '') ORDER BY attnum) AS list
+    FROM pg_attribute a
+    JOIN pg_type t ON t.oid = atttypid
+    LEFT JOIN domains d ON d.oid = atttypid AND d.base NOT IN (SELECT oid FROM domains)
+    LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
+    LEFT JOIN pg_collation l ON l.oid = attcollation
+    WHERE attrelid >= 16384 AND attnum > 0 AND NOT attisdropped GROUP BY 1
+), uniques AS (
+    SELECT indrelid AS relation, json_agg(json_build_object(
+        'name', (SELECT relname FROM pg_class WHERE oid = indexrelid), 'primary', indisprimary,
+        'columns', pgweave.column_names(indrelid, CASE WHEN indisexclusion THEN ARRAY(
+            SELECT number FROM pg_constraint, unnest(conkey, conexclop) k (number, op) JOIN pg_operator o ON o.oid = op
+            WHERE conrelid = indrelid AND conindid = indexrelid AND contype <> 'f' AND oprname = '='
+        ) ELSE ARRAY(
+            SELECT indkey[n] FROM generate_series(0, indnkeyatts - 1) n
+            WHERE NOT EXISTS (SELECT FROM pg_collation l WHERE l.oid = indcollation[n] AND NOT collisdeterministic)
+        ) END)) ORDER BY indexrelid) AS list
+    FROM pg_index WHERE indrelid >= 16384 AND (indisunique OR indisexclusion) GROUP BY 1
+), foreign_keys AS (
+    SELECT conrelid AS relation, json_agg(json_build_object(
+        'name', conname, 'columns', pgweave.column_names(conrelid, conkey), 'target', confrelid::bigint,
+        'target_columns', pgweave.column_names(confrelid, confkey), 'on_update', confupdtype, 'on_delete', confdeltype)
+        ORDER BY oid) AS list
+    FROM pg_constraint WHERE contype = 'f' GROUP BY 1
+), triggers AS (
+    SELECT tgrelid AS relation, bool_or(tgdeferrable) AS can_defer, bool_or(tgname = 'pgweave_guard' AND tgenabled <> 'D') AS guarded,
+        json_agg(json_build_object(
+            'name', tgname, 'function', proname, 'for_each_row', tgtype & 1 > 0, 'before', tgtype & 2 > 0,
+            'events', tgtype, 'enabled', tgenabled IN ('O', 'A')) ORDER BY t.oid)
+        FILTER (WHERE NOT tgisinternal AND pronamespace <> 'pgweave'::regnamespace) AS list
+    FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid GROUP BY 1
+), uses AS (
+    SELECT relation, array_agg(DISTINCT refobjid::bigint) FILTER (WHERE policy AND refclassid = 'pg_class'::regclass AND refobjid <> relation) AS policy_relations,
+        array_agg(DISTINCT proname) FILTER (WHERE policy AND proname IS NOT NULL) AS policy_functions,
+        array_agg(DISTINCT proname) FILTER (WHERE NOT policy AND proname IS NOT NULL) AS check_functions
+    FROM (SELECT polrelid, true, tableoid, oid FROM pg_policy
+          UNION ALL SELECT conrelid, false, tableoid, oid FROM pg_constraint WHERE contype = 'c') u (relation, policy, class, object)
+    JOIN pg_depend ON classid = class AND objid = object
+    LEFT JOIN pg_proc p ON refclassid = 'pg_proc'::regclass AND p.oid = refobjid GROUP BY 1
+)
+SELECT json_build_object(
+    'relations', (SELECT coalesce(json_agg(json_build_object(
+        'oid', r.oid::bigint, 'schema', schema, 'name', relname, 'kind', relkind, 'owner', pg_get_userbyid(relowner),
+        'columns', coalesce(c.list, '[]'), 'uniques', coalesce(u.list, '[]'), 'foreign_keys', coalesce(f.list, '[]'),
+        'triggers', coalesce(t.list, '[]'), 'guarded', coalesce(guarded, false), 'deferrable', coalesce(can_defer, false),
+        'parent', CASE WHEN relispartition THEN (SELECT inhparent::bigint FROM pg_inherits WHERE inhrelid = r.oid) END,
+        'inherits', NOT relispartition AND relkind <> 'p' AND r.oid IN (SELECT unnest(ARRAY[inhrelid, inhparent]) FROM pg_inherits),
+        'has_rules', relhasrules AND EXISTS (SELECT FROM pg_rewrite WHERE ev_class = r.oid AND ev_type <> '1'),
+        'row_security', relrowsecurity,
+        'policy_relations', coalesce(CASE WHEN relrowsecurity THEN policy_relations END, '{}'),
+        'policy_functions', coalesce(CASE WHEN relrowsecurity THEN policy_functions END, '{}'),
+        'check_functions', coalesce(check_functions, '{}'),
+        'definition', CASE WHEN relkind IN ('v', 'm') THEN rtrim(pg_get_viewdef(r.oid), ';') END,
+        'security_invoker', EXISTS (SELECT FROM pg_options_to_table(reloptions)
+            WHERE CASE WHEN option_name = 'security_invoker' THEN option_value::boolean END),
+        'security_barrier', EXISTS (SELECT FROM pg_options_to_table(reloptions)
+            WHERE CASE WHEN option_name = 'security_barrier' THEN option_value::boolean END)) ORDER BY r.oid), '[]')
+        FROM relations r LEFT JOIN columns c ON c.relation = r.oid LEFT JOIN uniques u ON u.relation = r.oid
+        LEFT JOIN foreign_keys f ON f.relation = r.oid LEFT JOIN triggers t ON t.relation = r.oid LEFT JOIN uses ON uses.relation = r.oid),
+    'functions', (SELECT json_agg(json_build_object(
+        'schema', schema, 'name', proname, 'volatile', volatile, 'aggregate', aggregate, 'language', language, 'source', source)
+        ORDER BY schema, proname, source, language, volatile, aggregate) FROM (
+        SELECT s.name AS schema, proname, provolatile = 'v' AS volatile, prokind = 'a' AS aggregate,
+            CASE WHEN prokind = 'a' THEN 'sql' ELSE lanname END AS language,
+            CASE WHEN prokind = 'a' THEN (SELECT format('SELECT %s(), %s()', aggtransfn, aggfinalfn) FROM pg_aggregate WHERE aggfnoid = p.oid)
+                 WHEN lanname IN ('sql', 'plpgsql') THEN coalesce(pg_get_function_sqlbody(p.oid), prosrc) ELSE '' END AS source
+        FROM pg_proc p JOIN pgweave.user_schemas() s ON s.oid = pronamespace JOIN pg_language l ON l.oid = prolang
+        UNION ALL
+        SELECT DISTINCT 'pg_catalog'::name, proname, provolatile = 'v', prokind = 'a', 'internal'::name, ''
+        FROM pg_proc WHERE pronamespace = 'pg_catalog'::regnamespace AND (provolatile = 'v' OR prokind = 'a')
+            AND proname <> 'current_query') functions),
+    'types', (SELECT json_agg(json_build_object(
+        'oid', t.oid::bigint, 'name', format_type(t.oid, -1), 'kind', typtype,
+        'is_array', typsubscript = 'array_subscript_handler'::regproc AND typstorage <> 'p',
+        'inner', coalesce(nullif(typbasetype, 0), r.rngsubtype, m.rngsubtype)::bigint, 'array', nullif(typarray, 0)::bigint,
+        'collatable', typcollation <> 0, 'has_binary', typsend::oid <> 0 AND typreceive::oid <> 0) ORDER BY t.oid)
+        FROM pg_type t LEFT JOIN pg_range r ON r.rngtypid = t.oid LEFT JOIN pg_range m ON m.rngmultitypid = t.oid
+        WHERE t.oid < 10000 OR typnamespace IN (SELECT oid FROM pgweave.user_schemas())))
+$$;

@@ -1,0 +1,173 @@
+//! Finishes the prepared transactions that no proxy is finishing, and removes decisions that nobody can need.
+//!
+//! Invariant: the row in the decider's `pgweave.decisions` is the outcome. A commit inserts "committed" in the
+//! transaction itself, and anybody else may insert "not committed"; the primary key lets only one stand.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use serde::Serialize;
+use tokio_postgres::types::Type;
+
+use super::{Cluster, Gid, lock};
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::ShardId;
+use crate::sql::quote_literal;
+
+const ROUND: Duration = Duration::from_millis(500);
+const SWEPT_AT_ONCE: i64 = 50_000;
+
+/// A row of the view `pgweave.transactions`.
+#[derive(Serialize)]
+pub struct InDoubt {
+    gid: String,
+    shard: String,
+    decider: String,
+    owner: String,
+    prepared: String,
+    reason: String,
+}
+
+struct Prepared {
+    gid: Gid,
+    owner: String,
+    since: String,
+    /// Its proxy is alive and has not been slow.
+    attended: bool,
+}
+
+pub(super) async fn run(cluster: Arc<Cluster>) {
+    let each_shard = cluster.shard_ids().map(async |id| {
+        loop {
+            tokio::time::sleep(ROUND).await;
+            if let Err(error) = async { settle(&cluster, id).await.and(sweep(&cluster, id).await) }.await {
+                tracing::debug!(shard = cluster.shard(id).name(), "recovery must wait: {}", error.message());
+            }
+        }
+    });
+    join_all(each_shard).await;
+}
+
+async fn list(cluster: &Cluster, id: ShardId) -> Result<Vec<Prepared>> {
+    let sql = "SELECT gid, owner::text, to_json(prepared) #>> '{}', now() - prepared < $2 * interval '1 second', \
+                   ARRAY(SELECT objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND classid = $1::oid) \
+               FROM pg_prepared_xacts WHERE database = current_database()";
+    let patience = cluster.config.limits.shard_timeout.as_secs_f64();
+    let rows = cluster.shard(id).query(sql, &[(&lock::PROXY, Type::INT4), (&patience, Type::FLOAT8)]).await?;
+    let prepared = rows.iter().filter_map(|row| {
+        let gid = Gid::parse(row.get(0), &cluster.id).filter(|gid| gid.on(id) == row.get::<_, &str>(0))?;
+        let attended = match gid.proxy == cluster.proxy {
+            true => cluster.committing.contains(gid.as_str()),
+            false => row.get::<_, bool>(3) && row.get::<_, Vec<i64>>(4).contains(&gid.proxy.into()),
+        };
+        let known = gid.decider.index() < cluster.shards.len();
+        known.then(|| Prepared { gid, owner: row.get::<_, Option<_>>(1).unwrap_or_default(), since: row.get(2), attended })
+    });
+    Ok(prepared.collect())
+}
+
+/// Applies every outcome that can be known to the shard's prepared transactions.
+pub(super) async fn settle(cluster: &Cluster, id: ShardId) -> Result<()> {
+    let (just_back, mut silent) = (!cluster.shard(id).lease.is_held(Instant::now()), HashSet::new());
+    for Prepared { gid, attended, .. } in list(cluster, id).await? {
+        // A proxy that could not reach this shard has told its client "committed" all the same.
+        let known = match (attended, just_back) {
+            _ if silent.contains(&gid.decider) => continue,
+            (true, false) => continue,
+            (true, true) => decision(cluster, &gid).await,
+            (false, _) => outcome(cluster, &gid).await.map(Some),
+        };
+        match known {
+            Ok(Some(committed)) => {
+                finish(cluster, id, &gid, committed).await?;
+                tracing::info!(shard = cluster.shard(id).name(), %gid, committed, "finished a prepared transaction");
+            }
+            Ok(None) => {}
+            Err(_) => drop(silent.insert(gid.decider)),
+        }
+    }
+    Ok(())
+}
+
+async fn decision(cluster: &Cluster, gid: &Gid) -> Result<Option<bool>> {
+    let sql = "SELECT committed FROM pgweave.decisions WHERE gid = $1";
+    let rows = cluster.shard(gid.decider).query(sql, &[(&gid.as_str(), Type::TEXT)]).await?;
+    Ok(rows.first().map(|row| row.get(0)))
+}
+
+/// Whether the transaction committed. If that is still open, this decides that it did not.
+///
+/// The answer holds only while some shard has the transaction prepared: after that its decision may be swept.
+pub async fn outcome(cluster: &Cluster, gid: &Gid) -> Result<bool> {
+    // The update makes this wait for the disk too, so it never reports a commit that a crash could still undo.
+    let sql = "INSERT INTO pgweave.decisions VALUES ($1, false, clock_timestamp()) \
+               ON CONFLICT (gid) DO UPDATE SET committed = decisions.committed RETURNING committed";
+    let rows = cluster.shard(gid.decider).query(sql, &[(&gid.as_str(), Type::TEXT)]).await?;
+    rows.first().map(|row| row.get(0)).ok_or_else(|| SqlError::internal("a decision was not recorded"))
+}
+
+/// Applies an outcome on one shard, unless somebody else has.
+pub async fn finish(cluster: &Cluster, id: ShardId, gid: &Gid, committed: bool) -> Result<()> {
+    let sql = format!("{} PREPARED {}", if committed { "COMMIT" } else { "ROLLBACK" }, quote_literal(&gid.on(id)));
+    let deadline = Instant::now() + cluster.config.limits.shard_timeout;
+    loop {
+        match cluster.shard(id).query(&sql, &[]).await {
+            Err(busy) if busy.is(&SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE) && Instant::now() < deadline => {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+            Err(error) if !error.is(&SqlState::UNDEFINED_OBJECT) => return Err(error),
+            _ => return Ok(()),
+        }
+    }
+}
+
+/// A decision is kept while any shard has the transaction prepared, while its proxy may still ask for it, and, if it
+/// says no, while the transaction on the decider could still say yes.
+async fn sweep(cluster: &Cluster, id: ShardId) -> Result<()> {
+    let sql = "SELECT gid FROM pgweave.decisions d WHERE decided < now() - $2 * interval '1 second' \
+                   AND (committed OR NOT EXISTS (SELECT FROM pg_locks \
+                       WHERE locktype = 'virtualxid' AND pid::text = split_part(gid, ':', 4) AND pid <> pg_backend_pid())) \
+               LIMIT $1";
+    let kept_for = decision_lifetime(cluster).as_secs_f64();
+    let rows = cluster.shard(id).query(sql, &[(&SWEPT_AT_ONCE, Type::INT8), (&kept_for, Type::FLOAT8)]).await?;
+    let mut spent: HashSet<String> = rows.iter().map(|row| row.get(0)).collect();
+    if spent.is_empty() {
+        return Ok(());
+    }
+    // Listed after the decisions were read: whatever they commit had been prepared by then.
+    for listed in join_all(cluster.shard_ids().map(|id| list(cluster, id))).await {
+        listed?.iter().for_each(|prepared| drop(spent.remove(prepared.gid.as_str())));
+    }
+    let spent = Vec::from_iter(spent);
+    let delete = "DELETE FROM pgweave.decisions WHERE gid = ANY ($1)";
+    cluster.shard(id).query(delete, &[(&spent, Type::TEXT_ARRAY)]).await.map(drop)
+}
+
+/// How long a decision is kept at the least. A proxy whose decider went silent relies on it for less than this.
+pub fn decision_lifetime(cluster: &Cluster) -> Duration {
+    cluster.config.limits.shard_timeout.max(Duration::from_secs(5)) * 2
+}
+
+/// The prepared transactions on the shards that answer.
+pub async fn in_doubt(cluster: &Cluster) -> Vec<InDoubt> {
+    let is_up = |id: ShardId| cluster.shard(id).lease.is_held(Instant::now());
+    let mut found = Vec::new();
+    for id in cluster.shard_ids().filter(|&id| is_up(id)) {
+        for Prepared { gid, owner, since, attended } in list(cluster, id).await.unwrap_or_default() {
+            let decider = cluster.shard(gid.decider).name().to_owned();
+            let decided = if is_up(gid.decider) { decision(cluster, &gid).await.ok() } else { None };
+            let reason = match decided {
+                None => format!("its decider, shard \"{decider}\", is unavailable"),
+                Some(Some(true)) => "it committed, and this shard has yet to apply that".into(),
+                Some(Some(false)) => "it rolled back, and this shard has yet to apply that".into(),
+                Some(None) if attended => "its proxy is committing it".into(),
+                Some(None) => "its proxy is gone or slow, and recovery is about to roll it back".into(),
+            };
+            let shard = cluster.shard(id).name().into();
+            found.push(InDoubt { gid: gid.on(id), shard, decider, owner, prepared: since, reason });
+        }
+    }
+    found
+}

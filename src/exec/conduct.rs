@@ -1,0 +1,101 @@
+//! What is done before and after a statement, for what it does beside its answer.
+
+use super::{Executor, Subject};
+use crate::cluster::recovery;
+use crate::error::{Result, SqlError};
+use crate::placement::{ShardId, ShardSet};
+use crate::plan::{Conduct, Route};
+use crate::sql::quote_literal;
+use crate::wire::Arguments;
+
+impl Conduct {
+    fn changes_settings(&self) -> bool {
+        !self.settings.is_empty() || !self.set_configs.is_empty()
+    }
+
+    fn is_plain(&self) -> bool {
+        !(self.writes_reference || self.home_decides || self.notifies || self.session || self.reports || self.changes_settings())
+    }
+}
+
+impl Executor {
+    /// Joins the shard that will run the statement's last step.
+    pub(super) async fn enter(&mut self, route: &Route, shard: ShardId, subject: Subject<'_>, arguments: &Arguments) -> Result<()> {
+        if !route.conduct.is_plain() || route.keyed.is_some() {
+            Box::pin(self.prepare_for(route, shard, subject, arguments)).await?;
+        }
+        self.txn.join(shard).await?;
+        if route.conduct.writes { self.txn.note_write(shard) } else { Ok(()) }
+    }
+
+    async fn prepare_for(&mut self, route: &Route, shard: ShardId, subject: Subject<'_>, arguments: &Arguments) -> Result<()> {
+        let conduct = &route.conduct;
+        if conduct.session {
+            self.keep_home();
+        }
+        if conduct.notifies || conduct.home_decides || conduct.session {
+            self.txn.progress.decider.get_or_insert(if conduct.notifies { shard } else { ShardId::HOME });
+        }
+        if conduct.reports {
+            let rows = serde_json::to_string(&recovery::in_doubt(&self.txn.cluster).await).map_err(SqlError::internal)?;
+            self.txn.settings.set("pgweave.transactions", Some(&rows), true);
+        }
+        if conduct.writes_reference {
+            self.start_capture().await?;
+        }
+        if conduct.changes_settings() {
+            let changed = self.changed_settings(conduct, subject, arguments)?;
+            self.txn.open_implicit();
+            self.txn.join(shard).await?;
+            self.txn.expect_settings(shard, &changed)?;
+        }
+        let catalog = self.scope.catalog.clone();
+        let written = route.keyed.iter().flat_map(|keyed| &keyed.written).filter_map(|&oid| catalog.table(oid));
+        let unguarded: Vec<_> = written.filter(|table| !table.guarded && self.txn.state.modes.read_only != Some(true)).collect();
+        if !unguarded.is_empty() {
+            // Dynamic SQL and DO blocks can write tables that no function names.
+            self.txn.join(shard).await?;
+            let (secret, connection) = (self.txn.cluster.secret.clone(), self.txn.request(shard)?);
+            for table in unguarded {
+                let arguments = [&secret, &table.sql_name(), &table.belongs_sql(shard, "NEW.")];
+                connection.run_text("SELECT pgweave.set_guard($1, $2, $3, false)", &arguments.map(String::as_str));
+            }
+            connection.finish().await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn leave(&mut self, route: &Route, shard: ShardId, subject: Subject<'_>, arguments: &Arguments) -> Result<()> {
+        if route.conduct.writes_reference {
+            Box::pin(self.replicate()).await?;
+        }
+        if route.conduct.changes_settings() {
+            let changed = self.changed_settings(&route.conduct, subject, arguments)?;
+            Box::pin(self.read_settings(shard, &changed)).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn keep_home(&mut self) {
+        (self.txn.keeps_home, self.changed_temporary, self.scope_settings) = (true, true, None);
+    }
+
+    /// Makes pgweave's stand-ins for `now()` give the transaction's one value on every shard.
+    pub(super) async fn share_clock(&mut self) -> Result<()> {
+        let now = format!("{:.6}", jiff::Timestamp::now());
+        let began = match (self.txn.progress.clock.clone(), self.txn.first_shard().filter(|&shard| self.txn.joined().contains(shard))) {
+            (Some(began), _) => began,
+            (None, None) => now.clone(),
+            (None, Some(first)) => {
+                let ask = format!("SELECT pg_catalog.to_json(pg_catalog.now()) OPERATOR(pg_catalog.#>>) {}", quote_literal("{}"));
+                let replies = self.txn.run_on(&ShardSet::one(first), &ask).await?;
+                let row = replies.iter().flatten().flat_map(|reply| &reply.rows).next();
+                row.and_then(|row| row.text(0)).map_or(now.clone(), String::from)
+            }
+        };
+        self.txn.settings.set("pgweave.now", Some(&began), true);
+        self.txn.settings.set("pgweave.statement_time", Some(&now), true);
+        self.txn.progress.clock = Some(began);
+        Ok(())
+    }
+}

@@ -1,0 +1,131 @@
+//! The `COPY FROM` that each shard runs for one client's `COPY`.
+
+use std::collections::VecDeque;
+
+use super::Executor;
+use crate::error::{Result, SqlError};
+use crate::placement::ShardId;
+use crate::wire::{Frame, Tag, put, read_error};
+
+const SENT_AT_ONCE: usize = 64 << 10;
+/// A shard reports an error by its own count of lines. It cannot be further behind than its socket holds.
+const LINES_REMEMBERED: usize = 1 << 20;
+
+pub(super) struct Lanes {
+    sql: String,
+    /// What each shard's data starts and ends with.
+    pub header: Vec<u8>,
+    pub header_lines: u64,
+    trailer: &'static [u8],
+    lanes: Vec<Lane>,
+    pub count: u64,
+}
+
+#[derive(Default)]
+struct Lane {
+    open: bool,
+    has_header: bool,
+    data: Vec<u8>,
+    /// The client's line for each of the last lines sent, and how many came before those.
+    lines: VecDeque<u32>,
+    forgotten: u64,
+}
+
+impl Lanes {
+    pub fn new(sql: String, trailer: &'static [u8], shards: usize) -> Self {
+        Self { sql, header: Vec::new(), header_lines: 0, trailer, lanes: (0..shards).map(|_| Lane::default()).collect(), count: 0 }
+    }
+
+    /// Where to write a row that takes up the client's lines after `previous`, up to `line`.
+    pub fn row(&mut self, shard: ShardId, previous: u64, line: u64) -> &mut Vec<u8> {
+        let most = LINES_REMEMBERED / self.lanes.len();
+        let lane = &mut self.lanes[shard.index()];
+        lane.lines.extend((previous + 1..=line).map(|line| line as u32));
+        while lane.lines.len() > most {
+            lane.lines.pop_front();
+            lane.forgotten += 1;
+        }
+        &mut lane.data
+    }
+
+    pub async fn open(&mut self, executor: &mut Executor, shard: ShardId) -> Result<()> {
+        if !std::mem::replace(&mut self.lanes[shard.index()].open, true) {
+            executor.txn.note_write(shard)?;
+            executor.txn.request(shard)?.start_copy(&self.sql).await?;
+        }
+        Ok(())
+    }
+
+    /// Sends what has piled up, or with `all`, everything.
+    pub async fn send(&mut self, executor: &mut Executor, all: bool) -> Result<()> {
+        for index in 0..self.lanes.len() {
+            if self.lanes[index].data.len() >= if all { 1 } else { SENT_AT_ONCE } {
+                self.send_lane(executor, ShardId(index as u16)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn send_lane(&mut self, executor: &mut Executor, shard: ShardId) -> Result<()> {
+        self.open(executor, shard).await?;
+        let (lane, connection) = (&mut self.lanes[shard.index()], executor.txn.connection(shard)?);
+        if !std::mem::replace(&mut lane.has_header, true) {
+            put::raw(connection.buffer(), b'd', &self.header);
+        }
+        put::raw(connection.buffer(), b'd', &lane.data);
+        lane.data.clear();
+        lane.data.shrink_to(4 * SENT_AT_ONCE);
+        connection.flush().await?;
+        connection.poll_input()?;
+        while let Some(frame) = executor.txn.connection(shard)?.buffered()? {
+            self.absorb(executor, shard, frame)?;
+        }
+        executor.out.flush_if_full().await
+    }
+
+    fn absorb(&mut self, executor: &mut Executor, shard: ShardId, frame: Frame) -> Result<()> {
+        match frame.kind() {
+            b'N' => executor.out.notice(&frame),
+            b'C' => self.count += Tag::Relayed(frame).count(),
+            b'E' => return Err(self.with_client_line(shard, read_error(&frame))),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Ends the shards' COPYs. A later row opens another.
+    pub async fn close(&mut self, executor: &mut Executor, which: impl Fn(ShardId) -> bool + Sync) -> Result<()> {
+        let chosen = |(index, lane): (usize, &Lane)| Some(ShardId(index as u16)).filter(|&shard| which(shard) && (lane.open || !lane.data.is_empty()));
+        let shards: Vec<ShardId> = self.lanes.iter().enumerate().filter_map(chosen).collect();
+        for &shard in &shards {
+            self.lanes[shard.index()].data.extend_from_slice(self.trailer);
+            self.send_lane(executor, shard).await?;
+            let connection = executor.txn.connection(shard)?;
+            connection.end_copy();
+            connection.flush().await?;
+        }
+        for shard in shards {
+            while executor.txn.connection(shard)?.is_busy() {
+                let frame = executor.txn.connection(shard)?.next().await?;
+                self.absorb(executor, shard, frame)?;
+                executor.out.flush_if_full().await?;
+            }
+            self.lanes[shard.index()] = Lane::default();
+        }
+        Ok(())
+    }
+
+    fn with_client_line(&self, shard: ShardId, error: SqlError) -> SqlError {
+        let lane = &self.lanes[shard.index()];
+        let Some((before, after)) = error.field(b'W').and_then(|context| context.split_once(", line ")) else { return error };
+        let (number, rest) = after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
+        let own: u64 = number.parse().unwrap_or(0);
+        let line = own.checked_sub(self.header_lines + lane.forgotten + 1).and_then(|index| lane.lines.get(index as usize));
+        let context = match line {
+            Some(line) => format!("{before}, line {line}{rest}"),
+            None if own <= self.header_lines => return error,
+            None => format!("{before}{rest}"),
+        };
+        error.with(b'W', context)
+    }
+}

@@ -1,0 +1,135 @@
+//! SQL's cursors. One shard's is that shard's own; over several, the proxy merges pages of their portals.
+
+use super::control::outside_block;
+use super::relay::Relayed;
+use super::rows::Sink;
+use super::translate::Embedded;
+use super::{Describe, Executor, Progress, Request, Rows, Statement, Subject};
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::ShardId;
+use crate::sql::command::{Command, Direction};
+use crate::sql::quote_name;
+use crate::txn::Block;
+use crate::wire::{Column, Formats, Tag};
+
+pub(super) struct Cursor {
+    columns: Vec<Column>,
+    /// How many savepoints it lies inside.
+    pub depth: usize,
+    pub held: bool,
+    binary: bool,
+    place: Place,
+}
+
+enum Place {
+    On(ShardId),
+    Merged(Box<Rows>),
+}
+
+impl Executor {
+    pub(super) async fn declare(&mut self, outer: &std::sync::Arc<Statement>, request: Request<'_>) -> Result<Progress> {
+        let Command::Declare { name, binary, scroll, hold, query } = &outer.command else { return Err(SqlError::internal("not a DECLARE")) };
+        if self.txn.block == Block::None && !hold {
+            return Err(outside_block("DECLARE CURSOR"));
+        }
+        if self.cursors.contains_key(name) {
+            return Err(SqlError::new(SqlState::DUPLICATE_CURSOR, format!("cursor \"{name}\" already exists")));
+        }
+        self.describe(outer).await?;
+        let statement = self.inner_statement(outer, *query, outer.parameter_types()).await?;
+        let subject = Subject::Statement(&statement);
+        let (columns, route) = (self.describe(&statement).await?.columns.clone().unwrap_or_default(), self.route(subject).await?);
+        self.txn.open_implicit();
+        let sole = self.sole_shard(&route, self.inputs(subject, request.arguments))?;
+        let place = match sole.filter(|&shard| !hold || shard == ShardId::HOME) {
+            Some(shard) => {
+                hold.then(|| self.keep_home());
+                self.txn.progress.decider = self.txn.progress.decider.or(hold.then_some(shard));
+                self.enter(&route, shard, subject, request.arguments).await?;
+                self.relay(shard, Relayed::of(Subject::Statement(outer)), Request { describe: Describe::No, ..request }).await?;
+                Place::On(shard)
+            }
+            None => {
+                if *scroll || *hold {
+                    let prefix = outer.tokens().source(crate::sql::tree::Span::new(0, query.start));
+                    Place::On(self.declare_gathered(&statement, &route, prefix, *hold, request).await?)
+                } else {
+                    let planned = self.plan(&statement, &route, request.arguments).await?;
+                    let text = Request { formats: &Formats::Text, ..request };
+                    Place::Merged(self.open(&planned, &route, subject, text, true).await?)
+                }
+            }
+        };
+        self.cursors.insert(name.clone(), Cursor { columns, depth: self.txn.depth(), held: *hold, binary: *binary, place });
+        self.out.describe(request.describe, None, request.formats);
+        Ok(Progress::Done(Tag::Word("DECLARE CURSOR")))
+    }
+
+    /// A cursor that can go back or outlive its transaction is the home shard's, over gathered rows.
+    async fn declare_gathered(&mut self, statement: &std::sync::Arc<Statement>, route: &crate::plan::Route, prefix: &str, hold: bool, request: Request<'_>) -> Result<ShardId> {
+        let planned = self.plan_for_home(statement, prefix, request.arguments).await?;
+        if hold {
+            self.keep_home();
+            self.txn.progress.decider.get_or_insert(ShardId::HOME);
+        }
+        let request = Request { formats: &Formats::Text, ..request };
+        let mut rows = self.open(&planned, route, Subject::Statement(statement), request, false).await?;
+        rows.send(self, u64::MAX, Sink::Discard).await.map(|_| ShardId::HOME)
+    }
+
+    pub(super) async fn fetch(&mut self, outer: &std::sync::Arc<Statement>, name: &str, skip: bool, direction: Direction, request: Request<'_>) -> Result<Progress> {
+        let mut cursor = self.cursors.remove(name).ok_or_else(|| missing(name))?;
+        let fetched = self.fetch_from(&mut cursor, outer, skip, direction, request).await;
+        self.cursors.insert(name.into(), cursor);
+        fetched
+    }
+
+    async fn fetch_from(&mut self, cursor: &mut Cursor, outer: &std::sync::Arc<Statement>, skip: bool, direction: Direction, request: Request<'_>) -> Result<Progress> {
+        let formats = if cursor.binary && request.describe == Describe::IfRows { &Formats::Binary } else { request.formats };
+        let rows = match &mut cursor.place {
+            &mut Place::On(shard) => {
+                self.txn.join(shard).await?;
+                let description = crate::wire::Description { parameters: Vec::new(), columns: Some(cursor.columns.clone()) };
+                let relayed = Relayed { description: Some(description.into()), ..Relayed::of(Subject::Statement(outer)) };
+                return self.relay(shard, relayed, Request { formats, ..request }).await;
+            }
+            Place::Merged(rows) => rows,
+        };
+        let Direction::Forward(count) = direction else {
+            return Err(SqlError::refusal("this cursor reads several shards, and can only go forward", "Declare it with SCROLL."));
+        };
+        let wanted = formats.then_binary(cursor.columns.len(), rows.order.len());
+        if rows.holds_rows() && rows.feeds.fetch_as.as_ref() != Some(&wanted) {
+            return Err(SqlError::refusal("this cursor reads several shards, and cannot change its format", "Declare it with SCROLL."));
+        }
+        rows.feeds.fetch_as = Some(wanted);
+        rows.embedded = Embedded::new(&self.scope.catalog, cursor.columns.iter().map(|column| column.type_oid), formats);
+        self.out.describe(request.describe, Some(&cursor.columns[..]).filter(|_| !skip), formats);
+        let (sent, _) = rows.send(self, count.unwrap_or(u64::MAX), if skip { Sink::Discard } else { Sink::Client }).await?;
+        Ok(Progress::Done(Tag::Counted(if skip { "MOVE" } else { "FETCH" }, sent)))
+    }
+
+    pub fn cursor_columns(&self, name: &str) -> Option<Vec<Column>> {
+        self.cursors.get(name).map(|cursor| cursor.columns.clone())
+    }
+
+    pub(super) async fn close_cursors(&mut self, name: Option<&str>) -> Result<()> {
+        let names: Vec<String> = name.map_or_else(|| self.cursors.keys().cloned().collect(), |name| vec![name.into()]);
+        for name in names {
+            match self.cursors.remove(&name).ok_or_else(|| missing(&name))?.place {
+                Place::Merged(rows) => self.close(&rows),
+                Place::On(shard) => {
+                    self.txn.join(shard).await?;
+                    let connection = self.txn.request(shard)?;
+                    connection.query(&format!("CLOSE {}", quote_name(&name)));
+                    connection.finish().await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn missing(name: &str) -> SqlError {
+    SqlError::new(SqlState::INVALID_CURSOR_NAME, format!("cursor \"{name}\" does not exist"))
+}

@@ -1,0 +1,293 @@
+//! Changes of the schema. They run on every shard in one transaction, and what changed is then read back from
+//! `pg_catalog`, so most DDL need not be understood from its text. One transaction at a time may run DDL.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::relay::Relayed;
+use super::{Describe, Executor, Progress, Request, Statement, Subject};
+use crate::catalog::{self, Catalog, Placement, RelationKind, Snapshot, Table};
+use crate::cluster::lock;
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::{ShardId, ShardSet};
+use crate::plan::Route;
+use crate::sql::command::Command;
+use crate::sql::tree::{Name, Span};
+use crate::sql::{Tokens, scan};
+use crate::txn::Draft;
+use crate::wire::{Arguments, Formats, Tag};
+
+const TRUNCATE_EVENT: u16 = 32;
+/// At start-up, other work's locks are not waited for long.
+const START_LOCK_TIMEOUT: &str = "2s";
+
+pub(super) fn ddl_in_function() -> SqlError {
+    SqlError::refusal("a function cannot change the schema, since it runs on one shard", "Send the DDL as a statement of its own.")
+}
+
+impl Executor {
+    /// Joins every shard, and gives the catalog that this transaction builds on.
+    async fn begin_ddl(&mut self) -> Result<Arc<Catalog>> {
+        self.txn.open_implicit();
+        self.txn.progress.is_ddl = true;
+        self.txn.join(ShardId::HOME).await?;
+        let base = match self.txn.state.draft.clone() {
+            Some(draft) => draft.catalog.clone(),
+            None => {
+                let connection = self.txn.request(ShardId::HOME)?;
+                connection.run_text(&format!("SELECT pg_catalog.pg_advisory_xact_lock({}, 0)", lock::CATALOG), &[]);
+                connection.run_text("SELECT pgweave.map_version()", &[]);
+                let rows = connection.rows().await?;
+                let version: i64 = rows.first().and_then(|row| row.text(0)?.parse().ok()).unwrap_or(0);
+                let cluster = self.txn.cluster.clone();
+                while self.txn.activity.interruptible(cluster.settled_catalog()).await?.version < version {
+                    self.txn.join(ShardId::HOME).await?;
+                    self.txn.activity.interruptible(tokio::time::sleep(Duration::from_millis(5))).await?;
+                }
+                cluster.catalog()
+            }
+        };
+        let all: ShardSet = self.txn.cluster.shard_ids().collect();
+        self.txn.join_all(&all).await?;
+        all.iter().try_for_each(|shard| self.txn.note_write(shard))?;
+        self.txn.progress.decider.get_or_insert(ShardId::HOME);
+        Ok(base)
+    }
+
+    /// Reads the schema back, places what must be placed, and keeps the result for COMMIT.
+    async fn finish_ddl(&mut self, base: &Catalog, requests: &[catalog::Request], retyped: &BTreeSet<u32>) -> Result<()> {
+        let (shards, mut snapshot) = (base.shards(), Snapshot::default());
+        for shard in shards.iter() {
+            // The savepoint lets go of the locks that reading definitions takes.
+            let schema = if shard == ShardId::HOME { ", pgweave.read_schema()" } else { "" };
+            let sql = format!("SAVEPOINT pgweave_read; SELECT pgweave.read_oids(){schema}; ROLLBACK TO pgweave_read; RELEASE pgweave_read");
+            self.txn.request(shard)?.query(&sql);
+        }
+        for replies in self.txn.finish_quietly(&shards).await? {
+            let row = replies.iter().flat_map(|reply| &reply.rows).next().ok_or_else(|| SqlError::internal("no schema was read"))?;
+            snapshot.oids.push(serde_json::from_slice(row.value(0).unwrap_or_default()).map_err(SqlError::internal)?);
+            if let Some(schema) = row.value(1) {
+                snapshot.schema = serde_json::from_slice(schema).map_err(SqlError::internal)?;
+            }
+        }
+        let (new, notices) = catalog::reconcile(base, Arc::new(snapshot), requests, &self.txn.cluster.config.tables)?;
+        let mut moved = self.txn.state.draft.as_ref().map(|draft| draft.moved.clone()).unwrap_or_default();
+        moved.extend(base.tables().filter(|old| new.table(old.oid).is_none_or(|table| !old.routes_like(table))).map(|old| old.oid));
+        self.relocate(base, &new, retyped).await?;
+        notices.iter().for_each(|notice| self.out.say("NOTICE", SqlState::SUCCESSFUL_COMPLETION, &notice.0));
+        self.txn.state.draft = Some(Arc::new(Draft { catalog: Arc::new(new), moved }));
+        Ok(())
+    }
+
+    /// At start-up: takes in new shards, rules of the shard map, and whatever was changed directly on the home shard.
+    pub(super) async fn catch_up(&mut self) -> anyhow::Result<()> {
+        let known = self.txn.cluster.catalog();
+        self.txn.start_statement();
+        self.txn.settings.set("lock_timeout", Some(START_LOCK_TIMEOUT), true);
+        let outcome = self.try_catching_up().await;
+        let Err(error) = outcome else { return Ok(()) };
+        self.txn.fail().await;
+        let passing = error.field(b'C').is_some_and(|code| ["08", "57"].contains(&&code[..2])) || error.is(&SqlState::LOCK_NOT_AVAILABLE);
+        anyhow::ensure!(passing && known.map.shards.len() == self.txn.cluster.shards.len(), error);
+        // The stored catalog is whole. The rules are still held against it.
+        catalog::reconcile(&known, known.snapshot.clone(), &[], &self.txn.cluster.config.tables)?;
+        tracing::warn!("starting from the stored catalog: {}", error.message());
+        Ok(())
+    }
+
+    async fn try_catching_up(&mut self) -> Result<()> {
+        let stored = self.begin_ddl().await?;
+        let base = Box::pin(self.adopt_shards(&stored)).await?;
+        self.finish_ddl(&base, &[], &BTreeSet::new()).await?;
+        let same = |draft: &Arc<Draft>| draft.catalog.map == stored.map && draft.catalog.snapshot == stored.snapshot;
+        if self.txn.state.draft.as_ref().is_some_and(same) {
+            self.txn.rollback().await;
+            return Ok(());
+        }
+        self.txn.settings.set("lock_timeout", None, true);
+        self.commit().await
+    }
+
+    pub(super) fn names_temporary(&self, tokens: Tokens) -> bool {
+        !self.scope.temporary.is_empty() && (0..tokens.list.len()).filter_map(|index| tokens.name(index)).any(|name| self.scope.temporary.contains(&name))
+    }
+
+    fn named_tables(&self, tokens: Tokens) -> Vec<Arc<Table>> {
+        let names = (0..tokens.list.len()).filter_map(|index| tokens.qualified_name(index));
+        names.filter_map(|(name, _)| self.scope.names().table(&name).cloned()).collect()
+    }
+
+    pub(super) async fn ddl(&mut self, statement: &Arc<Statement>, temporary: bool, request: Request<'_>) -> Result<Progress> {
+        let tokens = statement.tokens();
+        let named = self.named_tables(tokens);
+        if temporary || self.names_temporary(tokens) {
+            return self.temporary_ddl(statement, temporary, &named, request).await;
+        }
+        let base = self.begin_ddl().await?;
+        let progress = self.everywhere(&base.shards(), statement, request).await.map_err(|error| explain_foreign_key(error, &named))?;
+        // A new type, or USING, can give rows other keys.
+        let retypes = tokens.is(0, "alter") && (0..tokens.list.len()).any(|index| tokens.is(index, "type"));
+        self.finish_ddl(&base, &[], &named.iter().filter(|_| retypes).map(|table| table.oid).collect()).await?;
+        Ok(progress)
+    }
+
+    /// Temporary objects live in the one session on the home shard that the client then keeps.
+    async fn temporary_ddl(&mut self, statement: &Arc<Statement>, creates: bool, named: &[Arc<Table>], request: Request<'_>) -> Result<Progress> {
+        let (tokens, catalog) = (statement.tokens(), self.scope.catalog.clone());
+        let is_table = creates && (1..4).any(|index| tokens.is(index, "table"));
+        let bodies = (0..tokens.list.len()).filter_map(|index| tokens.string(index));
+        let mut effects = catalog.effects_of_text(if is_table { "" } else { &statement.sql.text });
+        bodies.filter(|_| !is_table).for_each(|body| effects.absorb(&catalog.effects_of_text(&body)));
+        let spread = effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.placement != Placement::Local);
+        if spread || !creates && !named.is_empty() {
+            let reason = "a temporary object cannot be tied to permanent tables on several shards, or changed together with one";
+            return Err(SqlError::refusal(reason, "Make it permanent, or use a statement for each."));
+        }
+        self.keep_home();
+        self.txn.join(ShardId::HOME).await?;
+        self.txn.note_write(ShardId::HOME)?;
+        self.txn.progress.decider = Some(ShardId::HOME);
+        self.relay(ShardId::HOME, Relayed::of(Subject::Statement(statement)), request).await
+    }
+
+    /// A query that places tables, or `SELECT ... INTO`.
+    pub(super) async fn query_with_ddl(&mut self, subject: Subject<'_>, route: &Route, request: Request<'_>) -> Result<Progress> {
+        let statement = self.resolve(subject).await?;
+        let tokens = statement.tokens();
+        if let (Some(into), Subject::Text(_) | Subject::Statement(_)) = (route.into, subject) {
+            let modifiers = (into.start + 1..into.end - 1).take_while(|&index| ["temp", "temporary", "unlogged", "local", "global", "table"].iter().any(|word| tokens.is(index, word)));
+            let name = Span::new(into.start + 1 + modifiers.clone().count(), into.end);
+            let kind: Vec<&str> = modifiers.filter(|&index| !tokens.is(index, "table")).map(|index| tokens.token(index)).collect();
+            let (before, after) = (tokens.source(Span::new(0, into.start)), tokens.source(Span::new(into.end, tokens.list.len())));
+            let text = format!("CREATE {} TABLE {} AS {before} {after}", kind.join(" "), tokens.source(name));
+            let statement = self.statement(&text, statement.parameter_types()).await?;
+            return self.create_as(&statement, request).await.map_err(|error| error.without(b'P'));
+        }
+        if !route.conduct.places {
+            return Err(ddl_in_function());
+        }
+        if route.keyed.is_some() || route.conduct.tables.iter().filter_map(|&oid| self.scope.catalog.table(oid)).any(|table| table.distribution().is_some()) {
+            return Err(SqlError::refusal("a statement that places tables cannot read distributed ones", "Make the call in a SELECT of its own."));
+        }
+        let base = self.begin_ddl().await?;
+        self.txn.request(ShardId::HOME)?.prelude_text("SET LOCAL pgweave.requests = '[]'");
+        let request = Request { max_rows: 0, ..request };
+        let progress = self.relay(ShardId::HOME, Relayed::of(Subject::Statement(&statement)), request).await.map_err(|error| error.without(b'W'))?;
+        let take = "SELECT pg_catalog.current_setting('pgweave.requests'), pg_catalog.set_config('pgweave.requests', '', true)";
+        let rows = self.ask_on(ShardId::HOME, take, &[], &Arguments::default(), &Formats::Text).await?;
+        let requests: Vec<catalog::Request> = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default()).map_err(SqlError::internal)?;
+        self.finish_ddl(&base, &requests, &BTreeSet::new()).await.map(|()| progress)
+    }
+
+    /// Makes the table empty on every shard, and fills it with an `INSERT`.
+    pub(super) async fn create_as(&mut self, statement: &Arc<Statement>, request: Request<'_>) -> Result<Progress> {
+        let &Command::CreateAs { ref name, materialized, temporary, query, with_data } = &statement.command else {
+            return Err(SqlError::internal("not a CREATE ... AS"));
+        };
+        let (tokens, types) = (statement.tokens(), self.describe(statement).await?.parameters.clone());
+        let empty = format!("{} WITH NO DATA", &statement.sql.text[..tokens.bytes(query).end]);
+        let (empty, quiet) = (self.statement(&empty, &types).await?, Request { describe: Describe::No, max_rows: 0, ..request });
+        if materialized && with_data {
+            self.check_refreshable(&name.name, tokens.source(query))?;
+        }
+        self.txn.open_implicit();
+        let before = self.scope.clone();
+        let Progress::Done(tag) = self.ddl(&empty, temporary, quiet).await? else { return Err(SqlError::internal("DDL did not finish")) };
+        self.refresh().await?;
+        let created = match temporary {
+            true => (!before.temporary.contains(&name.name)).then(|| Name { schema: Some("pg_temp".into()), name: name.name.clone() }.to_string()),
+            false => self.scope.catalog.tables().find(|table| table.name == name.name && before.catalog.table(table.oid).is_none()).map(|table| table.sql_name()),
+        };
+        let Some(table) = created.filter(|_| with_data) else {
+            self.out.describe(request.describe, None, request.formats);
+            return Ok(Progress::Done(tag));
+        };
+        let count = if materialized {
+            self.txn.run_on(&ShardSet::one(ShardId::HOME), &format!("REFRESH MATERIALIZED VIEW {table}")).await?;
+            let rows = self.ask_on(ShardId::HOME, &format!("SELECT count(*) FROM {table}"), &[], &Arguments::default(), &Formats::Text).await?;
+            rows.first().and_then(|row| row.text(0)?.parse().ok()).unwrap_or(0)
+        } else {
+            let fill = self.statement(&format!("INSERT INTO {table} {}", tokens.source(query)), &types).await?;
+            match Box::pin(self.query(Subject::Statement(&fill), quiet)).await.map_err(|error| error.without(b'P'))? {
+                Progress::Done(tag) => tag.count(),
+                _ => 0,
+            }
+        };
+        self.out.describe(request.describe, None, request.formats);
+        Ok(Progress::Done(Tag::Counted("SELECT", count)))
+    }
+
+    fn check_refreshable(&self, view: &str, definition: &str) -> Result<()> {
+        let catalog = &self.scope.catalog;
+        let effects = catalog.effects_of_text(definition);
+        let is_spread = |table: &Arc<Table>| matches!(table.placement, Placement::Hash(_) | Placement::Undeclared);
+        if effects.tables().filter_map(|oid| catalog.table(oid)).any(is_spread) || effects.dynamic && catalog.tables().any(is_spread) {
+            let reason = format!("materialized view \"{view}\" uses distributed tables, and only the home shard can fill it");
+            return Err(SqlError::refusal(reason, "Use CREATE TABLE AS, and refresh it with DELETE and INSERT in one transaction."));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn refresh_view(&mut self, statement: &Arc<Statement>, name: &Name, request: Request<'_>) -> Result<Progress> {
+        if let Some(view) = self.scope.names().table(name).filter(|view| view.kind == RelationKind::Materialized) {
+            self.check_refreshable(&view.name, view.definition.as_deref().unwrap_or_default())?;
+        }
+        self.txn.join(ShardId::HOME).await?;
+        self.txn.note_write(ShardId::HOME)?;
+        self.relay(ShardId::HOME, Relayed::of(Subject::Statement(statement)), request).await
+    }
+
+    pub(super) async fn truncate(&mut self, statement: &Arc<Statement>, request: Request<'_>) -> Result<Progress> {
+        let (names, scope) = (scan(statement.tokens()).writes, self.scope.clone());
+        let tables: Vec<&Arc<Table>> = names.iter().filter_map(|name| scope.names().table(name)).collect();
+        self.txn.activity.touch(&tables.iter().map(|table| table.oid).collect());
+        let shards = self.holders(&names);
+        for table in tables.iter().filter(|_| shards.len() > 1) {
+            if table.placement == Placement::Undeclared {
+                return Err(table.undeclared_error());
+            }
+            let fires = table.placement != Placement::Reference && table.triggers.iter().any(|trigger| trigger.enabled && trigger.events & TRUNCATE_EVENT != 0);
+            if fires {
+                let reason = format!("the TRUNCATE trigger of \"{}\" would fire once on each shard", table.name);
+                return Err(SqlError::refusal(reason, "Use DELETE, or disable the trigger."));
+            }
+        }
+        self.txn.open_implicit();
+        self.txn.progress.is_ddl = true;
+        self.txn.progress.decider.get_or_insert(ShardId::HOME);
+        self.txn.join_all(&shards).await?;
+        shards.iter().try_for_each(|shard| self.txn.note_write(shard))?;
+        self.everywhere(&shards, statement, request).await
+    }
+
+    /// No transaction can hold it, so each shard does it by itself, and it must be one that pgweave need not know of.
+    pub(super) async fn concurrently(&mut self, statement: &Arc<Statement>, keyword: usize, request: Request<'_>) -> Result<Progress> {
+        let tokens = statement.tokens();
+        self.forbid_block(&tokens.source(Span::new(0, keyword + 1)).to_uppercase())?;
+        let is_spread = self.named_tables(tokens).iter().any(|table| table.distribution().is_some());
+        if tokens.is(0, "alter") || tokens.is(1, "unique") && is_spread {
+            let reason = "this cannot be done CONCURRENTLY across shards";
+            return Err(SqlError::refusal(reason, "Leave out CONCURRENTLY. Writes to the table then wait until it is done."));
+        }
+        let shards = self.scope.catalog.shards();
+        self.txn.progress.is_ddl = true;
+        self.txn.join_all(&shards).await?;
+        let partly = |error: SqlError| match error.field(b'C').is_some_and(|code| code.starts_with("42")) {
+            true => error,
+            false => error.hint("Some shards may have the index. Run DROP INDEX CONCURRENTLY IF EXISTS before you try again."),
+        };
+        self.everywhere(&shards, statement, request).await.map_err(partly)
+    }
+}
+
+/// A new foreign key is checked on each shard before pgweave can see what it links.
+fn explain_foreign_key(error: SqlError, named: &[Arc<Table>]) -> SqlError {
+    let group = |table: &Arc<Table>| table.distribution().map(|distribution| distribution.group.id);
+    let groups: BTreeSet<_> = named.iter().filter(|table| table.placement != Placement::Reference).map(group).collect();
+    if !error.is(&SqlState::FOREIGN_KEY_VIOLATION) || groups.len() < 2 {
+        return error;
+    }
+    let reason = format!("foreign key \"{}\" links tables whose rows are on different shards", error.field(b'n').unwrap_or_default());
+    SqlError::refusal(reason, "Colocate the two tables, or make the one referred to a reference table, and then add it.")
+}

@@ -1,0 +1,157 @@
+//! The rows that several shards are returning for one step.
+//!
+//! Unpaged, each connection is busy until its rows are read, and the socket holds the shard back. Paged, a few rows
+//! are read at a time, so that the connections are free for other statements in between.
+
+use std::collections::VecDeque;
+
+use super::Executor;
+use crate::backend::ShardSql;
+use crate::error::Result;
+use crate::placement::{ShardId, ShardSet};
+use crate::wire::{Arguments, Formats, Frame, Row, Tag, read_error};
+
+pub(super) struct Feeds {
+    feeds: Vec<Feed>,
+    /// Those with a request in flight.
+    pub live: ShardSet,
+    /// Empty when unpaged.
+    pub portal: String,
+    /// How many rows to ask for next.
+    pub page: u32,
+    /// A cursor's rows are read with `FETCH`, which can choose their formats anew.
+    pub fetch_as: Option<Formats>,
+    /// The sum of the counts in the shards' tags, and the last tag.
+    pub count: u64,
+    pub tag: Option<Tag>,
+}
+
+struct Feed {
+    shard: ShardId,
+    queue: VecDeque<Row>,
+    /// Its portal may have more.
+    open: bool,
+}
+
+impl Feeds {
+    pub fn new(shards: &ShardSet, portal: String) -> Self {
+        let feeds = shards.iter().map(|shard| Feed { shard, queue: VecDeque::new(), open: !portal.is_empty() }).collect();
+        Self { feeds, live: ShardSet::default(), portal, page: 0, fetch_as: None, count: 0, tag: None }
+    }
+
+    pub fn suspended(shard: ShardId, portal: String) -> Self {
+        Self::new(&ShardSet::one(shard), portal)
+    }
+
+    pub fn len(&self) -> usize {
+        self.feeds.len()
+    }
+
+    pub fn shard(&self, index: usize) -> ShardId {
+        self.feeds[index].shard
+    }
+
+    pub fn has_queued(&self) -> bool {
+        self.feeds.iter().any(|feed| !feed.queue.is_empty())
+    }
+
+    /// Takes in one frame, and gives it back if it is a row.
+    fn absorb(&mut self, executor: &mut Executor, shard: ShardId, frame: Frame) -> Result<Option<Row>> {
+        match frame.kind() {
+            b'D' => return Ok(Some(Row(frame))),
+            b'N' => executor.out.notice(&frame),
+            b'E' => return Err(read_error(&frame).without(b'P')),
+            b'C' => {
+                let tag = Tag::Relayed(frame);
+                let more = self.fetch_as.is_some() && tag.count() == u64::from(self.page);
+                self.feeds.iter_mut().filter(|feed| feed.shard == shard).for_each(|feed| feed.open = more);
+                self.count += tag.count();
+                self.tag = Some(tag);
+            }
+            b'Z' => self.live = self.live.iter().filter(|&other| other != shard).collect(),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// Keeps a frame that was read ahead.
+    pub fn keep(&mut self, executor: &mut Executor, shard: ShardId, frame: Frame) -> Result<()> {
+        let row = self.absorb(executor, shard, frame)?;
+        self.feeds.iter_mut().filter(|feed| feed.shard == shard).zip(row).for_each(|(feed, row)| feed.queue.push_back(row));
+        Ok(())
+    }
+
+    /// Reads all that is in flight.
+    pub async fn settle(&mut self, executor: &mut Executor) -> Result<()> {
+        while !self.live.is_empty() {
+            let (shard, frame) = executor.txn.next_from(&self.live).await?;
+            self.keep(executor, shard, frame)?;
+            executor.out.flush_if_full().await?;
+        }
+        Ok(())
+    }
+
+    /// Asks each open portal that has run dry for its next page. False if there is none.
+    async fn turn_pages(&mut self, executor: &mut Executor) -> Result<bool> {
+        for feed in self.feeds.iter().filter(|feed| feed.open && feed.queue.is_empty()) {
+            let connection = executor.txn.request(feed.shard)?;
+            if let Some(formats) = &self.fetch_as {
+                let parsed = connection.parse(&ShardSql::once(format!("FETCH {} FROM {}", self.page, self.portal), Vec::new()), |oid| oid);
+                connection.bind("", parsed, &Arguments::default(), formats);
+                connection.execute("", 0);
+            } else {
+                connection.execute(&self.portal, self.page);
+            }
+            connection.sync();
+            connection.flush().await?;
+            self.live.insert(feed.shard);
+        }
+        let asked = !self.live.is_empty();
+        self.settle(executor).await.map(|()| asked)
+    }
+
+    pub async fn next_of_any(&mut self, executor: &mut Executor) -> Result<Option<(ShardId, Row)>> {
+        loop {
+            if let Some(found) = self.feeds.iter_mut().find_map(|feed| Some((feed.shard, feed.queue.pop_front()?))) {
+                return Ok(Some(found));
+            }
+            while !self.live.is_empty() {
+                let (shard, frame) = executor.txn.next_from(&self.live).await?;
+                match self.absorb(executor, shard, frame)? {
+                    Some(row) => return Ok(Some((shard, row))),
+                    None => executor.out.flush_if_full().await?,
+                }
+            }
+            if !Box::pin(self.turn_pages(executor)).await? {
+                return Ok(None);
+            }
+        }
+    }
+
+    pub async fn next_of(&mut self, executor: &mut Executor, index: usize) -> Result<Option<Row>> {
+        let shard = self.shard(index);
+        loop {
+            if let Some(row) = self.feeds[index].queue.pop_front() {
+                return Ok(Some(row));
+            }
+            while self.live.contains(shard) {
+                let frame = executor.txn.connection(shard)?.next().await?;
+                match self.absorb(executor, shard, frame)? {
+                    Some(row) => return Ok(Some(row)),
+                    None => executor.out.flush_if_full().await?,
+                }
+            }
+            if !self.feeds[index].open {
+                return Ok(None);
+            }
+            Box::pin(self.turn_pages(executor)).await?;
+        }
+    }
+
+    /// Queues the closing of the portals, which the next request or the transaction's end carries.
+    pub fn close(&self, executor: &mut Executor) {
+        for feed in self.feeds.iter().filter(|_| !self.portal.is_empty()) {
+            executor.txn.connection(feed.shard).into_iter().for_each(|connection| connection.close_portal(&self.portal));
+        }
+    }
+}

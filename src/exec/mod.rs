@@ -1,0 +1,221 @@
+//! Runs one client's statements, and writes their answers. Knows nothing of how the client's messages arrive.
+//!
+//! A statement's tag is returned and not written, because a commit may have to come first. After any error the caller
+//! calls [`Executor::fail`], which stops and rolls back whatever the statement left running.
+
+mod conduct;
+mod control;
+mod copy_in;
+mod copy_lanes;
+mod copy_options;
+mod copy_out;
+mod cursor;
+mod ddl;
+mod explain;
+mod feeds;
+mod output;
+mod planning;
+mod prepared;
+mod query;
+mod reference;
+mod relay;
+mod relocate;
+mod rows;
+mod run;
+mod scope;
+mod service;
+mod settings;
+mod spool;
+mod statement;
+mod translate;
+mod utility;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+pub use copy_in::CopyIn;
+pub use output::Output;
+pub use rows::Rows;
+pub use service::Service;
+pub use statement::Statement;
+
+use self::scope::Scope;
+use crate::backend::Settings;
+use crate::cluster::{Activity, Interrupt, Role};
+use crate::error::{Result, SqlError, SqlState};
+use crate::sql::command::{Command, TransactionCommand};
+use crate::sql::{Tokens, classify};
+use crate::txn::{Block, SessionSettings, Transaction};
+use crate::wire::{Arguments, Formats, Tag};
+
+pub struct Executor {
+    pub service: Arc<Service>,
+    pub txn: Transaction,
+    pub out: Output,
+    scope: Arc<Scope>,
+    /// The settings that `scope` was found for. `None` when it must be found again.
+    scope_settings: Option<Arc<Settings>>,
+    /// The transaction may have made or dropped a temporary relation.
+    changed_temporary: bool,
+    /// Statements by name, whether from Parse or from `PREPARE`.
+    prepared: HashMap<String, prepared::Prepared>,
+    cursors: HashMap<String, cursor::Cursor>,
+    /// The parameters that Postgres reports, as they are without any setting.
+    defaults: Arc<BTreeMap<String, String>>,
+    /// The settings that the client was last told of.
+    reported: Option<Arc<Settings>>,
+    /// Counts the transactions that have ended, so that portals can tell when theirs has.
+    pub epoch: u64,
+    portals_opened: u64,
+    key: Vec<u8>,
+}
+
+/// How a client wants a statement run.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub arguments: &'a Arguments,
+    pub formats: &'a Formats,
+    pub describe: Describe,
+    /// Zero for all.
+    pub max_rows: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Describe {
+    No,
+    /// As the simple protocol does.
+    IfRows,
+    Yes,
+}
+
+pub enum Progress {
+    Done(Tag),
+    /// The row limit was reached. With `None`, the portal is already gone.
+    Suspended(Option<Box<Rows>>),
+    CopyIn(Box<CopyIn>),
+}
+
+/// What is to be run: a Query message's text needs no [`Statement`] unless it needs a plan.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    Text(Tokens<'a>),
+    Statement(&'a Arc<Statement>),
+}
+
+impl<'a> Subject<'a> {
+    fn tokens(self) -> Tokens<'a> {
+        match self {
+            Self::Text(tokens) => tokens,
+            Self::Statement(statement) => statement.tokens(),
+        }
+    }
+}
+
+impl Executor {
+    pub fn new(service: Arc<Service>, role: Role, out: Output) -> Self {
+        let cluster = service.cluster.clone();
+        let activity = Activity::register(&cluster, role);
+        Self {
+            scope: Arc::new(Scope::blank(&cluster)),
+            txn: Transaction::new(cluster, activity, SessionSettings::new(Arc::default())),
+            service,
+            out,
+            scope_settings: None,
+            changed_temporary: false,
+            prepared: HashMap::new(),
+            cursors: HashMap::new(),
+            defaults: Arc::default(),
+            reported: None,
+            epoch: 0,
+            portals_opened: 0,
+            key: Vec::new(),
+        }
+    }
+
+    pub async fn execute(&mut self, subject: Subject<'_>, request: Request<'_>) -> Result<Progress> {
+        let classified;
+        let command = match subject {
+            Subject::Statement(statement) => &statement.command,
+            Subject::Text(tokens) => {
+                classified = classify(tokens);
+                &classified
+            }
+        };
+        self.check_not_failed(command)?;
+        loop {
+            let (alone, sent) = (self.txn.block == Block::None, self.out.sent());
+            let outcome = match command {
+                Command::Query => self.query(subject, request).await,
+                Command::Transaction(command) => Box::pin(self.control(command, request)).await,
+                command => Box::pin(self.utility(command, subject, request)).await,
+            };
+            match outcome {
+                // It was stopped before it did anything, and nobody need know.
+                Err(error) if alone && self.out.sent() == sent && self.txn.activity.explain(error.clone()) == Interrupt::Moved.error() => {
+                    Box::pin(self.txn.fail()).await;
+                    self.txn.start_statement();
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    pub fn check_not_failed(&self, command: &Command) -> Result<()> {
+        use TransactionCommand::{Commit, Rollback, RollbackTo};
+        let ends = matches!(command, Command::Empty | Command::Transaction(Commit { .. } | Rollback { .. } | RollbackTo(_)));
+        if self.txn.block != Block::Failed || ends {
+            return Ok(());
+        }
+        let message = "current transaction is aborted, commands ignored until end of transaction block";
+        Err(SqlError::new(SqlState::IN_FAILED_SQL_TRANSACTION, message))
+    }
+
+    /// Makes the statements that follow one transaction, at the session's isolation level.
+    pub async fn open_implicit(&mut self) -> Result<()> {
+        self.refresh().await.map(|()| self.txn.open_implicit())
+    }
+
+    /// Commits, unless the client has a transaction block open.
+    pub async fn commit_implicit(&mut self) -> Result<()> {
+        if matches!(self.txn.block, Block::Explicit | Block::Failed) {
+            return Ok(());
+        }
+        self.commit().await
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        let outcome = self.txn.commit().await;
+        self.after_transaction();
+        outcome
+    }
+
+    /// Reports the error, once the shards have undone the statement.
+    pub async fn fail(&mut self, error: SqlError) {
+        let error = self.txn.activity.explain(error);
+        self.txn.fail().await;
+        if self.txn.depth() == 0 {
+            self.after_transaction();
+        }
+        self.after_savepoint();
+        self.out.error(&error);
+    }
+
+    fn after_transaction(&mut self) {
+        self.epoch += 1;
+        self.pass_notices();
+        self.cursors.retain(|_, cursor| cursor.held);
+        if std::mem::take(&mut self.changed_temporary) {
+            self.scope_settings = None;
+        }
+    }
+
+    fn after_savepoint(&mut self) {
+        let depth = self.txn.depth();
+        self.cursors.retain(|_, cursor| cursor.held || cursor.depth < depth);
+        self.scope_settings.take_if(|_| self.changed_temporary);
+    }
+
+    fn pass_notices(&mut self) {
+        self.txn.notices.drain(..).for_each(|notice| self.out.notice(&notice));
+    }
+}

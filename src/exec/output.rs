@@ -1,0 +1,86 @@
+//! What is on its way to the client.
+
+use tokio::io::AsyncWriteExt;
+use tokio::net::tcp::OwnedWriteHalf;
+
+use super::Describe;
+use crate::error::{Result, SqlError, SqlState};
+use crate::wire::{Column, Formats, Frame, put, read_error};
+
+/// Past this, the statement waits for the client, and so do the shards.
+const FULL: usize = 64 << 10;
+const KEPT: usize = 4 << 10;
+/// The code of `pgweave.started()`'s notice.
+const STARTED: &str = "PW001";
+
+#[derive(Default)]
+pub struct Output {
+    pub buffer: Vec<u8>,
+    /// `None` for pgweave's own work, and once the client has gone.
+    socket: Option<OwnedWriteHalf>,
+    flushed: usize,
+}
+
+impl Output {
+    pub fn new(socket: OwnedWriteHalf) -> Self {
+        Self { socket: Some(socket), ..Self::default() }
+    }
+
+    pub fn sent(&self) -> usize {
+        self.flushed + self.buffer.len()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.buffer.len() >= FULL
+    }
+
+    pub async fn flush(&mut self) -> Result<()> {
+        let written = match &mut self.socket {
+            Some(socket) => socket.write_all(&self.buffer).await.is_ok(),
+            None => false,
+        };
+        self.flushed += self.buffer.len();
+        self.buffer.clear();
+        self.socket.take_if(|_| !written);
+        if written { Ok(()) } else { Err(SqlError::new(SqlState::CONNECTION_FAILURE, "connection to client lost")) }
+    }
+
+    pub async fn flush_if_full(&mut self) -> Result<()> {
+        if self.is_full() { self.flush().await } else { Ok(()) }
+    }
+
+    /// Gives back the memory that a large answer took.
+    pub fn shrink(&mut self) {
+        self.buffer.shrink_to(KEPT);
+    }
+
+    pub fn relay(&mut self, frame: &Frame) {
+        self.buffer.extend_from_slice(frame.bytes());
+    }
+
+    pub fn notice(&mut self, frame: &Frame) {
+        if !is_started(frame) {
+            self.relay(frame);
+        }
+    }
+
+    pub fn say(&mut self, severity: &str, code: SqlState, message: &str) {
+        put::report(&mut self.buffer, b'N', &SqlError::new(code, message).severity(severity));
+    }
+
+    pub fn error(&mut self, error: &SqlError) {
+        put::report(&mut self.buffer, b'E', error);
+    }
+
+    pub fn describe(&mut self, how: Describe, columns: Option<&[Column]>, formats: &Formats) {
+        match columns {
+            Some(columns) if how != Describe::No => put::row_description(&mut self.buffer, columns, formats),
+            None if how == Describe::Yes => put::empty(&mut self.buffer, b'n'),
+            _ => {}
+        }
+    }
+}
+
+pub(super) fn is_started(frame: &Frame) -> bool {
+    frame.kind() == b'N' && read_error(frame).field(b'C') == Some(STARTED)
+}

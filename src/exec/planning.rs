@@ -1,0 +1,173 @@
+//! Makes a plan, by answering the planner's questions until it has one.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::query::with_tokens;
+use super::translate::to_shard_arguments;
+use super::{Executor, Statement, Subject};
+use crate::backend::ShardSql;
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::ShardId;
+use crate::plan::{Answer, Answers, Plan, Probe, Route, Stop, plan};
+use crate::sql::command::Isolation;
+use crate::sql::{Token, Tokens, lex};
+use crate::txn::Block;
+use crate::wire::{Arguments, Description, Formats, Oid, Row};
+
+/// Plans rest on the shards' statistics, which change without DDL.
+const PLAN_LIFETIME: Duration = Duration::from_secs(60);
+const MOST_QUESTIONS: usize = 1000;
+
+pub(super) struct Planned {
+    pub plan: Plan,
+    pub description: Arc<Description>,
+    /// It reads tables in several steps, which must all see one snapshot.
+    pub stepwise: bool,
+    /// The text that the plan's pins refer to.
+    text: String,
+    list: Vec<Token>,
+    made: Instant,
+}
+
+impl Planned {
+    pub fn tokens(&self) -> Tokens<'_> {
+        Tokens { text: &self.text, list: &self.list }
+    }
+}
+
+impl Executor {
+    pub(super) async fn plan(&mut self, statement: &Statement, route: &Route, arguments: &Arguments) -> Result<Arc<Planned>> {
+        // Under READ COMMITTED each step would get a new snapshot. Only a lone read can be given a stricter level.
+        let stepwise = self.txn.isolation() > Isolation::ReadCommitted || self.txn.block == Block::None && !route.conduct.writes && !route.locks;
+        self.plan_as(statement, stepwise, arguments).await
+    }
+
+    pub(super) async fn is_plannable(&mut self, subject: Subject<'_>, arguments: &Arguments) -> Result<bool> {
+        let statement = self.resolve(subject).await?;
+        match self.plan_as(&statement, self.txn.isolation() > Isolation::ReadCommitted, arguments).await {
+            Err(error) if error.is(&SqlState::FEATURE_NOT_SUPPORTED) => Ok(false),
+            planned => planned.map(|_| true),
+        }
+    }
+
+    async fn plan_as(&mut self, statement: &Statement, stepwise: bool, arguments: &Arguments) -> Result<Arc<Planned>> {
+        let cached = statement.plans.lock()[usize::from(stepwise)].clone();
+        if let Some(planned) = cached.filter(|planned| planned.made.elapsed() < PLAN_LIFETIME) {
+            return Ok(planned);
+        }
+        let planned = Arc::new(self.make_plan(statement, stepwise, None, arguments).await?);
+        statement.plans.lock()[usize::from(stepwise)] = Some(planned.clone());
+        Ok(planned)
+    }
+
+    /// A plan whose last step is `prefix` and a query on gathered rows, on the home shard.
+    pub(super) async fn plan_for_home(&mut self, statement: &Statement, prefix: &str, arguments: &Arguments) -> Result<Planned> {
+        self.make_plan(statement, self.txn.isolation() > Isolation::ReadCommitted, Some(prefix.into()), arguments).await
+    }
+
+    async fn make_plan(&mut self, statement: &Statement, stepwise: bool, prefix: Option<Arc<str>>, arguments: &Arguments) -> Result<Planned> {
+        let description = self.describe(statement).await?;
+        let (mut text, mut list) = (statement.sql.text.clone(), statement.tokens().list.to_vec());
+        let mut answers = Arc::new(Answers::new());
+        for _ in 0..MOST_QUESTIONS {
+            self.txn.activity.check()?;
+            let (scope, known, described, prefix) = (self.scope.clone(), answers.clone(), description.clone(), prefix.clone());
+            let attempt = move |tokens: Tokens| plan(scope.names(), tokens, &described, stepwise, prefix.as_deref(), &known);
+            match with_tokens(Tokens { text: &text, list: &list }, attempt).await? {
+                Ok(plan) => return Ok(Planned { plan, description, stepwise, text, list, made: Instant::now() }),
+                Err(Stop::Ask(probe)) => {
+                    let answer = self.answer(&probe, arguments).await?;
+                    Arc::make_mut(&mut answers).insert(probe, answer);
+                }
+                Err(Stop::Rewrite(new, view)) => {
+                    self.check_readable(&view).await?;
+                    text = new;
+                    lex(&text, &mut list);
+                }
+                Err(Stop::Decline(reason)) => {
+                    let hint = "Limit each distributed table to one key, or split the statement.";
+                    return Err(SqlError::refusal(format!("cannot run this statement across shards: {reason}"), hint));
+                }
+                Err(Stop::Fail(error)) => return Err(error),
+            }
+        }
+        let message = "the statement has too many parts that each need a plan across shards";
+        Err(SqlError::new(SqlState::STATEMENT_TOO_COMPLEX, message).hint("Split the statement."))
+    }
+
+    /// A view that is replaced by its definition still needs the caller's right to read it.
+    async fn check_readable(&mut self, view: &str) -> Result<()> {
+        self.ask(&format!("SELECT FROM {view} LIMIT 0"), &[], &Arguments::default(), &Formats::Text).await.map(drop)
+    }
+
+    /// Runs a query of pgweave's own on any shard. Parameters beyond the arguments are NULL.
+    pub(super) async fn ask(&mut self, sql: &str, types: &[Oid], arguments: &Arguments, formats: &Formats) -> Result<Vec<Row>> {
+        self.ask_on(self.side_shard(), sql, types, arguments, formats).await
+    }
+
+    pub(super) async fn ask_on(&mut self, shard: ShardId, sql: &str, types: &[Oid], arguments: &Arguments, formats: &Formats) -> Result<Vec<Row>> {
+        self.txn.borrow(shard).await?;
+        let catalog = &*self.scope.catalog;
+        let mut arguments = to_shard_arguments(catalog, shard, types, arguments).into_owned();
+        arguments.formats = arguments.formats.then_binary(arguments.values.len(), types.len().saturating_sub(arguments.values.len()));
+        arguments.values.resize(types.len().max(arguments.values.len()), None);
+        let connection = self.txn.request(shard)?;
+        let parsed = connection.parse(&ShardSql::once(sql, types.into()), |oid| catalog.shard_oid(shard, oid));
+        connection.bind("", parsed, &arguments, formats);
+        connection.execute("", 0);
+        let rows = connection.rows().await?;
+        self.txn.shed();
+        Ok(rows)
+    }
+
+    /// Postgres may reject a part that the planner only tries out, which must not fail the client's transaction.
+    async fn answer(&mut self, probe: &Probe, arguments: &Arguments) -> Result<Option<Answer>> {
+        let guarded = self.txn.joined().contains(self.side_shard());
+        if guarded {
+            self.txn.savepoint(String::new())?;
+        }
+        let answer = match self.try_answer(probe, arguments).await {
+            Ok(answer) => Some(answer),
+            Err(error) if error.field(b'C').is_some_and(|code| code.starts_with("42") || code.starts_with("0A")) && !error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                tracing::debug!("a part was rejected: {}", error.message());
+                None
+            }
+            Err(error) => {
+                guarded.then(|| self.txn.forget_savepoint());
+                return Err(error);
+            }
+        };
+        if guarded {
+            self.txn.undo_side_job().await?;
+        }
+        self.txn.shed();
+        Ok(answer)
+    }
+
+    async fn try_answer(&mut self, probe: &Probe, arguments: &Arguments) -> Result<Answer> {
+        match probe {
+            Probe::Columns(sql, types) => {
+                Ok(Answer { columns: self.describe_text(sql, types).await?.columns.unwrap_or_default(), ..Answer::default() })
+            }
+            Probe::Collations(sql, types) => {
+                let columns = self.describe_text(sql, types).await?.columns.unwrap_or_default();
+                let names: Vec<String> = (0..columns.len()).map(|index| format!("c{index}")).collect();
+                let collation = |(column, name): (&crate::wire::Column, &String)| match self.scope.catalog.type_of(column.type_oid) {
+                    Some(kind) if kind.collatable => format!("nullif(pg_catalog.pg_collation_for({name}), '\"default\"')"),
+                    _ => "NULL".into(),
+                };
+                let wanted: Vec<String> = columns.iter().zip(&names).map(collation).collect();
+                let sql = format!("SELECT {} FROM (SELECT) one LEFT JOIN (SELECT * FROM ({sql}) part LIMIT 0) part ({}) ON true", wanted.join(", "), names.join(", "));
+                let rows = self.ask(&sql, types, arguments, &Formats::Text).await?;
+                let collations = (0..columns.len()).map(|index| Some(rows.first()?.text(index)?.into())).collect();
+                Ok(Answer { columns, collations, rows: 0.0 })
+            }
+            Probe::Estimate(sql, types) => {
+                let rows = self.ask(&format!("EXPLAIN (FORMAT json) {sql}"), types, arguments, &Formats::Text).await?;
+                let plan: serde_json::Value = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default()).unwrap_or_default();
+                Ok(Answer { rows: plan[0]["Plan"]["Plan Rows"].as_f64().unwrap_or(1000.0), ..Answer::default() })
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The path of a query or a write: find its route, and relay it if one shard can run it.
+
+use std::sync::Arc;
+
+use super::relay::Relayed;
+use super::{Executor, Progress, Request, Subject};
+use crate::backend::ShardSql;
+use crate::error::{Result, SqlError};
+use crate::placement::{ShardId, ShardSet};
+use crate::plan::{Inputs, KeyedCall, Route, read_key, with_shared_clock};
+use crate::sql::{Token, Tokens};
+use crate::wire::{Arguments, Formats};
+
+/// Longer statements are analysed on another thread, so that other clients do not wait for them.
+pub(super) const LONG_STATEMENT: usize = 16 << 10;
+
+impl Executor {
+    pub(super) async fn query(&mut self, subject: Subject<'_>, request: Request<'_>) -> Result<Progress> {
+        let route = self.route(subject).await?;
+        let conduct = &route.conduct;
+        if conduct.places || conduct.ddl || route.into.is_some() {
+            return Box::pin(self.query_with_ddl(subject, &route, request)).await;
+        }
+        let Some(shard) = self.sole_shard(&route, self.inputs(subject, request.arguments))? else {
+            return Box::pin(self.plan_and_run(subject, &route, request)).await;
+        };
+        self.enter(&route, shard, subject, request.arguments).await?;
+        let own_clock = self.txn.progress.clock.is_none() && self.txn.first_shard() == Some(shard);
+        if conduct.clock_defaults && !own_clock && Box::pin(self.is_plannable(subject, request.arguments)).await? {
+            return Box::pin(self.plan_and_run(subject, &route, request)).await;
+        }
+        let (statement, mut relayed) = (subject, Relayed::of(subject));
+        let resolved;
+        if conduct.uses_clock && !own_clock || *request.formats != Formats::Text {
+            resolved = Box::pin(self.resolve(statement)).await?;
+            relayed.description = Some(Box::pin(self.describe(&resolved)).await?);
+            if conduct.uses_clock && !own_clock {
+                Box::pin(self.share_clock()).await?;
+                let clocked = || ShardSql::once(with_shared_clock(&resolved.sql.text), resolved.sql.types.clone());
+                relayed.sql = Some(resolved.clocked.get_or_init(clocked));
+            }
+        }
+        let progress = self.relay(shard, relayed, request).await?;
+        self.leave(&route, shard, subject, request.arguments).await?;
+        Ok(progress)
+    }
+
+    pub(super) fn inputs<'a>(&'a self, subject: Subject<'a>, arguments: &'a Arguments) -> Inputs<'a> {
+        let types = if let Subject::Statement(statement) = subject { statement.parameter_types() } else { &[] };
+        Inputs { tokens: subject.tokens(), arguments, types, time: &self.scope.time }
+    }
+
+    /// The route under a catalog that no commit can change without stopping this statement.
+    pub(super) async fn route(&mut self, subject: Subject<'_>) -> Result<Arc<Route>> {
+        loop {
+            self.refresh().await?;
+            let own = if let Subject::Statement(statement) = subject { Some(statement).filter(|statement| statement.scope == self.scope.id) } else { None };
+            let route = match own.and_then(|statement| statement.route.get()) {
+                Some(route) => route.clone(),
+                None => match self.cached_route(subject.tokens()) {
+                    Some(route) => route,
+                    None => Box::pin(self.new_route(subject)).await?,
+                },
+            };
+            own.inspect(|statement| drop(statement.route.get_or_init(|| route.clone())));
+            self.txn.activity.touch(&route.conduct.tables);
+            if self.has_current_catalog() {
+                return Ok(route);
+            }
+        }
+    }
+
+    fn cached_route(&mut self, tokens: Tokens) -> Option<Arc<Route>> {
+        self.key.clear();
+        if tokens.text.len() > LONG_STATEMENT {
+            return None;
+        }
+        self.key.extend(self.scope.id.to_ne_bytes());
+        tokens.shape(&mut self.key);
+        self.service.routes.get(&self.key).filter(|route| route.fixed.iter().all(|(index, text)| tokens.token(*index) == text))
+    }
+
+    async fn new_route(&mut self, subject: Subject<'_>) -> Result<Arc<Route>> {
+        let (key, scope) = (std::mem::take(&mut self.key), self.scope.clone());
+        match with_tokens(subject.tokens(), move |tokens| Route::of_query(scope.names(), tokens)).await? {
+            Ok(route) => {
+                let route = Arc::new(route);
+                if !key.is_empty() {
+                    self.service.routes.insert(key, route.clone());
+                }
+                Ok(route)
+            }
+            Err(refusal) => Err(self.prefer_own_error(subject, refusal).await),
+        }
+    }
+
+    /// The shard that can run the statement as it is, if one can.
+    pub(super) fn sole_shard(&self, route: &Route, inputs: Inputs) -> Result<Option<ShardId>> {
+        let mut shards = route.shards(inputs);
+        if let Some(keyed) = &route.keyed {
+            shards.union_with(&self.keyed_shard(keyed, inputs)?);
+            if shards.len() > 1 {
+                let reason = "the statement calls code that runs on one shard, and uses rows of others";
+                return Err(SqlError::refusal(reason, "Limit each of its distributed tables to the same key."));
+            }
+        }
+        let any = || if route.prefers_home { self.txn.home_or_any() } else { self.txn.any_shard() };
+        Ok(if shards.is_empty() { Some(any()) } else { shards.only() })
+    }
+
+    fn keyed_shard(&self, keyed: &KeyedCall, inputs: Inputs) -> Result<ShardSet> {
+        if let Some(shards) = keyed.pin.as_ref().map(|pin| pin.shards(inputs)).filter(|shards| shards.len() == 1) {
+            return Ok(shards);
+        }
+        let hint = "Run SET LOCAL pgweave.key = 'the key' first, or call create_distributed_function.";
+        let Some(text) = self.txn.settings.current.get("pgweave.key").filter(|text| !text.is_empty()) else {
+            return Err(SqlError::refusal("the statement calls code that may use distributed tables, and would see one shard only", hint));
+        };
+        let key = match &keyed.distribution.key[..] {
+            [column] => read_key(column.kind, text.as_bytes(), false, inputs.time),
+            _ => None,
+        };
+        let key = key.ok_or_else(|| SqlError::refusal(format!("pgweave.key \"{text}\" is no key of the tables that the code uses"), hint))?;
+        Ok(ShardSet::one(keyed.distribution.group.shard_of(&[key])))
+    }
+}
+
+/// Runs `work` here, or for a long statement on a thread that may block.
+pub(super) async fn with_tokens<T: Send + 'static>(tokens: Tokens<'_>, work: impl FnOnce(Tokens) -> T + Send + 'static) -> Result<T> {
+    if tokens.text.len() <= LONG_STATEMENT {
+        return Ok(work(tokens));
+    }
+    let (text, list): (String, Vec<Token>) = (tokens.text.into(), tokens.list.into());
+    tokio::task::spawn_blocking(move || work(Tokens { text: &text, list: &list })).await.map_err(SqlError::internal)
+}

@@ -1,0 +1,120 @@
+//! Keeps the copies of reference tables equal.
+//!
+//! A write runs on the home shard alone, so its volatile values, sequences and triggers are computed once. A trigger
+//! notes each changed row there, and the other shards then make the same changes, under the client's own rights.
+
+use std::collections::HashSet;
+
+use super::Executor;
+use crate::catalog::Table;
+use crate::error::{Result, SqlError};
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::quote_name;
+use crate::wire::{Oid, Row};
+
+const TAKEN_AT_ONCE: usize = 10_000;
+
+/// Changes of one kind to one table, which one statement can make. Rows are in their text form.
+#[derive(Default)]
+struct Batch<'a> {
+    table: Oid,
+    old: Vec<&'a str>,
+    new: Vec<&'a str>,
+}
+
+impl Executor {
+    pub(super) async fn start_capture(&mut self) -> Result<()> {
+        self.txn.open_implicit();
+        self.txn.join(ShardId::HOME).await?;
+        self.txn.request(ShardId::HOME)?.prelude_text("SET LOCAL pgweave.copying = 'from'");
+        Ok(())
+    }
+
+    pub(super) async fn replicate(&mut self) -> Result<()> {
+        let (catalog, secret) = (self.scope.catalog.clone(), self.txn.cluster.secret.clone());
+        let others: ShardSet = catalog.shards().iter().skip(1).collect();
+        loop {
+            let connection = self.txn.request(ShardId::HOME)?;
+            connection.run_text("SET LOCAL pgweave.copying = ''", &[]);
+            connection.run_text("SELECT * FROM pgweave.take_changes($1, $2)", &[&secret, &TAKEN_AT_ONCE.to_string()]);
+            let changes = connection.rows().await?;
+            if changes.is_empty() {
+                return Ok(());
+            }
+            self.txn.join_all(&catalog.shards()).await?;
+            catalog.shards().iter().try_for_each(|shard| self.txn.note_write(shard))?;
+            for batch in batches(&changes) {
+                let table = catalog.table(batch.table).ok_or_else(|| SqlError::internal("a changed table is unknown"))?;
+                let (sql, old, new) = (replay_sql(table, &batch), array(&batch.old), array(&batch.new));
+                for shard in others.iter() {
+                    let connection = self.txn.request(shard)?;
+                    connection.run_text("SET LOCAL pgweave.copying = 'to'", &[]);
+                    // Waits for the table's last writer, so that the next statement's snapshot has its rows.
+                    connection.run_text("SELECT pgweave.await_writers($1)", &[&table.sql_name()]);
+                    connection.run_text(&sql, &[&old, &new]);
+                    connection.run_text("SET LOCAL pgweave.copying = ''", &[]);
+                }
+                self.txn.finish_all(&others).await?;
+                self.pass_notices();
+            }
+            if changes.len() < TAKEN_AT_ONCE {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn batches(changes: &[Row]) -> Vec<Batch<'_>> {
+    let (mut batches, mut written) = (Vec::<Batch>::new(), HashSet::new());
+    for change in changes {
+        let (table, old, new) = (change.text(0).and_then(|oid| oid.parse().ok()).unwrap_or(0), change.text(1), change.text(2));
+        let fits = |batch: &Batch| batch.table == table && batch.old.is_empty() == old.is_none() && batch.new.is_empty() == new.is_none();
+        if !batches.last().is_some_and(fits) || old.is_some_and(|old| written.contains(old)) {
+            batches.push(Batch { table, ..Batch::default() });
+            written.clear();
+        }
+        written.extend(new);
+        if let Some(batch) = batches.last_mut() {
+            batch.old.extend(old);
+            batch.new.extend(new);
+        }
+    }
+    batches
+}
+
+fn array(rows: &[&str]) -> String {
+    let quoted: Vec<String> = rows.iter().map(|row| format!("\"{}\"", row.replace('\\', "\\\\").replace('"', "\\\""))).collect();
+    format!("{{{}}}", quoted.join(","))
+}
+
+/// A row that is already gone is passed over: a cascade on that shard has made the same change.
+fn replay_sql(table: &Table, batch: &Batch) -> String {
+    let name = table.sql_name();
+    let changes = format!(
+        "SELECT old, old::{name} AS was, new::{name} AS row, pg_catalog.row_number() OVER (PARTITION BY old) AS nth \
+         FROM ROWS FROM (pg_catalog.unnest($1::text[]), pg_catalog.unnest($2::text[])) pair (old, new)"
+    );
+    let columns = |always: bool| table.stored_columns().filter(move |column| always || column.identity != Some('a')).map(|column| quote_name(&column.name));
+    if batch.old.is_empty() {
+        let (names, values): (Vec<_>, Vec<_>) = columns(true).map(|column| (column.clone(), format!("(c.row).{column}"))).unzip();
+        let rows = format!("SELECT new::{name} AS row FROM pg_catalog.unnest($1::text[] || $2::text[]) new OFFSET 0");
+        return format!("INSERT INTO {name} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM ({rows}) c", names.join(", "), values.join(", "));
+    }
+    let (source, same) = match table.primary_key() {
+        Some(key) => {
+            let equal: Vec<String> = key.iter().map(|column| format!("t.{0} = (c.was).{0}", quote_name(column))).collect();
+            (format!("({changes}) c"), equal.join(" AND "))
+        }
+        // Equal rows are interchangeable, so the nth change goes to the nth of them.
+        None => {
+            let text = "pgweave.to_text(s.*)";
+            let rows = format!("SELECT ctid AS place, {text} AS old, pg_catalog.row_number() OVER (PARTITION BY {text}) AS nth FROM ONLY {name} s");
+            (format!("(({changes}) a JOIN ({rows}) b USING (old, nth)) c"), "t.ctid = c.place".into())
+        }
+    };
+    if batch.new.is_empty() {
+        return format!("DELETE FROM ONLY {name} t USING {source} WHERE {same}");
+    }
+    let assignments: Vec<String> = columns(false).map(|column| format!("{column} = (c.row).{column}")).collect();
+    format!("UPDATE ONLY {name} t SET {} FROM {source} WHERE {same}", assignments.join(", "))
+}

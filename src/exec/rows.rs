@@ -1,0 +1,150 @@
+//! A statement's answer on its way to the client: merged, cut to its window, and in the client's form.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+
+use super::feeds::Feeds;
+use super::translate::Embedded;
+use super::{Executor, Progress};
+use crate::copy::Writer;
+use crate::error::{Result, SqlError};
+use crate::placement::ShardId;
+use crate::value::SortRule;
+use crate::wire::{Frame, Row, Tag, put};
+
+/// Rows asked of each shard at a time, when the client wants them in portions.
+const PAGE: std::ops::RangeInclusive<u64> = 16..=1000;
+
+pub struct Rows {
+    pub(super) feeds: Feeds,
+    pub(super) embedded: Embedded,
+    /// The client's columns. `None` for all.
+    pub(super) width: Option<usize>,
+    pub(super) order: Vec<SortRule>,
+    pub(super) skip: u64,
+    pub(super) take: u64,
+    /// `None` passes the shard's tag on.
+    pub(super) verb: Option<&'static str>,
+    /// One row from each shard, by sort key and feed. `None` until the merge starts.
+    heads: Option<BinaryHeap<Reverse<(Vec<u8>, usize)>>>,
+    rows: Vec<Option<Row>>,
+}
+
+pub(super) enum Sink<'a> {
+    Client,
+    /// The first row's message starts with these bytes.
+    Copy(&'a Writer, &'a mut Vec<u8>),
+    Discard,
+}
+
+impl Rows {
+    pub(super) fn relayed(feeds: Feeds, embedded: Embedded) -> Self {
+        Self { feeds, embedded, width: None, order: Vec::new(), skip: 0, take: u64::MAX, verb: None, heads: None, rows: Vec::new() }
+    }
+
+    pub(super) fn holds_rows(&self) -> bool {
+        self.feeds.has_queued() || self.rows.iter().any(Option::is_some)
+    }
+
+    fn encode_key(&self, row: &Row, key: &mut Vec<u8>) -> Result<()> {
+        key.clear();
+        let mut values = self.order.iter().zip(row.values().skip(self.width.unwrap_or(0)));
+        values.try_for_each(|(rule, value)| rule.encode(value, key)).ok_or_else(|| SqlError::internal("a sort key is unreadable"))
+    }
+
+    async fn next(&mut self, executor: &mut Executor) -> Result<Option<(ShardId, Row)>> {
+        if self.order.is_empty() || self.feeds.len() == 1 {
+            return self.feeds.next_of_any(executor).await;
+        }
+        if self.heads.is_none() {
+            Box::pin(self.start_merge(executor)).await?;
+        }
+        let Some(index) = self.heads.as_ref().and_then(|heads| heads.peek()).map(|head| head.0.1) else { return Ok(None) };
+        let next = self.feeds.next_of(executor, index).await?;
+        let mut heads = self.heads.take().unwrap_or_default();
+        match (heads.peek_mut(), &next) {
+            (Some(mut head), Some(next)) => self.encode_key(next, &mut head.0.0)?,
+            (head, _) => drop(head.map(PeekMut::pop)),
+        }
+        self.heads = Some(heads);
+        Ok(std::mem::replace(&mut self.rows[index], next).map(|row| (self.feeds.shard(index), row)))
+    }
+
+    async fn start_merge(&mut self, executor: &mut Executor) -> Result<()> {
+        let mut heads = BinaryHeap::new();
+        for index in 0..self.feeds.len() {
+            let (row, mut key) = (self.feeds.next_of(executor, index).await?, Vec::new());
+            if let Some(row) = &row {
+                self.encode_key(row, &mut key)?;
+                heads.push(Reverse((key, index)));
+            }
+            self.rows.push(row);
+        }
+        self.heads = Some(heads);
+        Ok(())
+    }
+
+    /// Sends up to `most` rows. Gives how many, and whether they were the last.
+    pub(super) async fn send(&mut self, executor: &mut Executor, most: u64, mut sink: Sink<'_>) -> Result<(u64, bool)> {
+        // One shard is asked for no more than the client was, since its rows may have side effects.
+        let page = if self.feeds.len() == 1 && self.skip == 0 { most.min(*PAGE.end()) } else { most.clamp(*PAGE.start(), *PAGE.end()) };
+        let (catalog, mut sent, mut scratch) = (executor.scope.catalog.clone(), 0, Vec::new());
+        while sent < most {
+            self.feeds.page = if self.feeds.len() == 1 { page.min(most - sent + self.skip) } else { page } as u32;
+            let Some((shard, row)) = (if self.take > 0 { self.next(executor).await? } else { None }) else {
+                // What is left lies past LIMIT, and each shard has a LIMIT of its own.
+                while !self.feeds.live.is_empty() && self.feeds.next_of_any(executor).await?.is_some() {}
+                return Ok((sent, true));
+            };
+            if self.skip > 0 {
+                self.skip -= 1;
+                continue;
+            }
+            (sent, self.take) = (sent + 1, self.take - 1);
+            let (out, width) = (&mut executor.out.buffer, self.width.unwrap_or_else(|| row.values().len()));
+            match &mut sink {
+                Sink::Client => self.embedded.put_row(out, &catalog, shard, &row, width),
+                Sink::Copy(writer, header) => put::message(out, b'd', |out| {
+                    out.append(header);
+                    if self.embedded.is_empty() {
+                        return writer.write(row.values().take(width), out);
+                    }
+                    // A binary COPY row is laid out as a DataRow is.
+                    scratch.clear();
+                    self.embedded.put_row(&mut scratch, &catalog, shard, &row, width);
+                    out.extend_from_slice(&scratch[5..]);
+                }),
+                Sink::Discard => {}
+            }
+            if executor.out.is_full() {
+                executor.out.flush().await?;
+                executor.txn.activity.check()?;
+            }
+        }
+        Ok((sent, false))
+    }
+}
+
+impl Executor {
+    /// Sends the next rows of a portal, or all of them when `max_rows` is zero.
+    pub async fn resume(&mut self, mut rows: Box<Rows>, max_rows: u32) -> Result<Progress> {
+        let most = if max_rows == 0 { u64::MAX } else { max_rows.into() };
+        let (sent, ended) = rows.send(self, most, Sink::Client).await?;
+        if !ended {
+            return Ok(Progress::Suspended(Some(rows)));
+        }
+        self.close(&rows);
+        let relayed: Option<Frame> = if let Some(Tag::Relayed(frame)) = rows.feeds.tag.take() { Some(frame) } else { None };
+        let is_select = relayed.as_ref().is_none_or(|frame| frame.body().starts_with(b"SELECT"));
+        Ok(Progress::Done(match (rows.verb, relayed) {
+            (Some(verb), _) if verb != "SELECT" => Tag::Counted(verb, rows.feeds.count),
+            (None, Some(frame)) if !is_select => Tag::Relayed(frame),
+            _ => Tag::Counted("SELECT", sent),
+        }))
+    }
+
+    pub fn close(&mut self, rows: &Rows) {
+        rows.feeds.close(self);
+    }
+}

@@ -1,0 +1,291 @@
+//! Runs a plan: its stages fill the spool, and its last step becomes the client's rows.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::feeds::Feeds;
+use super::output::is_started;
+use super::planning::Planned;
+use super::spool::Spool;
+use super::translate::{Embedded, to_shard_arguments};
+use super::{Executor, Progress, Request, Rows, Subject};
+use crate::backend::ShardSql;
+use crate::cluster::GatePass;
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::{Key, KeyType, ShardId, ShardSet};
+use crate::plan::{Count, Fragment, Inputs, Route, Target, Work, read_key};
+use crate::txn::Block;
+use crate::wire::{Arguments, Formats, Oid, put, read_error};
+
+/// How long a reader may keep commits waiting while it takes its snapshots. It doubles each time that it is too short.
+const FIRST_HOLD: Duration = Duration::from_millis(200);
+/// Statements that change the same rows on several shards would often deadlock, so they take turns for this long.
+const TURN_WAIT: Duration = Duration::from_secs(1);
+
+/// One execution of a plan.
+struct Run<'a> {
+    planned: &'a Planned,
+    arguments: &'a Arguments,
+    spool: Spool,
+    /// Where fragments go that any shard can run.
+    any: ShardId,
+}
+
+impl Executor {
+    pub(super) async fn plan_and_run(&mut self, subject: Subject<'_>, route: &Route, request: Request<'_>) -> Result<Progress> {
+        let statement = self.resolve(subject).await?;
+        let planned = self.plan(&statement, route, request.arguments).await?;
+        let turn = self.take_turn(&planned, request.arguments).await?;
+        let rows = self.open(&planned, route, subject, request, request.max_rows > 0).await?;
+        let shard = rows.feeds.shard(0);
+        self.out.describe(request.describe, planned.description.columns.as_deref(), request.formats);
+        let progress = self.resume(rows, request.max_rows).await?;
+        drop(turn);
+        self.leave(route, shard, subject, request.arguments).await?;
+        Ok(progress)
+    }
+
+    async fn take_turn(&self, planned: &Planned, arguments: &Arguments) -> Result<Option<tokio::sync::OwnedMutexGuard<()>>> {
+        let fragment = &planned.plan.last.fragment;
+        let (Work::Modify(table), true) = (fragment.work, self.fixed_shards(planned, fragment, arguments).len() > 1) else { return Ok(None) };
+        let turn = self.service.turns.get_or_insert_with(&table, || Ok::<_, SqlError>(Default::default()))?;
+        Ok(self.txn.activity.interruptible(timeout(TURN_WAIT, turn.lock_owned())).await?.ok())
+    }
+
+    /// The shards of a fragment, as far as they are known before any stage has run.
+    pub(super) fn fixed_shards(&self, planned: &Planned, fragment: &Fragment, arguments: &Arguments) -> ShardSet {
+        let inputs = Inputs { tokens: planned.tokens(), arguments, types: &planned.description.parameters, time: &self.scope.time };
+        match &fragment.target {
+            Target::Home => ShardSet::one(ShardId::HOME),
+            Target::Pinned(pin) => pin.shards(inputs),
+            Target::Any | Target::Dealt(_) => ShardSet::default(),
+        }
+    }
+
+    fn shards_of(&self, run: &Run, fragment: &Fragment) -> ShardSet {
+        let shards = match fragment.target {
+            Target::Dealt(stage) => run.spool.shards(stage),
+            _ => self.fixed_shards(run.planned, fragment, run.arguments),
+        };
+        if shards.is_empty() { ShardSet::one(run.any) } else { shards }
+    }
+
+    /// Runs all but the reading of the last step's rows. `paged` leaves the connections free between pages.
+    pub(super) async fn open(&mut self, planned: &Planned, route: &Route, subject: Subject<'_>, request: Request<'_>, paged: bool) -> Result<Box<Rows>> {
+        let (plan, arguments, catalog) = (&planned.plan, request.arguments, self.scope.catalog.clone());
+        let (skip, take) = self.window(planned, arguments)?;
+        let mut read = ShardSet::default();
+        let reading = || plan.fragments().filter(|fragment| fragment.work != Work::Compute);
+        reading().for_each(|fragment| read.union_with(&self.fixed_shards(planned, fragment, arguments)));
+        let spool = Spool::new(&plan.stages, catalog.map.shards.len(), self.txn.cluster.config.limits.gather_size);
+        let mut run = Run { planned, arguments, spool, any: read.first().unwrap_or_else(|| self.txn.any_shard()) };
+        let reads = plan.fragments().filter(|fragment| fragment.work == Work::Read).count();
+        if reads > 0 {
+            read.insert(run.any);
+        }
+        let stages_write = plan.stages.iter().any(|stage| !matches!(stage.fragment.work, Work::Compute | Work::Read));
+        if planned.stepwise && reads > 1 && self.txn.block == Block::None && self.txn.isolation() < crate::sql::command::Isolation::RepeatableRead {
+            self.txn.hold_snapshots(read.clone()).await?;
+        } else if paged || stages_write || route.locks || reads > 0 && route.conduct.writes || planned.stepwise && reads > 1 {
+            self.txn.open_implicit();
+        }
+        if route.conduct.uses_clock || route.conduct.clock_defaults {
+            self.share_clock().await?;
+        }
+        if route.conduct.writes_reference {
+            self.start_capture().await?;
+        }
+        self.txn.join_all(&read).await?;
+
+        let together: Vec<usize> = (0..plan.stages.len()).filter(|&index| !planned.stepwise && plan.stages[index].fragment.work == Work::Read).collect();
+        if together.len() > 1 {
+            self.read_together(&mut run, &together).await?;
+        }
+        for (index, stage) in plan.stages.iter().enumerate().filter(|(index, _)| together.len() < 2 || !together.contains(index)) {
+            let shards = self.shards_of(&run, &stage.fragment);
+            // A sequence is drawn from outside the transaction if it can be, which spares a two-phase commit.
+            let aside = stage.fragment.work == Work::Compute && !route.conduct.session && !route.conduct.notifies && !route.calls_write;
+            for shard in shards.iter().filter(|_| aside) {
+                self.txn.borrow(shard).await?;
+            }
+            if !aside {
+                self.join_for(&shards, &stage.fragment, route).await?;
+            } else if matches!(stage.fragment.target, Target::Home) && route.conduct.writes && self.txn.joined().contains(ShardId::HOME) {
+                self.txn.note_write(ShardId::HOME)?;
+            }
+            let mut feeds = self.start(&run, &shards, &|_| &stage.fragment.sql, &stage.fragment, &Formats::Binary, String::new()).await?;
+            while let Some((_, row)) = feeds.next_of_any(self).await? {
+                run.spool.push(index, stage, row.values())?;
+            }
+            self.txn.shed();
+            self.txn.activity.check()?;
+        }
+
+        let (last, columns) = (&plan.last, planned.description.columns.as_deref().unwrap_or_default());
+        let shards = self.shards_of(&run, &last.fragment);
+        self.join_for(&shards, &last.fragment, route).await?;
+        for shard in shards.iter().filter(|_| last.fragment.work != Work::Compute || !plan.writes()) {
+            self.enter(route, shard, subject, arguments).await?;
+        }
+        let formats = request.formats.then_binary(columns.len(), last.order.len());
+        let portal = if paged { self.new_portal() } else { String::new() };
+        let feeds = self.start(&run, &shards, &|_| &last.fragment.sql, &last.fragment, &formats, portal).await?;
+        let mut rows = Rows::relayed(feeds, Embedded::new(&catalog, columns.iter().map(|column| column.type_oid), request.formats));
+        (rows.width, rows.order, rows.skip, rows.take, rows.verb) = (Some(columns.len()), last.order.clone(), skip, take, Some(last.verb));
+        Ok(Box::new(rows))
+    }
+
+    async fn join_for(&mut self, shards: &ShardSet, fragment: &Fragment, route: &Route) -> Result<()> {
+        let writes = matches!(fragment.work, Work::Store | Work::Modify(_)) || route.calls_write;
+        if writes && shards.len() > 1 {
+            self.txn.open_implicit();
+        }
+        self.txn.join_all(shards).await?;
+        shards.iter().filter(|_| writes).try_for_each(|shard| self.txn.note_write(shard))
+    }
+
+    /// `OFFSET` and `LIMIT`.
+    fn window(&self, planned: &Planned, arguments: &Arguments) -> Result<(u64, u64)> {
+        let value = |count: Option<Count>, clause: &str, code: SqlState| match count {
+            None => Ok(None),
+            Some(Count::Fixed(count)) => Ok(Some(count)),
+            Some(Count::Parameter(index)) => {
+                let Some(raw) = arguments.get(index) else { return Ok(None) };
+                let kind = planned.description.parameters.get(index).copied().and_then(KeyType::from_oid).unwrap_or(KeyType::Int8);
+                match read_key(kind, raw, arguments.formats.is_binary(index), &self.scope.time) {
+                    Some(Key::Integer(count)) => u64::try_from(count).map(Some).map_err(|_| SqlError::new(code, format!("{clause} must not be negative"))),
+                    _ => Err(SqlError::new(SqlState::INVALID_TEXT_REPRESENTATION, format!("invalid input syntax for type bigint in {clause}"))),
+                }
+            }
+        };
+        let Some(window) = &planned.plan.last.window else { return Ok((0, u64::MAX)) };
+        let skip = value(window.offset, "OFFSET", SqlState::INVALID_ROW_COUNT_IN_RESULT_OFFSET_CLAUSE)?;
+        Ok((skip.unwrap_or(0), value(window.limit, "LIMIT", SqlState::INVALID_ROW_COUNT_IN_LIMIT_CLAUSE)?.unwrap_or(u64::MAX)))
+    }
+
+    /// Reads several stages with one statement on each shard, and so with one snapshot. Each has columns of its own.
+    async fn read_together(&mut self, run: &mut Run<'_>, indexes: &[usize]) -> Result<()> {
+        let (stages, catalog) = (&run.planned.plan.stages, self.scope.catalog.clone());
+        let nulls = |index: usize| {
+            let null = |oid: &Oid| format!(", NULL::{}", catalog.type_of(*oid).map_or("text", |found| &found.name));
+            stages[index].columns.iter().map(null).collect::<String>()
+        };
+        let arm = |own: usize| {
+            let columns: String = indexes.iter().map(|&index| if index == own { ", stage.*".into() } else { nulls(index) }).collect();
+            (self.shards_of(run, &stages[own].fragment), format!("SELECT {own}{columns} FROM ({}) stage", stages[own].fragment.sql.text))
+        };
+        let arms: Vec<(ShardSet, String)> = indexes.iter().map(|&index| arm(index)).collect();
+        let shards: ShardSet = arms.iter().flat_map(|(shards, _)| shards.iter()).collect();
+        let union = |shard: ShardId| {
+            let own: Vec<&str> = arms.iter().filter(|(shards, _)| shards.contains(shard)).map(|(_, sql)| sql.as_str()).collect();
+            ShardSql::once(own.join(" UNION ALL "), run.planned.description.parameters.clone())
+        };
+        let statements: Vec<ShardSql> = catalog.shards().iter().map(union).collect();
+        self.txn.join_all(&shards).await?;
+        let sql = |shard: ShardId| &statements[shard.index()];
+        let mut feeds = self.start(run, &shards, &sql, &stages[indexes[0]].fragment, &Formats::Binary, String::new()).await?;
+        while let Some((_, row)) = feeds.next_of_any(self).await? {
+            let own = row.value(0).and_then(|raw| raw.first_chunk()).map_or(0, |&raw| u32::from_be_bytes(raw) as usize);
+            let before: usize = indexes.iter().take_while(|&&index| index != own).map(|&index| stages[index].columns.len()).sum();
+            run.spool.push(own, &stages[own], row.values().skip(1 + before))?;
+        }
+        Ok(())
+    }
+
+    /// Sets a fragment running on its shards. All of them see each commit across shards whole, or none does.
+    async fn start<'s>(
+        &mut self,
+        run: &Run<'_>,
+        shards: &ShardSet,
+        sql: &(dyn Fn(ShardId) -> &'s ShardSql + Sync),
+        fragment: &Fragment,
+        formats: &Formats,
+        portal: String,
+    ) -> Result<Feeds> {
+        let (catalog, mut hold) = (self.scope.catalog.clone(), FIRST_HOLD);
+        let gated = shards.len() > 1 && !self.txn.has_snapshots();
+        let mut feeds = Feeds::new(shards, portal);
+        let portal = feeds.portal.clone();
+        // A query takes its snapshot at Bind, and a write at Execute. Bind may first wait for a table's lock.
+        loop {
+            let pass = if gated && fragment.work == Work::Read { self.txn.enter_gate(shards).await? } else { None };
+            for shard in shards.iter() {
+                let connection = self.txn.request(shard)?;
+                let parsed = connection.parse(sql(shard), |oid| catalog.shard_oid(shard, oid));
+                let sizes: Vec<usize> = fragment.inputs.iter().map(|&input| run.spool.size(input, shard)).collect();
+                let arguments = to_shard_arguments(&catalog, shard, &run.planned.description.parameters, run.arguments);
+                connection.start_bind(&portal, parsed, &arguments, &sizes, formats);
+                for &input in &fragment.inputs {
+                    run.spool.send(input, shard, connection).await?;
+                }
+                put::formats(connection.buffer(), formats);
+                if gated && fragment.work != Work::Store {
+                    connection.request_flush();
+                    connection.flush().await?;
+                }
+            }
+            let mut unbound = if gated && fragment.work != Work::Store { shards.clone() } else { ShardSet::default() };
+            let Some(pass) = pass else {
+                self.await_binds(&mut unbound).await?;
+                break;
+            };
+            if let Ok(bound) = timeout(hold, self.await_binds(&mut unbound)).await {
+                bound.and_then(|()| pass.leave())?;
+                break;
+            }
+            drop(pass);
+            self.await_binds(&mut unbound).await?;
+            shards.iter().try_for_each(|shard| self.txn.connection(shard).map(|connection| connection.close_portal(&portal)))?;
+            hold *= 2;
+        }
+        let is_write = matches!(fragment.work, Work::Store | Work::Modify(_));
+        let pass = if matches!(fragment.work, Work::Modify(_)) { self.txn.enter_gate(shards).await? } else { None };
+        for shard in shards.iter() {
+            let connection = self.txn.connection(shard)?;
+            if portal.is_empty() || is_write {
+                connection.execute(&portal, u32::from(!portal.is_empty()));
+            }
+            connection.sync();
+            connection.flush().await?;
+        }
+        feeds.live = shards.clone();
+        if let Some(pass) = pass {
+            self.await_snapshots(&mut feeds, pass).await?;
+        }
+        if !portal.is_empty() {
+            feeds.settle(self).await?;
+        }
+        Ok(feeds)
+    }
+
+    async fn await_binds(&mut self, unbound: &mut ShardSet) -> Result<()> {
+        while !unbound.is_empty() {
+            let (shard, frame) = self.txn.next_from(unbound).await?;
+            match frame.kind() {
+                b'2' => *unbound = unbound.iter().filter(|&other| other != shard).collect(),
+                b'E' => return Err(read_error(&frame).without(b'P')),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// A write says that it has its snapshot before it can wait for a row. So does any other answer.
+    async fn await_snapshots(&mut self, feeds: &mut Feeds, pass: GatePass) -> Result<()> {
+        let mut silent = feeds.live.clone();
+        let limit = self.txn.cluster.config.limits.shard_timeout;
+        let waiting = async {
+            while !silent.is_empty() {
+                let (shard, frame) = self.txn.next_from(&silent).await?;
+                silent = silent.iter().filter(|&other| other != shard).collect();
+                if !is_started(&frame) {
+                    feeds.keep(self, shard, frame)?;
+                }
+            }
+            pass.leave()
+        };
+        let late = || SqlError::new(SqlState::QUERY_CANCELED, "a shard did not start the statement within limits.shard_timeout");
+        timeout(limit, waiting).await.map_err(|_| late())?
+    }
+}

@@ -1,0 +1,146 @@
+//! All that the meaning of a statement's text depends on. Clients with equal scopes share plans.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::Executor;
+use crate::catalog::Catalog;
+use crate::cluster::{Cluster, Role};
+use crate::error::{Result, SqlError};
+use crate::placement::{ShardId, TimeSettings};
+use crate::plan::Names;
+use crate::sql::Bounds;
+use crate::sql::command::Isolation;
+use crate::txn::Block;
+
+/// The settings that Postgres reads when it resolves names and turns literals into values.
+const MEANINGFUL: [&str; 12] = [
+    "search_path",
+    "role",
+    "session_authorization",
+    "timezone",
+    "datestyle",
+    "intervalstyle",
+    "timezone_abbreviations",
+    "lc_monetary",
+    "transform_null_equals",
+    "xmloption",
+    "backslash_quote",
+    "default_transaction_isolation",
+];
+
+const PROBE: &str = "SELECT pg_catalog.json_build_array(pg_catalog.current_schemas(false), current_user,
+    pg_catalog.current_setting('TimeZone'), pg_catalog.current_setting('default_transaction_isolation'),
+    (SELECT datlocprovider = 'c' AND datcollate IN ('C', 'POSIX') FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()),
+    ARRAY(SELECT relname FROM pg_catalog.pg_class WHERE $1::bool AND relnamespace = pg_catalog.pg_my_temp_schema()))";
+
+pub(super) struct Scope {
+    pub id: u64,
+    pub catalog: Arc<Catalog>,
+    pub time: TimeSettings,
+    pub temporary: Vec<String>,
+    search_path: Vec<String>,
+    role: String,
+    bytewise: bool,
+    isolation: Isolation,
+    bounds: Bounds,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct ScopeKey {
+    catalog: u64,
+    role: Role,
+    settings: Vec<Option<String>>,
+}
+
+impl Scope {
+    pub fn blank(cluster: &Cluster) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let limits = &cluster.config.limits;
+        Self {
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            catalog: cluster.catalog(),
+            time: TimeSettings::default(),
+            temporary: Vec::new(),
+            search_path: Vec::new(),
+            role: String::new(),
+            bytewise: false,
+            isolation: Isolation::ReadCommitted,
+            bounds: Bounds { depth: limits.nesting_depth, operators: limits.operators },
+        }
+    }
+
+    pub fn names(&self) -> Names<'_> {
+        let Self { catalog, search_path, temporary, role, bytewise, bounds, .. } = self;
+        Names { catalog, search_path, temporary, role, bytewise: *bytewise, bounds: *bounds }
+    }
+}
+
+impl Executor {
+    pub(super) fn has_current_catalog(&self) -> bool {
+        match &self.txn.state.draft {
+            Some(draft) => draft.catalog.id == self.scope.catalog.id,
+            None => self.txn.cluster.is_current(&self.scope.catalog),
+        }
+    }
+
+    /// Makes the scope that of the current catalog and settings.
+    pub(super) async fn refresh(&mut self) -> Result<()> {
+        let settled = self.scope_settings.as_ref().is_some_and(|settings| Arc::ptr_eq(settings, &self.txn.settings.current));
+        if !(settled && self.has_current_catalog() || self.txn.block == Block::Failed) {
+            Box::pin(self.find_scope()).await?;
+        }
+        if self.txn.block == Block::None {
+            self.txn.default_isolation = self.scope.isolation;
+        }
+        Ok(())
+    }
+
+    async fn find_scope(&mut self) -> Result<()> {
+        let catalog = match &self.txn.state.draft {
+            Some(draft) => draft.catalog.clone(),
+            None => self.txn.activity.interruptible(self.txn.cluster.settled_catalog()).await?,
+        };
+        let current = self.txn.settings.current.clone();
+        let values = |settings: &crate::backend::Settings| Vec::from(MEANINGFUL.map(|name| settings.get(name).map(String::from)));
+        let key = ScopeKey { catalog: catalog.id, role: self.txn.activity.role, settings: values(&current) };
+        let unchanged = catalog.id == self.scope.catalog.id && self.scope_settings.as_deref().map(values).as_ref() == Some(&key.settings);
+        let shared = self.txn.state.draft.is_none() && !self.txn.keeps_home;
+        if !unchanged {
+            self.scope = match self.service.scopes.get(&key).filter(|_| shared) {
+                Some(scope) => scope,
+                None => Arc::new(self.probe_scope(catalog.clone()).await?),
+            };
+        }
+        if shared && !self.service.scopes.contains_key(&key) {
+            // Each scope keeps a whole catalog alive.
+            self.service.scopes.retain(|_, scope| scope.catalog.version >= catalog.version);
+            self.service.scopes.insert(key, self.scope.clone());
+        }
+        self.scope_settings = Some(current);
+        Ok(())
+    }
+
+    async fn probe_scope(&mut self, catalog: Arc<Catalog>) -> Result<Scope> {
+        let (shard, private) = (self.side_shard(), self.txn.keeps_home.to_string());
+        self.txn.borrow(shard).await?;
+        let connection = self.txn.request(shard)?;
+        connection.run_text(PROBE, &[&private]);
+        let rows = connection.rows().await?;
+        self.txn.shed();
+        let found = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default());
+        let (search_path, role, zone, isolation, bytewise, temporary): (_, _, String, String, _, _) = found.map_err(SqlError::internal)?;
+        let isolation = match isolation.as_str() {
+            "serializable" => Isolation::Serializable,
+            "repeatable read" => Isolation::RepeatableRead,
+            _ => Isolation::ReadCommitted,
+        };
+        let time = TimeSettings::new(&zone);
+        Ok(Scope { catalog, time, temporary, search_path, role, bytewise, isolation, ..Scope::blank(&self.txn.cluster) })
+    }
+
+    /// For a question that any shard can answer, unless it may be about the session's temporary relations.
+    pub(super) fn side_shard(&self) -> ShardId {
+        if self.txn.keeps_home { ShardId::HOME } else { self.txn.any_shard() }
+    }
+}

@@ -1,0 +1,64 @@
+//! What all clients of one proxy share. Every cache here has a bound.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+
+use super::scope::{Scope, ScopeKey};
+use super::{Executor, Output, Statement};
+use crate::backend::Settings;
+use crate::cluster::{Cluster, Role};
+use crate::config::Config;
+use crate::plan::Route;
+use crate::wire::Oid;
+
+const CACHE_BYTES: u64 = 32 << 20;
+const CACHE_ENTRIES: usize = 16 << 10;
+const SMALL_CACHE: usize = 1024;
+
+pub struct Service {
+    pub cluster: Arc<Cluster>,
+    /// By scope and shape.
+    pub(super) routes: Cache<Vec<u8>, Arc<Route>, Bytes>,
+    /// By scope, parameter types and text.
+    pub(super) statements: Cache<Vec<u8>, Arc<Statement>, Bytes>,
+    pub(super) scopes: Cache<ScopeKey, Arc<Scope>>,
+    /// Start-up settings as Postgres spells them, and the parameters that it reports.
+    pub(super) logins: Cache<(Role, Settings), (Arc<Settings>, Arc<BTreeMap<String, String>>)>,
+    /// Held by a statement that changes the table's rows on several shards.
+    pub(super) turns: Cache<Oid, Arc<tokio::sync::Mutex<()>>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Bytes;
+
+impl Weighter<Vec<u8>, Arc<Route>> for Bytes {
+    fn weight(&self, key: &Vec<u8>, route: &Arc<Route>) -> u64 {
+        (key.len() + route.weight()) as u64
+    }
+}
+
+impl Weighter<Vec<u8>, Arc<Statement>> for Bytes {
+    /// Its tokens, route and plans grow with its text.
+    fn weight(&self, key: &Vec<u8>, _: &Arc<Statement>) -> u64 {
+        1024 + 24 * key.len() as u64
+    }
+}
+
+impl Service {
+    /// Opens the cluster, and brings its catalog up to date with the shards and the shard map.
+    pub async fn open(config: Config) -> anyhow::Result<Arc<Self>> {
+        let service = Arc::new(Self {
+            cluster: Cluster::open(config).await?,
+            routes: Cache::with_weighter(CACHE_ENTRIES, CACHE_BYTES, Bytes),
+            statements: Cache::with_weighter(CACHE_ENTRIES, CACHE_BYTES, Bytes),
+            scopes: Cache::new(SMALL_CACHE),
+            logins: Cache::new(SMALL_CACHE),
+            turns: Cache::new(SMALL_CACHE),
+        });
+        Executor::new(service.clone(), Role::Own, Output::default()).catch_up().await?;
+        Ok(service)
+    }
+}

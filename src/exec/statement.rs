@@ -1,0 +1,183 @@
+//! A statement's text within one scope, and all that has been worked out about it.
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::planning::Planned;
+use super::translate::to_home_columns;
+use super::{Executor, Subject};
+use crate::backend::ShardSql;
+use crate::error::{Result, SqlError, SqlState};
+use crate::plan::{PLACEMENT_CALLS, Route};
+use crate::sql::command::Command;
+use crate::sql::tree::Span;
+use crate::sql::{Kind, Token, Tokens, classify, lex, names_a_moment};
+use crate::txn::Block;
+use crate::wire::{Column, Description, Oid, read_columns, read_error, read_parameter_types};
+
+/// Longer texts are seldom sent twice.
+const LONGEST_CACHED: usize = 64 << 10;
+
+pub struct Statement {
+    pub sql: ShardSql,
+    pub command: Command,
+    list: Vec<Token>,
+    pub(super) scope: u64,
+    pub(super) route: OnceLock<Arc<Route>>,
+    pub(super) description: OnceLock<Arc<Description>>,
+    /// With pgweave's clock in the place of `now()`.
+    pub(super) clocked: OnceLock<ShardSql>,
+    /// Without and with steps that read in turn.
+    pub(super) plans: Mutex<[Option<Arc<Planned>>; 2]>,
+}
+
+impl Statement {
+    fn new(text: &str, types: &[Oid], scope: u64) -> Self {
+        let mut list = Vec::new();
+        lex(text, &mut list);
+        let tokens = Tokens { text, list: &list };
+        let (span, command) = match tokens.statements()[..] {
+            [] => (Span::default(), Command::Empty),
+            [span] => (span, classify(tokens.slice(span))),
+            _ => (tokens.all(), Command::Unknown),
+        };
+        let is_placement_call = |&index: &usize| {
+            let bare = index == 0 || tokens.kind(index - 1) != Some(Kind::Dot);
+            tokens.kind(index + 1) == Some(Kind::Open) && bare && PLACEMENT_CALLS.iter().any(|name| tokens.is(index, name))
+        };
+        let calls: Vec<usize> = (0..list.len()).filter(|_| command == Command::Query).filter(is_placement_call).collect();
+        if !calls.is_empty() {
+            let ends = calls.iter().map(|&index| list[index].start as usize).chain([text.len()]);
+            let pieces: Vec<&str> = ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end)..end])).collect();
+            return Self::new(&pieces.join("pgweave."), types, scope);
+        }
+        let sql = if command == Command::Query && !names_a_moment(tokens) { ShardSql::new } else { ShardSql::once };
+        let (route, description, clocked, plans) = Default::default();
+        Self { sql: sql(text, types.into()), command, list: list[span.start..span.end].into(), scope, route, description, clocked, plans }
+    }
+
+    pub fn tokens(&self) -> Tokens<'_> {
+        Tokens { text: &self.sql.text, list: &self.list }
+    }
+
+    /// Some parameter's type is left to Postgres.
+    pub fn has_untyped_parameters(&self) -> bool {
+        let highest = (0..self.list.len()).filter_map(|index| self.tokens().parameter(index)).max();
+        self.sql.types.contains(&0) || highest.is_some_and(|index| index >= self.sql.types.len())
+    }
+
+    pub fn parameter_types(&self) -> &[Oid] {
+        self.description.get().map_or(&self.sql.types, |description| &description.parameters)
+    }
+
+    pub fn is_described(&self) -> bool {
+        self.description.get().is_some()
+    }
+}
+
+impl Executor {
+    pub async fn statement(&mut self, text: &str, types: &[Oid]) -> Result<Arc<Statement>> {
+        self.refresh().await?;
+        if text.len() > LONGEST_CACHED {
+            return Ok(Arc::new(Statement::new(text, types, self.scope.id)));
+        }
+        self.key.clear();
+        self.key.extend(self.scope.id.to_ne_bytes());
+        self.key.extend([types.len() as Oid].iter().chain(types).flat_map(|number| number.to_ne_bytes()));
+        self.key.extend(text.as_bytes());
+        let found = self.service.statements.get(&self.key).unwrap_or_else(|| {
+            let statement = Arc::new(Statement::new(text, types, self.scope.id));
+            self.service.statements.insert(self.key.clone(), statement.clone());
+            statement
+        });
+        self.key.shrink_to(1 << 10);
+        Ok(found)
+    }
+
+    /// The subject as a statement of the current scope.
+    pub(super) async fn resolve(&mut self, subject: Subject<'_>) -> Result<Arc<Statement>> {
+        self.refresh().await?;
+        match subject {
+            Subject::Statement(statement) if statement.scope == self.scope.id => Ok(statement.clone()),
+            Subject::Statement(statement) => self.statement(&statement.sql.text, &statement.sql.types).await,
+            Subject::Text(tokens) => self.statement(tokens.text, &[]).await,
+        }
+    }
+
+    /// A statement inside another, with blanks before it so that an error's position holds for the whole text.
+    pub(super) async fn inner_statement(&mut self, outer: &Statement, span: Span, types: &[Oid]) -> Result<Arc<Statement>> {
+        let bytes = outer.tokens().bytes(span);
+        let blanks = " ".repeat(outer.sql.text[..bytes.start].chars().count());
+        self.statement(&(blanks + &outer.sql.text[bytes]), types).await
+    }
+
+    /// Postgres's own account of the statement, or its own error.
+    pub async fn describe(&mut self, statement: &Statement) -> Result<Arc<Description>> {
+        if let Some(description) = statement.description.get() {
+            return Ok(description.clone());
+        }
+        let parameters = statement.sql.types.clone();
+        let description = Arc::new(match &statement.command {
+            Command::Empty | Command::Transaction(_) => Description { parameters, columns: None },
+            Command::Execute { name, .. } => {
+                let columns = Box::pin(self.describe_prepared(name)).await?;
+                return Ok(Arc::new(Description { parameters, columns }));
+            }
+            Command::Fetch { name, skip, .. } => {
+                let columns = self.cursor_columns(name).filter(|_| !skip);
+                return Ok(Arc::new(Description { parameters, columns }));
+            }
+            _ => Box::pin(self.describe_text(&statement.sql.text, &parameters)).await?,
+        });
+        Ok(statement.description.get_or_init(|| description).clone())
+    }
+
+    pub(super) async fn describe_text(&mut self, text: &str, types: &[Oid]) -> Result<Description> {
+        let (catalog, shard) = (self.scope.catalog.clone(), self.side_shard());
+        self.txn.borrow(shard).await?;
+        let connection = self.txn.request(shard)?;
+        let parsed = connection.parse(&ShardSql::once(text, types.into()), |oid| catalog.shard_oid(shard, oid));
+        connection.describe(parsed);
+        connection.sync();
+        let (mut description, mut failure) = (Description::default(), None);
+        loop {
+            let frame = connection.next().await?;
+            match frame.kind() {
+                b't' => description.parameters = read_parameter_types(&frame)?.into_iter().map(|oid| catalog.home_oid(shard, oid)).collect(),
+                b'T' => description.columns = Some(to_home_columns(&catalog, shard, read_columns(&frame)?)),
+                b'E' => failure = Some(read_error(&frame)),
+                b'Z' => break,
+                _ => {}
+            }
+        }
+        self.txn.shed();
+        failure.map_or(Ok(description), Err)
+    }
+
+    /// Postgres parses all of a message before it runs any of it.
+    pub async fn check_syntax(&mut self, text: &str) -> Result<()> {
+        // Parse rejects several statements once it has read them all, which would fail an open transaction.
+        if self.txn.block != Block::None {
+            return Ok(());
+        }
+        match self.describe_text(text, &[]).await {
+            Err(error) if error.is(&SqlState::SYNTAX_ERROR) && error.field(b'P').is_some() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Postgres's error for a statement comes before pgweave's refusal of it.
+    pub(super) async fn prefer_own_error(&mut self, subject: Subject<'_>, refusal: SqlError) -> SqlError {
+        if !refusal.is(&SqlState::FEATURE_NOT_SUPPORTED) {
+            return refusal;
+        }
+        let described = async { let statement = self.resolve(subject).await?; self.describe(&statement).await };
+        described.await.err().unwrap_or(refusal)
+    }
+}
+
+pub(super) fn same_shape(a: Option<&Vec<Column>>, b: Option<&Vec<Column>>) -> bool {
+    let shape = |column: &'_ Column| (column.name.clone(), column.type_oid, column.typmod);
+    a.map(|columns| Vec::from_iter(columns.iter().map(shape))) == b.map(|columns| Vec::from_iter(columns.iter().map(shape)))
+}

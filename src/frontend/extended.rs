@@ -1,0 +1,193 @@
+//! The extended protocol. Parse and Bind stay in the proxy, since only Execute can say which shards are meant.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::session::Session;
+use crate::error::{Result, SqlError, SqlState};
+use crate::exec::{Describe, Progress, Request, Rows, Statement, Subject};
+use crate::sql::command::Command;
+use crate::wire::{Arguments, Bind, Formats, Frame, Parse, Tag, put};
+
+const MOST_PORTALS: usize = 10_000;
+
+#[derive(Default)]
+pub(super) struct Portals {
+    unnamed: Option<Portal>,
+    named: HashMap<String, Portal>,
+    /// A Describe that the Execute after it is to answer, since a shard then does so for free.
+    describing: Option<String>,
+}
+
+struct Portal {
+    statement: Arc<Statement>,
+    arguments: Arguments,
+    formats: Formats,
+    /// The transaction that it belongs to.
+    epoch: u64,
+    state: State,
+}
+
+enum State {
+    Ready,
+    Suspended(Box<Rows>),
+    Done { had_rows: bool },
+}
+
+impl Portals {
+    fn take(&mut self, name: &str, epoch: u64) -> Option<Portal> {
+        (if name.is_empty() { self.unnamed.take() } else { self.named.remove(name) }).filter(|portal| portal.epoch == epoch)
+    }
+
+    fn put(&mut self, name: &str, portal: Portal) {
+        if name.is_empty() { self.unnamed = Some(portal) } else { drop(self.named.insert(name.into(), portal)) }
+    }
+
+    pub fn forget_ended(&mut self, epoch: u64) {
+        self.unnamed.take_if(|portal| portal.epoch != epoch);
+        self.named.retain(|_, portal| portal.epoch == epoch);
+        self.describing = None;
+    }
+}
+
+impl Session {
+    pub async fn extended(&mut self, frame: &Frame) -> Result<()> {
+        if !self.executor.txn.activity.is_running() {
+            self.executor.txn.start_statement();
+        }
+        let mut fields = frame.fields();
+        match frame.kind() {
+            b'P' => self.parse(Parse::read(frame)?).await,
+            b'B' => self.bind(Bind::read(frame)?).await,
+            b'E' => self.execute(fields.string()?, fields.i32()?.max(0) as u32).await,
+            kind => match (kind, fields.u8()?, fields.string()?) {
+                (b'D', b'P', name) if self.input.next_kind() == Some(b'E') => {
+                    self.portals.describing = Some(name.into());
+                    Ok(())
+                }
+                (b'D', b'P', name) => Box::pin(self.describe_portal(name)).await,
+                (b'D', b'S', name) => Box::pin(self.describe_statement(name)).await,
+                (_, subject @ (b'P' | b'S'), name) => {
+                    if subject == b'S' { drop(self.executor.close_prepared(name)) } else { self.close_portal(name) }
+                    put::empty(&mut self.executor.out.buffer, b'3');
+                    Ok(())
+                }
+                (_, other, _) => Err(SqlError::protocol(format!("invalid DESCRIBE or CLOSE message subtype {other}"))),
+            },
+        }
+    }
+
+    async fn parse(&mut self, parse: Parse<'_>) -> Result<()> {
+        let (executor, unchecked) = (&mut self.executor, self.input.next_kind() == Some(b'B'));
+        let preparing = async {
+            let statement = executor.statement(parse.text, &parse.types).await?;
+            executor.prepare(parse.name, statement, unchecked).await
+        };
+        if let Err(error) = self.input.attend(preparing).await {
+            parse.name.is_empty().then(|| self.executor.close_prepared(""));
+            return Err(error);
+        }
+        put::empty(&mut self.executor.out.buffer, b'1');
+        Ok(())
+    }
+
+    async fn bind(&mut self, bind: Bind<'_>) -> Result<()> {
+        let statement = self.input.attend(self.executor.prepared(bind.statement)).await?;
+        let (given, wanted) = (bind.arguments.values.len(), statement.parameter_types().len());
+        if given != wanted {
+            let name = bind.statement;
+            return Err(SqlError::protocol(format!("bind message supplies {given} parameters, but prepared statement \"{name}\" requires {wanted}")));
+        }
+        if let Formats::Each(each) = &bind.results
+            && let Some(columns) = Box::pin(self.executor.describe(&statement)).await?.columns.as_ref().filter(|columns| columns.len() != each.len())
+        {
+            return Err(SqlError::protocol(format!("bind message has {} result formats but query has {} columns", each.len(), columns.len())));
+        }
+        let epoch = self.executor.epoch;
+        if self.portals.named.get(bind.portal).is_some_and(|portal| portal.epoch == epoch) {
+            return Err(SqlError::new(SqlState::DUPLICATE_CURSOR, format!("cursor \"{}\" already exists", bind.portal)));
+        }
+        if self.portals.named.len() >= MOST_PORTALS {
+            let message = format!("a transaction can have {MOST_PORTALS} portals at the most");
+            return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Close those that are no longer used."));
+        }
+        self.close_portal(bind.portal);
+        self.portals.put(bind.portal, Portal { statement, arguments: bind.arguments, formats: bind.results, epoch, state: State::Ready });
+        put::empty(&mut self.executor.out.buffer, b'2');
+        Ok(())
+    }
+
+    fn close_portal(&mut self, name: &str) {
+        if let Some(Portal { state: State::Suspended(rows), .. }) = self.portals.take(name, self.executor.epoch) {
+            self.executor.close(&rows);
+        }
+    }
+
+    async fn describe_statement(&mut self, name: &str) -> Result<()> {
+        let statement = self.executor.prepared(name).await?;
+        let description = self.input.attend(self.executor.describe(&statement)).await?;
+        put::message(&mut self.executor.out.buffer, b't', |out| put::oids(out, description.parameters.iter().copied()));
+        self.executor.out.describe(Describe::Yes, description.columns.as_deref(), &Formats::Text);
+        Ok(())
+    }
+
+    async fn describe_portal(&mut self, name: &str) -> Result<()> {
+        let Some(portal) = self.portals.take(name, self.executor.epoch) else {
+            // A cursor is a portal too.
+            let columns = self.executor.cursor_columns(name).ok_or_else(|| missing(name))?;
+            self.executor.out.describe(Describe::Yes, Some(&columns), &Formats::Text);
+            return Ok(());
+        };
+        let described = self.input.attend(self.executor.describe(&portal.statement)).await;
+        described.iter().for_each(|description| self.executor.out.describe(Describe::Yes, description.columns.as_deref(), &portal.formats));
+        self.portals.put(name, portal);
+        described.map(drop)
+    }
+
+    async fn execute(&mut self, name: &str, max_rows: u32) -> Result<()> {
+        let mut describe = Describe::No;
+        if let Some(described) = self.portals.describing.take() {
+            let portal = if name.is_empty() { self.portals.unnamed.as_ref() } else { self.portals.named.get(name) };
+            match described == name && portal.is_some_and(|portal| matches!(portal.state, State::Ready)) {
+                true => describe = Describe::Yes,
+                false => Box::pin(self.describe_portal(&described)).await?,
+            }
+        }
+        let mut portal = self.portals.take(name, self.executor.epoch).ok_or_else(|| missing(name))?;
+        // All up to the next Sync is one transaction. The client can expect nothing until it has sent more.
+        if self.input.await_kind().await? != b'S' && !matches!(portal.statement.command, Command::Transaction(_)) {
+            self.executor.open_implicit().await?;
+        }
+        self.executor.txn.activity.check()?;
+        self.executor.txn.start_statement();
+        let progress = match std::mem::replace(&mut portal.state, State::Done { had_rows: true }) {
+            State::Ready => {
+                let request = Request { arguments: &portal.arguments, formats: &portal.formats, describe, max_rows };
+                self.input.attend(self.executor.execute(Subject::Statement(&portal.statement), request)).await?
+            }
+            State::Suspended(rows) => {
+                self.executor.check_not_failed(&portal.statement.command)?;
+                self.input.attend(Box::pin(self.executor.resume(rows, max_rows))).await?
+            }
+            State::Done { had_rows: true } => Progress::Done(Tag::Counted("SELECT", 0)),
+            State::Done { .. } => return Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, format!("portal \"{name}\" cannot be run"))),
+        };
+        let tag = match progress {
+            Progress::Done(tag) => tag,
+            Progress::CopyIn(copy) => Box::pin(self.copy_in(*copy)).await?,
+            Progress::Suspended(rows) => {
+                put::empty(&mut self.executor.out.buffer, b's');
+                rows.into_iter().zip([portal]).for_each(|(rows, portal)| self.portals.put(name, Portal { state: State::Suspended(rows), ..portal }));
+                return Ok(());
+            }
+        };
+        tag.put(&mut self.executor.out.buffer);
+        portal.state = State::Done { had_rows: tag.text().is_some_and(|text| text.starts_with("SELECT")) };
+        self.portals.put(name, portal);
+        Ok(())
+    }
+}
+
+fn missing(name: &str) -> SqlError {
+    SqlError::new(SqlState::INVALID_CURSOR_NAME, format!("portal \"{name}\" does not exist"))
+}

@@ -1,0 +1,279 @@
+//! Splits a `SELECT` above its joins: the shards run `FROM` and `WHERE`, and Postgres runs the rest on their rows.
+//!
+//! Where every aggregate can be computed in parts, each shard returns one row for each group.
+
+use super::analysis::{BlockId, Reference, SourceId, SourceKind};
+use super::builder::{Planned, Planner, decline};
+use super::gather::numbered;
+use super::Work;
+use crate::sql::tree::{Call, Distinct, Expr, Item, Select, Span};
+use crate::sql::{Kind, quote_name};
+
+const FLOAT4: u32 = 700;
+const FLOAT8: u32 = 701;
+const INTERVAL: u32 = 1186;
+/// The aggregate of their parts is themselves.
+const SELF_COMBINING: [&str; 8] = ["min", "max", "bool_and", "bool_or", "every", "bit_and", "bit_or", "bit_xor"];
+
+/// The select list of the shards' query.
+#[derive(Default)]
+struct Parts {
+    items: Vec<String>,
+    /// Which of them the shards group by.
+    grouped: Vec<usize>,
+}
+
+impl Parts {
+    /// Gives the name of the gathered column.
+    fn add(&mut self, sql: String, grouped: bool) -> String {
+        let index = self.items.iter().position(|item| *item == sql).unwrap_or_else(|| {
+            self.items.push(sql);
+            self.grouped.extend(grouped.then_some(self.items.len()));
+            self.items.len() - 1
+        });
+        format!("pgweave_rows.pgweave_{}", index + 1)
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub fn split_above_join(&mut self, block: BlockId, anchor: SourceId, pushed: &dyn Fn(Span) -> bool) -> Planned<String> {
+        let (query, analysis) = (self.query(block)?, self.analysis);
+        let above = |inner: &BlockId| *inner != block && analysis.blocks[*inner].parent == Some(block) && analysis.blocks[*inner].view.is_none() && !pushed(analysis.blocks[*inner].span);
+        let names = self.output_names(block)?;
+        let subqueries: Vec<BlockId> = self.live_blocks(block).filter(above).collect();
+        let uses_cte = |source: SourceId| matches!(analysis.sources[source].kind, SourceKind::Cte(body) if analysis.blocks[body].parent == Some(block));
+        if query.locking.is_some() || subqueries.iter().any(|&inner| self.live(inner).any(uses_cte)) {
+            return decline("its rows must stay with their tables");
+        }
+        subqueries.iter().try_for_each(|&inner| self.localize(inner))?;
+        let sql = match self.attempt(|this| this.assemble(block, anchor, &names, pushed, true))? {
+            Some(sql) => sql,
+            None => self.assemble(block, anchor, &names, pushed, false)?,
+        };
+        let below = (block + 1..analysis.blocks[block].end).filter(|&inner| analysis.blocks[inner].parent == Some(block));
+        below.filter(|inner| !subqueries.contains(inner)).for_each(|inner| self.absorb(inner));
+        self.draft.replaced.extend(&analysis.blocks[block].sources);
+        Ok(sql)
+    }
+
+    /// The references to the block's own columns from the part that is not pushed.
+    fn references_above(&self, block: BlockId, pushed: &dyn Fn(Span) -> bool) -> Planned<Vec<&'a Reference>> {
+        let (analysis, mut found) = (self.analysis, Vec::new());
+        let inside = analysis.references.iter().filter(|reference| analysis.is_within(reference.block, block) && !pushed(reference.span));
+        for reference in inside.filter(|reference| !self.draft.absorbed.contains(&reference.block)) {
+            let own = reference.source.map_or(reference.block == block, |source| analysis.sources[source].block == block);
+            let unsure = reference.source.is_none() && reference.block != block && analysis.blocks[reference.block].outermost <= block;
+            if unsure || own && reference.star {
+                return decline("a column's relation is not known");
+            }
+            found.extend(own.then_some(reference));
+        }
+        Ok(found)
+    }
+
+    fn assemble(&mut self, block: BlockId, anchor: SourceId, names: &[String], pushed: &dyn Fn(Span) -> bool, partial: bool) -> Planned<String> {
+        let ((query, select), found) = (self.select(block)?, &self.analysis.blocks[block]);
+        if found.open || found.outputs.len() != names.len() {
+            return decline("its columns are not known");
+        }
+        let with = query.with.as_ref().map_or(String::new(), |with| self.render(with.span) + " ");
+        let source = self.render(select.source_span);
+        let (mut parts, mut references) = (Parts::default(), self.references_above(block, pushed)?);
+        let groups = self.group_spans(block, select, names)?;
+        let mut covered: Vec<Span> = Vec::new();
+        let mut edits: Vec<(Span, String)> = Vec::new();
+        let mut group_by: Vec<String> = Vec::new();
+
+        if partial {
+            if !found.aggregates || select.group_by.as_ref().is_some_and(|group| group.has_sets) {
+                return decline("it has no plain groups");
+            }
+            group_by.extend(groups.iter().map(|group| parts.add(self.group_sql(group), true)));
+            for call in self.aggregates_above(block, pushed)? {
+                edits.push((call.span, self.combine(call, anchor, &mut parts, &format!("{with}SELECT"), &source)?));
+                covered.push(call.span);
+            }
+            for (group, column) in groups.iter().zip(group_by.clone()) {
+                let matches = group.as_ref().map_or(Vec::new(), |&group| self.occurrences(group, query.span, pushed));
+                for span in matches {
+                    if covered.iter().all(|other| other.end <= span.start || span.end <= other.start) {
+                        edits.push((span, column.clone()));
+                        covered.push(span);
+                    }
+                }
+            }
+            covered.extend(select.group_by.as_ref().map(|group| group.span));
+            references.retain(|reference| !covered.iter().any(|span| span.contains(reference.span)));
+        }
+
+        // Beside a grouped primary key, Postgres allows the table's other columns. They join the groups.
+        let plain = |group: &Result<Span, String>| group.as_ref().is_ok_and(|&span| self.tokens.column(span).is_some()) || group.is_err();
+        let widen = found.aggregates && (partial || groups.iter().all(plain) && select.group_by.as_ref().is_some_and(|group| !group.has_sets));
+        let in_aggregate = if widen && !partial { self.aggregates_above(block, pushed)?.iter().map(|call| call.span).collect() } else { Vec::new() };
+        let mut column = |this: &Self, sql: String, var: Option<usize>, span: Option<Span>| {
+            let aggregated = span.is_some_and(|span| in_aggregate.iter().any(|call: &Span| call.contains(span)));
+            if partial && !groups.iter().all(plain) && !this.is_grouped(block, var) {
+                return decline("a grouped expression is spelled in two ways");
+            }
+            let name = parts.add(sql, true);
+            group_by.extend((widen && !aggregated && !group_by.contains(&name)).then(|| name.clone()));
+            Ok(name)
+        };
+        let canonical = |this: &Self, reference: &Reference| {
+            let spelled = this.references_to(block, reference.var).unwrap_or(reference.span);
+            this.render(if this.tokens.column(reference.span).is_some_and(|each| each.parts.len() == 1) { reference.span } else { spelled })
+        };
+        for reference in references {
+            edits.push((reference.span, column(self, canonical(self, reference), reference.var, Some(reference.span))?));
+        }
+        let stars: Vec<Option<String>> =
+            found.outputs.iter().map(|output| output.sql.clone().map(|sql| column(self, sql, output.var, None)).transpose()).collect::<Planned<_>>()?;
+        edits.into_iter().for_each(|(span, sql)| self.edit(span, sql));
+
+        let bare = select.items.iter().all(|item| matches!(item, Item::Expr { expr, .. } if self.tokens.column(expr.span).is_some()));
+        let distinct = if matches!(select.distinct, Distinct::Rows) && bare && !found.aggregates { "DISTINCT " } else { "" };
+        let mut sql = format!("{with}SELECT {distinct}{} {source}", parts.items.join(", "));
+        if partial && !parts.grouped.is_empty() {
+            sql += &format!(" GROUP BY {}", parts.grouped.iter().map(usize::to_string).collect::<Vec<_>>().join(", "));
+        } else if partial && parts.items.is_empty() {
+            sql += " GROUP BY ()";
+        }
+        let gathered = self.gather(&sql, self.target(anchor), Work::Read)?;
+
+        let item = |((output, star), name): ((&super::analysis::Output, Option<String>), &String)| match &select.items[output.item] {
+            Item::Expr { expr, .. } => format!("{} AS {}", self.render(expr.span), quote_name(name)),
+            Item::Star { .. } => format!("{} AS {}", star.unwrap_or_default(), quote_name(name)),
+        };
+        let items: Vec<String> = found.outputs.iter().zip(stars).zip(names).map(item).collect();
+        let keyword = (query.body_span.start..select.items_span.start).find(|&index| self.tokens.is(index, "select"));
+        let head = self.render(Span::new(keyword.unwrap_or(query.body_span.start), select.items_span.start));
+        let rows = self.select_from(&gathered, &numbered("pgweave_", parts.items.len()));
+        let mut sql = format!("{head} {} FROM ({rows}) pgweave_rows", items.join(", "));
+        match &select.group_by {
+            Some(group) if !partial => sql += &format!(" {}{}", self.render(group.span), group_by.iter().map(|name| format!(", {name}")).collect::<String>()),
+            Some(_) => sql += &format!(" GROUP BY {}", group_by.join(", ")),
+            None if partial => sql += " GROUP BY ()",
+            None => {}
+        }
+        select.having.iter().for_each(|having| sql += &format!(" HAVING {}", self.render(having.span)));
+        select.windows.iter().for_each(|windows| sql += &format!(" {}", self.render(windows.span)));
+        let order: Vec<String> = query.order_by.iter().map(|item| self.render(item.span)).collect();
+        if !order.is_empty() {
+            sql += &format!(" ORDER BY {}", order.join(", "));
+        }
+        sql += &self.window_sql(query);
+        self.describe(&sql)?;
+        Ok(sql)
+    }
+
+    /// One spelling for each column, so that it travels once and matches itself in `GROUP BY`.
+    fn references_to(&self, block: BlockId, var: Option<usize>) -> Option<Span> {
+        let references = self.analysis.references.iter().filter(|_| var.is_some());
+        references.filter(|reference| reference.var == var && reference.block == block).map(|reference| reference.span).find(|span| span.len() > 1)
+    }
+
+    /// The column is grouped by, or its table's primary key is.
+    fn is_grouped(&self, block: BlockId, var: Option<usize>) -> bool {
+        let (analysis, Some(var)) = (self.analysis, var) else { return false };
+        let source = &analysis.sources[analysis.vars[var].source];
+        let key = source.table().and_then(|table| table.primary_key()?.iter().map(|name| Some(source.vars[table.column_index(name)?])).collect::<Option<Vec<_>>>());
+        let grouped = analysis.blocks[block].partitions.last().map_or(&[][..], Vec::as_slice);
+        grouped.contains(&var) || key.is_some_and(|key| key.iter().all(|var| grouped.contains(var)))
+    }
+
+    /// What each element of `GROUP BY` stands for: an expression's span, or the SQL of a column of a star.
+    fn group_spans(&self, block: BlockId, select: &Select, names: &[String]) -> Planned<Vec<Result<Span, String>>> {
+        let (analysis, found) = (self.analysis, &self.analysis.blocks[block]);
+        let resolve = |expr: &Expr| {
+            let is_input = analysis.references.iter().any(|reference| expr.span.contains(reference.span));
+            let Some(position) = self.output_position(expr, names).filter(|_| !is_input) else { return Ok(Ok(expr.span)) };
+            if self.tokens.column(expr.span).is_some() && found.sources.iter().any(|&source| analysis.sources[source].open) {
+                return decline("a column's relation is not known");
+            }
+            let output = &found.outputs[position - 1];
+            Ok(match &select.items[output.item] {
+                Item::Expr { expr, .. } => Ok(expr.span),
+                Item::Star { .. } => Err(output.sql.clone().unwrap_or_default()),
+            })
+        };
+        select.group_by.iter().flat_map(|group| &group.items).map(resolve).collect()
+    }
+
+    fn group_sql(&self, group: &Result<Span, String>) -> String {
+        group.as_ref().map_or_else(String::clone, |&span| self.render(span))
+    }
+
+    /// Where the expression appears whole, above the joins and outside subqueries.
+    fn occurrences(&self, expr: Span, within: Span, pushed: &dyn Fn(Span) -> bool) -> Vec<Span> {
+        let (tokens, expr, analysis) = (self.tokens, self.tokens.strip(expr), self.analysis);
+        if tokens.column(expr).is_some() || !analysis.references.iter().any(|reference| expr.contains(reference.span)) {
+            return Vec::new();
+        }
+        let same = |a: usize, b: usize| tokens.token(a) == tokens.token(b) || tokens.name(a).is_some() && tokens.name(a) == tokens.name(b);
+        let is_call = tokens.kind(expr.start + 1) == Some(Kind::Open) && tokens.close(expr.start + 1) == Some(expr.end - 1) && tokens.column(Span::new(expr.start, expr.start + 1)).is_some();
+        let edge = |index: usize, kinds: &[Kind], words: &[&str]| {
+            tokens.kind(index).is_none_or(|kind| kinds.contains(&kind)) || words.iter().any(|word| tokens.is(index, word))
+        };
+        let opens = |index| edge(index, &[Kind::Open, Kind::Comma], &["select", "distinct", "by", "having", "when", "then", "else"]);
+        let closes = |index| {
+            let words = ["as", "from", "asc", "desc", "nulls", "then", "when", "else", "end", "order", "limit", "offset", "fetch", "having", "window"];
+            edge(index, &[Kind::Close, Kind::Comma], &words)
+        };
+        let nested = |span: Span| analysis.blocks.iter().any(|block| block.view.is_none() && block.span != within && within.contains(block.span) && block.span.contains(span));
+        let spans = (within.start + 1..=within.end.saturating_sub(expr.len())).map(|start| Span::new(start, start + expr.len()));
+        let equal = spans.filter(|span| (0..expr.len()).all(|offset| same(span.start + offset, expr.start + offset)));
+        let whole = |span: &Span| *span == expr || is_call && tokens.kind(span.start - 1) != Some(Kind::Dot) || opens(span.start - 1) && closes(span.end);
+        equal.filter(whole).filter(|&span| !pushed(span) && !nested(span)).collect()
+    }
+
+    fn aggregates_above(&self, block: BlockId, pushed: &dyn Fn(Span) -> bool) -> Planned<Vec<&'a Call>> {
+        let ((query, select), analysis) = (self.select(block)?, self.analysis);
+        let items = select.items.iter().filter_map(|item| if let Item::Expr { expr, .. } = item { Some(expr) } else { None });
+        let on = if let Distinct::On(all) = &select.distinct { &all[..] } else { &[] };
+        let all = items.chain(on).chain(&select.having).chain(&select.windows).chain(query.order_by.iter().map(|item| &item.expr));
+        let calls: Vec<&Call> = all.flat_map(|expr| &expr.mentions.calls).collect();
+        // A subquery may hold an aggregate of this block's rows.
+        let correlated = self.live_blocks(block).skip(1).any(|inner| !pushed(analysis.blocks[inner].span) && analysis.blocks[inner].view.is_none() && analysis.blocks[inner].outermost <= block);
+        if correlated || calls.iter().any(|call| call.name.name == "grouping") {
+            return decline("its aggregates are not all in sight");
+        }
+        Ok(calls.into_iter().filter(|call| self.names.is_aggregate(call)).collect())
+    }
+
+    /// Adds the aggregate's parts to the shards' query, and gives the expression that combines them.
+    fn combine(&self, call: &Call, anchor: SourceId, parts: &mut Parts, select: &str, source: &str) -> Planned<String> {
+        let (name, catalog) = (call.name.name.as_str(), self.names.catalog);
+        let built_in = catalog.functions(&call.name).all(|function| function.schema == "pg_catalog");
+        let &[argument] = &call.args[..] else { return decline("an aggregate has no parts") };
+        if !built_in || call.ordered || !(["count", "sum", "avg"].contains(&name) || SELF_COMBINING.contains(&name)) {
+            return decline("an aggregate has no parts");
+        }
+        let value = self.render(argument);
+        let condition = call.filter.map(|filter| self.render(filter));
+        let key = self.analysis.references.iter().find(|reference| reference.span == self.tokens.strip(argument)).and_then(|reference| reference.var);
+        // No two shards have the same key, so its distinct values need not travel.
+        let by_key = matches!(self.analysis.key_vars(anchor)[..], [own] if key.is_some_and(|key| self.analysis.equals(own).contains(&key)));
+        if call.distinct && !by_key {
+            let value = condition.map_or(value.clone(), |condition| format!("CASE WHEN {condition} THEN {value} END"));
+            return Ok(format!("pg_catalog.{name}(DISTINCT {})", parts.add(value, true)));
+        }
+        let (distinct, filter) = (if call.distinct { "DISTINCT " } else { "" }, condition.map(|condition| format!(" FILTER (WHERE {condition})")));
+        let part = |function: &str, value: &str| format!("pg_catalog.{function}({distinct}{value}){}", filter.as_deref().unwrap_or_default());
+        let count = |parts: &mut Parts| format!("pg_catalog.sum({})", parts.add(part("count", &value), false));
+        if name == "count" {
+            return Ok(format!("CAST(coalesce({}, 0) AS pg_catalog.int8)", count(parts)));
+        }
+        if SELF_COMBINING.contains(&name) {
+            return Ok(format!("pg_catalog.{name}({})", parts.add(part(name, &value), false)));
+        }
+        let probed = self.describe(&format!("{select} {} {source}", part("sum", &value)))?.columns.first();
+        let Some(sum_type) = probed.and_then(|column| catalog.type_of(column.type_oid)) else { return decline("an aggregate has no parts") };
+        let widened = if name == "avg" && sum_type.oid == FLOAT4 { format!("CAST({value} AS pg_catalog.float8)") } else { value.clone() };
+        let sum = format!("pg_catalog.sum({})", parts.add(part("sum", &widened), false));
+        Ok(match sum_type.oid {
+            _ if name == "sum" => format!("CAST({sum} AS {})", sum_type.name),
+            FLOAT4 | FLOAT8 | INTERVAL => format!("({sum} / CAST(nullif({}, 0) AS pg_catalog.float8))", count(parts)),
+            _ => format!("({sum} / nullif({}, 0))", count(parts)),
+        })
+    }
+}

@@ -1,0 +1,274 @@
+//! Resolves a `FROM` clause into sources.
+
+use std::sync::Arc;
+
+use super::scope::{Column, Frame, Namespace, Relation as Named};
+use super::{BlockId, Mention, Resolver, Source, SourceId, SourceKind, Var};
+use crate::catalog::{RelationKind, Table};
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::Family;
+use crate::sql::tree::{self, Alias, FromItem, JoinCondition, JoinKind, Relation};
+use crate::sql::{Tokens, check_bounds, lex, parse, quote_name};
+
+/// Looking a name up takes time in the number of relations, and Postgres cannot plan this many either.
+const MOST_SOURCES: usize = 20_000;
+
+impl Resolver<'_> {
+    /// Adds the items to the innermost frame, and makes it visible.
+    pub(super) fn from_list(&mut self, tokens: Tokens, block: BlockId, items: &[FromItem]) -> Result<()> {
+        for item in items {
+            let names = self.from_item(tokens, block, item)?;
+            self.frames.last_mut().into_iter().zip([names]).for_each(|(frame, names)| frame.names.extend(names));
+        }
+        self.frames.last_mut().into_iter().for_each(|frame| frame.visible = true);
+        Ok(())
+    }
+
+    /// Runs `work` with `names` in scope.
+    pub(super) fn with<T>(&mut self, block: BlockId, names: &mut Namespace, visible: bool, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.frames.push(Frame { block, names: std::mem::take(names), visible });
+        let done = work(self);
+        *names = self.frames.pop().map(|frame| frame.names).unwrap_or_default();
+        done
+    }
+
+    fn laterally<T>(&mut self, block: BlockId, work: impl FnOnce(&mut Self) -> T) -> T {
+        let show = |this: &mut Self, visible| {
+            this.frames.iter_mut().rev().take_while(|frame| frame.block == block).for_each(|frame| frame.visible = visible);
+        };
+        show(self, true);
+        let done = work(self);
+        show(self, false);
+        done
+    }
+
+    pub(super) fn from_item(&mut self, tokens: Tokens, block: BlockId, item: &FromItem) -> Result<Namespace> {
+        let mut names = self.from_relation(tokens, block, &item.first)?;
+        for join in &item.joins {
+            let right = self.with(block, &mut names, false, |this| this.from_relation(tokens, block, &join.relation))?;
+            let (limited, padded) = match join.kind {
+                JoinKind::Inner => ([&names.sources[..], &right.sources].concat(), Vec::new()),
+                JoinKind::Left => (right.sources.clone(), right.sources.clone()),
+                JoinKind::Right => (names.sources.clone(), names.sources.clone()),
+                JoinKind::Full => (Vec::new(), [&names.sources[..], &right.sources].concat()),
+            };
+            match &join.condition {
+                JoinCondition::On(conjuncts) => {
+                    names.extend(right);
+                    self.with(block, &mut names, true, |this| this.conditions(tokens, block, conjuncts, &limited))?;
+                }
+                JoinCondition::Using(columns) => self.merge(&mut names, right, columns, join.kind, &limited),
+                JoinCondition::Natural => {
+                    self.use_all(&names.columns);
+                    self.use_all(&right.columns);
+                    let shared = names.columns.iter().filter(|a| right.columns.iter().any(|b| a.name == b.name));
+                    let shared: Vec<String> = shared.map(|column| column.name.clone()).collect();
+                    self.merge(&mut names, right, &shared, join.kind, &limited);
+                }
+            }
+            for source in padded {
+                self.found.sources[source].nullable = true;
+                self.found.sources[source].vars.iter().for_each(|&var| self.found.vars[var].nullable = true);
+            }
+        }
+        Ok(names)
+    }
+
+    fn merge(&mut self, left: &mut Namespace, mut right: Namespace, shared: &[String], kind: JoinKind, limited: &[SourceId]) {
+        let mut merged = Vec::new();
+        for name in shared {
+            let take = |names: &mut Namespace| {
+                let index = names.columns.iter().position(|column| column.name == *name)?;
+                names.columns.remove(index).var
+            };
+            let (a, b) = (take(left), take(&mut right));
+            [a, b].into_iter().flatten().for_each(|var| self.found.vars[var].used = true);
+            a.zip(b).into_iter().for_each(|(a, b)| self.equate(a, b, limited));
+            let alike = a.zip(b).is_some_and(|(a, b)| self.found.vars[a].family.is_some() && self.found.vars[a].family == self.found.vars[b].family);
+            let var = match kind {
+                JoinKind::Inner | JoinKind::Left => a,
+                JoinKind::Right => b,
+                JoinKind::Full => None,
+            };
+            merged.push(Column { name: name.clone(), var: var.filter(|_| alike), sql: quote_name(name) });
+        }
+        left.extend(right);
+        left.columns.splice(0..0, merged);
+    }
+
+    fn from_relation(&mut self, tokens: Tokens, block: BlockId, relation: &Relation) -> Result<Namespace> {
+        let source = match relation {
+            Relation::Table(table) => self.named_source(tokens, block, table, false)?,
+            Relation::Subquery { query, lateral, alias } => {
+                let resolve = |this: &mut Self| this.query(tokens, query, Some(block));
+                let inner = if *lateral { self.laterally(block, resolve) } else { resolve(self) }?;
+                let source = self.add_source(block, SourceKind::Subquery(inner), alias.as_ref().map_or("", |alias| &alias.name))?;
+                self.feed(inner, source, &[alias_columns(alias.as_ref())], true);
+                source
+            }
+            Relation::Function { call, name, alias } => {
+                self.laterally(block, |this| this.mentions(tokens, block, &call.mentions))?;
+                let stable = call.mentions.calls.iter().all(|call| !self.names.catalog.effects_of_call(&call.name).volatile);
+                let name = alias.as_ref().map_or(name, |alias| &alias.name);
+                let source = self.add_source(block, SourceKind::Function { stable }, name)?;
+                alias_columns(alias.as_ref()).iter().for_each(|name| self.add_var(source, name, None));
+                self.found.sources[source].open = true;
+                source
+            }
+            Relation::Nested { item, alias } => {
+                let mut names = self.from_item(tokens, block, item)?;
+                if let Some(alias) = alias {
+                    self.use_all(&names.columns);
+                    names.columns.iter_mut().zip(&alias.columns).for_each(|(column, name)| column.name = name.clone());
+                    if names.open && !alias.columns.is_empty() {
+                        names.columns.iter_mut().for_each(|column| column.var = None);
+                    }
+                    names.columns.iter_mut().for_each(|column| column.sql = column_sql(&alias.name, &column.name));
+                    let columns = names.columns.clone();
+                    names.relations = vec![Named { name: alias.name.clone(), source: None, columns, open: names.open }];
+                }
+                return Ok(names);
+            }
+        };
+        Ok(self.namespace(source))
+    }
+
+    pub(super) fn namespace(&self, id: SourceId) -> Namespace {
+        let source = &self.found.sources[id];
+        let column = |&var: &usize| {
+            let name = self.found.vars[var].name.clone();
+            Column { sql: column_sql(&source.name, &name), name, var: Some(var) }
+        };
+        let columns: Vec<Column> = source.vars.iter().map(column).collect();
+        let relation = Named { name: source.name.clone(), source: Some(id), columns: columns.clone(), open: source.open };
+        Namespace { relations: vec![relation], columns, open: source.open, sources: vec![id] }
+    }
+
+    pub(super) fn named_source(&mut self, tokens: Tokens, block: BlockId, table: &tree::Table, target: bool) -> Result<SourceId> {
+        let name = table.alias.as_ref().map_or(&table.name.name, |alias| &alias.name);
+        let renamed = alias_columns(table.alias.as_ref());
+        let cte = self.ctes.iter().rfind(|cte| !target && table.name.schema.is_none() && cte.name == table.name.name);
+        let source = if let Some((inner, columns, opaque)) = cte.map(|cte| (cte.block, cte.columns.clone(), cte.opaque)) {
+            let source = self.add_source(block, SourceKind::Cte(inner), name)?;
+            self.found.blocks[inner].recursive |= opaque;
+            self.found.sources[source].open = opaque;
+            self.feed(inner, source, &[renamed, &columns], false);
+            source
+        } else {
+            match self.names.table(&table.name) {
+                Some(found) if found.kind == RelationKind::View => self.view_source(block, found, name, renamed)?,
+                Some(found) => self.table_source(block, found, name, renamed)?,
+                None => {
+                    let source = self.add_source(block, SourceKind::Unknown, name)?;
+                    self.found.sources[source].open = true;
+                    source
+                }
+            }
+        };
+        table.sample.iter().try_for_each(|sample| self.mentions(tokens, block, &sample.mentions).map(drop))?;
+        self.found.blocks[block].volatile |= table.sample.is_some();
+        let added = &mut self.found.sources[source];
+        added.target = target;
+        added.mention = self.view.is_none().then_some(Mention { span: table.span, whole_query: false });
+        Ok(source)
+    }
+
+    pub(super) fn table_source(&mut self, block: BlockId, table: &Arc<Table>, name: &str, renamed: &[String]) -> Result<SourceId> {
+        let source = self.add_source(block, SourceKind::Table(table.clone()), name)?;
+        for (index, column) in table.columns.iter().enumerate() {
+            self.add_var(source, renamed.get(index).unwrap_or(&column.name), column.key_type().map(|kind| kind.family()));
+        }
+        Ok(source)
+    }
+
+    fn view_source(&mut self, block: BlockId, view: &Arc<Table>, name: &str, renamed: &[String]) -> Result<SourceId> {
+        let unreadable = |reason: &str| {
+            SqlError::refusal(format!("cannot read the definition of view \"{}\": {reason}", view.name), "Query its tables instead.")
+        };
+        let mut outer = Some(block).into_iter().chain(std::iter::successors(self.found.blocks[block].parent, |&id| self.found.blocks[id].parent));
+        if outer.nth(self.names.bounds.depth).is_some() {
+            return Err(unreadable("views are nested deeper than limits.nesting_depth"));
+        }
+        let (text, mut list) = (view.definition.as_deref().unwrap_or_default(), Vec::new());
+        lex(text, &mut list);
+        let tokens = Tokens { text, list: &list };
+        check_bounds(tokens, self.names.bounds)?;
+        let query = parse(tokens).map_err(|reason| unreadable(&reason.0))?;
+        let source = self.add_source(block, SourceKind::View(view.clone(), self.found.blocks.len()), name)?;
+        let names = super::Names { search_path: &[], temporary: &[], ..self.names };
+        let saved = (std::mem::take(&mut self.frames), std::mem::take(&mut self.ctes), self.view, self.names);
+        (self.view, self.names) = (self.view.or(Some(source)), names);
+        let inner = self.query(tokens, &query, Some(block));
+        (self.frames, self.ctes, self.view, self.names) = saved;
+        let columns: Vec<String> = view.columns.iter().map(|column| column.name.clone()).collect();
+        self.feed(inner?, source, &[renamed, &columns], true);
+        Ok(source)
+    }
+
+    /// Gives `source` the outputs of `inner` as its columns, under the first of `names` that has one for each.
+    fn feed(&mut self, inner: BlockId, source: SourceId, names: &[&[String]], sole: bool) {
+        let block = &mut self.found.blocks[inner];
+        block.feeds.push(source);
+        let (outputs, open) = (block.outputs.clone(), block.open);
+        let renamed = names.iter().map(|names| names.len()).max().unwrap_or(0);
+        let unsure = open && renamed > 0;
+        for index in 0..if unsure { renamed } else { outputs.len().max(renamed) } {
+            let output = outputs.get(index).filter(|_| !unsure);
+            let name = names.iter().find_map(|names| names.get(index)).or(output.and_then(|output| output.name.as_ref()));
+            self.found.sources[source].open |= name.is_none();
+            self.add_var(source, name.map_or("", String::as_str), output.and_then(|output| output.family));
+            let var = self.found.vars.len() - 1;
+            self.found.vars[var].nullable = output.and_then(|output| output.var).is_none_or(|inner| self.found.vars[inner].nullable);
+            output.and_then(|output| output.var).into_iter().for_each(|inner| self.found.add_edge(inner, var));
+        }
+        self.found.sources[source].open |= open;
+        if sole {
+            self.limit_through(inner, source);
+        }
+    }
+
+    /// Lets what limits a relation's columns limit the query behind it.
+    pub(super) fn limit_through(&mut self, inner: BlockId, source: SourceId) {
+        let outputs = self.found.blocks[inner].outputs.clone();
+        for (var, output) in self.found.sources[source].vars.clone().into_iter().zip(outputs) {
+            output.limits.into_iter().for_each(|inner| self.found.add_edge(var, inner));
+        }
+    }
+
+    pub(super) fn add_source(&mut self, block: BlockId, kind: SourceKind, name: &str) -> Result<SourceId> {
+        let id = self.found.sources.len();
+        if id >= MOST_SOURCES {
+            let message = format!("the statement uses more than {MOST_SOURCES} relations");
+            return Err(SqlError::new(SqlState::STATEMENT_TOO_COMPLEX, message).hint("Split the statement."));
+        }
+        self.found.blocks[block].sources.push(id);
+        self.found.sources.push(Source {
+            block,
+            kind,
+            name: name.into(),
+            vars: Vec::new(),
+            open: false,
+            nullable: false,
+            whole_row: false,
+            system_column: None,
+            target: false,
+            filters: Vec::new(),
+            mention: None,
+        });
+        Ok(id)
+    }
+
+    pub(super) fn add_var(&mut self, source: SourceId, name: &str, family: Option<Family>) {
+        self.found.sources[source].vars.push(self.found.vars.len());
+        let (inflow, outflow, seeds) = Default::default();
+        self.found.vars.push(Var { source, name: name.into(), family, nullable: false, used: false, inflow, outflow, seeds });
+    }
+}
+
+fn alias_columns(alias: Option<&Alias>) -> &[String] {
+    alias.map_or(&[], |alias| &alias.columns)
+}
+
+fn column_sql(relation: &str, column: &str) -> String {
+    if relation.is_empty() { quote_name(column) } else { format!("{}.{}", quote_name(relation), quote_name(column)) }
+}

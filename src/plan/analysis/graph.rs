@@ -1,0 +1,97 @@
+//! Questions that the planner asks of the graph of columns.
+
+use std::collections::BTreeSet;
+
+use super::{Analysis, BlockId, SourceId, SourceKind, VarId};
+use crate::plan::pin::{KeyList, Pin};
+
+/// One list is enough to pin a key. More only help when a value cannot be evaluated.
+const MOST_LISTS: usize = 4;
+
+impl Analysis {
+    pub(super) fn add_edge(&mut self, from: VarId, to: VarId) {
+        if self.vars[from].family.is_some() && self.vars[from].family == self.vars[to].family {
+            self.vars[from].outflow.push(to);
+            self.vars[to].inflow.push(from);
+        }
+    }
+
+    fn closure(&self, start: VarId, forward: bool) -> BTreeSet<VarId> {
+        let (mut seen, mut queue) = (BTreeSet::from([start]), vec![start]);
+        while let Some(var) = queue.pop() {
+            let next = if forward { &self.vars[var].outflow } else { &self.vars[var].inflow };
+            queue.extend(next.iter().filter(|&&next| seen.insert(next)));
+        }
+        seen
+    }
+
+    /// The columns that limit `var`, itself included.
+    pub fn limiters(&self, var: VarId) -> BTreeSet<VarId> {
+        self.closure(var, false)
+    }
+
+    /// The columns that equal `var`, and are no outer join's NULL, in every row that matters.
+    pub fn equals(&self, var: VarId) -> BTreeSet<VarId> {
+        &self.closure(var, false) & &self.closure(var, true)
+    }
+
+    pub(super) fn key_lists(&self, var: VarId) -> Vec<KeyList> {
+        self.limiters(var).into_iter().flat_map(|var| &self.vars[var].seeds).take(MOST_LISTS).cloned().collect()
+    }
+
+    pub fn key_vars(&self, source: SourceId) -> Vec<VarId> {
+        let source = &self.sources[source];
+        let key = source.table().and_then(|table| table.distribution()).into_iter().flat_map(|each| &each.key);
+        key.map(|column| source.vars[column.index]).collect()
+    }
+
+    pub fn pin(&self, source: SourceId) -> Option<Pin> {
+        let distribution = self.sources[source].table()?.distribution()?.clone();
+        Some(Pin { distribution, columns: self.key_vars(source).into_iter().map(|var| self.key_lists(var)).collect() })
+    }
+
+    /// The rows of `other` that go with a row of `anchor` are on that row's shard.
+    pub fn follows(&self, other: SourceId, anchor: SourceId) -> bool {
+        let group = |source: SourceId| Some(self.sources[source].table()?.distribution()?.group.id);
+        let mut keys = self.key_vars(anchor).into_iter().zip(self.key_vars(other));
+        group(other).is_some() && group(other) == group(anchor) && keys.all(|(from, to)| self.limiters(to).contains(&from))
+    }
+
+    pub fn is_within(&self, inner: BlockId, outer: BlockId) -> bool {
+        (outer..self.blocks[outer].end).contains(&inner)
+    }
+
+    pub fn sources_within(&self, block: BlockId) -> impl Iterator<Item = SourceId> {
+        self.blocks[block..self.blocks[block].end].iter().flat_map(|block| block.sources.iter().copied())
+    }
+
+    /// Each shard has whole groups, windows and sets of duplicates of the block, when it is split by `anchor`'s key.
+    pub fn keeps_partitions(&self, block: BlockId, anchor: SourceId) -> bool {
+        let keys: Vec<_> = self.key_vars(anchor).into_iter().map(|key| self.equals(key)).collect();
+        let has_key = |partition: &Vec<VarId>| keys.iter().all(|key| partition.iter().any(|var| key.contains(var)));
+        self.blocks[block].partitions.iter().all(has_key)
+    }
+
+    /// The blocks from `anchor`'s up to `root`, if each row that `root` joins comes from exactly one row, or one key,
+    /// of `anchor`. Then the shards' rows add up to the whole.
+    pub fn path_to(&self, anchor: SourceId, root: BlockId) -> Option<Vec<BlockId>> {
+        let (mut source, mut path) = (anchor, Vec::new());
+        loop {
+            let id = self.sources[source].block;
+            let block = &self.blocks[id];
+            if self.sources[source].nullable || !self.is_within(id, root) {
+                return None;
+            }
+            path.push(id);
+            if id == root {
+                return Some(path);
+            }
+            let &[fed] = &block.feeds[..] else { return None };
+            let is_cte = matches!(self.sources[fed].kind, SourceKind::Cte(_));
+            if block.limited || block.recursive || block.writes || (is_cte && block.volatile) || !self.keeps_partitions(id, anchor) {
+                return None;
+            }
+            source = fed;
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Resolves a statement's names, and finds which columns limit which.
+//!
+//! The result is a graph over columns. An edge from `y` to `x` says that only rows in which `x` equals `y` matter to
+//! the answer, as far as `x`'s relation is concerned. A seed says the same of `x` and a list of constants. So:
+//! - a table is pinned when seeds reach its key;
+//! - a table joins on the same shard as another when the other's key reaches its own;
+//! - a table can be fetched by the values of any column that reaches one of its own.
+//!
+//! A missing edge costs speed. A wrong one gives a wrong answer.
+
+mod conditions;
+mod from;
+mod graph;
+mod query;
+mod scope;
+mod writes;
+
+use std::sync::Arc;
+
+use super::Names;
+use super::pin::{KeyList, Pin};
+use crate::catalog::{Effects, Table};
+use crate::error::Result;
+use crate::placement::Family;
+use crate::sql::Tokens;
+use crate::sql::tree::{Call, Query, Span};
+
+pub type VarId = usize;
+pub type SourceId = usize;
+pub type BlockId = usize;
+
+#[derive(Default)]
+pub struct Analysis {
+    pub vars: Vec<Var>,
+    pub sources: Vec<Source>,
+    /// Each comes before all that is nested in it. The first is the statement.
+    pub blocks: Vec<Block>,
+    /// The column references in the statement's own text.
+    pub references: Vec<Reference>,
+    /// Keys that the statement stores: of new rows, and assigned by updates.
+    pub stored_keys: Vec<Pin>,
+    /// Of all the functions that it calls.
+    pub effects: Effects,
+    /// Literals whose value, and not only whose presence, the analysis relied on.
+    pub fixed: Vec<usize>,
+    /// It calls a function by name.
+    pub has_calls: bool,
+}
+
+/// A column of a [`Source`].
+pub struct Var {
+    pub source: SourceId,
+    pub name: String,
+    pub family: Option<Family>,
+    /// An outer join can make it NULL.
+    pub nullable: bool,
+    pub used: bool,
+    inflow: Vec<VarId>,
+    outflow: Vec<VarId>,
+    seeds: Vec<KeyList>,
+}
+
+/// One use of a relation.
+pub struct Source {
+    pub block: BlockId,
+    pub kind: SourceKind,
+    /// What the statement calls it.
+    pub name: String,
+    pub vars: Vec<VarId>,
+    /// It has columns that are not known.
+    pub open: bool,
+    pub nullable: bool,
+    pub whole_row: bool,
+    pub system_column: Option<String>,
+    /// The statement writes it.
+    pub target: bool,
+    /// Conditions on it alone that can be applied as it is read.
+    pub filters: Vec<Span>,
+    pub mention: Option<Mention>,
+}
+
+/// Where the statement names a relation.
+#[derive(Clone, Copy)]
+pub struct Mention {
+    /// With its alias and sample.
+    pub span: Span,
+    /// It stands in `TABLE name`.
+    pub whole_query: bool,
+}
+
+pub enum SourceKind {
+    Table(Arc<Table>),
+    View(Arc<Table>, BlockId),
+    /// A system or temporary relation, which only the home shard can read.
+    Unknown,
+    Subquery(BlockId),
+    Cte(BlockId),
+    Function { stable: bool },
+}
+
+/// A query, or a write.
+pub struct Block {
+    pub span: Span,
+    pub parent: Option<BlockId>,
+    /// The blocks before this id and after its own are nested in it.
+    pub end: BlockId,
+    /// The outermost use of a view that it is part of.
+    pub view: Option<SourceId>,
+    /// The relations that it supplies the rows of.
+    pub feeds: Vec<SourceId>,
+    pub recursive: bool,
+    pub sources: Vec<SourceId>,
+    pub outputs: Vec<Output>,
+    /// It has outputs that are not known, so positions are not either.
+    pub open: bool,
+    /// Sets of its rows that must be seen together, each by the columns that they agree on: groups, windows, DISTINCT.
+    pub partitions: Vec<Vec<VarId>>,
+    pub limited: bool,
+    pub aggregates: bool,
+    pub volatile: bool,
+    /// It calls a function that only the home shard can run.
+    pub home: bool,
+    pub locks: bool,
+    pub writes: bool,
+    /// Assigns a new value to its target's distribution key.
+    pub moves_rows: bool,
+    /// The outermost block whose columns it mentions, itself or through what is nested in it.
+    pub outermost: BlockId,
+}
+
+#[derive(Clone)]
+pub struct Output {
+    pub name: Option<String>,
+    /// The column that it passes on unchanged.
+    pub var: Option<VarId>,
+    /// The select item that it comes from.
+    pub item: usize,
+    /// How to name it, if it comes from a star.
+    pub sql: Option<String>,
+    family: Option<Family>,
+    /// Columns that it can limit, if any can be: in a set operation, one in each branch.
+    limits: Vec<VarId>,
+}
+
+pub struct Reference {
+    pub span: Span,
+    pub block: BlockId,
+    pub source: Option<SourceId>,
+    pub var: Option<VarId>,
+    /// `t.*`.
+    pub star: bool,
+    /// It has a schema.
+    pub qualified: bool,
+}
+
+pub fn analyse(names: Names, tokens: Tokens, query: &Query) -> Result<Analysis> {
+    let mut resolver = Resolver { names, found: Analysis::default(), frames: Vec::new(), ctes: Vec::new(), view: None };
+    resolver.query(tokens, query, None)?;
+    Ok(resolver.found)
+}
+
+struct Resolver<'a> {
+    names: Names<'a>,
+    found: Analysis,
+    frames: Vec<scope::Frame>,
+    ctes: Vec<scope::Cte>,
+    view: Option<SourceId>,
+}
+
+impl Names<'_> {
+    pub fn is_aggregate(&self, call: &Call) -> bool {
+        let plain = call.distinct || call.ordered || call.filter.is_some();
+        call.over.is_none() && (plain || self.catalog.functions(&call.name).any(|function| function.aggregate))
+    }
+}
+
+impl Source {
+    pub fn table(&self) -> Option<&Arc<Table>> {
+        match &self.kind {
+            SourceKind::Table(table) => Some(table),
+            _ => None,
+        }
+    }
+
+    pub fn is_distributed(&self) -> bool {
+        self.table().is_some_and(|table| table.distribution().is_some())
+    }
+}

@@ -1,0 +1,251 @@
+//! Resolves one query into a block.
+
+use super::scope::{Column, Cte, Frame, Namespace};
+use super::{Block, BlockId, Output, Resolver, VarId};
+use crate::error::Result;
+use crate::sql::tree::{Body, Distinct, Expr, Item, Query, Select, Span, With};
+use crate::sql::{Kind, Tokens};
+
+/// Stack for one level of nesting, which `limits.nesting_depth` lets go deep.
+const STACK_MARGIN: usize = 256 << 10;
+
+impl Resolver<'_> {
+    pub(super) fn query(&mut self, tokens: Tokens, query: &Query, parent: Option<BlockId>) -> Result<BlockId> {
+        let id = self.found.blocks.len();
+        self.found.blocks.push(Block {
+            span: query.span,
+            parent,
+            end: id + 1,
+            view: self.view,
+            feeds: Vec::new(),
+            recursive: false,
+            sources: Vec::new(),
+            outputs: Vec::new(),
+            open: false,
+            partitions: Vec::new(),
+            limited: query.limit.is_some() || query.offset.is_some(),
+            aggregates: false,
+            volatile: false,
+            home: false,
+            locks: query.locking.is_some(),
+            writes: false,
+            moves_rows: false,
+            outermost: id,
+        });
+        let (outer_ctes, outer_frames) = (self.ctes.len(), self.frames.len());
+        stacker::maybe_grow(STACK_MARGIN, 8 * STACK_MARGIN, || {
+            query.with.iter().try_for_each(|with| self.with_clause(tokens, id, with))?;
+            self.frames.push(Frame { block: id, names: Namespace::default(), visible: false });
+            self.body(tokens, id, query)
+        })?;
+        self.frames.truncate(outer_frames);
+        for cte in self.ctes.split_off(outer_ctes) {
+            let block = &self.found.blocks[cte.block];
+            if let (&[source], false) = (&block.feeds[..], block.recursive || block.writes || block.volatile) {
+                self.limit_through(cte.block, source);
+            }
+        }
+        self.seal(id, matches!(&query.body, Body::Select(select) if select.group_by.is_some()));
+        Ok(id)
+    }
+
+    fn with_clause(&mut self, tokens: Tokens, block: BlockId, with: &With) -> Result<()> {
+        for (index, cte) in with.ctes.iter().enumerate() {
+            let entry = |block, opaque| Cte { name: cte.name.clone(), block, columns: cte.columns.clone(), opaque };
+            let known = self.ctes.len();
+            if with.recursive {
+                // Under RECURSIVE, a CTE sees itself and those after it. All of them stand for this one here.
+                let next = self.found.blocks.len();
+                let later = with.ctes[index..].iter();
+                self.ctes.extend(later.map(|later| Cte { name: later.name.clone(), columns: Vec::new(), ..entry(next, true) }));
+            }
+            let inner = self.query(tokens, &cte.query, Some(block))?;
+            self.ctes.truncate(known);
+            self.found.blocks[inner].open |= !cte.added_columns.is_empty();
+            self.ctes.push(entry(inner, false));
+        }
+        // A reference to a later CTE was not counted as one of its uses.
+        let first = self.ctes.len() - with.ctes.len();
+        if self.ctes[first..].iter().rev().skip(1).any(|cte| self.found.blocks[cte.block].recursive) {
+            self.ctes[first..].iter().for_each(|cte| self.found.blocks[cte.block].recursive = true);
+        }
+        Ok(())
+    }
+
+    fn body(&mut self, tokens: Tokens, id: BlockId, query: &Query) -> Result<()> {
+        match &query.body {
+            Body::Select(select) => self.select(tokens, id, select)?,
+            Body::Table(table) => {
+                let source = self.named_source(tokens, id, table, false)?;
+                self.found.sources[source].mention.iter_mut().for_each(|mention| {
+                    (mention.span, mention.whole_query) = (query.body_span, true);
+                });
+                self.enter(self.namespace(source));
+                self.items(tokens, id, &[Item::Star { qualifier: Vec::new(), span: table.span }])?;
+            }
+            Body::Values(values) => {
+                self.mentions(tokens, id, &values.mentions)?;
+                let width = values.rows.first().map_or(0, |&row| tokens.split(row).len());
+                self.found.blocks[id].outputs = (0..width).map(|index| Output::computed(Some(format!("column{}", index + 1)), index)).collect();
+            }
+            Body::SetOperation { branches, .. } => self.set_operation(tokens, id, branches)?,
+            Body::Insert(insert) => self.insert(tokens, id, insert)?,
+            Body::Update(update) => self.update(tokens, id, update)?,
+            Body::Delete(delete) => self.delete(tokens, id, delete)?,
+            Body::Merge(merge) => self.merge_statement(tokens, id, merge)?,
+        }
+        for item in &query.order_by {
+            self.output_or_input(tokens, id, &item.expr, true)?;
+        }
+        let counts = query.limit.iter().filter_map(|limit| limit.count.as_ref()).chain(&query.offset);
+        counts.into_iter().try_for_each(|count| self.mentions(tokens, id, &count.mentions).map(drop))
+    }
+
+    pub(super) fn enter(&mut self, names: Namespace) {
+        if let Some(frame) = self.frames.last_mut() {
+            frame.names.extend(names);
+            frame.visible = true;
+        }
+    }
+
+    pub(super) fn in_sight(&self) -> Vec<usize> {
+        self.frames.last().map(|frame| frame.names.sources.clone()).unwrap_or_default()
+    }
+
+    fn select(&mut self, tokens: Tokens, id: BlockId, select: &Select) -> Result<()> {
+        self.from_list(tokens, id, &select.from)?;
+        self.conditions(tokens, id, &select.filter, &self.in_sight())?;
+        self.items(tokens, id, &select.items)?;
+        select.having.iter().chain(&select.windows).try_for_each(|expr| self.mentions(tokens, id, &expr.mentions).map(drop))?;
+        self.found.blocks[id].aggregates |= select.having.is_some() || select.group_by.is_some();
+        let mut partition_by = |all: &[Expr], output_first| {
+            let vars = all.iter().map(|expr| self.output_or_input(tokens, id, expr, output_first));
+            Ok::<Vec<VarId>, crate::error::SqlError>(vars.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+        };
+        let groups = select.group_by.as_ref().map(|group| Ok((partition_by(&group.items, false)?, group.has_sets))).transpose()?;
+        let distinct = match &select.distinct {
+            Distinct::No => None,
+            Distinct::On(all) => Some(partition_by(all, true)?),
+            Distinct::Rows => Some(self.found.blocks[id].outputs.iter().filter_map(|output| output.var).collect()),
+        };
+        let block = &mut self.found.blocks[id];
+        block.partitions.extend(distinct);
+        if let Some((vars, has_sets)) = groups {
+            block.partitions.push(if has_sets { Vec::new() } else { vars });
+            // A grouping set pads its columns with NULL, as an outer join does.
+            block.outputs.iter_mut().filter(|_| has_sets).for_each(|output| output.var = None);
+        }
+        Ok(())
+    }
+
+    /// An element of `ORDER BY`, `GROUP BY` or `DISTINCT ON`, which may be an output's name or position.
+    fn output_or_input(&mut self, tokens: Tokens, id: BlockId, expr: &Expr, output_first: bool) -> Result<Option<VarId>> {
+        let (span, block) = (tokens.strip(expr.span), &self.found.blocks[id]);
+        if span.len() == 1 && tokens.kind(span.start) == Some(Kind::Integer) {
+            self.found.fixed.extend(self.view.is_none().then_some(span.start));
+            let position = tokens.token(span.start).parse::<usize>().ok().filter(|_| !block.open);
+            return Ok(position.and_then(|position| block.outputs.get(position.checked_sub(1)?)?.var));
+        }
+        let column = tokens.column(span);
+        if let Some(column) = column.as_ref().filter(|column| column.parts.len() == 1 && !column.star) {
+            let output = block.outputs.iter().find(|output| output.name.as_ref() == column.parts.first());
+            let names = self.frames.last().map(|frame| &frame.names);
+            let is_input = names.is_some_and(|names| names.columns.iter().any(|input| input.name == column.parts[0]));
+            if let Some(output) = output.filter(|_| output_first || !is_input) {
+                return Ok(output.var.filter(|_| output_first || names.is_none_or(|names| !names.open)));
+            }
+        }
+        let unnamed = output_first && (block.open || block.outputs.iter().any(|output| output.name.is_none()));
+        self.mentions(tokens, id, &expr.mentions)?;
+        Ok(column.filter(|column| !unnamed || column.parts.len() > 1).and_then(|column| self.var(&column)))
+    }
+
+    pub(super) fn items(&mut self, tokens: Tokens, id: BlockId, items: &[Item]) -> Result<()> {
+        for (index, item) in items.iter().enumerate() {
+            let outputs = match item {
+                Item::Star { qualifier, span } => self.star(id, qualifier, *span).iter().map(|column| {
+                    Output { sql: Some(column.sql.clone()), ..self.passed_on(id, Some(column.name.clone()), column.var, index) }
+                }).collect(),
+                Item::Expr { expr, alias, expands, .. } => {
+                    self.mentions(tokens, id, &expr.mentions)?;
+                    self.found.blocks[id].open |= expands;
+                    let var = tokens.column(expr.span).and_then(|column| self.var(&column));
+                    let name = alias.clone().or_else(|| tokens.output_name(expr.span));
+                    Vec::from_iter((!expands).then(|| self.passed_on(id, name, var, index)))
+                }
+            };
+            self.found.blocks[id].outputs.extend(outputs);
+        }
+        Ok(())
+    }
+
+    fn star(&mut self, id: BlockId, qualifier: &[String], span: Span) -> Vec<Column> {
+        let found = match self.frames.last().filter(|_| qualifier.is_empty()) {
+            Some(frame) => Some((frame.block, frame.names.columns.clone(), frame.names.open)),
+            None => self.relation(qualifier).map(|(frame, relation)| (frame.block, relation.columns.clone(), relation.open)),
+        };
+        let (owner, columns, open) = found.unwrap_or((id, Vec::new(), true));
+        if qualifier.len() > 1 && self.view.is_none() {
+            let source = self.relation(qualifier).and_then(|(_, relation)| relation.source);
+            self.found.references.push(super::Reference { span, block: id, source, var: None, star: true, qualified: true });
+        }
+        self.depend(id, owner);
+        self.use_all(&columns);
+        self.found.blocks[id].open |= open;
+        columns
+    }
+
+    fn passed_on(&self, block: BlockId, name: Option<String>, var: Option<VarId>, item: usize) -> Output {
+        let var = var.filter(|&var| self.found.sources[self.found.vars[var].source].block == block);
+        Output { var, family: var.and_then(|var| self.found.vars[var].family), ..Output::computed(name, item) }
+    }
+
+    fn set_operation(&mut self, tokens: Tokens, id: BlockId, branches: &[Query]) -> Result<()> {
+        let mut outputs: Option<Vec<Output>> = None;
+        for branch in branches {
+            let inner = self.query(tokens, branch, Some(id))?;
+            let (theirs, open) = (&self.found.blocks[inner].outputs, self.found.blocks[inner].open);
+            match &mut outputs {
+                None => outputs = Some(theirs.iter().map(|output| Output { var: None, ..output.clone() }).collect()),
+                Some(outputs) => {
+                    for (index, output) in outputs.iter_mut().enumerate() {
+                        let other = theirs.get(index).filter(|other| !open && other.family == output.family);
+                        output.family = other.and(output.family);
+                        output.limits.extend(other.iter().flat_map(|other| &other.limits));
+                    }
+                }
+            }
+            self.found.blocks[id].open |= open;
+        }
+        let block = &mut self.found.blocks[id];
+        block.outputs = outputs.unwrap_or_default();
+        let open = block.open;
+        block.outputs.iter_mut().filter(|output| open || output.family.is_none()).for_each(|output| output.limits.clear());
+        Ok(())
+    }
+
+    /// A column outside can limit an output only if dropping rows by it leaves the other rows as they were.
+    fn seal(&mut self, id: BlockId, grouped: bool) {
+        let end = self.found.blocks.len();
+        let block = &mut self.found.blocks[id];
+        block.end = end;
+        if block.aggregates && !grouped {
+            block.partitions.push(Vec::new());
+        }
+        for output in &mut block.outputs {
+            output.limits.extend(output.var.filter(|var| block.partitions.iter().all(|partition| partition.contains(var))));
+            if block.limited || block.writes || block.recursive {
+                output.limits.clear();
+            }
+        }
+        if let (Some(parent), outermost) = (block.parent, block.outermost) {
+            self.depend(parent, outermost);
+        }
+    }
+}
+
+impl Output {
+    fn computed(name: Option<String>, item: usize) -> Self {
+        Self { name, var: None, item, sql: None, family: None, limits: Vec::new() }
+    }
+}

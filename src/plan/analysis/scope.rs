@@ -1,0 +1,173 @@
+//! Which relation a column's name means.
+
+use super::{BlockId, Reference, Resolver, SourceId, VarId};
+use crate::error::Result;
+use crate::sql::Tokens;
+use crate::sql::tree::{ColumnRef, Mentions};
+
+const SYSTEM_COLUMNS: [&str; 6] = ["ctid", "tableoid", "xmin", "xmax", "cmin", "cmax"];
+
+/// The names that part of a `FROM` clause offers.
+#[derive(Clone, Default)]
+pub(super) struct Namespace {
+    pub relations: Vec<Relation>,
+    /// In the order of `*`.
+    pub columns: Vec<Column>,
+    pub open: bool,
+    /// All that it is made of, also what an alias hides.
+    pub sources: Vec<SourceId>,
+}
+
+#[derive(Clone)]
+pub(super) struct Relation {
+    pub name: String,
+    /// `None` for a join with an alias.
+    pub source: Option<SourceId>,
+    pub columns: Vec<Column>,
+    pub open: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Column {
+    pub name: String,
+    /// `None` for the merged column of a full join.
+    pub var: Option<VarId>,
+    pub sql: String,
+}
+
+pub(super) struct Frame {
+    pub block: BlockId,
+    pub names: Namespace,
+    /// Until `FROM` is complete, only a lateral item sees the items to its left.
+    pub visible: bool,
+}
+
+pub(super) struct Cte {
+    pub name: String,
+    pub block: BlockId,
+    pub columns: Vec<String>,
+    /// It is still being resolved, or has columns that its query does not show.
+    pub opaque: bool,
+}
+
+/// What a name was found to mean.
+#[derive(Default)]
+pub(super) struct Found {
+    pub block: Option<BlockId>,
+    pub source: Option<SourceId>,
+    pub var: Option<VarId>,
+    /// A nearer relation with unknown columns may have one of that name.
+    pub doubtful: bool,
+}
+
+impl Namespace {
+    pub fn extend(&mut self, other: Namespace) {
+        self.relations.extend(other.relations);
+        self.columns.extend(other.columns);
+        self.sources.extend(other.sources);
+        self.open |= other.open;
+    }
+}
+
+impl Resolver<'_> {
+    fn visible(&self) -> impl Iterator<Item = &Frame> {
+        self.frames.iter().rev().filter(|frame| frame.visible)
+    }
+
+    pub(super) fn relation(&self, qualifier: &[String]) -> Option<(&Frame, &Relation)> {
+        let (name, schema) = (qualifier.last()?, qualifier.iter().nth_back(1));
+        let fits = |relation: &&Relation| {
+            let table = relation.source.and_then(|source| self.found.sources[source].table());
+            relation.name == *name && schema.zip(table).is_none_or(|(schema, table)| table.schema == *schema)
+        };
+        self.visible().find_map(|frame| Some((frame, frame.names.relations.iter().find(fits)?)))
+    }
+
+    pub(super) fn find(&self, column: &ColumnRef) -> Found {
+        let of = |frame: &Frame, var: Option<VarId>, doubtful| {
+            Found { block: Some(frame.block), source: var.map(|var| self.found.vars[var].source), var, doubtful }
+        };
+        let whole = |(frame, relation): (&Frame, &Relation)| Found { source: relation.source, ..of(frame, None, false) };
+        let Some((name, qualifier)) = column.parts.split_last().filter(|_| !column.star) else {
+            return self.relation(&column.parts).map(whole).unwrap_or_default();
+        };
+        if let Some((frame, relation)) = self.relation(qualifier) {
+            let known = relation.columns.iter().find(|column| column.name == *name);
+            return known.map_or_else(|| whole((frame, relation)), |column| of(frame, column.var, false));
+        }
+        let mut doubt = None;
+        for frame in self.visible().filter(|_| qualifier.is_empty()) {
+            if let Some(column) = frame.names.columns.iter().find(|column| column.name == *name) {
+                return of(frame, column.var, doubt.is_some());
+            }
+            let mut tables = frame.names.sources.iter().filter(|&&source| self.found.sources[source].table().is_some());
+            if let Some(&table) = tables.next().filter(|_| SYSTEM_COLUMNS.contains(&name.as_str())) {
+                return Found { source: Some(table), ..of(frame, None, false) };
+            }
+            doubt = doubt.or(frame.names.open.then_some(frame.block));
+        }
+        match self.relation(&column.parts) {
+            Some(relation) => Found { doubtful: doubt.is_some(), ..whole(relation) },
+            // It may be an unknown column of any relation in sight.
+            None => Found { block: self.visible().filter(|frame| frame.names.open).last().map(|frame| frame.block), ..Found::default() },
+        }
+    }
+
+    /// The column, if there is no doubt which it is.
+    pub(super) fn var(&self, column: &ColumnRef) -> Option<VarId> {
+        Some(self.find(column)).filter(|found| !found.doubtful)?.var
+    }
+
+    /// Notes all that an expression uses, and resolves its subqueries.
+    pub(super) fn mentions(&mut self, tokens: Tokens, block: BlockId, mentions: &Mentions) -> Result<Vec<BlockId>> {
+        mentions.columns.iter().for_each(|column| self.reference(block, column));
+        for call in &mentions.calls {
+            let effects = self.names.catalog.effects_of_call(&call.name);
+            let own = &mut self.found.blocks[block];
+            own.volatile |= effects.volatile;
+            own.home |= effects.home || effects.notifies || !effects.reads.is_empty() && self.names.reads_local(&effects);
+            own.home |= !effects.writes.is_empty() || effects.dynamic;
+            self.found.effects.absorb(&effects);
+            self.found.has_calls = true;
+            if let Some(over) = &call.over {
+                let partition = over.partition.iter().filter_map(|column| self.var(column)).collect();
+                self.found.blocks[block].partitions.push(partition);
+            } else if self.names.is_aggregate(call) {
+                // An aggregate of an outer query's columns belongs to that query.
+                let inside = mentions.columns.iter().skip(mentions.columns.partition_point(|each| each.span.start < call.span.start));
+                let inside = inside.take_while(|column| call.span.contains(column.span));
+                let owner = inside.map(|column| self.find(column).block.unwrap_or(block)).max().unwrap_or(block);
+                self.found.blocks[owner].aggregates = true;
+            }
+        }
+        mentions.subqueries.iter().map(|query| self.query(tokens, query, Some(block))).collect()
+    }
+
+    fn reference(&mut self, block: BlockId, column: &ColumnRef) {
+        let Found { block: owner, source, var, doubtful } = self.find(column);
+        self.depend(block, owner.unwrap_or(block));
+        match (var, source) {
+            (Some(var), _) => self.found.vars[var].used = true,
+            (None, Some(source)) => match column.parts.last().filter(|name| SYSTEM_COLUMNS.contains(&name.as_str())) {
+                Some(name) => drop(self.found.sources[source].system_column.get_or_insert_default().push_str(name)),
+                None => self.found.sources[source].whole_row = true,
+            },
+            (None, None) => {}
+        }
+        if self.view.is_none() {
+            let (span, star) = (column.span, column.star);
+            let qualified = column.parts.len() + usize::from(star) > 2;
+            let (source, var) = if doubtful { (None, None) } else { (source, var) };
+            self.found.references.push(Reference { span, block, source, var, star, qualified });
+        }
+    }
+
+    pub(super) fn depend(&mut self, block: BlockId, on: BlockId) {
+        let outermost = &mut self.found.blocks[block].outermost;
+        *outermost = on.min(*outermost);
+    }
+
+    pub(super) fn use_all(&mut self, columns: &[Column]) {
+        columns.iter().filter_map(|column| column.var).for_each(|var| self.found.vars[var].used = true);
+    }
+}

@@ -1,0 +1,180 @@
+//! Resolves `INSERT`, `UPDATE`, `DELETE` and `MERGE`, and finds the keys that they store.
+
+use std::sync::Arc;
+
+use super::{BlockId, Resolver, SourceId, SourceKind};
+use crate::catalog::Table;
+use crate::error::{Result, SqlError};
+use crate::plan::insert::needs_computing;
+use crate::plan::pin::{KeyList, Pin, Term};
+use crate::sql::Tokens;
+use crate::sql::tree::{self, Assignment, Body, Delete, Insert, Merge, MergeAction, Overriding, Returning, Span, Update};
+
+impl Resolver<'_> {
+    fn target(&mut self, tokens: Tokens, id: BlockId, table: &tree::Table) -> Result<SourceId> {
+        self.found.blocks[id].writes = true;
+        let source = self.named_source(tokens, id, table, true)?;
+        if let SourceKind::View(view, inner) = &self.found.sources[source].kind {
+            let tables = self.found.sources_within(*inner).filter_map(|source| self.found.sources[source].table());
+            if tables.into_iter().any(|table| table.placement != crate::catalog::Placement::Local) {
+                let reason = format!("cannot write through view \"{}\", which uses tables on several shards", view.name);
+                return Err(SqlError::refusal(reason, "Write to its table instead."));
+            }
+            let view = self.names.catalog.effects_of_text(&format!("DELETE FROM {}", view.sql_name()));
+            self.found.effects.absorb(&view);
+        }
+        Ok(source)
+    }
+
+    fn returning(&mut self, tokens: Tokens, id: BlockId, returning: Option<&Returning>) -> Result<()> {
+        returning.map_or(Ok(()), |returning| self.items(tokens, id, &returning.items))?;
+        // They are the rows as written, which no condition has limited.
+        self.found.blocks[id].outputs.iter_mut().for_each(|output| output.var = None);
+        Ok(())
+    }
+
+    fn distributed(&self, source: SourceId) -> Option<(Arc<Table>, Pin)> {
+        let table = self.found.sources[source].table()?;
+        Some((table.clone(), Pin::unpinned(table.distribution()?)))
+    }
+
+    fn stored(&self, tokens: Tokens, cells: impl Iterator<Item = Option<Span>>) -> Vec<KeyList> {
+        let terms = cells.map(|cell| self.term(tokens, &tokens.constant(cell?)?, false)).collect::<Option<_>>();
+        Vec::from_iter(terms.map(|terms| KeyList { terms, stored: true }))
+    }
+
+    pub(super) fn insert(&mut self, tokens: Tokens, id: BlockId, insert: &Insert) -> Result<()> {
+        let rows = insert.source.as_ref().map(|query| self.query(tokens, query, Some(id))).transpose()?;
+        let target = self.target(tokens, id, &insert.table)?;
+        self.enter(self.namespace(target));
+        if let Some(conflict) = &insert.on_conflict {
+            let mut excluded = self.namespace(target);
+            excluded.relations.iter_mut().for_each(|relation| relation.name = "excluded".into());
+            // All unique keys hold the distribution key, so both rows have the same one.
+            self.with(id, &mut excluded, true, |this| {
+                conflict.filter.iter().try_for_each(|filter| this.mentions(tokens, id, &filter.mentions).map(drop))?;
+                this.assignments(tokens, id, target, &conflict.assignments)
+            })?;
+        }
+        self.returning(tokens, id, insert.returning.as_ref())?;
+
+        let Some((table, mut pin)) = self.distributed(target) else { return Ok(()) };
+        let values = insert.source.as_ref().filter(|query| !query.has_clauses()).and_then(|query| match &query.body {
+            Body::Values(values) => Some(values.rows.iter().map(|&row| tokens.split(row)).collect::<Vec<_>>()),
+            _ => None,
+        });
+        let rows = rows.map(|rows| &self.found.blocks[rows]);
+        let width = rows.map_or(0, |rows| rows.outputs.len());
+        let position = |index: usize| match insert.columns.is_empty() {
+            true => Some(index).filter(|&index| index < width),
+            false => insert.columns.iter().position(|name| *name == table.columns[index].name),
+        };
+        let is_default = |cell: Option<&Span>| cell.is_some_and(|cell| tokens.is(cell.start, "default"));
+        let defaulted = |index: usize| match position(index) {
+            None => true,
+            Some(_) if insert.overriding == Some(Overriding::User) && table.columns[index].identity.is_some() => true,
+            Some(position) => values.iter().flatten().any(|row| is_default(row.get(position))),
+        };
+        let computed = (0..table.columns.len()).any(|index| defaulted(index) && needs_computing(self.names.catalog, &table.columns[index]));
+        if !computed && !insert.assigns_parts && rows.is_none_or(|rows| !rows.open) {
+            for (lists, key) in pin.columns.iter_mut().zip(&pin.distribution.key) {
+                *lists = match (position(key.index), &values) {
+                    (None, _) if table.columns[key.index].default.is_none() => vec![KeyList { terms: [Term::null()].into(), stored: true }],
+                    (None, _) => Vec::new(),
+                    (Some(position), Some(values)) => self.stored(tokens, values.iter().map(|row| row.get(position).copied())),
+                    (Some(position), None) => {
+                        let var = rows.and_then(|rows| rows.outputs.get(position)?.var).filter(|&var| self.found.is_stored_as_is(var, key));
+                        var.map_or_else(Vec::new, |var| self.found.key_lists(var))
+                    }
+                };
+            }
+        }
+        self.found.stored_keys.push(pin);
+        Ok(())
+    }
+
+    fn assignments(&mut self, tokens: Tokens, id: BlockId, target: SourceId, all: &[Assignment]) -> Result<()> {
+        for Assignment { columns, value } in all {
+            self.mentions(tokens, id, &value.mentions)?;
+            let Some((table, _)) = self.distributed(target) else { continue };
+            let has_default = (value.span.start..value.span.end).any(|index| tokens.is(index, "default"));
+            let mut defaulted = columns.iter().filter(|_| has_default).filter_map(|name| table.column(name));
+            if let Some(column) = defaulted.find(|column| needs_computing(self.names.catalog, column)) {
+                let reason = format!("cannot set \"{}\" to its default, which the home shard computes", column.name);
+                return Err(SqlError::refusal(reason, "Select the value first, and assign that."));
+            }
+        }
+        let Some((table, mut pin)) = self.distributed(target) else { return Ok(()) };
+        let mut changed = false;
+        for ((lists, key), var) in pin.columns.iter_mut().zip(table.key_columns()).zip(self.found.key_vars(target)) {
+            let assigned = all.iter().find(|assignment| assignment.columns.contains(&key.name));
+            let kept = |value: Span| tokens.column(value).and_then(|column| self.var(&column)) == Some(var);
+            *lists = match assigned.filter(|assignment| !kept(assignment.value.span)) {
+                None => self.found.key_lists(var),
+                Some(assignment) => {
+                    changed = true;
+                    self.stored(tokens, [Some(assignment.value.span).filter(|_| assignment.columns.len() == 1)].into_iter())
+                }
+            };
+        }
+        self.found.blocks[id].moves_rows |= changed;
+        self.found.stored_keys.extend(changed.then_some(pin));
+        Ok(())
+    }
+
+    pub(super) fn update(&mut self, tokens: Tokens, id: BlockId, update: &Update) -> Result<()> {
+        let target = self.target(tokens, id, &update.table)?;
+        self.from_list(tokens, id, &update.from)?;
+        self.enter(self.namespace(target));
+        self.conditions(tokens, id, &update.filter, &self.in_sight())?;
+        self.assignments(tokens, id, target, &update.assignments)?;
+        self.returning(tokens, id, update.returning.as_ref())
+    }
+
+    pub(super) fn delete(&mut self, tokens: Tokens, id: BlockId, delete: &Delete) -> Result<()> {
+        let target = self.target(tokens, id, &delete.table)?;
+        self.from_list(tokens, id, &delete.using)?;
+        self.enter(self.namespace(target));
+        self.conditions(tokens, id, &delete.filter, &self.in_sight())?;
+        self.returning(tokens, id, delete.returning.as_ref())
+    }
+
+    pub(super) fn merge_statement(&mut self, tokens: Tokens, id: BlockId, merge: &Merge) -> Result<()> {
+        let target = self.target(tokens, id, &merge.table)?;
+        self.from_list(tokens, id, std::slice::from_ref(&merge.source))?;
+        let (mut limited, mut source_names) = (self.in_sight(), self.frames.last().map(|frame| frame.names.clone()).unwrap_or_default());
+        if merge.clauses.iter().any(|clause| matches!(clause.action, MergeAction::Insert { .. })) {
+            limited.clear();
+        }
+        limited.extend(merge.clauses.iter().all(|clause| !clause.by_source).then_some(target));
+        self.enter(self.namespace(target));
+        self.conditions(tokens, id, &merge.on, &limited)?;
+        for clause in &merge.clauses {
+            clause.condition.iter().try_for_each(|condition| self.mentions(tokens, id, &condition.mentions).map(drop))?;
+            match &clause.action {
+                MergeAction::Update(assignments) => self.assignments(tokens, id, target, assignments)?,
+                MergeAction::Insert { values, .. } => {
+                    self.with(id, &mut source_names, true, |this| {
+                        values.iter().try_for_each(|value| this.mentions(tokens, id, &value.mentions).map(drop))
+                    })?;
+                    self.found.stored_keys.extend(self.distributed(target).map(|(_, pin)| pin));
+                }
+                MergeAction::Delete | MergeAction::Nothing => {}
+            }
+        }
+        self.returning(tokens, id, merge.returning.as_ref())
+    }
+}
+
+impl super::Analysis {
+    /// Assigning the column's value to the key column leaves it in the same bucket.
+    pub fn is_stored_as_is(&self, var: usize, key: &crate::catalog::KeyColumn) -> bool {
+        self.vars[var].family == Some(key.kind.family()) && key.typmod == -1 && !self.vars[var].nullable
+    }
+}
+
+impl tree::Query {
+    pub fn has_clauses(&self) -> bool {
+        self.with.is_some() || !self.order_by.is_empty() || self.limit.is_some() || self.offset.is_some()
+    }
+}

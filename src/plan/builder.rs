@@ -1,0 +1,224 @@
+//! The state of a plan that is being made. SQL is never printed from a tree: the client's text is spliced.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::analysis::{Analysis, BlockId, SourceId, analyse};
+use super::gather::Gathered;
+use super::{Deal, Fragment, Last, Names, Plan, Stage, Target, Work, clock};
+use crate::backend::ShardSql;
+use crate::error::SqlError;
+use crate::sql::tree::{Query, Span};
+use crate::sql::{Kind, Tokens, lex, parse};
+use crate::wire::{Column, Description, Oid};
+
+/// A question for Postgres about a query with parameters of these types.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Probe {
+    Columns(String, Vec<Oid>),
+    /// Like `Columns`, with their collations.
+    Collations(String, Vec<Oid>),
+    /// How many rows one shard expects.
+    Estimate(String, Vec<Oid>),
+}
+
+#[derive(Clone, Default)]
+pub struct Answer {
+    pub columns: Vec<Column>,
+    /// As SQL, where it is not the database's.
+    pub collations: Vec<Option<String>>,
+    pub rows: f64,
+}
+
+/// `None` for a query that Postgres rejects.
+pub type Answers = HashMap<Probe, Option<Answer>>;
+
+pub enum Stop {
+    /// Answer it, and plan again.
+    Ask(Probe),
+    /// Plan again from this text, in which the definition of this view stands for its name.
+    Rewrite(String, String),
+    /// This strategy does not fit, for a reason that is the refusal if none does.
+    Decline(String),
+    Fail(SqlError),
+}
+
+impl From<SqlError> for Stop {
+    fn from(error: SqlError) -> Self {
+        Self::Fail(error)
+    }
+}
+
+pub(super) type Planned<T> = Result<T, Stop>;
+
+pub(super) fn decline<T>(reason: impl Into<String>) -> Planned<T> {
+    Err(Stop::Decline(reason.into()))
+}
+
+/// `stepwise` allows reading tables in several steps. Without it, every read is made at once, with no inputs, so that
+/// one snapshot on each shard serves all. With `prefix`, the home shard finishes the query as part of that statement.
+pub fn plan(names: Names, tokens: Tokens, description: &Description, stepwise: bool, prefix: Option<&str>, answers: &Answers) -> Planned<Plan> {
+    let query = parse(tokens).map_err(|reason| Stop::Decline(reason.0))?;
+    let analysis = analyse(names, tokens, &query)?;
+    let mut by_span = HashMap::new();
+    query.walk(&mut |query| drop(by_span.insert(query.span, query)));
+    let queries = analysis.blocks.iter().map(|block| by_span.get(&block.span).copied().filter(|_| block.view.is_none()));
+    let mut planner =
+        Planner { names, tokens, description, stepwise, answers, queries: queries.collect(), analysis: &analysis, draft: Draft::default() };
+    clock::replacements(tokens).into_iter().for_each(|(span, call)| planner.edit(span, call));
+    let last = planner.statement(&query, prefix)?;
+    let stages = std::mem::take(&mut planner.draft.stages).into_iter();
+    let stages = stages.map(|stage| Stage { fragment: planner.fragment(&stage.sql, stage.target, stage.work), columns: stage.columns, deal: stage.deal });
+    Ok(Plan { stages: stages.collect(), last })
+}
+
+pub(super) struct Planner<'a> {
+    pub names: Names<'a>,
+    pub tokens: Tokens<'a>,
+    pub description: &'a Description,
+    pub analysis: &'a Analysis,
+    /// By block. `None` inside a view.
+    pub queries: Vec<Option<&'a Query>>,
+    pub stepwise: bool,
+    answers: &'a Answers,
+    pub draft: Draft,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Draft {
+    /// By where they start; of two that start together, an insertion and then the longer comes first.
+    edits: BTreeMap<(usize, bool, Reverse<usize>), String>,
+    pub stages: Vec<DraftStage>,
+    /// Each gathered column's stage, position and array type. Column `n` is written as the parameter `n` after the client's.
+    pub slots: Vec<(usize, usize, Oid)>,
+    /// Relations that now stand for gathered rows, or lie inside a block that does.
+    pub replaced: BTreeSet<SourceId>,
+    /// Blocks whose text is gone.
+    pub absorbed: BTreeSet<BlockId>,
+    /// Rows that were gathered for a relation, which can limit what is fetched of others.
+    pub fetched: BTreeMap<SourceId, Gathered>,
+}
+
+#[derive(Clone)]
+pub(super) struct DraftStage {
+    pub sql: String,
+    pub target: Target,
+    pub work: Work,
+    pub columns: Vec<Oid>,
+    pub deal: Option<Deal>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn query(&self, block: BlockId) -> Planned<&'a Query> {
+        self.queries[block].map_or_else(|| decline("part of a view needs a plan of its own"), Ok)
+    }
+
+    /// Runs a strategy, and takes back what it did if it declines.
+    pub fn attempt<T>(&mut self, strategy: impl FnOnce(&mut Self) -> Planned<T>) -> Planned<Option<T>> {
+        let before = self.draft.clone();
+        match strategy(self) {
+            Err(Stop::Decline(_)) => {
+                self.draft = before;
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    pub fn edit(&mut self, span: Span, text: String) {
+        self.draft.edits.insert((span.start, span.len() > 0, Reverse(span.end)), text);
+    }
+
+    /// The text of the span with the outermost edits applied. An insertion at its end belongs to it.
+    pub fn render(&self, span: Span) -> String {
+        let (mut out, mut done) = (String::new(), span.start);
+        let within = self.draft.edits.range((span.start, false, Reverse(usize::MAX))..=(span.end, false, Reverse(0)));
+        for (&(start, _, Reverse(end)), text) in within {
+            if start >= done && end <= span.end && (end > span.start || span.len() == 0) {
+                out.extend([self.tokens.source(Span::new(done, start)), " ", text, " "]);
+                done = end;
+            }
+        }
+        out.push_str(self.tokens.source(Span::new(done, span.end)));
+        out.trim().into()
+    }
+
+    /// Numbers the gathered columns that the SQL uses from just after the client's parameters.
+    fn number(&self, sql: &str) -> (String, Vec<Oid>, Vec<(usize, usize)>) {
+        let (mut list, mut types, mut slots) = (Vec::new(), self.description.parameters.clone(), Vec::new());
+        let (mut out, mut done, own) = (String::new(), 0, types.len());
+        lex(sql, &mut list);
+        let tokens = Tokens { text: sql, list: &list };
+        for (index, token) in list.iter().enumerate().filter(|(_, token)| token.kind == Kind::Parameter) {
+            let Some(slot) = tokens.parameter(index).and_then(|number| self.draft.slots.get(number.checked_sub(own)?)) else { continue };
+            let place = slots.iter().position(|known| *known == (slot.0, slot.1)).unwrap_or_else(|| {
+                slots.push((slot.0, slot.1));
+                types.push(slot.2);
+                slots.len() - 1
+            });
+            out.extend([&sql[done..token.start as usize], &format!("${}", own + place + 1)]);
+            done = token.end as usize;
+        }
+        (out + &sql[done..], types, slots)
+    }
+
+    /// SQL with inputs is planned anew each time, so that Postgres sees how many rows they have.
+    pub fn fragment(&self, sql: &str, target: Target, work: Work) -> Fragment {
+        let (text, types, inputs) = self.number(sql);
+        let repeatable = (inputs.is_empty() || work != Work::Read) && !crate::sql::names_a_moment(self.tokens);
+        let repeatable = repeatable && (inputs.len() < 2 || inputs.iter().all(|input| input.0 == inputs[0].0)) && !matches!(work, Work::Modify(_));
+        Fragment { sql: if repeatable { ShardSql::new(text, types) } else { ShardSql::once(text, types) }, inputs, target, work }
+    }
+
+    pub fn last(&self, sql: &str, target: Target, work: Work, verb: &'static str) -> Last {
+        Last { fragment: self.fragment(sql, target, work), order: Vec::new(), window: None, verb }
+    }
+
+    fn ask(&self, sql: &str, probe: fn(String, Vec<Oid>) -> Probe) -> Planned<&'a Answer> {
+        let (text, types, _) = self.number(sql);
+        let probe = probe(text, types);
+        match self.answers.get(&probe) {
+            Some(Some(answer)) => Ok(answer),
+            Some(None) => decline("Postgres does not accept a part of it by itself"),
+            None => Err(Stop::Ask(probe)),
+        }
+    }
+
+    pub fn describe(&self, sql: &str) -> Planned<&'a Answer> {
+        let plain = self.ask(sql, Probe::Columns)?;
+        let collatable = |column: &Column| self.names.catalog.type_of(column.type_oid).is_some_and(|kind| kind.collatable);
+        if plain.columns.iter().any(collatable) && self.may_have_collations() { self.ask(sql, Probe::Collations) } else { Ok(plain) }
+    }
+
+    pub fn estimate(&self, sql: &str) -> Planned<f64> {
+        Ok(self.ask(sql, Probe::Estimate)?.rows)
+    }
+
+    /// Every collation but the database's comes from a column, a type such as `name`, or the word itself.
+    fn may_have_collations(&self) -> bool {
+        let words = ["collate", "name", "current_user", "session_user", "user", "current_schema", "current_database"];
+        let spelled = |index| tokens_name_collation(self.tokens, index, &words);
+        let declared = |source: &super::analysis::Source| match &source.kind {
+            super::analysis::SourceKind::Table(table) | super::analysis::SourceKind::View(table, _) => {
+                table.columns.iter().any(|column| column.collation.is_some())
+            }
+            super::analysis::SourceKind::Unknown => true,
+            _ => false,
+        };
+        (0..self.tokens.list.len()).any(spelled) || self.analysis.sources.iter().any(declared)
+    }
+
+    /// Refuses a plan whose columns are not of the types that the client was promised.
+    pub fn check_types(&self, sql: &str) -> Planned<()> {
+        let promised = self.description.columns.iter().flatten().map(|column| column.type_oid);
+        match self.ask(sql, Probe::Columns)?.columns.iter().map(|column| column.type_oid).eq(promised) {
+            true => Ok(()),
+            false => decline("its result would change type"),
+        }
+    }
+}
+
+fn tokens_name_collation(tokens: Tokens, index: usize, words: &[&str]) -> bool {
+    let is_type = index > 0 && (tokens.kind(index - 1) == Some(Kind::Cast) || tokens.is(index - 1, "as"));
+    words.iter().any(|&word| tokens.is(index, word) && (word != "name" || is_type))
+}

@@ -1,0 +1,242 @@
+//! Brings rows to the proxy, and gives them back to Postgres as typed arrays.
+
+use std::collections::BTreeSet;
+
+use super::analysis::{SourceId, SourceKind, VarId};
+use super::builder::{DraftStage, Planned, Planner, decline};
+use super::{Deal, Target, Work};
+use crate::catalog::{FIRST_USER_OID, Placement};
+use crate::sql::quote_name;
+use crate::sql::tree::{Body, Span};
+use crate::wire::Oid;
+
+const TEXT: Oid = 25;
+const TEXT_ARRAY: Oid = 1009;
+const INT8_ARRAY: Oid = 1016;
+
+#[derive(Clone)]
+pub(super) struct Gathered {
+    pub stage: usize,
+    first_slot: usize,
+    /// How each column is read from `rows.cN`.
+    pub values: Vec<String>,
+    /// For a relation, the column that each is.
+    pub vars: Vec<VarId>,
+    /// The rows expected, and their share of the relation.
+    pub rows: f64,
+    pub share: f64,
+}
+
+/// A column's type and collation.
+pub(super) type Kind = (Oid, Option<String>);
+
+pub(super) fn numbered(prefix: &str, count: usize) -> Vec<String> {
+    (1..=count).map(|number| format!("{prefix}{number}")).collect()
+}
+
+impl Planner<'_> {
+    pub fn kinds(&self, sql: &str) -> Planned<Vec<Kind>> {
+        let answer = self.describe(sql)?;
+        let collation = |index: usize| answer.collations.get(index).cloned().flatten();
+        Ok(answer.columns.iter().enumerate().map(|(index, column)| (column.type_oid, collation(index))).collect())
+    }
+
+    pub fn gather(&mut self, sql: &str, target: Target, work: Work) -> Planned<Gathered> {
+        self.gather_as(sql, &self.kinds(sql)?, target, work)
+    }
+
+    /// Built-in scalars travel in binary. All else travels as text, since its binary form may hold a shard's OIDs.
+    pub fn gather_as(&mut self, sql: &str, kinds: &[Kind], target: Target, work: Work) -> Planned<Gathered> {
+        if !self.stepwise && work == Work::Read && self.reads_inputs(sql) {
+            return decline("it would read a table after its snapshot");
+        }
+        let (stage, first_slot) = (self.draft.stages.len(), self.draft.slots.len());
+        let (mut sent, mut values, mut columns) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, (oid, collation)) in numbered("c", kinds.len()).iter().zip(kinds) {
+            let found = self.names.catalog.type_of(*oid).filter(|found| found.kind != 'p' && !found.name.starts_with("record"));
+            let Some(found) = found else { return decline("a value of an anonymous type would have to move between shards") };
+            let plain = *oid < FIRST_USER_OID && !found.is_array && found.has_binary && !found.name.starts_with("reg");
+            let array = found.array.filter(|_| plain);
+            self.draft.slots.push((stage, columns.len(), array.unwrap_or(TEXT_ARRAY)));
+            columns.push(array.map_or(TEXT, |_| *oid));
+            sent.push(match array {
+                Some(_) => name.clone(),
+                None if found.kind == 'e' => format!("{name}::pg_catalog.text"),
+                None => format!("pgweave.to_text({name})"),
+            });
+            let value = array.map_or_else(|| format!("CAST(rows.{name} AS {})", found.name), |_| format!("rows.{name}"));
+            values.push(collation.as_ref().map_or(value.clone(), |collation| format!("{value} COLLATE {collation}")));
+        }
+        if kinds.is_empty() {
+            // Only the number of rows matters.
+            self.draft.slots.push((stage, 0, TEXT_ARRAY));
+            columns.push(TEXT);
+            sent.push("NULL::pg_catalog.text".into());
+        }
+        let names = if kinds.is_empty() { String::new() } else { format!(" ({})", numbered("c", kinds.len()).join(", ")) };
+        let sql = match work {
+            Work::Compute | Work::Read => format!("SELECT {} FROM ({sql}) part{names}", sent.join(", ")),
+            Work::Store | Work::Modify(_) => format!("WITH part{names} AS ({sql}) SELECT {} FROM part", sent.join(", ")),
+        };
+        self.draft.stages.push(DraftStage { sql, target, work, columns, deal: None });
+        Ok(Gathered { stage, first_slot, values, vars: Vec::new(), rows: f64::MAX, share: 1.0 })
+    }
+
+    fn reads_inputs(&self, sql: &str) -> bool {
+        !self.fragment(sql, Target::Any, Work::Read).inputs.is_empty()
+    }
+
+    fn slot(&self, slot: usize) -> String {
+        format!("pg_catalog.unnest(${})", self.description.parameters.len() + slot + 1)
+    }
+
+    /// The `FROM` item that [`Gathered::values`] read.
+    pub fn rows_of(&self, gathered: &Gathered) -> String {
+        let slots = (gathered.first_slot..self.draft.slots.len()).take_while(|&slot| self.draft.slots[slot].0 == gathered.stage);
+        let arrays: Vec<String> = slots.map(|slot| self.slot(slot)).collect();
+        format!("ROWS FROM ({}) rows ({})", arrays.join(", "), numbered("c", arrays.len()).join(", "))
+    }
+
+    /// A query for the rows, with these names for their columns.
+    pub fn select_from(&self, gathered: &Gathered, names: &[String]) -> String {
+        let items: Vec<String> = gathered.values.iter().zip(names).map(|(value, name)| format!("{value} AS {}", quote_name(name))).collect();
+        format!("SELECT {} FROM {}", items.join(", "), self.rows_of(gathered))
+    }
+
+    /// Sends each row only to the shard of its key. With `numbered`, the rows get their position as a last column.
+    pub fn deal(&mut self, gathered: &Gathered, deal: Deal, numbered: bool) {
+        let stage = &mut self.draft.stages[gathered.stage];
+        stage.deal = Some(deal);
+        self.draft.slots.extend(numbered.then_some((gathered.stage, stage.columns.len(), INT8_ARRAY)));
+    }
+
+    /// Where a relation can be read by itself, and into how many parts it is split.
+    pub fn home_of(&self, source: SourceId) -> Planned<Target> {
+        let found = &self.analysis.sources[source];
+        Ok(match &found.kind {
+            SourceKind::Table(table) if table.distribution().is_some() => self.analysis.pin(source).map_or(Target::Home, Target::Pinned),
+            SourceKind::Table(table) if table.placement == Placement::Reference && !self.needs_home(source) => Target::Any,
+            &SourceKind::View(_, inner) => match self.target_for_whole(inner) {
+                Some(target) => target,
+                None => return Err(self.expand_view(source)),
+            },
+            _ => Target::Home,
+        })
+    }
+
+    /// A query for the rows of a relation that can matter, and their columns that do.
+    fn scan_sql(&self, source: SourceId, vars: &[VarId], conditions: &[String]) -> Planned<String> {
+        let (found, analysis) = (&self.analysis.sources[source], self.analysis);
+        let Some(mention) = found.mention else { return decline("part of a view needs a plan of its own") };
+        let span = Span::new(mention.span.start + usize::from(mention.whole_query), mention.span.end);
+        let columns: Vec<String> = vars.iter().map(|&var| quote_name(&analysis.vars[var].name)).collect();
+        let filter = if conditions.is_empty() { String::new() } else { format!(" WHERE ({})", conditions.join(") AND (")) };
+        Ok(format!("SELECT {} FROM {}{filter}", columns.join(", "), self.render(span)))
+    }
+
+    fn filters(&self, source: SourceId) -> Vec<String> {
+        self.analysis.sources[source].filters.iter().map(|&span| self.render(span)).collect()
+    }
+
+    /// The rows that a relation has after its own conditions, and before them.
+    pub fn size(&self, source: SourceId) -> Planned<(f64, f64)> {
+        let parts = match self.home_of(source)? {
+            Target::Pinned(pin) if !pin.is_pinned() => pin.distribution.shards.len() as f64,
+            _ => 1.0,
+        };
+        let whole = self.estimate(&self.scan_sql(source, &[], &[])?)? * parts;
+        let filtered = self.estimate(&self.scan_sql(source, &[], &self.filters(source))?)? * parts;
+        let pinned = self.analysis.pin(source).is_some_and(|pin| pin.is_pinned());
+        Ok((filtered, if pinned { whole.max(filtered * 10.0) } else { whole }))
+    }
+
+    /// Rows already gathered whose values limit a column of the relation, where that is likely to pay.
+    fn key_filters(&self, source: SourceId, rows: f64) -> Vec<(VarId, &Gathered, usize)> {
+        let useful = |gathered: &&Gathered| self.stepwise && gathered.share < 0.5 && gathered.rows <= rows;
+        let best = |var: VarId| {
+            let limiters: BTreeSet<VarId> = self.analysis.limiters(var);
+            let options = self.draft.fetched.values().filter(useful);
+            let options = options.filter_map(|gathered| Some((var, gathered, gathered.vars.iter().position(|var| limiters.contains(var))?)));
+            options.min_by(|a, b| a.1.rows.total_cmp(&b.1.rows))
+        };
+        self.analysis.sources[source].vars.iter().copied().filter(|&var| self.analysis.vars[var].used).filter_map(best).collect()
+    }
+
+    /// The rows that fetching the relation is expected to bring, and their share of it.
+    pub fn expected(&self, source: SourceId) -> Planned<(f64, f64)> {
+        let (filtered, whole) = self.size(source)?;
+        let kept = self.key_filters(source, filtered).iter().map(|filter| filter.1.share).fold(1.0, f64::min);
+        Ok((filtered * kept, filtered * kept / whole.max(1.0)))
+    }
+
+    /// Gathers a table or view, and puts the rows in its place.
+    pub fn fetch(&mut self, source: SourceId) -> Planned<Gathered> {
+        let (found, analysis) = (&self.analysis.sources[source], self.analysis);
+        let (SourceKind::Table(table) | SourceKind::View(table, _)) = &found.kind else { return decline("a system table would have to move") };
+        let locked = std::iter::successors(Some(found.block), |&block| analysis.blocks[block].parent).any(|block| analysis.blocks[block].locks);
+        if locked || found.system_column.is_some() {
+            return decline(format!("rows of \"{}\" would have to leave their shard, where they cannot be locked and have no system columns", table.name));
+        }
+        let vars: Vec<VarId> = found.vars.iter().copied().filter(|&var| found.whole_row || analysis.vars[var].used).collect();
+        let mut conditions = self.filters(source);
+        let (mut rows, mut share) = (f64::MAX, 1.0);
+        if self.stepwise {
+            (rows, share) = self.expected(source)?;
+            for (var, gathered, column) in self.key_filters(source, self.size(source)?.0) {
+                let values = self.slot(gathered.first_slot + column);
+                conditions.push(format!("{} IN (SELECT * FROM {values})", quote_name(&analysis.vars[var].name)));
+            }
+        }
+        let columns = vars.iter().map(|var| &table.columns[var - found.vars[0]]);
+        let kinds: Vec<Kind> = columns.map(|column| (column.base_type, column.collation.clone())).collect();
+        let (sql, target) = (self.scan_sql(source, &vars, &conditions)?, self.home_of(source)?);
+        let gathered = Gathered { vars, rows, share, ..self.gather_as(&sql, &kinds, target, Work::Read)? };
+
+        let names: Vec<String> = gathered.vars.iter().map(|&var| analysis.vars[var].name.clone()).collect();
+        let relation = match found.whole_row {
+            true => {
+                let rows = format!("SELECT ROW({})::{} FROM {}", gathered.values.join(", "), table.sql_name(), self.rows_of(&gathered));
+                let names: Vec<String> = names.iter().map(|name| quote_name(name)).collect();
+                format!("pg_catalog.unnest(ARRAY({rows})) {} ({})", quote_name(&found.name), names.join(", "))
+            }
+            false => format!("({}) {}", self.select_from(&gathered, &names), quote_name(&found.name)),
+        };
+        self.replace(source, &relation);
+        self.keep_grouping_valid(source)?;
+        self.draft.fetched.insert(source, gathered.clone());
+        Ok(gathered)
+    }
+
+    /// Puts a `FROM` item in the place of a named relation.
+    pub fn replace(&mut self, source: SourceId, relation: &str) {
+        let (found, analysis) = (&self.analysis.sources[source], self.analysis);
+        for mention in &found.mention {
+            self.edit(mention.span, if mention.whole_query { format!("SELECT * FROM {relation}") } else { relation.into() });
+        }
+        for reference in analysis.references.iter().filter(|reference| reference.qualified && reference.source == Some(source)) {
+            self.edit(reference.span, self.tokens.source(Span::new(reference.span.end - 3, reference.span.end)).into());
+        }
+        self.draft.replaced.insert(source);
+        if let SourceKind::View(_, inner) = found.kind {
+            self.absorb(inner);
+        }
+    }
+
+    /// Postgres lets a query select any column of a table whose primary key it groups by. Gathered rows have no key.
+    fn keep_grouping_valid(&mut self, source: SourceId) -> Planned<()> {
+        let (found, analysis) = (&self.analysis.sources[source], self.analysis);
+        let (Some(table), Body::Select(select)) = (found.table(), &self.query(found.block)?.body) else { return Ok(()) };
+        let Some((group, key)) = select.group_by.as_ref().zip(table.primary_key()) else { return Ok(()) };
+        let key: Vec<VarId> = key.iter().filter_map(|name| Some(found.vars[table.column_index(name)?])).collect();
+        let Some(grouped) = analysis.blocks[found.block].partitions.iter().find(|vars| key.iter().all(|var| vars.contains(var))) else {
+            return Ok(());
+        };
+        let name = quote_name(&found.name);
+        let others = found.vars.iter().filter(|&var| analysis.vars[*var].used && !grouped.contains(var));
+        let mut more: String = others.map(|&var| format!(", {name}.{}", quote_name(&analysis.vars[var].name))).collect();
+        more.extend(found.whole_row.then(|| format!(", {name}")));
+        let end = Span::at(group.span.end);
+        self.edit(end, self.render(end) + &more);
+        Ok(())
+    }
+}

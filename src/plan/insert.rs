@@ -1,0 +1,202 @@
+//! Plans an `INSERT` whose rows may belong on several shards.
+//!
+//! Postgres computes the rows once, with their keys and with the defaults that must not differ between shards. The
+//! proxy deals them out, and each shard inserts its share.
+
+use std::sync::Arc;
+
+use super::analysis::BlockId;
+use super::builder::{Planned, Planner, decline};
+use super::gather::{Kind, numbered};
+use super::write::Write;
+use super::{Deal, Target, Work, clock, with_shared_clock};
+use crate::catalog::{Catalog, Column, Placement, Table};
+use crate::sql::tree::{Body, Insert, Overriding, Span};
+use crate::sql::{quote_literal, quote_name};
+
+const INTERVAL: u32 = 1186;
+/// Rows are inserted one at a time, so this setting holds the position of the row that RETURNING is looking at.
+const POSITION: &str = "pg_catalog.current_setting('pgweave.row')::pg_catalog.int8";
+
+/// Its default cannot be left to the row's shard.
+pub(super) fn needs_computing(catalog: &Catalog, column: &Column) -> bool {
+    let effects = column.default.as_deref().map(|text| catalog.effects_of_text(text)).unwrap_or_default();
+    let elsewhere = effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.placement != Placement::Reference);
+    column.identity.is_some() || effects.home || effects.dynamic || elsewhere
+}
+
+/// The column's default, if pgweave has to supply it, and whether only the home shard can compute it.
+pub fn default_sql(catalog: &Catalog, table: &Table, column: &Column) -> crate::error::Result<Option<(String, bool)>> {
+    let home = needs_computing(catalog, column);
+    let effects = column.default.as_deref().map(|text| catalog.effects_of_text(text)).unwrap_or_default();
+    if effects.dynamic || effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.distribution().is_some()) {
+        let reason = format!("the default of column \"{}\" may use a distributed table", column.name);
+        return Err(crate::error::SqlError::refusal(reason, "Give the column a value."));
+    }
+    let wanted = home || table.is_key(&column.name) || column.default.as_deref().is_some_and(clock::is_used);
+    Ok(wanted.then(|| (any_default(table, column), home)))
+}
+
+fn any_default(table: &Table, column: &Column) -> String {
+    match column.identity {
+        Some(_) => format!("pgweave.next_identity({}, {})", quote_literal(&table.sql_name()), quote_literal(&column.name)),
+        None => column.default.as_deref().map_or("NULL".into(), with_shared_clock),
+    }
+}
+
+impl Planner<'_> {
+    pub fn insert(&mut self, block: BlockId, table: &Arc<Table>, insert: &Insert) -> Planned<Write> {
+        let (analysis, catalog, span) = (self.analysis, self.names.catalog, self.query(block)?.span);
+        let Some(distribution) = table.distribution().filter(|_| !insert.assigns_parts) else {
+            return decline("it assigns to part of a column");
+        };
+        let children = self.live_blocks(block).filter(|&inner| analysis.blocks[inner].parent == Some(block));
+        let (rows, others): (Vec<BlockId>, Vec<BlockId>) =
+            children.partition(|&inner| insert.source.as_ref().is_some_and(|source| source.span == analysis.blocks[inner].span));
+        for inner in others {
+            let portable = self.live(inner).all(|source| !analysis.sources[source].is_distributed() && !self.needs_home(source));
+            match self.stands_alone(inner) {
+                true => drop(self.materialize(inner)?),
+                false if portable => {}
+                false => return decline("its ON CONFLICT or RETURNING has a correlated subquery on other shards"),
+            }
+        }
+        if analysis.blocks[block].home {
+            return decline("its ON CONFLICT or RETURNING calls a function of the home shard");
+        }
+        if let Some(write) = rows.first().map(|&rows| self.attempt(|this| this.insert_in_place(block, rows, table, insert))).transpose()?.flatten() {
+            return Ok(write);
+        }
+
+        let Rows { from, given, mut target, work } = self.source_rows(rows.first().copied(), table, insert)?;
+        let (mut columns, mut values) = (Vec::new(), Vec::new());
+        for column in table.stored_columns() {
+            let value = match given.iter().position(|given| given.number == column.number) {
+                Some(index) if column.identity.is_none() || insert.overriding != Some(Overriding::User) => format!("c{}", index + 1),
+                _ => match default_sql(catalog, table, column)? {
+                    Some((sql, home)) => {
+                        target = if home { Target::Home } else { target };
+                        sql
+                    }
+                    None => continue,
+                },
+            };
+            values.push(self.cast(&value, column));
+            columns.push(column);
+        }
+        let (names, mut kinds) = (numbered("v", values.len()), columns.iter().map(|column| (column.base_type, None)).collect::<Vec<Kind>>());
+        let (mut sent, mut key) = (names.clone(), Vec::new());
+        for column in table.key_columns() {
+            let Some(index) = columns.iter().position(|each| each.number == column.number) else { return decline("its key is unknown") };
+            // The row is routed by the value as it will be stored: rounded, or without trailing spaces.
+            key.push(if column.base_typmod == -1 { index } else { sent.len() });
+            sent.extend((column.base_typmod != -1).then(|| format!("CAST({} AS {})", names[index], column.sql_type)));
+            kinds.extend((column.base_typmod != -1).then_some((column.base_type, None)));
+        }
+        let sql = format!("SELECT {} FROM (SELECT {}{from} OFFSET 0) computed ({})", sent.join(", "), values.join(", "), names.join(", "));
+        let gathered = self.gather_as(&sql, &kinds, target, work)?;
+        let ordered = insert.returning.is_some() && block == 0;
+        self.deal(&gathered, Deal { distribution: distribution.clone(), key }, ordered);
+
+        let mut select = format!("SELECT {} FROM {}", gathered.values[..columns.len()].join(", "), self.rows_of(&gathered));
+        if ordered {
+            select += &format!(" WHERE pg_catalog.set_config('pgweave.row', rows.c{}::pg_catalog.text, true) IS NOT NULL", kinds.len() + 1);
+        }
+        let names: Vec<String> = columns.iter().map(|column| quote_name(&column.name)).collect();
+        let tail = insert.on_conflict.as_ref().map(|conflict| conflict.span).or(insert.returning.as_ref().map(|returning| returning.span));
+        let tail = self.render(Span::new(tail.map_or(span.end, |tail| tail.start), span.end));
+        let into = self.tokens.source(insert.table.span);
+        let sql = format!("INSERT INTO {into} ({}) OVERRIDING SYSTEM VALUE {select} {tail}", names.join(", ")).trim().into();
+        Ok(Write { sql, target: Target::Dealt(gathered.stage), work: Work::Store, verb: "INSERT 0", position: ordered.then_some(POSITION) })
+    }
+
+    fn given<'t>(table: &'t Table, insert: &Insert, width: usize) -> Vec<&'t Column> {
+        match insert.columns.is_empty() {
+            true => table.columns.iter().take(width).collect(),
+            false => insert.columns.iter().filter_map(|name| table.column(name)).collect(),
+        }
+    }
+
+    /// Without the length or precision, which the insert applies as an assignment does.
+    fn cast(&self, value: &str, column: &Column) -> String {
+        let base = self.names.catalog.type_of(column.base_type).filter(|base| base.oid != INTERVAL);
+        format!("CAST({value} AS {})", base.map_or(&column.sql_type, |base| &base.name))
+    }
+
+    /// Each shard's rows have keys of its own, so nothing need move.
+    fn insert_in_place(&mut self, block: BlockId, rows: BlockId, table: &Table, insert: &Insert) -> Planned<Write> {
+        let (analysis, found) = (self.analysis, &self.analysis.blocks[rows]);
+        let given = Self::given(table, insert, found.outputs.len());
+        let supplied = |column: &Column| default_sql(self.names.catalog, table, column).map_or(true, |sql| sql.is_some());
+        let defaults = table.stored_columns().any(|column| given.iter().all(|given| given.number != column.number) && supplied(column));
+        let ordered = insert.returning.is_some() && !self.query(rows)?.order_by.is_empty();
+        let (Some(own), Some(Target::Pinned(pin)), false) = (table.distribution(), self.target_for_whole(rows), defaults || ordered || found.open) else {
+            return decline("its rows may have to move");
+        };
+        let is_key = |anchor| {
+            analysis.path_to(anchor, rows).is_some()
+                && self.strays(anchor, rows, &|_| true).is_some_and(|strays| strays.is_empty())
+                && analysis.key_vars(anchor).into_iter().zip(&own.key).all(|(theirs, key)| {
+                    let output = given.iter().position(|given| given.number == table.columns[key.index].number);
+                    let var = output.and_then(|index| found.outputs.get(index)?.var);
+                    var.is_some_and(|var| analysis.equals(theirs).contains(&var) && analysis.is_stored_as_is(var, key))
+                })
+        };
+        let colocated = pin.distribution.group.id == own.group.id && insert.overriding != Some(Overriding::User);
+        if !colocated || !self.live(rows).filter(|&source| analysis.sources[source].is_distributed()).any(is_key) {
+            return decline("its rows may have to move");
+        }
+        // The same first condition as an update's, and for the same reason.
+        let source = self.query(rows)?.span;
+        let outputs = numbered("c", given.len());
+        let values: Vec<String> = outputs.iter().zip(&given).map(|(output, column)| self.cast(output, column)).collect();
+        let announced = format!("SELECT {} FROM ({}) part ({}) WHERE (SELECT pgweave.started())", values.join(", "), self.render(source), outputs.join(", "));
+        self.edit(source, announced);
+        let sql = self.render(self.query(block)?.span);
+        Ok(Write { sql, target: Target::Pinned(pin), work: Work::Modify(table.oid), verb: "INSERT 0", position: None })
+    }
+
+    fn source_rows<'t>(&mut self, rows: Option<BlockId>, table: &'t Table, insert: &Insert) -> Planned<Rows<'t>> {
+        let Some(rows) = rows else { return Ok(Rows { from: String::new(), given: Vec::new(), target: Target::Any, work: Work::Compute }) };
+        let query = self.query(rows)?;
+        if self.live(rows).any(|source| self.analysis.sources[source].is_distributed()) {
+            self.localize(rows)?;
+        }
+        let (mut target, work) = self.finisher(rows);
+        let (given, sql) = match &query.body {
+            Body::Values(values) if !query.has_clauses() => {
+                let given = Self::given(table, insert, values.rows.first().map_or(0, |&row| self.tokens.split(row).len()));
+                let mut defaults = vec![None; given.len()];
+                let mut lines = Vec::new();
+                for &row in &values.rows {
+                    let mut cells = Vec::new();
+                    for ((cell, column), default) in self.tokens.split(row).into_iter().zip(&given).zip(&mut defaults) {
+                        let is_default = cell.len() == 1 && self.tokens.is(cell.start, "default");
+                        if is_default && default.is_none() {
+                            target = if default_sql(self.names.catalog, table, column)?.is_some_and(|default| default.1) { Target::Home } else { target };
+                            *default = Some(any_default(table, column));
+                        }
+                        cells.push(self.cast(&default.clone().filter(|_| is_default).unwrap_or_else(|| self.render(cell)), column));
+                    }
+                    lines.push(format!("({})", cells.join(", ")));
+                }
+                (given, format!("VALUES {}", lines.join(", ")))
+            }
+            _ => {
+                let sql = self.render(query.span);
+                let known = Some(self.analysis.blocks[rows].outputs.len()).filter(|_| !self.analysis.blocks[rows].open);
+                (Self::given(table, insert, known.map_or_else(|| self.describe(&sql).map(|answer| answer.columns.len()), Ok)?), sql)
+            }
+        };
+        let names = if given.is_empty() { String::new() } else { format!(" ({})", numbered("c", given.len()).join(", ")) };
+        Ok(Rows { from: format!(" FROM ({sql}) source{names}"), given, target, work })
+    }
+}
+
+/// The rows that the client gives, as a `FROM` clause with columns `c1`, `c2` and so on.
+struct Rows<'t> {
+    from: String,
+    given: Vec<&'t Column>,
+    target: Target,
+    work: Work,
+}

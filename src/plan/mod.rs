@@ -1,0 +1,50 @@
+//! Decides where and how a statement runs. Pure: no sockets and no clock.
+//!
+//! [`Route`] is the cheap answer, shared by all statements of one shape: it says when one shard can run the client's
+//! own text. Otherwise [`plan`] makes a [`Plan`], which depends on the exact text. Both hold key expressions, and
+//! shards are chosen when they run. What the planner must learn from Postgres, it asks for as a [`Probe`].
+
+mod aggregate;
+mod analysis;
+mod builder;
+mod clock;
+mod gather;
+mod insert;
+mod localize;
+mod pin;
+mod route;
+mod select;
+mod steps;
+mod write;
+
+pub use builder::{Answer, Answers, Probe, Stop, plan};
+pub use clock::with_shared_clock;
+pub use insert::default_sql;
+pub use pin::{Inputs, Pin, read_key};
+pub use route::{Conduct, KeyedCall, PLACEMENT_CALLS, Route, check_table_use};
+pub use steps::{Count, Deal, Fragment, Last, Plan, Stage, Target, Work};
+
+use crate::catalog::{Catalog, Table};
+use crate::sql::Bounds;
+use crate::sql::tree::Name;
+
+/// What gives a statement's names their meaning.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    pub catalog: &'a Catalog,
+    pub search_path: &'a [String],
+    /// The session's temporary relations.
+    pub temporary: &'a [String],
+    pub role: &'a str,
+    /// The database's collation orders text by its bytes.
+    pub bytewise: bool,
+    pub bounds: Bounds,
+}
+
+impl<'a> Names<'a> {
+    /// `None` for what only the home shard can know: system and temporary relations, and mistakes.
+    pub fn table(&self, name: &Name) -> Option<&'a std::sync::Arc<Table>> {
+        let hidden = name.schema.is_none() && self.temporary.contains(&name.name);
+        self.catalog.resolve(name, self.search_path).filter(|_| !hidden)
+    }
+}

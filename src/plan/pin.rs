@@ -1,0 +1,178 @@
+//! Turns the keys that a statement names into shards. When a value is in any doubt, every shard is meant.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use crate::catalog::Distribution;
+use crate::placement::{Family, Key, KeyType, ShardSet, TimeSettings};
+use crate::sql::Tokens;
+use crate::sql::tree::{Constant, ConstantValue};
+use crate::value::array_elements;
+use crate::wire::{Arguments, Oid};
+
+/// Lists on several key columns multiply. Past this, asking every shard is cheaper than working it out.
+const MOST_COMBINATIONS: usize = 4096;
+
+/// The values of one execution.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub tokens: Tokens<'a>,
+    pub arguments: &'a Arguments,
+    pub types: &'a [Oid],
+    pub time: &'a TimeSettings,
+}
+
+/// The keys that one use of a distributed table is limited to.
+#[derive(Clone, Debug)]
+pub struct Pin {
+    pub distribution: Arc<Distribution>,
+    /// For each key column, the lists that its value is known to be in. No list means any value.
+    pub(super) columns: Vec<Vec<KeyList>>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct KeyList {
+    pub terms: Arc<[Term]>,
+    /// The values are assigned to the column, and not compared with it.
+    pub stored: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Term {
+    value: Value,
+    casts: Vec<KeyType>,
+    array: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Value {
+    InStatement(ConstantValue),
+    /// From a view's definition.
+    Number(String, bool),
+    String(String),
+}
+
+impl Term {
+    /// `foreign` holds the tokens of a constant that is not in the statement itself.
+    pub fn new(constant: &Constant, array: bool, foreign: Option<Tokens>) -> Option<Self> {
+        let cast = |cast: &crate::sql::tree::Cast| {
+            let own = cast.name.schema.as_deref().is_none_or(|schema| schema == "pg_catalog");
+            KeyType::from_name(&cast.name.name).filter(|_| own && !cast.has_modifier && cast.array == array)
+        };
+        let value = match (&constant.value, foreign) {
+            (&ConstantValue::Number { token, negative }, Some(tokens)) => Value::Number(tokens.token(token).into(), negative),
+            (&ConstantValue::String { token }, Some(tokens)) => Value::String(tokens.string(token)?.into()),
+            (value, _) => Value::InStatement(value.clone()),
+        };
+        Some(Self { value, casts: constant.casts.iter().map(cast).collect::<Option<_>>()?, array })
+    }
+
+    pub fn null() -> Self {
+        Self { value: Value::InStatement(ConstantValue::Null), casts: Vec::new(), array: false }
+    }
+
+    /// Gives each of its values, before any conversion to the column's type.
+    fn each(&self, column: KeyType, inputs: Inputs, visit: &mut dyn FnMut(Key) -> Option<()>) -> Option<()> {
+        let untyped = self.casts.first().copied().unwrap_or(column);
+        let mut cast = |key: Key| visit(self.casts.iter().try_fold(key, |key, &kind| key.cast(kind))?);
+        let (raw, kind, binary) = match &self.value {
+            Value::InStatement(ConstantValue::Null) => return cast(Key::Null),
+            Value::Number(text, negative) => return cast(Key::from_number(text, *negative)?),
+            &Value::InStatement(ConstantValue::Number { token, negative }) => {
+                return cast(Key::from_number(inputs.tokens.token(token), negative)?);
+            }
+            Value::String(text) => (Cow::Borrowed(text.as_bytes()), untyped, false),
+            &Value::InStatement(ConstantValue::String { token }) => match inputs.tokens.string(token)? {
+                Cow::Borrowed(text) => (Cow::Borrowed(text.as_bytes()), untyped, false),
+                Cow::Owned(text) => (Cow::Owned(text.into_bytes()), untyped, false),
+            },
+            &Value::InStatement(ConstantValue::Parameter(index)) => {
+                let Some(raw) = inputs.arguments.values.get(index)? else { return cast(Key::Null) };
+                let oid = *inputs.types.get(index)?;
+                let kind = KeyType::from_oid(if self.array { element_type(oid)? } else { oid })?;
+                (Cow::Borrowed(&raw[..]), kind, inputs.arguments.formats.is_binary(index))
+            }
+        };
+        if !self.array {
+            return cast(read_key(kind, &raw, binary, inputs.time)?);
+        }
+        array_elements(&raw, binary)?.iter().try_for_each(|element| match element {
+            Some(raw) => cast(read_key(kind, raw, binary, inputs.time)?),
+            None => cast(Key::Null),
+        })
+    }
+}
+
+pub fn read_key<'a>(kind: KeyType, raw: &'a [u8], binary: bool, time: &TimeSettings) -> Option<Key<'a>> {
+    if binary { Key::from_binary(kind, raw) } else { Key::from_text(kind, str::from_utf8(raw).ok()?.into(), time) }
+}
+
+fn element_type(array: Oid) -> Option<Oid> {
+    match tokio_postgres::types::Type::from_oid(array)?.kind() {
+        tokio_postgres::types::Kind::Array(element) => Some(element.oid()),
+        _ => None,
+    }
+}
+
+impl KeyList {
+    /// Gives each key that a row can have.
+    fn each(&self, kind: KeyType, typmod: i32, inputs: Inputs, visit: &mut dyn FnMut(Key)) -> Option<()> {
+        let wide = if kind.family() == Family::Integer && !self.stored { KeyType::Int8 } else { kind };
+        self.terms.iter().try_for_each(|term| {
+            term.each(wide, inputs, &mut |key| {
+                match if self.stored { key.with_typmod(kind, typmod)? } else { key.for_equality(kind)? } {
+                    Key::Null if !self.stored => {}
+                    key => visit(key),
+                }
+                Some(())
+            })
+        })
+    }
+}
+
+impl Pin {
+    pub fn unpinned(distribution: &Arc<Distribution>) -> Self {
+        Self { distribution: distribution.clone(), columns: vec![Vec::new(); distribution.key.len()] }
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.columns.iter().all(|lists| !lists.is_empty())
+    }
+
+    /// Empty when no row can match.
+    pub fn shards(&self, inputs: Inputs) -> ShardSet {
+        let known = match &self.columns[..] {
+            [lists] => self.of_one_column(lists, inputs),
+            _ => self.of_several_columns(inputs),
+        };
+        known.unwrap_or_else(|| self.distribution.shards.clone())
+    }
+
+    fn of_one_column(&self, lists: &[KeyList], inputs: Inputs) -> Option<ShardSet> {
+        let (column, group) = (self.distribution.key.first()?, &self.distribution.group);
+        let of_list = |list: &KeyList| {
+            let mut shards = ShardSet::default();
+            list.each(column.kind, column.typmod, inputs, &mut |key| drop(shards.insert(group.shard_of(&[key]))))?;
+            Some(shards)
+        };
+        lists.iter().filter_map(of_list).min_by_key(ShardSet::len)
+    }
+
+    fn of_several_columns(&self, inputs: Inputs) -> Option<ShardSet> {
+        let mut combinations = vec![Vec::new()];
+        for (column, lists) in self.distribution.key.iter().zip(&self.columns) {
+            let of_list = |list: &KeyList| {
+                let mut keys = Vec::new();
+                list.each(column.kind, column.typmod, inputs, &mut |key| keys.push(key.into_owned()))?;
+                Some(keys)
+            };
+            let keys = lists.iter().filter_map(of_list).min_by_key(Vec::len)?;
+            if keys.len() * combinations.len() > MOST_COMBINATIONS {
+                return None;
+            }
+            let longer = |start: &Vec<Key<'static>>| Vec::from_iter(keys.iter().map(|key| [&start[..], std::slice::from_ref(key)].concat()));
+            combinations = combinations.iter().flat_map(longer).collect();
+        }
+        Some(combinations.iter().map(|key| self.distribution.group.shard_of(key)).collect())
+    }
+}

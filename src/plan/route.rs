@@ -1,0 +1,324 @@
+//! What can be said of all statements of one shape: whether one shard can run them, and what that takes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::analysis::{Analysis, SourceKind, analyse};
+use super::pin::{Inputs, KeyList, Pin, Term};
+use super::{Names, clock};
+use crate::catalog::{Catalog, Distribution, Effects, Placement, RelationKind, Table};
+use crate::error::{Result, SqlError};
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::tree::{Body, Item, Name, Query, Span};
+use crate::sql::{Kind, SettingChange, Tokens, check_bounds, parse, scan};
+use crate::wire::Oid;
+
+pub const PLACEMENT_CALLS: [&str; 3] = ["create_distributed_table", "create_reference_table", "create_distributed_function"];
+
+pub struct Route {
+    pub conduct: Conduct,
+    pins: Vec<Pin>,
+    /// Part of it can run on the home shard only.
+    home: bool,
+    /// With no table, its answer may still hold OIDs.
+    pub prefers_home: bool,
+    /// It has `FOR UPDATE` or the like.
+    pub locks: bool,
+    /// A function that it calls may change something, wherever it runs.
+    pub calls_write: bool,
+    /// It calls code that uses distributed tables.
+    pub keyed: Option<KeyedCall>,
+    /// The literals that it holds for, by token.
+    pub fixed: Vec<(usize, String)>,
+    /// `INTO name` of a `SELECT`.
+    pub into: Option<Span>,
+}
+
+/// What has to be done around a statement, however it is planned.
+#[derive(Default)]
+pub struct Conduct {
+    pub tables: Arc<[Oid]>,
+    pub writes: bool,
+    pub writes_reference: bool,
+    /// It writes a table on the home shard that PREPARE may not allow.
+    pub home_decides: bool,
+    pub notifies: bool,
+    pub session: bool,
+    pub ddl: bool,
+    /// The settings that its functions change, and whether only for the transaction.
+    pub settings: Vec<(String, bool)>,
+    /// The first and third argument of each `set_config` in its own text.
+    pub set_configs: Vec<(Span, Span)>,
+    pub uses_clock: bool,
+    /// It inserts into a table whose defaults use the clock.
+    pub clock_defaults: bool,
+    /// It reads the view `pgweave.transactions`.
+    pub reports: bool,
+    /// It calls a function that places tables.
+    pub places: bool,
+}
+
+pub struct KeyedCall {
+    /// Of the tables that the code may use.
+    pub distribution: Arc<Distribution>,
+    /// From the argument of a distributed function.
+    pub pin: Option<Pin>,
+    /// The tables that it may write.
+    pub written: BTreeSet<Oid>,
+}
+
+impl Route {
+    pub fn of_query(names: Names, tokens: Tokens) -> Result<Self> {
+        check_bounds(tokens, names.bounds)?;
+        let query = match parse(tokens) {
+            Ok(query) => query,
+            Err(reason) => return Self::of_unreadable(names, tokens, &reason.0),
+        };
+        let analysis = analyse(names, tokens, &query)?;
+        let mut route = Self::of_code(names, tokens, &analysis.effects)?;
+        if let Some(keyed) = &mut route.keyed {
+            keyed.pin = sole_call(&query).and_then(|call| distributed_function(names, tokens, &call.name, &call.args, keyed));
+        }
+        route.add_tables(names, &analysis)?;
+        route.pins.extend((0..analysis.sources.len()).filter(|&source| !is_inserted(&query, &analysis, source)).filter_map(|source| analysis.pin(source)));
+        route.pins.extend(analysis.stored_keys);
+        route.prefers_home = analysis.sources.iter().all(|source| source.table().is_none());
+        route.prefers_home &= analysis.has_calls || (0..tokens.list.len()).any(|index| tokens.kind(index) == Some(Kind::Cast));
+        route.fixed = analysis.fixed.iter().map(|&token| (token, tokens.token(token).into())).collect();
+        route.conduct.writes |= analysis.blocks.iter().any(|block| block.writes);
+        route.locks = analysis.blocks.iter().any(|block| block.locks);
+        query.walk(&mut |query| {
+            if let Body::Select(select) = &query.body {
+                route.into = route.into.or(select.into);
+            }
+        });
+        Ok(route)
+    }
+
+    pub fn of_call(names: Names, tokens: Tokens, name: &Name, arguments: &[Span]) -> Result<Self> {
+        let mut route = Self::of_code(names, tokens, &names.catalog.effects_of_text(tokens.source(tokens.all())))?;
+        route.keyed.iter_mut().for_each(|keyed| keyed.pin = distributed_function(names, tokens, name, arguments, keyed));
+        route.home = route.keyed.is_none();
+        Ok(route)
+    }
+
+    /// For a `DO` block. A language that cannot be read may do anything.
+    pub fn of_block(names: Names, tokens: Tokens, body: &str, language: &str) -> Result<Self> {
+        let mut effects = names.catalog.effects_of_text(body);
+        effects.dynamic |= language != "plpgsql";
+        let mut route = Self::of_code(names, tokens, &effects)?;
+        if route.conduct.ddl && (effects.dynamic || effects.tables().next().is_some() && !effects.writes.is_empty() || route.keyed.is_some()) {
+            let reason = "a DO block cannot both change the schema and use tables or dynamic SQL";
+            return Err(SqlError::refusal(reason, "Send the DDL and the rest as statements of their own."));
+        }
+        route.home |= route.keyed.is_none() && effects.changes;
+        route.prefers_home = true;
+        Ok(route)
+    }
+
+    /// What did not parse may still run where all of its tables are whole.
+    fn of_unreadable(names: Names, tokens: Tokens, reason: &str) -> Result<Self> {
+        let effects = names.catalog.effects_of_text(tokens.source(tokens.all()));
+        let route = Self::of_code(names, tokens, &effects).ok().filter(|route| route.keyed.is_none());
+        let mut route = route.ok_or_else(|| {
+            SqlError::refusal(format!("pgweave cannot read this statement: {reason}"), "Write it with more common syntax.")
+        })?;
+        route.home = true;
+        Ok(route)
+    }
+
+    /// From what the statement's functions do.
+    fn of_code(names: Names, tokens: Tokens, effects: &Effects) -> Result<Self> {
+        let (catalog, scan) = (names.catalog, scan(tokens));
+        let set_config = |change: &SettingChange| match *change {
+            SettingChange::Call { name, local } => Some((name, local)),
+            SettingChange::Statement { .. } => None,
+        };
+        let conduct = Conduct {
+            set_configs: scan.settings.iter().filter_map(set_config).collect(),
+            uses_clock: !scan.clock.is_empty(),
+            reports: scan.reads.iter().any(|name| name.schema.as_deref() == Some("pgweave") && name.name == "transactions"),
+            places: scan.calls.iter().any(|name| PLACEMENT_CALLS.contains(&name.name.as_str())),
+            ddl: effects.ddl,
+            ..Conduct::default()
+        };
+        let mut route =
+            Self { conduct, pins: Vec::new(), home: effects.home, prefers_home: false, locks: false, calls_write: effects.changes, keyed: None, fixed: Vec::new(), into: None };
+        route.add_effects(names, effects)?;
+        let used = || effects.tables().filter_map(|oid| catalog.table(oid));
+        let mut spread: Vec<_> = used().filter_map(|table| table.distribution().cloned()).collect();
+        if effects.dynamic && spread.is_empty() {
+            spread.extend(catalog.tables().filter_map(|table| table.distribution().cloned()));
+            route.home |= spread.is_empty();
+        }
+        spread.sort_by_key(|each| each.group.id);
+        spread.dedup_by_key(|each| each.group.id);
+        if spread.is_empty() {
+            return Ok(route);
+        }
+        if route.home || spread.len() > 1 {
+            return Err(SqlError::refusal(
+                "the statement calls code that uses distributed tables, and no one shard has all that the code may use",
+                "Such code may use one group of colocated tables and read reference tables, but no local table or sequence.",
+            ));
+        }
+        let written = if effects.dynamic { catalog.tables().map(|table| table.oid).collect() } else { effects.writes.clone() };
+        route.keyed = Some(KeyedCall { distribution: spread.remove(0), pin: None, written: catalog.distributed_leaves(written) });
+        route.conduct.writes_reference = false;
+        Ok(route)
+    }
+
+    fn add_effects(&mut self, names: Names, effects: &Effects) -> Result<()> {
+        if let Some(what) = &effects.unsupported {
+            let hint = "Connections to shards are shared. Use RETURNING for new ids, and constants in set_config.";
+            return Err(SqlError::refusal(format!("{what} is not supported"), hint));
+        }
+        let placed = |oid: &Oid| names.catalog.table(*oid).map(|table| &table.placement);
+        let mut used = effects.tables().filter_map(|oid| names.catalog.table(oid));
+        used.find(|table| table.placement == Placement::Undeclared).map_or(Ok(()), |table| Err(table.undeclared_error()))?;
+        let writes_reference = effects.writes.iter().any(|oid| placed(oid) == Some(&Placement::Reference));
+        self.home |= effects.home || writes_reference || names.reads_local(effects);
+        let conduct = &mut self.conduct;
+        conduct.writes_reference |= writes_reference || effects.dynamic && names.catalog.has_placed_tables();
+        conduct.writes |= effects.changes;
+        conduct.notifies |= effects.notifies;
+        conduct.session |= effects.session;
+        conduct.settings.extend(effects.settings.iter().cloned());
+        conduct.tables = conduct.tables.iter().copied().chain(effects.tables()).collect::<BTreeSet<_>>().into_iter().collect();
+        Ok(())
+    }
+
+    fn add_tables(&mut self, names: Names, analysis: &Analysis) -> Result<()> {
+        let (mut all, mut seen) = (Effects::default(), BTreeSet::new());
+        for source in &analysis.sources {
+            match &source.kind {
+                SourceKind::Table(table) if seen.insert((table.oid, source.target)) => {
+                    all.absorb(&check_table_use(names.catalog, table, source.target)?);
+                    if source.target { &mut all.writes } else { &mut all.reads }.insert(table.oid);
+                    let defaults = table.columns.iter().filter_map(|column| column.default.as_deref());
+                    let spread = source.target && table.distribution().is_some();
+                    self.conduct.clock_defaults |= spread && defaults.clone().any(clock::is_used);
+                    let unplaced = defaults.filter(|_| source.target && !spread).map(|text| names.catalog.effects_of_text(text));
+                    unplaced.into_iter().try_for_each(|effects| refuse_distributed(names.catalog, table, &effects))?;
+                }
+                SourceKind::View(view, _) => self.conduct.tables = self.conduct.tables.iter().copied().chain([view.oid]).collect(),
+                SourceKind::Unknown if !self.conduct.reports => {
+                    self.home = true;
+                    self.conduct.home_decides |= !names.temporary.is_empty();
+                }
+                _ => {}
+            }
+        }
+        self.add_effects(names, &all)
+    }
+
+    /// The shards that the statement must run on, if it is to run as it is. Empty when any will do.
+    pub fn shards(&self, inputs: Inputs) -> ShardSet {
+        let mut shards = if self.home { ShardSet::one(ShardId::HOME) } else { ShardSet::default() };
+        for pin in &self.pins {
+            shards.union_with(&pin.shards(inputs));
+            if shards.len() > 1 {
+                break;
+            }
+        }
+        shards
+    }
+
+    pub fn weight(&self) -> usize {
+        let lists = self.pins.iter().flat_map(|pin| pin.columns.iter().flatten());
+        256 + lists.map(|list| 64 + list.terms.len() * size_of::<Term>()).sum::<usize>()
+    }
+}
+
+impl Names<'_> {
+    pub(super) fn reads_local(&self, effects: &Effects) -> bool {
+        effects.tables().filter_map(|oid| self.catalog.table(oid)).any(|table| table.placement == Placement::Local)
+    }
+}
+
+/// An `INSERT` reads nothing of its target beyond the keys that it stores.
+fn is_inserted(statement: &Query, analysis: &Analysis, source: usize) -> bool {
+    let (source, mut inserted) = (&analysis.sources[source], false);
+    if source.target {
+        statement.walk(&mut |query| inserted |= query.span == analysis.blocks[source.block].span && matches!(query.body, Body::Insert(_)));
+    }
+    inserted
+}
+
+/// The call in `SELECT f(...)` or `SELECT ... FROM f(...)`.
+fn sole_call(query: &Query) -> Option<&crate::sql::tree::Call> {
+    let Body::Select(select) = &query.body else { return None };
+    let in_items = select.items.iter().filter_map(|item| match item {
+        Item::Expr { expr, .. } => Some(expr),
+        Item::Star { .. } => None,
+    });
+    let in_from = select.from.iter().filter_map(|item| match &item.first {
+        crate::sql::tree::Relation::Function { call, .. } => Some(call),
+        _ => None,
+    });
+    in_items.chain(in_from).flat_map(|expr| &expr.mentions.calls).next()
+}
+
+fn distributed_function(names: Names, tokens: Tokens, name: &Name, arguments: &[Span], keyed: &KeyedCall) -> Option<Pin> {
+    let (catalog, distribution) = (names.catalog, &keyed.distribution);
+    // A second call could need another shard.
+    let touches = |called: &&Name| *called != name && catalog.effects_of_call(called).tables().next().is_some();
+    let named = (0..tokens.list.len()).filter(|&index| tokens.name(index).as_ref() == Some(&name.name) && tokens.kind(index + 1) == Some(Kind::Open));
+    if named.count() > 1 || scan(tokens).calls.iter().any(|called| touches(&called)) || distribution.key.len() > 1 {
+        return None;
+    }
+    let visible = |schema: &String| name.schema.as_ref().map_or_else(|| names.search_path.contains(schema), |own| own == schema);
+    let entry = catalog.map.functions.iter().find(|entry| entry.name == name.name && visible(&entry.schema))?;
+    let is_named = |span: &&Span| ["=>", ":="].contains(&tokens.token(span.start + 1));
+    let by_name = arguments.iter().filter(is_named).find(|span| tokens.name(span.start) == entry.argument_name);
+    let argument = by_name.map(|span| Span::new(span.start + 2, span.end)).or(arguments.get(entry.argument).copied())?;
+    let terms = [Term::new(&tokens.constant(argument)?, false, None)?].into();
+    let pin = Pin { distribution: distribution.clone(), columns: vec![vec![KeyList { terms, stored: true }]] };
+    Some(pin).filter(|_| entry.group == distribution.group.id)
+}
+
+/// What a table's triggers, policies and checks do, if the shard that they run on has all that they need.
+pub fn check_table_use(catalog: &Catalog, table: &Table, writing: bool) -> Result<Effects> {
+    let mut effects = catalog.effects_of_use(table, writing);
+    match &table.placement {
+        Placement::Undeclared => return Err(table.undeclared_error()),
+        Placement::Hash(own) => {
+            let stranger = effects.tables().filter_map(|oid| catalog.table(oid)).find(|other| match &other.placement {
+                Placement::Hash(theirs) => theirs.group.id != own.group.id,
+                Placement::Reference => effects.writes.contains(&other.oid),
+                _ => true,
+            });
+            let lacking = stranger.map(|other| format!("table \"{}\"", other.name));
+            let lacking = lacking.or(effects.home.then(|| "a sequence or another object of the home shard".into()));
+            if let Some(lacking) = lacking.or((effects.dynamic || effects.ddl).then(|| "dynamic SQL or DDL".into())) {
+                return Err(SqlError::refusal(
+                    format!("a trigger, policy or check of distributed table \"{}\" uses {lacking}", table.name),
+                    "It runs on its row's shard, so it may only use colocated tables and read reference tables.",
+                ));
+            }
+        }
+        Placement::Local | Placement::Reference => {
+            refuse_distributed(catalog, table, &effects)?;
+            let written = effects.writes.iter().filter_map(|&oid| catalog.table(oid)).map(|other| &**other);
+            let children: Vec<Oid> = written.chain([table]).flat_map(|parent| parent.cascades_to.clone()).collect();
+            for child in children.iter().filter_map(|&oid| catalog.table(oid)).filter(|_| writing) {
+                if child.distribution().is_some() {
+                    effects.notifies |= check_table_use(catalog, child, true)?.notifies;
+                }
+            }
+        }
+    }
+    Ok(effects)
+}
+
+fn refuse_distributed(catalog: &Catalog, table: &Table, effects: &Effects) -> Result<()> {
+    let is_spread = |other: &&Arc<Table>| other.distribution().is_some() && other.kind != RelationKind::View;
+    let used = effects.tables().filter_map(|oid| catalog.table(oid)).find(is_spread);
+    match used.or_else(|| catalog.tables().filter(|_| effects.dynamic).find(is_spread)) {
+        None => Ok(()),
+        Some(other) => Err(SqlError::refusal(
+            format!("a trigger, policy, rule or default of table \"{}\" may use distributed table \"{}\"", table.name, other.name),
+            "It would see one shard only. Colocate the two tables, or do that work in a statement of its own.",
+        )),
+    }
+}

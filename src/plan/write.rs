@@ -1,0 +1,157 @@
+//! Plans `UPDATE`, `DELETE` and `MERGE`. The target stays where it is, and whatever else is needed comes to it.
+
+use std::sync::Arc;
+
+use super::analysis::{BlockId, SourceId};
+use super::builder::{Planned, Planner, decline};
+use super::insert::needs_computing;
+use super::{Deal, Last, Target, Work};
+use crate::catalog::Table;
+use crate::error::SqlError;
+use crate::sql::Kind;
+use crate::sql::tree::{Body, Merge, MergeAction, Query, Span};
+use crate::value::{SortRule, SortType};
+
+const INT8: u32 = 20;
+
+pub(super) struct Write {
+    pub sql: String,
+    pub target: Target,
+    pub work: Work,
+    pub verb: &'static str,
+    /// Gives each returned row's position among the rows that were to be inserted.
+    pub position: Option<&'static str>,
+}
+
+impl Write {
+    pub fn into_last(self, planner: &Planner) -> Last {
+        let sql = self.position.map_or(self.sql.clone(), |position| format!("{}, {position}", self.sql));
+        let by_position = self.position.and(SortType::of(INT8, false));
+        let order = by_position.map(|kind| SortRule { kind, descending: false, nulls_first: false });
+        Last { order: Vec::from_iter(order), ..planner.last(&sql, self.target, self.work, self.verb) }
+    }
+}
+
+impl Planner<'_> {
+    pub fn write(&mut self, block: BlockId) -> Planned<Write> {
+        let (query, analysis) = (self.query(block)?, self.analysis);
+        let Some(&target) = analysis.blocks[block].sources.iter().find(|&&source| analysis.sources[source].target) else {
+            return decline("it has no target");
+        };
+        let (verb, event) = match &query.body {
+            Body::Insert(insert) => ("INSERT 0", 4 | if insert.on_conflict.is_some() { 16 } else { 0 }),
+            Body::Update(_) => ("UPDATE", 16),
+            Body::Delete(_) => ("DELETE", 8),
+            _ => ("MERGE", 4 | 8 | 16),
+        };
+        let Some(table) = analysis.sources[target].table().filter(|table| table.distribution().is_some()) else {
+            self.localize(block)?;
+            return Ok(Write { sql: self.render(query.span), target: Target::Home, work: Work::Store, verb, position: None });
+        };
+        if let Some(trigger) = table.triggers.iter().find(|trigger| trigger.enabled && !trigger.for_each_row && trigger.events & event != 0) {
+            let reason = format!("statement trigger \"{}\" would fire once on each shard", trigger.name);
+            return Err(SqlError::refusal(reason, "Limit the statement to one distribution key, or use a row trigger.").into());
+        }
+        if analysis.blocks[block].moves_rows {
+            let reason = format!("cannot change the distribution key of rows of \"{}\"", table.name);
+            return Err(SqlError::refusal(reason, "Delete the rows and insert them with the new key, in one transaction.").into());
+        }
+        match &query.body {
+            Body::Insert(insert) => self.insert(block, table, insert),
+            Body::Merge(merge) => self.merge(block, target, table, merge),
+            Body::Update(update) if update.cursor.is_some() => decline("WHERE CURRENT OF needs a condition on the key"),
+            Body::Delete(delete) if delete.cursor.is_some() => decline("WHERE CURRENT OF needs a condition on the key"),
+            _ => {
+                let Some(strays) = self.strays(target, block, &|_| true) else {
+                    return decline("it writes a distributed table with values that only the home shard can compute for each row");
+                };
+                self.bring(target, &strays)?;
+                Ok(Write { sql: self.announcing(query), target: self.target(target), work: Work::Modify(table.oid), verb, position: None })
+            }
+        }
+    }
+
+    /// The statement with a first condition that tells the proxy when it has its snapshot.
+    fn announcing(&self, query: &Query) -> String {
+        let (mut filter, mut end, mut index) = (None, query.span.end, query.body_span.start);
+        while index < query.span.end {
+            if self.tokens.is(index, "where") {
+                filter = Some(index);
+            } else if self.tokens.is(index, "returning") {
+                end = index;
+                break;
+            }
+            index = if self.tokens.kind(index) == Some(Kind::Open) { self.tokens.close(index).unwrap_or(index) } else { index } + 1;
+        }
+        let head = self.render(Span::new(query.span.start, filter.unwrap_or(end)));
+        let own = filter.map_or(String::new(), |filter| format!(" AND ({})", self.render(Span::new(filter + 1, end))));
+        format!("{head} WHERE (SELECT pgweave.started()){own} {}", self.render(Span::new(end, query.span.end))).trim().into()
+    }
+
+    /// Each source row goes to the shard of the key that it is matched on, where it is also inserted if it must be.
+    fn merge(&mut self, block: BlockId, target: SourceId, table: &Arc<Table>, merge: &Merge) -> Planned<Write> {
+        let (analysis, span) = (self.analysis, self.query(block)?.span);
+        let (Some(distribution), &[_, source]) = (table.distribution(), &analysis.blocks[block].sources[..]) else {
+            return decline("its source is a join");
+        };
+        let Some(keys) = self.merge_keys(target, source, merge) else {
+            return decline("its ON condition does not equate the distribution key with a column of the source");
+        };
+        for clause in &merge.clauses {
+            let MergeAction::Insert { columns, values } = &clause.action else { continue };
+            let value = |index: usize| match columns.is_empty() {
+                true => values.get(index),
+                false => values.get(columns.iter().position(|name| *name == table.columns[index].name)?),
+            };
+            let given = |index| value(index).filter(|value| !self.tokens.is(value.span.start, "default"));
+            let var = |index| analysis.references.iter().find(|reference| Some(reference.span) == given(index).map(|value| self.tokens.strip(value.span)))?.var;
+            let computed = (0..table.columns.len()).any(|index| given(index).is_none() && needs_computing(self.names.catalog, &table.columns[index]));
+            if computed || distribution.key.iter().zip(&keys).any(|(key, &matched)| var(key.index) != Some(matched) || key.typmod != -1) {
+                return decline("its INSERT does not give the key that ON matches, or leaves a sequence to draw from");
+            }
+        }
+        let others = self.live_blocks(block).filter(|&inner| analysis.blocks[inner].parent == Some(block) && analysis.blocks[inner].view.is_none());
+        let others: Vec<BlockId> = others.filter(|&inner| !merge.source_span.contains(analysis.blocks[inner].span)).collect();
+        if analysis.blocks[block].home || others.iter().any(|&inner| !self.stands_alone(inner)) {
+            return decline("its actions need other shards for each row");
+        }
+        others.into_iter().try_for_each(|inner| self.materialize(inner).map(drop))?;
+
+        let found = &analysis.sources[source];
+        if found.mention.is_some() && !self.draft.replaced.contains(&source) {
+            self.fetch(source)?;
+        }
+        let inner = self.live_blocks(block).filter(|&inner| analysis.blocks[inner].parent == Some(block)).collect::<Vec<_>>();
+        inner.into_iter().try_for_each(|inner| self.localize(inner))?;
+        let rows = format!("SELECT * FROM {}", self.render(merge.source_span));
+        let columns = &self.describe(&rows)?.columns;
+        let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+        let position = |(&var, key): (&usize, &crate::catalog::KeyColumn)| {
+            let index = names.iter().position(|name| *name == analysis.vars[var].name)?;
+            (crate::placement::KeyType::from_oid(columns[index].type_oid)?.family() == key.kind.family()).then_some(index)
+        };
+        let Some(key) = keys.iter().zip(&distribution.key).map(position).collect() else {
+            return decline("its source's key has another type than the distribution key");
+        };
+        let gathered = self.gather(&rows, self.finisher(block).0, Work::Compute)?;
+        self.deal(&gathered, Deal { distribution: distribution.clone(), key }, false);
+        self.edit(merge.source_span, format!("({}) {}", self.select_from(&gathered, &names), crate::sql::quote_name(&found.name)));
+        let everywhere = merge.clauses.iter().any(|clause| clause.by_source);
+        let target = if everywhere { Target::Pinned(super::Pin::unpinned(distribution)) } else { Target::Dealt(gathered.stage) };
+        Ok(Write { sql: self.render(span), target, work: Work::Store, verb: "MERGE", position: None })
+    }
+
+    /// The column of the source that `ON` equates with each key column.
+    fn merge_keys(&self, target: SourceId, source: SourceId, merge: &Merge) -> Option<Vec<usize>> {
+        use crate::sql::tree::{Form, Operand};
+        let analysis = self.analysis;
+        let var = |span: Span| analysis.references.iter().find(|reference| reference.span == span)?.var;
+        let pairs = merge.on.iter().filter_map(|conjunct| match &conjunct.form {
+            Form::Equal(Operand::Column(a), Operand::Column(b)) => var(a.span).zip(var(b.span)),
+            _ => None,
+        });
+        let pairs: Vec<_> = pairs.flat_map(|(a, b)| [(a, b), (b, a)]).collect();
+        let partner = |key| pairs.iter().find(|pair| pair.0 == key && analysis.vars[pair.1].source == source).map(|pair| pair.1);
+        analysis.key_vars(target).into_iter().map(partner).collect()
+    }
+}

@@ -1,0 +1,337 @@
+//! The shards that a transaction has joined, and their connections.
+
+use std::future::poll_fn;
+use std::sync::{Arc, LazyLock};
+use std::task::Poll;
+use std::time::Instant;
+
+use super::{Block, Transaction};
+use crate::backend::{Connection, Pooled, Reply, Settings, ShardSql};
+use crate::cluster::Link;
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::command::{Isolation, Modes};
+use crate::wire::Frame;
+
+static BEGIN: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new("BEGIN", Vec::new()));
+/// Notices beyond this many from one of pgweave's own steps are dropped.
+const MOST_NOTICES: usize = 1000;
+
+pub(super) struct Member {
+    pub shard: ShardId,
+    pub connection: Pooled,
+    /// It is here for a side job, and stays outside the transaction.
+    aside: bool,
+    pub begun: bool,
+    pub wrote: bool,
+    applied: Applied,
+    /// One for each savepoint that the shard has.
+    saved: Vec<Applied>,
+}
+
+#[derive(Clone)]
+struct Applied {
+    settings: Arc<Settings>,
+    constraints: usize,
+}
+
+impl Member {
+    pub fn depth(&self) -> usize {
+        self.saved.len()
+    }
+
+    pub fn release_to(&mut self, depth: usize) {
+        if self.saved.len() > depth {
+            // After an error a rollback follows, to a savepoint outside this one.
+            if !self.connection.has_failed() {
+                self.connection.prelude_text(&format!("RELEASE pgweave_{depth}"));
+            }
+            self.saved.truncate(depth);
+        }
+    }
+
+    pub fn queue_rollback_to(&mut self, depth: usize) {
+        self.connection.query(&format!("ROLLBACK TO pgweave_{depth}"));
+        self.saved.truncate(depth + 1);
+        self.applied = self.saved[depth].clone();
+    }
+}
+
+pub(super) fn modes_sql(modes: Modes) -> String {
+    let isolation = modes.isolation.map(|level| match level {
+        Isolation::ReadUncommitted => " ISOLATION LEVEL READ UNCOMMITTED",
+        Isolation::ReadCommitted => " ISOLATION LEVEL READ COMMITTED",
+        Isolation::RepeatableRead => " ISOLATION LEVEL REPEATABLE READ",
+        Isolation::Serializable => " ISOLATION LEVEL SERIALIZABLE",
+    });
+    let access = modes.read_only.map(|only| if only { " READ ONLY" } else { " READ WRITE" });
+    let deferrable = modes.deferrable.map(|can| if can { " DEFERRABLE" } else { " NOT DEFERRABLE" });
+    [isolation, access, deferrable].into_iter().flatten().collect()
+}
+
+impl Transaction {
+    fn position(&self, shard: ShardId) -> Option<usize> {
+        self.members.iter().position(|member| member.shard == shard)
+    }
+
+    pub(super) fn member(&mut self, shard: ShardId) -> Result<&mut Member> {
+        let index = self.position(shard).ok_or_else(|| SqlError::internal("a shard was used before it joined"))?;
+        Ok(&mut self.members[index])
+    }
+
+    /// The first shard that took part, whose `now()` is the transaction's.
+    pub fn first_shard(&self) -> Option<ShardId> {
+        self.members.iter().find(|member| !member.aside).map(|member| member.shard)
+    }
+
+    pub fn has_joined(&self, shard: ShardId) -> bool {
+        self.position(shard).is_some()
+    }
+
+    pub fn joined(&self) -> ShardSet {
+        self.members.iter().filter(|member| member.begun).map(|member| member.shard).collect()
+    }
+
+    pub fn has_written(&self) -> bool {
+        self.members.iter().any(|member| member.wrote)
+    }
+
+    /// For work that any shard can do: one that has joined, or else the home shard, or else one that is up.
+    pub fn any_shard(&self) -> ShardId {
+        let up = || self.cluster.shard_ids().find(|&id| self.cluster.shard(id).lease.is_held(self.now));
+        self.members.first().map(|member| member.shard).or_else(up).unwrap_or(ShardId::HOME)
+    }
+
+    pub fn home_or_any(&self) -> ShardId {
+        if self.cluster.shard(ShardId::HOME).lease.is_held(self.now) { ShardId::HOME } else { self.any_shard() }
+    }
+
+    pub async fn join(&mut self, shard: ShardId) -> Result<()> {
+        if self.block != Block::None && self.isolation() > Isolation::ReadCommitted {
+            Box::pin(self.isolate(shard)).await?;
+        }
+        self.progress.has_queried = true;
+        self.enlist(shard, false).await
+    }
+
+    /// In shard order, so that statements cannot starve one another of connections.
+    pub async fn join_all(&mut self, shards: &ShardSet) -> Result<()> {
+        for shard in shards.iter() {
+            self.check_serializable(shard)?;
+            self.join(shard).await?;
+        }
+        Ok(())
+    }
+
+    /// For a statement that takes no snapshot.
+    pub async fn join_without_snapshot(&mut self, shard: ShardId) -> Result<()> {
+        if self.settings.current != self.settings.session {
+            // Sending the local settings takes one.
+            return self.join(shard).await;
+        }
+        self.check_serializable(shard)?;
+        self.enlist(shard, false).await
+    }
+
+    /// For a side job. It runs in the transaction only if the shard has joined; call [`Self::shed`] after it.
+    pub async fn borrow(&mut self, shard: ShardId) -> Result<()> {
+        match self.position(shard) {
+            Some(index) if self.members[index].begun => self.join(shard).await,
+            _ => self.enlist(shard, true).await,
+        }
+    }
+
+    pub async fn borrow_without_snapshot(&mut self, shard: ShardId) -> Result<()> {
+        if self.joined().contains(shard) { self.join_without_snapshot(shard).await } else { self.enlist(shard, true).await }
+    }
+
+    pub fn shed(&mut self) {
+        while let Some(index) = self.members.iter().position(|member| member.aside && !member.connection.is_busy()) {
+            let member = self.members.remove(index);
+            self.give_back(member);
+        }
+    }
+
+    pub(super) async fn enlist(&mut self, shard: ShardId, aside: bool) -> Result<()> {
+        let lease = &self.cluster.shard(shard).lease;
+        if !lease.is_held(self.now) {
+            let version = self.cluster.catalog().version;
+            Box::pin(self.activity.interruptible(lease.regain())).await??;
+            if self.cluster.catalog().version != version {
+                return Err(crate::cluster::Interrupt::Moved.error());
+            }
+        }
+        if let Some(index) = self.position(shard) {
+            self.members[index].aside &= aside;
+            return Ok(());
+        }
+        let connection = match self.kept.take_if(|_| shard == ShardId::HOME) {
+            Some(mut kept) => {
+                Box::pin(kept.adopt(&self.settings.session)).await?;
+                kept
+            }
+            None => {
+                let pool = self.cluster.shard(shard).pool(self.activity.role);
+                let turn = match pool.try_turn() {
+                    Some(turn) => turn,
+                    None => Box::pin(self.wait_for(shard, pool.turn())).await??,
+                };
+                pool.connect(turn, &self.settings.session, &self.settings.current).await?
+            }
+        };
+        self.activity.link(Link { shard, key: connection.key });
+        let applied = Applied { settings: self.settings.session.clone(), constraints: 0 };
+        self.members.push(Member { shard, connection, aside, begun: false, wrote: false, applied, saved: Vec::new() });
+        Ok(())
+    }
+
+    async fn wait_for<T>(&self, shard: ShardId, turn: impl Future<Output = T>) -> Result<T> {
+        self.activity.await_pool(Some(shard));
+        let waited = self.activity.interruptible(tokio::time::timeout(self.cluster.config.limits.pool_wait, turn)).await;
+        self.activity.await_pool(None);
+        waited?.map_err(|_| {
+            let name = self.cluster.shard(shard).name();
+            let message = format!("no connection to shard \"{name}\" came free within limits.pool_wait");
+            SqlError::new(SqlState::TOO_MANY_CONNECTIONS, message).hint("Keep transactions short, or raise pool.size.")
+        })
+    }
+
+    pub(super) fn give_back(&mut self, mut member: Member) {
+        let safe = self.activity.unlink(member.shard);
+        if member.shard == ShardId::HOME && self.keeps_home {
+            self.kept = Some(member.connection);
+        } else if !safe {
+            member.connection.condemn();
+        }
+    }
+
+    /// Closes the connection that was kept, with all that its session holds.
+    pub fn forget_home(&mut self) {
+        if std::mem::take(&mut self.keeps_home) {
+            self.kept.take().iter_mut().for_each(|kept| kept.condemn());
+            self.member(ShardId::HOME).iter_mut().for_each(|member| member.connection.condemn());
+        }
+    }
+
+    /// The connection, ready for a new request: what the shard has missed is queued first.
+    pub fn request(&mut self, shard: ShardId) -> Result<&mut Connection> {
+        let index = self.position(shard).ok_or_else(|| SqlError::internal("a shard was used before it joined"))?;
+        let member = &mut self.members[index];
+        let inside = self.block != Block::None && !member.aside;
+        if inside && !std::mem::replace(&mut member.begun, true) {
+            match self.state.modes {
+                modes if modes == Modes::default() => member.connection.prelude(&BEGIN),
+                modes => member.connection.prelude_text(&format!("BEGIN{}", modes_sql(modes))),
+            }
+        }
+        while inside && member.saved.len() < self.savepoints.len() {
+            member.connection.prelude_text(&format!("SAVEPOINT pgweave_{}", member.saved.len()));
+            member.saved.push(member.applied.clone());
+        }
+        let current = &self.settings.current;
+        if let Some(change) = (member.applied.settings != *current).then(|| current.change_from(&member.applied.settings, true)) {
+            member.connection.note_custom_names(current);
+            change.iter().for_each(|change| member.connection.prelude_text(change));
+            if inside {
+                member.applied.settings = current.clone();
+            }
+        }
+        while inside && let Some(statement) = self.state.constraints.get(member.applied.constraints) {
+            member.connection.prelude_text(statement);
+            member.applied.constraints += 1;
+        }
+        Ok(&mut member.connection)
+    }
+
+    /// The connection, to go on with a request or read its answer.
+    pub fn connection(&mut self, shard: ShardId) -> Result<&mut Connection> {
+        Ok(&mut self.member(shard)?.connection)
+    }
+
+    pub fn note_write(&mut self, shard: ShardId) -> Result<()> {
+        self.member(shard).map(|member| member.wrote = true)
+    }
+
+    /// A statement on this shard is about to change these settings, each for the transaction or for the session.
+    pub fn expect_settings(&mut self, shard: ShardId, changed: &[(String, bool)]) -> Result<()> {
+        let connection = self.connection(shard)?;
+        connection.custom_names.extend(changed.iter().map(|(name, _)| name.clone()).filter(|name| Settings::is_custom(name)));
+        connection.settings.take_if(|_| changed.iter().any(|(_, local)| !local));
+        Ok(())
+    }
+
+    /// A statement on this shard has itself made the current settings what they are.
+    pub fn note_settings(&mut self, shard: ShardId) -> Result<()> {
+        let current = self.settings.current.clone();
+        let member = self.member(shard)?;
+        member.connection.note_custom_names(&current);
+        member.applied.settings = current;
+        Ok(())
+    }
+
+    /// The next frame from whichever of the shards has one. Their requests must have been flushed.
+    pub async fn next_from(&mut self, shards: &ShardSet) -> Result<(ShardId, Frame)> {
+        poll_fn(|cx| {
+            let count = self.members.len();
+            for step in 0..=count {
+                let index = (self.turn + step) % count.max(1);
+                let Some(member) = self.members.get_mut(index).filter(|member| shards.contains(member.shard)) else {
+                    continue;
+                };
+                // The shard that spoke last reads last, so that all are drained at an even pace.
+                if let Poll::Ready(frame) = member.connection.poll_next(cx, step > 0) {
+                    self.turn = index;
+                    return Poll::Ready(frame.map(|frame| (member.shard, frame)));
+                }
+            }
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// Ends the queued batch on each shard, and collects the answers. The first error wins.
+    pub async fn finish_all(&mut self, shards: &ShardSet) -> Result<Vec<Vec<Reply>>> {
+        let (members, notices) = (&mut self.members, &parking_lot::Mutex::new(&mut self.notices));
+        let mut chosen: Vec<&mut Member> = members.iter_mut().filter(|member| shards.contains(member.shard)).collect();
+        chosen.sort_by_key(|member| member.shard);
+        let keep = |notice: Frame| {
+            let mut notices = notices.lock();
+            if notices.len() < MOST_NOTICES {
+                notices.push(notice);
+            }
+        };
+        let each = chosen.into_iter().map(|member| member.connection.finish_with(keep));
+        futures_util::future::try_join_all(each).await.map_err(|error| error.without(b'P'))
+    }
+
+    /// Like [`Self::finish_all`], for statements that carry the proxy's secret: nothing of them reaches the client.
+    pub async fn finish_quietly(&mut self, shards: &ShardSet) -> Result<Vec<Vec<Reply>>> {
+        let heard = self.notices.len();
+        let replies = self.finish_all(shards).await;
+        self.notices.truncate(heard);
+        replies.map_err(|error| error.without(b'W'))
+    }
+
+    pub async fn run_on(&mut self, shards: &ShardSet, sql: &str) -> Result<Vec<Vec<Reply>>> {
+        for shard in shards.iter() {
+            self.request(shard)?.query(sql);
+        }
+        self.finish_all(shards).await
+    }
+
+    /// Shards that have joined run it now, since it may fire checks, and the others when they join.
+    pub async fn set_constraints(&mut self, sql: &str) -> Result<()> {
+        self.run_on_members(sql).await?;
+        self.state.constraints.push(sql.into());
+        self.members.iter_mut().filter(|member| member.begun).for_each(|member| member.applied.constraints += 1);
+        Ok(())
+    }
+
+    pub async fn run_on_members(&mut self, sql: &str) -> Result<()> {
+        self.run_on(&self.joined(), sql).await.map(drop)
+    }
+
+    pub(super) fn is_up(&self, shard: ShardId) -> bool {
+        self.cluster.shard(shard).lease.is_held(Instant::now())
+    }
+}

@@ -1,0 +1,114 @@
+//! The messages of a client that have to be read.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Fields, Frame, Oid, put};
+use crate::error::{Result, SqlError, SqlState};
+
+pub struct Parse<'a> {
+    pub name: &'a str,
+    pub text: &'a str,
+    /// Zero where the client leaves the type to Postgres.
+    pub types: Vec<Oid>,
+}
+
+impl<'a> Parse<'a> {
+    pub fn read(frame: &'a Frame) -> Result<Self> {
+        let mut fields = frame.fields();
+        let (name, text) = (fields.string()?, fields.string()?);
+        let types = (0..fields.u16()?).map(|_| fields.u32()).collect::<Result<_>>()?;
+        fields.end()?;
+        Ok(Self { name, text, types })
+    }
+}
+
+pub struct Bind<'a> {
+    pub portal: &'a str,
+    pub statement: &'a str,
+    pub arguments: Arguments,
+    pub results: Formats,
+}
+
+impl<'a> Bind<'a> {
+    pub fn read(frame: &'a Frame) -> Result<Self> {
+        let mut fields = frame.fields();
+        let (portal, statement) = (fields.string()?, fields.string()?);
+        let formats = Formats::read(&mut fields)?;
+        let count = fields.u16()?.into();
+        if let Formats::Each(each) = &formats
+            && each.len() != count
+        {
+            let message = format!("bind message has {} parameter formats but {count} parameters", each.len());
+            return Err(SqlError::protocol(message));
+        }
+        let values = (0..count).map(|_| Ok(fields.value()?.map(|value| frame.share(value)))).collect::<Result<_>>()?;
+        let results = Formats::read(&mut fields)?;
+        fields.end()?;
+        Ok(Self { portal, statement, arguments: Arguments { formats, values }, results })
+    }
+}
+
+/// Which values are in binary.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Formats {
+    #[default]
+    Text,
+    Binary,
+    Each(Arc<[bool]>),
+}
+
+impl Formats {
+    fn read(fields: &mut Fields) -> Result<Self> {
+        let count = fields.u16()?;
+        let mut next = || match fields.u16()? {
+            code @ (0 | 1) => Ok(code == 1),
+            code => Err(SqlError::new(SqlState::INVALID_PARAMETER_VALUE, format!("unsupported format code: {code}"))),
+        };
+        Ok(match count {
+            0 => Self::Text,
+            1 if next()? => Self::Binary,
+            1 => Self::Text,
+            _ => Self::Each((0..count).map(|_| next()).collect::<Result<_>>()?),
+        })
+    }
+
+    pub fn is_binary(&self, index: usize) -> bool {
+        match self {
+            Self::Text => false,
+            Self::Binary => true,
+            Self::Each(each) => each.get(index) == Some(&true),
+        }
+    }
+
+    /// These formats for the first `count` values, and binary for `more` after them.
+    pub fn then_binary(&self, count: usize, more: usize) -> Self {
+        if more == 0 {
+            return self.clone();
+        }
+        Self::Each((0..count + more).map(|index| index >= count || self.is_binary(index)).collect())
+    }
+}
+
+/// The values of a statement's parameters.
+#[derive(Clone, Debug, Default)]
+pub struct Arguments {
+    pub formats: Formats,
+    pub values: Vec<Option<Bytes>>,
+}
+
+impl Arguments {
+    pub fn text(values: &[&str]) -> Self {
+        let values = values.iter().map(|value| Some(Bytes::copy_from_slice(value.as_bytes()))).collect();
+        Self { formats: Formats::Text, values }
+    }
+
+    pub fn get(&self, index: usize) -> Option<&[u8]> {
+        self.values.get(index)?.as_deref()
+    }
+
+    pub fn put_values(&self, out: &mut Vec<u8>) {
+        self.values.iter().for_each(|value| put::value(out, value.as_deref()));
+    }
+}
