@@ -1,0 +1,165 @@
+//! Real Postgres servers. Their collation is ICU en-US, so byte order is the wrong order.
+
+use std::{
+    env, fs,
+    os::unix::{fs::chown, process::CommandExt},
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{Arc, LazyLock, OnceLock},
+};
+
+use nix::{
+    sys::signal::Signal,
+    unistd::{User, geteuid},
+};
+use parking_lot::Mutex;
+
+use super::{Client, Login, Process, command, eventually, free_port, fresh_path};
+
+/// Owns each test's database, and is no superuser.
+pub const APP: &str = "app";
+pub const ADMIN: &str = "postgres";
+/// Of every role but [`ADMIN`], which is trusted.
+pub const PASSWORD: &str = "open-sesame";
+
+const SETTINGS: &str = "
+listen_addresses = '127.0.0.1'
+unix_socket_directories = ''
+max_connections = 400
+max_prepared_transactions = 200
+shared_buffers = 64MB
+shared_preload_libraries = 'pg_stat_statements'
+timezone = 'UTC'
+fsync = off
+full_page_writes = off
+autovacuum = off
+jit = off
+max_parallel_workers_per_gather = 0
+";
+const HBA: &str = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n";
+
+static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
+    let data = data_folder();
+    let locale = ["-E", "UTF8", "--locale=C", "--locale-provider=icu", "--icu-locale=en-US"];
+    run(unprivileged(&postgres_bin().join("initdb")).args(["-U", ADMIN, "--no-sync"]).args(locale).arg(&data));
+    let defaults = fs::read_to_string(data.join("postgresql.conf")).unwrap();
+    fs::write(data.join("postgresql.conf"), defaults + SETTINGS).unwrap();
+    fs::write(data.join("pg_hba.conf"), HBA).unwrap();
+    data
+});
+
+pub struct Server {
+    pub port: u16,
+    data: PathBuf,
+    process: Mutex<Option<Process>>,
+}
+
+impl Server {
+    /// One of the servers that tests share, each in a database of its own. Never crash one.
+    pub fn shared(number: usize) -> Arc<Server> {
+        static SERVERS: [OnceLock<Arc<Server>>; 5] = [const { OnceLock::new() }; 5];
+        SERVERS[number].get_or_init(|| Server::private(number, "")).clone()
+    }
+
+    /// Servers with different numbers hand out different OIDs, as real shards do.
+    pub fn private(number: usize, settings: &str) -> Arc<Server> {
+        let data = data_folder();
+        run(unprivileged(Path::new("cp")).arg("-Rp").arg(TEMPLATE.join(".")).arg(&data));
+        fs::write(data.join("postgresql.auto.conf"), settings).unwrap();
+        let server = Server { port: free_port(), data, process: Mutex::new(None) };
+        server.start();
+        server.admin("postgres").ok(&format!(
+            "CREATE EXTENSION pg_stat_statements;
+             SELECT count(lo_unlink(lo_create(0))) FROM generate_series(1, {number} * 1009)"
+        ));
+        server.add_role(APP);
+        Arc::new(server)
+    }
+
+    pub fn start(&self) {
+        let mut postgres = unprivileged(&postgres_bin().join("postgres"));
+        postgres.arg("-D").arg(&self.data).args(["-p", &self.port.to_string()]);
+        let mut process = Process::spawn(&mut postgres, Signal::SIGQUIT);
+        eventually("Postgres starts", || {
+            assert!(process.status().is_none(), "Postgres stopped: {}", process.output());
+            process.output().contains("ready to accept connections")
+        });
+        *self.process.lock() = Some(process);
+    }
+
+    /// Stops it without a checkpoint, so that the next start replays the log.
+    pub fn crash(&self) {
+        self.process.lock().take();
+    }
+
+    pub fn login(&self, user: &str, database: &str) -> Login {
+        Login::new(self.port, user, database)
+    }
+
+    pub fn admin(&self, database: &str) -> Client {
+        self.login(ADMIN, database).client()
+    }
+
+    pub fn add_role(&self, name: &str) {
+        let answer = self.admin("postgres").query(&format!("CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'"));
+        assert!(matches!(answer.code(), None | Some("42710" | "23505")), "{answer:?}");
+    }
+
+    pub fn create_database(&self, name: &str) {
+        self.admin("postgres").ok(&format!("CREATE DATABASE {name} OWNER {APP} STRATEGY file_copy"));
+    }
+
+    /// Only saves space, so a database that cannot be dropped is left for the end of the run.
+    pub fn drop_database(&self, name: &str) {
+        if let Ok(mut admin) = self.login(ADMIN, "postgres").connect() {
+            admin.query(&format!("DROP DATABASE {name} WITH (FORCE)"));
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.crash();
+        let _ = fs::remove_dir_all(&self.data);
+    }
+}
+
+/// `PG_BIN`, or else where `initdb` is on the path, or else Debian's newest.
+pub fn postgres_bin() -> PathBuf {
+    let chosen = env::var_os("PG_BIN").filter(|folder| !folder.is_empty());
+    let on_path = || Some(which::which("initdb").ok()?.parent()?.to_owned());
+    let debian = || fs::read_dir("/usr/lib/postgresql").ok()?.flatten().map(|entry| entry.path().join("bin")).max();
+    let folder = chosen.map(PathBuf::from).or_else(on_path).or_else(debian);
+    std::path::absolute(folder.expect("install Postgres 15 or later, or set PG_BIN")).unwrap()
+}
+
+/// Postgres refuses to run as root.
+fn account() -> Option<(u32, u32)> {
+    geteuid().is_root().then(|| {
+        let user = ["postgres", "nobody"].into_iter().find_map(|name| User::from_name(name).unwrap()).unwrap();
+        (user.uid.as_raw(), user.gid.as_raw())
+    })
+}
+
+fn unprivileged(program: &Path) -> Command {
+    let mut command = command(program);
+    command.current_dir("/");
+    if let Some((user, group)) = account() {
+        command.uid(user).gid(group);
+    }
+    command
+}
+
+fn data_folder() -> PathBuf {
+    let folder = fresh_path("data");
+    fs::create_dir(&folder).unwrap();
+    if let Some((user, group)) = account() {
+        chown(&folder, Some(user), Some(group)).unwrap();
+    }
+    folder
+}
+
+fn run(command: &mut Command) {
+    let mut process = Process::spawn(command, Signal::SIGTERM);
+    assert!(process.wait().success(), "{command:?}: {}", process.output());
+}

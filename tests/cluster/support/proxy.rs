@@ -1,0 +1,83 @@
+//! The binary under test.
+
+use std::{fs, path::Path, process::Command, thread};
+
+use nix::sys::signal::Signal;
+
+use super::{APP, Client, Login, Process, command, eventually, free_port, fresh_path, postgres_bin};
+
+/// One `pgweave serve`. It keeps its port across restarts.
+pub struct Proxy {
+    pub login: Login,
+    process: Option<Process>,
+}
+
+impl Proxy {
+    /// Not yet running.
+    pub fn new(database: &str) -> Proxy {
+        Proxy::at(Login::new(free_port(), APP, database))
+    }
+
+    pub(super) fn at(login: Login) -> Proxy {
+        Proxy { login, process: None }
+    }
+
+    /// Replaces any running process. `config` lacks `listen`. If start-up stops, the error is all that was printed.
+    pub fn try_start(&mut self, config: &str) -> Result<(), String> {
+        self.kill();
+        let mut process = spawn_with_config("serve", &format!("listen = '127.0.0.1:{}'\n{config}", self.login.port));
+        let mut has_exited = false;
+        eventually("the proxy starts or exits", || {
+            has_exited = process.status().is_some();
+            has_exited || process.output().contains("listening on") || self.login.connect().is_ok()
+        });
+        if has_exited {
+            assert!(!process.wait().success(), "the proxy exited without failing: {}", process.output());
+            return Err(process.output());
+        }
+        self.process = Some(process);
+        Ok(())
+    }
+
+    #[track_caller]
+    pub fn start(&mut self, config: &str) {
+        if let Err(output) = self.try_start(config) {
+            panic!("the proxy did not start: {output}");
+        }
+    }
+
+    /// With SIGKILL.
+    pub fn kill(&mut self) {
+        let Some(mut process) = self.process.take() else { return };
+        let (status, log) = (process.status(), process.output());
+        if thread::panicking() {
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("the proxy's log ends:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
+        } else {
+            assert!(status.is_none() && !log.contains("panicked at"), "the proxy failed ({status:?}):\n{log}");
+        }
+    }
+
+    #[track_caller]
+    pub fn client(&self) -> Client {
+        self.login.client()
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+pub fn pgweave() -> Command {
+    let mut command = command(Path::new(env!("CARGO_BIN_EXE_pgweave")));
+    command.env("PG_BIN", postgres_bin());
+    command
+}
+
+pub fn spawn_with_config(subcommand: &str, config: &str) -> Process {
+    let path = fresh_path("config").with_extension("toml");
+    fs::write(&path, config).unwrap();
+    Process::spawn(pgweave().args([subcommand, "--config"]).arg(path), Signal::SIGKILL)
+}
