@@ -1,12 +1,9 @@
-//! Black-box tests: the `pgweave` binary in front of real Postgres servers.
+//! Black-box tests: the `pgweave` binary in front of real Postgres servers. See `tests/README.md`.
 
+mod commands;
+mod plans;
+mod protocol;
+mod pushdown;
+mod scripts;
 mod support;
-
-#[test]
-fn the_proxy_answers_as_postgres_does() {
-    let site = support::Site::new();
-    for mode in support::Mode::ALL {
-        let ask = |mut client: support::Client| client.run("SELECT 1.5::float8, 'a' < 'B', NULL", mode, &[]).ok();
-        support::compare(&ask(site.oracle()), &ask(site.client()), true).unwrap();
-    }
-}
+mod transactions;

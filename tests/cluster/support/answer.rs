@@ -75,7 +75,7 @@ impl Answer {
             b'D' => self.rows.push((0..body.short()).map(|_| body.value()).collect()),
             b'd' => self.rows.push(vec![Some(message.body.clone())]),
             b'C' => self.tags.push(body.text()),
-            b'E' => drop(self.error.get_or_insert(Fields::parse(message))),
+            b'E' if self.error.is_none() => self.error = Some(Fields::parse(message)),
             b'N' => self.notices.push(Fields::parse(message)),
             b'Z' => self.status = message.body[0] as char,
             _ => {}

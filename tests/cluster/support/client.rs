@@ -2,8 +2,9 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, BufReader, Read, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     net::TcpStream,
+    time::Duration,
 };
 
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
@@ -219,6 +220,14 @@ impl Client {
         byte[0]
     }
 
+    /// Gives the server a moment to answer, and says whether it has not.
+    pub fn stays_silent(&mut self, moment: Duration) -> bool {
+        self.stream.get_ref().set_read_timeout(Some(moment)).unwrap();
+        let is_silent = self.stream.fill_buf().is_err();
+        self.stream.get_ref().set_read_timeout(Some(PATIENCE)).unwrap();
+        is_silent
+    }
+
     /// Reads to the end. False if the server keeps the connection open.
     pub fn is_hung_up_on(&mut self) -> bool {
         let end = io::copy(&mut self.stream, &mut io::sink());
@@ -241,7 +250,10 @@ impl Client {
                         return;
                     }
                 }
-                Err(error) => return drop(answer.error.get_or_insert(Fields::lost(error))),
+                Err(error) => {
+                    answer.error.get_or_insert(Fields::lost(error));
+                    return;
+                }
             }
         }
     }

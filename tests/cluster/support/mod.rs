@@ -53,3 +53,22 @@ macro_rules! needs_pgweave {
     };
 }
 pub(crate) use needs_pgweave;
+
+/// A test for each named file of a folder, and one that fails if a file is not named.
+macro_rules! test_each_file {
+    ($folder:expr, $run:expr; $($name:ident),*) => {
+        $(#[test]
+        fn $name() {
+            $run(stringify!($name));
+        })*
+
+        #[test]
+        fn no_file_is_left_out() {
+            for path in std::fs::read_dir($folder).unwrap().map(|entry| entry.unwrap().path()) {
+                let name = path.file_stem().unwrap().to_str().unwrap();
+                assert!(path.is_dir() || [$(stringify!($name)),*].contains(&name), "add {name} to {}", file!());
+            }
+        }
+    };
+}
+pub(crate) use test_each_file;

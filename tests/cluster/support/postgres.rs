@@ -21,6 +21,8 @@ pub const APP: &str = "app";
 pub const ADMIN: &str = "postgres";
 /// Of every role but [`ADMIN`], which is trusted.
 pub const PASSWORD: &str = "open-sesame";
+/// [`PASSWORD`] hashed once. The usual 4096 rounds make each login slow in a debug build.
+const VERIFIER: &str = "SCRAM-SHA-256$1:c2FsdA==$1fS1cR3Y69RzFfyX8+o4OEZAyqqTvHmyEeA5gPw6dz0=:Dh3NEJJz+OcY54OwLPtjVMnj37f0gtNjyN6KUDPwVdo=";
 
 const SETTINGS: &str = "
 listen_addresses = '127.0.0.1'
@@ -101,7 +103,7 @@ impl Server {
     }
 
     pub fn add_role(&self, name: &str) {
-        let answer = self.admin("postgres").query(&format!("CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'"));
+        let answer = self.admin("postgres").query(&format!("CREATE ROLE {name} LOGIN PASSWORD '{VERIFIER}'"));
         assert!(matches!(answer.code(), None | Some("42710" | "23505")), "{answer:?}");
     }
 

@@ -14,7 +14,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Message, counted, eventually, read_counted};
+use super::{Message, counted, eventually, fresh_name, read_counted};
 
 pub struct Relay {
     pub port: u16,
@@ -62,12 +62,14 @@ pub struct Step {
 pub struct Trap(Arc<TrapState>);
 
 struct TrapState {
+    name: String,
     step: Step,
     moment: Moment,
     fault: Fault,
     is_taken: AtomicBool,
     has_sprung: AtomicBool,
     is_released: AtomicBool,
+    discards: AtomicBool,
 }
 
 #[derive(Default)]
@@ -108,9 +110,12 @@ impl Relay {
     }
 
     pub fn trap(&self, fault: Fault, moment: Moment, step: Step) -> Trap {
-        let [is_taken, has_sprung, is_released] = Default::default();
-        let trap = Arc::new(TrapState { step, moment, fault, is_taken, has_sprung, is_released });
-        self.shared.traps.lock().push(trap.clone());
+        let [is_taken, has_sprung, is_released, discards] = Default::default();
+        let name = fresh_name("trap");
+        let trap = Arc::new(TrapState { name, step, moment, fault, is_taken, has_sprung, is_released, discards });
+        let mut traps = self.shared.traps.lock();
+        traps.retain(|trap| !trap.is_released.load(SeqCst));
+        traps.push(trap.clone());
         Trap(trap)
     }
 }
@@ -131,6 +136,11 @@ impl Trap {
     #[track_caller]
     pub fn wait(&self) {
         eventually(&format!("the relay sees {:?}", self.0.step), || self.has_sprung());
+    }
+
+    /// Cuts the connections that it holds, so that what they held never arrives.
+    pub fn discard(self) {
+        self.0.discards.store(true, SeqCst);
     }
 }
 
@@ -246,6 +256,9 @@ impl Shared {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
         wait_until(|| trap.is_released.load(SeqCst));
+        if trap.discards.load(SeqCst) {
+            link.cut();
+        }
         Ok(())
     }
 }
@@ -263,7 +276,7 @@ struct Watch {
     startup: String,
     prepared: HashMap<String, String>,
     /// How many of each trap's texts have passed.
-    progress: HashMap<usize, usize>,
+    progress: HashMap<String, usize>,
 }
 
 impl Watch {
@@ -278,11 +291,11 @@ impl Watch {
             }
             _ => return None,
         };
-        for (i, trap) in traps.iter().enumerate().filter(|(_, trap)| !trap.is_released.load(SeqCst)) {
+        for trap in traps.iter().filter(|trap| !trap.is_released.load(SeqCst)) {
             if !self.startup.contains(&format!("user\0{}\0", trap.step.user)) {
                 continue;
             }
-            let seen = self.progress.entry(i).or_default();
+            let seen = self.progress.entry(trap.name.clone()).or_default();
             *seen += trap.step.texts[*seen..].iter().take_while(|text| sql.contains(**text)).count();
             if *seen == trap.step.texts.len() {
                 *seen = 0;

@@ -1,6 +1,6 @@
 //! One test's cluster: its shards, its proxies, and a plain Postgres that supplies the right answers.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use super::{ADMIN, APP, Client, Login, PASSWORD, Proxy, Relay, Server, fresh_name, plain};
 
@@ -125,6 +125,12 @@ impl Site {
         (0..SHARDS).map(|shard| self.shard(shard).lines(sql)).collect()
     }
 
+    /// Backends of this database, on all shards, that wait for `event`, such as `PgSleep` or `transactionid`.
+    pub fn backends_waiting_for(&self, event: &str) -> usize {
+        let sql = format!("SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = '{event}'");
+        self.on_each_shard(&sql).concat().len()
+    }
+
     pub fn forget_statements(&self) {
         for server in &self.servers {
             server.admin("postgres").ok(&format!("SELECT pg_stat_statements_reset(0, {}, 0)", self.database_oid()));
@@ -159,4 +165,17 @@ impl Drop for Site {
             server.drop_database(&self.database);
         }
     }
+}
+
+/// An integer key that Postgres's own hash puts on `shard`.
+pub fn key_on(shard: usize) -> i64 {
+    static KEYS: LazyLock<Vec<i64>> = LazyLock::new(|| {
+        let mut admin = Server::shared(0).admin("postgres");
+        admin.ok("CREATE TEMP TABLE probe (k int) PARTITION BY HASH (k)");
+        let belongs = |shard| format!("satisfies_hash_partition('probe'::regclass, {SHARDS}, {shard}, k)");
+        let first =
+            |shard| admin.number(&format!("SELECT min(k) FROM generate_series(1, 99) k WHERE {}", belongs(shard)));
+        (0..SHARDS).map(first).collect()
+    });
+    KEYS[shard]
 }

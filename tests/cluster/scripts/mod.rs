@@ -1,0 +1,12 @@
+//! One test for each file in `tests/scripts`.
+
+mod parse;
+mod run;
+
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scripts");
+
+crate::support::test_each_file! {
+    FOLDER, run::run;
+    aggregates, copy, cursors, ddl, functions, inserts, joins, keys, merges, placement, reference, refusals, routing,
+    sequences, settings, subqueries, syntax, transactions, updates, views
+}

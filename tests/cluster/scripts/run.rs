@@ -1,0 +1,153 @@
+//! Runs a script on plain Postgres and on pgweave, and reports the differences.
+
+use super::parse::{Action, Expectation, Script, Statement, Step};
+use crate::support::{Answer, Client, LOST, Mode, SHARDS, Site, compare, plain};
+
+pub fn run(name: &str) {
+    let script = Script::read(name);
+    let (set_up, cases) = script.cases.split_first().unwrap();
+    let mut kept = None;
+    for mode in Mode::ALL {
+        let site = kept.take().unwrap_or_else(|| {
+            let site = Site::new();
+            report(mode, run_case(&site, mode, set_up));
+            site
+        });
+        report(mode, cases.iter().flat_map(|case| run_case(&site, mode, case)).collect());
+        kept = script.is_repeatable.then_some(site);
+    }
+}
+
+fn report(mode: Mode, failures: Vec<String>) {
+    assert!(failures.is_empty(), "{} differences in mode {mode:?}\n\n{}\n", failures.len(), failures.join("\n\n"));
+}
+
+fn run_case(site: &Site, mode: Mode, steps: &[Step]) -> Vec<String> {
+    let mut case = Case { site, mode, oracle: site.oracle(), client: site.client(), can_go_on: true };
+    let mut failures = Vec::new();
+    for Step { origin, action } in steps {
+        let outcome = match action {
+            Action::Run(statement) => case.run(statement).map_err(|why| format!("{}\n{why}", statement.sql)),
+            _ if plain() => Ok(()),
+            Action::Copies(table) => case.check_copies(table),
+            Action::Placed { table, key } => case.check_placement(table, key),
+        };
+        if let Err(why) = outcome {
+            failures.push(format!("{origin}\n{why}"));
+            if !case.can_go_on {
+                break;
+            }
+        }
+    }
+    failures
+}
+
+struct Case<'a> {
+    site: &'a Site,
+    mode: Mode,
+    oracle: Client,
+    client: Client,
+    /// False if a difference in the last statement would only be repeated by those after it.
+    can_go_on: bool,
+}
+
+impl Case<'_> {
+    fn run(&mut self, statement: &Statement) -> Result<(), String> {
+        let notes = &statement.notes;
+        if plain() && matches!(notes.expectation, Expectation::Refused | Expectation::PgweaveOnly) {
+            return self.check_without_pgweave(statement);
+        }
+        let (sql, input) = match &notes.load_into {
+            Some(table) => {
+                let rows = self.oracle.ok(&format!("COPY ({}) TO STDOUT", statement.sql));
+                (format!("COPY {table} FROM STDIN"), rows.copy_data())
+            }
+            None => (statement.sql.clone(), statement.input.clone().into_bytes()),
+        };
+        let params: Vec<_> = notes.params.iter().map(Option::as_deref).collect();
+        let mode = if notes.is_one_message { Mode::Simple } else { self.mode };
+        let ask = |client: &mut Client| client.run_with_input(&sql, mode, &params, &input);
+
+        if notes.most_shards.is_some() {
+            self.site.forget_statements();
+        }
+        let got = ask(&mut self.client);
+        let is_read = ["SELECT", "WITH", "(", "TABLE"].iter().any(|start| sql.starts_with(start));
+        self.can_go_on = is_read && got.status == 'I' && got.code() != Some(LOST) && !sql.contains("create_");
+        match &notes.expectation {
+            Expectation::Refused => return check_refusal(&got),
+            Expectation::SameOrRefused if got.code() == Some("0A000") => return check_refusal(&got),
+            Expectation::PgweaveOnly => check_code(&got, notes.error.as_deref())?,
+            Expectation::Same | Expectation::SameOrRefused => {
+                let want = ask(&mut self.oracle);
+                check_code(&want, notes.error.as_deref()).map_err(|why| format!("on plain Postgres: {why}"))?;
+                compare(&want, &got, statement.is_ordered())?;
+                check_syntax_position(&want, &got)?;
+            }
+        }
+        notes.most_shards.as_ref().map_or(Ok(()), |(most, table)| self.check_reach(*most, table))
+    }
+
+    /// What pgweave must refuse has to be something that Postgres accepts.
+    fn check_without_pgweave(&mut self, statement: &Statement) -> Result<(), String> {
+        if statement.notes.expectation != Expectation::Refused {
+            return Ok(());
+        }
+        self.oracle.ok("BEGIN");
+        let answer = self.oracle.query(&statement.sql);
+        self.oracle.ok("ROLLBACK");
+        check_code(&answer, None)
+    }
+
+    fn check_reach(&self, most: usize, table: &str) -> Result<(), String> {
+        let reached = self.site.statements_naming(table).iter().filter(|(calls, _)| *calls > 0).count();
+        if reached > most { Err(format!("reached {table} on {reached} shards, not at most {most}")) } else { Ok(()) }
+    }
+
+    fn check_copies(&mut self, table: &str) -> Result<(), String> {
+        let sql = format!("TABLE {table}");
+        let want = self.client.query(&sql);
+        (0..SHARDS).try_for_each(|shard| {
+            compare(&want, &self.site.shard(shard).query(&sql), false).map_err(|why| format!("shard {shard}: {why}"))
+        })
+    }
+
+    /// Four divides the bucket count, so `bucket mod 4` is the hash's remainder by four.
+    fn check_placement(&mut self, table: &str, key: &str) -> Result<(), String> {
+        let mut total = 0;
+        for shard in 0..SHARDS {
+            let mut admin = self.site.shard(shard);
+            admin.ok(&format!("BEGIN; CREATE TEMP TABLE probe (LIKE {table}) PARTITION BY HASH ({key})"));
+            let belongs = format!("satisfies_hash_partition('probe'::regclass, {SHARDS}, {shard}, {key})");
+            let strays = admin.lines(&format!("SELECT {key} FROM {table} WHERE NOT {belongs}"));
+            if !strays.is_empty() {
+                return Err(format!("shard {shard} holds the keys {strays:?}"));
+            }
+            total += admin.number(&format!("SELECT count(*) FROM {table}"));
+            admin.ok("ROLLBACK");
+        }
+        let expected = self.oracle.number(&format!("SELECT count(*) FROM {table}"));
+        if total == expected { Ok(()) } else { Err(format!("the shards hold {total} rows, not {expected}")) }
+    }
+}
+
+fn check_code(answer: &Answer, code: Option<&str>) -> Result<(), String> {
+    if answer.code() == code { Ok(()) } else { Err(format!("got {:?}\nexpected {code:?}", answer.error)) }
+}
+
+fn check_refusal(answer: &Answer) -> Result<(), String> {
+    check_code(answer, Some("0A000"))?;
+    match &answer.error {
+        Some(error) if error.get('H').is_empty() => Err(format!("the refusal has no hint: {error:?}")),
+        _ => Ok(()),
+    }
+}
+
+fn check_syntax_position(want: &Answer, got: &Answer) -> Result<(), String> {
+    match (&want.error, &got.error) {
+        (Some(want), Some(got)) if want.code() == "42601" && want.get('P') != got.get('P') => {
+            Err(format!("got {got:?}\nexpected {want:?}"))
+        }
+        _ => Ok(()),
+    }
+}

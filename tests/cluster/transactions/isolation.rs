@@ -1,0 +1,78 @@
+//! Isolation levels and row locks, as clients taking turns.
+
+use super::bank::*;
+use crate::support::{Options, eventually, needs_pgweave};
+
+#[test]
+fn repeatable_read_has_one_snapshot_over_all_shards() {
+    let bank = Bank::new(Options::default());
+    let (mut repeatable, mut committed) = (bank.client(), bank.client());
+    repeatable.ok("BEGIN ISOLATION LEVEL REPEATABLE READ");
+    committed.ok("BEGIN");
+    bank.client().ok(&add(0, 5));
+    assert_eq!(repeatable.number(&balance(0)), 105, "the first statement takes the snapshot");
+    assert_eq!(committed.number(&balance(FOLLOWER)), 100);
+
+    bank.open_transfer().ok("COMMIT");
+    assert_eq!(committed.number(&balance(FOLLOWER)), 101);
+    assert_eq!(repeatable.number(&balance(FOLLOWER)), 100, "on a shard that it had not touched");
+    assert_eq!(repeatable.value("SELECT min(balance), sum(balance) FROM accounts"), "100|405");
+    assert_eq!(repeatable.error(&add(3, 1)).code(), "40001");
+}
+
+#[test]
+fn serializable_holds_on_one_shard() {
+    let bank = Bank::new(Options::default());
+    let mut clients = [bank.client(), bank.client()];
+    clients[0].ok("CREATE TABLE shifts (ward int, doctor int); SELECT create_distributed_table('shifts', 'ward')");
+    clients[0].ok("INSERT INTO shifts VALUES (2, 0), (2, 1)");
+    for client in &mut clients {
+        client.ok("BEGIN ISOLATION LEVEL SERIALIZABLE");
+        assert_eq!(client.number("SELECT count(*) FROM shifts WHERE ward = 2"), 2);
+    }
+    for (doctor, client) in clients.iter_mut().enumerate() {
+        client.ok(&format!("DELETE FROM shifts WHERE ward = 2 AND doctor = {doctor}"));
+    }
+    clients[0].ok("COMMIT");
+    assert_eq!(clients[1].error("COMMIT").code(), "40001");
+}
+
+#[test]
+fn serializable_is_refused_at_a_second_shard() {
+    needs_pgweave!();
+    let bank = Bank::new(Options::default());
+    let mut client = bank.client();
+    client.ok("BEGIN ISOLATION LEVEL SERIALIZABLE");
+    client.ok(&add(1, 5));
+    assert_eq!(client.error(&balance(2)).code(), "0A000");
+    assert_eq!(client.ok("COMMIT").tags, ["ROLLBACK"]);
+    client.ok("SET default_transaction_isolation = serializable");
+    assert_eq!(client.error(SUM).code(), "0A000");
+    assert_eq!(client.number(&balance(1)), 100);
+}
+
+#[test]
+fn an_update_that_waited_works_on_the_new_row() {
+    let bank = Bank::new(Options::default());
+    let mut waiter = bank.client();
+    for (round, sql) in (1..).zip([
+        "UPDATE accounts SET balance = balance + 10",
+        "UPDATE accounts SET balance = balance + n FROM (SELECT count(*) + 6 AS n FROM accounts) c",
+    ]) {
+        let mut holder = bank.open_transfer();
+        waiter.start(sql);
+        eventually("the update waits", || bank.backends_waiting_for("transactionid") > 0);
+        holder.ok("COMMIT");
+        assert_eq!(waiter.answer().ok().tags, ["UPDATE 4"]);
+        assert_eq!(waiter.number(&balance(FOLLOWER)), 100 + 11 * round, "{sql}");
+    }
+}
+
+#[test]
+fn workers_of_a_queue_lock_only_the_rows_that_they_take() {
+    let bank = Bank::new(Options::default());
+    let ids = bank.client().lines("SELECT id FROM accounts ORDER BY id");
+    let mut workers = [(); 5].map(|()| bank.client());
+    let take = "BEGIN; SELECT id FROM accounts ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED";
+    assert_eq!(workers.each_mut().map(|worker| worker.lines(take)).concat(), ids);
+}

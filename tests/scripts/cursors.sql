@@ -1,0 +1,87 @@
+-- @include shop.sql
+-- @repeatable
+
+-- @case over one shard, a merge and a gather, taking turns
+BEGIN;
+DECLARE one CURSOR FOR SELECT id FROM orders WHERE tenant_id = 3 ORDER BY id;
+DECLARE merged NO SCROLL CURSOR FOR SELECT id, stage FROM orders ORDER BY id DESC;
+DECLARE gathered CURSOR FOR SELECT o.note, v.id FROM orders o JOIN visits v USING (id) ORDER BY 1, 2;
+-- @ordered
+FETCH 3 FROM one;
+FETCH 5 FROM merged;
+FETCH NEXT FROM gathered;
+SELECT count(*) FROM orders;
+MOVE FORWARD 100 IN merged;
+FETCH merged;
+FETCH FORWARD 20 FROM gathered;
+FETCH ALL FROM merged;
+FETCH 1 FROM merged;
+CLOSE merged;
+FETCH ALL FROM one;
+COMMIT;
+
+-- @error 34000
+FETCH one;
+
+-- @case a cursor does not see later writes
+BEGIN;
+DECLARE c CURSOR FOR SELECT id, qty FROM orders ORDER BY id;
+UPDATE orders SET qty = 0;
+-- @ordered
+FETCH 4 FROM c;
+DELETE FROM orders;
+FETCH ALL FROM c;
+ROLLBACK;
+
+-- @case parameters and binary cursors
+BEGIN;
+-- @params [7]
+DECLARE c CURSOR FOR SELECT id FROM orders WHERE qty = $1 ORDER BY id;
+
+DECLARE b BINARY CURSOR FOR SELECT id, total FROM orders ORDER BY id;
+-- @ordered
+FETCH 4 FROM c;
+FETCH 4 FROM b;
+CLOSE ALL;
+COMMIT;
+
+-- @case savepoints
+BEGIN;
+DECLARE before CURSOR FOR SELECT id FROM orders ORDER BY id;
+SAVEPOINT s;
+DECLARE after CURSOR FOR SELECT id FROM orders ORDER BY id;
+FETCH before;
+ROLLBACK TO s;
+FETCH before;
+-- @error 34000
+FETCH after;
+
+ROLLBACK;
+
+-- @case scrolling
+BEGIN;
+DECLARE c SCROLL CURSOR FOR SELECT id FROM orders ORDER BY id;
+-- @ordered
+FETCH LAST FROM c;
+FETCH BACKWARD 3 FROM c;
+FETCH ABSOLUTE 10 FROM c;
+COMMIT;
+
+-- @case WITH HOLD
+DECLARE held CURSOR WITH HOLD FOR SELECT id FROM orders ORDER BY id;
+-- @ordered
+FETCH 3 FROM held;
+SELECT count(*) FROM orders;
+FETCH 3 FROM held;
+CLOSE held;
+
+-- @case mistakes
+-- @error 25P01
+DECLARE c CURSOR FOR SELECT id FROM orders;
+
+BEGIN;
+DECLARE c CURSOR FOR SELECT id FROM orders;
+-- @error 42P03
+DECLARE c CURSOR FOR SELECT id FROM orders WHERE tenant_id = 2;
+
+ROLLBACK;

@@ -1,0 +1,95 @@
+-- @include shop.sql
+CREATE FUNCTION doubled(n int) RETURNS int LANGUAGE sql IMMUTABLE RETURN n * 2;
+CREATE FUNCTION price_of(product int) RETURNS numeric LANGUAGE sql STABLE AS 'SELECT price FROM products WHERE id = product';
+CREATE FUNCTION tax_of(region text) RETURNS numeric LANGUAGE sql STABLE AS 'SELECT tax FROM regions WHERE name = region';
+CREATE FUNCTION orders_of(tenant int) RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT count(*) FROM orders WHERE tenant_id = tenant);
+END $$;
+CREATE FUNCTION add_order(tenant int, n int) RETURNS void LANGUAGE sql AS 'INSERT INTO orders (tenant_id, id) VALUES (tenant, n)';
+
+-- @case functions that touch no distributed table
+SELECT doubled(21), price_of(3), tax_of('north');
+SELECT sum(doubled(qty)), sum(price_of(product_id)) FROM items;
+SELECT id FROM orders WHERE tenant_id = doubled(2);
+DO $$ BEGIN PERFORM doubled(1); END $$;
+-- @error P0001
+DO $$ BEGIN RAISE 'stop'; END $$;
+
+-- @case a local table is empty on the other shards
+-- @same-or-refused
+SELECT id, tax_of(region) FROM tenants;
+SELECT tax_of('north') FROM tenants WHERE id = 2;
+SELECT tax_of('north') FROM tenants WHERE id = 3;
+
+-- @case pinned to a key
+BEGIN;
+-- @pgweave-only
+SET LOCAL pgweave.key = '3';
+
+SELECT add_order(3, 400);
+SELECT orders_of(3);
+DO $$ BEGIN UPDATE orders SET qty = 0 WHERE tenant_id = 3; END $$;
+COMMIT;
+SELECT id, qty FROM orders;
+-- @refused
+SELECT orders_of(3);
+
+-- @case a pinned function cannot leave rows on the wrong shard
+BEGIN;
+SET LOCAL pgweave.key = '3';
+-- @same-or-refused
+SELECT add_order(i, 410 + i) FROM generate_series(1, 8) i;
+
+COMMIT;
+-- @placed orders tenant_id
+
+-- @case create_distributed_function
+-- @pgweave-only
+SELECT create_distributed_function('orders_of(int)', 'tenant', colocate_with => 'orders');
+
+SELECT orders_of(2);
+SELECT orders_of(3);
+-- @params [5]
+SELECT orders_of($1);
+
+-- @case triggers run on their row's shard
+CREATE TABLE audit (tenant_id int, what text);
+SELECT create_distributed_table('audit', 'tenant_id');
+CREATE FUNCTION note_change() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO audit VALUES (NEW.tenant_id + TG_ARGV[0]::int, TG_OP);
+    RETURN NEW;
+END $$;
+CREATE TRIGGER noted AFTER UPDATE ON customers FOR EACH ROW EXECUTE FUNCTION note_change(0);
+UPDATE customers SET city = 'Rome' WHERE id = 1;
+TABLE audit;
+
+-- @case a trigger cannot leave rows on the wrong shard
+CREATE OR REPLACE TRIGGER noted AFTER UPDATE ON customers FOR EACH ROW EXECUTE FUNCTION note_change(1);
+CREATE FUNCTION shift() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.id := NEW.id + 1;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER shifted BEFORE INSERT ON visits FOR EACH ROW EXECUTE FUNCTION shift();
+-- @same-or-refused
+UPDATE customers SET city = 'Bern' WHERE id = 2;
+INSERT INTO visits SELECT generate_series(200, 220, 2);
+-- @placed audit tenant_id
+-- @placed visits id
+
+-- @case a trigger cannot write one copy of a reference table, or a local table's empty twin
+CREATE FUNCTION spill() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_OP = 'UPDATE' THEN UPDATE products SET price = price + 1; ELSE UPDATE regions SET tax = tax + 1; END IF;
+    RETURN NULL;
+END $$;
+-- @same-or-refused
+CREATE TRIGGER spilled AFTER UPDATE OR DELETE ON items FOR EACH ROW EXECUTE FUNCTION spill();
+UPDATE items SET qty = 1 WHERE order_id < 9;
+DELETE FROM items WHERE order_id < 9;
+
+TABLE products;
+TABLE regions;
+-- @copies products

@@ -1,0 +1,68 @@
+-- What cannot be done rightly gets 0A000 and a hint, and changes nothing.
+-- @include shop.sql
+CREATE FUNCTION all_orders() RETURNS bigint LANGUAGE sql STABLE AS 'SELECT count(*) FROM orders';
+CREATE FUNCTION indirectly() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN all_orders(); END';
+CREATE FUNCTION count_rows(name text, OUT n bigint) LANGUAGE plpgsql AS 'BEGIN EXECUTE ''SELECT count(*) FROM '' || name INTO n; END';
+CREATE PROCEDURE purge() LANGUAGE sql AS 'DELETE FROM orders';
+CREATE VIEW counted AS SELECT all_orders();
+CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+CREATE TABLE odd (id int, email text UNIQUE);
+CREATE TABLE keys (f float8, j jsonb, t text COLLATE any_case);
+-- @repeatable
+
+-- @case uniqueness without the distribution key
+-- @refused
+SELECT create_distributed_table('odd', 'id');
+ALTER TABLE orders ADD UNIQUE (id);
+CREATE UNIQUE INDEX ON orders (id);
+CREATE UNIQUE INDEX ON orders (id) INCLUDE (tenant_id);
+CREATE UNIQUE INDEX ON orders ((tenant_id / 2), id);
+ALTER TABLE orders ADD EXCLUDE (id WITH =);
+ALTER TABLE orders ADD COLUMN code text UNIQUE;
+
+SELECT indexname FROM pg_indexes WHERE tablename = 'orders';
+SELECT * FROM orders WHERE id < 9;
+
+-- @case foreign keys that cross shards
+-- @refused
+ALTER TABLE visits ADD FOREIGN KEY (tenant_id) REFERENCES tenants NOT VALID;
+ALTER TABLE products ADD FOREIGN KEY (id) REFERENCES tenants;
+
+-- @case keys that cannot be hashed
+-- @refused
+SELECT create_distributed_table('keys', 'f');
+SELECT create_distributed_table('keys', 'j');
+SELECT create_distributed_table('keys', 't');
+
+-- @case losing the key
+-- @refused
+ALTER TABLE visits DROP COLUMN id;
+ALTER TABLE visits ALTER COLUMN id TYPE float8;
+
+SELECT * FROM visits WHERE id = 3;
+
+-- @case code that would see one shard
+-- @refused
+SELECT all_orders();
+SELECT * FROM all_orders();
+SELECT indirectly();
+SELECT count_rows('orders');
+SELECT id, all_orders() FROM tenants;
+TABLE counted;
+CALL purge();
+DO $$ BEGIN DELETE FROM orders; END $$;
+
+-- @same-or-refused
+SELECT all_orders() FROM tenants WHERE id = 2;
+SELECT query_to_xml('SELECT count(*) FROM orders', false, false, '')::text;
+
+SELECT count(*) FROM orders;
+
+-- @case a refusal fails its transaction
+BEGIN;
+DELETE FROM orders;
+-- @same-or-refused
+SELECT all_orders();
+
+ROLLBACK;
+SELECT count(*) FROM orders;

@@ -1,0 +1,77 @@
+-- @include shop.sql
+-- @repeatable
+
+-- @case scalar
+SELECT id FROM orders WHERE total > (SELECT avg(total) FROM orders);
+SELECT (SELECT count(*) FROM orders), (SELECT max(day) FROM visits), (SELECT id FROM tenants WHERE id < 0);
+SELECT t.id, (SELECT sum(total) FROM orders WHERE tenant_id = t.id) FROM tenants t;
+SELECT t.id, (SELECT count(*) FROM visits WHERE tenant_id = t.id) FROM tenants t;
+SELECT p.id, (SELECT max(order_id) FROM items WHERE product_id = p.id) FROM products p;
+SELECT id FROM orders o WHERE total = (SELECT max(total) FROM orders WHERE qty = o.qty);
+SELECT ARRAY(SELECT name FROM customers ORDER BY name LIMIT 20);
+SELECT id FROM tenants t ORDER BY (SELECT min(day) FROM visits WHERE tenant_id = t.id), id;
+SELECT CASE WHEN id < 0 THEN (SELECT 1 / (qty - qty) FROM orders LIMIT 1) END FROM tenants;
+-- @error 21000
+SELECT (SELECT id FROM tenants WHERE id IN (2, 3));
+
+-- @case IN, EXISTS and their NULLs
+SELECT id FROM tenants WHERE id IN (SELECT tenant_id FROM orders WHERE qty = 8);
+SELECT id FROM tenants WHERE id NOT IN (SELECT tenant_id FROM orders);
+SELECT id FROM tenants WHERE id NOT IN (SELECT tenant_id FROM visits WHERE id > 78);
+SELECT id, id IN (SELECT tenant_id FROM visits WHERE id > 78) FROM tenants;
+SELECT id FROM products WHERE id IN (SELECT product_id FROM items WHERE qty = 4);
+SELECT id FROM products p WHERE NOT EXISTS (SELECT FROM items WHERE product_id = p.id AND order_id < 8);
+SELECT id FROM orders o WHERE NOT EXISTS (SELECT FROM items WHERE (tenant_id, order_id) = (o.tenant_id, o.id));
+SELECT id FROM orders o WHERE qty = 0 OR EXISTS (SELECT FROM visits WHERE id = o.id AND page = '/pay');
+SELECT id FROM tenants t WHERE EXISTS (SELECT FROM orders WHERE tenant_id = t.id OR id = 200 + 3 - t.id);
+SELECT id FROM tenants WHERE id IN (SELECT tenant_id FROM orders ORDER BY id LIMIT 3);
+SELECT id FROM orders WHERE qty >= ALL (SELECT qty FROM orders);
+SELECT EXISTS (SELECT FROM orders WHERE id = 199), EXISTS (SELECT FROM orders WHERE id = 999);
+
+-- @case in FROM
+SELECT count(*) FROM (SELECT * FROM orders LIMIT 17) o;
+SELECT count(*) FROM (SELECT * FROM orders OFFSET 17) o;
+SELECT count(*) FROM (SELECT DISTINCT note FROM orders) o;
+SELECT t.name, s.n FROM tenants t JOIN (SELECT tenant_id, count(*) AS n FROM orders GROUP BY 1) s ON s.tenant_id = t.id;
+SELECT t.name, s.n FROM tenants t JOIN (SELECT tenant_id, count(*) AS n FROM visits GROUP BY 1) s ON s.tenant_id = t.id;
+SELECT a, b FROM (SELECT id, qty FROM orders ORDER BY total, id LIMIT 9) o (a, b) ORDER BY b, a;
+
+-- @case WITH
+WITH spent AS (SELECT customer_id, sum(total) AS s FROM orders GROUP BY 1) SELECT * FROM spent WHERE s > (SELECT avg(s) FROM spent);
+WITH a AS MATERIALIZED (SELECT * FROM orders WHERE qty = 1), b AS NOT MATERIALIZED (SELECT id FROM a) SELECT * FROM b JOIN visits USING (id);
+WITH orders AS (SELECT id + 1 AS id FROM orders) SELECT max(id) FROM orders;
+WITH unused AS (SELECT 1 / 0 FROM orders) SELECT count(*) FROM tenants;
+WITH o AS (SELECT * FROM orders) SELECT count(*) FROM o a, o b WHERE a.tenant_id = 2 AND b.tenant_id = 3;
+WITH once AS (SELECT random() AS r) SELECT count(DISTINCT r) FROM orders, once;
+SELECT count(DISTINCT (SELECT random())) FROM orders;
+WITH RECURSIVE chain AS (SELECT id, 0 AS depth FROM visits WHERE id = 1 UNION ALL SELECT v.id, depth + 1 FROM chain c JOIN visits v ON v.id IN (c.id * 2, c.id * 2 + 1)) SELECT depth, count(*) FROM chain GROUP BY 1;
+WITH RECURSIVE n (i) AS (VALUES (1) UNION SELECT i + 1 FROM n WHERE i < 9) SELECT i, count(o.id) FROM n LEFT JOIN orders o ON qty = i GROUP BY i;
+
+-- @case set operations
+SELECT qty FROM orders UNION SELECT customer_id FROM visits;
+SELECT id FROM tenants UNION ALL SELECT id FROM products ORDER BY 1 LIMIT 9;
+SELECT id FROM tenants UNION ALL SELECT 1.5;
+SELECT qty FROM orders INTERSECT ALL SELECT tenant_id FROM visits;
+SELECT id FROM tenants EXCEPT SELECT tenant_id FROM orders;
+SELECT id FROM products EXCEPT ALL SELECT id FROM tenants WHERE id % 2 = 0;
+(SELECT note FROM orders ORDER BY id LIMIT 4) UNION ALL (SELECT page FROM visits ORDER BY id DESC LIMIT 2) ORDER BY 1;
+SELECT NULL FROM tenants UNION SELECT day FROM visits;
+SELECT k, count(*) FROM (SELECT tenant_id AS k FROM orders UNION ALL SELECT tenant_id FROM visits) u GROUP BY k;
+SELECT count(*) FROM (SELECT tenant_id FROM orders UNION ALL SELECT qty FROM orders) u WHERE tenant_id = 2;
+
+-- @case PREPARE
+PREPARE by_tenant (int) AS SELECT id FROM orders WHERE tenant_id = $1;
+PREPARE by_qty AS SELECT count(*) FROM orders o JOIN visits v ON v.id = o.id WHERE qty = $1;
+EXECUTE by_tenant(2);
+EXECUTE by_tenant(1 + 2);
+EXECUTE by_qty(4);
+-- @error 42P05
+PREPARE by_qty AS SELECT 1;
+
+DEALLOCATE by_qty;
+-- @error 26000
+EXECUTE by_qty(4);
+
+DEALLOCATE ALL;
+-- @error 26000
+EXECUTE by_tenant(2);

@@ -1,0 +1,68 @@
+-- @include shop.sql
+
+-- @case reading
+CREATE VIEW open_orders AS SELECT tenant_id, id, total, qty FROM orders WHERE stage = 'new';
+CREATE VIEW by_stage (stage, n) AS SELECT stage, count(*) FROM orders GROUP BY 1;
+CREATE VIEW top_five AS SELECT * FROM open_orders ORDER BY total DESC, id LIMIT 5;
+CREATE VIEW seen AS SELECT v.id, t.name FROM visits v JOIN tenants t ON t.id = v.tenant_id;
+TABLE open_orders;
+SELECT * FROM by_stage ORDER BY stage;
+SELECT * FROM top_five WHERE tenant_id = 3;
+SELECT name, count(*) FROM seen GROUP BY 1;
+SELECT s, o.id FROM seen s JOIN open_orders o USING (id);
+WITH orders AS (SELECT 1) SELECT count(*) FROM open_orders;
+-- @shards 1 (open_)?orders
+SELECT * FROM open_orders WHERE tenant_id = 3;
+
+-- @case a view follows changes to itself and to its tables
+CREATE OR REPLACE VIEW open_orders AS SELECT tenant_id, id, total, qty FROM orders WHERE stage = 'paid';
+TABLE top_five;
+ALTER TABLE visits RENAME TO hits;
+SELECT count(*) FROM seen;
+ALTER TABLE hits RENAME TO visits;
+DROP VIEW seen;
+-- @error 42P01
+TABLE seen;
+
+-- @case writing through a view
+-- @same-or-refused
+UPDATE open_orders SET qty = qty + 1 WHERE total > 50;
+INSERT INTO open_orders VALUES (2, 901, 1, 1), (3, 902, 1, 1), (4, 903, 1, 1);
+
+SELECT id, qty FROM orders;
+-- @placed orders tenant_id
+
+-- @case materialized views
+CREATE MATERIALIZED VIEW totals AS SELECT note, sum(total) FROM orders GROUP BY note;
+CREATE MATERIALIZED VIEW later AS SELECT count(*) FROM visits WITH NO DATA;
+DELETE FROM orders WHERE qty = 3;
+TABLE totals;
+REFRESH MATERIALIZED VIEW totals;
+SELECT o.id, t.sum FROM orders o JOIN totals t USING (note) WHERE o.tenant_id IN (2, 3);
+-- @error 55000
+TABLE later;
+
+REFRESH MATERIALIZED VIEW later;
+TABLE later;
+DROP MATERIALIZED VIEW totals, later;
+
+-- @case CREATE TABLE AS
+CREATE TABLE summary AS SELECT stage, max(note) AS note, avg(total) FROM orders GROUP BY stage;
+TABLE summary;
+SELECT id, total INTO copied FROM orders WHERE qty > 5;
+SELECT create_distributed_table('copied', 'id');
+TABLE copied;
+-- @placed copied id
+
+-- @case row security
+ALTER TABLE orders ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+CREATE POLICY small ON orders USING (qty < current_setting('shop.most')::int);
+SET shop.most = 2;
+SELECT count(*), max(qty) FROM orders;
+SELECT o.id FROM orders o JOIN visits v ON v.id = o.id;
+TABLE by_stage;
+-- @error 42501
+INSERT INTO orders (tenant_id, id, qty) VALUES (2, 910, 1), (3, 911, 5);
+
+SET shop.most = 9;
+SELECT count(*) FROM orders;
