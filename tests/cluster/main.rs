@@ -1,0 +1,9 @@
+//! Black-box tests: the `pgweave` binary in front of real Postgres servers. See `tests/README.md`.
+
+mod commands;
+mod plans;
+mod protocol;
+mod pushdown;
+mod scripts;
+mod support;
+mod transactions;
