@@ -1,0 +1,32 @@
+//! Benchmarks: the proxy and its four shards beside one plain Postgres, in the same run. `scripts/bench` runs them.
+//!
+//! To add one, give it a module with `Options` and `run`, and a variant of [`Benchmark`].
+
+#[allow(dead_code, unused_imports, unused_macros, reason = "the cluster tests use the rest")]
+#[path = "../cluster/support/mod.rs"]
+mod support;
+mod timing;
+mod tpch;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "scripts/bench", about = "Measures pgweave beside one plain Postgres", long_about = None)]
+enum Benchmark {
+    /// The 22 TPC-H queries
+    Tpch(tpch::Options),
+}
+
+fn main() -> ExitCode {
+    // `cargo bench` adds this flag. `cargo test --all-targets` runs this program too, without it.
+    let (flags, arguments): (Vec<_>, Vec<_>) = std::env::args().partition(|argument| argument == "--bench");
+    if flags.is_empty() {
+        return ExitCode::SUCCESS;
+    }
+    let passed = match Benchmark::parse_from(arguments) {
+        Benchmark::Tpch(options) => tpch::run(&options),
+    };
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
