@@ -1,5 +1,6 @@
 //! Black-box tests: the `pgweave` binary in front of real Postgres servers.
 
+mod generated;
 mod support;
 
 #[test]

@@ -1,0 +1,72 @@
+//! Writes typed statements over a [`World`].
+//!
+//! Invariant: a statement has one right answer, whatever the plan. Nothing depends on the order of tied rows, and no
+//! expression can fail on some rows only (by overflow or division by zero), since a plan may skip those rows.
+
+mod aggregate;
+mod expr;
+mod from;
+mod predicate;
+mod query;
+mod scope;
+mod select;
+mod window;
+mod write;
+
+pub use scope::Source;
+
+use super::dice::Dice;
+use super::params;
+use super::world::{View, World};
+use query::Want;
+
+#[derive(Clone)]
+pub struct Statement {
+    /// With [`params`] marks.
+    pub sql: String,
+    /// Whether the order of its rows is determined too.
+    pub ordered: bool,
+    /// The name of the table that it changes.
+    pub writes: Option<String>,
+}
+
+struct Grammar<'w> {
+    world: &'w World,
+    /// The CTEs in scope.
+    ctes: Vec<Source>,
+    names_used: usize,
+}
+
+pub fn read(d: Dice, world: &World) -> Statement {
+    let query = Grammar::new(world).query(d, &[], Want::Answer);
+    Statement { sql: query.sql, ordered: query.ordered, writes: None }
+}
+
+pub fn write(d: Dice, world: &World) -> Statement {
+    Grammar::new(world).write(d)
+}
+
+pub fn view(d: Dice, world: &World, name: String) -> View {
+    let query = Grammar::new(world).query(d, &[], Want::Relation);
+    View { create: format!("CREATE VIEW {name} AS {}", params::inline(&query.sql)), source: query.source(name) }
+}
+
+impl<'w> Grammar<'w> {
+    fn new(world: &'w World) -> Self {
+        Self { world, ctes: Vec::new(), names_used: 0 }
+    }
+
+    fn fresh_name(&mut self, prefix: &str) -> String {
+        self.names_used += 1;
+        format!("{prefix}{}", self.names_used)
+    }
+}
+
+/// ` KEYWORD a, b`, or nothing if there are no parts.
+fn clause(keyword: &str, parts: &[String], separator: &str) -> String {
+    if parts.is_empty() { String::new() } else { format!(" {keyword} {}", parts.join(separator)) }
+}
+
+fn direction(d: &mut Dice) -> &'static str {
+    d.pick(&["", "", "", " ASC", " DESC", " DESC", " NULLS FIRST", " DESC NULLS LAST"])
+}
