@@ -206,7 +206,14 @@ impl Connection {
     }
 
     /// Queues the front of a Bind. The caller adds binary values of the sizes in `more`, then the result formats.
-    pub fn start_bind(&mut self, portal: &str, parsed: Parsed, arguments: &Arguments, more: &[usize], results: &Formats) {
+    pub fn start_bind(
+        &mut self,
+        portal: &str,
+        parsed: Parsed,
+        arguments: &Arguments,
+        more: &[usize],
+        results: &Formats,
+    ) {
         let out = self.buffer();
         let start = out.len();
         put::message(out, b'B', |out| {

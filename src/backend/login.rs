@@ -70,7 +70,8 @@ impl Login {
             put::value(out, Some(first.as_bytes()));
         });
         let challenge = exchange(connection).await?;
-        let (last, client) = client.build_client_final(challenge.body().get(4..).unwrap_or_default()).map_err(failed)?;
+        let (last, client) =
+            client.build_client_final(challenge.body().get(4..).unwrap_or_default()).map_err(failed)?;
         put::raw(connection.buffer(), b'p', last.as_bytes());
         let proof = exchange(connection).await?;
         client.verify_server_final(proof.body().get(4..).unwrap_or_default()).map_err(failed)

@@ -46,9 +46,9 @@ impl Pool {
     pub async fn connect(self: &Arc<Self>, turn: Turn, settings: &Arc<Settings>, known: &Settings) -> Result<Pooled> {
         let connection = match self.reuse(settings, known) {
             Some(connection) => connection,
-            None => {
-                Box::new(Box::pin(Connection::open(&self.endpoint, &self.login, self.config.prepared_statements)).await?)
-            }
+            None => Box::new(
+                Box::pin(Connection::open(&self.endpoint, &self.login, self.config.prepared_statements)).await?,
+            ),
         };
         let mut pooled = Pooled { connection: Some(connection), pool: self.clone(), _turn: turn };
         if !pooled.settings.as_ref().is_some_and(|held| held == settings) {

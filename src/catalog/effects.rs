@@ -11,8 +11,16 @@ use crate::wire::Oid;
 
 /// Built-in functions whose names start so depend on the server that runs them, except those in [`PORTABLE`].
 const HOME_PREFIXES: [&str; 6] = ["pg_", "lo_", "to_reg", "txid_", "has_", "binary_upgrade_"];
-const HOME_NAMES: [&str; 8] =
-    ["nextval", "setval", "loread", "lowrite", "obj_description", "col_description", "shobj_description", "format_type"];
+const HOME_NAMES: [&str; 8] = [
+    "nextval",
+    "setval",
+    "loread",
+    "lowrite",
+    "obj_description",
+    "col_description",
+    "shobj_description",
+    "format_type",
+];
 const PORTABLE: [&str; 7] =
     ["pg_sleep", "pg_typeof", "pg_column_size", "pg_size_", "pg_collation_for", "pg_input_", "pg_has_role"];
 /// They run SQL that they are given as text.
@@ -177,7 +185,8 @@ impl<'a> Search<'a> {
             return;
         }
         self.found.home |= HOME_NAMES.contains(&name) || (starts(&HOME_PREFIXES) && !starts(&PORTABLE));
-        self.found.session |= name.contains("advisory_") && !name.contains("_xact_") && name != "pg_advisory_unlock_all";
+        self.found.session |=
+            name.contains("advisory_") && !name.contains("_xact_") && name != "pg_advisory_unlock_all";
         self.found.notifies |= name == "pg_notify";
         if UNPOOLABLE.contains(&name) {
             self.found.unsupported = Some(name.into());

@@ -50,7 +50,10 @@ pub struct TableEntry {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "placement", rename_all = "lowercase")]
 pub enum StoredPlacement {
-    Hash { group: u32, key: Vec<String> },
+    Hash {
+        group: u32,
+        key: Vec<String>,
+    },
     Reference,
     /// Shards other than the home shard came with rows of it.
     Undeclared,

@@ -78,7 +78,8 @@ impl<'a> Draft<'a> {
                     let renamed = |old: &super::Column| {
                         let column = relation.columns.iter().find(|column| column.number == old.number);
                         column.map(|column| column.name.clone()).ok_or_else(|| {
-                            let reason = format!("cannot drop \"{}\", the distribution column of \"{}\"", old.name, table.name);
+                            let reason =
+                                format!("cannot drop \"{}\", the distribution column of \"{}\"", old.name, table.name);
                             SqlError::refusal(reason, "Copy the rows into a table with another distribution column.")
                         })
                     };
@@ -119,7 +120,8 @@ impl<'a> Draft<'a> {
                     Some("none") => Colocation::Apart(*bucket_count),
                     Some(other) => Colocation::With(self.named(other).map_or(0, |other| other.oid)),
                 };
-                let folded = |name: &String| if relation.column(name).is_some() { name.clone() } else { name.to_lowercase() };
+                let folded =
+                    |name: &String| if relation.column(name).is_some() { name.clone() } else { name.to_lowercase() };
                 self.distribute(relation, columns.iter().map(folded).collect(), colocation)
             }
         };

@@ -37,7 +37,9 @@ fn check_shape(table: &Table) -> Result<()> {
         }
         Placement::Reference => Ok(()),
         Placement::Hash(_) => {
-            let lacking = |unique: &'_ super::snapshot::Unique| table.key_columns().find(|key| !unique.columns.contains(&key.name));
+            let lacking = |unique: &'_ super::snapshot::Unique| {
+                table.key_columns().find(|key| !unique.columns.contains(&key.name))
+            };
             match table.uniques.iter().find_map(|unique| Some((unique, lacking(unique)?))) {
                 None => Ok(()),
                 Some((unique, key)) => Err(SqlError::refusal(

@@ -99,7 +99,8 @@ impl Table {
     /// A statement that was routed by this definition is routed rightly under the other too.
     pub fn routes_like(&self, other: &Table) -> bool {
         let keys = |table: &'_ Table| Vec::from_iter(table.key_columns().map(|column| column.name.clone()));
-        (&self.schema, &self.name, &self.placement) == (&other.schema, &other.name, &other.placement) && keys(self) == keys(other)
+        (&self.schema, &self.name, &self.placement) == (&other.schema, &other.name, &other.placement)
+            && keys(self) == keys(other)
             || self.placement == Placement::Local && other.placement == Placement::Local && self.definition.is_none()
     }
 

@@ -75,7 +75,9 @@ impl Activity {
             // Above any real process id, so that it cannot name somebody's backend in pg_cancel_backend.
             let key = BackendKey { pid: rand::random_range(1 << 23..i32::MAX), secret: rand::random() };
             if let dashmap::Entry::Vacant(entry) = cluster.activities.entry(key.pid) {
-                return entry.insert(Arc::new(Self { key, role, state: Mutex::default(), changed: Notify::new() })).clone();
+                return entry
+                    .insert(Arc::new(Self { key, role, state: Mutex::default(), changed: Notify::new() }))
+                    .clone();
             }
         }
     }
@@ -109,7 +111,8 @@ impl Activity {
 
     /// A shard knows only that it was cancelled, and not why.
     pub fn explain(&self, error: SqlError) -> SqlError {
-        let reason = self.state().interrupt.filter(|&reason| reason != Interrupt::Cancel && error.is(&SqlState::QUERY_CANCELED));
+        let reason =
+            self.state().interrupt.filter(|&reason| reason != Interrupt::Cancel && error.is(&SqlState::QUERY_CANCELED));
         reason.map_or(error, Interrupt::error)
     }
 

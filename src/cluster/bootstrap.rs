@@ -41,7 +41,9 @@ pub(super) fn load(version: i64, placements: &str, snapshot: &str) -> Result<Cat
 
 pub(super) async fn open(config: &Config) -> anyhow::Result<Found> {
     let (mut up, mut down) = (Vec::new(), Vec::new());
-    for (shard, client) in config.shards.iter().zip(join_all(config.shards.iter().map(|shard| connect(shard, config))).await) {
+    for (shard, client) in
+        config.shards.iter().zip(join_all(config.shards.iter().map(|shard| connect(shard, config))).await)
+    {
         match client {
             Ok(client) => up.push(Candidate { config: shard, client, identity: None }),
             Err(error) => down.push((shard, error.context(format!("cannot reach shard \"{}\"", shard.name)))),
@@ -146,7 +148,10 @@ impl Candidate<'_> {
         if row.get::<_, i32>(3) > FORMAT {
             bail!("shard \"{listed}\" was written by a newer pgweave; upgrade this one");
         }
-        ensure!(stored == listed, "the database listed as shard \"{listed}\" is shard \"{stored}\"; check its name and url");
+        ensure!(
+            stored == listed,
+            "the database listed as shard \"{listed}\" is shard \"{stored}\"; check its name and url"
+        );
         self.identity = Some((row.get(0), usize::try_from(row.get::<_, i32>(1))?));
         Ok(())
     }
@@ -154,7 +159,8 @@ impl Candidate<'_> {
     async fn install(&self) -> anyhow::Result<()> {
         if !self.is_installed().await? {
             self.client.batch_execute(&format!("BEGIN; {TABLES} {FUNCTIONS}")).await?;
-            let (map, snapshot) = (serde_json::to_string(&Map::default())?, serde_json::to_string(&Snapshot::default())?);
+            let (map, snapshot) =
+                (serde_json::to_string(&Map::default())?, serde_json::to_string(&Snapshot::default())?);
             self.client.execute("INSERT INTO pgweave.map VALUES (0, $1, $2)", &[&map, &snapshot]).await?;
             self.client.batch_execute("COMMIT").await?;
         }

@@ -83,17 +83,21 @@ async fn survey(cluster: &Cluster, own: Vec<Waiter>) -> WaitGraph {
     let up: Vec<ShardId> = cluster.shard_ids().filter(|&id| cluster.shard(id).lease.is_held(Instant::now())).collect();
     let reports = join_all(up.iter().map(|&id| exchange(cluster, id, &own))).await;
     let reports: Vec<_> = up.iter().zip(reports).filter_map(|(id, report)| Some((id.0, report.ok()?))).collect();
-    let mut proxies: BTreeMap<i32, &Vec<Waiter>> = reports.iter().flat_map(|(_, report)| &report.posted).map(|(proxy, waiters)| (*proxy, waiters)).collect();
+    let mut proxies: BTreeMap<i32, &Vec<Waiter>> =
+        reports.iter().flat_map(|(_, report)| &report.posted).map(|(proxy, waiters)| (*proxy, waiters)).collect();
     proxies.insert(cluster.proxy, &own);
 
     let (mut graph, mut owners) = (WaitGraph::default(), HashMap::new());
     for (&proxy, waiters) in &proxies {
-        let nodes: HashMap<i32, Node> =
-            waiters.iter().map(|waiter| (waiter.id, Node::Client { began: waiter.began, proxy, id: waiter.id })).collect();
+        let nodes: HashMap<i32, Node> = waiters
+            .iter()
+            .map(|waiter| (waiter.id, Node::Client { began: waiter.began, proxy, id: waiter.id }))
+            .collect();
         for waiter in *waiters {
             owners.extend(waiter.backends.iter().map(|&backend| (backend, nodes[&waiter.id])));
             if let Some(holders) = &waiter.pool_holders {
-                graph.add_pool_wait(nodes[&waiter.id], holders.iter().filter_map(|id| nodes.get(id).copied()).collect());
+                graph
+                    .add_pool_wait(nodes[&waiter.id], holders.iter().filter_map(|id| nodes.get(id).copied()).collect());
             }
         }
     }

@@ -23,7 +23,8 @@ const STEP_ASIDE: Duration = Duration::from_millis(20);
 
 static SETTINGS: LazyLock<Arc<Settings>> = LazyLock::new(|| {
     let mut settings = Settings::default();
-    let all = OWN_SETTINGS.into_iter().chain([("lock_timeout", LOCK_TIMEOUT), ("idle_in_transaction_session_timeout", "0")]);
+    let all =
+        OWN_SETTINGS.into_iter().chain([("lock_timeout", LOCK_TIMEOUT), ("idle_in_transaction_session_timeout", "0")]);
     all.for_each(|(name, value)| settings.set(name, Some(value)));
     Arc::new(settings)
 });
@@ -90,7 +91,9 @@ impl GatePass {
 
     /// Lets go. An error means that a gate may have been open while the snapshots were taken.
     pub fn leave(mut self) -> Result<()> {
-        self.0.iter_mut().try_for_each(|connection| connection.poll_input().and_then(|()| connection.buffered()).map(drop))
+        self.0
+            .iter_mut()
+            .try_for_each(|connection| connection.poll_input().and_then(|()| connection.buffered()).map(drop))
     }
 }
 

@@ -31,8 +31,8 @@ impl Gid {
     /// `None` for a name that is not of this cluster.
     pub fn parse(name: &str, cluster_id: &str) -> Option<Self> {
         let parts: Vec<&str> = name.split(':').collect();
-        let (["pgweave", cluster, decider, backend, proxy, hash] | ["pgweave", cluster, decider, backend, proxy, hash, _]) =
-            parts[..]
+        let (["pgweave", cluster, decider, backend, proxy, hash]
+        | ["pgweave", cluster, decider, backend, proxy, hash, _]) = parts[..]
         else {
             return None;
         };

@@ -150,7 +150,8 @@ impl Keeper<'_> {
         settings.set("lock_timeout", Some(&(patience / 2).max(1).to_string()));
         self.ask(&mut connection, &settings.change_from(&Settings::default(), false).unwrap_or_default(), &[]).await?;
 
-        let identity = self.ask(&mut connection, "SELECT cluster_id || ':' || shard_id FROM pgweave.identity", &[]).await;
+        let identity =
+            self.ask(&mut connection, "SELECT cluster_id || ':' || shard_id FROM pgweave.identity", &[]).await;
         if identity?.first().and_then(|row| row.text(0)) != Some(&format!("{}:{}", self.cluster.id, self.id.0)) {
             return Err(self.shard.endpoint.unavailable("Its address now leads to another database."));
         }
@@ -169,12 +170,14 @@ impl Keeper<'_> {
         connection.run_text(sql, arguments);
         let answer = timeout(self.shard.endpoint.timeout, connection.rows()).await;
         self.silent = answer.is_err();
-        answer.unwrap_or_else(|_| Err(self.shard.endpoint.unavailable("It did not answer within limits.shard_timeout.")))
+        answer
+            .unwrap_or_else(|_| Err(self.shard.endpoint.unavailable("It did not answer within limits.shard_timeout.")))
     }
 
     /// Takes the lock, after any DDL that is committing, and catches up with the catalog.
     async fn acquire(&mut self, connection: &mut Connection) -> Result<()> {
-        let take = format!("SELECT pg_advisory_xact_lock_shared({0}, 1), pg_advisory_lock_shared({0}, 2)", lock::CATALOG);
+        let take =
+            format!("SELECT pg_advisory_xact_lock_shared({0}, 1), pg_advisory_lock_shared({0}, 2)", lock::CATALOG);
         while let Err(error) = self.ask(connection, &take, &[]).await {
             if !error.is(&SqlState::LOCK_NOT_AVAILABLE) {
                 return Err(error);
@@ -213,7 +216,8 @@ impl Keeper<'_> {
             affected.then_some((activity.clone(), state.running?))
         });
         let stale: Vec<_> = stale.collect();
-        join_all(stale.iter().map(|(activity, started)| activity.interrupt(self.cluster, *started, Interrupt::Moved))).await;
+        join_all(stale.iter().map(|(activity, started)| activity.interrupt(self.cluster, *started, Interrupt::Moved)))
+            .await;
         self.ask(connection, &format!("SELECT pg_advisory_unlock_shared({}, 2)", lock::CATALOG), &[]).await?;
         self.shard.lease.until.store(0, Ordering::Release);
         self.acquire(connection).await

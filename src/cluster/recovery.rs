@@ -63,7 +63,12 @@ async fn list(cluster: &Cluster, id: ShardId) -> Result<Vec<Prepared>> {
             false => row.get::<_, bool>(3) && row.get::<_, Vec<i64>>(4).contains(&gid.proxy.into()),
         };
         let known = gid.decider.index() < cluster.shards.len();
-        known.then(|| Prepared { gid, owner: row.get::<_, Option<_>>(1).unwrap_or_default(), since: row.get(2), attended })
+        known.then(|| Prepared {
+            gid,
+            owner: row.get::<_, Option<_>>(1).unwrap_or_default(),
+            since: row.get(2),
+            attended,
+        })
     });
     Ok(prepared.collect())
 }

@@ -49,7 +49,8 @@ impl Shard {
         };
         let manager = Manager::new(own_config(&shard, "1s"), NoTls);
         let endpoint = Arc::new(Endpoint::new(shard, config.limits.shard_timeout));
-        let logins = config.users.iter().map(|user| Login { user: user.name.clone(), password: user.password.expose().into() });
+        let logins =
+            config.users.iter().map(|user| Login { user: user.name.clone(), password: user.password.expose().into() });
         let own_size = PoolConfig { size: (config.pool.size / 2).max(2), ..config.pool };
         Ok(Self {
             users: logins.map(|login| Pool::new(endpoint.clone(), login, config.pool.clone())).collect(),

@@ -52,7 +52,9 @@ impl WaitGraph {
     fn reachable(&self, from: Node, within: &BTreeSet<Node>) -> BTreeSet<Node> {
         let (mut seen, mut queue) = (BTreeSet::new(), vec![from]);
         while let Some(node) = queue.pop() {
-            queue.extend(self.edges(node).map(|(next, _)| next).filter(|next| within.contains(next) && seen.insert(*next)));
+            queue.extend(
+                self.edges(node).map(|(next, _)| next).filter(|next| within.contains(next) && seen.insert(*next)),
+            );
         }
         seen
     }
@@ -62,7 +64,8 @@ impl WaitGraph {
         let (mut stuck, mut victims) = (self.stuck(), Vec::new());
         let reach: BTreeMap<Node, _> = stuck.iter().map(|&node| (node, self.reachable(node, &stuck))).collect();
         while let Some(node) = stuck.pop_first() {
-            let cycle: BTreeSet<Node> = reach[&node].iter().copied().filter(|other| reach[other].contains(&node)).collect();
+            let cycle: BTreeSet<Node> =
+                reach[&node].iter().copied().filter(|other| reach[other].contains(&node)).collect();
             stuck.retain(|other| !cycle.contains(other));
             let inside = cycle.iter().flat_map(|&member| self.edges(member)).filter(|(next, _)| cycle.contains(next));
             let places: BTreeSet<Option<u16>> = inside.map(|(_, place)| place).collect();

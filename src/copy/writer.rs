@@ -25,7 +25,9 @@ impl Writer {
                 None => out.extend_from_slice(&dialect.null),
                 Some(value) if dialect.format == Format::Text => self.text(value, out),
                 // Alone on a line, `\.` would end the data.
-                Some(value) => self.csv(value, self.force_quote.get(index) == Some(&true) || count == 1 && value == b"\\.", out),
+                Some(value) => {
+                    self.csv(value, self.force_quote.get(index) == Some(&true) || count == 1 && value == b"\\.", out)
+                }
             }
         }
         out.push(b'\n');

@@ -14,13 +14,24 @@ impl Conduct {
     }
 
     fn is_plain(&self) -> bool {
-        !(self.writes_reference || self.home_decides || self.notifies || self.session || self.reports || self.changes_settings())
+        !(self.writes_reference
+            || self.home_decides
+            || self.notifies
+            || self.session
+            || self.reports
+            || self.changes_settings())
     }
 }
 
 impl Executor {
     /// Joins the shard that will run the statement's last step.
-    pub(super) async fn enter(&mut self, route: &Route, shard: ShardId, subject: Subject<'_>, arguments: &Arguments) -> Result<()> {
+    pub(super) async fn enter(
+        &mut self,
+        route: &Route,
+        shard: ShardId,
+        subject: Subject<'_>,
+        arguments: &Arguments,
+    ) -> Result<()> {
         if !route.conduct.is_plain() || route.keyed.is_some() {
             Box::pin(self.prepare_for(route, shard, subject, arguments)).await?;
         }
@@ -28,7 +39,13 @@ impl Executor {
         if route.conduct.writes { self.txn.note_write(shard) } else { Ok(()) }
     }
 
-    async fn prepare_for(&mut self, route: &Route, shard: ShardId, subject: Subject<'_>, arguments: &Arguments) -> Result<()> {
+    async fn prepare_for(
+        &mut self,
+        route: &Route,
+        shard: ShardId,
+        subject: Subject<'_>,
+        arguments: &Arguments,
+    ) -> Result<()> {
         let conduct = &route.conduct;
         if conduct.session {
             self.keep_home();
@@ -37,7 +54,8 @@ impl Executor {
             self.txn.progress.decider.get_or_insert(if conduct.notifies { shard } else { ShardId::HOME });
         }
         if conduct.reports {
-            let rows = serde_json::to_string(&recovery::in_doubt(&self.txn.cluster).await).map_err(SqlError::internal)?;
+            let rows =
+                serde_json::to_string(&recovery::in_doubt(&self.txn.cluster).await).map_err(SqlError::internal)?;
             self.txn.settings.set("pgweave.transactions", Some(&rows), true);
         }
         if conduct.writes_reference {
@@ -51,7 +69,8 @@ impl Executor {
         }
         let catalog = self.scope.catalog.clone();
         let written = route.keyed.iter().flat_map(|keyed| &keyed.written).filter_map(|&oid| catalog.table(oid));
-        let unguarded: Vec<_> = written.filter(|table| !table.guarded && self.txn.state.modes.read_only != Some(true)).collect();
+        let unguarded: Vec<_> =
+            written.filter(|table| !table.guarded && self.txn.state.modes.read_only != Some(true)).collect();
         if !unguarded.is_empty() {
             // Dynamic SQL and DO blocks can write tables that no function names.
             self.txn.join(shard).await?;
@@ -65,7 +84,13 @@ impl Executor {
         Ok(())
     }
 
-    pub(super) async fn leave(&mut self, route: &Route, shard: ShardId, subject: Subject<'_>, arguments: &Arguments) -> Result<()> {
+    pub(super) async fn leave(
+        &mut self,
+        route: &Route,
+        shard: ShardId,
+        subject: Subject<'_>,
+        arguments: &Arguments,
+    ) -> Result<()> {
         if route.conduct.writes_reference {
             Box::pin(self.replicate()).await?;
         }
@@ -83,11 +108,17 @@ impl Executor {
     /// Makes pgweave's stand-ins for `now()` give the transaction's one value on every shard.
     pub(super) async fn share_clock(&mut self) -> Result<()> {
         let now = format!("{:.6}", jiff::Timestamp::now());
-        let began = match (self.txn.progress.clock.clone(), self.txn.first_shard().filter(|&shard| self.txn.joined().contains(shard))) {
+        let began = match (
+            self.txn.progress.clock.clone(),
+            self.txn.first_shard().filter(|&shard| self.txn.joined().contains(shard)),
+        ) {
             (Some(began), _) => began,
             (None, None) => now.clone(),
             (None, Some(first)) => {
-                let ask = format!("SELECT pg_catalog.to_json(pg_catalog.now()) OPERATOR(pg_catalog.#>>) {}", quote_literal("{}"));
+                let ask = format!(
+                    "SELECT pg_catalog.to_json(pg_catalog.now()) OPERATOR(pg_catalog.#>>) {}",
+                    quote_literal("{}")
+                );
                 let replies = self.txn.run_on(&ShardSet::one(first), &ask).await?;
                 let row = replies.iter().flatten().flat_map(|reply| &reply.rows).next();
                 row.and_then(|row| row.text(0)).map_or(now.clone(), String::from)

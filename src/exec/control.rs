@@ -13,7 +13,11 @@ impl Executor {
             Command::Begin { tag, modes } => {
                 self.refresh().await?;
                 if self.txn.block == Block::Explicit {
-                    self.out.say("WARNING", SqlState::ACTIVE_SQL_TRANSACTION, "there is already a transaction in progress");
+                    self.out.say(
+                        "WARNING",
+                        SqlState::ACTIVE_SQL_TRANSACTION,
+                        "there is already a transaction in progress",
+                    );
                 }
                 self.txn.block = Block::Explicit;
                 self.txn.set_modes(*modes).await?;

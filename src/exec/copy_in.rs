@@ -55,8 +55,15 @@ struct Router {
 }
 
 impl Executor {
-    pub(super) async fn copy_in(&mut self, statement: &Arc<Statement>, copy: &Copy, request: Request<'_>) -> Result<Progress> {
-        let CopySubject::Table { name, columns } = &copy.subject else { return Err(self.describe(statement).await.err().unwrap_or_else(not_client)) };
+    pub(super) async fn copy_in(
+        &mut self,
+        statement: &Arc<Statement>,
+        copy: &Copy,
+        request: Request<'_>,
+    ) -> Result<Progress> {
+        let CopySubject::Table { name, columns } = &copy.subject else {
+            return Err(self.describe(statement).await.err().unwrap_or_else(not_client));
+        };
         let table = loop {
             self.refresh().await?;
             let table = self.scope.names().table(name).cloned();
@@ -66,9 +73,14 @@ impl Executor {
             }
         };
         let catalog = self.scope.catalog.clone();
-        let effects = table.as_ref().map(|table| check_table_use(&catalog, table, true)).transpose()?.unwrap_or_default();
+        let effects =
+            table.as_ref().map(|table| check_table_use(&catalog, table, true)).transpose()?.unwrap_or_default();
         if let Some(table) = table.as_ref().filter(|table| table.distribution().is_some()) {
-            return if copy.client { self.start_split(statement, copy, table, columns, request).await } else { Err(not_client()) };
+            return if copy.client {
+                self.start_split(statement, copy, table, columns, request).await
+            } else {
+                Err(not_client())
+            };
         }
         let mut written = table.iter().chain(effects.writes.iter().filter_map(|&oid| catalog.table(oid)));
         let copied = written.any(|table| table.placement == Placement::Reference);
@@ -77,7 +89,8 @@ impl Executor {
         }
         self.txn.join(ShardId::HOME).await?;
         self.txn.note_write(ShardId::HOME)?;
-        self.txn.progress.decider = self.txn.progress.decider.or((table.is_none() || effects.notifies).then_some(ShardId::HOME));
+        self.txn.progress.decider =
+            self.txn.progress.decider.or((table.is_none() || effects.notifies).then_some(ShardId::HOME));
         self.out.describe(request.describe, None, request.formats);
         // In a Query message, so that no Sync is lost among the data.
         match self.relay(ShardId::HOME, Relayed::of(Subject::Text(statement.tokens())), request).await? {
@@ -87,13 +100,30 @@ impl Executor {
         }
     }
 
-    async fn start_split(&mut self, statement: &Statement, copy: &Copy, table: &Arc<Table>, listed: &[String], request: Request<'_>) -> Result<Progress> {
-        let (catalog, Some(distribution)) = (self.scope.catalog.clone(), table.distribution()) else { return Err(not_client()) };
-        if let Some(trigger) = table.triggers.iter().find(|trigger| trigger.enabled && !trigger.for_each_row && trigger.events & INSERT_EVENT != 0) {
+    async fn start_split(
+        &mut self,
+        statement: &Statement,
+        copy: &Copy,
+        table: &Arc<Table>,
+        listed: &[String],
+        request: Request<'_>,
+    ) -> Result<Progress> {
+        let (catalog, Some(distribution)) = (self.scope.catalog.clone(), table.distribution()) else {
+            return Err(not_client());
+        };
+        if let Some(trigger) = table
+            .triggers
+            .iter()
+            .find(|trigger| trigger.enabled && !trigger.for_each_row && trigger.events & INSERT_EVENT != 0)
+        {
             let reason = format!("statement trigger \"{}\" would fire once on each shard", trigger.name);
             return Err(SqlError::refusal(reason, "Use a row trigger, or disable it for the load."));
         }
-        let columns: Vec<String> = if listed.is_empty() { table.stored_columns().map(|column| column.name.clone()).collect() } else { listed.into() };
+        let columns: Vec<String> = if listed.is_empty() {
+            table.stored_columns().map(|column| column.name.clone()).collect()
+        } else {
+            listed.into()
+        };
         let options = Options { list: &copy.options, columns: &columns };
         let dialect = options.dialect()?;
         let (mut supplied, mut needs_home) = (Vec::new(), false);
@@ -104,13 +134,15 @@ impl Executor {
                     needs_home |= home;
                 }
                 Some(_) if dialect.default.is_some() && (column.default.is_some() || column.identity.is_some()) => {
-                    let reason = format!("COPY's DEFAULT option cannot be used for column \"{}\" across shards", column.name);
+                    let reason =
+                        format!("COPY's DEFAULT option cannot be used for column \"{}\" across shards", column.name);
                     return Err(SqlError::refusal(reason, "Leave the column out of the list, or the option out."));
                 }
                 _ => {}
             }
         }
-        let all: Vec<String> = columns.iter().chain(supplied.iter().map(|(name, _)| name)).map(|name| quote_name(name)).collect();
+        let all: Vec<String> =
+            columns.iter().chain(supplied.iter().map(|(name, _)| name)).map(|name| quote_name(name)).collect();
         let filter = copy.filter.map_or(String::new(), |span| format!(" WHERE {}", statement.tokens().source(span)));
         let sql = format!("COPY {} ({}) FROM STDIN{}{filter}", table.sql_name(), all.join(", "), options.sql());
         let binary = dialect.format == Format::Binary;
@@ -138,7 +170,10 @@ impl Executor {
         self.txn.join_all(&shards).await?;
         // The first shard judges the statement before the client sends anything.
         router.lanes.open(self, router.first_shard()).await?;
-        let version = self.defaults.get("server_version").and_then(|version| version.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
+        let version = self
+            .defaults
+            .get("server_version")
+            .and_then(|version| version.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
         let splitter = Splitter::new(dialect, self.txn.cluster.config.limits.message_size, version.unwrap_or(15));
         self.out.describe(request.describe, None, request.formats);
         put::copy_response(&mut self.out.buffer, b'G', binary, columns.len());
@@ -184,7 +219,8 @@ impl Executor {
         };
         let connection = self.txn.connection(shard)?;
         connection.end_copy();
-        let tag = connection.finish_with(|notice| self.out.notice(&notice)).await?.pop().map(|reply| Tag::Relayed(reply.tag));
+        let tag =
+            connection.finish_with(|notice| self.out.notice(&notice)).await?.pop().map(|reply| Tag::Relayed(reply.tag));
         if matches!(copy, CopyIn::Reference) {
             self.replicate().await?;
         }
@@ -235,7 +271,8 @@ impl Router {
 
     fn add(&mut self, executor: &Executor, row: Row) {
         let previous = std::mem::replace(&mut self.last_line, row.line);
-        let known = if self.supplied.is_empty() && self.waiting.is_empty() { self.shard_of(executor, row) } else { None };
+        let known =
+            if self.supplied.is_empty() && self.waiting.is_empty() { self.shard_of(executor, row) } else { None };
         match known {
             Some(shard) => self.write(executor, shard, row, &[], previous, row.line),
             None => {
@@ -245,10 +282,22 @@ impl Router {
         }
     }
 
-    fn write(&mut self, executor: &Executor, shard: ShardId, row: Row, extra: &[Option<&[u8]>], previous: u64, line: u64) {
+    fn write(
+        &mut self,
+        executor: &Executor,
+        shard: ShardId,
+        row: Row,
+        extra: &[Option<&[u8]>],
+        previous: u64,
+        line: u64,
+    ) {
         let out = self.lanes.row(shard, previous, line);
         let start = out.len();
-        if extra.is_empty() { out.extend_from_slice(row.bytes) } else { row.write_with(extra, out) }
+        if extra.is_empty() {
+            out.extend_from_slice(row.bytes)
+        } else {
+            row.write_with(extra, out)
+        }
         if !self.embedded.is_empty() {
             self.embedded.to_shard(&executor.scope.catalog, shard, &mut out[start..]);
         }
@@ -259,7 +308,9 @@ impl Router {
         let binary = self.dialect.format == Format::Binary;
         let key = |index: usize, raw: &[u8]| {
             let column = &self.distribution.key[index];
-            read_key(column.kind, raw, binary, &executor.scope.time)?.with_typmod(column.kind, column.typmod).map(Key::into_owned)
+            read_key(column.kind, raw, binary, &executor.scope.time)?
+                .with_typmod(column.kind, column.typmod)
+                .map(Key::into_owned)
         };
         let field = |index: usize| match row.field(self.key_fields[index]?) {
             Field::Value(raw) => key(index, &raw),
@@ -284,17 +335,25 @@ impl Router {
         let (sql, types, arguments) = self.computing_query(&executor.scope.catalog, &rows)?;
         let formats = if dialect.format == Format::Binary { Formats::Binary } else { Formats::Text };
         self.lanes.close(executor, |open| open == shard).await?;
-        let computed = executor.ask_on(shard, &sql, &types, &arguments, &formats.then_binary(self.supplied.len(), self.key_fields.len())).await?;
+        let computed = executor
+            .ask_on(shard, &sql, &types, &arguments, &formats.then_binary(self.supplied.len(), self.key_fields.len()))
+            .await?;
         if self.needs_home {
             executor.txn.note_write(shard)?;
         }
         for ((row, values), (_, line, previous)) in rows.into_iter().zip(&computed).zip(&waiting) {
             let mut values: Vec<Option<&[u8]>> = values.values().collect();
             let keys = values.split_off(self.supplied.len()).into_iter().zip(&self.distribution.key);
-            let key = keys.map(|(raw, column)| raw.map_or(Some(Key::Null), |raw| Key::from_binary(column.kind, raw))).collect::<Option<Vec<_>>>();
-            let shard = self.distribution.group.shard_of(&key.ok_or_else(|| SqlError::internal("a key is unreadable"))?);
+            let key = keys
+                .map(|(raw, column)| raw.map_or(Some(Key::Null), |raw| Key::from_binary(column.kind, raw)))
+                .collect::<Option<Vec<_>>>();
+            let shard =
+                self.distribution.group.shard_of(&key.ok_or_else(|| SqlError::internal("a key is unreadable"))?);
             if values.iter().flatten().any(|value| !dialect.can_write(value)) {
-                return Err(SqlError::refusal("a default's value cannot be told from this COPY's NULL", "Choose another NULL string."));
+                return Err(SqlError::refusal(
+                    "a default's value cannot be told from this COPY's NULL",
+                    "Choose another NULL string.",
+                ));
             }
             let short = matches!(row.field(self.width - 1), Field::Missing);
             self.write(executor, shard, row, if short { &[] } else { &values }, *previous, *line);
@@ -305,29 +364,45 @@ impl Router {
     /// One row for each waiting row: the supplied values, and then the key. The given keys go as binary arrays.
     fn computing_query(&self, catalog: &Catalog, rows: &[Row]) -> Result<(String, Vec<u32>, Arguments)> {
         let binary = self.dialect.format == Format::Binary;
-        let (mut inputs, mut types, mut values) = (vec![format!("pg_catalog.generate_series(1, {})", rows.len())], Vec::new(), Vec::new());
+        let (mut inputs, mut types, mut values) =
+            (vec![format!("pg_catalog.generate_series(1, {})", rows.len())], Vec::new(), Vec::new());
         let mut keys = Vec::new();
         for (column, field) in self.table.key_columns().zip(&self.key_fields) {
             let Some(field) = *field else {
-                keys.extend(self.supplied.iter().position(|(name, _)| *name == column.name).map(|index| format!("v{index}")));
+                keys.extend(
+                    self.supplied.iter().position(|(name, _)| *name == column.name).map(|index| format!("v{index}")),
+                );
                 continue;
             };
             let element = if binary { column.base_type } else { 25 };
-            let mut array: Vec<u8> = [1, 1, element, rows.len() as u32, 1].iter().flat_map(|word| word.to_be_bytes()).collect();
+            let mut array: Vec<u8> =
+                [1, 1, element, rows.len() as u32, 1].iter().flat_map(|word| word.to_be_bytes()).collect();
             for row in rows {
                 let value = if let Field::Value(raw) = row.field(field) { Some(raw) } else { None };
                 put::value(&mut array, value.as_deref());
             }
-            types.push(catalog.type_of(element).and_then(|found| found.array).ok_or_else(|| SqlError::internal("a key has no array type"))?);
+            types.push(
+                catalog
+                    .type_of(element)
+                    .and_then(|found| found.array)
+                    .ok_or_else(|| SqlError::internal("a key has no array type"))?,
+            );
             values.push(Some(array.into()));
             inputs.push(format!("pg_catalog.unnest(${})", values.len()));
             keys.push(format!("CAST(k{} AS {})", values.len(), column.sql_type));
         }
         let given: Vec<String> = (0..inputs.len()).map(|index| format!("k{index}")).collect();
-        let defaults: String = self.supplied.iter().enumerate().map(|(index, (_, sql))| format!(", {sql} AS v{index}")).collect();
-        let supplied = (0..self.supplied.len()).map(|index| if binary { format!("v{index}") } else { format!("pgweave.to_text(v{index})") });
+        let defaults: String =
+            self.supplied.iter().enumerate().map(|(index, (_, sql))| format!(", {sql} AS v{index}")).collect();
+        let supplied = (0..self.supplied.len())
+            .map(|index| if binary { format!("v{index}") } else { format!("pgweave.to_text(v{index})") });
         let outputs: Vec<String> = supplied.chain(keys).collect();
-        let sql = format!("SELECT {} FROM (SELECT *{defaults} FROM ROWS FROM ({}) given ({}) OFFSET 0) computed", outputs.join(", "), inputs.join(", "), given.join(", "));
+        let sql = format!(
+            "SELECT {} FROM (SELECT *{defaults} FROM ROWS FROM ({}) given ({}) OFFSET 0) computed",
+            outputs.join(", "),
+            inputs.join(", "),
+            given.join(", ")
+        );
         Ok((sql, types, Arguments { formats: Formats::Binary, values }))
     }
 }

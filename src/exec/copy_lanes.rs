@@ -33,7 +33,14 @@ struct Lane {
 
 impl Lanes {
     pub fn new(sql: String, trailer: &'static [u8], shards: usize) -> Self {
-        Self { sql, header: Vec::new(), header_lines: 0, trailer, lanes: (0..shards).map(|_| Lane::default()).collect(), count: 0 }
+        Self {
+            sql,
+            header: Vec::new(),
+            header_lines: 0,
+            trailer,
+            lanes: (0..shards).map(|_| Lane::default()).collect(),
+            count: 0,
+        }
     }
 
     /// Where to write a row that takes up the client's lines after `previous`, up to `line`.
@@ -95,7 +102,9 @@ impl Lanes {
 
     /// Ends the shards' COPYs. A later row opens another.
     pub async fn close(&mut self, executor: &mut Executor, which: impl Fn(ShardId) -> bool + Sync) -> Result<()> {
-        let chosen = |(index, lane): (usize, &Lane)| Some(ShardId(index as u16)).filter(|&shard| which(shard) && (lane.open || !lane.data.is_empty()));
+        let chosen = |(index, lane): (usize, &Lane)| {
+            Some(ShardId(index as u16)).filter(|&shard| which(shard) && (lane.open || !lane.data.is_empty()))
+        };
         let shards: Vec<ShardId> = self.lanes.iter().enumerate().filter_map(chosen).collect();
         for &shard in &shards {
             self.lanes[shard.index()].data.extend_from_slice(self.trailer);
@@ -117,10 +126,13 @@ impl Lanes {
 
     fn with_client_line(&self, shard: ShardId, error: SqlError) -> SqlError {
         let lane = &self.lanes[shard.index()];
-        let Some((before, after)) = error.field(b'W').and_then(|context| context.split_once(", line ")) else { return error };
+        let Some((before, after)) = error.field(b'W').and_then(|context| context.split_once(", line ")) else {
+            return error;
+        };
         let (number, rest) = after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
         let own: u64 = number.parse().unwrap_or(0);
-        let line = own.checked_sub(self.header_lines + lane.forgotten + 1).and_then(|index| lane.lines.get(index as usize));
+        let line =
+            own.checked_sub(self.header_lines + lane.forgotten + 1).and_then(|index| lane.lines.get(index as usize));
         let context = match line {
             Some(line) => format!("{before}, line {line}{rest}"),
             None if own <= self.header_lines => return error,

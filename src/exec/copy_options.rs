@@ -33,7 +33,10 @@ impl Options<'_> {
     pub fn dialect(&self) -> Result<Dialect> {
         let is_utf8 = |name: &str| ["utf8", "utf-8", "unicode"].contains(&name.to_lowercase().as_str());
         if self.text("encoding").is_some_and(|name| !is_utf8(name)) {
-            return Err(SqlError::refusal("COPY across shards needs its data in UTF-8", "Convert the data, and leave out ENCODING."));
+            return Err(SqlError::refusal(
+                "COPY across shards needs its data in UTF-8",
+                "Convert the data, and leave out ENCODING.",
+            ));
         }
         let mut dialect = Dialect::new(match self.text("format") {
             Some("csv") => Format::Csv,
@@ -54,14 +57,25 @@ impl Options<'_> {
 
     /// With each `*` spelled out, since a shard may be given more columns.
     pub fn sql(&self) -> String {
-        let names = |names: &[String]| format!("({})", names.iter().map(|name| quote_name(name)).collect::<Vec<_>>().join(", "));
+        let names = |names: &[String]| {
+            format!("({})", names.iter().map(|name| quote_name(name)).collect::<Vec<_>>().join(", "))
+        };
         let option = |option: &CopyOption| match &option.value {
             CopyValue::None => quote_name(&option.name),
-            CopyValue::Text(text) if text.parse::<u32>().is_ok() && ["header", "freeze", "reject_limit"].contains(&option.name.as_str()) => format!("{} {text}", option.name),
+            CopyValue::Text(text)
+                if text.parse::<u32>().is_ok()
+                    && ["header", "freeze", "reject_limit"].contains(&option.name.as_str()) =>
+            {
+                format!("{} {text}", option.name)
+            }
             CopyValue::Text(text) => format!("{} {}", quote_name(&option.name), quote_literal(text)),
             CopyValue::Columns(columns) => format!("{} {}", quote_name(&option.name), names(columns)),
             CopyValue::Star => format!("{} {}", quote_name(&option.name), names(self.columns)),
         };
-        if self.list.is_empty() { String::new() } else { format!(" ({})", self.list.iter().map(option).collect::<Vec<_>>().join(", ")) }
+        if self.list.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", self.list.iter().map(option).collect::<Vec<_>>().join(", "))
+        }
     }
 }

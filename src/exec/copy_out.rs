@@ -15,22 +15,37 @@ use crate::sql::quote_name;
 use crate::wire::{Formats, Tag, put, read_error};
 
 pub(super) fn not_client() -> SqlError {
-    SqlError::refusal("COPY cannot use a server's file or program across shards", "Use STDIN or STDOUT, as psql's \\copy does.")
+    SqlError::refusal(
+        "COPY cannot use a server's file or program across shards",
+        "Use STDIN or STDOUT, as psql's \\copy does.",
+    )
 }
 
 impl Executor {
-    pub(super) async fn copy_out(&mut self, outer: &Arc<Statement>, copy: &Copy, request: Request<'_>) -> Result<Progress> {
+    pub(super) async fn copy_out(
+        &mut self,
+        outer: &Arc<Statement>,
+        copy: &Copy,
+        request: Request<'_>,
+    ) -> Result<Progress> {
         let whole = Relayed::of(Subject::Statement(outer));
         let statement = match &copy.subject {
             CopySubject::Query(span) => self.inner_statement(outer, *span, &[]).await?,
             CopySubject::Table { name, columns } => {
-                let table = self.scope.names().table(name).filter(|table| table.kind == RelationKind::Table && table.placement != Placement::Local);
+                let table = self
+                    .scope
+                    .names()
+                    .table(name)
+                    .filter(|table| table.kind == RelationKind::Table && table.placement != Placement::Local);
                 let Some(table) = table else {
                     self.txn.join(ShardId::HOME).await?;
                     return self.relay(ShardId::HOME, whole, request).await;
                 };
                 let all = || table.stored_columns().map(|column| column.name.clone()).collect();
-                let columns: Vec<String> = (if columns.is_empty() { all() } else { columns.clone() }).iter().map(|name| quote_name(name)).collect();
+                let columns: Vec<String> = (if columns.is_empty() { all() } else { columns.clone() })
+                    .iter()
+                    .map(|name| quote_name(name))
+                    .collect();
                 let text = format!("SELECT {} FROM ONLY {}", columns.join(", "), table.sql_name());
                 self.statement(&text, &[]).await?
             }
@@ -44,7 +59,8 @@ impl Executor {
         let options = Options { list: &copy.options, columns: &[] };
         let sole = self.sole_shard(&route, self.inputs(subject, request.arguments))?;
         // Binary rows may hold OIDs, and the clock may have to be shared.
-        let as_it_is = |shard| (shard == ShardId::HOME || options.text("format") != Some("binary")) && !route.conduct.uses_clock;
+        let as_it_is =
+            |shard| (shard == ShardId::HOME || options.text("format") != Some("binary")) && !route.conduct.uses_clock;
         if let Some(shard) = sole.filter(|&shard| as_it_is(shard) || route.keyed.is_some()) {
             self.enter(&route, shard, subject, request.arguments).await?;
             let progress = self.relay(shard, whole, request).await?;
@@ -52,7 +68,8 @@ impl Executor {
         }
 
         let planned = self.plan(&statement, &route, request.arguments).await?;
-        let columns: Vec<String> = planned.description.columns.iter().flatten().map(|column| column.name.clone()).collect();
+        let columns: Vec<String> =
+            planned.description.columns.iter().flatten().map(|column| column.name.clone()).collect();
         let options = Options { columns: &columns, ..options };
         let (dialect, forced) = (options.dialect()?, options.positions("force_quote"));
         let writer = Writer { dialect, force_quote: (0..columns.len()).map(|index| forced.contains(&index)).collect() };

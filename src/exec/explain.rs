@@ -15,46 +15,67 @@ use crate::sql::tree::Span;
 use crate::wire::{Arguments, Column, Formats, Row, Tag, put};
 
 impl Executor {
-    pub(super) async fn explain(&mut self, outer: &Arc<Statement>, inner: Span, analyze: bool, text: bool, request: Request<'_>) -> Result<Progress> {
+    pub(super) async fn explain(
+        &mut self,
+        outer: &Arc<Statement>,
+        inner: Span,
+        analyze: bool,
+        text: bool,
+        request: Request<'_>,
+    ) -> Result<Progress> {
         self.describe(outer).await?;
-        let (mut statement, mut arguments) = (self.inner_statement(outer, inner, outer.parameter_types()).await?, request.arguments.clone());
+        let (mut statement, mut arguments) =
+            (self.inner_statement(outer, inner, outer.parameter_types()).await?, request.arguments.clone());
         if let Command::Execute { name, arguments: spans } = statement.command.clone() {
             (statement, arguments) = self.arguments_of(&statement, &name, &spans, request.arguments).await?;
         }
         let subject = Subject::Statement(&statement);
         let route = if statement.command == Command::Query { Some(self.route(subject).await?) } else { None };
-        let Some(route) = route.filter(|route| route.into.is_none() && !route.conduct.places && !route.conduct.ddl) else {
+        let Some(route) = route.filter(|route| route.into.is_none() && !route.conduct.places && !route.conduct.ddl)
+        else {
             return Err(SqlError::refusal("only a query or a write can be explained", "Explain the query inside it."));
         };
         self.describe(&statement).await?;
         let prefix = outer.tokens().source(Span::new(0, inner.start));
         let mut lines = Vec::new();
         if let Some(shard) = self.sole_shard(&route, self.inputs(subject, &arguments))? {
-            let whole = self.statement(&format!("{prefix} {}", statement.sql.text), statement.parameter_types()).await?;
+            let whole =
+                self.statement(&format!("{prefix} {}", statement.sql.text), statement.parameter_types()).await?;
             self.enter(&route, shard, subject, &arguments).await?;
             if !text {
-                let progress = self.relay(shard, Relayed::of(Subject::Statement(&whole)), Request { arguments: &arguments, ..request }).await?;
+                let progress = self
+                    .relay(shard, Relayed::of(Subject::Statement(&whole)), Request { arguments: &arguments, ..request })
+                    .await?;
                 return self.leave(&route, shard, subject, &arguments).await.map(|()| progress);
             }
             lines.push(format!("Relay to {}", self.place(&ShardSet::one(shard))));
-            let rows = self.ask_on(shard, &whole.sql.text, statement.parameter_types(), &arguments, &Formats::Text).await?;
+            let rows =
+                self.ask_on(shard, &whole.sql.text, statement.parameter_types(), &arguments, &Formats::Text).await?;
             lines.extend(self.shard_plan(shard, &rows));
             self.leave(&route, shard, subject, &arguments).await?;
         } else if text {
             let planned = self.plan(&statement, &route, &arguments).await?;
             lines = self.plan_lines(&planned, &arguments);
-            let first = planned.plan.fragments().find(|fragment| fragment.work != Work::Compute).unwrap_or(&planned.plan.last.fragment);
+            let first = planned
+                .plan
+                .fragments()
+                .find(|fragment| fragment.work != Work::Compute)
+                .unwrap_or(&planned.plan.last.fragment);
             let shard = self.fixed_shards(&planned, first, &arguments).first().unwrap_or(self.side_shard());
             // With ANALYZE, the shard would run its part a second time.
             let sql = format!("{} {}", if analyze { "EXPLAIN" } else { prefix }, first.sql.text);
             let rows = self.ask_on(shard, &sql, &first.sql.types, &arguments, &Formats::Text).await?;
             lines.extend(self.shard_plan(shard, &rows));
             if analyze {
-                let (started, request) = (Instant::now(), Request { arguments: &arguments, formats: &Formats::Text, ..request });
+                let (started, request) =
+                    (Instant::now(), Request { arguments: &arguments, formats: &Formats::Text, ..request });
                 let mut rows = self.open(&planned, &route, subject, request, false).await?;
                 let (sent, _) = rows.send(self, u64::MAX, Sink::Discard).await?;
                 self.leave(&route, rows.feeds.shard(0), subject, &arguments).await?;
-                lines.push(format!("Rows: {}", if planned.plan.last.verb == "SELECT" { sent } else { rows.feeds.count }));
+                lines.push(format!(
+                    "Rows: {}",
+                    if planned.plan.last.verb == "SELECT" { sent } else { rows.feeds.count }
+                ));
                 lines.push(format!("Execution Time: {:.3} ms", started.elapsed().as_secs_f64() * 1e3));
             }
         } else {
@@ -97,7 +118,8 @@ impl Executor {
             let given: String = steps.iter().map(|step| format!(", with step {step}'s rows")).collect();
             format!("{verb} on {place}{given}")
         };
-        let sql = |fragment: &Fragment| format!("  {}", fragment.sql.text.split_whitespace().collect::<Vec<_>>().join(" "));
+        let sql =
+            |fragment: &Fragment| format!("  {}", fragment.sql.text.split_whitespace().collect::<Vec<_>>().join(" "));
         let mut lines = Vec::new();
         for (stage, number) in planned.plan.stages.iter().zip(1..) {
             let then = if stage.deal.is_some() { "deal the rows by key" } else { "gather the rows" };
@@ -110,7 +132,10 @@ impl Executor {
         };
         let window = last.window.iter().flat_map(|window| [("offset", window.offset), ("limit", window.limit)]);
         let merge = if last.order.is_empty() { "" } else { ", merge in order" };
-        lines.extend([format!("{}{merge}{}", step(&last.fragment), window.filter_map(count).collect::<String>()), sql(&last.fragment)]);
+        lines.extend([
+            format!("{}{merge}{}", step(&last.fragment), window.filter_map(count).collect::<String>()),
+            sql(&last.fragment),
+        ]);
         lines
     }
 }

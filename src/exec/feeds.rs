@@ -35,7 +35,8 @@ struct Feed {
 
 impl Feeds {
     pub fn new(shards: &ShardSet, portal: String) -> Self {
-        let feeds = shards.iter().map(|shard| Feed { shard, queue: VecDeque::new(), open: !portal.is_empty() }).collect();
+        let feeds =
+            shards.iter().map(|shard| Feed { shard, queue: VecDeque::new(), open: !portal.is_empty() }).collect();
         Self { feeds, live: ShardSet::default(), portal, page: 0, fetch_as: None, count: 0, tag: None }
     }
 
@@ -77,7 +78,11 @@ impl Feeds {
     /// Keeps a frame that was read ahead.
     pub fn keep(&mut self, executor: &mut Executor, shard: ShardId, frame: Frame) -> Result<()> {
         let row = self.absorb(executor, shard, frame)?;
-        self.feeds.iter_mut().filter(|feed| feed.shard == shard).zip(row).for_each(|(feed, row)| feed.queue.push_back(row));
+        self.feeds
+            .iter_mut()
+            .filter(|feed| feed.shard == shard)
+            .zip(row)
+            .for_each(|(feed, row)| feed.queue.push_back(row));
         Ok(())
     }
 
@@ -96,7 +101,8 @@ impl Feeds {
         for feed in self.feeds.iter().filter(|feed| feed.open && feed.queue.is_empty()) {
             let connection = executor.txn.request(feed.shard)?;
             if let Some(formats) = &self.fetch_as {
-                let parsed = connection.parse(&ShardSql::once(format!("FETCH {} FROM {}", self.page, self.portal), Vec::new()), |oid| oid);
+                let parsed = connection
+                    .parse(&ShardSql::once(format!("FETCH {} FROM {}", self.page, self.portal), Vec::new()), |oid| oid);
                 connection.bind("", parsed, &Arguments::default(), formats);
                 connection.execute("", 0);
             } else {
@@ -151,7 +157,11 @@ impl Feeds {
     /// Queues the closing of the portals, which the next request or the transaction's end carries.
     pub fn close(&self, executor: &mut Executor) {
         for feed in self.feeds.iter().filter(|_| !self.portal.is_empty()) {
-            executor.txn.connection(feed.shard).into_iter().for_each(|connection| connection.close_portal(&self.portal));
+            executor
+                .txn
+                .connection(feed.shard)
+                .into_iter()
+                .for_each(|connection| connection.close_portal(&self.portal));
         }
     }
 }

@@ -151,7 +151,11 @@ impl Executor {
             };
             match outcome {
                 // It was stopped before it did anything, and nobody need know.
-                Err(error) if alone && self.out.sent() == sent && self.txn.activity.explain(error.clone()) == Interrupt::Moved.error() => {
+                Err(error)
+                    if alone
+                        && self.out.sent() == sent
+                        && self.txn.activity.explain(error.clone()) == Interrupt::Moved.error() =>
+                {
                     Box::pin(self.txn.fail()).await;
                     self.txn.start_statement();
                 }
@@ -162,7 +166,8 @@ impl Executor {
 
     pub fn check_not_failed(&self, command: &Command) -> Result<()> {
         use TransactionCommand::{Commit, Rollback, RollbackTo};
-        let ends = matches!(command, Command::Empty | Command::Transaction(Commit { .. } | Rollback { .. } | RollbackTo(_)));
+        let ends =
+            matches!(command, Command::Empty | Command::Transaction(Commit { .. } | Rollback { .. } | RollbackTo(_)));
         if self.txn.block != Block::Failed || ends {
             return Ok(());
         }

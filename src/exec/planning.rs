@@ -37,9 +37,15 @@ impl Planned {
 }
 
 impl Executor {
-    pub(super) async fn plan(&mut self, statement: &Statement, route: &Route, arguments: &Arguments) -> Result<Arc<Planned>> {
+    pub(super) async fn plan(
+        &mut self,
+        statement: &Statement,
+        route: &Route,
+        arguments: &Arguments,
+    ) -> Result<Arc<Planned>> {
         // Under READ COMMITTED each step would get a new snapshot. Only a lone read can be given a stricter level.
-        let stepwise = self.txn.isolation() > Isolation::ReadCommitted || self.txn.block == Block::None && !route.conduct.writes && !route.locks;
+        let stepwise = self.txn.isolation() > Isolation::ReadCommitted
+            || self.txn.block == Block::None && !route.conduct.writes && !route.locks;
         self.plan_as(statement, stepwise, arguments).await
     }
 
@@ -62,18 +68,31 @@ impl Executor {
     }
 
     /// A plan whose last step is `prefix` and a query on gathered rows, on the home shard.
-    pub(super) async fn plan_for_home(&mut self, statement: &Statement, prefix: &str, arguments: &Arguments) -> Result<Planned> {
+    pub(super) async fn plan_for_home(
+        &mut self,
+        statement: &Statement,
+        prefix: &str,
+        arguments: &Arguments,
+    ) -> Result<Planned> {
         self.make_plan(statement, self.txn.isolation() > Isolation::ReadCommitted, Some(prefix.into()), arguments).await
     }
 
-    async fn make_plan(&mut self, statement: &Statement, stepwise: bool, prefix: Option<Arc<str>>, arguments: &Arguments) -> Result<Planned> {
+    async fn make_plan(
+        &mut self,
+        statement: &Statement,
+        stepwise: bool,
+        prefix: Option<Arc<str>>,
+        arguments: &Arguments,
+    ) -> Result<Planned> {
         let description = self.describe(statement).await?;
         let (mut text, mut list) = (statement.sql.text.clone(), statement.tokens().list.to_vec());
         let mut answers = Arc::new(Answers::new());
         for _ in 0..MOST_QUESTIONS {
             self.txn.activity.check()?;
-            let (scope, known, described, prefix) = (self.scope.clone(), answers.clone(), description.clone(), prefix.clone());
-            let attempt = move |tokens: Tokens| plan(scope.names(), tokens, &described, stepwise, prefix.as_deref(), &known);
+            let (scope, known, described, prefix) =
+                (self.scope.clone(), answers.clone(), description.clone(), prefix.clone());
+            let attempt =
+                move |tokens: Tokens| plan(scope.names(), tokens, &described, stepwise, prefix.as_deref(), &known);
             match with_tokens(Tokens { text: &text, list: &list }, attempt).await? {
                 Ok(plan) => return Ok(Planned { plan, description, stepwise, text, list, made: Instant::now() }),
                 Err(Stop::Ask(probe)) => {
@@ -102,15 +121,29 @@ impl Executor {
     }
 
     /// Runs a query of pgweave's own on any shard. Parameters beyond the arguments are NULL.
-    pub(super) async fn ask(&mut self, sql: &str, types: &[Oid], arguments: &Arguments, formats: &Formats) -> Result<Vec<Row>> {
+    pub(super) async fn ask(
+        &mut self,
+        sql: &str,
+        types: &[Oid],
+        arguments: &Arguments,
+        formats: &Formats,
+    ) -> Result<Vec<Row>> {
         self.ask_on(self.side_shard(), sql, types, arguments, formats).await
     }
 
-    pub(super) async fn ask_on(&mut self, shard: ShardId, sql: &str, types: &[Oid], arguments: &Arguments, formats: &Formats) -> Result<Vec<Row>> {
+    pub(super) async fn ask_on(
+        &mut self,
+        shard: ShardId,
+        sql: &str,
+        types: &[Oid],
+        arguments: &Arguments,
+        formats: &Formats,
+    ) -> Result<Vec<Row>> {
         self.txn.borrow(shard).await?;
         let catalog = &*self.scope.catalog;
         let mut arguments = to_shard_arguments(catalog, shard, types, arguments).into_owned();
-        arguments.formats = arguments.formats.then_binary(arguments.values.len(), types.len().saturating_sub(arguments.values.len()));
+        arguments.formats =
+            arguments.formats.then_binary(arguments.values.len(), types.len().saturating_sub(arguments.values.len()));
         arguments.values.resize(types.len().max(arguments.values.len()), None);
         let connection = self.txn.request(shard)?;
         let parsed = connection.parse(&ShardSql::once(sql, types.into()), |oid| catalog.shard_oid(shard, oid));
@@ -129,7 +162,10 @@ impl Executor {
         }
         let answer = match self.try_answer(probe, arguments).await {
             Ok(answer) => Some(answer),
-            Err(error) if error.field(b'C').is_some_and(|code| code.starts_with("42") || code.starts_with("0A")) && !error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+            Err(error)
+                if error.field(b'C').is_some_and(|code| code.starts_with("42") || code.starts_with("0A"))
+                    && !error.is(&SqlState::INSUFFICIENT_PRIVILEGE) =>
+            {
                 tracing::debug!("a part was rejected: {}", error.message());
                 None
             }
@@ -147,25 +183,36 @@ impl Executor {
 
     async fn try_answer(&mut self, probe: &Probe, arguments: &Arguments) -> Result<Answer> {
         match probe {
-            Probe::Columns(sql, types) => {
-                Ok(Answer { columns: self.describe_text(sql, types).await?.columns.unwrap_or_default(), ..Answer::default() })
-            }
+            Probe::Columns(sql, types) => Ok(Answer {
+                columns: self.describe_text(sql, types).await?.columns.unwrap_or_default(),
+                ..Answer::default()
+            }),
             Probe::Collations(sql, types) => {
                 let columns = self.describe_text(sql, types).await?.columns.unwrap_or_default();
                 let names: Vec<String> = (0..columns.len()).map(|index| format!("c{index}")).collect();
-                let collation = |(column, name): (&crate::wire::Column, &String)| match self.scope.catalog.type_of(column.type_oid) {
-                    Some(kind) if kind.collatable => format!("nullif(pg_catalog.pg_collation_for({name}), '\"default\"')"),
-                    _ => "NULL".into(),
-                };
+                let collation =
+                    |(column, name): (&crate::wire::Column, &String)| match self.scope.catalog.type_of(column.type_oid)
+                    {
+                        Some(kind) if kind.collatable => {
+                            format!("nullif(pg_catalog.pg_collation_for({name}), '\"default\"')")
+                        }
+                        _ => "NULL".into(),
+                    };
                 let wanted: Vec<String> = columns.iter().zip(&names).map(collation).collect();
-                let sql = format!("SELECT {} FROM (SELECT) one LEFT JOIN (SELECT * FROM ({sql}) part LIMIT 0) part ({}) ON true", wanted.join(", "), names.join(", "));
+                let sql = format!(
+                    "SELECT {} FROM (SELECT) one LEFT JOIN (SELECT * FROM ({sql}) part LIMIT 0) part ({}) ON true",
+                    wanted.join(", "),
+                    names.join(", ")
+                );
                 let rows = self.ask(&sql, types, arguments, &Formats::Text).await?;
                 let collations = (0..columns.len()).map(|index| Some(rows.first()?.text(index)?.into())).collect();
                 Ok(Answer { columns, collations, rows: 0.0 })
             }
             Probe::Estimate(sql, types) => {
                 let rows = self.ask(&format!("EXPLAIN (FORMAT json) {sql}"), types, arguments, &Formats::Text).await?;
-                let plan: serde_json::Value = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default()).unwrap_or_default();
+                let plan: serde_json::Value =
+                    serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default())
+                        .unwrap_or_default();
                 Ok(Answer { rows: plan[0]["Plan"]["Plan Rows"].as_f64().unwrap_or(1000.0), ..Answer::default() })
             }
         }

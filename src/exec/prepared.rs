@@ -25,11 +25,16 @@ impl Executor {
             return Ok(());
         }
         if self.prepared.contains_key(name) {
-            return Err(SqlError::new(SqlState::DUPLICATE_PSTATEMENT, format!("prepared statement \"{name}\" already exists")));
+            return Err(SqlError::new(
+                SqlState::DUPLICATE_PSTATEMENT,
+                format!("prepared statement \"{name}\" already exists"),
+            ));
         }
         if self.prepared.len() > self.txn.cluster.config.limits.prepared_per_client {
             let message = "the session has as many prepared statements as limits.prepared_per_client allows";
-            return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Close those that are no longer used."));
+            return Err(
+                SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Close those that are no longer used.")
+            );
         }
         self.prepared.insert(name.into(), Prepared { statement, promised });
         Ok(())
@@ -78,17 +83,33 @@ impl Executor {
         Ok(self.describe(&statement).await?.columns.clone())
     }
 
-    pub(super) async fn prepare_in_sql(&mut self, outer: &Statement, name: &str, types: Option<Span>, inner: Span) -> Result<()> {
+    pub(super) async fn prepare_in_sql(
+        &mut self,
+        outer: &Statement,
+        name: &str,
+        types: Option<Span>,
+        inner: Span,
+    ) -> Result<()> {
         let tokens = outer.tokens();
         let types = types.map(|list| tokens.split(list)).unwrap_or_default();
-        let casts: Vec<String> = types.iter().zip(1..).map(|(&kind, number)| format!("${number}::{}", tokens.source(kind))).collect();
-        let described = self.describe_text(&format!("SELECT {}", casts.join(", ")), &[]).await.map_err(|error| error.without(b'P'))?;
+        let casts: Vec<String> =
+            types.iter().zip(1..).map(|(&kind, number)| format!("${number}::{}", tokens.source(kind))).collect();
+        let described = self
+            .describe_text(&format!("SELECT {}", casts.join(", ")), &[])
+            .await
+            .map_err(|error| error.without(b'P'))?;
         let statement = self.inner_statement(outer, inner, &described.parameters).await?;
         self.prepare(name, statement, false).await
     }
 
     /// Postgres computes the arguments once, and they then travel as any parameters do.
-    pub(super) async fn arguments_of(&mut self, outer: &Statement, name: &str, spans: &[Span], given: &Arguments) -> Result<(Arc<Statement>, Arguments)> {
+    pub(super) async fn arguments_of(
+        &mut self,
+        outer: &Statement,
+        name: &str,
+        spans: &[Span],
+        given: &Arguments,
+    ) -> Result<(Arc<Statement>, Arguments)> {
         let statement = self.prepared(name).await?;
         let (types, tokens) = (self.describe(&statement).await?.parameters.clone(), outer.tokens());
         if types.is_empty() {
@@ -101,20 +122,34 @@ impl Executor {
         }
         let catalog = self.scope.catalog.clone();
         let value = |(&span, &oid): (&Span, &u32)| {
-            format!("pgweave.to_text(CAST({} AS {}))", tokens.source(span), catalog.type_of(oid).map_or("text", |found| &found.name))
+            format!(
+                "pgweave.to_text(CAST({} AS {}))",
+                tokens.source(span),
+                catalog.type_of(oid).map_or("text", |found| &found.name)
+            )
         };
         let sql = format!("SELECT {}", spans.iter().zip(&types).map(value).collect::<Vec<_>>().join(", "));
         let effects = catalog.effects_of_text(&sql);
         if effects.dynamic || effects.changes || effects.unsupported.is_some() || effects.tables().next().is_some() {
-            return Err(SqlError::refusal("an argument of EXECUTE cannot use tables or the session's state", "Select the value first."));
+            return Err(SqlError::refusal(
+                "an argument of EXECUTE cannot use tables or the session's state",
+                "Select the value first.",
+            ));
         }
         let shard = if effects.home { crate::placement::ShardId::HOME } else { self.side_shard() };
         let rows = self.ask_on(shard, &sql, outer.parameter_types(), given, &Formats::Text).await?;
-        let values = rows.iter().flat_map(|row| row.values().map(|value| value.map(|value| row.0.share(value)))).collect();
+        let values =
+            rows.iter().flat_map(|row| row.values().map(|value| value.map(|value| row.0.share(value)))).collect();
         Ok((statement, Arguments { formats: Formats::Text, values }))
     }
 
-    pub(super) async fn execute_in_sql(&mut self, outer: &Statement, name: &str, spans: &[Span], request: Request<'_>) -> Result<Progress> {
+    pub(super) async fn execute_in_sql(
+        &mut self,
+        outer: &Statement,
+        name: &str,
+        spans: &[Span],
+        request: Request<'_>,
+    ) -> Result<Progress> {
         let (statement, arguments) = self.arguments_of(outer, name, spans, request.arguments).await?;
         let request = Request { arguments: &arguments, ..request };
         Box::pin(self.execute(Subject::Statement(&statement), request)).await.map_err(|error| error.without(b'P'))
@@ -122,6 +157,7 @@ impl Executor {
 }
 
 fn missing(name: &str) -> SqlError {
-    let what = if name.is_empty() { "unnamed prepared statement".into() } else { format!("prepared statement \"{name}\"") };
+    let what =
+        if name.is_empty() { "unnamed prepared statement".into() } else { format!("prepared statement \"{name}\"") };
     SqlError::new(SqlState::UNDEFINED_PSTATEMENT, format!("{what} does not exist"))
 }

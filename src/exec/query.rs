@@ -54,7 +54,11 @@ impl Executor {
     pub(super) async fn route(&mut self, subject: Subject<'_>) -> Result<Arc<Route>> {
         loop {
             self.refresh().await?;
-            let own = if let Subject::Statement(statement) = subject { Some(statement).filter(|statement| statement.scope == self.scope.id) } else { None };
+            let own = if let Subject::Statement(statement) = subject {
+                Some(statement).filter(|statement| statement.scope == self.scope.id)
+            } else {
+                None
+            };
             let route = match own.and_then(|statement| statement.route.get()) {
                 Some(route) => route.clone(),
                 None => match self.cached_route(subject.tokens()) {
@@ -77,7 +81,10 @@ impl Executor {
         }
         self.key.extend(self.scope.id.to_ne_bytes());
         tokens.shape(&mut self.key);
-        self.service.routes.get(&self.key).filter(|route| route.fixed.iter().all(|(index, text)| tokens.token(*index) == text))
+        self.service
+            .routes
+            .get(&self.key)
+            .filter(|route| route.fixed.iter().all(|(index, text)| tokens.token(*index) == text))
     }
 
     async fn new_route(&mut self, subject: Subject<'_>) -> Result<Arc<Route>> {
@@ -114,19 +121,27 @@ impl Executor {
         }
         let hint = "Run SET LOCAL pgweave.key = 'the key' first, or call create_distributed_function.";
         let Some(text) = self.txn.settings.current.get("pgweave.key").filter(|text| !text.is_empty()) else {
-            return Err(SqlError::refusal("the statement calls code that may use distributed tables, and would see one shard only", hint));
+            return Err(SqlError::refusal(
+                "the statement calls code that may use distributed tables, and would see one shard only",
+                hint,
+            ));
         };
         let key = match &keyed.distribution.key[..] {
             [column] => read_key(column.kind, text.as_bytes(), false, inputs.time),
             _ => None,
         };
-        let key = key.ok_or_else(|| SqlError::refusal(format!("pgweave.key \"{text}\" is no key of the tables that the code uses"), hint))?;
+        let key = key.ok_or_else(|| {
+            SqlError::refusal(format!("pgweave.key \"{text}\" is no key of the tables that the code uses"), hint)
+        })?;
         Ok(ShardSet::one(keyed.distribution.group.shard_of(&[key])))
     }
 }
 
 /// Runs `work` here, or for a long statement on a thread that may block.
-pub(super) async fn with_tokens<T: Send + 'static>(tokens: Tokens<'_>, work: impl FnOnce(Tokens) -> T + Send + 'static) -> Result<T> {
+pub(super) async fn with_tokens<T: Send + 'static>(
+    tokens: Tokens<'_>,
+    work: impl FnOnce(Tokens) -> T + Send + 'static,
+) -> Result<T> {
     if tokens.text.len() <= LONG_STATEMENT {
         return Ok(work(tokens));
     }

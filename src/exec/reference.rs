@@ -44,7 +44,8 @@ impl Executor {
             self.txn.join_all(&catalog.shards()).await?;
             catalog.shards().iter().try_for_each(|shard| self.txn.note_write(shard))?;
             for batch in batches(&changes) {
-                let table = catalog.table(batch.table).ok_or_else(|| SqlError::internal("a changed table is unknown"))?;
+                let table =
+                    catalog.table(batch.table).ok_or_else(|| SqlError::internal("a changed table is unknown"))?;
                 let (sql, old, new) = (replay_sql(table, &batch), array(&batch.old), array(&batch.new));
                 for shard in others.iter() {
                     let connection = self.txn.request(shard)?;
@@ -67,8 +68,11 @@ impl Executor {
 fn batches(changes: &[Row]) -> Vec<Batch<'_>> {
     let (mut batches, mut written) = (Vec::<Batch>::new(), HashSet::new());
     for change in changes {
-        let (table, old, new) = (change.text(0).and_then(|oid| oid.parse().ok()).unwrap_or(0), change.text(1), change.text(2));
-        let fits = |batch: &Batch| batch.table == table && batch.old.is_empty() == old.is_none() && batch.new.is_empty() == new.is_none();
+        let (table, old, new) =
+            (change.text(0).and_then(|oid| oid.parse().ok()).unwrap_or(0), change.text(1), change.text(2));
+        let fits = |batch: &Batch| {
+            batch.table == table && batch.old.is_empty() == old.is_none() && batch.new.is_empty() == new.is_none()
+        };
         if !batches.last().is_some_and(fits) || old.is_some_and(|old| written.contains(old)) {
             batches.push(Batch { table, ..Batch::default() });
             written.clear();
@@ -83,7 +87,8 @@ fn batches(changes: &[Row]) -> Vec<Batch<'_>> {
 }
 
 fn array(rows: &[&str]) -> String {
-    let quoted: Vec<String> = rows.iter().map(|row| format!("\"{}\"", row.replace('\\', "\\\\").replace('"', "\\\""))).collect();
+    let quoted: Vec<String> =
+        rows.iter().map(|row| format!("\"{}\"", row.replace('\\', "\\\\").replace('"', "\\\""))).collect();
     format!("{{{}}}", quoted.join(","))
 }
 
@@ -94,21 +99,34 @@ fn replay_sql(table: &Table, batch: &Batch) -> String {
         "SELECT old, old::{name} AS was, new::{name} AS row, pg_catalog.row_number() OVER (PARTITION BY old) AS nth \
          FROM ROWS FROM (pg_catalog.unnest($1::text[]), pg_catalog.unnest($2::text[])) pair (old, new)"
     );
-    let columns = |always: bool| table.stored_columns().filter(move |column| always || column.identity != Some('a')).map(|column| quote_name(&column.name));
+    let columns = |always: bool| {
+        table
+            .stored_columns()
+            .filter(move |column| always || column.identity != Some('a'))
+            .map(|column| quote_name(&column.name))
+    };
     if batch.old.is_empty() {
-        let (names, values): (Vec<_>, Vec<_>) = columns(true).map(|column| (column.clone(), format!("(c.row).{column}"))).unzip();
+        let (names, values): (Vec<_>, Vec<_>) =
+            columns(true).map(|column| (column.clone(), format!("(c.row).{column}"))).unzip();
         let rows = format!("SELECT new::{name} AS row FROM pg_catalog.unnest($1::text[] || $2::text[]) new OFFSET 0");
-        return format!("INSERT INTO {name} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM ({rows}) c", names.join(", "), values.join(", "));
+        return format!(
+            "INSERT INTO {name} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM ({rows}) c",
+            names.join(", "),
+            values.join(", ")
+        );
     }
     let (source, same) = match table.primary_key() {
         Some(key) => {
-            let equal: Vec<String> = key.iter().map(|column| format!("t.{0} = (c.was).{0}", quote_name(column))).collect();
+            let equal: Vec<String> =
+                key.iter().map(|column| format!("t.{0} = (c.was).{0}", quote_name(column))).collect();
             (format!("({changes}) c"), equal.join(" AND "))
         }
         // Equal rows are interchangeable, so the nth change goes to the nth of them.
         None => {
             let text = "pgweave.to_text(s.*)";
-            let rows = format!("SELECT ctid AS place, {text} AS old, pg_catalog.row_number() OVER (PARTITION BY {text}) AS nth FROM ONLY {name} s");
+            let rows = format!(
+                "SELECT ctid AS place, {text} AS old, pg_catalog.row_number() OVER (PARTITION BY {text}) AS nth FROM ONLY {name} s"
+            );
             (format!("(({changes}) a JOIN ({rows}) b USING (old, nth)) c"), "t.ctid = c.place".into())
         }
     };

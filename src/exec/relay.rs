@@ -24,9 +24,12 @@ impl<'a> Relayed<'a> {
     pub fn of(subject: Subject<'a>) -> Self {
         match subject {
             Subject::Text(tokens) => Self { text: tokens.text, sql: None, types: &[], description: None },
-            Subject::Statement(statement) => {
-                Self { text: &statement.sql.text, sql: Some(&statement.sql), types: statement.parameter_types(), description: None }
-            }
+            Subject::Statement(statement) => Self {
+                text: &statement.sql.text,
+                sql: Some(&statement.sql),
+                types: statement.parameter_types(),
+                description: None,
+            },
         }
     }
 }
@@ -38,7 +41,12 @@ impl Executor {
     }
 
     /// The shard must have joined.
-    pub(super) async fn relay(&mut self, shard: ShardId, relayed: Relayed<'_>, request: Request<'_>) -> Result<Progress> {
+    pub(super) async fn relay(
+        &mut self,
+        shard: ShardId,
+        relayed: Relayed<'_>,
+        request: Request<'_>,
+    ) -> Result<Progress> {
         let lasting = request.max_rows > 0 && self.txn.block != Block::None;
         let portal = if lasting { self.new_portal() } else { String::new() };
         let (catalog, out) = (&*self.scope.catalog, &mut self.out);
@@ -47,7 +55,12 @@ impl Executor {
             None => connection.query(relayed.text),
             Some(sql) => {
                 let parsed = connection.parse(sql, |oid| catalog.shard_oid(shard, oid));
-                connection.bind(&portal, parsed, &to_shard_arguments(catalog, shard, relayed.types, request.arguments), request.formats);
+                connection.bind(
+                    &portal,
+                    parsed,
+                    &to_shard_arguments(catalog, shard, relayed.types, request.arguments),
+                    request.formats,
+                );
                 if request.describe != Describe::No {
                     connection.describe_portal(&portal);
                 }
@@ -55,7 +68,8 @@ impl Executor {
                 connection.sync();
             }
         }
-        let columns = relayed.description.as_ref().and_then(|description| description.columns.as_deref()).unwrap_or_default();
+        let columns =
+            relayed.description.as_ref().and_then(|description| description.columns.as_deref()).unwrap_or_default();
         let embedded = Embedded::new(catalog, columns.iter().map(|column| column.type_oid), request.formats);
         let rewritten = relayed.sql.is_some_and(|sql| !std::ptr::eq(sql.text.as_str(), relayed.text));
         let mut tag = None;
@@ -68,7 +82,9 @@ impl Executor {
                 }
             };
             match frame.kind() {
-                b'D' if !embedded.is_empty() => embedded.put_row(&mut out.buffer, catalog, shard, &Row(frame), columns.len()),
+                b'D' if !embedded.is_empty() => {
+                    embedded.put_row(&mut out.buffer, catalog, shard, &Row(frame), columns.len())
+                }
                 b'D' | b'H' | b'd' | b'c' => out.relay(&frame),
                 b'T' => put_description(&mut out.buffer, catalog, shard, &frame),
                 b'n' if request.describe == Describe::Yes => out.relay(&frame),
@@ -93,7 +109,9 @@ impl Executor {
                 Progress::Done(tag)
             }
             Some(tag) => Progress::Done(tag),
-            None if lasting => Progress::Suspended(Some(Box::new(Rows::relayed(Feeds::suspended(shard, portal), embedded)))),
+            None if lasting => {
+                Progress::Suspended(Some(Box::new(Rows::relayed(Feeds::suspended(shard, portal), embedded))))
+            }
             None if request.max_rows > 0 => Progress::Suspended(None),
             None => return Err(SqlError::internal("a shard sent no command tag")),
         })

@@ -14,8 +14,13 @@ use crate::sql::quote_name;
 use crate::wire::{Oid, read_error};
 
 /// With these, text that one shard writes means the same to another, and no row is hidden.
-const EXACT: [(&str, &str); 5] =
-    [("extra_float_digits", "3"), ("datestyle", "ISO, MDY"), ("intervalstyle", "postgres"), ("row_security", "off"), ("xmloption", "content")];
+const EXACT: [(&str, &str); 5] = [
+    ("extra_float_digits", "3"),
+    ("datestyle", "ISO, MDY"),
+    ("intervalstyle", "postgres"),
+    ("row_security", "off"),
+    ("xmloption", "content"),
+];
 const SENT_AT_ONCE: usize = 128 << 10;
 
 impl Executor {
@@ -23,7 +28,8 @@ impl Executor {
         let before = |table: &Table| old.table(table.oid).map_or(Placement::Local, |old| old.placement.clone());
         let rekeyed = new.distributed_leaves(retyped.iter().copied());
         let changes = |table: &&Arc<Table>| !before(table).is_like(&table.placement) || rekeyed.contains(&table.oid);
-        let changed: Vec<&Arc<Table>> = new.tables().filter(changes).filter(|table| table.placement != Placement::Undeclared).collect();
+        let changed: Vec<&Arc<Table>> =
+            new.tables().filter(changes).filter(|table| table.placement != Placement::Undeclared).collect();
         if !changed.is_empty() {
             let names: Vec<String> = changed.iter().map(|table| table.sql_name()).collect();
             let connection = self.txn.request(ShardId::HOME)?;
@@ -49,7 +55,12 @@ impl Executor {
         self.txn.settings.set("row_security", Some("off"), true);
         let replies = self.txn.run_on(shards, &format!("SELECT FROM ONLY {} LIMIT 1", table.sql_name())).await?;
         self.txn.settings = saved;
-        Ok(shards.iter().zip(replies).filter(|(_, replies)| replies.iter().any(|reply| !reply.rows.is_empty())).map(|(shard, _)| shard).collect())
+        Ok(shards
+            .iter()
+            .zip(replies)
+            .filter(|(_, replies)| replies.iter().any(|reply| !reply.rows.is_empty()))
+            .map(|(shard, _)| shard)
+            .collect())
     }
 
     /// Each table comes with its old placement and the shards that have rows of it.
@@ -72,20 +83,30 @@ impl Executor {
                 (_, Placement::Reference) => {
                     for from in holders.iter().filter(|&shard| shard != ShardId::HOME) {
                         self.copy_rows(table, from, ShardId::HOME, "true").await?;
-                        self.txn.run_on(&ShardSet::one(from), &format!("DELETE FROM ONLY {}", table.sql_name())).await?;
+                        self.txn
+                            .run_on(&ShardSet::one(from), &format!("DELETE FROM ONLY {}", table.sql_name()))
+                            .await?;
                     }
                     for to in shards.iter().skip(1) {
                         self.copy_rows(table, ShardId::HOME, to, "true").await?;
                     }
                 }
                 _ => {
-                    for (from, to) in holders.iter().flat_map(|from| shards.iter().map(move |to| (from, to))).filter(|(from, to)| from != to) {
+                    for (from, to) in holders
+                        .iter()
+                        .flat_map(|from| shards.iter().map(move |to| (from, to)))
+                        .filter(|(from, to)| from != to)
+                    {
                         self.copy_rows(table, from, to, &table.belongs_sql(to, "")).await?;
                     }
                 }
             }
             for shard in holders.iter() {
-                self.txn.request(shard)?.query(&format!("DELETE FROM ONLY {} WHERE NOT {}", table.sql_name(), table.belongs_sql(shard, "")));
+                self.txn.request(shard)?.query(&format!(
+                    "DELETE FROM ONLY {} WHERE NOT {}",
+                    table.sql_name(),
+                    table.belongs_sql(shard, "")
+                ));
             }
             self.txn.finish_all(holders).await?;
         }
@@ -104,7 +125,9 @@ impl Executor {
 
     async fn copy_rows(&mut self, table: &Table, from: ShardId, to: ShardId, condition: &str) -> Result<()> {
         let columns = table.stored_columns().map(|column| quote_name(&column.name)).collect::<Vec<_>>().join(", ");
-        self.txn.request(from)?.query(&format!("COPY (SELECT {columns} FROM ONLY {} WHERE {condition}) TO STDOUT", table.sql_name()));
+        self.txn
+            .request(from)?
+            .query(&format!("COPY (SELECT {columns} FROM ONLY {} WHERE {condition}) TO STDOUT", table.sql_name()));
         self.txn.request(to)?.start_copy(&format!("COPY {} ({columns}) FROM STDIN", table.sql_name())).await?;
         loop {
             let frame = self.txn.connection(from)?.next().await?;
@@ -126,20 +149,40 @@ impl Executor {
     /// Each shard fills in a new or altered column by itself, which is wrong if they do not agree on its values.
     async fn check_new_columns(&mut self, old: &Catalog, new: &Catalog) -> Result<()> {
         let hint = "Add the column without a default. Then set the default, and fill the column with UPDATE.";
-        for (table, was) in new.tables().filter_map(|table| Some((table, old.table(table.oid)?))).filter(|(table, was)| table.columns != was.columns) {
-            let mut added = table.columns.iter().filter(|column| was.columns.iter().all(|known| known.number != column.number));
-            let drawn = added.find(|column| default_sql(new, table, column).map_or(true, |default| default.is_some_and(|(_, home)| home)));
+        for (table, was) in new
+            .tables()
+            .filter_map(|table| Some((table, old.table(table.oid)?)))
+            .filter(|(table, was)| table.columns != was.columns)
+        {
+            let mut added =
+                table.columns.iter().filter(|column| was.columns.iter().all(|known| known.number != column.number));
+            let drawn = added.find(|column| {
+                default_sql(new, table, column).map_or(true, |default| default.is_some_and(|(_, home)| home))
+            });
             match (&was.placement, drawn) {
-                (Placement::Hash(_), Some(column)) if table.kind == RelationKind::Table && !self.shards_with_rows(table, &new.shards()).await?.is_empty() => {
-                    let reason = format!("each shard would fill column \"{}\" from its own copy of a sequence or table", column.name);
+                (Placement::Hash(_), Some(column))
+                    if table.kind == RelationKind::Table
+                        && !self.shards_with_rows(table, &new.shards()).await?.is_empty() =>
+                {
+                    let reason = format!(
+                        "each shard would fill column \"{}\" from its own copy of a sequence or table",
+                        column.name
+                    );
                     return Err(SqlError::refusal(reason, hint));
                 }
                 (Placement::Reference, _) => {
-                    let sum = format!("SELECT sum(pg_catalog.hashtextextended(pgweave.to_text(t.*), 0)) FROM {} t", table.sql_name());
+                    let sum = format!(
+                        "SELECT sum(pg_catalog.hashtextextended(pgweave.to_text(t.*), 0)) FROM {} t",
+                        table.sql_name()
+                    );
                     let replies = self.txn.run_on(&new.shards(), &sum).await?;
-                    let sums: BTreeSet<_> = replies.iter().flatten().flat_map(|reply| &reply.rows).map(|row| row.value(0)).collect();
+                    let sums: BTreeSet<_> =
+                        replies.iter().flatten().flat_map(|reply| &reply.rows).map(|row| row.value(0)).collect();
                     if sums.len() > 1 {
-                        return Err(SqlError::refusal(format!("the copies of reference table \"{}\" would get different values", table.name), hint));
+                        return Err(SqlError::refusal(
+                            format!("the copies of reference table \"{}\" would get different values", table.name),
+                            hint,
+                        ));
                     }
                 }
                 _ => {}
@@ -155,15 +198,27 @@ impl Executor {
             for table in new.tables().filter(|table| table.kind == RelationKind::Table) {
                 let (name, was) = (table.sql_name(), old.table(table.oid));
                 let replaced = changed.iter().any(|changed| changed.oid == table.oid);
-                if table.distribution().is_some() && (at_risk.contains(&table.oid) && !table.guarded || table.guarded && replaced) {
-                    connection.run_text("SELECT pgweave.set_guard($1, $2, $3, true)", &[&secret, &name, &table.belongs_sql(shard, "NEW.")]);
+                if table.distribution().is_some()
+                    && (at_risk.contains(&table.oid) && !table.guarded || table.guarded && replaced)
+                {
+                    connection.run_text(
+                        "SELECT pgweave.set_guard($1, $2, $3, true)",
+                        &[&secret, &name, &table.belongs_sql(shard, "NEW.")],
+                    );
                 }
                 let is_reference = table.placement == Placement::Reference;
                 if is_reference || was.is_some_and(|was| was.placement == Placement::Reference) {
                     let fires = |enabled| enabled && (!is_reference || shard == ShardId::HOME);
-                    let firing: serde_json::Map<_, _> = table.triggers.iter().map(|trigger| (trigger.name.clone(), fires(trigger.enabled).into())).collect();
+                    let firing: serde_json::Map<_, _> = table
+                        .triggers
+                        .iter()
+                        .map(|trigger| (trigger.name.clone(), fires(trigger.enabled).into()))
+                        .collect();
                     let firing = serde_json::Value::from(firing).to_string();
-                    connection.run_text("SELECT pgweave.set_reference($1, $2, $3, $4)", &[&secret, &name, &is_reference.to_string(), &firing]);
+                    connection.run_text(
+                        "SELECT pgweave.set_reference($1, $2, $3, $4)",
+                        &[&secret, &name, &is_reference.to_string(), &firing],
+                    );
                 }
             }
         }
@@ -178,8 +233,11 @@ impl Executor {
             return Ok(stored.clone());
         }
         map.shards = cluster.shards.iter().map(|shard| shard.name().into()).collect();
-        let rows = self.ask_on(ShardId::HOME, "SELECT pgweave.read_schema()", &[], &Default::default(), &Default::default()).await?;
-        let schema = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default()).map_err(SqlError::internal)?;
+        let rows = self
+            .ask_on(ShardId::HOME, "SELECT pgweave.read_schema()", &[], &Default::default(), &Default::default())
+            .await?;
+        let schema = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default())
+            .map_err(SqlError::internal)?;
         let snapshot = Arc::new(Snapshot { schema, oids: Vec::new() });
         let found = Catalog::new(stored.version, map.clone(), snapshot.clone())?;
         let mut copies = Vec::new();
@@ -193,7 +251,12 @@ impl Executor {
                     return Err(SqlError::refusal(reason, "Add an empty database as the shard."));
                 }
                 Placement::Reference => {
-                    self.txn.run_on(&ShardSet::one(ShardId::HOME), &format!("LOCK TABLE {} IN ACCESS EXCLUSIVE MODE", table.sql_name())).await?;
+                    self.txn
+                        .run_on(
+                            &ShardSet::one(ShardId::HOME),
+                            &format!("LOCK TABLE {} IN ACCESS EXCLUSIVE MODE", table.sql_name()),
+                        )
+                        .await?;
                     copies.push((&**table, Placement::Reference, stored.shards()));
                 }
                 _ => {}

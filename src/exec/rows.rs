@@ -40,7 +40,17 @@ pub(super) enum Sink<'a> {
 
 impl Rows {
     pub(super) fn relayed(feeds: Feeds, embedded: Embedded) -> Self {
-        Self { feeds, embedded, width: None, order: Vec::new(), skip: 0, take: u64::MAX, verb: None, heads: None, rows: Vec::new() }
+        Self {
+            feeds,
+            embedded,
+            width: None,
+            order: Vec::new(),
+            skip: 0,
+            take: u64::MAX,
+            verb: None,
+            heads: None,
+            rows: Vec::new(),
+        }
     }
 
     pub(super) fn holds_rows(&self) -> bool {
@@ -50,7 +60,9 @@ impl Rows {
     fn encode_key(&self, row: &Row, key: &mut Vec<u8>) -> Result<()> {
         key.clear();
         let mut values = self.order.iter().zip(row.values().skip(self.width.unwrap_or(0)));
-        values.try_for_each(|(rule, value)| rule.encode(value, key)).ok_or_else(|| SqlError::internal("a sort key is unreadable"))
+        values
+            .try_for_each(|(rule, value)| rule.encode(value, key))
+            .ok_or_else(|| SqlError::internal("a sort key is unreadable"))
     }
 
     async fn next(&mut self, executor: &mut Executor) -> Result<Option<(ShardId, Row)>> {
@@ -60,7 +72,9 @@ impl Rows {
         if self.heads.is_none() {
             Box::pin(self.start_merge(executor)).await?;
         }
-        let Some(index) = self.heads.as_ref().and_then(|heads| heads.peek()).map(|head| head.0.1) else { return Ok(None) };
+        let Some(index) = self.heads.as_ref().and_then(|heads| heads.peek()).map(|head| head.0.1) else {
+            return Ok(None);
+        };
         let next = self.feeds.next_of(executor, index).await?;
         let mut heads = self.heads.take().unwrap_or_default();
         match (heads.peek_mut(), &next) {
@@ -88,7 +102,11 @@ impl Rows {
     /// Sends up to `most` rows. Gives how many, and whether they were the last.
     pub(super) async fn send(&mut self, executor: &mut Executor, most: u64, mut sink: Sink<'_>) -> Result<(u64, bool)> {
         // One shard is asked for no more than the client was, since its rows may have side effects.
-        let page = if self.feeds.len() == 1 && self.skip == 0 { most.min(*PAGE.end()) } else { most.clamp(*PAGE.start(), *PAGE.end()) };
+        let page = if self.feeds.len() == 1 && self.skip == 0 {
+            most.min(*PAGE.end())
+        } else {
+            most.clamp(*PAGE.start(), *PAGE.end())
+        };
         let (catalog, mut sent, mut scratch) = (executor.scope.catalog.clone(), 0, Vec::new());
         while sent < most {
             self.feeds.page = if self.feeds.len() == 1 { page.min(most - sent + self.skip) } else { page } as u32;
@@ -135,7 +153,8 @@ impl Executor {
             return Ok(Progress::Suspended(Some(rows)));
         }
         self.close(&rows);
-        let relayed: Option<Frame> = if let Some(Tag::Relayed(frame)) = rows.feeds.tag.take() { Some(frame) } else { None };
+        let relayed: Option<Frame> =
+            if let Some(Tag::Relayed(frame)) = rows.feeds.tag.take() { Some(frame) } else { None };
         let is_select = relayed.as_ref().is_none_or(|frame| frame.body().starts_with(b"SELECT"));
         Ok(Progress::Done(match (rows.verb, relayed) {
             (Some(verb), _) if verb != "SELECT" => Tag::Counted(verb, rows.feeds.count),

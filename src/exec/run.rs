@@ -33,7 +33,12 @@ struct Run<'a> {
 }
 
 impl Executor {
-    pub(super) async fn plan_and_run(&mut self, subject: Subject<'_>, route: &Route, request: Request<'_>) -> Result<Progress> {
+    pub(super) async fn plan_and_run(
+        &mut self,
+        subject: Subject<'_>,
+        route: &Route,
+        request: Request<'_>,
+    ) -> Result<Progress> {
         let statement = self.resolve(subject).await?;
         let planned = self.plan(&statement, route, request.arguments).await?;
         let turn = self.take_turn(&planned, request.arguments).await?;
@@ -46,16 +51,28 @@ impl Executor {
         Ok(progress)
     }
 
-    async fn take_turn(&self, planned: &Planned, arguments: &Arguments) -> Result<Option<tokio::sync::OwnedMutexGuard<()>>> {
+    async fn take_turn(
+        &self,
+        planned: &Planned,
+        arguments: &Arguments,
+    ) -> Result<Option<tokio::sync::OwnedMutexGuard<()>>> {
         let fragment = &planned.plan.last.fragment;
-        let (Work::Modify(table), true) = (fragment.work, self.fixed_shards(planned, fragment, arguments).len() > 1) else { return Ok(None) };
+        let (Work::Modify(table), true) = (fragment.work, self.fixed_shards(planned, fragment, arguments).len() > 1)
+        else {
+            return Ok(None);
+        };
         let turn = self.service.turns.get_or_insert_with(&table, || Ok::<_, SqlError>(Default::default()))?;
         Ok(self.txn.activity.interruptible(timeout(TURN_WAIT, turn.lock_owned())).await?.ok())
     }
 
     /// The shards of a fragment, as far as they are known before any stage has run.
     pub(super) fn fixed_shards(&self, planned: &Planned, fragment: &Fragment, arguments: &Arguments) -> ShardSet {
-        let inputs = Inputs { tokens: planned.tokens(), arguments, types: &planned.description.parameters, time: &self.scope.time };
+        let inputs = Inputs {
+            tokens: planned.tokens(),
+            arguments,
+            types: &planned.description.parameters,
+            time: &self.scope.time,
+        };
         match &fragment.target {
             Target::Home => ShardSet::one(ShardId::HOME),
             Target::Pinned(pin) => pin.shards(inputs),
@@ -72,7 +89,14 @@ impl Executor {
     }
 
     /// Runs all but the reading of the last step's rows. `paged` leaves the connections free between pages.
-    pub(super) async fn open(&mut self, planned: &Planned, route: &Route, subject: Subject<'_>, request: Request<'_>, paged: bool) -> Result<Box<Rows>> {
+    pub(super) async fn open(
+        &mut self,
+        planned: &Planned,
+        route: &Route,
+        subject: Subject<'_>,
+        request: Request<'_>,
+        paged: bool,
+    ) -> Result<Box<Rows>> {
         let (plan, arguments, catalog) = (&planned.plan, request.arguments, self.scope.catalog.clone());
         let (skip, take) = self.window(planned, arguments)?;
         let mut read = ShardSet::default();
@@ -85,9 +109,18 @@ impl Executor {
             read.insert(run.any);
         }
         let stages_write = plan.stages.iter().any(|stage| !matches!(stage.fragment.work, Work::Compute | Work::Read));
-        if planned.stepwise && reads > 1 && self.txn.block == Block::None && self.txn.isolation() < crate::sql::command::Isolation::RepeatableRead {
+        if planned.stepwise
+            && reads > 1
+            && self.txn.block == Block::None
+            && self.txn.isolation() < crate::sql::command::Isolation::RepeatableRead
+        {
             self.txn.hold_snapshots(read.clone()).await?;
-        } else if paged || stages_write || route.locks || reads > 0 && route.conduct.writes || planned.stepwise && reads > 1 {
+        } else if paged
+            || stages_write
+            || route.locks
+            || reads > 0 && route.conduct.writes
+            || planned.stepwise && reads > 1
+        {
             self.txn.open_implicit();
         }
         if route.conduct.uses_clock || route.conduct.clock_defaults {
@@ -98,23 +131,35 @@ impl Executor {
         }
         self.txn.join_all(&read).await?;
 
-        let together: Vec<usize> = (0..plan.stages.len()).filter(|&index| !planned.stepwise && plan.stages[index].fragment.work == Work::Read).collect();
+        let together: Vec<usize> = (0..plan.stages.len())
+            .filter(|&index| !planned.stepwise && plan.stages[index].fragment.work == Work::Read)
+            .collect();
         if together.len() > 1 {
             self.read_together(&mut run, &together).await?;
         }
-        for (index, stage) in plan.stages.iter().enumerate().filter(|(index, _)| together.len() < 2 || !together.contains(index)) {
+        for (index, stage) in
+            plan.stages.iter().enumerate().filter(|(index, _)| together.len() < 2 || !together.contains(index))
+        {
             let shards = self.shards_of(&run, &stage.fragment);
             // A sequence is drawn from outside the transaction if it can be, which spares a two-phase commit.
-            let aside = stage.fragment.work == Work::Compute && !route.conduct.session && !route.conduct.notifies && !route.calls_write;
+            let aside = stage.fragment.work == Work::Compute
+                && !route.conduct.session
+                && !route.conduct.notifies
+                && !route.calls_write;
             for shard in shards.iter().filter(|_| aside) {
                 self.txn.borrow(shard).await?;
             }
             if !aside {
                 self.join_for(&shards, &stage.fragment, route).await?;
-            } else if matches!(stage.fragment.target, Target::Home) && route.conduct.writes && self.txn.joined().contains(ShardId::HOME) {
+            } else if matches!(stage.fragment.target, Target::Home)
+                && route.conduct.writes
+                && self.txn.joined().contains(ShardId::HOME)
+            {
                 self.txn.note_write(ShardId::HOME)?;
             }
-            let mut feeds = self.start(&run, &shards, &|_| &stage.fragment.sql, &stage.fragment, &Formats::Binary, String::new()).await?;
+            let mut feeds = self
+                .start(&run, &shards, &|_| &stage.fragment.sql, &stage.fragment, &Formats::Binary, String::new())
+                .await?;
             while let Some((_, row)) = feeds.next_of_any(self).await? {
                 run.spool.push(index, stage, row.values())?;
             }
@@ -131,8 +176,12 @@ impl Executor {
         let formats = request.formats.then_binary(columns.len(), last.order.len());
         let portal = if paged { self.new_portal() } else { String::new() };
         let feeds = self.start(&run, &shards, &|_| &last.fragment.sql, &last.fragment, &formats, portal).await?;
-        let mut rows = Rows::relayed(feeds, Embedded::new(&catalog, columns.iter().map(|column| column.type_oid), request.formats));
-        (rows.width, rows.order, rows.skip, rows.take, rows.verb) = (Some(columns.len()), last.order.clone(), skip, take, Some(last.verb));
+        let mut rows = Rows::relayed(
+            feeds,
+            Embedded::new(&catalog, columns.iter().map(|column| column.type_oid), request.formats),
+        );
+        (rows.width, rows.order, rows.skip, rows.take, rows.verb) =
+            (Some(columns.len()), last.order.clone(), skip, take, Some(last.verb));
         Ok(Box::new(rows))
     }
 
@@ -152,16 +201,30 @@ impl Executor {
             Some(Count::Fixed(count)) => Ok(Some(count)),
             Some(Count::Parameter(index)) => {
                 let Some(raw) = arguments.get(index) else { return Ok(None) };
-                let kind = planned.description.parameters.get(index).copied().and_then(KeyType::from_oid).unwrap_or(KeyType::Int8);
+                let kind = planned
+                    .description
+                    .parameters
+                    .get(index)
+                    .copied()
+                    .and_then(KeyType::from_oid)
+                    .unwrap_or(KeyType::Int8);
                 match read_key(kind, raw, arguments.formats.is_binary(index), &self.scope.time) {
-                    Some(Key::Integer(count)) => u64::try_from(count).map(Some).map_err(|_| SqlError::new(code, format!("{clause} must not be negative"))),
-                    _ => Err(SqlError::new(SqlState::INVALID_TEXT_REPRESENTATION, format!("invalid input syntax for type bigint in {clause}"))),
+                    Some(Key::Integer(count)) => u64::try_from(count)
+                        .map(Some)
+                        .map_err(|_| SqlError::new(code, format!("{clause} must not be negative"))),
+                    _ => Err(SqlError::new(
+                        SqlState::INVALID_TEXT_REPRESENTATION,
+                        format!("invalid input syntax for type bigint in {clause}"),
+                    )),
                 }
             }
         };
         let Some(window) = &planned.plan.last.window else { return Ok((0, u64::MAX)) };
         let skip = value(window.offset, "OFFSET", SqlState::INVALID_ROW_COUNT_IN_RESULT_OFFSET_CLAUSE)?;
-        Ok((skip.unwrap_or(0), value(window.limit, "LIMIT", SqlState::INVALID_ROW_COUNT_IN_LIMIT_CLAUSE)?.unwrap_or(u64::MAX)))
+        Ok((
+            skip.unwrap_or(0),
+            value(window.limit, "LIMIT", SqlState::INVALID_ROW_COUNT_IN_LIMIT_CLAUSE)?.unwrap_or(u64::MAX),
+        ))
     }
 
     /// Reads several stages with one statement on each shard, and so with one snapshot. Each has columns of its own.
@@ -172,22 +235,29 @@ impl Executor {
             stages[index].columns.iter().map(null).collect::<String>()
         };
         let arm = |own: usize| {
-            let columns: String = indexes.iter().map(|&index| if index == own { ", stage.*".into() } else { nulls(index) }).collect();
-            (self.shards_of(run, &stages[own].fragment), format!("SELECT {own}{columns} FROM ({}) stage", stages[own].fragment.sql.text))
+            let columns: String =
+                indexes.iter().map(|&index| if index == own { ", stage.*".into() } else { nulls(index) }).collect();
+            (
+                self.shards_of(run, &stages[own].fragment),
+                format!("SELECT {own}{columns} FROM ({}) stage", stages[own].fragment.sql.text),
+            )
         };
         let arms: Vec<(ShardSet, String)> = indexes.iter().map(|&index| arm(index)).collect();
         let shards: ShardSet = arms.iter().flat_map(|(shards, _)| shards.iter()).collect();
         let union = |shard: ShardId| {
-            let own: Vec<&str> = arms.iter().filter(|(shards, _)| shards.contains(shard)).map(|(_, sql)| sql.as_str()).collect();
+            let own: Vec<&str> =
+                arms.iter().filter(|(shards, _)| shards.contains(shard)).map(|(_, sql)| sql.as_str()).collect();
             ShardSql::once(own.join(" UNION ALL "), run.planned.description.parameters.clone())
         };
         let statements: Vec<ShardSql> = catalog.shards().iter().map(union).collect();
         self.txn.join_all(&shards).await?;
         let sql = |shard: ShardId| &statements[shard.index()];
-        let mut feeds = self.start(run, &shards, &sql, &stages[indexes[0]].fragment, &Formats::Binary, String::new()).await?;
+        let mut feeds =
+            self.start(run, &shards, &sql, &stages[indexes[0]].fragment, &Formats::Binary, String::new()).await?;
         while let Some((_, row)) = feeds.next_of_any(self).await? {
             let own = row.value(0).and_then(|raw| raw.first_chunk()).map_or(0, |&raw| u32::from_be_bytes(raw) as usize);
-            let before: usize = indexes.iter().take_while(|&&index| index != own).map(|&index| stages[index].columns.len()).sum();
+            let before: usize =
+                indexes.iter().take_while(|&&index| index != own).map(|&index| stages[index].columns.len()).sum();
             run.spool.push(own, &stages[own], row.values().skip(1 + before))?;
         }
         Ok(())
@@ -236,7 +306,9 @@ impl Executor {
             }
             drop(pass);
             self.await_binds(&mut unbound).await?;
-            shards.iter().try_for_each(|shard| self.txn.connection(shard).map(|connection| connection.close_portal(&portal)))?;
+            shards
+                .iter()
+                .try_for_each(|shard| self.txn.connection(shard).map(|connection| connection.close_portal(&portal)))?;
             hold *= 2;
         }
         let is_write = matches!(fragment.work, Work::Store | Work::Modify(_));
@@ -285,7 +357,9 @@ impl Executor {
             }
             pass.leave()
         };
-        let late = || SqlError::new(SqlState::QUERY_CANCELED, "a shard did not start the statement within limits.shard_timeout");
+        let late = || {
+            SqlError::new(SqlState::QUERY_CANCELED, "a shard did not start the statement within limits.shard_timeout")
+        };
         timeout(limit, waiting).await.map_err(|_| late())?
     }
 }

@@ -86,7 +86,8 @@ impl Executor {
 
     /// Makes the scope that of the current catalog and settings.
     pub(super) async fn refresh(&mut self) -> Result<()> {
-        let settled = self.scope_settings.as_ref().is_some_and(|settings| Arc::ptr_eq(settings, &self.txn.settings.current));
+        let settled =
+            self.scope_settings.as_ref().is_some_and(|settings| Arc::ptr_eq(settings, &self.txn.settings.current));
         if !(settled && self.has_current_catalog() || self.txn.block == Block::Failed) {
             Box::pin(self.find_scope()).await?;
         }
@@ -102,9 +103,12 @@ impl Executor {
             None => self.txn.activity.interruptible(self.txn.cluster.settled_catalog()).await?,
         };
         let current = self.txn.settings.current.clone();
-        let values = |settings: &crate::backend::Settings| Vec::from(MEANINGFUL.map(|name| settings.get(name).map(String::from)));
+        let values = |settings: &crate::backend::Settings| {
+            Vec::from(MEANINGFUL.map(|name| settings.get(name).map(String::from)))
+        };
         let key = ScopeKey { catalog: catalog.id, role: self.txn.activity.role, settings: values(&current) };
-        let unchanged = catalog.id == self.scope.catalog.id && self.scope_settings.as_deref().map(values).as_ref() == Some(&key.settings);
+        let unchanged = catalog.id == self.scope.catalog.id
+            && self.scope_settings.as_deref().map(values).as_ref() == Some(&key.settings);
         let shared = self.txn.state.draft.is_none() && !self.txn.keeps_home;
         if !unchanged {
             self.scope = match self.service.scopes.get(&key).filter(|_| shared) {
@@ -129,14 +133,24 @@ impl Executor {
         let rows = connection.rows().await?;
         self.txn.shed();
         let found = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default());
-        let (search_path, role, zone, isolation, bytewise, temporary): (_, _, String, String, _, _) = found.map_err(SqlError::internal)?;
+        let (search_path, role, zone, isolation, bytewise, temporary): (_, _, String, String, _, _) =
+            found.map_err(SqlError::internal)?;
         let isolation = match isolation.as_str() {
             "serializable" => Isolation::Serializable,
             "repeatable read" => Isolation::RepeatableRead,
             _ => Isolation::ReadCommitted,
         };
         let time = TimeSettings::new(&zone);
-        Ok(Scope { catalog, time, temporary, search_path, role, bytewise, isolation, ..Scope::blank(&self.txn.cluster) })
+        Ok(Scope {
+            catalog,
+            time,
+            temporary,
+            search_path,
+            role,
+            bytewise,
+            isolation,
+            ..Scope::blank(&self.txn.cluster)
+        })
     }
 
     /// For a question that any shard can answer, unless it may be about the session's temporary relations.

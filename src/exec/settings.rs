@@ -25,11 +25,16 @@ fn check(name: &str, value: &str) -> Result<()> {
         _ if name.starts_with("pgweave.") => (&[], "The only setting of pgweave's is pgweave.key."),
         _ => return Ok(()),
     };
-    if allowed.contains(&value) { Ok(()) } else { Err(SqlError::refusal(format!("cannot set {name} to \"{value}\""), hint)) }
+    if allowed.contains(&value) {
+        Ok(())
+    } else {
+        Err(SqlError::refusal(format!("cannot set {name} to \"{value}\""), hint))
+    }
 }
 
 fn read_sql<'a>(names: impl Iterator<Item = &'a str>) -> String {
-    let calls: Vec<String> = names.map(|name| format!("pg_catalog.current_setting({}, true)", quote_literal(name))).collect();
+    let calls: Vec<String> =
+        names.map(|name| format!("pg_catalog.current_setting({}, true)", quote_literal(name))).collect();
     format!("SELECT {}", calls.join(", "))
 }
 
@@ -53,7 +58,10 @@ impl Executor {
         Ok(())
     }
 
-    async fn try_startup_settings(&mut self, given: &Settings) -> Result<(Arc<Settings>, Arc<BTreeMap<String, String>>)> {
+    async fn try_startup_settings(
+        &mut self,
+        given: &Settings,
+    ) -> Result<(Arc<Settings>, Arc<BTreeMap<String, String>>)> {
         let shard = self.txn.any_shard();
         self.txn.borrow(shard).await?;
         let changed: Vec<_> = given.names().map(|name| (name.to_owned(), true)).collect();
@@ -61,7 +69,8 @@ impl Executor {
         let connection = self.txn.request(shard)?;
         given.change_from(&Settings::default(), true).iter().for_each(|change| connection.run_text(change, &[]));
         connection.run_text(&read_sql(given.names()), &[]);
-        let (rows, defaults, mut settings) = (connection.rows().await?, connection.defaults.clone(), Settings::default());
+        let (rows, defaults, mut settings) =
+            (connection.rows().await?, connection.defaults.clone(), Settings::default());
         self.txn.shed();
         for (index, name) in given.names().enumerate() {
             let value = rows.first().and_then(|row| row.text(index)).unwrap_or_default();
@@ -87,7 +96,13 @@ impl Executor {
     }
 
     /// Tries the statement on a shard, reads the outcome, and undoes it there.
-    pub(super) async fn set(&mut self, statement: &Statement, names: &[String], local: bool, reset: bool) -> Result<()> {
+    pub(super) async fn set(
+        &mut self,
+        statement: &Statement,
+        names: &[String],
+        local: bool,
+        reset: bool,
+    ) -> Result<()> {
         if local && !self.warn_outside_block("SET LOCAL") {
             return Ok(());
         }
@@ -113,7 +128,10 @@ impl Executor {
     fn record(&mut self, name: &str, value: Option<&str>, local: bool) -> Result<()> {
         value.map_or(Ok(()), |value| check(name, value))?;
         if self.txn.settings.current.names().count() >= MOST_SETTINGS && self.txn.settings.current.get(name).is_none() {
-            return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, format!("a session can have {MOST_SETTINGS} settings at the most")));
+            return Err(SqlError::new(
+                SqlState::PROGRAM_LIMIT_EXCEEDED,
+                format!("a session can have {MOST_SETTINGS} settings at the most"),
+            ));
         }
         if name == "session_authorization" {
             self.txn.settings.set("role", None, local);
@@ -123,22 +141,36 @@ impl Executor {
     }
 
     /// The settings that a statement's `set_config` calls and functions change.
-    pub(super) fn changed_settings(&self, conduct: &Conduct, subject: Subject<'_>, arguments: &Arguments) -> Result<Vec<(String, bool)>> {
+    pub(super) fn changed_settings(
+        &self,
+        conduct: &Conduct,
+        subject: Subject<'_>,
+        arguments: &Arguments,
+    ) -> Result<Vec<(String, bool)>> {
         let tokens = subject.tokens();
         let call = |&(name, local): &(Span, Span)| {
             let local = match constant_text(tokens, local, arguments).map(|text| text.trim().to_lowercase()) {
                 Some(text) => ["\u{1}", "t", "true", "on", "1", "y", "yes"].contains(&text.as_str()),
-                None => ["false", "true"].iter().position(|word| local.len() == 1 && tokens.is(local.start, word))? == 1,
+                None => {
+                    ["false", "true"].iter().position(|word| local.len() == 1 && tokens.is(local.start, word))? == 1
+                }
             };
             Some((constant_text(tokens, name, arguments)?.to_lowercase(), local))
         };
         let own = conduct.set_configs.iter().map(call).collect::<Option<Vec<_>>>().ok_or_else(|| {
-            SqlError::refusal("cannot follow a set_config whose name or scope is computed", "Give both as literals or parameters.")
+            SqlError::refusal(
+                "cannot follow a set_config whose name or scope is computed",
+                "Give both as literals or parameters.",
+            )
         })?;
-        let in_bodies = conduct.settings.iter().filter(|(name, _)| !["transaction", "constraints"].contains(&name.as_str()));
+        let in_bodies =
+            conduct.settings.iter().filter(|(name, _)| !["transaction", "constraints"].contains(&name.as_str()));
         let all: Vec<_> = own.into_iter().chain(in_bodies.cloned()).collect();
         match all.iter().find(|(name, _)| name == "all" || name.starts_with("transaction_")) {
-            Some((name, _)) => Err(SqlError::refusal(format!("a function cannot set or reset \"{name}\""), "Use a SET or RESET statement.")),
+            Some((name, _)) => Err(SqlError::refusal(
+                format!("a function cannot set or reset \"{name}\""),
+                "Use a SET or RESET statement.",
+            )),
             None => Ok(all),
         }
     }
@@ -147,7 +179,8 @@ impl Executor {
         if changed.is_empty() {
             return Ok(());
         }
-        let replies = self.txn.run_on(&ShardSet::one(shard), &read_sql(changed.iter().map(|(name, _)| name.as_str()))).await?;
+        let replies =
+            self.txn.run_on(&ShardSet::one(shard), &read_sql(changed.iter().map(|(name, _)| name.as_str()))).await?;
         let row = replies.iter().flatten().flat_map(|reply| &reply.rows).next();
         for (index, (name, local)) in changed.iter().enumerate() {
             if let Some(value) = row.and_then(|row| row.text(index)) {
@@ -161,7 +194,9 @@ impl Executor {
 fn constant_text(tokens: Tokens, span: Span, arguments: &Arguments) -> Option<String> {
     match tokens.constant(span)?.value {
         ConstantValue::String { token } => Some(tokens.string(token)?.into()),
-        ConstantValue::Parameter(index) => Some(String::from_utf8_lossy(arguments.get(index).unwrap_or_default()).into()),
+        ConstantValue::Parameter(index) => {
+            Some(String::from_utf8_lossy(arguments.get(index).unwrap_or_default()).into())
+        }
         _ => None,
     }
 }

@@ -53,14 +53,24 @@ impl Spool {
         Self { parts: stages.iter().map(parts).collect(), file: None, file_size: 0, in_memory: 0, rows: 0, limit }
     }
 
-    pub fn push<'a>(&mut self, index: usize, stage: &Stage, values: impl Iterator<Item = Option<&'a [u8]>> + Clone) -> Result<()> {
+    pub fn push<'a>(
+        &mut self,
+        index: usize,
+        stage: &Stage,
+        values: impl Iterator<Item = Option<&'a [u8]>> + Clone,
+    ) -> Result<()> {
         let mut part = 0;
         if let Some(deal) = &stage.deal {
             let key = |&column: &usize| match values.clone().nth(column)? {
                 Some(raw) => Key::from_binary(KeyType::from_oid(stage.columns[column])?, raw),
                 None => Some(Key::Null),
             };
-            let key: Vec<Key> = deal.key.iter().map(key).collect::<Option<_>>().ok_or_else(|| SqlError::internal("a key is unreadable"))?;
+            let key: Vec<Key> = deal
+                .key
+                .iter()
+                .map(key)
+                .collect::<Option<_>>()
+                .ok_or_else(|| SqlError::internal("a key is unreadable"))?;
             part = deal.distribution.group.shard_of(&key).index();
         }
         self.rows += 1;
@@ -84,7 +94,9 @@ impl Spool {
             Some(file) => file,
             None => self.file.insert(tempfile::tempfile()?),
         };
-        for array in self.parts.iter_mut().flatten().flat_map(|part| &mut part.arrays).filter(|array| !array.tail.is_empty()) {
+        for array in
+            self.parts.iter_mut().flatten().flat_map(|part| &mut part.arrays).filter(|array| !array.tail.is_empty())
+        {
             let tail = std::mem::take(&mut array.tail);
             file.write_all_at(&tail, self.file_size)?;
             array.spilled.push((self.file_size, tail.len()));
@@ -100,7 +112,12 @@ impl Spool {
 
     /// The shards that a dealt stage has rows for.
     pub fn shards(&self, stage: usize) -> ShardSet {
-        self.parts[stage].iter().enumerate().filter(|(_, part)| part.rows > 0).map(|(index, _)| ShardId(index as u16)).collect()
+        self.parts[stage]
+            .iter()
+            .enumerate()
+            .filter(|(_, part)| part.rows > 0)
+            .map(|(index, _)| ShardId(index as u16))
+            .collect()
     }
 
     fn part(&self, stage: usize, shard: ShardId) -> &Part {
@@ -113,10 +130,17 @@ impl Spool {
     }
 
     /// Writes a column as a parameter's value.
-    pub async fn send(&self, (stage, column): (usize, usize), shard: ShardId, connection: &mut Connection) -> Result<()> {
+    pub async fn send(
+        &self,
+        (stage, column): (usize, usize),
+        shard: ShardId,
+        connection: &mut Connection,
+    ) -> Result<()> {
         let (part, out) = (self.part(stage, shard), connection.buffer());
         let array = &part.arrays[column];
-        [self.size((stage, column), shard) as u32, 1, 1, array.element, part.rows as u32, 1].into_iter().for_each(|word| out.put_u32(word));
+        [self.size((stage, column), shard) as u32, 1, 1, array.element, part.rows as u32, 1]
+            .into_iter()
+            .for_each(|word| out.put_u32(word));
         for (&(offset, length), file) in array.spilled.iter().zip(self.file.iter().cycle()) {
             let (start, out) = (connection.queued(), connection.buffer());
             out.resize(start + length, 0);

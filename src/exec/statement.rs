@@ -44,17 +44,30 @@ impl Statement {
         };
         let is_placement_call = |&index: &usize| {
             let bare = index == 0 || tokens.kind(index - 1) != Some(Kind::Dot);
-            tokens.kind(index + 1) == Some(Kind::Open) && bare && PLACEMENT_CALLS.iter().any(|name| tokens.is(index, name))
+            tokens.kind(index + 1) == Some(Kind::Open)
+                && bare
+                && PLACEMENT_CALLS.iter().any(|name| tokens.is(index, name))
         };
-        let calls: Vec<usize> = (0..list.len()).filter(|_| command == Command::Query).filter(is_placement_call).collect();
+        let calls: Vec<usize> =
+            (0..list.len()).filter(|_| command == Command::Query).filter(is_placement_call).collect();
         if !calls.is_empty() {
             let ends = calls.iter().map(|&index| list[index].start as usize).chain([text.len()]);
-            let pieces: Vec<&str> = ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end)..end])).collect();
+            let pieces: Vec<&str> =
+                ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end)..end])).collect();
             return Self::new(&pieces.join("pgweave."), types, scope);
         }
         let sql = if command == Command::Query && !names_a_moment(tokens) { ShardSql::new } else { ShardSql::once };
         let (route, description, clocked, plans) = Default::default();
-        Self { sql: sql(text, types.into()), command, list: list[span.start..span.end].into(), scope, route, description, clocked, plans }
+        Self {
+            sql: sql(text, types.into()),
+            command,
+            list: list[span.start..span.end].into(),
+            scope,
+            route,
+            description,
+            clocked,
+            plans,
+        }
     }
 
     pub fn tokens(&self) -> Tokens<'_> {
@@ -106,7 +119,12 @@ impl Executor {
     }
 
     /// A statement inside another, with blanks before it so that an error's position holds for the whole text.
-    pub(super) async fn inner_statement(&mut self, outer: &Statement, span: Span, types: &[Oid]) -> Result<Arc<Statement>> {
+    pub(super) async fn inner_statement(
+        &mut self,
+        outer: &Statement,
+        span: Span,
+        types: &[Oid],
+    ) -> Result<Arc<Statement>> {
         let bytes = outer.tokens().bytes(span);
         let blanks = " ".repeat(outer.sql.text[..bytes.start].chars().count());
         self.statement(&(blanks + &outer.sql.text[bytes]), types).await
@@ -144,7 +162,10 @@ impl Executor {
         loop {
             let frame = connection.next().await?;
             match frame.kind() {
-                b't' => description.parameters = read_parameter_types(&frame)?.into_iter().map(|oid| catalog.home_oid(shard, oid)).collect(),
+                b't' => {
+                    description.parameters =
+                        read_parameter_types(&frame)?.into_iter().map(|oid| catalog.home_oid(shard, oid)).collect()
+                }
                 b'T' => description.columns = Some(to_home_columns(&catalog, shard, read_columns(&frame)?)),
                 b'E' => failure = Some(read_error(&frame)),
                 b'Z' => break,
@@ -172,12 +193,16 @@ impl Executor {
         if !refusal.is(&SqlState::FEATURE_NOT_SUPPORTED) {
             return refusal;
         }
-        let described = async { let statement = self.resolve(subject).await?; self.describe(&statement).await };
+        let described = async {
+            let statement = self.resolve(subject).await?;
+            self.describe(&statement).await
+        };
         described.await.err().unwrap_or(refusal)
     }
 }
 
 pub(super) fn same_shape(a: Option<&Vec<Column>>, b: Option<&Vec<Column>>) -> bool {
     let shape = |column: &'_ Column| (column.name.clone(), column.type_oid, column.typmod);
-    a.map(|columns| Vec::from_iter(columns.iter().map(shape))) == b.map(|columns| Vec::from_iter(columns.iter().map(shape)))
+    a.map(|columns| Vec::from_iter(columns.iter().map(shape)))
+        == b.map(|columns| Vec::from_iter(columns.iter().map(shape)))
 }

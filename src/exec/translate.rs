@@ -15,7 +15,8 @@ fn holds_oids(catalog: &Catalog, oid: Oid) -> bool {
 
 pub(super) fn to_home_columns(catalog: &Catalog, shard: ShardId, mut columns: Vec<Column>) -> Vec<Column> {
     for column in &mut columns {
-        (column.table, column.type_oid) = (catalog.home_oid(shard, column.table), catalog.home_oid(shard, column.type_oid));
+        (column.table, column.type_oid) =
+            (catalog.home_oid(shard, column.table), catalog.home_oid(shard, column.type_oid));
     }
     columns
 }
@@ -34,7 +35,12 @@ pub(super) fn put_description(out: &mut Vec<u8>, catalog: &Catalog, shard: Shard
     }
 }
 
-pub(super) fn to_shard_arguments<'a>(catalog: &Catalog, shard: ShardId, types: &[Oid], arguments: &'a Arguments) -> Cow<'a, Arguments> {
+pub(super) fn to_shard_arguments<'a>(
+    catalog: &Catalog,
+    shard: ShardId,
+    types: &[Oid],
+    arguments: &'a Arguments,
+) -> Cow<'a, Arguments> {
     let mut arguments = Cow::Borrowed(arguments);
     for (index, &oid) in types.iter().enumerate() {
         if shard != ShardId::HOME && arguments.formats.is_binary(index) && holds_oids(catalog, oid) {
@@ -74,7 +80,9 @@ impl Embedded {
         };
         for &(index, oid) in &self.0 {
             let (from, to) = (start + row.prefix(index).len() + 4, start + row.prefix(index + 1).len());
-            out.get_mut(from..to).into_iter().for_each(|value| translate_oids(value, own(oid), &container, &|oid| catalog.home_oid(shard, oid)));
+            out.get_mut(from..to)
+                .into_iter()
+                .for_each(|value| translate_oids(value, own(oid), &container, &|oid| catalog.home_oid(shard, oid)));
         }
     }
 
@@ -82,7 +90,11 @@ impl Embedded {
     pub fn to_shard(&self, catalog: &Catalog, shard: ShardId, row: &mut [u8]) {
         let (mut at, mut wanted) = (2, self.0.iter().peekable());
         for index in 0.. {
-            let (Some(&&(next, oid)), Some(length)) = (wanted.peek(), row.get(at..).and_then(|rest| rest.first_chunk())) else { break };
+            let (Some(&&(next, oid)), Some(length)) =
+                (wanted.peek(), row.get(at..).and_then(|rest| rest.first_chunk()))
+            else {
+                break;
+            };
             let end = at + 4 + i32::from_be_bytes(*length).max(0) as usize;
             if let Some(value) = wanted.next_if(|_| next == index).and(row.get_mut(at + 4..end)) {
                 translate_oids(value, oid, &|oid| catalog.container(oid), &|oid| catalog.shard_oid(shard, oid));

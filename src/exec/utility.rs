@@ -15,7 +15,12 @@ use crate::txn::Block;
 use crate::wire::{Formats, Tag};
 
 impl Executor {
-    pub(super) async fn utility(&mut self, command: &Command, subject: Subject<'_>, request: Request<'_>) -> Result<Progress> {
+    pub(super) async fn utility(
+        &mut self,
+        command: &Command,
+        subject: Subject<'_>,
+        request: Request<'_>,
+    ) -> Result<Progress> {
         if *command == Command::Empty {
             self.out.describe(request.describe, None, request.formats);
             return Ok(Progress::Done(Tag::Empty));
@@ -65,14 +70,22 @@ impl Executor {
             Command::Show(name) => {
                 // Only these depend on the transaction, and the rest must not fix its isolation level.
                 let shard = self.txn.any_shard();
-                if name.starts_with("transaction_") { self.txn.join_without_snapshot(shard).await? } else { self.txn.borrow_without_snapshot(shard).await? };
-                let progress = self.relay(shard, Relayed::of(Subject::Statement(statement)), Request { max_rows: 0, ..request }).await?;
+                if name.starts_with("transaction_") {
+                    self.txn.join_without_snapshot(shard).await?
+                } else {
+                    self.txn.borrow_without_snapshot(shard).await?
+                };
+                let progress = self
+                    .relay(shard, Relayed::of(Subject::Statement(statement)), Request { max_rows: 0, ..request })
+                    .await?;
                 self.txn.shed();
                 Ok(progress)
             }
             Command::Copy(copy) if copy.from => self.copy_in(statement, copy, request).await,
             Command::Copy(copy) => self.copy_out(statement, copy, request).await,
-            Command::Explain { analyze, text_format, statement: inner } => self.explain(statement, *inner, *analyze, *text_format, request).await,
+            Command::Explain { analyze, text_format, statement: inner } => {
+                self.explain(statement, *inner, *analyze, *text_format, request).await
+            }
             Command::Execute { name, arguments } => self.execute_in_sql(statement, name, arguments, request).await,
             Command::Declare { .. } => self.declare(statement, request).await,
             Command::Fetch { name, skip, direction } => self.fetch(statement, name, *skip, *direction, request).await,
@@ -89,11 +102,15 @@ impl Executor {
             Command::Truncate => self.truncate(statement, request).await,
             Command::Maintenance => {
                 self.forbid_block("this statement").ok();
-                let shards = if self.names_temporary(tokens) { ShardSet::one(ShardId::HOME) } else { scope.catalog.shards() };
+                let shards =
+                    if self.names_temporary(tokens) { ShardSet::one(ShardId::HOME) } else { scope.catalog.shards() };
                 self.txn.progress.is_ddl = true;
                 self.txn.join_all(&shards).await?;
                 // Statistics commit with the transaction.
-                shards.iter().filter(|_| tokens.is(0, "cluster") || tokens.is(0, "reindex")).try_for_each(|shard| self.txn.note_write(shard))?;
+                shards
+                    .iter()
+                    .filter(|_| tokens.is(0, "cluster") || tokens.is(0, "reindex"))
+                    .try_for_each(|shard| self.txn.note_write(shard))?;
                 self.everywhere(&shards, statement, request).await
             }
             Command::Notify => {
@@ -103,8 +120,13 @@ impl Executor {
                 self.relay(ShardId::HOME, Relayed::of(Subject::Statement(statement)), request).await
             }
             Command::Do { body, language } => {
-                let route = Route::of_block(scope.names(), tokens, &tokens.string(*body).unwrap_or_default(), language)?;
-                if route.conduct.ddl { self.ddl(statement, false, request).await } else { self.run_code(statement, &route, request).await }
+                let route =
+                    Route::of_block(scope.names(), tokens, &tokens.string(*body).unwrap_or_default(), language)?;
+                if route.conduct.ddl {
+                    self.ddl(statement, false, request).await
+                } else {
+                    self.run_code(statement, &route, request).await
+                }
             }
             Command::Call { name, arguments } => {
                 self.describe(statement).await?;
@@ -117,9 +139,18 @@ impl Executor {
             other => {
                 self.describe(statement).await?;
                 Err(match other {
-                    Command::Unsupported(what) => SqlError::refusal(format!("{what} is not supported across shards"), "Run it on each shard directly, if that is what you mean."),
-                    Command::Listen => SqlError::refusal("LISTEN is not supported", "Listen on the home shard directly: NOTIFY runs there."),
-                    _ => SqlError::refusal("pgweave does not know this kind of statement", "Write it with more common syntax."),
+                    Command::Unsupported(what) => SqlError::refusal(
+                        format!("{what} is not supported across shards"),
+                        "Run it on each shard directly, if that is what you mean.",
+                    ),
+                    Command::Listen => SqlError::refusal(
+                        "LISTEN is not supported",
+                        "Listen on the home shard directly: NOTIFY runs there.",
+                    ),
+                    _ => SqlError::refusal(
+                        "pgweave does not know this kind of statement",
+                        "Write it with more common syntax.",
+                    ),
                 })
             }
         }
@@ -139,14 +170,18 @@ impl Executor {
             "plans" => Ok("DISCARD PLANS"),
             "sequences" => Ok("DISCARD SEQUENCES"),
             _ if self.scope.temporary.is_empty() => Ok("DISCARD TEMP"),
-            _ => Err(SqlError::refusal("DISCARD TEMP is not supported", "Drop the temporary tables, or use DISCARD ALL.")),
+            _ => Err(SqlError::refusal(
+                "DISCARD TEMP is not supported",
+                "Drop the temporary tables, or use DISCARD ALL.",
+            )),
         }
     }
 
     /// The shards that have rows of these relations.
     pub(super) fn holders(&self, names: &[Name]) -> ShardSet {
         let scope = self.scope.names();
-        let is_spread = |table: &Arc<crate::catalog::Table>| table.placement != Placement::Local || table.definition.is_some();
+        let is_spread =
+            |table: &Arc<crate::catalog::Table>| table.placement != Placement::Local || table.definition.is_some();
         match names.iter().filter_map(|name| scope.table(name)).any(is_spread) {
             true => self.scope.catalog.shards(),
             false => ShardSet::one(ShardId::HOME),
@@ -154,9 +189,15 @@ impl Executor {
     }
 
     /// Runs a statement on the first shard, whose answer the client gets, and then on the others.
-    pub(super) async fn everywhere(&mut self, shards: &ShardSet, statement: &Arc<Statement>, request: Request<'_>) -> Result<Progress> {
+    pub(super) async fn everywhere(
+        &mut self,
+        shards: &ShardSet,
+        statement: &Arc<Statement>,
+        request: Request<'_>,
+    ) -> Result<Progress> {
         let first = shards.first().unwrap_or(ShardId::HOME);
-        let progress = self.relay(first, Relayed::of(Subject::Statement(statement)), Request { max_rows: 0, ..request }).await?;
+        let progress =
+            self.relay(first, Relayed::of(Subject::Statement(statement)), Request { max_rows: 0, ..request }).await?;
         let others: ShardSet = shards.iter().skip(1).collect();
         let catalog = self.scope.catalog.clone();
         for shard in others.iter() {

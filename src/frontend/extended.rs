@@ -36,7 +36,8 @@ enum State {
 
 impl Portals {
     fn take(&mut self, name: &str, epoch: u64) -> Option<Portal> {
-        (if name.is_empty() { self.unnamed.take() } else { self.named.remove(name) }).filter(|portal| portal.epoch == epoch)
+        (if name.is_empty() { self.unnamed.take() } else { self.named.remove(name) })
+            .filter(|portal| portal.epoch == epoch)
     }
 
     fn put(&mut self, name: &str, portal: Portal) {
@@ -68,7 +69,11 @@ impl Session {
                 (b'D', b'P', name) => Box::pin(self.describe_portal(name)).await,
                 (b'D', b'S', name) => Box::pin(self.describe_statement(name)).await,
                 (_, subject @ (b'P' | b'S'), name) => {
-                    if subject == b'S' { drop(self.executor.close_prepared(name)) } else { self.close_portal(name) }
+                    if subject == b'S' {
+                        drop(self.executor.close_prepared(name))
+                    } else {
+                        self.close_portal(name)
+                    }
                     put::empty(&mut self.executor.out.buffer, b'3');
                     Ok(())
                 }
@@ -96,23 +101,41 @@ impl Session {
         let (given, wanted) = (bind.arguments.values.len(), statement.parameter_types().len());
         if given != wanted {
             let name = bind.statement;
-            return Err(SqlError::protocol(format!("bind message supplies {given} parameters, but prepared statement \"{name}\" requires {wanted}")));
+            return Err(SqlError::protocol(format!(
+                "bind message supplies {given} parameters, but prepared statement \"{name}\" requires {wanted}"
+            )));
         }
         if let Formats::Each(each) = &bind.results
-            && let Some(columns) = Box::pin(self.executor.describe(&statement)).await?.columns.as_ref().filter(|columns| columns.len() != each.len())
+            && let Some(columns) = Box::pin(self.executor.describe(&statement))
+                .await?
+                .columns
+                .as_ref()
+                .filter(|columns| columns.len() != each.len())
         {
-            return Err(SqlError::protocol(format!("bind message has {} result formats but query has {} columns", each.len(), columns.len())));
+            return Err(SqlError::protocol(format!(
+                "bind message has {} result formats but query has {} columns",
+                each.len(),
+                columns.len()
+            )));
         }
         let epoch = self.executor.epoch;
         if self.portals.named.get(bind.portal).is_some_and(|portal| portal.epoch == epoch) {
-            return Err(SqlError::new(SqlState::DUPLICATE_CURSOR, format!("cursor \"{}\" already exists", bind.portal)));
+            return Err(SqlError::new(
+                SqlState::DUPLICATE_CURSOR,
+                format!("cursor \"{}\" already exists", bind.portal),
+            ));
         }
         if self.portals.named.len() >= MOST_PORTALS {
             let message = format!("a transaction can have {MOST_PORTALS} portals at the most");
-            return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Close those that are no longer used."));
+            return Err(
+                SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Close those that are no longer used.")
+            );
         }
         self.close_portal(bind.portal);
-        self.portals.put(bind.portal, Portal { statement, arguments: bind.arguments, formats: bind.results, epoch, state: State::Ready });
+        self.portals.put(
+            bind.portal,
+            Portal { statement, arguments: bind.arguments, formats: bind.results, epoch, state: State::Ready },
+        );
         put::empty(&mut self.executor.out.buffer, b'2');
         Ok(())
     }
@@ -139,7 +162,9 @@ impl Session {
             return Ok(());
         };
         let described = self.input.attend(self.executor.describe(&portal.statement)).await;
-        described.iter().for_each(|description| self.executor.out.describe(Describe::Yes, description.columns.as_deref(), &portal.formats));
+        described.iter().for_each(|description| {
+            self.executor.out.describe(Describe::Yes, description.columns.as_deref(), &portal.formats)
+        });
         self.portals.put(name, portal);
         described.map(drop)
     }
@@ -170,14 +195,21 @@ impl Session {
                 self.input.attend(Box::pin(self.executor.resume(rows, max_rows))).await?
             }
             State::Done { had_rows: true } => Progress::Done(Tag::Counted("SELECT", 0)),
-            State::Done { .. } => return Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, format!("portal \"{name}\" cannot be run"))),
+            State::Done { .. } => {
+                return Err(SqlError::new(
+                    SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
+                    format!("portal \"{name}\" cannot be run"),
+                ));
+            }
         };
         let tag = match progress {
             Progress::Done(tag) => tag,
             Progress::CopyIn(copy) => Box::pin(self.copy_in(*copy)).await?,
             Progress::Suspended(rows) => {
                 put::empty(&mut self.executor.out.buffer, b's');
-                rows.into_iter().zip([portal]).for_each(|(rows, portal)| self.portals.put(name, Portal { state: State::Suspended(rows), ..portal }));
+                rows.into_iter().zip([portal]).for_each(|(rows, portal)| {
+                    self.portals.put(name, Portal { state: State::Suspended(rows), ..portal })
+                });
                 return Ok(());
             }
         };

@@ -35,8 +35,16 @@ pub(super) struct Door {
 impl Door {
     pub fn new(service: Arc<Service>) -> Self {
         let config = &service.cluster.config;
-        let mut door = Self { salted_passwords: Vec::new(), pepper: rand::random(), seats: Arc::new(Semaphore::new(config.limits.clients)), service: service.clone() };
-        let salted = config.users.iter().map(|user| gen_salted_password(user.password.expose(), &door.salt(&user.name), SCRAM_ITERATIONS));
+        let mut door = Self {
+            salted_passwords: Vec::new(),
+            pepper: rand::random(),
+            seats: Arc::new(Semaphore::new(config.limits.clients)),
+            service: service.clone(),
+        };
+        let salted = config
+            .users
+            .iter()
+            .map(|user| gen_salted_password(user.password.expose(), &door.salt(&user.name), SCRAM_ITERATIONS));
         door.salted_passwords = salted.collect();
         door
     }
@@ -49,14 +57,17 @@ impl Door {
         let limits = &self.service.cluster.config.limits;
         stream.set_nodelay(true).ok()?;
         socket2::SockRef::from(&stream).set_keepalive(true).ok()?;
-        let late = SqlError::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, "the login took longer than limits.login_timeout");
+        let late =
+            SqlError::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, "the login took longer than limits.login_timeout");
         let greeted = tokio::time::timeout(limits.login_timeout, self.greet(&mut stream)).await.unwrap_or(Err(late));
         let (reader, writer) = stream.into_split();
         let mut out = Output::new(writer);
         let error = match (greeted, self.seats.clone().try_acquire_owned()) {
             (Ok(None), _) => return None,
             (Err(error), _) => error,
-            (_, Err(_)) => SqlError::new(SqlState::TOO_MANY_CONNECTIONS, "the proxy has as many clients as limits.clients allows"),
+            (_, Err(_)) => {
+                SqlError::new(SqlState::TOO_MANY_CONNECTIONS, "the proxy has as many clients as limits.clients allows")
+            }
             (Ok(Some((role, settings))), Ok(seat)) => {
                 let mut executor = Executor::new(self.service.clone(), role, out);
                 match executor.log_in(settings).await {
@@ -84,7 +95,9 @@ impl Door {
         let version = fields.u32()?;
         if version == CANCEL_REQUEST {
             let key = BackendKey { pid: fields.i32()?, secret: fields.i32()? };
-            if let Some(activity) = cluster.activities.get(&key.pid).map(|entry| entry.clone()).filter(|activity| activity.key == key) {
+            if let Some(activity) =
+                cluster.activities.get(&key.pid).map(|entry| entry.clone()).filter(|activity| activity.key == key)
+            {
                 // To its end even if this login times out, since the session waits for it.
                 let cluster = cluster.clone();
                 tokio::spawn(async move { activity.cancel(&cluster).await }).await.ok();
@@ -92,7 +105,10 @@ impl Door {
             return Ok(None);
         }
         if version >> 16 != 3 {
-            return Err(SqlError::refusal(format!("unsupported frontend protocol {}.{}", version >> 16, version & 0xffff), "Use protocol 3."));
+            return Err(SqlError::refusal(
+                format!("unsupported frontend protocol {}.{}", version >> 16, version & 0xffff),
+                "Use protocol 3.",
+            ));
         }
         let mut parameters = BTreeMap::new();
         while let name = fields.string()?
@@ -100,16 +116,23 @@ impl Door {
         {
             parameters.insert(name, fields.string()?);
         }
-        let extensions: Vec<String> = parameters.extract_if(.., |name, _| name.starts_with("_pq_.")).map(|(name, _)| name.into()).collect();
+        let extensions: Vec<String> =
+            parameters.extract_if(.., |name, _| name.starts_with("_pq_.")).map(|(name, _)| name.into()).collect();
         if version & 0xffff > 0 || !extensions.is_empty() {
             send(stream, NegotiateProtocolVersion::new(3 << 16, extensions)).await?;
         }
-        let no_user = || SqlError::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, "no PostgreSQL user name specified in startup packet");
+        let no_user = || {
+            SqlError::new(
+                SqlState::INVALID_AUTHORIZATION_SPECIFICATION,
+                "no PostgreSQL user name specified in startup packet",
+            )
+        };
         let user = parameters.remove("user").ok_or_else(no_user)?;
         let role = self.authenticate(stream, user).await?;
         let database = parameters.remove("database").filter(|name| !name.is_empty()).unwrap_or(user);
         if database != cluster.config.database {
-            let error = SqlError::new(SqlState::INVALID_CATALOG_NAME, format!("database \"{database}\" does not exist"));
+            let error =
+                SqlError::new(SqlState::INVALID_CATALOG_NAME, format!("database \"{database}\" does not exist"));
             return Err(error.hint(format!("This proxy serves \"{}\".", cluster.config.database)));
         }
         startup_settings(parameters).map(|settings| Some((role, settings)))
@@ -117,9 +140,14 @@ impl Door {
 
     /// A length and a body.
     async fn read(&self, stream: &mut TcpStream) -> Result<Vec<u8>> {
-        let length = (stream.read_u32().await.map_err(lost)? as usize).checked_sub(4).ok_or_else(|| SqlError::protocol("invalid message length"))?;
+        let length = (stream.read_u32().await.map_err(lost)? as usize)
+            .checked_sub(4)
+            .ok_or_else(|| SqlError::protocol("invalid message length"))?;
         if length > self.service.cluster.config.limits.login_message_size {
-            return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "a message before login is larger than limits.login_message_size"));
+            return Err(SqlError::new(
+                SqlState::PROGRAM_LIMIT_EXCEEDED,
+                "a message before login is larger than limits.login_message_size",
+            ));
         }
         let mut body = vec![0; length];
         stream.read_exact(&mut body).await.map_err(lost)?;
@@ -136,8 +164,10 @@ impl Door {
 
     async fn authenticate(&self, stream: &mut TcpStream, user: &str) -> Result<Role> {
         let index = self.service.cluster.config.users.iter().position(|known| known.name == user);
-        let salted_password = index.map_or_else(|| rand::random::<[u8; 32]>().into(), |index| self.salted_passwords[index].clone());
-        let denied = || SqlError::new(SqlState::INVALID_PASSWORD, format!("password authentication failed for user \"{user}\""));
+        let salted_password =
+            index.map_or_else(|| rand::random::<[u8; 32]>().into(), |index| self.salted_passwords[index].clone());
+        let denied =
+            || SqlError::new(SqlState::INVALID_PASSWORD, format!("password authentication failed for user \"{user}\""));
 
         let first = self.exchange(stream, Authentication::SASL(vec![SCRAM_SHA_256_METHOD.into()])).await?;
         let mut fields = Fields(&first);
@@ -145,7 +175,8 @@ impl Door {
             return Err(SqlError::protocol("client selected an invalid SASL authentication mechanism"));
         }
         let secret = ScramSecret::SaltedPassword { salt: self.salt(user), salted_password };
-        let started = ScramServerAuth::new().on_client_first_message_with_secret(fields.value()?.unwrap_or_default(), secret);
+        let started =
+            ScramServerAuth::new().on_client_first_message_with_secret(fields.value()?.unwrap_or_default(), secret);
         let (challenge, waiting) = started.map_err(|_| SqlError::protocol("malformed SCRAM message"))?;
         let last = self.exchange(stream, Authentication::SASLContinue(challenge.into())).await?;
         let (proof, index) = waiting.on_client_final_message(&last).ok().zip(index).ok_or_else(denied)?;
@@ -169,9 +200,14 @@ fn startup_settings(mut parameters: BTreeMap<&str, &str>) -> Result<Settings> {
     if parameters.remove("replication").is_some_and(|value| !["false", "off", "no", "0"].contains(&value)) {
         return Err(SqlError::refusal("replication connections are not supported", "Connect to a shard directly."));
     }
-    let (mut settings, mut words) = (Settings::default(), split_options(parameters.remove("options").unwrap_or_default()).into_iter());
+    let (mut settings, mut words) =
+        (Settings::default(), split_options(parameters.remove("options").unwrap_or_default()).into_iter());
     while let Some(word) = words.next() {
-        let assignment = if word == "-c" { words.next() } else { word.strip_prefix("-c").or(word.strip_prefix("--")).map(String::from) };
+        let assignment = if word == "-c" {
+            words.next()
+        } else {
+            word.strip_prefix("-c").or(word.strip_prefix("--")).map(String::from)
+        };
         let Some((name, value)) = assignment.as_ref().and_then(|assignment| assignment.split_once('=')) else {
             let message = format!("invalid command-line argument for server process: {word}");
             return Err(SqlError::new(SqlState::SYNTAX_ERROR, message).hint("Write each option as -c name=value."));

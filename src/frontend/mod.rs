@@ -29,7 +29,8 @@ pub struct Server {
 
 impl Server {
     pub async fn start(config: Config) -> anyhow::Result<Server> {
-        let listener = TcpListener::bind(&config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
+        let listener =
+            TcpListener::bind(&config.listen).await.with_context(|| format!("cannot listen on {}", config.listen))?;
         let door = Arc::new(Door::new(Box::pin(Service::open(config)).await?));
         Ok(Server { address: listener.local_addr()?, listener, door })
     }

@@ -52,7 +52,11 @@ impl Input {
 
     async fn fill(&mut self) -> Result<()> {
         self.gone = self.gone || self.buffer.fill(&mut self.socket).await.is_err();
-        if self.gone { Err(SqlError::new(SqlState::CONNECTION_FAILURE, "connection to client lost").severity("FATAL")) } else { Ok(()) }
+        if self.gone {
+            Err(SqlError::new(SqlState::CONNECTION_FAILURE, "connection to client lost").severity("FATAL"))
+        } else {
+            Ok(())
+        }
     }
 
     /// A FATAL error means that no later message can be found.
@@ -60,10 +64,16 @@ impl Input {
         loop {
             if let Some((kind, length)) = self.buffer.peek() {
                 let limits = &self.cluster.config.limits;
-                let (limit, name) = if matches!(kind, b'Q' | b'P') { (limits.statement_size, "statement_size") } else { (limits.message_size, "message_size") };
+                let (limit, name) = if matches!(kind, b'Q' | b'P') {
+                    (limits.statement_size, "statement_size")
+                } else {
+                    (limits.message_size, "message_size")
+                };
                 if length > limit.saturating_add(6) {
                     let message = format!("a message of {length} bytes is larger than limits.{name}");
-                    return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Send less at a time.").severity("FATAL"));
+                    return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)
+                        .hint("Send less at a time.")
+                        .severity("FATAL"));
                 }
             }
             match self.buffer.take().map_err(|error| error.severity("FATAL"))? {
@@ -125,7 +135,9 @@ impl Session {
                 b'H' => self.executor.out.flush().await,
                 // What is left of a COPY that failed.
                 b'd' | b'c' | b'f' => continue,
-                b'F' => Err(SqlError::refusal("function call messages are not supported", "Call the function in a query.")),
+                b'F' => {
+                    Err(SqlError::refusal("function call messages are not supported", "Call the function in a query."))
+                }
                 other => return Err(SqlError::protocol(format!("invalid frontend message type {other}"))),
             };
             drop(frame);
@@ -194,7 +206,8 @@ impl Session {
             self.executor.open_implicit().await?;
             let (before, text) = (&all.text[..all.bytes(span).start], all.source(span));
             lex(text, &mut list);
-            let shifted = |error: SqlError| match error.field(b'P').and_then(|position| position.parse::<usize>().ok()) {
+            let shifted = |error: SqlError| match error.field(b'P').and_then(|position| position.parse::<usize>().ok())
+            {
                 Some(position) => error.with(b'P', (position + before.chars().count()).to_string()),
                 None => error,
             };
@@ -204,7 +217,12 @@ impl Session {
     }
 
     async fn simple(&mut self, tokens: Tokens<'_>) -> Result<Tag> {
-        let request = Request { arguments: &Arguments::default(), formats: &Formats::Text, describe: Describe::IfRows, max_rows: 0 };
+        let request = Request {
+            arguments: &Arguments::default(),
+            formats: &Formats::Text,
+            describe: Describe::IfRows,
+            max_rows: 0,
+        };
         match self.input.attend(self.executor.execute(Subject::Text(tokens), request)).await? {
             Progress::Done(tag) => Ok(tag),
             Progress::CopyIn(copy) => Box::pin(self.copy_in(*copy)).await,
@@ -219,9 +237,18 @@ impl Session {
             match frame.kind() {
                 b'd' => self.executor.copy_data(&mut copy, frame.body()).await?,
                 b'c' => return self.input.attend(self.executor.copy_done(copy)).await,
-                b'f' => return Err(SqlError::new(SqlState::QUERY_CANCELED, format!("COPY from stdin failed: {}", frame.fields().string()?))),
+                b'f' => {
+                    return Err(SqlError::new(
+                        SqlState::QUERY_CANCELED,
+                        format!("COPY from stdin failed: {}", frame.fields().string()?),
+                    ));
+                }
                 b'S' | b'H' => {}
-                other => return Err(SqlError::protocol(format!("unexpected message type 0x{other:02X} during COPY from stdin"))),
+                other => {
+                    return Err(SqlError::protocol(format!(
+                        "unexpected message type 0x{other:02X} during COPY from stdin"
+                    )));
+                }
             }
         }
     }

@@ -2,10 +2,10 @@
 //!
 //! Where every aggregate can be computed in parts, each shard returns one row for each group.
 
+use super::Work;
 use super::analysis::{BlockId, Reference, SourceId, SourceKind};
 use super::builder::{Planned, Planner, decline};
 use super::gather::numbered;
-use super::Work;
 use crate::sql::tree::{Call, Distinct, Expr, Item, Select, Span};
 use crate::sql::{Kind, quote_name};
 
@@ -36,9 +36,19 @@ impl Parts {
 }
 
 impl<'a> Planner<'a> {
-    pub fn split_above_join(&mut self, block: BlockId, anchor: SourceId, pushed: &dyn Fn(Span) -> bool) -> Planned<String> {
+    pub fn split_above_join(
+        &mut self,
+        block: BlockId,
+        anchor: SourceId,
+        pushed: &dyn Fn(Span) -> bool,
+    ) -> Planned<String> {
         let (query, analysis) = (self.query(block)?, self.analysis);
-        let above = |inner: &BlockId| *inner != block && analysis.blocks[*inner].parent == Some(block) && analysis.blocks[*inner].view.is_none() && !pushed(analysis.blocks[*inner].span);
+        let above = |inner: &BlockId| {
+            *inner != block
+                && analysis.blocks[*inner].parent == Some(block)
+                && analysis.blocks[*inner].view.is_none()
+                && !pushed(analysis.blocks[*inner].span)
+        };
         let names = self.output_names(block)?;
         let subqueries: Vec<BlockId> = self.live_blocks(block).filter(above).collect();
         let uses_cte = |source: SourceId| matches!(analysis.sources[source].kind, SourceKind::Cte(body) if analysis.blocks[body].parent == Some(block));
@@ -50,7 +60,8 @@ impl<'a> Planner<'a> {
             Some(sql) => sql,
             None => self.assemble(block, anchor, &names, pushed, false)?,
         };
-        let below = (block + 1..analysis.blocks[block].end).filter(|&inner| analysis.blocks[inner].parent == Some(block));
+        let below =
+            (block + 1..analysis.blocks[block].end).filter(|&inner| analysis.blocks[inner].parent == Some(block));
         below.filter(|inner| !subqueries.contains(inner)).for_each(|inner| self.absorb(inner));
         self.draft.replaced.extend(&analysis.blocks[block].sources);
         Ok(sql)
@@ -59,10 +70,16 @@ impl<'a> Planner<'a> {
     /// The references to the block's own columns from the part that is not pushed.
     fn references_above(&self, block: BlockId, pushed: &dyn Fn(Span) -> bool) -> Planned<Vec<&'a Reference>> {
         let (analysis, mut found) = (self.analysis, Vec::new());
-        let inside = analysis.references.iter().filter(|reference| analysis.is_within(reference.block, block) && !pushed(reference.span));
+        let inside = analysis
+            .references
+            .iter()
+            .filter(|reference| analysis.is_within(reference.block, block) && !pushed(reference.span));
         for reference in inside.filter(|reference| !self.draft.absorbed.contains(&reference.block)) {
-            let own = reference.source.map_or(reference.block == block, |source| analysis.sources[source].block == block);
-            let unsure = reference.source.is_none() && reference.block != block && analysis.blocks[reference.block].outermost <= block;
+            let own =
+                reference.source.map_or(reference.block == block, |source| analysis.sources[source].block == block);
+            let unsure = reference.source.is_none()
+                && reference.block != block
+                && analysis.blocks[reference.block].outermost <= block;
             if unsure || own && reference.star {
                 return decline("a column's relation is not known");
             }
@@ -71,7 +88,14 @@ impl<'a> Planner<'a> {
         Ok(found)
     }
 
-    fn assemble(&mut self, block: BlockId, anchor: SourceId, names: &[String], pushed: &dyn Fn(Span) -> bool, partial: bool) -> Planned<String> {
+    fn assemble(
+        &mut self,
+        block: BlockId,
+        anchor: SourceId,
+        names: &[String],
+        pushed: &dyn Fn(Span) -> bool,
+        partial: bool,
+    ) -> Planned<String> {
         let ((query, select), found) = (self.select(block)?, &self.analysis.blocks[block]);
         if found.open || found.outputs.len() != names.len() {
             return decline("its columns are not known");
@@ -107,9 +131,16 @@ impl<'a> Planner<'a> {
         }
 
         // Beside a grouped primary key, Postgres allows the table's other columns. They join the groups.
-        let plain = |group: &Result<Span, String>| group.as_ref().is_ok_and(|&span| self.tokens.column(span).is_some()) || group.is_err();
-        let widen = found.aggregates && (partial || groups.iter().all(plain) && select.group_by.as_ref().is_some_and(|group| !group.has_sets));
-        let in_aggregate = if widen && !partial { self.aggregates_above(block, pushed)?.iter().map(|call| call.span).collect() } else { Vec::new() };
+        let plain = |group: &Result<Span, String>| {
+            group.as_ref().is_ok_and(|&span| self.tokens.column(span).is_some()) || group.is_err()
+        };
+        let widen = found.aggregates
+            && (partial || groups.iter().all(plain) && select.group_by.as_ref().is_some_and(|group| !group.has_sets));
+        let in_aggregate = if widen && !partial {
+            self.aggregates_above(block, pushed)?.iter().map(|call| call.span).collect()
+        } else {
+            Vec::new()
+        };
         let mut column = |this: &Self, sql: String, var: Option<usize>, span: Option<Span>| {
             let aggregated = span.is_some_and(|span| in_aggregate.iter().any(|call: &Span| call.contains(span)));
             if partial && !groups.iter().all(plain) && !this.is_grouped(block, var) {
@@ -121,17 +152,29 @@ impl<'a> Planner<'a> {
         };
         let canonical = |this: &Self, reference: &Reference| {
             let spelled = this.references_to(block, reference.var).unwrap_or(reference.span);
-            this.render(if this.tokens.column(reference.span).is_some_and(|each| each.parts.len() == 1) { reference.span } else { spelled })
+            this.render(if this.tokens.column(reference.span).is_some_and(|each| each.parts.len() == 1) {
+                reference.span
+            } else {
+                spelled
+            })
         };
         for reference in references {
-            edits.push((reference.span, column(self, canonical(self, reference), reference.var, Some(reference.span))?));
+            edits
+                .push((reference.span, column(self, canonical(self, reference), reference.var, Some(reference.span))?));
         }
-        let stars: Vec<Option<String>> =
-            found.outputs.iter().map(|output| output.sql.clone().map(|sql| column(self, sql, output.var, None)).transpose()).collect::<Planned<_>>()?;
+        let stars: Vec<Option<String>> = found
+            .outputs
+            .iter()
+            .map(|output| output.sql.clone().map(|sql| column(self, sql, output.var, None)).transpose())
+            .collect::<Planned<_>>()?;
         edits.into_iter().for_each(|(span, sql)| self.edit(span, sql));
 
-        let bare = select.items.iter().all(|item| matches!(item, Item::Expr { expr, .. } if self.tokens.column(expr.span).is_some()));
-        let distinct = if matches!(select.distinct, Distinct::Rows) && bare && !found.aggregates { "DISTINCT " } else { "" };
+        let bare = select
+            .items
+            .iter()
+            .all(|item| matches!(item, Item::Expr { expr, .. } if self.tokens.column(expr.span).is_some()));
+        let distinct =
+            if matches!(select.distinct, Distinct::Rows) && bare && !found.aggregates { "DISTINCT " } else { "" };
         let mut sql = format!("{with}SELECT {distinct}{} {source}", parts.items.join(", "));
         if partial && !parts.grouped.is_empty() {
             sql += &format!(" GROUP BY {}", parts.grouped.iter().map(usize::to_string).collect::<Vec<_>>().join(", "));
@@ -140,7 +183,9 @@ impl<'a> Planner<'a> {
         }
         let gathered = self.gather(&sql, self.target(anchor), Work::Read)?;
 
-        let item = |((output, star), name): ((&super::analysis::Output, Option<String>), &String)| match &select.items[output.item] {
+        let item = |((output, star), name): ((&super::analysis::Output, Option<String>), &String)| match &select.items
+            [output.item]
+        {
             Item::Expr { expr, .. } => format!("{} AS {}", self.render(expr.span), quote_name(name)),
             Item::Star { .. } => format!("{} AS {}", star.unwrap_or_default(), quote_name(name)),
         };
@@ -150,7 +195,13 @@ impl<'a> Planner<'a> {
         let rows = self.select_from(&gathered, &numbered("pgweave_", parts.items.len()));
         let mut sql = format!("{head} {} FROM ({rows}) pgweave_rows", items.join(", "));
         match &select.group_by {
-            Some(group) if !partial => sql += &format!(" {}{}", self.render(group.span), group_by.iter().map(|name| format!(", {name}")).collect::<String>()),
+            Some(group) if !partial => {
+                sql += &format!(
+                    " {}{}",
+                    self.render(group.span),
+                    group_by.iter().map(|name| format!(", {name}")).collect::<String>()
+                )
+            }
             Some(_) => sql += &format!(" GROUP BY {}", group_by.join(", ")),
             None if partial => sql += " GROUP BY ()",
             None => {}
@@ -169,14 +220,23 @@ impl<'a> Planner<'a> {
     /// One spelling for each column, so that it travels once and matches itself in `GROUP BY`.
     fn references_to(&self, block: BlockId, var: Option<usize>) -> Option<Span> {
         let references = self.analysis.references.iter().filter(|_| var.is_some());
-        references.filter(|reference| reference.var == var && reference.block == block).map(|reference| reference.span).find(|span| span.len() > 1)
+        references
+            .filter(|reference| reference.var == var && reference.block == block)
+            .map(|reference| reference.span)
+            .find(|span| span.len() > 1)
     }
 
     /// The column is grouped by, or its table's primary key is.
     fn is_grouped(&self, block: BlockId, var: Option<usize>) -> bool {
         let (analysis, Some(var)) = (self.analysis, var) else { return false };
         let source = &analysis.sources[analysis.vars[var].source];
-        let key = source.table().and_then(|table| table.primary_key()?.iter().map(|name| Some(source.vars[table.column_index(name)?])).collect::<Option<Vec<_>>>());
+        let key = source.table().and_then(|table| {
+            table
+                .primary_key()?
+                .iter()
+                .map(|name| Some(source.vars[table.column_index(name)?]))
+                .collect::<Option<Vec<_>>>()
+        });
         let grouped = analysis.blocks[block].partitions.last().map_or(&[][..], Vec::as_slice);
         grouped.contains(&var) || key.is_some_and(|key| key.iter().all(|var| grouped.contains(var)))
     }
@@ -186,8 +246,12 @@ impl<'a> Planner<'a> {
         let (analysis, found) = (self.analysis, &self.analysis.blocks[block]);
         let resolve = |expr: &Expr| {
             let is_input = analysis.references.iter().any(|reference| expr.span.contains(reference.span));
-            let Some(position) = self.output_position(expr, names).filter(|_| !is_input) else { return Ok(Ok(expr.span)) };
-            if self.tokens.column(expr.span).is_some() && found.sources.iter().any(|&source| analysis.sources[source].open) {
+            let Some(position) = self.output_position(expr, names).filter(|_| !is_input) else {
+                return Ok(Ok(expr.span));
+            };
+            if self.tokens.column(expr.span).is_some()
+                && found.sources.iter().any(|&source| analysis.sources[source].open)
+            {
                 return decline("a column's relation is not known");
             }
             let output = &found.outputs[position - 1];
@@ -209,31 +273,59 @@ impl<'a> Planner<'a> {
         if tokens.column(expr).is_some() || !analysis.references.iter().any(|reference| expr.contains(reference.span)) {
             return Vec::new();
         }
-        let same = |a: usize, b: usize| tokens.token(a) == tokens.token(b) || tokens.name(a).is_some() && tokens.name(a) == tokens.name(b);
-        let is_call = tokens.kind(expr.start + 1) == Some(Kind::Open) && tokens.close(expr.start + 1) == Some(expr.end - 1) && tokens.column(Span::new(expr.start, expr.start + 1)).is_some();
-        let edge = |index: usize, kinds: &[Kind], words: &[&str]| {
-            tokens.kind(index).is_none_or(|kind| kinds.contains(&kind)) || words.iter().any(|word| tokens.is(index, word))
+        let same = |a: usize, b: usize| {
+            tokens.token(a) == tokens.token(b) || tokens.name(a).is_some() && tokens.name(a) == tokens.name(b)
         };
-        let opens = |index| edge(index, &[Kind::Open, Kind::Comma], &["select", "distinct", "by", "having", "when", "then", "else"]);
+        let is_call = tokens.kind(expr.start + 1) == Some(Kind::Open)
+            && tokens.close(expr.start + 1) == Some(expr.end - 1)
+            && tokens.column(Span::new(expr.start, expr.start + 1)).is_some();
+        let edge = |index: usize, kinds: &[Kind], words: &[&str]| {
+            tokens.kind(index).is_none_or(|kind| kinds.contains(&kind))
+                || words.iter().any(|word| tokens.is(index, word))
+        };
+        let opens = |index| {
+            edge(index, &[Kind::Open, Kind::Comma], &["select", "distinct", "by", "having", "when", "then", "else"])
+        };
         let closes = |index| {
-            let words = ["as", "from", "asc", "desc", "nulls", "then", "when", "else", "end", "order", "limit", "offset", "fetch", "having", "window"];
+            let words = [
+                "as", "from", "asc", "desc", "nulls", "then", "when", "else", "end", "order", "limit", "offset",
+                "fetch", "having", "window",
+            ];
             edge(index, &[Kind::Close, Kind::Comma], &words)
         };
-        let nested = |span: Span| analysis.blocks.iter().any(|block| block.view.is_none() && block.span != within && within.contains(block.span) && block.span.contains(span));
-        let spans = (within.start + 1..=within.end.saturating_sub(expr.len())).map(|start| Span::new(start, start + expr.len()));
+        let nested = |span: Span| {
+            analysis.blocks.iter().any(|block| {
+                block.view.is_none() && block.span != within && within.contains(block.span) && block.span.contains(span)
+            })
+        };
+        let spans = (within.start + 1..=within.end.saturating_sub(expr.len()))
+            .map(|start| Span::new(start, start + expr.len()));
         let equal = spans.filter(|span| (0..expr.len()).all(|offset| same(span.start + offset, expr.start + offset)));
-        let whole = |span: &Span| *span == expr || is_call && tokens.kind(span.start - 1) != Some(Kind::Dot) || opens(span.start - 1) && closes(span.end);
+        let whole = |span: &Span| {
+            *span == expr
+                || is_call && tokens.kind(span.start - 1) != Some(Kind::Dot)
+                || opens(span.start - 1) && closes(span.end)
+        };
         equal.filter(whole).filter(|&span| !pushed(span) && !nested(span)).collect()
     }
 
     fn aggregates_above(&self, block: BlockId, pushed: &dyn Fn(Span) -> bool) -> Planned<Vec<&'a Call>> {
         let ((query, select), analysis) = (self.select(block)?, self.analysis);
-        let items = select.items.iter().filter_map(|item| if let Item::Expr { expr, .. } = item { Some(expr) } else { None });
+        let items =
+            select.items.iter().filter_map(|item| if let Item::Expr { expr, .. } = item { Some(expr) } else { None });
         let on = if let Distinct::On(all) = &select.distinct { &all[..] } else { &[] };
-        let all = items.chain(on).chain(&select.having).chain(&select.windows).chain(query.order_by.iter().map(|item| &item.expr));
+        let all = items
+            .chain(on)
+            .chain(&select.having)
+            .chain(&select.windows)
+            .chain(query.order_by.iter().map(|item| &item.expr));
         let calls: Vec<&Call> = all.flat_map(|expr| &expr.mentions.calls).collect();
         // A subquery may hold an aggregate of this block's rows.
-        let correlated = self.live_blocks(block).skip(1).any(|inner| !pushed(analysis.blocks[inner].span) && analysis.blocks[inner].view.is_none() && analysis.blocks[inner].outermost <= block);
+        let correlated = self.live_blocks(block).skip(1).any(|inner| {
+            !pushed(analysis.blocks[inner].span)
+                && analysis.blocks[inner].view.is_none()
+                && analysis.blocks[inner].outermost <= block
+        });
         if correlated || calls.iter().any(|call| call.name.name == "grouping") {
             return decline("its aggregates are not all in sight");
         }
@@ -250,15 +342,25 @@ impl<'a> Planner<'a> {
         }
         let value = self.render(argument);
         let condition = call.filter.map(|filter| self.render(filter));
-        let key = self.analysis.references.iter().find(|reference| reference.span == self.tokens.strip(argument)).and_then(|reference| reference.var);
+        let key = self
+            .analysis
+            .references
+            .iter()
+            .find(|reference| reference.span == self.tokens.strip(argument))
+            .and_then(|reference| reference.var);
         // No two shards have the same key, so its distinct values need not travel.
         let by_key = matches!(self.analysis.key_vars(anchor)[..], [own] if key.is_some_and(|key| self.analysis.equals(own).contains(&key)));
         if call.distinct && !by_key {
             let value = condition.map_or(value.clone(), |condition| format!("CASE WHEN {condition} THEN {value} END"));
             return Ok(format!("pg_catalog.{name}(DISTINCT {})", parts.add(value, true)));
         }
-        let (distinct, filter) = (if call.distinct { "DISTINCT " } else { "" }, condition.map(|condition| format!(" FILTER (WHERE {condition})")));
-        let part = |function: &str, value: &str| format!("pg_catalog.{function}({distinct}{value}){}", filter.as_deref().unwrap_or_default());
+        let (distinct, filter) = (
+            if call.distinct { "DISTINCT " } else { "" },
+            condition.map(|condition| format!(" FILTER (WHERE {condition})")),
+        );
+        let part = |function: &str, value: &str| {
+            format!("pg_catalog.{function}({distinct}{value}){}", filter.as_deref().unwrap_or_default())
+        };
         let count = |parts: &mut Parts| format!("pg_catalog.sum({})", parts.add(part("count", &value), false));
         if name == "count" {
             return Ok(format!("CAST(coalesce({}, 0) AS pg_catalog.int8)", count(parts)));
@@ -267,8 +369,14 @@ impl<'a> Planner<'a> {
             return Ok(format!("pg_catalog.{name}({})", parts.add(part(name, &value), false)));
         }
         let probed = self.describe(&format!("{select} {} {source}", part("sum", &value)))?.columns.first();
-        let Some(sum_type) = probed.and_then(|column| catalog.type_of(column.type_oid)) else { return decline("an aggregate has no parts") };
-        let widened = if name == "avg" && sum_type.oid == FLOAT4 { format!("CAST({value} AS pg_catalog.float8)") } else { value.clone() };
+        let Some(sum_type) = probed.and_then(|column| catalog.type_of(column.type_oid)) else {
+            return decline("an aggregate has no parts");
+        };
+        let widened = if name == "avg" && sum_type.oid == FLOAT4 {
+            format!("CAST({value} AS pg_catalog.float8)")
+        } else {
+            value.clone()
+        };
         let sum = format!("pg_catalog.sum({})", parts.add(part("sum", &widened), false));
         Ok(match sum_type.oid {
             _ if name == "sum" => format!("CAST({sum} AS {})", sum_type.name),

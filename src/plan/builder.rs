@@ -57,18 +57,38 @@ pub(super) fn decline<T>(reason: impl Into<String>) -> Planned<T> {
 
 /// `stepwise` allows reading tables in several steps. Without it, every read is made at once, with no inputs, so that
 /// one snapshot on each shard serves all. With `prefix`, the home shard finishes the query as part of that statement.
-pub fn plan(names: Names, tokens: Tokens, description: &Description, stepwise: bool, prefix: Option<&str>, answers: &Answers) -> Planned<Plan> {
+pub fn plan(
+    names: Names,
+    tokens: Tokens,
+    description: &Description,
+    stepwise: bool,
+    prefix: Option<&str>,
+    answers: &Answers,
+) -> Planned<Plan> {
     let query = parse(tokens).map_err(|reason| Stop::Decline(reason.0))?;
     let analysis = analyse(names, tokens, &query)?;
     let mut by_span = HashMap::new();
     query.walk(&mut |query| drop(by_span.insert(query.span, query)));
-    let queries = analysis.blocks.iter().map(|block| by_span.get(&block.span).copied().filter(|_| block.view.is_none()));
-    let mut planner =
-        Planner { names, tokens, description, stepwise, answers, queries: queries.collect(), analysis: &analysis, draft: Draft::default() };
+    let queries =
+        analysis.blocks.iter().map(|block| by_span.get(&block.span).copied().filter(|_| block.view.is_none()));
+    let mut planner = Planner {
+        names,
+        tokens,
+        description,
+        stepwise,
+        answers,
+        queries: queries.collect(),
+        analysis: &analysis,
+        draft: Draft::default(),
+    };
     clock::replacements(tokens).into_iter().for_each(|(span, call)| planner.edit(span, call));
     let last = planner.statement(&query, prefix)?;
     let stages = std::mem::take(&mut planner.draft.stages).into_iter();
-    let stages = stages.map(|stage| Stage { fragment: planner.fragment(&stage.sql, stage.target, stage.work), columns: stage.columns, deal: stage.deal });
+    let stages = stages.map(|stage| Stage {
+        fragment: planner.fragment(&stage.sql, stage.target, stage.work),
+        columns: stage.columns,
+        deal: stage.deal,
+    });
     Ok(Plan { stages: stages.collect(), last })
 }
 
@@ -150,7 +170,10 @@ impl<'a> Planner<'a> {
         lex(sql, &mut list);
         let tokens = Tokens { text: sql, list: &list };
         for (index, token) in list.iter().enumerate().filter(|(_, token)| token.kind == Kind::Parameter) {
-            let Some(slot) = tokens.parameter(index).and_then(|number| self.draft.slots.get(number.checked_sub(own)?)) else { continue };
+            let Some(slot) = tokens.parameter(index).and_then(|number| self.draft.slots.get(number.checked_sub(own)?))
+            else {
+                continue;
+            };
             let place = slots.iter().position(|known| *known == (slot.0, slot.1)).unwrap_or_else(|| {
                 slots.push((slot.0, slot.1));
                 types.push(slot.2);
@@ -166,8 +189,15 @@ impl<'a> Planner<'a> {
     pub fn fragment(&self, sql: &str, target: Target, work: Work) -> Fragment {
         let (text, types, inputs) = self.number(sql);
         let repeatable = (inputs.is_empty() || work != Work::Read) && !crate::sql::names_a_moment(self.tokens);
-        let repeatable = repeatable && (inputs.len() < 2 || inputs.iter().all(|input| input.0 == inputs[0].0)) && !matches!(work, Work::Modify(_));
-        Fragment { sql: if repeatable { ShardSql::new(text, types) } else { ShardSql::once(text, types) }, inputs, target, work }
+        let repeatable = repeatable
+            && (inputs.len() < 2 || inputs.iter().all(|input| input.0 == inputs[0].0))
+            && !matches!(work, Work::Modify(_));
+        Fragment {
+            sql: if repeatable { ShardSql::new(text, types) } else { ShardSql::once(text, types) },
+            inputs,
+            target,
+            work,
+        }
     }
 
     pub fn last(&self, sql: &str, target: Target, work: Work, verb: &'static str) -> Last {
@@ -186,8 +216,13 @@ impl<'a> Planner<'a> {
 
     pub fn describe(&self, sql: &str) -> Planned<&'a Answer> {
         let plain = self.ask(sql, Probe::Columns)?;
-        let collatable = |column: &Column| self.names.catalog.type_of(column.type_oid).is_some_and(|kind| kind.collatable);
-        if plain.columns.iter().any(collatable) && self.may_have_collations() { self.ask(sql, Probe::Collations) } else { Ok(plain) }
+        let collatable =
+            |column: &Column| self.names.catalog.type_of(column.type_oid).is_some_and(|kind| kind.collatable);
+        if plain.columns.iter().any(collatable) && self.may_have_collations() {
+            self.ask(sql, Probe::Collations)
+        } else {
+            Ok(plain)
+        }
     }
 
     pub fn estimate(&self, sql: &str) -> Planned<f64> {

@@ -9,7 +9,9 @@ pub(super) fn replacements(tokens: Tokens) -> Vec<(Span, String)> {
         let open = (span.start..span.end).find(|&index| tokens.kind(index) == Some(Kind::Open));
         let name = tokens.name(open.unwrap_or(span.end) - 1)?;
         let call = format!("pgweave.{}()", quote_name(&name));
-        let precision = open.map(|open| tokens.source(Span::new(open, span.end))).filter(|text| text.contains(|c: char| c.is_ascii_digit()));
+        let precision = open
+            .map(|open| tokens.source(Span::new(open, span.end)))
+            .filter(|text| text.contains(|c: char| c.is_ascii_digit()));
         let kind = match name.as_str() {
             "current_timestamp" => "timestamptz",
             "localtimestamp" => "timestamp",

@@ -53,8 +53,11 @@ impl Planner<'_> {
         let (stage, first_slot) = (self.draft.stages.len(), self.draft.slots.len());
         let (mut sent, mut values, mut columns) = (Vec::new(), Vec::new(), Vec::new());
         for (name, (oid, collation)) in numbered("c", kinds.len()).iter().zip(kinds) {
-            let found = self.names.catalog.type_of(*oid).filter(|found| found.kind != 'p' && !found.name.starts_with("record"));
-            let Some(found) = found else { return decline("a value of an anonymous type would have to move between shards") };
+            let found =
+                self.names.catalog.type_of(*oid).filter(|found| found.kind != 'p' && !found.name.starts_with("record"));
+            let Some(found) = found else {
+                return decline("a value of an anonymous type would have to move between shards");
+            };
             let plain = *oid < FIRST_USER_OID && !found.is_array && found.has_binary && !found.name.starts_with("reg");
             let array = found.array.filter(|_| plain);
             self.draft.slots.push((stage, columns.len(), array.unwrap_or(TEXT_ARRAY)));
@@ -64,7 +67,8 @@ impl Planner<'_> {
                 None if found.kind == 'e' => format!("{name}::pg_catalog.text"),
                 None => format!("pgweave.to_text({name})"),
             });
-            let value = array.map_or_else(|| format!("CAST(rows.{name} AS {})", found.name), |_| format!("rows.{name}"));
+            let value =
+                array.map_or_else(|| format!("CAST(rows.{name} AS {})", found.name), |_| format!("rows.{name}"));
             values.push(collation.as_ref().map_or(value.clone(), |collation| format!("{value} COLLATE {collation}")));
         }
         if kinds.is_empty() {
@@ -73,10 +77,13 @@ impl Planner<'_> {
             columns.push(TEXT);
             sent.push("NULL::pg_catalog.text".into());
         }
-        let names = if kinds.is_empty() { String::new() } else { format!(" ({})", numbered("c", kinds.len()).join(", ")) };
+        let names =
+            if kinds.is_empty() { String::new() } else { format!(" ({})", numbered("c", kinds.len()).join(", ")) };
         let sql = match work {
             Work::Compute | Work::Read => format!("SELECT {} FROM ({sql}) part{names}", sent.join(", ")),
-            Work::Store | Work::Modify(_) => format!("WITH part{names} AS ({sql}) SELECT {} FROM part", sent.join(", ")),
+            Work::Store | Work::Modify(_) => {
+                format!("WITH part{names} AS ({sql}) SELECT {} FROM part", sent.join(", "))
+            }
         };
         self.draft.stages.push(DraftStage { sql, target, work, columns, deal: None });
         Ok(Gathered { stage, first_slot, values, vars: Vec::new(), rows: f64::MAX, share: 1.0 })
@@ -92,14 +99,16 @@ impl Planner<'_> {
 
     /// The `FROM` item that [`Gathered::values`] read.
     pub fn rows_of(&self, gathered: &Gathered) -> String {
-        let slots = (gathered.first_slot..self.draft.slots.len()).take_while(|&slot| self.draft.slots[slot].0 == gathered.stage);
+        let slots = (gathered.first_slot..self.draft.slots.len())
+            .take_while(|&slot| self.draft.slots[slot].0 == gathered.stage);
         let arrays: Vec<String> = slots.map(|slot| self.slot(slot)).collect();
         format!("ROWS FROM ({}) rows ({})", arrays.join(", "), numbered("c", arrays.len()).join(", "))
     }
 
     /// A query for the rows, with these names for their columns.
     pub fn select_from(&self, gathered: &Gathered, names: &[String]) -> String {
-        let items: Vec<String> = gathered.values.iter().zip(names).map(|(value, name)| format!("{value} AS {}", quote_name(name))).collect();
+        let items: Vec<String> =
+            gathered.values.iter().zip(names).map(|(value, name)| format!("{value} AS {}", quote_name(name))).collect();
         format!("SELECT {} FROM {}", items.join(", "), self.rows_of(gathered))
     }
 
@@ -114,8 +123,12 @@ impl Planner<'_> {
     pub fn home_of(&self, source: SourceId) -> Planned<Target> {
         let found = &self.analysis.sources[source];
         Ok(match &found.kind {
-            SourceKind::Table(table) if table.distribution().is_some() => self.analysis.pin(source).map_or(Target::Home, Target::Pinned),
-            SourceKind::Table(table) if table.placement == Placement::Reference && !self.needs_home(source) => Target::Any,
+            SourceKind::Table(table) if table.distribution().is_some() => {
+                self.analysis.pin(source).map_or(Target::Home, Target::Pinned)
+            }
+            SourceKind::Table(table) if table.placement == Placement::Reference && !self.needs_home(source) => {
+                Target::Any
+            }
             &SourceKind::View(_, inner) => match self.target_for_whole(inner) {
                 Some(target) => target,
                 None => return Err(self.expand_view(source)),
@@ -130,7 +143,8 @@ impl Planner<'_> {
         let Some(mention) = found.mention else { return decline("part of a view needs a plan of its own") };
         let span = Span::new(mention.span.start + usize::from(mention.whole_query), mention.span.end);
         let columns: Vec<String> = vars.iter().map(|&var| quote_name(&analysis.vars[var].name)).collect();
-        let filter = if conditions.is_empty() { String::new() } else { format!(" WHERE ({})", conditions.join(") AND (")) };
+        let filter =
+            if conditions.is_empty() { String::new() } else { format!(" WHERE ({})", conditions.join(") AND (")) };
         Ok(format!("SELECT {} FROM {}{filter}", columns.join(", "), self.render(span)))
     }
 
@@ -156,10 +170,18 @@ impl Planner<'_> {
         let best = |var: VarId| {
             let limiters: BTreeSet<VarId> = self.analysis.limiters(var);
             let options = self.draft.fetched.values().filter(useful);
-            let options = options.filter_map(|gathered| Some((var, gathered, gathered.vars.iter().position(|var| limiters.contains(var))?)));
+            let options = options.filter_map(|gathered| {
+                Some((var, gathered, gathered.vars.iter().position(|var| limiters.contains(var))?))
+            });
             options.min_by(|a, b| a.1.rows.total_cmp(&b.1.rows))
         };
-        self.analysis.sources[source].vars.iter().copied().filter(|&var| self.analysis.vars[var].used).filter_map(best).collect()
+        self.analysis.sources[source]
+            .vars
+            .iter()
+            .copied()
+            .filter(|&var| self.analysis.vars[var].used)
+            .filter_map(best)
+            .collect()
     }
 
     /// The rows that fetching the relation is expected to bring, and their share of it.
@@ -172,12 +194,19 @@ impl Planner<'_> {
     /// Gathers a table or view, and puts the rows in its place.
     pub fn fetch(&mut self, source: SourceId) -> Planned<Gathered> {
         let (found, analysis) = (&self.analysis.sources[source], self.analysis);
-        let (SourceKind::Table(table) | SourceKind::View(table, _)) = &found.kind else { return decline("a system table would have to move") };
-        let locked = std::iter::successors(Some(found.block), |&block| analysis.blocks[block].parent).any(|block| analysis.blocks[block].locks);
+        let (SourceKind::Table(table) | SourceKind::View(table, _)) = &found.kind else {
+            return decline("a system table would have to move");
+        };
+        let locked = std::iter::successors(Some(found.block), |&block| analysis.blocks[block].parent)
+            .any(|block| analysis.blocks[block].locks);
         if locked || found.system_column.is_some() {
-            return decline(format!("rows of \"{}\" would have to leave their shard, where they cannot be locked and have no system columns", table.name));
+            return decline(format!(
+                "rows of \"{}\" would have to leave their shard, where they cannot be locked and have no system columns",
+                table.name
+            ));
         }
-        let vars: Vec<VarId> = found.vars.iter().copied().filter(|&var| found.whole_row || analysis.vars[var].used).collect();
+        let vars: Vec<VarId> =
+            found.vars.iter().copied().filter(|&var| found.whole_row || analysis.vars[var].used).collect();
         let mut conditions = self.filters(source);
         let (mut rows, mut share) = (f64::MAX, 1.0);
         if self.stepwise {
@@ -195,7 +224,12 @@ impl Planner<'_> {
         let names: Vec<String> = gathered.vars.iter().map(|&var| analysis.vars[var].name.clone()).collect();
         let relation = match found.whole_row {
             true => {
-                let rows = format!("SELECT ROW({})::{} FROM {}", gathered.values.join(", "), table.sql_name(), self.rows_of(&gathered));
+                let rows = format!(
+                    "SELECT ROW({})::{} FROM {}",
+                    gathered.values.join(", "),
+                    table.sql_name(),
+                    self.rows_of(&gathered)
+                );
                 let names: Vec<String> = names.iter().map(|name| quote_name(name)).collect();
                 format!("pg_catalog.unnest(ARRAY({rows})) {} ({})", quote_name(&found.name), names.join(", "))
             }
@@ -211,9 +245,14 @@ impl Planner<'_> {
     pub fn replace(&mut self, source: SourceId, relation: &str) {
         let (found, analysis) = (&self.analysis.sources[source], self.analysis);
         for mention in &found.mention {
-            self.edit(mention.span, if mention.whole_query { format!("SELECT * FROM {relation}") } else { relation.into() });
+            self.edit(
+                mention.span,
+                if mention.whole_query { format!("SELECT * FROM {relation}") } else { relation.into() },
+            );
         }
-        for reference in analysis.references.iter().filter(|reference| reference.qualified && reference.source == Some(source)) {
+        for reference in
+            analysis.references.iter().filter(|reference| reference.qualified && reference.source == Some(source))
+        {
             self.edit(reference.span, self.tokens.source(Span::new(reference.span.end - 3, reference.span.end)).into());
         }
         self.draft.replaced.insert(source);
@@ -225,15 +264,20 @@ impl Planner<'_> {
     /// Postgres lets a query select any column of a table whose primary key it groups by. Gathered rows have no key.
     fn keep_grouping_valid(&mut self, source: SourceId) -> Planned<()> {
         let (found, analysis) = (&self.analysis.sources[source], self.analysis);
-        let (Some(table), Body::Select(select)) = (found.table(), &self.query(found.block)?.body) else { return Ok(()) };
+        let (Some(table), Body::Select(select)) = (found.table(), &self.query(found.block)?.body) else {
+            return Ok(());
+        };
         let Some((group, key)) = select.group_by.as_ref().zip(table.primary_key()) else { return Ok(()) };
         let key: Vec<VarId> = key.iter().filter_map(|name| Some(found.vars[table.column_index(name)?])).collect();
-        let Some(grouped) = analysis.blocks[found.block].partitions.iter().find(|vars| key.iter().all(|var| vars.contains(var))) else {
+        let Some(grouped) =
+            analysis.blocks[found.block].partitions.iter().find(|vars| key.iter().all(|var| vars.contains(var)))
+        else {
             return Ok(());
         };
         let name = quote_name(&found.name);
         let others = found.vars.iter().filter(|&var| analysis.vars[*var].used && !grouped.contains(var));
-        let mut more: String = others.map(|&var| format!(", {name}.{}", quote_name(&analysis.vars[var].name))).collect();
+        let mut more: String =
+            others.map(|&var| format!(", {name}.{}", quote_name(&analysis.vars[var].name))).collect();
         more.extend(found.whole_row.then(|| format!(", {name}")));
         let end = Span::at(group.span.end);
         self.edit(end, self.render(end) + &more);

@@ -21,7 +21,8 @@ const POSITION: &str = "pg_catalog.current_setting('pgweave.row')::pg_catalog.in
 /// Its default cannot be left to the row's shard.
 pub(super) fn needs_computing(catalog: &Catalog, column: &Column) -> bool {
     let effects = column.default.as_deref().map(|text| catalog.effects_of_text(text)).unwrap_or_default();
-    let elsewhere = effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.placement != Placement::Reference);
+    let elsewhere =
+        effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.placement != Placement::Reference);
     column.identity.is_some() || effects.home || effects.dynamic || elsewhere
 }
 
@@ -29,7 +30,9 @@ pub(super) fn needs_computing(catalog: &Catalog, column: &Column) -> bool {
 pub fn default_sql(catalog: &Catalog, table: &Table, column: &Column) -> crate::error::Result<Option<(String, bool)>> {
     let home = needs_computing(catalog, column);
     let effects = column.default.as_deref().map(|text| catalog.effects_of_text(text)).unwrap_or_default();
-    if effects.dynamic || effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.distribution().is_some()) {
+    if effects.dynamic
+        || effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.distribution().is_some())
+    {
         let reason = format!("the default of column \"{}\" may use a distributed table", column.name);
         return Err(crate::error::SqlError::refusal(reason, "Give the column a value."));
     }
@@ -39,7 +42,9 @@ pub fn default_sql(catalog: &Catalog, table: &Table, column: &Column) -> crate::
 
 fn any_default(table: &Table, column: &Column) -> String {
     match column.identity {
-        Some(_) => format!("pgweave.next_identity({}, {})", quote_literal(&table.sql_name()), quote_literal(&column.name)),
+        Some(_) => {
+            format!("pgweave.next_identity({}, {})", quote_literal(&table.sql_name()), quote_literal(&column.name))
+        }
         None => column.default.as_deref().map_or("NULL".into(), with_shared_clock),
     }
 }
@@ -51,10 +56,12 @@ impl Planner<'_> {
             return decline("it assigns to part of a column");
         };
         let children = self.live_blocks(block).filter(|&inner| analysis.blocks[inner].parent == Some(block));
-        let (rows, others): (Vec<BlockId>, Vec<BlockId>) =
-            children.partition(|&inner| insert.source.as_ref().is_some_and(|source| source.span == analysis.blocks[inner].span));
+        let (rows, others): (Vec<BlockId>, Vec<BlockId>) = children.partition(|&inner| {
+            insert.source.as_ref().is_some_and(|source| source.span == analysis.blocks[inner].span)
+        });
         for inner in others {
-            let portable = self.live(inner).all(|source| !analysis.sources[source].is_distributed() && !self.needs_home(source));
+            let portable =
+                self.live(inner).all(|source| !analysis.sources[source].is_distributed() && !self.needs_home(source));
             match self.stands_alone(inner) {
                 true => drop(self.materialize(inner)?),
                 false if portable => {}
@@ -64,7 +71,12 @@ impl Planner<'_> {
         if analysis.blocks[block].home {
             return decline("its ON CONFLICT or RETURNING calls a function of the home shard");
         }
-        if let Some(write) = rows.first().map(|&rows| self.attempt(|this| this.insert_in_place(block, rows, table, insert))).transpose()?.flatten() {
+        if let Some(write) = rows
+            .first()
+            .map(|&rows| self.attempt(|this| this.insert_in_place(block, rows, table, insert)))
+            .transpose()?
+            .flatten()
+        {
             return Ok(write);
         }
 
@@ -72,7 +84,9 @@ impl Planner<'_> {
         let (mut columns, mut values) = (Vec::new(), Vec::new());
         for column in table.stored_columns() {
             let value = match given.iter().position(|given| given.number == column.number) {
-                Some(index) if column.identity.is_none() || insert.overriding != Some(Overriding::User) => format!("c{}", index + 1),
+                Some(index) if column.identity.is_none() || insert.overriding != Some(Overriding::User) => {
+                    format!("c{}", index + 1)
+                }
                 _ => match default_sql(catalog, table, column)? {
                     Some((sql, home)) => {
                         target = if home { Target::Home } else { target };
@@ -84,30 +98,53 @@ impl Planner<'_> {
             values.push(self.cast(&value, column));
             columns.push(column);
         }
-        let (names, mut kinds) = (numbered("v", values.len()), columns.iter().map(|column| (column.base_type, None)).collect::<Vec<Kind>>());
+        let (names, mut kinds) =
+            (numbered("v", values.len()), columns.iter().map(|column| (column.base_type, None)).collect::<Vec<Kind>>());
         let (mut sent, mut key) = (names.clone(), Vec::new());
         for column in table.key_columns() {
-            let Some(index) = columns.iter().position(|each| each.number == column.number) else { return decline("its key is unknown") };
+            let Some(index) = columns.iter().position(|each| each.number == column.number) else {
+                return decline("its key is unknown");
+            };
             // The row is routed by the value as it will be stored: rounded, or without trailing spaces.
             key.push(if column.base_typmod == -1 { index } else { sent.len() });
             sent.extend((column.base_typmod != -1).then(|| format!("CAST({} AS {})", names[index], column.sql_type)));
             kinds.extend((column.base_typmod != -1).then_some((column.base_type, None)));
         }
-        let sql = format!("SELECT {} FROM (SELECT {}{from} OFFSET 0) computed ({})", sent.join(", "), values.join(", "), names.join(", "));
+        let sql = format!(
+            "SELECT {} FROM (SELECT {}{from} OFFSET 0) computed ({})",
+            sent.join(", "),
+            values.join(", "),
+            names.join(", ")
+        );
         let gathered = self.gather_as(&sql, &kinds, target, work)?;
         let ordered = insert.returning.is_some() && block == 0;
         self.deal(&gathered, Deal { distribution: distribution.clone(), key }, ordered);
 
-        let mut select = format!("SELECT {} FROM {}", gathered.values[..columns.len()].join(", "), self.rows_of(&gathered));
+        let mut select =
+            format!("SELECT {} FROM {}", gathered.values[..columns.len()].join(", "), self.rows_of(&gathered));
         if ordered {
-            select += &format!(" WHERE pg_catalog.set_config('pgweave.row', rows.c{}::pg_catalog.text, true) IS NOT NULL", kinds.len() + 1);
+            select += &format!(
+                " WHERE pg_catalog.set_config('pgweave.row', rows.c{}::pg_catalog.text, true) IS NOT NULL",
+                kinds.len() + 1
+            );
         }
         let names: Vec<String> = columns.iter().map(|column| quote_name(&column.name)).collect();
-        let tail = insert.on_conflict.as_ref().map(|conflict| conflict.span).or(insert.returning.as_ref().map(|returning| returning.span));
+        let tail = insert
+            .on_conflict
+            .as_ref()
+            .map(|conflict| conflict.span)
+            .or(insert.returning.as_ref().map(|returning| returning.span));
         let tail = self.render(Span::new(tail.map_or(span.end, |tail| tail.start), span.end));
         let into = self.tokens.source(insert.table.span);
-        let sql = format!("INSERT INTO {into} ({}) OVERRIDING SYSTEM VALUE {select} {tail}", names.join(", ")).trim().into();
-        Ok(Write { sql, target: Target::Dealt(gathered.stage), work: Work::Store, verb: "INSERT 0", position: ordered.then_some(POSITION) })
+        let sql =
+            format!("INSERT INTO {into} ({}) OVERRIDING SYSTEM VALUE {select} {tail}", names.join(", ")).trim().into();
+        Ok(Write {
+            sql,
+            target: Target::Dealt(gathered.stage),
+            work: Work::Store,
+            verb: "INSERT 0",
+            position: ordered.then_some(POSITION),
+        })
     }
 
     fn given<'t>(table: &'t Table, insert: &Insert, width: usize) -> Vec<&'t Column> {
@@ -127,10 +164,15 @@ impl Planner<'_> {
     fn insert_in_place(&mut self, block: BlockId, rows: BlockId, table: &Table, insert: &Insert) -> Planned<Write> {
         let (analysis, found) = (self.analysis, &self.analysis.blocks[rows]);
         let given = Self::given(table, insert, found.outputs.len());
-        let supplied = |column: &Column| default_sql(self.names.catalog, table, column).map_or(true, |sql| sql.is_some());
-        let defaults = table.stored_columns().any(|column| given.iter().all(|given| given.number != column.number) && supplied(column));
+        let supplied =
+            |column: &Column| default_sql(self.names.catalog, table, column).map_or(true, |sql| sql.is_some());
+        let defaults = table
+            .stored_columns()
+            .any(|column| given.iter().all(|given| given.number != column.number) && supplied(column));
         let ordered = insert.returning.is_some() && !self.query(rows)?.order_by.is_empty();
-        let (Some(own), Some(Target::Pinned(pin)), false) = (table.distribution(), self.target_for_whole(rows), defaults || ordered || found.open) else {
+        let (Some(own), Some(Target::Pinned(pin)), false) =
+            (table.distribution(), self.target_for_whole(rows), defaults || ordered || found.open)
+        else {
             return decline("its rows may have to move");
         };
         let is_key = |anchor| {
@@ -149,15 +191,23 @@ impl Planner<'_> {
         // The same first condition as an update's, and for the same reason.
         let source = self.query(rows)?.span;
         let outputs = numbered("c", given.len());
-        let values: Vec<String> = outputs.iter().zip(&given).map(|(output, column)| self.cast(output, column)).collect();
-        let announced = format!("SELECT {} FROM ({}) part ({}) WHERE (SELECT pgweave.started())", values.join(", "), self.render(source), outputs.join(", "));
+        let values: Vec<String> =
+            outputs.iter().zip(&given).map(|(output, column)| self.cast(output, column)).collect();
+        let announced = format!(
+            "SELECT {} FROM ({}) part ({}) WHERE (SELECT pgweave.started())",
+            values.join(", "),
+            self.render(source),
+            outputs.join(", ")
+        );
         self.edit(source, announced);
         let sql = self.render(self.query(block)?.span);
         Ok(Write { sql, target: Target::Pinned(pin), work: Work::Modify(table.oid), verb: "INSERT 0", position: None })
     }
 
     fn source_rows<'t>(&mut self, rows: Option<BlockId>, table: &'t Table, insert: &Insert) -> Planned<Rows<'t>> {
-        let Some(rows) = rows else { return Ok(Rows { from: String::new(), given: Vec::new(), target: Target::Any, work: Work::Compute }) };
+        let Some(rows) = rows else {
+            return Ok(Rows { from: String::new(), given: Vec::new(), target: Target::Any, work: Work::Compute });
+        };
         let query = self.query(rows)?;
         if self.live(rows).any(|source| self.analysis.sources[source].is_distributed()) {
             self.localize(rows)?;
@@ -165,7 +215,8 @@ impl Planner<'_> {
         let (mut target, work) = self.finisher(rows);
         let (given, sql) = match &query.body {
             Body::Values(values) if !query.has_clauses() => {
-                let given = Self::given(table, insert, values.rows.first().map_or(0, |&row| self.tokens.split(row).len()));
+                let given =
+                    Self::given(table, insert, values.rows.first().map_or(0, |&row| self.tokens.split(row).len()));
                 let mut defaults = vec![None; given.len()];
                 let mut lines = Vec::new();
                 for &row in &values.rows {
@@ -173,10 +224,18 @@ impl Planner<'_> {
                     for ((cell, column), default) in self.tokens.split(row).into_iter().zip(&given).zip(&mut defaults) {
                         let is_default = cell.len() == 1 && self.tokens.is(cell.start, "default");
                         if is_default && default.is_none() {
-                            target = if default_sql(self.names.catalog, table, column)?.is_some_and(|default| default.1) { Target::Home } else { target };
+                            target = if default_sql(self.names.catalog, table, column)?.is_some_and(|default| default.1)
+                            {
+                                Target::Home
+                            } else {
+                                target
+                            };
                             *default = Some(any_default(table, column));
                         }
-                        cells.push(self.cast(&default.clone().filter(|_| is_default).unwrap_or_else(|| self.render(cell)), column));
+                        cells.push(self.cast(
+                            &default.clone().filter(|_| is_default).unwrap_or_else(|| self.render(cell)),
+                            column,
+                        ));
                     }
                     lines.push(format!("({})", cells.join(", ")));
                 }
@@ -185,10 +244,18 @@ impl Planner<'_> {
             _ => {
                 let sql = self.render(query.span);
                 let known = Some(self.analysis.blocks[rows].outputs.len()).filter(|_| !self.analysis.blocks[rows].open);
-                (Self::given(table, insert, known.map_or_else(|| self.describe(&sql).map(|answer| answer.columns.len()), Ok)?), sql)
+                (
+                    Self::given(
+                        table,
+                        insert,
+                        known.map_or_else(|| self.describe(&sql).map(|answer| answer.columns.len()), Ok)?,
+                    ),
+                    sql,
+                )
             }
         };
-        let names = if given.is_empty() { String::new() } else { format!(" ({})", numbered("c", given.len()).join(", ")) };
+        let names =
+            if given.is_empty() { String::new() } else { format!(" ({})", numbered("c", given.len()).join(", ")) };
         Ok(Rows { from: format!(" FROM ({sql}) source{names}"), given, target, work })
     }
 }

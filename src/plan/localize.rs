@@ -14,7 +14,9 @@ use crate::sql::tree::{Body, Query, Span};
 impl Planner<'_> {
     pub fn statement(&mut self, query: &Query, prefix: Option<&str>) -> Planned<Last> {
         let analysis = self.analysis;
-        if analysis.sources.iter().any(|source| source.is_distributed() && source.system_column.as_ref().is_some_and(|name| name.contains("ctid"))) {
+        if analysis.sources.iter().any(|source| {
+            source.is_distributed() && source.system_column.as_ref().is_some_and(|name| name.contains("ctid"))
+        }) {
             return decline("ctid does not name one row across shards");
         }
         if analysis.blocks.iter().any(|block| block.writes) {
@@ -65,7 +67,8 @@ impl Planner<'_> {
 
     /// Where a block with no distributed table left can run.
     pub fn finisher(&self, block: BlockId) -> (Target, Work) {
-        let home = self.live(block).any(|source| self.needs_home(source)) || self.live_blocks(block).any(|block| self.analysis.blocks[block].home);
+        let home = self.live(block).any(|source| self.needs_home(source))
+            || self.live_blocks(block).any(|block| self.analysis.blocks[block].home);
         let reads = self.live(block).any(|source| self.analysis.sources[source].table().is_some());
         (if home { Target::Home } else { Target::Any }, if reads { Work::Read } else { Work::Compute })
     }
@@ -87,7 +90,9 @@ impl Planner<'_> {
             return Some(self.finisher(block).0);
         }
         let fits = |&anchor: &SourceId| {
-            !analysis.blocks[block].limited && analysis.keeps_partitions(block, anchor) && self.strays(anchor, block, &|_| true).is_some_and(|strays| strays.is_empty())
+            !analysis.blocks[block].limited
+                && analysis.keeps_partitions(block, anchor)
+                && self.strays(anchor, block, &|_| true).is_some_and(|strays| strays.is_empty())
         };
         self.live(block).filter(spread).find(fits).and_then(|anchor| analysis.pin(anchor)).map(Target::Pinned)
     }
@@ -98,17 +103,27 @@ impl Planner<'_> {
         let (SourceKind::View(view, inner), Some(mention)) = (&found.kind, found.mention) else {
             return Stop::Decline("part of a view needs a plan of its own".into());
         };
-        let secured = self.analysis.sources_within(*inner).filter_map(|source| self.analysis.sources[source].table()).any(|table| table.row_security);
+        let secured = self
+            .analysis
+            .sources_within(*inner)
+            .filter_map(|source| self.analysis.sources[source].table())
+            .any(|table| table.row_security);
         if view.owner != self.names.role && !view.security_invoker && (secured || view.security_barrier) {
             let reason = format!("view \"{}\" combines rows across shards under its owner's row security", view.name);
-            return Stop::Fail(SqlError::refusal(reason, "Query it as its owner, limit it to one key, or set security_invoker on it."));
+            return Stop::Fail(SqlError::refusal(
+                reason,
+                "Query it as its owner, limit it to one key, or set security_invoker on it.",
+            ));
         }
         let names: Vec<String> = found.vars.iter().map(|&var| quote_name(&self.analysis.vars[var].name)).collect();
         let definition = view.definition.as_deref().unwrap_or_default();
         let relation = format!("({definition}) {} ({})", quote_name(&found.name), names.join(", "));
         let (before, after) = (Span::new(0, mention.span.start), Span::new(mention.span.end, self.tokens.list.len()));
         let select = if mention.whole_query { "SELECT * FROM" } else { "" };
-        Stop::Rewrite(format!("{} {select} {relation} {}", self.tokens.source(before), self.tokens.source(after)), view.sql_name())
+        Stop::Rewrite(
+            format!("{} {select} {relation} {}", self.tokens.source(before), self.tokens.source(after)),
+            view.sql_name(),
+        )
     }
 
     /// Leaves no table in the block but system tables and the statement's target.
@@ -121,20 +136,24 @@ impl Planner<'_> {
     /// Replaces the largest parts of the block that shards can work on, and lists the tables that are left.
     fn push_down(&mut self, block: BlockId, loose: &mut Vec<SourceId>) -> Planned<()> {
         let analysis = self.analysis;
-        let is_table = |source: &SourceId| analysis.sources[*source].table().is_some() && !analysis.sources[*source].target;
+        let is_table =
+            |source: &SourceId| analysis.sources[*source].table().is_some() && !analysis.sources[*source].target;
         if !self.live(block).any(|source| is_table(&source)) {
             return Ok(());
         }
         // A subquery that outer columns limit is better fetched by their values.
-        let splittable = self.stands_alone(block) && !analysis.blocks[block].writes && !self.is_limited_from_outside(block);
+        let splittable =
+            self.stands_alone(block) && !analysis.blocks[block].writes && !self.is_limited_from_outside(block);
         if splittable && self.attempt(|this| this.split(block))?.is_some() {
             return Ok(());
         }
         for source in analysis.blocks[block].sources.iter().filter(|source| !self.draft.replaced.contains(source)) {
-            let is_view = matches!(&analysis.sources[*source].kind, SourceKind::View(view, _) if view.kind == RelationKind::View);
+            let is_view =
+                matches!(&analysis.sources[*source].kind, SourceKind::View(view, _) if view.kind == RelationKind::View);
             loose.extend((is_table(source) || is_view && !analysis.sources[*source].target).then_some(*source));
         }
-        let children = (block + 1..analysis.blocks[block].end).filter(|&child| analysis.blocks[child].parent == Some(block));
+        let children =
+            (block + 1..analysis.blocks[block].end).filter(|&child| analysis.blocks[child].parent == Some(block));
         for child in children.filter(|&child| analysis.blocks[child].view.is_none()) {
             stacker::maybe_grow(256 << 10, 2 << 20, || self.push_down(child, loose))?;
         }
@@ -150,13 +169,21 @@ impl Planner<'_> {
         };
         let own_filters = found.sources.iter().any(|&source| !analysis.sources[source].filters.is_empty());
         let mut outputs = found.outputs.iter().filter_map(|output| output.var);
-        self.stepwise && !found.aggregates && !own_filters && !found.feeds.is_empty() && outputs.any(|var| analysis.limiters(var).into_iter().any(outside))
+        self.stepwise
+            && !found.aggregates
+            && !own_filters
+            && !found.feeds.is_empty()
+            && outputs.any(|var| analysis.limiters(var).into_iter().any(outside))
     }
 
     /// The smallest first, so that its values can limit the next.
     pub fn fetch_all(&mut self, mut sources: Vec<SourceId>) -> Planned<()> {
         while !sources.is_empty() {
-            let sizes = sources.iter().filter(|_| self.stepwise).map(|&source| Ok(self.expected(source)?.0)).collect::<Planned<Vec<f64>>>()?;
+            let sizes = sources
+                .iter()
+                .filter(|_| self.stepwise)
+                .map(|&source| Ok(self.expected(source)?.0))
+                .collect::<Planned<Vec<f64>>>()?;
             let smallest = (0..sizes.len()).min_by(|&a, &b| sizes[a].total_cmp(&sizes[b])).unwrap_or(0);
             self.fetch(sources.remove(smallest))?;
         }
@@ -166,7 +193,8 @@ impl Planner<'_> {
     /// Computes a block once, so that every shard that uses it sees the same rows.
     pub fn materialize(&mut self, block: BlockId) -> Planned<(Gathered, Vec<String>)> {
         let span = self.query(block)?.span;
-        let names = self.describe(&self.render(span))?.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>();
+        let names =
+            self.describe(&self.render(span))?.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>();
         let gathered = match self.target_for_whole(block).filter(|target| matches!(target, Target::Pinned(_))) {
             Some(target) => self.gather(&self.render(span), target, Work::Read)?,
             None => {
@@ -186,11 +214,16 @@ impl Planner<'_> {
     fn materialize_ctes(&mut self, query: &Query) -> Planned<()> {
         let (analysis, Some(with)) = (self.analysis, &query.with) else { return Ok(()) };
         for cte in &with.ctes {
-            let Some(block) = analysis.blocks.iter().position(|block| block.span == cte.query.span && block.view.is_none()) else { continue };
+            let Some(block) =
+                analysis.blocks.iter().position(|block| block.span == cte.query.span && block.view.is_none())
+            else {
+                continue;
+            };
             if !self.stands_alone(block) {
                 return decline("it writes, and has a recursive CTE");
             }
-            let (gathered, mut names) = if analysis.blocks[block].writes { self.writing_cte(block)? } else { self.materialize(block)? };
+            let (gathered, mut names) =
+                if analysis.blocks[block].writes { self.writing_cte(block)? } else { self.materialize(block)? };
             names.iter_mut().zip(&cte.columns).for_each(|(name, given)| name.clone_from(given));
             for &source in &analysis.blocks[block].feeds {
                 let (found, mut names) = (&analysis.sources[source], names.clone());
@@ -206,17 +239,24 @@ impl Planner<'_> {
     /// The rest of the statement must not see what the CTE writes, so it may not use that table.
     fn writing_cte(&mut self, block: BlockId) -> Planned<(Gathered, Vec<String>)> {
         let analysis = self.analysis;
-        let written = analysis.blocks[block].sources.iter().map(|&source| &analysis.sources[source]).find(|source| source.target);
+        let written =
+            analysis.blocks[block].sources.iter().map(|&source| &analysis.sources[source]).find(|source| source.target);
         if let Some(table) = written.and_then(|source| source.table()) {
             let effects = self.names.catalog.effects_of_use(table, true);
-            let mut later = self.live(0).map(|source| &analysis.sources[source]).filter(|source| !analysis.is_within(source.block, block));
+            let mut later = self
+                .live(0)
+                .map(|source| &analysis.sources[source])
+                .filter(|source| !analysis.is_within(source.block, block));
             let affected = |oid| oid == table.oid || effects.writes.contains(&oid) || table.cascades_to.contains(&oid);
-            if later.any(|source| source.table().is_some_and(|other| affected(other.oid) && (!source.target || other.oid == table.oid))) {
+            if later.any(|source| {
+                source.table().is_some_and(|other| affected(other.oid) && (!source.target || other.oid == table.oid))
+            }) {
                 return decline(format!("it uses \"{}\" again after a CTE that writes it", table.name));
             }
         }
         let query = self.query(block)?;
-        let returns = !matches!(&query.body, Body::Insert(insert) if insert.returning.is_none()) && !analysis.blocks[block].outputs.is_empty();
+        let returns = !matches!(&query.body, Body::Insert(insert) if insert.returning.is_none())
+            && !analysis.blocks[block].outputs.is_empty();
         let columns = if returns { self.describe(&self.render(query.span))?.columns.clone() } else { Vec::new() };
         let write = self.write(block)?;
         let sql = if returns { write.sql } else { format!("{} RETURNING true", write.sql) };

@@ -60,7 +60,9 @@ impl Term {
             KeyType::from_name(&cast.name.name).filter(|_| own && !cast.has_modifier && cast.array == array)
         };
         let value = match (&constant.value, foreign) {
-            (&ConstantValue::Number { token, negative }, Some(tokens)) => Value::Number(tokens.token(token).into(), negative),
+            (&ConstantValue::Number { token, negative }, Some(tokens)) => {
+                Value::Number(tokens.token(token).into(), negative)
+            }
             (&ConstantValue::String { token }, Some(tokens)) => Value::String(tokens.string(token)?.into()),
             (value, _) => Value::InStatement(value.clone()),
         };
@@ -170,7 +172,9 @@ impl Pin {
             if keys.len() * combinations.len() > MOST_COMBINATIONS {
                 return None;
             }
-            let longer = |start: &Vec<Key<'static>>| Vec::from_iter(keys.iter().map(|key| [&start[..], std::slice::from_ref(key)].concat()));
+            let longer = |start: &Vec<Key<'static>>| {
+                Vec::from_iter(keys.iter().map(|key| [&start[..], std::slice::from_ref(key)].concat()))
+            };
             combinations = combinations.iter().flat_map(longer).collect();
         }
         Some(combinations.iter().map(|key| self.distribution.group.shard_of(key)).collect())

@@ -13,7 +13,8 @@ use crate::sql::tree::{Body, Item, Name, Query, Span};
 use crate::sql::{Kind, SettingChange, Tokens, check_bounds, parse, scan};
 use crate::wire::Oid;
 
-pub const PLACEMENT_CALLS: [&str; 3] = ["create_distributed_table", "create_reference_table", "create_distributed_function"];
+pub const PLACEMENT_CALLS: [&str; 3] =
+    ["create_distributed_table", "create_reference_table", "create_distributed_function"];
 
 pub struct Route {
     pub conduct: Conduct,
@@ -77,13 +78,19 @@ impl Route {
         let analysis = analyse(names, tokens, &query)?;
         let mut route = Self::of_code(names, tokens, &analysis.effects)?;
         if let Some(keyed) = &mut route.keyed {
-            keyed.pin = sole_call(&query).and_then(|call| distributed_function(names, tokens, &call.name, &call.args, keyed));
+            keyed.pin =
+                sole_call(&query).and_then(|call| distributed_function(names, tokens, &call.name, &call.args, keyed));
         }
         route.add_tables(names, &analysis)?;
-        route.pins.extend((0..analysis.sources.len()).filter(|&source| !is_inserted(&query, &analysis, source)).filter_map(|source| analysis.pin(source)));
+        route.pins.extend(
+            (0..analysis.sources.len())
+                .filter(|&source| !is_inserted(&query, &analysis, source))
+                .filter_map(|source| analysis.pin(source)),
+        );
         route.pins.extend(analysis.stored_keys);
         route.prefers_home = analysis.sources.iter().all(|source| source.table().is_none());
-        route.prefers_home &= analysis.has_calls || (0..tokens.list.len()).any(|index| tokens.kind(index) == Some(Kind::Cast));
+        route.prefers_home &=
+            analysis.has_calls || (0..tokens.list.len()).any(|index| tokens.kind(index) == Some(Kind::Cast));
         route.fixed = analysis.fixed.iter().map(|&token| (token, tokens.token(token).into())).collect();
         route.conduct.writes |= analysis.blocks.iter().any(|block| block.writes);
         route.locks = analysis.blocks.iter().any(|block| block.locks);
@@ -97,7 +104,10 @@ impl Route {
 
     pub fn of_call(names: Names, tokens: Tokens, name: &Name, arguments: &[Span]) -> Result<Self> {
         let mut route = Self::of_code(names, tokens, &names.catalog.effects_of_text(tokens.source(tokens.all())))?;
-        route.keyed.iter_mut().for_each(|keyed| keyed.pin = distributed_function(names, tokens, name, arguments, keyed));
+        route
+            .keyed
+            .iter_mut()
+            .for_each(|keyed| keyed.pin = distributed_function(names, tokens, name, arguments, keyed));
         route.home = route.keyed.is_none();
         Ok(route)
     }
@@ -107,7 +117,11 @@ impl Route {
         let mut effects = names.catalog.effects_of_text(body);
         effects.dynamic |= language != "plpgsql";
         let mut route = Self::of_code(names, tokens, &effects)?;
-        if route.conduct.ddl && (effects.dynamic || effects.tables().next().is_some() && !effects.writes.is_empty() || route.keyed.is_some()) {
+        if route.conduct.ddl
+            && (effects.dynamic
+                || effects.tables().next().is_some() && !effects.writes.is_empty()
+                || route.keyed.is_some())
+        {
             let reason = "a DO block cannot both change the schema and use tables or dynamic SQL";
             return Err(SqlError::refusal(reason, "Send the DDL and the rest as statements of their own."));
         }
@@ -121,7 +135,10 @@ impl Route {
         let effects = names.catalog.effects_of_text(tokens.source(tokens.all()));
         let route = Self::of_code(names, tokens, &effects).ok().filter(|route| route.keyed.is_none());
         let mut route = route.ok_or_else(|| {
-            SqlError::refusal(format!("pgweave cannot read this statement: {reason}"), "Write it with more common syntax.")
+            SqlError::refusal(
+                format!("pgweave cannot read this statement: {reason}"),
+                "Write it with more common syntax.",
+            )
         })?;
         route.home = true;
         Ok(route)
@@ -137,13 +154,25 @@ impl Route {
         let conduct = Conduct {
             set_configs: scan.settings.iter().filter_map(set_config).collect(),
             uses_clock: !scan.clock.is_empty(),
-            reports: scan.reads.iter().any(|name| name.schema.as_deref() == Some("pgweave") && name.name == "transactions"),
+            reports: scan
+                .reads
+                .iter()
+                .any(|name| name.schema.as_deref() == Some("pgweave") && name.name == "transactions"),
             places: scan.calls.iter().any(|name| PLACEMENT_CALLS.contains(&name.name.as_str())),
             ddl: effects.ddl,
             ..Conduct::default()
         };
-        let mut route =
-            Self { conduct, pins: Vec::new(), home: effects.home, prefers_home: false, locks: false, calls_write: effects.changes, keyed: None, fixed: Vec::new(), into: None };
+        let mut route = Self {
+            conduct,
+            pins: Vec::new(),
+            home: effects.home,
+            prefers_home: false,
+            locks: false,
+            calls_write: effects.changes,
+            keyed: None,
+            fixed: Vec::new(),
+            into: None,
+        };
         route.add_effects(names, effects)?;
         let used = || effects.tables().filter_map(|oid| catalog.table(oid));
         let mut spread: Vec<_> = used().filter_map(|table| table.distribution().cloned()).collect();
@@ -162,8 +191,10 @@ impl Route {
                 "Such code may use one group of colocated tables and read reference tables, but no local table or sequence.",
             ));
         }
-        let written = if effects.dynamic { catalog.tables().map(|table| table.oid).collect() } else { effects.writes.clone() };
-        route.keyed = Some(KeyedCall { distribution: spread.remove(0), pin: None, written: catalog.distributed_leaves(written) });
+        let written =
+            if effects.dynamic { catalog.tables().map(|table| table.oid).collect() } else { effects.writes.clone() };
+        route.keyed =
+            Some(KeyedCall { distribution: spread.remove(0), pin: None, written: catalog.distributed_leaves(written) });
         route.conduct.writes_reference = false;
         Ok(route)
     }
@@ -175,7 +206,8 @@ impl Route {
         }
         let placed = |oid: &Oid| names.catalog.table(*oid).map(|table| &table.placement);
         let mut used = effects.tables().filter_map(|oid| names.catalog.table(oid));
-        used.find(|table| table.placement == Placement::Undeclared).map_or(Ok(()), |table| Err(table.undeclared_error()))?;
+        used.find(|table| table.placement == Placement::Undeclared)
+            .map_or(Ok(()), |table| Err(table.undeclared_error()))?;
         let writes_reference = effects.writes.iter().any(|oid| placed(oid) == Some(&Placement::Reference));
         self.home |= effects.home || writes_reference || names.reads_local(effects);
         let conduct = &mut self.conduct;
@@ -184,7 +216,8 @@ impl Route {
         conduct.notifies |= effects.notifies;
         conduct.session |= effects.session;
         conduct.settings.extend(effects.settings.iter().cloned());
-        conduct.tables = conduct.tables.iter().copied().chain(effects.tables()).collect::<BTreeSet<_>>().into_iter().collect();
+        conduct.tables =
+            conduct.tables.iter().copied().chain(effects.tables()).collect::<BTreeSet<_>>().into_iter().collect();
         Ok(())
     }
 
@@ -198,10 +231,13 @@ impl Route {
                     let defaults = table.columns.iter().filter_map(|column| column.default.as_deref());
                     let spread = source.target && table.distribution().is_some();
                     self.conduct.clock_defaults |= spread && defaults.clone().any(clock::is_used);
-                    let unplaced = defaults.filter(|_| source.target && !spread).map(|text| names.catalog.effects_of_text(text));
+                    let unplaced =
+                        defaults.filter(|_| source.target && !spread).map(|text| names.catalog.effects_of_text(text));
                     unplaced.into_iter().try_for_each(|effects| refuse_distributed(names.catalog, table, &effects))?;
                 }
-                SourceKind::View(view, _) => self.conduct.tables = self.conduct.tables.iter().copied().chain([view.oid]).collect(),
+                SourceKind::View(view, _) => {
+                    self.conduct.tables = self.conduct.tables.iter().copied().chain([view.oid]).collect()
+                }
                 SourceKind::Unknown if !self.conduct.reports => {
                     self.home = true;
                     self.conduct.home_decides |= !names.temporary.is_empty();
@@ -240,7 +276,9 @@ impl Names<'_> {
 fn is_inserted(statement: &Query, analysis: &Analysis, source: usize) -> bool {
     let (source, mut inserted) = (&analysis.sources[source], false);
     if source.target {
-        statement.walk(&mut |query| inserted |= query.span == analysis.blocks[source.block].span && matches!(query.body, Body::Insert(_)));
+        statement.walk(&mut |query| {
+            inserted |= query.span == analysis.blocks[source.block].span && matches!(query.body, Body::Insert(_))
+        });
     }
     inserted
 }
@@ -259,19 +297,28 @@ fn sole_call(query: &Query) -> Option<&crate::sql::tree::Call> {
     in_items.chain(in_from).flat_map(|expr| &expr.mentions.calls).next()
 }
 
-fn distributed_function(names: Names, tokens: Tokens, name: &Name, arguments: &[Span], keyed: &KeyedCall) -> Option<Pin> {
+fn distributed_function(
+    names: Names,
+    tokens: Tokens,
+    name: &Name,
+    arguments: &[Span],
+    keyed: &KeyedCall,
+) -> Option<Pin> {
     let (catalog, distribution) = (names.catalog, &keyed.distribution);
     // A second call could need another shard.
     let touches = |called: &&Name| *called != name && catalog.effects_of_call(called).tables().next().is_some();
-    let named = (0..tokens.list.len()).filter(|&index| tokens.name(index).as_ref() == Some(&name.name) && tokens.kind(index + 1) == Some(Kind::Open));
+    let named = (0..tokens.list.len())
+        .filter(|&index| tokens.name(index).as_ref() == Some(&name.name) && tokens.kind(index + 1) == Some(Kind::Open));
     if named.count() > 1 || scan(tokens).calls.iter().any(|called| touches(&called)) || distribution.key.len() > 1 {
         return None;
     }
-    let visible = |schema: &String| name.schema.as_ref().map_or_else(|| names.search_path.contains(schema), |own| own == schema);
+    let visible =
+        |schema: &String| name.schema.as_ref().map_or_else(|| names.search_path.contains(schema), |own| own == schema);
     let entry = catalog.map.functions.iter().find(|entry| entry.name == name.name && visible(&entry.schema))?;
     let is_named = |span: &&Span| ["=>", ":="].contains(&tokens.token(span.start + 1));
     let by_name = arguments.iter().filter(is_named).find(|span| tokens.name(span.start) == entry.argument_name);
-    let argument = by_name.map(|span| Span::new(span.start + 2, span.end)).or(arguments.get(entry.argument).copied())?;
+    let argument =
+        by_name.map(|span| Span::new(span.start + 2, span.end)).or(arguments.get(entry.argument).copied())?;
     let terms = [Term::new(&tokens.constant(argument)?, false, None)?].into();
     let pin = Pin { distribution: distribution.clone(), columns: vec![vec![KeyList { terms, stored: true }]] };
     Some(pin).filter(|_| entry.group == distribution.group.id)
@@ -317,7 +364,10 @@ fn refuse_distributed(catalog: &Catalog, table: &Table, effects: &Effects) -> Re
     match used.or_else(|| catalog.tables().filter(|_| effects.dynamic).find(is_spread)) {
         None => Ok(()),
         Some(other) => Err(SqlError::refusal(
-            format!("a trigger, policy, rule or default of table \"{}\" may use distributed table \"{}\"", table.name, other.name),
+            format!(
+                "a trigger, policy, rule or default of table \"{}\" may use distributed table \"{}\"",
+                table.name, other.name
+            ),
             "It would see one shard only. Colocate the two tables, or do that work in a statement of its own.",
         )),
     }

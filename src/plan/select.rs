@@ -37,12 +37,20 @@ impl<'a> Planner<'a> {
         let path = analysis.path_to(anchor, root)?;
         // The block's ancestors below the root, outermost first.
         let chain = |block: BlockId| {
-            let up = std::iter::successors(Some(block), |&block| analysis.blocks[block].parent).take_while(|&block| block != root);
+            let up = std::iter::successors(Some(block), |&block| analysis.blocks[block].parent)
+                .take_while(|&block| block != root);
             up.collect::<Vec<_>>().into_iter().rev()
         };
-        let goes = |block: BlockId| chain(block).next().is_none_or(|top| analysis.blocks[top].view.is_some() || pushed(analysis.blocks[top].span));
+        let goes = |block: BlockId| {
+            chain(block)
+                .next()
+                .is_none_or(|top| analysis.blocks[top].view.is_some() || pushed(analysis.blocks[top].span))
+        };
         let anchored = |block| self.live(block).any(|source| analysis.follows(source, anchor));
-        let enclosing = |block| chain(block).find(|&block| analysis.blocks[block].view.is_none() && self.stands_alone(block) && !anchored(block));
+        let enclosing = |block| {
+            chain(block)
+                .find(|&block| analysis.blocks[block].view.is_none() && self.stands_alone(block) && !anchored(block))
+        };
         let mut strays = Vec::new();
         for source in self.live(root).filter(|&source| goes(analysis.sources[source].block)) {
             let found = &analysis.sources[source];
@@ -52,7 +60,10 @@ impl<'a> Planner<'a> {
                 _ => self.needs_home(source),
             };
             if stray {
-                let unit = analysis.blocks[found.block].view.filter(|&view| analysis.is_within(analysis.sources[view].block, root)).unwrap_or(source);
+                let unit = analysis.blocks[found.block]
+                    .view
+                    .filter(|&view| analysis.is_within(analysis.sources[view].block, root))
+                    .unwrap_or(source);
                 let fetchable = match analysis.sources[unit].kind {
                     SourceKind::View(_, inner) => !anchored(inner),
                     SourceKind::Table(_) => analysis.sources[unit].mention.is_some(),
@@ -64,7 +75,8 @@ impl<'a> Planner<'a> {
         for block in self.live_blocks(root).filter(|&block| goes(block)) {
             let found = &analysis.blocks[block];
             // Each shard would compute it for itself, and they could disagree.
-            let unsteady = (found.volatile || found.limited && !anchored(block) && found.outermost >= block) && !path.contains(&block);
+            let unsteady = (found.volatile || found.limited && !anchored(block) && found.outermost >= block)
+                && !path.contains(&block);
             match enclosing(block) {
                 Some(whole) if found.home || unsteady => strays.push(Stray::Block(whole)),
                 None if found.home && (block != root || self.calls_home(root, pushed)) => return None,
@@ -81,11 +93,20 @@ impl<'a> Planner<'a> {
     /// A function that only the home shard can run is called in the block's pushed part.
     fn calls_home(&self, block: BlockId, pushed: &dyn Fn(Span) -> bool) -> bool {
         let span = self.analysis.blocks[block].span;
-        let mut calls = (span.start..span.end).filter(|&index| self.tokens.kind(index + 1) == Some(Kind::Open) && pushed(Span::new(index, index + 1)));
+        let mut calls = (span.start..span.end)
+            .filter(|&index| self.tokens.kind(index + 1) == Some(Kind::Open) && pushed(Span::new(index, index + 1)));
         self.queries[block].is_none()
             || calls.any(|index| {
-                let effects = self.tokens.qualified_name(index).map(|(name, _)| self.names.catalog.effects_of_call(&name)).unwrap_or_default();
-                effects.home || effects.notifies || effects.dynamic || !effects.writes.is_empty() || self.names.reads_local(&effects)
+                let effects = self
+                    .tokens
+                    .qualified_name(index)
+                    .map(|(name, _)| self.names.catalog.effects_of_call(&name))
+                    .unwrap_or_default();
+                effects.home
+                    || effects.notifies
+                    || effects.dynamic
+                    || !effects.writes.is_empty()
+                    || self.names.reads_local(&effects)
             })
     }
 
@@ -100,12 +121,15 @@ impl<'a> Planner<'a> {
         }
         self.fetch_all(sources.clone())?;
         let Some(pin) = analysis.pin(anchor) else { return Ok(()) };
-        for gathered in sources.iter().filter_map(|source| self.draft.fetched.get(source)).cloned().collect::<Vec<_>>() {
+        for gathered in sources.iter().filter_map(|source| self.draft.fetched.get(source)).cloned().collect::<Vec<_>>()
+        {
             let column = |key| gathered.vars.iter().position(|&var| analysis.limiters(var).contains(&key));
             let used_later = self.draft.stages[gathered.stage + 1..].iter().any(|stage| {
                 self.fragment(&stage.sql, Target::Any, Work::Read).inputs.iter().any(|input| input.0 == gathered.stage)
             });
-            if let Some(key) = analysis.key_vars(anchor).into_iter().map(column).collect::<Option<_>>().filter(|_| !used_later) {
+            if let Some(key) =
+                analysis.key_vars(anchor).into_iter().map(column).collect::<Option<_>>().filter(|_| !used_later)
+            {
                 self.deal(&gathered, Deal { distribution: pin.distribution.clone(), key }, false);
             }
         }
@@ -115,11 +139,18 @@ impl<'a> Planner<'a> {
     }
 
     /// Picks the anchor that leaves least to move, and gathers the rest.
-    fn anchor(&mut self, block: BlockId, pushed: &dyn Fn(Span) -> bool, fits: &dyn Fn(SourceId) -> bool) -> Planned<SourceId> {
+    fn anchor(
+        &mut self,
+        block: BlockId,
+        pushed: &dyn Fn(Span) -> bool,
+        fits: &dyn Fn(SourceId) -> bool,
+    ) -> Planned<SourceId> {
         let analysis = self.analysis;
-        let spread: Vec<SourceId> = self.live(block).filter(|&source| analysis.sources[source].is_distributed()).collect();
+        let spread: Vec<SourceId> =
+            self.live(block).filter(|&source| analysis.sources[source].is_distributed()).collect();
         let options = spread.iter().copied().filter(|&anchor| fits(anchor));
-        let options: Vec<_> = options.take(64).filter_map(|anchor| Some((anchor, self.strays(anchor, block, pushed)?))).collect();
+        let options: Vec<_> =
+            options.take(64).filter_map(|anchor| Some((anchor, self.strays(anchor, block, pushed)?))).collect();
         let narrowest = |(anchor, _): &&(SourceId, _)| analysis.pin(*anchor).is_none_or(|pin| !pin.is_pinned());
         if let Some((anchor, _)) = options.iter().filter(|(_, strays)| strays.is_empty()).min_by_key(narrowest) {
             return Ok(*anchor);
@@ -127,13 +158,17 @@ impl<'a> Planner<'a> {
         if !self.stepwise || options.is_empty() {
             return decline("its tables do not join on one shard");
         }
-        let size = |source: SourceId| if analysis.sources[source].mention.is_some() { Ok(self.size(source)?.0) } else { Ok(0.0) };
+        let size = |source: SourceId| {
+            if analysis.sources[source].mention.is_some() { Ok(self.size(source)?.0) } else { Ok(0.0) }
+        };
         let mut best: Option<(f64, SourceId, Vec<Stray>)> = None;
         for (anchor, strays) in options {
             let total = |sources: &mut dyn Iterator<Item = SourceId>| sources.map(size).sum::<Planned<f64>>();
             let staying = total(&mut spread.iter().copied().filter(|&source| analysis.follows(source, anchor)))?;
             let mut moving: f64 = 0.0;
-            for source in strays.iter().filter_map(|stray| if let Stray::Source(source) = *stray { Some(source) } else { None }) {
+            for source in
+                strays.iter().filter_map(|stray| if let Stray::Source(source) = *stray { Some(source) } else { None })
+            {
                 moving = moving.max(size(source)?);
             }
             if staying >= moving && best.as_ref().is_none_or(|best| staying > best.0) {
@@ -161,7 +196,8 @@ impl<'a> Planner<'a> {
     pub fn stream(&mut self, block: BlockId) -> Planned<Last> {
         let (query, analysis) = (self.query(block)?, self.analysis);
         let count = |expr: &Expr| self.count(expr).map_or_else(|| decline("its LIMIT is computed"), Ok);
-        let limit = query.limit.as_ref().map(|limit| limit.count.as_ref().map_or(Ok(Count::Fixed(1)), count)).transpose()?;
+        let limit =
+            query.limit.as_ref().map(|limit| limit.count.as_ref().map_or(Ok(Count::Fixed(1)), count)).transpose()?;
         let window = Window { limit, offset: query.offset.as_ref().map(count).transpose()? };
         if query.limit.as_ref().is_some_and(|limit| limit.with_ties) || query.order_by.iter().any(|item| item.custom) {
             return decline("Postgres must compare its rows");
@@ -171,14 +207,26 @@ impl<'a> Planner<'a> {
         let (mut sql, mut order) = (scan.sql.clone(), Vec::new());
         if !scan.keys.is_empty() {
             let kinds = self.kinds(&scan.sql)?;
-            for (item, (oid, collation)) in query.order_by.iter().zip(scan.keys.iter().filter_map(|key| kinds.get(key - 1))) {
-                let bytewise = collation.as_deref().map_or(self.names.bytewise, |name| ["\"C\"", "\"POSIX\""].contains(&name));
+            for (item, (oid, collation)) in
+                query.order_by.iter().zip(scan.keys.iter().filter_map(|key| kinds.get(key - 1)))
+            {
+                let bytewise =
+                    collation.as_deref().map_or(self.names.bytewise, |name| ["\"C\"", "\"POSIX\""].contains(&name));
                 let Some(kind) = SortType::of(*oid, bytewise) else { return decline("Postgres must compare its rows") };
                 order.push(SortRule { kind, descending: item.descending, nulls_first: item.nulls_first });
             }
             let all = numbered("c", scan.width);
-            let sent: Vec<&str> = all[..scan.names.len()].iter().chain(scan.keys.iter().map(|key| &all[key - 1])).map(String::as_str).collect();
-            sql = format!("SELECT {} FROM ({sql}) part ({}){}", sent.join(", "), all.join(", "), self.order_by(query, &scan.keys, "c"));
+            let sent: Vec<&str> = all[..scan.names.len()]
+                .iter()
+                .chain(scan.keys.iter().map(|key| &all[key - 1]))
+                .map(String::as_str)
+                .collect();
+            sql = format!(
+                "SELECT {} FROM ({sql}) part ({}){}",
+                sent.join(", "),
+                all.join(", "),
+                self.order_by(query, &scan.keys, "c")
+            );
         }
         Ok(Last { order, window: Some(window), ..self.last(&sql, self.target(anchor), Work::Read, "SELECT") })
     }
@@ -188,7 +236,9 @@ impl<'a> Planner<'a> {
         let constant = self.tokens.constant(expr.span)?;
         let plain = constant.casts.iter().all(|cast| integer(KeyType::from_name(&cast.name.name)) && !cast.array);
         match constant.value {
-            ConstantValue::Number { token, negative: false } if plain => self.tokens.token(token).parse().ok().map(Count::Fixed),
+            ConstantValue::Number { token, negative: false } if plain => {
+                self.tokens.token(token).parse().ok().map(Count::Fixed)
+            }
             ConstantValue::Parameter(index) if plain => {
                 integer(KeyType::from_oid(*self.description.parameters.get(index)?)).then_some(Count::Parameter(index))
             }
@@ -198,7 +248,9 @@ impl<'a> Planner<'a> {
 
     fn order_by(&self, query: &Query, keys: &[usize], prefix: &str) -> String {
         let item = |(item, key): (&crate::sql::tree::OrderItem, &usize)| {
-            format!("{prefix}{key} {}", self.tokens.source(Span::new(item.expr.span.end, item.span.end))).trim().to_owned()
+            format!("{prefix}{key} {}", self.tokens.source(Span::new(item.expr.span.end, item.span.end)))
+                .trim()
+                .to_owned()
         };
         let items: Vec<String> = query.order_by.iter().zip(keys).map(item).collect();
         if items.is_empty() { String::new() } else { format!(" ORDER BY {}", items.join(", ")) }
@@ -216,7 +268,9 @@ impl<'a> Planner<'a> {
     pub fn output_position(&self, expr: &Expr, names: &[String]) -> Option<usize> {
         let span = Some(self.tokens.strip(expr.span)).filter(|span| span.len() == 1)?;
         match self.tokens.kind(span.start)? {
-            Kind::Integer => self.tokens.token(span.start).parse().ok().filter(|position| (1..=names.len()).contains(position)),
+            Kind::Integer => {
+                self.tokens.token(span.start).parse().ok().filter(|position| (1..=names.len()).contains(position))
+            }
             _ => {
                 let name = self.tokens.column(span)?.parts.pop()?;
                 names.iter().position(|output| *output == name).map(|index| index + 1)
@@ -238,7 +292,8 @@ impl<'a> Planner<'a> {
             _ if hidden.is_empty() => self.render(Span::new(query.span.start, query.body_span.end)),
             Body::Select(select) => {
                 let items = select.items_span;
-                let (before, after) = (Span::new(query.span.start, items.end), Span::new(items.end, query.body_span.end));
+                let (before, after) =
+                    (Span::new(query.span.start, items.end), Span::new(items.end, query.body_span.end));
                 let comma = if items.len() == 0 { "" } else { "," };
                 // Named so that no other clause can take one for a column of the client's.
                 let hidden: Vec<String> = hidden.iter().map(|expr| format!("{expr} AS pgweave_sort")).collect();
@@ -248,10 +303,14 @@ impl<'a> Planner<'a> {
         };
         sql += &self.order_by(query, &keys, "");
         let is_constant = |expr: &Expr| self.tokens.constant(expr.span).is_some();
-        let limit = query.limit.as_ref().filter(|limit| !limit.with_ties && limit.count.iter().chain(&query.offset).all(is_constant));
+        let limit = query
+            .limit
+            .as_ref()
+            .filter(|limit| !limit.with_ties && limit.count.iter().chain(&query.offset).all(is_constant));
         if let Some(limit) = limit {
             let count = limit.count.as_ref().map_or("1".into(), |count| self.render(count.span));
-            let fixed = |expr: Option<&Expr>| if let Count::Fixed(count) = self.count(expr?)? { Some(count) } else { None };
+            let fixed =
+                |expr: Option<&Expr>| if let Count::Fixed(count) = self.count(expr?)? { Some(count) } else { None };
             sql += &match (&query.offset, fixed(limit.count.as_ref()).zip(fixed(query.offset.as_ref()))) {
                 (None, _) => format!(" LIMIT {count}"),
                 (_, Some((count, skip))) => format!(" LIMIT {}", count.saturating_add(skip).min(i64::MAX as u64)),
@@ -297,7 +356,11 @@ impl<'a> Planner<'a> {
         let scan = self.scan(block)?;
         let gathered = self.gather(&scan.sql, self.target(anchor), Work::Read)?;
         let all = numbered("c", scan.width);
-        let items: Vec<String> = all.iter().zip(&scan.names).map(|(column, name)| format!("part.{column} AS {}", quote_name(name))).collect();
+        let items: Vec<String> = all
+            .iter()
+            .zip(&scan.names)
+            .map(|(column, name)| format!("part.{column} AS {}", quote_name(name)))
+            .collect();
         let (rows, order) = (self.select_from(&gathered, &all), self.order_by(query, &scan.keys, "part.c"));
         let window = self.window_sql(query);
         self.absorb(block);

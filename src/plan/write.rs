@@ -35,7 +35,8 @@ impl Write {
 impl Planner<'_> {
     pub fn write(&mut self, block: BlockId) -> Planned<Write> {
         let (query, analysis) = (self.query(block)?, self.analysis);
-        let Some(&target) = analysis.blocks[block].sources.iter().find(|&&source| analysis.sources[source].target) else {
+        let Some(&target) = analysis.blocks[block].sources.iter().find(|&&source| analysis.sources[source].target)
+        else {
             return decline("it has no target");
         };
         let (verb, event) = match &query.body {
@@ -46,15 +47,33 @@ impl Planner<'_> {
         };
         let Some(table) = analysis.sources[target].table().filter(|table| table.distribution().is_some()) else {
             self.localize(block)?;
-            return Ok(Write { sql: self.render(query.span), target: Target::Home, work: Work::Store, verb, position: None });
+            return Ok(Write {
+                sql: self.render(query.span),
+                target: Target::Home,
+                work: Work::Store,
+                verb,
+                position: None,
+            });
         };
-        if let Some(trigger) = table.triggers.iter().find(|trigger| trigger.enabled && !trigger.for_each_row && trigger.events & event != 0) {
+        if let Some(trigger) = table
+            .triggers
+            .iter()
+            .find(|trigger| trigger.enabled && !trigger.for_each_row && trigger.events & event != 0)
+        {
             let reason = format!("statement trigger \"{}\" would fire once on each shard", trigger.name);
-            return Err(SqlError::refusal(reason, "Limit the statement to one distribution key, or use a row trigger.").into());
+            return Err(SqlError::refusal(
+                reason,
+                "Limit the statement to one distribution key, or use a row trigger.",
+            )
+            .into());
         }
         if analysis.blocks[block].moves_rows {
             let reason = format!("cannot change the distribution key of rows of \"{}\"", table.name);
-            return Err(SqlError::refusal(reason, "Delete the rows and insert them with the new key, in one transaction.").into());
+            return Err(SqlError::refusal(
+                reason,
+                "Delete the rows and insert them with the new key, in one transaction.",
+            )
+            .into());
         }
         match &query.body {
             Body::Insert(insert) => self.insert(block, table, insert),
@@ -63,10 +82,18 @@ impl Planner<'_> {
             Body::Delete(delete) if delete.cursor.is_some() => decline("WHERE CURRENT OF needs a condition on the key"),
             _ => {
                 let Some(strays) = self.strays(target, block, &|_| true) else {
-                    return decline("it writes a distributed table with values that only the home shard can compute for each row");
+                    return decline(
+                        "it writes a distributed table with values that only the home shard can compute for each row",
+                    );
                 };
                 self.bring(target, &strays)?;
-                Ok(Write { sql: self.announcing(query), target: self.target(target), work: Work::Modify(table.oid), verb, position: None })
+                Ok(Write {
+                    sql: self.announcing(query),
+                    target: self.target(target),
+                    work: Work::Modify(table.oid),
+                    verb,
+                    position: None,
+                })
             }
         }
     }
@@ -81,11 +108,17 @@ impl Planner<'_> {
                 end = index;
                 break;
             }
-            index = if self.tokens.kind(index) == Some(Kind::Open) { self.tokens.close(index).unwrap_or(index) } else { index } + 1;
+            index = if self.tokens.kind(index) == Some(Kind::Open) {
+                self.tokens.close(index).unwrap_or(index)
+            } else {
+                index
+            } + 1;
         }
         let head = self.render(Span::new(query.span.start, filter.unwrap_or(end)));
         let own = filter.map_or(String::new(), |filter| format!(" AND ({})", self.render(Span::new(filter + 1, end))));
-        format!("{head} WHERE (SELECT pgweave.started()){own} {}", self.render(Span::new(end, query.span.end))).trim().into()
+        format!("{head} WHERE (SELECT pgweave.started()){own} {}", self.render(Span::new(end, query.span.end)))
+            .trim()
+            .into()
     }
 
     /// Each source row goes to the shard of the key that it is matched on, where it is also inserted if it must be.
@@ -104,14 +137,30 @@ impl Planner<'_> {
                 false => values.get(columns.iter().position(|name| *name == table.columns[index].name)?),
             };
             let given = |index| value(index).filter(|value| !self.tokens.is(value.span.start, "default"));
-            let var = |index| analysis.references.iter().find(|reference| Some(reference.span) == given(index).map(|value| self.tokens.strip(value.span)))?.var;
-            let computed = (0..table.columns.len()).any(|index| given(index).is_none() && needs_computing(self.names.catalog, &table.columns[index]));
-            if computed || distribution.key.iter().zip(&keys).any(|(key, &matched)| var(key.index) != Some(matched) || key.typmod != -1) {
+            let var = |index| {
+                analysis
+                    .references
+                    .iter()
+                    .find(|reference| Some(reference.span) == given(index).map(|value| self.tokens.strip(value.span)))?
+                    .var
+            };
+            let computed = (0..table.columns.len())
+                .any(|index| given(index).is_none() && needs_computing(self.names.catalog, &table.columns[index]));
+            if computed
+                || distribution
+                    .key
+                    .iter()
+                    .zip(&keys)
+                    .any(|(key, &matched)| var(key.index) != Some(matched) || key.typmod != -1)
+            {
                 return decline("its INSERT does not give the key that ON matches, or leaves a sequence to draw from");
             }
         }
-        let others = self.live_blocks(block).filter(|&inner| analysis.blocks[inner].parent == Some(block) && analysis.blocks[inner].view.is_none());
-        let others: Vec<BlockId> = others.filter(|&inner| !merge.source_span.contains(analysis.blocks[inner].span)).collect();
+        let others = self
+            .live_blocks(block)
+            .filter(|&inner| analysis.blocks[inner].parent == Some(block) && analysis.blocks[inner].view.is_none());
+        let others: Vec<BlockId> =
+            others.filter(|&inner| !merge.source_span.contains(analysis.blocks[inner].span)).collect();
         if analysis.blocks[block].home || others.iter().any(|&inner| !self.stands_alone(inner)) {
             return decline("its actions need other shards for each row");
         }
@@ -121,23 +170,29 @@ impl Planner<'_> {
         if found.mention.is_some() && !self.draft.replaced.contains(&source) {
             self.fetch(source)?;
         }
-        let inner = self.live_blocks(block).filter(|&inner| analysis.blocks[inner].parent == Some(block)).collect::<Vec<_>>();
+        let inner =
+            self.live_blocks(block).filter(|&inner| analysis.blocks[inner].parent == Some(block)).collect::<Vec<_>>();
         inner.into_iter().try_for_each(|inner| self.localize(inner))?;
         let rows = format!("SELECT * FROM {}", self.render(merge.source_span));
         let columns = &self.describe(&rows)?.columns;
         let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
         let position = |(&var, key): (&usize, &crate::catalog::KeyColumn)| {
             let index = names.iter().position(|name| *name == analysis.vars[var].name)?;
-            (crate::placement::KeyType::from_oid(columns[index].type_oid)?.family() == key.kind.family()).then_some(index)
+            (crate::placement::KeyType::from_oid(columns[index].type_oid)?.family() == key.kind.family())
+                .then_some(index)
         };
         let Some(key) = keys.iter().zip(&distribution.key).map(position).collect() else {
             return decline("its source's key has another type than the distribution key");
         };
         let gathered = self.gather(&rows, self.finisher(block).0, Work::Compute)?;
         self.deal(&gathered, Deal { distribution: distribution.clone(), key }, false);
-        self.edit(merge.source_span, format!("({}) {}", self.select_from(&gathered, &names), crate::sql::quote_name(&found.name)));
+        self.edit(
+            merge.source_span,
+            format!("({}) {}", self.select_from(&gathered, &names), crate::sql::quote_name(&found.name)),
+        );
         let everywhere = merge.clauses.iter().any(|clause| clause.by_source);
-        let target = if everywhere { Target::Pinned(super::Pin::unpinned(distribution)) } else { Target::Dealt(gathered.stage) };
+        let target =
+            if everywhere { Target::Pinned(super::Pin::unpinned(distribution)) } else { Target::Dealt(gathered.stage) };
         Ok(Write { sql: self.render(span), target, work: Work::Store, verb: "MERGE", position: None })
     }
 
@@ -151,7 +206,8 @@ impl Planner<'_> {
             _ => None,
         });
         let pairs: Vec<_> = pairs.flat_map(|(a, b)| [(a, b), (b, a)]).collect();
-        let partner = |key| pairs.iter().find(|pair| pair.0 == key && analysis.vars[pair.1].source == source).map(|pair| pair.1);
+        let partner =
+            |key| pairs.iter().find(|pair| pair.0 == key && analysis.vars[pair.1].source == source).map(|pair| pair.1);
         analysis.key_vars(target).into_iter().map(partner).collect()
     }
 }

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
+use super::Transaction;
 use super::member::Member;
 use super::rollback::roll_back;
-use super::Transaction;
 use crate::backend::ShardSql;
 use crate::cluster::{Cluster, Gid, recovery};
 use crate::error::{Result, SqlError, SqlState};
@@ -39,7 +39,8 @@ impl Transaction {
     }
 
     async fn commit_members(&mut self) -> Result<()> {
-        let writers: Vec<ShardId> = self.members.iter().filter(|member| member.wrote).map(|member| member.shard).collect();
+        let writers: Vec<ShardId> =
+            self.members.iter().filter(|member| member.wrote).map(|member| member.shard).collect();
         let draft = self.state.draft.clone();
         let catalog = draft.as_ref().map_or_else(|| self.cluster.catalog(), |draft| draft.catalog.clone());
         if writers.len() > 1 && catalog.has_deferrable {
@@ -157,7 +158,9 @@ async fn ask_outcome(cluster: &Cluster, gid: &Gid, asked: Instant) -> Option<boo
     let deadline = Instant::now() + cluster.config.limits.shard_timeout / 2;
     loop {
         match recovery::outcome(cluster, gid).await {
-            Ok(committed) => return (committed || asked.elapsed() < recovery::decision_lifetime(cluster)).then_some(committed),
+            Ok(committed) => {
+                return (committed || asked.elapsed() < recovery::decision_lifetime(cluster)).then_some(committed);
+            }
             Err(_) if Instant::now() > deadline => return None,
             Err(_) => tokio::time::sleep(ASK_AGAIN).await,
         }

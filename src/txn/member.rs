@@ -142,7 +142,11 @@ impl Transaction {
     }
 
     pub async fn borrow_without_snapshot(&mut self, shard: ShardId) -> Result<()> {
-        if self.joined().contains(shard) { self.join_without_snapshot(shard).await } else { self.enlist(shard, true).await }
+        if self.joined().contains(shard) {
+            self.join_without_snapshot(shard).await
+        } else {
+            self.enlist(shard, true).await
+        }
     }
 
     pub fn shed(&mut self) {
@@ -187,7 +191,8 @@ impl Transaction {
 
     async fn wait_for<T>(&self, shard: ShardId, turn: impl Future<Output = T>) -> Result<T> {
         self.activity.await_pool(Some(shard));
-        let waited = self.activity.interruptible(tokio::time::timeout(self.cluster.config.limits.pool_wait, turn)).await;
+        let waited =
+            self.activity.interruptible(tokio::time::timeout(self.cluster.config.limits.pool_wait, turn)).await;
         self.activity.await_pool(None);
         waited?.map_err(|_| {
             let name = self.cluster.shard(shard).name();
@@ -229,7 +234,9 @@ impl Transaction {
             member.saved.push(member.applied.clone());
         }
         let current = &self.settings.current;
-        if let Some(change) = (member.applied.settings != *current).then(|| current.change_from(&member.applied.settings, true)) {
+        if let Some(change) =
+            (member.applied.settings != *current).then(|| current.change_from(&member.applied.settings, true))
+        {
             member.connection.note_custom_names(current);
             change.iter().for_each(|change| member.connection.prelude_text(change));
             if inside {
@@ -255,7 +262,9 @@ impl Transaction {
     /// A statement on this shard is about to change these settings, each for the transaction or for the session.
     pub fn expect_settings(&mut self, shard: ShardId, changed: &[(String, bool)]) -> Result<()> {
         let connection = self.connection(shard)?;
-        connection.custom_names.extend(changed.iter().map(|(name, _)| name.clone()).filter(|name| Settings::is_custom(name)));
+        connection
+            .custom_names
+            .extend(changed.iter().map(|(name, _)| name.clone()).filter(|name| Settings::is_custom(name)));
         connection.settings.take_if(|_| changed.iter().any(|(_, local)| !local));
         Ok(())
     }

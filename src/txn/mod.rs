@@ -167,7 +167,8 @@ impl Transaction {
     pub fn savepoint(&mut self, name: String) -> Result<()> {
         if self.savepoints.len() >= MOST_SAVEPOINTS {
             let message = format!("a transaction can have {MOST_SAVEPOINTS} savepoints at the most");
-            return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Release those that are no longer needed."));
+            return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)
+                .hint("Release those that are no longer needed."));
         }
         self.savepoints.push(Savepoint { name, state: self.state.clone(), settings: self.settings.clone() });
         Ok(())
@@ -175,7 +176,8 @@ impl Transaction {
 
     fn find_savepoint(&self, name: &str) -> Result<usize> {
         self.savepoints.iter().rposition(|savepoint| savepoint.name == name).ok_or_else(|| {
-            let missing = SqlError::new(SqlState::S_E_INVALID_SPECIFICATION, format!("savepoint \"{name}\" does not exist"));
+            let missing =
+                SqlError::new(SqlState::S_E_INVALID_SPECIFICATION, format!("savepoint \"{name}\" does not exist"));
             self.progress.lost.clone().unwrap_or(missing)
         })
     }

@@ -12,7 +12,13 @@ use crate::sql::Tokens;
 use crate::sql::tree::{Conjunct, Constant, Form, Operand};
 
 impl Resolver<'_> {
-    pub(super) fn conditions(&mut self, tokens: Tokens, block: BlockId, all: &[Conjunct], limited: &[SourceId]) -> Result<()> {
+    pub(super) fn conditions(
+        &mut self,
+        tokens: Tokens,
+        block: BlockId,
+        all: &[Conjunct],
+        limited: &[SourceId],
+    ) -> Result<()> {
         for conjunct in all {
             let subqueries = self.mentions(tokens, block, &conjunct.expr.mentions)?;
             self.edges(&conjunct.form, limited, &subqueries);
@@ -22,7 +28,8 @@ impl Resolver<'_> {
                 }
             }
             let alone = self.sole_source(conjunct).filter(|source| limited.contains(source) && self.view.is_none());
-            if let Some(source) = alone.map(|source| &mut self.found.sources[source]).filter(|source| !source.nullable) {
+            if let Some(source) = alone.map(|source| &mut self.found.sources[source]).filter(|source| !source.nullable)
+            {
                 source.filters.push(conjunct.expr.span);
             }
         }
@@ -83,7 +90,9 @@ impl Resolver<'_> {
         };
         match form {
             Form::Equal(Operand::Column(column), Operand::Constant(constant))
-            | Form::Equal(Operand::Constant(constant), Operand::Column(column)) => list(column, std::slice::from_ref(constant), false),
+            | Form::Equal(Operand::Constant(constant), Operand::Column(column)) => {
+                list(column, std::slice::from_ref(constant), false)
+            }
             Form::In(column, constants) => list(column, constants, false),
             Form::Any(column, constant) => list(column, std::slice::from_ref(constant), true),
             Form::And(all) => all.iter().flat_map(|form| self.seeds(tokens, form)).collect(),

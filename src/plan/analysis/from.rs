@@ -25,7 +25,13 @@ impl Resolver<'_> {
     }
 
     /// Runs `work` with `names` in scope.
-    pub(super) fn with<T>(&mut self, block: BlockId, names: &mut Namespace, visible: bool, work: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn with<T>(
+        &mut self,
+        block: BlockId,
+        names: &mut Namespace,
+        visible: bool,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
         self.frames.push(Frame { block, names: std::mem::take(names), visible });
         let done = work(self);
         *names = self.frames.pop().map(|frame| frame.names).unwrap_or_default();
@@ -34,7 +40,11 @@ impl Resolver<'_> {
 
     fn laterally<T>(&mut self, block: BlockId, work: impl FnOnce(&mut Self) -> T) -> T {
         let show = |this: &mut Self, visible| {
-            this.frames.iter_mut().rev().take_while(|frame| frame.block == block).for_each(|frame| frame.visible = visible);
+            this.frames
+                .iter_mut()
+                .rev()
+                .take_while(|frame| frame.block == block)
+                .for_each(|frame| frame.visible = visible);
         };
         show(self, true);
         let done = work(self);
@@ -45,7 +55,8 @@ impl Resolver<'_> {
     pub(super) fn from_item(&mut self, tokens: Tokens, block: BlockId, item: &FromItem) -> Result<Namespace> {
         let mut names = self.from_relation(tokens, block, &item.first)?;
         for join in &item.joins {
-            let right = self.with(block, &mut names, false, |this| this.from_relation(tokens, block, &join.relation))?;
+            let right =
+                self.with(block, &mut names, false, |this| this.from_relation(tokens, block, &join.relation))?;
             let (limited, padded) = match join.kind {
                 JoinKind::Inner => ([&names.sources[..], &right.sources].concat(), Vec::new()),
                 JoinKind::Left => (right.sources.clone(), right.sources.clone()),
@@ -74,7 +85,14 @@ impl Resolver<'_> {
         Ok(names)
     }
 
-    fn merge(&mut self, left: &mut Namespace, mut right: Namespace, shared: &[String], kind: JoinKind, limited: &[SourceId]) {
+    fn merge(
+        &mut self,
+        left: &mut Namespace,
+        mut right: Namespace,
+        shared: &[String],
+        kind: JoinKind,
+        limited: &[SourceId],
+    ) {
         let mut merged = Vec::new();
         for name in shared {
             let take = |names: &mut Namespace| {
@@ -84,7 +102,9 @@ impl Resolver<'_> {
             let (a, b) = (take(left), take(&mut right));
             [a, b].into_iter().flatten().for_each(|var| self.found.vars[var].used = true);
             a.zip(b).into_iter().for_each(|(a, b)| self.equate(a, b, limited));
-            let alike = a.zip(b).is_some_and(|(a, b)| self.found.vars[a].family.is_some() && self.found.vars[a].family == self.found.vars[b].family);
+            let alike = a.zip(b).is_some_and(|(a, b)| {
+                self.found.vars[a].family.is_some() && self.found.vars[a].family == self.found.vars[b].family
+            });
             let var = match kind {
                 JoinKind::Inner | JoinKind::Left => a,
                 JoinKind::Right => b,
@@ -102,13 +122,18 @@ impl Resolver<'_> {
             Relation::Subquery { query, lateral, alias } => {
                 let resolve = |this: &mut Self| this.query(tokens, query, Some(block));
                 let inner = if *lateral { self.laterally(block, resolve) } else { resolve(self) }?;
-                let source = self.add_source(block, SourceKind::Subquery(inner), alias.as_ref().map_or("", |alias| &alias.name))?;
+                let source = self.add_source(
+                    block,
+                    SourceKind::Subquery(inner),
+                    alias.as_ref().map_or("", |alias| &alias.name),
+                )?;
                 self.feed(inner, source, &[alias_columns(alias.as_ref())], true);
                 source
             }
             Relation::Function { call, name, alias } => {
                 self.laterally(block, |this| this.mentions(tokens, block, &call.mentions))?;
-                let stable = call.mentions.calls.iter().all(|call| !self.names.catalog.effects_of_call(&call.name).volatile);
+                let stable =
+                    call.mentions.calls.iter().all(|call| !self.names.catalog.effects_of_call(&call.name).volatile);
                 let name = alias.as_ref().map_or(name, |alias| &alias.name);
                 let source = self.add_source(block, SourceKind::Function { stable }, name)?;
                 alias_columns(alias.as_ref()).iter().for_each(|name| self.add_var(source, name, None));
@@ -140,15 +165,23 @@ impl Resolver<'_> {
             Column { sql: column_sql(&source.name, &name), name, var: Some(var) }
         };
         let columns: Vec<Column> = source.vars.iter().map(column).collect();
-        let relation = Named { name: source.name.clone(), source: Some(id), columns: columns.clone(), open: source.open };
+        let relation =
+            Named { name: source.name.clone(), source: Some(id), columns: columns.clone(), open: source.open };
         Namespace { relations: vec![relation], columns, open: source.open, sources: vec![id] }
     }
 
-    pub(super) fn named_source(&mut self, tokens: Tokens, block: BlockId, table: &tree::Table, target: bool) -> Result<SourceId> {
+    pub(super) fn named_source(
+        &mut self,
+        tokens: Tokens,
+        block: BlockId,
+        table: &tree::Table,
+        target: bool,
+    ) -> Result<SourceId> {
         let name = table.alias.as_ref().map_or(&table.name.name, |alias| &alias.name);
         let renamed = alias_columns(table.alias.as_ref());
         let cte = self.ctes.iter().rfind(|cte| !target && table.name.schema.is_none() && cte.name == table.name.name);
-        let source = if let Some((inner, columns, opaque)) = cte.map(|cte| (cte.block, cte.columns.clone(), cte.opaque)) {
+        let source = if let Some((inner, columns, opaque)) = cte.map(|cte| (cte.block, cte.columns.clone(), cte.opaque))
+        {
             let source = self.add_source(block, SourceKind::Cte(inner), name)?;
             self.found.blocks[inner].recursive |= opaque;
             self.found.sources[source].open = opaque;
@@ -173,19 +206,34 @@ impl Resolver<'_> {
         Ok(source)
     }
 
-    pub(super) fn table_source(&mut self, block: BlockId, table: &Arc<Table>, name: &str, renamed: &[String]) -> Result<SourceId> {
+    pub(super) fn table_source(
+        &mut self,
+        block: BlockId,
+        table: &Arc<Table>,
+        name: &str,
+        renamed: &[String],
+    ) -> Result<SourceId> {
         let source = self.add_source(block, SourceKind::Table(table.clone()), name)?;
         for (index, column) in table.columns.iter().enumerate() {
-            self.add_var(source, renamed.get(index).unwrap_or(&column.name), column.key_type().map(|kind| kind.family()));
+            self.add_var(
+                source,
+                renamed.get(index).unwrap_or(&column.name),
+                column.key_type().map(|kind| kind.family()),
+            );
         }
         Ok(source)
     }
 
     fn view_source(&mut self, block: BlockId, view: &Arc<Table>, name: &str, renamed: &[String]) -> Result<SourceId> {
         let unreadable = |reason: &str| {
-            SqlError::refusal(format!("cannot read the definition of view \"{}\": {reason}", view.name), "Query its tables instead.")
+            SqlError::refusal(
+                format!("cannot read the definition of view \"{}\": {reason}", view.name),
+                "Query its tables instead.",
+            )
         };
-        let mut outer = Some(block).into_iter().chain(std::iter::successors(self.found.blocks[block].parent, |&id| self.found.blocks[id].parent));
+        let mut outer = Some(block)
+            .into_iter()
+            .chain(std::iter::successors(self.found.blocks[block].parent, |&id| self.found.blocks[id].parent));
         if outer.nth(self.names.bounds.depth).is_some() {
             return Err(unreadable("views are nested deeper than limits.nesting_depth"));
         }
@@ -214,11 +262,13 @@ impl Resolver<'_> {
         let unsure = open && renamed > 0;
         for index in 0..if unsure { renamed } else { outputs.len().max(renamed) } {
             let output = outputs.get(index).filter(|_| !unsure);
-            let name = names.iter().find_map(|names| names.get(index)).or(output.and_then(|output| output.name.as_ref()));
+            let name =
+                names.iter().find_map(|names| names.get(index)).or(output.and_then(|output| output.name.as_ref()));
             self.found.sources[source].open |= name.is_none();
             self.add_var(source, name.map_or("", String::as_str), output.and_then(|output| output.family));
             let var = self.found.vars.len() - 1;
-            self.found.vars[var].nullable = output.and_then(|output| output.var).is_none_or(|inner| self.found.vars[inner].nullable);
+            self.found.vars[var].nullable =
+                output.and_then(|output| output.var).is_none_or(|inner| self.found.vars[inner].nullable);
             output.and_then(|output| output.var).into_iter().for_each(|inner| self.found.add_edge(inner, var));
         }
         self.found.sources[source].open |= open;
@@ -261,7 +311,16 @@ impl Resolver<'_> {
     pub(super) fn add_var(&mut self, source: SourceId, name: &str, family: Option<Family>) {
         self.found.sources[source].vars.push(self.found.vars.len());
         let (inflow, outflow, seeds) = Default::default();
-        self.found.vars.push(Var { source, name: name.into(), family, nullable: false, used: false, inflow, outflow, seeds });
+        self.found.vars.push(Var {
+            source,
+            name: name.into(),
+            family,
+            nullable: false,
+            used: false,
+            inflow,
+            outflow,
+            seeds,
+        });
     }
 }
 

@@ -54,7 +54,9 @@ impl Analysis {
     pub fn follows(&self, other: SourceId, anchor: SourceId) -> bool {
         let group = |source: SourceId| Some(self.sources[source].table()?.distribution()?.group.id);
         let mut keys = self.key_vars(anchor).into_iter().zip(self.key_vars(other));
-        group(other).is_some() && group(other) == group(anchor) && keys.all(|(from, to)| self.limiters(to).contains(&from))
+        group(other).is_some()
+            && group(other) == group(anchor)
+            && keys.all(|(from, to)| self.limiters(to).contains(&from))
     }
 
     pub fn is_within(&self, inner: BlockId, outer: BlockId) -> bool {
@@ -88,7 +90,12 @@ impl Analysis {
             }
             let &[fed] = &block.feeds[..] else { return None };
             let is_cte = matches!(self.sources[fed].kind, SourceKind::Cte(_));
-            if block.limited || block.recursive || block.writes || (is_cte && block.volatile) || !self.keeps_partitions(id, anchor) {
+            if block.limited
+                || block.recursive
+                || block.writes
+                || (is_cte && block.volatile)
+                || !self.keeps_partitions(id, anchor)
+            {
                 return None;
             }
             source = fed;

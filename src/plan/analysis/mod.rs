@@ -95,7 +95,9 @@ pub enum SourceKind {
     Unknown,
     Subquery(BlockId),
     Cte(BlockId),
-    Function { stable: bool },
+    Function {
+        stable: bool,
+    },
 }
 
 /// A query, or a write.

@@ -57,7 +57,11 @@ impl Resolver<'_> {
                 // Under RECURSIVE, a CTE sees itself and those after it. All of them stand for this one here.
                 let next = self.found.blocks.len();
                 let later = with.ctes[index..].iter();
-                self.ctes.extend(later.map(|later| Cte { name: later.name.clone(), columns: Vec::new(), ..entry(next, true) }));
+                self.ctes.extend(later.map(|later| Cte {
+                    name: later.name.clone(),
+                    columns: Vec::new(),
+                    ..entry(next, true)
+                }));
             }
             let inner = self.query(tokens, &cte.query, Some(block))?;
             self.ctes.truncate(known);
@@ -86,7 +90,8 @@ impl Resolver<'_> {
             Body::Values(values) => {
                 self.mentions(tokens, id, &values.mentions)?;
                 let width = values.rows.first().map_or(0, |&row| tokens.split(row).len());
-                self.found.blocks[id].outputs = (0..width).map(|index| Output::computed(Some(format!("column{}", index + 1)), index)).collect();
+                self.found.blocks[id].outputs =
+                    (0..width).map(|index| Output::computed(Some(format!("column{}", index + 1)), index)).collect();
             }
             Body::SetOperation { branches, .. } => self.set_operation(tokens, id, branches)?,
             Body::Insert(insert) => self.insert(tokens, id, insert)?,
@@ -116,13 +121,21 @@ impl Resolver<'_> {
         self.from_list(tokens, id, &select.from)?;
         self.conditions(tokens, id, &select.filter, &self.in_sight())?;
         self.items(tokens, id, &select.items)?;
-        select.having.iter().chain(&select.windows).try_for_each(|expr| self.mentions(tokens, id, &expr.mentions).map(drop))?;
+        select
+            .having
+            .iter()
+            .chain(&select.windows)
+            .try_for_each(|expr| self.mentions(tokens, id, &expr.mentions).map(drop))?;
         self.found.blocks[id].aggregates |= select.having.is_some() || select.group_by.is_some();
         let mut partition_by = |all: &[Expr], output_first| {
             let vars = all.iter().map(|expr| self.output_or_input(tokens, id, expr, output_first));
             Ok::<Vec<VarId>, crate::error::SqlError>(vars.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
         };
-        let groups = select.group_by.as_ref().map(|group| Ok((partition_by(&group.items, false)?, group.has_sets))).transpose()?;
+        let groups = select
+            .group_by
+            .as_ref()
+            .map(|group| Ok((partition_by(&group.items, false)?, group.has_sets)))
+            .transpose()?;
         let distinct = match &select.distinct {
             Distinct::No => None,
             Distinct::On(all) => Some(partition_by(all, true)?),
@@ -139,7 +152,13 @@ impl Resolver<'_> {
     }
 
     /// An element of `ORDER BY`, `GROUP BY` or `DISTINCT ON`, which may be an output's name or position.
-    fn output_or_input(&mut self, tokens: Tokens, id: BlockId, expr: &Expr, output_first: bool) -> Result<Option<VarId>> {
+    fn output_or_input(
+        &mut self,
+        tokens: Tokens,
+        id: BlockId,
+        expr: &Expr,
+        output_first: bool,
+    ) -> Result<Option<VarId>> {
         let (span, block) = (tokens.strip(expr.span), &self.found.blocks[id]);
         if span.len() == 1 && tokens.kind(span.start) == Some(Kind::Integer) {
             self.found.fixed.extend(self.view.is_none().then_some(span.start));
@@ -163,9 +182,14 @@ impl Resolver<'_> {
     pub(super) fn items(&mut self, tokens: Tokens, id: BlockId, items: &[Item]) -> Result<()> {
         for (index, item) in items.iter().enumerate() {
             let outputs = match item {
-                Item::Star { qualifier, span } => self.star(id, qualifier, *span).iter().map(|column| {
-                    Output { sql: Some(column.sql.clone()), ..self.passed_on(id, Some(column.name.clone()), column.var, index) }
-                }).collect(),
+                Item::Star { qualifier, span } => self
+                    .star(id, qualifier, *span)
+                    .iter()
+                    .map(|column| Output {
+                        sql: Some(column.sql.clone()),
+                        ..self.passed_on(id, Some(column.name.clone()), column.var, index)
+                    })
+                    .collect(),
                 Item::Expr { expr, alias, expands, .. } => {
                     self.mentions(tokens, id, &expr.mentions)?;
                     self.found.blocks[id].open |= expands;
@@ -182,12 +206,21 @@ impl Resolver<'_> {
     fn star(&mut self, id: BlockId, qualifier: &[String], span: Span) -> Vec<Column> {
         let found = match self.frames.last().filter(|_| qualifier.is_empty()) {
             Some(frame) => Some((frame.block, frame.names.columns.clone(), frame.names.open)),
-            None => self.relation(qualifier).map(|(frame, relation)| (frame.block, relation.columns.clone(), relation.open)),
+            None => {
+                self.relation(qualifier).map(|(frame, relation)| (frame.block, relation.columns.clone(), relation.open))
+            }
         };
         let (owner, columns, open) = found.unwrap_or((id, Vec::new(), true));
         if qualifier.len() > 1 && self.view.is_none() {
             let source = self.relation(qualifier).and_then(|(_, relation)| relation.source);
-            self.found.references.push(super::Reference { span, block: id, source, var: None, star: true, qualified: true });
+            self.found.references.push(super::Reference {
+                span,
+                block: id,
+                source,
+                var: None,
+                star: true,
+                qualified: true,
+            });
         }
         self.depend(id, owner);
         self.use_all(&columns);
@@ -220,7 +253,11 @@ impl Resolver<'_> {
         let block = &mut self.found.blocks[id];
         block.outputs = outputs.unwrap_or_default();
         let open = block.open;
-        block.outputs.iter_mut().filter(|output| open || output.family.is_none()).for_each(|output| output.limits.clear());
+        block
+            .outputs
+            .iter_mut()
+            .filter(|output| open || output.family.is_none())
+            .for_each(|output| output.limits.clear());
         Ok(())
     }
 
@@ -233,7 +270,9 @@ impl Resolver<'_> {
             block.partitions.push(Vec::new());
         }
         for output in &mut block.outputs {
-            output.limits.extend(output.var.filter(|var| block.partitions.iter().all(|partition| partition.contains(var))));
+            output
+                .limits
+                .extend(output.var.filter(|var| block.partitions.iter().all(|partition| partition.contains(var))));
             if block.limited || block.writes || block.recursive {
                 output.limits.clear();
             }

@@ -84,10 +84,14 @@ impl Resolver<'_> {
     }
 
     pub(super) fn find(&self, column: &ColumnRef) -> Found {
-        let of = |frame: &Frame, var: Option<VarId>, doubtful| {
-            Found { block: Some(frame.block), source: var.map(|var| self.found.vars[var].source), var, doubtful }
+        let of = |frame: &Frame, var: Option<VarId>, doubtful| Found {
+            block: Some(frame.block),
+            source: var.map(|var| self.found.vars[var].source),
+            var,
+            doubtful,
         };
-        let whole = |(frame, relation): (&Frame, &Relation)| Found { source: relation.source, ..of(frame, None, false) };
+        let whole =
+            |(frame, relation): (&Frame, &Relation)| Found { source: relation.source, ..of(frame, None, false) };
         let Some((name, qualifier)) = column.parts.split_last().filter(|_| !column.star) else {
             return self.relation(&column.parts).map(whole).unwrap_or_default();
         };
@@ -109,7 +113,10 @@ impl Resolver<'_> {
         match self.relation(&column.parts) {
             Some(relation) => Found { doubtful: doubt.is_some(), ..whole(relation) },
             // It may be an unknown column of any relation in sight.
-            None => Found { block: self.visible().filter(|frame| frame.names.open).last().map(|frame| frame.block), ..Found::default() },
+            None => Found {
+                block: self.visible().filter(|frame| frame.names.open).last().map(|frame| frame.block),
+                ..Found::default()
+            },
         }
     }
 
@@ -125,7 +132,8 @@ impl Resolver<'_> {
             let effects = self.names.catalog.effects_of_call(&call.name);
             let own = &mut self.found.blocks[block];
             own.volatile |= effects.volatile;
-            own.home |= effects.home || effects.notifies || !effects.reads.is_empty() && self.names.reads_local(&effects);
+            own.home |=
+                effects.home || effects.notifies || !effects.reads.is_empty() && self.names.reads_local(&effects);
             own.home |= !effects.writes.is_empty() || effects.dynamic;
             self.found.effects.absorb(&effects);
             self.found.has_calls = true;
@@ -134,7 +142,10 @@ impl Resolver<'_> {
                 self.found.blocks[block].partitions.push(partition);
             } else if self.names.is_aggregate(call) {
                 // An aggregate of an outer query's columns belongs to that query.
-                let inside = mentions.columns.iter().skip(mentions.columns.partition_point(|each| each.span.start < call.span.start));
+                let inside = mentions
+                    .columns
+                    .iter()
+                    .skip(mentions.columns.partition_point(|each| each.span.start < call.span.start));
                 let inside = inside.take_while(|column| call.span.contains(column.span));
                 let owner = inside.map(|column| self.find(column).block.unwrap_or(block)).max().unwrap_or(block);
                 self.found.blocks[owner].aggregates = true;

@@ -8,7 +8,9 @@ use crate::error::{Result, SqlError};
 use crate::plan::insert::needs_computing;
 use crate::plan::pin::{KeyList, Pin, Term};
 use crate::sql::Tokens;
-use crate::sql::tree::{self, Assignment, Body, Delete, Insert, Merge, MergeAction, Overriding, Returning, Span, Update};
+use crate::sql::tree::{
+    self, Assignment, Body, Delete, Insert, Merge, MergeAction, Overriding, Returning, Span, Update,
+};
 
 impl Resolver<'_> {
     fn target(&mut self, tokens: Tokens, id: BlockId, table: &tree::Table) -> Result<SourceId> {
@@ -17,7 +19,8 @@ impl Resolver<'_> {
         if let SourceKind::View(view, inner) = &self.found.sources[source].kind {
             let tables = self.found.sources_within(*inner).filter_map(|source| self.found.sources[source].table());
             if tables.into_iter().any(|table| table.placement != crate::catalog::Placement::Local) {
-                let reason = format!("cannot write through view \"{}\", which uses tables on several shards", view.name);
+                let reason =
+                    format!("cannot write through view \"{}\", which uses tables on several shards", view.name);
                 return Err(SqlError::refusal(reason, "Write to its table instead."));
             }
             let view = self.names.catalog.effects_of_text(&format!("DELETE FROM {}", view.sql_name()));
@@ -75,15 +78,22 @@ impl Resolver<'_> {
             Some(_) if insert.overriding == Some(Overriding::User) && table.columns[index].identity.is_some() => true,
             Some(position) => values.iter().flatten().any(|row| is_default(row.get(position))),
         };
-        let computed = (0..table.columns.len()).any(|index| defaulted(index) && needs_computing(self.names.catalog, &table.columns[index]));
+        let computed = (0..table.columns.len())
+            .any(|index| defaulted(index) && needs_computing(self.names.catalog, &table.columns[index]));
         if !computed && !insert.assigns_parts && rows.is_none_or(|rows| !rows.open) {
             for (lists, key) in pin.columns.iter_mut().zip(&pin.distribution.key) {
                 *lists = match (position(key.index), &values) {
-                    (None, _) if table.columns[key.index].default.is_none() => vec![KeyList { terms: [Term::null()].into(), stored: true }],
+                    (None, _) if table.columns[key.index].default.is_none() => {
+                        vec![KeyList { terms: [Term::null()].into(), stored: true }]
+                    }
                     (None, _) => Vec::new(),
-                    (Some(position), Some(values)) => self.stored(tokens, values.iter().map(|row| row.get(position).copied())),
+                    (Some(position), Some(values)) => {
+                        self.stored(tokens, values.iter().map(|row| row.get(position).copied()))
+                    }
                     (Some(position), None) => {
-                        let var = rows.and_then(|rows| rows.outputs.get(position)?.var).filter(|&var| self.found.is_stored_as_is(var, key));
+                        let var = rows
+                            .and_then(|rows| rows.outputs.get(position)?.var)
+                            .filter(|&var| self.found.is_stored_as_is(var, key));
                         var.map_or_else(Vec::new, |var| self.found.key_lists(var))
                     }
                 };
@@ -113,7 +123,10 @@ impl Resolver<'_> {
                 None => self.found.key_lists(var),
                 Some(assignment) => {
                     changed = true;
-                    self.stored(tokens, [Some(assignment.value.span).filter(|_| assignment.columns.len() == 1)].into_iter())
+                    self.stored(
+                        tokens,
+                        [Some(assignment.value.span).filter(|_| assignment.columns.len() == 1)].into_iter(),
+                    )
                 }
             };
         }
@@ -142,7 +155,8 @@ impl Resolver<'_> {
     pub(super) fn merge_statement(&mut self, tokens: Tokens, id: BlockId, merge: &Merge) -> Result<()> {
         let target = self.target(tokens, id, &merge.table)?;
         self.from_list(tokens, id, std::slice::from_ref(&merge.source))?;
-        let (mut limited, mut source_names) = (self.in_sight(), self.frames.last().map(|frame| frame.names.clone()).unwrap_or_default());
+        let (mut limited, mut source_names) =
+            (self.in_sight(), self.frames.last().map(|frame| frame.names.clone()).unwrap_or_default());
         if merge.clauses.iter().any(|clause| matches!(clause.action, MergeAction::Insert { .. })) {
             limited.clear();
         }
@@ -150,7 +164,10 @@ impl Resolver<'_> {
         self.enter(self.namespace(target));
         self.conditions(tokens, id, &merge.on, &limited)?;
         for clause in &merge.clauses {
-            clause.condition.iter().try_for_each(|condition| self.mentions(tokens, id, &condition.mentions).map(drop))?;
+            clause
+                .condition
+                .iter()
+                .try_for_each(|condition| self.mentions(tokens, id, &condition.mentions).map(drop))?;
             match &clause.action {
                 MergeAction::Update(assignments) => self.assignments(tokens, id, target, assignments)?,
                 MergeAction::Insert { values, .. } => {
