@@ -105,8 +105,10 @@ BEGIN
         'colocate_with', nullif(nullif(colocate_with, 'default'), 'none')::regclass::oid::bigint));
 END $$;
 
-CREATE OR REPLACE FUNCTION pgweave.create_reference_table(table_name regclass) RETURNS void LANGUAGE sql STRICT
-RETURN pgweave.request(pg_catalog.jsonb_build_object('call', 'reference', 'table', table_name::oid::bigint));
+CREATE OR REPLACE FUNCTION pgweave.create_reference_table(table_name regclass) RETURNS void LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    PERFORM pgweave.request(pg_catalog.jsonb_build_object('call', 'reference', 'table', table_name::oid::bigint));
+END $$;
 
 CREATE OR REPLACE FUNCTION pgweave.create_distributed_function(
     function_name regprocedure, distribution_arg_name text, colocate_with regclass) RETURNS void
