@@ -1,5 +1,8 @@
 //! pgweave makes several stock Postgres servers look like one database.
-#![allow(dead_code)]
+//!
+//! A statement comes in through `frontend`. `sql` reads it, `plan` decides where it runs, and `exec` runs it within
+//! the client's `txn`, on connections from `backend`. `catalog` knows where rows are, and `cluster` keeps the shards
+//! and the other proxies in step. `docs/architecture.md` tells the whole path.
 
 mod admin;
 mod backend;

@@ -7,7 +7,7 @@ mod pool;
 mod settings;
 mod statement;
 
-pub use connection::{Connection, Parsed, Reply};
+pub use connection::{Connection, Reply};
 pub use endpoint::{BackendKey, Endpoint};
 pub use login::Login;
 pub use pool::{Pool, Pooled};

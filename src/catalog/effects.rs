@@ -55,7 +55,7 @@ pub struct Effects {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Use {
+enum Use {
     Call(Name),
     Read(Oid),
     Write(Oid),

@@ -14,9 +14,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use effects::{Effects, Use};
+pub use effects::Effects;
 pub use map::{Group, Map};
-pub use reconcile::{Declaration, Request, reconcile};
+pub use reconcile::{Request, reconcile};
 pub use snapshot::{Column, Function, RelationKind, Schema, ShardOids, Snapshot, Type};
 pub use table::{Distribution, KeyColumn, Placement, Table};
 

@@ -242,7 +242,7 @@ impl<'a> Draft<'a> {
                 let matching = |column| link.columns.get(link.target_columns.iter().position(|each| each == column)?);
                 let key: Vec<String> = key.iter().map(|column| matching(column).cloned()).collect::<Option<_>>()?;
                 let fits = key_families(child, &key).ok()? == self.map.group(*group)?.families;
-                fits.then(|| (child, StoredPlacement::Hash { group: *group, key }, link.name.as_str()))
+                fits.then_some((child, StoredPlacement::Hash { group: *group, key }, link.name.as_str()))
             })
         })
     }

@@ -57,6 +57,21 @@ CREATE OR REPLACE FUNCTION pgweave.localtime() RETURNS time LANGUAGE sql STABLE 
 CREATE OR REPLACE FUNCTION pgweave.statement_timestamp() RETURNS timestamptz LANGUAGE sql STABLE PARALLEL SAFE
 RETURN coalesce(nullif(pg_catalog.current_setting('pgweave.statement_time', true), '')::timestamptz, pg_catalog.statement_timestamp());
 
+-- Puts Postgres's own clock back into the defaults that were created with pgweave's.
+CREATE OR REPLACE FUNCTION pgweave.restore_defaults() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own record;
+BEGIN
+    FOR own IN SELECT DISTINCT adrelid::regclass AS relation, attname, pg_get_expr(adbin, 0) AS expression
+               FROM pg_attrdef d JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum
+               JOIN pg_depend ON classid = d.tableoid AND objid = d.oid AND refclassid = 'pg_proc'::regclass
+               JOIN pg_proc p ON p.oid = refobjid AND pronamespace = 'pgweave'::regnamespace
+               WHERE pg_has_role((SELECT relowner FROM pg_class WHERE oid = adrelid), 'USAGE') LOOP
+        EXECUTE format('ALTER TABLE ONLY %s ALTER %I SET DEFAULT %s', own.relation, own.attname, regexp_replace(
+            regexp_replace(own.expression, 'pgweave\."(\w+)"\(\)', '\1', 'g'), 'pgweave\.(now|\w+_timestamp)\(\)', '\1()', 'g'));
+    END LOOP;
+END $$;
+
 -- Text that any shard reads back as the same value, whatever the session's styles.
 CREATE OR REPLACE FUNCTION pgweave.to_text(value anyelement) RETURNS text LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE
 SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres AS $$

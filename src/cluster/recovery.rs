@@ -90,7 +90,7 @@ pub(super) async fn settle(cluster: &Cluster, id: ShardId) -> Result<()> {
                 tracing::info!(shard = cluster.shard(id).name(), %gid, committed, "finished a prepared transaction");
             }
             Ok(None) => {}
-            Err(_) => drop(silent.insert(gid.decider)),
+            Err(_) => _ = silent.insert(gid.decider),
         }
     }
     Ok(())
@@ -143,7 +143,7 @@ async fn sweep(cluster: &Cluster, id: ShardId) -> Result<()> {
     }
     // Listed after the decisions were read: whatever they commit had been prepared by then.
     for listed in join_all(cluster.shard_ids().map(|id| list(cluster, id))).await {
-        listed?.iter().for_each(|prepared| drop(spent.remove(prepared.gid.as_str())));
+        listed?.iter().for_each(|prepared| _ = spent.remove(prepared.gid.as_str()));
     }
     let spent = Vec::from_iter(spent);
     let delete = "DELETE FROM pgweave.decisions WHERE gid = ANY ($1)";

@@ -17,7 +17,6 @@ use anyhow::Context;
 
 pub use limits::{Limits, PoolConfig};
 pub use shard::ShardConfig;
-#[allow(unused_imports)]
 pub use table::{RulePlacement, TableRule};
 
 #[derive(Clone, Debug)]

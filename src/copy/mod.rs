@@ -3,7 +3,6 @@
 //! Invariant: rows end where Postgres would end them, and each is valid at any place in a shard's stream. So the
 //! shards together load the rows that one Postgres would, or the load fails with the same SQLSTATE.
 //! The data's encoding must be one in which an ASCII byte always stands for itself, as in UTF-8.
-#![allow(unused_imports)]
 
 mod binary;
 mod dialect;

@@ -11,7 +11,7 @@ use crate::catalog::{self, Catalog, Placement, RelationKind, Snapshot, Table};
 use crate::cluster::lock;
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::Route;
+use crate::plan::{Route, with_shared_clock};
 use crate::sql::command::Command;
 use crate::sql::tree::{Name, Span};
 use crate::sql::{Tokens, scan};
@@ -152,12 +152,25 @@ impl Executor {
             return self.temporary_ddl(statement, temporary, &named, request).await;
         }
         let base = self.begin_ddl().await?;
+        let has = |word| (0..tokens.list.len()).any(|index| tokens.is(index, word));
+        // A new column's default is computed at once, so it has the shared clock until then.
+        let clocked = (tokens.is(0, "alter") && has("add") && has("default") && !has("check"))
+            .then(|| with_shared_clock(tokens.text));
+        let clocked = clocked.filter(|text| text != tokens.text);
+        let mut statement = statement.clone();
+        if let Some(text) = &clocked {
+            self.share_clock().await?;
+            statement = self.statement(text, &[]).await?;
+        }
         let progress = self
-            .everywhere(&base.shards(), statement, request)
+            .everywhere(&base.shards(), &statement, request)
             .await
             .map_err(|error| explain_foreign_key(error, &named))?;
+        if clocked.is_some() {
+            self.txn.run_on(&base.shards(), "SELECT pgweave.restore_defaults()").await?;
+        }
         // A new type, or USING, can give rows other keys.
-        let retypes = tokens.is(0, "alter") && (0..tokens.list.len()).any(|index| tokens.is(index, "type"));
+        let retypes = tokens.is(0, "alter") && has("type");
         self.finish_ddl(&base, &[], &named.iter().filter(|_| retypes).map(|table| table.oid).collect()).await?;
         Ok(progress)
     }
@@ -198,7 +211,7 @@ impl Executor {
     ) -> Result<Progress> {
         let statement = self.resolve(subject).await?;
         let tokens = statement.tokens();
-        if let (Some(into), Subject::Text(_) | Subject::Statement(_)) = (route.into, subject) {
+        if let Some(into) = route.into {
             let modifiers = (into.start + 1..into.end - 1).take_while(|&index| {
                 ["temp", "temporary", "unlogged", "local", "global", "table"].iter().any(|word| tokens.is(index, word))
             });
@@ -384,7 +397,11 @@ impl Executor {
 /// A new foreign key is checked on each shard before pgweave can see what it links.
 fn explain_foreign_key(error: SqlError, named: &[Arc<Table>]) -> SqlError {
     let group = |table: &Arc<Table>| table.distribution().map(|distribution| distribution.group.id);
-    let groups: BTreeSet<_> = named.iter().filter(|table| table.placement != Placement::Reference).map(group).collect();
+    let groups: BTreeSet<_> = named
+        .iter()
+        .filter(|table| table.placement != Placement::Reference || error.field(b't') == Some(&table.name))
+        .map(group)
+        .collect();
     if !error.is(&SqlState::FOREIGN_KEY_VIOLATION) || groups.len() < 2 {
         return error;
     }

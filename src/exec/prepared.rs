@@ -30,7 +30,10 @@ impl Executor {
                 format!("prepared statement \"{name}\" already exists"),
             ));
         }
-        if self.prepared.len() > self.txn.cluster.config.limits.prepared_per_client {
+        if !name.is_empty()
+            && self.prepared.len() - usize::from(self.prepared.contains_key(""))
+                >= self.txn.cluster.config.limits.prepared_per_client
+        {
             let message = "the session has as many prepared statements as limits.prepared_per_client allows";
             return Err(
                 SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Close those that are no longer used.")

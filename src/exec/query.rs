@@ -66,7 +66,9 @@ impl Executor {
                     None => Box::pin(self.new_route(subject)).await?,
                 },
             };
-            own.inspect(|statement| drop(statement.route.get_or_init(|| route.clone())));
+            if let Some(statement) = own {
+                statement.route.get_or_init(|| route.clone());
+            }
             self.txn.activity.touch(&route.conduct.tables);
             if self.has_current_catalog() {
                 return Ok(route);

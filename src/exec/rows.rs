@@ -27,9 +27,11 @@ pub struct Rows {
     /// `None` passes the shard's tag on.
     pub(super) verb: Option<&'static str>,
     /// One row from each shard, by sort key and feed. `None` until the merge starts.
-    heads: Option<BinaryHeap<Reverse<(Vec<u8>, usize)>>>,
+    heads: Option<BinaryHeap<Head>>,
     rows: Vec<Option<Row>>,
 }
+
+type Head = Reverse<(Vec<u8>, usize)>;
 
 pub(super) enum Sink<'a> {
     Client,

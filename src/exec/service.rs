@@ -25,11 +25,14 @@ pub struct Service {
     /// By scope, parameter types and text.
     pub(super) statements: Cache<Vec<u8>, Arc<Statement>, Bytes>,
     pub(super) scopes: Cache<ScopeKey, Arc<Scope>>,
-    /// Start-up settings as Postgres spells them, and the parameters that it reports.
-    pub(super) logins: Cache<(Role, Settings), (Arc<Settings>, Arc<BTreeMap<String, String>>)>,
+
+    pub(super) logins: Cache<(Role, Settings), Startup>,
     /// Held by a statement that changes the table's rows on several shards.
     pub(super) turns: Cache<Oid, Arc<tokio::sync::Mutex<()>>>,
 }
+
+/// Start-up settings as Postgres spells them, and the parameters that it reports.
+pub(super) type Startup = (Arc<Settings>, Arc<BTreeMap<String, String>>);
 
 #[derive(Clone)]
 pub(super) struct Bytes;

@@ -1,8 +1,8 @@
 //! `SET` and its kin. Postgres checks and spells each value; the proxy remembers it for whichever connection comes next.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::service::Startup;
 use super::{Executor, Statement, Subject};
 use crate::backend::Settings;
 use crate::error::{Result, SqlError, SqlState};
@@ -58,10 +58,7 @@ impl Executor {
         Ok(())
     }
 
-    async fn try_startup_settings(
-        &mut self,
-        given: &Settings,
-    ) -> Result<(Arc<Settings>, Arc<BTreeMap<String, String>>)> {
+    async fn try_startup_settings(&mut self, given: &Settings) -> Result<Startup> {
         let shard = self.txn.any_shard();
         self.txn.borrow(shard).await?;
         let changed: Vec<_> = given.names().map(|name| (name.to_owned(), true)).collect();

@@ -106,10 +106,6 @@ impl Spool {
         Ok(())
     }
 
-    pub fn rows(&self, stage: usize) -> usize {
-        self.parts[stage].iter().map(|part| part.rows).sum()
-    }
-
     /// The shards that a dealt stage has rows for.
     pub fn shards(&self, stage: usize) -> ShardSet {
         self.parts[stage]

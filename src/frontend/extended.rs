@@ -70,7 +70,7 @@ impl Session {
                 (b'D', b'S', name) => Box::pin(self.describe_statement(name)).await,
                 (_, subject @ (b'P' | b'S'), name) => {
                     if subject == b'S' {
-                        drop(self.executor.close_prepared(name))
+                        self.executor.close_prepared(name);
                     } else {
                         self.close_portal(name)
                     }

@@ -11,7 +11,6 @@ mod server;
 
 use std::fmt;
 
-#[allow(unused_imports)]
 pub use copy::copy_schema;
 pub use drift::schema_drift;
 pub use objects::is_empty;

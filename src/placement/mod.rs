@@ -3,7 +3,6 @@
 //! Invariant: a key is evaluated exactly as Postgres 15 to 18 evaluate it, or not at all. `None` always means
 //! "ask a shard", never "invalid": the shard gives the value, or the error that the client should see.
 //! Text is taken to be UTF-8, and the shards to be little-endian.
-#![allow(unused_imports)]
 
 mod bucket_sql;
 mod datetime;

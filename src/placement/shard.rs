@@ -72,12 +72,6 @@ impl ShardSet {
         self.words_mut().zip(other.words()).for_each(|(ours, theirs)| *ours |= theirs);
     }
 
-    pub fn intersect_with(&mut self, other: &Self) {
-        self.spilled.truncate(other.spilled.len());
-        self.words_mut().zip(other.words()).for_each(|(ours, theirs)| *ours &= theirs);
-        while self.spilled.pop_if(|bits| *bits == 0).is_some() {}
-    }
-
     /// The members in ascending order, which is the order that locks are taken in.
     pub fn iter(&self) -> impl Iterator<Item = ShardId> + Clone + '_ {
         self.words().enumerate().flat_map(|(word, mut bits)| {
@@ -127,15 +121,5 @@ mod tests {
         assert_eq!(shards.iter().map(|id| id.0).collect::<Vec<_>>(), [0, 64, 127, 128, u16::MAX]);
         assert_eq!((shards.len(), shards.first(), shards.only()), (5, Some(ShardId::HOME), None));
         assert!(shards.contains(ShardId(128)) && !shards.contains(ShardId(129)));
-    }
-
-    #[test]
-    fn equality_ignores_former_members() {
-        let mut shards = set(&[3, 500]);
-        shards.intersect_with(&set(&[3, 501]));
-        assert_eq!(shards, ShardSet::one(ShardId(3)));
-        assert_eq!(shards.only(), Some(ShardId(3)));
-        shards.intersect_with(&ShardSet::first_n(3));
-        assert!(shards.is_empty());
     }
 }

@@ -109,7 +109,7 @@ impl<'a> Planner<'a> {
         let mut group_by: Vec<String> = Vec::new();
 
         if partial {
-            if !found.aggregates || select.group_by.as_ref().is_some_and(|group| group.has_sets) {
+            if !found.aggregates || found.home || select.group_by.as_ref().is_some_and(|group| group.has_sets) {
                 return decline("it has no plain groups");
             }
             group_by.extend(groups.iter().map(|group| parts.add(self.group_sql(group), true)));
@@ -127,6 +127,10 @@ impl<'a> Planner<'a> {
                 }
             }
             covered.extend(select.group_by.as_ref().map(|group| group.span));
+            let mut subqueries = self.analysis.blocks[block + 1..found.end].iter().filter(|inner| inner.view.is_none());
+            if subqueries.any(|inner| covered.iter().any(|span| span.contains(inner.span))) {
+                return decline("each shard would run a subquery for itself");
+            }
             references.retain(|reference| !covered.iter().any(|span| span.contains(reference.span)));
         }
 
@@ -167,6 +171,9 @@ impl<'a> Planner<'a> {
             .iter()
             .map(|output| output.sql.clone().map(|sql| column(self, sql, output.var, None)).transpose())
             .collect::<Planned<_>>()?;
+        // This takes back what was added to the groups for a gathered table.
+        let keyword = select.group_by.as_ref().map(|group| self.group_keyword(group));
+        edits.extend(keyword.map(|keyword| (keyword, self.tokens.source(keyword).into())));
         edits.into_iter().for_each(|(span, sql)| self.edit(span, sql));
 
         let bare = select

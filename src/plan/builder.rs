@@ -68,7 +68,7 @@ pub fn plan(
     let query = parse(tokens).map_err(|reason| Stop::Decline(reason.0))?;
     let analysis = analyse(names, tokens, &query)?;
     let mut by_span = HashMap::new();
-    query.walk(&mut |query| drop(by_span.insert(query.span, query)));
+    query.walk(&mut |query| _ = by_span.insert(query.span, query));
     let queries =
         analysis.blocks.iter().map(|block| by_span.get(&block.span).copied().filter(|_| block.view.is_none()));
     let mut planner = Planner {
@@ -106,8 +106,8 @@ pub(super) struct Planner<'a> {
 
 #[derive(Clone, Default)]
 pub(super) struct Draft {
-    /// By where they start; of two that start together, an insertion and then the longer comes first.
-    edits: BTreeMap<(usize, bool, Reverse<usize>), String>,
+    /// By where they start; of two that start together, the longer comes first.
+    edits: BTreeMap<(usize, Reverse<usize>), String>,
     pub stages: Vec<DraftStage>,
     /// Each gathered column's stage, position and array type. Column `n` is written as the parameter `n` after the client's.
     pub slots: Vec<(usize, usize, Oid)>,
@@ -146,15 +146,15 @@ impl<'a> Planner<'a> {
     }
 
     pub fn edit(&mut self, span: Span, text: String) {
-        self.draft.edits.insert((span.start, span.len() > 0, Reverse(span.end)), text);
+        self.draft.edits.insert((span.start, Reverse(span.end)), text);
     }
 
-    /// The text of the span with the outermost edits applied. An insertion at its end belongs to it.
+    /// The text of the span with the outermost edits applied.
     pub fn render(&self, span: Span) -> String {
         let (mut out, mut done) = (String::new(), span.start);
-        let within = self.draft.edits.range((span.start, false, Reverse(usize::MAX))..=(span.end, false, Reverse(0)));
-        for (&(start, _, Reverse(end)), text) in within {
-            if start >= done && end <= span.end && (end > span.start || span.len() == 0) {
+        let within = self.draft.edits.range((span.start, Reverse(usize::MAX))..(span.end, Reverse(usize::MAX)));
+        for (&(start, Reverse(end)), text) in within {
+            if start >= done && end <= span.end {
                 out.extend([self.tokens.source(Span::new(done, start)), " ", text, " "]);
                 done = end;
             }

@@ -7,7 +7,7 @@ use super::builder::{DraftStage, Planned, Planner, decline};
 use super::{Deal, Target, Work};
 use crate::catalog::{FIRST_USER_OID, Placement};
 use crate::sql::quote_name;
-use crate::sql::tree::{Body, Span};
+use crate::sql::tree::{Body, GroupBy, Span};
 use crate::wire::Oid;
 
 const TEXT: Oid = 25;
@@ -244,7 +244,7 @@ impl Planner<'_> {
     /// Puts a `FROM` item in the place of a named relation.
     pub fn replace(&mut self, source: SourceId, relation: &str) {
         let (found, analysis) = (&self.analysis.sources[source], self.analysis);
-        for mention in &found.mention {
+        if let Some(mention) = found.mention {
             self.edit(
                 mention.span,
                 if mention.whole_query { format!("SELECT * FROM {relation}") } else { relation.into() },
@@ -259,6 +259,12 @@ impl Planner<'_> {
         if let SourceKind::View(_, inner) = found.kind {
             self.absorb(inner);
         }
+    }
+
+    /// The token just before the first element.
+    pub fn group_keyword(&self, group: &GroupBy) -> Span {
+        let first = group.items.first().map_or(group.span.end, |item| item.span.start);
+        Span::new(first - 1, first)
     }
 
     /// Postgres lets a query select any column of a table whose primary key it groups by. Gathered rows have no key.
@@ -277,10 +283,10 @@ impl Planner<'_> {
         let name = quote_name(&found.name);
         let others = found.vars.iter().filter(|&var| analysis.vars[*var].used && !grouped.contains(var));
         let mut more: String =
-            others.map(|&var| format!(", {name}.{}", quote_name(&analysis.vars[var].name))).collect();
-        more.extend(found.whole_row.then(|| format!(", {name}")));
-        let end = Span::at(group.span.end);
-        self.edit(end, self.render(end) + &more);
+            others.map(|&var| format!(" {name}.{},", quote_name(&analysis.vars[var].name))).collect();
+        more.extend(found.whole_row.then(|| format!(" {name},")));
+        let keyword = self.group_keyword(group);
+        self.edit(keyword, self.render(keyword) + &more);
         Ok(())
     }
 }

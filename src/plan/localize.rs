@@ -9,7 +9,7 @@ use super::{Last, Target, Work};
 use crate::catalog::{Placement, RelationKind};
 use crate::error::SqlError;
 use crate::sql::quote_name;
-use crate::sql::tree::{Body, Query, Span};
+use crate::sql::tree::{Body, ConstantValue, Item, Query, Span};
 
 impl Planner<'_> {
     pub fn statement(&mut self, query: &Query, prefix: Option<&str>) -> Planned<Last> {
@@ -141,10 +141,16 @@ impl Planner<'_> {
         if !self.live(block).any(|source| is_table(&source)) {
             return Ok(());
         }
+        // Postgres never runs a CTE that nothing reads.
+        let ctes =
+            self.query(block)?.with.iter().flat_map(|with| &with.ctes).filter_map(|cte| self.block_of(&cte.query));
+        let unread: Vec<BlockId> =
+            ctes.filter(|&cte| analysis.blocks[cte].feeds.is_empty() && !analysis.blocks[cte].recursive).collect();
+        unread.into_iter().for_each(|cte| self.absorb(cte));
         // A subquery that outer columns limit is better fetched by their values.
         let splittable =
             self.stands_alone(block) && !analysis.blocks[block].writes && !self.is_limited_from_outside(block);
-        if splittable && self.attempt(|this| this.split(block))?.is_some() {
+        if splittable && !self.has_untyped_output(block) && self.attempt(|this| this.split(block))?.is_some() {
             return Ok(());
         }
         for source in analysis.blocks[block].sources.iter().filter(|source| !self.draft.replaced.contains(source)) {
@@ -158,6 +164,24 @@ impl Planner<'_> {
             stacker::maybe_grow(256 << 10, 2 << 20, || self.push_down(child, loose))?;
         }
         Ok(())
+    }
+
+    fn block_of(&self, query: &Query) -> Option<BlockId> {
+        self.analysis.blocks.iter().position(|block| block.span == query.span && block.view.is_none())
+    }
+
+    /// In a set operation, a bare literal takes its type from the other branches.
+    fn has_untyped_output(&self, block: BlockId) -> bool {
+        let parent = self.analysis.blocks[block].parent.and_then(|parent| self.queries[parent]);
+        let is_bare = |item: &Item| {
+            let Item::Expr { expr, .. } = item else { return false };
+            self.tokens.constant(expr.span).is_some_and(|constant| {
+                constant.casts.is_empty()
+                    && matches!(constant.value, ConstantValue::Null | ConstantValue::String { .. })
+            })
+        };
+        parent.is_some_and(|parent| matches!(parent.body, Body::SetOperation(_) | Body::Insert(_)))
+            && self.select(block).is_ok_and(|(_, select)| select.items.iter().any(is_bare))
     }
 
     /// Constants or columns outside a subquery in `FROM` limit one of its tables, and nothing in it reduces rows.
@@ -214,9 +238,7 @@ impl Planner<'_> {
     fn materialize_ctes(&mut self, query: &Query) -> Planned<()> {
         let (analysis, Some(with)) = (self.analysis, &query.with) else { return Ok(()) };
         for cte in &with.ctes {
-            let Some(block) =
-                analysis.blocks.iter().position(|block| block.span == cte.query.span && block.view.is_none())
-            else {
+            let Some(block) = self.block_of(&cte.query) else {
                 continue;
             };
             if !self.stands_alone(block) {
@@ -236,23 +258,26 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// The rest of the statement must not see what the CTE writes, so it may not use that table.
+    /// The rest of the statement must not see what the CTE writes, so its reads of that table come first.
     fn writing_cte(&mut self, block: BlockId) -> Planned<(Gathered, Vec<String>)> {
         let analysis = self.analysis;
         let written =
             analysis.blocks[block].sources.iter().map(|&source| &analysis.sources[source]).find(|source| source.target);
         if let Some(table) = written.and_then(|source| source.table()) {
             let effects = self.names.catalog.effects_of_use(table, true);
-            let mut later = self
-                .live(0)
-                .map(|source| &analysis.sources[source])
-                .filter(|source| !analysis.is_within(source.block, block));
             let affected = |oid| oid == table.oid || effects.writes.contains(&oid) || table.cascades_to.contains(&oid);
-            if later.any(|source| {
-                source.table().is_some_and(|other| affected(other.oid) && (!source.target || other.oid == table.oid))
-            }) {
-                return decline(format!("it uses \"{}\" again after a CTE that writes it", table.name));
+            let is_later = |&source: &SourceId| {
+                let found = &analysis.sources[source];
+                !analysis.is_within(found.block, block)
+                    && found
+                        .table()
+                        .is_some_and(|other| if found.target { other.oid == table.oid } else { affected(other.oid) })
+            };
+            let later: Vec<SourceId> = self.live(0).filter(is_later).collect();
+            if later.iter().any(|&source| analysis.sources[source].target) {
+                return decline(format!("it writes \"{}\" twice", table.name));
             }
+            self.fetch_all(later)?;
         }
         let query = self.query(block)?;
         let returns = !matches!(&query.body, Body::Insert(insert) if insert.returning.is_none())

@@ -154,7 +154,7 @@ impl Pin {
         let (column, group) = (self.distribution.key.first()?, &self.distribution.group);
         let of_list = |list: &KeyList| {
             let mut shards = ShardSet::default();
-            list.each(column.kind, column.typmod, inputs, &mut |key| drop(shards.insert(group.shard_of(&[key]))))?;
+            list.each(column.kind, column.typmod, inputs, &mut |key| shards.insert(group.shard_of(&[key])))?;
             Some(shards)
         };
         lists.iter().filter_map(of_list).min_by_key(ShardSet::len)

@@ -8,6 +8,7 @@ use super::builder::{Planned, Planner, decline};
 use super::gather::numbered;
 use super::steps::{Count, Window};
 use super::{Deal, Last, Target, Work};
+use crate::error::SqlError;
 use crate::placement::KeyType;
 use crate::sql::tree::{Body, ConstantValue, Expr, Query, Select, Span};
 use crate::sql::{Kind, quote_name};
@@ -281,6 +282,10 @@ impl<'a> Planner<'a> {
     /// Any one shard may hold all the leading rows, so each returns LIMIT + OFFSET of them.
     fn scan(&mut self, block: BlockId) -> Planned<Scan> {
         let (query, names) = (self.query(block)?, self.output_names(block)?);
+        if query.locking.is_some() && self.analysis.blocks[block].limited {
+            let hint = "Limit it to one distribution key, or select the rows first and lock them by key.";
+            return Err(SqlError::refusal("FOR UPDATE with LIMIT would lock too many rows across shards", hint).into());
+        }
         let (mut keys, mut hidden) = (Vec::new(), Vec::new());
         for item in &query.order_by {
             keys.push(self.output_position(&item.expr, &names).unwrap_or_else(|| {

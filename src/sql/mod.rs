@@ -21,13 +21,12 @@ mod tokens;
 pub mod tree;
 mod types;
 
-#[allow(unused_imports)]
 pub use self::{
     bounds::{Bounds, check_bounds},
     classify::classify,
     lexer::{Kind, Token, lex},
     moment::names_a_moment,
-    parse::{Unreadable, parse},
+    parse::parse,
     quoting::{quote_literal, quote_name},
     scan::{Scan, SettingChange, scan},
     tokens::Tokens,

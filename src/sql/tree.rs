@@ -97,10 +97,7 @@ pub enum Body {
     Values(Values),
     /// A whole chain of `UNION`, `INTERSECT` and `EXCEPT`, flattened. Also `(query with clauses) more clauses`, as
     /// one branch.
-    SetOperation {
-        branches: Vec<Query>,
-        only_union_all: bool,
-    },
+    SetOperation(Vec<Query>),
     Insert(Box<Insert>),
     Update(Box<Update>),
     Delete(Box<Delete>),
@@ -148,7 +145,7 @@ pub enum Item {
     /// `*`, or `qualifier.*`.
     Star { qualifier: Vec<String>, span: Span },
     /// `expr [[AS] alias]`. `expands` marks `(composite).*`, which makes an unknown number of columns.
-    Expr { expr: Expr, alias: Option<String>, expands: bool, span: Span },
+    Expr { expr: Expr, alias: Option<String>, expands: bool },
 }
 
 /// A relation, and all that is joined to it from left to right.
@@ -207,8 +204,6 @@ pub enum Relation {
 #[derive(Debug)]
 pub struct Table {
     pub name: Name,
-    /// `[ONLY] name [*]`.
-    pub name_span: Span,
     pub alias: Option<Alias>,
     /// The `TABLESAMPLE` clause, keyword included, as one expression.
     pub sample: Option<Expr>,
@@ -308,8 +303,6 @@ pub struct Merge {
 
 #[derive(Debug)]
 pub struct MergeClause {
-    /// From `WHEN` to the end of the action.
-    pub span: Span,
     /// `WHEN NOT MATCHED BY SOURCE`.
     pub by_source: bool,
     pub condition: Option<Expr>,

@@ -84,16 +84,8 @@ impl Transaction {
         self.members.iter().find(|member| !member.aside).map(|member| member.shard)
     }
 
-    pub fn has_joined(&self, shard: ShardId) -> bool {
-        self.position(shard).is_some()
-    }
-
     pub fn joined(&self) -> ShardSet {
         self.members.iter().filter(|member| member.begun).map(|member| member.shard).collect()
-    }
-
-    pub fn has_written(&self) -> bool {
-        self.members.iter().any(|member| member.wrote)
     }
 
     /// For work that any shard can do: one that has joined, or else the home shard, or else one that is up.

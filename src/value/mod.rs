@@ -1,7 +1,6 @@
 //! Postgres's wire formats for values. Knows nothing of shards, statements or messages.
 //!
 //! Invariant: any bytes may come in. What is malformed, or is not read exactly as Postgres reads it, is declined.
-#![allow(unused_imports)]
 
 mod array;
 mod numeric;

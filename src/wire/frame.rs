@@ -38,11 +38,6 @@ impl Frame {
     pub fn share(&self, part: &[u8]) -> Bytes {
         self.0.slice_ref(part)
     }
-
-    /// A copy that does not keep the buffer that it was read into alive.
-    pub fn detached(&self) -> Self {
-        Self(Bytes::copy_from_slice(&self.0))
-    }
 }
 
 /// Bytes read and not yet used. It grows with the bytes that arrive, never with a length that a peer announces.

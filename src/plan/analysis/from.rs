@@ -15,9 +15,9 @@ const MOST_SOURCES: usize = 20_000;
 
 impl Resolver<'_> {
     /// Adds the items to the innermost frame, and makes it visible.
-    pub(super) fn from_list(&mut self, tokens: Tokens, block: BlockId, items: &[FromItem]) -> Result<()> {
+    pub(super) fn relations(&mut self, tokens: Tokens, block: BlockId, items: &[FromItem]) -> Result<()> {
         for item in items {
-            let names = self.from_item(tokens, block, item)?;
+            let names = self.joined(tokens, block, item)?;
             self.frames.last_mut().into_iter().zip([names]).for_each(|(frame, names)| frame.names.extend(names));
         }
         self.frames.last_mut().into_iter().for_each(|frame| frame.visible = true);
@@ -52,11 +52,10 @@ impl Resolver<'_> {
         done
     }
 
-    pub(super) fn from_item(&mut self, tokens: Tokens, block: BlockId, item: &FromItem) -> Result<Namespace> {
-        let mut names = self.from_relation(tokens, block, &item.first)?;
+    pub(super) fn joined(&mut self, tokens: Tokens, block: BlockId, item: &FromItem) -> Result<Namespace> {
+        let mut names = self.one_relation(tokens, block, &item.first)?;
         for join in &item.joins {
-            let right =
-                self.with(block, &mut names, false, |this| this.from_relation(tokens, block, &join.relation))?;
+            let right = self.with(block, &mut names, false, |this| this.one_relation(tokens, block, &join.relation))?;
             let (limited, padded) = match join.kind {
                 JoinKind::Inner => ([&names.sources[..], &right.sources].concat(), Vec::new()),
                 JoinKind::Left => (right.sources.clone(), right.sources.clone()),
@@ -116,17 +115,14 @@ impl Resolver<'_> {
         left.columns.splice(0..0, merged);
     }
 
-    fn from_relation(&mut self, tokens: Tokens, block: BlockId, relation: &Relation) -> Result<Namespace> {
+    fn one_relation(&mut self, tokens: Tokens, block: BlockId, relation: &Relation) -> Result<Namespace> {
         let source = match relation {
             Relation::Table(table) => self.named_source(tokens, block, table, false)?,
             Relation::Subquery { query, lateral, alias } => {
                 let resolve = |this: &mut Self| this.query(tokens, query, Some(block));
                 let inner = if *lateral { self.laterally(block, resolve) } else { resolve(self) }?;
-                let source = self.add_source(
-                    block,
-                    SourceKind::Subquery(inner),
-                    alias.as_ref().map_or("", |alias| &alias.name),
-                )?;
+                let source =
+                    self.add_source(block, SourceKind::Subquery, alias.as_ref().map_or("", |alias| &alias.name))?;
                 self.feed(inner, source, &[alias_columns(alias.as_ref())], true);
                 source
             }
@@ -141,7 +137,7 @@ impl Resolver<'_> {
                 source
             }
             Relation::Nested { item, alias } => {
-                let mut names = self.from_item(tokens, block, item)?;
+                let mut names = self.joined(tokens, block, item)?;
                 if let Some(alias) = alias {
                     self.use_all(&names.columns);
                     names.columns.iter_mut().zip(&alias.columns).for_each(|(column, name)| column.name = name.clone());

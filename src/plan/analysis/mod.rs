@@ -93,7 +93,7 @@ pub enum SourceKind {
     View(Arc<Table>, BlockId),
     /// A system or temporary relation, which only the home shard can read.
     Unknown,
-    Subquery(BlockId),
+    Subquery,
     Cte(BlockId),
     Function {
         stable: bool,

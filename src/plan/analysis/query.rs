@@ -93,7 +93,7 @@ impl Resolver<'_> {
                 self.found.blocks[id].outputs =
                     (0..width).map(|index| Output::computed(Some(format!("column{}", index + 1)), index)).collect();
             }
-            Body::SetOperation { branches, .. } => self.set_operation(tokens, id, branches)?,
+            Body::SetOperation(branches) => self.set_operation(tokens, id, branches)?,
             Body::Insert(insert) => self.insert(tokens, id, insert)?,
             Body::Update(update) => self.update(tokens, id, update)?,
             Body::Delete(delete) => self.delete(tokens, id, delete)?,
@@ -118,7 +118,7 @@ impl Resolver<'_> {
     }
 
     fn select(&mut self, tokens: Tokens, id: BlockId, select: &Select) -> Result<()> {
-        self.from_list(tokens, id, &select.from)?;
+        self.relations(tokens, id, &select.from)?;
         self.conditions(tokens, id, &select.filter, &self.in_sight())?;
         self.items(tokens, id, &select.items)?;
         select

@@ -160,7 +160,7 @@ impl Resolver<'_> {
         match (var, source) {
             (Some(var), _) => self.found.vars[var].used = true,
             (None, Some(source)) => match column.parts.last().filter(|name| SYSTEM_COLUMNS.contains(&name.as_str())) {
-                Some(name) => drop(self.found.sources[source].system_column.get_or_insert_default().push_str(name)),
+                Some(name) => self.found.sources[source].system_column.get_or_insert_default().push_str(name),
                 None => self.found.sources[source].whole_row = true,
             },
             (None, None) => {}

@@ -137,7 +137,7 @@ impl Resolver<'_> {
 
     pub(super) fn update(&mut self, tokens: Tokens, id: BlockId, update: &Update) -> Result<()> {
         let target = self.target(tokens, id, &update.table)?;
-        self.from_list(tokens, id, &update.from)?;
+        self.relations(tokens, id, &update.from)?;
         self.enter(self.namespace(target));
         self.conditions(tokens, id, &update.filter, &self.in_sight())?;
         self.assignments(tokens, id, target, &update.assignments)?;
@@ -146,7 +146,7 @@ impl Resolver<'_> {
 
     pub(super) fn delete(&mut self, tokens: Tokens, id: BlockId, delete: &Delete) -> Result<()> {
         let target = self.target(tokens, id, &delete.table)?;
-        self.from_list(tokens, id, &delete.using)?;
+        self.relations(tokens, id, &delete.using)?;
         self.enter(self.namespace(target));
         self.conditions(tokens, id, &delete.filter, &self.in_sight())?;
         self.returning(tokens, id, delete.returning.as_ref())
@@ -154,7 +154,7 @@ impl Resolver<'_> {
 
     pub(super) fn merge_statement(&mut self, tokens: Tokens, id: BlockId, merge: &Merge) -> Result<()> {
         let target = self.target(tokens, id, &merge.table)?;
-        self.from_list(tokens, id, std::slice::from_ref(&merge.source))?;
+        self.relations(tokens, id, std::slice::from_ref(&merge.source))?;
         let (mut limited, mut source_names) =
             (self.in_sight(), self.frames.last().map(|frame| frame.names.clone()).unwrap_or_default());
         if merge.clauses.iter().any(|clause| matches!(clause.action, MergeAction::Insert { .. })) {

@@ -114,10 +114,10 @@ impl Reader<'_> {
     fn table(&mut self) -> Read<Table> {
         let start = self.input.at;
         let name = self.relation_name()?;
-        let name_span = self.input.since(start);
+
         let alias = self.alias()?;
         let sample = self.input.is("tablesample").then(|| self.sample()).transpose()?;
-        Ok(Table { name, name_span, alias, sample, span: self.input.since(start) })
+        Ok(Table { name, alias, sample, span: self.input.since(start) })
     }
 
     fn sample(&mut self) -> Read<Expr> {

@@ -37,7 +37,7 @@ impl Reader<'_> {
             return Ok(query);
         }
         if query.span != query.body_span {
-            query = bare(Body::SetOperation { branches: vec![query], only_union_all: false }, body_span);
+            query = bare(Body::SetOperation(vec![query]), body_span);
         }
         query.order_by = self.after(&["order", "by"], |reader| reader.list(Self::order_item))?.unwrap_or_default();
         query.locking = self.locking()?;
@@ -100,24 +100,23 @@ impl Reader<'_> {
     fn set_operation(&mut self) -> Read<Query> {
         let start = self.input.at;
         let first = self.branch()?;
-        let Some(mut only_union_all) = self.set_operator() else { return Ok(first) };
+        if !self.set_operator() {
+            return Ok(first);
+        }
         let mut branches = vec![first, self.branch()?];
-        while let Some(union_all) = self.set_operator() {
-            only_union_all &= union_all;
+        while self.set_operator() {
             branches.push(self.branch()?);
         }
-        Ok(bare(Body::SetOperation { branches, only_union_all }, self.input.since(start)))
+        Ok(bare(Body::SetOperation(branches), self.input.since(start)))
     }
 
-    /// Takes one if it is next, and says whether it is `UNION ALL`.
-    fn set_operator(&mut self) -> Option<bool> {
-        if self.input.eat_all(&["union", "all"]) {
-            return Some(true);
-        }
-        self.input.eat_any(&["union", "intersect", "except"]).then(|| {
+    /// Takes one if it is next.
+    fn set_operator(&mut self) -> bool {
+        let found = self.input.eat_any(&["union", "intersect", "except"]);
+        if found {
             self.input.eat_any(&["all", "distinct"]);
-            false
-        })
+        }
+        found
     }
 
     fn branch(&mut self) -> Read<Query> {
@@ -129,7 +128,7 @@ impl Reader<'_> {
         } else if self.account_for("table") {
             let name = self.relation_name()?;
             let span = self.input.since(start + 1);
-            Body::Table(Table { name, name_span: span, alias: None, sample: None, span })
+            Body::Table(Table { name, alias: None, sample: None, span })
         } else {
             return self.parenthesised(Self::query);
         };

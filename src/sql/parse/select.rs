@@ -45,7 +45,7 @@ impl Reader<'_> {
         // Postgres expands `t.*` even in parentheses or with an alias, but not as the operand of an operator.
         Ok(match expr.mentions.columns.last().filter(|column| column.star && column.span.end == bare.end) {
             Some(row) if row.span == bare => Item::Star { qualifier: row.parts.clone(), span },
-            row => Item::Expr { expands: row.is_none() && tokens.is_operator(bare.end - 1, "*"), expr, alias, span },
+            row => Item::Expr { expands: row.is_none() && tokens.is_operator(bare.end - 1, "*"), expr, alias },
         })
     }
 

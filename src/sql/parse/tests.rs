@@ -177,7 +177,7 @@ fn clauses_have_exact_spans() {
         assert_eq!([it.items_span, it.into.unwrap()].map(text), ["*, t.*, (f(a)).*", "INTO TEMP u"]);
         assert!(matches!(it.items[..], [Item::Star { .. }, Item::Star { .. }, Item::Expr { expands: true, .. }]));
         let Relation::Table(table) = &it.from[0].first else { panic!() };
-        assert_eq!([table.name_span, table.span].map(text), ["ONLY t", &source[5..52]]);
+        assert_eq!(text(table.span), &source[5..52]);
         let groups = it.group_by.as_ref().unwrap();
         assert_eq!((text(groups.span), groups.items.len(), groups.has_sets), (group_by, 2, true));
         assert_eq!(mentioned(tokens, &groups.items[1].mentions), "b");
@@ -196,21 +196,14 @@ fn clauses_have_exact_spans() {
 
 #[test]
 fn set_operations_are_flat() {
-    for (text, expected, union_all) in [
-        (
-            "SELECT 1 UNION ALL (TABLE t LIMIT 1) UNION ALL VALUES (2) LIMIT 3",
-            "SELECT 1|TABLE t LIMIT 1|VALUES (2)",
-            true,
-        ),
-        ("SELECT 1 UNION ALL SELECT 2 INTERSECT ALL SELECT 3", "SELECT 1|SELECT 2|SELECT 3", false),
-        ("(SELECT a FROM t LIMIT 1) ORDER BY a", "SELECT a FROM t LIMIT 1", false),
+    for (text, expected) in [
+        ("SELECT 1 UNION ALL (TABLE t LIMIT 1) UNION ALL VALUES (2) LIMIT 3", "SELECT 1|TABLE t LIMIT 1|VALUES (2)"),
+        ("SELECT 1 UNION ALL SELECT 2 INTERSECT ALL SELECT 3", "SELECT 1|SELECT 2|SELECT 3"),
+        ("(SELECT a FROM t LIMIT 1) ORDER BY a", "SELECT a FROM t LIMIT 1"),
     ] {
         with_query(text, |tokens, query| {
-            let Body::SetOperation { branches, only_union_all } = &query.body else { panic!("{text}") };
-            assert_eq!(
-                (&*join(branches, "|", |it| tokens.source(it.span).into()), *only_union_all),
-                (expected, union_all)
-            );
+            let Body::SetOperation(branches) = &query.body else { panic!("{text}") };
+            assert_eq!(join(branches, "|", |it| tokens.source(it.span).into()), expected);
         });
     }
 }
@@ -244,7 +237,7 @@ fn writes() {
     with_query(&format!("MERGE INTO t USING u JOIN v ON x ON t.a = u.a {}", clauses.join(" ")), |tokens, query| {
         let Body::Merge(it) = &query.body else { panic!() };
         assert_eq!((tokens.source(it.source_span), &*form(tokens, &it.on[0].form)), ("u JOIN v ON x", "t.a=u.a"));
-        assert_eq!(it.clauses.iter().map(|it| tokens.source(it.span)).collect::<Vec<_>>(), clauses);
+        assert_eq!(it.clauses.len(), clauses.len());
         assert_eq!(it.clauses.iter().map(|it| it.by_source).collect::<Vec<_>>(), [false, false, true]);
     });
 }
@@ -280,7 +273,7 @@ fn what_cannot_be_read_in_full_is_not_read() {
         ("INSERT INTO t VALUES (1) ON CONFLICT ((TABLE u)) DO NOTHING", "cannot tell what \"TABLE\" stands for"),
         ("SELECT * FROM a JOIN b USING (k) AS j", "an alias after JOIN ... USING"),
     ] {
-        assert_eq!(with_tokens(text, |tokens| parse(tokens).err()), Some(Unreadable(reason.into())), "{text}");
+        assert_eq!(with_tokens(text, |tokens| parse(tokens).err()), Some(super::Unreadable(reason.into())), "{text}");
     }
 }
 

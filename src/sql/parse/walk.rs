@@ -29,7 +29,7 @@ impl<'q> Pending<'q> {
             Body::Select(select) => self.select(select),
             Body::Table(table) => self.table(table),
             Body::Values(values) => self.0.extend(&values.mentions.subqueries),
-            Body::SetOperation { branches, only_union_all: _ } => self.0.extend(branches),
+            Body::SetOperation(branches) => self.0.extend(branches),
             Body::Insert(insert) => self.insert(insert),
             Body::Update(update) => {
                 let Update { table, assignments, from, filter, returning, cursor: _ } = &**update;

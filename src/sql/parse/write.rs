@@ -57,11 +57,11 @@ impl Reader<'_> {
     fn target(&mut self, allows_bare_alias: bool) -> Read<Table> {
         let start = self.input.at;
         let name = self.relation_name()?;
-        let name_span = self.input.since(start);
+
         let bare = allows_bare_alias && self.tokens().is_identifier(self.input.at) && !self.input.is("set");
         let alias = (bare || self.input.eat("as")).then(|| self.alias_name()).transpose()?;
         let alias = alias.map(|name| Alias { name, columns: Vec::new() });
-        Ok(Table { name, name_span, alias, sample: None, span: self.input.since(start) })
+        Ok(Table { name, alias, sample: None, span: self.input.since(start) })
     }
 
     /// The list of columns if there is one, and whether any has a subscript or a field.
@@ -148,7 +148,6 @@ impl Reader<'_> {
     }
 
     fn merge_clause(&mut self) -> Read<MergeClause> {
-        let start = self.input.at;
         self.expect(&["when"])?;
         let by_source = self.input.eat_all(&["not", "matched", "by", "source"]);
         if !by_source && !self.input.eat("matched") {
@@ -166,7 +165,7 @@ impl Reader<'_> {
         } else {
             self.merge_insert()?
         };
-        Ok(MergeClause { span: self.input.since(start), by_source, condition, action })
+        Ok(MergeClause { by_source, condition, action })
     }
 
     fn merge_insert(&mut self) -> Read<MergeAction> {

@@ -47,7 +47,7 @@ fn sigterm_stops_the_servers_and_removes_their_data() {
     let (mut process, mut client) = start(None, &temporary);
     client.ok("CREATE TABLE t (k int); SELECT create_distributed_table('t', 'k')");
     client.ok("INSERT INTO t SELECT generate_series(1, 20)");
-    let ports = client.lines("SELECT DISTINCT current_setting('port') FROM t");
+    let ports = client.lines("SELECT DISTINCT min(current_setting('port')) FROM t GROUP BY k");
     assert_eq!(ports.len(), 2);
     assert_ne!(fs::read_dir(&temporary).unwrap().count(), 0);
 

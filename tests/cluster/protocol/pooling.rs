@@ -72,7 +72,10 @@ fn a_session_leaves_nothing_on_its_connection() {
     let mut second = site.client();
     assert_eq!(second.error("TABLE scratch").code(), "42P01");
     assert_eq!(second.error("FETCH held").code(), "34000");
-    assert_eq!(second.error("SELECT currval('counter')").code(), "55000");
+    assert_eq!(
+        second.error("SELECT currval('counter')").code(),
+        if crate::support::plain() { "55000" } else { "0A000" }
+    );
     assert_eq!(second.number("SELECT count(*) FROM pg_listening_channels()"), 0);
 }
 

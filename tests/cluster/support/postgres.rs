@@ -129,7 +129,7 @@ impl Drop for Server {
 /// `PG_BIN`, or else where `initdb` is on the path, or else Debian's newest.
 pub fn postgres_bin() -> PathBuf {
     let chosen = env::var_os("PG_BIN").filter(|folder| !folder.is_empty());
-    let on_path = || Some(which::which("initdb").ok()?.parent()?.to_owned());
+    let on_path = || Some(which::which("initdb").ok()?.canonicalize().ok()?.parent()?.to_owned());
     let debian = || fs::read_dir("/usr/lib/postgresql").ok()?.flatten().map(|entry| entry.path().join("bin")).max();
     let folder = chosen.map(PathBuf::from).or_else(on_path).or_else(debian);
     std::path::absolute(folder.expect("install Postgres 15 or later, or set PG_BIN")).unwrap()
