@@ -4,42 +4,30 @@
 //! calls [`Executor::fail`], which stops and rolls back whatever the statement left running.
 
 mod conduct;
-mod control;
-mod copy_in;
-mod copy_lanes;
-mod copy_options;
-mod copy_out;
-mod cursor;
-mod ddl;
-mod explain;
-mod feeds;
+mod copy;
+mod fanout;
 mod output;
-mod planning;
-mod prepared;
 mod query;
-mod reference;
 mod relay;
-mod relocate;
-mod rows;
-mod run;
-mod scope;
+mod schema;
 mod service;
-mod settings;
-mod spool;
+mod session;
 mod statement;
 mod translate;
+mod upkeep;
 mod utility;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-pub use copy_in::CopyIn;
+pub use copy::CopyIn;
+pub use fanout::rows::Rows;
 pub use output::Output;
-pub use rows::Rows;
 pub use service::Service;
 pub use statement::Statement;
 
-use self::scope::Scope;
+use self::session::scope::Scope;
+use self::session::{cursor, prepared};
 use crate::backend::Settings;
 use crate::cluster::{Activity, Interrupt, Role};
 use crate::error::{Result, SqlError, SqlState};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::feeds::Feeds;
+use super::fanout::feeds::Feeds;
 use super::translate::{Embedded, put_description, to_shard_arguments};
 use super::{CopyIn, Describe, Executor, Progress, Request, Rows, Subject};
 use crate::backend::ShardSql;

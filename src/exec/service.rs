@@ -6,7 +6,7 @@ use std::sync::Arc;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-use super::scope::{Scope, ScopeKey};
+use super::session::scope::{Scope, ScopeKey};
 use super::{Executor, Output, Statement};
 use crate::backend::Settings;
 use crate::cluster::{Cluster, Role};

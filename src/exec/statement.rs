@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::planning::Planned;
+use super::fanout::planning::Planned;
 use super::translate::to_home_columns;
 use super::{Executor, Subject};
 use crate::backend::ShardSql;

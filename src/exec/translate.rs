@@ -54,7 +54,7 @@ pub(super) fn to_shard_arguments<'a>(
 
 /// The columns whose values have OIDs inside, with their types.
 #[derive(Default)]
-pub(super) struct Embedded(Vec<(usize, Oid)>);
+pub struct Embedded(Vec<(usize, Oid)>);
 
 impl Embedded {
     pub fn new(catalog: &Catalog, types: impl Iterator<Item = Oid>, formats: &Formats) -> Self {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::control::outside_block;
 use super::relay::Relayed;
+use super::session::control::outside_block;
 use super::{Executor, Progress, Request, Statement, Subject};
 use crate::catalog::Placement;
 use crate::error::{Result, SqlError};
@@ -213,7 +213,7 @@ impl Executor {
     async fn run_code(&mut self, statement: &Arc<Statement>, route: &Route, request: Request<'_>) -> Result<Progress> {
         let subject = Subject::Statement(statement);
         if route.conduct.ddl {
-            return Err(super::ddl::ddl_in_function());
+            return Err(super::schema::ddl::ddl_in_function());
         }
         self.txn.activity.touch(&route.conduct.tables);
         let shard = self.sole_shard(route, self.inputs(subject, request.arguments))?.unwrap_or(ShardId::HOME);

@@ -5,13 +5,13 @@
 
 use std::collections::VecDeque;
 
-use super::Executor;
 use crate::backend::ShardSql;
 use crate::error::Result;
+use crate::exec::Executor;
 use crate::placement::{ShardId, ShardSet};
 use crate::wire::{Arguments, Formats, Frame, Row, Tag, read_error};
 
-pub(super) struct Feeds {
+pub struct Feeds {
     feeds: Vec<Feed>,
     /// Those with a request in flight.
     pub live: ShardSet,

@@ -5,14 +5,14 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::feeds::Feeds;
-use super::output::is_started;
 use super::planning::Planned;
 use super::spool::Spool;
-use super::translate::{Embedded, to_shard_arguments};
-use super::{Executor, Progress, Request, Rows, Subject};
 use crate::backend::ShardSql;
 use crate::cluster::GatePass;
 use crate::error::{Result, SqlError, SqlState};
+use crate::exec::output::is_started;
+use crate::exec::translate::{Embedded, to_shard_arguments};
+use crate::exec::{Executor, Progress, Request, Rows, Subject};
 use crate::placement::{Key, KeyType, ShardId, ShardSet};
 use crate::plan::{Count, Fragment, Inputs, Route, Target, Work, read_key};
 use crate::txn::Block;
@@ -33,7 +33,7 @@ struct Run<'a> {
 }
 
 impl Executor {
-    pub(super) async fn plan_and_run(
+    pub async fn plan_and_run(
         &mut self,
         subject: Subject<'_>,
         route: &Route,
@@ -66,7 +66,7 @@ impl Executor {
     }
 
     /// The shards of a fragment, as far as they are known before any stage has run.
-    pub(super) fn fixed_shards(&self, planned: &Planned, fragment: &Fragment, arguments: &Arguments) -> ShardSet {
+    pub fn fixed_shards(&self, planned: &Planned, fragment: &Fragment, arguments: &Arguments) -> ShardSet {
         let inputs = Inputs {
             tokens: planned.tokens(),
             arguments,
@@ -89,7 +89,7 @@ impl Executor {
     }
 
     /// Runs all but the reading of the last step's rows. `paged` leaves the connections free between pages.
-    pub(super) async fn open(
+    pub async fn open(
         &mut self,
         planned: &Planned,
         route: &Route,

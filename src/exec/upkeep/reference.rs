@@ -5,9 +5,9 @@
 
 use std::collections::HashSet;
 
-use super::Executor;
 use crate::catalog::Table;
 use crate::error::{Result, SqlError};
+use crate::exec::Executor;
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::quote_name;
 use crate::wire::{Oid, Row};
@@ -23,14 +23,14 @@ struct Batch<'a> {
 }
 
 impl Executor {
-    pub(super) async fn start_capture(&mut self) -> Result<()> {
+    pub async fn start_capture(&mut self) -> Result<()> {
         self.txn.open_implicit();
         self.txn.join(ShardId::HOME).await?;
         self.txn.request(ShardId::HOME)?.prelude_text("SET LOCAL pgweave.copying = 'from'");
         Ok(())
     }
 
-    pub(super) async fn replicate(&mut self) -> Result<()> {
+    pub async fn replicate(&mut self) -> Result<()> {
         let (catalog, secret) = (self.scope.catalog.clone(), self.txn.cluster.secret.clone());
         let others: ShardSet = catalog.shards().iter().skip(1).collect();
         loop {

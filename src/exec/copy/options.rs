@@ -5,7 +5,7 @@ use crate::error::{Result, SqlError};
 use crate::sql::command::{CopyOption, CopyValue};
 use crate::sql::{quote_literal, quote_name};
 
-pub(super) struct Options<'a> {
+pub struct Options<'a> {
     pub list: &'a [CopyOption],
     /// The columns that the client's data has.
     pub columns: &'a [String],

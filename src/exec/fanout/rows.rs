@@ -5,10 +5,10 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
 use super::feeds::Feeds;
-use super::translate::Embedded;
-use super::{Executor, Progress};
 use crate::copy::Writer;
 use crate::error::{Result, SqlError};
+use crate::exec::translate::Embedded;
+use crate::exec::{Executor, Progress};
 use crate::placement::ShardId;
 use crate::value::SortRule;
 use crate::wire::{Frame, Row, Tag, put};
@@ -17,15 +17,15 @@ use crate::wire::{Frame, Row, Tag, put};
 const PAGE: std::ops::RangeInclusive<u64> = 16..=1000;
 
 pub struct Rows {
-    pub(super) feeds: Feeds,
-    pub(super) embedded: Embedded,
+    pub feeds: Feeds,
+    pub embedded: Embedded,
     /// The client's columns. `None` for all.
-    pub(super) width: Option<usize>,
-    pub(super) order: Vec<SortRule>,
-    pub(super) skip: u64,
-    pub(super) take: u64,
+    pub width: Option<usize>,
+    pub order: Vec<SortRule>,
+    pub skip: u64,
+    pub take: u64,
     /// `None` passes the shard's tag on.
-    pub(super) verb: Option<&'static str>,
+    pub verb: Option<&'static str>,
     /// One row from each shard, by sort key and feed. `None` until the merge starts.
     heads: Option<BinaryHeap<Head>>,
     rows: Vec<Option<Row>>,
@@ -33,7 +33,7 @@ pub struct Rows {
 
 type Head = Reverse<(Vec<u8>, usize)>;
 
-pub(super) enum Sink<'a> {
+pub enum Sink<'a> {
     Client,
     /// The first row's message starts with these bytes.
     Copy(&'a Writer, &'a mut Vec<u8>),
@@ -41,7 +41,7 @@ pub(super) enum Sink<'a> {
 }
 
 impl Rows {
-    pub(super) fn relayed(feeds: Feeds, embedded: Embedded) -> Self {
+    pub fn relayed(feeds: Feeds, embedded: Embedded) -> Self {
         Self {
             feeds,
             embedded,
@@ -55,7 +55,7 @@ impl Rows {
         }
     }
 
-    pub(super) fn holds_rows(&self) -> bool {
+    pub fn holds_rows(&self) -> bool {
         self.feeds.has_queued() || self.rows.iter().any(Option::is_some)
     }
 
@@ -102,7 +102,7 @@ impl Rows {
     }
 
     /// Sends up to `most` rows. Gives how many, and whether they were the last.
-    pub(super) async fn send(&mut self, executor: &mut Executor, most: u64, mut sink: Sink<'_>) -> Result<(u64, bool)> {
+    pub async fn send(&mut self, executor: &mut Executor, most: u64, mut sink: Sink<'_>) -> Result<(u64, bool)> {
         // One shard is asked for no more than the client was, since its rows may have side effects.
         let page = if self.feeds.len() == 1 && self.skip == 0 {
             most.min(*PAGE.end())

@@ -1,18 +1,18 @@
 //! SQL's cursors. One shard's is that shard's own; over several, the proxy merges pages of their portals.
 
 use super::control::outside_block;
-use super::relay::Relayed;
-use super::rows::Sink;
-use super::translate::Embedded;
-use super::{Describe, Executor, Progress, Request, Rows, Statement, Subject};
 use crate::error::{Result, SqlError, SqlState};
+use crate::exec::fanout::rows::Sink;
+use crate::exec::relay::Relayed;
+use crate::exec::translate::Embedded;
+use crate::exec::{Describe, Executor, Progress, Request, Rows, Statement, Subject};
 use crate::placement::ShardId;
 use crate::sql::command::{Command, Direction};
 use crate::sql::quote_name;
 use crate::txn::Block;
 use crate::wire::{Column, Formats, Tag};
 
-pub(super) struct Cursor {
+pub struct Cursor {
     columns: Vec<Column>,
     /// How many savepoints it lies inside.
     pub depth: usize,
@@ -27,11 +27,7 @@ enum Place {
 }
 
 impl Executor {
-    pub(super) async fn declare(
-        &mut self,
-        outer: &std::sync::Arc<Statement>,
-        request: Request<'_>,
-    ) -> Result<Progress> {
+    pub async fn declare(&mut self, outer: &std::sync::Arc<Statement>, request: Request<'_>) -> Result<Progress> {
         let Command::Declare { name, binary, scroll, hold, query } = &outer.command else {
             return Err(SqlError::internal("not a DECLARE"));
         };
@@ -97,7 +93,7 @@ impl Executor {
         rows.send(self, u64::MAX, Sink::Discard).await.map(|_| ShardId::HOME)
     }
 
-    pub(super) async fn fetch(
+    pub async fn fetch(
         &mut self,
         outer: &std::sync::Arc<Statement>,
         name: &str,
@@ -158,7 +154,7 @@ impl Executor {
         self.cursors.get(name).map(|cursor| cursor.columns.clone())
     }
 
-    pub(super) async fn close_cursors(&mut self, name: Option<&str>) -> Result<()> {
+    pub async fn close_cursors(&mut self, name: Option<&str>) -> Result<()> {
         let names: Vec<String> = name.map_or_else(|| self.cursors.keys().cloned().collect(), |name| vec![name.into()]);
         for name in names {
             match self.cursors.remove(&name).ok_or_else(|| missing(&name))?.place {

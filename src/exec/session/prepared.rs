@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::statement::same_shape;
-use super::{Executor, Progress, Request, Statement, Subject};
 use crate::error::{Result, SqlError, SqlState};
+use crate::exec::statement::same_shape;
+use crate::exec::{Executor, Progress, Request, Statement, Subject};
 use crate::sql::tree::Span;
 use crate::wire::{Arguments, Column, Description, Formats};
 
-pub(super) struct Prepared {
+pub struct Prepared {
     statement: Arc<Statement>,
     /// What the client was told, or could have been.
     promised: Option<Arc<Description>>,
@@ -69,7 +69,7 @@ impl Executor {
         self.prepared.remove(name).is_some()
     }
 
-    pub(super) fn deallocate(&mut self, name: Option<&str>) -> Result<()> {
+    pub fn deallocate(&mut self, name: Option<&str>) -> Result<()> {
         match name {
             None => self.prepared.retain(|name, _| name.is_empty()),
             Some(name) if self.close_prepared(name) => {}
@@ -78,7 +78,7 @@ impl Executor {
         Ok(())
     }
 
-    pub(super) async fn describe_prepared(&mut self, name: &str) -> Result<Option<Vec<Column>>> {
+    pub async fn describe_prepared(&mut self, name: &str) -> Result<Option<Vec<Column>>> {
         if !self.prepared.contains_key(name) {
             return Ok(None);
         }
@@ -86,7 +86,7 @@ impl Executor {
         Ok(self.describe(&statement).await?.columns.clone())
     }
 
-    pub(super) async fn prepare_in_sql(
+    pub async fn prepare_in_sql(
         &mut self,
         outer: &Statement,
         name: &str,
@@ -106,7 +106,7 @@ impl Executor {
     }
 
     /// Postgres computes the arguments once, and they then travel as any parameters do.
-    pub(super) async fn arguments_of(
+    pub async fn arguments_of(
         &mut self,
         outer: &Statement,
         name: &str,
@@ -146,7 +146,7 @@ impl Executor {
         Ok((statement, Arguments { formats: Formats::Text, values }))
     }
 
-    pub(super) async fn execute_in_sql(
+    pub async fn execute_in_sql(
         &mut self,
         outer: &Statement,
         name: &str,

@@ -1,13 +1,13 @@
 //! `BEGIN`, `COMMIT` and savepoints. The proxy answers them itself, and shards catch up when they are used.
 
-use super::{Executor, Progress, Request};
 use crate::error::{Result, SqlError, SqlState};
+use crate::exec::{Executor, Progress, Request};
 use crate::sql::command::TransactionCommand as Command;
 use crate::txn::Block;
 use crate::wire::Tag;
 
 impl Executor {
-    pub(super) async fn control(&mut self, command: &Command, request: Request<'_>) -> Result<Progress> {
+    pub async fn control(&mut self, command: &Command, request: Request<'_>) -> Result<Progress> {
         self.out.describe(request.describe, None, request.formats);
         let tag = match command {
             Command::Begin { tag, modes } => {
@@ -76,19 +76,19 @@ impl Executor {
         matches!(self.txn.block, Block::Explicit | Block::Failed)
     }
 
-    pub(super) fn require_block(&self, what: &str) -> Result<()> {
+    pub fn require_block(&self, what: &str) -> Result<()> {
         if self.in_block() { Ok(()) } else { Err(outside_block(what)) }
     }
 
     /// True inside a block, even an implicit one.
-    pub(super) fn warn_outside_block(&mut self, what: &str) -> bool {
+    pub fn warn_outside_block(&mut self, what: &str) -> bool {
         if self.txn.block == Block::None {
             self.out.say("WARNING", SqlState::NO_ACTIVE_SQL_TRANSACTION, outside_block(what).message());
         }
         self.txn.block != Block::None
     }
 
-    pub(super) fn forbid_block(&mut self, what: &str) -> Result<()> {
+    pub fn forbid_block(&mut self, what: &str) -> Result<()> {
         if self.txn.block == Block::Implicit && self.txn.first_shard().is_none() {
             // The client only asked for a Flush before its Sync.
             self.txn.block = Block::None;
@@ -100,6 +100,6 @@ impl Executor {
     }
 }
 
-pub(super) fn outside_block(what: &str) -> SqlError {
+pub fn outside_block(what: &str) -> SqlError {
     SqlError::new(SqlState::NO_ACTIVE_SQL_TRANSACTION, format!("{what} can only be used in transaction blocks"))
 }

@@ -19,7 +19,7 @@ const ARRAY_HEADER: usize = 20;
 const INT8: Oid = 20;
 
 /// The rows of all of one statement's stages.
-pub(super) struct Spool {
+pub struct Spool {
     /// By stage, and for a dealt stage by shard.
     parts: Vec<Vec<Part>>,
     file: Option<File>,

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::Executor;
 use crate::error::{Result, SqlError};
+use crate::exec::Executor;
 use crate::placement::ShardId;
 use crate::wire::{Frame, Tag, put, read_error};
 
@@ -11,7 +11,7 @@ const SENT_AT_ONCE: usize = 64 << 10;
 /// A shard reports an error by its own count of lines. It cannot be further behind than its socket holds.
 const LINES_REMEMBERED: usize = 1 << 20;
 
-pub(super) struct Lanes {
+pub struct Lanes {
     sql: String,
     /// What each shard's data starts and ends with.
     pub header: Vec<u8>,

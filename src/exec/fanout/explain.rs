@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::planning::Planned;
-use super::relay::Relayed;
 use super::rows::Sink;
-use super::{Executor, Progress, Request, Statement, Subject};
 use crate::error::{Result, SqlError};
+use crate::exec::relay::Relayed;
+use crate::exec::{Executor, Progress, Request, Statement, Subject};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Count, Fragment, Target, Work};
 use crate::sql::command::Command;
@@ -15,7 +15,7 @@ use crate::sql::tree::Span;
 use crate::wire::{Arguments, Column, Formats, Row, Tag, put};
 
 impl Executor {
-    pub(super) async fn explain(
+    pub async fn explain(
         &mut self,
         outer: &Arc<Statement>,
         inner: Span,

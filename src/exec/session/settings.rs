@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::service::Startup;
-use super::{Executor, Statement, Subject};
 use crate::backend::Settings;
 use crate::error::{Result, SqlError, SqlState};
+use crate::exec::service::Startup;
+use crate::exec::{Executor, Statement, Subject};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::Conduct;
 use crate::sql::tree::{ConstantValue, Span};
@@ -93,13 +93,7 @@ impl Executor {
     }
 
     /// Tries the statement on a shard, reads the outcome, and undoes it there.
-    pub(super) async fn set(
-        &mut self,
-        statement: &Statement,
-        names: &[String],
-        local: bool,
-        reset: bool,
-    ) -> Result<()> {
+    pub async fn set(&mut self, statement: &Statement, names: &[String], local: bool, reset: bool) -> Result<()> {
         if local && !self.warn_outside_block("SET LOCAL") {
             return Ok(());
         }
@@ -138,7 +132,7 @@ impl Executor {
     }
 
     /// The settings that a statement's `set_config` calls and functions change.
-    pub(super) fn changed_settings(
+    pub fn changed_settings(
         &self,
         conduct: &Conduct,
         subject: Subject<'_>,
@@ -172,7 +166,7 @@ impl Executor {
         }
     }
 
-    pub(super) async fn read_settings(&mut self, shard: ShardId, changed: &[(String, bool)]) -> Result<()> {
+    pub async fn read_settings(&mut self, shard: ShardId, changed: &[(String, bool)]) -> Result<()> {
         if changed.is_empty() {
             return Ok(());
         }

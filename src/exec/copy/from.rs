@@ -3,15 +3,15 @@
 
 use std::sync::Arc;
 
-use super::copy_lanes::Lanes;
-use super::copy_options::Options;
-use super::copy_out::not_client;
-use super::relay::Relayed;
-use super::translate::Embedded;
-use super::{Executor, Progress, Request, Statement, Subject};
+use super::lanes::Lanes;
+use super::options::Options;
+use super::to::not_client;
 use crate::catalog::{Catalog, Distribution, Placement, Table};
 use crate::copy::{Dialect, Field, Format, Piece, Row, Splitter};
 use crate::error::{Result, SqlError};
+use crate::exec::relay::Relayed;
+use crate::exec::translate::Embedded;
+use crate::exec::{Executor, Progress, Request, Statement, Subject};
 use crate::placement::{Key, ShardId};
 use crate::plan::{check_table_use, default_sql, read_key};
 use crate::sql::command::{Copy, CopySubject};
@@ -55,12 +55,7 @@ struct Router {
 }
 
 impl Executor {
-    pub(super) async fn copy_in(
-        &mut self,
-        statement: &Arc<Statement>,
-        copy: &Copy,
-        request: Request<'_>,
-    ) -> Result<Progress> {
+    pub async fn copy_in(&mut self, statement: &Arc<Statement>, copy: &Copy, request: Request<'_>) -> Result<Progress> {
         let CopySubject::Table { name, columns } = &copy.subject else {
             return Err(self.describe(statement).await.err().unwrap_or_else(not_client));
         };

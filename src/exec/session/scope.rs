@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::Executor;
 use crate::catalog::Catalog;
 use crate::cluster::{Cluster, Role};
 use crate::error::{Result, SqlError};
+use crate::exec::Executor;
 use crate::placement::{ShardId, TimeSettings};
 use crate::plan::Names;
 use crate::sql::Bounds;
@@ -34,7 +34,7 @@ const PROBE: &str = "SELECT pg_catalog.json_build_array(pg_catalog.current_schem
     (SELECT datlocprovider = 'c' AND datcollate IN ('C', 'POSIX') FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()),
     ARRAY(SELECT relname FROM pg_catalog.pg_class WHERE $1::bool AND relnamespace = pg_catalog.pg_my_temp_schema()))";
 
-pub(super) struct Scope {
+pub struct Scope {
     pub id: u64,
     pub catalog: Arc<Catalog>,
     pub time: TimeSettings,
@@ -47,7 +47,7 @@ pub(super) struct Scope {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct ScopeKey {
+pub struct ScopeKey {
     catalog: u64,
     role: Role,
     settings: Vec<Option<String>>,
@@ -77,7 +77,7 @@ impl Scope {
 }
 
 impl Executor {
-    pub(super) fn has_current_catalog(&self) -> bool {
+    pub fn has_current_catalog(&self) -> bool {
         match &self.txn.state.draft {
             Some(draft) => draft.catalog.id == self.scope.catalog.id,
             None => self.txn.cluster.is_current(&self.scope.catalog),
@@ -85,7 +85,7 @@ impl Executor {
     }
 
     /// Makes the scope that of the current catalog and settings.
-    pub(super) async fn refresh(&mut self) -> Result<()> {
+    pub async fn refresh(&mut self) -> Result<()> {
         let settled =
             self.scope_settings.as_ref().is_some_and(|settings| Arc::ptr_eq(settings, &self.txn.settings.current));
         if !(settled && self.has_current_catalog() || self.txn.block == Block::Failed) {
@@ -154,7 +154,7 @@ impl Executor {
     }
 
     /// For a question that any shard can answer, unless it may be about the session's temporary relations.
-    pub(super) fn side_shard(&self) -> ShardId {
+    pub fn side_shard(&self) -> ShardId {
         if self.txn.keeps_home { ShardId::HOME } else { self.txn.any_shard() }
     }
 }

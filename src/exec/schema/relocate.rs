@@ -5,9 +5,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Executor;
 use crate::catalog::{Catalog, Placement, RelationKind, Snapshot, Table};
 use crate::error::{Result, SqlError};
+use crate::exec::Executor;
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::default_sql;
 use crate::sql::quote_name;
@@ -24,7 +24,7 @@ const EXACT: [(&str, &str); 5] = [
 const SENT_AT_ONCE: usize = 128 << 10;
 
 impl Executor {
-    pub(super) async fn relocate(&mut self, old: &Catalog, new: &Catalog, retyped: &BTreeSet<Oid>) -> Result<()> {
+    pub async fn relocate(&mut self, old: &Catalog, new: &Catalog, retyped: &BTreeSet<Oid>) -> Result<()> {
         let before = |table: &Table| old.table(table.oid).map_or(Placement::Local, |old| old.placement.clone());
         let rekeyed = new.distributed_leaves(retyped.iter().copied());
         let changes = |table: &&Arc<Table>| !before(table).is_like(&table.placement) || rekeyed.contains(&table.oid);
@@ -226,7 +226,7 @@ impl Executor {
     }
 
     /// The catalog with every shard of the shard map in it. New shards get the reference tables' rows.
-    pub(super) async fn adopt_shards(&mut self, stored: &Arc<Catalog>) -> Result<Arc<Catalog>> {
+    pub async fn adopt_shards(&mut self, stored: &Arc<Catalog>) -> Result<Arc<Catalog>> {
         let (cluster, mut map) = (self.txn.cluster.clone(), stored.map.clone());
         let added: ShardSet = cluster.shard_ids().skip(map.shards.len().max(1)).collect();
         if map.shards.len() == cluster.shards.len() {

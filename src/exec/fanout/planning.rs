@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::query::with_tokens;
-use super::translate::to_shard_arguments;
-use super::{Executor, Statement, Subject};
 use crate::backend::ShardSql;
 use crate::error::{Result, SqlError, SqlState};
+use crate::exec::query::with_tokens;
+use crate::exec::translate::to_shard_arguments;
+use crate::exec::{Executor, Statement, Subject};
 use crate::placement::ShardId;
 use crate::plan::{Answer, Answers, Plan, Probe, Route, Stop, plan};
 use crate::sql::command::Isolation;
@@ -19,7 +19,7 @@ use crate::wire::{Arguments, Description, Formats, Oid, Row};
 const PLAN_LIFETIME: Duration = Duration::from_secs(60);
 const MOST_QUESTIONS: usize = 1000;
 
-pub(super) struct Planned {
+pub struct Planned {
     pub plan: Plan,
     pub description: Arc<Description>,
     /// It reads tables in several steps, which must all see one snapshot.
@@ -37,19 +37,14 @@ impl Planned {
 }
 
 impl Executor {
-    pub(super) async fn plan(
-        &mut self,
-        statement: &Statement,
-        route: &Route,
-        arguments: &Arguments,
-    ) -> Result<Arc<Planned>> {
+    pub async fn plan(&mut self, statement: &Statement, route: &Route, arguments: &Arguments) -> Result<Arc<Planned>> {
         // Under READ COMMITTED each step would get a new snapshot. Only a lone read can be given a stricter level.
         let stepwise = self.txn.isolation() > Isolation::ReadCommitted
             || self.txn.block == Block::None && !route.conduct.writes && !route.locks;
         self.plan_as(statement, stepwise, arguments).await
     }
 
-    pub(super) async fn is_plannable(&mut self, subject: Subject<'_>, arguments: &Arguments) -> Result<bool> {
+    pub async fn is_plannable(&mut self, subject: Subject<'_>, arguments: &Arguments) -> Result<bool> {
         let statement = self.resolve(subject).await?;
         match self.plan_as(&statement, self.txn.isolation() > Isolation::ReadCommitted, arguments).await {
             Err(error) if error.is(&SqlState::FEATURE_NOT_SUPPORTED) => Ok(false),
@@ -68,7 +63,7 @@ impl Executor {
     }
 
     /// A plan whose last step is `prefix` and a query on gathered rows, on the home shard.
-    pub(super) async fn plan_for_home(
+    pub async fn plan_for_home(
         &mut self,
         statement: &Statement,
         prefix: &str,
@@ -121,7 +116,7 @@ impl Executor {
     }
 
     /// Runs a query of pgweave's own on any shard. Parameters beyond the arguments are NULL.
-    pub(super) async fn ask(
+    pub async fn ask(
         &mut self,
         sql: &str,
         types: &[Oid],
@@ -131,7 +126,7 @@ impl Executor {
         self.ask_on(self.side_shard(), sql, types, arguments, formats).await
     }
 
-    pub(super) async fn ask_on(
+    pub async fn ask_on(
         &mut self,
         shard: ShardId,
         sql: &str,

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use super::copy_options::Options;
-use super::relay::Relayed;
-use super::rows::Sink;
-use super::{Executor, Progress, Request, Statement, Subject};
+use super::options::Options;
 use crate::catalog::{Placement, RelationKind};
 use crate::copy::{Format, Writer};
 use crate::error::{Result, SqlError};
+use crate::exec::fanout::rows::Sink;
+use crate::exec::relay::Relayed;
+use crate::exec::{Executor, Progress, Request, Statement, Subject};
 use crate::placement::ShardId;
 use crate::sql::command::{Command, Copy, CopySubject};
 use crate::sql::quote_name;
 use crate::wire::{Formats, Tag, put, read_error};
 
-pub(super) fn not_client() -> SqlError {
+pub fn not_client() -> SqlError {
     SqlError::refusal(
         "COPY cannot use a server's file or program across shards",
         "Use STDIN or STDOUT, as psql's \\copy does.",
@@ -22,12 +22,7 @@ pub(super) fn not_client() -> SqlError {
 }
 
 impl Executor {
-    pub(super) async fn copy_out(
-        &mut self,
-        outer: &Arc<Statement>,
-        copy: &Copy,
-        request: Request<'_>,
-    ) -> Result<Progress> {
+    pub async fn copy_out(&mut self, outer: &Arc<Statement>, copy: &Copy, request: Request<'_>) -> Result<Progress> {
         let whole = Relayed::of(Subject::Statement(outer));
         let statement = match &copy.subject {
             CopySubject::Query(span) => self.inner_statement(outer, *span, &[]).await?,

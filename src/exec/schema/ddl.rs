@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::relay::Relayed;
-use super::{Describe, Executor, Progress, Request, Statement, Subject};
 use crate::catalog::{self, Catalog, Placement, RelationKind, Snapshot, Table};
 use crate::cluster::lock;
 use crate::error::{Result, SqlError, SqlState};
+use crate::exec::relay::Relayed;
+use crate::exec::{Describe, Executor, Progress, Request, Statement, Subject};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Route, with_shared_clock};
 use crate::sql::command::Command;
@@ -22,7 +22,7 @@ const TRUNCATE_EVENT: u16 = 32;
 /// At start-up, other work's locks are not waited for long.
 const START_LOCK_TIMEOUT: &str = "2s";
 
-pub(super) fn ddl_in_function() -> SqlError {
+pub fn ddl_in_function() -> SqlError {
     SqlError::refusal(
         "a function cannot change the schema, since it runs on one shard",
         "Send the DDL as a statement of its own.",
@@ -99,7 +99,7 @@ impl Executor {
     }
 
     /// At start-up: takes in new shards, rules of the shard map, and whatever was changed directly on the home shard.
-    pub(super) async fn catch_up(&mut self) -> anyhow::Result<()> {
+    pub async fn catch_up(&mut self) -> anyhow::Result<()> {
         let known = self.txn.cluster.catalog();
         self.txn.start_statement();
         self.txn.settings.set("lock_timeout", Some(START_LOCK_TIMEOUT), true);
@@ -128,7 +128,7 @@ impl Executor {
         self.commit().await
     }
 
-    pub(super) fn names_temporary(&self, tokens: Tokens) -> bool {
+    pub fn names_temporary(&self, tokens: Tokens) -> bool {
         !self.scope.temporary.is_empty()
             && (0..tokens.list.len())
                 .filter_map(|index| tokens.name(index))
@@ -140,12 +140,7 @@ impl Executor {
         names.filter_map(|(name, _)| self.scope.names().table(&name).cloned()).collect()
     }
 
-    pub(super) async fn ddl(
-        &mut self,
-        statement: &Arc<Statement>,
-        temporary: bool,
-        request: Request<'_>,
-    ) -> Result<Progress> {
+    pub async fn ddl(&mut self, statement: &Arc<Statement>, temporary: bool, request: Request<'_>) -> Result<Progress> {
         let tokens = statement.tokens();
         let named = self.named_tables(tokens);
         if temporary || self.names_temporary(tokens) {
@@ -203,7 +198,7 @@ impl Executor {
     }
 
     /// A query that places tables, or `SELECT ... INTO`.
-    pub(super) async fn query_with_ddl(
+    pub async fn query_with_ddl(
         &mut self,
         subject: Subject<'_>,
         route: &Route,
@@ -256,7 +251,7 @@ impl Executor {
     }
 
     /// Makes the table empty on every shard, and fills it with an `INSERT`.
-    pub(super) async fn create_as(&mut self, statement: &Arc<Statement>, request: Request<'_>) -> Result<Progress> {
+    pub async fn create_as(&mut self, statement: &Arc<Statement>, request: Request<'_>) -> Result<Progress> {
         let &Command::CreateAs { ref name, materialized, temporary, query, with_data } = &statement.command else {
             return Err(SqlError::internal("not a CREATE ... AS"));
         };
@@ -327,7 +322,7 @@ impl Executor {
         Ok(())
     }
 
-    pub(super) async fn refresh_view(
+    pub async fn refresh_view(
         &mut self,
         statement: &Arc<Statement>,
         name: &Name,
@@ -341,7 +336,7 @@ impl Executor {
         self.relay(ShardId::HOME, Relayed::of(Subject::Statement(statement)), request).await
     }
 
-    pub(super) async fn truncate(&mut self, statement: &Arc<Statement>, request: Request<'_>) -> Result<Progress> {
+    pub async fn truncate(&mut self, statement: &Arc<Statement>, request: Request<'_>) -> Result<Progress> {
         let (names, scope) = (scan(statement.tokens()).writes, self.scope.clone());
         let tables: Vec<&Arc<Table>> = names.iter().filter_map(|name| scope.names().table(name)).collect();
         self.txn.activity.touch(&tables.iter().map(|table| table.oid).collect());
@@ -366,7 +361,7 @@ impl Executor {
     }
 
     /// No transaction can hold it, so each shard does it by itself, and it must be one that pgweave need not know of.
-    pub(super) async fn concurrently(
+    pub async fn concurrently(
         &mut self,
         statement: &Arc<Statement>,
         keyword: usize,

@@ -1,0 +1,8 @@
+//! Statements that need a plan, because no one shard can run them as they are.
+
+mod explain;
+pub mod feeds;
+pub mod planning;
+pub mod rows;
+mod run;
+mod spool;

@@ -1,0 +1,7 @@
+//! What a client keeps between statements, and the commands that change it.
+
+pub mod control;
+pub mod cursor;
+pub mod prepared;
+pub mod scope;
+mod settings;
