@@ -70,6 +70,11 @@ impl SqlError {
         self.field(b'C') == Some(code.code())
     }
 
+    /// A shard is out of reach, starting or shutting down.
+    pub fn is_outage(&self) -> bool {
+        self.field(b'C').is_some_and(|code| code.starts_with("08") || code.starts_with("57P"))
+    }
+
     pub fn message(&self) -> &str {
         self.field(b'M').unwrap_or_default()
     }

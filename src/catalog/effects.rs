@@ -211,6 +211,10 @@ impl<'a> Search<'a> {
         let scan = scan(tokens);
         self.relations(&scan.reads, Use::Read);
         self.relations(&scan.writes, Use::Write);
+        let finds_rows = |index| ["update", "delete", "merge", "conflict"].iter().any(|word| tokens.is(index, word));
+        if (0..list.len()).any(finds_rows) {
+            self.relations(&scan.writes, Use::Read);
+        }
         scan.calls.iter().for_each(|name| self.add(Use::Call(name.clone())));
         let catalog = self.catalog;
         let inserts = (0..list.len()).any(|index| tokens.is(index, "insert") || tokens.is(index, "default"));

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use effects::Effects;
 pub use map::{Group, Map};
 pub use reconcile::{Request, reconcile};
-pub use snapshot::{Column, Function, RelationKind, Schema, ShardOids, Snapshot, Type};
+pub use snapshot::{Column, ForeignKey, Function, Guard, RelationKind, Schema, ShardOids, Snapshot, Type};
 pub use table::{Distribution, KeyColumn, Placement, Table};
 
 use crate::error::Result;
@@ -87,6 +87,11 @@ impl Catalog {
     /// In a fixed order.
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.snapshot.schema.relations.iter().filter_map(|relation| self.table(relation.oid))
+    }
+
+    /// The table itself, unless it is a partition.
+    pub fn root<'a>(&'a self, table: &'a Arc<Table>) -> &'a Arc<Table> {
+        std::iter::successors(Some(table), |table| self.table(table.parent?)).last().unwrap_or(table)
     }
 
     pub fn has_placed_tables(&self) -> bool {

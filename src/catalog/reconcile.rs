@@ -1,5 +1,6 @@
 //! Works out the placements that follow from a changed schema, from calls, and from the shard map's rules.
 
+use crate::placement::MOST_KEY_COLUMNS;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -272,6 +273,10 @@ fn key_families(relation: &Relation, key: &[String]) -> Result<Vec<String>> {
             "A key is a stored column of an integer type, text, varchar, uuid, numeric, date, timestamp or timestamptz.",
         ))
     };
+    if key.len() > MOST_KEY_COLUMNS {
+        let reason = format!("cannot distribute \"{}\" by more than {MOST_KEY_COLUMNS} columns", relation.name);
+        return Err(SqlError::refusal(reason, "Choose the few that most statements give."));
+    }
     key.iter().map(family).collect()
 }
 

@@ -41,8 +41,7 @@ pub struct Relation {
     pub foreign_keys: Vec<ForeignKey>,
     /// The users' own.
     pub triggers: Vec<Trigger>,
-    /// It has the trigger that rejects rows of other shards.
-    pub guarded: bool,
+    pub guard: Guard,
     pub deferrable: bool,
     pub has_rules: bool,
     pub row_security: bool,
@@ -55,6 +54,17 @@ pub struct Relation {
     pub definition: Option<String>,
     pub security_invoker: bool,
     pub security_barrier: bool,
+}
+
+/// What pgweave's triggers watch, to keep rows of other shards out of a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Guard {
+    None,
+    /// Assignments to the distribution key.
+    Keys,
+    /// Every new row.
+    Rows,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -109,6 +119,7 @@ pub struct ForeignKey {
     /// `pg_constraint`'s codes.
     pub on_update: char,
     pub on_delete: char,
+    pub match_full: bool,
 }
 
 impl ForeignKey {

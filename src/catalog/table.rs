@@ -119,18 +119,21 @@ impl Table {
         self.key_columns().any(|key| key.name == column)
     }
 
-    /// SQL that is true of the rows that belong on `shard`. `prefix` qualifies the columns.
+    /// SQL for a distributed row's bucket. `prefix` qualifies the columns.
+    pub fn bucket_sql(&self, distribution: &Distribution, prefix: &str) -> String {
+        let operand =
+            |key: &KeyColumn| (format!("{prefix}{}", quote_name(&self.columns[key.index].name)), key.kind.family());
+        bucket_sql(&Vec::from_iter(distribution.key.iter().map(operand)), distribution.group.bucket_count())
+    }
+
+    /// SQL that is true of the rows that belong on `shard`.
     pub fn belongs_sql(&self, shard: ShardId, prefix: &str) -> String {
         let Some(distribution) = self.distribution() else {
             return (self.placement == Placement::Reference || shard == ShardId::HOME).to_string();
         };
-        let operand =
-            |key: &KeyColumn| (format!("{prefix}{}", quote_name(&self.columns[key.index].name)), key.kind.family());
-        let operands: Vec<_> = distribution.key.iter().map(operand).collect();
-        let group = &distribution.group;
-        let owned: String = group.owners.iter().map(|&owner| if owner == shard.0 { '1' } else { '0' }).collect();
-        let bucket = bucket_sql(&operands, group.bucket_count());
-        format!("pg_catalog.get_bit(B'{owned}', {bucket}) OPERATOR(pg_catalog.=) 1")
+        let owned: String =
+            distribution.group.owners.iter().map(|&owner| if owner == shard.0 { '1' } else { '0' }).collect();
+        format!("pg_catalog.get_bit(B'{owned}', {}) OPERATOR(pg_catalog.=) 1", self.bucket_sql(distribution, prefix))
     }
 
     pub fn undeclared_error(&self) -> SqlError {

@@ -18,7 +18,8 @@ use crate::inspect::{self, Fault};
 /// Of all that is stored on a shard.
 const FORMAT: i32 = 1;
 const TABLES: &str = include_str!("tables.sql");
-const FUNCTIONS: &str = concat!(include_str!("functions.sql"), include_str!("read_schema.sql"));
+const FUNCTIONS: &str =
+    concat!(include_str!("functions.sql"), include_str!("guard.sql"), include_str!("read_schema.sql"));
 
 pub(super) struct Found {
     pub cluster_id: String,

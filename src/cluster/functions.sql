@@ -79,6 +79,10 @@ BEGIN
     RETURN pg_catalog.concat(value);
 END $$;
 
+-- Rows for the REFRESH of a materialized view that follows. Each is the text of an array of its values.
+CREATE OR REPLACE FUNCTION pgweave.hold_rows(held text[]) RETURNS boolean LANGUAGE sql
+RETURN pg_catalog.set_config('pgweave.rows', held::text, true) IS NULL;
+
 -- An identity column asks for the right to insert, and for none on its sequence.
 CREATE OR REPLACE FUNCTION pgweave.next_identity(relation regclass, name text) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -174,13 +178,6 @@ END $$;
 
 -- Triggers -----------------------------------------------------------------------------------------------------------
 
-CREATE OR REPLACE FUNCTION pgweave.reject_row() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    RAISE feature_not_supported USING
-        MESSAGE = pg_catalog.format('a trigger, function or cascade gave table "%s" a row that belongs on another shard', TG_TABLE_NAME),
-        HINT = 'Write rows that have another distribution key with a statement of their own.';
-END $$;
-
 -- Writers of a reference table take turns on each shard, so that each copy sees them in one order.
 CREATE OR REPLACE FUNCTION pgweave.await_writers(relation regclass) RETURNS void LANGUAGE sql
 RETURN pg_catalog.pg_advisory_xact_lock(1885828984, relation::oid::int);
@@ -213,21 +210,6 @@ BEGIN
             SELECT position FROM pgweave.changes WHERE xid = pg_current_xact_id() ORDER BY position LIMIT most))
         RETURNING c.*)
     SELECT t.relation, t.old, t.new FROM taken t ORDER BY t.position;
-END $$;
-
--- `belongs` is the condition that new rows must meet. NULL removes the guard.
-CREATE OR REPLACE FUNCTION pgweave.set_guard(secret text, relation text, belongs text, replace boolean) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    present boolean := EXISTS (SELECT FROM pg_trigger WHERE tgrelid = relation::regclass AND tgname = 'pgweave_guard');
-BEGIN
-    PERFORM pgweave.authorize(secret);
-    IF belongs IS NULL AND present THEN
-        EXECUTE format('DROP TRIGGER pgweave_guard ON %s', relation::regclass);
-    ELSIF belongs IS NOT NULL AND (replace OR NOT present) THEN
-        EXECUTE format('CREATE OR REPLACE TRIGGER pgweave_guard AFTER INSERT OR UPDATE ON %s FOR EACH ROW
-            WHEN (NOT %s) EXECUTE FUNCTION pgweave.reject_row()', relation::regclass, belongs);
-    END IF;
 END $$;
 
 -- A reference table's own triggers fire on the home shard only; the other copies get the outcome.

@@ -57,11 +57,14 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
 ), foreign_keys AS (
     SELECT conrelid AS relation, json_agg(json_build_object(
         'name', conname, 'columns', pgweave.column_names(conrelid, conkey), 'target', confrelid::bigint,
-        'target_columns', pgweave.column_names(confrelid, confkey), 'on_update', confupdtype, 'on_delete', confdeltype)
+        'target_columns', pgweave.column_names(confrelid, confkey), 'on_update', confupdtype, 'on_delete', confdeltype,
+        'match_full', confmatchtype = 'f')
         ORDER BY oid) AS list
     FROM pg_constraint WHERE contype = 'f' GROUP BY 1
 ), triggers AS (
-    SELECT tgrelid AS relation, bool_or(tgdeferrable) AS can_defer, bool_or(tgname = 'pgweave_guard' AND tgenabled <> 'D') AS guarded,
+    SELECT tgrelid AS relation, bool_or(tgdeferrable) AS can_defer,
+        CASE WHEN count(*) FILTER (WHERE tgname ~ '^ pgweave_guard_' AND tgenabled = 'A') < 3 THEN 'none'
+             WHEN bool_or(tgname = ' pgweave_guard_1' AND tgnargs > 0) THEN 'rows' ELSE 'keys' END AS guard,
         json_agg(json_build_object(
             'name', tgname, 'function', proname, 'for_each_row', tgtype & 1 > 0, 'before', tgtype & 2 > 0,
             'events', tgtype, 'enabled', tgenabled IN ('O', 'A')) ORDER BY t.oid)
@@ -80,7 +83,7 @@ SELECT json_build_object(
     'relations', (SELECT coalesce(json_agg(json_build_object(
         'oid', r.oid::bigint, 'schema', schema, 'name', relname, 'kind', relkind, 'owner', pg_get_userbyid(relowner),
         'columns', coalesce(c.list, '[]'), 'uniques', coalesce(u.list, '[]'), 'foreign_keys', coalesce(f.list, '[]'),
-        'triggers', coalesce(t.list, '[]'), 'guarded', coalesce(guarded, false), 'deferrable', coalesce(can_defer, false),
+        'triggers', coalesce(t.list, '[]'), 'guard', coalesce(guard, 'none'), 'deferrable', coalesce(can_defer, false),
         'parent', CASE WHEN relispartition THEN (SELECT inhparent::bigint FROM pg_inherits WHERE inhrelid = r.oid) END,
         'inherits', NOT relispartition AND relkind <> 'p' AND r.oid IN (SELECT unnest(ARRAY[inhrelid, inhparent]) FROM pg_inherits),
         'has_rules', relhasrules AND EXISTS (SELECT FROM pg_rewrite WHERE ev_class = r.oid AND ev_type <> '1'),

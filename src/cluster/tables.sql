@@ -23,3 +23,11 @@ CREATE UNLOGGED TABLE pgweave.waits (proxy int PRIMARY KEY, waiters text NOT NUL
 CREATE UNLOGGED TABLE pgweave.changes (
     xid xid8 NOT NULL, position bigint GENERATED ALWAYS AS IDENTITY, relation oid NOT NULL, old text, new text,
     PRIMARY KEY (xid, position));
+
+-- Rows that a running statement has given a key of another shard.
+CREATE UNLOGGED TABLE pgweave.strays (
+    xid xid8 NOT NULL, position bigint GENERATED ALWAYS AS IDENTITY, relation oid NOT NULL, content text NOT NULL,
+    PRIMARY KEY (xid, position));
+
+-- Counts of the rows that have left each table for another shard. Only a change of their sum means anything.
+CREATE UNLOGGED TABLE pgweave.departures (relation oid NOT NULL, count bigint NOT NULL);

@@ -1,6 +1,7 @@
 //! What is done before and after a statement, for what it does beside its answer.
 
 use super::{Executor, Subject};
+use crate::catalog::Guard;
 use crate::cluster::recovery;
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
@@ -70,16 +71,9 @@ impl Executor {
         let catalog = self.scope.catalog.clone();
         let written = route.keyed.iter().flat_map(|keyed| &keyed.written).filter_map(|&oid| catalog.table(oid));
         let unguarded: Vec<_> =
-            written.filter(|table| !table.guarded && self.txn.state.modes.read_only != Some(true)).collect();
+            written.filter(|table| table.guard < Guard::Rows && self.txn.state.modes.read_only != Some(true)).collect();
         if !unguarded.is_empty() {
-            // Dynamic SQL and DO blocks can write tables that no function names.
-            self.txn.join(shard).await?;
-            let (secret, connection) = (self.txn.cluster.secret.clone(), self.txn.request(shard)?);
-            for table in unguarded {
-                let arguments = [&secret, &table.sql_name(), &table.belongs_sql(shard, "NEW.")];
-                connection.run_text("SELECT pgweave.set_guard($1, $2, $3, false)", &arguments.map(String::as_str));
-            }
-            connection.finish().await?;
+            self.guard_every_row(shard, &unguarded).await?;
         }
         Ok(())
     }
@@ -91,6 +85,9 @@ impl Executor {
         subject: Subject<'_>,
         arguments: &Arguments,
     ) -> Result<()> {
+        if self.departures.is_some() {
+            Box::pin(self.settle_departures()).await?;
+        }
         if route.conduct.writes_reference {
             Box::pin(self.replicate()).await?;
         }

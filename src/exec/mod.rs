@@ -17,6 +17,7 @@ mod translate;
 mod upkeep;
 mod utility;
 
+use self::upkeep::Departures;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -36,6 +37,8 @@ use crate::sql::{Tokens, classify};
 use crate::txn::{Block, SessionSettings, Transaction};
 use crate::wire::{Arguments, Formats, Tag};
 
+const MOST_RETRIES: usize = 10;
+
 pub struct Executor {
     pub service: Arc<Service>,
     pub txn: Transaction,
@@ -54,6 +57,7 @@ pub struct Executor {
     reported: Option<Arc<Settings>>,
     /// Counts the transactions that have ended, so that portals can tell when theirs has.
     pub epoch: u64,
+    departures: Option<Departures>,
     portals_opened: u64,
     key: Vec<u8>,
 }
@@ -115,6 +119,7 @@ impl Executor {
             defaults: Arc::default(),
             reported: None,
             epoch: 0,
+            departures: None,
             portals_opened: 0,
             key: Vec::new(),
         }
@@ -130,6 +135,7 @@ impl Executor {
             }
         };
         self.check_not_failed(command)?;
+        let mut retries = 0;
         loop {
             let (alone, sent) = (self.txn.block == Block::None, self.out.sent());
             let outcome = match command {
@@ -137,18 +143,17 @@ impl Executor {
                 Command::Transaction(command) => Box::pin(self.control(command, request)).await,
                 command => Box::pin(self.utility(command, subject, request)).await,
             };
-            match outcome {
-                // It was stopped before it did anything, and nobody need know.
-                Err(error)
-                    if alone
-                        && self.out.sent() == sent
-                        && self.txn.activity.explain(error.clone()) == Interrupt::Moved.error() =>
-                {
-                    Box::pin(self.txn.fail()).await;
-                    self.txn.start_statement();
-                }
-                outcome => return outcome,
+            // The client has heard nothing, and need not know that the statement ran again.
+            let Some(error) = outcome.as_ref().err().filter(|_| alone && self.out.sent() == sent) else {
+                return outcome;
+            };
+            let overtaken = Departures::overtook(error) && retries < MOST_RETRIES;
+            if !overtaken && self.txn.activity.explain(error.clone()) != Interrupt::Moved.error() {
+                return outcome;
             }
+            (retries, self.departures) = (retries + 1, None);
+            Box::pin(self.txn.fail()).await;
+            self.txn.start_statement();
         }
     }
 
@@ -184,6 +189,7 @@ impl Executor {
 
     /// Reports the error, once the shards have undone the statement.
     pub async fn fail(&mut self, error: SqlError) {
+        self.departures = None;
         let error = self.txn.activity.explain(error);
         self.txn.fail().await;
         if self.txn.depth() == 0 {
@@ -195,6 +201,7 @@ impl Executor {
 
     fn after_transaction(&mut self) {
         self.epoch += 1;
+        self.departures = None;
         self.pass_notices();
         self.cursors.retain(|_, cursor| cursor.held);
         if std::mem::take(&mut self.changed_temporary) {

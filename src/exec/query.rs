@@ -22,7 +22,10 @@ impl Executor {
             return Box::pin(self.query_with_ddl(subject, &route, request)).await;
         }
         let Some(shard) = self.sole_shard(&route, self.inputs(subject, request.arguments))? else {
-            return Box::pin(self.plan_and_run(subject, &route, request)).await;
+            return match &route.claim {
+                Some(claim) => Box::pin(self.claim(subject, claim, request)).await,
+                None => Box::pin(self.plan_and_run(subject, &route, request)).await,
+            };
         };
         self.enter(&route, shard, subject, request.arguments).await?;
         let own_clock = self.txn.progress.clock.is_none() && self.txn.first_shard() == Some(shard);

@@ -152,8 +152,7 @@ impl Executor {
     }
 
     pub(super) async fn describe_text(&mut self, text: &str, types: &[Oid]) -> Result<Description> {
-        let (catalog, shard) = (self.scope.catalog.clone(), self.side_shard());
-        self.txn.borrow(shard).await?;
+        let (catalog, shard) = (self.scope.catalog.clone(), self.txn.borrow_any().await?);
         let connection = self.txn.request(shard)?;
         let parsed = connection.parse(&ShardSql::once(text, types.into()), |oid| catalog.shard_oid(shard, oid));
         connection.describe(parsed);

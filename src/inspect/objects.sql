@@ -77,7 +77,7 @@ WITH member AS (
     SELECT format('trigger %I of %s', tgname, r.name), r.name, NULL, NULL,
            json_build_object('definition', pg_get_triggerdef(t.oid))
     FROM relation r JOIN pg_trigger t ON tgrelid = r.oid
-    WHERE NOT tgisinternal AND tgname !~ '^pgweave_'
+    WHERE NOT tgisinternal AND tgname !~ '^ ?pgweave_'
   UNION ALL
     SELECT format('rule %I of %s', rulename, r.name), r.name, NULL, NULL,
            json_build_object('definition', pg_get_ruledef(w.oid))

@@ -5,18 +5,16 @@
 use super::Family;
 use super::hash::{COLUMN_SALT, PARTITION_SEED};
 
-/// Each column repeats the expression for those before it three times. Past this many, subqueries name it instead.
-const MAX_INLINE_COLUMNS: usize = 5;
+/// Each column repeats the expression for those before it three times, and a trigger's condition can hold no subquery.
+pub const MOST_KEY_COLUMNS: usize = 5;
 const WORD: u128 = 1 << 64;
 
-/// An `int4` expression over SQL operands, which may be evaluated more than once. With more than five operands it
-/// holds subqueries, which a CHECK constraint or an index cannot.
+/// An `int4` expression over SQL operands, which may be evaluated more than once.
 pub fn bucket_sql(keys: &[(String, Family)], bucket_count: u32) -> String {
     let hashes: Vec<String> = keys.iter().map(|(operand, family)| column_hash(operand, *family)).collect();
     let (number, offset) = match hashes.as_slice() {
         [only] => (only.clone(), COLUMN_SALT),
-        _ if hashes.len() <= MAX_INLINE_COLUMNS => (inline_row_hash(&hashes), 0),
-        _ => (stepwise_row_hash(&hashes), 0),
+        _ => (row_hash(&hashes), 0),
     };
     let unsigned = wrapped_sum(&[number], offset.into());
     format!("COALESCE(pg_catalog.int4(pg_catalog.numeric_mod({unsigned}, {})), 0)", bucket_count.max(1))
@@ -40,18 +38,9 @@ fn column_hash(operand: &str, family: Family) -> String {
     }
 }
 
-fn inline_row_hash(hashes: &[String]) -> String {
+fn row_hash(hashes: &[String]) -> String {
     let row = hashes.iter().fold(None, |row: Option<String>, column| Some(combine(row.as_deref(), column)));
     row.unwrap_or_else(|| "0".into())
-}
-
-/// `OFFSET 0` keeps the planner from expanding the steps into the inline form.
-fn stepwise_row_hash(hashes: &[String]) -> String {
-    let steps = hashes.iter().fold("SELECT 0::pg_catalog.int8".to_owned(), |steps, column| {
-        let step = combine(Some("pgweave_step.pgweave_hash"), column);
-        format!("SELECT {step} FROM ({steps} OFFSET 0) pgweave_step(pgweave_hash)")
-    });
-    format!("({steps})")
 }
 
 /// The row's hash after one more column, as an `int8`.

@@ -7,6 +7,7 @@
 mod aggregate;
 mod analysis;
 mod builder;
+mod claim;
 mod clock;
 mod gather;
 mod insert;
@@ -18,6 +19,7 @@ mod steps;
 mod write;
 
 pub use builder::{Answer, Answers, Probe, Stop, plan};
+pub use claim::Claim;
 pub use clock::with_shared_clock;
 pub use insert::default_sql;
 pub use pin::{Inputs, Pin, read_key};

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::analysis::{Analysis, SourceKind, analyse};
+use super::claim::Claim;
 use super::pin::{Inputs, KeyList, Pin, Term};
 use super::{Names, clock};
 use crate::catalog::{Catalog, Distribution, Effects, Placement, RelationKind, Table};
@@ -25,6 +26,7 @@ pub struct Route {
     pub prefers_home: bool,
     /// It has `FOR UPDATE` or the like.
     pub locks: bool,
+    pub claim: Option<Claim>,
     /// A function that it calls may change something, wherever it runs.
     pub calls_write: bool,
     /// It calls code that uses distributed tables.
@@ -41,6 +43,8 @@ pub struct Conduct {
     pub tables: Arc<[Oid]>,
     pub writes: bool,
     pub writes_reference: bool,
+    /// It assigns to a distribution key.
+    pub moves_rows: bool,
     /// It writes a table on the home shard that PREPARE may not allow.
     pub home_decides: bool,
     pub notifies: bool,
@@ -87,12 +91,14 @@ impl Route {
                 .filter(|&source| !is_inserted(&query, &analysis, source))
                 .filter_map(|source| analysis.pin(source)),
         );
+        route.claim = Claim::find(tokens, &query, &analysis).filter(|_| !route.calls_write);
         route.pins.extend(analysis.stored_keys);
         route.prefers_home = analysis.sources.iter().all(|source| source.table().is_none());
         route.prefers_home &=
             analysis.has_calls || (0..tokens.list.len()).any(|index| tokens.kind(index) == Some(Kind::Cast));
         route.fixed = analysis.fixed.iter().map(|&token| (token, tokens.token(token).into())).collect();
         route.conduct.writes |= analysis.blocks.iter().any(|block| block.writes);
+        route.conduct.moves_rows = analysis.blocks.iter().any(|block| block.moves_rows);
         route.locks = analysis.blocks.iter().any(|block| block.locks);
         query.walk(&mut |query| {
             if let Body::Select(select) = &query.body {
@@ -168,6 +174,7 @@ impl Route {
             home: effects.home,
             prefers_home: false,
             locks: false,
+            claim: None,
             calls_write: effects.changes,
             keyed: None,
             fixed: Vec::new(),

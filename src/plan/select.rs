@@ -283,7 +283,7 @@ impl<'a> Planner<'a> {
     fn scan(&mut self, block: BlockId) -> Planned<Scan> {
         let (query, names) = (self.query(block)?, self.output_names(block)?);
         if query.locking.is_some() && self.analysis.blocks[block].limited {
-            let hint = "Limit it to one distribution key, or select the rows first and lock them by key.";
+            let hint = "Limit it to one distribution key, or lock plain rows of tables that have primary keys.";
             return Err(SqlError::refusal("FOR UPDATE with LIMIT would lock too many rows across shards", hint).into());
         }
         let (mut keys, mut hidden) = (Vec::new(), Vec::new());

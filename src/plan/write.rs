@@ -9,7 +9,7 @@ use super::{Deal, Last, Target, Work};
 use crate::catalog::Table;
 use crate::error::SqlError;
 use crate::sql::Kind;
-use crate::sql::tree::{Body, Merge, MergeAction, Query, Span};
+use crate::sql::tree::{Body, Item, Merge, MergeAction, Query, Span};
 use crate::value::{SortRule, SortType};
 
 const INT8: u32 = 20;
@@ -68,12 +68,7 @@ impl Planner<'_> {
             .into());
         }
         if analysis.blocks[block].moves_rows {
-            let reason = format!("cannot change the distribution key of rows of \"{}\"", table.name);
-            return Err(SqlError::refusal(
-                reason,
-                "Delete the rows and insert them with the new key, in one transaction.",
-            )
-            .into());
+            self.check_movable(table, query)?;
         }
         match &query.body {
             Body::Insert(insert) => self.insert(block, table, insert),
@@ -96,6 +91,29 @@ impl Planner<'_> {
                 })
             }
         }
+    }
+
+    /// The update runs on the row's old shard, where nothing of its new key can be read.
+    fn check_movable(&self, table: &Table, query: &Query) -> Planned<()> {
+        let catalog = self.names.catalog;
+        let returning = match &query.body {
+            Body::Insert(insert) => &insert.returning,
+            Body::Update(update) => &update.returning,
+            Body::Merge(merge) => &merge.returning,
+            _ => &None,
+        };
+        let has_subquery =
+            |item: &Item| matches!(item, Item::Expr { expr, .. } if !expr.mentions.subqueries.is_empty());
+        let reads = catalog.effects_of_use(table, true).reads;
+        let why = if returning.iter().flat_map(|returning| &returning.items).any(has_subquery) {
+            "RETURNING has a subquery"
+        } else if reads.iter().filter_map(|&oid| catalog.table(oid)).any(|other| other.distribution().is_some()) {
+            "its triggers, policies or checks read distributed tables"
+        } else {
+            return Ok(());
+        };
+        let reason = format!("cannot change the distribution key of rows of \"{}\": {why}", table.name);
+        Err(SqlError::refusal(reason, "Delete the rows and insert them with the new key, in one transaction.").into())
     }
 
     /// The statement with a first condition that tells the proxy when it has its snapshot.

@@ -27,7 +27,7 @@ pub use self::{
     lexer::{Kind, Token, lex},
     moment::names_a_moment,
     parse::parse,
-    quoting::{quote_literal, quote_name},
+    quoting::{array_text, quote_literal, quote_name},
     scan::{Scan, SettingChange, scan},
     tokens::Tokens,
 };

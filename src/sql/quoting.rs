@@ -163,3 +163,9 @@ fn take(rest: &mut &[u8]) -> Option<u8> {
 fn eat(rest: &mut &[u8], byte: u8) -> bool {
     rest.first() == Some(&byte) && take(rest).is_some()
 }
+
+/// The text form of an array of these elements, for a parameter.
+pub fn array_text(elements: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let quote = |element: &str| format!("\"{}\"", element.replace('\\', "\\\\").replace('"', "\\\""));
+    format!("{{{}}}", Vec::from_iter(elements.into_iter().map(|element| quote(element.as_ref()))).join(","))
+}

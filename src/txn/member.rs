@@ -133,6 +133,19 @@ impl Transaction {
         }
     }
 
+    /// For a side job that any shard can do. One that has just gone down may still hold its lease.
+    pub async fn borrow_any(&mut self) -> Result<ShardId> {
+        let first = if self.keeps_home { ShardId::HOME } else { self.any_shard() };
+        let Err(error) = self.borrow(first).await else { return Ok(first) };
+        let is_free = self.members.is_empty() && !self.keeps_home && error.is_outage();
+        for shard in Vec::from_iter(self.cluster.shard_ids().filter(|&shard| is_free && shard != first)) {
+            if self.is_up(shard) && self.borrow(shard).await.is_ok() {
+                return Ok(shard);
+            }
+        }
+        Err(error)
+    }
+
     pub async fn borrow_without_snapshot(&mut self, shard: ShardId) -> Result<()> {
         if self.joined().contains(shard) {
             self.join_without_snapshot(shard).await

@@ -104,6 +104,14 @@ impl Arguments {
         Self { formats: Formats::Text, values }
     }
 
+    /// These, and then more in text form.
+    pub fn with_texts(&self, more: impl IntoIterator<Item = String>) -> Self {
+        let values: Vec<_> =
+            self.values.iter().cloned().chain(more.into_iter().map(|text| Some(text.into()))).collect();
+        let is_binary = |index| index < self.values.len() && self.formats.is_binary(index);
+        Self { formats: Formats::Each((0..values.len()).map(is_binary).collect()), values }
+    }
+
     pub fn get(&self, index: usize) -> Option<&[u8]> {
         self.values.get(index)?.as_deref()
     }

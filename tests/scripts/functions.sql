@@ -38,10 +38,12 @@ SELECT orders_of(3);
 -- @case a pinned function cannot leave rows on the wrong shard
 BEGIN;
 SET LOCAL pgweave.key = '3';
--- @same-or-refused
+-- @refused
 SELECT add_order(i, 410 + i) FROM generate_series(1, 8) i;
 
+-- @pgweave-only
 COMMIT;
+
 -- @placed orders tenant_id
 
 -- @case create_distributed_function

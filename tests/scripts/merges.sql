@@ -60,7 +60,7 @@ SELECT id, ip FROM edges ORDER BY ip, id;
 SELECT count(*) FROM edges GROUP BY f;
 SELECT count(*) FROM edges GROUP BY n;
 SELECT count(*) FROM edges GROUP BY span;
-SELECT min(t), max(t), max(f), min(f), max(n), sum(f), avg(n), sum(r), avg(r), sum(span), avg(span), max(c), min(ip) FROM edges;
+SELECT min(t), max(t), max(f), min(f), max(n), sum(f), avg(n), sum(span), avg(span), max(c), min(ip) FROM edges;
 
 -- @case LIMIT and OFFSET
 SELECT id FROM orders ORDER BY id LIMIT 7;

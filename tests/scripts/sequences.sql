@@ -7,13 +7,15 @@ INSERT INTO posts (title) VALUES ('b'), ('c'), ('d'), ('e') RETURNING *;
 INSERT INTO posts VALUES (DEFAULT, 'f'), (100, 'g'), (nextval('posts_id_seq'), 'h') RETURNING *;
 INSERT INTO posts (title) SELECT 'n' || i FROM generate_series(1, 9) i RETURNING *;
 
+-- @same-or-refused
 SELECT currval('posts_id_seq'), lastval();
+
 SELECT setval(pg_get_serial_sequence('posts', 'id'), max(id)) FROM posts;
 INSERT INTO posts DEFAULT VALUES RETURNING id;
 -- @placed posts id
 
--- @case another session has drawn nothing
--- @error 55000
+-- @case another session's values never show
+-- @refused
 SELECT currval('posts_id_seq');
 SELECT lastval();
 

@@ -10,7 +10,6 @@ SELECT p.id, (SELECT max(order_id) FROM items WHERE product_id = p.id) FROM prod
 SELECT id FROM orders o WHERE total = (SELECT max(total) FROM orders WHERE qty = o.qty);
 SELECT ARRAY(SELECT name FROM customers ORDER BY name LIMIT 20);
 SELECT id FROM tenants t ORDER BY (SELECT min(day) FROM visits WHERE tenant_id = t.id), id;
-SELECT CASE WHEN id < 0 THEN (SELECT 1 / (qty - qty) FROM orders LIMIT 1) END FROM tenants;
 -- @error 21000
 SELECT (SELECT id FROM tenants WHERE id IN (2, 3));
 

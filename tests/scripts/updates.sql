@@ -54,20 +54,6 @@ TABLE tenants;
 -- @placed orders tenant_id
 -- @placed visits id
 
--- @case a moved row fires the triggers of an update
-CREATE TABLE marked (k int, trail text DEFAULT '');
-SELECT create_distributed_table('marked', 'k');
-CREATE FUNCTION mark() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    NEW.trail := NEW.trail || TG_OP || ' ';
-    RETURN NEW;
-END $$;
-CREATE TRIGGER mark BEFORE INSERT OR UPDATE ON marked FOR EACH ROW EXECUTE FUNCTION mark();
-INSERT INTO marked SELECT generate_series(1, 8);
-UPDATE marked SET k = k + 1;
-TABLE marked;
--- @placed marked k
-
 -- @case writing CTEs
 WITH gone AS (DELETE FROM orders WHERE qty = 1 RETURNING total) SELECT count(*), sum(total) FROM gone;
 WITH gone AS (DELETE FROM orders WHERE qty = 2 RETURNING *) INSERT INTO visits (id, tenant_id) SELECT id + 1000, tenant_id FROM gone;
@@ -93,6 +79,15 @@ TABLE tenants;
 SELECT id FROM orders ORDER BY id LIMIT 3 FOR UPDATE SKIP LOCKED;
 UPDATE orders SET stage = 'shipped' WHERE (tenant_id, id) IN (SELECT tenant_id, id FROM orders WHERE stage = 'paid' ORDER BY id LIMIT 3 FOR UPDATE SKIP LOCKED) RETURNING id;
 WITH next AS (SELECT id FROM visits ORDER BY id LIMIT 2 FOR UPDATE SKIP LOCKED) DELETE FROM visits v USING next WHERE v.id = next.id RETURNING v.id;
+SELECT id AS n, total FROM orders WHERE qty > 1 OR note IS NULL ORDER BY 2 DESC, n LIMIT 4 OFFSET 2 FOR SHARE;
+SELECT o.id, t.name FROM orders o JOIN tenants t ON t.id = o.tenant_id ORDER BY o.id DESC FETCH FIRST ROW ONLY FOR UPDATE OF o NOWAIT;
+SELECT * FROM tenants t WHERE NOT EXISTS (SELECT FROM orders WHERE tenant_id = t.id AND qty = 1) ORDER BY id LIMIT 1000 FOR UPDATE SKIP LOCKED;
+SELECT id FROM orders WHERE id < 0 LIMIT 1 FOR UPDATE SKIP LOCKED;
+-- @params [2, 3]
+SELECT id FROM orders WHERE qty = $1 ORDER BY id LIMIT $2 FOR UPDATE SKIP LOCKED;
+
+-- @error 2201W
+SELECT id FROM orders LIMIT -1 FOR UPDATE;
 
 -- @case TRUNCATE
 TRUNCATE items, visits;

@@ -44,7 +44,15 @@ TABLE later;
 
 REFRESH MATERIALIZED VIEW later;
 TABLE later;
-DROP MATERIALIZED VIEW totals, later;
+CREATE MATERIALIZED VIEW whole (tenant) AS SELECT tenant_id, id, stage, total, note, ARRAY[note, NULL] AS list FROM orders o;
+CREATE UNIQUE INDEX ON whole (tenant, id);
+UPDATE orders SET note = 'a "b", {c}' WHERE qty = 1;
+REFRESH MATERIALIZED VIEW CONCURRENTLY whole;
+TABLE whole;
+DELETE FROM orders WHERE qty IS NULL;
+CREATE MATERIALIZED VIEW nothing AS SELECT id FROM orders WHERE qty IS NULL;
+TABLE nothing;
+DROP MATERIALIZED VIEW totals, later, whole, nothing;
 
 -- @case CREATE TABLE AS
 CREATE TABLE summary AS SELECT stage, max(note) AS note, avg(total) FROM orders GROUP BY stage;

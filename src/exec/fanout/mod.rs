@@ -1,5 +1,6 @@
 //! Statements that need a plan, because no one shard can run them as they are.
 
+mod claim;
 mod explain;
 pub mod feeds;
 pub mod planning;

@@ -123,7 +123,8 @@ impl Executor {
         arguments: &Arguments,
         formats: &Formats,
     ) -> Result<Vec<Row>> {
-        self.ask_on(self.side_shard(), sql, types, arguments, formats).await
+        let shard = self.txn.borrow_any().await?;
+        self.ask_on(shard, sql, types, arguments, formats).await
     }
 
     pub async fn ask_on(

@@ -37,6 +37,7 @@ pub enum Sink<'a> {
     Client,
     /// The first row's message starts with these bytes.
     Copy(&'a Writer, &'a mut Vec<u8>),
+    Collect(&'a mut Vec<Row>),
     Discard,
 }
 
@@ -135,6 +136,7 @@ impl Rows {
                     self.embedded.put_row(&mut scratch, &catalog, shard, &row, width);
                     out.extend_from_slice(&scratch[5..]);
                 }),
+                Sink::Collect(rows) => rows.push(row),
                 Sink::Discard => {}
             }
             if executor.out.is_full() {

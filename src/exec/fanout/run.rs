@@ -1,22 +1,24 @@
 //! Runs a plan: its stages fill the spool, and its last step becomes the client's rows.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::timeout;
 
 use super::feeds::Feeds;
 use super::planning::Planned;
+use super::rows::Sink;
 use super::spool::Spool;
 use crate::backend::ShardSql;
 use crate::cluster::GatePass;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::output::is_started;
 use crate::exec::translate::{Embedded, to_shard_arguments};
-use crate::exec::{Executor, Progress, Request, Rows, Subject};
+use crate::exec::{Describe, Executor, Progress, Request, Rows, Statement, Subject};
 use crate::placement::{Key, KeyType, ShardId, ShardSet};
 use crate::plan::{Count, Fragment, Inputs, Route, Target, Work, read_key};
 use crate::txn::Block;
-use crate::wire::{Arguments, Formats, Oid, put, read_error};
+use crate::wire::{Arguments, Formats, Oid, Row, put, read_error};
 
 /// How long a reader may keep commits waiting while it takes its snapshots. It doubles each time that it is too short.
 const FIRST_HOLD: Duration = Duration::from_millis(200);
@@ -49,6 +51,17 @@ impl Executor {
         drop(turn);
         self.leave(route, shard, subject, request.arguments).await?;
         Ok(progress)
+    }
+
+    /// The rows of a query of pgweave's own, as text.
+    pub async fn collect(&mut self, statement: &Arc<Statement>, arguments: &Arguments) -> Result<Vec<Row>> {
+        let (subject, mut found) = (Subject::Statement(statement), Vec::new());
+        let route = self.route(subject).await?;
+        let planned = self.plan(statement, &route, arguments).await?;
+        let request = Request { arguments, formats: &Formats::Text, describe: Describe::No, max_rows: 0 };
+        let mut rows = self.open(&planned, &route, subject, request, false).await?;
+        rows.send(self, u64::MAX, Sink::Collect(&mut found)).await?;
+        self.leave(&route, rows.feeds.shard(0), subject, arguments).await.map(|()| found)
     }
 
     async fn take_turn(
@@ -157,12 +170,14 @@ impl Executor {
             {
                 self.txn.note_write(ShardId::HOME)?;
             }
+            self.expect_departures(&shards, stage.fragment.work, route)?;
             let mut feeds = self
                 .start(&run, &shards, &|_| &stage.fragment.sql, &stage.fragment, &Formats::Binary, String::new())
                 .await?;
             while let Some((_, row)) = feeds.next_of_any(self).await? {
                 run.spool.push(index, stage, row.values())?;
             }
+            self.settle_departures().await?;
             self.txn.shed();
             self.txn.activity.check()?;
         }
@@ -172,6 +187,9 @@ impl Executor {
         self.join_for(&shards, &last.fragment, route).await?;
         for shard in shards.iter().filter(|_| last.fragment.work != Work::Compute || !plan.writes()) {
             self.enter(route, shard, subject, arguments).await?;
+        }
+        if !paged || last.fragment.work != Work::Read {
+            self.expect_departures(&shards, last.fragment.work, route)?;
         }
         let formats = request.formats.then_binary(columns.len(), last.order.len());
         let portal = if paged { self.new_portal() } else { String::new() };

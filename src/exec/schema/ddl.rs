@@ -5,18 +5,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::catalog::{self, Catalog, Placement, RelationKind, Snapshot, Table};
+use crate::catalog::{self, Catalog, Placement, Snapshot, Table};
 use crate::cluster::lock;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::relay::Relayed;
-use crate::exec::{Describe, Executor, Progress, Request, Statement, Subject};
+use crate::exec::{Executor, Progress, Request, Statement, Subject};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Route, with_shared_clock};
-use crate::sql::command::Command;
-use crate::sql::tree::{Name, Span};
+
+use crate::sql::tree::Span;
 use crate::sql::{Tokens, scan};
 use crate::txn::Draft;
-use crate::wire::{Arguments, Formats, Tag};
+use crate::wire::{Arguments, Formats};
 
 const TRUNCATE_EVENT: u16 = 32;
 /// At start-up, other work's locks are not waited for long.
@@ -148,6 +148,13 @@ impl Executor {
         }
         let base = self.begin_ddl().await?;
         let has = |word| (0..tokens.list.len()).any(|index| tokens.is(index, word));
+        if let Some(table) = named.first().filter(|_| tokens.is(0, "alter") && tokens.is(1, "table")) {
+            let names_key =
+                (0..tokens.list.len()).filter_map(|index| tokens.name(index)).any(|name| table.is_key(&name));
+            if names_key && (has("type") || has("drop")) {
+                self.lift_guards(&base, table).await?;
+            }
+        }
         // A new column's default is computed at once, so it has the shared clock until then.
         let clocked = (tokens.is(0, "alter") && has("add") && has("default") && !has("check"))
             .then(|| with_shared_clock(tokens.text));
@@ -205,19 +212,9 @@ impl Executor {
         request: Request<'_>,
     ) -> Result<Progress> {
         let statement = self.resolve(subject).await?;
-        let tokens = statement.tokens();
+
         if let Some(into) = route.into {
-            let modifiers = (into.start + 1..into.end - 1).take_while(|&index| {
-                ["temp", "temporary", "unlogged", "local", "global", "table"].iter().any(|word| tokens.is(index, word))
-            });
-            let name = Span::new(into.start + 1 + modifiers.clone().count(), into.end);
-            let kind: Vec<&str> =
-                modifiers.filter(|&index| !tokens.is(index, "table")).map(|index| tokens.token(index)).collect();
-            let (before, after) =
-                (tokens.source(Span::new(0, into.start)), tokens.source(Span::new(into.end, tokens.list.len())));
-            let text = format!("CREATE {} TABLE {} AS {before} {after}", kind.join(" "), tokens.source(name));
-            let statement = self.statement(&text, statement.parameter_types()).await?;
-            return self.create_as(&statement, request).await.map_err(|error| error.without(b'P'));
+            return self.select_into(&statement, into, request).await;
         }
         if !route.conduct.places {
             return Err(ddl_in_function());
@@ -248,92 +245,6 @@ impl Executor {
             serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default())
                 .map_err(SqlError::internal)?;
         self.finish_ddl(&base, &requests, &BTreeSet::new()).await.map(|()| progress)
-    }
-
-    /// Makes the table empty on every shard, and fills it with an `INSERT`.
-    pub async fn create_as(&mut self, statement: &Arc<Statement>, request: Request<'_>) -> Result<Progress> {
-        let &Command::CreateAs { ref name, materialized, temporary, query, with_data } = &statement.command else {
-            return Err(SqlError::internal("not a CREATE ... AS"));
-        };
-        let (tokens, types) = (statement.tokens(), self.describe(statement).await?.parameters.clone());
-        let empty = format!("{} WITH NO DATA", &statement.sql.text[..tokens.bytes(query).end]);
-        let (empty, quiet) =
-            (self.statement(&empty, &types).await?, Request { describe: Describe::No, max_rows: 0, ..request });
-        if materialized && with_data {
-            self.check_refreshable(&name.name, tokens.source(query))?;
-        }
-        self.txn.open_implicit();
-        let before = self.scope.clone();
-        let Progress::Done(tag) = self.ddl(&empty, temporary, quiet).await? else {
-            return Err(SqlError::internal("DDL did not finish"));
-        };
-        self.refresh().await?;
-        let created = match temporary {
-            true => (!before.temporary.contains(&name.name))
-                .then(|| Name { schema: Some("pg_temp".into()), name: name.name.clone() }.to_string()),
-            false => self
-                .scope
-                .catalog
-                .tables()
-                .find(|table| table.name == name.name && before.catalog.table(table.oid).is_none())
-                .map(|table| table.sql_name()),
-        };
-        let Some(table) = created.filter(|_| with_data) else {
-            self.out.describe(request.describe, None, request.formats);
-            return Ok(Progress::Done(tag));
-        };
-        let count = if materialized {
-            self.txn.run_on(&ShardSet::one(ShardId::HOME), &format!("REFRESH MATERIALIZED VIEW {table}")).await?;
-            let rows = self
-                .ask_on(
-                    ShardId::HOME,
-                    &format!("SELECT count(*) FROM {table}"),
-                    &[],
-                    &Arguments::default(),
-                    &Formats::Text,
-                )
-                .await?;
-            rows.first().and_then(|row| row.text(0)?.parse().ok()).unwrap_or(0)
-        } else {
-            let fill = self.statement(&format!("INSERT INTO {table} {}", tokens.source(query)), &types).await?;
-            match Box::pin(self.query(Subject::Statement(&fill), quiet)).await.map_err(|error| error.without(b'P'))? {
-                Progress::Done(tag) => tag.count(),
-                _ => 0,
-            }
-        };
-        self.out.describe(request.describe, None, request.formats);
-        Ok(Progress::Done(Tag::Counted("SELECT", count)))
-    }
-
-    fn check_refreshable(&self, view: &str, definition: &str) -> Result<()> {
-        let catalog = &self.scope.catalog;
-        let effects = catalog.effects_of_text(definition);
-        let is_spread = |table: &Arc<Table>| matches!(table.placement, Placement::Hash(_) | Placement::Undeclared);
-        if effects.tables().filter_map(|oid| catalog.table(oid)).any(is_spread)
-            || effects.dynamic && catalog.tables().any(is_spread)
-        {
-            let reason =
-                format!("materialized view \"{view}\" uses distributed tables, and only the home shard can fill it");
-            return Err(SqlError::refusal(
-                reason,
-                "Use CREATE TABLE AS, and refresh it with DELETE and INSERT in one transaction.",
-            ));
-        }
-        Ok(())
-    }
-
-    pub async fn refresh_view(
-        &mut self,
-        statement: &Arc<Statement>,
-        name: &Name,
-        request: Request<'_>,
-    ) -> Result<Progress> {
-        if let Some(view) = self.scope.names().table(name).filter(|view| view.kind == RelationKind::Materialized) {
-            self.check_refreshable(&view.name, view.definition.as_deref().unwrap_or_default())?;
-        }
-        self.txn.join(ShardId::HOME).await?;
-        self.txn.note_write(ShardId::HOME)?;
-        self.relay(ShardId::HOME, Relayed::of(Subject::Statement(statement)), request).await
     }
 
     pub async fn truncate(&mut self, statement: &Arc<Statement>, request: Request<'_>) -> Result<Progress> {

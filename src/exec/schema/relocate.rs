@@ -115,7 +115,8 @@ impl Executor {
         Ok(())
     }
 
-    async fn set_moving(&mut self, shards: &ShardSet, moving: bool) -> Result<()> {
+    /// While it is on, rows fire no trigger and no foreign key's check.
+    pub async fn set_moving(&mut self, shards: &ShardSet, moving: bool) -> Result<()> {
         let secret = self.txn.cluster.secret.clone();
         for shard in shards.iter() {
             self.txn.request(shard)?.run_text("SELECT pgweave.set_moving($1, $2)", &[&secret, &moving.to_string()]);
@@ -191,40 +192,6 @@ impl Executor {
         Ok(())
     }
 
-    async fn install_triggers(&mut self, old: &Catalog, new: &Catalog, changed: &[&Arc<Table>]) -> Result<()> {
-        let (at_risk, secret) = (new.tables_at_risk(), self.txn.cluster.secret.clone());
-        for shard in new.shards().iter() {
-            let connection = self.txn.request(shard)?;
-            for table in new.tables().filter(|table| table.kind == RelationKind::Table) {
-                let (name, was) = (table.sql_name(), old.table(table.oid));
-                let replaced = changed.iter().any(|changed| changed.oid == table.oid);
-                if table.distribution().is_some()
-                    && (at_risk.contains(&table.oid) && !table.guarded || table.guarded && replaced)
-                {
-                    connection.run_text(
-                        "SELECT pgweave.set_guard($1, $2, $3, true)",
-                        &[&secret, &name, &table.belongs_sql(shard, "NEW.")],
-                    );
-                }
-                let is_reference = table.placement == Placement::Reference;
-                if is_reference || was.is_some_and(|was| was.placement == Placement::Reference) {
-                    let fires = |enabled| enabled && (!is_reference || shard == ShardId::HOME);
-                    let firing: serde_json::Map<_, _> = table
-                        .triggers
-                        .iter()
-                        .map(|trigger| (trigger.name.clone(), fires(trigger.enabled).into()))
-                        .collect();
-                    let firing = serde_json::Value::from(firing).to_string();
-                    connection.run_text(
-                        "SELECT pgweave.set_reference($1, $2, $3, $4)",
-                        &[&secret, &name, &is_reference.to_string(), &firing],
-                    );
-                }
-            }
-        }
-        self.txn.finish_quietly(&new.shards()).await.map(drop)
-    }
-
     /// The catalog with every shard of the shard map in it. New shards get the reference tables' rows.
     pub async fn adopt_shards(&mut self, stored: &Arc<Catalog>) -> Result<Arc<Catalog>> {
         let (cluster, mut map) = (self.txn.cluster.clone(), stored.map.clone());
@@ -243,7 +210,7 @@ impl Executor {
         let mut copies = Vec::new();
         for table in found.tables().filter(|table| table.kind == RelationKind::Table) {
             let has_rows = !self.shards_with_rows(table, &added).await?.is_empty();
-            let root = std::iter::successors(Some(table), |table| found.table(table.parent?)).last().unwrap_or(table);
+            let root = found.root(table);
             match &table.placement {
                 Placement::Local if has_rows => map.mark_undeclared(root.schema.clone(), root.name.clone()),
                 Placement::Hash(_) | Placement::Reference if has_rows => {
@@ -263,7 +230,7 @@ impl Executor {
             }
         }
         self.move_rows(&copies, &found.shards()).await?;
-        let guarded: Vec<&Arc<Table>> = found.tables().filter(|table| table.guarded).collect();
+        let guarded: Vec<&Arc<Table>> = found.tables().filter(|table| table.distribution().is_some()).collect();
         self.install_triggers(&found, &found, &guarded).await?;
         Catalog::new(stored.version, map, snapshot).map(Arc::new)
     }

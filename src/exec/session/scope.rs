@@ -126,8 +126,7 @@ impl Executor {
     }
 
     async fn probe_scope(&mut self, catalog: Arc<Catalog>) -> Result<Scope> {
-        let (shard, private) = (self.side_shard(), self.txn.keeps_home.to_string());
-        self.txn.borrow(shard).await?;
+        let (shard, private) = (self.txn.borrow_any().await?, self.txn.keeps_home.to_string());
         let connection = self.txn.request(shard)?;
         connection.run_text(PROBE, &[&private]);
         let rows = connection.rows().await?;

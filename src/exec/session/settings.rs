@@ -59,8 +59,7 @@ impl Executor {
     }
 
     async fn try_startup_settings(&mut self, given: &Settings) -> Result<Startup> {
-        let shard = self.txn.any_shard();
-        self.txn.borrow(shard).await?;
+        let shard = self.txn.borrow_any().await?;
         let changed: Vec<_> = given.names().map(|name| (name.to_owned(), true)).collect();
         self.txn.expect_settings(shard, &changed)?;
         let connection = self.txn.request(shard)?;

@@ -3,16 +3,15 @@
 //! A write runs on the home shard alone, so its volatile values, sequences and triggers are computed once. A trigger
 //! notes each changed row there, and the other shards then make the same changes, under the client's own rights.
 
+use super::{TAKEN_AT_ONCE, insert_sql};
 use std::collections::HashSet;
 
 use crate::catalog::Table;
 use crate::error::{Result, SqlError};
 use crate::exec::Executor;
 use crate::placement::{ShardId, ShardSet};
-use crate::sql::quote_name;
+use crate::sql::{array_text, quote_name};
 use crate::wire::{Oid, Row};
-
-const TAKEN_AT_ONCE: usize = 10_000;
 
 /// Changes of one kind to one table, which one statement can make. Rows are in their text form.
 #[derive(Default)]
@@ -46,7 +45,7 @@ impl Executor {
             for batch in batches(&changes) {
                 let table =
                     catalog.table(batch.table).ok_or_else(|| SqlError::internal("a changed table is unknown"))?;
-                let (sql, old, new) = (replay_sql(table, &batch), array(&batch.old), array(&batch.new));
+                let (sql, old, new) = (replay_sql(table, &batch), array_text(&batch.old), array_text(&batch.new));
                 for shard in others.iter() {
                     let connection = self.txn.request(shard)?;
                     connection.run_text("SET LOCAL pgweave.copying = 'to'", &[]);
@@ -86,12 +85,6 @@ fn batches(changes: &[Row]) -> Vec<Batch<'_>> {
     batches
 }
 
-fn array(rows: &[&str]) -> String {
-    let quoted: Vec<String> =
-        rows.iter().map(|row| format!("\"{}\"", row.replace('\\', "\\\\").replace('"', "\\\""))).collect();
-    format!("{{{}}}", quoted.join(","))
-}
-
 /// A row that is already gone is passed over: a cascade on that shard has made the same change.
 fn replay_sql(table: &Table, batch: &Batch) -> String {
     let name = table.sql_name();
@@ -99,21 +92,9 @@ fn replay_sql(table: &Table, batch: &Batch) -> String {
         "SELECT old, old::{name} AS was, new::{name} AS row, pg_catalog.row_number() OVER (PARTITION BY old) AS nth \
          FROM ROWS FROM (pg_catalog.unnest($1::text[]), pg_catalog.unnest($2::text[])) pair (old, new)"
     );
-    let columns = |always: bool| {
-        table
-            .stored_columns()
-            .filter(move |column| always || column.identity != Some('a'))
-            .map(|column| quote_name(&column.name))
-    };
+
     if batch.old.is_empty() {
-        let (names, values): (Vec<_>, Vec<_>) =
-            columns(true).map(|column| (column.clone(), format!("(c.row).{column}"))).unzip();
-        let rows = format!("SELECT new::{name} AS row FROM pg_catalog.unnest($1::text[] || $2::text[]) new OFFSET 0");
-        return format!(
-            "INSERT INTO {name} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM ({rows}) c",
-            names.join(", "),
-            values.join(", ")
-        );
+        return insert_sql(table, table, "$1::text[] || $2::text[]");
     }
     let (source, same) = match table.primary_key() {
         Some(key) => {
@@ -133,6 +114,8 @@ fn replay_sql(table: &Table, batch: &Batch) -> String {
     if batch.new.is_empty() {
         return format!("DELETE FROM ONLY {name} t USING {source} WHERE {same}");
     }
-    let assignments: Vec<String> = columns(false).map(|column| format!("{column} = (c.row).{column}")).collect();
+    let columns =
+        table.stored_columns().filter(|column| column.identity != Some('a')).map(|column| quote_name(&column.name));
+    let assignments: Vec<String> = columns.map(|column| format!("{column} = (c.row).{column}")).collect();
     format!("UPDATE ONLY {name} t SET {} FROM {source} WHERE {same}", assignments.join(", "))
 }

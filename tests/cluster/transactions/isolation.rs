@@ -76,3 +76,16 @@ fn workers_of_a_queue_lock_only_the_rows_that_they_take() {
     let take = "BEGIN; SELECT id FROM accounts ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED";
     assert_eq!(workers.each_mut().map(|worker| worker.lines(take)).concat(), ids);
 }
+
+#[test]
+fn an_update_that_waited_never_misses_a_row_that_moved() {
+    let bank = Bank::new(Options::default());
+    let (mut mover, mut waiter) = (bank.client(), bank.client());
+    mover.ok("BEGIN");
+    mover.ok("UPDATE accounts SET id = id + 1001");
+    waiter.start("UPDATE accounts SET balance = balance + 10");
+    eventually("the update waits", || bank.backends_waiting_for("transactionid") > 0);
+    mover.ok("COMMIT");
+    assert_eq!(waiter.answer().ok().tags, ["UPDATE 4"]);
+    assert_eq!(waiter.number(SUM), TOTAL + 40);
+}

@@ -1,0 +1,141 @@
+-- Keeps each row of a distributed table on its own shard. Every start replaces these functions.
+--
+-- A row that belongs elsewhere is a stray. It is rejected, unless the proxy has set `pgweave.moving`: then it is noted
+-- and deleted before any foreign key looks at it, and the proxy stores it on its shard. That takes three triggers,
+-- because the DELETE can run users' code and so must not have pgweave's rights.
+
+CREATE OR REPLACE FUNCTION pgweave.note_stray() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres AS $$
+DECLARE
+    hush boolean;
+BEGIN
+    IF current_setting('pgweave.moving', true) IS DISTINCT FROM 'on' THEN
+        RAISE feature_not_supported USING
+            MESSAGE = format('a trigger, function or cascade gave table "%s" a row that belongs on another shard', TG_TABLE_NAME),
+            HINT = 'Write rows that have another distribution key with a statement of their own.';
+    END IF;
+    SET CONSTRAINTS pgweave.strays_taken DEFERRED;
+    -- concat, because a cast could be the user's own function.
+    INSERT INTO pgweave.strays (xid, relation, content) VALUES (pg_current_xact_id(), TG_RELID, concat(NEW));
+    hush := current_setting('session_replication_role') <> 'replica' AND EXISTS (
+        SELECT FROM pg_trigger WHERE tgrelid IN (TG_RELID, pg_partition_root(TG_RELID)) AND NOT tgisinternal AND tgtype & 8 > 0);
+    IF hush THEN
+        PERFORM set_config('session_replication_role', 'replica', true);
+    END IF;
+    PERFORM set_config('pgweave.stray', CASE WHEN hush THEN 'hushed' ELSE 'noted' END, true);
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.delete_stray() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    root regclass := coalesce(pg_catalog.pg_partition_root(TG_RELID), TG_RELID::regclass);
+    deleted bigint := 0;
+BEGIN
+    IF coalesce(pg_catalog.current_setting('pgweave.stray', true), '') = '' THEN
+        RETURN NULL;
+    END IF;
+    IF pg_catalog.has_table_privilege(root, 'DELETE') AND pg_catalog.has_table_privilege(root, 'SELECT') THEN
+        EXECUTE pg_catalog.format('DELETE FROM %s WHERE tableoid = $1 AND ctid = $2', root) USING TG_RELID, NEW.ctid;
+        GET DIAGNOSTICS deleted = ROW_COUNT;
+    END IF;
+    IF deleted <> 1 THEN
+        RAISE feature_not_supported USING
+            MESSAGE = pg_catalog.format('cannot move a row of table "%s" to the shard of its new key', TG_TABLE_NAME),
+            HINT = 'The role needs the rights to select, delete and insert it, and no trigger may change it again.';
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.forget_stray() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF current_setting('pgweave.stray', true) = 'hushed' THEN
+        PERFORM set_config('session_replication_role', 'origin', true);
+    END IF;
+    PERFORM set_config('pgweave.stray', '', true);
+    RETURN NULL;
+END $$;
+REVOKE ALL ON FUNCTION pgweave.note_stray, pgweave.forget_stray FROM PUBLIC;
+
+-- No transaction commits with a stray that nobody has taken.
+CREATE OR REPLACE FUNCTION pgweave.assert_taken() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pgweave.strays WHERE xid = NEW.xid AND position = NEW.position) THEN
+        RAISE feature_not_supported USING MESSAGE = format('a row of %s belongs on another shard', NEW.relation::regclass),
+            HINT = 'Change distribution keys with an UPDATE through pgweave, and leave pgweave.moving unset.';
+    END IF;
+    RETURN NULL;
+END $$;
+
+DO $$ BEGIN
+    IF NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = 'pgweave.strays'::regclass) THEN
+        CREATE CONSTRAINT TRIGGER strays_taken AFTER INSERT ON pgweave.strays INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION pgweave.assert_taken();
+        ALTER TABLE pgweave.strays ENABLE ALWAYS TRIGGER strays_taken;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.take_strays(secret text, most int) RETURNS TABLE (relation oid, content text)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgweave.authorize(secret);
+    PERFORM set_config('pgweave.moving', '', true);
+    -- Adds up the counts that no other mover holds, so that movers never wait and the table stays small. A stricter
+    -- isolation level could not pass over a count that another has just added up.
+    RETURN QUERY WITH taken AS (
+        DELETE FROM pgweave.strays s WHERE s.xid = pg_current_xact_id() AND s.position = ANY (ARRAY(
+            SELECT position FROM pgweave.strays WHERE xid = pg_current_xact_id() ORDER BY position LIMIT most))
+        RETURNING s.*
+    ), earlier AS (
+        DELETE FROM pgweave.departures d WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM pgweave.departures WHERE current_setting('transaction_isolation') LIKE 'read %' FOR UPDATE SKIP LOCKED))
+        RETURNING d.*
+    ), counted AS (
+        INSERT INTO pgweave.departures SELECT c.relation, sum(c.count)
+        FROM (TABLE earlier UNION ALL SELECT coalesce(pg_partition_root(t.relation), t.relation), 1 FROM taken t) c GROUP BY 1
+    )
+    SELECT t.relation, t.content FROM taken t ORDER BY t.position;
+END $$;
+
+-- Under READ COMMITTED, a statement that waits for a row cannot follow it to another shard. So it counts its tables'
+-- departures before it starts and after it ends.
+CREATE OR REPLACE FUNCTION pgweave.watch_departures(relations text[]) RETURNS text
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    before text := current_setting('pgweave.departures', true);
+BEGIN
+    PERFORM set_config('pgweave.departures', coalesce(sum(count), 0)::text, true) FROM pgweave.departures
+    WHERE relation IN (SELECT coalesce(pg_partition_root(to_regclass(name)), to_regclass(name)) FROM unnest(relations) name);
+    RETURN CASE WHEN before IS DISTINCT FROM current_setting('pgweave.departures') THEN 'changed' END;
+END $$;
+
+-- `belongs` is true of the rows that may stay; NULL removes the guard. With `keys`, only an UPDATE of those columns is
+-- watched, and only for a move. With an empty `keys`, every new row is.
+CREATE OR REPLACE FUNCTION pgweave.set_guard(secret text, relation text, belongs text, keys text, replace boolean)
+RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    target regclass := relation;
+    moving text := $sql$current_setting('pgweave.moving', true) = 'on'$sql$;
+    -- A row that also changes partition arrives by INSERT.
+    events text := CASE WHEN keys = '' OR pg_partition_root(target) IS NOT NULL THEN 'INSERT OR UPDATE' ELSE 'UPDATE OF ' || keys END;
+    own record;
+BEGIN
+    PERFORM pgweave.authorize(secret);
+    IF NOT replace AND EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target AND tgname = ' pgweave_guard_1' AND tgnargs > 0) THEN
+        RETURN;
+    END IF;
+    -- Triggers fire by name, and these must come before those of foreign keys.
+    FOR own IN SELECT ' pgweave_guard_' || step AS name, condition, call FROM (VALUES
+        (1, CASE WHEN keys <> '' THEN moving || ' AND ' ELSE '' END || 'NOT ' || belongs,
+            CASE WHEN keys <> '' THEN 'note_stray()' ELSE 'note_stray(every_row)' END),
+        (2, moving, 'delete_stray()'),
+        (3, moving, 'forget_stray()')) steps (step, condition, call) LOOP
+        IF belongs IS NULL THEN
+            EXECUTE format('DROP TRIGGER IF EXISTS %I ON %s', own.name, target);
+        ELSE
+            EXECUTE format('CREATE OR REPLACE TRIGGER %1$I AFTER %3$s ON %2$s FOR EACH ROW WHEN (%4$s) EXECUTE FUNCTION pgweave.%5$s;
+                ALTER TABLE %2$s ENABLE ALWAYS TRIGGER %1$I', own.name, target, events, own.condition, own.call);
+        END IF;
+    END LOOP;
+END $$;
