@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use super::analysis::{Analysis, BlockId, SourceId, analyse};
 use super::gather::Gathered;
 use super::{Deal, Fragment, Last, Names, Plan, Stage, Target, Work, clock};
 use crate::backend::ShardSql;
+use crate::catalog::Table;
 use crate::error::SqlError;
 use crate::sql::tree::{Query, Span};
 use crate::sql::{Kind, Tokens, lex, parse};
@@ -37,7 +39,7 @@ pub enum Stop {
     /// Answer it, and plan again.
     Ask(Probe),
     /// Plan again from this text, in which the definition of this view stands for its name.
-    Rewrite(String, String),
+    Rewrite(String, Arc<Table>),
     /// This strategy does not fit, for a reason that is the refusal if none does.
     Decline(String),
     Fail(SqlError),

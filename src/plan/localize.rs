@@ -122,7 +122,7 @@ impl Planner<'_> {
         let select = if mention.whole_query { "SELECT * FROM" } else { "" };
         Stop::Rewrite(
             format!("{} {select} {relation} {}", self.tokens.source(before), self.tokens.source(after)),
-            view.sql_name(),
+            view.clone(),
         )
     }
 

@@ -1,5 +1,6 @@
 //! Makes a plan, by answering the planner's questions until it has one.
 
+use crate::catalog::Table;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -110,9 +111,17 @@ impl Executor {
         Err(SqlError::new(SqlState::STATEMENT_TOO_COMPLEX, message).hint("Split the statement."))
     }
 
-    /// A view that is replaced by its definition still needs the caller's right to read it.
-    async fn check_readable(&mut self, view: &str) -> Result<()> {
-        self.ask(&format!("SELECT FROM {view} LIMIT 0"), &[], &Arguments::default(), &Formats::Text).await.map(drop)
+    /// A view that is replaced by its definition still needs the caller's right to read it, and gives none of its own.
+    async fn check_readable(&mut self, view: &Table) -> Result<()> {
+        let (none, definition) = (&Arguments::default(), view.definition.as_deref().unwrap_or_default());
+        self.ask(&format!("SELECT FROM {} LIMIT 0", view.sql_name()), &[], none, &Formats::Text).await?;
+        match self.ask(&format!("SELECT FROM ({definition}) query LIMIT 0"), &[], none, &Formats::Text).await {
+            Err(error) if error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => Err(SqlError::refusal(
+                format!("view \"{}\" combines rows across shards under its owner's rights", view.name),
+                "Grant SELECT on its tables, limit it to one key, or make it a materialized view.",
+            )),
+            other => other.map(drop),
+        }
     }
 
     /// Runs a query of pgweave's own on any shard. Parameters beyond the arguments are NULL.

@@ -60,8 +60,8 @@ impl Executor {
         name: &Name,
         request: Request<'_>,
     ) -> Result<Progress> {
-        let (scope, tokens) = (self.scope.clone(), statement.tokens());
-        let empties = tokens.list.len().checked_sub(2).is_some_and(|index| tokens.is(index, "no"));
+        let scope = self.scope.clone();
+        let empties = matches!(statement.command, Command::Refresh { with_data: false, .. });
         let view = scope.names().table(name).filter(|view| view.kind == RelationKind::Materialized && !empties);
         let spread = view.and_then(|view| Some((view, spread_effects(&scope.catalog, view)?)));
         if let Some((view, effects)) = &spread {
