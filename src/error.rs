@@ -70,9 +70,9 @@ impl SqlError {
         self.field(b'C') == Some(code.code())
     }
 
-    /// A shard is out of reach, starting or shutting down.
-    pub fn is_outage(&self) -> bool {
-        self.field(b'C').is_some_and(|code| code.starts_with("08") || code.starts_with("57P"))
+    /// Its SQLSTATE starts so.
+    pub fn is_in(&self, class: &str) -> bool {
+        self.field(b'C').is_some_and(|code| code.starts_with(class))
     }
 
     pub fn message(&self) -> &str {

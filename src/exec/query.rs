@@ -1,5 +1,6 @@
 //! The path of a query or a write: find its route, and relay it if one shard can run it.
 
+use crate::txn::Block;
 use std::sync::Arc;
 
 use super::relay::Relayed;
@@ -7,7 +8,7 @@ use super::{Executor, Progress, Request, Subject};
 use crate::backend::ShardSql;
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{Inputs, KeyedCall, Route, read_key, with_shared_clock};
+use crate::plan::{Inputs, KeyedCall, Lookup, Route, read_key, with_shared_clock};
 use crate::sql::{Token, Tokens};
 use crate::wire::{Arguments, Formats};
 
@@ -32,6 +33,11 @@ impl Executor {
         if conduct.clock_defaults && !own_clock && Box::pin(self.is_plannable(subject, request.arguments)).await? {
             return Box::pin(self.plan_and_run(subject, &route, request)).await;
         }
+        if let (Some(lookup), Subject::Text(tokens), Block::None) = (&route.lookup, subject, self.txn.block)
+            && let Some(progress) = self.look_up(shard, lookup, tokens, request).await?
+        {
+            return Ok(progress);
+        }
         let (statement, mut relayed) = (subject, Relayed::of(subject));
         let resolved;
         if conduct.uses_clock && !own_clock || *request.formats != Formats::Text {
@@ -46,6 +52,25 @@ impl Executor {
         let progress = self.relay(shard, relayed, request).await?;
         self.leave(&route, shard, subject, request.arguments).await?;
         Ok(progress)
+    }
+
+    /// `None` leaves it to the client's own text, which alone gives the right error for a mistake or a changed table.
+    async fn look_up(
+        &mut self,
+        shard: ShardId,
+        lookup: &Lookup,
+        tokens: Tokens<'_>,
+        request: Request<'_>,
+    ) -> Result<Option<Progress>> {
+        let Some((text, types, arguments)) = lookup.parameterize(tokens) else { return Ok(None) };
+        let (statement, sent) = (self.cached_statement(&text, &types), self.out.sent());
+        let request = Request { arguments: &arguments, ..request };
+        match self.relay(shard, Relayed::of(Subject::Statement(&statement)), request).await {
+            Err(error) if self.out.sent() == sent && ["0A", "22", "42"].iter().any(|class| error.is_in(class)) => {
+                self.txn.connection(shard)?.drain().await.map(|()| None)
+            }
+            other => other.map(Some),
+        }
     }
 
     pub(super) fn inputs<'a>(&'a self, subject: Subject<'a>, arguments: &'a Arguments) -> Inputs<'a> {

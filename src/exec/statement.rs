@@ -91,9 +91,12 @@ impl Statement {
 
 impl Executor {
     pub async fn statement(&mut self, text: &str, types: &[Oid]) -> Result<Arc<Statement>> {
-        self.refresh().await?;
+        self.refresh().await.map(|()| self.cached_statement(text, types))
+    }
+
+    pub(super) fn cached_statement(&mut self, text: &str, types: &[Oid]) -> Arc<Statement> {
         if text.len() > LONGEST_CACHED {
-            return Ok(Arc::new(Statement::new(text, types, self.scope.id)));
+            return Arc::new(Statement::new(text, types, self.scope.id));
         }
         self.key.clear();
         self.key.extend(self.scope.id.to_ne_bytes());
@@ -105,7 +108,7 @@ impl Executor {
             statement
         });
         self.key.shrink_to(1 << 10);
-        Ok(found)
+        found
     }
 
     /// The subject as a statement of the current scope.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::analysis::{Analysis, SourceKind, analyse};
 use super::claim::Claim;
+use super::lookup::Lookup;
 use super::pin::{Inputs, KeyList, Pin, Term};
 use super::{Names, clock};
 use crate::catalog::{Catalog, Distribution, Effects, Placement, RelationKind, Table};
@@ -27,6 +28,7 @@ pub struct Route {
     /// It has `FOR UPDATE` or the like.
     pub locks: bool,
     pub claim: Option<Claim>,
+    pub lookup: Option<Lookup>,
     /// A function that it calls may change something, wherever it runs.
     pub calls_write: bool,
     /// It calls code that uses distributed tables.
@@ -91,6 +93,7 @@ impl Route {
                 .filter(|&source| !is_inserted(&query, &analysis, source))
                 .filter_map(|source| analysis.pin(source)),
         );
+        route.lookup = Lookup::find(tokens, &query, &analysis).filter(|_| !route.conduct.writes);
         route.claim = Claim::find(tokens, &query, &analysis).filter(|_| !route.calls_write);
         route.pins.extend(analysis.stored_keys);
         route.prefers_home = analysis.sources.iter().all(|source| source.table().is_none());
@@ -175,6 +178,7 @@ impl Route {
             prefers_home: false,
             locks: false,
             claim: None,
+            lookup: None,
             calls_write: effects.changes,
             keyed: None,
             fixed: Vec::new(),

@@ -137,7 +137,7 @@ impl Transaction {
     pub async fn borrow_any(&mut self) -> Result<ShardId> {
         let first = if self.keeps_home { ShardId::HOME } else { self.any_shard() };
         let Err(error) = self.borrow(first).await else { return Ok(first) };
-        let is_free = self.members.is_empty() && !self.keeps_home && error.is_outage();
+        let is_free = self.members.is_empty() && !self.keeps_home && (error.is_in("08") || error.is_in("57P"));
         for shard in Vec::from_iter(self.cluster.shard_ids().filter(|&shard| is_free && shard != first)) {
             if self.is_up(shard) && self.borrow(shard).await.is_ok() {
                 return Ok(shard);

@@ -132,3 +132,16 @@ SELECT id FROM orders WHERE tenant_id = $1;
 SELECT id FROM orders WHERE tenant_id = '4000000000';
 -- @error 42883
 SELECT id FROM orders WHERE tenant_id = '2'::text;
+
+-- @case reads of one row, which shards prepare
+SELECT name FROM tenants WHERE id = 2;
+SELECT name FROM tenants WHERE id = 2;
+SELECT name FROM tenants WHERE id='3'LIMIT 1;
+SELECT name FROM tenants WHERE id = 3000000000;
+SELECT name FROM tenants WHERE id = 99999999999999999999;
+SELECT id, qty FROM orders WHERE tenant_id = 2 AND id = 1 AND note = E'it\'s';
+SELECT id, qty FROM orders WHERE tenant_id = 2 AND id = 1.0;
+-- @error 22P02
+SELECT id FROM orders WHERE tenant_id = 2 AND id = 'x';
+-- @error 42703
+SELECT missing FROM tenants WHERE id = 2;

@@ -167,10 +167,7 @@ impl Executor {
         }
         let answer = match self.try_answer(probe, arguments).await {
             Ok(answer) => Some(answer),
-            Err(error)
-                if error.field(b'C').is_some_and(|code| code.starts_with("42") || code.starts_with("0A"))
-                    && !error.is(&SqlState::INSUFFICIENT_PRIVILEGE) =>
-            {
+            Err(error) if (error.is_in("42") || error.is_in("0A")) && !error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => {
                 tracing::debug!("a part was rejected: {}", error.message());
                 None
             }

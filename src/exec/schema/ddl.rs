@@ -106,8 +106,7 @@ impl Executor {
         let outcome = self.try_catching_up().await;
         let Err(error) = outcome else { return Ok(()) };
         self.txn.fail().await;
-        let passing = error.field(b'C').is_some_and(|code| ["08", "57"].contains(&&code[..2]))
-            || error.is(&SqlState::LOCK_NOT_AVAILABLE);
+        let passing = error.is_in("08") || error.is_in("57") || error.is(&SqlState::LOCK_NOT_AVAILABLE);
         anyhow::ensure!(passing && known.map.shards.len() == self.txn.cluster.shards.len(), error);
         // The stored catalog is whole. The rules are still held against it.
         catalog::reconcile(&known, known.snapshot.clone(), &[], &self.txn.cluster.config.tables)?;
@@ -291,7 +290,7 @@ impl Executor {
         let shards = self.scope.catalog.shards();
         self.txn.progress.is_ddl = true;
         self.txn.join_all(&shards).await?;
-        let partly = |error: SqlError| match error.field(b'C').is_some_and(|code| code.starts_with("42")) {
+        let partly = |error: SqlError| match error.is_in("42") {
             true => error,
             false => error
                 .hint("Some shards may have the index. Run DROP INDEX CONCURRENTLY IF EXISTS before you try again."),

@@ -1,0 +1,71 @@
+//! Finds the reads of one row by a unique key. Postgres plans them alike for every value, so their literals can
+//! become parameters, and shards need not parse and plan each one.
+
+use super::analysis::Analysis;
+use crate::sql::tree::{Body, ConstantValue, Form, Operand, Query};
+use crate::sql::{Kind, Tokens};
+use crate::wire::{Arguments, Oid};
+
+const INT4: Oid = 23;
+const INT8: Oid = 20;
+/// Postgres infers the type, as it does a string literal's.
+const UNKNOWN: Oid = 0;
+
+/// The tokens of the literals, in order.
+pub struct Lookup(Vec<usize>);
+
+impl Lookup {
+    pub(super) fn find(tokens: Tokens, query: &Query, analysis: &Analysis) -> Option<Self> {
+        let (Body::Select(select), [source], [block]) = (&query.body, &analysis.sources[..], &analysis.blocks[..])
+        else {
+            return None;
+        };
+        let (mut columns, mut literals) = (Vec::new(), Vec::new());
+        for conjunct in &select.filter {
+            if let Form::Equal(Operand::Column(column), Operand::Constant(constant)) = &conjunct.form
+                && let ConstantValue::Number { token, negative: false } | ConstantValue::String { token } =
+                    constant.value
+                && constant.casts.is_empty()
+            {
+                columns.extend(column.parts.last());
+                literals.push(token);
+            }
+        }
+        let mut uniques = source.table()?.uniques.iter().filter(|unique| !unique.columns.is_empty());
+        let is_unique = uniques.any(|unique| unique.columns.iter().all(|column| columns.contains(&column)));
+        // Any other literal would make a prepared statement of each of its values.
+        let varies = |index: usize| {
+            matches!(tokens.kind(index), Some(Kind::Integer | Kind::Decimal | Kind::String | Kind::Parameter))
+                && literals.binary_search(&index).is_err()
+                && !(index > 0 && tokens.is(index - 1, "limit"))
+        };
+        let is_plain = !block.locks && !analysis.has_calls && !(0..tokens.list.len()).any(varies);
+        (is_unique && is_plain).then_some(Self(literals))
+    }
+
+    /// The text with parameters, their types, and their values.
+    pub fn parameterize(&self, tokens: Tokens) -> Option<(String, Vec<Oid>, Arguments)> {
+        let (mut text, mut types, mut arguments) =
+            (String::with_capacity(tokens.text.len()), Vec::new(), Arguments::default());
+        let mut copied = 0;
+        for &index in &self.0 {
+            let (token, literal) = (tokens.list[index], tokens.token(index));
+            let (kind, value) = match token.kind {
+                Kind::String => (UNKNOWN, tokens.string(index)?.into_owned()),
+                _ => {
+                    (if i32::try_from(literal.parse::<i64>().ok()?).is_ok() { INT4 } else { INT8 }, literal.to_owned())
+                }
+            };
+            types.push(kind);
+            arguments.values.push(Some(value.into()));
+            text.extend([
+                &tokens.text[copied..token.start as usize],
+                " $",
+                itoa::Buffer::new().format(types.len()),
+                " ",
+            ]);
+            copied = token.end as usize;
+        }
+        Some((text + &tokens.text[copied..], types, arguments))
+    }
+}
