@@ -11,7 +11,7 @@ const WORD: u128 = 1 << 64;
 
 /// An `int4` expression over SQL operands, which may be evaluated more than once.
 pub fn bucket_sql(keys: &[(String, Family)], bucket_count: u32) -> String {
-    let hashes: Vec<String> = keys.iter().map(|(operand, family)| column_hash(operand, *family)).collect();
+    let hashes: Vec<String> = keys.iter().map(|(operand, family)| hash_sql(operand, *family)).collect();
     let (number, offset) = match hashes.as_slice() {
         [only] => (only.clone(), COLUMN_SALT),
         _ => (row_hash(&hashes), 0),
@@ -21,7 +21,7 @@ pub fn bucket_sql(keys: &[(String, Family)], bucket_count: u32) -> String {
 }
 
 /// An `int8`, which is NULL for a NULL operand.
-fn column_hash(operand: &str, family: Family) -> String {
+pub fn hash_sql(operand: &str, family: Family) -> String {
     let call = |function, argument: String| format!("pg_catalog.{function}({argument}, {PARTITION_SEED})");
     let cast = |to| format!("({operand})::pg_catalog.{to}");
     match family {

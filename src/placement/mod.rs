@@ -14,7 +14,7 @@ mod shard;
 #[cfg(test)]
 mod tests;
 
-pub use bucket_sql::{MOST_KEY_COLUMNS, bucket_sql};
+pub use bucket_sql::{MOST_KEY_COLUMNS, bucket_sql, hash_sql};
 pub use datetime::TimeSettings;
 pub use hash::bucket_of;
 pub use key::Key;

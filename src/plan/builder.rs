@@ -14,6 +14,9 @@ use crate::sql::tree::{Query, Span};
 use crate::sql::{Kind, Tokens, lex, parse};
 use crate::wire::{Column, Description, Oid};
 
+/// No SQL text can hold it.
+const ECHO: char = '\0';
+
 /// A question for Postgres about a query with parameters of these types.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Probe {
@@ -151,13 +154,26 @@ impl<'a> Planner<'a> {
         self.draft.edits.insert((span.start, Reverse(span.end)), text);
     }
 
+    /// Stands in an edit for a span outside it, which may itself be edited later.
+    pub fn echo(span: Span) -> String {
+        format!("{ECHO}{} {}{ECHO}", span.start, span.end)
+    }
+
     /// The text of the span with the outermost edits applied.
     pub fn render(&self, span: Span) -> String {
         let (mut out, mut done) = (String::new(), span.start);
         let within = self.draft.edits.range((span.start, Reverse(usize::MAX))..(span.end, Reverse(usize::MAX)));
         for (&(start, Reverse(end)), text) in within {
             if start >= done && end <= span.end {
-                out.extend([self.tokens.source(Span::new(done, start)), " ", text, " "]);
+                out.extend([self.tokens.source(Span::new(done, start)), " "]);
+                for (index, piece) in text.split(ECHO).enumerate() {
+                    let echoed = piece.split_once(' ').filter(|_| index % 2 == 1);
+                    match echoed.and_then(|(start, end)| Some(Span::new(start.parse().ok()?, end.parse().ok()?))) {
+                        Some(span) => out.push_str(&self.render(span)),
+                        None => out.push_str(piece),
+                    }
+                }
+                out.push(' ');
                 done = end;
             }
         }

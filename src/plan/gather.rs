@@ -17,7 +17,7 @@ const INT8_ARRAY: Oid = 1016;
 #[derive(Clone)]
 pub(super) struct Gathered {
     pub stage: usize,
-    first_slot: usize,
+    pub first_slot: usize,
     /// How each column is read from `rows.cN`.
     pub values: Vec<String>,
     /// For a relation, the column that each is.
@@ -107,9 +107,13 @@ impl Planner<'_> {
 
     /// A query for the rows, with these names for their columns.
     pub fn select_from(&self, gathered: &Gathered, names: &[String]) -> String {
+        Self::select_among(gathered, names, &self.rows_of(gathered))
+    }
+
+    fn select_among(gathered: &Gathered, names: &[String], rows: &str) -> String {
         let items: Vec<String> =
             gathered.values.iter().zip(names).map(|(value, name)| format!("{value} AS {}", quote_name(name))).collect();
-        format!("SELECT {} FROM {}", items.join(", "), self.rows_of(gathered))
+        format!("SELECT {} FROM {rows}", items.join(", "))
     }
 
     /// Sends each row only to the shard of its key. With `numbered`, the rows get their position as a last column.
@@ -222,18 +226,14 @@ impl Planner<'_> {
         let gathered = Gathered { vars, rows, share, ..self.gather_as(&sql, &kinds, target, Work::Read)? };
 
         let names: Vec<String> = gathered.vars.iter().map(|&var| analysis.vars[var].name.clone()).collect();
+        let rows = self.matching_rows(source, &gathered).unwrap_or_else(|| self.rows_of(&gathered));
         let relation = match found.whole_row {
             true => {
-                let rows = format!(
-                    "SELECT ROW({})::{} FROM {}",
-                    gathered.values.join(", "),
-                    table.sql_name(),
-                    self.rows_of(&gathered)
-                );
+                let rows = format!("SELECT ROW({})::{} FROM {rows}", gathered.values.join(", "), table.sql_name());
                 let names: Vec<String> = names.iter().map(|name| quote_name(name)).collect();
                 format!("pg_catalog.unnest(ARRAY({rows})) {} ({})", quote_name(&found.name), names.join(", "))
             }
-            false => format!("({}) {}", self.select_from(&gathered, &names), quote_name(&found.name)),
+            false => format!("({}) {}", Self::select_among(&gathered, &names, &rows), quote_name(&found.name)),
         };
         self.replace(source, &relation);
         self.keep_grouping_valid(source)?;

@@ -9,6 +9,7 @@ mod analysis;
 mod builder;
 mod claim;
 mod clock;
+mod correlate;
 mod gather;
 mod insert;
 mod localize;

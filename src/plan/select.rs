@@ -5,7 +5,7 @@
 
 use super::analysis::{BlockId, SourceId, SourceKind};
 use super::builder::{Planned, Planner, decline};
-use super::gather::numbered;
+use super::gather::{Gathered, numbered};
 use super::steps::{Count, Window};
 use super::{Deal, Last, Target, Work};
 use crate::error::SqlError;
@@ -360,6 +360,18 @@ impl<'a> Planner<'a> {
         let anchor = self.anchor(block, &|_| true, &|anchor| analysis.keeps_partitions(block, anchor))?;
         let scan = self.scan(block)?;
         let gathered = self.gather(&scan.sql, self.target(anchor), Work::Read)?;
+        let (found, is_named) = (&analysis.blocks[block], analysis.sources[anchor].mention.is_some());
+        let is_plain = self.stepwise && block > 0 && is_named && found.sources == [anchor] && !found.open;
+        if let Some(vars) =
+            found.outputs.iter().map(|output| output.var.filter(|_| is_plain)).collect::<Option<Vec<_>>>()
+            && !vars.is_empty()
+        {
+            // Its values can limit what is fetched of the tables that it is compared with.
+            let (rows, whole) = self.size(anchor)?;
+            self.draft
+                .fetched
+                .insert(anchor, Gathered { vars, rows, share: rows / whole.max(1.0), ..gathered.clone() });
+        }
         let all = numbered("c", scan.width);
         let items: Vec<String> = all
             .iter()

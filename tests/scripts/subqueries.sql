@@ -74,3 +74,10 @@ EXECUTE by_qty(4);
 DEALLOCATE ALL;
 -- @error 26000
 EXECUTE by_tenant(2);
+
+-- @case correlated subqueries on gathered rows
+SELECT v.id, (SELECT max(o.note) FROM orders o WHERE o.id = v.id) FROM visits v;
+SELECT v.tenant_id, (SELECT sum(total) FROM orders WHERE qty = v.tenant_id) FROM visits v GROUP BY v.tenant_id;
+SELECT rows.id, found.* FROM visits rows LEFT JOIN LATERAL (SELECT * FROM orders o WHERE rows.id = o.id AND o.qty = rows.tenant_id ORDER BY o.tenant_id LIMIT 1) found ON true;
+SELECT t.id, (SELECT min(o::text) FROM orders o WHERE o.id = t.id) FROM tenants t;
+SELECT id FROM visits v WHERE id IN (SELECT id FROM orders WHERE qty = 1) AND 0 < (SELECT count(*) FROM orders o WHERE o.id = v.id);

@@ -1,0 +1,68 @@
+//! Indexes gathered rows for a correlated subquery, which would otherwise scan them all for each outer row.
+//!
+//! The index is a `jsonb` object that Postgres builds once, from the hash of the compared columns to the rows' values.
+//! The subquery keeps its own conditions, so rows that merely share a hash do no harm.
+
+use super::analysis::{SourceId, VarId};
+use super::builder::Planner;
+use super::gather::{Gathered, numbered};
+use crate::placement::{Family, KeyType, hash_sql};
+use crate::sql::tree::{Form, Operand, Span};
+
+impl Planner<'_> {
+    /// A `FROM` list like [`Self::rows_of`]'s, with only the rows that can match the outer row.
+    pub fn matching_rows(&self, source: SourceId, gathered: &Gathered) -> Option<String> {
+        let (mut own, mut outer) = (Vec::new(), Vec::new());
+        for (var, span, family) in self.correlations(source)? {
+            own.push(hash_sql(&gathered.values[gathered.vars.iter().position(|&each| each == var)?], family));
+            outer.push(hash_sql(&Self::echo(span), family));
+        }
+        if own.is_empty() {
+            return None;
+        }
+        let (columns, catalog) = (&self.draft.stages[gathered.stage].columns, self.names.catalog);
+        let (names, mut packed, mut unpacked) = (numbered("c", columns.len()), Vec::new(), Vec::new());
+        for (index, (name, &oid)) in names.iter().zip(columns).enumerate() {
+            // The cheap cast is exact only for these, under any settings.
+            packed.push(match KeyType::from_oid(oid).filter(|kind| kind.family() != Family::TimestampTz) {
+                Some(_) => format!("pg_catalog.array_agg({name})::pg_catalog.text"),
+                None => format!("pgweave.to_text(pg_catalog.array_agg({name}))"),
+            });
+            let array = &catalog.type_of(catalog.type_of(oid)?.array?)?.name;
+            unpacked.push(format!("pg_catalog.unnest((matches ->> {index})::{array})"));
+        }
+        let key = |hashes: &[String]| format!("pg_catalog.concat({})", hashes.join(", "));
+        Some(format!(
+            "(SELECT (SELECT pg_catalog.jsonb_object_agg(hash, packed) FROM (SELECT {}, ARRAY[{}] FROM {} GROUP BY 1) \
+             groups (hash, packed)) -> {} OFFSET 0) found (matches), ROWS FROM ({}) rows ({})",
+            key(&own),
+            packed.join(", "),
+            self.rows_of(gathered),
+            key(&outer),
+            unpacked.join(", "),
+            names.join(", ")
+        ))
+    }
+
+    /// The relation's columns that its query's `WHERE` equates with outer ones, and where those are named.
+    fn correlations(&self, source: SourceId) -> Option<Vec<(VarId, Span, Family)>> {
+        let (analysis, block) = (self.analysis, self.analysis.sources[source].block);
+        let (query, select) = self.select(block).ok()?;
+        // Postgres makes a hash join of EXISTS by itself.
+        if analysis.sources[source].nullable || self.tokens.is(query.span.start.checked_sub(2)?, "exists") {
+            return None;
+        }
+        let var = |span: Span| analysis.references.iter().find(|each| each.span == span)?.var;
+        let correlation = |(own, outer): (Span, Span)| {
+            let (own, theirs) = (var(own)?, &analysis.vars[var(outer)?]);
+            let is_outer = !analysis.is_within(analysis.sources[theirs.source].block, block);
+            let family = theirs.family.filter(|&family| analysis.vars[own].family == Some(family))?;
+            (is_outer && analysis.vars[own].source == source).then_some((own, outer, family))
+        };
+        let pairs = select.filter.iter().filter_map(|conjunct| match &conjunct.form {
+            Form::Equal(Operand::Column(a), Operand::Column(b)) => Some([(a.span, b.span), (b.span, a.span)]),
+            _ => None,
+        });
+        Some(pairs.flatten().filter_map(correlation).collect())
+    }
+}
