@@ -113,8 +113,11 @@ impl<'a> Planner<'a> {
                 return decline("it has no plain groups");
             }
             group_by.extend(groups.iter().map(|group| parts.add(self.group_sql(group), true)));
-            for call in self.aggregates_above(block, pushed)? {
-                edits.push((call.span, self.combine(call, anchor, &mut parts, &format!("{with}SELECT"), &source)?));
+            let calls = self.aggregates_above(block, pushed)?;
+            // No two shards have the same key, so its distinct values need not travel, unless others split the groups.
+            let by_key = calls.iter().all(|call| !call.distinct || self.is_on_key(call, anchor));
+            for call in calls {
+                edits.push((call.span, self.combine(call, by_key, &mut parts, &format!("{with}SELECT"), &source)?));
                 covered.push(call.span);
             }
             for (group, column) in groups.iter().zip(group_by.clone()) {
@@ -244,7 +247,7 @@ impl<'a> Planner<'a> {
                 .map(|name| Some(source.vars[table.column_index(name)?]))
                 .collect::<Option<Vec<_>>>()
         });
-        let grouped = analysis.blocks[block].partitions.last().map_or(&[][..], Vec::as_slice);
+        let grouped = &analysis.blocks[block].grouped;
         grouped.contains(&var) || key.is_some_and(|key| key.iter().all(|var| grouped.contains(var)))
     }
 
@@ -339,8 +342,14 @@ impl<'a> Planner<'a> {
         Ok(calls.into_iter().filter(|call| self.names.is_aggregate(call)).collect())
     }
 
+    fn is_on_key(&self, call: &Call, anchor: SourceId) -> bool {
+        let (&[argument], &[key]) = (&call.args[..], &self.analysis.key_vars(anchor)[..]) else { return false };
+        let column = self.analysis.references.iter().find(|reference| reference.span == self.tokens.strip(argument));
+        column.and_then(|column| column.var).is_some_and(|var| self.analysis.equals(key).contains(&var))
+    }
+
     /// Adds the aggregate's parts to the shards' query, and gives the expression that combines them.
-    fn combine(&self, call: &Call, anchor: SourceId, parts: &mut Parts, select: &str, source: &str) -> Planned<String> {
+    fn combine(&self, call: &Call, by_key: bool, parts: &mut Parts, select: &str, source: &str) -> Planned<String> {
         let (name, catalog) = (call.name.name.as_str(), self.names.catalog);
         let built_in = catalog.functions(&call.name).all(|function| function.schema == "pg_catalog");
         let &[argument] = &call.args[..] else { return decline("an aggregate has no parts") };
@@ -349,14 +358,7 @@ impl<'a> Planner<'a> {
         }
         let value = self.render(argument);
         let condition = call.filter.map(|filter| self.render(filter));
-        let key = self
-            .analysis
-            .references
-            .iter()
-            .find(|reference| reference.span == self.tokens.strip(argument))
-            .and_then(|reference| reference.var);
-        // No two shards have the same key, so its distinct values need not travel.
-        let by_key = matches!(self.analysis.key_vars(anchor)[..], [own] if key.is_some_and(|key| self.analysis.equals(own).contains(&key)));
+
         if call.distinct && !by_key {
             let value = condition.map_or(value.clone(), |condition| format!("CASE WHEN {condition} THEN {value} END"));
             return Ok(format!("pg_catalog.{name}(DISTINCT {})", parts.add(value, true)));

@@ -275,11 +275,10 @@ impl Planner<'_> {
         };
         let Some((group, key)) = select.group_by.as_ref().zip(table.primary_key()) else { return Ok(()) };
         let key: Vec<VarId> = key.iter().filter_map(|name| Some(found.vars[table.column_index(name)?])).collect();
-        let Some(grouped) =
-            analysis.blocks[found.block].partitions.iter().find(|vars| key.iter().all(|var| vars.contains(var)))
-        else {
+        let grouped = &analysis.blocks[found.block].grouped;
+        if !key.iter().all(|var| grouped.contains(var)) {
             return Ok(());
-        };
+        }
         let name = quote_name(&found.name);
         let others = found.vars.iter().filter(|&var| analysis.vars[*var].used && !grouped.contains(var));
         let mut more: String =

@@ -117,7 +117,14 @@ impl Planner<'_> {
         }
         let names: Vec<String> = found.vars.iter().map(|&var| quote_name(&self.analysis.vars[var].name)).collect();
         let definition = view.definition.as_deref().unwrap_or_default();
-        let relation = format!("({definition}) {} ({})", quote_name(&found.name), names.join(", "));
+        // A whole row has the view's own type, whatever its columns are called here.
+        let rows = match found.whole_row {
+            true => {
+                format!("pg_catalog.unnest(ARRAY(SELECT ROW(query.*)::{} FROM ({definition}) query))", view.sql_name())
+            }
+            false => format!("({definition})"),
+        };
+        let relation = format!("{rows} {} ({})", quote_name(&found.name), names.join(", "));
         let (before, after) = (Span::new(0, mention.span.start), Span::new(mention.span.end, self.tokens.list.len()));
         let select = if mention.whole_query { "SELECT * FROM" } else { "" };
         Stop::Rewrite(

@@ -89,3 +89,9 @@ SELECT note, count(*) FROM orders GROUP BY qty;
 SELECT id FROM orders WHERE count(*) > 1;
 -- @error 42883
 SELECT sum(note) FROM orders;
+
+-- @case distinct keys beside other distinct values
+SELECT count(DISTINCT tenant_id), sum(DISTINCT tenant_id), avg(DISTINCT qty) FROM orders;
+
+-- @case a grouped primary key, on gathered rows
+SELECT DISTINCT a.tenant_id, a.id, a.note, max(b.qty) FROM orders a FULL JOIN orders b ON b.total = a.total GROUP BY a.tenant_id, a.id;

@@ -74,3 +74,7 @@ INSERT INTO orders (tenant_id, id, qty) VALUES (2, 910, 1), (3, 911, 5);
 
 SET shop.most = 9;
 SELECT count(*) FROM orders;
+
+-- @case whole rows of a view that is computed across shards
+CREATE VIEW by_page AS SELECT page, count(*) AS n FROM visits GROUP BY page;
+SELECT to_jsonb(v), pg_typeof(v)::text, v.a FROM by_page v (a, page);

@@ -117,6 +117,8 @@ pub struct Block {
     pub open: bool,
     /// Sets of its rows that must be seen together, each by the columns that they agree on: groups, windows, DISTINCT.
     pub partitions: Vec<Vec<VarId>>,
+    /// The columns that every one of its groups agrees on.
+    pub grouped: Vec<VarId>,
     pub limited: bool,
     pub aggregates: bool,
     pub volatile: bool,

@@ -30,6 +30,7 @@ impl Resolver<'_> {
             locks: query.locking.is_some(),
             writes: false,
             moves_rows: false,
+            grouped: Vec::new(),
             outermost: id,
         });
         let (outer_ctes, outer_frames) = (self.ctes.len(), self.frames.len());
@@ -144,7 +145,8 @@ impl Resolver<'_> {
         let block = &mut self.found.blocks[id];
         block.partitions.extend(distinct);
         if let Some((vars, has_sets)) = groups {
-            block.partitions.push(if has_sets { Vec::new() } else { vars });
+            block.grouped = if has_sets { Vec::new() } else { vars };
+            block.partitions.push(block.grouped.clone());
             // A grouping set pads its columns with NULL, as an outer join does.
             block.outputs.iter_mut().filter(|_| has_sets).for_each(|output| output.var = None);
         }

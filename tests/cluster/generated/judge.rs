@@ -113,6 +113,9 @@ impl<'s> Judge<'s> {
         }
         let got = case.send(&mut self.proxy);
         if let Some(error) = got.error.as_ref().filter(|error| error.code() == FEATURE_NOT_SUPPORTED) {
+            if std::env::var_os("PGWEAVE_GENERATED_REFUSALS").is_some() {
+                println!("-- {}\n{}", error.message(), case.sql());
+            }
             return Err(Verdict::Refused(error.message().to_owned()));
         }
         self.agree(&want, got, case.statement.ordered, "")?;

@@ -6,6 +6,7 @@
 //! | `PGWEAVE_GENERATED_COUNT` | how many statements to run | 1000 |
 //! | `PGWEAVE_GENERATED_FIRST` | the number of the first, to replay one | 0 |
 //! | `PGWEAVE_GENERATED_KEEP_GOING` | go on after failures, and print this many distinct ones | stop at the first |
+//! | `PGWEAVE_GENERATED_REFUSALS` | print each statement that is refused | |
 //!
 //! `scripts/test --test cluster generated -- --nocapture` shows the totals of a run that passes.
 
