@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::{Catalog, Function, Placement, Table};
 use crate::sql::tree::{Name, Span};
-use crate::sql::{Scan, SettingChange, Tokens, lex, scan};
+use crate::sql::{Kind, Scan, SettingChange, Tokens, lex, scan};
 use crate::wire::Oid;
 
 /// Built-in functions whose names start so depend on the server that runs them, except those in [`PORTABLE`].
@@ -86,6 +86,13 @@ impl Catalog {
         let mut search = Search::new(self);
         search.add(Use::Call(name.clone()));
         search.run()
+    }
+
+    /// `row.name` calls a function, if one of that name takes a row.
+    pub fn row_calls(&self, tokens: Tokens) -> Vec<(usize, Name)> {
+        let fields = (1..tokens.list.len()).filter(|&index| tokens.kind(index - 1) == Some(Kind::Dot));
+        let names = fields.filter_map(|index| Some((index, Name { schema: None, name: tokens.name(index)? })));
+        names.filter(|(_, name)| self.functions(name).any(|function| function.takes_row)).collect()
     }
 
     /// Of a block of SQL or PL/pgSQL, or of an expression.
@@ -217,6 +224,7 @@ impl<'a> Search<'a> {
         }
         scan.calls.iter().for_each(|name| self.add(Use::Call(name.clone())));
         let catalog = self.catalog;
+        catalog.row_calls(tokens).into_iter().for_each(|(_, name)| self.add(Use::Call(name)));
         let inserts = (0..list.len()).any(|index| tokens.is(index, "insert") || tokens.is(index, "default"));
         for table in scan.writes.iter().filter(|_| inserts).flat_map(|name| catalog.candidates(name)) {
             self.found.home |= table.columns.iter().any(|column| column.identity.is_some());

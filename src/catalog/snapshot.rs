@@ -90,6 +90,7 @@ pub struct Column {
     /// Under any domains.
     pub base_type: Oid,
     pub base_typmod: i32,
+    pub is_domain: bool,
     /// As declared, with its modifier.
     pub sql_type: String,
     /// Its name as SQL, unless it is the database's.
@@ -151,8 +152,10 @@ pub struct Function {
     pub name: String,
     pub volatile: bool,
     pub aggregate: bool,
+    /// It can be called with one row.
+    pub takes_row: bool,
     pub language: String,
-    /// For an aggregate, calls of its support functions.
+    /// With its arguments' defaults. For an aggregate, calls of its support functions.
     pub source: String,
 }
 

@@ -14,6 +14,12 @@ BEGIN
             MESSAGE = format('a trigger, function or cascade gave table "%s" a row that belongs on another shard', TG_TABLE_NAME),
             HINT = 'Write rows that have another distribution key with a statement of their own.';
     END IF;
+    IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid IN (TG_RELID, pg_partition_root(TG_RELID))
+               AND tgenabled IN ('A', 'R') AND tgtype & 12 > 0 AND tgname !~ '^ pgweave_guard_') THEN
+        RAISE feature_not_supported USING
+            MESSAGE = format('moving a row of table "%s" would fire its ALWAYS or REPLICA trigger', TG_TABLE_NAME),
+            HINT = 'Delete the row and insert it with the new key, in one transaction.';
+    END IF;
     SET CONSTRAINTS pgweave.strays_taken DEFERRED;
     -- concat, because a cast could be the user's own function.
     INSERT INTO pgweave.strays (xid, relation, content) VALUES (pg_current_xact_id(), TG_RELID, concat(NEW));

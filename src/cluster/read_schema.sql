@@ -33,6 +33,7 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
     SELECT attrelid AS relation, json_agg(json_build_object(
         'name', attname, 'number', attnum, 'sql_type', format_type(atttypid, atttypmod),
         'base_type', coalesce(d.base, atttypid)::bigint, 'base_typmod', coalesce(d.typmod, atttypmod),
+        'is_domain', t.typtype = 'd',
         'collation', CASE WHEN attcollation NOT IN (0, 100) THEN attcollation::regcollation::text END,
         'deterministic', coalesce(collisdeterministic, true),
         'default', CASE WHEN attgenerated = '' THEN pg_get_expr(coalesce(adbin, t.typdefaultbin), 0) END,
@@ -75,7 +76,9 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
         array_agg(DISTINCT proname) FILTER (WHERE policy AND proname IS NOT NULL) AS policy_functions,
         array_agg(DISTINCT proname) FILTER (WHERE NOT policy AND proname IS NOT NULL) AS check_functions
     FROM (SELECT polrelid, true, tableoid, oid FROM pg_policy
-          UNION ALL SELECT conrelid, false, tableoid, oid FROM pg_constraint WHERE contype = 'c') u (relation, policy, class, object)
+          UNION ALL SELECT conrelid, false, tableoid, oid FROM pg_constraint WHERE contype = 'c'
+          UNION ALL SELECT attrelid, false, c.tableoid, c.oid FROM pg_constraint c JOIN pg_attribute ON atttypid = contypid WHERE contypid >= 16384
+         ) u (relation, policy, class, object)
     JOIN pg_depend ON classid = class AND objid = object
     LEFT JOIN pg_proc p ON refclassid = 'pg_proc'::regclass AND p.oid = refobjid GROUP BY 1
 )
@@ -99,15 +102,18 @@ SELECT json_build_object(
         FROM relations r LEFT JOIN columns c ON c.relation = r.oid LEFT JOIN uniques u ON u.relation = r.oid
         LEFT JOIN foreign_keys f ON f.relation = r.oid LEFT JOIN triggers t ON t.relation = r.oid LEFT JOIN uses ON uses.relation = r.oid),
     'functions', (SELECT json_agg(json_build_object(
-        'schema', schema, 'name', proname, 'volatile', volatile, 'aggregate', aggregate, 'language', language, 'source', source)
-        ORDER BY schema, proname, source, language, volatile, aggregate) FROM (
+        'schema', schema, 'name', proname, 'volatile', volatile, 'aggregate', aggregate, 'takes_row', takes_row,
+        'language', language, 'source', source)
+        ORDER BY schema, proname, source, language, volatile, aggregate, takes_row) FROM (
         SELECT s.name AS schema, proname, provolatile = 'v' AS volatile, prokind = 'a' AS aggregate,
+            pronargs - pronargdefaults < 2 AND proargtypes[0] IN (SELECT oid FROM pg_type WHERE typtype IN ('c', 'p')) IS TRUE AS takes_row,
             CASE WHEN prokind = 'a' THEN 'sql' ELSE lanname END AS language,
             CASE WHEN prokind = 'a' THEN (SELECT format('SELECT %s(), %s()', aggtransfn, aggfinalfn) FROM pg_aggregate WHERE aggfnoid = p.oid)
-                 WHEN lanname IN ('sql', 'plpgsql') THEN coalesce(pg_get_function_sqlbody(p.oid), prosrc) ELSE '' END AS source
+                 WHEN lanname IN ('sql', 'plpgsql') THEN concat('SELECT ' || pg_get_expr(proargdefaults, 0) || ';',
+                     coalesce(pg_get_function_sqlbody(p.oid), prosrc)) ELSE '' END AS source
         FROM pg_proc p JOIN pgweave.user_schemas() s ON s.oid = pronamespace JOIN pg_language l ON l.oid = prolang
         UNION ALL
-        SELECT DISTINCT 'pg_catalog'::name, proname, provolatile = 'v', prokind = 'a', 'internal'::name, ''
+        SELECT DISTINCT 'pg_catalog'::name, proname, provolatile = 'v', prokind = 'a', false, 'internal'::name, ''
         FROM pg_proc WHERE pronamespace = 'pg_catalog'::regnamespace AND (provolatile = 'v' OR prokind = 'a')
             AND proname <> 'current_query') functions),
     'types', (SELECT json_agg(json_build_object(

@@ -86,8 +86,9 @@ pub(super) async fn settle(cluster: &Cluster, id: ShardId) -> Result<()> {
         };
         match known {
             Ok(Some(committed)) => {
-                finish(cluster, id, &gid, committed).await?;
-                tracing::info!(shard = cluster.shard(id).name(), %gid, committed, "finished a prepared transaction");
+                if finish(cluster, id, &gid, committed).await? {
+                    tracing::info!(shard = cluster.shard(id).name(), %gid, committed, "finished a prepared transaction");
+                }
             }
             Ok(None) => {}
             Err(_) => _ = silent.insert(gid.decider),
@@ -113,8 +114,8 @@ pub async fn outcome(cluster: &Cluster, gid: &Gid) -> Result<bool> {
     rows.first().map(|row| row.get(0)).ok_or_else(|| SqlError::internal("a decision was not recorded"))
 }
 
-/// Applies an outcome on one shard, unless somebody else has.
-pub async fn finish(cluster: &Cluster, id: ShardId, gid: &Gid, committed: bool) -> Result<()> {
+/// Applies an outcome on one shard, and tells whether it did so before anybody else.
+pub async fn finish(cluster: &Cluster, id: ShardId, gid: &Gid, committed: bool) -> Result<bool> {
     let sql = format!("{} PREPARED {}", if committed { "COMMIT" } else { "ROLLBACK" }, quote_literal(&gid.on(id)));
     let deadline = Instant::now() + cluster.config.limits.shard_timeout;
     loop {
@@ -123,7 +124,7 @@ pub async fn finish(cluster: &Cluster, id: ShardId, gid: &Gid, committed: bool) 
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
             Err(error) if !error.is(&SqlState::UNDEFINED_OBJECT) => return Err(error),
-            _ => return Ok(()),
+            outcome => return Ok(outcome.is_ok()),
         }
     }
 }

@@ -30,7 +30,12 @@ impl Executor {
         };
         self.enter(&route, shard, subject, request.arguments).await?;
         let own_clock = self.txn.progress.clock.is_none() && self.txn.first_shard() == Some(shard);
-        if conduct.clock_defaults && !own_clock && Box::pin(self.is_plannable(subject, request.arguments)).await? {
+        let is_free = route.keyed.is_none();
+        if conduct.clock_defaults
+            && !own_clock
+            && is_free
+            && Box::pin(self.is_plannable(subject, request.arguments)).await?
+        {
             return Box::pin(self.plan_and_run(subject, &route, request)).await;
         }
         if let (Some(lookup), Subject::Text(tokens), Block::None) = (&route.lookup, subject, self.txn.block)

@@ -90,6 +90,7 @@ pub fn plan(
     let last = planner.statement(&query, prefix)?;
     let stages = std::mem::take(&mut planner.draft.stages).into_iter();
     let stages = stages.map(|stage| Stage {
+        narrowed: stage.narrowed.map(|sql| planner.fragment(&sql, stage.target.clone(), stage.work)),
         fragment: planner.fragment(&stage.sql, stage.target, stage.work),
         columns: stage.columns,
         deal: stage.deal,
@@ -131,6 +132,7 @@ pub(super) struct DraftStage {
     pub work: Work,
     pub columns: Vec<Oid>,
     pub deal: Option<Deal>,
+    pub narrowed: Option<String>,
 }
 
 impl<'a> Planner<'a> {
@@ -233,14 +235,11 @@ impl<'a> Planner<'a> {
     }
 
     pub fn describe(&self, sql: &str) -> Planned<&'a Answer> {
-        let plain = self.ask(sql, Probe::Columns)?;
-        let collatable =
-            |column: &Column| self.names.catalog.type_of(column.type_oid).is_some_and(|kind| kind.collatable);
-        if plain.columns.iter().any(collatable) && self.may_have_collations() {
-            self.ask(sql, Probe::Collations)
-        } else {
-            Ok(plain)
-        }
+        self.ask(sql, if self.may_have_collations(self.columns(sql)?) { Probe::Collations } else { Probe::Columns })
+    }
+
+    pub fn columns(&self, sql: &str) -> Planned<&'a [Column]> {
+        Ok(&self.ask(sql, Probe::Columns)?.columns)
     }
 
     pub fn estimate(&self, sql: &str) -> Planned<f64> {
@@ -248,7 +247,9 @@ impl<'a> Planner<'a> {
     }
 
     /// Every collation but the database's comes from a column, a type such as `name`, or the word itself.
-    fn may_have_collations(&self) -> bool {
+    pub fn may_have_collations(&self, columns: &[Column]) -> bool {
+        let collatable =
+            |column: &Column| self.names.catalog.type_of(column.type_oid).is_some_and(|kind| kind.collatable);
         let words = ["collate", "name", "current_user", "session_user", "user", "current_schema", "current_database"];
         let spelled = |index| tokens_name_collation(self.tokens, index, &words);
         let declared = |source: &super::analysis::Source| match &source.kind {
@@ -258,7 +259,8 @@ impl<'a> Planner<'a> {
             super::analysis::SourceKind::Unknown => true,
             _ => false,
         };
-        (0..self.tokens.list.len()).any(spelled) || self.analysis.sources.iter().any(declared)
+        columns.iter().any(collatable)
+            && ((0..self.tokens.list.len()).any(spelled) || self.analysis.sources.iter().any(declared))
     }
 
     /// Refuses a plan whose columns are not of the types that the client was promised.

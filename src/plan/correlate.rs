@@ -3,11 +3,11 @@
 //! The index is a `jsonb` object that Postgres builds once, from the hash of the compared columns to the rows' values.
 //! The subquery keeps its own conditions, so rows that merely share a hash do no harm.
 
-use super::analysis::{SourceId, VarId};
+use super::analysis::{BlockId, SourceId, VarId};
 use super::builder::Planner;
 use super::gather::{Gathered, numbered};
 use crate::placement::{Family, KeyType, hash_sql};
-use crate::sql::tree::{Form, Operand, Span};
+use crate::sql::tree::{Body, Form, Operand, Span};
 
 impl Planner<'_> {
     /// A `FROM` list like [`Self::rows_of`]'s, with only the rows that can match the outer row.
@@ -44,12 +44,26 @@ impl Planner<'_> {
         ))
     }
 
+    /// Postgres makes a hash join of a `[NOT] EXISTS` that is a whole condition of `WHERE`.
+    fn becomes_join(&self, block: BlockId, span: Span) -> bool {
+        let parent = self.analysis.blocks[block].parent.and_then(|parent| self.queries[parent]);
+        let conditions = match parent.map(|parent| &parent.body) {
+            Some(Body::Select(select)) => &select.filter,
+            Some(Body::Update(update)) => &update.filter,
+            Some(Body::Delete(delete)) => &delete.filter,
+            _ => return false,
+        };
+        conditions.iter().map(|conjunct| self.tokens.strip(conjunct.expr.span)).any(|whole| {
+            let start = whole.start + usize::from(self.tokens.is(whole.start, "not"));
+            self.tokens.is(start, "exists") && Span::new(start + 2, whole.end - 1) == span
+        })
+    }
+
     /// The relation's columns that its query's `WHERE` equates with outer ones, and where those are named.
     fn correlations(&self, source: SourceId) -> Option<Vec<(VarId, Span, Family)>> {
         let (analysis, block) = (self.analysis, self.analysis.sources[source].block);
         let (query, select) = self.select(block).ok()?;
-        // Postgres makes a hash join of EXISTS by itself.
-        if analysis.sources[source].nullable || self.tokens.is(query.span.start.checked_sub(2)?, "exists") {
+        if analysis.sources[source].nullable || self.becomes_join(block, query.span) {
             return None;
         }
         let var = |span: Span| analysis.references.iter().find(|each| each.span == span)?.var;

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::analysis::{SourceId, SourceKind, VarId};
+use super::analysis::{BlockId, SourceId, SourceKind, VarId};
 use super::builder::{DraftStage, Planned, Planner, decline};
 use super::{Deal, Target, Work};
-use crate::catalog::{FIRST_USER_OID, Placement};
+use crate::catalog::{Column, FIRST_USER_OID, Placement};
 use crate::sql::quote_name;
 use crate::sql::tree::{Body, GroupBy, Span};
 use crate::wire::Oid;
@@ -58,7 +58,8 @@ impl Planner<'_> {
             let Some(found) = found else {
                 return decline("a value of an anonymous type would have to move between shards");
             };
-            let plain = *oid < FIRST_USER_OID && !found.is_array && found.has_binary && !found.name.starts_with("reg");
+            let plain =
+                *oid < FIRST_USER_OID && !found.is_array && found.has_binary && !self.names.catalog.is_oid_alias(*oid);
             let array = found.array.filter(|_| plain);
             self.draft.slots.push((stage, columns.len(), array.unwrap_or(TEXT_ARRAY)));
             columns.push(array.map_or(TEXT, |_| *oid));
@@ -85,7 +86,7 @@ impl Planner<'_> {
                 format!("WITH part{names} AS ({sql}) SELECT {} FROM part", sent.join(", "))
             }
         };
-        self.draft.stages.push(DraftStage { sql, target, work, columns, deal: None });
+        self.draft.stages.push(DraftStage { sql, target, work, columns, deal: None, narrowed: None });
         Ok(Gathered { stage, first_slot, values, vars: Vec::new(), rows: f64::MAX, share: 1.0 })
     }
 
@@ -170,7 +171,7 @@ impl Planner<'_> {
 
     /// Rows already gathered whose values limit a column of the relation, where that is likely to pay.
     fn key_filters(&self, source: SourceId, rows: f64) -> Vec<(VarId, &Gathered, usize)> {
-        let useful = |gathered: &&Gathered| self.stepwise && gathered.share < 0.5 && gathered.rows <= rows;
+        let useful = |gathered: &&Gathered| gathered.share < 0.5 && gathered.rows <= rows;
         let best = |var: VarId| {
             let limiters: BTreeSet<VarId> = self.analysis.limiters(var);
             let options = self.draft.fetched.values().filter(useful);
@@ -201,8 +202,10 @@ impl Planner<'_> {
         let (SourceKind::Table(table) | SourceKind::View(table, _)) = &found.kind else {
             return decline("a system table would have to move");
         };
-        let locked = std::iter::successors(Some(found.block), |&block| analysis.blocks[block].parent)
-            .any(|block| analysis.blocks[block].locks);
+        // FOR UPDATE reaches into FROM, and not into a subquery of a condition.
+        let above =
+            |&block: &BlockId| analysis.blocks[block].parent.filter(|_| !analysis.blocks[block].feeds.is_empty());
+        let locked = std::iter::successors(Some(found.block), above).any(|block| analysis.blocks[block].locks);
         if locked || found.system_column.is_some() {
             return decline(format!(
                 "rows of \"{}\" would have to leave their shard, where they cannot be locked and have no system columns",
@@ -211,19 +214,27 @@ impl Planner<'_> {
         }
         let vars: Vec<VarId> =
             found.vars.iter().copied().filter(|&var| found.whole_row || analysis.vars[var].used).collect();
-        let mut conditions = self.filters(source);
-        let (mut rows, mut share) = (f64::MAX, 1.0);
-        if self.stepwise {
-            (rows, share) = self.expected(source)?;
-            for (var, gathered, column) in self.key_filters(source, self.size(source)?.0) {
-                let values = self.slot(gathered.first_slot + column);
-                conditions.push(format!("{} IN (SELECT * FROM {values})", quote_name(&analysis.vars[var].name)));
-            }
+        let (own, (rows, share)) = (self.filters(source), self.expected(source)?);
+        let by_keys = |(var, gathered, column): (VarId, &Gathered, usize)| {
+            format!(
+                "{} IN (SELECT * FROM {})",
+                quote_name(&analysis.vars[var].name),
+                self.slot(gathered.first_slot + column)
+            )
+        };
+        let keys = self.key_filters(source, self.size(source)?.0).into_iter().map(by_keys);
+        let narrowed = self.scan_sql(source, &vars, &Vec::from_iter(own.iter().cloned().chain(keys)))?;
+        let sql = if self.stepwise { narrowed.clone() } else { self.scan_sql(source, &vars, &own)? };
+        let columns: Vec<&Column> = vars.iter().map(|var| &table.columns[var - found.vars[0]]).collect();
+        let kinds: Vec<Kind> = columns.iter().map(|column| (column.base_type, column.collation.clone())).collect();
+        let mut gathered =
+            Gathered { vars, rows, share, ..self.gather_as(&sql, &kinds, self.home_of(source)?, Work::Read)? };
+        let stage = &mut self.draft.stages[gathered.stage];
+        stage.narrowed =
+            (narrowed != sql).then(|| stage.sql.replacen(&format!("({sql})"), &format!("({narrowed})"), 1));
+        for (value, column) in gathered.values.iter_mut().zip(columns).filter(|(_, column)| column.is_domain) {
+            *value = format!("CAST({value} AS {})", column.sql_type);
         }
-        let columns = vars.iter().map(|var| &table.columns[var - found.vars[0]]);
-        let kinds: Vec<Kind> = columns.map(|column| (column.base_type, column.collation.clone())).collect();
-        let (sql, target) = (self.scan_sql(source, &vars, &conditions)?, self.home_of(source)?);
-        let gathered = Gathered { vars, rows, share, ..self.gather_as(&sql, &kinds, target, Work::Read)? };
 
         let names: Vec<String> = gathered.vars.iter().map(|&var| analysis.vars[var].name.clone()).collect();
         let rows = self.matching_rows(source, &gathered).unwrap_or_else(|| self.rows_of(&gathered));

@@ -65,7 +65,7 @@ impl Planner<'_> {
             match self.stands_alone(inner) {
                 true => drop(self.materialize(inner)?),
                 false if portable => {}
-                false => return decline("its ON CONFLICT or RETURNING has a correlated subquery on other shards"),
+                false => self.localize(inner)?,
             }
         }
         if analysis.blocks[block].home {
@@ -117,7 +117,7 @@ impl Planner<'_> {
             names.join(", ")
         );
         let gathered = self.gather_as(&sql, &kinds, target, work)?;
-        let ordered = insert.returning.is_some() && block == 0;
+        let ordered = insert.returning.is_some();
         self.deal(&gathered, Deal { distribution: distribution.clone(), key }, ordered);
 
         let mut select =

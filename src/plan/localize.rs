@@ -2,14 +2,14 @@
 //!
 //! Gathering every table is always right. Each strategy that moves less is tried first, and may decline.
 
-use super::analysis::{BlockId, SourceId, SourceKind};
+use super::analysis::{BlockId, Reference, Source, SourceId, SourceKind};
 use super::builder::{Planned, Planner, Stop, decline};
 use super::gather::Gathered;
 use super::{Last, Target, Work};
 use crate::catalog::{Placement, RelationKind};
 use crate::error::SqlError;
-use crate::sql::quote_name;
 use crate::sql::tree::{Body, ConstantValue, Item, Query, Span};
+use crate::sql::{Kind, quote_name};
 
 impl Planner<'_> {
     pub fn statement(&mut self, query: &Query, prefix: Option<&str>) -> Planned<Last> {
@@ -19,6 +19,7 @@ impl Planner<'_> {
         }) {
             return decline("ctid does not name one row across shards");
         }
+        self.check_oids()?;
         if analysis.blocks.iter().any(|block| block.writes) {
             self.materialize_ctes(query)?;
         }
@@ -38,6 +39,29 @@ impl Planner<'_> {
             Some(prefix) => self.last(&format!("{prefix} {sql}"), Target::Home, work, "SELECT"),
             None => self.last(&sql, target, work, "SELECT"),
         })
+    }
+
+    /// Each shard has its own OID for a table, so one means the same everywhere only as a name.
+    fn check_oids(&self) -> Planned<()> {
+        let (analysis, tokens) = (self.analysis, self.tokens);
+        let is_placed = |source: &Source| source.table().is_some_and(|table| table.placement != Placement::Local);
+        let is_bare_oid = |reference: &Reference| {
+            let end = reference.span.end;
+            reference.source.is_some_and(|source| is_placed(&analysis.sources[source]))
+                && tokens.is(end - 1, "tableoid")
+                && !(tokens.kind(end) == Some(Kind::Cast) && tokens.is(end + 1, "regclass"))
+        };
+        let holds_oids = |source: &Source| {
+            let mut columns = source.table().into_iter().flat_map(|table| &table.columns).zip(&source.vars);
+            is_placed(source)
+                && columns
+                    .any(|(column, &var)| analysis.vars[var].used && self.names.catalog.is_oid_alias(column.base_type))
+        };
+        let reads_catalog = analysis.sources.iter().any(|source| matches!(source.kind, SourceKind::Unknown));
+        if analysis.references.iter().any(is_bare_oid) || reads_catalog && analysis.sources.iter().any(holds_oids) {
+            return decline("it uses OIDs, which differ between shards");
+        }
+        Ok(())
     }
 
     /// The relations in the block that are still read where they lie.
@@ -91,6 +115,7 @@ impl Planner<'_> {
         }
         let fits = |&anchor: &SourceId| {
             !analysis.blocks[block].limited
+                && !analysis.blocks[block].ordered
                 && analysis.keeps_partitions(block, anchor)
                 && self.strays(anchor, block, &|_| true).is_some_and(|strays| strays.is_empty())
         };
@@ -173,7 +198,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn block_of(&self, query: &Query) -> Option<BlockId> {
+    pub fn block_of(&self, query: &Query) -> Option<BlockId> {
         self.analysis.blocks.iter().position(|block| block.span == query.span && block.view.is_none())
     }
 
@@ -210,11 +235,7 @@ impl Planner<'_> {
     /// The smallest first, so that its values can limit the next.
     pub fn fetch_all(&mut self, mut sources: Vec<SourceId>) -> Planned<()> {
         while !sources.is_empty() {
-            let sizes = sources
-                .iter()
-                .filter(|_| self.stepwise)
-                .map(|&source| Ok(self.expected(source)?.0))
-                .collect::<Planned<Vec<f64>>>()?;
+            let sizes = sources.iter().map(|&source| Ok(self.expected(source)?.0)).collect::<Planned<Vec<f64>>>()?;
             let smallest = (0..sizes.len()).min_by(|&a, &b| sizes[a].total_cmp(&sizes[b])).unwrap_or(0);
             self.fetch(sources.remove(smallest))?;
         }
@@ -239,62 +260,5 @@ impl Planner<'_> {
         self.absorb(block);
         self.edit(span, self.select_from(&gathered, &names));
         Ok((gathered, names))
-    }
-
-    /// In a statement that writes, each CTE runs first and once, and its rows stand wherever it is named.
-    fn materialize_ctes(&mut self, query: &Query) -> Planned<()> {
-        let (analysis, Some(with)) = (self.analysis, &query.with) else { return Ok(()) };
-        for cte in &with.ctes {
-            let Some(block) = self.block_of(&cte.query) else {
-                continue;
-            };
-            if !self.stands_alone(block) {
-                return decline("it writes, and has a recursive CTE");
-            }
-            let (gathered, mut names) =
-                if analysis.blocks[block].writes { self.writing_cte(block)? } else { self.materialize(block)? };
-            names.iter_mut().zip(&cte.columns).for_each(|(name, given)| name.clone_from(given));
-            for &source in &analysis.blocks[block].feeds {
-                let (found, mut names) = (&analysis.sources[source], names.clone());
-                let known = found.vars.iter().map(|&var| &analysis.vars[var].name).filter(|_| !found.open);
-                names.iter_mut().zip(known).for_each(|(name, given)| name.clone_from(given));
-                self.replace(source, &format!("({}) {}", self.select_from(&gathered, &names), quote_name(&found.name)));
-            }
-        }
-        self.edit(with.span, String::new());
-        Ok(())
-    }
-
-    /// The rest of the statement must not see what the CTE writes, so its reads of that table come first.
-    fn writing_cte(&mut self, block: BlockId) -> Planned<(Gathered, Vec<String>)> {
-        let analysis = self.analysis;
-        let written =
-            analysis.blocks[block].sources.iter().map(|&source| &analysis.sources[source]).find(|source| source.target);
-        if let Some(table) = written.and_then(|source| source.table()) {
-            let effects = self.names.catalog.effects_of_use(table, true);
-            let affected = |oid| oid == table.oid || effects.writes.contains(&oid) || table.cascades_to.contains(&oid);
-            let is_later = |&source: &SourceId| {
-                let found = &analysis.sources[source];
-                !analysis.is_within(found.block, block)
-                    && found
-                        .table()
-                        .is_some_and(|other| if found.target { other.oid == table.oid } else { affected(other.oid) })
-            };
-            let later: Vec<SourceId> = self.live(0).filter(is_later).collect();
-            if later.iter().any(|&source| analysis.sources[source].target) {
-                return decline(format!("it writes \"{}\" twice", table.name));
-            }
-            self.fetch_all(later)?;
-        }
-        let query = self.query(block)?;
-        let returns = !matches!(&query.body, Body::Insert(insert) if insert.returning.is_none())
-            && !analysis.blocks[block].outputs.is_empty();
-        let columns = if returns { self.describe(&self.render(query.span))?.columns.clone() } else { Vec::new() };
-        let write = self.write(block)?;
-        let sql = if returns { write.sql } else { format!("{} RETURNING true", write.sql) };
-        let kinds: Vec<_> = columns.iter().map(|column| (column.type_oid, None)).collect();
-        let gathered = self.gather_as(&sql, &kinds, write.target, write.work)?;
-        self.absorb(block);
-        Ok((gathered, columns.into_iter().map(|column| column.name).collect()))
     }
 }

@@ -10,6 +10,7 @@ mod builder;
 mod claim;
 mod clock;
 mod correlate;
+mod ctes;
 mod gather;
 mod insert;
 mod localize;

@@ -126,7 +126,10 @@ impl<'a> Planner<'a> {
         {
             let column = |key| gathered.vars.iter().position(|&var| analysis.limiters(var).contains(&key));
             let used_later = self.draft.stages[gathered.stage + 1..].iter().any(|stage| {
-                self.fragment(&stage.sql, Target::Any, Work::Read).inputs.iter().any(|input| input.0 == gathered.stage)
+                self.fragment(stage.narrowed.as_ref().unwrap_or(&stage.sql), Target::Any, Work::Read)
+                    .inputs
+                    .iter()
+                    .any(|input| input.0 == gathered.stage)
             });
             if let Some(key) =
                 analysis.key_vars(anchor).into_iter().map(column).collect::<Option<_>>().filter(|_| !used_later)
@@ -155,6 +158,13 @@ impl<'a> Planner<'a> {
         let narrowest = |(anchor, _): &&(SourceId, _)| analysis.pin(*anchor).is_none_or(|pin| !pin.is_pinned());
         if let Some((anchor, _)) = options.iter().filter(|(_, strays)| strays.is_empty()).min_by_key(narrowest) {
             return Ok(*anchor);
+        }
+        if analysis.blocks[block].locks {
+            // The locked rows must stay. Like a write's target, they are read after what comes to them.
+            let is_outside = |stray: &Stray| !matches!(stray, Stray::Source(source) if analysis.blocks[block].sources.contains(source));
+            if let Some((anchor, strays)) = options.iter().find(|(_, strays)| strays.iter().all(is_outside)) {
+                return self.bring(*anchor, strays).map(|()| *anchor);
+            }
         }
         if !self.stepwise || options.is_empty() {
             return decline("its tables do not join on one shard");
@@ -361,7 +371,7 @@ impl<'a> Planner<'a> {
         let scan = self.scan(block)?;
         let gathered = self.gather(&scan.sql, self.target(anchor), Work::Read)?;
         let (found, is_named) = (&analysis.blocks[block], analysis.sources[anchor].mention.is_some());
-        let is_plain = self.stepwise && block > 0 && is_named && found.sources == [anchor] && !found.open;
+        let is_plain = !found.volatile && block > 0 && is_named && found.sources == [anchor] && !found.open;
         if let Some(vars) =
             found.outputs.iter().map(|output| output.var.filter(|_| is_plain)).collect::<Option<Vec<_>>>()
             && !vars.is_empty()

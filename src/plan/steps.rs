@@ -20,6 +20,8 @@ pub struct Stage {
     pub columns: Vec<Oid>,
     /// Without it, whoever uses the rows gets all of them.
     pub deal: Option<Deal>,
+    /// The same read, of only the rows that match other stages' keys. It is right while those keys stay the same.
+    pub narrowed: Option<Fragment>,
 }
 
 /// Each row goes only to the shard of its key.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::analysis::{BlockId, SourceId};
+use super::analysis::{BlockId, SourceId, SourceKind};
 use super::builder::{Planned, Planner, decline};
 use super::insert::needs_computing;
 use super::{Deal, Last, Target, Work};
@@ -12,7 +12,7 @@ use crate::sql::Kind;
 use crate::sql::tree::{Body, Item, Merge, MergeAction, Query, Span};
 use crate::value::{SortRule, SortType};
 
-const INT8: u32 = 20;
+pub(super) const INT8: u32 = 20;
 
 pub(super) struct Write {
     pub sql: String,
@@ -24,8 +24,12 @@ pub(super) struct Write {
 }
 
 impl Write {
+    pub fn positioned_sql(&self) -> String {
+        self.position.map_or(self.sql.clone(), |position| format!("{}, {position}", self.sql))
+    }
+
     pub fn into_last(self, planner: &Planner) -> Last {
-        let sql = self.position.map_or(self.sql.clone(), |position| format!("{}, {position}", self.sql));
+        let sql = self.positioned_sql();
         let by_position = self.position.and(SortType::of(INT8, false));
         let order = by_position.map(|kind| SortRule { kind, descending: false, nulls_first: false });
         Last { order: Vec::from_iter(order), ..planner.last(&sql, self.target, self.work, self.verb) }
@@ -77,6 +81,13 @@ impl Planner<'_> {
             Body::Delete(delete) if delete.cursor.is_some() => decline("WHERE CURRENT OF needs a condition on the key"),
             _ => {
                 let Some(strays) = self.strays(target, block, &|_| true) else {
+                    let is_view = |&source: &SourceId| {
+                        let found = &analysis.sources[source];
+                        matches!(found.kind, SourceKind::View(..)) && found.mention.is_some()
+                    };
+                    if let Some(view) = self.live(block).find(is_view) {
+                        return Err(self.expand_view(view));
+                    }
                     return decline(
                         "it writes a distributed table with values that only the home shard can compute for each row",
                     );
@@ -96,12 +107,7 @@ impl Planner<'_> {
     /// The update runs on the row's old shard, where nothing of its new key can be read.
     fn check_movable(&self, table: &Table, query: &Query) -> Planned<()> {
         let catalog = self.names.catalog;
-        let returning = match &query.body {
-            Body::Insert(insert) => &insert.returning,
-            Body::Update(update) => &update.returning,
-            Body::Merge(merge) => &merge.returning,
-            _ => &None,
-        };
+        let returning = query.body.returning().map(|(_, returning)| returning);
         let has_subquery =
             |item: &Item| matches!(item, Item::Expr { expr, .. } if !expr.mentions.subqueries.is_empty());
         let reads = catalog.effects_of_use(table, true).reads;

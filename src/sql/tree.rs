@@ -104,6 +104,20 @@ pub enum Body {
     Merge(Box<Merge>),
 }
 
+impl Body {
+    /// A write's target and its `RETURNING`.
+    pub fn returning(&self) -> Option<(&Table, &Returning)> {
+        let (table, returning) = match self {
+            Self::Insert(insert) => (&insert.table, &insert.returning),
+            Self::Update(update) => (&update.table, &update.returning),
+            Self::Delete(delete) => (&delete.table, &delete.returning),
+            Self::Merge(merge) => (&merge.table, &merge.returning),
+            _ => return None,
+        };
+        Some((table, returning.as_ref()?))
+    }
+}
+
 #[derive(Debug)]
 pub struct Select {
     pub distinct: Distinct,

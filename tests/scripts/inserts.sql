@@ -91,3 +91,10 @@ SELECT count(DISTINCT id), count(DISTINCT at), sum(twice) FROM drawn;
 INSERT INTO drawn VALUES (gen_random_uuid(), 1), (DEFAULT, 2), (md5(random()::text)::uuid, 3) RETURNING twice;
 INSERT INTO drawn DEFAULT VALUES;
 -- @placed drawn id
+
+-- @case correlated subqueries on other shards
+INSERT INTO tenants AS t VALUES (2, 'a'), (3, 'b'), (7000, 'c') ON CONFLICT (id) DO UPDATE SET name = (SELECT coalesce(max(page), '') FROM visits WHERE tenant_id = excluded.id)
+RETURNING id, name, (SELECT count(*) FROM orders WHERE qty = t.id);
+
+-- @case a writing CTE keeps its collations
+WITH new AS (INSERT INTO tenants VALUES (7001, 'a'), (7002, 'B'), (7003, 'c') RETURNING name COLLATE "und-x-icu" AS name) SELECT name FROM new ORDER BY 1;

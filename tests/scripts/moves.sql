@@ -111,3 +111,9 @@ CREATE TRIGGER shift BEFORE UPDATE ON marked FOR EACH ROW EXECUTE FUNCTION shift
 UPDATE marked SET trail = '';
 
 TABLE marked;
+
+-- @case a trigger that nothing can hush
+ALTER TABLE people ENABLE ALWAYS TRIGGER follow;
+DROP TRIGGER tally ON people;
+-- @refused
+UPDATE teams SET k = k + 5001;

@@ -66,3 +66,19 @@ SELECT all_orders();
 
 ROLLBACK;
 SELECT count(*) FROM orders;
+
+-- @case code that is called without a call
+CREATE FUNCTION tally(products) RETURNS bigint LANGUAGE sql STABLE AS 'SELECT count(*) FROM orders';
+CREATE FUNCTION given(n bigint DEFAULT all_orders()) RETURNS bigint LANGUAGE sql AS 'SELECT n';
+CREATE DOMAIN few AS int CHECK (VALUE < all_orders());
+CREATE TABLE checked (n few);
+-- @refused
+SELECT p.tally FROM products p;
+SELECT (p).tally FROM products p;
+SELECT given();
+INSERT INTO checked VALUES (1);
+CREATE MATERIALIZED VIEW kept AS SELECT all_orders();
+
+DROP TABLE checked;
+DROP DOMAIN few;
+DROP FUNCTION tally, given;

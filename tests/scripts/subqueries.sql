@@ -81,3 +81,23 @@ SELECT v.tenant_id, (SELECT sum(total) FROM orders WHERE qty = v.tenant_id) FROM
 SELECT rows.id, found.* FROM visits rows LEFT JOIN LATERAL (SELECT * FROM orders o WHERE rows.id = o.id AND o.qty = rows.tenant_id ORDER BY o.tenant_id LIMIT 1) found ON true;
 SELECT t.id, (SELECT min(o::text) FROM orders o WHERE o.id = t.id) FROM tenants t;
 SELECT id FROM visits v WHERE id IN (SELECT id FROM orders WHERE qty = 1) AND 0 < (SELECT count(*) FROM orders o WHERE o.id = v.id);
+
+-- @case a subquery keeps its order
+-- @ordered
+SELECT * FROM (SELECT id FROM orders ORDER BY id DESC) x LIMIT 3;
+SELECT string_agg(id::text, ',') FROM (SELECT id FROM visits ORDER BY id DESC) x;
+WITH sorted AS (SELECT id FROM orders ORDER BY id) SELECT id, row_number() OVER () FROM sorted;
+
+-- @case in a transaction, keys still limit what is gathered
+BEGIN;
+SELECT v.id, o.id, c.name FROM visits v JOIN orders o ON o.id = v.id JOIN customers c ON c.id = o.customer_id WHERE v.id IN (3, 4);
+-- @params [5]
+SELECT v.id, o.total FROM visits v LEFT JOIN orders o ON o.id = v.id WHERE v.id = $1;
+
+COMMIT;
+
+-- @case OIDs differ between shards
+-- @refused
+SELECT count(DISTINCT tableoid) FROM orders;
+
+SELECT count(DISTINCT tableoid::regclass) FROM orders;

@@ -50,11 +50,12 @@ impl Executor {
         let lock = self.statement(&claim.lock_sql(tokens, types.len()), types).await?;
 
         let (mut tried, mut locked) = (HashSet::new(), Vec::new());
-        while needed > 0 {
+        'listing: while needed > 0 {
             let asked = needed.saturating_add(2 * tried.len() + SPARE).min(MOST_TRIED);
             let listed = self.collect(&list, &arguments.with_texts([asked.to_string()])).await?;
             let mut fresh = Vec::from_iter(listed.iter().map(|row| name_of(row, width, claim)));
-            fresh.retain(|name| tried.insert(name.last().cloned()));
+            let mut listed_once = HashSet::new();
+            fresh.retain(|name| !tried.contains(name) && listed_once.insert(name.clone()));
             let mut fresh = fresh.into_iter();
             while needed > 0 {
                 // Rows that are waited for are locked in order, or two such statements would deadlock.
@@ -62,10 +63,15 @@ impl Executor {
                 if chosen.is_empty() {
                     break;
                 }
+                tried.extend(chosen.iter().cloned());
                 let rows = self.collect(&lock, &choosing(arguments, claim, &chosen)).await?;
                 let won: HashSet<_> = rows.iter().map(|row| row.text(0)).collect();
                 locked.extend(chosen.into_iter().filter(|name| won.contains(&name.last().map(String::as_str))));
                 needed = needed.saturating_sub(rows.len());
+                // The row that it waited for may now have another key.
+                if claim.waits && rows.is_empty() && tried.len() < MOST_TRIED {
+                    continue 'listing;
+                }
             }
             if listed.len() < asked {
                 break;

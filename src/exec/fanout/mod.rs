@@ -7,3 +7,4 @@ pub mod planning;
 pub mod rows;
 mod run;
 mod spool;
+mod together;

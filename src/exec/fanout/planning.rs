@@ -67,9 +67,14 @@ impl Executor {
     pub async fn plan_for_home(
         &mut self,
         statement: &Statement,
+        route: &Route,
         prefix: &str,
         arguments: &Arguments,
     ) -> Result<Planned> {
+        if route.keyed.is_some() {
+            let reason = "the query calls code that may use distributed tables, and would see the home shard only";
+            return Err(SqlError::refusal(reason, "Read the tables in the query itself."));
+        }
         self.make_plan(statement, self.txn.isolation() > Isolation::ReadCommitted, Some(prefix.into()), arguments).await
     }
 

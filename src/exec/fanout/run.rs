@@ -18,7 +18,7 @@ use crate::exec::{Describe, Executor, Progress, Request, Rows, Statement, Subjec
 use crate::placement::{Key, KeyType, ShardId, ShardSet};
 use crate::plan::{Count, Fragment, Inputs, Route, Target, Work, read_key};
 use crate::txn::Block;
-use crate::wire::{Arguments, Formats, Oid, Row, put, read_error};
+use crate::wire::{Arguments, Formats, Row, put, read_error};
 
 /// How long a reader may keep commits waiting while it takes its snapshots. It doubles each time that it is too short.
 const FIRST_HOLD: Duration = Duration::from_millis(200);
@@ -26,10 +26,10 @@ const FIRST_HOLD: Duration = Duration::from_millis(200);
 const TURN_WAIT: Duration = Duration::from_secs(1);
 
 /// One execution of a plan.
-struct Run<'a> {
-    planned: &'a Planned,
+pub(super) struct Run<'a> {
+    pub planned: &'a Planned,
     arguments: &'a Arguments,
-    spool: Spool,
+    pub spool: Spool,
     /// Where fragments go that any shard can run.
     any: ShardId,
 }
@@ -93,7 +93,7 @@ impl Executor {
         }
     }
 
-    fn shards_of(&self, run: &Run, fragment: &Fragment) -> ShardSet {
+    pub(super) fn shards_of(&self, run: &Run, fragment: &Fragment) -> ShardSet {
         let shards = match fragment.target {
             Target::Dealt(stage) => run.spool.shards(stage),
             _ => self.fixed_shards(run.planned, fragment, run.arguments),
@@ -115,7 +115,7 @@ impl Executor {
         let mut read = ShardSet::default();
         let reading = || plan.fragments().filter(|fragment| fragment.work != Work::Compute);
         reading().for_each(|fragment| read.union_with(&self.fixed_shards(planned, fragment, arguments)));
-        let spool = Spool::new(&plan.stages, catalog.map.shards.len(), self.txn.cluster.config.limits.gather_size);
+        let spool = self.new_spool(planned);
         let mut run = Run { planned, arguments, spool, any: read.first().unwrap_or_else(|| self.txn.any_shard()) };
         let reads = plan.fragments().filter(|fragment| fragment.work == Work::Read).count();
         if reads > 0 {
@@ -212,6 +212,14 @@ impl Executor {
         shards.iter().filter(|_| writes).try_for_each(|shard| self.txn.note_write(shard))
     }
 
+    pub(super) fn new_spool(&self, planned: &Planned) -> Spool {
+        Spool::new(
+            &planned.plan.stages,
+            self.scope.catalog.map.shards.len(),
+            self.txn.cluster.config.limits.gather_size,
+        )
+    }
+
     /// `OFFSET` and `LIMIT`.
     fn window(&self, planned: &Planned, arguments: &Arguments) -> Result<(u64, u64)> {
         let value = |count: Option<Count>, clause: &str, code: SqlState| match count {
@@ -245,44 +253,8 @@ impl Executor {
         ))
     }
 
-    /// Reads several stages with one statement on each shard, and so with one snapshot. Each has columns of its own.
-    async fn read_together(&mut self, run: &mut Run<'_>, indexes: &[usize]) -> Result<()> {
-        let (stages, catalog) = (&run.planned.plan.stages, self.scope.catalog.clone());
-        let nulls = |index: usize| {
-            let null = |oid: &Oid| format!(", NULL::{}", catalog.type_of(*oid).map_or("text", |found| &found.name));
-            stages[index].columns.iter().map(null).collect::<String>()
-        };
-        let arm = |own: usize| {
-            let columns: String =
-                indexes.iter().map(|&index| if index == own { ", stage.*".into() } else { nulls(index) }).collect();
-            (
-                self.shards_of(run, &stages[own].fragment),
-                format!("SELECT {own}{columns} FROM ({}) stage", stages[own].fragment.sql.text),
-            )
-        };
-        let arms: Vec<(ShardSet, String)> = indexes.iter().map(|&index| arm(index)).collect();
-        let shards: ShardSet = arms.iter().flat_map(|(shards, _)| shards.iter()).collect();
-        let union = |shard: ShardId| {
-            let own: Vec<&str> =
-                arms.iter().filter(|(shards, _)| shards.contains(shard)).map(|(_, sql)| sql.as_str()).collect();
-            ShardSql::once(own.join(" UNION ALL "), run.planned.description.parameters.clone())
-        };
-        let statements: Vec<ShardSql> = catalog.shards().iter().map(union).collect();
-        self.txn.join_all(&shards).await?;
-        let sql = |shard: ShardId| &statements[shard.index()];
-        let mut feeds =
-            self.start(run, &shards, &sql, &stages[indexes[0]].fragment, &Formats::Binary, String::new()).await?;
-        while let Some((_, row)) = feeds.next_of_any(self).await? {
-            let own = row.value(0).and_then(|raw| raw.first_chunk()).map_or(0, |&raw| u32::from_be_bytes(raw) as usize);
-            let before: usize =
-                indexes.iter().take_while(|&&index| index != own).map(|&index| stages[index].columns.len()).sum();
-            run.spool.push(own, &stages[own], row.values().skip(1 + before))?;
-        }
-        Ok(())
-    }
-
     /// Sets a fragment running on its shards. All of them see each commit across shards whole, or none does.
-    async fn start<'s>(
+    pub(super) async fn start<'s>(
         &mut self,
         run: &Run<'_>,
         shards: &ShardSet,

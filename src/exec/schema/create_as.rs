@@ -28,6 +28,9 @@ impl Executor {
         let &Command::CreateAs { ref name, materialized, temporary, query, with_data } = &statement.command else {
             return Err(SqlError::internal("not a CREATE ... AS"));
         };
+        if statement.tokens().is(query.start, "execute") {
+            return Err(SqlError::refusal("CREATE TABLE AS EXECUTE is not supported", "Give the query itself."));
+        }
         let (tokens, types) = (statement.tokens(), self.describe(statement).await?.parameters.clone());
         let bytes = tokens.bytes(query);
         let empty = self.statement(&format!("{} WITH NO DATA", &statement.sql.text[..bytes.end]), &types).await?;

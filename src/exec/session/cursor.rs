@@ -83,7 +83,7 @@ impl Executor {
         hold: bool,
         request: Request<'_>,
     ) -> Result<ShardId> {
-        let planned = self.plan_for_home(statement, prefix, request.arguments).await?;
+        let planned = self.plan_for_home(statement, route, prefix, request.arguments).await?;
         if hold {
             self.keep_home();
             self.txn.progress.decider.get_or_insert(ShardId::HOME);

@@ -121,7 +121,8 @@ impl Executor {
         };
         let inserts = format!("WITH {} SELECT", Vec::from_iter(tables.iter().enumerate().map(insert)).join(", "));
         let fires = |table: &Table| table.triggers.iter().any(|each| each.enabled && each.events & INSERT_EVENT != 0);
-        let hushed = tables.iter().any(|table| fires(table) || fires(catalog.root(table)));
+        let is_replica = self.txn.settings.current.get("session_replication_role") == Some("replica");
+        let hushed = !is_replica && tables.iter().any(|table| fires(table) || fires(catalog.root(table)));
 
         self.txn.join_all(&only).await?;
         self.txn.note_write(shard)?;

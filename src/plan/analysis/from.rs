@@ -242,10 +242,15 @@ impl Resolver<'_> {
         let names = super::Names { search_path: &[], temporary: &[], ..self.names };
         let saved = (std::mem::take(&mut self.frames), std::mem::take(&mut self.ctes), self.view, self.names);
         (self.view, self.names) = (self.view.or(Some(source)), names);
-        let inner = self.query(tokens, &query, Some(block));
+        let inner = self.whole_query(tokens, &query, Some(block));
         (self.frames, self.ctes, self.view, self.names) = saved;
         let columns: Vec<String> = view.columns.iter().map(|column| column.name.clone()).collect();
-        self.feed(inner?, source, &[renamed, &columns], true);
+        let inner = inner?;
+        if view.owner != self.names.role && !view.security_invoker {
+            // Sorting it would take its owner's rights.
+            self.found.blocks[inner..].iter_mut().for_each(|block| block.ordered = false);
+        }
+        self.feed(inner, source, &[renamed, &columns], true);
         Ok(source)
     }
 

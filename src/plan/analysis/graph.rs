@@ -91,6 +91,7 @@ impl Analysis {
             let &[fed] = &block.feeds[..] else { return None };
             let is_cte = matches!(self.sources[fed].kind, SourceKind::Cte(_));
             if block.limited
+                || block.ordered
                 || block.recursive
                 || block.writes
                 || (is_cte && block.volatile)

@@ -120,6 +120,8 @@ pub struct Block {
     /// The columns that every one of its groups agrees on.
     pub grouped: Vec<VarId>,
     pub limited: bool,
+    /// Postgres keeps a subquery's order where it can, and users rely on that.
+    pub ordered: bool,
     pub aggregates: bool,
     pub volatile: bool,
     /// It calls a function that only the home shard can run.
@@ -159,7 +161,7 @@ pub struct Reference {
 
 pub fn analyse(names: Names, tokens: Tokens, query: &Query) -> Result<Analysis> {
     let mut resolver = Resolver { names, found: Analysis::default(), frames: Vec::new(), ctes: Vec::new(), view: None };
-    resolver.query(tokens, query, None)?;
+    resolver.whole_query(tokens, query, None)?;
     Ok(resolver.found)
 }
 

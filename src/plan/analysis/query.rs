@@ -10,6 +10,16 @@ use crate::sql::{Kind, Tokens};
 const STACK_MARGIN: usize = 256 << 10;
 
 impl Resolver<'_> {
+    /// All of `tokens`: the statement, or a view's definition.
+    pub(super) fn whole_query(&mut self, tokens: Tokens, query: &Query, parent: Option<BlockId>) -> Result<BlockId> {
+        let id = self.query(tokens, query, parent)?;
+        for (index, name) in self.names.catalog.row_calls(tokens) {
+            let holds = |block: &Block| block.view == self.view && block.span.contains(Span::new(index, index + 1));
+            self.call(id + self.found.blocks[id..].iter().rposition(holds).unwrap_or(0), &name);
+        }
+        Ok(id)
+    }
+
     pub(super) fn query(&mut self, tokens: Tokens, query: &Query, parent: Option<BlockId>) -> Result<BlockId> {
         let id = self.found.blocks.len();
         self.found.blocks.push(Block {
@@ -24,6 +34,7 @@ impl Resolver<'_> {
             open: false,
             partitions: Vec::new(),
             limited: query.limit.is_some() || query.offset.is_some(),
+            ordered: !query.order_by.is_empty(),
             aggregates: false,
             volatile: false,
             home: false,

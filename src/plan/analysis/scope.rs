@@ -3,6 +3,7 @@
 use super::{BlockId, Reference, Resolver, SourceId, VarId};
 use crate::error::Result;
 use crate::sql::Tokens;
+use crate::sql::tree::Name;
 use crate::sql::tree::{ColumnRef, Mentions};
 
 const SYSTEM_COLUMNS: [&str; 6] = ["ctid", "tableoid", "xmin", "xmax", "cmin", "cmax"];
@@ -129,14 +130,7 @@ impl Resolver<'_> {
     pub(super) fn mentions(&mut self, tokens: Tokens, block: BlockId, mentions: &Mentions) -> Result<Vec<BlockId>> {
         mentions.columns.iter().for_each(|column| self.reference(block, column));
         for call in &mentions.calls {
-            let effects = self.names.catalog.effects_of_call(&call.name);
-            let own = &mut self.found.blocks[block];
-            own.volatile |= effects.volatile;
-            own.home |=
-                effects.home || effects.notifies || !effects.reads.is_empty() && self.names.reads_local(&effects);
-            own.home |= !effects.writes.is_empty() || effects.dynamic;
-            self.found.effects.absorb(&effects);
-            self.found.has_calls = true;
+            self.call(block, &call.name);
             if let Some(over) = &call.over {
                 let partition = over.partition.iter().filter_map(|column| self.var(column)).collect();
                 self.found.blocks[block].partitions.push(partition);
@@ -152,6 +146,16 @@ impl Resolver<'_> {
             }
         }
         mentions.subqueries.iter().map(|query| self.query(tokens, query, Some(block))).collect()
+    }
+
+    pub(super) fn call(&mut self, block: BlockId, name: &Name) {
+        let effects = self.names.catalog.effects_of_call(name);
+        let own = &mut self.found.blocks[block];
+        own.volatile |= effects.volatile;
+        own.home |= effects.home || effects.notifies || !effects.reads.is_empty() && self.names.reads_local(&effects);
+        own.home |= !effects.writes.is_empty() || effects.dynamic;
+        self.found.effects.absorb(&effects);
+        self.found.has_calls = true;
     }
 
     fn reference(&mut self, block: BlockId, column: &ColumnRef) {

@@ -89,3 +89,16 @@ fn an_update_that_waited_never_misses_a_row_that_moved() {
     assert_eq!(waiter.answer().ok().tags, ["UPDATE 4"]);
     assert_eq!(waiter.number(SUM), TOTAL + 40);
 }
+
+#[test]
+fn a_lock_that_waited_finds_the_row_that_moved() {
+    let bank = Bank::new(Options::default());
+    let (mut mover, mut waiter) = (bank.client(), bank.client());
+    mover.ok("UPDATE accounts SET balance = 7 WHERE id = (SELECT min(id) FROM accounts)");
+    mover.ok("BEGIN");
+    mover.ok("UPDATE accounts SET id = id + 1001 WHERE balance = 7");
+    waiter.start("SELECT balance FROM accounts WHERE balance = 7 LIMIT 1 FOR UPDATE");
+    eventually("the lock waits", || bank.backends_waiting_for("transactionid") > 0);
+    mover.ok("COMMIT");
+    assert_eq!(waiter.answer().ok().tags, ["SELECT 1"]);
+}

@@ -1,0 +1,110 @@
+//! The CTEs of a statement that writes. Each runs first and once, and its rows stand wherever it is named.
+//!
+//! Postgres gives all parts one snapshot and checks foreign keys at the end. Here they are statements in turn, so a
+//! later part's reads come first, and a later write that could tell the difference is refused.
+
+use std::sync::Arc;
+
+use super::analysis::{BlockId, SourceId};
+use super::builder::{Planned, Planner, decline};
+use super::gather::Gathered;
+use super::write::INT8;
+use crate::catalog::Table;
+use crate::sql::quote_name;
+use crate::sql::tree::{Body, Query, Span};
+
+impl Planner<'_> {
+    pub fn materialize_ctes(&mut self, query: &Query) -> Planned<()> {
+        let (analysis, Some(with)) = (self.analysis, &query.with) else { return Ok(()) };
+        for cte in &with.ctes {
+            let Some(block) = self.block_of(&cte.query) else { continue };
+            let found = &analysis.blocks[block];
+            if found.feeds.is_empty() && !found.writes && !found.recursive {
+                self.absorb(block);
+                continue;
+            }
+            if !self.stands_alone(block) {
+                return decline("it writes, and has a recursive CTE");
+            }
+            let (gathered, mut names) = if found.writes { self.writing_cte(block)? } else { self.materialize(block)? };
+            // An INSERT's rows come with their position.
+            let order =
+                gathered.values.get(names.len()).map_or(String::new(), |position| format!(" ORDER BY {position}"));
+            names.iter_mut().zip(&cte.columns).for_each(|(name, given)| name.clone_from(given));
+            for &source in &found.feeds {
+                let (found, mut names) = (&analysis.sources[source], names.clone());
+                let known = found.vars.iter().map(|&var| &analysis.vars[var].name).filter(|_| !found.open);
+                names.iter_mut().zip(known).for_each(|(name, given)| name.clone_from(given));
+                let rows = self.select_from(&gathered, &names);
+                self.replace(source, &format!("({rows}{order}) {}", quote_name(&found.name)));
+            }
+        }
+        self.edit(with.span, String::new());
+        Ok(())
+    }
+
+    fn writing_cte(&mut self, block: BlockId) -> Planned<(Gathered, Vec<String>)> {
+        let (analysis, query) = (self.analysis, self.query(block)?);
+        let mut sources = analysis.blocks[block].sources.iter().map(|&source| &analysis.sources[source]);
+        if let Some(table) = sources.find(|source| source.target).and_then(|source| source.table()) {
+            self.shield_later_parts(block, table)?;
+        }
+        let (mut columns, mut kinds) = (&[][..], Vec::new());
+        if let Some((table, returning)) = query.body.returning() {
+            columns = self.columns(&self.render(query.span))?;
+            kinds.extend(columns.iter().map(|column| (column.type_oid, None)));
+            if self.may_have_collations(columns) {
+                // Asking for a write's collations would run it.
+                let items = self.render(Span::new(returning.span.start + 1, returning.span.end));
+                kinds = self.kinds(&format!("SELECT {items} FROM {}", self.tokens.source(table.span)))?;
+            }
+        }
+        if kinds.len() != columns.len() {
+            return decline("the collations of what it returns are not known");
+        }
+        let write = self.write(block)?;
+        kinds.extend(write.position.map(|_| (INT8, None)));
+        let sql = if columns.is_empty() { format!("{} RETURNING true", write.sql) } else { write.positioned_sql() };
+        let gathered = self.gather_as(&sql, &kinds, write.target, write.work)?;
+        self.absorb(block);
+        Ok((gathered, columns.iter().map(|column| column.name.clone()).collect()))
+    }
+
+    /// The rest of the statement must not see what the CTE writes to `table`.
+    fn shield_later_parts(&mut self, block: BlockId, table: &Arc<Table>) -> Planned<()> {
+        let (analysis, catalog) = (self.analysis, self.names.catalog);
+        let root = |oid| catalog.table(oid).map(|table| catalog.root(table).oid);
+        let written = catalog.effects_of_use(table, true).writes.into_iter().chain(table.cascades_to.clone());
+        let affected: Vec<_> = written.chain([table.oid]).map(root).collect();
+        let refers =
+            |child: &Table, parent: &Table| child.foreign_keys.iter().any(|link| root(link.target) == root(parent.oid));
+        let body = |block: BlockId| self.queries[block].map(|query| &query.body);
+        let only_adds = |block| matches!(body(block), Some(Body::Insert(insert)) if insert.on_conflict.is_none());
+        let mut reads: Vec<SourceId> = Vec::new();
+        for source in self.live(0).filter(|&source| !analysis.is_within(analysis.sources[source].block, block)) {
+            let (found, Some(other)) = (&analysis.sources[source], analysis.sources[source].table()) else { continue };
+            let is_affected = affected.contains(&root(other.oid));
+            if !found.target {
+                reads.extend(is_affected.then_some(source));
+                continue;
+            }
+            let removes = |block| matches!(body(block), Some(Body::Delete(_)));
+            let parent_comes_late = refers(table, other) && !removes(block) && root(table.oid) != root(other.oid);
+            let child_goes_late =
+                refers(other, table) && !matches!(body(block), Some(Body::Insert(_))) && !only_adds(found.block);
+            // A new parent has no children for a cascade to change.
+            let is_seen = is_affected
+                && !only_adds(found.block)
+                && (root(other.oid) == root(table.oid)
+                    || !table.triggers.is_empty()
+                    || !matches!(body(block), Some(Body::Insert(_))));
+            if is_seen || parent_comes_late || child_goes_late {
+                return decline(format!(
+                    "its write of \"{}\" depends on an earlier part's of \"{}\"",
+                    other.name, table.name
+                ));
+            }
+        }
+        self.fetch_all(reads)
+    }
+}
