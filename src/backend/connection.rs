@@ -20,6 +20,8 @@ use crate::error::{Result, SqlError};
 use crate::wire::{Arguments, Formats, Frame, FrameBuffer, Oid, Row, put, read_error};
 
 const KEPT_BUFFER: usize = 256 << 10;
+/// Of the notices that pile up during one write, the oldest beyond this many bytes are dropped.
+const UNREAD_NOTICES: usize = 4 << 20;
 
 pub struct Connection {
     endpoint: Arc<Endpoint>,
@@ -267,7 +269,13 @@ impl Connection {
                 match Pin::new(&mut self.stream).poll_write(cx, &self.output[self.written..]) {
                     Poll::Ready(Ok(0)) => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                     Poll::Ready(count) => self.written += count?,
-                    Poll::Pending => std::task::ready!(self.input.poll_fill(cx, &mut self.stream))?,
+                    Poll::Pending => {
+                        std::task::ready!(self.input.poll_fill(cx, &mut self.stream))?;
+                        while self.input.len() > UNREAD_NOTICES
+                            && self.input.peek().is_some_and(|(kind, _)| kind == b'N')
+                            && let Ok(Some(_)) = self.input.take()
+                        {}
+                    }
                 }
             }
             Poll::Ready(io::Result::Ok(()))

@@ -19,6 +19,7 @@ impl Conduct {
             || self.home_decides
             || self.notifies
             || self.session
+            || self.opaque
             || self.reports
             || self.changes_settings())
     }
@@ -67,6 +68,11 @@ impl Executor {
             self.txn.open_implicit();
             self.txn.join(shard).await?;
             self.txn.expect_settings(shard, &changed)?;
+        }
+        if conduct.opaque {
+            self.txn.join(shard).await?;
+            // The connection is reset before anybody uses it again.
+            self.txn.connection(shard)?.settings = None;
         }
         let catalog = self.scope.catalog.clone();
         let written = route.keyed.iter().flat_map(|keyed| &keyed.written).filter_map(|&oid| catalog.table(oid));

@@ -104,7 +104,7 @@ impl Executor {
             }
             self.txn.activity.touch(&route.conduct.tables);
             if self.has_current_catalog() {
-                return Ok(route);
+                return self.txn.check_placements(&route.conduct.tables).map(|()| route);
             }
         }
     }

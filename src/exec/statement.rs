@@ -180,11 +180,19 @@ impl Executor {
 
     /// Postgres parses all of a message before it runs any of it.
     pub async fn check_syntax(&mut self, text: &str) -> Result<()> {
-        // Parse rejects several statements once it has read them all, which would fail an open transaction.
-        if self.txn.block != Block::None {
+        if self.txn.block == Block::Failed {
             return Ok(());
         }
-        match self.describe_text(text, &[]).await {
+        // Parse rejects several statements once it has read them all, which must not fail an open transaction.
+        let guarded = self.txn.joined().contains(self.side_shard());
+        if guarded {
+            self.txn.savepoint(String::new())?;
+        }
+        let parsed = self.describe_text(text, &[]).await;
+        if guarded {
+            self.txn.undo_side_job().await?;
+        }
+        match parsed {
             Err(error) if error.is(&SqlState::SYNTAX_ERROR) && error.field(b'P').is_some() => Err(error),
             _ => Ok(()),
         }

@@ -98,7 +98,9 @@ impl Planner<'_> {
                 && (root(other.oid) == root(table.oid)
                     || !table.triggers.is_empty()
                     || !matches!(body(block), Some(Body::Insert(_))));
-            if is_seen || parent_comes_late || child_goes_late {
+            let is_referred_to = || catalog.tables().any(|child| refers(child, table));
+            let comes_back = root(other.oid) == root(table.oid) && removes(block) && is_referred_to();
+            if is_seen || comes_back || parent_comes_late || child_goes_late {
                 return decline(format!(
                     "its write of \"{}\" depends on an earlier part's of \"{}\"",
                     other.name, table.name

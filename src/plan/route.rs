@@ -51,6 +51,8 @@ pub struct Conduct {
     pub home_decides: bool,
     pub notifies: bool,
     pub session: bool,
+    /// It runs SQL that cannot be seen, which may change any setting.
+    pub opaque: bool,
     pub ddl: bool,
     /// The settings that its functions change, and whether only for the transaction.
     pub settings: Vec<(String, bool)>,
@@ -103,6 +105,9 @@ impl Route {
         route.conduct.writes |= analysis.blocks.iter().any(|block| block.writes);
         route.conduct.moves_rows = analysis.blocks.iter().any(|block| block.moves_rows);
         route.locks = analysis.blocks.iter().any(|block| block.locks);
+        // Those who lock a reference table's row must meet at one copy.
+        route.home |=
+            route.locks && route.keyed.is_none() && !analysis.sources.iter().any(|source| source.is_distributed());
         query.walk(&mut |query| {
             if let Body::Select(select) = &query.body {
                 route.into = route.into.or(select.into);
@@ -126,11 +131,7 @@ impl Route {
         let mut effects = names.catalog.effects_of_text(body);
         effects.dynamic |= language != "plpgsql";
         let mut route = Self::of_code(names, tokens, &effects)?;
-        if route.conduct.ddl
-            && (effects.dynamic
-                || effects.tables().next().is_some() && !effects.writes.is_empty()
-                || route.keyed.is_some())
-        {
+        if route.conduct.ddl && (effects.dynamic || effects.tables().next().is_some()) {
             let reason = "a DO block cannot both change the schema and use tables or dynamic SQL";
             return Err(SqlError::refusal(reason, "Send the DDL and the rest as statements of their own."));
         }
@@ -156,6 +157,9 @@ impl Route {
     /// From what the statement's functions do.
     fn of_code(names: Names, tokens: Tokens, effects: &Effects) -> Result<Self> {
         let (catalog, scan) = (names.catalog, scan(tokens));
+        if scan.writes.iter().any(|name| name.name == "pg_settings") {
+            return Err(SqlError::refusal("cannot follow an UPDATE of pg_settings", "Use SET."));
+        }
         let set_config = |change: &SettingChange| match *change {
             SettingChange::Call { name, local } => Some((name, local)),
             SettingChange::Statement { .. } => None,
@@ -226,6 +230,7 @@ impl Route {
         conduct.writes |= effects.changes;
         conduct.notifies |= effects.notifies;
         conduct.session |= effects.session;
+        conduct.opaque |= effects.dynamic;
         conduct.settings.extend(effects.settings.iter().cloned());
         conduct.tables =
             conduct.tables.iter().copied().chain(effects.tables()).collect::<BTreeSet<_>>().into_iter().collect();

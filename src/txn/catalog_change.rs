@@ -17,6 +17,8 @@ pub struct Draft {
 
 impl Transaction {
     pub(super) async fn store_catalog(&mut self, draft: &Draft) -> Result<Arc<Catalog>> {
+        // Its own last statement is over, and is not among those that must be stopped.
+        self.activity.touch(&Arc::default());
         let Catalog { version, map, snapshot, .. } = &*draft.catalog;
         let catalog = Arc::new(Catalog::new(version + 1, map.clone(), snapshot.clone())?);
         let map = serde_json::to_string(map).map_err(SqlError::internal)?;

@@ -10,6 +10,7 @@ mod rollback;
 mod settings;
 mod snapshot;
 
+use crate::catalog::Catalog;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -75,6 +76,8 @@ pub struct Progress {
     pub has_queried: bool,
     /// The shards that have REPEATABLE READ's snapshot.
     snapshots: Option<ShardSet>,
+    /// The catalog that its snapshot's rows are placed by.
+    placed_by: Option<Arc<Catalog>>,
     /// It must commit on this shard without PREPARE, which NOTIFY and temporary tables rule out.
     pub decider: Option<ShardId>,
     /// The value of `now()`, once a second shard needs it.

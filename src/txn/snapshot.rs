@@ -1,10 +1,11 @@
 //! Isolation levels above READ COMMITTED.
 
 use super::{Block, Transaction};
-use crate::cluster::GatePass;
+use crate::cluster::{GatePass, Interrupt};
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Isolation;
+use crate::wire::Oid;
 
 impl Transaction {
     /// Every shard that it reads already has its snapshot.
@@ -12,7 +13,18 @@ impl Transaction {
         self.progress.snapshots.is_some()
     }
 
+    /// A snapshot shows a table's rows where they were when it was taken.
+    pub fn check_placements(&self, tables: &[Oid]) -> Result<()> {
+        let Some(then) = &self.progress.placed_by else { return Ok(()) };
+        let now = self.cluster.catalog();
+        let has_moved = |&oid: &Oid| {
+            then.table(oid).zip(now.table(oid)).is_some_and(|(old, new)| !old.placement.is_like(&new.placement))
+        };
+        if then.id != now.id && tables.iter().any(has_moved) { Err(Interrupt::Moved.error()) } else { Ok(()) }
+    }
+
     pub(super) async fn isolate(&mut self, shard: ShardId) -> Result<()> {
+        self.progress.placed_by.get_or_insert_with(|| self.cluster.catalog());
         if self.isolation() == Isolation::Serializable {
             return self.check_serializable(shard);
         }

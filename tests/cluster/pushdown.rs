@@ -79,3 +79,13 @@ fn gathering_too_much_names_the_limit() {
     assert_eq!(client.lines("SELECT * FROM sales ORDER BY id").len(), 2000, "a merge gathers nothing");
     assert_eq!(client.lines("SELECT label, count(*) FROM sales GROUP BY label").len(), 7);
 }
+
+#[test]
+fn a_join_from_a_few_rows_gathers_only_their_matches_inside_a_transaction() {
+    needs_pgweave!();
+    let site = site("[limits]\ngather_size = '4KB'");
+    let mut client = site.client();
+    client.ok("BEGIN");
+    assert_eq!(client.lines("SELECT s.label FROM refunds r JOIN sales s ON s.id = r.sale WHERE r.id = 5"), ["label 1"]);
+    assert_eq!(client.error("SELECT s.label FROM refunds r JOIN sales s ON s.id = r.sale").code(), "54000");
+}

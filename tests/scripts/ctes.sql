@@ -42,3 +42,13 @@ SELECT DISTINCT pg_typeof(a.n)::text FROM parents a FULL JOIN parents b USING (n
 -- @case a lock does not reach into a condition
 SELECT k FROM parents WHERE n IN (SELECT n FROM parts) ORDER BY k LIMIT 2 FOR UPDATE SKIP LOCKED;
 SELECT k FROM parents p WHERE NOT EXISTS (SELECT FROM parents o WHERE o.n = p.n AND o.k < p.k) ORDER BY k LIMIT 2 FOR UPDATE;
+
+-- @case a reference table's new row is there for the next part
+CREATE TABLE kinds (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY);
+CREATE TABLE things (k int, kind int REFERENCES kinds);
+SELECT create_reference_table('kinds'), create_distributed_table('things', 'k');
+WITH x AS (INSERT INTO kinds DEFAULT VALUES RETURNING id) INSERT INTO things SELECT n, id FROM x, generate_series(1, 9) n;
+-- @refused
+UPDATE kinds SET id = DEFAULT;
+
+-- @copies kinds

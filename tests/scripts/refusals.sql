@@ -82,3 +82,24 @@ CREATE MATERIALIZED VIEW kept AS SELECT all_orders();
 DROP TABLE checked;
 DROP DOMAIN few;
 DROP FUNCTION tally, given;
+
+-- @case DDL that each shard would compute differently
+CREATE FUNCTION region_count() RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM regions';
+CREATE SEQUENCE numbers;
+-- @refused
+ALTER TABLE visits ALTER page TYPE text USING region_count();
+ALTER TABLE visits ALTER page TYPE text USING nextval('numbers');
+ALTER TABLE visits ADD CHECK (region_count() = 0) NOT VALID;
+ALTER TABLE visits ADD seen timestamptz DEFAULT now() CHECK (seen IS NOT NULL);
+ALTER TABLE visits ADD seen timestamptz DEFAULT 'now';
+ALTER TABLE regions ADD n bigint DEFAULT all_orders();
+ALTER TABLE products ALTER name TYPE text USING gen_random_uuid();
+
+DROP FUNCTION region_count;
+DROP SEQUENCE numbers;
+
+-- @case settings that cannot be followed
+-- @refused
+UPDATE pg_settings SET setting = '8192' WHERE name = 'work_mem';
+SELECT set_config('app.x', 'a', false), set_config('app.x', 'b', true);
+SET seed = 0.5;

@@ -44,10 +44,10 @@ impl Executor {
         let statement = self.resolve(subject).await?;
         let planned = self.plan(&statement, route, request.arguments).await?;
         let turn = self.take_turn(&planned, request.arguments).await?;
-        let rows = self.open(&planned, route, subject, request, request.max_rows > 0).await?;
+        let rows = self.open(&planned, route, subject, request, request.max_rows > 0).await.map_err(blame_split)?;
         let shard = rows.feeds.shard(0);
         self.out.describe(request.describe, planned.description.columns.as_deref(), request.formats);
-        let progress = self.resume(rows, request.max_rows).await?;
+        let progress = self.resume(rows, request.max_rows).await.map_err(blame_split)?;
         drop(turn);
         self.leave(route, shard, subject, request.arguments).await?;
         Ok(progress)
@@ -178,6 +178,10 @@ impl Executor {
                 run.spool.push(index, stage, row.values())?;
             }
             self.settle_departures().await?;
+            if route.conduct.writes_reference && !matches!(stage.fragment.work, Work::Compute | Work::Read) {
+                self.replicate().await?;
+                self.start_capture().await?;
+            }
             self.txn.shed();
             self.txn.activity.check()?;
         }
@@ -352,4 +356,17 @@ impl Executor {
         };
         timeout(limit, waiting).await.map_err(|_| late())?
     }
+}
+
+/// Postgres has accepted the statement's groups and order. If it rejects those of a part, the split is at fault.
+fn blame_split(error: SqlError) -> SqlError {
+    let in_function = error.field(b'W').is_some();
+    if in_function
+        || !(error.is(&SqlState::GROUPING_ERROR) || error.is(&SqlState::INVALID_COLUMN_REFERENCE))
+        || error.field(b'R') == Some("infer_arbiter_indexes")
+    {
+        return error;
+    }
+    let reason = "cannot run this statement across shards: Postgres does not accept a part of it by itself";
+    SqlError::refusal(reason, "Name a repeated expression once, in an inner query.").detail(error.message())
 }

@@ -13,14 +13,10 @@ use crate::exec::{Executor, Progress, Request, Statement, Subject};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Route, with_shared_clock};
 
-use crate::sql::tree::Span;
-use crate::sql::{Tokens, scan};
-use crate::txn::Draft;
+use crate::sql::Tokens;
+use crate::sql::command::Isolation;
+use crate::txn::{Block, Draft};
 use crate::wire::{Arguments, Formats};
-
-const TRUNCATE_EVENT: u16 = 32;
-/// At start-up, other work's locks are not waited for long.
-const START_LOCK_TIMEOUT: &str = "2s";
 
 pub fn ddl_in_function() -> SqlError {
     SqlError::refusal(
@@ -31,7 +27,11 @@ pub fn ddl_in_function() -> SqlError {
 
 impl Executor {
     /// Joins every shard, and gives the catalog that this transaction builds on.
-    async fn begin_ddl(&mut self) -> Result<Arc<Catalog>> {
+    pub async fn begin_ddl(&mut self) -> Result<Arc<Catalog>> {
+        if self.txn.block != Block::Explicit && !self.txn.progress.has_queried {
+            // It must see all that commits before it has its locks.
+            self.txn.state.modes.isolation = Some(Isolation::ReadCommitted);
+        }
         self.txn.open_implicit();
         self.txn.progress.is_ddl = true;
         self.txn.join(ShardId::HOME).await?;
@@ -59,7 +59,7 @@ impl Executor {
     }
 
     /// Reads the schema back, places what must be placed, and keeps the result for COMMIT.
-    async fn finish_ddl(
+    pub async fn finish_ddl(
         &mut self,
         base: &Catalog,
         requests: &[catalog::Request],
@@ -98,35 +98,6 @@ impl Executor {
         Ok(())
     }
 
-    /// At start-up: takes in new shards, rules of the shard map, and whatever was changed directly on the home shard.
-    pub async fn catch_up(&mut self) -> anyhow::Result<()> {
-        let known = self.txn.cluster.catalog();
-        self.txn.start_statement();
-        self.txn.settings.set("lock_timeout", Some(START_LOCK_TIMEOUT), true);
-        let outcome = self.try_catching_up().await;
-        let Err(error) = outcome else { return Ok(()) };
-        self.txn.fail().await;
-        let passing = error.is_in("08") || error.is_in("57") || error.is(&SqlState::LOCK_NOT_AVAILABLE);
-        anyhow::ensure!(passing && known.map.shards.len() == self.txn.cluster.shards.len(), error);
-        // The stored catalog is whole. The rules are still held against it.
-        catalog::reconcile(&known, known.snapshot.clone(), &[], &self.txn.cluster.config.tables)?;
-        tracing::warn!("starting from the stored catalog: {}", error.message());
-        Ok(())
-    }
-
-    async fn try_catching_up(&mut self) -> Result<()> {
-        let stored = self.begin_ddl().await?;
-        let base = Box::pin(self.adopt_shards(&stored)).await?;
-        self.finish_ddl(&base, &[], &BTreeSet::new()).await?;
-        let same = |draft: &Arc<Draft>| draft.catalog.map == stored.map && draft.catalog.snapshot == stored.snapshot;
-        if self.txn.state.draft.as_ref().is_some_and(same) {
-            self.txn.rollback().await;
-            return Ok(());
-        }
-        self.txn.settings.set("lock_timeout", None, true);
-        self.commit().await
-    }
-
     pub fn names_temporary(&self, tokens: Tokens) -> bool {
         !self.scope.temporary.is_empty()
             && (0..tokens.list.len())
@@ -134,7 +105,7 @@ impl Executor {
                 .any(|name| self.scope.temporary.contains(&name))
     }
 
-    fn named_tables(&self, tokens: Tokens) -> Vec<Arc<Table>> {
+    pub fn named_tables(&self, tokens: Tokens) -> Vec<Arc<Table>> {
         let names = (0..tokens.list.len()).filter_map(|index| tokens.qualified_name(index));
         names.filter_map(|(name, _)| self.scope.names().table(&name).cloned()).collect()
     }
@@ -146,6 +117,7 @@ impl Executor {
             return self.temporary_ddl(statement, temporary, &named, request).await;
         }
         let base = self.begin_ddl().await?;
+        named.first().map_or(Ok(()), |table| super::expressions::check(&base, table, tokens))?;
         let has = |word| (0..tokens.list.len()).any(|index| tokens.is(index, word));
         if let Some(table) = named.first().filter(|_| tokens.is(0, "alter") && tokens.is(1, "table")) {
             let names_key =
@@ -244,58 +216,6 @@ impl Executor {
             serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default())
                 .map_err(SqlError::internal)?;
         self.finish_ddl(&base, &requests, &BTreeSet::new()).await.map(|()| progress)
-    }
-
-    pub async fn truncate(&mut self, statement: &Arc<Statement>, request: Request<'_>) -> Result<Progress> {
-        let (names, scope) = (scan(statement.tokens()).writes, self.scope.clone());
-        let tables: Vec<&Arc<Table>> = names.iter().filter_map(|name| scope.names().table(name)).collect();
-        self.txn.activity.touch(&tables.iter().map(|table| table.oid).collect());
-        let shards = self.holders(&names);
-        for table in tables.iter().filter(|_| shards.len() > 1) {
-            if table.placement == Placement::Undeclared {
-                return Err(table.undeclared_error());
-            }
-            let fires = table.placement != Placement::Reference
-                && table.triggers.iter().any(|trigger| trigger.enabled && trigger.events & TRUNCATE_EVENT != 0);
-            if fires {
-                let reason = format!("the TRUNCATE trigger of \"{}\" would fire once on each shard", table.name);
-                return Err(SqlError::refusal(reason, "Use DELETE, or disable the trigger."));
-            }
-        }
-        self.txn.open_implicit();
-        self.txn.progress.is_ddl = true;
-        self.txn.progress.decider.get_or_insert(ShardId::HOME);
-        self.txn.join_all(&shards).await?;
-        shards.iter().try_for_each(|shard| self.txn.note_write(shard))?;
-        self.everywhere(&shards, statement, request).await
-    }
-
-    /// No transaction can hold it, so each shard does it by itself, and it must be one that pgweave need not know of.
-    pub async fn concurrently(
-        &mut self,
-        statement: &Arc<Statement>,
-        keyword: usize,
-        request: Request<'_>,
-    ) -> Result<Progress> {
-        let tokens = statement.tokens();
-        self.forbid_block(&tokens.source(Span::new(0, keyword + 1)).to_uppercase())?;
-        let is_spread = self.named_tables(tokens).iter().any(|table| table.distribution().is_some());
-        if tokens.is(0, "alter") || tokens.is(1, "unique") && is_spread {
-            let reason = "this cannot be done CONCURRENTLY across shards";
-            return Err(SqlError::refusal(
-                reason,
-                "Leave out CONCURRENTLY. Writes to the table then wait until it is done.",
-            ));
-        }
-        let shards = self.scope.catalog.shards();
-        self.txn.progress.is_ddl = true;
-        self.txn.join_all(&shards).await?;
-        let partly = |error: SqlError| match error.is_in("42") {
-            true => error,
-            false => error
-                .hint("Some shards may have the index. Run DROP INDEX CONCURRENTLY IF EXISTS before you try again."),
-        };
-        self.everywhere(&shards, statement, request).await.map_err(partly)
     }
 }
 

@@ -2,6 +2,9 @@
 
 mod create_as;
 pub mod ddl;
+mod expressions;
+mod maintenance;
 mod relocate;
+mod startup;
 mod triggers;
 mod views;

@@ -2,10 +2,11 @@
 //!
 //! Tables whose rows move are locked on every shard until it commits.
 
+use crate::sql::command::Isolation;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, Placement, RelationKind, Snapshot, Table};
+use crate::catalog::{Catalog, Placement, RelationKind, Table};
 use crate::error::{Result, SqlError};
 use crate::exec::Executor;
 use crate::placement::{ShardId, ShardSet};
@@ -30,6 +31,13 @@ impl Executor {
         let changes = |table: &&Arc<Table>| !before(table).is_like(&table.placement) || rekeyed.contains(&table.oid);
         let changed: Vec<&Arc<Table>> =
             new.tables().filter(changes).filter(|table| table.placement != Placement::Undeclared).collect();
+        let committed = self.txn.cluster.catalog();
+        if self.txn.isolation() > Isolation::ReadCommitted
+            && let Some(table) = changed.iter().find(|table| committed.table(table.oid).is_some())
+        {
+            let reason = format!("cannot move the rows of \"{}\" under a snapshot that may miss some", table.name);
+            return Err(SqlError::refusal(reason, "Use a READ COMMITTED transaction."));
+        }
         if !changed.is_empty() {
             let names: Vec<String> = changed.iter().map(|table| table.sql_name()).collect();
             let connection = self.txn.request(ShardId::HOME)?;
@@ -46,11 +54,11 @@ impl Executor {
             }
             self.move_rows(&moving, &new.shards()).await?;
         }
-        self.check_new_columns(old, new).await?;
+        self.check_new_columns(old, new, retyped).await?;
         self.install_triggers(old, new, &changed).await
     }
 
-    async fn shards_with_rows(&mut self, table: &Table, shards: &ShardSet) -> Result<ShardSet> {
+    pub async fn shards_with_rows(&mut self, table: &Table, shards: &ShardSet) -> Result<ShardSet> {
         let saved = self.txn.settings.clone();
         self.txn.settings.set("row_security", Some("off"), true);
         let replies = self.txn.run_on(shards, &format!("SELECT FROM ONLY {} LIMIT 1", table.sql_name())).await?;
@@ -64,7 +72,7 @@ impl Executor {
     }
 
     /// Each table comes with its old placement and the shards that have rows of it.
-    async fn move_rows(&mut self, tables: &[(&Table, Placement, ShardSet)], shards: &ShardSet) -> Result<()> {
+    pub async fn move_rows(&mut self, tables: &[(&Table, Placement, ShardSet)], shards: &ShardSet) -> Result<()> {
         if tables.is_empty() {
             return Ok(());
         }
@@ -148,12 +156,12 @@ impl Executor {
     }
 
     /// Each shard fills in a new or altered column by itself, which is wrong if they do not agree on its values.
-    async fn check_new_columns(&mut self, old: &Catalog, new: &Catalog) -> Result<()> {
+    async fn check_new_columns(&mut self, old: &Catalog, new: &Catalog, retyped: &BTreeSet<Oid>) -> Result<()> {
         let hint = "Add the column without a default. Then set the default, and fill the column with UPDATE.";
         for (table, was) in new
             .tables()
             .filter_map(|table| Some((table, old.table(table.oid)?)))
-            .filter(|(table, was)| table.columns != was.columns)
+            .filter(|(table, was)| table.columns != was.columns || retyped.contains(&table.oid))
         {
             let mut added =
                 table.columns.iter().filter(|column| was.columns.iter().all(|known| known.number != column.number));
@@ -190,48 +198,5 @@ impl Executor {
             }
         }
         Ok(())
-    }
-
-    /// The catalog with every shard of the shard map in it. New shards get the reference tables' rows.
-    pub async fn adopt_shards(&mut self, stored: &Arc<Catalog>) -> Result<Arc<Catalog>> {
-        let (cluster, mut map) = (self.txn.cluster.clone(), stored.map.clone());
-        let added: ShardSet = cluster.shard_ids().skip(map.shards.len().max(1)).collect();
-        if map.shards.len() == cluster.shards.len() {
-            return Ok(stored.clone());
-        }
-        map.shards = cluster.shards.iter().map(|shard| shard.name().into()).collect();
-        let rows = self
-            .ask_on(ShardId::HOME, "SELECT pgweave.read_schema()", &[], &Default::default(), &Default::default())
-            .await?;
-        let schema = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default())
-            .map_err(SqlError::internal)?;
-        let snapshot = Arc::new(Snapshot { schema, oids: Vec::new() });
-        let found = Catalog::new(stored.version, map.clone(), snapshot.clone())?;
-        let mut copies = Vec::new();
-        for table in found.tables().filter(|table| table.kind == RelationKind::Table) {
-            let has_rows = !self.shards_with_rows(table, &added).await?.is_empty();
-            let root = found.root(table);
-            match &table.placement {
-                Placement::Local if has_rows => map.mark_undeclared(root.schema.clone(), root.name.clone()),
-                Placement::Hash(_) | Placement::Reference if has_rows => {
-                    let reason = format!("a new shard already has rows of table \"{}\", which is placed", table.name);
-                    return Err(SqlError::refusal(reason, "Add an empty database as the shard."));
-                }
-                Placement::Reference => {
-                    self.txn
-                        .run_on(
-                            &ShardSet::one(ShardId::HOME),
-                            &format!("LOCK TABLE {} IN ACCESS EXCLUSIVE MODE", table.sql_name()),
-                        )
-                        .await?;
-                    copies.push((&**table, Placement::Reference, stored.shards()));
-                }
-                _ => {}
-            }
-        }
-        self.move_rows(&copies, &found.shards()).await?;
-        let guarded: Vec<&Arc<Table>> = found.tables().filter(|table| table.distribution().is_some()).collect();
-        self.install_triggers(&found, &found, &guarded).await?;
-        Catalog::new(stored.version, map, snapshot).map(Arc::new)
     }
 }

@@ -21,6 +21,7 @@ fn check(name: &str, value: &str) -> Result<()> {
         "client_encoding" => (&["UTF8", "SQL_ASCII"], "Connect with client_encoding=UTF8."),
         "standard_conforming_strings" => (&["on"], "Write E'...' for strings with backslash escapes."),
         "array_nulls" => (&["on"], "Quote the word NULL inside arrays."),
+        "seed" => (&[], "Connections to shards are shared, and so are their random numbers."),
         "pgweave.key" => return Ok(()),
         _ if name.starts_with("pgweave.") => (&[], "The only setting of pgweave's is pgweave.key."),
         _ => return Ok(()),
@@ -156,6 +157,10 @@ impl Executor {
         let in_bodies =
             conduct.settings.iter().filter(|(name, _)| !["transaction", "constraints"].contains(&name.as_str()));
         let all: Vec<_> = own.into_iter().chain(in_bodies.cloned()).collect();
+        if let Some((name, _)) = all.iter().find(|(name, local)| *local && all.contains(&(name.clone(), false))) {
+            let reason = format!("cannot follow a statement that sets \"{name}\" both for the session and locally");
+            return Err(SqlError::refusal(reason, "Use a statement for each."));
+        }
         match all.iter().find(|(name, _)| name == "all" || name.starts_with("transaction_")) {
             Some((name, _)) => Err(SqlError::refusal(
                 format!("a function cannot set or reset \"{name}\""),
@@ -173,7 +178,9 @@ impl Executor {
             self.txn.run_on(&ShardSet::one(shard), &read_sql(changed.iter().map(|(name, _)| name.as_str()))).await?;
         let row = replies.iter().flatten().flat_map(|reply| &reply.rows).next();
         for (index, (name, local)) in changed.iter().enumerate() {
-            if let Some(value) = row.and_then(|row| row.text(index)) {
+            // A call that never ran must not make a local value the session's.
+            let is_new = |value: &&str| self.txn.settings.current.get(name) != Some(value);
+            if let Some(value) = row.and_then(|row| row.text(index)).filter(is_new) {
                 self.record(name, Some(value), *local)?;
             }
         }

@@ -4,6 +4,7 @@
 //! notes each changed row there, and the other shards then make the same changes, under the client's own rights.
 
 use super::{TAKEN_AT_ONCE, insert_sql};
+use crate::backend::Reply;
 use std::collections::HashSet;
 
 use crate::catalog::Table;
@@ -11,7 +12,7 @@ use crate::error::{Result, SqlError};
 use crate::exec::Executor;
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::{array_text, quote_name};
-use crate::wire::{Oid, Row};
+use crate::wire::{Oid, Row, Tag};
 
 /// Changes of one kind to one table, which one statement can make. Rows are in their text form.
 #[derive(Default)]
@@ -54,7 +55,21 @@ impl Executor {
                     connection.run_text(&sql, &[&old, &new]);
                     connection.run_text("SET LOCAL pgweave.copying = ''", &[]);
                 }
-                self.txn.finish_all(&others).await?;
+                let replies = self.txn.finish_all(&others).await?;
+                let is_whole = |replies: &Vec<Reply>| {
+                    replies
+                        .iter()
+                        .nth_back(1)
+                        .is_some_and(|replay| Tag::Relayed(replay.tag.clone()).count() >= batch.old.len() as u64)
+                };
+                if table.row_security && !replies.iter().all(is_whole) {
+                    let reason =
+                        format!("row security hides rows of reference table \"{}\" on other shards", table.name);
+                    return Err(SqlError::refusal(
+                        reason,
+                        "Let its policies show the role the rows that it changes, and use no local table.",
+                    ));
+                }
                 self.pass_notices();
             }
             if changes.len() < TAKEN_AT_ONCE {

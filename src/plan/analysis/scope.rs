@@ -149,7 +149,10 @@ impl Resolver<'_> {
     }
 
     pub(super) fn call(&mut self, block: BlockId, name: &Name) {
-        let effects = self.names.catalog.effects_of_call(name);
+        let mut effects = self.names.catalog.effects_of_call(name);
+        if self.view.is_some() && name.name == "set_config" {
+            effects.unsupported = Some("set_config in a view".into());
+        }
         let own = &mut self.found.blocks[block];
         own.volatile |= effects.volatile;
         own.home |= effects.home || effects.notifies || !effects.reads.is_empty() && self.names.reads_local(&effects);

@@ -106,6 +106,16 @@ impl Resolver<'_> {
     fn assignments(&mut self, tokens: Tokens, id: BlockId, target: SourceId, all: &[Assignment]) -> Result<()> {
         for Assignment { columns, value } in all {
             self.mentions(tokens, id, &value.mentions)?;
+            let copied = self.found.sources[target]
+                .table()
+                .filter(|table| table.placement == crate::catalog::Placement::Reference);
+            if let Some(column) =
+                columns.iter().filter_map(|name| copied?.column(name)).find(|column| column.identity == Some('a'))
+            {
+                let reason =
+                    format!("cannot give identity column \"{}\" of a reference table a new value", column.name);
+                return Err(SqlError::refusal(reason, "Delete the row and insert it again."));
+            }
             let Some((table, _)) = self.distributed(target) else { continue };
             let has_default = (value.span.start..value.span.end).any(|index| tokens.is(index, "default"));
             let mut defaulted = columns.iter().filter(|_| has_default).filter_map(|name| table.column(name));

@@ -161,6 +161,10 @@ impl Finder<'_> {
     }
 
     fn table(&mut self, index: usize, before: &str) {
+        // DDL reaches every shard, so its subject is not used in the way that a query's table is.
+        if matches!(before, "alter" | "drop") && starts_statement(self.tokens, index - 1) {
+            return;
+        }
         let mut input = Cursor::new(self.tokens, index + 1);
         let place = Place::Named(Access::Read);
         if matches!(before, "drop" | "on") {

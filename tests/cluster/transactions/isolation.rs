@@ -102,3 +102,38 @@ fn a_lock_that_waited_finds_the_row_that_moved() {
     mover.ok("COMMIT");
     assert_eq!(waiter.answer().ok().tags, ["SELECT 1"]);
 }
+
+#[test]
+fn a_snapshot_and_a_change_of_placement_exclude_each_other() {
+    needs_pgweave!();
+    let bank = Bank::new(Options::default());
+    let (mut old, mut other) = (bank.client(), bank.client());
+    let distribute = "SELECT create_distributed_table('plain', 'k')";
+    other.ok("CREATE TABLE plain AS SELECT generate_series(1, 10) AS k");
+    old.ok("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    assert_eq!(old.error(distribute).code(), "0A000");
+    old.ok("ROLLBACK AND CHAIN");
+    old.ok("SELECT 1");
+    other.ok("SET default_transaction_isolation = 'repeatable read'");
+    other.ok(distribute);
+    assert_eq!(old.error("SELECT count(*) FROM plain WHERE k = 3").code(), "40001");
+}
+
+#[test]
+fn lockers_of_a_reference_row_exclude_each_other() {
+    let bank = Bank::new(Options::default());
+    let mut first = bank.client();
+    first.ok("CREATE TABLE plans AS SELECT 1 AS id; SELECT create_reference_table('plans')");
+    first.ok(&format!("BEGIN; {}; SELECT FROM plans FOR UPDATE", balance(FOLLOWER)));
+    assert_eq!(bank.client().error("SELECT FROM plans FOR UPDATE NOWAIT").code(), "55P03");
+}
+
+#[test]
+fn a_setting_of_dynamic_sql_reaches_no_other_client() {
+    let bank = Bank::new(Options::default());
+    let mut first = bank.client();
+    first.ok("CREATE FUNCTION run(sql text) RETURNS void LANGUAGE plpgsql AS 'BEGIN EXECUTE sql; END'");
+    first.ok("BEGIN; SET LOCAL pgweave.key = '1'; SELECT run($$SET work_mem = '9MB'$$); COMMIT");
+    let each = bank.client().lines("SELECT DISTINCT current_setting('work_mem') FROM accounts");
+    assert_eq!(each, ["4MB"]);
+}

@@ -1,0 +1,36 @@
+//! The expressions that `ALTER TABLE` computes for the rows that are there. Each shard computes them by itself.
+
+use crate::catalog::{Catalog, Effects, Placement, Table};
+use crate::error::{Result, SqlError};
+use crate::sql::{Tokens, names_a_moment, scan};
+
+pub(super) fn check(catalog: &Catalog, table: &Table, tokens: Tokens) -> Result<()> {
+    let has = |word| (0..tokens.list.len()).any(|index| tokens.is(index, word));
+    let (converts, fills) = (has("type") && has("using"), has("add") && has("default"));
+    if !(tokens.is(0, "alter") && tokens.is(1, "table") && (converts || fills || has("add") && has("check"))) {
+        return Ok(());
+    }
+    let (found, mut effects) = (scan(tokens), Effects::default());
+    found.calls.iter().for_each(|name| effects.absorb(&catalog.effects_of_call(name)));
+    let is_placed = table.placement != Placement::Local;
+    let is_partial =
+        |other: &Table| other.placement != Placement::Reference && (is_placed || other.placement != Placement::Local);
+    // A default's clock is shared unless a check could keep the stand-in for it.
+    let reads_clock =
+        (converts || fills && has("check")) && !found.clock.is_empty() || (converts || fills) && names_a_moment(tokens);
+    let needs = if effects.tables().filter_map(|oid| catalog.table(oid)).any(|other| is_partial(other))
+        || effects.dynamic && catalog.has_placed_tables()
+    {
+        "tables that it does not have whole"
+    } else if is_placed && converts && effects.home {
+        "its own copy of a sequence"
+    } else if is_placed && reads_clock {
+        "its own clock"
+    } else {
+        return Ok(());
+    };
+    Err(SqlError::refusal(
+        format!("each shard would alter table \"{}\" using {needs}", table.name),
+        "Add or convert the column plainly, and then fill it with UPDATE.",
+    ))
+}

@@ -1,0 +1,87 @@
+//! Brings the stored catalog up to date when a proxy starts.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::catalog::{self, Catalog, Placement, RelationKind, Snapshot, Table};
+use crate::error::{Result, SqlError, SqlState};
+use crate::exec::Executor;
+use crate::placement::{ShardId, ShardSet};
+use crate::txn::Draft;
+
+/// At start-up, other work's locks are not waited for long.
+const START_LOCK_TIMEOUT: &str = "2s";
+
+impl Executor {
+    /// At start-up: takes in new shards, rules of the shard map, and whatever was changed directly on the home shard.
+    pub async fn catch_up(&mut self) -> anyhow::Result<()> {
+        let known = self.txn.cluster.catalog();
+        self.txn.start_statement();
+        self.txn.settings.set("lock_timeout", Some(START_LOCK_TIMEOUT), true);
+        let outcome = self.try_catching_up().await;
+        let Err(error) = outcome else { return Ok(()) };
+        self.txn.fail().await;
+        let passing = error.is_in("08") || error.is_in("57") || error.is(&SqlState::LOCK_NOT_AVAILABLE);
+        anyhow::ensure!(passing && known.map.shards.len() == self.txn.cluster.shards.len(), error);
+        // The stored catalog is whole. The rules are still held against it.
+        catalog::reconcile(&known, known.snapshot.clone(), &[], &self.txn.cluster.config.tables)?;
+        tracing::warn!("starting from the stored catalog: {}", error.message());
+        Ok(())
+    }
+
+    async fn try_catching_up(&mut self) -> Result<()> {
+        let stored = self.begin_ddl().await?;
+        let base = Box::pin(self.adopt_shards(&stored)).await?;
+        self.finish_ddl(&base, &[], &BTreeSet::new()).await?;
+        let same = |draft: &Arc<Draft>| draft.catalog.map == stored.map && draft.catalog.snapshot == stored.snapshot;
+        if self.txn.state.draft.as_ref().is_some_and(same) {
+            self.txn.rollback().await;
+            return Ok(());
+        }
+        self.txn.settings.set("lock_timeout", None, true);
+        self.commit().await
+    }
+
+    /// The catalog with every shard of the shard map in it. New shards get the reference tables' rows.
+    async fn adopt_shards(&mut self, stored: &Arc<Catalog>) -> Result<Arc<Catalog>> {
+        let (cluster, mut map) = (self.txn.cluster.clone(), stored.map.clone());
+        let added: ShardSet = cluster.shard_ids().skip(map.shards.len().max(1)).collect();
+        if map.shards.len() == cluster.shards.len() {
+            return Ok(stored.clone());
+        }
+        map.shards = cluster.shards.iter().map(|shard| shard.name().into()).collect();
+        let rows = self
+            .ask_on(ShardId::HOME, "SELECT pgweave.read_schema()", &[], &Default::default(), &Default::default())
+            .await?;
+        let schema = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default())
+            .map_err(SqlError::internal)?;
+        let snapshot = Arc::new(Snapshot { schema, oids: Vec::new() });
+        let found = Catalog::new(stored.version, map.clone(), snapshot.clone())?;
+        let mut copies = Vec::new();
+        for table in found.tables().filter(|table| table.kind == RelationKind::Table) {
+            let has_rows = !self.shards_with_rows(table, &added).await?.is_empty();
+            let root = found.root(table);
+            match &table.placement {
+                Placement::Local if has_rows => map.mark_undeclared(root.schema.clone(), root.name.clone()),
+                Placement::Hash(_) | Placement::Reference if has_rows => {
+                    let reason = format!("a new shard already has rows of table \"{}\", which is placed", table.name);
+                    return Err(SqlError::refusal(reason, "Add an empty database as the shard."));
+                }
+                Placement::Reference => {
+                    self.txn
+                        .run_on(
+                            &ShardSet::one(ShardId::HOME),
+                            &format!("LOCK TABLE {} IN ACCESS EXCLUSIVE MODE", table.sql_name()),
+                        )
+                        .await?;
+                    copies.push((&**table, Placement::Reference, stored.shards()));
+                }
+                _ => {}
+            }
+        }
+        self.move_rows(&copies, &found.shards()).await?;
+        let guarded: Vec<&Arc<Table>> = found.tables().filter(|table| table.distribution().is_some()).collect();
+        self.install_triggers(&found, &found, &guarded).await?;
+        Catalog::new(stored.version, map, snapshot).map(Arc::new)
+    }
+}
