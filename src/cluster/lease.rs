@@ -48,6 +48,11 @@ impl Lease {
         self.millis(now) < self.until.load(Ordering::Acquire) && !self.revoked.load(Ordering::Acquire)
     }
 
+    /// The last try to hold it did not fail. It may still have been given up for a moment, as it is for DDL.
+    pub fn is_up(&self) -> bool {
+        self.failure.borrow().is_none()
+    }
+
     /// Waits briefly for a lease that is not held.
     pub async fn regain(&self) -> Result<()> {
         let mut failure = self.failure.subscribe();

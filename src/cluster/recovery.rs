@@ -158,7 +158,7 @@ pub fn decision_lifetime(cluster: &Cluster) -> Duration {
 
 /// The prepared transactions on the shards that answer.
 pub async fn in_doubt(cluster: &Cluster) -> Vec<InDoubt> {
-    let is_up = |id: ShardId| cluster.shard(id).lease.is_held(Instant::now());
+    let is_up = |id: ShardId| cluster.shard(id).lease.is_up();
     let mut found = Vec::new();
     for id in cluster.shard_ids().filter(|&id| is_up(id)) {
         for Prepared { gid, owner, since, attended } in list(cluster, id).await.unwrap_or_default() {

@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::sync::{Arc, LazyLock};
 use std::task::Poll;
-use std::time::Instant;
 
 use super::{Block, Transaction};
 use crate::backend::{Connection, Pooled, Reply, Settings, ShardSql};
@@ -90,12 +89,12 @@ impl Transaction {
 
     /// For work that any shard can do: one that has joined, or else the home shard, or else one that is up.
     pub fn any_shard(&self) -> ShardId {
-        let up = || self.cluster.shard_ids().find(|&id| self.cluster.shard(id).lease.is_held(self.now));
+        let up = || self.cluster.shard_ids().find(|&id| self.is_up(id));
         self.members.first().map(|member| member.shard).or_else(up).unwrap_or(ShardId::HOME)
     }
 
     pub fn home_or_any(&self) -> ShardId {
-        if self.cluster.shard(ShardId::HOME).lease.is_held(self.now) { ShardId::HOME } else { self.any_shard() }
+        if self.is_up(ShardId::HOME) { ShardId::HOME } else { self.any_shard() }
     }
 
     pub async fn join(&mut self, shard: ShardId) -> Result<()> {
@@ -346,6 +345,6 @@ impl Transaction {
     }
 
     pub(super) fn is_up(&self, shard: ShardId) -> bool {
-        self.cluster.shard(shard).lease.is_held(Instant::now())
+        self.cluster.shard(shard).lease.is_up()
     }
 }
