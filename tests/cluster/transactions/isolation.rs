@@ -112,8 +112,8 @@ fn a_snapshot_and_a_change_of_placement_exclude_each_other() {
     other.ok("CREATE TABLE plain AS SELECT generate_series(1, 10) AS k");
     old.ok("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
     assert_eq!(old.error(distribute).code(), "0A000");
-    old.ok("ROLLBACK AND CHAIN");
-    old.ok("SELECT 1");
+    old.ok("ROLLBACK");
+    old.ok("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
     other.ok("SET default_transaction_isolation = 'repeatable read'");
     other.ok(distribute);
     assert_eq!(old.error("SELECT count(*) FROM plain WHERE k = 3").code(), "40001");
