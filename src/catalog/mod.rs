@@ -121,12 +121,12 @@ impl Catalog {
         self.types.get(&oid)
     }
 
-    /// How a value of the type holds other values, if it does.
     /// `regclass` and its kin.
     pub fn is_oid_alias(&self, oid: Oid) -> bool {
         oid < FIRST_USER_OID && self.type_of(oid).is_some_and(|found| found.name.starts_with("reg"))
     }
 
+    /// How a value of the type holds other values, if it does.
     pub fn container(&self, oid: Oid) -> Option<Container> {
         let found = self.types.get(&oid)?;
         match found.kind {

@@ -1,6 +1,5 @@
 //! Works out the placements that follow from a changed schema, from calls, and from the shard map's rules.
 
-use crate::placement::MOST_KEY_COLUMNS;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -11,6 +10,7 @@ use super::snapshot::Relation;
 use super::{Catalog, Map, Placement, RelationKind, Snapshot, rules};
 use crate::config::{RulePlacement, TableRule};
 use crate::error::{Result, SqlError, SqlState};
+use crate::placement::MOST_KEY_COLUMNS;
 use crate::sql::{Tokens, lex};
 use crate::wire::Oid;
 

@@ -17,7 +17,6 @@ mod translate;
 mod upkeep;
 mod utility;
 
-use self::upkeep::Departures;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -29,6 +28,7 @@ pub use statement::Statement;
 
 use self::session::scope::Scope;
 use self::session::{cursor, prepared};
+use self::upkeep::Departures;
 use crate::backend::Settings;
 use crate::cluster::{Activity, Interrupt, Role};
 use crate::error::{Result, SqlError, SqlState};

@@ -1,6 +1,5 @@
 //! The path of a query or a write: find its route, and relay it if one shard can run it.
 
-use crate::txn::Block;
 use std::sync::Arc;
 
 use super::relay::Relayed;
@@ -10,6 +9,7 @@ use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Inputs, KeyedCall, Lookup, Route, read_key, with_shared_clock};
 use crate::sql::{Token, Tokens};
+use crate::txn::Block;
 use crate::wire::{Arguments, Formats};
 
 /// Longer statements are analysed on another thread, so that other clients do not wait for them.

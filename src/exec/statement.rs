@@ -184,10 +184,7 @@ impl Executor {
             return Ok(());
         }
         // Parse rejects several statements once it has read them all, which must not fail an open transaction.
-        let guarded = self.txn.joined().contains(self.side_shard());
-        if guarded {
-            self.txn.savepoint(String::new())?;
-        }
+        let guarded = self.txn.guard_side_job()?;
         let parsed = self.describe_text(text, &[]).await;
         if guarded {
             self.txn.undo_side_job().await?;

@@ -11,7 +11,7 @@ use crate::backend::ShardSql;
 use crate::catalog::Table;
 use crate::error::SqlError;
 use crate::sql::tree::{Query, Span};
-use crate::sql::{Kind, Tokens, lex, parse};
+use crate::sql::{Kind, Tokens, parse, renumber_parameters};
 use crate::wire::{Column, Description, Oid};
 
 /// No SQL text can hold it.
@@ -185,24 +185,18 @@ impl<'a> Planner<'a> {
 
     /// Numbers the gathered columns that the SQL uses from just after the client's parameters.
     fn number(&self, sql: &str) -> (String, Vec<Oid>, Vec<(usize, usize)>) {
-        let (mut list, mut types, mut slots) = (Vec::new(), self.description.parameters.clone(), Vec::new());
-        let (mut out, mut done, own) = (String::new(), 0, types.len());
-        lex(sql, &mut list);
-        let tokens = Tokens { text: sql, list: &list };
-        for (index, token) in list.iter().enumerate().filter(|(_, token)| token.kind == Kind::Parameter) {
-            let Some(slot) = tokens.parameter(index).and_then(|number| self.draft.slots.get(number.checked_sub(own)?))
-            else {
-                continue;
-            };
+        let (mut types, mut slots) = (self.description.parameters.clone(), Vec::new());
+        let own = types.len();
+        let text = renumber_parameters(sql, |number| {
+            let slot = self.draft.slots.get(number.checked_sub(own)?)?;
             let place = slots.iter().position(|known| *known == (slot.0, slot.1)).unwrap_or_else(|| {
                 slots.push((slot.0, slot.1));
                 types.push(slot.2);
                 slots.len() - 1
             });
-            out.extend([&sql[done..token.start as usize], &format!("${}", own + place + 1)]);
-            done = token.end as usize;
-        }
-        (out + &sql[done..], types, slots)
+            Some(own + place)
+        });
+        (text, types, slots)
     }
 
     /// SQL with inputs is planned anew each time, so that Postgres sees how many rows they have.

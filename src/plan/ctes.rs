@@ -80,6 +80,8 @@ impl Planner<'_> {
             |child: &Table, parent: &Table| child.foreign_keys.iter().any(|link| root(link.target) == root(parent.oid));
         let body = |block: BlockId| self.queries[block].map(|query| &query.body);
         let only_adds = |block| matches!(body(block), Some(Body::Insert(insert)) if insert.on_conflict.is_none());
+        let (inserts, removes) =
+            (matches!(body(block), Some(Body::Insert(_))), matches!(body(block), Some(Body::Delete(_))));
         let mut reads: Vec<SourceId> = Vec::new();
         for source in self.live(0).filter(|&source| !analysis.is_within(analysis.sources[source].block, block)) {
             let (found, Some(other)) = (&analysis.sources[source], analysis.sources[source].table()) else { continue };
@@ -88,18 +90,12 @@ impl Planner<'_> {
                 reads.extend(is_affected.then_some(source));
                 continue;
             }
-            let removes = |block| matches!(body(block), Some(Body::Delete(_)));
-            let parent_comes_late = refers(table, other) && !removes(block) && root(table.oid) != root(other.oid);
-            let child_goes_late =
-                refers(other, table) && !matches!(body(block), Some(Body::Insert(_))) && !only_adds(found.block);
+            let is_same = root(other.oid) == root(table.oid);
+            let parent_comes_late = refers(table, other) && !removes && !is_same;
+            let child_goes_late = refers(other, table) && !inserts && !only_adds(found.block);
             // A new parent has no children for a cascade to change.
-            let is_seen = is_affected
-                && !only_adds(found.block)
-                && (root(other.oid) == root(table.oid)
-                    || !table.triggers.is_empty()
-                    || !matches!(body(block), Some(Body::Insert(_))));
-            let is_referred_to = || catalog.tables().any(|child| refers(child, table));
-            let comes_back = root(other.oid) == root(table.oid) && removes(block) && is_referred_to();
+            let is_seen = is_affected && !only_adds(found.block) && (is_same || !table.triggers.is_empty() || !inserts);
+            let comes_back = is_same && removes && catalog.tables().any(|child| refers(child, table));
             if is_seen || comes_back || parent_comes_late || child_goes_late {
                 return decline(format!(
                     "its write of \"{}\" depends on an earlier part's of \"{}\"",

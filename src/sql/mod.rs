@@ -29,5 +29,5 @@ pub use self::{
     parse::parse,
     quoting::{array_text, quote_literal, quote_name},
     scan::{Scan, SettingChange, scan},
-    tokens::Tokens,
+    tokens::{Tokens, renumber_parameters},
 };

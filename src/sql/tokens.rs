@@ -273,3 +273,17 @@ pub(super) fn nesting(kind: Kind) -> isize {
         _ => 0,
     }
 }
+
+/// The text with each parameter replaced by the one that `new` gives for it, if any. `$1` is 0.
+pub fn renumber_parameters(text: &str, mut new: impl FnMut(usize) -> Option<usize>) -> String {
+    let (mut list, mut out, mut done) = (Vec::new(), String::new(), 0);
+    super::lex(text, &mut list);
+    let tokens = Tokens { text, list: &list };
+    for (index, token) in list.iter().enumerate() {
+        if let Some(number) = tokens.parameter(index).and_then(&mut new) {
+            out.extend([&text[done..token.start as usize], &format!("${}", number + 1)]);
+            done = token.end as usize;
+        }
+    }
+    out + &text[done..]
+}

@@ -93,6 +93,11 @@ impl Transaction {
         self.members.first().map(|member| member.shard).or_else(up).unwrap_or(ShardId::HOME)
     }
 
+    /// For a question that any shard can answer, unless it may be about the session's temporary relations.
+    pub fn side_shard(&self) -> ShardId {
+        if self.keeps_home { ShardId::HOME } else { self.any_shard() }
+    }
+
     pub fn home_or_any(&self) -> ShardId {
         if self.is_up(ShardId::HOME) { ShardId::HOME } else { self.any_shard() }
     }
@@ -134,7 +139,7 @@ impl Transaction {
 
     /// For a side job that any shard can do. One that has just gone down may still hold its lease.
     pub async fn borrow_any(&mut self) -> Result<ShardId> {
-        let first = if self.keeps_home { ShardId::HOME } else { self.any_shard() };
+        let first = self.side_shard();
         let Err(error) = self.borrow(first).await else { return Ok(first) };
         let is_free = self.members.is_empty() && !self.keeps_home && (error.is_in("08") || error.is_in("57P"));
         for shard in Vec::from_iter(self.cluster.shard_ids().filter(|&shard| is_free && shard != first)) {

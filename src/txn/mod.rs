@@ -10,7 +10,6 @@ mod rollback;
 mod settings;
 mod snapshot;
 
-use crate::catalog::Catalog;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -19,6 +18,7 @@ pub use settings::SessionSettings;
 
 use self::member::Member;
 use crate::backend::Pooled;
+use crate::catalog::Catalog;
 use crate::cluster::{Activity, Cluster};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};

@@ -40,6 +40,14 @@ impl Transaction {
         Ok(())
     }
 
+    /// Makes a savepoint if a side job would run inside the transaction, and tells whether it did.
+    pub fn guard_side_job(&mut self) -> Result<bool> {
+        if !self.joined().contains(self.side_shard()) {
+            return Ok(false);
+        }
+        self.savepoint(String::new()).map(|()| true)
+    }
+
     /// Rolls back to the innermost savepoint, which pgweave made for a job of its own, and removes it.
     pub async fn undo_side_job(&mut self) -> Result<()> {
         let restored = self.restore(self.depth().saturating_sub(1)).await;

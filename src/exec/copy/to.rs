@@ -89,7 +89,7 @@ impl Executor {
     /// What Postgres writes for no rows. This also has it judge the options.
     async fn copy_header(&mut self, options: &Options<'_>) -> Result<Vec<u8>> {
         let columns: Vec<String> = options.columns.iter().map(|name| format!("NULL AS {}", quote_name(name))).collect();
-        let shard = self.side_shard();
+        let shard = self.txn.side_shard();
         self.txn.borrow(shard).await?;
         let connection = self.txn.request(shard)?;
         connection.query(&format!("COPY (SELECT {} WHERE false) TO STDOUT{}", columns.join(", "), options.sql()));

@@ -61,7 +61,7 @@ impl Executor {
                 .fragments()
                 .find(|fragment| fragment.work != Work::Compute)
                 .unwrap_or(&planned.plan.last.fragment);
-            let shard = self.fixed_shards(&planned, first, &arguments).first().unwrap_or(self.side_shard());
+            let shard = self.fixed_shards(&planned, first, &arguments).first().unwrap_or(self.txn.side_shard());
             // With ANALYZE, the shard would run its part a second time.
             let sql = format!("{} {}", if analyze { "EXPLAIN" } else { prefix }, first.sql.text);
             let rows = self.ask_on(shard, &sql, &first.sql.types, &arguments, &Formats::Text).await?;

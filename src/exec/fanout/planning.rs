@@ -1,10 +1,10 @@
 //! Makes a plan, by answering the planner's questions until it has one.
 
-use crate::catalog::Table;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::backend::ShardSql;
+use crate::catalog::Table;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::query::with_tokens;
 use crate::exec::translate::to_shard_arguments;
@@ -166,10 +166,7 @@ impl Executor {
 
     /// Postgres may reject a part that the planner only tries out, which must not fail the client's transaction.
     async fn answer(&mut self, probe: &Probe, arguments: &Arguments) -> Result<Option<Answer>> {
-        let guarded = self.txn.joined().contains(self.side_shard());
-        if guarded {
-            self.txn.savepoint(String::new())?;
-        }
+        let guarded = self.txn.guard_side_job()?;
         let answer = match self.try_answer(probe, arguments).await {
             Ok(answer) => Some(answer),
             Err(error) if (error.is_in("42") || error.is_in("0A")) && !error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => {

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::exec::Executor;
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Fragment, Stage, Target, Work};
-use crate::sql::{Tokens, lex};
+use crate::sql::renumber_parameters;
 use crate::wire::{Formats, Oid};
 
 /// After this many, the stages are read whole.
@@ -70,7 +70,8 @@ impl Executor {
                 .iter()
                 .map(|&index| if index == own { ", stage.*".into() } else { nulls(&stages[index]) })
                 .collect();
-            let sql = shift_parameters(&fragment.sql.text, clients, inputs.len());
+            let sql =
+                renumber_parameters(&fragment.sql.text, |number| (number >= clients).then(|| number + inputs.len()));
             arms.push((self.shards_of(run, fragment), format!("SELECT {own}{columns} FROM ({sql}) stage")));
             types.extend(&fragment.sql.types[clients..]);
             inputs.extend(&fragment.inputs);
@@ -100,17 +101,4 @@ impl Executor {
         }
         Ok(())
     }
-}
-
-/// Adds `by` to the number of each parameter after the first `kept`.
-fn shift_parameters(text: &str, kept: usize, by: usize) -> String {
-    let (mut list, mut out, mut done) = (Vec::new(), String::new(), 0);
-    lex(text, &mut list);
-    for (index, token) in list.iter().enumerate() {
-        if let Some(number) = (Tokens { text, list: &list }).parameter(index).filter(|&number| number >= kept) {
-            out.extend([&text[done..token.start as usize], &format!("${}", number + by + 1)]);
-            done = token.end as usize;
-        }
-    }
-    out + &text[done..]
 }

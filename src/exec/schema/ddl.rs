@@ -12,7 +12,6 @@ use crate::exec::relay::Relayed;
 use crate::exec::{Executor, Progress, Request, Statement, Subject};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Route, with_shared_clock};
-
 use crate::sql::Tokens;
 use crate::sql::command::Isolation;
 use crate::txn::{Block, Draft};

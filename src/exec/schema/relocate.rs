@@ -2,7 +2,6 @@
 //!
 //! Tables whose rows move are locked on every shard until it commits.
 
-use crate::sql::command::Isolation;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -11,6 +10,7 @@ use crate::error::{Result, SqlError};
 use crate::exec::Executor;
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::default_sql;
+use crate::sql::command::Isolation;
 use crate::sql::quote_name;
 use crate::wire::{Oid, read_error};
 

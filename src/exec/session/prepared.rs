@@ -139,7 +139,7 @@ impl Executor {
                 "Select the value first.",
             ));
         }
-        let shard = if effects.home { crate::placement::ShardId::HOME } else { self.side_shard() };
+        let shard = if effects.home { crate::placement::ShardId::HOME } else { self.txn.side_shard() };
         let rows = self.ask_on(shard, &sql, outer.parameter_types(), given, &Formats::Text).await?;
         let values =
             rows.iter().flat_map(|row| row.values().map(|value| value.map(|value| row.0.share(value)))).collect();

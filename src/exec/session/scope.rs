@@ -7,7 +7,7 @@ use crate::catalog::Catalog;
 use crate::cluster::{Cluster, Role};
 use crate::error::{Result, SqlError};
 use crate::exec::Executor;
-use crate::placement::{ShardId, TimeSettings};
+use crate::placement::TimeSettings;
 use crate::plan::Names;
 use crate::sql::Bounds;
 use crate::sql::command::Isolation;
@@ -150,10 +150,5 @@ impl Executor {
             isolation,
             ..Scope::blank(&self.txn.cluster)
         })
-    }
-
-    /// For a question that any shard can answer, unless it may be about the session's temporary relations.
-    pub fn side_shard(&self) -> ShardId {
-        if self.txn.keeps_home { ShardId::HOME } else { self.txn.any_shard() }
     }
 }

@@ -97,7 +97,7 @@ impl Executor {
         if local && !self.warn_outside_block("SET LOCAL") {
             return Ok(());
         }
-        let shard = self.side_shard();
+        let shard = self.txn.side_shard();
         let inside = self.txn.joined().contains(shard);
         self.txn.borrow_without_snapshot(shard).await?;
         self.txn.expect_settings(shard, &Vec::from_iter(names.iter().map(|name| (name.clone(), true))))?;

@@ -3,10 +3,10 @@
 //! A write runs on the home shard alone, so its volatile values, sequences and triggers are computed once. A trigger
 //! notes each changed row there, and the other shards then make the same changes, under the client's own rights.
 
-use super::{TAKEN_AT_ONCE, insert_sql};
-use crate::backend::Reply;
 use std::collections::HashSet;
 
+use super::{TAKEN_AT_ONCE, insert_sql};
+use crate::backend::Reply;
 use crate::catalog::Table;
 use crate::error::{Result, SqlError};
 use crate::exec::Executor;

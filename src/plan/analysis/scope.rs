@@ -3,8 +3,7 @@
 use super::{BlockId, Reference, Resolver, SourceId, VarId};
 use crate::error::Result;
 use crate::sql::Tokens;
-use crate::sql::tree::Name;
-use crate::sql::tree::{ColumnRef, Mentions};
+use crate::sql::tree::{ColumnRef, Mentions, Name};
 
 const SYSTEM_COLUMNS: [&str; 6] = ["ctid", "tableoid", "xmin", "xmax", "cmin", "cmax"];
 
