@@ -13,6 +13,7 @@ mod copy;
 mod error;
 mod exec;
 mod frontend;
+mod index;
 mod inspect;
 mod placement;
 mod plan;

@@ -23,6 +23,9 @@ const KEPT_BUFFER: usize = 256 << 10;
 /// Of the notices that pile up during one write, the oldest beyond this many bytes are dropped.
 const UNREAD_NOTICES: usize = 4 << 20;
 
+/// The code field of `pgweave.expect_entries()`'s notice.
+const ENTRIES_NOTED: &[u8] = b"\0CPW002\0";
+
 pub struct Connection {
     endpoint: Arc<Endpoint>,
     stream: Stream,
@@ -41,6 +44,8 @@ pub struct Connection {
     copying: bool,
     status: u8,
     broken: bool,
+    /// A statement has noted entries of a global index, which nobody has taken yet.
+    pub has_entries: bool,
     pub key: BackendKey,
     /// What the backend reported at login.
     pub defaults: BTreeMap<String, String>,
@@ -89,6 +94,7 @@ impl Connection {
                 copying: false,
                 status: b'I',
                 broken: false,
+                has_entries: false,
                 key: BackendKey::default(),
                 defaults: BTreeMap::new(),
                 settings: Some(Arc::default()),
@@ -274,7 +280,9 @@ impl Connection {
                         while self.input.len() > UNREAD_NOTICES
                             && self.input.peek().is_some_and(|(kind, _)| kind == b'N')
                             && let Ok(Some(_)) = self.input.take()
-                        {}
+                        {
+                            self.has_entries = true;
+                        }
                     }
                 }
             }
@@ -308,6 +316,7 @@ impl Connection {
             match frame.kind() {
                 b'1' => self.prepared.confirm(),
                 b'3' | b'S' | b'A' => {}
+                b'N' if memchr::memmem::find(frame.body(), ENTRIES_NOTED).is_some() => self.has_entries = true,
                 b'E' => {
                     let error = read_error(&frame);
                     if error.field(b'V') != Some("ERROR") {

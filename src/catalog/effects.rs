@@ -48,6 +48,8 @@ pub struct Effects {
     /// It leaves something in the backend's session: an advisory lock or a temporary table.
     pub session: bool,
     pub notifies: bool,
+    /// It has `ON CONFLICT`, or catches a duplicate key.
+    pub handles_duplicates: bool,
     /// The settings that it changes, and whether only for the transaction.
     pub settings: BTreeSet<(String, bool)>,
     /// A function that it calls and pgweave cannot support.
@@ -77,6 +79,7 @@ impl Effects {
         self.ddl |= other.ddl;
         self.session |= other.session;
         self.notifies |= other.notifies;
+        self.handles_duplicates |= other.handles_duplicates;
         self.unsupported = self.unsupported.take().or_else(|| other.unsupported.clone());
     }
 }
@@ -242,6 +245,8 @@ impl<'a> Search<'a> {
         found.session |= scan.temporary;
         found.home |= scan.temporary;
         found.notifies |= scan.notifies;
+        found.handles_duplicates |=
+            (0..list.len()).any(|at| ["conflict", "unique_violation"].iter().any(|word| tokens.is(at, word)));
         // It may write a temporary table, which the catalog does not have.
         found.changes |= scan.dynamic || scan.ddl || scan.notifies || !scan.writes.is_empty();
         scan

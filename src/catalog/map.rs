@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::placement::{Key, ShardId, bucket_of};
-
 pub const DEFAULT_BUCKETS: u32 = 960;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,6 +12,11 @@ pub struct Map {
     /// A table that is not listed is local.
     pub tables: Vec<TableEntry>,
     pub functions: Vec<FunctionEntry>,
+    #[serde(default)]
+    pub indexes: Vec<IndexEntry>,
+    /// The last id that a global index was given.
+    #[serde(default)]
+    pub last_index: u32,
 }
 
 /// A map from key to shard. The tables that share one are colocated.
@@ -24,18 +27,69 @@ pub struct Group {
     pub families: Vec<String>,
     /// Tables join it unless told otherwise.
     pub default: bool,
-    /// The shard id of each bucket.
+    /// The shard id of each bucket or range.
     pub owners: Vec<u16>,
+    /// Without it, keys are hashed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<Order>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Order {
+    pub columns: Vec<OrderColumn>,
+    /// One fewer than there are ranges.
+    pub bounds: Vec<StoredBound>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OrderColumn {
+    pub descending: bool,
+    /// For text that is not ordered by its bytes: its collation, as SQL.
+    pub collation: Option<String>,
+}
+
+/// See [`crate::placement::Bound`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredBound {
+    pub values: Vec<String>,
+    pub after: bool,
+    /// A user asked for it.
+    pub given: bool,
 }
 
 impl Group {
     pub fn bucket_count(&self) -> u32 {
         self.owners.len() as u32
     }
+}
 
-    pub fn shard_of(&self, key: &[Key]) -> ShardId {
-        ShardId(self.owners[bucket_of(key, self.bucket_count()) as usize])
-    }
+/// A global index. What it holds is read from its twin: the index of the same name on each shard.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IndexEntry {
+    /// Its side table is `pgweave.index_ID`.
+    pub id: u32,
+    pub schema: String,
+    pub table: String,
+    pub name: String,
+    /// `None` while its table is a reference table, or its twin is not yet there.
+    pub group: Option<u32>,
+    /// How a user asked for it to be placed. Without this, it lasts as long as a unique key needs it.
+    pub declared: Option<Layout>,
+    /// It is unique across partitions, which its twin cannot be.
+    pub spans_partitions: bool,
+    /// The proxy that is building it concurrently.
+    pub builder: Option<i32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "by", rename_all = "lowercase")]
+pub enum Layout {
+    /// Of the first `columns`.
+    Hash {
+        columns: usize,
+        buckets: Option<u32>,
+    },
+    Range,
 }
 
 /// Tables go by name, since OIDs and column numbers differ between shards and do not survive a restore.
@@ -50,9 +104,18 @@ pub struct TableEntry {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "placement", rename_all = "lowercase")]
 pub enum StoredPlacement {
-    Hash {
+    /// By hash or by range, as its group says.
+    #[serde(rename = "hash")]
+    Keyed {
         group: u32,
         key: Vec<String>,
+    },
+    /// Each row is beside the parent's row whose `references` equal its `key`.
+    Follower {
+        parent_schema: String,
+        parent: String,
+        key: Vec<String>,
+        references: Vec<String>,
     },
     Reference,
     /// Shards other than the home shard came with rows of it.
@@ -84,12 +147,16 @@ impl Map {
     /// The default group for such keys, or with `apart`, a new one. Bucket `b` starts on shard `b mod N`.
     pub(super) fn group_for(&mut self, families: Vec<String>, buckets: u32, apart: bool) -> u32 {
         let fits = |group: &&Group| group.default && group.families == families && group.bucket_count() == buckets;
-        if let Some(group) = self.groups.iter().find(fits).filter(|_| !apart) {
-            return group.id;
+        match self.groups.iter().find(fits).filter(|_| !apart) {
+            Some(group) => group.id,
+            None => self.add_group(families, buckets, !apart, None),
         }
+    }
+
+    pub(super) fn add_group(&mut self, families: Vec<String>, parts: u32, default: bool, order: Option<Order>) -> u32 {
         let id = self.groups.iter().map(|group| group.id + 1).max().unwrap_or(1);
-        let owners = (0..buckets).map(|bucket| (bucket % self.shards.len() as u32) as u16).collect();
-        self.groups.push(Group { id, families, default: !apart, owners });
+        let owners = (0..parts).map(|part| (part % self.shards.len() as u32) as u16).collect();
+        self.groups.push(Group { id, families, default, owners, order });
         id
     }
 }

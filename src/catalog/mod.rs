@@ -3,22 +3,28 @@
 //! It is built from two documents that every shard stores: the [`Map`], which is the record of placements, and the
 //! [`Snapshot`], which is only a cache of `pg_catalog`. All OIDs are the home shard's.
 
+mod distribution;
 mod effects;
+mod family;
+mod index;
 mod map;
 mod reconcile;
 mod rules;
 mod snapshot;
 mod table;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub use distribution::{Distribution, KeyColumn, Rule};
 pub use effects::Effects;
-pub use map::{Group, Map};
-pub use reconcile::{Request, reconcile};
+pub use family::{TenantTie, Tie};
+pub use index::GlobalIndex;
+pub use map::{Group, Layout, Map};
+pub use reconcile::{Changes, Need, Request, Spread, reconcile};
 pub use snapshot::{Column, ForeignKey, Function, Guard, RelationKind, Schema, ShardOids, Snapshot, Type};
-pub use table::{Distribution, KeyColumn, Placement, Table};
+pub use table::{Placement, Table};
 
 use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
@@ -39,16 +45,31 @@ pub struct Catalog {
     by_name: HashMap<String, Vec<Arc<Table>>>,
     functions: HashMap<String, Vec<Arc<Function>>>,
     types: HashMap<Oid, Arc<Type>>,
+    /// By table.
+    indexes: BTreeMap<Oid, Vec<Arc<GlobalIndex>>>,
     to_home: Vec<HashMap<Oid, Oid>>,
     from_home: Vec<HashMap<Oid, Oid>>,
     /// Some constraint or trigger can wait until COMMIT.
     pub has_deferrable: bool,
+    /// Among them is a user's own trigger.
+    pub has_deferred_triggers: bool,
 }
 
 impl Catalog {
     pub fn new(version: i64, map: Map, snapshot: Arc<Snapshot>) -> Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        let tables = table::build(&snapshot.schema, &map)?;
+        let groups = map.groups.iter().map(|group| (group.id, Arc::new(group.clone()))).collect();
+        let mut tables = table::build(&snapshot.schema, &map, &groups)?;
+        let named: HashMap<_, _> = tables.iter().map(|table| ((&table.schema, &table.name), table)).collect();
+        let mut indexes = BTreeMap::<_, Vec<_>>::new();
+        for entry in map.indexes.iter().filter(|entry| entry.group.is_some()) {
+            let index = named
+                .get(&(&entry.schema, &entry.table))
+                .and_then(|table| GlobalIndex::new(entry, table, &snapshot.schema, &groups));
+            let index = index.ok_or_else(|| table::mismatch(&entry.schema, &entry.table))?;
+            indexes.entry(index.table).or_default().push(Arc::new(index));
+        }
+        tables.extend(indexes.values().flatten().map(|index| index.side.clone()));
         let (mut by_name, mut functions) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for table in &tables {
             by_name.entry(table.name.clone()).or_default().push(table.clone());
@@ -65,10 +86,12 @@ impl Catalog {
             id: NEXT.fetch_add(1, Ordering::Relaxed),
             version,
             map,
+            has_deferred_triggers: tables.iter().flat_map(|table| &table.triggers).any(|trigger| trigger.deferrable),
             has_deferrable: tables.iter().any(|table| table.deferrable),
             tables: tables.into_iter().map(|table| (table.oid, table)).collect(),
             by_name,
             functions,
+            indexes,
             types: snapshot.schema.types.iter().map(|each| (each.oid, each.clone())).collect(),
             from_home: to_home.iter().map(|pairs| pairs.iter().map(|(&own, &home)| (home, own)).collect()).collect(),
             to_home,
@@ -84,7 +107,7 @@ impl Catalog {
         self.tables.get(&oid)
     }
 
-    /// In a fixed order.
+    /// The users' own, in a fixed order.
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.snapshot.schema.relations.iter().filter_map(|relation| self.table(relation.oid))
     }
@@ -92,6 +115,31 @@ impl Catalog {
     /// The table itself, unless it is a partition.
     pub fn root<'a>(&'a self, table: &'a Arc<Table>) -> &'a Arc<Table> {
         std::iter::successors(Some(table), |table| self.table(table.parent?)).last().unwrap_or(table)
+    }
+
+    pub fn indexes(&self) -> impl Iterator<Item = &Arc<GlobalIndex>> {
+        self.indexes.values().flatten()
+    }
+
+    pub fn index(&self, id: u32) -> Option<&Arc<GlobalIndex>> {
+        self.indexes().find(|index| index.id == id)
+    }
+
+    /// The global indexes that have entries for the rows of a table or partition.
+    pub fn indexes_of(&self, table: &Table) -> &[Arc<GlobalIndex>] {
+        let root = table.parent.and_then(|parent| self.table(parent)).map_or(table.oid, |parent| self.root(parent).oid);
+        self.indexes.get(&root).map_or(&[], Vec::as_slice)
+    }
+
+    /// Those of [`Self::tree`] that hold rows.
+    pub fn leaves<'a>(&'a self, table: &'a Arc<Table>) -> Vec<&'a Arc<Table>> {
+        self.tree(table).into_iter().filter(|each| each.kind == RelationKind::Table).collect()
+    }
+
+    /// The table and its partitions, at every level.
+    pub fn tree<'a>(&'a self, table: &'a Arc<Table>) -> Vec<&'a Arc<Table>> {
+        let partitions = table.partitions.iter().filter_map(|&oid| self.table(oid));
+        [table].into_iter().chain(partitions.flat_map(|partition| self.tree(partition))).collect()
     }
 
     pub fn has_placed_tables(&self) -> bool {

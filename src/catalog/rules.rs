@@ -1,23 +1,24 @@
 //! What a schema must obey, so that each shard's own constraints add up to one Postgres's.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use super::snapshot::ForeignKey;
-use super::{Catalog, Placement, RelationKind, Table};
+use super::snapshot::{ForeignKey, Unique};
+use super::{Catalog, Placement, RelationKind, Table, Tie};
 use crate::error::{Result, SqlError};
 use crate::wire::Oid;
 
 pub(super) fn check(catalog: &Catalog) -> Result<()> {
     for table in catalog.tables() {
-        check_shape(table)?;
+        check_shape(catalog, table)?;
         for link in &table.foreign_keys {
-            catalog.table(link.target).map_or(Ok(()), |target| check_foreign_key(table, link, target))?;
+            catalog.table(link.target).map_or(Ok(()), |target| check_foreign_key(catalog, table, link, target))?;
         }
     }
     Ok(())
 }
 
-fn check_shape(table: &Table) -> Result<()> {
+fn check_shape(catalog: &Catalog, table: &Table) -> Result<()> {
     let name = &table.name;
     let refuse = |reason: String, hint: &str| Err(SqlError::refusal(reason, hint));
     match &table.placement {
@@ -36,39 +37,54 @@ fn check_shape(table: &Table) -> Result<()> {
             refuse(format!("partitioned table \"{name}\" cannot be a reference table"), "Distribute it instead.")
         }
         Placement::Reference => Ok(()),
-        Placement::Hash(_) => {
-            let lacking = |unique: &'_ super::snapshot::Unique| {
-                table.key_columns().find(|key| !unique.columns.contains(&key.name))
+        Placement::Distributed(_) => {
+            let lacks_key = |unique: &&Unique| table.key_columns().any(|key| !unique.columns.contains(&key.name));
+            let can_be_global = |unique: &Unique| {
+                table.indexes.iter().any(|index| {
+                    index.name == unique.name && index.unique && (index.inherited || table.parent.is_none())
+                })
             };
-            match table.uniques.iter().find_map(|unique| Some((unique, lacking(unique)?))) {
-                None => Ok(()),
-                Some((unique, key)) => Err(SqlError::refusal(
+            if let Some(unique) = table.uniques.iter().filter(lacks_key).find(|unique| !can_be_global(unique)) {
+                return Err(SqlError::refusal(
                     format!("\"{}\" of table \"{name}\" cannot be enforced across shards", unique.name),
-                    format!("Add \"{}\" to it, or distribute the table by one of its columns.", key.name),
+                    format!("Add {} to it.", table.key_sql("").join(", ")),
                 )
-                .detail("A unique or exclusion constraint must include the distribution column.")),
+                .detail(
+                    "An exclusion constraint, or a unique index of one partition, must include the distribution key.",
+                ));
+            }
+            let is_findable = |(parent, references): (&Arc<Table>, &[String])| {
+                catalog
+                    .index_on(parent, references)
+                    .is_some_and(|index| index.distribution().key.iter().all(|key| key.index < references.len()))
+            };
+            match catalog.leader(table).is_none_or(is_findable) {
+                true => Ok(()),
+                false => refuse(
+                    format!("table \"{name}\" cannot follow a parent whose unique key has no usable global index"),
+                    "Give it the distribution column, and distribute it by that.",
+                ),
             }
         }
     }
 }
 
-fn check_foreign_key(table: &Table, link: &ForeignKey, target: &Table) -> Result<()> {
+fn check_foreign_key(catalog: &Catalog, table: &Arc<Table>, link: &ForeignKey, target: &Arc<Table>) -> Result<()> {
+    let is_inherited = || {
+        let mut links = catalog.root(table).foreign_keys.iter();
+        links.any(|other| other.columns == link.columns && other.target == catalog.root(target).oid)
+    };
     let holds = match (&table.placement, &target.placement) {
         (Placement::Undeclared, _) | (_, Placement::Undeclared | Placement::Reference) => true,
         (Placement::Local, Placement::Local) => true,
-        (Placement::Hash(own), Placement::Hash(theirs)) => {
-            let pairs = || link.columns.iter().zip(&link.target_columns);
-            let mut keys = table.key_columns().zip(target.key_columns());
-            own.group.id == theirs.group.id && keys.all(|(a, b)| pairs().any(|pair| pair == (&a.name, &b.name)))
-        }
-        _ => false,
+        _ => catalog.tie(table, link).is_some_and(|tie| tie == Tie::Key || is_inherited()),
     };
     if holds {
         return Ok(());
     }
     Err(SqlError::refusal(
         format!("foreign key \"{}\" of table \"{}\" cannot be enforced across shards", link.name, table.name),
-        format!("Include the distribution column of both tables in it, or make \"{}\" a reference table.", target.name),
+        format!("Distribute both tables by one tenant column, or make \"{}\" a reference table.", target.name),
     ))
 }
 

@@ -23,9 +23,12 @@ pub struct Schema {
     /// The users' functions, and those built in that are volatile or aggregate.
     pub functions: Vec<Arc<Function>>,
     pub types: Vec<Arc<Type>>,
+    /// The database's collation orders text by its bytes.
+    #[serde(default)]
+    pub bytewise: bool,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Relation {
     pub oid: Oid,
     pub schema: String,
@@ -54,21 +57,39 @@ pub struct Relation {
     pub definition: Option<String>,
     pub security_invoker: bool,
     pub security_barrier: bool,
+    /// Its B-trees.
+    #[serde(default)]
+    pub indexes: Vec<Arc<Index>>,
+    /// The columns that it is partitioned by.
+    #[serde(default)]
+    pub partition_key: Vec<String>,
+    #[serde(default)]
+    pub forces_security: bool,
+    /// The roles that may read all of its columns. `None` is everybody.
+    #[serde(default)]
+    pub readers: Vec<Option<String>>,
+    /// The function of each of pgweave's generated triggers that is in working order, by name.
+    #[serde(default)]
+    pub upkeep: BTreeMap<String, String>,
 }
 
 /// What pgweave's triggers watch, to keep rows of other shards out of a table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Guard {
+    #[default]
     None,
     /// Assignments to the distribution key.
     Keys,
+    /// Those, and the rows that an upsert was sent elsewhere with.
+    Moves,
     /// Every new row.
     Rows,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RelationKind {
+    #[default]
     #[serde(rename = "r")]
     Table,
     #[serde(rename = "p")]
@@ -83,7 +104,7 @@ pub enum RelationKind {
     Sequence,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
     pub number: u16,
@@ -100,6 +121,46 @@ pub struct Column {
     /// `a` for always, `d` for by default.
     pub identity: Option<char>,
     pub generated: bool,
+    #[serde(default)]
+    pub generation: Option<String>,
+    #[serde(default)]
+    pub not_null: bool,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Index {
+    pub oid: Oid,
+    pub name: String,
+    pub unique: bool,
+    /// `NULLS NOT DISTINCT`.
+    pub nulls_equal: bool,
+    pub valid: bool,
+    /// It is a partition of its parent's index.
+    pub inherited: bool,
+    pub deferrable: bool,
+    pub deferred: bool,
+    pub keys: Vec<IndexKey>,
+    pub include: Vec<String>,
+    pub predicate: Option<String>,
+    /// Every column that it mentions.
+    pub uses: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct IndexKey {
+    /// `None` for an expression.
+    pub column: Option<String>,
+    pub sql: String,
+    /// As an error gives it.
+    pub shown: String,
+    pub base_type: Oid,
+    pub collation: Option<String>,
+    pub descending: bool,
+    /// As SQL.
+    pub class: String,
+    pub equals: String,
+    /// Values that it finds equal have one hash, on every server.
+    pub hashable: bool,
 }
 
 /// A unique index or an exclusion constraint.
@@ -121,6 +182,11 @@ pub struct ForeignKey {
     pub on_update: char,
     pub on_delete: char,
     pub match_full: bool,
+    #[serde(default)]
+    pub deferrable: bool,
+    /// `NOT VALID`.
+    #[serde(default)]
+    pub unchecked: bool,
 }
 
 impl ForeignKey {
@@ -144,6 +210,8 @@ pub struct Trigger {
     /// `pg_trigger.tgtype`.
     pub events: u16,
     pub enabled: bool,
+    #[serde(default)]
+    pub deferrable: bool,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::map::StoredPlacement;
 use super::snapshot::{Column, Relation};
-use super::{Group, Map, Schema};
+use super::{Distribution, Group, Map, Rule, Schema};
 use crate::error::{Result, SqlError, SqlState};
-use crate::placement::{KeyType, ShardId, ShardSet, bucket_sql};
+use crate::placement::KeyType;
 use crate::sql::quote_name;
 use crate::wire::Oid;
 
@@ -26,25 +26,9 @@ pub enum Placement {
     /// Only the home shard has rows. Views and sequences count as local.
     Local,
     Reference,
-    Hash(Arc<Distribution>),
+    Distributed(Arc<Distribution>),
     /// Its rows are spread by a rule that pgweave does not know.
     Undeclared,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Distribution {
-    pub group: Arc<Group>,
-    pub key: Vec<KeyColumn>,
-    /// The shards that own a bucket.
-    pub shards: ShardSet,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct KeyColumn {
-    /// Among the table's columns.
-    pub index: usize,
-    pub kind: KeyType,
-    pub typmod: i32,
 }
 
 impl Deref for Table {
@@ -85,17 +69,20 @@ impl Column {
     }
 }
 
-impl Placement {
-    /// Rows that are where one says are where the other does.
-    pub fn is_like(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Hash(own), Self::Hash(theirs)) => own.group == theirs.group,
-            _ => self == other,
-        }
-    }
-}
-
 impl Table {
+    pub(super) fn new(relation: Relation, placement: Placement) -> Self {
+        Self { relation: Arc::new(relation), placement, partitions: Vec::new(), cascades_to: Vec::new() }
+    }
+
+    /// Its rows are where the other's are, as long as a parent's are too.
+    pub(super) fn is_placed_like(&self, other: &Table) -> bool {
+        let Some((own, theirs)) = self.distribution().zip(other.distribution()) else {
+            return self.placement == other.placement;
+        };
+        let numbers = |each: &Distribution| Vec::from_iter(each.key.iter().map(|column| column.number));
+        own.group == theirs.group && own.parent() == theirs.parent() && numbers(own) == numbers(theirs)
+    }
+
     /// A statement that was routed by this definition is routed rightly under the other too.
     pub fn routes_like(&self, other: &Table) -> bool {
         let keys = |table: &'_ Table| Vec::from_iter(table.key_columns().map(|column| column.name.clone()));
@@ -106,7 +93,7 @@ impl Table {
 
     pub fn distribution(&self) -> Option<&Arc<Distribution>> {
         match &self.placement {
-            Placement::Hash(distribution) => Some(distribution),
+            Placement::Distributed(distribution) => Some(distribution),
             _ => None,
         }
     }
@@ -119,21 +106,9 @@ impl Table {
         self.key_columns().any(|key| key.name == column)
     }
 
-    /// SQL for a distributed row's bucket. `prefix` qualifies the columns.
-    pub fn bucket_sql(&self, distribution: &Distribution, prefix: &str) -> String {
-        let operand =
-            |key: &KeyColumn| (format!("{prefix}{}", quote_name(&self.columns[key.index].name)), key.kind.family());
-        bucket_sql(&Vec::from_iter(distribution.key.iter().map(operand)), distribution.group.bucket_count())
-    }
-
-    /// SQL that is true of the rows that belong on `shard`.
-    pub fn belongs_sql(&self, shard: ShardId, prefix: &str) -> String {
-        let Some(distribution) = self.distribution() else {
-            return (self.placement == Placement::Reference || shard == ShardId::HOME).to_string();
-        };
-        let owned: String =
-            distribution.group.owners.iter().map(|&owner| if owner == shard.0 { '1' } else { '0' }).collect();
-        format!("pg_catalog.get_bit(B'{owned}', {}) OPERATOR(pg_catalog.=) 1", self.bucket_sql(distribution, prefix))
+    /// The key's columns as SQL, each after `prefix`.
+    pub fn key_sql(&self, prefix: &str) -> Vec<String> {
+        self.key_columns().map(|column| format!("{prefix}{}", quote_name(&column.name))).collect()
     }
 
     pub fn undeclared_error(&self) -> SqlError {
@@ -143,10 +118,33 @@ impl Table {
     }
 }
 
-pub(super) fn build(schema: &Schema, map: &Map) -> Result<Vec<Arc<Table>>> {
-    let groups: HashMap<u32, Arc<Group>> = map.groups.iter().map(|group| (group.id, Arc::new(group.clone()))).collect();
+pub(super) fn build(schema: &Schema, map: &Map, groups: &HashMap<u32, Arc<Group>>) -> Result<Vec<Arc<Table>>> {
     let mut entries: HashMap<_, _> =
         map.tables.iter().map(|entry| ((entry.schema.as_str(), entry.name.as_str()), &entry.placement)).collect();
+    let all = entries.clone();
+    let oids: HashMap<_, _> =
+        schema.relations.iter().map(|each| ((each.schema.as_str(), each.name.as_str()), each.oid)).collect();
+    let group_of = |placement| {
+        let parent = |placement: &&StoredPlacement| match placement {
+            StoredPlacement::Follower { parent_schema, parent, .. } => {
+                all.get(&(parent_schema.as_str(), parent.as_str())).copied()
+            }
+            _ => None,
+        };
+        match std::iter::successors(Some(placement), parent).take(all.len()).last()? {
+            StoredPlacement::Keyed { group, .. } => groups.get(group),
+            _ => None,
+        }
+    };
+    let distribution = |relation: &Relation, placement| match placement {
+        &StoredPlacement::Keyed { ref key, .. } => Distribution::keyed(relation, group_of(placement)?, key),
+        StoredPlacement::Follower { parent_schema, parent, key, references } => {
+            let parent = *oids.get(&(parent_schema.as_str(), parent.as_str()))?;
+            let rule = Rule::Follow { parent, references: references.clone() };
+            Distribution::following(relation, group_of(placement)?, key, rule)
+        }
+        _ => None,
+    };
     let (mut partitions, mut cascades) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
     for relation in &schema.relations {
         partitions.entry(relation.parent).or_default().push(relation.oid);
@@ -160,10 +158,9 @@ pub(super) fn build(schema: &Schema, map: &Map) -> Result<Vec<Arc<Table>>> {
             None => Placement::Local,
             Some(StoredPlacement::Reference) => Placement::Reference,
             Some(StoredPlacement::Undeclared) => Placement::Undeclared,
-            Some(StoredPlacement::Hash { group, key }) => {
-                let distribution = groups.get(group).and_then(|group| distribution(relation, group, key));
-                Placement::Hash(distribution.ok_or_else(|| mismatch(&relation.schema, &relation.name))?)
-            }
+            Some(placement) => Placement::Distributed(Arc::new(
+                distribution(relation, placement).ok_or_else(|| mismatch(&relation.schema, &relation.name))?,
+            )),
         };
         tables.push(Arc::new(Table {
             relation: relation.clone(),
@@ -175,18 +172,7 @@ pub(super) fn build(schema: &Schema, map: &Map) -> Result<Vec<Arc<Table>>> {
     entries.keys().next().map_or(Ok(tables), |(schema, name)| Err(mismatch(schema, name)))
 }
 
-fn distribution(relation: &Relation, group: &Arc<Group>, key: &[String]) -> Option<Arc<Distribution>> {
-    let column = |(name, family): (&String, &String)| {
-        let index = relation.column_index(name)?;
-        let kind = relation.columns[index].key_type().filter(|kind| kind.family().name() == family)?;
-        Some(KeyColumn { index, kind, typmod: relation.columns[index].base_typmod })
-    };
-    let key = key.iter().zip(&group.families).map(column).collect::<Option<_>>()?;
-    let shards = group.owners.iter().map(|&owner| ShardId(owner)).collect();
-    Some(Arc::new(Distribution { group: group.clone(), key, shards }))
-}
-
-fn mismatch(schema: &str, name: &str) -> SqlError {
+pub(super) fn mismatch(schema: &str, name: &str) -> SqlError {
     let message = format!("table \"{schema}.{name}\" is not as the shard map records it");
     SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
         .hint("It was dropped, renamed or altered directly on a shard. Undo that there, and repeat it through pgweave.")

@@ -16,10 +16,16 @@ use crate::error::SqlError;
 use crate::inspect::{self, Fault};
 
 /// Of all that is stored on a shard.
-const FORMAT: i32 = 1;
+const FORMAT: i32 = 2;
 const TABLES: &str = include_str!("tables.sql");
-const FUNCTIONS: &str =
-    concat!(include_str!("functions.sql"), include_str!("guard.sql"), include_str!("read_schema.sql"));
+const FORMAT_2: &str = include_str!("tables_2.sql");
+const FUNCTIONS: &str = concat!(
+    include_str!("functions.sql"),
+    include_str!("guard.sql"),
+    include_str!("indexes.sql"),
+    include_str!("read_schema.sql"),
+    include_str!("views.sql")
+);
 
 pub(super) struct Found {
     pub cluster_id: String,
@@ -67,7 +73,7 @@ pub(super) async fn open(config: &Config) -> anyhow::Result<Found> {
     for candidate in up.iter().filter(|candidate| candidate.identity.is_some()) {
         let same = candidate.identity.as_ref().is_some_and(|(cluster, _)| *cluster == cluster_id);
         ensure!(same, "shard \"{}\" belongs to another cluster; check its url", candidate.config.name);
-        candidate.client.batch_execute(FUNCTIONS).await?;
+        candidate.upgrade().await?;
         let row = candidate.client.query_one("SELECT version, placements, snapshot FROM pgweave.map", &[]).await?;
         if row.get::<_, i64>(0) > catalog.version {
             catalog = load(row.get(0), row.get(1), row.get(2))?;
@@ -157,14 +163,21 @@ impl Candidate<'_> {
         Ok(())
     }
 
+    /// One message is one transaction.
+    async fn upgrade(&self) -> anyhow::Result<()> {
+        let is_old = self.client.query_one("SELECT to_regclass('pgweave.entries') IS NULL", &[]).await?.get(0);
+        Ok(self.client.batch_execute(&format!("{}{FUNCTIONS}", if is_old { FORMAT_2 } else { "" })).await?)
+    }
+
     async fn install(&self) -> anyhow::Result<()> {
         if !self.is_installed().await? {
-            self.client.batch_execute(&format!("BEGIN; {TABLES} {FUNCTIONS}")).await?;
+            self.client.batch_execute(&format!("BEGIN; {TABLES} {FORMAT_2} {FUNCTIONS}")).await?;
             let (map, snapshot) =
                 (serde_json::to_string(&Map::default())?, serde_json::to_string(&Snapshot::default())?);
             self.client.execute("INSERT INTO pgweave.map VALUES (0, $1, $2)", &[&map, &snapshot]).await?;
             self.client.batch_execute("COMMIT").await?;
+            return Ok(());
         }
-        Ok(())
+        self.upgrade().await
     }
 }

@@ -119,7 +119,8 @@ BEGIN
         RAISE feature_not_supported USING MESSAGE = 'only hash distribution is supported', HINT = 'Leave out distribution_type.';
     END IF;
     PERFORM pgweave.request(pg_catalog.jsonb_build_object(
-        'call', 'hash', 'table', table_name::oid::bigint, 'column', distribution_column, 'buckets', shard_count,
+        'call', 'hash', 'table', table_name::oid::bigint, 'column', distribution_column, 
+        'buckets', coalesce(shard_count, nullif(pg_catalog.current_setting('pgweave.bucket_count', true), '')::int),
         'apart', colocate_with IS NOT DISTINCT FROM 'none',
         'colocate_with', nullif(nullif(colocate_with, 'default'), 'none')::regclass::oid::bigint));
 END $$;
@@ -127,6 +128,12 @@ END $$;
 CREATE OR REPLACE FUNCTION pgweave.create_reference_table(table_name regclass) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
     PERFORM pgweave.request(pg_catalog.jsonb_build_object('call', 'reference', 'table', table_name::oid::bigint));
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.distribute_by(distribution_column text) RETURNS void LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    PERFORM pgweave.request(pg_catalog.jsonb_build_object(
+        'call', 'family', 'column', distribution_column, 'schemas', pg_catalog.current_schemas(false)));
 END $$;
 
 CREATE OR REPLACE FUNCTION pgweave.create_distributed_function(

@@ -3,10 +3,12 @@
 //! A shard that prepares a transaction first locks its gate table, and holds it until the outcome is applied there,
 //! even through a crash. So while a reader holds the gates of its shards, every such transaction is either visible on
 //! all of them or not yet decided. The decider needs no lock: it commits only while all the others hold theirs.
+//! If it changes a global index it takes one all the same, since a reader of the index may hold no other gate.
 //!
 //! Both sides wait for gates only in shard order. A reader's waits and holds all time out, so no cycle of waits
 //! through a gate lasts.
 
+use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
@@ -14,8 +16,8 @@ use super::shard::OWN_SETTINGS;
 use super::{Activity, Cluster, Role};
 use crate::backend::{Pooled, Settings, ShardSql};
 use crate::error::{Result, SqlError, SqlState};
-use crate::placement::ShardSet;
-use crate::wire::Arguments;
+use crate::placement::{ShardId, ShardSet};
+use crate::wire::{Arguments, Formats};
 
 /// Commits queue behind a reader that waits, so it steps aside this often.
 const LOCK_TIMEOUT: &str = "250ms";
@@ -33,6 +35,14 @@ static TRY: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new("SELECT pgweave.
 
 /// The gates of some shards, held on connections of their own until this is dropped.
 pub struct GatePass(Vec<Pooled>);
+
+/// What a statement has read of a global index, and chosen its shards by.
+pub struct Reading {
+    pub shard: ShardId,
+    pub sql: Arc<ShardSql>,
+    pub arguments: Arguments,
+    pub rows: HashSet<Vec<u8>>,
+}
 
 impl GatePass {
     pub async fn enter(cluster: &Cluster, shards: &ShardSet, activity: &Activity) -> Result<Self> {
@@ -87,6 +97,25 @@ impl GatePass {
             }
         }
         Ok(None)
+    }
+
+    /// Whether the committed entries are still among those that were read. Its shard's gate must be held.
+    pub async fn confirm(&mut self, cluster: &Cluster, readings: &[Reading]) -> Result<bool> {
+        for Reading { shard, sql, arguments, rows } in readings {
+            let name = cluster.shard(*shard).name();
+            let Some(connection) = self.0.iter_mut().find(|each| each.endpoint().name() == name) else {
+                return Ok(false);
+            };
+            let parsed = connection.parse(sql, |oid| oid);
+            connection.bind("", parsed, arguments, &Formats::Binary);
+            connection.execute("", 0);
+            match connection.rows().await {
+                Ok(found) if found.iter().all(|row| rows.contains(row.0.body())) => {}
+                Err(error) if connection.is_broken() => return Err(error),
+                _ => return Ok(false),
+            }
+        }
+        Ok(true)
     }
 
     /// Lets go. An error means that a gate may have been open while the snapshots were taken.

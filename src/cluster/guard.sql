@@ -15,7 +15,8 @@ BEGIN
             HINT = 'Write rows that have another distribution key with a statement of their own.';
     END IF;
     IF EXISTS (SELECT FROM pg_trigger WHERE tgrelid IN (TG_RELID, pg_partition_root(TG_RELID))
-               AND tgenabled IN ('A', 'R') AND tgtype & 12 > 0 AND tgname !~ '^ pgweave_guard_') THEN
+               AND tgenabled IN ('A', 'R') AND tgtype & 12 > 0 AND tgfoid NOT IN (
+            SELECT oid FROM pg_proc WHERE pronamespace = 'pgweave'::regnamespace)) THEN
         RAISE feature_not_supported USING
             MESSAGE = format('moving a row of table "%s" would fire its ALWAYS or REPLICA trigger', TG_TABLE_NAME),
             HINT = 'Delete the row and insert it with the new key, in one transaction.';
@@ -24,7 +25,8 @@ BEGIN
     -- concat, because a cast could be the user's own function.
     INSERT INTO pgweave.strays (xid, relation, content) VALUES (pg_current_xact_id(), TG_RELID, concat(NEW));
     hush := current_setting('session_replication_role') <> 'replica' AND EXISTS (
-        SELECT FROM pg_trigger WHERE tgrelid IN (TG_RELID, pg_partition_root(TG_RELID)) AND NOT tgisinternal AND tgtype & 8 > 0);
+        SELECT FROM pg_trigger WHERE tgrelid IN (TG_RELID, pg_partition_root(TG_RELID)) AND NOT tgisinternal AND tgtype & 8 > 0
+            AND tgname !~ '^ pgweave_');
     IF hush THEN
         PERFORM set_config('session_replication_role', 'replica', true);
     END IF;
@@ -117,14 +119,14 @@ BEGIN
 END $$;
 
 -- `belongs` is true of the rows that may stay; NULL removes the guard. With `keys`, only an UPDATE of those columns is
--- watched, and only for a move. With an empty `keys`, every new row is.
+-- watched, and only for a move; with `*`, an INSERT too. With an empty `keys`, every new row is.
 CREATE OR REPLACE FUNCTION pgweave.set_guard(secret text, relation text, belongs text, keys text, replace boolean)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target regclass := relation;
     moving text := $sql$current_setting('pgweave.moving', true) = 'on'$sql$;
     -- A row that also changes partition arrives by INSERT.
-    events text := CASE WHEN keys = '' OR pg_partition_root(target) IS NOT NULL THEN 'INSERT OR UPDATE' ELSE 'UPDATE OF ' || keys END;
+    events text := CASE WHEN keys IN ('', '*') OR pg_partition_root(target) IS NOT NULL THEN 'INSERT OR UPDATE' ELSE 'UPDATE OF ' || keys END;
     own record;
 BEGIN
     PERFORM pgweave.authorize(secret);

@@ -4,6 +4,7 @@
 
 mod activity;
 mod bootstrap;
+pub mod census;
 mod deadlock;
 mod gate;
 mod gid;
@@ -20,7 +21,7 @@ use dashmap::{DashMap, DashSet};
 use tokio::sync::Notify;
 
 pub use activity::{Activity, Interrupt, Link};
-pub use gate::GatePass;
+pub use gate::{GatePass, Reading};
 pub use gid::Gid;
 pub use shard::{Role, Shard};
 

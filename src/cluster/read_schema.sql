@@ -37,7 +37,8 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
         'collation', CASE WHEN attcollation NOT IN (0, 100) THEN attcollation::regcollation::text END,
         'deterministic', coalesce(collisdeterministic, true),
         'default', CASE WHEN attgenerated = '' THEN pg_get_expr(coalesce(adbin, t.typdefaultbin), 0) END,
-        'identity', nullif(attidentity, ''), 'generated', attgenerated <> '') ORDER BY attnum) AS list
+        'identity', nullif(attidentity, ''), 'generated', attgenerated <> '', 'not_null', attnotnull,
+        'generation', CASE WHEN attgenerated <> '' THEN pg_get_expr(adbin, adrelid) END) ORDER BY attnum) AS list
     FROM pg_attribute a
     JOIN pg_type t ON t.oid = atttypid
     LEFT JOIN domains d ON d.oid = atttypid AND d.base NOT IN (SELECT oid FROM domains)
@@ -55,20 +56,56 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
             WHERE NOT EXISTS (SELECT FROM pg_collation l WHERE l.oid = indcollation[n] AND NOT collisdeterministic)
         ) END)) ORDER BY indexrelid) AS list
     FROM pg_index WHERE indrelid >= 16384 AND (indisunique OR indisexclusion) GROUP BY 1
+), indexes AS (
+    SELECT indrelid AS relation, json_agg(json_build_object(
+        'oid', indexrelid::bigint, 'name', c.relname, 'unique', indisunique, 'nulls_equal', indnullsnotdistinct,
+        'valid', indisvalid, 'inherited', c.relispartition, 'deferrable', NOT indimmediate,
+        'deferred', NOT indimmediate AND EXISTS (SELECT FROM pg_constraint WHERE conrelid = indrelid AND conindid = indexrelid AND condeferred),
+        'predicate', pg_get_expr(indpred, indrelid),
+        'include', pgweave.column_names(indrelid, (indkey::smallint[])[indnkeyatts:]),
+        'uses', pgweave.column_names(indrelid, ARRAY(
+            SELECT unnest(indkey) UNION SELECT refobjsubid::smallint FROM pg_depend
+            WHERE classid = c.tableoid AND objid = c.oid AND refclassid = c.tableoid AND refobjid = indrelid ORDER BY 1)),
+        'keys', (SELECT json_agg(json_build_object(
+                'column', own.attname, 'sql', pg_get_indexdef(indexrelid, n + 1, false), 'base_type', base.oid::bigint,
+                'shown', pg_get_indexdef(indexrelid, n + 1, true),
+                'collation', CASE WHEN indcollation[n] NOT IN (0, 100) THEN indcollation[n]::regcollation::text END,
+                'descending', indoption[n] & 1 > 0, 'class', format('%s.%I', opcnamespace::regnamespace, opcname),
+                'equals', (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
+                    FROM pg_amop JOIN pg_operator p ON p.oid = amopopr
+                    WHERE (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (opcfamily, opcintype, opcintype, 3)),
+                'hashable', (opcdefault OR o.oid < 10000) AND coalesce(collisdeterministic, true) AND EXISTS (
+                    SELECT FROM pg_opclass h JOIN pg_am m ON m.oid = h.opcmethod AND m.amname = 'hash'
+                    JOIN pg_amproc ON amprocfamily = h.opcfamily AND amproclefttype = h.opcintype AND amprocnum = 2
+                    WHERE h.opcdefault AND h.opcintype = CASE WHEN base.oid = 'varchar'::regtype THEN 'text'::regtype ELSE base.oid END)
+            ) ORDER BY n)
+            FROM generate_series(0, indnkeyatts - 1) n
+            JOIN pg_attribute stored ON stored.attrelid = indexrelid AND stored.attnum = n + 1
+            JOIN pg_opclass o ON o.oid = indclass[n]
+            LEFT JOIN pg_attribute own ON own.attrelid = indrelid AND own.attnum = indkey[n]
+            LEFT JOIN pg_collation l ON l.oid = indcollation[n]
+            LEFT JOIN domains d ON d.oid = coalesce(own.atttypid, stored.atttypid) AND d.base NOT IN (SELECT oid FROM domains),
+            coalesce(d.base, own.atttypid, stored.atttypid) base (oid))) ORDER BY indexrelid) AS list
+    FROM pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_am a ON a.oid = c.relam AND a.amname = 'btree'
+    WHERE indrelid IN (SELECT oid FROM relations) GROUP BY 1
 ), foreign_keys AS (
     SELECT conrelid AS relation, json_agg(json_build_object(
         'name', conname, 'columns', pgweave.column_names(conrelid, conkey), 'target', confrelid::bigint,
         'target_columns', pgweave.column_names(confrelid, confkey), 'on_update', confupdtype, 'on_delete', confdeltype,
-        'match_full', confmatchtype = 'f')
+        'match_full', confmatchtype = 'f',
+        'deferrable', condeferrable, 'unchecked', NOT convalidated)
         ORDER BY oid) AS list
     FROM pg_constraint WHERE contype = 'f' GROUP BY 1
 ), triggers AS (
     SELECT tgrelid AS relation, bool_or(tgdeferrable) AS can_defer,
-        CASE WHEN count(*) FILTER (WHERE tgname ~ '^ pgweave_guard_' AND tgenabled = 'A') < 3 THEN 'none'
-             WHEN bool_or(tgname = ' pgweave_guard_1' AND tgnargs > 0) THEN 'rows' ELSE 'keys' END AS guard,
+        CASE WHEN count(*) FILTER (WHERE tgname ~ '^ pgweave_guard_.$' AND tgenabled = 'A') < 3 THEN 'none'
+             WHEN bool_or(tgname = ' pgweave_guard_1' AND tgnargs > 0) THEN 'rows'
+            WHEN bool_or(tgname = ' pgweave_guard_1' AND tgtype & 4 > 0) THEN 'moves' ELSE 'keys' END AS guard,
+        json_object_agg(tgname, proname)
+            FILTER (WHERE tgname ~ '^ pgweave_(index|guard_1_)' AND tgenabled = 'A' AND prosecdef) AS upkeep,
         json_agg(json_build_object(
             'name', tgname, 'function', proname, 'for_each_row', tgtype & 1 > 0, 'before', tgtype & 2 > 0,
-            'events', tgtype, 'enabled', tgenabled IN ('O', 'A')) ORDER BY t.oid)
+            'events', tgtype, 'enabled', tgenabled IN ('O', 'A'), 'deferrable', tgdeferrable) ORDER BY t.oid)
         FILTER (WHERE NOT tgisinternal AND pronamespace <> 'pgweave'::regnamespace) AS list
     FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid GROUP BY 1
 ), uses AS (
@@ -87,6 +124,11 @@ SELECT json_build_object(
         'oid', r.oid::bigint, 'schema', schema, 'name', relname, 'kind', relkind, 'owner', pg_get_userbyid(relowner),
         'columns', coalesce(c.list, '[]'), 'uniques', coalesce(u.list, '[]'), 'foreign_keys', coalesce(f.list, '[]'),
         'triggers', coalesce(t.list, '[]'), 'guard', coalesce(guard, 'none'), 'deferrable', coalesce(can_defer, false),
+        'indexes', coalesce(i.list, '[]'), 'upkeep', coalesce(upkeep, '{}'), 'forces_security', relforcerowsecurity,
+        'partition_key', coalesce((SELECT pgweave.column_names(r.oid, partattrs) FROM pg_partitioned_table WHERE partrelid = r.oid), '{}'),
+        'readers', ARRAY(SELECT DISTINCT CASE WHEN grantee <> 0 THEN pg_get_userbyid(grantee) END
+            FROM aclexplode(coalesce(relacl, acldefault('r', relowner))) 
+            WHERE privilege_type = 'SELECT' AND has_schema_privilege(grantee, relnamespace, 'USAGE') ORDER BY 1),
         'parent', CASE WHEN relispartition THEN (SELECT inhparent::bigint FROM pg_inherits WHERE inhrelid = r.oid) END,
         'inherits', NOT relispartition AND relkind <> 'p' AND r.oid IN (SELECT unnest(ARRAY[inhrelid, inhparent]) FROM pg_inherits),
         'has_rules', relhasrules AND EXISTS (SELECT FROM pg_rewrite WHERE ev_class = r.oid AND ev_type <> '1'),
@@ -100,7 +142,9 @@ SELECT json_build_object(
         'security_barrier', EXISTS (SELECT FROM pg_options_to_table(reloptions)
             WHERE CASE WHEN option_name = 'security_barrier' THEN option_value::boolean END)) ORDER BY r.oid), '[]')
         FROM relations r LEFT JOIN columns c ON c.relation = r.oid LEFT JOIN uniques u ON u.relation = r.oid
-        LEFT JOIN foreign_keys f ON f.relation = r.oid LEFT JOIN triggers t ON t.relation = r.oid LEFT JOIN uses ON uses.relation = r.oid),
+        LEFT JOIN foreign_keys f ON f.relation = r.oid LEFT JOIN triggers t ON t.relation = r.oid LEFT JOIN uses ON uses.relation = r.oid
+        LEFT JOIN indexes i ON i.relation = r.oid),
+    'bytewise', (SELECT datlocprovider = 'c' AND datcollate IN ('C', 'POSIX') FROM pg_database WHERE datname = current_database()),
     'functions', (SELECT json_agg(json_build_object(
         'schema', schema, 'name', proname, 'volatile', volatile, 'aggregate', aggregate, 'takes_row', takes_row,
         'language', language, 'source', source)

@@ -1,4 +1,4 @@
--- What pgweave stores on each shard: format 1. A change here needs a new format and a migration.
+-- What pgweave stores on each shard: format 1. Each later format has a file that migrates the one before.
 CREATE SCHEMA pgweave;
 GRANT USAGE ON SCHEMA pgweave TO PUBLIC;
 

@@ -4,6 +4,8 @@
 //! No error shows a password or a URL, and no key is silently ignored.
 
 mod file;
+mod index;
+mod key;
 mod limits;
 mod problem;
 mod shard;
@@ -15,6 +17,7 @@ use std::{fmt, fs, path::Path, thread::available_parallelism};
 
 use anyhow::Context;
 
+pub use index::IndexRule;
 pub use limits::{Limits, PoolConfig};
 pub use shard::ShardConfig;
 pub use table::{RulePlacement, TableRule};

@@ -64,3 +64,7 @@ pub fn distinct<'a>(kind: &str, names: impl IntoIterator<Item = &'a Spanned<Stri
         None => Ok(()),
     }
 }
+
+pub fn absent<T>(why: &str, key: &str, value: Option<&Spanned<T>>) -> Result<(), Problem> {
+    value.map_or(Ok(()), |value| Err(Problem::at(value, format!("{why}, so it takes no `{key}`"))))
+}

@@ -1,20 +1,24 @@
 //! `[[tables]]`. Names stay as written: only Postgres can say which table or column they mean.
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use toml::Spanned;
 
-use super::problem::{Problem, distinct, nonempty, number};
+use super::index::{IndexRule, IndexSection};
+use super::key::{Columns, SortedColumn, SplitAt, split_points};
+use super::problem::{Problem, absent, distinct, nonempty, number};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TableRule {
     /// As spelled in SQL, so it may be quoted or qualified by a schema.
     pub name: String,
     pub placement: RulePlacement,
+    pub indexes: Vec<IndexRule>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RulePlacement {
     Hash { columns: Vec<String>, bucket_count: Option<u32>, colocate_with: Option<String> },
+    Range { columns: Vec<SortedColumn>, split_at: Vec<Vec<String>> },
     Reference,
 }
 
@@ -27,15 +31,9 @@ pub struct TableSection {
     placement: Option<Spanned<String>>,
     bucket_count: Option<Spanned<i64>>,
     colocate_with: Option<Spanned<String>>,
-    split_at: Option<Spanned<IgnoredAny>>,
-    global_indexes: Option<Spanned<IgnoredAny>>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "`distribute_by` must be a column name or a list of them")]
-enum Columns {
-    One(String),
-    Several(Vec<String>),
+    split_at: Option<SplitAt>,
+    #[serde(default)]
+    global_indexes: Vec<IndexSection>,
 }
 
 pub fn check_all(sections: &[TableSection]) -> Result<Vec<TableRule>, Problem> {
@@ -55,57 +53,67 @@ pub fn check_all(sections: &[TableSection]) -> Result<Vec<TableRule>, Problem> {
 impl TableSection {
     fn check(&self) -> Result<TableRule, Problem> {
         let name = nonempty("name", &self.name)?;
-        for (key, value) in [("split_at", &self.split_at), ("global_indexes", &self.global_indexes)] {
-            if let Some(value) = value {
-                return Err(Problem::at(value, format!("`{key}` is not supported yet")));
-            }
-        }
-        let placement = if self.is_reference()? { self.reference()? } else { self.hash()? };
-        Ok(TableRule { name, placement })
+        let placement = match self.kind()? {
+            "reference" => self.reference()?,
+            "range" => self.range()?,
+            _ => self.hash()?,
+        };
+        let indexes = self.global_indexes.iter().map(IndexSection::check).collect::<Result<_, _>>()?;
+        Ok(TableRule { name, placement, indexes })
     }
 
-    fn is_reference(&self) -> Result<bool, Problem> {
+    fn kind(&self) -> Result<&str, Problem> {
         let flag = self.reference.as_ref().map(|flag| *flag.get_ref());
-        let Some(placement) = &self.placement else { return Ok(flag == Some(true)) };
-        let is_reference = match placement.get_ref().as_str() {
-            "hash" => false,
-            "reference" => true,
-            "range" => return Err(Problem::at(placement, "range placement is not supported yet")),
-            _ => return Err(Problem::at(placement, "`placement` must be \"hash\" or \"reference\"")),
+        let Some(placement) = &self.placement else {
+            return Ok(if flag == Some(true) {
+                "reference"
+            } else if self.split_at.is_some() {
+                "range"
+            } else {
+                "hash"
+            });
         };
-        if flag == Some(!is_reference) {
+        let Some(kind) =
+            ["hash", "range", "reference"].into_iter().find(|kind| kind.eq_ignore_ascii_case(placement.get_ref()))
+        else {
+            return Err(Problem::at(placement, "`placement` must be \"hash\", \"range\" or \"reference\""));
+        };
+        if flag == Some(kind != "reference") {
             return Err(Problem::at(placement, "`placement` contradicts `reference`"));
         }
-        Ok(is_reference)
+        Ok(kind)
     }
 
     fn reference(&self) -> Result<RulePlacement, Problem> {
-        fn absent<T>(key: &str, value: Option<&Spanned<T>>) -> Result<(), Problem> {
-            let cause = format!("a reference table is copied whole to every shard, so it takes no `{key}`");
-            value.map_or(Ok(()), |value| Err(Problem::at(value, cause)))
-        }
-        absent("distribute_by", self.distribute_by.as_ref())?;
-        absent("bucket_count", self.bucket_count.as_ref())?;
-        absent("colocate_with", self.colocate_with.as_ref())?;
+        let why = "a reference table is copied whole to every shard";
+        absent(why, "distribute_by", self.distribute_by.as_ref())?;
+        absent(why, "bucket_count", self.bucket_count.as_ref())?;
+        absent(why, "colocate_with", self.colocate_with.as_ref())?;
+        absent(why, "split_at", self.split_at.as_ref())?;
         Ok(RulePlacement::Reference)
     }
 
+    fn key(&self) -> Result<&Spanned<Columns>, Problem> {
+        self.distribute_by.as_ref().ok_or_else(|| {
+            Problem::at(
+                &self.name,
+                format!("table {:?} needs `distribute_by`, or `reference = true`", self.name.get_ref()),
+            )
+        })
+    }
+
+    fn range(&self) -> Result<RulePlacement, Problem> {
+        let why = "the table is placed by range";
+        absent(why, "bucket_count", self.bucket_count.as_ref())?;
+        absent(why, "colocate_with", self.colocate_with.as_ref())?;
+        let columns = Columns::sorted("distribute_by", self.key()?)?;
+        Ok(RulePlacement::Range { split_at: split_points(self.split_at.as_ref(), columns.len())?, columns })
+    }
+
     fn hash(&self) -> Result<RulePlacement, Problem> {
-        let Some(key) = &self.distribute_by else {
-            let cause = format!("table {:?} needs `distribute_by`, or `reference = true`", self.name.get_ref());
-            return Err(Problem::at(&self.name, cause));
-        };
-        let names = match key.get_ref() {
-            Columns::One(name) => std::slice::from_ref(name),
-            Columns::Several(names) => names,
-        };
-        if names.is_empty() {
-            return Err(Problem::at(key, "`distribute_by` is empty"));
-        }
-        let names: Vec<_> = names.iter().map(|name| Spanned::new(key.span(), name.clone())).collect();
-        distinct("column", &names)?;
+        absent("the table is placed by hash", "split_at", self.split_at.as_ref())?;
         Ok(RulePlacement::Hash {
-            columns: names.iter().map(|name| nonempty("distribute_by", name)).collect::<Result<_, _>>()?,
+            columns: Columns::names("distribute_by", self.key()?)?,
             bucket_count: number("bucket_count", self.bucket_count.as_ref(), 1..=65536)?,
             colocate_with: self.colocate_with.as_ref().map(|name| nonempty("colocate_with", name)).transpose()?,
         })

@@ -55,8 +55,8 @@ fn table_rules_are_read() {
     let tables = parse(&format!("{BASE}{rules}")).unwrap().tables;
     let columns = vec!["x".into(), "y".into()];
     let hash = RulePlacement::Hash { columns, bucket_count: Some(8), colocate_with: Some("c".into()) };
-    assert_eq!(tables[0], TableRule { name: "a".into(), placement: hash });
-    assert_eq!(tables[1], TableRule { name: "s.b".into(), placement: RulePlacement::Reference });
+    assert_eq!(tables[0], TableRule { name: "a".into(), placement: hash, indexes: Vec::new() });
+    assert_eq!(tables[1], TableRule { name: "s.b".into(), placement: RulePlacement::Reference, indexes: Vec::new() });
 }
 
 #[test]
@@ -80,9 +80,11 @@ fn bad_sections_name_the_line_and_the_cause() {
         ("[[tables]]\nname = 't'\nreference = true\nplacement = 'hash'", 11, "contradicts"),
         ("[[tables]]\nname = 't'\ndistribute_by = 'a'\nbucket_count = 0", 11, "from 1 to 65536"),
         ("[[tables]]\nname = 't'\ndistribute_by = 'a'\ncolocate_with = 't'", 11, "the same table"),
-        ("[[tables]]\nname = 't'\nplacement = 'range'", 10, "not supported yet"),
-        ("[[tables]]\nname = 't'\nsplit_at = [1]", 10, "not supported yet"),
-        ("[[tables]]\nname = 't'\n[[tables.global_indexes]]\ncolumns = ['a']", 10, "not supported yet"),
+        ("[[tables]]\nname = 't'\nplacement = 'range'", 9, "needs `distribute_by`"),
+        ("[[tables]]\nname = 't'\ndistribute_by = 'a'\nsplit_at = [[1, 2]]", 11, "from 1 to 1 values"),
+        ("[[tables]]\nname = 't'\ndistribute_by = 'a'\nsplit_at = [true]", 11, "a string, a number or a date"),
+        ("[[tables]]\nname = 't'\ndistribute_by = 'a'\nplacement = 'hash'\nsplit_at = [1]", 12, "takes no `split_at`"),
+        ("[[tables]]\nname = 't'\ndistribute_by = 'a'\n[[tables.global_indexes]]\ncolumns = []", 12, "is empty"),
     ] {
         assert_refused(&format!("{BASE}{more}"), line, cause);
     }

@@ -2,11 +2,12 @@
 
 use super::{Executor, Subject};
 use crate::catalog::Guard;
-use crate::cluster::recovery;
+use crate::cluster::{census, recovery};
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Conduct, Route};
 use crate::sql::quote_literal;
+use crate::txn::Block;
 use crate::wire::Arguments;
 
 impl Conduct {
@@ -21,6 +22,8 @@ impl Conduct {
             || self.session
             || self.opaque
             || self.reports
+            || self.measures
+            || self.indexes
             || self.changes_settings())
     }
 }
@@ -60,6 +63,17 @@ impl Executor {
                 serde_json::to_string(&recovery::in_doubt(&self.txn.cluster).await).map_err(SqlError::internal)?;
             self.txn.settings.set("pgweave.transactions", Some(&rows), true);
         }
+        if conduct.measures {
+            let sizes = census::sizes(&self.txn.cluster, &self.scope.catalog).await;
+            self.txn.settings.set(
+                "pgweave.sizes",
+                Some(&serde_json::to_string(&sizes).map_err(SqlError::internal)?),
+                true,
+            );
+        }
+        if conduct.indexes {
+            self.expect_entries();
+        }
         if conduct.writes_reference {
             self.start_capture().await?;
         }
@@ -76,8 +90,13 @@ impl Executor {
         }
         let catalog = self.scope.catalog.clone();
         let written = route.keyed.iter().flat_map(|keyed| &keyed.written).filter_map(|&oid| catalog.table(oid));
-        let unguarded: Vec<_> =
-            written.filter(|table| table.guard < Guard::Rows && self.txn.state.modes.read_only != Some(true)).collect();
+        let unguarded: Vec<_> = written
+            .filter(|table| {
+                table.guard < Guard::Rows
+                    && catalog.leader(table).is_none()
+                    && self.txn.state.modes.read_only != Some(true)
+            })
+            .collect();
         if !unguarded.is_empty() {
             self.guard_every_row(shard, &unguarded).await?;
         }
@@ -91,17 +110,23 @@ impl Executor {
         subject: Subject<'_>,
         arguments: &Arguments,
     ) -> Result<()> {
-        if self.departures.is_some() {
-            Box::pin(self.settle_departures()).await?;
-        }
         if route.conduct.writes_reference {
             Box::pin(self.replicate()).await?;
+        }
+        if self.departures.is_some() || route.conduct.writes && self.txn.block != Block::None {
+            Box::pin(self.settle()).await?;
         }
         if route.conduct.changes_settings() {
             let changed = self.changed_settings(&route.conduct, subject, arguments)?;
             Box::pin(self.read_settings(shard, &changed)).await?;
         }
         Ok(())
+    }
+
+    /// Comes before a write that may change a global index.
+    pub(super) fn expect_entries(&mut self) {
+        self.txn.open_implicit();
+        self.txn.progress.may_index |= self.scope.catalog.has_deferred_triggers;
     }
 
     pub(super) fn keep_home(&mut self) {

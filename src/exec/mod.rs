@@ -6,6 +6,8 @@
 mod conduct;
 mod copy;
 mod fanout;
+mod index;
+mod narrow;
 mod output;
 mod query;
 mod relay;
@@ -32,6 +34,7 @@ use self::upkeep::Departures;
 use crate::backend::Settings;
 use crate::cluster::{Activity, Interrupt, Role};
 use crate::error::{Result, SqlError, SqlState};
+use crate::plan::Known;
 use crate::sql::command::{Command, TransactionCommand};
 use crate::sql::{Tokens, classify};
 use crate::txn::{Block, SessionSettings, Transaction};
@@ -58,6 +61,8 @@ pub struct Executor {
     /// Counts the transactions that have ended, so that portals can tell when theirs has.
     pub epoch: u64,
     departures: Option<Departures>,
+    /// What shards have said about the running statement's values.
+    known: Known,
     portals_opened: u64,
     key: Vec<u8>,
 }
@@ -120,6 +125,7 @@ impl Executor {
             reported: None,
             epoch: 0,
             departures: None,
+            known: Known::default(),
             portals_opened: 0,
             key: Vec::new(),
         }
@@ -144,14 +150,16 @@ impl Executor {
                 command => Box::pin(self.utility(command, subject, request)).await,
             };
             // The client has heard nothing, and need not know that the statement ran again.
-            let Some(error) = outcome.as_ref().err().filter(|_| alone && self.out.sent() == sent) else {
+            let Some(error) = outcome.as_ref().err().filter(|_| alone && self.out.can_rewind(sent)) else {
                 return outcome;
             };
-            let overtaken = Departures::overtook(error) && retries < MOST_RETRIES;
+            let missed_index = error.field(b'n') == Some("entries_taken") && !self.has_current_catalog();
+            let overtaken = (Departures::overtook(error) || missed_index) && retries < MOST_RETRIES;
             if !overtaken && self.txn.activity.explain(error.clone()) != Interrupt::Moved.error() {
                 return outcome;
             }
             (retries, self.departures) = (retries + 1, None);
+            self.out.rewind(sent);
             Box::pin(self.txn.fail()).await;
             self.txn.start_statement();
         }
@@ -182,7 +190,10 @@ impl Executor {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        let outcome = self.txn.commit().await;
+        let outcome = match self.txn.progress.may_index {
+            true => Box::pin(self.commit_after_triggers()).await,
+            false => self.txn.commit().await,
+        };
         self.after_transaction();
         outcome
     }
@@ -190,7 +201,7 @@ impl Executor {
     /// Reports the error, once the shards have undone the statement.
     pub async fn fail(&mut self, error: SqlError) {
         self.departures = None;
-        let error = self.txn.activity.explain(error);
+        let error = self.as_twin_error(self.txn.activity.explain(error));
         self.txn.fail().await;
         if self.txn.depth() == 0 {
             self.after_transaction();

@@ -1,14 +1,18 @@
 //! What is on its way to the client.
 
+use std::sync::Arc;
+
 use tokio::io::AsyncWriteExt;
 use tokio::net::tcp::OwnedWriteHalf;
 
 use super::Describe;
+use crate::catalog::{GlobalIndex, Table};
 use crate::error::{Result, SqlError, SqlState};
 use crate::wire::{Column, Formats, Frame, put, read_error};
 
 /// Past this, the statement waits for the client, and so do the shards.
 const FULL: usize = 64 << 10;
+const FULL_IF_TENTATIVE: usize = 8 << 20;
 const KEPT: usize = 4 << 10;
 /// The code of `pgweave.started()`'s notice.
 const STARTED: &str = "PW001";
@@ -19,6 +23,10 @@ pub struct Output {
     /// `None` for pgweave's own work, and once the client has gone.
     socket: Option<OwnedWriteHalf>,
     flushed: usize,
+    /// The statement may have to be taken back, so much more may pile up.
+    pub is_tentative: bool,
+    /// The rows come from a side table that stands for this table.
+    pub origin: Option<(Arc<GlobalIndex>, Arc<Table>)>,
 }
 
 impl Output {
@@ -31,7 +39,33 @@ impl Output {
     }
 
     pub fn is_full(&self) -> bool {
-        self.buffer.len() >= FULL
+        self.buffer.len() >= if self.is_tentative { FULL_IF_TENTATIVE } else { FULL }
+    }
+
+    pub fn can_rewind(&self, sent: usize) -> bool {
+        self.flushed <= sent
+    }
+
+    /// Takes back what was added since [`Self::sent`] gave this, if the client has none of it.
+    pub fn rewind(&mut self, sent: usize) -> bool {
+        sent.checked_sub(self.flushed).map(|kept| self.buffer.truncate(kept)).is_some()
+    }
+
+    /// Tells the client at once how a long job is going.
+    pub async fn report(&mut self, message: &str) {
+        self.say("NOTICE", SqlState::SUCCESSFUL_COMPLETION, message);
+        self.flush().await.ok();
+    }
+
+    /// Makes a side table's columns those of its table.
+    fn relabel(&self, columns: &mut [Column]) {
+        let Some((index, table)) = &self.origin else { return };
+        for column in columns.iter_mut().filter(|column| column.table != 0) {
+            let field = index.fields.get((column.number as usize).wrapping_sub(1));
+            if let Some(own) = field.and_then(|field| table.columns.get(field.column?)) {
+                (column.table, column.number, column.typmod) = (table.oid, own.number as _, own.base_typmod);
+            }
+        }
     }
 
     pub async fn flush(&mut self) -> Result<()> {
@@ -74,6 +108,11 @@ impl Output {
 
     pub fn describe(&mut self, how: Describe, columns: Option<&[Column]>, formats: &Formats) {
         match columns {
+            Some(columns) if how != Describe::No && self.origin.is_some() => {
+                let mut columns = columns.to_vec();
+                self.relabel(&mut columns);
+                put::row_description(&mut self.buffer, &columns, formats);
+            }
             Some(columns) if how != Describe::No => put::row_description(&mut self.buffer, columns, formats),
             None if how == Describe::Yes => put::empty(&mut self.buffer, b'n'),
             _ => {}

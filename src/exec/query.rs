@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use super::index::refuse_late_duplicate;
 use super::relay::Relayed;
 use super::{Executor, Progress, Request, Subject};
 use crate::backend::ShardSql;
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{Inputs, KeyedCall, Lookup, Route, read_key, with_shared_clock};
-use crate::sql::{Token, Tokens};
+use crate::plan::{Inputs, KeyedCall, Lookup, Route, Work, read_key, with_shared_clock};
+use crate::sql::{Token, Tokens, lex};
 use crate::txn::Block;
 use crate::wire::{Arguments, Formats};
 
@@ -22,13 +23,50 @@ impl Executor {
         if conduct.places || conduct.ddl || route.into.is_some() {
             return Box::pin(self.query_with_ddl(subject, &route, request)).await;
         }
-        let Some(shard) = self.sole_shard(&route, self.inputs(subject, request.arguments))? else {
-            return match &route.claim {
-                Some(claim) => Box::pin(self.claim(subject, claim, request)).await,
-                None => Box::pin(self.plan_and_run(subject, &route, request)).await,
-            };
+        if let Some(veil) = &route.veil {
+            return Box::pin(self.query_as(&veil.rewrite(subject.tokens()), subject, request)).await;
+        }
+        if conduct.checks_indexes {
+            Box::pin(self.check_indexes()).await?;
+        }
+        let outcome = match self.sole_shard(&route, self.inputs(subject, request.arguments))? {
+            Some(shard) => self.query_on(shard, subject, &route, request).await,
+            None => Box::pin(self.narrow(subject, &route, request)).await,
         };
-        self.enter(&route, shard, subject, request.arguments).await?;
+        outcome.map_err(|error| if conduct.handles_duplicates { refuse_late_duplicate(error) } else { error })
+    }
+
+    /// Runs other text in the statement's place, with its parameters.
+    pub(super) async fn query_as(
+        &mut self,
+        text: &str,
+        subject: Subject<'_>,
+        request: Request<'_>,
+    ) -> Result<Progress> {
+        let outcome = match subject {
+            Subject::Statement(original) => {
+                let statement = self.statement(text, original.parameter_types()).await?;
+                Box::pin(self.query(Subject::Statement(&statement), request)).await
+            }
+            Subject::Text(_) => {
+                let mut list = Vec::new();
+                lex(text, &mut list);
+                Box::pin(self.query(Subject::Text(Tokens { text, list: &list }), request)).await
+            }
+        };
+        outcome.map_err(|error| error.without(b'P'))
+    }
+
+    /// The shard has all the rows that the statement needs.
+    pub(super) async fn query_on(
+        &mut self,
+        shard: ShardId,
+        subject: Subject<'_>,
+        route: &Route,
+        request: Request<'_>,
+    ) -> Result<Progress> {
+        let conduct = &route.conduct;
+        self.enter(route, shard, subject, request.arguments).await?;
         let own_clock = self.txn.progress.clock.is_none() && self.txn.first_shard() == Some(shard);
         let is_free = route.keyed.is_none();
         if conduct.clock_defaults
@@ -36,7 +74,7 @@ impl Executor {
             && is_free
             && Box::pin(self.is_plannable(subject, request.arguments)).await?
         {
-            return Box::pin(self.plan_and_run(subject, &route, request)).await;
+            return Box::pin(self.plan_and_run(subject, route, request)).await;
         }
         if let (Some(lookup), Subject::Text(tokens), Block::None) = (&route.lookup, subject, self.txn.block)
             && let Some(progress) = self.look_up(shard, lookup, tokens, request).await?
@@ -54,8 +92,11 @@ impl Executor {
                 relayed.sql = Some(resolved.clocked.get_or_init(clocked));
             }
         }
+        if conduct.frees_followers && is_free {
+            self.expect_departures(&ShardSet::one(shard), Work::Store, route)?;
+        }
         let progress = self.relay(shard, relayed, request).await?;
-        self.leave(&route, shard, subject, request.arguments).await?;
+        self.leave(route, shard, subject, request.arguments).await?;
         Ok(progress)
     }
 
@@ -80,7 +121,7 @@ impl Executor {
 
     pub(super) fn inputs<'a>(&'a self, subject: Subject<'a>, arguments: &'a Arguments) -> Inputs<'a> {
         let types = if let Subject::Statement(statement) = subject { statement.parameter_types() } else { &[] };
-        Inputs { tokens: subject.tokens(), arguments, types, time: &self.scope.time }
+        Inputs { tokens: subject.tokens(), arguments, types, time: &self.scope.time, known: &self.known }
     }
 
     /// The route under a catalog that no commit can change without stopping this statement.
@@ -168,7 +209,13 @@ impl Executor {
         let key = key.ok_or_else(|| {
             SqlError::refusal(format!("pgweave.key \"{text}\" is no key of the tables that the code uses"), hint)
         })?;
-        Ok(ShardSet::one(keyed.distribution.group.shard_of(&[key])))
+        let shard = keyed.distribution.shard_of(&[key]).ok_or_else(|| {
+            SqlError::refusal(
+                "code cannot be pinned to a range of text under this collation",
+                "Give the key COLLATE \"C\".",
+            )
+        });
+        shard.map(ShardSet::one)
     }
 }
 

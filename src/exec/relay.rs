@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::fanout::feeds::Feeds;
-use super::translate::{Embedded, put_description, to_shard_arguments};
+use super::translate::{Embedded, put_description, to_home_columns, to_shard_arguments};
 use super::{CopyIn, Describe, Executor, Progress, Request, Rows, Subject};
 use crate::backend::ShardSql;
 use crate::error::{Result, SqlError};
 use crate::placement::ShardId;
 use crate::txn::Block;
-use crate::wire::{Description, Oid, Row, Tag, read_error};
+use crate::wire::{Description, Oid, Row, Tag, read_columns, read_error};
 
 pub(super) struct Relayed<'a> {
     pub text: &'a str,
@@ -86,6 +86,10 @@ impl Executor {
                     embedded.put_row(&mut out.buffer, catalog, shard, &Row(frame), columns.len())
                 }
                 b'D' | b'H' | b'd' | b'c' => out.relay(&frame),
+                b'T' if out.origin.is_some() => {
+                    let columns = to_home_columns(catalog, shard, read_columns(&frame)?);
+                    out.describe(Describe::Yes, Some(&columns), request.formats);
+                }
                 b'T' => put_description(&mut out.buffer, catalog, shard, &frame),
                 b'n' if request.describe == Describe::Yes => out.relay(&frame),
                 b'C' | b'I' => tag = Some(Tag::Relayed(frame)),

@@ -17,6 +17,7 @@ use crate::wire::Oid;
 const CACHE_BYTES: u64 = 32 << 20;
 const CACHE_ENTRIES: usize = 16 << 10;
 const SMALL_CACHE: usize = 1024;
+const LOOK_AFTER: std::time::Duration = std::time::Duration::from_secs(1);
 
 pub struct Service {
     pub cluster: Arc<Cluster>,
@@ -29,6 +30,8 @@ pub struct Service {
     pub(super) logins: Cache<(Role, Settings), Startup>,
     /// Held by a statement that changes the table's rows on several shards.
     pub(super) turns: Cache<Oid, Arc<tokio::sync::Mutex<()>>>,
+    /// Shared by the concurrent builds of indexes that this proxy is running.
+    pub(super) builds: tokio::sync::RwLock<()>,
 }
 
 /// Start-up settings as Postgres spells them, and the parameters that it reports.
@@ -60,8 +63,24 @@ impl Service {
             scopes: Cache::new(SMALL_CACHE),
             logins: Cache::new(SMALL_CACHE),
             turns: Cache::new(SMALL_CACHE),
+            builds: Default::default(),
         });
         Executor::new(service.clone(), Role::Own, Output::default()).catch_up().await?;
+        tokio::spawn(service.clone().look_after());
         Ok(service)
+    }
+
+    /// Finishes or undoes the long jobs that a crash has cut short.
+    async fn look_after(self: Arc<Self>) {
+        let mut executor = Executor::new(self, Role::Own, Output::default());
+        loop {
+            executor.txn.start_statement();
+            if let Err(error) = executor.sweep_builds().await {
+                tracing::warn!("cannot yet clear away an index's build: {}", error.message());
+            }
+            executor.txn.fail().await;
+            executor.out = Output::default();
+            tokio::time::sleep(LOOK_AFTER).await;
+        }
     }
 }

@@ -11,6 +11,7 @@ use crate::backend::ShardSql;
 use crate::error::{Result, SqlError, SqlState};
 use crate::plan::{PLACEMENT_CALLS, Route};
 use crate::sql::command::Command;
+use crate::sql::extension::{Extension, show_sql};
 use crate::sql::tree::Span;
 use crate::sql::{Kind, Token, Tokens, classify, lex, names_a_moment};
 use crate::txn::Block;
@@ -42,6 +43,9 @@ impl Statement {
             [span] => (span, classify(tokens.slice(span))),
             _ => (tokens.all(), Command::Unknown),
         };
+        if let Some(query) = show_sql(tokens.slice(span)) {
+            return Self::new(&query, types, scope);
+        }
         let is_placement_call = |&index: &usize| {
             let bare = index == 0 || tokens.kind(index - 1) != Some(Kind::Dot);
             tokens.kind(index + 1) == Some(Kind::Open)
@@ -141,6 +145,9 @@ impl Executor {
         let parameters = statement.sql.types.clone();
         let description = Arc::new(match &statement.command {
             Command::Empty | Command::Transaction(_) => Description { parameters, columns: None },
+            Command::Ddl { .. } | Command::Concurrently { .. } if Extension::is_in(statement.tokens()) => {
+                Description { parameters, columns: None }
+            }
             Command::Execute { name, .. } => {
                 let columns = Box::pin(self.describe_prepared(name)).await?;
                 return Ok(Arc::new(Description { parameters, columns }));
@@ -179,13 +186,15 @@ impl Executor {
     }
 
     /// Postgres parses all of a message before it runs any of it.
-    pub async fn check_syntax(&mut self, text: &str) -> Result<()> {
-        if self.txn.block == Block::Failed {
+    pub async fn check_syntax(&mut self, tokens: Tokens<'_>) -> Result<()> {
+        if self.txn.block == Block::Failed
+            || tokens.statements().into_iter().any(|span| Extension::is_in(tokens.slice(span)))
+        {
             return Ok(());
         }
         // Parse rejects several statements once it has read them all, which must not fail an open transaction.
         let guarded = self.txn.guard_side_job()?;
-        let parsed = self.describe_text(text, &[]).await;
+        let parsed = self.describe_text(tokens.text, &[]).await;
         if guarded {
             self.txn.undo_side_job().await?;
         }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use super::relay::Relayed;
 use super::session::control::outside_block;
 use super::{Executor, Progress, Request, Statement, Subject};
-use crate::catalog::Placement;
+use crate::catalog::{GlobalIndex, Placement};
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::Route;
+use crate::sql::Tokens;
 use crate::sql::command::Command;
-use crate::sql::tree::Name;
+use crate::sql::tree::{Name, Span};
 use crate::txn::Block;
 use crate::wire::{Formats, Tag};
 
@@ -40,7 +41,8 @@ impl Executor {
                 if self.warn_outside_block("SET CONSTRAINTS") {
                     self.txn.join(self.txn.any_shard()).await?;
                     self.txn.request(self.txn.any_shard())?;
-                    self.txn.set_constraints(&statement.sql.text).await?;
+                    self.txn.set_constraints(&self.with_side_constraints(tokens)).await?;
+                    self.settle().await?;
                 }
                 "SET CONSTRAINTS"
             }
@@ -99,20 +101,9 @@ impl Executor {
                 }
                 self.everywhere(&shards, statement, request).await
             }
+            Command::Query => self.query(Subject::Statement(statement), request).await,
             Command::Truncate => self.truncate(statement, request).await,
-            Command::Maintenance => {
-                self.forbid_block("this statement").ok();
-                let shards =
-                    if self.names_temporary(tokens) { ShardSet::one(ShardId::HOME) } else { scope.catalog.shards() };
-                self.txn.progress.is_ddl = true;
-                self.txn.join_all(&shards).await?;
-                // Statistics commit with the transaction.
-                shards
-                    .iter()
-                    .filter(|_| tokens.is(0, "cluster") || tokens.is(0, "reindex"))
-                    .try_for_each(|shard| self.txn.note_write(shard))?;
-                self.everywhere(&shards, statement, request).await
-            }
+            Command::Maintenance => self.maintain(statement, request).await,
             Command::Notify => {
                 self.txn.join(ShardId::HOME).await?;
                 self.txn.note_write(ShardId::HOME)?;
@@ -132,7 +123,7 @@ impl Executor {
                 self.describe(statement).await?;
                 self.run_code(statement, &Route::of_call(scope.names(), tokens, name, arguments)?, request).await
             }
-            Command::Ddl { temporary } => self.ddl(statement, *temporary, request).await,
+            Command::Ddl { temporary } => self.define(statement, *temporary, request).await,
             Command::CreateAs { .. } => self.create_as(statement, request).await,
             Command::Refresh { name, .. } => self.refresh_view(statement, name, request).await,
             Command::Concurrently { keyword } => self.concurrently(statement, *keyword, request).await,
@@ -154,6 +145,23 @@ impl Executor {
                 })
             }
         }
+    }
+
+    /// `SET CONSTRAINTS`, which also names the side table's constraint beside each twin.
+    fn with_side_constraints(&self, tokens: Tokens) -> String {
+        let (catalog, last) = (&self.scope.catalog, tokens.list.len().saturating_sub(1));
+        let names = Vec::from_iter(
+            tokens.split(Span::new(2, last)).iter().filter_map(|span| Some(tokens.qualified_name(span.start)?.0)),
+        );
+        let is_named = |index: &&Arc<GlobalIndex>| {
+            let schema = catalog.table(index.table).map(|table| &table.schema);
+            names
+                .iter()
+                .any(|name| name.name == index.twin.name && (name.schema.is_none() || name.schema.as_ref() == schema))
+        };
+        let sides = catalog.indexes().filter(|index| index.twin.deferrable).filter(is_named);
+        let sides: String = sides.map(|index| format!(", pgweave.{}", index.key_name())).collect();
+        format!("{}{sides} {}", tokens.source(Span::new(0, last)), tokens.token(last))
     }
 
     fn discard(&mut self, what: &str) -> Result<&'static str> {

@@ -196,7 +196,7 @@ impl Session {
 
     /// The statements of one message are one transaction, unless they say otherwise.
     async fn several(&mut self, all: Tokens<'_>) -> Result<Tag> {
-        self.input.attend(self.executor.check_syntax(all.text)).await?;
+        self.input.attend(self.executor.check_syntax(all)).await?;
         let (mut last, mut list) = (None::<Tag>, Vec::new());
         for span in all.statements() {
             last.take().iter().for_each(|tag| tag.put(&mut self.executor.out.buffer));

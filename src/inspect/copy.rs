@@ -27,6 +27,11 @@ async fn copy(from: &ShardConfig, to: &ShardConfig) -> anyhow::Result<()> {
     pg_dump.args(["--no-publications", "--no-subscriptions", "--no-tablespaces"]);
     let dump = String::from_utf8(run(&mut pg_dump).await?)?;
 
+    // Their functions are generated anew for each shard.
+    let is_generated =
+        |line: &&str| line.contains(" TRIGGER \" pgweave_index_") || line.contains(" TRIGGER \" pgweave_guard_1_");
+    let dump = Vec::from_iter(dump.split('\n').filter(|line| !is_generated(line))).join("\n");
+
     // A file rather than a pipe: psql would commit whatever part had arrived if this process died.
     let mut script = tempfile::tempfile()?;
     // From version 17 pg_dump sets this, even for a server that does not know it.

@@ -95,6 +95,31 @@ pub fn parse_timestamptz(text: &str, settings: &TimeSettings) -> Option<i64> {
     })
 }
 
+pub fn date_text(days: i32) -> String {
+    match days {
+        i32::MIN => "-infinity".into(),
+        i32::MAX => "infinity".into(),
+        _ => moment_text(days.into(), ""),
+    }
+}
+
+pub fn timestamp_text(micros: i64, zone: &str) -> String {
+    if matches!(micros, i64::MIN | i64::MAX) {
+        return date_text(date_of(micros));
+    }
+    let time = jiff::civil::Time::MIN + SignedDuration::from_micros(micros.rem_euclid(DAY));
+    moment_text(micros.div_euclid(DAY), &format!(" {time}{zone}"))
+}
+
+/// The calendar repeats every 400 years, which reaches the years that jiff does not.
+fn moment_text(days: i64, time: &str) -> String {
+    const CYCLE: i64 = 146_097;
+    let date = EPOCH + SignedDuration::from_hours(24 * days.rem_euclid(CYCLE));
+    let year = i64::from(date.year()) + 400 * days.div_euclid(CYCLE);
+    let (year, era) = if year > 0 { (year, "") } else { (1 - year, " BC") };
+    format!("{year:04}-{:02}-{:02}{time}{era}", date.month(), date.day())
+}
+
 pub fn checked_date(days: i32) -> Option<i32> {
     (matches!(days, i32::MIN | i32::MAX) || DATES.contains(&days)).then_some(days)
 }

@@ -8,9 +8,9 @@ use uuid::Uuid;
 
 use super::{Family, KeyType, Numeric, TimeSettings, datetime};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Keys of one family are ordered as Postgres orders them, with text by its bytes and NULL last.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key<'a> {
-    Null,
     Integer(i64),
     Text(Cow<'a, str>),
     Uuid(Uuid),
@@ -20,6 +20,7 @@ pub enum Key<'a> {
     /// Microseconds since 2000-01-01.
     Timestamp(i64),
     TimestampTz(i64),
+    Null,
 }
 
 /// The typmods of varchar and numeric count a varlena header.
@@ -127,6 +128,20 @@ impl<'a> Key<'a> {
             Self::Date(_) => Family::Date,
             Self::Timestamp(_) => Family::Timestamp,
             Self::TimestampTz(_) => Family::TimestampTz,
+        })
+    }
+
+    /// What Postgres reads as this value under any settings. `None` for NULL.
+    pub fn to_text(&self) -> Option<String> {
+        Some(match self {
+            Self::Null => return None,
+            Self::Integer(value) => value.to_string(),
+            Self::Text(text) => text.to_string(),
+            Self::Uuid(value) => value.to_string(),
+            Self::Numeric(value) => value.to_text(),
+            Self::Date(days) => datetime::date_text(*days),
+            Self::Timestamp(micros) => datetime::timestamp_text(*micros, ""),
+            Self::TimestampTz(micros) => datetime::timestamp_text(*micros, "+00"),
         })
     }
 

@@ -79,6 +79,19 @@ impl KeyType {
 }
 
 impl Family {
+    /// The type that holds every value of the family.
+    pub fn widest(self) -> KeyType {
+        match self {
+            Self::Integer => KeyType::Int8,
+            Self::Text => KeyType::Text,
+            Self::Uuid => KeyType::Uuid,
+            Self::Numeric => KeyType::Numeric,
+            Self::Date => KeyType::Date,
+            Self::Timestamp => KeyType::Timestamp,
+            Self::TimestampTz => KeyType::TimestampTz,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Integer => "integer",

@@ -1,4 +1,4 @@
-//! From a distribution key to its bucket. Knows nothing of SQL statements, the catalog or connections.
+//! From a distribution key to its bucket or range. Knows nothing of SQL statements, the catalog or connections.
 //!
 //! Invariant: a key is evaluated exactly as Postgres 15 to 18 evaluate it, or not at all. `None` always means
 //! "ask a shard", never "invalid": the shard gives the value, or the error that the client should see.
@@ -10,6 +10,7 @@ mod hash;
 mod key;
 mod key_type;
 mod numeric;
+mod ranges;
 mod shard;
 #[cfg(test)]
 mod tests;
@@ -20,4 +21,5 @@ pub use hash::bucket_of;
 pub use key::Key;
 pub use key_type::{Family, KeyType};
 pub use numeric::Numeric;
+pub use ranges::{Bound, Interval, Ranges};
 pub use shard::{ShardId, ShardSet};

@@ -11,13 +11,15 @@ const MAX_WHOLE_DIGITS: i64 = 131_072;
 const MAX_SCALE: i64 = 16_383;
 
 /// A numeric's value, without its display scale.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Numeric(Value);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// In Postgres's order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Value {
+    NegativeInfinity,
     Finite(BigDecimal),
-    Infinite { negative: bool },
+    Infinity,
     NaN,
 }
 
@@ -29,7 +31,7 @@ impl Numeric {
         let negative = text.starts_with('-');
         let size = text.strip_prefix(['+', '-']).unwrap_or(text);
         if size.eq_ignore_ascii_case("infinity") || size.eq_ignore_ascii_case("inf") {
-            return Some(Self(Value::Infinite { negative }));
+            return Some(Self(if negative { Value::NegativeInfinity } else { Value::Infinity }));
         }
         Self::parse_unsigned(size, negative)
     }
@@ -52,8 +54,8 @@ impl Numeric {
         let binary = BinaryNumeric::parse(raw)?;
         let negative = match binary.class {
             NumericClass::NaN => return Some(Self(Value::NaN)),
-            NumericClass::Infinity => return Some(Self(Value::Infinite { negative: false })),
-            NumericClass::NegativeInfinity => return Some(Self(Value::Infinite { negative: true })),
+            NumericClass::Infinity => return Some(Self(Value::Infinity)),
+            NumericClass::NegativeInfinity => return Some(Self(Value::NegativeInfinity)),
             NumericClass::Zero => return Some(0.into()),
             class => class == NumericClass::Negative,
         };
@@ -96,6 +98,15 @@ impl Numeric {
         let weight = digits.len() as i64 - 1 - (scale + padding) / 4;
         while digits.pop_if(|digit| *digit == 0).is_some() {}
         Some((digits, weight))
+    }
+
+    pub(super) fn to_text(&self) -> String {
+        match &self.0 {
+            Value::NegativeInfinity => "-Infinity".into(),
+            Value::Finite(value) => value.normalized().to_plain_string(),
+            Value::Infinity => "Infinity".into(),
+            Value::NaN => "NaN".into(),
+        }
     }
 
     fn finite(&self) -> Option<&BigDecimal> {

@@ -72,6 +72,10 @@ impl ShardSet {
         self.words_mut().zip(other.words()).for_each(|(ours, theirs)| *ours |= theirs);
     }
 
+    pub fn without(&self, id: ShardId) -> Self {
+        self.iter().filter(|&other| other != id).collect()
+    }
+
     /// The members in ascending order, which is the order that locks are taken in.
     pub fn iter(&self) -> impl Iterator<Item = ShardId> + Clone + '_ {
         self.words().enumerate().flat_map(|(word, mut bits)| {

@@ -8,9 +8,12 @@ use std::sync::Arc;
 use super::analysis::BlockId;
 use super::builder::{Planned, Planner, decline};
 use super::gather::{Kind, numbered};
+use super::upkeep::columns_in;
 use super::write::Write;
 use super::{Deal, Target, Work, clock, with_shared_clock};
 use crate::catalog::{Catalog, Column, Placement, Table};
+use crate::index::entry_sql;
+use crate::placement::KeyType;
 use crate::sql::tree::{Body, Insert, Overriding, Span};
 use crate::sql::{quote_literal, quote_name};
 
@@ -36,8 +39,41 @@ pub fn default_sql(catalog: &Catalog, table: &Table, column: &Column) -> crate::
         let reason = format!("the default of column \"{}\" may use a distributed table", column.name);
         return Err(crate::error::SqlError::refusal(reason, "Give the column a value."));
     }
-    let wanted = home || table.is_key(&column.name) || column.default.as_deref().is_some_and(clock::is_used);
+    let wanted = home || key_sources(table).contains(&column) || column.default.as_deref().is_some_and(clock::is_used);
     Ok(wanted.then(|| (any_default(table, column), home)))
+}
+
+/// The stored columns that the table's key is, or is generated from.
+pub fn key_sources(table: &Table) -> Vec<&Column> {
+    stored_sources(table, table.key_columns())
+}
+
+fn stored_sources<'t>(table: &'t Table, columns: impl Iterator<Item = &'t Column>) -> Vec<&'t Column> {
+    let all = Vec::from_iter(
+        columns.flat_map(|column| column.generation.as_ref().map_or(vec![column], |sql| columns_in(table, sql))),
+    );
+    table.stored_columns().filter(|column| all.contains(column)).collect()
+}
+
+/// The value of an expression of the table's columns, for the row whose stored `columns` have these `values`.
+pub fn for_row(table: &Table, sql: &str, columns: &[&Column], values: &[String]) -> String {
+    let named = |column: &Column, value: &str| {
+        let collation = column.collation.as_ref().map_or(String::new(), |name| format!(" COLLATE {name}"));
+        format!("CAST({value} AS {}){collation} AS {}", column.sql_type, quote_name(&column.name))
+    };
+    let used = columns_in(table, sql);
+    let needed = stored_sources(table, used.iter().copied());
+    let stored = columns
+        .iter()
+        .zip(values)
+        .filter(|(column, _)| needed.contains(column))
+        .map(|(column, value)| named(column, value));
+    let generated: String =
+        used.iter().filter_map(|column| Some(format!(", {}", named(column, column.generation.as_ref()?)))).collect();
+    format!(
+        "(SELECT {sql} FROM (SELECT *{generated} FROM (SELECT {}) stored) whole)",
+        Vec::from_iter(stored).join(", ")
+    )
 }
 
 fn any_default(table: &Table, column: &Column) -> String {
@@ -81,6 +117,11 @@ impl Planner<'_> {
         }
 
         let Rows { from, given, mut target, work } = self.source_rows(rows.first().copied(), table, insert)?;
+        let entries = Vec::from_iter(analysis.blocks[block].arbiters.iter().map(|index| {
+            let (entry, condition) = entry_sql(index);
+            (index, format!("CASE WHEN {condition} THEN pgweave.to_text({entry}) END"))
+        }));
+        let indexed = stored_sources(table, entries.iter().flat_map(|(_, sql)| columns_in(table, sql)));
         let (mut columns, mut values) = (Vec::new(), Vec::new());
         for column in table.stored_columns() {
             let value = match given.iter().position(|given| given.number == column.number) {
@@ -92,6 +133,7 @@ impl Planner<'_> {
                         target = if home { Target::Home } else { target };
                         sql
                     }
+                    None if indexed.contains(&column) => any_default(table, column),
                     None => continue,
                 },
             };
@@ -102,6 +144,12 @@ impl Planner<'_> {
             (numbered("v", values.len()), columns.iter().map(|column| (column.base_type, None)).collect::<Vec<Kind>>());
         let (mut sent, mut key) = (names.clone(), Vec::new());
         for column in table.key_columns() {
+            if column.generated {
+                key.push(sent.len());
+                sent.push(for_row(table, &quote_name(&column.name), &columns, &names));
+                kinds.push((column.base_type, None));
+                continue;
+            }
             let Some(index) = columns.iter().position(|each| each.number == column.number) else {
                 return decline("its key is unknown");
             };
@@ -109,6 +157,12 @@ impl Planner<'_> {
             key.push(if column.base_typmod == -1 { index } else { sent.len() });
             sent.extend((column.base_typmod != -1).then(|| format!("CAST({} AS {})", names[index], column.sql_type)));
             kinds.extend((column.base_typmod != -1).then_some((column.base_type, None)));
+        }
+        let mut deal = Deal::new(distribution, key);
+        for (index, entry) in entries {
+            deal.arbiters.push((index.clone(), sent.len()));
+            sent.push(for_row(table, &entry, &columns, &names));
+            kinds.push((KeyType::Text.oid(), None));
         }
         let sql = format!(
             "SELECT {} FROM (SELECT {}{from} OFFSET 0) computed ({})",
@@ -118,7 +172,7 @@ impl Planner<'_> {
         );
         let gathered = self.gather_as(&sql, &kinds, target, work)?;
         let ordered = insert.returning.is_some();
-        self.deal(&gathered, Deal { distribution: distribution.clone(), key }, ordered);
+        self.deal(&gathered, deal, ordered);
 
         let mut select =
             format!("SELECT {} FROM {}", gathered.values[..columns.len()].join(", "), self.rows_of(&gathered));
@@ -184,7 +238,9 @@ impl Planner<'_> {
                     var.is_some_and(|var| analysis.equals(theirs).contains(&var) && analysis.is_stored_as_is(var, key))
                 })
         };
-        let colocated = pin.distribution.group.id == own.group.id && insert.overriding != Some(Overriding::User);
+        let colocated = pin.distribution.is_colocated_with(own)
+            && analysis.blocks[block].arbiters.is_empty()
+            && insert.overriding != Some(Overriding::User);
         if !colocated || !self.live(rows).filter(|&source| analysis.sources[source].is_distributed()).any(is_key) {
             return decline("its rows may have to move");
         }

@@ -10,25 +10,33 @@ mod builder;
 mod claim;
 mod clock;
 mod correlate;
+mod cover;
 mod ctes;
+mod find;
 mod gather;
 mod insert;
 mod localize;
 mod lookup;
 mod pin;
+mod prune;
 mod route;
 mod select;
 mod steps;
+mod upkeep;
+mod veil;
 mod write;
 
 pub use builder::{Answer, Answers, Probe, Stop, plan};
 pub use claim::Claim;
 pub use clock::with_shared_clock;
-pub use insert::default_sql;
+pub use cover::Cover;
+pub use find::{Finder, Keys, Known};
+pub use insert::{default_sql, for_row, key_sources};
 pub use lookup::Lookup;
 pub use pin::{Inputs, Pin, read_key};
 pub use route::{Conduct, KeyedCall, PLACEMENT_CALLS, Route, check_table_use};
 pub use steps::{Count, Deal, Fragment, Last, Plan, Stage, Target, Work};
+pub use upkeep::Upsert;
 
 use crate::catalog::{Catalog, Table};
 use crate::sql::Bounds;
@@ -42,6 +50,8 @@ pub struct Names<'a> {
     /// The session's temporary relations.
     pub temporary: &'a [String],
     pub role: &'a str,
+    /// The global indexes whose side tables the role can read.
+    pub readable: &'a [u32],
     /// The database's collation orders text by its bytes.
     pub bytewise: bool,
     pub bounds: Bounds,

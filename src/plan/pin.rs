@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::catalog::Distribution;
+use super::find::{Finder, Known};
+use super::prune::Limit;
+use crate::catalog::{Distribution, KeyColumn, Rule};
 use crate::placement::{Family, Key, KeyType, ShardSet, TimeSettings};
 use crate::sql::Tokens;
 use crate::sql::tree::{Constant, ConstantValue};
@@ -20,6 +22,7 @@ pub struct Inputs<'a> {
     pub arguments: &'a Arguments,
     pub types: &'a [Oid],
     pub time: &'a TimeSettings,
+    pub known: &'a Known,
 }
 
 /// The keys that one use of a distributed table is limited to.
@@ -28,6 +31,12 @@ pub struct Pin {
     pub distribution: Arc<Distribution>,
     /// For each key column, the lists that its value is known to be in. No list means any value.
     pub(super) columns: Vec<Vec<KeyList>>,
+    /// For each column of a key that is placed by range.
+    pub(super) limits: Vec<Vec<Limit>>,
+    /// Of the tables whose rows these rows lie beside.
+    pub(super) leaders: Vec<Pin>,
+    /// A global index that tells where the rows are.
+    pub(super) finder: Option<Finder>,
 }
 
 #[derive(Clone, Debug)]
@@ -74,7 +83,7 @@ impl Term {
     }
 
     /// Gives each of its values, before any conversion to the column's type.
-    fn each(&self, column: KeyType, inputs: Inputs, visit: &mut dyn FnMut(Key) -> Option<()>) -> Option<()> {
+    pub fn each(&self, column: KeyType, inputs: Inputs, visit: &mut dyn FnMut(Key) -> Option<()>) -> Option<()> {
         let untyped = self.casts.first().copied().unwrap_or(column);
         let mut cast = |key: Key| visit(self.casts.iter().try_fold(key, |key, &kind| key.cast(kind))?);
         let (raw, kind, binary) = match &self.value {
@@ -132,51 +141,83 @@ impl KeyList {
     }
 }
 
+/// The shortest of the lists that can be evaluated.
+pub(super) fn values_of(lists: &[KeyList], kind: KeyType, typmod: i32, inputs: Inputs) -> Option<Vec<Key<'static>>> {
+    let of_list = |list: &KeyList| {
+        let mut keys = Vec::new();
+        list.each(kind, typmod, inputs, &mut |key| keys.push(key.into_owned()))?;
+        Some(keys)
+    };
+    lists.iter().filter_map(of_list).min_by_key(Vec::len)
+}
+
+/// Each choice of one value from every column.
+pub(super) fn combinations(columns: impl Iterator<Item = Option<Vec<Key<'static>>>>) -> Option<Vec<Vec<Key<'static>>>> {
+    let mut combinations = vec![Vec::new()];
+    for keys in columns {
+        let keys =
+            keys.filter(|keys| combinations.len() == 1 || keys.len() * combinations.len() <= MOST_COMBINATIONS)?;
+        let longer = |start: &Vec<Key<'static>>| {
+            Vec::from_iter(keys.iter().map(|key| [&start[..], std::slice::from_ref(key)].concat()))
+        };
+        combinations = combinations.iter().flat_map(longer).collect();
+    }
+    Some(combinations)
+}
+
 impl Pin {
     pub fn unpinned(distribution: &Arc<Distribution>) -> Self {
-        Self { distribution: distribution.clone(), columns: vec![Vec::new(); distribution.key.len()] }
+        let (columns, limits) = (vec![Vec::new(); distribution.key.len()], vec![Vec::new(); distribution.key.len()]);
+        Self { distribution: distribution.clone(), columns, limits, leaders: Vec::new(), finder: None }
     }
 
+    /// Its own key is limited to lists of values.
     pub fn is_pinned(&self) -> bool {
         self.columns.iter().all(|lists| !lists.is_empty())
     }
 
+    /// This one, and those of the tables that its rows lie beside.
+    pub(super) fn all(&self) -> impl Iterator<Item = &Pin> {
+        [self].into_iter().chain(&self.leaders)
+    }
+
     /// Empty when no row can match.
     pub fn shards(&self, inputs: Inputs) -> ShardSet {
-        let known = match &self.columns[..] {
-            [lists] => self.of_one_column(lists, inputs),
-            _ => self.of_several_columns(inputs),
-        };
-        known.unwrap_or_else(|| self.distribution.shards.clone())
-    }
-
-    fn of_one_column(&self, lists: &[KeyList], inputs: Inputs) -> Option<ShardSet> {
-        let (column, group) = (self.distribution.key.first()?, &self.distribution.group);
-        let of_list = |list: &KeyList| {
-            let mut shards = ShardSet::default();
-            list.each(column.kind, column.typmod, inputs, &mut |key| shards.insert(group.shard_of(&[key])))?;
-            Some(shards)
-        };
-        lists.iter().filter_map(of_list).min_by_key(ShardSet::len)
-    }
-
-    fn of_several_columns(&self, inputs: Inputs) -> Option<ShardSet> {
-        let mut combinations = vec![Vec::new()];
-        for (column, lists) in self.distribution.key.iter().zip(&self.columns) {
-            let of_list = |list: &KeyList| {
-                let mut keys = Vec::new();
-                list.each(column.kind, column.typmod, inputs, &mut |key| keys.push(key.into_owned()))?;
-                Some(keys)
-            };
-            let keys = lists.iter().filter_map(of_list).min_by_key(Vec::len)?;
-            if keys.len() * combinations.len() > MOST_COMBINATIONS {
-                return None;
+        let mut shards = self.by_key(inputs).unwrap_or_else(|| self.distribution.shards.clone());
+        if shards.len() > 1 {
+            let found = self.all().filter_map(|pin| inputs.known.shards(pin.finder.as_ref()?, inputs));
+            for others in self.leaders.iter().filter_map(|pin| pin.by_key(inputs)).chain(found) {
+                shards = shards.iter().filter(|&shard| others.contains(shard)).collect();
             }
-            let longer = |start: &Vec<Key<'static>>| {
-                Vec::from_iter(keys.iter().map(|key| [&start[..], std::slice::from_ref(key)].concat()))
-            };
-            combinations = combinations.iter().flat_map(longer).collect();
         }
-        Some(combinations.iter().map(|key| self.distribution.group.shard_of(key)).collect())
+        shards
+    }
+
+    fn by_key(&self, inputs: Inputs) -> Option<ShardSet> {
+        let distribution = &*self.distribution;
+        let is_whole = self.is_pinned() && distribution.is_computable();
+        match (&distribution.rule, &self.columns[..], &distribution.key[..]) {
+            (Rule::Follow { .. }, ..) => None,
+            (Rule::Hash, [lists], [column]) => {
+                lists.iter().filter_map(|list| self.of_list(list, column, inputs)).min_by_key(ShardSet::len)
+            }
+            (Rule::Hash, ..) => self.of_combinations(inputs),
+            (Rule::Range(_), ..) => {
+                let exact = self.of_combinations(inputs).filter(|_| is_whole && inputs.known.ranges.is_none());
+                exact.or_else(|| Some(self.ranges(inputs).into_iter().map(|range| distribution.owner(range)).collect()))
+            }
+        }
+    }
+
+    fn of_list(&self, list: &KeyList, column: &KeyColumn, inputs: Inputs) -> Option<ShardSet> {
+        let mut shards = ShardSet::default();
+        let mut add = |key: Key| self.distribution.shard_of(&[key]).into_iter().for_each(|shard| shards.insert(shard));
+        list.each(column.kind, column.typmod, inputs, &mut add).map(|()| shards)
+    }
+
+    fn of_combinations(&self, inputs: Inputs) -> Option<ShardSet> {
+        let columns = self.distribution.key.iter().zip(&self.columns);
+        let keys = combinations(columns.map(|(column, lists)| values_of(lists, column.kind, column.typmod, inputs)))?;
+        keys.iter().map(|key| self.distribution.shard_of(key)).collect()
     }
 }

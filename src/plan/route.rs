@@ -5,8 +5,13 @@ use std::sync::Arc;
 
 use super::analysis::{Analysis, SourceKind, analyse};
 use super::claim::Claim;
+use super::cover::Cover;
+use super::find::Finder;
 use super::lookup::Lookup;
 use super::pin::{Inputs, KeyList, Pin, Term};
+use super::prune::Question;
+use super::upkeep::{Upsert, frees_followers, leaves_indexes_alone};
+use super::veil::Veil;
 use super::{Names, clock};
 use crate::catalog::{Catalog, Distribution, Effects, Placement, RelationKind, Table};
 use crate::error::{Result, SqlError};
@@ -29,6 +34,13 @@ pub struct Route {
     pub locks: bool,
     pub claim: Option<Claim>,
     pub lookup: Option<Lookup>,
+    pub cover: Option<Cover>,
+    pub upsert: Option<Upsert>,
+    pub veil: Option<Veil>,
+    /// The global indexes that would narrow all of its tables.
+    pub finders: Vec<Finder>,
+    /// With one value to find, any row that it returns or changes shows that it ran on the right shard.
+    pub proves_itself: bool,
     /// A function that it calls may change something, wherever it runs.
     pub calls_write: bool,
     /// It calls code that uses distributed tables.
@@ -45,8 +57,16 @@ pub struct Conduct {
     pub tables: Arc<[Oid]>,
     pub writes: bool,
     pub writes_reference: bool,
-    /// It assigns to a distribution key.
+    /// Its plan may leave rows on a shard that they do not belong on.
     pub moves_rows: bool,
+    /// So may its cascades, also on one shard.
+    pub frees_followers: bool,
+    /// It may change a global index.
+    pub indexes: bool,
+    /// Its functions or triggers expect to see a duplicate key at once.
+    pub handles_duplicates: bool,
+    /// It calls `pgweave.check_indexes`.
+    pub checks_indexes: bool,
     /// It writes a table on the home shard that PREPARE may not allow.
     pub home_decides: bool,
     pub notifies: bool,
@@ -63,6 +83,8 @@ pub struct Conduct {
     pub clock_defaults: bool,
     /// It reads the view `pgweave.transactions`.
     pub reports: bool,
+    /// It reads a view that gives the sizes of tables.
+    pub measures: bool,
     /// It calls a function that places tables.
     pub places: bool,
 }
@@ -97,6 +119,15 @@ impl Route {
         );
         route.lookup = Lookup::find(tokens, &query, &analysis).filter(|_| !route.conduct.writes);
         route.claim = Claim::find(tokens, &query, &analysis).filter(|_| !route.calls_write);
+        route.cover = Cover::find(names, tokens, &query, &analysis);
+        route.veil = Veil::find(tokens, &analysis);
+        route.upsert = Upsert::find(tokens, &query, &analysis);
+        route.add_finders(&query, &analysis);
+        route.conduct.indexes &= !leaves_indexes_alone(names.catalog, &query, &analysis);
+        let targets =
+            analysis.sources.iter().filter(|source| source.target && source.is_distributed() && route.conduct.indexes);
+        route.conduct.frees_followers = !matches!(query.body, Body::Insert(_))
+            && targets.filter_map(|source| source.table()).any(|table| frees_followers(names.catalog, table));
         route.pins.extend(analysis.stored_keys);
         route.prefers_home = analysis.sources.iter().all(|source| source.table().is_none());
         route.prefers_home &=
@@ -167,11 +198,16 @@ impl Route {
         let conduct = Conduct {
             set_configs: scan.settings.iter().filter_map(set_config).collect(),
             uses_clock: !scan.clock.is_empty(),
-            reports: scan
+            reports: scan.reads.iter().any(|name| is_own(name, "transactions")),
+            places: scan
+                .calls
+                .iter()
+                .any(|name| PLACEMENT_CALLS.contains(&name.name.as_str()) || is_own(name, "distribute_by")),
+            checks_indexes: scan.calls.iter().any(|name| is_own(name, "check_indexes")),
+            measures: scan
                 .reads
                 .iter()
-                .any(|name| name.schema.as_deref() == Some("pgweave") && name.name == "transactions"),
-            places: scan.calls.iter().any(|name| PLACEMENT_CALLS.contains(&name.name.as_str())),
+                .any(|name| ["ranges", "shards", "tables", "indexes"].iter().any(|view| is_own(name, view))),
             ddl: effects.ddl,
             ..Conduct::default()
         };
@@ -183,6 +219,11 @@ impl Route {
             locks: false,
             claim: None,
             lookup: None,
+            cover: None,
+            upsert: None,
+            veil: None,
+            finders: Vec::new(),
+            proves_itself: false,
             calls_write: effects.changes,
             keyed: None,
             fixed: Vec::new(),
@@ -194,6 +235,12 @@ impl Route {
         if effects.dynamic && spread.is_empty() {
             spread.extend(catalog.tables().filter_map(|table| table.distribution().cloned()));
             route.home |= spread.is_empty();
+        }
+        // A key is given for a family's head, and not for its followers.
+        for distribution in &mut spread {
+            while let Some(parent) = distribution.parent().and_then(|oid| catalog.table(oid)?.distribution()) {
+                *distribution = parent.clone();
+            }
         }
         spread.sort_by_key(|each| each.group.id);
         spread.dedup_by_key(|each| each.group.id);
@@ -228,6 +275,15 @@ impl Route {
         let conduct = &mut self.conduct;
         conduct.writes_reference |= writes_reference || effects.dynamic && names.catalog.has_placed_tables();
         conduct.writes |= effects.changes;
+        let is_indexed = |oid: &Oid| {
+            names.catalog.table(*oid).is_some_and(|table| {
+                !names.catalog.indexes_of(table).is_empty()
+                    || table.distribution().is_some_and(|each| each.parent().is_some())
+            })
+        };
+        conduct.indexes |=
+            effects.writes.iter().any(is_indexed) || effects.dynamic && names.catalog.indexes().next().is_some();
+        conduct.handles_duplicates |= effects.handles_duplicates;
         conduct.notifies |= effects.notifies;
         conduct.session |= effects.session;
         conduct.opaque |= effects.dynamic;
@@ -254,7 +310,7 @@ impl Route {
                 SourceKind::View(view, _) => {
                     self.conduct.tables = self.conduct.tables.iter().copied().chain([view.oid]).collect()
                 }
-                SourceKind::Unknown if !self.conduct.reports => {
+                SourceKind::Unknown if !self.conduct.reports && !self.conduct.measures => {
                     self.home = true;
                     self.conduct.home_decides |= !names.temporary.is_empty();
                 }
@@ -262,6 +318,45 @@ impl Route {
             }
         }
         self.add_effects(names, &all)
+    }
+
+    fn add_finders(&mut self, query: &Query, analysis: &Analysis) {
+        let is_narrow = |pin: &Pin| {
+            pin.all().any(|pin| pin.finder.is_some() || pin.is_pinned() && pin.distribution.parent().is_none())
+        };
+        if !self.pins.iter().all(is_narrow)
+            || self.keyed.is_some()
+            || analysis.blocks[1..].iter().any(|block| block.writes)
+        {
+            return;
+        }
+        for finder in self.pins.iter().filter_map(|pin| pin.all().find_map(|pin| pin.finder.as_ref())) {
+            if self.finders.iter().all(|known| !known.is_same(finder)) {
+                self.finders.push(finder.clone());
+            }
+        }
+        let sides = self.finders.iter().map(|finder| finder.index.side.oid);
+        self.conduct.tables = self.conduct.tables.iter().copied().chain(sides).collect();
+        let is_found = |&source: &usize| {
+            let (found, finder) = (&analysis.sources[source], analysis.pin(source).and_then(|pin| pin.finder));
+            let fires = found.target
+                && found
+                    .table()
+                    .is_some_and(|table| table.triggers.iter().any(|each| !each.for_each_row || each.before));
+            !found.nullable
+                && !fires
+                && finder
+                    .is_some_and(|finder| finder.is_unique() && self.finders.iter().all(|each| each.is_same(&finder)))
+        };
+        self.proves_itself = matches!(query.body, Body::Select(_) | Body::Update(_) | Body::Delete(_))
+            && !analysis.blocks[0].aggregates
+            && !self.calls_write
+            && analysis.blocks[0].sources.iter().any(is_found);
+    }
+
+    /// What a shard could tell about its ranges.
+    pub fn questions(&self, inputs: Inputs) -> Vec<Question> {
+        self.pins.iter().flat_map(|pin| pin.questions(inputs)).collect()
     }
 
     /// The shards that the statement must run on, if it is to run as it is. Empty when any will do.
@@ -286,6 +381,10 @@ impl Names<'_> {
     pub(super) fn reads_local(&self, effects: &Effects) -> bool {
         effects.tables().filter_map(|oid| self.catalog.table(oid)).any(|table| table.placement == Placement::Local)
     }
+}
+
+fn is_own(name: &Name, own: &str) -> bool {
+    name.schema.as_deref() == Some("pgweave") && name.name == own
 }
 
 /// An `INSERT` reads nothing of its target beyond the keys that it stores.
@@ -336,7 +435,7 @@ fn distributed_function(
     let argument =
         by_name.map(|span| Span::new(span.start + 2, span.end)).or(arguments.get(entry.argument).copied())?;
     let terms = [Term::new(&tokens.constant(argument)?, false, None)?].into();
-    let pin = Pin { distribution: distribution.clone(), columns: vec![vec![KeyList { terms, stored: true }]] };
+    let pin = Pin { columns: vec![vec![KeyList { terms, stored: true }]], ..Pin::unpinned(distribution) };
     Some(pin).filter(|_| entry.group == distribution.group.id)
 }
 
@@ -345,9 +444,9 @@ pub fn check_table_use(catalog: &Catalog, table: &Table, writing: bool) -> Resul
     let mut effects = catalog.effects_of_use(table, writing);
     match &table.placement {
         Placement::Undeclared => return Err(table.undeclared_error()),
-        Placement::Hash(own) => {
+        Placement::Distributed(own) => {
             let stranger = effects.tables().filter_map(|oid| catalog.table(oid)).find(|other| match &other.placement {
-                Placement::Hash(theirs) => theirs.group.id != own.group.id,
+                Placement::Distributed(theirs) => theirs.group.id != own.group.id,
                 Placement::Reference => effects.writes.contains(&other.oid),
                 _ => true,
             });

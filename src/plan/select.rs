@@ -121,7 +121,7 @@ impl<'a> Planner<'a> {
             }
         }
         self.fetch_all(sources.clone())?;
-        let Some(pin) = analysis.pin(anchor) else { return Ok(()) };
+        let Some(pin) = analysis.pin(anchor).filter(|pin| pin.distribution.is_computable()) else { return Ok(()) };
         for gathered in sources.iter().filter_map(|source| self.draft.fetched.get(source)).cloned().collect::<Vec<_>>()
         {
             let column = |key| gathered.vars.iter().position(|&var| analysis.limiters(var).contains(&key));
@@ -134,7 +134,7 @@ impl<'a> Planner<'a> {
             if let Some(key) =
                 analysis.key_vars(anchor).into_iter().map(column).collect::<Option<_>>().filter(|_| !used_later)
             {
-                self.deal(&gathered, Deal { distribution: pin.distribution.clone(), key }, false);
+                self.deal(&gathered, Deal::new(&pin.distribution, key), false);
             }
         }
         // Dealt rows cannot serve as anybody's filter.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Pin;
 use crate::backend::ShardSql;
-use crate::catalog::Distribution;
+use crate::catalog::{Distribution, GlobalIndex};
 use crate::value::SortRule;
 use crate::wire::Oid;
 
@@ -30,6 +30,19 @@ pub struct Deal {
     pub distribution: Arc<Distribution>,
     /// The columns that hold the key.
     pub key: Vec<usize>,
+    /// Unique indexes, and the columns that hold each row's entry. A row goes to the row that it conflicts with.
+    pub arbiters: Vec<(Arc<GlobalIndex>, usize)>,
+}
+
+impl Deal {
+    pub fn new(distribution: &Arc<Distribution>, key: Vec<usize>) -> Self {
+        Self { distribution: distribution.clone(), key, arbiters: Vec::new() }
+    }
+
+    /// Shards must be asked where the rows go.
+    pub fn asks(&self) -> bool {
+        !self.arbiters.is_empty() || !self.distribution.is_computable()
+    }
 }
 
 /// SQL for some shards. It has the client's parameters, and after them one array for each input.

@@ -71,7 +71,8 @@ impl Planner<'_> {
             )
             .into());
         }
-        if analysis.blocks[block].moves_rows {
+        let is_plain_insert = matches!(&query.body, Body::Insert(insert) if insert.on_conflict.is_none());
+        if analysis.blocks[block].moves_rows && !is_plain_insert {
             self.check_movable(table, query)?;
         }
         match &query.body {
@@ -209,7 +210,7 @@ impl Planner<'_> {
             return decline("its source's key has another type than the distribution key");
         };
         let gathered = self.gather(&rows, self.finisher(block).0, Work::Compute)?;
-        self.deal(&gathered, Deal { distribution: distribution.clone(), key }, false);
+        self.deal(&gathered, Deal::new(distribution, key), false);
         self.edit(
             merge.source_span,
             format!("({}) {}", self.select_from(&gathered, &names), crate::sql::quote_name(&found.name)),

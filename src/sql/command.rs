@@ -18,6 +18,8 @@ pub enum Command {
     ResetAll,
     /// The setting's real name in lower case, or `all`.
     Show(String),
+    /// `SHOW INDEX`, `SHOW COLUMNS` and `SHOW RANGES`.
+    ShowPlacement,
     SetConstraints,
     /// `all`, `plans`, `sequences` or `temp`.
     Discard(String),

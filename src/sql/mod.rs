@@ -3,11 +3,13 @@
 //! Knows nothing of the catalog or of shards. No input makes it panic, and what it cannot read exactly it says so
 //! of, because a table or a column that goes unseen would turn into a wrong answer.
 
+pub mod alter;
 mod bounds;
 mod classify;
 pub mod command;
 mod constant;
 mod cursor;
+pub mod extension;
 mod keywords;
 mod lexer;
 mod moment;
@@ -24,6 +26,7 @@ mod types;
 pub use self::{
     bounds::{Bounds, check_bounds},
     classify::classify,
+    extension::index_name,
     lexer::{Kind, Token, lex},
     moment::names_a_moment,
     parse::parse,

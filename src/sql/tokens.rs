@@ -83,6 +83,15 @@ impl<'a> Tokens<'a> {
         self.text.get(self.bytes(span)).unwrap_or("")
     }
 
+    /// The text with other text in the place of these spans, which are in order and may be empty.
+    pub fn edited(self, edits: &[(Span, String)]) -> String {
+        let (mut text, mut done) = (String::new(), 0);
+        for (span, edit) in edits {
+            text.extend([self.source(Span::new(std::mem::replace(&mut done, span.end), span.start)), " ", edit, " "]);
+        }
+        text + self.source(Span::new(done, self.list.len()))
+    }
+
     /// The bracket that closes the one at `index`.
     pub fn close(self, index: usize) -> Option<usize> {
         let wanted = match self.kind(index)? {

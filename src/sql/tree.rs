@@ -264,9 +264,18 @@ pub enum Overriding {
 pub struct OnConflict {
     /// From `ON CONFLICT` to the end of its action.
     pub span: Span,
+    pub arbiter: Arbiter,
     /// Empty for `DO NOTHING`.
     pub assignments: Vec<Assignment>,
     pub filter: Option<Expr>,
+}
+
+#[derive(Debug)]
+pub enum Arbiter {
+    Any,
+    Constraint(String),
+    /// Without their parentheses.
+    Keys(Span),
 }
 
 #[derive(Debug)]
@@ -399,10 +408,21 @@ pub enum Form {
     Any(ColumnRef, Constant),
     /// `column IN (subquery)` or `column = ANY (subquery)`. The subquery is the one with this span among the mentions.
     InSubquery(ColumnRef, Span),
+    /// `column < operand` and the like, or one half of `BETWEEN`. The operand may be any expression.
+    Compare(ColumnRef, Comparison, Span),
     /// Also `(a, b) = (x, y)`, as its equalities.
     And(Vec<Form>),
     Or(Vec<Form>),
     Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Below,
+    AtMost,
+    Equal,
+    AtLeast,
+    Above,
 }
 
 #[derive(Debug)]

@@ -20,6 +20,7 @@ use crate::wire::Arguments;
 
 static DECIDE: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new("SELECT pgweave.decide($1, $2)", Vec::new()));
 const LOCK_GATE: &str = "LOCK TABLE pgweave.gate IN ROW EXCLUSIVE MODE";
+static GATE: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new(LOCK_GATE, Vec::new()));
 const ASK_AGAIN: Duration = Duration::from_millis(100);
 
 impl Transaction {
@@ -51,7 +52,12 @@ impl Transaction {
             Some(draft) => Some(self.store_catalog(draft).await?),
             None => None,
         };
-        let chosen = self.progress.decider.filter(|shard| writers.contains(shard)).or(writers.first().copied());
+        let chosen =
+            self.progress.decider.filter(|shard| writers.contains(shard)).or(match self.progress.has_indexed {
+                // Its gate is then the last, and travels with the decision.
+                true => writers.iter().max().copied(),
+                false => writers.first().copied(),
+            });
         let Some(decider) = chosen.or_else(|| self.joined().first()) else { return Ok(()) };
         let others: ShardSet = writers.into_iter().filter(|&shard| shard != decider).collect();
         if others.is_empty() {
@@ -86,7 +92,7 @@ impl Transaction {
         let cluster = self.cluster.clone();
         let (gid, token) = Gid::new(&cluster, decider, self.connection(decider)?.key.pid);
         let _attended = Attended::new(&cluster, &gid);
-        if let Err(error) = self.prepare(&gid, others).await.map_err(|error| self.activity.explain(error)) {
+        if let Err(error) = self.prepare(&gid, decider, others).await.map_err(|error| self.activity.explain(error)) {
             // The decider has not been asked, so it can only say no.
             self.activity.stop().await;
             join_all(self.members.iter_mut().map(roll_back)).await;
@@ -95,8 +101,12 @@ impl Transaction {
         }
         self.activity.stop().await;
         let asked = Instant::now();
+        let has_indexed = self.progress.has_indexed;
         let member = self.member(decider)?;
         member.begun = false;
+        if has_indexed {
+            member.connection.run(&GATE, &Arguments::default());
+        }
         member.connection.run(&DECIDE, &Arguments::text(&[gid.prefix(), &token]));
         member.connection.run_text("COMMIT", &[]);
         let outcome = match member.connection.finish().await {
@@ -117,9 +127,10 @@ impl Transaction {
     }
 
     /// Gates are taken in shard order, and the last travels with the PREPAREs.
-    async fn prepare(&mut self, gid: &Gid, shards: &ShardSet) -> Result<()> {
+    async fn prepare(&mut self, gid: &Gid, decider: ShardId, shards: &ShardSet) -> Result<()> {
         let last = shards.iter().last();
-        for shard in shards.iter().filter(|&shard| Some(shard) != last) {
+        let gated: ShardSet = shards.iter().chain(self.progress.has_indexed.then_some(decider)).collect();
+        for shard in gated.iter().filter(|&shard| Some(shard) < last) {
             let connection = self.connection(shard)?;
             connection.query(LOCK_GATE);
             connection.finish().await?;

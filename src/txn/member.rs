@@ -83,6 +83,10 @@ impl Transaction {
         self.members.iter().find(|member| !member.aside).map(|member| member.shard)
     }
 
+    pub fn writers(&self) -> ShardSet {
+        self.members.iter().filter(|member| member.wrote).map(|member| member.shard).collect()
+    }
+
     pub fn joined(&self) -> ShardSet {
         self.members.iter().filter(|member| member.begun).map(|member| member.shard).collect()
     }

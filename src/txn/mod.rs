@@ -10,16 +10,18 @@ mod rollback;
 mod settings;
 mod snapshot;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 pub use catalog_change::Draft;
 pub use settings::SessionSettings;
+pub use snapshot::outdated;
 
 use self::member::Member;
 use crate::backend::Pooled;
 use crate::catalog::Catalog;
-use crate::cluster::{Activity, Cluster};
+use crate::cluster::{Activity, Cluster, Reading};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::{Isolation, Modes};
@@ -57,6 +59,8 @@ pub struct Transaction {
     pub state: State,
     savepoints: Vec<Savepoint>,
     pub progress: Progress,
+    /// What the running statement's shards were chosen by.
+    pub readings: Vec<Reading>,
 }
 
 /// What a savepoint restores, beside the settings.
@@ -84,6 +88,14 @@ pub struct Progress {
     pub clock: Option<String>,
     /// It changes the schema, which no isolation level stands in the way of.
     pub is_ddl: bool,
+    /// It has run a statement whose deferred triggers may change a global index.
+    pub may_index: bool,
+    /// It has changed a global index.
+    pub has_indexed: bool,
+    /// The keys that followers have referred to before any row had them, by global index.
+    pub awaited: BTreeSet<(u32, Vec<String>)>,
+    /// Those of them whose row has just come.
+    pub arrived: BTreeSet<(u32, Vec<String>)>,
     /// Why no savepoint can bring it back.
     lost: Option<SqlError>,
 }
@@ -111,6 +123,7 @@ impl Transaction {
             state: State::default(),
             savepoints: Vec::new(),
             progress: Progress::default(),
+            readings: Vec::new(),
         }
     }
 

@@ -1,8 +1,8 @@
-//! Isolation levels above READ COMMITTED.
+//! What a transaction sees: gates, and the isolation levels above READ COMMITTED.
 
 use super::{Block, Transaction};
 use crate::cluster::{GatePass, Interrupt};
-use crate::error::{Result, SqlError};
+use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Isolation;
 use crate::wire::Oid;
@@ -17,9 +17,8 @@ impl Transaction {
     pub fn check_placements(&self, tables: &[Oid]) -> Result<()> {
         let Some(then) = &self.progress.placed_by else { return Ok(()) };
         let now = self.cluster.catalog();
-        let has_moved = |&oid: &Oid| {
-            then.table(oid).zip(now.table(oid)).is_some_and(|(old, new)| !old.placement.is_like(&new.placement))
-        };
+        let has_moved =
+            |&oid: &Oid| then.table(oid).and(now.table(oid)).is_some_and(|new| !now.is_placed_as_in(then, new));
         if then.id != now.id && tables.iter().any(has_moved) { Err(Interrupt::Moved.error()) } else { Ok(()) }
     }
 
@@ -67,11 +66,57 @@ impl Transaction {
         pass.map_or(Ok(()), GatePass::leave)
     }
 
-    /// `None` when the shards cannot show half of a commit.
+    /// A reader of these shards could see half of a commit, or miss a row that an index has sent it past.
+    pub fn needs_gate(&self, shards: &ShardSet) -> bool {
+        !self.has_snapshots() && (shards.len() > 1 || !self.readings.is_empty())
+    }
+
+    /// It fails with [`outdated`] if an index no longer says what the statement's shards were chosen by.
     pub async fn enter_gate(&self, shards: &ShardSet) -> Result<Option<GatePass>> {
-        if shards.len() < 2 || self.has_snapshots() {
+        if !self.needs_gate(shards) {
             return Ok(None);
         }
-        GatePass::enter(&self.cluster, shards, &self.activity).await.map(Some)
+        let all = shards.iter().chain(self.readings.iter().map(|reading| reading.shard)).collect();
+        let mut pass = GatePass::enter(&self.cluster, &all, &self.activity).await?;
+        if pass.confirm(&self.cluster, &self.readings).await? { Ok(Some(pass)) } else { Err(outdated()) }
     }
+
+    /// Waits until the commits that have been prepared on the shards are finished there.
+    pub async fn await_commits(&self, shards: &ShardSet) -> Result<()> {
+        GatePass::enter(&self.cluster, shards, &self.activity).await.map(drop)
+    }
+
+    /// The index was there when the transaction took its snapshot, if it has one.
+    pub fn sees_index(&self, id: u32) -> bool {
+        self.progress.placed_by.as_ref().is_none_or(|then| then.index(id).is_some_and(|index| index.ready))
+    }
+
+    /// For work on a global index, which takes no part in the conflicts of a SERIALIZABLE transaction's one shard.
+    pub async fn join_for_index(&mut self, shard: ShardId) -> Result<()> {
+        match self.isolation() {
+            Isolation::Serializable => self.enlist(shard, false).await,
+            _ => self.join(shard).await,
+        }
+    }
+
+    /// The shards that have entries to be taken.
+    pub fn take_noted(&mut self) -> ShardSet {
+        let noted = self.members.iter_mut().filter_map(|member| {
+            (std::mem::take(&mut member.connection.has_entries) && member.begun).then_some(member.shard)
+        });
+        noted.collect()
+    }
+
+    /// Throws away the answers that are still to come.
+    pub async fn drain(&mut self) -> Result<()> {
+        for member in &mut self.members {
+            member.connection.drain().await?;
+        }
+        Ok(())
+    }
+}
+
+pub fn outdated() -> SqlError {
+    SqlError::new(SqlState::T_R_SERIALIZATION_FAILURE, "a global index changed while the statement read it")
+        .hint("Run it again.")
 }

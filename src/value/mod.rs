@@ -6,10 +6,12 @@ mod array;
 mod numeric;
 mod oids;
 mod reader;
+mod record;
 mod sort;
 
 pub use array::array_elements;
 pub use numeric::{BinaryNumeric, NumericClass};
 pub use oids::{Container, translate_oids};
 pub use reader::Reader;
+pub use record::record_fields;
 pub use sort::{SortRule, SortType};

@@ -13,7 +13,7 @@ use crate::exec::relay::Relayed;
 use crate::exec::translate::Embedded;
 use crate::exec::{Executor, Progress, Request, Statement, Subject};
 use crate::placement::{Key, ShardId};
-use crate::plan::{check_table_use, default_sql, read_key};
+use crate::plan::{check_table_use, default_sql, for_row, key_sources, read_key};
 use crate::sql::command::{Copy, CopySubject};
 use crate::sql::quote_name;
 use crate::wire::{Arguments, Formats, Tag, put, read_error};
@@ -40,10 +40,11 @@ struct Router {
     distribution: Arc<Distribution>,
     dialect: Dialect,
     lanes: Lanes,
-    /// How many fields the client's rows have.
-    width: usize,
-    /// Each key column's field, where the client gives it.
-    key_fields: Vec<Option<usize>>,
+
+    /// The field of each key column that the client gives, if the proxy can route by those alone.
+    key_fields: Option<Vec<usize>>,
+    /// The columns that the client gives.
+    columns: Vec<String>,
     /// The columns that the proxy adds, and their defaults.
     supplied: Vec<(String, String)>,
     needs_home: bool,
@@ -70,6 +71,10 @@ impl Executor {
         let catalog = self.scope.catalog.clone();
         let effects =
             table.as_ref().map(|table| check_table_use(&catalog, table, true)).transpose()?.unwrap_or_default();
+        let mut changed = table.iter().chain(effects.writes.iter().filter_map(|&oid| catalog.table(oid)));
+        if changed.any(|table| !catalog.indexes_of(table).is_empty()) {
+            self.expect_entries();
+        }
         if let Some(table) = table.as_ref().filter(|table| table.distribution().is_some()) {
             return if copy.client {
                 self.start_split(statement, copy, table, columns, request).await
@@ -90,8 +95,13 @@ impl Executor {
         // In a Query message, so that no Sync is lost among the data.
         match self.relay(ShardId::HOME, Relayed::of(Subject::Text(statement.tokens())), request).await? {
             Progress::CopyIn(_) if copied => Ok(Progress::CopyIn(Box::new(CopyIn::Reference))),
-            done if copied => self.replicate().await.map(|()| done),
-            other => Ok(other),
+            copying @ Progress::CopyIn(_) => Ok(copying),
+            done => {
+                if copied {
+                    self.replicate().await?;
+                }
+                self.settle().await.map(|()| done)
+            }
         }
     }
 
@@ -144,12 +154,16 @@ impl Executor {
         let types = columns.iter().map(|name| table.column(name).map_or(0, |column| column.base_type));
         let mut router = Router {
             lanes: Lanes::new(sql, dialect.trailer(), catalog.map.shards.len()),
-            key_fields: table.key_columns().map(|key| columns.iter().position(|name| *name == key.name)).collect(),
+            key_fields: table
+                .key_columns()
+                .map(|key| columns.iter().position(|name| *name == key.name))
+                .collect::<Option<_>>()
+                .filter(|_| distribution.is_computable()),
             embedded: Embedded::new(&catalog, types, if binary { &Formats::Binary } else { &Formats::Text }),
             table: table.clone(),
             distribution: distribution.clone(),
             dialect: dialect.clone(),
-            width: columns.len(),
+            columns: columns.clone(),
             supplied,
             needs_home,
             waiting: Vec::new(),
@@ -207,6 +221,7 @@ impl Executor {
                 split.route(self).await?;
                 split.router.compute(self).await?;
                 split.router.lanes.close(self, |_| true).await?;
+                self.settle().await?;
                 return Ok(Tag::Counted("COPY", split.router.lanes.count));
             }
             CopyIn::Whole(shard) => shard,
@@ -219,6 +234,7 @@ impl Executor {
         if matches!(copy, CopyIn::Reference) {
             self.replicate().await?;
         }
+        self.settle().await?;
         tag.ok_or_else(|| SqlError::internal("a shard sent no command tag"))
     }
 }
@@ -307,14 +323,14 @@ impl Router {
                 .with_typmod(column.kind, column.typmod)
                 .map(Key::into_owned)
         };
-        let field = |index: usize| match row.field(self.key_fields[index]?) {
+        let fields = self.key_fields.as_ref()?;
+        let field = |index: usize| match row.field(fields[index]) {
             Field::Value(raw) => key(index, &raw),
             Field::Null | Field::Default | Field::Missing => Some(Key::Null),
         };
-        let group = &self.distribution.group;
-        match self.key_fields.len() {
-            1 => Some(group.shard_of(&[field(0)?])),
-            count => Some(group.shard_of(&(0..count).map(field).collect::<Option<Vec<_>>>()?)),
+        match fields.len() {
+            1 => self.distribution.shard_of(&[field(0)?]),
+            count => self.distribution.shard_of(&(0..count).map(field).collect::<Option<Vec<_>>>()?),
         }
     }
 
@@ -329,28 +345,43 @@ impl Router {
         let rows: Vec<Row> = waiting.iter().map(|(bytes, ..)| Row::whole(bytes, &dialect)).collect();
         let (sql, types, arguments) = self.computing_query(&executor.scope.catalog, &rows)?;
         let formats = if dialect.format == Format::Binary { Formats::Binary } else { Formats::Text };
-        self.lanes.close(executor, |open| open == shard).await?;
+        let asks = !self.distribution.is_computable();
+        self.lanes.close(executor, |open| open == shard || asks).await?;
         let computed = executor
-            .ask_on(shard, &sql, &types, &arguments, &formats.then_binary(self.supplied.len(), self.key_fields.len()))
+            .ask_on(
+                shard,
+                &sql,
+                &types,
+                &arguments,
+                &formats.then_binary(self.supplied.len(), self.distribution.key.len()),
+            )
             .await?;
         if self.needs_home {
             executor.txn.note_write(shard)?;
         }
-        for ((row, values), (_, line, previous)) in rows.into_iter().zip(&computed).zip(&waiting) {
-            let mut values: Vec<Option<&[u8]>> = values.values().collect();
-            let keys = values.split_off(self.supplied.len()).into_iter().zip(&self.distribution.key);
-            let key = keys
-                .map(|(raw, column)| raw.map_or(Some(Key::Null), |raw| Key::from_binary(column.kind, raw)))
-                .collect::<Option<Vec<_>>>();
-            let shard =
-                self.distribution.group.shard_of(&key.ok_or_else(|| SqlError::internal("a key is unreadable"))?);
+        let key = |computed: &crate::wire::Row| {
+            let values = computed.values().skip(self.supplied.len()).zip(&self.distribution.key);
+            values
+                .map(|(raw, column)| {
+                    raw.map_or(Some(Key::Null), |raw| Key::from_binary(column.kind, raw).map(Key::into_owned))
+                })
+                .collect()
+        };
+        let keys = computed
+            .iter()
+            .map(key)
+            .collect::<Option<Vec<_>>>()
+            .ok_or_else(|| SqlError::internal("a key is unreadable"))?;
+        let shards = executor.place(&self.distribution, &keys).await?;
+        for (((row, values), (_, line, previous)), shard) in rows.into_iter().zip(&computed).zip(&waiting).zip(shards) {
+            let values: Vec<Option<&[u8]>> = values.values().take(self.supplied.len()).collect();
             if values.iter().flatten().any(|value| !dialect.can_write(value)) {
                 return Err(SqlError::refusal(
                     "a default's value cannot be told from this COPY's NULL",
                     "Choose another NULL string.",
                 ));
             }
-            let short = matches!(row.field(self.width - 1), Field::Missing);
+            let short = matches!(row.field(self.columns.len() - 1), Field::Missing);
             self.write(executor, shard, row, if short { &[] } else { &values }, *previous, *line);
         }
         self.lanes.send(executor, false).await
@@ -361,9 +392,9 @@ impl Router {
         let binary = self.dialect.format == Format::Binary;
         let (mut inputs, mut types, mut values) =
             (vec![format!("pg_catalog.generate_series(1, {})", rows.len())], Vec::new(), Vec::new());
-        let mut keys = Vec::new();
-        for (column, field) in self.table.key_columns().zip(&self.key_fields) {
-            let Some(field) = *field else {
+        let (sources, mut keys) = (key_sources(&self.table), Vec::new());
+        for column in &sources {
+            let Some(field) = self.columns.iter().position(|name| *name == column.name) else {
                 keys.extend(
                     self.supplied.iter().position(|(name, _)| *name == column.name).map(|index| format!("v{index}")),
                 );
@@ -391,6 +422,10 @@ impl Router {
             self.supplied.iter().enumerate().map(|(index, (_, sql))| format!(", {sql} AS v{index}")).collect();
         let supplied = (0..self.supplied.len())
             .map(|index| if binary { format!("v{index}") } else { format!("pgweave.to_text(v{index})") });
+        let keys = self.table.key_columns().map(|key| match sources.iter().position(|source| *source == key) {
+            Some(source) => keys[source].clone(),
+            None => for_row(&self.table, &quote_name(&key.name), &sources, &keys),
+        });
         let outputs: Vec<String> = supplied.chain(keys).collect();
         let sql = format!(
             "SELECT {} FROM (SELECT *{defaults} FROM ROWS FROM ({}) given ({}) OFFSET 0) computed",

@@ -48,7 +48,7 @@ impl Executor {
                     .await?;
                 return self.leave(&route, shard, subject, &arguments).await.map(|()| progress);
             }
-            lines.push(format!("Relay to {}", self.place(&ShardSet::one(shard))));
+            lines.push(format!("Relay to {}", self.describe_place(&ShardSet::one(shard))));
             let rows =
                 self.ask_on(shard, &whole.sql.text, statement.parameter_types(), &arguments, &Formats::Text).await?;
             lines.extend(self.shard_plan(shard, &rows));
@@ -91,7 +91,7 @@ impl Executor {
         [title].into_iter().chain(rows.iter().filter_map(|row| Some(format!("  {}", row.text(0)?)))).collect()
     }
 
-    fn place(&self, shards: &ShardSet) -> String {
+    fn describe_place(&self, shards: &ShardSet) -> String {
         let names: Vec<&str> = shards.iter().map(|shard| self.txn.cluster.shard(shard).name()).collect();
         match names.len() {
             0 => "any shard".into(),
@@ -105,7 +105,7 @@ impl Executor {
         let step = |fragment: &Fragment| {
             let place = match fragment.target {
                 Target::Dealt(stage) => format!("the shards of step {}'s rows", stage + 1),
-                _ => self.place(&self.fixed_shards(planned, fragment, arguments)),
+                _ => self.describe_place(&self.fixed_shards(planned, fragment, arguments)),
             };
             let verb = match fragment.work {
                 Work::Compute => "Compute",

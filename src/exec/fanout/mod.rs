@@ -1,6 +1,7 @@
 //! Statements that need a plan, because no one shard can run them as they are.
 
 mod claim;
+mod deal;
 mod explain;
 pub mod feeds;
 pub mod planning;

@@ -85,6 +85,7 @@ impl Executor {
             arguments,
             types: &planned.description.parameters,
             time: &self.scope.time,
+            known: &self.known,
         };
         match &fragment.target {
             Target::Home => ShardSet::one(ShardId::HOME),
@@ -136,6 +137,9 @@ impl Executor {
         {
             self.txn.open_implicit();
         }
+        if route.conduct.indexes {
+            self.expect_entries();
+        }
         if route.conduct.uses_clock || route.conduct.clock_defaults {
             self.share_clock().await?;
         }
@@ -149,6 +153,9 @@ impl Executor {
             .collect();
         if together.len() > 1 {
             self.read_together(&mut run, &together).await?;
+            for &index in &together {
+                self.deal_backlog(&mut run, index).await?;
+            }
         }
         for (index, stage) in
             plan.stages.iter().enumerate().filter(|(index, _)| together.len() < 2 || !together.contains(index))
@@ -177,11 +184,12 @@ impl Executor {
             while let Some((_, row)) = feeds.next_of_any(self).await? {
                 run.spool.push(index, stage, row.values())?;
             }
-            self.settle_departures().await?;
+            self.deal_backlog(&mut run, index).await?;
             if route.conduct.writes_reference && !matches!(stage.fragment.work, Work::Compute | Work::Read) {
                 self.replicate().await?;
                 self.start_capture().await?;
             }
+            Box::pin(self.settle()).await?;
             self.txn.shed();
             self.txn.activity.check()?;
         }
@@ -268,7 +276,7 @@ impl Executor {
         portal: String,
     ) -> Result<Feeds> {
         let (catalog, mut hold) = (self.scope.catalog.clone(), FIRST_HOLD);
-        let gated = shards.len() > 1 && !self.txn.has_snapshots();
+        let gated = self.txn.needs_gate(shards);
         let mut feeds = Feeds::new(shards, portal);
         let portal = feeds.portal.clone();
         // A query takes its snapshot at Bind, and a write at Execute. Bind may first wait for a table's lock.
@@ -325,7 +333,7 @@ impl Executor {
         Ok(feeds)
     }
 
-    async fn await_binds(&mut self, unbound: &mut ShardSet) -> Result<()> {
+    pub async fn await_binds(&mut self, unbound: &mut ShardSet) -> Result<()> {
         while !unbound.is_empty() {
             let (shard, frame) = self.txn.next_from(unbound).await?;
             match frame.kind() {

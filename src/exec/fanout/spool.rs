@@ -2,15 +2,17 @@
 //!
 //! Beyond a few megabytes they go to a file that has no name, so nothing outlives the statement or a crash.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use bytes::BufMut;
 
+use super::deal::Backlog;
 use crate::backend::Connection;
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{Key, KeyType, ShardId, ShardSet};
-use crate::plan::Stage;
+use crate::plan::{Deal, Stage};
 use crate::wire::{Oid, put};
 
 const IN_MEMORY: usize = 4 << 20;
@@ -22,6 +24,7 @@ const INT8: Oid = 20;
 pub struct Spool {
     /// By stage, and for a dealt stage by shard.
     parts: Vec<Vec<Part>>,
+    backlogs: BTreeMap<usize, Backlog>,
     file: Option<File>,
     file_size: u64,
     in_memory: usize,
@@ -50,7 +53,15 @@ impl Spool {
             let arrays = elements.map(|element| Array { element, spilled: Vec::new(), tail: Vec::new() }).collect();
             vec![Part { rows: 0, arrays }; if stage.deal.is_some() { shards } else { 1 }]
         };
-        Self { parts: stages.iter().map(parts).collect(), file: None, file_size: 0, in_memory: 0, rows: 0, limit }
+        Self {
+            parts: stages.iter().map(parts).collect(),
+            backlogs: BTreeMap::new(),
+            file: None,
+            file_size: 0,
+            in_memory: 0,
+            rows: 0,
+            limit,
+        }
     }
 
     pub fn push<'a>(
@@ -59,20 +70,31 @@ impl Spool {
         stage: &Stage,
         values: impl Iterator<Item = Option<&'a [u8]>> + Clone,
     ) -> Result<()> {
-        let mut part = 0;
-        if let Some(deal) = &stage.deal {
-            let key = |&column: &usize| match values.clone().nth(column)? {
-                Some(raw) => Key::from_binary(KeyType::from_oid(stage.columns[column])?, raw),
-                None => Some(Key::Null),
-            };
-            let key: Vec<Key> = deal
-                .key
-                .iter()
-                .map(key)
-                .collect::<Option<_>>()
-                .ok_or_else(|| SqlError::internal("a key is unreadable"))?;
-            part = deal.distribution.group.shard_of(&key).index();
-        }
+        let part = match &stage.deal {
+            None => 0,
+            Some(deal) if deal.asks() => {
+                let backlog = self.backlogs.entry(index).or_insert_with(Backlog::new);
+                backlog.push(values.take(stage.columns.len())).map_err(disk_error)?;
+                return if backlog.bytes > self.limit { Err(too_much()) } else { Ok(()) };
+            }
+            Some(deal) => {
+                deal.distribution.shard_of(&key_of(stage, deal, values.clone())?).unwrap_or(ShardId::HOME).index()
+            }
+        };
+        self.push_to(index, stage, part, values)
+    }
+
+    pub fn take_backlog(&mut self, stage: usize) -> Option<Backlog> {
+        self.backlogs.remove(&stage)
+    }
+
+    pub fn push_to<'a>(
+        &mut self,
+        index: usize,
+        stage: &Stage,
+        part: usize,
+        values: impl Iterator<Item = Option<&'a [u8]>>,
+    ) -> Result<()> {
         self.rows += 1;
         let (part, position) = (&mut self.parts[index][part], self.rows.to_be_bytes());
         part.rows += 1;
@@ -83,8 +105,7 @@ impl Spool {
             self.in_memory += 4 + value.map_or(0, <[u8]>::len);
         }
         if self.in_memory + self.file_size as usize > self.limit {
-            return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "the statement gathers more rows than limits.gather_size allows")
-                .hint("Filter the rows, join and group on the distribution column, or make the smaller table a reference table."));
+            return Err(too_much());
         }
         if self.in_memory > IN_MEMORY { self.spill().map_err(disk_error) } else { Ok(()) }
     }
@@ -153,7 +174,26 @@ impl Spool {
     }
 }
 
-fn disk_error(error: std::io::Error) -> SqlError {
+pub fn key_of<'a>(
+    stage: &Stage,
+    deal: &Deal,
+    values: impl Iterator<Item = Option<&'a [u8]>> + Clone,
+) -> Result<Vec<Key<'a>>> {
+    let key = |&column: &usize| match values.clone().nth(column)? {
+        Some(raw) => Key::from_binary(KeyType::from_oid(stage.columns[column])?, raw),
+        None => Some(Key::Null),
+    };
+    deal.key.iter().map(key).collect::<Option<_>>().ok_or_else(|| SqlError::internal("a key is unreadable"))
+}
+
+fn too_much() -> SqlError {
+    SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "the statement gathers more rows than limits.gather_size allows")
+        .hint(
+            "Filter the rows, join and group on the distribution column, or make the smaller table a reference table.",
+        )
+}
+
+pub fn disk_error(error: std::io::Error) -> SqlError {
     SqlError::new(SqlState::DISK_FULL, format!("cannot keep gathered rows in the proxy's temporary folder: {error}"))
         .hint("Make room there, or set TMPDIR for pgweave.")
 }

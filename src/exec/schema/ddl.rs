@@ -1,20 +1,20 @@
 //! Changes of the schema. They run on every shard in one transaction, and what changed is then read back from
 //! `pg_catalog`, so most DDL need not be understood from its text. One transaction at a time may run DDL.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::catalog::{self, Catalog, Placement, Snapshot, Table};
+use crate::catalog::{self, Catalog, Changes, Placement, Table};
 use crate::cluster::lock;
-use crate::error::{Result, SqlError, SqlState};
+use crate::error::{Result, SqlError};
 use crate::exec::relay::Relayed;
 use crate::exec::{Executor, Progress, Request, Statement, Subject};
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{Route, with_shared_clock};
+use crate::plan::Route;
 use crate::sql::Tokens;
+use crate::sql::alter::{AlterTable, dropped_tables};
 use crate::sql::command::Isolation;
-use crate::txn::{Block, Draft};
+use crate::txn::Block;
 use crate::wire::{Arguments, Formats};
 
 pub fn ddl_in_function() -> SqlError {
@@ -57,46 +57,6 @@ impl Executor {
         Ok(base)
     }
 
-    /// Reads the schema back, places what must be placed, and keeps the result for COMMIT.
-    pub async fn finish_ddl(
-        &mut self,
-        base: &Catalog,
-        requests: &[catalog::Request],
-        retyped: &BTreeSet<u32>,
-    ) -> Result<()> {
-        let (shards, mut snapshot) = (base.shards(), Snapshot::default());
-        for shard in shards.iter() {
-            // The savepoint lets go of the locks that reading definitions takes.
-            let schema = if shard == ShardId::HOME { ", pgweave.read_schema()" } else { "" };
-            let sql = format!(
-                "SAVEPOINT pgweave_read; SELECT pgweave.read_oids(){schema}; ROLLBACK TO pgweave_read; RELEASE pgweave_read"
-            );
-            self.txn.request(shard)?.query(&sql);
-        }
-        for replies in self.txn.finish_quietly(&shards).await? {
-            let row = replies
-                .iter()
-                .flat_map(|reply| &reply.rows)
-                .next()
-                .ok_or_else(|| SqlError::internal("no schema was read"))?;
-            snapshot.oids.push(serde_json::from_slice(row.value(0).unwrap_or_default()).map_err(SqlError::internal)?);
-            if let Some(schema) = row.value(1) {
-                snapshot.schema = serde_json::from_slice(schema).map_err(SqlError::internal)?;
-            }
-        }
-        let (new, notices) = catalog::reconcile(base, Arc::new(snapshot), requests, &self.txn.cluster.config.tables)?;
-        let mut moved = self.txn.state.draft.as_ref().map(|draft| draft.moved.clone()).unwrap_or_default();
-        moved.extend(
-            base.tables()
-                .filter(|old| new.table(old.oid).is_none_or(|table| !old.routes_like(table)))
-                .map(|old| old.oid),
-        );
-        self.relocate(base, &new, retyped).await?;
-        notices.iter().for_each(|notice| self.out.say("NOTICE", SqlState::SUCCESSFUL_COMPLETION, &notice.0));
-        self.txn.state.draft = Some(Arc::new(Draft { catalog: Arc::new(new), moved }));
-        Ok(())
-    }
-
     pub fn names_temporary(&self, tokens: Tokens) -> bool {
         !self.scope.temporary.is_empty()
             && (0..tokens.list.len())
@@ -116,35 +76,16 @@ impl Executor {
             return self.temporary_ddl(statement, temporary, &named, request).await;
         }
         let base = self.begin_ddl().await?;
-        named.first().map_or(Ok(()), |table| super::expressions::check(&base, table, tokens))?;
-        let has = |word| (0..tokens.list.len()).any(|index| tokens.is(index, word));
-        if let Some(table) = named.first().filter(|_| tokens.is(0, "alter") && tokens.is(1, "table")) {
-            let names_key =
-                (0..tokens.list.len()).filter_map(|index| tokens.name(index)).any(|name| table.is_key(&name));
-            if names_key && (has("type") || has("drop")) {
-                self.lift_guards(&base, table).await?;
-            }
+        let alter =
+            AlterTable::read(tokens).and_then(|alter| Some((self.scope.names().table(&alter.name)?.clone(), alter)));
+        if let Some((table, alter)) = alter {
+            return self.alter_table(&base, statement, &table, &alter, request).await;
         }
-        // A new column's default is computed at once, so it has the shared clock until then.
-        let clocked = (tokens.is(0, "alter") && has("add") && has("default") && !has("check"))
-            .then(|| with_shared_clock(tokens.text));
-        let clocked = clocked.filter(|text| text != tokens.text);
-        let mut statement = statement.clone();
-        if let Some(text) = &clocked {
-            self.share_clock().await?;
-            statement = self.statement(text, &[]).await?;
-        }
-        let progress = self
-            .everywhere(&base.shards(), &statement, request)
-            .await
-            .map_err(|error| explain_foreign_key(error, &named))?;
-        if clocked.is_some() {
-            self.txn.run_on(&base.shards(), "SELECT pgweave.restore_defaults()").await?;
-        }
-        // A new type, or USING, can give rows other keys.
-        let retypes = tokens.is(0, "alter") && has("type");
-        self.finish_ddl(&base, &[], &named.iter().filter(|_| retypes).map(|table| table.oid).collect()).await?;
-        Ok(progress)
+        let dropped =
+            Vec::from_iter(dropped_tables(tokens).iter().filter_map(|name| self.scope.names().table(name).cloned()));
+        let unindexed = self.unindex_partitions(&dropped).await?;
+        let progress = self.everywhere(&base.shards(), statement, request).await?;
+        self.finish_ddl(&base, Changes { unindexed, ..Changes::default() }).await.map(|()| progress)
     }
 
     /// Temporary objects live in the one session on the home shard that the client then keeps.
@@ -214,27 +155,6 @@ impl Executor {
         let requests: Vec<catalog::Request> =
             serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default())
                 .map_err(SqlError::internal)?;
-        self.finish_ddl(&base, &requests, &BTreeSet::new()).await.map(|()| progress)
+        self.finish_ddl(&base, Changes { requests, ..Changes::default() }).await.map(|()| progress)
     }
-}
-
-/// A new foreign key is checked on each shard before pgweave can see what it links.
-fn explain_foreign_key(error: SqlError, named: &[Arc<Table>]) -> SqlError {
-    let group = |table: &Arc<Table>| table.distribution().map(|distribution| distribution.group.id);
-    let groups: BTreeSet<_> = named
-        .iter()
-        .filter(|table| table.placement != Placement::Reference || error.field(b't') == Some(&table.name))
-        .map(group)
-        .collect();
-    if !error.is(&SqlState::FOREIGN_KEY_VIOLATION) || groups.len() < 2 {
-        return error;
-    }
-    let reason = format!(
-        "foreign key \"{}\" links tables whose rows are on different shards",
-        error.field(b'n').unwrap_or_default()
-    );
-    SqlError::refusal(
-        reason,
-        "Colocate the two tables, or make the one referred to a reference table, and then add it.",
-    )
 }

@@ -2,13 +2,20 @@
 
 use crate::catalog::{Catalog, Effects, Placement, Table};
 use crate::error::{Result, SqlError};
+use crate::sql::alter::{Action, AlterTable};
 use crate::sql::{Tokens, names_a_moment, scan};
 
-pub(super) fn check(catalog: &Catalog, table: &Table, tokens: Tokens) -> Result<()> {
-    let has = |word| (0..tokens.list.len()).any(|index| tokens.is(index, word));
-    let (converts, fills) = (has("type") && has("using"), has("add") && has("default"));
-    if !(tokens.is(0, "alter") && tokens.is(1, "table") && (converts || fills || has("add") && has("check"))) {
-        return Ok(());
+/// True if a new column's default reads the clock.
+pub(super) fn check(catalog: &Catalog, table: &Table, tokens: Tokens, alter: &AlterTable) -> Result<bool> {
+    let says = |wanted: fn(&Action) -> bool, word| {
+        let mut actions = alter.actions.iter().filter(|(action, _)| wanted(action));
+        actions.any(|(_, span)| (span.start..span.end).any(|index| tokens.is(index, word)))
+    };
+    let converts = says(|action| matches!(action, Action::Retype(_)), "using");
+    let fills = says(|action| *action == Action::AddColumn, "default");
+    let checks = says(|action| matches!(action, Action::AddColumn | Action::AddCheck), "check");
+    if !(converts || fills || checks) {
+        return Ok(false);
     }
     let (found, mut effects) = (scan(tokens), Effects::default());
     found.calls.iter().for_each(|name| effects.absorb(&catalog.effects_of_call(name)));
@@ -17,7 +24,7 @@ pub(super) fn check(catalog: &Catalog, table: &Table, tokens: Tokens) -> Result<
         |other: &Table| other.placement != Placement::Reference && (is_placed || other.placement != Placement::Local);
     // A default's clock is shared unless a check could keep the stand-in for it.
     let reads_clock =
-        (converts || fills && has("check")) && !found.clock.is_empty() || (converts || fills) && names_a_moment(tokens);
+        (converts || fills && checks) && !found.clock.is_empty() || (converts || fills) && names_a_moment(tokens);
     let needs = if effects.tables().filter_map(|oid| catalog.table(oid)).any(|other| is_partial(other))
         || effects.dynamic && catalog.has_placed_tables()
     {
@@ -27,7 +34,7 @@ pub(super) fn check(catalog: &Catalog, table: &Table, tokens: Tokens) -> Result<
     } else if is_placed && reads_clock {
         "its own clock"
     } else {
-        return Ok(());
+        return Ok(fills && !checks && !found.clock.is_empty());
     };
     Err(SqlError::refusal(
         format!("each shard would alter table \"{}\" using {needs}", table.name),

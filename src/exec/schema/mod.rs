@@ -1,8 +1,14 @@
 //! Statements that change the schema or a placement.
 
+mod alter;
+mod build;
+mod concurrent;
 mod create_as;
 pub mod ddl;
 mod expressions;
+mod extension;
+mod finish;
+mod generated;
 mod maintenance;
 mod relocate;
 mod startup;

@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, Placement, RelationKind, Table};
-use crate::error::{Result, SqlError};
+use crate::catalog::{Catalog, Placement, RelationKind, Table, Tie};
+use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Executor;
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::default_sql;
@@ -14,21 +14,24 @@ use crate::sql::command::Isolation;
 use crate::sql::quote_name;
 use crate::wire::{Oid, read_error};
 
-/// With these, text that one shard writes means the same to another, and no row is hidden.
-const EXACT: [(&str, &str); 5] = [
+/// With these, text that one shard writes means the same to another, no row is hidden, and no entry is noted.
+const EXACT: [(&str, &str); 6] = [
     ("extra_float_digits", "3"),
     ("datestyle", "ISO, MDY"),
     ("intervalstyle", "postgres"),
     ("row_security", "off"),
     ("xmloption", "content"),
+    ("pgweave.relocating", "on"),
 ];
 const SENT_AT_ONCE: usize = 128 << 10;
 
 impl Executor {
-    pub async fn relocate(&mut self, old: &Catalog, new: &Catalog, retyped: &BTreeSet<Oid>) -> Result<()> {
-        let before = |table: &Table| old.table(table.oid).map_or(Placement::Local, |old| old.placement.clone());
-        let rekeyed = new.distributed_leaves(retyped.iter().copied());
-        let changes = |table: &&Arc<Table>| !before(table).is_like(&table.placement) || rekeyed.contains(&table.oid);
+    pub async fn relocate(&mut self, old: &Catalog, new: &Catalog, retyped: &BTreeSet<(Oid, u16)>) -> Result<()> {
+        let is_rekeyed = |table: &Table| {
+            let mut chain = std::iter::successors(Some(table), |table| Some(&**new.leader(table)?.0));
+            chain.any(|table| table.key_columns().any(|key| retyped.contains(&(table.oid, key.number))))
+        };
+        let changes = |table: &&Arc<Table>| !new.is_placed_as_in(old, table) || is_rekeyed(table);
         let changed: Vec<&Arc<Table>> =
             new.tables().filter(changes).filter(|table| table.placement != Placement::Undeclared).collect();
         let committed = self.txn.cluster.catalog();
@@ -50,12 +53,14 @@ impl Executor {
             let mut moving = Vec::new();
             for table in changed.iter().filter(|table| table.kind == RelationKind::Table) {
                 let holders = self.shards_with_rows(table, &new.shards()).await?;
-                moving.extend((!holders.is_empty()).then(|| (&***table, before(table), holders)));
+                moving.extend((!holders.is_empty()).then(|| (*table, holders)));
             }
-            self.move_rows(&moving, &new.shards()).await?;
+            moving.sort_by_key(|(table, _)| new.depth(table));
+            self.move_rows(old, new, &moving).await?;
         }
-        self.check_new_columns(old, new, retyped).await?;
-        self.install_triggers(old, new, &changed).await
+        self.check_new_columns(old, new, &retyped.iter().map(|(table, _)| *table).collect()).await?;
+        self.install_guards(old, new, &changed).await?;
+        self.install_generated(old, new).await
     }
 
     pub async fn shards_with_rows(&mut self, table: &Table, shards: &ShardSet) -> Result<ShardSet> {
@@ -71,56 +76,84 @@ impl Executor {
             .collect())
     }
 
-    /// Each table comes with its old placement and the shards that have rows of it.
-    pub async fn move_rows(&mut self, tables: &[(&Table, Placement, ShardSet)], shards: &ShardSet) -> Result<()> {
+    /// Each table comes with the shards that have rows of it, and a parent before its followers. Rows are deleted only
+    /// once all are copied, since a follower is told where to go by the parent beside it.
+    pub async fn move_rows(&mut self, old: &Catalog, new: &Catalog, tables: &[(&Arc<Table>, ShardSet)]) -> Result<()> {
         if tables.is_empty() {
             return Ok(());
         }
-        let saved = self.txn.settings.clone();
+        let (saved, shards) = (self.txn.settings.clone(), new.shards());
         EXACT.into_iter().for_each(|(name, value)| self.txn.settings.set(name, Some(value), true));
-        self.set_moving(shards, true).await?;
-        for (table, before, holders) in tables {
-            match (before, &table.placement) {
+        self.set_moving(&shards, true).await?;
+        let mut counts = Vec::new();
+        for (table, holders) in tables {
+            let was_copied = old.table(table.oid).is_some_and(|was| was.placement == Placement::Reference);
+            if new.leader(table).is_some() {
+                counts.push((
+                    table,
+                    self.count_rows(table, &if was_copied { ShardSet::one(ShardId::HOME) } else { holders.clone() })
+                        .await?,
+                ));
+            }
+            match (was_copied, table.placement == Placement::Reference) {
                 // New shards lack the rows.
-                (Placement::Reference, Placement::Reference) => {
-                    for to in shards.iter().filter(|&shard| !holders.contains(shard)) {
-                        self.copy_rows(table, ShardId::HOME, to, "true").await?;
-                    }
+                (true, true) => {
+                    self.broadcast(table, &shards.iter().filter(|&shard| !holders.contains(shard)).collect()).await?
                 }
-                (Placement::Reference, _) => {}
-                (_, Placement::Reference) => {
-                    for from in holders.iter().filter(|&shard| shard != ShardId::HOME) {
+                (true, false) => {}
+                (false, is_copied) if is_copied || !is_beside_parent(old, new, table) => {
+                    for from in holders.without(ShardId::HOME).iter() {
                         self.copy_rows(table, from, ShardId::HOME, "true").await?;
                         self.txn
                             .run_on(&ShardSet::one(from), &format!("DELETE FROM ONLY {}", table.sql_name()))
                             .await?;
                     }
-                    for to in shards.iter().skip(1) {
-                        self.copy_rows(table, ShardId::HOME, to, "true").await?;
-                    }
+                    self.broadcast(table, &shards.without(ShardId::HOME)).await?;
                 }
-                _ => {
-                    for (from, to) in holders
-                        .iter()
-                        .flat_map(|from| shards.iter().map(move |to| (from, to)))
-                        .filter(|(from, to)| from != to)
+                (false, _) => {
+                    for (from, to) in
+                        Vec::from_iter(holders.iter().flat_map(|from| shards.iter().map(move |to| (from, to))))
                     {
-                        self.copy_rows(table, from, to, &table.belongs_sql(to, "")).await?;
+                        if from != to {
+                            self.copy_rows(table, from, to, &new.belongs_sql(table, "t", to)).await?;
+                        }
                     }
                 }
             }
-            for shard in holders.iter() {
-                self.txn.request(shard)?.query(&format!(
-                    "DELETE FROM ONLY {} WHERE NOT {}",
-                    table.sql_name(),
-                    table.belongs_sql(shard, "")
-                ));
-            }
-            self.txn.finish_all(holders).await?;
         }
-        self.set_moving(shards, false).await?;
+        for (table, _) in tables {
+            for shard in shards.iter() {
+                let belongs = new.belongs_sql(table, "t", shard);
+                self.txn.request(shard)?.query(&format!("DELETE FROM ONLY {} t WHERE NOT {belongs}", table.sql_name()));
+            }
+            self.txn.finish_all(&shards).await?;
+        }
+        for (table, before) in counts {
+            if self.count_rows(table, &shards).await? != before {
+                return Err(orphans(new, table));
+            }
+        }
+        self.set_moving(&shards, false).await?;
         self.txn.settings = saved;
         Ok(())
+    }
+
+    async fn broadcast(&mut self, table: &Table, shards: &ShardSet) -> Result<()> {
+        for to in shards.iter() {
+            self.copy_rows(table, ShardId::HOME, to, "true").await?;
+        }
+        Ok(())
+    }
+
+    async fn count_rows(&mut self, table: &Table, shards: &ShardSet) -> Result<u64> {
+        let replies =
+            self.txn.run_on(shards, &format!("SELECT pg_catalog.count(*) FROM ONLY {}", table.sql_name())).await?;
+        Ok(replies
+            .iter()
+            .flatten()
+            .flat_map(|reply| &reply.rows)
+            .filter_map(|row| row.text(0)?.parse::<u64>().ok())
+            .sum())
     }
 
     /// While it is on, rows fire no trigger and no foreign key's check.
@@ -136,7 +169,7 @@ impl Executor {
         let columns = table.stored_columns().map(|column| quote_name(&column.name)).collect::<Vec<_>>().join(", ");
         self.txn
             .request(from)?
-            .query(&format!("COPY (SELECT {columns} FROM ONLY {} WHERE {condition}) TO STDOUT", table.sql_name()));
+            .query(&format!("COPY (SELECT {columns} FROM ONLY {} t WHERE {condition}) TO STDOUT", table.sql_name()));
         self.txn.request(to)?.start_copy(&format!("COPY {} ({columns}) FROM STDIN", table.sql_name())).await?;
         loop {
             let frame = self.txn.connection(from)?.next().await?;
@@ -169,7 +202,7 @@ impl Executor {
                 default_sql(new, table, column).map_or(true, |default| default.is_some_and(|(_, home)| home))
             });
             match (&was.placement, drawn) {
-                (Placement::Hash(_), Some(column))
+                (Placement::Distributed(_), Some(column))
                     if table.kind == RelationKind::Table
                         && !self.shards_with_rows(table, &new.shards()).await?.is_empty() =>
                 {
@@ -199,4 +232,31 @@ impl Executor {
         }
         Ok(())
     }
+}
+
+/// Each row's parents are on its shard already, or it has none.
+fn is_beside_parent(old: &Catalog, new: &Catalog, table: &Table) -> bool {
+    let Some((parent, _)) = new.leader(table) else { return true };
+    let is_at_home = |table: &Table| {
+        old.table(table.oid).is_none_or(|was| matches!(was.placement, Placement::Local | Placement::Reference))
+    };
+    let numbers = |table: &Table| Vec::from_iter(table.key_columns().map(|column| column.number));
+    let followed = old.table(table.oid).is_some_and(|was| {
+        old.leader(was).is_some_and(|(its, _)| its.oid == parent.oid) && numbers(was) == numbers(table)
+    });
+    (followed || is_at_home(table) && is_at_home(parent)) && is_beside_parent(old, new, parent)
+}
+
+fn orphans(catalog: &Catalog, table: &Table) -> SqlError {
+    let link = table
+        .foreign_keys
+        .iter()
+        .find(|link| catalog.tie(table, link) == Some(Tie::Parent))
+        .map_or("", |link| &link.name);
+    let message = format!("insert or update on table \"{}\" violates foreign key constraint \"{link}\"", table.name);
+    SqlError::new(SqlState::FOREIGN_KEY_VIOLATION, message)
+        .detail("Some of its rows refer to no row, and so have no shard.")
+        .hint("Delete them, or set the reference to NULL.")
+        .with(b't', &table.name)
+        .with(b'n', link)
 }

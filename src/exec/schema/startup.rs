@@ -1,9 +1,8 @@
 //! Brings the stored catalog up to date when a proxy starts.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::catalog::{self, Catalog, Placement, RelationKind, Snapshot, Table};
+use crate::catalog::{self, Catalog, Changes, Need, Placement, RelationKind, Snapshot, Table};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Executor;
 use crate::placement::{ShardId, ShardSet};
@@ -24,7 +23,11 @@ impl Executor {
         let passing = error.is_in("08") || error.is_in("57") || error.is(&SqlState::LOCK_NOT_AVAILABLE);
         anyhow::ensure!(passing && known.map.shards.len() == self.txn.cluster.shards.len(), error);
         // The stored catalog is whole. The rules are still held against it.
-        catalog::reconcile(&known, known.snapshot.clone(), &[], &self.txn.cluster.config.tables)?;
+        if let Err(Need::Fail(error)) =
+            catalog::reconcile(&known, &known.snapshot, &Changes::default(), &self.txn.cluster.config.tables)
+        {
+            return Err(error.into());
+        }
         tracing::warn!("starting from the stored catalog: {}", error.message());
         Ok(())
     }
@@ -32,7 +35,7 @@ impl Executor {
     async fn try_catching_up(&mut self) -> Result<()> {
         let stored = self.begin_ddl().await?;
         let base = Box::pin(self.adopt_shards(&stored)).await?;
-        self.finish_ddl(&base, &[], &BTreeSet::new()).await?;
+        self.finish_ddl(&base, Changes::default()).await?;
         let same = |draft: &Arc<Draft>| draft.catalog.map == stored.map && draft.catalog.snapshot == stored.snapshot;
         if self.txn.state.draft.as_ref().is_some_and(same) {
             self.txn.rollback().await;
@@ -63,7 +66,7 @@ impl Executor {
             let root = found.root(table);
             match &table.placement {
                 Placement::Local if has_rows => map.mark_undeclared(root.schema.clone(), root.name.clone()),
-                Placement::Hash(_) | Placement::Reference if has_rows => {
+                Placement::Distributed(_) | Placement::Reference if has_rows => {
                     let reason = format!("a new shard already has rows of table \"{}\", which is placed", table.name);
                     return Err(SqlError::refusal(reason, "Add an empty database as the shard."));
                 }
@@ -74,14 +77,15 @@ impl Executor {
                             &format!("LOCK TABLE {} IN ACCESS EXCLUSIVE MODE", table.sql_name()),
                         )
                         .await?;
-                    copies.push((&**table, Placement::Reference, stored.shards()));
+                    copies.push((table, stored.shards()));
                 }
                 _ => {}
             }
         }
-        self.move_rows(&copies, &found.shards()).await?;
+        self.move_rows(&found, &found, &copies).await?;
         let guarded: Vec<&Arc<Table>> = found.tables().filter(|table| table.distribution().is_some()).collect();
-        self.install_triggers(&found, &found, &guarded).await?;
+        self.install_guards(&found, &found, &guarded).await?;
+        self.furnish_shards(&found, &added).await?;
         Catalog::new(stored.version, map, snapshot).map(Arc::new)
     }
 }

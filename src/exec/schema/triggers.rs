@@ -6,18 +6,22 @@ use crate::backend::Connection;
 use crate::catalog::{Catalog, Guard, Placement, RelationKind, Table};
 use crate::error::Result;
 use crate::exec::Executor;
+use crate::index::uninstall_sql;
 use crate::placement::{ShardId, ShardSet};
-use crate::sql::quote_name;
 
 impl Executor {
     /// `replaced` are the tables whose placement has changed.
-    pub async fn install_triggers(&mut self, old: &Catalog, new: &Catalog, replaced: &[&Arc<Table>]) -> Result<()> {
+    pub async fn install_guards(&mut self, old: &Catalog, new: &Catalog, replaced: &[&Arc<Table>]) -> Result<()> {
         let (at_risk, secret) = (new.tables_at_risk(), self.txn.cluster.secret.clone());
         for table in new.tables().filter(|table| table.kind == RelationKind::Table) {
             let was = old.table(table.oid);
             let wanted = match table.distribution() {
                 None => Guard::None,
+                Some(distribution) if distribution.parent().is_some() => Guard::None,
                 Some(_) if at_risk.contains(&table.oid) => Guard::Rows,
+                Some(_) if table.parent.is_some() || new.indexes_of(table).iter().any(|index| index.unique) => {
+                    table.guard.max(Guard::Moves)
+                }
                 Some(_) => table.guard.max(Guard::Keys),
             };
             let outdated = replaced.iter().any(|other| other.oid == table.oid)
@@ -36,12 +40,16 @@ impl Executor {
         self.txn.finish_quietly(&new.shards()).await.map(drop)
     }
 
-    /// Postgres will not alter or drop a column that a trigger names. The end of the DDL puts the guards back.
-    pub async fn lift_guards(&mut self, catalog: &Catalog, table: &Table) -> Result<()> {
+    /// Postgres will not alter or drop a column that a trigger names. The end of the DDL puts the triggers back.
+    pub async fn lift_triggers(&mut self, catalog: &Catalog, table: &Arc<Table>) -> Result<()> {
+        let generated: String = catalog.tree(table).into_iter().map(|table| uninstall_sql(table)).collect();
+        if table.distribution().is_some() || !catalog.indexes_of(table).is_empty() {
+            self.txn.request(ShardId::HOME)?.run_text("SELECT pgweave.assert_owner($1)", &[&table.sql_name()]);
+            self.run_as_own(&catalog.shards(), &|_| generated.clone()).await?;
+        }
         let (leaves, secret) = (catalog.distributed_leaves([table.oid]), self.txn.cluster.secret.clone());
         for shard in catalog.shards().iter().filter(|_| !leaves.is_empty()) {
             let connection = self.txn.request(shard)?;
-            connection.run_text("SELECT pgweave.assert_owner($1)", &[&table.sql_name()]);
             for leaf in leaves.iter().filter_map(|&oid| catalog.table(oid)) {
                 set_guard(connection, &secret, leaf, shard, Guard::None, true);
             }
@@ -60,11 +68,16 @@ impl Executor {
 }
 
 fn set_guard(connection: &mut Connection, secret: &str, table: &Table, shard: ShardId, guard: Guard, replace: bool) {
-    let belongs = if guard == Guard::None { String::new() } else { table.belongs_sql(shard, "NEW.") };
-    let keys = table.key_columns().filter(|_| guard == Guard::Keys).map(|column| quote_name(&column.name));
+    let distribution = table.distribution().filter(|_| guard != Guard::None);
+    let belongs = distribution.map_or(String::new(), |each| each.belongs_sql(&table.key_sql("NEW."), shard));
+    let keys = match guard {
+        Guard::Keys => table.key_sql("").join(", "),
+        Guard::Moves => "*".into(),
+        Guard::None | Guard::Rows => String::new(),
+    };
     connection.run_text(
         "SELECT pgweave.set_guard($1, $2, nullif($3, ''), $4, $5)",
-        &[secret, &table.sql_name(), &belongs, &Vec::from_iter(keys).join(", "), &replace.to_string()],
+        &[secret, &table.sql_name(), &belongs, &keys, &replace.to_string()],
     );
 }
 

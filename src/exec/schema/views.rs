@@ -117,7 +117,7 @@ impl Executor {
 /// What the view's query does, if the home shard alone cannot answer it.
 fn spread_effects(catalog: &Catalog, view: &Table) -> Option<Effects> {
     let effects = catalog.effects_of_text(view.definition.as_deref()?);
-    let is_spread = |table: &Arc<Table>| matches!(table.placement, Placement::Hash(_) | Placement::Undeclared);
+    let is_spread = |table: &Arc<Table>| matches!(table.placement, Placement::Distributed(_) | Placement::Undeclared);
     let spread = effects.tables().filter_map(|oid| catalog.table(oid)).any(is_spread)
         || effects.dynamic && catalog.tables().any(is_spread);
     spread.then_some(effects)

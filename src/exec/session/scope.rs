@@ -1,8 +1,12 @@
 //! All that the meaning of a statement's text depends on. Clients with equal scopes share plans.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
+
+use crate::backend::ShardSql;
 use crate::catalog::Catalog;
 use crate::cluster::{Cluster, Role};
 use crate::error::{Result, SqlError};
@@ -32,19 +36,28 @@ const MEANINGFUL: [&str; 12] = [
 const PROBE: &str = "SELECT pg_catalog.json_build_array(pg_catalog.current_schemas(false), current_user,
     pg_catalog.current_setting('TimeZone'), pg_catalog.current_setting('default_transaction_isolation'),
     (SELECT datlocprovider = 'c' AND datcollate IN ('C', 'POSIX') FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()),
-    ARRAY(SELECT relname FROM pg_catalog.pg_class WHERE $1::bool AND relnamespace = pg_catalog.pg_my_temp_schema()))";
+    ARRAY(SELECT relname FROM pg_catalog.pg_class WHERE $1::bool AND relnamespace = pg_catalog.pg_my_temp_schema()),
+    ARRAY(SELECT pg_catalog.substr(relname, 7)::int FROM pg_catalog.pg_class WHERE relnamespace = 'pgweave'::regnamespace
+          AND CASE WHEN relname ~ '^index_[0-9]+$' THEN pg_catalog.has_table_privilege(oid, 'SELECT') AND NOT pg_catalog.row_security_active(oid) END))";
 
 pub struct Scope {
     pub id: u64,
     pub catalog: Arc<Catalog>,
     pub time: TimeSettings,
     pub temporary: Vec<String>,
+    /// The global indexes whose side tables the role can read.
+    pub readable: Vec<u32>,
+    /// The queries that read side tables: a few for each index.
+    pub lookups: Mutex<HashMap<LookupShape, Arc<ShardSql>>>,
     search_path: Vec<String>,
     role: String,
     bytewise: bool,
     isolation: Isolation,
     bounds: Bounds,
 }
+
+/// The index, how many keys are given, whether as lists, and the most rows.
+type LookupShape = (u32, usize, bool, Option<usize>);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct ScopeKey {
@@ -62,6 +75,8 @@ impl Scope {
             catalog: cluster.catalog(),
             time: TimeSettings::default(),
             temporary: Vec::new(),
+            readable: Vec::new(),
+            lookups: Mutex::default(),
             search_path: Vec::new(),
             role: String::new(),
             bytewise: false,
@@ -71,8 +86,8 @@ impl Scope {
     }
 
     pub fn names(&self) -> Names<'_> {
-        let Self { catalog, search_path, temporary, role, bytewise, bounds, .. } = self;
-        Names { catalog, search_path, temporary, role, bytewise: *bytewise, bounds: *bounds }
+        let Self { catalog, search_path, temporary, role, bytewise, bounds, readable, .. } = self;
+        Names { catalog, readable, search_path, temporary, role, bytewise: *bytewise, bounds: *bounds }
     }
 }
 
@@ -132,7 +147,7 @@ impl Executor {
         let rows = connection.rows().await?;
         self.txn.shed();
         let found = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default());
-        let (search_path, role, zone, isolation, bytewise, temporary): (_, _, String, String, _, _) =
+        let (search_path, role, zone, isolation, bytewise, temporary, readable): (_, _, String, String, _, _, _) =
             found.map_err(SqlError::internal)?;
         let isolation = match isolation.as_str() {
             "serializable" => Isolation::Serializable,
@@ -144,6 +159,7 @@ impl Executor {
             catalog,
             time,
             temporary,
+            readable,
             search_path,
             role,
             bytewise,

@@ -23,7 +23,18 @@ fn check(name: &str, value: &str) -> Result<()> {
         "array_nulls" => (&["on"], "Quote the word NULL inside arrays."),
         "seed" => (&[], "Connections to shards are shared, and so are their random numbers."),
         "pgweave.key" => return Ok(()),
-        _ if name.starts_with("pgweave.") => (&[], "The only setting of pgweave's is pgweave.key."),
+        "pgweave.bucket_count"
+            if value.is_empty() || value.parse().is_ok_and(|count: u32| (1..=65536).contains(&count)) =>
+        {
+            return Ok(());
+        }
+        "pgweave.bucket_count" => {
+            let message = format!("invalid value for parameter \"{name}\": \"{value}\"");
+            return Err(
+                SqlError::new(SqlState::INVALID_PARAMETER_VALUE, message).hint("Give a number from 1 to 65536.")
+            );
+        }
+        _ if name.starts_with("pgweave.") => (&[], "pgweave's settings are pgweave.key and pgweave.bucket_count."),
         _ => return Ok(()),
     };
     if allowed.contains(&value) {

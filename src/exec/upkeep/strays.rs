@@ -10,6 +10,7 @@ use super::{TAKEN_AT_ONCE, insert_sql, rows_sql};
 use crate::catalog::{Catalog, ForeignKey, Table};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Executor;
+use crate::index::evict_waifs_sql;
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Route, Work};
 use crate::sql::{array_text, quote_literal, quote_name};
@@ -39,9 +40,10 @@ type Arrivals<'a> = BTreeMap<Oid, Vec<&'a str>>;
 impl Executor {
     /// Comes before a step of a plan. The shards must have joined.
     pub fn expect_departures(&mut self, shards: &ShardSet, work: Work, route: &Route) -> Result<()> {
-        let moves = route.conduct.moves_rows && matches!(work, Work::Store | Work::Modify(_));
+        let moves = (route.conduct.moves_rows || route.conduct.frees_followers)
+            && matches!(work, Work::Store | Work::Modify(_));
         let awaited = match &work {
-            _ if shards.len() == 1 || self.txn.has_snapshots() => &[],
+            _ if !self.txn.needs_gate(shards) => &[],
             Work::Modify(table) => std::slice::from_ref(table),
             Work::Read if route.locks => &route.conduct.tables[..],
             _ => &[],
@@ -62,7 +64,38 @@ impl Executor {
         Ok(())
     }
 
-    pub async fn settle_departures(&mut self) -> Result<()> {
+    /// Does all that the last step's writes oblige other shards to do.
+    pub async fn settle(&mut self) -> Result<()> {
+        self.settle_departures().await?;
+        self.settle_entries().await?;
+        while !self.txn.progress.arrived.is_empty() {
+            Box::pin(self.evict_waifs()).await?;
+            self.carry_strays(ShardSet::one(ShardId::HOME)).await?;
+            self.settle_entries().await?;
+        }
+        Ok(())
+    }
+
+    /// Makes strays of the followers that have waited on the home shard for a parent that is now elsewhere.
+    async fn evict_waifs(&mut self) -> Result<()> {
+        let (catalog, arrived) = (self.scope.catalog.clone(), std::mem::take(&mut self.txn.progress.arrived));
+        let evict = |table: &Arc<Table>| {
+            let (parent, references) = catalog.leader(table).filter(|_| table.parent.is_none())?;
+            let index = catalog.index_on(parent, references)?;
+            let place = |name: &String| index.twin.keys.iter().position(|key| key.column.as_ref() == Some(name));
+            let own = arrived.iter().filter(|(id, _)| *id == index.id);
+            let keys = Vec::from_iter(
+                own.map(|(_, key)| references.iter().filter_map(|name| key.get(place(name)?).cloned()).collect()),
+            );
+            (!keys.is_empty()).then(|| evict_waifs_sql(&catalog, table, &keys) + ";")
+        };
+        let script: String = catalog.tables().filter_map(evict).collect();
+        self.txn.join(ShardId::HOME).await?;
+        self.txn.note_write(ShardId::HOME)?;
+        self.run_as_own(&ShardSet::one(ShardId::HOME), &|_| script.clone()).await
+    }
+
+    async fn settle_departures(&mut self) -> Result<()> {
         let Some(Departures { shards, moves, watch }) = self.departures.take() else { return Ok(()) };
         if let Some(watch) = watch {
             let replies = self.txn.run_on(&shards, &watch).await?;
@@ -70,41 +103,48 @@ impl Executor {
                 return Err(SqlError::new(SqlState::T_R_SERIALIZATION_FAILURE, OVERTAKEN).hint("Run it again."));
             }
         }
-        let secret = self.txn.cluster.secret.clone();
-        let mut pending = if moves { shards } else { ShardSet::default() };
+        if moves { self.carry_strays(shards).await } else { Ok(()) }
+    }
+
+    async fn carry_strays(&mut self, mut pending: ShardSet) -> Result<()> {
+        let (catalog, secret) = (self.scope.catalog.clone(), self.txn.cluster.secret.clone());
         while !pending.is_empty() {
             for shard in pending.iter() {
                 let most = TAKEN_AT_ONCE.to_string();
                 self.txn.request(shard)?.run_text("SELECT * FROM pgweave.take_strays($1, $2)", &[&secret, &most]);
             }
-            let replies = self.txn.finish_quietly(&pending).await?;
-            let rows = replies.into_iter().map(|replies| replies.into_iter().flat_map(|reply| reply.rows).collect());
+            let rows = self.rows_of_each(&pending).await?;
             let taken: Vec<(ShardId, Vec<Row>)> = pending.iter().zip(rows).collect();
             pending = taken.iter().filter(|(_, rows)| rows.len() == TAKEN_AT_ONCE).map(|&(shard, _)| shard).collect();
-            for (shard, arrivals) in self.destinations(&taken).await? {
-                self.store_strays(shard, &arrivals).await.map_err(explain_rights)?;
+            let mut generations = BTreeMap::<usize, Arrivals>::new();
+            for (shard, row) in taken.iter().flat_map(|(shard, rows)| rows.iter().map(|row| (*shard, row))) {
+                let table = known(
+                    &catalog,
+                    catalog.home_oid(shard, row.text(0).and_then(|oid| oid.parse().ok()).unwrap_or(0)),
+                )?;
+                generations.entry(catalog.depth(table)).or_default().entry(table.oid).or_default().extend(row.text(1));
+            }
+            for (depth, strays) in generations {
+                if depth > 0 {
+                    // The index then tells where their parents have gone.
+                    self.settle_entries().await?;
+                }
+                for (shard, arrivals) in self.destinations(strays).await? {
+                    self.store_strays(shard, &arrivals).await.map_err(explain_rights)?;
+                }
             }
         }
         Ok(())
     }
 
-    async fn destinations<'a>(&mut self, taken: &'a [(ShardId, Vec<Row>)]) -> Result<BTreeMap<ShardId, Arrivals<'a>>> {
-        let (catalog, mut by_table) = (self.scope.catalog.clone(), Arrivals::new());
-        for (shard, row) in taken.iter().flat_map(|(shard, rows)| rows.iter().map(|row| (*shard, row))) {
-            let table = catalog.home_oid(shard, row.text(0).and_then(|oid| oid.parse().ok()).unwrap_or(0));
-            by_table.entry(table).or_default().extend(row.text(1));
-        }
-        let mut destinations = BTreeMap::<_, Arrivals>::new();
-        for (oid, rows) in by_table {
-            let table = known(&catalog, oid)?;
-            let distribution = table.distribution().ok_or_else(|| SqlError::internal("a stray has no key"))?;
-            let buckets =
-                format!("SELECT {} FROM {}", table.bucket_sql(distribution, "(c.row)."), rows_sql(table, "$1::text[]"));
-            let connection = self.txn.request(taken[0].0)?;
-            connection.run_text(&buckets, &[&array_text(&rows)]);
-            for (row, bucket) in rows.into_iter().zip(connection.rows().await?) {
-                let owner = bucket.text(0).and_then(|text| distribution.group.owners.get(text.parse::<usize>().ok()?));
-                let shard = ShardId(*owner.ok_or_else(|| SqlError::internal("a stray has no bucket"))?);
+    async fn destinations<'a>(&mut self, strays: Arrivals<'a>) -> Result<BTreeMap<ShardId, Arrivals<'a>>> {
+        let (catalog, mut destinations) = (self.scope.catalog.clone(), BTreeMap::<_, Arrivals>::new());
+        for (oid, rows) in strays {
+            let distribution =
+                known(&catalog, oid)?.distribution().ok_or_else(|| SqlError::internal("a stray has no key"))?;
+            let fields = distribution.fields();
+            let keys = self.keys_in(&rows, &fields).await?;
+            for (row, shard) in rows.into_iter().zip(self.place(distribution, &keys).await?) {
                 destinations.entry(shard).or_default().entry(oid).or_default().push(row);
             }
         }

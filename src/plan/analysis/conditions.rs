@@ -8,8 +8,11 @@ use std::collections::BTreeMap;
 use super::{BlockId, Resolver, SourceId, VarId};
 use crate::error::Result;
 use crate::plan::pin::{KeyList, Term};
-use crate::sql::Tokens;
-use crate::sql::tree::{Conjunct, Constant, Form, Operand};
+use crate::plan::prune::Limit;
+use crate::sql::tree::{Call, Conjunct, Constant, Form, Mentions, Operand};
+use crate::sql::{Tokens, names_a_moment};
+
+const MOST_LIMITS: usize = 8;
 
 impl Resolver<'_> {
     pub(super) fn conditions(
@@ -27,6 +30,7 @@ impl Resolver<'_> {
                     self.found.vars[var].seeds.push(KeyList { terms: terms.into(), stored: false });
                 }
             }
+            self.limits(tokens, &conjunct.form, &conjunct.expr.mentions, limited);
             let alone = self.sole_source(conjunct).filter(|source| limited.contains(source) && self.view.is_none());
             if let Some(source) = alone.map(|source| &mut self.found.sources[source]).filter(|source| !source.nullable)
             {
@@ -79,6 +83,32 @@ impl Resolver<'_> {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// Notes the comparisons of a column with a value that is the same for every row and on every shard.
+    fn limits(&mut self, tokens: Tokens, form: &Form, mentions: &Mentions, limited: &[SourceId]) {
+        let (column, comparison, span) = match form {
+            Form::And(all) => return all.iter().for_each(|form| self.limits(tokens, form, mentions, limited)),
+            Form::Compare(column, comparison, span) => (column, *comparison, *span),
+            _ => return,
+        };
+        let is_built_in = |call: &Call| {
+            let effects = self.names.catalog.effects_of_call(&call.name);
+            !span.contains(call.span)
+                || self.names.catalog.functions(&call.name).next().is_none() && !effects.home && !effects.dynamic
+        };
+        let is_steady = || {
+            mentions.subqueries.is_empty()
+                && mentions.columns.iter().all(|each| !span.contains(each.span))
+                && mentions.calls.iter().all(is_built_in)
+                && !names_a_moment(tokens.slice(span))
+        };
+        let Some(var) = self.var(column).filter(|&var| limited.contains(&self.found.vars[var].source)) else { return };
+        let term = tokens.constant(span).and_then(|constant| self.term(tokens, &constant, false));
+        if self.found.vars[var].limits.len() < MOST_LIMITS {
+            let span = Some(span).filter(|_| self.view.is_none() && is_steady());
+            self.found.vars[var].limits.push(Limit { comparison, term, span });
         }
     }
 

@@ -305,13 +305,15 @@ impl Resolver<'_> {
             target: false,
             filters: Vec::new(),
             mention: None,
+            leaders: Vec::new(),
+            finder: None,
         });
         Ok(id)
     }
 
     pub(super) fn add_var(&mut self, source: SourceId, name: &str, family: Option<Family>) {
         self.found.sources[source].vars.push(self.found.vars.len());
-        let (inflow, outflow, seeds) = Default::default();
+        let (inflow, outflow, seeds, limits) = Default::default();
         self.found.vars.push(Var {
             source,
             name: name.into(),
@@ -321,6 +323,7 @@ impl Resolver<'_> {
             inflow,
             outflow,
             seeds,
+            limits,
         });
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{Analysis, BlockId, SourceId, SourceKind, VarId};
+use crate::placement::Family;
 use crate::plan::pin::{KeyList, Pin};
+use crate::plan::prune::Limit;
 
 /// One list is enough to pin a key. More only help when a value cannot be evaluated.
 const MOST_LISTS: usize = 4;
@@ -39,6 +41,12 @@ impl Analysis {
         self.limiters(var).into_iter().flat_map(|var| &self.vars[var].seeds).take(MOST_LISTS).cloned().collect()
     }
 
+    /// A condition equates the column with constants, or with `or_range`, compares it with one.
+    pub fn has_values(&self, var: VarId, or_range: bool) -> bool {
+        let is_constant = |limit: &Limit| limit.term.is_some() || limit.span.is_some();
+        !self.vars[var].seeds.is_empty() || or_range && self.vars[var].limits.iter().any(is_constant)
+    }
+
     pub fn key_vars(&self, source: SourceId) -> Vec<VarId> {
         let source = &self.sources[source];
         let key = source.table().and_then(|table| table.distribution()).into_iter().flat_map(|each| &each.key);
@@ -46,16 +54,35 @@ impl Analysis {
     }
 
     pub fn pin(&self, source: SourceId) -> Option<Pin> {
-        let distribution = self.sources[source].table()?.distribution()?.clone();
-        Some(Pin { distribution, columns: self.key_vars(source).into_iter().map(|var| self.key_lists(var)).collect() })
+        let has_finder = |&other: &SourceId| {
+            other != source && self.sources[other].finder.is_some() && self.shares_key(source, other)
+        };
+        let leaders = self.sources[source].leaders.iter().copied().chain((0..self.sources.len()).filter(has_finder));
+        Some(Pin { leaders: leaders.filter_map(|leader| self.own_pin(leader)).collect(), ..self.own_pin(source)? })
+    }
+
+    fn own_pin(&self, source: SourceId) -> Option<Pin> {
+        let mut pin = Pin::unpinned(self.sources[source].table()?.distribution()?);
+        for (column, var) in self.key_vars(source).into_iter().enumerate() {
+            pin.columns[column] = self.key_lists(var);
+            // Another column's collation may order equal values otherwise.
+            let is_alike = |&other: &VarId| other == var || self.vars[var].family != Some(Family::Text);
+            let limiters = pin.distribution.group.order.iter().flat_map(|_| self.limiters(var)).filter(is_alike);
+            pin.limits[column] =
+                limiters.flat_map(|var| &self.vars[var].limits).take(2 * MOST_LISTS).cloned().collect();
+        }
+        Some(Pin { finder: self.sources[source].finder.clone(), ..pin })
     }
 
     /// The rows of `other` that go with a row of `anchor` are on that row's shard.
     pub fn follows(&self, other: SourceId, anchor: SourceId) -> bool {
-        let group = |source: SourceId| Some(self.sources[source].table()?.distribution()?.group.id);
+        self.sources[other].leaders.contains(&anchor) || self.shares_key(other, anchor)
+    }
+
+    pub(super) fn shares_key(&self, other: SourceId, anchor: SourceId) -> bool {
+        let distribution = |source: SourceId| self.sources[source].table()?.distribution();
         let mut keys = self.key_vars(anchor).into_iter().zip(self.key_vars(other));
-        group(other).is_some()
-            && group(other) == group(anchor)
+        distribution(other).zip(distribution(anchor)).is_some_and(|(own, theirs)| own.is_colocated_with(theirs))
             && keys.all(|(from, to)| self.limiters(to).contains(&from))
     }
 

@@ -11,6 +11,7 @@
 mod conditions;
 mod from;
 mod graph;
+mod indexes;
 mod query;
 mod scope;
 mod writes;
@@ -18,8 +19,10 @@ mod writes;
 use std::sync::Arc;
 
 use super::Names;
+use super::find::Finder;
 use super::pin::{KeyList, Pin};
-use crate::catalog::{Effects, Table};
+use super::prune::Limit;
+use crate::catalog::{Effects, GlobalIndex, Table};
 use crate::error::Result;
 use crate::placement::Family;
 use crate::sql::Tokens;
@@ -58,6 +61,7 @@ pub struct Var {
     inflow: Vec<VarId>,
     outflow: Vec<VarId>,
     seeds: Vec<KeyList>,
+    limits: Vec<Limit>,
 }
 
 /// One use of a relation.
@@ -77,6 +81,9 @@ pub struct Source {
     /// Conditions on it alone that can be applied as it is read.
     pub filters: Vec<Span>,
     pub mention: Option<Mention>,
+    /// The relations whose rows its own lie beside, beyond those whose key reaches its key.
+    leaders: Vec<SourceId>,
+    finder: Option<Finder>,
 }
 
 /// Where the statement names a relation.
@@ -128,8 +135,12 @@ pub struct Block {
     pub home: bool,
     pub locks: bool,
     pub writes: bool,
-    /// Assigns a new value to its target's distribution key.
+    /// It may leave rows on a shard that they do not belong on.
     pub moves_rows: bool,
+    /// The columns that it assigns to.
+    pub assigned: Vec<String>,
+    /// The global indexes that its `ON CONFLICT` may mean.
+    pub arbiters: Vec<Arc<GlobalIndex>>,
     /// The outermost block whose columns it mentions, itself or through what is nested in it.
     pub outermost: BlockId,
 }
@@ -162,6 +173,8 @@ pub struct Reference {
 pub fn analyse(names: Names, tokens: Tokens, query: &Query) -> Result<Analysis> {
     let mut resolver = Resolver { names, found: Analysis::default(), frames: Vec::new(), ctes: Vec::new(), view: None };
     resolver.whole_query(tokens, query, None)?;
+    resolver.found.add_ties(names.catalog);
+    resolver.found.add_finders(names.catalog, tokens);
     Ok(resolver.found)
 }
 

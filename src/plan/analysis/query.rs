@@ -41,6 +41,8 @@ impl Resolver<'_> {
             locks: query.locking.is_some(),
             writes: false,
             moves_rows: false,
+            assigned: Vec::new(),
+            arbiters: Vec::new(),
             grouped: Vec::new(),
             outermost: id,
         });

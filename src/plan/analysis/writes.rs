@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::{BlockId, Resolver, SourceId, SourceKind};
 use crate::catalog::Table;
 use crate::error::{Result, SqlError};
-use crate::plan::insert::needs_computing;
+use crate::plan::insert::{key_sources, needs_computing};
 use crate::plan::pin::{KeyList, Pin, Term};
+use crate::plan::upkeep::arbiters;
 use crate::sql::Tokens;
 use crate::sql::tree::{
     self, Assignment, Body, Delete, Insert, Merge, MergeAction, Overriding, Returning, Span, Update,
@@ -53,7 +54,11 @@ impl Resolver<'_> {
         if let Some(conflict) = &insert.on_conflict {
             let mut excluded = self.namespace(target);
             excluded.relations.iter_mut().for_each(|relation| relation.name = "excluded".into());
-            // All unique keys hold the distribution key, so both rows have the same one.
+            let table = self.found.sources[target].table().filter(|table| table.distribution().is_some());
+            let arbiters = table.map_or(Vec::new(), |table| arbiters(self.names.catalog, table, tokens, conflict));
+            self.found.blocks[id].moves_rows |= !arbiters.is_empty();
+            self.found.blocks[id].arbiters = arbiters;
+            // Any other unique key holds the distribution key, so both rows have the same one.
             self.with(id, &mut excluded, true, |this| {
                 conflict.filter.iter().try_for_each(|filter| this.mentions(tokens, id, &filter.mentions).map(drop))?;
                 this.assignments(tokens, id, target, &conflict.assignments)
@@ -66,8 +71,7 @@ impl Resolver<'_> {
             Body::Values(values) => Some(values.rows.iter().map(|&row| tokens.split(row)).collect::<Vec<_>>()),
             _ => None,
         });
-        let rows = rows.map(|rows| &self.found.blocks[rows]);
-        let width = rows.map_or(0, |rows| rows.outputs.len());
+        let width = rows.map_or(0, |rows| self.found.blocks[rows].outputs.len());
         let position = |index: usize| match insert.columns.is_empty() {
             true => Some(index).filter(|&index| index < width),
             false => insert.columns.iter().position(|name| *name == table.columns[index].name),
@@ -80,7 +84,11 @@ impl Resolver<'_> {
         };
         let computed = (0..table.columns.len())
             .any(|index| defaulted(index) && needs_computing(self.names.catalog, &table.columns[index]));
-        if !computed && !insert.assigns_parts && rows.is_none_or(|rows| !rows.open) {
+        // A follower's parent may move between being found and being locked.
+        self.found.blocks[id].moves_rows |= pin.distribution.parent().is_some();
+        let rows = rows.map(|rows| &self.found.blocks[rows]);
+        let is_asked = !self.found.blocks[id].arbiters.is_empty() || table.key_columns().any(|column| column.generated);
+        if !computed && !is_asked && !insert.assigns_parts && rows.is_none_or(|rows| !rows.open) {
             for (lists, key) in pin.columns.iter_mut().zip(&pin.distribution.key) {
                 *lists = match (position(key.index), &values) {
                     (None, _) if table.columns[key.index].default.is_none() => {
@@ -106,6 +114,7 @@ impl Resolver<'_> {
     fn assignments(&mut self, tokens: Tokens, id: BlockId, target: SourceId, all: &[Assignment]) -> Result<()> {
         for Assignment { columns, value } in all {
             self.mentions(tokens, id, &value.mentions)?;
+            self.found.blocks[id].assigned.extend_from_slice(columns);
             let copied = self.found.sources[target]
                 .table()
                 .filter(|table| table.placement == crate::catalog::Placement::Reference);
@@ -130,6 +139,14 @@ impl Resolver<'_> {
             let assigned = all.iter().find(|assignment| assignment.columns.contains(&key.name));
             let kept = |value: Span| tokens.column(value).and_then(|column| self.var(&column)) == Some(var);
             *lists = match assigned.filter(|assignment| !kept(assignment.value.span)) {
+                _ if key.generated
+                    && key_sources(&table)
+                        .iter()
+                        .any(|source| self.found.blocks[id].assigned.contains(&source.name)) =>
+                {
+                    changed = true;
+                    Vec::new()
+                }
                 None => self.found.key_lists(var),
                 Some(assignment) => {
                     changed = true;

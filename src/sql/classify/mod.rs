@@ -48,6 +48,7 @@ fn command(input: &mut Cursor) -> Option<Command> {
         }
         "set" => setting::set(input),
         "reset" => setting::reset(input),
+        "show" if super::extension::is_show(input.tokens) => return Some(Command::ShowPlacement),
         "show" => setting::show(input),
         "discard" => discard(input),
         "copy" => copy::copy(input).map(|copy| Command::Copy(Box::new(copy))),

@@ -48,7 +48,7 @@ fn concurrently(verb: &str, mut input: Cursor) -> Option<usize> {
         input.eat_all(&["if", "exists"]);
         input.relation_name().is_some() && input.eat_all(&["detach", "partition"]) && input.qualified_name().is_some()
     } else {
-        input.eat("unique");
+        while input.eat_any(&["unique", "global"]) {}
         input.eat("index")
     };
     (in_place && input.is("concurrently")).then_some(input.at)

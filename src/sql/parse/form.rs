@@ -11,7 +11,7 @@ use super::{Read, Reader, Role, disagreement};
 use crate::sql::{
     Kind,
     cursor::Cursor,
-    tree::{Cast, ColumnRef, Constant, Form, Operand, Span},
+    tree::{Cast, ColumnRef, Comparison, Constant, Form, Operand, Span},
 };
 
 type Node<'t> = (&'t ast::Expr, Span);
@@ -29,9 +29,11 @@ impl Reader<'_> {
         Ok(match node.0 {
             ast::Expr::BinaryOp { op: op @ BinaryOperator::And, .. } => Form::And(forms(op, Role::And)?),
             ast::Expr::BinaryOp { op: op @ BinaryOperator::Or, .. } => Form::Or(forms(op, Role::Or)?),
-            ast::Expr::BinaryOp { op: BinaryOperator::Eq, .. } => self.equality(node.1).unwrap_or(Form::Other),
+            ast::Expr::BinaryOp { op: BinaryOperator::Eq, .. } => {
+                self.equality(node.1).or_else(|| self.comparison(node.1)).unwrap_or(Form::Other)
+            }
             ast::Expr::In { negated: false, .. } => self.membership(node.1).unwrap_or(Form::Other),
-            _ => Form::Other,
+            _ => self.comparison(node.1).unwrap_or(Form::Other),
         })
     }
 
@@ -112,6 +114,53 @@ impl Reader<'_> {
         let right = self.row(right).filter(|right| right.len() == left.len())?;
         let pairs = iter::zip(left, right);
         Some(Form::And(pairs.map(|(&left, right)| self.equal(left, right).unwrap_or(Form::Other)).collect()))
+    }
+
+    /// Judged from the tokens: nothing else may bind as loosely as the comparison does.
+    fn comparison(&self, span: Span) -> Option<Form> {
+        use Comparison::{Above, AtLeast, AtMost, Below, Equal};
+        const LOOSE: [&str; 16] = [
+            "and",
+            "or",
+            "not",
+            "is",
+            "isnull",
+            "notnull",
+            "between",
+            "symmetric",
+            "asymmetric",
+            "in",
+            "like",
+            "ilike",
+            "similar",
+            "any",
+            "some",
+            "all",
+        ];
+        let tokens = self.tokens();
+        let is_loose = |index| match tokens.kind(index) {
+            Some(Kind::Operator) => ["<", "<=", "=", ">=", ">", "<>", "!="].contains(&tokens.token(index)),
+            _ => LOOSE.contains(&&*tokens.word(index)),
+        };
+        match self.split_at(span, is_loose)[..] {
+            [column, low, high] if tokens.is(column.end, "between") && tokens.is(low.end, "and") => {
+                let column = self.column(column)?;
+                Some(Form::And(vec![Form::Compare(column.clone(), AtLeast, low), Form::Compare(column, AtMost, high)]))
+            }
+            [mut left, mut right] => {
+                let all = [Below, AtMost, Equal, AtLeast, Above];
+                let mut at = ["<", "<=", "=", ">=", ">"].iter().position(|&each| each == tokens.token(left.end))?;
+                // Of two rows, only the first fields say anything by themselves.
+                if let Some((own, theirs)) = self.row(left).zip(self.row(right)) {
+                    (left, right, at) = (*own.first()?, *theirs.first()?, at.clamp(1, 3));
+                }
+                match self.column(left) {
+                    Some(column) => Some(Form::Compare(column, all[at], right)),
+                    None => Some(Form::Compare(self.column(right)?, all[4 - at], left)),
+                }
+            }
+            _ => None,
+        }
     }
 
     /// The fields of `(a, b)` or `ROW(a, b)`, unless one may stand for several, as `t.*` does.

@@ -5,8 +5,8 @@ use crate::sql::{
     Kind,
     cursor::Cursor,
     tree::{
-        Alias, Assignment, Conjunct, Delete, Expr, Insert, Merge, MergeAction, MergeClause, OnConflict, Overriding,
-        Returning, Table, Update,
+        Alias, Arbiter, Assignment, Conjunct, Delete, Expr, Insert, Merge, MergeAction, MergeClause, OnConflict,
+        Overriding, Returning, Table, Update,
     },
 };
 
@@ -90,9 +90,11 @@ impl Reader<'_> {
 
     fn on_conflict(&mut self) -> Read<OnConflict> {
         let start = self.input.at - 2;
+        let mut arbiter = Arbiter::Any;
         if self.input.eat_all(&["on", "constraint"]) {
-            self.take(Cursor::identifier)?;
-        } else if self.input.eat_parentheses().is_some() {
+            arbiter = Arbiter::Constraint(self.take(Cursor::identifier)?);
+        } else if let Some(keys) = self.input.eat_parentheses() {
+            arbiter = Arbiter::Keys(keys);
             // The target only picks an index and is never evaluated. A subquery in it is refused: here if it is in
             // the predicate, and otherwise for being unaccounted for.
             let predicate = self.after(&["where"], Self::expression)?;
@@ -104,7 +106,7 @@ impl Reader<'_> {
             assignments = self.assignments()?;
             filter = self.after(&["where"], Self::expression)?;
         }
-        Ok(OnConflict { span: self.input.since(start), assignments, filter })
+        Ok(OnConflict { span: self.input.since(start), arbiter, assignments, filter })
     }
 
     fn assignments(&mut self) -> Read<Vec<Assignment>> {

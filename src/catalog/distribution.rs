@@ -1,0 +1,178 @@
+//! From the key of a distributed table's row to its shard: here where that can be done exactly, and as SQL.
+
+use std::sync::Arc;
+
+use super::Group;
+use super::snapshot::Relation;
+use crate::placement::{Bound, Key, KeyType, Ranges, ShardId, ShardSet, TimeSettings, bucket_of, bucket_sql};
+use crate::sql::quote_literal;
+use crate::wire::Oid;
+
+#[derive(Debug, PartialEq)]
+pub struct Distribution {
+    /// A follower has its parent's.
+    pub group: Arc<Group>,
+    pub key: Vec<KeyColumn>,
+    /// The shards that can have rows.
+    pub shards: ShardSet,
+    pub rule: Rule,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Rule {
+    Hash,
+    Range(Ranges),
+    /// The key refers to these columns of the parent. A row whose key has a NULL is on the home shard.
+    Follow {
+        parent: Oid,
+        references: Vec<String>,
+    },
+}
+
+#[derive(Debug, PartialEq)]
+pub struct KeyColumn {
+    /// Among the table's columns.
+    pub index: usize,
+    pub number: u16,
+    pub kind: KeyType,
+    pub typmod: i32,
+}
+
+impl Distribution {
+    /// `None` if the relation does not have such a key.
+    pub(super) fn keyed(relation: &Relation, group: &Arc<Group>, key: &[String]) -> Option<Self> {
+        let key = key_columns(relation, key)?;
+        key.iter().map(|column| column.kind.family().name()).eq(&group.families).then_some(())?;
+        let value = |(text, column): (&String, &KeyColumn)| {
+            Key::from_text(column.kind.family().widest(), text.clone().into(), &TimeSettings::default())
+        };
+        let rule = match &group.order {
+            None => Rule::Hash,
+            Some(order) => {
+                let bounds = order.bounds.iter().map(|bound| {
+                    Some(Bound {
+                        values: bound.values.iter().zip(&key).map(value).collect::<Option<_>>()?,
+                        after: bound.after,
+                    })
+                });
+                let descending = order.columns.iter().map(|column| column.descending).collect();
+                Rule::Range(Ranges { descending, bounds: bounds.collect::<Option<_>>()? })
+            }
+        };
+        let shards = group.owners.iter().map(|&owner| ShardId(owner)).collect();
+        Some(Self { group: group.clone(), key, shards, rule })
+    }
+
+    pub(super) fn following(relation: &Relation, group: &Arc<Group>, key: &[String], rule: Rule) -> Option<Self> {
+        let shards = group.owners.iter().map(|&owner| ShardId(owner)).chain([ShardId::HOME]).collect();
+        Some(Self { group: group.clone(), key: key_columns(relation, key)?, shards, rule })
+    }
+
+    /// Each key column's position among the table's, and its type.
+    pub fn fields(&self) -> Vec<(usize, KeyType)> {
+        self.key.iter().map(|column| (column.index, column.kind)).collect()
+    }
+
+    pub fn parent(&self) -> Option<Oid> {
+        if let Rule::Follow { parent, .. } = self.rule { Some(parent) } else { None }
+    }
+
+    /// Equal keys of the two are on one shard.
+    pub fn is_colocated_with(&self, other: &Self) -> bool {
+        let follows = self.parent().or(other.parent()).is_some();
+        self.group.id == other.group.id && (!follows || self.rule == other.rule)
+    }
+
+    /// Only Postgres can compare this column with the bounds.
+    pub fn is_collated(&self, column: usize) -> bool {
+        let order = self.group.order.iter();
+        order.into_iter().any(|order| {
+            order.columns[column].collation.is_some() && order.bounds.iter().any(|bound| bound.values.len() > column)
+        })
+    }
+
+    /// [`Self::shard_of`] gives an answer for every key.
+    pub fn is_computable(&self) -> bool {
+        self.parent().is_none() && !(0..self.key.len()).any(|column| self.is_collated(column))
+    }
+
+    pub fn owner(&self, part: usize) -> ShardId {
+        ShardId(self.group.owners[part])
+    }
+
+    /// `None` if a shard must be asked.
+    pub fn shard_of(&self, key: &[Key]) -> Option<ShardId> {
+        match &self.rule {
+            Rule::Hash => Some(self.owner(bucket_of(key, self.group.bucket_count()) as usize)),
+            Rule::Range(ranges) => self.is_computable().then(|| self.owner(ranges.range_of(key))),
+            Rule::Follow { .. } => key.contains(&Key::Null).then_some(ShardId::HOME),
+        }
+    }
+
+    /// The shards of the keys that start so.
+    pub fn shards_from(&self, start: &[Key]) -> ShardSet {
+        match &self.rule {
+            Rule::Range(ranges) if self.is_computable() => {
+                let columns = Vec::from_iter(start.iter().map(|value| vec![value]));
+                (0..=ranges.bounds.len())
+                    .filter(|&range| ranges.overlaps(range, &columns))
+                    .map(|range| self.owner(range))
+                    .collect()
+            }
+            _ => self.shards.clone(),
+        }
+    }
+
+    /// An `int4` expression for the bucket or range of a key, which is not a follower's.
+    pub fn part_sql(&self, key: &[String]) -> String {
+        match &self.rule {
+            Rule::Range(ranges) => self.search_sql(key, 0, ranges.bounds.len()),
+            _ => {
+                let families = self.key.iter().map(|column| column.kind.family());
+                bucket_sql(&Vec::from_iter(key.iter().cloned().zip(families)), self.group.bucket_count())
+            }
+        }
+    }
+
+    /// True of the keys that belong on `shard`, and never NULL.
+    pub fn belongs_sql(&self, key: &[String], shard: ShardId) -> String {
+        let owned: String = self.group.owners.iter().map(|&owner| if owner == shard.0 { '1' } else { '0' }).collect();
+        format!("(pg_catalog.get_bit(B'{owned}', {}) OPERATOR(pg_catalog.=) 1)", self.part_sql(key))
+    }
+
+    /// A bound's value for a column, as SQL with its collation.
+    pub fn bound_sql(&self, column: usize, text: &str) -> String {
+        let kind = self.key[column].kind.family().widest();
+        let order = self.group.order.as_ref().and_then(|order| order.columns[column].collation.as_deref());
+        let collation = order.or((kind == KeyType::Text).then_some("pg_catalog.\"C\""));
+        let collation = collation.map_or(String::new(), |name| format!(" COLLATE {name}"));
+        format!("({}::pg_catalog.{}{collation})", quote_literal(text), kind.name())
+    }
+
+    /// A binary search among the ranges from `first` to `last`.
+    fn search_sql(&self, key: &[String], first: usize, last: usize) -> String {
+        let Some(order) = self.group.order.as_ref().filter(|_| first < last) else { return first.to_string() };
+        let middle = (first + last) / 2;
+        let bound = &order.bounds[middle];
+        let mut reaches = (!bound.after).to_string();
+        for (column, text) in bound.values.iter().enumerate().rev() {
+            let (operand, value) = (&key[column], self.bound_sql(column, text));
+            let (beyond, null) = if order.columns[column].descending { ("<", false) } else { (">", true) };
+            reaches = format!(
+                "CASE WHEN {operand} OPERATOR(pg_catalog.=) {value} THEN {reaches} \
+                 ELSE coalesce({operand} OPERATOR(pg_catalog.{beyond}) {value}, {null}) END"
+            );
+        }
+        let (later, earlier) = (self.search_sql(key, middle + 1, last), self.search_sql(key, first, middle));
+        format!("CASE WHEN {reaches} THEN {later} ELSE {earlier} END")
+    }
+}
+
+fn key_columns(relation: &Relation, key: &[String]) -> Option<Vec<KeyColumn>> {
+    let column = |name: &String| {
+        let index = relation.column_index(name)?;
+        let column = &relation.columns[index];
+        Some(KeyColumn { index, number: column.number, kind: column.key_type()?, typmod: column.base_typmod })
+    };
+    key.iter().map(column).collect()
+}

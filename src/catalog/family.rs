@@ -1,0 +1,117 @@
+//! Distributed tables that foreign keys tie together.
+
+use std::sync::Arc;
+
+use super::{Catalog, ForeignKey, GlobalIndex, Rule, Table};
+use crate::placement::ShardId;
+use crate::sql::quote_name;
+
+/// Why the two rows of a foreign key are on one shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tie {
+    /// It pairs the tables' keys.
+    Key,
+    /// It is the one that a follower goes by.
+    Parent,
+    /// pgweave's triggers let it refer only to rows of the same tenant.
+    Tenant,
+}
+
+/// A table, its foreign key, and the table that it refers to.
+pub type TenantTie<'a> = (&'a Arc<Table>, &'a ForeignKey, &'a Arc<Table>);
+
+impl Catalog {
+    /// `None` unless both tables are distributed, and the shards can enforce it.
+    pub fn tie(&self, table: &Table, link: &ForeignKey) -> Option<Tie> {
+        let target = self.table(link.target)?;
+        let (own, theirs) = (table.distribution()?, target.distribution()?);
+        let pairs = |a: &String, b: &String| link.columns.iter().zip(&link.target_columns).any(|pair| pair == (a, b));
+        let key = || table.key_columns().map(|column| &column.name);
+        if own.is_colocated_with(theirs) && key().zip(target.key_columns()).all(|(a, b)| pairs(a, &b.name)) {
+            return Some(Tie::Key);
+        }
+        if let Rule::Follow { parent, references } = &own.rule
+            && *parent == self.root(target).oid
+            && key().zip(references).all(|(a, b)| pairs(a, b))
+        {
+            return Some(Tie::Parent);
+        }
+        let is_plain = |table: &Table, names: &[String]| {
+            names.iter().all(|name| table.column(name).is_some_and(|each| each.key_type().is_some()))
+        };
+        let names_tenant =
+            theirs.parent().is_none() && target.key_columns().all(|key| link.target_columns.contains(&key.name));
+        let is_comparable = is_plain(table, &link.columns) && is_plain(target, &link.target_columns);
+        (own.group.id == theirs.group.id && !names_tenant && is_comparable).then_some(Tie::Tenant)
+    }
+
+    /// The foreign keys that hold within a tenant, with the tables at their ends. None of these is a partition.
+    pub fn tenant_ties(&self) -> impl Iterator<Item = TenantTie<'_>> {
+        let links = self.tables().flat_map(|table| table.foreign_keys.iter().map(move |link| (table, link)));
+        let links = links.filter(|(table, link)| table.parent.is_none() && self.tie(table, link) == Some(Tie::Tenant));
+        links.filter_map(|(table, link)| {
+            Some((table, link, self.table(link.target).filter(|each| each.parent.is_none())?))
+        })
+    }
+
+    /// A follower's parent, and the columns of it that the follower's key refers to.
+    pub fn leader<'a>(&'a self, table: &'a Table) -> Option<(&'a Arc<Table>, &'a [String])> {
+        let Rule::Follow { parent, references } = &table.distribution()?.rule else { return None };
+        Some((self.table(*parent)?, references))
+    }
+
+    /// None of them is a partition.
+    pub fn followers<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a Arc<Table>> {
+        let follows = |other: &&Arc<Table>| other.distribution().and_then(|each| each.parent()) == Some(table.oid);
+        self.tables().filter(follows).filter(|other| other.parent.is_none())
+    }
+
+    /// How many parents lie between it and a table with a key of its own.
+    pub fn depth(&self, table: &Table) -> usize {
+        self.leader(table).map_or(0, |(parent, _)| 1 + self.depth(parent))
+    }
+
+    /// The unique global index that tells where the row is that has these columns' values.
+    pub fn index_on(&self, table: &Table, columns: &[String]) -> Option<&Arc<GlobalIndex>> {
+        self.indexes_of(table).iter().find(|index| {
+            let mut keys = index.twin.keys.iter();
+            let is_whole = index.unique && index.ready && index.twin.predicate.is_none();
+            is_whole
+                && keys.len() == columns.len()
+                && keys.all(|key| key.column.as_ref().is_some_and(|name| columns.contains(name)))
+        })
+    }
+
+    /// The table's rows are where `old` has them.
+    pub fn is_placed_as_in(&self, old: &Catalog, table: &Table) -> bool {
+        let same =
+            old.table(table.oid).map_or(table.placement == super::Placement::Local, |was| table.is_placed_like(was));
+        same && self.leader(table).is_none_or(|(parent, _)| self.is_placed_as_in(old, parent))
+    }
+
+    /// A follower's parent as a `FROM` clause with its `WHERE`, and the name that it has there.
+    pub fn parent_sql(&self, table: &Table, row: &str) -> Option<(&Arc<Table>, String, String)> {
+        let Rule::Follow { parent, references } = &table.distribution()?.rule else { return None };
+        let (parent, alias) = (self.table(*parent)?, format!("parent_{}", self.depth(table)));
+        let equal =
+            |(own, theirs): (String, &String)| format!("{alias}.{} OPERATOR(pg_catalog.=) {own}", quote_name(theirs));
+        let equal = Vec::from_iter(table.key_sql(&format!("{row}.")).into_iter().zip(references).map(equal));
+        Some((parent, format!("FROM {} {alias} WHERE {}", parent.sql_name(), equal.join(" AND ")), alias))
+    }
+
+    /// SQL that is true if the row named `row` belongs on `shard`. A follower's parent must be beside it.
+    pub fn belongs_sql(&self, table: &Table, row: &str, shard: ShardId) -> String {
+        let key = table.key_sql(&format!("{row}."));
+        match (table.distribution(), self.parent_sql(table, row)) {
+            (None, _) => (table.placement == super::Placement::Reference || shard == ShardId::HOME).to_string(),
+            (Some(distribution), None) => distribution.belongs_sql(&key, shard),
+            (_, Some((parent, from, alias))) => {
+                let beside = format!("EXISTS (SELECT {from} AND {})", self.belongs_sql(parent, &alias, shard));
+                match shard == ShardId::HOME {
+                    true => format!("(pg_catalog.num_nulls({}) OPERATOR(pg_catalog.>) 0 OR {beside})", key.join(", ")),
+                    false => beside,
+                }
+            }
+        }
+    }
+}

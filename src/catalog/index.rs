@@ -1,0 +1,208 @@
+//! A global index: what its entries hold, and the side table that stores them.
+//!
+//! The side table's columns are a stored format. They are the index's keys; a hash of those, if they cannot place the
+//! entry themselves; the included columns; the table's key; and, unless the index is unique, its primary key.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::map::{IndexEntry, Layout};
+use super::snapshot::{Index, IndexKey, Relation};
+use super::{Column, Distribution, FIRST_USER_OID, Group, Placement, Schema, Table};
+use crate::error::{Result, SqlError};
+use crate::placement::{KeyType, MOST_KEY_COLUMNS};
+use crate::sql::quote_name;
+use crate::wire::Oid;
+
+#[derive(Debug)]
+pub struct GlobalIndex {
+    pub id: u32,
+    /// Never a partition.
+    pub table: Oid,
+    pub twin: Arc<Index>,
+    pub unique: bool,
+    /// Until it is, changes are logged on their own shard and nothing reads it.
+    pub ready: bool,
+    pub side: Arc<Table>,
+    /// One for each of the side table's columns.
+    pub fields: Vec<Field>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Field {
+    /// An expression of the table's columns, unqualified.
+    pub sql: String,
+    /// The table's column that it is, by position.
+    pub column: Option<usize>,
+}
+
+/// The side table's columns, and which of them place an entry.
+pub(super) struct Shape {
+    fields: Vec<Field>,
+    pub columns: Vec<Column>,
+    pub key: Vec<usize>,
+}
+
+impl GlobalIndex {
+    pub(super) fn new(
+        entry: &IndexEntry,
+        table: &Table,
+        schema: &Schema,
+        groups: &HashMap<u32, Arc<Group>>,
+    ) -> Option<Self> {
+        let twin = table.indexes.iter().find(|index| index.name == entry.name)?.clone();
+        let key = Vec::from_iter(table.key_columns().map(|column| column.name.clone()));
+        let Shape { fields, columns, key } = Shape::of(schema, table, &key, &twin, entry).ok()?;
+        let key = Vec::from_iter(key.iter().map(|&field| columns[field].name.clone()));
+        let name = format!("index_{}", entry.id);
+        let side =
+            Relation { oid: Oid::MAX - entry.id, schema: "pgweave".into(), name, columns, ..Relation::default() };
+        let distribution = Distribution::keyed(&side, groups.get(&entry.group?)?, &key)?;
+        Some(Self {
+            id: entry.id,
+            table: table.oid,
+            unique: twin.unique || entry.spans_partitions,
+            ready: entry.builder.is_none(),
+            side: Arc::new(Table::new(side, Placement::Distributed(Arc::new(distribution)))),
+            twin,
+            fields,
+        })
+    }
+
+    pub fn distribution(&self) -> &Arc<Distribution> {
+        self.side.distribution().unwrap_or_else(|| unreachable!("a side table is made with a key"))
+    }
+
+    pub fn field_of(&self, column: usize) -> Option<usize> {
+        self.fields.iter().position(|field| field.column == Some(column))
+    }
+
+    /// The fields that are never NULL. A row for which one would be has no entry, and conflicts with no other.
+    pub fn required(&self) -> Vec<usize> {
+        let distribution = self.distribution();
+        let count = match &distribution.group.order {
+            _ if self.twin.nulls_equal => 0,
+            Some(_) => 1,
+            None => distribution.key.len(),
+        };
+        distribution.key.iter().take(count).map(|column| column.index).collect()
+    }
+
+    /// The name of the side table's own index.
+    pub fn key_name(&self) -> String {
+        format!("{}_key", self.side.name)
+    }
+
+    /// The other's side table serves this one as it is.
+    pub(super) fn has_entries_of(&self, table: &Table, other: &Self, theirs: &Table) -> bool {
+        let sources = |index: &Self, table: &Table| {
+            let source = |field: &Field| field.column.map(|at| table.columns[at].number).ok_or(field.sql.clone());
+            Vec::from_iter(index.fields.iter().map(source))
+        };
+        let rules = |index: &Self| {
+            let Index { nulls_equal, deferrable, deferred, predicate, keys, .. } = &*index.twin;
+            let keys =
+                Vec::from_iter(keys.iter().map(|key| (key.collation.clone(), key.class.clone(), key.descending)));
+            (index.unique, *nulls_equal, *deferrable, *deferred, predicate.clone(), keys, index.required())
+        };
+        let types = |index: &Self| {
+            Vec::from_iter(
+                index.side.columns.iter().map(|each| (each.base_type, each.base_typmod, each.collation.clone())),
+            )
+        };
+        sources(self, table) == sources(other, theirs) && rules(self) == rules(other) && types(self) == types(other)
+    }
+}
+
+impl Shape {
+    /// `key` is the table's distribution key.
+    pub fn of(schema: &Schema, table: &Relation, key: &[String], twin: &Index, entry: &IndexEntry) -> Result<Self> {
+        let mut shape = Self { fields: Vec::new(), columns: Vec::new(), key: Vec::new() };
+        for key in &twin.keys {
+            match key.column.as_ref().and_then(|name| table.column_index(name)) {
+                Some(column) => shape.add_column(table, column),
+                None => shape.add(&key.sql, None, computed(key.base_type, key.collation.clone())),
+            }
+        }
+        let can_place = |key: &&IndexKey| key.hashable && KeyType::from_oid(key.base_type).is_some();
+        let placing =
+            twin.keys.iter().zip(&shape.columns).take_while(|(key, column)| can_place(key) && column.deterministic);
+        let placing = placing.count();
+        let wanted = match entry.declared {
+            Some(Layout::Range) if placing == 0 => {
+                return Err(unplaceable(twin, "has no type that can be placed by range"));
+            }
+            Some(Layout::Range) => placing,
+            Some(Layout::Hash { columns, .. }) => columns.min(twin.keys.len()).min(MOST_KEY_COLUMNS),
+            None => twin.keys.len().min(MOST_KEY_COLUMNS),
+        };
+        if wanted <= placing {
+            shape.key.extend(0..wanted);
+        } else {
+            shape.key.push(shape.fields.len());
+            shape.add(&hash_sql(&twin.keys[..wanted], twin.nulls_equal), None, computed(KeyType::Int8.oid(), None));
+        }
+        let is_inert = |column: &Column| is_inert(schema, column.base_type);
+        let primary = table.primary_key().filter(|_| !twin.unique && !entry.spans_partitions).unwrap_or_default();
+        let primary = primary.iter().filter(|name| table.column(name).is_some_and(is_inert));
+        for column in twin.include.iter().chain(key).chain(primary).filter_map(|name| table.column_index(name)) {
+            if shape.fields.iter().all(|field| field.column != Some(column)) {
+                shape.add_column(table, column);
+            }
+        }
+        match shape.columns.iter().all(is_inert) {
+            true => Ok(shape),
+            false => Err(unplaceable(twin, "has a composite type, a range type of your own, or an array of a domain")),
+        }
+    }
+
+    fn add_column(&mut self, table: &Relation, index: usize) {
+        let Column { name, base_type, base_typmod, collation, deterministic, .. } = table.columns[index].clone();
+        self.add(
+            &quote_name(&name),
+            Some(index),
+            Column { base_typmod, deterministic, ..computed(base_type, collation) },
+        );
+    }
+
+    fn add(&mut self, sql: &str, source: Option<usize>, column: Column) {
+        self.fields.push(Field { sql: sql.into(), column: source });
+        let number = self.fields.len() as u16;
+        self.columns.push(Column { name: format!("c{number}"), number, ..column });
+    }
+}
+
+fn computed(base_type: Oid, collation: Option<String>) -> Column {
+    Column { base_type, base_typmod: -1, collation, deterministic: true, ..Column::default() }
+}
+
+/// Keys that servers may hash differently are left out, which costs only an even spread.
+fn hash_sql(keys: &[IndexKey], nulls_equal: bool) -> String {
+    let collated = |key: &IndexKey| match &key.collation {
+        Some(collation) => format!("({}) COLLATE {collation}", key.sql),
+        None if key.base_type == KeyType::Text.oid() => format!("({}) COLLATE pg_catalog.\"C\"", key.sql),
+        None => key.sql.clone(),
+    };
+    let hashed: String = keys.iter().filter(|key| key.hashable).map(|key| format!(", {}", collated(key))).collect();
+    let hash = format!("pg_catalog.hash_record_extended(ROW(0{hashed}), 0)");
+    let all = Vec::from_iter(keys.iter().map(|key| key.sql.as_str())).join(", ");
+    if nulls_equal {
+        hash
+    } else {
+        format!("CASE WHEN pg_catalog.num_nulls({all}) OPERATOR(pg_catalog.=) 0 THEN {hash} END")
+    }
+}
+
+/// Reading a value of the type runs no user's code. Side tables are written with pgweave's own rights.
+fn is_inert(schema: &Schema, oid: Oid) -> bool {
+    oid < FIRST_USER_OID
+        || schema.types.iter().find(|each| each.oid == oid).is_some_and(|found| match found.is_array {
+            true => schema.types.iter().any(|element| element.array == Some(oid) && is_inert(schema, element.oid)),
+            false => matches!(found.kind, 'b' | 'e'),
+        })
+}
+
+fn unplaceable(twin: &Index, why: &str) -> SqlError {
+    let reason = format!("\"{}\" cannot be a global index: a column {why}", twin.name);
+    SqlError::refusal(reason, "Index an expression of a plainer type, or add the distribution column to it.")
+}

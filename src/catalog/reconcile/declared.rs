@@ -1,0 +1,207 @@
+//! The placements that users ask for.
+
+use super::{Draft, Need, Placed, Request, Spread, check_buckets, invalid, key_families};
+use crate::catalog::RelationKind;
+use crate::catalog::map::{DEFAULT_BUCKETS, FunctionEntry};
+use crate::catalog::snapshot::Relation;
+use crate::config::{RulePlacement, TableRule};
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::MOST_KEY_COLUMNS;
+use crate::sql::{Tokens, lex};
+use crate::wire::Oid;
+
+/// Which map from key to shard a table is to use.
+enum Colocation {
+    Default(Option<u32>),
+    Apart(Option<u32>),
+    With(Oid),
+}
+
+/// A rule's column is taken as written if the table has it, and is otherwise folded as SQL would.
+pub(super) fn folded(relation: &Relation, name: &str) -> String {
+    if relation.column(name).is_some() { name.into() } else { name.to_lowercase() }
+}
+
+impl<'a> Draft<'a> {
+    /// A rule's name is SQL. Without a schema it means `public`.
+    fn named(&self, text: &str) -> Option<&'a Relation> {
+        let mut list = Vec::new();
+        lex(text, &mut list);
+        let (name, _) = Tokens { text, list: &list }.qualified_name(0)?;
+        let schema = name.schema.as_deref().unwrap_or("public");
+        self.relations.values().copied().find(|relation| relation.schema == schema && relation.name == name.name)
+    }
+
+    pub(super) fn apply_rule(&mut self, rule: &TableRule) -> Result<(), Need> {
+        let Some(relation) = self.named(&rule.name) else { return Ok(()) };
+        let applied = self.place_by_rule(relation, &rule.placement);
+        let applied =
+            applied.and_then(|()| rule.indexes.iter().try_for_each(|index| self.apply_index_rule(relation, index)));
+        applied.map_err(|need| {
+            let Need::Fail(error) = need else { return need };
+            let message = format!("the shard map's rule for \"{}\" cannot hold: {}", rule.name, error.message());
+            error.with(b'M', message).hint("Change or remove that [[tables]] entry, and restart pgweave.").into()
+        })
+    }
+
+    fn place_by_rule(&mut self, relation: &Relation, placement: &RulePlacement) -> Result<(), Need> {
+        match placement {
+            RulePlacement::Reference => self.declare(relation, Placed::Reference)?,
+            RulePlacement::Hash { columns, bucket_count, colocate_with } => {
+                let colocation = match colocate_with.as_deref() {
+                    None | Some("default") => Colocation::Default(*bucket_count),
+                    Some("none") => Colocation::Apart(*bucket_count),
+                    Some(other) => Colocation::With(self.named(other).map_or(0, |other| other.oid)),
+                };
+                self.distribute(relation, columns.iter().map(|name| folded(relation, name)).collect(), colocation)?;
+            }
+            RulePlacement::Range { columns, split_at } => {
+                let key = Vec::from_iter(columns.iter().map(|column| folded(relation, &column.name)));
+                let descending = Vec::from_iter(columns.iter().map(|column| column.descending));
+                let order = self.group_of(relation.oid).ok().and_then(|id| self.map.group(id)?.order.as_ref());
+                let holds =
+                    order.is_some_and(|order| order.columns.iter().map(|each| &each.descending).eq(&descending));
+                if !holds || self.placed[&relation.oid].key() != key {
+                    self.place_by_range(relation, &key, &descending, &super::splits::literals(split_at))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn apply_request(&mut self, request: &Request) -> Result<(), Need> {
+        match request {
+            Request::Reference { table } => self.declare(self.relation(*table)?, Placed::Reference)?,
+            Request::Hash { table, column, buckets, colocate_with, apart } => {
+                let colocation = match colocate_with {
+                    Some(other) => Colocation::With(*other),
+                    None if *apart => Colocation::Apart(*buckets),
+                    None => Colocation::Default(*buckets),
+                };
+                self.distribute(self.relation(*table)?, vec![column.clone()], colocation)?;
+            }
+            Request::Function { schema, name, argument, argument_name, colocate_with } => {
+                let group = self.group_of(*colocate_with)?;
+                self.map.functions.retain(|entry| entry.schema != *schema || entry.name != *name);
+                let (schema, name, argument_name) = (schema.clone(), name.clone(), argument_name.clone());
+                self.map.functions.push(FunctionEntry { schema, name, argument: *argument, argument_name, group });
+            }
+            Request::Family { column, schemas } => self.distribute_family(column, schemas)?,
+            Request::Key { table, key, spread } => {
+                let relation = self.relation(*table)?;
+                self.placed.remove(table);
+                // Any first columns of a key will do for placing it.
+                let is_fit = |name: &&String| relation.column(name).is_some_and(|column| column.key_type().is_some());
+                let key = &key[..key.iter().take_while(is_fit).count().clamp(1, MOST_KEY_COLUMNS).min(key.len())];
+                match spread {
+                    Spread::Hash { buckets } => self.distribute(relation, key.into(), Colocation::Default(*buckets))?,
+                    Spread::Range { descending, splits } => self.place_by_range(relation, key, descending, splits)?,
+                }
+            }
+            Request::Index { table, name, layout, splits, spans_partitions, builder } => {
+                let index = self.declare_index(self.relation(*table)?, name, layout, splits)?;
+                (index.spans_partitions, index.builder) = (*spans_partitions, *builder);
+            }
+            Request::Built { id } => self.end_build(*id),
+            Request::Split { relation, splits } => self.split_relation(*relation, splits)?,
+        }
+        Ok(())
+    }
+
+    fn distribute_family(&mut self, column: &String, schemas: &[String]) -> Result<()> {
+        let is_table = |relation: &Relation| matches!(relation.kind, RelationKind::Table | RelationKind::Partitioned);
+        let members = self.relations.values().copied().filter(|relation| {
+            is_table(relation)
+                && relation.parent.is_none()
+                && schemas.contains(&relation.schema)
+                && relation.column(column).is_some()
+        });
+        let mut members: Vec<(&Relation, &String)> = members.map(|relation| (relation, column)).collect();
+        let links = members.iter().flat_map(|(relation, _)| &relation.foreign_keys);
+        let links = links.filter(|link| link.columns == std::slice::from_ref(column));
+        let tenants = links.filter_map(|link| Some((*self.relations.get(&link.target)?, link.target_columns.first()?)));
+        let tenants = Vec::from_iter(tenants.filter(|(relation, _)| relation.parent.is_none()));
+        members.splice(0..0, tenants);
+        let Some(&(first, _)) = members.first() else {
+            let message = format!("no table on the search path has a column \"{column}\"");
+            return Err(SqlError::new(SqlState::UNDEFINED_COLUMN, message));
+        };
+        let keyed = members.iter().find(|(relation, _)| self.group_of(relation.oid).is_ok());
+        let anchor = keyed.map_or(first, |(relation, _)| relation).oid;
+        for (relation, column) in members {
+            let is_new = self.group_of(relation.oid).is_err();
+            let colocation = if relation.oid == anchor { Colocation::Default(None) } else { Colocation::With(anchor) };
+            self.distribute(relation, vec![column.clone()], colocation)?;
+            self.notices.extend(is_new.then(|| format!("table \"{}\" is now distributed by {column}", relation.name)));
+        }
+        Ok(())
+    }
+
+    pub(super) fn group_of(&self, table: Oid) -> Result<u32> {
+        match self.placed.get(&table) {
+            Some(Placed::Keyed { group, .. }) => Ok(*group),
+            _ => Err(invalid("the table in colocate_with is not distributed").hint("Distribute that table first.")),
+        }
+    }
+
+    fn distribute(&mut self, relation: &Relation, key: Vec<String>, colocation: Colocation) -> Result<()> {
+        let families = key_families(relation, &key)?;
+        let current = self.group_of(relation.oid).ok().and_then(|id| self.map.group(id));
+        let group = match colocation {
+            Colocation::With(other) => self.group_of(other)?,
+            Colocation::Default(buckets) | Colocation::Apart(buckets) => {
+                check_buckets(buckets)?;
+                let kept = current.filter(|group| buckets.is_none_or(|count| count == group.bucket_count()));
+                match kept.filter(|group| group.families == families && group.order.is_none()) {
+                    Some(group) => group.id,
+                    None => {
+                        let apart = matches!(colocation, Colocation::Apart(_));
+                        self.map.group_for(families.clone(), buckets.unwrap_or(DEFAULT_BUCKETS), apart)
+                    }
+                }
+            }
+        };
+        if self.map.group(group).is_none_or(|group| group.families != families) {
+            let message = format!("\"{}\" cannot be colocated with a table whose key has another type", relation.name);
+            return Err(SqlError::new(SqlState::DATATYPE_MISMATCH, message).hint("Give both keys the same type."));
+        }
+        self.declare(relation, Placed::Keyed { group, key })
+    }
+
+    fn place_by_range(
+        &mut self,
+        relation: &Relation,
+        key: &[String],
+        descending: &[bool],
+        splits: &[Vec<String>],
+    ) -> Result<(), Need> {
+        key_families(relation, key)?;
+        let columns = Vec::from_iter(key.iter().filter_map(|name| relation.column(name)));
+        let group = self.range_group(&columns, descending);
+        self.split(group, &relation.name, splits)?;
+        Ok(self.declare(relation, Placed::Keyed { group, key: key.into() })?)
+    }
+
+    /// A reference table may still be distributed, since a foreign key may have made it one.
+    pub(super) fn declare(&mut self, relation: &Relation, placement: Placed) -> Result<()> {
+        let name = &relation.name;
+        if !matches!(relation.kind, RelationKind::Table | RelationKind::Partitioned) {
+            return Err(SqlError::new(SqlState::WRONG_OBJECT_TYPE, format!("\"{name}\" is not a table")));
+        }
+        match self.placed.get(&relation.oid) {
+            Some(current) if *current == placement => Ok(()),
+            Some(Placed::Keyed { key, .. }) => {
+                let message = format!("table \"{name}\" is already distributed, by {}", key.join(", "));
+                Err(SqlError::new(SqlState::INVALID_TABLE_DEFINITION, message)
+                    .hint("To change a placement, copy the rows into a new table."))
+            }
+            _ if relation.parent.is_some() => {
+                Err(SqlError::refusal(format!("\"{name}\" is a partition"), "Place the partitioned table instead."))
+            }
+            _ => {
+                self.placed.insert(relation.oid, placement);
+                Ok(())
+            }
+        }
+    }
+}

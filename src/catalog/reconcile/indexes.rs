@@ -1,0 +1,196 @@
+//! Which indexes are global, and where their entries go.
+
+use super::declared::folded;
+use super::{Draft, DraftIndex, Need, Placed, check_buckets, invalid, splits};
+use crate::catalog::index::Shape;
+use crate::catalog::map::{DEFAULT_BUCKETS, IndexEntry, Layout};
+use crate::catalog::snapshot::{Index, Relation};
+use crate::catalog::{Catalog, RelationKind};
+use crate::config::IndexRule;
+use crate::error::{Result, SqlError};
+use crate::sql::{index_name, quote_name};
+
+impl<'a> Draft<'a> {
+    /// A twin keeps its OID through a rename, and its name through a change of type.
+    pub(super) fn carry_indexes(&mut self) {
+        for mut entry in self.old.map.indexes.iter().cloned() {
+            let was = self.old.tables().find(|table| table.schema == entry.schema && table.name == entry.table);
+            let Some((was, relation)) = was.and_then(|was| Some((was, *self.relations.get(&was.oid)?))) else {
+                continue;
+            };
+            let oid = was.indexes.iter().find(|index| index.name == entry.name).map(|index| index.oid);
+            let renamed = relation.indexes.iter().find(|index| Some(index.oid) == oid);
+            entry.name = renamed.map_or(entry.name, |index| index.name.clone());
+            (entry.schema, entry.table) = (relation.schema.clone(), relation.name.clone());
+            if relation.parent.is_none() && (twin(relation, &entry.name).is_some() || entry.builder.is_some()) {
+                self.indexes.push(DraftIndex { table: relation.oid, entry, splits: Vec::new() });
+            }
+        }
+    }
+
+    fn index_entry(&mut self, relation: &Relation, name: &str) -> &mut DraftIndex {
+        let known = self.indexes.iter().position(|index| index.table == relation.oid && index.entry.name == name);
+        let at = known.unwrap_or_else(|| {
+            self.map.last_index += 1;
+            let entry = IndexEntry {
+                id: self.map.last_index,
+                schema: relation.schema.clone(),
+                table: relation.name.clone(),
+                name: name.into(),
+                group: None,
+                declared: None,
+                spans_partitions: false,
+                builder: None,
+            };
+            self.indexes.push(DraftIndex { table: relation.oid, entry, splits: Vec::new() });
+            self.indexes.len() - 1
+        });
+        &mut self.indexes[at]
+    }
+
+    pub(super) fn declare_index(
+        &mut self,
+        relation: &Relation,
+        name: &str,
+        layout: &Layout,
+        splits: &[Vec<String>],
+    ) -> Result<&mut IndexEntry> {
+        let is_table = matches!(relation.kind, RelationKind::Table | RelationKind::Partitioned);
+        if !is_table || relation.parent.is_some() || relation.inherits {
+            let reason = format!("\"{}\" cannot have a global index", relation.name);
+            return Err(SqlError::refusal(
+                reason,
+                "Index a whole table that uses no INHERITS, or create a plain index.",
+            ));
+        }
+        let index = self.index_entry(relation, name);
+        (index.entry.declared, index.entry.group, index.splits) = (Some(layout.clone()), None, splits.into());
+        Ok(&mut index.entry)
+    }
+
+    pub(super) fn apply_index_rule(&mut self, relation: &Relation, rule: &IndexRule) -> Result<(), Need> {
+        let names = Vec::from_iter(rule.columns.iter().map(|column| folded(relation, &column.name)));
+        let name = rule.name.clone().unwrap_or_else(|| index_name(&relation.name, &names, "idx", |_| false));
+        let Some(found) = twin(relation, &name) else {
+            let direction = |descending| if descending { " DESC" } else { "" };
+            let keys =
+                names.iter().zip(&rule.columns).map(|(name, column)| quote_name(name) + direction(column.descending));
+            let include =
+                Vec::from_iter(rule.include.iter().map(|name| quote_name(&folded(relation, name)))).join(", ");
+            return Err(Need::Ddl(format!(
+                "CREATE {}INDEX {} ON {} ({}){}",
+                if rule.unique { "UNIQUE " } else { "" },
+                quote_name(&name),
+                relation.sql_name(),
+                Vec::from_iter(keys).join(", "),
+                if include.is_empty() { include } else { format!(" INCLUDE ({include})") }
+            )));
+        };
+        if found.unique != rule.unique || !found.keys.iter().map(|key| key.column.as_ref()).eq(names.iter().map(Some)) {
+            return Err(invalid(format!("index \"{name}\" exists, with another definition")).into());
+        }
+        if self.index_entry(relation, &name).entry.declared.is_none() {
+            let layout = match &rule.split_at {
+                Some(_) => Layout::Range,
+                None => Layout::Hash { columns: if rule.unique { names.len() } else { 1 }, buckets: rule.bucket_count },
+            };
+            self.declare_index(
+                relation,
+                &name,
+                &layout,
+                &splits::literals(rule.split_at.as_deref().unwrap_or_default()),
+            )?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn end_build(&mut self, id: u32) {
+        self.indexes.retain_mut(|DraftIndex { table, entry, .. }| {
+            entry.builder.take_if(|_| entry.id == id).is_none() || twin(self.relations[table], &entry.name).is_some()
+        });
+    }
+
+    /// Shards cannot enforce it each by itself, or followers find their parents through it.
+    fn needs_global(&self, relation: &Relation, index: &Index) -> bool {
+        let Some(placed) = self.placed.get(&relation.oid).filter(|placed| !placed.key().is_empty()) else {
+            return false;
+        };
+        let compared =
+            relation.uniques.iter().find(|unique| unique.name == index.name).map_or(&[][..], |each| &each.columns);
+        index.unique && !placed.key().iter().all(|column| compared.contains(column))
+    }
+
+    pub(super) fn place_indexes(&mut self) -> Result<(), Need> {
+        for relation in self.relations.clone().into_values().filter(|relation| relation.parent.is_none()) {
+            for index in &relation.indexes {
+                let is_known =
+                    self.indexes.iter().any(|each| each.table == relation.oid && each.entry.name == index.name);
+                if !is_known && self.needs_global(relation, index) {
+                    self.index_entry(relation, &index.name);
+                    let (name, table) = (&index.name, &relation.name);
+                    self.notices.push(format!(
+                        "\"{name}\" of table \"{table}\" lacks the distribution key, so it is a global index"
+                    ));
+                }
+            }
+        }
+        for mut index in std::mem::take(&mut self.indexes) {
+            let relation = self.relations[&index.table];
+            let found = twin(relation, &index.entry.name).filter(|twin| twin.valid || index.entry.builder.is_none());
+            if index.entry.declared.is_none() && !found.is_some_and(|twin| self.needs_global(relation, twin)) {
+                continue;
+            }
+            index.entry.group = match found.filter(|_| self.placed.get(&relation.oid) != Some(&Placed::Reference)) {
+                Some(twin) => Some(self.group_for_index(relation, twin, &index)?),
+                None => None,
+            };
+            self.indexes.push(index);
+        }
+        Ok(())
+    }
+
+    fn group_for_index(&mut self, relation: &Relation, twin: &Index, index: &DraftIndex) -> Result<u32, Need> {
+        let key = self.placed.get(&relation.oid).map_or(&[][..], Placed::key);
+        let shape = Shape::of(self.schema, relation, key, twin, &index.entry)?;
+        let columns = Vec::from_iter(shape.key.iter().map(|&field| &shape.columns[field]));
+        let families =
+            Vec::from_iter(columns.iter().filter_map(|column| Some(column.key_type()?.family().name().to_owned())));
+        let kept = index.entry.group.and_then(|id| self.map.group(id)).filter(|group| group.families == families);
+        let group = match (kept, &index.entry.declared) {
+            (Some(group), _) => group.id,
+            (_, Some(Layout::Range)) => {
+                self.range_group(&columns, &Vec::from_iter(twin.keys.iter().map(|key| key.descending)))
+            }
+            (_, Some(Layout::Hash { buckets, .. })) => {
+                check_buckets(*buckets)?;
+                self.map.group_for(families, buckets.unwrap_or(DEFAULT_BUCKETS), false)
+            }
+            (_, None) => self.map.group_for(families, DEFAULT_BUCKETS, false),
+        };
+        self.split(group, &twin.name, &index.splits).map(|()| group)
+    }
+
+    /// Gives a new id, and so a new side table, to each index whose entries are no longer right. False if none.
+    pub(super) fn renew_indexes(&mut self, new: &Catalog) -> bool {
+        let last = self.map.last_index;
+        for entry in &mut self.map.indexes {
+            let Some((index, was)) = new.index(entry.id).zip(self.old.index(entry.id)) else { continue };
+            let Some((table, old)) = new.table(index.table).zip(self.old.table(was.table)) else { continue };
+            let fields = index.fields.iter().filter_map(|field| table.columns.get(field.column?));
+            let mut used = fields.chain(index.twin.uses.iter().filter_map(|name| table.column(name)));
+            let is_retyped = used.any(|column| self.changes.retyped.contains(&(table.oid, column.number)));
+            if is_retyped
+                || index.distribution().group != was.distribution().group
+                || !index.has_entries_of(table, was, old)
+            {
+                self.map.last_index += 1;
+                entry.id = self.map.last_index;
+            }
+        }
+        self.map.last_index != last
+    }
+}
+
+fn twin<'a>(relation: &'a Relation, name: &str) -> Option<&'a Index> {
+    relation.indexes.iter().find(|index| index.name == name).map(|index| &**index)
+}

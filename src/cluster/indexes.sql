@@ -1,0 +1,181 @@
+-- What global indexes and families need on each shard, beside the functions that are generated for each table.
+-- Every start replaces these functions.
+
+-- The proxy's own SQL, with the rights of its own login. That SQL must run no user's code.
+CREATE OR REPLACE FUNCTION pgweave.run(secret text, script text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pgweave.authorize(secret);
+    EXECUTE script;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.read(secret text, query text, given text[]) RETURNS SETOF record
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC SET lc_monetary = 'C' SET bytea_output = hex AS $$
+BEGIN
+    PERFORM pgweave.authorize(secret);
+    RETURN QUERY EXECUTE query USING given[1], given[2], given[3], given[4], given[5];
+END $$;
+
+-- For the owner of a table that forces row security on its owner too.
+CREATE OR REPLACE FUNCTION pgweave.all_rows(sample anyelement) RETURNS SETOF anyelement
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    caller name := coalesce(nullif(current_setting('role'), 'none'), session_user);
+    relation regclass := (SELECT oid FROM pg_class
+        WHERE reltype = pg_typeof(sample) AND relkind IN ('r', 'p') AND pg_has_role(caller, relowner, 'USAGE'));
+BEGIN
+    IF relation IS NULL THEN
+        RAISE insufficient_privilege USING MESSAGE = format('must be owner of table %s', pg_typeof(sample));
+    END IF;
+    RETURN QUERY EXECUTE format('SELECT * FROM %s', relation);
+END $$;
+
+-- Entries ------------------------------------------------------------------------------------------------------------
+
+-- Comes before a statement's first entry. INFO reaches the proxy whatever the session's settings.
+CREATE OR REPLACE FUNCTION pgweave.expect_entries() RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    SET CONSTRAINTS pgweave.entries_taken DEFERRED;
+    PERFORM pg_catalog.set_config('pgweave.noted', 'on', true);
+    RAISE INFO USING MESSAGE = 'entries', ERRCODE = 'PW002';
+    RETURN true;
+END $$;
+
+-- No transaction commits with an entry that nobody has taken.
+CREATE OR REPLACE FUNCTION pgweave.assert_applied() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pgweave.entries WHERE xid = NEW.xid AND position = NEW.position) THEN
+        RAISE feature_not_supported USING MESSAGE = 'a table with a global index cannot be written on one shard alone',
+            HINT = 'Write it through pgweave, with a statement of its own.', CONSTRAINT = 'entries_taken';
+    END IF;
+    RETURN NULL;
+END $$;
+
+DO $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = 'pgweave.entries'::regclass) THEN
+        CREATE CONSTRAINT TRIGGER entries_taken AFTER INSERT ON pgweave.entries INITIALLY DEFERRED
+            FOR EACH ROW WHEN (NOT NEW.logged) EXECUTE FUNCTION pgweave.assert_applied();
+        ALTER TABLE pgweave.entries ENABLE ALWAYS TRIGGER entries_taken;
+    END IF;
+END $$;
+
+-- Triggers do not fire in the order of the changes. So the first call lets equal entries cancel out, and leaves
+-- TRUNCATEs first and new entries last.
+CREATE OR REPLACE FUNCTION pgweave.take_entries(secret text, after bigint, most int)
+RETURNS TABLE (place bigint, index int, author name, change int, rows text[])
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_column
+DECLARE
+    own xid8 := pg_current_xact_id();
+BEGIN
+    PERFORM pgweave.authorize(secret), set_config('pgweave.noted', '', true);
+    IF after = 0 AND (SELECT min(change) < max(change) FROM pgweave.entries WHERE xid = own AND NOT logged) THEN
+        SET CONSTRAINTS pgweave.entries_taken DEFERRED;
+        WITH taken AS (DELETE FROM pgweave.entries WHERE xid = own AND NOT logged RETURNING *)
+        INSERT INTO pgweave.entries (index, author, logged, change, rows)
+        SELECT index, author, false, change, array_agg(entry) FROM (
+            SELECT index, author, sign(total)::int AS change, entry, (row_number() OVER ()) / 1000 AS part
+            FROM (SELECT index, author, entry, sum(change) AS total FROM taken, unnest(rows) entry
+                  GROUP BY 1, 2, 3 HAVING sum(change) <> 0 OR bool_or(change = 0)) net, generate_series(1, greatest(abs(total), 1))
+        ) parts GROUP BY index, author, change, part ORDER BY abs(change), change;
+    END IF;
+    RETURN QUERY WITH taken AS (
+        DELETE FROM pgweave.entries WHERE xid = own AND position = ANY (ARRAY(
+            SELECT position FROM pgweave.entries WHERE xid = own AND position > after AND NOT logged ORDER BY position LIMIT most))
+        RETURNING *
+    ) SELECT position, index, author, change, rows FROM taken ORDER BY position;
+END $$;
+
+-- Makes the logged entries that this transaction sees its own, or with no `owner`, discards them.
+CREATE OR REPLACE FUNCTION pgweave.adopt_entries(secret text, id int, owner name) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    adopted bigint;
+BEGIN
+    PERFORM pgweave.authorize(secret), pgweave.expect_entries();
+    WITH taken AS (DELETE FROM pgweave.entries WHERE logged AND index = id AND change <> 2 RETURNING *)
+    INSERT INTO pgweave.entries (index, author, logged, change, rows) SELECT index, author, false, change, rows FROM taken WHERE author = owner;
+    GET DIAGNOSTICS adopted = ROW_COUNT;
+    RETURN adopted;
+END $$;
+
+-- Side tables --------------------------------------------------------------------------------------------------------
+
+-- NULL in `readers` is everybody. Row security cannot be mirrored, so under it only the table's owner may read.
+CREATE OR REPLACE FUNCTION pgweave.mirror_rights(side regclass, owner name, readers name[], secured boolean) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    reader name;
+BEGIN
+    FOR reader IN SELECT DISTINCT CASE WHEN grantee <> 0 THEN pg_get_userbyid(grantee) END
+        FROM pg_class, aclexplode(relacl) WHERE oid = side AND grantee <> relowner
+    LOOP
+        EXECUTE format('REVOKE ALL ON %s FROM %s', side, coalesce(quote_ident(reader), 'PUBLIC'));
+    END LOOP;
+    FOREACH reader IN ARRAY CASE WHEN secured THEN ARRAY[owner] ELSE readers END LOOP
+        EXECUTE format('GRANT SELECT ON %s TO %s', side, coalesce(quote_ident(reader), 'PUBLIC'));
+    END LOOP;
+    IF secured OR (SELECT relrowsecurity FROM pg_class WHERE oid = side) THEN
+        EXECUTE format('DROP POLICY IF EXISTS owner ON %1$s; ALTER TABLE %1$s %2$s ROW LEVEL SECURITY', side, CASE WHEN secured THEN 'ENABLE' ELSE 'DISABLE' END);
+    END IF;
+    IF secured THEN
+        EXECUTE format('CREATE POLICY owner ON %s FOR SELECT TO %I USING (true)', side, owner);
+    END IF;
+END $$;
+
+-- Drops the generated functions that no trigger uses, and all that is left of indexes other than `kept`.
+CREATE OR REPLACE FUNCTION pgweave.sweep(kept int[]) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT format('DROP FUNCTION %s', oid::regprocedure) FROM pg_proc p WHERE pronamespace = 'pgweave'::regnamespace AND (
+            proname ~ '^generated_' AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgfoid = p.oid)
+            OR substring(proname FROM '^(?:apply|entries|fill)_(\d+)$')::int <> ALL (kept) AND proname ~ '_\d+$')
+        UNION ALL
+        SELECT format('DROP TABLE %s', oid::regclass) FROM pg_class
+        WHERE relnamespace = 'pgweave'::regnamespace AND relname ~ '^index_\d+$' AND substring(relname FROM '^index_(\d+)$')::int <> ALL (kept)
+    LOOP
+        EXECUTE command;
+    END LOOP;
+    DELETE FROM pgweave.entries WHERE logged AND index <> ALL (kept);
+END $$;
+
+-- Followers ----------------------------------------------------------------------------------------------------------
+
+-- `statement` deletes rows and notes them as strays. No foreign key may see that, and no user's code may run here.
+CREATE OR REPLACE FUNCTION pgweave.evict(statement text, tables regclass[], relation oid, place tid) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres AS $$
+DECLARE
+    before text := current_setting('session_replication_role');
+    firing regclass := (
+        SELECT tgrelid FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+        WHERE coalesce(pg_partition_root(tgrelid), tgrelid) = ANY (tables) AND tgenabled IN ('A', 'R') AND tgtype & 12 > 0
+            AND NOT (pronamespace = 'pgweave'::regnamespace AND (prosecdef OR tgtype & 8 = 0)) LIMIT 1);
+BEGIN
+    IF firing IS NOT NULL THEN
+        RAISE feature_not_supported USING MESSAGE = format('moving a row of table %s would fire its ALWAYS or REPLICA trigger', firing),
+            HINT = 'Delete the row and insert it again, in one transaction.';
+    END IF;
+    SET CONSTRAINTS pgweave.strays_taken DEFERRED;
+    PERFORM set_config('session_replication_role', 'replica', true);
+    EXECUTE statement USING relation, place;
+    PERFORM set_config('session_replication_role', before, true);
+END $$;
+
+REVOKE ALL ON FUNCTION pgweave.mirror_rights, pgweave.sweep, pgweave.evict FROM PUBLIC;
+
+-- The proxy makes the check, and leaves the faults in a setting.
+CREATE OR REPLACE FUNCTION pgweave.check_indexes() RETURNS TABLE (index text, relation text, fault text, shard text, entry text)
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF coalesce(pg_catalog.current_setting('pgweave.faults', true), '') = '' THEN
+        RAISE feature_not_supported USING MESSAGE = 'indexes cannot be checked from inside a function or a view, or on one shard',
+            HINT = 'Make the call in a SELECT of its own, through pgweave.';
+    END IF;
+    RETURN QUERY SELECT f->>0, f->>1, f->>2, f->>3, f->>4 FROM pg_catalog.json_array_elements(pg_catalog.current_setting('pgweave.faults')::json) f;
+END $$;

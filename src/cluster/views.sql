@@ -1,0 +1,125 @@
+-- What users see of placements. The map is read here; the proxy leaves the shards' sizes in a setting.
+-- Every start replaces these.
+
+CREATE OR REPLACE FUNCTION pgweave.stored_map() RETURNS jsonb LANGUAGE sql STABLE SECURITY DEFINER
+RETURN (SELECT placements::jsonb FROM pgweave.map);
+
+-- Each placed table and global index. `stored_as` holds its rows, and `spread` is its group in the map.
+CREATE OR REPLACE FUNCTION pgweave.placements()
+RETURNS TABLE (relation_id oid, schema text, relation text, stored_as text, placement text, key text[], spread jsonb, entry jsonb)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+WITH RECURSIVE map AS MATERIALIZED (SELECT pgweave.stored_map() AS map),
+listed AS (SELECT e, e->>'schema' AS schema, e->>'name' AS name FROM map, jsonb_array_elements(map->'tables') e),
+tables AS (
+    SELECT *, e->'group' AS id FROM listed WHERE e->>'placement' <> 'follower'
+    UNION ALL SELECT l.*, t.id FROM listed l JOIN tables t ON (l.e->>'parent_schema', l.e->>'parent') = (t.schema, t.name)
+), found AS (
+    SELECT *, format('%I.%I', schema, name) AS stored_as FROM tables
+    UNION ALL SELECT e, e->>'schema', e->>'name', e->'group', 'pgweave.index_' || (e->>'id') FROM map, jsonb_array_elements(map->'indexes') e
+    WHERE e->>'group' IS NOT NULL
+)
+SELECT c.oid, schema, name, stored_as,
+    CASE WHEN e->>'placement' <> 'hash' THEN e->>'placement' WHEN g ? 'order' THEN 'range' ELSE 'hash' END,
+    CASE WHEN e ? 'placement' THEN ARRAY(SELECT jsonb_array_elements_text(e->'key'))
+        ELSE ARRAY(SELECT pg_get_indexdef(c.oid, n, true) FROM pg_index, generate_series(1, indnkeyatts) n WHERE indexrelid = c.oid
+            AND n <= coalesce((e->'declared'->>'columns')::int, CASE WHEN g ? 'order' THEN jsonb_array_length(g->'families') ELSE 5 END)) END,
+    g, e
+FROM found JOIN pg_namespace s ON nspname = schema JOIN pg_class c ON relnamespace = s.oid AND relname = name
+LEFT JOIN (SELECT g FROM map, jsonb_array_elements(map->'groups') g) groups ON g->'id' = id
+$$;
+
+-- With a `part`, the size of one range. Without, of all that the shard has.
+CREATE OR REPLACE FUNCTION pgweave.sizes() RETURNS TABLE (stored_as text, shard int, part int, rows bigint, bytes bigint)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+SELECT s->>0, (s->>1)::int, (s->>2)::int, (s->>3)::bigint, (s->>4)::bigint
+FROM json_array_elements(nullif(current_setting('pgweave.sizes', true), '')::json) s
+$$;
+
+CREATE OR REPLACE FUNCTION pgweave.bound_text(bound jsonb) RETURNS text LANGUAGE sql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+SELECT CASE WHEN (bound->>'after')::boolean THEN 'after ' ELSE '' END || '(' || string_agg(quote_literal(value), ', ' ORDER BY n) || ')'
+FROM jsonb_array_elements_text(bound->'values') WITH ORDINALITY v (value, n)
+$$;
+
+CREATE OR REPLACE VIEW pgweave.ranges AS
+SELECT p.relation, (SELECT pgweave.stored_map()->'shards')->>o.shard AS shard, p.schema, p.placement, o.part,
+    pgweave.bound_text(CASE WHEN o.part > 0 THEN bounds->(o.part - 1) END) AS start_key, pgweave.bound_text(bounds->o.part) AS end_key,
+    coalesce(own.rows, whole.rows / o.beside) AS rows, coalesce(own.bytes, whole.bytes / o.beside) AS bytes, p.relation_id
+FROM pgweave.placements() p CROSS JOIN LATERAL (SELECT p.spread->'order'->'bounds' OFFSET 0) b (bounds) CROSS JOIN LATERAL (
+    SELECT owner::int AS shard, n::int - 1 AS part, count(*) OVER (PARTITION BY owner) AS beside
+    FROM jsonb_array_elements_text(p.spread->'owners') WITH ORDINALITY owners (owner, n)) o
+LEFT JOIN pgweave.sizes() own ON (own.stored_as, own.shard, own.part) = (p.stored_as, o.shard, o.part)
+LEFT JOIN pgweave.sizes() whole ON (whole.stored_as, whole.shard) = (p.stored_as, o.shard) AND whole.part IS NULL;
+
+CREATE OR REPLACE VIEW pgweave.tables AS
+SELECT c.relname::text AS relation, s.name::text AS schema, coalesce(p.placement, 'local') AS placement, nullif(p.key, '{}') AS key,
+    (p.spread->>'id')::int AS colocation, jsonb_array_length(p.spread->'owners') AS parts, p.entry->>'parent' AS parent,
+    z.rows, z.bytes, c.oid AS relation_id
+FROM pg_class c JOIN pgweave.user_schemas() s ON s.oid = c.relnamespace LEFT JOIN pgweave.placements() p ON p.relation_id = c.oid
+LEFT JOIN (SELECT stored_as, sum(rows)::bigint, sum(bytes)::bigint, max(rows) FROM pgweave.sizes() WHERE part IS NULL GROUP BY 1)
+    total (stored_as, rows, bytes, most) ON total.stored_as = format('%I.%I', s.name, c.relname),
+LATERAL (SELECT CASE WHEN p.placement = 'reference' THEN total.most ELSE total.rows END, total.bytes) z (rows, bytes)
+WHERE c.relkind IN ('r', 'p');
+
+CREATE OR REPLACE VIEW pgweave.indexes AS
+SELECT p.relation AS index, p.entry->>'table' AS relation, p.schema, p.placement, p.key,
+    i.indisunique OR (p.entry->>'spans_partitions')::boolean AS is_unique, p.entry->>'builder' IS NULL AS is_ready,
+    jsonb_array_length(p.spread->'owners') AS parts, z.rows, z.bytes, p.stored_as AS side_table, p.relation_id AS index_id
+FROM pgweave.placements() p JOIN pg_index i ON i.indexrelid = p.relation_id
+LEFT JOIN (SELECT stored_as, sum(rows)::bigint, sum(bytes)::bigint FROM pgweave.sizes() WHERE part IS NULL GROUP BY 1) z (stored_as, rows, bytes)
+    USING (stored_as);
+
+CREATE OR REPLACE VIEW pgweave.shards AS
+SELECT s.name AS shard, s.n::int - 1 AS id, s.n = 1 AS is_home, z.shard IS NOT NULL AS is_up, z.rows, z.bytes
+FROM jsonb_array_elements_text(pgweave.stored_map()->'shards') WITH ORDINALITY s (name, n)
+LEFT JOIN (SELECT shard, sum(rows)::bigint, sum(bytes)::bigint FROM pgweave.sizes() WHERE part IS NULL GROUP BY 1) z (shard, rows, bytes)
+    ON z.shard = s.n - 1;
+
+GRANT SELECT ON pgweave.ranges, pgweave.tables, pgweave.indexes, pgweave.shards TO PUBLIC;
+
+-- An index that is not global lies where its table does.
+CREATE OR REPLACE FUNCTION pgweave.placed_as(named regclass) RETURNS oid LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+SELECT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = named AND named NOT IN (SELECT relation_id FROM pgweave.placements())), named)
+$$;
+
+CREATE OR REPLACE FUNCTION pgweave.split_clause(named regclass) RETURNS text LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+SELECT CASE WHEN placement = 'hash' THEN format('SPLIT INTO %s TABLETS', jsonb_array_length(spread->'owners')) WHEN placement = 'range' THEN coalesce((
+    SELECT 'SPLIT AT VALUES (' || string_agg(pgweave.bound_text(bound), ', ' ORDER BY n) || ')'
+    FROM jsonb_array_elements(spread->'order'->'bounds') WITH ORDINALITY b (bound, n) WHERE NOT (bound->>'after')::boolean), '') END
+FROM pgweave.placements() WHERE relation_id = pgweave.placed_as(named)
+$$;
+
+-- The bucket of a hashed table and of each of its hashed global indexes, as if it were a column.
+CREATE OR REPLACE FUNCTION pgweave.bucket_columns(named regclass) RETURNS TABLE (index oid, name text, definition text)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+SELECT coalesce(i.indexrelid, (SELECT indexrelid FROM pg_index WHERE indrelid = named AND indisprimary)),
+    format('pgweave_%s_shard_%s', array_to_string(key, '_'), buckets), format('mod(hash(%s), %s)', array_to_string(key, ', '), buckets)
+FROM pgweave.placements() LEFT JOIN pg_index i ON i.indexrelid = relation_id, jsonb_array_length(spread->'owners') buckets
+WHERE placement = 'hash' AND named IN (relation_id, i.indrelid)
+$$;
+
+CREATE OR REPLACE FUNCTION pgweave.show_index(named regclass)
+RETURNS TABLE (table_name text, index_name text, non_unique boolean, seq_in_index bigint, column_name text, definition text,
+    direction text, storing boolean, implicit boolean, visible boolean)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+SELECT t.relname::text, c.relname::text, NOT coalesce((SELECT is_unique FROM pgweave.indexes WHERE index_id = c.oid), indisunique),
+    row_number() OVER (PARTITION BY c.oid ORDER BY n), coalesce(name, definition), definition,
+    CASE WHEN n > indnkeyatts THEN 'N/A' WHEN indoption[n - 1] & 1 > 0 THEN 'DESC' ELSE 'ASC' END, n > indnkeyatts, n = 0, true
+FROM pg_index JOIN pg_class t ON t.oid = indrelid JOIN pg_class c ON c.oid = indexrelid, LATERAL (
+    SELECT 0, name, definition FROM pgweave.bucket_columns(named) WHERE index = c.oid
+    UNION ALL SELECT n, (SELECT attname::text FROM pg_attribute WHERE attrelid = t.oid AND attnum = indkey[n - 1]), pg_get_indexdef(c.oid, n, true)
+    FROM generate_series(1, indnatts) n) k (n, name, definition)
+WHERE indrelid = named ORDER BY 2, 4
+$$;
+
+CREATE OR REPLACE FUNCTION pgweave.show_columns(named regclass)
+RETURNS TABLE (column_name text, data_type text, is_nullable boolean, column_default text, generation_expression text, indices text[], is_hidden boolean)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+(SELECT attname::text, format_type(atttypid, atttypmod), NOT attnotnull, CASE WHEN attgenerated = '' THEN pg_get_expr(adbin, adrelid) END,
+    CASE WHEN attgenerated <> '' THEN pg_get_expr(adbin, adrelid) ELSE '' END,
+    ARRAY(SELECT relname::text FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = named AND attnum = ANY (indkey) ORDER BY 1), false
+FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
+WHERE attrelid = named AND attnum > 0 AND NOT attisdropped ORDER BY attnum)
+UNION ALL
+(SELECT name, 'integer', false, NULL, definition, array_remove(array_agg(relname::text ORDER BY relname), NULL), true
+FROM pgweave.bucket_columns(named) LEFT JOIN pg_class ON oid = index GROUP BY name, definition ORDER BY name)
+$$;

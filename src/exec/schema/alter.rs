@@ -1,0 +1,91 @@
+//! `ALTER TABLE`, where shards need more than its text.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::catalog::{Catalog, Changes, Placement, RelationKind, Table};
+use crate::error::{Result, SqlError, SqlState};
+use crate::exec::{Executor, Progress, Request, Statement};
+use crate::plan::with_shared_clock;
+use crate::sql::alter::{Action, AlterTable};
+use crate::sql::quote_name;
+use crate::sql::tree::Span;
+
+impl Executor {
+    pub(super) async fn alter_table(
+        &mut self,
+        base: &Catalog,
+        statement: &Arc<Statement>,
+        table: &Arc<Table>,
+        alter: &AlterTable,
+        request: Request<'_>,
+    ) -> Result<Progress> {
+        let (tokens, named) = (statement.tokens(), self.named_tables(statement.tokens()));
+        let has_clock = super::expressions::check(base, table, tokens, alter)?;
+        let mut changes = Changes::default();
+        for each in base.tree(table) {
+            changes.retyped.extend(alter.retyped().filter_map(|name| Some((each.oid, each.column(name)?.number))));
+        }
+        if !changes.retyped.is_empty() || alter.has(&Action::DropColumn) {
+            self.lift_triggers(base, table).await?;
+        }
+        // A foreign key may change where its tables' rows are, and can be checked only after that.
+        let checks_later = alter.has(&Action::AddForeignKey { checked: true })
+            && !alter.has(&Action::AddForeignKey { checked: false })
+            && table.kind == RelationKind::Table
+            && named.iter().any(|each| each.placement != Placement::Local);
+        let added =
+            alter.actions.iter().filter(|(action, _)| checks_later && matches!(action, Action::AddForeignKey { .. }));
+        let mut text = tokens.edited(&Vec::from_iter(added.map(|(_, span)| (Span::at(span.end), "NOT VALID".into()))));
+        // A new column's default is computed at once, so it has the shared clock until then.
+        if has_clock {
+            self.share_clock().await?;
+            text = with_shared_clock(&text);
+        }
+        let statement = if has_clock || checks_later { &self.statement(&text, &[]).await? } else { statement };
+        let progress = self
+            .everywhere(&base.shards(), statement, request)
+            .await
+            .map_err(|error| explain_foreign_key(error, &named))?;
+        if has_clock {
+            self.txn.run_on(&base.shards(), "SELECT pgweave.restore_defaults()").await?;
+        }
+        self.finish_ddl(base, changes).await?;
+        if checks_later {
+            self.check_new_foreign_keys(table).await?;
+        }
+        Ok(progress)
+    }
+
+    async fn check_new_foreign_keys(&mut self, was: &Table) -> Result<()> {
+        let base = self.begin_ddl().await?;
+        let Some(table) = base.table(was.oid) else { return Ok(()) };
+        let is_new = |name: &String| was.foreign_keys.iter().all(|old| old.name != *name || !old.unchecked);
+        for link in Vec::from_iter(table.foreign_keys.iter().filter(|link| link.unchecked && is_new(&link.name))) {
+            let sql = format!("ALTER TABLE {} VALIDATE CONSTRAINT {}", table.sql_name(), quote_name(&link.name));
+            self.txn.run_on(&base.shards(), &sql).await?;
+        }
+        self.finish_ddl(&base, Changes::default()).await
+    }
+}
+
+/// A partitioned table's new foreign key is checked on each shard before pgweave can see what it links.
+fn explain_foreign_key(error: SqlError, named: &[Arc<Table>]) -> SqlError {
+    let group = |table: &Arc<Table>| table.distribution().map(|distribution| distribution.group.id);
+    let groups: BTreeSet<_> = named
+        .iter()
+        .filter(|table| table.placement != Placement::Reference || error.field(b't') == Some(&table.name))
+        .map(group)
+        .collect();
+    if !error.is(&SqlState::FOREIGN_KEY_VIOLATION) || groups.len() < 2 {
+        return error;
+    }
+    let reason = format!(
+        "foreign key \"{}\" links tables whose rows are on different shards",
+        error.field(b'n').unwrap_or_default()
+    );
+    SqlError::refusal(
+        reason,
+        "Colocate the two tables, or make the one referred to a reference table, and then add it.",
+    )
+}

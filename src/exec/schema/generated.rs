@@ -1,0 +1,71 @@
+//! Installs what is generated from the catalog: side tables, and the triggers of indexes and families.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::catalog::{Catalog, GlobalIndex, Table};
+use crate::error::Result;
+use crate::exec::Executor;
+use crate::index::{Script, capture, create_side_sql, family, rights_sql, uninstall_sql};
+use crate::placement::{ShardId, ShardSet};
+
+/// A table that is no partition, its scripts, and those of its tree that lack them.
+struct Outdated<'a> {
+    scripts: Vec<Script<'a>>,
+    tables: Vec<&'a Table>,
+}
+
+impl Executor {
+    /// Only what differs is touched, so that other tables are not locked.
+    pub(super) async fn install_generated(&mut self, old: &Catalog, new: &Catalog) -> Result<()> {
+        let rights = |catalog: &Catalog, index: &GlobalIndex| Some(rights_sql(index, catalog.table(index.table)?));
+        let mut sides = String::new();
+        for index in new.indexes() {
+            let was = old.index(index.id);
+            sides.extend(was.is_none().then(|| create_side_sql(new, index)));
+            sides.extend(rights(new, index).filter(|sql| was.and_then(|was| rights(old, was)).as_ref() != Some(sql)));
+        }
+        let outdated = outdated(new, false);
+        let is_gone =
+            |table: &Arc<Table>| new.table(table.oid).is_none() && table.placement != crate::catalog::Placement::Local;
+        if sides.is_empty()
+            && outdated.is_empty()
+            && old.indexes().all(|index| new.index(index.id).is_some())
+            && !old.tables().any(is_gone)
+        {
+            return Ok(());
+        }
+        self.run_as_own(&new.shards(), &|shard| sides.clone() + &script(new, &outdated, shard)).await
+    }
+
+    /// New shards have the users' schema, and nothing of this.
+    pub(super) async fn furnish_shards(&mut self, catalog: &Catalog, shards: &ShardSet) -> Result<()> {
+        let side = |index: &Arc<GlobalIndex>| {
+            Some(create_side_sql(catalog, index) + &rights_sql(index, catalog.table(index.table)?))
+        };
+        let (sides, outdated) = (String::from_iter(catalog.indexes().filter_map(side)), outdated(catalog, true));
+        self.run_as_own(shards, &|shard| sides.clone() + &script(catalog, &outdated, shard)).await
+    }
+}
+
+fn outdated(catalog: &Catalog, all: bool) -> Vec<Outdated<'_>> {
+    let (ties, mut found) = (Vec::from_iter(catalog.tenant_ties()), Vec::new());
+    for root in catalog.tables().filter(|table| table.parent.is_none()) {
+        let scripts = Vec::from_iter(capture(catalog, root).into_iter().chain(family(catalog, root, &ties)));
+        let wanted = |table: &Table| BTreeMap::from_iter(scripts.iter().flat_map(|script| script.triggers_of(table)));
+        let differs = |table: &&Table| wanted(table) != table.upkeep || all && !scripts.is_empty();
+        let tables = Vec::from_iter(catalog.tree(root).into_iter().map(|table| &**table).filter(differs));
+        found.extend((!tables.is_empty()).then_some(Outdated { scripts, tables }));
+    }
+    found
+}
+
+fn script(catalog: &Catalog, outdated: &[Outdated], shard: ShardId) -> String {
+    let mut sql = String::new();
+    for Outdated { scripts, tables } in outdated {
+        sql.extend(tables.iter().map(|table| uninstall_sql(table)));
+        sql.extend(scripts.iter().map(|script| script.install_sql(tables, shard)));
+    }
+    let kept = Vec::from_iter(catalog.indexes().map(|index| index.id.to_string())).join(",");
+    sql + &format!("SELECT pgweave.sweep('{{{kept}}}')")
+}

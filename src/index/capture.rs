@@ -1,0 +1,156 @@
+//! The triggers that note how each statement changes a table's entries.
+//!
+//! They run as the table's owner, since they compute the indexes' expressions. Whole statements are captured at once,
+//! except for an update of a plain table, where a condition on each row is cheaper if nothing indexed changes.
+
+use std::sync::Arc;
+
+use super::{RELOCATING, STYLES, Script, Trigger, changed_sql, definer_sql, restrict_sql};
+use crate::catalog::{Catalog, GlobalIndex, RelationKind, Table};
+use crate::placement::Family;
+use crate::sql::quote_literal;
+
+pub(super) const TRIGGERS: [&str; 4] =
+    [" pgweave_index_insert", " pgweave_index_update", " pgweave_index_delete", " pgweave_index_truncate"];
+
+/// `None` for a table without a global index.
+pub fn capture<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<Script<'a>> {
+    let indexes = Some(catalog.indexes_of(root)).filter(|indexes| !indexes.is_empty())?;
+    let is_plain = root.kind != RelationKind::Partitioned;
+    let each =
+        |statement: &dyn Fn(&GlobalIndex) -> String| indexes.iter().map(|index| statement(index)).collect::<String>();
+    let whole = |rows: &str, change: &str| {
+        each(&|index| note_sql(index, change, &format!("({}) found (entry)", rows_sql(index, rows))))
+    };
+    let update = each(&|index| match is_plain {
+        true => {
+            let side = |row, change| {
+                format!(
+                    "SELECT {change}, ARRAY[entry] FROM ({}) found (entry)",
+                    rows_sql(index, &format!("(SELECT {row}.*)"))
+                )
+            };
+            format!(
+                "IF {} THEN INSERT INTO pgweave.entries (index, logged, change, rows) SELECT {}, {}, * FROM ({} UNION ALL {}) sides WHERE {}; END IF;",
+                changed_sql(&used_columns(root, index)),
+                index.id,
+                !index.ready,
+                side("OLD", -1),
+                side("NEW", 1),
+                expect_sql(index),
+            )
+        }
+        false => {
+            let (old, new) = (rows_sql(index, "old_rows"), rows_sql(index, "new_rows"));
+            note_sql(index, "-1", &format!("({old} EXCEPT ALL {new}) found (entry)"))
+                + &note_sql(index, "1", &format!("({new} EXCEPT ALL {old}) found (entry)"))
+        }
+    });
+    let emptied =
+        "(SELECT CASE WHEN pg_partition_root(TG_RELID) <> TG_RELID THEN 'part' ELSE 'whole' END) found (entry)";
+    let body = format!(
+        "BEGIN IF {RELOCATING} THEN RETURN NULL; ELSIF TG_OP = 'INSERT' THEN {} ELSIF TG_OP = 'UPDATE' THEN {update} \
+         ELSIF TG_OP = 'DELETE' THEN {} ELSE {} END IF; RETURN NULL; END",
+        whole("new_rows", "1"),
+        whole("old_rows", "-1"),
+        each(&|index| note_sql(index, "0", emptied)),
+    );
+    let used = Vec::from_iter(indexes.iter().flat_map(|index| used_columns(root, index)));
+    let on_update = match is_plain {
+        true => format!("FOR EACH ROW WHEN ({})", changed_sql(&used)),
+        false => "REFERENCING OLD TABLE old_rows NEW TABLE new_rows".into(),
+    };
+    let clauses =
+        ["REFERENCING NEW TABLE new_rows".into(), on_update, "REFERENCING OLD TABLE old_rows".into(), String::new()];
+    let tree = catalog.tree(root);
+    let is_forced = tree.iter().any(|table| table.forces_security);
+    let kinds = || TRIGGERS.into_iter().zip(["INSERT", "UPDATE", "DELETE", "TRUNCATE"]).zip(clauses.clone());
+    let triggers =
+        tree.iter().flat_map(|&table| kinds().map(|((name, event), clauses)| Trigger { table, name, event, clauses }));
+    let settings = if indexes.iter().any(|index| needs_styles(index)) { STYLES } else { "" };
+    Some(Script {
+        definition: definer_sql(&format!("SET jit = off {settings}"), &body),
+        owner: Some(&root.owner),
+        triggers: triggers.collect(),
+        more: each(&|index| lister_sql(index, &root.owner, is_forced)),
+    })
+}
+
+pub(super) fn needs_styles(index: &GlobalIndex) -> bool {
+    let plain = [Family::Integer, Family::Text, Family::Uuid, Family::Numeric];
+    !index.side.columns.iter().all(|column| column.key_type().is_some_and(|kind| plain.contains(&kind.family())))
+}
+
+fn used_columns(table: &Table, index: &GlobalIndex) -> Vec<String> {
+    let fields = index.fields.iter().filter_map(|field| Some(&table.columns[field.column?].name));
+    fields.chain(&index.twin.uses).cloned().collect()
+}
+
+/// An entry as a record of the table's unqualified columns, and the condition under which a row has one.
+pub fn entry_sql(index: &GlobalIndex) -> (String, String) {
+    let fields = Vec::from_iter(index.fields.iter().map(|field| field.sql.as_str()));
+    let required = index.required().into_iter().map(|field| format!("({}) IS NOT NULL", fields[field]));
+    let conditions = index.twin.predicate.iter().cloned().chain(required).chain(["true".into()]);
+    // The predicate may be what keeps an expression from failing.
+    let condition = conditions.rev().reduce(|rest, first| format!("CASE WHEN {first} THEN {rest} ELSE false END"));
+    (format!("ROW({})", fields.join(", ")), condition.unwrap_or_default())
+}
+
+/// `concat`, because a cast could be the user's own function.
+fn rows_sql(index: &GlobalIndex, source: &str) -> String {
+    let (entry, condition) = entry_sql(index);
+    format!("SELECT concat({entry}) FROM {source} pgweave_row WHERE {condition}")
+}
+
+fn expect_sql(index: &GlobalIndex) -> &'static str {
+    match index.ready {
+        true => "CASE WHEN current_setting('pgweave.noted', true) = 'on' THEN true ELSE pgweave.expect_entries() END",
+        false => "true",
+    }
+}
+
+fn note_sql(index: &GlobalIndex, change: &str, entries: &str) -> String {
+    chunks_sql(index.id, !index.ready, change, entries, expect_sql(index))
+}
+
+fn chunks_sql(id: u32, logged: bool, change: &str, entries: &str, before: &str) -> String {
+    format!(
+        "INSERT INTO pgweave.entries (index, logged, change, rows) SELECT {id}, {logged}, {change}, rows FROM (\
+         SELECT pg_catalog.array_agg(entry) FROM (SELECT entry, pg_catalog.row_number() OVER () FROM {entries}) numbered (entry, n) \
+         GROUP BY n OPERATOR(pg_catalog./) 1000 OFFSET 0) chunks (rows) WHERE {before};"
+    )
+}
+
+/// `pgweave.entries_ID(relation)` lists the entries that the rows of a table or a partition should have, and
+/// `pgweave.fill_ID(relation, change)` notes them.
+fn lister_sql(index: &GlobalIndex, owner: &str, is_forced: bool) -> String {
+    let whole = rows_sql(index, "\0");
+    let (before, after) = whole.split_once('\0').unwrap_or_default();
+    let source = if is_forced { "format('pgweave.all_rows(NULL::%s)', $1)" } else { "$1::text" };
+    let body =
+        format!("BEGIN RETURN QUERY EXECUTE {} || {source} || {}; END", quote_literal(before), quote_literal(after));
+    let (id, settings) = (index.id, format!("SET row_security = off SET jit = off {STYLES}"));
+    let fill = chunks_sql(
+        id,
+        false,
+        "$2",
+        &format!("pgweave.entries_{id}($1) found (entry)"),
+        "(SELECT pgweave.expect_entries())",
+    );
+    let create = |function: String, kind: &str, body: &str| {
+        let (definition, rights) = (definer_sql(&settings, body), restrict_sql(&function, Some(owner)));
+        format!("CREATE OR REPLACE FUNCTION {function} RETURNS {kind} LANGUAGE plpgsql {definition}; {rights}")
+    };
+    create(format!("pgweave.entries_{id}(regclass)"), "SETOF text STABLE", &body)
+        + &create(format!("pgweave.fill_{id}(regclass, int)"), "void", &format!("BEGIN {fill} END"))
+}
+
+/// Notes the entries of all of a relation's rows as new or old. It runs as the owner, whatever the session's role.
+pub fn fill_sql(index: &GlobalIndex, relation: &Table, removes: bool) -> String {
+    format!(
+        "SELECT pgweave.fill_{}({}, {})",
+        index.id,
+        quote_literal(&relation.sql_name()),
+        if removes { -1 } else { 1 }
+    )
+}

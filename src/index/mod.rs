@@ -1,0 +1,107 @@
+//! The SQL that keeps global indexes and families whole on each shard. Pure: it is made from the catalog alone.
+//!
+//! Invariant: users' expressions run only with the rights of their table's owner, and never in a statement that
+//! carries a proxy's secret.
+
+mod capture;
+mod family;
+mod side;
+
+use std::collections::BTreeMap;
+
+pub use capture::{capture, entry_sql, fill_sql};
+pub use family::{evict_waifs_sql, family, orphan_sql};
+use sha2::{Digest, Sha256};
+pub use side::{create_side_sql, holders_sql, lookup_sql, rights_sql};
+
+use crate::catalog::Table;
+use crate::placement::ShardId;
+use crate::sql::{quote_literal, quote_name};
+
+/// True while rows only change their shard. Only a superuser can set the first of these.
+const RELOCATING: &str = "(current_setting('session_replication_role') = 'replica' \
+                          AND current_setting('pgweave.relocating', true) IS NOT DISTINCT FROM 'on')";
+
+/// Under these, a value has one text, which any shard reads back as that value.
+const STYLES: &str = "SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC \
+                      SET lc_monetary = 'C' SET bytea_output = hex";
+
+/// A trigger function, and the triggers that call it on a table and its partitions.
+pub struct Script<'a> {
+    /// All that follows the function's language.
+    definition: String,
+    /// Without one, it has pgweave's rights.
+    owner: Option<&'a str>,
+    triggers: Vec<Trigger<'a>>,
+    /// Other statements that must run whenever this changes.
+    more: String,
+}
+
+struct Trigger<'a> {
+    table: &'a Table,
+    name: &'static str,
+    event: &'static str,
+    /// What follows the table's name.
+    clauses: String,
+}
+
+impl Script<'_> {
+    /// The function is named after the whole script, so its name tells whether a trigger is up to date.
+    fn function(&self) -> String {
+        let clauses =
+            std::collections::BTreeSet::from_iter(self.triggers.iter().map(|each| (each.name, &each.clauses)));
+        let digest = Sha256::digest(format!("{:?}", (&self.definition, self.owner, clauses, &self.more)));
+        digest.iter().take(12).fold("generated_".into(), |name, byte| format!("{name}{byte:02x}"))
+    }
+
+    /// What [`crate::catalog::Table`]'s `upkeep` has once this is installed.
+    pub fn triggers_of(&self, table: &Table) -> BTreeMap<String, String> {
+        let (own, function) = (self.triggers.iter().filter(|each| each.table.oid == table.oid), self.function());
+        own.map(|each| (each.name.into(), function.clone())).collect()
+    }
+
+    /// Creates the function, and the triggers of these tables.
+    pub fn install_sql(&self, tables: &[&Table], shard: ShardId) -> String {
+        let function = format!("pgweave.{}", self.function());
+        let mut sql = format!(
+            "CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql {}; {}{}",
+            self.definition,
+            restrict_sql(&format!("{function}()"), self.owner),
+            self.more
+        );
+        for Trigger { table, name, event, clauses } in &self.triggers {
+            if tables.iter().any(|other| other.oid == table.oid) {
+                let (name, table, place) =
+                    (quote_name(name), table.sql_name(), if shard == ShardId::HOME { "home" } else { "away" });
+                sql += &format!(
+                    "CREATE TRIGGER {name} AFTER {event} ON {table} {clauses} EXECUTE FUNCTION {function}({place}); \
+                     ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name};"
+                );
+            }
+        }
+        sql
+    }
+}
+
+/// Drops every generated trigger of the table, in working order or not.
+pub fn uninstall_sql(table: &Table) -> String {
+    let drop = |name: &&str| format!("DROP TRIGGER IF EXISTS {} ON {};", quote_name(name), table.sql_name());
+    capture::TRIGGERS.iter().chain(&family::TRIGGERS).map(drop).collect()
+}
+
+fn restrict_sql(function: &str, owner: Option<&str>) -> String {
+    let give = owner.map(|owner| format!("ALTER FUNCTION {function} OWNER TO {};", quote_name(owner)));
+    format!("REVOKE ALL ON FUNCTION {function} FROM PUBLIC; {}", give.unwrap_or_default())
+}
+
+fn definer_sql(settings: &str, body: &str) -> String {
+    let body = quote_literal(&format!("#variable_conflict use_column\n{body}"));
+    format!("SECURITY DEFINER SET search_path = pg_catalog, pg_temp {settings} AS {body}")
+}
+
+/// True if an update has changed any of the columns, even to an equal value.
+fn changed_sql<'a>(columns: impl IntoIterator<Item = &'a String>) -> String {
+    let columns = std::collections::BTreeSet::from_iter(columns);
+    let row = |row: &str| Vec::from_iter(columns.iter().map(|name| format!("{row}.{}", quote_name(name)))).join(", ");
+    format!("record_image_ne(ROW({}), ROW({}))", row("OLD"), row("NEW"))
+}

@@ -1,0 +1,95 @@
+//! What a write obliges global indexes and followers to do.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::analysis::Analysis;
+use crate::catalog::{Catalog, Column, GlobalIndex, Table, Tie};
+use crate::sql::tree::{Arbiter, Body, OnConflict, Query};
+use crate::sql::{Tokens, lex};
+
+/// An `ON CONFLICT` whose conflicts may be on other shards than its rows.
+pub struct Upsert {
+    pub arbiters: Vec<u32>,
+    /// Its own update can break one of them, so a conflict need not come from a race.
+    pub can_break: bool,
+}
+
+/// The table's columns that an expression names.
+pub(super) fn columns_in<'t>(table: &'t Table, sql: &str) -> Vec<&'t Column> {
+    let mut list = Vec::new();
+    lex(sql, &mut list);
+    let tokens = Tokens { text: sql, list: &list };
+    let names =
+        BTreeSet::from_iter((0..list.len()).filter(|&at| tokens.token(at + 1) != "(").filter_map(|at| tokens.name(at)));
+    table.columns.iter().filter(|column| names.contains(&column.name)).collect()
+}
+
+/// It may give too many, since the row's shard has the last word.
+pub(super) fn arbiters(
+    catalog: &Catalog,
+    table: &Table,
+    tokens: Tokens,
+    conflict: &OnConflict,
+) -> Vec<Arc<GlobalIndex>> {
+    let is_meant = |index: &GlobalIndex| match &conflict.arbiter {
+        Arbiter::Any => true,
+        Arbiter::Constraint(name) => *name == index.twin.name || table.parent.is_some(),
+        Arbiter::Keys(span) => {
+            let keys = Vec::from_iter(index.twin.keys.iter().map(|key| key.sql.as_str())).join(", ");
+            let given = columns_in(table, tokens.source(*span));
+            tokens.split(*span).len() >= index.twin.keys.len()
+                && given.iter().all(|column| columns_in(table, &keys).contains(column))
+        }
+    };
+    catalog.indexes_of(table).iter().filter(|index| index.unique && index.ready && is_meant(index)).cloned().collect()
+}
+
+impl Upsert {
+    pub(super) fn find(tokens: Tokens, query: &Query, analysis: &Analysis) -> Option<Self> {
+        let indexes = Vec::from_iter(analysis.blocks.iter().flat_map(|block| &block.arbiters));
+        let mut can_break = analysis.blocks.iter().filter(|block| block.writes).count() > 1;
+        query.walk(&mut |query| {
+            let Body::Insert(insert) = &query.body else { return };
+            for assignment in insert.on_conflict.iter().flat_map(|conflict| &conflict.assignments) {
+                let is_kept = tokens
+                    .column(assignment.value.span)
+                    .is_some_and(|value| value.parts.last() == assignment.columns.first());
+                can_break |= !is_kept
+                    && indexes.iter().any(|index| assignment.columns.iter().any(|name| index.twin.uses.contains(name)));
+            }
+        });
+        (!indexes.is_empty()).then(|| Self { arbiters: indexes.iter().map(|index| index.id).collect(), can_break })
+    }
+}
+
+/// A plain `UPDATE` of columns that no global index has, and that no foreign key can refer to.
+pub(super) fn leaves_indexes_alone(catalog: &Catalog, query: &Query, analysis: &Analysis) -> bool {
+    let target = analysis.sources.iter().filter(|source| source.target).map(|source| source.table());
+    let (Body::Update(_), [Some(table)], false) = (&query.body, &Vec::from_iter(target)[..], analysis.effects.changes)
+    else {
+        return false;
+    };
+    let (root, assigned) = (catalog.root(table), &analysis.blocks[0].assigned);
+    let is_changed = |column: &Column| column.generated || assigned.contains(&column.name);
+    let is_indexed = |index: &Arc<GlobalIndex>| {
+        let fields = index.fields.iter().filter_map(|field| root.columns.get(field.column?));
+        fields.chain(index.twin.uses.iter().filter_map(|name| root.column(name))).any(is_changed)
+    };
+    let has_side_effects = |table: &&Arc<Table>| {
+        let keys = table.uniques.iter().flat_map(|unique| &unique.columns).chain(&table.partition_key);
+        !table.triggers.is_empty()
+            || table.has_rules
+            || !table.check_functions.is_empty()
+            || keys.filter_map(|name| table.column(name)).any(is_changed)
+    };
+    !catalog.indexes_of(root).iter().any(is_indexed) && !catalog.tree(root).iter().any(has_side_effects)
+}
+
+/// Deleting the table's rows can set a follower's key to NULL, which sends that row to the home shard.
+pub(super) fn frees_followers(catalog: &Catalog, table: &Table) -> bool {
+    let is_freed = |follower: &Table| {
+        follower.foreign_keys.iter().any(|link| link.overwrites() && catalog.tie(follower, link) == Some(Tie::Parent))
+    };
+    catalog.effects_of_use(table, true).writes.iter().filter_map(|&oid| catalog.table(oid)).any(|table| is_freed(table))
+}

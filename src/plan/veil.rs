@@ -1,0 +1,102 @@
+//! Keeps pgweave's own schema and triggers out of the system catalogs that clients read.
+//!
+//! Each such relation is joined to one empty row, on a condition. Unlike a view, that keeps its system columns and key.
+
+use super::analysis::{Analysis, SourceKind};
+use crate::sql::tree::{Name, Span};
+use crate::sql::{Kind, Tokens, quote_name};
+
+const ALIAS: &str = "pgweave_veil";
+const SCHEMA: &str = "'pgweave'::pg_catalog.regnamespace";
+
+pub struct Veil(Vec<(Span, String)>);
+
+impl Veil {
+    pub(super) fn find(tokens: Tokens, analysis: &Analysis) -> Option<Self> {
+        let mut edits = Vec::new();
+        for (id, source) in analysis.sources.iter().enumerate() {
+            let is_read = matches!(source.kind, SourceKind::Unknown) && !source.target;
+            let Some(Span { start, end }) =
+                source.mention.filter(|mention| is_read && !mention.whole_query).map(|each| each.span)
+            else {
+                continue;
+            };
+            let (name, row) = (tokens.qualified_name(start).map(|(name, _)| name), quote_name(&source.name));
+            let Some(condition) =
+                name.and_then(|name| condition(&name, &row)).filter(|_| tokens.kind(end - 1) != Some(Kind::Close))
+            else {
+                continue;
+            };
+            if tokens.token(end + 4).starts_with(ALIAS) {
+                return None;
+            }
+            edits.extend([
+                (Span::at(start), "(".into()),
+                (Span::at(end), format!("JOIN (SELECT) {ALIAS}_{id} ON {condition})")),
+            ]);
+            // A join hides the system columns of its sides, unless they are qualified.
+            let is_bare = |span: &Span| {
+                span.len() == 1 && ["tableoid", "xmin", "xmax", "ctid"].iter().any(|name| tokens.is(span.start, name))
+            };
+            let own = analysis
+                .references
+                .iter()
+                .filter(|each| each.block == source.block && analysis.blocks[each.block].sources.len() == 1);
+            edits.extend(
+                own.map(|each| each.span).filter(is_bare).map(|span| (Span::at(span.start), format!("{row}."))),
+            );
+        }
+        edits.sort_by_key(|(at, _)| *at);
+        (!edits.is_empty()).then_some(Self(edits))
+    }
+
+    pub fn rewrite(&self, tokens: Tokens) -> String {
+        tokens.edited(&self.0)
+    }
+}
+
+/// True of the rows that are not about pgweave.
+fn condition(name: &Name, row: &str) -> Option<String> {
+    let by_name = |column: &str| format!("{row}.{column} OPERATOR(pg_catalog.<>) 'pgweave'");
+    let by_oid = |column: &str| format!("{row}.{column} OPERATOR(pg_catalog.<>) {SCHEMA}");
+    let by_table = |column: &str| {
+        format!("{row}.{column} NOT IN (SELECT oid FROM pg_catalog.pg_class WHERE relnamespace = {SCHEMA})")
+    };
+    let by_trigger = |column: &str| format!("{row}.{column} OPERATOR(pg_catalog.!~) '^( pgweave_|pgweave_admit$)'");
+    Some(match (name.schema.as_deref().unwrap_or("pg_catalog"), name.name.as_str()) {
+        ("pg_catalog", "pg_namespace") => by_name("nspname"),
+        ("pg_catalog", "pg_class") => by_oid("relnamespace"),
+        ("pg_catalog", "pg_proc") => by_oid("pronamespace"),
+        ("pg_catalog", "pg_type") => by_oid("typnamespace"),
+        ("pg_catalog", "pg_constraint") => by_oid("connamespace"),
+        ("pg_catalog", "pg_index") => by_table("indrelid"),
+        ("pg_catalog", "pg_rewrite") => by_table("ev_class"),
+        ("pg_catalog", "pg_policy") => by_table("polrelid"),
+        ("pg_catalog", "pg_trigger") => format!("{} AND {}", by_trigger("tgname"), by_table("tgrelid")),
+        ("pg_catalog", "pg_tables" | "pg_views" | "pg_indexes" | "pg_policies" | "pg_sequences" | "pg_stats") => {
+            by_name("schemaname")
+        }
+        ("pg_catalog", name)
+            if ["pg_stat_user_", "pg_stat_all_", "pg_statio_user_", "pg_statio_all_"]
+                .iter()
+                .any(|start| name.starts_with(start)) =>
+        {
+            by_name("schemaname")
+        }
+        ("information_schema", name) => match name {
+            "schemata" => by_name("schema_name"),
+            "sequences" => by_name("sequence_schema"),
+            "routines" | "parameters" | "routine_privileges" | "role_routine_grants" => by_name("specific_schema"),
+            "check_constraints" | "table_constraints" | "key_column_usage" | "constraint_column_usage" => {
+                by_name("constraint_schema")
+            }
+            "tables" | "columns" | "views" | "table_privileges" | "column_privileges" | "role_table_grants"
+            | "role_column_grants" => by_name("table_schema"),
+            "triggers" | "triggered_update_columns" => {
+                format!("{} AND {}", by_trigger("trigger_name"), by_name("trigger_schema"))
+            }
+            _ => return None,
+        },
+        _ => return None,
+    })
+}

@@ -1,0 +1,90 @@
+//! As much of `ALTER TABLE` and `DROP TABLE` as pgweave must know before they run.
+
+use super::cursor::Cursor;
+use super::tree::{Name, Span};
+use super::{Kind, Tokens};
+
+pub struct AlterTable {
+    pub name: Name,
+    pub actions: Vec<(Action, Span)>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Action {
+    Retype(String),
+    DropColumn,
+    AddColumn,
+    AddCheck,
+    AddForeignKey { checked: bool },
+    Other,
+}
+
+impl AlterTable {
+    pub fn read(tokens: Tokens) -> Option<Self> {
+        let mut input = Cursor::new(tokens, 0);
+        input.eat_all(&["alter", "table"]).then_some(())?;
+        input.eat_all(&["if", "exists"]);
+        let name = input.relation_name()?;
+        let actions = tokens.split(input.rest()?).into_iter().map(|span| (action(tokens.slice(span)), span));
+        Some(Self { name, actions: actions.collect() })
+    }
+
+    pub fn has(&self, action: &Action) -> bool {
+        self.actions.iter().any(|(own, _)| own == action)
+    }
+
+    pub fn retyped(&self) -> impl Iterator<Item = &str> {
+        self.actions
+            .iter()
+            .filter_map(|(action, _)| if let Action::Retype(column) = action { Some(column.as_str()) } else { None })
+    }
+}
+
+fn action(tokens: Tokens) -> Action {
+    let mut input = Cursor::new(tokens, 1);
+    match &*tokens.word(0) {
+        "drop" if !input.is("constraint") => Action::DropColumn,
+        "alter" => {
+            input.eat("column");
+            let column = input.identifier().filter(|_| input.is("type") || input.are(&["set", "data", "type"]));
+            column.map_or(Action::Other, Action::Retype)
+        }
+        "add" => {
+            input.advance_if(input.is("constraint"), 2);
+            match &*input.word() {
+                "foreign" => Action::AddForeignKey {
+                    checked: !(0..tokens.list.len()).any(|at| tokens.are(at, &["not", "valid"])),
+                },
+                "check" => Action::AddCheck,
+                "unique" | "primary" => Action::Other,
+                _ => Action::AddColumn,
+            }
+        }
+        _ => Action::Other,
+    }
+}
+
+/// The names in a `DROP TABLE`.
+pub fn dropped_tables(tokens: Tokens) -> Vec<Name> {
+    let (mut input, mut names) = (Cursor::new(tokens, 0), Vec::new());
+    if input.eat_all(&["drop", "table"]) {
+        input.eat_all(&["if", "exists"]);
+        while let Some(name) = input
+            .qualified_name()
+            .filter(|_| input.eat_kind(Kind::Comma) || input.is_done() || input.is("cascade") || input.is("restrict"))
+        {
+            names.push(name);
+        }
+    }
+    names
+}
+
+/// What a `REINDEX` is of: `index`, `table` or `schema` with a name, or `database`.
+pub fn reindexed(tokens: Tokens) -> Option<(String, Option<Name>)> {
+    let mut input = Cursor::new(tokens, 0);
+    input.eat("reindex").then_some(())?;
+    input.eat_parentheses();
+    let kind = input.label()?;
+    input.eat("concurrently");
+    Some((kind, input.qualified_name()))
+}

@@ -1,0 +1,139 @@
+//! A key's list of columns, and the clauses that say how it is spread.
+
+use super::syntax_error;
+use crate::error::{Result, SqlError, SqlState};
+use crate::sql::cursor::Cursor;
+use crate::sql::tree::Span;
+use crate::sql::{Kind, Tokens};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Key {
+    pub elements: Vec<Element>,
+    pub spread: Option<Spread>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Element {
+    /// A column's name, or what Postgres would call the expression in an index's name.
+    pub label: String,
+    /// As an element of a plain index.
+    pub sql: String,
+    /// `Some` if it says `ASC` or `DESC`.
+    pub descending: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Spread {
+    /// Of the first `columns`.
+    Hash { columns: usize, buckets: Option<u32> },
+    /// Each split point's values, as SQL.
+    Range(Vec<Vec<String>>),
+}
+
+impl Element {
+    pub fn is_column(&self, name: &str) -> bool {
+        self.label == name && !self.sql.contains('(')
+    }
+}
+
+impl Key {
+    /// `a HASH` and `(a, b) HASH` are taken out.
+    pub(super) fn read(tokens: Tokens, list: Span) -> Self {
+        let mut key = Self::default();
+        for span in tokens.split(list) {
+            let is_hashed = span.len() > 1 && tokens.is(span.end - 1, "hash");
+            let span = Span::new(span.start, span.end - usize::from(is_hashed));
+            let inner = tokens.split(tokens.strip(span));
+            let parts =
+                if is_hashed && (inner.len() > 1 || tokens.column(span).is_some()) { inner } else { vec![span] };
+            key.elements.extend(parts.into_iter().map(|span| element(tokens.slice(span))));
+            if is_hashed {
+                key.spread = Some(Spread::Hash { columns: key.elements.len(), buckets: None });
+            }
+        }
+        key
+    }
+
+    pub fn labels(&self) -> Vec<String> {
+        self.elements.iter().map(|element| element.label.clone()).collect()
+    }
+
+    pub fn is_sorted(&self) -> bool {
+        self.elements.iter().any(|element| element.descending.is_some())
+    }
+
+    /// Takes one of `USING HASH`, `WITH BUCKET_COUNT`, `SPLIT AT` and `SPLIT INTO`, if one is next.
+    pub(super) fn eat_clause(&mut self, input: &mut Cursor) -> Result<bool> {
+        let start = *input;
+        if input.eat_all(&["using", "hash"]) {
+            self.spread = Some(Spread::Hash { columns: self.elements.len(), buckets: None });
+        } else if input.eat_all(&["split", "at"]) {
+            let points = split_points(input)?;
+            if matches!(self.spread.replace(Spread::Range(points)), Some(Spread::Hash { .. })) {
+                let error = SqlError::new(SqlState::INVALID_TABLE_DEFINITION, "a hashed key cannot have split points");
+                return Err(error.hint("Write ASC in place of HASH, or SPLIT INTO n TABLETS."));
+            }
+        } else if let Some(count) = bucket_count(input)? {
+            match self.spread.get_or_insert(Spread::Hash { columns: 1, buckets: None }) {
+                Spread::Hash { buckets, .. }
+                    if self.elements.first().is_some_and(|first| first.descending.is_none()) || start.is("with") =>
+                {
+                    *buckets = Some(count);
+                }
+                _ => {
+                    return Err(syntax_error(
+                        &start,
+                        "Only a hashed key has buckets. Give an ordered one SPLIT AT VALUES.",
+                    ));
+                }
+            }
+        }
+        Ok(input.at > start.at)
+    }
+}
+
+fn element(tokens: Tokens) -> Element {
+    let named = tokens.slice(tokens.strip(Span::new(0, tokens.close(0).map_or(tokens.list.len(), |close| close + 1))));
+    let is_whole = |(_, end): &(_, usize)| {
+        !tokens.has(0, Kind::Open) || named.close(*end).map_or(*end, |close| close + 1) == named.list.len()
+    };
+    let label = named.qualified_name(0).filter(is_whole).map_or("expr".into(), |(name, _)| name.name);
+    let direction =
+        (1..tokens.list.len()).rev().take(3).find_map(|at| ["asc", "desc"].iter().position(|word| tokens.is(at, word)));
+    Element { label, sql: tokens.source(tokens.all()).into(), descending: direction.map(|at| at == 1) }
+}
+
+/// Takes `WITH (bucket_count = n)`, `WITH BUCKET_COUNT = n` or `SPLIT INTO n TABLETS`.
+fn bucket_count(input: &mut Cursor) -> Result<Option<u32>> {
+    let is_enclosed = input.is("with") && input.next_has(Kind::Open) && input.tokens.is(input.at + 2, "bucket_count");
+    let is_split = input.eat_all(&["split", "into"]);
+    if !(is_split || input.advance_if(is_enclosed, 3) || input.eat_all(&["with", "bucket_count"])) {
+        return Ok(None);
+    }
+    let hint = "Write WITH (bucket_count = n), or SPLIT INTO n TABLETS.";
+    let digits = (is_split || input.eat_operator("=")).then(|| input.tokens.token(input.at));
+    let count = digits.filter(|_| input.eat_kind(Kind::Integer)).ok_or_else(|| syntax_error(input, hint))?;
+    match (!is_split || input.eat("tablets")) && (!is_enclosed || input.eat_kind(Kind::Close)) {
+        true => Ok(Some(count.parse().unwrap_or(u32::MAX))),
+        false => Err(syntax_error(input, hint)),
+    }
+}
+
+/// Takes `VALUES ((a, b), (c))`, or `VALUES (a, b), (c)`.
+pub(super) fn split_points(input: &mut Cursor) -> Result<Vec<Vec<String>>> {
+    let (tokens, hint) = (input.tokens, "Write SPLIT AT VALUES ((first), (second)).");
+    let mut lists = Vec::new();
+    while if lists.is_empty() { input.eat("values") } else { input.eat_kind(Kind::Comma) } {
+        lists.push(input.eat_parentheses().ok_or_else(|| syntax_error(input, hint))?);
+    }
+    let is_enclosed = |span: &Span| span.len() > 1 && tokens.close(span.start) == Some(span.end - 1);
+    let points = match lists[..] {
+        [] => return Err(syntax_error(input, hint)),
+        [only] if only.len() > 0 && tokens.split(only).iter().all(is_enclosed) => {
+            tokens.split(only).iter().map(|span| Span::new(span.start + 1, span.end - 1)).collect()
+        }
+        _ => lists,
+    };
+    let values = |point: Span| tokens.split(point).into_iter().map(|value| tokens.source(value).into()).collect();
+    Ok(points.into_iter().map(values).collect())
+}
