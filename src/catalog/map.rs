@@ -166,10 +166,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn format_one_reads_and_writes_the_same() {
+    fn format_one_reads_as_a_map_without_indexes() {
         let stored = r#"{"shards":["a","b"],"groups":[{"id":1,"families":["integer"],"default":true,"owners":[0,1,0]}],"tables":[{"schema":"public","name":"t","placement":"hash","group":1,"key":["k"]},{"schema":"public","name":"r","placement":"reference"},{"schema":"s","name":"u","placement":"undeclared"}],"functions":[{"schema":"public","name":"f","argument":0,"argument_name":"k","group":1}]}"#;
         let map: Map = serde_json::from_str(stored).unwrap();
-        assert_eq!(map.tables[0].placement, StoredPlacement::Hash { group: 1, key: vec!["k".into()] });
-        assert_eq!(serde_json::to_string(&map).unwrap(), stored);
+        assert_eq!(map.tables[0].placement, StoredPlacement::Keyed { group: 1, key: vec!["k".into()] });
+        let added = r#","indexes":[],"last_index":0}"#;
+        assert_eq!(serde_json::to_string(&map).unwrap(), stored[..stored.len() - 1].to_owned() + added);
     }
 }

@@ -82,6 +82,7 @@ fn form(tokens: Tokens, it: &Form) -> String {
         Form::In(column, list) => format!("{} in {}", column.parts[0], join(list, ",", |it| describe(tokens, it))),
         Form::Any(column, array) => format!("{} any {}", column.parts[0], describe(tokens, array)),
         Form::InSubquery(column, span) => format!("{} in <{}>", column.parts[0], tokens.source(*span)),
+        Form::Compare(column, how, span) => format!("{} {how:?} <{}>", column.parts[0], tokens.source(*span)),
         Form::And(forms) => format!("({})", join(forms, " & ", |it| form(tokens, it))),
         Form::Or(forms) => format!("({})", join(forms, " | ", |it| form(tokens, it))),
         Form::Other => "?".into(),
