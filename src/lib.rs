@@ -5,6 +5,7 @@
 //! and the other proxies in step. `docs/architecture.md` tells the whole path.
 
 mod admin;
+mod advisor;
 mod backend;
 mod catalog;
 mod cluster;

@@ -8,6 +8,7 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Instant;
 
 use bytes::BufMut;
 use socket2::Socket;
@@ -15,9 +16,9 @@ use tokio::io::AsyncWrite;
 
 use super::endpoint::Stream;
 use super::statement::Prepared;
-use super::{BackendKey, Endpoint, Login, Settings, ShardSql};
+use super::{BackendKey, Endpoint, Login, Meter, Settings, ShardSql};
 use crate::error::{Result, SqlError};
-use crate::wire::{Arguments, Formats, Frame, FrameBuffer, Oid, Row, put, read_error};
+use crate::wire::{Arguments, Formats, Frame, FrameBuffer, Oid, Row, Tag, put, read_error};
 
 const KEPT_BUFFER: usize = 256 << 10;
 /// Of the notices that pile up during one write, the oldest beyond this many bytes are dropped.
@@ -46,6 +47,8 @@ pub struct Connection {
     broken: bool,
     /// A statement has noted entries of a global index, which nobody has taken yet.
     pub has_entries: bool,
+    /// While it is measured: the sums, when the open request was sent, and how many rows its statement has returned.
+    pub meter: Option<Box<(Meter, Option<Instant>, u64)>>,
     pub key: BackendKey,
     /// What the backend reported at login.
     pub defaults: BTreeMap<String, String>,
@@ -95,6 +98,7 @@ impl Connection {
                 status: b'I',
                 broken: false,
                 has_entries: false,
+                meter: None,
                 key: BackendKey::default(),
                 defaults: BTreeMap::new(),
                 settings: Some(Arc::default()),
@@ -270,6 +274,7 @@ impl Connection {
 
     /// Reads while it cannot write, since a backend that cannot send its notices stops reading.
     pub async fn flush(&mut self) -> Result<()> {
+        self.meter.iter_mut().for_each(|meter| _ = meter.1.get_or_insert_with(Instant::now));
         let flushing = poll_fn(|cx| {
             while self.written < self.output.len() {
                 match Pin::new(&mut self.stream).poll_write(cx, &self.output[self.written..]) {
@@ -313,6 +318,9 @@ impl Connection {
     /// `Err` means that the connection is lost.
     pub fn buffered(&mut self) -> Result<Option<Frame>> {
         while let Some(frame) = self.input.take().map_err(|error| self.lose(error))? {
+            if self.meter.is_some() {
+                self.measure(&frame);
+            }
             match frame.kind() {
                 b'1' => self.prepared.confirm(),
                 b'3' | b'S' | b'A' => {}
@@ -344,6 +352,22 @@ impl Connection {
             }
         }
         Ok(None)
+    }
+
+    fn measure(&mut self, frame: &Frame) {
+        let Some((meter, sent, returned)) = self.meter.as_deref_mut().filter(|_| self.preludes == 0) else { return };
+        match frame.kind() {
+            b'D' => *returned += 1,
+            b'C' => meter.rows += std::mem::take(returned).max(Tag::Relayed(frame.clone()).count()),
+            b'Z' => {
+                *meter += Meter {
+                    requests: 1,
+                    rows: std::mem::take(returned),
+                    time: sent.take().map(|sent| sent.elapsed()).unwrap_or_default(),
+                }
+            }
+            _ => {}
+        }
     }
 
     /// Like [`Self::buffered`], but flushes and waits.

@@ -3,6 +3,7 @@
 mod connection;
 mod endpoint;
 mod login;
+mod meter;
 mod pool;
 mod settings;
 mod statement;
@@ -10,6 +11,7 @@ mod statement;
 pub use connection::{Connection, Reply};
 pub use endpoint::{BackendKey, Endpoint};
 pub use login::Login;
+pub use meter::Meter;
 pub use pool::{Pool, Pooled};
 pub use settings::Settings;
 pub use statement::ShardSql;

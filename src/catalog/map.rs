@@ -99,6 +99,9 @@ pub struct TableEntry {
     pub name: String,
     #[serde(flatten)]
     pub placement: StoredPlacement,
+    /// A reference table that a user asked for, and not a foreign key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub chosen: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,9 +137,13 @@ pub struct FunctionEntry {
 }
 
 impl Map {
+    pub fn is_chosen(&self, schema: &str, name: &str) -> bool {
+        self.tables.iter().any(|entry| entry.chosen && entry.schema == schema && entry.name == name)
+    }
+
     pub fn mark_undeclared(&mut self, schema: String, name: String) {
         if !self.tables.iter().any(|entry| entry.schema == schema && entry.name == name) {
-            self.tables.push(TableEntry { schema, name, placement: StoredPlacement::Undeclared });
+            self.tables.push(TableEntry { schema, name, placement: StoredPlacement::Undeclared, chosen: false });
         }
     }
 

@@ -142,6 +142,19 @@ impl Catalog {
         [table].into_iter().chain(partitions.flat_map(|partition| self.tree(partition))).collect()
     }
 
+    /// By group, the SQL that `pgweave.shard_of` finds a key's bucket or range with. `$1` is the key, as an array of text.
+    pub fn parts_sql(&self) -> BTreeMap<String, String> {
+        let keyed =
+            self.tables.values().filter_map(|table| table.distribution()).filter(|each| each.parent().is_none());
+        let by_group = BTreeMap::from_iter(keyed.map(|each| (each.group.id, each)));
+        let part = |distribution: &Distribution| {
+            let kinds = distribution.key.iter().map(|column| column.kind.family().widest().name());
+            distribution
+                .part_sql(&Vec::from_iter(kinds.zip(1..).map(|(kind, at)| format!("($1[{at}]::pg_catalog.{kind})"))))
+        };
+        by_group.into_iter().map(|(id, distribution)| (id.to_string(), part(distribution))).collect()
+    }
+
     pub fn has_placed_tables(&self) -> bool {
         !self.map.tables.is_empty()
     }

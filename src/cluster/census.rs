@@ -62,6 +62,16 @@ async fn of_shard(cluster: &Cluster, catalog: &Catalog, shard: ShardId) -> Resul
     Ok(sizes)
 }
 
+/// Of the table's first key column, which is an integer. `None` for an empty table, or if a shard does not say.
+pub async fn extremes(cluster: &Cluster, table: &Table) -> Option<(i64, i64)> {
+    let sql = format!("SELECT min({0})::int8, max({0})::int8 FROM {1}", table.key_sql("").first()?, table.sql_name());
+    let each = table.distribution()?.shards.iter().map(|shard| cluster.shard(shard).query(&sql, &[]));
+    let rows = join_all(Vec::from_iter(each)).await.into_iter().collect::<Result<Vec<_>>>().ok()?;
+    let values =
+        || rows.iter().flatten().flat_map(|row| [0, 1].map(|column| row.get::<_, Option<i64>>(column))).flatten();
+    values().min().zip(values().max())
+}
+
 /// Postgres quotes a name only where it must.
 pub fn is_named(table: &Table, printed: &str) -> bool {
     printed.replace('"', "") == format!("{}.{}", table.schema, table.name).replace('"', "")

@@ -88,6 +88,29 @@ SELECT CASE WHEN placement = 'hash' THEN format('SPLIT INTO %s TABLETS', jsonb_a
 FROM pgweave.placements() WHERE relation_id = pgweave.placed_as(named)
 $$;
 
+-- A key of several columns is written as a row: `(a,b)`.
+CREATE OR REPLACE FUNCTION pgweave.shard_of(named regclass, key text) RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    map jsonb := pgweave.stored_map();
+    placed record;
+    given text[] := ARRAY[key];
+    part int;
+BEGIN
+    SELECT p.placement, p.spread, jsonb_array_length(p.spread->'families') AS width INTO placed FROM pgweave.placements() p WHERE relation_id = pgweave.placed_as(named);
+    IF NOT FOUND OR placed.placement = 'reference' THEN
+        RETURN CASE WHEN named IS NOT NULL THEN map->'shards'->>0 END;
+    ELSIF placed.placement NOT IN ('hash', 'range') THEN
+        RAISE feature_not_supported USING MESSAGE = format('%s has no key of its own', named), HINT = 'Ask about the table that it follows.';
+    ELSIF placed.width > 1 AND key LIKE '(%)' THEN
+        given := '{' || substr(key, 2, length(key) - 2) || '}';
+    END IF;
+    IF cardinality(given) > placed.width OR cardinality(given) < placed.width AND placed.placement = 'hash' THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('the key of %s has %s columns', named, placed.width), HINT = 'Write it as (a,b).';
+    END IF;
+    EXECUTE 'SELECT ' || (map->'parts'->>(placed.spread->>'id')) INTO part USING given;
+    RETURN map->'shards'->>(placed.spread->'owners'->>part)::int;
+END $$;
+
 -- The bucket of a hashed table and of each of its hashed global indexes, as if it were a column.
 CREATE OR REPLACE FUNCTION pgweave.bucket_columns(named regclass) RETURNS TABLE (index oid, name text, definition text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -123,3 +146,25 @@ UNION ALL
 (SELECT name, 'integer', false, NULL, definition, array_remove(array_agg(relname::text ORDER BY relname), NULL), true
 FROM pgweave.bucket_columns(named) LEFT JOIN pg_class ON oid = index GROUP BY name, definition ORDER BY name)
 $$;
+
+-- The proxy leaves the rows of these two in settings.
+CREATE OR REPLACE VIEW pgweave.statements AS
+SELECT statement, login, calls, total_ms, total_ms / calls AS mean_ms, tier, one_shard_calls, shards_touched::float8 / calls AS mean_shards
+FROM pg_catalog.json_to_recordset(nullif(pg_catalog.current_setting('pgweave.statements', true), '')::json)
+    AS rows (statement text, login text, calls bigint, total_ms float8, tier text, one_shard_calls bigint, shards_touched bigint);
+GRANT SELECT ON pgweave.statements TO PUBLIC;
+
+CREATE OR REPLACE FUNCTION pgweave.advise(named regclass)
+RETURNS TABLE (rank int, column_name text, distinct_values bigint, largest_share float8, one_shard_share float8, by_index_share float8,
+    colocated_joins text[], global_indexes text[], advice text, sql text)
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    candidates json := nullif(current_setting('pgweave.advice', true), '')::json->named::oid::text;
+BEGIN
+    IF candidates IS NULL THEN
+        RAISE feature_not_supported USING MESSAGE = format('there is no advice on %s here', named),
+            HINT = 'Ask through pgweave, in a SELECT of its own, about a table that the role can read.';
+    END IF;
+    RETURN QUERY SELECT * FROM json_to_recordset(candidates) AS rows (rank int, column_name text, distinct_values bigint, largest_share float8,
+        one_shard_share float8, by_index_share float8, colocated_joins text[], global_indexes text[], advice text, sql text);
+END $$;

@@ -2,8 +2,8 @@
 
 use super::{Executor, Subject};
 use crate::catalog::Guard;
-use crate::cluster::{census, recovery};
-use crate::error::{Result, SqlError};
+
+use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Conduct, Route};
 use crate::sql::quote_literal;
@@ -21,8 +21,6 @@ impl Conduct {
             || self.notifies
             || self.session
             || self.opaque
-            || self.reports
-            || self.measures
             || self.indexes
             || self.changes_settings())
     }
@@ -58,19 +56,7 @@ impl Executor {
         if conduct.notifies || conduct.home_decides || conduct.session {
             self.txn.progress.decider.get_or_insert(if conduct.notifies { shard } else { ShardId::HOME });
         }
-        if conduct.reports {
-            let rows =
-                serde_json::to_string(&recovery::in_doubt(&self.txn.cluster).await).map_err(SqlError::internal)?;
-            self.txn.settings.set("pgweave.transactions", Some(&rows), true);
-        }
-        if conduct.measures {
-            let sizes = census::sizes(&self.txn.cluster, &self.scope.catalog).await;
-            self.txn.settings.set(
-                "pgweave.sizes",
-                Some(&serde_json::to_string(&sizes).map_err(SqlError::internal)?),
-                true,
-            );
-        }
+
         if conduct.indexes {
             self.expect_entries();
         }

@@ -11,6 +11,7 @@ mod narrow;
 mod output;
 mod query;
 mod relay;
+mod reports;
 mod schema;
 mod service;
 mod session;
@@ -31,6 +32,7 @@ pub use statement::Statement;
 use self::session::scope::Scope;
 use self::session::{cursor, prepared};
 use self::upkeep::Departures;
+use crate::advisor::Tier;
 use crate::backend::Settings;
 use crate::cluster::{Activity, Interrupt, Role};
 use crate::error::{Result, SqlError, SqlState};
@@ -63,6 +65,8 @@ pub struct Executor {
     departures: Option<Departures>,
     /// What shards have said about the running statement's values.
     known: Known,
+    /// How the running statement has been run so far, and on how many shards.
+    reach: (Tier, usize),
     portals_opened: u64,
     key: Vec<u8>,
 }
@@ -126,6 +130,7 @@ impl Executor {
             epoch: 0,
             departures: None,
             known: Known::default(),
+            reach: Default::default(),
             portals_opened: 0,
             key: Vec::new(),
         }
@@ -145,7 +150,7 @@ impl Executor {
         loop {
             let (alone, sent) = (self.txn.block == Block::None, self.out.sent());
             let outcome = match command {
-                Command::Query => self.query(subject, request).await,
+                Command::Query => self.counted_query(subject, request).await,
                 Command::Transaction(command) => Box::pin(self.control(command, request)).await,
                 command => Box::pin(self.utility(command, subject, request)).await,
             };

@@ -6,6 +6,7 @@
 use std::cmp::Ordering;
 
 use super::{Describe, Executor, Progress, Request, Subject};
+use crate::advisor::Tier;
 use crate::error::Result;
 use crate::placement::ShardId;
 use crate::plan::{Cover, Known, Route};
@@ -27,12 +28,16 @@ impl Executor {
             self.out.origin = Some((cover.index.clone(), cover.table.clone()));
             let outcome = self.query_as(&cover.rewrite(subject.tokens()), subject, request).await;
             self.out.origin = None;
+            self.reach.0 = Tier::GlobalIndex;
             return outcome;
         }
         if let Some(upsert) = &route.upsert {
             return Box::pin(self.upsert(subject, route, upsert, request)).await;
         }
         let outcome = self.run_narrowed(subject, route, request).await;
+        if !self.known.found.is_empty() {
+            self.reach.0 = Tier::GlobalIndex;
+        }
         self.forget_narrowing();
         outcome
     }

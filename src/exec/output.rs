@@ -25,6 +25,8 @@ pub struct Output {
     flushed: usize,
     /// The statement may have to be taken back, so much more may pile up.
     pub is_tentative: bool,
+    /// Nobody is to hear it, and that is no error.
+    is_muted: bool,
     /// The rows come from a side table that stands for this table.
     pub origin: Option<(Arc<GlobalIndex>, Arc<Table>)>,
 }
@@ -32,6 +34,10 @@ pub struct Output {
 impl Output {
     pub fn new(socket: OwnedWriteHalf) -> Self {
         Self { socket: Some(socket), ..Self::default() }
+    }
+
+    pub fn muted() -> Self {
+        Self { is_muted: true, ..Self::default() }
     }
 
     pub fn sent(&self) -> usize {
@@ -71,7 +77,7 @@ impl Output {
     pub async fn flush(&mut self) -> Result<()> {
         let written = match &mut self.socket {
             Some(socket) => socket.write_all(&self.buffer).await.is_ok(),
-            None => false,
+            None => self.is_muted,
         };
         self.flushed += self.buffer.len();
         self.buffer.clear();

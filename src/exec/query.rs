@@ -1,10 +1,12 @@
 //! The path of a query or a write: find its route, and relay it if one shard can run it.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use super::index::refuse_late_duplicate;
 use super::relay::Relayed;
 use super::{Executor, Progress, Request, Subject};
+use crate::advisor::{Shape, Tier};
 use crate::backend::ShardSql;
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
@@ -16,22 +18,49 @@ use crate::wire::{Arguments, Formats};
 /// Longer statements are analysed on another thread, so that other clients do not wait for them.
 pub(super) const LONG_STATEMENT: usize = 16 << 10;
 
+/// A route, and where its statements are counted. Those that use no table are not.
+pub struct Routed {
+    route: Route,
+    shape: Option<Arc<Shape>>,
+}
+
+impl Deref for Routed {
+    type Target = Route;
+
+    fn deref(&self) -> &Route {
+        &self.route
+    }
+}
+
 impl Executor {
+    /// A client's own statement, which counts toward the workload.
+    pub(super) async fn counted_query(&mut self, subject: Subject<'_>, request: Request<'_>) -> Result<Progress> {
+        let route = self.route(subject).await?;
+        self.reach = (Tier::OneShard, 1);
+        let progress = self.run_route(subject, &route, request).await?;
+        route.shape.iter().for_each(|shape| shape.record(self.reach.0, self.reach.1, self.txn.statement_time()));
+        Ok(progress)
+    }
+
     pub(super) async fn query(&mut self, subject: Subject<'_>, request: Request<'_>) -> Result<Progress> {
         let route = self.route(subject).await?;
+        self.run_route(subject, &route, request).await
+    }
+
+    async fn run_route(&mut self, subject: Subject<'_>, route: &Route, request: Request<'_>) -> Result<Progress> {
         let conduct = &route.conduct;
         if conduct.places || conduct.ddl || route.into.is_some() {
-            return Box::pin(self.query_with_ddl(subject, &route, request)).await;
+            return Box::pin(self.query_with_ddl(subject, route, request)).await;
         }
         if let Some(veil) = &route.veil {
             return Box::pin(self.query_as(&veil.rewrite(subject.tokens()), subject, request)).await;
         }
-        if conduct.checks_indexes {
-            Box::pin(self.check_indexes()).await?;
+        for &report in &conduct.reports {
+            Box::pin(self.prepare_report(report, subject)).await?;
         }
-        let outcome = match self.sole_shard(&route, self.inputs(subject, request.arguments))? {
-            Some(shard) => self.query_on(shard, subject, &route, request).await,
-            None => Box::pin(self.narrow(subject, &route, request)).await,
+        let outcome = match self.sole_shard(route, self.inputs(subject, request.arguments))? {
+            Some(shard) => self.query_on(shard, subject, route, request).await,
+            None => Box::pin(self.narrow(subject, route, request)).await,
         };
         outcome.map_err(|error| if conduct.handles_duplicates { refuse_late_duplicate(error) } else { error })
     }
@@ -125,7 +154,7 @@ impl Executor {
     }
 
     /// The route under a catalog that no commit can change without stopping this statement.
-    pub(super) async fn route(&mut self, subject: Subject<'_>) -> Result<Arc<Route>> {
+    pub(super) async fn route(&mut self, subject: Subject<'_>) -> Result<Arc<Routed>> {
         loop {
             self.refresh().await?;
             let own = if let Subject::Statement(statement) = subject {
@@ -150,7 +179,7 @@ impl Executor {
         }
     }
 
-    fn cached_route(&mut self, tokens: Tokens) -> Option<Arc<Route>> {
+    fn cached_route(&mut self, tokens: Tokens) -> Option<Arc<Routed>> {
         self.key.clear();
         if tokens.text.len() > LONG_STATEMENT {
             return None;
@@ -163,9 +192,15 @@ impl Executor {
             .filter(|route| route.fixed.iter().all(|(index, text)| tokens.token(*index) == text))
     }
 
-    async fn new_route(&mut self, subject: Subject<'_>) -> Result<Arc<Route>> {
+    async fn new_route(&mut self, subject: Subject<'_>) -> Result<Arc<Routed>> {
         let (key, scope) = (std::mem::take(&mut self.key), self.scope.clone());
-        match with_tokens(subject.tokens(), move |tokens| Route::of_query(scope.names(), tokens)).await? {
+        let (service, login) = (self.service.clone(), self.login().to_owned());
+        let routing = move |tokens: Tokens| {
+            let route = Route::of_query(scope.names(), tokens)?;
+            let is_counted = !route.conduct.tables.is_empty() && !login.is_empty();
+            Ok(Routed { shape: is_counted.then(|| service.workload.shape(&login, scope.names(), tokens)), route })
+        };
+        match with_tokens(subject.tokens(), routing).await? {
             Ok(route) => {
                 let route = Arc::new(route);
                 if !key.is_empty() {

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
+use super::query::Routed;
 use super::session::scope::{Scope, ScopeKey};
 use super::{Executor, Output, Statement};
+use crate::advisor::Workload;
 use crate::backend::Settings;
 use crate::cluster::{Cluster, Role};
 use crate::config::Config;
-use crate::plan::Route;
 use crate::wire::Oid;
 
 const CACHE_BYTES: u64 = 32 << 20;
@@ -22,7 +23,7 @@ const LOOK_AFTER: std::time::Duration = std::time::Duration::from_secs(1);
 pub struct Service {
     pub cluster: Arc<Cluster>,
     /// By scope and shape.
-    pub(super) routes: Cache<Vec<u8>, Arc<Route>, Bytes>,
+    pub(super) routes: Cache<Vec<u8>, Arc<Routed>, Bytes>,
     /// By scope, parameter types and text.
     pub(super) statements: Cache<Vec<u8>, Arc<Statement>, Bytes>,
     pub(super) scopes: Cache<ScopeKey, Arc<Scope>>,
@@ -30,6 +31,7 @@ pub struct Service {
     pub(super) logins: Cache<(Role, Settings), Startup>,
     /// Held by a statement that changes the table's rows on several shards.
     pub(super) turns: Cache<Oid, Arc<tokio::sync::Mutex<()>>>,
+    pub(super) workload: Workload,
     /// Shared by the concurrent builds of indexes that this proxy is running.
     pub(super) builds: tokio::sync::RwLock<()>,
 }
@@ -40,8 +42,8 @@ pub(super) type Startup = (Arc<Settings>, Arc<BTreeMap<String, String>>);
 #[derive(Clone)]
 pub(super) struct Bytes;
 
-impl Weighter<Vec<u8>, Arc<Route>> for Bytes {
-    fn weight(&self, key: &Vec<u8>, route: &Arc<Route>) -> u64 {
+impl Weighter<Vec<u8>, Arc<Routed>> for Bytes {
+    fn weight(&self, key: &Vec<u8>, route: &Arc<Routed>) -> u64 {
         (key.len() + route.weight()) as u64
     }
 }
@@ -64,6 +66,7 @@ impl Service {
             logins: Cache::new(SMALL_CACHE),
             turns: Cache::new(SMALL_CACHE),
             builds: Default::default(),
+            workload: Workload::new(),
         });
         Executor::new(service.clone(), Role::Own, Output::default()).catch_up().await?;
         tokio::spawn(service.clone().look_after());
@@ -72,14 +75,14 @@ impl Service {
 
     /// Finishes or undoes the long jobs that a crash has cut short.
     async fn look_after(self: Arc<Self>) {
-        let mut executor = Executor::new(self, Role::Own, Output::default());
+        let mut executor = Executor::new(self, Role::Own, Output::muted());
         loop {
             executor.txn.start_statement();
             if let Err(error) = executor.sweep_builds().await {
                 tracing::warn!("cannot yet clear away an index's build: {}", error.message());
             }
             executor.txn.fail().await;
-            executor.out = Output::default();
+            executor.out.flush().await.ok();
             tokio::time::sleep(LOOK_AFTER).await;
         }
     }

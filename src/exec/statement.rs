@@ -5,13 +5,14 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::fanout::planning::Planned;
+use super::query::Routed;
 use super::translate::to_home_columns;
 use super::{Executor, Subject};
 use crate::backend::ShardSql;
 use crate::error::{Result, SqlError, SqlState};
-use crate::plan::{PLACEMENT_CALLS, Route};
+use crate::plan::PLACEMENT_CALLS;
 use crate::sql::command::Command;
-use crate::sql::extension::{Extension, show_sql};
+use crate::sql::extension::{Extension, show_sql, without_dist};
 use crate::sql::tree::Span;
 use crate::sql::{Kind, Token, Tokens, classify, lex, names_a_moment};
 use crate::txn::Block;
@@ -25,7 +26,7 @@ pub struct Statement {
     pub command: Command,
     list: Vec<Token>,
     pub(super) scope: u64,
-    pub(super) route: OnceLock<Arc<Route>>,
+    pub(super) route: OnceLock<Arc<Routed>>,
     pub(super) description: OnceLock<Arc<Description>>,
     /// With pgweave's clock in the place of `now()`.
     pub(super) clocked: OnceLock<ShardSql>,
@@ -43,7 +44,7 @@ impl Statement {
             [span] => (span, classify(tokens.slice(span))),
             _ => (tokens.all(), Command::Unknown),
         };
-        if let Some(query) = show_sql(tokens.slice(span)) {
+        if let Some(query) = show_sql(tokens.slice(span)).or_else(|| without_dist(tokens.slice(span))) {
             return Self::new(&query, types, scope);
         }
         let is_placement_call = |&index: &usize| {

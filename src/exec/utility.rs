@@ -85,8 +85,8 @@ impl Executor {
             }
             Command::Copy(copy) if copy.from => self.copy_in(statement, copy, request).await,
             Command::Copy(copy) => self.copy_out(statement, copy, request).await,
-            Command::Explain { analyze, text_format, statement: inner } => {
-                self.explain(statement, *inner, *analyze, *text_format, request).await
+            Command::Explain { analyze, format, statement: inner } => {
+                self.explain(statement, *inner, *analyze, format, request).await
             }
             Command::Execute { name, arguments } => self.execute_in_sql(statement, name, arguments, request).await,
             Command::Declare { .. } => self.declare(statement, request).await,

@@ -25,6 +25,8 @@ pub enum Probe {
     Collations(String, Vec<Oid>),
     /// How many rows one shard expects.
     Estimate(String, Vec<Oid>),
+    /// The least and the greatest value of a table's first key column, which is an integer.
+    Extremes(Oid),
 }
 
 #[derive(Clone, Default)]
@@ -33,6 +35,7 @@ pub struct Answer {
     /// As SQL, where it is not the database's.
     pub collations: Vec<Option<String>>,
     pub rows: f64,
+    pub extremes: Option<(i64, i64)>,
 }
 
 /// `None` for a query that Postgres rejects.
@@ -215,7 +218,13 @@ impl<'a> Planner<'a> {
     }
 
     pub fn last(&self, sql: &str, target: Target, work: Work, verb: &'static str) -> Last {
-        Last { fragment: self.fragment(sql, target, work), order: Vec::new(), window: None, verb }
+        Last {
+            fragment: self.fragment(sql, target, work),
+            order: Vec::new(),
+            window: None,
+            follows_ranges: false,
+            verb,
+        }
     }
 
     fn ask(&self, sql: &str, probe: fn(String, Vec<Oid>) -> Probe) -> Planned<&'a Answer> {
@@ -238,6 +247,11 @@ impl<'a> Planner<'a> {
 
     pub fn estimate(&self, sql: &str) -> Planned<f64> {
         Ok(self.ask(sql, Probe::Estimate)?.rows)
+    }
+
+    pub fn extremes(&self, table: &Table) -> Planned<Option<(i64, i64)>> {
+        let probe = Probe::Extremes(table.oid);
+        self.answers.get(&probe).map(|answer| answer.as_ref()?.extremes).ok_or(Stop::Ask(probe))
     }
 
     /// Every collation but the database's comes from a column, a type such as `name`, or the word itself.

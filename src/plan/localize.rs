@@ -26,6 +26,7 @@ impl Planner<'_> {
         if analysis.blocks[0].writes {
             return self.write(0).map(|write| write.into_last(self));
         }
+        self.scan_each_bucket(query)?;
         if prefix.is_none()
             && let Some(last) = self.attempt(|this| this.stream(0))?
         {

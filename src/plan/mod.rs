@@ -19,10 +19,13 @@ mod localize;
 mod lookup;
 mod pin;
 mod prune;
+mod ranges;
+mod reasons;
 mod route;
 mod select;
 mod steps;
 mod upkeep;
+mod usage;
 mod veil;
 mod write;
 
@@ -34,9 +37,11 @@ pub use find::{Finder, Keys, Known};
 pub use insert::{default_sql, for_row, key_sources};
 pub use lookup::Lookup;
 pub use pin::{Inputs, Pin, read_key};
-pub use route::{Conduct, KeyedCall, PLACEMENT_CALLS, Route, check_table_use};
+pub use reasons::reasons_to_spread;
+pub use route::{Conduct, KeyedCall, PLACEMENT_CALLS, Report, Route, check_table_use};
 pub use steps::{Count, Deal, Fragment, Last, Plan, Stage, Target, Work};
 pub use upkeep::Upsert;
+pub use usage::TableUse;
 
 use crate::catalog::{Catalog, Table};
 use crate::sql::Bounds;

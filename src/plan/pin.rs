@@ -126,6 +126,10 @@ fn element_type(array: Oid) -> Option<Oid> {
 }
 
 impl KeyList {
+    pub fn is_single(&self) -> bool {
+        matches!(&self.terms[..], [term] if !term.array)
+    }
+
     /// Gives each key that a row can have.
     fn each(&self, kind: KeyType, typmod: i32, inputs: Inputs, visit: &mut dyn FnMut(Key)) -> Option<()> {
         let wide = if kind.family() == Family::Integer && !self.stored { KeyType::Int8 } else { kind };

@@ -65,8 +65,7 @@ pub struct Conduct {
     pub indexes: bool,
     /// Its functions or triggers expect to see a duplicate key at once.
     pub handles_duplicates: bool,
-    /// It calls `pgweave.check_indexes`.
-    pub checks_indexes: bool,
+
     /// It writes a table on the home shard that PREPARE may not allow.
     pub home_decides: bool,
     pub notifies: bool,
@@ -81,12 +80,32 @@ pub struct Conduct {
     pub uses_clock: bool,
     /// It inserts into a table whose defaults use the clock.
     pub clock_defaults: bool,
-    /// It reads the view `pgweave.transactions`.
-    pub reports: bool,
-    /// It reads a view that gives the sizes of tables.
-    pub measures: bool,
+    pub reports: BTreeSet<Report>,
     /// It calls a function that places tables.
     pub places: bool,
+}
+
+/// What a view or function of pgweave's needs the proxy to find out first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Report {
+    Transactions,
+    Sizes,
+    Statements,
+    Faults,
+    Advice,
+}
+
+impl Report {
+    fn named(name: &Name) -> Option<Self> {
+        Some(match (name.schema.as_deref()?, name.name.as_str()) {
+            ("pgweave", "transactions") => Self::Transactions,
+            ("pgweave", "ranges" | "shards" | "tables" | "indexes") => Self::Sizes,
+            ("pgweave", "statements") => Self::Statements,
+            ("pgweave", "check_indexes") => Self::Faults,
+            ("pgweave", "advise") => Self::Advice,
+            _ => return None,
+        })
+    }
 }
 
 pub struct KeyedCall {
@@ -123,6 +142,7 @@ impl Route {
         route.veil = Veil::find(tokens, &analysis);
         route.upsert = Upsert::find(tokens, &query, &analysis);
         route.add_finders(&query, &analysis);
+        route.home |= route.conduct.reports.contains(&Report::Advice);
         route.conduct.indexes &= !leaves_indexes_alone(names.catalog, &query, &analysis);
         let targets =
             analysis.sources.iter().filter(|source| source.target && source.is_distributed() && route.conduct.indexes);
@@ -198,16 +218,12 @@ impl Route {
         let conduct = Conduct {
             set_configs: scan.settings.iter().filter_map(set_config).collect(),
             uses_clock: !scan.clock.is_empty(),
-            reports: scan.reads.iter().any(|name| is_own(name, "transactions")),
+            reports: scan.reads.iter().chain(&scan.calls).filter_map(Report::named).collect(),
             places: scan
                 .calls
                 .iter()
                 .any(|name| PLACEMENT_CALLS.contains(&name.name.as_str()) || is_own(name, "distribute_by")),
-            checks_indexes: scan.calls.iter().any(|name| is_own(name, "check_indexes")),
-            measures: scan
-                .reads
-                .iter()
-                .any(|name| ["ranges", "shards", "tables", "indexes"].iter().any(|view| is_own(name, view))),
+
             ddl: effects.ddl,
             ..Conduct::default()
         };
@@ -310,7 +326,7 @@ impl Route {
                 SourceKind::View(view, _) => {
                     self.conduct.tables = self.conduct.tables.iter().copied().chain([view.oid]).collect()
                 }
-                SourceKind::Unknown if !self.conduct.reports && !self.conduct.measures => {
+                SourceKind::Unknown if !self.conduct.reports.contains(&Report::Transactions) => {
                     self.home = true;
                     self.conduct.home_decides |= !names.temporary.is_empty();
                 }

@@ -239,7 +239,13 @@ impl<'a> Planner<'a> {
                 self.order_by(query, &scan.keys, "c")
             );
         }
-        Ok(Last { order, window: Some(window), ..self.last(&sql, self.target(anchor), Work::Read, "SELECT") })
+        let follows_ranges = self.first_sort_var(block)?.is_some_and(|var| self.is_range_order(anchor, var, query));
+        Ok(Last {
+            order,
+            follows_ranges,
+            window: Some(window),
+            ..self.last(&sql, self.target(anchor), Work::Read, "SELECT")
+        })
     }
 
     fn count(&self, expr: &Expr) -> Option<Count> {

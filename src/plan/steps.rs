@@ -81,6 +81,8 @@ pub struct Last {
     pub order: Vec<SortRule>,
     /// Gives `LIMIT` and `OFFSET`.
     pub window: Option<Window>,
+    /// The first sort key is the first column of a key that is placed by range, so ranges can be read in turn.
+    pub follows_ranges: bool,
     /// The command tag, without its count.
     pub verb: &'static str,
 }

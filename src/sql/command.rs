@@ -26,7 +26,8 @@ pub enum Command {
     Copy(Box<Copy>),
     Explain {
         analyze: bool,
-        text_format: bool,
+        /// In lower case.
+        format: String,
         statement: Span,
     },
     /// `types` is the list without its parentheses.

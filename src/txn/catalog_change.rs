@@ -21,7 +21,9 @@ impl Transaction {
         self.activity.touch(&Arc::default());
         let Catalog { version, map, snapshot, .. } = &*draft.catalog;
         let catalog = Arc::new(Catalog::new(version + 1, map.clone(), snapshot.clone())?);
-        let map = serde_json::to_string(map).map_err(SqlError::internal)?;
+        let mut map = serde_json::to_value(map).map_err(SqlError::internal)?;
+        map["parts"] = serde_json::Value::from_iter(catalog.parts_sql());
+        let map = map.to_string();
         let snapshot = serde_json::to_string(snapshot).map_err(SqlError::internal)?;
         let (shards, cluster, version) = (catalog.shards(), self.cluster.clone(), catalog.version.to_string());
         let moved = draft.moved.iter().map(|&oid| (lock::MOVED, oid as i32));

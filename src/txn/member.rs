@@ -215,6 +215,7 @@ impl Transaction {
     }
 
     pub(super) fn give_back(&mut self, mut member: Member) {
+        self.meters.iter_mut().for_each(|meters| meters.read(&mut member));
         let safe = self.activity.unlink(member.shard);
         if member.shard == ShardId::HOME && self.keeps_home {
             self.kept = Some(member.connection);
@@ -235,6 +236,9 @@ impl Transaction {
     pub fn request(&mut self, shard: ShardId) -> Result<&mut Connection> {
         let index = self.position(shard).ok_or_else(|| SqlError::internal("a shard was used before it joined"))?;
         let member = &mut self.members[index];
+        if self.meters.is_some() {
+            member.connection.meter.get_or_insert_default();
+        }
         let inside = self.block != Block::None && !member.aside;
         if inside && !std::mem::replace(&mut member.begun, true) {
             match self.state.modes {

@@ -6,6 +6,7 @@
 mod catalog_change;
 mod commit;
 mod member;
+mod meters;
 mod rollback;
 mod settings;
 mod snapshot;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use catalog_change::Draft;
+pub use meters::Meters;
 pub use settings::SessionSettings;
 pub use snapshot::outdated;
 
@@ -61,6 +63,7 @@ pub struct Transaction {
     pub progress: Progress,
     /// What the running statement's shards were chosen by.
     pub readings: Vec<Reading>,
+    meters: Option<Box<Meters>>,
 }
 
 /// What a savepoint restores, beside the settings.
@@ -124,12 +127,17 @@ impl Transaction {
             savepoints: Vec::new(),
             progress: Progress::default(),
             readings: Vec::new(),
+            meters: None,
         }
     }
 
     pub fn start_statement(&mut self) {
         self.now = Instant::now();
         self.activity.start(self.now);
+    }
+
+    pub fn statement_time(&self) -> std::time::Duration {
+        self.now.elapsed()
     }
 
     /// Makes what follows commit or fail together.

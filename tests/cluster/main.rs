@@ -2,6 +2,8 @@
 
 mod commands;
 mod generated;
+mod indexes;
+mod placement;
 mod plans;
 mod protocol;
 mod pushdown;

@@ -6,19 +6,15 @@ CREATE FUNCTION count_rows(name text, OUT n bigint) LANGUAGE plpgsql AS 'BEGIN E
 CREATE PROCEDURE purge() LANGUAGE sql AS 'DELETE FROM orders';
 CREATE VIEW counted AS SELECT all_orders();
 CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
-CREATE TABLE odd (id int, email text UNIQUE);
+CREATE TYPE pair AS (a int, b int);
+CREATE TABLE odd (id int, both_ends pair UNIQUE);
 CREATE TABLE keys (f float8, j jsonb, t text COLLATE any_case);
 -- @repeatable
 
--- @case uniqueness without the distribution key
+-- @case uniqueness that no global index can give
 -- @refused
 SELECT create_distributed_table('odd', 'id');
-ALTER TABLE orders ADD UNIQUE (id);
-CREATE UNIQUE INDEX ON orders (id);
-CREATE UNIQUE INDEX ON orders (id) INCLUDE (tenant_id);
-CREATE UNIQUE INDEX ON orders ((tenant_id / 2), id);
 ALTER TABLE orders ADD EXCLUDE (id WITH =);
-ALTER TABLE orders ADD COLUMN code text UNIQUE;
 
 SELECT indexname FROM pg_indexes WHERE tablename = 'orders';
 SELECT * FROM orders WHERE id < 9;

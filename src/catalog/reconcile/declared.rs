@@ -46,7 +46,7 @@ impl<'a> Draft<'a> {
 
     fn place_by_rule(&mut self, relation: &Relation, placement: &RulePlacement) -> Result<(), Need> {
         match placement {
-            RulePlacement::Reference => self.declare(relation, Placed::Reference)?,
+            RulePlacement::Reference => self.choose_reference(relation)?,
             RulePlacement::Hash { columns, bucket_count, colocate_with } => {
                 let colocation = match colocate_with.as_deref() {
                     None | Some("default") => Colocation::Default(*bucket_count),
@@ -71,7 +71,7 @@ impl<'a> Draft<'a> {
 
     pub(super) fn apply_request(&mut self, request: &Request) -> Result<(), Need> {
         match request {
-            Request::Reference { table } => self.declare(self.relation(*table)?, Placed::Reference)?,
+            Request::Reference { table } => self.choose_reference(self.relation(*table)?)?,
             Request::Hash { table, column, buckets, colocate_with, apart } => {
                 let colocation = match colocate_with {
                     Some(other) => Colocation::With(*other),
@@ -106,6 +106,11 @@ impl<'a> Draft<'a> {
             Request::Split { relation, splits } => self.split_relation(*relation, splits)?,
         }
         Ok(())
+    }
+
+    fn choose_reference(&mut self, relation: &Relation) -> Result<()> {
+        self.chosen.insert(relation.oid);
+        self.declare(relation, Placed::Reference)
     }
 
     fn distribute_family(&mut self, column: &String, schemas: &[String]) -> Result<()> {

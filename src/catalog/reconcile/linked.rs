@@ -53,6 +53,9 @@ impl<'a> Draft<'a> {
         let children = self.relations.values().copied().filter(|child| child.parent.is_none()).filter(free);
         let links = children.flat_map(|child| child.foreign_keys.iter().map(move |link| (child, link)));
         let options = links.filter_map(|(child, link)| Some((child, self.beside(child, link)?, link)));
+        let options = options.filter(|(child, placement, _)| {
+            matches!(placement, Placed::Keyed { .. }) || !self.chosen.contains(&child.oid)
+        });
         options.min_by_key(|(child, placement, _)| {
             let is_optional =
                 placement.key().iter().any(|name| child.column(name).is_some_and(|column| !column.not_null));

@@ -118,8 +118,8 @@ pub fn reconcile(
 ) -> Result<(Catalog, Vec<String>), Need> {
     let (schema, map) = (&snapshot.schema, old.map.clone());
     let relations = schema.relations.iter().map(|relation| (relation.oid, &**relation)).collect();
-    let (placed, indexes, notices) = Default::default();
-    let mut draft = Draft { old, schema, changes, map, relations, placed, indexes, notices };
+    let (placed, chosen, indexes, notices) = Default::default();
+    let mut draft = Draft { old, schema, changes, map, relations, placed, chosen, indexes, notices };
     draft.carry_tables()?;
     draft.carry_indexes();
     rules.iter().try_for_each(|rule| draft.apply_rule(rule))?;
@@ -142,6 +142,8 @@ struct Draft<'a> {
     map: Map,
     relations: BTreeMap<Oid, &'a Relation>,
     placed: BTreeMap<Oid, Placed>,
+    /// See [`TableEntry::chosen`].
+    chosen: BTreeSet<Oid>,
     indexes: Vec<DraftIndex>,
     notices: Vec<String>,
 }
@@ -177,7 +179,10 @@ impl<'a> Draft<'a> {
             let Some(&relation) = self.relations.get(&table.oid) else { continue };
             let placement = match &table.placement {
                 Placement::Local => continue,
-                Placement::Reference => Placed::Reference,
+                Placement::Reference => {
+                    self.chosen.extend(self.old.map.is_chosen(&table.schema, &table.name).then_some(table.oid));
+                    Placed::Reference
+                }
                 Placement::Undeclared => Placed::Undeclared,
                 Placement::Distributed(distribution) => {
                     let renamed = |old: &Column| {
@@ -227,7 +232,13 @@ impl<'a> Draft<'a> {
                 Placed::Reference => StoredPlacement::Reference,
                 Placed::Undeclared => StoredPlacement::Undeclared,
             };
-            TableEntry { schema: self.relations[oid].schema.clone(), name: self.relations[oid].name.clone(), placement }
+            let chosen = *placed == Placed::Reference && self.chosen.contains(oid);
+            TableEntry {
+                schema: self.relations[oid].schema.clone(),
+                name: self.relations[oid].name.clone(),
+                placement,
+                chosen,
+            }
         };
         let (map, functions) = (&mut self.map, &self.schema.functions);
         map.tables = self.placed.iter().map(entry).collect();

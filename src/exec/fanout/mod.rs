@@ -9,3 +9,4 @@ pub mod rows;
 mod run;
 mod spool;
 mod together;
+mod walk;

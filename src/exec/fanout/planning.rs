@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::backend::ShardSql;
 use crate::catalog::Table;
+use crate::cluster::census;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::query::with_tokens;
 use crate::exec::translate::to_shard_arguments;
@@ -210,7 +211,12 @@ impl Executor {
                 );
                 let rows = self.ask(&sql, types, arguments, &Formats::Text).await?;
                 let collations = (0..columns.len()).map(|index| Some(rows.first()?.text(index)?.into())).collect();
-                Ok(Answer { columns, collations, rows: 0.0 })
+                Ok(Answer { columns, collations, ..Answer::default() })
+            }
+            Probe::Extremes(oid) => {
+                let (cluster, table) = (&self.txn.cluster, self.scope.catalog.table(*oid));
+                let table = table.ok_or_else(|| SqlError::internal("a planned table is unknown"))?;
+                Ok(Answer { extremes: census::extremes(cluster, table).await, ..Answer::default() })
             }
             Probe::Estimate(sql, types) => {
                 let rows = self.ask(&format!("EXPLAIN (FORMAT json) {sql}"), types, arguments, &Formats::Text).await?;

@@ -112,7 +112,8 @@ impl Rows {
         };
         let (catalog, mut sent, mut scratch) = (executor.scope.catalog.clone(), 0, Vec::new());
         while sent < most {
-            self.feeds.page = if self.feeds.len() == 1 { page.min(most - sent + self.skip) } else { page } as u32;
+            self.feeds.page =
+                if self.feeds.len() == 1 { page.min((most - sent).saturating_add(self.skip)) } else { page } as u32;
             let Some((shard, row)) = (if self.take > 0 { self.next(executor).await? } else { None }) else {
                 // What is left lies past LIMIT, and each shard has a LIMIT of its own.
                 while !self.feeds.live.is_empty() && self.feeds.next_of_any(executor).await?.is_some() {}

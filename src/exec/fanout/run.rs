@@ -9,6 +9,7 @@ use super::feeds::Feeds;
 use super::planning::Planned;
 use super::rows::Sink;
 use super::spool::Spool;
+use crate::advisor::Tier;
 use crate::backend::ShardSql;
 use crate::cluster::GatePass;
 use crate::error::{Result, SqlError, SqlState};
@@ -43,6 +44,11 @@ impl Executor {
     ) -> Result<Progress> {
         let statement = self.resolve(subject).await?;
         let planned = self.plan(&statement, route, request.arguments).await?;
+        if planned.plan.last.follows_ranges
+            && let Some(progress) = Box::pin(self.walk(&planned, route, subject, request)).await?
+        {
+            return Ok(progress);
+        }
         let turn = self.take_turn(&planned, request.arguments).await?;
         let rows = self.open(&planned, route, subject, request, request.max_rows > 0).await.map_err(blame_split)?;
         let shard = rows.feeds.shard(0);
@@ -78,15 +84,14 @@ impl Executor {
         Ok(self.txn.activity.interruptible(timeout(TURN_WAIT, turn.lock_owned())).await?.ok())
     }
 
+    pub(super) fn plan_inputs<'a>(&'a self, planned: &'a Planned, arguments: &'a Arguments) -> Inputs<'a> {
+        let (types, time) = (&planned.description.parameters, &self.scope.time);
+        Inputs { tokens: planned.tokens(), arguments, types, time, known: &self.known }
+    }
+
     /// The shards of a fragment, as far as they are known before any stage has run.
     pub fn fixed_shards(&self, planned: &Planned, fragment: &Fragment, arguments: &Arguments) -> ShardSet {
-        let inputs = Inputs {
-            tokens: planned.tokens(),
-            arguments,
-            types: &planned.description.parameters,
-            time: &self.scope.time,
-            known: &self.known,
-        };
+        let inputs = self.plan_inputs(planned, arguments);
         match &fragment.target {
             Target::Home => ShardSet::one(ShardId::HOME),
             Target::Pinned(pin) => pin.shards(inputs),
@@ -203,6 +208,22 @@ impl Executor {
         if !paged || last.fragment.work != Work::Read {
             self.expect_departures(&shards, last.fragment.work, route)?;
         }
+        let touched = if last.fragment.work == Work::Compute {
+            read.len()
+        } else {
+            shards.iter().chain(read.iter().filter(|_| reads > 0)).collect::<ShardSet>().len()
+        };
+        let is_gathered = plan.stages.iter().any(|stage| stage.fragment.work == Work::Read);
+        self.reach = (
+            if touched <= 1 {
+                Tier::OneShard
+            } else if is_gathered {
+                Tier::Gathered
+            } else {
+                Tier::FanOut
+            },
+            touched,
+        );
         let formats = request.formats.then_binary(columns.len(), last.order.len());
         let portal = if paged { self.new_portal() } else { String::new() };
         let feeds = self.start(&run, &shards, &|_| &last.fragment.sql, &last.fragment, &formats, portal).await?;
@@ -233,7 +254,7 @@ impl Executor {
     }
 
     /// `OFFSET` and `LIMIT`.
-    fn window(&self, planned: &Planned, arguments: &Arguments) -> Result<(u64, u64)> {
+    pub(super) fn window(&self, planned: &Planned, arguments: &Arguments) -> Result<(u64, u64)> {
         let value = |count: Option<Count>, clause: &str, code: SqlState| match count {
             None => Ok(None),
             Some(Count::Fixed(count)) => Ok(Some(count)),

@@ -200,6 +200,7 @@ impl Executor {
         &mut self,
         batches: &BTreeMap<ShardId, Batch<'_>>,
     ) -> Result<Vec<(ShardId, u32, Vec<String>)>> {
+        let since = self.txn.meter_clock();
         for (&shard, batch) in batches {
             for (id, sides) in batch {
                 let arrays = sides.each_ref().map(|entries| text_array(entries.iter().copied().map(Some)));
@@ -208,7 +209,8 @@ impl Executor {
         }
         let (answers, mut missing) = (self.rows_of_each(&batches.keys().copied().collect()).await?, Vec::new());
         for ((&shard, batch), rows) in batches.iter().zip(answers) {
-            for (&id, row) in batch.keys().zip(rows) {
+            for ((&id, [removed, added]), row) in batch.iter().zip(rows) {
+                self.txn.meter_index(id, true, 1, removed.len() + added.len(), since);
                 let entries = array_elements(row.value(0).unwrap_or_default(), true).into_iter().flatten().flatten();
                 let entries = Vec::from_iter(entries.map(|entry| String::from_utf8_lossy(&entry).into_owned()));
                 missing.extend((!entries.is_empty()).then_some((shard, id, entries)));

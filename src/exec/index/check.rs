@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::backend::ShardSql;
 use crate::catalog::{GlobalIndex, Table};
-use crate::error::{Result, SqlError, SqlState};
+use crate::error::{Result, SqlState};
 use crate::exec::Executor;
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::quote_literal;
@@ -52,12 +52,7 @@ impl Executor {
             }
         }
         self.txn.settings = saved;
-        self.txn.settings.set(
-            "pgweave.faults",
-            Some(&serde_json::to_string(&faults).map_err(SqlError::internal)?),
-            true,
-        );
-        Ok(())
+        self.leave_for_view("faults", &faults)
     }
 
     async fn faults_of(&mut self, index: &Arc<GlobalIndex>, table: &Table) -> Result<Vec<Fault>> {

@@ -60,6 +60,7 @@ impl Executor {
         purpose: Purpose,
     ) -> Result<(Keys, ShardSet)> {
         let (fields, kinds): (Vec<usize>, Vec<KeyType>) = outputs.iter().copied().unzip();
+        let since = self.txn.meter_clock();
         let (by_shard, mut asked) = (self.sort_by_shard(index, keys).await?, Vec::new());
         for (&shard, keys) in &by_shard {
             let column = |at: usize| match &keys[..] {
@@ -100,6 +101,7 @@ impl Executor {
                 });
             }
         }
+        self.txn.meter_index(index.id, false, shards.len(), entries.len(), since);
         self.txn.shed();
         Ok((entries, shards))
     }

@@ -33,6 +33,8 @@ impl Executor {
         let checks_later = alter.has(&Action::AddForeignKey { checked: true })
             && !alter.has(&Action::AddForeignKey { checked: false })
             && table.kind == RelationKind::Table
+            && !(base.map.is_chosen(&table.schema, &table.name)
+                && named.iter().any(|each| each.distribution().is_some()))
             && named.iter().any(|each| each.placement != Placement::Local);
         let added =
             alter.actions.iter().filter(|(action, _)| checks_later && matches!(action, Action::AddForeignKey { .. }));
@@ -69,7 +71,7 @@ impl Executor {
     }
 }
 
-/// A partitioned table's new foreign key is checked on each shard before pgweave can see what it links.
+/// Some new foreign keys are checked on each shard before pgweave can see what they link.
 fn explain_foreign_key(error: SqlError, named: &[Arc<Table>]) -> SqlError {
     let group = |table: &Arc<Table>| table.distribution().map(|distribution| distribution.group.id);
     let groups: BTreeSet<_> = named

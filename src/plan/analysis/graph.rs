@@ -47,6 +47,15 @@ impl Analysis {
         !self.vars[var].seeds.is_empty() || or_range && self.vars[var].limits.iter().any(is_constant)
     }
 
+    pub fn has_one_value(&self, var: VarId) -> bool {
+        self.key_lists(var).iter().any(KeyList::is_single)
+    }
+
+    /// The columns that limit it, or that it limits.
+    pub fn neighbours(&self, var: VarId) -> BTreeSet<VarId> {
+        &self.closure(var, false) | &self.closure(var, true)
+    }
+
     pub fn key_vars(&self, source: SourceId) -> Vec<VarId> {
         let source = &self.sources[source];
         let key = source.table().and_then(|table| table.distribution()).into_iter().flat_map(|each| &each.key);

@@ -81,7 +81,7 @@ fn discard(input: &mut Cursor) -> Option<Command> {
 }
 
 fn explain(input: &mut Cursor) -> Option<Command> {
-    let (mut analyze, mut text_format) = (false, true);
+    let (mut analyze, mut format) = (false, "text".to_owned());
     let tokens = input.tokens;
     if input.has(Kind::Open) && !input.next_has(Kind::Open) && !tokens.starts_query(input.at + 1) {
         for option in tokens.split(input.eat_parentheses()?) {
@@ -92,7 +92,7 @@ fn explain(input: &mut Cursor) -> Option<Command> {
                 ("analyze" | "analyse", None | Some("true" | "on" | "1")) => analyze = true,
                 ("analyze" | "analyse", Some("false" | "off" | "0")) => analyze = false,
                 ("analyze" | "analyse", _) => return None,
-                ("format", format) => text_format = format? == "text",
+                ("format", name) => format = name?.into(),
                 _ => {}
             }
         }
@@ -100,7 +100,7 @@ fn explain(input: &mut Cursor) -> Option<Command> {
         analyze = input.eat_any(&["analyze", "analyse"]);
         input.eat("verbose");
     }
-    Some(Command::Explain { analyze, text_format, statement: input.rest()? })
+    Some(Command::Explain { analyze, format, statement: input.rest()? })
 }
 
 /// Takes a word, a string or a signed number.

@@ -58,10 +58,10 @@ fn statements_and_cursors() {
     check([
         ("", Command::Empty),
         ("(TABLE t)", Command::Query),
-        ("EXPLAIN (TABLE t)", Command::Explain { analyze: false, text_format: true, statement: Span::new(1, 5) }),
+        ("EXPLAIN (TABLE t)", Command::Explain { analyze: false, format: "text".into(), statement: Span::new(1, 5) }),
         (
             "EXPLAIN (ANALYZE, FORMAT json) TABLE t",
-            Command::Explain { analyze: true, text_format: false, statement: Span::new(7, 9) },
+            Command::Explain { analyze: true, format: "json".into(), statement: Span::new(7, 9) },
         ),
         (
             "PREPARE p (int, text) AS TABLE t",

@@ -15,7 +15,7 @@ pub use show::show_sql;
 
 use super::Tokens;
 use super::cursor::Cursor;
-use super::tree::Name;
+use super::tree::{Name, Span};
 use crate::error::{Result, SqlError, SqlState};
 
 #[derive(Debug, PartialEq)]
@@ -51,6 +51,16 @@ impl Extension {
     }
 }
 
+/// An `EXPLAIN` without its option `DIST`, if it has it. What that asks for comes with `ANALYZE` in any case.
+pub fn without_dist(tokens: Tokens) -> Option<String> {
+    let list = Cursor::new(tokens, 1).eat_parentheses().filter(|_| tokens.is(0, "explain"))?;
+    let (dist, others): (Vec<Span>, Vec<Span>) =
+        tokens.split(list).into_iter().partition(|option| tokens.is(option.start, "dist"));
+    let others = Vec::from_iter(others.into_iter().map(|option| tokens.source(option))).join(", ");
+    let options = if others.is_empty() { others } else { format!("({others})") };
+    (!dist.is_empty()).then(|| tokens.edited(&[(Span::new(1, list.end + 1), options)]))
+}
+
 fn syntax_error(input: &Cursor, hint: &str) -> SqlError {
     let (tokens, near) = (input.tokens, input.tokens.token(input.at));
     let message = if near.is_empty() {
@@ -58,7 +68,7 @@ fn syntax_error(input: &Cursor, hint: &str) -> SqlError {
     } else {
         format!("syntax error at or near \"{near}\"")
     };
-    let offset = tokens.bytes(super::tree::Span::new(input.at, input.at + 1)).start;
+    let offset = tokens.bytes(Span::new(input.at, input.at + 1)).start;
     SqlError::new(SqlState::SYNTAX_ERROR, message)
         .hint(hint)
         .with(b'P', (tokens.text[..offset].chars().count() + 1).to_string())

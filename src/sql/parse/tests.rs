@@ -93,17 +93,30 @@ fn form(tokens: Tokens, it: &Form) -> String {
 fn conditions_have_forms_and_near_misses_do_not() {
     for (text, expected) in [
         ("((t.a) = -1 AND ($2::int = b)) AND c = d", "t.a=-1; #1::int4=b; c=d"),
-        ("a = 1 OR b = 2 AND c > 3 OR (d = 4 OR e = 5)", "(a=1 | (b=2 & ?) | d=4 | e=5)"),
+        ("a = 1 OR b = 2 AND c > 3 OR (d = 4 OR e = 5)", "(a=1 | (b=2 & c Above <3>) | d=4 | e=5)"),
         ("a IN (1, NULL) AND b = ANY (ARRAY['x']::uuid[]) AND c = SOME ($1)", "a in 1,null; b in 'x'::uuid; c any #0"),
         ("a IN ((SELECT 1)) AND b = ANY (TABLE u)", "a in <SELECT 1>; b in <TABLE u>"),
         ("(a, b) = ROW(1, f()) AND (a, b) IN ((1, 2), (3, 4))", "(a=1 & ?); ((a=1 & b=2) | (a=3 & b=4))"),
-        ("a BETWEEN 1 AND b AND CASE WHEN c = 1 AND d OR e THEN f END AND t.and = 1", "?; ?; t.and=1"),
+        (
+            "a BETWEEN 1 AND b AND CASE WHEN c = 1 AND d OR e THEN f END AND t.and = 1",
+            "(a AtLeast <1> & a AtMost <b>); ?; t.and=1",
+        ),
         ("NOT a = 1 AND a NOT IN (1) AND a <> 1 AND a = ALL ($1) AND a < ANY ($1)", "?; ?; ?; ?; ?"),
-        ("a = 1 IS FALSE AND a = 1 + 1 AND a[1] = 1 AND a::text = '1' AND a = 'x' COLLATE c", "?; ?; ?; ?; ?"),
+        (
+            "a = 1 IS FALSE AND a = 1 + 1 AND a[1] = 1 AND a::text = '1' AND a = 'x' COLLATE c",
+            "?; a Equal <1 + 1>; ?; ?; a Equal <'x' COLLATE c>",
+        ),
+        (
+            "now() - $1 <= a AND (a, b) > (1, 2) AND a < b LIKE c AND a BETWEEN SYMMETRIC 1 AND 2",
+            "a AtLeast <now() - $1>; a AtLeast <1>; ?; ?",
+        ),
         ("a IN (1) = false AND a = ANY ($1) = false AND a = ANY ($1)::int::bool AND a IN (1)::text", "?; ?; ?; ?"),
         ("b = a IN (1) AND b + a IN (1) AND a IN (1, b) AND a = ANY (ARRAY[1] || b)", "?; ?; ?; ?"),
         ("(a = 1 AND b)::text AND (a = 1 AND b, 2) AND CAST(a = 1 AS t) AND a OPERATOR(s.=) 1", "?; ?; ?; ?"),
-        ("(t.*, a) = (1, u.*) AND (a, b) = (SELECT 1, 2) AND t.* = $1 AND a = current_user", "?; ?; ?; ?"),
+        (
+            "(t.*, a) = (1, u.*) AND (a, b) = (SELECT 1, 2) AND t.* = $1 AND a = current_user",
+            "?; ?; ?; a Equal <current_user>",
+        ),
     ] {
         with_query(&format!("SELECT WHERE {text}"), |tokens, query| {
             assert_eq!(join(&select(query).filter, "; ", |it| form(tokens, &it.form)), expected, "{text}");

@@ -42,6 +42,9 @@ pub struct Notes {
     pub ordered: Option<bool>,
     pub is_one_message: bool,
     pub load_into: Option<String>,
+    /// What plain Postgres runs in its place.
+    pub plain: Option<String>,
+    pub gives: Option<String>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -107,6 +110,8 @@ impl Script {
             "ordered" | "unordered" => notes.ordered = Some(name == "ordered"),
             "one-message" => notes.is_one_message = true,
             "load" => notes.load_into = Some(argument.into()),
+            "plain" => notes.plain = Some(argument.into()),
+            "gives" => (notes.expectation, notes.gives) = (Expectation::PgweaveOnly, Some(argument.into())),
             "refused" => notes.expectation = Expectation::Refused,
             "same-or-refused" => notes.expectation = Expectation::SameOrRefused,
             "pgweave-only" => notes.expectation = Expectation::PgweaveOnly,

@@ -39,6 +39,11 @@ fn run_case(site: &Site, mode: Mode, steps: &[Step]) -> Vec<String> {
             }
         }
     }
+    if failures.is_empty() && !plain() {
+        // A case may have left its transaction open.
+        drop(case);
+        failures.extend(site.client().lines("SELECT * FROM pgweave.check_indexes()"));
+    }
     failures
 }
 
@@ -62,7 +67,10 @@ impl Case<'_> {
                 let rows = self.oracle.ok(&format!("COPY ({}) TO STDOUT", statement.sql));
                 (format!("COPY {table} FROM STDIN"), rows.copy_data())
             }
-            None => (statement.sql.clone(), statement.input.clone().into_bytes()),
+            None => (
+                notes.plain.clone().filter(|_| plain()).unwrap_or(statement.sql.clone()),
+                statement.input.clone().into_bytes(),
+            ),
         };
         let params: Vec<_> = notes.params.iter().map(Option::as_deref).collect();
         let mode = if notes.is_one_message { Mode::Simple } else { self.mode };
@@ -77,12 +85,26 @@ impl Case<'_> {
         match &notes.expectation {
             Expectation::Refused => return check_refusal(&got),
             Expectation::SameOrRefused if got.code() == Some("0A000") => return check_refusal(&got),
-            Expectation::PgweaveOnly => check_code(&got, notes.error.as_deref())?,
+            Expectation::PgweaveOnly => {
+                check_code(&got, notes.error.as_deref())?;
+                let lines = got.lines().join("; ");
+                notes
+                    .gives
+                    .as_ref()
+                    .filter(|&expected| *expected != lines)
+                    .map_or(Ok(()), |_| Err(format!("gave {lines}")))?;
+            }
+            _ if notes.plain.is_some() => {
+                let want = self.oracle.query(notes.plain.as_deref().unwrap_or_default());
+                check_code(&want, notes.error.as_deref()).map_err(|why| format!("on plain Postgres: {why}"))?;
+                check_code(&got, notes.error.as_deref())?;
+            }
             Expectation::Same | Expectation::SameOrRefused => {
                 let want = ask(&mut self.oracle);
                 check_code(&want, notes.error.as_deref()).map_err(|why| format!("on plain Postgres: {why}"))?;
                 compare(&want, &got, statement.is_ordered())?;
                 check_syntax_position(&want, &got)?;
+                check_constraint_name(&want, &got)?;
             }
         }
         notes.most_shards.as_ref().map_or(Ok(()), |(most, table)| self.check_reach(*most, table))
@@ -139,6 +161,17 @@ fn check_refusal(answer: &Answer) -> Result<(), String> {
     check_code(answer, Some("0A000"))?;
     match &answer.error {
         Some(error) if error.get('H').is_empty() => Err(format!("the refusal has no hint: {error:?}")),
+        _ => Ok(()),
+    }
+}
+
+fn check_constraint_name(want: &Answer, got: &Answer) -> Result<(), String> {
+    match (&want.error, &got.error) {
+        (Some(want), Some(got))
+            if want.code() == "23505" && ['M', 'n', 't'].iter().any(|&field| want.get(field) != got.get(field)) =>
+        {
+            Err(format!("got {got:?}\nexpected {want:?}"))
+        }
         _ => Ok(()),
     }
 }

@@ -1,0 +1,120 @@
+//! The shapes of the statements that a proxy has run, with their sums. No literal's value is kept.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::time::Duration;
+
+use quick_cache::sync::Cache;
+use serde_json::{Value, json};
+
+use crate::plan::{Names, TableUse};
+use crate::sql::{Kind, Tokens};
+use crate::wire::Oid;
+
+const MOST_SHAPES: usize = 5000;
+const LONGEST_TEXT: usize = 2000;
+
+/// The dearest way in which a shape has been run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    #[default]
+    OneShard,
+    GlobalIndex,
+    FanOut,
+    Gathered,
+}
+
+const TIERS: [&str; 4] = ["one shard", "global index", "fan-out", "gathered"];
+
+pub struct Workload(Cache<(String, String), Arc<Shape>>);
+
+pub struct Shape {
+    login: String,
+    text: String,
+    pub uses: BTreeMap<Oid, TableUse>,
+    calls: AtomicU64,
+    one_shard_calls: AtomicU64,
+    shards: AtomicU64,
+    micros: AtomicU64,
+    tier: AtomicU8,
+}
+
+impl Workload {
+    pub fn new() -> Self {
+        Self(Cache::new(MOST_SHAPES))
+    }
+
+    /// A shape that has been crowded out, or whose tables have been made anew, starts from nothing.
+    pub fn shape(&self, login: &str, names: Names, tokens: Tokens) -> Arc<Shape> {
+        let (key, uses) = ((login.to_owned(), text_of(tokens)), TableUse::find(names, tokens));
+        self.0.get(&key).filter(|known| known.uses.keys().eq(uses.keys())).unwrap_or_else(|| {
+            let (calls, one_shard_calls, shards, micros, tier) = Default::default();
+            let shape = Arc::new(Shape {
+                login: key.0.clone(),
+                text: key.1.clone(),
+                uses,
+                calls,
+                one_shard_calls,
+                shards,
+                micros,
+                tier,
+            });
+            self.0.insert(key, shape.clone());
+            shape
+        })
+    }
+
+    pub fn shapes(&self) -> Vec<Arc<Shape>> {
+        self.0.iter().map(|(_, shape)| shape).filter(|shape| shape.calls() > 0).collect()
+    }
+
+    /// The rows of `pgweave.statements`: of one login, or of all.
+    pub fn rows(&self, login: Option<&str>) -> Value {
+        let row = |shape: Arc<Shape>| {
+            json!({
+                "statement": shape.text, "login": shape.login, "calls": shape.calls(), "total_ms": shape.micros.load(Relaxed) as f64 / 1e3,
+                "tier": TIERS[usize::from(shape.tier.load(Relaxed))], "one_shard_calls": shape.one_shard_calls.load(Relaxed),
+                "shards_touched": shape.shards.load(Relaxed),
+            })
+        };
+        self.shapes().into_iter().filter(|shape| login.is_none_or(|login| login == shape.login)).map(row).collect()
+    }
+}
+
+impl Shape {
+    pub fn calls(&self) -> u64 {
+        self.calls.load(Relaxed)
+    }
+
+    /// `shards` are those that its own rows were read or written on.
+    pub fn record(&self, tier: Tier, shards: usize, time: Duration) {
+        self.calls.fetch_add(1, Relaxed);
+        self.one_shard_calls.fetch_add(u64::from(shards <= 1 && tier != Tier::GlobalIndex), Relaxed);
+        self.shards.fetch_add(shards as u64, Relaxed);
+        self.micros.fetch_add(time.as_micros() as u64, Relaxed);
+        self.tier.fetch_max(tier as u8, Relaxed);
+    }
+}
+
+/// With `?` for each literal, and without comments.
+fn text_of(tokens: Tokens) -> String {
+    let mut text = String::new();
+    for (index, token) in tokens.list.iter().enumerate() {
+        if text.len() > LONGEST_TEXT {
+            return text + " ...";
+        }
+        if index > 0 && tokens.list[index - 1].end < token.start {
+            text.push(' ');
+        }
+        let is_literal =
+            matches!(token.kind, Kind::String | Kind::BitString | Kind::Integer | Kind::Decimal | Kind::Invalid);
+        text.push_str(if is_literal {
+            "?"
+        } else {
+            tokens.token(index).get(..LONGEST_TEXT).unwrap_or(tokens.token(index))
+        });
+    }
+    text
+}

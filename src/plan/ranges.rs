@@ -1,0 +1,98 @@
+//! What a key that is placed by range offers to a query: its order, and an index scan for each bucket of a prefix.
+
+use super::analysis::{BlockId, SourceId, VarId};
+use super::builder::{Planned, Planner};
+use crate::placement::Family;
+use crate::sql::quote_name;
+use crate::sql::tree::{Body, Query};
+
+const MOST_BUCKETS: i64 = 64;
+
+impl Planner<'_> {
+    pub fn first_sort_var(&self, block: BlockId) -> Planned<Option<VarId>> {
+        let (Some(item), found) = (self.query(block)?.order_by.first(), &self.analysis.blocks[block]) else {
+            return Ok(None);
+        };
+        let span = self.tokens.strip(item.expr.span);
+        Ok(match self.output_position(&item.expr, &self.output_names(block)?) {
+            Some(position) => found.outputs.get(position - 1).filter(|_| !found.open).and_then(|output| output.var),
+            None => self.analysis.references.iter().find(|each| each.span == span).and_then(|each| each.var),
+        })
+    }
+
+    /// The ranges, read forward or backward, give the query's rows in its order.
+    pub fn is_range_order(&self, anchor: SourceId, var: VarId, query: &Query) -> bool {
+        let (source, item) = (&self.analysis.sources[anchor], &query.order_by[0]);
+        let Some((table, distribution)) = source.table().and_then(|table| Some((table, table.distribution()?))) else {
+            return false;
+        };
+        let key = distribution.key[0].index;
+        distribution.group.order.is_some()
+            && distribution.is_computable()
+            && source.vars[key] == var
+            && (item.nulls_first == item.descending || table.columns[key].not_null)
+            && self.draft.stages.is_empty()
+            && self.analysis.blocks.iter().all(|block| !block.volatile && !block.locks)
+    }
+
+    /// With a key such as `(bucket, created)` and no bucket given, the table becomes one ordered scan for each bucket,
+    /// which Postgres merges. Two more scans catch the buckets that have come since.
+    pub fn scan_each_bucket(&mut self, query: &Query) -> Planned<()> {
+        let analysis = self.analysis;
+        let (Body::Select(_), [source], [block]) = (&query.body, &analysis.sources[..], &analysis.blocks[..]) else {
+            return Ok(());
+        };
+        let (Some(table), Some(mention), keys) = (source.table(), source.mention, analysis.key_vars(0)) else {
+            return Ok(());
+        };
+        let is_ranged = table.distribution().is_some_and(|each| each.group.order.is_some() && each.parent().is_none());
+        let is_plain = !block.locks
+            && !block.volatile
+            && !source.whole_row
+            && source.system_column.is_none()
+            && analysis.references.iter().all(|each| !each.qualified)
+            && !keys.iter().all(|key| block.grouped.contains(key));
+        let &[bucket, second, ..] = &keys[..] else { return Ok(()) };
+        let is_indexed = table
+            .primary_key()
+            .is_some_and(|key| key.iter().zip(table.key_columns()).all(|(name, column)| *name == column.name));
+        if !is_ranged
+            || !is_plain
+            || !is_indexed
+            || analysis.vars[bucket].family != Some(Family::Integer)
+            || analysis.has_values(bucket, true)
+        {
+            return Ok(());
+        }
+        let is_sorted = self.first_sort_var(0)? == Some(second) && !block.aggregates;
+        if !is_sorted && !analysis.has_values(second, true) {
+            return Ok(());
+        }
+        let Some((least, greatest)) =
+            self.extremes(table)?.filter(|(least, greatest)| greatest.saturating_sub(*least) < MOST_BUCKETS)
+        else {
+            return Ok(());
+        };
+        let name = |&var: &VarId| quote_name(&analysis.vars[var].name);
+        let columns = Vec::from_iter(source.vars.iter().filter(|&&var| analysis.vars[var].used).map(name)).join(", ");
+        let direction = if query.order_by.first().is_some_and(|item| item.descending) { " DESC" } else { "" };
+        let order = Vec::from_iter(
+            keys[1..].iter().take_while(|&&var| analysis.vars[var].used).map(|var| name(var) + direction),
+        );
+        let order = if is_sorted { format!(" ORDER BY {}", order.join(", ")) } else { String::new() };
+        let conditions =
+            (least..=greatest).map(|value| format!("= {value}")).chain([format!("< {least}"), format!("> {greatest}")]);
+        let scans = conditions.map(|condition| {
+            format!(
+                "(SELECT {columns} FROM {} WHERE {} {condition}{order})",
+                self.tokens.source(mention.span),
+                name(&bucket)
+            )
+        });
+        self.edit(
+            mention.span,
+            format!("({}) {}", Vec::from_iter(scans).join(" UNION ALL "), quote_name(&source.name)),
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,42 @@
+//! Why a statement needs more than one shard, in words.
+
+use std::collections::BTreeSet;
+
+use super::analysis::analyse;
+use super::{Inputs, Names};
+use crate::catalog::Placement;
+use crate::placement::ShardSet;
+use crate::sql::parse;
+
+pub fn reasons_to_spread(names: Names, inputs: Inputs) -> Vec<String> {
+    let Some(analysis) = parse(inputs.tokens).ok().and_then(|query| analyse(names, inputs.tokens, &query).ok()) else {
+        return Vec::new();
+    };
+    let (mut reasons, mut all, mut needs_home) = (BTreeSet::new(), ShardSet::default(), analysis.effects.home);
+    for (id, source) in analysis.sources.iter().enumerate() {
+        let Some(table) = source.table() else { continue };
+        needs_home |= table.placement == Placement::Local;
+        let Some(pin) = analysis.pin(id) else { continue };
+        let (name, shards) = (&table.name, pin.shards(inputs));
+        let key = Vec::from_iter(table.key_columns().map(|column| column.name.as_str())).join(", ");
+        all.union_with(&shards);
+        if source.target
+            && !analysis.stored_keys.is_empty()
+            && analysis.blocks[source.block].sources.len() == 1
+            && source.filters.is_empty()
+        {
+            reasons.insert(format!("the rows to store in {name} may belong on several"));
+        } else if shards.len() > 1 && (shards != pin.distribution.shards || pin.is_pinned()) {
+            reasons.insert(format!("the matching rows of {name} can be on {} of them", shards.len()));
+        } else if shards.len() > 1 && table.schema != "pgweave" {
+            reasons.insert(format!("no condition narrows the key of {name} ({key})"));
+        }
+    }
+    let other = match all.len() {
+        _ if !reasons.is_empty() => None,
+        2.. => Some("its tables' rows are on different ones"),
+        _ if needs_home => Some("it also uses a table or a sequence of the home shard"),
+        _ => analysis.blocks.iter().any(|block| block.moves_rows).then_some("a row's new key may belong on another"),
+    };
+    reasons.into_iter().chain(other.map(String::from)).collect()
+}

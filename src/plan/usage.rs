@@ -1,0 +1,113 @@
+//! How a statement uses each table's columns, whatever the table's placement. The advisor weighs these.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Names;
+use super::analysis::{Analysis, SourceId, VarId, analyse};
+use crate::catalog::Table;
+use crate::sql::tree::{Body, Insert, Query};
+use crate::sql::{Tokens, parse};
+use crate::wire::Oid;
+
+/// Every pair of them is looked at.
+const MOST_SOURCES: usize = 32;
+
+/// Columns go by number, which a rename keeps.
+#[derive(Clone, Debug, Default)]
+pub struct TableUse {
+    /// The columns that have one value wherever the statement uses the table.
+    pub pinned: BTreeSet<u16>,
+    /// It names one row by a unique key.
+    pub finds_row: bool,
+    pub compared: BTreeSet<u16>,
+    pub grouped: BTreeSet<u16>,
+    /// A column, and the table and column that it is equated with.
+    pub joins: BTreeSet<(u16, Oid, u16)>,
+    pub inserts: bool,
+    pub writes: bool,
+}
+
+impl TableUse {
+    /// By table; a partition counts as its table.
+    pub fn find(names: Names, tokens: Tokens) -> BTreeMap<Oid, Self> {
+        let mut uses = BTreeMap::<Oid, Self>::new();
+        let Some((query, analysis)) =
+            parse(tokens).ok().and_then(|query| analyse(names, tokens, &query).ok().map(|found| (query, found)))
+        else {
+            return uses;
+        };
+        for (id, source) in analysis.sources.iter().enumerate().take(MOST_SOURCES) {
+            let Some(table) = source.table() else { continue };
+            let own = Self::of_source(names, tokens, &query, &analysis, id, table);
+            let merged = uses.entry(names.catalog.root(table).oid).or_insert_with(|| own.clone());
+            merged.pinned.retain(|column| own.pinned.contains(column));
+            (merged.finds_row, merged.writes) = (merged.finds_row && own.finds_row, merged.writes || own.writes);
+            merged.compared.extend(own.compared);
+            merged.grouped.extend(own.grouped);
+            merged.joins.extend(own.joins);
+        }
+        uses
+    }
+
+    fn of_source(
+        names: Names,
+        tokens: Tokens,
+        query: &Query,
+        analysis: &Analysis,
+        id: SourceId,
+        table: &Table,
+    ) -> Self {
+        let source = &analysis.sources[id];
+        let column_of = |var: VarId| {
+            let table = analysis.sources[analysis.vars[var].source].table()?;
+            let root = names.catalog.root(table);
+            let own = &table.columns[var - analysis.sources[analysis.vars[var].source].vars[0]];
+            Some((root.oid, root.column(&own.name)?.number))
+        };
+        let numbers = |holds: &dyn Fn(VarId) -> bool| {
+            source.vars.iter().filter(|&&var| holds(var)).filter_map(|&var| Some(column_of(var)?.1)).collect()
+        };
+        let insert = if let (Body::Insert(insert), true) = (&query.body, source.target) { Some(insert) } else { None };
+        let is_pinned = |var: VarId| match insert {
+            Some(insert) => has_one_value(tokens, insert, table, var - source.vars[0]),
+            None => analysis.has_one_value(var),
+        };
+        let is_given = |name: &String| table.column_index(name).is_some_and(|column| is_pinned(source.vars[column]));
+        let joins = source.vars.iter().filter(|&&var| analysis.vars[var].used).flat_map(|&var| {
+            let others = analysis.neighbours(var).into_iter().filter(move |&other| analysis.vars[other].source != id);
+            others
+                .filter_map(move |other| column_of(var).zip(column_of(other)))
+                .map(|((_, own), (table, theirs))| (own, table, theirs))
+        });
+        Self {
+            pinned: numbers(&is_pinned),
+            finds_row: insert.is_none()
+                && table.uniques.iter().any(|unique| !unique.columns.is_empty() && unique.columns.iter().all(is_given)),
+            compared: numbers(&|var| analysis.has_values(var, true) && !analysis.has_values(var, false)),
+            grouped: numbers(&|var| analysis.blocks[source.block].grouped.contains(&var)),
+            joins: joins.collect(),
+            inserts: insert.is_some(),
+            writes: source.target,
+        }
+    }
+}
+
+/// Judged from the rows of the first statement of its shape.
+fn has_one_value(tokens: Tokens, insert: &Insert, table: &Table, column: usize) -> bool {
+    let Some(Body::Values(values)) = insert.source.as_ref().map(|query| &query.body) else {
+        return insert.source.is_none();
+    };
+    let at = if insert.columns.is_empty() {
+        Some(column)
+    } else {
+        insert.columns.iter().position(|name| *name == table.columns[column].name)
+    };
+    let cell =
+        |&row| Some(tokens.source(*tokens.split(row).get(at?)?)).filter(|cell| !cell.eq_ignore_ascii_case("default"));
+    values.rows.len() == 1
+        || values
+            .rows
+            .first()
+            .and_then(cell)
+            .is_some_and(|first| values.rows.iter().all(|row| cell(row) == Some(first)))
+}

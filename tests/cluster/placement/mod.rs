@@ -1,0 +1,4 @@
+//! Seeing where the data is, and choosing a key.
+
+mod advisor;
+mod views;
