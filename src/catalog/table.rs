@@ -118,7 +118,7 @@ impl Table {
     }
 }
 
-pub(super) fn build(schema: &Schema, map: &Map, groups: &HashMap<u32, Arc<Group>>) -> Result<Vec<Arc<Table>>> {
+pub(super) fn build<'m>(schema: &Schema, map: &'m Map, groups: &HashMap<u32, Arc<Group>>) -> Result<Vec<Arc<Table>>> {
     let mut entries: HashMap<_, _> =
         map.tables.iter().map(|entry| ((entry.schema.as_str(), entry.name.as_str()), &entry.placement)).collect();
     let all = entries.clone();
@@ -136,8 +136,8 @@ pub(super) fn build(schema: &Schema, map: &Map, groups: &HashMap<u32, Arc<Group>
             _ => None,
         }
     };
-    let distribution = |relation: &Relation, placement| match placement {
-        &StoredPlacement::Keyed { ref key, .. } => Distribution::keyed(relation, group_of(placement)?, key),
+    let distribution = |relation: &Relation, placement: &'m StoredPlacement| match placement {
+        StoredPlacement::Keyed { key, .. } => Distribution::keyed(relation, group_of(placement)?, key),
         StoredPlacement::Follower { parent_schema, parent, key, references } => {
             let parent = *oids.get(&(parent_schema.as_str(), parent.as_str()))?;
             let rule = Rule::Follow { parent, references: references.clone() };

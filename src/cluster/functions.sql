@@ -130,6 +130,24 @@ BEGIN
     PERFORM pgweave.request(pg_catalog.jsonb_build_object('call', 'reference', 'table', table_name::oid::bigint));
 END $$;
 
+CREATE OR REPLACE FUNCTION pgweave.alter_distributed_table(
+    table_name regclass, distribution_column text DEFAULT NULL, shard_count int DEFAULT NULL, colocate_with text DEFAULT NULL) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF table_name IS NULL OR shard_count < 1 OR pg_catalog.num_nonnulls(distribution_column, shard_count, colocate_with) = 0 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'alter_distributed_table needs a table, and a column, a count of buckets or a table to colocate with';
+    END IF;
+    PERFORM pgweave.request(pg_catalog.jsonb_build_object(
+        'call', 'alter', 'table', table_name::oid::bigint, 'column', distribution_column, 'buckets', shard_count,
+        'apart', colocate_with IS NOT DISTINCT FROM 'none',
+        'colocate_with', nullif(nullif(colocate_with, 'default'), 'none')::regclass::oid::bigint));
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.undistribute_table(table_name regclass) RETURNS void LANGUAGE plpgsql STRICT AS $$
+BEGIN
+    PERFORM pgweave.request(pg_catalog.jsonb_build_object('call', 'local', 'table', table_name::oid::bigint));
+END $$;
+
 CREATE OR REPLACE FUNCTION pgweave.distribute_by(distribution_column text) RETURNS void LANGUAGE plpgsql STRICT AS $$
 BEGIN
     PERFORM pgweave.request(pg_catalog.jsonb_build_object(

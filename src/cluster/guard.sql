@@ -93,7 +93,9 @@ BEGIN
     -- isolation level could not pass over a count that another has just added up.
     RETURN QUERY WITH taken AS (
         DELETE FROM pgweave.strays s WHERE s.xid = pg_current_xact_id() AND s.position = ANY (ARRAY(
-            SELECT position FROM pgweave.strays WHERE xid = pg_current_xact_id() ORDER BY position LIMIT most))
+            SELECT position FROM pgweave.strays f WHERE xid = pg_current_xact_id()
+                AND (author = current_user OR pg_has_role(author, (SELECT relowner FROM pg_class WHERE oid = f.relation), 'USAGE'))
+            ORDER BY position LIMIT most))
         RETURNING s.*
     ), earlier AS (
         DELETE FROM pgweave.departures d WHERE ctid = ANY (ARRAY(

@@ -1,7 +1,8 @@
 -- What global indexes and families need on each shard, beside the functions that are generated for each table.
 -- Every start replaces these functions.
 
--- The proxy's own SQL, with the rights of its own login. That SQL must run no user's code.
+-- The proxy's own SQL, with the rights of its own login. That SQL must run no user's code, so it must not query a user's
+-- table: even planning can run the functions in its indexes.
 CREATE OR REPLACE FUNCTION pgweave.run(secret text, script text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -17,19 +18,7 @@ BEGIN
     RETURN QUERY EXECUTE query USING given[1], given[2], given[3], given[4], given[5];
 END $$;
 
--- For the owner of a table that forces row security on its owner too.
-CREATE OR REPLACE FUNCTION pgweave.all_rows(sample anyelement) RETURNS SETOF anyelement
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    caller name := coalesce(nullif(current_setting('role'), 'none'), session_user);
-    relation regclass := (SELECT oid FROM pg_class
-        WHERE reltype = pg_typeof(sample) AND relkind IN ('r', 'p') AND pg_has_role(caller, relowner, 'USAGE'));
-BEGIN
-    IF relation IS NULL THEN
-        RAISE insufficient_privilege USING MESSAGE = format('must be owner of table %s', pg_typeof(sample));
-    END IF;
-    RETURN QUERY EXECUTE format('SELECT * FROM %s', relation);
-END $$;
+
 
 -- Entries ------------------------------------------------------------------------------------------------------------
 
@@ -133,7 +122,8 @@ DECLARE
 BEGIN
     FOR command IN
         SELECT format('DROP FUNCTION %s', oid::regprocedure) FROM pg_proc p WHERE pronamespace = 'pgweave'::regnamespace AND (
-            proname ~ '^generated_' AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgfoid = p.oid)
+            proname ~ '^generated_' AND NOT EXISTS (
+                SELECT FROM pg_trigger JOIN pg_proc f ON f.oid = tgfoid WHERE p.proname IN (f.proname, f.proname || '_waifs'))
             OR substring(proname FROM '^(?:apply|entries|fill)_(\d+)$')::int <> ALL (kept) AND proname ~ '_\d+$')
         UNION ALL
         SELECT format('DROP TABLE %s', oid::regclass) FROM pg_class
@@ -146,28 +136,23 @@ END $$;
 
 -- Followers ----------------------------------------------------------------------------------------------------------
 
--- `statement` deletes rows and notes them as strays. No foreign key may see that, and no user's code may run here.
-CREATE OR REPLACE FUNCTION pgweave.evict(statement text, tables regclass[], relation oid, place tid) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres AS $$
+-- Comes before rows of these tables are deleted as strays, which no user's trigger may see and no policy may hide.
+CREATE OR REPLACE FUNCTION pgweave.expect_eviction(tables regclass[]) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    before text := current_setting('session_replication_role');
-    firing regclass := (
+    unfit regclass := (
         SELECT tgrelid FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
-        WHERE coalesce(pg_partition_root(tgrelid), tgrelid) = ANY (tables) AND tgenabled IN ('A', 'R') AND tgtype & 12 > 0
-            AND NOT (pronamespace = 'pgweave'::regnamespace AND (prosecdef OR tgtype & 8 = 0)) LIMIT 1);
+        WHERE coalesce(pg_partition_root(tgrelid), tgrelid) = ANY (tables) AND NOT tgisinternal AND pronamespace <> 'pgweave'::regnamespace
+            AND CASE tgenabled WHEN 'D' THEN false WHEN 'O' THEN tgtype & 8 > 0 ELSE tgtype & 12 > 0 END
+        UNION ALL SELECT relation FROM unnest(tables) relation WHERE row_security_active(relation) LIMIT 1);
 BEGIN
-    IF firing IS NOT NULL THEN
-        RAISE feature_not_supported USING MESSAGE = format('moving a row of table %s would fire its ALWAYS or REPLICA trigger', firing),
-            HINT = 'Delete the row and insert it again, in one transaction.';
+    IF unfit IS NOT NULL THEN
+        RAISE feature_not_supported USING MESSAGE = format('cannot move rows of table %s past its triggers or its row security', unfit),
+            HINT = 'Delete the rows and insert them again, in one transaction.';
     END IF;
     SET CONSTRAINTS pgweave.strays_taken DEFERRED;
-    PERFORM set_config('session_replication_role', 'replica', true);
-    EXECUTE statement USING relation, place;
-    PERFORM set_config('session_replication_role', before, true);
 END $$;
 
-REVOKE ALL ON FUNCTION pgweave.mirror_rights, pgweave.sweep, pgweave.evict FROM PUBLIC;
+REVOKE ALL ON FUNCTION pgweave.mirror_rights, pgweave.sweep,  FROM PUBLIC;
 
 -- The proxy makes the check, and leaves the faults in a setting.
 CREATE OR REPLACE FUNCTION pgweave.check_indexes() RETURNS TABLE (index text, relation text, fault text, shard text, entry text)

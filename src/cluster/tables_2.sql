@@ -11,4 +11,8 @@ CREATE UNLOGGED TABLE pgweave.entries (
 ALTER TABLE pgweave.entries ALTER rows SET STORAGE EXTERNAL;
 GRANT INSERT (index, logged, change, rows) ON pgweave.entries TO PUBLIC;
 
+-- Followers are noted as strays by their owner.
+ALTER TABLE pgweave.strays ADD author name NOT NULL DEFAULT current_user, ALTER xid SET DEFAULT pg_catalog.pg_current_xact_id();
+GRANT INSERT (relation, content) ON pgweave.strays TO PUBLIC;
+
 UPDATE pgweave.identity SET format = 2;

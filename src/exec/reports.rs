@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use super::{Executor, Subject};
 use crate::advisor::{ColumnStats, Statistics, rank};
-use crate::catalog::{Placement, Table};
-use crate::cluster::{Role, census, recovery};
+use crate::catalog::{Placement, Rule, Table};
+use crate::cluster::census::{self, Size};
+use crate::cluster::{Role, recovery};
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::Report;
@@ -16,6 +17,8 @@ use crate::sql::quote_literal;
 use crate::sql::tree::Span;
 use crate::wire::{Arguments, Formats};
 
+/// About how many rows of a shard are looked at to share them among its ranges.
+const SAMPLE: f64 = 20_000.0;
 /// When the call does not name its table plainly.
 const MOST_ADVISED: usize = 200;
 
@@ -31,7 +34,11 @@ impl Executor {
         let cluster = self.txn.cluster.clone();
         match report {
             Report::Transactions => self.leave_for_view("transactions", &recovery::in_doubt(&cluster).await),
-            Report::Sizes => self.leave_for_view("sizes", &census::sizes(&cluster, &self.scope.catalog).await),
+            Report::Sizes => {
+                let mut sizes = census::sizes(&cluster).await;
+                sizes.extend(self.range_sizes(&sizes).await?);
+                self.leave_for_view("sizes", &sizes)
+            }
             Report::Faults => self.check_indexes().await,
             Report::Statements => {
                 let sees_all = "SELECT FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database() \
@@ -64,6 +71,44 @@ impl Executor {
             Role::User(index) => &self.txn.cluster.config.users[index].name,
             Role::Own => "",
         }
+    }
+
+    /// Shares a table's size on a shard among its ranges there, by a sample, if the role can take one.
+    async fn range_sizes(&mut self, wholes: &[Size]) -> Result<Vec<Size>> {
+        let (catalog, mut sizes) = (self.scope.catalog.clone(), Vec::new());
+        for table in Vec::from_iter(catalog.tables().chain(catalog.indexes().map(|index| &index.side))) {
+            let Some(distribution) = table.distribution().filter(|each| matches!(each.rule, Rule::Range(_))) else {
+                continue;
+            };
+            if distribution.group.owners.len() == distribution.shards.len() || !self.can_read(table).await? {
+                continue;
+            }
+            for Size(name, shard, _, rows, bytes) in
+                Vec::from_iter(wholes.iter().filter(|size| census::is_named(table, &size.0)))
+            {
+                let share = (100.0 * SAMPLE / (*rows).max(bytes / 100).max(1) as f64).min(100.0);
+                let (part, from) = (distribution.part_sql(&table.key_sql("")), table.sql_name());
+                let sql =
+                    format!("SELECT {part}, pg_catalog.count(*) FROM {from} TABLESAMPLE SYSTEM ({share}) GROUP BY 1");
+                let sample = self.ask_on(ShardId(*shard), &sql, &[], &Arguments::default(), &Formats::Text).await?;
+                let counts = BTreeMap::<usize, f64>::from_iter(
+                    sample.iter().filter_map(|row| row.text(0)?.parse().ok().zip(row.text(1)?.parse().ok())),
+                );
+                let seen = counts.values().sum::<f64>().max(1.0);
+                for range in (0..distribution.group.owners.len()).filter(|&range| distribution.owner(range).0 == *shard)
+                {
+                    let count = counts.get(&range).copied().unwrap_or_default();
+                    sizes.push(Size(
+                        name.clone(),
+                        *shard,
+                        Some(range),
+                        (count * 100.0 / share) as i64,
+                        (*bytes as f64 * count / seen) as i64,
+                    ));
+                }
+            }
+        }
+        Ok(sizes)
     }
 
     /// Those that the statement's calls name, or else all, as far as the role can read them.

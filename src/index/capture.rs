@@ -63,16 +63,17 @@ pub fn capture<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<Script<
     let clauses =
         ["REFERENCING NEW TABLE new_rows".into(), on_update, "REFERENCING OLD TABLE old_rows".into(), String::new()];
     let tree = catalog.tree(root);
-    let is_forced = tree.iter().any(|table| table.forces_security);
+
     let kinds = || TRIGGERS.into_iter().zip(["INSERT", "UPDATE", "DELETE", "TRUNCATE"]).zip(clauses.clone());
     let triggers =
         tree.iter().flat_map(|&table| kinds().map(|((name, event), clauses)| Trigger { table, name, event, clauses }));
     let settings = if indexes.iter().any(|index| needs_styles(index)) { STYLES } else { "" };
     Some(Script {
         definition: definer_sql(&format!("SET jit = off {settings}"), &body),
-        owner: Some(&root.owner),
+        owner: &root.owner,
+        helper: None,
         triggers: triggers.collect(),
-        more: each(&|index| lister_sql(index, &root.owner, is_forced)),
+        more: each(&|index| lister_sql(index, &root.owner)),
     })
 }
 
@@ -123,12 +124,12 @@ fn chunks_sql(id: u32, logged: bool, change: &str, entries: &str, before: &str) 
 
 /// `pgweave.entries_ID(relation)` lists the entries that the rows of a table or a partition should have, and
 /// `pgweave.fill_ID(relation, change)` notes them.
-fn lister_sql(index: &GlobalIndex, owner: &str, is_forced: bool) -> String {
+fn lister_sql(index: &GlobalIndex, owner: &str) -> String {
     let whole = rows_sql(index, "\0");
     let (before, after) = whole.split_once('\0').unwrap_or_default();
-    let source = if is_forced { "format('pgweave.all_rows(NULL::%s)', $1)" } else { "$1::text" };
+
     let body =
-        format!("BEGIN RETURN QUERY EXECUTE {} || {source} || {}; END", quote_literal(before), quote_literal(after));
+        format!("BEGIN RETURN QUERY EXECUTE {} || $1::text || {}; END", quote_literal(before), quote_literal(after));
     let (id, settings) = (index.id, format!("SET row_security = off SET jit = off {STYLES}"));
     let fill = chunks_sql(
         id,
@@ -138,7 +139,7 @@ fn lister_sql(index: &GlobalIndex, owner: &str, is_forced: bool) -> String {
         "(SELECT pgweave.expect_entries())",
     );
     let create = |function: String, kind: &str, body: &str| {
-        let (definition, rights) = (definer_sql(&settings, body), restrict_sql(&function, Some(owner)));
+        let (definition, rights) = (definer_sql(&settings, body), restrict_sql(&function, owner));
         format!("CREATE OR REPLACE FUNCTION {function} RETURNS {kind} LANGUAGE plpgsql {definition}; {rights}")
     };
     create(format!("pgweave.entries_{id}(regclass)"), "SETOF text STABLE", &body)

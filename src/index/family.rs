@@ -1,5 +1,5 @@
 //! The triggers that keep a family together. They hold foreign keys within a tenant, and take followers out of a shard
-//! that their parent is not on. They compare only columns of built-in types, so they can run with pgweave's rights.
+//! that their parent is not on. They run as the table's owner, and refuse what row security keeps them from judging.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::sql::{array_text, quote_literal, quote_name};
 /// By name they come after the guard that notes a stray, and before the one that deletes it.
 pub(super) const TRIGGERS: [&str; 2] = [" pgweave_guard_1_insert", " pgweave_guard_1_update"];
 const MOVING: &str = "current_setting('pgweave.moving', true) IS NOT DISTINCT FROM 'on'";
-const THIS_ROW: &str = "tableoid = $1 AND ctid = $2";
+const THIS_ROW: &str = "t.tableoid = TG_RELID AND t.ctid = NEW.ctid";
 
 /// `None` for a table that needs none.
 pub fn family<'a>(catalog: &'a Catalog, root: &'a Arc<Table>, ties: &[TenantTie]) -> Option<Script<'a>> {
@@ -18,7 +18,9 @@ pub fn family<'a>(catalog: &'a Catalog, root: &'a Arc<Table>, ties: &[TenantTie]
     let has_followers = catalog.followers(root).next().is_some();
 
     let (mut own, mut others, mut awaited, mut watched) = (String::new(), String::new(), false, Vec::new());
+    let mut is_blind = is_secured(catalog, root);
     for (table, row, tables, joins) in descendants(catalog, root) {
+        is_blind |= is_secured(catalog, table);
         for &(child, link, target) in ties {
             let check = |other: &Table, (from, to): (&str, &str), lock: &str| {
                 format!(
@@ -33,11 +35,16 @@ pub fn family<'a>(catalog: &'a Catalog, root: &'a Arc<Table>, ties: &[TenantTie]
             if child.oid == table.oid {
                 let checks = if table.oid == root.oid { &mut own } else { &mut others };
                 *checks += &check(target, (&row, "other"), " FOR KEY SHARE OF other");
+                if table.oid == root.oid && is_secured(catalog, target) {
+                    *checks += &unseen_sql(link, target);
+                }
                 watched.extend(link.columns.iter().filter(|_| table.oid == root.oid));
             }
             if target.oid == table.oid {
                 others += &check(child, ("other", &row), "");
             }
+            is_blind |= [child, target].iter().any(|each| each.oid == table.oid)
+                && [child, target].iter().any(|each| is_secured(catalog, each));
             let is_early = |link: &ForeignKey| link.deferrable;
             awaited |= target.oid == table.oid && is_early(link)
                 || table.oid != root.oid && table.foreign_keys.iter().any(is_early);
@@ -53,26 +60,42 @@ pub fn family<'a>(catalog: &'a Catalog, root: &'a Arc<Table>, ties: &[TenantTie]
         Some((_, from, _)) => {
             let has_null = format!("num_nulls({}) > 0", root.key_sql("NEW.").join(", "));
             let evict = format!(
-                "IF loose AND {MOVING} OR {has_null} AND TG_ARGV[0] <> 'home' THEN IF NOT {MOVING} THEN {} END IF; PERFORM {}; END IF;",
+                "IF loose AND {MOVING} OR {has_null} AND TG_ARGV[0] <> 'home' THEN IF NOT {MOVING} THEN {} END IF; {} END IF;",
                 refuse_sql(root),
-                evict_sql(catalog, root, THIS_ROW, true, "TG_RELID, NEW.ctid")
+                evict_sql(catalog, root, ties, THIS_ROW, true)
             );
             (format!("NOT {has_null} AND NOT EXISTS (SELECT {from} FOR KEY SHARE)"), evict)
         }
         None if has_followers => {
-            let evict = evict_sql(catalog, root, THIS_ROW, false, "TG_RELID, NEW.ctid");
-            ("false".into(), format!("IF current_setting('pgweave.stray', true) <> '' THEN PERFORM {evict}; END IF;"))
+            let evict = evict_sql(catalog, root, ties, THIS_ROW, false);
+            ("false".into(), format!("IF current_setting('pgweave.stray', true) <> '' THEN {evict} END IF;"))
         }
         None => ("false".into(), String::new()),
+    };
+    let if_blind = match is_blind {
+        true => format!(
+            "IF rekeyed THEN {} END IF;",
+            blind_sql(&format!("change which tenant a row of \"{}\" has", root.name))
+        ),
+        false => String::new(),
     };
     // The lock waits for those who have just referred to the row.
     let body = format!(
         "DECLARE loose boolean; rekeyed boolean; BEGIN IF {RELOCATING} THEN RETURN NULL; END IF; \
-         loose := {is_loose}; rekeyed := TG_OP = 'UPDATE' AND {}; \
+         loose := {is_loose}; rekeyed := TG_OP = 'UPDATE' AND {}; {if_blind} \
          IF rekeyed THEN PERFORM FROM {} WHERE tableoid = TG_RELID AND ctid = NEW.ctid FOR UPDATE; END IF; \
          IF rekeyed OR NOT loose THEN {own} IF rekeyed OR {awaited} AND TG_OP = 'INSERT' THEN {others} END IF; END IF; \
          {evict} RETURN NULL; END",
-        changed_sql(key.iter().copied()),
+        if is_follower && is_blind {
+            format!(
+                "{} AND {} IS DISTINCT FROM {}",
+                changed_sql(key.iter().copied()),
+                tenant_sql(catalog, root, "OLD"),
+                tenant_sql(catalog, root, "NEW")
+            )
+        } else {
+            changed_sql(key.iter().copied())
+        },
         root.sql_name()
     );
     let mut triggers = Vec::new();
@@ -84,7 +107,32 @@ pub fn family<'a>(catalog: &'a Catalog, root: &'a Arc<Table>, ties: &[TenantTie]
         triggers.push(Trigger { table, name: TRIGGERS[1], event: "UPDATE", clauses });
     }
 
-    Some(Script { definition: definer_sql("", &body), owner: None, triggers, more: String::new() })
+    let helper = is_follower.then(|| {
+        definer_sql("", &format!("BEGIN {} END", evict_sql(catalog, root, ties, &waif_sql(catalog, root), true)))
+    });
+    Some(Script { definition: definer_sql("", &body), owner: &root.owner, helper, triggers, more: String::new() })
+}
+
+/// Its owner may not see all of its rows, or of its parents'.
+fn is_secured(catalog: &Catalog, table: &Table) -> bool {
+    table.row_security && table.forces_security
+        || catalog.leader(table).is_some_and(|(parent, _)| is_secured(catalog, parent))
+}
+
+fn blind_sql(what: &str) -> String {
+    let message =
+        quote_literal(&format!("forced row security keeps pgweave from checking a statement that would {what}"));
+    format!(
+        "RAISE feature_not_supported USING MESSAGE = {message}, HINT = 'Let the policies show the owner the rows of the tenant, and store parents first.';"
+    )
+}
+
+/// A row that cannot be seen may be another tenant's.
+fn unseen_sql(link: &ForeignKey, target: &Table) -> String {
+    let own = Vec::from_iter(link.columns.iter().map(|name| format!("NEW.{}", quote_name(name)))).join(", ");
+    let (name, joins) = (target.sql_name(), link_sql(link, "NEW", "other"));
+    let refuse = blind_sql(&format!("refer to an unseen row by foreign key \"{}\"", link.name));
+    format!("IF num_nulls({own}) = 0 AND NOT EXISTS (SELECT FROM {name} other WHERE {joins}) THEN {refuse} END IF;")
 }
 
 /// The table's row `NEW` and all that follow it: each one's table and name, and the `FROM` items and conditions that
@@ -151,46 +199,69 @@ fn refuse_sql(table: &Table) -> String {
     )
 }
 
-/// A call that turns the followers of the table's rows that meet `condition` into strays, and with `too`, those rows.
-fn evict_sql(catalog: &Catalog, root: &Arc<Table>, condition: &str, too: bool, arguments: &str) -> String {
-    let first = match too {
-        true => format!("DELETE FROM {} t WHERE {condition} RETURNING t.*", root.sql_name()),
-        false => format!("SELECT * FROM {} t WHERE {condition}", root.sql_name()),
-    };
-    let (mut tables, mut parts, mut done) = (vec![root], vec![format!("part_0 AS ({first})")], 0);
+/// Statements that turn the followers of the table's rows that meet `condition` into strays, and with `too`, those rows.
+/// One statement deletes them all, so that no cascade finds any. None may reach a row that stays, either.
+fn evict_sql(catalog: &Catalog, root: &Arc<Table>, ties: &[TenantTie], condition: &str, too: bool) -> String {
+    let (mut tables, mut chosen) = (vec![root], vec![condition.to_owned()]);
+    let mut done = 0;
     while let Some(&table) = tables.get(done) {
         for follower in catalog.followers(table) {
-            let (name, joins) = (follower.sql_name(), follows_sql(catalog, follower, "t", "p"));
-            parts.push(format!(
-                "part_{} AS (DELETE FROM {name} t USING part_{done} p WHERE {joins} RETURNING t.*)",
-                tables.len()
+            let references = catalog.leader(follower).map_or(&[][..], |(_, references)| references);
+            let theirs = Vec::from_iter(references.iter().map(|name| format!("t.{}", quote_name(name)))).join(", ");
+            chosen.push(format!(
+                "({}) IN (SELECT {theirs} FROM {} t WHERE {})",
+                follower.key_sql("t.").join(", "),
+                table.sql_name(),
+                chosen[done]
             ));
             tables.push(follower);
         }
         done += 1;
     }
-    let gone = || tables.iter().enumerate().skip(usize::from(!too));
-    let rows = gone().map(|(part, table)| {
-        format!("SELECT {}::regclass, concat(p.*) FROM part_{part} p", quote_literal(&table.sql_name()))
-    });
-    let statement = format!(
-        "WITH {} INSERT INTO pgweave.strays (xid, relation, content) SELECT pg_current_xact_id(), * FROM ({}) gone",
-        parts.join(", "),
-        Vec::from_iter(rows).join(" UNION ALL ")
-    );
-    let names = array_text(gone().map(|(_, table)| table.sql_name()));
-    format!("pgweave.evict({}, {}, {arguments})", quote_literal(&statement), quote_literal(&names))
+    let gone = Vec::from_iter(tables.into_iter().zip(chosen).skip(usize::from(!too)));
+    let mut sql = String::new();
+    for (child, link, target) in ties {
+        let Some((_, leaving)) = gone.iter().find(|(table, _)| table.oid == target.oid) else { continue };
+        let too = gone.iter().find(|(table, _)| table.oid == child.oid).map_or("false", |(_, condition)| condition);
+        sql += &format!(
+            "IF EXISTS (SELECT FROM (SELECT * FROM {} t WHERE {leaving}) other, {} t WHERE {} AND ({too}) IS NOT TRUE) THEN {} END IF;",
+            target.sql_name(),
+            child.sql_name(),
+            link_sql(link, "t", "other"),
+            raise_sql(child, link)
+        );
+    }
+    let (mut any, mut deletes, mut rows) = (Vec::new(), Vec::new(), Vec::new());
+    for (part, (table, condition)) in gone.iter().enumerate() {
+        let name = table.sql_name();
+        any.push(format!(
+            "EXISTS (SELECT FROM {name} t WHERE {condition}) OR row_security_active({})",
+            quote_literal(&name)
+        ));
+        deletes.push(format!("part_{part} AS (DELETE FROM {name} t WHERE {condition} RETURNING pgweave.to_text(t.*))"));
+        rows.push(format!("SELECT {}::regclass, * FROM part_{part}", quote_literal(&name)));
+    }
+    format!(
+        "IF {} THEN PERFORM pgweave.expect_eviction({}); {sql} WITH {} INSERT INTO pgweave.strays (relation, content) {}; END IF;",
+        any.join(" OR "),
+        quote_literal(&array_text(gone.iter().map(|(table, _)| table.sql_name()))),
+        deletes.join(", "),
+        rows.join(" UNION ALL ")
+    )
 }
 
-/// Turns into strays the follower's rows that have these keys, and no parent on this shard.
-pub fn evict_waifs_sql(catalog: &Catalog, table: &Arc<Table>, keys: &[Vec<String>]) -> String {
-    let among = |(column, name): (usize, String)| {
-        format!("{name} = ANY ({})", quote_literal(&array_text(keys.iter().map(|key| &key[column]))))
-    };
-    let conditions = table.key_sql("t.").into_iter().enumerate().map(among);
-    let loose = catalog.parent_sql(table, "t").map(|(_, from, _)| format!("NOT EXISTS (SELECT {from})"));
-    let condition = Vec::from_iter(conditions.chain(loose)).join(" AND ");
-    format!("SELECT {}", evict_sql(catalog, table, &condition, true, "NULL, NULL"))
+/// The follower's rows that have no parent on this shard, and whose first key column is in `$1`.
+fn waif_sql(catalog: &Catalog, table: &Table) -> String {
+    let kind = table.distribution().map_or("text", |each| each.key[0].kind.name());
+    let (key, from) =
+        (table.key_sql("t."), catalog.parent_sql(table, "t").map(|(_, from, _)| from).unwrap_or_default());
+    format!("{} = ANY ($1::{kind}[]) AND num_nulls({}) = 0 AND NOT EXISTS (SELECT {from})", key[0], key.join(", "))
+}
+
+/// Turns those rows into strays. Anybody may, since only a transaction's own rows can lack their parent.
+pub fn evict_waifs_sql(catalog: &Catalog, table: &Arc<Table>) -> Option<String> {
+    let script = family(catalog, table, &Vec::from_iter(catalog.tenant_ties()))?;
+    Some(format!("SELECT pgweave.{}_waifs($1)", script.function()))
 }
 
 /// Gives a row if some row of the table refers to none of its own tenant's.

@@ -1,7 +1,7 @@
 //! The SQL that keeps global indexes and families whole on each shard. Pure: it is made from the catalog alone.
 //!
-//! Invariant: users' expressions run only with the rights of their table's owner, and never in a statement that
-//! carries a proxy's secret.
+//! Invariant: users' tables are read only with their owner's rights, and never in a statement that carries a proxy's
+//! secret. Even planning a query can run the functions in a table's indexes.
 
 mod capture;
 mod family;
@@ -30,8 +30,10 @@ const STYLES: &str = "SET extra_float_digits = 3 SET DateStyle = ISO SET Interva
 pub struct Script<'a> {
     /// All that follows the function's language.
     definition: String,
-    /// Without one, it has pgweave's rights.
-    owner: Option<&'a str>,
+    /// Whose rights it runs with.
+    owner: &'a str,
+    /// The definition of a function beside it that anybody may call: see [`evict_waifs_sql`].
+    helper: Option<String>,
     triggers: Vec<Trigger<'a>>,
     /// Other statements that must run whenever this changes.
     more: String,
@@ -50,7 +52,7 @@ impl Script<'_> {
     fn function(&self) -> String {
         let clauses =
             std::collections::BTreeSet::from_iter(self.triggers.iter().map(|each| (each.name, &each.clauses)));
-        let digest = Sha256::digest(format!("{:?}", (&self.definition, self.owner, clauses, &self.more)));
+        let digest = Sha256::digest(format!("{:?}", (&self.definition, self.owner, clauses, &self.helper, &self.more)));
         digest.iter().take(12).fold("generated_".into(), |name, byte| format!("{name}{byte:02x}"))
     }
 
@@ -69,12 +71,18 @@ impl Script<'_> {
             restrict_sql(&format!("{function}()"), self.owner),
             self.more
         );
+        if let Some(definition) = &self.helper {
+            let (helper, owner) = (format!("{function}_waifs(text[])"), quote_name(self.owner));
+            sql += &format!(
+                "CREATE OR REPLACE FUNCTION {helper} RETURNS void LANGUAGE plpgsql {definition}; ALTER FUNCTION {helper} OWNER TO {owner};"
+            );
+        }
         for Trigger { table, name, event, clauses } in &self.triggers {
             if tables.iter().any(|other| other.oid == table.oid) {
                 let (name, table, place) =
                     (quote_name(name), table.sql_name(), if shard == ShardId::HOME { "home" } else { "away" });
                 sql += &format!(
-                    "CREATE TRIGGER {name} AFTER {event} ON {table} {clauses} EXECUTE FUNCTION {function}({place}); \
+                    "CREATE OR REPLACE TRIGGER {name} AFTER {event} ON {table} {clauses} EXECUTE FUNCTION {function}({place}); \
                      ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name};"
                 );
             }
@@ -83,15 +91,14 @@ impl Script<'_> {
     }
 }
 
-/// Drops every generated trigger of the table, in working order or not.
-pub fn uninstall_sql(table: &Table) -> String {
+/// Drops the table's generated triggers, in working order or not, except those that are `kept`.
+pub fn uninstall_sql(table: &Table, kept: &BTreeMap<String, String>) -> String {
     let drop = |name: &&str| format!("DROP TRIGGER IF EXISTS {} ON {};", quote_name(name), table.sql_name());
-    capture::TRIGGERS.iter().chain(&family::TRIGGERS).map(drop).collect()
+    capture::TRIGGERS.iter().chain(&family::TRIGGERS).filter(|name| !kept.contains_key(**name)).map(drop).collect()
 }
 
-fn restrict_sql(function: &str, owner: Option<&str>) -> String {
-    let give = owner.map(|owner| format!("ALTER FUNCTION {function} OWNER TO {};", quote_name(owner)));
-    format!("REVOKE ALL ON FUNCTION {function} FROM PUBLIC; {}", give.unwrap_or_default())
+fn restrict_sql(function: &str, owner: &str) -> String {
+    format!("REVOKE ALL ON FUNCTION {function} FROM PUBLIC; ALTER FUNCTION {function} OWNER TO {};", quote_name(owner))
 }
 
 fn definer_sql(settings: &str, body: &str) -> String {

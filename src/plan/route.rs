@@ -20,8 +20,13 @@ use crate::sql::tree::{Body, Item, Name, Query, Span};
 use crate::sql::{Kind, SettingChange, Tokens, check_bounds, parse, scan};
 use crate::wire::Oid;
 
-pub const PLACEMENT_CALLS: [&str; 3] =
-    ["create_distributed_table", "create_reference_table", "create_distributed_function"];
+pub const PLACEMENT_CALLS: [&str; 5] = [
+    "create_distributed_table",
+    "create_reference_table",
+    "create_distributed_function",
+    "alter_distributed_table",
+    "undistribute_table",
+];
 
 pub struct Route {
     pub conduct: Conduct,

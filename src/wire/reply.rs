@@ -21,12 +21,6 @@ pub struct Column {
     pub typmod: i32,
 }
 
-impl Column {
-    pub fn text(name: &str) -> Self {
-        Self { name: name.into(), table: 0, number: 0, type_oid: 25, size: u16::MAX, typmod: -1 }
-    }
-}
-
 pub fn read_columns(frame: &Frame) -> Result<Vec<Column>> {
     let mut fields = frame.fields();
     (0..fields.u16()?)

@@ -121,3 +121,21 @@ CREATE TABLE bad (a int, PRIMARY KEY (a ASC)) SPLIT AT VALUES ((NULL));
 CREATE TABLE bad (a int, PRIMARY KEY (a ASC)) SPLIT AT VALUES (('x'));
 
 SELECT to_regclass('bad');
+
+-- @case another key, and none
+-- @pgweave-only
+SELECT alter_distributed_table('payments', distribution_column => 'amount');
+
+-- @placed payments amount
+-- @shards 1 payments
+SELECT * FROM payments WHERE id = 77;
+
+-- @pgweave-only
+SELECT alter_distributed_table('payments', 'id');
+
+-- @placed payments id
+-- @pgweave-only
+SELECT undistribute_table('payments');
+
+-- @shards 1 payments
+SELECT count(*) FROM payments;

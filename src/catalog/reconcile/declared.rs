@@ -17,6 +17,12 @@ enum Colocation {
     With(Oid),
 }
 
+impl Colocation {
+    fn asked(buckets: Option<u32>, with: Option<Oid>, apart: bool) -> Self {
+        with.map_or(if apart { Self::Apart(buckets) } else { Self::Default(buckets) }, Self::With)
+    }
+}
+
 /// A rule's column is taken as written if the table has it, and is otherwise folded as SQL would.
 pub(super) fn folded(relation: &Relation, name: &str) -> String {
     if relation.column(name).is_some() { name.into() } else { name.to_lowercase() }
@@ -73,13 +79,26 @@ impl<'a> Draft<'a> {
         match request {
             Request::Reference { table } => self.choose_reference(self.relation(*table)?)?,
             Request::Hash { table, column, buckets, colocate_with, apart } => {
-                let colocation = match colocate_with {
-                    Some(other) => Colocation::With(*other),
-                    None if *apart => Colocation::Apart(*buckets),
-                    None => Colocation::Default(*buckets),
-                };
-                self.distribute(self.relation(*table)?, vec![column.clone()], colocation)?;
+                self.distribute(
+                    self.relation(*table)?,
+                    vec![column.clone()],
+                    Colocation::asked(*buckets, *colocate_with, *apart),
+                )?;
             }
+            Request::Alter { table, column, buckets, colocate_with, apart } => {
+                let relation = self.relation(*table)?;
+                let Some(Placed::Keyed { group, key }) = self.placed.remove(table) else {
+                    let message = format!("table \"{}\" has no distribution column", relation.name);
+                    return Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+                        .hint("Call create_distributed_table.")
+                        .into());
+                };
+                let kept =
+                    self.map.group(group).filter(|group| group.order.is_none()).map(|group| group.bucket_count());
+                let key = column.clone().map_or(key, |column| vec![column]);
+                self.distribute(relation, key, Colocation::asked(buckets.or(kept), *colocate_with, *apart))?;
+            }
+            Request::Local { table } => drop(self.placed.remove(table)),
             Request::Function { schema, name, argument, argument_name, colocate_with } => {
                 let group = self.group_of(*colocate_with)?;
                 self.map.functions.retain(|entry| entry.schema != *schema || entry.name != *name);
@@ -106,6 +125,19 @@ impl<'a> Draft<'a> {
             Request::Split { relation, splits } => self.split_relation(*relation, splits)?,
         }
         Ok(())
+    }
+
+    /// Once linked tables are placed.
+    pub(super) fn check_request(&self, request: &Request) -> Result<()> {
+        let Request::Local { table } = request else { return Ok(()) };
+        let reason = format!("table \"{}\" cannot be local", self.relation(*table)?.name);
+        match self.placed.contains_key(table) {
+            true => Err(SqlError::refusal(
+                reason,
+                "A foreign key, its partitioned table or the shard map places it. Change that first.",
+            )),
+            false => Ok(()),
+        }
     }
 
     fn choose_reference(&mut self, relation: &Relation) -> Result<()> {
@@ -198,7 +230,7 @@ impl<'a> Draft<'a> {
             Some(Placed::Keyed { key, .. }) => {
                 let message = format!("table \"{name}\" is already distributed, by {}", key.join(", "));
                 Err(SqlError::new(SqlState::INVALID_TABLE_DEFINITION, message)
-                    .hint("To change a placement, copy the rows into a new table."))
+                    .hint("Call alter_distributed_table or undistribute_table."))
             }
             _ if relation.parent.is_some() => {
                 Err(SqlError::refusal(format!("\"{name}\" is a partition"), "Place the partitioned table instead."))

@@ -32,6 +32,16 @@ pub enum Request {
     Reference {
         table: Oid,
     },
+    Alter {
+        table: Oid,
+        column: Option<String>,
+        buckets: Option<u32>,
+        colocate_with: Option<Oid>,
+        apart: bool,
+    },
+    Local {
+        table: Oid,
+    },
     Function {
         schema: String,
         name: String,
@@ -124,7 +134,10 @@ pub fn reconcile(
     draft.carry_indexes();
     rules.iter().try_for_each(|rule| draft.apply_rule(rule))?;
     changes.requests.iter().try_for_each(|request| draft.apply_request(request))?;
+    // A request must not undo a rule.
+    rules.iter().try_for_each(|rule| draft.apply_rule(rule))?;
     while draft.place_one_linked()? {}
+    changes.requests.iter().try_for_each(|request| draft.check_request(request))?;
     draft.place_indexes()?;
     draft.write_map();
     let mut catalog = Catalog::new(old.version, draft.map.clone(), snapshot.clone())?;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::backend::ShardSql;
 use crate::catalog::Table;
-use crate::cluster::census;
+
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::query::with_tokens;
 use crate::exec::translate::to_shard_arguments;
@@ -186,6 +186,28 @@ impl Executor {
         Ok(answer)
     }
 
+    /// The role can read all of the table's columns, and no policy stands in the way.
+    pub async fn can_read(&mut self, table: &Table) -> Result<bool> {
+        let sql = "SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace s ON s.oid = relnamespace WHERE nspname = $1 AND relname = $2 \
+                   AND pg_catalog.has_table_privilege(c.oid, 'SELECT') AND pg_catalog.has_schema_privilege(s.oid, 'USAGE') \
+                   AND NOT pg_catalog.row_security_active(c.oid)";
+        Ok(!self.ask(sql, &[], &Arguments::text(&[&table.schema, &table.name]), &Formats::Text).await?.is_empty())
+    }
+
+    async fn extremes(&mut self, oid: Oid) -> Result<Option<(i64, i64)>> {
+        let Some(table) = self.scope.catalog.table(oid).cloned() else { return Ok(None) };
+        let (Some(distribution), true) = (table.distribution(), self.can_read(&table).await?) else { return Ok(None) };
+        let sql =
+            format!("SELECT pg_catalog.min({0}), pg_catalog.max({0}) FROM {1}", table.key_sql("")[0], table.sql_name());
+        for shard in distribution.shards.iter() {
+            self.txn.borrow(shard).await?;
+        }
+        let replies = self.txn.run_on(&distribution.shards, &sql).await?;
+        let rows = || replies.iter().flatten().flat_map(|reply| &reply.rows);
+        let values = || rows().flat_map(|row| [0, 1].map(|column| row.text(column)?.parse::<i64>().ok())).flatten();
+        Ok(values().min().zip(values().max()))
+    }
+
     async fn try_answer(&mut self, probe: &Probe, arguments: &Arguments) -> Result<Answer> {
         match probe {
             Probe::Columns(sql, types) => Ok(Answer {
@@ -213,11 +235,7 @@ impl Executor {
                 let collations = (0..columns.len()).map(|index| Some(rows.first()?.text(index)?.into())).collect();
                 Ok(Answer { columns, collations, ..Answer::default() })
             }
-            Probe::Extremes(oid) => {
-                let (cluster, table) = (&self.txn.cluster, self.scope.catalog.table(*oid));
-                let table = table.ok_or_else(|| SqlError::internal("a planned table is unknown"))?;
-                Ok(Answer { extremes: census::extremes(cluster, table).await, ..Answer::default() })
-            }
+            Probe::Extremes(oid) => Ok(Answer { extremes: self.extremes(*oid).await?, ..Answer::default() }),
             Probe::Estimate(sql, types) => {
                 let rows = self.ask(&format!("EXPLAIN (FORMAT json) {sql}"), types, arguments, &Formats::Text).await?;
                 let plan: serde_json::Value =

@@ -48,7 +48,14 @@ impl Executor {
                 );
                 self.out.say("WARNING", SqlState::WARNING, &message);
             } else if self.txn.sees_index(index.id) {
-                faults.extend(self.faults_of(index, table).await?);
+                self.txn.savepoint(String::new())?;
+                let found = async {
+                    self.lift_security(std::slice::from_ref(table)).await?;
+                    self.faults_of(index, table).await
+                };
+                let found = found.await;
+                self.txn.undo_side_job().await?;
+                faults.extend(found?);
             }
         }
         self.txn.settings = saved;

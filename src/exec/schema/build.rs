@@ -60,25 +60,17 @@ impl Executor {
         }
         self.refresh().await?;
         let shards = self.scope.catalog.shards();
+        let forced = self.lift_security(&Vec::from_iter(self.scope.catalog.table(relation.oid).cloned())).await?;
         let check = |when: &str| format!("SET CONSTRAINTS pgweave.{} {when};", index.key_name());
         let immediate = if index.twin.deferrable { check("IMMEDIATE") } else { String::new() };
         self.txn
             .run_on(&shards, &(immediate + &fill_sql(index, relation, removes)))
             .await
             .map_err(|error| error.without(b'W'))?;
+        self.restore_security(&forced).await?;
         self.apply_noted(Some(&index.twin.name)).await.map_err(as_build_error)?;
         if index.twin.deferred {
             self.txn.run_on(&shards, &check("DEFERRED")).await?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn lock_everywhere(&mut self, tables: &[&Arc<Table>], mode: &str) -> Result<()> {
-        let names = Vec::from_iter(tables.iter().map(|table| table.sql_name())).join(", ");
-        for shard in self.txn.cluster.shard_ids() {
-            self.txn.join(shard).await?;
-            self.txn.note_write(shard)?;
-            self.txn.run_on(&ShardSet::one(shard), &format!("LOCK TABLE {names} IN {mode} MODE")).await?;
         }
         Ok(())
     }

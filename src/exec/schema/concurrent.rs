@@ -38,6 +38,7 @@ impl Executor {
             self.txn.run_on(&ShardSet::one(ShardId::HOME), &sql).await?;
             self.commit_step().await?;
             let base = self.begin_ddl().await?;
+            self.lock_everywhere(&Vec::from_iter(base.table(table)), "SHARE ROW EXCLUSIVE").await?;
             self.finish_ddl(&base, Changes { requests: vec![request(self)], ..Changes::default() }).await?;
             self.commit_step().await?;
             self.catch_up_index(table, &name).await.map_err(as_build_error)
@@ -106,7 +107,7 @@ impl Executor {
             return Err(disturbed(name, "its table was changed"));
         }
         if let Some((index, table)) = &found {
-            self.lock_everywhere(&[table], "ACCESS EXCLUSIVE").await?;
+            self.lock_everywhere(&[table], "SHARE ROW EXCLUSIVE").await?;
             let marked = format!("SELECT true FROM pgweave.entries WHERE index = {} AND change = 2", index.id);
             shards.iter().try_for_each(|shard| self.queue_read(shard, &marked, &[], &["bool"]))?;
             if self.rows_of_each(&shards).await?.iter().any(Vec::is_empty) {

@@ -75,8 +75,16 @@ impl Executor {
                 continue;
             }
             let (shards, sql) = (new.shards(), crate::index::orphan_sql(new, table, link, target));
-            shards.iter().try_for_each(|shard| self.queue_read(shard, &sql, &[], &["bool"]))?;
-            if self.rows_of_each(&shards).await?.iter().any(|rows| !rows.is_empty()) {
+            let read = [table, target]
+                .into_iter()
+                .flat_map(|table| std::iter::successors(Some(table), |table| Some(new.leader(table)?.0)));
+            let (forced, saved) =
+                (self.lift_security(&Vec::from_iter(read.cloned())).await?, self.txn.settings.clone());
+            self.txn.settings.set("row_security", Some("off"), true);
+            let replies = self.txn.run_on(&shards, &sql).await?;
+            self.txn.settings = saved;
+            self.restore_security(&forced).await?;
+            if replies.iter().flatten().any(|reply| !reply.rows.is_empty()) {
                 let reason = format!(
                     "foreign key \"{}\" of table \"{}\" links rows of different tenants",
                     link.name, table.name

@@ -48,12 +48,16 @@ impl Executor {
     }
 }
 
+fn wanted(scripts: &[Script], table: &Table) -> BTreeMap<String, String> {
+    scripts.iter().flat_map(|script| script.triggers_of(table)).collect()
+}
+
 fn outdated(catalog: &Catalog, all: bool) -> Vec<Outdated<'_>> {
     let (ties, mut found) = (Vec::from_iter(catalog.tenant_ties()), Vec::new());
     for root in catalog.tables().filter(|table| table.parent.is_none()) {
         let scripts = Vec::from_iter(capture(catalog, root).into_iter().chain(family(catalog, root, &ties)));
-        let wanted = |table: &Table| BTreeMap::from_iter(scripts.iter().flat_map(|script| script.triggers_of(table)));
-        let differs = |table: &&Table| wanted(table) != table.upkeep || all && !scripts.is_empty();
+
+        let differs = |table: &&Table| wanted(&scripts, table) != table.upkeep || all && !scripts.is_empty();
         let tables = Vec::from_iter(catalog.tree(root).into_iter().map(|table| &**table).filter(differs));
         found.extend((!tables.is_empty()).then_some(Outdated { scripts, tables }));
     }
@@ -63,7 +67,7 @@ fn outdated(catalog: &Catalog, all: bool) -> Vec<Outdated<'_>> {
 fn script(catalog: &Catalog, outdated: &[Outdated], shard: ShardId) -> String {
     let mut sql = String::new();
     for Outdated { scripts, tables } in outdated {
-        sql.extend(tables.iter().map(|table| uninstall_sql(table)));
+        sql.extend(tables.iter().map(|table| uninstall_sql(table, &wanted(scripts, table))));
         sql.extend(scripts.iter().map(|script| script.install_sql(tables, shard)));
     }
     let kept = Vec::from_iter(catalog.indexes().map(|index| index.id.to_string())).join(",");

@@ -9,6 +9,7 @@ mod expressions;
 mod extension;
 mod finish;
 mod generated;
+mod locks;
 mod maintenance;
 mod relocate;
 mod startup;

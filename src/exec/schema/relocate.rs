@@ -46,17 +46,19 @@ impl Executor {
             let connection = self.txn.request(ShardId::HOME)?;
             names.iter().for_each(|name| connection.run_text("SELECT pgweave.assert_owner($1)", &[name]));
             connection.finish().await?;
-            let lock = format!("LOCK TABLE {} IN ACCESS EXCLUSIVE MODE", names.join(", "));
-            for shard in new.shards().iter() {
-                self.txn.run_on(&ShardSet::one(shard), &lock).await?;
-            }
+            self.lock_everywhere(&changed, "ACCESS EXCLUSIVE").await?;
+            let parents = changed
+                .iter()
+                .flat_map(|&table| std::iter::successors(Some(table), |table| Some(new.leader(table)?.0)));
+            let forced = self.lift_security(&Vec::from_iter(parents.cloned())).await?;
             let mut moving = Vec::new();
             for table in changed.iter().filter(|table| table.kind == RelationKind::Table) {
                 let holders = self.shards_with_rows(table, &new.shards()).await?;
-                moving.extend((!holders.is_empty()).then(|| (*table, holders)));
+                moving.extend((!holders.is_empty()).then_some((*table, holders)));
             }
             moving.sort_by_key(|(table, _)| new.depth(table));
             self.move_rows(old, new, &moving).await?;
+            self.restore_security(&forced).await?;
         }
         self.check_new_columns(old, new, &retyped.iter().map(|(table, _)| *table).collect()).await?;
         self.install_guards(old, new, &changed).await?;

@@ -42,7 +42,8 @@ impl Executor {
 
     /// Postgres will not alter or drop a column that a trigger names. The end of the DDL puts the triggers back.
     pub async fn lift_triggers(&mut self, catalog: &Catalog, table: &Arc<Table>) -> Result<()> {
-        let generated: String = catalog.tree(table).into_iter().map(|table| uninstall_sql(table)).collect();
+        let generated: String =
+            catalog.tree(table).into_iter().map(|table| uninstall_sql(table, &Default::default())).collect();
         if table.distribution().is_some() || !catalog.indexes_of(table).is_empty() {
             self.txn.request(ShardId::HOME)?.run_text("SELECT pgweave.assert_owner($1)", &[&table.sql_name()]);
             self.run_as_own(&catalog.shards(), &|_| generated.clone()).await?;

@@ -84,15 +84,15 @@ impl Executor {
             let index = catalog.index_on(parent, references)?;
             let place = |name: &String| index.twin.keys.iter().position(|key| key.column.as_ref() == Some(name));
             let own = arrived.iter().filter(|(id, _)| *id == index.id);
-            let keys = Vec::from_iter(
-                own.map(|(_, key)| references.iter().filter_map(|name| key.get(place(name)?).cloned()).collect()),
-            );
-            (!keys.is_empty()).then(|| evict_waifs_sql(&catalog, table, &keys) + ";")
+            let keys = Vec::from_iter(own.filter_map(|(_, key)| key.get(place(references.first()?)?)));
+            (!keys.is_empty()).then(|| evict_waifs_sql(&catalog, table))?.zip(Some(array_text(keys)))
         };
-        let script: String = catalog.tables().filter_map(evict).collect();
+        let calls = Vec::from_iter(catalog.tables().filter_map(evict));
         self.txn.join(ShardId::HOME).await?;
         self.txn.note_write(ShardId::HOME)?;
-        self.run_as_own(&ShardSet::one(ShardId::HOME), &|_| script.clone()).await
+        let connection = self.txn.request(ShardId::HOME)?;
+        calls.iter().for_each(|(sql, keys)| connection.run_text(sql, &[keys]));
+        connection.finish().await.map(drop)
     }
 
     async fn settle_departures(&mut self) -> Result<()> {

@@ -57,7 +57,7 @@ pub(super) fn create(mut input: Cursor) -> Result<Option<Extension>> {
         (_, Some(_), _, true) => read(true)?,
         other => other,
     };
-    Ok((key.is_some() || !indexes.is_empty()).then(|| Extension::Table { name, plain, creates: true, key, indexes }))
+    Ok((key.is_some() || !indexes.is_empty()).then_some(Extension::Table { name, plain, creates: true, key, indexes }))
 }
 
 /// `input` is after `ALTER TABLE` or `ALTER INDEX`.

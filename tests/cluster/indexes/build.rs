@@ -63,7 +63,7 @@ fn a_build_whose_proxy_dies_is_cleared_away() {
     needs_pgweave!();
     let (mut site, mut client) = site(Options { relays: true, ..Options::default() });
     client.ok(FILL);
-    let steps: [&'static [&'static str]; 3] = [&["INDEX CONCURRENTLY"], &["pgweave.fill_"], &["ACCESS EXCLUSIVE"]];
+    let steps: [&'static [&'static str]; 3] = [&["INDEX CONCURRENTLY"], &["pgweave.fill_"], &["adopt_entries"]];
     for texts in steps {
         let trap = site.relays[0].trap(Fault::Hold, Moment::After, Step { user: APP, texts });
         let mut builder = site.client();

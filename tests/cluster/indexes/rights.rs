@@ -54,3 +54,31 @@ fn an_expression_never_runs_as_pgweave() {
     site.client().ok("UPDATE users SET tenant = tenant + 1, email = email || 'x'");
     assert_eq!(faults(&mut site.client()), NONE);
 }
+
+/// Planning a query on a table computes the constant parts of its indexes' expressions.
+#[test]
+fn nor_does_pgweave_plan_a_query_on_a_users_table() {
+    needs_pgweave!();
+    let (mut site, mut client) = site(Options::default());
+    client.ok("CREATE FUNCTION wary() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$
+        BEGIN ASSERT NOT (SELECT rolsuper FROM pg_roles WHERE rolname = current_user); RETURN 1; END $$");
+    client.ok("CREATE TABLE notes (author int REFERENCES users); CREATE INDEX ON users ((visits + wary()))");
+    client.ok("CREATE INDEX ON notes ((author + wary())); INSERT INTO users SELECT n, n FROM generate_series(1, 9) n");
+    for sql in ["INSERT INTO notes SELECT generate_series(1, 9)", "UPDATE users SET tenant = tenant + 1"] {
+        site.restart(0);
+        site.client().ok(sql);
+    }
+}
+
+#[test]
+fn forced_row_security_lets_no_row_refer_to_another_tenants() {
+    needs_pgweave!();
+    let (_site, mut client) = site(Options::default());
+    client.ok("CREATE TABLE posts (tenant int, author int REFERENCES users); INSERT INTO users SELECT n, n FROM generate_series(1, 9) n");
+    client.ok("CREATE POLICY own ON users USING (tenant = 1); ALTER TABLE users ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY");
+    client.ok("SELECT create_distributed_table('posts', 'tenant'); INSERT INTO posts VALUES (1, 1)");
+    (2..10).for_each(|author| {
+        assert_eq!(client.error(&format!("INSERT INTO posts VALUES (1, {author})")).code(), "0A000")
+    });
+    assert_eq!(client.value("SELECT count(*) FROM users"), "1");
+}

@@ -73,7 +73,7 @@ impl Case<'_> {
             ),
         };
         let params: Vec<_> = notes.params.iter().map(Option::as_deref).collect();
-        let mode = if notes.is_one_message { Mode::Simple } else { self.mode };
+        let mode = if notes.is_one_message || notes.gives.is_some() { Mode::Simple } else { self.mode };
         let ask = |client: &mut Client| client.run_with_input(&sql, mode, &params, &input);
 
         if notes.most_shards.is_some() {
