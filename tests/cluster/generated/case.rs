@@ -6,7 +6,7 @@ use super::dice::{Dice, Edit, Edits, mix};
 use super::grammar::{self, Statement};
 use super::params;
 use super::types::{CREATE_MOOD, quote};
-use super::world::World;
+use super::world::{Dialect, World};
 use crate::support::{Answer, Client, Mode};
 
 /// How deep subqueries and conditions may nest.
@@ -44,8 +44,11 @@ impl Case {
         let mode = d.pick(&Mode::ALL);
         let begin = d.pick(&["BEGIN ISOLATION LEVEL READ COMMITTED", "BEGIN ISOLATION LEVEL REPEATABLE READ"]);
         let begin = d.chance(20).then_some(begin);
-        let statement =
-            if d.chance(12) { grammar::write(d.part("write"), world) } else { grammar::read(d.part("query"), world) };
+        let statement = match d.below(100) {
+            0..=15 => grammar::write(d.part("write"), world),
+            16..=31 => grammar::lookup(d.part("lookup"), world),
+            _ => grammar::read(d.part("query"), world),
+        };
         Case { statement, mode, begin, simplifications: d.simplifications(), seed, edits }
     }
 
@@ -65,7 +68,7 @@ impl Case {
     /// For psql, in an empty database.
     pub fn script(&self, world: &World) -> String {
         let world = world.needed_by(&self.sql());
-        let mut statements = world.setup();
+        let mut statements = world.setup(Dialect::Pgweave);
         statements.extend(world.views.iter().map(|view| view.create.clone()));
         statements.extend(self.begin.map(str::to_owned));
         statements.push(self.sql());

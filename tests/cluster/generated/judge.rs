@@ -2,14 +2,18 @@
 //!
 //! Invariant: between cases, both hold exactly the world's rows. So a case can be replayed without those before it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::case::Case;
 use super::types::{CREATE_MOOD, quote};
-use super::world::{Table, World};
-use crate::support::{Answer, Client, LOST, Site, compare, plain};
+use super::world::{Dialect, Table, World};
+use crate::support::{Answer, Client, LOST, Row, Site, compare, plain};
 
 const FEATURE_NOT_SUPPORTED: &str = "0A000";
+/// NOT NULL, foreign key, unique, and an upsert that meets one row twice.
+const VIOLATIONS: [&str; 4] = ["23502", "23503", UNIQUE_VIOLATION, "21000"];
+const UNIQUE_VIOLATION: &str = "23505";
+const CHECK_INDEXES: &str = "SELECT * FROM pgweave.check_indexes()";
 const RECORD: u32 = 2249;
 const FIRST_USER_OID: u32 = 16384;
 
@@ -34,6 +38,8 @@ pub struct Judge<'s> {
     proxy: Client,
     /// The OID of the enum: the oracle's, and the proxy's.
     mood_oids: [u32; 2],
+    /// Whether a write has gone wrong since the last reload.
+    has_failed: bool,
 }
 
 impl<'s> Judge<'s> {
@@ -45,13 +51,18 @@ impl<'s> Judge<'s> {
             client.ok(CREATE_MOOD);
             client.number("SELECT 'mood'::regtype::oid") as u32
         });
-        Judge { site, oracle, proxy, mood_oids }
+        Judge { site, oracle, proxy, mood_oids, has_failed: false }
     }
 
     /// Creates the world on both sides. A view that either side turns down is left out, and its verdict returned.
     pub fn enter(&mut self, world: &mut World) -> Vec<Verdict> {
-        world.setup().iter().for_each(|sql| self.on_both(sql));
-        world.tables.iter().for_each(|table| self.unsettle(table));
+        world.setup(Dialect::Postgres).iter().for_each(|sql| drop(self.oracle.ok(sql)));
+        let setup = world.setup(if plain() { Dialect::Postgres } else { Dialect::Pgweave });
+        for (done, sql) in setup.iter().enumerate() {
+            let error = self.proxy.query(sql).error;
+            assert!(error.is_none(), "{};\n{error:?}", setup[..=done].join(";\n"));
+        }
+        world.tables.iter().for_each(|table| self.unsettle(table, world));
         let mut verdicts = Vec::new();
         world.views.retain(|view| {
             if let Some(error) = self.oracle.query(&view.create).error {
@@ -68,18 +79,24 @@ impl<'s> Judge<'s> {
     }
 
     pub fn leave(&mut self, world: &World) {
+        assert_eq!(self.index_faults(), [""; 0], "{CHECK_INDEXES}, in:\n{}", world.setup(Dialect::Pgweave).join(";\n"));
         world.teardown().iter().for_each(|sql| self.on_both(sql));
     }
 
-    pub fn reload(&mut self, table: &Table) {
-        self.on_both(&format!("DELETE FROM {}", table.name));
-        table.insert().iter().for_each(|sql| self.on_both(sql));
-        self.unsettle(table);
+    pub fn reload(&mut self, table: &Table, world: &World) {
+        // Unlike DELETE, this clears away an index's stale entries, so that one fault does not end the run.
+        let clear = if self.has_failed { "TRUNCATE # CASCADE" } else { "DELETE FROM #" };
+        self.on_both(&clear.replace('#', &table.name));
+        for table in world.family(table) {
+            table.insert().iter().for_each(|sql| self.on_both(sql));
+            self.unsettle(table, world);
+        }
+        self.has_failed = false;
     }
 
     /// Gives the proxy's stand-in other plans and another row order, which exposes a statement with two right answers.
-    fn unsettle(&mut self, Table { name, .. }: &Table) {
-        if plain() {
+    fn unsettle(&mut self, table @ Table { name, .. }: &Table, world: &World) {
+        if plain() && world.family(table).len() == 1 {
             self.proxy.ok(&format!(
                 "SET enable_hashjoin = off; SET enable_hashagg = off;
                  WITH gone AS (DELETE FROM {name} RETURNING *)
@@ -90,7 +107,7 @@ impl<'s> Judge<'s> {
 
     pub fn run(&mut self, case: &Case, world: &World) -> Verdict {
         let written = case.statement.writes.as_ref().map(|name| world.table(name));
-        let verdict = match self.attempt(case, written) {
+        let verdict = match self.attempt(case, written, world) {
             Ok(answer) => Verdict::Same(Box::new(answer)),
             Err(verdict) => verdict,
         };
@@ -101,14 +118,18 @@ impl<'s> Judge<'s> {
         if case.begin.is_some() && !matches!(verdict, Verdict::Same(_)) {
             self.on_both("ROLLBACK");
         }
-        written.into_iter().for_each(|table| self.reload(table));
+        self.has_failed = written.is_some() && matches!(verdict, Verdict::Failed(_));
+        written.into_iter().for_each(|table| self.reload(table, world));
         verdict
     }
 
-    fn attempt(&mut self, case: &Case, written: Option<&Table>) -> Result<Answer, Verdict> {
+    fn attempt(&mut self, case: &Case, written: Option<&Table>, world: &World) -> Result<Answer, Verdict> {
+        let reordered = written.filter(|_| case.statement.updates_in_any_order);
+        let before = reordered.map(|table| claims(&mut self.oracle, table));
         case.begin.into_iter().try_for_each(|begin| self.agree_on(begin).map(drop))?;
         let want = case.send(&mut self.oracle);
-        if let Some(error) = &want.error {
+        let is_constrained = written.is_some_and(|table| world.family(table).iter().any(|each| each.is_constrained()));
+        if let Some(error) = want.error.as_ref().filter(|_| !(is_constrained && is_violation(&want))) {
             return Err(Verdict::Invalid(error.message().to_owned()));
         }
         let got = case.send(&mut self.proxy);
@@ -118,15 +139,41 @@ impl<'s> Judge<'s> {
             }
             return Err(Verdict::Refused(error.message().to_owned()));
         }
-        self.agree(&want, got, case.statement.ordered, "")?;
+        if let Some((table, before)) = reordered.zip(before) {
+            let after = match (want.code(), got.code()) {
+                (None, Some(UNIQUE_VIOLATION)) => claims(&mut self.oracle, table),
+                (Some(UNIQUE_VIOLATION), None) => claims(&mut self.proxy, table),
+                _ => Vec::new(),
+            };
+            if changed_hands(before, after) {
+                return Err(Verdict::Invalid("a unique check depends on the order of the rows".to_owned()));
+            }
+        }
+        // Of several violations, the order of the rows decides which one is reported.
+        let has_choice = written.is_some_and(|table| may_break_several(case, table, world));
+        if !(has_choice && is_violation(&want) && is_violation(&got)) {
+            self.agree(&want, got, case.statement.ordered, "")?;
+        }
         if case.begin.is_some() {
-            if let Some(table) = written {
+            if let Some(table) = written.filter(|_| want.error.is_none()) {
                 self.agree_on(&format!("SELECT * FROM {} AS before_commit", table.name))?;
             }
             self.agree_on("COMMIT")?;
         }
-        written.into_iter().try_for_each(|table| self.agree_on_contents(table))?;
+        let Some(table) = written else { return Ok(want) };
+        world.family(table).into_iter().try_for_each(|table| self.agree_on_contents(table))?;
+        let faults = if is_constrained || !table.indexes.is_empty() { self.index_faults() } else { Vec::new() };
+        if !faults.is_empty() {
+            return Err(Verdict::Failed(Failure {
+                error: None,
+                detail: format!("then, {CHECK_INDEXES};\n{faults:?}"),
+            }));
+        }
         Ok(want)
+    }
+
+    fn index_faults(&mut self) -> Vec<String> {
+        if plain() { Vec::new() } else { self.proxy.lines(CHECK_INDEXES) }
     }
 
     /// A row on the wrong shard shows up in a scan, but not when it is looked up by its key.
@@ -182,6 +229,28 @@ impl Failure {
     pub fn lost_connection(&self) -> bool {
         self.code() == Some(LOST)
     }
+}
+
+fn is_violation(answer: &Answer) -> bool {
+    answer.code().is_some_and(|code| VIOLATIONS.contains(&code))
+}
+
+fn may_break_several(case: &Case, table: &Table, world: &World) -> bool {
+    let links = world.family(table).len() - 1 + usize::from(table.parent().is_some());
+    let keys = table.unique_indexes().count() + usize::from(!table.primary_key.is_empty());
+    links + keys + usize::from(case.statement.sql.contains("DO UPDATE")) > 1
+}
+
+/// Each value that is held in a unique index, and the row that holds it.
+fn claims(client: &mut Client, table: &Table) -> Vec<Row> {
+    table.unique_indexes().flat_map(|index| client.ok(&index.claims(&table.name)).rows).collect()
+}
+
+/// Whether no value is held twice, and one went from a row to another. Postgres allows that only if it happens to
+/// update the giver first.
+fn changed_hands(before: Vec<Row>, after: Vec<Row>) -> bool {
+    let holders: BTreeMap<_, _> = after.iter().map(|claim| (&claim[0], &claim[1])).collect();
+    holders.len() == after.len() && before.iter().any(|old| holders.get(&old[0]).is_some_and(|&new| *new != old[1]))
 }
 
 fn preview(who: &str, answer: &Answer) -> String {

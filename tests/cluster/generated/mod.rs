@@ -1,4 +1,4 @@
-//! Random schemas, placements, rows and statements, run on the proxy and on plain Postgres.
+//! Random schemas, placements, indexes, rows and statements, run on the proxy and on plain Postgres.
 //!
 //! | variable | meaning | default |
 //! | --- | --- | --- |
@@ -13,8 +13,10 @@
 mod case;
 mod dice;
 mod grammar;
+mod index;
 mod judge;
 mod params;
+mod ranges;
 mod report;
 mod shrink;
 mod spread;
@@ -102,6 +104,7 @@ impl Run<'_> {
                 self.tally.with_rows += usize::from(!answer.rows.is_empty());
                 self.tally.from_several_shards += usize::from(self.spread.draws_on_several(&case, &answer));
             }
+            Verdict::Same(answer) => self.tally.violations += usize::from(answer.error.is_some()),
             Verdict::Failed(failure) => {
                 let seed = self.seed;
                 let replay =

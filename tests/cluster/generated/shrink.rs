@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::case::Case;
 use super::judge::{Failure, Judge, Verdict};
-use super::world::World;
+use super::world::{Row, Table, World};
 use crate::support::Mode;
 
 pub struct Shrunk {
@@ -28,7 +28,7 @@ pub fn shrink(judge: &mut Judge, world: &World, case: Case, failure: Failure) ->
     while best.drop_rows(judge) {
         best.simplify_statement(judge, world);
     }
-    world.tables.iter().for_each(|table| judge.reload(table));
+    world.tables.iter().for_each(|table| judge.reload(table, world));
     best
 }
 
@@ -47,7 +47,8 @@ impl Shrunk {
     fn drop_rows(&mut self, judge: &mut Judge) -> bool {
         let needed = self.world.needed_by(&self.case.sql());
         let mut dropped = false;
-        for place in 0..self.world.tables.len() {
+        // Followers first, which frees their parents' rows.
+        for place in (0..self.world.tables.len()).rev() {
             if needed.tables.iter().all(|table| table.name != self.world.tables[place].name) {
                 continue;
             }
@@ -56,8 +57,12 @@ impl Shrunk {
                 while start < self.world.tables[place].rows.len() {
                     let before = self.world.tables[place].rows.clone();
                     let end = start.saturating_add(size).min(before.len());
+                    if before[start..end].iter().any(|row| self.is_followed(&self.world.tables[place], row)) {
+                        start = end;
+                        continue;
+                    }
                     self.world.tables[place].rows.drain(start..end);
-                    judge.reload(&self.world.tables[place]);
+                    judge.reload(&self.world.tables[place], &self.world);
                     if self.try_case(judge, self.case.clone()) {
                         dropped = true;
                     } else {
@@ -66,9 +71,14 @@ impl Shrunk {
                     }
                 }
             }
-            judge.reload(&self.world.tables[place]);
+            judge.reload(&self.world.tables[place], &self.world);
         }
         dropped
+    }
+
+    fn is_followed(&self, parent: &Table, row: &Row) -> bool {
+        let mut followers = self.world.tables.iter().filter(|table| table.parent() == Some(&parent.name));
+        followers.any(|table| table.rows.iter().any(|child| table.value(child, table.key) == parent.value(row, "id")))
     }
 
     /// Keeps `case` if it fails in the same way.

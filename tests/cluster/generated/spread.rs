@@ -1,11 +1,11 @@
 //! Measures whether an answer draws on several shards, without trusting the proxy's plan.
 //!
-//! The oracle gets one copy of the world for each shard, lacking that shard's rows of the hash-placed tables. An
+//! The oracle gets one copy of the world for each shard, lacking that shard's rows of the distributed tables. An
 //! answer counts if it has rows, and two or more of the copies give another. That errs low: the minimum of a table
 //! counts for one shard at most, and the rows of reference and local tables count for none.
 
 use super::case::Case;
-use super::world::{Table, World};
+use super::world::{Dialect, Table, World};
 use crate::support::{Answer, Client, SHARDS, Site, compare, plain};
 
 pub struct Spread {
@@ -28,11 +28,11 @@ impl Spread {
     pub fn enter(&mut self, world: &World) {
         for shard in 0..SHARDS {
             let mut script = vec![format!("CREATE SCHEMA without_{shard}")];
-            for table in world.tables.iter().filter(|table| table.is_hashed()) {
+            for table in world.tables.iter().filter(|table| table.is_spread()) {
                 let held = self.ids_on(shard, table);
                 let mut rest = table.clone();
                 rest.rows.retain(|row| !held.contains(&row.id.to_string()));
-                script.push(rest.create());
+                script.push(rest.create(Dialect::Postgres));
                 script.extend(rest.insert());
             }
             script.extend(world.views.iter().map(|view| view.create.clone()));
@@ -58,7 +58,7 @@ impl Spread {
         if !plain() {
             return self.shards[shard].lines(&format!("SELECT id FROM {name}"));
         }
-        // There are no shards, so go by where they would put each row.
+        // There are no shards, so go by where a hash would put each row.
         self.without[shard].lines(&format!(
             "CREATE TEMP TABLE hashed (key {ty}) PARTITION BY HASH (key);
              SELECT id FROM {name} WHERE satisfies_hash_partition('hashed'::regclass, {SHARDS}, {shard}, {key}::{ty});

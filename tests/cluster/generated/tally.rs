@@ -14,6 +14,8 @@ pub struct Tally {
     pub refusals: Counts,
     pub invalid: Counts,
     pub reads: usize,
+    /// Writes that broke a constraint on both sides.
+    pub violations: usize,
     /// Reads that were answered rightly, with rows.
     pub with_rows: usize,
     pub from_several_shards: usize,
@@ -42,6 +44,7 @@ impl Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let share = |part: usize, whole: usize| format!("{part} ({:.1}%)", 100.0 * part as f64 / whole.max(1) as f64);
         writeln!(f, "statements: {}, of which reads: {}", self.valid, self.reads)?;
+        writeln!(f, "writes that rightly broke a constraint: {}", self.violations)?;
         writeln!(f, "wrong answers: {}", self.wrong)?;
         writeln!(f, "other errors: {}{}", self.errors.total(), self.errors)?;
         writeln!(f, "refusals: {}{}", share(self.refusals.total(), self.valid), self.refusals)?;

@@ -26,7 +26,7 @@ pub enum Ty {
 pub const CREATE_MOOD: &str = "CREATE TYPE mood AS ENUM ('sad', 'ok', 'happy', 'Elated')";
 
 impl Ty {
-    pub const KEYS: [Ty; 8] = [Ty::Int, Ty::Int, Ty::Big, Ty::Big, Ty::Text, Ty::Uuid, Ty::Num, Ty::Date];
+    pub const KEYS: [Ty; 9] = [Ty::Int, Ty::Int, Ty::Big, Ty::Text, Ty::Text, Ty::Uuid, Ty::Num, Ty::Date, Ty::Stamp];
 
     pub fn sql(self) -> &'static str {
         match self {
@@ -44,7 +44,7 @@ impl Ty {
         }
     }
 
-    /// Few enough that joins match and sorts tie.
+    /// Few enough that joins match and sorts tie. No two are equal. Texts (as in en-US) and timestamps are in order.
     #[rustfmt::skip]
     pub fn values(self) -> &'static [&'static str] {
         match self {
@@ -52,7 +52,7 @@ impl Ty {
             Ty::Big => &["1", "2", "3", "4", "5", "6", "7", "0", "-3", "5000000000"],
             Ty::Num => &["1.00", "2.00", "3.00", "4.00", "1.50", "0.00", "-3.00", "0.07", "10000.00", "-12.34"],
             Ty::Float => &["0", "0.25", "1", "2", "-1.5", "3.75", "1024.5", "-7"],
-            Ty::Text | Ty::Opaque => &["a", "A", "b", "B", "é", "Éa", "e", "Zoë", "", "it's", "a b", "10"],
+            Ty::Text | Ty::Opaque => &["", "10", "a", "A", "a b", "b", "B", "e", "é", "Éa", "it's", "Zoë"],
             Ty::Uuid => &[
                 "00000000-0000-0000-0000-000000000000", "00000000-0000-0000-0000-000000000001",
                 "0a0eebc9-9c0b-4ef8-bb6d-6bb9bd380a11", "3f2504e0-4f89-41d3-9a0c-0305e82c3301",
@@ -65,8 +65,9 @@ impl Ty {
                 "1999-12-31", "1969-07-20", "2038-01-19",
             ],
             Ty::Stamp => &[
-                "2024-02-29 00:00:00+00", "2024-02-29 23:30:00-05", "2024-03-01 04:30:00+00",
-                "2024-03-01 04:30:00.000001+00", "1999-12-31 23:59:59.5+00", "2025-01-01 12:00:00+09",
+                "1999-12-31 23:59:59.5+00", "2000-01-01 00:00:00+00", "2024-02-29 00:00:00+00",
+                "2024-03-01 04:29:59.999999+00", "2024-02-29 23:30:00-05", "2024-03-01 04:30:00.000001+00",
+                "2025-01-01 12:00:00+09", "2025-01-01 04:00:00+00", "2038-01-19 03:14:08+00",
             ],
             Ty::Bool => &["true", "false"],
             Ty::Mood => &["sad", "ok", "happy", "Elated"],
@@ -90,6 +91,10 @@ impl Ty {
     /// A literal as people write it where the context gives the type.
     pub fn loose_literal(self, value: &str) -> String {
         if self.is_exact_number() || self == Ty::Bool { value.to_owned() } else { quote(value) }
+    }
+
+    pub fn is_key(self) -> bool {
+        Ty::KEYS.contains(&self)
     }
 
     pub fn is_exact_number(self) -> bool {

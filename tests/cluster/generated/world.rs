@@ -1,8 +1,20 @@
-//! A random schema, with its placements and rows.
+//! A random schema, with its placements, indexes and rows.
+
+use std::cmp::Ordering;
+use std::collections::HashSet;
 
 use super::dice::{Dice, Edits};
 use super::grammar::{self, Source};
+use super::index::Index;
+use super::ranges::Ranges;
 use super::types::Ty;
+
+/// Whose SQL declares placements and indexes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    Pgweave,
+    Postgres,
+}
 
 #[derive(Clone)]
 pub struct World {
@@ -20,10 +32,11 @@ pub struct Table {
     pub columns: Vec<Column>,
     pub key: &'static str,
     pub placement: Placement,
-    /// Empty, or starts with the key.
+    /// Empty, or starts with the key. Any other primary key is among `indexes`.
     pub primary_key: Vec<&'static str>,
     /// Whether it is placed when it already has its rows.
     pub placed_late: bool,
+    pub indexes: Vec<Index>,
     pub rows: Vec<Row>,
 }
 
@@ -36,7 +49,16 @@ pub struct Column {
 
 #[derive(Clone)]
 pub enum Placement {
-    Hash { colocate_with: Option<String> },
+    Hash {
+        colocate_with: Option<String>,
+    },
+    /// By the primary key.
+    Range(Ranges),
+    /// Its key refers to the parent's `id`.
+    Follower {
+        parent: String,
+        on_update: &'static str,
+    },
     Reference,
     Local,
 }
@@ -44,8 +66,8 @@ pub enum Placement {
 #[derive(Clone)]
 pub struct Row {
     pub id: usize,
-    /// One literal for each column.
-    pub values: Vec<String>,
+    /// One for each column, unquoted.
+    pub values: Vec<Option<String>>,
 }
 
 #[derive(Clone)]
@@ -53,6 +75,8 @@ pub struct View {
     pub source: Source,
     pub create: String,
 }
+
+const BYTEWISE: &str = "text COLLATE \"C\"";
 
 const OPTIONAL_COLUMNS: [(&str, Ty); 9] = [
     ("big", Ty::Big),
@@ -83,23 +107,32 @@ impl World {
     }
 
     /// Everything but the views.
-    pub fn setup(&self) -> Vec<String> {
+    pub fn setup(&self, dialect: Dialect) -> Vec<String> {
         let analyze = self.tables.iter().filter(|_| self.analyzed).map(|table| format!("ANALYZE {}", table.name));
-        self.tables.iter().flat_map(Table::setup).chain(analyze).collect()
+        self.tables.iter().flat_map(|table| table.setup(dialect)).chain(analyze).collect()
     }
 
     pub fn teardown(&self) -> Vec<String> {
         let views = self.views.iter().rev().map(|view| format!("DROP VIEW {}", view.source.name));
-        views.chain(self.tables.iter().map(|table| format!("DROP TABLE {}", table.name))).collect()
+        views.chain(self.tables.iter().rev().map(|table| format!("DROP TABLE {}", table.name))).collect()
     }
 
     pub fn table(&self, name: &str) -> &Table {
         self.tables.iter().find(|table| table.name == name).expect("a table's name")
     }
 
+    /// The table, and then those whose rows go with its rows.
+    pub fn family<'w>(&'w self, table: &'w Table) -> Vec<&'w Table> {
+        let followers = self.tables.iter().filter(|other| other.parent() == Some(&table.name));
+        std::iter::once(table).chain(followers.flat_map(|follower| self.family(follower))).collect()
+    }
+
     /// The part that `sql` depends on.
     pub fn needed_by(&self, sql: &str) -> World {
         let mut text = sql.to_owned();
+        for table in self.tables.iter().filter(|_| ["UPDATE", "DELETE"].iter().any(|word| sql.contains(word))) {
+            text.extend(table.parent().filter(|parent| text.contains(parent)).map(|_| format!(" {}", table.name)));
+        }
         let mut needed = self.clone();
         // A definition mentions only earlier ones.
         let mut need = |name: &str, definition: &str| {
@@ -125,7 +158,11 @@ impl World {
 
 impl Table {
     fn generate(d: &mut Dice, usual_type: Ty, earlier: &[Table]) -> Table {
+        let may_follow = matches!(earlier.len(), 2 | 5) && d.chance(40);
+        let is_parent = |other: &&Table| !other.rows.is_empty() && other.indexes.iter().any(Index::identifies);
+        let parent = earlier.iter().rev().find(is_parent).filter(|_| may_follow);
         let key_type = match usual_type {
+            _ if parent.is_some() => Ty::Int,
             _ if d.chance(10) => d.pick(&Ty::KEYS),
             Ty::Int | Ty::Big if d.chance(25) => d.pick(&[Ty::Int, Ty::Big]),
             usual => usual,
@@ -138,7 +175,7 @@ impl Table {
         let columns = columns.into_iter().map(|(name, ty)| {
             let declared = match ty {
                 Ty::Num => "numeric(20, 2)".to_owned(),
-                Ty::Text if name == "s" && d.chance(40) => "text COLLATE \"C\"".to_owned(),
+                Ty::Text if d.chance(if name == "s" { 40 } else { 20 }) => BYTEWISE.to_owned(),
                 Ty::Text if d.chance(25) => "varchar".to_owned(),
                 _ => ty.sql().to_owned(),
             };
@@ -147,27 +184,51 @@ impl Table {
         let columns: Vec<Column> = columns.collect();
 
         let key_column = columns.iter().find(|column| column.name == key).expect("the key is a column");
-        let twin = earlier.iter().find(|other| other.is_hashed() && other.key_column().declared == key_column.declared);
+        let is_hashed = |other: &&Table| matches!(other.placement, Placement::Hash { .. });
+        let twin = earlier.iter().filter(is_hashed).find(|other| other.key_column().declared == key_column.declared);
         let placement = match (earlier.len(), d.below(10)) {
+            _ if let Some(parent) = parent => {
+                Placement::Follower { parent: parent.name.clone(), on_update: d.pick(&["", " ON UPDATE CASCADE"]) }
+            }
             (3, 0..=7) | (5, 7 | 8) => Placement::Reference,
             (4, 0..=5) => Placement::Local,
             (_, 0 | 9) => Placement::Hash { colocate_with: Some("none".to_owned()) },
             (_, 1..=3) => Placement::Hash { colocate_with: twin.map(|twin| twin.name.clone()) },
             _ => Placement::Hash { colocate_with: None },
         };
-        let primary_key = match d.below(10) {
+        let is_ranged = matches!(placement, Placement::Hash { .. }) && d.chance(28);
+        let primary_key = match d.below(if is_ranged { 6 } else { 10 }) {
+            0..=1 if parent.is_some() => vec![],
             0..=1 => vec![key],
             2..=5 => vec![key, "id"],
             _ => vec![],
         };
         let name = format!("t{}", earlier.len());
-        let mut table = Table { name, columns, key, placement, primary_key, placed_late: d.chance(20), rows: vec![] };
-        table.fill(d, !earlier.is_empty());
+        let mut table = Table {
+            name,
+            columns,
+            key,
+            placement,
+            primary_key,
+            placed_late: d.chance(20),
+            indexes: vec![],
+            rows: vec![],
+        };
+        table.fill(d, !earlier.is_empty(), parent);
+        if table.is_spread() && d.chance(75) {
+            table.index(d, earlier.is_empty());
+        }
+        if is_ranged {
+            table.placement = Placement::Range(Ranges::generate(d, &table, &table.primary_key));
+        }
         table
     }
 
-    fn fill(&mut self, d: &mut Dice, may_be_sparse: bool) {
-        let mut keys = self.key_column().ty.values().to_vec();
+    fn fill(&mut self, d: &mut Dice, may_be_sparse: bool, parent: Option<&Table>) {
+        let mut keys = match parent {
+            Some(parent) => parent.rows.iter().filter_map(|row| parent.value(row, "id")).collect(),
+            None => self.key_column().ty.values().to_vec(),
+        };
         let first = d.below(keys.len());
         keys.rotate_left(first);
         let mut count = 12 + d.below(14);
@@ -184,31 +245,92 @@ impl Table {
         let nulls = d.pick(&[0, 10, 10, 25]);
         for id in 1..=count {
             let values = self.columns.iter().map(|column| match column.name {
-                "id" => id.to_string(),
-                name if !self.primary_key.contains(&name) && d.chance(nulls) => "NULL".to_owned(),
-                name if name != self.key => column.ty.loose_literal(column.ty.value(d)),
-                _ if unique => column.ty.loose_literal(keys[id - 1]),
-                _ if d.chance(skew) => column.ty.loose_literal(keys[0]),
-                _ => column.ty.loose_literal(d.pick(&keys)),
+                "id" => Some(id.to_string()),
+                name if !self.primary_key.contains(&name) && d.chance(nulls) => None,
+                name if name != self.key => Some(column.ty.value(d).to_owned()),
+                _ if unique => Some(keys[id - 1].to_owned()),
+                _ if d.chance(skew) => Some(keys[0].to_owned()),
+                _ => Some(d.pick(&keys).to_owned()),
             });
             self.rows.push(Row { id, values: values.collect() });
         }
     }
 
-    pub fn is_hashed(&self) -> bool {
-        matches!(self.placement, Placement::Hash { .. })
+    /// Some indexes, and only such rows as the unique ones allow.
+    fn index(&mut self, d: &mut Dice, is_parent: bool) {
+        type Maker = fn(&mut Dice, &Table) -> Index;
+        let makers: [(usize, Maker); 4] = [
+            (if is_parent { 80 } else { 40 }, Index::on_id),
+            (30, Index::unique),
+            (45, Index::secondary),
+            (20, Index::secondary),
+        ];
+        for (percent, make) in makers {
+            let Some(index) = d.maybe("index", percent).map(|mut d| make(&mut d, self)) else { continue };
+            let (mut held, first) = (HashSet::new(), self.place_of(index.columns[0]));
+            for mut row in std::mem::take(&mut self.rows) {
+                if index.claim(self, &row).is_some_and(|claim| held.contains(&claim)) {
+                    row.values[first] = None;
+                }
+                if index.claim(self, &row).is_none_or(|claim| held.insert(claim)) {
+                    self.rows.push(row);
+                }
+            }
+            self.indexes.push(index);
+        }
+    }
+
+    /// Whether its rows are shared out among the shards.
+    pub fn is_spread(&self) -> bool {
+        !matches!(self.placement, Placement::Reference | Placement::Local)
+    }
+
+    pub fn parent(&self) -> Option<&str> {
+        if let Placement::Follower { parent, .. } = &self.placement { Some(parent) } else { None }
+    }
+
+    pub fn unique_indexes(&self) -> impl Iterator<Item = &Index> {
+        self.indexes.iter().filter(|index| index.unique)
+    }
+
+    /// Whether it has constraints besides `primary_key`. Writes may break those.
+    pub fn is_constrained(&self) -> bool {
+        self.unique_indexes().next().is_some() || self.parent().is_some()
+    }
+
+    pub fn column(&self, name: &str) -> &Column {
+        &self.columns[self.place_of(name)]
     }
 
     pub fn key_column(&self) -> &Column {
-        self.columns.iter().find(|column| column.name == self.key).expect("the key is a column")
+        self.column(self.key)
     }
 
-    pub fn create(&self) -> String {
+    pub fn any_row(&self, d: &mut Dice) -> Option<&Row> {
+        self.rows.get(d.below(self.rows.len().max(1)))
+    }
+
+    pub fn value<'r>(&self, row: &'r Row, column: &str) -> Option<&'r str> {
+        row.values[self.place_of(column)].as_deref()
+    }
+
+    pub fn literal(&self, row: &Row, column: &str) -> String {
+        self.value(row, column).map_or("NULL".to_owned(), |value| self.column(column).ty.loose_literal(value))
+    }
+
+    fn place_of(&self, name: &str) -> usize {
+        self.columns.iter().position(|column| column.name == name).expect("a column's name")
+    }
+
+    pub fn create(&self, dialect: Dialect) -> String {
         let mut parts: Vec<_> = self.columns.iter().map(|c| format!("{} {}", c.name, c.declared)).collect();
-        if !self.primary_key.is_empty() {
-            parts.push(format!("PRIMARY KEY ({})", self.primary_key.join(", ")));
-        }
-        format!("CREATE TABLE {} ({})", self.name, parts.join(", "))
+        let (key, split) = match &self.placement {
+            Placement::Range(ranges) if dialect == Dialect::Pgweave => (ranges.key.clone(), ranges.split.as_str()),
+            _ => (self.primary_key.join(", "), ""),
+        };
+        parts.extend((!key.is_empty()).then(|| format!("PRIMARY KEY ({key})")));
+        parts.extend(self.indexes.iter().filter(|index| !index.late).filter_map(Index::constraint));
+        format!("CREATE TABLE {} ({}){split}", self.name, parts.join(", "))
     }
 
     fn place(&self) -> Option<String> {
@@ -220,19 +342,41 @@ impl Table {
             Placement::Hash { colocate_with: Some(other) } => {
                 Some(format!("SELECT create_distributed_table('{name}', '{key}', colocate_with => '{other}')"))
             }
+            Placement::Follower { parent, on_update } => Some(format!(
+                "ALTER TABLE {name} ADD FOREIGN KEY ({key}) REFERENCES {parent} (id) ON DELETE CASCADE{on_update}"
+            )),
             Placement::Reference => Some(format!("SELECT create_reference_table('{name}')")),
-            Placement::Local => None,
+            Placement::Range(_) | Placement::Local => None,
         }
     }
 
     pub fn insert(&self) -> Option<String> {
-        let rows: Vec<_> = self.rows.iter().map(|row| format!("({})", row.values.join(", "))).collect();
+        let values = |row| self.columns.iter().map(|column| self.literal(row, column.name)).collect::<Vec<_>>();
+        let rows: Vec<_> = self.rows.iter().map(|row| format!("({})", values(row).join(", "))).collect();
         (!rows.is_empty()).then(|| format!("INSERT INTO {} VALUES\n  {}", self.name, rows.join(",\n  ")))
     }
 
-    /// The statements that create, place and fill it.
-    fn setup(&self) -> Vec<String> {
-        let rest = if self.placed_late { [self.insert(), self.place()] } else { [self.place(), self.insert()] };
-        std::iter::once(self.create()).chain(rest.into_iter().flatten()).collect()
+    /// The statements that create, place, index and fill it.
+    fn setup(&self, dialect: Dialect) -> Vec<String> {
+        let indexes = |late: bool| {
+            let due = self.indexes.iter().filter(|index| index.late == late && (late || index.constraint().is_none()));
+            due.map(|index| index.create(&self.name, dialect)).collect()
+        };
+        let (place, insert) = (Vec::from_iter(self.place()), Vec::from_iter(self.insert()));
+        let middle = if self.placed_late { [indexes(false), insert, place] } else { [place, indexes(false), insert] };
+        [vec![self.create(dialect)], middle.concat(), indexes(true)].concat()
+    }
+}
+
+impl Column {
+    /// Postgres's order of two values of a key's type.
+    pub fn compare(&self, a: &str, b: &str) -> Ordering {
+        let number = |value: &str| value.parse::<f64>().expect("a number");
+        let place = |value| self.ty.values().iter().position(|&other| other == value);
+        match self.ty {
+            ty if ty.is_exact_number() => number(a).total_cmp(&number(b)),
+            Ty::Text | Ty::Stamp if self.declared != BYTEWISE => place(a).cmp(&place(b)),
+            _ => a.cmp(b),
+        }
     }
 }

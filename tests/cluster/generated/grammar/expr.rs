@@ -76,6 +76,10 @@ pub fn constant(d: &mut Dice, ty: Ty) -> String {
 /// A constant to compare with or assign to a `ty`, which may take its type from there.
 pub fn operand(d: &mut Dice, ty: Ty) -> String {
     let value = ty.value(d);
+    operand_of(d, ty, value)
+}
+
+pub fn operand_of(d: &mut Dice, ty: Ty, value: &str) -> String {
     if let Some(mut d) = d.maybe("parameter", 35) {
         return params::mark(&d.draw().to_string(), value, &ty.loose_literal(value));
     }

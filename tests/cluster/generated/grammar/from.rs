@@ -42,7 +42,7 @@ impl<'w> Grammar<'w> {
     }
 
     pub(super) fn table(&self, d: &mut Dice) -> &'w Table {
-        let weigh = |table: &&Table| (tag(0, &table.name), if table.is_hashed() { 2 } else { 1 });
+        let weigh = |table: &&Table| (tag(0, &table.name), if table.is_spread() { 2 } else { 1 });
         d.pick_tagged(self.world.tables.iter(), weigh).expect("a world has tables")
     }
 
@@ -103,6 +103,20 @@ impl<'w> Grammar<'w> {
         }
     }
 
+    /// The parent or a follower of one of the scope's tables, and the condition that joins them by the foreign key.
+    pub(super) fn relative(&mut self, mut d: Dice, scope: &Scope) -> Option<(Input, String)> {
+        let near = scope.relation(&mut d).filter(|relation| relation.source.is_table)?;
+        let table = self.world.table(&near.source.name);
+        let options = self.world.tables.iter().filter_map(|other| match () {
+            _ if table.parent() == Some(&other.name) => Some((other, table.key, "id")),
+            _ => (other.parent() == Some(&table.name)).then_some((other, "id", other.key)),
+        });
+        let (other, ours, theirs) = d.pick_tagged(options, |(other, ..)| (tag(0, &other.name), 1))?;
+        let far = self.aliased(&mut d, &other.name, Source::of(other), &scope.outer);
+        let condition = format!("{}.{ours} = {}.{theirs}", near.alias, far.scope.relations[0].alias);
+        Some((far, condition))
+    }
+
     fn join(&mut self, mut d: Dice, mut left: Input, comma: bool) -> Input {
         let outer = left.scope.outer.clone();
         if let Some(mut d) = d.maybe("lateral", 12).filter(Dice::can_nest) {
@@ -113,6 +127,15 @@ impl<'w> Grammar<'w> {
                 _ => format!("{} LEFT JOIN {} ON true", left.sql, right.sql),
             };
             return Input { sql, scope: left.scope.with(&right.scope), ..left };
+        }
+        if let Some((right, condition)) = d.maybe("relative", 50).and_then(|d| self.relative(d, &left.scope)) {
+            let scope = Scope { rows: left.scope.rows * 2, ..left.scope.with(&right.scope) };
+            if comma {
+                left.conditions.push(condition);
+                return Input { sql: format!("{}, {}", left.sql, right.sql), scope, ..left };
+            }
+            let kind = d.pick(&["JOIN", "JOIN", "LEFT JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"]);
+            return Input { sql: format!("{} {kind} {} ON {condition}", left.sql, right.sql), scope, ..left };
         }
         let mut right = match d.maybe("values", 5) {
             Some(d) => self.values(d, &left.scope),

@@ -6,6 +6,7 @@
 mod aggregate;
 mod expr;
 mod from;
+mod lookup;
 mod predicate;
 mod query;
 mod scope;
@@ -28,6 +29,14 @@ pub struct Statement {
     pub ordered: bool,
     /// The name of the table that it changes.
     pub writes: Option<String>,
+    /// Whether the plan decides in which order it updates rows.
+    pub updates_in_any_order: bool,
+}
+
+impl Statement {
+    fn read(sql: String, ordered: bool) -> Statement {
+        Statement { sql, ordered, writes: None, updates_in_any_order: false }
+    }
 }
 
 struct Grammar<'w> {
@@ -39,7 +48,11 @@ struct Grammar<'w> {
 
 pub fn read(d: Dice, world: &World) -> Statement {
     let query = Grammar::new(world).query(d, &[], Want::Answer);
-    Statement { sql: query.sql, ordered: query.ordered, writes: None }
+    Statement::read(query.sql, query.ordered)
+}
+
+pub fn lookup(d: Dice, world: &World) -> Statement {
+    Grammar::new(world).lookup(d)
 }
 
 pub fn write(d: Dice, world: &World) -> Statement {

@@ -11,6 +11,9 @@ use crate::generated::types::{Ty, quote};
 impl Grammar<'_> {
     /// Safe to join with AND.
     pub(super) fn predicate(&mut self, mut d: Dice, scope: &Scope) -> String {
+        if let Some(condition) = d.maybe("aimed", 22).and_then(|d| self.aimed(d, scope)) {
+            return format!("({condition})");
+        }
         match d.below(100) {
             0..=27 if d.can_nest() => self.subquery_condition(&mut d, scope),
             28..=39 if d.can_nest() => {

@@ -173,7 +173,7 @@ fn order_by(mut d: Dice, select: &Select, total: bool) -> String {
     clause("ORDER BY", &keys, ", ")
 }
 
-fn limit_and_offset(mut d: Dice) -> String {
+pub fn limit_and_offset(mut d: Dice) -> String {
     let count = |d: &mut Dice, options: &[&str]| {
         let count = d.pick(options);
         d.maybe("parameter", 25).map_or(count.to_owned(), |_| params::mark("count", count, count))

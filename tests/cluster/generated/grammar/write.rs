@@ -1,4 +1,5 @@
-//! INSERT, UPDATE, DELETE and MERGE. None breaks a constraint, or lets two source rows compete for one target row.
+//! INSERT, UPDATE, DELETE and MERGE. None breaks a table's `primary_key`, but they may break its other constraints.
+//! Source rows compete for one target row or one unique value only in an order that the statement gives.
 
 use super::expr::{constant, operand};
 use super::from::Input;
@@ -43,7 +44,7 @@ impl Grammar<'_> {
                 ordered = false;
             }
         }
-        Statement { sql, ordered, writes: Some(table.name.clone()) }
+        Statement { sql, ordered, writes: Some(table.name.clone()), updates_in_any_order: form >= 10 }
     }
 
     fn insert_values(&mut self, mut d: Dice, table: &Table, target: Input) -> Write {
@@ -51,16 +52,31 @@ impl Grammar<'_> {
         let keys = table.key_column().ty.values();
         let first_key = d.below(keys.len());
         let unique = table.primary_key.len() == 1;
-        let conflict = d.maybe("upsert", 60).filter(|_| !table.primary_key.is_empty());
-        let may_collide = conflict.is_some() || unique;
-        let rows = d.list("row", 1, 7).into_iter().enumerate().map(|(i, mut d)| {
-            let existing = table.rows.get(i).filter(|_| may_collide && !unique && d.chance(50));
+        let conflict = d.maybe("upsert", 60).filter(|_| has_arbiter(table));
+        let may_collide = conflict.is_some() || unique || (has_arbiter(table) && d.chance(40));
+        let parent = table.parent().map(|name| self.world.table(name));
+        let most = if table.is_constrained() { d.pick(&[1, 3, 7]) } else { 7 };
+        let rows = d.list("row", 1, most).into_iter().enumerate().map(|(i, mut d)| {
+            let existing = table.rows.get(i).filter(|_| may_collide && d.chance(50));
+            let stays = d.chance(70);
             let values = columns.iter().map(|column| match (column.name, existing) {
                 ("id", _) => existing.map_or(100 + i, |row| row.id).to_string(),
-                (name, Some(row)) if name == table.key => {
-                    row.values[table.columns.iter().take_while(|other| other.name != name).count()].clone()
-                }
                 (name, _) if name == table.key && unique => column.ty.loose_literal(keys[(first_key + i) % keys.len()]),
+                (name, Some(row)) if name == table.key && (stays || !table.is_constrained()) => {
+                    table.literal(row, name)
+                }
+                (name, Some(row))
+                    if table.unique_indexes().any(|index| index.columns.contains(&name)) && d.chance(80) =>
+                {
+                    table.literal(row, name)
+                }
+                (name, _)
+                    if name == table.key
+                        && let Some(parent) = parent
+                        && d.chance(85) =>
+                {
+                    parent.any_row(&mut d).map_or(0, |row| row.id).to_string()
+                }
                 (name, _) if !table.primary_key.contains(&name) && d.chance(12) => {
                     d.pick(&["NULL", "DEFAULT"]).to_owned()
                 }
@@ -79,13 +95,13 @@ impl Grammar<'_> {
         let types: Vec<Ty> = columns.iter().map(|column| column.ty).collect();
         let key_type = table.key_column().ty;
         let other = Some(self.table(&mut d)).filter(|other| other.key_column().ty == key_type).unwrap_or(table);
-        let source = if table.primary_key.len() != 1 && d.chance(50) {
+        let mut source = if table.primary_key.len() != 1 && d.chance(50) {
             // Row by row, which each shard can do alone if the key is copied from a colocated table's key.
             let from = self.aliased(&mut d, &other.name, Source::of(other), &[]);
             let alias = &from.scope.relations[0].alias;
             let key = format!("{alias}.{}", d.pick(&["k", "k", "k", "r"]));
             let items = columns.iter().map(|column| match column.name {
-                "id" => format!("{alias}.id + {}", if table.primary_key.is_empty() { 0 } else { 100 }),
+                "id" => format!("{alias}.id + {}", if has_arbiter(table) { 100 } else { 0 }),
                 name if name == table.key => key.clone(),
                 _ => self.expr(d.nested("expr"), &from.scope, column.ty),
             });
@@ -102,7 +118,19 @@ impl Grammar<'_> {
             let present = table.primary_key.join(" IS NOT NULL AND ") + " IS NOT NULL";
             format!("SELECT DISTINCT ON ({key}) * FROM ({query}) q ({names}) WHERE {present} ORDER BY {key}, {names}")
         };
-        let conflict = self.on_conflict(d.maybe("upsert", 60), !table.primary_key.is_empty(), table, &target.scope);
+        let may_collide =
+            has_arbiter(table) && !(table.is_constrained() && table.primary_key.is_empty() && d.chance(25));
+        if table.is_constrained() {
+            let names = columns.iter().map(|column| column.name).collect::<Vec<_>>().join(", ");
+            let mut conditions = vec!["id IS NOT NULL".to_owned()];
+            let parent = table.parent().filter(|_| columns.iter().any(|column| column.name == table.key));
+            conditions.extend(parent.map(|parent| format!("{} IN (SELECT id FROM {parent})", table.key)));
+            let conditions = conditions.join(" AND ");
+            source = format!(
+                "SELECT DISTINCT ON (id) * FROM ({source}) q ({names}) WHERE {conditions} ORDER BY id, {names}"
+            );
+        }
+        let conflict = self.on_conflict(d.maybe("upsert", 60), may_collide, table, &target.scope);
         Write { sql: insert(&target, &columns, &source, &conflict), returnable: Some(target.scope), ordered: false }
     }
 
@@ -111,14 +139,16 @@ impl Grammar<'_> {
             _ if !may_collide => String::new(),
             None => " ON CONFLICT DO NOTHING".to_owned(),
             Some(mut d) => {
+                let mut arbiters: Vec<_> = table.unique_indexes().map(|index| index.arbiter(&mut d)).collect();
+                arbiters.extend((!table.primary_key.is_empty()).then(|| format!("({})", table.primary_key.join(", "))));
+                let arbiter = arbiters.swap_remove(d.below(arbiters.len()));
+                if d.chance(15) {
+                    return format!(" ON CONFLICT {arbiter} DO NOTHING");
+                }
                 let scope = target.with(&Scope::of(&mut d, Source::of(table), "excluded".to_owned(), &[]));
                 let set = self.assignments(d.nested("set"), table, &scope);
                 let condition = Vec::from_iter(d.maybe("where", 30).map(|d| filter(d, &scope)));
-                format!(
-                    " ON CONFLICT ({}) DO UPDATE SET {set}{}",
-                    table.primary_key.join(", "),
-                    clause("WHERE", &condition, "")
-                )
+                format!(" ON CONFLICT {arbiter} DO UPDATE SET {set}{}", clause("WHERE", &condition, ""))
             }
         }
     }
@@ -126,7 +156,7 @@ impl Grammar<'_> {
     fn update(&mut self, mut d: Dice, table: &Table, target: Input) -> Write {
         let (from, conditions, scope) = self.matching(&mut d, "FROM", &target.scope);
         let mut set = self.assignments(d.part("set"), table, &scope);
-        if let Some(mut d) = d.maybe("move", 12).filter(|_| table.primary_key.len() != 1) {
+        if let Some(mut d) = d.maybe("move", 25).filter(|_| table.primary_key.len() != 1) {
             let ty = table.key_column().ty;
             set += &format!(
                 ", {} = coalesce({}, {})",
@@ -134,6 +164,9 @@ impl Grammar<'_> {
                 self.expr(d.nested("expr"), &scope, ty),
                 constant(&mut d, ty)
             );
+        }
+        if let Some(mut d) = d.maybe("renumber", 15) {
+            set += &format!(", id = {}.id{}", target.scope.relations[0].alias, d.pick(&["", " + 100", " + 100"]));
         }
         Write {
             sql: format!("UPDATE {} SET {set}{from}{conditions}", target.sql),
@@ -168,12 +201,17 @@ impl Grammar<'_> {
     /// FROM or USING, WHERE, and the columns that have one value for each target row.
     fn matching(&mut self, d: &mut Dice, keyword: &str, target: &Scope) -> (String, String, Scope) {
         let (mut from, mut conditions, mut all, mut usable) = (vec![], vec![], target.clone(), target.clone());
+        if let Some(condition) = d.maybe("aimed", 40).and_then(|d| self.aimed(d, target)) {
+            return (String::new(), format!(" WHERE {condition}"), usable);
+        }
         if let Some(mut d) = d.maybe("joined", 50) {
             let (source, condition) = if d.chance(40) {
                 let ty = target.terms.iter().find(|term| term.key).expect("a table has a key").ty;
                 let (source, condition) = self.one_row_for_each_key(d.part("source"), ty, target);
                 usable = target.with(&source.scope);
                 (source, condition)
+            } else if let Some(relative) = self.relative(d.part("relative"), target) {
+                relative
             } else {
                 let source = self.item(d.part("item"), &[]);
                 let condition = link(d.part("link"), &target.terms, &source.scope.terms, false).sql;
@@ -207,12 +245,18 @@ impl Grammar<'_> {
     fn assignments(&mut self, mut d: Dice, table: &Table, scope: &Scope) -> String {
         let mut free: Vec<&Column> = table.columns.iter().filter(|c| c.name != table.key && c.name != "id").collect();
         let assignments = d.list("assignment", 1, 2).into_iter().map(|mut d| {
-            let column = free.remove(d.below(free.len()));
+            let is_indexed = |column: &&Column| table.indexes.iter().any(|index| index.columns.contains(&column.name));
+            let indexed = free.iter().position(is_indexed).filter(|_| d.chance(35));
+            let column = free.remove(indexed.unwrap_or(d.below(free.len())));
             let value = d.maybe("expr", 75).map(|d| self.expr(d, scope, column.ty));
             format!("{} = {}", column.name, value.unwrap_or_else(|| operand(&mut d, column.ty)))
         });
         assignments.collect::<Vec<_>>().join(", ")
     }
+}
+
+fn has_arbiter(table: &Table) -> bool {
+    !table.primary_key.is_empty() || table.unique_indexes().next().is_some()
 }
 
 /// The primary key's columns, most often the key, and some others, in an order that need not be the table's.
