@@ -7,7 +7,7 @@ use super::grammar::{self, Statement};
 use super::params;
 use super::types::{CREATE_MOOD, quote};
 use super::world::{Dialect, World};
-use crate::support::{Answer, Client, Mode};
+use crate::support::{Answer, Client, Mode, switch};
 
 /// How deep subqueries and conditions may nest.
 const DEPTH: u32 = 2;
@@ -44,9 +44,11 @@ impl Case {
         let mode = d.pick(&Mode::ALL);
         let begin = d.pick(&["BEGIN ISOLATION LEVEL READ COMMITTED", "BEGIN ISOLATION LEVEL REPEATABLE READ"]);
         let begin = d.chance(20).then_some(begin);
+        let writes = switch("PGWEAVE_GENERATED_WRITES").unwrap_or(14);
+        let lookups = switch("PGWEAVE_GENERATED_LOOKUPS").unwrap_or(16);
         let statement = match d.below(100) {
-            0..=15 => grammar::write(d.part("write"), world),
-            16..=31 => grammar::lookup(d.part("lookup"), world),
+            draw if draw < writes => grammar::write(d.part("write"), world),
+            draw if draw < writes + lookups => grammar::lookup(d.part("lookup"), world),
             _ => grammar::read(d.part("query"), world),
         };
         Case { statement, mode, begin, simplifications: d.simplifications(), seed, edits }

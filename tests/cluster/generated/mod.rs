@@ -5,6 +5,8 @@
 //! | `PGWEAVE_GENERATED_SEED` | fixes every choice | 1 |
 //! | `PGWEAVE_GENERATED_COUNT` | how many statements to run | 1000 |
 //! | `PGWEAVE_GENERATED_FIRST` | the number of the first, to replay one | 0 |
+//! | `PGWEAVE_GENERATED_WRITES` | the percentage that are writes | 14 |
+//! | `PGWEAVE_GENERATED_LOOKUPS` | the percentage that read one table by an index or a range | 16 |
 //! | `PGWEAVE_GENERATED_KEEP_GOING` | go on after failures, and print this many distinct ones | stop at the first |
 //! | `PGWEAVE_GENERATED_REFUSALS` | print each statement that is refused | |
 //!

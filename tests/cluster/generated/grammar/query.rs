@@ -132,7 +132,8 @@ impl Grammar<'_> {
             "{name} (k, n) AS (SELECT {first}.k::{cast}, 0 FROM {start} WHERE {condition} {union} \
              SELECT {next}.{to}::{cast}, {name}.n + 1 FROM {name} JOIN {table} {next} ON {next}.{from} = {name}.k \
              WHERE {name}.n < {depth})",
-            cast = ty.sql(),
+            // Both terms must have one collation.
+            cast = if ty == Ty::Text { "text COLLATE \"default\"" } else { ty.sql() },
             start = start.sql,
             table = table.name,
         );

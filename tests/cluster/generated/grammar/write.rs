@@ -21,7 +21,8 @@ struct Write {
 
 impl Grammar<'_> {
     pub(super) fn write(&mut self, mut d: Dice) -> Statement {
-        let table = self.table(&mut d);
+        let (table, other) = (self.table(&mut d), self.table(&mut d));
+        let table = if other.is_constrained() { other } else { table };
         let target = self.aliased(&mut d, &format!("{} AS", table.name), Source::of(table), &[]);
         let (form, body) = (d.below(20), d.part("body"));
         let Write { mut sql, returnable, mut ordered } = match form {
