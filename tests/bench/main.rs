@@ -2,6 +2,10 @@
 //!
 //! To add one, give it a module with `Options` and `run`, and a variant of [`Benchmark`].
 
+mod indexes;
+mod load;
+mod payments;
+mod ratios;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the cluster tests use the rest")]
 #[path = "../cluster/support/mod.rs"]
 mod support;
@@ -15,6 +19,10 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench", about = "Measures pgweave beside one plain Postgres", long_about = None)]
 enum Benchmark {
+    /// Lookups, updates and COPY with a global index
+    Indexes(indexes::Options),
+    /// Date ranges of a table placed by range
+    Payments(payments::Options),
     /// The 22 TPC-H queries
     Tpch(tpch::Options),
 }
@@ -26,6 +34,8 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let passed = match Benchmark::parse_from(arguments) {
+        Benchmark::Indexes(options) => indexes::run(&options),
+        Benchmark::Payments(options) => payments::run(&options),
         Benchmark::Tpch(options) => tpch::run(&options),
     };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -8,7 +8,8 @@ mod tables;
 
 use clap::builder::RangedU64ValueParser;
 
-use crate::support::{Client, Message, Site};
+use crate::load::copy;
+use crate::support::Site;
 use crate::timing::{geometric_mean, median, timed};
 use expected::Expected;
 use queries::Query;
@@ -98,14 +99,6 @@ fn load(site: &Site, scale: f64) {
         let (name, count) = (table.name, rows.lines().count());
         eprintln!("Copied {count} rows into {name}: Postgres {postgres:.0} ms, pgweave {pgweave:.0} ms");
     }
-}
-
-fn copy(client: &mut Client, sql: &str, rows: &str) {
-    client.start(sql);
-    client.answer_until(b"GZ").ok();
-    rows.as_bytes().chunks(1 << 16).for_each(|chunk| client.send(&[Message::new(b'd', chunk)]));
-    client.send(&[Message::new(b'c', b"")]);
-    assert_eq!(client.answer().ok().tags, [format!("COPY {}", rows.lines().count())]);
 }
 
 /// Checks the answer of every run, and stops at one that differs.
