@@ -86,8 +86,8 @@ impl<'s> Judge<'s> {
     pub fn reload(&mut self, table: &Table, world: &World) {
         // Unlike DELETE, this clears away an index's stale entries, so that one fault does not end the run.
         let clear = if self.has_failed { "TRUNCATE # CASCADE" } else { "DELETE FROM #" };
-        self.on_both(&clear.replace('#', &table.name));
         for table in world.family(table) {
+            self.on_both(&clear.replace('#', &table.name));
             table.insert().iter().for_each(|sql| self.on_both(sql));
             self.unsettle(table, world);
         }
