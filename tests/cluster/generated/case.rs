@@ -12,6 +12,14 @@ use crate::support::{Answer, Client, Mode, switch};
 /// How deep subqueries and conditions may nest.
 const DEPTH: u32 = 2;
 
+pub const USUAL_SHARES: (usize, usize) = (14, 16);
+
+/// The percentages of writes and of lookups.
+pub fn shares() -> (usize, usize) {
+    let (writes, lookups) = USUAL_SHARES;
+    (switch("PGWEAVE_GENERATED_WRITES").unwrap_or(writes), switch("PGWEAVE_GENERATED_LOOKUPS").unwrap_or(lookups))
+}
+
 #[derive(Clone)]
 pub struct Case {
     pub statement: Statement,
@@ -44,8 +52,7 @@ impl Case {
         let mode = d.pick(&Mode::ALL);
         let begin = d.pick(&["BEGIN ISOLATION LEVEL READ COMMITTED", "BEGIN ISOLATION LEVEL REPEATABLE READ"]);
         let begin = d.chance(20).then_some(begin);
-        let writes = switch("PGWEAVE_GENERATED_WRITES").unwrap_or(14);
-        let lookups = switch("PGWEAVE_GENERATED_LOOKUPS").unwrap_or(16);
+        let (writes, lookups) = shares();
         let statement = match d.below(100) {
             draw if draw < writes => grammar::write(d.part("write"), world),
             draw if draw < writes + lookups => grammar::lookup(d.part("lookup"), world),

@@ -65,8 +65,8 @@ fn random_statements_answer_as_postgres_does() {
 
     assert_eq!(tally.wrong, 0, "wrong answers");
     assert_eq!(tally.errors.total(), 0, "errors that Postgres does not give");
-    // The shares of a short replay mean nothing.
-    if count >= DEFAULT_COUNT {
+    // The shares of a short replay, or of another mix, mean nothing.
+    if count >= DEFAULT_COUNT && case::shares() == case::USUAL_SHARES {
         assert!(tally.refusals.total() * 100 <= tally.valid, "more than 1% were refused");
         assert!(tally.from_several_shards * 2 >= tally.reads, "fewer than half of the reads drew on several shards");
         assert!(tally.invalid.total() * 100 <= tally.valid, "Postgres rejects more than 1%");
