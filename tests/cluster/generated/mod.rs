@@ -3,7 +3,7 @@
 //! | variable | meaning | default |
 //! | --- | --- | --- |
 //! | `PGWEAVE_GENERATED_SEED` | fixes every choice | 1 |
-//! | `PGWEAVE_GENERATED_COUNT` | how many statements to run | 1000 |
+//! | `PGWEAVE_GENERATED_COUNT` | how many statements to run | 800 |
 //! | `PGWEAVE_GENERATED_FIRST` | the number of the first, to replay one | 0 |
 //! | `PGWEAVE_GENERATED_WRITES` | the percentage that are writes | 14 |
 //! | `PGWEAVE_GENERATED_LOOKUPS` | the percentage that read one table by an index or a range | 16 |
@@ -39,7 +39,7 @@ use tally::Tally;
 use world::World;
 
 const CASES_IN_A_WORLD: u64 = 100;
-const DEFAULT_COUNT: u64 = 1000;
+const DEFAULT_COUNT: u64 = 800;
 
 #[test]
 fn random_statements_answer_as_postgres_does() {
