@@ -6,11 +6,19 @@ use super::dice::{Dice, Edit, Edits, mix};
 use super::grammar::{self, Statement};
 use super::params;
 use super::types::{CREATE_MOOD, quote};
-use super::world::World;
-use crate::support::{Answer, Client, Mode};
+use super::world::{Dialect, World};
+use crate::support::{Answer, Client, Mode, switch};
 
 /// How deep subqueries and conditions may nest.
 const DEPTH: u32 = 2;
+
+pub const USUAL_SHARES: (usize, usize) = (14, 16);
+
+/// The percentages of writes and of lookups.
+pub fn shares() -> (usize, usize) {
+    let (writes, lookups) = USUAL_SHARES;
+    (switch("PGWEAVE_GENERATED_WRITES").unwrap_or(writes), switch("PGWEAVE_GENERATED_LOOKUPS").unwrap_or(lookups))
+}
 
 #[derive(Clone)]
 pub struct Case {
@@ -44,8 +52,12 @@ impl Case {
         let mode = d.pick(&Mode::ALL);
         let begin = d.pick(&["BEGIN ISOLATION LEVEL READ COMMITTED", "BEGIN ISOLATION LEVEL REPEATABLE READ"]);
         let begin = d.chance(20).then_some(begin);
-        let statement =
-            if d.chance(12) { grammar::write(d.part("write"), world) } else { grammar::read(d.part("query"), world) };
+        let (writes, lookups) = shares();
+        let statement = match d.below(100) {
+            draw if draw < writes => grammar::write(d.part("write"), world),
+            draw if draw < writes + lookups => grammar::lookup(d.part("lookup"), world),
+            _ => grammar::read(d.part("query"), world),
+        };
         Case { statement, mode, begin, simplifications: d.simplifications(), seed, edits }
     }
 
@@ -65,7 +77,7 @@ impl Case {
     /// For psql, in an empty database.
     pub fn script(&self, world: &World) -> String {
         let world = world.needed_by(&self.sql());
-        let mut statements = world.setup();
+        let mut statements = world.setup(Dialect::Pgweave);
         statements.extend(world.views.iter().map(|view| view.create.clone()));
         statements.extend(self.begin.map(str::to_owned));
         statements.push(self.sql());

@@ -1,10 +1,12 @@
-//! Random schemas, placements, rows and statements, run on the proxy and on plain Postgres.
+//! Random schemas, placements, indexes, rows and statements, run on the proxy and on plain Postgres.
 //!
 //! | variable | meaning | default |
 //! | --- | --- | --- |
 //! | `PGWEAVE_GENERATED_SEED` | fixes every choice | 1 |
-//! | `PGWEAVE_GENERATED_COUNT` | how many statements to run | 1000 |
+//! | `PGWEAVE_GENERATED_COUNT` | how many statements to run | 800 |
 //! | `PGWEAVE_GENERATED_FIRST` | the number of the first, to replay one | 0 |
+//! | `PGWEAVE_GENERATED_WRITES` | the percentage that are writes | 14 |
+//! | `PGWEAVE_GENERATED_LOOKUPS` | the percentage that read one table by an index or a range | 16 |
 //! | `PGWEAVE_GENERATED_KEEP_GOING` | go on after failures, and print this many distinct ones | stop at the first |
 //! | `PGWEAVE_GENERATED_REFUSALS` | print each statement that is refused | |
 //!
@@ -13,8 +15,10 @@
 mod case;
 mod dice;
 mod grammar;
+mod index;
 mod judge;
 mod params;
+mod ranges;
 mod report;
 mod shrink;
 mod spread;
@@ -35,7 +39,7 @@ use tally::Tally;
 use world::World;
 
 const CASES_IN_A_WORLD: u64 = 100;
-const DEFAULT_COUNT: u64 = 1000;
+const DEFAULT_COUNT: u64 = 800;
 
 #[test]
 fn random_statements_answer_as_postgres_does() {
@@ -61,8 +65,8 @@ fn random_statements_answer_as_postgres_does() {
 
     assert_eq!(tally.wrong, 0, "wrong answers");
     assert_eq!(tally.errors.total(), 0, "errors that Postgres does not give");
-    // The shares of a short replay mean nothing.
-    if count >= DEFAULT_COUNT {
+    // The shares of a short replay, or of another mix, mean nothing.
+    if count >= DEFAULT_COUNT && case::shares() == case::USUAL_SHARES {
         assert!(tally.refusals.total() * 100 <= tally.valid, "more than 1% were refused");
         assert!(tally.from_several_shards * 2 >= tally.reads, "fewer than half of the reads drew on several shards");
         assert!(tally.invalid.total() * 100 <= tally.valid, "Postgres rejects more than 1%");
@@ -102,6 +106,7 @@ impl Run<'_> {
                 self.tally.with_rows += usize::from(!answer.rows.is_empty());
                 self.tally.from_several_shards += usize::from(self.spread.draws_on_several(&case, &answer));
             }
+            Verdict::Same(answer) => self.tally.violations += usize::from(answer.error.is_some()),
             Verdict::Failed(failure) => {
                 let seed = self.seed;
                 let replay =

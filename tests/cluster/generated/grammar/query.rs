@@ -132,7 +132,8 @@ impl Grammar<'_> {
             "{name} (k, n) AS (SELECT {first}.k::{cast}, 0 FROM {start} WHERE {condition} {union} \
              SELECT {next}.{to}::{cast}, {name}.n + 1 FROM {name} JOIN {table} {next} ON {next}.{from} = {name}.k \
              WHERE {name}.n < {depth})",
-            cast = ty.sql(),
+            // Both terms must have one collation.
+            cast = if ty == Ty::Text { "text COLLATE \"default\"" } else { ty.sql() },
             start = start.sql,
             table = table.name,
         );
@@ -173,7 +174,7 @@ fn order_by(mut d: Dice, select: &Select, total: bool) -> String {
     clause("ORDER BY", &keys, ", ")
 }
 
-fn limit_and_offset(mut d: Dice) -> String {
+pub fn limit_and_offset(mut d: Dice) -> String {
     let count = |d: &mut Dice, options: &[&str]| {
         let count = d.pick(options);
         d.maybe("parameter", 25).map_or(count.to_owned(), |_| params::mark("count", count, count))
