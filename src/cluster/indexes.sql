@@ -152,7 +152,7 @@ BEGIN
     SET CONSTRAINTS pgweave.strays_taken DEFERRED;
 END $$;
 
-REVOKE ALL ON FUNCTION pgweave.mirror_rights, pgweave.sweep,  FROM PUBLIC;
+REVOKE ALL ON FUNCTION pgweave.mirror_rights, pgweave.sweep FROM PUBLIC;
 
 -- The proxy makes the check, and leaves the faults in a setting.
 CREATE OR REPLACE FUNCTION pgweave.check_indexes() RETURNS TABLE (index text, relation text, fault text, shard text, entry text)
