@@ -39,8 +39,10 @@ impl Catalog {
         let is_plain = |table: &Table, names: &[String]| {
             names.iter().all(|name| table.column(name).is_some_and(|each| each.key_type().is_some()))
         };
-        let names_tenant =
-            theirs.parent().is_none() && target.key_columns().all(|key| link.target_columns.contains(&key.name));
+        // A second key to the tenants' own table is there to name another tenant.
+        let names_tenant = own.parent().is_none()
+            && theirs.parent().is_none()
+            && target.key_columns().all(|key| link.target_columns.contains(&key.name));
         let is_comparable = is_plain(table, &link.columns) && is_plain(target, &link.target_columns);
         (own.group.id == theirs.group.id && !names_tenant && is_comparable).then_some(Tie::Tenant)
     }

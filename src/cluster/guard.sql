@@ -49,7 +49,7 @@ BEGIN
     IF deleted <> 1 THEN
         RAISE feature_not_supported USING
             MESSAGE = pg_catalog.format('cannot move a row of table "%s" to the shard of its new key', TG_TABLE_NAME),
-            HINT = 'The role needs the rights to select, delete and insert it, and no trigger may change it again.';
+            HINT = 'The role needs the rights to select, delete and insert it, and no trigger or cascade may change it again.';
     END IF;
     RETURN NULL;
 END $$;

@@ -52,7 +52,7 @@ BEGIN
 END $$;
 
 -- Triggers do not fire in the order of the changes. So the first call lets equal entries cancel out, and leaves
--- TRUNCATEs first and new entries last.
+-- TRUNCATEs first and new entries last. It also packs those that were noted one by one.
 CREATE OR REPLACE FUNCTION pgweave.take_entries(secret text, after bigint, most int)
 RETURNS TABLE (place bigint, index int, author name, change int, rows text[])
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
@@ -61,7 +61,7 @@ DECLARE
     own xid8 := pg_current_xact_id();
 BEGIN
     PERFORM pgweave.authorize(secret), set_config('pgweave.noted', '', true);
-    IF after = 0 AND (SELECT min(change) < max(change) FROM pgweave.entries WHERE xid = own AND NOT logged) THEN
+    IF after = 0 AND (SELECT min(change) < max(change) OR count(*) > most AND avg(pg_column_size(rows)) < 500 FROM pgweave.entries WHERE xid = own AND NOT logged) THEN
         SET CONSTRAINTS pgweave.entries_taken DEFERRED;
         WITH taken AS (DELETE FROM pgweave.entries WHERE xid = own AND NOT logged RETURNING *)
         INSERT INTO pgweave.entries (index, author, logged, change, rows)

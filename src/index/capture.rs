@@ -1,7 +1,8 @@
 //! The triggers that note how each statement changes a table's entries.
 //!
-//! They run as the table's owner, since they compute the indexes' expressions. Whole statements are captured at once,
-//! except for an update of a plain table, where a condition on each row is cheaper if nothing indexed changes.
+//! They run as the table's owner, since they compute the indexes' expressions. Inserts and deletes are captured a whole
+//! statement at once. Updates go row by row, which is cheaper if nothing indexed changes. So does all of a partitioned
+//! table, because a row that `MERGE` moves to another partition can miss every transition table.
 
 use std::sync::Arc;
 
@@ -22,51 +23,51 @@ pub fn capture<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<Script<
     let whole = |rows: &str, change: &str| {
         each(&|index| note_sql(index, change, &format!("({}) found (entry)", rows_sql(index, rows))))
     };
-    let update = each(&|index| match is_plain {
-        true => {
-            let side = |row, change| {
-                format!(
-                    "SELECT {change}, ARRAY[entry] FROM ({}) found (entry)",
-                    rows_sql(index, &format!("(SELECT {row}.*)"))
-                )
-            };
+    let one = |index: &GlobalIndex, sides: &[(&str, i32)]| {
+        let side = |(row, change): &(&str, i32)| {
             format!(
-                "IF {} THEN INSERT INTO pgweave.entries (index, logged, change, rows) SELECT {}, {}, * FROM ({} UNION ALL {}) sides WHERE {}; END IF;",
-                changed_sql(&used_columns(root, index)),
-                index.id,
-                !index.ready,
-                side("OLD", -1),
-                side("NEW", 1),
-                expect_sql(index),
+                "SELECT {change}, ARRAY[entry] FROM ({}) found (entry)",
+                rows_sql(index, &format!("(SELECT {row}.*)"))
             )
-        }
-        false => {
-            let (old, new) = (rows_sql(index, "old_rows"), rows_sql(index, "new_rows"));
-            note_sql(index, "-1", &format!("({old} EXCEPT ALL {new}) found (entry)"))
-                + &note_sql(index, "1", &format!("({new} EXCEPT ALL {old}) found (entry)"))
-        }
+        };
+        format!(
+            "INSERT INTO pgweave.entries (index, logged, change, rows) SELECT {}, {}, * FROM ({}) sides WHERE {};",
+            index.id,
+            !index.ready,
+            Vec::from_iter(sides.iter().map(side)).join(" UNION ALL "),
+            expect_sql(index),
+        )
+    };
+    let update = each(&|index| {
+        format!(
+            "IF {} THEN {} END IF;",
+            changed_sql(&used_columns(root, index)),
+            one(index, &[("OLD", -1), ("NEW", 1)])
+        )
     });
+    let side = |row: &str, change: i32| match is_plain {
+        true => whole(&format!("{row}_rows"), &change.to_string()),
+        false => each(&|index| one(index, &[(row, change)])),
+    };
     let emptied =
         "(SELECT CASE WHEN pg_partition_root(TG_RELID) <> TG_RELID THEN 'part' ELSE 'whole' END) found (entry)";
     let body = format!(
         "BEGIN IF {RELOCATING} THEN RETURN NULL; ELSIF TG_OP = 'INSERT' THEN {} ELSIF TG_OP = 'UPDATE' THEN {update} \
          ELSIF TG_OP = 'DELETE' THEN {} ELSE {} END IF; RETURN NULL; END",
-        whole("new_rows", "1"),
-        whole("old_rows", "-1"),
+        side("NEW", 1),
+        side("OLD", -1),
         each(&|index| note_sql(index, "0", emptied)),
     );
     let used = Vec::from_iter(indexes.iter().flat_map(|index| used_columns(root, index)));
-    let on_update = match is_plain {
-        true => format!("FOR EACH ROW WHEN ({})", changed_sql(&used)),
-        false => "REFERENCING OLD TABLE old_rows NEW TABLE new_rows".into(),
-    };
-    let clauses =
-        ["REFERENCING NEW TABLE new_rows".into(), on_update, "REFERENCING OLD TABLE old_rows".into(), String::new()];
+    let given =
+        |row: &str| if is_plain { format!("REFERENCING {row} TABLE {row}_rows") } else { "FOR EACH ROW".into() };
+    let clauses = [given("NEW"), format!("FOR EACH ROW WHEN ({})", changed_sql(&used)), given("OLD"), String::new()];
     let tree = catalog.tree(root);
-
     let kinds = || TRIGGERS.into_iter().zip(["INSERT", "UPDATE", "DELETE", "TRUNCATE"]).zip(clauses.clone());
-    let triggers =
-        tree.iter().flat_map(|&table| kinds().map(|((name, event), clauses)| Trigger { table, name, event, clauses }));
+    let triggers = tree
+        .iter()
+        .flat_map(|&table| kinds().map(|((name, event), clauses)| Trigger { table, name, event, clauses }))
+        .filter(|each| each.table.kind != RelationKind::Partitioned || each.event == "TRUNCATE");
     let settings = if indexes.iter().any(|index| needs_styles(index)) { STYLES } else { "" };
     Some(Script {
         definition: definer_sql(&format!("SET jit = off {settings}"), &body),

@@ -75,6 +75,9 @@ pub fn plan(
 ) -> Planned<Plan> {
     let query = parse(tokens).map_err(|reason| Stop::Decline(reason.0))?;
     let analysis = analyse(names, tokens, &query)?;
+    if analysis.hides_aggregate {
+        return Err(Stop::Decline("an aggregate is written as if it were a column".into()));
+    }
     let mut by_span = HashMap::new();
     query.walk(&mut |query| _ = by_span.insert(query.span, query));
     let queries =

@@ -101,6 +101,17 @@ pub enum Report {
 }
 
 impl Report {
+    fn used_by(view: &Table) -> Vec<Self> {
+        let (text, mut list) = (view.definition.as_deref().unwrap_or_default(), Vec::new());
+        crate::sql::lex(text, &mut list);
+        scan(Tokens { text, list: &list })
+            .reads
+            .iter()
+            .filter_map(Self::named)
+            .filter(|&each| each != Self::Advice)
+            .collect()
+    }
+
     fn named(name: &Name) -> Option<Self> {
         Some(match (name.schema.as_deref()?, name.name.as_str()) {
             ("pgweave", "transactions") => Self::Transactions,
@@ -329,6 +340,7 @@ impl Route {
                     unplaced.into_iter().try_for_each(|effects| refuse_distributed(names.catalog, table, &effects))?;
                 }
                 SourceKind::View(view, _) => {
+                    self.conduct.reports.extend(Report::used_by(view));
                     self.conduct.tables = self.conduct.tables.iter().copied().chain([view.oid]).collect()
                 }
                 SourceKind::Unknown if !self.conduct.reports.contains(&Report::Transactions) => {

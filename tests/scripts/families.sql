@@ -146,3 +146,37 @@ SELECT count(*) FROM items i JOIN carts c ON c.id = i.cart JOIN shops s ON s.id 
 
 -- @refused
 ALTER TABLE carts ADD partner int REFERENCES shops;
+
+-- @case a follower is given the tenant column in steps
+CREATE TABLE firms (id int PRIMARY KEY);
+CREATE TABLE staff (id int PRIMARY KEY, firm_id int NOT NULL REFERENCES firms, since date NOT NULL);
+CREATE TABLE badges (id int PRIMARY KEY, staff_id int NOT NULL REFERENCES staff ON DELETE CASCADE);
+INSERT INTO firms SELECT generate_series(1, 6);
+INSERT INTO staff SELECT n, 1 + n % 6, date '2020-01-01' + n FROM generate_series(1, 20) n;
+INSERT INTO badges SELECT n, n FROM generate_series(1, 20) n;
+
+-- @pgweave-only
+SELECT pgweave.distribute_by('firm_id');
+
+ALTER TABLE badges ADD firm_id int REFERENCES firms;
+UPDATE badges SET firm_id = staff.firm_id FROM staff WHERE staff.id = staff_id;
+ALTER TABLE badges ALTER firm_id SET NOT NULL;
+SELECT * FROM badges ORDER BY id;
+
+-- @gives hash
+SELECT placement FROM pgweave.tables WHERE relation = 'badges';
+
+-- @case a new primary key keeps the foreign keys to the old one
+CREATE TABLE posts (id int PRIMARY KEY, day date NOT NULL);
+CREATE TABLE likes (id int PRIMARY KEY, post_id int REFERENCES posts ON DELETE CASCADE);
+INSERT INTO posts SELECT n, date '2020-01-01' + n FROM generate_series(1, 20) n;
+INSERT INTO likes SELECT n, n FROM generate_series(1, 20) n;
+
+-- @pgweave-only
+ALTER TABLE posts ALTER PRIMARY KEY USING COLUMNS (day, id) USING HASH;
+
+DELETE FROM posts WHERE id < 8;
+SELECT * FROM likes ORDER BY id;
+
+-- @error 23503
+INSERT INTO likes VALUES (1, 1);

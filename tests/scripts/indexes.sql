@@ -285,3 +285,26 @@ SELECT kind + coalesce(length(tag), 0) FROM ticks WHERE at = '2024-01-01 00:00:5
 -- @error 22023
 CREATE INDEX ON ticks (tag) USING HASH WITH (bucket_count = 0);
 SET pgweave.bucket_count = 'many';
+
+-- @case MERGE moves a row to another partition
+CREATE TABLE days (k int, day int, id int) PARTITION BY RANGE (day);
+CREATE TABLE days_1 PARTITION OF days FOR VALUES FROM (0) TO (10);
+CREATE TABLE days_2 (id int, day int, k int);
+ALTER TABLE days ATTACH PARTITION days_2 FOR VALUES FROM (10) TO (20);
+INSERT INTO days SELECT n % 5, 1, n FROM generate_series(1, 300) n;
+
+-- @pgweave-only
+SELECT create_distributed_table('days', 'k');
+CREATE GLOBAL INDEX ON days (id);
+
+INSERT INTO days SELECT n % 5, n % 20, n FROM generate_series(1001, 4000) n;
+MERGE INTO days USING (VALUES (1, 1)) s (id, k) ON days.id = s.id AND days.k = s.k WHEN MATCHED THEN UPDATE SET id = -1, day = 15;
+MERGE INTO days USING (VALUES (2, 2), (500, 2)) s (id, k) ON days.id = s.id AND days.k = s.k
+    WHEN MATCHED THEN UPDATE SET day = 15 WHEN NOT MATCHED THEN INSERT VALUES (s.k, 1, s.id);
+SELECT * FROM days WHERE id IN (-1, 1, 2, 500) ORDER BY id;
+DELETE FROM days WHERE id > 2000;
+
+-- @same-or-refused
+SELECT days.count FROM days;
+SELECT k, d.count FROM days d GROUP BY k ORDER BY k;
+SELECT (SELECT d.count FROM days d) + 1;

@@ -139,3 +139,18 @@ SELECT undistribute_table('payments');
 
 -- @shards 1 payments
 SELECT count(*) FROM payments;
+
+-- @case ranges are of one collation
+-- @plain CREATE TABLE terms (a text COLLATE "C" PRIMARY KEY, b text COLLATE "C")
+CREATE TABLE terms (a text COLLATE "C", b text COLLATE "C", PRIMARY KEY (a ASC)) SPLIT AT VALUES (('b'), ('m'));
+
+-- @pgweave-only
+CREATE GLOBAL INDEX ON terms (b ASC) SPLIT AT VALUES (('b'), ('m'));
+
+INSERT INTO terms VALUES ('c', 'c'), ('d', 'd'), ('C', 'C');
+ALTER TABLE terms ALTER b TYPE text COLLATE "en-x-icu";
+SELECT b FROM terms WHERE b >= 'B' AND b < 'D' ORDER BY b;
+
+-- @refused
+ALTER TABLE terms ALTER a TYPE text COLLATE "en-x-icu";
+CREATE TABLE uses (a text COLLATE "en-x-icu" REFERENCES terms);

@@ -155,7 +155,11 @@ impl<'a> Draft<'a> {
         let columns = Vec::from_iter(shape.key.iter().map(|&field| &shape.columns[field]));
         let families =
             Vec::from_iter(columns.iter().filter_map(|column| Some(column.key_type()?.family().name().to_owned())));
-        let kept = index.entry.group.and_then(|id| self.map.group(id)).filter(|group| group.families == families);
+        let kept = index
+            .entry
+            .group
+            .and_then(|id| self.map.group(id))
+            .filter(|group| group.families == families && self.sorts_like(group, columns.iter().copied()));
         let group = match (kept, &index.entry.declared) {
             (Some(group), _) => group.id,
             (_, Some(Layout::Range)) => {

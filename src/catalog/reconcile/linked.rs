@@ -47,7 +47,7 @@ impl<'a> Draft<'a> {
             .is_some_and(|old| old.parent() == Some(*parent) && old.key.iter().map(|each| each.number).eq(numbers))
     }
 
-    /// A key of its own is best. Then comes the parent that it had, and then one that every row has.
+    /// Best is a key of its own that every row has. Then come the parent that it had, any key, and a parent for every row.
     fn child_to_place(&self) -> Option<Found<'a>> {
         let free = |child: &&Relation| matches!(self.placed.get(&child.oid), None | Some(Placed::Reference));
         let children = self.relations.values().copied().filter(|child| child.parent.is_none()).filter(free);
@@ -59,7 +59,8 @@ impl<'a> Draft<'a> {
         options.min_by_key(|(child, placement, _)| {
             let is_optional =
                 placement.key().iter().any(|name| child.column(name).is_some_and(|column| !column.not_null));
-            (!matches!(placement, Placed::Keyed { .. }), !self.is_unchanged(child, placement), is_optional)
+            let follows = !matches!(placement, Placed::Keyed { .. });
+            (follows || is_optional, !self.is_unchanged(child, placement), follows, is_optional)
         })
     }
 

@@ -138,6 +138,7 @@ pub fn reconcile(
     rules.iter().try_for_each(|rule| draft.apply_rule(rule))?;
     while draft.place_one_linked()? {}
     changes.requests.iter().try_for_each(|request| draft.check_request(request))?;
+    draft.check_collations()?;
     draft.place_indexes()?;
     draft.write_map();
     let mut catalog = Catalog::new(old.version, draft.map.clone(), snapshot.clone())?;

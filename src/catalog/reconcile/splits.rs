@@ -1,6 +1,6 @@
 //! Split points. Postgres reads their values, and puts them in order.
 
-use super::{Draft, Need, invalid};
+use super::{Draft, Need, Placed, invalid};
 use crate::catalog::Column;
 use crate::catalog::map::{Group, Order, OrderColumn, StoredBound};
 use crate::error::{Result, SqlError, SqlState};
@@ -19,16 +19,40 @@ impl Draft<'_> {
     /// A group of one range.
     pub(super) fn range_group(&mut self, columns: &[&Column], descending: &[bool]) -> u32 {
         let families = Vec::from_iter(columns.iter().filter_map(|column| Some(column.key_type()?.family())));
-        let order = columns.iter().zip(&families).zip(descending).map(|((column, &family), &descending)| {
-            let collation = match column.collation.as_deref() {
-                Some("\"C\"" | "\"POSIX\"") => None,
-                None if family != Family::Text || self.schema.bytewise => None,
-                other => Some(other.unwrap_or("pg_catalog.\"default\"").into()),
-            };
-            OrderColumn { descending, collation }
-        });
+        let order = columns.iter().zip(descending);
+        let order = order.map(|(column, &descending)| OrderColumn { descending, collation: self.collation(column) });
         let order = Order { columns: order.collect(), bounds: Vec::new() };
         self.map.add_group(families.iter().map(|family| family.name().into()).collect(), 1, false, Some(order))
+    }
+
+    /// `None` if the column's values are ordered by their bytes, or are no text.
+    fn collation(&self, column: &Column) -> Option<String> {
+        let is_text = column.key_type().is_some_and(|kind| kind.family() == Family::Text);
+        match column.collation.as_deref() {
+            Some("\"C\"" | "\"POSIX\"") => None,
+            None if !is_text || self.schema.bytewise => None,
+            other => Some(other.unwrap_or("pg_catalog.\"default\"").into()),
+        }
+    }
+
+    /// The columns sort as the group's ranges do, if it has any.
+    pub(super) fn sorts_like<'c>(&self, group: &Group, columns: impl IntoIterator<Item = &'c Column>) -> bool {
+        let ordered = group.order.iter().flat_map(|order| &order.columns);
+        ordered.zip(columns).all(|(ordered, column)| ordered.collation == self.collation(column))
+    }
+
+    pub(super) fn check_collations(&self) -> Result<()> {
+        for (oid, placed) in &self.placed {
+            let (Placed::Keyed { group, key }, relation) = (placed, self.relations[oid]) else { continue };
+            let columns = key.iter().filter_map(|name| relation.column(name));
+            if self.map.group(*group).is_some_and(|group| !self.sorts_like(group, columns)) {
+                return Err(SqlError::refusal(
+                    format!("the key of \"{}\" must have the collation that its ranges were split by", relation.name),
+                    "Keep that collation and its name, or place the table anew with ALTER PRIMARY KEY.",
+                ));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn split_relation(&mut self, oid: Oid, points: &[Vec<String>]) -> Result<(), Need> {
@@ -61,7 +85,7 @@ impl Draft<'_> {
         let order = order.as_mut().ok_or_else(|| not_ranged(name))?;
         if points.iter().any(|point| point.is_empty() || point.len() > families.len()) {
             let message = format!("a split point of \"{name}\" has too many columns, or none");
-            return Err(invalid(message).hint(format!("Give from 1 to {} values.", families.len())).into());
+            return Err(invalid(message).hint("Give a value for each of the key's first columns.").into());
         }
         if owners.len() + points.len() > MOST_RANGES {
             let message = format!("\"{name}\" can have {MOST_RANGES} ranges at the most");

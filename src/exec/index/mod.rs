@@ -10,6 +10,7 @@ mod upsert;
 pub use apply::Emptied;
 use bytes::{BufMut, Bytes};
 pub use errors::refuse_late_duplicate;
+pub use place::Purpose;
 
 use super::Executor;
 use crate::backend::ShardSql;

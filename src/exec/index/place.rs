@@ -85,7 +85,7 @@ impl Executor {
     }
 
     /// `None` for a follower whose parent is not there.
-    pub(super) async fn locate(
+    pub async fn locate(
         &mut self,
         distribution: &Distribution,
         keys: &[Vec<Key<'static>>],

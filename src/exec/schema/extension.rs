@@ -11,6 +11,13 @@ use crate::sql::quote_name;
 use crate::sql::tree::Name;
 use crate::wire::{Arguments, Formats, Oid, Tag};
 
+/// What drops, and what adds again, each foreign key that depends on a table's primary key.
+const LINKS_TO_KEY: &str = "
+    SELECT pg_catalog.format('ALTER TABLE %s DROP CONSTRAINT %I;', conrelid::pg_catalog.regclass, conname),
+        pg_catalog.format('ALTER TABLE %s ADD CONSTRAINT %I %s;', conrelid::pg_catalog.regclass, conname, pg_catalog.pg_get_constraintdef(oid))
+    FROM pg_catalog.pg_constraint JOIN pg_catalog.pg_index ON indexrelid = conindid
+    WHERE contype = 'f' AND conparentid = 0 AND indisprimary AND indrelid = $1 ORDER BY oid";
+
 impl Executor {
     pub async fn define(
         &mut self,
@@ -113,7 +120,10 @@ impl Executor {
                 let sql = format!(
                     "ALTER TABLE {name} DROP CONSTRAINT {constraint}, ADD CONSTRAINT {constraint} PRIMARY KEY ({new}), ADD UNIQUE ({kept})"
                 );
-                self.run_plain(&base, &sql).await?;
+                let given = Arguments::text(&[&oid.to_string()]);
+                let links = self.ask_on(ShardId::HOME, LINKS_TO_KEY, &[], &given, &Formats::Text).await?;
+                let all = |column| String::from_iter(links.iter().filter_map(|row| row.text(column)));
+                self.run_plain(&base, &format!("{}{sql}; {}", all(0), all(1))).await?;
             }
             None => self.run_plain(&base, &format!("ALTER TABLE {name} ADD PRIMARY KEY ({new})")).await?,
         }

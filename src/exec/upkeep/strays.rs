@@ -7,9 +7,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{TAKEN_AT_ONCE, insert_sql, rows_sql};
-use crate::catalog::{Catalog, ForeignKey, Table};
+use crate::catalog::{Catalog, ForeignKey, Table, Tie};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Executor;
+use crate::exec::index::Purpose;
 use crate::index::evict_waifs_sql;
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Route, Work};
@@ -100,7 +101,7 @@ impl Executor {
         if let Some(watch) = watch {
             let replies = self.txn.run_on(&shards, &watch).await?;
             if replies.iter().flatten().flat_map(|reply| &reply.rows).any(|row| row.value(0).is_some()) {
-                return Err(SqlError::new(SqlState::T_R_SERIALIZATION_FAILURE, OVERTAKEN).hint("Run it again."));
+                return Err(overtaken());
             }
         }
         if moves { self.carry_strays(shards).await } else { Ok(()) }
@@ -129,26 +130,36 @@ impl Executor {
                     // The index then tells where their parents have gone.
                     self.settle_entries().await?;
                 }
-                for (shard, arrivals) in self.destinations(strays).await? {
-                    self.store_strays(shard, &arrivals).await.map_err(explain_rights)?;
+                let (destinations, all_found) = self.destinations(strays).await?;
+                if depth > 0 && !self.txn.has_snapshots() {
+                    // A parent may not have been committed there yet.
+                    self.txn.await_commits(&destinations.keys().copied().collect()).await?;
+                }
+                for (shard, arrivals) in destinations {
+                    self.store_strays(shard, &arrivals).await.map_err(|error| {
+                        if all_found && misses_parent(&catalog, &error) { overtaken() } else { explain_rights(error) }
+                    })?;
                 }
             }
         }
         Ok(())
     }
 
-    async fn destinations<'a>(&mut self, strays: Arrivals<'a>) -> Result<BTreeMap<ShardId, Arrivals<'a>>> {
+    /// Also tells whether every follower's parent was found.
+    async fn destinations<'a>(&mut self, strays: Arrivals<'a>) -> Result<(BTreeMap<ShardId, Arrivals<'a>>, bool)> {
+        let mut all_found = true;
         let (catalog, mut destinations) = (self.scope.catalog.clone(), BTreeMap::<_, Arrivals>::new());
         for (oid, rows) in strays {
             let distribution =
                 known(&catalog, oid)?.distribution().ok_or_else(|| SqlError::internal("a stray has no key"))?;
             let fields = distribution.fields();
             let keys = self.keys_in(&rows, &fields).await?;
-            for (row, shard) in rows.into_iter().zip(self.place(distribution, &keys).await?) {
-                destinations.entry(shard).or_default().entry(oid).or_default().push(row);
+            for (row, shard) in rows.into_iter().zip(self.locate(distribution, &keys, Purpose::Store).await?) {
+                all_found &= shard.is_some();
+                destinations.entry(shard.unwrap_or(ShardId::HOME)).or_default().entry(oid).or_default().push(row);
             }
         }
-        Ok(destinations)
+        Ok((destinations, all_found))
     }
 
     /// One statement stores them all, so that foreign keys among them hold when they are checked.
@@ -201,6 +212,20 @@ impl Executor {
         }
         Ok(())
     }
+}
+
+fn overtaken() -> SqlError {
+    SqlError::new(SqlState::T_R_SERIALIZATION_FAILURE, OVERTAKEN).hint("Run it again.")
+}
+
+fn misses_parent(catalog: &Catalog, error: &SqlError) -> bool {
+    let is_named =
+        |table: &&Arc<Table>| error.field(b's') == Some(&table.schema) && error.field(b't') == Some(&table.name);
+    let follows = |table: &Arc<Table>| {
+        let mut links = table.foreign_keys.iter().filter(|link| error.field(b'n') == Some(&link.name));
+        links.any(|link| catalog.tie(table, link) == Some(Tie::Parent))
+    };
+    error.is(&SqlState::FOREIGN_KEY_VIOLATION) && catalog.tables().filter(is_named).any(follows)
 }
 
 fn known(catalog: &Catalog, oid: Oid) -> Result<&Arc<Table>> {

@@ -48,6 +48,8 @@ pub struct Analysis {
     pub fixed: Vec<usize>,
     /// It calls a function by name.
     pub has_calls: bool,
+    /// It writes an aggregate as a column, as in `t.count`.
+    pub hides_aggregate: bool,
 }
 
 /// A column of a [`Source`].

@@ -167,7 +167,10 @@ impl Resolver<'_> {
             (Some(var), _) => self.found.vars[var].used = true,
             (None, Some(source)) => match column.parts.last().filter(|name| SYSTEM_COLUMNS.contains(&name.as_str())) {
                 Some(name) => self.found.sources[source].system_column.get_or_insert_default().push_str(name),
-                None => self.found.sources[source].whole_row = true,
+                None => {
+                    self.found.sources[source].whole_row = true;
+                    self.attribute_call(owner.unwrap_or(block), source, column);
+                }
             },
             (None, None) => {}
         }
@@ -176,6 +179,18 @@ impl Resolver<'_> {
             let qualified = column.parts.len() + usize::from(star) > 2;
             let (source, var) = if doubtful { (None, None) } else { (source, var) };
             self.found.references.push(Reference { span, block, source, var, star, qualified });
+        }
+    }
+
+    /// `t.f` means `f(t)`, if `t` has no such column.
+    fn attribute_call(&mut self, block: BlockId, source: SourceId, column: &ColumnRef) {
+        let ([_, .., last], false) = (&column.parts[..], column.star || self.found.sources[source].open) else {
+            return;
+        };
+        let name = Name { schema: None, name: last.clone() };
+        self.call(block, &name);
+        if self.names.catalog.functions(&name).any(|function| function.aggregate) {
+            (self.found.blocks[block].aggregates, self.found.hides_aggregate) = (true, true);
         }
     }
 

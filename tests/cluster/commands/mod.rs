@@ -3,3 +3,4 @@
 mod check;
 mod dev;
 mod shard_map;
+mod upgrade;

@@ -74,7 +74,7 @@ fn reordering_and_adding_shards_remaps_no_key() {
     let mut client = site.client();
     fill(&mut client);
     client.ok("CREATE TABLE r (k int); INSERT INTO r VALUES (7); SELECT create_reference_table('r')");
-    client.ok("CREATE TABLE local (k int); INSERT INTO local VALUES (8)");
+    client.ok("CREATE TABLE local (k int); INSERT INTO local VALUES (8); CREATE UNIQUE INDEX ON t (j)");
     let rows = |site: &Site| [0, 1, 2].map(|shard| site.shard(shard).lines("SELECT k FROM t ORDER BY k"));
     let before = rows(&site);
 
@@ -86,6 +86,10 @@ fn reordering_and_adding_shards_remaps_no_key() {
         assert_eq!(rows(&site), before);
     }
     assert_eq!(site.on_each_shard("TABLE r"), [["7"]; SHARDS]);
+    let mut client = site.client();
+    client.ok("CREATE TABLE child (j int REFERENCES t (j)); INSERT INTO child SELECT j FROM t; UPDATE t SET k = -k");
+    assert_eq!(client.error("INSERT INTO t VALUES (0, -7)").code(), "23505");
+    assert_eq!(client.number("SELECT count(*) FROM pgweave.check_indexes()"), 0);
 }
 
 #[test]

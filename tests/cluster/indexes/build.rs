@@ -16,24 +16,27 @@ fn traces(site: &Site) -> Vec<String> {
 #[test]
 fn writes_go_on_during_a_concurrent_build() {
     needs_pgweave!();
-    let (site, mut client) = site(Options::default());
+    let (site, mut client) = site(Options { relays: true, ..Options::default() });
     client.ok(FILL);
     let (is_built, mut writer) = (AtomicBool::new(false), site.client());
-    let written = thread::scope(|scope| {
-        let writes = scope.spawn(|| {
-            let write = |n: i32| match n % 3 {
-                0 => writer.ok(&format!("INSERT INTO users VALUES ({}, -{n}, NULL, 'new{n}')", n % 7)),
-                1 => writer.ok(&format!("UPDATE users SET city = 'moved{n}', tenant = tenant + 1 WHERE id = {n}")),
-                _ => writer.ok(&format!("DELETE FROM users WHERE id = {n}")),
-            };
-            (1..).take_while(|_| !is_built.load(Ordering::SeqCst)).map(write).count()
+    let mut write = |n: i32| match n % 3 {
+        0 => writer.ok(&format!("INSERT INTO users VALUES ({}, -{n}, NULL, 'new{n}')", n % 7)),
+        1 => writer.ok(&format!("UPDATE users SET city = 'moved{n}', tenant = tenant + 1 WHERE id = {n}")),
+        _ => writer.ok(&format!("DELETE FROM users WHERE id = {n}")),
+    };
+    let trap = site.relays[0].trap(Fault::Hold, Moment::After, Step { user: APP, texts: &["pgweave.fill_"] });
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let answer = client.query(BUILD);
+            is_built.store(true, Ordering::SeqCst);
+            answer.ok();
         });
-        let answer = client.query(BUILD);
-        is_built.store(true, Ordering::SeqCst);
-        answer.ok();
-        writes.join().unwrap()
+        trap.wait();
+        (1..30).for_each(|n| drop(write(n)));
+        assert!(!is_built.load(Ordering::SeqCst));
+        drop(trap);
+        (30..2000).take_while(|_| !is_built.load(Ordering::SeqCst)).for_each(|n| drop(write(n)));
     });
-    assert!(written > 3, "{written}");
     assert_eq!(faults(&mut client), NONE);
     assert_eq!(client.error("INSERT INTO users VALUES (1, 0, NULL, 'c3000')").get('n'), "one_city");
 }

@@ -122,3 +122,23 @@ fn a_row_that_can_be_seen_can_be_found_and_changed() {
         assert_eq!(faults(&mut client), NONE, "{tag}");
     }
 }
+
+#[test]
+fn a_parent_that_is_moving_is_never_missing() {
+    let (site, mut client) = site(Options::default());
+    client.ok("CREATE TABLE notes (n int, user_id int REFERENCES users)");
+    client.ok("INSERT INTO users VALUES (1, 1), (2, 2)");
+    let stored = racing(&site, 4, |n, client| {
+        let write = |round: usize| match n {
+            0 | 1 => format!("UPDATE users SET tenant = {} WHERE id = {}", key_on(round % SHARDS), n + 1),
+            _ => format!("INSERT INTO notes VALUES ({round}, {})", 1 + round % 2),
+        };
+        let errors = Vec::from_iter((0..60).filter_map(|round| client.query(&write(round)).error));
+        assert!(errors.iter().all(|error| error.code().starts_with("40")), "{errors:?}");
+        60 - errors.len()
+    });
+    assert_eq!(
+        client.value("SELECT count(*) FROM notes JOIN users ON id = user_id"),
+        (stored[2] + stored[3]).to_string()
+    );
+}

@@ -29,7 +29,8 @@ fn the_views_say_where_the_rows_are() {
         "range|{day,id}|5|2000"
     );
     assert_eq!(client.value("SELECT index, key, is_unique, rows FROM pgweave.indexes"), "log_id_key|{id}|t|2000");
-    assert_eq!(client.value("SELECT count(*) FROM pgweave.shards WHERE is_up AND bytes > 0"), "4");
+    client.ok("CREATE VIEW up AS SELECT * FROM pgweave.shards WHERE is_up");
+    assert_eq!(client.value("SELECT count(*) FROM up WHERE bytes > 0"), "4");
     assert_eq!(
         client.value("SELECT count(*) FROM log JOIN pgweave.ranges ON part = day WHERE relation = 'log' AND rows > 0"),
         "200"
