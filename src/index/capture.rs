@@ -61,19 +61,22 @@ pub fn capture<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<Script<
     let used = Vec::from_iter(indexes.iter().flat_map(|index| used_columns(root, index)));
     let given =
         |row: &str| if is_plain { format!("REFERENCING {row} TABLE {row}_rows") } else { "FOR EACH ROW".into() };
-    let clauses = [given("NEW"), format!("FOR EACH ROW WHEN ({})", changed_sql(&used)), given("OLD"), String::new()];
-    let tree = catalog.tree(root);
-    let kinds = || TRIGGERS.into_iter().zip(["INSERT", "UPDATE", "DELETE", "TRUNCATE"]).zip(clauses.clone());
-    let triggers = tree
-        .iter()
-        .flat_map(|&table| kinds().map(|((name, event), clauses)| Trigger { table, name, event, clauses }))
-        .filter(|each| each.table.kind != RelationKind::Partitioned || each.event == "TRUNCATE");
+    let mut triggers = Vec::new();
+    for table in catalog.tree(root) {
+        let on = |name, event: &str, clauses| Trigger { table, name, event: event.into(), clauses };
+        triggers.push(on(TRIGGERS[3], "TRUNCATE", String::new()));
+        if table.kind != RelationKind::Partitioned {
+            triggers.push(on(TRIGGERS[0], "INSERT", given("NEW")));
+            triggers.push(Trigger::on_change(table, TRIGGERS[1], &used));
+            triggers.push(on(TRIGGERS[2], "DELETE", given("OLD")));
+        }
+    }
     let settings = if indexes.iter().any(|index| needs_styles(index)) { STYLES } else { "" };
     Some(Script {
         definition: definer_sql(&format!("SET jit = off {settings}"), &body),
         owner: &root.owner,
         helper: None,
-        triggers: triggers.collect(),
+        triggers,
         more: each(&|index| lister_sql(index, &root.owner)),
     })
 }

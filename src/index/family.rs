@@ -101,10 +101,13 @@ pub fn family<'a>(catalog: &'a Catalog, root: &'a Arc<Table>, ties: &[TenantTie]
     let mut triggers = Vec::new();
     for table in catalog.tree(root).into_iter().filter(|table| table.kind == RelationKind::Table) {
         if is_follower || awaited || !own.is_empty() {
-            triggers.push(Trigger { table, name: TRIGGERS[0], event: "INSERT", clauses: "FOR EACH ROW".into() });
+            triggers.push(Trigger { table, name: TRIGGERS[0], event: "INSERT".into(), clauses: "FOR EACH ROW".into() });
         }
-        let clauses = format!("FOR EACH ROW WHEN ({})", changed_sql(key.iter().chain(&watched).copied()));
-        triggers.push(Trigger { table, name: TRIGGERS[1], event: "UPDATE", clauses });
+        triggers.push(Trigger::on_change(
+            table,
+            TRIGGERS[1],
+            &Vec::from_iter(key.iter().chain(&watched).copied().cloned()),
+        ));
     }
 
     let helper = is_follower.then(|| {

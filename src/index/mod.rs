@@ -7,7 +7,7 @@ mod capture;
 mod family;
 mod side;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use capture::{capture, entry_sql, fill_sql};
 pub use family::{evict_waifs_sql, family, orphan_sql};
@@ -42,16 +42,26 @@ pub struct Script<'a> {
 struct Trigger<'a> {
     table: &'a Table,
     name: &'static str,
-    event: &'static str,
+    event: String,
     /// What follows the table's name.
     clauses: String,
+}
+
+impl<'a> Trigger<'a> {
+    /// Fires for each row in which any of the columns changes.
+    fn on_change(table: &'a Table, name: &'static str, columns: &[String]) -> Self {
+        // With a list, other updates do not even prepare the condition. But it misses what a trigger assigns.
+        let is_listed = table.parent.is_none() && !table.triggers.iter().any(|each| each.before && each.for_each_row);
+        let list = Vec::from_iter(BTreeSet::from_iter(columns.iter().map(|name| quote_name(name)))).join(", ");
+        let event = if is_listed { format!("UPDATE OF {list}") } else { "UPDATE".into() };
+        Self { table, name, event, clauses: format!("FOR EACH ROW WHEN ({})", changed_sql(columns)) }
+    }
 }
 
 impl Script<'_> {
     /// The function is named after the whole script, so its name tells whether a trigger is up to date.
     fn function(&self) -> String {
-        let clauses =
-            std::collections::BTreeSet::from_iter(self.triggers.iter().map(|each| (each.name, &each.clauses)));
+        let clauses = BTreeSet::from_iter(self.triggers.iter().map(|each| (each.name, &each.event, &each.clauses)));
         let digest = Sha256::digest(format!("{:?}", (&self.definition, self.owner, clauses, &self.helper, &self.more)));
         digest.iter().take(12).fold("generated_".into(), |name, byte| format!("{name}{byte:02x}"))
     }
@@ -108,7 +118,7 @@ fn definer_sql(settings: &str, body: &str) -> String {
 
 /// True if an update has changed any of the columns, even to an equal value.
 fn changed_sql<'a>(columns: impl IntoIterator<Item = &'a String>) -> String {
-    let columns = std::collections::BTreeSet::from_iter(columns);
+    let columns = BTreeSet::from_iter(columns);
     let row = |row: &str| Vec::from_iter(columns.iter().map(|name| format!("{row}.{}", quote_name(name)))).join(", ");
     format!("record_image_ne(ROW({}), ROW({}))", row("OLD"), row("NEW"))
 }

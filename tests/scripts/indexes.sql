@@ -308,3 +308,22 @@ DELETE FROM days WHERE id > 2000;
 SELECT days.count FROM days;
 SELECT k, d.count FROM days d GROUP BY k ORDER BY k;
 SELECT (SELECT d.count FROM days d) + 1;
+
+-- @case an update changes an indexed column that it does not name
+CREATE TABLE codes (k int, n int, twice int GENERATED ALWAYS AS (n * 2) STORED UNIQUE, code int UNIQUE, note int);
+INSERT INTO codes (k, n, code) SELECT n, n, n FROM generate_series(1, 20) n;
+
+-- @pgweave-only
+SELECT create_distributed_table('codes', 'k');
+
+UPDATE codes SET n = n + 100 WHERE k < 5;
+CREATE FUNCTION recode() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.code := NEW.note; RETURN NEW; END $$;
+CREATE TRIGGER recode BEFORE UPDATE ON codes FOR EACH ROW EXECUTE FUNCTION recode();
+UPDATE codes SET note = -k WHERE k > 15;
+SELECT k FROM codes WHERE code = -17;
+SELECT k FROM codes WHERE twice = 204;
+ALTER TABLE codes RENAME n TO number;
+DROP TRIGGER recode ON codes;
+ALTER TABLE codes RENAME code TO tag;
+ALTER TABLE codes ALTER tag TYPE bigint, DROP twice;
+UPDATE codes SET tag = 77 WHERE k = 1;
