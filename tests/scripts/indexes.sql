@@ -308,6 +308,10 @@ DELETE FROM days WHERE id > 2000;
 SELECT days.count FROM days;
 SELECT k, d.count FROM days d GROUP BY k ORDER BY k;
 SELECT (SELECT d.count FROM days d) + 1;
+SELECT (days).count FROM days;
+SELECT (id).max FROM days;
+
+SELECT (s).count, s.count FROM (SELECT id AS count FROM days WHERE id < 9) s ORDER BY 1;
 
 -- @case an update changes an indexed column that it does not name
 CREATE TABLE codes (k int, n int, twice int GENERATED ALWAYS AS (n * 2) STORED UNIQUE, code int UNIQUE, note int);

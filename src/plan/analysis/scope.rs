@@ -127,7 +127,10 @@ impl Resolver<'_> {
 
     /// Notes all that an expression uses, and resolves its subqueries.
     pub(super) fn mentions(&mut self, tokens: Tokens, block: BlockId, mentions: &Mentions) -> Result<Vec<BlockId>> {
-        mentions.columns.iter().for_each(|column| self.reference(block, column));
+        for column in &mentions.columns {
+            self.reference(block, column);
+            self.attribute_call(tokens, block, column);
+        }
         for call in &mentions.calls {
             self.call(block, &call.name);
             if let Some(over) = &call.over {
@@ -167,10 +170,7 @@ impl Resolver<'_> {
             (Some(var), _) => self.found.vars[var].used = true,
             (None, Some(source)) => match column.parts.last().filter(|name| SYSTEM_COLUMNS.contains(&name.as_str())) {
                 Some(name) => self.found.sources[source].system_column.get_or_insert_default().push_str(name),
-                None => {
-                    self.found.sources[source].whole_row = true;
-                    self.attribute_call(owner.unwrap_or(block), source, column);
-                }
+                None => self.found.sources[source].whole_row = true,
             },
             (None, None) => {}
         }
@@ -182,13 +182,28 @@ impl Resolver<'_> {
         }
     }
 
-    /// `t.f` means `f(t)`, if `t` has no such column.
-    fn attribute_call(&mut self, block: BlockId, source: SourceId, column: &ColumnRef) {
-        let ([_, .., last], false) = (&column.parts[..], column.star || self.found.sources[source].open) else {
+    /// `x.f` and `(x).f` mean `f(x)`, if `x` has no such field.
+    fn attribute_call(&mut self, tokens: Tokens, block: BlockId, column: &ColumnRef) {
+        let after = (column.span.end..).find(|&at| tokens.token(at) != ")").unwrap_or(column.span.end);
+        let is_alone =
+            (1..=after - column.span.end).all(|back| tokens.token(column.span.start.wrapping_sub(back)) == "(");
+        let field = (is_alone && tokens.token(after) == ".").then(|| tokens.name(after + 1)).flatten();
+        let Found { block: owner, source, var, .. } = self.find(column);
+        let name = match (var, source.map(|source| &self.found.sources[source])) {
+            (Some(var), _) => field.filter(|_| self.found.vars[var].family.is_some()),
+            (None, Some(source)) if !source.open => {
+                let is_column = |name: &String| source.vars.iter().any(|&var| self.found.vars[var].name == *name);
+                let last = column.parts.last().filter(|_| column.parts.len() > 1 && !column.star);
+                last.cloned().or(field).filter(|name| !is_column(name))
+            }
+            _ => None,
+        };
+        let (Some(name), block) = (name.map(|name| Name { schema: None, name }), owner.unwrap_or(block)) else {
             return;
         };
-        let name = Name { schema: None, name: last.clone() };
-        self.call(block, &name);
+        if self.names.catalog.functions(&name).next().is_some() {
+            self.call(block, &name);
+        }
         if self.names.catalog.functions(&name).any(|function| function.aggregate) {
             (self.found.blocks[block].aggregates, self.found.hides_aggregate) = (true, true);
         }
