@@ -13,6 +13,8 @@ pub struct Upsert {
     pub arbiters: Vec<u32>,
     /// Its own update can break one of them, so a conflict need not come from a race.
     pub can_break: bool,
+    /// It names no key, so it skips a duplicate of any.
+    pub skips_any: bool,
 }
 
 /// The table's columns that an expression names.
@@ -49,8 +51,10 @@ impl Upsert {
     pub(super) fn find(tokens: Tokens, query: &Query, analysis: &Analysis) -> Option<Self> {
         let indexes = Vec::from_iter(analysis.blocks.iter().flat_map(|block| &block.arbiters));
         let mut can_break = analysis.blocks.iter().filter(|block| block.writes).count() > 1;
+        let mut skips_any = false;
         query.walk(&mut |query| {
             let Body::Insert(insert) = &query.body else { return };
+            skips_any |= insert.on_conflict.iter().any(|conflict| matches!(conflict.arbiter, Arbiter::Any));
             for assignment in insert.on_conflict.iter().flat_map(|conflict| &conflict.assignments) {
                 let is_kept = tokens
                     .column(assignment.value.span)
@@ -59,7 +63,11 @@ impl Upsert {
                     && indexes.iter().any(|index| assignment.columns.iter().any(|name| index.twin.uses.contains(name)));
             }
         });
-        (!indexes.is_empty()).then(|| Self { arbiters: indexes.iter().map(|index| index.id).collect(), can_break })
+        (!indexes.is_empty()).then(|| Self {
+            arbiters: indexes.iter().map(|index| index.id).collect(),
+            can_break,
+            skips_any,
+        })
     }
 }
 

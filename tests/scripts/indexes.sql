@@ -331,3 +331,16 @@ DROP TRIGGER recode ON codes;
 ALTER TABLE codes RENAME code TO tag;
 ALTER TABLE codes ALTER tag TYPE bigint, DROP twice;
 UPDATE codes SET tag = 77 WHERE k = 1;
+
+-- @case a row repeats the key of one that is skipped for another key
+CREATE TABLE twice (k int PRIMARY KEY, code int UNIQUE);
+INSERT INTO twice SELECT n, n FROM generate_series(1, 8) n;
+
+-- @pgweave-only
+SELECT create_distributed_table('twice', 'k');
+
+INSERT INTO twice VALUES (1, 50), (20, 50), (21, 50) ON CONFLICT DO NOTHING;
+SELECT * FROM twice ORDER BY k;
+
+-- @same-or-refused
+INSERT INTO twice SELECT n, 99 FROM generate_series(1, 8) n ON CONFLICT DO NOTHING;

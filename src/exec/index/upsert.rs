@@ -38,6 +38,13 @@ impl Executor {
             let mut arbiters = upsert.arbiters.iter().filter_map(|&id| catalog.index(id));
             error.is(&SqlState::UNIQUE_VIOLATION) && arbiters.any(|index| error.field(b'n') == Some(&index.twin.name))
         };
+        // A row was sent after an earlier one, which its shard then skipped for another key.
+        let is_misled = |error: &SqlError| {
+            let tables = upsert.arbiters.iter().filter_map(|&id| catalog.table(catalog.index(id)?.table));
+            let is_own =
+                tables.flat_map(|table| catalog.tree(table)).any(|table| error.field(b't') == Some(&table.name));
+            upsert.skips_any && is_own && error.is(&SqlState::UNIQUE_VIOLATION) && !is_race(error)
+        };
         self.txn.open_implicit();
         for tried in 1.. {
             self.txn.savepoint(String::new())?;
@@ -50,10 +57,14 @@ impl Executor {
             };
             self.departures = None;
             let error = self.txn.activity.explain(error);
-            if self.txn.undo_side_job().await.is_err()
-                || !is_race(&error)
-                || upsert.can_break && tried >= TRIES_IN_DOUBT
-            {
+            let is_undone = self.txn.undo_side_job().await.is_ok();
+            if is_undone && is_misled(&error) {
+                return Err(SqlError::refusal(
+                    "ON CONFLICT cannot tell which of its rows to skip, as they repeat several keys across shards",
+                    "Name one key after ON CONFLICT, or insert the rows one at a time.",
+                ));
+            }
+            if !is_undone || !is_race(&error) || upsert.can_break && tried >= TRIES_IN_DOUBT {
                 return Err(error);
             }
             if self.txn.has_snapshots() && !upsert.can_break || !self.out.rewind(sent) {
