@@ -16,6 +16,7 @@ mod exec;
 mod frontend;
 mod index;
 mod inspect;
+mod moves;
 mod placement;
 mod plan;
 mod sql;

@@ -79,7 +79,7 @@ impl Evidence<'_> {
     }
 
     fn weigh(&self, column: &Column) -> Candidate {
-        let (table, number, shards) = (self.table, column.number, self.catalog.map.shards.len().max(2) as f64);
+        let (table, number, shards) = (self.table, column.number, self.catalog.shards().len().max(2) as f64);
         let ColumnStats { distinct, largest_share } =
             self.statistics.columns.get(&column.name).copied().unwrap_or_default();
         let one_shard_share = self.share(|each| each.pinned.contains(&number));

@@ -1,5 +1,7 @@
 //! From the key of a distributed table's row to its shard: here where that can be done exactly, and as SQL.
 
+use super::bits_sql;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Group;
@@ -16,6 +18,8 @@ pub struct Distribution {
     /// The shards that can have rows.
     pub shards: ShardSet,
     pub rule: Rule,
+    /// The parts of the group's tenants.
+    tenants: BTreeMap<Vec<Key<'static>>, usize>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -60,12 +64,15 @@ impl Distribution {
             }
         };
         let shards = group.owners.iter().map(|&owner| ShardId(owner)).collect();
-        Some(Self { group: group.clone(), key, shards, rule })
+        let tenants = group.tenants.iter().zip(group.bucket_count() as usize..);
+        let tenants = tenants
+            .map(|(tenant, part)| Some((tenant.values.iter().zip(&key).map(value).collect::<Option<_>>()?, part)));
+        Some(Self { group: group.clone(), tenants: tenants.collect::<Option<_>>()?, key, shards, rule })
     }
 
     pub(super) fn following(relation: &Relation, group: &Arc<Group>, key: &[String], rule: Rule) -> Option<Self> {
         let shards = group.owners.iter().map(|&owner| ShardId(owner)).chain([ShardId::HOME]).collect();
-        Some(Self { group: group.clone(), key: key_columns(relation, key)?, shards, rule })
+        Some(Self { group: group.clone(), key: key_columns(relation, key)?, shards, rule, tenants: BTreeMap::new() })
     }
 
     /// Each key column's position among the table's, and its type.
@@ -102,10 +109,20 @@ impl Distribution {
 
     /// `None` if a shard must be asked.
     pub fn shard_of(&self, key: &[Key]) -> Option<ShardId> {
-        match &self.rule {
-            Rule::Hash => Some(self.owner(bucket_of(key, self.group.bucket_count()) as usize)),
-            Rule::Range(ranges) => self.is_computable().then(|| self.owner(ranges.range_of(key))),
+        match self.rule {
             Rule::Follow { .. } => key.contains(&Key::Null).then_some(ShardId::HOME),
+            _ => self.part_of(key).map(|part| self.owner(part)),
+        }
+    }
+
+    pub fn part_of(&self, key: &[Key]) -> Option<usize> {
+        let tenants: &BTreeMap<Vec<Key>, usize> = &self.tenants;
+        match &self.rule {
+            Rule::Hash => {
+                tenants.get(key).copied().or_else(|| Some(bucket_of(key, self.group.bucket_count()) as usize))
+            }
+            Rule::Range(ranges) => self.is_computable().then(|| ranges.range_of(key)),
+            Rule::Follow { .. } => None,
         }
     }
 
@@ -123,21 +140,35 @@ impl Distribution {
         }
     }
 
-    /// An `int4` expression for the bucket or range of a key, which is not a follower's.
+    /// An `int4` expression for the part of a key, which is not a follower's.
     pub fn part_sql(&self, key: &[String]) -> String {
         match &self.rule {
             Rule::Range(ranges) => self.search_sql(key, 0, ranges.bounds.len()),
             _ => {
                 let families = self.key.iter().map(|column| column.kind.family());
-                bucket_sql(&Vec::from_iter(key.iter().cloned().zip(families)), self.group.bucket_count())
+                let bucket = bucket_sql(&Vec::from_iter(key.iter().cloned().zip(families)), self.group.bucket_count());
+                let equal = |(column, text): (usize, &String)| {
+                    format!("{} OPERATOR(pg_catalog.=) {}", key[column], self.bound_sql(column, text))
+                };
+                let tenants = self.group.tenants.iter().zip(self.group.bucket_count()..).map(|(tenant, part)| {
+                    format!(
+                        "WHEN {} THEN {part} ",
+                        Vec::from_iter(tenant.values.iter().enumerate().map(equal)).join(" AND ")
+                    )
+                });
+                if self.group.tenants.is_empty() {
+                    bucket
+                } else {
+                    format!("CASE {}ELSE {bucket} END", String::from_iter(tenants))
+                }
             }
         }
     }
 
     /// True of the keys that belong on `shard`, and never NULL.
     pub fn belongs_sql(&self, key: &[String], shard: ShardId) -> String {
-        let owned: String = self.group.owners.iter().map(|&owner| if owner == shard.0 { '1' } else { '0' }).collect();
-        format!("(pg_catalog.get_bit(B'{owned}', {}) OPERATOR(pg_catalog.=) 1)", self.part_sql(key))
+        let owned = bits_sql(self.group.owners.iter().map(|&owner| owner == shard.0));
+        format!("(pg_catalog.get_bit({owned}, {}) OPERATOR(pg_catalog.=) 1)", self.part_sql(key))
     }
 
     /// A bound's value for a column, as SQL with its collation.

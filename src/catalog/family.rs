@@ -68,6 +68,11 @@ impl Catalog {
         self.tables().filter(follows).filter(|other| other.parent.is_none())
     }
 
+    /// The table, and then each parent up to one with a key of its own.
+    pub fn lineage<'a>(&'a self, table: &'a Arc<Table>) -> impl Iterator<Item = &'a Arc<Table>> {
+        std::iter::successors(Some(table), |table| Some(self.leader(table)?.0))
+    }
+
     /// How many parents lie between it and a table with a key of its own.
     pub fn depth(&self, table: &Table) -> usize {
         self.leader(table).map_or(0, |(parent, _)| 1 + self.depth(parent))
@@ -99,6 +104,16 @@ impl Catalog {
             |(own, theirs): (String, &String)| format!("{alias}.{} OPERATOR(pg_catalog.=) {own}", quote_name(theirs));
         let equal = Vec::from_iter(table.key_sql(&format!("{row}.")).into_iter().zip(references).map(equal));
         Some((parent, format!("FROM {} {alias} WHERE {}", parent.sql_name(), equal.join(" AND ")), alias))
+    }
+
+    /// SQL for the part of the row named `row`. It is NULL for a follower with no parent beside it.
+    pub fn part_sql(&self, table: &Table, row: &str) -> String {
+        match (self.parent_sql(table, row), table.distribution()) {
+            (Some((parent, from, alias)), _) => format!("(SELECT {} {from})", self.part_sql(parent, &alias)),
+            (None, distribution) => {
+                distribution.map_or("NULL".into(), |each| each.part_sql(&table.key_sql(&format!("{row}."))))
+            }
+        }
     }
 
     /// SQL that is true if the row named `row` belongs on `shard`. A follower's parent must be beside it.

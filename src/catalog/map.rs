@@ -1,12 +1,16 @@
 //! The record of where rows are. Its JSON is a stored format: see `docs/architecture.md` before changing it.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
+
+use crate::placement::{ShardId, ShardSet};
 
 pub const DEFAULT_BUCKETS: u32 = 960;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Map {
-    /// Names, by shard id.
+    /// Names, by shard id. That of a shard that was removed is empty.
     pub shards: Vec<String>,
     pub groups: Vec<Group>,
     /// A table that is not listed is local.
@@ -17,6 +21,25 @@ pub struct Map {
     /// The last id that a global index was given.
     #[serde(default)]
     pub last_index: u32,
+    /// The version that DDL last made. Those since differ only in where buckets and ranges are.
+    #[serde(default)]
+    pub edition: i64,
+    /// The shards that are given no new bucket or range.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub drained: BTreeSet<u16>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<Job>,
+}
+
+/// The move that is under way. The groups' `targets` say what it is to do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: i64,
+    pub purpose: String,
+    /// The proxy that works on it.
+    pub runner: i32,
+    /// The shard that rows are leaving now, and the version that said so.
+    pub source: Option<(u16, i64)>,
 }
 
 /// A map from key to shard. The tables that share one are colocated.
@@ -27,11 +50,28 @@ pub struct Group {
     pub families: Vec<String>,
     /// Tables join it unless told otherwise.
     pub default: bool,
-    /// The shard id of each bucket or range.
+    /// The shard id of each part: the ranges, or the buckets and then the `tenants`.
     pub owners: Vec<u16>,
     /// Without it, keys are hashed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub order: Option<Order>,
+    /// The hashed keys that are parts of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tenants: Vec<Tenant>,
+    /// Where each part is to go. Empty if none is to move.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub targets: Vec<u16>,
+    /// The group that takes over its tables, once the two have the same owners.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joins: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tenant {
+    pub values: Vec<String>,
+    pub bucket: u32,
+    /// It stays on its shard. Otherwise it lasts only while it lies apart from its bucket.
+    pub pinned: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,12 +95,12 @@ pub struct StoredBound {
     pub after: bool,
     /// A user asked for it.
     pub given: bool,
-}
-
-impl Group {
-    pub fn bucket_count(&self) -> u32 {
-        self.owners.len() as u32
-    }
+    /// The range that starts here is an isolated tenant's, and stays on its shard.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pinned: bool,
+    /// It goes when the job ends, if the ranges on its two sides are on one shard.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub passing: bool,
 }
 
 /// A global index. What it holds is read from its twin: the index of the same name on each shard.
@@ -147,11 +187,24 @@ impl Map {
         }
     }
 
-    pub(super) fn group(&self, id: u32) -> Option<&Group> {
+    pub fn shard_set(&self) -> ShardSet {
+        (0..).zip(&self.shards).filter(|(_, name)| !name.is_empty()).map(|(id, _)| ShardId(id)).collect()
+    }
+
+    /// The shards that may be given buckets and ranges.
+    pub fn open_shards(&self) -> Vec<u16> {
+        self.shard_set().iter().map(|shard| shard.0).filter(|shard| !self.drained.contains(shard)).collect()
+    }
+
+    pub fn group_mut(&mut self, id: u32) -> Option<&mut Group> {
+        self.groups.iter_mut().find(|group| group.id == id)
+    }
+
+    pub fn group(&self, id: u32) -> Option<&Group> {
         self.groups.iter().find(|group| group.id == id)
     }
 
-    /// The default group for such keys, or with `apart`, a new one. Bucket `b` starts on shard `b mod N`.
+    /// The default group for such keys, or with `apart`, a new one. Buckets are dealt round the open shards.
     pub(super) fn group_for(&mut self, families: Vec<String>, buckets: u32, apart: bool) -> u32 {
         let fits = |group: &&Group| group.default && group.families == families && group.bucket_count() == buckets;
         match self.groups.iter().find(fits).filter(|_| !apart) {
@@ -161,10 +214,23 @@ impl Map {
     }
 
     pub(super) fn add_group(&mut self, families: Vec<String>, parts: u32, default: bool, order: Option<Order>) -> u32 {
-        let id = self.groups.iter().map(|group| group.id + 1).max().unwrap_or(1);
-        let owners = (0..parts).map(|part| (part % self.shards.len() as u32) as u16).collect();
-        self.groups.push(Group { id, families, default, owners, order });
+        let (id, open) = (self.next_group(), self.open_shards());
+        let owners = open.into_iter().cycle().take(parts as usize).collect();
+        self.groups.push(Group {
+            id,
+            families,
+            default,
+            owners,
+            order,
+            tenants: Vec::new(),
+            targets: Vec::new(),
+            joins: None,
+        });
         id
+    }
+
+    pub(super) fn next_group(&self) -> u32 {
+        self.groups.iter().map(|group| group.id + 1).max().unwrap_or(1)
     }
 }
 
@@ -177,7 +243,7 @@ mod tests {
         let stored = r#"{"shards":["a","b"],"groups":[{"id":1,"families":["integer"],"default":true,"owners":[0,1,0]}],"tables":[{"schema":"public","name":"t","placement":"hash","group":1,"key":["k"]},{"schema":"public","name":"r","placement":"reference"},{"schema":"s","name":"u","placement":"undeclared"}],"functions":[{"schema":"public","name":"f","argument":0,"argument_name":"k","group":1}]}"#;
         let map: Map = serde_json::from_str(stored).unwrap();
         assert_eq!(map.tables[0].placement, StoredPlacement::Keyed { group: 1, key: vec!["k".into()] });
-        let added = r#","indexes":[],"last_index":0}"#;
+        let added = r#","indexes":[],"last_index":0,"edition":0}"#;
         assert_eq!(serde_json::to_string(&map).unwrap(), stored[..stored.len() - 1].to_owned() + added);
     }
 }

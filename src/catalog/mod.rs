@@ -3,28 +3,34 @@
 //! It is built from two documents that every shard stores: the [`Map`], which is the record of placements, and the
 //! [`Snapshot`], which is only a cache of `pg_catalog`. All OIDs are the home shard's.
 
+mod bounds;
 mod distribution;
 mod effects;
 mod family;
 mod index;
 mod map;
+mod parts;
 mod reconcile;
 mod rules;
 mod snapshot;
+mod staging;
 mod table;
+mod transit;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub use bounds::{Cut, MOST_RANGES, Point};
 pub use distribution::{Distribution, KeyColumn, Rule};
 pub use effects::Effects;
 pub use family::{TenantTie, Tie};
 pub use index::GlobalIndex;
-pub use map::{Group, Layout, Map};
+pub use map::{Group, Job, Layout, Map};
 pub use reconcile::{Changes, Need, Request, Spread, reconcile};
 pub use snapshot::{Column, ForeignKey, Function, Guard, RelationKind, Schema, ShardOids, Snapshot, Type};
 pub use table::{Placement, Table};
+pub use transit::{PartSet, Transit, bits_sql};
 
 use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
@@ -53,6 +59,7 @@ pub struct Catalog {
     pub has_deferrable: bool,
     /// Among them is a user's own trigger.
     pub has_deferred_triggers: bool,
+    pub transit: Option<Transit>,
 }
 
 impl Catalog {
@@ -82,7 +89,8 @@ impl Catalog {
             shard.iter().filter_map(|(name, &oid)| Some((oid, *home?.get(name)?))).collect()
         };
         let to_home: Vec<_> = snapshot.oids.iter().map(pairs).collect();
-        Ok(Self {
+        let catalog = Self {
+            transit: None,
             id: NEXT.fetch_add(1, Ordering::Relaxed),
             version,
             map,
@@ -96,11 +104,12 @@ impl Catalog {
             from_home: to_home.iter().map(|pairs| pairs.iter().map(|(&own, &home)| (home, own)).collect()).collect(),
             to_home,
             snapshot,
-        })
+        };
+        Ok(Self { transit: Transit::of(&catalog), ..catalog })
     }
 
     pub fn shards(&self) -> ShardSet {
-        ShardSet::first_n(self.map.shards.len())
+        self.map.shard_set()
     }
 
     pub fn table(&self, oid: Oid) -> Option<&Arc<Table>> {
@@ -110,6 +119,10 @@ impl Catalog {
     /// The users' own, in a fixed order.
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.snapshot.schema.relations.iter().filter_map(|relation| self.table(relation.oid))
+    }
+
+    pub fn tables_and_sides(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.tables().chain(self.indexes().map(|index| &index.side))
     }
 
     /// The table itself, unless it is a partition.
@@ -153,6 +166,11 @@ impl Catalog {
                 .part_sql(&Vec::from_iter(kinds.zip(1..).map(|(kind, at)| format!("($1[{at}]::pg_catalog.{kind})"))))
         };
         by_group.into_iter().map(|(id, distribution)| (id.to_string(), part(distribution))).collect()
+    }
+
+    /// An index is being built concurrently.
+    pub fn is_building(&self) -> bool {
+        self.map.indexes.iter().any(|entry| entry.builder.is_some())
     }
 
     pub fn has_placed_tables(&self) -> bool {

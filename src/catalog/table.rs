@@ -8,7 +8,7 @@ use super::map::StoredPlacement;
 use super::snapshot::{Column, Relation};
 use super::{Distribution, Group, Map, Rule, Schema};
 use crate::error::{Result, SqlError, SqlState};
-use crate::placement::KeyType;
+use crate::placement::{KeyType, ShardId};
 use crate::sql::quote_name;
 use crate::wire::Oid;
 
@@ -80,15 +80,28 @@ impl Table {
             return self.placement == other.placement;
         };
         let numbers = |each: &Distribution| Vec::from_iter(each.key.iter().map(|column| column.number));
-        own.group == theirs.group && own.parent() == theirs.parent() && numbers(own) == numbers(theirs)
+        own.group.id == theirs.group.id
+            && own.group.places_like(&theirs.group)
+            && own.parent() == theirs.parent()
+            && numbers(own) == numbers(theirs)
     }
 
     /// A statement that was routed by this definition is routed rightly under the other too.
     pub fn routes_like(&self, other: &Table) -> bool {
         let keys = |table: &'_ Table| Vec::from_iter(table.key_columns().map(|column| column.name.clone()));
-        (&self.schema, &self.name, &self.placement) == (&other.schema, &other.name, &other.placement)
-            && keys(self) == keys(other)
+        let is_alike = self.placement == other.placement || self.is_placed_like(other) && self.columns == other.columns;
+        (&self.schema, &self.name) == (&other.schema, &other.name) && is_alike && keys(self) == keys(other)
             || self.placement == Placement::Local && other.placement == Placement::Local && self.definition.is_none()
+    }
+
+    /// No other shard can have rows of it.
+    pub fn is_at_home(&self) -> bool {
+        self.distribution().map_or(self.placement == Placement::Local, |each| each.shards.only() == Some(ShardId::HOME))
+    }
+
+    /// It holds a global index's entries.
+    pub fn is_side(&self) -> bool {
+        self.schema == "pgweave"
     }
 
     pub fn distribution(&self) -> Option<&Arc<Distribution>> {

@@ -32,6 +32,10 @@ pub(super) struct State {
     /// When the statement started that took the first connection.
     pub began: Option<Instant>,
     pub tables: Option<Arc<[Oid]>>,
+    /// The version of the catalog that it was admitted to them under.
+    pub routed: i64,
+    /// It is pgweave's own, and loses every deadlock.
+    pub gives_way: bool,
     pub links: Vec<Link>,
     pub awaited_pool: Option<ShardId>,
     interrupt: Option<Interrupt>,
@@ -94,8 +98,13 @@ impl Activity {
         self.state().running.is_some()
     }
 
-    pub fn touch(&self, tables: &Arc<[Oid]>) {
-        self.state().tables = Some(tables.clone());
+    pub fn touch(&self, tables: &Arc<[Oid]>, version: i64) {
+        let mut state = self.state();
+        (state.tables, state.routed) = (Some(tables.clone()), version);
+    }
+
+    pub fn give_way(&self) {
+        self.state().gives_way = true;
     }
 
     /// Ends the statement. No cancel that was meant for it can reach a later one.

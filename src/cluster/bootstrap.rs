@@ -16,21 +16,22 @@ use crate::error::SqlError;
 use crate::inspect::{self, Fault};
 
 /// Of all that is stored on a shard.
-const FORMAT: i32 = 2;
-const TABLES: &str = include_str!("tables.sql");
-const FORMAT_2: &str = include_str!("tables_2.sql");
+const FORMAT: i32 = TABLES.len() as i32;
+/// Each makes its format from the one before.
+const TABLES: [&str; 3] = [include_str!("tables.sql"), include_str!("tables_2.sql"), include_str!("tables_3.sql")];
 const FUNCTIONS: &str = concat!(
     include_str!("functions.sql"),
     include_str!("guard.sql"),
     include_str!("indexes.sql"),
     include_str!("read_schema.sql"),
-    include_str!("views.sql")
+    include_str!("views.sql"),
+    include_str!("moves.sql")
 );
 
 pub(super) struct Found {
     pub cluster_id: String,
-    /// By id.
-    pub shards: Vec<ShardConfig>,
+    /// By id. One that has been removed, or is to be, has none.
+    pub shards: Vec<Option<ShardConfig>>,
     pub catalog: Catalog,
 }
 
@@ -41,9 +42,8 @@ struct Candidate<'a> {
     identity: Option<(String, usize)>,
 }
 
-pub(super) fn load(version: i64, placements: &str, snapshot: &str) -> Result<Catalog, SqlError> {
-    let map = serde_json::from_str(placements).map_err(SqlError::internal)?;
-    Catalog::new(version, map, Arc::new(serde_json::from_str(snapshot).map_err(SqlError::internal)?))
+pub(super) fn load(version: i64, placements: &str, snapshot: Arc<Snapshot>) -> Result<Catalog, SqlError> {
+    Catalog::new(version, serde_json::from_str(placements).map_err(SqlError::internal)?, snapshot)
 }
 
 pub(super) async fn open(config: &Config) -> anyhow::Result<Found> {
@@ -76,29 +76,40 @@ pub(super) async fn open(config: &Config) -> anyhow::Result<Found> {
         candidate.upgrade().await?;
         let row = candidate.client.query_one("SELECT version, placements, snapshot FROM pgweave.map", &[]).await?;
         if row.get::<_, i64>(0) > catalog.version {
-            catalog = load(row.get(0), row.get(1), row.get(2))?;
+            catalog = load(row.get(0), row.get(1), serde_json::from_str(row.get(2))?)?;
         }
     }
 
-    let mut ordered: Vec<Option<&ShardConfig>> = vec![None; config.shards.len()];
-    for (id, name) in catalog.map.shards.iter().enumerate() {
+    let (map, mut shards) = (&catalog.map, Vec::new());
+    for (id, name) in (0..).zip(&map.shards) {
         let listed = config.shards.iter().find(|shard| shard.name == *name);
-        let listed = listed.with_context(|| format!("the cluster has a shard \"{name}\"; list it under [[shards]]"))?;
+        if listed.is_none() && !name.is_empty() {
+            map.check_removable(id)?;
+        }
         let blank = up.iter().any(|candidate| candidate.config.name == *name && candidate.identity.is_none());
         ensure!(!blank, "the database given for shard \"{name}\" is not that shard; check its url");
-        *ordered.get_mut(id).context("a shard is missing from [[shards]]")? = Some(listed);
+        shards.push(listed.cloned());
     }
-    if ordered.iter().any(Option::is_none) {
+    for Candidate { config, identity, .. } in &up {
+        ensure!(
+            identity.as_ref().and_then(|(_, id)| map.shards.get(*id)).is_none_or(|name| !name.is_empty()),
+            "shard \"{}\" has been removed from the cluster; take it out of [[shards]], or give it an empty database",
+            config.name
+        );
+    }
+    if shards.iter().flatten().count() < config.shards.len() {
         // Adding a shard changes every shard.
         down.pop().map_or(Ok(()), |(_, error)| Err(error))?;
-        adopt(&mut up, &cluster_id).await?;
-        for candidate in &up {
-            let place = candidate.identity.as_ref().and_then(|(_, id)| ordered.get_mut(*id));
-            *place.context("a shard that was being added is missing from [[shards]]")? = Some(candidate.config);
+        adopt(&mut up, &cluster_id, map.shards.len()).await?;
+        let mut added = Vec::from_iter(up.iter().filter_map(|each| Some((each.identity.as_ref()?.1, each.config))));
+        added.retain(|(id, _)| *id >= map.shards.len());
+        added.sort_by_key(|(id, _)| *id);
+        for (id, config) in added {
+            ensure!(id == shards.len(), "a shard that was being added is missing from [[shards]]");
+            shards.push(Some(config.clone()));
         }
     }
-    let shards = ordered.into_iter().map(|shard| shard.cloned()).collect::<Option<_>>();
-    Ok(Found { cluster_id, shards: shards.context("two shards have the same identity")?, catalog })
+    Ok(Found { cluster_id, shards, catalog })
 }
 
 async fn connect(shard: &ShardConfig, config: &Config) -> anyhow::Result<Client> {
@@ -110,13 +121,13 @@ async fn connect(shard: &ShardConfig, config: &Config) -> anyhow::Result<Client>
 }
 
 /// The first listed becomes the home shard, unless there is one. An empty shard gets its schema.
-async fn adopt(all: &mut [Candidate<'_>], cluster_id: &str) -> anyhow::Result<()> {
+async fn adopt(all: &mut [Candidate<'_>], cluster_id: &str, first_id: usize) -> anyhow::Result<()> {
     for index in 0..all.len() {
         let candidate = &all[index];
         if candidate.identity.is_some() {
             continue;
         }
-        let id = all.iter().filter_map(|each| Some(each.identity.as_ref()?.1 + 1)).max().unwrap_or(0);
+        let id = all.iter().filter_map(|each| Some(each.identity.as_ref()?.1 + 1)).fold(first_id, usize::max);
         let name = &candidate.config.name;
         candidate.install().await.with_context(|| format!("cannot create the schema pgweave on shard \"{name}\""))?;
         if let Some(home) = all.iter().find(|each| each.identity.as_ref().is_some_and(|(_, id)| *id == 0)) {
@@ -165,13 +176,14 @@ impl Candidate<'_> {
 
     /// One message is one transaction.
     async fn upgrade(&self) -> anyhow::Result<()> {
-        let is_old = self.client.query_one("SELECT to_regclass('pgweave.entries') IS NULL", &[]).await?.get(0);
-        Ok(self.client.batch_execute(&format!("{}{FUNCTIONS}", if is_old { FORMAT_2 } else { "" })).await?)
+        let sql = "SELECT 1 + num_nonnulls(to_regclass('pgweave.entries'), to_regclass('pgweave.jobs'))";
+        let format: i32 = self.client.query_one(sql, &[]).await?.get(0);
+        Ok(self.client.batch_execute(&(TABLES[format as usize..].concat() + FUNCTIONS)).await?)
     }
 
     async fn install(&self) -> anyhow::Result<()> {
         if !self.is_installed().await? {
-            self.client.batch_execute(&format!("BEGIN; {TABLES} {FORMAT_2} {FUNCTIONS}")).await?;
+            self.client.batch_execute(&format!("BEGIN; {} {FUNCTIONS}", TABLES.concat())).await?;
             let (map, snapshot) =
                 (serde_json::to_string(&Map::default())?, serde_json::to_string(&Snapshot::default())?);
             self.client.execute("INSERT INTO pgweave.map VALUES (0, $1, $2)", &[&map, &snapshot]).await?;

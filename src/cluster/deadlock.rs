@@ -68,7 +68,8 @@ fn long_waiters(cluster: &Cluster, micros: impl Fn(Instant) -> u64) -> (Vec<Wait
         started.insert(id, since);
         state.links.iter().for_each(|link| holders.entry((link.shard, activity.role)).or_default().push(id));
         let backends = state.links.iter().map(|link| (link.shard.0, link.key.pid)).collect();
-        let waiter = Waiter { id, began: micros(state.began.unwrap_or(since)), backends, pool_holders: None };
+        let began = if state.gives_way { u64::MAX } else { micros(state.began.unwrap_or(since)) };
+        let waiter = Waiter { id, began, backends, pool_holders: None };
         waiters.push((waiter, state.awaited_pool.map(|shard| (shard, activity.role))));
     }
     holders.retain(|_, holders| holders.len() >= cluster.config.pool.size);

@@ -103,7 +103,7 @@ CREATE OR REPLACE FUNCTION pgweave.request(request jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF coalesce(current_setting('pgweave.requests', true), '') = '' THEN
-        RAISE feature_not_supported USING MESSAGE = 'a table cannot be placed from inside a function or on one shard',
+        RAISE feature_not_supported USING MESSAGE = 'a table cannot be placed or moved from inside a function or on one shard',
             HINT = 'Make the call in a SELECT of its own, through pgweave.';
     END IF;
     PERFORM set_config('pgweave.requests', (current_setting('pgweave.requests')::jsonb || request)::text, true);
@@ -185,11 +185,14 @@ END $$;
 CREATE OR REPLACE FUNCTION pgweave.map_version() RETURNS bigint LANGUAGE sql SECURITY DEFINER
 RETURN (SELECT version FROM pgweave.map);
 
+-- An empty `new_snapshot` leaves the one that is there.
 CREATE OR REPLACE FUNCTION pgweave.store_map(secret text, new_version bigint, new_placements text, new_snapshot text)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pgweave.authorize(secret);
-    UPDATE pgweave.map SET version = new_version, placements = new_placements, snapshot = new_snapshot;
+    UPDATE pgweave.map SET version = new_version, placements = new_placements, snapshot = coalesce(nullif(new_snapshot, ''), snapshot);
+    INSERT INTO pgweave.jobs (id, purpose) SELECT (job->>'id')::bigint, job->>'purpose'
+    FROM pgweave.identity, json_extract_path(new_placements::json, 'job') job WHERE shard_id = 0 AND job IS NOT NULL ON CONFLICT DO NOTHING;
 END $$;
 
 -- Rows that move between shards fire no trigger and no cascade.

@@ -4,6 +4,7 @@
 //! it waits until each proxy has stopped starting statements, or has lost the connection. The proxy stops using a
 //! silent shard before the shard would drop a silent proxy.
 
+use super::activity::State;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -20,6 +21,8 @@ use crate::placement::ShardId;
 use crate::wire::{Oid, Row};
 
 const HEARTBEAT: Duration = Duration::from_millis(200);
+/// Each switch of a move waits for every proxy's next one.
+const HEARTBEAT_DURING_MOVES: Duration = Duration::from_millis(25);
 /// How long a statement waits to see whether a shard that was down is back.
 const SECOND_CHANCE: Duration = Duration::from_millis(500);
 
@@ -80,20 +83,24 @@ impl Lease {
         self.poke();
     }
 
+    pub(super) fn give_up(&self, why: SqlError) {
+        self.failure.send_replace(Some(why));
+    }
+
     fn extend(&self, asked: Instant) {
         self.until.store(self.millis(asked + self.endpoint.timeout), Ordering::Release);
         self.failure.send_replace(None);
     }
 
-    async fn rest(&self) {
-        timeout(HEARTBEAT, self.poked.notified()).await.ok();
+    async fn rest(&self, period: Duration) {
+        timeout(period, self.poked.notified()).await.ok();
     }
 }
 
 pub(super) async fn keep(cluster: Arc<Cluster>, id: ShardId) {
     let shard = cluster.shard(id);
     loop {
-        let mut keeper = Keeper { cluster: &cluster, id, shard, was_held: false, silent: false };
+        let mut keeper = Keeper { cluster: &cluster, id, shard, was_held: false, silent: false, settled: 0 };
         let Err(error) = keeper.hold().await;
         shard.lease.until.store(0, Ordering::Release);
         if keeper.was_held && !keeper.silent {
@@ -104,7 +111,7 @@ pub(super) async fn keep(cluster: Arc<Cluster>, id: ShardId) {
         if shard.lease.failure.send_replace(Some(error.clone())).is_none() {
             tracing::warn!(shard = shard.name(), "{}", error.to_string().replace('\n', " "));
         }
-        shard.lease.rest().await;
+        shard.lease.rest(HEARTBEAT).await;
     }
 }
 
@@ -114,6 +121,8 @@ struct Keeper<'a> {
     shard: &'a Shard,
     was_held: bool,
     silent: bool,
+    /// What this proxy's row of `pgweave.proxies` says.
+    settled: i64,
 }
 
 impl Keeper<'_> {
@@ -139,11 +148,35 @@ impl Keeper<'_> {
             }
             self.was_held = true;
             lease.extend(asked);
+            self.post_settled(&mut connection).await?;
+            let period = if self.cluster.catalog().map.job.is_some() { HEARTBEAT_DURING_MOVES } else { HEARTBEAT };
             tokio::select! {
-                () = lease.rest() => {}
+                () = lease.rest(period) => {}
                 farewell = connection.next() => drop(farewell?),
             }
         }
+    }
+
+    /// Tells a move that leaves this shard when the last statement has ended that does not know of it.
+    async fn post_settled(&mut self, connection: &mut Connection) -> Result<()> {
+        let catalog = self.cluster.catalog();
+        let Some(transit) = catalog.transit.as_ref().filter(|each| each.source == self.id && each.since > self.settled)
+        else {
+            return Ok(());
+        };
+        let is_unaware = |state: &State| {
+            state
+                .tables
+                .as_ref()
+                .is_some_and(|tables| state.routed < transit.since && transit.parts.concerns(&catalog, tables))
+        };
+        if !self.cluster.activities.iter().any(|activity| is_unaware(&activity.state())) {
+            let post =
+                format!("UPDATE pgweave.proxies SET settled = {} WHERE proxy = {}", transit.since, self.cluster.proxy);
+            self.ask(connection, &post, &[]).await?;
+            self.settled = transit.since;
+        }
+        Ok(())
     }
 
     async fn connect(&mut self) -> Result<Connection> {
@@ -188,18 +221,18 @@ impl Keeper<'_> {
                 return Err(error);
             }
         }
-        let known = self.cluster.catalog().version.to_string();
-        let newer = "SELECT version, placements, snapshot FROM pgweave.map WHERE version > $1";
-        if let Some(row) = self.ask(connection, newer, &[&known]).await?.first() {
+        let known = self.cluster.catalog();
+        let newer = "SELECT version, placements, CASE WHEN placements::json->>'edition' IS DISTINCT FROM $2 THEN snapshot END \
+                     FROM pgweave.map WHERE version > $1";
+        if let Some(row) =
+            self.ask(connection, newer, &[&known.version.to_string(), &known.map.edition.to_string()]).await?.first()
+        {
             let text = |index| row.text(index).unwrap_or_default();
             let version = text(0).parse().map_err(SqlError::internal)?;
             if version > self.cluster.catalog().version {
-                let catalog = bootstrap::load(version, text(1), text(2))?;
-                if catalog.map.shards.len() > self.cluster.shards.len() {
-                    let cause = "The cluster has a new shard. Add it to this proxy's shard map, and restart the proxy.";
-                    return Err(self.shard.endpoint.unavailable(cause));
-                }
-                self.cluster.publish(Arc::new(catalog));
+                let snapshot =
+                    row.text(2).map_or(Ok(known.snapshot.clone()), serde_json::from_str).map_err(SqlError::internal)?;
+                self.cluster.publish(Arc::new(bootstrap::load(version, text(1), snapshot)?));
             }
         }
         Ok(())
@@ -224,7 +257,6 @@ impl Keeper<'_> {
         join_all(stale.iter().map(|(activity, started)| activity.interrupt(self.cluster, *started, Interrupt::Moved)))
             .await;
         self.ask(connection, &format!("SELECT pg_advisory_unlock_shared({}, 2)", lock::CATALOG), &[]).await?;
-        self.shard.lease.until.store(0, Ordering::Release);
         self.acquire(connection).await
     }
 }

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
 use tokio_postgres::types::Type;
 
@@ -39,7 +39,7 @@ struct Prepared {
 }
 
 pub(super) async fn run(cluster: Arc<Cluster>) {
-    let each_shard = cluster.shard_ids().map(async |id| {
+    let each_shard = cluster.listed_ids().map(async |id| {
         loop {
             tokio::time::sleep(ROUND).await;
             if let Err(error) = async { settle(&cluster, id).await.and(sweep(&cluster, id).await) }.await {
@@ -62,13 +62,7 @@ async fn list(cluster: &Cluster, id: ShardId) -> Result<Vec<Prepared>> {
             true => cluster.committing.contains(gid.as_str()),
             false => row.get::<_, bool>(3) && row.get::<_, Vec<i64>>(4).contains(&gid.proxy.into()),
         };
-        let known = gid.decider.index() < cluster.shards.len();
-        known.then(|| Prepared {
-            gid,
-            owner: row.get::<_, Option<_>>(1).unwrap_or_default(),
-            since: row.get(2),
-            attended,
-        })
+        Some(Prepared { gid, owner: row.get::<_, Option<_>>(1).unwrap_or_default(), since: row.get(2), attended })
     });
     Ok(prepared.collect())
 }
@@ -149,6 +143,12 @@ async fn sweep(cluster: &Cluster, id: ShardId) -> Result<()> {
     let spent = Vec::from_iter(spent);
     let delete = "DELETE FROM pgweave.decisions WHERE gid = ANY ($1)";
     cluster.shard(id).query(delete, &[(&spent, Type::TEXT_ARRAY)]).await.map(drop)
+}
+
+/// Some shard has a prepared transaction whose outcome only this one knows.
+pub async fn is_awaited(cluster: &Cluster, decider: ShardId) -> Result<bool> {
+    let listed = try_join_all(cluster.shard_ids().map(|id| list(cluster, id))).await?;
+    Ok(listed.iter().flatten().any(|prepared| prepared.gid.decider == decider))
 }
 
 /// How long a decision is kept at the least. A proxy whose decider went silent relies on it for less than this.

@@ -62,6 +62,14 @@ impl Shard {
         })
     }
 
+    /// It has no address, and is always down.
+    pub(super) fn unlisted(config: &Config) -> anyhow::Result<Self> {
+        let shard = Self::new(ShardConfig { name: "unlisted".into(), postgres: Default::default() }, config)?;
+        let cause = "The cluster has a new shard. Add it to this proxy's shard map, and restart the proxy.";
+        shard.lease.give_up(shard.endpoint.unavailable(cause));
+        Ok(shard)
+    }
+
     pub fn name(&self) -> &str {
         self.endpoint.name()
     }

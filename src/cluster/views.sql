@@ -28,6 +28,9 @@ FROM found JOIN pg_namespace s ON nspname = schema JOIN pg_class c ON relnamespa
 LEFT JOIN (SELECT g FROM map, jsonb_array_elements(map->'groups') g) groups ON g->'id' = id
 $$;
 
+CREATE OR REPLACE FUNCTION pgweave.bucket_count(spread jsonb) RETURNS int LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp
+RETURN jsonb_array_length(spread->'owners') - coalesce(jsonb_array_length(spread->'tenants'), 0);
+
 -- With a `part`, the size of one range. Without, of all that the shard has.
 CREATE OR REPLACE FUNCTION pgweave.sizes() RETURNS TABLE (stored_as text, shard int, part int, rows bigint, bytes bigint)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -42,11 +45,14 @@ $$;
 
 CREATE OR REPLACE VIEW pgweave.ranges AS
 SELECT p.relation, (SELECT pgweave.stored_map()->'shards')->>o.shard AS shard, p.schema, p.placement, o.part,
-    pgweave.bound_text(CASE WHEN o.part > 0 THEN bounds->(o.part - 1) END) AS start_key, pgweave.bound_text(bounds->o.part) AS end_key,
-    coalesce(own.rows, whole.rows / o.beside) AS rows, coalesce(own.bytes, whole.bytes / o.beside) AS bytes, p.relation_id
-FROM pgweave.placements() p CROSS JOIN LATERAL (SELECT p.spread->'order'->'bounds' OFFSET 0) b (bounds) CROSS JOIN LATERAL (
+    pgweave.bound_text(start) AS start_key, pgweave.bound_text(bounds->o.part) AS end_key,
+    coalesce(own.rows, whole.rows / o.beside) AS rows, coalesce(own.bytes, whole.bytes / o.beside) AS bytes, p.relation_id,
+    coalesce((start->>'pinned')::boolean, false) AS is_isolated
+FROM pgweave.placements() p CROSS JOIN LATERAL (SELECT p.spread->'order'->'bounds', pgweave.bucket_count(p.spread) OFFSET 0) b (bounds, buckets)
+CROSS JOIN LATERAL (
     SELECT owner::int AS shard, n::int - 1 AS part, count(*) OVER (PARTITION BY owner) AS beside
     FROM jsonb_array_elements_text(p.spread->'owners') WITH ORDINALITY owners (owner, n)) o
+CROSS JOIN LATERAL (SELECT CASE WHEN o.part >= buckets THEN p.spread->'tenants'->(o.part - buckets) WHEN o.part > 0 THEN bounds->(o.part - 1) END) s (start)
 LEFT JOIN pgweave.sizes() own ON (own.stored_as, own.shard, own.part) = (p.stored_as, o.shard, o.part)
 LEFT JOIN pgweave.sizes() whole ON (whole.stored_as, whole.shard) = (p.stored_as, o.shard) AND whole.part IS NULL;
 
@@ -69,10 +75,12 @@ LEFT JOIN (SELECT stored_as, sum(rows)::bigint, sum(bytes)::bigint FROM pgweave.
     USING (stored_as);
 
 CREATE OR REPLACE VIEW pgweave.shards AS
-SELECT s.name AS shard, s.n::int - 1 AS id, s.n = 1 AS is_home, z.shard IS NOT NULL AS is_up, z.rows, z.bytes
+SELECT s.name AS shard, s.n::int - 1 AS id, s.n = 1 AS is_home, z.shard IS NOT NULL AS is_up, z.rows, z.bytes,
+    coalesce(pgweave.stored_map()->'drained' @> to_jsonb(s.n - 1), false) AS is_drained
 FROM jsonb_array_elements_text(pgweave.stored_map()->'shards') WITH ORDINALITY s (name, n)
 LEFT JOIN (SELECT shard, sum(rows)::bigint, sum(bytes)::bigint FROM pgweave.sizes() WHERE part IS NULL GROUP BY 1) z (shard, rows, bytes)
-    ON z.shard = s.n - 1;
+    ON z.shard = s.n - 1
+WHERE s.name <> '';
 
 GRANT SELECT ON pgweave.ranges, pgweave.tables, pgweave.indexes, pgweave.shards TO PUBLIC;
 
@@ -82,18 +90,28 @@ SELECT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = named AND name
 $$;
 
 CREATE OR REPLACE FUNCTION pgweave.split_clause(named regclass) RETURNS text LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
-SELECT CASE WHEN placement = 'hash' THEN format('SPLIT INTO %s TABLETS', jsonb_array_length(spread->'owners')) WHEN placement = 'range' THEN coalesce((
+SELECT CASE WHEN placement = 'hash' THEN format('SPLIT INTO %s TABLETS', pgweave.bucket_count(spread)) WHEN placement = 'range' THEN coalesce((
     SELECT 'SPLIT AT VALUES (' || string_agg(pgweave.bound_text(bound), ', ' ORDER BY n) || ')'
     FROM jsonb_array_elements(spread->'order'->'bounds') WITH ORDINALITY b (bound, n) WHERE NOT (bound->>'after')::boolean), '') END
 FROM pgweave.placements() WHERE relation_id = pgweave.placed_as(named)
 $$;
 
 -- A key of several columns is written as a row: `(a,b)`.
+CREATE OR REPLACE FUNCTION pgweave.key_values(named regclass, key text, width int, placement text) RETURNS text[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    given text[] := CASE WHEN width > 1 AND key LIKE '(%)' THEN ('{' || substr(key, 2, length(key) - 2) || '}')::text[] ELSE ARRAY[key] END;
+BEGIN
+    IF cardinality(given) NOT BETWEEN 1 AND width OR cardinality(given) < width AND placement = 'hash' THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('the key of %s has %s columns', named, width), HINT = 'Write it as (a,b).';
+    END IF;
+    RETURN given;
+END $$;
+
 CREATE OR REPLACE FUNCTION pgweave.shard_of(named regclass, key text) RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     map jsonb := pgweave.stored_map();
     placed record;
-    given text[] := ARRAY[key];
     part int;
 BEGIN
     SELECT p.placement, p.spread, jsonb_array_length(p.spread->'families') AS width INTO placed FROM pgweave.placements() p WHERE relation_id = pgweave.placed_as(named);
@@ -101,13 +119,8 @@ BEGIN
         RETURN CASE WHEN named IS NOT NULL THEN map->'shards'->>0 END;
     ELSIF placed.placement NOT IN ('hash', 'range') THEN
         RAISE feature_not_supported USING MESSAGE = format('%s has no key of its own', named), HINT = 'Ask about the table that it follows.';
-    ELSIF placed.width > 1 AND key LIKE '(%)' THEN
-        given := '{' || substr(key, 2, length(key) - 2) || '}';
     END IF;
-    IF cardinality(given) > placed.width OR cardinality(given) < placed.width AND placed.placement = 'hash' THEN
-        RAISE invalid_parameter_value USING MESSAGE = format('the key of %s has %s columns', named, placed.width), HINT = 'Write it as (a,b).';
-    END IF;
-    EXECUTE 'SELECT ' || (map->'parts'->>(placed.spread->>'id')) INTO part USING given;
+    EXECUTE 'SELECT ' || (map->'parts'->>(placed.spread->>'id')) INTO part USING pgweave.key_values(named, key, placed.width, placed.placement);
     RETURN map->'shards'->>(placed.spread->'owners'->>part)::int;
 END $$;
 
@@ -116,7 +129,7 @@ CREATE OR REPLACE FUNCTION pgweave.bucket_columns(named regclass) RETURNS TABLE 
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 SELECT coalesce(i.indexrelid, (SELECT indexrelid FROM pg_index WHERE indrelid = named AND indisprimary)),
     format('pgweave_%s_shard_%s', array_to_string(key, '_'), buckets), format('mod(hash(%s), %s)', array_to_string(key, ', '), buckets)
-FROM pgweave.placements() LEFT JOIN pg_index i ON i.indexrelid = relation_id, jsonb_array_length(spread->'owners') buckets
+FROM pgweave.placements() LEFT JOIN pg_index i ON i.indexrelid = relation_id, pgweave.bucket_count(spread) buckets
 WHERE placement = 'hash' AND named IN (relation_id, i.indrelid)
 $$;
 

@@ -1,10 +1,11 @@
 //! The top level of the file. Values keep their position until they have been checked.
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
     Config, Secret, UserConfig,
+    balancer::BalancerSection,
     limits::{LimitsSection, PoolSection},
     problem::{Problem, distinct, nonempty, number},
     shard::{self, ShardSection},
@@ -27,7 +28,8 @@ struct File {
     pool: PoolSection,
     #[serde(default)]
     limits: LimitsSection,
-    balancer: Option<Spanned<IgnoredAny>>,
+    #[serde(default)]
+    balancer: BalancerSection,
 }
 
 #[derive(Deserialize)]
@@ -39,9 +41,7 @@ struct UserSection {
 
 pub fn parse(text: &str) -> Result<Config, Problem> {
     let file: File = toml::from_str(text)?;
-    if let Some(balancer) = &file.balancer {
-        return Err(Problem::at(balancer, "[balancer] is not supported yet"));
-    }
+
     Ok(Config {
         listen: file.listen.as_ref().map_or(Ok(Config::DEFAULT_LISTEN.into()), listen)?,
         database: nonempty("database", &file.database)?,
@@ -52,6 +52,7 @@ pub fn parse(text: &str) -> Result<Config, Problem> {
         tables: table::check_all(&file.tables)?,
         pool: file.pool.check()?,
         limits: file.limits.check()?,
+        balancer: file.balancer.check()?,
     })
 }
 

@@ -113,7 +113,7 @@ impl LimitsSection {
     }
 }
 
-fn set_count(
+pub(super) fn set_count(
     key: &str,
     value: Option<Spanned<i64>>,
     range: RangeInclusive<u32>,
@@ -126,19 +126,28 @@ fn set_count(
 }
 
 fn set_size(key: &str, value: Option<Spanned<Value>>, to: &mut usize) -> Result<(), Problem> {
+    set_size_up_to(key, value, GIB, to)
+}
+
+pub(super) fn set_size_up_to(
+    key: &str,
+    value: Option<Spanned<Value>>,
+    most: usize,
+    to: &mut usize,
+) -> Result<(), Problem> {
     let Some(value) = value else { return Ok(()) };
     let bytes = match value.get_ref() {
         Value::Integer(bytes) => usize::try_from(*bytes).ok(),
         Value::String(text) => text.parse().ok().and_then(|size: ByteSize| usize::try_from(size.as_u64()).ok()),
         _ => None,
     };
-    *to = bytes
-        .filter(|bytes| (1..=GIB).contains(bytes))
-        .ok_or_else(|| Problem::at(&value, format!("`{key}` must be a size such as \"64MiB\", from 1B to 1GiB")))?;
+    *to = bytes.filter(|bytes| (1..=most).contains(bytes)).ok_or_else(|| {
+        Problem::at(&value, format!("`{key}` must be a size such as \"64MiB\", from 1B to {}GiB", most / GIB))
+    })?;
     Ok(())
 }
 
-fn set_duration(key: &str, value: Option<Spanned<Value>>, to: &mut Duration) -> Result<(), Problem> {
+pub(super) fn set_duration(key: &str, value: Option<Spanned<Value>>, to: &mut Duration) -> Result<(), Problem> {
     let Some(value) = value else { return Ok(()) };
     let duration = value.get_ref().as_str().and_then(|text| humantime::parse_duration(text).ok());
     *to = duration

@@ -3,6 +3,7 @@
 //! Invariant: a loaded [`Config`] has a shard and a user, no duplicate names, and every number in its range.
 //! No error shows a password or a URL, and no key is silently ignored.
 
+mod balancer;
 mod file;
 mod index;
 mod key;
@@ -17,6 +18,7 @@ use std::{fmt, fs, path::Path, thread::available_parallelism};
 
 use anyhow::Context;
 
+pub use balancer::Balancer;
 pub use index::IndexRule;
 pub use limits::{Limits, PoolConfig};
 pub use shard::ShardConfig;
@@ -34,6 +36,7 @@ pub struct Config {
     pub tables: Vec<TableRule>,
     pub pool: PoolConfig,
     pub limits: Limits,
+    pub balancer: Balancer,
 }
 
 impl Config {

@@ -63,7 +63,7 @@ fn table_rules_are_read() {
 fn bad_sections_name_the_line_and_the_cause() {
     for (more, line, cause) in [
         ("pasword = 'hunter2'", 8, "unknown key `pasword`"),
-        ("[balancer]\ninterval = '1min'", 8, "not supported yet"),
+        ("[balancer]\nsplit_size = 'large'", 9, "`split_size` must be a size"),
         ("[[users]]\nname = 'app'\npassword = 'x'", 9, "user \"app\" is listed twice"),
         ("[[users]]\nname = 'b'", 8, "missing key `password`"),
         ("[[users]]\nname = 'b'\npassword = 31337", 10, "expected a string"),

@@ -7,6 +7,7 @@ mod conduct;
 mod copy;
 mod fanout;
 mod index;
+mod moves;
 mod narrow;
 mod output;
 mod query;
@@ -39,10 +40,12 @@ use crate::error::{Result, SqlError, SqlState};
 use crate::plan::Known;
 use crate::sql::command::{Command, TransactionCommand};
 use crate::sql::{Tokens, classify};
-use crate::txn::{Block, SessionSettings, Transaction};
+use crate::txn::{Block, Passage, SessionSettings, Transaction, rerouted};
 use crate::wire::{Arguments, Formats, Tag};
 
 const MOST_RETRIES: usize = 10;
+/// After this many, a read keeps switches away as a write does.
+const MOST_REROUTES: usize = 2;
 
 pub struct Executor {
     pub service: Arc<Service>,
@@ -68,6 +71,8 @@ pub struct Executor {
     /// How the running statement has been run so far, and on how many shards.
     reach: (Tier, usize),
     portals_opened: u64,
+    /// Queries until the next whose key is sampled.
+    unsampled: u8,
     key: Vec<u8>,
 }
 
@@ -132,6 +137,7 @@ impl Executor {
             known: Known::default(),
             reach: Default::default(),
             portals_opened: 0,
+            unsampled: rand::random_range(0..moves::SAMPLE_EVERY),
             key: Vec::new(),
         }
     }
@@ -147,6 +153,7 @@ impl Executor {
         };
         self.check_not_failed(command)?;
         let mut retries = 0;
+        self.txn.passage = Passage::default();
         loop {
             let (alone, sent) = (self.txn.block == Block::None, self.out.sent());
             let outcome = match command {
@@ -155,18 +162,25 @@ impl Executor {
                 command => Box::pin(self.utility(command, subject, request)).await,
             };
             // The client has heard nothing, and need not know that the statement ran again.
-            let Some(error) = outcome.as_ref().err().filter(|_| alone && self.out.can_rewind(sent)) else {
+            let Some(error) = outcome.as_ref().err().filter(|_| self.out.can_rewind(sent)) else {
                 return outcome;
             };
             let missed_index = error.field(b'n') == Some("entries_taken") && !self.has_current_catalog();
             let overtaken = (Departures::overtook(error) || missed_index) && retries < MOST_RETRIES;
-            if !overtaken && self.txn.activity.explain(error.clone()) != Interrupt::Moved.error() {
+            let is_stopped = overtaken || self.txn.activity.explain(error.clone()) == Interrupt::Moved.error();
+            if !(alone && is_stopped || *error == rerouted()) {
                 return outcome;
             }
             (retries, self.departures) = (retries + 1, None);
             self.out.rewind(sent);
-            Box::pin(self.txn.fail()).await;
-            self.txn.start_statement();
+            if alone {
+                Box::pin(self.txn.fail()).await;
+                self.txn.start_statement();
+            } else {
+                Box::pin(self.txn.drain()).await?;
+                self.txn.shed();
+            }
+            self.txn.passage = Passage { is_bound: retries >= MOST_REROUTES, ..Passage::default() };
         }
     }
 

@@ -1,5 +1,6 @@
 //! The path of a query or a write: find its route, and relay it if one shard can run it.
 
+use super::moves::Use;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -35,15 +36,16 @@ impl Deref for Routed {
 impl Executor {
     /// A client's own statement, which counts toward the workload.
     pub(super) async fn counted_query(&mut self, subject: Subject<'_>, request: Request<'_>) -> Result<Progress> {
-        let route = self.route(subject).await?;
+        let route = self.route(subject, request.arguments).await?;
         self.reach = (Tier::OneShard, 1);
+        self.sample_load(&route, subject, request.arguments);
         let progress = self.run_route(subject, &route, request).await?;
         route.shape.iter().for_each(|shape| shape.record(self.reach.0, self.reach.1, self.txn.statement_time()));
         Ok(progress)
     }
 
     pub(super) async fn query(&mut self, subject: Subject<'_>, request: Request<'_>) -> Result<Progress> {
-        let route = self.route(subject).await?;
+        let route = self.route(subject, request.arguments).await?;
         self.run_route(subject, &route, request).await
     }
 
@@ -154,7 +156,8 @@ impl Executor {
     }
 
     /// The route under a catalog that no commit can change without stopping this statement.
-    pub(super) async fn route(&mut self, subject: Subject<'_>) -> Result<Arc<Routed>> {
+    pub(super) async fn route(&mut self, subject: Subject<'_>, arguments: &Arguments) -> Result<Arc<Routed>> {
+        self.txn.awaken().await;
         loop {
             self.refresh().await?;
             let own = if let Subject::Statement(statement) = subject {
@@ -172,9 +175,8 @@ impl Executor {
             if let Some(statement) = own {
                 statement.route.get_or_init(|| route.clone());
             }
-            self.txn.activity.touch(&route.conduct.tables);
-            if self.has_current_catalog() {
-                return self.txn.check_placements(&route.conduct.tables).map(|()| route);
+            if self.admit(Use::Routed(&route, subject, arguments)).await? {
+                return Ok(route);
             }
         }
     }

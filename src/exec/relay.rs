@@ -49,7 +49,7 @@ impl Executor {
     ) -> Result<Progress> {
         let lasting = request.max_rows > 0 && self.txn.block != Block::None;
         let portal = if lasting { self.new_portal() } else { String::new() };
-        let (catalog, out) = (&*self.scope.catalog, &mut self.out);
+        let (catalog, out, is_exposed) = (&*self.scope.catalog, &mut self.out, self.txn.passage.exposed.is_some());
         let connection = self.txn.request(shard)?;
         match relayed.sql {
             None => connection.query(relayed.text),
@@ -72,8 +72,9 @@ impl Executor {
             relayed.description.as_ref().and_then(|description| description.columns.as_deref()).unwrap_or_default();
         let embedded = Embedded::new(catalog, columns.iter().map(|column| column.type_oid), request.formats);
         let rewritten = relayed.sql.is_some_and(|sql| !std::ptr::eq(sql.text.as_str(), relayed.text));
-        let mut tag = None;
+        let (mut tag, mut is_exposed) = (None, is_exposed);
         loop {
+            let connection = self.txn.connection(shard)?;
             let frame = match connection.buffered()? {
                 Some(frame) => frame,
                 None => {
@@ -81,6 +82,10 @@ impl Executor {
                     connection.next().await?
                 }
             };
+            if is_exposed && b"TDCHnsZ".contains(&frame.kind()) {
+                is_exposed = false;
+                self.txn.confirm_route()?;
+            }
             match frame.kind() {
                 b'D' if !embedded.is_empty() => {
                     embedded.put_row(&mut out.buffer, catalog, shard, &Row(frame), columns.len())
@@ -109,7 +114,7 @@ impl Executor {
         }
         Ok(match tag {
             Some(tag) if lasting => {
-                connection.close_portal(&portal);
+                self.txn.connection(shard)?.close_portal(&portal);
                 Progress::Done(tag)
             }
             Some(tag) => Progress::Done(tag),

@@ -39,6 +39,7 @@ impl Executor {
                 sizes.extend(self.range_sizes(&sizes).await?);
                 self.leave_for_view("sizes", &sizes)
             }
+            Report::Plan => self.show_rebalancing().await,
             Report::Faults => self.check_indexes().await,
             Report::Statements => {
                 let sees_all = "SELECT FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database() \
@@ -76,7 +77,7 @@ impl Executor {
     /// Shares a table's size on a shard among its ranges there, by a sample, if the role can take one.
     async fn range_sizes(&mut self, wholes: &[Size]) -> Result<Vec<Size>> {
         let (catalog, mut sizes) = (self.scope.catalog.clone(), Vec::new());
-        for table in Vec::from_iter(catalog.tables().chain(catalog.indexes().map(|index| &index.side))) {
+        for table in Vec::from_iter(catalog.tables_and_sides()) {
             let Some(distribution) = table.distribution().filter(|each| matches!(each.rule, Rule::Range(_))) else {
                 continue;
             };

@@ -1,5 +1,6 @@
 //! What all clients of one proxy share. Every cache here has a bound.
 
+use crate::moves::Sampler;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -34,6 +35,9 @@ pub struct Service {
     pub(super) workload: Workload,
     /// Shared by the concurrent builds of indexes that this proxy is running.
     pub(super) builds: tokio::sync::RwLock<()>,
+    /// Wakes the task that runs moves.
+    pub(super) job_posted: tokio::sync::Notify,
+    pub(super) loads: Sampler,
 }
 
 /// Start-up settings as Postgres spells them, and the parameters that it reports.
@@ -66,10 +70,13 @@ impl Service {
             logins: Cache::new(SMALL_CACHE),
             turns: Cache::new(SMALL_CACHE),
             builds: Default::default(),
+            job_posted: Default::default(),
+            loads: Sampler::default(),
             workload: Workload::new(),
         });
         Executor::new(service.clone(), Role::Own, Output::default()).catch_up().await?;
         tokio::spawn(service.clone().look_after());
+        tokio::spawn(service.clone().run_moves());
         Ok(service)
     }
 

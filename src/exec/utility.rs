@@ -1,5 +1,6 @@
 //! Sends each statement that is no query to the part that runs it.
 
+use super::moves::Use;
 use std::sync::Arc;
 
 use super::relay::Relayed;
@@ -223,7 +224,7 @@ impl Executor {
         if route.conduct.ddl {
             return Err(super::schema::ddl::ddl_in_function());
         }
-        self.txn.activity.touch(&route.conduct.tables);
+        self.admit_or_restart(Use::Routed(route, subject, request.arguments)).await?;
         let shard = self.sole_shard(route, self.inputs(subject, request.arguments))?.unwrap_or(ShardId::HOME);
         self.enter(route, shard, subject, request.arguments).await?;
         let relayed = Relayed { description: statement.description.get().cloned(), ..Relayed::of(subject) };

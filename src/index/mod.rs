@@ -23,7 +23,7 @@ const RELOCATING: &str = "(current_setting('session_replication_role') = 'replic
                           AND current_setting('pgweave.relocating', true) IS NOT DISTINCT FROM 'on')";
 
 /// Under these, a value has one text, which any shard reads back as that value.
-const STYLES: &str = "SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC \
+pub const STYLES: &str = "SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC \
                       SET lc_monetary = 'C' SET bytea_output = hex";
 
 /// A trigger function, and the triggers that call it on a table and its partitions.

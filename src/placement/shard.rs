@@ -30,10 +30,6 @@ impl ShardSet {
         Self::from_iter([id])
     }
 
-    pub fn first_n(count: usize) -> Self {
-        (0..=u16::MAX).take(count).map(ShardId).collect()
-    }
-
     pub fn insert(&mut self, id: ShardId) {
         let word = id.index() / 64;
         let bits = match word.checked_sub(INLINE_WORDS) {

@@ -20,6 +20,7 @@ mod lookup;
 mod pin;
 mod prune;
 mod ranges;
+mod reach;
 mod reasons;
 mod route;
 mod select;

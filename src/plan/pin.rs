@@ -219,9 +219,29 @@ impl Pin {
         list.each(column.kind, column.typmod, inputs, &mut add).map(|()| shards)
     }
 
-    fn of_combinations(&self, inputs: Inputs) -> Option<ShardSet> {
+    fn keys(&self, inputs: Inputs) -> Option<Vec<Vec<Key<'static>>>> {
         let columns = self.distribution.key.iter().zip(&self.columns);
-        let keys = combinations(columns.map(|(column, lists)| values_of(lists, column.kind, column.typmod, inputs)))?;
-        keys.iter().map(|key| self.distribution.shard_of(key)).collect()
+        combinations(columns.map(|(column, lists)| values_of(lists, column.kind, column.typmod, inputs)))
+    }
+
+    fn of_combinations(&self, inputs: Inputs) -> Option<ShardSet> {
+        self.keys(inputs)?.iter().map(|key| self.distribution.shard_of(key)).collect()
+    }
+
+    /// The parts that its rows can be in. `None` if that is not known.
+    pub(super) fn parts(&self, inputs: Inputs) -> Option<Vec<usize>> {
+        let exact = || self.keys(inputs)?.iter().map(|key| self.distribution.part_of(key)).collect();
+        match self.distribution.rule {
+            Rule::Follow { .. } => self.leaders.iter().find_map(|pin| pin.parts(inputs)),
+            Rule::Hash => exact(),
+            Rule::Range(_) => exact().or_else(|| Some(self.ranges(inputs))),
+        }
+    }
+
+    /// As many first columns of a key as are each limited to one value.
+    pub(super) fn key_start(&self, inputs: Inputs) -> Vec<String> {
+        let columns = self.distribution.key.iter().zip(&self.columns);
+        let values = columns.map_while(|(column, lists)| values_of(lists, column.kind, column.typmod, inputs));
+        values.map_while(|values| if let [only] = &values[..] { only.to_text() } else { None }).collect()
     }
 }

@@ -28,9 +28,12 @@ pub const PLACEMENT_CALLS: [&str; 5] = [
     "undistribute_table",
 ];
 
+/// Those that are always called with their schema.
+const OWN_CALLS: [&str; 4] = ["distribute_by", "isolate_tenant", "rebalance", "drain"];
+
 pub struct Route {
     pub conduct: Conduct,
-    pins: Vec<Pin>,
+    pub(super) pins: Vec<Pin>,
     /// Part of it can run on the home shard only.
     home: bool,
     /// With no table, its answer may still hold OIDs.
@@ -86,7 +89,7 @@ pub struct Conduct {
     /// It inserts into a table whose defaults use the clock.
     pub clock_defaults: bool,
     pub reports: BTreeSet<Report>,
-    /// It calls a function that places tables.
+    /// It calls a function that places tables, or moves their rows.
     pub places: bool,
 }
 
@@ -98,6 +101,7 @@ pub enum Report {
     Statements,
     Faults,
     Advice,
+    Plan,
 }
 
 impl Report {
@@ -119,6 +123,7 @@ impl Report {
             ("pgweave", "statements") => Self::Statements,
             ("pgweave", "check_indexes") => Self::Faults,
             ("pgweave", "advise") => Self::Advice,
+            ("pgweave", "rebalance_plan") => Self::Plan,
             _ => return None,
         })
     }
@@ -235,10 +240,9 @@ impl Route {
             set_configs: scan.settings.iter().filter_map(set_config).collect(),
             uses_clock: !scan.clock.is_empty(),
             reports: scan.reads.iter().chain(&scan.calls).filter_map(Report::named).collect(),
-            places: scan
-                .calls
-                .iter()
-                .any(|name| PLACEMENT_CALLS.contains(&name.name.as_str()) || is_own(name, "distribute_by")),
+            places: scan.calls.iter().any(|name| {
+                PLACEMENT_CALLS.contains(&name.name.as_str()) || OWN_CALLS.iter().any(|own| is_own(name, own))
+            }),
 
             ddl: effects.ddl,
             ..Conduct::default()

@@ -40,9 +40,9 @@ impl Transaction {
     }
 
     async fn commit_members(&mut self) -> Result<()> {
-        let writers: Vec<ShardId> =
-            self.members.iter().filter(|member| member.wrote).map(|member| member.shard).collect();
         let draft = self.state.draft.clone();
+        let writers = self.members.iter().filter(|member| member.wrote && (member.begun || draft.is_some()));
+        let writers: Vec<ShardId> = writers.map(|member| member.shard).collect();
         let catalog = draft.as_ref().map_or_else(|| self.cluster.catalog(), |draft| draft.catalog.clone());
         if writers.len() > 1 && catalog.has_deferrable {
             // Deferred checks can wait for locks. Past this point nothing may, since gates will be held.

@@ -7,6 +7,7 @@ mod catalog_change;
 mod commit;
 mod member;
 mod meters;
+mod passage;
 mod rollback;
 mod settings;
 mod snapshot;
@@ -17,6 +18,7 @@ use std::time::Instant;
 
 pub use catalog_change::Draft;
 pub use meters::Meters;
+pub use passage::{Passage, rerouted};
 pub use settings::SessionSettings;
 pub use snapshot::outdated;
 
@@ -63,6 +65,7 @@ pub struct Transaction {
     pub progress: Progress,
     /// What the running statement's shards were chosen by.
     pub readings: Vec<Reading>,
+    pub passage: Passage,
     meters: Option<Box<Meters>>,
 }
 
@@ -127,12 +130,13 @@ impl Transaction {
             savepoints: Vec::new(),
             progress: Progress::default(),
             readings: Vec::new(),
+            passage: Passage::default(),
             meters: None,
         }
     }
 
     pub fn start_statement(&mut self) {
-        self.now = Instant::now();
+        (self.now, self.passage) = (Instant::now(), Passage::default());
         self.activity.start(self.now);
     }
 

@@ -1,25 +1,15 @@
 //! What a transaction sees: gates, and the isolation levels above READ COMMITTED.
 
 use super::{Block, Transaction};
-use crate::cluster::{GatePass, Interrupt};
+use crate::cluster::GatePass;
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Isolation;
-use crate::wire::Oid;
 
 impl Transaction {
     /// Every shard that it reads already has its snapshot.
     pub fn has_snapshots(&self) -> bool {
         self.progress.snapshots.is_some()
-    }
-
-    /// A snapshot shows a table's rows where they were when it was taken.
-    pub fn check_placements(&self, tables: &[Oid]) -> Result<()> {
-        let Some(then) = &self.progress.placed_by else { return Ok(()) };
-        let now = self.cluster.catalog();
-        let has_moved =
-            |&oid: &Oid| then.table(oid).and(now.table(oid)).is_some_and(|new| !now.is_placed_as_in(then, new));
-        if then.id != now.id && tables.iter().any(has_moved) { Err(Interrupt::Moved.error()) } else { Ok(()) }
     }
 
     pub(super) async fn isolate(&mut self, shard: ShardId) -> Result<()> {
@@ -61,9 +51,19 @@ impl Transaction {
             self.enlist(shard, false).await?;
         }
         let pass = self.enter_gate(&shards).await?;
-        self.run_on(&shards, "SELECT").await?;
+        let before = self.cluster.catalog();
+        for shard in shards.iter() {
+            self.request(shard)?.query(if Some(shard) == shards.first() {
+                "SELECT pgweave.map_version()"
+            } else {
+                "SELECT"
+            });
+        }
+        let replies = self.finish_all(&shards).await?;
+        let version = replies.iter().flatten().flat_map(|reply| &reply.rows).find_map(|row| row.text(0)?.parse().ok());
         self.progress.snapshots = Some(shards);
-        pass.map_or(Ok(()), GatePass::leave)
+        pass.map_or(Ok(()), GatePass::leave)?;
+        self.pin(before, version.unwrap_or_default()).await
     }
 
     /// A reader of these shards could see half of a commit, or miss a row that an index has sent it past.

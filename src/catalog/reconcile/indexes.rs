@@ -183,10 +183,7 @@ impl<'a> Draft<'a> {
             let fields = index.fields.iter().filter_map(|field| table.columns.get(field.column?));
             let mut used = fields.chain(index.twin.uses.iter().filter_map(|name| table.column(name)));
             let is_retyped = used.any(|column| self.changes.retyped.contains(&(table.oid, column.number)));
-            if is_retyped
-                || index.distribution().group != was.distribution().group
-                || !index.has_entries_of(table, was, old)
-            {
+            if is_retyped || !index.side.is_placed_like(&was.side) || !index.has_entries_of(table, was, old) {
                 self.map.last_index += 1;
                 entry.id = self.map.last_index;
             }

@@ -5,6 +5,7 @@ mod indexes;
 mod linked;
 mod splits;
 
+use super::bounds::invalid;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ use crate::placement::MOST_KEY_COLUMNS;
 use crate::wire::Oid;
 
 /// What a placement function notes down when it is called, or what a statement's own syntax asks for.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(tag = "call", rename_all = "lowercase")]
 pub enum Request {
     Hash {
@@ -101,6 +102,8 @@ pub struct Changes {
     /// The partitions whose entries were removed before they were dropped.
     pub unindexed: BTreeSet<Oid>,
     pub answers: HashMap<String, String>,
+    /// The statement is a transaction of its own, so a move that follows it may take rows to where they belong.
+    pub is_online: bool,
 }
 
 /// Why there is no catalog yet.
@@ -266,7 +269,9 @@ impl<'a> Draft<'a> {
         let of_others =
             map.indexes.iter().filter_map(|entry| entry.group).chain(map.functions.iter().map(|entry| entry.group));
         let used: BTreeSet<u32> = of_tables.chain(of_others).collect();
-        map.groups.retain(|group| used.contains(&group.id));
+        let joined =
+            Vec::from_iter(map.groups.iter().filter(|group| used.contains(&group.id)).filter_map(|group| group.joins));
+        map.groups.retain(|group| used.contains(&group.id) || joined.contains(&group.id));
     }
 }
 
@@ -291,10 +296,6 @@ fn key_families(relation: &Relation, key: &[String]) -> Result<Vec<String>> {
         return Err(SqlError::refusal(reason, "Choose the few that most statements give."));
     }
     key.iter().map(family).collect()
-}
-
-fn invalid(message: impl Into<String>) -> SqlError {
-    SqlError::new(SqlState::INVALID_PARAMETER_VALUE, message)
 }
 
 fn check_buckets(buckets: Option<u32>) -> Result<()> {

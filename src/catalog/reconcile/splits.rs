@@ -1,15 +1,15 @@
-//! Split points. Postgres reads their values, and puts them in order.
+//! The ranges and split points that users declare.
 
-use super::{Draft, Need, Placed, invalid};
+use std::collections::BTreeMap;
+
+use super::{Draft, Need, Placed};
 use crate::catalog::Column;
-use crate::catalog::map::{Group, Order, OrderColumn, StoredBound};
-use crate::error::{Result, SqlError, SqlState};
-use crate::placement::{Family, Key, KeyType, TimeSettings};
+use crate::catalog::bounds::{Point, not_ranged};
+use crate::catalog::map::{Group, Order, OrderColumn};
+use crate::error::{Result, SqlError};
+use crate::placement::Family;
 use crate::sql::quote_literal;
 use crate::wire::Oid;
-
-/// The shards' guards name every bound.
-pub const MOST_RANGES: usize = 4096;
 
 pub(super) fn literals(points: &[Vec<String>]) -> Vec<Vec<String>> {
     points.iter().map(|point| point.iter().map(|value| quote_literal(value)).collect()).collect()
@@ -76,95 +76,24 @@ impl Draft<'_> {
 
     /// Each new range goes to the shard that has the fewest.
     pub(super) fn split(&mut self, id: u32, name: &str, points: &[Vec<String>]) -> Result<(), Need> {
-        let shards = self.map.shards.len() as u16;
-        let Some(Group { order, families, owners, .. }) =
-            self.map.groups.iter_mut().find(|group| group.id == id).filter(|_| !points.is_empty())
-        else {
-            return Ok(());
-        };
-        let order = order.as_mut().ok_or_else(|| not_ranged(name))?;
-        if points.iter().any(|point| point.is_empty() || point.len() > families.len()) {
-            let message = format!("a split point of \"{name}\" has too many columns, or none");
-            return Err(invalid(message).hint("Give a value for each of the key's first columns.").into());
-        }
-        if owners.len() + points.len() > MOST_RANGES {
-            let message = format!("\"{name}\" can have {MOST_RANGES} ranges at the most");
-            return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)
-                .hint("Give fewer split points.")
-                .into());
-        }
-        let kinds = Vec::from_iter(families.iter().map(|family| KeyType::from_name(family).unwrap_or(KeyType::Int8)));
-        let sql = ranking_sql(order, &kinds, points);
+        let open = self.map.open_shards();
+        let Some(group) = self.map.group_mut(id).filter(|_| !points.is_empty()) else { return Ok(()) };
+        let points = Vec::from_iter(points.iter().map(|values| Point { values: values.clone(), after: false }));
+        let sql = group.ranking_sql(name, &points)?;
         let answer = self.changes.answers.get(&sql).ok_or_else(|| Need::Answer(sql.clone()))?;
-        let mut ranked: Vec<(usize, Vec<Option<String>>)> = serde_json::from_str(answer).map_err(SqlError::internal)?;
-        let new = ranked.split_off(order.bounds.len());
-        if !new.is_sorted_by(|a, b| a.0 < b.0) {
-            let message = format!("the split points of \"{name}\" are out of order, or one is repeated");
-            return Err(invalid(message)
-                .hint("List them in the key's order, which for a DESC column is downward.")
-                .into());
+        let cuts = group.cut(name, &points, answer)?;
+        cuts.iter().for_each(|cut| group.bounds_mut()[cut.bound].give());
+        let mut undealt = Vec::from_iter(cuts.iter().filter(|cut| cut.is_new).map(|cut| cut.bound + 1));
+        undealt.retain(|&range| !group.is_pinned(range));
+        let mut counts = BTreeMap::from_iter(open.into_iter().map(|shard| (shard, 0)));
+        for range in (0..group.owners.len()).filter(|range| undealt.binary_search(range).is_err()) {
+            counts.entry(group.goal(range)).and_modify(|count| *count += 1);
         }
-        let mut ranks = Vec::from_iter(ranked.iter().map(|(rank, _)| *rank));
-        for ((rank, values), point) in new.into_iter().zip(points) {
-            let values = values.into_iter().zip(&kinds).take(point.len()).map(|(text, &kind)| canonical(kind, text?));
-            let values = values.collect::<Option<_>>().ok_or_else(|| {
-                invalid(format!("a split point of \"{name}\" is NULL or out of range"))
-                    .hint("Give plain values of the key's types.")
-            })?;
-            match ranks.binary_search(&rank) {
-                Ok(at) => order.bounds[at].given = true,
-                Err(at) => {
-                    let load = |shard: &u16| (owners.iter().filter(|owner| *owner == shard).count(), *shard);
-                    owners.insert(at + 1, (0..shards).min_by_key(load).unwrap_or_default());
-                    order.bounds.insert(at, StoredBound { values, after: false, given: true });
-                    ranks.insert(at, rank);
-                }
-            }
+        for range in undealt {
+            let Some((&shard, count)) = counts.iter_mut().min_by_key(|(_, count)| **count) else { break };
+            *count += 1;
+            if self.changes.is_online { group.aim(range, shard) } else { group.put(range, shard) }
         }
         Ok(())
     }
-}
-
-/// A bound is stored only in a form that is read back as the same value.
-fn canonical(kind: KeyType, text: String) -> Option<String> {
-    let read = |text: String| Key::from_text(kind, text.into(), &TimeSettings::default());
-    let key = read(text)?;
-    key.to_text().filter(|text| read(text.clone()).as_ref() == Some(&key))
-}
-
-/// The rank and the values of each bound and then of each new point, as JSON.
-fn ranking_sql(order: &Order, kinds: &[KeyType], points: &[Vec<String>]) -> String {
-    let known = order.bounds.iter().map(|bound| (literals(std::slice::from_ref(&bound.values)).concat(), bound.after));
-    let rows =
-        known.chain(points.iter().map(|point| (point.clone(), false))).enumerate().map(|(place, (values, after))| {
-            let cell = |(column, kind): (usize, &KeyType)| match values.get(column) {
-                Some(value) => format!("0, CAST({value} AS pg_catalog.{})", kind.name()),
-                None => format!("{}, NULL::pg_catalog.{}", if after { 1 } else { -1 }, kind.name()),
-            };
-            format!("({place}, {}, {after})", Vec::from_iter(kinds.iter().enumerate().map(cell)).join(", "))
-        });
-    let (mut keys, mut texts) = (String::new(), Vec::new());
-    for (column, number) in order.columns.iter().zip((2..).step_by(2)) {
-        let is_text = kinds[texts.len()] == KeyType::Text;
-        let collation = column.collation.as_deref().or(is_text.then_some("pg_catalog.\"C\""));
-        let collation = collation.map_or(String::new(), |name| format!(" COLLATE {name}"));
-        keys += &format!(
-            "column{number}, column{}{collation}{}, ",
-            number + 1,
-            if column.descending { " DESC" } else { "" }
-        );
-        texts.push(format!("pgweave.to_text(column{})", number + 1));
-    }
-    format!(
-        "SELECT pg_catalog.json_agg(point ORDER BY place) FROM (SELECT column1, pg_catalog.json_build_array(\
-         pg_catalog.dense_rank() OVER (ORDER BY {keys}column{}), ARRAY[{}]) FROM (VALUES {}) given) ranked (place, point)",
-        2 * kinds.len() + 2,
-        texts.join(", "),
-        Vec::from_iter(rows).join(", ")
-    )
-}
-
-fn not_ranged(name: &str) -> SqlError {
-    SqlError::new(SqlState::WRONG_OBJECT_TYPE, format!("cannot split \"{name}\", which is not placed by range"))
-        .hint("Write ASC or DESC after the first column of its key.")
 }

@@ -1,6 +1,7 @@
 //! `COPY ... FROM STDIN`. For a distributed table the proxy finds only the key's field of each row, and passes the
 //! row on as it came. Keys that it cannot read exactly, and defaults that it must supply, Postgres computes in batches.
 
+use crate::exec::moves::Use;
 use std::sync::Arc;
 
 use super::lanes::Lanes;
@@ -60,11 +61,11 @@ impl Executor {
         let CopySubject::Table { name, columns } = &copy.subject else {
             return Err(self.describe(statement).await.err().unwrap_or_else(not_client));
         };
+        self.txn.awaken().await;
         let table = loop {
             self.refresh().await?;
             let table = self.scope.names().table(name).cloned();
-            self.txn.activity.touch(&table.iter().map(|table| table.oid).collect());
-            if self.has_current_catalog() {
+            if self.admit(Use::Writes(table.iter().map(|table| table.oid).collect())).await? {
                 break table;
             }
         };

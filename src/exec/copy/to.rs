@@ -50,7 +50,7 @@ impl Executor {
             return Err(not_client());
         }
         let subject = Subject::Statement(&statement);
-        let route = self.route(subject).await?;
+        let route = self.route(subject, request.arguments).await?;
         let options = Options { list: &copy.options, columns: &[] };
         let sole = self.sole_shard(&route, self.inputs(subject, request.arguments))?;
         // Binary rows may hold OIDs, and the clock may have to be shared.

@@ -62,7 +62,7 @@ impl Executor {
     /// The rows of a query of pgweave's own, as text.
     pub async fn collect(&mut self, statement: &Arc<Statement>, arguments: &Arguments) -> Result<Vec<Row>> {
         let (subject, mut found) = (Subject::Statement(statement), Vec::new());
-        let route = self.route(subject).await?;
+        let route = self.route(subject, arguments).await?;
         let planned = self.plan(statement, &route, arguments).await?;
         let request = Request { arguments, formats: &Formats::Text, describe: Describe::No, max_rows: 0 };
         let mut rows = self.open(&planned, &route, subject, request, false).await?;
@@ -298,6 +298,8 @@ impl Executor {
     ) -> Result<Feeds> {
         let (catalog, mut hold) = (self.scope.catalog.clone(), FIRST_HOLD);
         let gated = self.txn.needs_gate(shards);
+        let is_exposed = self.txn.passage.exposed.is_some() && fragment.work == Work::Read;
+        let awaits_binds = is_exposed || gated && fragment.work != Work::Store;
         let mut feeds = Feeds::new(shards, portal);
         let portal = feeds.portal.clone();
         // A query takes its snapshot at Bind, and a write at Execute. Bind may first wait for a table's lock.
@@ -313,12 +315,12 @@ impl Executor {
                     run.spool.send(input, shard, connection).await?;
                 }
                 put::formats(connection.buffer(), formats);
-                if gated && fragment.work != Work::Store {
+                if awaits_binds {
                     connection.request_flush();
                     connection.flush().await?;
                 }
             }
-            let mut unbound = if gated && fragment.work != Work::Store { shards.clone() } else { ShardSet::default() };
+            let mut unbound = if awaits_binds { shards.clone() } else { ShardSet::default() };
             let Some(pass) = pass else {
                 self.await_binds(&mut unbound).await?;
                 break;
@@ -333,6 +335,9 @@ impl Executor {
                 .iter()
                 .try_for_each(|shard| self.txn.connection(shard).map(|connection| connection.close_portal(&portal)))?;
             hold *= 2;
+        }
+        if is_exposed {
+            self.txn.confirm_route()?;
         }
         let is_write = matches!(fragment.work, Work::Store | Work::Modify(_));
         let pass = if matches!(fragment.work, Work::Modify(_)) { self.txn.enter_gate(shards).await? } else { None };

@@ -82,7 +82,7 @@ impl Executor {
                 arms.iter().filter(|(shards, _)| shards.contains(shard)).map(|(_, sql)| sql.as_str()).collect();
             ShardSql::once(own.join(" UNION ALL "), types.clone())
         };
-        let statements: Vec<ShardSql> = catalog.shards().iter().map(union).collect();
+        let statements: Vec<ShardSql> = (0..catalog.map.shards.len() as u16).map(ShardId).map(union).collect();
         let whole = Fragment { sql: ShardSql::once("", types), inputs, target: Target::Any, work: Work::Read };
         self.txn.join_all(&shards).await?;
         let sql = |shard: ShardId| &statements[shard.index()];

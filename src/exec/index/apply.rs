@@ -2,6 +2,7 @@
 //!
 //! All old entries go before any new one comes, so that a statement can pass a value from one row to another.
 
+use crate::exec::moves::Use;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
@@ -239,6 +240,7 @@ impl Executor {
     /// Deferred triggers fire first, since what they change must be indexed too.
     pub async fn commit_after_triggers(&mut self) -> Result<()> {
         let fired = async {
+            self.await_admission(Use::Writes(self.scope.catalog.indexes().map(|index| index.table).collect())).await?;
             self.txn.run_on(&self.txn.writers(), "SET CONSTRAINTS ALL IMMEDIATE").await?;
             self.settle().await
         };

@@ -2,6 +2,7 @@
 //!
 //! Entries are sorted into slices by their hash. Shards first sum up each slice, and only those that differ are read.
 
+use crate::exec::moves::Use;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -33,6 +34,7 @@ type Fault = [String; 5];
 impl Executor {
     /// Leaves the faults in a setting, for the function to return.
     pub async fn check_indexes(&mut self) -> Result<()> {
+        self.admit_or_restart(Use::Reads(self.scope.catalog.indexes().map(|index| index.table).collect())).await?;
         let (catalog, mut faults) = (self.scope.catalog.clone(), Vec::new());
         self.txn.open_implicit();
         self.txn.join_all(&catalog.shards()).await?;
@@ -102,9 +104,12 @@ impl Executor {
                     format!("SELECT entry, count FROM {} WHERE {slice} IN ({})", listed(shard), chosen.join(", "))
                 })
                 .await?;
+            let shards = Vec::from_iter(catalog.shards().iter());
             for (fault, shard, entry) in compare(&rows) {
-                faults
-                    .push([&index.twin.name, &table.name, fault, &catalog.map.shards[shard], entry].map(String::from));
+                faults.push(
+                    [&index.twin.name, &table.name, fault, &catalog.map.shards[shards[shard].index()], entry]
+                        .map(String::from),
+                );
             }
         }
         faults.truncate(MOST_FAULTS);

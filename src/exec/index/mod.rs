@@ -21,7 +21,7 @@ use crate::wire::{Arguments, Formats, Oid, Row, put};
 const TEXT_ARRAY: Oid = 1009;
 
 /// A `text[]` in binary.
-fn text_array<'a>(elements: impl ExactSizeIterator<Item = Option<&'a str>>) -> Bytes {
+pub fn text_array<'a>(elements: impl ExactSizeIterator<Item = Option<&'a str>>) -> Bytes {
     let mut array = Vec::new();
     [1, 1, KeyType::Text.oid(), elements.len() as u32, 1].into_iter().for_each(|word| array.put_u32(word));
     elements.for_each(|element| put::value(&mut array, element.map(str::as_bytes)));

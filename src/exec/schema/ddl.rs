@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::catalog::{self, Catalog, Changes, Placement, Table};
+use crate::catalog::{Catalog, Changes, Placement, Table};
 use crate::cluster::lock;
 use crate::error::{Result, SqlError};
 use crate::exec::relay::Relayed;
@@ -143,6 +143,7 @@ impl Executor {
                 "Make the call in a SELECT of its own.",
             ));
         }
+        let company = self.company();
         let base = self.begin_ddl().await?;
         self.txn.request(ShardId::HOME)?.prelude_text("SET LOCAL pgweave.requests = '[]'");
         let request = Request { max_rows: 0, ..request };
@@ -152,9 +153,8 @@ impl Executor {
             .map_err(|error| error.without(b'W'))?;
         let take = "SELECT pg_catalog.current_setting('pgweave.requests'), pg_catalog.set_config('pgweave.requests', '', true)";
         let rows = self.ask_on(ShardId::HOME, take, &[], &Arguments::default(), &Formats::Text).await?;
-        let requests: Vec<catalog::Request> =
-            serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default())
-                .map_err(SqlError::internal)?;
-        self.finish_ddl(&base, Changes { requests, ..Changes::default() }).await.map(|()| progress)
+        let calls = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default())
+            .map_err(SqlError::internal)?;
+        self.follow_calls(base, calls, company).await.map(|()| progress)
     }
 }

@@ -39,9 +39,9 @@ impl Executor {
                 self.alter_primary_key(&table, &key).await.map(|()| "ALTER TABLE")?
             }
             Some(Extension::Split { relation, points }) => {
-                let base = self.begin_ddl().await?;
+                let (company, base) = (self.company(), self.begin_ddl().await?);
                 let requests = vec![catalog::Request::Split { relation: self.owned(&relation).await?, splits: points }];
-                self.finish_ddl(&base, Changes { requests, ..Changes::default() }).await?;
+                self.place_tables(base, requests, company).await?;
                 if statement.tokens().is(1, "index") { "ALTER INDEX" } else { "ALTER TABLE" }
             }
         };

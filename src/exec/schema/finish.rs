@@ -12,37 +12,59 @@ use crate::wire::{Arguments, Formats};
 impl Executor {
     /// Keeps the new catalog for COMMIT.
     pub async fn finish_ddl(&mut self, base: &Catalog, mut changes: Changes) -> Result<()> {
-        let (mut snapshot, cluster) = (self.read_snapshot(base).await?, self.txn.cluster.clone());
-        let (new, notices) = loop {
-            match catalog::reconcile(base, &snapshot, &changes, &cluster.config.tables) {
-                Ok(done) => break done,
+        let snapshot = self.read_snapshot(base).await?;
+        let (mut new, notices) = self.reconcile(base, snapshot, &mut changes).await?;
+        if changes.is_online {
+            new = self.stage(base, new).await?;
+        }
+        let mut moved = self.txn.state.draft.as_ref().map(|draft| draft.moved.clone()).unwrap_or_default();
+        let has_moved = |old: &&Arc<catalog::Table>| {
+            new.table(old.oid).is_none_or(|table| {
+                let stays = changes.is_online && new.stays_home(base, table);
+                !stays && (!old.routes_like(table) || !new.is_placed_as_in(base, table))
+            })
+        };
+        moved.extend(base.tables_and_sides().filter(has_moved).map(|old| old.oid));
+        let new = Arc::new(new);
+        self.relocate(base, &new, &changes).await?;
+        self.txn.state.draft = Some(Arc::new(Draft { catalog: new.clone(), moved, is_move: false }));
+        self.check_ties(base, &new).await?;
+        self.build_indexes(base, &new, &changes.unindexed).await?;
+        notices.iter().for_each(|notice| self.out.say("NOTICE", SqlState::SUCCESSFUL_COMPLETION, notice));
+        Ok(())
+    }
+
+    /// The catalog that the changes make of `base`, and notices for the client.
+    pub async fn reconcile(
+        &mut self,
+        base: &Catalog,
+        mut snapshot: Arc<Snapshot>,
+        changes: &mut Changes,
+    ) -> Result<(Catalog, Vec<String>)> {
+        let cluster = self.txn.cluster.clone();
+        loop {
+            match catalog::reconcile(base, &snapshot, changes, &cluster.config.tables) {
+                Ok(done) => return Ok(done),
                 Err(Need::Fail(error)) => return Err(error),
                 Err(Need::Answer(sql)) => {
-                    let rows = self.ask_on(ShardId::HOME, &sql, &[], &Arguments::default(), &Formats::Text).await;
-                    let rows = rows.map_err(|error| {
-                        error.clone().with(b'M', format!("a split point does not fit its key: {}", error.message()))
-                    })?;
-                    changes.answers.insert(sql, rows.first().and_then(|row| row.text(0)).unwrap_or_default().into());
+                    let answer = self.rank_points(&sql).await?;
+                    changes.answers.insert(sql, answer);
                 }
                 Err(Need::Ddl(sql)) => {
                     self.txn.run_on(&base.shards(), &sql).await?;
                     snapshot = self.read_snapshot(base).await?;
                 }
             }
-        };
-        let mut moved = self.txn.state.draft.as_ref().map(|draft| draft.moved.clone()).unwrap_or_default();
-        let old = base.tables().chain(base.indexes().map(|index| &index.side));
-        let has_moved = |old: &&Arc<catalog::Table>| {
-            new.table(old.oid).is_none_or(|table| !old.routes_like(table) || !new.is_placed_as_in(base, table))
-        };
-        moved.extend(old.filter(has_moved).map(|old| old.oid));
-        let new = Arc::new(new);
-        self.relocate(base, &new, &changes.retyped).await?;
-        self.txn.state.draft = Some(Arc::new(Draft { catalog: new.clone(), moved }));
-        self.check_ties(base, &new).await?;
-        self.build_indexes(base, &new, &changes.unindexed).await?;
-        notices.iter().for_each(|notice| self.out.say("NOTICE", SqlState::SUCCESSFUL_COMPLETION, notice));
-        Ok(())
+        }
+    }
+
+    pub async fn rank_points(&mut self, sql: &str) -> Result<String> {
+        let rows = self.ask_on(ShardId::HOME, sql, &[], &Arguments::default(), &Formats::Text).await;
+        let rows = rows.map_err(|error| match error.is_in("22") || error.is_in("42") {
+            true => error.clone().with(b'M', format!("a split point does not fit its key: {}", error.message())),
+            false => error,
+        })?;
+        Ok(rows.first().and_then(|row| row.text(0)).unwrap_or_default().into())
     }
 
     async fn read_snapshot(&mut self, base: &Catalog) -> Result<Arc<Snapshot>> {
@@ -55,7 +77,8 @@ impl Executor {
             );
             self.txn.request(shard)?.query(&sql);
         }
-        for rows in self.rows_of_each(&shards).await? {
+        for (shard, rows) in shards.iter().zip(self.rows_of_each(&shards).await?) {
+            snapshot.oids.resize_with(shard.index(), Default::default);
             let row = rows.first().ok_or_else(|| SqlError::internal("no schema was read"))?;
             snapshot.oids.push(serde_json::from_slice(row.value(0).unwrap_or_default()).map_err(SqlError::internal)?);
             if let Some(schema) = row.value(1) {
@@ -75,9 +98,7 @@ impl Executor {
                 continue;
             }
             let (shards, sql) = (new.shards(), crate::index::orphan_sql(new, table, link, target));
-            let read = [table, target]
-                .into_iter()
-                .flat_map(|table| std::iter::successors(Some(table), |table| Some(new.leader(table)?.0)));
+            let read = [table, target].into_iter().flat_map(|table| new.lineage(table));
             let (forced, saved) =
                 (self.lift_security(&Vec::from_iter(read.cloned())).await?, self.txn.settings.clone());
             self.txn.settings.set("row_security", Some("off"), true);

@@ -1,5 +1,6 @@
 //! Statements that run on every shard and leave the catalog as it is.
 
+use crate::exec::moves::Use;
 use std::sync::Arc;
 
 use crate::catalog::{Changes, Placement, RelationKind, Table};
@@ -19,7 +20,7 @@ impl Executor {
     pub async fn truncate(&mut self, statement: &Arc<Statement>, request: Request<'_>) -> Result<Progress> {
         let (names, scope) = (scan(statement.tokens()).writes, self.scope.clone());
         let tables: Vec<&Arc<Table>> = names.iter().filter_map(|name| scope.names().table(name)).collect();
-        self.txn.activity.touch(&tables.iter().map(|table| table.oid).collect());
+        self.admit_or_restart(Use::Writes(tables.iter().map(|table| table.oid).collect())).await?;
         let shards = self.holders(&names);
         for table in tables.iter().filter(|_| shards.len() > 1) {
             if table.placement == Placement::Undeclared {
@@ -81,7 +82,11 @@ impl Executor {
             };
             if is_meant {
                 self.txn.open_implicit();
-                self.rebuild(index, table).await?;
+                self.await_admission(Use::Writes([table.oid].into())).await?;
+                let catalog = self.scope.catalog.clone();
+                if let Some((index, table)) = catalog.index(index.id).zip(catalog.table(table.oid)) {
+                    self.rebuild(index, table).await?;
+                }
             }
         }
         Ok(progress)

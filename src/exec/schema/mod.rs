@@ -13,5 +13,5 @@ mod locks;
 mod maintenance;
 mod relocate;
 mod startup;
-mod triggers;
+pub mod triggers;
 mod views;

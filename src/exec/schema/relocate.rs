@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, Placement, RelationKind, Table, Tie};
+use crate::catalog::{Catalog, Changes, Placement, RelationKind, Table, Tie};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Executor;
 use crate::placement::{ShardId, ShardSet};
@@ -26,10 +26,10 @@ const EXACT: [(&str, &str); 6] = [
 const SENT_AT_ONCE: usize = 128 << 10;
 
 impl Executor {
-    pub async fn relocate(&mut self, old: &Catalog, new: &Catalog, retyped: &BTreeSet<(Oid, u16)>) -> Result<()> {
-        let is_rekeyed = |table: &Table| {
-            let mut chain = std::iter::successors(Some(table), |table| Some(&**new.leader(table)?.0));
-            chain.any(|table| table.key_columns().any(|key| retyped.contains(&(table.oid, key.number))))
+    pub async fn relocate(&mut self, old: &Catalog, new: &Catalog, changes: &Changes) -> Result<()> {
+        let (retyped, is_staged) = (&changes.retyped, changes.is_online);
+        let is_rekeyed = |table: &Arc<Table>| {
+            new.lineage(table).any(|table| table.key_columns().any(|key| retyped.contains(&(table.oid, key.number))))
         };
         let changes = |table: &&Arc<Table>| !new.is_placed_as_in(old, table) || is_rekeyed(table);
         let changed: Vec<&Arc<Table>> =
@@ -46,13 +46,18 @@ impl Executor {
             let connection = self.txn.request(ShardId::HOME)?;
             names.iter().for_each(|name| connection.run_text("SELECT pgweave.assert_owner($1)", &[name]));
             connection.finish().await?;
-            self.lock_everywhere(&changed, "ACCESS EXCLUSIVE").await?;
-            let parents = changed
-                .iter()
-                .flat_map(|&table| std::iter::successors(Some(table), |table| Some(new.leader(table)?.0)));
-            let forced = self.lift_security(&Vec::from_iter(parents.cloned())).await?;
+            let (staying, leaving): (Vec<_>, Vec<_>) =
+                changed.iter().partition(|table| is_staged && new.stays_home(old, table));
+            for (tables, mode) in [(&leaving, "ACCESS EXCLUSIVE"), (&staying, "EXCLUSIVE")] {
+                if !tables.is_empty() {
+                    self.lock_everywhere(tables, mode).await?;
+                }
+            }
+            let forced = self
+                .lift_security(&Vec::from_iter(leaving.iter().flat_map(|table| new.lineage(table)).cloned()))
+                .await?;
             let mut moving = Vec::new();
-            for table in changed.iter().filter(|table| table.kind == RelationKind::Table) {
+            for table in leaving.iter().filter(|table| table.kind == RelationKind::Table) {
                 let holders = self.shards_with_rows(table, &new.shards()).await?;
                 moving.extend((!holders.is_empty()).then_some((*table, holders)));
             }

@@ -1,5 +1,6 @@
 //! Brings the stored catalog up to date when a proxy starts.
 
+use crate::cluster::recovery;
 use std::sync::Arc;
 
 use crate::catalog::{self, Catalog, Changes, Need, Placement, RelationKind, Snapshot, Table};
@@ -21,7 +22,7 @@ impl Executor {
         let Err(error) = outcome else { return Ok(()) };
         self.txn.fail().await;
         let passing = error.is_in("08") || error.is_in("57") || error.is(&SqlState::LOCK_NOT_AVAILABLE);
-        anyhow::ensure!(passing && known.map.shards.len() == self.txn.cluster.shards.len(), error);
+        anyhow::ensure!(passing && known.shards() == self.txn.cluster.shard_ids().collect(), error);
         // The stored catalog is whole. The rules are still held against it.
         if let Err(Need::Fail(error)) =
             catalog::reconcile(&known, &known.snapshot, &Changes::default(), &self.txn.cluster.config.tables)
@@ -45,14 +46,30 @@ impl Executor {
         self.commit().await
     }
 
-    /// The catalog with every shard of the shard map in it. New shards get the reference tables' rows.
+    /// The catalog with the shards of the shard map, and no others. New shards get the reference tables' rows.
     async fn adopt_shards(&mut self, stored: &Arc<Catalog>) -> Result<Arc<Catalog>> {
         let (cluster, mut map) = (self.txn.cluster.clone(), stored.map.clone());
-        let added: ShardSet = cluster.shard_ids().skip(map.shards.len().max(1)).collect();
-        if map.shards.len() == cluster.shards.len() {
+        let members: ShardSet = cluster.shard_ids().collect();
+        let added: ShardSet = members.iter().filter(|id| id.index() >= map.shards.len().max(1)).collect();
+        if members == stored.shards() {
             return Ok(stored.clone());
         }
-        map.shards = cluster.shards.iter().map(|shard| shard.name().into()).collect();
+        for gone in stored.shards().iter().filter(|&id| !members.contains(id)) {
+            map.check_removable(gone.0)?;
+            if recovery::is_awaited(&cluster, gone).await? {
+                let message = format!(
+                    "shard \"{}\" knows the outcome of a transaction that is in doubt",
+                    map.shards[gone.index()]
+                );
+                return Err(SqlError::new(SqlState::OBJECT_IN_USE, message)
+                    .hint("List it until pgweave.transactions is empty."));
+            }
+            map.shards[gone.index()].clear();
+            map.drained.remove(&gone.0);
+        }
+        map.shards.extend(
+            members.iter().filter(|id| id.index() >= stored.map.shards.len()).map(|id| cluster.shard(id).name().into()),
+        );
         let rows = self
             .ask_on(ShardId::HOME, "SELECT pgweave.read_schema()", &[], &Default::default(), &Default::default())
             .await?;
@@ -77,7 +94,7 @@ impl Executor {
                             &format!("LOCK TABLE {} IN ACCESS EXCLUSIVE MODE", table.sql_name()),
                         )
                         .await?;
-                    copies.push((table, stored.shards()));
+                    copies.push((table, members.iter().filter(|&id| !added.contains(id)).collect()));
                 }
                 _ => {}
             }

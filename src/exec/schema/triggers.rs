@@ -30,7 +30,7 @@ impl Executor {
             for shard in new.shards().iter() {
                 let connection = self.txn.request(shard)?;
                 if wanted != table.guard || outdated && wanted != Guard::None {
-                    set_guard(connection, &secret, table, shard, wanted, true);
+                    set_guard(connection, &secret, new, table, shard, wanted, true);
                 }
                 if is_copied {
                     set_reference(connection, &secret, table, shard);
@@ -52,25 +52,40 @@ impl Executor {
         for shard in catalog.shards().iter().filter(|_| !leaves.is_empty()) {
             let connection = self.txn.request(shard)?;
             for leaf in leaves.iter().filter_map(|&oid| catalog.table(oid)) {
-                set_guard(connection, &secret, leaf, shard, Guard::None, true);
+                set_guard(connection, &secret, catalog, leaf, shard, Guard::None, true);
             }
             self.txn.finish_quietly(&ShardSet::one(shard)).await?;
         }
         Ok(())
     }
 
+    /// A guard outlives the transaction, so it must not be made from the map of an old snapshot.
+    fn guarding_catalog(&self) -> Arc<Catalog> {
+        if self.txn.pinned().is_some() { self.txn.cluster.catalog() } else { self.scope.catalog.clone() }
+    }
+
     /// Dynamic SQL and DO blocks can write tables that no function names.
     pub async fn guard_every_row(&mut self, shard: ShardId, tables: &[&Arc<Table>]) -> Result<()> {
         self.txn.join(shard).await?;
-        let (secret, connection) = (self.txn.cluster.secret.clone(), self.txn.request(shard)?);
-        tables.iter().for_each(|table| set_guard(connection, &secret, table, shard, Guard::Rows, false));
+        let (secret, catalog, connection) =
+            (self.txn.cluster.secret.clone(), self.guarding_catalog(), self.txn.request(shard)?);
+        for table in tables.iter().filter_map(|table| catalog.table(table.oid)) {
+            set_guard(connection, &secret, &catalog, table, shard, Guard::Rows, false);
+        }
         self.txn.finish_quietly(&ShardSet::one(shard)).await.map(drop)
     }
 }
 
-fn set_guard(connection: &mut Connection, secret: &str, table: &Table, shard: ShardId, guard: Guard, replace: bool) {
-    let distribution = table.distribution().filter(|_| guard != Guard::None);
-    let belongs = distribution.map_or(String::new(), |each| each.belongs_sql(&table.key_sql("NEW."), shard));
+pub fn set_guard(
+    connection: &mut Connection,
+    secret: &str,
+    catalog: &Catalog,
+    table: &Table,
+    shard: ShardId,
+    guard: Guard,
+    replace: bool,
+) {
+    let belongs = catalog.guard_sql(table, shard).filter(|_| guard != Guard::None).unwrap_or_default();
     let keys = match guard {
         Guard::Keys => table.key_sql("").join(", "),
         Guard::Moves => "*".into(),

@@ -104,7 +104,7 @@ impl Executor {
         );
         let (hold, arguments) = (self.statement(&hold, &[]).await?, &Arguments::default());
         let (subject, formats) = (Subject::Statement(&hold), &Formats::Text);
-        let route = self.route(subject).await?;
+        let route = self.route(subject, arguments).await?;
         let planned = self.plan_for_home(&hold, &route, "", arguments).await?;
         let request = Request { arguments, formats, describe: Describe::No, max_rows: 0 };
         let mut rows = self.open(&planned, &route, subject, request, false).await?;

@@ -6,10 +6,11 @@ use crate::exec::fanout::rows::Sink;
 use crate::exec::relay::Relayed;
 use crate::exec::translate::Embedded;
 use crate::exec::{Describe, Executor, Progress, Request, Rows, Statement, Subject};
-use crate::placement::ShardId;
+use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::{Command, Direction};
 use crate::sql::quote_name;
 use crate::txn::Block;
+use crate::txn::rerouted;
 use crate::wire::{Column, Formats, Tag};
 
 pub struct Cursor {
@@ -40,8 +41,10 @@ impl Executor {
         self.describe(outer).await?;
         let statement = self.inner_statement(outer, *query, outer.parameter_types()).await?;
         let subject = Subject::Statement(&statement);
-        let (columns, route) =
-            (self.describe(&statement).await?.columns.clone().unwrap_or_default(), self.route(subject).await?);
+        let (columns, route) = (
+            self.describe(&statement).await?.columns.clone().unwrap_or_default(),
+            self.route(subject, request.arguments).await?,
+        );
         self.txn.open_implicit();
         let sole = self.sole_shard(&route, self.inputs(subject, request.arguments))?;
         let place = match sole.filter(|&shard| !hold || shard == ShardId::HOME) {
@@ -49,12 +52,14 @@ impl Executor {
                 hold.then(|| self.keep_home());
                 self.txn.progress.decider = self.txn.progress.decider.or(hold.then_some(shard));
                 self.enter(&route, shard, subject, request.arguments).await?;
-                self.relay(
-                    shard,
-                    Relayed::of(Subject::Statement(outer)),
-                    Request { describe: Describe::No, ..request },
-                )
-                .await?;
+                let declared = self
+                    .relay(shard, Relayed::of(Subject::Statement(outer)), Request { describe: Describe::No, ..request })
+                    .await;
+                if declared.as_ref().is_err_and(|error| *error == rerouted()) {
+                    self.txn.drain().await?;
+                    self.txn.run_on(&ShardSet::one(shard), &format!("CLOSE {}", quote_name(name))).await?;
+                }
+                declared?;
                 Place::On(shard)
             }
             None => {

@@ -95,7 +95,12 @@ impl Executor {
     pub fn has_current_catalog(&self) -> bool {
         match &self.txn.state.draft {
             Some(draft) => draft.catalog.id == self.scope.catalog.id,
-            None => self.txn.cluster.is_current(&self.scope.catalog),
+            None => match self.txn.pinned() {
+                Some(then) => {
+                    then.id == self.scope.catalog.id && self.txn.cluster.is_current(&self.txn.cluster.catalog())
+                }
+                None => self.txn.cluster.is_current(&self.scope.catalog),
+            },
         }
     }
 
@@ -115,7 +120,10 @@ impl Executor {
     async fn find_scope(&mut self) -> Result<()> {
         let catalog = match &self.txn.state.draft {
             Some(draft) => draft.catalog.clone(),
-            None => self.txn.activity.interruptible(self.txn.cluster.settled_catalog()).await?,
+            None => {
+                let current = self.txn.activity.interruptible(self.txn.cluster.settled_catalog()).await?;
+                self.txn.pinned().cloned().unwrap_or(current)
+            }
         };
         let current = self.txn.settings.current.clone();
         let values = |settings: &crate::backend::Settings| {

@@ -1,28 +1,10 @@
-//! What a write on one shard obliges the others to do, in the same transaction. Rows travel in their text form.
+//! What a write on one shard obliges the others to do, in the same transaction.
 
 mod reference;
 mod strays;
 
 pub use strays::Departures;
 
-use crate::catalog::Table;
-use crate::sql::quote_name;
+use crate::moves::{insert_sql, rows_sql};
 
 const TAKEN_AT_ONCE: usize = 10_000;
-
-/// A relation `c` whose column `row` has each of the table's rows in the text array `rows`.
-fn rows_sql(table: &Table, rows: &str) -> String {
-    format!("(SELECT content::{} AS row FROM pg_catalog.unnest({rows}) content OFFSET 0) c", table.sql_name())
-}
-
-fn insert_sql(into: &Table, table: &Table, rows: &str) -> String {
-    let names: Vec<String> = table.stored_columns().map(|column| quote_name(&column.name)).collect();
-    let values: Vec<String> = names.iter().map(|name| format!("(c.row).{name}")).collect();
-    format!(
-        "INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {}",
-        into.sql_name(),
-        names.join(", "),
-        values.join(", "),
-        rows_sql(table, rows)
-    )
-}

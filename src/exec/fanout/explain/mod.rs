@@ -44,7 +44,11 @@ impl Executor {
             (statement, arguments) = self.arguments_of(&statement, &name, &spans, request.arguments).await?;
         }
         let subject = Subject::Statement(&statement);
-        let route = if statement.command == Command::Query { Some(self.route(subject).await?) } else { None };
+        let route = if statement.command == Command::Query {
+            Some(self.route(subject, request.arguments).await?)
+        } else {
+            None
+        };
         let Some(route) = route.filter(|route| route.into.is_none() && !route.conduct.places && !route.conduct.ddl)
         else {
             return Err(SqlError::refusal("only a query or a write can be explained", "Explain the query inside it."));
@@ -103,7 +107,7 @@ impl Executor {
         }
         if let Some(cover) = self.usable_cover(route) {
             let covered = self.statement(&cover.rewrite(statement.tokens()), statement.parameter_types()).await?;
-            let (route, since) = (self.route(Subject::Statement(&covered)).await?, self.txn.meter_clock());
+            let (route, since) = (self.route(Subject::Statement(&covered), arguments).await?, self.txn.meter_clock());
             let mut report = Box::pin(self.report(&covered, &route, question)).await?;
             let (requests, rows) = self.txn.metered();
             self.txn.meter_index(cover.index.id, false, requests, rows, since);

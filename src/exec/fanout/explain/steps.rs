@@ -12,7 +12,7 @@ impl Executor {
         match names.len() {
             0 => "any shard".into(),
             1 => format!("shard {}", names[0]),
-            count if count == self.txn.cluster.shards.len() => format!("all {count} shards"),
+            count if count == self.scope.catalog.shards().len() => format!("all {count} shards"),
             _ => format!("shards {}", names.join(", ")),
         }
     }

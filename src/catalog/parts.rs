@@ -1,0 +1,179 @@
+//! Where a group's parts are, and where they are to go. A part is a bucket, a range, or an isolated tenant.
+
+use super::map::{Group, Map, StoredBound, StoredPlacement, TableEntry, Tenant};
+use crate::error::{Result, SqlError, SqlState};
+
+impl Group {
+    pub fn bucket_count(&self) -> u32 {
+        (self.owners.len() - self.tenants.len()) as u32
+    }
+
+    pub fn bounds(&self) -> &[StoredBound] {
+        self.order.as_ref().map_or(&[], |order| &order.bounds)
+    }
+
+    pub fn bounds_mut(&mut self) -> &mut [StoredBound] {
+        self.order.as_mut().map_or(&mut [], |order| &mut order.bounds)
+    }
+
+    /// Each key has the same part in both.
+    pub fn has_parts_of(&self, other: &Self) -> bool {
+        fn edges(group: &Group) -> impl Iterator<Item = (&[String], bool)> {
+            let tenants = group.tenants.iter().map(|tenant| (&tenant.values[..], false));
+            group.bounds().iter().map(|bound| (&bound.values[..], bound.after)).chain(tenants)
+        }
+        self.owners.len() == other.owners.len() && edges(self).eq(edges(other))
+    }
+
+    /// Each key has the same shard in both. Bounds between ranges of one shard make no difference.
+    pub fn places_like(&self, other: &Self) -> bool {
+        fn changes(group: &Group) -> impl Iterator<Item = (&[String], bool, u16)> {
+            let bounds = group.bounds().iter().zip(group.owners.windows(2)).filter(|(_, pair)| pair[0] != pair[1]);
+            bounds.map(|(bound, pair)| (&bound.values[..], bound.after, pair[1]))
+        }
+        match self.order.as_ref().zip(other.order.as_ref()) {
+            Some((own, theirs)) => {
+                own.columns == theirs.columns && self.owners[0] == other.owners[0] && changes(self).eq(changes(other))
+            }
+            None => self.order == other.order && self.owners == other.owners && self.has_parts_of(other),
+        }
+    }
+
+    pub fn goal(&self, part: usize) -> u16 {
+        self.targets.get(part).copied().unwrap_or(self.owners[part])
+    }
+
+    /// Has the job move the part.
+    pub fn aim(&mut self, part: usize, shard: u16) {
+        if self.targets.is_empty() {
+            self.targets = self.owners.clone();
+        }
+        self.targets[part] = shard;
+    }
+
+    /// Says that the part is there.
+    pub fn put(&mut self, part: usize, shard: u16) {
+        self.owners[part] = shard;
+        self.targets.get_mut(part).into_iter().for_each(|target| *target = shard);
+    }
+
+    pub fn moving(&self) -> impl Iterator<Item = usize> {
+        (0..self.targets.len()).filter(|&part| self.targets[part] != self.owners[part])
+    }
+
+    pub fn is_pinned(&self, part: usize) -> bool {
+        match &self.order {
+            Some(order) => part.checked_sub(1).is_some_and(|start| order.bounds[start].pinned),
+            None => part.checked_sub(self.bucket_count() as usize).is_some_and(|tenant| self.tenants[tenant].pinned),
+        }
+    }
+
+    pub fn pin(&mut self, part: usize, pinned: bool) {
+        let buckets = self.bucket_count() as usize;
+        let flag = match &mut self.order {
+            Some(order) => part.checked_sub(1).map(|start| &mut order.bounds[start].pinned),
+            None => part.checked_sub(buckets).map(|tenant| &mut self.tenants[tenant].pinned),
+        };
+        flag.into_iter().for_each(|flag| *flag = pinned);
+    }
+
+    /// Makes a hashed key a part of its own, unless it is one.
+    pub fn single_out(&mut self, values: Vec<String>, bucket: u32) -> usize {
+        let known = self.tenants.iter().position(|tenant| tenant.values == values);
+        let part = known.map_or(self.owners.len(), |tenant| self.bucket_count() as usize + tenant);
+        if known.is_none() {
+            self.insert_part(part, bucket as usize);
+            self.tenants.push(Tenant { values, bucket, pinned: false });
+        }
+        part
+    }
+
+    pub(super) fn insert_part(&mut self, at: usize, like: usize) {
+        for shards in [&mut self.owners, &mut self.targets].into_iter().filter(|shards| !shards.is_empty()) {
+            shards.insert(at, shards[like]);
+        }
+    }
+
+    /// Every part stays where it is, and those that were cut out only to be moved are taken back.
+    fn come_to_rest(&mut self) {
+        Vec::from_iter(self.moving()).into_iter().for_each(|part| self.pin(part, false));
+        self.targets.clear();
+        let (buckets, owners) = (self.bucket_count() as usize, &mut self.owners);
+        for at in (0..self.tenants.len()).rev() {
+            if !self.tenants[at].pinned && owners[buckets + at] == owners[self.tenants[at].bucket as usize] {
+                self.tenants.remove(at);
+                owners.remove(buckets + at);
+            }
+        }
+        let Some(bounds) = self.order.as_mut().map(|order| &mut order.bounds) else { return };
+        for at in (0..bounds.len()).rev() {
+            if std::mem::take(&mut bounds[at].passing) && owners[at] == owners[at + 1] {
+                bounds.remove(at);
+                owners.remove(at + 1);
+            }
+        }
+    }
+}
+
+impl Map {
+    /// A shard that still has parts to give.
+    pub fn next_source(&self) -> Option<u16> {
+        self.groups.iter().flat_map(|group| group.moving().map(|part| group.owners[part])).min()
+    }
+
+    /// For a shard that is no longer listed.
+    pub fn check_removable(&self, shard: u16) -> Result<()> {
+        let holds_parts =
+            self.groups.iter().any(|group| group.owners.contains(&shard) || group.targets.contains(&shard));
+        let is_undeclared = |entry: &TableEntry| entry.placement == StoredPlacement::Undeclared;
+        let hint = match shard {
+            0 => "It is the home shard, which cannot be removed.",
+            _ if holds_parts || !self.drained.contains(&shard) => "To remove it, first empty it with pgweave.drain().",
+            _ if self.tables.iter().any(is_undeclared) => {
+                "To remove it, first distribute the tables that are undeclared."
+            }
+            _ => return Ok(()),
+        };
+        let message =
+            format!("the cluster has a shard \"{}\"; list it under [[shards]]", self.shards[usize::from(shard)]);
+        Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message).hint(hint))
+    }
+
+    pub fn holds_pinned(&self, shard: u16) -> bool {
+        self.groups
+            .iter()
+            .any(|group| (0..group.owners.len()).any(|part| group.goal(part) == shard && group.is_pinned(part)))
+    }
+
+    /// Sends the parts of each group that is to join another to where that one's are going.
+    pub fn aim_joiners(&mut self) {
+        for at in 0..self.groups.len() {
+            let goal =
+                self.groups[at].joins.and_then(|id| self.group(id)).filter(|goal| goal.has_parts_of(&self.groups[at]));
+            match goal.map(|goal| Vec::from_iter((0..goal.owners.len()).map(|part| goal.goal(part)))) {
+                Some(targets) => self.groups[at].targets = targets,
+                None => self.groups[at].joins = None,
+            }
+        }
+    }
+
+    /// Whether it is done or given up.
+    pub fn end_job(&mut self) {
+        self.job = None;
+        self.groups.iter_mut().for_each(Group::come_to_rest);
+        let has_arrived =
+            |group: &Group| Some((group.id, self.group(group.joins?).filter(|goal| goal.places_like(group))?.id));
+        for (from, to) in Vec::from_iter(self.groups.iter().filter_map(has_arrived)) {
+            let tables = self.tables.iter_mut().filter_map(|entry| match &mut entry.placement {
+                StoredPlacement::Keyed { group, .. } => Some(group),
+                _ => None,
+            });
+            let users = tables.chain(self.functions.iter_mut().map(|entry| &mut entry.group));
+            users
+                .chain(self.groups.iter_mut().filter_map(|group| group.joins.as_mut()))
+                .filter(|id| **id == from)
+                .for_each(|id| *id = to);
+            self.groups.retain(|group| group.id != from);
+        }
+    }
+}
