@@ -3,6 +3,7 @@
 mod commands;
 mod generated;
 mod indexes;
+mod moves;
 mod placement;
 mod plans;
 mod protocol;

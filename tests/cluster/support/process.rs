@@ -78,6 +78,13 @@ impl Process {
         }
     }
 
+    /// The most memory that it has held, in bytes.
+    pub fn peak_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024
+    }
+
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
         eventually("the process exits", || self.status().is_some());

@@ -46,6 +46,10 @@ impl Proxy {
         }
     }
 
+    pub fn process(&mut self) -> &mut Process {
+        self.process.as_mut().expect("the proxy is running")
+    }
+
     /// With SIGKILL.
     pub fn kill(&mut self) {
         let Some(mut process) = self.process.take() else { return };

@@ -51,7 +51,7 @@ pub enum Fault {
     Strand,
 }
 
-/// A statement of `user` that holds the last of `texts`, on a connection that has sent the others in order.
+/// A statement of `user` whose text or parameters hold the last of `texts`, on a connection that has sent the others in order.
 #[derive(Clone, Copy, Debug)]
 pub struct Step {
     pub user: &'static str,
@@ -284,7 +284,9 @@ impl Watch {
         let mut body = message.reader();
         let sql = match message.tag {
             b'Q' => body.text(),
-            b'B' => self.prepared.get(&(body.text(), body.text()).1)?.clone(),
+            b'B' => {
+                self.prepared.get(&(body.text(), body.text()).1)?.clone() + &String::from_utf8_lossy(&message.encode())
+            }
             b'P' => {
                 self.prepared.insert(body.text(), body.text());
                 return None;

@@ -1,0 +1,93 @@
+//! Watching, slowing and stopping a move, and who may.
+
+use super::ledger::await_rest;
+use crate::support::{Client, Options, Site, eventually, needs_pgweave};
+
+fn fill(site: &Site) -> Client {
+    let mut client = site.client();
+    client.ok("CREATE TABLE t (k int PRIMARY KEY, body text); SELECT create_distributed_table('t', 'k')");
+    client.ok("INSERT INTO t SELECT n, repeat('x', 200) FROM generate_series(1, 4000) n");
+    client
+}
+
+#[test]
+fn a_throttled_move_reports_its_progress_and_can_be_cancelled() {
+    needs_pgweave!();
+    let site = Site::new();
+    let (mut client, mut caller) = (fill(&site), site.client());
+    client.ok("SELECT pgweave.throttle_moves('20kB')");
+    caller.start("SELECT pgweave.drain('s1')");
+    let notice = caller.answer_until(b"NZ").notices.remove(0);
+    assert!(notice.message().starts_with("drain s1: copying (s1 to s"), "{notice:?}");
+    let is_partway = "SELECT rows_done > 0 AND bytes_done < bytes_total AND time_left > '0' FROM pgweave.moves";
+    eventually("the view shows it", || client.value(is_partway) == "t");
+    assert_eq!(client.value("SELECT pgweave.cancel_move()"), "t");
+    assert_eq!(caller.answer().code(), Some("57014"));
+
+    caller.start("SELECT pgweave.drain('s1')");
+    eventually("it starts again", || client.number("SELECT count(*) FROM pgweave.moves") == 2);
+    caller.cancel();
+    assert_eq!(caller.answer().code(), Some("57014"));
+    await_rest(&site);
+    assert_eq!(client.lines("SELECT phase FROM pgweave.moves"), ["cancelled"; 2]);
+    assert_eq!(client.number("SELECT count(*) FROM generate_series(1, 4000) n JOIN t ON k = n"), 4000);
+    assert!((1..900).contains(&site.shard(1).number("SELECT count(*) FROM t")));
+}
+
+#[test]
+fn the_plan_is_what_rebalancing_then_does() {
+    needs_pgweave!();
+    let site = Site::new();
+    let mut client = fill(&site);
+    assert_eq!(client.lines("SELECT * FROM pgweave.rebalance_plan() WHERE parts > 30"), [""; 0]);
+    client.ok("SELECT pgweave.drain('s3')");
+    assert_eq!(client.lines("SELECT DISTINCT relations, target FROM pgweave.rebalance_plan()"), ["{t}|s3"]);
+    let planned = client.number("SELECT sum(parts) FROM pgweave.rebalance_plan()");
+    assert_eq!(site.shard(3).number("SELECT count(*) FROM t"), 0);
+    client.ok("SELECT pgweave.rebalance()");
+    assert_eq!(client.number("SELECT count(*) FROM pgweave.ranges WHERE shard = 's3'"), planned);
+    assert!((900..1100).contains(&site.shard(3).number("SELECT count(*) FROM t")));
+}
+
+#[test]
+fn only_the_databases_owner_moves_data_and_each_table_is_read_with_its_owners_rights() {
+    needs_pgweave!();
+    let site = Site::with(Options { more_users: vec!["lodger"], ..Options::default() });
+    let (mut owner, mut lodger) = (site.client(), site.login().with("user", "lodger").client());
+    owner.ok("GRANT CREATE ON SCHEMA public TO lodger");
+    lodger.ok("CREATE FUNCTION is_own(int) RETURNS boolean LANGUAGE sql RETURN current_user = 'lodger'");
+    lodger.ok("CREATE TABLE t (k int CHECK (is_own(k)), j int UNIQUE); INSERT INTO t SELECT n, n FROM generate_series(1, 100) n");
+    lodger.ok("SELECT create_distributed_table('t', 'k')");
+    lodger
+        .ok("ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY; CREATE POLICY few ON t USING (k < 10)");
+    for call in [
+        "drain('s1')",
+        "rebalance()",
+        "rebalance_plan()",
+        "isolate_tenant('t', '1', 's1')",
+        "cancel_move()",
+        "throttle_moves('1MB')",
+    ] {
+        assert_eq!(lodger.error(&format!("SELECT pgweave.{call}")).code(), "42501", "{call}");
+    }
+    assert_eq!(owner.error("SELECT undistribute_table('t')").code(), "42501");
+    owner.ok("SELECT pgweave.drain('s1')");
+    let counts = site.on_each_shard("SELECT count(*) FROM t").concat();
+    assert_eq!((counts[1].as_str(), counts.iter().map(|count| count.parse::<i64>().unwrap()).sum()), ("0", 100));
+    assert_eq!(lodger.number("SELECT count(*) FROM t"), 9);
+}
+
+#[test]
+fn a_duplicate_key_stops_the_work_and_drops_nothing() {
+    needs_pgweave!();
+    let site = Site::new();
+    let mut client = fill(&site);
+    let key = site.shard(1).number("SELECT min(k) FROM t");
+    site.shard(2).ok(&format!("INSERT INTO t VALUES ({key}, 'twin')"));
+    let error = client.error(&format!("SELECT pgweave.isolate_tenant('t', '{key}', 's2')"));
+    assert!(error.code() == "23505" && error.mentions(&format!("(k)=({key})")), "{error:?}");
+    await_rest(&site);
+    assert_eq!(site.on_each_shard(&format!("SELECT FROM t WHERE k = {key}")).concat().len(), 2);
+    assert_eq!(client.value("SELECT phase FROM pgweave.moves"), "failed");
+    assert_eq!(client.number("SELECT count(*) FROM pgweave.ranges"), 960);
+}

@@ -1,0 +1,90 @@
+//! A move that is cut short at any step is finished by whichever proxy is there.
+
+use super::ledger::{self, DISTRIBUTE, under_traffic};
+use crate::support::Moment::{self, After, Before};
+use crate::support::{APP, Fault, Options, Site, Step, eventually, needs_pgweave};
+
+/// A tenant goes back and forth between these two.
+const ENDS: [usize; 2] = [1, 2];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Party {
+    Proxy,
+    Source,
+    Target,
+    Home,
+}
+
+/// Where and when, on the mover's connection.
+const STEPS: [(Party, Moment, &[&str]); 10] = [
+    (Party::Home, Before, &["\"source\":[", "pgweave.decide"]),
+    (Party::Source, After, &["CREATE OR REPLACE TRIGGER"]),
+    (Party::Source, After, &["t.ctid >= "]),
+    (Party::Target, After, &["INSERT INTO pgweave.landed"]),
+    (Party::Source, After, &["pgweave.try_lock"]),
+    (Party::Source, After, &["WITH gone AS"]),
+    (Party::Target, After, &["INSERT INTO pgweave.switched", "PREPARE TRANSACTION"]),
+    (Party::Source, Before, &["INSERT INTO pgweave.switched", "COMMIT PREPARED"]),
+    (Party::Target, Before, &["INSERT INTO pgweave.switched", "COMMIT PREPARED"]),
+    (Party::Source, Before, &["DROP TRIGGER IF EXISTS \" pgweave_move"]),
+];
+
+fn interrupt_each_step(victim: Party) {
+    let private = if victim == Party::Proxy { Vec::new() } else { ENDS.into() };
+    let mut site = Site::with(Options { relays: true, more_proxies: 1, private, ..Options::default() });
+    ledger::create(&site);
+    site.client().ok(&format!("BEGIN; {DISTRIBUTE}; COMMIT"));
+    let large = "INSERT INTO entries SELECT -n, 7, repeat(n::text, 300) FROM generate_series(5000, 5300) n";
+    [site.client(), site.oracle()].iter_mut().for_each(|client| drop(client.ok(large)));
+    site.client().ok(&format!("SELECT pgweave.isolate_tenant('tenants', '7', 's{}')", ENDS[0]));
+    under_traffic(&mut site, victim != Party::Proxy, |site, traffic| {
+        for (turn, (place, moment, texts)) in STEPS.into_iter().enumerate() {
+            println!("{victim:?} dies {moment:?} {texts:?} on {place:?}");
+            let shard = |party| match party {
+                Party::Source => ENDS[turn % 2],
+                Party::Target => ENDS[1 - turn % 2],
+                _ => 0,
+            };
+            ledger::await_rest(site);
+            let trap = site.relays[shard(place)].trap(Fault::Hold, moment, Step { user: APP, texts });
+            let (mut caller, target) = (site.client(), format!("s{}", shard(Party::Target)));
+            caller.start(&format!("SELECT pgweave.isolate_tenant('tenants', '7', '{target}')"));
+            trap.wait();
+            if victim == Party::Proxy {
+                site.proxies[0].kill();
+                trap.discard();
+            } else {
+                site.servers[shard(victim)].crash();
+                drop(trap);
+                site.servers[shard(victim)].start();
+                caller.answer().ok();
+            }
+            eventually("the move is done", || {
+                site.shard(0).value("SELECT bool_and(phase = 'done') FROM pgweave.moves") == "t"
+            });
+            if victim == Party::Proxy {
+                site.restart(0);
+            }
+            assert_eq!(site.client().value("SELECT pgweave.shard_of('entries', '7')"), target);
+            traffic.await_commits();
+        }
+    });
+}
+
+#[test]
+fn the_proxy_dies_at_each_step() {
+    needs_pgweave!();
+    interrupt_each_step(Party::Proxy);
+}
+
+#[test]
+fn the_source_crashes_at_each_step() {
+    needs_pgweave!();
+    interrupt_each_step(Party::Source);
+}
+
+#[test]
+fn the_target_crashes_at_each_step() {
+    needs_pgweave!();
+    interrupt_each_step(Party::Target);
+}
