@@ -4,6 +4,7 @@
 
 mod indexes;
 mod load;
+mod moves;
 mod payments;
 mod ratios;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the cluster tests use the rest")]
@@ -21,6 +22,8 @@ use clap::Parser;
 enum Benchmark {
     /// Lookups, updates and COPY with a global index
     Indexes(indexes::Options),
+    /// Draining a shard under writes
+    Moves(moves::Options),
     /// Date ranges of a table placed by range
     Payments(payments::Options),
     /// The 22 TPC-H queries
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
     }
     let passed = match Benchmark::parse_from(arguments) {
         Benchmark::Indexes(options) => indexes::run(&options),
+        Benchmark::Moves(options) => moves::run(&options),
         Benchmark::Payments(options) => payments::run(&options),
         Benchmark::Tpch(options) => tpch::run(&options),
     };
