@@ -75,6 +75,11 @@ impl SqlError {
         self.field(b'C').is_some_and(|code| code.starts_with(class))
     }
 
+    /// The detail, or else the message.
+    pub fn cause(&self) -> &str {
+        self.field(b'D').unwrap_or(self.message())
+    }
+
     pub fn message(&self) -> &str {
         self.field(b'M').unwrap_or_default()
     }

@@ -20,6 +20,7 @@ mod moves;
 mod placement;
 mod plan;
 mod sql;
+mod tls;
 mod txn;
 mod value;
 mod wire;

@@ -11,7 +11,9 @@ use tracing_subscriber::{
     prelude::*,
 };
 
-pub fn init() -> anyhow::Result<()> {
+use crate::config::LogFormat;
+
+pub fn init(format: LogFormat) -> anyhow::Result<()> {
     let chosen = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).with_env_var("PGWEAVE_LOG");
     let chosen = chosen.from_env().context("PGWEAVE_LOG is not a valid filter")?;
     // A filter of its own, since within one filter a more specific directive would win.
@@ -21,5 +23,9 @@ pub fn init() -> anyhow::Result<()> {
     let output = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
     // Reporting a failed write to a closed standard error would panic.
     let output = output.log_internal_errors(false);
+    let output = match format {
+        LogFormat::Text => output.boxed(),
+        LogFormat::Json => output.with_ansi(false).json().flatten_event(true).boxed(),
+    };
     Ok(tracing_subscriber::registry().with(output).with(ceiling).with(chosen).try_init()?)
 }

@@ -5,7 +5,7 @@
 mod check;
 mod dev;
 mod logging;
-mod login;
+
 mod process;
 
 use std::{
@@ -15,8 +15,12 @@ use std::{
 };
 
 use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{config::Config, frontend::Server};
+use crate::{
+    config::{Config, LogFormat},
+    frontend::Server,
+};
 
 /// Makes several stock Postgres servers look like one database.
 #[derive(Parser)]
@@ -46,23 +50,42 @@ pub fn run() -> ExitCode {
 }
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
-    logging::init()?;
-    process::raise_open_files_limit();
+    let start = |format| logging::init(format).map(|()| process::raise_open_files_limit());
     match command {
-        Command::Serve { config } => serve(&config)?,
-        Command::Check { config } => return process::block_on(1, check::run(&Config::load(&config)?)),
-        Command::Dev(options) => process::block_on(Config::default_threads(), dev::run(options))?,
+        Command::Serve { config: path } => {
+            let config = Config::load(&path)?;
+            start(config.log.format)?;
+            process::block_on(config.threads, serve(config, &path))?;
+        }
+        Command::Check { config } => {
+            start(LogFormat::Text)?;
+            return process::block_on(1, check::run(&Config::load(&config)?));
+        }
+        Command::Dev(options) => {
+            start(LogFormat::Text)?;
+            process::block_on(Config::default_threads(), dev::run(options))?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn serve(path: &Path) -> anyhow::Result<()> {
-    let config = Config::load(path)?;
-    process::block_on(config.threads, async {
-        let stop = process::stop_on(&process::STOP_SIGNALS)?;
-        let Some(server) = stop.run_until_cancelled(Server::start(config)).await.transpose()? else { return Ok(()) };
-        tracing::info!("listening on {}", server.address());
-        server.run(stop.cancelled_owned()).await;
-        Ok(())
-    })
+async fn serve(config: Config, path: &Path) -> anyhow::Result<()> {
+    let (stop, abort) = (process::stop_on(&process::STOP_SIGNALS)?, process::stop_on(&[SignalKind::interrupt()])?);
+    let mut hangups = signal(SignalKind::hangup())?;
+    let Some(server) = stop.run_until_cancelled(Server::start(config)).await.transpose()? else { return Ok(()) };
+    tracing::info!("listening on {}", server.address());
+    let reloading = async {
+        while hangups.recv().await.is_some() {
+            match async { server.reload(Config::load(path)?).await }.await {
+                Ok(()) => tracing::info!("reloaded {}", path.display()),
+                Err(error) => {
+                    tracing::error!("the old configuration stays: {}", format!("{error:#}").replace('\n', " "))
+                }
+            }
+        }
+    };
+    stop.run_until_cancelled(reloading).await;
+    tracing::info!("shutting down");
+    abort.run_until_cancelled(server.drain()).await;
+    Ok(())
 }

@@ -4,4 +4,4 @@ mod ranking;
 mod workload;
 
 pub use ranking::{ColumnStats, Statistics, rank};
-pub use workload::{Shape, Tier, Workload};
+pub use workload::{Shape, Tier, Workload, without_literals};

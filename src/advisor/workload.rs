@@ -28,6 +28,12 @@ pub enum Tier {
 
 const TIERS: [&str; 4] = ["one shard", "global index", "fan-out", "gathered"];
 
+impl Tier {
+    pub fn name(self) -> &'static str {
+        TIERS[self as usize]
+    }
+}
+
 pub struct Workload(Cache<(String, String), Arc<Shape>>);
 
 pub struct Shape {
@@ -48,7 +54,7 @@ impl Workload {
 
     /// A shape that has been crowded out, or whose tables have been made anew, starts from nothing.
     pub fn shape(&self, login: &str, names: Names, tokens: Tokens) -> Arc<Shape> {
-        let (key, uses) = ((login.to_owned(), text_of(tokens)), TableUse::find(names, tokens));
+        let (key, uses) = ((login.to_owned(), without_literals(tokens)), TableUse::find(names, tokens));
         self.0.get(&key).filter(|known| known.uses.keys().eq(uses.keys())).unwrap_or_else(|| {
             let (calls, one_shard_calls, shards, micros, tier) = Default::default();
             let shape = Arc::new(Shape {
@@ -99,7 +105,7 @@ impl Shape {
 }
 
 /// With `?` for each literal, and without comments.
-fn text_of(tokens: Tokens) -> String {
+pub fn without_literals(tokens: Tokens) -> String {
     let mut text = String::new();
     for (index, token) in tokens.list.iter().enumerate() {
         if text.len() > LONGEST_TEXT {

@@ -14,9 +14,10 @@ use bytes::BufMut;
 use socket2::Socket;
 use tokio::io::AsyncWrite;
 
-use super::endpoint::Stream;
+use super::socket::Stream;
 use super::statement::Prepared;
 use super::{BackendKey, Endpoint, Login, Meter, Settings, ShardSql};
+use crate::config::Address;
 use crate::error::{Result, SqlError};
 use crate::wire::{Arguments, Formats, Frame, FrameBuffer, Oid, Row, Tag, put, read_error};
 
@@ -56,6 +57,8 @@ pub struct Connection {
     pub settings: Option<Arc<Settings>>,
     /// Custom settings that the backend has heard of.
     pub custom_names: BTreeSet<String>,
+    /// `currval` of each sequence that the backend has not been told to forget.
+    pub sequences: BTreeMap<Oid, i64>,
 }
 
 /// The answer to one of pgweave's own statements.
@@ -81,8 +84,16 @@ impl Parsed {
 
 impl Connection {
     pub async fn open(endpoint: &Arc<Endpoint>, login: &Login, prepared_statements: usize) -> Result<Self> {
-        let opening = async {
-            let (stream, _handle) = endpoint.open().await.map_err(|error| endpoint.unavailable(error))?;
+        Self::open_at(endpoint, &endpoint.address()?, login, prepared_statements).await
+    }
+
+    pub(super) async fn open_at(
+        endpoint: &Arc<Endpoint>,
+        address: &Address,
+        login: &Login,
+        prepared_statements: usize,
+    ) -> Result<Self> {
+        let opening = |stream, _handle| async move {
             let mut connection = Self {
                 endpoint: endpoint.clone(),
                 stream,
@@ -103,13 +114,13 @@ impl Connection {
                 defaults: BTreeMap::new(),
                 settings: Some(Arc::default()),
                 custom_names: BTreeSet::new(),
+                sequences: BTreeMap::new(),
             };
             (connection.key, connection.defaults) = login.perform(&mut connection).await?;
             connection.busy = false;
             Ok(connection)
         };
-        let late = |_| Err(endpoint.unavailable("It did not answer within limits.shard_timeout."));
-        tokio::time::timeout(endpoint.timeout, opening).await.unwrap_or_else(late)
+        endpoint.log_in(address, opening).await
     }
 
     pub fn endpoint(&self) -> &Arc<Endpoint> {
@@ -132,12 +143,12 @@ impl Connection {
         self.status == b'E' || self.synced
     }
 
-    pub(super) fn is_reusable(&self) -> bool {
+    pub fn is_reusable(&self) -> bool {
         !self.broken && !self.busy && !self.in_transaction()
     }
 
     /// An idle backend that speaks is saying goodbye. Costs no system call while it is silent.
-    pub(super) fn has_hung_up(&mut self) -> bool {
+    pub fn has_hung_up(&mut self) -> bool {
         let mut cx = Context::from_waker(Waker::noop());
         !self.input.is_empty() || self.input.poll_fill(&mut cx, &mut self.stream).is_ready()
     }
@@ -262,6 +273,12 @@ impl Connection {
         self.synced = true;
     }
 
+    /// A client's message that, like a Query, ends in ReadyForQuery.
+    pub fn forward(&mut self, frame: &Frame) {
+        self.buffer().extend_from_slice(frame.bytes());
+        self.synced = true;
+    }
+
     pub fn sync(&mut self) {
         put::empty(self.buffer(), b'S');
         self.synced = true;
@@ -280,24 +297,31 @@ impl Connection {
                 match Pin::new(&mut self.stream).poll_write(cx, &self.output[self.written..]) {
                     Poll::Ready(Ok(0)) => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                     Poll::Ready(count) => self.written += count?,
-                    Poll::Pending => {
-                        std::task::ready!(self.input.poll_fill(cx, &mut self.stream))?;
-                        while self.input.len() > UNREAD_NOTICES
-                            && self.input.peek().is_some_and(|(kind, _)| kind == b'N')
-                            && let Ok(Some(_)) = self.input.take()
-                        {
-                            self.has_entries = true;
-                        }
-                    }
+                    Poll::Pending => std::task::ready!(self.poll_notices(cx))?,
                 }
             }
-            Poll::Ready(io::Result::Ok(()))
+            let flushed = Pin::new(&mut self.stream).poll_flush(cx);
+            while flushed.is_pending() {
+                std::task::ready!(self.poll_notices(cx))?;
+            }
+            flushed
         });
         flushing.await.map_err(|error| self.lose(error))?;
         self.written = 0;
         self.output.clear();
         self.output.shrink_to(KEPT_BUFFER);
         Ok(())
+    }
+
+    fn poll_notices(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        std::task::ready!(self.input.poll_fill(cx, &mut self.stream))?;
+        while self.input.len() > UNREAD_NOTICES
+            && self.input.peek().is_some_and(|(kind, _)| kind == b'N')
+            && let Ok(Some(_)) = self.input.take()
+        {
+            self.has_entries = true;
+        }
+        Poll::Ready(Ok(()))
     }
 
     fn lose(&mut self, cause: impl std::fmt::Display) -> SqlError {
@@ -323,7 +347,7 @@ impl Connection {
             }
             match frame.kind() {
                 b'1' => self.prepared.confirm(),
-                b'3' | b'S' | b'A' => {}
+                b'3' | b'S' => {}
                 b'N' if memchr::memmem::find(frame.body(), ENTRIES_NOTED).is_some() => self.has_entries = true,
                 b'E' => {
                     let error = read_error(&frame);

@@ -9,24 +9,25 @@ use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::message::frontend;
 
 use super::{BackendKey, Connection};
-use crate::error::{Result, SqlError, SqlState};
+use crate::config::Secret;
+use crate::error::{Result, SqlError};
 use crate::wire::{Frame, put, read_error};
 
 #[derive(Clone)]
 pub struct Login {
     pub user: String,
-    pub password: String,
+    pub password: Secret,
 }
 
 impl Login {
     /// Gives the backend's key and the parameters that it reports.
     pub(super) async fn perform(&self, connection: &mut Connection) -> Result<(BackendKey, BTreeMap<String, String>)> {
         let endpoint = connection.endpoint().clone();
-        let config = &endpoint.config.postgres;
+        let (url, password) = (&endpoint.config().url, self.password.expose());
         let startup = [
             ("user", self.user.as_str()),
-            ("database", config.get_dbname().unwrap_or_default()),
-            ("options", config.get_options().unwrap_or_default()),
+            ("database", &url.database),
+            ("options", &url.options),
             ("client_encoding", "UTF8"),
             // pgweave's lexer reads strings this way.
             ("standard_conforming_strings", "on"),
@@ -42,10 +43,10 @@ impl Login {
             match frame.kind() {
                 b'R' => match fields.u32()? {
                     0 => {}
-                    3 => put::strings(connection.buffer(), b'p', &[&self.password]),
+                    3 => put::strings(connection.buffer(), b'p', &[password]),
                     5 => {
                         let salt = fields.u32()?.to_be_bytes();
-                        let hash = md5_hash(self.user.as_bytes(), self.password.as_bytes(), salt);
+                        let hash = md5_hash(self.user.as_bytes(), password.as_bytes(), salt);
                         put::strings(connection.buffer(), b'p', &[&hash]);
                     }
                     10 => self.scram(connection).await?,
@@ -63,7 +64,7 @@ impl Login {
         let endpoint = connection.endpoint().clone();
         let failed = |error| endpoint.unavailable(format!("SCRAM failed: {error}."));
         // Postgres takes the name from the start-up message.
-        let client = ScramClientAuth::new(String::new(), self.password.clone());
+        let client = ScramClientAuth::new(String::new(), self.password.expose().into());
         let (first, client) = client.build_client_first().map_err(failed)?;
         put::message(connection.buffer(), b'p', |out| {
             put::string(out, SCRAM_SHA_256_METHOD);
@@ -81,13 +82,5 @@ impl Login {
 async fn exchange(connection: &mut Connection) -> Result<Frame> {
     connection.flush().await?;
     let frame = connection.read_frame().await?;
-    if frame.kind() != b'E' {
-        return Ok(frame);
-    }
-    let error = read_error(&frame);
-    if error.is(&SqlState::CANNOT_CONNECT_NOW) || error.is(&SqlState::ADMIN_SHUTDOWN) {
-        return Err(connection.endpoint().unavailable(error.message()));
-    }
-    let message = format!("shard \"{}\" refused the login: {}", connection.endpoint().name(), error.message());
-    Err(error.with(b'M', message).severity("ERROR").hint("`pgweave check` tries each user's login on each shard."))
+    if frame.kind() == b'E' { Err(connection.endpoint().refused(read_error(&frame))) } else { Ok(frame) }
 }

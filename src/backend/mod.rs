@@ -5,7 +5,9 @@ mod endpoint;
 mod login;
 mod meter;
 mod pool;
+mod primary;
 mod settings;
+mod socket;
 mod statement;
 
 pub use connection::{Connection, Reply};

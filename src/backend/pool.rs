@@ -4,6 +4,8 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -14,8 +16,9 @@ use crate::error::{Result, SqlError};
 
 pub struct Pool {
     endpoint: Arc<Endpoint>,
-    login: Login,
-    config: PoolConfig,
+    login: Mutex<(Login, PoolConfig)>,
+    /// Statements that wait for a turn.
+    waiting: AtomicUsize,
     turns: Arc<Semaphore>,
     /// The most recently used is last. Few backends then do the work, and stay in the processor's caches.
     #[expect(clippy::vec_box, reason = "connections move in and out on every statement")]
@@ -27,10 +30,54 @@ pub struct Turn {
     _permit: OwnedSemaphorePermit,
 }
 
+#[derive(Default)]
+pub struct PoolUse {
+    pub lent: usize,
+    pub idle: usize,
+    pub waiting: usize,
+}
+
+struct Waiting<'a>(&'a AtomicUsize);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
 impl Pool {
     pub fn new(endpoint: Arc<Endpoint>, login: Login, config: PoolConfig) -> Arc<Self> {
         let turns = Arc::new(Semaphore::new(config.size));
-        Arc::new(Self { endpoint, login, config, turns, idle: Mutex::default() })
+        Arc::new(Self {
+            endpoint,
+            login: Mutex::new((login, config)),
+            waiting: AtomicUsize::new(0),
+            turns,
+            idle: Mutex::default(),
+        })
+    }
+
+    /// A smaller pool takes its connections back as they come free.
+    pub fn reconfigure(self: &Arc<Self>, login: Login, config: PoolConfig) {
+        let (size, pool) = (config.size, self.clone());
+        let (old_login, old) = std::mem::replace(&mut *self.login.lock(), (login.clone(), config));
+        if old_login.user != login.user {
+            self.idle.lock().clear();
+        }
+        self.turns.add_permits(size.saturating_sub(old.size));
+        tokio::spawn(async move {
+            for _ in size..old.size {
+                pool.turns.acquire().await.into_iter().for_each(|turn| turn.forget());
+                let mut idle = pool.idle.lock();
+                let spare = idle.len().saturating_sub(pool.turns.available_permits());
+                idle.drain(..spare);
+            }
+        });
+    }
+
+    pub fn usage(&self) -> PoolUse {
+        let lent = self.login.lock().1.size.saturating_sub(self.turns.available_permits());
+        PoolUse { lent, idle: self.idle.lock().len(), waiting: self.waiting.load(Relaxed) }
     }
 
     pub fn try_turn(&self) -> Option<Turn> {
@@ -39,6 +86,8 @@ impl Pool {
 
     /// First come, first served.
     pub async fn turn(&self) -> Result<Turn> {
+        self.waiting.fetch_add(1, Relaxed);
+        let _waiting = Waiting(&self.waiting);
         self.turns.clone().acquire_owned().await.map(|_permit| Turn { _permit }).map_err(SqlError::internal)
     }
 
@@ -46,9 +95,10 @@ impl Pool {
     pub async fn connect(self: &Arc<Self>, turn: Turn, settings: &Arc<Settings>, known: &Settings) -> Result<Pooled> {
         let connection = match self.reuse(settings, known) {
             Some(connection) => connection,
-            None => Box::new(
-                Box::pin(Connection::open(&self.endpoint, &self.login, self.config.prepared_statements)).await?,
-            ),
+            None => {
+                let (login, config) = self.login.lock().clone();
+                Box::new(Box::pin(Connection::open(&self.endpoint, &login, config.prepared_statements)).await?)
+            }
         };
         let mut pooled = Pooled { connection: Some(connection), pool: self.clone(), _turn: turn };
         if !pooled.settings.as_ref().is_some_and(|held| held == settings) {

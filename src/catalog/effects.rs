@@ -4,14 +4,16 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Catalog, Function, Placement, Table};
+use super::{Catalog, Draws, Function, Placement, Table};
 use crate::sql::tree::{Name, Span};
 use crate::sql::{Kind, Scan, SettingChange, Tokens, lex, scan};
 use crate::wire::Oid;
 
 /// Built-in functions whose names start so depend on the server that runs them, except those in [`PORTABLE`].
 const HOME_PREFIXES: [&str; 6] = ["pg_", "lo_", "to_reg", "txid_", "has_", "binary_upgrade_"];
-const HOME_NAMES: [&str; 8] = [
+const HOME_NAMES: [&str; 10] = [
+    "currval",
+    "lastval",
     "nextval",
     "setval",
     "loread",
@@ -27,10 +29,21 @@ const PORTABLE: [&str; 7] =
 const DYNAMIC: [&str; 7] =
     ["query_to_xml", "table_to_xml", "schema_to_xml", "database_to_xml", "ts_stat", "crosstab", "connectby"];
 /// Their answer is state of one backend, which pooling shares between clients.
-const UNPOOLABLE: [&str; 4] = ["currval", "lastval", "setseed", "pg_export_snapshot"];
+const UNPOOLABLE: [&str; 2] = ["setseed", "pg_export_snapshot"];
 /// Volatile, but they change nothing that commits or rolls back.
-const HARMLESS: [&str; 9] =
-    ["nextval", "random", "clock_timestamp", "timeofday", "gen_random_", "uuid", "pg_sleep", "set_config", "array_s"];
+const HARMLESS: [&str; 11] = [
+    "nextval",
+    "currval",
+    "lastval",
+    "random",
+    "clock_timestamp",
+    "timeofday",
+    "gen_random_",
+    "uuid",
+    "pg_sleep",
+    "set_config",
+    "array_s",
+];
 
 #[derive(Clone, Debug, Default)]
 pub struct Effects {
@@ -47,7 +60,9 @@ pub struct Effects {
     pub ddl: bool,
     /// It leaves something in the backend's session: an advisory lock or a temporary table.
     pub session: bool,
+    pub unlocks: bool,
     pub notifies: bool,
+    pub draws: Draws,
     /// It has `ON CONFLICT`, or catches a duplicate key.
     pub handles_duplicates: bool,
     /// The settings that it changes, and whether only for the transaction.
@@ -72,12 +87,14 @@ impl Effects {
         self.reads.extend(&other.reads);
         self.writes.extend(&other.writes);
         self.settings.extend(other.settings.iter().cloned());
+        self.draws.absorb(&other.draws);
         self.home |= other.home;
         self.volatile |= other.volatile;
         self.changes |= other.changes;
         self.dynamic |= other.dynamic;
         self.ddl |= other.ddl;
         self.session |= other.session;
+        self.unlocks |= other.unlocks;
         self.notifies |= other.notifies;
         self.handles_duplicates |= other.handles_duplicates;
         self.unsupported = self.unsupported.take().or_else(|| other.unsupported.clone());
@@ -103,6 +120,19 @@ impl Catalog {
         let mut search = Search::new(self);
         search.text(text);
         search.run()
+    }
+
+    /// Of a statement, with its tables' defaults and triggers.
+    pub fn draws_of(&self, tokens: Tokens) -> Draws {
+        let mut search = Search::new(self);
+        search.tokens(tokens);
+        search.run().draws
+    }
+
+    pub fn draws_of_defaults(&self, table: &Table) -> Draws {
+        let mut search = Search::new(self);
+        search.defaults(table);
+        search.found.draws
     }
 
     /// Of the table's policies and, for a write, its triggers, checks and cascades. Its defaults are left out.
@@ -158,6 +188,10 @@ impl<'a> Search<'a> {
         if table.kind == super::RelationKind::View {
             let scan = self.text(table.definition.as_deref().unwrap_or_default());
             self.relations(if writing { &scan.reads } else { &[] }, Use::Write);
+            let stored = scan.reads.iter().filter(|_| writing).flat_map(|name| self.catalog.candidates(name));
+            for table in Vec::from_iter(stored) {
+                self.found.draws.absorb(&self.catalog.draws_of_defaults(table));
+            }
         } else if writing {
             self.found.writes.insert(table.oid);
             self.found.changes = true;
@@ -197,7 +231,9 @@ impl<'a> Search<'a> {
         self.found.home |= HOME_NAMES.contains(&name) || (starts(&HOME_PREFIXES) && !starts(&PORTABLE));
         self.found.session |=
             name.contains("advisory_") && !name.contains("_xact_") && name != "pg_advisory_unlock_all";
+        self.found.unlocks |= name == "pg_advisory_unlock_all";
         self.found.notifies |= name == "pg_notify";
+        self.found.draws.recalls |= ["currval", "lastval"].contains(&name);
         if UNPOOLABLE.contains(&name) {
             self.found.unsupported = Some(name.into());
         }
@@ -217,8 +253,20 @@ impl<'a> Search<'a> {
     fn text(&mut self, text: &str) -> Scan {
         let mut list = Vec::new();
         lex(text, &mut list);
-        let tokens = Tokens { text, list: &list };
-        let scan = scan(tokens);
+        self.tokens(Tokens { text, list: &list })
+    }
+
+    fn defaults(&mut self, table: &Table) {
+        if table.columns.iter().any(|column| column.identity.is_some()) {
+            self.found.home = true;
+            self.found.draws.tables.insert(table.oid);
+        }
+        table.columns.iter().filter_map(|column| column.default.as_deref()).for_each(|text| drop(self.text(text)));
+    }
+
+    fn tokens(&mut self, tokens: Tokens) -> Scan {
+        let (list, scan) = (tokens.list, scan(tokens));
+        self.found.draws.note_calls(tokens);
         self.relations(&scan.reads, Use::Read);
         self.relations(&scan.writes, Use::Write);
         let finds_rows = |index| ["update", "delete", "merge", "conflict"].iter().any(|word| tokens.is(index, word));
@@ -230,8 +278,7 @@ impl<'a> Search<'a> {
         catalog.row_calls(tokens).into_iter().for_each(|(_, name)| self.add(Use::Call(name)));
         let inserts = (0..list.len()).any(|index| tokens.is(index, "insert") || tokens.is(index, "default"));
         for table in scan.writes.iter().filter(|_| inserts).flat_map(|name| catalog.candidates(name)) {
-            self.found.home |= table.columns.iter().any(|column| column.identity.is_some());
-            table.columns.iter().filter_map(|column| column.default.as_deref()).for_each(|text| drop(self.text(text)));
+            self.defaults(table);
         }
         for change in &scan.settings {
             match setting(tokens, change) {
@@ -241,6 +288,7 @@ impl<'a> Search<'a> {
         }
         let found = &mut self.found;
         found.dynamic |= scan.dynamic;
+        found.draws.any |= scan.dynamic;
         found.ddl |= scan.ddl && !scan.temporary;
         found.session |= scan.temporary;
         found.home |= scan.temporary;

@@ -5,6 +5,7 @@
 
 mod bounds;
 mod distribution;
+mod draws;
 mod effects;
 mod family;
 mod index;
@@ -23,6 +24,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use bounds::{Cut, MOST_RANGES, Point};
 pub use distribution::{Distribution, KeyColumn, Rule};
+pub use draws::Draws;
 pub use effects::Effects;
 pub use family::{TenantTie, Tie};
 pub use index::GlobalIndex;

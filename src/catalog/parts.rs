@@ -176,4 +176,12 @@ impl Map {
             self.groups.retain(|group| group.id != from);
         }
     }
+
+    /// Aims a group that is on its way to joining another at where that one's parts are.
+    pub fn resume(&mut self, id: u32) {
+        let goal = self.group(id).and_then(|own| self.group(own.joins?).filter(|goal| goal.has_parts_of(own)));
+        if let Some((owners, group)) = goal.map(|goal| goal.owners.clone()).zip(self.group_mut(id)) {
+            owners.into_iter().enumerate().for_each(|(part, shard)| group.aim(part, shard));
+        }
+    }
 }

@@ -62,11 +62,15 @@ impl PartSet {
         self.groups.get(&id).map(|(_, chosen)| &chosen[..])
     }
 
-    /// `parts` are numbered as in `group`, and `None` is any.
-    pub fn meets(&self, group: &Arc<Group>, parts: impl FnOnce() -> Option<Vec<usize>>) -> bool {
+    /// `parts` are numbered as in `group`, and `None` is any. `or_beside` adds the rest of their shards, as triggers need.
+    pub fn meets(&self, group: &Arc<Group>, parts: impl FnOnce() -> Option<Vec<usize>>, or_beside: bool) -> bool {
         self.groups.get(&group.id).is_some_and(|(own, chosen)| {
             let is_alike = Arc::ptr_eq(own, group) || own.has_parts_of(group);
-            !is_alike || parts().is_none_or(|parts| parts.into_iter().any(|part| chosen[part]))
+            let is_beside =
+                |part: usize| own.owners.iter().zip(chosen).any(|(&owner, &is)| is && owner == own.owners[part]);
+            !is_alike
+                || parts()
+                    .is_none_or(|parts| parts.into_iter().any(|part| chosen[part] || or_beside && is_beside(part)))
         })
     }
 

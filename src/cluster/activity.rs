@@ -1,5 +1,6 @@
 //! What one client is doing, for those who may have to stop it: a cancel request, the deadlock detector, and DDL.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,7 @@ use crate::wire::Oid;
 /// A backend ignores a cancel that comes before its statement, so cancels are repeated.
 const CANCEL_AGAIN: Duration = Duration::from_millis(100);
 const CANCEL_TRIES: usize = 20;
+const LONGEST_TEXT: usize = 1024;
 
 pub struct Activity {
     /// What the client is given to cancel with.
@@ -23,6 +25,8 @@ pub struct Activity {
     pub role: Role,
     state: Mutex<State>,
     changed: Notify,
+    /// Wakes the session while it waits for its client.
+    pub bell: Notify,
 }
 
 #[derive(Default)]
@@ -40,6 +44,22 @@ pub(super) struct State {
     pub awaited_pool: Option<ShardId>,
     interrupt: Option<Interrupt>,
     cancels_in_flight: usize,
+    /// `None` for pgweave's own work.
+    address: Option<SocketAddr>,
+    /// The front of its latest statement.
+    text: String,
+    in_transaction: bool,
+    /// The session must end, with this error.
+    dismissal: Option<SqlError>,
+}
+
+/// One client at one moment.
+pub struct Glimpse {
+    pub address: SocketAddr,
+    pub state: &'static str,
+    pub text: String,
+    pub running_for: Option<Duration>,
+    pub links: Vec<Link>,
 }
 
 /// A backend that works for the client.
@@ -52,6 +72,8 @@ pub struct Link {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interrupt {
     Cancel,
+    /// Its client has gone.
+    Abandoned,
     Deadlock,
     /// The rows of one of its tables are no longer where its plan looks.
     Moved,
@@ -61,6 +83,7 @@ impl Interrupt {
     pub fn error(self) -> SqlError {
         match self {
             Self::Cancel => SqlError::new(SqlState::QUERY_CANCELED, "canceling statement due to user request"),
+            Self::Abandoned => SqlError::new(SqlState::QUERY_CANCELED, "canceling statement whose client has gone"),
             Self::Deadlock => SqlError::new(SqlState::T_R_DEADLOCK_DETECTED, "deadlock detected")
                 .detail("Transactions were waiting for one another across shards, and this one was the youngest.")
                 .hint("Run the transaction again."),
@@ -80,7 +103,13 @@ impl Activity {
             let key = BackendKey { pid: rand::random_range(1 << 23..i32::MAX), secret: rand::random() };
             if let dashmap::Entry::Vacant(entry) = cluster.activities.entry(key.pid) {
                 return entry
-                    .insert(Arc::new(Self { key, role, state: Mutex::default(), changed: Notify::new() }))
+                    .insert(Arc::new(Self {
+                        key,
+                        role,
+                        state: Mutex::default(),
+                        changed: Notify::new(),
+                        bell: Notify::new(),
+                    }))
                     .clone();
             }
         }
@@ -92,6 +121,41 @@ impl Activity {
 
     pub fn start(&self, now: Instant) {
         self.state().running = Some(now);
+    }
+
+    pub fn welcome(&self, address: SocketAddr) {
+        self.state().address = Some(address);
+    }
+
+    pub fn show(&self, text: &str) {
+        text[..text.floor_char_boundary(LONGEST_TEXT)].clone_into(&mut self.state().text);
+    }
+
+    /// The client is about to be told that the session is ready.
+    pub fn rest(&self, in_transaction: bool) {
+        self.state().in_transaction = in_transaction;
+    }
+
+    pub fn glimpse(&self) -> Option<Glimpse> {
+        let own = self.state();
+        let state = match (own.awaited_pool, own.running, own.in_transaction) {
+            (Some(_), ..) => "waiting for a connection",
+            (_, Some(_), _) => "active",
+            (.., true) => "idle in transaction",
+            _ => "idle",
+        };
+        let (text, running_for) = (own.text.clone(), own.running.map(|since| since.elapsed()));
+        Some(Glimpse { address: own.address?, state, text, running_for, links: own.links.clone() })
+    }
+
+    /// Ends the session once its statement has ended.
+    pub fn dismiss(&self, why: SqlError) {
+        self.state().dismissal.get_or_insert(why.severity("FATAL"));
+        self.bell.notify_one();
+    }
+
+    pub fn check_dismissal(&self) -> Result<()> {
+        self.state().dismissal.clone().map_or(Ok(()), Err)
     }
 
     pub fn is_running(&self) -> bool {
@@ -120,9 +184,9 @@ impl Activity {
 
     /// A shard knows only that it was cancelled, and not why.
     pub fn explain(&self, error: SqlError) -> SqlError {
-        let reason =
-            self.state().interrupt.filter(|&reason| reason != Interrupt::Cancel && error.is(&SqlState::QUERY_CANCELED));
-        reason.map_or(error, Interrupt::error)
+        let state = self.state();
+        let reason = state.interrupt.filter(|&reason| reason != Interrupt::Cancel).map(Interrupt::error);
+        state.dismissal.clone().or(reason).filter(|_| error.is(&SqlState::QUERY_CANCELED)).unwrap_or(error)
     }
 
     pub fn check(&self) -> Result<()> {
@@ -168,9 +232,13 @@ impl Activity {
     }
 
     pub async fn cancel(&self, cluster: &Cluster) {
+        self.halt(cluster, Interrupt::Cancel).await;
+    }
+
+    pub async fn halt(&self, cluster: &Cluster, reason: Interrupt) {
         let running = self.state().running;
         if let Some(started) = running {
-            self.interrupt(cluster, started, Interrupt::Cancel).await;
+            self.interrupt(cluster, started, reason).await;
         }
     }
 

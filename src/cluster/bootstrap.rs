@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use futures_util::future::join_all;
-use tokio_postgres::{Client, NoTls};
+use tokio_postgres::Client;
 
-use super::shard::own_config;
+use super::shard::own_client;
 use super::{gid, lock};
+use crate::backend::Endpoint;
 use crate::catalog::{Catalog, Map, Snapshot};
-use crate::config::{Config, ShardConfig};
+use crate::config::Config;
 use crate::error::SqlError;
 use crate::inspect::{self, Fault};
 
@@ -25,18 +26,19 @@ const FUNCTIONS: &str = concat!(
     include_str!("indexes.sql"),
     include_str!("read_schema.sql"),
     include_str!("views.sql"),
-    include_str!("moves.sql")
+    include_str!("moves.sql"),
+    include_str!("sessions.sql")
 );
 
 pub(super) struct Found {
     pub cluster_id: String,
     /// By id. One that has been removed, or is to be, has none.
-    pub shards: Vec<Option<ShardConfig>>,
+    pub shards: Vec<Option<Arc<Endpoint>>>,
     pub catalog: Catalog,
 }
 
 struct Candidate<'a> {
-    config: &'a ShardConfig,
+    endpoint: &'a Arc<Endpoint>,
     client: Client,
     /// The cluster's id and its own.
     identity: Option<(String, usize)>,
@@ -46,14 +48,16 @@ pub(super) fn load(version: i64, placements: &str, snapshot: Arc<Snapshot>) -> R
     Catalog::new(version, serde_json::from_str(placements).map_err(SqlError::internal)?, snapshot)
 }
 
-pub(super) async fn open(config: &Config) -> anyhow::Result<Found> {
+/// The shards that `needed` names must be up.
+pub(super) async fn open(config: &Config, needed: &[&str]) -> anyhow::Result<Found> {
+    let endpoints =
+        Vec::from_iter(config.shards.iter().map(|shard| Endpoint::new(shard.clone(), config.limits.shard_timeout)));
     let (mut up, mut down) = (Vec::new(), Vec::new());
-    for (shard, client) in
-        config.shards.iter().zip(join_all(config.shards.iter().map(|shard| connect(shard, config))).await)
-    {
-        match client {
-            Ok(client) => up.push(Candidate { config: shard, client, identity: None }),
-            Err(error) => down.push((shard, error.context(format!("cannot reach shard \"{}\"", shard.name)))),
+    for (endpoint, client) in endpoints.iter().zip(join_all(endpoints.iter().map(connect)).await) {
+        match client.map_err(|error| anyhow!("cannot reach shard \"{}\": {}", endpoint.name(), error.cause())) {
+            Ok(client) => up.push(Candidate { endpoint, client, identity: None }),
+            Err(error) if needed.contains(&endpoint.name()) => return Err(error),
+            Err(error) => down.push(error),
         }
     }
     let named: Vec<_> = up.iter().map(Candidate::named).collect();
@@ -61,7 +65,7 @@ pub(super) async fn open(config: &Config) -> anyhow::Result<Found> {
 
     // Proxies that start at once take turns. They may list the shards in different orders.
     let mut by_name: Vec<_> = up.iter_mut().collect();
-    by_name.sort_by_key(|candidate| candidate.config.name.clone());
+    by_name.sort_by_key(|candidate| candidate.endpoint.name());
     for candidate in by_name {
         candidate.client.batch_execute(&format!("SELECT pg_advisory_lock({}, 3)", lock::CATALOG)).await?;
         candidate.read_identity().await?;
@@ -72,7 +76,7 @@ pub(super) async fn open(config: &Config) -> anyhow::Result<Found> {
     let cluster_id = cluster_id.unwrap_or_else(|| gid::random_hex()[..16].into());
     for candidate in up.iter().filter(|candidate| candidate.identity.is_some()) {
         let same = candidate.identity.as_ref().is_some_and(|(cluster, _)| *cluster == cluster_id);
-        ensure!(same, "shard \"{}\" belongs to another cluster; check its url", candidate.config.name);
+        ensure!(same, "shard \"{}\" belongs to another cluster; check its url", candidate.endpoint.name());
         candidate.upgrade().await?;
         let row = candidate.client.query_one("SELECT version, placements, snapshot FROM pgweave.map", &[]).await?;
         if row.get::<_, i64>(0) > catalog.version {
@@ -82,42 +86,39 @@ pub(super) async fn open(config: &Config) -> anyhow::Result<Found> {
 
     let (map, mut shards) = (&catalog.map, Vec::new());
     for (id, name) in (0..).zip(&map.shards) {
-        let listed = config.shards.iter().find(|shard| shard.name == *name);
+        let listed = endpoints.iter().find(|endpoint| endpoint.name() == name);
         if listed.is_none() && !name.is_empty() {
             map.check_removable(id)?;
         }
-        let blank = up.iter().any(|candidate| candidate.config.name == *name && candidate.identity.is_none());
+        let blank = up.iter().any(|candidate| candidate.endpoint.name() == *name && candidate.identity.is_none());
         ensure!(!blank, "the database given for shard \"{name}\" is not that shard; check its url");
         shards.push(listed.cloned());
     }
-    for Candidate { config, identity, .. } in &up {
+    for Candidate { endpoint, identity, .. } in &up {
         ensure!(
             identity.as_ref().and_then(|(_, id)| map.shards.get(*id)).is_none_or(|name| !name.is_empty()),
             "shard \"{}\" has been removed from the cluster; take it out of [[shards]], or give it an empty database",
-            config.name
+            endpoint.name()
         );
     }
     if shards.iter().flatten().count() < config.shards.len() {
         // Adding a shard changes every shard.
-        down.pop().map_or(Ok(()), |(_, error)| Err(error))?;
+        down.pop().map_or(Ok(()), Err)?;
         adopt(&mut up, &cluster_id, map.shards.len()).await?;
-        let mut added = Vec::from_iter(up.iter().filter_map(|each| Some((each.identity.as_ref()?.1, each.config))));
+        let mut added = Vec::from_iter(up.iter().filter_map(|each| Some((each.identity.as_ref()?.1, each.endpoint))));
         added.retain(|(id, _)| *id >= map.shards.len());
         added.sort_by_key(|(id, _)| *id);
-        for (id, config) in added {
+        for (id, endpoint) in added {
             ensure!(id == shards.len(), "a shard that was being added is missing from [[shards]]");
-            shards.push(Some(config.clone()));
+            shards.push(Some(endpoint.clone()));
         }
     }
     Ok(Found { cluster_id, shards, catalog })
 }
 
-async fn connect(shard: &ShardConfig, config: &Config) -> anyhow::Result<Client> {
-    let postgres = own_config(shard, "0");
-    let connecting = tokio::time::timeout(config.limits.shard_timeout, postgres.connect(NoTls));
-    let (client, connection) = connecting.await.context("no answer within limits.shard_timeout")??;
-    tokio::spawn(connection);
-    Ok(client)
+async fn connect(endpoint: &Arc<Endpoint>) -> Result<Client, SqlError> {
+    endpoint.find_primary().await?;
+    own_client(endpoint, "0").await
 }
 
 /// The first listed becomes the home shard, unless there is one. An empty shard gets its schema.
@@ -128,17 +129,17 @@ async fn adopt(all: &mut [Candidate<'_>], cluster_id: &str, first_id: usize) -> 
             continue;
         }
         let id = all.iter().filter_map(|each| Some(each.identity.as_ref()?.1 + 1)).fold(first_id, usize::max);
-        let name = &candidate.config.name;
+        let name = candidate.endpoint.name();
         candidate.install().await.with_context(|| format!("cannot create the schema pgweave on shard \"{name}\""))?;
         if let Some(home) = all.iter().find(|each| each.identity.as_ref().is_some_and(|(_, id)| *id == 0)) {
             if inspect::is_empty(&candidate.client).await? && !inspect::is_empty(&home.client).await? {
                 tracing::info!(shard = name, "copying the home shard's schema");
-                inspect::copy_schema(home.config, candidate.config).await?;
+                inspect::copy_schema(home.endpoint, candidate.endpoint).await?;
             }
             no_faults(inspect::schema_drift(&[home.named(), candidate.named()]).await?)?;
         }
         let record = "INSERT INTO pgweave.identity VALUES ($1, $2, $3, $4)";
-        candidate.client.execute(record, &[&cluster_id, &(id as i32), name, &FORMAT]).await?;
+        candidate.client.execute(record, &[&cluster_id, &(id as i32), &name, &FORMAT]).await?;
         all[index].identity = Some((cluster_id.into(), id));
     }
     Ok(())
@@ -151,7 +152,7 @@ fn no_faults(faults: Vec<Fault>) -> anyhow::Result<()> {
 
 impl Candidate<'_> {
     fn named(&self) -> (&str, &Client) {
-        (&self.config.name, &self.client)
+        (self.endpoint.name(), &self.client)
     }
 
     async fn is_installed(&self) -> anyhow::Result<bool> {
@@ -162,7 +163,7 @@ impl Candidate<'_> {
         let read = "SELECT cluster_id, shard_id, shard_name, format FROM pgweave.identity";
         let row = if self.is_installed().await? { self.client.query_opt(read, &[]).await? } else { None };
         let Some(row) = row else { return Ok(()) };
-        let (listed, stored) = (&self.config.name, row.get::<_, &str>(2));
+        let (listed, stored) = (self.endpoint.name(), row.get::<_, &str>(2));
         if row.get::<_, i32>(3) > FORMAT {
             bail!("shard \"{listed}\" was written by a newer pgweave; upgrade this one");
         }

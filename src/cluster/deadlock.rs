@@ -72,7 +72,7 @@ fn long_waiters(cluster: &Cluster, micros: impl Fn(Instant) -> u64) -> (Vec<Wait
         let waiter = Waiter { id, began, backends, pool_holders: None };
         waiters.push((waiter, state.awaited_pool.map(|shard| (shard, activity.role))));
     }
-    holders.retain(|_, holders| holders.len() >= cluster.config.pool.size);
+    holders.retain(|_, holders| holders.len() >= cluster.config().pool.size);
     let with_holders = |(waiter, pool): (Waiter, Option<_>)| Waiter {
         pool_holders: pool.and_then(|pool| holders.get(&pool).cloned()),
         ..waiter

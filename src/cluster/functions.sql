@@ -9,6 +9,20 @@ BEGIN
     END IF;
 END $$;
 
+-- Only a superuser can give a function to a role that may not create one in its schema.
+CREATE OR REPLACE FUNCTION pgweave.hand_over(own regprocedure, owner name) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stopover text := 'pgweave_' || own::oid;
+BEGIN
+    IF (SELECT rolsuper FROM pg_roles WHERE rolname = current_user) THEN
+        EXECUTE format('ALTER FUNCTION %s OWNER TO %I', own, owner);
+    ELSIF (SELECT pg_get_userbyid(proowner) <> owner FROM pg_proc WHERE oid = own) THEN
+        EXECUTE format('CREATE SCHEMA %1$I AUTHORIZATION %2$I; ALTER FUNCTION %3$s SET SCHEMA %1$I', stopover, owner, own);
+        EXECUTE format('ALTER FUNCTION %3$s OWNER TO %2$I; ALTER FUNCTION %3$s SET SCHEMA pgweave; DROP SCHEMA %1$I', stopover, owner, own);
+    END IF;
+END $$;
+
 -- Commit -------------------------------------------------------------------------------------------------------------
 
 -- The gid ends in the hash of `token`, so only the proxy that made a gid can decide to commit it.

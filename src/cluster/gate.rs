@@ -46,7 +46,7 @@ pub struct Reading {
 
 impl GatePass {
     pub async fn enter(cluster: &Cluster, shards: &ShardSet, activity: &Activity) -> Result<Self> {
-        let deadline = Instant::now() + cluster.config.limits.shard_timeout;
+        let deadline = Instant::now() + cluster.config().limits.shard_timeout;
         loop {
             let mut pass = Self(Vec::new());
             for id in shards.iter() {

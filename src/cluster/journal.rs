@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
+use super::Role;
 use super::{Cluster, lock};
 use crate::catalog::Transit;
 use crate::error::{Result, SqlError};
@@ -105,18 +106,21 @@ pub async fn swap_loads(cluster: &Cluster, own: &str) -> Result<Vec<String>> {
                    ON CONFLICT (proxy) DO UPDATE SET samples = excluded.samples, seen = excluded.seen), \
                gone AS (DELETE FROM pgweave.loads WHERE proxy <> $1 AND seen < now() - interval '2 days') \
                SELECT samples FROM pgweave.loads WHERE proxy <> $1 AND seen > now() - $3 * interval '1.5 seconds'";
-    let interval = cluster.config.balancer.interval.as_secs_f64();
+    let interval = cluster.config().balancer.interval.as_secs_f64();
     let given = [(&cluster.proxy as _, Type::INT4), (&own as _, Type::TEXT), (&interval as _, Type::FLOAT8)];
     Ok(cluster.shard(ShardId::HOME).query(sql, &given).await?.iter().map(|row| row.get(0)).collect())
 }
 
-/// The position in `[[users]]` of the login that moves run as: no superuser if there is another, and best the database's owner.
-pub async fn mover_login(cluster: &Cluster) -> Result<usize> {
-    let sql = "SELECT (n - 1)::text FROM json_array_elements_text($1::json) WITH ORDINALITY users (name, n) JOIN pg_roles r ON rolname = name, pg_database d \
+/// The login that moves run as: no superuser if there is another, and best the database's owner.
+pub async fn mover_login(cluster: &Cluster) -> Result<Role> {
+    let sql = "SELECT name FROM json_array_elements_text($1::json) WITH ORDINALITY users (name, n) JOIN pg_roles r ON rolname = name, pg_database d \
                WHERE datname = current_database() AND rolcanlogin AND has_database_privilege(r.oid, d.oid, 'CONNECT') \
                ORDER BY rolsuper, NOT pg_has_role(r.oid, datdba, 'USAGE'), n LIMIT 1";
-    let names = serde_json::Value::from_iter(cluster.config.users.iter().map(|user| user.name.as_str()));
-    Ok(text(cluster, sql, &names.to_string()).await?.and_then(|position| position.parse().ok()).unwrap_or(0))
+    let names = serde_json::Value::from_iter(cluster.config().users.iter().map(|user| user.name.as_str()));
+    Ok(text(cluster, sql, &names.to_string())
+        .await?
+        .and_then(|name| cluster.role_named(&name))
+        .unwrap_or(Role::User(0)))
 }
 
 /// The tables on a shard that a move has left a trigger or a guard on, by OID there and name. If there are none, this
@@ -134,4 +138,11 @@ pub async fn leftovers(cluster: &Cluster, shard: ShardId, version: i64) -> Resul
         .iter()
         .map(|row| (row.get(0), row.get(1)))
         .collect())
+}
+
+/// Of the running move: those done, and those in all.
+pub async fn bytes_moving(cluster: &Cluster) -> Result<[u64; 2]> {
+    let sql = "SELECT bytes_done, coalesce(bytes_total, 0) FROM pgweave.moves WHERE ended IS NULL";
+    let rows = cluster.shard(ShardId::HOME).query(sql, &[]).await?;
+    Ok([0, 1].map(|column| rows.first().map_or(0, |row| row.get::<_, i64>(column).unsigned_abs())))
 }

@@ -69,7 +69,7 @@ impl Lease {
             return Ok(());
         }
         let failure = self.failure.borrow().clone();
-        Err(failure.unwrap_or_else(|| self.endpoint.unavailable("It did not answer within limits.shard_timeout.")))
+        Err(failure.unwrap_or_else(|| self.endpoint.silent()))
     }
 
     /// Asks for a heartbeat now.
@@ -84,6 +84,7 @@ impl Lease {
     }
 
     pub(super) fn give_up(&self, why: SqlError) {
+        self.until.store(0, Ordering::Release);
         self.failure.send_replace(Some(why));
     }
 
@@ -180,7 +181,8 @@ impl Keeper<'_> {
     }
 
     async fn connect(&mut self) -> Result<Connection> {
-        let mut connection = Connection::open(&self.shard.endpoint, &self.shard.own_login, 16).await?;
+        self.shard.endpoint.find_primary().await?;
+        let mut connection = Connection::open(&self.shard.endpoint, &self.shard.endpoint.own_login(), 16).await?;
         let patience = self.shard.endpoint.timeout.as_millis();
         let mut settings = Settings::default();
         OWN_SETTINGS.into_iter().for_each(|(name, value)| settings.set(name, Some(value)));
@@ -208,8 +210,7 @@ impl Keeper<'_> {
         connection.run_text(sql, arguments);
         let answer = timeout(self.shard.endpoint.timeout, connection.rows()).await;
         self.silent = answer.is_err();
-        answer
-            .unwrap_or_else(|_| Err(self.shard.endpoint.unavailable("It did not answer within limits.shard_timeout.")))
+        answer.unwrap_or_else(|_| Err(self.shard.endpoint.silent()))
     }
 
     /// Takes the lock, after any DDL that is committing, and catches up with the catalog.

@@ -10,7 +10,9 @@ mod gate;
 mod gid;
 pub mod journal;
 mod lease;
+mod notifications;
 pub mod recovery;
+mod roster;
 mod shard;
 mod wait_graph;
 
@@ -21,14 +23,16 @@ use arc_swap::ArcSwap;
 use dashmap::{DashMap, DashSet};
 use tokio::sync::Notify;
 
-pub use activity::{Activity, Interrupt, Link};
+pub use activity::{Activity, Glimpse, Interrupt, Link};
 pub use gate::{GatePass, Reading};
 pub use gid::Gid;
+pub use notifications::Subscription;
 pub use shard::{Role, Shard};
 
+use self::notifications::Notifications;
+use self::roster::{Lineup, Roster};
 use crate::catalog::Catalog;
 use crate::config::Config;
-use crate::placement::ShardId;
 
 /// The first half of each advisory lock's key. The next one up, for reference tables, is in `functions.sql`.
 pub mod lock {
@@ -44,16 +48,13 @@ pub mod lock {
 }
 
 pub struct Cluster {
-    pub config: Config,
     pub id: String,
     pub proxy: i32,
     /// Opens the functions that act with the rights of pgweave's own login. Send it only in an unnamed statement:
     /// a client could replace a named one.
     pub secret: String,
-    /// By id, those that the shard map lists.
-    listed: Vec<Option<Shard>>,
-    /// Stands in for any other.
-    unlisted: Shard,
+    roster: Roster,
+    notifications: Notifications,
     pub activities: DashMap<i32, Arc<Activity>>,
     /// This proxy's two-phase commits that are under way.
     pub committing: DashSet<String>,
@@ -66,15 +67,10 @@ pub struct Cluster {
 impl Cluster {
     /// Makes the shards a cluster if they are not one, and starts to look after it.
     pub async fn open(config: Config) -> anyhow::Result<Arc<Self>> {
-        let found = bootstrap::open(&config).await?;
+        let found = bootstrap::open(&config, &[]).await?;
         let cluster = Arc::new(Self {
-            listed: found
-                .shards
-                .into_iter()
-                .map(|shard| shard.map(|shard| Shard::new(shard, &config)).transpose())
-                .collect::<Result<_, _>>()?,
-            unlisted: Shard::unlisted(&config)?,
-            config,
+            roster: Roster::new(&config)?,
+            notifications: Notifications::default(),
             id: found.cluster_id,
             proxy: rand::random_range(1..i32::MAX),
             secret: gid::random_hex(),
@@ -84,30 +80,9 @@ impl Cluster {
             pauses: AtomicUsize::new(0),
             resumed: Notify::new(),
         });
-        for id in cluster.listed_ids() {
-            tokio::spawn(lease::keep(cluster.clone(), id));
-        }
-        tokio::spawn(recovery::run(cluster.clone()));
+        cluster.enforce(Lineup::new(config, found.shards))?;
         tokio::spawn(deadlock::run(cluster.clone()));
         Ok(cluster)
-    }
-
-    pub fn shard(&self, id: ShardId) -> &Shard {
-        self.listed.get(id.index()).and_then(Option::as_ref).unwrap_or(&self.unlisted)
-    }
-
-    pub fn listed_ids(&self) -> impl Iterator<Item = ShardId> {
-        (0..).zip(&self.listed).filter(|(_, shard)| shard.is_some()).map(|(id, _)| ShardId(id))
-    }
-
-    /// The cluster's shards, with those that this proxy is adding, and without those that it is removing.
-    pub fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
-        let names = &self.catalog.load().map.shards;
-        let is_member = |&id: &usize| {
-            self.listed.get(id).is_none_or(Option::is_some) && names.get(id).is_none_or(|name| !name.is_empty())
-        };
-        Vec::from_iter((0..names.len().max(self.listed.len())).filter(is_member).map(|id| ShardId(id as u16)))
-            .into_iter()
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {

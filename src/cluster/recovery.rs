@@ -11,7 +11,7 @@ use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
 use tokio_postgres::types::Type;
 
-use super::{Cluster, Gid, lock};
+use super::{Cluster, Gid, Shard, lock};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::ShardId;
 use crate::sql::quote_literal;
@@ -23,11 +23,13 @@ const SWEPT_AT_ONCE: i64 = 50_000;
 #[derive(Serialize)]
 pub struct InDoubt {
     gid: String,
-    shard: String,
+    pub shard: String,
     decider: String,
     owner: String,
     prepared: String,
     reason: String,
+    #[serde(skip)]
+    pub is_attended: bool,
 }
 
 struct Prepared {
@@ -38,23 +40,20 @@ struct Prepared {
     attended: bool,
 }
 
-pub(super) async fn run(cluster: Arc<Cluster>) {
-    let each_shard = cluster.listed_ids().map(async |id| {
-        loop {
-            tokio::time::sleep(ROUND).await;
-            if let Err(error) = async { settle(&cluster, id).await.and(sweep(&cluster, id).await) }.await {
-                tracing::debug!(shard = cluster.shard(id).name(), "recovery must wait: {}", error.message());
-            }
+pub(super) async fn run(cluster: Arc<Cluster>, id: ShardId) {
+    loop {
+        tokio::time::sleep(ROUND).await;
+        if let Err(error) = async { settle(&cluster, id).await.and(sweep(&cluster, id).await) }.await {
+            tracing::debug!(shard = cluster.shard(id).name(), "recovery must wait: {}", error.message());
         }
-    });
-    join_all(each_shard).await;
+    }
 }
 
 async fn list(cluster: &Cluster, id: ShardId) -> Result<Vec<Prepared>> {
     let sql = "SELECT gid, owner::text, to_json(prepared) #>> '{}', now() - prepared < $2 * interval '1 second', \
                    ARRAY(SELECT objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND classid = $1::oid) \
                FROM pg_prepared_xacts WHERE database = current_database()";
-    let patience = cluster.config.limits.shard_timeout.as_secs_f64();
+    let patience = cluster.config().limits.shard_timeout.as_secs_f64();
     let rows = cluster.shard(id).query(sql, &[(&lock::PROXY, Type::INT4), (&patience, Type::FLOAT8)]).await?;
     let prepared = rows.iter().filter_map(|row| {
         let gid = Gid::parse(row.get(0), &cluster.id).filter(|gid| gid.on(id) == row.get::<_, &str>(0))?;
@@ -111,15 +110,24 @@ pub async fn outcome(cluster: &Cluster, gid: &Gid) -> Result<bool> {
 /// Applies an outcome on one shard, and tells whether it did so before anybody else.
 pub async fn finish(cluster: &Cluster, id: ShardId, gid: &Gid, committed: bool) -> Result<bool> {
     let sql = format!("{} PREPARED {}", if committed { "COMMIT" } else { "ROLLBACK" }, quote_literal(&gid.on(id)));
-    let deadline = Instant::now() + cluster.config.limits.shard_timeout;
+    let deadline = Instant::now() + cluster.config().limits.shard_timeout;
     loop {
-        match cluster.shard(id).query(&sql, &[]).await {
+        match as_owner(cluster.shard(id), &gid.on(id), &sql).await {
             Err(busy) if busy.is(&SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE) && Instant::now() < deadline => {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
             Err(error) if !error.is(&SqlState::UNDEFINED_OBJECT) => return Err(error),
             outcome => return Ok(outcome.is_ok()),
         }
+    }
+}
+
+/// Only a superuser can finish another role's transaction.
+async fn as_owner(shard: &Shard, gid: &str, sql: &str) -> Result<()> {
+    let find = "SELECT owner::text FROM pg_prepared_xacts WHERE gid = $1 AND current_setting('is_superuser') = 'off'";
+    match shard.query(find, &[(&gid, Type::TEXT)]).await?.first().and_then(|row| row.get(0)) {
+        Some(owner) => shard.run_as(owner, sql).await,
+        None => shard.query(sql, &[]).await.map(drop),
     }
 }
 
@@ -153,7 +161,7 @@ pub async fn is_awaited(cluster: &Cluster, decider: ShardId) -> Result<bool> {
 
 /// How long a decision is kept at the least. A proxy whose decider went silent relies on it for less than this.
 pub fn decision_lifetime(cluster: &Cluster) -> Duration {
-    cluster.config.limits.shard_timeout.max(Duration::from_secs(5)) * 2
+    cluster.config().limits.shard_timeout.max(Duration::from_secs(5)) * 2
 }
 
 /// The prepared transactions on the shards that answer.
@@ -172,7 +180,15 @@ pub async fn in_doubt(cluster: &Cluster) -> Vec<InDoubt> {
                 Some(None) => "its proxy is gone or slow, and recovery is about to roll it back".into(),
             };
             let shard = cluster.shard(id).name().into();
-            found.push(InDoubt { gid: gid.on(id), shard, decider, owner, prepared: since, reason });
+            found.push(InDoubt {
+                gid: gid.on(id),
+                shard,
+                decider,
+                owner,
+                prepared: since,
+                reason,
+                is_attended: attended,
+            });
         }
     }
     found

@@ -1,12 +1,16 @@
 //! The top level of the file. Values keep their position until they have been checked.
 
+use std::path::Path;
+
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::{
-    Config, Secret, UserConfig,
+    Config, UserConfig,
     balancer::BalancerSection,
     limits::{LimitsSection, PoolSection},
+    operation::{LogSection, MetricsSection, TlsSection},
+    password,
     problem::{Problem, distinct, nonempty, number},
     shard::{self, ShardSection},
     table::{self, TableSection},
@@ -30,16 +34,22 @@ struct File {
     limits: LimitsSection,
     #[serde(default)]
     balancer: BalancerSection,
+    tls: Option<TlsSection>,
+    #[serde(default)]
+    log: LogSection,
+    metrics: Option<MetricsSection>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[users]] table")]
 struct UserSection {
     name: Spanned<String>,
-    password: Spanned<String>,
+    password: Option<Spanned<String>>,
+    password_env: Option<Spanned<String>>,
+    password_file: Option<Spanned<String>>,
 }
 
-pub fn parse(text: &str) -> Result<Config, Problem> {
+pub fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
     let file: File = toml::from_str(text)?;
 
     Ok(Config {
@@ -47,12 +57,15 @@ pub fn parse(text: &str) -> Result<Config, Problem> {
         database: nonempty("database", &file.database)?,
         threads: number("threads", file.threads.as_ref(), 1..=1024)?
             .map_or_else(Config::default_threads, |n| n as usize),
-        shards: shard::check_all(&file.shards)?,
-        users: users(&file.users)?,
+        shards: shard::check_all(&file.shards, folder)?,
+        users: users(&file.users, folder)?,
         tables: table::check_all(&file.tables)?,
         pool: file.pool.check()?,
         limits: file.limits.check()?,
         balancer: file.balancer.check()?,
+        tls: file.tls.map(|tls| tls.check(folder)).transpose()?,
+        log: file.log.check()?,
+        metrics: file.metrics.map(|metrics| listen(&metrics.listen)).transpose()?,
     })
 }
 
@@ -65,13 +78,20 @@ fn listen(address: &Spanned<String>) -> Result<String, Problem> {
     }
 }
 
-fn users(sections: &[UserSection]) -> Result<Vec<UserConfig>, Problem> {
+fn users(sections: &[UserSection], folder: &Path) -> Result<Vec<UserConfig>, Problem> {
     if sections.is_empty() {
         return Err(Problem::at_start("no users: add a [[users]] table with a `name` and a `password`"));
     }
     distinct("user", sections.iter().map(|user| &user.name))?;
     let check = |user: &UserSection| {
-        Ok(UserConfig { name: nonempty("name", &user.name)?, password: Secret(nonempty("password", &user.password)?) })
+        let given = user.password.as_ref().map(|password| nonempty("password", password)).transpose()?;
+        let fetched =
+            password::fetch(user.password_env.as_ref(), user.password_file.as_ref(), given.is_some(), folder)?;
+        let missing = || Problem::at(&user.name, "missing key `password`, `password_env` or `password_file`");
+        Ok(UserConfig {
+            name: nonempty("name", &user.name)?,
+            password: fetched.or(given.map(Into::into)).ok_or_else(missing)?,
+        })
     };
     sections.iter().map(check).collect()
 }

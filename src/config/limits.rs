@@ -37,6 +37,9 @@ pub struct Limits {
     /// A shard that is silent for this long counts as down.
     pub shard_timeout: Duration,
     pub prepared_per_client: usize,
+    /// Bytes of notifications that wait for one client.
+    pub notification_backlog: usize,
+    pub shutdown_timeout: Duration,
 }
 
 impl Default for PoolConfig {
@@ -59,6 +62,8 @@ impl Default for Limits {
             pool_wait: Duration::from_secs(30),
             shard_timeout: Duration::from_secs(5),
             prepared_per_client: 10_000,
+            notification_backlog: 16 * MIB,
+            shutdown_timeout: Duration::from_secs(30),
         }
     }
 }
@@ -84,6 +89,8 @@ pub struct LimitsSection {
     pool_wait: Option<Spanned<Value>>,
     shard_timeout: Option<Spanned<Value>>,
     prepared_per_client: Option<Spanned<i64>>,
+    notification_backlog: Option<Spanned<Value>>,
+    shutdown_timeout: Option<Spanned<Value>>,
 }
 
 impl PoolSection {
@@ -102,6 +109,8 @@ impl LimitsSection {
         set_size("statement_size", self.statement_size, &mut limits.statement_size)?;
         set_size("message_size", self.message_size, &mut limits.message_size)?;
         set_size("gather_size", self.gather_size, &mut limits.gather_size)?;
+        set_size("notification_backlog", self.notification_backlog, &mut limits.notification_backlog)?;
+        set_duration("shutdown_timeout", self.shutdown_timeout, &mut limits.shutdown_timeout)?;
         set_duration("login_timeout", self.login_timeout, &mut limits.login_timeout)?;
         set_duration("pool_wait", self.pool_wait, &mut limits.pool_wait)?;
         set_duration("shard_timeout", self.shard_timeout, &mut limits.shard_timeout)?;

@@ -8,21 +8,27 @@ mod file;
 mod index;
 mod key;
 mod limits;
+mod operation;
+mod password;
 mod problem;
 mod shard;
 mod table;
 #[cfg(test)]
 mod tests;
+mod url;
 
-use std::{fmt, fs, path::Path, thread::available_parallelism};
+use std::{fs, path::Path, thread::available_parallelism};
 
 use anyhow::Context;
 
 pub use balancer::Balancer;
 pub use index::IndexRule;
 pub use limits::{Limits, PoolConfig};
+pub use operation::{Log, LogFormat, Tls};
+pub use password::Secret;
 pub use shard::ShardConfig;
 pub use table::{RulePlacement, TableRule};
+pub use url::Address;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -37,6 +43,10 @@ pub struct Config {
     pub pool: PoolConfig,
     pub limits: Limits,
     pub balancer: Balancer,
+    pub tls: Option<Tls>,
+    pub log: Log,
+    /// `host:port` of the metrics and the health check.
+    pub metrics: Option<String>,
 }
 
 impl Config {
@@ -51,9 +61,24 @@ impl Config {
         Config::parse(&text, path)
     }
 
-    /// `path` only names the text in errors.
+    /// `path` names the text in errors, and the files that the text names are found from its folder.
     pub fn parse(text: &str, path: &Path) -> anyhow::Result<Config> {
-        file::parse(text).map_err(|problem| problem.locate(text, path))
+        file::parse(text, path.parent().unwrap_or(path)).map_err(|problem| problem.locate(text, path))
+    }
+
+    /// Takes from `running` what only a restart can change, and names the keys that differed.
+    pub fn keep_fixed(&mut self, running: &Config) -> Vec<&'static str> {
+        fn keep<T: PartialEq + Clone>(key: &'static str, new: &mut T, old: &T) -> Option<&'static str> {
+            (std::mem::replace(new, old.clone()) != *old).then_some(key)
+        }
+        let changed = [
+            keep("listen", &mut self.listen, &running.listen),
+            keep("threads", &mut self.threads, &running.threads),
+            keep("limits.shard_timeout", &mut self.limits.shard_timeout, &running.limits.shard_timeout),
+            keep("log.format", &mut self.log.format, &running.log.format),
+            keep("metrics.listen", &mut self.metrics, &running.metrics),
+        ];
+        changed.into_iter().flatten().collect()
     }
 }
 
@@ -62,26 +87,4 @@ impl Config {
 pub struct UserConfig {
     pub name: String,
     pub password: Secret,
-}
-
-/// A password. `Debug` hides it.
-#[derive(Clone)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl From<String> for Secret {
-    fn from(password: String) -> Self {
-        Secret(password)
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<redacted>")
-    }
 }

@@ -28,7 +28,7 @@ fn a_minimal_file_gets_the_defaults() {
     for text in [BASE.to_owned(), format!("\u{feff}{}", BASE.replace('\n', "\r\n"))] {
         let config = parse(&text).unwrap();
         assert_eq!((config.listen.as_str(), config.database.as_str()), ("127.0.0.1:6432", "app"));
-        assert_eq!((config.shards[0].port(), config.users[0].password.expose()), (5432, "hunter2"));
+        assert_eq!((config.shards[0].url.addresses[0].port, config.users[0].password.expose()), (5432, "hunter2"));
         assert_eq!((config.pool.size, config.limits.statement_size), (20, 67_108_864));
         assert!(!format!("{config:?}").contains("hunter2"));
     }
@@ -65,7 +65,12 @@ fn bad_sections_name_the_line_and_the_cause() {
         ("pasword = 'hunter2'", 8, "unknown key `pasword`"),
         ("[balancer]\nsplit_size = 'large'", 9, "`split_size` must be a size"),
         ("[[users]]\nname = 'app'\npassword = 'x'", 9, "user \"app\" is listed twice"),
-        ("[[users]]\nname = 'b'", 8, "missing key `password`"),
+        ("[[users]]\nname = 'b'", 9, "missing key `password`"),
+        ("password_env = 'PATH'", 8, "given twice"),
+        ("[[users]]\nname = 'b'\npassword_env = 'hunter2'", 10, "is not set"),
+        ("[[users]]\nname = 'b'\npassword_file = 'hunter2'", 10, "cannot read the `password_file`"),
+        ("[tls]\ncertificate = 'Cargo.toml'\nkey = 'k'", 9, "no PEM certificate"),
+        ("[log]\nformat = 'xml'", 9, "`text` or `json`"),
         ("[[users]]\nname = 'b'\npassword = 31337", 10, "expected a string"),
         ("[[users]]\nname = 'b'\npassword = 31337000000000000000000000", 10, "expected a string"),
         ("[[users]]\nname = 'b'\npassword = hunter2", 10, "quoted"),
@@ -96,9 +101,11 @@ fn bad_sections_name_the_line_and_the_cause() {
 #[test]
 fn bad_urls_are_never_shown() {
     for (url, cause) in [
-        ("postgresql://u:hunter2@h/d?sslmode=require", "TLS, which is not supported yet"),
-        ("postgresql://u:hunter2@h/d?sslmode=verify-full", "TLS, which is not supported yet"),
-        ("postgresql://u:hunter2@h1,h2/d", "several hosts"),
+        ("postgresql://u:hunter2@h/d?sslmode=yes", "an `sslmode` other than"),
+        ("postgresql://u:hunter2@h/d?sslmode=require&sslrootcert=system", "needs sslmode=verify-full"),
+        ("postgresql://u:hunter2@h/d?sslrootcert=missing.crt", "cannot read missing.crt"),
+        ("postgresql://u:hunter2@h/d?sslcert=own.crt", "both `sslcert` and `sslkey`"),
+        ("postgresql://u:hunter2@h1,h2/d?target_session_attrs=standby", "only the primary"),
         ("postgresql://u:a@hunter2@h/d", "%40"),
         ("postgresql://u:hunter2@h", "no database"),
         ("postgresql://h/d", "no user"),
@@ -107,4 +114,15 @@ fn bad_urls_are_never_shown() {
     ] {
         assert_refused(&BASE.replace("postgresql://postgres:hunter2@db0/app", url), 4, cause);
     }
+}
+
+#[test]
+fn a_url_can_name_several_hosts_and_a_password_can_have_a_file() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("secret"), "\u{feff}from a file \r\n\r\n").unwrap();
+    let url = "\"postgresql://u@a:1,b/app?sslmode=allow&options=-c%20jit%3Doff\"\npassword_file = 'secret'";
+    let text = BASE.replace("\"postgresql://postgres:hunter2@db0/app\"", url);
+    let url = Config::parse(&text, &folder.path().join("x.toml")).unwrap().shards.remove(0).url;
+    assert_eq!(Vec::from_iter(url.addresses.iter().map(Address::to_string)), ["a:1", "b:5432"]);
+    assert_eq!((url.tls.mode.name(), &*url.options, url.password.expose()), ("allow", "-c jit=off", "from a file "));
 }

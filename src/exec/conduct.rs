@@ -1,8 +1,7 @@
 //! What is done before and after a statement, for what it does beside its answer.
 
 use super::{Executor, Subject};
-use crate::catalog::Guard;
-
+use crate::catalog::{Draws, Guard};
 use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Conduct, Route};
@@ -68,6 +67,7 @@ impl Executor {
             self.txn.open_implicit();
             self.txn.join(shard).await?;
             self.txn.expect_settings(shard, &changed)?;
+            self.txn.connection(shard)?.settings.take_if(|_| conduct.notes_settings);
         }
         if conduct.opaque {
             self.txn.join(shard).await?;
@@ -103,7 +103,10 @@ impl Executor {
             Box::pin(self.settle()).await?;
         }
         if route.conduct.changes_settings() {
-            let changed = self.changed_settings(&route.conduct, subject, arguments)?;
+            let mut changed = self.changed_settings(&route.conduct, subject, arguments)?;
+            if route.conduct.notes_settings {
+                changed = Box::pin(self.add_noted_settings(shard, changed)).await?;
+            }
             Box::pin(self.read_settings(shard, &changed)).await?;
         }
         Ok(())
@@ -115,8 +118,19 @@ impl Executor {
         self.txn.progress.may_index |= self.scope.catalog.has_deferred_triggers;
     }
 
-    pub(super) fn keep_home(&mut self) {
-        (self.txn.keeps_home, self.changed_temporary, self.scope_settings) = (true, true, None);
+    /// Comes before any statement that has a route.
+    pub(super) async fn watch_session(&mut self, conduct: &Conduct) -> Result<()> {
+        self.may_leave_home |= conduct.unlocks;
+        if conduct.draws.recalls {
+            let drawn = Box::pin(self.txn.recall_sequences()).await?;
+            self.leave_for_view("sequences", &drawn)?;
+        }
+        // The defaults of temporary tables are not in the catalog.
+        self.txn.sequences.expect(&conduct.draws);
+        if conduct.home_decides {
+            self.txn.sequences.expect(&Draws::any());
+        }
+        Ok(())
     }
 
     /// Makes pgweave's stand-ins for `now()` give the transaction's one value on every shard.

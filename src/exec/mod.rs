@@ -3,10 +3,12 @@
 //! A statement's tag is returned and not written, because a commit may have to come first. After any error the caller
 //! calls [`Executor::fail`], which stops and rolls back whatever the statement left running.
 
+mod clients;
 mod conduct;
 mod copy;
 mod fanout;
 mod index;
+mod metrics;
 mod moves;
 mod narrow;
 mod output;
@@ -33,10 +35,11 @@ pub use statement::Statement;
 use self::session::scope::Scope;
 use self::session::{cursor, prepared};
 use self::upkeep::Departures;
-use crate::advisor::Tier;
+use crate::advisor::{Tier, without_literals};
 use crate::backend::Settings;
-use crate::cluster::{Activity, Interrupt, Role};
+use crate::cluster::{Activity, Interrupt, Role, Subscription};
 use crate::error::{Result, SqlError, SqlState};
+use crate::placement::ShardId;
 use crate::plan::Known;
 use crate::sql::command::{Command, TransactionCommand};
 use crate::sql::{Tokens, classify};
@@ -56,6 +59,9 @@ pub struct Executor {
     scope_settings: Option<Arc<Settings>>,
     /// The transaction may have made or dropped a temporary relation.
     changed_temporary: bool,
+    /// The session may no longer need the connection that it keeps.
+    may_leave_home: bool,
+    subscription: Option<Box<Subscription>>,
     /// Statements by name, whether from Parse or from `PREPARE`.
     prepared: HashMap<String, prepared::Prepared>,
     cursors: HashMap<String, cursor::Cursor>,
@@ -70,6 +76,8 @@ pub struct Executor {
     known: Known,
     /// How the running statement has been run so far, and on how many shards.
     reach: (Tier, usize),
+    /// The shard, if it was one.
+    served_by: ShardId,
     portals_opened: u64,
     /// Queries until the next whose key is sampled.
     unsampled: u8,
@@ -128,6 +136,8 @@ impl Executor {
             out,
             scope_settings: None,
             changed_temporary: false,
+            may_leave_home: false,
+            subscription: None,
             prepared: HashMap::new(),
             cursors: HashMap::new(),
             defaults: Arc::default(),
@@ -136,13 +146,44 @@ impl Executor {
             departures: None,
             known: Known::default(),
             reach: Default::default(),
+            served_by: ShardId::HOME,
             portals_opened: 0,
             unsampled: rand::random_range(0..moves::SAMPLE_EVERY),
             key: Vec::new(),
         }
     }
 
-    pub async fn execute(&mut self, subject: Subject<'_>, request: Request<'_>) -> Result<Progress> {
+    /// A client's own statement, which is shown, counted, and logged if it is slow.
+    pub async fn serve(&mut self, subject: Subject<'_>, request: Request<'_>) -> Result<Progress> {
+        self.txn.check_home()?;
+        self.txn.activity.show(subject.tokens().text);
+        self.reach = (Tier::OneShard, 0);
+        let outcome = self.execute(subject, request).await;
+        let (time, (tier, shards), cluster) = (self.txn.statement_time(), self.reach, &self.txn.cluster);
+        let tier = if shards == 0 { "utility" } else { tier.name() };
+        let shard = if shards == 1 { cluster.shard(self.served_by).endpoint.name.clone() } else { Arc::default() };
+        if time >= cluster.config().log.slow_statement {
+            let (user, statement, failed) = (self.login(), without_literals(subject.tokens()), outcome.is_err());
+            tracing::warn!(seconds = time.as_secs_f64(), user, tier, shards, failed, statement, "a slow statement");
+        }
+        outcome.inspect(|_| self.service.metrics.count(tier, shard, time))
+    }
+
+    /// Comes before ReadyForQuery.
+    pub async fn come_to_rest(&mut self) {
+        let is_between = self.txn.block == Block::None;
+        if is_between && self.txn.keeps_home && self.may_leave_home {
+            Box::pin(self.try_leaving_home()).await;
+        }
+        self.txn.activity.stop().await;
+        if is_between && self.subscription.is_some() {
+            Box::pin(self.pass_notifications(true)).await;
+        }
+        self.txn.activity.rest(!is_between);
+        self.report_settings();
+    }
+
+    async fn execute(&mut self, subject: Subject<'_>, request: Request<'_>) -> Result<Progress> {
         let classified;
         let command = match subject {
             Subject::Statement(statement) => &statement.command,
@@ -209,6 +250,9 @@ impl Executor {
     }
 
     async fn commit(&mut self) -> Result<()> {
+        if self.txn.state.channels.is_some() {
+            Box::pin(self.subscribe()).await;
+        }
         let outcome = match self.txn.progress.may_index {
             true => Box::pin(self.commit_after_triggers()).await,
             false => self.txn.commit().await,
@@ -220,12 +264,23 @@ impl Executor {
     /// Reports the error, once the shards have undone the statement.
     pub async fn fail(&mut self, error: SqlError) {
         self.departures = None;
-        let error = self.as_twin_error(self.txn.activity.explain(error));
+        let mut error = self.as_twin_error(self.txn.activity.explain(error));
         self.txn.fail().await;
         if self.txn.depth() == 0 {
             self.after_transaction();
         }
         self.after_savepoint();
+        let is_unknown = error.is(&SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE)
+            && matches!(error.field(b'R'), Some("currval_oid" | "lastval"))
+            && !error.field(b'W').is_some_and(|context| context.contains("function pgweave."));
+        if is_unknown && self.txn.sequences.is_used() {
+            let reason = "currval and lastval cannot see an earlier transaction's values from here";
+            error = SqlError::refusal(
+                reason,
+                "Call them in the statement's own text, or draw the value in this transaction.",
+            );
+        }
+        self.service.metrics.count_error(&error);
         self.out.error(&error);
     }
 

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::io::AsyncWriteExt;
-use tokio::net::tcp::OwnedWriteHalf;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::Describe;
 use crate::catalog::{GlobalIndex, Table};
@@ -16,12 +15,15 @@ const FULL_IF_TENTATIVE: usize = 8 << 20;
 const KEPT: usize = 4 << 10;
 /// The code of `pgweave.started()`'s notice.
 const STARTED: &str = "PW001";
+/// Of `pgweave.cancel_client()`.
+const CANCEL: &str = "PW003";
+const MOST_CANCELS: usize = 1_000_000;
 
 #[derive(Default)]
 pub struct Output {
     pub buffer: Vec<u8>,
     /// `None` for pgweave's own work, and once the client has gone.
-    socket: Option<OwnedWriteHalf>,
+    socket: Option<Box<dyn AsyncWrite + Send + Sync + Unpin>>,
     flushed: usize,
     /// The statement may have to be taken back, so much more may pile up.
     pub is_tentative: bool,
@@ -29,10 +31,12 @@ pub struct Output {
     is_muted: bool,
     /// The rows come from a side table that stands for this table.
     pub origin: Option<(Arc<GlobalIndex>, Arc<Table>)>,
+    /// The clients that the statement has asked to cancel, and whether to disconnect them.
+    pub cancels: Vec<(i32, bool)>,
 }
 
 impl Output {
-    pub fn new(socket: OwnedWriteHalf) -> Self {
+    pub fn new(socket: Box<dyn AsyncWrite + Send + Sync + Unpin>) -> Self {
         Self { socket: Some(socket), ..Self::default() }
     }
 
@@ -76,7 +80,7 @@ impl Output {
 
     pub async fn flush(&mut self) -> Result<()> {
         let written = match &mut self.socket {
-            Some(socket) => socket.write_all(&self.buffer).await.is_ok(),
+            Some(socket) => socket.write_all(&self.buffer).await.is_ok() && socket.flush().await.is_ok(),
             None => self.is_muted,
         };
         self.flushed += self.buffer.len();
@@ -99,8 +103,15 @@ impl Output {
     }
 
     pub fn notice(&mut self, frame: &Frame) {
-        if !is_started(frame) {
-            self.relay(frame);
+        let notice = read_error(frame);
+        match notice.field(b'C') {
+            Some(STARTED) => {}
+            Some(CANCEL) => {
+                let asked =
+                    notice.message().split_once(' ').and_then(|(id, ends)| Some((id.parse().ok()?, ends == "t")));
+                self.cancels.extend(asked.filter(|_| self.cancels.len() < MOST_CANCELS));
+            }
+            _ => self.relay(frame),
         }
     }
 

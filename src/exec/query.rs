@@ -11,7 +11,7 @@ use crate::advisor::{Shape, Tier};
 use crate::backend::ShardSql;
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{Inputs, KeyedCall, Lookup, Route, Work, read_key, with_shared_clock};
+use crate::plan::{Inputs, KeyedCall, Lookup, Report, Route, Work, read_key, with_shared_clock};
 use crate::sql::{Token, Tokens, lex};
 use crate::txn::Block;
 use crate::wire::{Arguments, Formats};
@@ -64,6 +64,9 @@ impl Executor {
             Some(shard) => self.query_on(shard, subject, route, request).await,
             None => Box::pin(self.narrow(subject, route, request)).await,
         };
+        if conduct.reports.contains(&Report::Clients) && outcome.is_ok() {
+            Box::pin(self.cancel_clients()).await?;
+        }
         outcome.map_err(|error| if conduct.handles_duplicates { refuse_late_duplicate(error) } else { error })
     }
 
@@ -98,6 +101,7 @@ impl Executor {
     ) -> Result<Progress> {
         let conduct = &route.conduct;
         self.enter(route, shard, subject, request.arguments).await?;
+        self.served_by = shard;
         let own_clock = self.txn.progress.clock.is_none() && self.txn.first_shard() == Some(shard);
         let is_free = route.keyed.is_none();
         if conduct.clock_defaults
@@ -176,6 +180,7 @@ impl Executor {
                 statement.route.get_or_init(|| route.clone());
             }
             if self.admit(Use::Routed(&route, subject, arguments)).await? {
+                self.watch_session(&route.conduct).await?;
                 return Ok(route);
             }
         }
@@ -196,7 +201,7 @@ impl Executor {
 
     async fn new_route(&mut self, subject: Subject<'_>) -> Result<Arc<Routed>> {
         let (key, scope) = (std::mem::take(&mut self.key), self.scope.clone());
-        let (service, login) = (self.service.clone(), self.login().to_owned());
+        let (service, login) = (self.service.clone(), self.login());
         let routing = move |tokens: Tokens| {
             let route = Route::of_query(scope.names(), tokens)?;
             let is_counted = !route.conduct.tables.is_empty() && !login.is_empty();

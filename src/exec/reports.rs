@@ -9,7 +9,7 @@ use super::{Executor, Subject};
 use crate::advisor::{ColumnStats, Statistics, rank};
 use crate::catalog::{Placement, Rule, Table};
 use crate::cluster::census::{self, Size};
-use crate::cluster::{Role, recovery};
+use crate::cluster::recovery;
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::Report;
@@ -39,13 +39,13 @@ impl Executor {
                 sizes.extend(self.range_sizes(&sizes).await?);
                 self.leave_for_view("sizes", &sizes)
             }
+            Report::Clients => self.list_clients().await,
+            Report::Channels => self.leave_for_view("channels", &self.txn.channels.clone()),
             Report::Plan => self.show_rebalancing().await,
             Report::Faults => self.check_indexes().await,
             Report::Statements => {
-                let sees_all = "SELECT FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database() \
-                                AND (pg_catalog.pg_has_role(datdba, 'USAGE') OR pg_catalog.pg_has_role('pg_read_all_stats', 'USAGE'))";
-                let is_limited = self.ask(sees_all, &[], &Arguments::default(), &Formats::Text).await?.is_empty();
-                self.leave_for_view("statements", &self.service.workload.rows(is_limited.then(|| self.login())))
+                let own = (!self.is_owner_or("pg_read_all_stats").await?).then(|| self.login());
+                self.leave_for_view("statements", &self.service.workload.rows(own.as_deref()))
             }
             Report::Advice => {
                 let (catalog, shapes, mut advice) =
@@ -67,11 +67,15 @@ impl Executor {
         Ok(())
     }
 
-    pub(super) fn login(&self) -> &str {
-        match self.txn.activity.role {
-            Role::User(index) => &self.txn.cluster.config.users[index].name,
-            Role::Own => "",
-        }
+    pub(super) fn login(&self) -> String {
+        self.txn.cluster.login_of(self.txn.activity.role)
+    }
+
+    /// Whether the client has the rights of the database's owner, or of this role.
+    pub(super) async fn is_owner_or(&mut self, role: &str) -> Result<bool> {
+        let sql = "SELECT FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database() \
+                   AND (pg_catalog.pg_has_role(datdba, 'USAGE') OR pg_catalog.pg_has_role($1::pg_catalog.name, 'USAGE'))";
+        Ok(!self.ask(sql, &[], &Arguments::text(&[role]), &Formats::Text).await?.is_empty())
     }
 
     /// Shares a table's size on a shard among its ranges there, by a sample, if the role can take one.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
+use super::metrics::Metrics;
 use super::query::Routed;
 use super::session::scope::{Scope, ScopeKey};
 use super::{Executor, Output, Statement};
@@ -38,6 +39,7 @@ pub struct Service {
     /// Wakes the task that runs moves.
     pub(super) job_posted: tokio::sync::Notify,
     pub(super) loads: Sampler,
+    pub(super) metrics: Metrics,
 }
 
 /// Start-up settings as Postgres spells them, and the parameters that it reports.
@@ -72,12 +74,32 @@ impl Service {
             builds: Default::default(),
             job_posted: Default::default(),
             loads: Sampler::default(),
+            metrics: Metrics::new(),
             workload: Workload::new(),
         });
         Executor::new(service.clone(), Role::Own, Output::default()).catch_up().await?;
         tokio::spawn(service.clone().look_after());
         tokio::spawn(service.clone().run_moves());
         Ok(service)
+    }
+
+    /// On an error, the old configuration stays.
+    pub async fn reload(self: &Arc<Self>, config: Config) -> anyhow::Result<()> {
+        let cluster = &self.cluster;
+        let (old, has_new_rules) = (cluster.lineup(), config.tables != cluster.config().tables);
+        let new = cluster.line_up(config).await?;
+        let changing = async {
+            cluster.enforce(new)?;
+            if has_new_rules || cluster.catalog().shards() != cluster.shard_ids().collect() {
+                Executor::new(self.clone(), Role::Own, Output::default()).catch_up().await?;
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = changing.await {
+            return cluster.enforce(old).and(Err(error));
+        }
+        self.logins.clear();
+        Ok(())
     }
 
     /// Finishes or undoes the long jobs that a crash has cut short.

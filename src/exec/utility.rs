@@ -47,7 +47,7 @@ impl Executor {
                 }
                 "SET CONSTRAINTS"
             }
-            Command::Discard(what) => self.discard(what)?,
+            Command::Discard(what) => self.discard(what).await?,
             Command::Prepare { name, types, statement: inner } => {
                 self.prepare_in_sql(&statement, name, *types, *inner).await?;
                 "PREPARE"
@@ -60,7 +60,7 @@ impl Executor {
                 self.close_cursors(name.as_deref()).await?;
                 if name.is_some() { "CLOSE CURSOR" } else { "CLOSE CURSOR ALL" }
             }
-            Command::Listen if tokens.is(0, "unlisten") => "UNLISTEN",
+            Command::Listen => self.listen(&statement).await?,
             _ => return self.on_shards(&statement, request).await,
         };
         self.out.describe(request.describe, None, request.formats);
@@ -135,10 +135,7 @@ impl Executor {
                         format!("{what} is not supported across shards"),
                         "Run it on each shard directly, if that is what you mean.",
                     ),
-                    Command::Listen => SqlError::refusal(
-                        "LISTEN is not supported",
-                        "Listen on the home shard directly: NOTIFY runs there.",
-                    ),
+
                     _ => SqlError::refusal(
                         "pgweave does not know this kind of statement",
                         "Write it with more common syntax.",
@@ -165,24 +162,27 @@ impl Executor {
         format!("{}{sides} {}", tokens.source(Span::new(0, last)), tokens.token(last))
     }
 
-    fn discard(&mut self, what: &str) -> Result<&'static str> {
-        if what == "all" {
-            self.forbid_block("DISCARD ALL")?;
-            self.txn.settings.reset_all(true);
-            self.deallocate(None)?;
-            self.cursors.clear();
-            self.txn.forget_home();
-            self.scope_settings = None;
-        }
+    async fn discard(&mut self, what: &str) -> Result<&'static str> {
         match what {
-            "all" => Ok("DISCARD ALL"),
             "plans" => Ok("DISCARD PLANS"),
-            "sequences" => Ok("DISCARD SEQUENCES"),
-            _ if self.scope.temporary.is_empty() => Ok("DISCARD TEMP"),
-            _ => Err(SqlError::refusal(
-                "DISCARD TEMP is not supported",
-                "Drop the temporary tables, or use DISCARD ALL.",
-            )),
+            "sequences" => self.txn.discard_sequences().await.map(|()| "DISCARD SEQUENCES"),
+            "temp" => self.discard_temporary().await.map(|()| "DISCARD TEMP"),
+            _ => {
+                self.forbid_block("DISCARD ALL")?;
+                self.txn.settings.reset_all(true);
+                self.deallocate(None)?;
+                self.cursors.clear();
+                if self.txn.keeps_home {
+                    // Its locks are gone before the client hears so.
+                    self.txn.borrow(ShardId::HOME).await?;
+                    self.txn
+                        .run_on(&ShardSet::one(ShardId::HOME), "SELECT pg_catalog.pg_advisory_unlock_all()")
+                        .await?;
+                    self.txn.forget_home();
+                }
+                (self.txn.sequences, self.txn.channels, self.scope_settings) = Default::default();
+                Ok("DISCARD ALL")
+            }
         }
     }
 
@@ -225,6 +225,7 @@ impl Executor {
             return Err(super::schema::ddl::ddl_in_function());
         }
         self.admit_or_restart(Use::Routed(route, subject, request.arguments)).await?;
+        self.watch_session(&route.conduct).await?;
         let shard = self.sole_shard(route, self.inputs(subject, request.arguments))?.unwrap_or(ShardId::HOME);
         self.enter(route, shard, subject, request.arguments).await?;
         let relayed = Relayed { description: statement.description.get().cloned(), ..Relayed::of(subject) };

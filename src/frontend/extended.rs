@@ -188,7 +188,7 @@ impl Session {
         let progress = match std::mem::replace(&mut portal.state, State::Done { had_rows: true }) {
             State::Ready => {
                 let request = Request { arguments: &portal.arguments, formats: &portal.formats, describe, max_rows };
-                self.input.attend(self.executor.execute(Subject::Statement(&portal.statement), request)).await?
+                self.input.attend(self.executor.serve(Subject::Statement(&portal.statement), request)).await?
             }
             State::Suspended(rows) => {
                 self.executor.check_not_failed(&portal.statement.command)?;

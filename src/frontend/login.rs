@@ -1,19 +1,26 @@
 //! From a new socket to a session. Every error here ends the connection.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use bytes::BytesMut;
-use pgwire::api::auth::sasl::SCRAM_SHA_256_METHOD;
-use pgwire::api::auth::sasl::scram::{SCRAM_ITERATIONS, ScramSecret, ScramServerAuth, gen_salted_password};
+use pgwire::api::auth::sasl::{SCRAM_SHA_256_METHOD, SCRAM_SHA_256_PLUS_METHOD};
 use pgwire::messages::Message;
 use pgwire::messages::startup::{Authentication, NegotiateProtocolVersion};
-use sha2::{Digest, Sha256};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+use tokio_util::task::TaskTracker;
 
+use super::input::{Input, Reader};
+use super::keys::Keys;
 use super::session::Session;
+use super::startup::startup_settings;
 use crate::backend::{BackendKey, Settings};
 use crate::cluster::Role;
 use crate::error::{Result, SqlError, SqlState};
@@ -21,57 +28,87 @@ use crate::exec::{Executor, Output, Service};
 use crate::wire::{Fields, put};
 
 const CANCEL_REQUEST: u32 = 80_877_102;
-const ENCRYPTION_REQUESTS: [u32; 2] = [80_877_103, 80_877_104];
+const TLS_REQUEST: u32 = 80_877_103;
+const GSS_REQUEST: u32 = 80_877_104;
+/// The first byte from a client that starts TLS without asking.
+const HANDSHAKE: u8 = 0x16;
+
+type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 pub(super) struct Door {
-    service: Arc<Service>,
-    /// By position in `[[users]]`.
-    salted_passwords: Vec<Vec<u8>>,
-    /// Gives each name a steady salt, so that a stranger cannot tell which users exist.
-    pepper: [u8; 16],
-    seats: Arc<Semaphore>,
+    pub service: Arc<Service>,
+    keys: ArcSwap<Keys>,
+    /// Each session has a token.
+    seats: TaskTracker,
+}
+
+enum Greeting {
+    /// TLS comes next, and then another greeting.
+    Handshake,
+    Client(Role, Settings),
+    /// It was a cancel request.
+    Done,
 }
 
 impl Door {
     pub fn new(service: Arc<Service>) -> Self {
-        let config = &service.cluster.config;
-        let mut door = Self {
-            salted_passwords: Vec::new(),
-            pepper: rand::random(),
-            seats: Arc::new(Semaphore::new(config.limits.clients)),
-            service: service.clone(),
-        };
-        let salted = config
-            .users
-            .iter()
-            .map(|user| gen_salted_password(user.password.expose(), &door.salt(&user.name), SCRAM_ITERATIONS));
-        door.salted_passwords = salted.collect();
-        door
+        let keys = ArcSwap::from_pointee(Keys::new(&service.cluster.config(), rand::random()));
+        Self { service, keys, seats: TaskTracker::new() }
     }
 
-    fn salt(&self, user: &str) -> Vec<u8> {
-        Sha256::new().chain_update(self.pepper).chain_update(user).finalize()[..16].into()
+    pub fn change_keys(&self) {
+        self.keys.store(Arc::new(Keys::new(&self.service.cluster.config(), self.keys.load().pepper)));
     }
 
-    pub async fn admit(&self, mut stream: TcpStream) -> Option<Box<Session>> {
-        let limits = &self.service.cluster.config.limits;
+    pub async fn close(&self) {
+        self.seats.close();
+        self.service.cluster.activities.iter().for_each(|activity| activity.bell.notify_one());
+        self.seats.wait().await;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.seats.is_closed()
+    }
+
+    pub async fn admit(&self, stream: TcpStream, address: SocketAddr) -> Option<Box<Session>> {
+        let (limits, keys) = (self.service.cluster.config().limits.clone(), self.keys.load_full());
         stream.set_nodelay(true).ok()?;
         socket2::SockRef::from(&stream).set_keepalive(true).ok()?;
         let late =
             SqlError::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, "the login took longer than limits.login_timeout");
-        let greeted = tokio::time::timeout(limits.login_timeout, self.greet(&mut stream)).await.unwrap_or(Err(late));
-        let (reader, writer) = stream.into_split();
-        let mut out = Output::new(writer);
-        let error = match (greeted, self.seats.clone().try_acquire_owned()) {
-            (Ok(None), _) => return None,
-            (Err(error), _) => error,
-            (_, Err(_)) => {
+        let (deadline, mut stream) = (Instant::now() + limits.login_timeout, Either::Left(stream));
+        let greeted = loop {
+            match (timeout_at(deadline, self.greet(&mut stream, &keys)).await, stream, &keys.tls) {
+                (Ok(Ok(Greeting::Handshake)), Either::Left(plain), Some(tls)) => {
+                    let accepted = timeout_at(deadline, TlsAcceptor::from(tls.identity.config.clone()).accept(plain))
+                        .await
+                        .ok()?;
+                    stream = Either::Right(Box::new(
+                        accepted.inspect_err(|error| tracing::debug!(%address, "TLS failed: {error}")).ok()?,
+                    ));
+                }
+                (greeted, same, _) => {
+                    stream = same;
+                    break greeted.unwrap_or(Err(late));
+                }
+            }
+        };
+        let ((reader, mut out), seat) = (split(stream), self.seats.token());
+        let error = match greeted {
+            Ok(Greeting::Done | Greeting::Handshake) => return None,
+            Err(error) => error,
+            _ if self.is_closed() => SqlError::new(SqlState::CANNOT_CONNECT_NOW, "the proxy is shutting down"),
+            _ if self.seats.len() > limits.clients => {
                 SqlError::new(SqlState::TOO_MANY_CONNECTIONS, "the proxy has as many clients as limits.clients allows")
             }
-            (Ok(Some((role, settings))), Ok(seat)) => {
+            Ok(Greeting::Client(role, settings)) => {
                 let mut executor = Executor::new(self.service.clone(), role, out);
                 match executor.log_in(settings).await {
-                    Ok(()) => return Some(Box::new(Session::new(executor, reader, seat))),
+                    Ok(()) => {
+                        executor.txn.activity.welcome(address);
+                        let input = Input::new(reader, &executor.txn);
+                        return Some(Box::new(Session::new(executor, input, seat)));
+                    }
                     Err(error) => {
                         out = std::mem::take(&mut executor.out);
                         error
@@ -79,16 +116,31 @@ impl Door {
                 }
             }
         };
-        tracing::debug!("a login failed: {}", error.message());
+        drop(seat);
+        match error.is_in("28") {
+            true => tracing::info!(%address, "a login failed: {}", error.message().escape_debug()),
+            false => tracing::debug!(%address, "a login failed: {}", error.message().escape_debug()),
+        }
         out.error(&error.severity("FATAL"));
         out.flush().await.ok().and(None)
     }
 
-    /// `None` for a cancel request.
-    async fn greet(&self, stream: &mut TcpStream) -> Result<Option<(Role, Settings)>> {
-        let (cluster, mut packet) = (&self.service.cluster, self.read(stream).await?);
-        while ENCRYPTION_REQUESTS.contains(&Fields(&packet).u32()?) {
-            stream.write_u8(b'N').await.map_err(lost)?;
+    async fn greet(&self, stream: &mut Stream, keys: &Keys) -> Result<Greeting> {
+        let (cluster, mut first) = (&self.service.cluster, [0]);
+        let can_encrypt = keys.tls.is_some() && matches!(stream, Either::Left(_));
+        if let Either::Left(plain) = stream
+            && can_encrypt
+            && plain.peek(&mut first).await.is_ok()
+            && first == [HANDSHAKE]
+        {
+            return Ok(Greeting::Handshake);
+        }
+        let mut packet = self.read(stream).await?;
+        while let request @ (TLS_REQUEST | GSS_REQUEST) = Fields(&packet).u32()? {
+            if can_encrypt && request == TLS_REQUEST {
+                return write(stream, b"S").await.map(|()| Greeting::Handshake);
+            }
+            write(stream, b"N").await?;
             packet = self.read(stream).await?;
         }
         let mut fields = Fields(&packet);
@@ -102,7 +154,14 @@ impl Door {
                 let cluster = cluster.clone();
                 tokio::spawn(async move { activity.cancel(&cluster).await }).await.ok();
             }
-            return Ok(None);
+            return Ok(Greeting::Done);
+        }
+        if can_encrypt && keys.tls.as_ref().is_some_and(|tls| tls.required) {
+            let error = SqlError::new(
+                SqlState::INVALID_AUTHORIZATION_SPECIFICATION,
+                "this proxy takes only connections with TLS",
+            );
+            return Err(error.hint("Connect with sslmode=require or stricter."));
         }
         if version >> 16 != 3 {
             return Err(SqlError::refusal(
@@ -128,22 +187,22 @@ impl Door {
             )
         };
         let user = parameters.remove("user").ok_or_else(no_user)?;
-        let role = self.authenticate(stream, user).await?;
+        let role = self.authenticate(stream, keys, user).await?;
         let database = parameters.remove("database").filter(|name| !name.is_empty()).unwrap_or(user);
-        if database != cluster.config.database {
+        if database != cluster.config().database {
             let error =
                 SqlError::new(SqlState::INVALID_CATALOG_NAME, format!("database \"{database}\" does not exist"));
-            return Err(error.hint(format!("This proxy serves \"{}\".", cluster.config.database)));
+            return Err(error.hint(format!("This proxy serves \"{}\".", cluster.config().database)));
         }
-        startup_settings(parameters).map(|settings| Some((role, settings)))
+        startup_settings(parameters).map(|settings| Greeting::Client(role, settings))
     }
 
     /// A length and a body.
-    async fn read(&self, stream: &mut TcpStream) -> Result<Vec<u8>> {
+    async fn read(&self, stream: &mut Stream) -> Result<Vec<u8>> {
         let length = (stream.read_u32().await.map_err(lost)? as usize)
             .checked_sub(4)
             .ok_or_else(|| SqlError::protocol("invalid message length"))?;
-        if length > self.service.cluster.config.limits.login_message_size {
+        if length > self.service.cluster.config().limits.login_message_size {
             return Err(SqlError::new(
                 SqlState::PROGRAM_LIMIT_EXCEEDED,
                 "a message before login is larger than limits.login_message_size",
@@ -154,7 +213,7 @@ impl Door {
         Ok(body)
     }
 
-    async fn exchange(&self, stream: &mut TcpStream, challenge: Authentication) -> Result<Vec<u8>> {
+    async fn exchange(&self, stream: &mut Stream, challenge: Authentication) -> Result<Vec<u8>> {
         send(stream, challenge).await?;
         match stream.read_u8().await.map_err(lost)? {
             b'p' => self.read(stream).await,
@@ -162,74 +221,59 @@ impl Door {
         }
     }
 
-    async fn authenticate(&self, stream: &mut TcpStream, user: &str) -> Result<Role> {
-        let index = self.service.cluster.config.users.iter().position(|known| known.name == user);
-        let salted_password =
-            index.map_or_else(|| rand::random::<[u8; 32]>().into(), |index| self.salted_passwords[index].clone());
+    async fn authenticate(&self, stream: &mut Stream, keys: &Keys, user: &str) -> Result<Role> {
         let denied =
             || SqlError::new(SqlState::INVALID_PASSWORD, format!("password authentication failed for user \"{user}\""));
 
-        let first = self.exchange(stream, Authentication::SASL(vec![SCRAM_SHA_256_METHOD.into()])).await?;
+        let scram = keys.scram(matches!(stream, Either::Right(_)));
+        let methods = scram.supports_channel_binding().then_some(SCRAM_SHA_256_PLUS_METHOD).into_iter();
+        let methods = Vec::from_iter(methods.chain([SCRAM_SHA_256_METHOD]).map(String::from));
+        let first = self.exchange(stream, Authentication::SASL(methods.clone())).await?;
         let mut fields = Fields(&first);
-        if fields.string()? != SCRAM_SHA_256_METHOD {
+        if !methods.contains(&fields.string()?.into()) {
             return Err(SqlError::protocol("client selected an invalid SASL authentication mechanism"));
         }
-        let secret = ScramSecret::SaltedPassword { salt: self.salt(user), salted_password };
-        let started =
-            ScramServerAuth::new().on_client_first_message_with_secret(fields.value()?.unwrap_or_default(), secret);
+        let started = scram.on_client_first_message_with_secret(fields.value()?.unwrap_or_default(), keys.secret(user));
         let (challenge, waiting) = started.map_err(|_| SqlError::protocol("malformed SCRAM message"))?;
         let last = self.exchange(stream, Authentication::SASLContinue(challenge.into())).await?;
-        let (proof, index) = waiting.on_client_final_message(&last).ok().zip(index).ok_or_else(denied)?;
+        let (proof, role) = waiting
+            .on_client_final_message(&last)
+            .ok()
+            .zip(self.service.cluster.role_named(user))
+            .ok_or_else(denied)?;
         send(stream, Authentication::SASLFinal(proof.into())).await?;
         send(stream, Authentication::Ok).await?;
-        Ok(Role::User(index))
+        Ok(role)
     }
 }
 
-async fn send(stream: &mut TcpStream, message: impl Message) -> Result<()> {
+async fn send(stream: &mut Stream, message: impl Message) -> Result<()> {
     let mut bytes = BytesMut::new();
     message.encode(&mut bytes).map_err(SqlError::internal)?;
-    stream.write_all(&bytes).await.map_err(lost)
+    write(stream, &bytes).await
+}
+
+async fn write(stream: &mut Stream, bytes: &[u8]) -> Result<()> {
+    stream.write_all(bytes).await.map_err(lost)?;
+    stream.flush().await.map_err(lost)
+}
+
+/// A plain stream's halves need no lock.
+fn split(stream: Stream) -> (Reader, Output) {
+    match stream {
+        Either::Left(plain) => {
+            let (reader, writer) = plain.into_split();
+            (Box::new(reader), Output::new(Box::new(writer)))
+        }
+        Either::Right(encrypted) => {
+            let (reader, writer) = tokio::io::split(encrypted);
+            (Box::new(reader), Output::new(Box::new(writer)))
+        }
+    }
 }
 
 fn lost(error: std::io::Error) -> SqlError {
     SqlError::new(SqlState::CONNECTION_FAILURE, error.to_string())
-}
-
-fn startup_settings(mut parameters: BTreeMap<&str, &str>) -> Result<Settings> {
-    if parameters.remove("replication").is_some_and(|value| !["false", "off", "no", "0"].contains(&value)) {
-        return Err(SqlError::refusal("replication connections are not supported", "Connect to a shard directly."));
-    }
-    let (mut settings, mut words) =
-        (Settings::default(), split_options(parameters.remove("options").unwrap_or_default()).into_iter());
-    while let Some(word) = words.next() {
-        let assignment = if word == "-c" {
-            words.next()
-        } else {
-            word.strip_prefix("-c").or(word.strip_prefix("--")).map(String::from)
-        };
-        let Some((name, value)) = assignment.as_ref().and_then(|assignment| assignment.split_once('=')) else {
-            let message = format!("invalid command-line argument for server process: {word}");
-            return Err(SqlError::new(SqlState::SYNTAX_ERROR, message).hint("Write each option as -c name=value."));
-        };
-        settings.set(&name.replace('-', "_").to_lowercase(), Some(value));
-    }
-    parameters.into_iter().for_each(|(name, value)| settings.set(&name.to_lowercase(), Some(value)));
-    Ok(settings)
-}
-
-/// At white space that no backslash escapes.
-fn split_options(options: &str) -> Vec<String> {
-    let (mut words, mut characters) = (vec![String::new()], options.chars());
-    while let Some(character) = characters.next() {
-        match (character, words.last_mut()) {
-            ('\\', Some(word)) => word.extend(characters.next()),
-            (_, Some(word)) if !character.is_ascii_whitespace() => word.push(character),
-            _ => words.push(String::new()),
-        }
-    }
-    words.retain(|word| !word.is_empty());
-    words
 }
 
 pub(super) fn put_key(out: &mut Vec<u8>, key: BackendKey) {

@@ -2,21 +2,17 @@
 //!
 //! Answers pile up until the client waits for them, so a statement costs one read and one write.
 
-use std::sync::Arc;
-
-use tokio::net::tcp::OwnedReadHalf;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::extended::Portals;
+use super::input::Input;
 use super::login::put_key;
-use crate::cluster::{Activity, Cluster};
+
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{CopyIn, Describe, Executor, Progress, Request, Subject};
 use crate::sql::{Token, Tokens, lex};
-use crate::wire::{Arguments, Formats, Frame, FrameBuffer, Tag, put};
+use crate::wire::{Arguments, Formats, Frame, Tag, put};
 
-/// While a statement runs, this much is read ahead in order to notice a client that has gone.
-const READ_AHEAD: usize = 64 << 10;
 const KEPT_TOKENS: usize = 256;
 
 pub(super) struct Session {
@@ -24,93 +20,16 @@ pub(super) struct Session {
     pub input: Input,
     pub portals: Portals,
     tokens: Vec<Token>,
-    _seat: OwnedSemaphorePermit,
-}
-
-pub(super) struct Input {
-    socket: OwnedReadHalf,
-    buffer: FrameBuffer,
-    cluster: Arc<Cluster>,
-    activity: Arc<Activity>,
-    gone: bool,
-}
-
-impl Input {
-    /// The next message's type, if it has arrived.
-    pub fn next_kind(&self) -> Option<u8> {
-        self.buffer.peek().map(|(kind, _)| kind)
-    }
-
-    pub async fn await_kind(&mut self) -> Result<u8> {
-        loop {
-            if let Some(kind) = self.next_kind() {
-                return Ok(kind);
-            }
-            self.fill().await?;
-        }
-    }
-
-    async fn fill(&mut self) -> Result<()> {
-        self.gone = self.gone || self.buffer.fill(&mut self.socket).await.is_err();
-        if self.gone {
-            Err(SqlError::new(SqlState::CONNECTION_FAILURE, "connection to client lost").severity("FATAL"))
-        } else {
-            Ok(())
-        }
-    }
-
-    /// A FATAL error means that no later message can be found.
-    async fn frame(&mut self) -> Result<Frame> {
-        loop {
-            if let Some((kind, length)) = self.buffer.peek() {
-                let limits = &self.cluster.config.limits;
-                let (limit, name) = if matches!(kind, b'Q' | b'P') {
-                    (limits.statement_size, "statement_size")
-                } else {
-                    (limits.message_size, "message_size")
-                };
-                if length > limit.saturating_add(6) {
-                    let message = format!("a message of {length} bytes is larger than limits.{name}");
-                    return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message)
-                        .hint("Send less at a time.")
-                        .severity("FATAL"));
-                }
-            }
-            match self.buffer.take().map_err(|error| error.severity("FATAL"))? {
-                Some(frame) => return Ok(frame),
-                None => self.fill().await?,
-            }
-        }
-    }
-
-    /// Runs `work` to its end, and cancels it on the shards if the client goes away.
-    pub async fn attend<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let watch = async {
-            while self.buffer.len() < READ_AHEAD && self.fill().await.is_ok() {}
-            // What a client sent before it closed its side is still run.
-            if self.gone && self.next_kind().is_none_or(|kind| kind == b'X') {
-                let (activity, cluster) = (self.activity.clone(), self.cluster.clone());
-                tokio::spawn(async move { activity.cancel(&cluster).await });
-            }
-            std::future::pending().await
-        };
-        tokio::select! {
-            biased;
-            done = work => done,
-            never = watch => never,
-        }
-    }
+    seat: TaskTrackerToken,
 }
 
 impl Session {
-    pub fn new(executor: Executor, socket: OwnedReadHalf, _seat: OwnedSemaphorePermit) -> Self {
-        let (cluster, activity) = (executor.txn.cluster.clone(), executor.txn.activity.clone());
-        let input = Input { socket, buffer: FrameBuffer::default(), cluster, activity, gone: false };
-        Self { executor, input, portals: Portals::default(), tokens: Vec::new(), _seat }
+    pub fn new(executor: Executor, input: Input, seat: TaskTrackerToken) -> Self {
+        Self { executor, input, portals: Portals::default(), tokens: Vec::new(), seat }
     }
 
     pub async fn run(mut self: Box<Self>) {
-        put_key(&mut self.executor.out.buffer, self.input.activity.key);
+        put_key(&mut self.executor.out.buffer, self.executor.txn.activity.key);
         if let Err(error) = self.serve().await {
             self.executor.out.error(&error.severity("FATAL"));
             self.executor.out.flush().await.ok();
@@ -136,13 +55,16 @@ impl Session {
                 // What is left of a COPY that failed.
                 b'd' | b'c' | b'f' => continue,
                 b'F' => {
-                    Err(SqlError::refusal("function call messages are not supported", "Call the function in a query."))
+                    self.executor.txn.start_statement();
+                    self.input.attend(Box::pin(self.executor.call_function(&frame))).await
                 }
                 other => return Err(SqlError::protocol(format!("invalid frontend message type {other}"))),
             };
             drop(frame);
             match outcome {
-                Err(error) if error.field(b'V') == Some("FATAL") => return Err(error),
+                Err(error) if self.executor.txn.activity.explain(error.clone()).field(b'V') == Some("FATAL") => {
+                    return Err(self.executor.txn.activity.explain(error));
+                }
                 Err(error) => {
                     Box::pin(self.executor.fail(error)).await;
                     self.executor.out.flush().await?;
@@ -157,15 +79,34 @@ impl Session {
         }
     }
 
+    /// Says so, and waits for the client.
     async fn ready(&mut self) -> Result<()> {
-        self.executor.txn.activity.stop().await;
-        self.executor.report_settings();
+        self.executor.come_to_rest().await;
         put::raw(&mut self.executor.out.buffer, b'Z', &[self.executor.txn.status()]);
         self.executor.out.flush().await?;
         self.executor.out.shrink();
-        self.input.buffer.shrink();
+        self.input.shrink();
         self.portals.forget_ended(self.executor.epoch);
-        Ok(())
+        loop {
+            self.check_welcome()?;
+            if self.input.await_message().await {
+                return Ok(());
+            }
+            if self.executor.txn.status() == b'I' {
+                Box::pin(self.executor.pass_notifications(false)).await;
+                self.executor.out.flush().await?;
+            }
+        }
+    }
+
+    /// While the proxy shuts down, a session ends with its transaction.
+    fn check_welcome(&self) -> Result<()> {
+        if self.executor.txn.status() == b'I' && self.seat.task_tracker().is_closed() {
+            let error =
+                SqlError::new(SqlState::ADMIN_SHUTDOWN, "terminating connection because the proxy is shutting down");
+            return Err(error.hint("Connect again, or to another proxy."));
+        }
+        self.executor.txn.activity.check_dismissal()
     }
 
     async fn sync(&mut self) -> Result<()> {
@@ -223,7 +164,7 @@ impl Session {
             describe: Describe::IfRows,
             max_rows: 0,
         };
-        match self.input.attend(self.executor.execute(Subject::Text(tokens), request)).await? {
+        match self.input.attend(self.executor.serve(Subject::Text(tokens), request)).await? {
             Progress::Done(tag) => Ok(tag),
             Progress::CopyIn(copy) => Box::pin(self.copy_in(*copy)).await,
             Progress::Suspended(_) => Err(SqlError::internal("a statement with no row limit was suspended")),
@@ -233,7 +174,7 @@ impl Session {
     pub async fn copy_in(&mut self, mut copy: CopyIn) -> Result<Tag> {
         self.executor.out.flush().await?;
         loop {
-            let frame = self.input.activity.clone().interruptible(self.input.frame()).await??;
+            let frame = self.executor.txn.activity.clone().interruptible(self.input.frame()).await??;
             match frame.kind() {
                 b'd' => self.executor.copy_data(&mut copy, frame.body()).await?,
                 b'c' => return self.input.attend(self.executor.copy_done(copy)).await,

@@ -82,9 +82,10 @@ impl Script<'_> {
             self.more
         );
         if let Some(definition) = &self.helper {
-            let (helper, owner) = (format!("{function}_waifs(text[])"), quote_name(self.owner));
+            let helper = format!("{function}_waifs(text[])");
             sql += &format!(
-                "CREATE OR REPLACE FUNCTION {helper} RETURNS void LANGUAGE plpgsql {definition}; ALTER FUNCTION {helper} OWNER TO {owner};"
+                "CREATE OR REPLACE FUNCTION {helper} RETURNS void LANGUAGE plpgsql {definition}; {}",
+                hand_over_sql(&helper, self.owner)
             );
         }
         for Trigger { table, name, event, clauses } in &self.triggers {
@@ -108,7 +109,12 @@ pub fn uninstall_sql(table: &Table, kept: &BTreeMap<String, String>) -> String {
 }
 
 fn restrict_sql(function: &str, owner: &str) -> String {
-    format!("REVOKE ALL ON FUNCTION {function} FROM PUBLIC; ALTER FUNCTION {function} OWNER TO {};", quote_name(owner))
+    format!("REVOKE ALL ON FUNCTION {function} FROM PUBLIC; {}", hand_over_sql(function, owner))
+}
+
+/// `function` has its arguments' types.
+pub fn hand_over_sql(function: &str, owner: &str) -> String {
+    format!("SELECT pgweave.hand_over({}, {});", quote_literal(function), quote_literal(owner))
 }
 
 fn definer_sql(settings: &str, body: &str) -> String {

@@ -17,6 +17,8 @@ const REMEMBERED: usize = 10;
 /// The share of the load that each half must get. Rising keys, or one hot key, gain nothing from a split.
 const LEAST_HALF: f64 = 0.2;
 
+type Rates<'a> = Vec<(Vec<Key<'a>>, f64)>;
+
 #[derive(Serialize, Deserialize)]
 pub struct Sample {
     group: u32,
@@ -62,7 +64,7 @@ impl History {
     }
 
     /// For each interval and range, its keys and their rates.
-    fn by_range(&self, distribution: &Distribution) -> Vec<Vec<Vec<(Vec<Key<'_>>, f64)>>> {
+    fn by_range(&self, distribution: &Distribution) -> Vec<Vec<Rates<'_>>> {
         let (group, time) = (&distribution.group, TimeSettings::default());
         let (kinds, mut intervals) = (group.kinds(), Vec::new());
         for samples in &self.0 {

@@ -25,11 +25,11 @@ impl Route {
         let used = Vec::from_iter(tables().filter(|table| parts.has_table(table.oid)));
         let runs_code = conduct.writes && tables().any(|table| !table.triggers.is_empty());
         let is_unbounded =
-            self.keyed.is_some() || self.upsert.is_some() || conduct.moves_rows || conduct.frees_followers || runs_code;
+            self.keyed.is_some() || self.upsert.is_some() || conduct.moves_rows || conduct.frees_followers;
         let is_pinned = |group: u32| self.pins.iter().any(|pin| pin.distribution.group.id == group);
         used.iter().filter_map(|table| table.distribution()).any(|each| is_unbounded || !is_pinned(each.group.id))
             || self.finders.iter().any(|finder| parts.has_table(finder.index.side.oid))
-            || self.pins.iter().any(|pin| parts.meets(&pin.distribution.group, || pin.parts(inputs)))
+            || self.pins.iter().any(|pin| parts.meets(&pin.distribution.group, || pin.parts(inputs), runs_code))
     }
 
     /// A group of ranges, and the start of the one key of it that the statement is about.

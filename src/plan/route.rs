@@ -13,7 +13,7 @@ use super::prune::Question;
 use super::upkeep::{Upsert, frees_followers, leaves_indexes_alone};
 use super::veil::Veil;
 use super::{Names, clock};
-use crate::catalog::{Catalog, Distribution, Effects, Placement, RelationKind, Table};
+use crate::catalog::{Catalog, Distribution, Draws, Effects, Placement, RelationKind, Table};
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::tree::{Body, Item, Name, Query, Span};
@@ -78,6 +78,9 @@ pub struct Conduct {
     pub home_decides: bool,
     pub notifies: bool,
     pub session: bool,
+    /// It may release every advisory lock.
+    pub unlocks: bool,
+    pub draws: Draws,
     /// It runs SQL that cannot be seen, which may change any setting.
     pub opaque: bool,
     pub ddl: bool,
@@ -85,6 +88,8 @@ pub struct Conduct {
     pub settings: Vec<(String, bool)>,
     /// The first and third argument of each `set_config` in its own text.
     pub set_configs: Vec<(Span, Span)>,
+    /// The calls themselves note what they set.
+    pub notes_settings: bool,
     pub uses_clock: bool,
     /// It inserts into a table whose defaults use the clock.
     pub clock_defaults: bool,
@@ -102,6 +107,8 @@ pub enum Report {
     Faults,
     Advice,
     Plan,
+    Clients,
+    Channels,
 }
 
 impl Report {
@@ -118,6 +125,8 @@ impl Report {
 
     fn named(name: &Name) -> Option<Self> {
         Some(match (name.schema.as_deref()?, name.name.as_str()) {
+            ("pgweave", "clients" | "cancel_client") => Self::Clients,
+            ("pgweave", "pg_listening_channels") => Self::Channels,
             ("pgweave", "transactions") => Self::Transactions,
             ("pgweave", "ranges" | "shards" | "tables" | "indexes") => Self::Sizes,
             ("pgweave", "statements") => Self::Statements,
@@ -160,7 +169,7 @@ impl Route {
         route.lookup = Lookup::find(tokens, &query, &analysis).filter(|_| !route.conduct.writes);
         route.claim = Claim::find(tokens, &query, &analysis).filter(|_| !route.calls_write);
         route.cover = Cover::find(names, tokens, &query, &analysis);
-        route.veil = Veil::find(tokens, &analysis);
+        route.veil = Veil::find(names.catalog, tokens, &analysis);
         route.upsert = Upsert::find(tokens, &query, &analysis);
         route.add_finders(&query, &analysis);
         route.home |= route.conduct.reports.contains(&Report::Advice);
@@ -173,7 +182,9 @@ impl Route {
         route.prefers_home = analysis.sources.iter().all(|source| source.table().is_none());
         route.prefers_home &=
             analysis.has_calls || (0..tokens.list.len()).any(|index| tokens.kind(index) == Some(Kind::Cast));
-        route.fixed = analysis.fixed.iter().map(|&token| (token, tokens.token(token).into())).collect();
+        let sequences = Draws::calls(tokens).filter_map(|(token, is_literal)| is_literal.then_some(token));
+        route.fixed =
+            analysis.fixed.iter().copied().chain(sequences).map(|token| (token, tokens.token(token).into())).collect();
         route.conduct.writes |= analysis.blocks.iter().any(|block| block.writes);
         route.conduct.moves_rows = analysis.blocks.iter().any(|block| block.moves_rows);
         route.locks = analysis.blocks.iter().any(|block| block.locks);
@@ -238,7 +249,9 @@ impl Route {
         };
         let conduct = Conduct {
             set_configs: scan.settings.iter().filter_map(set_config).collect(),
+            notes_settings: scan.calls.iter().any(|name| is_own(name, "set_config")),
             uses_clock: !scan.clock.is_empty(),
+            draws: catalog.draws_of(tokens),
             reports: scan.reads.iter().chain(&scan.calls).filter_map(Report::named).collect(),
             places: scan.calls.iter().any(|name| {
                 PLACEMENT_CALLS.contains(&name.name.as_str()) || OWN_CALLS.iter().any(|own| is_own(name, own))
@@ -299,7 +312,7 @@ impl Route {
 
     fn add_effects(&mut self, names: Names, effects: &Effects) -> Result<()> {
         if let Some(what) = &effects.unsupported {
-            let hint = "Connections to shards are shared. Use RETURNING for new ids, and constants in set_config.";
+            let hint = "Connections to shards are shared, and so is the state of their sessions. In a function, give set_config constants.";
             return Err(SqlError::refusal(format!("{what} is not supported"), hint));
         }
         let placed = |oid: &Oid| names.catalog.table(*oid).map(|table| &table.placement);
@@ -322,6 +335,8 @@ impl Route {
         conduct.handles_duplicates |= effects.handles_duplicates;
         conduct.notifies |= effects.notifies;
         conduct.session |= effects.session;
+        conduct.unlocks |= effects.unlocks;
+        conduct.draws.absorb(&effects.draws);
         conduct.opaque |= effects.dynamic;
         conduct.settings.extend(effects.settings.iter().cloned());
         conduct.tables =
@@ -347,7 +362,13 @@ impl Route {
                     self.conduct.reports.extend(Report::used_by(view));
                     self.conduct.tables = self.conduct.tables.iter().copied().chain([view.oid]).collect()
                 }
-                SourceKind::Unknown if !self.conduct.reports.contains(&Report::Transactions) => {
+                SourceKind::Unknown
+                    if !self
+                        .conduct
+                        .reports
+                        .iter()
+                        .any(|report| matches!(report, Report::Transactions | Report::Clients)) =>
+                {
                     self.home = true;
                     self.conduct.home_decides |= !names.temporary.is_empty();
                 }

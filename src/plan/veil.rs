@@ -1,19 +1,24 @@
-//! Keeps pgweave's own schema and triggers out of the system catalogs that clients read.
+//! Keeps pgweave's own schema and triggers out of the system catalogs that clients read, and a pooled backend's state
+//! out of their calls.
 //!
 //! Each such relation is joined to one empty row, on a condition. Unlike a view, that keeps its system columns and key.
 
 use super::analysis::{Analysis, SourceKind};
-use crate::sql::tree::{Name, Span};
-use crate::sql::{Kind, Tokens, quote_name};
+use crate::catalog::Catalog;
+use crate::sql::tree::{ConstantValue, Name, Span};
+use crate::sql::{Kind, SettingChange, Tokens, quote_name, scan};
 
 const ALIAS: &str = "pgweave_veil";
 const SCHEMA: &str = "'pgweave'::pg_catalog.regnamespace";
 
+/// Schema `pgweave` has a stand-in for each.
+const OF_THE_SESSION: [&str; 3] = ["currval", "lastval", "pg_listening_channels"];
+
 pub struct Veil(Vec<(Span, String)>);
 
 impl Veil {
-    pub(super) fn find(tokens: Tokens, analysis: &Analysis) -> Option<Self> {
-        let mut edits = Vec::new();
+    pub(super) fn find(catalog: &Catalog, tokens: Tokens, analysis: &Analysis) -> Option<Self> {
+        let mut edits = stand_ins(catalog, tokens);
         for (id, source) in analysis.sources.iter().enumerate() {
             let is_read = matches!(source.kind, SourceKind::Unknown) && !source.target;
             let Some(Span { start, end }) =
@@ -53,6 +58,38 @@ impl Veil {
     pub fn rewrite(&self, tokens: Tokens) -> String {
         tokens.edited(&self.0)
     }
+}
+
+fn stand_ins(catalog: &Catalog, tokens: Tokens) -> Vec<(Span, String)> {
+    let is_call = |&at: &usize| tokens.kind(at + 1) == Some(Kind::Open) && !tokens.is(at.wrapping_sub(1), "as");
+    let calls = Vec::from_iter((0..tokens.list.len()).filter(is_call));
+    let is_computed = |change: &SettingChange| matches!(*change, SettingChange::Call { name, local } if !is_plain_set_config(tokens, name, local));
+    let sets = calls.iter().any(|&at| tokens.is(at, "set_config")) && scan(tokens).settings.iter().any(is_computed);
+    let replace = |at: usize| {
+        let name = OF_THE_SESSION.into_iter().chain(sets.then_some("set_config")).find(|name| tokens.is(at, name))?;
+        let is_bare = tokens.kind(at.wrapping_sub(1)) != Some(Kind::Dot);
+        let has_namesake = || {
+            catalog.functions(&Name { schema: None, name: name.into() }).any(|function| function.schema != "pg_catalog")
+        };
+        let start = if is_bare {
+            Some(at).filter(|_| !has_namesake())
+        } else {
+            at.checked_sub(2).filter(|&at| tokens.is(at, "pg_catalog"))
+        };
+        Some((Span::new(start?, at + 1), format!("pgweave.{name}")))
+    };
+    calls.into_iter().filter_map(replace).collect()
+}
+
+/// Its name and scope can be told without running it.
+fn is_plain_set_config(tokens: Tokens, name: Span, local: Span) -> bool {
+    let is_given = |span| {
+        tokens
+            .constant(span)
+            .is_some_and(|found| matches!(found.value, ConstantValue::String { .. } | ConstantValue::Parameter(_)))
+    };
+    is_given(name)
+        && (is_given(local) || local.len() == 1 && ["true", "false"].iter().any(|word| tokens.is(local.start, word)))
 }
 
 /// True of the rows that are not about pgweave.

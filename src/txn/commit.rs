@@ -166,7 +166,7 @@ impl Transaction {
 
 /// `None` if the decider stays silent. A "no" that comes late is not trusted: a "yes" may have been swept by then.
 async fn ask_outcome(cluster: &Cluster, gid: &Gid, asked: Instant) -> Option<bool> {
-    let deadline = Instant::now() + cluster.config.limits.shard_timeout / 2;
+    let deadline = Instant::now() + cluster.config().limits.shard_timeout / 2;
     loop {
         match recovery::outcome(cluster, gid).await {
             Ok(committed) => {

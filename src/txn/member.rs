@@ -205,7 +205,7 @@ impl Transaction {
     async fn wait_for<T>(&self, shard: ShardId, turn: impl Future<Output = T>) -> Result<T> {
         self.activity.await_pool(Some(shard));
         let waited =
-            self.activity.interruptible(tokio::time::timeout(self.cluster.config.limits.pool_wait, turn)).await;
+            self.activity.interruptible(tokio::time::timeout(self.cluster.config().limits.pool_wait, turn)).await;
         self.activity.await_pool(None);
         waited?.map_err(|_| {
             let name = self.cluster.shard(shard).name();
@@ -219,9 +219,24 @@ impl Transaction {
         let safe = self.activity.unlink(member.shard);
         if member.shard == ShardId::HOME && self.keeps_home {
             self.kept = Some(member.connection);
-        } else if !safe {
+            return;
+        }
+        if !safe {
             member.connection.condemn();
         }
+        if member.shard == ShardId::HOME {
+            self.sequences.read_from(&self.cluster, member.connection);
+        }
+    }
+
+    /// The session's locks and temporary tables have gone with a lost connection, and so must the session.
+    pub fn check_home(&mut self) -> Result<()> {
+        let Some(kept) = self.kept.as_mut().filter(|kept| !kept.is_busy()) else { return Ok(()) };
+        if !kept.is_broken() && !kept.has_hung_up() {
+            return Ok(());
+        }
+        let cause = "The connection that held this session's advisory locks, cursors or temporary tables was lost.";
+        Err(kept.endpoint().unavailable(cause).hint("Connect again.").severity("FATAL"))
     }
 
     /// Closes the connection that was kept, with all that its session holds.

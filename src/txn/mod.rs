@@ -9,6 +9,7 @@ mod member;
 mod meters;
 mod passage;
 mod rollback;
+mod sequences;
 mod settings;
 mod snapshot;
 
@@ -23,6 +24,7 @@ pub use settings::SessionSettings;
 pub use snapshot::outdated;
 
 use self::member::Member;
+use self::sequences::Sequences;
 use crate::backend::Pooled;
 use crate::catalog::Catalog;
 use crate::cluster::{Activity, Cluster, Reading};
@@ -55,6 +57,9 @@ pub struct Transaction {
     /// The home shard's connection stays with this client, for what it has left in that session.
     pub keeps_home: bool,
     kept: Option<Pooled>,
+    pub sequences: Sequences,
+    /// What `LISTEN` has committed.
+    pub channels: Arc<BTreeSet<String>>,
     /// When the current statement started.
     now: Instant,
     members: Vec<Member>,
@@ -77,6 +82,8 @@ pub struct State {
     pub draft: Option<Arc<Draft>>,
     /// Each `SET CONSTRAINTS` so far.
     pub constraints: Vec<String>,
+    /// The channels as its `LISTEN` and `UNLISTEN` have left them.
+    pub channels: Option<Arc<BTreeSet<String>>>,
 }
 
 /// What no savepoint takes back.
@@ -123,6 +130,8 @@ impl Transaction {
             notices: Vec::new(),
             keeps_home: false,
             kept: None,
+            sequences: Sequences::default(),
+            channels: Arc::default(),
             now: Instant::now(),
             members: Vec::new(),
             turn: 0,
@@ -221,6 +230,12 @@ impl Transaction {
     fn end(&mut self, committed: bool) {
         while let Some(member) = self.members.pop() {
             self.give_back(member);
+        }
+        if !self.keeps_home && self.sequences.expected.may_draw() {
+            self.sequences.expected = Default::default();
+        }
+        if let Some(channels) = self.state.channels.take().filter(|_| committed) {
+            self.channels = channels;
         }
         self.settings.end_transaction(committed);
         self.savepoints.clear();

@@ -3,34 +3,37 @@
 //! Invariant: it changes nothing, and a shard that is out of reach hides no fault of the others.
 
 mod identity;
+mod rights;
 mod sessions;
 
 use std::{
     io::{self, Write},
     process::ExitCode,
+    sync::Arc,
 };
 
 use futures_util::future::join_all;
 use tokio_postgres::Client;
 
 use self::identity::Identity;
-use super::login::connect;
+
 use crate::{
+    backend::Endpoint,
     config::{Config, ShardConfig},
     inspect::{self, Fault, ServerFacts},
 };
 
 /// A shard that answered.
-struct Shard<'a> {
-    config: &'a ShardConfig,
+struct Shard {
+    endpoint: Arc<Endpoint>,
     client: Client,
     server: ServerFacts,
     identity: Option<Identity>,
 }
 
-impl Shard<'_> {
+impl Shard {
     fn name(&self) -> &str {
-        &self.config.name
+        self.endpoint.name()
     }
 }
 
@@ -57,6 +60,7 @@ pub async fn run(config: &Config) -> anyhow::Result<ExitCode> {
     report(identity::faults(&identities, shards.len() == config.shards.len()))?;
     report(inspect::server_faults(&clients(shards.iter())).await?)?;
     report(too_few_prepared(config, &shards))?;
+    report(rights::faults(config, &shards).await?)?;
     report(sessions::faults(config, &shards).await?)?;
     report(drift(&shards).await?)?;
 
@@ -67,21 +71,26 @@ pub async fn run(config: &Config) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn reach<'a>(config: &Config, shard: &'a ShardConfig) -> Result<Shard<'a>, Fault> {
-    let client = connect(&shard.postgres, config.limits.shard_timeout).await.map_err(|error| {
+async fn reach(config: &Config, shard: &ShardConfig) -> Result<Shard, Fault> {
+    let endpoint = Endpoint::new(shard.clone(), config.limits.shard_timeout);
+    let connecting = async {
+        endpoint.find_primary().await?;
+        endpoint.client(&endpoint.own_login(), &[]).await
+    };
+    let client = connecting.await.map_err(|error| {
         let mend = "start the server, or correct the shard's `url` or the server's pg_hba.conf";
-        Fault::new(&shard.name, format!("is out of reach: {error:#}"), mend)
+        Fault::new(&shard.name, format!("is out of reach: {}", error.cause()), mend)
     })?;
     let unreadable = |error: anyhow::Error| {
-        let mend = "put a superuser's login in the shard's `url`";
+        let mend = "put the login that owns schema pgweave in the shard's `url`";
         Fault::new(&shard.name, format!("cannot be inspected: {}", error.root_cause()), mend)
     };
     let server = ServerFacts::read(&shard.name, &client).await.map_err(unreadable)?;
     let identity = Identity::read(&client).await.map_err(unreadable)?;
-    Ok(Shard { config: shard, client, server, identity })
+    Ok(Shard { endpoint, client, server, identity })
 }
 
-fn clients<'a>(shards: impl Iterator<Item = &'a Shard<'a>>) -> Vec<(&'a str, &'a Client)> {
+fn clients<'a>(shards: impl Iterator<Item = &'a Shard>) -> Vec<(&'a str, &'a Client)> {
     shards.map(|shard| (shard.name(), &shard.client)).collect()
 }
 
@@ -101,7 +110,7 @@ fn too_few_prepared(config: &Config, shards: &[Shard]) -> Vec<Fault> {
     shards.iter().filter_map(fault).collect()
 }
 
-async fn drift(shards: &[Shard<'_>]) -> anyhow::Result<Vec<Fault>> {
+async fn drift(shards: &[Shard]) -> anyhow::Result<Vec<Fault>> {
     let is_first_start = shards.iter().all(|shard| shard.identity.is_none());
     let mut compared = Vec::new();
     for shard in shards.iter().filter(|shard| !shard.server.is_too_old()) {

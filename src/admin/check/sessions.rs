@@ -6,7 +6,7 @@ use tokio_postgres::Client;
 
 use super::Shard;
 use crate::{
-    admin::login::connect,
+    backend::Login,
     config::{Config, UserConfig},
     inspect::Fault,
 };
@@ -14,10 +14,10 @@ use crate::{
 /// Settings that change what a statement means.
 const SETTINGS: [&str; 3] = ["TimeZone", "DateStyle", "search_path"];
 
-pub async fn faults(config: &Config, shards: &[Shard<'_>]) -> anyhow::Result<Vec<Fault>> {
+pub async fn faults(config: &Config, shards: &[Shard]) -> anyhow::Result<Vec<Fault>> {
     let mut faults = Vec::new();
     for user in &config.users {
-        let logins = join_all(shards.iter().map(|shard| log_in(config, shard, user))).await;
+        let logins = join_all(shards.iter().map(|shard| log_in(shard, user))).await;
         let mut first = None;
         for (shard, login) in shards.iter().zip(logins) {
             let client = match login {
@@ -43,13 +43,12 @@ pub async fn faults(config: &Config, shards: &[Shard<'_>]) -> anyhow::Result<Vec
     Ok(faults)
 }
 
-async fn log_in(config: &Config, shard: &Shard<'_>, user: &UserConfig) -> Result<Client, Fault> {
-    let mut login = shard.config.postgres.clone();
-    login.user(&user.name).password(user.password.expose());
-    connect(&login, config.limits.shard_timeout).await.map_err(|error| {
+async fn log_in(shard: &Shard, user: &UserConfig) -> Result<Client, Fault> {
+    let login = Login { user: user.name.clone(), password: user.password.clone() };
+    shard.endpoint.client(&login, &[]).await.map_err(|error| {
         Fault::new(
             shard.name(),
-            format!("user {} cannot log in: {}", user.name, error.root_cause()),
+            format!("user {} cannot log in: {}", user.name, error.cause()),
             "create the role there with LOGIN, CONNECT and the password in [[users]], and allow it in pg_hba.conf",
         )
     })

@@ -153,7 +153,7 @@ mod tests {
         let path = folder.path().to_owned();
         assert_eq!(refusal(&path, None), "another `pgweave dev` is using it");
         let config = Config::load(&folder.write_config("[::1]:7", &[5, 6]).unwrap()).unwrap();
-        assert_eq!((config.listen.as_str(), config.shards[1].port()), ("[::1]:7", 6));
+        assert_eq!((config.listen.as_str(), config.shards[1].url.addresses[0].port), ("[::1]:7", 6));
         drop(folder);
         assert!(!path.exists());
     }

@@ -58,7 +58,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         if let Some(server) = started.transpose()? {
             tracing::info!("ready; press Ctrl-C to stop");
             writeln!(io::stdout(), "{}", url(server.address(), folder.app_password()))?;
-            server.run(stop.clone().cancelled_owned()).await;
+            stop.cancelled().await;
         }
         Ok(())
     }

@@ -18,16 +18,13 @@ use tokio::{
     process::{Child, Command},
     time::{Instant, sleep, timeout},
 };
-use tokio_postgres::Client;
+use tokio_postgres::{Client, NoTls};
 
 use super::{
     APP,
     folder::{Folder, write_private},
 };
-use crate::{
-    admin::login::connect,
-    inspect::programs::{Programs, run},
-};
+use crate::inspect::programs::{Programs, run};
 
 const LOCALE: &str = if cfg!(target_os = "macos") { "en_US.UTF-8" } else { "C.UTF-8" };
 const SETTINGS: [&str; 4] = [
@@ -135,7 +132,9 @@ impl<'a> LocalShard<'a> {
             .dbname("postgres")
             .user("postgres")
             .password(self.folder.superuser_password());
-        connect(&login, Duration::from_secs(5)).await
+        let (client, connection) = timeout(Duration::from_secs(5), login.connect(NoTls)).await??;
+        tokio::spawn(connection);
+        Ok(client)
     }
 
     fn command(&self, program: &str) -> Command {

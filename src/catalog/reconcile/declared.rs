@@ -46,7 +46,7 @@ impl<'a> Draft<'a> {
         applied.map_err(|need| {
             let Need::Fail(error) = need else { return need };
             let message = format!("the shard map's rule for \"{}\" cannot hold: {}", rule.name, error.message());
-            error.with(b'M', message).hint("Change or remove that [[tables]] entry, and restart pgweave.").into()
+            error.with(b'M', message).hint("Change or remove that [[tables]] entry, and reload pgweave.").into()
         })
     }
 
@@ -134,7 +134,7 @@ impl<'a> Draft<'a> {
         match self.placed.contains_key(table) {
             true => Err(SqlError::refusal(
                 reason,
-                "A foreign key, its partitioned table or the shard map places it. Change that first.",
+                "A foreign key, its partitioned table or the shard map places it. Change that, or name all linked tables in one SELECT.",
             )),
             false => Ok(()),
         }
@@ -183,12 +183,12 @@ impl<'a> Draft<'a> {
 
     fn distribute(&mut self, relation: &Relation, key: Vec<String>, colocation: Colocation) -> Result<()> {
         let families = key_families(relation, &key)?;
-        let current = self.group_of(relation.oid).ok().and_then(|id| self.map.group(id));
+        let current = self.group_of(relation.oid).ok().and_then(|id| self.map.group(id)).cloned();
         let group = match colocation {
             Colocation::With(other) => self.group_of(other)?,
             Colocation::Default(buckets) | Colocation::Apart(buckets) => {
                 check_buckets(buckets)?;
-                let kept = current.filter(|group| buckets.is_none_or(|count| count == group.bucket_count()));
+                let kept = current.as_ref().filter(|group| buckets.is_none_or(|count| count == group.bucket_count()));
                 match kept.filter(|group| group.families == families && group.order.is_none()) {
                     Some(group) => group.id,
                     None => {
@@ -201,6 +201,15 @@ impl<'a> Draft<'a> {
         if self.map.group(group).is_none_or(|group| group.families != families) {
             let message = format!("\"{}\" cannot be colocated with a table whose key has another type", relation.name);
             return Err(SqlError::new(SqlState::DATATYPE_MISMATCH, message).hint("Give both keys the same type."));
+        }
+        if let Some(current) = current.filter(|current| [Some(current.id), current.joins].contains(&Some(group))) {
+            let id = current.id;
+            self.declare(relation, Placed::Keyed { group: id, key })?;
+            // An earlier call may have stopped half way.
+            if self.changes.is_online && self.map.job.is_none() {
+                self.map.resume(id);
+            }
+            return Ok(());
         }
         self.declare(relation, Placed::Keyed { group, key })
     }

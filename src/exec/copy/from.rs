@@ -1,6 +1,7 @@
 //! `COPY ... FROM STDIN`. For a distributed table the proxy finds only the key's field of each row, and passes the
 //! row on as it came. Keys that it cannot read exactly, and defaults that it must supply, Postgres computes in batches.
 
+use crate::catalog::Draws;
 use crate::exec::moves::Use;
 use std::sync::Arc;
 
@@ -72,6 +73,8 @@ impl Executor {
         let catalog = self.scope.catalog.clone();
         let effects =
             table.as_ref().map(|table| check_table_use(&catalog, table, true)).transpose()?.unwrap_or_default();
+        self.txn.sequences.expect(&effects.draws);
+        self.txn.sequences.expect(&table.as_ref().map_or_else(Draws::any, |table| catalog.draws_of_defaults(table)));
         let mut changed = table.iter().chain(effects.writes.iter().filter_map(|&oid| catalog.table(oid)));
         if changed.any(|table| !catalog.indexes_of(table).is_empty()) {
             self.expect_entries();
@@ -184,7 +187,7 @@ impl Executor {
             .defaults
             .get("server_version")
             .and_then(|version| version.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
-        let splitter = Splitter::new(dialect, self.txn.cluster.config.limits.message_size, version.unwrap_or(15));
+        let splitter = Splitter::new(dialect, self.txn.cluster.config().limits.message_size, version.unwrap_or(15));
         self.out.describe(request.describe, None, request.formats);
         put::copy_response(&mut self.out.buffer, b'G', binary, columns.len());
         Ok(Progress::CopyIn(Box::new(CopyIn::Split(Box::new(Split { splitter, router })))))

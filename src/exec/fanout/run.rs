@@ -213,6 +213,7 @@ impl Executor {
         } else {
             shards.iter().chain(read.iter().filter(|_| reads > 0)).collect::<ShardSet>().len()
         };
+        self.served_by = shards.first().unwrap_or(run.any);
         let is_gathered = plan.stages.iter().any(|stage| stage.fragment.work == Work::Read);
         self.reach = (
             if touched <= 1 {
@@ -249,7 +250,7 @@ impl Executor {
         Spool::new(
             &planned.plan.stages,
             self.scope.catalog.map.shards.len(),
-            self.txn.cluster.config.limits.gather_size,
+            self.txn.cluster.config().limits.gather_size,
         )
     }
 
@@ -374,7 +375,7 @@ impl Executor {
     /// A write says that it has its snapshot before it can wait for a row. So does any other answer.
     async fn await_snapshots(&mut self, feeds: &mut Feeds, pass: GatePass) -> Result<()> {
         let mut silent = feeds.live.clone();
-        let limit = self.txn.cluster.config.limits.shard_timeout;
+        let limit = self.txn.cluster.config().limits.shard_timeout;
         let waiting = async {
             while !silent.is_empty() {
                 let (shard, frame) = self.txn.next_from(&silent).await?;

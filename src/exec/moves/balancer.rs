@@ -44,7 +44,7 @@ impl Service {
         let mut chores =
             Chores { service: self.clone(), history: History::default(), balanced: Instant::now(), tidied: (0, None) };
         loop {
-            tokio::time::timeout(ROUND.min(self.cluster.config.balancer.interval), self.job_posted.notified())
+            tokio::time::timeout(ROUND.min(self.cluster.config().balancer.interval), self.job_posted.notified())
                 .await
                 .ok();
             if let Err(error) = Box::pin(chores.attend()).await {
@@ -75,7 +75,7 @@ impl Chores {
                 self.tidied.0 = catalog.version;
             }
         }
-        let (settings, since) = (&cluster.config.balancer, self.balanced.elapsed());
+        let (settings, since) = (&cluster.config().balancer, self.balanced.elapsed());
         if !settings.enabled
             || since < settings.interval
             || catalog.map.groups.iter().all(|group| group.order.is_none())
@@ -119,7 +119,7 @@ impl Mover {
 
     /// Splits what is too large, or else what is too busy, or else merges.
     async fn recut(&mut self, catalog: &Catalog, group: &mut Group, history: &History) -> Result<()> {
-        let (settings, open) = (self.cluster.config.balancer.clone(), catalog.map.open_shards());
+        let (settings, open) = (self.cluster.config().balancer.clone(), catalog.map.open_shards());
         let Some(distribution) =
             members(catalog, group.id).filter_map(|table| table.distribution()).find(|each| each.parent().is_none())
         else {

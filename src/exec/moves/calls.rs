@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::mover::{Mover, cancelled};
 use crate::catalog::{self, Catalog, Cut, Group, Job, Map, Point};
-use crate::cluster::journal;
+use crate::cluster::{Interrupt, journal};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Executor;
 use crate::moves::{Sizes, drain, legs, rebalance};
@@ -237,10 +237,13 @@ impl Executor {
         }
     }
 
-    /// Cancelling the statement cancels the job.
+    /// Cancelling the statement cancels the job. Losing the client does not.
     pub async fn await_job(&mut self, job: i64) -> Result<()> {
         let cluster = self.txn.cluster.clone();
         if let Err(error) = self.watch(job, "").await {
+            if error == Interrupt::Abandoned.error() {
+                return Err(error);
+            }
             journal::cancel(&cluster, job).await?;
             let asked = Instant::now();
             while self.is_under_way(job) && asked.elapsed() < LAST_LOOK {

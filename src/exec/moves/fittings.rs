@@ -15,6 +15,8 @@ use crate::sql::quote_literal;
 
 /// Other writers queue behind a lock that is waited for.
 const BRIEF_WAIT: &str = "100ms";
+/// Autovacuum yields only to one who has waited for `deadlock_timeout`. No writer queues behind that lock.
+const VACUUM_WAIT: &str = "3s";
 const LONGEST_REST: Duration = Duration::from_secs(2);
 
 const GUARD: &str = "SELECT CASE WHEN tgnargs > 0 THEN '2' WHEN tgtype & 4 > 0 THEN '1' END \
@@ -54,6 +56,8 @@ impl Mover {
 
     /// Gives the table the catalog's guard, and runs `sql`, in a transaction of its own.
     async fn refit(&mut self, catalog: &Catalog, shard: ShardId, table: &Arc<Table>, sql: &str) -> Result<()> {
+        self.session.txn.settings.set("lock_timeout", Some(VACUUM_WAIT), true);
+        self.run_as_own(shard, &format!("LOCK TABLE ONLY {} IN SHARE UPDATE EXCLUSIVE MODE", table.sql_name())).await?;
         self.session.txn.settings.set("lock_timeout", Some(BRIEF_WAIT), true);
         self.run_as_own(shard, &format!("LOCK TABLE ONLY {} IN EXCLUSIVE MODE; {sql}", table.sql_name())).await?;
         if self.number(&self.own_hand(shard), "SELECT version::text FROM pgweave.map", "").await?

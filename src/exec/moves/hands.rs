@@ -11,9 +11,9 @@ use crate::backend::ShardSql;
 use crate::catalog::{Catalog, Table};
 use crate::error::Result;
 use crate::exec::index::text_array;
-use crate::index::STYLES;
+use crate::index::{STYLES, hand_over_sql};
 use crate::placement::{ShardId, ShardSet};
-use crate::sql::{quote_literal, quote_name};
+use crate::sql::quote_literal;
 use crate::wire::{Arguments, Formats, Row};
 
 /// A function that runs any query, and the token that opens it.
@@ -67,9 +67,9 @@ impl Mover {
                 sql += &format!(
                     "CREATE FUNCTION {function}(text, text, text, text[]) RETURNS SETOF record LANGUAGE plpgsql SECURITY DEFINER \
                      SET search_path = pg_catalog, \"$user\", public, pg_temp SET row_security = off SET xmloption = content \
-                     SET jit = off SET enable_seqscan = off {STYLES} AS {}; ALTER FUNCTION {function} OWNER TO {};",
+                     SET jit = off SET enable_seqscan = off {STYLES} AS {}; {}",
                     quote_literal(&body),
-                    quote_name(&table.owner)
+                    hand_over_sql(&format!("{function}(text, text, text, text[])"), &table.owner)
                 );
                 Hand { shard, function, token: token.into() }
             });

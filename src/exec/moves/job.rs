@@ -42,6 +42,16 @@ fn is_passing(error: &SqlError) -> bool {
     ["08", "57", "25P03"].iter().any(|class| error.is_in(class)) || codes.iter().any(|code| error.is(code))
 }
 
+fn with_hint(error: SqlError) -> SqlError {
+    if error.is(&SqlState::CHECK_VIOLATION) {
+        error.hint("A row that moves is checked anew. Mend it, or drop the NOT VALID constraint, and call again.")
+    } else if error.is(&SqlState::INSUFFICIENT_PRIVILEGE) {
+        error.hint("Rows move with the rights of their table's owner. Grant it ALL on the table, and call again.")
+    } else {
+        error
+    }
+}
+
 impl Mover {
     pub async fn run(&mut self, job: &Job) -> Result<()> {
         self.standing = journal::read(&self.cluster, job.id).await?;
@@ -90,6 +100,7 @@ impl Mover {
             Ok(()) => "done",
             Err(error) if error == cancelled() => "cancelled",
             Err(error) => {
+                let error = with_hint(error);
                 tracing::warn!("a move has failed: {}", error.message());
                 (standing.detail, standing.error) =
                     (Some(error.message().into()), serde_json::to_string(error.fields()).ok());

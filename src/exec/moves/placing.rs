@@ -87,7 +87,11 @@ impl Executor {
         let moving = |catalog: &Catalog| catalog.map.groups.iter().map(|group| group.moving().count()).sum::<usize>();
         let tables = Vec::from_iter(new.placed_anew(base).filter(|table| table.distribution().is_some()));
         let (mut map, purpose) = match new.before_spreading(base) {
-            _ if moving(&new) > moving(base) && tables.is_empty() => (new.map.clone(), purpose("split", &[])),
+            _ if moving(&new) > moving(base) && tables.is_empty() => {
+                let resumes =
+                    new.map.groups.iter().any(|group| group.joins.is_some() && group.moving().next().is_some());
+                (new.map.clone(), if resumes { "go on distributing".into() } else { purpose("split", &[]) })
+            }
             Some(map) if self.heap_sizes(base, &tables).await? > 0 => (map, purpose("distribute", &tables)),
             _ => return Ok(new),
         };

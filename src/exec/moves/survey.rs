@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::hands::number;
+use super::hands::{is_forced, number};
 use super::mover::Mover;
 use crate::catalog::{Catalog, Group, MOST_RANGES, Point, RelationKind, Table};
 use crate::error::Result;
@@ -44,7 +44,11 @@ impl Mover {
                         group.owners.iter().filter(|&&owner| owner == shard.0 && group.order.is_some()).count();
                     let whole = self.heap_size(shard, table).await?;
                     let share = (SAMPLE.max(ranges as u64 * SAMPLE_OF_RANGE) as f64 / whole as f64).min(1.0);
-                    if whole > 0 {
+                    if is_forced(catalog, table) {
+                        // Reading its rows would lock it.
+                        let own = Vec::from_iter((0..parts.len()).filter(|&part| group.owners[part] == shard.0));
+                        own.iter().for_each(|&part| parts[part] += whole / own.len() as u64);
+                    } else if whole > 0 {
                         for row in self.sample(catalog, shard, table, &sizes_sql(catalog, table, share), 2).await? {
                             let part = row.text(0).and_then(|part| parts.get_mut(part.parse::<usize>().ok()?));
                             part.into_iter().for_each(|size| *size += (number(&row, 1) as f64 / share) as u64);

@@ -10,7 +10,7 @@ use super::hands::Hands;
 use super::job::superseded;
 use super::mover::Mover;
 use crate::catalog::Catalog;
-use crate::cluster::lock;
+use crate::cluster::{journal, lock};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::index::text_array;
 use crate::moves::Freight;
@@ -88,9 +88,24 @@ impl Mover {
             return Ok(true);
         }
         self.standing.detail = Some("waiting for transactions that have written the moving keys".into());
-        self.rest(*wait * 2).await?;
+        journal::post_pause(&self.cluster, self.standing.id, asked.elapsed()).await?;
+        // To try again before these have ended would only hold up the others.
+        let slow = self.turnstile_holders(cargo.source).await?;
+        self.rest(*wait).await?;
+        while self.turnstile_holders(cargo.source).await?.iter().any(|holder| slow.contains(holder)) {
+            self.rest(FIRST_WAIT).await?;
+        }
         *wait = wait.mul_f64(1.2).min(LONGEST_WAIT);
         Ok(false)
+    }
+
+    async fn turnstile_holders(&mut self, source: ShardId) -> Result<Vec<String>> {
+        let (class, object) = lock::TURNSTILE;
+        let sql = format!(
+            "SELECT virtualtransaction FROM pg_locks WHERE (locktype, classid, objid, granted) = ('advisory', {class}, {object}, true) \
+             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+        );
+        self.texts(&self.own_hand(source), &sql, "", &[]).await
     }
 }
 

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::catalog::{Catalog, Changes, Placement, Table};
+use crate::catalog::{Catalog, Changes, Draws, Placement, Table};
 use crate::cluster::lock;
 use crate::error::{Result, SqlError};
 use crate::exec::relay::Relayed;
@@ -33,6 +33,7 @@ impl Executor {
         }
         self.txn.open_implicit();
         self.txn.progress.is_ddl = true;
+        self.txn.sequences.expect(&Draws::any());
         self.txn.join(ShardId::HOME).await?;
         let base = match self.txn.state.draft.clone() {
             Some(draft) => draft.catalog.clone(),

@@ -43,7 +43,7 @@ impl Executor {
     ) -> Result<(Catalog, Vec<String>)> {
         let cluster = self.txn.cluster.clone();
         loop {
-            match catalog::reconcile(base, &snapshot, changes, &cluster.config.tables) {
+            match catalog::reconcile(base, &snapshot, changes, &cluster.config().tables) {
                 Ok(done) => return Ok(done),
                 Err(Need::Fail(error)) => return Err(error),
                 Err(Need::Answer(sql)) => {

@@ -62,6 +62,12 @@ impl Executor {
                 moving.extend((!holders.is_empty()).then_some((*table, holders)));
             }
             moving.sort_by_key(|(table, _)| new.depth(table));
+            if let Some((table, _)) = moving.first().filter(|(table, _)| committed.table(table.oid).is_some()) {
+                let name = &table.name;
+                self.out
+                    .report(&format!("table \"{name}\" is locked until its rows have moved and this transaction ends"))
+                    .await;
+            }
             self.move_rows(old, new, &moving).await?;
             self.restore_security(&forced).await?;
         }

@@ -11,6 +11,10 @@ use crate::txn::Draft;
 
 /// At start-up, other work's locks are not waited for long.
 const START_LOCK_TIMEOUT: &str = "2s";
+const USED_SEQUENCES: &str = "SELECT format('%I.%I', schemaname, sequencename), last_value FROM pg_sequences \
+                              WHERE last_value IS NOT NULL AND schemaname <> 'pgweave'";
+const ADVANCE_SEQUENCE: &str = "SELECT setval(seqrelid, $2) FROM pg_sequence WHERE seqrelid = to_regclass($1) \
+                                AND (($2::bigint - pg_sequence_last_value(seqrelid)::numeric) * seqincrement > 0) IS NOT FALSE";
 
 impl Executor {
     /// At start-up: takes in new shards, rules of the shard map, and whatever was changed directly on the home shard.
@@ -25,7 +29,7 @@ impl Executor {
         anyhow::ensure!(passing && known.shards() == self.txn.cluster.shard_ids().collect(), error);
         // The stored catalog is whole. The rules are still held against it.
         if let Err(Need::Fail(error)) =
-            catalog::reconcile(&known, &known.snapshot, &Changes::default(), &self.txn.cluster.config.tables)
+            catalog::reconcile(&known, &known.snapshot, &Changes::default(), &self.txn.cluster.config().tables)
         {
             return Err(error.into());
         }
@@ -99,10 +103,21 @@ impl Executor {
                 _ => {}
             }
         }
+        self.adopt_sequences(&added).await?;
         self.move_rows(&found, &found, &copies).await?;
         let guarded: Vec<&Arc<Table>> = found.tables().filter(|table| table.distribution().is_some()).collect();
         self.install_guards(&found, &found, &guarded).await?;
         self.furnish_shards(&found, &added).await?;
         Catalog::new(stored.version, map, snapshot).map(Arc::new)
+    }
+
+    /// Values now come from the home shard, which must not repeat those that the others have given out.
+    async fn adopt_sequences(&mut self, added: &ShardSet) -> Result<()> {
+        let replies = self.txn.run_on(added, USED_SEQUENCES).await?;
+        let connection = self.txn.request(ShardId::HOME)?;
+        for row in replies.iter().flatten().flat_map(|reply| &reply.rows) {
+            connection.run_text(ADVANCE_SEQUENCE, &[0, 1].map(|column| row.text(column).unwrap_or_default()));
+        }
+        connection.finish().await.map(drop)
     }
 }

@@ -2,6 +2,8 @@
 
 pub mod control;
 pub mod cursor;
+mod home;
+mod listen;
 pub mod prepared;
 pub mod scope;
 mod settings;

@@ -32,7 +32,7 @@ impl Executor {
         }
         if !name.is_empty()
             && self.prepared.len() - usize::from(self.prepared.contains_key(""))
-                >= self.txn.cluster.config.limits.prepared_per_client
+                >= self.txn.cluster.config().limits.prepared_per_client
         {
             let message = "the session has as many prepared statements as limits.prepared_per_client allows";
             return Err(
@@ -133,12 +133,18 @@ impl Executor {
         };
         let sql = format!("SELECT {}", spans.iter().zip(&types).map(value).collect::<Vec<_>>().join(", "));
         let effects = catalog.effects_of_text(&sql);
-        if effects.dynamic || effects.changes || effects.unsupported.is_some() || effects.tables().next().is_some() {
+        if effects.dynamic
+            || effects.changes
+            || effects.draws.recalls
+            || effects.unsupported.is_some()
+            || effects.tables().next().is_some()
+        {
             return Err(SqlError::refusal(
                 "an argument of EXECUTE cannot use tables or the session's state",
                 "Select the value first.",
             ));
         }
+        self.txn.sequences.expect(&effects.draws);
         let shard = if effects.home { crate::placement::ShardId::HOME } else { self.txn.side_shard() };
         let rows = self.ask_on(shard, &sql, outer.parameter_types(), given, &Formats::Text).await?;
         let values =

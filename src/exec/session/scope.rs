@@ -64,12 +64,14 @@ pub struct ScopeKey {
     catalog: u64,
     role: Role,
     settings: Vec<Option<String>>,
+    /// The limits on depth and operators.
+    bounds: (usize, usize),
 }
 
 impl Scope {
     pub fn blank(cluster: &Cluster) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        let limits = &cluster.config.limits;
+        let limits = &cluster.config().limits;
         Self {
             id: NEXT.fetch_add(1, Ordering::Relaxed),
             catalog: cluster.catalog(),
@@ -129,8 +131,10 @@ impl Executor {
         let values = |settings: &crate::backend::Settings| {
             Vec::from(MEANINGFUL.map(|name| settings.get(name).map(String::from)))
         };
-        let key = ScopeKey { catalog: catalog.id, role: self.txn.activity.role, settings: values(&current) };
+        let bounds = (self.txn.cluster.config().limits.nesting_depth, self.txn.cluster.config().limits.operators);
+        let key = ScopeKey { catalog: catalog.id, role: self.txn.activity.role, settings: values(&current), bounds };
         let unchanged = catalog.id == self.scope.catalog.id
+            && bounds == (self.scope.bounds.depth, self.scope.bounds.operators)
             && self.scope_settings.as_deref().map(values).as_ref() == Some(&key.settings);
         let shared = self.txn.state.draft.is_none() && !self.txn.keeps_home;
         if !unchanged {

@@ -159,26 +159,37 @@ impl Executor {
             };
             Some((constant_text(tokens, name, arguments)?.to_lowercase(), local))
         };
-        let own = conduct.set_configs.iter().map(call).collect::<Option<Vec<_>>>().ok_or_else(|| {
-            SqlError::refusal(
-                "cannot follow a set_config whose name or scope is computed",
-                "Give both as literals or parameters.",
-            )
-        })?;
+        let own = conduct
+            .set_configs
+            .iter()
+            .filter(|_| !conduct.notes_settings)
+            .map(call)
+            .collect::<Option<Vec<_>>>()
+            .ok_or_else(|| {
+                SqlError::refusal(
+                    "cannot follow a set_config whose name or scope is computed",
+                    "Give both as literals or parameters.",
+                )
+            })?;
         let in_bodies =
             conduct.settings.iter().filter(|(name, _)| !["transaction", "constraints"].contains(&name.as_str()));
-        let all: Vec<_> = own.into_iter().chain(in_bodies.cloned()).collect();
-        if let Some((name, _)) = all.iter().find(|(name, local)| *local && all.contains(&(name.clone(), false))) {
-            let reason = format!("cannot follow a statement that sets \"{name}\" both for the session and locally");
-            return Err(SqlError::refusal(reason, "Use a statement for each."));
-        }
-        match all.iter().find(|(name, _)| name == "all" || name.starts_with("transaction_")) {
-            Some((name, _)) => Err(SqlError::refusal(
-                format!("a function cannot set or reset \"{name}\""),
-                "Use a SET or RESET statement.",
-            )),
-            None => Ok(all),
-        }
+        followable(own.into_iter().chain(in_bodies.cloned()).collect())
+    }
+
+    /// What `pgweave.set_config` has set.
+    pub async fn add_noted_settings(
+        &mut self,
+        shard: ShardId,
+        mut changed: Vec<(String, bool)>,
+    ) -> Result<Vec<(String, bool)>> {
+        let take = "SELECT pg_catalog.jsonb_object_keys(nullif(pg_catalog.current_setting('pgweave.changed', true), '')::pg_catalog.jsonb); \
+                    SET LOCAL pgweave.changed = ''";
+        let replies = self.txn.run_on(&ShardSet::one(shard), take).await?;
+        let noted =
+            replies.iter().flatten().flat_map(|reply| &reply.rows).filter_map(|row| row.text(0)?.split_at_checked(1));
+        changed.extend(noted.map(|(scope, name)| (name.into(), scope == "L")));
+        self.txn.expect_settings(shard, &changed)?;
+        followable(changed)
     }
 
     pub async fn read_settings(&mut self, shard: ShardId, changed: &[(String, bool)]) -> Result<()> {
@@ -196,6 +207,20 @@ impl Executor {
             }
         }
         self.txn.note_settings(shard)
+    }
+}
+
+fn followable(all: Vec<(String, bool)>) -> Result<Vec<(String, bool)>> {
+    if let Some((name, _)) = all.iter().find(|(name, local)| *local && all.contains(&(name.clone(), false))) {
+        let reason = format!("cannot follow a statement that sets \"{name}\" both for the session and locally");
+        return Err(SqlError::refusal(reason, "Use a statement for each."));
+    }
+    match all.iter().find(|(name, _)| name == "all" || name.starts_with("transaction_")) {
+        Some((name, _)) => Err(SqlError::refusal(
+            format!("a function cannot set or reset \"{name}\""),
+            "Use a SET or RESET statement.",
+        )),
+        None => Ok(all),
     }
 }
 

@@ -1,0 +1,210 @@
+//! `LISTEN`. A notification can come from any shard, so one connection to each listens for all of the proxy's clients.
+//!
+//! Invariant: a client that may have missed one is disconnected, as it would have been by one Postgres.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+
+use super::{Activity, Cluster, GatePass, Role};
+use crate::backend::Connection;
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::ShardId;
+use crate::sql::quote_name;
+use crate::wire::Frame;
+
+const RETRY: Duration = Duration::from_millis(100);
+/// Of requests that one round trip answers, and of notifications that are passed on together.
+const BATCH: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Notifications {
+    /// By channel, then by client.
+    audience: Mutex<HashMap<String, HashMap<i32, Arc<Mailbox>>>>,
+    listeners: Mutex<HashMap<ShardId, mpsc::Sender<oneshot::Sender<()>>>>,
+}
+
+struct Mailbox {
+    activity: Arc<Activity>,
+    /// With the sum of their lengths.
+    frames: Mutex<(Vec<Frame>, usize)>,
+}
+
+/// One client's channels.
+pub struct Subscription {
+    cluster: Arc<Cluster>,
+    mailbox: Arc<Mailbox>,
+    channels: BTreeSet<String>,
+}
+
+impl Subscription {
+    pub fn new(cluster: Arc<Cluster>, activity: Arc<Activity>) -> Self {
+        Self { cluster, mailbox: Arc::new(Mailbox { activity, frames: Mutex::default() }), channels: BTreeSet::new() }
+    }
+
+    pub fn channels(&self) -> &BTreeSet<String> {
+        &self.channels
+    }
+
+    /// The shards hear of new channels at the next [`Self::catch_up`].
+    pub fn tune(&mut self, channels: &BTreeSet<String>) {
+        let (id, mut audience) = (self.mailbox.activity.key.pid, self.cluster.notifications.audience.lock());
+        for gone in self.channels.difference(channels) {
+            if audience.get_mut(gone).is_some_and(|clients| clients.remove(&id).is_some() && clients.is_empty()) {
+                audience.remove(gone);
+            }
+        }
+        for new in channels.difference(&self.channels) {
+            audience.entry(new.clone()).or_default().insert(id, self.mailbox.clone());
+        }
+        self.channels.clone_from(channels);
+    }
+
+    /// Waits until each shard that is up listens on its channels, and has passed on what was committed before.
+    pub async fn catch_up(&self) {
+        let cluster = &self.cluster;
+        let ask = async |id| {
+            let (listener, (done, answer)) = (listener(cluster, id), oneshot::channel());
+            if listener.send(done).await.is_ok() && cluster.shard(id).lease.is_up() {
+                answer.await.ok();
+            }
+        };
+        join_all(cluster.shard_ids().map(ask)).await;
+    }
+
+    pub fn take(&self) -> Vec<Frame> {
+        let (mut frames, _) = std::mem::take(&mut *self.mailbox.frames.lock());
+        frames.retain(|frame| channel_of(frame).is_some_and(|channel| self.channels.contains(channel)));
+        frames
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.tune(&BTreeSet::new());
+    }
+}
+
+fn channel_of(frame: &Frame) -> Option<&str> {
+    let mut fields = frame.fields();
+    fields.i32().and_then(|_| fields.string()).ok()
+}
+
+/// It is started when first needed.
+fn listener(cluster: &Arc<Cluster>, id: ShardId) -> mpsc::Sender<oneshot::Sender<()>> {
+    let start = || {
+        let (sender, requests) = mpsc::channel(BATCH);
+        let activity = Activity::register(cluster, Role::Own);
+        tokio::spawn(Listener { cluster: cluster.clone(), id, activity, requests, has_gap: false }.run());
+        sender
+    };
+    cluster.notifications.listeners.lock().entry(id).or_insert_with(start).clone()
+}
+
+impl Cluster {
+    /// A new shard's notifications are heard too, if any client listens.
+    pub(super) fn listen_on(self: &Arc<Self>, id: ShardId) {
+        if !self.notifications.listeners.lock().is_empty() {
+            listener(self, id);
+        }
+    }
+}
+
+struct Listener {
+    cluster: Arc<Cluster>,
+    id: ShardId,
+    activity: Arc<Activity>,
+    requests: mpsc::Receiver<oneshot::Sender<()>>,
+    /// There has been a time without a connection.
+    has_gap: bool,
+}
+
+impl Listener {
+    async fn run(mut self) {
+        loop {
+            let Err(error) = self.listen().await;
+            tracing::debug!(shard = self.cluster.shard(self.id).name(), "cannot listen: {}", error.cause());
+            self.has_gap = true;
+            timeout(RETRY, async { while self.requests.recv().await.is_some() {} }).await.ok();
+        }
+    }
+
+    async fn listen(&mut self) -> Result<std::convert::Infallible> {
+        let cluster = self.cluster.clone();
+        let (shard, audience) = (cluster.shard(self.id), &cluster.notifications.audience);
+        shard.lease.regain().await?;
+        let mut connection = Connection::open(&shard.endpoint, &shard.endpoint.own_login(), 0).await?;
+        if std::mem::take(&mut self.has_gap) {
+            let message = format!("notifications from shard \"{}\" may have been missed", shard.name());
+            let error = SqlError::new(SqlState::CONNECTION_FAILURE, message).hint("Connect and LISTEN again.");
+            audience.lock().values().flat_map(HashMap::values).for_each(|each| each.activity.dismiss(error.clone()));
+        }
+        let (mut heard, mut asked, mut frames) = (BTreeSet::new(), Vec::new(), Vec::new());
+        let mut sql = String::from("SET idle_session_timeout = 0;");
+        loop {
+            let wanted = BTreeSet::from_iter(audience.lock().keys().cloned());
+            sql.extend(heard.difference(&wanted).map(|channel: &String| format!("UNLISTEN {};", quote_name(channel))));
+            sql.extend(wanted.difference(&heard).map(|channel| format!("LISTEN {};", quote_name(channel))));
+            connection.query(&std::mem::take(&mut sql));
+            heard = wanted;
+            while connection.is_busy() || asked.is_empty() {
+                // What has been read goes out before anything more is waited for.
+                let frame = match connection.buffered()? {
+                    Some(frame) => frame,
+                    None if !frames.is_empty() => {
+                        self.pass_on(&mut frames).await;
+                        continue;
+                    }
+                    None if connection.is_busy() => connection.next().await?,
+                    None => tokio::select! {
+                        frame = connection.next() => frame?,
+                        _ = self.requests.recv_many(&mut asked, BATCH) => break,
+                    },
+                };
+                match frame.kind() {
+                    b'A' => frames.push(frame),
+                    b'E' => return Err(crate::wire::read_error(&frame)),
+                    b'Z' => {
+                        self.pass_on(&mut frames).await;
+                        asked.clear();
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    /// A notification comes with the decider's commit, so this first waits until the other shards have followed.
+    async fn pass_on(&self, frames: &mut Vec<Frame>) {
+        let cluster = &self.cluster;
+        if frames.is_empty() {
+            return;
+        }
+        let others = cluster.shard_ids().filter(|&id| id != self.id && cluster.shard(id).lease.is_up()).collect();
+        GatePass::enter(cluster, &others, &self.activity).await.ok();
+        let (audience, most) = (cluster.notifications.audience.lock(), cluster.config().limits.notification_backlog);
+        for frame in frames.drain(..) {
+            for mailbox in
+                channel_of(&frame).and_then(|channel| audience.get(channel)).into_iter().flat_map(HashMap::values)
+            {
+                let (held, bytes) = &mut *mailbox.frames.lock();
+                *bytes += frame.bytes().len();
+                if *bytes <= most {
+                    held.push(frame.clone());
+                    mailbox.activity.bell.notify_one();
+                } else {
+                    let message = "more notifications wait for this client than limits.notification_backlog allows";
+                    let error = SqlError::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, message);
+                    mailbox
+                        .activity
+                        .dismiss(error.hint("Keep a listener's transactions short, and read what it is sent."));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+-- Stand-ins for the built-in functions that would show a pooled backend's state, and the view of clients.
+-- The proxy leaves what they need in settings. Every start replaces these.
+
+-- Sequences ----------------------------------------------------------------------------------------------------------
+
+-- `currval` of those that have one: of the sequences with these names, of these tables' identity columns, or with NULL
+-- names, of all. The backend then forgets them, unless that would waste cached values or `keeps` says that it has some.
+CREATE OR REPLACE FUNCTION pgweave.take_sequences(secret text, names text[], tables oid[], keeps boolean)
+RETURNS TABLE (sequence oid, value bigint, is_last boolean, is_kept boolean)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    named text;
+    wanted oid[];
+BEGIN
+    PERFORM pgweave.authorize(secret);
+    IF names IS NULL THEN
+        wanted := ARRAY(SELECT seqrelid FROM pg_sequence);
+    ELSIF tables <> '{}' THEN
+        wanted := ARRAY(SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND classid = refclassid AND deptype = 'i'
+            AND refobjid = ANY (tables || ARRAY(SELECT pg_partition_root(each)::oid FROM unnest(tables) each)));
+    END IF;
+    FOREACH named IN ARRAY coalesce(names, '{}') LOOP
+        wanted := wanted || CASE WHEN named LIKE '%.%' THEN ARRAY[to_regclass(named)::oid]
+            ELSE ARRAY(SELECT oid FROM pg_class WHERE relname = (parse_ident(named, false))[1]::name AND relkind = 'S') END;
+    END LOOP;
+    is_kept := keeps;
+    FOREACH sequence IN ARRAY coalesce(wanted, '{}') LOOP
+        BEGIN
+            value := currval(sequence);
+            is_kept := is_kept OR (SELECT seqcache > 1 FROM pg_sequence WHERE seqrelid = sequence);
+            is_last := false;
+            CONTINUE WHEN value IS NULL;
+            BEGIN
+                is_last := value = lastval();
+            EXCEPTION WHEN object_not_in_prerequisite_state THEN
+            END;
+            RETURN NEXT;
+        EXCEPTION WHEN object_not_in_prerequisite_state OR wrong_object_type OR insufficient_privilege THEN
+        END;
+    END LOOP;
+    IF NOT is_kept THEN
+        DISCARD SEQUENCES;
+    END IF;
+END $$;
+
+-- Whatever the backend still knows is this client's own, and newer.
+CREATE OR REPLACE FUNCTION pgweave.currval(regclass) RETURNS bigint LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    earlier bigint := nullif(current_setting('pgweave.sequences', true), '')::json->'values'->>$1::oid::text;
+BEGIN
+    RETURN currval($1);
+EXCEPTION WHEN object_not_in_prerequisite_state THEN
+    IF earlier IS NULL THEN RAISE; END IF;
+    RETURN earlier;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.lastval() RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    earlier oid := nullif(current_setting('pgweave.sequences', true), '')::json->>'last';
+BEGIN
+    RETURN lastval();
+EXCEPTION WHEN object_not_in_prerequisite_state THEN
+    IF NOT EXISTS (SELECT FROM pg_sequence WHERE seqrelid = earlier) THEN RAISE; END IF;
+    RETURN pgweave.currval(earlier);
+END $$;
+
+-- Settings and channels ----------------------------------------------------------------------------------------------
+
+-- For a call whose name or scope is computed. It notes them for the proxy.
+CREATE OR REPLACE FUNCTION pgweave.set_config(text, text, boolean) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    value text := pg_catalog.set_config($1, $2, $3);
+BEGIN
+    PERFORM pg_catalog.set_config('pgweave.changed', pg_catalog.jsonb_set(
+        coalesce(nullif(pg_catalog.current_setting('pgweave.changed', true), ''), '{}')::jsonb,
+        ARRAY[pg_catalog.concat(CASE WHEN $3 THEN 'L' ELSE 'S' END, pg_catalog.lower($1))], 'null')::text, true);
+    RETURN value;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.pg_listening_channels() RETURNS SETOF text LANGUAGE sql STABLE
+AS $$ SELECT pg_catalog.json_array_elements_text(nullif(pg_catalog.current_setting('pgweave.channels', true), '')::json) $$;
+
+-- Clients ------------------------------------------------------------------------------------------------------------
+
+CREATE OR REPLACE VIEW pgweave.clients AS
+SELECT id, login, address, state, statement, seconds * interval '1 second' AS running_for, shards, backends, may_cancel
+FROM pg_catalog.json_to_recordset(nullif(pg_catalog.current_setting('pgweave.clients', true), '')::json)
+    AS rows (id int, login text, address text, state text, statement text, seconds float8, shards text[], backends int[], may_cancel boolean);
+GRANT SELECT ON pgweave.clients TO PUBLIC;
+
+-- It only asks. The proxy checks the right again.
+CREATE OR REPLACE FUNCTION pgweave.cancel_client(id int, disconnect boolean DEFAULT false) RETURNS boolean
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    allowed boolean := (SELECT may_cancel FROM pgweave.clients c WHERE c.id = cancel_client.id);
+BEGIN
+    IF coalesce(current_setting('pgweave.clients', true), '') = '' THEN
+        RAISE feature_not_supported USING MESSAGE = 'a client cannot be cancelled from inside a function or a view, or on one shard',
+            HINT = 'Make the call in a SELECT of its own, through pgweave.';
+    ELSIF NOT allowed THEN
+        RAISE insufficient_privilege USING MESSAGE = 'permission denied to cancel another login''s client',
+            HINT = 'Connect as the owner of the database, or as a member of pg_signal_backend.';
+    ELSIF allowed THEN
+        RAISE INFO USING MESSAGE = concat(id, ' ', disconnect), ERRCODE = 'PW003';
+    END IF;
+    RETURN allowed IS NOT NULL;
+END $$;

@@ -1,0 +1,55 @@
+//! A password, from the file itself, the environment or a file of its own.
+
+use std::path::Path;
+use std::{env, fmt, fs};
+
+use toml::Spanned;
+
+use super::problem::{Problem, nonempty};
+
+/// `Debug` hides it.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for Secret {
+    fn from(password: String) -> Self {
+        Secret(password)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<redacted>")
+    }
+}
+
+/// The values of `password_env` and `password_file`. `is_given` tells of a password in the file itself.
+pub fn fetch(
+    variable: Option<&Spanned<String>>,
+    file: Option<&Spanned<String>>,
+    is_given: bool,
+    folder: &Path,
+) -> Result<Option<Secret>, Problem> {
+    let Some(source) = variable.or(file) else { return Ok(None) };
+    if is_given || variable.and(file).is_some() {
+        return Err(Problem::at(source, "the password is given twice: keep one way to give it"));
+    }
+    // The value is not shown, since it may be the password itself under the wrong key.
+    let found = match variable {
+        Some(name) => env::var(name.get_ref()).map_err(|_| "the variable in `password_env` is not set".to_owned()),
+        None => fs::read_to_string(folder.join(source.get_ref()))
+            .map(|text| text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']).into())
+            .map_err(|error| format!("cannot read the `password_file`: {error}")),
+    };
+    let password = Spanned::new(source.span(), found.map_err(|cause| Problem::at(source, cause))?);
+    if password.get_ref().contains('\n') {
+        return Err(Problem::at(source, "the password has several lines"));
+    }
+    nonempty("password", &password).map(|password| Some(password.into()))
+}

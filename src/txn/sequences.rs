@@ -1,0 +1,131 @@
+//! `currval` and `lastval`, which belong to the client while the backend that drew the values serves others.
+//!
+//! Before the home shard's connection goes back to its pool, a task reads what has been drawn on it. The client waits
+//! for that only if it asks for the values.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+use tokio::task::JoinHandle;
+
+use super::Transaction;
+use crate::backend::{Connection, Pooled, ShardSql};
+use crate::catalog::Draws;
+use crate::cluster::Cluster;
+use crate::error::Result;
+use crate::placement::ShardId;
+use crate::sql::array_text;
+use crate::wire::{Arguments, Formats, Oid};
+
+#[derive(Default)]
+pub struct Sequences {
+    /// What the transaction, or the session on a connection that it keeps, may have drawn.
+    pub(super) expected: Draws,
+    /// Each task waits for the one before.
+    reading: Option<JoinHandle<Drawn>>,
+}
+
+/// As `sessions.sql` reads it.
+#[derive(Clone, Default, Serialize)]
+pub struct Drawn {
+    values: BTreeMap<Oid, i64>,
+    last: Option<Oid>,
+}
+
+impl Sequences {
+    pub fn expect(&mut self, draws: &Draws) {
+        self.expected.absorb(draws);
+    }
+
+    /// The client has drawn values, or may have.
+    pub fn is_used(&self) -> bool {
+        self.reading.is_some()
+    }
+
+    /// The connection goes back to its pool afterwards.
+    pub(super) fn read_from(&mut self, cluster: &Arc<Cluster>, mut connection: Pooled) {
+        if self.expected.may_draw() {
+            let (cluster, draws) = (cluster.clone(), self.expected.clone());
+            self.add(async move {
+                read(&cluster, &mut connection, &draws).await.inspect_err(|_| connection.condemn()).ok()
+            });
+        }
+    }
+
+    /// If the values cannot be read, no older one may stand for them.
+    fn add(&mut self, newer: impl Future<Output = Option<Drawn>> + Send + 'static) {
+        let older = self.reading.take();
+        self.reading = Some(tokio::spawn(async move {
+            let Some(newer) = newer.await else { return Drawn::default() };
+            let Some(older) = older else { return newer };
+            let mut all = older.await.unwrap_or_default();
+            all.values.extend(newer.values);
+            Drawn { last: newer.last.or(all.last), ..all }
+        }));
+    }
+}
+
+async fn read(cluster: &Cluster, connection: &mut Connection, draws: &Draws) -> Result<Drawn> {
+    if connection.is_busy() {
+        connection.drain().await?;
+    }
+    let tables = Vec::from_iter(draws.tables.iter().map(Oid::to_string));
+    let values = [
+        Some(cluster.secret.clone()),
+        (!draws.any).then(|| array_text(draws.names.iter().map(|name| &**name))),
+        Some(array_text(tables.iter().map(|oid| &**oid))),
+        Some((!connection.sequences.is_empty()).to_string()),
+    ];
+    let arguments =
+        Arguments { formats: Formats::Text, values: values.into_iter().map(|value| value.map(Into::into)).collect() };
+    connection.run(&ShardSql::once("SELECT * FROM pgweave.take_sequences($1, $2, $3, $4)", Vec::new()), &arguments);
+    let (rows, mut drawn) = (connection.rows().await?, Drawn::default());
+    let is_kept = rows.iter().any(|row| row.text(3) == Some("t"));
+    for row in &rows {
+        let Some((oid, value)) = row.text(0).and_then(|oid| oid.parse().ok().zip(row.text(1)?.parse().ok())) else {
+            continue;
+        };
+        // A value that the backend had already is another client's.
+        if !is_kept || connection.sequences.insert(oid, value) != Some(value) {
+            drawn.values.insert(oid, value);
+            drawn.last = drawn.last.filter(|_| row.text(2) != Some("t")).or((row.text(2) == Some("t")).then_some(oid));
+        }
+    }
+    Ok(drawn)
+}
+
+impl Transaction {
+    /// Leaves the home shard's backend with no values but this client's, and gives those that the client had before.
+    pub async fn recall_sequences(&mut self) -> Result<Drawn> {
+        self.join(ShardId::HOME).await?;
+        if !self.connection(ShardId::HOME)?.sequences.is_empty() {
+            let (cluster, draws) = (self.cluster.clone(), self.sequences.expected.clone());
+            let own = read(&cluster, self.request(ShardId::HOME)?, &draws).await?;
+            self.sequences.add(async { Some(own) });
+            self.clear_backend()?;
+        }
+        let Some(reading) = self.sequences.reading.take() else { return Ok(Drawn::default()) };
+        let drawn = reading.await.unwrap_or_default();
+        self.sequences.add(std::future::ready(Some(drawn.clone())));
+        Ok(drawn)
+    }
+
+    /// `DISCARD SEQUENCES`.
+    pub async fn discard_sequences(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.sequences).expected.may_draw() {
+            self.borrow(ShardId::HOME).await?;
+            self.clear_backend()?;
+            self.connection(ShardId::HOME)?.finish().await?;
+            self.shed();
+        }
+        Ok(())
+    }
+
+    fn clear_backend(&mut self) -> Result<()> {
+        let connection = self.request(ShardId::HOME)?;
+        connection.prelude_text("DISCARD SEQUENCES");
+        connection.sequences.clear();
+        Ok(())
+    }
+}
