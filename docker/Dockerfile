@@ -3,6 +3,8 @@ FROM rust:1.95-trixie AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY src src
+# Cargo.toml names them.
+COPY tests tests
 RUN cargo build --release --locked
 
 FROM debian:trixie-slim

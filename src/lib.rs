@@ -14,6 +14,8 @@ mod copy;
 mod error;
 mod exec;
 mod frontend;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod index;
 mod inspect;
 mod moves;

@@ -1,4 +1,4 @@
-//! Loading rows.
+//! Sending and reading many rows.
 
 use crate::support::{Client, Message};
 
@@ -9,4 +9,12 @@ pub fn copy(client: &mut Client, sql: &str, rows: &str) {
     rows.as_bytes().chunks(1 << 16).for_each(|chunk| client.send(&[Message::new(b'd', chunk)]));
     client.send(&[Message::new(b'c', b"")]);
     assert_eq!(client.answer().ok().tags, [format!("COPY {}", rows.lines().count())]);
+}
+
+/// Runs a query, and keeps none of its rows.
+pub fn discard(client: &mut Client, sql: &str) {
+    client.start(sql);
+    for tag in std::iter::repeat_with(|| client.receive().unwrap().tag).take_while(|&tag| tag != b'Z') {
+        assert_ne!(tag, b'E', "{sql:.100}");
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! To add one, give it a module with `Options` and `run`, and a variant of [`Benchmark`].
 
+mod growth;
 mod indexes;
 mod load;
 mod moves;
@@ -20,6 +21,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench", about = "Measures pgweave beside one plain Postgres", long_about = None)]
 enum Benchmark {
+    /// More shards, tables, clients and rows
+    Growth(growth::Options),
     /// Lookups, updates and COPY with a global index
     Indexes(indexes::Options),
     /// Draining a shard under writes
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let passed = match Benchmark::parse_from(arguments) {
+        Benchmark::Growth(options) => growth::run(&options),
         Benchmark::Indexes(options) => indexes::run(&options),
         Benchmark::Moves(options) => moves::run(&options),
         Benchmark::Payments(options) => payments::run(&options),

@@ -23,9 +23,9 @@ impl Ratios {
         let (baseline, time) = (median(baselines.split_off(1)), median(times.split_off(1)));
         let ratio = time / baseline;
         let missed = target.is_some_and(|target| ratio > target);
-        let target = target.map_or("none".to_owned(), |target| format!("{target:.1}"));
+        let target = target.map_or("none".to_owned(), |target| format!("{target:.3}"));
         let note = if missed { "  MISSED" } else { "" };
-        println!("{label:<36}{baseline:>14.3}{time:>14.3}{ratio:>8.2}{target:>8}{note}");
+        println!("{label:<36}{baseline:>14.3}{time:>14.3}{ratio:>8.3}{target:>8}{note}");
         self.all_met &= !missed;
     }
 

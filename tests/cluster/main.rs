@@ -4,6 +4,7 @@ mod commands;
 mod generated;
 mod indexes;
 mod moves;
+mod operations;
 mod placement;
 mod plans;
 mod protocol;

@@ -1,3 +1,4 @@
+-- @slow
 CREATE TABLE orgs (id int PRIMARY KEY);
 CREATE TABLE colours (id int PRIMARY KEY);
 CREATE TABLE labels (id int PRIMARY KEY, org_id int NOT NULL REFERENCES orgs ON DELETE CASCADE);

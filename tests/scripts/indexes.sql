@@ -1,3 +1,4 @@
+-- @slow
 CREATE TABLE people (tenant int NOT NULL, id bigint PRIMARY KEY, email varchar(40) UNIQUE, city text, score int DEFAULT 0);
 SELECT create_distributed_table('people', 'tenant');
 

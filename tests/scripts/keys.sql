@@ -1,3 +1,4 @@
+-- @slow
 -- Each key type: rows land where Postgres's own hash says, and every spelling of a key finds them.
 
 -- @case smallint

@@ -1,3 +1,4 @@
+-- @slow
 -- @case a moved row fires the triggers of an update
 CREATE TABLE marked (k int, trail text DEFAULT '');
 SELECT create_distributed_table('marked', 'k');

@@ -1,3 +1,4 @@
+-- @slow
 -- @plain CREATE TABLE payments (at timestamptz, id int UNIQUE, amount int, PRIMARY KEY (at, id))
 CREATE TABLE payments (at timestamptz, id int UNIQUE, amount int, PRIMARY KEY (at ASC, id))
 SPLIT AT VALUES (('2001-01-01 +00'), ('2002-01-01 +00', 731), ('2003-01-01 +00'), ('2004-01-01 +00'));

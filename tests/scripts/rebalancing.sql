@@ -1,3 +1,4 @@
+-- @slow
 -- Calls that move rows between shards.
 
 -- @case a tenant is isolated, stays put, and is set free

@@ -15,7 +15,7 @@ INSERT INTO posts DEFAULT VALUES RETURNING id;
 -- @placed posts id
 
 -- @case another session's values never show
--- @refused
+-- @error 55000
 SELECT currval('posts_id_seq');
 SELECT lastval();
 

@@ -24,7 +24,7 @@ fn writes_go_on_during_a_concurrent_build() {
         1 => writer.ok(&format!("UPDATE users SET city = 'moved{n}', tenant = tenant + 1 WHERE id = {n}")),
         _ => writer.ok(&format!("DELETE FROM users WHERE id = {n}")),
     };
-    let trap = site.relays[0].trap(Fault::Hold, Moment::After, Step { user: APP, texts: &["pgweave.fill_"] });
+    let trap = site.relays[0].trap(Fault::Hold, Moment::After, Step { user: APP, texts: &["SELECT pgweave.fill_"] });
     thread::scope(|scope| {
         scope.spawn(|| {
             let answer = client.query(BUILD);
@@ -66,7 +66,7 @@ fn a_build_whose_proxy_dies_is_cleared_away() {
     needs_pgweave!();
     let (mut site, mut client) = site(Options { relays: true, ..Options::default() });
     client.ok(FILL);
-    let steps: [&'static [&'static str]; 3] = [&["INDEX CONCURRENTLY"], &["pgweave.fill_"], &["adopt_entries"]];
+    let steps: [&'static [&'static str]; 3] = [&["INDEX CONCURRENTLY"], &["SELECT pgweave.fill_"], &["adopt_entries"]];
     for texts in steps {
         let trap = site.relays[0].trap(Fault::Hold, Moment::After, Step { user: APP, texts });
         let mut builder = site.client();

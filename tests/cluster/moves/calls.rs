@@ -91,3 +91,40 @@ fn a_duplicate_key_stops_the_work_and_drops_nothing() {
     assert_eq!(client.value("SELECT phase FROM pgweave.moves"), "failed");
     assert_eq!(client.number("SELECT count(*) FROM pgweave.ranges"), 960);
 }
+
+#[test]
+fn a_move_outlives_its_caller_and_a_second_call_finishes_a_cancelled_one() {
+    needs_pgweave!();
+    let site = Site::new();
+    let (mut client, mut caller) = (site.client(), site.client());
+    client.ok("CREATE TABLE t AS SELECT n AS k, repeat('x', 200) FROM generate_series(1, 4000) n");
+    let (distribute, is_copying) =
+        ("SELECT create_distributed_table('t', 'k')", "SELECT FROM pgweave.moves WHERE phase = 'copying'");
+    client.ok("SELECT pgweave.throttle_moves('20kB')");
+    caller.start(distribute);
+    eventually("it copies", || client.lines(is_copying).len() == 1);
+    caller.cancel();
+    assert_eq!(caller.answer().code(), Some("57014"));
+
+    caller.start(distribute);
+    eventually("it copies again", || client.lines(is_copying).len() == 1);
+    drop(caller);
+    eventually("the caller has gone", || client.number("SELECT count(*) FROM pgweave.clients") == 1);
+    client.ok("SELECT pgweave.throttle_moves(NULL)");
+    await_rest(&site);
+    assert_eq!(client.lines("SELECT phase FROM pgweave.moves ORDER BY id"), ["cancelled", "done"]);
+    assert!((0..4).all(|shard| site.shard(shard).number("SELECT count(*) FROM t") > 900));
+}
+
+#[test]
+fn adopted_shards_hand_their_sequences_to_the_home_shard() {
+    needs_pgweave!();
+    let mut site = Site::unstarted(Options::default());
+    for shard in 0..4 {
+        let rows = format!("SELECT setval('t_k_seq', {shard} % 3 * 100 + {shard} + 1); INSERT INTO t DEFAULT VALUES");
+        site.shard(shard).ok(&format!("SET ROLE app; CREATE TABLE t (k serial PRIMARY KEY); {rows}"));
+    }
+    site.restart(0);
+    site.client().ok("SELECT create_distributed_table('t', 'k')");
+    assert_eq!(site.client().number("INSERT INTO t DEFAULT VALUES RETURNING k"), 205);
+}

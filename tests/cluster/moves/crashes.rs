@@ -2,7 +2,7 @@
 
 use super::ledger::{self, DISTRIBUTE, under_traffic};
 use crate::support::Moment::{self, After, Before};
-use crate::support::{APP, Fault, Options, Site, Step, eventually, needs_pgweave};
+use crate::support::{APP, Fault, Options, Site, Step, eventually, is_thorough, needs_pgweave};
 
 /// A tenant goes back and forth between these two.
 const ENDS: [usize; 2] = [1, 2];
@@ -38,7 +38,10 @@ fn interrupt_each_step(victim: Party) {
     [site.client(), site.oracle()].iter_mut().for_each(|client| drop(client.ok(large)));
     site.client().ok(&format!("SELECT pgweave.isolate_tenant('tenants', '7', 's{}')", ENDS[0]));
     under_traffic(&mut site, victim != Party::Proxy, |site, traffic| {
-        for (turn, (place, moment, texts)) in STEPS.into_iter().enumerate() {
+        let is_own = |(place, ..): &(Party, _, _)| {
+            is_thorough() || victim == Party::Proxy || (victim == Party::Source) == (*place == Party::Source)
+        };
+        for (turn, (place, moment, texts)) in STEPS.into_iter().filter(is_own).enumerate() {
             println!("{victim:?} dies {moment:?} {texts:?} on {place:?}");
             let shard = |party| match party {
                 Party::Source => ENDS[turn % 2],

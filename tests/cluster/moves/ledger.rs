@@ -79,7 +79,9 @@ impl Traffic {
                 *client = Some(own);
                 return Some(answer.lines());
             }
-            assert!(self.may_fail, "{sql}: {answer:?}");
+            // That comes of the other writer's change of a key, with or without a move.
+            let is_overtaken = answer.error.as_ref().is_some_and(|error| error.mentions("due to a concurrent update"));
+            assert!(self.may_fail || is_overtaken, "{sql}: {answer:?}");
         }
         sleep(Duration::from_millis(50));
         None

@@ -1,7 +1,7 @@
 //! Clients share the shards' connections, and nothing else.
 
 use super::{execute, filled};
-use crate::support::{Client, Message, Site, needs_pgweave};
+use crate::support::{Client, Message, Options, Site, needs_pgweave};
 
 const SETTINGS: &str =
     "SELECT DISTINCT current_setting('TimeZone'), coalesce(current_setting('shop.who', true), '') FROM t";
@@ -65,17 +65,13 @@ fn a_session_leaves_nothing_on_its_connection() {
     let mut first = filled(&site);
     first.ok("CREATE SEQUENCE counter; SELECT nextval('counter')");
     for sql in ["CREATE TEMP TABLE scratch ()", "DECLARE held CURSOR WITH HOLD FOR SELECT 1", "LISTEN news"] {
-        let answer = first.query(sql);
-        assert!(matches!(answer.code(), None | Some("0A000")), "{answer:?}");
+        first.ok(sql);
     }
     drop(first);
     let mut second = site.client();
     assert_eq!(second.error("TABLE scratch").code(), "42P01");
     assert_eq!(second.error("FETCH held").code(), "34000");
-    assert_eq!(
-        second.error("SELECT currval('counter')").code(),
-        if crate::support::plain() { "55000" } else { "0A000" }
-    );
+    assert_eq!(second.error("SELECT currval('counter')").code(), "55000");
     assert_eq!(second.number("SELECT count(*) FROM pg_listening_channels()"), 0);
 }
 
@@ -100,4 +96,63 @@ fn many_clients_share_a_small_pool() {
     let backends =
         site.on_each_shard("SELECT FROM pg_stat_activity WHERE datname = current_database() AND usename = 'app'");
     assert!(backends.iter().all(|shard| shard.len() <= 2), "{backends:?}");
+}
+
+#[test]
+fn each_client_recalls_its_own_values_of_a_sequence() {
+    let site = Site::with_toml("[pool]\nsize = 1");
+    let mut clients = [site.client(), site.client()];
+    clients[0].ok(
+        "CREATE TABLE t (k int, id serial); SELECT create_distributed_table('t', 'k'); CREATE SEQUENCE other START 50",
+    );
+    for k in 0..6 {
+        clients[k % 2].ok(&format!("INSERT INTO t VALUES ({k})"));
+    }
+    clients[1].ok("SELECT nextval('other')");
+    let recall = "SELECT currval(pg_get_serial_sequence('t', 'id')), lastval()";
+    assert_eq!(clients.each_mut().map(|client| client.value(recall)), ["5|5", "6|50"]);
+    assert_eq!(clients[0].error("SELECT currval('other')").code(), "55000");
+    assert_eq!(clients[0].value("SELECT k FROM t WHERE id = (SELECT currval('t_id_seq'))"), "4");
+    clients[0].ok("DISCARD SEQUENCES");
+    assert_eq!(clients[0].error("SELECT lastval()").code(), "55000");
+}
+
+#[test]
+fn a_listener_hears_what_commits_on_any_shard() {
+    let site = Site::with_toml("[pool]\nsize = 1");
+    let (mut speaker, mut listener) = (filled(&site), site.client());
+    listener.ok("BEGIN; LISTEN gossip; ROLLBACK");
+    assert_eq!(listener.lines("SELECT pg_listening_channels()"), [""; 0]);
+    listener.ok("LISTEN news");
+    assert_eq!(listener.lines("SELECT pg_listening_channels()"), ["news"]);
+    speaker.ok("BEGIN; NOTIFY news, 'undone'; ROLLBACK; NOTIFY gossip");
+    for k in 1..=8 {
+        speaker.ok(&format!("SELECT pg_notify('news', k::text) FROM t WHERE k = {k}"));
+        let heard = listener.receive().unwrap();
+        assert_eq!((heard.tag, &heard.body[4..]), (b'A', format!("news\0{k}\0").as_bytes()));
+    }
+}
+
+#[test]
+fn a_sessions_advisory_lock_holds_across_proxies_and_dies_with_its_client() {
+    let site = Site::with(Options { more_proxies: 1, ..Options::default() });
+    let (mut holder, mut rival) = (site.client(), site.proxies[1].client());
+    holder.ok("SELECT pg_advisory_lock(7)");
+    assert_eq!(rival.value("SELECT pg_try_advisory_lock(7)"), "f");
+    drop(holder);
+    rival.ok("SELECT pg_advisory_lock(7)");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_idle_client_takes_at_most_32_kb() {
+    needs_pgweave!();
+    let (mut site, count) = (Site::new(), crate::support::switch("PGWEAVE_TEST_CLIENTS").unwrap_or(500));
+    filled(&site).ok("SELECT v FROM t WHERE k = 2");
+    let before = site.proxies[0].process().peak_memory();
+    let mut clients = Vec::from_iter((0..count).map(|_| site.client()));
+    clients.iter_mut().for_each(|client| assert_eq!(client.value("SELECT v FROM t WHERE k = 2"), "B"));
+    let each = (site.proxies[0].process().peak_memory() - before) / count;
+    println!("{each} bytes each");
+    assert!(each <= 32_000, "{each}");
 }

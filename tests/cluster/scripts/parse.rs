@@ -5,6 +5,7 @@ use std::{fs, mem, path::Path};
 pub struct Script {
     /// The cases leave the data as they found it, so one set-up serves every mode.
     pub is_repeatable: bool,
+    pub is_slow: bool,
     /// The first is the set-up.
     pub cases: Vec<Vec<Step>>,
 }
@@ -58,7 +59,7 @@ pub enum Expectation {
 
 impl Script {
     pub fn read(name: &str) -> Script {
-        let mut script = Script { is_repeatable: false, cases: vec![Vec::new()] };
+        let mut script = Script { is_repeatable: false, is_slow: false, cases: vec![Vec::new()] };
         script.add_file(&format!("{name}.sql"));
         script
     }
@@ -101,6 +102,7 @@ impl Script {
         match name {
             "include" => self.add_file(&format!("fixtures/{argument}")),
             "repeatable" => self.is_repeatable = true,
+            "slow" => self.is_slow = true,
             "case" => self.cases.push(Vec::new()),
             "copies" => self.push(origin, Action::Copies(argument.into())),
             "placed" => self.push(origin, Action::Placed { table: pair().0.into(), key: pair().1.into() }),

@@ -1,25 +1,26 @@
 //! Runs a script on plain Postgres and on pgweave, and reports the differences.
 
 use super::parse::{Action, Expectation, Script, Statement, Step};
-use crate::support::{Answer, Client, LOST, Mode, SHARDS, Site, compare, plain};
+use crate::support::{Answer, Client, LOST, Mode, SHARDS, Site, compare, is_thorough, plain};
 
 pub fn run(name: &str) {
     let script = Script::read(name);
     let (set_up, cases) = script.cases.split_first().unwrap();
     let mut kept = None;
-    for mode in Mode::ALL {
+    for pass in 0..if script.is_slow && !is_thorough() { 1 } else { Mode::ALL.len() } {
+        let mode = |case: usize| Mode::ALL[(pass + case) % Mode::ALL.len()];
         let site = kept.take().unwrap_or_else(|| {
             let site = Site::new();
-            report(mode, run_case(&site, mode, set_up));
+            report(run_case(&site, mode(0), set_up));
             site
         });
-        report(mode, cases.iter().flat_map(|case| run_case(&site, mode, case)).collect());
+        report(cases.iter().enumerate().flat_map(|(at, case)| run_case(&site, mode(at), case)).collect());
         kept = script.is_repeatable.then_some(site);
     }
 }
 
-fn report(mode: Mode, failures: Vec<String>) {
-    assert!(failures.is_empty(), "{} differences in mode {mode:?}\n\n{}\n", failures.len(), failures.join("\n\n"));
+fn report(failures: Vec<String>) {
+    assert!(failures.is_empty(), "{} differences\n\n{}\n", failures.len(), failures.join("\n\n"));
 }
 
 fn run_case(site: &Site, mode: Mode, steps: &[Step]) -> Vec<String> {
@@ -33,7 +34,7 @@ fn run_case(site: &Site, mode: Mode, steps: &[Step]) -> Vec<String> {
             Action::Placed { table, key } => case.check_placement(table, key),
         };
         if let Err(why) = outcome {
-            failures.push(format!("{origin}\n{why}"));
+            failures.push(format!("{origin}, in mode {mode:?}\n{why}"));
             if !case.can_go_on {
                 break;
             }

@@ -45,6 +45,11 @@ impl Login {
         self
     }
 
+    pub fn libpq_options(&self) -> String {
+        let Self { port, password, parameters } = self;
+        format!("port={port} password={password} user={} dbname={}", parameters["user"], parameters["database"])
+    }
+
     pub fn startup_packet(&self) -> Vec<u8> {
         let pairs: String = self.parameters.iter().map(|(name, value)| format!("{name}\0{value}\0")).collect();
         counted(format!("\0\x03\0\0{pairs}\0").as_bytes())

@@ -30,6 +30,11 @@ pub fn plain() -> bool {
     env::var_os("PGWEAVE_TEST_PLAIN").is_some()
 }
 
+/// Whether to run the repetitions that would not fit in CI's time.
+pub fn is_thorough() -> bool {
+    env::var_os("PGWEAVE_TEST_THOROUGH").is_some()
+}
+
 /// An environment variable's value, if it is set.
 pub fn switch<T: FromStr<Err: Debug>>(name: &str) -> Option<T> {
     env::var(name).ok().map(|text| text.parse().unwrap_or_else(|error| panic!("{name}: {error:?}")))

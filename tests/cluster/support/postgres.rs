@@ -2,7 +2,10 @@
 
 use std::{
     env, fs,
-    os::unix::{fs::chown, process::CommandExt},
+    os::unix::{
+        fs::{PermissionsExt, chown},
+        process::CommandExt,
+    },
     path::{Path, PathBuf},
     process::Command,
     sync::{Arc, LazyLock, OnceLock},
@@ -19,6 +22,8 @@ use super::{Client, Login, Process, command, eventually, free_port, fresh_path};
 /// Owns each test's database, and is no superuser.
 pub const APP: &str = "app";
 pub const ADMIN: &str = "postgres";
+/// pgweave's own login where it is no superuser. It is trusted too.
+pub const KEEPER: &str = "keeper";
 /// Of every role but [`ADMIN`], which is trusted.
 pub const PASSWORD: &str = "open-sesame";
 /// [`PASSWORD`] hashed once. The usual 4096 rounds make each login slow in a debug build.
@@ -38,7 +43,7 @@ autovacuum = off
 jit = off
 max_parallel_workers_per_gather = 0
 ";
-const HBA: &str = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n";
+const HBA: &str = "host all,replication postgres,keeper 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n";
 
 static TEMPLATE: LazyLock<PathBuf> = LazyLock::new(|| {
     let data = data_folder();
@@ -72,10 +77,40 @@ impl Server {
         server.start();
         server.admin("postgres").ok(&format!(
             "CREATE EXTENSION pg_stat_statements;
+             CREATE ROLE {KEEPER} LOGIN; GRANT SET ON PARAMETER session_replication_role TO {KEEPER};
              SELECT count(lo_unlink(lo_create(0))) FROM generate_series(1, {number} * 1009)"
         ));
         server.add_role(APP);
         Arc::new(server)
+    }
+
+    /// A running standby, which each commit here then waits for.
+    pub fn standby(&self) -> Server {
+        let (data, port) = (data_folder(), self.port.to_string());
+        let mut backup = unprivileged(&postgres_bin().join("pg_basebackup"));
+        run(backup.args(["-h", "127.0.0.1", "-p", &port, "-U", ADMIN, "-R", "-N", "-c", "fast", "-D"]).arg(&data));
+        fs::set_permissions(&data, fs::Permissions::from_mode(0o700)).unwrap();
+        let standby = Server { port: free_port(), data, process: Mutex::new(None) };
+        standby.start();
+        self.set("synchronous_standby_names", "*");
+        let is_synchronous = "SELECT FROM pg_stat_replication WHERE sync_state = 'sync'";
+        eventually("the standby is synchronous", || self.admin("postgres").lines(is_synchronous).len() == 1);
+        standby
+    }
+
+    /// Sessions take it up a moment later.
+    pub fn set(&self, name: &str, value: &str) {
+        let mut admin = self.admin("postgres");
+        admin.ok(&format!("ALTER SYSTEM SET {name} = '{value}'"));
+        admin.ok("SELECT pg_reload_conf()");
+    }
+
+    /// Puts a file in its data directory, for it alone to read.
+    pub fn write(&self, name: &str, content: &[u8]) {
+        let path = self.data.join(name);
+        fs::write(&path, content).unwrap();
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
+        chown(&path, account().map(|(user, _)| user), None).unwrap();
     }
 
     pub fn start(&self) {
@@ -84,7 +119,7 @@ impl Server {
         let mut process = Process::spawn(&mut postgres, Signal::SIGQUIT);
         eventually("Postgres starts", || {
             assert!(process.status().is_none(), "Postgres stopped: {}", process.output());
-            process.output().contains("ready to accept connections")
+            process.output().contains("ready to accept")
         });
         *self.process.lock() = Some(process);
     }
@@ -103,7 +138,8 @@ impl Server {
     }
 
     pub fn add_role(&self, name: &str) {
-        let answer = self.admin("postgres").query(&format!("CREATE ROLE {name} LOGIN PASSWORD '{VERIFIER}'"));
+        let answer =
+            self.admin("postgres").query(&format!("CREATE ROLE {name} LOGIN PASSWORD '{VERIFIER}' ROLE {KEEPER}"));
         assert!(matches!(answer.code(), None | Some("42710" | "23505")), "{answer:?}");
     }
 
@@ -161,7 +197,20 @@ fn data_folder() -> PathBuf {
     folder
 }
 
-fn run(command: &mut Command) {
+/// Gives all that it printed.
+#[track_caller]
+pub fn run(command: &mut Command) -> String {
+    try_run(command).unwrap_or_else(|output| panic!("{command:?}: {output}"))
+}
+
+pub fn try_run(command: &mut Command) -> Result<String, String> {
     let mut process = Process::spawn(command, Signal::SIGTERM);
-    assert!(process.wait().success(), "{command:?}: {}", process.output());
+    if process.wait().success() { Ok(process.output()) } else { Err(process.output()) }
+}
+
+/// One of Postgres's client programs, with the login and these further options of libpq.
+pub fn program(name: &str, login: &Login, options: &str) -> Command {
+    let mut program = command(&postgres_bin().join(name));
+    program.arg(format!("host=127.0.0.1 {} {options}", login.libpq_options()));
+    program
 }

@@ -22,6 +22,7 @@ use nix::{
 };
 
 use super::eventually;
+use std::time::Duration;
 
 const JANITOR: &str = r#"
     read -r _
@@ -76,6 +77,13 @@ impl Process {
         if self.status().is_none() {
             kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
         }
+    }
+
+    #[allow(dead_code, reason = "for the benchmarks")]
+    pub fn cpu_time(&self) -> Duration {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
+        let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
+        Duration::from_nanos(stats.map(|stat| stat.split(' ').next().unwrap().parse::<u64>().unwrap()).sum())
     }
 
     /// The most memory that it has held, in bytes.

@@ -1,6 +1,11 @@
 //! The binary under test.
 
-use std::{fs, path::Path, process::Command, thread};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
 
 use nix::sys::signal::Signal;
 
@@ -10,6 +15,7 @@ use super::{APP, Client, Login, Process, command, eventually, free_port, fresh_p
 pub struct Proxy {
     pub login: Login,
     process: Option<Process>,
+    file: PathBuf,
 }
 
 impl Proxy {
@@ -19,13 +25,23 @@ impl Proxy {
     }
 
     pub(super) fn at(login: Login) -> Proxy {
-        Proxy { login, process: None }
+        Proxy { login, process: None, file: fresh_path("config").with_extension("toml") }
     }
 
     /// Replaces any running process. `config` lacks `listen`. If start-up stops, the error is all that was printed.
     pub fn try_start(&mut self, config: &str) -> Result<(), String> {
+        self.write(config);
+        self.spawn()
+    }
+
+    #[track_caller]
+    pub fn start_again(&mut self) {
+        self.spawn().unwrap();
+    }
+
+    fn spawn(&mut self) -> Result<(), String> {
         self.kill();
-        let mut process = spawn_with_config("serve", &format!("listen = '127.0.0.1:{}'\n{config}", self.login.port));
+        let mut process = spawn_with_file("serve", &self.file);
         let mut has_exited = false;
         eventually("the proxy starts or exits", || {
             has_exited = process.status().is_some();
@@ -44,6 +60,29 @@ impl Proxy {
         if let Err(output) = self.try_start(config) {
             panic!("the proxy did not start: {output}");
         }
+    }
+
+    fn write(&self, config: &str) {
+        fs::write(&self.file, format!("listen = '127.0.0.1:{}'\n{config}", self.login.port)).unwrap();
+    }
+
+    /// With SIGHUP. The error is what it logged.
+    pub fn reload(&mut self, config: &str) -> Result<(), String> {
+        self.write(config);
+        let (process, mut log) = (self.process(), String::new());
+        let before = process.output().len();
+        process.signal(Signal::SIGHUP);
+        eventually("the proxy has read the file", || {
+            log = process.output().split_off(before);
+            log.contains("reloaded ") || log.contains("the old configuration stays")
+        });
+        if log.contains("reloaded ") { Ok(()) } else { Err(log) }
+    }
+
+    #[track_caller]
+    pub fn await_exit(&mut self) {
+        let mut process = self.process.take().expect("the proxy was running");
+        assert!(process.wait().success(), "{}", process.output());
     }
 
     pub fn process(&mut self) -> &mut Process {
@@ -83,5 +122,9 @@ pub fn pgweave() -> Command {
 pub fn spawn_with_config(subcommand: &str, config: &str) -> Process {
     let path = fresh_path("config").with_extension("toml");
     fs::write(&path, config).unwrap();
+    spawn_with_file(subcommand, &path)
+}
+
+fn spawn_with_file(subcommand: &str, path: &Path) -> Process {
     Process::spawn(pgweave().args([subcommand, "--config"]).arg(path), Signal::SIGKILL)
 }

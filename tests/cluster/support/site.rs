@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use super::{ADMIN, APP, Client, Login, PASSWORD, Proxy, Relay, Server, fresh_name, plain};
+use super::{ADMIN, APP, Client, KEEPER, Login, PASSWORD, Proxy, Relay, Server, fresh_name, plain, switch};
 
 pub const SHARDS: usize = 4;
 
@@ -24,6 +24,8 @@ pub struct Options {
     pub relays: bool,
     /// Shards that get a server of their own, which the test may crash.
     pub private: Vec<usize>,
+    /// pgweave's own login is no superuser.
+    pub is_managed: bool,
 }
 
 pub struct Site {
@@ -91,7 +93,8 @@ impl Site {
 
     pub fn url(&self, shard: usize) -> String {
         let port = self.relays.get(shard).map_or(self.servers[shard].port, |relay| relay.port);
-        format!("postgresql://{ADMIN}@127.0.0.1:{port}/{}", self.database)
+        let login = if self.options.is_managed || switch("PGWEAVE_TEST_MANAGED") == Some(1) { KEEPER } else { ADMIN };
+        format!("postgresql://{login}@127.0.0.1:{port}/{}", self.database)
     }
 
     /// To the first proxy, as [`APP`].
