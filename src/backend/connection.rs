@@ -432,6 +432,12 @@ impl Connection {
         }
     }
 
+    /// For a connection with no request in flight. Costs no system call while the backend is silent.
+    pub fn check_alive(&mut self) -> Result<()> {
+        self.poll_input().and_then(|()| self.buffered())?;
+        if self.broken { Err(self.endpoint.unavailable("The connection to it was lost.")) } else { Ok(()) }
+    }
+
     /// Ends the batch, and collects its answers, or its first error. Notices go to `notice`.
     pub async fn finish_with(&mut self, mut notice: impl FnMut(Frame)) -> Result<Vec<Reply>> {
         if !self.synced {

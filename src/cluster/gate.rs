@@ -7,10 +7,15 @@
 //!
 //! Both sides wait for gates only in shard order. A reader's waits and holds all time out, so no cycle of waits
 //! through a gate lasts.
+//!
+//! Readers of the same shards that come at about the same time share one hold, and so its round trips.
 
 use std::collections::HashSet;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use super::shard::OWN_SETTINGS;
 use super::{Activity, Cluster, Role};
@@ -22,6 +27,8 @@ use crate::wire::{Arguments, Formats};
 /// Commits queue behind a reader that waits, so it steps aside this often.
 const LOCK_TIMEOUT: &str = "250ms";
 const STEP_ASIDE: Duration = Duration::from_millis(20);
+/// A hold admits more readers for this long, unless one of this proxy's commits may be waiting for it.
+const OPEN_FOR: Duration = Duration::from_millis(10);
 
 static SETTINGS: LazyLock<Arc<Settings>> = LazyLock::new(|| {
     let mut settings = Settings::default();
@@ -33,8 +40,21 @@ static SETTINGS: LazyLock<Arc<Settings>> = LazyLock::new(|| {
 static BEGIN: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new("BEGIN", Vec::new()));
 static TRY: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new("SELECT pgweave.try_gate()", Vec::new()));
 
-/// The gates of some shards, held on connections of their own until this is dropped.
-pub struct GatePass(Vec<Pooled>);
+/// One reader's share in a hold, which ends with the last of them.
+pub struct GatePass(Arc<Shared>);
+
+/// The latest hold of each set of shards.
+#[derive(Default)]
+pub(super) struct Gates(Mutex<Vec<(ShardSet, Weak<Shared>)>>);
+
+/// Empty while the gates are being taken.
+type Shared = OnceCell<Result<Mutex<Hold>>>;
+
+/// The gates of some shards, on connections of their own.
+struct Hold {
+    connections: Vec<Pooled>,
+    since: Instant,
+}
 
 /// What a statement has read of a global index, and chosen its shards by.
 pub struct Reading {
@@ -44,44 +64,95 @@ pub struct Reading {
     pub rows: HashSet<Vec<u8>>,
 }
 
+impl Gates {
+    fn join(&self, shards: &ShardSet, is_wanted: impl Fn() -> bool) -> Arc<Shared> {
+        let is_open = |shared: &Arc<Shared>| {
+            shared.get().is_none_or(|taken| {
+                taken.as_ref().is_ok_and(|hold| hold.lock().since.elapsed() < OPEN_FOR) && !is_wanted()
+            })
+        };
+        let mut latest = self.0.lock();
+        let found = latest.iter().find(|(own, _)| own == shards).and_then(|(_, shared)| shared.upgrade());
+        found.filter(is_open).unwrap_or_else(|| {
+            let fresh = Arc::default();
+            latest.retain(|(own, shared)| own != shards && shared.strong_count() > 0);
+            latest.push((shards.clone(), Arc::downgrade(&fresh)));
+            fresh
+        })
+    }
+}
+
 impl GatePass {
     pub async fn enter(cluster: &Cluster, shards: &ShardSet, activity: &Activity) -> Result<Self> {
+        let shared = cluster.gates.join(shards, || !cluster.committing.is_empty());
+        let taking = shared.get_or_init(|| async { Box::pin(Hold::take(cluster, shards)).await.map(Mutex::new) });
+        activity.interruptible(taking).await?.as_ref().map_err(Clone::clone)?;
+        Ok(Self(shared))
+    }
+
+    /// `None` if the committed entries are no longer among those that were read. It shares its hold with nobody,
+    /// since an error in asking would end it.
+    pub async fn confirm(
+        cluster: &Cluster,
+        shards: &ShardSet,
+        activity: &Activity,
+        readings: &[Reading],
+    ) -> Result<Option<Self>> {
+        let all = shards.iter().chain(readings.iter().map(|reading| reading.shard)).collect();
+        let mut hold = activity.interruptible(Hold::take(cluster, &all)).await??;
+        Ok(hold.confirm(cluster, readings).await?.then(|| Self(Arc::new(Ok(Mutex::new(hold)).into()))))
+    }
+
+    /// An error means that a gate may have been open while the snapshots were taken.
+    pub fn leave(self) -> Result<()> {
+        self.0
+            .get()
+            .into_iter()
+            .flatten()
+            .try_for_each(|hold| hold.lock().connections.iter_mut().try_for_each(|each| each.check_alive()))
+    }
+}
+
+impl Hold {
+    async fn take(cluster: &Cluster, shards: &ShardSet) -> Result<Self> {
         let deadline = Instant::now() + cluster.config().limits.shard_timeout;
         loop {
-            let mut pass = Self(Vec::new());
+            let mut hold = Self { connections: Vec::new(), since: Instant::now() };
             for id in shards.iter() {
                 let pool = cluster.shard(id).pool(Role::Own);
-                let turn = activity.interruptible(pool.turn()).await??;
-                pass.0.push(pool.connect(turn, &SETTINGS, &SETTINGS).await?);
+                hold.connections.push(pool.connect(pool.turn().await?, &SETTINGS, &SETTINGS).await?);
             }
-            let Some(blocked) = pass.lock().await? else { return Ok(pass) };
+            let Some(blocked) = hold.lock().await? else {
+                hold.since = Instant::now();
+                return Ok(hold);
+            };
             if Instant::now() > deadline {
                 let message = format!("shard \"{blocked}\" has a transaction whose outcome is not yet known");
                 return Err(SqlError::new(SqlState::CANNOT_CONNECT_NOW, message)
                     .detail("A read of several shards could see half of it.")
                     .hint("The view pgweave.transactions says what it is waiting for."));
             }
-            drop(pass);
-            activity.interruptible(tokio::time::sleep(STEP_ASIDE)).await?;
+            drop(hold);
+            tokio::time::sleep(STEP_ASIDE).await;
         }
     }
 
     /// Gives the name of a shard whose gate stayed shut.
     async fn lock(&mut self) -> Result<Option<String>> {
-        for connection in &mut self.0 {
+        for connection in &mut self.connections {
             connection.prelude(&BEGIN);
             connection.run(&TRY, &Arguments::default());
             connection.sync();
             connection.flush().await?;
         }
         let mut first_shut = None;
-        for (index, connection) in self.0.iter_mut().enumerate() {
+        for (index, connection) in self.connections.iter_mut().enumerate() {
             if connection.rows().await?.first().and_then(|row| row.text(0)) != Some("t") {
                 first_shut.get_or_insert(index);
             }
         }
         let Some(first_shut) = first_shut else { return Ok(None) };
-        let rest = &mut self.0[first_shut..];
+        let rest = &mut self.connections[first_shut..];
         for connection in rest.iter_mut().skip(1) {
             connection.query("ROLLBACK AND CHAIN");
             connection.flush().await?;
@@ -99,11 +170,10 @@ impl GatePass {
         Ok(None)
     }
 
-    /// Whether the committed entries are still among those that were read. Its shard's gate must be held.
-    pub async fn confirm(&mut self, cluster: &Cluster, readings: &[Reading]) -> Result<bool> {
+    async fn confirm(&mut self, cluster: &Cluster, readings: &[Reading]) -> Result<bool> {
         for Reading { shard, sql, arguments, rows } in readings {
             let name = cluster.shard(*shard).name();
-            let Some(connection) = self.0.iter_mut().find(|each| each.endpoint().name() == name) else {
+            let Some(connection) = self.connections.iter_mut().find(|each| each.endpoint().name() == name) else {
                 return Ok(false);
             };
             let parsed = connection.parse(sql, |oid| oid);
@@ -117,18 +187,11 @@ impl GatePass {
         }
         Ok(true)
     }
-
-    /// Lets go. An error means that a gate may have been open while the snapshots were taken.
-    pub fn leave(mut self) -> Result<()> {
-        self.0
-            .iter_mut()
-            .try_for_each(|connection| connection.poll_input().and_then(|()| connection.buffered()).map(drop))
-    }
 }
 
-impl Drop for GatePass {
+impl Drop for Hold {
     fn drop(&mut self) {
-        for mut connection in self.0.drain(..) {
+        for mut connection in self.connections.drain(..) {
             tokio::spawn(async move {
                 connection.drain().await?;
                 connection.query("ROLLBACK");

@@ -55,6 +55,7 @@ pub struct Cluster {
     pub secret: String,
     roster: Roster,
     notifications: Notifications,
+    gates: gate::Gates,
     pub activities: DashMap<i32, Arc<Activity>>,
     /// This proxy's two-phase commits that are under way.
     pub committing: DashSet<String>,
@@ -71,6 +72,7 @@ impl Cluster {
         let cluster = Arc::new(Self {
             roster: Roster::new(&config)?,
             notifications: Notifications::default(),
+            gates: Default::default(),
             id: found.cluster_id,
             proxy: rand::random_range(1..i32::MAX),
             secret: gid::random_hex(),

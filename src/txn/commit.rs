@@ -77,7 +77,7 @@ impl Transaction {
 
     async fn commit_alone(&mut self, shard: ShardId) -> Result<()> {
         let connection = self.connection(shard)?;
-        connection.poll_input().and_then(|()| connection.buffered())?;
+        connection.check_alive()?;
         connection.query("COMMIT");
         let answer = self.finish_all(&ShardSet::one(shard)).await;
         let member = self.member(shard)?;

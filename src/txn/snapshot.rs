@@ -76,9 +76,13 @@ impl Transaction {
         if !self.needs_gate(shards) {
             return Ok(None);
         }
-        let all = shards.iter().chain(self.readings.iter().map(|reading| reading.shard)).collect();
-        let mut pass = GatePass::enter(&self.cluster, &all, &self.activity).await?;
-        if pass.confirm(&self.cluster, &self.readings).await? { Ok(Some(pass)) } else { Err(outdated()) }
+        if self.readings.is_empty() {
+            return GatePass::enter(&self.cluster, shards, &self.activity).await.map(Some);
+        }
+        Box::pin(GatePass::confirm(&self.cluster, shards, &self.activity, &self.readings))
+            .await?
+            .ok_or_else(outdated)
+            .map(Some)
     }
 
     /// Waits until the commits that have been prepared on the shards are finished there.

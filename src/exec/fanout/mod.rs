@@ -8,5 +8,6 @@ pub mod planning;
 pub mod rows;
 mod run;
 mod spool;
+mod start;
 mod together;
 mod walk;

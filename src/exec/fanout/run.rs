@@ -5,31 +5,27 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::feeds::Feeds;
 use super::planning::Planned;
 use super::rows::Sink;
 use super::spool::Spool;
 use crate::advisor::Tier;
-use crate::backend::ShardSql;
-use crate::cluster::GatePass;
 use crate::error::{Result, SqlError, SqlState};
-use crate::exec::output::is_started;
-use crate::exec::translate::{Embedded, to_shard_arguments};
+use crate::exec::translate::Embedded;
 use crate::exec::{Describe, Executor, Progress, Request, Rows, Statement, Subject};
 use crate::placement::{Key, KeyType, ShardId, ShardSet};
 use crate::plan::{Count, Fragment, Inputs, Route, Target, Work, read_key};
 use crate::txn::Block;
-use crate::wire::{Arguments, Formats, Row, put, read_error};
+use crate::wire::{Arguments, Formats, Row};
 
-/// How long a reader may keep commits waiting while it takes its snapshots. It doubles each time that it is too short.
-const FIRST_HOLD: Duration = Duration::from_millis(200);
 /// Statements that change the same rows on several shards would often deadlock, so they take turns for this long.
 const TURN_WAIT: Duration = Duration::from_secs(1);
 
 /// One execution of a plan.
 pub(super) struct Run<'a> {
     pub planned: &'a Planned,
-    arguments: &'a Arguments,
+    pub arguments: &'a Arguments,
+    /// A read can be run again, and nobody can tell.
+    pub only_reads: bool,
     pub spool: Spool,
     /// Where fragments go that any shard can run.
     any: ShardId,
@@ -122,7 +118,8 @@ impl Executor {
         let reading = || plan.fragments().filter(|fragment| fragment.work != Work::Compute);
         reading().for_each(|fragment| read.union_with(&self.fixed_shards(planned, fragment, arguments)));
         let spool = self.new_spool(planned);
-        let mut run = Run { planned, arguments, spool, any: read.first().unwrap_or_else(|| self.txn.any_shard()) };
+        let any = read.first().unwrap_or_else(|| self.txn.any_shard());
+        let mut run = Run { planned, arguments, only_reads: route.only_reads(), spool, any };
         let reads = plan.fragments().filter(|fragment| fragment.work == Work::Read).count();
         if reads > 0 {
             read.insert(run.any);
@@ -285,111 +282,6 @@ impl Executor {
             skip.unwrap_or(0),
             value(window.limit, "LIMIT", SqlState::INVALID_ROW_COUNT_IN_LIMIT_CLAUSE)?.unwrap_or(u64::MAX),
         ))
-    }
-
-    /// Sets a fragment running on its shards. All of them see each commit across shards whole, or none does.
-    pub(super) async fn start<'s>(
-        &mut self,
-        run: &Run<'_>,
-        shards: &ShardSet,
-        sql: &(dyn Fn(ShardId) -> &'s ShardSql + Sync),
-        fragment: &Fragment,
-        formats: &Formats,
-        portal: String,
-    ) -> Result<Feeds> {
-        let (catalog, mut hold) = (self.scope.catalog.clone(), FIRST_HOLD);
-        let gated = self.txn.needs_gate(shards);
-        let is_exposed = self.txn.passage.exposed.is_some() && fragment.work == Work::Read;
-        let awaits_binds = is_exposed || gated && fragment.work != Work::Store;
-        let mut feeds = Feeds::new(shards, portal);
-        let portal = feeds.portal.clone();
-        // A query takes its snapshot at Bind, and a write at Execute. Bind may first wait for a table's lock.
-        loop {
-            let pass = if gated && fragment.work == Work::Read { self.txn.enter_gate(shards).await? } else { None };
-            for shard in shards.iter() {
-                let connection = self.txn.request(shard)?;
-                let parsed = connection.parse(sql(shard), |oid| catalog.shard_oid(shard, oid));
-                let sizes: Vec<usize> = fragment.inputs.iter().map(|&input| run.spool.size(input, shard)).collect();
-                let arguments = to_shard_arguments(&catalog, shard, &run.planned.description.parameters, run.arguments);
-                connection.start_bind(&portal, parsed, &arguments, &sizes, formats);
-                for &input in &fragment.inputs {
-                    run.spool.send(input, shard, connection).await?;
-                }
-                put::formats(connection.buffer(), formats);
-                if awaits_binds {
-                    connection.request_flush();
-                    connection.flush().await?;
-                }
-            }
-            let mut unbound = if awaits_binds { shards.clone() } else { ShardSet::default() };
-            let Some(pass) = pass else {
-                self.await_binds(&mut unbound).await?;
-                break;
-            };
-            if let Ok(bound) = timeout(hold, self.await_binds(&mut unbound)).await {
-                bound.and_then(|()| pass.leave())?;
-                break;
-            }
-            drop(pass);
-            self.await_binds(&mut unbound).await?;
-            shards
-                .iter()
-                .try_for_each(|shard| self.txn.connection(shard).map(|connection| connection.close_portal(&portal)))?;
-            hold *= 2;
-        }
-        if is_exposed {
-            self.txn.confirm_route()?;
-        }
-        let is_write = matches!(fragment.work, Work::Store | Work::Modify(_));
-        let pass = if matches!(fragment.work, Work::Modify(_)) { self.txn.enter_gate(shards).await? } else { None };
-        for shard in shards.iter() {
-            let connection = self.txn.connection(shard)?;
-            if portal.is_empty() || is_write {
-                connection.execute(&portal, u32::from(!portal.is_empty()));
-            }
-            connection.sync();
-            connection.flush().await?;
-        }
-        feeds.live = shards.clone();
-        if let Some(pass) = pass {
-            self.await_snapshots(&mut feeds, pass).await?;
-        }
-        if !portal.is_empty() {
-            feeds.settle(self).await?;
-        }
-        Ok(feeds)
-    }
-
-    pub async fn await_binds(&mut self, unbound: &mut ShardSet) -> Result<()> {
-        while !unbound.is_empty() {
-            let (shard, frame) = self.txn.next_from(unbound).await?;
-            match frame.kind() {
-                b'2' => *unbound = unbound.iter().filter(|&other| other != shard).collect(),
-                b'E' => return Err(read_error(&frame).without(b'P')),
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// A write says that it has its snapshot before it can wait for a row. So does any other answer.
-    async fn await_snapshots(&mut self, feeds: &mut Feeds, pass: GatePass) -> Result<()> {
-        let mut silent = feeds.live.clone();
-        let limit = self.txn.cluster.config().limits.shard_timeout;
-        let waiting = async {
-            while !silent.is_empty() {
-                let (shard, frame) = self.txn.next_from(&silent).await?;
-                silent = silent.iter().filter(|&other| other != shard).collect();
-                if !is_started(&frame) {
-                    feeds.keep(self, shard, frame)?;
-                }
-            }
-            pass.leave()
-        };
-        let late = || {
-            SqlError::new(SqlState::QUERY_CANCELED, "a shard did not start the statement within limits.shard_timeout")
-        };
-        timeout(limit, waiting).await.map_err(|_| late())?
     }
 }
 

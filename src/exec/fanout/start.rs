@@ -1,0 +1,138 @@
+//! Starts one fragment on its shards, under their gates.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::feeds::Feeds;
+use super::run::Run;
+use crate::backend::ShardSql;
+use crate::cluster::GatePass;
+use crate::error::{Result, SqlError, SqlState};
+use crate::exec::Executor;
+use crate::exec::output::is_started;
+use crate::exec::translate::to_shard_arguments;
+use crate::placement::{ShardId, ShardSet};
+use crate::plan::{Fragment, Work};
+use crate::wire::{Formats, put, read_error};
+
+/// How long a reader may keep commits waiting while it takes its snapshots. It doubles each time that it is too short.
+const FIRST_HOLD: Duration = Duration::from_millis(200);
+
+impl Executor {
+    /// Sets a fragment running on its shards. All of them see each commit across shards whole, or none does.
+    pub(super) async fn start<'s>(
+        &mut self,
+        run: &Run<'_>,
+        shards: &ShardSet,
+        sql: &(dyn Fn(ShardId) -> &'s ShardSql + Sync),
+        fragment: &Fragment,
+        formats: &Formats,
+        portal: String,
+    ) -> Result<Feeds> {
+        let (catalog, mut hold) = (self.scope.catalog.clone(), FIRST_HOLD);
+        let gated = self.txn.needs_gate(shards);
+        let is_exposed = self.txn.passage.exposed.is_some() && fragment.work == Work::Read;
+        let awaits_binds = is_exposed || gated && fragment.work != Work::Store;
+        let mut feeds = Feeds::new(shards, portal);
+        let portal = feeds.portal.clone();
+        // Execute then travels with Bind. If the hold ends too soon, the rows are thrown away.
+        let mut is_eager = awaits_binds && run.only_reads && portal.is_empty();
+        // A query takes its snapshot at Bind, and a write at Execute. Bind may first wait for a table's lock.
+        loop {
+            let pass = if gated && fragment.work == Work::Read { self.txn.enter_gate(shards).await? } else { None };
+            for shard in shards.iter() {
+                let connection = self.txn.request(shard)?;
+                let parsed = connection.parse(sql(shard), |oid| catalog.shard_oid(shard, oid));
+                let sizes: Vec<usize> = fragment.inputs.iter().map(|&input| run.spool.size(input, shard)).collect();
+                let arguments = to_shard_arguments(&catalog, shard, &run.planned.description.parameters, run.arguments);
+                connection.start_bind(&portal, parsed, &arguments, &sizes, formats);
+                for &input in &fragment.inputs {
+                    run.spool.send(input, shard, connection).await?;
+                }
+                put::formats(connection.buffer(), formats);
+                if awaits_binds {
+                    connection.request_flush();
+                    if is_eager {
+                        connection.execute("", 0);
+                        connection.sync();
+                    }
+                    connection.flush().await?;
+                }
+            }
+            let mut unbound = if awaits_binds { shards.clone() } else { ShardSet::default() };
+            let Some(pass) = pass else {
+                self.await_binds(&mut unbound).await?;
+                break;
+            };
+            if let Ok(bound) = timeout(hold, self.await_binds(&mut unbound)).await {
+                bound.and_then(|()| pass.leave())?;
+                break;
+            }
+            drop(pass);
+            self.await_binds(&mut unbound).await?;
+            if std::mem::take(&mut is_eager) {
+                feeds.live = shards.clone();
+                while feeds.next_of_any(self).await?.is_some() {}
+                feeds = Feeds::new(shards, String::new());
+            }
+            shards
+                .iter()
+                .try_for_each(|shard| self.txn.connection(shard).map(|connection| connection.close_portal(&portal)))?;
+            hold *= 2;
+        }
+        if is_exposed {
+            self.txn.confirm_route()?;
+        }
+        let is_write = matches!(fragment.work, Work::Store | Work::Modify(_));
+        let pass = if matches!(fragment.work, Work::Modify(_)) { self.txn.enter_gate(shards).await? } else { None };
+        for shard in shards.iter().filter(|_| !is_eager) {
+            let connection = self.txn.connection(shard)?;
+            if portal.is_empty() || is_write {
+                connection.execute(&portal, u32::from(!portal.is_empty()));
+            }
+            connection.sync();
+            connection.flush().await?;
+        }
+        feeds.live = shards.clone();
+        if let Some(pass) = pass {
+            self.await_snapshots(&mut feeds, pass).await?;
+        }
+        if !portal.is_empty() {
+            feeds.settle(self).await?;
+        }
+        Ok(feeds)
+    }
+
+    pub async fn await_binds(&mut self, unbound: &mut ShardSet) -> Result<()> {
+        while !unbound.is_empty() {
+            let (shard, frame) = self.txn.next_from(unbound).await?;
+            match frame.kind() {
+                b'2' => *unbound = unbound.iter().filter(|&other| other != shard).collect(),
+                b'E' => return Err(read_error(&frame).without(b'P')),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// A write says that it has its snapshot before it can wait for a row. So does any other answer.
+    async fn await_snapshots(&mut self, feeds: &mut Feeds, pass: GatePass) -> Result<()> {
+        let mut silent = feeds.live.clone();
+        let limit = self.txn.cluster.config().limits.shard_timeout;
+        let waiting = async {
+            while !silent.is_empty() {
+                let (shard, frame) = self.txn.next_from(&silent).await?;
+                silent = silent.iter().filter(|&other| other != shard).collect();
+                if !is_started(&frame) {
+                    feeds.keep(self, shard, frame)?;
+                }
+            }
+            pass.leave()
+        };
+        let late = || {
+            SqlError::new(SqlState::QUERY_CANCELED, "a shard did not start the statement within limits.shard_timeout")
+        };
+        timeout(limit, waiting).await.map_err(|_| late())?
+    }
+}
