@@ -46,6 +46,8 @@ pub struct Connection {
     copying: bool,
     status: u8,
     broken: bool,
+    /// Of its pool, when it was opened.
+    pub(super) generation: usize,
     /// A statement has noted entries of a global index, which nobody has taken yet.
     pub has_entries: bool,
     /// While it is measured: the sums, when the open request was sent, and how many rows its statement has returned.
@@ -108,6 +110,7 @@ impl Connection {
                 copying: false,
                 status: b'I',
                 broken: false,
+                generation: 0,
                 has_entries: false,
                 meter: None,
                 key: BackendKey::default(),
@@ -151,6 +154,12 @@ impl Connection {
     pub fn has_hung_up(&mut self) -> bool {
         let mut cx = Context::from_waker(Waker::noop());
         !self.input.is_empty() || self.input.poll_fill(&mut cx, &mut self.stream).is_ready()
+    }
+
+    /// Says goodbye, so that the server logs no lost client.
+    pub async fn close(mut self) {
+        put::empty(self.buffer(), b'X');
+        self.flush().await.ok();
     }
 
     /// Keeps it from being used again.

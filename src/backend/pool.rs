@@ -19,6 +19,7 @@ pub struct Pool {
     login: Mutex<(Login, PoolConfig)>,
     /// Statements that wait for a turn.
     waiting: AtomicUsize,
+    generation: AtomicUsize,
     turns: Arc<Semaphore>,
     /// The most recently used is last. Few backends then do the work, and stay in the processor's caches.
     #[expect(clippy::vec_box, reason = "connections move in and out on every statement")]
@@ -52,6 +53,7 @@ impl Pool {
             endpoint,
             login: Mutex::new((login, config)),
             waiting: AtomicUsize::new(0),
+            generation: AtomicUsize::new(0),
             turns,
             idle: Mutex::default(),
         })
@@ -62,7 +64,7 @@ impl Pool {
         let (size, pool) = (config.size, self.clone());
         let (old_login, old) = std::mem::replace(&mut *self.login.lock(), (login.clone(), config));
         if old_login.user != login.user {
-            self.idle.lock().clear();
+            self.renew();
         }
         self.turns.add_permits(size.saturating_sub(old.size));
         tokio::spawn(async move {
@@ -95,16 +97,27 @@ impl Pool {
     pub async fn connect(self: &Arc<Self>, turn: Turn, settings: &Arc<Settings>, known: &Settings) -> Result<Pooled> {
         let connection = match self.reuse(settings, known) {
             Some(connection) => connection,
-            None => {
-                let (login, config) = self.login.lock().clone();
-                Box::new(Box::pin(Connection::open(&self.endpoint, &login, config.prepared_statements)).await?)
-            }
+            None => Box::new(Box::pin(self.open()).await?),
         };
         let mut pooled = Pooled { connection: Some(connection), pool: self.clone(), _turn: turn };
         if !pooled.settings.as_ref().is_some_and(|held| held == settings) {
             Box::pin(pooled.adopt(settings)).await?;
         }
         Ok(pooled)
+    }
+
+    /// A new connection, outside the pool.
+    pub async fn open(&self) -> Result<Connection> {
+        let ((login, config), generation) = (self.login.lock().clone(), self.generation.load(Relaxed));
+        let mut connection = Connection::open(&self.endpoint, &login, config.prepared_statements).await?;
+        connection.generation = generation;
+        Ok(connection)
+    }
+
+    /// No connection that is open now will be lent again.
+    pub fn renew(&self) {
+        self.generation.fetch_add(1, Relaxed);
+        self.idle.lock().clear();
     }
 
     fn reuse(&self, settings: &Arc<Settings>, known: &Settings) -> Option<Box<Connection>> {
@@ -123,7 +136,7 @@ impl Pool {
                 return None;
             };
             let mut connection = idle.remove(index);
-            if !connection.has_hung_up() {
+            if connection.generation == self.generation.load(Relaxed) && !connection.has_hung_up() {
                 return Some(connection);
             }
         }

@@ -222,6 +222,7 @@ impl<'a> Search<'a> {
 
     fn built_in(&mut self, name: &Name) {
         let own = self.catalog.functions(name).any(|function| function.schema != "pg_catalog");
+        self.found.home |= name.schema.as_deref() == Some("pg_temp");
         let name = name.name.as_str();
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         self.found.dynamic |= starts(&DYNAMIC);
@@ -287,6 +288,9 @@ impl<'a> Search<'a> {
             }
         }
         let found = &mut self.found;
+        if let Some(command) = &scan.session_command {
+            found.unsupported = Some(format!("{command} inside a function or a DO block"));
+        }
         found.dynamic |= scan.dynamic;
         found.draws.any |= scan.dynamic;
         found.ddl |= scan.ddl && !scan.temporary;

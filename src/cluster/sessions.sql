@@ -20,8 +20,9 @@ BEGIN
             AND refobjid = ANY (tables || ARRAY(SELECT pg_partition_root(each)::oid FROM unnest(tables) each)));
     END IF;
     FOREACH named IN ARRAY coalesce(names, '{}') LOOP
-        wanted := wanted || CASE WHEN named LIKE '%.%' THEN ARRAY[to_regclass(named)::oid]
-            ELSE ARRAY(SELECT oid FROM pg_class WHERE relname = (parse_ident(named, false))[1]::name AND relkind = 'S') END;
+        named := coalesce(replace(substring(named FROM '"((?:[^"]|"")*)"\s*$'), '""', '"'),
+            lower(substring(named FROM '([^.\s]*)\s*$') COLLATE "C"));
+        wanted := wanted || ARRAY(SELECT oid FROM pg_class WHERE relname = named::name AND relkind = 'S');
     END LOOP;
     is_kept := keeps;
     FOREACH sequence IN ARRAY coalesce(wanted, '{}') LOOP

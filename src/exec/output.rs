@@ -89,6 +89,13 @@ impl Output {
         if written { Ok(()) } else { Err(SqlError::new(SqlState::CONNECTION_FAILURE, "connection to client lost")) }
     }
 
+    /// TLS has a last message of its own.
+    pub async fn close(&mut self) {
+        if let Some(mut socket) = self.socket.take() {
+            socket.shutdown().await.ok();
+        }
+    }
+
     pub async fn flush_if_full(&mut self) -> Result<()> {
         if self.is_full() { self.flush().await } else { Ok(()) }
     }

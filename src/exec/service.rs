@@ -1,7 +1,5 @@
 //! What all clients of one proxy share. Every cache here has a bound.
 
-use crate::moves::Sampler;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use quick_cache::Weighter;
@@ -9,12 +7,14 @@ use quick_cache::sync::Cache;
 
 use super::metrics::Metrics;
 use super::query::Routed;
+use super::session::defaults::KnownDefaults;
 use super::session::scope::{Scope, ScopeKey};
 use super::{Executor, Output, Statement};
 use crate::advisor::Workload;
 use crate::backend::Settings;
 use crate::cluster::{Cluster, Role};
 use crate::config::Config;
+use crate::moves::Sampler;
 use crate::wire::Oid;
 
 const CACHE_BYTES: u64 = 32 << 20;
@@ -29,8 +29,9 @@ pub struct Service {
     /// By scope, parameter types and text.
     pub(super) statements: Cache<Vec<u8>, Arc<Statement>, Bytes>,
     pub(super) scopes: Cache<ScopeKey, Arc<Scope>>,
-
-    pub(super) logins: Cache<(Role, Settings), Startup>,
+    pub(super) defaults: Cache<Role, Arc<KnownDefaults>>,
+    /// Start-up settings, as Postgres spells them.
+    pub(super) logins: Cache<(Role, Settings), Arc<Settings>>,
     /// Held by a statement that changes the table's rows on several shards.
     pub(super) turns: Cache<Oid, Arc<tokio::sync::Mutex<()>>>,
     pub(super) workload: Workload,
@@ -41,9 +42,6 @@ pub struct Service {
     pub(super) loads: Sampler,
     pub(super) metrics: Metrics,
 }
-
-/// Start-up settings as Postgres spells them, and the parameters that it reports.
-pub(super) type Startup = (Arc<Settings>, Arc<BTreeMap<String, String>>);
 
 #[derive(Clone)]
 pub(super) struct Bytes;
@@ -69,6 +67,7 @@ impl Service {
             routes: Cache::with_weighter(CACHE_ENTRIES, CACHE_BYTES, Bytes),
             statements: Cache::with_weighter(CACHE_ENTRIES, CACHE_BYTES, Bytes),
             scopes: Cache::new(SMALL_CACHE),
+            defaults: Cache::new(SMALL_CACHE),
             logins: Cache::new(SMALL_CACHE),
             turns: Cache::new(SMALL_CACHE),
             builds: Default::default(),

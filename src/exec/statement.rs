@@ -10,6 +10,7 @@ use super::translate::to_home_columns;
 use super::{Executor, Subject};
 use crate::backend::ShardSql;
 use crate::error::{Result, SqlError, SqlState};
+use crate::placement::ShardId;
 use crate::plan::PLACEMENT_CALLS;
 use crate::sql::command::Command;
 use crate::sql::extension::{Extension, show_sql, without_dist};
@@ -89,6 +90,12 @@ impl Statement {
         self.description.get().map_or(&self.sql.types, |description| &description.parameters)
     }
 
+    /// Postgres gives it its snapshot at Bind.
+    pub fn may_be_select(&self) -> bool {
+        self.command == Command::Query
+            && !["insert", "update", "delete", "merge"].iter().any(|verb| self.tokens().is(0, verb))
+    }
+
     pub fn is_described(&self) -> bool {
         self.description.get().is_some()
     }
@@ -154,7 +161,11 @@ impl Executor {
                 return Ok(Arc::new(Description { parameters, columns }));
             }
             Command::Fetch { name, skip, .. } => {
-                let columns = self.cursor_columns(name).filter(|_| !skip);
+                let columns = match self.cursor_columns(name) {
+                    None => Box::pin(self.find_cursor(name)).await?.map(|cursor| cursor.columns),
+                    known => known,
+                };
+                let columns = columns.filter(|_| !skip);
                 return Ok(Arc::new(Description { parameters, columns }));
             }
             _ => Box::pin(self.describe_text(&statement.sql.text, &parameters)).await?,
@@ -163,8 +174,12 @@ impl Executor {
     }
 
     pub(super) async fn describe_text(&mut self, text: &str, types: &[Oid]) -> Result<Description> {
-        let (catalog, shard) = (self.scope.catalog.clone(), self.txn.borrow_any().await?);
-        let connection = self.txn.request(shard)?;
+        let shard = self.txn.borrow_any().await?;
+        self.describe_on(shard, text, types).await
+    }
+
+    pub(super) async fn describe_on(&mut self, shard: ShardId, text: &str, types: &[Oid]) -> Result<Description> {
+        let (catalog, connection) = (self.scope.catalog.clone(), self.txn.request(shard)?);
         let parsed = connection.parse(&ShardSql::once(text, types.into()), |oid| catalog.shard_oid(shard, oid));
         connection.describe(parsed);
         connection.sync();

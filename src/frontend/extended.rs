@@ -25,6 +25,8 @@ struct Portal {
     formats: Formats,
     /// The transaction that it belongs to.
     epoch: u64,
+    /// The writes of that transaction before its Bind.
+    writes: u64,
     state: State,
 }
 
@@ -134,7 +136,14 @@ impl Session {
         self.close_portal(bind.portal);
         self.portals.put(
             bind.portal,
-            Portal { statement, arguments: bind.arguments, formats: bind.results, epoch, state: State::Ready },
+            Portal {
+                statement,
+                arguments: bind.arguments,
+                formats: bind.results,
+                epoch,
+                writes: self.executor.txn.progress.writes,
+                state: State::Ready,
+            },
         );
         put::empty(&mut self.executor.out.buffer, b'2');
         Ok(())
@@ -178,7 +187,11 @@ impl Session {
                 false => Box::pin(self.describe_portal(&described)).await?,
             }
         }
-        let mut portal = self.portals.take(name, self.executor.epoch).ok_or_else(|| missing(name))?;
+        let mut portal =
+            self.portals.take(name, self.executor.epoch).ok_or_else(|| match self.executor.cursor_columns(name) {
+                Some(_) => SqlError::refusal("a cursor cannot be read with an Execute message", "Use FETCH."),
+                None => missing(name),
+            })?;
         // All up to the next Sync is one transaction. The client can expect nothing until it has sent more.
         if self.input.await_kind().await? != b'S' && !matches!(portal.statement.command, Command::Transaction(_)) {
             self.executor.open_implicit().await?;
@@ -186,6 +199,10 @@ impl Session {
         self.executor.txn.activity.check()?;
         self.executor.txn.start_statement();
         let progress = match std::mem::replace(&mut portal.state, State::Done { had_rows: true }) {
+            State::Ready if portal.writes != self.executor.txn.progress.writes && portal.statement.may_be_select() => {
+                let reason = "a query's portal cannot be first executed after a write that followed its Bind";
+                return Err(SqlError::refusal(reason, "Fetch a row before the write, or use DECLARE."));
+            }
             State::Ready => {
                 let request = Request { arguments: &portal.arguments, formats: &portal.formats, describe, max_rows };
                 self.input.attend(self.executor.serve(Subject::Statement(&portal.statement), request)).await?

@@ -36,6 +36,7 @@ impl Session {
         }
         self.executor.txn.activity.stop().await;
         Box::pin(self.executor.txn.rollback()).await;
+        self.executor.out.close().await;
     }
 
     async fn serve(&mut self) -> Result<()> {

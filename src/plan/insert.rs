@@ -116,7 +116,7 @@ impl Planner<'_> {
             return Ok(write);
         }
 
-        let Rows { from, given, mut target, work } = self.source_rows(rows.first().copied(), table, insert)?;
+        let Rows { from, given, cells, mut target, work } = self.source_rows(rows.first().copied(), table, insert)?;
         let entries = Vec::from_iter(analysis.blocks[block].arbiters.iter().map(|index| {
             let (entry, condition) = entry_sql(index);
             (index, format!("CASE WHEN {condition} THEN pgweave.to_text({entry}) END"))
@@ -126,7 +126,7 @@ impl Planner<'_> {
         for column in table.stored_columns() {
             let value = match given.iter().position(|given| given.number == column.number) {
                 Some(index) if column.identity.is_none() || insert.overriding != Some(Overriding::User) => {
-                    format!("c{}", index + 1)
+                    cells[index].clone()
                 }
                 _ => match default_sql(catalog, table, column)? {
                     Some((sql, home)) => {
@@ -262,7 +262,13 @@ impl Planner<'_> {
 
     fn source_rows<'t>(&mut self, rows: Option<BlockId>, table: &'t Table, insert: &Insert) -> Planned<Rows<'t>> {
         let Some(rows) = rows else {
-            return Ok(Rows { from: String::new(), given: Vec::new(), target: Target::Any, work: Work::Compute });
+            return Ok(Rows {
+                from: String::new(),
+                given: Vec::new(),
+                cells: Vec::new(),
+                target: Target::Any,
+                work: Work::Compute,
+            });
         };
         let query = self.query(rows)?;
         if self.live(rows).any(|source| self.analysis.sources[source].is_distributed()) {
@@ -293,6 +299,10 @@ impl Planner<'_> {
                             column,
                         ));
                     }
+                    if values.rows.len() == 1 {
+                        // Postgres computes a lone row's values and defaults together, in the order of the columns.
+                        return Ok(Rows { from: String::new(), given, cells, target, work });
+                    }
                     lines.push(format!("({})", cells.join(", ")));
                 }
                 (given, format!("VALUES {}", lines.join(", ")))
@@ -310,16 +320,17 @@ impl Planner<'_> {
                 )
             }
         };
-        let names =
-            if given.is_empty() { String::new() } else { format!(" ({})", numbered("c", given.len()).join(", ")) };
-        Ok(Rows { from: format!(" FROM ({sql}) source{names}"), given, target, work })
+        let cells = numbered("c", given.len());
+        let names = if given.is_empty() { String::new() } else { format!(" ({})", cells.join(", ")) };
+        Ok(Rows { from: format!(" FROM ({sql}) source{names}"), given, cells, target, work })
     }
 }
 
-/// The rows that the client gives, as a `FROM` clause with columns `c1`, `c2` and so on.
+/// The rows that the client gives, as a `FROM` clause and the value of each given column in it.
 struct Rows<'t> {
     from: String,
     given: Vec<&'t Column>,
+    cells: Vec<String>,
     target: Target,
     work: Work,
 }

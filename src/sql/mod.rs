@@ -16,6 +16,7 @@ mod moment;
 mod output_name;
 mod parse;
 mod quoting;
+pub mod reach;
 mod scan;
 #[cfg(test)]
 mod tests;

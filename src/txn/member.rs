@@ -182,6 +182,9 @@ impl Transaction {
             self.members[index].aside &= aside;
             return Ok(());
         }
+        if shard == ShardId::HOME {
+            self.sequences.catch_up().await;
+        }
         let connection = match self.kept.take_if(|_| shard == ShardId::HOME) {
             Some(mut kept) => {
                 Box::pin(kept.adopt(&self.settings.session)).await?;
@@ -288,6 +291,7 @@ impl Transaction {
     }
 
     pub fn note_write(&mut self, shard: ShardId) -> Result<()> {
+        self.progress.writes += 1;
         self.member(shard).map(|member| member.wrote = true)
     }
 

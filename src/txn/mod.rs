@@ -91,6 +91,8 @@ pub struct State {
 pub struct Progress {
     /// A query has run, so the isolation level is fixed.
     pub has_queried: bool,
+    /// Grows with each statement that writes.
+    pub writes: u64,
     /// The shards that have REPEATABLE READ's snapshot.
     snapshots: Option<ShardSet>,
     /// The catalog that its snapshot's rows are placed by.

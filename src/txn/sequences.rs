@@ -1,7 +1,7 @@
 //! `currval` and `lastval`, which belong to the client while the backend that drew the values serves others.
 //!
 //! Before the home shard's connection goes back to its pool, a task reads what has been drawn on it. The client waits
-//! for that only if it asks for the values.
+//! for that only when it next needs the home shard.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,8 +22,9 @@ use crate::wire::{Arguments, Formats, Oid};
 pub struct Sequences {
     /// What the transaction, or the session on a connection that it keeps, may have drawn.
     pub(super) expected: Draws,
-    /// Each task waits for the one before.
-    reading: Option<JoinHandle<Drawn>>,
+    drawn: Option<Drawn>,
+    /// Of the connection that was last given back.
+    reading: Option<JoinHandle<Option<Drawn>>>,
 }
 
 /// As `sessions.sql` reads it.
@@ -40,29 +41,34 @@ impl Sequences {
 
     /// The client has drawn values, or may have.
     pub fn is_used(&self) -> bool {
-        self.reading.is_some()
+        self.drawn.is_some() || self.reading.is_some()
     }
 
     /// The connection goes back to its pool afterwards.
     pub(super) fn read_from(&mut self, cluster: &Arc<Cluster>, mut connection: Pooled) {
         if self.expected.may_draw() {
             let (cluster, draws) = (cluster.clone(), self.expected.clone());
-            self.add(async move {
+            self.reading = Some(tokio::spawn(async move {
                 read(&cluster, &mut connection, &draws).await.inspect_err(|_| connection.condemn()).ok()
-            });
+            }));
+        }
+    }
+
+    /// Comes before the next connection is taken, which can then be the same one, with its cached values.
+    pub(super) async fn catch_up(&mut self) {
+        if let Some(reading) = &mut self.reading {
+            let newer = reading.await.ok().flatten();
+            self.reading = None;
+            self.add(newer);
         }
     }
 
     /// If the values cannot be read, no older one may stand for them.
-    fn add(&mut self, newer: impl Future<Output = Option<Drawn>> + Send + 'static) {
-        let older = self.reading.take();
-        self.reading = Some(tokio::spawn(async move {
-            let Some(newer) = newer.await else { return Drawn::default() };
-            let Some(older) = older else { return newer };
-            let mut all = older.await.unwrap_or_default();
-            all.values.extend(newer.values);
-            Drawn { last: newer.last.or(all.last), ..all }
-        }));
+    fn add(&mut self, newer: Option<Drawn>) {
+        let all = self.drawn.get_or_insert_default();
+        let Some(newer) = newer else { return *all = Drawn::default() };
+        all.values.extend(newer.values);
+        all.last = newer.last.or(all.last);
     }
 }
 
@@ -102,13 +108,10 @@ impl Transaction {
         if !self.connection(ShardId::HOME)?.sequences.is_empty() {
             let (cluster, draws) = (self.cluster.clone(), self.sequences.expected.clone());
             let own = read(&cluster, self.request(ShardId::HOME)?, &draws).await?;
-            self.sequences.add(async { Some(own) });
+            self.sequences.add(Some(own));
             self.clear_backend()?;
         }
-        let Some(reading) = self.sequences.reading.take() else { return Ok(Drawn::default()) };
-        let drawn = reading.await.unwrap_or_default();
-        self.sequences.add(std::future::ready(Some(drawn.clone())));
-        Ok(drawn)
+        Ok(self.sequences.drawn.clone().unwrap_or_default())
     }
 
     /// `DISCARD SEQUENCES`.

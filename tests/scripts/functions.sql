@@ -95,3 +95,28 @@ DELETE FROM items WHERE order_id < 9;
 TABLE products;
 TABLE regions;
 -- @copies products
+
+-- @case a function's cursor
+CREATE FUNCTION opened() RETURNS refcursor LANGUAGE plpgsql AS
+    $$DECLARE c refcursor := 'mine'; BEGIN OPEN c FOR SELECT generate_series(1, 3), 'a'; RETURN c; END$$;
+BEGIN;
+SELECT opened();
+FETCH 2 FROM mine;
+CLOSE mine;
+
+-- @error 34000
+FETCH mine;
+
+ROLLBACK;
+
+-- @case what only a session can do
+-- @refused
+DO $$BEGIN LISTEN news; END$$;
+DO $$BEGIN UNLISTEN *; END$$;
+
+-- @case large objects
+SELECT lo_create(5151);
+ALTER LARGE OBJECT 5151 OWNER TO app;
+GRANT SELECT ON LARGE OBJECT 5151 TO PUBLIC;
+COMMENT ON LARGE OBJECT 5151 IS 'kept';
+SELECT lo_unlink(5151);

@@ -64,3 +64,18 @@ INSERT INTO grown SELECT generate_series(1, 20);
 ALTER TABLE grown ADD COLUMN n serial;
 
 SELECT count(*) FROM (SELECT FROM grown g GROUP BY coalesce(to_jsonb(g) -> 'n', to_jsonb(g) -> 'k')) numbers;
+
+-- @case recalled values
+CREATE SEQUENCE "B.c" CACHE 10;
+CREATE TABLE recalls (k int, id serial, seen bigint);
+SELECT create_distributed_table('recalls', 'k');
+SELECT nextval('"B.c"');
+SELECT nextval('public."B.c"');
+SELECT currval('"B.c"'), lastval();
+INSERT INTO recalls (k) VALUES (1);
+INSERT INTO recalls (seen, k) VALUES (currval('recalls_id_seq'), 2) RETURNING *;
+INSERT INTO recalls (seen, k) VALUES (lastval(), 3), (lastval(), 4) RETURNING *;
+
+-- @case nobody else recalls them
+-- @error 55000
+SELECT currval('"B.c"');

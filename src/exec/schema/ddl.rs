@@ -1,6 +1,7 @@
 //! Changes of the schema. They run on every shard in one transaction, and what changed is then read back from
 //! `pg_catalog`, so most DDL need not be understood from its text. One transaction at a time may run DDL.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use crate::plan::Route;
 use crate::sql::Tokens;
 use crate::sql::alter::{AlterTable, dropped_tables};
 use crate::sql::command::Isolation;
+use crate::sql::reach::Reach;
 use crate::txn::Block;
 use crate::wire::{Arguments, Formats};
 
@@ -72,7 +74,12 @@ impl Executor {
 
     pub async fn ddl(&mut self, statement: &Arc<Statement>, temporary: bool, request: Request<'_>) -> Result<Progress> {
         let tokens = statement.tokens();
-        let named = self.named_tables(tokens);
+        let (named, reach) = (self.named_tables(tokens), Reach::of(tokens));
+        if reach == Reach::LargeObject {
+            self.txn.join(ShardId::HOME).await?;
+            self.txn.note_write(ShardId::HOME)?;
+            return self.relay(ShardId::HOME, Relayed::of(Subject::Statement(statement)), request).await;
+        }
         if temporary || self.names_temporary(tokens) {
             return self.temporary_ddl(statement, temporary, &named, request).await;
         }
@@ -85,8 +92,19 @@ impl Executor {
         let dropped =
             Vec::from_iter(dropped_tables(tokens).iter().filter_map(|name| self.scope.names().table(name).cloned()));
         let unindexed = self.unindex_partitions(&dropped).await?;
-        let progress = self.everywhere(&base.shards(), statement, request).await?;
+        let shards =
+            if reach == Reach::Server { self.one_of_each_server(&base.shards()).await? } else { base.shards() };
+        let progress = self.everywhere(&shards, statement, request).await?;
         self.finish_ddl(&base, Changes { unindexed, ..Changes::default() }).await.map(|()| progress)
+    }
+
+    /// A second shard on the same server would wait for the first one's commit.
+    async fn one_of_each_server(&mut self, shards: &ShardSet) -> Result<ShardSet> {
+        let replies =
+            self.txn.run_on(shards, "SELECT EXTRACT(epoch FROM pg_catalog.pg_postmaster_start_time())").await?;
+        let starts = replies.iter().map(|replies| replies.last()?.rows.first()?.value(0));
+        let mut seen = HashSet::new();
+        Ok(shards.iter().zip(starts).filter(|&(_, start)| seen.insert(start)).map(|(shard, _)| shard).collect())
     }
 
     /// Temporary objects live in the one session on the home shard that the client then keeps.

@@ -8,13 +8,13 @@ use crate::exec::translate::Embedded;
 use crate::exec::{Describe, Executor, Progress, Request, Rows, Statement, Subject};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::{Command, Direction};
-use crate::sql::quote_name;
+use crate::sql::{quote_literal, quote_name};
 use crate::txn::Block;
 use crate::txn::rerouted;
 use crate::wire::{Column, Formats, Tag};
 
 pub struct Cursor {
-    columns: Vec<Column>,
+    pub columns: Vec<Column>,
     /// How many savepoints it lies inside.
     pub depth: usize,
     pub held: bool,
@@ -106,7 +106,10 @@ impl Executor {
         direction: Direction,
         request: Request<'_>,
     ) -> Result<Progress> {
-        let mut cursor = self.cursors.remove(name).ok_or_else(|| missing(name))?;
+        let Some(mut cursor) = self.cursors.remove(name) else {
+            let mut cursor = self.find_cursor(name).await?.ok_or_else(|| missing(name))?;
+            return self.fetch_from(&mut cursor, outer, skip, direction, request).await;
+        };
         let fetched = self.fetch_from(&mut cursor, outer, skip, direction, request).await;
         self.cursors.insert(name.into(), cursor);
         fetched
@@ -155,6 +158,28 @@ impl Executor {
         Ok(Progress::Done(Tag::Counted(if skip { "MOVE" } else { "FETCH" }, sent)))
     }
 
+    /// One that a function has opened on a shard of this transaction.
+    pub async fn find_cursor(&mut self, name: &str) -> Result<Option<Cursor>> {
+        let (shards, name_sql) = (self.txn.joined(), quote_literal(name));
+        let sql =
+            format!("SELECT is_binary FROM pg_catalog.pg_cursors WHERE name = {name_sql} AND name !~ '^pgweave_'");
+        let replies = self.txn.run_on(&shards, &sql).await?;
+        let rows = replies.iter().map(|replies| replies.last()?.rows.first()?.text(0));
+        let (shard, binary) = match Vec::from_iter(shards.iter().zip(rows).filter(|(_, row)| row.is_some()))[..] {
+            [] => return Ok(None),
+            [(shard, binary)] => (shard, binary == Some("t")),
+            _ => {
+                return Err(SqlError::refusal(
+                    format!("several shards have a cursor \"{name}\""),
+                    "Give each cursor a name of its own.",
+                ));
+            }
+        };
+        let columns =
+            self.describe_on(shard, &format!("FETCH {}", quote_name(name)), &[]).await?.columns.unwrap_or_default();
+        Ok(Some(Cursor { columns, depth: 0, held: false, binary, place: Place::On(shard) }))
+    }
+
     pub fn cursor_columns(&self, name: &str) -> Option<Vec<Column>> {
         self.cursors.get(name).map(|cursor| cursor.columns.clone())
     }
@@ -162,7 +187,11 @@ impl Executor {
     pub async fn close_cursors(&mut self, name: Option<&str>) -> Result<()> {
         let names: Vec<String> = name.map_or_else(|| self.cursors.keys().cloned().collect(), |name| vec![name.into()]);
         for name in names {
-            match self.cursors.remove(&name).ok_or_else(|| missing(&name))?.place {
+            let cursor = match self.cursors.remove(&name) {
+                None => self.find_cursor(&name).await?,
+                known => known,
+            };
+            match cursor.ok_or_else(|| missing(&name))?.place {
                 Place::Merged(rows) => self.close(&rows),
                 Place::On(shard) => {
                     self.txn.join(shard).await?;

@@ -2,6 +2,7 @@
 
 pub mod control;
 pub mod cursor;
+pub mod defaults;
 mod home;
 mod listen;
 pub mod prepared;

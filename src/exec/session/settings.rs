@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use crate::backend::Settings;
 use crate::error::{Result, SqlError, SqlState};
-use crate::exec::service::Startup;
 use crate::exec::{Executor, Statement, Subject};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::Conduct;
@@ -44,7 +43,7 @@ fn check(name: &str, value: &str) -> Result<()> {
     }
 }
 
-fn read_sql<'a>(names: impl Iterator<Item = &'a str>) -> String {
+pub(super) fn read_sql<'a>(names: impl Iterator<Item = &'a str>) -> String {
     let calls: Vec<String> =
         names.map(|name| format!("pg_catalog.current_setting({}, true)", quote_literal(name))).collect();
     format!("SELECT {}", calls.join(", "))
@@ -53,8 +52,12 @@ fn read_sql<'a>(names: impl Iterator<Item = &'a str>) -> String {
 impl Executor {
     /// Checks the settings of a start-up message, and makes them the ones that RESET goes back to.
     pub async fn log_in(&mut self, given: Settings) -> Result<()> {
-        let key = (self.txn.activity.role, given);
-        let (settings, reported) = match self.service.logins.get(&key) {
+        let role = self.txn.activity.role;
+        let known = self.service.defaults.get_or_insert_with(&role, || Ok::<_, SqlError>(Arc::default()))?;
+        let defaults = known.get(&self.txn.cluster, role).await?;
+        let mut key = (role, defaults.pinned.clone());
+        given.names().for_each(|name| key.1.set(name, given.get(name)));
+        let settings = match self.service.logins.get(&key) {
             Some(known) => known,
             None => {
                 self.txn.start_statement();
@@ -65,27 +68,26 @@ impl Executor {
             }
         };
         self.txn.settings = SessionSettings::new(settings);
-        self.defaults = reported;
+        self.defaults = defaults.reported.clone();
         self.report_settings();
         Ok(())
     }
 
-    async fn try_startup_settings(&mut self, given: &Settings) -> Result<Startup> {
+    async fn try_startup_settings(&mut self, given: &Settings) -> Result<Arc<Settings>> {
         let shard = self.txn.borrow_any().await?;
         let changed: Vec<_> = given.names().map(|name| (name.to_owned(), true)).collect();
         self.txn.expect_settings(shard, &changed)?;
         let connection = self.txn.request(shard)?;
         given.change_from(&Settings::default(), true).iter().for_each(|change| connection.run_text(change, &[]));
         connection.run_text(&read_sql(given.names()), &[]);
-        let (rows, defaults, mut settings) =
-            (connection.rows().await?, connection.defaults.clone(), Settings::default());
+        let (rows, mut settings) = (connection.rows().await?, Settings::default());
         self.txn.shed();
         for (index, name) in given.names().enumerate() {
             let value = rows.first().and_then(|row| row.text(index)).unwrap_or_default();
             check(name, value)?;
             settings.set(name, Some(value).filter(|&value| name != "client_encoding" || value != "UTF8"));
         }
-        Ok((Arc::new(settings), Arc::new(defaults)))
+        Ok(Arc::new(settings))
     }
 
     /// Sends ParameterStatus for what has changed.
@@ -136,7 +138,7 @@ impl Executor {
             ));
         }
         if name == "session_authorization" {
-            self.txn.settings.set("role", None, local);
+            self.txn.settings.set("role", value.and(Some("none")), local);
         }
         self.txn.settings.set(name, value, local);
         Ok(())

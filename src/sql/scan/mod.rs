@@ -34,6 +34,8 @@ pub struct Scan {
     pub ddl: bool,
     /// It creates something temporary.
     pub temporary: bool,
+    /// `LISTEN`, `PREPARE` or the undoing of either.
+    pub session_command: Option<String>,
     /// `NOTIFY` or `pg_notify`.
     pub notifies: bool,
     /// Each reading of the transaction's or the statement's time, such as `now()` or `current_timestamp(3)`.
@@ -93,6 +95,14 @@ impl Scan {
             "create" | "alter" | "drop" | "grant" | "revoke" | "comment" | "security" | "reassign" | "import"
             | "refresh" => self.ddl |= is_verb(),
             "notify" => self.notifies |= is_verb(),
+            word @ ("listen" | "unlisten" | "deallocate")
+                if starts_statement(tokens, index) && tokens.has(index + 2, Kind::Semicolon) && &*next != "end" =>
+            {
+                self.session_command = Some(word.to_uppercase())
+            }
+            "prepare" if is_verb() && (tokens.is(index + 2, "as") || tokens.has(index + 2, Kind::Open)) => {
+                self.session_command = Some("PREPARE".into())
+            }
             "execute" => self.dynamic |= executes_string(tokens, index),
             "temp" | "temporary" if tokens.is_label(index + 1) => {
                 let before = &*tokens.word(index.wrapping_sub(1));

@@ -55,3 +55,19 @@ fn roles_and_grants_reach_every_shard() {
     assert_eq!(client.value(BALANCES), "4|400|100");
     assert_eq!(client.error(&transfer(1, 2)).code(), "42501");
 }
+
+#[test]
+fn shards_that_share_a_server_share_its_roles() {
+    needs_pgweave!();
+    let mut site = Site::unstarted(Options { more_users: vec!["porter"], ..Options::default() });
+    let sibling = format!("{}_sibling", site.database);
+    site.servers[0].create_database(&sibling);
+    site.on_each_shard("ALTER ROLE porter CREATEROLE");
+    let config = site.config(&[0, 1, 2]).replace(&site.url(2), &site.url(0).replace(&site.database, &sibling));
+    site.proxies[0].start(&config);
+    let mut porter = site.login().with("user", "porter").client();
+    porter.ok("CREATE ROLE visitor; GRANT visitor TO app; COMMENT ON ROLE visitor IS 'new'");
+    let found = "SELECT count(*) FROM pg_roles WHERE rolname = 'visitor'";
+    assert_eq!(site.on_each_shard(found).concat(), ["1", "1", "0", "0"]);
+    porter.ok("DROP ROLE visitor");
+}

@@ -156,3 +156,32 @@ fn an_idle_client_takes_at_most_32_kb() {
     println!("{each} bytes each");
     assert!(each <= 32_000, "{each}");
 }
+
+#[test]
+fn a_roles_new_defaults_reach_new_clients_and_misroute_no_old_one() {
+    let site = Site::new();
+    let mut old = site.client();
+    old.ok("CREATE TABLE t (at timestamptz); CREATE SCHEMA n; CREATE TABLE n.t (at timestamptz)");
+    old.ok("SELECT create_distributed_table('n.t', 'at')");
+    for change in ["search_path = n", "timezone = 'Asia/Tokyo'", "work_mem = '7MB'"] {
+        old.ok(&format!("ALTER ROLE app IN DATABASE {} SET {change}", site.database));
+    }
+    let mut new = site.client();
+    assert_eq!((new.value("SHOW work_mem").as_str(), new.parameters["TimeZone"].as_str()), ("7MB", "Asia/Tokyo"));
+    for day in 10..20 {
+        new.ok(&format!("INSERT INTO t VALUES ('2024-01-{day} 09:00')"));
+        assert_eq!(old.number(&format!("SELECT count(*) FROM n.t WHERE at = '2024-01-{day} 00:00'")), 1);
+    }
+    assert_eq!([&mut old, &mut new].map(|client| client.number("SELECT count(*) FROM t")), [0, 10]);
+}
+
+#[test]
+fn a_portal_never_shows_a_write_that_followed_its_bind() {
+    let site = Site::new();
+    let mut client = filled(&site);
+    client.ok("BEGIN");
+    client.exchange(&[Message::parse("", "SELECT count(*) FROM t", &[]), Message::bind("early", "", &[])]).ok();
+    client.ok("DELETE FROM t");
+    let answer = client.exchange(&[Message::execute("early", 0)]);
+    assert!(answer.lines() == ["8"] || answer.code() == Some("0A000"), "{answer:?}");
+}
