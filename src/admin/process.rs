@@ -10,9 +10,17 @@ use tokio_util::sync::CancellationToken;
 
 pub const STOP_SIGNALS: [SignalKind; 2] = [SignalKind::interrupt(), SignalKind::terminate()];
 
+/// As the main thread has.
+const STACK: usize = 8 << 20;
+
 pub fn block_on<T>(threads: usize, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    let runtime = builder.worker_threads(threads).enable_all().build().context("cannot start the runtime")?;
+    let runtime = builder
+        .worker_threads(threads)
+        .thread_stack_size(STACK)
+        .enable_all()
+        .build()
+        .context("cannot start the runtime")?;
     let result = runtime.block_on(work);
     // Dropping the runtime would wait for any name lookup that is stuck.
     runtime.shutdown_background();

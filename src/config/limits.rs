@@ -20,6 +20,8 @@ pub struct PoolConfig {
     pub size: usize,
     /// Statements kept prepared on each connection.
     pub prepared_statements: usize,
+    /// Reads of one row that may travel together.
+    pub batch_size: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,7 +46,7 @@ pub struct Limits {
 
 impl Default for PoolConfig {
     fn default() -> Self {
-        PoolConfig { size: 20, prepared_statements: 500 }
+        PoolConfig { size: 20, prepared_statements: 500, batch_size: 8 }
     }
 }
 
@@ -73,6 +75,7 @@ impl Default for Limits {
 pub struct PoolSection {
     size: Option<Spanned<i64>>,
     prepared_statements: Option<Spanned<i64>>,
+    batch_size: Option<Spanned<i64>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -98,6 +101,7 @@ impl PoolSection {
         let mut pool = PoolConfig::default();
         set_count("size", self.size, 1..=100_000, &mut pool.size)?;
         set_count("prepared_statements", self.prepared_statements, 16..=1_000_000, &mut pool.prepared_statements)?;
+        set_count("batch_size", self.batch_size, 1..=100, &mut pool.batch_size)?;
         Ok(pool)
     }
 }

@@ -6,8 +6,10 @@
 mod clients;
 mod conduct;
 mod copy;
+mod effort;
 mod fanout;
 mod index;
+mod lookup;
 mod metrics;
 mod moves;
 mod narrow;
@@ -23,6 +25,7 @@ mod translate;
 mod upkeep;
 mod utility;
 
+use self::effort::Effort;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -54,6 +57,7 @@ pub struct Executor {
     pub service: Arc<Service>,
     pub txn: Transaction,
     pub out: Output,
+    pub effort: Arc<Effort>,
     scope: Arc<Scope>,
     /// The settings that `scope` was found for. `None` when it must be found again.
     scope_settings: Option<Arc<Settings>>,
@@ -134,6 +138,7 @@ impl Executor {
             txn: Transaction::new(cluster, activity, SessionSettings::new(Arc::default())),
             service,
             out,
+            effort: Arc::default(),
             scope_settings: None,
             changed_temporary: false,
             may_leave_home: false,
@@ -180,6 +185,7 @@ impl Executor {
             Box::pin(self.pass_notifications(true)).await;
         }
         self.txn.activity.rest(!is_between);
+        self.effort.rest();
         self.report_settings();
     }
 

@@ -1,5 +1,6 @@
 //! The path of a query or a write: find its route, and relay it if one shard can run it.
 
+use super::effort::LONG_STATEMENT;
 use super::moves::Use;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -11,13 +12,10 @@ use crate::advisor::{Shape, Tier};
 use crate::backend::ShardSql;
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{Inputs, KeyedCall, Lookup, Report, Route, Work, read_key, with_shared_clock};
-use crate::sql::{Token, Tokens, lex};
+use crate::plan::{Inputs, KeyedCall, Report, Route, Work, read_key, with_shared_clock};
+use crate::sql::{Tokens, lex};
 use crate::txn::Block;
 use crate::wire::{Arguments, Formats};
-
-/// Longer statements are analysed on another thread, so that other clients do not wait for them.
-pub(super) const LONG_STATEMENT: usize = 16 << 10;
 
 /// A route, and where its statements are counted. Those that use no table are not.
 pub struct Routed {
@@ -100,8 +98,13 @@ impl Executor {
         request: Request<'_>,
     ) -> Result<Progress> {
         let conduct = &route.conduct;
-        self.enter(route, shard, subject, request.arguments).await?;
         self.served_by = shard;
+        if let Some(lookup) = route.lookup.as_ref().filter(|_| self.txn.block == Block::None && request.max_rows == 0)
+            && let Some(tag) = self.look_up(shard, lookup, subject, request).await?
+        {
+            return Ok(Progress::Done(tag));
+        }
+        self.enter(route, shard, subject, request.arguments).await?;
         let own_clock = self.txn.progress.clock.is_none() && self.txn.first_shard() == Some(shard);
         let is_free = route.keyed.is_none();
         if conduct.clock_defaults
@@ -111,11 +114,7 @@ impl Executor {
         {
             return Box::pin(self.plan_and_run(subject, route, request)).await;
         }
-        if let (Some(lookup), Subject::Text(tokens), Block::None) = (&route.lookup, subject, self.txn.block)
-            && let Some(progress) = self.look_up(shard, lookup, tokens, request).await?
-        {
-            return Ok(progress);
-        }
+
         let (statement, mut relayed) = (subject, Relayed::of(subject));
         let resolved;
         if conduct.uses_clock && !own_clock || *request.formats != Formats::Text {
@@ -135,25 +134,6 @@ impl Executor {
         Ok(progress)
     }
 
-    /// `None` leaves it to the client's own text, which alone gives the right error for a mistake or a changed table.
-    async fn look_up(
-        &mut self,
-        shard: ShardId,
-        lookup: &Lookup,
-        tokens: Tokens<'_>,
-        request: Request<'_>,
-    ) -> Result<Option<Progress>> {
-        let Some((text, types, arguments)) = lookup.parameterize(tokens) else { return Ok(None) };
-        let (statement, sent) = (self.cached_statement(&text, &types), self.out.sent());
-        let request = Request { arguments: &arguments, ..request };
-        match self.relay(shard, Relayed::of(Subject::Statement(&statement)), request).await {
-            Err(error) if self.out.sent() == sent && ["0A", "22", "42"].iter().any(|class| error.is_in(class)) => {
-                self.txn.connection(shard)?.drain().await.map(|()| None)
-            }
-            other => other.map(Some),
-        }
-    }
-
     pub(super) fn inputs<'a>(&'a self, subject: Subject<'a>, arguments: &'a Arguments) -> Inputs<'a> {
         let types = if let Subject::Statement(statement) = subject { statement.parameter_types() } else { &[] };
         Inputs { tokens: subject.tokens(), arguments, types, time: &self.scope.time, known: &self.known }
@@ -162,6 +142,9 @@ impl Executor {
     /// The route under a catalog that no commit can change without stopping this statement.
     pub(super) async fn route(&mut self, subject: Subject<'_>, arguments: &Arguments) -> Result<Arc<Routed>> {
         self.txn.awaken().await;
+        self.effort
+            .expect(subject.tokens().text.len(), arguments.values.iter().flatten().map(|value| value.len()).sum())
+            .await;
         loop {
             self.refresh().await?;
             let own = if let Subject::Statement(statement) = subject {
@@ -200,16 +183,13 @@ impl Executor {
     }
 
     async fn new_route(&mut self, subject: Subject<'_>) -> Result<Arc<Routed>> {
-        let (key, scope) = (std::mem::take(&mut self.key), self.scope.clone());
-        let (service, login) = (self.service.clone(), self.login());
-        let routing = move |tokens: Tokens| {
-            let route = Route::of_query(scope.names(), tokens)?;
-            let is_counted = !route.conduct.tables.is_empty() && !login.is_empty();
-            Ok(Routed { shape: is_counted.then(|| service.workload.shape(&login, scope.names(), tokens)), route })
-        };
-        match with_tokens(subject.tokens(), routing).await? {
+        let (key, names, tokens, login) =
+            (std::mem::take(&mut self.key), self.scope.names(), subject.tokens(), self.login());
+        match Route::of_query(names, tokens) {
             Ok(route) => {
-                let route = Arc::new(route);
+                let is_counted = !route.conduct.tables.is_empty() && !login.is_empty();
+                let shape = is_counted.then(|| self.service.workload.shape(&login, names, tokens));
+                let route = Arc::new(Routed { route, shape });
                 if !key.is_empty() {
                     self.service.routes.insert(key, route.clone());
                 }
@@ -259,16 +239,4 @@ impl Executor {
         });
         shard.map(ShardSet::one)
     }
-}
-
-/// Runs `work` here, or for a long statement on a thread that may block.
-pub(super) async fn with_tokens<T: Send + 'static>(
-    tokens: Tokens<'_>,
-    work: impl FnOnce(Tokens) -> T + Send + 'static,
-) -> Result<T> {
-    if tokens.text.len() <= LONG_STATEMENT {
-        return Ok(work(tokens));
-    }
-    let (text, list): (String, Vec<Token>) = (tokens.text.into(), tokens.list.into());
-    tokio::task::spawn_blocking(move || work(Tokens { text: &text, list: &list })).await.map_err(SqlError::internal)
 }

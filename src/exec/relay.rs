@@ -6,10 +6,11 @@ use super::fanout::feeds::Feeds;
 use super::translate::{Embedded, put_description, to_home_columns, to_shard_arguments};
 use super::{CopyIn, Describe, Executor, Progress, Request, Rows, Subject};
 use crate::backend::ShardSql;
+use crate::catalog::Catalog;
 use crate::error::{Result, SqlError};
 use crate::placement::ShardId;
 use crate::txn::Block;
-use crate::wire::{Description, Oid, Row, Tag, read_columns, read_error};
+use crate::wire::{Column, Description, Formats, Frame, Oid, Row, Tag, read_columns, read_error};
 
 pub(super) struct Relayed<'a> {
     pub text: &'a str,
@@ -32,6 +33,14 @@ impl<'a> Relayed<'a> {
             },
         }
     }
+
+    fn columns(&self) -> &[Column] {
+        self.description.as_ref().and_then(|description| description.columns.as_deref()).unwrap_or_default()
+    }
+
+    fn embedded(&self, catalog: &Catalog, formats: &Formats) -> Embedded {
+        Embedded::new(catalog, self.columns().iter().map(|column| column.type_oid), formats)
+    }
 }
 
 impl Executor {
@@ -49,37 +58,63 @@ impl Executor {
     ) -> Result<Progress> {
         let lasting = request.max_rows > 0 && self.txn.block != Block::None;
         let portal = if lasting { self.new_portal() } else { String::new() };
-        let (catalog, out, is_exposed) = (&*self.scope.catalog, &mut self.out, self.txn.passage.exposed.is_some());
-        let connection = self.txn.request(shard)?;
-        match relayed.sql {
-            None => connection.query(relayed.text),
-            Some(sql) => {
-                let parsed = connection.parse(sql, |oid| catalog.shard_oid(shard, oid));
-                connection.bind(
-                    &portal,
-                    parsed,
-                    &to_shard_arguments(catalog, shard, relayed.types, request.arguments),
-                    request.formats,
-                );
-                if request.describe != Describe::No {
-                    connection.describe_portal(&portal);
-                }
-                connection.execute(&portal, request.max_rows);
-                connection.sync();
-            }
+        self.queue(shard, &relayed, request, &portal)?;
+        if relayed.sql.is_some() {
+            self.txn.connection(shard)?.sync();
         }
-        let columns =
-            relayed.description.as_ref().and_then(|description| description.columns.as_deref()).unwrap_or_default();
-        let embedded = Embedded::new(catalog, columns.iter().map(|column| column.type_oid), request.formats);
+        Ok(match self.pass_answer(shard, &relayed, request, None).await? {
+            Some(tag) if lasting => {
+                self.txn.connection(shard)?.close_portal(&portal);
+                Progress::Done(tag)
+            }
+            Some(tag) => Progress::Done(tag),
+            None if lasting => {
+                let embedded = relayed.embedded(&self.scope.catalog, request.formats);
+                Progress::Suspended(Some(Box::new(Rows::relayed(Feeds::suspended(shard, portal), embedded))))
+            }
+            None if self.txn.connection(shard)?.is_busy() => Progress::CopyIn(Box::new(CopyIn::Whole(shard))),
+            None if request.max_rows > 0 => Progress::Suspended(None),
+            None => return Err(SqlError::internal("a shard sent no command tag")),
+        })
+    }
+
+    /// All but the Sync.
+    pub(super) fn queue(&mut self, shard: ShardId, relayed: &Relayed, request: Request, portal: &str) -> Result<()> {
+        let (catalog, connection) = (&*self.scope.catalog, self.txn.request(shard)?);
+        let Some(sql) = relayed.sql else {
+            connection.query(relayed.text);
+            return Ok(());
+        };
+        let parsed = connection.parse(sql, |oid| catalog.shard_oid(shard, oid));
+        let arguments = to_shard_arguments(catalog, shard, relayed.types, request.arguments);
+        connection.bind(portal, parsed, &arguments, request.formats);
+        if request.describe != Describe::No {
+            connection.describe_portal(portal);
+        }
+        connection.execute(portal, request.max_rows);
+        Ok(())
+    }
+
+    /// Takes it from the shard, unless another client has `fetched` it. There is no tag if the statement has more rows,
+    /// or wants COPY data.
+    pub(super) async fn pass_answer(
+        &mut self,
+        shard: ShardId,
+        relayed: &Relayed<'_>,
+        request: Request<'_>,
+        fetched: Option<Vec<Frame>>,
+    ) -> Result<Option<Tag>> {
+        let (catalog, out) = (&*self.scope.catalog, &mut self.out);
+        let (embedded, mut fetched) = (relayed.embedded(catalog, request.formats), fetched.map(Vec::into_iter));
         let rewritten = relayed.sql.is_some_and(|sql| !std::ptr::eq(sql.text.as_str(), relayed.text));
-        let (mut tag, mut is_exposed) = (None, is_exposed);
+        let (mut tag, mut is_exposed) = (None, self.txn.passage.exposed.is_some());
         loop {
-            let connection = self.txn.connection(shard)?;
-            let frame = match connection.buffered()? {
-                Some(frame) => frame,
+            let frame = match fetched.as_mut().map(Iterator::next) {
+                Some(Some(frame)) => frame,
+                Some(None) => return Ok(tag),
                 None => {
                     out.flush_if_full().await?;
-                    connection.next().await?
+                    self.txn.connection(shard)?.next().await?
                 }
             };
             if is_exposed && b"TDCHnsZ".contains(&frame.kind()) {
@@ -88,7 +123,7 @@ impl Executor {
             }
             match frame.kind() {
                 b'D' if !embedded.is_empty() => {
-                    embedded.put_row(&mut out.buffer, catalog, shard, &Row(frame), columns.len())
+                    embedded.put_row(&mut out.buffer, catalog, shard, &Row(frame), relayed.columns().len())
                 }
                 b'D' | b'H' | b'd' | b'c' => out.relay(&frame),
                 b'T' if out.origin.is_some() => {
@@ -106,23 +141,11 @@ impl Executor {
                 b'E' => return Err(read_error(&frame)),
                 b'G' => {
                     out.relay(&frame);
-                    return Ok(Progress::CopyIn(Box::new(CopyIn::Whole(shard))));
+                    return Ok(None);
                 }
-                b'Z' => break,
+                b'Z' => return Ok(tag),
                 _ => {}
             }
         }
-        Ok(match tag {
-            Some(tag) if lasting => {
-                self.txn.connection(shard)?.close_portal(&portal);
-                Progress::Done(tag)
-            }
-            Some(tag) => Progress::Done(tag),
-            None if lasting => {
-                Progress::Suspended(Some(Box::new(Rows::relayed(Feeds::suspended(shard, portal), embedded))))
-            }
-            None if request.max_rows > 0 => Progress::Suspended(None),
-            None => return Err(SqlError::internal("a shard sent no command tag")),
-        })
     }
 }

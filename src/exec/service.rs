@@ -1,5 +1,6 @@
 //! What all clients of one proxy share. Every cache here has a bound.
 
+use super::lookup::Batches;
 use std::sync::Arc;
 
 use quick_cache::Weighter;
@@ -34,6 +35,7 @@ pub struct Service {
     pub(super) logins: Cache<(Role, Settings), Arc<Settings>>,
     /// Held by a statement that changes the table's rows on several shards.
     pub(super) turns: Cache<Oid, Arc<tokio::sync::Mutex<()>>>,
+    pub(super) batches: Batches,
     pub(super) workload: Workload,
     /// Shared by the concurrent builds of indexes that this proxy is running.
     pub(super) builds: tokio::sync::RwLock<()>,
@@ -70,6 +72,7 @@ impl Service {
             defaults: Cache::new(SMALL_CACHE),
             logins: Cache::new(SMALL_CACHE),
             turns: Cache::new(SMALL_CACHE),
+            batches: Batches::default(),
             builds: Default::default(),
             job_posted: Default::default(),
             loads: Sampler::default(),

@@ -92,7 +92,7 @@ async fn admit_clients(listener: TcpListener, door: Arc<Door>) {
             let session = Box::pin(door.admit(stream, address)).await;
             drop(place);
             if let Some(session) = session {
-                session.run().await;
+                session.executor.effort.clone().drive(Box::pin(session.run())).await;
             }
         });
     }

@@ -46,6 +46,9 @@ impl Session {
         loop {
             let frame = self.input.frame().await?;
             let kind = frame.kind();
+            if matches!(kind, b'Q' | b'P') {
+                self.executor.effort.expect(frame.body().len(), 0).await;
+            }
             let outcome = match kind {
                 b'X' => return Ok(()),
                 b'S' => self.sync().await,

@@ -11,27 +11,34 @@ const INT8: Oid = 20;
 /// Postgres infers the type, as it does a string literal's.
 const UNKNOWN: Oid = 0;
 
-/// The tokens of the literals, in order.
-pub struct Lookup(Vec<usize>);
+pub struct Lookup {
+    /// The tokens of the key's literals, in order. `None` if other values vary too.
+    literals: Option<Vec<usize>>,
+    /// It runs no policy, whose code could leave something behind in its transaction.
+    pub is_shareable: bool,
+}
 
 impl Lookup {
     pub(super) fn find(tokens: Tokens, query: &Query, analysis: &Analysis) -> Option<Self> {
-        let (Body::Select(select), [source], [block]) = (&query.body, &analysis.sources[..], &analysis.blocks[..])
-        else {
+        let (Body::Select(select), [source], [_]) = (&query.body, &analysis.sources[..], &analysis.blocks[..]) else {
             return None;
         };
         let (mut columns, mut literals) = (Vec::new(), Vec::new());
         for conjunct in &select.filter {
-            if let Form::Equal(Operand::Column(column), Operand::Constant(constant)) = &conjunct.form
-                && let ConstantValue::Number { token, negative: false } | ConstantValue::String { token } =
-                    constant.value
-                && constant.casts.is_empty()
-            {
-                columns.extend(column.parts.last());
-                literals.push(token);
+            let Form::Equal(Operand::Column(column), Operand::Constant(constant)) = &conjunct.form else { continue };
+            match constant.value {
+                ConstantValue::Number { token, negative: false } | ConstantValue::String { token }
+                    if constant.casts.is_empty() =>
+                {
+                    literals.push(token)
+                }
+                ConstantValue::Parameter(_) => {}
+                _ => continue,
             }
+            columns.extend(column.parts.last());
         }
-        let mut uniques = source.table()?.uniques.iter().filter(|unique| !unique.columns.is_empty());
+        let table = source.table()?;
+        let mut uniques = table.uniques.iter().filter(|unique| !unique.columns.is_empty());
         let is_unique = uniques.any(|unique| unique.columns.iter().all(|column| columns.contains(&column)));
         // Any other literal would make a prepared statement of each of its values.
         let varies = |index: usize| {
@@ -39,8 +46,9 @@ impl Lookup {
                 && literals.binary_search(&index).is_err()
                 && !(index > 0 && tokens.is(index - 1, "limit"))
         };
-        let is_plain = !block.locks && !analysis.has_calls && !(0..tokens.list.len()).any(varies);
-        (is_unique && is_plain).then_some(Self(literals))
+        let is_steady = !(0..tokens.list.len()).any(varies);
+        let lookup = Self { literals: is_steady.then_some(literals), is_shareable: !table.row_security };
+        (is_unique && !analysis.has_calls).then_some(lookup)
     }
 
     /// The text with parameters, their types, and their values.
@@ -48,7 +56,7 @@ impl Lookup {
         let (mut text, mut types, mut arguments) =
             (String::with_capacity(tokens.text.len()), Vec::new(), Arguments::default());
         let mut copied = 0;
-        for &index in &self.0 {
+        for &index in self.literals.as_ref()? {
             let (token, literal) = (tokens.list[index], tokens.token(index));
             let (kind, value) = match token.kind {
                 Kind::String => (UNKNOWN, tokens.string(index)?.into_owned()),

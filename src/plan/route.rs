@@ -166,7 +166,8 @@ impl Route {
                 .filter(|&source| !is_inserted(&query, &analysis, source))
                 .filter_map(|source| analysis.pin(source)),
         );
-        route.lookup = Lookup::find(tokens, &query, &analysis).filter(|_| !route.conduct.writes);
+
+        let lookup = Lookup::find(tokens, &query, &analysis);
         route.claim = Claim::find(tokens, &query, &analysis).filter(|_| !route.calls_write);
         route.cover = Cover::find(names, tokens, &query, &analysis);
         route.veil = Veil::find(names.catalog, tokens, &analysis);
@@ -188,6 +189,7 @@ impl Route {
         route.conduct.writes |= analysis.blocks.iter().any(|block| block.writes);
         route.conduct.moves_rows = analysis.blocks.iter().any(|block| block.moves_rows);
         route.locks = analysis.blocks.iter().any(|block| block.locks);
+        route.lookup = lookup.filter(|_| route.only_reads() && !route.conduct.uses_clock);
         // Those who lock a reference table's row must meet at one copy.
         route.home |=
             route.locks && route.keyed.is_none() && !analysis.sources.iter().any(|source| source.is_distributed());

@@ -102,6 +102,12 @@ impl Transaction {
         if self.keeps_home { ShardId::HOME } else { self.any_shard() }
     }
 
+    /// Any connection with the session's settings would do for its next statement on this shard.
+    pub fn is_bare(&self, shard: ShardId) -> bool {
+        let is_plain = !self.keeps_home && self.meters.is_none() && self.settings.current == self.settings.session;
+        is_plain && self.members.is_empty() && self.cluster.shard(shard).lease.is_held(self.now)
+    }
+
     pub fn home_or_any(&self) -> ShardId {
         if self.is_up(ShardId::HOME) { ShardId::HOME } else { self.any_shard() }
     }

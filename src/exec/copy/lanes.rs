@@ -47,10 +47,12 @@ impl Lanes {
     pub fn row(&mut self, shard: ShardId, previous: u64, line: u64) -> &mut Vec<u8> {
         let most = LINES_REMEMBERED / self.lanes.len();
         let lane = &mut self.lanes[shard.index()];
-        lane.lines.extend((previous + 1..=line).map(|line| line as u32));
-        while lane.lines.len() > most {
-            lane.lines.pop_front();
-            lane.forgotten += 1;
+        for line in previous + 1..=line {
+            if lane.lines.len() >= most {
+                lane.lines.pop_front();
+                lane.forgotten += 1;
+            }
+            lane.lines.push_back(line as u32);
         }
         &mut lane.data
     }

@@ -7,7 +7,7 @@ use crate::backend::ShardSql;
 use crate::catalog::Table;
 
 use crate::error::{Result, SqlError, SqlState};
-use crate::exec::query::with_tokens;
+
 use crate::exec::translate::to_shard_arguments;
 use crate::exec::{Executor, Statement, Subject};
 use crate::placement::ShardId;
@@ -76,30 +76,28 @@ impl Executor {
             let reason = "the query calls code that may use distributed tables, and would see the home shard only";
             return Err(SqlError::refusal(reason, "Read the tables in the query itself."));
         }
-        self.make_plan(statement, self.txn.isolation() > Isolation::ReadCommitted, Some(prefix.into()), arguments).await
+        self.make_plan(statement, self.txn.isolation() > Isolation::ReadCommitted, Some(prefix), arguments).await
     }
 
     async fn make_plan(
         &mut self,
         statement: &Statement,
         stepwise: bool,
-        prefix: Option<Arc<str>>,
+        prefix: Option<&str>,
         arguments: &Arguments,
     ) -> Result<Planned> {
         let description = self.describe(statement).await?;
         let (mut text, mut list) = (statement.sql.text.clone(), statement.tokens().list.to_vec());
-        let mut answers = Arc::new(Answers::new());
+        let mut answers = Answers::new();
         for _ in 0..MOST_QUESTIONS {
             self.txn.activity.check()?;
-            let (scope, known, described, prefix) =
-                (self.scope.clone(), answers.clone(), description.clone(), prefix.clone());
-            let attempt =
-                move |tokens: Tokens| plan(scope.names(), tokens, &described, stepwise, prefix.as_deref(), &known);
-            match with_tokens(Tokens { text: &text, list: &list }, attempt).await? {
+            self.effort.expect(text.len(), 0).await;
+            let tokens = Tokens { text: &text, list: &list };
+            match plan(self.scope.names(), tokens, &description, stepwise, prefix, &answers) {
                 Ok(plan) => return Ok(Planned { plan, description, stepwise, text, list, made: Instant::now() }),
                 Err(Stop::Ask(probe)) => {
                     let answer = self.answer(&probe, arguments).await?;
-                    Arc::make_mut(&mut answers).insert(probe, answer);
+                    answers.insert(probe, answer);
                 }
                 Err(Stop::Rewrite(new, view)) => {
                     self.check_readable(&view).await?;

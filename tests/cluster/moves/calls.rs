@@ -19,7 +19,7 @@ fn a_throttled_move_reports_its_progress_and_can_be_cancelled() {
     caller.start("SELECT pgweave.drain('s1')");
     let notice = caller.answer_until(b"NZ").notices.remove(0);
     assert!(notice.message().starts_with("drain s1: copying (s1 to s"), "{notice:?}");
-    let is_partway = "SELECT rows_done > 0 AND bytes_done < bytes_total AND time_left > '0' FROM pgweave.moves";
+    let is_partway = "SELECT rows_done > 200 AND bytes_done < bytes_total AND time_left > '0' FROM pgweave.moves";
     eventually("the view shows it", || client.value(is_partway) == "t");
     assert_eq!(client.value("SELECT pgweave.cancel_move()"), "t");
     assert_eq!(caller.answer().code(), Some("57014"));

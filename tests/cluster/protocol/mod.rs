@@ -1,6 +1,7 @@
 //! The wire protocol, message by message.
 
 mod bad_input;
+mod batches;
 mod cancel;
 mod copy;
 mod extended;
