@@ -1,6 +1,7 @@
 //! The extended protocol. Parse and Bind stay in the proxy, since only Execute can say which shards are meant.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 
 use super::session::Session;
@@ -90,7 +91,8 @@ impl Session {
             let statement = executor.statement(parse.text, &parse.types).await?;
             executor.prepare(parse.name, statement, unchecked).await
         };
-        if let Err(error) = self.input.attend(preparing).await {
+        let outcome = self.input.attend(pin!(preparing)).await;
+        if let Err(error) = outcome {
             parse.name.is_empty().then(|| self.executor.close_prepared(""));
             return Err(error);
         }
@@ -99,7 +101,7 @@ impl Session {
     }
 
     async fn bind(&mut self, bind: Bind<'_>) -> Result<()> {
-        let statement = self.input.attend(self.executor.prepared(bind.statement)).await?;
+        let statement = self.input.attend(pin!(self.executor.prepared(bind.statement))).await?;
         let (given, wanted) = (bind.arguments.values.len(), statement.parameter_types().len());
         if given != wanted {
             let name = bind.statement;
@@ -157,7 +159,7 @@ impl Session {
 
     async fn describe_statement(&mut self, name: &str) -> Result<()> {
         let statement = self.executor.prepared(name).await?;
-        let description = self.input.attend(self.executor.describe(&statement)).await?;
+        let description = self.input.attend(pin!(self.executor.describe(&statement))).await?;
         put::message(&mut self.executor.out.buffer, b't', |out| put::oids(out, description.parameters.iter().copied()));
         self.executor.out.describe(Describe::Yes, description.columns.as_deref(), &Formats::Text);
         Ok(())
@@ -170,7 +172,7 @@ impl Session {
             self.executor.out.describe(Describe::Yes, Some(&columns), &Formats::Text);
             return Ok(());
         };
-        let described = self.input.attend(self.executor.describe(&portal.statement)).await;
+        let described = self.input.attend(pin!(self.executor.describe(&portal.statement))).await;
         described.iter().for_each(|description| {
             self.executor.out.describe(Describe::Yes, description.columns.as_deref(), &portal.formats)
         });
@@ -205,11 +207,11 @@ impl Session {
             }
             State::Ready => {
                 let request = Request { arguments: &portal.arguments, formats: &portal.formats, describe, max_rows };
-                self.input.attend(self.executor.serve(Subject::Statement(&portal.statement), request)).await?
+                self.input.attend(pin!(self.executor.serve(Subject::Statement(&portal.statement), request))).await?
             }
             State::Suspended(rows) => {
                 self.executor.check_not_failed(&portal.statement.command)?;
-                self.input.attend(Box::pin(self.executor.resume(rows, max_rows))).await?
+                self.input.attend(pin!(Box::pin(self.executor.resume(rows, max_rows)))).await?
             }
             State::Done { had_rows: true } => Progress::Done(Tag::Counted("SELECT", 0)),
             State::Done { .. } => {

@@ -1,5 +1,6 @@
 //! A client's messages, as they arrive.
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use tokio::io::AsyncRead;
@@ -93,7 +94,7 @@ impl Input {
     }
 
     /// Runs `work` to its end, and cancels it on the shards if the client goes away.
-    pub async fn attend<T>(&mut self, work: impl Future<Output = T>) -> T {
+    pub async fn attend<T>(&mut self, work: Pin<&mut impl Future<Output = T>>) -> T {
         let watch = async {
             while self.buffer.len() < READ_AHEAD && self.fill().await.is_ok() {}
             // What a client sent before it closed its side is still run.

@@ -2,6 +2,7 @@
 //!
 //! Answers pile up until the client waits for them, so a statement costs one read and one write.
 
+use std::pin::pin;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::extended::Portals;
@@ -60,7 +61,7 @@ impl Session {
                 b'd' | b'c' | b'f' => continue,
                 b'F' => {
                     self.executor.txn.start_statement();
-                    self.input.attend(Box::pin(self.executor.call_function(&frame))).await
+                    self.input.attend(pin!(Box::pin(self.executor.call_function(&frame)))).await
                 }
                 other => return Err(SqlError::protocol(format!("invalid frontend message type {other}"))),
             };
@@ -114,7 +115,7 @@ impl Session {
     }
 
     async fn sync(&mut self) -> Result<()> {
-        self.input.attend(self.executor.commit_implicit()).await
+        self.input.attend(pin!(self.executor.commit_implicit())).await
     }
 
     async fn query(&mut self, frame: &Frame) -> Result<()> {
@@ -141,7 +142,7 @@ impl Session {
 
     /// The statements of one message are one transaction, unless they say otherwise.
     async fn several(&mut self, all: Tokens<'_>) -> Result<Tag> {
-        self.input.attend(self.executor.check_syntax(all)).await?;
+        self.input.attend(pin!(self.executor.check_syntax(all))).await?;
         let (mut last, mut list) = (None::<Tag>, Vec::new());
         for span in all.statements() {
             last.take().iter().for_each(|tag| tag.put(&mut self.executor.out.buffer));
@@ -168,7 +169,8 @@ impl Session {
             describe: Describe::IfRows,
             max_rows: 0,
         };
-        match self.input.attend(self.executor.serve(Subject::Text(tokens), request)).await? {
+        let progress = self.input.attend(pin!(self.executor.serve(Subject::Text(tokens), request))).await?;
+        match progress {
             Progress::Done(tag) => Ok(tag),
             Progress::CopyIn(copy) => Box::pin(self.copy_in(*copy)).await,
             Progress::Suspended(_) => Err(SqlError::internal("a statement with no row limit was suspended")),
@@ -181,7 +183,7 @@ impl Session {
             let frame = self.executor.txn.activity.clone().interruptible(self.input.frame()).await??;
             match frame.kind() {
                 b'd' => self.executor.copy_data(&mut copy, frame.body()).await?,
-                b'c' => return self.input.attend(self.executor.copy_done(copy)).await,
+                b'c' => return self.input.attend(pin!(self.executor.copy_done(copy))).await,
                 b'f' => {
                     return Err(SqlError::new(
                         SqlState::QUERY_CANCELED,

@@ -49,7 +49,7 @@ impl Transaction {
             self.run_on(&writers.iter().copied().collect(), "SET CONSTRAINTS ALL IMMEDIATE").await?;
         }
         let stored = match &draft {
-            Some(draft) => Some(self.store_catalog(draft).await?),
+            Some(draft) => Some(Box::pin(self.store_catalog(draft)).await?),
             None => None,
         };
         let chosen =
@@ -63,7 +63,7 @@ impl Transaction {
         if others.is_empty() {
             self.commit_alone(decider).await?;
         } else {
-            self.commit_in_two_phases(decider, &others).await?;
+            Box::pin(self.commit_in_two_phases(decider, &others)).await?;
         }
         stored.into_iter().for_each(|catalog| self.cluster.publish(catalog));
         // Shards that only read keep their locks until the writes are visible.

@@ -10,7 +10,7 @@ use crate::cluster::Link;
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::{Isolation, Modes};
-use crate::wire::Frame;
+use crate::wire::{BYTES_IN_A_TURN, Frame};
 
 static BEGIN: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new("BEGIN", Vec::new()));
 /// Notices beyond this many from one of pgweave's own steps are dropped.
@@ -322,6 +322,10 @@ impl Transaction {
 
     /// The next frame from whichever of the shards has one. Their requests must have been flushed.
     pub async fn next_from(&mut self, shards: &ShardSet) -> Result<(ShardId, Frame)> {
+        if self.streamed >= BYTES_IN_A_TURN {
+            self.streamed = 0;
+            tokio::task::yield_now().await;
+        }
         poll_fn(|cx| {
             let count = self.members.len();
             for step in 0..=count {
@@ -332,6 +336,7 @@ impl Transaction {
                 // The shard that spoke last reads last, so that all are drained at an even pace.
                 if let Poll::Ready(frame) = member.connection.poll_next(cx, step > 0) {
                     self.turn = index;
+                    self.streamed += frame.as_ref().map_or(0, |frame| frame.bytes().len());
                     return Poll::Ready(frame.map(|frame| (member.shard, frame)));
                 }
             }

@@ -63,8 +63,9 @@ pub struct Transaction {
     /// When the current statement started.
     now: Instant,
     members: Vec<Member>,
-    /// Where [`Self::next_from`] last found a frame.
+    /// Where [`Self::next_from`] last found a frame, and the bytes that it has given since others last ran.
     turn: usize,
+    streamed: usize,
     pub state: State,
     savepoints: Vec<Savepoint>,
     pub progress: Progress,
@@ -137,6 +138,7 @@ impl Transaction {
             now: Instant::now(),
             members: Vec::new(),
             turn: 0,
+            streamed: 0,
             state: State::default(),
             savepoints: Vec::new(),
             progress: Progress::default(),

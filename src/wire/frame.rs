@@ -12,6 +12,8 @@ use crate::error::{Result, SqlError, SqlState};
 const HEADER: usize = 5;
 const SMALL_READ: usize = 4 << 10;
 const LARGE_READ: usize = 128 << 10;
+/// A session that streams rows lets the others run after about this many.
+pub const BYTES_IN_A_TURN: usize = 32 << 10;
 
 /// One whole message: type, length and body.
 #[derive(Clone, Debug)]
@@ -88,6 +90,9 @@ impl FrameBuffer {
 
     /// Safe to cancel.
     pub async fn fill(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<()> {
+        if self.last_read >= BYTES_IN_A_TURN {
+            tokio::task::yield_now().await;
+        }
         std::future::poll_fn(|cx| self.poll_fill(cx, stream)).await
     }
 

@@ -5,7 +5,7 @@ pub mod put;
 mod reply;
 mod request;
 
-pub use frame::{Fields, Frame, FrameBuffer};
+pub use frame::{BYTES_IN_A_TURN, Fields, Frame, FrameBuffer};
 pub use reply::{Column, Description, Row, Tag, read_columns, read_error, read_parameter_types};
 pub use request::{Arguments, Bind, Formats, Parse};
 

@@ -6,9 +6,8 @@ use super::{Column, Formats, Oid};
 use crate::error::SqlError;
 
 pub fn message(out: &mut Vec<u8>, kind: u8, body: impl FnOnce(&mut Vec<u8>)) {
-    out.put_u8(kind);
-    let start = out.len();
-    out.put_u32(0);
+    let start = out.len() + 1;
+    out.extend_from_slice(&[kind, 0, 0, 0, 0]);
     body(out);
     let length = (out.len() - start) as u32;
     out[start..start + 4].copy_from_slice(&length.to_be_bytes());

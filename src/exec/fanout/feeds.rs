@@ -4,6 +4,7 @@
 //! are read at a time, so that the connections are free for other statements in between.
 
 use std::collections::VecDeque;
+use std::time::Instant;
 
 use crate::backend::ShardSql;
 use crate::error::Result;
@@ -24,6 +25,8 @@ pub struct Feeds {
     /// The sum of the counts in the shards' tags, and the last tag.
     pub count: u64,
     pub tag: Option<Tag>,
+    /// When every shard had its snapshot, if they said so before they ran.
+    pub bound: Option<Instant>,
 }
 
 struct Feed {
@@ -37,7 +40,7 @@ impl Feeds {
     pub fn new(shards: &ShardSet, portal: String) -> Self {
         let feeds =
             shards.iter().map(|shard| Feed { shard, queue: VecDeque::new(), open: !portal.is_empty() }).collect();
-        Self { feeds, live: ShardSet::default(), portal, page: 0, fetch_as: None, count: 0, tag: None }
+        Self { feeds, live: ShardSet::default(), portal, page: 0, fetch_as: None, count: 0, tag: None, bound: None }
     }
 
     pub fn suspended(shard: ShardId, portal: String) -> Self {
@@ -134,23 +137,31 @@ impl Feeds {
         }
     }
 
+    pub fn queued_row(&mut self, index: usize) -> Option<Row> {
+        self.feeds[index].queue.pop_front()
+    }
+
+    /// Queues the other rows that came in the same read.
     pub async fn next_of(&mut self, executor: &mut Executor, index: usize) -> Result<Option<Row>> {
         let shard = self.shard(index);
         loop {
-            if let Some(row) = self.feeds[index].queue.pop_front() {
+            if let Some(row) = self.queued_row(index) {
                 return Ok(Some(row));
             }
-            while self.live.contains(shard) {
-                let frame = executor.txn.connection(shard)?.next().await?;
-                match self.absorb(executor, shard, frame)? {
-                    Some(row) => return Ok(Some(row)),
-                    None => executor.out.flush_if_full().await?,
+            if self.live.contains(shard) {
+                executor.out.flush_if_full().await?;
+                let connection = executor.txn.connection(shard)?;
+                let mut next = Some(connection.next().await?);
+                while let Some(frame) = next.take_if(|frame| frame.kind() == b'D') {
+                    self.feeds[index].queue.push_back(Row(frame));
+                    next = connection.buffered()?;
                 }
-            }
-            if !self.feeds[index].open {
+                next.map_or(Ok(()), |frame| self.keep(executor, shard, frame))?;
+            } else if self.feeds[index].open {
+                Box::pin(self.turn_pages(executor)).await?;
+            } else {
                 return Ok(None);
             }
-            Box::pin(self.turn_pages(executor)).await?;
         }
     }
 

@@ -1,6 +1,7 @@
 //! Makes a plan, by answering the planner's questions until it has one.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::backend::ShardSql;
@@ -20,6 +21,9 @@ use crate::wire::{Arguments, Description, Formats, Oid, Row};
 /// Plans rest on the shards' statistics, which change without DDL.
 const PLAN_LIFETIME: Duration = Duration::from_secs(60);
 const MOST_QUESTIONS: usize = 1000;
+/// A read that ends this soon after its snapshots may keep the gates to its end, which spares each shard a message.
+const BRIEF: Duration = Duration::from_millis(1);
+const BRIEF_RUNS: u8 = 32;
 
 pub struct Planned {
     pub plan: Plan,
@@ -30,11 +34,23 @@ pub struct Planned {
     text: String,
     list: Vec<Token>,
     made: Instant,
+    /// How many more runs may take it for brief.
+    brief_runs: AtomicU8,
 }
 
 impl Planned {
     pub fn tokens(&self) -> Tokens<'_> {
         Tokens { text: &self.text, list: &self.list }
+    }
+
+    /// Counts a run. Every so often it says no, so that the plan is timed again.
+    pub fn is_brief(&self) -> bool {
+        self.brief_runs.fetch_update(Relaxed, Relaxed, |runs| runs.checked_sub(1)).is_ok()
+    }
+
+    /// The time from a run's snapshots to its end.
+    pub fn note_time(&self, time: Duration) {
+        self.brief_runs.store(if time < BRIEF { BRIEF_RUNS } else { 0 }, Relaxed);
     }
 }
 
@@ -94,7 +110,17 @@ impl Executor {
             self.effort.expect(text.len(), 0).await;
             let tokens = Tokens { text: &text, list: &list };
             match plan(self.scope.names(), tokens, &description, stepwise, prefix, &answers) {
-                Ok(plan) => return Ok(Planned { plan, description, stepwise, text, list, made: Instant::now() }),
+                Ok(plan) => {
+                    return Ok(Planned {
+                        plan,
+                        description,
+                        stepwise,
+                        text,
+                        list,
+                        made: Instant::now(),
+                        brief_runs: AtomicU8::new(0),
+                    });
+                }
                 Err(Stop::Ask(probe)) => {
                     let answer = self.answer(&probe, arguments).await?;
                     answers.insert(probe, answer);

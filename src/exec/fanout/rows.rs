@@ -78,7 +78,10 @@ impl Rows {
         let Some(index) = self.heads.as_ref().and_then(|heads| heads.peek()).map(|head| head.0.1) else {
             return Ok(None);
         };
-        let next = self.feeds.next_of(executor, index).await?;
+        let next = match self.feeds.queued_row(index) {
+            None => Box::pin(self.feeds.next_of(executor, index)).await?,
+            queued => queued,
+        };
         let mut heads = self.heads.take().unwrap_or_default();
         match (heads.peek_mut(), &next) {
             (Some(mut head), Some(next)) => self.encode_key(next, &mut head.0.0)?,

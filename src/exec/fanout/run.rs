@@ -47,10 +47,11 @@ impl Executor {
         }
         let turn = self.take_turn(&planned, request.arguments).await?;
         let rows = self.open(&planned, route, subject, request, request.max_rows > 0).await.map_err(blame_split)?;
-        let shard = rows.feeds.shard(0);
+        let (shard, bound) = (rows.feeds.shard(0), rows.feeds.bound);
         self.out.describe(request.describe, planned.description.columns.as_deref(), request.formats);
         let progress = self.resume(rows, request.max_rows).await.map_err(blame_split)?;
         drop(turn);
+        bound.inspect(|bound| planned.note_time(bound.elapsed()));
         self.leave(route, shard, subject, request.arguments).await?;
         Ok(progress)
     }

@@ -1,6 +1,6 @@
 //! Starts one fragment on its shards, under their gates.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
@@ -38,6 +38,7 @@ impl Executor {
         let portal = feeds.portal.clone();
         // Execute then travels with Bind. If the hold ends too soon, the rows are thrown away.
         let mut is_eager = awaits_binds && run.only_reads && portal.is_empty();
+        let is_brief = is_eager && run.planned.plan.stages.is_empty() && run.planned.is_brief();
         // A query takes its snapshot at Bind, and a write at Execute. Bind may first wait for a table's lock.
         loop {
             let pass = if gated && fragment.work == Work::Read { self.txn.enter_gate(shards).await? } else { None };
@@ -52,7 +53,9 @@ impl Executor {
                 }
                 put::formats(connection.buffer(), formats);
                 if awaits_binds {
-                    connection.request_flush();
+                    if !(is_eager && is_brief) {
+                        connection.request_flush();
+                    }
                     if is_eager {
                         connection.execute("", 0);
                         connection.sync();
@@ -72,6 +75,7 @@ impl Executor {
             drop(pass);
             self.await_binds(&mut unbound).await?;
             if std::mem::take(&mut is_eager) {
+                run.planned.note_time(hold);
                 feeds.live = shards.clone();
                 while feeds.next_of_any(self).await?.is_some() {}
                 feeds = Feeds::new(shards, String::new());
@@ -84,6 +88,7 @@ impl Executor {
         if is_exposed {
             self.txn.confirm_route()?;
         }
+        feeds.bound = (is_eager && !is_brief).then(Instant::now);
         let is_write = matches!(fragment.work, Work::Store | Work::Modify(_));
         let pass = if matches!(fragment.work, Work::Modify(_)) { self.txn.enter_gate(shards).await? } else { None };
         for shard in shards.iter().filter(|_| !is_eager) {
