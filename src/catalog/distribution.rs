@@ -1,10 +1,10 @@
 //! From the key of a distributed table's row to its shard: here where that can be done exactly, and as SQL.
 
-use super::bits_sql;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Group;
+use super::bits_sql;
 use super::snapshot::Relation;
 use crate::placement::{Bound, Key, KeyType, Ranges, ShardId, ShardSet, TimeSettings, bucket_of, bucket_sql};
 use crate::sql::quote_literal;

@@ -4,7 +4,6 @@
 //! it waits until each proxy has stopped starting statements, or has lost the connection. The proxy stops using a
 //! silent shard before the shard would drop a silent proxy.
 
-use super::activity::State;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -13,6 +12,7 @@ use futures_util::future::join_all;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
+use super::activity::State;
 use super::shard::OWN_SETTINGS;
 use super::{Cluster, Interrupt, Shard, bootstrap, lock, recovery};
 use crate::backend::{Connection, Endpoint, Settings};

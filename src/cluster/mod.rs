@@ -19,15 +19,14 @@ mod wait_graph;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+pub use activity::{Activity, Glimpse, Interrupt, Link};
 use arc_swap::ArcSwap;
 use dashmap::{DashMap, DashSet};
-use tokio::sync::Notify;
-
-pub use activity::{Activity, Glimpse, Interrupt, Link};
 pub use gate::{GatePass, Reading};
 pub use gid::Gid;
 pub use notifications::Subscription;
 pub use shard::{Role, Shard};
+use tokio::sync::Notify;
 
 use self::notifications::Notifications;
 use self::roster::{Lineup, Roster};

@@ -20,7 +20,6 @@ mod url;
 use std::{fs, path::Path, thread::available_parallelism};
 
 use anyhow::Context;
-
 pub use balancer::Balancer;
 pub use index::IndexRule;
 pub use limits::{Limits, PoolConfig};

@@ -3,6 +3,7 @@
 //! A statement's tag is returned and not written, because a commit may have to come first. After any error the caller
 //! calls [`Executor::fail`], which stops and rolls back whatever the statement left running.
 
+mod batch;
 mod clients;
 mod conduct;
 mod copy;
@@ -25,7 +26,6 @@ mod translate;
 mod upkeep;
 mod utility;
 
-use self::effort::Effort;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -35,6 +35,7 @@ pub use output::Output;
 pub use service::Service;
 pub use statement::Statement;
 
+use self::effort::Effort;
 use self::session::scope::Scope;
 use self::session::{cursor, prepared};
 use self::upkeep::Departures;

@@ -1,11 +1,11 @@
 //! The path of a query or a write: find its route, and relay it if one shard can run it.
 
-use super::effort::LONG_STATEMENT;
-use super::moves::Use;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use super::effort::LONG_STATEMENT;
 use super::index::refuse_late_duplicate;
+use super::moves::Use;
 use super::relay::Relayed;
 use super::{Executor, Progress, Request, Subject};
 use crate::advisor::{Shape, Tier};
@@ -100,7 +100,7 @@ impl Executor {
         let conduct = &route.conduct;
         self.served_by = shard;
         if let Some(lookup) = route.lookup.as_ref().filter(|_| self.txn.block == Block::None && request.max_rows == 0)
-            && let Some(tag) = self.look_up(shard, lookup, subject, request).await?
+            && let Some(tag) = self.look_up(shard, route, lookup, subject, request).await?
         {
             return Ok(Progress::Done(tag));
         }

@@ -1,11 +1,11 @@
 //! What all clients of one proxy share. Every cache here has a bound.
 
-use super::lookup::Batches;
 use std::sync::Arc;
 
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
+use super::batch::Batches;
 use super::metrics::Metrics;
 use super::query::Routed;
 use super::session::defaults::KnownDefaults;

@@ -1,8 +1,8 @@
 //! Sends each statement that is no query to the part that runs it.
 
-use super::moves::Use;
 use std::sync::Arc;
 
+use super::moves::Use;
 use super::relay::Relayed;
 use super::session::control::outside_block;
 use super::{Executor, Progress, Request, Statement, Subject};

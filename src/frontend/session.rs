@@ -3,12 +3,12 @@
 //! Answers pile up until the client waits for them, so a statement costs one read and one write.
 
 use std::pin::pin;
+
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::extended::Portals;
 use super::input::Input;
 use super::login::put_key;
-
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{CopyIn, Describe, Executor, Progress, Request, Subject};
 use crate::sql::{Token, Tokens, lex};

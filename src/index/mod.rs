@@ -25,6 +25,15 @@ const RELOCATING: &str = "(current_setting('session_replication_role') = 'replic
 /// Under these, a value has one text, which any shard reads back as that value.
 pub const STYLES: &str = "SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC \
                       SET lc_monetary = 'C' SET bytea_output = hex";
+/// The same, as a session holds them.
+pub const STYLE_SETTINGS: [(&str, &str); 6] = [
+    ("extra_float_digits", "3"),
+    ("datestyle", "ISO, MDY"),
+    ("intervalstyle", "postgres"),
+    ("timezone", "UTC"),
+    ("lc_monetary", "C"),
+    ("bytea_output", "hex"),
+];
 
 /// A trigger function, and the triggers that call it on a table and its partitions.
 pub struct Script<'a> {

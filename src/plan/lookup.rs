@@ -14,8 +14,6 @@ const UNKNOWN: Oid = 0;
 pub struct Lookup {
     /// The tokens of the key's literals, in order. `None` if other values vary too.
     literals: Option<Vec<usize>>,
-    /// It runs no policy, whose code could leave something behind in its transaction.
-    pub is_shareable: bool,
 }
 
 impl Lookup {
@@ -47,8 +45,7 @@ impl Lookup {
                 && !(index > 0 && tokens.is(index - 1, "limit"))
         };
         let is_steady = !(0..tokens.list.len()).any(varies);
-        let lookup = Self { literals: is_steady.then_some(literals), is_shareable: !table.row_security };
-        (is_unique && !analysis.has_calls).then_some(lookup)
+        (is_unique && !analysis.has_calls).then_some(Self { literals: is_steady.then_some(literals) })
     }
 
     /// The text with parameters, their types, and their values.

@@ -1,35 +1,26 @@
 //! What can be said of all statements of one shape: whether one shard can run them, and what that takes.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use super::analysis::{Analysis, SourceKind, analyse};
+use super::attached::{check_table_use, refuse_distributed};
 use super::claim::Claim;
+use super::conduct::{Conduct, Report};
 use super::cover::Cover;
 use super::find::Finder;
+use super::keyed::{KeyedCall, distributed_function, groups_used, sole_call};
 use super::lookup::Lookup;
-use super::pin::{Inputs, KeyList, Pin, Term};
+use super::pin::{Inputs, Pin, Term};
 use super::prune::Question;
 use super::upkeep::{Upsert, frees_followers, leaves_indexes_alone};
 use super::veil::Veil;
 use super::{Names, clock};
-use crate::catalog::{Catalog, Distribution, Draws, Effects, Placement, RelationKind, Table};
+use crate::catalog::{Draws, Effects, Placement};
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
-use crate::sql::tree::{Body, Item, Name, Query, Span};
-use crate::sql::{Kind, SettingChange, Tokens, check_bounds, parse, scan};
+use crate::sql::tree::{Body, Name, Query, Span};
+use crate::sql::{Kind, Tokens, check_bounds, parse, scan};
 use crate::wire::Oid;
-
-pub const PLACEMENT_CALLS: [&str; 5] = [
-    "create_distributed_table",
-    "create_reference_table",
-    "create_distributed_function",
-    "alter_distributed_table",
-    "undistribute_table",
-];
-
-/// Those that are always called with their schema.
-const OWN_CALLS: [&str; 4] = ["distribute_by", "isolate_tenant", "rebalance", "drain"];
 
 pub struct Route {
     pub conduct: Conduct,
@@ -42,6 +33,8 @@ pub struct Route {
     pub locks: bool,
     pub claim: Option<Claim>,
     pub lookup: Option<Lookup>,
+    /// Several clients' runs may share one transaction: it only reads, and nothing in it can tell or leave a trace.
+    pub is_shareable: bool,
     pub cover: Option<Cover>,
     pub upsert: Option<Upsert>,
     pub veil: Option<Veil>,
@@ -57,94 +50,6 @@ pub struct Route {
     pub fixed: Vec<(usize, String)>,
     /// `INTO name` of a `SELECT`.
     pub into: Option<Span>,
-}
-
-/// What has to be done around a statement, however it is planned.
-#[derive(Default)]
-pub struct Conduct {
-    pub tables: Arc<[Oid]>,
-    pub writes: bool,
-    pub writes_reference: bool,
-    /// Its plan may leave rows on a shard that they do not belong on.
-    pub moves_rows: bool,
-    /// So may its cascades, also on one shard.
-    pub frees_followers: bool,
-    /// It may change a global index.
-    pub indexes: bool,
-    /// Its functions or triggers expect to see a duplicate key at once.
-    pub handles_duplicates: bool,
-
-    /// It writes a table on the home shard that PREPARE may not allow.
-    pub home_decides: bool,
-    pub notifies: bool,
-    pub session: bool,
-    /// It may release every advisory lock.
-    pub unlocks: bool,
-    pub draws: Draws,
-    /// It runs SQL that cannot be seen, which may change any setting.
-    pub opaque: bool,
-    pub ddl: bool,
-    /// The settings that its functions change, and whether only for the transaction.
-    pub settings: Vec<(String, bool)>,
-    /// The first and third argument of each `set_config` in its own text.
-    pub set_configs: Vec<(Span, Span)>,
-    /// The calls themselves note what they set.
-    pub notes_settings: bool,
-    pub uses_clock: bool,
-    /// It inserts into a table whose defaults use the clock.
-    pub clock_defaults: bool,
-    pub reports: BTreeSet<Report>,
-    /// It calls a function that places tables, or moves their rows.
-    pub places: bool,
-}
-
-/// What a view or function of pgweave's needs the proxy to find out first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Report {
-    Transactions,
-    Sizes,
-    Statements,
-    Faults,
-    Advice,
-    Plan,
-    Clients,
-    Channels,
-}
-
-impl Report {
-    fn used_by(view: &Table) -> Vec<Self> {
-        let (text, mut list) = (view.definition.as_deref().unwrap_or_default(), Vec::new());
-        crate::sql::lex(text, &mut list);
-        scan(Tokens { text, list: &list })
-            .reads
-            .iter()
-            .filter_map(Self::named)
-            .filter(|&each| each != Self::Advice)
-            .collect()
-    }
-
-    fn named(name: &Name) -> Option<Self> {
-        Some(match (name.schema.as_deref()?, name.name.as_str()) {
-            ("pgweave", "clients" | "cancel_client") => Self::Clients,
-            ("pgweave", "pg_listening_channels") => Self::Channels,
-            ("pgweave", "transactions") => Self::Transactions,
-            ("pgweave", "ranges" | "shards" | "tables" | "indexes") => Self::Sizes,
-            ("pgweave", "statements") => Self::Statements,
-            ("pgweave", "check_indexes") => Self::Faults,
-            ("pgweave", "advise") => Self::Advice,
-            ("pgweave", "rebalance_plan") => Self::Plan,
-            _ => return None,
-        })
-    }
-}
-
-pub struct KeyedCall {
-    /// Of the tables that the code may use.
-    pub distribution: Arc<Distribution>,
-    /// From the argument of a distributed function.
-    pub pin: Option<Pin>,
-    /// The tables that it may write.
-    pub written: BTreeSet<Oid>,
 }
 
 impl Route {
@@ -189,7 +94,11 @@ impl Route {
         route.conduct.writes |= analysis.blocks.iter().any(|block| block.writes);
         route.conduct.moves_rows = analysis.blocks.iter().any(|block| block.moves_rows);
         route.locks = analysis.blocks.iter().any(|block| block.locks);
-        route.lookup = lookup.filter(|_| route.only_reads() && !route.conduct.uses_clock);
+        let is_timeless_read = route.only_reads() && !route.conduct.uses_clock;
+        route.lookup = lookup.filter(|_| is_timeless_read);
+        route.is_shareable = is_timeless_read
+            && !analysis.effects.volatile
+            && analysis.sources.iter().filter_map(|source| source.table()).all(|table| !table.row_security);
         // Those who lock a reference table's row must meet at one copy.
         route.home |=
             route.locks && route.keyed.is_none() && !analysis.sources.iter().any(|source| source.is_distributed());
@@ -245,31 +154,15 @@ impl Route {
         if scan.writes.iter().any(|name| name.name == "pg_settings") {
             return Err(SqlError::refusal("cannot follow an UPDATE of pg_settings", "Use SET."));
         }
-        let set_config = |change: &SettingChange| match *change {
-            SettingChange::Call { name, local } => Some((name, local)),
-            SettingChange::Statement { .. } => None,
-        };
-        let conduct = Conduct {
-            set_configs: scan.settings.iter().filter_map(set_config).collect(),
-            notes_settings: scan.calls.iter().any(|name| is_own(name, "set_config")),
-            uses_clock: !scan.clock.is_empty(),
-            draws: catalog.draws_of(tokens),
-            reports: scan.reads.iter().chain(&scan.calls).filter_map(Report::named).collect(),
-            places: scan.calls.iter().any(|name| {
-                PLACEMENT_CALLS.contains(&name.name.as_str()) || OWN_CALLS.iter().any(|own| is_own(name, own))
-            }),
-
-            ddl: effects.ddl,
-            ..Conduct::default()
-        };
         let mut route = Self {
-            conduct,
+            conduct: Conduct { ddl: effects.ddl, ..Conduct::of_text(catalog, tokens, &scan) },
             pins: Vec::new(),
             home: effects.home,
             prefers_home: false,
             locks: false,
             claim: None,
             lookup: None,
+            is_shareable: false,
             cover: None,
             upsert: None,
             veil: None,
@@ -281,21 +174,9 @@ impl Route {
             into: None,
         };
         route.add_effects(names, effects)?;
-        let used = || effects.tables().filter_map(|oid| catalog.table(oid));
-        let mut spread: Vec<_> = used().filter_map(|table| table.distribution().cloned()).collect();
-        if effects.dynamic && spread.is_empty() {
-            spread.extend(catalog.tables().filter_map(|table| table.distribution().cloned()));
-            route.home |= spread.is_empty();
-        }
-        // A key is given for a family's head, and not for its followers.
-        for distribution in &mut spread {
-            while let Some(parent) = distribution.parent().and_then(|oid| catalog.table(oid)?.distribution()) {
-                *distribution = parent.clone();
-            }
-        }
-        spread.sort_by_key(|each| each.group.id);
-        spread.dedup_by_key(|each| each.group.id);
+        let mut spread = groups_used(catalog, effects);
         if spread.is_empty() {
+            route.home |= effects.dynamic;
             return Ok(route);
         }
         if route.home || spread.len() > 1 {
@@ -443,10 +324,6 @@ impl Names<'_> {
     }
 }
 
-fn is_own(name: &Name, own: &str) -> bool {
-    name.schema.as_deref() == Some("pgweave") && name.name == own
-}
-
 /// An `INSERT` reads nothing of its target beyond the keys that it stores.
 fn is_inserted(statement: &Query, analysis: &Analysis, source: usize) -> bool {
     let (source, mut inserted) = (&analysis.sources[source], false);
@@ -456,94 +333,4 @@ fn is_inserted(statement: &Query, analysis: &Analysis, source: usize) -> bool {
         });
     }
     inserted
-}
-
-/// The call in `SELECT f(...)` or `SELECT ... FROM f(...)`.
-fn sole_call(query: &Query) -> Option<&crate::sql::tree::Call> {
-    let Body::Select(select) = &query.body else { return None };
-    let in_items = select.items.iter().filter_map(|item| match item {
-        Item::Expr { expr, .. } => Some(expr),
-        Item::Star { .. } => None,
-    });
-    let in_from = select.from.iter().filter_map(|item| match &item.first {
-        crate::sql::tree::Relation::Function { call, .. } => Some(call),
-        _ => None,
-    });
-    in_items.chain(in_from).flat_map(|expr| &expr.mentions.calls).next()
-}
-
-fn distributed_function(
-    names: Names,
-    tokens: Tokens,
-    name: &Name,
-    arguments: &[Span],
-    keyed: &KeyedCall,
-) -> Option<Pin> {
-    let (catalog, distribution) = (names.catalog, &keyed.distribution);
-    // A second call could need another shard.
-    let touches = |called: &&Name| *called != name && catalog.effects_of_call(called).tables().next().is_some();
-    let named = (0..tokens.list.len())
-        .filter(|&index| tokens.name(index).as_ref() == Some(&name.name) && tokens.kind(index + 1) == Some(Kind::Open));
-    if named.count() > 1 || scan(tokens).calls.iter().any(|called| touches(&called)) || distribution.key.len() > 1 {
-        return None;
-    }
-    let visible =
-        |schema: &String| name.schema.as_ref().map_or_else(|| names.search_path.contains(schema), |own| own == schema);
-    let entry = catalog.map.functions.iter().find(|entry| entry.name == name.name && visible(&entry.schema))?;
-    let is_named = |span: &&Span| ["=>", ":="].contains(&tokens.token(span.start + 1));
-    let by_name = arguments.iter().filter(is_named).find(|span| tokens.name(span.start) == entry.argument_name);
-    let argument =
-        by_name.map(|span| Span::new(span.start + 2, span.end)).or(arguments.get(entry.argument).copied())?;
-    let terms = [Term::new(&tokens.constant(argument)?, false, None)?].into();
-    let pin = Pin { columns: vec![vec![KeyList { terms, stored: true }]], ..Pin::unpinned(distribution) };
-    Some(pin).filter(|_| entry.group == distribution.group.id)
-}
-
-/// What a table's triggers, policies and checks do, if the shard that they run on has all that they need.
-pub fn check_table_use(catalog: &Catalog, table: &Table, writing: bool) -> Result<Effects> {
-    let mut effects = catalog.effects_of_use(table, writing);
-    match &table.placement {
-        Placement::Undeclared => return Err(table.undeclared_error()),
-        Placement::Distributed(own) => {
-            let stranger = effects.tables().filter_map(|oid| catalog.table(oid)).find(|other| match &other.placement {
-                Placement::Distributed(theirs) => theirs.group.id != own.group.id,
-                Placement::Reference => effects.writes.contains(&other.oid),
-                _ => true,
-            });
-            let lacking = stranger.map(|other| format!("table \"{}\"", other.name));
-            let lacking = lacking.or(effects.home.then(|| "a sequence or another object of the home shard".into()));
-            if let Some(lacking) = lacking.or((effects.dynamic || effects.ddl).then(|| "dynamic SQL or DDL".into())) {
-                return Err(SqlError::refusal(
-                    format!("a trigger, policy or check of distributed table \"{}\" uses {lacking}", table.name),
-                    "It runs on its row's shard, so it may only use colocated tables and read reference tables.",
-                ));
-            }
-        }
-        Placement::Local | Placement::Reference => {
-            refuse_distributed(catalog, table, &effects)?;
-            let written = effects.writes.iter().filter_map(|&oid| catalog.table(oid)).map(|other| &**other);
-            let children: Vec<Oid> = written.chain([table]).flat_map(|parent| parent.cascades_to.clone()).collect();
-            for child in children.iter().filter_map(|&oid| catalog.table(oid)).filter(|_| writing) {
-                if child.distribution().is_some() {
-                    effects.notifies |= check_table_use(catalog, child, true)?.notifies;
-                }
-            }
-        }
-    }
-    Ok(effects)
-}
-
-fn refuse_distributed(catalog: &Catalog, table: &Table, effects: &Effects) -> Result<()> {
-    let is_spread = |other: &&Arc<Table>| other.distribution().is_some() && other.kind != RelationKind::View;
-    let used = effects.tables().filter_map(|oid| catalog.table(oid)).find(is_spread);
-    match used.or_else(|| catalog.tables().filter(|_| effects.dynamic).find(is_spread)) {
-        None => Ok(()),
-        Some(other) => Err(SqlError::refusal(
-            format!(
-                "a trigger, policy, rule or default of table \"{}\" may use distributed table \"{}\"",
-                table.name, other.name
-            ),
-            "It would see one shard only. Colocate the two tables, or do that work in a statement of its own.",
-        )),
-    }
 }

@@ -34,6 +34,11 @@ impl Transaction {
         self.end(false);
     }
 
+    /// Cancels what the shards are running, and throws their answers away.
+    pub async fn stop(&mut self) -> Result<()> {
+        join_all(self.members.iter_mut().map(stop)).await.into_iter().collect()
+    }
+
     pub async fn rollback_to(&mut self, name: &str) -> Result<()> {
         self.restore(self.find_savepoint(name)?).await?;
         self.block = Block::Explicit;

@@ -16,7 +16,6 @@ use futures_util::future::join_all;
 use tokio_postgres::Client;
 
 use self::identity::Identity;
-
 use crate::{
     backend::Endpoint,
     config::{Config, ShardConfig},

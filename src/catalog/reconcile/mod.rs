@@ -5,12 +5,12 @@ mod indexes;
 mod linked;
 mod splits;
 
-use super::bounds::invalid;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::bounds::invalid;
 use super::map::{IndexEntry, Layout, StoredPlacement, TableEntry};
 use super::snapshot::Relation;
 use super::{Catalog, Column, Map, Placement, Rule, Schema, Snapshot, rules};

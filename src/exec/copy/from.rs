@@ -1,16 +1,16 @@
 //! `COPY ... FROM STDIN`. For a distributed table the proxy finds only the key's field of each row, and passes the
 //! row on as it came. Keys that it cannot read exactly, and defaults that it must supply, Postgres computes in batches.
 
-use crate::catalog::Draws;
-use crate::exec::moves::Use;
 use std::sync::Arc;
 
 use super::lanes::Lanes;
 use super::options::Options;
 use super::to::not_client;
+use crate::catalog::Draws;
 use crate::catalog::{Catalog, Distribution, Placement, Table};
 use crate::copy::{Dialect, Field, Format, Piece, Row, Splitter};
 use crate::error::{Result, SqlError};
+use crate::exec::moves::Use;
 use crate::exec::relay::Relayed;
 use crate::exec::translate::Embedded;
 use crate::exec::{Executor, Progress, Request, Statement, Subject};

@@ -47,6 +47,21 @@ impl Feeds {
         Self::new(&ShardSet::one(shard), portal)
     }
 
+    /// Of each shard's whole answer, in turn.
+    pub fn fetched(executor: &mut Executor, shards: &ShardSet, frames: Vec<Frame>) -> Result<Self> {
+        let (mut feeds, mut frames) = (Self::new(shards, String::new()), frames.into_iter());
+        for shard in shards.iter() {
+            for frame in frames.by_ref() {
+                let is_last = frame.kind() == b'C';
+                feeds.keep(executor, shard, frame)?;
+                if is_last {
+                    break;
+                }
+            }
+        }
+        Ok(feeds)
+    }
+
     pub fn len(&self) -> usize {
         self.feeds.len()
     }

@@ -1,5 +1,6 @@
 //! Statements that need a plan, because no one shard can run them as they are.
 
+mod brief;
 mod claim;
 mod deal;
 mod explain;

@@ -1,14 +1,12 @@
 //! Makes a plan, by answering the planner's questions until it has one.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::backend::ShardSql;
 use crate::catalog::Table;
-
 use crate::error::{Result, SqlError, SqlState};
-
 use crate::exec::translate::to_shard_arguments;
 use crate::exec::{Executor, Statement, Subject};
 use crate::placement::ShardId;
@@ -21,9 +19,6 @@ use crate::wire::{Arguments, Description, Formats, Oid, Row};
 /// Plans rest on the shards' statistics, which change without DDL.
 const PLAN_LIFETIME: Duration = Duration::from_secs(60);
 const MOST_QUESTIONS: usize = 1000;
-/// A read that ends this soon after its snapshots may keep the gates to its end, which spares each shard a message.
-const BRIEF: Duration = Duration::from_millis(1);
-const BRIEF_RUNS: u8 = 32;
 
 pub struct Planned {
     pub plan: Plan,
@@ -34,8 +29,8 @@ pub struct Planned {
     text: String,
     list: Vec<Token>,
     made: Instant,
-    /// How many more runs may take it for brief.
-    brief_runs: AtomicU8,
+    /// Its last run was quick.
+    is_brief: AtomicBool,
 }
 
 impl Planned {
@@ -43,14 +38,17 @@ impl Planned {
         Tokens { text: &self.text, list: &self.list }
     }
 
-    /// Counts a run. Every so often it says no, so that the plan is timed again.
     pub fn is_brief(&self) -> bool {
-        self.brief_runs.fetch_update(Relaxed, Relaxed, |runs| runs.checked_sub(1)).is_ok()
+        self.is_brief.load(Relaxed)
     }
 
-    /// The time from a run's snapshots to its end.
-    pub fn note_time(&self, time: Duration) {
-        self.brief_runs.store(if time < BRIEF { BRIEF_RUNS } else { 0 }, Relaxed);
+    pub fn set_brief(&self, is_brief: bool) {
+        self.is_brief.store(is_brief, Relaxed);
+    }
+
+    /// The client's formats, and binary for the sort keys that follow its columns.
+    pub fn last_formats(&self, formats: &Formats) -> Formats {
+        formats.then_binary(self.description.columns.as_ref().map_or(0, Vec::len), self.plan.last.order.len())
     }
 }
 
@@ -118,7 +116,7 @@ impl Executor {
                         text,
                         list,
                         made: Instant::now(),
-                        brief_runs: AtomicU8::new(0),
+                        is_brief: false.into(),
                     });
                 }
                 Err(Stop::Ask(probe)) => {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::feeds::Feeds;
 use super::planning::Planned;
 use super::rows::Sink;
 use super::spool::Spool;
@@ -19,6 +20,8 @@ use crate::wire::{Arguments, Formats, Row};
 
 /// Statements that change the same rows on several shards would often deadlock, so they take turns for this long.
 const TURN_WAIT: Duration = Duration::from_secs(1);
+/// A read that ends this soon after its snapshots is taken for brief.
+const BRIEF: Duration = Duration::from_millis(1);
 
 /// One execution of a plan.
 pub(super) struct Run<'a> {
@@ -46,12 +49,17 @@ impl Executor {
             return Ok(progress);
         }
         let turn = self.take_turn(&planned, request.arguments).await?;
-        let rows = self.open(&planned, route, subject, request, request.max_rows > 0).await.map_err(blame_split)?;
+        let rows = match self.read_briefly(&planned, route, request).await? {
+            Some(rows) => rows,
+            None => Box::pin(self.open(&planned, route, subject, request, request.max_rows > 0))
+                .await
+                .map_err(blame_split)?,
+        };
         let (shard, bound) = (rows.feeds.shard(0), rows.feeds.bound);
         self.out.describe(request.describe, planned.description.columns.as_deref(), request.formats);
         let progress = self.resume(rows, request.max_rows).await.map_err(blame_split)?;
         drop(turn);
-        bound.inspect(|bound| planned.note_time(bound.elapsed()));
+        bound.inspect(|bound| planned.set_brief(bound.elapsed() < BRIEF));
         self.leave(route, shard, subject, request.arguments).await?;
         Ok(progress)
     }
@@ -113,8 +121,8 @@ impl Executor {
         request: Request<'_>,
         paged: bool,
     ) -> Result<Box<Rows>> {
-        let (plan, arguments, catalog) = (&planned.plan, request.arguments, self.scope.catalog.clone());
-        let (skip, take) = self.window(planned, arguments)?;
+        let (plan, arguments) = (&planned.plan, request.arguments);
+        let window = self.window(planned, arguments)?;
         let mut read = ShardSet::default();
         let reading = || plan.fragments().filter(|fragment| fragment.work != Work::Compute);
         reading().for_each(|fragment| read.union_with(&self.fixed_shards(planned, fragment, arguments)));
@@ -197,7 +205,7 @@ impl Executor {
             self.txn.activity.check()?;
         }
 
-        let (last, columns) = (&plan.last, planned.description.columns.as_deref().unwrap_or_default());
+        let last = &plan.last;
         let shards = self.shards_of(&run, &last.fragment);
         self.join_for(&shards, &last.fragment, route).await?;
         for shard in shards.iter().filter(|_| last.fragment.work != Work::Compute || !plan.writes()) {
@@ -223,16 +231,25 @@ impl Executor {
             },
             touched,
         );
-        let formats = request.formats.then_binary(columns.len(), last.order.len());
+        let formats = planned.last_formats(request.formats);
         let portal = if paged { self.new_portal() } else { String::new() };
         let feeds = self.start(&run, &shards, &|_| &last.fragment.sql, &last.fragment, &formats, portal).await?;
-        let mut rows = Rows::relayed(
-            feeds,
-            Embedded::new(&catalog, columns.iter().map(|column| column.type_oid), request.formats),
-        );
-        (rows.width, rows.order, rows.skip, rows.take, rows.verb) =
-            (Some(columns.len()), last.order.clone(), skip, take, Some(last.verb));
-        Ok(Box::new(rows))
+        Ok(self.last_rows(planned, feeds, window, request.formats))
+    }
+
+    pub(super) fn last_rows(
+        &self,
+        planned: &Planned,
+        feeds: Feeds,
+        window: (u64, u64),
+        formats: &Formats,
+    ) -> Box<Rows> {
+        let (last, columns) = (&planned.plan.last, planned.description.columns.as_deref().unwrap_or_default());
+        let types = columns.iter().map(|column| column.type_oid);
+        let mut rows = Box::new(Rows::relayed(feeds, Embedded::new(&self.scope.catalog, types, formats)));
+        (rows.width, rows.order, (rows.skip, rows.take), rows.verb) =
+            (Some(columns.len()), last.order.clone(), window, Some(last.verb));
+        rows
     }
 
     async fn join_for(&mut self, shards: &ShardSet, fragment: &Fragment, route: &Route) -> Result<()> {

@@ -17,7 +17,7 @@ use crate::plan::{Fragment, Work};
 use crate::wire::{Formats, put, read_error};
 
 /// How long a reader may keep commits waiting while it takes its snapshots. It doubles each time that it is too short.
-const FIRST_HOLD: Duration = Duration::from_millis(200);
+pub(super) const FIRST_HOLD: Duration = Duration::from_millis(200);
 
 impl Executor {
     /// Sets a fragment running on its shards. All of them see each commit across shards whole, or none does.
@@ -38,7 +38,7 @@ impl Executor {
         let portal = feeds.portal.clone();
         // Execute then travels with Bind. If the hold ends too soon, the rows are thrown away.
         let mut is_eager = awaits_binds && run.only_reads && portal.is_empty();
-        let is_brief = is_eager && run.planned.plan.stages.is_empty() && run.planned.is_brief();
+
         // A query takes its snapshot at Bind, and a write at Execute. Bind may first wait for a table's lock.
         loop {
             let pass = if gated && fragment.work == Work::Read { self.txn.enter_gate(shards).await? } else { None };
@@ -53,9 +53,7 @@ impl Executor {
                 }
                 put::formats(connection.buffer(), formats);
                 if awaits_binds {
-                    if !(is_eager && is_brief) {
-                        connection.request_flush();
-                    }
+                    connection.request_flush();
                     if is_eager {
                         connection.execute("", 0);
                         connection.sync();
@@ -75,7 +73,6 @@ impl Executor {
             drop(pass);
             self.await_binds(&mut unbound).await?;
             if std::mem::take(&mut is_eager) {
-                run.planned.note_time(hold);
                 feeds.live = shards.clone();
                 while feeds.next_of_any(self).await?.is_some() {}
                 feeds = Feeds::new(shards, String::new());
@@ -88,7 +85,7 @@ impl Executor {
         if is_exposed {
             self.txn.confirm_route()?;
         }
-        feeds.bound = (is_eager && !is_brief).then(Instant::now);
+        feeds.bound = is_eager.then(Instant::now);
         let is_write = matches!(fragment.work, Work::Store | Work::Modify(_));
         let pass = if matches!(fragment.work, Work::Modify(_)) { self.txn.enter_gate(shards).await? } else { None };
         for shard in shards.iter().filter(|_| !is_eager) {

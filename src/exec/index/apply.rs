@@ -2,7 +2,6 @@
 //!
 //! All old entries go before any new one comes, so that a statement can pass a value from one row to another.
 
-use crate::exec::moves::Use;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
@@ -10,6 +9,7 @@ use super::text_array;
 use crate::catalog::{Catalog, GlobalIndex};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Executor;
+use crate::exec::moves::Use;
 use crate::placement::{Key, ShardId, ShardSet};
 use crate::value::array_elements;
 use crate::wire::Row;

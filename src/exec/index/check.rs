@@ -2,7 +2,6 @@
 //!
 //! Entries are sorted into slices by their hash. Shards first sum up each slice, and only those that differ are read.
 
-use crate::exec::moves::Use;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -10,6 +9,8 @@ use crate::backend::ShardSql;
 use crate::catalog::{GlobalIndex, Table};
 use crate::error::{Result, SqlState};
 use crate::exec::Executor;
+use crate::exec::moves::Use;
+use crate::index::STYLE_SETTINGS;
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::quote_literal;
 use crate::wire::{Arguments, Formats, Row};
@@ -18,15 +19,6 @@ const SLICES: u32 = 4096;
 const READ_AT_ONCE: i64 = 200_000;
 /// Of one index.
 const MOST_FAULTS: usize = 10_000;
-/// Under these, a stored entry has the text that it was noted with.
-const STYLES: [(&str, &str); 6] = [
-    ("extra_float_digits", "3"),
-    ("datestyle", "ISO, MDY"),
-    ("intervalstyle", "postgres"),
-    ("timezone", "UTC"),
-    ("lc_monetary", "C"),
-    ("bytea_output", "hex"),
-];
 
 /// The index, its table, the kind of fault, the shard and the entry.
 type Fault = [String; 5];
@@ -39,7 +31,7 @@ impl Executor {
         self.txn.open_implicit();
         self.txn.join_all(&catalog.shards()).await?;
         let saved = self.txn.settings.clone();
-        STYLES.into_iter().for_each(|(name, value)| self.txn.settings.set(name, Some(value), true));
+        STYLE_SETTINGS.into_iter().for_each(|(name, value)| self.txn.settings.set(name, Some(value), true));
         for index in Vec::from_iter(catalog.indexes().filter(|index| index.ready)) {
             let Some(table) = catalog.table(index.table) else { continue };
             let owns = format!("SELECT WHERE pg_catalog.pg_has_role({}, 'USAGE')", quote_literal(&table.owner));

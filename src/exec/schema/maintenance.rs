@@ -1,10 +1,10 @@
 //! Statements that run on every shard and leave the catalog as it is.
 
-use crate::exec::moves::Use;
 use std::sync::Arc;
 
 use crate::catalog::{Changes, Placement, RelationKind, Table};
 use crate::error::{Result, SqlError};
+use crate::exec::moves::Use;
 use crate::exec::relay::Relayed;
 use crate::exec::{Executor, Progress, Request, Statement, Subject};
 use crate::placement::{ShardId, ShardSet};

@@ -1,9 +1,9 @@
 //! Brings the stored catalog up to date when a proxy starts.
 
-use crate::cluster::recovery;
 use std::sync::Arc;
 
 use crate::catalog::{self, Catalog, Changes, Need, Placement, RelationKind, Snapshot, Table};
+use crate::cluster::recovery;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Executor;
 use crate::placement::{ShardId, ShardSet};

@@ -6,15 +6,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{TAKEN_AT_ONCE, insert_sql, rows_sql};
-use crate::catalog::{Catalog, ForeignKey, Table, Tie};
+use super::{TAKEN_AT_ONCE, insert_sql, known};
+use crate::catalog::{Catalog, Table, Tie};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Executor;
 use crate::exec::index::Purpose;
 use crate::index::evict_waifs_sql;
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Route, Work};
-use crate::sql::{array_text, quote_literal, quote_name};
+use crate::sql::{array_text, quote_literal};
 use crate::wire::{Oid, Row};
 
 const INSERT_EVENT: u16 = 4;
@@ -190,28 +190,6 @@ impl Executor {
         }
         Ok(())
     }
-
-    /// Postgres's own checks are triggers, and were hushed with the users'.
-    async fn check_foreign_keys(&mut self, shard: ShardId, table: &Table, rows: &str) -> Result<()> {
-        let catalog = self.scope.catalog.clone();
-        for link in &table.foreign_keys {
-            let target = known(&catalog, link.target)?;
-            // A key to a partitioned table is repeated for each of its partitions.
-            if table
-                .foreign_keys
-                .iter()
-                .any(|other| Some(other.target) == target.parent && other.columns == link.columns)
-            {
-                continue;
-            }
-            let connection = self.txn.request(shard)?;
-            connection.run_text(&orphan_sql(table, link, target), &[rows]);
-            if let Some(orphan) = connection.rows().await?.first() {
-                return Err(orphan_error(table, link, target, orphan.text(0).unwrap_or_default()));
-            }
-        }
-        Ok(())
-    }
 }
 
 fn overtaken() -> SqlError {
@@ -226,38 +204,6 @@ fn misses_parent(catalog: &Catalog, error: &SqlError) -> bool {
         links.any(|link| catalog.tie(table, link) == Some(Tie::Parent))
     };
     error.is(&SqlState::FOREIGN_KEY_VIOLATION) && catalog.tables().filter(is_named).any(follows)
-}
-
-fn known(catalog: &Catalog, oid: Oid) -> Result<&Arc<Table>> {
-    catalog.table(oid).ok_or_else(|| SqlError::internal("a moved row's table is unknown"))
-}
-
-fn orphan_sql(table: &Table, link: &ForeignKey, target: &Table) -> String {
-    let own: Vec<String> = link.columns.iter().map(|name| format!("(c.row).{}", quote_name(name))).collect();
-    let equal = link.target_columns.iter().zip(&own).map(|(name, own)| format!("t.{} = {own}", quote_name(name)));
-    let (values, exempt_nulls) = (own.join(", "), if link.match_full { own.len() } else { 1 });
-    format!(
-        "SELECT pg_catalog.concat_ws(', ', {values}) FROM {} WHERE pg_catalog.num_nulls({values}) < {exempt_nulls} \
-         AND NOT EXISTS (SELECT FROM {} t WHERE {} FOR KEY SHARE) LIMIT 1",
-        rows_sql(table, "$1::text[]"),
-        target.sql_name(),
-        Vec::from_iter(equal).join(" AND ")
-    )
-}
-
-fn orphan_error(table: &Table, link: &ForeignKey, target: &Table, values: &str) -> SqlError {
-    if table.deferrable || target.row_security {
-        let reason =
-            format!("cannot tell whether a row that moves to another shard obeys foreign key \"{}\"", link.name);
-        return SqlError::refusal(reason, "Store the row that it refers to first, where this role can see it.");
-    }
-    let message =
-        format!("insert or update on table \"{}\" violates foreign key constraint \"{}\"", table.name, link.name);
-    SqlError::new(SqlState::FOREIGN_KEY_VIOLATION, message)
-        .detail(format!("Key ({})=({values}) is not present in table \"{}\".", link.columns.join(", "), target.name))
-        .with(b's', &table.schema)
-        .with(b't', &table.name)
-        .with(b'n', &link.name)
 }
 
 /// One Postgres would ask only for the right to update.

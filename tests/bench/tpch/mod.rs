@@ -7,13 +7,13 @@ mod queries;
 mod tables;
 
 use clap::builder::RangedU64ValueParser;
+use expected::Expected;
+use queries::Query;
+use tables::TABLES;
 
 use crate::load::copy;
 use crate::support::Site;
 use crate::timing::{geometric_mean, median, timed};
-use expected::Expected;
-use queries::Query;
-use tables::TABLES;
 
 /// The most that the geometric mean of the times may be, as a multiple of plain Postgres's.
 const TARGET: f64 = 2.0;

@@ -29,7 +29,6 @@ mod world;
 use std::ops::{ControlFlow, Range};
 use std::time::Instant;
 
-use crate::support::{Site, switch};
 use case::Case;
 use dice::mix;
 use judge::{Judge, Verdict};
@@ -37,6 +36,8 @@ use report::Reporter;
 use spread::Spread;
 use tally::Tally;
 use world::World;
+
+use crate::support::{Site, switch};
 
 const CASES_IN_A_WORLD: u64 = 100;
 const DEFAULT_COUNT: u64 = 800;

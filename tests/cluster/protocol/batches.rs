@@ -1,4 +1,6 @@
-//! Reads of one row travel together, and each client gets its own answer.
+//! Quick reads travel together, and each client gets its own answer.
+
+use std::thread::scope;
 
 use super::execute;
 use crate::support::{Client, Message, Site, eventually, key_on, needs_pgweave};
@@ -11,6 +13,7 @@ struct Queue {
     holder: Client,
     watcher: Client,
     key: String,
+    read: String,
 }
 
 impl Queue {
@@ -20,8 +23,13 @@ impl Queue {
         holder.ok("CREATE TABLE t (k int, n int, at timestamptz, PRIMARY KEY (k, n))");
         holder.ok("SELECT create_distributed_table('t', 'k')");
         holder.ok(&format!("INSERT INTO t SELECT {key}, n, to_timestamp(n) FROM generate_series(0, 9) n"));
-        holder.ok(&format!("BEGIN; SELECT FROM t WHERE k = {key}"));
-        Queue { site, holder, watcher, key }
+        let mut queue = Queue { site, holder, watcher, key, read: READ.into() };
+        queue.hold();
+        queue
+    }
+
+    fn hold(&mut self) {
+        self.holder.ok(&format!("BEGIN; SELECT FROM t WHERE k = {}", self.key));
     }
 
     fn count(&mut self, state: &str) -> i64 {
@@ -32,7 +40,7 @@ impl Queue {
     fn ask(&mut self, setting: &str, n: &str) -> Client {
         let (mut client, before) = (self.site.client(), self.count("<> 'idle'"));
         client.ok(setting);
-        client.exchange(&[Message::parse("read", READ, &[])]).ok();
+        client.exchange(&[Message::parse("read", &self.read, &[])]).ok();
         client.send(&[&execute("read", &[&self.key, n])[..], &[Message::sync()]].concat());
         eventually("the read has arrived", || self.count("<> 'idle'") > before);
         client
@@ -97,4 +105,53 @@ fn a_cancel_stops_only_its_own_client() {
             queue.expect(client, &format!("00:00:0{n}+00"));
         }
     }
+}
+
+#[test]
+fn quick_reads_of_several_shards_travel_together() {
+    needs_pgweave!();
+    let mut queue = Queue::new();
+    queue.release();
+    queue.read = format!("SELECT k, at FROM t WHERE k IN ($1, {}) AND n >= $2 ORDER BY n LIMIT 1", key_on(3));
+    let mut warmer = queue.site.client();
+    warmer.exchange(&[Message::parse("read", &queue.read, &[])]).ok();
+    eventually("the reads share a batch", || {
+        (0..3).for_each(|_| drop(warmer.exchange(&execute("read", &[&queue.key, "0"])).ok()));
+        queue.hold();
+        let mut clients = ["0", "1", "2"].map(|n| queue.ask("", n));
+        let batches = queue.release();
+        clients.iter_mut().enumerate().for_each(|(n, client)| queue.expect(client, &format!("00:00:0{n}+00")));
+        batches == 1
+    });
+}
+
+#[test]
+fn batches_across_shards_see_whole_commits_beside_reads_that_fail_or_grow() {
+    let site = Site::new();
+    let mut writer = site.client();
+    writer.ok("CREATE TABLE t (k int PRIMARY KEY, v int); SELECT create_distributed_table('t', 'k')");
+    writer.ok("INSERT INTO t SELECT k, 0 FROM generate_series(1, 8) k");
+    let read = |reader: usize| {
+        let mut client = site.client();
+        let sql = "SELECT v, repeat('x', 2000000 / $1::int / $1::int) FROM t ORDER BY k LIMIT $2";
+        client.exchange(&[Message::parse("read", sql, &[])]).ok();
+        for turn in 0..150 {
+            let (divisor, limit) = (if reader < 2 && turn % 30 == 29 { reader * 3 } else { 1000 }, 3 + reader);
+            let answer = client.exchange(&execute("read", &[&divisor.to_string(), &limit.to_string()]));
+            if divisor == 0 {
+                assert_eq!(answer.code(), Some("22012"));
+                continue;
+            }
+            let lines = answer.ok().lines();
+            assert_eq!(lines, vec![lines[0].clone(); limit]);
+            assert_eq!(lines[0].matches('x').count(), 2_000_000 / divisor / divisor);
+        }
+    };
+    scope(|scope| {
+        let readers = Vec::from_iter((0..6).map(|reader| scope.spawn(move || read(reader))));
+        while !readers.iter().all(|reader| reader.is_finished()) {
+            writer.ok("UPDATE t SET v = v + 1");
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+    });
 }

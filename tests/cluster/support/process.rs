@@ -3,6 +3,7 @@
 //! Statics are never dropped and a killed run unwinds nothing, so a shell outside the run's process group cleans up.
 //! It waits on a pipe that only this process holds open.
 
+use std::time::Duration;
 use std::{
     env,
     fs::{self, File, Permissions},
@@ -22,7 +23,6 @@ use nix::{
 };
 
 use super::eventually;
-use std::time::Duration;
 
 const JANITOR: &str = r#"
     read -r _

@@ -14,12 +14,12 @@ mod select;
 mod window;
 mod write;
 
+use query::Want;
 pub use scope::Source;
 
 use super::dice::Dice;
 use super::params;
 use super::world::{View, World};
-use query::Want;
 
 #[derive(Clone)]
 pub struct Statement {

@@ -1,0 +1,79 @@
+//! Calls of code that uses distributed tables. It runs on the shard of one key.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Names;
+use super::pin::{KeyList, Pin, Term};
+use crate::catalog::{Catalog, Distribution, Effects};
+use crate::sql::tree::{Body, Item, Name, Query, Span};
+use crate::sql::{Kind, Tokens, scan};
+use crate::wire::Oid;
+
+pub struct KeyedCall {
+    /// Of the tables that the code may use.
+    pub distribution: Arc<Distribution>,
+    /// From the argument of a distributed function.
+    pub pin: Option<Pin>,
+    /// The tables that it may write.
+    pub written: BTreeSet<Oid>,
+}
+
+/// One distribution for each group of colocated tables that the code may use.
+pub(super) fn groups_used(catalog: &Catalog, effects: &Effects) -> Vec<Arc<Distribution>> {
+    let used = || effects.tables().filter_map(|oid| catalog.table(oid));
+    let mut spread: Vec<_> = used().filter_map(|table| table.distribution().cloned()).collect();
+    if effects.dynamic && spread.is_empty() {
+        spread.extend(catalog.tables().filter_map(|table| table.distribution().cloned()));
+    }
+    // A key is given for a family's head, and not for its followers.
+    for distribution in &mut spread {
+        while let Some(parent) = distribution.parent().and_then(|oid| catalog.table(oid)?.distribution()) {
+            *distribution = parent.clone();
+        }
+    }
+    spread.sort_by_key(|each| each.group.id);
+    spread.dedup_by_key(|each| each.group.id);
+    spread
+}
+
+/// The call in `SELECT f(...)` or `SELECT ... FROM f(...)`.
+pub(super) fn sole_call(query: &Query) -> Option<&crate::sql::tree::Call> {
+    let Body::Select(select) = &query.body else { return None };
+    let in_items = select.items.iter().filter_map(|item| match item {
+        Item::Expr { expr, .. } => Some(expr),
+        Item::Star { .. } => None,
+    });
+    let in_from = select.from.iter().filter_map(|item| match &item.first {
+        crate::sql::tree::Relation::Function { call, .. } => Some(call),
+        _ => None,
+    });
+    in_items.chain(in_from).flat_map(|expr| &expr.mentions.calls).next()
+}
+
+pub(super) fn distributed_function(
+    names: Names,
+    tokens: Tokens,
+    name: &Name,
+    arguments: &[Span],
+    keyed: &KeyedCall,
+) -> Option<Pin> {
+    let (catalog, distribution) = (names.catalog, &keyed.distribution);
+    // A second call could need another shard.
+    let touches = |called: &&Name| *called != name && catalog.effects_of_call(called).tables().next().is_some();
+    let named = (0..tokens.list.len())
+        .filter(|&index| tokens.name(index).as_ref() == Some(&name.name) && tokens.kind(index + 1) == Some(Kind::Open));
+    if named.count() > 1 || scan(tokens).calls.iter().any(|called| touches(&called)) || distribution.key.len() > 1 {
+        return None;
+    }
+    let visible =
+        |schema: &String| name.schema.as_ref().map_or_else(|| names.search_path.contains(schema), |own| own == schema);
+    let entry = catalog.map.functions.iter().find(|entry| entry.name == name.name && visible(&entry.schema))?;
+    let is_named = |span: &&Span| ["=>", ":="].contains(&tokens.token(span.start + 1));
+    let by_name = arguments.iter().filter(is_named).find(|span| tokens.name(span.start) == entry.argument_name);
+    let argument =
+        by_name.map(|span| Span::new(span.start + 2, span.end)).or(arguments.get(entry.argument).copied())?;
+    let terms = [Term::new(&tokens.constant(argument)?, false, None)?].into();
+    let pin = Pin { columns: vec![vec![KeyList { terms, stored: true }]], ..Pin::unpinned(distribution) };
+    Some(pin).filter(|_| entry.group == distribution.group.id)
+}
