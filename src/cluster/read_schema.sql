@@ -50,10 +50,10 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
         'name', (SELECT relname FROM pg_class WHERE oid = indexrelid), 'primary', indisprimary,
         'columns', pgweave.column_names(indrelid, CASE WHEN indisexclusion THEN ARRAY(
             SELECT number FROM pg_constraint, unnest(conkey, conexclop) k (number, op) JOIN pg_operator o ON o.oid = op
-            WHERE conrelid = indrelid AND conindid = indexrelid AND contype <> 'f' AND oprname = '='
+            WHERE conrelid = indrelid AND conindid = indexrelid AND contype <> 'f' AND oprname = '=' ORDER BY number
         ) ELSE ARRAY(
             SELECT indkey[n] FROM generate_series(0, indnkeyatts - 1) n
-            WHERE NOT EXISTS (SELECT FROM pg_collation l WHERE l.oid = indcollation[n] AND NOT collisdeterministic)
+            WHERE NOT EXISTS (SELECT FROM pg_collation l WHERE l.oid = indcollation[n] AND NOT collisdeterministic) ORDER BY n
         ) END)) ORDER BY indexrelid) AS list
     FROM pg_index WHERE indrelid >= 16384 AND (indisunique OR indisexclusion) GROUP BY 1
 ), indexes AS (

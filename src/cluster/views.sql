@@ -22,7 +22,7 @@ SELECT c.oid, schema, name, stored_as,
     CASE WHEN e->>'placement' <> 'hash' THEN e->>'placement' WHEN g ? 'order' THEN 'range' ELSE 'hash' END,
     CASE WHEN e ? 'placement' THEN ARRAY(SELECT jsonb_array_elements_text(e->'key'))
         ELSE ARRAY(SELECT pg_get_indexdef(c.oid, n, true) FROM pg_index, generate_series(1, indnkeyatts) n WHERE indexrelid = c.oid
-            AND n <= coalesce((e->'declared'->>'columns')::int, CASE WHEN g ? 'order' THEN jsonb_array_length(g->'families') ELSE 5 END)) END,
+            AND n <= coalesce((e->'declared'->>'columns')::int, CASE WHEN g ? 'order' THEN jsonb_array_length(g->'families') ELSE 5 END) ORDER BY n) END,
     g, e
 FROM found JOIN pg_namespace s ON nspname = schema JOIN pg_class c ON relnamespace = s.oid AND relname = name
 LEFT JOIN (SELECT g FROM map, jsonb_array_elements(map->'groups') g) groups ON g->'id' = id

@@ -1,3 +1,4 @@
+-- @slow
 -- Statements that write, and whose parts Postgres runs under one snapshot.
 CREATE DOMAIN positive AS int CHECK (VALUE > 0);
 CREATE TABLE parents (k int PRIMARY KEY, n positive);

@@ -1,3 +1,4 @@
+-- @slow
 CREATE TABLE t (gone int, k int, a text, PRIMARY KEY (k));
 SELECT create_distributed_table('t', 'k');
 INSERT INTO t SELECT 0, i, 'v' || i FROM generate_series(1, 20) i;

@@ -1,3 +1,4 @@
+-- @slow
 -- @include shop.sql
 CREATE FUNCTION doubled(n int) RETURNS int LANGUAGE sql IMMUTABLE RETURN n * 2;
 CREATE FUNCTION price_of(product int) RETURNS numeric LANGUAGE sql STABLE AS 'SELECT price FROM products WHERE id = product';

@@ -1,3 +1,4 @@
+-- @slow
 -- @case a table that has rows
 CREATE TABLE filled (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, dropped int, body text, size int GENERATED ALWAYS AS (length(body)) STORED);
 ALTER TABLE filled DROP COLUMN dropped;

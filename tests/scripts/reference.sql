@@ -1,3 +1,4 @@
+-- @slow
 CREATE TABLE kinds (id serial PRIMARY KEY, name text UNIQUE, uses int DEFAULT 0, salt float8 DEFAULT random(), made timestamptz DEFAULT clock_timestamp());
 INSERT INTO kinds (name) VALUES ('there before');
 SELECT create_reference_table('kinds');

@@ -51,7 +51,10 @@ fn interrupt_each_step(victim: Party) {
             ledger::await_rest(site);
             let trap = site.relays[shard(place)].trap(Fault::Hold, moment, Step { user: APP, texts });
             let (mut caller, target) = (site.client(), format!("s{}", shard(Party::Target)));
-            caller.start(&format!("SELECT pgweave.isolate_tenant('tenants', '7', '{target}')"));
+            let call = format!("SELECT pgweave.isolate_tenant('tenants', '7', '{target}')");
+            let jobs = |site: &Site| site.shard(0).number("SELECT count(*) FROM pgweave.moves");
+            let before = jobs(site);
+            caller.start(&call);
             trap.wait();
             if victim == Party::Proxy {
                 site.proxies[0].kill();
@@ -60,13 +63,18 @@ fn interrupt_each_step(victim: Party) {
                 site.servers[shard(victim)].crash();
                 drop(trap);
                 site.servers[shard(victim)].start();
-                caller.answer().ok();
+                let answer = caller.answer();
+                assert!(answer.code().is_none() || jobs(site) == before, "{answer:?}");
             }
             eventually("the move is done", || {
                 site.shard(0).value("SELECT bool_and(phase = 'done') FROM pgweave.moves") == "t"
             });
             if victim == Party::Proxy {
                 site.restart(0);
+            }
+            // A proxy that tidies up late after the last move can spring the trap before this one is recorded.
+            if jobs(site) == before {
+                site.client().ok(&call);
             }
             assert_eq!(site.client().value("SELECT pgweave.shard_of('entries', '7')"), target);
             traffic.await_commits();

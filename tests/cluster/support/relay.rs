@@ -14,7 +14,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Message, counted, eventually, fresh_name, read_counted};
+use super::{ADMIN, KEEPER, Message, counted, eventually, fresh_name, read_counted};
 
 pub struct Relay {
     pub port: u16,
@@ -294,7 +294,8 @@ impl Watch {
             _ => return None,
         };
         for trap in traps.iter().filter(|trap| !trap.is_released.load(SeqCst)) {
-            if !self.startup.contains(&format!("user\0{}\0", trap.step.user)) {
+            let is_of = |user: &str| self.startup.contains(&format!("user\0{user}\0"));
+            if !(is_of(trap.step.user) || trap.step.user == ADMIN && is_of(KEEPER)) {
                 continue;
             }
             let seen = self.progress.entry(trap.name.clone()).or_default();
