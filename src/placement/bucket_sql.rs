@@ -12,12 +12,22 @@ const WORD: u128 = 1 << 64;
 /// An `int4` expression over SQL operands, which may be evaluated more than once.
 pub fn bucket_sql(keys: &[(String, Family)], bucket_count: u32) -> String {
     let hashes: Vec<String> = keys.iter().map(|(operand, family)| hash_sql(operand, *family)).collect();
-    let (number, offset) = match hashes.as_slice() {
-        [only] => (only.clone(), COLUMN_SALT),
-        _ => (row_hash(&hashes), 0),
+    let count = bucket_count.max(1);
+    let bucket = match hashes.as_slice() {
+        [only] => salted_remainder(only, count),
+        _ => format!("pg_catalog.numeric_mod({}, {count})", wrapped_sum(&[row_hash(&hashes)], 0)),
     };
-    let unsigned = wrapped_sum(&[number], offset.into());
-    format!("COALESCE(pg_catalog.int4(pg_catalog.numeric_mod({unsigned}, {})), 0)", bucket_count.max(1))
+    format!("COALESCE(pg_catalog.int4({bucket}), 0)")
+}
+
+/// Of the unsigned sum of an `int8` and the salt. It stays within `int8`, which is much cheaper than numeric.
+fn salted_remainder(hash: &str, count: u32) -> String {
+    let (offset, wrap) = (u64::from(count) + COLUMN_SALT % u64::from(count), WORD % u128::from(count));
+    let added = format!(
+        "CASE WHEN pg_catalog.int8lt({hash}, -{COLUMN_SALT}) THEN {} ELSE {offset} END",
+        u128::from(offset) + wrap
+    );
+    format!("pg_catalog.int8mod(pg_catalog.int8pl(pg_catalog.int8mod({hash}, {count}), {added}), {count})")
 }
 
 /// An `int8`, which is NULL for a NULL operand.

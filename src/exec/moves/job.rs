@@ -15,7 +15,7 @@ use crate::moves::{Freight, Sizes, oversized};
 use crate::placement::ShardId;
 
 /// A load's size is fitted to this pause.
-const AIMED_PAUSE: Duration = Duration::from_millis(400);
+const AIMED_PAUSE: Duration = Duration::from_millis(300);
 const FIRST_ROWS: u64 = 10_000;
 const MOST_ROWS: u64 = 500_000;
 const MOST_BYTES: u64 = 256 << 20;

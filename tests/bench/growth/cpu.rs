@@ -46,8 +46,9 @@ pub fn run() -> bool {
     other = filled(4);
     let mut client = other.client();
     for first in (2..=TABLES).step_by(100) {
-        let names = Vec::from_iter((first..=TABLES.min(first + 99)).map(|n| format!("t{n}")));
-        client.ok(&String::from_iter(names.iter().map(|name| format!("CREATE TABLE {name} (LIKE t1 INCLUDING ALL);"))));
+        let create = |n| format!("CREATE TABLE t{n} (k int PRIMARY KEY, v text);");
+        // The schema is read back after each statement, so one makes many tables.
+        client.ok(&format!("DO $$ BEGIN {} END $$", String::from_iter((first..=TABLES.min(first + 99)).map(create))));
     }
     client.ok("SELECT pgweave.distribute_by('k')");
     (2..=TABLES).for_each(|n| drop(client.ok(&format!("INSERT INTO t{n} TABLE t1"))));

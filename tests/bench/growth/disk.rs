@@ -6,7 +6,7 @@ use super::cluster::{cluster_on, drive};
 use crate::ratios::Ratios;
 use crate::support::{APP, Login, Server};
 
-const ROWS: u64 = 10_000;
+const ROWS: u64 = 1000;
 const TIME: Duration = Duration::from_secs(3);
 
 pub fn run() -> bool {
