@@ -7,6 +7,7 @@ mod indexes;
 mod load;
 mod moves;
 mod payments;
+mod rates;
 mod ratios;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the cluster tests use the rest")]
 #[path = "../cluster/support/mod.rs"]
@@ -29,6 +30,8 @@ enum Benchmark {
     Moves(moves::Options),
     /// Date ranges of a table placed by range
     Payments(payments::Options),
+    /// Reads, transactions, scans and COPY; needs PgBouncer
+    Rates,
     /// The 22 TPC-H queries
     Tpch(tpch::Options),
 }
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
         Benchmark::Indexes(options) => indexes::run(&options),
         Benchmark::Moves(options) => moves::run(&options),
         Benchmark::Payments(options) => payments::run(&options),
+        Benchmark::Rates => rates::run(),
         Benchmark::Tpch(options) => tpch::run(&options),
     };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }

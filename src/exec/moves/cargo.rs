@@ -12,7 +12,7 @@ use crate::placement::ShardId;
 
 const SPANS_IN_TRANSACTION: u64 = 8;
 /// Rows that are asked for at once, each weighed as its bytes and this many more.
-const BATCH_BYTES: u64 = 16 << 20;
+const BATCH_BYTES: u64 = 4 << 20;
 const ROW_WEIGHT: u64 = 200;
 pub const TRAIL_AT_ONCE: usize = 10_000;
 

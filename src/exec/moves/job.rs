@@ -206,7 +206,7 @@ impl Mover {
                     let fitting = load.rows as f64 * AIMED_PAUSE.as_secs_f64() / pause.as_secs_f64();
                     if pause > AIMED_PAUSE || fitting as u64 > most_rows {
                         most_rows =
-                            (fitting as u64).clamp(most_rows / 2, most_rows * 2).clamp(FIRST_ROWS / 4, MOST_ROWS);
+                            (fitting as u64).clamp(most_rows / 2, most_rows * 3 / 2).clamp(FIRST_ROWS / 4, MOST_ROWS);
                     }
                     failures = 0;
                     journal::post_pause(&self.cluster, self.standing.id, pause).await?;

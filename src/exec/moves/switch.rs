@@ -18,7 +18,8 @@ use crate::placement::{ShardId, ShardSet};
 use crate::sql::array_text;
 use crate::wire::{Row, read_error};
 
-const STORED_AT_ONCE: usize = 2 << 20;
+/// Most batches are smaller, so the target stores one while the source reads the next.
+const STORED_AT_ONCE: usize = 8 << 20;
 /// Writes that are left for the pause to catch up with, unless they come too fast for that.
 const SHORT_TRAIL: usize = 500;
 const MOST_ROUNDS: usize = 10;
@@ -121,15 +122,17 @@ impl<'a> Switch<'a> {
 
     async fn copy(&mut self) -> Result<()> {
         for (freight, parts) in self.freights() {
+            let mut held = Vec::new();
             for batch in self.mover.batches(self.cargo, freight, parts).await? {
                 let (started, places) = (Instant::now(), self.places(&batch).await?);
-                let sent = self.send(freight, parts, &places).await?;
+                let sent = self.send(freight, parts, &places, &mut held).await?;
                 let (rows, standing) = (self.landed.iter().sum::<u64>(), &mut self.mover.standing);
                 (standing.rows_copied, standing.bytes_copied) =
                     (rows, (self.load.bytes as f64 * (rows as f64 / self.load.rows.max(rows).max(1) as f64)) as u64);
                 self.mover.tick().await?;
                 self.mover.throttle(sent, started).await?;
             }
+            self.store(freight, &mut held).await?;
         }
         Ok(())
     }
@@ -141,8 +144,10 @@ impl<'a> Switch<'a> {
             loop {
                 let (places, count) = self.mover.follow_trail(self.cargo, &self.from, freight).await?;
                 if let Some(parts) = self.load.parts.get(&freight.group).filter(|_| replays && count > 0) {
+                    let mut held = Vec::new();
                     self.take_back(freight, &places).await?;
-                    self.send(freight, parts, &places).await?;
+                    self.send(freight, parts, &places, &mut held).await?;
+                    self.store(freight, &mut held).await?;
                 }
                 total += count;
                 self.mover.tick().await?;
@@ -168,39 +173,38 @@ impl<'a> Switch<'a> {
         Ok(())
     }
 
-    /// Copies the load's rows at these places, and gives their bytes.
-    async fn send(&mut self, freight: &Freight, parts: &[bool], places: &str) -> Result<u64> {
-        self.mover.queue(
-            self.from.of(&freight.table),
-            &freight.read_sql(parts),
-            places,
-            text_array([].into_iter()),
-            2,
-        )?;
-        self.mover.session.txn.connection(self.cargo.source)?.sync();
-        let (mut rows, mut held, mut sent) = (Vec::new(), 0, 0);
+    /// Copies the load's rows at these places, and gives their bytes. It leaves the last ones `held`, to be stored next.
+    async fn send(&mut self, freight: &Freight, parts: &[bool], places: &str, held: &mut Vec<Row>) -> Result<u64> {
+        let (hand, read) = (self.from.of(&freight.table), freight.read_sql(parts));
+        self.mover.queue(hand, &read, places, text_array([].into_iter()), 2)?;
+        let source = self.mover.session.txn.connection(self.cargo.source)?;
+        source.sync();
+        source.flush().await?;
+        self.store(freight, held).await?;
+        let (mut sent, mut stored) = (0, 0);
         loop {
             let frame = self.mover.session.txn.connection(self.cargo.source)?.next().await?;
-            let kind = frame.kind();
-            match kind {
+            match frame.kind() {
                 b'D' => {
-                    held += frame.body().len();
-                    rows.push(Row(frame));
+                    sent += frame.body().len();
+                    held.push(Row(frame));
                 }
                 b'E' => return Err(read_error(&frame).without(b'W')),
+                b'Z' => return Ok(sent as u64),
                 _ => {}
             }
-            if held > STORED_AT_ONCE || kind == b'Z' && held > 0 {
-                self.store(freight, &std::mem::take(&mut rows)).await?;
-                sent += std::mem::take(&mut held) as u64;
-            }
-            if kind == b'Z' {
-                return Ok(sent);
+            if sent - stored > STORED_AT_ONCE {
+                self.store(freight, held).await?;
+                stored = sent;
             }
         }
     }
 
-    async fn store(&mut self, freight: &Freight, rows: &[Row]) -> Result<()> {
+    async fn store(&mut self, freight: &Freight, held: &mut Vec<Row>) -> Result<()> {
+        let rows = std::mem::take(held);
+        if rows.is_empty() {
+            return Ok(());
+        }
         let column = |at| rows.iter().map(move |row| row.text(at).unwrap_or_default());
         let places = self
             .mover

@@ -11,6 +11,7 @@ use crate::support::{Process, Proxy, eventually, fresh_path, program};
 
 const ROWS: u64 = 1000;
 const TABLES: usize = 1000;
+const UNBATCHED: &str = "[pool]\nbatch_size = 1";
 
 /// Microseconds, once the clients have logged in and the pools are warm.
 fn cost(proxy: &mut Proxy, tables: usize, clients: usize) -> f64 {
@@ -24,26 +25,34 @@ fn cost(proxy: &mut Proxy, tables: usize, clients: usize) -> f64 {
         || watcher.number("SELECT coalesce(sum(calls), 0) FROM pgweave.statements WHERE statement ~ '^SELECT v'");
     let at_rest = calls();
     eventually("the load has begun", || calls() > at_rest);
-    sleep(Duration::from_secs(2));
+    sleep(Duration::from_secs(1));
     let (first, before) = (calls(), proxy.process().cpu_time());
-    sleep(Duration::from_secs(4));
+    sleep(Duration::from_secs(2));
     (proxy.process().cpu_time() - before).as_secs_f64() * 1e6 / (calls() - first) as f64
 }
 
 pub fn run() -> bool {
     let mut ratios =
         Ratios::start("A read of one row, beside 4 shards, 1 table and 16 clients", ["baseline µs", "µs of CPU"]);
-    let filled = |shards| {
-        let proxy = cluster(shards, "");
+    let filled = |shards, toml| {
+        let proxy = cluster(shards, toml);
         fill(&mut proxy.client(), "t1", ROWS);
         proxy
     };
-    let mut base = filled(4);
+    let mut base = filled(4, "");
     ratios.measure("1,000 clients", Some(1.2), 3, |_| (cost(&mut base, 1, 16), cost(&mut base, 1, 1000)));
-    let mut other = filled(32);
+    let mut other = filled(32, "");
     ratios.measure("32 shards", Some(1.2), 3, |_| (cost(&mut base, 1, 16), cost(&mut other, 1, 16)));
 
-    other = filled(4);
+    // Sixteen clients seldom meet on one of 32 shards, so batches help only the baseline.
+    let mut few = filled(4, UNBATCHED);
+    other = filled(32, UNBATCHED);
+    ratios.measure("32 shards, neither side in batches", Some(1.2), 3, |_| {
+        (cost(&mut few, 1, 16), cost(&mut other, 1, 16))
+    });
+    drop(few);
+
+    other = filled(4, "");
     let mut client = other.client();
     for first in (2..=TABLES).step_by(100) {
         let create = |n| format!("CREATE TABLE t{n} (k int PRIMARY KEY, v text);");

@@ -179,7 +179,7 @@ fn account() -> Option<(u32, u32)> {
     })
 }
 
-fn unprivileged(program: &Path) -> Command {
+pub fn unprivileged(program: &Path) -> Command {
     let mut command = command(program);
     command.current_dir("/");
     if let Some((user, group)) = account() {
