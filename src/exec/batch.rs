@@ -18,6 +18,11 @@ use crate::sql::command::Isolation;
 use crate::txn::Block;
 use crate::wire::{Arguments, Formats, Frame};
 
+/// Bytes of one client's parameters. A whole batch then fits in a socket's buffer.
+const MOST_ASKED: usize = 4 << 10;
+/// Bytes of all the answers that a leader holds.
+pub(super) const MOST_ANSWERED: usize = 1 << 20;
+
 /// Those that have not been sent.
 #[derive(Default)]
 pub(super) struct Batches(DashMap<Key, Arc<Batch>>);
@@ -101,9 +106,9 @@ impl Drop for Lead<'_> {
 
 impl Executor {
     /// Another client's connections would serve its next read as well as its own.
-    pub(super) fn may_batch(&self, shards: &ShardSet) -> bool {
+    pub(super) fn may_batch(&self, shards: &ShardSet, request: Request) -> bool {
         let is_lone = self.txn.block == Block::None && self.txn.isolation() < Isolation::RepeatableRead;
-        is_lone && shards.iter().all(|shard| self.txn.is_bare(shard))
+        is_lone && request.arguments.size() <= MOST_ASKED && shards.iter().all(|shard| self.txn.is_bare(shard))
     }
 }
 

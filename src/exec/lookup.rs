@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::batch::{Rider, Seat, fetch};
+use super::batch::{MOST_ANSWERED, Rider, Seat, fetch};
 use super::relay::Relayed;
 use super::{Executor, Request, Statement, Subject};
 use crate::error::Result;
@@ -47,7 +47,7 @@ impl Executor {
             relayed.description = Some(Box::pin(self.describe(&resolved)).await?);
         }
         let (service, shards) = (self.service.clone(), ShardSet::one(shard));
-        let may_share = route.is_shareable && statement.scope == self.scope.id && self.may_batch(&shards);
+        let may_share = route.is_shareable && statement.scope == self.scope.id && self.may_batch(&shards, request);
         match may_share.then(|| service.batches.join(self, statement, &shards, request)) {
             Some(Seat::Ride(answer)) => {
                 if let Ok(fetched) = self.txn.activity.interruptible(answer).await? {
@@ -69,7 +69,7 @@ impl Executor {
         self.pass_answer(shard, &relayed, request, None).await
     }
 
-    /// The leader's own request is the last, and its answer is left unread. False if another one has failed.
+    /// The leader's own request is the last, and its answer is left unread. False if the batch stopped before it.
     async fn send_batch(
         &mut self,
         shard: ShardId,
@@ -83,8 +83,9 @@ impl Executor {
         self.queue(shard, relayed, request, "")?;
         let connection = self.txn.connection(shard)?;
         connection.sync();
+        let mut room = MOST_ANSWERED;
         for rider in riders {
-            let (mut frames, mut room) = (Vec::new(), usize::MAX);
+            let mut frames = Vec::new();
             if !fetch(connection, &mut frames, &mut room).await? {
                 return Ok(false);
             }

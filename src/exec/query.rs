@@ -142,9 +142,7 @@ impl Executor {
     /// The route under a catalog that no commit can change without stopping this statement.
     pub(super) async fn route(&mut self, subject: Subject<'_>, arguments: &Arguments) -> Result<Arc<Routed>> {
         self.txn.awaken().await;
-        self.effort
-            .expect(subject.tokens().text.len(), arguments.values.iter().flatten().map(|value| value.len()).sum())
-            .await;
+        self.effort.expect(subject.tokens().text.len(), arguments.size()).await;
         loop {
             self.refresh().await?;
             let own = if let Subject::Statement(statement) = subject {

@@ -37,12 +37,17 @@ impl Lookup {
         }
         let table = source.table()?;
         let mut uniques = table.uniques.iter().filter(|unique| !unique.columns.is_empty());
-        let is_unique = uniques.any(|unique| unique.columns.iter().all(|column| columns.contains(&column)));
+        // An alias can rename the columns.
+        let is_given = |column: &String| {
+            let var = table.column_index(column).and_then(|index| source.vars.get(index));
+            var.is_some_and(|&var| columns.contains(&&analysis.vars[var].name))
+        };
+        let is_unique = uniques.any(|unique| unique.columns.iter().all(is_given));
         // Any other literal would make a prepared statement of each of its values.
         let varies = |index: usize| {
             matches!(tokens.kind(index), Some(Kind::Integer | Kind::Decimal | Kind::String | Kind::Parameter))
                 && literals.binary_search(&index).is_err()
-                && !(index > 0 && tokens.is(index - 1, "limit"))
+                && !(index > 0 && tokens.is(index - 1, "limit") && tokens.kind(index) == Some(Kind::Integer))
         };
         let is_steady = !(0..tokens.list.len()).any(varies);
         (is_unique && !analysis.has_calls).then_some(Self { literals: is_steady.then_some(literals) })

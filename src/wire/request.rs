@@ -116,6 +116,11 @@ impl Arguments {
         self.values.get(index)?.as_deref()
     }
 
+    /// The bytes of all values.
+    pub fn size(&self) -> usize {
+        self.values.iter().flatten().map(Bytes::len).sum()
+    }
+
     pub fn put_values(&self, out: &mut Vec<u8>) {
         self.values.iter().for_each(|value| put::value(out, value.as_deref()));
     }

@@ -145,3 +145,11 @@ SELECT id, qty FROM orders WHERE tenant_id = 2 AND id = 1.0;
 SELECT id FROM orders WHERE tenant_id = 2 AND id = 'x';
 -- @error 42703
 SELECT missing FROM tenants WHERE id = 2;
+
+-- @case a Query message has no parameters
+-- @one-message
+-- @error 42P02
+SELECT name FROM tenants WHERE id = 2 LIMIT $1;
+-- @one-message
+-- @error 42P02
+SELECT name FROM tenants WHERE id = $1;

@@ -11,17 +11,17 @@ use super::planning::Planned;
 use super::start::FIRST_HOLD;
 use crate::advisor::Tier;
 use crate::error::Result;
-use crate::exec::batch::{Rider, Seat, fetch};
+use crate::exec::batch::{MOST_ANSWERED, Rider, Seat, fetch};
 use crate::exec::translate::to_shard_arguments;
 use crate::exec::{Executor, Request, Rows};
 use crate::placement::ShardSet;
 use crate::plan::{Route, Work};
 use crate::wire::Frame;
 
+/// A read that ends this soon after its snapshots is taken for brief.
+pub(super) const BRIEF: Duration = Duration::from_millis(1);
 /// After a batch that took longer, the plan must prove itself quick again.
 const SLOW: Duration = Duration::from_millis(5);
-/// Of all the answers of a batch.
-const MOST_BYTES: usize = 1 << 20;
 
 impl Executor {
     /// `None` if the client has been sent nothing, and the read is still to be done.
@@ -38,7 +38,7 @@ impl Executor {
             return Ok(None);
         }
         let shards = self.fixed_shards(planned, &plan.last.fragment, request.arguments);
-        if shards.len() < 2 || !self.may_batch(&shards) {
+        if shards.len() < 2 || !self.may_batch(&shards, request) {
             return Ok(None);
         }
         let window = self.window(planned, request.arguments)?;
@@ -75,7 +75,6 @@ impl Executor {
                 connection.execute("", 0);
             }
             connection.sync();
-            connection.flush().await?;
         }
         let answers = timeout(FIRST_HOLD, self.fetch_answers(shards, riders.len() + 1)).await.unwrap_or(Ok(None))?;
         planned.set_brief(answers.is_some() && began.elapsed() < SLOW);
@@ -90,7 +89,10 @@ impl Executor {
     }
 
     async fn fetch_answers(&mut self, shards: &ShardSet, count: usize) -> Result<Option<Vec<Vec<Frame>>>> {
-        let (mut answers, mut room) = (Vec::from_iter((0..count).map(|_| Vec::new())), MOST_BYTES);
+        let (mut answers, mut room) = (Vec::from_iter((0..count).map(|_| Vec::new())), MOST_ANSWERED);
+        for shard in shards.iter() {
+            self.txn.connection(shard)?.flush().await?;
+        }
         for shard in shards.iter() {
             let connection = self.txn.connection(shard)?;
             for frames in &mut answers {

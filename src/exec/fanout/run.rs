@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::brief::BRIEF;
 use super::feeds::Feeds;
 use super::planning::Planned;
 use super::rows::Sink;
@@ -15,13 +16,19 @@ use crate::exec::translate::Embedded;
 use crate::exec::{Describe, Executor, Progress, Request, Rows, Statement, Subject};
 use crate::placement::{Key, KeyType, ShardId, ShardSet};
 use crate::plan::{Count, Fragment, Inputs, Route, Target, Work, read_key};
+use crate::sql::{Kind, Tokens};
 use crate::txn::Block;
 use crate::wire::{Arguments, Formats, Row};
 
 /// Statements that change the same rows on several shards would often deadlock, so they take turns for this long.
 const TURN_WAIT: Duration = Duration::from_secs(1);
-/// A read that ends this soon after its snapshots is taken for brief.
-const BRIEF: Duration = Duration::from_millis(1);
+
+/// A Query message has no values, though the statement that is planned for it could take some.
+fn no_parameter(tokens: Tokens) -> SqlError {
+    let first = (0..tokens.list.len()).find(|&index| tokens.kind(index) == Some(Kind::Parameter));
+    let message = format!("there is no parameter {}", first.map_or("$1", |index| tokens.token(index)));
+    SqlError::new(SqlState::UNDEFINED_PARAMETER, message).hint("Write the value, or prepare the statement.")
+}
 
 /// One execution of a plan.
 pub(super) struct Run<'a> {
@@ -43,6 +50,9 @@ impl Executor {
     ) -> Result<Progress> {
         let statement = self.resolve(subject).await?;
         let planned = self.plan(&statement, route, request.arguments).await?;
+        if matches!(subject, Subject::Text(_)) && !planned.description.parameters.is_empty() {
+            return Err(no_parameter(subject.tokens()));
+        }
         if planned.plan.last.follows_ranges
             && let Some(progress) = Box::pin(self.walk(&planned, route, subject, request)).await?
         {

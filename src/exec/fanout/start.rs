@@ -1,5 +1,6 @@
 //! Starts one fragment on its shards, under their gates.
 
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
@@ -18,6 +19,19 @@ use crate::wire::{Formats, put, read_error};
 
 /// How long a reader may keep commits waiting while it takes its snapshots. It doubles each time that it is too short.
 pub(super) const FIRST_HOLD: Duration = Duration::from_millis(200);
+/// More for the values that it sends.
+const HOLD_PER_MEGABYTE: Duration = Duration::from_millis(50);
+
+/// Runs the work to its end. False if the gates had to be given up before that.
+async fn under_gate(pass: Option<GatePass>, hold: Duration, work: impl Future<Output = Result<()>>) -> Result<bool> {
+    let Some(pass) = pass else { return work.await.map(|()| true) };
+    let mut work = pin!(work);
+    if let Ok(outcome) = timeout(hold, &mut work).await {
+        return outcome.and_then(|()| pass.leave()).map(|()| true);
+    }
+    drop(pass);
+    work.await.map(|()| false)
+}
 
 impl Executor {
     /// Sets a fragment running on its shards. All of them see each commit across shards whole, or none does.
@@ -30,7 +44,9 @@ impl Executor {
         formats: &Formats,
         portal: String,
     ) -> Result<Feeds> {
-        let (catalog, mut hold) = (self.scope.catalog.clone(), FIRST_HOLD);
+        let sizes = |shard| Vec::from_iter(fragment.inputs.iter().map(|&input| run.spool.size(input, shard)));
+        let bytes: usize = shards.iter().flat_map(sizes).sum::<usize>() + shards.len() * run.arguments.size();
+        let (catalog, mut hold) = (self.scope.catalog.clone(), FIRST_HOLD + HOLD_PER_MEGABYTE * (bytes >> 20) as u32);
         let gated = self.txn.needs_gate(shards);
         let is_exposed = self.txn.passage.exposed.is_some() && fragment.work == Work::Read;
         let awaits_binds = is_exposed || gated && fragment.work != Work::Store;
@@ -42,36 +58,32 @@ impl Executor {
         // A query takes its snapshot at Bind, and a write at Execute. Bind may first wait for a table's lock.
         loop {
             let pass = if gated && fragment.work == Work::Read { self.txn.enter_gate(shards).await? } else { None };
-            for shard in shards.iter() {
-                let connection = self.txn.request(shard)?;
-                let parsed = connection.parse(sql(shard), |oid| catalog.shard_oid(shard, oid));
-                let sizes: Vec<usize> = fragment.inputs.iter().map(|&input| run.spool.size(input, shard)).collect();
-                let arguments = to_shard_arguments(&catalog, shard, &run.planned.description.parameters, run.arguments);
-                connection.start_bind(&portal, parsed, &arguments, &sizes, formats);
-                for &input in &fragment.inputs {
-                    run.spool.send(input, shard, connection).await?;
-                }
-                put::formats(connection.buffer(), formats);
-                if awaits_binds {
-                    connection.request_flush();
-                    if is_eager {
-                        connection.execute("", 0);
-                        connection.sync();
+            let binding = async {
+                for shard in shards.iter() {
+                    let connection = self.txn.request(shard)?;
+                    let parsed = connection.parse(sql(shard), |oid| catalog.shard_oid(shard, oid));
+
+                    let arguments =
+                        to_shard_arguments(&catalog, shard, &run.planned.description.parameters, run.arguments);
+                    connection.start_bind(&portal, parsed, &arguments, &sizes(shard), formats);
+                    for &input in &fragment.inputs {
+                        run.spool.send(input, shard, connection).await?;
                     }
-                    connection.flush().await?;
+                    put::formats(connection.buffer(), formats);
+                    if awaits_binds {
+                        connection.request_flush();
+                        if is_eager {
+                            connection.execute("", 0);
+                            connection.sync();
+                        }
+                        connection.flush().await?;
+                    }
                 }
-            }
-            let mut unbound = if awaits_binds { shards.clone() } else { ShardSet::default() };
-            let Some(pass) = pass else {
-                self.await_binds(&mut unbound).await?;
-                break;
+                self.await_binds(&mut if awaits_binds { shards.clone() } else { ShardSet::default() }).await
             };
-            if let Ok(bound) = timeout(hold, self.await_binds(&mut unbound)).await {
-                bound.and_then(|()| pass.leave())?;
+            if under_gate(pass, hold, binding).await? {
                 break;
             }
-            drop(pass);
-            self.await_binds(&mut unbound).await?;
             if std::mem::take(&mut is_eager) {
                 feeds.live = shards.clone();
                 while feeds.next_of_any(self).await?.is_some() {}

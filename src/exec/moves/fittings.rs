@@ -39,7 +39,7 @@ impl Mover {
                     if shard == transit.source { freight.trigger_sql() } else { String::new() },
                     Duration::from_millis(20),
                 );
-                while let Err(error) = self.refit(catalog, shard, table, &sql).await {
+                while let Err(error) = self.refit(catalog, shard, table, "EXCLUSIVE", &sql).await {
                     if !error.is(&SqlState::LOCK_NOT_AVAILABLE) {
                         return Err(error);
                     }
@@ -55,11 +55,21 @@ impl Mover {
     }
 
     /// Gives the table the catalog's guard, and runs `sql`, in a transaction of its own.
-    async fn refit(&mut self, catalog: &Catalog, shard: ShardId, table: &Arc<Table>, sql: &str) -> Result<()> {
+    ///
+    /// It waits for one lock only, in `mode`. If it held a weaker one meanwhile, Postgres would fail a client for a deadlock.
+    async fn refit(
+        &mut self,
+        catalog: &Catalog,
+        shard: ShardId,
+        table: &Arc<Table>,
+        mode: &str,
+        sql: &str,
+    ) -> Result<()> {
         self.session.txn.settings.set("lock_timeout", Some(VACUUM_WAIT), true);
         self.run_as_own(shard, &format!("LOCK TABLE ONLY {} IN SHARE UPDATE EXCLUSIVE MODE", table.sql_name())).await?;
+        self.commit().await?;
         self.session.txn.settings.set("lock_timeout", Some(BRIEF_WAIT), true);
-        self.run_as_own(shard, &format!("LOCK TABLE ONLY {} IN EXCLUSIVE MODE; {sql}", table.sql_name())).await?;
+        self.run_as_own(shard, &format!("LOCK TABLE ONLY {} IN {mode} MODE; {sql}", table.sql_name())).await?;
         if self.number(&self.own_hand(shard), "SELECT version::text FROM pgweave.map", "").await?
             != catalog.version.unsigned_abs()
         {
@@ -100,11 +110,11 @@ impl Mover {
                 let body = format!(
                     "BEGIN IF EXISTS ({exists}) THEN ALTER TABLE {name} DISABLE TRIGGER \" pgweave_move\"; END IF; END"
                 );
-                for sql in [
-                    format!("DO {}", quote_literal(&body)),
-                    format!("DROP TRIGGER IF EXISTS \" pgweave_move\" ON {name}"),
+                for (mode, sql) in [
+                    ("EXCLUSIVE", format!("DO {}", quote_literal(&body))),
+                    ("ACCESS EXCLUSIVE", format!("DROP TRIGGER IF EXISTS \" pgweave_move\" ON {name}")),
                 ] {
-                    match self.refit(&catalog, shard, table, &sql).await {
+                    match self.refit(&catalog, shard, table, mode, &sql).await {
                         Err(error) if error.is(&SqlState::LOCK_NOT_AVAILABLE) => is_done = false,
                         other => other?,
                     }

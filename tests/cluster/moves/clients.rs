@@ -150,3 +150,19 @@ fn ddl_and_rewrites_during_a_move_lose_nothing() {
     assert_eq!(found[2], ["6307"]);
     assert_eq!(client.number("SELECT count(*) FROM t"), 940);
 }
+
+#[test]
+fn a_transaction_that_has_read_the_table_locks_its_rows_while_the_move_cleans_up() {
+    needs_pgweave!();
+    let (site, mut client, key) = tenants(Options::default());
+    let (neighbour, mut caller) =
+        (site.shard(1).number(&format!("SELECT min(k) FROM t WHERE k <> {key}")), site.client());
+    client.ok("BEGIN; SELECT count(*) FROM t; SAVEPOINT unlocked");
+    caller.start(&isolate(key));
+    while caller.stays_silent(Duration::from_millis(10)) {
+        assert_eq!(client.number(&format!("SELECT k FROM t WHERE k = {neighbour} FOR UPDATE")), neighbour);
+        client.ok("ROLLBACK TO unlocked");
+    }
+    caller.answer().ok();
+    client.ok("COMMIT");
+}

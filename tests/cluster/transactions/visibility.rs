@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::bank::*;
-use crate::support::{APP, Answer, Fault, Moment, Options, Step, eventually, key_on, needs_pgweave};
+use crate::support::{APP, Answer, Fault, Message, Moment, Options, Step, eventually, key_on, needs_pgweave};
 
 /// Enough for a statement that is wrongly let through to finish.
 const CHANCE: Duration = Duration::from_millis(250);
@@ -79,4 +79,21 @@ fn a_long_scan_does_not_hold_up_commits() {
     assert_eq!(bank.open_transfer().ok("COMMIT").tags, ["COMMIT"]);
     reader.cancel();
     assert_eq!(reader.answer().code(), Some("57014"));
+}
+
+#[test]
+fn a_reader_that_cannot_send_its_values_does_not_hold_up_commits() {
+    let bank = Bank::new(Options::default());
+    let (mut reader, mut locker) = (bank.client(), bank.client());
+    locker.ok("CREATE TABLE marks (id int, mark text); SELECT create_distributed_table('marks', 'id')");
+    // A statement that names a day is parsed anew each time, and so waits for the lock before its values are read.
+    reader.exchange(&[Message::parse("read", "SELECT count(*) FROM marks WHERE mark IN ($1, 'today')", &[])]).ok();
+    let read = |value: &str| [Message::bind("", "read", &[value]), Message::execute("", 0)];
+    reader.exchange(&read("x")).ok();
+    locker.ok("BEGIN; LOCK marks");
+    reader.send(&[&read(&"x".repeat(12 << 20))[..], &[Message::sync()]].concat());
+    eventually("the reader waits", || bank.backends_waiting_for("relation") > 0);
+    assert_eq!(bank.open_transfer().ok("COMMIT").tags, ["COMMIT"]);
+    locker.ok("COMMIT");
+    assert_eq!(reader.answer().ok().lines(), ["0"]);
 }
