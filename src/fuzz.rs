@@ -16,7 +16,9 @@ pub fn frames(data: &[u8]) {
             seen += frame.bytes().len();
             _ = (Parse::read(&frame), Bind::read(&frame), read_columns(&frame), read_parameter_types(&frame));
             _ = (read_error(&frame).to_string(), Tag::Relayed(frame.clone()).count());
-            _ = Row(frame).values().count();
+            // Two bytes can claim 65,535 values, and those past the end teach nothing.
+            let most = frame.bytes().len();
+            _ = Row(frame).values().take(most).count();
         }
     }
 }
