@@ -40,17 +40,19 @@ pub fn run() -> bool {
         });
         client = proxy.client();
     }
-    ratios.measure("INSERT list", Some(11.0), 7, |_| {
+    // Each list differs from the last. Otherwise only the short one would be found in the proxy's cache.
+    ratios.measure("INSERT list", Some(11.0), 7, |round| {
         let insert = |rows| {
-            let sql = format!("INSERT INTO load VALUES {}", list(rows, |k| format!("({k}, 'number {k}')")));
+            let sql = format!("INSERT INTO load VALUES {}", list(rows, |k| format!("({k}, 'number {k} of {round}')")));
             client.ok("TRUNCATE load");
             timed(|| client.ok(&sql)).1
         };
         LISTED.map(insert).into()
     });
-    ratios.measure("IN list", Some(11.0), 7, |_| {
+    ratios.measure("IN list", Some(11.0), 7, |round| {
         let find = |rows| {
-            let sql = format!("SELECT count(*) FROM t WHERE k IN ({})", list(rows, |k| k.to_string()));
+            let sql =
+                format!("SELECT count(*) FROM t WHERE k IN ({})", list(rows, |k| (k + u64::from(round)).to_string()));
             timed(|| assert_eq!(client.number(&sql), rows as i64)).1
         };
         LISTED.map(find).into()
