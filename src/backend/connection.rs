@@ -188,8 +188,12 @@ impl Connection {
 
     /// Queues a statement that has only built-in types, with results in text.
     pub fn run(&mut self, sql: &ShardSql, arguments: &Arguments) {
+        self.run_for(sql, arguments, &Formats::Text);
+    }
+
+    pub fn run_for(&mut self, sql: &ShardSql, arguments: &Arguments, results: &Formats) {
         let parsed = self.parse(sql, |oid| oid);
-        self.bind("", parsed, arguments, &Formats::Text);
+        self.bind("", parsed, arguments, results);
         self.execute("", 0);
     }
 

@@ -1,7 +1,9 @@
 //! SQL for a shard, and which of it a connection has prepared.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use foldhash::HashMap;
 
 use crate::wire::Oid;
 
@@ -46,7 +48,7 @@ pub(super) struct Prepared {
 
 impl Prepared {
     pub fn new(capacity: usize) -> Self {
-        Self { last_use: HashMap::new(), unconfirmed: VecDeque::new(), clock: 0, capacity }
+        Self { last_use: HashMap::default(), unconfirmed: VecDeque::new(), clock: 0, capacity }
     }
 
     pub fn touch(&mut self, id: u64) -> bool {

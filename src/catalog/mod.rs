@@ -30,7 +30,7 @@ pub use family::{TenantTie, Tie};
 pub use index::GlobalIndex;
 pub use map::{Group, Job, Layout, Map};
 pub use reconcile::{Changes, Need, Request, Spread, reconcile};
-pub use snapshot::{Column, ForeignKey, Function, Guard, RelationKind, Schema, ShardOids, Snapshot, Type};
+pub use snapshot::{Column, ForeignKey, Function, Guard, RelationKind, Schema, ShardOids, Snapshot, Trigger, Type};
 pub use table::{Placement, Table};
 pub use transit::{PartSet, Transit, bits_sql};
 

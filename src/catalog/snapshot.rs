@@ -214,6 +214,15 @@ pub struct Trigger {
     pub deferrable: bool,
 }
 
+impl Trigger {
+    pub const INSERT: u16 = 4;
+    pub const TRUNCATE: u16 = 32;
+
+    pub fn fires_on(&self, event: u16) -> bool {
+        self.enabled && self.events & event != 0
+    }
+}
+
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Function {
     pub schema: String,

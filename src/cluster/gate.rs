@@ -176,9 +176,7 @@ impl Hold {
             let Some(connection) = self.connections.iter_mut().find(|each| each.endpoint().name() == name) else {
                 return Ok(false);
             };
-            let parsed = connection.parse(sql, |oid| oid);
-            connection.bind("", parsed, arguments, &Formats::Binary);
-            connection.execute("", 0);
+            connection.run_for(sql, arguments, &Formats::Binary);
             match connection.rows().await {
                 Ok(found) if found.iter().all(|row| rows.contains(row.0.body())) => {}
                 Err(error) if connection.is_broken() => return Err(error),

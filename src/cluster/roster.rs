@@ -132,12 +132,6 @@ impl Cluster {
 
     pub fn enforce(self: &Arc<Self>, Lineup { config, endpoints }: Lineup) -> anyhow::Result<()> {
         let roster = &self.roster;
-        for (id, endpoint) in endpoints.iter().enumerate().filter_map(|(id, each)| Some((id, each.as_ref()?))) {
-            let slot = roster.slots.get(id).with_context(|| format!("a cluster can have {MOST_SHARDS} shards"))?;
-            let fresh = Slot { shard: Shard::new(endpoint.clone(), &config)?, chores: Mutex::default() };
-            let held = slot.get_or_init(|| Box::new(fresh)).shard.name();
-            ensure!(held == endpoint.name(), "shard \"{held}\" was being added: list it again, or restart the proxy");
-        }
         let mut logins = Vec::clone(&roster.logins.load());
         for user in &config.users {
             let login = Login { user: user.name.clone(), password: user.password.clone() };
@@ -145,6 +139,14 @@ impl Cluster {
                 Some(known) => *known = login,
                 None => logins.push(login),
             }
+        }
+        for (id, endpoint) in endpoints.iter().enumerate().filter_map(|(id, each)| Some((id, each.as_ref()?))) {
+            let slot = roster.slots.get(id).with_context(|| format!("a cluster can have {MOST_SHARDS} shards"))?;
+            let fresh = Slot { shard: Shard::new(endpoint.clone(), &config)?, chores: Mutex::default() };
+            // Sessions can reach a slot as soon as it is filled.
+            fresh.shard.reconfigure(&logins, &config.pool);
+            let held = slot.get_or_init(|| Box::new(fresh)).shard.name();
+            ensure!(held == endpoint.name(), "shard \"{held}\" was being added: list it again, or restart the proxy");
         }
         roster.unlisted.reconfigure(&logins, &config.pool);
         for (id, slot) in (0..).zip(&roster.slots).filter_map(|(id, slot)| Some((ShardId(id), slot.get()?))) {

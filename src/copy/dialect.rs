@@ -25,6 +25,16 @@ pub struct Dialect {
 }
 
 impl Dialect {
+    /// As a CSV field that nobody can take for a marker.
+    pub(super) fn write_quoted(&self, value: &[u8], out: &mut Vec<u8>) {
+        out.push(self.quote);
+        for &byte in value {
+            out.extend((byte == self.quote || byte == self.escape).then_some(self.escape));
+            out.push(byte);
+        }
+        out.push(self.quote);
+    }
+
     pub fn new(format: Format) -> Self {
         let (delimiter, null) = if format == Format::Csv { (b',', "") } else { (b'\t', "\\N") };
         Self {

@@ -8,6 +8,7 @@ use memchr::{memchr, memchr2};
 
 use super::{Dialect, Format};
 use crate::value::Reader;
+use crate::wire::put;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Row<'a> {
@@ -66,7 +67,7 @@ impl<'a> Row<'a> {
             into.push(dialect.delimiter);
             match value {
                 None => into.extend_from_slice(&dialect.null),
-                Some(value) if dialect.format == Format::Csv => write_csv(value, dialect, into),
+                Some(value) if dialect.format == Format::Csv => dialect.write_quoted(value, into),
                 Some(value) => write_text(value, dialect, into),
             }
         }
@@ -78,10 +79,7 @@ impl<'a> Row<'a> {
         let count = usize::from(u16::from_be_bytes(*count)) + extra.len();
         into.extend_from_slice(&i16::try_from(count).unwrap_or(i16::MAX).to_be_bytes());
         into.extend_from_slice(fields);
-        for value in extra {
-            into.extend_from_slice(&value.map_or(-1, |value| value.len() as i32).to_be_bytes());
-            into.extend_from_slice(value.unwrap_or_default());
-        }
+        extra.iter().for_each(|&value| put::value(into, value));
     }
 
     fn binary_field(&self, index: usize) -> Option<Field<'a>> {
@@ -200,18 +198,6 @@ fn unquote<'a>(raw: &'a [u8], dialect: &Dialect) -> Cow<'a, [u8]> {
         _ => value.to_mut().extend_from_slice(run),
     });
     value
-}
-
-/// Always quoted, so that no value is taken for a marker.
-fn write_csv(value: &[u8], dialect: &Dialect, into: &mut Vec<u8>) {
-    into.push(dialect.quote);
-    for &byte in value {
-        if byte == dialect.quote || byte == dialect.escape {
-            into.push(dialect.escape);
-        }
-        into.push(byte);
-    }
-    into.push(dialect.quote);
 }
 
 fn write_text(value: &[u8], dialect: &Dialect, into: &mut Vec<u8>) {

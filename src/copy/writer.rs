@@ -1,6 +1,7 @@
 //! Writes rows as `COPY ... TO` does.
 
 use super::{Dialect, Format};
+use crate::wire::put;
 
 pub struct Writer {
     pub dialect: Dialect,
@@ -13,11 +14,7 @@ impl Writer {
         let (dialect, count) = (&self.dialect, values.len());
         if dialect.format == Format::Binary {
             out.extend((count as u16).to_be_bytes());
-            for value in values {
-                out.extend(value.map_or(-1, |value| value.len() as i32).to_be_bytes());
-                out.extend_from_slice(value.unwrap_or_default());
-            }
-            return;
+            return values.for_each(|value| put::value(out, value));
         }
         for (index, value) in values.enumerate() {
             out.extend((index > 0).then_some(dialect.delimiter));
@@ -44,15 +41,10 @@ impl Writer {
     }
 
     fn csv(&self, value: &[u8], forced: bool, out: &mut Vec<u8>) {
-        let Dialect { delimiter, quote, escape, null, .. } = &self.dialect;
+        let Dialect { delimiter, quote, null, .. } = &self.dialect;
         if !forced && value != null && !value.iter().any(|byte| [delimiter, quote, &b'\n', &b'\r'].contains(&byte)) {
             return out.extend_from_slice(value);
         }
-        out.push(*quote);
-        for byte in value {
-            out.extend((byte == quote || byte == escape).then_some(*escape));
-            out.push(*byte);
-        }
-        out.push(*quote);
+        self.dialect.write_quoted(value, out);
     }
 }

@@ -26,14 +26,12 @@ impl Executor {
             }))
         };
         let rows = Value::from_iter(cluster.activities.iter().filter_map(|activity| row(&activity)));
-        self.out.cancels.clear();
         self.leave_for_view("clients", &rows)
     }
 
     /// Does what the statement's calls of `pgweave.cancel_client` have asked for.
-    pub(super) async fn cancel_clients(&mut self) -> Result<()> {
-        let (cluster, asked) = (self.txn.cluster.clone(), std::mem::take(&mut self.out.cancels));
-        let cancels_all = !asked.is_empty() && self.is_owner_or("pg_signal_backend").await?;
+    pub(super) async fn cancel_clients(&mut self, asked: Vec<(i32, bool)>) -> Result<()> {
+        let (cluster, cancels_all) = (self.txn.cluster.clone(), self.is_owner_or("pg_signal_backend").await?);
         let may_cancel =
             |other: &Activity| other.glimpse().is_some() && (cancels_all || other.role == self.txn.activity.role);
         for (id, disconnects) in asked {

@@ -3,7 +3,7 @@
 use super::{Executor, Subject};
 use crate::catalog::{Draws, Guard};
 use crate::error::Result;
-use crate::placement::{ShardId, ShardSet};
+use crate::placement::ShardId;
 use crate::plan::{Conduct, Route};
 use crate::sql::quote_literal;
 use crate::txn::Block;
@@ -147,8 +147,8 @@ impl Executor {
                     "SELECT pg_catalog.to_json(pg_catalog.now()) OPERATOR(pg_catalog.#>>) {}",
                     quote_literal("{}")
                 );
-                let replies = self.txn.run_on(&ShardSet::one(first), &ask).await?;
-                let row = replies.iter().flatten().flat_map(|reply| &reply.rows).next();
+                let rows = self.txn.rows_on(first, &ask).await?;
+                let row = rows.first();
                 row.and_then(|row| row.text(0)).map_or(now.clone(), String::from)
             }
         };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::batch::{MOST_ANSWERED, Rider, Seat, fetch};
+use super::batch::Read;
 use super::relay::Relayed;
 use super::{Executor, Request, Statement, Subject};
 use crate::error::Result;
@@ -46,51 +46,25 @@ impl Executor {
             let resolved = Box::pin(self.resolve(Subject::Statement(statement))).await?;
             relayed.description = Some(Box::pin(self.describe(&resolved)).await?);
         }
-        let (service, shards) = (self.service.clone(), ShardSet::one(shard));
-        let may_share = route.is_shareable && statement.scope == self.scope.id && self.may_batch(&shards, request);
-        match may_share.then(|| service.batches.join(self, statement, &shards, request)) {
-            Some(Seat::Ride(answer)) => {
-                if let Ok(fetched) = self.txn.activity.interruptible(answer).await? {
-                    return self.pass_answer(shard, &relayed, request, Some(fetched)).await;
-                }
-            }
-            Some(Seat::Lead(lead)) => {
-                let riders = lead.board(self).await?;
-                if self.send_batch(shard, &relayed, request, riders).await? {
-                    return self.pass_answer(shard, &relayed, request, None).await;
-                }
-                self.txn.drain().await?;
-                self.txn.activity.check()?;
-            }
-            None => {}
+        let may_share = route.is_shareable && statement.scope == self.scope.id;
+        let fetched =
+            if may_share { self.read_in_batch(statement, &ShardSet::one(shard), request).await? } else { None };
+        if fetched.is_none() {
+            self.txn.join(shard).await?;
+            self.queue(shard, &relayed, request, "")?;
+            self.txn.connection(shard)?.sync();
         }
-        self.txn.join(shard).await?;
-        self.send_batch(shard, &relayed, request, Vec::new()).await?;
-        self.pass_answer(shard, &relayed, request, None).await
+        self.pass_answer(shard, &relayed, request, fetched).await
+    }
+}
+
+impl Read for Statement {
+    fn relayed(&self) -> Relayed<'_> {
+        Relayed::prepared(&self.sql, self.parameter_types())
     }
 
-    /// The leader's own request is the last, and its answer is left unread. False if the batch stopped before it.
-    async fn send_batch(
-        &mut self,
-        shard: ShardId,
-        relayed: &Relayed<'_>,
-        request: Request<'_>,
-        riders: Vec<Rider>,
-    ) -> Result<bool> {
-        for rider in &riders {
-            self.queue(shard, relayed, rider.request(), "")?;
-        }
-        self.queue(shard, relayed, request, "")?;
-        let connection = self.txn.connection(shard)?;
-        connection.sync();
-        let mut room = MOST_ANSWERED;
-        for rider in riders {
-            let mut frames = Vec::new();
-            if !fetch(connection, &mut frames, &mut room).await? {
-                return Ok(false);
-            }
-            rider.answer(frames);
-        }
-        Ok(true)
+    /// Any read of one row is as quick as another.
+    fn company(&self) -> usize {
+        0
     }
 }

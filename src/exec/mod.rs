@@ -26,11 +26,12 @@ mod translate;
 mod upkeep;
 mod utility;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use copy::CopyIn;
 pub use fanout::rows::Rows;
+use foldhash::HashMap;
 pub use output::Output;
 pub use service::Service;
 pub use statement::Statement;
@@ -144,8 +145,8 @@ impl Executor {
             changed_temporary: false,
             may_leave_home: false,
             subscription: None,
-            prepared: HashMap::new(),
-            cursors: HashMap::new(),
+            prepared: HashMap::default(),
+            cursors: HashMap::default(),
             defaults: Arc::default(),
             reported: None,
             epoch: 0,
@@ -164,7 +165,13 @@ impl Executor {
         self.txn.check_home()?;
         self.txn.activity.show(subject.tokens().text);
         self.reach = (Tier::OneShard, 0);
-        let outcome = self.execute(subject, request).await;
+        let mut outcome = self.execute(subject, request).await;
+        if !self.out.cancels.is_empty() {
+            let asked = std::mem::take(&mut self.out.cancels);
+            if matches!(outcome, Ok(Progress::Done(_) | Progress::Suspended(_))) {
+                outcome = Box::pin(self.cancel_clients(asked)).await.and(outcome);
+            }
+        }
         let (time, (tier, shards), cluster) = (self.txn.statement_time(), self.reach, &self.txn.cluster);
         let tier = if shards == 0 { "utility" } else { tier.name() };
         let shard = if shards == 1 { cluster.shard(self.served_by).endpoint.name.clone() } else { Arc::default() };

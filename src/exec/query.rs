@@ -1,18 +1,20 @@
 //! The path of a query or a write: find its route, and relay it if one shard can run it.
 
-use std::ops::Deref;
+use std::ops::{ControlFlow, Deref};
 use std::sync::Arc;
 
 use super::effort::LONG_STATEMENT;
 use super::index::refuse_late_duplicate;
 use super::moves::Use;
 use super::relay::Relayed;
-use super::{Executor, Progress, Request, Subject};
+use super::schema::ddl::ddl_in_function;
+use super::{Executor, Progress, Request, Statement, Subject};
 use crate::advisor::{Shape, Tier};
 use crate::backend::ShardSql;
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{Inputs, KeyedCall, Report, Route, Work, read_key, with_shared_clock};
+use crate::plan::{Inputs, KeyedCall, Route, Work, read_key, with_shared_clock};
+use crate::sql::tree::Span;
 use crate::sql::{Tokens, lex};
 use crate::txn::Block;
 use crate::wire::{Arguments, Formats};
@@ -62,10 +64,31 @@ impl Executor {
             Some(shard) => self.query_on(shard, subject, route, request).await,
             None => Box::pin(self.narrow(subject, route, request)).await,
         };
-        if conduct.reports.contains(&Report::Clients) && outcome.is_ok() {
-            Box::pin(self.cancel_clients()).await?;
-        }
         outcome.map_err(|error| if conduct.handles_duplicates { refuse_late_duplicate(error) } else { error })
+    }
+
+    /// For the query that a `COPY` or a `DECLARE` has at `span`. `Break` has what came of other text, run in their place.
+    pub(super) async fn route_inner(
+        &mut self,
+        (outer, span): (&Statement, Span),
+        inner: &Arc<Statement>,
+        request: Request<'_>,
+    ) -> Result<ControlFlow<Progress, Arc<Routed>>> {
+        let subject = Subject::Statement(inner);
+        let route = self.route(subject, request.arguments).await?;
+        if route.conduct.places || route.conduct.ddl {
+            return Err(ddl_in_function());
+        }
+        if let Some(veil) = &route.veil {
+            let text = outer.tokens().edited(&[(span, veil.rewrite(inner.tokens()))]);
+            let veiled = self.statement(&text, outer.parameter_types()).await?;
+            let outcome = Box::pin(self.execute(Subject::Statement(&veiled), request)).await;
+            return outcome.map(ControlFlow::Break).map_err(|error| error.without(b'P'));
+        }
+        for &report in &route.conduct.reports {
+            self.prepare_report(report, subject).await?;
+        }
+        Ok(ControlFlow::Continue(route))
     }
 
     /// Runs other text in the statement's place, with its parameters.

@@ -25,13 +25,12 @@ impl<'a> Relayed<'a> {
     pub fn of(subject: Subject<'a>) -> Self {
         match subject {
             Subject::Text(tokens) => Self { text: tokens.text, sql: None, types: &[], description: None },
-            Subject::Statement(statement) => Self {
-                text: &statement.sql.text,
-                sql: Some(&statement.sql),
-                types: statement.parameter_types(),
-                description: None,
-            },
+            Subject::Statement(statement) => Self::prepared(&statement.sql, statement.parameter_types()),
         }
+    }
+
+    pub fn prepared(sql: &'a ShardSql, types: &'a [Oid]) -> Self {
+        Self { text: &sql.text, sql: Some(sql), types, description: None }
     }
 
     fn columns(&self) -> &[Column] {

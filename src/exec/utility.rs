@@ -106,8 +106,7 @@ impl Executor {
             Command::Truncate => self.truncate(statement, request).await,
             Command::Maintenance => self.maintain(statement, request).await,
             Command::Notify => {
-                self.txn.join(ShardId::HOME).await?;
-                self.txn.note_write(ShardId::HOME)?;
+                self.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
                 self.txn.progress.decider = Some(ShardId::HOME);
                 self.relay(ShardId::HOME, Relayed::of(Subject::Statement(statement)), request).await
             }
@@ -175,9 +174,7 @@ impl Executor {
                 if self.txn.keeps_home {
                     // Its locks are gone before the client hears so.
                     self.txn.borrow(ShardId::HOME).await?;
-                    self.txn
-                        .run_on(&ShardSet::one(ShardId::HOME), "SELECT pg_catalog.pg_advisory_unlock_all()")
-                        .await?;
+                    self.txn.rows_on(ShardId::HOME, "SELECT pg_catalog.pg_advisory_unlock_all()").await?;
                     self.txn.forget_home();
                 }
                 (self.txn.sequences, self.txn.channels, self.scope_settings) = Default::default();

@@ -25,7 +25,7 @@ use crate::backend::{BackendKey, Settings};
 use crate::cluster::Role;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Executor, Output, Service};
-use crate::wire::{Fields, put};
+use crate::wire::Fields;
 
 const CANCEL_REQUEST: u32 = 80_877_102;
 const TLS_REQUEST: u32 = 80_877_103;
@@ -274,8 +274,4 @@ fn split(stream: Stream) -> (Reader, Output) {
 
 fn lost(error: std::io::Error) -> SqlError {
     SqlError::new(SqlState::CONNECTION_FAILURE, error.to_string())
-}
-
-pub(super) fn put_key(out: &mut Vec<u8>, key: BackendKey) {
-    put::raw(out, b'K', &[key.pid.to_be_bytes(), key.secret.to_be_bytes()].concat());
 }

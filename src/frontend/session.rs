@@ -8,7 +8,6 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::extended::Portals;
 use super::input::Input;
-use super::login::put_key;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{CopyIn, Describe, Executor, Progress, Request, Subject};
 use crate::sql::{Token, Tokens, lex};
@@ -30,7 +29,8 @@ impl Session {
     }
 
     pub async fn run(mut self: Box<Self>) {
-        put_key(&mut self.executor.out.buffer, self.executor.txn.activity.key);
+        let key = self.executor.txn.activity.key;
+        put::raw(&mut self.executor.out.buffer, b'K', &[key.pid.to_be_bytes(), key.secret.to_be_bytes()].concat());
         if let Err(error) = self.serve().await {
             self.executor.out.error(&error.severity("FATAL"));
             self.executor.out.flush().await.ok();

@@ -3,15 +3,17 @@
 //! Where every aggregate can be computed in parts, each shard returns one row for each group.
 
 use super::Work;
-use super::analysis::{BlockId, Reference, SourceId, SourceKind};
+use std::collections::BTreeMap;
+
+use super::analysis::{BlockId, Reference, SourceId, SourceKind, VarId};
 use super::builder::{Planned, Planner, decline};
 use super::gather::numbered;
 use crate::sql::tree::{Call, Distinct, Expr, Item, Select, Span};
 use crate::sql::{Kind, quote_name};
+use crate::wire::oid::INTERVAL;
 
 const FLOAT4: u32 = 700;
 const FLOAT8: u32 = 701;
-const INTERVAL: u32 = 1186;
 /// The aggregate of their parts is themselves.
 const SELF_COMBINING: [&str; 8] = ["min", "max", "bool_and", "bool_or", "every", "bit_and", "bit_or", "bit_xor"];
 
@@ -157,13 +159,10 @@ impl<'a> Planner<'a> {
             group_by.extend((widen && !aggregated && !group_by.contains(&name)).then(|| name.clone()));
             Ok(name)
         };
+        let spellings = self.spellings(block);
         let canonical = |this: &Self, reference: &Reference| {
-            let spelled = this.references_to(block, reference.var).unwrap_or(reference.span);
-            this.render(if this.tokens.column(reference.span).is_some_and(|each| each.parts.len() == 1) {
-                reference.span
-            } else {
-                spelled
-            })
+            let spelled = reference.var.filter(|_| reference.span.len() > 1).and_then(|var| spellings.get(&var));
+            this.render(*spelled.unwrap_or(&reference.span))
         };
         for reference in references {
             edits
@@ -227,13 +226,10 @@ impl<'a> Planner<'a> {
         Ok(sql)
     }
 
-    /// One spelling for each column, so that it travels once and matches itself in `GROUP BY`.
-    fn references_to(&self, block: BlockId, var: Option<usize>) -> Option<Span> {
-        let references = self.analysis.references.iter().filter(|_| var.is_some());
-        references
-            .filter(|reference| reference.var == var && reference.block == block)
-            .map(|reference| reference.span)
-            .find(|span| span.len() > 1)
+    /// One qualified spelling for each column, so that it travels once and matches itself in `GROUP BY`.
+    fn spellings(&self, block: BlockId) -> BTreeMap<VarId, Span> {
+        let own = self.analysis.references.iter().rev().filter(|each| each.block == block && each.span.len() > 1);
+        own.filter_map(|each| Some((each.var?, each.span))).collect()
     }
 
     /// The column is grouped by, or its table's primary key is.
@@ -344,8 +340,7 @@ impl<'a> Planner<'a> {
 
     fn is_on_key(&self, call: &Call, anchor: SourceId) -> bool {
         let (&[argument], &[key]) = (&call.args[..], &self.analysis.key_vars(anchor)[..]) else { return false };
-        let column = self.analysis.references.iter().find(|reference| reference.span == self.tokens.strip(argument));
-        column.and_then(|column| column.var).is_some_and(|var| self.analysis.equals(key).contains(&var))
+        self.analysis.var_at(self.tokens.strip(argument)).is_some_and(|var| self.analysis.equals(key).contains(&var))
     }
 
     /// Adds the aggregate's parts to the shards' query, and gives the expression that combines them.

@@ -62,9 +62,7 @@ impl Claim {
             }
         }
         let source = select.source_span;
-        let is_where = |&index: &usize| tokens.is(index, "where");
-        let next = |&index: &usize| Some(tokens.close(index).unwrap_or(index) + 1).filter(|&next| next < source.end);
-        let filter = std::iter::successors(Some(source.start), next).find(is_where);
+        let filter = tokens.find_keyword(source, "where");
         let order = query.order_by.first().zip(query.order_by.last());
         Some(Self {
             span: query.span,

@@ -66,9 +66,8 @@ impl Planner<'_> {
         if analysis.sources[source].nullable || self.becomes_join(block, query.span) {
             return None;
         }
-        let var = |span: Span| analysis.references.iter().find(|each| each.span == span)?.var;
         let correlation = |(own, outer): (Span, Span)| {
-            let (own, theirs) = (var(own)?, &analysis.vars[var(outer)?]);
+            let (own, theirs) = (analysis.var_at(own)?, &analysis.vars[analysis.var_at(outer)?]);
             let is_outer = !analysis.is_within(analysis.sources[theirs.source].block, block);
             let family = theirs.family.filter(|&family| analysis.vars[own].family == Some(family))?;
             (is_outer && analysis.vars[own].source == source).then_some((own, outer, family))

@@ -9,10 +9,7 @@ use crate::catalog::{Column, FIRST_USER_OID, Placement};
 use crate::sql::quote_name;
 use crate::sql::tree::{Body, GroupBy, Span};
 use crate::wire::Oid;
-
-const TEXT: Oid = 25;
-const TEXT_ARRAY: Oid = 1009;
-const INT8_ARRAY: Oid = 1016;
+use crate::wire::oid::{INT8_ARRAY, TEXT, TEXT_ARRAY};
 
 #[derive(Clone)]
 pub(super) struct Gathered {

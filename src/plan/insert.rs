@@ -7,83 +7,19 @@ use std::sync::Arc;
 
 use super::analysis::BlockId;
 use super::builder::{Planned, Planner, decline};
+use super::defaults::{any_default, columns_in, default_sql, for_row, stored_sources};
 use super::gather::{Kind, numbered};
-use super::upkeep::columns_in;
 use super::write::Write;
-use super::{Deal, Target, Work, clock, with_shared_clock};
-use crate::catalog::{Catalog, Column, Placement, Table};
+use super::{Deal, Target, Work};
+use crate::catalog::{Column, Table};
 use crate::index::entry_sql;
 use crate::placement::KeyType;
+use crate::sql::quote_name;
 use crate::sql::tree::{Body, Insert, Overriding, Span};
-use crate::sql::{quote_literal, quote_name};
+use crate::wire::oid::INTERVAL;
 
-const INTERVAL: u32 = 1186;
 /// Rows are inserted one at a time, so this setting holds the position of the row that RETURNING is looking at.
 const POSITION: &str = "pg_catalog.current_setting('pgweave.row')::pg_catalog.int8";
-
-/// Its default cannot be left to the row's shard.
-pub(super) fn needs_computing(catalog: &Catalog, column: &Column) -> bool {
-    let effects = column.default.as_deref().map(|text| catalog.effects_of_text(text)).unwrap_or_default();
-    let elsewhere =
-        effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.placement != Placement::Reference);
-    column.identity.is_some() || effects.home || effects.dynamic || elsewhere
-}
-
-/// The column's default, if pgweave has to supply it, and whether only the home shard can compute it.
-pub fn default_sql(catalog: &Catalog, table: &Table, column: &Column) -> crate::error::Result<Option<(String, bool)>> {
-    let home = needs_computing(catalog, column);
-    let effects = column.default.as_deref().map(|text| catalog.effects_of_text(text)).unwrap_or_default();
-    if effects.dynamic
-        || effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.distribution().is_some())
-    {
-        let reason = format!("the default of column \"{}\" may use a distributed table", column.name);
-        return Err(crate::error::SqlError::refusal(reason, "Give the column a value."));
-    }
-    let wanted = home || key_sources(table).contains(&column) || column.default.as_deref().is_some_and(clock::is_used);
-    Ok(wanted.then(|| (any_default(table, column), home)))
-}
-
-/// The stored columns that the table's key is, or is generated from.
-pub fn key_sources(table: &Table) -> Vec<&Column> {
-    stored_sources(table, table.key_columns())
-}
-
-fn stored_sources<'t>(table: &'t Table, columns: impl Iterator<Item = &'t Column>) -> Vec<&'t Column> {
-    let all = Vec::from_iter(
-        columns.flat_map(|column| column.generation.as_ref().map_or(vec![column], |sql| columns_in(table, sql))),
-    );
-    table.stored_columns().filter(|column| all.contains(column)).collect()
-}
-
-/// The value of an expression of the table's columns, for the row whose stored `columns` have these `values`.
-pub fn for_row(table: &Table, sql: &str, columns: &[&Column], values: &[String]) -> String {
-    let named = |column: &Column, value: &str| {
-        let collation = column.collation.as_ref().map_or(String::new(), |name| format!(" COLLATE {name}"));
-        format!("CAST({value} AS {}){collation} AS {}", column.sql_type, quote_name(&column.name))
-    };
-    let used = columns_in(table, sql);
-    let needed = stored_sources(table, used.iter().copied());
-    let stored = columns
-        .iter()
-        .zip(values)
-        .filter(|(column, _)| needed.contains(column))
-        .map(|(column, value)| named(column, value));
-    let generated: String =
-        used.iter().filter_map(|column| Some(format!(", {}", named(column, column.generation.as_ref()?)))).collect();
-    format!(
-        "(SELECT {sql} FROM (SELECT *{generated} FROM (SELECT {}) stored) whole)",
-        Vec::from_iter(stored).join(", ")
-    )
-}
-
-fn any_default(table: &Table, column: &Column) -> String {
-    match column.identity {
-        Some(_) => {
-            format!("pgweave.next_identity({}, {})", quote_literal(&table.sql_name()), quote_literal(&column.name))
-        }
-        None => column.default.as_deref().map_or("NULL".into(), with_shared_clock),
-    }
-}
 
 impl Planner<'_> {
     pub fn insert(&mut self, block: BlockId, table: &Arc<Table>, insert: &Insert) -> Planned<Write> {

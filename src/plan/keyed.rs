@@ -68,6 +68,10 @@ pub(super) fn distributed_function(
     }
     let visible =
         |schema: &String| name.schema.as_ref().map_or_else(|| names.search_path.contains(schema), |own| own == schema);
+    // Only Postgres can tell which of several overloads is called, and each may have its key elsewhere.
+    if catalog.functions(name).filter(|function| visible(&function.schema)).count() > 1 {
+        return None;
+    }
     let entry = catalog.map.functions.iter().find(|entry| entry.name == name.name && visible(&entry.schema))?;
     let is_named = |span: &&Span| ["=>", ":="].contains(&tokens.token(span.start + 1));
     let by_name = arguments.iter().filter(is_named).find(|span| tokens.name(span.start) == entry.argument_name);

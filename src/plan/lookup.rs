@@ -4,10 +4,9 @@
 use super::analysis::Analysis;
 use crate::sql::tree::{Body, ConstantValue, Form, Operand, Query};
 use crate::sql::{Kind, Tokens};
+use crate::wire::oid::{INT4, INT8};
 use crate::wire::{Arguments, Oid};
 
-const INT4: Oid = 23;
-const INT8: Oid = 20;
 /// Postgres infers the type, as it does a string literal's.
 const UNKNOWN: Oid = 0;
 

@@ -14,6 +14,7 @@ mod conduct;
 mod correlate;
 mod cover;
 mod ctes;
+mod defaults;
 mod find;
 mod gather;
 mod insert;
@@ -39,8 +40,8 @@ pub use claim::Claim;
 pub use clock::with_shared_clock;
 pub use conduct::{Conduct, PLACEMENT_CALLS, Report};
 pub use cover::Cover;
+pub use defaults::{default_sql, for_row, key_sources};
 pub use find::{Finder, Keys, Known};
-pub use insert::{default_sql, for_row, key_sources};
 pub use keyed::KeyedCall;
 pub use lookup::Lookup;
 pub use pin::{Inputs, Pin, read_key};
@@ -50,7 +51,7 @@ pub use steps::{Count, Deal, Fragment, Last, Plan, Stage, Target, Work};
 pub use upkeep::Upsert;
 pub use usage::TableUse;
 
-use crate::catalog::{Catalog, Table};
+use crate::catalog::{Catalog, Effects, Placement, Table};
 use crate::sql::Bounds;
 use crate::sql::tree::Name;
 
@@ -74,5 +75,14 @@ impl<'a> Names<'a> {
     pub fn table(&self, name: &Name) -> Option<&'a std::sync::Arc<Table>> {
         let hidden = name.schema.is_none() && self.temporary.contains(&name.name);
         self.catalog.resolve(name, self.search_path).filter(|_| !hidden)
+    }
+
+    fn reads_local(&self, effects: &Effects) -> bool {
+        effects.tables().filter_map(|oid| self.catalog.table(oid)).any(|table| table.placement == Placement::Local)
+    }
+
+    /// A call that does this cannot be sent along with the rows of any shard.
+    fn needs_home(&self, effects: &Effects) -> bool {
+        effects.home || effects.notifies || effects.dynamic || !effects.writes.is_empty() || self.reads_local(effects)
     }
 }

@@ -7,8 +7,8 @@ use super::pin::{Inputs, Pin, Term, values_of};
 use super::with_shared_clock;
 use crate::catalog::{Distribution, Rule};
 use crate::placement::{Family, Interval, Key};
-use crate::sql::quote_literal;
 use crate::sql::tree::{Comparison, Span};
+use crate::sql::{names_a_moment, quote_literal};
 
 /// A longer list of collated values is not asked about.
 const MOST_ASKED: usize = 32;
@@ -107,7 +107,8 @@ impl Pin {
             }
             let is_time = matches!(key.kind.family(), Family::Date | Family::Timestamp | Family::TimestampTz);
             let limits = self.limits[column].iter().filter_map(|limit| {
-                let asked = || limit.span.filter(|_| is_time).map(|span| ask(inputs.tokens.source(span).into()));
+                let is_steady = |&span: &Span| is_time && !names_a_moment(inputs.tokens.slice(span));
+                let asked = || limit.span.filter(is_steady).map(|span| ask(inputs.tokens.source(span).into()));
                 Some((limit.comparison, limit.value(key.kind.family(), inputs).map(operand).or_else(asked)?))
             });
             vec![Conditions(limits.collect())]

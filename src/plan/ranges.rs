@@ -16,7 +16,7 @@ impl Planner<'_> {
         let span = self.tokens.strip(item.expr.span);
         Ok(match self.output_position(&item.expr, &self.output_names(block)?) {
             Some(position) => found.outputs.get(position - 1).filter(|_| !found.open).and_then(|output| output.var),
-            None => self.analysis.references.iter().find(|each| each.span == span).and_then(|each| each.var),
+            None => self.analysis.var_at(span),
         })
     }
 

@@ -68,7 +68,7 @@ impl Route {
         route.add_tables(names, &analysis)?;
         route.pins.extend(
             (0..analysis.sources.len())
-                .filter(|&source| !is_inserted(&query, &analysis, source))
+                .filter(|&source| !analysis.sources[source].is_inserted)
                 .filter_map(|source| analysis.pin(source)),
         );
 
@@ -316,21 +316,4 @@ impl Route {
         let lists = self.pins.iter().flat_map(|pin| pin.columns.iter().flatten());
         256 + lists.map(|list| 64 + list.terms.len() * size_of::<Term>()).sum::<usize>()
     }
-}
-
-impl Names<'_> {
-    pub(super) fn reads_local(&self, effects: &Effects) -> bool {
-        effects.tables().filter_map(|oid| self.catalog.table(oid)).any(|table| table.placement == Placement::Local)
-    }
-}
-
-/// An `INSERT` reads nothing of its target beyond the keys that it stores.
-fn is_inserted(statement: &Query, analysis: &Analysis, source: usize) -> bool {
-    let (source, mut inserted) = (&analysis.sources[source], false);
-    if source.target {
-        statement.walk(&mut |query| {
-            inserted |= query.span == analysis.blocks[source.block].span && matches!(query.body, Body::Insert(_))
-        });
-    }
-    inserted
 }

@@ -98,16 +98,8 @@ impl<'a> Planner<'a> {
             .filter(|&index| self.tokens.kind(index + 1) == Some(Kind::Open) && pushed(Span::new(index, index + 1)));
         self.queries[block].is_none()
             || calls.any(|index| {
-                let effects = self
-                    .tokens
-                    .qualified_name(index)
-                    .map(|(name, _)| self.names.catalog.effects_of_call(&name))
-                    .unwrap_or_default();
-                effects.home
-                    || effects.notifies
-                    || effects.dynamic
-                    || !effects.writes.is_empty()
-                    || self.names.reads_local(&effects)
+                let name = self.tokens.qualified_name(index);
+                name.is_some_and(|(name, _)| self.names.needs_home(&self.names.catalog.effects_of_call(&name)))
             })
     }
 

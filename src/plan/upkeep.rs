@@ -1,12 +1,11 @@
 //! What a write obliges global indexes and followers to do.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::analysis::Analysis;
 use crate::catalog::{Catalog, Column, GlobalIndex, Table, Tie};
-use crate::sql::tree::{Arbiter, Body, OnConflict, Query};
-use crate::sql::{Tokens, lex};
+use crate::sql::Tokens;
+use crate::sql::tree::{Arbiter, Body, Query};
 
 /// An `ON CONFLICT` whose conflicts may be on other shards than its rows.
 pub struct Upsert {
@@ -15,36 +14,6 @@ pub struct Upsert {
     pub can_break: bool,
     /// It names no key, so it skips a duplicate of any.
     pub skips_any: bool,
-}
-
-/// The table's columns that an expression names.
-pub(super) fn columns_in<'t>(table: &'t Table, sql: &str) -> Vec<&'t Column> {
-    let mut list = Vec::new();
-    lex(sql, &mut list);
-    let tokens = Tokens { text: sql, list: &list };
-    let names =
-        BTreeSet::from_iter((0..list.len()).filter(|&at| tokens.token(at + 1) != "(").filter_map(|at| tokens.name(at)));
-    table.columns.iter().filter(|column| names.contains(&column.name)).collect()
-}
-
-/// It may give too many, since the row's shard has the last word.
-pub(super) fn arbiters(
-    catalog: &Catalog,
-    table: &Table,
-    tokens: Tokens,
-    conflict: &OnConflict,
-) -> Vec<Arc<GlobalIndex>> {
-    let is_meant = |index: &GlobalIndex| match &conflict.arbiter {
-        Arbiter::Any => true,
-        Arbiter::Constraint(name) => *name == index.twin.name || table.parent.is_some(),
-        Arbiter::Keys(span) => {
-            let keys = Vec::from_iter(index.twin.keys.iter().map(|key| key.sql.as_str())).join(", ");
-            let given = columns_in(table, tokens.source(*span));
-            tokens.split(*span).len() >= index.twin.keys.len()
-                && given.iter().all(|column| columns_in(table, &keys).contains(column))
-        }
-    };
-    catalog.indexes_of(table).iter().filter(|index| index.unique && index.ready && is_meant(index)).cloned().collect()
 }
 
 impl Upsert {

@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use super::analysis::{BlockId, SourceId, SourceKind};
 use super::builder::{Planned, Planner, decline};
-use super::insert::needs_computing;
+use super::defaults::needs_computing;
 use super::{Deal, Last, Target, Work};
 use crate::catalog::Table;
 use crate::error::SqlError;
-use crate::sql::Kind;
 use crate::sql::tree::{Body, Item, Merge, MergeAction, Query, Span};
 use crate::value::{SortRule, SortType};
 
@@ -125,20 +124,9 @@ impl Planner<'_> {
 
     /// The statement with a first condition that tells the proxy when it has its snapshot.
     fn announcing(&self, query: &Query) -> String {
-        let (mut filter, mut end, mut index) = (None, query.span.end, query.body_span.start);
-        while index < query.span.end {
-            if self.tokens.is(index, "where") {
-                filter = Some(index);
-            } else if self.tokens.is(index, "returning") {
-                end = index;
-                break;
-            }
-            index = if self.tokens.kind(index) == Some(Kind::Open) {
-                self.tokens.close(index).unwrap_or(index)
-            } else {
-                index
-            } + 1;
-        }
+        let body = Span::new(query.body_span.start, query.span.end);
+        let end = self.tokens.find_keyword(body, "returning").unwrap_or(body.end);
+        let filter = self.tokens.find_keyword(Span::new(body.start, end), "where");
         let head = self.render(Span::new(query.span.start, filter.unwrap_or(end)));
         let own = filter.map_or(String::new(), |filter| format!(" AND ({})", self.render(Span::new(filter + 1, end))));
         format!("{head} WHERE (SELECT pgweave.started()){own} {}", self.render(Span::new(end, query.span.end)))
@@ -162,13 +150,7 @@ impl Planner<'_> {
                 false => values.get(columns.iter().position(|name| *name == table.columns[index].name)?),
             };
             let given = |index| value(index).filter(|value| !self.tokens.is(value.span.start, "default"));
-            let var = |index| {
-                analysis
-                    .references
-                    .iter()
-                    .find(|reference| Some(reference.span) == given(index).map(|value| self.tokens.strip(value.span)))?
-                    .var
-            };
+            let var = |index| analysis.var_at(self.tokens.strip(given(index)?.span));
             let computed = (0..table.columns.len())
                 .any(|index| given(index).is_none() && needs_computing(self.names.catalog, &table.columns[index]));
             if computed
@@ -225,9 +207,8 @@ impl Planner<'_> {
     fn merge_keys(&self, target: SourceId, source: SourceId, merge: &Merge) -> Option<Vec<usize>> {
         use crate::sql::tree::{Form, Operand};
         let analysis = self.analysis;
-        let var = |span: Span| analysis.references.iter().find(|reference| reference.span == span)?.var;
         let pairs = merge.on.iter().filter_map(|conjunct| match &conjunct.form {
-            Form::Equal(Operand::Column(a), Operand::Column(b)) => var(a.span).zip(var(b.span)),
+            Form::Equal(Operand::Column(a), Operand::Column(b)) => analysis.var_at(a.span).zip(analysis.var_at(b.span)),
             _ => None,
         });
         let pairs: Vec<_> = pairs.flat_map(|(a, b)| [(a, b), (b, a)]).collect();

@@ -1,8 +1,8 @@
-//! As much of `ALTER TABLE` and `DROP TABLE` as pgweave must know before they run.
+//! As much of DDL as pgweave must know before it runs.
 
 use super::cursor::Cursor;
 use super::tree::{Name, Span};
-use super::{Kind, Tokens};
+use super::{Kind, Tokens, scan};
 
 pub struct AlterTable {
     pub name: Name,
@@ -87,4 +87,41 @@ pub fn reindexed(tokens: Tokens) -> Option<(String, Option<Name>)> {
     let kind = input.label()?;
     input.eat("concurrently");
     Some((kind, input.qualified_name()))
+}
+
+/// The relations that DDL changes, or attaches something to. A name that is only mentioned is left out.
+pub fn subjects(tokens: Tokens) -> Vec<Name> {
+    const RELATIONS: [&str; 6] = ["table", "view", "index", "sequence", "type", "column"];
+    let (mut input, verb) = (Cursor::new(tokens, 1), tokens.word(0));
+    let creates = &*verb == "create";
+    while input.eat_any(&["on", "or", "replace", "unique", "global", "constraint", "recursive"]) {}
+    let introducer = match (&*input.word(), creates) {
+        _ if ["grant", "revoke"].contains(&&*verb) => Some("on"),
+        // A view of a temporary relation is temporary.
+        ("view", true) => return scan(tokens).reads,
+        ("rule", true) => Some("to"),
+        ("statistics", true) => Some("from"),
+        ("index", true) | ("trigger" | "policy" | "rule", _) => Some("on"),
+        (noun, false) if RELATIONS.contains(&noun) => None,
+        _ if &*verb == "comment" && tokens.is(2, "constraint") => Some("on"),
+        _ => return Vec::new(),
+    };
+    if let Some(word) = introducer {
+        input.at = tokens
+            .find_keyword(Span::new(if &*verb == "comment" { 2 } else { 1 }, tokens.list.len()), word)
+            .map_or(tokens.list.len(), |at| at + 1);
+    }
+    let is_column = input.is("column");
+    input.eat_any(&RELATIONS);
+    input.eat("concurrently");
+    input.eat_all(&["if", "exists"]);
+    if is_column {
+        let end = tokens.name_end(input.at).unwrap_or_default().saturating_sub(2);
+        return Vec::from_iter(tokens.slice(Span::new(input.at, end)).qualified_name(0).map(|(name, _)| name));
+    }
+    let mut names = Vec::from_iter(input.relation_name());
+    while input.eat_kind(Kind::Comma) {
+        names.extend(input.relation_name());
+    }
+    names
 }

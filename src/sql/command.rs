@@ -1,4 +1,4 @@
-//! Tells from its tokens what kind of statement a text is. Judges no statement valid: Postgres does that.
+//! The kinds of statement, with as much of each as pgweave needs to run it.
 
 use super::tree::{Name, Span};
 

@@ -10,7 +10,7 @@ use super::{
 };
 
 /// Postgres cuts longer names to this many bytes.
-const NAME_LENGTH: usize = 63;
+pub(super) const NAME_LENGTH: usize = 63;
 
 #[derive(Clone, Copy)]
 pub struct Tokens<'a> {
@@ -105,6 +105,22 @@ impl<'a> Tokens<'a> {
             depth == 0
         })?;
         self.has(index + length, wanted).then_some(index + length)
+    }
+
+    /// The index after this token, or after the brackets that it opens. Unclosed ones take all that is left.
+    pub fn after(self, index: usize) -> usize {
+        match self.kind(index) {
+            Some(Kind::Open | Kind::OpenBracket) => self.close(index).map_or(self.list.len(), |close| close + 1),
+            _ => index + 1,
+        }
+    }
+
+    /// Where the keyword first stands outside brackets. After a dot or `AS`, the word is a name.
+    pub fn find_keyword(self, span: Span, keyword: &str) -> Option<usize> {
+        let outer = std::iter::successors(Some(span.start), |&index| Some(self.after(index)));
+        outer
+            .take_while(|&index| index < span.end)
+            .find(|&index| self.is(index, keyword) && !self.follows_dot_or_as(index))
     }
 
     /// The parts between the commas that no bracket encloses.

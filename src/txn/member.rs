@@ -10,11 +10,12 @@ use crate::cluster::Link;
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::{Isolation, Modes};
-use crate::wire::{BYTES_IN_A_TURN, Frame};
+use crate::wire::{BYTES_IN_A_TURN, Frame, Row};
 
 static BEGIN: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new("BEGIN", Vec::new()));
 /// Notices beyond this many from one of pgweave's own steps are dropped.
 const MOST_NOTICES: usize = 1000;
+const MOST_SET_CONSTRAINTS: usize = 100_000;
 
 pub(super) struct Member {
     pub shard: ShardId,
@@ -127,6 +128,11 @@ impl Transaction {
             self.join(shard).await?;
         }
         Ok(())
+    }
+
+    pub async fn join_to_write(&mut self, shards: &ShardSet) -> Result<()> {
+        self.join_all(shards).await?;
+        shards.iter().try_for_each(|shard| self.note_write(shard))
     }
 
     /// For a statement that takes no snapshot.
@@ -284,7 +290,9 @@ impl Transaction {
                 member.applied.settings = current.clone();
             }
         }
-        while inside && let Some(statement) = self.state.constraints.get(member.applied.constraints) {
+        while inside
+            && let Some(statement) = self.progress.constraints[..self.state.constraints].get(member.applied.constraints)
+        {
             member.connection.prelude_text(statement);
             member.applied.constraints += 1;
         }
@@ -375,10 +383,22 @@ impl Transaction {
         self.finish_all(shards).await
     }
 
+    /// The rows of all the statements in `sql`.
+    pub async fn rows_on(&mut self, shard: ShardId, sql: &str) -> Result<Vec<Row>> {
+        let replies = self.run_on(&ShardSet::one(shard), sql).await?;
+        Ok(replies.into_iter().flatten().flat_map(|reply| reply.rows).collect())
+    }
+
     /// Shards that have joined run it now, since it may fire checks, and the others when they join.
     pub async fn set_constraints(&mut self, sql: &str) -> Result<()> {
+        if self.state.constraints >= MOST_SET_CONSTRAINTS {
+            let message = format!("a transaction can run SET CONSTRAINTS {MOST_SET_CONSTRAINTS} times at the most");
+            return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Split the transaction."));
+        }
         self.run_on_members(sql).await?;
-        self.state.constraints.push(sql.into());
+        self.progress.constraints.truncate(self.state.constraints);
+        self.progress.constraints.push(sql.into());
+        self.state.constraints += 1;
         self.members.iter_mut().filter(|member| member.begun).for_each(|member| member.applied.constraints += 1);
         Ok(())
     }

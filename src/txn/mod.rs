@@ -81,8 +81,8 @@ pub struct State {
     pub modes: Modes,
     /// The catalog as this transaction's DDL has left it.
     pub draft: Option<Arc<Draft>>,
-    /// Each `SET CONSTRAINTS` so far.
-    pub constraints: Vec<String>,
+    /// How many of [`Progress::constraints`] are in force.
+    constraints: usize,
     /// The channels as its `LISTEN` and `UNLISTEN` have left them.
     pub channels: Option<Arc<BTreeSet<String>>>,
 }
@@ -112,6 +112,8 @@ pub struct Progress {
     pub awaited: BTreeSet<(u32, Vec<String>)>,
     /// Those of them whose row has just come.
     pub arrived: BTreeSet<(u32, Vec<String>)>,
+    /// Each `SET CONSTRAINTS` so far.
+    constraints: Vec<String>,
     /// Why no savepoint can bring it back.
     lost: Option<SqlError>,
 }

@@ -35,6 +35,11 @@ pub fn value(out: &mut Vec<u8>, value: Option<&[u8]>) {
     out.put_slice(value.unwrap_or_default());
 }
 
+/// Of an array with one dimension, in binary.
+pub fn array_header(out: &mut Vec<u8>, element: Oid, length: usize) {
+    [1, 1, element, length as u32, 1].into_iter().for_each(|word| out.put_u32(word));
+}
+
 pub fn oids(out: &mut Vec<u8>, oids: impl ExactSizeIterator<Item = Oid>) {
     out.put_u16(oids.len() as u16);
     oids.for_each(|oid| out.put_u32(oid));

@@ -85,3 +85,16 @@ DECLARE c CURSOR FOR SELECT id FROM orders;
 DECLARE c CURSOR FOR SELECT id FROM orders WHERE tenant_id = 2;
 
 ROLLBACK;
+
+-- @case pgweave's own views and the catalogs are as a query sees them
+BEGIN;
+-- @pgweave-only
+DECLARE own CURSOR FOR SELECT count(*) > 0 FROM pgweave.clients;
+
+-- @gives t
+FETCH own;
+
+DECLARE schemas CURSOR FOR SELECT nspname FROM pg_namespace WHERE nspname ~ '^(pgw|pub)';
+FETCH ALL FROM schemas;
+COMMIT;
+COPY (SELECT nspname FROM pg_namespace WHERE nspname ~ '^(pgw|pub)') TO STDOUT;

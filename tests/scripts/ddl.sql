@@ -105,3 +105,28 @@ SELECT count(*) FROM t;
 
 -- @case another session does not see them
 SELECT count(*) FROM t;
+
+-- @case a temporary table's name in DDL for a permanent one
+CREATE TEMP TABLE items AS SELECT 1 AS a;
+CREATE INDEX items_a ON items (a);
+COMMENT ON COLUMN items.a IS 'one';
+GRANT SELECT ON items TO public;
+CREATE VIEW over_items AS SELECT * FROM items;
+ALTER TABLE items ADD b int;
+CREATE TABLE baskets (id int, items int);
+ALTER TABLE baskets RENAME items TO count;
+ALTER TABLE baskets ADD items int;
+CREATE INDEX ON baskets (items);
+SELECT create_distributed_table('baskets', 'id');
+INSERT INTO baskets SELECT n, n, n FROM generate_series(1, 9) n;
+TABLE baskets;
+-- @refused
+CREATE TABLE kept AS SELECT * FROM items;
+SELECT * INTO kept FROM items;
+CREATE TABLE kept (LIKE items);
+DROP TABLE items, baskets;
+DROP INDEX items_a, baskets_items_idx;
+
+DROP INDEX items_a;
+DROP TABLE IF EXISTS nothing, items CASCADE;
+DROP TABLE baskets;

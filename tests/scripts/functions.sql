@@ -56,6 +56,15 @@ SELECT orders_of(3);
 -- @params [5]
 SELECT orders_of($1);
 
+-- @case an overload does not take the key from the same place
+CREATE FUNCTION orders_of(least_id int, tenant int) RETURNS bigint LANGUAGE sql
+    AS 'SELECT count(*) FROM orders WHERE tenant_id = tenant AND id >= least_id';
+-- @same-or-refused
+SELECT orders_of(2, 3);
+SELECT orders_of(1, 3);
+
+DROP FUNCTION orders_of(int, int);
+
 -- @case triggers run on their row's shard
 CREATE TABLE audit (tenant_id int, what text);
 SELECT create_distributed_table('audit', 'tenant_id');

@@ -14,6 +14,14 @@ SELECT setval(pg_get_serial_sequence('posts', 'id'), max(id)) FROM posts;
 INSERT INTO posts DEFAULT VALUES RETURNING id;
 -- @placed posts id
 
+-- @case the session's values in COPY and in a cursor
+SELECT nextval('posts_id_seq');
+COPY (SELECT currval('posts_id_seq')) TO STDOUT;
+BEGIN;
+DECLARE drawn CURSOR FOR SELECT lastval();
+FETCH drawn;
+COMMIT;
+
 -- @case another session's values never show
 -- @error 55000
 SELECT currval('posts_id_seq');

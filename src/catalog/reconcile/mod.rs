@@ -16,6 +16,7 @@ use super::snapshot::Relation;
 use super::{Catalog, Column, Map, Placement, Rule, Schema, Snapshot, rules};
 use crate::config::TableRule;
 use crate::error::{Result, SqlError, SqlState};
+use crate::placement::MOST_BUCKETS;
 use crate::placement::MOST_KEY_COLUMNS;
 use crate::wire::Oid;
 
@@ -299,8 +300,8 @@ fn key_families(relation: &Relation, key: &[String]) -> Result<Vec<String>> {
 }
 
 fn check_buckets(buckets: Option<u32>) -> Result<()> {
-    match buckets.is_none_or(|count| (1..=65536).contains(&count)) {
+    match buckets.is_none_or(|count| (1..=MOST_BUCKETS).contains(&count)) {
         true => Ok(()),
-        false => Err(invalid("the number of buckets must be between 1 and 65536")),
+        false => Err(invalid(format!("the number of buckets must be between 1 and {MOST_BUCKETS}"))),
     }
 }

@@ -6,23 +6,22 @@ use std::sync::Arc;
 use super::lanes::Lanes;
 use super::options::Options;
 use super::to::not_client;
-use crate::catalog::Draws;
-use crate::catalog::{Catalog, Distribution, Placement, Table};
+use crate::catalog::{Catalog, Distribution, Draws, Placement, Table, Trigger};
 use crate::copy::{Dialect, Field, Format, Piece, Row, Splitter};
 use crate::error::{Result, SqlError};
+use crate::exec::index::binary_key;
 use crate::exec::moves::Use;
 use crate::exec::relay::Relayed;
 use crate::exec::translate::Embedded;
 use crate::exec::{Executor, Progress, Request, Statement, Subject};
-use crate::placement::{Key, ShardId};
+use crate::placement::{Key, ShardId, ShardSet};
 use crate::plan::{check_table_use, default_sql, for_row, key_sources, read_key};
 use crate::sql::command::{Copy, CopySubject};
 use crate::sql::quote_name;
-use crate::wire::{Arguments, Formats, Tag, put, read_error};
+use crate::wire::{Arguments, Formats, Tag, oid, put, read_error};
 
 const BATCH_BYTES: usize = 1 << 20;
 const BATCH_ROWS: usize = 10_000;
-const INSERT_EVENT: u16 = 4;
 
 pub enum CopyIn {
     /// One shard takes the whole stream.
@@ -91,8 +90,7 @@ impl Executor {
         if copied {
             self.start_capture().await?;
         }
-        self.txn.join(ShardId::HOME).await?;
-        self.txn.note_write(ShardId::HOME)?;
+        self.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
         self.txn.progress.decider =
             self.txn.progress.decider.or((table.is_none() || effects.notifies).then_some(ShardId::HOME));
         self.out.describe(request.describe, None, request.formats);
@@ -120,10 +118,8 @@ impl Executor {
         let (catalog, Some(distribution)) = (self.scope.catalog.clone(), table.distribution()) else {
             return Err(not_client());
         };
-        if let Some(trigger) = table
-            .triggers
-            .iter()
-            .find(|trigger| trigger.enabled && !trigger.for_each_row && trigger.events & INSERT_EVENT != 0)
+        if let Some(trigger) =
+            table.triggers.iter().find(|trigger| !trigger.for_each_row && trigger.fires_on(Trigger::INSERT))
         {
             let reason = format!("statement trigger \"{}\" would fire once on each shard", trigger.name);
             return Err(SqlError::refusal(reason, "Use a row trigger, or disable it for the load."));
@@ -363,19 +359,9 @@ impl Router {
         if self.needs_home {
             executor.txn.note_write(shard)?;
         }
-        let key = |computed: &crate::wire::Row| {
-            let values = computed.values().skip(self.supplied.len()).zip(&self.distribution.key);
-            values
-                .map(|(raw, column)| {
-                    raw.map_or(Some(Key::Null), |raw| Key::from_binary(column.kind, raw).map(Key::into_owned))
-                })
-                .collect()
-        };
-        let keys = computed
-            .iter()
-            .map(key)
-            .collect::<Option<Vec<_>>>()
-            .ok_or_else(|| SqlError::internal("a key is unreadable"))?;
+        let kinds = Vec::from_iter(self.distribution.key.iter().map(|column| column.kind));
+        let keys = computed.iter().map(|row| binary_key(row.values().skip(self.supplied.len()), &kinds));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
         let shards = executor.place(&self.distribution, &keys).await?;
         for (((row, values), (_, line, previous)), shard) in rows.into_iter().zip(&computed).zip(&waiting).zip(shards) {
             let values: Vec<Option<&[u8]>> = values.values().take(self.supplied.len()).collect();
@@ -404,9 +390,9 @@ impl Router {
                 );
                 continue;
             };
-            let element = if binary { column.base_type } else { 25 };
-            let mut array: Vec<u8> =
-                [1, 1, element, rows.len() as u32, 1].iter().flat_map(|word| word.to_be_bytes()).collect();
+            let element = if binary { column.base_type } else { oid::TEXT };
+            let mut array = Vec::new();
+            put::array_header(&mut array, element, rows.len());
             for row in rows {
                 let value = if let Field::Value(raw) = row.field(field) { Some(raw) } else { None };
                 put::value(&mut array, value.as_deref());

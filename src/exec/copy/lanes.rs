@@ -1,14 +1,13 @@
 //! The `COPY FROM` that each shard runs for one client's `COPY`.
 
-use std::collections::VecDeque;
-
+use super::trail::Trail;
 use crate::error::{Result, SqlError};
 use crate::exec::Executor;
 use crate::placement::ShardId;
 use crate::wire::{Frame, Tag, put, read_error};
 
 const SENT_AT_ONCE: usize = 64 << 10;
-/// A shard reports an error by its own count of lines. It cannot be further behind than its socket holds.
+/// For errors. A shard cannot be further behind than its socket holds.
 const LINES_REMEMBERED: usize = 1 << 20;
 
 pub struct Lanes {
@@ -26,9 +25,7 @@ struct Lane {
     open: bool,
     has_header: bool,
     data: Vec<u8>,
-    /// The client's line for each of the last lines sent, and how many came before those.
-    lines: VecDeque<u32>,
-    forgotten: u64,
+    lines: Trail,
 }
 
 impl Lanes {
@@ -47,13 +44,7 @@ impl Lanes {
     pub fn row(&mut self, shard: ShardId, previous: u64, line: u64) -> &mut Vec<u8> {
         let most = LINES_REMEMBERED / self.lanes.len();
         let lane = &mut self.lanes[shard.index()];
-        for line in previous + 1..=line {
-            if lane.lines.len() >= most {
-                lane.lines.pop_front();
-                lane.forgotten += 1;
-            }
-            lane.lines.push_back(line as u32);
-        }
+        (previous + 1..=line).for_each(|line| lane.lines.push(line, most));
         &mut lane.data
     }
 
@@ -133,8 +124,7 @@ impl Lanes {
         };
         let (number, rest) = after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
         let own: u64 = number.parse().unwrap_or(0);
-        let line =
-            own.checked_sub(self.header_lines + lane.forgotten + 1).and_then(|index| lane.lines.get(index as usize));
+        let line = own.checked_sub(self.header_lines).and_then(|own| lane.lines.find(own));
         let context = match line {
             Some(line) => format!("{before}, line {line}{rest}"),
             None if own <= self.header_lines => return error,

@@ -4,5 +4,6 @@ mod from;
 mod lanes;
 mod options;
 mod to;
+mod trail;
 
 pub use from::CopyIn;

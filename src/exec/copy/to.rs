@@ -1,5 +1,6 @@
 //! `COPY ... TO STDOUT`. Over several shards it is a query, whose rows the proxy writes in COPY's format.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::options::Options;
@@ -12,6 +13,7 @@ use crate::exec::{Executor, Progress, Request, Statement, Subject};
 use crate::placement::ShardId;
 use crate::sql::command::{Command, Copy, CopySubject};
 use crate::sql::quote_name;
+use crate::sql::tree::Span;
 use crate::wire::{Formats, Tag, put, read_error};
 
 pub fn not_client() -> SqlError {
@@ -50,7 +52,11 @@ impl Executor {
             return Err(not_client());
         }
         let subject = Subject::Statement(&statement);
-        let route = self.route(subject, request.arguments).await?;
+        let span = if let CopySubject::Query(span) = copy.subject { span } else { Span::default() };
+        let route = match self.route_inner((outer, span), &statement, request).await? {
+            ControlFlow::Continue(route) => route,
+            ControlFlow::Break(progress) => return Ok(progress),
+        };
         let options = Options { list: &copy.options, columns: &[] };
         let sole = self.sole_shard(&route, self.inputs(subject, request.arguments))?;
         // Binary rows may hold OIDs, and the clock may have to be shared.

@@ -7,13 +7,13 @@ use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Executor, Progress, Request, Statement, Subject};
 use crate::plan::Claim;
 use crate::sql::array_text;
+use crate::wire::oid::INT8;
 use crate::wire::{Arguments, Formats, Oid, Row};
 
 /// Rows that one statement may try to lock.
 const MOST_TRIED: usize = 100_000;
 /// Listed beyond those that are needed, since other workers hold some.
 const SPARE: usize = 16;
-const INT8: Oid = 20;
 
 /// The texts that name a row. The last is enough to tell it from others.
 type RowName = Vec<String>;

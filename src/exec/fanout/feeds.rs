@@ -119,10 +119,11 @@ impl Feeds {
         for feed in self.feeds.iter().filter(|feed| feed.open && feed.queue.is_empty()) {
             let connection = executor.txn.request(feed.shard)?;
             if let Some(formats) = &self.fetch_as {
-                let parsed = connection
-                    .parse(&ShardSql::once(format!("FETCH {} FROM {}", self.page, self.portal), Vec::new()), |oid| oid);
-                connection.bind("", parsed, &Arguments::default(), formats);
-                connection.execute("", 0);
+                connection.run_for(
+                    &ShardSql::once(format!("FETCH {} FROM {}", self.page, self.portal), Vec::new()),
+                    &Arguments::default(),
+                    formats,
+                );
             } else {
                 connection.execute(&self.portal, self.page);
             }

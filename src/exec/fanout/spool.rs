@@ -13,12 +13,12 @@ use crate::backend::Connection;
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{Key, KeyType, ShardId, ShardSet};
 use crate::plan::{Deal, Stage};
+use crate::wire::oid::INT8;
 use crate::wire::{Oid, put};
 
 const IN_MEMORY: usize = 4 << 20;
 const SENT_AT_ONCE: usize = 256 << 10;
 const ARRAY_HEADER: usize = 20;
-const INT8: Oid = 20;
 
 /// The rows of all of one statement's stages.
 pub struct Spool {
@@ -155,9 +155,8 @@ impl Spool {
     ) -> Result<()> {
         let (part, out) = (self.part(stage, shard), connection.buffer());
         let array = &part.arrays[column];
-        [self.size((stage, column), shard) as u32, 1, 1, array.element, part.rows as u32, 1]
-            .into_iter()
-            .for_each(|word| out.put_u32(word));
+        out.put_u32(self.size((stage, column), shard) as u32);
+        put::array_header(out, array.element, part.rows);
         for (&(offset, length), file) in array.spilled.iter().zip(self.file.iter().cycle()) {
             let (start, out) = (connection.queued(), connection.buffer());
             out.resize(start + length, 0);

@@ -18,7 +18,7 @@ use crate::plan::{Fragment, Work};
 use crate::wire::{Formats, put, read_error};
 
 /// How long a reader may keep commits waiting while it takes its snapshots. It doubles each time that it is too short.
-pub(super) const FIRST_HOLD: Duration = Duration::from_millis(200);
+const FIRST_HOLD: Duration = Duration::from_millis(200);
 /// More for the values that it sends.
 const HOLD_PER_MEGABYTE: Duration = Duration::from_millis(50);
 
@@ -62,7 +62,6 @@ impl Executor {
                 for shard in shards.iter() {
                     let connection = self.txn.request(shard)?;
                     let parsed = connection.parse(sql(shard), |oid| catalog.shard_oid(shard, oid));
-
                     let arguments =
                         to_shard_arguments(&catalog, shard, &run.planned.description.parameters, run.arguments);
                     connection.start_bind(&portal, parsed, &arguments, &sizes(shard), formats);

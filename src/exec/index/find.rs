@@ -81,9 +81,7 @@ impl Executor {
             self.reach(shard).await?;
             if self.scope.readable.contains(&index.id) {
                 let connection = self.txn.request(shard)?;
-                let parsed = connection.parse(&sql, |oid| oid);
-                connection.bind("", parsed, &arguments, &Formats::Binary);
-                connection.execute("", 0);
+                connection.run_for(&sql, &arguments, &Formats::Binary);
             } else {
                 self.queue_read(shard, &sql.text, &given, &Vec::from_iter(kinds.iter().map(|kind| kind.name())))?;
             }
@@ -91,7 +89,7 @@ impl Executor {
         }
         let (shards, mut entries) = (ShardSet::from_iter(by_shard.into_keys()), Keys::new());
         for ((shard, sql, arguments), rows) in asked.into_iter().zip(self.rows_of_each(&shards).await?) {
-            rows.iter().try_for_each(|row| binary_key(row, &kinds).map(|key| entries.push(key)))?;
+            rows.iter().try_for_each(|row| binary_key(row.values(), &kinds).map(|key| entries.push(key)))?;
             if purpose == Purpose::Read && !self.txn.has_snapshots() {
                 self.txn.readings.push(Reading {
                     shard,

@@ -8,22 +8,21 @@ mod place;
 mod upsert;
 
 pub use apply::Emptied;
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 pub use errors::refuse_late_duplicate;
-pub use place::Purpose;
+pub use place::{Purpose, binary_key};
 
 use super::Executor;
 use crate::backend::ShardSql;
 use crate::error::Result;
-use crate::placement::{KeyType, ShardId, ShardSet};
-use crate::wire::{Arguments, Formats, Oid, Row, put};
-
-const TEXT_ARRAY: Oid = 1009;
+use crate::placement::{ShardId, ShardSet};
+use crate::wire::oid::TEXT;
+use crate::wire::{Arguments, Formats, Row, put};
 
 /// A `text[]` in binary.
 pub fn text_array<'a>(elements: impl ExactSizeIterator<Item = Option<&'a str>>) -> Bytes {
     let mut array = Vec::new();
-    [1, 1, KeyType::Text.oid(), elements.len() as u32, 1].into_iter().for_each(|word| array.put_u32(word));
+    put::array_header(&mut array, TEXT, elements.len());
     elements.for_each(|element| put::value(&mut array, element.map(str::as_bytes)));
     array.into()
 }
@@ -33,9 +32,11 @@ impl Executor {
     fn queue_with_secret(&mut self, shard: ShardId, sql: &str, more: impl IntoIterator<Item = Bytes>) -> Result<()> {
         let values = [self.txn.cluster.secret.clone().into()].into_iter().chain(more).map(Some).collect();
         let connection = self.txn.request(shard)?;
-        let parsed = connection.parse(&ShardSql::once(sql, Vec::new()), |oid| oid);
-        connection.bind("", parsed, &Arguments { formats: Formats::Binary, values }, &Formats::Binary);
-        connection.execute("", 0);
+        connection.run_for(
+            &ShardSql::once(sql, Vec::new()),
+            &Arguments { formats: Formats::Binary, values },
+            &Formats::Binary,
+        );
         Ok(())
     }
 

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::{TEXT_ARRAY, text_array};
+use super::text_array;
 use crate::catalog::{Distribution, GlobalIndex, Rule, Table};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Executor;
 use crate::placement::{Key, KeyType, ShardId, TimeSettings};
 use crate::plan::Keys;
 use crate::value::record_fields;
+use crate::wire::oid::TEXT_ARRAY;
 use crate::wire::{Arguments, Formats, Row};
 
 /// Of one transaction.
@@ -24,11 +25,11 @@ pub enum Purpose {
     Store,
 }
 
-pub(super) fn binary_key(row: &Row, kinds: &[KeyType]) -> Result<Vec<Key<'static>>> {
+pub fn binary_key<'a>(values: impl Iterator<Item = Option<&'a [u8]>>, kinds: &[KeyType]) -> Result<Vec<Key<'static>>> {
     let key = |(raw, &kind): (Option<&[u8]>, &KeyType)| {
         raw.map_or(Some(Key::Null), |raw| Key::from_binary(kind, raw).map(Key::into_owned))
     };
-    row.values().zip(kinds).map(key).collect::<Option<_>>().ok_or_else(|| SqlError::internal("a key is unreadable"))
+    values.zip(kinds).map(key).collect::<Option<_>>().ok_or_else(|| SqlError::internal("a key is unreadable"))
 }
 
 /// The fields of an entry that hold its row's distribution key.
@@ -64,7 +65,7 @@ impl Executor {
                 let sql = format!("SELECT text::pg_catalog.{} FROM pg_catalog.unnest($1) text", kind.name());
                 let answers = self.ask_about(&sql, vec![text_array(own.iter().map(|each| Some(&*each.2)))]).await?;
                 for ((row, ..), answer) in own.into_iter().zip(&answers) {
-                    keys[*row][column] = binary_key(answer, &[kind])?.remove(0);
+                    keys[*row][column] = binary_key(answer.values(), &[kind])?.remove(0);
                 }
             }
         }

@@ -96,9 +96,7 @@ impl Mover {
             ShardSql::once(format!("SELECT * FROM {}($1, $2, $3, $4) AS ({columns})", hand.function), Vec::new());
         let values = [hand.token.clone(), sql.to_owned().into(), first.to_owned().into(), rest].map(Some).into();
         let connection = self.session.txn.request(hand.shard)?;
-        let parsed = connection.parse(&call, |oid| oid);
-        connection.bind("", parsed, &Arguments { formats: Formats::Binary, values }, &Formats::Binary);
-        connection.execute("", 0);
+        connection.run_for(&call, &Arguments { formats: Formats::Binary, values }, &Formats::Binary);
         Ok(())
     }
 

@@ -83,8 +83,8 @@ impl Mover {
         self.session.begin_ddl().await?;
         let (asked, (class, object)) = (Instant::now(), lock::TURNSTILE);
         let close = format!("SELECT WHERE pgweave.try_lock({class}, {object}, {})", wait.as_millis());
-        let closed = self.session.txn.run_on(&ShardSet::one(cargo.source), &close).await?;
-        if closed.iter().flatten().any(|reply| !reply.rows.is_empty()) {
+        let closed = self.session.txn.rows_on(cargo.source, &close).await?;
+        if !closed.is_empty() {
             self.paused = Some(asked);
             return Ok(true);
         }

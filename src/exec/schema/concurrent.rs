@@ -11,7 +11,7 @@ use crate::catalog::{self, Changes, GlobalIndex, Table};
 use crate::cluster::census;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Executor;
-use crate::placement::{ShardId, ShardSet};
+use crate::placement::ShardId;
 use crate::sql::extension::NewIndex;
 use crate::sql::quote_name;
 use crate::wire::Oid;
@@ -35,7 +35,7 @@ impl Executor {
             self.txn.join_all(&shards).await?;
             // The catalog is read from the home shard, so its twin is the last to become valid.
             self.txn.run_on(&shards.without(ShardId::HOME), &sql).await?;
-            self.txn.run_on(&ShardSet::one(ShardId::HOME), &sql).await?;
+            self.txn.rows_on(ShardId::HOME, &sql).await?;
             self.commit_step().await?;
             let base = self.begin_ddl().await?;
             self.lock_everywhere(&Vec::from_iter(base.table(table)), "SHARE ROW EXCLUSIVE").await?;

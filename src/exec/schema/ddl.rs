@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use crate::catalog::{Catalog, Changes, Draws, Placement, Table};
 use crate::cluster::lock;
-use crate::error::{Result, SqlError};
+use crate::error::{Result, SqlError, SqlState};
 use crate::exec::relay::Relayed;
 use crate::exec::{Executor, Progress, Request, Statement, Subject};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::Route;
 use crate::sql::Tokens;
-use crate::sql::alter::{AlterTable, dropped_tables};
+use crate::sql::alter::{AlterTable, dropped_tables, subjects};
 use crate::sql::command::Isolation;
 use crate::sql::reach::Reach;
+use crate::sql::tree::Name;
 use crate::txn::Block;
 use crate::wire::{Arguments, Formats};
 
@@ -23,6 +24,13 @@ pub fn ddl_in_function() -> SqlError {
     SqlError::refusal(
         "a function cannot change the schema, since it runs on one shard",
         "Send the DDL as a statement of its own.",
+    )
+}
+
+fn tied_to_temporary() -> SqlError {
+    SqlError::refusal(
+        "a temporary object cannot be tied to a permanent one on several shards, or changed together with one",
+        "Make both permanent, or use a statement for each. To keep its rows, create the table and then INSERT ... SELECT.",
     )
 }
 
@@ -54,17 +62,21 @@ impl Executor {
             }
         };
         let all: ShardSet = self.txn.cluster.shard_ids().collect();
-        self.txn.join_all(&all).await?;
-        all.iter().try_for_each(|shard| self.txn.note_write(shard))?;
+        self.txn.join_to_write(&all).await?;
         self.txn.progress.decider.get_or_insert(ShardId::HOME);
         Ok(base)
     }
 
-    pub fn names_temporary(&self, tokens: Tokens) -> bool {
-        !self.scope.temporary.is_empty()
-            && (0..tokens.list.len())
-                .filter_map(|index| tokens.name(index))
-                .any(|name| self.scope.temporary.contains(&name))
+    pub fn is_temporary(&self, name: &Name) -> bool {
+        name.schema.as_ref().is_none_or(|schema| schema.starts_with("pg_temp"))
+            && self.scope.temporary.contains(&name.name)
+    }
+
+    /// The names in the text that may mean a temporary relation.
+    pub fn temporary_names(&self, tokens: Tokens) -> Vec<Name> {
+        let starts = (0..tokens.list.len())
+            .filter(|&at| !self.scope.temporary.is_empty() && tokens.token(at.wrapping_sub(1)) != ".");
+        starts.filter_map(|at| Some(tokens.qualified_name(at)?.0)).filter(|name| self.is_temporary(name)).collect()
     }
 
     pub fn named_tables(&self, tokens: Tokens) -> Vec<Arc<Table>> {
@@ -76,14 +88,36 @@ impl Executor {
         let tokens = statement.tokens();
         let (named, reach) = (self.named_tables(tokens), Reach::of(tokens));
         if reach == Reach::LargeObject {
-            self.txn.join(ShardId::HOME).await?;
-            self.txn.note_write(ShardId::HOME)?;
+            self.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
             return self.relay(ShardId::HOME, Relayed::of(Subject::Statement(statement)), request).await;
         }
-        if temporary || self.names_temporary(tokens) {
-            return self.temporary_ddl(statement, temporary, &named, request).await;
+        let (subjects, mentioned) = (subjects(tokens), self.temporary_names(tokens));
+        if temporary || subjects.iter().any(|name| self.is_temporary(name)) {
+            let may_be_permanent = subjects.iter().any(|name| !self.is_temporary(name))
+                && ["index", "sequence"].iter().any(|kind| (1..4).any(|at| tokens.is(at, kind)));
+            if !temporary && (may_be_permanent || !named.is_empty()) {
+                return Err(tied_to_temporary());
+            }
+            return self.temporary_ddl(statement, temporary, request).await;
         }
-        let base = self.begin_ddl().await?;
+        // Other shards know no temporary relation. They would take a permanent namesake for it, or else fail.
+        if mentioned.iter().any(|name| self.scope.catalog.resolve(name, self.scope.names().search_path).is_some()) {
+            return Err(tied_to_temporary());
+        }
+        self.permanent_ddl(statement, reach, request).await.map_err(|error| {
+            let is_missing = error.is(&SqlState::UNDEFINED_TABLE) || error.is(&SqlState::UNDEFINED_OBJECT);
+            let is_meant = |name: &Name| error.message().contains(&format!("{}\"", name.name));
+            if is_missing && mentioned.iter().any(is_meant) { tied_to_temporary() } else { error }
+        })
+    }
+
+    async fn permanent_ddl(
+        &mut self,
+        statement: &Arc<Statement>,
+        reach: Reach,
+        request: Request<'_>,
+    ) -> Result<Progress> {
+        let (tokens, base) = (statement.tokens(), self.begin_ddl().await?);
         let alter =
             AlterTable::read(tokens).and_then(|alter| Some((self.scope.names().table(&alter.name)?.clone(), alter)));
         if let Some((table, alter)) = alter {
@@ -112,7 +146,6 @@ impl Executor {
         &mut self,
         statement: &Arc<Statement>,
         creates: bool,
-        named: &[Arc<Table>],
         request: Request<'_>,
     ) -> Result<Progress> {
         let (tokens, catalog) = (statement.tokens(), self.scope.catalog.clone());
@@ -122,14 +155,11 @@ impl Executor {
         bodies.filter(|_| !is_table).for_each(|body| effects.absorb(&catalog.effects_of_text(&body)));
         let spread =
             effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.placement != Placement::Local);
-        if spread || !creates && !named.is_empty() {
-            let reason =
-                "a temporary object cannot be tied to permanent tables on several shards, or changed together with one";
-            return Err(SqlError::refusal(reason, "Make it permanent, or use a statement for each."));
+        if spread {
+            return Err(tied_to_temporary());
         }
         self.keep_home();
-        self.txn.join(ShardId::HOME).await?;
-        self.txn.note_write(ShardId::HOME)?;
+        self.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
         self.txn.progress.decider = Some(ShardId::HOME);
         self.relay(ShardId::HOME, Relayed::of(Subject::Statement(statement)), request).await
     }
@@ -142,7 +172,6 @@ impl Executor {
         request: Request<'_>,
     ) -> Result<Progress> {
         let statement = self.resolve(subject).await?;
-
         if let Some(into) = route.into {
             return self.select_into(&statement, into, request).await;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::catalog::{self, Catalog, Changes, Layout, RelationKind, Table};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Executor, Progress, Request, Statement};
-use crate::placement::{ShardId, ShardSet};
+use crate::placement::ShardId;
 use crate::sql::extension::{Extension, Key, NewIndex, Spread};
 use crate::sql::quote_name;
 use crate::sql::tree::Name;
@@ -61,7 +61,7 @@ impl Executor {
 
     /// The home shard goes first, and its notices go to the client.
     async fn run_plain(&mut self, base: &Catalog, sql: &str) -> Result<()> {
-        self.txn.run_on(&ShardSet::one(ShardId::HOME), sql).await?;
+        self.txn.rows_on(ShardId::HOME, sql).await?;
         self.pass_notices();
         self.txn.run_on(&base.shards().without(ShardId::HOME), sql).await?;
         self.txn.notices.clear();

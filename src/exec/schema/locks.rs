@@ -23,8 +23,7 @@ impl Executor {
         );
         let shards: ShardSet = self.txn.cluster.shard_ids().collect();
         self.txn.open_implicit();
-        self.txn.join_all(&shards).await?;
-        shards.iter().try_for_each(|shard| self.txn.note_write(shard))?;
+        self.txn.join_to_write(&shards).await?;
         let own_limit = self.txn.settings.current.get("lock_timeout").is_some_and(|limit| limit != "0");
         for _ in 0..if own_limit { 0 } else { BRIEF_TRIES } {
             let saved = self.txn.settings.clone();
@@ -46,7 +45,7 @@ impl Executor {
 
     async fn run_in_turn(&mut self, shards: &ShardSet, sql: &str) -> Result<()> {
         for shard in shards.iter() {
-            self.txn.run_on(&ShardSet::one(shard), sql).await?;
+            self.txn.rows_on(shard, sql).await?;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::catalog::{Changes, Placement, RelationKind, Table};
+use crate::catalog::{Changes, Placement, RelationKind, Table, Trigger};
 use crate::error::{Result, SqlError};
 use crate::exec::moves::Use;
 use crate::exec::relay::Relayed;
@@ -13,8 +13,6 @@ use crate::sql::extension::Extension;
 use crate::sql::scan;
 use crate::sql::tree::{Name, Span};
 use crate::wire::Tag;
-
-const TRUNCATE_EVENT: u16 = 32;
 
 impl Executor {
     pub async fn truncate(&mut self, statement: &Arc<Statement>, request: Request<'_>) -> Result<Progress> {
@@ -27,7 +25,7 @@ impl Executor {
                 return Err(table.undeclared_error());
             }
             let fires = table.placement != Placement::Reference
-                && table.triggers.iter().any(|trigger| trigger.enabled && trigger.events & TRUNCATE_EVENT != 0);
+                && table.triggers.iter().any(|trigger| trigger.fires_on(Trigger::TRUNCATE));
             if fires {
                 let reason = format!("the TRUNCATE trigger of \"{}\" would fire once on each shard", table.name);
                 return Err(SqlError::refusal(reason, "Use DELETE, or disable the trigger."));
@@ -36,8 +34,7 @@ impl Executor {
         self.txn.open_implicit();
         self.txn.progress.is_ddl = true;
         self.txn.progress.decider.get_or_insert(ShardId::HOME);
-        self.txn.join_all(&shards).await?;
-        shards.iter().try_for_each(|shard| self.txn.note_write(shard))?;
+        self.txn.join_to_write(&shards).await?;
         let cascades = statement.tokens().is(statement.tokens().list.len() - 1, "cascade");
         let named = Vec::from_iter(tables.into_iter().filter(|_| !cascades).cloned());
         let unindexed = self.unindex_partitions(&named).await?;
@@ -58,7 +55,8 @@ impl Executor {
     pub async fn maintain(&mut self, statement: &Arc<Statement>, request: Request<'_>) -> Result<Progress> {
         let (tokens, catalog) = (statement.tokens(), self.scope.catalog.clone());
         self.forbid_block("this statement").ok();
-        let shards = if self.names_temporary(tokens) { ShardSet::one(ShardId::HOME) } else { catalog.shards() };
+        let is_permanent = self.temporary_names(tokens).is_empty();
+        let shards = if is_permanent { catalog.shards() } else { ShardSet::one(ShardId::HOME) };
         self.txn.progress.is_ddl = true;
         self.txn.join_all(&shards).await?;
         // Statistics commit with the transaction.

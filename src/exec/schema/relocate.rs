@@ -117,9 +117,7 @@ impl Executor {
                 (false, is_copied) if is_copied || !is_beside_parent(old, new, table) => {
                     for from in holders.without(ShardId::HOME).iter() {
                         self.copy_rows(table, from, ShardId::HOME, "true").await?;
-                        self.txn
-                            .run_on(&ShardSet::one(from), &format!("DELETE FROM ONLY {}", table.sql_name()))
-                            .await?;
+                        self.txn.rows_on(from, &format!("DELETE FROM ONLY {}", table.sql_name())).await?;
                     }
                     self.broadcast(table, &shards.without(ShardId::HOME)).await?;
                 }

@@ -67,11 +67,10 @@ impl Executor {
         if let Some((view, effects)) = &spread {
             Box::pin(self.hold_rows(view, effects)).await?;
         }
-        self.txn.join(ShardId::HOME).await?;
-        self.txn.note_write(ShardId::HOME)?;
+        self.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
         let progress = self.relay(ShardId::HOME, Relayed::of(Subject::Statement(statement)), request).await?;
         if spread.is_some() {
-            self.txn.run_on(&ShardSet::one(ShardId::HOME), "SET LOCAL pgweave.rows = ''").await?;
+            self.txn.rows_on(ShardId::HOME, "SET LOCAL pgweave.rows = ''").await?;
         }
         Ok(progress)
     }

@@ -1,17 +1,23 @@
 //! SQL's cursors. One shard's is that shard's own; over several, the proxy merges pages of their portals.
 
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
 use super::control::outside_block;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::fanout::rows::Sink;
 use crate::exec::relay::Relayed;
 use crate::exec::translate::Embedded;
 use crate::exec::{Describe, Executor, Progress, Request, Rows, Statement, Subject};
-use crate::placement::{ShardId, ShardSet};
+use crate::placement::ShardId;
+use crate::plan::Route;
 use crate::sql::command::{Command, Direction};
+use crate::sql::tree::Span;
 use crate::sql::{quote_literal, quote_name};
-use crate::txn::Block;
-use crate::txn::rerouted;
+use crate::txn::{Block, rerouted};
 use crate::wire::{Column, Formats, Tag};
+
+const MOST_CURSORS: usize = 10_000;
 
 pub struct Cursor {
     pub columns: Vec<Column>,
@@ -28,7 +34,7 @@ enum Place {
 }
 
 impl Executor {
-    pub async fn declare(&mut self, outer: &std::sync::Arc<Statement>, request: Request<'_>) -> Result<Progress> {
+    pub async fn declare(&mut self, outer: &Arc<Statement>, request: Request<'_>) -> Result<Progress> {
         let Command::Declare { name, binary, scroll, hold, query } = &outer.command else {
             return Err(SqlError::internal("not a DECLARE"));
         };
@@ -38,13 +44,20 @@ impl Executor {
         if self.cursors.contains_key(name) {
             return Err(SqlError::new(SqlState::DUPLICATE_CURSOR, format!("cursor \"{name}\" already exists")));
         }
+        if self.cursors.len() >= MOST_CURSORS {
+            let message = format!("a session can have {MOST_CURSORS} cursors at the most");
+            return Err(
+                SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Close those that have been read.")
+            );
+        }
         self.describe(outer).await?;
         let statement = self.inner_statement(outer, *query, outer.parameter_types()).await?;
         let subject = Subject::Statement(&statement);
-        let (columns, route) = (
-            self.describe(&statement).await?.columns.clone().unwrap_or_default(),
-            self.route(subject, request.arguments).await?,
-        );
+        let columns = self.describe(&statement).await?.columns.clone().unwrap_or_default();
+        let route = match self.route_inner((outer, *query), &statement, request).await? {
+            ControlFlow::Continue(route) => route,
+            ControlFlow::Break(progress) => return Ok(progress),
+        };
         self.txn.open_implicit();
         let sole = self.sole_shard(&route, self.inputs(subject, request.arguments))?;
         let place = match sole.filter(|&shard| !hold || shard == ShardId::HOME) {
@@ -57,14 +70,14 @@ impl Executor {
                     .await;
                 if declared.as_ref().is_err_and(|error| *error == rerouted()) {
                     self.txn.drain().await?;
-                    self.txn.run_on(&ShardSet::one(shard), &format!("CLOSE {}", quote_name(name))).await?;
+                    self.txn.rows_on(shard, &format!("CLOSE {}", quote_name(name))).await?;
                 }
                 declared?;
                 Place::On(shard)
             }
             None => {
                 if *scroll || *hold {
-                    let prefix = outer.tokens().source(crate::sql::tree::Span::new(0, query.start));
+                    let prefix = outer.tokens().source(Span::new(0, query.start));
                     Place::On(self.declare_gathered(&statement, &route, prefix, *hold, request).await?)
                 } else {
                     let planned = self.plan(&statement, &route, request.arguments).await?;
@@ -82,8 +95,8 @@ impl Executor {
     /// A cursor that can go back or outlive its transaction is the home shard's, over gathered rows.
     async fn declare_gathered(
         &mut self,
-        statement: &std::sync::Arc<Statement>,
-        route: &crate::plan::Route,
+        statement: &Arc<Statement>,
+        route: &Route,
         prefix: &str,
         hold: bool,
         request: Request<'_>,
@@ -100,7 +113,7 @@ impl Executor {
 
     pub async fn fetch(
         &mut self,
-        outer: &std::sync::Arc<Statement>,
+        outer: &Arc<Statement>,
         name: &str,
         skip: bool,
         direction: Direction,
@@ -118,7 +131,7 @@ impl Executor {
     async fn fetch_from(
         &mut self,
         cursor: &mut Cursor,
-        outer: &std::sync::Arc<Statement>,
+        outer: &Arc<Statement>,
         skip: bool,
         direction: Direction,
         request: Request<'_>,

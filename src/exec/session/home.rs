@@ -28,9 +28,9 @@ impl Executor {
         self.txn.start_statement();
         let asking = async {
             self.txn.borrow(ShardId::HOME).await?;
-            self.txn.run_on(&ShardSet::one(ShardId::HOME), HOLDS_NOTHING).await
+            self.txn.rows_on(ShardId::HOME, HOLDS_NOTHING).await
         };
-        if asking.await.is_ok_and(|replies| replies.iter().flatten().any(|reply| !reply.rows.is_empty())) {
+        if asking.await.is_ok_and(|rows| !rows.is_empty()) {
             (self.txn.keeps_home, self.scope_settings) = (false, None);
         }
         self.txn.fail().await;
@@ -39,10 +39,9 @@ impl Executor {
     pub async fn discard_temporary(&mut self) -> Result<()> {
         if self.txn.keeps_home {
             self.keep_home();
-            self.txn.join(ShardId::HOME).await?;
-            self.txn.note_write(ShardId::HOME)?;
+            self.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
             self.txn.progress.decider = Some(ShardId::HOME);
-            self.txn.run_on(&ShardSet::one(ShardId::HOME), "DISCARD TEMP").await?;
+            self.txn.rows_on(ShardId::HOME, "DISCARD TEMP").await?;
         }
         Ok(())
     }
@@ -55,8 +54,7 @@ impl Executor {
             return Err(SqlError::refusal(reason, "Call the function in a query."));
         }
         self.refresh().await?;
-        self.txn.join(ShardId::HOME).await?;
-        self.txn.note_write(ShardId::HOME)?;
+        self.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
         let connection = self.txn.request(ShardId::HOME)?;
         connection.forward(call);
         loop {

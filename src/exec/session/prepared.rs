@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::statement::same_shape;
 use crate::exec::{Executor, Progress, Request, Statement, Subject};
+use crate::sql::command::Command;
 use crate::sql::tree::Span;
 use crate::wire::{Arguments, Column, Description, Formats};
 
@@ -65,6 +66,14 @@ impl Executor {
         Ok(statement)
     }
 
+    /// The statement that an `EXECUTE` names. Parse can give a name to another `EXECUTE`, even to one of that name.
+    async fn executed(&mut self, name: &str) -> Result<Arc<Statement>> {
+        if self.prepared.get(name).is_some_and(|found| matches!(found.statement.command, Command::Execute { .. })) {
+            return Err(SqlError::refusal("EXECUTE cannot run another EXECUTE", "Name the statement itself."));
+        }
+        self.prepared(name).await
+    }
+
     pub fn close_prepared(&mut self, name: &str) -> bool {
         self.prepared.remove(name).is_some()
     }
@@ -82,7 +91,7 @@ impl Executor {
         if !self.prepared.contains_key(name) {
             return Ok(None);
         }
-        let statement = self.prepared(name).await?;
+        let statement = self.executed(name).await?;
         Ok(self.describe(&statement).await?.columns.clone())
     }
 
@@ -113,7 +122,7 @@ impl Executor {
         spans: &[Span],
         given: &Arguments,
     ) -> Result<(Arc<Statement>, Arguments)> {
-        let statement = self.prepared(name).await?;
+        let statement = self.executed(name).await?;
         let (types, tokens) = (self.describe(&statement).await?.parameters.clone(), outer.tokens());
         if types.is_empty() {
             return Ok((statement, Arguments::default()));

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use crate::backend::Settings;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Executor, Statement, Subject};
-use crate::placement::{ShardId, ShardSet};
+use crate::placement::MOST_BUCKETS;
+use crate::placement::ShardId;
 use crate::plan::Conduct;
 use crate::sql::tree::{ConstantValue, Span};
 use crate::sql::{Tokens, quote_literal};
@@ -23,15 +24,14 @@ fn check(name: &str, value: &str) -> Result<()> {
         "seed" => (&[], "Connections to shards are shared, and so are their random numbers."),
         "pgweave.key" => return Ok(()),
         "pgweave.bucket_count"
-            if value.is_empty() || value.parse().is_ok_and(|count: u32| (1..=65536).contains(&count)) =>
+            if value.is_empty() || value.parse().is_ok_and(|count: u32| (1..=MOST_BUCKETS).contains(&count)) =>
         {
             return Ok(());
         }
         "pgweave.bucket_count" => {
             let message = format!("invalid value for parameter \"{name}\": \"{value}\"");
-            return Err(
-                SqlError::new(SqlState::INVALID_PARAMETER_VALUE, message).hint("Give a number from 1 to 65536.")
-            );
+            return Err(SqlError::new(SqlState::INVALID_PARAMETER_VALUE, message)
+                .hint(format!("Give a number from 1 to {MOST_BUCKETS}.")));
         }
         _ if name.starts_with("pgweave.") => (&[], "pgweave's settings are pgweave.key and pgweave.bucket_count."),
         _ => return Ok(()),
@@ -186,9 +186,8 @@ impl Executor {
     ) -> Result<Vec<(String, bool)>> {
         let take = "SELECT pg_catalog.jsonb_object_keys(nullif(pg_catalog.current_setting('pgweave.changed', true), '')::pg_catalog.jsonb); \
                     SET LOCAL pgweave.changed = ''";
-        let replies = self.txn.run_on(&ShardSet::one(shard), take).await?;
-        let noted =
-            replies.iter().flatten().flat_map(|reply| &reply.rows).filter_map(|row| row.text(0)?.split_at_checked(1));
+        let rows = self.txn.rows_on(shard, take).await?;
+        let noted = rows.iter().filter_map(|row| row.text(0)?.split_at_checked(1));
         changed.extend(noted.map(|(scope, name)| (name.into(), scope == "L")));
         self.txn.expect_settings(shard, &changed)?;
         followable(changed)
@@ -198,9 +197,8 @@ impl Executor {
         if changed.is_empty() {
             return Ok(());
         }
-        let replies =
-            self.txn.run_on(&ShardSet::one(shard), &read_sql(changed.iter().map(|(name, _)| name.as_str()))).await?;
-        let row = replies.iter().flatten().flat_map(|reply| &reply.rows).next();
+        let rows = self.txn.rows_on(shard, &read_sql(changed.iter().map(|(name, _)| name.as_str()))).await?;
+        let row = rows.first();
         for (index, (name, local)) in changed.iter().enumerate() {
             // A call that never ran must not make a local value the session's.
             let is_new = |value: &&str| self.txn.settings.current.get(name) != Some(value);

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{TAKEN_AT_ONCE, insert_sql, known};
-use crate::catalog::{Catalog, Table, Tie};
+use crate::catalog::{Catalog, Table, Tie, Trigger};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Executor;
 use crate::exec::index::Purpose;
@@ -17,7 +17,6 @@ use crate::plan::{Route, Work};
 use crate::sql::{array_text, quote_literal};
 use crate::wire::{Oid, Row};
 
-const INSERT_EVENT: u16 = 4;
 const OVERTAKEN: &str = "a row moved to another shard while this statement ran, due to a concurrent update";
 
 /// What must be seen to when the running step ends.
@@ -89,8 +88,7 @@ impl Executor {
             (!keys.is_empty()).then(|| evict_waifs_sql(&catalog, table))?.zip(Some(array_text(keys)))
         };
         let calls = Vec::from_iter(catalog.tables().filter_map(evict));
-        self.txn.join(ShardId::HOME).await?;
-        self.txn.note_write(ShardId::HOME)?;
+        self.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
         let connection = self.txn.request(ShardId::HOME)?;
         calls.iter().for_each(|(sql, keys)| connection.run_text(sql, &[keys]));
         connection.finish().await.map(drop)
@@ -171,7 +169,7 @@ impl Executor {
             format!("t{index} AS ({})", insert_sql(catalog.root(table), table, &format!("${}::text[]", index + 1)))
         };
         let inserts = format!("WITH {} SELECT", Vec::from_iter(tables.iter().enumerate().map(insert)).join(", "));
-        let fires = |table: &Table| table.triggers.iter().any(|each| each.enabled && each.events & INSERT_EVENT != 0);
+        let fires = |table: &Table| table.triggers.iter().any(|each| each.fires_on(Trigger::INSERT));
         let is_replica = self.txn.settings.current.get("session_replication_role") == Some("replica");
         let hushed = !is_replica && tables.iter().any(|table| fires(table) || fires(catalog.root(table)));
 

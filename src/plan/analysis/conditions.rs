@@ -9,8 +9,8 @@ use super::{BlockId, Resolver, SourceId, VarId};
 use crate::error::Result;
 use crate::plan::pin::{KeyList, Term};
 use crate::plan::prune::Limit;
+use crate::sql::Tokens;
 use crate::sql::tree::{Call, Conjunct, Constant, Form, Mentions, Operand};
-use crate::sql::{Tokens, names_a_moment};
 
 const MOST_LIMITS: usize = 8;
 
@@ -102,7 +102,6 @@ impl Resolver<'_> {
             mentions.subqueries.is_empty()
                 && mentions.columns.iter().all(|each| !span.contains(each.span))
                 && mentions.calls.iter().all(is_built_in)
-                && !names_a_moment(tokens.slice(span))
         };
         let Some(var) = self.var(column).filter(|&var| limited.contains(&self.found.vars[var].source)) else { return };
         let term = tokens.constant(span).and_then(|constant| self.term(tokens, &constant, false));

@@ -12,6 +12,7 @@ use crate::sql::{Tokens, check_bounds, lex, parse, quote_name};
 
 /// Looking a name up takes time in the number of relations, and Postgres cannot plan this many either.
 const MOST_SOURCES: usize = 20_000;
+const MOST_VARS: usize = 1_000_000;
 
 impl Resolver<'_> {
     /// Adds the items to the innermost frame, and makes it visible.
@@ -288,8 +289,9 @@ impl Resolver<'_> {
 
     pub(super) fn add_source(&mut self, block: BlockId, kind: SourceKind, name: &str) -> Result<SourceId> {
         let id = self.found.sources.len();
-        if id >= MOST_SOURCES {
-            let message = format!("the statement uses more than {MOST_SOURCES} relations");
+        if id >= MOST_SOURCES || self.found.vars.len() >= MOST_VARS {
+            let message =
+                format!("the statement uses more than {MOST_SOURCES} relations, or {MOST_VARS} of their columns");
             return Err(SqlError::new(SqlState::STATEMENT_TOO_COMPLEX, message).hint("Split the statement."));
         }
         self.found.blocks[block].sources.push(id);
@@ -303,6 +305,7 @@ impl Resolver<'_> {
             whole_row: false,
             system_column: None,
             target: false,
+            is_inserted: false,
             filters: Vec::new(),
             mention: None,
             leaders: Vec::new(),

@@ -80,6 +80,8 @@ pub struct Source {
     pub system_column: Option<String>,
     /// The statement writes it.
     pub target: bool,
+    /// It is the target of an `INSERT`, which reads nothing of it beyond the keys that it stores.
+    pub is_inserted: bool,
     /// Conditions on it alone that can be applied as it is read.
     pub filters: Vec<Span>,
     pub mention: Option<Mention>,
@@ -188,9 +190,18 @@ struct Resolver<'a> {
     view: Option<SourceId>,
 }
 
+impl Analysis {
+    /// The column that the statement names there.
+    pub fn var_at(&self, span: Span) -> Option<VarId> {
+        self.references.iter().find(|reference| reference.span == span)?.var
+    }
+}
+
 impl Names<'_> {
     pub fn is_aggregate(&self, call: &Call) -> bool {
-        let plain = call.distinct || call.ordered || call.filter.is_some();
+        // These two are syntax, and no catalog lists them.
+        let is_json = ["json_arrayagg", "json_objectagg"].contains(&call.name.name.as_str());
+        let plain = is_json || call.distinct || call.ordered || call.filter.is_some();
         call.over.is_none() && (plain || self.catalog.functions(&call.name).any(|function| function.aggregate))
     }
 }

@@ -2,12 +2,16 @@
 
 use super::scope::{Column, Cte, Frame, Namespace};
 use super::{Block, BlockId, Output, Resolver, VarId};
-use crate::error::Result;
+use crate::error::{Result, SqlError, SqlState};
 use crate::sql::tree::{Body, Distinct, Expr, Item, Query, Select, Span, With};
 use crate::sql::{Kind, Tokens};
 
 /// Stack for one level of nesting, which `limits.nesting_depth` lets go deep.
 const STACK_MARGIN: usize = 256 << 10;
+/// As in Postgres.
+const MOST_OUTPUTS: usize = 1664;
+/// Of one `WITH RECURSIVE`, where each is in sight of all.
+const MOST_RECURSIVE: usize = 1000;
 
 impl Resolver<'_> {
     /// All of `tokens`: the statement, or a view's definition.
@@ -64,6 +68,10 @@ impl Resolver<'_> {
     }
 
     fn with_clause(&mut self, tokens: Tokens, block: BlockId, with: &With) -> Result<()> {
+        if with.recursive && with.ctes.len() > MOST_RECURSIVE {
+            let message = format!("WITH RECURSIVE can have {MOST_RECURSIVE} queries at the most");
+            return Err(SqlError::new(SqlState::STATEMENT_TOO_COMPLEX, message).hint("Split the statement."));
+        }
         for (index, cte) in with.ctes.iter().enumerate() {
             let entry = |block, opaque| Cte { name: cte.name.clone(), block, columns: cte.columns.clone(), opaque };
             let known = self.ctes.len();
@@ -143,7 +151,7 @@ impl Resolver<'_> {
         self.found.blocks[id].aggregates |= select.having.is_some() || select.group_by.is_some();
         let mut partition_by = |all: &[Expr], output_first| {
             let vars = all.iter().map(|expr| self.output_or_input(tokens, id, expr, output_first));
-            Ok::<Vec<VarId>, crate::error::SqlError>(vars.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+            Ok::<Vec<VarId>, SqlError>(vars.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
         };
         let groups = select
             .group_by
@@ -214,6 +222,10 @@ impl Resolver<'_> {
                 }
             };
             self.found.blocks[id].outputs.extend(outputs);
+            if self.found.blocks[id].outputs.len() > MOST_OUTPUTS {
+                let message = format!("target lists can have at most {MOST_OUTPUTS} entries");
+                return Err(SqlError::new(SqlState::TOO_MANY_COLUMNS, message).hint("Select fewer columns."));
+            }
         }
         Ok(())
     }

@@ -157,8 +157,7 @@ impl Resolver<'_> {
         }
         let own = &mut self.found.blocks[block];
         own.volatile |= effects.volatile;
-        own.home |= effects.home || effects.notifies || !effects.reads.is_empty() && self.names.reads_local(&effects);
-        own.home |= !effects.writes.is_empty() || effects.dynamic;
+        own.home |= self.names.needs_home(&effects);
         self.found.effects.absorb(&effects);
         self.found.has_calls = true;
     }

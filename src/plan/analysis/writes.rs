@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::{BlockId, Resolver, SourceId, SourceKind};
-use crate::catalog::Table;
+use crate::catalog::{Catalog, GlobalIndex, Placement, Table};
 use crate::error::{Result, SqlError};
-use crate::plan::insert::{key_sources, needs_computing};
+use crate::plan::defaults::{columns_in, key_sources, needs_computing};
 use crate::plan::pin::{KeyList, Pin, Term};
-use crate::plan::upkeep::arbiters;
 use crate::sql::Tokens;
 use crate::sql::tree::{
-    self, Assignment, Body, Delete, Insert, Merge, MergeAction, Overriding, Returning, Span, Update,
+    self, Arbiter, Assignment, Body, Delete, Insert, Merge, MergeAction, OnConflict, Overriding, Returning, Span,
+    Update,
 };
 
 impl Resolver<'_> {
@@ -19,7 +19,7 @@ impl Resolver<'_> {
         let source = self.named_source(tokens, id, table, true)?;
         if let SourceKind::View(view, inner) = &self.found.sources[source].kind {
             let tables = self.found.sources_within(*inner).filter_map(|source| self.found.sources[source].table());
-            if tables.into_iter().any(|table| table.placement != crate::catalog::Placement::Local) {
+            if tables.into_iter().any(|table| table.placement != Placement::Local) {
                 let reason =
                     format!("cannot write through view \"{}\", which uses tables on several shards", view.name);
                 return Err(SqlError::refusal(reason, "Write to its table instead."));
@@ -50,6 +50,7 @@ impl Resolver<'_> {
     pub(super) fn insert(&mut self, tokens: Tokens, id: BlockId, insert: &Insert) -> Result<()> {
         let rows = insert.source.as_ref().map(|query| self.query(tokens, query, Some(id))).transpose()?;
         let target = self.target(tokens, id, &insert.table)?;
+        self.found.sources[target].is_inserted = true;
         self.enter(self.namespace(target));
         if let Some(conflict) = &insert.on_conflict {
             let mut excluded = self.namespace(target);
@@ -115,9 +116,7 @@ impl Resolver<'_> {
         for Assignment { columns, value } in all {
             self.mentions(tokens, id, &value.mentions)?;
             self.found.blocks[id].assigned.extend_from_slice(columns);
-            let copied = self.found.sources[target]
-                .table()
-                .filter(|table| table.placement == crate::catalog::Placement::Reference);
+            let copied = self.found.sources[target].table().filter(|table| table.placement == Placement::Reference);
             if let Some(column) =
                 columns.iter().filter_map(|name| copied?.column(name)).find(|column| column.identity == Some('a'))
             {
@@ -208,6 +207,21 @@ impl Resolver<'_> {
         }
         self.returning(tokens, id, merge.returning.as_ref())
     }
+}
+
+/// The global indexes that the clause may mean. It may give too many, since the row's shard has the last word.
+fn arbiters(catalog: &Catalog, table: &Table, tokens: Tokens, conflict: &OnConflict) -> Vec<Arc<GlobalIndex>> {
+    let is_meant = |index: &GlobalIndex| match &conflict.arbiter {
+        Arbiter::Any => true,
+        Arbiter::Constraint(name) => *name == index.twin.name || table.parent.is_some(),
+        Arbiter::Keys(span) => {
+            let keys = Vec::from_iter(index.twin.keys.iter().map(|key| key.sql.as_str())).join(", ");
+            let given = columns_in(table, tokens.source(*span));
+            tokens.split(*span).len() >= index.twin.keys.len()
+                && given.iter().all(|column| columns_in(table, &keys).contains(column))
+        }
+    };
+    catalog.indexes_of(table).iter().filter(|index| index.unique && index.ready && is_meant(index)).cloned().collect()
 }
 
 impl super::Analysis {

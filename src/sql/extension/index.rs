@@ -4,9 +4,8 @@ use super::key::{Key, Spread};
 use crate::error::Result;
 use crate::sql::cursor::Cursor;
 use crate::sql::quote_name;
+use crate::sql::tokens::NAME_LENGTH;
 use crate::sql::tree::{Name, Span};
-
-const NAME_LENGTH: usize = 63;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NewIndex {
@@ -70,7 +69,7 @@ impl NewIndex {
                 tail.push("INCLUDE");
             } else if !key.eat_clause(input)? {
                 let start = input.at;
-                input.at = tokens.close(start).unwrap_or(start) + 1;
+                input.at = tokens.after(start);
                 tail.push(tokens.source(input.since(start)));
             }
         }

@@ -57,7 +57,7 @@ pub fn without_dist(tokens: Tokens) -> Option<String> {
     let (dist, others): (Vec<Span>, Vec<Span>) =
         tokens.split(list).into_iter().partition(|option| tokens.is(option.start, "dist"));
     let others = Vec::from_iter(others.into_iter().map(|option| tokens.source(option))).join(", ");
-    let options = if others.is_empty() { others } else { format!("({others})") };
+    let options = format!("({})", if others.is_empty() { "COSTS" } else { &others });
     (!dist.is_empty()).then(|| tokens.edited(&[(Span::new(1, list.end + 1), options)]))
 }
 

@@ -43,7 +43,7 @@ pub(super) fn create(mut input: Cursor) -> Result<Option<Extension>> {
                     .ok_or_else(|| missing().hint("Add the key that it is to be placed by."))?
                     .eat_clause(&mut input)?;
             } else {
-                input.at = tokens.close(start).unwrap_or(start) + 1;
+                input.at = tokens.after(start);
                 tail.push(tokens.source(input.since(start)));
             }
         }
@@ -146,7 +146,7 @@ impl Definition<'_> {
             let (start, mut key) = (input.at, Key::read(tokens, Span::new(0, 1)));
             let is_primary = input.eat_all(&["primary", "key"]);
             if !is_primary && !input.eat("unique") {
-                input.at = tokens.close(start).unwrap_or(start) + 1;
+                input.at = tokens.after(start);
                 continue;
             }
             let end = input.at;

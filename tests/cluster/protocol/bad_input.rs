@@ -1,7 +1,7 @@
 //! A malformed message or an absurd statement costs that one client an error.
 
 use super::filled;
-use crate::support::{Client, LOST, Message, Site, counted};
+use crate::support::{Client, LOST, Message, Site, counted, needs_pgweave};
 
 #[test]
 fn a_malformed_message_gets_an_error() {
@@ -74,4 +74,29 @@ fn an_absurd_statement_gets_an_error() {
     let keys: Vec<_> = (0..5_000).map(|key| key.to_string()).collect();
     assert_eq!(client.number(&format!("SELECT count(*) FROM t WHERE k IN ({})", keys.join(","))), 8);
     assert_eq!(client.number(&format!("SELECT count(*) FROM t WHERE k = {}", keys[..1_000].join(" OR k = "))), 8);
+}
+
+#[test]
+fn short_statements_that_would_take_endless_work() {
+    let site = Site::new();
+    let mut client = filled(&site);
+    let doubled = (0..40).fold("t".to_owned(), |inner, _| format!("(SELECT *, * FROM {inner}) t"));
+    for sql in [
+        format!("SELECT * FROM {doubled}"),
+        format!("EXPLAIN {} SELECT 1", "(dist)".repeat(100_000)),
+        format!("CREATE TABLE u (k int) {}", "(".repeat(100_000)),
+    ] {
+        assert!(client.query(&sql).error.is_some());
+    }
+    assert_eq!(client.value("SELECT count(*) FROM t"), "8");
+}
+
+#[test]
+fn an_execute_of_itself_is_refused() {
+    needs_pgweave!();
+    let site = Site::new();
+    let mut client = site.client();
+    client.exchange(&[Message::parse("a", "EXECUTE a", &[])]).ok();
+    assert_eq!(client.exchange(&[Message::describe(b'S', "a")]).code(), Some("0A000"));
+    assert_eq!(client.query("EXECUTE a").code(), Some("0A000"));
 }

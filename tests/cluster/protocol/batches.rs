@@ -108,6 +108,27 @@ fn a_cancel_stops_only_its_own_client() {
 }
 
 #[test]
+fn reads_of_two_tables_travel_together_and_a_lock_stops_only_its_own() {
+    needs_pgweave!();
+    let mut queue = Queue::new();
+    queue.holder.ok("CREATE TABLE u (LIKE t INCLUDING ALL); SELECT create_distributed_table('u', 'k')");
+    queue.holder.ok("INSERT INTO u SELECT k, n, at + '1 hour' FROM t; COMMIT");
+    let mut locker = queue.site.shard(2);
+    for is_locked in [false, true] {
+        queue.hold();
+        queue.read = READ.into();
+        let mut first = queue.ask("", "1");
+        queue.read = READ.replace("FROM t", "FROM u");
+        let mut second = queue.ask("", "2");
+        locker.ok(if is_locked { "BEGIN; LOCK u" } else { "BEGIN" });
+        assert_eq!(queue.release(), 1);
+        queue.expect(&mut first, "00:00:01+00");
+        locker.ok("COMMIT");
+        queue.expect(&mut second, "01:00:02+00");
+    }
+}
+
+#[test]
 fn quick_reads_of_several_shards_travel_together() {
     needs_pgweave!();
     let mut queue = Queue::new();

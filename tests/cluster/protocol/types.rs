@@ -1,5 +1,6 @@
 //! User types have other OIDs on each shard. Clients see only the home shard's.
 
+use super::Twins;
 use crate::support::{Message, Mode, SHARDS, Site, key_on, plain};
 
 /// A binary array of one element.
@@ -42,5 +43,14 @@ fn clients_see_and_send_the_home_shards_oids() {
         for row in answer.rows {
             assert_eq!(row, [b"sad".to_vec(), array.clone(), record.clone()].map(Some), "{rest}");
         }
+    }
+}
+
+#[test]
+fn the_standard_aggregates_of_json() {
+    let mut twins = Twins::new();
+    // Before Postgres 16, both sides give the same error.
+    for call in ["json_array_length(json_arrayagg(k))", "json_objectagg(v : k)::jsonb"] {
+        twins.both(|client| client.query(&format!("SELECT {call} FROM t")));
     }
 }

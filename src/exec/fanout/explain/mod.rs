@@ -44,11 +44,8 @@ impl Executor {
             (statement, arguments) = self.arguments_of(&statement, &name, &spans, request.arguments).await?;
         }
         let subject = Subject::Statement(&statement);
-        let route = if statement.command == Command::Query {
-            Some(self.route(subject, request.arguments).await?)
-        } else {
-            None
-        };
+        let route =
+            if statement.command == Command::Query { Some(self.route(subject, &arguments).await?) } else { None };
         let Some(route) = route.filter(|route| route.into.is_none() && !route.conduct.places && !route.conduct.ddl)
         else {
             return Err(SqlError::refusal("only a query or a write can be explained", "Explain the query inside it."));

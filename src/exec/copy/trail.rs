@@ -1,0 +1,60 @@
+//! Which of the client's lines a shard's last lines were. A shard reports an error by its own count.
+
+use std::collections::VecDeque;
+
+/// A step this long leads to no line, and the next one goes on from it.
+const STRIDE: u8 = u8::MAX;
+
+/// About one byte for each line.
+#[derive(Default)]
+pub struct Trail {
+    steps: VecDeque<u8>,
+    /// The client's line before the first step, and after the last.
+    start: u64,
+    end: u64,
+    /// The shard's lines before the first step.
+    forgotten: u64,
+}
+
+impl Trail {
+    /// The shard's next line is this one of the client's. Steps beyond `most` are forgotten.
+    pub fn push(&mut self, line: u64, most: usize) {
+        loop {
+            if self.steps.len() >= most
+                && let Some(oldest) = self.steps.pop_front()
+            {
+                self.start += u64::from(oldest);
+                self.forgotten += u64::from(oldest != STRIDE);
+            }
+            let step = u8::try_from(line.saturating_sub(self.end)).unwrap_or(STRIDE);
+            self.steps.push_back(step);
+            self.end += u64::from(step);
+            if step != STRIDE {
+                return;
+            }
+        }
+    }
+
+    /// The client's line for the shard's, which counts from 1.
+    pub fn find(&self, own: u64) -> Option<u64> {
+        let mut line = self.start;
+        let mut lines = self.steps.iter().filter_map(|&step| {
+            line += u64::from(step);
+            (step != STRIDE).then_some(line)
+        });
+        lines.nth(own.checked_sub(self.forgotten + 1)? as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Trail;
+
+    #[test]
+    fn it_finds_the_last_lines_across_any_gap() {
+        let (lines, mut trail) = ([2, 700, 701, 956, 1210, 2000, 2001], Trail::default());
+        lines.iter().for_each(|&line| trail.push(line, 9));
+        let found = Vec::from_iter((0..=8).map(|own| trail.find(own)));
+        assert_eq!(found, [None, None, None, Some(701), Some(956), Some(1210), Some(2000), Some(2001), None]);
+    }
+}

@@ -1,0 +1,10 @@
+//! Postgres's built-in types, which have the same OID on every server.
+
+pub type Oid = u32;
+
+pub const INT8: Oid = 20;
+pub const INT4: Oid = 23;
+pub const TEXT: Oid = 25;
+pub const TEXT_ARRAY: Oid = 1009;
+pub const INT8_ARRAY: Oid = 1016;
+pub const INTERVAL: Oid = 1186;
