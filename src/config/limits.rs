@@ -46,7 +46,7 @@ pub struct Limits {
 
 impl Default for PoolConfig {
     fn default() -> Self {
-        PoolConfig { size: 20, prepared_statements: 500, batch_size: 8 }
+        PoolConfig { size: 20, prepared_statements: 500, batch_size: 32 }
     }
 }
 

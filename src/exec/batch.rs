@@ -22,7 +22,7 @@ use crate::sql::command::Isolation;
 use crate::txn::Block;
 use crate::wire::{Arguments, Formats, Frame};
 
-/// Bytes of one client's parameters. A whole batch then fits in a socket's buffer.
+/// Bytes of one client's parameters. More would cost more than the round trip.
 const MOST_ASKED: usize = 4 << 10;
 /// Bytes of all the answers that a leader holds.
 const MOST_ANSWERED: usize = 1 << 20;

@@ -77,3 +77,19 @@ fn a_bucket_prefix_is_a_merge_of_index_scans() {
     let plan = client.lines("EXPLAIN SELECT * FROM feed WHERE at > 20000 ORDER BY at LIMIT 50").join("\n");
     assert!(plan.contains("Merge Append") && !plan.contains("Seq Scan"), "{plan}");
 }
+
+#[test]
+fn a_literal_that_names_a_moment_narrows_no_range() {
+    needs_pgweave!();
+    let site = Site::new();
+    let mut client = site.client();
+    client
+        .ok("CREATE TABLE feed (at timestamp, PRIMARY KEY (at ASC)) SPLIT AT VALUES (('2001-01-01'), ('2002-01-01'))");
+    let mut shards_after = |moment: &str| {
+        client.ok(&format!("SELECT count(*) FROM feed WHERE at > timestamp '{moment}' + interval '1 day'"));
+        client.value("SELECT sum(one_shard_calls) FROM pgweave.statements WHERE statement ~ 'FROM feed'")
+    };
+    assert_eq!(shards_after("2003-01-01"), "1");
+    // It has the same shape, and so the same cached route.
+    assert_eq!(shards_after("now"), "1");
+}
