@@ -42,13 +42,15 @@ pub(super) struct Prepared {
     last_use: HashMap<u64, u64>,
     /// Each Parse that has been sent and not answered. After an error the backend skips them.
     unconfirmed: VecDeque<Option<u64>>,
+    /// Last uses and statements, as of the latest sort, with the oldest last. Those used since are passed over.
+    by_age: Vec<(u64, u64)>,
     clock: u64,
     capacity: usize,
 }
 
 impl Prepared {
     pub fn new(capacity: usize) -> Self {
-        Self { last_use: HashMap::default(), unconfirmed: VecDeque::new(), clock: 0, capacity }
+        Self { last_use: HashMap::default(), unconfirmed: VecDeque::new(), by_age: Vec::new(), clock: 0, capacity }
     }
 
     pub fn touch(&mut self, id: u64) -> bool {
@@ -63,9 +65,16 @@ impl Prepared {
         if self.last_use.len() <= self.capacity {
             return None;
         }
-        let oldest = *self.last_use.iter().min_by_key(|(_, last)| **last)?.0;
-        self.last_use.remove(&oldest);
-        Some(oldest)
+        loop {
+            if self.by_age.is_empty() {
+                self.by_age.extend(self.last_use.iter().map(|(&id, &last)| (last, id)));
+                self.by_age.sort_unstable_by(|a, b| b.cmp(a));
+            }
+            let (last, oldest) = self.by_age.pop()?;
+            if self.last_use.get(&oldest) == Some(&last) {
+                return self.last_use.remove(&oldest).map(|_| oldest);
+            }
+        }
     }
 
     pub fn confirm(&mut self) {
@@ -76,5 +85,18 @@ impl Prepared {
         for id in self.unconfirmed.drain(..).flatten() {
             self.last_use.remove(&id);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Prepared;
+
+    #[test]
+    fn closes_the_statement_that_was_used_longest_ago() {
+        let mut prepared = Prepared::new(3);
+        let mut run = |id| if prepared.touch(id) { None } else { prepared.add(Some(id)) };
+        let closed = Vec::from_iter([1, 2, 3, 1, 4, 3, 5, 6, 7, 5, 8].into_iter().filter_map(&mut run));
+        assert_eq!(closed, [2, 1, 4, 3, 6]);
     }
 }
