@@ -3,7 +3,7 @@
 use super::cluster::{cluster, fill};
 use crate::load::{copy, discard};
 use crate::ratios::Ratios;
-use crate::support::Client;
+use crate::support::{APP, Client, Login, Server, fresh_name};
 use crate::timing::timed;
 
 const STREAMED: [u64; 2] = [200_000, 2_000_000];
@@ -40,8 +40,21 @@ pub fn run() -> bool {
         });
         client = proxy.client();
     }
-    // Each list differs from the last. Otherwise only the short one would be found in the proxy's cache.
-    ratios.measure("INSERT list", Some(11.0), 7, |round| {
+    lists(&mut ratios, &mut client, "", Some(11.0));
+
+    let (server, database) = (Server::shared(0), fresh_name("db"));
+    server.create_database(&database);
+    client = Login::new(server.port, APP, &database).client();
+    client.ok("CREATE TABLE t (k int PRIMARY KEY, v text); CREATE TABLE load (k int, v text)");
+    client.ok(&format!("INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, {}) n", STREAMED[1]));
+    client.ok("VACUUM ANALYZE t");
+    lists(&mut ratios, &mut client, ", on one Postgres", None);
+    ratios.all_met()
+}
+
+/// Each list differs from the last. Otherwise only the short one would be found in the proxy's cache.
+fn lists(ratios: &mut Ratios, client: &mut Client, place: &str, target: Option<f64>) {
+    ratios.measure(&format!("INSERT list{place}"), target, 7, |round| {
         let insert = |rows| {
             let sql = format!("INSERT INTO load VALUES {}", list(rows, |k| format!("({k}, 'number {k} of {round}')")));
             client.ok("TRUNCATE load");
@@ -49,7 +62,7 @@ pub fn run() -> bool {
         };
         LISTED.map(insert).into()
     });
-    ratios.measure("IN list", Some(11.0), 7, |round| {
+    ratios.measure(&format!("IN list{place}"), target, 7, |round| {
         let find = |rows| {
             let sql =
                 format!("SELECT count(*) FROM t WHERE k IN ({})", list(rows, |k| (k + u64::from(round)).to_string()));
@@ -57,5 +70,4 @@ pub fn run() -> bool {
         };
         LISTED.map(find).into()
     });
-    ratios.all_met()
 }
