@@ -10,7 +10,7 @@ use crate::txn::Block;
 use crate::wire::Arguments;
 
 impl Conduct {
-    fn changes_settings(&self) -> bool {
+    pub(super) fn changes_settings(&self) -> bool {
         !self.settings.is_empty() || !self.set_configs.is_empty()
     }
 
@@ -103,13 +103,23 @@ impl Executor {
             Box::pin(self.settle()).await?;
         }
         if route.conduct.changes_settings() {
-            let mut changed = self.changed_settings(&route.conduct, subject, arguments)?;
-            if route.conduct.notes_settings {
-                changed = Box::pin(self.add_noted_settings(shard, changed)).await?;
-            }
-            Box::pin(self.read_settings(shard, &changed)).await?;
+            let changed = self.changed_settings(&route.conduct, subject, arguments)?;
+            Box::pin(self.follow_settings(shard, &route.conduct, changed)).await?;
         }
         Ok(())
+    }
+
+    /// Makes what a statement has set on the shard the session's.
+    pub(super) async fn follow_settings(
+        &mut self,
+        shard: ShardId,
+        conduct: &Conduct,
+        mut changed: Vec<(String, bool)>,
+    ) -> Result<()> {
+        if conduct.notes_settings {
+            changed = self.add_noted_settings(shard, changed).await?;
+        }
+        self.read_settings(shard, &changed).await
     }
 
     /// Comes before a write that may change a global index.

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use serde::Deserialize;
+
 use super::Names;
 use super::pin::{KeyList, Pin, Term};
 use crate::catalog::{Catalog, Distribution, Effects};
@@ -51,6 +53,17 @@ pub(super) fn sole_call(query: &Query) -> Option<&crate::sql::tree::Call> {
     in_items.chain(in_from).flat_map(|expr| &expr.mentions.calls).next()
 }
 
+/// One of the functions that have a name.
+#[derive(Deserialize)]
+pub struct Overload {
+    schema: String,
+    name: String,
+    /// How many arguments a call can have.
+    least: usize,
+    most: usize,
+    arguments: Vec<String>,
+}
+
 pub(super) fn distributed_function(
     names: Names,
     tokens: Tokens,
@@ -68,11 +81,20 @@ pub(super) fn distributed_function(
     }
     let visible =
         |schema: &String| name.schema.as_ref().map_or_else(|| names.search_path.contains(schema), |own| own == schema);
-    // Only Postgres can tell which of several overloads is called, and each may have its key elsewhere.
-    if catalog.functions(name).filter(|function| visible(&function.schema)).count() > 1 {
+    let entry = catalog.map.functions.iter().find(|entry| entry.name == name.name && visible(&entry.schema))?;
+    // Only Postgres can tell which overload is called, so all that it could choose must have the key in the same place.
+    let overloads =
+        Vec::from_iter(names.overloads.iter().filter(|each| each.name == name.name && visible(&each.schema)));
+    let agrees = |each: &&Overload| {
+        !(each.least..=each.most).contains(&arguments.len())
+            || each
+                .arguments
+                .get(entry.argument)
+                .is_some_and(|name| !name.is_empty() && Some(name) == entry.argument_name.as_ref())
+    };
+    if overloads.len() > 1 && !overloads.iter().all(agrees) {
         return None;
     }
-    let entry = catalog.map.functions.iter().find(|entry| entry.name == name.name && visible(&entry.schema))?;
     let is_named = |span: &&Span| ["=>", ":="].contains(&tokens.token(span.start + 1));
     let by_name = arguments.iter().filter(is_named).find(|span| tokens.name(span.start) == entry.argument_name);
     let argument =

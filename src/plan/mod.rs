@@ -42,7 +42,7 @@ pub use conduct::{Conduct, PLACEMENT_CALLS, Report};
 pub use cover::Cover;
 pub use defaults::{default_sql, for_row, key_sources};
 pub use find::{Finder, Keys, Known};
-pub use keyed::KeyedCall;
+pub use keyed::{KeyedCall, Overload};
 pub use lookup::Lookup;
 pub use pin::{Inputs, Pin, read_key};
 pub use reasons::reasons_to_spread;
@@ -50,6 +50,8 @@ pub use route::Route;
 pub use steps::{Count, Deal, Fragment, Last, Plan, Stage, Target, Work};
 pub use upkeep::Upsert;
 pub use usage::TableUse;
+
+use serde::Deserialize;
 
 use crate::catalog::{Catalog, Effects, Placement, Table};
 use crate::sql::Bounds;
@@ -60,8 +62,9 @@ use crate::sql::tree::Name;
 pub struct Names<'a> {
     pub catalog: &'a Catalog,
     pub search_path: &'a [String],
-    /// The session's temporary relations.
-    pub temporary: &'a [String],
+    pub temporary: &'a [Temporary],
+    /// Of each distributed function's name.
+    pub overloads: &'a [Overload],
     pub role: &'a str,
     /// The global indexes whose side tables the role can read.
     pub readable: &'a [u32],
@@ -70,11 +73,25 @@ pub struct Names<'a> {
     pub bounds: Bounds,
 }
 
+/// A relation of the session's own.
+#[derive(Deserialize)]
+pub struct Temporary {
+    pub name: String,
+    /// Its bare name means it, which `pg_temp` late in the search path can prevent.
+    pub is_visible: bool,
+    /// A permanent relation or type in the search path has the same name.
+    pub has_namesake: bool,
+}
+
 impl<'a> Names<'a> {
+    pub fn temporary(&self, name: &Name) -> Option<&'a Temporary> {
+        let found = self.temporary.iter().find(|each| each.name == name.name)?;
+        name.schema.as_ref().map_or(found.is_visible, |schema| schema.starts_with("pg_temp")).then_some(found)
+    }
+
     /// `None` for what only the home shard can know: system and temporary relations, and mistakes.
     pub fn table(&self, name: &Name) -> Option<&'a std::sync::Arc<Table>> {
-        let hidden = name.schema.is_none() && self.temporary.contains(&name.name);
-        self.catalog.resolve(name, self.search_path).filter(|_| !hidden)
+        self.catalog.resolve(name, self.search_path).filter(|_| self.temporary(name).is_none())
     }
 
     fn reads_local(&self, effects: &Effects) -> bool {

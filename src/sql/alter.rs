@@ -89,6 +89,14 @@ pub fn reindexed(tokens: Tokens) -> Option<(String, Option<Name>)> {
     Some((kind, input.qualified_name()))
 }
 
+/// The name in a `CREATE VIEW` that does not say `TEMPORARY`.
+pub fn created_view(tokens: Tokens) -> Option<Name> {
+    let mut input = Cursor::new(tokens, 0);
+    input.eat("create").then_some(())?;
+    while input.eat_any(&["or", "replace", "recursive"]) {}
+    input.eat("view").then(|| input.qualified_name())?
+}
+
 /// The relations that DDL changes, or attaches something to. A name that is only mentioned is left out.
 pub fn subjects(tokens: Tokens) -> Vec<Name> {
     const RELATIONS: [&str; 6] = ["table", "view", "index", "sequence", "type", "column"];

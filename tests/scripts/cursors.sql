@@ -98,3 +98,15 @@ DECLARE schemas CURSOR FOR SELECT nspname FROM pg_namespace WHERE nspname ~ '^(p
 FETCH ALL FROM schemas;
 COMMIT;
 COPY (SELECT nspname FROM pg_namespace WHERE nspname ~ '^(pgw|pub)') TO STDOUT;
+
+-- @case a setting that its query changes
+BEGIN;
+DECLARE one CURSOR FOR SELECT set_config('timezone', 'Asia/Tokyo', false);
+FETCH one;
+DECLARE many CURSOR FOR SELECT set_config('app.seen', 'yes', true) FROM orders;
+FETCH 2 FROM many;
+SELECT DISTINCT current_setting('app.seen'), current_setting('timezone') FROM orders;
+COMMIT;
+SHOW timezone;
+-- @refused
+DECLARE kept CURSOR WITH HOLD FOR SELECT set_config('timezone', 'UTC', false);

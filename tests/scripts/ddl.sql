@@ -130,3 +130,33 @@ DROP INDEX items_a, baskets_items_idx;
 DROP INDEX items_a;
 DROP TABLE IF EXISTS nothing, items CASCADE;
 DROP TABLE baskets;
+
+-- @case a temporary table that comes last in the search path
+CREATE TABLE late AS SELECT generate_series(1, 30) AS k;
+SELECT create_distributed_table('late', 'k');
+CREATE TEMP TABLE late (x int);
+SET search_path = public, pg_temp;
+INSERT INTO pg_temp.late VALUES (1);
+SELECT count(*) FROM late;
+ALTER TABLE late ADD q int;
+DELETE FROM late WHERE q IS NULL;
+DROP TABLE late;
+TABLE late;
+
+-- @case a temporary relation that hides a type or a sequence, or that a view only seems to read
+CREATE TYPE pair AS (a int, b int);
+CREATE SEQUENCE counter;
+CREATE TEMP TABLE pair (x text);
+CREATE TEMP SEQUENCE counter;
+CREATE TEMP TABLE scratch (x int);
+-- @refused
+CREATE TABLE kept (LIKE pair);
+CREATE TABLE kept (p pair);
+CREATE TABLE kept (n int DEFAULT nextval('counter'));
+CREATE VIEW kept AS WITH scratch AS (SELECT 1 AS a) SELECT * FROM scratch;
+CREATE FUNCTION kept(a scratch) RETURNS int LANGUAGE sql AS 'SELECT 1';
+CREATE FUNCTION kept() RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM scratch';
+
+SELECT to_regclass('kept');
+DROP TYPE public.pair;
+DROP SEQUENCE public.counter;

@@ -63,6 +63,11 @@ CREATE FUNCTION orders_of(least_id int, tenant int) RETURNS bigint LANGUAGE sql
 SELECT orders_of(2, 3);
 SELECT orders_of(1, 3);
 
+SELECT orders_of(3);
+DROP FUNCTION orders_of(int, int);
+CREATE FUNCTION orders_of(tenant int, least_id int) RETURNS bigint LANGUAGE sql
+    AS 'SELECT count(*) FROM orders WHERE tenant_id = tenant AND id >= least_id';
+SELECT orders_of(3, 2);
 DROP FUNCTION orders_of(int, int);
 
 -- @case triggers run on their row's shard

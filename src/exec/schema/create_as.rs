@@ -45,7 +45,7 @@ impl Executor {
         let created =
             catalog.tables().find(|table| table.name == name.name && before.catalog.table(table.oid).is_none());
         let target = match temporary {
-            true => (!before.temporary.contains(&name.name))
+            true => (!before.has_temporary(&name.name))
                 .then(|| Name { schema: Some("pg_temp".into()), name: name.name.clone() }.to_string()),
             false => created.map(|table| table.sql_name()),
         };

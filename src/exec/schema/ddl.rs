@@ -5,18 +5,17 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::catalog::{Catalog, Changes, Draws, Placement, Table};
+use crate::catalog::{Catalog, Changes, Draws, Table};
 use crate::cluster::lock;
-use crate::error::{Result, SqlError, SqlState};
+use crate::error::{Result, SqlError};
 use crate::exec::relay::Relayed;
 use crate::exec::{Executor, Progress, Request, Statement, Subject};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::Route;
 use crate::sql::Tokens;
-use crate::sql::alter::{AlterTable, dropped_tables, subjects};
+use crate::sql::alter::{AlterTable, dropped_tables};
 use crate::sql::command::Isolation;
 use crate::sql::reach::Reach;
-use crate::sql::tree::Name;
 use crate::txn::Block;
 use crate::wire::{Arguments, Formats};
 
@@ -24,13 +23,6 @@ pub fn ddl_in_function() -> SqlError {
     SqlError::refusal(
         "a function cannot change the schema, since it runs on one shard",
         "Send the DDL as a statement of its own.",
-    )
-}
-
-fn tied_to_temporary() -> SqlError {
-    SqlError::refusal(
-        "a temporary object cannot be tied to a permanent one on several shards, or changed together with one",
-        "Make both permanent, or use a statement for each. To keep its rows, create the table and then INSERT ... SELECT.",
     )
 }
 
@@ -67,18 +59,6 @@ impl Executor {
         Ok(base)
     }
 
-    pub fn is_temporary(&self, name: &Name) -> bool {
-        name.schema.as_ref().is_none_or(|schema| schema.starts_with("pg_temp"))
-            && self.scope.temporary.contains(&name.name)
-    }
-
-    /// The names in the text that may mean a temporary relation.
-    pub fn temporary_names(&self, tokens: Tokens) -> Vec<Name> {
-        let starts = (0..tokens.list.len())
-            .filter(|&at| !self.scope.temporary.is_empty() && tokens.token(at.wrapping_sub(1)) != ".");
-        starts.filter_map(|at| Some(tokens.qualified_name(at)?.0)).filter(|name| self.is_temporary(name)).collect()
-    }
-
     pub fn named_tables(&self, tokens: Tokens) -> Vec<Arc<Table>> {
         let names = (0..tokens.list.len()).filter_map(|index| tokens.qualified_name(index));
         names.filter_map(|(name, _)| self.scope.names().table(&name).cloned()).collect()
@@ -86,29 +66,16 @@ impl Executor {
 
     pub async fn ddl(&mut self, statement: &Arc<Statement>, temporary: bool, request: Request<'_>) -> Result<Progress> {
         let tokens = statement.tokens();
-        let (named, reach) = (self.named_tables(tokens), Reach::of(tokens));
+        let reach = Reach::of(tokens);
         if reach == Reach::LargeObject {
             self.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
             return self.relay(ShardId::HOME, Relayed::of(Subject::Statement(statement)), request).await;
         }
-        let (subjects, mentioned) = (subjects(tokens), self.temporary_names(tokens));
-        if temporary || subjects.iter().any(|name| self.is_temporary(name)) {
-            let may_be_permanent = subjects.iter().any(|name| !self.is_temporary(name))
-                && ["index", "sequence"].iter().any(|kind| (1..4).any(|at| tokens.is(at, kind)));
-            if !temporary && (may_be_permanent || !named.is_empty()) {
-                return Err(tied_to_temporary());
-            }
+        if temporary || self.changes_temporary(tokens)? {
             return self.temporary_ddl(statement, temporary, request).await;
         }
-        // Other shards know no temporary relation. They would take a permanent namesake for it, or else fail.
-        if mentioned.iter().any(|name| self.scope.catalog.resolve(name, self.scope.names().search_path).is_some()) {
-            return Err(tied_to_temporary());
-        }
-        self.permanent_ddl(statement, reach, request).await.map_err(|error| {
-            let is_missing = error.is(&SqlState::UNDEFINED_TABLE) || error.is(&SqlState::UNDEFINED_OBJECT);
-            let is_meant = |name: &Name| error.message().contains(&format!("{}\"", name.name));
-            if is_missing && mentioned.iter().any(is_meant) { tied_to_temporary() } else { error }
-        })
+        self.check_namesakes(tokens)?;
+        self.permanent_ddl(statement, reach, request).await.map_err(|error| self.blame_temporary(error))
     }
 
     async fn permanent_ddl(
@@ -139,29 +106,6 @@ impl Executor {
         let starts = replies.iter().map(|replies| replies.last()?.rows.first()?.value(0));
         let mut seen = HashSet::new();
         Ok(shards.iter().zip(starts).filter(|&(_, start)| seen.insert(start)).map(|(shard, _)| shard).collect())
-    }
-
-    /// Temporary objects live in the one session on the home shard that the client then keeps.
-    async fn temporary_ddl(
-        &mut self,
-        statement: &Arc<Statement>,
-        creates: bool,
-        request: Request<'_>,
-    ) -> Result<Progress> {
-        let (tokens, catalog) = (statement.tokens(), self.scope.catalog.clone());
-        let is_table = creates && (1..4).any(|index| tokens.is(index, "table"));
-        let bodies = (0..tokens.list.len()).filter_map(|index| tokens.string(index));
-        let mut effects = catalog.effects_of_text(if is_table { "" } else { &statement.sql.text });
-        bodies.filter(|_| !is_table).for_each(|body| effects.absorb(&catalog.effects_of_text(&body)));
-        let spread =
-            effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.placement != Placement::Local);
-        if spread {
-            return Err(tied_to_temporary());
-        }
-        self.keep_home();
-        self.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
-        self.txn.progress.decider = Some(ShardId::HOME);
-        self.relay(ShardId::HOME, Relayed::of(Subject::Statement(statement)), request).await
     }
 
     /// A query that places tables, or `SELECT ... INTO`.

@@ -55,7 +55,7 @@ impl Executor {
     pub async fn maintain(&mut self, statement: &Arc<Statement>, request: Request<'_>) -> Result<Progress> {
         let (tokens, catalog) = (statement.tokens(), self.scope.catalog.clone());
         self.forbid_block("this statement").ok();
-        let is_permanent = self.temporary_names(tokens).is_empty();
+        let is_permanent = self.temporaries_in(tokens).next().is_none();
         let shards = if is_permanent { catalog.shards() } else { ShardSet::one(ShardId::HOME) };
         self.txn.progress.is_ddl = true;
         self.txn.join_all(&shards).await?;

@@ -13,5 +13,6 @@ mod locks;
 mod maintenance;
 mod relocate;
 mod startup;
+mod temporary;
 pub mod triggers;
 mod views;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::control::outside_block;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::fanout::rows::Sink;
+use crate::exec::query::Routed;
 use crate::exec::relay::Relayed;
 use crate::exec::translate::Embedded;
 use crate::exec::{Describe, Executor, Progress, Request, Rows, Statement, Subject};
@@ -26,6 +27,14 @@ pub struct Cursor {
     pub held: bool,
     binary: bool,
     place: Place,
+    setter: Option<Setter>,
+}
+
+/// Of a query that changes settings as it is read.
+#[derive(Clone)]
+struct Setter {
+    route: Arc<Routed>,
+    changed: Vec<(String, bool)>,
 }
 
 enum Place {
@@ -58,6 +67,12 @@ impl Executor {
             ControlFlow::Continue(route) => route,
             ControlFlow::Break(progress) => return Ok(progress),
         };
+        let changed = self.changed_settings(&route.conduct, subject, request.arguments)?;
+        if *hold && changed.iter().any(|(_, is_local)| !is_local) {
+            let reason = "a cursor WITH HOLD cannot change the session's settings";
+            return Err(SqlError::refusal(reason, "Change them in a statement of their own."));
+        }
+        let setter = (!hold && route.conduct.changes_settings()).then(|| Setter { route: route.clone(), changed });
         self.txn.open_implicit();
         let sole = self.sole_shard(&route, self.inputs(subject, request.arguments))?;
         let place = match sole.filter(|&shard| !hold || shard == ShardId::HOME) {
@@ -86,8 +101,10 @@ impl Executor {
                 }
             }
         };
-        self.cursors
-            .insert(name.clone(), Cursor { columns, depth: self.txn.depth(), held: *hold, binary: *binary, place });
+        self.cursors.insert(
+            name.clone(),
+            Cursor { columns, depth: self.txn.depth(), held: *hold, binary: *binary, place, setter },
+        );
         self.out.describe(request.describe, None, request.formats);
         Ok(Progress::Done(Tag::Word("DECLARE CURSOR")))
     }
@@ -124,7 +141,15 @@ impl Executor {
             return self.fetch_from(&mut cursor, outer, skip, direction, request).await;
         };
         let fetched = self.fetch_from(&mut cursor, outer, skip, direction, request).await;
+        let shard = match &cursor.place {
+            Place::On(shard) => *shard,
+            Place::Merged(rows) => rows.feeds.shard(0),
+        };
+        let setter = cursor.setter.clone();
         self.cursors.insert(name.into(), cursor);
+        if let (Ok(Progress::Done(_)), Some(Setter { route, changed })) = (&fetched, setter) {
+            self.follow_settings(shard, &route.conduct, changed).await?;
+        }
         fetched
     }
 
@@ -190,7 +215,7 @@ impl Executor {
         };
         let columns =
             self.describe_on(shard, &format!("FETCH {}", quote_name(name)), &[]).await?.columns.unwrap_or_default();
-        Ok(Some(Cursor { columns, depth: 0, held: false, binary, place: Place::On(shard) }))
+        Ok(Some(Cursor { columns, depth: 0, held: false, binary, place: Place::On(shard), setter: None }))
     }
 
     pub fn cursor_columns(&self, name: &str) -> Option<Vec<Column>> {

@@ -12,7 +12,7 @@ use crate::cluster::{Cluster, Role};
 use crate::error::{Result, SqlError};
 use crate::exec::Executor;
 use crate::placement::TimeSettings;
-use crate::plan::Names;
+use crate::plan::{Names, Overload, Temporary};
 use crate::sql::Bounds;
 use crate::sql::command::Isolation;
 use crate::txn::Block;
@@ -36,7 +36,15 @@ const MEANINGFUL: [&str; 12] = [
 const PROBE: &str = "SELECT pg_catalog.json_build_array(pg_catalog.current_schemas(false), current_user,
     pg_catalog.current_setting('TimeZone'), pg_catalog.current_setting('default_transaction_isolation'),
     (SELECT datlocprovider = 'c' AND datcollate IN ('C', 'POSIX') FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()),
-    ARRAY(SELECT relname FROM pg_catalog.pg_class WHERE $1::bool AND relnamespace = pg_catalog.pg_my_temp_schema()),
+    ARRAY(SELECT pg_catalog.json_build_array(relname, pg_catalog.pg_table_is_visible(c.oid), EXISTS (
+              SELECT FROM pg_catalog.pg_namespace s WHERE nspname = ANY (pg_catalog.current_schemas(true)) AND s.oid <> c.relnamespace
+              AND (EXISTS (SELECT FROM pg_catalog.pg_class WHERE relname = c.relname AND relnamespace = s.oid)
+                   OR EXISTS (SELECT FROM pg_catalog.pg_type WHERE typname = c.relname AND typnamespace = s.oid))))
+          FROM pg_catalog.pg_class c WHERE $1::bool AND relnamespace = pg_catalog.pg_my_temp_schema()),
+    ARRAY(SELECT pg_catalog.json_build_array(nspname, proname, pronargs - pronargdefaults,
+              CASE WHEN provariadic = 0 AND prokind <> 'p' THEN pronargs ELSE 100 END, coalesce(proargnames, '{}'))
+          FROM pg_catalog.pg_proc JOIN pg_catalog.pg_namespace s ON s.oid = pronamespace
+          WHERE proname = ANY (ARRAY(SELECT pg_catalog.json_array_elements_text($2::pg_catalog.json)::pg_catalog.name))),
     ARRAY(SELECT pg_catalog.substr(relname, 7)::int FROM pg_catalog.pg_class WHERE relnamespace = 'pgweave'::regnamespace
           AND CASE WHEN relname ~ '^index_[0-9]+$' THEN pg_catalog.has_table_privilege(oid, 'SELECT') AND NOT pg_catalog.row_security_active(oid) END))";
 
@@ -44,12 +52,13 @@ pub struct Scope {
     pub id: u64,
     pub catalog: Arc<Catalog>,
     pub time: TimeSettings,
-    pub temporary: Vec<String>,
+    pub temporary: Vec<Temporary>,
     /// The global indexes whose side tables the role can read.
     pub readable: Vec<u32>,
     /// The queries that read side tables: a few for each index.
     pub lookups: Mutex<HashMap<LookupShape, Arc<ShardSql>>>,
     search_path: Vec<String>,
+    overloads: Vec<Overload>,
     role: String,
     bytewise: bool,
     isolation: Isolation,
@@ -80,6 +89,7 @@ impl Scope {
             readable: Vec::new(),
             lookups: Mutex::default(),
             search_path: Vec::new(),
+            overloads: Vec::new(),
             role: String::new(),
             bytewise: false,
             isolation: Isolation::ReadCommitted,
@@ -87,9 +97,13 @@ impl Scope {
         }
     }
 
+    pub fn has_temporary(&self, name: &str) -> bool {
+        self.temporary.iter().any(|each| each.name == name)
+    }
+
     pub fn names(&self) -> Names<'_> {
-        let Self { catalog, search_path, temporary, role, bytewise, bounds, readable, .. } = self;
-        Names { catalog, readable, search_path, temporary, role, bytewise: *bytewise, bounds: *bounds }
+        let Self { catalog, search_path, temporary, overloads, role, bytewise, bounds, readable, .. } = self;
+        Names { catalog, readable, search_path, temporary, overloads, role, bytewise: *bytewise, bounds: *bounds }
     }
 }
 
@@ -154,13 +168,22 @@ impl Executor {
 
     async fn probe_scope(&mut self, catalog: Arc<Catalog>) -> Result<Scope> {
         let (shard, private) = (self.txn.borrow_any().await?, self.txn.keeps_home.to_string());
+        let functions = serde_json::Value::from_iter(catalog.map.functions.iter().map(|entry| entry.name.as_str()));
         let connection = self.txn.request(shard)?;
-        connection.run_text(PROBE, &[&private]);
+        connection.run_text(PROBE, &[&private, &functions.to_string()]);
         let rows = connection.rows().await?;
         self.txn.shed();
         let found = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default());
-        let (search_path, role, zone, isolation, bytewise, temporary, readable): (_, _, String, String, _, _, _) =
-            found.map_err(SqlError::internal)?;
+        let (search_path, role, zone, isolation, bytewise, temporary, overloads, readable): (
+            _,
+            _,
+            String,
+            String,
+            _,
+            _,
+            _,
+            _,
+        ) = found.map_err(SqlError::internal)?;
         let isolation = match isolation.as_str() {
             "serializable" => Isolation::Serializable,
             "repeatable read" => Isolation::RepeatableRead,
@@ -171,6 +194,7 @@ impl Executor {
             catalog,
             time,
             temporary,
+            overloads,
             readable,
             search_path,
             role,
