@@ -37,7 +37,10 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
         'collation', CASE WHEN attcollation NOT IN (0, 100) THEN attcollation::regcollation::text END,
         'deterministic', coalesce(collisdeterministic, true),
         'default', CASE WHEN attgenerated = '' THEN pg_get_expr(coalesce(adbin, t.typdefaultbin), 0) END,
-        'identity', nullif(attidentity, ''), 'generated', attgenerated <> '', 'not_null', attnotnull,
+        'identity', nullif(attidentity, ''), 'generated', attgenerated <> '',
+        -- From Postgres 18, NOT NULL can be NOT VALID, over rows that hold NULL.
+        'not_null', attnotnull AND (attrelid, attnum) NOT IN (
+            SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND conrelid <> 0 AND NOT convalidated),
         'generation', CASE WHEN attgenerated <> '' THEN pg_get_expr(adbin, adrelid) END) ORDER BY attnum) AS list
     FROM pg_attribute a
     JOIN pg_type t ON t.oid = atttypid

@@ -89,3 +89,19 @@ fn a_join_from_a_few_rows_gathers_only_their_matches_inside_a_transaction() {
     assert_eq!(client.lines("SELECT s.label FROM refunds r JOIN sales s ON s.id = r.sale WHERE r.id = 5"), ["label 1"]);
     assert_eq!(client.error("SELECT s.label FROM refunds r JOIN sales s ON s.id = r.sale").code(), "54000");
 }
+
+#[test]
+fn a_scan_in_range_order_finds_nulls_under_a_constraint_that_is_not_valid() {
+    needs_pgweave!();
+    let toml = "[[tables]]\nname = 'scores'\ndistribute_by = 'points'\nsplit_at = [10, 20]";
+    let site = Site::with_toml(toml);
+    let mut client = site.client();
+    client.ok("CREATE TABLE scores (points int)");
+    client.ok("INSERT INTO scores VALUES (1), (15), (25), (NULL)");
+    let version = client.number("SHOW server_version_num");
+    client.ok(match version {
+        180_000.. => "ALTER TABLE scores ADD NOT NULL points NOT VALID",
+        _ => "ALTER TABLE scores ADD CHECK (points IS NOT NULL) NOT VALID",
+    });
+    assert_eq!(client.value("SELECT points FROM scores ORDER BY points NULLS FIRST LIMIT 1"), "NULL");
+}
