@@ -158,8 +158,7 @@ impl Executor {
                     quote_literal("{}")
                 );
                 let rows = self.txn.rows_on(first, &ask).await?;
-                let row = rows.first();
-                row.and_then(|row| row.text(0)).map_or(now.clone(), String::from)
+                rows.first().and_then(|row| row.text(0)).map_or(now.clone(), String::from)
             }
         };
         self.txn.settings.set("pgweave.now", Some(&began), true);

@@ -2,18 +2,16 @@
 //!
 //! Where every aggregate can be computed in parts, each shard returns one row for each group.
 
-use super::Work;
 use std::collections::BTreeMap;
 
+use super::Work;
 use super::analysis::{BlockId, Reference, SourceId, SourceKind, VarId};
 use super::builder::{Planned, Planner, decline};
 use super::gather::numbered;
 use crate::sql::tree::{Call, Distinct, Expr, Item, Select, Span};
 use crate::sql::{Kind, quote_name};
-use crate::wire::oid::INTERVAL;
+use crate::wire::oid::{FLOAT4, FLOAT8, INTERVAL};
 
-const FLOAT4: u32 = 700;
-const FLOAT8: u32 = 701;
 /// The aggregate of their parts is themselves.
 const SELF_COMBINING: [&str; 8] = ["min", "max", "bool_and", "bool_or", "every", "bit_and", "bit_or", "bit_xor"];
 

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use super::analysis::{BlockId, SourceId};
 use super::builder::{Planned, Planner, decline};
 use super::gather::Gathered;
-use super::write::INT8;
 use crate::catalog::Table;
 use crate::sql::quote_name;
 use crate::sql::tree::{Body, Query, Span};
+use crate::wire::oid::INT8;
 
 impl Planner<'_> {
     pub fn materialize_ctes(&mut self, query: &Query) -> Planned<()> {

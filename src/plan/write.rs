@@ -10,8 +10,7 @@ use crate::catalog::Table;
 use crate::error::SqlError;
 use crate::sql::tree::{Body, Item, Merge, MergeAction, Query, Span};
 use crate::value::{SortRule, SortType};
-
-pub(super) const INT8: u32 = 20;
+use crate::wire::oid::INT8;
 
 pub(super) struct Write {
     pub sql: String,

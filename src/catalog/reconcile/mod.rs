@@ -16,8 +16,7 @@ use super::snapshot::Relation;
 use super::{Catalog, Column, Map, Placement, Rule, Schema, Snapshot, rules};
 use crate::config::TableRule;
 use crate::error::{Result, SqlError, SqlState};
-use crate::placement::MOST_BUCKETS;
-use crate::placement::MOST_KEY_COLUMNS;
+use crate::placement::{MOST_BUCKETS, MOST_KEY_COLUMNS};
 use crate::wire::Oid;
 
 /// What a placement function notes down when it is called, or what a statement's own syntax asks for.

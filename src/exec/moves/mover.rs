@@ -8,7 +8,7 @@ use crate::cluster::Cluster;
 use crate::cluster::journal::{self, Standing};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Executor, Output, Service};
-use crate::placement::ShardId;
+use crate::placement::{ShardId, ShardSet};
 use crate::txn::SessionSettings;
 
 const TICK: Duration = Duration::from_millis(200);
@@ -60,8 +60,7 @@ impl Mover {
     pub async fn join(&mut self, shard: ShardId) -> Result<()> {
         let txn = &mut self.session.txn;
         txn.open_implicit();
-        txn.join(shard).await?;
-        txn.note_write(shard)
+        txn.join_to_write(&ShardSet::one(shard)).await
     }
 
     pub async fn commit(&mut self) -> Result<()> {

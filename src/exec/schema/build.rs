@@ -95,8 +95,7 @@ impl Executor {
             return self.rebuild(index, table).await;
         }
         let shards = &index.distribution().shards;
-        self.txn.join_all(shards).await?;
-        shards.iter().try_for_each(|shard| self.txn.note_write(shard))?;
+        self.txn.join_to_write(shards).await?;
         self.run_as_own(shards, &|_| format!("TRUNCATE {}", index.side.sql_name())).await
     }
 

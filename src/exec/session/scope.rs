@@ -48,6 +48,8 @@ const PROBE: &str = "SELECT pg_catalog.json_build_array(pg_catalog.current_schem
     ARRAY(SELECT pg_catalog.substr(relname, 7)::int FROM pg_catalog.pg_class WHERE relnamespace = 'pgweave'::regnamespace
           AND CASE WHEN relname ~ '^index_[0-9]+$' THEN pg_catalog.has_table_privilege(oid, 'SELECT') AND NOT pg_catalog.row_security_active(oid) END))";
 
+type Probed = (Vec<String>, String, String, String, bool, Vec<Temporary>, Vec<Overload>, Vec<u32>);
+
 pub struct Scope {
     pub id: u64,
     pub catalog: Arc<Catalog>,
@@ -174,16 +176,8 @@ impl Executor {
         let rows = connection.rows().await?;
         self.txn.shed();
         let found = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default());
-        let (search_path, role, zone, isolation, bytewise, temporary, overloads, readable): (
-            _,
-            _,
-            String,
-            String,
-            _,
-            _,
-            _,
-            _,
-        ) = found.map_err(SqlError::internal)?;
+        let (search_path, role, zone, isolation, bytewise, temporary, overloads, readable): Probed =
+            found.map_err(SqlError::internal)?;
         let isolation = match isolation.as_str() {
             "serializable" => Isolation::Serializable,
             "repeatable read" => Isolation::RepeatableRead,

@@ -41,8 +41,7 @@ impl Executor {
             if changes.is_empty() {
                 return Ok(());
             }
-            self.txn.join_all(&catalog.shards()).await?;
-            catalog.shards().iter().try_for_each(|shard| self.txn.note_write(shard))?;
+            self.txn.join_to_write(&catalog.shards()).await?;
             for batch in batches(&changes) {
                 let table =
                     catalog.table(batch.table).ok_or_else(|| SqlError::internal("a changed table is unknown"))?;

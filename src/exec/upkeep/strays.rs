@@ -173,8 +173,7 @@ impl Executor {
         let is_replica = self.txn.settings.current.get("session_replication_role") == Some("replica");
         let hushed = !is_replica && tables.iter().any(|table| fires(table) || fires(catalog.root(table)));
 
-        self.txn.join_all(&only).await?;
-        self.txn.note_write(shard)?;
+        self.txn.join_to_write(&only).await?;
         if hushed {
             self.set_moving(&only, true).await?;
         }

@@ -109,9 +109,8 @@ impl Spelled<'_> {
         lex(predicate, &mut list);
         let theirs = Tokens { text: predicate, list: &list };
         let whole = theirs.strip(theirs.all());
-        let starts = std::iter::successors(Some(whole.start), |&at| {
-            Some(theirs.close(at).unwrap_or(at) + 1).filter(|&next| next < whole.end)
-        });
+        let starts =
+            std::iter::successors(Some(whole.start), |&at| Some(theirs.after(at)).filter(|&next| next < whole.end));
         let ands = Vec::from_iter(starts.filter(|&at| theirs.is(at, "and")));
         let parts =
             [whole.start].into_iter().chain(ands.iter().map(|at| at + 1)).zip(ands.iter().copied().chain([whole.end]));
