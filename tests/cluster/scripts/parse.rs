@@ -18,6 +18,8 @@ pub struct Step {
 
 pub enum Action {
     Run(Statement),
+    /// The rest of the case needs this major version of Postgres. In the set-up, the whole script does.
+    Since(u32),
     /// Every shard's copy of this table holds the same rows.
     Copies(String),
     /// Each row is on the shard that Postgres's own hash of `key` names.
@@ -104,6 +106,7 @@ impl Script {
             "repeatable" => self.is_repeatable = true,
             "slow" => self.is_slow = true,
             "case" => self.cases.push(Vec::new()),
+            "since" => self.push(origin, Action::Since(argument.parse().unwrap())),
             "copies" => self.push(origin, Action::Copies(argument.into())),
             "placed" => self.push(origin, Action::Placed { table: pair().0.into(), key: pair().1.into() }),
             "params" => notes.params = params(argument),

@@ -1,11 +1,16 @@
 //! Runs a script on plain Postgres and on pgweave, and reports the differences.
 
+use std::process::Command;
+
 use super::parse::{Action, Expectation, Script, Statement, Step};
-use crate::support::{Answer, Client, LOST, Mode, SHARDS, Site, compare, is_thorough, plain};
+use crate::support::{self, Answer, Client, LOST, Mode, SHARDS, Site, compare, is_thorough, plain, postgres_bin};
 
 pub fn run(name: &str) {
     let script = Script::read(name);
     let (set_up, cases) = script.cases.split_first().unwrap();
+    if set_up.iter().any(|step| matches!(step.action, Action::Since(major) if server_major() < major)) {
+        return;
+    }
     let mut kept = None;
     for pass in 0..if script.is_slow && !is_thorough() { 1 } else { Mode::ALL.len() } {
         let mode = |case: usize| Mode::ALL[(pass + case) % Mode::ALL.len()];
@@ -19,6 +24,11 @@ pub fn run(name: &str) {
     }
 }
 
+fn server_major() -> u32 {
+    let version = support::run(Command::new(postgres_bin().join("postgres")).arg("--version"));
+    version.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok()).unwrap()
+}
+
 fn report(failures: Vec<String>) {
     assert!(failures.is_empty(), "{} differences\n\n{}\n", failures.len(), failures.join("\n\n"));
 }
@@ -29,6 +39,8 @@ fn run_case(site: &Site, mode: Mode, steps: &[Step]) -> Vec<String> {
     for Step { origin, action } in steps {
         let outcome = match action {
             Action::Run(statement) => case.run(statement).map_err(|why| format!("{}\n{why}", statement.sql)),
+            Action::Since(major) if server_major() < *major => break,
+            Action::Since(_) => Ok(()),
             _ if plain() => Ok(()),
             Action::Copies(table) => case.check_copies(table),
             Action::Placed { table, key } => case.check_placement(table, key),
