@@ -4,31 +4,18 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use futures_util::future::join_all;
 use tokio_postgres::Client;
 
+use super::install::{self, FORMAT, OLDEST_FORMAT};
 use super::shard::own_client;
-use super::{gid, lock};
+use super::{gid, lock, upgrade};
 use crate::backend::Endpoint;
 use crate::catalog::{Catalog, Map, Snapshot};
 use crate::config::Config;
 use crate::error::SqlError;
 use crate::inspect::{self, Fault};
-
-/// Of all that is stored on a shard.
-const FORMAT: i32 = TABLES.len() as i32;
-/// Each makes its format from the one before.
-const TABLES: [&str; 3] = [include_str!("tables.sql"), include_str!("tables_2.sql"), include_str!("tables_3.sql")];
-const FUNCTIONS: &str = concat!(
-    include_str!("functions.sql"),
-    include_str!("guard.sql"),
-    include_str!("indexes.sql"),
-    include_str!("read_schema.sql"),
-    include_str!("views.sql"),
-    include_str!("moves.sql"),
-    include_str!("sessions.sql")
-);
 
 pub(super) struct Found {
     pub cluster_id: String,
@@ -42,6 +29,8 @@ struct Candidate<'a> {
     client: Client,
     /// The cluster's id and its own.
     identity: Option<(String, usize)>,
+    /// `None` if it lacks the schema `pgweave`.
+    format: Option<i32>,
 }
 
 pub(super) fn load(version: i64, placements: &str, snapshot: Arc<Snapshot>) -> Result<Catalog, SqlError> {
@@ -55,7 +44,7 @@ pub(super) async fn open(config: &Config, needed: &[&str]) -> anyhow::Result<Fou
     let (mut up, mut down) = (Vec::new(), Vec::new());
     for (endpoint, client) in endpoints.iter().zip(join_all(endpoints.iter().map(connect)).await) {
         match client.map_err(|error| anyhow!("cannot reach shard \"{}\": {}", endpoint.name(), error.cause())) {
-            Ok(client) => up.push(Candidate { endpoint, client, identity: None }),
+            Ok(client) => up.push(Candidate { endpoint, client, identity: None, format: None }),
             Err(error) if needed.contains(&endpoint.name()) => return Err(error),
             Err(error) => down.push(error),
         }
@@ -77,7 +66,19 @@ pub(super) async fn open(config: &Config, needed: &[&str]) -> anyhow::Result<Fou
     for candidate in up.iter().filter(|candidate| candidate.identity.is_some()) {
         let same = candidate.identity.as_ref().is_some_and(|(cluster, _)| *cluster == cluster_id);
         ensure!(same, "shard \"{}\" belongs to another cluster; check its url", candidate.endpoint.name());
-        candidate.upgrade().await?;
+    }
+    let members = Vec::from_iter(up.iter().filter_map(Candidate::member));
+    if members.iter().any(|member| member.format < FORMAT) {
+        if let Some(error) = down.pop() {
+            return Err(error.context("every shard must be up while their stored format is migrated"));
+        }
+        upgrade::migrate(&members, &cluster_id).await?;
+    }
+    for candidate in up.iter().filter(|candidate| candidate.identity.is_some()) {
+        let name = candidate.endpoint.name();
+        install::update(&candidate.client)
+            .await
+            .with_context(|| format!("cannot update the schema pgweave on shard \"{name}\""))?;
         let row = candidate.client.query_one("SELECT version, placements, snapshot FROM pgweave.map", &[]).await?;
         if row.get::<_, i64>(0) > catalog.version {
             catalog = load(row.get(0), row.get(1), serde_json::from_str(row.get(2))?)?;
@@ -130,7 +131,9 @@ async fn adopt(all: &mut [Candidate<'_>], cluster_id: &str, first_id: usize) -> 
         }
         let id = all.iter().filter_map(|each| Some(each.identity.as_ref()?.1 + 1)).fold(first_id, usize::max);
         let name = candidate.endpoint.name();
-        candidate.install().await.with_context(|| format!("cannot create the schema pgweave on shard \"{name}\""))?;
+        install::update(&candidate.client)
+            .await
+            .with_context(|| format!("cannot create the schema pgweave on shard \"{name}\""))?;
         if let Some(home) = all.iter().find(|each| each.identity.as_ref().is_some_and(|(_, id)| *id == 0)) {
             if inspect::is_empty(&candidate.client).await? && !inspect::is_empty(&home.client).await? {
                 tracing::info!(shard = name, "copying the home shard's schema");
@@ -155,42 +158,28 @@ impl Candidate<'_> {
         (self.endpoint.name(), &self.client)
     }
 
-    async fn is_installed(&self) -> anyhow::Result<bool> {
-        Ok(self.client.query_one("SELECT to_regclass('pgweave.identity') IS NOT NULL", &[]).await?.get(0))
+    fn member(&self) -> Option<upgrade::Member<'_>> {
+        let (&(_, id), format) = self.identity.as_ref().zip(self.format)?;
+        Some(upgrade::Member { endpoint: self.endpoint, client: &self.client, id, format })
     }
 
     async fn read_identity(&mut self) -> anyhow::Result<()> {
-        let read = "SELECT cluster_id, shard_id, shard_name, format FROM pgweave.identity";
-        let row = if self.is_installed().await? { self.client.query_opt(read, &[]).await? } else { None };
-        let Some(row) = row else { return Ok(()) };
-        let (listed, stored) = (self.endpoint.name(), row.get::<_, &str>(2));
-        if row.get::<_, i32>(3) > FORMAT {
-            bail!("shard \"{listed}\" was written by a newer pgweave; upgrade this one");
-        }
+        self.format = install::format_of(&self.client).await?;
+        let (listed, Some(format)) = (self.endpoint.name(), self.format) else { return Ok(()) };
+        ensure!(format <= FORMAT, "shard \"{listed}\" was written by a newer pgweave; upgrade this one");
+        ensure!(
+            format >= OLDEST_FORMAT,
+            "shard \"{listed}\" was written by a development version of pgweave, whose format cannot be migrated; \
+             run pg_dump through that version, and restore the dump into a new cluster"
+        );
+        let read = "SELECT cluster_id, shard_id, shard_name FROM pgweave.identity";
+        let Some(row) = self.client.query_opt(read, &[]).await? else { return Ok(()) };
+        let stored: &str = row.get(2);
         ensure!(
             stored == listed,
             "the database listed as shard \"{listed}\" is shard \"{stored}\"; check its name and url"
         );
         self.identity = Some((row.get(0), usize::try_from(row.get::<_, i32>(1))?));
         Ok(())
-    }
-
-    /// One message is one transaction.
-    async fn upgrade(&self) -> anyhow::Result<()> {
-        let sql = "SELECT 1 + num_nonnulls(to_regclass('pgweave.entries'), to_regclass('pgweave.jobs'))";
-        let format: i32 = self.client.query_one(sql, &[]).await?.get(0);
-        Ok(self.client.batch_execute(&(TABLES[format as usize..].concat() + FUNCTIONS)).await?)
-    }
-
-    async fn install(&self) -> anyhow::Result<()> {
-        if !self.is_installed().await? {
-            self.client.batch_execute(&format!("BEGIN; {} {FUNCTIONS}", TABLES.concat())).await?;
-            let (map, snapshot) =
-                (serde_json::to_string(&Map::default())?, serde_json::to_string(&Snapshot::default())?);
-            self.client.execute("INSERT INTO pgweave.map VALUES (0, $1, $2)", &[&map, &snapshot]).await?;
-            self.client.batch_execute("COMMIT").await?;
-            return Ok(());
-        }
-        self.upgrade().await
     }
 }

@@ -1,4 +1,4 @@
--- pgweave's functions on each shard. They hold no data, and every start replaces them.
+-- pgweave's functions on each shard. They hold no data, and a start replaces them if they differ.
 -- Clients' roles can call them, so each that runs with its owner's rights asks for a proxy's secret or is harmless.
 
 CREATE OR REPLACE FUNCTION pgweave.authorize(secret text) RETURNS void
@@ -55,7 +55,6 @@ CREATE OR REPLACE VIEW pgweave.transactions AS
 SELECT gid, shard, decider, owner, prepared, pg_catalog.clock_timestamp() - prepared AS age, reason
 FROM pg_catalog.json_to_recordset(nullif(pg_catalog.current_setting('pgweave.transactions', true), '')::json)
     AS rows (gid text, shard text, decider text, owner text, prepared timestamptz, reason text);
-GRANT SELECT ON pgweave.transactions TO PUBLIC;
 
 -- Values -------------------------------------------------------------------------------------------------------------
 

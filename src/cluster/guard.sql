@@ -1,4 +1,4 @@
--- Keeps each row of a distributed table on its own shard. Every start replaces these functions.
+-- Keeps each row of a distributed table on its own shard.
 --
 -- A row that belongs elsewhere is a stray. It is rejected, unless the proxy has set `pgweave.moving`: then it is noted
 -- and deleted before any foreign key looks at it, and the proxy stores it on its shard. That takes three triggers,
@@ -63,7 +63,6 @@ BEGIN
     PERFORM set_config('pgweave.stray', '', true);
     RETURN NULL;
 END $$;
-REVOKE ALL ON FUNCTION pgweave.note_stray, pgweave.forget_stray FROM PUBLIC;
 
 -- No transaction commits with a stray that nobody has taken.
 CREATE OR REPLACE FUNCTION pgweave.assert_taken() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER

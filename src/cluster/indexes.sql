@@ -1,5 +1,4 @@
 -- What global indexes and families need on each shard, beside the functions that are generated for each table.
--- Every start replaces these functions.
 
 -- The proxy's own SQL, with the rights of its own login. That SQL must run no user's code, so it must not query a user's
 -- table: even planning can run the functions in its indexes.
@@ -102,7 +101,7 @@ BEGIN
     FOR reader IN SELECT DISTINCT CASE WHEN grantee <> 0 THEN pg_get_userbyid(grantee) END
         FROM pg_class, aclexplode(relacl) WHERE oid = side AND grantee <> relowner
     LOOP
-        EXECUTE format('REVOKE ALL ON %s FROM %s', side, coalesce(quote_ident(reader), 'PUBLIC'));
+        EXECUTE format('REVOKE ALL ON %s FROM %s CASCADE', side, coalesce(quote_ident(reader), 'PUBLIC'));
     END LOOP;
     FOREACH reader IN ARRAY CASE WHEN secured THEN ARRAY[owner] ELSE readers END LOOP
         EXECUTE format('GRANT SELECT ON %s TO %s', side, coalesce(quote_ident(reader), 'PUBLIC'));
@@ -116,6 +115,7 @@ BEGIN
 END $$;
 
 -- Drops the generated functions that no trigger uses, and all that is left of indexes other than `kept`.
+-- It ends every generated script, so it also sets the rights of what that has created.
 CREATE OR REPLACE FUNCTION pgweave.sweep(kept int[]) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     command text;
@@ -132,6 +132,7 @@ BEGIN
         EXECUTE command;
     END LOOP;
     DELETE FROM pgweave.entries WHERE logged AND index <> ALL (kept);
+    PERFORM pgweave.reset_rights();
 END $$;
 
 -- Followers ----------------------------------------------------------------------------------------------------------
@@ -151,8 +152,6 @@ BEGIN
     END IF;
     SET CONSTRAINTS pgweave.strays_taken DEFERRED;
 END $$;
-
-REVOKE ALL ON FUNCTION pgweave.mirror_rights, pgweave.sweep FROM PUBLIC;
 
 -- The proxy makes the check, and leaves the faults in a setting.
 CREATE OR REPLACE FUNCTION pgweave.check_indexes() RETURNS TABLE (index text, relation text, fault text, shard text, entry text)

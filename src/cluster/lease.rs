@@ -13,6 +13,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use super::activity::State;
+use super::install::FORMAT;
 use super::shard::OWN_SETTINGS;
 use super::{Cluster, Interrupt, Shard, bootstrap, lock, recovery};
 use crate::backend::{Connection, Endpoint, Settings};
@@ -190,10 +191,15 @@ impl Keeper<'_> {
         settings.set("lock_timeout", Some(&(patience / 2).max(1).to_string()));
         self.ask(&mut connection, &settings.change_from(&Settings::default(), false).unwrap_or_default(), &[]).await?;
 
-        let identity =
-            self.ask(&mut connection, "SELECT cluster_id || ':' || shard_id FROM pgweave.identity", &[]).await;
-        if identity?.first().and_then(|row| row.text(0)) != Some(&format!("{}:{}", self.cluster.id, self.id.0)) {
+        let identity = "SELECT cluster_id || ':' || shard_id, format FROM pgweave.identity";
+        let identity = self.ask(&mut connection, identity, &[]).await?;
+        let field = |index| identity.first().and_then(|row| row.text(index));
+        if field(0) != Some(&format!("{}:{}", self.cluster.id, self.id.0)) {
             return Err(self.shard.endpoint.unavailable("Its address now leads to another database."));
+        }
+        if field(1) != Some(&FORMAT.to_string()) {
+            let cause = "It has the stored format of another release. Restart the proxies, of the newer release.";
+            return Err(self.shard.endpoint.unavailable(cause));
         }
         let register = format!(
             "WITH gone AS (DELETE FROM pgweave.proxies WHERE proxy <> $1 AND pg_try_advisory_xact_lock({0}, proxy)), \

@@ -8,12 +8,14 @@ pub mod census;
 mod deadlock;
 mod gate;
 mod gid;
+mod install;
 pub mod journal;
 mod lease;
 mod notifications;
 pub mod recovery;
 mod roster;
 mod shard;
+mod upgrade;
 mod wait_graph;
 
 use std::sync::Arc;

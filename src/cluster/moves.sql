@@ -1,4 +1,4 @@
--- What moves need on each shard, and what users call. Every start replaces these.
+-- What moves need on each shard, and what users call.
 
 -- Calls --------------------------------------------------------------------------------------------------------------
 
@@ -81,7 +81,6 @@ SELECT id, purpose, phase, source, target, rows_moved + rows_copied AS rows_done
         * (greatest(bytes_left - bytes_copied, 0)::float8 / nullif(bytes_done, 0))) END AS time_left,
     longest_pause, started, ended, detail
 FROM pgweave.jobs, LATERAL (SELECT bytes_moved + bytes_copied) done (bytes_done);
-GRANT SELECT ON pgweave.moves TO PUBLIC;
 
 -- Shards -------------------------------------------------------------------------------------------------------------
 
@@ -111,7 +110,6 @@ BEGIN
         CASE TG_OP WHEN 'INSERT' THEN ARRAY[NEW.ctid] WHEN 'DELETE' THEN ARRAY[OLD.ctid] ELSE ARRAY[OLD.ctid, NEW.ctid] END);
     RETURN NULL;
 END $$;
-REVOKE ALL ON FUNCTION pgweave.leave_trail FROM PUBLIC;
 
 -- The places that the calling query sees as written, and that the move has yet to look at.
 CREATE OR REPLACE FUNCTION pgweave.trodden(bigint, int) RETURNS SETOF tid LANGUAGE sql STABLE SECURITY DEFINER

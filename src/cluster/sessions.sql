@@ -1,5 +1,5 @@
 -- Stand-ins for the built-in functions that would show a pooled backend's state, and the view of clients.
--- The proxy leaves what they need in settings. Every start replaces these.
+-- The proxy leaves what they need in settings.
 
 -- Sequences ----------------------------------------------------------------------------------------------------------
 
@@ -87,7 +87,6 @@ CREATE OR REPLACE VIEW pgweave.clients AS
 SELECT id, login, address, state, statement, seconds * interval '1 second' AS running_for, shards, backends, may_cancel
 FROM pg_catalog.json_to_recordset(nullif(pg_catalog.current_setting('pgweave.clients', true), '')::json)
     AS rows (id int, login text, address text, state text, statement text, seconds float8, shards text[], backends int[], may_cancel boolean);
-GRANT SELECT ON pgweave.clients TO PUBLIC;
 
 -- It only asks. The proxy checks the right again.
 CREATE OR REPLACE FUNCTION pgweave.cancel_client(id int, disconnect boolean DEFAULT false) RETURNS boolean

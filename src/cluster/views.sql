@@ -1,5 +1,4 @@
 -- What users see of placements. The map is read here; the proxy leaves the shards' sizes in a setting.
--- Every start replaces these.
 
 CREATE OR REPLACE FUNCTION pgweave.stored_map() RETURNS jsonb LANGUAGE sql STABLE SECURITY DEFINER
 RETURN (SELECT placements::jsonb FROM pgweave.map);
@@ -82,8 +81,6 @@ LEFT JOIN (SELECT shard, sum(rows)::bigint, sum(bytes)::bigint FROM pgweave.size
     ON z.shard = s.n - 1
 WHERE s.name <> '';
 
-GRANT SELECT ON pgweave.ranges, pgweave.tables, pgweave.indexes, pgweave.shards TO PUBLIC;
-
 -- An index that is not global lies where its table does.
 CREATE OR REPLACE FUNCTION pgweave.placed_as(named regclass) RETURNS oid LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 SELECT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = named AND named NOT IN (SELECT relation_id FROM pgweave.placements())), named)
@@ -165,7 +162,6 @@ CREATE OR REPLACE VIEW pgweave.statements AS
 SELECT statement, login, calls, total_ms, total_ms / calls AS mean_ms, tier, one_shard_calls, shards_touched::float8 / calls AS mean_shards
 FROM pg_catalog.json_to_recordset(nullif(pg_catalog.current_setting('pgweave.statements', true), '')::json)
     AS rows (statement text, login text, calls bigint, total_ms float8, tier text, one_shard_calls bigint, shards_touched bigint);
-GRANT SELECT ON pgweave.statements TO PUBLIC;
 
 CREATE OR REPLACE FUNCTION pgweave.advise(named regclass)
 RETURNS TABLE (rank int, column_name text, distinct_values bigint, largest_share float8, one_shard_share float8, by_index_share float8,

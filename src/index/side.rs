@@ -16,7 +16,7 @@ pub fn create_side_sql(catalog: &Catalog, index: &GlobalIndex) -> String {
         format!("{} {}{}", collated(index, field, ""), key.class, if key.descending { " DESC" } else { "" })
     });
     let mut sql = format!(
-        "CREATE TABLE {side} ({}); CREATE {} INDEX {key} ON {side} ({}) {};",
+        "CREATE TABLE {side} ({}); ALTER TABLE {side} REPLICA IDENTITY FULL; CREATE {} INDEX {key} ON {side} ({}) {};",
         Vec::from_iter(columns).join(", "),
         if index.unique { "UNIQUE" } else { "" },
         Vec::from_iter(keys).join(", "),

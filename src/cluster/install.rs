@@ -1,0 +1,80 @@
+//! Creates the schema `pgweave` on one shard, or brings it up to date.
+//!
+//! Invariant: a shard that is up to date gets no DDL and no write. Any other changes in one transaction.
+
+use sha2::{Digest, Sha256};
+use tokio_postgres::Client;
+
+use crate::catalog::{Map, Snapshot};
+
+/// The first that was released.
+pub const OLDEST_FORMAT: i32 = 3;
+/// Of all that is stored on a shard.
+pub const FORMAT: i32 = OLDEST_FORMAT + MIGRATIONS.len() as i32;
+const TABLES: &str = include_str!("tables.sql");
+/// Each makes its format from the one before.
+const MIGRATIONS: [&str; 1] = [include_str!("tables_4.sql")];
+const FUNCTIONS: &str = concat!(
+    include_str!("functions.sql"),
+    include_str!("guard.sql"),
+    include_str!("indexes.sql"),
+    include_str!("read_schema.sql"),
+    include_str!("views.sql"),
+    include_str!("moves.sql"),
+    include_str!("sessions.sql"),
+    include_str!("rights.sql")
+);
+
+/// Of the functions' source, whose own digest is `$1`, and of what the shard has, so that a change by hand is undone.
+const DIGEST: &str = r"(
+    SELECT sha256($1 || convert_to(string_agg(part, '' ORDER BY part COLLATE ucs_basic), 'UTF8')) FROM (
+        SELECT proname || prosrc FROM pg_proc WHERE pronamespace = 'pgweave'::regnamespace AND proname !~ '^generated_|_\d+$'
+        UNION ALL SELECT relname FROM pg_class WHERE relnamespace = 'pgweave'::regnamespace AND relkind = 'v') parts (part))";
+/// Users' event triggers are meant for users' DDL.
+const MUTE_EVENT_TRIGGERS: &str = "
+    SELECT set_config('session_replication_role', 'replica', true)
+    WHERE EXISTS (SELECT FROM pg_event_trigger) AND has_parameter_privilege('session_replication_role', 'SET')";
+
+/// `None` if the shard lacks the schema.
+pub async fn format_of(client: &Client) -> anyhow::Result<Option<i32>> {
+    let has = async |table: &str| {
+        let sql = "SELECT to_regclass('pgweave.' || $1) IS NOT NULL";
+        client.query_one(sql, &[&table]).await?.try_get::<_, bool>(0)
+    };
+    Ok(if has("installation").await? {
+        Some(client.query_one("SELECT format FROM pgweave.installation", &[]).await?.try_get(0)?)
+    } else if has("jobs").await? {
+        Some(OLDEST_FORMAT)
+    } else {
+        has("identity").await?.then_some(OLDEST_FORMAT - 1)
+    })
+}
+
+/// The shard must have no schema `pgweave`, or a format from [`OLDEST_FORMAT`] to [`FORMAT`].
+pub(super) async fn update(client: &Client) -> anyhow::Result<()> {
+    let format = format_of(client).await?;
+    client.batch_execute(&format!("BEGIN; {MUTE_EVENT_TRIGGERS}")).await?;
+    let outcome = update_from(client, format).await;
+    let ended = client.batch_execute(if outcome.is_ok() { "COMMIT" } else { "ROLLBACK" }).await;
+    outcome.and(ended.map_err(Into::into))
+}
+
+async fn update_from(client: &Client, format: Option<i32>) -> anyhow::Result<()> {
+    if format.is_none() {
+        client.batch_execute(TABLES).await?;
+        let (map, snapshot) = (serde_json::to_string(&Map::default())?, serde_json::to_string(&Snapshot::default())?);
+        client.execute("INSERT INTO pgweave.map VALUES (0, $1, $2)", &[&map, &snapshot]).await?;
+    }
+    for (migration, next) in MIGRATIONS.iter().zip(OLDEST_FORMAT + 1..).filter(|&(_, next)| Some(next) > format) {
+        client.batch_execute(migration).await?;
+        client.execute("UPDATE pgweave.installation SET format = $1, digest = ''", &[&next]).await?;
+        client.execute("UPDATE pgweave.identity SET format = $1", &[&next]).await?;
+    }
+    let source = Sha256::digest(FUNCTIONS).to_vec();
+    let is_current = format!("SELECT FROM pgweave.installation WHERE digest = {DIGEST}");
+    if client.query_opt(&is_current, &[&source]).await?.is_none() {
+        client.batch_execute(FUNCTIONS).await?;
+        client.execute(&format!("UPDATE pgweave.installation SET digest = {DIGEST}"), &[&source]).await?;
+    }
+    Ok(client.batch_execute("SELECT pgweave.reset_rights()").await?)
+}

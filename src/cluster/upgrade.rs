@@ -1,0 +1,103 @@
+//! Migrates a cluster that an earlier release has left, however that release stopped.
+//!
+//! Invariant: no shard is migrated while an earlier release's proxy uses it, or has a transaction prepared on it. Such a
+//! transaction holds locks that the migration needs, and may have changed the map.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
+
+use super::install::{self, FORMAT};
+use super::{Gid, lock};
+use crate::backend::Endpoint;
+use crate::sql::{quote_literal, quote_name};
+
+const ASK_AGAIN: Duration = Duration::from_millis(50);
+/// The backends of a proxy that was killed can hold locks, and prepare a transaction, until their statements end.
+const ATTEMPTS: usize = 10;
+
+pub(super) struct Member<'a> {
+    pub endpoint: &'a Endpoint,
+    pub client: &'a Client,
+    pub id: usize,
+    pub format: i32,
+}
+
+/// `members` are all of the cluster's shards. It can be repeated after a crash.
+pub(super) async fn migrate(members: &[Member<'_>], cluster_id: &str) -> anyhow::Result<()> {
+    let outdated = || members.iter().filter(|member| member.format < FORMAT);
+    for member in outdated() {
+        member.await_no_proxy().await?;
+    }
+    for member in outdated() {
+        let name = member.endpoint.name();
+        tracing::info!(shard = name, "migrating from stored format {} to {FORMAT}", member.format);
+        member.migrate(members, cluster_id).await.with_context(|| format!("cannot migrate shard \"{name}\""))?;
+    }
+    Ok(())
+}
+
+impl Member<'_> {
+    /// A shard drops the connection of a proxy that has gone silent, so that is waited for.
+    async fn await_no_proxy(&self) -> anyhow::Result<()> {
+        let sql = "SELECT FROM pg_locks WHERE locktype = 'advisory' AND classid = $1::int::oid \
+                   AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) LIMIT 1";
+        let deadline = Instant::now() + self.endpoint.timeout * 2;
+        while self.client.query_opt(sql, &[&lock::PROXY]).await?.is_some() {
+            ensure!(
+                Instant::now() < deadline,
+                "a proxy of an earlier release is using shard \"{}\"; stop them all, since the stored format changes",
+                self.endpoint.name()
+            );
+            tokio::time::sleep(ASK_AGAIN).await;
+        }
+        Ok(())
+    }
+
+    async fn migrate(&self, members: &[Member<'_>], cluster_id: &str) -> anyhow::Result<()> {
+        let is_locked = |error: &anyhow::Error| {
+            error.downcast_ref().and_then(tokio_postgres::Error::code) == Some(&SqlState::LOCK_NOT_AVAILABLE)
+        };
+        self.client.batch_execute("SET lock_timeout = '2s'").await?;
+        let mut outcome = Ok(());
+        for _ in 0..ATTEMPTS {
+            self.finish_prepared(members, cluster_id).await?;
+            outcome = install::update(self.client).await;
+            if !outcome.as_ref().is_err_and(is_locked) {
+                break;
+            }
+        }
+        self.client.batch_execute("SET lock_timeout = 0").await?;
+        outcome.map_err(|error| match is_locked(&error) {
+            true => {
+                error.context("a transaction holds a lock; look in pg_stat_activity and pg_prepared_xacts, and end it")
+            }
+            false => error,
+        })
+    }
+
+    /// As recovery would: the decider is asked to record "not committed", and whichever row stands is obeyed.
+    async fn finish_prepared(&self, members: &[Member<'_>], cluster_id: &str) -> anyhow::Result<()> {
+        let list = "SELECT gid, CASE WHEN current_setting('is_superuser') = 'off' THEN owner::text END \
+                    FROM pg_prepared_xacts WHERE database = current_database()";
+        let decide = "INSERT INTO pgweave.decisions (gid, committed, decided) VALUES ($1, false, clock_timestamp()) \
+                      ON CONFLICT (gid) DO UPDATE SET committed = decisions.committed RETURNING committed";
+        for row in self.client.query(list, &[]).await? {
+            let (name, owner): (&str, Option<&str>) = (row.try_get(0)?, row.try_get(1)?);
+            let Some(gid) = Gid::parse(name, cluster_id) else { continue };
+            let decider = members.iter().find(|member| member.id == gid.decider.index());
+            let decider = decider.context("a shard that knows a transaction's outcome is missing from [[shards]]")?;
+            let committed: bool = decider.client.query_one(decide, &[&gid.as_str()]).await?.try_get(0)?;
+            // Only a superuser can finish another role's transaction.
+            self.client.batch_execute(&format!("SET ROLE {}", owner.map_or("NONE".into(), quote_name))).await?;
+            let verb = if committed { "COMMIT" } else { "ROLLBACK" };
+            let finished = self.client.batch_execute(&format!("{verb} PREPARED {}", quote_literal(name))).await;
+            self.client.batch_execute("RESET ROLE").await?;
+            finished?;
+            tracing::info!(shard = self.endpoint.name(), %gid, committed, "finished a prepared transaction");
+        }
+        Ok(())
+    }
+}
