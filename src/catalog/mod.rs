@@ -12,6 +12,7 @@ mod index;
 mod map;
 mod parts;
 mod reconcile;
+mod restore;
 mod rules;
 mod snapshot;
 mod staging;
@@ -30,7 +31,9 @@ pub use family::{TenantTie, Tie};
 pub use index::GlobalIndex;
 pub use map::{Group, Job, Layout, Map};
 pub use reconcile::{Changes, Need, Request, Spread, reconcile};
-pub use snapshot::{Column, ForeignKey, Function, Guard, RelationKind, Schema, ShardOids, Snapshot, Trigger, Type};
+pub use snapshot::{
+    Column, ForeignKey, Function, Guard, Origin, RelationKind, Schema, ShardOids, Snapshot, Trigger, Type,
+};
 pub use table::{Placement, Table};
 pub use transit::{PartSet, Transit, bits_sql};
 

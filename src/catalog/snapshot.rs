@@ -7,11 +7,26 @@ use serde::{Deserialize, Serialize};
 
 use crate::wire::Oid;
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub schema: Schema,
     /// By shard id.
     pub oids: Vec<ShardOids>,
+    /// By shard id.
+    #[serde(default)]
+    pub origins: BTreeMap<u16, Origin>,
+    /// This proxy has read a restored shard's OIDs, and the shards still store the old ones.
+    #[serde(skip)]
+    pub is_unsaved: bool,
+}
+
+/// The database that a shard's OIDs were read from. A standby has its primary's, and a restored dump has another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// A hash of the system identifier.
+    pub server: i64,
+    /// The OID of `pgweave.map`.
+    pub map: Oid,
 }
 
 /// The OIDs that one shard has for the users' types and relations, by kind and name.

@@ -12,8 +12,8 @@ pub const OLDEST_FORMAT: i32 = 3;
 /// Of all that is stored on a shard.
 pub const FORMAT: i32 = OLDEST_FORMAT + MIGRATIONS.len() as i32;
 const TABLES: &str = include_str!("tables.sql");
-/// Each makes its format from the one before.
-const MIGRATIONS: [&str; 1] = [include_str!("tables_4.sql")];
+/// Each makes its format from the one before: a script that runs before the functions are replaced, and one after.
+const MIGRATIONS: [(&str, &str); 1] = [(include_str!("tables_4.sql"), include_str!("tables_4_after.sql"))];
 const FUNCTIONS: &str = concat!(
     include_str!("functions.sql"),
     include_str!("guard.sql"),
@@ -22,6 +22,7 @@ const FUNCTIONS: &str = concat!(
     include_str!("views.sql"),
     include_str!("moves.sql"),
     include_str!("sessions.sql"),
+    include_str!("restore.sql"),
     include_str!("rights.sql")
 );
 
@@ -65,8 +66,9 @@ async fn update_from(client: &Client, format: Option<i32>) -> anyhow::Result<()>
         let (map, snapshot) = (serde_json::to_string(&Map::default())?, serde_json::to_string(&Snapshot::default())?);
         client.execute("INSERT INTO pgweave.map VALUES (0, $1, $2)", &[&map, &snapshot]).await?;
     }
-    for (migration, next) in MIGRATIONS.iter().zip(OLDEST_FORMAT + 1..).filter(|&(_, next)| Some(next) > format) {
-        client.batch_execute(migration).await?;
+    let pending = || MIGRATIONS.iter().zip(OLDEST_FORMAT + 1..).filter(|&(_, next)| Some(next) > format);
+    for ((before, _), next) in pending() {
+        client.batch_execute(before).await?;
         client.execute("UPDATE pgweave.installation SET format = $1, digest = ''", &[&next]).await?;
         client.execute("UPDATE pgweave.identity SET format = $1", &[&next]).await?;
     }
@@ -75,6 +77,9 @@ async fn update_from(client: &Client, format: Option<i32>) -> anyhow::Result<()>
     if client.query_opt(&is_current, &[&source]).await?.is_none() {
         client.batch_execute(FUNCTIONS).await?;
         client.execute(&format!("UPDATE pgweave.installation SET digest = {DIGEST}"), &[&source]).await?;
+    }
+    for ((_, after), _) in pending() {
+        client.batch_execute(after).await?;
     }
     Ok(client.batch_execute("SELECT pgweave.reset_rights()").await?)
 }

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
@@ -17,6 +18,7 @@ use super::install::FORMAT;
 use super::shard::OWN_SETTINGS;
 use super::{Cluster, Interrupt, Shard, bootstrap, lock, recovery};
 use crate::backend::{Connection, Endpoint, Settings};
+use crate::catalog::{Map, Origin};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::ShardId;
 use crate::wire::{Oid, Row};
@@ -132,7 +134,14 @@ impl Keeper<'_> {
         let lease = &self.shard.lease;
         let mut connection = self.connect().await?;
         self.acquire(&mut connection).await?;
-        let heartbeat = format!("SELECT pg_try_advisory_xact_lock_shared({}, 1)", lock::CATALOG);
+        // Nothing is written before this, since a restore may still be loading pgweave's own tables.
+        let origin = self.verify(&mut connection).await?;
+        self.register(&mut connection).await?;
+        let heartbeat = format!(
+            "SELECT pg_try_advisory_xact_lock_shared({}, 1), to_regclass('pgweave.map')::oid = {}",
+            lock::CATALOG,
+            origin.map
+        );
         lease.revoke();
         loop {
             if lease.revoked.load(Ordering::Acquire) {
@@ -141,7 +150,13 @@ impl Keeper<'_> {
                 recovery::settle(self.cluster, self.id).await?;
             }
             let asked = Instant::now();
-            if !is_true(&self.ask(&mut connection, &heartbeat, &[]).await?) {
+            let answer = self.ask(&mut connection, &heartbeat, &[]).await?;
+            // `pg_restore --clean` ends no connection. A move may publish a catalog that it read before the restore.
+            if !is_true(&answer, 1) || self.cluster.catalog().origin(self.id).is_some_and(|known| known != origin) {
+                self.shard.endpoint.sever();
+                return Err(self.shard.endpoint.unavailable("It is being restored."));
+            }
+            if !is_true(&answer, 0) {
                 self.yield_to_ddl(&mut connection).await?;
                 continue;
             }
@@ -192,7 +207,10 @@ impl Keeper<'_> {
         self.ask(&mut connection, &settings.change_from(&Settings::default(), false).unwrap_or_default(), &[]).await?;
 
         let identity = "SELECT cluster_id || ':' || shard_id, format FROM pgweave.identity";
-        let identity = self.ask(&mut connection, identity, &[]).await?;
+        let identity = self.ask(&mut connection, identity, &[]).await.map_err(|error| match error.is_in("42") {
+            true => self.shard.endpoint.unavailable(format!("It may be being restored: {}.", error.message())),
+            false => error,
+        })?;
         let field = |index| identity.first().and_then(|row| row.text(index));
         if field(0) != Some(&format!("{}:{}", self.cluster.id, self.id.0)) {
             return Err(self.shard.endpoint.unavailable("Its address now leads to another database."));
@@ -201,6 +219,46 @@ impl Keeper<'_> {
             let cause = "It has the stored format of another release. Restart the proxies, of the newer release.";
             return Err(self.shard.endpoint.unavailable(cause));
         }
+        Ok(connection)
+    }
+
+    /// Makes sure that the catalog describes the shard, which a restore may have changed.
+    async fn verify(&mut self, connection: &mut Connection) -> Result<Origin> {
+        let (catalog, id, endpoint) = (self.cluster.catalog(), self.id, &self.shard.endpoint);
+        let read =
+            "SELECT pgweave.origin(), pgweave.read_oids(), (SELECT placements FROM pgweave.map WHERE version < $1)";
+        let rows = self.ask(connection, read, &[&catalog.version.to_string()]).await?;
+        let (origin, oids) = (json(&rows, 0)?, json(&rows, 1)?);
+        let is_behind = catalog.shards().contains(id) && rows.first().is_some_and(|row| row.value(2).is_some());
+        if is_behind && !json::<Map>(&rows, 2)?.places_like(&catalog.map) {
+            return Err(endpoint.unavailable(
+                "It has been put back to before a change of the shard map, so its rows are not where they are sought. \
+                 Restore every shard to the same moment, and restart the proxies.",
+            ));
+        }
+        if !catalog.is_restored(id, origin, &oids) {
+            return Ok(origin);
+        }
+        let restoring =
+            "SELECT true FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pg_restore'";
+        if is_true(&self.ask(connection, restoring, &[]).await?, 0) {
+            return Err(endpoint.unavailable("It is being restored."));
+        }
+        let rows = self.ask(connection, "SELECT pgweave.read_oids(), pgweave.read_schema()", &[]).await?;
+        let (oids, schema) = (json(&rows, 0)?, json(&rows, 1)?);
+        if let Some(missing) = catalog.missing_from(&schema) {
+            return Err(endpoint.unavailable(format!(
+                "It has been restored, and lacks {missing}. Let the restore finish, or create that directly on the shard."
+            )));
+        }
+        self.ask(connection, "SELECT pgweave.reset_rights()", &[]).await?;
+        let revised = self.cluster.revise(|catalog| catalog.with_restored(id, origin, &oids, &schema));
+        revised.map_err(|error| endpoint.unavailable(format!("It has been restored, and {}.", error.message())))?;
+        tracing::info!(shard = endpoint.name(), "the shard has been restored or upgraded; its OIDs were read again");
+        Ok(origin)
+    }
+
+    async fn register(&mut self, connection: &mut Connection) -> Result<()> {
         let register = format!(
             "WITH gone AS (DELETE FROM pgweave.proxies WHERE proxy <> $1 AND pg_try_advisory_xact_lock({0}, proxy)), \
                   quiet AS (DELETE FROM pgweave.waits WHERE seen < now() - interval '1 hour') \
@@ -208,8 +266,7 @@ impl Keeper<'_> {
              ON CONFLICT DO NOTHING",
             lock::PROXY
         );
-        self.ask(&mut connection, &register, &[&self.cluster.proxy.to_string(), &self.cluster.secret]).await?;
-        Ok(connection)
+        self.ask(connection, &register, &[&self.cluster.proxy.to_string(), &self.cluster.secret]).await.map(drop)
     }
 
     async fn ask(&mut self, connection: &mut Connection, sql: &str, arguments: &[&str]) -> Result<Vec<Row>> {
@@ -268,8 +325,13 @@ impl Keeper<'_> {
     }
 }
 
-fn is_true(rows: &[Row]) -> bool {
-    rows.first().and_then(|row| row.text(0)) == Some("t")
+fn is_true(rows: &[Row], column: usize) -> bool {
+    rows.first().and_then(|row| row.text(column)) == Some("t")
+}
+
+fn json<T: DeserializeOwned>(rows: &[Row], column: usize) -> Result<T> {
+    serde_json::from_slice(rows.first().and_then(|row| row.value(column)).unwrap_or_default())
+        .map_err(SqlError::internal)
 }
 
 /// While one lives, no statement starts.

@@ -113,6 +113,17 @@ impl Cluster {
         }
     }
 
+    /// Replaces the catalog with what `change` makes of it, which has the same version.
+    fn revise(&self, change: impl Fn(&Catalog) -> crate::error::Result<Catalog>) -> crate::error::Result<()> {
+        loop {
+            let current = self.catalog();
+            let found = self.catalog.compare_and_swap(&current, Arc::new(change(&current)?));
+            if Arc::ptr_eq(&found, &current) {
+                return Ok(());
+            }
+        }
+    }
+
     pub fn publish(&self, catalog: Arc<Catalog>) {
         self.catalog.rcu(|current| if catalog.version > current.version { catalog.clone() } else { current.clone() });
     }

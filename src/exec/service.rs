@@ -104,10 +104,17 @@ impl Service {
         Ok(())
     }
 
-    /// Finishes or undoes the long jobs that a crash has cut short.
+    /// Finishes or undoes the long jobs that a crash has cut short, and stores the OIDs of restored shards.
     async fn look_after(self: Arc<Self>) {
-        let mut executor = Executor::new(self, Role::Own, Output::muted());
+        let mut executor = Executor::new(self.clone(), Role::Own, Output::muted());
         loop {
+            let is_whole = || self.cluster.shard_ids().all(|id| self.cluster.shard(id).lease.is_up());
+            if self.cluster.catalog().snapshot.is_unsaved
+                && is_whole()
+                && let Err(error) = executor.catch_up().await
+            {
+                tracing::warn!("cannot yet store the catalog of a restored shard: {error}");
+            }
             executor.txn.start_statement();
             if let Err(error) = executor.sweep_builds().await {
                 tracing::warn!("cannot yet clear away an index's build: {}", error.message());

@@ -184,9 +184,9 @@ impl Transaction {
     pub(super) async fn enlist(&mut self, shard: ShardId, aside: bool) -> Result<()> {
         let lease = &self.cluster.shard(shard).lease;
         if !lease.is_held(self.now) {
-            let version = self.cluster.catalog().version;
+            let known = self.cluster.catalog().id;
             Box::pin(self.activity.interruptible(lease.regain())).await??;
-            if self.cluster.catalog().version != version {
+            if self.cluster.catalog().id != known {
                 return Err(crate::cluster::Interrupt::Moved.error());
             }
         }

@@ -67,7 +67,8 @@ impl Mover {
                 sql += &format!(
                     "CREATE FUNCTION {function}(text, text, text, text[]) RETURNS SETOF record LANGUAGE plpgsql SECURITY DEFINER \
                      SET search_path = pg_catalog, \"$user\", public, pg_temp SET row_security = off SET xmloption = content \
-                     SET jit = off SET enable_seqscan = off {STYLES} AS {}; {}",
+                     SET jit = off SET enable_seqscan = off {STYLES} AS {}; \
+                     GRANT EXECUTE ON FUNCTION {function} TO PUBLIC; {}",
                     quote_literal(&body),
                     hand_over_sql(&format!("{function}(text, text, text, text[])"), &table.owner)
                 );

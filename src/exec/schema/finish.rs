@@ -11,8 +11,23 @@ use crate::wire::{Arguments, Formats};
 
 impl Executor {
     /// Keeps the new catalog for COMMIT.
-    pub async fn finish_ddl(&mut self, base: &Catalog, mut changes: Changes) -> Result<()> {
+    pub async fn finish_ddl(&mut self, base: &Catalog, changes: Changes) -> Result<()> {
         let snapshot = self.read_snapshot(base).await?;
+        if let Some(&oid) = base.recreated_tables(&snapshot)?.first() {
+            let name = snapshot.schema.relations.iter().find(|each| each.oid == oid).map_or("", |each| &each.name);
+            let message = format!("table \"{name}\" was dropped and created again directly on the home shard");
+            return Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+                .hint("Restart a proxy, which takes it in. Then run the statement again."));
+        }
+        self.follow_schema(base, snapshot, changes).await
+    }
+
+    pub(super) async fn follow_schema(
+        &mut self,
+        base: &Catalog,
+        snapshot: Arc<Snapshot>,
+        mut changes: Changes,
+    ) -> Result<()> {
         let (mut new, notices) = self.reconcile(base, snapshot, &mut changes).await?;
         if changes.is_online {
             new = self.stage(base, new).await?;
@@ -67,13 +82,13 @@ impl Executor {
         Ok(rows.first().and_then(|row| row.text(0)).unwrap_or_default().into())
     }
 
-    async fn read_snapshot(&mut self, base: &Catalog) -> Result<Arc<Snapshot>> {
+    pub(super) async fn read_snapshot(&mut self, base: &Catalog) -> Result<Arc<Snapshot>> {
         let (shards, mut snapshot) = (base.shards(), Snapshot::default());
         for shard in shards.iter() {
             // The savepoint lets go of the locks that reading definitions takes.
             let schema = if shard == ShardId::HOME { ", pgweave.read_schema()" } else { "" };
             let sql = format!(
-                "SAVEPOINT pgweave_read; SELECT pgweave.read_oids(){schema}; ROLLBACK TO pgweave_read; RELEASE pgweave_read"
+                "SAVEPOINT pgweave_read; SELECT pgweave.read_oids(), pgweave.origin(){schema}; ROLLBACK TO pgweave_read; RELEASE pgweave_read"
             );
             self.txn.request(shard)?.query(&sql);
         }
@@ -81,7 +96,9 @@ impl Executor {
             snapshot.oids.resize_with(shard.index(), Default::default);
             let row = rows.first().ok_or_else(|| SqlError::internal("no schema was read"))?;
             snapshot.oids.push(serde_json::from_slice(row.value(0).unwrap_or_default()).map_err(SqlError::internal)?);
-            if let Some(schema) = row.value(1) {
+            let origin = serde_json::from_slice(row.value(1).unwrap_or_default()).map_err(SqlError::internal)?;
+            snapshot.origins.insert(shard.0, origin);
+            if let Some(schema) = row.value(2) {
                 snapshot.schema = serde_json::from_slice(schema).map_err(SqlError::internal)?;
             }
         }

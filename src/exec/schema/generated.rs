@@ -19,13 +19,15 @@ impl Executor {
     /// Only what differs is touched, so that other tables are not locked.
     pub(super) async fn install_generated(&mut self, old: &Catalog, new: &Catalog) -> Result<()> {
         let rights = |catalog: &Catalog, index: &GlobalIndex| Some(rights_sql(index, catalog.table(index.table)?));
-        let mut sides = String::new();
+        // A restore applies the new database's default privileges, and may bring back an earlier generated function.
+        let (mut sides, is_restored) = (String::new(), old.snapshot.is_unsaved);
         for index in new.indexes() {
             let was = old.index(index.id);
             sides.extend(was.is_none().then(|| create_side_sql(new, index)));
-            sides.extend(rights(new, index).filter(|sql| was.and_then(|was| rights(old, was)).as_ref() != Some(sql)));
+            let granted = was.filter(|_| !is_restored).and_then(|was| rights(old, was));
+            sides.extend(rights(new, index).filter(|sql| granted.as_ref() != Some(sql)));
         }
-        let outdated = outdated(new, false);
+        let outdated = outdated(new, is_restored);
         let is_gone =
             |table: &Arc<Table>| new.table(table.oid).is_none() && table.placement != crate::catalog::Placement::Local;
         if sides.is_empty()

@@ -1,6 +1,8 @@
-//! Brings the stored catalog up to date when a proxy starts.
+//! Brings the stored catalog up to date when a proxy starts, and after a restore.
 
 use std::sync::Arc;
+
+use futures_util::future::join_all;
 
 use crate::catalog::{self, Catalog, Changes, Need, Placement, RelationKind, Snapshot, Table};
 use crate::cluster::recovery;
@@ -17,9 +19,12 @@ const ADVANCE_SEQUENCE: &str = "SELECT setval(seqrelid, $2) FROM pg_sequence WHE
                                 AND (($2::bigint - pg_sequence_last_value(seqrelid)::numeric) * seqincrement > 0) IS NOT FALSE";
 
 impl Executor {
-    /// At start-up: takes in new shards, rules of the shard map, and whatever was changed directly on the home shard.
+    /// Takes in new and restored shards, rules of the shard map, and whatever was changed directly on the home shard.
     pub async fn catch_up(&mut self) -> anyhow::Result<()> {
-        let known = self.txn.cluster.catalog();
+        // Taking a lease can replace the catalog. A shard that is down is noticed below.
+        let cluster = self.txn.cluster.clone();
+        join_all(cluster.shard_ids().map(|id| cluster.shard(id).lease.regain())).await;
+        let known = cluster.catalog();
         self.txn.start_statement();
         self.txn.settings.set("lock_timeout", Some(START_LOCK_TIMEOUT), true);
         let outcome = self.try_catching_up().await;
@@ -33,14 +38,23 @@ impl Executor {
         {
             return Err(error.into());
         }
-        tracing::warn!("starting from the stored catalog: {}", error.message());
+        tracing::warn!("keeping to the stored catalog: {}", error.message());
         Ok(())
     }
 
     async fn try_catching_up(&mut self) -> Result<()> {
         let stored = self.begin_ddl().await?;
-        let base = Box::pin(self.adopt_shards(&stored)).await?;
-        self.finish_ddl(&base, Changes::default()).await?;
+        let mut base = Box::pin(self.adopt_shards(&stored)).await?;
+        let (snapshot, mut changes) = (self.read_snapshot(&base).await?, Changes::default());
+        let recreated = base.recreated_tables(&snapshot)?;
+        if !recreated.is_empty() {
+            // They keep their placements. Their rows are sent to where they belong, and indexed anew.
+            base = Arc::new(Catalog::new(base.version, base.map.clone(), snapshot.clone())?);
+            for table in recreated.into_iter().filter_map(|oid| base.table(oid)) {
+                changes.retyped.extend(table.columns.iter().map(|column| (table.oid, column.number)));
+            }
+        }
+        self.follow_schema(&base, snapshot, changes).await?;
         let same = |draft: &Arc<Draft>| draft.catalog.map == stored.map && draft.catalog.snapshot == stored.snapshot;
         if self.txn.state.draft.as_ref().is_some_and(same) {
             self.txn.rollback().await;
@@ -79,7 +93,7 @@ impl Executor {
             .await?;
         let schema = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default())
             .map_err(SqlError::internal)?;
-        let snapshot = Arc::new(Snapshot { schema, oids: Vec::new() });
+        let snapshot = Arc::new(Snapshot { schema, ..Snapshot::default() });
         let found = Catalog::new(stored.version, map.clone(), snapshot.clone())?;
         let mut copies = Vec::new();
         for table in found.tables().filter(|table| table.kind == RelationKind::Table) {

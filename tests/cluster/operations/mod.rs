@@ -4,6 +4,7 @@ mod dump;
 mod failover;
 mod managed;
 mod monitoring;
+mod restore;
 mod signals;
 mod tls;
 

@@ -1,0 +1,1 @@
+-- The part of the migration to format 4 that needs the new functions. It runs once, in the same transaction.
