@@ -16,7 +16,7 @@ use tokio::io::AsyncWrite;
 
 use super::socket::Stream;
 use super::statement::Prepared;
-use super::{BackendKey, Endpoint, Login, Meter, Settings, ShardSql};
+use super::{BackendKey, Credential, Endpoint, Login, Meter, Settings, ShardSql};
 use crate::config::Address;
 use crate::error::{Result, SqlError};
 use crate::wire::{Arguments, Formats, Frame, FrameBuffer, Oid, Row, Tag, put, read_error};
@@ -199,6 +199,11 @@ impl Connection {
 
     pub fn run_text(&mut self, sql: &str, arguments: &[&str]) {
         self.run(&ShardSql::once(sql, Vec::new()), &Arguments::text(arguments));
+    }
+
+    /// Queues a statement whose `$1` is the credential. It is unnamed, since a client could replace a named one.
+    pub fn run_with(&mut self, credential: &Credential, sql: &str, rest: &[&str]) {
+        self.run(&ShardSql::once(sql, Vec::new()), &credential.arguments(rest));
     }
 
     /// Queues a Parse unless the backend has the statement. `local_oid` turns the home shard's OIDs into this one's.

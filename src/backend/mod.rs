@@ -1,6 +1,7 @@
 //! Connections to one shard, and their pools. Knows nothing of other shards, or of what a statement means.
 
 mod connection;
+mod credential;
 mod endpoint;
 mod login;
 mod meter;
@@ -11,6 +12,7 @@ mod socket;
 mod statement;
 
 pub use connection::{Connection, Reply};
+pub use credential::Credential;
 pub use endpoint::{BackendKey, Endpoint};
 pub use login::Login;
 pub use meter::Meter;

@@ -1,10 +1,11 @@
 -- pgweave's functions on each shard. They hold no data, and a start replaces them if they differ.
 -- Clients' roles can call them, so each that runs with its owner's rights asks for a proxy's secret or is harmless.
 
-CREATE OR REPLACE FUNCTION pgweave.authorize(secret text) RETURNS void
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+-- A secret is a point so that no log can show it: see backend/credential.rs.
+CREATE OR REPLACE FUNCTION pgweave.authorize(secret point) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM pgweave.proxies WHERE secret_hash = sha256(convert_to(secret, 'UTF8'))) THEN
+    IF NOT EXISTS (SELECT FROM pgweave.proxies WHERE secret_hash = sha256(point_send(secret))) THEN
         RAISE insufficient_privilege USING MESSAGE = 'this function is for pgweave''s own use';
     END IF;
 END $$;
@@ -26,13 +27,13 @@ END $$;
 -- Commit -------------------------------------------------------------------------------------------------------------
 
 -- The gid ends in the hash of `token`, so only the proxy that made a gid can decide to commit it.
-CREATE OR REPLACE FUNCTION pgweave.decide(prefix text, token text) RETURNS void
+CREATE OR REPLACE FUNCTION pgweave.decide(token point, prefix text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'local', true);
     END IF;
-    INSERT INTO pgweave.decisions VALUES (prefix || left(encode(sha256(convert_to(token, 'UTF8')), 'hex'), 32), true, clock_timestamp());
+    INSERT INTO pgweave.decisions VALUES (prefix || left(encode(sha256(point_send(token)), 'hex'), 32), true, clock_timestamp());
 END $$;
 
 -- Catches the error so that a busy gate does not fill the server's log.
@@ -199,7 +200,7 @@ CREATE OR REPLACE FUNCTION pgweave.map_version() RETURNS bigint LANGUAGE sql SEC
 RETURN (SELECT version FROM pgweave.map);
 
 -- An empty `new_snapshot` leaves the one that is there.
-CREATE OR REPLACE FUNCTION pgweave.store_map(secret text, new_version bigint, new_placements text, new_snapshot text)
+CREATE OR REPLACE FUNCTION pgweave.store_map(secret point, new_version bigint, new_placements text, new_snapshot text)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pgweave.authorize(secret);
@@ -209,7 +210,7 @@ BEGIN
 END $$;
 
 -- Rows that move between shards fire no trigger and no cascade.
-CREATE OR REPLACE FUNCTION pgweave.set_moving(secret text, moving boolean) RETURNS void
+CREATE OR REPLACE FUNCTION pgweave.set_moving(secret point, moving boolean) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pgweave.authorize(secret);
@@ -242,7 +243,7 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgweave.take_changes(secret text, most int) RETURNS TABLE (relation oid, old text, new text)
+CREATE OR REPLACE FUNCTION pgweave.take_changes(secret point, most int) RETURNS TABLE (relation oid, old text, new text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pgweave.authorize(secret);
@@ -254,7 +255,7 @@ BEGIN
 END $$;
 
 -- A reference table's own triggers fire on the home shard only; the other copies get the outcome.
-CREATE OR REPLACE FUNCTION pgweave.set_reference(secret text, relation text, reference boolean, firing json) RETURNS void
+CREATE OR REPLACE FUNCTION pgweave.set_reference(secret point, relation text, reference boolean, firing json) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target regclass := relation;

@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use sha2::{Digest, Sha256};
-
 use super::Cluster;
+use crate::backend::Credential;
 use crate::placement::ShardId;
 
 /// `pgweave:CLUSTER:DECIDER:BACKEND:PROXY:HASH`, and on each shard `:SHARD` after it, since shards may share a server.
@@ -21,9 +20,9 @@ const HASH_LENGTH: usize = 32;
 
 impl Gid {
     /// A new name, and the token that `pgweave.decide` asks for.
-    pub fn new(cluster: &Cluster, decider: ShardId, backend: i32) -> (Self, String) {
-        let token = random_hex();
-        let hash: String = Sha256::digest(&token).iter().map(|byte| format!("{byte:02x}")).collect();
+    pub fn new(cluster: &Cluster, decider: ShardId, backend: i32) -> (Self, Credential) {
+        let token = Credential::random();
+        let hash = token.digest();
         let text = format!("pgweave:{}:{}:{backend}:{}:{}", cluster.id, decider.0, cluster.proxy, &hash[..HASH_LENGTH]);
         (Self { text, decider, backend, proxy: cluster.proxy }, token)
     }

@@ -83,7 +83,7 @@ DO $$ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgweave.take_strays(secret text, most int) RETURNS TABLE (relation oid, content text)
+CREATE OR REPLACE FUNCTION pgweave.take_strays(secret point, most int) RETURNS TABLE (relation oid, content text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pgweave.authorize(secret);
@@ -121,7 +121,7 @@ END $$;
 
 -- `belongs` is true of the rows that may stay; NULL removes the guard. With `keys`, only an UPDATE of those columns is
 -- watched, and only for a move; with `*`, an INSERT too. With an empty `keys`, every new row is.
-CREATE OR REPLACE FUNCTION pgweave.set_guard(secret text, relation text, belongs text, keys text, replace boolean)
+CREATE OR REPLACE FUNCTION pgweave.set_guard(secret point, relation text, belongs text, keys text, replace boolean)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     target regclass := relation;

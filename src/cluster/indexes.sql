@@ -2,14 +2,14 @@
 
 -- The proxy's own SQL, with the rights of its own login. That SQL must run no user's code, so it must not query a user's
 -- table: even planning can run the functions in its indexes.
-CREATE OR REPLACE FUNCTION pgweave.run(secret text, script text) RETURNS void
+CREATE OR REPLACE FUNCTION pgweave.run(secret point, script text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM pgweave.authorize(secret);
     EXECUTE script;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgweave.read(secret text, query text, given text[]) RETURNS SETOF record
+CREATE OR REPLACE FUNCTION pgweave.read(secret point, query text, given text[]) RETURNS SETOF record
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC SET lc_monetary = 'C' SET bytea_output = hex AS $$
 BEGIN
@@ -52,7 +52,7 @@ END $$;
 
 -- Triggers do not fire in the order of the changes. So the first call lets equal entries cancel out, and leaves
 -- TRUNCATEs first and new entries last. It also packs those that were noted one by one.
-CREATE OR REPLACE FUNCTION pgweave.take_entries(secret text, after bigint, most int)
+CREATE OR REPLACE FUNCTION pgweave.take_entries(secret point, after bigint, most int)
 RETURNS TABLE (place bigint, index int, author name, change int, rows text[])
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_column
@@ -78,7 +78,7 @@ BEGIN
 END $$;
 
 -- Makes the logged entries that this transaction sees its own, or with no `owner`, discards them.
-CREATE OR REPLACE FUNCTION pgweave.adopt_entries(secret text, id int, owner name) RETURNS bigint
+CREATE OR REPLACE FUNCTION pgweave.adopt_entries(secret point, id int, owner name) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     adopted bigint;

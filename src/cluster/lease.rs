@@ -262,11 +262,13 @@ impl Keeper<'_> {
         let register = format!(
             "WITH gone AS (DELETE FROM pgweave.proxies WHERE proxy <> $1 AND pg_try_advisory_xact_lock({0}, proxy)), \
                   quiet AS (DELETE FROM pgweave.waits WHERE seen < now() - interval '1 hour') \
-             INSERT INTO pgweave.proxies SELECT $1, sha256(convert_to($2, 'UTF8')) FROM pg_advisory_lock_shared({0}, $1) \
+             INSERT INTO pgweave.proxies SELECT $1, decode($2, 'hex') FROM pg_advisory_lock_shared({0}, $1) \
              ON CONFLICT DO NOTHING",
             lock::PROXY
         );
-        self.ask(connection, &register, &[&self.cluster.proxy.to_string(), &self.cluster.secret]).await.map(drop)
+        self.ask(connection, &register, &[&self.cluster.proxy.to_string(), &self.cluster.secret.digest()])
+            .await
+            .map(drop)
     }
 
     async fn ask(&mut self, connection: &mut Connection, sql: &str, arguments: &[&str]) -> Result<Vec<Row>> {

@@ -32,6 +32,7 @@ use tokio::sync::Notify;
 
 use self::notifications::Notifications;
 use self::roster::{Lineup, Roster};
+use crate::backend::Credential;
 use crate::catalog::Catalog;
 use crate::config::Config;
 
@@ -51,9 +52,8 @@ pub mod lock {
 pub struct Cluster {
     pub id: String,
     pub proxy: i32,
-    /// Opens the functions that act with the rights of pgweave's own login. Send it only in an unnamed statement:
-    /// a client could replace a named one.
-    pub secret: String,
+    /// Opens the functions that act with the rights of pgweave's own login.
+    pub secret: Credential,
     roster: Roster,
     notifications: Notifications,
     gates: gate::Gates,
@@ -76,7 +76,7 @@ impl Cluster {
             gates: Default::default(),
             id: found.cluster_id,
             proxy: rand::random_range(1..i32::MAX),
-            secret: gid::random_hex(),
+            secret: Credential::random(),
             activities: DashMap::new(),
             committing: DashSet::new(),
             catalog: ArcSwap::from_pointee(found.catalog),

@@ -85,7 +85,7 @@ FROM pgweave.jobs, LATERAL (SELECT bytes_moved + bytes_copied) done (bytes_done)
 -- Shards -------------------------------------------------------------------------------------------------------------
 
 -- The proxy's own SQL, with the rights of its own login: see `pgweave.run`. Tables' owners get a twin of it for one transaction.
-CREATE OR REPLACE FUNCTION pgweave.haul(secret text, query text, first text, rest text[]) RETURNS SETOF record
+CREATE OR REPLACE FUNCTION pgweave.haul(secret point, query text, first text, rest text[]) RETURNS SETOF record
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off
 SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC SET lc_monetary = 'C' SET bytea_output = hex AS $$
 BEGIN

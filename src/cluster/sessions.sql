@@ -5,7 +5,7 @@
 
 -- `currval` of those that have one: of the sequences with these names, of these tables' identity columns, or with NULL
 -- names, of all. The backend then forgets them, unless that would waste cached values or `keeps` says that it has some.
-CREATE OR REPLACE FUNCTION pgweave.take_sequences(secret text, names text[], tables oid[], keeps boolean)
+CREATE OR REPLACE FUNCTION pgweave.take_sequences(secret point, names text[], tables oid[], keeps boolean)
 RETURNS TABLE (sequence oid, value bigint, is_last boolean, is_kept boolean)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

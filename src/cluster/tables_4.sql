@@ -16,3 +16,17 @@ END $$;
 -- One row, which is there before the shard has its identity. `digest` tells whether the functions are up to date.
 CREATE TABLE pgweave.installation (format int PRIMARY KEY, digest bytea NOT NULL);
 INSERT INTO pgweave.installation VALUES (4, '');
+
+-- A proxy's secret is a point instead of text. The function that changes a side table is made once, with its index.
+DO $$
+DECLARE
+    old record;
+BEGIN
+    FOR old IN SELECT oid::regprocedure AS name, proname ~ '^apply_\d+$' AS is_generated FROM pg_proc
+               WHERE pronamespace = 'pgweave'::regnamespace AND (proargnames[1] = 'secret' OR proname ~ '^(decide|apply_\d+)$') LOOP
+        IF old.is_generated THEN
+            EXECUTE regexp_replace(pg_get_functiondef(old.name), '\(text,', '(point,');
+        END IF;
+        EXECUTE format('DROP FUNCTION %s', old.name);
+    END LOOP;
+END $$;

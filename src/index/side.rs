@@ -104,7 +104,7 @@ fn apply_sql(index: &GlobalIndex) -> String {
     );
     let definition = definer_sql(&settings, &body);
     format!(
-        "CREATE FUNCTION pgweave.apply_{}(text, text[], text[]) RETURNS text[] LANGUAGE plpgsql {definition};",
+        "CREATE FUNCTION pgweave.apply_{}(point, text[], text[]) RETURNS text[] LANGUAGE plpgsql {definition};",
         index.id
     )
 }

@@ -34,8 +34,11 @@ impl Transaction {
         let announce: Vec<String> = moved.chain([(lock::CATALOG, 1)]).map(lock_sql).collect();
         for shard in shards.iter() {
             let connection = self.request(shard)?;
-            connection
-                .run_text("SELECT pgweave.store_map($1, $2, $3, $4)", &[&cluster.secret, &version, &map, &snapshot]);
+            connection.run_with(
+                &cluster.secret,
+                "SELECT pgweave.store_map($1, $2, $3, $4)",
+                &[&version, &map, &snapshot],
+            );
             announce.iter().for_each(|sql| connection.run_text(sql, &[]));
         }
         self.finish_quietly(&shards).await?;

@@ -107,7 +107,7 @@ impl Transaction {
         if has_indexed {
             member.connection.run(&GATE, &Arguments::default());
         }
-        member.connection.run(&DECIDE, &Arguments::text(&[gid.prefix(), &token]));
+        member.connection.run(&DECIDE, &token.arguments(&[gid.prefix()]));
         member.connection.run_text("COMMIT", &[]);
         let outcome = match member.connection.finish().await {
             Ok(_) => Ok(()),

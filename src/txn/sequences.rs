@@ -10,13 +10,13 @@ use serde::Serialize;
 use tokio::task::JoinHandle;
 
 use super::Transaction;
-use crate::backend::{Connection, Pooled, ShardSql};
+use crate::backend::{Connection, Pooled};
 use crate::catalog::Draws;
 use crate::cluster::Cluster;
 use crate::error::Result;
 use crate::placement::ShardId;
 use crate::sql::array_text;
-use crate::wire::{Arguments, Formats, Oid};
+use crate::wire::Oid;
 
 #[derive(Default)]
 pub struct Sequences {
@@ -77,15 +77,13 @@ async fn read(cluster: &Cluster, connection: &mut Connection, draws: &Draws) -> 
         connection.drain().await?;
     }
     let tables = Vec::from_iter(draws.tables.iter().map(Oid::to_string));
-    let values = [
-        Some(cluster.secret.clone()),
-        (!draws.any).then(|| array_text(draws.names.iter().map(|name| &**name))),
-        Some(array_text(tables.iter().map(|oid| &**oid))),
-        Some((!connection.sequences.is_empty()).to_string()),
-    ];
-    let arguments =
-        Arguments { formats: Formats::Text, values: values.into_iter().map(|value| value.map(Into::into)).collect() };
-    connection.run(&ShardSql::once("SELECT * FROM pgweave.take_sequences($1, $2, $3, $4)", Vec::new()), &arguments);
+    let names = if draws.any { String::new() } else { array_text(&draws.names) };
+    let arguments = [&*names, &array_text(tables), &(!connection.sequences.is_empty()).to_string()];
+    connection.run_with(
+        &cluster.secret,
+        "SELECT * FROM pgweave.take_sequences($1, nullif($2, '')::pg_catalog.text[], $3, $4)",
+        &arguments,
+    );
     let (rows, mut drawn) = (connection.rows().await?, Drawn::default());
     let is_kept = rows.iter().any(|row| row.text(3) == Some("t"));
     for row in &rows {

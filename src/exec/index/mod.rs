@@ -30,7 +30,7 @@ pub fn text_array<'a>(elements: impl ExactSizeIterator<Item = Option<&'a str>>) 
 impl Executor {
     /// Queues a statement whose first parameter is the proxy's secret. All values and results are binary.
     fn queue_with_secret(&mut self, shard: ShardId, sql: &str, more: impl IntoIterator<Item = Bytes>) -> Result<()> {
-        let values = [self.txn.cluster.secret.clone().into()].into_iter().chain(more).map(Some).collect();
+        let values = [self.txn.cluster.secret.bytes()].into_iter().chain(more).map(Some).collect();
         let connection = self.txn.request(shard)?;
         connection.run_for(
             &ShardSql::once(sql, Vec::new()),

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use sha2::{Digest, Sha256};
 
 use super::mover::Mover;
-use crate::backend::ShardSql;
+use crate::backend::{Credential, ShardSql};
 use crate::catalog::{Catalog, Table};
 use crate::error::Result;
 use crate::exec::index::text_array;
@@ -21,7 +20,7 @@ use crate::wire::{Arguments, Formats, Row};
 pub struct Hand {
     pub shard: ShardId,
     function: String,
-    token: Bytes,
+    token: Credential,
 }
 
 /// Those of one shard.
@@ -47,7 +46,7 @@ pub fn is_forced(catalog: &Catalog, table: &Arc<Table>) -> bool {
 
 impl Mover {
     pub fn own_hand(&self, shard: ShardId) -> Hand {
-        Hand { shard, function: "pgweave.haul".into(), token: self.cluster.secret.clone().into() }
+        Hand { shard, function: "pgweave.haul".into(), token: self.cluster.secret.clone() }
     }
 
     /// Joins the shard. [`Self::hide_hands`] must come before the commit.
@@ -58,21 +57,21 @@ impl Mover {
             let forced = catalog.lineage(table).filter(|table| table.row_security && table.forces_security);
             hands.lifted.extend(forced.map(|table| table.sql_name()));
             hands.by_owner.entry(table.owner.clone()).or_insert_with(|| {
-                let (function, token) = (format!("pgweave.haul_{:x}", rand::random::<u64>()), format!("{:x}", rand::random::<u128>()));
-                let digest = String::from_iter(Sha256::digest(&token).iter().map(|byte| format!("{byte:02x}")));
+                let (function, token) = (format!("pgweave.haul_{:x}", rand::random::<u64>()), Credential::random());
+                let digest = token.digest();
                 let body = format!(
-                    "BEGIN IF pg_catalog.encode(pg_catalog.sha256(pg_catalog.convert_to($1, 'UTF8')), 'hex') = '{digest}' \
+                    "BEGIN IF pg_catalog.encode(pg_catalog.sha256(pg_catalog.point_send($1)), 'hex') = '{digest}' \
                      THEN RETURN QUERY EXECUTE $2 USING $3, $4; END IF; END"
                 );
                 sql += &format!(
-                    "CREATE FUNCTION {function}(text, text, text, text[]) RETURNS SETOF record LANGUAGE plpgsql SECURITY DEFINER \
+                    "CREATE FUNCTION {function}(point, text, text, text[]) RETURNS SETOF record LANGUAGE plpgsql SECURITY DEFINER \
                      SET search_path = pg_catalog, \"$user\", public, pg_temp SET row_security = off SET xmloption = content \
                      SET jit = off SET enable_seqscan = off {STYLES} AS {}; \
                      GRANT EXECUTE ON FUNCTION {function} TO PUBLIC; {}",
                     quote_literal(&body),
-                    hand_over_sql(&format!("{function}(text, text, text, text[])"), &table.owner)
+                    hand_over_sql(&format!("{function}(point, text, text, text[])"), &table.owner)
                 );
-                Hand { shard, function, token: token.into() }
+                Hand { shard, function, token }
             });
         }
         sql.extend(hands.lifted.iter().map(|name| format!("ALTER TABLE ONLY {name} NO FORCE ROW LEVEL SECURITY;")));
@@ -95,7 +94,7 @@ impl Mover {
         let columns = Vec::from_iter((0..width).map(|at| format!("c{at} pg_catalog.text"))).join(", ");
         let call =
             ShardSql::once(format!("SELECT * FROM {}($1, $2, $3, $4) AS ({columns})", hand.function), Vec::new());
-        let values = [hand.token.clone(), sql.to_owned().into(), first.to_owned().into(), rest].map(Some).into();
+        let values = [hand.token.bytes(), sql.to_owned().into(), first.to_owned().into(), rest].map(Some).into();
         let connection = self.session.txn.request(hand.shard)?;
         connection.run_for(&call, &Arguments { formats: Formats::Binary, values }, &Formats::Binary);
         Ok(())

@@ -126,8 +126,8 @@ impl Executor {
         let (shards, secret) = (self.scope.catalog.shards(), self.txn.cluster.secret.clone());
         for shard in shards.iter() {
             self.txn.note_write(shard)?;
-            let arguments = [&secret, &index.id.to_string(), owner.unwrap_or_default()];
-            self.txn.request(shard)?.run_text("SELECT pgweave.adopt_entries($1, $2, $3)", &arguments);
+            let arguments = [&index.id.to_string(), owner.unwrap_or_default()];
+            self.txn.request(shard)?.run_with(&secret, "SELECT pgweave.adopt_entries($1, $2, $3)", &arguments);
         }
         let counts = self.rows_of_each(&shards).await?;
         if !self.apply_noted(Some(&index.twin.name)).await?.is_empty() {

@@ -171,7 +171,7 @@ impl Executor {
     pub async fn set_moving(&mut self, shards: &ShardSet, moving: bool) -> Result<()> {
         let secret = self.txn.cluster.secret.clone();
         for shard in shards.iter() {
-            self.txn.request(shard)?.run_text("SELECT pgweave.set_moving($1, $2)", &[&secret, &moving.to_string()]);
+            self.txn.request(shard)?.run_with(&secret, "SELECT pgweave.set_moving($1, $2)", &[&moving.to_string()]);
         }
         self.txn.finish_quietly(shards).await.map(drop)
     }

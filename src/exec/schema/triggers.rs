@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::backend::Connection;
+use crate::backend::{Connection, Credential};
 use crate::catalog::{Catalog, Guard, Placement, RelationKind, Table};
 use crate::error::Result;
 use crate::exec::Executor;
@@ -78,7 +78,7 @@ impl Executor {
 
 pub fn set_guard(
     connection: &mut Connection,
-    secret: &str,
+    secret: &Credential,
     catalog: &Catalog,
     table: &Table,
     shard: ShardId,
@@ -91,19 +91,21 @@ pub fn set_guard(
         Guard::Moves => "*".into(),
         Guard::None | Guard::Rows => String::new(),
     };
-    connection.run_text(
+    connection.run_with(
+        secret,
         "SELECT pgweave.set_guard($1, $2, nullif($3, ''), $4, $5)",
-        &[secret, &table.sql_name(), &belongs, &keys, &replace.to_string()],
+        &[&table.sql_name(), &belongs, &keys, &replace.to_string()],
     );
 }
 
-fn set_reference(connection: &mut Connection, secret: &str, table: &Table, shard: ShardId) {
+fn set_reference(connection: &mut Connection, secret: &Credential, table: &Table, shard: ShardId) {
     let is_reference = table.placement == Placement::Reference;
     let fires = |enabled| enabled && (!is_reference || shard == ShardId::HOME);
     let firing: serde_json::Map<_, _> =
         table.triggers.iter().map(|trigger| (trigger.name.clone(), fires(trigger.enabled).into())).collect();
-    connection.run_text(
+    connection.run_with(
+        secret,
         "SELECT pgweave.set_reference($1, $2, $3, $4)",
-        &[secret, &table.sql_name(), &is_reference.to_string(), &serde_json::Value::from(firing).to_string()],
+        &[&table.sql_name(), &is_reference.to_string(), &serde_json::Value::from(firing).to_string()],
     );
 }

@@ -36,7 +36,7 @@ impl Executor {
         loop {
             let connection = self.txn.request(ShardId::HOME)?;
             connection.run_text("SET LOCAL pgweave.copying = ''", &[]);
-            connection.run_text("SELECT * FROM pgweave.take_changes($1, $2)", &[&secret, &TAKEN_AT_ONCE.to_string()]);
+            connection.run_with(&secret, "SELECT * FROM pgweave.take_changes($1, $2)", &[&TAKEN_AT_ONCE.to_string()]);
             let changes = connection.rows().await?;
             if changes.is_empty() {
                 return Ok(());

@@ -110,7 +110,7 @@ impl Executor {
         while !pending.is_empty() {
             for shard in pending.iter() {
                 let most = TAKEN_AT_ONCE.to_string();
-                self.txn.request(shard)?.run_text("SELECT * FROM pgweave.take_strays($1, $2)", &[&secret, &most]);
+                self.txn.request(shard)?.run_with(&secret, "SELECT * FROM pgweave.take_strays($1, $2)", &[&most]);
             }
             let rows = self.rows_of_each(&pending).await?;
             let taken: Vec<(ShardId, Vec<Row>)> = pending.iter().zip(rows).collect();

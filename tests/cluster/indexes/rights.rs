@@ -24,7 +24,7 @@ fn a_role_reads_and_writes_only_what_the_table_allows() {
     assert_eq!(clerk.value(covered), "8");
     for client in [&mut clerk, &mut owner] {
         denied(client, &format!("DELETE FROM {side}"));
-        denied(client, "SELECT pgweave.apply_1('guess', '{}', '{\"(9,9)\"}')");
+        denied(client, "SELECT pgweave.apply_1('(NaN,NaN)', '{}', '{\"(9,9)\"}')");
     }
     let forged = "INSERT INTO pgweave.entries (index, logged, change, rows) SELECT 1, false, -1, '{\"(1,1)\"}' WHERE pgweave.expect_entries()";
     assert_eq!(clerk.error(forged).code(), "0A000");
