@@ -6,6 +6,7 @@
 
 mod admin;
 mod advisor;
+mod audit;
 mod backend;
 mod catalog;
 mod cluster;

@@ -261,6 +261,7 @@ DECLARE
     target regclass := relation;
     present boolean := EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target AND tgname = 'pgweave_admit');
     own record;
+    muted boolean := pgweave.mute_event_triggers();
 BEGIN
     PERFORM pgweave.authorize(secret);
     IF reference AND NOT present THEN
@@ -280,4 +281,5 @@ BEGIN
                WHERE tgrelid = target AND wanted::boolean <> (tgenabled IN ('O', 'A')) LOOP
         EXECUTE format('ALTER TABLE %s %s TRIGGER %I', target, CASE WHEN own.wanted THEN 'ENABLE' ELSE 'DISABLE' END, own.tgname);
     END LOOP;
+    PERFORM pgweave.unmute_event_triggers(muted);
 END $$;

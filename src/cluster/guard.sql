@@ -25,8 +25,11 @@ BEGIN
     -- concat, because a cast could be the user's own function.
     INSERT INTO pgweave.strays (xid, relation, content) VALUES (pg_current_xact_id(), TG_RELID, concat(NEW));
     hush := current_setting('session_replication_role') <> 'replica' AND EXISTS (
-        SELECT FROM pg_trigger WHERE tgrelid IN (TG_RELID, pg_partition_root(TG_RELID)) AND NOT tgisinternal AND tgtype & 8 > 0
-            AND tgname !~ '^ pgweave_');
+        SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgname !~ '^ pgweave_' AND (
+            tgrelid IN (TG_RELID, pg_partition_root(TG_RELID)) AND tgtype & 8 > 0
+            -- A cascade fires statement triggers even when it finds no row.
+            OR tgtype & 1 = 0 AND tgtype & 24 > 0 AND tgrelid IN (
+                SELECT conrelid FROM pg_constraint WHERE confrelid IN (TG_RELID, pg_partition_root(TG_RELID)) AND confdeltype IN ('c', 'n', 'd'))));
     IF hush THEN
         PERFORM set_config('session_replication_role', 'replica', true);
     END IF;
@@ -129,11 +132,13 @@ DECLARE
     -- A row that also changes partition arrives by INSERT.
     events text := CASE WHEN keys IN ('', '*') OR pg_partition_root(target) IS NOT NULL THEN 'INSERT OR UPDATE' ELSE 'UPDATE OF ' || keys END;
     own record;
+    muted boolean;
 BEGIN
     PERFORM pgweave.authorize(secret);
     IF NOT replace AND EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target AND tgname = ' pgweave_guard_1' AND tgnargs > 0) THEN
         RETURN;
     END IF;
+    muted := pgweave.mute_event_triggers();
     -- Triggers fire by name, and these must come before those of foreign keys.
     FOR own IN SELECT ' pgweave_guard_' || step AS name, condition, call FROM (VALUES
         (1, CASE WHEN keys <> '' THEN moving || ' AND ' ELSE '' END || 'NOT ' || belongs,
@@ -147,4 +152,5 @@ BEGIN
                 ALTER TABLE %2$s ENABLE ALWAYS TRIGGER %1$I', own.name, target, events, own.condition, own.call);
         END IF;
     END LOOP;
+    PERFORM pgweave.unmute_event_triggers(muted);
 END $$;

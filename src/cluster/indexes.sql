@@ -4,9 +4,13 @@
 -- table: even planning can run the functions in its indexes.
 CREATE OR REPLACE FUNCTION pgweave.run(secret point, script text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    muted boolean;
 BEGIN
     PERFORM pgweave.authorize(secret);
+    muted := pgweave.mute_event_triggers();
     EXECUTE script;
+    PERFORM pgweave.unmute_event_triggers(muted);
 END $$;
 
 CREATE OR REPLACE FUNCTION pgweave.read(secret point, query text, given text[]) RETURNS SETOF record

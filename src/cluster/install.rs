@@ -22,6 +22,8 @@ const FUNCTIONS: &str = concat!(
     include_str!("views.sql"),
     include_str!("moves.sql"),
     include_str!("sessions.sql"),
+    include_str!("rows.sql"),
+    include_str!("event_triggers.sql"),
     include_str!("restore.sql"),
     include_str!("rights.sql")
 );
@@ -32,7 +34,7 @@ const DIGEST: &str = r"(
         SELECT proname || prosrc FROM pg_proc WHERE pronamespace = 'pgweave'::regnamespace AND proname !~ '^generated_|_\d+$'
         UNION ALL SELECT relname FROM pg_class WHERE relnamespace = 'pgweave'::regnamespace AND relkind = 'v') parts (part))";
 /// Users' event triggers are meant for users' DDL.
-const MUTE_EVENT_TRIGGERS: &str = "
+pub const MUTE_EVENT_TRIGGERS: &str = "
     SELECT set_config('session_replication_role', 'replica', true)
     WHERE EXISTS (SELECT FROM pg_event_trigger) AND has_parameter_privilege('session_replication_role', 'SET')";
 

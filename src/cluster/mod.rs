@@ -26,13 +26,14 @@ use arc_swap::ArcSwap;
 use dashmap::{DashMap, DashSet};
 pub use gate::{GatePass, Reading};
 pub use gid::Gid;
+pub use install::MUTE_EVENT_TRIGGERS;
 pub use notifications::Subscription;
 pub use shard::{Role, Shard};
 use tokio::sync::Notify;
 
 use self::notifications::Notifications;
 use self::roster::{Lineup, Roster};
-use crate::backend::Credential;
+use crate::backend::{Credential, Endpoint};
 use crate::catalog::Catalog;
 use crate::config::Config;
 
@@ -47,6 +48,13 @@ pub mod lock {
     pub const MOVED: i32 = 1_885_828_982;
     /// With a proxy's id: it is alive.
     pub const PROXY: i32 = 1_885_828_983;
+}
+
+/// A connection of pgweave's own login, outside the pools. Closing it ends its statement, on systems that can notice.
+pub async fn long_job_client(endpoint: &Endpoint) -> crate::error::Result<tokio_postgres::Client> {
+    let client = shard::own_client(endpoint, "0").await?;
+    client.batch_execute("SET client_connection_check_interval = '1s'").await.ok();
+    Ok(client)
 }
 
 pub struct Cluster {

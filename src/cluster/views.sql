@@ -177,3 +177,15 @@ BEGIN
     RETURN QUERY SELECT * FROM json_to_recordset(candidates) AS rows (rank int, column_name text, distinct_values bigint, largest_share float8,
         one_shard_share float8, by_index_share float8, colocated_joins text[], global_indexes text[], advice text, sql text);
 END $$;
+
+-- The proxy makes the check, and leaves the faults in a setting.
+CREATE OR REPLACE FUNCTION pgweave.check_cluster() RETURNS TABLE (relation text, shard text, fault text, detail text, hint text)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF coalesce(current_setting('pgweave.cluster_faults', true), '') = '' THEN
+        RAISE feature_not_supported USING MESSAGE = 'the cluster cannot be checked from inside a function or a view, or on one shard',
+            HINT = 'Make the call in a SELECT of its own, through pgweave.';
+    END IF;
+    RETURN QUERY SELECT f->>'relation', f->>'shard', f->>'kind', f->>'problem', f->>'mend'
+    FROM json_array_elements(current_setting('pgweave.cluster_faults')::json) f;
+END $$;

@@ -39,6 +39,8 @@ pub struct Service {
     pub(super) workload: Workload,
     /// Shared by the concurrent builds of indexes that this proxy is running.
     pub(super) builds: tokio::sync::RwLock<()>,
+    /// Held by `pgweave.check_cluster()`, which opens connections outside the pools.
+    pub(super) audits: tokio::sync::Mutex<()>,
     /// Wakes the task that runs moves.
     pub(super) job_posted: tokio::sync::Notify,
     pub(super) loads: Sampler,
@@ -74,6 +76,7 @@ impl Service {
             turns: Cache::new(SMALL_CACHE),
             batches: Batches::default(),
             builds: Default::default(),
+            audits: Default::default(),
             job_posted: Default::default(),
             loads: Sampler::default(),
             metrics: Metrics::new(),

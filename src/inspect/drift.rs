@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use tokio_postgres::Client;
 
 use super::{
-    Fault,
+    Fault, FaultKind,
     objects::{self, Object, Objects},
 };
 
@@ -36,13 +36,17 @@ async fn read<'a>(shard: &'a str, client: &Client) -> anyhow::Result<Schema<'a>>
 fn compare(home: &Schema, other: &Schema) -> Vec<Fault> {
     let (home_name, shard) = (home.shard, other.shard);
     let mut faults = Vec::new();
-    for name in only_in(&home.objects, &other.objects) {
+    let mut report = |object: &Object, problem: String, mend: String| {
+        let fault = Fault::new(shard, problem, mend).of_kind(FaultKind::Schema);
+        faults.push(Fault { relation: object.relation.clone(), ..fault });
+    };
+    for (name, object) in only_in(&home.objects, &other.objects) {
         let mend = format!("connect to shard {shard} directly, and create it as it is on shard {home_name}");
-        faults.push(Fault::new(shard, format!("{name} is missing"), mend));
+        report(object, format!("{name} is missing"), mend);
     }
-    for name in only_in(&other.objects, &home.objects) {
+    for (name, object) in only_in(&other.objects, &home.objects) {
         let mend = format!("connect to the shards directly, and create it on the others or drop it on shard {shard}");
-        faults.push(Fault::new(shard, format!("{name} is not on shard {home_name}"), mend));
+        report(object, format!("{name} is not on shard {home_name}"), mend);
     }
     for (name, expected) in &home.objects {
         let Some(found) = other.objects.get(name) else { continue };
@@ -53,16 +57,16 @@ fn compare(home: &Schema, other: &Schema) -> Vec<Fault> {
             };
             let mend =
                 format!("connect to shard {shard} directly, and alter or recreate it to match shard {home_name}");
-            faults.push(Fault::new(shard, problem, mend));
+            report(found, problem, mend);
         }
     }
     faults
 }
 
-fn only_in<'a>(these: &'a Objects, those: &'a Objects) -> impl Iterator<Item = &'a String> {
-    these.iter().filter_map(|(name, object)| {
+fn only_in<'a>(these: &'a Objects, those: &'a Objects) -> impl Iterator<Item = (&'a String, &'a Object)> {
+    these.iter().filter(|&(name, object)| {
         let has_parent = object.parent.as_ref().is_none_or(|parent| those.contains_key(parent));
-        (has_parent && !those.contains_key(name)).then_some(name)
+        has_parent && !those.contains_key(name)
     })
 }
 
@@ -109,7 +113,7 @@ mod tests {
         let schema = |shard, rows: &[[&str; 4]]| {
             let object = |&[name, parent, property, value]: &[&str; 4]| {
                 let parent = (!parent.is_empty()).then(|| parent.into());
-                (name.into(), Object { parent, properties: [(property.into(), value.into())].into() })
+                (name.into(), Object { parent, relation: None, properties: [(property.into(), value.into())].into() })
             };
             Schema { shard, objects: rows.iter().map(object).collect() }
         };

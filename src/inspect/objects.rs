@@ -13,6 +13,8 @@ pub type Objects = BTreeMap<String, Object>;
 pub struct Object {
     /// The object that this one cannot exist without.
     pub parent: Option<String>,
+    /// The table or view that it is, or belongs to.
+    pub relation: Option<String>,
     pub properties: BTreeMap<String, String>,
 }
 
@@ -24,12 +26,17 @@ pub async fn read(client: &Client) -> anyhow::Result<Objects> {
         let properties: BTreeMap<String, Option<String>> =
             serde_json::from_str(row.try_get("properties")?.unwrap_or("{}"))?;
         let properties = properties.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
-        objects.insert(name.into(), Object { parent: row.try_get("parent")?.map(Into::into), properties });
+        let [parent, relation] = [row.try_get("parent")?, row.try_get("relation")?].map(|text| text.map(Into::into));
+        objects.insert(name.into(), Object { parent, relation, properties });
     }
     Ok(objects)
 }
 
-/// Whether the database has no user objects. Extensions do not count: a copied schema can be laid over them.
+/// Whether the database has no user objects. Extensions and default privileges do not count: a copied schema can be laid
+/// over them.
 pub async fn is_empty(client: &Client) -> anyhow::Result<bool> {
-    Ok(read(client).await?.keys().all(|name| name == "schema public" || name.starts_with("extension ")))
+    let is_bare = |name: &String| {
+        name == "schema public" || ["extension ", "default grant "].iter().any(|kind| name.starts_with(kind))
+    };
+    Ok(read(client).await?.keys().all(is_bare))
 }

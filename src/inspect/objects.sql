@@ -63,8 +63,9 @@ WITH member AS (
     WHERE attnum > 0 AND NOT attisdropped AND relkind <> 'S'
   UNION ALL
     -- NOT NULL is a constraint only from version 18, and the copies made for partitions get made-up names.
+    -- A shard that has received rows which a check now rejects has that check as NOT VALID.
     SELECT format('constraint %I of %s', conname, r.name), r.name, NULL, NULL,
-           json_build_object('definition', pg_get_constraintdef(c.oid))
+           json_build_object('definition', regexp_replace(pg_get_constraintdef(c.oid), '^(CHECK .*) NOT VALID$', '\1'))
     FROM relation r JOIN pg_constraint c ON conrelid = r.oid
     WHERE contype NOT IN ('n', 't') AND conparentid = 0
   UNION ALL
@@ -114,7 +115,8 @@ WITH member AS (
                'collation', nullif(typcollation, 0)::regcollation::text,
                'nullability', CASE WHEN typnotnull THEN 'NOT NULL' ELSE 'NULL' END,
                'default', pg_get_expr(typdefaultbin, 0),
-               'constraints', (SELECT string_agg(format('%I %s', conname, pg_get_constraintdef(c.oid)), ', ' ORDER BY conname)
+               'constraints', (SELECT string_agg(format('%I %s', conname, regexp_replace(pg_get_constraintdef(c.oid), ' NOT VALID$', '')),
+                                                 ', ' ORDER BY conname)
                                FROM pg_constraint c WHERE contypid = t.oid AND contype <> 'n'))
     FROM pg_type t JOIN namespace n ON n.oid = typnamespace
     WHERE (typtype IN ('e', 'd', 'r') OR typtype = 'b' AND typarray <> 0)
@@ -139,7 +141,7 @@ WITH member AS (
     WHERE defaclnamespace = 0 OR n.oid IS NOT NULL
 )
 -- MAINTAIN exists only from version 17.
-SELECT name, parent,
+SELECT object.name, object.parent, coalesce(itself.relname, above.relname) AS relation,
        properties::jsonb || jsonb_build_object('owner', owner::regrole::text) || coalesce(
            (SELECT jsonb_object_agg('grant to ' || role, privileges)
             FROM (SELECT coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC') AS role,
@@ -149,4 +151,4 @@ SELECT name, parent,
                   WHERE privilege_type <> 'MAINTAIN' AND grantee IS DISTINCT FROM owner
                   GROUP BY grantee) grants),
            '{}') AS properties
-FROM object
+FROM object LEFT JOIN relation itself ON itself.name = object.name LEFT JOIN relation above ON above.name = object.parent

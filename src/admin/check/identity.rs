@@ -3,6 +3,7 @@
 use tokio_postgres::{Client, error::SqlState};
 
 use crate::inspect::Fault;
+use crate::placement::ShardId;
 
 /// What a shard stored about itself when it joined its cluster.
 pub struct Identity {
@@ -22,6 +23,10 @@ impl Identity {
             Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => Ok(None),
             Err(error) => Err(error.into()),
         }
+    }
+
+    pub fn id(&self) -> Option<ShardId> {
+        self.id.try_into().ok().map(ShardId)
     }
 
     pub fn is_home(&self) -> bool {

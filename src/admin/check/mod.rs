@@ -3,7 +3,6 @@
 //! Invariant: it changes nothing, and a shard that is out of reach hides no fault of the others.
 
 mod identity;
-mod rights;
 mod sessions;
 
 use std::{
@@ -17,7 +16,9 @@ use tokio_postgres::Client;
 
 use self::identity::Identity;
 use crate::{
+    audit::{self, Member},
     backend::Endpoint,
+    cluster::long_job_client,
     config::{Config, ShardConfig},
     inspect::{self, Fault, ServerFacts},
 };
@@ -33,6 +34,10 @@ struct Shard {
 impl Shard {
     fn name(&self) -> &str {
         self.endpoint.name()
+    }
+
+    fn member(&self) -> Option<Member<'_>> {
+        Some(Member { id: self.identity.as_ref()?.id()?, name: self.name(), client: &self.client })
     }
 }
 
@@ -56,12 +61,17 @@ pub async fn run(config: &Config) -> anyhow::Result<ExitCode> {
     shards.sort_by_key(|shard| !shard.identity.as_ref().is_some_and(Identity::is_home));
 
     let identities: Vec<_> = shards.iter().filter_map(|shard| Some((shard.name(), shard.identity.as_ref()?))).collect();
-    report(identity::faults(&identities, shards.len() == config.shards.len()))?;
-    report(inspect::server_faults(&clients(shards.iter())).await?)?;
-    report(too_few_prepared(config, &shards))?;
-    report(rights::faults(config, &shards).await?)?;
+    let misnamed = identity::faults(&identities, shards.len() == config.shards.len());
+    let is_one_cluster = misnamed.is_empty();
+    report(misnamed)?;
+    report(audit::setting_faults(config, &clients(shards.iter())).await?)?;
     report(sessions::faults(config, &shards).await?)?;
-    report(drift(&shards).await?)?;
+    report(newcomer_faults(&shards).await?)?;
+    let mut members = Vec::from_iter(shards.iter().filter_map(Shard::member));
+    members.sort_by_key(|member| member.id);
+    if is_one_cluster && !members.is_empty() {
+        report(audit::data_faults(config, &members, None).await?.faults)?;
+    }
 
     if !is_sound {
         return Ok(ExitCode::FAILURE);
@@ -74,7 +84,7 @@ async fn reach(config: &Config, shard: &ShardConfig) -> Result<Shard, Fault> {
     let endpoint = Endpoint::new(shard.clone(), config.limits.shard_timeout);
     let connecting = async {
         endpoint.find_primary().await?;
-        endpoint.client(&endpoint.own_login(), &[]).await
+        long_job_client(&endpoint).await
     };
     let client = connecting.await.map_err(|error| {
         let mend = "start the server, or correct the shard's `url` or the server's pg_hba.conf";
@@ -93,30 +103,21 @@ fn clients<'a>(shards: impl Iterator<Item = &'a Shard>) -> Vec<(&'a str, &'a Cli
     shards.map(|shard| (shard.name(), &shard.client)).collect()
 }
 
-/// Every pooled connection can hold a prepared transaction, and shards on one server share its allowance.
-fn too_few_prepared(config: &Config, shards: &[Shard]) -> Vec<Fault> {
-    let fault = |shard: &Shard| {
-        let sharing = shards.iter().filter(|other| other.server.instance == shard.server.instance).count();
-        let (allowed, needed) = (shard.server.max_prepared, config.pool.size * config.users.len() * sharing);
-        (1..needed).contains(&allowed).then(|| {
-            Fault::new(
-                shard.name(),
-                format!("max_prepared_transactions is {allowed}, and the pools can need {needed}"),
-                format!("set it to {needed} or more and restart the server, or lower `size` in [pool]"),
-            )
-        })
-    };
-    shards.iter().filter_map(fault).collect()
-}
-
-async fn drift(shards: &[Shard]) -> anyhow::Result<Vec<Fault>> {
-    let is_first_start = shards.iter().all(|shard| shard.identity.is_none());
-    let mut compared = Vec::new();
-    for shard in shards.iter().filter(|shard| !shard.server.is_too_old()) {
-        // The first start gives an empty shard the home shard's schema.
-        if compared.is_empty() || !is_first_start || !inspect::is_empty(&shard.client).await? {
+/// Of the databases that have not joined the cluster. The first of `shards` is the home shard, or is to be.
+async fn newcomer_faults(shards: &[Shard]) -> anyhow::Result<Vec<Fault>> {
+    let mut usable = shards.iter().filter(|shard| !shard.server.is_too_old());
+    let Some(home) = usable.next() else { return Ok(Vec::new()) };
+    let (mut compared, mut faults) = (vec![home], Vec::new());
+    for shard in usable.filter(|shard| shard.identity.is_none()) {
+        let listed = "SELECT FROM pgweave.map WHERE placements::jsonb->'shards' ? $1";
+        if home.identity.is_some() && home.client.query_opt(listed, &[&shard.name()]).await?.is_some() {
+            let problem = "is not the database that joined the cluster under this name";
+            faults.push(Fault::new(shard.name(), problem, "correct its `url`, or restore it"));
+        } else if !inspect::is_empty(&shard.client).await? {
+            // An empty one is given the home shard's schema.
             compared.push(shard);
         }
     }
-    inspect::schema_drift(&clients(compared.into_iter())).await
+    faults.extend(inspect::schema_drift(&clients(compared.into_iter())).await?);
+    Ok(faults)
 }

@@ -95,7 +95,7 @@ impl Executor {
         let unindexed = self.unindex_partitions(&dropped).await?;
         let shards =
             if reach == Reach::Server { self.one_of_each_server(&base.shards()).await? } else { base.shards() };
-        let progress = self.everywhere(&shards, statement, request).await?;
+        let progress = self.ddl_everywhere(&shards, statement, request).await?;
         self.finish_ddl(&base, Changes { unindexed, ..Changes::default() }).await.map(|()| progress)
     }
 

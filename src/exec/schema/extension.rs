@@ -61,11 +61,12 @@ impl Executor {
 
     /// The home shard goes first, and its notices go to the client.
     async fn run_plain(&mut self, base: &Catalog, sql: &str) -> Result<()> {
+        let muted = self.mute_repeats(&base.shards()).await?;
         self.txn.rows_on(ShardId::HOME, sql).await?;
         self.pass_notices();
         self.txn.run_on(&base.shards().without(ShardId::HOME), sql).await?;
         self.txn.notices.clear();
-        Ok(())
+        self.set_moving(&muted, false).await
     }
 
     async fn define_table(

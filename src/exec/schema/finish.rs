@@ -66,7 +66,7 @@ impl Executor {
                     changes.answers.insert(sql, answer);
                 }
                 Err(Need::Ddl(sql)) => {
-                    self.txn.run_on(&base.shards(), &sql).await?;
+                    self.run_own_ddl(&base.shards(), &sql).await?;
                     snapshot = self.read_snapshot(base).await?;
                 }
             }

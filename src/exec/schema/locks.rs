@@ -66,8 +66,7 @@ impl Executor {
     async fn alter_security(&mut self, tables: &[Arc<Table>], how: &str) -> Result<()> {
         let shards = self.txn.cluster.shard_ids().collect();
         for table in tables {
-            self.txn
-                .run_on(&shards, &format!("ALTER TABLE ONLY {} {how} ROW LEVEL SECURITY", table.sql_name()))
+            self.run_own_ddl(&shards, &format!("ALTER TABLE ONLY {} {how} ROW LEVEL SECURITY", table.sql_name()))
                 .await?;
         }
         Ok(())

@@ -5,6 +5,7 @@ mod build;
 mod concurrent;
 mod create_as;
 pub mod ddl;
+mod event_triggers;
 mod expressions;
 mod extension;
 mod finish;

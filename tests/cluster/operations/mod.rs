@@ -1,9 +1,11 @@
 //! What an operator relies on.
 
+mod audit;
 mod dump;
 mod failover;
 mod managed;
 mod monitoring;
+mod neighbours;
 mod restore;
 mod signals;
 mod tls;

@@ -1,5 +1,7 @@
 //! What only the proxy knows, for the views and functions of schema `pgweave`. Each reads it from a local setting.
 
+mod audit;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -43,6 +45,7 @@ impl Executor {
             Report::Channels => self.leave_for_view("channels", &self.txn.channels.clone()),
             Report::Plan => self.show_rebalancing().await,
             Report::Faults => self.check_indexes().await,
+            Report::ClusterFaults => self.check_cluster().await,
             Report::Statements => {
                 let own = (!self.is_owner_or("pg_read_all_stats").await?).then(|| self.login());
                 self.leave_for_view("statements", &self.service.workload.rows(own.as_deref()))

@@ -1,8 +1,7 @@
 //! Whether pgweave's own login, if it is no superuser, has been granted what it needs.
 
-use anyhow::Context;
+use tokio_postgres::Client;
 
-use super::Shard;
 use crate::config::Config;
 use crate::inspect::Fault;
 
@@ -25,14 +24,11 @@ const MISSING: &str = "
                 AND pg_has_role(r.oid, CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'SET' END))
     ) missing (problem, mend)";
 
-pub async fn faults(config: &Config, shards: &[Shard]) -> anyhow::Result<Vec<Fault>> {
+pub async fn faults(config: &Config, shard: &str, client: &Client) -> anyhow::Result<Vec<Fault>> {
     let (users, mut faults) = (Vec::from_iter(config.users.iter().map(|user| &user.name)), Vec::new());
-    for shard in shards.iter().filter(|shard| !shard.server.is_too_old()) {
-        let rows = shard.client.query(MISSING, &[&users]).await;
-        for row in rows.with_context(|| format!("cannot inspect shard {}", shard.name()))? {
-            let (problem, mend): (&str, &str) = (row.try_get(0)?, row.try_get(1)?);
-            faults.push(Fault::new(shard.name(), format!("pgweave's login cannot {problem}"), format!("run {mend}")));
-        }
+    for row in client.query(MISSING, &[&users]).await? {
+        let (problem, mend): (&str, &str) = (row.try_get(0)?, row.try_get(1)?);
+        faults.push(Fault::new(shard, format!("pgweave's login cannot {problem}"), format!("run {mend}")));
     }
     Ok(faults)
 }

@@ -1,0 +1,185 @@
+//! Rows that are on the wrong shard, and copies of reference tables that differ.
+//!
+//! Invariant: a table is read only with its owner's rights, since even planning can run the functions in its indexes.
+//! Whatever such code does is rolled back before anything else runs.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+
+use super::{Findings, Member, text};
+use crate::catalog::{Catalog, Placement, RelationKind, Table};
+use crate::cluster::MUTE_EVENT_TRIGGERS;
+use crate::index::{STYLES, hand_over_sql, orphan_sql};
+use crate::inspect::{Fault, FaultKind};
+use crate::placement::ShardId;
+use crate::sql::quote_literal;
+use crate::wire::Oid;
+
+/// What one shard has found.
+#[derive(Default)]
+struct Survey {
+    findings: Findings,
+    /// The count and the checksum of each reference table's rows.
+    copies: BTreeMap<Oid, (u64, String)>,
+}
+
+/// A table as one shard has it.
+struct Stored {
+    owner: String,
+    is_empty: bool,
+    is_readable: bool,
+}
+
+pub async fn findings(catalog: &Catalog, members: &[Member<'_>], reader: Option<&str>) -> anyhow::Result<Findings> {
+    let surveys = try_join_all(members.iter().map(|member| survey(catalog, member, reader))).await?;
+    let (mut all, mut first) = (Findings::default(), BTreeMap::new());
+    for (member, Survey { findings, copies }) in members.iter().zip(surveys) {
+        all.faults.extend(findings.faults);
+        all.skipped.extend(findings.skipped);
+        for (table, copy) in copies.into_iter().filter_map(|(oid, copy)| Some((catalog.table(oid)?, copy))) {
+            let (other, expected) = first.entry(table.oid).or_insert_with(|| (member.name, copy.clone()));
+            if copy != *expected {
+                let problem = format!(
+                    "its copy of reference table {}.{} differs from that of shard {other}: it has {}, and that has {}",
+                    table.schema,
+                    table.name,
+                    count_of_rows(copy.0),
+                    count_of_rows(expected.0)
+                );
+                let mend = "connect to the shards directly, compare the copies, and mend the wrong one";
+                all.faults.push(Fault::new(member.name, problem, mend).of_kind(FaultKind::Copy).about(&table.name));
+            }
+        }
+    }
+    Ok(all)
+}
+
+async fn survey(catalog: &Catalog, member: &Member<'_>, reader: Option<&str>) -> anyhow::Result<Survey> {
+    let (stored, mut survey) = (stored_tables(member, reader).await?, Survey::default());
+    member.client.batch_execute(MUTE_EVENT_TRIGGERS).await?;
+    for table in catalog.tables() {
+        let Some(stored) = stored.get(&(table.schema.clone(), table.name.clone())) else { continue };
+        let is_local = table.placement == Placement::Local;
+        if is_local && (member.id == ShardId::HOME || stored.is_empty) || table.placement == Placement::Undeclared {
+            continue;
+        }
+        if !stored.is_readable {
+            survey.findings.skipped.insert(table.name.clone());
+        } else if let Err(error) = survey.add(catalog, member, table, stored).await {
+            // Only the code is shown, since users' code can put a row's values in a message.
+            let code = error.code().cloned().ok_or(error)?;
+            let problem = format!("table {}.{} could not be read: SQLSTATE {}", table.schema, table.name, code.code());
+            let mend =
+                "let its owner read it, grant the owner's role to pgweave's login, and end DDL that has locked it";
+            let fault = Fault::new(member.name, problem, mend).of_kind(FaultKind::Unchecked);
+            survey.findings.faults.push(fault.about(&table.name));
+        }
+    }
+    Ok(survey)
+}
+
+/// By schema and name. An extension's tables are left out, since its script fills them on every shard.
+async fn stored_tables(member: &Member<'_>, reader: Option<&str>) -> anyhow::Result<HashMap<(String, String), Stored>> {
+    let is_readable = reader.map(quote_literal).map_or("true".into(), |reader| {
+        format!(
+            "pg_has_role({reader}, (SELECT datdba FROM pg_database WHERE datname = current_database()), 'USAGE') \
+             OR pg_has_role({reader}, relowner, 'USAGE') OR has_table_privilege({reader}, c.oid, 'SELECT') AND NOT relrowsecurity"
+        )
+    });
+    let sql = format!(
+        "SELECT s.name, relname, pg_get_userbyid(relowner), relkind = 'r' AND pg_relation_size(c.oid) = 0, {is_readable} \
+         FROM pg_class c JOIN pgweave.user_schemas() s ON s.oid = relnamespace WHERE relkind IN ('r', 'p') \
+             AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (c.tableoid, c.oid, 'e'))"
+    );
+    let table = |row| {
+        let stored =
+            Stored { owner: text(row, 2).into(), is_empty: text(row, 3) == "t", is_readable: text(row, 4) == "t" };
+        ((text(row, 0).into(), text(row, 1).into()), stored)
+    };
+    Ok(member.rows(&sql).await?.iter().map(table).collect())
+}
+
+impl Survey {
+    async fn add(
+        &mut self,
+        catalog: &Catalog,
+        member: &Member<'_>,
+        table: &Arc<Table>,
+        stored: &Stored,
+    ) -> Result<(), tokio_postgres::Error> {
+        let (name, shown) = (table.sql_name(), format!("{}.{}", table.schema, table.name));
+        let mut report = |problem: String, mend: &str| {
+            let fault = Fault::new(member.name, problem, mend).of_kind(FaultKind::Misplaced);
+            self.findings.faults.push(fault.about(&table.name));
+        };
+        let read = async |tables: Vec<&Arc<Table>>, sql: String| match stored.is_empty {
+            true => Ok(String::new()),
+            false => read_as(member, &stored.owner, &tables, &sql).await,
+        };
+        for (_, link, target) in catalog.tenant_ties().filter(|(own, link, _)| own.oid == table.oid && !link.unchecked)
+        {
+            let tables = catalog.lineage(table).chain(catalog.lineage(target)).collect();
+            if !read(tables, orphan_sql(catalog, table, link, target)).await?.is_empty() {
+                let problem =
+                    format!("rows of table {shown} refer by foreign key {} to no row of their tenant", link.name);
+                report(problem, "store the rows that they refer to, or change or delete them");
+            }
+        }
+        if table.kind != RelationKind::Table {
+            return Ok(());
+        }
+        if table.placement == Placement::Reference {
+            let sql = format!(
+                "SELECT count(*) || ' ' || sum(hashtextextended(concat(ROW(t.*)) COLLATE \"C\", 0)) FROM ONLY {name} t"
+            );
+            let found = read(vec![table], sql).await?;
+            let (count, sum) = found.split_once(' ').unwrap_or_default();
+            self.copies.insert(table.oid, (count.parse().unwrap_or(0), sum.into()));
+            return Ok(());
+        }
+        let sql =
+            format!("SELECT count(*) FROM ONLY {name} t WHERE NOT {}", catalog.belongs_sql(table, "t", member.id));
+        let count = read(catalog.lineage(table).collect(), sql).await?.parse().unwrap_or(0);
+        let why = match (catalog.leader(table), table.distribution()) {
+            (Some((parent, _)), _) => format!("with no row of {} beside it", parent.name),
+            (None, Some(_)) => "whose key belongs on another shard".into(),
+            (None, None) => "outside the home shard".into(),
+        };
+        if count > 0 {
+            let mend = "connect to the shard directly and take them out, and insert them through pgweave";
+            report(format!("table {shown} has {} {why}", count_of_rows(count)), mend);
+        }
+        Ok(())
+    }
+}
+
+/// The first value of a query of these tables, or an empty text. One that forces row security is locked meanwhile.
+async fn read_as(
+    member: &Member<'_>,
+    owner: &str,
+    tables: &[&Arc<Table>],
+    sql: &str,
+) -> Result<String, tokio_postgres::Error> {
+    let forced = tables.iter().filter(|table| table.row_security && table.forces_security);
+    let lifted = String::from_iter(
+        forced.map(|table| format!("ALTER TABLE ONLY {} NO FORCE ROW LEVEL SECURITY;", table.sql_name())),
+    );
+    // Unlike SET ROLE, such a function is something that the code it runs cannot leave.
+    let function = format!("pgweave.audit_{}()", rand::random::<u64>());
+    let script = format!(
+        "SAVEPOINT audit; {lifted} CREATE FUNCTION {function} RETURNS text LANGUAGE plpgsql SECURITY DEFINER \
+         SET search_path = pg_catalog, pg_temp SET row_security = off SET quote_all_identifiers = off SET xmlbinary = base64 \
+         {STYLES} AS {}; GRANT EXECUTE ON FUNCTION {function} TO PUBLIC; {} SELECT {function}",
+        quote_literal(&format!("BEGIN RETURN ({sql}); END")),
+        hand_over_sql(&function, owner)
+    );
+    let rows = member.rows(&script).await;
+    member.client.batch_execute("ROLLBACK TO audit; RELEASE audit").await?;
+    Ok(rows?.last().map_or("", |row| text(row, 0)).into())
+}
+
+fn count_of_rows(count: u64) -> String {
+    format!("{count} row{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,41 @@
+//! Triggers that work on some shards and not on others: pgweave's own, and users' that have been disabled.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::try_join_all;
+
+use super::{Member, text};
+use crate::catalog::{Catalog, Placement};
+use crate::inspect::{Fault, FaultKind};
+
+/// A table's schema and name, and something of it that is in working order.
+const WORKING: &str = r"
+    SELECT nspname, relname, part FROM (
+        SELECT tgrelid, format('trigger %I', tgname) FROM pg_trigger WHERE NOT tgisinternal
+            AND CASE WHEN tgname ~ '^ ?pgweave_' THEN tgname ~ '^ pgweave_(guard|index)_' AND tgenabled = 'A' ELSE tgenabled <> 'D' END
+        UNION ALL
+        SELECT tgrelid, 'a constraint''s trigger' FROM pg_trigger WHERE tgisinternal GROUP BY 1 HAVING every(tgenabled <> 'D')
+        UNION ALL
+        SELECT indrelid, 'the storage' FROM pg_index WHERE indrelid::regclass::text ~ '^pgweave\.index_'
+    ) working (relation, part)
+    JOIN pg_class c ON c.oid = relation JOIN pg_namespace s ON s.oid = relnamespace";
+
+pub async fn faults(catalog: &Catalog, members: &[Member<'_>]) -> anyhow::Result<Vec<Fault>> {
+    let found = try_join_all(members.iter().map(|member| member.rows(WORKING))).await?;
+    let working = Vec::from_iter(
+        found.iter().map(|rows| BTreeSet::from_iter(rows.iter().map(|row| [0, 1, 2].map(|column| text(row, column))))),
+    );
+    let (everywhere, mut faults) = (BTreeSet::from_iter(working.iter().flatten().copied()), Vec::new());
+    for (member, own) in members.iter().zip(&working) {
+        for [schema, name, part] in everywhere.difference(own) {
+            // A reference table's triggers fire on the home shard only.
+            let table = catalog.tables_and_sides().find(|table| table.schema == *schema && table.name == *name);
+            if table.is_some_and(|table| table.placement != Placement::Reference) {
+                let problem = format!("{part} of table {schema}.{name} is missing or disabled");
+                let mend = format!("connect to shard {} directly, and make it as it is on the others", member.name);
+                faults.push(Fault::new(member.name, problem, mend).of_kind(FaultKind::Schema).about(name));
+            }
+        }
+    }
+    Ok(faults)
+}
