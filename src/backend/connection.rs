@@ -28,10 +28,13 @@ const UNREAD_NOTICES: usize = 4 << 20;
 /// The code field of `pgweave.expect_entries()`'s notice.
 const ENTRIES_NOTED: &[u8] = b"\0CPW002\0";
 
+/// The routine field of the warning that a commit has stopped waiting for its synchronous standbys.
+const STANDBY_WAIT_ENDED: &[u8] = b"\0RSyncRepWaitForLSN\0";
+
 pub struct Connection {
     endpoint: Arc<Endpoint>,
     stream: Stream,
-    _handle: Arc<Socket>,
+    handle: Arc<Socket>,
     input: FrameBuffer,
     output: Vec<u8>,
     written: usize,
@@ -50,6 +53,10 @@ pub struct Connection {
     pub(super) generation: usize,
     /// A statement has noted entries of a global index, which nobody has taken yet.
     pub has_entries: bool,
+    /// A commit was reported as done, though a standby may lack it. Postgres only warns when that wait is cancelled.
+    pub is_unreplicated: bool,
+    /// The shard has a record of which proxy the backend serves.
+    pub is_registered: bool,
     /// While it is measured: the sums, when the open request was sent, and how many rows its statement has returned.
     pub meter: Option<Box<(Meter, Option<Instant>, u64)>>,
     pub key: BackendKey,
@@ -95,11 +102,11 @@ impl Connection {
         login: &Login,
         prepared_statements: usize,
     ) -> Result<Self> {
-        let opening = |stream, _handle| async move {
+        let opening = |stream, handle| async move {
             let mut connection = Self {
                 endpoint: endpoint.clone(),
                 stream,
-                _handle,
+                handle,
                 input: FrameBuffer::default(),
                 output: Vec::new(),
                 written: 0,
@@ -112,6 +119,8 @@ impl Connection {
                 broken: false,
                 generation: 0,
                 has_entries: false,
+                is_unreplicated: false,
+                is_registered: false,
                 meter: None,
                 key: BackendKey::default(),
                 defaults: BTreeMap::new(),
@@ -367,6 +376,10 @@ impl Connection {
                 b'1' => self.prepared.confirm(),
                 b'3' | b'S' => {}
                 b'N' if memchr::memmem::find(frame.body(), ENTRIES_NOTED).is_some() => self.has_entries = true,
+                b'N' if memchr::memmem::find(frame.body(), STANDBY_WAIT_ENDED).is_some() => {
+                    self.is_unreplicated = true;
+                    return Ok(Some(frame));
+                }
                 b'E' => {
                     let error = read_error(&frame);
                     if error.field(b'V') != Some("ERROR") {
@@ -454,6 +467,15 @@ impl Connection {
     pub fn check_alive(&mut self) -> Result<()> {
         self.poll_input().and_then(|()| self.buffered())?;
         if self.broken { Err(self.endpoint.unavailable("The connection to it was lost.")) } else { Ok(()) }
+    }
+
+    /// Like [`Self::check_alive`], but it asks the kernel, which may know more than the runtime has heard.
+    pub fn check_socket(&mut self) -> Result<()> {
+        self.check_alive()?;
+        match self.handle.peek(&mut [std::mem::MaybeUninit::uninit()]) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
+            _ => Err(self.lose("the backend has ended")),
+        }
     }
 
     /// Ends the batch, and collects its answers, or its first error. Notices go to `notice`.

@@ -10,6 +10,7 @@ mod primary;
 mod settings;
 mod socket;
 mod statement;
+mod turns;
 
 pub use connection::{Connection, Reply};
 pub use credential::Credential;
@@ -19,3 +20,4 @@ pub use meter::Meter;
 pub use pool::{Pool, Pooled};
 pub use settings::Settings;
 pub use statement::ShardSql;
+pub use turns::Waiter;

@@ -6,29 +6,27 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::turns::{Turn, Turns, Waiter};
 use super::{Connection, Endpoint, Login, Settings};
 use crate::config::PoolConfig;
-use crate::error::{Result, SqlError};
+use crate::error::{Result, SqlState};
+
+/// After the server has refused an extra connection, the wait before another is tried.
+const SERVER_FULL_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Pool {
     endpoint: Arc<Endpoint>,
     login: Mutex<(Login, PoolConfig)>,
-    /// Statements that wait for a turn.
-    waiting: AtomicUsize,
+
     generation: AtomicUsize,
-    turns: Arc<Semaphore>,
+    turns: Arc<Turns>,
     /// The most recently used is last. Few backends then do the work, and stay in the processor's caches.
     #[expect(clippy::vec_box, reason = "connections move in and out on every statement")]
     idle: Mutex<Vec<Box<Connection>>>,
-}
-
-/// The right to hold one connection.
-pub struct Turn {
-    _permit: OwnedSemaphorePermit,
 }
 
 #[derive(Default)]
@@ -38,59 +36,54 @@ pub struct PoolUse {
     pub waiting: usize,
 }
 
-struct Waiting<'a>(&'a AtomicUsize);
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
-}
-
 impl Pool {
     pub fn new(endpoint: Arc<Endpoint>, login: Login, config: PoolConfig) -> Arc<Self> {
-        let turns = Arc::new(Semaphore::new(config.size));
+        let turns = Arc::<Turns>::default();
+        turns.resize(&config);
         Arc::new(Self {
             endpoint,
             login: Mutex::new((login, config)),
-            waiting: AtomicUsize::new(0),
+
             generation: AtomicUsize::new(0),
             turns,
             idle: Mutex::default(),
         })
     }
 
-    /// A smaller pool takes its connections back as they come free.
-    pub fn reconfigure(self: &Arc<Self>, login: Login, config: PoolConfig) {
-        let (size, pool) = (config.size, self.clone());
-        let (old_login, old) = std::mem::replace(&mut *self.login.lock(), (login.clone(), config));
+    pub fn reconfigure(&self, login: Login, config: PoolConfig) {
+        self.turns.resize(&config);
+        let (old_login, _) = std::mem::replace(&mut *self.login.lock(), (login.clone(), config));
         if old_login.user != login.user {
             self.renew();
         }
-        self.turns.add_permits(size.saturating_sub(old.size));
-        tokio::spawn(async move {
-            for _ in size..old.size {
-                pool.turns.acquire().await.into_iter().for_each(|turn| turn.forget());
-                let mut idle = pool.idle.lock();
-                let spare = idle.len().saturating_sub(pool.turns.available_permits());
-                idle.drain(..spare);
-            }
-        });
+        let mut idle = self.idle.lock();
+        let spare = idle.len().saturating_sub(self.turns.free());
+        idle.drain(..spare);
     }
 
     pub fn usage(&self) -> PoolUse {
-        let lent = self.login.lock().1.size.saturating_sub(self.turns.available_permits());
-        PoolUse { lent, idle: self.idle.lock().len(), waiting: self.waiting.load(Relaxed) }
+        PoolUse { lent: self.turns.lent(), idle: self.idle.lock().len(), waiting: self.turns.waiting() }
     }
 
     pub fn try_turn(&self) -> Option<Turn> {
-        self.turns.clone().try_acquire_owned().ok().map(|_permit| Turn { _permit })
+        self.turns.try_take()
     }
 
-    /// First come, first served.
-    pub async fn turn(&self) -> Result<Turn> {
-        self.waiting.fetch_add(1, Relaxed);
-        let _waiting = Waiting(&self.waiting);
-        self.turns.clone().acquire_owned().await.map(|_permit| Turn { _permit }).map_err(SqlError::internal)
+    /// Waits for a turn, and then does as [`Self::connect`] does. Safe to cancel.
+    pub async fn lend(self: &Arc<Self>, waiter: Waiter, settings: &Arc<Settings>, known: &Settings) -> Result<Pooled> {
+        let mut turn = self.turns.take(waiter).await;
+        loop {
+            let is_extra = turn.is_extra();
+            match self.connect(turn, settings, known).await {
+                Err(error) if is_extra && error.is(&SqlState::TOO_MANY_CONNECTIONS) => {}
+                outcome => return outcome,
+            }
+            let regular = self.turns.take(Waiter { holds_another: false, ..waiter });
+            turn = match tokio::time::timeout(SERVER_FULL_PAUSE, regular).await {
+                Ok(turn) => turn,
+                Err(_) => self.turns.take(waiter).await,
+            };
+        }
     }
 
     /// A connection whose session has `settings`, and that has heard of no custom setting outside `known`.
@@ -99,7 +92,7 @@ impl Pool {
             Some(connection) => connection,
             None => Box::new(Box::pin(self.open()).await?),
         };
-        let mut pooled = Pooled { connection: Some(connection), pool: self.clone(), _turn: turn };
+        let mut pooled = Pooled { connection: Some(connection), pool: self.clone(), turn };
         if !pooled.settings.as_ref().is_some_and(|held| held == settings) {
             Box::pin(pooled.adopt(settings)).await?;
         }
@@ -130,7 +123,7 @@ impl Pool {
                 usable.max_by_key(|(_, each)| each.custom_names.len()).map(|(index, _)| index)
             };
             let Some(index) = idle.iter().rposition(|each| exact(each)).or_else(nearest) else {
-                if idle.len() > self.turns.available_permits() {
+                if idle.len() > self.turns.free() {
                     idle.remove(0);
                 }
                 return None;
@@ -147,7 +140,14 @@ impl Pool {
 pub struct Pooled {
     connection: Option<Box<Connection>>,
     pool: Arc<Pool>,
-    _turn: Turn,
+    turn: Turn,
+}
+
+impl Pooled {
+    /// For a session that keeps it between transactions: another client can have its place in the pool.
+    pub fn dedicate(&mut self) {
+        self.turn.dedicate();
+    }
 }
 
 impl Deref for Pooled {
@@ -167,7 +167,10 @@ impl DerefMut for Pooled {
 impl Drop for Pooled {
     fn drop(&mut self) {
         if let Some(connection) = self.connection.take().filter(|connection| connection.is_reusable()) {
-            self.pool.idle.lock().push(connection);
+            let (size, mut idle) = (self.pool.turns.size(), self.pool.idle.lock());
+            if idle.len() < size {
+                idle.push(connection);
+            }
         }
     }
 }

@@ -53,7 +53,7 @@ pub struct Effects {
     pub home: bool,
     /// Two runs may differ.
     pub volatile: bool,
-    /// It may leave something that has to commit.
+    /// It may leave something that has to commit, or a lock that must last until then.
     pub changes: bool,
     /// It runs SQL that cannot be seen.
     pub dynamic: bool,
@@ -300,7 +300,7 @@ impl<'a> Search<'a> {
         found.handles_duplicates |=
             (0..list.len()).any(|at| ["conflict", "unique_violation"].iter().any(|word| tokens.is(at, word)));
         // It may write a temporary table, which the catalog does not have.
-        found.changes |= scan.dynamic || scan.ddl || scan.notifies || !scan.writes.is_empty();
+        found.changes |= scan.locks || scan.dynamic || scan.ddl || scan.notifies || !scan.writes.is_empty();
         scan
     }
 

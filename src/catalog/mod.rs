@@ -32,7 +32,8 @@ pub use index::GlobalIndex;
 pub use map::{Group, Job, Layout, Map};
 pub use reconcile::{Changes, Need, Request, Spread, reconcile};
 pub use snapshot::{
-    Column, ForeignKey, Function, Guard, Origin, RelationKind, Schema, ShardOids, Snapshot, Trigger, Type,
+    Column, ForeignKey, Function, Guard, Index, IndexKey, Origin, RelationKind, Schema, ShardOids, Snapshot, Trigger,
+    Type,
 };
 pub use table::{Placement, Table};
 pub use transit::{PartSet, Transit, bits_sql};

@@ -80,6 +80,8 @@ pub struct Relation {
     pub partition_key: Vec<String>,
     #[serde(default)]
     pub forces_security: bool,
+    #[serde(default)]
+    pub unlogged: bool,
     /// The roles that may read all of its columns. `None` is everybody.
     #[serde(default)]
     pub readers: Vec<Option<String>>,

@@ -40,8 +40,11 @@ pub(super) struct State {
     pub routed: i64,
     /// It is pgweave's own, and loses every deadlock.
     pub gives_way: bool,
+    pub yielding: Option<Yielding>,
     pub links: Vec<Link>,
-    pub awaited_pool: Option<ShardId>,
+    /// The backend that holds its session's advisory locks, while no statement uses it.
+    pub kept: Option<Link>,
+    awaits_pool: bool,
     interrupt: Option<Interrupt>,
     cancels_in_flight: usize,
     /// `None` for pgweave's own work.
@@ -51,6 +54,14 @@ pub(super) struct State {
     in_transaction: bool,
     /// The session must end, with this error.
     dismissal: Option<SqlError>,
+}
+
+/// The running statement locks tables on several shards, and can let go of them and start again.
+#[derive(Clone)]
+pub struct Yielding {
+    pub tables: Arc<[Oid]>,
+    /// Its transaction's earlier statements may hold locks, which it cannot let go of.
+    pub has_earlier_locks: bool,
 }
 
 /// One client at one moment.
@@ -75,6 +86,8 @@ pub enum Interrupt {
     /// Its client has gone.
     Abandoned,
     Deadlock,
+    /// It is [`Yielding`], and a transaction that it waits for on one shard waits for it on another.
+    Yield,
     /// The rows of one of its tables are no longer where its plan looks.
     Moved,
 }
@@ -84,7 +97,7 @@ impl Interrupt {
         match self {
             Self::Cancel => SqlError::new(SqlState::QUERY_CANCELED, "canceling statement due to user request"),
             Self::Abandoned => SqlError::new(SqlState::QUERY_CANCELED, "canceling statement whose client has gone"),
-            Self::Deadlock => SqlError::new(SqlState::T_R_DEADLOCK_DETECTED, "deadlock detected")
+            Self::Deadlock | Self::Yield => SqlError::new(SqlState::T_R_DEADLOCK_DETECTED, "deadlock detected")
                 .detail("Transactions were waiting for one another across shards, and this one was the youngest.")
                 .hint("Run the transaction again."),
             Self::Moved => {
@@ -138,8 +151,8 @@ impl Activity {
 
     pub fn glimpse(&self) -> Option<Glimpse> {
         let own = self.state();
-        let state = match (own.awaited_pool, own.running, own.in_transaction) {
-            (Some(_), ..) => "waiting for a connection",
+        let state = match (own.awaits_pool, own.running, own.in_transaction) {
+            (true, ..) => "waiting for a connection",
             (_, Some(_), _) => "active",
             (.., true) => "idle in transaction",
             _ => "idle",
@@ -175,7 +188,7 @@ impl Activity {
     pub async fn stop(&self) -> Option<Interrupt> {
         let interrupt = {
             let mut state = self.state();
-            (state.running, state.tables, state.awaited_pool) = (None, None, None);
+            (state.running, state.tables, state.yielding, state.awaits_pool) = (None, None, None, false);
             state.interrupt.take()
         }?;
         self.until(|state| (state.cancels_in_flight == 0).then_some(())).await;
@@ -208,8 +221,26 @@ impl Activity {
         state.cancels_in_flight == 0
     }
 
-    pub fn await_pool(&self, shard: Option<ShardId>) {
-        self.state().awaited_pool = shard;
+    pub fn keep_link(&self, link: Option<Link>) {
+        self.state().kept = link;
+    }
+
+    pub fn await_pool(&self, is_waiting: bool) {
+        self.state().awaits_pool = is_waiting;
+    }
+
+    pub fn set_yielding(&self, yielding: Option<Yielding>) {
+        self.state().yielding = yielding;
+    }
+
+    pub fn is_yielding(&self) -> bool {
+        self.state().yielding.is_some()
+    }
+
+    /// The statement has failed only because it was told to yield.
+    pub fn has_yielded(&self, error: &SqlError) -> bool {
+        let is_stopped = error.is(&SqlState::QUERY_CANCELED) || *error == Interrupt::Yield.error();
+        is_stopped && self.state().interrupt == Some(Interrupt::Yield)
     }
 
     /// For a wait inside the proxy, which no cancel request to a shard would end.
@@ -250,7 +281,8 @@ impl Activity {
                 if state.running != Some(started) {
                     return;
                 }
-                state.interrupt.get_or_insert(reason);
+                // A statement that yields starts again, which must not swallow another reason to stop it.
+                state.interrupt = state.interrupt.filter(|&first| first != Interrupt::Yield).or(Some(reason));
                 state.cancels_in_flight += 1;
                 state.links.clone()
             };

@@ -3,8 +3,11 @@
 //! Everybody in a deadlock has waited long, so nothing is tagged in advance: a proxy posts its long waiters on the
 //! shards, reads the other proxies' and the shards' lock waits, and stops only clients of its own.
 //! Prepared transactions and gates need no node, since neither waits for long (see [`super::gate`]).
+//!
+//! DDL locks a table on one shard after the other, so it can close a cycle that one Postgres would not have: a
+//! transaction that has the table on one shard wants it on another. Then the DDL yields, and nobody gets an error.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -16,71 +19,106 @@ use super::wait_graph::{Node, WaitGraph};
 use super::{Cluster, Interrupt};
 use crate::error::{Result, SqlError};
 use crate::placement::ShardId;
+use crate::wire::Oid;
 
 const ROUND: Duration = Duration::from_millis(250);
 const LONG_WAIT: Duration = Duration::from_millis(500);
+/// A statement that still waits in a cycle after this many yields is waiting for an earlier lock of that transaction.
+const MOST_YIELDS: u8 = 2;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Waiter {
     id: i32,
-    /// Microseconds since 1970.
+    /// When its transaction and its statement began, in microseconds since 1970.
     began: u64,
+    since: u64,
     /// Shard and process id.
     backends: Vec<(u16, i32)>,
-    /// It waits for a pool, all of whose connections are held by these waiters.
-    pool_holders: Option<Vec<i32>>,
+    /// The tables that it is locking, if it can yield them.
+    yields: Option<Vec<Oid>>,
+}
+
+/// Every proxy's waiters.
+type Waiters = BTreeMap<Node, Waiter>;
+
+#[derive(Default)]
+struct Detector {
+    /// This proxy's victims in the last round, and when their statements started.
+    suspects: Vec<(i32, Instant)>,
+    /// For each waiting statement, how often one of this proxy's has yielded to it.
+    yields: BTreeMap<(Node, u64), u8>,
 }
 
 pub(super) async fn run(cluster: Arc<Cluster>) {
     let epoch = (Instant::now(), SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
-    let (mut suspects, mut posted) = (Vec::new(), false);
+    let (mut detector, mut posted) = (Detector::default(), false);
     loop {
         tokio::time::sleep(ROUND).await;
-        let (waiters, started) = long_waiters(&cluster, |at| (epoch.1 + (at - epoch.0)).as_micros() as u64);
-        if waiters.is_empty() && !posted {
+        let (own, started) = long_waiters(&cluster, |at| (epoch.1 + (at - epoch.0)).as_micros() as u64);
+        if own.is_empty() && !posted {
             continue;
         }
-        posted = !waiters.is_empty();
-        let own = |victim| match victim {
-            Node::Client { proxy, id, .. } if proxy == cluster.proxy => Some((id, *started.get(&id)?)),
-            _ => None,
-        };
-        let victims: Vec<_> = survey(&cluster, waiters).await.victims().into_iter().filter_map(own).collect();
-        // The shards are not read at one instant, so a cycle counts once it has been seen twice.
-        for &(id, started) in victims.iter().filter(|victim| suspects.contains(*victim)) {
-            if let Some(activity) = cluster.activities.get(&id).map(|entry| entry.clone()) {
-                let cluster = cluster.clone();
-                tokio::spawn(async move { activity.interrupt(&cluster, started, Interrupt::Deadlock).await });
+        posted = !own.is_empty();
+        let (graph, waiters) = survey(&cluster, own).await;
+        detector.yields.retain(|(node, since), _| waiters.get(node).is_some_and(|waiter| waiter.since == *since));
+        let earlier = std::mem::take(&mut detector.suspects);
+        for cycle in graph.cycles() {
+            let Some((Node::Client { proxy, id, .. }, victim)) = choose_victim(&cycle, &waiters) else { continue };
+            victim.yields.iter().for_each(|tables| cluster.holdback.hold(tables));
+            let Some(&started) = started.get(&id).filter(|_| proxy == cluster.proxy) else { continue };
+            // The shards are not read at one instant, so a cycle counts once it has been seen twice.
+            if earlier.contains(&(id, started)) {
+                let statements = cycle.iter().filter_map(|node| Some((*node, waiters.get(node)?.since)));
+                detector.stop(&cluster, id, started, statements);
+            } else {
+                detector.suspects.push((id, started));
             }
         }
-        suspects = victims;
+    }
+}
+
+/// The youngest that can yield, or else the youngest.
+fn choose_victim<'a>(cycle: &BTreeSet<Node>, waiters: &'a Waiters) -> Option<(Node, &'a Waiter)> {
+    let clients = cycle.iter().filter_map(|node| Some((*node, waiters.get(node)?)));
+    clients.max_by_key(|(node, waiter)| (waiter.yields.is_some(), *node))
+}
+
+impl Detector {
+    fn stop(&mut self, cluster: &Arc<Cluster>, id: i32, started: Instant, cycle: impl Iterator<Item = (Node, u64)>) {
+        let Some(activity) = cluster.activities.get(&id).map(|entry| entry.clone()) else { return };
+        let yielding = activity.state().yielding.clone();
+        if let Some(yielding) = &yielding {
+            let count = |statement| *self.yields.entry(statement).and_modify(|n| *n = n.saturating_add(1)).or_insert(1);
+            if cycle.map(count).max() > Some(MOST_YIELDS) && yielding.has_earlier_locks {
+                return activity.set_yielding(None);
+            }
+        }
+        let (cluster, reason) = (cluster.clone(), yielding.map_or(Interrupt::Deadlock, |_| Interrupt::Yield));
+        tokio::spawn(async move { activity.interrupt(&cluster, started, reason).await });
     }
 }
 
 /// Also when each one's statement started.
 fn long_waiters(cluster: &Cluster, micros: impl Fn(Instant) -> u64) -> (Vec<Waiter>, HashMap<i32, Instant>) {
-    let (mut waiters, mut started, mut holders) = (Vec::new(), HashMap::new(), HashMap::<_, Vec<i32>>::new());
+    let (mut waiters, mut started) = (Vec::new(), HashMap::new());
     for activity in cluster.activities.iter() {
         let (state, id) = (activity.state(), activity.key.pid);
         let Some(since) = state.running.filter(|since| since.elapsed() > LONG_WAIT && !state.links.is_empty()) else {
             continue;
         };
         started.insert(id, since);
-        state.links.iter().for_each(|link| holders.entry((link.shard, activity.role)).or_default().push(id));
-        let backends = state.links.iter().map(|link| (link.shard.0, link.key.pid)).collect();
-        let began = if state.gives_way { u64::MAX } else { micros(state.began.unwrap_or(since)) };
-        let waiter = Waiter { id, began, backends, pool_holders: None };
-        waiters.push((waiter, state.awaited_pool.map(|shard| (shard, activity.role))));
+        waiters.push(Waiter {
+            id,
+            began: if state.gives_way { u64::MAX } else { micros(state.began.unwrap_or(since)) },
+            since: micros(since),
+            backends: state.links.iter().chain(&state.kept).map(|link| (link.shard.0, link.key.pid)).collect(),
+            yields: state.yielding.as_ref().map(|yielding| yielding.tables.to_vec()),
+        });
     }
-    holders.retain(|_, holders| holders.len() >= cluster.config().pool.size);
-    let with_holders = |(waiter, pool): (Waiter, Option<_>)| Waiter {
-        pool_holders: pool.and_then(|pool| holders.get(&pool).cloned()),
-        ..waiter
-    };
-    (waiters.into_iter().map(with_holders).collect(), started)
+    (waiters, started)
 }
 
-async fn survey(cluster: &Cluster, own: Vec<Waiter>) -> WaitGraph {
+async fn survey(cluster: &Cluster, own: Vec<Waiter>) -> (WaitGraph, Waiters) {
     let up: Vec<ShardId> = cluster.shard_ids().filter(|&id| cluster.shard(id).lease.is_held(Instant::now())).collect();
     let reports = join_all(up.iter().map(|&id| exchange(cluster, id, &own))).await;
     let reports: Vec<_> = up.iter().zip(reports).filter_map(|(id, report)| Some((id.0, report.ok()?))).collect();
@@ -88,25 +126,17 @@ async fn survey(cluster: &Cluster, own: Vec<Waiter>) -> WaitGraph {
         reports.iter().flat_map(|(_, report)| &report.posted).map(|(proxy, waiters)| (*proxy, waiters)).collect();
     proxies.insert(cluster.proxy, &own);
 
-    let (mut graph, mut owners) = (WaitGraph::default(), HashMap::new());
-    for (&proxy, waiters) in &proxies {
-        let nodes: HashMap<i32, Node> = waiters
-            .iter()
-            .map(|waiter| (waiter.id, Node::Client { began: waiter.began, proxy, id: waiter.id }))
-            .collect();
-        for waiter in *waiters {
-            owners.extend(waiter.backends.iter().map(|&backend| (backend, nodes[&waiter.id])));
-            if let Some(holders) = &waiter.pool_holders {
-                graph
-                    .add_pool_wait(nodes[&waiter.id], holders.iter().filter_map(|id| nodes.get(id).copied()).collect());
-            }
-        }
+    let (mut graph, mut waiters, mut owners) = (WaitGraph::default(), Waiters::new(), HashMap::new());
+    for (proxy, waiter) in proxies.into_iter().flat_map(|(proxy, all)| all.iter().map(move |waiter| (proxy, waiter))) {
+        let node = Node::Client { began: waiter.began, proxy, id: waiter.id };
+        owners.extend(waiter.backends.iter().map(|&backend| (backend, node)));
+        waiters.insert(node, waiter.clone());
     }
     for &(shard, ref report) in &reports {
         let node = |pid| owners.get(&(shard, pid)).copied().unwrap_or(Node::Backend { shard, pid });
-        report.blocked.iter().for_each(|&(waiter, holder)| graph.add_lock_wait(node(waiter), node(holder), shard));
+        report.blocked.iter().for_each(|&(waiter, holder)| graph.add_wait(node(waiter), node(holder), shard));
     }
-    graph
+    (graph, waiters)
 }
 
 #[derive(Deserialize)]

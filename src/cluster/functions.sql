@@ -24,38 +24,12 @@ BEGIN
     END IF;
 END $$;
 
--- Commit -------------------------------------------------------------------------------------------------------------
-
--- The gid ends in the hash of `token`, so only the proxy that made a gid can decide to commit it.
-CREATE OR REPLACE FUNCTION pgweave.decide(token point, prefix text) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF current_setting('synchronous_commit') = 'off' THEN
-        PERFORM set_config('synchronous_commit', 'local', true);
-    END IF;
-    INSERT INTO pgweave.decisions VALUES (prefix || left(encode(sha256(point_send(token)), 'hex'), 32), true, clock_timestamp());
-END $$;
-
--- Catches the error so that a busy gate does not fill the server's log.
-CREATE OR REPLACE FUNCTION pgweave.try_gate() RETURNS boolean LANGUAGE plpgsql AS $$
-BEGIN
-    LOCK TABLE pgweave.gate IN SHARE MODE NOWAIT;
-    RETURN true;
-EXCEPTION WHEN lock_not_available THEN
-    RETURN false;
-END $$;
-
 -- Tells the proxy that the calling statement has its snapshot. INFO reaches a client whatever its settings.
 CREATE OR REPLACE FUNCTION pgweave.started() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RAISE INFO USING MESSAGE = 'started', ERRCODE = 'PW001';
     RETURN true;
 END $$;
-
-CREATE OR REPLACE VIEW pgweave.transactions AS
-SELECT gid, shard, decider, owner, prepared, pg_catalog.clock_timestamp() - prepared AS age, reason
-FROM pg_catalog.json_to_recordset(nullif(pg_catalog.current_setting('pgweave.transactions', true), '')::json)
-    AS rows (gid text, shard text, decider text, owner text, prepared timestamptz, reason text);
 
 -- Values -------------------------------------------------------------------------------------------------------------
 
@@ -216,70 +190,4 @@ BEGIN
     PERFORM pgweave.authorize(secret);
     PERFORM set_config('session_replication_role', CASE WHEN moving THEN 'replica' ELSE 'origin' END, true);
     PERFORM set_config('pgweave.copying', CASE WHEN moving THEN 'to' ELSE '' END, true);
-END $$;
-
--- Triggers -----------------------------------------------------------------------------------------------------------
-
--- Writers of a reference table take turns on each shard, so that each copy sees them in one order.
-CREATE OR REPLACE FUNCTION pgweave.await_writers(relation regclass) RETURNS void LANGUAGE sql
-RETURN pg_catalog.pg_advisory_xact_lock(1885828984, relation::oid::int);
-
-CREATE OR REPLACE FUNCTION pgweave.admit_write() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF coalesce(current_setting('pgweave.copying', true), '') = '' THEN
-        RAISE feature_not_supported USING MESSAGE = format('reference table "%s" cannot be written on one shard alone', TG_TABLE_NAME),
-            HINT = 'Write it through pgweave, with a statement of its own.';
-    END IF;
-    PERFORM pgweave.await_writers(TG_RELID);
-    RETURN NULL;
-END $$;
-
-CREATE OR REPLACE FUNCTION pgweave.capture_change() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres AS $$
-BEGIN
-    -- concat, because a cast could be the user's own function.
-    INSERT INTO pgweave.changes (xid, relation, old, new)
-    VALUES (pg_current_xact_id(), TG_RELID, nullif(concat(OLD), ''), nullif(concat(NEW), ''));
-    RETURN NULL;
-END $$;
-
-CREATE OR REPLACE FUNCTION pgweave.take_changes(secret point, most int) RETURNS TABLE (relation oid, old text, new text)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM pgweave.authorize(secret);
-    RETURN QUERY WITH taken AS (
-        DELETE FROM pgweave.changes c WHERE c.xid = pg_current_xact_id() AND c.position = ANY (ARRAY(
-            SELECT position FROM pgweave.changes WHERE xid = pg_current_xact_id() ORDER BY position LIMIT most))
-        RETURNING c.*)
-    SELECT t.relation, t.old, t.new FROM taken t ORDER BY t.position;
-END $$;
-
--- A reference table's own triggers fire on the home shard only; the other copies get the outcome.
-CREATE OR REPLACE FUNCTION pgweave.set_reference(secret point, relation text, reference boolean, firing json) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    target regclass := relation;
-    present boolean := EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target AND tgname = 'pgweave_admit');
-    own record;
-    muted boolean := pgweave.mute_event_triggers();
-BEGIN
-    PERFORM pgweave.authorize(secret);
-    IF reference AND NOT present THEN
-        EXECUTE format('CREATE TRIGGER pgweave_admit BEFORE INSERT OR UPDATE OR DELETE ON %s
-            EXECUTE FUNCTION pgweave.admit_write()', target);
-        -- Triggers fire by name, and this one must come before any that writes again.
-        EXECUTE format('CREATE TRIGGER " pgweave_capture" AFTER INSERT OR UPDATE OR DELETE ON %s FOR EACH ROW
-            WHEN (current_setting(''pgweave.copying'', true) = ''from'') EXECUTE FUNCTION pgweave.capture_change()', target);
-    ELSIF present AND NOT reference THEN
-        EXECUTE format('DROP TRIGGER pgweave_admit ON %1$s; DROP TRIGGER " pgweave_capture" ON %1$s', target);
-    END IF;
-    -- Also after the owner's DISABLE TRIGGER ALL, and under any session_replication_role.
-    FOR own IN SELECT tgname FROM pg_trigger WHERE tgrelid = target AND tgname ~ '^ ?pgweave_(admit|capture)$' AND tgenabled <> 'A' LOOP
-        EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', target, own.tgname);
-    END LOOP;
-    FOR own IN SELECT tgname, wanted::boolean FROM pg_trigger JOIN json_each_text(firing) f (name, wanted) ON name = tgname
-               WHERE tgrelid = target AND wanted::boolean <> (tgenabled IN ('O', 'A')) LOOP
-        EXECUTE format('ALTER TABLE %s %s TRIGGER %I', target, CASE WHEN own.wanted THEN 'ENABLE' ELSE 'DISABLE' END, own.tgname);
-    END LOOP;
-    PERFORM pgweave.unmute_event_triggers(muted);
 END $$;

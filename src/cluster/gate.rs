@@ -1,12 +1,12 @@
 //! Keeps commits that span shards away while a reader takes its snapshots.
 //!
-//! A shard that prepares a transaction first locks its gate table, and holds it until the outcome is applied there,
+//! A shard that prepares a transaction first locks its gate, and holds it until the outcome is applied there,
 //! even through a crash. So while a reader holds the gates of its shards, every such transaction is either visible on
 //! all of them or not yet decided. The decider needs no lock: it commits only while all the others hold theirs.
 //! If it changes a global index it takes one all the same, since a reader of the index may hold no other gate.
 //!
 //! Both sides wait for gates only in shard order. A reader's waits and holds all time out, so no cycle of waits
-//! through a gate lasts.
+//! through a gate lasts. The gate is a view, since `ANALYZE` would lock a table against its readers.
 //!
 //! Readers of the same shards that come at about the same time share one hold, and so its round trips.
 
@@ -18,8 +18,8 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::shard::OWN_SETTINGS;
-use super::{Activity, Cluster, Role};
-use crate::backend::{Pooled, Settings, ShardSql};
+use super::{Activity, Cluster, Role, Shard};
+use crate::backend::{Pooled, Settings, ShardSql, Waiter};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::wire::{Arguments, Formats};
@@ -53,7 +53,9 @@ type Shared = OnceCell<Result<Mutex<Hold>>>;
 /// The gates of some shards, on connections of their own.
 struct Hold {
     connections: Vec<Pooled>,
+    /// When it asked for the gates, and when it had them all.
     since: Instant,
+    opened: Instant,
 }
 
 /// What a statement has read of a global index, and chosen its shards by.
@@ -64,11 +66,19 @@ pub struct Reading {
     pub rows: HashSet<Vec<u8>>,
 }
 
+impl Shard {
+    /// Readers take these in shard order, and hold them for a bounded time. One that `is_urgent` does not queue behind them.
+    pub(super) async fn own_connection(&self, is_urgent: bool) -> Result<Pooled> {
+        let waiter = Waiter { since: Instant::now(), holds_another: is_urgent };
+        self.pool(Role::Own).lend(waiter, &SETTINGS, &SETTINGS).await
+    }
+}
+
 impl Gates {
     fn join(&self, shards: &ShardSet, is_wanted: impl Fn() -> bool) -> Arc<Shared> {
         let is_open = |shared: &Arc<Shared>| {
             shared.get().is_none_or(|taken| {
-                taken.as_ref().is_ok_and(|hold| hold.lock().since.elapsed() < OPEN_FOR) && !is_wanted()
+                taken.as_ref().is_ok_and(|hold| hold.lock().opened.elapsed() < OPEN_FOR) && !is_wanted()
             })
         };
         let mut latest = self.0.lock();
@@ -105,11 +115,14 @@ impl GatePass {
 
     /// An error means that a gate may have been open while the snapshots were taken.
     pub fn leave(self) -> Result<()> {
-        self.0
-            .get()
-            .into_iter()
-            .flatten()
-            .try_for_each(|hold| hold.lock().connections.iter_mut().try_for_each(|each| each.check_alive()))
+        let Some(Ok(hold)) = self.0.get() else { return Ok(()) };
+        let mut hold = hold.lock();
+        // Other proxies end the backends of one that has been frozen, which it may not have heard yet.
+        let held_for = hold.since.elapsed();
+        hold.connections.iter_mut().try_for_each(|each| match held_for > each.endpoint().timeout {
+            true => each.check_socket(),
+            false => each.check_alive(),
+        })
     }
 }
 
@@ -117,13 +130,17 @@ impl Hold {
     async fn take(cluster: &Cluster, shards: &ShardSet) -> Result<Self> {
         let deadline = Instant::now() + cluster.config().limits.shard_timeout;
         loop {
-            let mut hold = Self { connections: Vec::new(), since: Instant::now() };
+            let mut hold = Self { connections: Vec::new(), since: Instant::now(), opened: Instant::now() };
             for id in shards.iter() {
-                let pool = cluster.shard(id).pool(Role::Own);
-                hold.connections.push(pool.connect(pool.turn().await?, &SETTINGS, &SETTINGS).await?);
+                let mut connection = cluster.shard(id).own_connection(false).await?;
+                if !connection.is_registered {
+                    cluster.register(cluster.shard(id), &mut connection).await;
+                }
+                hold.connections.push(connection);
             }
+            hold.since = Instant::now();
             let Some(blocked) = hold.lock().await? else {
-                hold.since = Instant::now();
+                hold.opened = Instant::now();
                 return Ok(hold);
             };
             if Instant::now() > deadline {

@@ -69,7 +69,7 @@ END $$;
 
 -- No transaction commits with a stray that nobody has taken.
 CREATE OR REPLACE FUNCTION pgweave.assert_taken() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp AS $$
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     IF EXISTS (SELECT FROM pgweave.strays WHERE xid = NEW.xid AND position = NEW.position) THEN
         RAISE feature_not_supported USING MESSAGE = format('a row of %s belongs on another shard', NEW.relation::regclass),
@@ -86,28 +86,36 @@ DO $$ BEGIN
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION pgweave.take_strays(secret point, most int) RETURNS TABLE (relation oid, content text)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+-- All up to `after` have been taken.
+CREATE OR REPLACE FUNCTION pgweave.take_strays(secret point, after bigint, most int) RETURNS TABLE (relation oid, content text, number bigint)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    -- Others see the counts only at the commit, so one for each table is enough.
+    counted oid[] := coalesce(nullif(current_setting('pgweave.departed', true), ''), '{}');
+    root oid;
 BEGIN
-    PERFORM pgweave.authorize(secret);
-    PERFORM set_config('pgweave.moving', '', true);
-    -- Adds up the counts that no other mover holds, so that movers never wait and the table stays small. A stricter
-    -- isolation level could not pass over a count that another has just added up.
-    RETURN QUERY WITH taken AS (
-        DELETE FROM pgweave.strays s WHERE s.xid = pg_current_xact_id() AND s.position = ANY (ARRAY(
-            SELECT position FROM pgweave.strays f WHERE xid = pg_current_xact_id()
-                AND (author = current_user OR pg_has_role(author, (SELECT relowner FROM pg_class WHERE oid = f.relation), 'USAGE'))
-            ORDER BY position LIMIT most))
-        RETURNING s.*
-    ), earlier AS (
-        DELETE FROM pgweave.departures d WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM pgweave.departures WHERE current_setting('transaction_isolation') LIKE 'read %' FOR UPDATE SKIP LOCKED))
-        RETURNING d.*
-    ), counted AS (
-        INSERT INTO pgweave.departures SELECT c.relation, sum(c.count)
-        FROM (TABLE earlier UNION ALL SELECT coalesce(pg_partition_root(t.relation), t.relation), 1 FROM taken t) c GROUP BY 1
-    )
-    SELECT t.relation, t.content FROM taken t ORDER BY t.position;
+    PERFORM pgweave.authorize(secret), set_config('pgweave.moving', '', true);
+    FOR relation, content, number IN
+        WITH taken AS (
+            DELETE FROM pgweave.strays WHERE ctid = ANY (ARRAY(
+                SELECT ctid FROM pgweave.strays f WHERE xid = pg_current_xact_id() AND position > after
+                    AND (author = current_user OR pg_has_role(author, (SELECT relowner FROM pg_class WHERE oid = f.relation), 'USAGE'))
+                ORDER BY position LIMIT most))
+            RETURNING *
+        ) SELECT t.relation, t.content, t.position FROM taken t ORDER BY t.position
+    LOOP
+        RETURN NEXT;
+        root := coalesce(pg_partition_root(relation), relation);
+        CONTINUE WHEN root = ANY (counted);
+        counted := set_config('pgweave.departed', (counted || root)::text, true);
+        -- Adds up the counts that no other mover holds, so that movers never wait and the table stays small. A stricter
+        -- isolation level could not pass over a count that another has just added up.
+        WITH earlier AS (
+            DELETE FROM pgweave.departures d WHERE ctid = ANY (ARRAY(
+                SELECT ctid FROM pgweave.departures WHERE current_setting('transaction_isolation') LIKE 'read %' FOR UPDATE SKIP LOCKED))
+            RETURNING d.*
+        ) INSERT INTO pgweave.departures SELECT c.relation, sum(c.count) FROM (TABLE earlier UNION ALL SELECT root, 1) c GROUP BY 1;
+    END LOOP;
 END $$;
 
 -- Under READ COMMITTED, a statement that waits for a row cannot follow it to another shard. So it counts its tables'

@@ -56,7 +56,8 @@ END $$;
 
 -- Triggers do not fire in the order of the changes. So the first call lets equal entries cancel out, and leaves
 -- TRUNCATEs first and new entries last. It also packs those that were noted one by one.
-CREATE OR REPLACE FUNCTION pgweave.take_entries(secret point, after bigint, most int)
+-- All up to `after` have been taken.
+CREATE OR REPLACE FUNCTION pgweave.take_entries(secret point, after bigint, most int, is_first boolean)
 RETURNS TABLE (place bigint, index int, author name, change int, rows text[])
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_column
@@ -64,9 +65,10 @@ DECLARE
     own xid8 := pg_current_xact_id();
 BEGIN
     PERFORM pgweave.authorize(secret), set_config('pgweave.noted', '', true);
-    IF after = 0 AND (SELECT min(change) < max(change) OR count(*) > most AND avg(pg_column_size(rows)) < 500 FROM pgweave.entries WHERE xid = own AND NOT logged) THEN
+    IF is_first AND (SELECT min(change) < max(change) OR count(*) > most AND avg(pg_column_size(rows)) < 500
+                     FROM pgweave.entries WHERE xid = own AND position > after AND NOT logged) THEN
         SET CONSTRAINTS pgweave.entries_taken DEFERRED;
-        WITH taken AS (DELETE FROM pgweave.entries WHERE xid = own AND NOT logged RETURNING *)
+        WITH taken AS (DELETE FROM pgweave.entries WHERE xid = own AND position > after AND NOT logged RETURNING *)
         INSERT INTO pgweave.entries (index, author, logged, change, rows)
         SELECT index, author, false, change, array_agg(entry) FROM (
             SELECT index, author, sign(total)::int AS change, entry, (row_number() OVER ()) / 1000 AS part
@@ -75,8 +77,8 @@ BEGIN
         ) parts GROUP BY index, author, change, part ORDER BY abs(change), change;
     END IF;
     RETURN QUERY WITH taken AS (
-        DELETE FROM pgweave.entries WHERE xid = own AND position = ANY (ARRAY(
-            SELECT position FROM pgweave.entries WHERE xid = own AND position > after AND NOT logged ORDER BY position LIMIT most))
+        DELETE FROM pgweave.entries WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM pgweave.entries WHERE xid = own AND position > after AND NOT logged ORDER BY position LIMIT most))
         RETURNING *
     ) SELECT position, index, author, change, rows FROM taken ORDER BY position;
 END $$;

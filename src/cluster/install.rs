@@ -16,6 +16,8 @@ const TABLES: &str = include_str!("tables.sql");
 const MIGRATIONS: [(&str, &str); 1] = [(include_str!("tables_4.sql"), include_str!("tables_4_after.sql"))];
 const FUNCTIONS: &str = concat!(
     include_str!("functions.sql"),
+    include_str!("commit.sql"),
+    include_str!("reference.sql"),
     include_str!("guard.sql"),
     include_str!("indexes.sql"),
     include_str!("read_schema.sql"),

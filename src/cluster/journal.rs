@@ -26,6 +26,12 @@ pub struct Standing {
     pub error: Option<String>,
 }
 
+impl Standing {
+    pub fn failure(&self) -> Option<SqlError> {
+        serde_json::from_str(self.error.as_ref()?).ok().map(SqlError::from_fields)
+    }
+}
+
 /// What users have asked of a job.
 pub struct Wishes {
     pub is_cancelled: bool,

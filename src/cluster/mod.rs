@@ -6,8 +6,11 @@ mod activity;
 mod bootstrap;
 pub mod census;
 mod deadlock;
+mod durable;
+mod fencing;
 mod gate;
 mod gid;
+mod holdback;
 mod install;
 pub mod journal;
 mod lease;
@@ -21,7 +24,7 @@ mod wait_graph;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-pub use activity::{Activity, Glimpse, Interrupt, Link};
+pub use activity::{Activity, Glimpse, Interrupt, Link, Yielding};
 use arc_swap::ArcSwap;
 use dashmap::{DashMap, DashSet};
 pub use gate::{GatePass, Reading};
@@ -37,7 +40,7 @@ use crate::backend::{Credential, Endpoint};
 use crate::catalog::Catalog;
 use crate::config::Config;
 
-/// The first half of each advisory lock's key. The next one up, for reference tables, is in `functions.sql`.
+/// The first half of each advisory lock's key.
 pub mod lock {
     /// With 0, held by the transaction that runs DDL. With 1, by it while it commits. With 2, shared by each lease.
     /// With 3, by a proxy that is starting. With 4, it is the [`TURNSTILE`].
@@ -65,6 +68,7 @@ pub struct Cluster {
     roster: Roster,
     notifications: Notifications,
     gates: gate::Gates,
+    pub holdback: holdback::Holdback,
     pub activities: DashMap<i32, Arc<Activity>>,
     /// This proxy's two-phase commits that are under way.
     pub committing: DashSet<String>,
@@ -82,6 +86,7 @@ impl Cluster {
             roster: Roster::new(&config)?,
             notifications: Notifications::default(),
             gates: Default::default(),
+            holdback: Default::default(),
             id: found.cluster_id,
             proxy: rand::random_range(1..i32::MAX),
             secret: Credential::random(),

@@ -135,7 +135,7 @@ SELECT json_build_object(
         'parent', CASE WHEN relispartition THEN (SELECT inhparent::bigint FROM pg_inherits WHERE inhrelid = r.oid) END,
         'inherits', NOT relispartition AND relkind <> 'p' AND r.oid IN (SELECT unnest(ARRAY[inhrelid, inhparent]) FROM pg_inherits),
         'has_rules', relhasrules AND EXISTS (SELECT FROM pg_rewrite WHERE ev_class = r.oid AND ev_type <> '1'),
-        'row_security', relrowsecurity,
+        'row_security', relrowsecurity, 'unlogged', relpersistence = 'u',
         'policy_relations', coalesce(CASE WHEN relrowsecurity THEN policy_relations END, '{}'),
         'policy_functions', coalesce(CASE WHEN relrowsecurity THEN policy_functions END, '{}'),
         'check_functions', coalesce(check_functions, '{}'),

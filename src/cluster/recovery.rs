@@ -1,7 +1,8 @@
 //! Finishes the prepared transactions that no proxy is finishing, and removes decisions that nobody can need.
 //!
 //! Invariant: the row in the decider's `pgweave.decisions` is the outcome. A commit inserts "committed" in the
-//! transaction itself, and anybody else may insert "not committed"; the primary key lets only one stand.
+//! transaction itself, and anybody else may insert "not committed"; the primary key lets only one stand. A row is
+//! obeyed only once it would survive a failover of the decider, and removed only once no failover can need it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,13 +12,15 @@ use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
 use tokio_postgres::types::Type;
 
-use super::{Cluster, Gid, Shard, lock};
+use super::{Cluster, Gid, Shard, fencing, lock};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::ShardId;
 use crate::sql::quote_literal;
 
 const ROUND: Duration = Duration::from_millis(500);
-const SWEPT_AT_ONCE: i64 = 50_000;
+/// A sweep makes every shard flush its WAL.
+const ROUNDS_PER_SWEEP: u64 = 8;
+const SWEPT_AT_ONCE: i64 = 200_000;
 
 /// A row of the view `pgweave.transactions`.
 #[derive(Serialize)]
@@ -41,10 +44,15 @@ struct Prepared {
 }
 
 pub(super) async fn run(cluster: Arc<Cluster>, id: ShardId) {
-    loop {
+    let (shard, mut lapsed) = (cluster.shard(id), fencing::Lapsed::default());
+    for round in 1u64.. {
         tokio::time::sleep(ROUND).await;
-        if let Err(error) = async { settle(&cluster, id).await.and(sweep(&cluster, id).await) }.await {
-            tracing::debug!(shard = cluster.shard(id).name(), "recovery must wait: {}", error.message());
+        let mut outcome = settle(&cluster, id).await.and(lapsed.fence(&cluster, shard).await);
+        if round.is_multiple_of(ROUNDS_PER_SWEEP) {
+            outcome = outcome.and(sweep(&cluster, id).await).and(fencing::forget_ended(shard).await);
+        }
+        if let Err(error) = outcome {
+            tracing::debug!(shard = shard.name(), "recovery must wait: {}", error.message());
         }
     }
 }
@@ -74,7 +82,10 @@ pub(super) async fn settle(cluster: &Cluster, id: ShardId) -> Result<()> {
         let known = match (attended, just_back) {
             _ if silent.contains(&gid.decider) => continue,
             (true, false) => continue,
-            (true, true) => decision(cluster, &gid).await,
+            (true, true) => match decision(cluster, &gid).await {
+                Ok(Some(_)) => outcome(cluster, &gid).await.map(Some),
+                undecided => undecided,
+            },
             (false, _) => outcome(cluster, &gid).await.map(Some),
         };
         match known {
@@ -100,11 +111,11 @@ async fn decision(cluster: &Cluster, gid: &Gid) -> Result<Option<bool>> {
 ///
 /// The answer holds only while some shard has the transaction prepared: after that its decision may be swept.
 pub async fn outcome(cluster: &Cluster, gid: &Gid) -> Result<bool> {
-    // The update makes this wait for the disk too, so it never reports a commit that a crash could still undo.
     let sql = "INSERT INTO pgweave.decisions VALUES ($1, false, clock_timestamp()) \
                ON CONFLICT (gid) DO UPDATE SET committed = decisions.committed RETURNING committed";
-    let rows = cluster.shard(gid.decider).query(sql, &[(&gid.as_str(), Type::TEXT)]).await?;
-    rows.first().map(|row| row.get(0)).ok_or_else(|| SqlError::internal("a decision was not recorded"))
+    let rows = cluster.shard(gid.decider).query_durably(sql, &[gid.as_str()]).await?;
+    let committed = rows.first().and_then(|row| row.text(0)).map(|committed| committed == "t");
+    committed.ok_or_else(|| SqlError::internal("a decision was not recorded"))
 }
 
 /// Applies an outcome on one shard, and tells whether it did so before anybody else.
@@ -144,9 +155,13 @@ async fn sweep(cluster: &Cluster, id: ShardId) -> Result<()> {
     if spent.is_empty() {
         return Ok(());
     }
-    // Listed after the decisions were read: whatever they commit had been prepared by then.
-    for listed in join_all(cluster.shard_ids().map(|id| list(cluster, id))).await {
-        listed?.iter().for_each(|prepared| _ = spent.remove(prepared.gid.as_str()));
+    // Listed after the decisions were read: whatever they commit had been prepared by then. A transaction that is not
+    // listed has been finished, and the flush keeps a failover from bringing it back.
+    let prepared = "SELECT gid FROM pg_prepared_xacts WHERE database = current_database()";
+    for listed in join_all(cluster.shard_ids().map(|id| cluster.shard(id).query_durably(prepared, &[]))).await {
+        for gid in listed?.iter().filter_map(|row| Gid::parse(row.text(0)?, &cluster.id)) {
+            spent.remove(gid.as_str());
+        }
     }
     let spent = Vec::from_iter(spent);
     let delete = "DELETE FROM pgweave.decisions WHERE gid = ANY ($1)";

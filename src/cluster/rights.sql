@@ -13,8 +13,7 @@ WITH relations AS (
   UNION ALL
     SELECT CASE relkind WHEN 'S' THEN 'SEQUENCE ' ELSE 'TABLE ' END || oid::regclass, '', relowner,
         relacl, CASE relkind WHEN 'S' THEN 's' ELSE 'r' END::"char",
-        -- INSERT is the least right that allows ROW EXCLUSIVE.
-        CASE WHEN relkind = 'v' THEN '{SELECT}' WHEN relname = 'gate' THEN '{INSERT}' ELSE '{}' END::text[], relname ~ '^index_\d+$'
+        CASE WHEN relkind = 'v' THEN '{SELECT}' ELSE '{}' END::text[], relname ~ '^index_\d+$'
     FROM relations
   UNION ALL
     SELECT 'TABLE ' || r.oid::regclass, format('(%I)', attname), relowner, attacl, 'c',
@@ -25,7 +24,7 @@ WITH relations AS (
     -- A trigger fires without the right to execute its function.
     SELECT 'ROUTINE ' || oid::regprocedure, '', proowner, proacl, 'f',
         CASE WHEN prorettype = 'trigger'::regtype OR proname ~ '^(entries|fill)_\d+$'
-               OR proname IN ('mirror_rights', 'sweep', 'reset_rights') THEN '{}' ELSE '{EXECUTE}' END::text[], false
+               OR proname IN ('mirror_rights', 'sweep', 'reset_rights', 'fit_reference', 'fit_owner_functions') THEN '{}' ELSE '{EXECUTE}' END::text[], false
     FROM pg_proc WHERE pronamespace = 'pgweave'::regnamespace
   UNION ALL
     SELECT 'TYPE ' || oid::regtype, '', typowner, typacl, 'T', '{USAGE}', false

@@ -5,8 +5,9 @@
 
 -- `currval` of those that have one: of the sequences with these names, of these tables' identity columns, or with NULL
 -- names, of all. The backend then forgets them, unless that would waste cached values or `keeps` says that it has some.
-CREATE OR REPLACE FUNCTION pgweave.take_sequences(secret point, names text[], tables oid[], keeps boolean)
-RETURNS TABLE (sequence oid, value bigint, is_last boolean, is_kept boolean)
+-- With `flushes`, `logged` is the last value that the sequence's latest WAL record covers.
+CREATE OR REPLACE FUNCTION pgweave.take_sequences(secret point, names text[], tables oid[], keeps boolean, flushes boolean)
+RETURNS TABLE (sequence oid, value bigint, is_last boolean, is_kept boolean, logged numeric)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     named text;
@@ -31,6 +32,11 @@ BEGIN
             is_kept := is_kept OR (SELECT seqcache > 1 FROM pg_sequence WHERE seqrelid = sequence);
             is_last := false;
             CONTINUE WHEN value IS NULL;
+            logged := NULL;
+            IF flushes AND has_sequence_privilege(sequence, 'SELECT') THEN
+                EXECUTE format('SELECT last_value + log_cnt * $1::numeric FROM %s', sequence::regclass) INTO logged
+                USING (SELECT seqincrement FROM pg_sequence WHERE seqrelid = sequence);
+            END IF;
             BEGIN
                 is_last := value = lastval();
             EXCEPTION WHEN object_not_in_prerequisite_state THEN

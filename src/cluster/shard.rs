@@ -8,6 +8,7 @@ use tokio::time::timeout;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row};
 
+use super::durable::Flushes;
 use super::lease::Lease;
 use crate::backend::{Endpoint, Login, Pool};
 use crate::config::{Config, PoolConfig, ShardConfig};
@@ -38,8 +39,9 @@ pub struct Shard {
     pub endpoint: Arc<Endpoint>,
     pub lease: Lease,
     users: ArcSwap<Vec<Arc<Pool>>>,
-    /// For the gate.
+    /// For the gate, and for flushes.
     own: Arc<Pool>,
+    pub(super) flushes: Flushes,
     background: managed::Pool<Background>,
 }
 
@@ -73,6 +75,7 @@ impl Shard {
             users: ArcSwap::default(),
             own: Pool::new(endpoint.clone(), endpoint.own_login(), own_size(&config.pool)),
             background: managed::Pool::builder(Background(endpoint.clone())).max_size(OWN_CONNECTIONS).build()?,
+            flushes: Flushes::default(),
             lease: Lease::new(endpoint.clone()),
             endpoint,
         })

@@ -30,3 +30,19 @@ BEGIN
         EXECUTE format('DROP FUNCTION %s', old.name);
     END LOOP;
 END $$;
+
+-- Only ever locked. `ANALYZE` passes over a view, and no client may lock one that it can only read.
+DROP TABLE pgweave.gate;
+CREATE VIEW pgweave.gate AS SELECT;
+
+-- The proxy that each pooled backend serves.
+CREATE UNLOGGED TABLE pgweave.backends (pid int PRIMARY KEY, started timestamptz NOT NULL, proxy int NOT NULL);
+
+-- Rows that a running statement has changed in reference tables, and the order in which it changed them.
+DROP FUNCTION IF EXISTS pgweave.await_writers;
+DROP TABLE pgweave.changes;
+CREATE UNLOGGED TABLE pgweave.changes (
+    xid xid8, position bigint, relation oid NOT NULL, old text, new text, old_place tid, new_place tid, PRIMARY KEY (xid, position));
+CREATE UNLOGGED TABLE pgweave.change_order (
+    xid xid8, relation oid, place tid, is_insert boolean, position bigint GENERATED ALWAYS AS IDENTITY,
+    PRIMARY KEY (xid, relation, place, is_insert));

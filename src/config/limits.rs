@@ -18,6 +18,8 @@ const GIB: usize = 1 << 30;
 pub struct PoolConfig {
     /// Connections for each shard and user.
     pub size: usize,
+    /// Further connections to the home shard for each user, which sessions keep between transactions.
+    pub dedicated: usize,
     /// Statements kept prepared on each connection.
     pub prepared_statements: usize,
     /// Reads of one row that may travel together.
@@ -46,7 +48,7 @@ pub struct Limits {
 
 impl Default for PoolConfig {
     fn default() -> Self {
-        PoolConfig { size: 20, prepared_statements: 500, batch_size: 32 }
+        PoolConfig { size: 20, dedicated: 100, prepared_statements: 500, batch_size: 32 }
     }
 }
 
@@ -74,6 +76,7 @@ impl Default for Limits {
 #[serde(deny_unknown_fields, expecting = "a [pool] table")]
 pub struct PoolSection {
     size: Option<Spanned<i64>>,
+    dedicated: Option<Spanned<i64>>,
     prepared_statements: Option<Spanned<i64>>,
     batch_size: Option<Spanned<i64>>,
 }
@@ -100,6 +103,7 @@ impl PoolSection {
     pub fn check(self) -> Result<PoolConfig, Problem> {
         let mut pool = PoolConfig::default();
         set_count("size", self.size, 1..=100_000, &mut pool.size)?;
+        set_count("dedicated", self.dedicated, 0..=100_000, &mut pool.dedicated)?;
         set_count("prepared_statements", self.prepared_statements, 16..=1_000_000, &mut pool.prepared_statements)?;
         set_count("batch_size", self.batch_size, 1..=100, &mut pool.batch_size)?;
         Ok(pool)

@@ -38,6 +38,9 @@ impl Executor {
             Box::pin(self.prepare_for(route, shard, subject, arguments)).await?;
         }
         self.txn.join(shard).await?;
+        if route.locks {
+            self.txn.note_lock(shard)?;
+        }
         if route.conduct.writes { self.txn.note_write(shard) } else { Ok(()) }
     }
 
@@ -137,7 +140,7 @@ impl Executor {
         }
         // The defaults of temporary tables are not in the catalog.
         self.txn.sequences.expect(&conduct.draws);
-        if conduct.home_decides {
+        if conduct.home_decides && conduct.writes {
             self.txn.sequences.expect(&Draws::any());
         }
         Ok(())

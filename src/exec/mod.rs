@@ -166,6 +166,9 @@ impl Executor {
         self.txn.activity.show(subject.tokens().text);
         self.reach = (Tier::OneShard, 0);
         let mut outcome = self.execute(subject, request).await;
+        if self.txn.has_unflushed_draws() && matches!(outcome, Ok(Progress::Done(_))) {
+            outcome = Box::pin(self.txn.end_draws()).await.and(outcome);
+        }
         if !self.out.cancels.is_empty() {
             let asked = std::mem::take(&mut self.out.cancels);
             if matches!(outcome, Ok(Progress::Done(_) | Progress::Suspended(_))) {
@@ -214,6 +217,9 @@ impl Executor {
             let outcome = match command {
                 Command::Query => self.counted_query(subject, request).await,
                 Command::Transaction(command) => Box::pin(self.control(command, request)).await,
+                Command::Ddl { .. } | Command::Truncate | Command::Lock(_) | Command::Maintenance => {
+                    Box::pin(self.locking_utility(command, subject, request)).await
+                }
                 command => Box::pin(self.utility(command, subject, request)).await,
             };
             // The client has heard nothing, and need not know that the statement ran again.

@@ -99,6 +99,7 @@ impl Executor {
                 let shards = self.holders(names);
                 for shard in shards.iter() {
                     self.txn.join_without_snapshot(shard).await?;
+                    self.txn.note_lock(shard)?;
                 }
                 self.everywhere(&shards, statement, request).await
             }

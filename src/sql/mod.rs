@@ -31,7 +31,7 @@ pub use self::{
     lexer::{Kind, Token, lex},
     moment::names_a_moment,
     parse::parse,
-    quoting::{array_text, quote_literal, quote_name},
+    quoting::{array_text, nullable_array_text, quote_literal, quote_name},
     scan::{Scan, SettingChange, scan},
     tokens::{Tokens, renumber_parameters},
 };

@@ -166,6 +166,11 @@ fn eat(rest: &mut &[u8], byte: u8) -> bool {
 
 /// The text form of an array of these elements, for a parameter.
 pub fn array_text(elements: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    nullable_array_text(elements.into_iter().map(Some))
+}
+
+pub fn nullable_array_text(elements: impl IntoIterator<Item = Option<impl AsRef<str>>>) -> String {
     let quote = |element: &str| format!("\"{}\"", element.replace('\\', "\\\\").replace('"', "\\\""));
-    format!("{{{}}}", Vec::from_iter(elements.into_iter().map(|element| quote(element.as_ref()))).join(","))
+    let texts = elements.into_iter().map(|element| element.map_or("NULL".into(), |element| quote(element.as_ref())));
+    format!("{{{}}}", Vec::from_iter(texts).join(","))
 }

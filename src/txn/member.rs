@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::task::Poll;
 
 use super::{Block, Transaction};
-use crate::backend::{Connection, Pooled, Reply, Settings, ShardSql};
+use crate::backend::{Connection, Pool, Pooled, Reply, Settings, ShardSql, Waiter};
 use crate::cluster::Link;
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
@@ -24,9 +24,21 @@ pub(super) struct Member {
     aside: bool,
     pub begun: bool,
     pub wrote: bool,
+    /// It holds locks that the client has asked for, and that the commit therefore rests on.
+    pub has_locked: bool,
+    /// By [`Queue`], the position of the last row that has been taken.
+    taken: [i64; 3],
     applied: Applied,
     /// One for each savepoint that the shard has.
     saved: Vec<Applied>,
+}
+
+/// A table in which a shard's triggers leave work for the proxy.
+#[derive(Clone, Copy)]
+pub enum Queue {
+    Changes,
+    Entries,
+    Strays,
 }
 
 #[derive(Clone)]
@@ -41,13 +53,15 @@ impl Member {
     }
 
     pub fn release_to(&mut self, depth: usize) {
-        if self.saved.len() > depth {
-            // After an error a rollback follows, to a savepoint outside this one.
-            if !self.connection.has_failed() {
-                self.connection.prelude_text(&format!("RELEASE pgweave_{depth}"));
-            }
-            self.saved.truncate(depth);
+        self.end_savepoints(depth, !self.connection.has_failed());
+    }
+
+    /// After an error they need no `RELEASE`: a rollback follows, to a savepoint outside them.
+    pub fn end_savepoints(&mut self, depth: usize, releases: bool) {
+        if self.saved.len() > depth && releases {
+            self.connection.prelude_text(&format!("RELEASE pgweave_{depth}"));
         }
+        self.saved.truncate(depth);
     }
 
     pub fn queue_rollback_to(&mut self, depth: usize) {
@@ -121,7 +135,7 @@ impl Transaction {
         self.enlist(shard, false).await
     }
 
-    /// In shard order, so that statements cannot starve one another of connections.
+    /// In shard order, so that statements seldom need a connection beyond a pool's size.
     pub async fn join_all(&mut self, shards: &ShardSet) -> Result<()> {
         for shard in shards.iter() {
             self.check_serializable(shard)?;
@@ -192,6 +206,7 @@ impl Transaction {
         }
         if let Some(index) = self.position(shard) {
             self.members[index].aside &= aside;
+            self.dedicate_home(index);
             return Ok(());
         }
         if shard == ShardId::HOME {
@@ -199,40 +214,67 @@ impl Transaction {
         }
         let connection = match self.kept.take_if(|_| shard == ShardId::HOME) {
             Some(mut kept) => {
+                self.activity.keep_link(None);
                 Box::pin(kept.adopt(&self.settings.session)).await?;
                 kept
             }
             None => {
                 let pool = self.cluster.shard(shard).pool(self.activity.role);
-                let turn = match pool.try_turn() {
-                    Some(turn) => turn,
-                    None => Box::pin(self.wait_for(shard, pool.turn())).await??,
+                let mut connection = match pool.try_turn() {
+                    Some(turn) => pool.connect(turn, &self.settings.session, &self.settings.current).await?,
+                    None => Box::pin(self.wait_for(shard, &pool)).await?,
                 };
-                pool.connect(turn, &self.settings.session, &self.settings.current).await?
+                if !connection.is_registered {
+                    Box::pin(self.cluster.register(self.cluster.shard(shard), &mut connection)).await;
+                }
+                connection
             }
         };
         self.activity.link(Link { shard, key: connection.key });
-        let applied = Applied { settings: self.settings.session.clone(), constraints: 0 };
-        self.members.push(Member { shard, connection, aside, begun: false, wrote: false, applied, saved: Vec::new() });
+        let (applied, saved) = (Applied { settings: self.settings.session.clone(), constraints: 0 }, Vec::new());
+        self.members.push(Member {
+            shard,
+            connection,
+            aside,
+            begun: false,
+            wrote: false,
+            has_locked: false,
+            taken: [0; 3],
+            applied,
+            saved,
+        });
+        self.dedicate_home(self.members.len() - 1);
         Ok(())
     }
 
-    async fn wait_for<T>(&self, shard: ShardId, turn: impl Future<Output = T>) -> Result<T> {
-        self.activity.await_pool(Some(shard));
+    /// A session that keeps its connection leaves the pool at once, since it may now wait long for an advisory lock.
+    fn dedicate_home(&mut self, index: usize) {
+        if self.keeps_home && self.members[index].shard == ShardId::HOME {
+            self.members[index].connection.dedicate();
+        }
+    }
+
+    async fn wait_for(&self, shard: ShardId, pool: &Arc<Pool>) -> Result<Pooled> {
+        let waiter = Waiter { since: self.began, holds_another: !self.members.is_empty() || self.kept.is_some() };
+        let lending = pool.lend(waiter, &self.settings.session, &self.settings.current);
+        self.activity.await_pool(true);
         let waited =
-            self.activity.interruptible(tokio::time::timeout(self.cluster.config().limits.pool_wait, turn)).await;
-        self.activity.await_pool(None);
+            self.activity.interruptible(tokio::time::timeout(self.cluster.config().limits.pool_wait, lending)).await;
+        self.activity.await_pool(false);
         waited?.map_err(|_| {
             let name = self.cluster.shard(shard).name();
             let message = format!("no connection to shard \"{name}\" came free within limits.pool_wait");
-            SqlError::new(SqlState::TOO_MANY_CONNECTIONS, message).hint("Keep transactions short, or raise pool.size.")
-        })
+            SqlError::new(SqlState::TOO_MANY_CONNECTIONS, message).hint(
+            "Keep transactions short, or raise pool.size. If many sessions hold advisory locks, raise pool.dedicated.",
+        )
+        })?
     }
 
     pub(super) fn give_back(&mut self, mut member: Member) {
         self.meters.iter_mut().for_each(|meters| meters.read(&mut member));
         let safe = self.activity.unlink(member.shard);
         if member.shard == ShardId::HOME && self.keeps_home {
+            self.activity.keep_link(Some(Link { shard: member.shard, key: member.connection.key }));
             self.kept = Some(member.connection);
             return;
         }
@@ -246,8 +288,12 @@ impl Transaction {
 
     /// The session's locks and temporary tables have gone with a lost connection, and so must the session.
     pub fn check_home(&mut self) -> Result<()> {
-        let Some(kept) = self.kept.as_mut().filter(|kept| !kept.is_busy()) else { return Ok(()) };
-        if !kept.is_broken() && !kept.has_hung_up() {
+        if !self.keeps_home {
+            return Ok(());
+        }
+        let joined = self.members.iter_mut().find(|member| member.shard == ShardId::HOME);
+        let Some(kept) = joined.map(|member| &mut member.connection).or(self.kept.as_mut()) else { return Ok(()) };
+        if !kept.is_broken() && (kept.is_busy() || kept.check_alive().is_ok()) {
             return Ok(());
         }
         let cause = "The connection that held this session's advisory locks, cursors or temporary tables was lost.";
@@ -257,6 +303,7 @@ impl Transaction {
     /// Closes the connection that was kept, with all that its session holds.
     pub fn forget_home(&mut self) {
         if std::mem::take(&mut self.keeps_home) {
+            self.activity.keep_link(None);
             self.kept.take().iter_mut().for_each(|kept| kept.condemn());
             self.member(ShardId::HOME).iter_mut().for_each(|member| member.connection.condemn());
         }
@@ -268,6 +315,9 @@ impl Transaction {
         let member = &mut self.members[index];
         if self.meters.is_some() {
             member.connection.meter.get_or_insert_default();
+        }
+        if shard == ShardId::HOME {
+            self.sequences.note_request();
         }
         let inside = self.block != Block::None && !member.aside;
         if inside && !std::mem::replace(&mut member.begun, true) {
@@ -307,6 +357,15 @@ impl Transaction {
     pub fn note_write(&mut self, shard: ShardId) -> Result<()> {
         self.progress.writes += 1;
         self.member(shard).map(|member| member.wrote = true)
+    }
+
+    /// Rows that a transaction has taken stay in their table until it ends, so each read starts after the last of them.
+    pub fn taken(&mut self, shard: ShardId, queue: Queue) -> Result<&mut i64> {
+        Ok(&mut self.member(shard)?.taken[queue as usize])
+    }
+
+    pub fn note_lock(&mut self, shard: ShardId) -> Result<()> {
+        self.member(shard).map(|member| member.has_locked = true)
     }
 
     /// A statement on this shard is about to change these settings, each for the transaction or for the session.

@@ -12,12 +12,14 @@ mod rollback;
 mod sequences;
 mod settings;
 mod snapshot;
+mod yielding;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 pub use catalog_change::Draft;
+pub use member::Queue;
 pub use meters::Meters;
 pub use passage::{Passage, rerouted};
 pub use settings::SessionSettings;
@@ -31,7 +33,7 @@ use crate::cluster::{Activity, Cluster, Reading};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::{Isolation, Modes};
-use crate::wire::Frame;
+use crate::wire::{Frame, Oid};
 
 const MOST_SAVEPOINTS: usize = 100_000;
 
@@ -62,6 +64,8 @@ pub struct Transaction {
     pub channels: Arc<BTreeSet<String>>,
     /// When the current statement started.
     now: Instant,
+    /// When the statement started that took the first connection.
+    began: Instant,
     members: Vec<Member>,
     /// Where [`Self::next_from`] last found a frame, and the bytes that it has given since others last ran.
     turn: usize,
@@ -112,6 +116,8 @@ pub struct Progress {
     pub awaited: BTreeSet<(u32, Vec<String>)>,
     /// Those of them whose row has just come.
     pub arrived: BTreeSet<(u32, Vec<String>)>,
+    /// The reference tables whose copies it has changed.
+    pub copied: BTreeSet<Oid>,
     /// Each `SET CONSTRAINTS` so far.
     constraints: Vec<String>,
     /// Why no savepoint can bring it back.
@@ -138,6 +144,7 @@ impl Transaction {
             sequences: Sequences::default(),
             channels: Arc::default(),
             now: Instant::now(),
+            began: Instant::now(),
             members: Vec::new(),
             turn: 0,
             streamed: 0,
@@ -151,8 +158,21 @@ impl Transaction {
     }
 
     pub fn start_statement(&mut self) {
-        (self.now, self.passage) = (Instant::now(), Passage::default());
+        self.passage = Passage::default();
+        self.restart_clock();
+    }
+
+    fn restart_clock(&mut self) {
+        self.now = Instant::now();
+        if self.members.is_empty() {
+            self.began = self.now;
+        }
         self.activity.start(self.now);
+    }
+
+    /// Until when a statement on these tables must wait, for DDL that is taking their locks again.
+    pub fn held_back_until(&self, tables: &[Oid]) -> Option<Instant> {
+        self.cluster.holdback.end_for(self.began, tables).filter(|_| !self.activity.is_yielding())
     }
 
     pub fn statement_time(&self) -> std::time::Duration {
@@ -234,6 +254,7 @@ impl Transaction {
 
     /// Gives back the connections, and forgets the transaction.
     fn end(&mut self, committed: bool) {
+        self.sequences.forget_unflushed();
         while let Some(member) = self.members.pop() {
             self.give_back(member);
         }

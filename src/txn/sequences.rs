@@ -2,6 +2,9 @@
 //!
 //! Before the home shard's connection goes back to its pool, a task reads what has been drawn on it. The client waits
 //! for that only when it next needs the home shard.
+//!
+//! Invariant: a value is committed on another shard, or given to the client, only once the home shard would not give it
+//! out again after a crash. A transaction that writes on the home shard has its own commit see to that.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,10 +16,10 @@ use super::Transaction;
 use crate::backend::{Connection, Pooled};
 use crate::catalog::Draws;
 use crate::cluster::Cluster;
-use crate::error::Result;
+use crate::error::{Result, SqlError};
 use crate::placement::ShardId;
 use crate::sql::array_text;
-use crate::wire::Oid;
+use crate::wire::{Oid, Row};
 
 #[derive(Default)]
 pub struct Sequences {
@@ -24,7 +27,20 @@ pub struct Sequences {
     pub(super) expected: Draws,
     drawn: Option<Drawn>,
     /// Of the connection that was last given back.
-    reading: Option<JoinHandle<Option<Drawn>>>,
+    reading: Option<JoinHandle<Result<Drawn>>>,
+    unflushed: Unflushed,
+}
+
+/// Draws that the home shard may not have on its disk and its standbys.
+#[derive(Default)]
+struct Unflushed {
+    /// What the running statement may draw.
+    expected: Draws,
+    /// On the connection that the client still has.
+    is_on_connection: bool,
+    /// [`Sequences::reading`] flushes them.
+    is_in_task: bool,
+    failure: Option<SqlError>,
 }
 
 /// As `sessions.sql` reads it.
@@ -37,6 +53,18 @@ pub struct Drawn {
 impl Sequences {
     pub fn expect(&mut self, draws: &Draws) {
         self.expected.absorb(draws);
+        self.unflushed.expected.absorb(draws);
+    }
+
+    /// The home shard is being sent a request.
+    pub(super) fn note_request(&mut self) {
+        self.unflushed.is_on_connection |= self.unflushed.expected.may_draw();
+    }
+
+    pub(super) fn forget_unflushed(&mut self) {
+        if self.unflushed.expected.may_draw() {
+            self.unflushed = Unflushed::default();
+        }
     }
 
     /// The client has drawn values, or may have.
@@ -48,8 +76,10 @@ impl Sequences {
     pub(super) fn read_from(&mut self, cluster: &Arc<Cluster>, mut connection: Pooled) {
         if self.expected.may_draw() {
             let (cluster, draws) = (cluster.clone(), self.expected.clone());
+            let flushes = std::mem::take(&mut self.unflushed.is_on_connection);
+            self.unflushed.is_in_task = flushes;
             self.reading = Some(tokio::spawn(async move {
-                read(&cluster, &mut connection, &draws).await.inspect_err(|_| connection.condemn()).ok()
+                read(&cluster, &mut connection, &draws, flushes).await.inspect_err(|_| connection.condemn())
             }));
         }
     }
@@ -57,9 +87,14 @@ impl Sequences {
     /// Comes before the next connection is taken, which can then be the same one, with its cached values.
     pub(super) async fn catch_up(&mut self) {
         if let Some(reading) = &mut self.reading {
-            let newer = reading.await.ok().flatten();
+            let newer = reading.await.unwrap_or_else(|error| Err(SqlError::internal(error)));
             self.reading = None;
-            self.add(newer);
+            if std::mem::take(&mut self.unflushed.is_in_task)
+                && let Err(error) = &newer
+            {
+                self.unflushed.failure = Some(error.clone());
+            }
+            self.add(newer.ok());
         }
     }
 
@@ -72,19 +107,35 @@ impl Sequences {
     }
 }
 
-async fn read(cluster: &Cluster, connection: &mut Connection, draws: &Draws) -> Result<Drawn> {
+/// The rows of `pgweave.take_sequences`. With `flushes`, it returns once their values would survive a crash.
+async fn take(
+    cluster: &Cluster,
+    connection: &mut Connection,
+    draws: &Draws,
+    keeps: bool,
+    flushes: bool,
+) -> Result<Vec<Row>> {
     if connection.is_busy() {
         connection.drain().await?;
     }
-    let tables = Vec::from_iter(draws.tables.iter().map(Oid::to_string));
-    let names = if draws.any { String::new() } else { array_text(&draws.names) };
-    let arguments = [&*names, &array_text(tables), &(!connection.sequences.is_empty()).to_string()];
-    connection.run_with(
-        &cluster.secret,
-        "SELECT * FROM pgweave.take_sequences($1, nullif($2, '')::pg_catalog.text[], $3, $4)",
-        &arguments,
-    );
-    let (rows, mut drawn) = (connection.rows().await?, Drawn::default());
+    let names = array_text(&draws.names);
+    let tables = array_text(draws.tables.iter().map(Oid::to_string));
+    let sql = "SELECT * FROM pgweave.take_sequences($1, CASE WHEN $2::pg_catalog.bool THEN $3::pg_catalog.text[] END, $4, $5, $6)";
+    let text = |truth| if truth { "t" } else { "f" };
+    connection.run_with(&cluster.secret, sql, &[text(!draws.any), &names, &tables, text(keeps), text(flushes)]);
+    let rows = connection.rows().await?;
+    if flushes {
+        let logged = |row: &Row| Some((row.text(0)?.parse().ok()?, row.text(4).map(String::from)));
+        cluster.shard(ShardId::HOME).flush_sequences(rows.iter().filter_map(logged).collect()).await?;
+        // A server that has restarted in between has flushed nothing of this.
+        connection.check_alive()?;
+    }
+    Ok(rows)
+}
+
+async fn read(cluster: &Cluster, connection: &mut Connection, draws: &Draws, flushes: bool) -> Result<Drawn> {
+    let keeps = !connection.sequences.is_empty();
+    let (rows, mut drawn) = (take(cluster, connection, draws, keeps, flushes).await?, Drawn::default());
     let is_kept = rows.iter().any(|row| row.text(3) == Some("t"));
     for row in &rows {
         let Some((oid, value)) = row.text(0).and_then(|oid| oid.parse().ok().zip(row.text(1)?.parse().ok())) else {
@@ -100,12 +151,36 @@ async fn read(cluster: &Cluster, connection: &mut Connection, draws: &Draws) -> 
 }
 
 impl Transaction {
+    pub fn has_unflushed_draws(&self) -> bool {
+        let Unflushed { is_on_connection, is_in_task, failure, .. } = &self.sequences.unflushed;
+        *is_on_connection || *is_in_task || failure.is_some()
+    }
+
+    /// Waits until the values that have been drawn would survive a crash of the home shard.
+    pub async fn flush_draws(&mut self) -> Result<()> {
+        self.sequences.catch_up().await;
+        let unflushed = &mut self.sequences.unflushed;
+        unflushed.failure.take().map_or(Ok(()), Err)?;
+        let joined = self.members.iter_mut().find(|member| member.shard == ShardId::HOME);
+        if !std::mem::take(&mut unflushed.is_on_connection) || joined.as_ref().is_some_and(|member| member.wrote) {
+            return Ok(());
+        }
+        let Some(connection) = joined.map(|member| &mut member.connection).or(self.kept.as_mut()) else {
+            return Ok(());
+        };
+        take(&self.cluster, connection, &unflushed.expected, true, true).await.map(drop)
+    }
+
+    /// Comes when a statement has ended, before the client can pass its values to another session.
+    pub async fn end_draws(&mut self) -> Result<()> {
+        self.flush_draws().await.map(|()| self.sequences.forget_unflushed())
+    }
     /// Leaves the home shard's backend with no values but this client's, and gives those that the client had before.
     pub async fn recall_sequences(&mut self) -> Result<Drawn> {
         self.join(ShardId::HOME).await?;
         if !self.connection(ShardId::HOME)?.sequences.is_empty() {
             let (cluster, draws) = (self.cluster.clone(), self.sequences.expected.clone());
-            let own = read(&cluster, self.request(ShardId::HOME)?, &draws).await?;
+            let own = read(&cluster, self.request(ShardId::HOME)?, &draws, true).await?;
             self.sequences.add(Some(own));
             self.clear_backend()?;
         }

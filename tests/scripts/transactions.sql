@@ -149,3 +149,21 @@ UPDATE accounts SET balance = balance + 1;
 NOTIFY changes;
 COMMIT;
 TABLE accounts;
+
+-- @case a transaction that is read-only when it commits
+CREATE TABLE sealed (id int PRIMARY KEY, code int UNIQUE);
+SELECT create_distributed_table('sealed', 'id');
+BEGIN;
+INSERT INTO sealed SELECT n, n FROM generate_series(1, 20) n;
+SET TRANSACTION READ ONLY;
+COMMIT;
+BEGIN READ ONLY;
+SAVEPOINT s;
+-- @error 25006
+DELETE FROM sealed;
+
+ROLLBACK TO s;
+COMMIT;
+CREATE FUNCTION idle(n int) RETURNS int LANGUAGE plpgsql AS 'BEGIN IF false THEN INSERT INTO pg_temp.none VALUES (n); END IF; RETURN n; END';
+SET default_transaction_read_only = on;
+SELECT sum(idle(id)) FROM sealed;

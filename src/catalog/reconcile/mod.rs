@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::bounds::invalid;
 use super::map::{IndexEntry, Layout, StoredPlacement, TableEntry};
 use super::snapshot::Relation;
-use super::{Catalog, Column, Map, Placement, Rule, Schema, Snapshot, rules};
+use super::{Catalog, Column, Map, Placement, RelationKind, Rule, Schema, Snapshot, Table, rules};
 use crate::config::TableRule;
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{MOST_BUCKETS, MOST_KEY_COLUMNS};
@@ -112,6 +112,8 @@ pub enum Need {
     Answer(String),
     /// This DDL, on every shard.
     Ddl(String),
+    /// These tables to be logged, in this order. A crash would empty one shard of an unlogged table, and no other.
+    Logged(Vec<Arc<Table>>),
     Fail(SqlError),
 }
 
@@ -149,7 +151,25 @@ pub fn reconcile(
         catalog = Catalog::new(old.version, draft.map, snapshot.clone())?;
     }
     rules::check(&catalog)?;
-    Ok((catalog, draft.notices))
+    let unlogged = unlogged_tables(&catalog);
+    if unlogged.is_empty() { Ok((catalog, draft.notices)) } else { Err(Need::Logged(unlogged)) }
+}
+
+/// Those that are placed on shards, each after those that it refers to.
+fn unlogged_tables(catalog: &Catalog) -> Vec<Arc<Table>> {
+    let is_placed = |table: &&Arc<Table>| table.placement == Placement::Reference || table.distribution().is_some();
+    let unlogged = catalog.tables().filter(|table| table.unlogged && table.kind == RelationKind::Table);
+    let (mut rest, mut ordered) = (Vec::from_iter(unlogged.filter(is_placed).cloned()), Vec::new());
+    while !rest.is_empty() {
+        let is_ready = |table: &Arc<Table>| {
+            table
+                .foreign_keys
+                .iter()
+                .all(|link| link.target == table.oid || rest.iter().all(|other| other.oid != link.target))
+        };
+        ordered.push(rest.remove(rest.iter().position(is_ready).unwrap_or(0)));
+    }
+    ordered
 }
 
 struct Draft<'a> {

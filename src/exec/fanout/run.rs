@@ -221,6 +221,10 @@ impl Executor {
         for shard in shards.iter().filter(|_| last.fragment.work != Work::Compute || !plan.writes()) {
             self.enter(route, shard, subject, arguments).await?;
         }
+        if self.txn.block == Block::None && self.txn.has_unflushed_draws() {
+            // The last step commits by itself.
+            Box::pin(self.txn.flush_draws()).await?;
+        }
         if !paged || last.fragment.work != Work::Read {
             self.expect_departures(&shards, last.fragment.work, route)?;
         }
@@ -268,6 +272,7 @@ impl Executor {
             self.txn.open_implicit();
         }
         self.txn.join_all(shards).await?;
+        shards.iter().filter(|_| route.locks).try_for_each(|shard| self.txn.note_lock(shard))?;
         shards.iter().filter(|_| writes).try_for_each(|shard| self.txn.note_write(shard))
     }
 

@@ -5,12 +5,15 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+
 use super::text_array;
 use crate::catalog::{Catalog, GlobalIndex};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Executor;
 use crate::exec::moves::Use;
 use crate::placement::{Key, ShardId, ShardSet};
+use crate::txn::Queue;
 use crate::value::array_elements;
 use crate::wire::Row;
 
@@ -21,10 +24,10 @@ const FEW_ENTRIES: usize = 1000;
 const REPORT_EVERY: Duration = Duration::from_secs(5);
 
 /// What one shard has noted.
-struct Queue {
+struct Noted {
     shard: ShardId,
     chunks: VecDeque<Chunk>,
-    after: i64,
+    is_started: bool,
     is_done: bool,
 }
 
@@ -66,7 +69,7 @@ impl Executor {
 
     /// Leaves the indexes of truncated tables to the caller. With `building`, it reports its progress.
     pub async fn apply_noted(&mut self, building: Option<&str>) -> Result<BTreeMap<u32, Emptied>> {
-        let queue = |shard| Queue { shard, chunks: VecDeque::new(), after: 0, is_done: false };
+        let queue = |shard| Noted { shard, chunks: VecDeque::new(), is_started: false, is_done: false };
         let (mut queues, mut emptied) =
             (Vec::from_iter(self.txn.take_noted().iter().map(queue)), BTreeMap::<_, Emptied>::new());
         let (mut reported, mut count) = (Instant::now(), 0);
@@ -98,13 +101,15 @@ impl Executor {
         Ok(emptied)
     }
 
-    async fn refill(&mut self, queues: &mut [Queue]) -> Result<()> {
+    async fn refill(&mut self, queues: &mut [Noted]) -> Result<()> {
         let mut hungry = Vec::from_iter(queues.iter_mut().filter(|queue| queue.chunks.is_empty() && !queue.is_done));
-        for queue in &hungry {
-            let arguments =
-                [queue.after.to_be_bytes().to_vec().into(), (CHUNKS_AT_ONCE as i32).to_be_bytes().to_vec().into()];
+        for queue in &mut hungry {
+            let (after, is_first) =
+                (*self.txn.taken(queue.shard, Queue::Entries)?, !std::mem::replace(&mut queue.is_started, true));
+            let arguments = [&after.to_be_bytes()[..], &(CHUNKS_AT_ONCE as i32).to_be_bytes(), &[is_first.into()]]
+                .map(Bytes::copy_from_slice);
             self.txn.note_write(queue.shard)?;
-            self.queue_with_secret(queue.shard, "SELECT * FROM pgweave.take_entries($1, $2, $3)", arguments)?;
+            self.queue_with_secret(queue.shard, "SELECT * FROM pgweave.take_entries($1, $2, $3, $4)", arguments)?;
         }
         let taken = self.rows_of_each(&hungry.iter().map(|queue| queue.shard).collect()).await?;
         for (queue, rows) in hungry.iter_mut().zip(taken) {
@@ -113,8 +118,8 @@ impl Executor {
                 let number = |column| {
                     row.value(column).and_then(|raw| raw.first_chunk()).map_or(0, |&raw| i32::from_be_bytes(raw))
                 };
-                queue.after =
-                    row.value(0).and_then(|raw| raw.first_chunk()).map_or(queue.after, |&raw| i64::from_be_bytes(raw));
+                let after = self.txn.taken(queue.shard, Queue::Entries)?;
+                *after = row.value(0).and_then(|raw| raw.first_chunk()).map_or(*after, |&raw| i64::from_be_bytes(raw));
                 let (catalog, index, change) = (&self.scope.catalog, number(1) as u32, number(3));
                 let owner =
                     catalog.index(index).and_then(|index| catalog.table(index.table)).map(|table| table.owner.as_str());

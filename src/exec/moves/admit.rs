@@ -39,6 +39,9 @@ impl Use<'_> {
 impl Executor {
     /// False if the scope is out of date.
     pub async fn admit(&mut self, used: Use<'_>) -> Result<bool> {
+        if let Some(until) = self.txn.held_back_until(used.tables()) {
+            Box::pin(self.txn.activity.interruptible(tokio::time::sleep_until(until.into()))).await?;
+        }
         let pinned = self.txn.pinned().map(|_| self.txn.cluster.catalog());
         let present = pinned.as_ref().unwrap_or(&self.scope.catalog);
         let version = self.txn.passage.routed.map_or(present.version, |first| first.min(present.version));

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 
+use super::job::longest_outage;
 use super::mover::{Mover, cancelled};
 use crate::catalog::{self, Catalog, Cut, Group, Job, Map, Point};
 use crate::cluster::{Interrupt, journal};
@@ -234,6 +235,11 @@ impl Executor {
             let catalog = self.txn.cluster.catalog();
             let Some(job) = &catalog.map.job else { return Ok(catalog) };
             self.watch(job.id, "waiting for ").await?;
+            if self.is_under_way(job.id) {
+                // It has given up, and cannot end until every shard is back. This fails with the reason, if that is still so.
+                self.begin_ddl().await?;
+                self.txn.rollback().await;
+            }
         }
     }
 
@@ -252,8 +258,8 @@ impl Executor {
             return Err(error);
         }
         let standing = journal::read(&cluster, job).await?;
-        match standing.error.and_then(|fields| serde_json::from_str(&fields).ok()) {
-            Some(fields) => Err(SqlError::from_fields(fields)),
+        match standing.failure() {
+            Some(error) => Err(error),
             None if standing.phase == "cancelled" => Err(cancelled()),
             None => Ok(()),
         }
@@ -263,17 +269,23 @@ impl Executor {
         self.txn.cluster.catalog().map.job.as_ref().is_some_and(|now| now.id == job)
     }
 
+    /// Waits until the job has ended or given up.
     async fn watch(&mut self, job: i64, prefix: &str) -> Result<()> {
-        let mut reported = Instant::now();
+        let (cluster, mut reported, mut heard) = (self.txn.cluster.clone(), Instant::now(), Instant::now());
         while self.is_under_way(job) {
             self.txn.activity.interruptible(tokio::time::sleep(LOOK_AGAIN)).await?;
-            if reported.elapsed() > REPORT_EVERY {
-                let line = journal::describe(&self.txn.cluster, job)
-                    .await
-                    .unwrap_or_else(|error| Some(error.message().into()));
-                self.out.report(&format!("{prefix}{}", line.unwrap_or_default())).await;
-                reported = Instant::now();
+            if reported.elapsed() < REPORT_EVERY {
+                continue;
             }
+            match journal::read(&cluster, job).await {
+                Ok(standing) if standing.error.is_some() => break,
+                Ok(_) => heard = Instant::now(),
+                Err(error) if heard.elapsed() > longest_outage(&cluster) => return Err(error),
+                Err(_) => {}
+            }
+            let line = journal::describe(&cluster, job).await.unwrap_or_else(|error| Some(error.message().into()));
+            self.out.report(&format!("{prefix}{}", line.unwrap_or_default())).await;
+            reported = Instant::now();
         }
         Ok(())
     }

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::cargo::{Cargo, Weights};
 use super::hands::is_forced;
 use super::mover::{Mover, cancelled};
 use super::switch::Load;
 use crate::catalog::{Catalog, Job};
-use crate::cluster::journal;
+use crate::cluster::{Cluster, Role, journal};
 use crate::error::{Result, SqlError, SqlState};
 use crate::moves::{Freight, Sizes, oversized};
 use crate::placement::ShardId;
@@ -26,20 +26,26 @@ const PIECE: u64 = 8 << 20;
 const MOST_FAILURES: usize = 5;
 const KEPT_JOBS: usize = 100;
 
+/// A move that has waited this long for a shard gives up.
+pub fn longest_outage(cluster: &Cluster) -> Duration {
+    cluster.config().limits.shard_timeout * 12
+}
+
 /// DDL or another proxy has changed what the work so far rests on.
 pub fn superseded() -> SqlError {
     SqlError::new(SqlState::OBJECT_IN_USE, "a table or the map changed meanwhile")
 }
 
-/// It passes without anybody's doing, or when a shard is back.
-fn is_passing(error: &SqlError) -> bool {
-    let codes = [
-        SqlState::LOCK_NOT_AVAILABLE,
-        SqlState::OBJECT_IN_USE,
-        SqlState::T_R_DEADLOCK_DETECTED,
-        SqlState::TOO_MANY_CONNECTIONS,
-    ];
-    ["08", "57", "25P03"].iter().any(|class| error.is_in(class)) || codes.iter().any(|code| error.is(code))
+/// It passes when some other transaction ends.
+fn is_contention(error: &SqlError) -> bool {
+    [SqlState::LOCK_NOT_AVAILABLE, SqlState::OBJECT_IN_USE, SqlState::T_R_DEADLOCK_DETECTED]
+        .iter()
+        .any(|code| error.is(code))
+}
+
+/// It passes when a shard is back, or has a connection to spare.
+fn is_outage(error: &SqlError) -> bool {
+    ["08", "57", "25P03"].iter().any(|class| error.is_in(class)) || error.is(&SqlState::TOO_MANY_CONNECTIONS)
 }
 
 fn with_hint(error: SqlError) -> SqlError {
@@ -47,6 +53,8 @@ fn with_hint(error: SqlError) -> SqlError {
         error.hint("A row that moves is checked anew. Mend it, or drop the NOT VALID constraint, and call again.")
     } else if error.is(&SqlState::INSUFFICIENT_PRIVILEGE) {
         error.hint("Rows move with the rights of their table's owner. Grant it ALL on the table, and call again.")
+    } else if is_outage(&error) || error.is_in("28") {
+        error.hint("The move has given up, and what has moved stays. Call again when the shard accepts connections.")
     } else {
         error
     }
@@ -55,7 +63,7 @@ fn with_hint(error: SqlError) -> SqlError {
 impl Mover {
     pub async fn run(&mut self, job: &Job) -> Result<()> {
         self.standing = journal::read(&self.cluster, job.id).await?;
-        let (mut failures, mut rest) = (0, Duration::ZERO);
+        let (mut failures, mut rest, mut outage) = (0, Duration::ZERO, None);
         let outcome = loop {
             let (catalog, moved) = (self.cluster.settled_catalog().await, self.standing.rows_moved);
             let Some(runner) = catalog.map.job.as_ref().filter(|now| now.id == job.id).map(|now| now.runner) else {
@@ -64,14 +72,19 @@ impl Mover {
             if ![job.runner, self.cluster.proxy].contains(&runner) {
                 return Ok(());
             }
+            if let Some(error) = self.standing.failure() {
+                break Err(error);
+            }
             let Some(source) = catalog.map.next_source() else { break Ok(()) };
             let Err(error) = self.empty(&catalog, ShardId(source), runner).await else { continue };
             self.roll_back().await;
             if self.standing.rows_moved > moved {
-                (failures, rest) = (0, Duration::ZERO);
+                (failures, rest, outage) = (0, Duration::ZERO, None);
             }
-            failures += usize::from(!is_passing(&error));
-            let is_final = error.is_in("0A") || error.is_in("23") || failures >= MOST_FAILURES;
+            failures += usize::from(!is_contention(&error) && !is_outage(&error));
+            outage = is_outage(&error).then(|| outage.unwrap_or_else(Instant::now));
+            let has_lasted = outage.is_some_and(|since| since.elapsed() > longest_outage(&self.cluster));
+            let is_final = error.is_in("0A") || error.is_in("23") || failures >= MOST_FAILURES || has_lasted;
             if error == cancelled() || is_final {
                 break Err(error);
             }
@@ -83,7 +96,20 @@ impl Mover {
             tokio::time::sleep(rest).await;
             rest = (rest * 2).clamp(Duration::from_millis(50), Duration::from_secs(2));
         };
-        self.end(outcome).await
+        if let Some(error) =
+            outcome.as_ref().err().filter(|&error| *error != cancelled() && self.standing.error.is_none())
+        {
+            // The caller hears of it now. The map can forget the job only once every shard is up.
+            let error = with_hint(error.clone());
+            tracing::warn!("a move has failed: {}", error.message());
+            (self.standing.phase, self.standing.detail) = ("giving up".into(), Some(error.message().into()));
+            self.standing.error = serde_json::to_string(error.fields()).ok();
+            journal::post(&self.cluster, &self.standing).await?;
+        }
+        // A shard that refuses the move's login must not keep the job from ending.
+        let mut closer = Self::with_login(&self.session.service, Role::Own);
+        closer.standing = self.standing.clone();
+        closer.end(outcome).await
     }
 
     async fn end(&mut self, outcome: Result<()>) -> Result<()> {
@@ -95,17 +121,12 @@ impl Mover {
         }
         let (mut map, standing) = (base.map.clone(), &mut self.standing);
         map.end_job();
-        (standing.source, standing.target, standing.detail, standing.bytes_left) = (None, None, None, Some(0));
+        (standing.source, standing.target, standing.bytes_left) = (None, None, Some(0));
+        standing.detail = standing.failure().map(|error| error.message().into());
         standing.phase = match outcome {
             Ok(()) => "done",
             Err(error) if error == cancelled() => "cancelled",
-            Err(error) => {
-                let error = with_hint(error);
-                tracing::warn!("a move has failed: {}", error.message());
-                (standing.detail, standing.error) =
-                    (Some(error.message().into()), serde_json::to_string(error.fields()).ok());
-                "failed"
-            }
+            Err(_) => "failed",
         }
         .into();
         let sql = format!(

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::backend::Settings;
-use crate::cluster::Cluster;
 use crate::cluster::journal::{self, Standing};
+use crate::cluster::{Cluster, Role};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Executor, Output, Service};
 use crate::placement::{ShardId, ShardSet};
@@ -41,20 +41,24 @@ pub fn cancelled() -> SqlError {
 
 impl Mover {
     pub async fn new(service: &Arc<Service>) -> Result<Self> {
+        Ok(Self::with_login(service, journal::mover_login(&service.cluster).await?))
+    }
+
+    pub(super) fn with_login(service: &Arc<Service>, role: Role) -> Self {
         let (cluster, mut settings) = (service.cluster.clone(), Settings::default());
-        let mut session = Executor::new(service.clone(), journal::mover_login(&cluster).await?, Output::muted());
+        let mut session = Executor::new(service.clone(), role, Output::muted());
         SETTINGS.into_iter().for_each(|(name, value)| settings.set(name, Some(value)));
         session.txn.settings = SessionSettings::new(Arc::new(settings));
         session.txn.activity.give_way();
         session.txn.start_statement();
-        Ok(Self {
+        Self {
             session,
             cluster,
             standing: Standing::default(),
             bytes_per_second: None,
             paused: None,
             ticked: Instant::now(),
-        })
+        }
     }
 
     pub async fn join(&mut self, shard: ShardId) -> Result<()> {

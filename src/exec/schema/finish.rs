@@ -65,6 +65,20 @@ impl Executor {
                     let answer = self.rank_points(&sql).await?;
                     changes.answers.insert(sql, answer);
                 }
+                Err(Need::Logged(tables)) => {
+                    self.lock_everywhere(&Vec::from_iter(&tables), "ACCESS EXCLUSIVE").await?;
+                    for table in &tables {
+                        self.txn
+                            .run_on(&base.shards(), &format!("ALTER TABLE ONLY {} SET LOGGED", table.sql_name()))
+                            .await?;
+                        let notice = format!(
+                            "table \"{}\" is now logged, since a crash would empty it on one shard only",
+                            table.name
+                        );
+                        self.out.say("NOTICE", SqlState::SUCCESSFUL_COMPLETION, &notice);
+                    }
+                    snapshot = self.read_snapshot(base).await?;
+                }
                 Err(Need::Ddl(sql)) => {
                     self.run_own_ddl(&base.shards(), &sql).await?;
                     snapshot = self.read_snapshot(base).await?;

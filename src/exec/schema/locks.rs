@@ -1,46 +1,62 @@
 //! Getting a table's rows to oneself: its locks on every shard, and a view of them that row security does not narrow.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::catalog::Table;
-use crate::error::{Result, SqlState};
-use crate::exec::Executor;
+use crate::error::Result;
+use crate::exec::{Describe, Executor, Progress, Request, Subject};
 use crate::placement::ShardSet;
-
-/// Short enough that the deadlock detector picks no writer.
-const BRIEF_WAIT: &str = "200ms";
-const STEP_ASIDE: Duration = Duration::from_millis(100);
-const BRIEF_TRIES: usize = 30;
+use crate::sql::command::Command;
+use crate::wire::Oid;
 
 impl Executor {
-    /// A writer that holds the table on one shard may need it on another. So this first waits only briefly, and then
-    /// lets go of all.
+    /// Runs a statement that locks its tables on every shard, and again if it has had to yield them.
+    pub async fn locking_utility(
+        &mut self,
+        command: &Command,
+        subject: Subject<'_>,
+        mut request: Request<'_>,
+    ) -> Result<Progress> {
+        loop {
+            self.refresh().await?;
+            let (tables, sent) = (self.with_partitions(&self.named_tables(subject.tokens())), self.out.sent());
+            let attempt = self.txn.start_lock_attempt(tables)?;
+            let outcome = Box::pin(self.utility(command, subject, request)).await;
+            let Some(attempt) = attempt else { return outcome };
+            if !self.txn.end_lock_attempt(attempt, &outcome).await? {
+                return outcome;
+            }
+            if !self.out.rewind(sent) {
+                request.describe = Describe::No;
+            }
+        }
+    }
+
     pub async fn lock_everywhere(&mut self, tables: &[&Arc<Table>], mode: &str) -> Result<()> {
         let lock = format!(
             "LOCK TABLE {} IN {mode} MODE",
             Vec::from_iter(tables.iter().map(|table| table.sql_name())).join(", ")
         );
         let shards: ShardSet = self.txn.cluster.shard_ids().collect();
+        let tables = self.with_partitions(tables.iter().copied());
         self.txn.open_implicit();
         self.txn.join_to_write(&shards).await?;
-        let own_limit = self.txn.settings.current.get("lock_timeout").is_some_and(|limit| limit != "0");
-        for _ in 0..if own_limit { 0 } else { BRIEF_TRIES } {
-            let saved = self.txn.settings.clone();
-            self.txn.savepoint(String::new())?;
-            self.txn.settings.set("lock_timeout", Some(BRIEF_WAIT), true);
-            let Err(error) = self.run_in_turn(&shards, &lock).await else {
-                self.txn.forget_savepoint();
-                self.txn.settings = saved;
-                return Ok(());
-            };
-            self.txn.undo_side_job().await?;
-            if !error.is(&SqlState::LOCK_NOT_AVAILABLE) {
-                return Err(error);
+        loop {
+            let attempt = self.txn.start_lock_attempt(tables.clone())?;
+            let outcome = self.run_in_turn(&shards, &lock).await;
+            let Some(attempt) = attempt else { return outcome };
+            if !self.txn.end_lock_attempt(attempt, &outcome).await? {
+                return outcome;
             }
-            self.txn.activity.interruptible(tokio::time::sleep(STEP_ASIDE)).await?;
         }
-        self.run_in_turn(&shards, &lock).await
+    }
+
+    fn with_partitions<'a>(&self, tables: impl IntoIterator<Item = &'a Arc<Table>>) -> Arc<[Oid]> {
+        let (catalog, mut all) = (&self.scope.catalog, std::collections::BTreeSet::new());
+        for table in tables {
+            all.extend(catalog.tree(catalog.root(table)).iter().map(|each| each.oid));
+        }
+        all.into_iter().collect()
     }
 
     async fn run_in_turn(&mut self, shards: &ShardSet, sql: &str) -> Result<()> {

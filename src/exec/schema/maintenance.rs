@@ -38,7 +38,9 @@ impl Executor {
         let cascades = statement.tokens().is(statement.tokens().list.len() - 1, "cascade");
         let named = Vec::from_iter(tables.into_iter().filter(|_| !cascades).cloned());
         let unindexed = self.unindex_partitions(&named).await?;
+        self.txn.settings.set("pgweave.copying", (shards.len() == scope.catalog.shards().len()).then_some("all"), true);
         let progress = self.everywhere(&shards, statement, request).await?;
+        self.txn.settings.set("pgweave.copying", None, true);
         for (id, emptied) in self.apply_noted(None).await? {
             let leaves = unindexed.iter().filter_map(|&oid| scope.catalog.table(oid));
             if !Vec::from_iter(leaves)

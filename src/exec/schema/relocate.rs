@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, Changes, Placement, RelationKind, Table, Tie};
+use crate::catalog::{Catalog, Changes, Placement, RelationKind, Request, Table, Tie};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Executor;
 use crate::placement::{ShardId, ShardSet};
@@ -31,7 +31,9 @@ impl Executor {
         let is_rekeyed = |table: &Arc<Table>| {
             new.lineage(table).any(|table| table.key_columns().any(|key| retyped.contains(&(table.oid, key.number))))
         };
-        let changes = |table: &&Arc<Table>| !new.is_placed_as_in(old, table) || is_rekeyed(table);
+        let drifted = self.drifted_copies(old, new, &changes.requests).await?;
+        let changes =
+            |table: &&Arc<Table>| !new.is_placed_as_in(old, table) || is_rekeyed(table) || drifted.contains(&table.oid);
         let changed: Vec<&Arc<Table>> =
             new.tables().filter(changes).filter(|table| table.placement != Placement::Undeclared).collect();
         let committed = self.txn.cluster.catalog();
@@ -58,7 +60,10 @@ impl Executor {
                 .await?;
             let mut moving = Vec::new();
             for table in leaving.iter().filter(|table| table.kind == RelationKind::Table) {
-                let holders = self.shards_with_rows(table, &new.shards()).await?;
+                let holders = match drifted.contains(&table.oid) {
+                    true => ShardSet::one(ShardId::HOME),
+                    false => self.shards_with_rows(table, &new.shards()).await?,
+                };
                 moving.extend((!holders.is_empty()).then_some((*table, holders)));
             }
             moving.sort_by_key(|(table, _)| new.depth(table));
@@ -109,9 +114,11 @@ impl Executor {
                 ));
             }
             match (was_copied, table.placement == Placement::Reference) {
-                // New shards lack the rows.
+                // New shards lack the rows, and others may have the wrong ones.
                 (true, true) => {
-                    self.broadcast(table, &shards.iter().filter(|&shard| !holders.contains(shard)).collect()).await?
+                    let lacking = shards.iter().filter(|&shard| !holders.contains(shard)).collect();
+                    self.txn.run_on(&lacking, &format!("DELETE FROM ONLY {}", table.sql_name())).await?;
+                    self.broadcast(table, &lacking).await?
                 }
                 (true, false) => {}
                 (false, is_copied) if is_copied || !is_beside_parent(old, new, table) => {
@@ -199,6 +206,31 @@ impl Executor {
         self.txn.finish_quietly(&ShardSet::one(to)).await.map(drop)
     }
 
+    /// Asking for a reference table again mends its copies.
+    async fn drifted_copies(&mut self, old: &Catalog, new: &Catalog, requests: &[Request]) -> Result<BTreeSet<Oid>> {
+        let mut drifted = BTreeSet::new();
+        for request in requests {
+            if let Request::Reference { table } = *request
+                && old.table(table).is_some_and(|was| was.placement == Placement::Reference)
+                && let Some(table) = new.table(table)
+                && self.copies_differ(new, table).await?
+            {
+                drifted.insert(table.oid);
+            }
+        }
+        Ok(drifted)
+    }
+
+    async fn copies_differ(&mut self, catalog: &Catalog, table: &Table) -> Result<bool> {
+        let sum = format!(
+            "SELECT pg_catalog.sum(pg_catalog.hashtextextended(pgweave.row_text(t.*), 0)) FROM {} t",
+            table.sql_name()
+        );
+        let replies = self.txn.run_on(&catalog.shards(), &sum).await?;
+        let sums = replies.iter().flatten().flat_map(|reply| &reply.rows).map(|row| row.value(0));
+        Ok(BTreeSet::from_iter(sums).len() > 1)
+    }
+
     /// Each shard fills in a new or altered column by itself, which is wrong if they do not agree on its values.
     async fn check_new_columns(&mut self, old: &Catalog, new: &Catalog, retyped: &BTreeSet<Oid>) -> Result<()> {
         let hint = "Add the column without a default. Then set the default, and fill the column with UPDATE.";
@@ -223,20 +255,9 @@ impl Executor {
                     );
                     return Err(SqlError::refusal(reason, hint));
                 }
-                (Placement::Reference, _) => {
-                    let sum = format!(
-                        "SELECT sum(pg_catalog.hashtextextended(pgweave.to_text(t.*), 0)) FROM {} t",
-                        table.sql_name()
-                    );
-                    let replies = self.txn.run_on(&new.shards(), &sum).await?;
-                    let sums: BTreeSet<_> =
-                        replies.iter().flatten().flat_map(|reply| &reply.rows).map(|row| row.value(0)).collect();
-                    if sums.len() > 1 {
-                        return Err(SqlError::refusal(
-                            format!("the copies of reference table \"{}\" would get different values", table.name),
-                            hint,
-                        ));
-                    }
+                (Placement::Reference, _) if self.copies_differ(new, table).await? => {
+                    let reason = format!("the copies of reference table \"{}\" would get different values", table.name);
+                    return Err(SqlError::refusal(reason, hint));
                 }
                 _ => {}
             }

@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::exec::Executor;
 use crate::index::uninstall_sql;
 use crate::placement::{ShardId, ShardSet};
+use crate::sql::array_text;
 
 impl Executor {
     /// `replaced` are the tables whose placement has changed.
@@ -33,8 +34,17 @@ impl Executor {
                     set_guard(connection, &secret, new, table, shard, wanted, true);
                 }
                 if is_copied {
-                    set_reference(connection, &secret, table, shard);
+                    set_reference(connection, &secret, table);
                 }
+            }
+        }
+        if old.tables().chain(new.tables()).any(|table| table.placement == Placement::Reference) {
+            for shard in new.shards().iter() {
+                self.txn.request(shard)?.run_with(
+                    &secret,
+                    "SELECT pgweave.run($1, $2)",
+                    &["SELECT pgweave.fit_owner_functions()"],
+                );
             }
         }
         self.txn.finish_quietly(&new.shards()).await.map(drop)
@@ -98,14 +108,12 @@ pub fn set_guard(
     );
 }
 
-fn set_reference(connection: &mut Connection, secret: &Credential, table: &Table, shard: ShardId) {
-    let is_reference = table.placement == Placement::Reference;
-    let fires = |enabled| enabled && (!is_reference || shard == ShardId::HOME);
-    let firing: serde_json::Map<_, _> =
-        table.triggers.iter().map(|trigger| (trigger.name.clone(), fires(trigger.enabled).into())).collect();
+fn set_reference(connection: &mut Connection, secret: &Credential, table: &Table) {
+    let is_reference = (table.placement == Placement::Reference).to_string();
+    let firing = array_text(table.triggers.iter().filter(|trigger| trigger.enabled).map(|trigger| &trigger.name));
     connection.run_with(
         secret,
         "SELECT pgweave.set_reference($1, $2, $3, $4)",
-        &[&table.sql_name(), &is_reference.to_string(), &serde_json::Value::from(firing).to_string()],
+        &[&table.sql_name(), &is_reference, &firing],
     );
 }

@@ -15,6 +15,7 @@ use crate::index::evict_waifs_sql;
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Route, Work};
 use crate::sql::{array_text, quote_literal};
+use crate::txn::Queue;
 use crate::wire::{Oid, Row};
 
 const OVERTAKEN: &str = "a row moved to another shard while this statement ran, due to a concurrent update";
@@ -109,12 +110,19 @@ impl Executor {
         let (catalog, secret) = (self.scope.catalog.clone(), self.txn.cluster.secret.clone());
         while !pending.is_empty() {
             for shard in pending.iter() {
-                let most = TAKEN_AT_ONCE.to_string();
-                self.txn.request(shard)?.run_with(&secret, "SELECT * FROM pgweave.take_strays($1, $2)", &[&most]);
+                let (after, most) = (self.txn.taken(shard, Queue::Strays)?.to_string(), TAKEN_AT_ONCE.to_string());
+                self.txn.request(shard)?.run_with(
+                    &secret,
+                    "SELECT * FROM pgweave.take_strays($1, $2, $3)",
+                    &[&after, &most],
+                );
             }
             let rows = self.rows_of_each(&pending).await?;
             let taken: Vec<(ShardId, Vec<Row>)> = pending.iter().zip(rows).collect();
             pending = taken.iter().filter(|(_, rows)| rows.len() == TAKEN_AT_ONCE).map(|&(shard, _)| shard).collect();
+            for (shard, last) in taken.iter().filter_map(|(shard, rows)| Some((*shard, rows.last()?.text(2)?))) {
+                *self.txn.taken(shard, Queue::Strays)? = last.parse().map_err(SqlError::internal)?;
+            }
             let mut generations = BTreeMap::<usize, Arrivals>::new();
             for (shard, row) in taken.iter().flat_map(|(shard, rows)| rows.iter().map(|row| (*shard, row))) {
                 let table = known(

@@ -32,6 +32,8 @@ pub struct Scan {
     pub dynamic: bool,
     /// A statement starts with `CREATE`, `ALTER`, `DROP`, `GRANT` or the like.
     pub ddl: bool,
+    /// `LOCK TABLE`, or `FOR UPDATE` and its kin.
+    pub locks: bool,
     /// It creates something temporary.
     pub temporary: bool,
     /// `LISTEN`, `PREPARE` or the undoing of either.
@@ -95,6 +97,13 @@ impl Scan {
             "create" | "alter" | "drop" | "grant" | "revoke" | "comment" | "security" | "reassign" | "import"
             | "refresh" => self.ddl |= is_verb(),
             "notify" => self.notifies |= is_verb(),
+            "lock" => self.locks |= is_verb(),
+            "for" => {
+                self.locks |= matches!(
+                    (&*next, &*tokens.word(index + 2)),
+                    ("update" | "share", _) | ("no", "key") | ("key", "share")
+                )
+            }
             word @ ("listen" | "unlisten" | "deallocate")
                 if starts_statement(tokens, index) && tokens.has(index + 2, Kind::Semicolon) && &*next != "end" =>
             {

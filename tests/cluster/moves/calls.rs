@@ -128,3 +128,30 @@ fn adopted_shards_hand_their_sequences_to_the_home_shard() {
     site.client().ok("SELECT create_distributed_table('t', 'k')");
     assert_eq!(site.client().number("INSERT INTO t DEFAULT VALUES RETURNING k"), 205);
 }
+
+#[test]
+fn a_move_that_a_shard_refuses_or_outlasts_gives_up_and_says_why() {
+    needs_pgweave!();
+    let toml = "[limits]\nshard_timeout = '700ms'".into();
+    let site = Site::with(Options { private: vec![2], toml, ..Options::default() });
+    let (mut client, mut caller) = (fill(&site), site.client());
+    let mut drain_until = |fault: &dyn Fn(), mend: &dyn Fn()| {
+        client.ok("SELECT pgweave.throttle_moves('20kB')");
+        caller.start("SELECT pgweave.drain('s2')");
+        eventually("the move runs", || !client.lines("SELECT FROM pgweave.moves WHERE phase = 'copying'").is_empty());
+        fault();
+        let error = caller.answer().error.unwrap();
+        mend();
+        eventually("it has ended", || {
+            site.shard(0).lines("SELECT FROM pgweave.moves WHERE phase <> 'failed'").is_empty()
+        });
+        eventually("no row is lost", || client.query("SELECT count(*) FROM t").lines() == ["4000"]);
+        error
+    };
+    let shut_out =
+        "ALTER ROLE app NOLOGIN; COMMIT; SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'app'";
+    let error = drain_until(&|| drop(site.shard(2).ok(shut_out)), &|| drop(site.shard(2).ok("ALTER ROLE app LOGIN")));
+    assert!(error.code() == "28000" && error.mentions("s2"), "{error:?}");
+    let error = drain_until(&|| site.servers[2].crash(), &|| site.servers[2].start());
+    assert!(error.is_in_class(&["08"]) && error.mentions("s2"), "{error:?}");
+}

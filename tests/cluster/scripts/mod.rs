@@ -7,6 +7,6 @@ const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/scripts");
 
 crate::support::test_each_file! {
     FOLDER, run::run;
-    aggregates, copy, ctes, cursors, ddl, families, functions, indexes, inserts, joins, keys, merges, migrations, moves, placement, ranges, rebalancing, reference, refusals, routing,
+    aggregates, copies, copy, ctes, cursors, ddl, families, functions, indexes, inserts, joins, keys, merges, migrations, moves, placement, ranges, rebalancing, reference, refusals, routing,
     sequences, settings, subqueries, syntax, transactions, updates, views
 }

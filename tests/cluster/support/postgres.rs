@@ -124,6 +124,11 @@ impl Server {
         *self.process.lock() = Some(process);
     }
 
+    /// Since its last start.
+    pub fn log(&self) -> String {
+        self.process.lock().as_ref().map(Process::output).unwrap_or_default()
+    }
+
     /// Stops it without a checkpoint, so that the next start replays the log.
     pub fn crash(&self) {
         self.process.lock().take();

@@ -18,7 +18,7 @@ pub const IMPATIENT: &str = "[limits]\nshard_timeout = '2s'";
 /// A shard, and what it is sent.
 pub type Point = (usize, Step);
 
-pub const GATE: Point = (FOLLOWER, Step { user: APP, texts: &["LOCK TABLE pgweave.gate"] });
+pub const GATE: Point = (FOLLOWER, Step { user: APP, texts: &["pgweave.lock_gate("] });
 pub const PREPARE: Point = (FOLLOWER, Step { user: APP, texts: &["PREPARE TRANSACTION"] });
 pub const DECIDE: Point = (DECIDER, Step { user: APP, texts: &["pgweave.decide("] });
 pub const COMMIT: Point = (DECIDER, Step { user: APP, texts: &["pgweave.decide(", "COMMIT"] });

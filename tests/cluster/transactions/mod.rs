@@ -2,10 +2,14 @@
 
 mod bank;
 mod commit;
+mod crowds;
 mod deadlocks;
+mod durability;
 mod isolation;
+mod migrations;
 mod outages;
 mod proxies;
 mod random;
 mod recovery;
+mod reference;
 mod visibility;

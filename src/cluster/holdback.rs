@@ -1,0 +1,42 @@
+//! Keeps new transactions away from tables for a moment, while DDL that has let go of their locks takes them again.
+//!
+//! DDL lets go for the transactions that already use its tables. Without this, new ones would slip in beside those, and
+//! the DDL would have to let go for ever.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwapOption;
+
+use crate::wire::Oid;
+
+/// Longer than a round of the deadlock detector, and the DDL's pause after it.
+const LASTS: Duration = Duration::from_millis(750);
+
+#[derive(Default)]
+pub struct Holdback(ArcSwapOption<Window>);
+
+struct Window {
+    tables: Vec<Oid>,
+    from: Instant,
+    until: Instant,
+}
+
+impl Holdback {
+    pub(super) fn hold(&self, tables: &[Oid]) {
+        let (now, open) = (Instant::now(), self.0.load_full());
+        let open = open.filter(|open| open.until > now);
+        let mut tables = [tables, open.as_ref().map_or(&[], |open| &open.tables)].concat();
+        tables.sort_unstable();
+        tables.dedup();
+        self.0.store(Some(Arc::new(Window { tables, from: open.map_or(now, |open| open.from), until: now + LASTS })));
+    }
+
+    /// Until when a transaction must wait before it uses these tables. It never waits for a second window, since the
+    /// deadlock detector cannot see this wait.
+    pub fn end_for(&self, began: Instant, tables: &[Oid]) -> Option<Instant> {
+        let window = self.0.load();
+        let window = window.as_ref().filter(|window| (window.from..window.until).contains(&began))?;
+        tables.iter().any(|table| window.tables.contains(table)).then_some(window.until)
+    }
+}

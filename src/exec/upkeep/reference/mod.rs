@@ -1,0 +1,152 @@
+//! Keeps the copies of reference tables equal.
+//!
+//! A write runs on the home shard alone, so its rights, constraints, volatile values, triggers and cascades take effect
+//! once, and its row locks decide who waits for whom. Triggers there note each changed row (see `cluster/reference.sql`),
+//! and the other shards make the same changes in the same transaction.
+//!
+//! Invariant: every change finds its row in every copy, or the statement fails.
+
+mod batch;
+mod sql;
+
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+
+use self::batch::{Batch, ForeignKeys};
+use super::TAKEN_AT_ONCE;
+use crate::backend::{Reply, ShardSql};
+use crate::catalog::Catalog;
+use crate::error::{Result, SqlError, SqlState};
+use crate::exec::Executor;
+use crate::exec::index::text_array;
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::command::Isolation;
+use crate::txn::Queue;
+use crate::wire::{Arguments, Formats, read_error};
+
+const BYTES_AT_ONCE: usize = 8 << 20;
+
+impl Executor {
+    pub async fn start_capture(&mut self) -> Result<()> {
+        self.txn.open_implicit();
+        self.txn.join(ShardId::HOME).await?;
+        self.txn.request(ShardId::HOME)?.prelude_text("SET LOCAL pgweave.copying = 'from'");
+        Ok(())
+    }
+
+    pub async fn replicate(&mut self) -> Result<()> {
+        let secret = self.txn.cluster.secret.clone();
+        loop {
+            let after = self.txn.taken(ShardId::HOME, Queue::Changes)?.to_string();
+            let connection = self.txn.request(ShardId::HOME)?;
+            let bounds = [&*after, &TAKEN_AT_ONCE.to_string(), &BYTES_AT_ONCE.to_string()];
+            connection.run_with(&secret, "SELECT * FROM pgweave.take_changes($1, $2, $3, $4)", &bounds);
+            let changes = connection.rows().await?;
+            let Some(last) = changes.last() else { return Ok(()) };
+            *self.txn.taken(ShardId::HOME, Queue::Changes)? =
+                last.text(0).unwrap_or_default().parse().map_err(SqlError::internal)?;
+            // The table may have been altered while the statement waited for it.
+            self.refresh().await?;
+            let catalog = self.scope.catalog.clone();
+            self.txn.join_to_write(&catalog.shards()).await?;
+            for batch in batch::plan(&catalog, &changes)? {
+                self.apply_to_copies(&catalog, &batch).await?;
+            }
+            if last.text(1) != Some("t") {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn apply_to_copies(&mut self, catalog: &Catalog, batch: &Batch<'_>) -> Result<()> {
+        let (table, was_written) = (batch.table, !self.txn.progress.copied.insert(batch.table.oid));
+        let keys = batch.foreign_keys(catalog, was_written);
+        // Row security, and the triggers that a cascade fires, must see the client's role.
+        let as_client =
+            table.row_security && table.forces_security || keys == ForeignKeys::Enforce { fires_triggers: true };
+        let owner = Some(table.owner.as_str()).filter(|&owner| !as_client && owner != self.scope.names().role);
+        let mut behind = catalog.shards().without(ShardId::HOME);
+        for is_last_try in [false, true] {
+            if is_last_try && !self.txn.has_snapshots() {
+                // The row's last writer has committed on the home shard, and may still be prepared on these.
+                self.txn.await_commits(&behind).await?;
+            }
+            behind = self.try_applying(catalog, batch, &behind, (keys, owner), is_last_try).await.map_err(|error| {
+                if !as_client || !error.is(&SqlState::INSUFFICIENT_PRIVILEGE) {
+                    return error;
+                }
+                let reason =
+                    format!("this role cannot repeat its change of reference table \"{}\" on every shard", table.name);
+                SqlError::refusal(reason, "Grant it SELECT, UPDATE and DELETE on the table.").detail(error.message())
+            })?;
+            if behind.is_empty() {
+                return Ok(());
+            }
+        }
+        let (name, shard) = (&table.name, self.txn.cluster.shard(behind.first().unwrap_or(ShardId::HOME)).name());
+        Err(if table.row_security && as_client {
+            let hint = "Let its policies show the role the rows that it changes, and use no local table.";
+            SqlError::refusal(format!("row security hides rows of reference table \"{name}\" on other shards"), hint)
+        } else if self.txn.isolation() > Isolation::ReadCommitted {
+            let message = format!(
+                "could not serialize access, since the snapshot of shard \"{shard}\" lacks a row of \"{name}\""
+            );
+            SqlError::new(SqlState::T_R_SERIALIZATION_FAILURE, message)
+                .hint("Run it again. If it fails again, call pgweave.check_cluster().")
+        } else {
+            let message = format!(
+                "the copy of reference table \"{name}\" on shard \"{shard}\" lacks a row that the home shard has"
+            );
+            SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+                .hint("Call create_reference_table on it again, which copies the home shard's rows.")
+        })
+    }
+
+    /// Gives the shards where some row was not found, and nothing has changed.
+    async fn try_applying(
+        &mut self,
+        catalog: &Catalog,
+        batch: &Batch<'_>,
+        shards: &ShardSet,
+        (keys, owner): (ForeignKeys, Option<&str>),
+        waits: bool,
+    ) -> Result<ShardSet> {
+        let (secret, find, change) =
+            (self.txn.cluster.secret.clone(), sql::find(catalog, batch, waits), sql::change(batch));
+        let array = |rows: &[Option<String>]| text_array(rows.iter().map(Option::as_deref));
+        let given: [Bytes; 4] = [find.text.into(), change.text.into(), array(&find.rows), array(&change.rows)];
+        let values = owner.map(|_| secret.bytes()).into_iter().chain(given).map(Some).collect();
+        let arguments = Arguments { formats: Formats::Binary, values };
+        let call = ShardSql::once(
+            owner.map_or("SELECT pgweave.apply_changes($1, $2, $3, $4)".into(), owners_call),
+            Vec::new(),
+        );
+        let skips_checks = (keys == ForeignKeys::Skip).to_string();
+        for shard in shards.iter() {
+            let connection = self.txn.request(shard)?;
+            connection.run_with(&secret, "SELECT pgweave.set_copying($1, true, $2)", &[&skips_checks]);
+            connection.run(&call, &arguments);
+            connection.run_with(&secret, "SELECT pgweave.set_copying($1, false, false)", &[]);
+        }
+        let heard = self.txn.notices.len();
+        let answers = self.txn.finish_all(shards).await;
+        // Triggers of distributed tables may have spoken. A plan that `debug_print_plan` logs would show the secret.
+        for notice in self.txn.notices.split_off(heard) {
+            if !matches!(read_error(&notice).field(b'V'), Some("LOG" | "DEBUG")) {
+                self.out.notice(&notice);
+            }
+        }
+        let is_behind = |replies: &Vec<Reply>| {
+            replies.iter().nth_back(1).and_then(|reply| reply.rows.first()?.text(0)) != Some("t")
+        };
+        let answers = answers.map_err(|error| error.without(b'W').without(b'q').without(b'p'))?;
+        Ok(shards.iter().zip(answers).filter(|(_, replies)| is_behind(replies)).map(|(shard, _)| shard).collect())
+    }
+}
+
+/// Of the function that `pgweave.fit_owner_functions` makes. A client may have changed the rows through a column's
+/// grant, a cascade or a `SECURITY DEFINER` function, none of which would let it repeat the change.
+fn owners_call(owner: &str) -> String {
+    let number = Sha256::digest(owner).iter().take(8).fold(0, |number, &byte| number << 8 | u64::from(byte)) >> 4;
+    format!("SELECT pgweave.apply_as_{number}($1, $2, $3, $4, $5)")
+}

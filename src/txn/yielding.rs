@@ -1,0 +1,58 @@
+//! A statement that locks tables on several shards, and lets go of them when it would otherwise deadlock.
+//!
+//! On one Postgres, a transaction that has a table keeps using it while DDL waits. Here it may next need the table on a
+//! shard where the DDL already has it. The deadlock detector then tells the DDL to yield: it is undone, and runs again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Block, Transaction};
+use crate::cluster::Yielding;
+use crate::error::Result;
+use crate::wire::Oid;
+
+/// For those that it yields to, to take their locks.
+const PAUSE: Duration = Duration::from_millis(150);
+
+/// One try at the locks. It ends in [`Transaction::end_lock_attempt`].
+pub struct LockAttempt {
+    /// The depth of the savepoint that undoes it. Without one, the whole transaction is the statement's.
+    savepoint: Option<usize>,
+}
+
+impl Transaction {
+    /// `None` inside another attempt, which then answers for these locks too.
+    pub fn start_lock_attempt(&mut self, tables: Arc<[Oid]>) -> Result<Option<LockAttempt>> {
+        // A savepoint changes what DDL on an enum may do, and is needless where no table is named.
+        if self.activity.is_yielding() || self.block != Block::None && tables.is_empty() {
+            return Ok(None);
+        }
+        let savepoint = (self.block != Block::None).then(|| self.depth());
+        if savepoint.is_some() {
+            self.savepoint(String::new())?;
+        }
+        self.activity.set_yielding(Some(Yielding { tables, has_earlier_locks: !self.members.is_empty() }));
+        Ok(Some(LockAttempt { savepoint }))
+    }
+
+    /// True if the attempt has yielded and been undone, and the caller is to make another.
+    pub async fn end_lock_attempt<T>(&mut self, attempt: LockAttempt, outcome: &Result<T>) -> Result<bool> {
+        // A statement that commits in steps has ended its attempt with the first.
+        let has_yielded = outcome.as_ref().is_err_and(|error| self.activity.has_yielded(error));
+        self.activity.set_yielding(None);
+        if !has_yielded {
+            if let Some(depth) = attempt.savepoint {
+                self.savepoints.truncate(depth);
+                self.members.iter_mut().for_each(|member| member.end_savepoints(depth, outcome.is_ok()));
+            }
+            return Ok(false);
+        }
+        self.activity.stop().await;
+        match attempt.savepoint {
+            Some(_) => self.undo_side_job().await?,
+            None => self.rollback().await,
+        }
+        self.restart_clock();
+        self.activity.interruptible(tokio::time::sleep(PAUSE)).await.map(|()| true)
+    }
+}
