@@ -4,7 +4,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use super::implicit::REWRITE_BY_QUERY;
 use super::{Catalog, Draws, Function, Placement, Table};
+use crate::error::SqlError;
+use crate::sql::alter::subjects;
 use crate::sql::tree::{Name, Span};
 use crate::sql::{Kind, Scan, SettingChange, Tokens, lex, scan};
 use crate::wire::Oid;
@@ -26,12 +29,55 @@ const HOME_NAMES: [&str; 10] = [
 const PORTABLE: [&str; 7] =
     ["pg_sleep", "pg_typeof", "pg_column_size", "pg_size_", "pg_collation_for", "pg_input_", "pg_has_role"];
 /// They run SQL that they are given as text.
-const DYNAMIC: [&str; 7] =
-    ["query_to_xml", "table_to_xml", "schema_to_xml", "database_to_xml", "ts_stat", "crosstab", "connectby"];
+const DYNAMIC: [&str; 8] = [
+    "query_to_xml",
+    "table_to_xml",
+    "schema_to_xml",
+    "database_to_xml",
+    "ts_stat",
+    "crosstab",
+    "connectby",
+    REWRITE_BY_QUERY,
+];
+/// Likewise, among the functions in C of Postgres's own extensions.
+const DYNAMIC_IN_C: [&str; 3] = ["check_primary_key", "check_foreign_key", "xpath_table"];
+/// Triggers in C that use large objects or sequences.
+const HOME_IN_C: [&str; 2] = ["lo_manage", "autoinc"];
+/// Functions whose names hold one of these work on one server's write-ahead log, as if it had all changes.
+const ONE_LOG: [&str; 6] = [
+    "pg_logical_",
+    "_replication_slot",
+    "pg_replication_origin_",
+    "pg_log_standby_snapshot",
+    "pg_create_restore_point",
+    "pg_backup_st",
+];
+/// Functions, relations and columns whose names start so differ between shards that have the same schema.
+const PER_SHARD: [&str; 19] = [
+    "pg_relation_size",
+    "pg_table_size",
+    "pg_indexes_size",
+    "pg_total_relation_size",
+    "pg_database_size",
+    "pg_stat_",
+    "pg_statio_",
+    "pg_stats",
+    "reltuples",
+    "relpages",
+    "pg_locks",
+    "pg_largeobject",
+    "pg_sequence_last_value",
+    "pg_current_",
+    "txid_",
+    "nextval",
+    "currval",
+    "last_value",
+    "inet_server_",
+];
 /// Their answer is state of one backend, which pooling shares between clients.
 const UNPOOLABLE: [&str; 2] = ["setseed", "pg_export_snapshot"];
 /// Volatile, but they change nothing that commits or rolls back.
-const HARMLESS: [&str; 11] = [
+const HARMLESS: [&str; 13] = [
     "nextval",
     "currval",
     "lastval",
@@ -43,6 +89,8 @@ const HARMLESS: [&str; 11] = [
     "pg_sleep",
     "set_config",
     "array_s",
+    "gen_salt",
+    "pgp_",
 ];
 
 #[derive(Clone, Debug, Default)]
@@ -67,8 +115,10 @@ pub struct Effects {
     pub handles_duplicates: bool,
     /// The settings that it changes, and whether only for the transaction.
     pub settings: BTreeSet<(String, bool)>,
-    /// A function that it calls and pgweave cannot support.
-    pub unsupported: Option<String>,
+    /// Outside its DDL, it uses something that shards with the same schema do not agree on.
+    pub varies_by_shard: bool,
+    /// The refusal for a function that it calls and pgweave cannot support.
+    pub unsupported: Option<SqlError>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -79,8 +129,22 @@ enum Use {
 }
 
 impl Effects {
+    /// In [`Self::settings`], for compiled code, which may change any setting.
+    pub const ANY_SETTING: &str = "*";
+
     pub fn tables(&self) -> impl Iterator<Item = Oid> {
         self.reads.union(&self.writes).copied()
+    }
+
+    pub fn needs_own_session(what: &str) -> SqlError {
+        let hint = "Connections to shards are shared, and so is the state of their sessions. In a function, give set_config constants.";
+        SqlError::refusal(format!("{what} is not supported"), hint)
+    }
+
+    /// Nothing about it depends on the shard that runs it, or outlasts it.
+    pub fn is_self_contained(&self) -> bool {
+        let acts = self.home || self.changes || self.dynamic || self.session || self.unsupported.is_some();
+        !acts && self.reads.is_empty() && self.settings.is_empty()
     }
 
     pub fn absorb(&mut self, other: &Effects) {
@@ -96,6 +160,7 @@ impl Effects {
         self.session |= other.session;
         self.unlocks |= other.unlocks;
         self.notifies |= other.notifies;
+        self.varies_by_shard |= other.varies_by_shard;
         self.handles_duplicates |= other.handles_duplicates;
         self.unsupported = self.unsupported.take().or_else(|| other.unsupported.clone());
     }
@@ -236,7 +301,15 @@ impl<'a> Search<'a> {
         self.found.notifies |= name == "pg_notify";
         self.found.draws.recalls |= ["currval", "lastval"].contains(&name);
         if UNPOOLABLE.contains(&name) {
-            self.found.unsupported = Some(name.into());
+            self.found.unsupported = Some(Effects::needs_own_session(name));
+        }
+        if name.starts_with("pg_")
+            && ONE_LOG.iter().any(|part| name.contains(part))
+            && name != "pg_get_replication_slots"
+        {
+            let reason = format!("{name} would work on the write-ahead log of one shard only");
+            self.found.unsupported =
+                Some(SqlError::refusal(reason, "Connect to each shard directly, and call it there."));
         }
     }
 
@@ -245,7 +318,13 @@ impl<'a> Search<'a> {
         match function.language.as_str() {
             "sql" | "plpgsql" => drop(self.text(&function.source)),
             "c" | "internal" => {
-                self.found.changes |= function.volatile && !HARMLESS.iter().any(|name| function.name.starts_with(name));
+                self.found.home |= HOME_IN_C.contains(&function.name.as_str());
+                self.found.dynamic |= DYNAMIC_IN_C.contains(&function.name.as_str());
+                let changes = function.volatile && !HARMLESS.iter().any(|name| function.name.starts_with(name));
+                self.found.changes |= changes;
+                if changes && function.language == "c" {
+                    self.found.settings.insert((Effects::ANY_SETTING.into(), false));
+                }
             }
             _ => self.found.dynamic = true,
         }
@@ -276,7 +355,8 @@ impl<'a> Search<'a> {
         }
         scan.calls.iter().for_each(|name| self.add(Use::Call(name.clone())));
         let catalog = self.catalog;
-        catalog.row_calls(tokens).into_iter().for_each(|(_, name)| self.add(Use::Call(name)));
+        let unnamed = catalog.row_calls(tokens).into_iter().chain(catalog.implicit_calls(tokens));
+        unnamed.for_each(|(_, name)| self.add(Use::Call(name)));
         let inserts = (0..list.len()).any(|index| tokens.is(index, "insert") || tokens.is(index, "default"));
         for table in scan.writes.iter().filter(|_| inserts).flat_map(|name| catalog.candidates(name)) {
             self.defaults(table);
@@ -284,23 +364,27 @@ impl<'a> Search<'a> {
         for change in &scan.settings {
             match setting(tokens, change) {
                 Some(setting) => drop(self.found.settings.insert(setting)),
-                None => self.found.unsupported = Some("set_config with a computed name or scope".into()),
+                None => {
+                    self.found.unsupported =
+                        Some(Effects::needs_own_session("set_config with a computed name or scope"))
+                }
             }
         }
         let found = &mut self.found;
         if let Some(command) = &scan.session_command {
-            found.unsupported = Some(format!("{command} inside a function or a DO block"));
+            found.unsupported = Some(Effects::needs_own_session(&format!("{command} inside a function or a DO block")));
         }
         found.dynamic |= scan.dynamic;
         found.draws.any |= scan.dynamic;
-        found.ddl |= scan.ddl && !scan.temporary;
+        found.ddl |= scan.ddl.iter().any(|&span| !scan.temporary || is_permanent(catalog, tokens, span));
+        found.varies_by_shard |= varies_by_shard(tokens, &scan.ddl);
         found.session |= scan.temporary;
         found.home |= scan.temporary;
         found.notifies |= scan.notifies;
         found.handles_duplicates |=
             (0..list.len()).any(|at| ["conflict", "unique_violation"].iter().any(|word| tokens.is(at, word)));
         // It may write a temporary table, which the catalog does not have.
-        found.changes |= scan.locks || scan.dynamic || scan.ddl || scan.notifies || !scan.writes.is_empty();
+        found.changes |= scan.locks || scan.dynamic || !scan.ddl.is_empty() || scan.notifies || !scan.writes.is_empty();
         scan
     }
 
@@ -308,6 +392,30 @@ impl<'a> Search<'a> {
         let catalog = self.catalog;
         names.iter().flat_map(|name| catalog.candidates(name)).for_each(|table| self.add(using(table.oid)));
     }
+}
+
+/// Whether DDL in code that makes temporary objects is about something else.
+fn is_permanent(catalog: &Catalog, code: Tokens, statement: Span) -> bool {
+    let tokens = code.slice(statement);
+    // The catalog does not know these by name, so only the code itself can have made them.
+    let is_unlisted = tokens.is(1, "index") && !tokens.is(0, "create") || tokens.is(1, "type");
+    let is_known = |name: &Name| match is_unlisted {
+        true => !(0..statement.start).any(|at| code.name(at).as_ref() == Some(&name.name)),
+        false => catalog.candidates(name).next().is_some(),
+    };
+    let subjects = subjects(tokens);
+    !scan(tokens).temporary && !tokens.is(0, "refresh") && (subjects.is_empty() || subjects.iter().all(is_known))
+}
+
+fn varies_by_shard(tokens: Tokens, ddl: &[Span]) -> bool {
+    let is_ddl = |at: usize| ddl.get(ddl.partition_point(|span| span.end <= at)).is_some_and(|span| span.start <= at);
+    let varies = |at: usize| {
+        let starts = |prefix: &&str| {
+            tokens.token(at).get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+        };
+        PER_SHARD.iter().any(starts) || tokens.is(at, "random")
+    };
+    (0..tokens.list.len()).any(|at| tokens.kind(at) == Some(Kind::Word) && varies(at) && !is_ddl(at))
 }
 
 fn setting(tokens: Tokens, change: &SettingChange) -> Option<(String, bool)> {

@@ -143,8 +143,8 @@ impl Shape {
             shape.add(&hash_sql(&twin.keys[..wanted], twin.nulls_equal), None, computed(KeyType::Int8.oid(), None));
         }
         let is_inert = |column: &Column| is_inert(schema, column.base_type);
-        let primary = table.primary_key().filter(|_| !twin.unique && !entry.spans_partitions).unwrap_or_default();
-        let primary = primary.iter().filter(|name| table.column(name).is_some_and(is_inert));
+        let primary = table.uniques.iter().filter(|key| key.primary && !twin.unique && !entry.spans_partitions);
+        let primary = primary.flat_map(|key| &key.columns).filter(|name| table.column(name).is_some_and(is_inert));
         for column in twin.include.iter().chain(key).chain(primary).filter_map(|name| table.column_index(name)) {
             if shape.fields.iter().all(|field| field.column != Some(column)) {
                 shape.add_column(table, column);

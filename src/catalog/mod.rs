@@ -8,6 +8,7 @@ mod distribution;
 mod draws;
 mod effects;
 mod family;
+mod implicit;
 mod index;
 mod map;
 mod parts;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::implicit::Implicit;
 use crate::wire::Oid;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +42,8 @@ pub struct Schema {
     /// The database's collation orders text by its bytes.
     #[serde(default)]
     pub bytewise: bool,
+    #[serde(default)]
+    pub implicit: Implicit,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,7 +69,7 @@ pub struct Relation {
     /// The relations and functions that its policies use.
     pub policy_relations: Vec<Oid>,
     pub policy_functions: Vec<String>,
-    /// The functions that its checks and generated columns use.
+    /// The functions that its checks, its domains' checks and its triggers' conditions use.
     pub check_functions: Vec<String>,
     /// A view's query, with every name qualified.
     pub definition: Option<String>,
@@ -187,6 +190,9 @@ pub struct Unique {
     /// Those that it compares for plain equality.
     pub columns: Vec<String>,
     pub primary: bool,
+    /// Of a primary key, however it compares them.
+    #[serde(default)]
+    pub all_columns: Option<Vec<String>>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -233,6 +239,8 @@ pub struct Trigger {
 
 impl Trigger {
     pub const INSERT: u16 = 4;
+    pub const DELETE: u16 = 8;
+    pub const UPDATE: u16 = 16;
     pub const TRUNCATE: u16 = 32;
 
     pub fn fires_on(&self, event: u16) -> bool {

@@ -53,7 +53,7 @@ impl Relation {
     }
 
     pub fn primary_key(&self) -> Option<&[String]> {
-        self.uniques.iter().find(|unique| unique.primary).map(|unique| unique.columns.as_slice())
+        self.uniques.iter().find(|unique| unique.primary).map(|key| key.all_columns.as_deref().unwrap_or(&key.columns))
     }
 
     /// The columns that a row is written with.

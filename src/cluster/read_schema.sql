@@ -18,6 +18,80 @@ CREATE OR REPLACE FUNCTION pgweave.column_names(relation oid, numbers smallint[]
 RETURN ARRAY(SELECT attname FROM pg_catalog.unnest(numbers) WITH ORDINALITY n (number, place)
              JOIN pg_catalog.pg_attribute ON attrelid = relation AND attnum = number ORDER BY place);
 
+-- The type, and those whose values can hold one of it. Tables' row types count only with `tables`.
+CREATE OR REPLACE FUNCTION pgweave.type_holders(held oid, tables boolean) RETURNS SETOF oid LANGUAGE sql STABLE ROWS 5
+SET search_path = pg_catalog, pg_temp AS $$
+WITH RECURSIVE holders (oid) AS (
+    SELECT held
+    UNION
+    SELECT holder.oid FROM holders h, LATERAL (
+        SELECT CASE WHEN classid = refclassid THEN objid ELSE (
+            SELECT reltype FROM pg_class c WHERE classid = c.tableoid AND c.oid = objid AND objsubid > 0 AND (tables OR relkind = 'c')) END
+        FROM pg_depend WHERE refclassid = 'pg_type'::regclass AND refobjid = h.oid OFFSET 0) holder (oid)
+    WHERE holder.oid <> 0)
+TABLE holders
+$$;
+
+-- The names through which a value of the type can come into a statement: of types, relations and functions.
+CREATE OR REPLACE FUNCTION pgweave.type_carriers(held oid, tables boolean) RETURNS name[] LANGUAGE sql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+WITH holders (oids) AS MATERIALIZED (SELECT ARRAY(SELECT pgweave.type_holders(held, tables)))
+SELECT ARRAY(
+    SELECT typname FROM pg_type WHERE oid = ANY (oids)
+    UNION
+    SELECT proname FROM pg_depend JOIN pg_proc p ON classid = p.tableoid AND objid = p.oid
+    WHERE refclassid = 'pg_type'::regclass AND refobjid = ANY (oids) ORDER BY 1) FROM holders
+$$;
+
+-- The JSON of `catalog::implicit::Implicit`.
+CREATE OR REPLACE FUNCTION pgweave.read_implicit() RETURNS json LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+WITH code AS (
+    SELECT p.oid, nspname, proname FROM pg_proc p JOIN pg_namespace s ON s.oid = pronamespace JOIN pg_language l ON l.oid = prolang
+    WHERE p.oid >= 16384 AND lanname NOT IN ('c', 'internal')
+), calls (function, words, types, operand) AS (
+    SELECT oprcode::oid, oprname::text || CASE oprname WHEN '=' THEN '{in,nullif,distinct,using}' WHEN '<>' THEN '{!=,in}'
+            WHEN '~~' THEN '{like}' WHEN '~~*' THEN '{ilike}' WHEN '<=' THEN '{between}' WHEN '>=' THEN '{between}' ELSE '{}'::text[] END,
+        '{}'::name[], greatest(oprleft, oprright)
+    FROM pg_operator WHERE oid >= 16384 AND oprcode IN (SELECT oid FROM code)
+    UNION ALL
+    SELECT castfunc, CASE castcontext WHEN 'a' THEN '{insert,update,merge}' ELSE '{}'::text[] END,
+        CASE WHEN castcontext = 'i' THEN '{}' WHEN casttarget >= 16384 THEN pgweave.type_carriers(casttarget, false) ELSE ARRAY[typname] END,
+        CASE WHEN castsource >= 16384 THEN castsource ELSE casttarget END
+    FROM pg_cast JOIN pg_type t ON t.oid = casttarget WHERE castfunc IN (SELECT oid FROM code)
+    UNION ALL
+    SELECT code.oid, '{}', pgweave.type_carriers(contypid, false), 0
+    FROM pg_constraint c JOIN pg_depend ON classid = c.tableoid AND objid = c.oid
+    LEFT JOIN pg_operator o ON refclassid = o.tableoid AND refobjid = o.oid
+    JOIN code ON code.oid = CASE WHEN refclassid = 'pg_proc'::regclass THEN refobjid ELSE oprcode::oid END WHERE contypid >= 16384
+)
+SELECT json_build_object(
+    'calls', (SELECT coalesce(json_agg(json_build_object('schema', nspname, 'function', proname, 'words', words, 'types', types,
+        'operands', CASE WHEN operand >= 16384 THEN pgweave.type_carriers(operand, true) ELSE '{}' END)
+        ORDER BY nspname, proname, words, types, operand), '[]') FROM calls JOIN code ON code.oid = function),
+    'collated', ARRAY(
+        SELECT unnest(pgweave.type_carriers(type, true)) FROM (
+            SELECT oid FROM pg_type WHERE oid >= 16384 AND typtype = 'd' AND typcollation NOT IN (0, 100)
+            UNION
+            SELECT reltype FROM pg_attribute JOIN pg_class c ON c.oid = attrelid JOIN pgweave.user_schemas() s ON s.oid = relnamespace
+            WHERE attrelid >= 16384 AND attcollation NOT IN (0, 100) AND reltype <> 0) collated (type)
+        UNION
+        SELECT proname FROM pg_proc WHERE 'name'::regtype::oid = ANY (prorettype || proallargtypes) AND proname <> 'name'
+            AND pronamespace <> 'pgweave'::regnamespace ORDER BY 1),
+    'outgrown', ARRAY(
+        SELECT DISTINCT format_type(holder, -1) FROM pg_constraint, pgweave.type_holders(contypid, false) holder
+        WHERE contypid >= 16384 AND (NOT convalidated OR conbin::text ~ 'SQLVALUEFUNCTION' OR EXISTS (
+            SELECT FROM regexp_matches(conbin::text, 'funcid (\d+)', 'g') called JOIN pg_proc p ON p.oid = called[1]::oid
+            WHERE provolatile <> 'i' OR p.oid IN (SELECT oid FROM code))) ORDER BY 1))
+$$;
+
+-- Postgres prints the marks of a CYCLE clause with casts, which its own grammar does not take there.
+CREATE OR REPLACE FUNCTION pgweave.view_query(relation oid) RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+SELECT CASE WHEN query ~ ' CYCLE ' THEN regexp_replace(regexp_replace(query,
+    '( SET (?:\w+|"[^"]+") TO )' || mark || '(?= DEFAULT )', '\1\3 \2', 'g'), '( DEFAULT )' || mark || '(?= USING )', '\1\3 \2', 'g') ELSE query END
+FROM rtrim(pg_get_viewdef(relation), ';') query,
+    concat($re$('(?:[^']|'')*')::((?:[\w.]|"[^"]+")+(?: [a-z]+)*(?:\([\d,]+\))?)$re$) mark
+$$;
+
 -- The styles are fixed because defaults and view definitions are run later, under any client's settings.
 CREATE OR REPLACE FUNCTION pgweave.read_schema() RETURNS json LANGUAGE sql STABLE
 SET search_path = pg_catalog, pg_temp SET jit = off SET quote_all_identifiers = off
@@ -51,6 +125,7 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
 ), uniques AS (
     SELECT indrelid AS relation, json_agg(json_build_object(
         'name', (SELECT relname FROM pg_class WHERE oid = indexrelid), 'primary', indisprimary,
+        'all_columns', CASE WHEN indisprimary THEN pgweave.column_names(indrelid, (indkey::smallint[])[:indnkeyatts - 1]) END,
         'columns', pgweave.column_names(indrelid, CASE WHEN indisexclusion THEN ARRAY(
             SELECT number FROM pg_constraint, unnest(conkey, conexclop) k (number, op) JOIN pg_operator o ON o.oid = op
             WHERE conrelid = indrelid AND conindid = indexrelid AND contype <> 'f' AND oprname = '=' ORDER BY number
@@ -96,9 +171,11 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
         'name', conname, 'columns', pgweave.column_names(conrelid, conkey), 'target', confrelid::bigint,
         'target_columns', pgweave.column_names(confrelid, confkey), 'on_update', confupdtype, 'on_delete', confdeltype,
         'match_full', confmatchtype = 'f',
-        'deferrable', condeferrable, 'unchecked', NOT convalidated)
+        'deferrable', condeferrable, 'unchecked', NOT convalidated,
+        'unenforced', (SELECT coalesce(bool_or(tgenabled NOT IN ('O', 'A')), true) FROM pg_trigger WHERE tgconstraint = pg_constraint.oid))
         ORDER BY oid) AS list
-    FROM pg_constraint WHERE contype = 'f' GROUP BY 1
+    -- From Postgres 18, a key can be NOT ENFORCED. It then says nothing about the rows.
+    FROM pg_constraint WHERE contype = 'f' AND to_jsonb(pg_constraint)->>'conenforced' IS DISTINCT FROM 'false' GROUP BY 1
 ), triggers AS (
     SELECT tgrelid AS relation, bool_or(tgdeferrable) AS can_defer,
         CASE WHEN count(*) FILTER (WHERE tgname ~ '^ pgweave_guard_.$' AND tgenabled = 'A') < 3 THEN 'none'
@@ -117,10 +194,14 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
         array_agg(DISTINCT proname) FILTER (WHERE NOT policy AND proname IS NOT NULL) AS check_functions
     FROM (SELECT polrelid, true, tableoid, oid FROM pg_policy
           UNION ALL SELECT conrelid, false, tableoid, oid FROM pg_constraint WHERE contype = 'c'
-          UNION ALL SELECT attrelid, false, c.tableoid, c.oid FROM pg_constraint c JOIN pg_attribute ON atttypid = contypid WHERE contypid >= 16384
+          UNION ALL SELECT typrelid, false, c.tableoid, c.oid FROM pg_constraint c, pgweave.type_holders(contypid, true) holder
+              JOIN pg_type t ON t.oid = holder WHERE contypid >= 16384
+          UNION ALL SELECT tgrelid, false, tableoid, oid FROM pg_trigger
+              WHERE tgqual IS NOT NULL AND tgenabled IN ('O', 'A') AND tgname !~ '^ pgweave_'
          ) u (relation, policy, class, object)
     JOIN pg_depend ON classid = class AND objid = object
-    LEFT JOIN pg_proc p ON refclassid = 'pg_proc'::regclass AND p.oid = refobjid GROUP BY 1
+    LEFT JOIN pg_operator o ON refclassid = 'pg_operator'::regclass AND o.oid = refobjid
+    LEFT JOIN pg_proc p ON p.oid = CASE WHEN refclassid = 'pg_proc'::regclass THEN refobjid ELSE oprcode::oid END GROUP BY 1
 )
 SELECT json_build_object(
     'relations', (SELECT coalesce(json_agg(json_build_object(
@@ -139,7 +220,7 @@ SELECT json_build_object(
         'policy_relations', coalesce(CASE WHEN relrowsecurity THEN policy_relations END, '{}'),
         'policy_functions', coalesce(CASE WHEN relrowsecurity THEN policy_functions END, '{}'),
         'check_functions', coalesce(check_functions, '{}'),
-        'definition', CASE WHEN relkind IN ('v', 'm') THEN rtrim(pg_get_viewdef(r.oid), ';') END,
+        'definition', CASE WHEN relkind IN ('v', 'm') THEN pgweave.view_query(r.oid) END,
         'security_invoker', EXISTS (SELECT FROM pg_options_to_table(reloptions)
             WHERE CASE WHEN option_name = 'security_invoker' THEN option_value::boolean END),
         'security_barrier', EXISTS (SELECT FROM pg_options_to_table(reloptions)
@@ -147,6 +228,7 @@ SELECT json_build_object(
         FROM relations r LEFT JOIN columns c ON c.relation = r.oid LEFT JOIN uniques u ON u.relation = r.oid
         LEFT JOIN foreign_keys f ON f.relation = r.oid LEFT JOIN triggers t ON t.relation = r.oid LEFT JOIN uses ON uses.relation = r.oid
         LEFT JOIN indexes i ON i.relation = r.oid),
+    'implicit', pgweave.read_implicit(),
     'bytewise', (SELECT datlocprovider = 'c' AND datcollate IN ('C', 'POSIX') FROM pg_database WHERE datname = current_database()),
     'functions', (SELECT json_agg(json_build_object(
         'schema', schema, 'name', proname, 'volatile', volatile, 'aggregate', aggregate, 'takes_row', takes_row,

@@ -26,7 +26,7 @@ BEGIN
             RAISE feature_not_supported USING
                 MESSAGE = pg_catalog.format('moving rows of table %s would change their values of generated column "%s"', relation, own.attname),
                 DETAIL = 'Its expression no longer gives what is stored.',
-                HINT = pg_catalog.format('Compute them anew first: UPDATE %s SET %I = DEFAULT.', relation, own.attname);
+                HINT = 'Compute them anew first, with an UPDATE that sets one of the columns in the expression to itself.';
         END IF;
     END LOOP;
 END $$;

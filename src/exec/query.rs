@@ -11,7 +11,7 @@ use super::schema::ddl::ddl_in_function;
 use super::{Executor, Progress, Request, Statement, Subject};
 use crate::advisor::{Shape, Tier};
 use crate::backend::ShardSql;
-use crate::error::{Result, SqlError};
+use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Inputs, KeyedCall, Route, Work, read_key, with_shared_clock};
 use crate::sql::tree::Span;
@@ -64,7 +64,22 @@ impl Executor {
             Some(shard) => self.query_on(shard, subject, route, request).await,
             None => Box::pin(self.narrow(subject, route, request)).await,
         };
-        outcome.map_err(|error| if conduct.handles_duplicates { refuse_late_duplicate(error) } else { error })
+        outcome.map_err(|error| match error {
+            error if error.is(&SqlState::INVALID_CURSOR_NAME) => self.refuse_distant_cursor(error),
+            error if conduct.handles_duplicates => refuse_late_duplicate(error),
+            error => error,
+        })
+    }
+
+    /// A function has looked for one of the client's cursors on a shard that does not have it.
+    fn refuse_distant_cursor(&self, error: SqlError) -> SqlError {
+        match self.cursors.keys().find(|name| error.message().contains(&format!("\"{name}\""))) {
+            Some(name) => SqlError::refusal(
+                format!("cursor \"{name}\" reads other shards than the one that runs this statement"),
+                "Read it with FETCH.",
+            ),
+            None => error,
+        }
     }
 
     /// For the query that a `COPY` or a `DECLARE` has at `span`. `Break` has what came of other text, run in their place.
@@ -79,10 +94,14 @@ impl Executor {
         if route.conduct.places || route.conduct.ddl {
             return Err(ddl_in_function());
         }
-        if let Some(veil) = &route.veil {
-            let text = outer.tokens().edited(&[(span, veil.rewrite(inner.tokens()))]);
-            let veiled = self.statement(&text, outer.parameter_types()).await?;
-            let outcome = Box::pin(self.execute(Subject::Statement(&veiled), request)).await;
+        let mut text = route.veil.as_ref().map(|veil| veil.rewrite(inner.tokens()));
+        if text.is_none() && route.conduct.uses_clock {
+            self.share_clock().await?;
+            text = Some(with_shared_clock(outer.tokens().source(span)));
+        }
+        if let Some(text) = text {
+            let rewritten = self.statement(&outer.tokens().edited(&[(span, text)]), outer.parameter_types()).await?;
+            let outcome = Box::pin(self.execute(Subject::Statement(&rewritten), request)).await;
             return outcome.map(ControlFlow::Break).map_err(|error| error.without(b'P'));
         }
         for &report in &route.conduct.reports {
@@ -128,7 +147,7 @@ impl Executor {
             return Ok(Progress::Done(tag));
         }
         self.enter(route, shard, subject, request.arguments).await?;
-        let own_clock = self.txn.progress.clock.is_none() && self.txn.first_shard() == Some(shard);
+        let own_clock = self.has_own_clock(shard);
         let is_free = route.keyed.is_none();
         if conduct.clock_defaults
             && !own_clock
@@ -155,6 +174,11 @@ impl Executor {
         let progress = self.relay(shard, relayed, request).await?;
         self.leave(route, shard, subject, request.arguments).await?;
         Ok(progress)
+    }
+
+    /// The shard's own `now()` is the transaction's.
+    pub(super) fn has_own_clock(&self, shard: ShardId) -> bool {
+        self.txn.progress.clock.is_none() && self.txn.first_shard().is_none_or(|first| first == shard)
     }
 
     pub(super) fn inputs<'a>(&'a self, subject: Subject<'a>, arguments: &'a Arguments) -> Inputs<'a> {

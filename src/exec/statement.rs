@@ -15,7 +15,7 @@ use crate::plan::PLACEMENT_CALLS;
 use crate::sql::command::Command;
 use crate::sql::extension::{Extension, show_sql, without_dist};
 use crate::sql::tree::Span;
-use crate::sql::{Kind, Token, Tokens, classify, lex, names_a_moment};
+use crate::sql::{Kind, Token, Tokens, classify, lex, names_a_moment, quote_literal};
 use crate::txn::Block;
 use crate::wire::{Column, Description, Oid, read_columns, read_error, read_parameter_types};
 
@@ -25,7 +25,7 @@ const LONGEST_CACHED: usize = 64 << 10;
 pub struct Statement {
     pub sql: ShardSql,
     pub command: Command,
-    list: Vec<Token>,
+    pub(super) list: Arc<Vec<Token>>,
     pub(super) scope: u64,
     pub(super) route: OnceLock<Arc<Routed>>,
     pub(super) description: OnceLock<Arc<Description>>,
@@ -48,32 +48,20 @@ impl Statement {
         if let Some(query) = show_sql(tokens.slice(span)).or_else(|| without_dist(tokens.slice(span))) {
             return Self::new(&query, types, scope);
         }
-        let is_placement_call = |&index: &usize| {
-            let bare = index == 0 || tokens.kind(index - 1) != Some(Kind::Dot);
-            tokens.kind(index + 1) == Some(Kind::Open)
-                && bare
-                && PLACEMENT_CALLS.iter().any(|name| tokens.is(index, name))
+        let qualified = match command {
+            Command::Query => with_placement_schema(tokens),
+            Command::Do { body, .. } => in_block(tokens.slice(span), body),
+            _ => None,
         };
-        let calls: Vec<usize> =
-            (0..list.len()).filter(|_| command == Command::Query).filter(is_placement_call).collect();
-        if !calls.is_empty() {
-            let ends = calls.iter().map(|&index| list[index].start as usize).chain([text.len()]);
-            let pieces: Vec<&str> =
-                ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end)..end])).collect();
-            return Self::new(&pieces.join("pgweave."), types, scope);
+        if let Some(text) = qualified {
+            return Self::new(&text, types, scope);
         }
         let sql = if command == Command::Query && !names_a_moment(tokens) { ShardSql::new } else { ShardSql::once };
         let (route, description, clocked, plans) = Default::default();
-        Self {
-            sql: sql(text, types.into()),
-            command,
-            list: list[span.start..span.end].into(),
-            scope,
-            route,
-            description,
-            clocked,
-            plans,
-        }
+        list.truncate(span.end);
+        list.drain(..span.start);
+        list.shrink_to_fit();
+        Self { sql: sql(text, types.into()), command, list: list.into(), scope, route, description, clocked, plans }
     }
 
     pub fn tokens(&self) -> Tokens<'_> {
@@ -229,8 +217,30 @@ impl Executor {
             let statement = self.resolve(subject).await?;
             self.describe(&statement).await
         };
-        described.await.err().unwrap_or(refusal)
+        // A literal's domain may have run a check that sees one shard only.
+        described.await.err().filter(|error| !error.is_in("23")).unwrap_or(refusal)
     }
+}
+
+/// The text with pgweave's schema before each bare call that places a table, if it has one.
+fn with_placement_schema(tokens: Tokens) -> Option<String> {
+    let is_call = |&index: &usize| {
+        tokens.kind(index + 1) == Some(Kind::Open)
+            && tokens.kind(index.wrapping_sub(1)) != Some(Kind::Dot)
+            && PLACEMENT_CALLS.iter().any(|name| tokens.is(index, name))
+    };
+    let starts = Vec::from_iter((0..tokens.list.len()).filter(is_call).map(|index| tokens.list[index].start as usize));
+    let ends = starts.iter().copied().chain([tokens.text.len()]);
+    let pieces = ends.scan(0, |start, end| Some(&tokens.text[std::mem::replace(start, end)..end]));
+    (!starts.is_empty()).then(|| Vec::from_iter(pieces).join("pgweave."))
+}
+
+/// Likewise for a `DO` block, whose code is the string at `body`.
+fn in_block(tokens: Tokens, body: usize) -> Option<String> {
+    let (text, mut list) = (tokens.string(body)?, Vec::new());
+    lex(&text, &mut list);
+    let code = with_placement_schema(Tokens { text: &text, list: &list })?;
+    Some(tokens.edited(&[(Span::new(body, body + 1), quote_literal(&code))]))
 }
 
 pub(super) fn same_shape(a: Option<&Vec<Column>>, b: Option<&Vec<Column>>) -> bool {

@@ -5,9 +5,8 @@
 
 use std::sync::Arc;
 
-use super::insert_sql;
 use crate::catalog::{Catalog, RelationKind, Table, Transit, bits_sql};
-use crate::sql::quote_name;
+use crate::sql::{quote_literal, quote_name};
 
 /// Pages whose places are listed together.
 pub const SPAN: u64 = 2048;
@@ -74,7 +73,7 @@ impl Freight {
     }
 
     pub fn trigger_sql(&self) -> String {
-        let (name, literal) = (self.table.sql_name(), crate::sql::quote_literal(&self.table.sql_name()));
+        let (name, literal) = (self.table.sql_name(), quote_literal(&self.table.sql_name()));
         format!(
             "SELECT pgweave.assert_movable({literal}); \
              CREATE OR REPLACE TRIGGER \" pgweave_move\" AFTER INSERT OR UPDATE OR DELETE ON {name} FOR EACH ROW \
@@ -122,10 +121,7 @@ impl Freight {
 
     /// Stores the rows in `$2`, and gives their places in the same order.
     pub fn store_sql(&self) -> String {
-        format!(
-            "WITH stored AS ({} RETURNING ctid) SELECT pg_catalog.array_agg(ctid)::text FROM stored",
-            insert_sql(&self.table, &self.table, "$2")
-        )
+        format!("SELECT pgweave.store_rows({}, $2)", quote_literal(&self.table.sql_name()))
     }
 
     /// Gives their number. With no `parts`, it deletes whatever is at the places.

@@ -1,8 +1,10 @@
 //! Code that is attached to a table runs on its row's shard, and sees no other.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, Effects, Placement, RelationKind, Table};
+use super::analysis::Block;
+use crate::catalog::{Catalog, Effects, Placement, RelationKind, Table, Trigger};
 use crate::error::{Result, SqlError};
 use crate::wire::Oid;
 
@@ -53,4 +55,72 @@ pub(super) fn refuse_distributed(catalog: &Catalog, table: &Table, effects: &Eff
             "It would see one shard only. Colocate the two tables, or do that work in a statement of its own.",
         )),
     }
+}
+
+/// A write that runs on several shards would fire its cascades' statement triggers on each.
+pub(super) fn check_cascades(catalog: &Catalog, table: &Table, block: &Block) -> Result<()> {
+    // Each table with the columns that are updated, or with `None` for a delete.
+    let mut changes = vec![(table, Some(&block.assigned))];
+    changes.extend(block.deletes.then_some((table, None)));
+    let mut seen = BTreeSet::new();
+    while let Some((parent, updated)) = changes.pop() {
+        let children = parent.cascades_to.iter().filter_map(|&oid| catalog.table(oid));
+        let links = children.flat_map(|child| child.foreign_keys.iter().map(move |link| (child, link)));
+        for (child, link) in links.filter(|(_, link)| link.target == parent.oid) {
+            let is_changed = |columns: &Vec<String>| link.target_columns.iter().any(|name| columns.contains(name));
+            let event = match (updated, link.on_delete, link.on_update) {
+                (None, 'c', _) => Trigger::DELETE,
+                (None, 'n' | 'd', _) => Trigger::UPDATE,
+                (Some(columns), _, 'c' | 'n' | 'd') if is_changed(columns) => Trigger::UPDATE,
+                _ => continue,
+            };
+            check_statement_triggers(child, event)?;
+            if seen.insert((child.oid, &link.name, event)) {
+                changes.push((child, (event == Trigger::UPDATE).then_some(&link.columns)));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// For a write that runs on several shards.
+pub(super) fn check_statement_triggers(table: &Table, events: u16) -> Result<()> {
+    let mut triggers = table.triggers.iter().filter(|_| table.distribution().is_some());
+    match triggers.find(|trigger| !trigger.for_each_row && trigger.fires_on(events)) {
+        None => Ok(()),
+        Some(trigger) => Err(SqlError::refusal(
+            format!("statement trigger \"{}\" would fire once on each shard", trigger.name),
+            "Limit the statement to one distribution key, or use a row trigger.",
+        )),
+    }
+}
+
+/// What these expressions of a `COPY FROM` do, if the shards that take the table's rows have all that they need.
+pub fn check_copy_expressions<'a>(
+    catalog: &Catalog,
+    table: Option<&Table>,
+    expressions: impl Iterator<Item = &'a str>,
+) -> Result<Effects> {
+    let mut effects = Effects::default();
+    expressions.for_each(|text| effects.absorb(&catalog.effects_of_text(text)));
+    effects.unsupported.clone().map_or(Ok(()), Err)?;
+    let is_spread = table.is_some_and(|table| table.distribution().is_some());
+    let is_partial = |other: &&Arc<Table>| match other.placement {
+        Placement::Reference => is_spread && effects.writes.contains(&other.oid),
+        Placement::Local => is_spread,
+        Placement::Distributed(_) | Placement::Undeclared => true,
+    };
+    let partial = effects.tables().filter_map(|oid| catalog.table(oid)).find(is_partial);
+    let lacking = match partial {
+        Some(other) => format!("table \"{}\"", other.name),
+        None if is_spread && (effects.home || effects.notifies) => {
+            "a sequence or another object of the home shard".into()
+        }
+        None if effects.ddl || effects.dynamic && catalog.has_placed_tables() => "dynamic SQL or DDL".into(),
+        None => return Ok(effects),
+    };
+    Err(SqlError::refusal(
+        format!("the condition of this COPY, or a default that it needs, uses {lacking} and would see one shard only"),
+        "Copy into a temporary table, and then use INSERT ... SELECT.",
+    ))
 }

@@ -11,7 +11,7 @@ use crate::backend::ShardSql;
 use crate::catalog::Table;
 use crate::error::SqlError;
 use crate::sql::tree::{Query, Span};
-use crate::sql::{Kind, Tokens, parse, renumber_parameters};
+use crate::sql::{Tokens, parse, renumber_parameters};
 use crate::wire::{Column, Description, Oid};
 
 /// No SQL text can hold it.
@@ -257,12 +257,11 @@ impl<'a> Planner<'a> {
         self.answers.get(&probe).map(|answer| answer.as_ref()?.extremes).ok_or(Stop::Ask(probe))
     }
 
-    /// Every collation but the database's comes from a column, a type such as `name`, or the word itself.
+    /// Every collation but the database's comes from a column, a type such as `name` or a domain, or the word itself.
     pub fn may_have_collations(&self, columns: &[Column]) -> bool {
         let collatable =
             |column: &Column| self.names.catalog.type_of(column.type_oid).is_some_and(|kind| kind.collatable);
-        let words = ["collate", "name", "current_user", "session_user", "user", "current_schema", "current_database"];
-        let spelled = |index| tokens_name_collation(self.tokens, index, &words);
+        let spelled = |index| self.names.catalog.brings_collation(self.tokens, index);
         let declared = |source: &super::analysis::Source| match &source.kind {
             super::analysis::SourceKind::Table(table) | super::analysis::SourceKind::View(table, _) => {
                 table.columns.iter().any(|column| column.collation.is_some())
@@ -282,9 +281,4 @@ impl<'a> Planner<'a> {
             false => decline("its result would change type"),
         }
     }
-}
-
-fn tokens_name_collation(tokens: Tokens, index: usize, words: &[&str]) -> bool {
-    let is_type = index > 0 && (tokens.kind(index - 1) == Some(Kind::Cast) || tokens.is(index - 1, "as"));
-    words.iter().any(|&word| tokens.is(index, word) && (word != "name" || is_type))
 }

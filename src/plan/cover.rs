@@ -31,7 +31,7 @@ impl Cover {
             && !block.volatile
             && !block.home
             && !source.whole_row
-            && source.system_column.is_none()
+            && source.system_columns.is_empty()
             && analysis.references.iter().all(|reference| reference.var.is_some() && !reference.qualified)
             && select.items.iter().all(|item| matches!(item, Item::Expr { .. }))
             && select.into.is_none()

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use tokio_postgres::types::Type;
+
 use super::analysis::{BlockId, SourceId, SourceKind, VarId};
 use super::builder::{DraftStage, Planned, Planner, decline};
 use super::{Deal, Target, Work};
 use crate::catalog::{Column, FIRST_USER_OID, Placement};
 use crate::sql::quote_name;
-use crate::sql::tree::{Body, GroupBy, Span};
+use crate::sql::tree::{Body, GroupBy, Name, Span};
 use crate::wire::Oid;
 use crate::wire::oid::{INT8_ARRAY, TEXT, TEXT_ARRAY};
 
@@ -29,6 +31,15 @@ pub(super) type Kind = (Oid, Option<String>);
 
 pub(super) fn numbered(prefix: &str, count: usize) -> Vec<String> {
     (1..=count).map(|number| format!("{prefix}{number}")).collect()
+}
+
+fn system_type(column: &str) -> Oid {
+    match column {
+        "ctid" => Type::TID,
+        "cmin" | "cmax" => Type::CID,
+        _ => Type::XID,
+    }
+    .oid()
 }
 
 impl Planner<'_> {
@@ -140,11 +151,11 @@ impl Planner<'_> {
     }
 
     /// A query for the rows of a relation that can matter, and their columns that do.
-    fn scan_sql(&self, source: SourceId, vars: &[VarId], conditions: &[String]) -> Planned<String> {
-        let (found, analysis) = (&self.analysis.sources[source], self.analysis);
+    fn scan_sql(&self, source: SourceId, columns: &[String], conditions: &[String]) -> Planned<String> {
+        let found = &self.analysis.sources[source];
         let Some(mention) = found.mention else { return decline("part of a view needs a plan of its own") };
         let span = Span::new(mention.span.start + usize::from(mention.whole_query), mention.span.end);
-        let columns: Vec<String> = vars.iter().map(|&var| quote_name(&analysis.vars[var].name)).collect();
+        let columns: Vec<String> = columns.iter().map(|name| quote_name(name)).collect();
         let filter =
             if conditions.is_empty() { String::new() } else { format!(" WHERE ({})", conditions.join(") AND (")) };
         Ok(format!("SELECT {} FROM {}{filter}", columns.join(", "), self.render(span)))
@@ -203,7 +214,12 @@ impl Planner<'_> {
         let above =
             |&block: &BlockId| analysis.blocks[block].parent.filter(|_| !analysis.blocks[block].feeds.is_empty());
         let locked = std::iter::successors(Some(found.block), above).any(|block| analysis.blocks[block].locks);
-        if locked || found.system_column.is_some() {
+        // System columns travel as plain ones, which a star would show.
+        let mut outputs =
+            analysis.blocks[found.block..analysis.blocks[found.block].end].iter().flat_map(|block| &block.outputs);
+        let is_shown = found.whole_row || outputs.any(|output| output.sql.is_some());
+        let system = &found.system_columns;
+        if locked || system.contains("tableoid") || !system.is_empty() && (is_shown || !found.needs_first_copy()) {
             return decline(format!(
                 "rows of \"{}\" would have to leave their shard, where they cannot be locked and have no system columns",
                 table.name
@@ -211,6 +227,8 @@ impl Planner<'_> {
         }
         let vars: Vec<VarId> =
             found.vars.iter().copied().filter(|&var| found.whole_row || analysis.vars[var].used).collect();
+        let names = vars.iter().map(|&var| analysis.vars[var].name.clone());
+        let names = Vec::from_iter(names.chain(system.iter().map(|&name| name.into())));
         let (own, (rows, share)) = (self.filters(source), self.expected(source)?);
         let by_keys = |(var, gathered, column): (VarId, &Gathered, usize)| {
             format!(
@@ -220,20 +238,23 @@ impl Planner<'_> {
             )
         };
         let keys = self.key_filters(source, self.size(source)?.0).into_iter().map(by_keys);
-        let narrowed = self.scan_sql(source, &vars, &Vec::from_iter(own.iter().cloned().chain(keys)))?;
-        let sql = if self.stepwise { narrowed.clone() } else { self.scan_sql(source, &vars, &own)? };
+        let narrowed = self.scan_sql(source, &names, &Vec::from_iter(own.iter().cloned().chain(keys)))?;
+        let sql = if self.stepwise { narrowed.clone() } else { self.scan_sql(source, &names, &own)? };
         let columns: Vec<&Column> = vars.iter().map(|var| &table.columns[var - found.vars[0]]).collect();
-        let kinds: Vec<Kind> = columns.iter().map(|column| (column.base_type, column.collation.clone())).collect();
+        let kinds = columns.iter().map(|column| (column.base_type, column.collation.clone()));
+        let kinds: Vec<Kind> = kinds.chain(system.iter().map(|name| (system_type(name), None))).collect();
         let mut gathered =
             Gathered { vars, rows, share, ..self.gather_as(&sql, &kinds, self.home_of(source)?, Work::Read)? };
         let stage = &mut self.draft.stages[gathered.stage];
         stage.narrowed =
             (narrowed != sql).then(|| stage.sql.replacen(&format!("({sql})"), &format!("({narrowed})"), 1));
-        for (value, column) in gathered.values.iter_mut().zip(columns).filter(|(_, column)| column.is_domain) {
+        // A cast checks the value again, which can fail for an old row, or for the NULL of a view's outer join.
+        let may_fail = |column: &Column| table.definition.is_some() || self.names.catalog.may_reject_stored(column);
+        let is_cast =
+            |column: &Column| column.is_domain && (!may_fail(column) || found.whole_row || self.can_tell_domains());
+        for (value, column) in gathered.values.iter_mut().zip(columns).filter(|(_, column)| is_cast(column)) {
             *value = format!("CAST({value} AS {})", column.sql_type);
         }
-
-        let names: Vec<String> = gathered.vars.iter().map(|&var| analysis.vars[var].name.clone()).collect();
         let rows = self.matching_rows(source, &gathered).unwrap_or_else(|| self.rows_of(&gathered));
         let relation = match found.whole_row {
             true => {
@@ -247,6 +268,19 @@ impl Planner<'_> {
         self.keep_grouping_valid(source)?;
         self.draft.fetched.insert(source, gathered.clone());
         Ok(gathered)
+    }
+
+    /// The statement may treat a domain's value otherwise than its base type's.
+    fn can_tell_domains(&self) -> bool {
+        let (tokens, catalog) = (self.tokens, self.names.catalog);
+        let is_own =
+            |name: String| catalog.functions(&Name { schema: None, name }).any(|each| each.schema != "pg_catalog");
+        let tells =
+            |name: String| name.starts_with("array") || ["pg_typeof", "row"].contains(&name.as_str()) || is_own(name);
+        (0..tokens.list.len())
+            .filter(|&at| ["(", "["].contains(&tokens.token(at + 1)))
+            .filter_map(|at| tokens.name(at))
+            .any(tells)
     }
 
     /// Puts a `FROM` item in the place of a named relation.
@@ -292,6 +326,7 @@ impl Planner<'_> {
         let mut more: String =
             others.map(|&var| format!(" {name}.{},", quote_name(&analysis.vars[var].name))).collect();
         more.extend(found.whole_row.then(|| format!(" {name},")));
+        more.extend(found.system_columns.iter().map(|column| format!(" {name}.{column},")));
         let keyword = self.group_keyword(group);
         self.edit(keyword, self.render(keyword) + &more);
         Ok(())

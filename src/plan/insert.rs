@@ -13,9 +13,9 @@ use super::write::Write;
 use super::{Deal, Target, Work};
 use crate::catalog::{Column, Table};
 use crate::index::entry_sql;
-use crate::placement::KeyType;
+use crate::placement::{Family, KeyType};
 use crate::sql::quote_name;
-use crate::sql::tree::{Body, Insert, Overriding, Span};
+use crate::sql::tree::{Body, Constant, ConstantValue, Insert, Overriding, Span};
 use crate::wire::oid::INTERVAL;
 
 /// Rows are inserted one at a time, so this setting holds the position of the row that RETURNING is looking at.
@@ -150,6 +150,20 @@ impl Planner<'_> {
         format!("CAST({value} AS {})", base.map_or(&column.sql_type, |base| &base.name))
     }
 
+    /// In `VALUES`, a bare literal takes the type that an earlier row has given its column.
+    fn needs_no_cast(&self, cell: Span, column: &Column) -> bool {
+        let is_bare = |constant: &Constant| constant.casts.is_empty() && column.base_type != INTERVAL;
+        let family = column.key_type().map(|kind| kind.family());
+        self.tokens.constant(cell).filter(is_bare).is_some_and(|constant| match constant.value {
+            ConstantValue::Null | ConstantValue::String { .. } => true,
+            ConstantValue::Number { token, .. } => {
+                family == Some(Family::Numeric)
+                    || family == Some(Family::Integer) && self.tokens.token(token).parse::<i64>().is_ok()
+            }
+            ConstantValue::Parameter(_) => false,
+        })
+    }
+
     /// Each shard's rows have keys of its own, so nothing need move.
     fn insert_in_place(&mut self, block: BlockId, rows: BlockId, table: &Table, insert: &Insert) -> Planned<Write> {
         let (analysis, found) = (self.analysis, &self.analysis.blocks[rows]);
@@ -216,10 +230,21 @@ impl Planner<'_> {
                 let given =
                     Self::given(table, insert, values.rows.first().map_or(0, |&row| self.tokens.split(row).len()));
                 let mut defaults = vec![None; given.len()];
-                let mut lines = Vec::new();
-                for &row in &values.rows {
+                let mut sql = String::from("VALUES ");
+                for (number, &row) in values.rows.iter().enumerate() {
                     let mut cells = Vec::new();
-                    for ((cell, column), default) in self.tokens.split(row).into_iter().zip(&given).zip(&mut defaults) {
+                    for ((cell, column), default) in self.tokens.parts(row).zip(&given).zip(&mut defaults) {
+                        if column.identity.is_some()
+                            && insert.overriding == Some(Overriding::User)
+                            && self.tokens.is(cell.start, "default")
+                        {
+                            // Its value is drawn later, once for every row.
+                            cells.push(self.cast("NULL", column));
+                            continue;
+                        } else if number > 0 && self.needs_no_cast(cell, column) {
+                            cells.push(self.render(cell));
+                            continue;
+                        }
                         let is_default = cell.len() == 1 && self.tokens.is(cell.start, "default");
                         if is_default && default.is_none() {
                             target = if default_sql(self.names.catalog, table, column)?.is_some_and(|default| default.1)
@@ -239,9 +264,9 @@ impl Planner<'_> {
                         // Postgres computes a lone row's values and defaults together, in the order of the columns.
                         return Ok(Rows { from: String::new(), given, cells, target, work });
                     }
-                    lines.push(format!("({})", cells.join(", ")));
+                    sql.extend([if number == 0 { "(" } else { ", (" }, &cells.join(", "), ")"]);
                 }
-                (given, format!("VALUES {}", lines.join(", ")))
+                (given, sql)
             }
             _ => {
                 let sql = self.render(query.span);

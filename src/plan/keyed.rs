@@ -73,10 +73,12 @@ pub(super) fn distributed_function(
 ) -> Option<Pin> {
     let (catalog, distribution) = (names.catalog, &keyed.distribution);
     // A second call could need another shard.
-    let touches = |called: &&Name| *called != name && catalog.effects_of_call(called).tables().next().is_some();
+    let touches = |called: Name| called != *name && catalog.effects_of_call(&called).tables().next().is_some();
     let named = (0..tokens.list.len())
         .filter(|&index| tokens.name(index).as_ref() == Some(&name.name) && tokens.kind(index + 1) == Some(Kind::Open));
-    if named.count() > 1 || scan(tokens).calls.iter().any(|called| touches(&called)) || distribution.key.len() > 1 {
+    let mut calls =
+        scan(tokens).calls.into_iter().chain(catalog.implicit_calls(tokens).into_iter().map(|(_, name)| name));
+    if named.count() > 1 || calls.any(touches) || distribution.key.len() > 1 {
         return None;
     }
     let visible =

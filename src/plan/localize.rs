@@ -14,9 +14,7 @@ use crate::sql::{Kind, quote_name};
 impl Planner<'_> {
     pub fn statement(&mut self, query: &Query, prefix: Option<&str>) -> Planned<Last> {
         let analysis = self.analysis;
-        if analysis.sources.iter().any(|source| {
-            source.is_distributed() && source.system_column.as_ref().is_some_and(|name| name.contains("ctid"))
-        }) {
+        if analysis.sources.iter().any(|source| source.is_distributed() && source.system_columns.contains("ctid")) {
             return decline("ctid does not name one row across shards");
         }
         self.check_oids()?;
@@ -84,7 +82,10 @@ impl Planner<'_> {
             SourceKind::Unknown => true,
             SourceKind::Table(table) => {
                 let effects = self.names.catalog.effects_of_use(table, false);
-                table.placement == Placement::Local || effects.home || self.names.reads_local(&effects)
+                table.placement == Placement::Local
+                    || effects.home
+                    || self.names.reads_local(&effects)
+                    || self.analysis.sources[source].needs_first_copy()
             }
             _ => false,
         }
@@ -241,6 +242,26 @@ impl Planner<'_> {
             self.fetch(sources.remove(smallest))?;
         }
         Ok(())
+    }
+
+    /// Gathers the parts of an aggregate in a branch that may never be taken, and leaves the rest to whoever takes it.
+    /// Its error is then raised only where Postgres would raise it.
+    pub fn defer(&mut self, block: BlockId) -> Planned<()> {
+        let (blocks, tokens) = (&self.analysis.blocks, self.tokens);
+        let (found, start) = (&blocks[block], blocks[block].span.start);
+        let branches = |at: usize| {
+            tokens.is(at, "case") || tokens.is(at, "coalesce") && at + 3 < start && tokens.after(at + 1) > start
+        };
+        let is_conditional = found.parent.is_some_and(|parent| (blocks[parent].span.start..start).any(branches));
+        let is_steady = blocks[block..found.end].iter().all(|inner| !inner.volatile && !inner.limited);
+        if is_conditional && is_steady && found.aggregates && found.grouped.is_empty() && found.feeds.is_empty() {
+            self.localize(block)?;
+            if matches!(self.finisher(block), (Target::Any, Work::Compute)) {
+                self.absorb(block);
+                return Ok(());
+            }
+        }
+        decline("it must be computed once")
     }
 
     /// Computes a block once, so that every shard that uses it sees the same rows.

@@ -34,7 +34,7 @@ mod usage;
 mod veil;
 mod write;
 
-pub use attached::check_table_use;
+pub use attached::{check_copy_expressions, check_table_use};
 pub use builder::{Answer, Answers, Probe, Stop, plan};
 pub use claim::Claim;
 pub use clock::with_shared_clock;

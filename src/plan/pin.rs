@@ -8,12 +8,14 @@ use super::prune::Limit;
 use crate::catalog::{Distribution, KeyColumn, Rule};
 use crate::placement::{Family, Key, KeyType, ShardSet, TimeSettings};
 use crate::sql::Tokens;
-use crate::sql::tree::{Constant, ConstantValue};
+use crate::sql::tree::{Constant, ConstantValue, Constants};
 use crate::value::array_elements;
 use crate::wire::{Arguments, Oid};
 
 /// Lists on several key columns multiply. Past this, asking every shard is cheaper than working it out.
 const MOST_COMBINATIONS: usize = 4096;
+/// Likewise for the values of one column, where they must all be held at once.
+const MOST_VALUES: usize = 50_000;
 
 /// The values of one execution.
 #[derive(Clone, Copy)]
@@ -56,6 +58,8 @@ pub(super) struct Term {
 #[derive(Clone, Debug)]
 enum Value {
     InStatement(ConstantValue),
+    /// A long list in the statement, which is read anew each time.
+    List(Box<Constants>),
     /// From a view's definition.
     Number(String, bool),
     String(String),
@@ -78,15 +82,30 @@ impl Term {
         Some(Self { value, casts: constant.casts.iter().map(cast).collect::<Option<_>>()?, array })
     }
 
+    /// `None` unless all of the list can be terms.
+    pub fn list(tokens: Tokens, list: &Constants, is_foreign: bool) -> Option<Vec<Self>> {
+        let mut terms = tokens.constants(list).map(|each| Self::new(&each?, false, is_foreign.then_some(tokens)));
+        if is_foreign || list.span.len() <= Constants::LONG {
+            return terms.collect();
+        }
+        let whole = Self { value: Value::List(Box::new(list.clone())), ..Self::null() };
+        terms.all(|term| term.is_some()).then(|| vec![whole])
+    }
+
     pub fn null() -> Self {
         Self { value: Value::InStatement(ConstantValue::Null), casts: Vec::new(), array: false }
     }
 
     /// Gives each of its values, before any conversion to the column's type.
     pub fn each(&self, column: KeyType, inputs: Inputs, visit: &mut dyn FnMut(Key) -> Option<()>) -> Option<()> {
+        if let Value::List(list) = &self.value {
+            let mut constants = inputs.tokens.constants(list);
+            return constants.try_for_each(|each| Self::new(&each?, false, None)?.each(column, inputs, visit));
+        }
         let untyped = self.casts.first().copied().unwrap_or(column);
         let mut cast = |key: Key| visit(self.casts.iter().try_fold(key, |key, &kind| key.cast(kind))?);
         let (raw, kind, binary) = match &self.value {
+            Value::List(_) => return None,
             Value::InStatement(ConstantValue::Null) => return cast(Key::Null),
             Value::Number(text, negative) => return cast(Key::from_number(text, *negative)?),
             &Value::InStatement(ConstantValue::Number { token, negative }) => {
@@ -127,7 +146,7 @@ fn element_type(array: Oid) -> Option<Oid> {
 
 impl KeyList {
     pub fn is_single(&self) -> bool {
-        matches!(&self.terms[..], [term] if !term.array)
+        matches!(&self.terms[..], [term] if !term.array && !matches!(term.value, Value::List(_)))
     }
 
     /// Gives each key that a row can have.
@@ -149,8 +168,12 @@ impl KeyList {
 pub(super) fn values_of(lists: &[KeyList], kind: KeyType, typmod: i32, inputs: Inputs) -> Option<Vec<Key<'static>>> {
     let of_list = |list: &KeyList| {
         let mut keys = Vec::new();
-        list.each(kind, typmod, inputs, &mut |key| keys.push(key.into_owned()))?;
-        Some(keys)
+        list.each(kind, typmod, inputs, &mut |key| {
+            if keys.len() <= MOST_VALUES && keys.last() != Some(&key) {
+                keys.push(key.into_owned());
+            }
+        })?;
+        Some(keys).filter(|keys| keys.len() <= MOST_VALUES)
     };
     lists.iter().filter_map(of_list).min_by_key(Vec::len)
 }

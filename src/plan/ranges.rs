@@ -49,7 +49,7 @@ impl Planner<'_> {
         let is_plain = !block.locks
             && !block.volatile
             && !source.whole_row
-            && source.system_column.is_none()
+            && source.system_columns.is_empty()
             && analysis.references.iter().all(|each| !each.qualified)
             && !keys.iter().all(|key| block.grouped.contains(key));
         let &[bucket, second, ..] = &keys[..] else { return Ok(()) };

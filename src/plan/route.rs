@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::analysis::{Analysis, SourceKind, analyse};
-use super::attached::{check_table_use, refuse_distributed};
+use super::attached::{check_cascades, check_table_use, refuse_distributed};
 use super::claim::Claim;
 use super::conduct::{Conduct, Report};
 use super::cover::Cover;
@@ -19,7 +19,7 @@ use crate::catalog::{Draws, Effects, Placement};
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::tree::{Body, Name, Query, Span};
-use crate::sql::{Kind, Tokens, check_bounds, parse, scan};
+use crate::sql::{Kind, Tokens, check_bounds, lex, parse, scan};
 use crate::wire::Oid;
 
 pub struct Route {
@@ -129,6 +129,14 @@ impl Route {
             let reason = "a DO block cannot both change the schema and use tables or dynamic SQL";
             return Err(SqlError::refusal(reason, "Send the DDL and the rest as statements of their own."));
         }
+        let mut list = Vec::new();
+        lex(body, &mut list);
+        let code = Tokens { text: body, list: &list };
+        if route.conduct.ddl {
+            check_ddl_block(code, &effects)?;
+        } else if !effects.changes && route.keyed.is_none() {
+            route.conduct.places = Conduct::of_text(names.catalog, code, &scan(code)).places;
+        }
         route.home |= route.keyed.is_none() && effects.changes;
         route.prefers_home = true;
         Ok(route)
@@ -194,10 +202,7 @@ impl Route {
     }
 
     fn add_effects(&mut self, names: Names, effects: &Effects) -> Result<()> {
-        if let Some(what) = &effects.unsupported {
-            let hint = "Connections to shards are shared, and so is the state of their sessions. In a function, give set_config constants.";
-            return Err(SqlError::refusal(format!("{what} is not supported"), hint));
-        }
+        effects.unsupported.clone().map_or(Ok(()), Err)?;
         let placed = |oid: &Oid| names.catalog.table(*oid).map(|table| &table.placement);
         let mut used = effects.tables().filter_map(|oid| names.catalog.table(oid));
         used.find(|table| table.placement == Placement::Undeclared)
@@ -230,6 +235,11 @@ impl Route {
     fn add_tables(&mut self, names: Names, analysis: &Analysis) -> Result<()> {
         let (mut all, mut seen) = (Effects::default(), BTreeSet::new());
         for source in &analysis.sources {
+            self.home |= source.needs_first_copy();
+            if let Some(table) = source.table().filter(|table| source.target && table.placement == Placement::Reference)
+            {
+                check_cascades(names.catalog, table, &analysis.blocks[source.block])?;
+            }
             match &source.kind {
                 SourceKind::Table(table) if seen.insert((table.oid, source.target)) => {
                     all.absorb(&check_table_use(names.catalog, table, source.target)?);
@@ -316,4 +326,19 @@ impl Route {
         let lists = self.pins.iter().flat_map(|pin| pin.columns.iter().flatten());
         256 + lists.map(|list| 64 + list.terms.len() * size_of::<Term>()).sum::<usize>()
     }
+}
+
+/// A `DO` block with DDL runs on every shard, and must do the same on each.
+fn check_ddl_block(code: Tokens, effects: &Effects) -> Result<()> {
+    let what = if scan(code).temporary {
+        "make a temporary object"
+    } else if effects.varies_by_shard {
+        "use sizes, statistics or other values that differ between shards"
+    } else if (0..code.list.len()).any(|at| code.is(at, "set") && code.is(at + 1, "expression")) {
+        "compute a generated column anew"
+    } else {
+        return Ok(());
+    };
+    let reason = format!("a DO block that changes the schema cannot also {what}");
+    Err(SqlError::refusal(reason, "Send the DDL and the rest as statements of their own."))
 }

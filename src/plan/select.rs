@@ -97,6 +97,7 @@ impl<'a> Planner<'a> {
         let mut calls = (span.start..span.end)
             .filter(|&index| self.tokens.kind(index + 1) == Some(Kind::Open) && pushed(Span::new(index, index + 1)));
         self.queries[block].is_none()
+            || self.analysis.implicit_home.range(span.start..span.end).any(|&index| pushed(Span::new(index, index + 1)))
             || calls.any(|index| {
                 let name = self.tokens.qualified_name(index);
                 name.is_some_and(|(name, _)| self.names.needs_home(&self.names.catalog.effects_of_call(&name)))
@@ -108,7 +109,11 @@ impl<'a> Planner<'a> {
         let (analysis, mut sources) = (self.analysis, Vec::new());
         for stray in strays {
             match *stray {
-                Stray::Block(block) => drop(self.materialize(block)?),
+                Stray::Block(block) => {
+                    if self.attempt(|this| this.defer(block))?.is_none() {
+                        self.materialize(block)?;
+                    }
+                }
                 Stray::Source(source) => sources.push(source),
             }
         }

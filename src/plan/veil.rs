@@ -14,6 +14,13 @@ const SCHEMA: &str = "'pgweave'::pg_catalog.regnamespace";
 /// Schema `pgweave` has a stand-in for each.
 const OF_THE_SESSION: [&str; 3] = ["currval", "lastval", "pg_listening_channels"];
 
+/// The columns of `information_schema.triggers`, whose `action_order` has counted pgweave's triggers too.
+const TRIGGERS: &str = "trigger_catalog, trigger_schema, trigger_name, event_manipulation, event_object_catalog, \
+    event_object_schema, event_object_table, CAST(pg_catalog.rank() OVER (PARTITION BY event_object_schema, event_object_table, \
+    event_manipulation, action_orientation, action_timing ORDER BY action_order) AS information_schema.cardinal_number) AS action_order, \
+    action_condition, action_statement, action_orientation, action_timing, action_reference_old_table, \
+    action_reference_new_table, action_reference_old_row, action_reference_new_row, created";
+
 pub struct Veil(Vec<(Span, String)>);
 
 impl Veil {
@@ -21,24 +28,25 @@ impl Veil {
         let mut edits = stand_ins(catalog, tokens);
         for (id, source) in analysis.sources.iter().enumerate() {
             let is_read = matches!(source.kind, SourceKind::Unknown) && !source.target;
-            let Some(Span { start, end }) =
-                source.mention.filter(|mention| is_read && !mention.whole_query).map(|each| each.span)
-            else {
-                continue;
-            };
+            let Some(mention) = source.mention.filter(|_| is_read) else { continue };
+            let (start, end) = (mention.span.start + usize::from(mention.whole_query), mention.span.end);
             let (name, row) = (tokens.qualified_name(start).map(|(name, _)| name), quote_name(&source.name));
-            let Some(condition) =
-                name.and_then(|name| condition(&name, &row)).filter(|_| tokens.kind(end - 1) != Some(Kind::Close))
+            let Some(condition) = name
+                .as_ref()
+                .and_then(|name| condition(name, &row))
+                .filter(|_| tokens.kind(end - 1) != Some(Kind::Close))
             else {
                 continue;
             };
             if tokens.token(end + 4).starts_with(ALIAS) {
                 return None;
             }
-            edits.extend([
-                (Span::at(start), "(".into()),
-                (Span::at(end), format!("JOIN (SELECT) {ALIAS}_{id} ON {condition})")),
-            ]);
+            let (mut before, mut after) = ("(".to_owned(), format!("JOIN (SELECT) {ALIAS}_{id} ON {condition})"));
+            if name.is_some_and(|name| name.name == "triggers") {
+                (before, after) = (format!("(SELECT {TRIGGERS} FROM {before}"), format!("{after}) {row}"));
+            }
+            edits.extend(mention.whole_query.then(|| (Span::new(start - 1, start), "SELECT * FROM".into())));
+            edits.extend([(Span::at(start), before), (Span::at(end), after)]);
             // A join hides the system columns of its sides, unless they are qualified.
             let is_bare = |span: &Span| {
                 span.len() == 1 && ["tableoid", "xmin", "xmax", "ctid"].iter().any(|name| tokens.is(span.start, name))
@@ -124,6 +132,17 @@ fn condition(name: &Name, row: &str) -> Option<String> {
             "schemata" => by_name("schema_name"),
             "sequences" => by_name("sequence_schema"),
             "routines" | "parameters" | "routine_privileges" | "role_routine_grants" => by_name("specific_schema"),
+            "routine_column_usage" | "routine_routine_usage" | "routine_sequence_usage" | "routine_table_usage" => {
+                by_name("specific_schema")
+            }
+            "attributes" | "role_udt_grants" | "udt_privileges" => by_name("udt_schema"),
+            "data_type_privileges" | "element_types" | "role_usage_grants" | "usage_privileges" => {
+                by_name("object_schema")
+            }
+            "user_defined_types" => by_name("user_defined_type_schema"),
+            "view_column_usage" | "view_table_usage" => by_name("view_schema"),
+            "column_domain_usage" | "column_udt_usage" | "view_routine_usage" => by_name("table_schema"),
+            "constraint_table_usage" | "referential_constraints" => by_name("constraint_schema"),
             "check_constraints" | "table_constraints" | "key_column_usage" | "constraint_column_usage" => {
                 by_name("constraint_schema")
             }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::analysis::{BlockId, SourceId, SourceKind};
+use super::attached::{check_cascades, check_statement_triggers};
 use super::builder::{Planned, Planner, decline};
 use super::defaults::needs_computing;
 use super::{Deal, Last, Target, Work};
@@ -57,18 +58,8 @@ impl Planner<'_> {
                 position: None,
             });
         };
-        if let Some(trigger) = table
-            .triggers
-            .iter()
-            .find(|trigger| trigger.enabled && !trigger.for_each_row && trigger.events & event != 0)
-        {
-            let reason = format!("statement trigger \"{}\" would fire once on each shard", trigger.name);
-            return Err(SqlError::refusal(
-                reason,
-                "Limit the statement to one distribution key, or use a row trigger.",
-            )
-            .into());
-        }
+        check_statement_triggers(table, event)?;
+        check_cascades(self.names.catalog, table, &analysis.blocks[block])?;
         let is_plain_insert = matches!(&query.body, Body::Insert(insert) if insert.on_conflict.is_none());
         if analysis.blocks[block].moves_rows && !is_plain_insert {
             self.check_movable(table, query)?;

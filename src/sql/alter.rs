@@ -12,10 +12,14 @@ pub struct AlterTable {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action {
     Retype(String),
+    /// `SET EXPRESSION`.
+    Regenerate(String),
     DropColumn,
     AddColumn,
     AddCheck,
-    AddForeignKey { checked: bool },
+    AddForeignKey {
+        checked: bool,
+    },
     Other,
 }
 
@@ -33,10 +37,12 @@ impl AlterTable {
         self.actions.iter().any(|(own, _)| own == action)
     }
 
+    /// The columns that get new values.
     pub fn retyped(&self) -> impl Iterator<Item = &str> {
-        self.actions
-            .iter()
-            .filter_map(|(action, _)| if let Action::Retype(column) = action { Some(column.as_str()) } else { None })
+        self.actions.iter().filter_map(|(action, _)| match action {
+            Action::Retype(column) | Action::Regenerate(column) => Some(column.as_str()),
+            _ => None,
+        })
     }
 }
 
@@ -46,8 +52,11 @@ fn action(tokens: Tokens) -> Action {
         "drop" if !input.is("constraint") => Action::DropColumn,
         "alter" => {
             input.eat("column");
-            let column = input.identifier().filter(|_| input.is("type") || input.are(&["set", "data", "type"]));
-            column.map_or(Action::Other, Action::Retype)
+            match input.identifier() {
+                Some(column) if input.is("type") || input.are(&["set", "data", "type"]) => Action::Retype(column),
+                Some(column) if input.are(&["set", "expression"]) => Action::Regenerate(column),
+                _ => Action::Other,
+            }
         }
         "add" => {
             input.advance_if(input.is("constraint"), 2);

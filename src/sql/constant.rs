@@ -3,7 +3,7 @@
 use super::{
     Kind, Tokens,
     cursor::Cursor,
-    tree::{Constant, ConstantValue, Span},
+    tree::{Constant, ConstantValue, Constants, Span},
     types::built_in,
 };
 
@@ -15,6 +15,19 @@ impl Tokens<'_> {
     pub fn constant(self, span: Span) -> Option<Constant> {
         let mut input = Cursor::new(self.slice(Span::new(0, span.end)), span.start);
         constant(&mut input, 0).filter(|_| input.at == span.end)
+    }
+
+    /// `None` for each element that is no constant.
+    pub fn constants(self, list: &Constants) -> impl Iterator<Item = Option<Constant>> {
+        self.parts(list.span).map(move |mut element| {
+            if let Some(field) = list.field {
+                element.start += usize::from(self.is(element.start, "row"));
+                element = self.parts(self.strip(element)).nth(field)?;
+            }
+            let mut constant = self.constant(element)?;
+            constant.casts.extend(list.cast.clone());
+            Some(constant)
+        })
     }
 }
 

@@ -31,8 +31,9 @@ pub enum Kind {
     Invalid,
 }
 
-/// `start` and `end` are byte offsets.
+/// `start` and `end` are byte offsets. Packed, since a long list has two tokens for each value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C, packed)]
 pub struct Token {
     pub kind: Kind,
     pub start: u32,
@@ -42,7 +43,12 @@ pub struct Token {
 /// Replaces the contents of `into` with the tokens of `text`.
 pub fn lex(text: &str, into: &mut Vec<Token>) {
     into.clear();
-    let mut push = |kind, start: usize, end: usize| into.push(Token { kind, start: start as u32, end: end as u32 });
+    each_token(text, |token| into.push(token));
+}
+
+#[inline]
+pub(super) fn each_token(text: &str, mut visit: impl FnMut(Token)) {
+    let mut push = |kind, start: usize, end: usize| visit(Token { kind, start: start as u32, end: end as u32 });
     if u32::try_from(text.len()).is_err() {
         return push(Kind::Invalid, 0, 0);
     }

@@ -4,7 +4,7 @@ use std::{borrow::Cow, ops::Range};
 
 use super::{
     keywords::{self, Folded},
-    lexer::{Kind, Token},
+    lexer::{Kind, Token, each_token},
     quoting::unquote,
     tree::{ColumnRef, Name, Span},
 };
@@ -125,19 +125,19 @@ impl<'a> Tokens<'a> {
 
     /// The parts between the commas that no bracket encloses.
     pub fn split(self, span: Span) -> Vec<Span> {
+        self.parts(span).collect()
+    }
+
+    /// As [`Self::split`], one at a time.
+    pub fn parts(self, span: Span) -> impl Iterator<Item = Span> {
         let span = self.clamp(span);
-        let (mut parts, mut start, mut depth) = (Vec::new(), span.start, 0);
-        for (token, index) in self.slice(span).list.iter().zip(span.start..) {
-            depth += nesting(token.kind);
-            if token.kind == Kind::Comma && depth == 0 {
-                parts.push(Span::new(start, index));
-                start = index + 1;
-            }
-        }
-        if span.start < span.end {
-            parts.push(Span::new(start, span.end));
-        }
-        parts
+        let (mut start, mut depth) = (span.start, 0);
+        let commas = (span.start..span.end).filter(move |&index| {
+            depth += nesting(self.list[index].kind);
+            self.list[index].kind == Kind::Comma && depth == 0
+        });
+        let ends = commas.chain((span.start < span.end).then_some(span.end));
+        ends.map(move |end| Span::new(std::mem::replace(&mut start, end + 1), end))
     }
 
     /// Without the parentheses that enclose all of it.
@@ -301,14 +301,12 @@ pub(super) fn nesting(kind: Kind) -> isize {
 
 /// The text with each parameter replaced by the one that `new` gives for it, if any. `$1` is 0.
 pub fn renumber_parameters(text: &str, mut new: impl FnMut(usize) -> Option<usize>) -> String {
-    let (mut list, mut out, mut done) = (Vec::new(), String::new(), 0);
-    super::lex(text, &mut list);
-    let tokens = Tokens { text, list: &list };
-    for (index, token) in list.iter().enumerate() {
-        if let Some(number) = tokens.parameter(index).and_then(&mut new) {
+    let (mut out, mut done) = (String::with_capacity(text.len()), 0);
+    each_token(text, |token| {
+        if let Some(number) = (Tokens { text, list: &[token] }).parameter(0).and_then(&mut new) {
             out.extend([&text[done..token.start as usize], &format!("${}", number + 1)]);
             done = token.end as usize;
         }
-    }
+    });
     out + &text[done..]
 }

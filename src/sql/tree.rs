@@ -403,14 +403,14 @@ pub enum Form {
     /// `a = b`.
     Equal(Operand, Operand),
     /// `column IN (constants)`, and `column = ANY (ARRAY[constants])`.
-    In(ColumnRef, Vec<Constant>),
+    In(ColumnRef, Constants),
     /// `column = ANY (constant)`, where the constant is an array.
     Any(ColumnRef, Constant),
     /// `column IN (subquery)` or `column = ANY (subquery)`. The subquery is the one with this span among the mentions.
     InSubquery(ColumnRef, Span),
     /// `column < operand` and the like, or one half of `BETWEEN`. The operand may be any expression.
     Compare(ColumnRef, Comparison, Span),
-    /// Also `(a, b) = (x, y)`, as its equalities.
+    /// Also `(a, b) = (x, y)`, as its equalities, and a long `(a, b) IN (rows)`, as a list for each column.
     And(Vec<Form>),
     Or(Vec<Form>),
     Other,
@@ -429,6 +429,25 @@ pub enum Comparison {
 pub enum Operand {
     Column(ColumnRef),
     Constant(Constant),
+}
+
+/// Constants between commas. A list may be very long, so it is only a span; [`super::Tokens::constants`] reads it.
+#[derive(Clone, Debug)]
+pub struct Constants {
+    pub span: Span,
+    /// The elements are rows, and this field of each is meant.
+    pub field: Option<usize>,
+    /// It applies to each.
+    pub cast: Option<Cast>,
+}
+
+impl Constants {
+    /// A list of more tokens is never held as its values.
+    pub const LONG: usize = 2048;
+
+    pub fn new(span: Span, field: Option<usize>) -> Self {
+        Self { span, field, cast: None }
+    }
 }
 
 /// A literal or a parameter, perhaps signed, cast or in parentheses: `-5`, `$1::int`, `CAST('5' AS int)`, `date '...'`.

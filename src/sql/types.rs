@@ -1,7 +1,7 @@
 //! Reads type names, with SQL's own spellings turned into `pg_catalog`'s as Postgres's grammar does.
 
 use super::{
-    Kind,
+    Kind, Tokens,
     cursor::Cursor,
     keywords,
     tree::{Cast, Name},
@@ -9,6 +9,28 @@ use super::{
 
 pub(super) fn built_in(name: &str, has_modifier: bool) -> Cast {
     Cast { name: Name { schema: Some("pg_catalog".into()), name: name.into() }, has_modifier, array: false }
+}
+
+impl Tokens<'_> {
+    /// The name of the type or function that may start here: in a cast, a literal, a call or a declaration.
+    pub fn type_at(self, index: usize) -> Option<String> {
+        let before = index.wrapping_sub(1);
+        if !self.is_label(index) || self.has(before, Kind::Dot) {
+            return None;
+        }
+        let mut input = Cursor::new(self, index);
+        let cast = input.type_name();
+        let is_typed = match &*self.word(before) {
+            "as" => input.has(Kind::Close),
+            "by" | "set" => false,
+            _ => self.has(before, Kind::Cast) || self.is_identifier(before),
+        };
+        let (name, end) = self.qualified_name(index)?;
+        match cast {
+            Some(cast) if is_typed || input.has(Kind::String) => Some(cast.name.name),
+            _ => self.has(end, Kind::Open).then_some(name.name),
+        }
+    }
 }
 
 impl Cursor<'_> {

@@ -5,6 +5,7 @@ pub type Oid = u32;
 pub const INT8: Oid = 20;
 pub const INT4: Oid = 23;
 pub const TEXT: Oid = 25;
+pub const OID: Oid = 26;
 pub const FLOAT4: Oid = 700;
 pub const FLOAT8: Oid = 701;
 pub const TEXT_ARRAY: Oid = 1009;

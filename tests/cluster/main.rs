@@ -3,6 +3,7 @@
 mod commands;
 mod generated;
 mod indexes;
+mod long_lists;
 mod moves;
 mod operations;
 mod placement;

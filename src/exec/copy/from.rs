@@ -8,16 +8,18 @@ use super::options::Options;
 use super::to::not_client;
 use crate::catalog::{Catalog, Distribution, Draws, Placement, Table, Trigger};
 use crate::copy::{Dialect, Field, Format, Piece, Row, Splitter};
-use crate::error::{Result, SqlError};
+use crate::error::{Result, SqlError, SqlState};
 use crate::exec::index::binary_key;
 use crate::exec::moves::Use;
 use crate::exec::relay::Relayed;
 use crate::exec::translate::Embedded;
 use crate::exec::{Executor, Progress, Request, Statement, Subject};
 use crate::placement::{Key, ShardId, ShardSet};
-use crate::plan::{check_table_use, default_sql, for_row, key_sources, read_key};
+use crate::plan::{
+    check_copy_expressions, check_table_use, default_sql, for_row, key_sources, read_key, with_shared_clock,
+};
 use crate::sql::command::{Copy, CopySubject};
-use crate::sql::quote_name;
+use crate::sql::{quote_literal, quote_name};
 use crate::wire::{Arguments, Formats, Tag, oid, put, read_error};
 
 const BATCH_BYTES: usize = 1 << 20;
@@ -54,6 +56,11 @@ struct Router {
     waiting: Vec<(Vec<u8>, u64, u64)>,
     waiting_bytes: usize,
     last_line: u64,
+    /// `ON_ERROR ignore`.
+    skips_errors: bool,
+    reject_limit: Option<u64>,
+    /// How many the client has sent.
+    rows: u64,
 }
 
 impl Executor {
@@ -70,8 +77,15 @@ impl Executor {
             }
         };
         let catalog = self.scope.catalog.clone();
-        let effects =
+        let mut effects =
             table.as_ref().map(|table| check_table_use(&catalog, table, true)).transpose()?.unwrap_or_default();
+        // The proxy supplies a distributed table's defaults where it must.
+        let has_marker = copy.options.iter().any(|option| option.name == "default");
+        let defaults = table.iter().filter(|table| table.distribution().is_none()).flat_map(|table| &table.columns);
+        let defaults = defaults.filter(|column| has_marker || !columns.is_empty() && !columns.contains(&column.name));
+        let filter = copy.filter.map(|span| statement.tokens().source(span));
+        let expressions = defaults.filter_map(|column| column.default.as_deref()).chain(filter);
+        effects.absorb(&check_copy_expressions(&catalog, table.as_deref(), expressions)?);
         self.txn.sequences.expect(&effects.draws);
         self.txn.sequences.expect(&table.as_ref().map_or_else(Draws::any, |table| catalog.draws_of_defaults(table)));
         let mut changed = table.iter().chain(effects.writes.iter().filter_map(|&oid| catalog.table(oid)));
@@ -148,7 +162,16 @@ impl Executor {
         }
         let all: Vec<String> =
             columns.iter().chain(supplied.iter().map(|(name, _)| name)).map(|name| quote_name(name)).collect();
-        let filter = copy.filter.map_or(String::new(), |span| format!(" WHERE {}", statement.tokens().source(span)));
+        let condition = copy.filter.map(|span| statement.tokens().source(span));
+        let filter = condition.map_or(String::new(), |text| format!(" WHERE {}", with_shared_clock(text)));
+        let reject_limit = options.text("reject_limit").map(|text| text.parse().ok());
+        let mut triggers = catalog.tree(table).into_iter().flat_map(|each| &each.triggers);
+        let drops_rows = condition.is_some() || triggers.any(|each| each.before && each.fires_on(Trigger::INSERT));
+        if reject_limit.is_some_and(|limit| limit.is_none() || drops_rows) {
+            let reason =
+                "REJECT_LIMIT across shards must be a plain number, and cannot go with WHERE or a BEFORE trigger";
+            return Err(SqlError::refusal(reason, "Leave it out, or copy into a temporary table first."));
+        }
         let sql = format!("COPY {} ({}) FROM STDIN{}{filter}", table.sql_name(), all.join(", "), options.sql());
         let binary = dialect.format == Format::Binary;
         let types = columns.iter().map(|name| table.column(name).map_or(0, |column| column.base_type));
@@ -169,9 +192,12 @@ impl Executor {
             waiting: Vec::new(),
             waiting_bytes: 0,
             last_line: 0,
+            skips_errors: options.text("on_error").is_some_and(|action| action.eq_ignore_ascii_case("ignore")),
+            reject_limit: reject_limit.flatten(),
+            rows: 0,
         };
         self.txn.open_implicit();
-        if !router.supplied.is_empty() {
+        if !router.supplied.is_empty() || condition.is_some() {
             self.share_clock().await?;
         }
         let mut shards = distribution.shards.clone();
@@ -221,6 +247,7 @@ impl Executor {
                 split.route(self).await?;
                 split.router.compute(self).await?;
                 split.router.lanes.close(self, |_| true).await?;
+                split.router.check_rejects()?;
                 self.settle().await?;
                 return Ok(Tag::Counted("COPY", split.router.lanes.count));
             }
@@ -269,6 +296,17 @@ impl Router {
         self.distribution.shards.first().unwrap_or(ShardId::HOME)
     }
 
+    /// Each shard counts only the rows that it has skipped itself.
+    fn check_rejects(&self) -> Result<()> {
+        match self.reject_limit.filter(|&limit| self.rows.saturating_sub(self.lanes.count) > limit) {
+            None => Ok(()),
+            Some(limit) => Err(SqlError::new(
+                SqlState::INVALID_TEXT_REPRESENTATION,
+                format!("skipped more than REJECT_LIMIT ({limit}) rows due to data type incompatibility"),
+            )),
+        }
+    }
+
     fn set_header(&mut self, header: &[u8]) {
         if self.dialect.format == Format::Binary {
             self.lanes.header = header.into();
@@ -281,6 +319,7 @@ impl Router {
     }
 
     fn add(&mut self, executor: &Executor, row: Row) {
+        self.rows += 1;
         let previous = std::mem::replace(&mut self.last_line, row.line);
         let known =
             if self.supplied.is_empty() && self.waiting.is_empty() { self.shard_of(executor, row) } else { None };
@@ -382,7 +421,12 @@ impl Router {
         let binary = self.dialect.format == Format::Binary;
         let (mut inputs, mut types, mut values) =
             (vec![format!("pg_catalog.generate_series(1, {})", rows.len())], Vec::new(), Vec::new());
-        let (sources, mut keys) = (key_sources(&self.table), Vec::new());
+        let (mut sources, mut keys, mut checks) = (key_sources(&self.table), Vec::new(), Vec::new());
+        if self.skips_errors && self.needs_home {
+            // A row that is skipped draws from no sequence.
+            let others = self.columns.iter().filter_map(|name| self.table.column(name));
+            sources.extend(Vec::from_iter(others.filter(|column| !sources.contains(column))));
+        }
         for column in &sources {
             let Some(field) = self.columns.iter().position(|name| *name == column.name) else {
                 keys.extend(
@@ -406,17 +450,31 @@ impl Router {
             values.push(Some(array.into()));
             inputs.push(format!("pg_catalog.unnest(${})", values.len()));
             keys.push(format!("CAST(k{} AS {})", values.len(), column.sql_type));
+            checks.push(format!(
+                "pg_catalog.pg_input_is_valid(k{}, {}) IS NOT FALSE",
+                values.len(),
+                quote_literal(&column.sql_type)
+            ));
         }
+        // A malformed row gets NULL for all, and the shard of that key skips it.
+        let if_valid = |sql: &str| match self.skips_errors && !checks.is_empty() {
+            true => format!("CASE WHEN {} THEN {sql} END", checks.join(" AND ")),
+            false => sql.into(),
+        };
         let given: Vec<String> = (0..inputs.len()).map(|index| format!("k{index}")).collect();
-        let defaults: String =
-            self.supplied.iter().enumerate().map(|(index, (_, sql))| format!(", {sql} AS v{index}")).collect();
+        let defaults: String = self
+            .supplied
+            .iter()
+            .enumerate()
+            .map(|(index, (_, sql))| format!(", {} AS v{index}", if_valid(sql)))
+            .collect();
         let supplied = (0..self.supplied.len())
             .map(|index| if binary { format!("v{index}") } else { format!("pgweave.to_text(v{index})") });
         let keys = self.table.key_columns().map(|key| match sources.iter().position(|source| *source == key) {
             Some(source) => keys[source].clone(),
             None => for_row(&self.table, &quote_name(&key.name), &sources, &keys),
         });
-        let outputs: Vec<String> = supplied.chain(keys).collect();
+        let outputs: Vec<String> = supplied.chain(keys.map(|key| if_valid(&key))).collect();
         let sql = format!(
             "SELECT {} FROM (SELECT *{defaults} FROM ROWS FROM ({}) given ({}) OFFSET 0) computed",
             outputs.join(", "),

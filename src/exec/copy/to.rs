@@ -4,9 +4,9 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::options::Options;
-use crate::catalog::{Placement, RelationKind};
+use crate::catalog::{Placement, RelationKind, Table};
 use crate::copy::{Format, Writer};
-use crate::error::{Result, SqlError};
+use crate::error::{Result, SqlError, SqlState};
 use crate::exec::fanout::rows::Sink;
 use crate::exec::relay::Relayed;
 use crate::exec::{Executor, Progress, Request, Statement, Subject};
@@ -21,6 +21,20 @@ pub fn not_client() -> SqlError {
         "COPY cannot use a server's file or program across shards",
         "Use STDIN or STDOUT, as psql's \\copy does.",
     )
+}
+
+/// A query could select more than `COPY` may name.
+fn check_columns(table: &Table, names: &[String]) -> Result<()> {
+    for (index, name) in names.iter().enumerate() {
+        let (code, fault) = match table.column(name) {
+            None => (SqlState::UNDEFINED_COLUMN, format!("of relation \"{}\" does not exist", table.name)),
+            Some(column) if column.generated => (SqlState::INVALID_COLUMN_REFERENCE, "is a generated column".into()),
+            Some(_) if names[..index].contains(name) => (SqlState::DUPLICATE_COLUMN, "specified more than once".into()),
+            Some(_) => continue,
+        };
+        return Err(SqlError::new(code, format!("column \"{name}\" {fault}")));
+    }
+    Ok(())
 }
 
 impl Executor {
@@ -38,6 +52,7 @@ impl Executor {
                     self.txn.join(ShardId::HOME).await?;
                     return self.relay(ShardId::HOME, whole, request).await;
                 };
+                check_columns(table, columns)?;
                 let all = || table.stored_columns().map(|column| column.name.clone()).collect();
                 let columns: Vec<String> = (if columns.is_empty() { all() } else { columns.clone() })
                     .iter()
@@ -59,15 +74,23 @@ impl Executor {
         };
         let options = Options { list: &copy.options, columns: &[] };
         let sole = self.sole_shard(&route, self.inputs(subject, request.arguments))?;
-        // Binary rows may hold OIDs, and the clock may have to be shared.
-        let as_it_is =
-            |shard| (shard == ShardId::HOME || options.text("format") != Some("binary")) && !route.conduct.uses_clock;
+        // Binary rows may hold OIDs.
+        let as_it_is = |shard| shard == ShardId::HOME || options.text("format") != Some("binary");
         if let Some(shard) = sole.filter(|&shard| as_it_is(shard) || route.keyed.is_some()) {
             self.enter(&route, shard, subject, request.arguments).await?;
             let progress = self.relay(shard, whole, request).await?;
             return self.leave(&route, shard, subject, request.arguments).await.map(|()| progress);
         }
 
+        self.describe(outer).await?;
+        if route.into.is_some() {
+            return Err(SqlError::refusal("COPY (SELECT INTO) is not supported", "Leave out INTO."));
+        } else if self.describe(&statement).await?.columns.is_none() {
+            return Err(SqlError::refusal(
+                "COPY query must have a RETURNING clause",
+                "Add one, or run the write by itself.",
+            ));
+        }
         let planned = self.plan(&statement, &route, request.arguments).await?;
         let columns: Vec<String> =
             planned.description.columns.iter().flatten().map(|column| column.name.clone()).collect();

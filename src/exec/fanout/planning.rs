@@ -27,7 +27,7 @@ pub struct Planned {
     pub stepwise: bool,
     /// The text that the plan's pins refer to.
     text: String,
-    list: Vec<Token>,
+    list: Arc<Vec<Token>>,
     made: Instant,
     /// Its last run was quick.
     is_brief: AtomicBool,
@@ -101,7 +101,7 @@ impl Executor {
         arguments: &Arguments,
     ) -> Result<Planned> {
         let description = self.describe(statement).await?;
-        let (mut text, mut list) = (statement.sql.text.clone(), statement.tokens().list.to_vec());
+        let (mut text, mut list) = (statement.sql.text.clone(), statement.list.clone());
         let mut answers = Answers::new();
         for _ in 0..MOST_QUESTIONS {
             self.txn.activity.check()?;
@@ -126,7 +126,7 @@ impl Executor {
                 Err(Stop::Rewrite(new, view)) => {
                     self.check_readable(&view).await?;
                     text = new;
-                    lex(&text, &mut list);
+                    lex(&text, Arc::make_mut(&mut list));
                 }
                 Err(Stop::Decline(reason)) => {
                     let hint = "Limit each distributed table to one key, or split the statement.";

@@ -46,13 +46,16 @@ impl Executor {
         }
         let statement = if has_clock || checks_later { &self.statement(&text, &[]).await? } else { statement };
         let progress = self
-            .everywhere(&base.shards(), statement, request)
+            .ddl_everywhere(&base.shards(), statement, request)
             .await
             .map_err(|error| explain_foreign_key(error, &named))?;
         if has_clock {
-            self.txn.run_on(&base.shards(), "SELECT pgweave.restore_defaults()").await?;
+            self.run_own_ddl(&base.shards(), "SELECT pgweave.restore_defaults()").await?;
         }
-        self.finish_ddl(base, changes).await?;
+        let allows_orphans = alter.has(&Action::AddForeignKey { checked: false });
+        self.finish_ddl(base, changes)
+            .await
+            .map_err(|error| if allows_orphans { refuse_orphans(error) } else { error })?;
         if checks_later {
             self.check_new_foreign_keys(table).await?;
         }
@@ -65,7 +68,7 @@ impl Executor {
         let is_new = |name: &String| was.foreign_keys.iter().all(|old| old.name != *name || !old.unchecked);
         for link in Vec::from_iter(table.foreign_keys.iter().filter(|link| link.unchecked && is_new(&link.name))) {
             let sql = format!("ALTER TABLE {} VALIDATE CONSTRAINT {}", table.sql_name(), quote_name(&link.name));
-            self.txn.run_on(&base.shards(), &sql).await?;
+            self.run_own_ddl(&base.shards(), &sql).await?;
         }
         self.finish_ddl(&base, Changes::default()).await
     }
@@ -90,4 +93,13 @@ fn explain_foreign_key(error: SqlError, named: &[Arc<Table>]) -> SqlError {
         reason,
         "Colocate the two tables, or make the one referred to a reference table, and then add it.",
     )
+}
+
+/// Under `NOT VALID` Postgres keeps rows that refer to nothing, but a follower's row has no shard without its parent.
+fn refuse_orphans(error: SqlError) -> SqlError {
+    if !error.is(&SqlState::FOREIGN_KEY_VIOLATION) {
+        return error;
+    }
+    let reason = "cannot place rows that refer to no row beside their parents, even under NOT VALID";
+    SqlError::refusal(reason, "Store their parents, delete them, or set the reference to NULL.").detail(error.message())
 }

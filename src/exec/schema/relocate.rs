@@ -10,9 +10,9 @@ use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Executor;
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::default_sql;
+use crate::sql::array_text;
 use crate::sql::command::Isolation;
-use crate::sql::quote_name;
-use crate::wire::{Oid, read_error};
+use crate::wire::{Oid, Row, read_error};
 
 /// With these, text that one shard writes means the same to another, no row is hidden, and no entry is noted.
 const EXACT: [(&str, &str); 6] = [
@@ -23,7 +23,7 @@ const EXACT: [(&str, &str); 6] = [
     ("xmloption", "content"),
     ("pgweave.relocating", "on"),
 ];
-const SENT_AT_ONCE: usize = 128 << 10;
+const STORED_AT_ONCE: usize = 1 << 20;
 
 impl Executor {
     pub async fn relocate(&mut self, old: &Catalog, new: &Catalog, changes: &Changes) -> Result<()> {
@@ -36,6 +36,7 @@ impl Executor {
             |table: &&Arc<Table>| !new.is_placed_as_in(old, table) || is_rekeyed(table) || drifted.contains(&table.oid);
         let changed: Vec<&Arc<Table>> =
             new.tables().filter(changes).filter(|table| table.placement != Placement::Undeclared).collect();
+        check_new_ties(old, new)?;
         let committed = self.txn.cluster.catalog();
         if self.txn.isolation() > Isolation::ReadCommitted
             && let Some(table) = changed.iter().find(|table| committed.table(table.oid).is_some())
@@ -50,6 +51,16 @@ impl Executor {
             connection.finish().await?;
             let (staying, leaving): (Vec<_>, Vec<_>) =
                 changed.iter().partition(|table| is_staged && new.stays_home(old, table));
+            let connection = self.txn.request(ShardId::HOME)?;
+            for table in changed.iter().filter(|table| table.distribution().is_some()) {
+                let (name, keys) = (table.sql_name(), array_text(table.key_columns().map(|column| &column.name)));
+                connection.run_text("SELECT pgweave.assert_placeable($1, $2)", &[&name, &keys]);
+                // The move would find out only after the new placement has been committed.
+                if is_staged && new.stays_home(old, table) {
+                    connection.run_text("SELECT pgweave.assert_generated($1, NULL)", &[&name]);
+                }
+            }
+            connection.finish().await.map_err(|error| error.without(b'W'))?;
             for (tables, mode) in [(&leaving, "ACCESS EXCLUSIVE"), (&staying, "EXCLUSIVE")] {
                 if !tables.is_empty() {
                     self.lock_everywhere(tables, mode).await?;
@@ -184,26 +195,30 @@ impl Executor {
     }
 
     async fn copy_rows(&mut self, table: &Table, from: ShardId, to: ShardId, condition: &str) -> Result<()> {
-        let columns = table.stored_columns().map(|column| quote_name(&column.name)).collect::<Vec<_>>().join(", ");
-        self.txn
-            .request(from)?
-            .query(&format!("COPY (SELECT {columns} FROM ONLY {} t WHERE {condition}) TO STDOUT", table.sql_name()));
-        self.txn.request(to)?.start_copy(&format!("COPY {} ({columns}) FROM STDIN", table.sql_name())).await?;
+        let name = table.sql_name();
+        self.txn.request(from)?.query(&format!("SELECT pg_catalog.concat(t.*) FROM ONLY {name} t WHERE {condition}"));
+        let (mut rows, mut bytes) = (Vec::new(), 0);
         loop {
             let frame = self.txn.connection(from)?.next().await?;
-            let target = self.txn.connection(to)?;
+            let is_done = frame.kind() == b'Z';
             match frame.kind() {
-                b'd' => target.buffer().extend_from_slice(frame.bytes()),
+                b'D' => {
+                    bytes += frame.bytes().len();
+                    rows.push(Row(frame));
+                }
                 b'E' => return Err(read_error(&frame).without(b'P')),
-                b'Z' => break,
                 _ => {}
             }
-            if target.queued() > SENT_AT_ONCE {
-                target.flush().await?;
+            if bytes > STORED_AT_ONCE || is_done && bytes > 0 {
+                let contents = array_text(rows.iter().filter_map(|row| row.text(0)));
+                (rows, bytes) = (Vec::new(), 0);
+                self.txn.request(to)?.run_text("SELECT FROM pgweave.store_rows($1, $2)", &[&name, &contents]);
+                self.txn.finish_quietly(&ShardSet::one(to)).await.map_err(|error| error.without(b'W'))?;
+            }
+            if is_done {
+                return Ok(());
             }
         }
-        self.txn.connection(to)?.end_copy();
-        self.txn.finish_quietly(&ShardSet::one(to)).await.map(drop)
     }
 
     /// Asking for a reference table again mends its copies.
@@ -264,6 +279,21 @@ impl Executor {
         }
         Ok(())
     }
+}
+
+/// A key within one tenant would reject nearly every row, if it refers from the distribution key to another column.
+fn check_new_ties(old: &Catalog, new: &Catalog) -> Result<()> {
+    for (table, link, target) in new.tenant_ties() {
+        let is_keyed = |table: &Table| table.distribution().is_some_and(|each| each.parent().is_none());
+        let is_new = || old.tenant_ties().all(|(was, known, _)| was.oid != table.oid || known.target != link.target);
+        if is_keyed(table) && is_keyed(target) && link.columns.iter().all(|name| table.is_key(name)) && is_new() {
+            return Err(SqlError::refusal(
+                format!("foreign key \"{}\" of table \"{}\" cannot be enforced across shards", link.name, table.name),
+                format!("Distribute both tables by one tenant column, or make \"{}\" a reference table.", target.name),
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Each row's parents are on its shard already, or it has none.

@@ -185,6 +185,11 @@ impl Executor {
         if hushed {
             self.set_moving(&only, true).await?;
         }
+        for (table, rows) in
+            tables.iter().zip(&arrays).filter(|(table, _)| table.columns.iter().any(|each| each.generated))
+        {
+            self.txn.request(shard)?.run_text("SELECT pgweave.assert_generated($1, $2)", &[&table.sql_name(), rows]);
+        }
         self.txn.request(shard)?.run_text(&inserts, &Vec::from_iter(arrays.iter().map(String::as_str)));
         self.txn.finish_quietly(&only).await?;
         if hushed {

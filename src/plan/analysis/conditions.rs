@@ -113,17 +113,16 @@ impl Resolver<'_> {
 
     /// The constants that the condition limits each column to.
     fn seeds(&self, tokens: Tokens, form: &Form) -> BTreeMap<VarId, Vec<Term>> {
-        let list = |column, constants: &[Constant], array| {
-            let terms = constants.iter().map(|constant| self.term(tokens, constant, array)).collect::<Option<Vec<_>>>();
-            self.var(column).zip(terms).into_iter().collect()
+        let one = |column, constant, array| {
+            self.var(column).zip(self.term(tokens, constant, array).map(|term| vec![term])).into_iter().collect()
         };
         match form {
             Form::Equal(Operand::Column(column), Operand::Constant(constant))
-            | Form::Equal(Operand::Constant(constant), Operand::Column(column)) => {
-                list(column, std::slice::from_ref(constant), false)
+            | Form::Equal(Operand::Constant(constant), Operand::Column(column)) => one(column, constant, false),
+            Form::In(column, list) => {
+                self.var(column).zip(Term::list(tokens, list, self.view.is_some())).into_iter().collect()
             }
-            Form::In(column, constants) => list(column, constants, false),
-            Form::Any(column, constant) => list(column, std::slice::from_ref(constant), true),
+            Form::Any(column, constant) => one(column, constant, true),
             Form::And(all) => all.iter().flat_map(|form| self.seeds(tokens, form)).collect(),
             Form::Or(any) => {
                 let in_both = |mut all: BTreeMap<VarId, Vec<Term>>, mut next: BTreeMap<VarId, Vec<Term>>| {

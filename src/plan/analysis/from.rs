@@ -197,6 +197,15 @@ impl Resolver<'_> {
         };
         table.sample.iter().try_for_each(|sample| self.mentions(tokens, block, &sample.mentions).map(drop))?;
         self.found.blocks[block].volatile |= table.sample.is_some();
+        if let Some(sample) = table.sample.as_ref().filter(|_| self.found.sources[source].is_distributed()) {
+            // Other methods take so many rows, or so much time, of each shard.
+            let method =
+                tokens.qualified_name(sample.span.start + 1).map(|(method, _)| method.name).unwrap_or_default();
+            if !["system", "bernoulli"].contains(&method.as_str()) {
+                let reason = format!("TABLESAMPLE {method} would sample each shard by itself");
+                return Err(SqlError::refusal(reason, "Use SYSTEM or BERNOULLI, with a LIMIT."));
+            }
+        }
         let added = &mut self.found.sources[source];
         added.target = target;
         added.mention = self.view.is_none().then_some(Mention { span: table.span, whole_query: false });
@@ -303,7 +312,7 @@ impl Resolver<'_> {
             open: false,
             nullable: false,
             whole_row: false,
-            system_column: None,
+            system_columns: Default::default(),
             target: false,
             is_inserted: false,
             filters: Vec::new(),

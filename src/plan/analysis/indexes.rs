@@ -8,7 +8,7 @@ use crate::catalog::{Catalog, GlobalIndex, Table, Tie};
 use crate::placement::KeyType;
 use crate::plan::find::Finder;
 use crate::plan::pin::{KeyList, Term};
-use crate::sql::tree::{Name, Span};
+use crate::sql::tree::{Constants, Name, Span};
 use crate::sql::{Kind, Tokens, lex};
 
 /// Every pair of them is looked at.
@@ -128,16 +128,13 @@ impl Spelled<'_> {
             // Only a call is sure to bind more tightly than the comparison.
             let end = tokens.close(filter.start + 1).filter(|_| tokens.name(filter.start).is_some())? + 1;
             let values = match tokens.token(end) {
-                "=" => vec![Span::new(end + 1, filter.end)],
+                "=" => Span::new(end + 1, filter.end),
                 _ if tokens.is(end, "in") && tokens.close(end + 1) == Some(filter.end - 1) => {
-                    tokens.split(Span::new(end + 2, filter.end - 1))
+                    Span::new(end + 2, filter.end - 1)
                 }
                 _ => return None,
             };
-            let terms = values
-                .into_iter()
-                .map(|span| Term::new(&tokens.constant(span)?, false, None))
-                .collect::<Option<_>>()?;
+            let terms = Term::list(tokens, &Constants::new(values, None), false)?.into();
             self.is_same(Span::new(filter.start, end), theirs, fixed).then_some(KeyList { terms, stored: false })
         };
         self.filters().filter_map(of_filter).collect()

@@ -11,18 +11,20 @@
 mod conditions;
 mod from;
 mod graph;
+mod implicit;
 mod indexes;
 mod query;
 mod scope;
 mod writes;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Names;
 use super::find::Finder;
 use super::pin::{KeyList, Pin};
 use super::prune::Limit;
-use crate::catalog::{Effects, GlobalIndex, Table};
+use crate::catalog::{Effects, GlobalIndex, Placement, Table};
 use crate::error::Result;
 use crate::placement::Family;
 use crate::sql::Tokens;
@@ -46,6 +48,8 @@ pub struct Analysis {
     pub effects: Effects,
     /// Literals whose value, and not only whose presence, the analysis relied on.
     pub fixed: Vec<usize>,
+    /// The tokens of its own text that run code of the home shard, without a call by name.
+    pub implicit_home: BTreeSet<usize>,
     /// It calls a function by name.
     pub has_calls: bool,
     /// It writes an aggregate as a column, as in `t.count`.
@@ -77,7 +81,7 @@ pub struct Source {
     pub open: bool,
     pub nullable: bool,
     pub whole_row: bool,
-    pub system_column: Option<String>,
+    pub system_columns: BTreeSet<&'static str>,
     /// The statement writes it.
     pub target: bool,
     /// It is the target of an `INSERT`, which reads nothing of it beyond the keys that it stores.
@@ -139,6 +143,7 @@ pub struct Block {
     pub home: bool,
     pub locks: bool,
     pub writes: bool,
+    pub deletes: bool,
     /// It may leave rows on a shard that they do not belong on.
     pub moves_rows: bool,
     /// The columns that it assigns to.
@@ -175,7 +180,14 @@ pub struct Reference {
 }
 
 pub fn analyse(names: Names, tokens: Tokens, query: &Query) -> Result<Analysis> {
-    let mut resolver = Resolver { names, found: Analysis::default(), frames: Vec::new(), ctes: Vec::new(), view: None };
+    let mut resolver = Resolver {
+        names,
+        found: Analysis::default(),
+        frames: Vec::new(),
+        ctes: Vec::new(),
+        view: None,
+        owners: Vec::new(),
+    };
     resolver.whole_query(tokens, query, None)?;
     resolver.found.add_ties(names.catalog);
     resolver.found.add_finders(names.catalog, tokens);
@@ -188,6 +200,8 @@ struct Resolver<'a> {
     frames: Vec<scope::Frame>,
     ctes: Vec<scope::Cte>,
     view: Option<SourceId>,
+    /// The block whose column each reference so far has meant.
+    owners: Vec<BlockId>,
 }
 
 impl Analysis {
@@ -212,6 +226,12 @@ impl Source {
             SourceKind::Table(table) => Some(table),
             _ => None,
         }
+    }
+
+    /// Each copy of a reference table has system columns of its own. The home shard's are the ones that count.
+    pub fn needs_first_copy(&self) -> bool {
+        self.table().is_some_and(|table| table.placement == Placement::Reference)
+            && self.system_columns.iter().any(|&name| name != "tableoid")
     }
 
     pub fn is_distributed(&self) -> bool {

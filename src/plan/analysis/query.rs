@@ -17,10 +17,7 @@ impl Resolver<'_> {
     /// All of `tokens`: the statement, or a view's definition.
     pub(super) fn whole_query(&mut self, tokens: Tokens, query: &Query, parent: Option<BlockId>) -> Result<BlockId> {
         let id = self.query(tokens, query, parent)?;
-        for (index, name) in self.names.catalog.row_calls(tokens) {
-            let holds = |block: &Block| block.view == self.view && block.span.contains(Span::new(index, index + 1));
-            self.call(id + self.found.blocks[id..].iter().rposition(holds).unwrap_or(0), &name);
-        }
+        self.implicit_calls(tokens, id);
         Ok(id)
     }
 
@@ -44,6 +41,7 @@ impl Resolver<'_> {
             home: false,
             locks: query.locking.is_some(),
             writes: false,
+            deletes: false,
             moves_rows: false,
             assigned: Vec::new(),
             arbiters: Vec::new(),

@@ -1,6 +1,7 @@
 //! Which relation a column's name means.
 
 use super::{BlockId, Reference, Resolver, SourceId, VarId};
+use crate::catalog::Effects;
 use crate::error::Result;
 use crate::sql::Tokens;
 use crate::sql::tree::{ColumnRef, Mentions, Name};
@@ -131,29 +132,36 @@ impl Resolver<'_> {
             self.reference(block, column);
             self.attribute_call(tokens, block, column);
         }
+        // For each subquery, the nearest block outside it whose columns it uses.
+        let (mut subqueries, mut nearest) = (Vec::new(), Vec::new());
+        for query in &mentions.subqueries {
+            let known = self.owners.len();
+            subqueries.push(self.query(tokens, query, Some(block))?);
+            nearest.push((query.span, self.owners[known..].iter().copied().filter(|&owner| owner <= block).max()));
+        }
         for call in &mentions.calls {
             self.call(block, &call.name);
             if let Some(over) = &call.over {
                 let partition = over.partition.iter().filter_map(|column| self.var(column)).collect();
                 self.found.blocks[block].partitions.push(partition);
             } else if self.names.is_aggregate(call) {
-                // An aggregate of an outer query's columns belongs to that query.
-                let inside = mentions
-                    .columns
-                    .iter()
-                    .skip(mentions.columns.partition_point(|each| each.span.start < call.span.start));
-                let inside = inside.take_while(|column| call.span.contains(column.span));
-                let owner = inside.map(|column| self.find(column).block.unwrap_or(block)).max().unwrap_or(block);
-                self.found.blocks[owner].aggregates = true;
+                // An aggregate of an outer query's columns belongs to that query, also through a subquery.
+                let columns =
+                    &mentions.columns[mentions.columns.partition_point(|each| each.span.start < call.span.start)..];
+                let columns = columns.iter().take_while(|column| call.span.contains(column.span));
+                let nested = &nearest[nearest.partition_point(|(span, _)| span.start < call.span.start)..];
+                let nested = nested.iter().take_while(|(span, _)| call.span.contains(*span)).filter_map(|each| each.1);
+                let owner = columns.map(|column| self.find(column).block.unwrap_or(block)).chain(nested).max();
+                self.found.blocks[owner.unwrap_or(block)].aggregates = true;
             }
         }
-        mentions.subqueries.iter().map(|query| self.query(tokens, query, Some(block))).collect()
+        Ok(subqueries)
     }
 
     pub(super) fn call(&mut self, block: BlockId, name: &Name) {
         let mut effects = self.names.catalog.effects_of_call(name);
         if self.view.is_some() && name.name == "set_config" {
-            effects.unsupported = Some("set_config in a view".into());
+            effects.unsupported = Some(Effects::needs_own_session("set_config in a view"));
         }
         let own = &mut self.found.blocks[block];
         own.volatile |= effects.volatile;
@@ -165,12 +173,15 @@ impl Resolver<'_> {
     fn reference(&mut self, block: BlockId, column: &ColumnRef) {
         let Found { block: owner, source, var, doubtful } = self.find(column);
         self.depend(block, owner.unwrap_or(block));
+        self.owners.extend(owner);
         match (var, source) {
             (Some(var), _) => self.found.vars[var].used = true,
-            (None, Some(source)) => match column.parts.last().filter(|name| SYSTEM_COLUMNS.contains(&name.as_str())) {
-                Some(name) => self.found.sources[source].system_column.get_or_insert_default().push_str(name),
-                None => self.found.sources[source].whole_row = true,
-            },
+            (None, Some(source)) => {
+                match SYSTEM_COLUMNS.into_iter().find(|&name| column.parts.last().is_some_and(|last| last == name)) {
+                    Some(name) => _ = self.found.sources[source].system_columns.insert(name),
+                    None => self.found.sources[source].whole_row = true,
+                }
+            }
             (None, None) => {}
         }
         if self.view.is_none() {

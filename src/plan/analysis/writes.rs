@@ -9,8 +9,8 @@ use crate::plan::defaults::{columns_in, key_sources, needs_computing};
 use crate::plan::pin::{KeyList, Pin, Term};
 use crate::sql::Tokens;
 use crate::sql::tree::{
-    self, Arbiter, Assignment, Body, Delete, Insert, Merge, MergeAction, OnConflict, Overriding, Returning, Span,
-    Update,
+    self, Arbiter, Assignment, Body, Constants, Delete, Insert, Merge, MergeAction, OnConflict, Overriding, Returning,
+    Span, Update,
 };
 
 impl Resolver<'_> {
@@ -42,9 +42,9 @@ impl Resolver<'_> {
         Some((table.clone(), Pin::unpinned(table.distribution()?)))
     }
 
-    fn stored(&self, tokens: Tokens, cells: impl Iterator<Item = Option<Span>>) -> Vec<KeyList> {
-        let terms = cells.map(|cell| self.term(tokens, &tokens.constant(cell?)?, false)).collect::<Option<_>>();
-        Vec::from_iter(terms.map(|terms| KeyList { terms, stored: true }))
+    fn stored(&self, tokens: Tokens, values: Option<Constants>) -> Vec<KeyList> {
+        let terms = values.and_then(|values| Term::list(tokens, &values, self.view.is_some()));
+        Vec::from_iter(terms.map(|terms| KeyList { terms: terms.into(), stored: true }))
     }
 
     pub(super) fn insert(&mut self, tokens: Tokens, id: BlockId, insert: &Insert) -> Result<()> {
@@ -69,7 +69,7 @@ impl Resolver<'_> {
 
         let Some((table, mut pin)) = self.distributed(target) else { return Ok(()) };
         let values = insert.source.as_ref().filter(|query| !query.has_clauses()).and_then(|query| match &query.body {
-            Body::Values(values) => Some(values.rows.iter().map(|&row| tokens.split(row)).collect::<Vec<_>>()),
+            Body::Values(values) => Some(&values.rows[..]),
             _ => None,
         });
         let width = rows.map_or(0, |rows| self.found.blocks[rows].outputs.len());
@@ -77,14 +77,14 @@ impl Resolver<'_> {
             true => Some(index).filter(|&index| index < width),
             false => insert.columns.iter().position(|name| *name == table.columns[index].name),
         };
-        let is_default = |cell: Option<&Span>| cell.is_some_and(|cell| tokens.is(cell.start, "default"));
+        let is_default = |cell: Option<Span>| cell.is_some_and(|cell| tokens.is(cell.start, "default"));
         let defaulted = |index: usize| match position(index) {
             None => true,
             Some(_) if insert.overriding == Some(Overriding::User) && table.columns[index].identity.is_some() => true,
-            Some(position) => values.iter().flatten().any(|row| is_default(row.get(position))),
+            Some(position) => values.into_iter().flatten().any(|&row| is_default(tokens.parts(row).nth(position))),
         };
         let computed = (0..table.columns.len())
-            .any(|index| defaulted(index) && needs_computing(self.names.catalog, &table.columns[index]));
+            .any(|index| needs_computing(self.names.catalog, &table.columns[index]) && defaulted(index));
         // A follower's parent may move between being found and being locked.
         self.found.blocks[id].moves_rows |= pin.distribution.parent().is_some();
         let rows = rows.map(|rows| &self.found.blocks[rows]);
@@ -97,7 +97,11 @@ impl Resolver<'_> {
                     }
                     (None, _) => Vec::new(),
                     (Some(position), Some(values)) => {
-                        self.stored(tokens, values.iter().map(|row| row.get(position).copied()))
+                        let rows = values
+                            .first()
+                            .zip(values.last())
+                            .map(|(first, last)| Span::new(first.start - 1, last.end + 1));
+                        self.stored(tokens, rows.map(|rows| Constants::new(rows, Some(position))))
                     }
                     (Some(position), None) => {
                         let var = rows
@@ -151,7 +155,7 @@ impl Resolver<'_> {
                     changed = true;
                     self.stored(
                         tokens,
-                        [Some(assignment.value.span).filter(|_| assignment.columns.len() == 1)].into_iter(),
+                        (assignment.columns.len() == 1).then(|| Constants::new(assignment.value.span, None)),
                     )
                 }
             };
@@ -172,6 +176,7 @@ impl Resolver<'_> {
 
     pub(super) fn delete(&mut self, tokens: Tokens, id: BlockId, delete: &Delete) -> Result<()> {
         let target = self.target(tokens, id, &delete.table)?;
+        self.found.blocks[id].deletes = true;
         self.relations(tokens, id, &delete.using)?;
         self.enter(self.namespace(target));
         self.conditions(tokens, id, &delete.filter, &self.in_sight())?;
@@ -202,7 +207,8 @@ impl Resolver<'_> {
                     })?;
                     self.found.stored_keys.extend(self.distributed(target).map(|(_, pin)| pin));
                 }
-                MergeAction::Delete | MergeAction::Nothing => {}
+                MergeAction::Delete => self.found.blocks[id].deletes = true,
+                MergeAction::Nothing => {}
             }
         }
         self.returning(tokens, id, merge.returning.as_ref())

@@ -11,7 +11,7 @@ use super::{Read, Reader, Role, disagreement};
 use crate::sql::{
     Kind,
     cursor::Cursor,
-    tree::{Cast, ColumnRef, Comparison, Constant, Form, Operand, Span},
+    tree::{Cast, ColumnRef, Comparison, Constants, Form, Operand, Span},
 };
 
 type Node<'t> = (&'t ast::Expr, Span);
@@ -184,6 +184,14 @@ impl Reader<'_> {
             return Some(Form::InSubquery(self.column(left)?, self.strip(list)));
         }
         match self.row(left) {
+            Some(fields) if list.len() > Constants::LONG && left.len() <= 256 => {
+                let fits = |row| self.row(row).is_some_and(|row| row.len() == fields.len());
+                let of_field = |(field, &span): (usize, &Span)| self.one_of(span, Constants::new(list, Some(field)));
+                self.tokens()
+                    .parts(list)
+                    .all(fits)
+                    .then(|| Form::And(fields.iter().enumerate().filter_map(of_field).collect()))
+            }
             // Each alternative repeats the left side, so its width must be bounded for this to stay linear.
             Some(fields) if left.len() <= 256 => self
                 .elements(list)
@@ -191,7 +199,7 @@ impl Reader<'_> {
                 .map(|row| self.equal_rows(&fields, row))
                 .collect::<Option<_>>()
                 .map(Form::Or),
-            _ => Some(Form::In(self.column(left)?, self.constants(list)?)),
+            _ => self.one_of(left, Constants::new(list, None)),
         }
     }
 
@@ -205,17 +213,18 @@ impl Reader<'_> {
             return Some(Form::Any(column, tokens.constant(array)?));
         }
         let close = self.partner(array.start + 1);
-        let mut constants = self.constants(Span::new(array.start + 2, close))?;
+        let mut constants = Constants::new(Span::new(array.start + 2, close), None);
         // Postgres applies the cast in `ARRAY[...]::type[]` to each element.
         let mut rest = Cursor::new(tokens, close + 1);
         if rest.eat_kind(Kind::Cast) {
-            let cast = Cast { array: false, ..rest.type_name().filter(|cast| cast.array)? };
-            constants.iter_mut().for_each(|constant| constant.casts.push(cast.clone()));
+            constants.cast = Some(Cast { array: false, ..rest.type_name().filter(|cast| cast.array)? });
         }
-        (rest.at == array.end).then_some(Form::In(column, constants))
+        self.one_of(column.span, constants).filter(|_| rest.at == array.end && close > array.start + 2)
     }
 
-    fn constants(&self, list: Span) -> Option<Vec<Constant>> {
-        self.elements(list).into_iter().map(|element| self.tokens().constant(element)).collect()
+    fn one_of(&self, column: Span, list: Constants) -> Option<Form> {
+        let column = self.column(column)?;
+        let is_constant = self.tokens().constants(&list).all(|constant| constant.is_some());
+        is_constant.then_some(Form::In(column, list))
     }
 }

@@ -79,7 +79,10 @@ fn form(tokens: Tokens, it: &Form) -> String {
     };
     match it {
         Form::Equal(left, right) => format!("{}={}", operand(left), operand(right)),
-        Form::In(column, list) => format!("{} in {}", column.parts[0], join(list, ",", |it| describe(tokens, it))),
+        Form::In(column, list) => {
+            let list = Vec::from_iter(tokens.constants(list).flatten());
+            format!("{} in {}", column.parts[0], join(&list, ",", |it| describe(tokens, it)))
+        }
         Form::Any(column, array) => format!("{} any {}", column.parts[0], describe(tokens, array)),
         Form::InSubquery(column, span) => format!("{} in <{}>", column.parts[0], tokens.source(*span)),
         Form::Compare(column, how, span) => format!("{} {how:?} <{}>", column.parts[0], tokens.source(*span)),

@@ -30,8 +30,8 @@ pub struct Scan {
     pub settings: Vec<SettingChange>,
     /// PL/pgSQL's `EXECUTE` of a string.
     pub dynamic: bool,
-    /// A statement starts with `CREATE`, `ALTER`, `DROP`, `GRANT` or the like.
-    pub ddl: bool,
+    /// The statements that start with `CREATE`, `ALTER`, `DROP`, `GRANT` or the like.
+    pub ddl: Vec<Span>,
     /// `LOCK TABLE`, or `FOR UPDATE` and its kin.
     pub locks: bool,
     /// It creates something temporary.
@@ -95,7 +95,12 @@ impl Scan {
         match &*tokens.word(index) {
             "set" | "reset" if is_verb() => self.note_set(tokens, index),
             "create" | "alter" | "drop" | "grant" | "revoke" | "comment" | "security" | "reassign" | "import"
-            | "refresh" => self.ddl |= is_verb(),
+            | "refresh"
+                if is_verb() && self.ddl.last().is_none_or(|last| last.end <= index) =>
+            {
+                let end = (index..tokens.list.len()).find(|&at| tokens.has(at, Kind::Semicolon));
+                self.ddl.push(Span::new(index, end.unwrap_or(tokens.list.len())));
+            }
             "notify" => self.notifies |= is_verb(),
             "lock" => self.locks |= is_verb(),
             "for" => {
@@ -119,7 +124,7 @@ impl Scan {
                 let names_table = &*next == "table" || tokens.is_identifier(index + 1);
                 self.temporary |= matches!(before, "create" | "replace" | "local" | "global" | "into") && names_table;
             }
-            "pg_temp" => self.temporary |= self.ddl,
+            "pg_temp" => self.temporary |= !self.ddl.is_empty(),
             word if keywords::is_clock(word) && !is_alias(tokens, index) => {
                 let precise = tokens.has(index + 1, Kind::Open) && tokens.has(index + 3, Kind::Close);
                 self.clock.push(Span::new(index, index + if precise { 4 } else { 1 }));

@@ -66,7 +66,12 @@ fn effects() {
         ("SELECT CASE WHEN a THEN comment ELSE notify END, t.execute INTO temp FROM t", ""),
     ] {
         let it = with_tokens(text, scan);
-        let flags = [(it.dynamic, "dynamic"), (it.ddl, "ddl"), (it.temporary, "temporary"), (it.notifies, "notifies")];
+        let flags = [
+            (it.dynamic, "dynamic"),
+            (!it.ddl.is_empty(), "ddl"),
+            (it.temporary, "temporary"),
+            (it.notifies, "notifies"),
+        ];
         let found: Vec<_> = flags.into_iter().filter_map(|(set, name)| set.then_some(name)).collect();
         assert_eq!(found.join(" "), expected, "{text}");
     }

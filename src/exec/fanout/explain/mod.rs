@@ -11,7 +11,7 @@ use crate::error::{Result, SqlError};
 use crate::exec::relay::Relayed;
 use crate::exec::{Describe, Executor, Output, Progress, Request, Statement, Subject};
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{Route, Work, reasons_to_spread};
+use crate::plan::{Route, Work, reasons_to_spread, with_shared_clock};
 use crate::sql::command::Command;
 use crate::sql::tree::Span;
 use crate::wire::{Arguments, Formats, Oid, Tag, put};
@@ -85,20 +85,55 @@ impl Executor {
                 "Choose one of those.",
             ));
         };
-        let whole =
-            self.statement(&format!("{} {}", question.prefix, statement.sql.text), statement.parameter_types()).await?;
+        if self.needs_clock_for_defaults(statement, route, shard, question) {
+            let reason =
+                "a write whose defaults read the clock can be analyzed as text or JSON only, in this transaction";
+            return Err(SqlError::refusal(reason, "Choose one of those."));
+        }
         self.enter(route, shard, subject, arguments).await?;
+        let sql = self.explain_sql(statement, route, shard, question).await?;
+        let whole = self.statement(&sql, statement.parameter_types()).await?;
         let progress =
             self.relay(shard, Relayed::of(Subject::Statement(&whole)), Request { arguments, ..request }).await?;
         self.leave(route, shard, subject, arguments).await.map(|()| progress)
     }
 
+    /// Only a plan can give those the transaction's time.
+    fn needs_clock_for_defaults(
+        &self,
+        statement: &Statement,
+        route: &Route,
+        shard: ShardId,
+        question: &Question,
+    ) -> bool {
+        let tokens = statement.tokens();
+        let inserts = || (0..tokens.list.len()).any(|at| tokens.is(at, "insert"));
+        question.analyze && route.conduct.clock_defaults && !self.has_own_clock(shard) && inserts()
+    }
+
+    /// For the one shard that has all of the statement's rows.
+    async fn explain_sql(
+        &mut self,
+        statement: &Statement,
+        route: &Route,
+        shard: ShardId,
+        question: &Question<'_>,
+    ) -> Result<String> {
+        let sql = format!("{} {}", question.prefix, statement.sql.text);
+        if !question.analyze || !route.conduct.uses_clock || self.has_own_clock(shard) {
+            return Ok(sql);
+        }
+        self.share_clock().await.map(|()| with_shared_clock(&sql))
+    }
+
     async fn report(&mut self, statement: &Arc<Statement>, route: &Route, question: &Question<'_>) -> Result<Report> {
         let (subject, arguments, mut report) = (Subject::Statement(statement), question.arguments, Report::default());
-        if let Some(shard) = self.sole_shard(route, self.inputs(subject, arguments))? {
+        if let Some(shard) = self.sole_shard(route, self.inputs(subject, arguments))?
+            && !self.needs_clock_for_defaults(statement, route, shard, question)
+        {
             report.steps.push(format!("Relay to {}", self.describe_place(&ShardSet::one(shard))));
             self.enter(route, shard, subject, arguments).await?;
-            let sql = format!("{} {}", question.prefix, statement.sql.text);
+            let sql = self.explain_sql(statement, route, shard, question).await?;
             report.plans.push(self.shard_plan(shard, &sql, statement.parameter_types(), arguments).await?);
             return self.leave(route, shard, subject, arguments).await.map(|()| report);
         }
