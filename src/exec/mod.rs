@@ -217,9 +217,11 @@ impl Executor {
             let outcome = match command {
                 Command::Query => self.counted_query(subject, request).await,
                 Command::Transaction(command) => Box::pin(self.control(command, request)).await,
-                Command::Ddl { .. } | Command::Truncate | Command::Lock(_) | Command::Maintenance => {
-                    Box::pin(self.locking_utility(command, subject, request)).await
-                }
+                Command::Ddl { .. }
+                | Command::Do { .. }
+                | Command::Truncate
+                | Command::Lock(_)
+                | Command::Maintenance => Box::pin(self.locking_utility(command, subject, request)).await,
                 command => Box::pin(self.utility(command, subject, request)).await,
             };
             // The client has heard nothing, and need not know that the statement ran again.

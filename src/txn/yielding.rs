@@ -23,8 +23,7 @@ pub struct LockAttempt {
 impl Transaction {
     /// `None` inside another attempt, which then answers for these locks too.
     pub fn start_lock_attempt(&mut self, tables: Arc<[Oid]>) -> Result<Option<LockAttempt>> {
-        // A savepoint changes what DDL on an enum may do, and is needless where no table is named.
-        if self.activity.is_yielding() || self.block != Block::None && tables.is_empty() {
+        if self.activity.is_yielding() {
             return Ok(None);
         }
         let savepoint = (self.block != Block::None).then(|| self.depth());

@@ -1,5 +1,6 @@
 //! Getting a table's rows to oneself: its locks on every shard, and a view of them that row security does not narrow.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::catalog::Table;
@@ -7,6 +8,7 @@ use crate::error::Result;
 use crate::exec::{Describe, Executor, Progress, Request, Subject};
 use crate::placement::ShardSet;
 use crate::sql::command::Command;
+use crate::sql::{Tokens, lex};
 use crate::wire::Oid;
 
 impl Executor {
@@ -19,8 +21,8 @@ impl Executor {
     ) -> Result<Progress> {
         loop {
             self.refresh().await?;
-            let (tables, sent) = (self.with_partitions(&self.named_tables(subject.tokens())), self.out.sent());
-            let attempt = self.txn.start_lock_attempt(tables)?;
+            let (tables, sent) = (self.locked_tables(command, subject.tokens()), self.out.sent());
+            let attempt = tables.map(|tables| self.txn.start_lock_attempt(tables)).transpose()?.flatten();
             let outcome = Box::pin(self.utility(command, subject, request)).await;
             let Some(attempt) = attempt else { return outcome };
             if !self.txn.end_lock_attempt(attempt, &outcome).await? {
@@ -30,6 +32,28 @@ impl Executor {
                 request.describe = Describe::No;
             }
         }
+    }
+
+    /// Those that it names, or whose indexes it names. `None` if it is not to be undone and run again.
+    fn locked_tables(&self, command: &Command, tokens: Tokens) -> Option<Arc<[Oid]>> {
+        if let Command::Do { body, .. } = command {
+            // Any other block runs on one shard, and may commit as it goes.
+            let (text, mut list) = (tokens.string(*body)?, Vec::new());
+            lex(&text, &mut list);
+            let is_ddl = self.scope.catalog.effects_of_text(&text).ddl;
+            return is_ddl.then(|| self.with_partitions(&self.named_tables(Tokens { text: &text, list: &list })));
+        }
+        // Under a savepoint, a new enum's added values could not be used in their own transaction.
+        if tokens.is(1, "type") && !tokens.is(0, "drop") {
+            return None;
+        }
+        let names = BTreeSet::from_iter(
+            (0..tokens.list.len()).filter(|_| tokens.is(1, "index")).filter_map(|at| tokens.name(at)),
+        );
+        let has_index = |table: &&Arc<Table>| table.indexes.iter().any(|index| names.contains(&index.name));
+        Some(
+            self.with_partitions(self.named_tables(tokens).iter().chain(self.scope.catalog.tables().filter(has_index))),
+        )
     }
 
     pub async fn lock_everywhere(&mut self, tables: &[&Arc<Table>], mode: &str) -> Result<()> {
@@ -52,7 +76,7 @@ impl Executor {
     }
 
     fn with_partitions<'a>(&self, tables: impl IntoIterator<Item = &'a Arc<Table>>) -> Arc<[Oid]> {
-        let (catalog, mut all) = (&self.scope.catalog, std::collections::BTreeSet::new());
+        let (catalog, mut all) = (&self.scope.catalog, BTreeSet::new());
         for table in tables {
             all.extend(catalog.tree(catalog.root(table)).iter().map(|each| each.oid));
         }

@@ -132,7 +132,7 @@ fn adopted_shards_hand_their_sequences_to_the_home_shard() {
 #[test]
 fn a_move_that_a_shard_refuses_or_outlasts_gives_up_and_says_why() {
     needs_pgweave!();
-    let toml = "[limits]\nshard_timeout = '700ms'".into();
+    let toml = "[limits]\nshard_timeout = '1s'".into();
     let site = Site::with(Options { private: vec![2], toml, ..Options::default() });
     let (mut client, mut caller) = (fill(&site), site.client());
     let mut drain_until = |fault: &dyn Fn(), mend: &dyn Fn()| {

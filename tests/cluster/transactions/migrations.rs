@@ -13,6 +13,8 @@ fn a_transaction_that_has_the_table_goes_on_to_other_shards() {
     for ddl in [
         "CREATE INDEX ON accounts (balance)",
         "BEGIN; CREATE TABLE kept (); ALTER TABLE accounts ADD note text; COMMIT",
+        "BEGIN; DROP INDEX accounts_balance_idx; COMMIT",
+        "DO 'BEGIN CREATE INDEX ON accounts (balance); END'",
     ] {
         user.ok(&format!("BEGIN; {}", add(3, -1)));
         migrator.start(ddl);
