@@ -51,6 +51,8 @@ pub mod lock {
     pub const MOVED: i32 = 1_885_828_982;
     /// With a proxy's id: it is alive.
     pub const PROXY: i32 = 1_885_828_983;
+    /// With a materialized view's OID: it is being refreshed.
+    pub const REFRESH: i32 = 1_885_828_984;
 }
 
 /// A connection of pgweave's own login, outside the pools. Closing it ends its statement, on systems that can notice.

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use crate::catalog::{Catalog, Effects, Placement, RelationKind, Table};
+use crate::cluster::lock;
 use crate::error::{Result, SqlError};
 use crate::exec::fanout::rows::Sink;
 use crate::exec::relay::Relayed;
@@ -91,7 +92,12 @@ impl Executor {
         self.txn.join(ShardId::HOME).await?;
         // Refreshes take turns, so that an older answer never replaces a newer one.
         let connection = self.txn.request(ShardId::HOME)?;
-        connection.run_text("SELECT pgweave.assert_owner($1), pgweave.await_writers($1)", &[&view.sql_name()]);
+        let turn = format!(
+            "SELECT pgweave.assert_owner($1), pg_catalog.pg_advisory_xact_lock({}, {})",
+            lock::REFRESH,
+            view.oid as i32
+        );
+        connection.run_text(&turn, &[&view.sql_name()]);
         connection.finish().await.map_err(|error| error.without(b'W'))?;
 
         let saved = self.txn.settings.clone();
