@@ -25,7 +25,8 @@ pub async fn read(client: &Client) -> anyhow::Result<Objects> {
         let Some(name) = row.try_get("name")? else { continue };
         let properties: BTreeMap<String, Option<String>> =
             serde_json::from_str(row.try_get("properties")?.unwrap_or("{}"))?;
-        let properties = properties.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+        let properties =
+            properties.into_iter().filter_map(|(key, value)| Some((key, without_moved_casts(&value?)))).collect();
         let [parent, relation] = [row.try_get("parent")?, row.try_get("relation")?].map(|text| text.map(Into::into));
         objects.insert(name.into(), Object { parent, relation, properties });
     }
@@ -39,4 +40,9 @@ pub async fn is_empty(client: &Client) -> anyhow::Result<bool> {
         name == "schema public" || ["extension ", "default grant "].iter().any(|kind| name.starts_with(kind))
     };
     Ok(read(client).await?.keys().all(is_bare))
+}
+
+/// `IN` on a `varchar` is printed with a cast of the array, and once restored, with a cast of each element.
+fn without_moved_casts(definition: &str) -> String {
+    definition.replace("::character varying::text", "::character varying").replace("]::text[]", "]")
 }

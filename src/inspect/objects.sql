@@ -1,4 +1,5 @@
--- One row for each user object. These settings change how definitions are printed.
+-- One row for each user object. Definitions are printed without needless parentheses, which a restore rearranges.
+-- These settings also change how they are printed.
 SET LOCAL search_path = pg_catalog;
 SET LOCAL TimeZone = 'UTC';
 SET LOCAL DateStyle = 'ISO, MDY';
@@ -43,7 +44,7 @@ WITH member AS (
                'parents', (SELECT string_agg(inhparent::regclass::text, ', ' ORDER BY inhseqno)
                            FROM pg_inherits WHERE inhrelid = r.oid),
                CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'qualified query' ELSE 'query' END,
-                   CASE WHEN relkind IN ('v', 'm') THEN pg_get_viewdef(r.oid) END,
+                   CASE WHEN relkind IN ('v', 'm') THEN pg_get_viewdef(r.oid, true) END,
                'options', (SELECT string_agg(o, ', ' ORDER BY o COLLATE "C") FROM unnest(reloptions) o WHERE relkind = 'v'),
                'definition', (SELECT format('AS %s START %s INCREMENT %s MINVALUE %s MAXVALUE %s CACHE %s%s',
                                             seqtypid::regtype, seqstart, seqincrement, seqmin, seqmax, seqcache,
@@ -56,7 +57,7 @@ WITH member AS (
                'type', format_type(atttypid, atttypmod),
                'collation', nullif(attcollation, 0)::regcollation::text,
                'nullability', CASE WHEN attnotnull THEN 'NOT NULL' ELSE 'NULL' END,
-               'default', pg_get_expr(adbin, adrelid),
+               'default', pg_get_expr(adbin, adrelid, true),
                'identity', CASE attidentity WHEN 'a' THEN 'ALWAYS' WHEN 'd' THEN 'BY DEFAULT' END,
                'generation', CASE attgenerated WHEN 's' THEN 'STORED' WHEN 'v' THEN 'VIRTUAL' END)
     FROM relation r JOIN pg_attribute ON attrelid = r.oid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
@@ -65,23 +66,23 @@ WITH member AS (
     -- NOT NULL is a constraint only from version 18, and the copies made for partitions get made-up names.
     -- A shard that has received rows which a check now rejects has that check as NOT VALID.
     SELECT format('constraint %I of %s', conname, r.name), r.name, NULL, NULL,
-           json_build_object('definition', regexp_replace(pg_get_constraintdef(c.oid), '^(CHECK .*) NOT VALID$', '\1'))
+           json_build_object('definition', regexp_replace(pg_get_constraintdef(c.oid, true), '^(CHECK .*) NOT VALID$', '\1'))
     FROM relation r JOIN pg_constraint c ON conrelid = r.oid
     WHERE contype NOT IN ('n', 't') AND conparentid = 0
   UNION ALL
     SELECT 'index ' || indexrelid::regclass, r.name, NULL, NULL,
-           json_build_object('definition', pg_get_indexdef(indexrelid),
+           json_build_object('definition', pg_get_indexdef(indexrelid, 0, true),
                              'state', CASE WHEN indisvalid THEN 'valid' ELSE 'invalid' END)
     FROM relation r JOIN pg_index ON indrelid = r.oid
     WHERE indexrelid NOT IN (SELECT conindid FROM pg_constraint WHERE contype IN ('p', 'u', 'x'))
   UNION ALL
     SELECT format('trigger %I of %s', tgname, r.name), r.name, NULL, NULL,
-           json_build_object('definition', pg_get_triggerdef(t.oid))
+           json_build_object('definition', pg_get_triggerdef(t.oid, true))
     FROM relation r JOIN pg_trigger t ON tgrelid = r.oid
     WHERE NOT tgisinternal AND tgname !~ '^ ?pgweave_'
   UNION ALL
     SELECT format('rule %I of %s', rulename, r.name), r.name, NULL, NULL,
-           json_build_object('definition', pg_get_ruledef(w.oid))
+           json_build_object('definition', pg_get_ruledef(w.oid, true))
     FROM relation r JOIN pg_rewrite w ON ev_class = r.oid
     WHERE rulename <> '_RETURN'
   UNION ALL
@@ -92,8 +93,8 @@ WITH member AS (
                'kind', CASE WHEN polpermissive THEN 'PERMISSIVE' ELSE 'RESTRICTIVE' END,
                'roles', (SELECT string_agg(role, ', ' ORDER BY role COLLATE "C")
                          FROM unnest(polroles) id, coalesce(nullif(id, 0)::regrole::text, 'PUBLIC') role),
-               'USING', pg_get_expr(polqual, polrelid),
-               'WITH CHECK', pg_get_expr(polwithcheck, polrelid))
+               'USING', pg_get_expr(polqual, polrelid, true),
+               'WITH CHECK', pg_get_expr(polwithcheck, polrelid, true))
     FROM relation r JOIN pg_policy ON polrelid = r.oid
   UNION ALL
     -- The functions that Postgres makes for a range type depend on it internally, and come with it.
@@ -114,8 +115,8 @@ WITH member AS (
                'subtype', (SELECT rngsubtype::regtype::text FROM pg_range WHERE rngtypid = t.oid),
                'collation', nullif(typcollation, 0)::regcollation::text,
                'nullability', CASE WHEN typnotnull THEN 'NOT NULL' ELSE 'NULL' END,
-               'default', pg_get_expr(typdefaultbin, 0),
-               'constraints', (SELECT string_agg(format('%I %s', conname, regexp_replace(pg_get_constraintdef(c.oid), ' NOT VALID$', '')),
+               'default', pg_get_expr(typdefaultbin, 0, true),
+               'constraints', (SELECT string_agg(format('%I %s', conname, regexp_replace(pg_get_constraintdef(c.oid, true), ' NOT VALID$', '')),
                                                  ', ' ORDER BY conname)
                                FROM pg_constraint c WHERE contypid = t.oid AND contype <> 'n'))
     FROM pg_type t JOIN namespace n ON n.oid = typnamespace

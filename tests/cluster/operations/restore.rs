@@ -7,10 +7,13 @@ use crate::support::{
     program, run,
 };
 
-/// Names sort against the order of creation, and a dropped column renumbers the key.
+/// Names sort against the order of creation, and a dropped column renumbers the key. The conditions are
+/// printed otherwise once they have been restored.
 const LIBRARY: &str = "
     CREATE TYPE cover AS ENUM ('soft', 'hard');
-    CREATE TABLE topics (topic int PRIMARY KEY);
+    CREATE TABLE topics (topic int PRIMARY KEY, kind varchar CHECK (kind IN ('a', 'b')), CHECK (topic BETWEEN 0 AND 9 AND topic <> 5));
+    CREATE INDEX ON topics (topic) WHERE kind NOT IN ('a', 'c');
+    CREATE VIEW some_topics AS SELECT topic, 'x' AS mark FROM topics WHERE kind IN ('a', 'b') UNION SELECT 1, 'y';
     CREATE TABLE titles (spare int, title int PRIMARY KEY, branch int NOT NULL, topic int REFERENCES topics, covers cover[]);
     ALTER TABLE titles DROP spare;
     CREATE TABLE copies (title int REFERENCES titles ON DELETE CASCADE, shelf int);
@@ -65,6 +68,7 @@ fn assert_whole(client: &mut Client, placements: &[String]) {
     assert_eq!(client.lines(PLACEMENTS), placements);
     assert_eq!(client.value(COUNTS), "60|60");
     assert_eq!(client.lines("SELECT * FROM pgweave.check_indexes()"), [""; 0]);
+    assert_eq!(client.lines("SELECT * FROM pgweave.check_cluster()"), [""; 0]);
 }
 
 #[test]
