@@ -14,7 +14,7 @@ const ACTIVE: &str = "
     SELECT evtname, CASE WHEN lanname OPERATOR(pg_catalog.=) 'plpgsql' THEN prosrc ELSE '' END
     FROM pg_catalog.pg_event_trigger JOIN pg_catalog.pg_proc p ON p.oid OPERATOR(pg_catalog.=) evtfoid
     JOIN pg_catalog.pg_language l ON l.oid OPERATOR(pg_catalog.=) prolang
-    WHERE evtenabled OPERATOR(pg_catalog.=) 'O' AND pgweave.can_mute_event_triggers()";
+    WHERE evtenabled OPERATOR(pg_catalog.=) 'O' AND evtevent OPERATOR(pg_catalog.<>) 'login' AND pgweave.can_mute_event_triggers()";
 
 type Triggers = BTreeSet<(String, String)>;
 
