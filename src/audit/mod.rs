@@ -10,6 +10,7 @@ mod snapshot;
 mod triggers;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 pub use settings::setting_faults;
@@ -53,6 +54,15 @@ pub async fn data_faults(config: &Config, members: &[Member<'_>], reader: Option
         }
     }
     anyhow::bail!("the schema kept changing while it was checked")
+}
+
+/// Those of the indexes that the map lists as dangling, to which no row refers in vain any more.
+pub async fn whole_indexes(members: &[Member<'_>], patience: Duration) -> anyhow::Result<BTreeSet<u32>> {
+    let snapshots = Snapshots::take(members, patience).await?.map_err(|fault| anyhow::anyhow!("{fault}"))?;
+    let dangling = try_join_all(members.iter().map(|member| rows::dangling(&snapshots.catalog, member))).await?;
+    try_join_all(members.iter().map(|member| member.client.batch_execute("ROLLBACK"))).await?;
+    let listed = snapshots.catalog.map.dangling.keys().copied();
+    Ok(listed.filter(|id| !dangling.iter().any(|found| found.contains(id))).collect())
 }
 
 async fn inspect_at(snapshots: &Snapshots, members: &[Member<'_>], reader: Option<&str>) -> anyhow::Result<Findings> {

@@ -3,13 +3,13 @@
 //! Invariant: a table is read only with its owner's rights, since even planning can run the functions in its indexes.
 //! Whatever such code does is rolled back before anything else runs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
 use super::{Findings, Member, text};
-use crate::catalog::{Catalog, Placement, RelationKind, Table};
+use crate::catalog::{Catalog, ForeignKey, Placement, RelationKind, Table};
 use crate::cluster::MUTE_EVENT_TRIGGERS;
 use crate::index::{STYLES, hand_over_sql, orphan_sql};
 use crate::inspect::{Fault, FaultKind};
@@ -80,6 +80,35 @@ async fn survey(catalog: &Catalog, member: &Member<'_>, reader: Option<&str>) ->
     Ok(survey)
 }
 
+/// The listed indexes that some row on the shard refers to in vain.
+pub async fn dangling(catalog: &Catalog, member: &Member<'_>) -> anyhow::Result<BTreeSet<u32>> {
+    member.client.batch_execute(MUTE_EVENT_TRIGGERS).await?;
+    let mut found = BTreeSet::new();
+    for table in catalog.tables().filter(|table| table.parent.is_none() && member.id == ShardId::HOME) {
+        let Some(id) = listed_leader(catalog, table) else { continue };
+        let belongs = catalog.belongs_sql(table, "t", member.id);
+        let sql = format!("SELECT true FROM {} t WHERE NOT {belongs} LIMIT 1", table.sql_name());
+        let orphan = read_as(member, &table.owner, &Vec::from_iter(catalog.lineage(table)), &sql).await?;
+        found.extend((!orphan.is_empty()).then_some(id));
+    }
+    for (table, link, target) in catalog.tenant_ties().filter(|(_, link, _)| !link.unchecked) {
+        let Some(id) = listed_target(catalog, link, target) else { continue };
+        let tables = Vec::from_iter(catalog.lineage(table).chain(catalog.lineage(target)));
+        let orphan = read_as(member, &table.owner, &tables, &orphan_sql(catalog, table, link, target)).await?;
+        found.extend((!orphan.is_empty()).then_some(id));
+    }
+    Ok(found)
+}
+
+/// Rows of this follower may be on the home shard for want of a parent, if this gives an index.
+fn listed_leader(catalog: &Catalog, table: &Arc<Table>) -> Option<u32> {
+    catalog.lineage(table).filter_map(|each| catalog.leading_index(each)).find(|&id| catalog.map.is_dangling(id))
+}
+
+fn listed_target(catalog: &Catalog, link: &ForeignKey, target: &Table) -> Option<u32> {
+    Some(catalog.index_on(target, &link.target_columns)?.id).filter(|&id| catalog.map.is_dangling(id))
+}
+
 /// By schema and name. An extension's tables are left out, since its script fills them on every shard.
 async fn stored_tables(member: &Member<'_>, reader: Option<&str>) -> anyhow::Result<HashMap<(String, String), Stored>> {
     let is_readable = reader.map(quote_literal).map_or("true".into(), |reader| {
@@ -121,13 +150,15 @@ impl Survey {
         for (_, link, target) in catalog.tenant_ties().filter(|(own, link, _)| own.oid == table.oid && !link.unchecked)
         {
             let tables = catalog.lineage(table).chain(catalog.lineage(target)).collect();
-            if !read(tables, orphan_sql(catalog, table, link, target)).await?.is_empty() {
+            if listed_target(catalog, link, target).is_none()
+                && !read(tables, orphan_sql(catalog, table, link, target)).await?.is_empty()
+            {
                 let problem =
                     format!("rows of table {shown} refer by foreign key {} to no row of their tenant", link.name);
                 report(problem, "store the rows that they refer to, or change or delete them");
             }
         }
-        if table.kind != RelationKind::Table {
+        if table.kind != RelationKind::Table || member.id == ShardId::HOME && listed_leader(catalog, table).is_some() {
             return Ok(());
         }
         if table.placement == Placement::Reference {

@@ -89,6 +89,31 @@ impl Catalog {
         })
     }
 
+    /// The followers that find their parents through the index. None of them is a partition.
+    pub fn followers_by<'a>(&'a self, index: &'a GlobalIndex) -> impl Iterator<Item = &'a Arc<Table>> {
+        let followers = self.table(index.table).into_iter().flat_map(|parent| self.followers(parent));
+        followers.filter(|table| self.leading_index(table) == Some(index.id))
+    }
+
+    /// The id of the index through which a follower finds its parents.
+    pub fn leading_index(&self, table: &Table) -> Option<u32> {
+        let (parent, references) = self.leader(table)?;
+        Some(self.index_on(parent, references)?.id)
+    }
+
+    /// The tables whose foreign keys within a tenant refer to the index's columns.
+    pub fn tied_by<'a>(&'a self, index: &'a GlobalIndex) -> impl Iterator<Item = &'a Arc<Table>> {
+        let refers = |(_, link, target): &TenantTie| {
+            self.index_on(target, &link.target_columns).is_some_and(|own| own.id == index.id)
+        };
+        self.tenant_ties().filter(refers).map(|(table, ..)| table)
+    }
+
+    /// A trigger of one of its foreign keys, or of a partition's, has been disabled.
+    pub fn is_unenforced(&self, table: &Arc<Table>) -> bool {
+        self.tree(table).iter().flat_map(|each| &each.foreign_keys).any(|link| link.unenforced)
+    }
+
     /// The table's rows are where `old` has them.
     pub fn is_placed_as_in(&self, old: &Catalog, table: &Table) -> bool {
         let same =

@@ -1,6 +1,6 @@
 //! The record of where rows are. Its JSON is a stored format: see `docs/architecture.md` before changing it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,10 @@ pub struct Map {
     pub drained: BTreeSet<u16>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<Job>,
+    /// The global indexes that rows may refer to in vain, having been written with foreign keys off. Each has the version
+    /// since which no such write has begun, if that is known.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub dangling: BTreeMap<u32, Option<i64>>,
 }
 
 /// The move that is under way. The groups' `targets` say what it is to do.
@@ -182,6 +186,19 @@ impl Map {
         if !self.tables.iter().any(|entry| entry.schema == schema && entry.name == name) {
             self.tables.push(TableEntry { schema, name, placement: StoredPlacement::Undeclared, chosen: false });
         }
+    }
+
+    pub fn is_dangling(&self, index: u32) -> bool {
+        self.dangling.contains_key(&index)
+    }
+
+    /// It is listed as dangling, and no search for such rows that is under way can take it off.
+    pub fn is_listed_anew(&self, index: u32) -> bool {
+        self.dangling.get(&index) == Some(&None)
+    }
+
+    pub fn list_dangling(&mut self, index: u32) {
+        self.dangling.insert(index, None);
     }
 
     pub fn shard_set(&self) -> ShardSet {

@@ -66,6 +66,8 @@ pub struct Catalog {
     pub has_deferrable: bool,
     /// Among them is a user's own trigger.
     pub has_deferred_triggers: bool,
+    /// Some foreign key has a trigger that is disabled.
+    pub has_unenforced: bool,
     pub transit: Option<Transit>,
 }
 
@@ -102,6 +104,7 @@ impl Catalog {
             version,
             map,
             has_deferred_triggers: tables.iter().flat_map(|table| &table.triggers).any(|trigger| trigger.deferrable),
+            has_unenforced: tables.iter().flat_map(|table| &table.foreign_keys).any(|link| link.unenforced),
             has_deferrable: tables.iter().any(|table| table.deferrable),
             tables: tables.into_iter().map(|table| (table.oid, table)).collect(),
             by_name,

@@ -210,6 +210,9 @@ pub struct ForeignKey {
     /// `NOT VALID`.
     #[serde(default)]
     pub unchecked: bool,
+    /// One of its triggers has been disabled.
+    #[serde(default)]
+    pub unenforced: bool,
 }
 
 impl ForeignKey {

@@ -149,7 +149,8 @@ DECLARE
     unfit regclass := (
         SELECT tgrelid FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
         WHERE coalesce(pg_partition_root(tgrelid), tgrelid) = ANY (tables) AND NOT tgisinternal AND pronamespace <> 'pgweave'::regnamespace
-            AND CASE tgenabled WHEN 'D' THEN false WHEN 'O' THEN tgtype & 8 > 0 ELSE tgtype & 12 > 0 END
+            AND CASE tgenabled WHEN 'D' THEN false WHEN 'O' THEN tgtype & 8 > 0 AND current_setting('session_replication_role') <> 'replica'
+                ELSE tgtype & 12 > 0 END
         UNION ALL SELECT relation FROM unnest(tables) relation WHERE row_security_active(relation) LIMIT 1);
 BEGIN
     IF unfit IS NOT NULL THEN

@@ -13,6 +13,10 @@ BEGIN
     END LOOP;
 END $$;
 
+-- On the home shard. Each transaction that stores a follower's row without its parent writes the row of the parent's
+-- index, so that a transaction with an older snapshot can tell.
+CREATE UNLOGGED TABLE pgweave.orphan_loads (index int PRIMARY KEY);
+
 -- One row, which is there before the shard has its identity. `digest` tells whether the functions are up to date.
 CREATE TABLE pgweave.installation (format int PRIMARY KEY, digest bytea NOT NULL);
 INSERT INTO pgweave.installation VALUES (4, '');

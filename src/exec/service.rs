@@ -85,6 +85,7 @@ impl Service {
         Executor::new(service.clone(), Role::Own, Output::default()).catch_up().await?;
         tokio::spawn(service.clone().look_after());
         tokio::spawn(service.clone().run_moves());
+        tokio::spawn(service.clone().verify_dangling());
         Ok(service)
     }
 

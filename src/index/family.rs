@@ -253,15 +253,20 @@ fn evict_sql(catalog: &Catalog, root: &Arc<Table>, ties: &[TenantTie], condition
     )
 }
 
-/// The follower's rows that have no parent on this shard, and whose first key column is in `$1`.
+/// The follower's rows that have no parent on this shard, and whose first key column is in `$1` unless that is
+/// empty.
 fn waif_sql(catalog: &Catalog, table: &Table) -> String {
     let kind = table.distribution().map_or("text", |each| each.key[0].kind.name());
     let (key, from) =
         (table.key_sql("t."), catalog.parent_sql(table, "t").map(|(_, from, _)| from).unwrap_or_default());
-    format!("{} = ANY ($1::{kind}[]) AND num_nulls({}) = 0 AND NOT EXISTS (SELECT {from})", key[0], key.join(", "))
+    format!(
+        "(cardinality($1) = 0 OR {} = ANY ($1::{kind}[])) AND num_nulls({}) = 0 AND NOT EXISTS (SELECT {from})",
+        key[0],
+        key.join(", ")
+    )
 }
 
-/// Turns those rows into strays. Anybody may, since only a transaction's own rows can lack their parent.
+/// Turns those rows into strays. Anybody may, since the transaction cannot commit before the proxy has stored them again.
 pub fn evict_waifs_sql(catalog: &Catalog, table: &Arc<Table>) -> Option<String> {
     let script = family(catalog, table, &Vec::from_iter(catalog.tenant_ties()))?;
     Some(format!("SELECT pgweave.{}_waifs($1)", script.function()))

@@ -5,6 +5,7 @@
 
 mod catalog_change;
 mod commit;
+mod dangling;
 mod member;
 mod meters;
 mod passage;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use catalog_change::Draft;
+pub use dangling::ParentKeys;
 pub use member::Queue;
 pub use meters::Meters;
 pub use passage::{Passage, rerouted};
@@ -118,6 +120,7 @@ pub struct Progress {
     pub arrived: BTreeSet<(u32, Vec<String>)>,
     /// The reference tables whose copies it has changed.
     pub copied: BTreeSet<Oid>,
+    pub dangling: dangling::Dangling,
     /// Each `SET CONSTRAINTS` so far.
     constraints: Vec<String>,
     /// Why no savepoint can bring it back.

@@ -185,6 +185,9 @@ impl<'a> Draft<'a> {
             let is_retyped = used.any(|column| self.changes.retyped.contains(&(table.oid, column.number)));
             if is_retyped || !index.side.is_placed_like(&was.side) || !index.has_entries_of(table, was, old) {
                 self.map.last_index += 1;
+                if self.map.dangling.remove(&entry.id).is_some() {
+                    self.map.dangling.insert(self.map.last_index, None);
+                }
                 entry.id = self.map.last_index;
             }
         }

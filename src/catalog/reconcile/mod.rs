@@ -280,6 +280,7 @@ impl<'a> Draft<'a> {
         let (map, functions) = (&mut self.map, &self.schema.functions);
         map.tables = self.placed.iter().map(entry).collect();
         map.indexes = self.indexes.iter().map(|index| index.entry.clone()).collect();
+        map.dangling.retain(|&id, _| self.indexes.iter().any(|index| index.entry.id == id));
         map.functions
             .retain(|entry| functions.iter().any(|each| each.schema == entry.schema && each.name == entry.name));
         let of_tables = self

@@ -156,6 +156,13 @@ impl Executor {
             }
             can_wait |= index.unique && !added.is_empty();
             self.note_arrivals(index, added).await?;
+            if !catalog.map.dangling.is_empty()
+                || catalog.has_unenforced
+                || self.is_replica()
+                || self.txn.pinned().is_some()
+            {
+                Box::pin(self.note_parents(index, &sides)).await?;
+            }
         }
         for &shard in batches.keys() {
             self.txn.join_for_index(shard).await?;

@@ -29,6 +29,10 @@ impl Executor {
         else {
             return Ok(None);
         };
+        // A row that was written with its foreign keys off need not be beside the row that it refers to.
+        if finder.is_indirect && catalog.map.is_dangling(index.id) {
+            return Ok(None);
+        }
         let (mut found, _) =
             self.read_entries(index, keys, &row_key(index, table), Some(MOST_MATCHES), Purpose::Read).await?;
         // Under a deferred key, this transaction's rows may refer to one that is not there.

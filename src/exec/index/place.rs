@@ -159,13 +159,18 @@ impl Executor {
             for (key, shard) in entries.iter().zip(self.locate(distribution, &theirs, purpose).await?) {
                 shards.get_mut(key).into_iter().for_each(|known| *known = shard);
             }
-            if is_last || self.txn.has_snapshots() || shards.values().all(Option::is_some) {
+            if is_last || shards.values().all(Option::is_some) {
+                break;
+            }
+            if self.may_orphan(index) {
+                Box::pin(self.expect_orphans(table, index)).await?;
+            } else if self.txn.has_snapshots() {
                 break;
             }
             // The parent may be there already, while its entry is still being committed.
             self.txn.await_commits(&asked).await?;
         }
-        if purpose == Purpose::Store && catalog.has_deferrable {
+        if purpose == Purpose::Store && catalog.has_deferrable && !self.may_orphan(index) {
             let missing = shards.iter().filter(|(_, shard)| shard.is_none());
             self.txn
                 .progress

@@ -58,6 +58,10 @@ impl Executor {
                 return Ok(false);
             }
         }
+        let is_unenforced = self.scope.catalog.has_unenforced || self.is_replica();
+        if is_unenforced && !used.only_reads() && !Box::pin(self.expect_dangling_ties(used.tables())).await? {
+            return Ok(false);
+        }
         self.txn.passage.routed = Some(version);
         self.txn.passage.is_bound |= !used.only_reads();
         Ok(true)

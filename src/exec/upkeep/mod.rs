@@ -1,8 +1,10 @@
 //! What a write on one shard obliges the others to do, in the same transaction.
 
+mod dangling;
 mod orphans;
 mod reference;
 mod strays;
+mod verify;
 
 use std::sync::Arc;
 

@@ -74,7 +74,7 @@ impl Executor {
             self.carry_strays(ShardSet::one(ShardId::HOME)).await?;
             self.settle_entries().await?;
         }
-        Ok(())
+        if self.txn.progress.dangling.is_empty() { Ok(()) } else { Box::pin(self.settle_dangling()).await }
     }
 
     /// Makes strays of the followers that have waited on the home shard for a parent that is now elsewhere.
@@ -106,7 +106,7 @@ impl Executor {
         if moves { self.carry_strays(shards).await } else { Ok(()) }
     }
 
-    async fn carry_strays(&mut self, mut pending: ShardSet) -> Result<()> {
+    pub(super) async fn carry_strays(&mut self, mut pending: ShardSet) -> Result<()> {
         let (catalog, secret) = (self.scope.catalog.clone(), self.txn.cluster.secret.clone());
         while !pending.is_empty() {
             for shard in pending.iter() {
@@ -178,8 +178,9 @@ impl Executor {
         };
         let inserts = format!("WITH {} SELECT", Vec::from_iter(tables.iter().enumerate().map(insert)).join(", "));
         let fires = |table: &Table| table.triggers.iter().any(|each| each.fires_on(Trigger::INSERT));
-        let is_replica = self.txn.settings.current.get("session_replication_role") == Some("replica");
-        let hushed = !is_replica && tables.iter().any(|table| fires(table) || fires(catalog.root(table)));
+        let is_unchecked = self.txn.progress.dangling.is_carrying;
+        let hushed = !self.is_replica()
+            && (is_unchecked || tables.iter().any(|table| fires(table) || fires(catalog.root(table))));
 
         self.txn.join_to_write(&only).await?;
         if hushed {
@@ -194,7 +195,7 @@ impl Executor {
         self.txn.finish_quietly(&only).await?;
         if hushed {
             self.set_moving(&only, false).await?;
-            for (table, rows) in tables.iter().zip(&arrays) {
+            for (table, rows) in tables.iter().zip(&arrays).filter(|_| !is_unchecked) {
                 self.check_foreign_keys(shard, table, rows).await?;
             }
         }

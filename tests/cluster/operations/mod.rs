@@ -3,6 +3,7 @@
 mod audit;
 mod dump;
 mod failover;
+mod loading;
 mod managed;
 mod monitoring;
 mod neighbours;
