@@ -8,9 +8,9 @@ COPY tests tests
 RUN cargo build --release --locked
 
 FROM debian:trixie-slim
-# pg_dump and psql give an empty shard the home shard's schema.
+# pg_dump and psql give an empty shard the home shard's schema. The authorities are for sslrootcert=system.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends postgresql-client tzdata \
+    && apt-get install -y --no-install-recommends ca-certificates libssl3t64 postgresql-client tzdata \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/target/release/pgweave /usr/local/bin/
 USER nobody

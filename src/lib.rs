@@ -22,6 +22,7 @@ mod inspect;
 mod moves;
 mod placement;
 mod plan;
+mod secret;
 mod sql;
 mod tls;
 mod txn;

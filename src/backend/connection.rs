@@ -11,10 +11,9 @@ use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use bytes::BufMut;
-use socket2::Socket;
 use tokio::io::AsyncWrite;
 
-use super::socket::Stream;
+use super::socket::{Handle, Stream};
 use super::statement::Prepared;
 use super::{BackendKey, Credential, Endpoint, Login, Meter, Settings, ShardSql};
 use crate::config::Address;
@@ -34,7 +33,7 @@ const STANDBY_WAIT_ENDED: &[u8] = b"\0RSyncRepWaitForLSN\0";
 pub struct Connection {
     endpoint: Arc<Endpoint>,
     stream: Stream,
-    handle: Arc<Socket>,
+    handle: Arc<Handle>,
     input: FrameBuffer,
     output: Vec<u8>,
     written: usize,
@@ -64,6 +63,8 @@ pub struct Connection {
     pub defaults: BTreeMap<String, String>,
     /// The session's settings, or `None` after a statement that may have changed them.
     pub settings: Option<Arc<Settings>>,
+    /// What `RESET ALL` leaves.
+    baseline: Arc<Settings>,
     /// Custom settings that the backend has heard of.
     pub custom_names: BTreeSet<String>,
     /// `currval` of each sequence that the backend has not been told to forget.
@@ -92,16 +93,16 @@ impl Parsed {
 }
 
 impl Connection {
-    pub async fn open(endpoint: &Arc<Endpoint>, login: &Login, prepared_statements: usize) -> Result<Self> {
-        Self::open_at(endpoint, &endpoint.address()?, login, prepared_statements).await
-    }
-
-    pub(super) async fn open_at(
+    /// `parameters` go in the start-up message, and `baseline` is those of them that sessions know about.
+    pub(super) async fn log_in(
         endpoint: &Arc<Endpoint>,
         address: &Address,
         login: &Login,
+        parameters: &[(&str, &str)],
+        baseline: Arc<Settings>,
         prepared_statements: usize,
     ) -> Result<Self> {
+        let baseline = &baseline;
         let opening = |stream, handle| async move {
             let mut connection = Self {
                 endpoint: endpoint.clone(),
@@ -124,15 +125,30 @@ impl Connection {
                 meter: None,
                 key: BackendKey::default(),
                 defaults: BTreeMap::new(),
-                settings: Some(Arc::default()),
+                settings: Some(baseline.clone()),
+                baseline: baseline.clone(),
                 custom_names: BTreeSet::new(),
                 sequences: BTreeMap::new(),
             };
-            (connection.key, connection.defaults) = login.perform(&mut connection).await?;
-            connection.busy = false;
-            Ok(connection)
+            login.perform(&mut connection, address, parameters).await.map(|()| connection)
         };
         endpoint.log_in(address, opening).await
+    }
+
+    pub(super) fn logged_in(&mut self, key: BackendKey, reported: BTreeMap<String, String>) {
+        (self.key, self.defaults, self.busy) = (key, reported, false);
+    }
+
+    pub(super) fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    pub(super) fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    pub(super) fn into_stream(self) -> (Stream, Arc<Handle>) {
+        (self.stream, self.handle)
     }
 
     pub fn endpoint(&self) -> &Arc<Endpoint> {
@@ -234,6 +250,17 @@ impl Connection {
             put::oids(out, sql.types.iter().map(|&oid| local_oid(oid)));
         });
         parsed
+    }
+
+    /// Queues a Parse under a name that SQL's `EXECUTE` can use, in place of any earlier statement of that name.
+    pub fn parse_as(&mut self, name: &str, sql: &str, types: &[Oid]) {
+        self.prepared.add(None);
+        put::about(self.buffer(), b'C', b'S', name);
+        put::message(self.buffer(), b'P', |out| {
+            put::string(out, name);
+            put::string(out, sql);
+            put::oids(out, types.iter().copied());
+        });
     }
 
     fn close_statement(&mut self, id: u64) {
@@ -472,7 +499,7 @@ impl Connection {
     /// Like [`Self::check_alive`], but it asks the kernel, which may know more than the runtime has heard.
     pub fn check_socket(&mut self) -> Result<()> {
         self.check_alive()?;
-        match self.handle.peek(&mut [std::mem::MaybeUninit::uninit()]) {
+        match self.handle.socket.peek(&mut [std::mem::MaybeUninit::uninit()]) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
             _ => Err(self.lose("the backend has ended")),
         }
@@ -543,7 +570,7 @@ impl Connection {
         if !self.settings.as_ref().is_some_and(|held| held == settings) {
             self.settings = None;
             self.note_custom_names(settings);
-            let change = settings.change_from(&Settings::default(), false).unwrap_or_default();
+            let change = settings.change_from(&self.baseline, false).unwrap_or_default();
             self.query(&format!("RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL; {change}"));
             self.finish().await?;
         }

@@ -3,23 +3,24 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::net::Shutdown;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use bytes::BytesMut;
 use parking_lot::Mutex;
-use socket2::Socket;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio_postgres::config::SslMode;
-use tokio_postgres::{Client, NoTls};
+use tokio::time::timeout;
 use tokio_util::either::Either;
 
-use super::Login;
-use super::socket::{self, Stream};
-use crate::config::{Address, ShardConfig};
+use super::socket::{self, Handle, Interrupted, Stream, Target};
+use super::{Login, Settings};
+use crate::config::{Address, Secret, ShardConfig};
 use crate::error::{Result, SqlError, SqlState};
 use crate::tls::Mode;
+
+const CANCEL_REQUEST: u32 = 1234 << 16 | 5678;
+const WARN_AGAIN: Duration = Duration::from_secs(60);
 
 /// What names a backend in a cancel request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,11 +30,16 @@ pub struct BackendKey {
 }
 
 pub struct Endpoint {
+    pub(super) this: Weak<Self>,
     pub name: Arc<str>,
     pub timeout: Duration,
     config: ArcSwap<ShardConfig>,
     pub(super) primary: Mutex<Primary>,
-    sockets: Mutex<HashMap<usize, Weak<Socket>>>,
+    /// What each user's connections start with.
+    pub(super) user_defaults: Mutex<HashMap<String, Arc<Settings>>>,
+    pub(super) is_17_or_later: AtomicBool,
+    warned_of_plaintext: Mutex<Option<Instant>>,
+    sockets: Mutex<HashMap<usize, Weak<Handle>>>,
 }
 
 /// The server that all connections go to.
@@ -48,7 +54,18 @@ impl Endpoint {
     pub fn new(config: ShardConfig, timeout: Duration) -> Arc<Self> {
         let primary = Mutex::new(Primary { address: config.url.addresses.first().cloned(), timeline: 0 });
         let (name, config) = (config.name.as_str().into(), ArcSwap::from_pointee(config));
-        Arc::new(Self { name, timeout, config, primary, sockets: Mutex::default() })
+        let (user_defaults, is_17_or_later, warned_of_plaintext, sockets) = Default::default();
+        Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            name,
+            timeout,
+            config,
+            primary,
+            user_defaults,
+            is_17_or_later,
+            warned_of_plaintext,
+            sockets,
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -60,8 +77,12 @@ impl Endpoint {
     }
 
     pub fn own_login(&self) -> Login {
-        let url = &self.config.load().url;
-        Login { user: url.user.clone(), password: url.password.clone() }
+        Login { user: self.config.load().url.user.clone(), password: Secret::default() }
+    }
+
+    /// For each address that a host's name leads to.
+    pub(super) fn connect_timeout(&self) -> Duration {
+        self.config.load().url.socket.connect_timeout.filter(|limit| !limit.is_zero()).unwrap_or(self.timeout)
     }
 
     pub fn address(&self) -> Result<Address> {
@@ -86,67 +107,87 @@ impl Endpoint {
 
     /// Runs `login` on a new stream. It also gets a handle that lets [`Self::sever`] reach the stream while it lives.
     ///
-    /// As in libpq, `allow` and `prefer` try the other way too, if the handshake fails or pg_hba.conf says no.
+    /// As in libpq, each address of the host's name is tried until one answers.
     pub(super) async fn log_in<T, F: Future<Output = Result<T>>>(
         &self,
         address: &Address,
-        login: impl Fn(Stream, Arc<Socket>) -> F,
+        login: impl Fn(Stream, Arc<Handle>) -> F,
     ) -> Result<T> {
+        let late = || match self.connect_timeout() == self.timeout {
+            true => self.silent(),
+            false => self.unavailable("It did not answer within connect_timeout."),
+        };
+        let targets = timeout(self.connect_timeout(), socket::resolve(address)).await.map_err(|_| late())?;
+        let mut failure = self.unavailable("Its name has no address.");
+        for target in targets.map_err(|error| self.unavailable(error))? {
+            failure = match timeout(self.connect_timeout(), self.log_in_at(address, &target, &login)).await {
+                Ok(Ok(outcome)) => return outcome,
+                Ok(Err(unreachable)) => self.unavailable(format!("{unreachable:#}")),
+                Err(_) => late(),
+            };
+        }
+        Err(failure)
+    }
+
+    /// The outer error means that nobody answered. As in libpq, `allow` and `prefer` try the other way too, if the
+    /// handshake fails or the server refuses the login.
+    async fn log_in_at<T, F: Future<Output = Result<T>>>(
+        &self,
+        address: &Address,
+        target: &Target,
+        login: &impl Fn(Stream, Arc<Handle>) -> F,
+    ) -> anyhow::Result<Result<T>> {
         let config = self.config();
-        let mode = if socket::is_local(address) { Mode::Disable } else { config.url.tls.mode };
-        let attempts = async {
-            let (mut encrypts, mut may_retry) = (mode >= Mode::Prefer, matches!(mode, Mode::Allow | Mode::Prefer));
-            loop {
-                let (plain, handle) =
-                    socket::dial(address, self.timeout).await.map_err(|error| self.unavailable(error))?;
-                let handle = self.watch(handle);
-                let stream = match config.tls.as_ref().filter(|_| encrypts) {
-                    Some(tls) => socket::encrypt(plain, address, tls).await,
-                    None => Ok(Either::Left(plain)),
-                };
-                let error = match stream {
-                    Err(error) => self.unavailable(format!("TLS failed: {error}.")),
-                    Ok(Either::Left(_)) if mode >= Mode::Require => {
-                        self.unavailable(format!("It has no TLS, which sslmode={} needs.", mode.name()))
-                    }
-                    Ok(stream) => {
-                        may_retry &= encrypts == matches!(stream, Either::Right(_));
-                        match login(stream, handle).await {
-                            Err(error) if error.is(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION) => error,
-                            outcome => return outcome,
+        let mode = if address.is_unix_socket() { Mode::Disable } else { config.url.tls.mode };
+        let (mut encrypts, mut first_failure) = (mode >= Mode::Prefer, None::<SqlError>);
+        loop {
+            let (plain, handle) = socket::dial(target, &config.url.socket, self.timeout).await?;
+            let handle = self.watch(handle);
+            let mut may_retry = first_failure.is_none() && matches!(mode, Mode::Allow | Mode::Prefer);
+            let stream = match encrypts {
+                true => socket::encrypt(plain, &address.host, &config).await,
+                false => Ok(Either::Left(plain)),
+            };
+            let error = match stream {
+                Err(error) => {
+                    may_retry &= !error.is::<Interrupted>();
+                    self.unavailable(format!("TLS failed: {error:#}."))
+                }
+                Ok(Either::Left(_)) if mode >= Mode::Require => {
+                    self.unavailable(format!("It has no TLS, which sslmode={} needs.", mode.name()))
+                }
+                Ok(stream) => {
+                    may_retry &= encrypts == matches!(stream, Either::Right(_));
+                    match login(stream, handle).await {
+                        Err(error) if error.is_in("28") => error,
+                        Err(error) => return Ok(Err(error)),
+                        Ok(done) => {
+                            if let Some(failure) = first_failure.filter(|_| !encrypts) {
+                                self.warn_of_plaintext(&failure);
+                            }
+                            return Ok(Ok(done));
                         }
                     }
-                };
-                if !std::mem::take(&mut may_retry) {
-                    return Err(error);
                 }
-                encrypts = !encrypts;
+            };
+            if !may_retry {
+                let first = first_failure.filter(|first| first.cause() != error.cause());
+                let both = first.map(|first| format!("{} Then: {}", first.cause(), error.cause()));
+                return Ok(Err(both.into_iter().fold(error, SqlError::detail)));
             }
-        };
-        tokio::time::timeout(self.timeout, attempts).await.unwrap_or_else(|_| Err(self.silent()))
+            (encrypts, first_failure) = (!encrypts, Some(error));
+        }
     }
 
-    /// A connection for pgweave's own queries, with these settings.
-    pub async fn client(&self, login: &Login, settings: &[(&str, &str)]) -> Result<Client> {
-        let (url, mut postgres) = (&self.config().url, tokio_postgres::Config::new());
-        let settings = settings.iter().map(|(name, value)| format!(" -c {name}={}", value.replace(' ', "\\ ")));
-        postgres.user(&login.user).password(login.password.expose()).dbname(&url.database);
-        // The stream is encrypted already, if it is to be.
-        let postgres =
-            &*postgres.options(url.options.clone() + &String::from_iter(settings)).ssl_mode(SslMode::Disable);
-        let perform = |stream, handle| async move {
-            let (client, connection) =
-                postgres.connect_raw(stream, NoTls).await.map_err(|error| match error.as_db_error() {
-                    Some(error) => self.refused(SqlError::new(error.code().clone(), error.message())),
-                    None => self.unavailable(format!("{:#}", anyhow::Error::new(error))),
-                })?;
-            tokio::spawn(async move { (connection.await, handle) });
-            Ok(client)
-        };
-        self.log_in(&self.address()?, perform).await
+    fn warn_of_plaintext(&self, failure: &SqlError) {
+        let mut warned = self.warned_of_plaintext.lock();
+        if warned.is_none_or(|last| last.elapsed() > WARN_AGAIN) {
+            *warned = Some(Instant::now());
+            tracing::warn!(shard = self.name(), "connected without TLS, as sslmode=prefer allows: {}", failure.cause());
+        }
     }
 
-    fn watch(&self, handle: Socket) -> Arc<Socket> {
+    fn watch(&self, handle: Handle) -> Arc<Handle> {
         let (handle, mut sockets) = (Arc::new(handle), self.sockets.lock());
         sockets.retain(|_, socket| socket.strong_count() > 0);
         sockets.insert(Arc::as_ptr(&handle) as usize, Arc::downgrade(&handle));
@@ -155,17 +196,21 @@ impl Endpoint {
 
     /// Breaks every connection, which wakes all who wait on a shard that hangs. So no statement needs a timer.
     pub fn sever(&self) {
-        for socket in self.sockets.lock().drain().filter_map(|(_, socket)| socket.upgrade()) {
-            socket.shutdown(Shutdown::Both).ok();
+        for handle in self.sockets.lock().drain().filter_map(|(_, handle)| handle.upgrade()) {
+            handle.socket.shutdown(Shutdown::Both).ok();
         }
     }
 
     /// Returns once the backend has been signalled, which the server shows by hanging up.
     pub async fn cancel(&self, key: BackendKey) {
+        // From protocol 3.2 on, the secret is longer than a `BackendKey` holds.
+        let short = [key.pid.to_be_bytes(), key.secret.to_be_bytes()].concat();
+        let whole =
+            |handle: &Weak<Handle>| handle.upgrade()?.cancel_key.get().filter(|all| all.starts_with(&short)).cloned();
+        let key = self.sockets.lock().values().find_map(whole).unwrap_or(short);
+        let packet = &[&(key.len() as u32 + 8).to_be_bytes(), &CANCEL_REQUEST.to_be_bytes(), &key[..]].concat();
         let request = |mut stream: Stream, _| async move {
-            let mut packet = BytesMut::new();
-            postgres_protocol::message::frontend::cancel_request(key.pid, key.secret, &mut packet);
-            if stream.write_all(&packet).await.is_ok() && stream.flush().await.is_ok() {
+            if stream.write_all(packet).await.is_ok() && stream.flush().await.is_ok() {
                 stream.read_u8().await.ok();
             }
             Ok(())

@@ -1,5 +1,6 @@
 //! Connections to one shard, and their pools. Knows nothing of other shards, or of what a statement means.
 
+mod adapter;
 mod connection;
 mod credential;
 mod endpoint;
@@ -7,8 +8,10 @@ mod login;
 mod meter;
 mod pool;
 mod primary;
+mod scram;
 mod settings;
 mod socket;
+mod startup;
 mod statement;
 mod turns;
 
@@ -19,5 +22,6 @@ pub use login::Login;
 pub use meter::Meter;
 pub use pool::{Pool, Pooled};
 pub use settings::Settings;
+pub use startup::{FIXED_SETTINGS, OWN_SETTINGS};
 pub use statement::ShardSql;
 pub use turns::Waiter;

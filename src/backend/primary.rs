@@ -26,7 +26,8 @@ impl Endpoint {
         }
         let ask = |address| async move { (address, self.timeline(address).await) };
         let mut asked = FuturesUnordered::from_iter(config.url.addresses.iter().map(ask));
-        let (mut deadline, mut primaries, mut others) = (Instant::now() + self.timeout, Vec::new(), Vec::new());
+        let (mut deadline, mut primaries, mut others) =
+            (Instant::now() + self.timeout.max(self.connect_timeout()), Vec::new(), Vec::new());
         while let Ok(Some((address, answer))) = timeout_at(deadline, asked.next()).await {
             match answer {
                 Ok(Some(timeline)) if timeline >= known.timeline => {
@@ -66,7 +67,7 @@ impl Endpoint {
     }
 
     async fn value(self: &Arc<Self>, address: &Address, sql: &str) -> Result<Option<String>> {
-        let mut connection = Connection::open_at(self, address, &self.own_login(), 0).await?;
+        let mut connection = Connection::open_at(self, address, &self.own_login(), &[], 0).await?;
         connection.query(sql);
         Ok(connection.rows().await?.first().and_then(|row| row.text(0)).map(String::from))
     }

@@ -1,31 +1,68 @@
 //! A set of run-time settings, as it follows a client from one connection to the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use crate::sql::quote_literal;
 
 /// They decide what else may be set, so they are applied last, in this order.
 const IDENTITY: [&str; 2] = ["session_authorization", "role"];
 
-/// The settings that differ from the server's defaults, by lower-case name.
+/// A default that is recorded only to be looked up: most roles may not set it, even to the value that it has.
+const NOT_APPLIED: &str = "session_replication_role";
+
+/// By lower-case name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Settings(BTreeMap<String, String>);
+pub struct Settings {
+    /// The home shard's defaults for the role. Sessions share them, and connections usually start with them.
+    defaults: Arc<BTreeMap<String, String>>,
+    /// `None` is a custom setting that has been reset. A backend never forgets such a name.
+    changed: BTreeMap<String, Option<String>>,
+}
 
 impl Settings {
+    pub fn with_defaults(defaults: BTreeMap<String, String>) -> Self {
+        Self { defaults: Arc::new(defaults), changed: BTreeMap::new() }
+    }
+
+    pub fn only_defaults(&self) -> Self {
+        Self { defaults: self.defaults.clone(), changed: BTreeMap::new() }
+    }
+
+    pub(super) fn defaults(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.defaults
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()))
+            .filter(|&(name, _)| name != NOT_APPLIED)
+    }
+
+    /// A custom setting that has been reset is empty, as it is in Postgres until a module defines it.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.entry(name).map(Option::unwrap_or_default)
     }
 
+    fn entry(&self, name: &str) -> Option<Option<&str>> {
+        self.changed.get(name).map(Option::as_deref).or_else(|| self.defaults.get(name).map(|value| Some(&**value)))
+    }
+
+    /// Of those that have been set.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
+        self.changed.keys().map(String::as_str)
     }
 
-    /// `None` goes back to the default. A backend never forgets a custom name: its default becomes the empty string.
+    pub fn all_names(&self) -> impl Iterator<Item = &str> {
+        self.names().chain(self.defaults.keys().map(String::as_str))
+    }
+
+    /// `None` goes back to the default.
     pub fn set(&mut self, name: &str, value: Option<&str>) {
-        match value.or(Self::is_custom(name).then_some("")) {
-            Some(value) => self.0.insert(name.into(), value.into()),
-            None => self.0.remove(name),
-        };
+        if Self::is_custom(name)
+            || value.is_some_and(|value| self.defaults.get(name).is_none_or(|usual| usual != value))
+        {
+            self.changed.insert(name.into(), value.map(String::from));
+        } else {
+            self.changed.remove(name);
+        }
     }
 
     pub fn is_custom(name: &str) -> bool {
@@ -38,12 +75,13 @@ impl Settings {
 
     /// A statement that takes a backend from `old` to these settings, for the transaction or for the session.
     pub fn change_from(&self, old: &Settings, local: bool) -> Option<String> {
-        let changed = self.names().filter(|name| self.get(name) != old.get(name));
-        let mut names: Vec<&str> = changed.chain(old.names().filter(|name| self.get(name).is_none())).collect();
+        let defaults = (self.defaults != old.defaults).then(|| self.defaults().map(|(name, _)| name));
+        let all = BTreeSet::from_iter(self.names().chain(old.names()).chain(defaults.into_iter().flatten()));
+        let mut names = Vec::from_iter(all.into_iter().filter(|name| self.entry(name) != old.entry(name)));
         names.sort_by_key(|name| IDENTITY.iter().position(|identity| identity == name));
         let calls: Vec<String> = (names.iter())
             .map(|name| {
-                let value = self.get(name).map_or("NULL".into(), quote_literal);
+                let value = self.entry(name).flatten().map_or("NULL".into(), quote_literal);
                 format!("pg_catalog.set_config({}, {value}, {local})", quote_literal(name))
             })
             .collect();

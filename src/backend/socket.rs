@@ -1,53 +1,150 @@
 //! A socket to one server, with or without TLS.
 
 use std::io;
-use std::path::Path;
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use anyhow::{Context, anyhow, bail, ensure};
 use bytes::BytesMut;
-use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
+use nix::unistd::{Uid, User};
 use socket2::{SockRef, Socket, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, UnixStream};
-use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
+use tokio::net::{TcpSocket, TcpStream, UnixStream, lookup_host};
+use tokio_openssl::SslStream;
 use tokio_util::either::Either;
 
-use crate::config::Address;
+use crate::config::{Address, ShardConfig, SocketOptions};
 
-pub type Stream = Either<Plain, Box<TlsStream<Plain>>>;
+pub type Stream = Either<Plain, Box<SslStream<Plain>>>;
 type Plain = Either<TcpStream, UnixStream>;
 
-pub fn is_local(address: &Address) -> bool {
-    address.host.starts_with('/')
+/// What others may need of a connection while it is in use.
+pub struct Handle {
+    /// A duplicate, by which it can be shut down.
+    pub socket: Socket,
+    /// The backend's process id and its whole secret, as a cancel request carries them.
+    pub cancel_key: OnceLock<Vec<u8>>,
 }
 
-/// Also a second handle, by which the socket can be shut down.
-pub async fn dial(address: &Address, patience: Duration) -> io::Result<(Plain, Socket)> {
+/// One of the places that an [`Address`] leads to.
+pub enum Target {
+    Tcp(SocketAddr),
+    Unix(String),
+}
+
+pub async fn resolve(address: &Address) -> io::Result<Vec<Target>> {
     let Address { host, ip, port } = address;
-    if is_local(address) {
-        let stream = UnixStream::connect(Path::new(host).join(format!(".s.PGSQL.{port}"))).await?;
-        return SockRef::from(&stream).try_clone().map(|handle| (Either::Right(stream), handle));
+    Ok(match ip {
+        Some(ip) => vec![Target::Tcp(SocketAddr::new(*ip, *port))],
+        None if address.is_unix_socket() => {
+            let folder = host.strip_prefix('@').map_or(host.clone(), |abstract_name| format!("\0{abstract_name}"));
+            vec![Target::Unix(format!("{folder}/.s.PGSQL.{port}"))]
+        }
+        None => lookup_host((host.as_str(), *port)).await?.map(Target::Tcp).collect(),
+    })
+}
+
+/// Keepalives whose times the URL leaves open are sent after `patience`.
+pub async fn dial(target: &Target, options: &SocketOptions, patience: Duration) -> anyhow::Result<(Plain, Handle)> {
+    let (socket, stream) = match target {
+        Target::Unix(path) => {
+            let stream = UnixStream::connect(path).await?;
+            if let Some(wanted) = &options.requirepeer {
+                let uid = Uid::from_raw(stream.peer_cred()?.uid());
+                let account = User::from_uid(uid)?.map_or(uid.to_string(), |account| account.name);
+                ensure!(account == *wanted, "It runs as \"{account}\", and requirepeer asks for \"{wanted}\".");
+            }
+            (SockRef::from(&stream).try_clone()?, Either::Right(stream))
+        }
+        Target::Tcp(address) => {
+            let unconnected = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            let socket = SockRef::from(&unconnected).try_clone()?;
+            tune(&socket, options, patience).context("cannot set the socket's keepalives or tcp_user_timeout")?;
+            (socket, Either::Left(unconnected.connect(*address).await?))
+        }
+    };
+    Ok((stream, Handle { socket, cancel_key: OnceLock::new() }))
+}
+
+fn tune(socket: &Socket, options: &SocketOptions, patience: Duration) -> io::Result<()> {
+    socket.set_tcp_nodelay(true)?;
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(options.tcp_user_timeout)?;
+    if !options.keepalives {
+        return Ok(());
     }
-    let stream = TcpStream::connect((ip.map_or_else(|| host.clone(), |ip| ip.to_string()), *port)).await?;
-    stream.set_nodelay(true)?;
-    let handle = SockRef::from(&stream).try_clone()?;
-    handle.set_tcp_keepalive(&TcpKeepalive::new().with_time(patience).with_interval(patience))?;
-    Ok((Either::Left(stream), handle))
+    // The system counts whole seconds.
+    let usual = patience.max(Duration::from_secs(1));
+    let time = |given: Option<Duration>| Some(given.unwrap_or(usual)).filter(|time| !time.is_zero());
+    let keepalive = time(options.keepalives_idle).into_iter().fold(TcpKeepalive::new(), TcpKeepalive::with_time);
+    let keepalive = time(options.keepalives_interval).into_iter().fold(keepalive, TcpKeepalive::with_interval);
+    let count = options.keepalives_count.filter(|&count| count > 0);
+    socket.set_tcp_keepalive(&count.into_iter().fold(keepalive, TcpKeepalive::with_retries))
+}
+
+/// The connection was cut before TLS could succeed or fail.
+#[derive(Debug)]
+pub struct Interrupted;
+
+impl std::fmt::Display for Interrupted {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the connection was cut")
+    }
 }
 
 /// The stream stays plain if the server has no TLS.
-pub async fn encrypt(mut plain: Plain, address: &Address, config: &Arc<ClientConfig>) -> io::Result<Stream> {
-    let mut request = BytesMut::new();
-    postgres_protocol::message::frontend::ssl_request(&mut request);
-    plain.write_all(&request).await?;
-    match plain.read_u8().await? {
-        b'S' => {}
-        b'N' => return Ok(Either::Left(plain)),
-        _ => return Err(io::Error::other("the server gave no answer to a request for TLS")),
+pub async fn encrypt(mut plain: Plain, host: &str, config: &ShardConfig) -> anyhow::Result<Stream> {
+    if !config.url.tls.is_direct {
+        let mut request = BytesMut::new();
+        postgres_protocol::message::frontend::ssl_request(&mut request);
+        plain.write_all(&request).await.context(Interrupted)?;
+        match plain.read_u8().await.context(Interrupted)? {
+            b'S' => {}
+            b'N' => return Ok(Either::Left(plain)),
+            _ => bail!(anyhow!("the server gave no answer to a request for TLS").context(Interrupted)),
+        }
     }
-    let name = ServerName::try_from(address.host.clone()).map_err(io::Error::other)?;
-    Ok(Either::Right(Box::new(TlsConnector::from(config.clone()).connect(name, plain).await?)))
+    let mut stream = Box::new(SslStream::new(config.tls.start(host)?, plain)?);
+    if let Err(error) = Pin::new(&mut *stream).connect().await {
+        let (verdict, first) = (stream.ssl().verify_result(), error.ssl_error().and_then(|all| all.errors().first()));
+        match first.and_then(|first| first.reason()) {
+            Some(reason @ "certificate verify failed") => bail!("{reason}: {verdict}"),
+            None | Some("unexpected eof while reading") => bail!(Interrupted),
+            Some(reason) => bail!(reason),
+        }
+    }
+    config.tls.verify(stream.ssl(), host)?;
+    Ok(Either::Right(stream))
+}
+
+#[cfg(test)]
+mod tests {
+    use socket2::{Domain, Type};
+
+    use super::*;
+
+    #[test]
+    fn keepalives_reach_the_socket() {
+        let tuned = |options: &SocketOptions| {
+            let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+            tune(&socket, options, Duration::from_secs(5)).map(|()| socket).unwrap()
+        };
+        let seconds = Duration::from_secs;
+        let options = SocketOptions {
+            keepalives: true,
+            keepalives_idle: Some(seconds(31)),
+            keepalives_count: Some(4),
+            tcp_user_timeout: Some(seconds(9)),
+            ..SocketOptions::default()
+        };
+        let socket = tuned(&options);
+        assert!(socket.keepalive().unwrap() && !tuned(&SocketOptions::default()).keepalive().unwrap());
+        assert_eq!(socket.tcp_keepalive_time().unwrap(), seconds(31));
+        assert_eq!(socket.tcp_keepalive_interval().unwrap(), seconds(5));
+        assert_eq!(socket.tcp_keepalive_retries().unwrap(), 4);
+        #[cfg(target_os = "linux")]
+        assert_eq!(socket.tcp_user_timeout().unwrap(), Some(seconds(9)));
+    }
 }

@@ -10,6 +10,7 @@ use tokio_postgres::{Client, Row};
 
 use super::durable::Flushes;
 use super::lease::Lease;
+pub(super) use crate::backend::OWN_SETTINGS;
 use crate::backend::{Endpoint, Login, Pool};
 use crate::config::{Config, PoolConfig, ShardConfig};
 use crate::error::{Result, SqlError};
@@ -17,15 +18,6 @@ use crate::sql::quote_name;
 
 /// Recovery, the deadlock detector, and a lease that is being taken each need one.
 const OWN_CONNECTIONS: usize = 4;
-
-/// What pgweave's own statements rely on, whatever the server's defaults.
-pub const OWN_SETTINGS: [(&str, &str); 5] = [
-    ("search_path", "pg_catalog"),
-    ("default_transaction_isolation", "read committed"),
-    ("synchronous_commit", "on"),
-    ("statement_timeout", "0"),
-    ("application_name", "pgweave"),
-];
 
 /// Whose login a connection has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,7 +53,7 @@ impl Manager for Background {
 }
 
 pub(super) async fn own_client(endpoint: &Endpoint, lock_timeout: &str) -> Result<Client> {
-    endpoint.client(&endpoint.own_login(), &[&OWN_SETTINGS[..], &[("lock_timeout", lock_timeout)]].concat()).await
+    endpoint.client(&endpoint.own_login(), &[("lock_timeout", lock_timeout)]).await
 }
 
 fn own_size(config: &PoolConfig) -> PoolConfig {
@@ -83,7 +75,7 @@ impl Shard {
 
     /// It has no address, and is always down.
     pub(super) fn unlisted(config: &Config) -> anyhow::Result<Self> {
-        let nowhere = ShardConfig { name: "unlisted".into(), url: Default::default(), tls: None };
+        let nowhere = ShardConfig { name: "unlisted".into(), url: Default::default(), tls: Arc::default() };
         let shard = Self::new(Endpoint::new(nowhere, config.limits.shard_timeout), config)?;
         let cause = "The cluster has a new shard. Add it to this proxy's shard map, and send the proxy SIGHUP.";
         shard.lease.give_up(shard.endpoint.unavailable(cause));
@@ -131,7 +123,7 @@ impl Shard {
     }
 
     /// Runs one of pgweave's own statements, in a transaction of its own and within the shard's time limit.
-    pub(super) async fn query(&self, sql: &str, arguments: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>> {
+    pub async fn query(&self, sql: &str, arguments: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>> {
         let client = self.client().await?;
         match timeout(self.endpoint.timeout, client.query_typed(sql, arguments)).await {
             Ok(answer) => answer.map_err(|error| self.explain(error)),

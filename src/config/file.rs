@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::url::Environment;
 use super::{
     Config, UserConfig,
     balancer::BalancerSection,
@@ -49,7 +50,7 @@ struct UserSection {
     password_file: Option<Spanned<String>>,
 }
 
-pub fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
+pub fn parse(text: &str, folder: &Path, environment: &Environment) -> Result<Config, Problem> {
     let file: File = toml::from_str(text)?;
 
     Ok(Config {
@@ -57,7 +58,7 @@ pub fn parse(text: &str, folder: &Path) -> Result<Config, Problem> {
         database: nonempty("database", &file.database)?,
         threads: number("threads", file.threads.as_ref(), 1..=1024)?
             .map_or_else(Config::default_threads, |n| n as usize),
-        shards: shard::check_all(&file.shards, folder)?,
+        shards: shard::check_all(&file.shards, folder, environment)?,
         users: users(&file.users, folder)?,
         tables: table::check_all(&file.tables)?,
         pool: file.pool.check()?,

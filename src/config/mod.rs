@@ -24,10 +24,12 @@ pub use balancer::Balancer;
 pub use index::IndexRule;
 pub use limits::{Limits, PoolConfig};
 pub use operation::{Log, LogFormat, Tls};
-pub use password::Secret;
 pub use shard::ShardConfig;
 pub use table::{RulePlacement, TableRule};
-pub use url::Address;
+pub use url::{Address, ChannelBinding, SocketOptions, Url};
+
+use self::url::Environment;
+pub use crate::secret::Secret;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -57,12 +59,18 @@ impl Config {
 
     pub fn load(path: &Path) -> anyhow::Result<Config> {
         let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Config::parse(&text, path)
+        Config::parse_in(&Environment::of_process(), &text, path)
     }
 
-    /// `path` names the text in errors, and the files that the text names are found from its folder.
+    /// `path` names the text in errors, and the files that the text names are found from its folder. Unlike in
+    /// [`Self::load`], URLs take nothing from libpq's environment variables or from the home folder.
+    #[cfg_attr(not(test), allow(dead_code))]
     pub fn parse(text: &str, path: &Path) -> anyhow::Result<Config> {
-        file::parse(text, path.parent().unwrap_or(path)).map_err(|problem| problem.locate(text, path))
+        Config::parse_in(&Environment::default(), text, path)
+    }
+
+    fn parse_in(environment: &Environment, text: &str, path: &Path) -> anyhow::Result<Config> {
+        file::parse(text, path.parent().unwrap_or(path), environment).map_err(|problem| problem.locate(text, path))
     }
 
     /// Takes from `running` what only a restart can change, and names the keys that differed.

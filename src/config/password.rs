@@ -1,33 +1,12 @@
 //! A password, from the file itself, the environment or a file of its own.
 
 use std::path::Path;
-use std::{env, fmt, fs};
+use std::{env, fs};
 
 use toml::Spanned;
 
 use super::problem::{Problem, nonempty};
-
-/// `Debug` hides it.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl From<String> for Secret {
-    fn from(password: String) -> Self {
-        Secret(password)
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<redacted>")
-    }
-}
+use crate::secret::Secret;
 
 /// The values of `password_env` and `password_file`. `is_given` tells of a password in the file itself.
 pub fn fetch(

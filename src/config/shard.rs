@@ -10,15 +10,15 @@ use toml::Spanned;
 
 use super::password;
 use super::problem::{Problem, distinct, nonempty};
-use super::url::Url;
+use super::url::{Conninfo, Environment, Url};
+use crate::tls::{Connector, Mode};
 
 #[derive(Clone, Debug)]
 pub struct ShardConfig {
     pub name: String,
     /// With the login for pgweave's own work.
     pub url: Url,
-    /// `None` only for a shard that has no address.
-    pub tls: Option<Arc<rustls::ClientConfig>>,
+    pub tls: Arc<Connector>,
 }
 
 #[derive(Deserialize)]
@@ -30,7 +30,11 @@ pub struct ShardSection {
     password_file: Option<Spanned<String>>,
 }
 
-pub fn check_all(sections: &[ShardSection], folder: &Path) -> Result<Vec<ShardConfig>, Problem> {
+pub fn check_all(
+    sections: &[ShardSection],
+    folder: &Path,
+    environment: &Environment,
+) -> Result<Vec<ShardConfig>, Problem> {
     if sections.is_empty() {
         return Err(Problem::at_start("no shards: add a [[shards]] table with a `name` and a `url`"));
     }
@@ -38,20 +42,25 @@ pub fn check_all(sections: &[ShardSection], folder: &Path) -> Result<Vec<ShardCo
     let mut shards: Vec<ShardConfig> = Vec::new();
     for section in sections {
         let name = nonempty("name", &section.name)?;
-        let problem = |cause: &str| Problem::at(&section.url, format!("the `url` of shard {name:?} {cause}"));
-        let mut url = Url::parse(section.url.get_ref(), folder).map_err(problem)?;
+        let problem = |cause: String| Problem::at(&section.url, format!("the `url` of shard {name:?} {cause}"));
+        let options = Conninfo::parse(section.url.get_ref().trim()).map_err(problem)?;
+        let has_password = options.get("password").is_some();
+        let mut url = Url::new(options, folder, environment).map_err(problem)?;
         let (variable, file) = (section.password_env.as_ref(), section.password_file.as_ref());
-        if let Some(password) = password::fetch(variable, file, !url.password.expose().is_empty(), folder)? {
+        if let Some(password) = password::fetch(variable, file, has_password, folder)? {
             url.password = password;
         }
         let is_twin = |other: &&ShardConfig| {
             other.url.database == url.database && other.url.addresses.iter().any(|each| url.addresses.contains(each))
         };
         if let Some(twin) = shards.iter().find(is_twin) {
-            return Err(problem(&format!("names the same database as shard {:?}", twin.name)));
+            return Err(problem(format!("names the same database as shard {:?}", twin.name)));
         }
-        let tls = url.tls.load().map_err(|error| problem(&format!("has TLS files that cannot be used: {error:#}")))?;
-        shards.push(ShardConfig { name, url, tls: Some(tls) });
+        let tls = Arc::new(Connector::new(url.tls.clone()));
+        if url.tls.mode >= Mode::Require && !url.addresses.iter().all(|address| address.is_unix_socket()) {
+            tls.context().map_err(|error| problem(format!("has TLS files that cannot be used: {error:#}")))?;
+        }
+        shards.push(ShardConfig { name, url, tls });
     }
     Ok(shards)
 }

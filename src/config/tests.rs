@@ -101,15 +101,21 @@ fn bad_sections_name_the_line_and_the_cause() {
 #[test]
 fn bad_urls_are_never_shown() {
     for (url, cause) in [
-        ("postgresql://u:hunter2@h/d?sslmode=yes", "an `sslmode` other than"),
+        ("postgresql://u:hunter2@h/d?sslmode=yes", "`sslmode` other than"),
         ("postgresql://u:hunter2@h/d?sslmode=require&sslrootcert=system", "needs sslmode=verify-full"),
-        ("postgresql://u:hunter2@h/d?sslrootcert=missing.crt", "cannot read missing.crt"),
-        ("postgresql://u:hunter2@h/d?sslcert=own.crt", "both `sslcert` and `sslkey`"),
+        ("postgresql://u:hunter2@h/d?sslmode=verify-ca&sslrootcert=missing.crt", "cannot read missing.crt"),
+        ("postgresql://u:hunter2@h/d?sslmode=verify-full", "add sslrootcert"),
+        ("postgresql://u:hunter2@h/d?sslnegotiation=direct", "needs sslmode=require"),
+        ("postgresql://u:hunter2@h/d?ssl_max_protocol_version=TLSv1.1", "above its"),
+        ("postgresql://u:hunter2@h/d?require_auth=md5,!password", "bad `require_auth`"),
+        ("postgresql://u:hunter2@h/d?gssencmode=require", "no GSSAPI"),
+        ("postgresql://u:hunter2@h/d?connect_timeout=soon", "no integer"),
+        ("postgresql://u:hunter2@h/d?service=none", "no service file defines"),
         ("postgresql://u:hunter2@h1,h2/d?target_session_attrs=standby", "only the primary"),
+        ("postgresql://u@h1,h2/d?port=1,2,3", "as many ports"),
         ("postgresql://u:a@hunter2@h/d", "%40"),
-        ("postgresql://u:hunter2@h", "no database"),
-        ("postgresql://h/d", "no user"),
-        ("postgresql://u@/d", "no host"),
+        ("postgresql://u:hunter2/a@h/d", "%2F"),
+        ("postgresql://u@h/d?password=a&hunter2=b", "does not know"),
         ("host=h password=a hunter2=b", "malformed"),
     ] {
         assert_refused(&BASE.replace("postgresql://postgres:hunter2@db0/app", url), 4, cause);
@@ -125,4 +131,51 @@ fn a_url_can_name_several_hosts_and_a_password_can_have_a_file() {
     let url = Config::parse(&text, &folder.path().join("x.toml")).unwrap().shards.remove(0).url;
     assert_eq!(Vec::from_iter(url.addresses.iter().map(Address::to_string)), ["a:1", "b:5432"]);
     assert_eq!((url.tls.mode.name(), &*url.options, url.password.expose()), ("allow", "-c jit=off", "from a file "));
+}
+
+fn url_in(environment: &Environment, url: &str) -> Url {
+    let text = BASE.replace("\"postgresql://postgres:hunter2@db0/app\"", &format!("'''{url} '''"));
+    Config::parse_in(environment, &text, Path::new("x.toml")).unwrap().shards.remove(0).url
+}
+
+#[test]
+fn both_forms_of_a_connection_string_mean_the_same() {
+    let url = |text| url_in(&Environment::default(), text);
+    let pairs = url(r"host=::1,/run/pg port = 7, user=a@b password='it\'s a\\b' dbname=d\ e sslmode=require");
+    assert_eq!(pairs, url("postgres://a%40b:it's%20a%5Cb@[::1]:7,%2Frun%2Fpg/d%20e?ssl=true"));
+    assert_eq!(
+        pairs,
+        url("postgresql://x@y/z?host=::1,/run/pg&port=7,&user=a@b&password=it's a\\b&dbname=d e&requiressl=1")
+    );
+    assert_eq!(Vec::from_iter(pairs.addresses.iter().map(Address::to_string)), ["::1:7", "/run/pg:5432"]);
+    assert_eq!((&*pairs.user, pairs.password.expose(), &*pairs.database), ("a@b", r"it's a\b", "d e"));
+    assert_eq!(url("postgresql://u@h").database, "u");
+}
+
+#[test]
+fn a_url_comes_before_its_service_which_comes_before_the_environment() {
+    let home = tempfile::tempdir().unwrap();
+    let services = "[other]\nport=1\n\n[main]\n# A comment\nhost=listed\nuser=listed\n[last]\nport=2\n";
+    fs::write(home.path().join(".pg_service.conf"), services).unwrap();
+    let variables = [("PGHOST", "set"), ("PGPORT", "3"), ("PGSSLMODE", "require")];
+    let variables = variables.map(|(name, value)| (name.into(), value.into())).into();
+    let url = url_in(&Environment { variables, home: Some(home.path().into()) }, "service=main user=given");
+    assert_eq!((&*url.user, &*url.addresses[0].to_string(), url.tls.mode.name()), ("given", "listed:3", "require"));
+}
+
+#[test]
+fn a_password_file_serves_if_only_its_owner_can_read_it() {
+    use std::os::unix::fs::PermissionsExt;
+    let home = tempfile::tempdir().unwrap();
+    let (file, environment) =
+        (home.path().join(".pgpass"), Environment { home: Some(home.path().into()), ..Default::default() });
+    fs::write(&file, "# *:*:*:*:no\na:*:d:other:no\n\\*:*:*:*:no\na:5432:*:u:one\\:\\\\:rest\n*:*:*:u:two\n").unwrap();
+    let passwords = |text, mode| {
+        fs::set_permissions(&file, PermissionsExt::from_mode(mode)).unwrap();
+        let url = url_in(&environment, text);
+        Vec::from_iter(url.addresses.iter().map(|address| url.password_at(address).expose().to_owned()))
+    };
+    assert_eq!(passwords("postgresql://u@a,b/d", 0o600), ["one:\\", "two"]);
+    assert_eq!(passwords("postgresql://u:own@a/d", 0o600), ["own"]);
+    assert_eq!(passwords("postgresql://u@a/d", 0o640), [""]);
 }

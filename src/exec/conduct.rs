@@ -10,16 +10,11 @@ use crate::txn::Block;
 use crate::wire::Arguments;
 
 impl Conduct {
-    pub(super) fn changes_settings(&self) -> bool {
-        !self.settings.is_empty() || !self.set_configs.is_empty()
-    }
-
     fn is_plain(&self) -> bool {
         !(self.writes_reference
             || self.home_decides
             || self.notifies
             || self.session
-            || self.opaque
             || self.indexes
             || self.changes_settings())
     }
@@ -66,16 +61,8 @@ impl Executor {
             self.start_capture().await?;
         }
         if conduct.changes_settings() {
-            let changed = self.changed_settings(conduct, subject, arguments)?;
+            self.watch_calls(conduct, subject, arguments)?;
             self.txn.open_implicit();
-            self.txn.join(shard).await?;
-            self.txn.expect_settings(shard, &changed)?;
-            self.txn.connection(shard)?.settings.take_if(|_| conduct.notes_settings);
-        }
-        if conduct.opaque {
-            self.txn.join(shard).await?;
-            // The connection is reset before anybody uses it again.
-            self.txn.connection(shard)?.settings = None;
         }
         let catalog = self.scope.catalog.clone();
         let written = route.keyed.iter().flat_map(|keyed| &keyed.written).filter_map(|&oid| catalog.table(oid));
@@ -95,7 +82,7 @@ impl Executor {
     pub(super) async fn leave(
         &mut self,
         route: &Route,
-        shard: ShardId,
+        _: ShardId,
         subject: Subject<'_>,
         arguments: &Arguments,
     ) -> Result<()> {
@@ -105,24 +92,11 @@ impl Executor {
         if self.departures.is_some() || route.conduct.writes && self.txn.block != Block::None {
             Box::pin(self.settle()).await?;
         }
+        // A plan's last step may have run without `enter`.
         if route.conduct.changes_settings() {
-            let changed = self.changed_settings(&route.conduct, subject, arguments)?;
-            Box::pin(self.follow_settings(shard, &route.conduct, changed)).await?;
+            self.watch_calls(&route.conduct, subject, arguments)?;
         }
         Ok(())
-    }
-
-    /// Makes what a statement has set on the shard the session's.
-    pub(super) async fn follow_settings(
-        &mut self,
-        shard: ShardId,
-        conduct: &Conduct,
-        mut changed: Vec<(String, bool)>,
-    ) -> Result<()> {
-        if conduct.notes_settings {
-            changed = self.add_noted_settings(shard, changed).await?;
-        }
-        self.read_settings(shard, &changed).await
     }
 
     /// Comes before a write that may change a global index.
@@ -134,6 +108,7 @@ impl Executor {
     /// Comes before any statement that has a route.
     pub(super) async fn watch_session(&mut self, conduct: &Conduct) -> Result<()> {
         self.may_leave_home |= conduct.unlocks;
+        self.watch_route(conduct);
         if conduct.draws.recalls {
             let drawn = Box::pin(self.txn.recall_sequences()).await?;
             self.leave_for_view("sequences", &drawn)?;

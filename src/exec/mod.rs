@@ -38,6 +38,7 @@ pub use statement::Statement;
 
 use self::effort::Effort;
 use self::session::scope::Scope;
+use self::session::timeout::TransactionTimer;
 use self::session::{cursor, prepared};
 use self::upkeep::Departures;
 use crate::advisor::{Tier, without_literals};
@@ -73,6 +74,10 @@ pub struct Executor {
     cursors: HashMap<String, cursor::Cursor>,
     /// The parameters that Postgres reports, as they are without any setting.
     defaults: Arc<BTreeMap<String, String>>,
+    custom_defaults: Arc<BTreeMap<String, String>>,
+    /// The transaction has chosen a role for the session.
+    has_set_role: bool,
+    timer: Option<TransactionTimer>,
     /// The settings that the client was last told of.
     reported: Option<Arc<Settings>>,
     /// Counts the transactions that have ended, so that portals can tell when theirs has.
@@ -135,9 +140,12 @@ impl Executor {
     pub fn new(service: Arc<Service>, role: Role, out: Output) -> Self {
         let cluster = service.cluster.clone();
         let activity = Activity::register(&cluster, role);
+        let mut settings = Settings::default();
+        // A rule of the shard map can move rows, and so run their table's code.
+        settings.set("search_path", (role == Role::Own).then_some("pg_catalog, \"$user\", public, pg_temp"));
         Self {
             scope: Arc::new(Scope::blank(&cluster)),
-            txn: Transaction::new(cluster, activity, SessionSettings::new(Arc::default())),
+            txn: Transaction::new(cluster, activity, SessionSettings::new(Arc::new(settings))),
             service,
             out,
             effort: Arc::default(),
@@ -148,6 +156,9 @@ impl Executor {
             prepared: HashMap::default(),
             cursors: HashMap::default(),
             defaults: Arc::default(),
+            custom_defaults: Arc::default(),
+            has_set_role: false,
+            timer: None,
             reported: None,
             epoch: 0,
             departures: None,
@@ -165,9 +176,26 @@ impl Executor {
         self.txn.check_home()?;
         self.txn.activity.show(subject.tokens().text);
         self.reach = (Tier::OneShard, 0);
+        self.update_timer();
+        let is_alone = self.txn.block == Block::None;
+        if self.txn.has_unread_settings() {
+            Box::pin(self.follow_settings(false)).await?;
+        }
         let mut outcome = self.execute(subject, request).await;
         if self.txn.has_unflushed_draws() && matches!(outcome, Ok(Progress::Done(_))) {
             outcome = Box::pin(self.txn.end_draws()).await.and(outcome);
+        }
+        if self.txn.has_unread_settings()
+            && let Ok(progress) = &outcome
+        {
+            let given = (subject.tokens(), request.arguments);
+            outcome = Box::pin(self.follow_statement(progress, given, is_alone)).await.and(outcome);
+        }
+        match &outcome {
+            // A shard's own timer may have been first.
+            Err(_) => self.check_timer()?,
+            Ok(_) if self.txn.block == Block::None => {}
+            Ok(_) => self.update_timer(),
         }
         if !self.out.cancels.is_empty() {
             let asked = std::mem::take(&mut self.out.cancels);
@@ -272,6 +300,16 @@ impl Executor {
     }
 
     async fn commit(&mut self) -> Result<()> {
+        if self.txn.has_unread_settings()
+            && let Err(error) = Box::pin(self.follow_settings(true)).await
+        {
+            self.txn.activity.stop().await;
+            self.txn.rollback().await;
+            self.after_transaction();
+            return Err(error);
+        }
+        self.check_timer()?;
+        self.timer = None;
         if self.txn.state.channels.is_some() {
             Box::pin(self.subscribe()).await;
         }
@@ -279,7 +317,16 @@ impl Executor {
             true => Box::pin(self.commit_after_triggers()).await,
             false => self.txn.commit().await,
         };
+        if outcome.is_ok() {
+            self.cursors.values_mut().for_each(|cursor| cursor.is_kept = cursor.held);
+        }
+        if !self.txn.outlasting.is_empty() {
+            self.keep_outlasting_settings();
+        }
         self.after_transaction();
+        if std::mem::take(&mut self.has_set_role) {
+            Box::pin(self.check_roles()).await;
+        }
         outcome
     }
 
@@ -308,9 +355,9 @@ impl Executor {
 
     fn after_transaction(&mut self) {
         self.epoch += 1;
-        self.departures = None;
+        (self.departures, self.timer) = (None, None);
         self.pass_notices();
-        self.cursors.retain(|_, cursor| cursor.held);
+        self.cursors.retain(|_, cursor| cursor.is_kept);
         if std::mem::take(&mut self.changed_temporary) {
             self.scope_settings = None;
         }
@@ -318,7 +365,7 @@ impl Executor {
 
     fn after_savepoint(&mut self) {
         let depth = self.txn.depth();
-        self.cursors.retain(|_, cursor| cursor.held || cursor.depth < depth);
+        self.cursors.retain(|_, cursor| cursor.is_kept || cursor.depth < depth);
         self.scope_settings.take_if(|_| self.changed_temporary);
     }
 

@@ -29,6 +29,7 @@ impl Executor {
         }
         let statement = self.resolve(subject).await?;
         let tokens = statement.tokens();
+        self.watch_utility(&statement.command, tokens);
         let tag = match &statement.command {
             Command::Set { names, local, reset } => {
                 self.set(&statement, names, *local, *reset).await?;
@@ -114,7 +115,9 @@ impl Executor {
             Command::Do { body, language } => {
                 let route =
                     Route::of_block(scope.names(), tokens, &tokens.string(*body).unwrap_or_default(), language)?;
-                if route.conduct.ddl {
+                if route.conduct.places {
+                    self.query_with_ddl(Subject::Statement(statement), &route, request).await
+                } else if route.conduct.ddl {
                     self.ddl(statement, false, request).await
                 } else {
                     self.run_code(statement, &route, request).await

@@ -1,33 +1,37 @@
 //! Gives an empty shard another's schema.
 //!
-//! Invariant: the target gets all of the schema or none, and no password is on a command line.
+//! Invariant: the target gets all of the schema or none, and no other program sees a password.
 
 use std::io::{Seek, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
 
 use anyhow::Context;
+use tokio::net::UnixListener;
 use tokio::process::Command;
 
 use super::programs::{Programs, run};
-use crate::backend::Endpoint;
+use crate::backend::{Connection, Endpoint};
 
 /// Copies everything but schema `pgweave`. The roles that it mentions must exist on the target.
-pub async fn copy_schema(from: &Endpoint, to: &Endpoint) -> anyhow::Result<()> {
+pub async fn copy_schema(from: &Arc<Endpoint>, to: &Arc<Endpoint>) -> anyhow::Result<()> {
     copy(from, to)
         .await
         .with_context(|| format!("cannot copy the schema of shard {} to shard {}", from.name(), to.name()))
 }
 
-async fn copy(from: &Endpoint, to: &Endpoint) -> anyhow::Result<()> {
+async fn copy(from: &Arc<Endpoint>, to: &Arc<Endpoint>) -> anyhow::Result<()> {
     let programs = Programs::find(&["pg_dump", "psql"]).await?;
-    let mut pg_dump = client(&programs, "pg_dump", from)?;
+    let mut pg_dump = programs.command("pg_dump");
     pg_dump.args(["--schema-only", "--exclude-schema=pgweave", "--encoding=UTF8"]);
     pg_dump.args(["--no-publications", "--no-subscriptions", "--no-tablespaces"]);
-    let dump = String::from_utf8(run(&mut pg_dump).await?)?;
+    let dump = String::from_utf8(run_on(from, &mut pg_dump).await?)?;
 
     // Their functions are generated anew for each shard.
     let is_generated =
         |line: &&str| line.contains(" TRIGGER \" pgweave_index_") || line.contains(" TRIGGER \" pgweave_guard_1_");
     let dump = Vec::from_iter(dump.split('\n').filter(|line| !is_generated(line))).join("\n");
+    let dump = tolerate_missing_rights(&dump);
 
     // A file rather than a pipe: psql would commit whatever part had arrived if this process died.
     let mut script = tempfile::tempfile()?;
@@ -35,22 +39,45 @@ async fn copy(from: &Endpoint, to: &Endpoint) -> anyhow::Result<()> {
     script.write_all(dump.replacen("\nSET transaction_timeout = 0;", "\n", 1).as_bytes())?;
     script.rewind()?;
 
-    let mut psql = client(&programs, "psql", to)?;
+    let mut psql = programs.command("psql");
     // Terse errors do not quote the statement, which for a user mapping holds a password.
     psql.args(["--no-psqlrc", "--single-transaction", "--set=ON_ERROR_STOP=1", "--set=VERBOSITY=terse", "--file=-"]);
-    run(psql.stdin(script)).await?;
+    run_on(to, psql.stdin(script)).await?;
     Ok(())
 }
 
-fn client(programs: &Programs, name: &str, shard: &Endpoint) -> anyhow::Result<Command> {
-    let (url, address, mut command) = (&shard.config().url, shard.address()?, programs.command(name));
-    command.env("PGHOST", address.host).env("PGPORT", address.port.to_string());
-    command.envs(address.ip.map(|ip| ("PGHOSTADDR", ip.to_string())));
-    command.env("PGUSER", &url.user).env("PGPASSWORD", url.password.expose());
-    command.env("PGDATABASE", &url.database).env("PGOPTIONS", &url.options);
-    command.env("PGSSLMODE", url.tls.mode.name()).envs(url.tls.roots.iter().map(|roots| ("PGSSLROOTCERT", roots)));
-    command
-        .envs(url.tls.identity.iter().flat_map(|(certificate, key)| [("PGSSLCERT", certificate), ("PGSSLKEY", key)]));
-    command.env("PGCONNECT_TIMEOUT", "10").arg("--no-password");
-    Ok(command)
+/// Lets a login that is no superuser pass over what only a superuser, or another role, may create.
+fn tolerate_missing_rights(dump: &str) -> String {
+    const HEADER: &str = "\n--\n-- ";
+    const KINDS: [&str; 3] = ["Name: EXTENSION ", "EVENT TRIGGER", "Type: DEFAULT ACL;"];
+    let entry = |entry: &str| match entry.split_once("\n--\n") {
+        Some((title, sql)) if KINDS.iter().any(|kind| title.contains(kind)) => {
+            let block = format!("BEGIN {sql} EXCEPTION WHEN insufficient_privilege OR undefined_object THEN NULL; END");
+            format!("{title}\n--\nDO {};\n", crate::sql::quote_literal(&block))
+        }
+        _ => entry.into(),
+    };
+    Vec::from_iter(dump.split(HEADER).map(entry)).join(HEADER)
+}
+
+/// The program reaches the shard through a connection of pgweave's, on a private socket. So every option of the URL
+/// holds, even one that the program's libpq is too old to know, and the session has pgweave's own settings.
+async fn run_on(shard: &Arc<Endpoint>, program: &mut Command) -> anyhow::Result<Vec<u8>> {
+    let folder = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+    let listener = UnixListener::bind(folder.path().join(".s.PGSQL.5432"))
+        .with_context(|| format!("cannot make a socket in {}", folder.path().display()))?;
+    let (url, connection) = (&shard.config().url, Connection::open(shard, &shard.own_login(), 0).await?);
+    program.env("PGHOST", folder.path()).env("PGPORT", "5432").arg("--no-password");
+    program.env("PGUSER", &url.user).env("PGDATABASE", &url.database);
+    // The program reports a lost connection itself.
+    let relay = async {
+        if let Ok((socket, _)) = listener.accept().await {
+            connection.serve_program(socket).await.ok();
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        output = run(program) => output,
+        never = relay => never,
+    }
 }

@@ -29,11 +29,17 @@ impl Transaction {
     /// Success means durable and visible. An error means rolled back, unless it is `08007`.
     pub async fn commit(&mut self) -> Result<()> {
         if self.state.draft.is_none() && self.members.iter().all(|member| !member.begun) {
+            if self.watch.is_some() {
+                Box::pin(self.read_outlasting()).await;
+            }
             self.end(true);
             return Ok(());
         }
         let outcome = Box::pin(self.commit_members()).await.map_err(|error| self.activity.explain(error));
         self.activity.stop().await;
+        if outcome.is_ok() && self.watch.is_some() {
+            Box::pin(self.read_outlasting()).await;
+        }
         match outcome {
             Ok(()) => self.end(true),
             Err(_) => self.rollback().await,

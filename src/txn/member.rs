@@ -83,6 +83,10 @@ pub(super) fn modes_sql(modes: Modes) -> String {
     [isolation, access, deferrable].into_iter().flatten().collect()
 }
 
+fn set_read_only(connection: &mut Connection, modes: Modes) {
+    modes.read_only.iter().for_each(|only| connection.prelude_text(&format!("SET transaction_read_only = {only}")));
+}
+
 impl Transaction {
     fn position(&self, shard: ShardId) -> Option<usize> {
         self.members.iter().position(|member| member.shard == shard)
@@ -120,7 +124,7 @@ impl Transaction {
     /// Any connection with the session's settings would do for its next statement on this shard.
     pub fn is_bare(&self, shard: ShardId) -> bool {
         let is_plain = !self.keeps_home && self.meters.is_none() && self.settings.current == self.settings.session;
-        is_plain && self.members.is_empty() && self.cluster.shard(shard).lease.is_held(self.now)
+        is_plain && self.watch.is_none() && self.members.is_empty() && self.cluster.shard(shard).lease.is_held(self.now)
     }
 
     pub fn home_or_any(&self) -> ShardId {
@@ -189,6 +193,9 @@ impl Transaction {
     }
 
     pub fn shed(&mut self) {
+        if self.has_unread_settings() {
+            return;
+        }
         while let Some(index) = self.members.iter().position(|member| member.aside && !member.connection.is_busy()) {
             let member = self.members.remove(index);
             self.give_back(member);
@@ -272,6 +279,9 @@ impl Transaction {
 
     pub(super) fn give_back(&mut self, mut member: Member) {
         self.meters.iter_mut().for_each(|meters| meters.read(&mut member));
+        self.watch.iter().for_each(|watch| watch.release(&mut member.connection));
+        // DDL runs code that no analysis sees: event triggers, extensions' scripts, and the defaults of new columns.
+        member.connection.settings.take_if(|_| self.progress.is_ddl);
         let safe = self.activity.unlink(member.shard);
         if member.shard == ShardId::HOME && self.keeps_home {
             self.activity.keep_link(Some(Link { shard: member.shard, key: member.connection.key }));
@@ -320,8 +330,10 @@ impl Transaction {
             self.sequences.note_request();
         }
         let inside = self.block != Block::None && !member.aside;
-        if inside && !std::mem::replace(&mut member.begun, true) {
-            match self.state.modes {
+        let is_new = inside && !std::mem::replace(&mut member.begun, true);
+        let modes_at = |depth: usize| self.savepoints.get(depth).map_or(self.state.modes, |saved| saved.state.modes);
+        if is_new {
+            match modes_at(0) {
                 modes if modes == Modes::default() => member.connection.prelude(&BEGIN),
                 modes => member.connection.prelude_text(&format!("BEGIN{}", modes_sql(modes))),
             }
@@ -329,6 +341,13 @@ impl Transaction {
         while inside && member.saved.len() < self.savepoints.len() {
             member.connection.prelude_text(&format!("SAVEPOINT pgweave_{}", member.saved.len()));
             member.saved.push(member.applied.clone());
+            let (outer, inner) = (modes_at(member.depth() - 1), modes_at(member.depth()));
+            if is_new && inner.read_only != outer.read_only {
+                set_read_only(&mut member.connection, inner);
+            }
+        }
+        if member.aside {
+            set_read_only(&mut member.connection, self.state.modes);
         }
         let current = &self.settings.current;
         if let Some(change) =

@@ -13,6 +13,7 @@ mod rollback;
 mod sequences;
 mod settings;
 mod snapshot;
+mod watch;
 mod yielding;
 
 use std::collections::BTreeSet;
@@ -26,9 +27,11 @@ pub use meters::Meters;
 pub use passage::{Passage, rerouted};
 pub use settings::SessionSettings;
 pub use snapshot::outdated;
+pub use watch::Lifetime;
 
 use self::member::Member;
 use self::sequences::Sequences;
+use self::watch::{Found, SettingWatch};
 use crate::backend::Pooled;
 use crate::catalog::Catalog;
 use crate::cluster::{Activity, Cluster, Reading};
@@ -54,6 +57,9 @@ pub struct Transaction {
     pub activity: Arc<Activity>,
     pub block: Block,
     pub settings: SessionSettings,
+    pub watch: Option<Box<SettingWatch>>,
+    /// The watched settings that have outlasted the commit, for the session to take on.
+    pub outlasting: Found,
     /// The session's `default_transaction_isolation`.
     pub default_isolation: Isolation,
     /// Notices that arrived while committing, for the client.
@@ -98,6 +104,8 @@ pub struct State {
 pub struct Progress {
     /// A query has run, so the isolation level is fixed.
     pub has_queried: bool,
+    /// What `AND CHAIN` began it with. An error takes back any later change.
+    pub inherited_modes: Modes,
     /// Grows with each statement that writes.
     pub writes: u64,
     /// The shards that have REPEATABLE READ's snapshot.
@@ -140,6 +148,8 @@ impl Transaction {
             activity,
             block: Block::None,
             settings,
+            watch: None,
+            outlasting: Found::new(),
             default_isolation: Isolation::ReadCommitted,
             notices: Vec::new(),
             keeps_home: false,
@@ -250,6 +260,8 @@ impl Transaction {
 
     pub fn release_savepoint(&mut self, name: &str) -> Result<()> {
         let depth = self.find_savepoint(name)?;
+        // As in Postgres, READ ONLY ends with the savepoint that it was set under, even one that is released.
+        self.state.modes = self.savepoints[depth].state.modes;
         self.savepoints.truncate(depth);
         self.members.iter_mut().for_each(|member| member.release_to(depth));
         Ok(())
@@ -267,6 +279,7 @@ impl Transaction {
         if let Some(channels) = self.state.channels.take().filter(|_| committed) {
             self.channels = channels;
         }
+        self.watch = None;
         self.settings.end_transaction(committed);
         self.savepoints.clear();
         (self.block, self.state, self.progress) = (Block::None, State::default(), Progress::default());

@@ -16,6 +16,7 @@ impl Transaction {
     /// After an error. Every shard is rolled back at once, which frees its locks.
     pub async fn fail(&mut self) {
         self.activity.stop().await;
+        let inherited = self.progress.inherited_modes;
         match (self.block, self.depth()) {
             (Block::None | Block::Implicit, _) => return self.rollback().await,
             (_, 0) => self.rollback().await,
@@ -25,6 +26,9 @@ impl Transaction {
                     self.progress.lost = Some(error);
                 }
             }
+        }
+        if self.depth() == 0 {
+            (self.state.modes, self.progress.inherited_modes) = (inherited, inherited);
         }
         self.block = Block::Failed;
     }

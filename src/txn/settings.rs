@@ -1,5 +1,6 @@
 //! A client's settings through SET, SET LOCAL, RESET and the end of a transaction.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::backend::Settings;
@@ -13,11 +14,14 @@ pub struct SessionSettings {
     after_commit: Arc<Settings>,
     /// In force now.
     pub current: Arc<Settings>,
+    /// For each setting that this transaction may have changed for the session, whether that is certain.
+    is_decided: BTreeMap<String, bool>,
 }
 
 impl SessionSettings {
     pub fn new(startup: Arc<Settings>) -> Self {
-        Self { session: startup.clone(), after_commit: startup.clone(), current: startup.clone(), startup }
+        let (session, after_commit, current) = (startup.clone(), startup.clone(), startup.clone());
+        Self { startup, session, after_commit, current, is_decided: BTreeMap::new() }
     }
 
     /// `None` resets it.
@@ -26,7 +30,27 @@ impl SessionSettings {
         Arc::make_mut(&mut self.current).set(name, value);
         if !local {
             Arc::make_mut(&mut self.after_commit).set(name, value);
+            self.is_decided.insert(name.into(), true);
         }
+    }
+
+    /// What RESET goes back to, if that is not the backend's own default.
+    pub fn at_startup(&self, name: &str) -> Option<&str> {
+        self.startup.get(name)
+    }
+
+    /// Code on a shard has changed it, and only the commit will show whether for the session.
+    pub fn leave_undecided(&mut self, name: &str) {
+        self.is_decided.insert(name.into(), false);
+    }
+
+    pub(super) fn has_undecided(&self) -> bool {
+        self.is_decided.values().any(|is_decided| !is_decided)
+    }
+
+    /// Whether a value that a shard has after its commit was set there, and not overridden by the client since.
+    pub(super) fn is_news(&self, name: &str, value: &str) -> bool {
+        self.session.get(name) != Some(value) && self.is_decided.get(name) != Some(&true)
     }
 
     /// As in Postgres, `RESET ALL` leaves the role alone and `DISCARD ALL` does not.
@@ -43,7 +67,7 @@ impl SessionSettings {
         self.remember_names(&undone.current);
     }
 
-    pub(super) fn end_transaction(&mut self, committed: bool) {
+    pub fn end_transaction(&mut self, committed: bool) {
         if Arc::ptr_eq(&self.current, &self.session) && Arc::ptr_eq(&self.after_commit, &self.session) {
             return;
         }
@@ -51,6 +75,7 @@ impl SessionSettings {
         let last = std::mem::replace(&mut self.current, lasting.clone());
         self.remember_names(&last);
         (self.session, self.after_commit) = (self.current.clone(), self.current.clone());
+        self.is_decided.clear();
     }
 
     /// A custom setting stays defined, and empty, when its value is undone.

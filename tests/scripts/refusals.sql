@@ -97,5 +97,4 @@ DROP SEQUENCE numbers;
 -- @case settings that cannot be followed
 -- @refused
 UPDATE pg_settings SET setting = '8192' WHERE name = 'work_mem';
-SELECT set_config('app.x', 'a', false), set_config('app.x', 'b', true);
 SET seed = 0.5;

@@ -82,3 +82,95 @@ EXECUTE p;
 SET standard_conforming_strings = off;
 
 SELECT id FROM orders WHERE note = 'it\047s';
+
+-- @case a module's setting goes back to its default
+SET plpgsql.extra_warnings = 'shadowed_variables';
+DO 'BEGIN END';
+RESET plpgsql.extra_warnings;
+SELECT DISTINCT current_setting('plpgsql.extra_warnings') FROM orders;
+BEGIN;
+SET LOCAL plpgsql.check_asserts = off;
+DO 'BEGIN ASSERT false; END';
+COMMIT;
+-- @error P0004
+DO 'BEGIN ASSERT false; END';
+
+-- @case one statement sets a name for the session and for the transaction
+BEGIN;
+SELECT set_config('shop.both', 'lasting', false), set_config('shop.both', 'passing', true);
+SELECT DISTINCT current_setting('shop.both') FROM orders;
+COMMIT;
+SELECT DISTINCT current_setting('shop.both') FROM orders;
+
+-- @case a statement gives a setting another value on each shard
+-- @refused
+SELECT set_config('shop.last', id::text, false) FROM orders;
+
+-- @case AND CHAIN keeps the modes that a transaction began with
+BEGIN ISOLATION LEVEL REPEATABLE READ;
+COMMIT AND CHAIN;
+SET TRANSACTION READ ONLY;
+-- @error 22012
+SELECT 1 % 0;
+
+COMMIT AND CHAIN;
+SHOW transaction_isolation;
+SHOW transaction_read_only;
+ROLLBACK;
+BEGIN READ ONLY;
+-- @error 22012
+SELECT 1 % 0;
+
+ROLLBACK AND CHAIN;
+SHOW transaction_read_only;
+SET default_transaction_isolation = 'repeatable read';
+SET default_transaction_read_only = on;
+COMMIT AND CHAIN;
+SHOW transaction_isolation;
+SHOW transaction_read_only;
+COMMIT;
+
+-- @case READ ONLY lasts as long as its savepoint
+BEGIN;
+SAVEPOINT outer_one;
+SET TRANSACTION READ ONLY;
+SAVEPOINT inner_one;
+SELECT count(*) FROM orders WHERE tenant_id = 3;
+ROLLBACK TO inner_one;
+SELECT DISTINCT current_setting('transaction_read_only') FROM orders WHERE tenant_id IN (2, 3);
+RELEASE outer_one;
+SELECT DISTINCT current_setting('transaction_read_only') FROM orders;
+DELETE FROM visits WHERE false;
+ROLLBACK;
+
+-- @case a cursor ends with the transaction or savepoint that is rolled back, and stays failed
+BEGIN;
+SAVEPOINT s;
+DECLARE held CURSOR WITH HOLD FOR SELECT id FROM orders ORDER BY id;
+ROLLBACK TO s;
+DECLARE held CURSOR WITH HOLD FOR SELECT id FROM orders ORDER BY id;
+DECLARE broken CURSOR FOR SELECT 1 / (id - id) FROM orders;
+SAVEPOINT t;
+-- @error 22012
+FETCH broken;
+
+ROLLBACK TO t;
+-- @error 55000
+FETCH broken;
+
+ROLLBACK TO t;
+CLOSE broken;
+ROLLBACK;
+DECLARE held CURSOR WITH HOLD FOR SELECT id FROM orders ORDER BY id;
+BEGIN;
+ROLLBACK;
+FETCH 2 FROM held;
+CLOSE ALL;
+
+-- @case PREPARE and EXECUTE type their arguments as Postgres does
+PREPARE of_tenant (unknown, char(1)) AS SELECT id, $2 FROM orders WHERE tenant_id = $1;
+EXECUTE of_tenant ('3', 'long');
+EXECUTE of_tenant (2.6, 7);
+-- @error 42804
+EXECUTE of_tenant (true, 'a');
+EXECUTE of_tenant ('3'::text, 'a');

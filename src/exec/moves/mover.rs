@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::backend::Settings;
+use crate::backend::{OWN_SETTINGS, Settings};
 use crate::cluster::journal::{self, Standing};
 use crate::cluster::{Cluster, Role};
 use crate::error::{Result, SqlError, SqlState};
@@ -13,14 +13,8 @@ use crate::txn::SessionSettings;
 
 const TICK: Duration = Duration::from_millis(200);
 /// It waits for no lock for long, and a frozen proxy's locks do not last.
-const SETTINGS: [(&str, &str); 6] = [
-    ("application_name", "pgweave move"),
-    ("statement_timeout", "0"),
-    ("lock_timeout", "400ms"),
-    ("idle_in_transaction_session_timeout", "60s"),
-    ("default_transaction_isolation", "read committed"),
-    ("default_transaction_read_only", "off"),
-];
+const SETTINGS: [(&str, &str); 3] =
+    [("application_name", "pgweave move"), ("lock_timeout", "400ms"), ("idle_in_transaction_session_timeout", "60s")];
 const IS_IN_THE_WAY: &str = "SELECT FROM pg_catalog.pg_locks WHERE NOT granted AND pg_catalog.pg_backend_pid() OPERATOR(pg_catalog.=) ANY (pg_catalog.pg_blocking_pids(pid))";
 
 /// It has a client's login, since storing a row can run its table's code.
@@ -47,7 +41,10 @@ impl Mover {
     pub(super) fn with_login(service: &Arc<Service>, role: Role) -> Self {
         let (cluster, mut settings) = (service.cluster.clone(), Settings::default());
         let mut session = Executor::new(service.clone(), role, Output::muted());
-        SETTINGS.into_iter().for_each(|(name, value)| settings.set(name, Some(value)));
+        OWN_SETTINGS.into_iter().chain(SETTINGS).for_each(|(name, value)| settings.set(name, Some(value)));
+        if cluster.shard_ids().all(|id| cluster.shard(id).endpoint.has_transaction_timeout()) {
+            settings.set("transaction_timeout", Some("0"));
+        }
         session.txn.settings = SessionSettings::new(Arc::new(settings));
         session.txn.activity.give_way();
         session.txn.start_statement();

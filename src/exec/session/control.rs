@@ -2,7 +2,7 @@
 
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Executor, Progress, Request};
-use crate::sql::command::TransactionCommand as Command;
+use crate::sql::command::{Modes, TransactionCommand as Command};
 use crate::txn::Block;
 use crate::wire::Tag;
 
@@ -31,6 +31,7 @@ impl Executor {
                 } else if !self.in_block() {
                     self.out.say("WARNING", SqlState::NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress");
                 }
+                let defaults = chain.then(|| self.default_modes());
                 if commits {
                     self.commit().await?;
                 } else {
@@ -38,8 +39,12 @@ impl Executor {
                     self.txn.rollback().await;
                     self.after_transaction();
                 }
-                if *chain {
+                if let Some(old) = defaults {
+                    // The next transaction has this one's modes, even if it has changed the session's defaults.
+                    self.refresh().await?;
+                    let modes = if old == self.default_modes() { modes } else { modes_over(modes, old) };
                     (self.txn.block, self.txn.state.modes) = (Block::Explicit, modes);
+                    self.txn.progress.inherited_modes = modes;
                 }
                 tag
             }
@@ -72,6 +77,17 @@ impl Executor {
         Ok(Progress::Done(Tag::Word(tag)))
     }
 
+    /// What the running transaction, or else the next, starts with.
+    fn default_modes(&self) -> Modes {
+        let usual = |name| self.defaults.get(name).map(String::as_str);
+        let is_on = |name| Some(self.txn.settings.session.get(name).or(usual(name)) == Some("on"));
+        Modes {
+            isolation: Some(self.txn.default_isolation),
+            read_only: is_on("default_transaction_read_only"),
+            deferrable: is_on("default_transaction_deferrable"),
+        }
+    }
+
     fn in_block(&self) -> bool {
         matches!(self.txn.block, Block::Explicit | Block::Failed)
     }
@@ -97,6 +113,14 @@ impl Executor {
             return Ok(());
         }
         Err(SqlError::new(SqlState::ACTIVE_SQL_TRANSACTION, format!("{what} cannot run inside a transaction block")))
+    }
+}
+
+fn modes_over(given: Modes, usual: Modes) -> Modes {
+    Modes {
+        isolation: given.isolation.or(usual.isolation),
+        read_only: given.read_only.or(usual.read_only),
+        deferrable: given.deferrable.or(usual.deferrable),
     }
 }
 

@@ -4,9 +4,9 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::control::outside_block;
+use super::watch::changed_settings;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::fanout::rows::Sink;
-use crate::exec::query::Routed;
 use crate::exec::relay::Relayed;
 use crate::exec::translate::Embedded;
 use crate::exec::{Describe, Executor, Progress, Request, Rows, Statement, Subject};
@@ -25,16 +25,17 @@ pub struct Cursor {
     /// How many savepoints it lies inside.
     pub depth: usize,
     pub held: bool,
+    /// It is held, and the transaction that declared it has committed.
+    pub is_kept: bool,
+    has_failed: bool,
     binary: bool,
     place: Place,
-    setter: Option<Setter>,
 }
 
-/// Of a query that changes settings as it is read.
-#[derive(Clone)]
-struct Setter {
-    route: Arc<Routed>,
-    changed: Vec<(String, bool)>,
+impl Cursor {
+    fn new(columns: Vec<Column>, depth: usize, held: bool, binary: bool, place: Place) -> Self {
+        Self { columns, depth, held, is_kept: false, has_failed: false, binary, place }
+    }
 }
 
 enum Place {
@@ -67,12 +68,11 @@ impl Executor {
             ControlFlow::Continue(route) => route,
             ControlFlow::Break(progress) => return Ok(progress),
         };
-        let changed = self.changed_settings(&route.conduct, subject, request.arguments)?;
+        let changed = changed_settings(&route.conduct, subject.tokens(), request.arguments)?;
         if *hold && changed.iter().any(|(_, is_local)| !is_local) {
             let reason = "a cursor WITH HOLD cannot change the session's settings";
             return Err(SqlError::refusal(reason, "Change them in a statement of their own."));
         }
-        let setter = (!hold && route.conduct.changes_settings()).then(|| Setter { route: route.clone(), changed });
         self.txn.open_implicit();
         let sole = self.sole_shard(&route, self.inputs(subject, request.arguments))?;
         let place = match sole.filter(|&shard| !hold || shard == ShardId::HOME) {
@@ -101,10 +101,7 @@ impl Executor {
                 }
             }
         };
-        self.cursors.insert(
-            name.clone(),
-            Cursor { columns, depth: self.txn.depth(), held: *hold, binary: *binary, place, setter },
-        );
+        self.cursors.insert(name.clone(), Cursor::new(columns, self.txn.depth(), *hold, *binary, place));
         self.out.describe(request.describe, None, request.formats);
         Ok(Progress::Done(Tag::Word("DECLARE CURSOR")))
     }
@@ -140,16 +137,15 @@ impl Executor {
             let mut cursor = self.find_cursor(name).await?.ok_or_else(|| missing(name))?;
             return self.fetch_from(&mut cursor, outer, skip, direction, request).await;
         };
-        let fetched = self.fetch_from(&mut cursor, outer, skip, direction, request).await;
-        let shard = match &cursor.place {
-            Place::On(shard) => *shard,
-            Place::Merged(rows) => rows.feeds.shard(0),
+        let fetched = match cursor.has_failed {
+            true => Err(SqlError::new(
+                SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
+                format!("portal \"{name}\" cannot be run"),
+            )
+            .hint("An earlier FETCH from it has failed. Declare it again.")),
+            false => self.fetch_from(&mut cursor, outer, skip, direction, request).await,
         };
-        let setter = cursor.setter.clone();
         self.cursors.insert(name.into(), cursor);
-        if let (Ok(Progress::Done(_)), Some(Setter { route, changed })) = (&fetched, setter) {
-            self.follow_settings(shard, &route.conduct, changed).await?;
-        }
         fetched
     }
 
@@ -191,8 +187,9 @@ impl Executor {
         rows.embedded =
             Embedded::new(&self.scope.catalog, cursor.columns.iter().map(|column| column.type_oid), formats);
         self.out.describe(request.describe, Some(&cursor.columns[..]).filter(|_| !skip), formats);
-        let (sent, _) =
-            rows.send(self, count.unwrap_or(u64::MAX), if skip { Sink::Discard } else { Sink::Client }).await?;
+        let sent = rows.send(self, count.unwrap_or(u64::MAX), if skip { Sink::Discard } else { Sink::Client }).await;
+        cursor.has_failed = sent.is_err();
+        let (sent, _) = sent?;
         Ok(Progress::Done(Tag::Counted(if skip { "MOVE" } else { "FETCH" }, sent)))
     }
 
@@ -215,7 +212,7 @@ impl Executor {
         };
         let columns =
             self.describe_on(shard, &format!("FETCH {}", quote_name(name)), &[]).await?.columns.unwrap_or_default();
-        Ok(Some(Cursor { columns, depth: 0, held: false, binary, place: Place::On(shard), setter: None }))
+        Ok(Some(Cursor::new(columns, 0, false, binary, Place::On(shard))))
     }
 
     pub fn cursor_columns(&self, name: &str) -> Option<Vec<Column>> {

@@ -32,6 +32,8 @@ impl Executor {
         };
         if asking.await.is_ok_and(|rows| !rows.is_empty()) {
             (self.txn.keeps_home, self.scope_settings) = (false, None);
+            // Its temporary objects may have run code that changed settings.
+            self.txn.connection(ShardId::HOME).into_iter().for_each(|connection| connection.settings = None);
         }
         self.txn.fail().await;
     }

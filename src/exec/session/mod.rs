@@ -7,4 +7,8 @@ mod home;
 mod listen;
 pub mod prepared;
 pub mod scope;
+pub mod setters;
 mod settings;
+mod survey;
+pub mod timeout;
+mod watch;

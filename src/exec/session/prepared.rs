@@ -104,13 +104,22 @@ impl Executor {
     ) -> Result<()> {
         let tokens = outer.tokens();
         let types = types.map(|list| tokens.split(list)).unwrap_or_default();
-        let casts: Vec<String> =
-            types.iter().zip(1..).map(|(&kind, number)| format!("${number}::{}", tokens.source(kind))).collect();
+        // Postgres works out the type of a parameter that is declared `unknown`, as of one that is not declared.
+        let is_unknown = |kind: Span| {
+            tokens.qualified_name(kind.start).is_some_and(|(name, end)| {
+                end == kind.end && name.name == "unknown" && name.schema.is_none_or(|schema| schema == "pg_catalog")
+            })
+        };
+        let cast =
+            |(&kind, number)| format!("${number}::{}", if is_unknown(kind) { "text" } else { tokens.source(kind) });
+        let casts: Vec<String> = types.iter().zip(1..).map(cast).collect();
         let described = self
             .describe_text(&format!("SELECT {}", casts.join(", ")), &[])
             .await
             .map_err(|error| error.without(b'P'))?;
-        let statement = self.inner_statement(outer, inner, &described.parameters).await?;
+        let declared =
+            types.iter().zip(described.parameters).map(|(&kind, oid)| if is_unknown(kind) { 0 } else { oid });
+        let statement = self.inner_statement(outer, inner, &Vec::from_iter(declared)).await?;
         self.prepare(name, statement, false).await
     }
 
@@ -133,15 +142,8 @@ impl Executor {
             return Err(SqlError::new(SqlState::SYNTAX_ERROR, message).detail(detail));
         }
         let catalog = self.scope.catalog.clone();
-        let value = |(&span, &oid): (&Span, &u32)| {
-            format!(
-                "pgweave.to_text(CAST({} AS {}))",
-                tokens.source(span),
-                catalog.type_of(oid).map_or("text", |found| &found.name)
-            )
-        };
-        let sql = format!("SELECT {}", spans.iter().zip(&types).map(value).collect::<Vec<_>>().join(", "));
-        let effects = catalog.effects_of_text(&sql);
+        let list = Vec::from_iter(spans.iter().map(|&span| tokens.source(span))).join(", ");
+        let effects = catalog.effects_of_text(&format!("SELECT {list}"));
         if effects.dynamic
             || effects.changes
             || effects.draws.recalls
@@ -155,6 +157,13 @@ impl Executor {
         }
         self.txn.sequences.expect(&effects.draws);
         let shard = if effects.home { crate::placement::ShardId::HOME } else { self.txn.side_shard() };
+        // Only EXECUTE itself converts as an assignment does, and refuses what it refuses.
+        let as_text = Vec::from_iter((1..=types.len()).map(|number| format!("pgweave.to_text(${number})")));
+        let types = Vec::from_iter(types.iter().map(|&oid| catalog.shard_oid(shard, oid)));
+        self.txn.borrow(shard).await?;
+        let connection = self.txn.request(shard)?;
+        connection.parse_as("pgweave_arguments", &format!("SELECT {}", as_text.join(", ")), &types);
+        let sql = format!("EXECUTE pgweave_arguments({list})");
         let rows = self.ask_on(shard, &sql, outer.parameter_types(), given, &Formats::Text).await?;
         let values =
             rows.iter().flat_map(|row| row.values().map(|value| value.map(|value| row.0.share(value)))).collect();

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
+use super::setters::{HIDDEN_CODE, Setters};
 use crate::backend::ShardSql;
 use crate::catalog::Catalog;
 use crate::cluster::{Cluster, Role};
@@ -16,6 +17,7 @@ use crate::plan::{Names, Overload, Temporary};
 use crate::sql::Bounds;
 use crate::sql::command::Isolation;
 use crate::txn::Block;
+use crate::wire::Arguments;
 
 /// The settings that Postgres reads when it resolves names and turns literals into values.
 const MEANINGFUL: [&str; 12] = [
@@ -59,6 +61,7 @@ pub struct Scope {
     pub readable: Vec<u32>,
     /// The queries that read side tables: a few for each index.
     pub lookups: Mutex<HashMap<LookupShape, Arc<ShardSql>>>,
+    pub setters: Setters,
     search_path: Vec<String>,
     overloads: Vec<Overload>,
     role: String,
@@ -90,6 +93,7 @@ impl Scope {
             temporary: Vec::new(),
             readable: Vec::new(),
             lookups: Mutex::default(),
+            setters: Setters::default(),
             search_path: Vec::new(),
             overloads: Vec::new(),
             role: String::new(),
@@ -172,8 +176,11 @@ impl Executor {
         let (shard, private) = (self.txn.borrow_any().await?, self.txn.keeps_home.to_string());
         let functions = serde_json::Value::from_iter(catalog.map.functions.iter().map(|entry| entry.name.as_str()));
         let connection = self.txn.request(shard)?;
+        connection.run(&HIDDEN_CODE, &Arguments::text(&[&private]));
         connection.run_text(PROBE, &[&private, &functions.to_string()]);
-        let rows = connection.rows().await?;
+        let mut replies = connection.finish().await?.into_iter().map(|reply| reply.rows);
+        let (hidden, rows) = (replies.next().unwrap_or_default(), replies.next().unwrap_or_default());
+        let setters = Setters::new(&catalog, hidden.iter().filter_map(|row| row.text(0)));
         self.txn.shed();
         let found = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default());
         let (search_path, role, zone, isolation, bytewise, temporary, overloads, readable): Probed =
@@ -190,6 +197,7 @@ impl Executor {
             temporary,
             overloads,
             readable,
+            setters,
             search_path,
             role,
             bytewise,

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use super::defaults::KnownDefaults;
 use crate::backend::Settings;
+use crate::cluster::Role;
 use crate::error::{Result, SqlError, SqlState};
-use crate::exec::{Executor, Statement, Subject};
-use crate::placement::{MOST_BUCKETS, ShardId};
-use crate::plan::Conduct;
-use crate::sql::tree::{ConstantValue, Span};
-use crate::sql::{Tokens, quote_literal};
+use crate::exec::{Executor, Statement};
+use crate::placement::MOST_BUCKETS;
+use crate::sql::quote_literal;
 use crate::txn::SessionSettings;
-use crate::wire::{Arguments, put};
+use crate::wire::put;
 
 const MOST_SETTINGS: usize = 1000;
 
@@ -52,8 +52,15 @@ impl Executor {
     /// Checks the settings of a start-up message, and makes them the ones that RESET goes back to.
     pub async fn log_in(&mut self, given: Settings) -> Result<()> {
         let role = self.txn.activity.role;
-        let known = self.service.defaults.get_or_insert_with(&role, || Ok::<_, SqlError>(Arc::default()))?;
-        let defaults = known.get(&self.txn.cluster, role).await?;
+        let defaults = self.known_defaults()?.get(&self.txn.cluster, role).await?;
+        if let Some(name) = defaults.unsupported.iter().find(|name| given.get(name).is_none()) {
+            return Err(SqlError::refusal(
+                format!("{name} is off by default for this role, and pgweave needs it on"),
+                format!(
+                    "Turn it on with ALTER ROLE or ALTER DATABASE on the shards, or connect with options='-c {name}=on'."
+                ),
+            ));
+        }
         let mut key = (role, defaults.pinned.clone());
         given.names().for_each(|name| key.1.set(name, given.get(name)));
         let settings = match self.service.logins.get(&key) {
@@ -67,7 +74,7 @@ impl Executor {
             }
         };
         self.txn.settings = SessionSettings::new(settings);
-        self.defaults = defaults.reported.clone();
+        (self.defaults, self.custom_defaults) = (defaults.reported.clone(), defaults.custom.clone());
         self.report_settings();
         Ok(())
     }
@@ -77,9 +84,9 @@ impl Executor {
         let changed: Vec<_> = given.names().map(|name| (name.to_owned(), true)).collect();
         self.txn.expect_settings(shard, &changed)?;
         let connection = self.txn.request(shard)?;
-        given.change_from(&Settings::default(), true).iter().for_each(|change| connection.run_text(change, &[]));
+        given.change_from(&given.only_defaults(), true).iter().for_each(|change| connection.run_text(change, &[]));
         connection.run_text(&read_sql(given.names()), &[]);
-        let (rows, mut settings) = (connection.rows().await?, Settings::default());
+        let (rows, mut settings) = (connection.rows().await?, given.clone());
         self.txn.shed();
         for (index, name) in given.names().enumerate() {
             let value = rows.first().and_then(|row| row.text(index)).unwrap_or_default();
@@ -123,12 +130,15 @@ impl Executor {
         self.txn.shed();
         for (name, reply) in names.iter().zip(replies.iter().skip(2)) {
             let value = reply.rows.first().and_then(|row| row.text(0)).unwrap_or_default();
-            self.record(name, Some(value).filter(|_| !reset), local)?;
+            // The next backend may not have loaded the module that knows a custom setting's default.
+            let has_default =
+                Settings::is_custom(name) && !value.is_empty() && self.txn.settings.at_startup(name).is_none();
+            self.record(name, Some(value).filter(|_| !reset || has_default), local)?;
         }
         Ok(())
     }
 
-    fn record(&mut self, name: &str, value: Option<&str>, local: bool) -> Result<()> {
+    pub(super) fn record(&mut self, name: &str, value: Option<&str>, local: bool) -> Result<()> {
         value.map_or(Ok(()), |value| check(name, value))?;
         if self.txn.settings.current.names().count() >= MOST_SETTINGS && self.txn.settings.current.get(name).is_none() {
             return Err(SqlError::new(
@@ -139,96 +149,25 @@ impl Executor {
         if name == "session_authorization" {
             self.txn.settings.set("role", value.and(Some("none")), local);
         }
+        self.has_set_role |= !local && Settings::is_identity(name) && value.is_some_and(|role| role != "none");
         self.txn.settings.set(name, value, local);
         Ok(())
     }
 
-    /// The settings that a statement's `set_config` calls and functions change.
-    pub fn changed_settings(
-        &self,
-        conduct: &Conduct,
-        subject: Subject<'_>,
-        arguments: &Arguments,
-    ) -> Result<Vec<(String, bool)>> {
-        let tokens = subject.tokens();
-        let call = |&(name, local): &(Span, Span)| {
-            let local = match constant_text(tokens, local, arguments).map(|text| text.trim().to_lowercase()) {
-                Some(text) => ["\u{1}", "t", "true", "on", "1", "y", "yes"].contains(&text.as_str()),
-                None => {
-                    ["false", "true"].iter().position(|word| local.len() == 1 && tokens.is(local.start, word))? == 1
-                }
-            };
-            Some((constant_text(tokens, name, arguments)?.to_lowercase(), local))
-        };
-        let own = conduct
-            .set_configs
-            .iter()
-            .filter(|_| !conduct.notes_settings)
-            .map(call)
-            .collect::<Option<Vec<_>>>()
-            .ok_or_else(|| {
-                SqlError::refusal(
-                    "cannot follow a set_config whose name or scope is computed",
-                    "Give both as literals or parameters.",
-                )
-            })?;
-        let in_bodies =
-            conduct.settings.iter().filter(|(name, _)| !["transaction", "constraints"].contains(&name.as_str()));
-        followable(own.into_iter().chain(in_bodies.cloned()).collect())
+    /// As far as the session knows.
+    pub(super) fn value_of(&self, name: &str) -> Option<&str> {
+        let usual = || self.custom_defaults.get(name).or(self.defaults.get(name)).map(String::as_str);
+        self.txn.settings.current.get(name).or_else(usual)
     }
 
-    /// What `pgweave.set_config` has set.
-    pub async fn add_noted_settings(
-        &mut self,
-        shard: ShardId,
-        mut changed: Vec<(String, bool)>,
-    ) -> Result<Vec<(String, bool)>> {
-        let take = "SELECT pg_catalog.jsonb_object_keys(nullif(pg_catalog.current_setting('pgweave.changed', true), '')::pg_catalog.jsonb); \
-                    SET LOCAL pgweave.changed = ''";
-        let rows = self.txn.rows_on(shard, take).await?;
-        let noted = rows.iter().filter_map(|row| row.text(0)?.split_at_checked(1));
-        changed.extend(noted.map(|(scope, name)| (name.into(), scope == "L")));
-        self.txn.expect_settings(shard, &changed)?;
-        followable(changed)
+    fn known_defaults(&self) -> Result<Arc<KnownDefaults>> {
+        self.service.defaults.get_or_insert_with(&self.txn.activity.role, || Ok(Arc::default()))
     }
 
-    pub async fn read_settings(&mut self, shard: ShardId, changed: &[(String, bool)]) -> Result<()> {
-        if changed.is_empty() {
-            return Ok(());
+    /// A pooled backend that already has a role of this name may have an earlier one.
+    pub async fn check_roles(&mut self) {
+        if let (Role::User(_), Ok(known)) = (self.txn.activity.role, self.known_defaults()) {
+            known.check_roles(&self.txn.cluster, self.txn.activity.role).await;
         }
-        let rows = self.txn.rows_on(shard, &read_sql(changed.iter().map(|(name, _)| name.as_str()))).await?;
-        let row = rows.first();
-        for (index, (name, local)) in changed.iter().enumerate() {
-            // A call that never ran must not make a local value the session's.
-            let is_new = |value: &&str| self.txn.settings.current.get(name) != Some(value);
-            if let Some(value) = row.and_then(|row| row.text(index)).filter(is_new) {
-                self.record(name, Some(value), *local)?;
-            }
-        }
-        self.txn.note_settings(shard)
-    }
-}
-
-fn followable(all: Vec<(String, bool)>) -> Result<Vec<(String, bool)>> {
-    if let Some((name, _)) = all.iter().find(|(name, local)| *local && all.contains(&(name.clone(), false))) {
-        let reason = format!("cannot follow a statement that sets \"{name}\" both for the session and locally");
-        return Err(SqlError::refusal(reason, "Use a statement for each."));
-    }
-    match all.iter().find(|(name, _)| name == "all" || name.starts_with("transaction_")) {
-        Some((name, _)) => Err(SqlError::refusal(
-            format!("a function cannot set or reset \"{name}\""),
-            "Use a SET or RESET statement.",
-        )),
-        None => Ok(all),
-    }
-}
-
-fn constant_text(tokens: Tokens, span: Span, arguments: &Arguments) -> Option<String> {
-    match tokens.constant(span)?.value {
-        ConstantValue::String { token } => Some(tokens.string(token)?.into()),
-        ConstantValue::Parameter(index) => {
-            Some(String::from_utf8_lossy(arguments.get(index).unwrap_or_default()).into())
-        }
-        _ => None,
     }
 }

@@ -4,6 +4,7 @@ mod bad_input;
 mod batches;
 mod cancel;
 mod copy;
+mod defaults;
 mod extended;
 mod limits;
 mod login;

@@ -1,7 +1,7 @@
 //! Clients share the shards' connections, and nothing else.
 
 use super::{execute, filled};
-use crate::support::{Client, Message, Options, Site, needs_pgweave};
+use crate::support::{Client, Message, Mode, Options, Site, needs_pgweave};
 
 const SETTINGS: &str =
     "SELECT DISTINCT current_setting('TimeZone'), coalesce(current_setting('shop.who', true), '') FROM t";
@@ -184,4 +184,63 @@ fn a_portal_never_shows_a_write_that_followed_its_bind() {
     client.ok("DELETE FROM t");
     let answer = client.exchange(&[Message::execute("early", 0)]);
     assert!(answer.lines() == ["8"] || answer.code() == Some("0A000"), "{answer:?}");
+}
+
+#[test]
+fn settings_that_any_code_makes_hold_on_every_shard_and_reach_no_other_client() {
+    let site = Site::with_toml("[pool]\nsize = 1");
+    let mut untouched = filled(&site);
+    for sql in [
+        "CREATE EXTENSION pg_trgm",
+        "CREATE FUNCTION mark(text) RETURNS text LANGUAGE sql AS $$ SELECT set_config('shop.who', $1, false) $$",
+        "CREATE FUNCTION marking() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM mark(TG_NAME); RETURN NULL; END'",
+        "CREATE FUNCTION run(text) RETURNS void LANGUAGE plpgsql AS 'BEGIN EXECUTE $1; END'",
+        "CREATE SEQUENCE tickets",
+        "CREATE TABLE defaulted (k int, who text DEFAULT mark('default'))",
+        "CREATE TABLE drawn (k int, who text DEFAULT mark('drawn') || nextval('tickets'))",
+        "CREATE TABLE fired (k int)",
+        "CREATE TABLE late (k int)",
+        "SELECT create_distributed_table('defaulted', 'k')",
+        "SELECT create_distributed_table('drawn', 'k')",
+        "SELECT create_distributed_table('fired', 'k')",
+        "SELECT create_distributed_table('late', 'k')",
+        "INSERT INTO fired SELECT k FROM t",
+        "CREATE TRIGGER fired AFTER INSERT OR UPDATE ON fired FOR EACH ROW WHEN (NEW.k = 3) EXECUTE FUNCTION marking()",
+        "CREATE CONSTRAINT TRIGGER late AFTER INSERT ON late INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION marking()",
+    ] {
+        untouched.ok(sql);
+    }
+    let seen = "SELECT DISTINCT coalesce(current_setting('shop.who', true), ''), show_limit() FROM t";
+    let mut check = |statements: &[&str], expected: &str| {
+        let mut client = site.client();
+        for sql in statements {
+            client.run_with_input(sql, Mode::Simple, &[], b"3\n").ok();
+        }
+        assert_eq!(untouched.value(seen), "|0.3", "another client, after {statements:?}");
+        assert_eq!(client.value(seen), expected, "after {statements:?}");
+    };
+    check(&["SELECT set_limit(0.75)"], "|0.75");
+    check(&["BEGIN", "SELECT set_limit(0.75) FROM t WHERE k = 3", "DELETE FROM defaulted", "COMMIT"], "|0.75");
+    check(&["BEGIN", "SELECT set_limit(0.75)", "ROLLBACK"], "|0.3");
+    check(&["SELECT set_limit(0.75)", "RESET pg_trgm.similarity_threshold"], "|0.3");
+    check(&["INSERT INTO defaulted VALUES (3)"], "default|0.3");
+    check(&["INSERT INTO drawn VALUES (2), (3)"], "drawn|0.3");
+    check(&["COPY defaulted (k) FROM STDIN"], "default|0.3");
+    check(&["UPDATE fired SET k = k"], "fired|0.3");
+    check(&["COPY fired FROM STDIN"], "fired|0.3");
+    check(&["INSERT INTO late VALUES (3)"], "late|0.3");
+    check(&["SET pgweave.key = 3", "SELECT run('SET shop.who = dynamic')"], "dynamic|0.3");
+    check(&["BEGIN", "SET LOCAL pgweave.key = 3", "SELECT run('SET LOCAL shop.who = dynamic')", "COMMIT"], "|0.3");
+    check(
+        &[
+            "CREATE TEMP TABLE own (k int, who text DEFAULT mark('temp'))",
+            "INSERT INTO own VALUES (1)",
+            "DROP TABLE own",
+        ],
+        "temp|0.3",
+    );
+    check(
+        &["CREATE OPERATOR @! (RIGHTARG = text, FUNCTION = mark)", "SELECT @! 'operator' FROM t WHERE k = 3"],
+        "operator|0.3",
+    );
 }

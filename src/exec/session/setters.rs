@@ -1,0 +1,96 @@
+//! Code that can change settings without a statement's route showing it: columns' defaults, temporary objects, and
+//! `set_config` written directly in a constraint or a policy.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use parking_lot::Mutex;
+
+use crate::backend::ShardSql;
+use crate::catalog::{Catalog, Effects};
+use crate::wire::Oid;
+
+const MOST_GUESSES: usize = 200;
+
+/// The SQL of the last two kinds. `$1` tells whether the session may have temporary objects, and 2078 is `set_config`.
+pub static HIDDEN_CODE: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new(HIDDEN_CODE_SQL, Vec::new()));
+const HIDDEN_CODE_SQL: &str = "
+    SELECT pg_catalog.format('SELECT %s()', tgfoid::pg_catalog.regproc) FROM pg_catalog.pg_trigger JOIN pg_catalog.pg_class c ON c.oid = tgrelid
+        WHERE $1::bool AND relnamespace = pg_catalog.pg_my_temp_schema() AND NOT tgisinternal
+    UNION SELECT pg_catalog.pg_get_expr(conbin, conrelid) FROM pg_catalog.pg_constraint WHERE conbin::text LIKE '%:funcid 2078 %'
+    UNION SELECT pg_catalog.pg_get_expr(tree, polrelid) FROM pg_catalog.pg_policy, LATERAL (VALUES (polqual), (polwithcheck)) e (tree)
+        WHERE tree::text LIKE '%:funcid 2078 %'
+    UNION SELECT pg_catalog.pg_get_expr(adbin, adrelid) FROM pg_catalog.pg_attrdef JOIN pg_catalog.pg_class c ON c.oid = adrelid
+        WHERE $1::bool AND relnamespace = pg_catalog.pg_my_temp_schema()
+    UNION SELECT coalesce(pg_catalog.pg_get_function_sqlbody(oid), prosrc) FROM pg_catalog.pg_proc
+        WHERE $1::bool AND pronamespace = pg_catalog.pg_my_temp_schema()";
+
+/// Names of settings, or [`Effects::ANY_SETTING`], and whether each is set only for the transaction.
+pub type Changes = BTreeSet<(String, bool)>;
+
+#[derive(Default)]
+pub struct Setters {
+    /// Any statement may make these changes. In most databases there are none.
+    pub anywhere: Changes,
+    by_defaults: Mutex<HashMap<Oid, Option<Arc<Changes>>>>,
+    guesses: OnceLock<BTreeSet<String>>,
+}
+
+impl Setters {
+    pub fn new<'a>(catalog: &Catalog, hidden_code: impl Iterator<Item = &'a str>) -> Self {
+        let anywhere = hidden_code.flat_map(|code| changes(catalog.effects_of_text(code))).collect();
+        Self { anywhere, ..Self::default() }
+    }
+
+    pub fn of_defaults(&self, catalog: &Catalog, table: Oid) -> Option<Arc<Changes>> {
+        let find = || {
+            let defaults = catalog.table(table)?.columns.iter().filter_map(|column| column.default.as_deref());
+            let all = Changes::from_iter(defaults.flat_map(|code| changes(catalog.effects_of_text(code))));
+            (!all.is_empty()).then(|| Arc::new(all))
+        };
+        self.by_defaults.lock().entry(table).or_insert_with(find).clone()
+    }
+
+    /// The custom settings that functions name.
+    pub fn guesses(&self, catalog: &Catalog) -> &BTreeSet<String> {
+        let sources = catalog.snapshot.schema.functions.iter().map(|function| &function.source);
+        self.guesses.get_or_init(|| sources.flat_map(|source| custom_names(source)).take(MOST_GUESSES).collect())
+    }
+}
+
+pub fn changes(effects: Effects) -> Changes {
+    let is_unreadable =
+        effects.dynamic || effects.unsupported.is_some_and(|what| what.message().starts_with("set_config"));
+    effects.settings.into_iter().chain(is_unreadable.then(|| (Effects::ANY_SETTING.into(), false))).collect()
+}
+
+/// The words that dynamic SQL may take for custom settings: those with a dot that follow `SET`, or are a whole string.
+/// Postgres has no way to list such settings.
+pub fn custom_names(text: &str) -> impl Iterator<Item = String> {
+    let is_part = |c: char| c.is_alphanumeric() || "_.$".contains(c);
+    let words =
+        text.split_inclusive(move |c| !is_part(c)).map(move |piece| (piece.trim_end_matches(|c| !is_part(c)), piece));
+    let named = words.scan((false, true), |(follows_set, follows_quote), (word, piece)| {
+        let is_whole_string = *follows_quote && (piece.ends_with('\'') || piece == word);
+        let is_name =
+            word.contains('.') && word.split('.').all(|part| part.starts_with(|c: char| c.is_alphabetic() || c == '_'));
+        let name = (is_name && (*follows_set || is_whole_string)).then(|| word.to_lowercase());
+        let is_set = ["set", "local", "session"].iter().any(|verb| word.eq_ignore_ascii_case(verb));
+        (*follows_set, *follows_quote) = (is_set || *follows_set && word.is_empty(), piece.ends_with('\''));
+        Some(name)
+    });
+    named.flatten().filter(|name| !name.starts_with("pgweave.")).take(MOST_GUESSES)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::custom_names;
+
+    #[test]
+    fn guesses_leave_out_columns_and_numbers() {
+        let body =
+            "EXECUTE 'SET  LOCAL App.one = ' || t.a; PERFORM f('app.two', '1.5', 'see a.b'); UPDATE s.t SET a = 1";
+        assert_eq!(Vec::from_iter(custom_names(body)), ["app.one", "app.two"]);
+        assert_eq!(Vec::from_iter(custom_names("app.three")), ["app.three"]);
+    }
+}
