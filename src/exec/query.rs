@@ -13,7 +13,7 @@ use crate::advisor::{Shape, Tier};
 use crate::backend::ShardSql;
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{Inputs, KeyedCall, Route, Work, read_key, with_shared_clock};
+use crate::plan::{Inputs, KeyedCall, Route, Work, read_key, with_clock_defaults, with_shared_clock};
 use crate::sql::tree::Span;
 use crate::sql::{Tokens, lex};
 use crate::txn::Block;
@@ -60,7 +60,14 @@ impl Executor {
         for &report in &conduct.reports {
             Box::pin(self.prepare_report(report, subject)).await?;
         }
-        let outcome = match self.sole_shard(route, self.inputs(subject, request.arguments))? {
+        let sole = self.sole_shard(route, self.inputs(subject, request.arguments))?;
+        if route.has_clock_default
+            && !sole.is_some_and(|shard| self.has_own_clock(shard))
+            && let Some(text) = with_clock_defaults(self.scope.names(), subject.tokens())
+        {
+            return Box::pin(self.query_as(&text, subject, request)).await;
+        }
+        let outcome = match sole {
             Some(shard) => self.query_on(shard, subject, route, request).await,
             None => Box::pin(self.narrow(subject, route, request)).await,
         };

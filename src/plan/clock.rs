@@ -1,7 +1,9 @@
 //! Gives every shard of a transaction the same `now()`.
 
-use crate::sql::tree::Span;
-use crate::sql::{Kind, Tokens, lex, quote_name, scan};
+use super::Names;
+use crate::catalog::{Column, Table};
+use crate::sql::tree::{Assignment, Body, Insert, Item, Query, Span};
+use crate::sql::{Kind, Tokens, lex, parse, quote_name, scan};
 
 /// Each use of the clock, and the call of pgweave's function that stands in for it.
 pub(super) fn replacements(tokens: Tokens) -> Vec<(Span, String)> {
@@ -37,4 +39,92 @@ pub fn with_shared_clock(text: &str) -> String {
 
 pub(super) fn is_used(text: &str) -> bool {
     with_shared_clock(text) != text
+}
+
+/// The write with those defaults spelled out that read the clock, so that they too can be given the shared one.
+pub fn with_clock_defaults(names: Names, tokens: Tokens) -> Option<String> {
+    let edits = default_edits(names, tokens, &parse(tokens).ok()?);
+    (!edits.is_empty()).then(|| tokens.edited(&edits))
+}
+
+/// The plan of an `INSERT` into a distributed table supplies its defaults by itself.
+pub(super) fn default_edits(names: Names, tokens: Tokens, statement: &Query) -> Vec<(Span, String)> {
+    let mut edits = Vec::new();
+    statement.walk(&mut |query| {
+        let (target, assignments) = match &query.body {
+            Body::Insert(insert) => {
+                (&insert.table, insert.on_conflict.as_ref().map_or(&[][..], |each| &each.assignments))
+            }
+            Body::Update(update) => (&update.table, &update.assignments[..]),
+            _ => return,
+        };
+        let Some(table) = names.table(&target.name) else { return };
+        let assigned = |each: &Assignment| spelled(tokens, each.value.span, table.column(each.columns.first()?)?);
+        edits.extend(assignments.iter().filter_map(assigned));
+        if let (Body::Insert(insert), None) = (&query.body, table.distribution()) {
+            insert_edits(tokens, table, insert, query.span, &mut edits);
+        }
+    });
+    edits.sort_by_key(|(span, _)| *span);
+    edits
+}
+
+fn clock_default(column: &Column) -> Option<&str> {
+    column.default.as_deref().filter(|text| is_used(text))
+}
+
+fn spelled(tokens: Tokens, value: Span, column: &Column) -> Option<(Span, String)> {
+    (value.len() == 1 && tokens.is(value.start, "default")).then(|| Some((value, clock_default(column)?.into())))?
+}
+
+fn insert_edits(tokens: Tokens, table: &Table, insert: &Insert, whole: Span, edits: &mut Vec<(Span, String)>) {
+    if table.columns.iter().all(|column| clock_default(column).is_none()) {
+        return;
+    }
+    let rows = insert.source.as_ref().filter(|query| !query.has_clauses()).and_then(|query| match &query.body {
+        Body::Values(values) => Some(&values.rows[..]),
+        _ => None,
+    });
+    let given: Vec<&Column> = match (&insert.source, rows) {
+        _ if !insert.columns.is_empty() => insert.columns.iter().filter_map(|name| table.column(name)).collect(),
+        (None, _) => Vec::new(),
+        (_, Some([first, ..])) => table.columns.iter().take(tokens.parts(*first).count()).collect(),
+        (Some(Query { body: Body::Select(select), .. }), _)
+            if select.items.iter().all(|item| matches!(item, Item::Expr { expands: false, .. })) =>
+        {
+            table.columns.iter().take(select.items.len()).collect()
+        }
+        // How many columns it gives is not known.
+        _ => return,
+    };
+    for &row in rows.unwrap_or_default() {
+        edits.extend(tokens.parts(row).zip(&given).filter_map(|(cell, column)| spelled(tokens, cell, column)));
+    }
+    let omitted = table.columns.iter().filter(|column| !given.contains(column));
+    let (omitted, values): (Vec<_>, Vec<_>) =
+        omitted.filter_map(|column| Some((column, clock_default(column)?))).unzip();
+    if omitted.is_empty() || given.is_empty() && insert.source.is_some() {
+        return;
+    }
+    let names = |columns: &[&Column]| Vec::from_iter(columns.iter().map(|column| quote_name(&column.name))).join(", ");
+    let (list, values) = (insert.table.span.end, values.join(", "));
+    match (&insert.source, rows) {
+        (None, _) => {
+            let Some(at) = tokens.find_keyword(Span::new(list, whole.end), "default") else { return };
+            edits.push((Span::new(at, at + 2), format!("VALUES ({values})")));
+        }
+        (_, Some(rows)) => edits.extend(rows.iter().map(|row| (Span::at(row.end), format!(", {values}")))),
+        // In a subquery, a bare literal would become text.
+        (Some(Query { body: Body::Select(select), .. }), _) => {
+            edits.push((Span::at(select.items_span.end), format!(", {values}")))
+        }
+        (Some(query), _) => edits.extend([
+            (Span::at(query.span.start), format!("SELECT *, {values} FROM (")),
+            (Span::at(query.span.end), ") given".into()),
+        ]),
+    }
+    edits.push(match tokens.close(list).filter(|_| !insert.columns.is_empty()) {
+        Some(close) => (Span::at(close), format!(", {}", names(&omitted))),
+        None => (Span::at(list), format!("({})", names(&[given, omitted].concat()))),
+    });
 }

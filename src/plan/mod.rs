@@ -37,7 +37,7 @@ mod write;
 pub use attached::{check_copy_expressions, check_table_use};
 pub use builder::{Answer, Answers, Probe, Stop, plan};
 pub use claim::Claim;
-pub use clock::with_shared_clock;
+pub use clock::{with_clock_defaults, with_shared_clock};
 pub use conduct::{Conduct, PLACEMENT_CALLS, Report};
 pub use cover::Cover;
 pub use defaults::{default_sql, for_row, key_sources};

@@ -149,16 +149,17 @@ impl KeyList {
         matches!(&self.terms[..], [term] if !term.array && !matches!(term.value, Value::List(_)))
     }
 
-    /// Gives each key that a row can have.
-    fn each(&self, kind: KeyType, typmod: i32, inputs: Inputs, visit: &mut dyn FnMut(Key)) -> Option<()> {
+    /// Gives each key that a row can have, until `visit` gives up.
+    fn each(&self, kind: KeyType, typmod: i32, inputs: Inputs, visit: &mut dyn FnMut(Key) -> Option<()>) -> Option<()> {
         let wide = if kind.family() == Family::Integer && !self.stored { KeyType::Int8 } else { kind };
         self.terms.iter().try_for_each(|term| {
-            term.each(wide, inputs, &mut |key| {
-                match if self.stored { key.with_typmod(kind, typmod)? } else { key.for_equality(kind)? } {
-                    Key::Null if !self.stored => {}
-                    key => visit(key),
-                }
-                Some(())
+            term.each(wide, inputs, &mut |key| match if self.stored {
+                key.with_typmod(kind, typmod)?
+            } else {
+                key.for_equality(kind)?
+            } {
+                Key::Null if !self.stored => Some(()),
+                key => visit(key),
             })
         })
     }
@@ -169,11 +170,12 @@ pub(super) fn values_of(lists: &[KeyList], kind: KeyType, typmod: i32, inputs: I
     let of_list = |list: &KeyList| {
         let mut keys = Vec::new();
         list.each(kind, typmod, inputs, &mut |key| {
-            if keys.len() <= MOST_VALUES && keys.last() != Some(&key) {
+            if keys.last() != Some(&key) {
                 keys.push(key.into_owned());
             }
+            (keys.len() <= MOST_VALUES).then_some(())
         })?;
-        Some(keys).filter(|keys| keys.len() <= MOST_VALUES)
+        Some(keys)
     };
     lists.iter().filter_map(of_list).min_by_key(Vec::len)
 }
@@ -238,7 +240,11 @@ impl Pin {
 
     fn of_list(&self, list: &KeyList, column: &KeyColumn, inputs: Inputs) -> Option<ShardSet> {
         let mut shards = ShardSet::default();
-        let mut add = |key: Key| self.distribution.shard_of(&[key]).into_iter().for_each(|shard| shards.insert(shard));
+        let mut add = |key: Key| {
+            self.distribution.shard_of(&[key]).into_iter().for_each(|shard| shards.insert(shard));
+            // A list that has reached every shard narrows nothing.
+            (shards != self.distribution.shards).then_some(())
+        };
         list.each(column.kind, column.typmod, inputs, &mut add).map(|()| shards)
     }
 

@@ -46,6 +46,8 @@ pub struct Route {
     pub calls_write: bool,
     /// It calls code that uses distributed tables.
     pub keyed: Option<KeyedCall>,
+    /// It leaves a default that reads the clock to the shard that stores the row.
+    pub has_clock_default: bool,
     /// The literals that it holds for, by token.
     pub fixed: Vec<(usize, String)>,
     /// `INTO name` of a `SELECT`.
@@ -77,6 +79,7 @@ impl Route {
         route.cover = Cover::find(names, tokens, &query, &analysis);
         route.veil = Veil::find(names.catalog, tokens, &analysis);
         route.upsert = Upsert::find(tokens, &query, &analysis);
+        route.has_clock_default = route.keyed.is_none() && !clock::default_edits(names, tokens, &query).is_empty();
         route.add_finders(&query, &analysis);
         route.home |= route.conduct.reports.contains(&Report::Advice);
         route.conduct.indexes &= !leaves_indexes_alone(names.catalog, &query, &analysis);
@@ -178,6 +181,7 @@ impl Route {
             proves_itself: false,
             calls_write: effects.changes,
             keyed: None,
+            has_clock_default: false,
             fixed: Vec::new(),
             into: None,
         };

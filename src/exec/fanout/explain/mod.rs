@@ -98,7 +98,7 @@ impl Executor {
         self.leave(route, shard, subject, arguments).await.map(|()| progress)
     }
 
-    /// Only a plan can give those the transaction's time.
+    /// The statement's own text would give its defaults the shard's time, and not the transaction's.
     fn needs_clock_for_defaults(
         &self,
         statement: &Statement,
@@ -108,7 +108,9 @@ impl Executor {
     ) -> bool {
         let tokens = statement.tokens();
         let inserts = || (0..tokens.list.len()).any(|at| tokens.is(at, "insert"));
-        question.analyze && route.conduct.clock_defaults && !self.has_own_clock(shard) && inserts()
+        question.analyze
+            && !self.has_own_clock(shard)
+            && (route.has_clock_default || route.conduct.clock_defaults && inserts())
     }
 
     /// For the one shard that has all of the statement's rows.
