@@ -9,8 +9,8 @@ use crate::cluster::lock;
 use crate::config::Config;
 use crate::inspect::{self, Fault, ServerFacts};
 
-/// Beside its pools, a proxy has a lease, a listener, one for flushes, and four for recovery and deadlocks.
-const BACKGROUND_CONNECTIONS: usize = 7;
+/// Beside its pools, a proxy has a lease, a listener, and four for recovery and deadlocks.
+const BACKGROUND_CONNECTIONS: usize = 6;
 
 /// The running proxies, the connections that are not reserved, and the database's limit.
 const SERVER: &str = "

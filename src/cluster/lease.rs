@@ -15,7 +15,6 @@ use tokio::time::timeout;
 
 use super::activity::State;
 use super::install::FORMAT;
-use super::shard::OWN_SETTINGS;
 use super::{Cluster, Interrupt, Shard, bootstrap, lock, recovery};
 use crate::backend::{Connection, Endpoint, Settings};
 use crate::catalog::{Map, Origin};
@@ -201,7 +200,6 @@ impl Keeper<'_> {
         let mut connection = Connection::open(&self.shard.endpoint, &self.shard.endpoint.own_login(), 16).await?;
         let patience = self.shard.endpoint.timeout.as_millis();
         let mut settings = Settings::default();
-        OWN_SETTINGS.into_iter().for_each(|(name, value)| settings.set(name, Some(value)));
         settings.set("idle_session_timeout", Some(&(patience * 3 / 2 + HEARTBEAT.as_millis()).to_string()));
         settings.set("lock_timeout", Some(&(patience / 2).max(1).to_string()));
         self.ask(&mut connection, &settings.change_from(&Settings::default(), false).unwrap_or_default(), &[]).await?;

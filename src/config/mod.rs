@@ -64,7 +64,6 @@ impl Config {
 
     /// `path` names the text in errors, and the files that the text names are found from its folder. Unlike in
     /// [`Self::load`], URLs take nothing from libpq's environment variables or from the home folder.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn parse(text: &str, path: &Path) -> anyhow::Result<Config> {
         Config::parse_in(&Environment::default(), text, path)
     }

@@ -65,7 +65,7 @@ pub async fn run(config: &Config) -> anyhow::Result<ExitCode> {
     let is_one_cluster = misnamed.is_empty();
     report(misnamed)?;
     report(audit::setting_faults(config, &clients(shards.iter())).await?)?;
-    report(sessions::faults(config, &shards).await?)?;
+    report(sessions::faults(config, &shards).await)?;
     report(newcomer_faults(&shards).await?)?;
     let mut members = Vec::from_iter(shards.iter().filter_map(Shard::member));
     members.sort_by_key(|member| member.id);

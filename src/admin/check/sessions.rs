@@ -1,63 +1,63 @@
-//! Whether each user can log in to each shard, and starts there with the same settings.
+//! Whether each user can log in to each shard, and has defaults there that pgweave can serve.
 
-use anyhow::Context;
 use futures_util::future::join_all;
-use tokio_postgres::Client;
 
 use super::Shard;
 use crate::{
-    backend::Login,
+    backend::{Connection, FIXED_SETTINGS, Login},
     config::{Config, UserConfig},
     inspect::Fault,
 };
 
-/// Settings that change what a statement means.
-const SETTINGS: [&str; 3] = ["TimeZone", "DateStyle", "search_path"];
+/// A session takes the home shard's other defaults along, but has no right to set this one.
+const UNSHARED: &str = "session_replication_role";
 
-pub async fn faults(config: &Config, shards: &[Shard]) -> anyhow::Result<Vec<Fault>> {
+/// The first of `shards` is the home shard.
+pub async fn faults(config: &Config, shards: &[Shard]) -> Vec<Fault> {
     let mut faults = Vec::new();
     for user in &config.users {
-        let logins = join_all(shards.iter().map(|shard| log_in(shard, user))).await;
         let mut first = None;
-        for (shard, login) in shards.iter().zip(logins) {
-            let client = match login {
-                Ok(client) => client,
-                Err(fault) => {
-                    faults.push(fault);
+        for (shard, found) in shards.iter().zip(join_all(shards.iter().map(|shard| defaults(shard, user))).await) {
+            let mut report = |problem: String, mend: &str| faults.push(Fault::new(shard.name(), problem, mend));
+            let (unshared, fixed) = match &found {
+                Ok([unshared, fixed @ ..]) => (unshared, fixed),
+                Err(cause) => {
+                    let mend = "create the role there with LOGIN, CONNECT and the password in [[users]], and allow it in pg_hba.conf";
+                    report(format!("user {} cannot log in: {cause}", user.name), mend);
                     continue;
                 }
             };
-            let found = defaults(&client).await.with_context(|| format!("cannot inspect shard {}", shard.name()))?;
-            let (first_name, expected) = first.get_or_insert_with(|| (shard.name(), found.clone()));
-            for ((setting, here), there) in SETTINGS.iter().zip(&found).zip(&*expected).filter(|((_, a), b)| a != b) {
-                faults.push(Fault::new(
-                    shard.name(),
-                    format!("{setting} for user {} is '{here}', but '{there}' on shard {first_name}", user.name),
-                    format!(
-                        "give {setting} one default on all shards, with ALTER DATABASE ... SET or ALTER ROLE ... SET"
-                    ),
-                ));
+            let Some((home, there)) = &first else {
+                for ((name, needed), here) in
+                    FIXED_SETTINGS.iter().zip(fixed).filter(|((_, needed), here)| needed != here)
+                {
+                    let problem = format!("{name} for user {} is {here}, and pgweave needs it {needed}", user.name);
+                    report(problem, "change its default with ALTER DATABASE or ALTER ROLE");
+                }
+                first = Some((shard.name(), unshared.clone()));
+                continue;
+            };
+            if unshared != there {
+                let problem = format!("{UNSHARED} for user {} is {unshared}, but {there} on shard {home}", user.name);
+                report(problem, "give it one default on all shards, with ALTER DATABASE or ALTER ROLE");
             }
         }
     }
-    Ok(faults)
+    faults
 }
 
-async fn log_in(shard: &Shard, user: &UserConfig) -> Result<Client, Fault> {
+/// Of [`UNSHARED`], and then of each of [`FIXED_SETTINGS`].
+async fn defaults(shard: &Shard, user: &UserConfig) -> Result<[String; 1 + FIXED_SETTINGS.len()], String> {
     let login = Login { user: user.name.clone(), password: user.password.clone() };
-    shard.endpoint.client(&login, &[]).await.map_err(|error| {
-        Fault::new(
-            shard.name(),
-            format!("user {} cannot log in: {}", user.name, error.cause()),
-            "create the role there with LOGIN, CONNECT and the password in [[users]], and allow it in pg_hba.conf",
-        )
-    })
-}
-
-async fn defaults(client: &Client) -> anyhow::Result<Vec<String>> {
-    let mut values = Vec::new();
-    for setting in SETTINGS {
-        values.push(client.query_one("SELECT pg_catalog.current_setting($1)", &[&setting]).await?.try_get(0)?);
-    }
-    Ok(values)
+    let reading = async {
+        let mut connection = Connection::open_unpinned(&shard.endpoint, &login).await?;
+        let names = [UNSHARED].into_iter().chain(FIXED_SETTINGS.map(|(name, _)| name));
+        let values = Vec::from_iter(names.map(|name| format!("pg_catalog.current_setting('{name}')")));
+        connection.query(&format!("SELECT {}", values.join(", ")));
+        let rows = connection.rows().await;
+        connection.close().await;
+        rows
+    };
+    let rows = reading.await.map_err(|error| error.cause().to_owned())?;
+    Ok(std::array::from_fn(|column| rows.first().and_then(|row| row.text(column)).unwrap_or_default().into()))
 }

@@ -88,7 +88,9 @@ async fn start(
     for (shard, server) in shards.iter().zip(running) {
         shard.set_up(server).await?;
     }
-    let config = Config::load(&folder.write_config(listen, &ports)?)?;
+    // Its own shards must be reached whatever libpq's environment variables say.
+    let path = folder.write_config(listen, &ports)?;
+    let config = Config::parse(&std::fs::read_to_string(&path)?, &path)?;
     drop(reserved);
     Server::start(config).await
 }

@@ -43,6 +43,9 @@ fn every_unfit_shard_is_named() {
         &config,
         &[("s1", "out of reach"), ("s2", "LATIN1"), ("s3", "collation"), ("s3", "max_prepared_transactions")],
     );
+    site.shard(0).ok(&format!("ALTER DATABASE {} SET array_nulls = off", site.database));
+    site.shard(1).ok(&format!("ALTER DATABASE {} SET session_replication_role = replica", site.database));
+    assert_faults(&site.config(&ALL), &[("s0", "array_nulls"), ("s1", "session_replication_role")]);
     assert_faults(&site.config(&ALL).replace(PASSWORD, "wrong"), &[("s0", "cannot log in")]);
 }
 

@@ -71,3 +71,17 @@ fn shards_that_share_a_server_share_its_roles() {
     assert_eq!(site.on_each_shard(found).concat(), ["1", "1", "0", "0"]);
     porter.ok("DROP ROLE visitor");
 }
+
+#[test]
+fn an_empty_shard_gets_a_schema_that_has_a_superusers_objects() {
+    needs_pgweave!();
+    let mut site = Site::unstarted(Options { is_managed: true, ..Options::default() });
+    site.on_each_shard("CREATE EXTENSION pg_stat_statements; ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO app");
+    site.servers[0]
+        .login(APP, &site.database)
+        .client()
+        .ok("CREATE TABLE posts (state varchar CHECK (state IN ('a', 'b')))");
+    site.restart(0);
+    assert_eq!(site.on_each_shard("SELECT count(*) FROM posts").concat(), ["0"; 4]);
+    assert_eq!(site.client().lines("SELECT * FROM pgweave.check_cluster()"), [""; 0]);
+}
