@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::either::Either;
 
-use super::socket::{self, Handle, Interrupted, Stream, Target};
+use super::socket::{self, Handle, Rejected, Stream, Target};
 use super::{Login, Settings};
 use crate::config::{Address, Secret, ShardConfig};
 use crate::error::{Result, SqlError, SqlState};
@@ -150,7 +150,7 @@ impl Endpoint {
             };
             let error = match stream {
                 Err(error) => {
-                    may_retry &= !error.is::<Interrupted>();
+                    may_retry &= error.is::<Rejected>();
                     self.unavailable(format!("TLS failed: {error:#}."))
                 }
                 Ok(Either::Left(_)) if mode >= Mode::Require => {

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use bytes::BytesMut;
 use nix::unistd::{Uid, User};
 use socket2::{SockRef, Socket, TcpKeepalive};
@@ -84,13 +84,14 @@ fn tune(socket: &Socket, options: &SocketOptions, patience: Duration) -> io::Res
     socket.set_tcp_keepalive(&count.into_iter().fold(keepalive, TcpKeepalive::with_retries))
 }
 
-/// The connection was cut before TLS could succeed or fail.
+/// A failed handshake, such as libpq would have had too. Nothing else excuses a connection without TLS: not a cut
+/// connection, and not a file that pgweave cannot use.
 #[derive(Debug)]
-pub struct Interrupted;
+pub struct Rejected(String);
 
-impl std::fmt::Display for Interrupted {
+impl std::fmt::Display for Rejected {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("the connection was cut")
+        f.write_str(&self.0)
     }
 }
 
@@ -99,20 +100,20 @@ pub async fn encrypt(mut plain: Plain, host: &str, config: &ShardConfig) -> anyh
     if !config.url.tls.is_direct {
         let mut request = BytesMut::new();
         postgres_protocol::message::frontend::ssl_request(&mut request);
-        plain.write_all(&request).await.context(Interrupted)?;
-        match plain.read_u8().await.context(Interrupted)? {
+        plain.write_all(&request).await?;
+        match plain.read_u8().await? {
             b'S' => {}
             b'N' => return Ok(Either::Left(plain)),
-            _ => bail!(anyhow!("the server gave no answer to a request for TLS").context(Interrupted)),
+            _ => bail!("the server gave no answer to a request for TLS"),
         }
     }
     let mut stream = Box::new(SslStream::new(config.tls.start(host)?, plain)?);
     if let Err(error) = Pin::new(&mut *stream).connect().await {
         let (verdict, first) = (stream.ssl().verify_result(), error.ssl_error().and_then(|all| all.errors().first()));
         match first.and_then(|first| first.reason()) {
-            Some(reason @ "certificate verify failed") => bail!("{reason}: {verdict}"),
-            None | Some("unexpected eof while reading") => bail!(Interrupted),
-            Some(reason) => bail!(reason),
+            Some(reason @ "certificate verify failed") => bail!(Rejected(format!("{reason}: {verdict}"))),
+            None | Some("unexpected eof while reading") => bail!("the connection was cut"),
+            Some(reason) => bail!(Rejected(reason.into())),
         }
     }
     config.tls.verify(stream.ssl(), host)?;

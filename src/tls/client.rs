@@ -90,7 +90,8 @@ pub enum Roots {
     File(PathBuf),
 }
 
-/// libpq's TLS options. As there, a file of authorities, of revocations or of a certificate counts only if it exists.
+/// libpq's TLS options. As there, a file of authorities, of revocations or of a certificate counts only if it can
+/// be found, which it cannot in a home folder that is closed to the process.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClientOptions {
     pub mode: Mode,
@@ -172,7 +173,7 @@ impl ClientOptions {
         }
         builder.set_alpn_protos(&[&[PROTOCOL.len() as u8], PROTOCOL].concat())?;
         self.load_roots(&mut builder)?;
-        let is_usable = |path: &&Path| self.certificate_mode != CertificateMode::Disable && !is_missing(path);
+        let is_usable = |path: &&Path| self.certificate_mode != CertificateMode::Disable && path.exists();
         if let Some(certificate) = self.certificate.as_deref().filter(is_usable) {
             self.load_certificate(&mut builder, certificate)?;
         }
@@ -187,7 +188,7 @@ impl ClientOptions {
     fn load_roots(&self, builder: &mut SslContextBuilder) -> anyhow::Result<()> {
         match &self.roots {
             Some(Roots::System) => builder.set_default_verify_paths()?,
-            Some(Roots::File(path)) if !is_missing(path) || self.mode >= Mode::VerifyCa => {
+            Some(Roots::File(path)) if path.exists() || self.mode >= Mode::VerifyCa => {
                 let hint = "give sslrootcert a file of PEM certificates, or `system`";
                 builder.set_ca_file(text(path)?).with_context(|| format!("cannot read {} ({hint})", path.display()))?;
             }
@@ -196,7 +197,7 @@ impl ClientOptions {
         }
         builder.set_verify(SslVerifyMode::PEER);
         let store = builder.cert_store_mut();
-        let (file, folder) = (self.revoked.as_deref().filter(|path| !is_missing(path)), self.revoked_folder.as_deref());
+        let (file, folder) = (self.revoked.as_deref().filter(|path| path.exists()), self.revoked_folder.as_deref());
         if let Some(path) = file {
             // libpq skips a file that it cannot read, and would then accept a revoked certificate.
             let loaded = store.add_lookup(X509Lookup::file())?.load_crl_file(text(path)?, SslFiletype::PEM);
@@ -225,11 +226,6 @@ impl ClientOptions {
         let checked = builder.set_private_key(&key).and_then(|()| builder.check_private_key());
         checked.with_context(|| format!("{} is not the key of {}", path.display(), certificate.display()))
     }
-}
-
-fn is_missing(path: &Path) -> bool {
-    use std::io::ErrorKind::{NotADirectory, NotFound};
-    fs::metadata(path).is_err_and(|error| matches!(error.kind(), NotFound | NotADirectory))
 }
 
 /// The `openssl` crate panics on any other path.

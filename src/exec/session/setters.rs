@@ -1,6 +1,7 @@
 //! Code that can change settings without a statement's route showing it: columns' defaults, temporary objects, and
 //! `set_config` written directly in a constraint or a policy.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -8,7 +9,8 @@ use parking_lot::Mutex;
 
 use crate::backend::ShardSql;
 use crate::catalog::{Catalog, Effects};
-use crate::wire::Oid;
+use crate::sql::{Kind, Tokens};
+use crate::wire::{Arguments, Oid};
 
 const MOST_GUESSES: usize = 200;
 
@@ -51,10 +53,23 @@ impl Setters {
         self.by_defaults.lock().entry(table).or_insert_with(find).clone()
     }
 
-    /// The custom settings that functions name.
-    pub fn guesses(&self, catalog: &Catalog) -> &BTreeSet<String> {
+    /// The custom settings that a statement's dynamic SQL may change, since Postgres has no way to list them: those that
+    /// it or a function names, and those whose name a function would complete with one of the statement's values.
+    pub fn guesses(&self, catalog: &Catalog, tokens: Tokens, arguments: &Arguments) -> Vec<String> {
         let sources = catalog.snapshot.schema.functions.iter().map(|function| &function.source);
-        self.guesses.get_or_init(|| sources.flat_map(|source| custom_names(source)).take(MOST_GUESSES).collect())
+        let in_functions =
+            self.guesses.get_or_init(|| sources.flat_map(|source| custom_names(source)).take(MOST_GUESSES).collect());
+        let given = arguments.values.iter().flatten().filter_map(|value| str::from_utf8(value).ok()).map(Cow::from);
+        let strings = (0..tokens.list.len())
+            .filter(|&at| tokens.kind(at) == Some(Kind::String))
+            .filter_map(|at| tokens.string(at));
+        let values = Vec::from_iter(given.chain(strings).take(MOST_GUESSES));
+        let named = values.iter().flat_map(|value| custom_names(value)).chain(in_functions.iter().cloned());
+        let (prefixes, whole): (Vec<String>, Vec<String>) = named.partition(|name| name.ends_with('.'));
+        let words = values.iter().filter(|value| value.len() < 64 && is_word(value));
+        let completed =
+            words.flat_map(|word| prefixes.iter().map(move |prefix| format!("{prefix}{}", word.to_lowercase())));
+        whole.into_iter().chain(completed).take(MOST_GUESSES).collect()
     }
 }
 
@@ -64,16 +79,18 @@ pub fn changes(effects: Effects) -> Changes {
     effects.settings.into_iter().chain(is_unreadable.then(|| (Effects::ANY_SETTING.into(), false))).collect()
 }
 
-/// The words that dynamic SQL may take for custom settings: those with a dot that follow `SET`, or are a whole string.
-/// Postgres has no way to list such settings.
-pub fn custom_names(text: &str) -> impl Iterator<Item = String> {
+fn is_word(text: &str) -> bool {
+    text.starts_with(|c: char| !c.is_numeric()) && text.chars().all(|c| c.is_alphanumeric() || c == '_')
+}
+
+/// The words with a dot that follow `SET`, or are a whole string. One that ends in its dot is the start of a name.
+fn custom_names(text: &str) -> impl Iterator<Item = String> {
     let is_part = |c: char| c.is_alphanumeric() || "_.$".contains(c);
     let words =
         text.split_inclusive(move |c| !is_part(c)).map(move |piece| (piece.trim_end_matches(|c| !is_part(c)), piece));
     let named = words.scan((false, true), |(follows_set, follows_quote), (word, piece)| {
-        let is_whole_string = *follows_quote && (piece.ends_with('\'') || piece == word);
-        let is_name =
-            word.contains('.') && word.split('.').all(|part| part.starts_with(|c: char| c.is_alphabetic() || c == '_'));
+        let is_whole_string = *follows_quote && (piece.ends_with(['\'', '%']) || piece == word);
+        let is_name = word.contains('.') && word.split_terminator('.').all(is_word);
         let name = (is_name && (*follows_set || is_whole_string)).then(|| word.to_lowercase());
         let is_set = ["set", "local", "session"].iter().any(|verb| word.eq_ignore_ascii_case(verb));
         (*follows_set, *follows_quote) = (is_set || *follows_set && word.is_empty(), piece.ends_with('\''));
@@ -92,5 +109,6 @@ mod tests {
             "EXECUTE 'SET  LOCAL App.one = ' || t.a; PERFORM f('app.two', '1.5', 'see a.b'); UPDATE s.t SET a = 1";
         assert_eq!(Vec::from_iter(custom_names(body)), ["app.one", "app.two"]);
         assert_eq!(Vec::from_iter(custom_names("app.three")), ["app.three"]);
+        assert_eq!(Vec::from_iter(custom_names("EXECUTE format('SET app.%I = 1', name)")), ["app."]);
     }
 }

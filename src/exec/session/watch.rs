@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::setters::{self, Changes, custom_names};
+use super::setters::{self, Changes};
 use crate::backend::Settings;
 use crate::catalog::Effects;
 use crate::error::{Result, SqlError};
@@ -14,7 +14,6 @@ use crate::sql::tree::{ConstantValue, Span};
 use crate::txn::{Block, Lifetime};
 use crate::wire::{Arguments, Oid};
 
-const LONGEST_NAME: usize = 128;
 const TAKE_NOTES: &str = "SELECT pg_catalog.jsonb_object_keys(nullif(pg_catalog.current_setting('pgweave.changed', true), '')::pg_catalog.jsonb); \
                           SET LOCAL pgweave.changed = ''";
 
@@ -103,9 +102,7 @@ impl Executor {
     ) -> Result<()> {
         let (scope, watch) = (self.scope.clone(), self.txn.watch_settings());
         if watch.any {
-            let values = arguments.values.iter().flatten().filter(|value| value.len() <= LONGEST_NAME);
-            let texts = values.filter_map(|value| str::from_utf8(value).ok()).chain([tokens.text]);
-            for name in texts.flat_map(custom_names).chain(scope.setters.guesses(&scope.catalog).iter().cloned()) {
+            for name in scope.setters.guesses(&scope.catalog, tokens, arguments) {
                 watch.names.entry(name).or_insert(Lifetime::Unknown);
             }
         }

@@ -2,8 +2,11 @@
 
 use std::fs;
 use std::net::TcpListener;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use nix::unistd::User;
+use openssl::{base64, hash::MessageDigest, pkcs5, pkey::PKey, sign::Signer};
 
 use super::{BALANCES, accounts};
 use crate::support::{ADMIN, Options, PASSWORD, Server, Site, command, eventually, fresh_path, needs_pgweave};
@@ -133,6 +136,7 @@ fn revocations_versions_and_client_certificates_count_as_in_libpq() {
     rivals.expect(true, "sslmode=require&ssl_max_protocol_version=TLSv1.2");
     rivals.expect(false, "sslmode=require&ssl_min_protocol_version=TLSv1.3");
     rivals.expect(false, "sslmode=require&sslcertmode=require");
+    rivals.expect(true, "sslmode=prefer&ssl_min_protocol_version=TLSv1.3");
 
     let hba =
         "hostnossl postgres postgres 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 trust clientcert=verify-ca\n";
@@ -184,6 +188,33 @@ fn the_options_for_a_login_count_as_in_libpq() {
     fs::write(&passfile, format!("127.0.0.1:{}:*:{ADMIN}:{PASSWORD}\n", server.port)).unwrap();
     fs::set_permissions(&passfile, PermissionsExt::from_mode(0o600)).unwrap();
     rivals.expect(true, "connect_timeout=9");
+    fs::remove_file(passfile).unwrap();
+
+    let mut admin = server.admin("postgres");
+    let stored = admin.value(&format!("SELECT rolpassword FROM pg_authid WHERE rolname = '{ADMIN}'"));
+    let [client_key, server_key] = scram_keys(&stored);
+    rivals.expect(true, &format!("scram_client_key={client_key}&scram_server_key={server_key}"));
+    rivals.expect(false, &format!("scram_client_key={client_key}&scram_server_key={client_key}"));
+
+    let folder = admin.value("SHOW data_directory");
+    server.set("unix_socket_directories", &folder);
+    server.write("pg_hba.conf", b"local all all trust\nhost all all 127.0.0.1/32 trust\n");
+    server.crash();
+    server.start();
+    let account = User::from_uid(fs::metadata(&folder).unwrap().uid().into()).unwrap().unwrap().name;
+    rivals.expect(true, &format!("host={folder}&requirepeer={account}&sslmode=verify-full"));
+    rivals.expect(false, &format!("host={folder}&requirepeer=stranger"));
+}
+
+/// For a URL: the client's and the server's key of [`PASSWORD`], salted as in a role's stored password.
+fn scram_keys(stored: &str) -> [String; 2] {
+    let (parts, digest, mut salted) = (Vec::from_iter(stored.split(['$', ':'])), MessageDigest::sha256(), [0; 32]);
+    let (iterations, salt) = (parts[1].parse().unwrap(), base64::decode_block(parts[2]).unwrap());
+    pkcs5::pbkdf2_hmac(PASSWORD.as_bytes(), &salt, iterations, digest, &mut salted).unwrap();
+    ["Client Key", "Server Key"].map(|label| {
+        let key = Signer::new(digest, &PKey::hmac(&salted).unwrap()).unwrap().sign_oneshot_to_vec(label.as_bytes());
+        base64::encode_block(&key.unwrap()).replace('=', "%3D")
+    })
 }
 
 #[test]

@@ -195,6 +195,7 @@ fn settings_that_any_code_makes_hold_on_every_shard_and_reach_no_other_client() 
         "CREATE FUNCTION mark(text) RETURNS text LANGUAGE sql AS $$ SELECT set_config('shop.who', $1, false) $$",
         "CREATE FUNCTION marking() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM mark(TG_NAME); RETURN NULL; END'",
         "CREATE FUNCTION run(text) RETURNS void LANGUAGE plpgsql AS 'BEGIN EXECUTE $1; END'",
+        "CREATE FUNCTION put(name text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE format('SET shop.%I = built', name); END $$",
         "CREATE SEQUENCE tickets",
         "CREATE TABLE defaulted (k int, who text DEFAULT mark('default'))",
         "CREATE TABLE drawn (k int, who text DEFAULT mark('drawn') || nextval('tickets'))",
@@ -229,6 +230,7 @@ fn settings_that_any_code_makes_hold_on_every_shard_and_reach_no_other_client() 
     check(&["UPDATE fired SET k = k"], "fired|0.3");
     check(&["COPY fired FROM STDIN"], "fired|0.3");
     check(&["INSERT INTO late VALUES (3)"], "late|0.3");
+    check(&["SET pgweave.key = 3", "SELECT put('who')"], "built|0.3");
     check(&["SET pgweave.key = 3", "SELECT run('SET shop.who = dynamic')"], "dynamic|0.3");
     check(&["BEGIN", "SET LOCAL pgweave.key = 3", "SELECT run('SET LOCAL shop.who = dynamic')", "COMMIT"], "|0.3");
     check(
