@@ -43,6 +43,9 @@ const DYNAMIC: [&str; 8] = [
 const DYNAMIC_IN_C: [&str; 3] = ["check_primary_key", "check_foreign_key", "xpath_table"];
 /// Triggers in C that use large objects or sequences.
 const HOME_IN_C: [&str; 2] = ["lo_manage", "autoinc"];
+/// Triggers in C that are on hot paths, and change no setting.
+const SETS_NOTHING: [&str; 5] =
+    ["moddatetime", "insert_username", "autoinc", "lo_manage", "triggered_change_notification"];
 /// Functions whose names hold one of these work on one server's write-ahead log, as if it had all changes.
 const ONE_LOG: [&str; 6] = [
     "pg_logical_",
@@ -322,7 +325,7 @@ impl<'a> Search<'a> {
                 self.found.dynamic |= DYNAMIC_IN_C.contains(&function.name.as_str());
                 let changes = function.volatile && !HARMLESS.iter().any(|name| function.name.starts_with(name));
                 self.found.changes |= changes;
-                if changes && function.language == "c" {
+                if changes && function.language == "c" && !SETS_NOTHING.contains(&function.name.as_str()) {
                     self.found.settings.insert((Effects::ANY_SETTING.into(), false));
                 }
             }
@@ -375,6 +378,9 @@ impl<'a> Search<'a> {
             found.unsupported = Some(Effects::needs_own_session(&format!("{command} inside a function or a DO block")));
         }
         found.dynamic |= scan.dynamic;
+        if scan.writes.iter().any(|name| name.name == "pg_settings") {
+            found.settings.insert((Effects::ANY_SETTING.into(), false));
+        }
         found.draws.any |= scan.dynamic;
         found.ddl |= scan.ddl.iter().any(|&span| !scan.temporary || is_permanent(catalog, tokens, span));
         found.varies_by_shard |= varies_by_shard(tokens, &scan.ddl);

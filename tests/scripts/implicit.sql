@@ -151,3 +151,6 @@ DO $$ BEGIN IF pg_table_size('open_shelves') > 0 THEN ALTER TABLE items ADD note
 
 DO $$ BEGIN CREATE TEMP TABLE notes (n int); CREATE INDEX by_n ON notes (n); DROP INDEX by_n; DROP TABLE notes; END $$;
 DO $$ BEGIN IF to_regclass('lots') IS NULL THEN CREATE TABLE lots (id int, luck float DEFAULT random()); END IF; END $$;
+DO $$ BEGIN PERFORM create_distributed_table('lots', 'id'); END $$;
+INSERT INTO lots SELECT generate_series(1, 12);
+-- @placed lots id
