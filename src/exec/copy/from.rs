@@ -421,12 +421,7 @@ impl Router {
         let binary = self.dialect.format == Format::Binary;
         let (mut inputs, mut types, mut values) =
             (vec![format!("pg_catalog.generate_series(1, {})", rows.len())], Vec::new(), Vec::new());
-        let (mut sources, mut keys, mut checks) = (key_sources(&self.table), Vec::new(), Vec::new());
-        if self.skips_errors && self.needs_home {
-            // A row that is skipped draws from no sequence.
-            let others = self.columns.iter().filter_map(|name| self.table.column(name));
-            sources.extend(Vec::from_iter(others.filter(|column| !sources.contains(column))));
-        }
+        let (sources, mut keys, mut checks) = (key_sources(&self.table), Vec::new(), Vec::new());
         for column in &sources {
             let Some(field) = self.columns.iter().position(|name| *name == column.name) else {
                 keys.extend(
@@ -456,18 +451,14 @@ impl Router {
                 quote_literal(&column.sql_type)
             ));
         }
-        // A malformed row gets NULL for all, and the shard of that key skips it.
+        // A malformed key counts as NULL, and the shard of that key skips the row.
         let if_valid = |sql: &str| match self.skips_errors && !checks.is_empty() {
             true => format!("CASE WHEN {} THEN {sql} END", checks.join(" AND ")),
             false => sql.into(),
         };
         let given: Vec<String> = (0..inputs.len()).map(|index| format!("k{index}")).collect();
-        let defaults: String = self
-            .supplied
-            .iter()
-            .enumerate()
-            .map(|(index, (_, sql))| format!(", {} AS v{index}", if_valid(sql)))
-            .collect();
+        let defaults: String =
+            self.supplied.iter().enumerate().map(|(index, (_, sql))| format!(", {sql} AS v{index}")).collect();
         let supplied = (0..self.supplied.len())
             .map(|index| if binary { format!("v{index}") } else { format!("pgweave.to_text(v{index})") });
         let keys = self.table.key_columns().map(|key| match sources.iter().position(|source| *source == key) {
