@@ -48,7 +48,7 @@ pub async fn findings(catalog: &Catalog, members: &[Member<'_>], reader: Option<
                     count_of_rows(copy.0),
                     count_of_rows(expected.0)
                 );
-                let mend = "connect to the shards directly, compare the copies, and mend the wrong one";
+                let mend = "call create_reference_table on it again, which copies the home shard's rows";
                 all.faults.push(Fault::new(member.name, problem, mend).of_kind(FaultKind::Copy).about(&table.name));
             }
         }

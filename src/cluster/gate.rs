@@ -17,7 +17,6 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::shard::OWN_SETTINGS;
 use super::{Activity, Cluster, Role, Shard};
 use crate::backend::{Pooled, Settings, ShardSql, Waiter};
 use crate::error::{Result, SqlError, SqlState};
@@ -32,9 +31,7 @@ const OPEN_FOR: Duration = Duration::from_millis(10);
 
 static SETTINGS: LazyLock<Arc<Settings>> = LazyLock::new(|| {
     let mut settings = Settings::default();
-    let all =
-        OWN_SETTINGS.into_iter().chain([("lock_timeout", LOCK_TIMEOUT), ("idle_in_transaction_session_timeout", "0")]);
-    all.for_each(|(name, value)| settings.set(name, Some(value)));
+    settings.set("lock_timeout", Some(LOCK_TIMEOUT));
     Arc::new(settings)
 });
 static BEGIN: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new("BEGIN", Vec::new()));

@@ -1,4 +1,4 @@
--- Reads pg_catalog into the JSON of `catalog::Schema` and `catalog::ShardOids`. Every start replaces these functions.
+-- Reads pg_catalog into the JSON of `catalog::Schema` and `catalog::ShardOids`.
 
 CREATE OR REPLACE FUNCTION pgweave.user_schemas() RETURNS TABLE (oid oid, name name) LANGUAGE sql STABLE
 BEGIN ATOMIC

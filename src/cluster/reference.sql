@@ -84,7 +84,7 @@ END $$;
 
 -- A nested loop changes the rows in the order of the list.
 CREATE OR REPLACE FUNCTION pgweave.change_in_order(change text, places tid[], news text[]) RETURNS void LANGUAGE plpgsql
-SET enable_hashjoin = off SET enable_mergejoin = off SET enable_seqscan = off SET jit = off AS $$
+SET enable_hashjoin = off SET enable_mergejoin = off SET enable_seqscan = off SET jit = off SET xmloption = content AS $$
 BEGIN
     EXECUTE change USING places, news;
 END $$;

@@ -1,4 +1,4 @@
--- Stores rows that change shard exactly as they were. Every start replaces these functions.
+-- Stores rows that change shard exactly as they were.
 --
 -- They run with the caller's rights and search path, as the table's own expressions would.
 
@@ -31,9 +31,13 @@ BEGIN
     END LOOP;
 END $$;
 
+-- The names of the checks that a row of the table may meet, as the text of an array.
+CREATE OR REPLACE FUNCTION pgweave.check_names(relation regclass) RETURNS text LANGUAGE sql STABLE
+RETURN ARRAY(SELECT conname FROM pg_catalog.pg_constraint WHERE contype IN ('c', 'n') AND (conrelid = relation OR contypid <> 0))::text;
+
 -- Gives the rows' places, in order. Postgres never checks an old row again, so a check that one of them now fails is
--- dropped for the insert, and comes back NOT VALID.
-CREATE OR REPLACE FUNCTION pgweave.store_rows(relation regclass, contents text[]) RETURNS text LANGUAGE plpgsql AS $$
+-- dropped for the insert, and comes back NOT VALID. That is only for the `checks` that the rows' old shard has too.
+CREATE OR REPLACE FUNCTION pgweave.store_rows(relation regclass, checks name[], contents text[]) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     columns text := (SELECT pg_catalog.string_agg(pg_catalog.quote_ident(attname), ', ' ORDER BY attnum) FROM pg_catalog.pg_attribute
                      WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped AND attgenerated = '');
@@ -63,7 +67,7 @@ BEGIN
             CASE WHEN contypid = 0 THEN conrelid::pg_catalog.regclass::text ELSE contypid::pg_catalog.regtype::text END AS target
         INTO failed FROM pg_catalog.pg_constraint c
         LEFT JOIN pg_catalog.pg_attribute ON contype = 'n' AND NOT convalidated AND (attrelid, attnum) = (conrelid, conkey[1])
-        WHERE (contype = 'c' AND conname = failed_check OR attname = failed_column) AND coninhcount = 0 AND CASE failed_type
+        WHERE (contype = 'c' AND conname = failed_check OR attname = failed_column) AND coninhcount = 0 AND conname = ANY (checks) AND CASE failed_type
             WHEN '' THEN conrelid = relation OR conrelid IN (SELECT relid FROM pg_catalog.pg_partition_ancestors(relation))
             ELSE contypid IN (TABLE domains) END;
         IF NOT FOUND THEN
@@ -71,7 +75,7 @@ BEGIN
         END IF;
     END;
     EXECUTE pg_catalog.format('ALTER %s %s DROP CONSTRAINT %I', failed.kind, failed.target, failed.conname);
-    places := pgweave.store_rows(relation, contents);
+    places := pgweave.store_rows(relation, checks, contents);
     EXECUTE pg_catalog.format('ALTER %1$s %2$s ADD CONSTRAINT %3$I %4$s %5$s; COMMENT ON CONSTRAINT %3$I ON %6$s %2$s IS %7$L',
         failed.kind, failed.target, failed.conname, failed.definition, CASE WHEN failed.convalidated THEN 'NOT VALID' END,
         nullif(failed.kind, 'TABLE'), failed.comment);

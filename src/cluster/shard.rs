@@ -10,7 +10,7 @@ use tokio_postgres::{Client, Row};
 
 use super::durable::Flushes;
 use super::lease::Lease;
-pub(super) use crate::backend::OWN_SETTINGS;
+
 use crate::backend::{Endpoint, Login, Pool};
 use crate::config::{Config, PoolConfig, ShardConfig};
 use crate::error::{Result, SqlError};

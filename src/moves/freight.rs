@@ -119,9 +119,13 @@ impl Freight {
         )
     }
 
-    /// Stores the rows in `$2`, and gives their places in the same order.
+    /// Stores the rows in `$2`, and gives their places in the same order. `$1` is what [`Self::checks_sql`] gave on the source.
     pub fn store_sql(&self) -> String {
-        format!("SELECT pgweave.store_rows({}, $2)", quote_literal(&self.table.sql_name()))
+        format!("SELECT pgweave.store_rows({}, $1::name[], $2)", quote_literal(&self.table.sql_name()))
+    }
+
+    pub fn checks_sql(&self) -> String {
+        format!("SELECT pgweave.check_names({})", quote_literal(&self.table.sql_name()))
     }
 
     /// Gives their number. With no `parts`, it deletes whatever is at the places.

@@ -1,12 +1,12 @@
-//! The shards that a transaction has joined, and their connections.
+//! The shards that a transaction has joined, and the requests that it sends them.
 
 use std::future::poll_fn;
 use std::sync::{Arc, LazyLock};
 use std::task::Poll;
 
 use super::{Block, Transaction};
-use crate::backend::{Connection, Pool, Pooled, Reply, Settings, ShardSql, Waiter};
-use crate::cluster::Link;
+use crate::backend::{Connection, Pooled, Reply, Settings, ShardSql};
+
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::{Isolation, Modes};
@@ -21,7 +21,7 @@ pub(super) struct Member {
     pub shard: ShardId,
     pub connection: Pooled,
     /// It is here for a side job, and stays outside the transaction.
-    aside: bool,
+    pub aside: bool,
     pub begun: bool,
     pub wrote: bool,
     /// It holds locks that the client has asked for, and that the commit therefore rests on.
@@ -48,6 +48,12 @@ struct Applied {
 }
 
 impl Member {
+    /// The connection has the session's `settings`.
+    pub fn new(shard: ShardId, connection: Pooled, aside: bool, settings: Arc<Settings>) -> Self {
+        let (applied, saved) = (Applied { settings, constraints: 0 }, Vec::new());
+        Self { shard, connection, aside, begun: false, wrote: false, has_locked: false, taken: [0; 3], applied, saved }
+    }
+
     pub fn depth(&self) -> usize {
         self.saved.len()
     }
@@ -88,7 +94,7 @@ fn set_read_only(connection: &mut Connection, modes: Modes) {
 }
 
 impl Transaction {
-    fn position(&self, shard: ShardId) -> Option<usize> {
+    pub(super) fn position(&self, shard: ShardId) -> Option<usize> {
         self.members.iter().position(|member| member.shard == shard)
     }
 
@@ -129,194 +135,6 @@ impl Transaction {
 
     pub fn home_or_any(&self) -> ShardId {
         if self.is_up(ShardId::HOME) { ShardId::HOME } else { self.any_shard() }
-    }
-
-    pub async fn join(&mut self, shard: ShardId) -> Result<()> {
-        if self.block != Block::None && self.isolation() > Isolation::ReadCommitted {
-            Box::pin(self.isolate(shard)).await?;
-        }
-        self.progress.has_queried = true;
-        self.enlist(shard, false).await
-    }
-
-    /// In shard order, so that statements seldom need a connection beyond a pool's size.
-    pub async fn join_all(&mut self, shards: &ShardSet) -> Result<()> {
-        for shard in shards.iter() {
-            self.check_serializable(shard)?;
-            self.join(shard).await?;
-        }
-        Ok(())
-    }
-
-    pub async fn join_to_write(&mut self, shards: &ShardSet) -> Result<()> {
-        self.join_all(shards).await?;
-        shards.iter().try_for_each(|shard| self.note_write(shard))
-    }
-
-    /// For a statement that takes no snapshot.
-    pub async fn join_without_snapshot(&mut self, shard: ShardId) -> Result<()> {
-        if self.settings.current != self.settings.session {
-            // Sending the local settings takes one.
-            return self.join(shard).await;
-        }
-        self.check_serializable(shard)?;
-        self.enlist(shard, false).await
-    }
-
-    /// For a side job. It runs in the transaction only if the shard has joined; call [`Self::shed`] after it.
-    pub async fn borrow(&mut self, shard: ShardId) -> Result<()> {
-        match self.position(shard) {
-            Some(index) if self.members[index].begun => self.join(shard).await,
-            _ => self.enlist(shard, true).await,
-        }
-    }
-
-    /// For a side job that any shard can do. One that has just gone down may still hold its lease.
-    pub async fn borrow_any(&mut self) -> Result<ShardId> {
-        let first = self.side_shard();
-        let Err(error) = self.borrow(first).await else { return Ok(first) };
-        let is_free = self.members.is_empty() && !self.keeps_home && (error.is_in("08") || error.is_in("57P"));
-        for shard in Vec::from_iter(self.cluster.shard_ids().filter(|&shard| is_free && shard != first)) {
-            if self.is_up(shard) && self.borrow(shard).await.is_ok() {
-                return Ok(shard);
-            }
-        }
-        Err(error)
-    }
-
-    pub async fn borrow_without_snapshot(&mut self, shard: ShardId) -> Result<()> {
-        if self.joined().contains(shard) {
-            self.join_without_snapshot(shard).await
-        } else {
-            self.enlist(shard, true).await
-        }
-    }
-
-    pub fn shed(&mut self) {
-        if self.has_unread_settings() {
-            return;
-        }
-        while let Some(index) = self.members.iter().position(|member| member.aside && !member.connection.is_busy()) {
-            let member = self.members.remove(index);
-            self.give_back(member);
-        }
-    }
-
-    pub(super) async fn enlist(&mut self, shard: ShardId, aside: bool) -> Result<()> {
-        let lease = &self.cluster.shard(shard).lease;
-        if !lease.is_held(self.now) {
-            let known = self.cluster.catalog().id;
-            Box::pin(self.activity.interruptible(lease.regain())).await??;
-            if self.cluster.catalog().id != known {
-                return Err(crate::cluster::Interrupt::Moved.error());
-            }
-        }
-        if let Some(index) = self.position(shard) {
-            self.members[index].aside &= aside;
-            self.dedicate_home(index);
-            return Ok(());
-        }
-        if shard == ShardId::HOME {
-            self.sequences.catch_up().await;
-        }
-        let connection = match self.kept.take_if(|_| shard == ShardId::HOME) {
-            Some(mut kept) => {
-                self.activity.keep_link(None);
-                Box::pin(kept.adopt(&self.settings.session)).await?;
-                kept
-            }
-            None => {
-                let pool = self.cluster.shard(shard).pool(self.activity.role);
-                let mut connection = match pool.try_turn() {
-                    Some(turn) => pool.connect(turn, &self.settings.session, &self.settings.current).await?,
-                    None => Box::pin(self.wait_for(shard, &pool)).await?,
-                };
-                if !connection.is_registered {
-                    Box::pin(self.cluster.register(self.cluster.shard(shard), &mut connection)).await;
-                }
-                connection
-            }
-        };
-        self.activity.link(Link { shard, key: connection.key });
-        let (applied, saved) = (Applied { settings: self.settings.session.clone(), constraints: 0 }, Vec::new());
-        self.members.push(Member {
-            shard,
-            connection,
-            aside,
-            begun: false,
-            wrote: false,
-            has_locked: false,
-            taken: [0; 3],
-            applied,
-            saved,
-        });
-        self.dedicate_home(self.members.len() - 1);
-        Ok(())
-    }
-
-    /// A session that keeps its connection leaves the pool at once, since it may now wait long for an advisory lock.
-    fn dedicate_home(&mut self, index: usize) {
-        if self.keeps_home && self.members[index].shard == ShardId::HOME {
-            self.members[index].connection.dedicate();
-        }
-    }
-
-    async fn wait_for(&self, shard: ShardId, pool: &Arc<Pool>) -> Result<Pooled> {
-        let waiter = Waiter { since: self.began, holds_another: !self.members.is_empty() || self.kept.is_some() };
-        let lending = pool.lend(waiter, &self.settings.session, &self.settings.current);
-        self.activity.await_pool(true);
-        let waited =
-            self.activity.interruptible(tokio::time::timeout(self.cluster.config().limits.pool_wait, lending)).await;
-        self.activity.await_pool(false);
-        waited?.map_err(|_| {
-            let name = self.cluster.shard(shard).name();
-            let message = format!("no connection to shard \"{name}\" came free within limits.pool_wait");
-            SqlError::new(SqlState::TOO_MANY_CONNECTIONS, message).hint(
-            "Keep transactions short, or raise pool.size. If many sessions hold advisory locks, raise pool.dedicated.",
-        )
-        })?
-    }
-
-    pub(super) fn give_back(&mut self, mut member: Member) {
-        self.meters.iter_mut().for_each(|meters| meters.read(&mut member));
-        self.watch.iter().for_each(|watch| watch.release(&mut member.connection));
-        // DDL runs code that no analysis sees: event triggers, extensions' scripts, and the defaults of new columns.
-        member.connection.settings.take_if(|_| self.progress.is_ddl);
-        let safe = self.activity.unlink(member.shard);
-        if member.shard == ShardId::HOME && self.keeps_home {
-            self.activity.keep_link(Some(Link { shard: member.shard, key: member.connection.key }));
-            self.kept = Some(member.connection);
-            return;
-        }
-        if !safe {
-            member.connection.condemn();
-        }
-        if member.shard == ShardId::HOME {
-            self.sequences.read_from(&self.cluster, member.connection);
-        }
-    }
-
-    /// The session's locks and temporary tables have gone with a lost connection, and so must the session.
-    pub fn check_home(&mut self) -> Result<()> {
-        if !self.keeps_home {
-            return Ok(());
-        }
-        let joined = self.members.iter_mut().find(|member| member.shard == ShardId::HOME);
-        let Some(kept) = joined.map(|member| &mut member.connection).or(self.kept.as_mut()) else { return Ok(()) };
-        if !kept.is_broken() && (kept.is_busy() || kept.check_alive().is_ok()) {
-            return Ok(());
-        }
-        let cause = "The connection that held this session's advisory locks, cursors or temporary tables was lost.";
-        Err(kept.endpoint().unavailable(cause).hint("Connect again.").severity("FATAL"))
-    }
-
-    /// Closes the connection that was kept, with all that its session holds.
-    pub fn forget_home(&mut self) {
-        if std::mem::take(&mut self.keeps_home) {
-            self.activity.keep_link(None);
-            self.kept.take().iter_mut().for_each(|kept| kept.condemn());
-            self.member(ShardId::HOME).iter_mut().for_each(|member| member.connection.condemn());
-        }
     }
 
     /// The connection, ready for a new request: what the shard has missed is queued first.

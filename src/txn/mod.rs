@@ -6,6 +6,7 @@
 mod catalog_change;
 mod commit;
 mod dangling;
+mod join;
 mod member;
 mod meters;
 mod passage;

@@ -54,6 +54,21 @@ RESET ALL;
 SELECT id, seen, what::text, raw, size, note FROM readers, odds;
 -- @copies odds
 
+-- @case values are read back as they were written, whatever casts and settings there are
+CREATE TYPE side AS ENUM ('left', 'right');
+CREATE TYPE pair AS (side side, label text);
+CREATE FUNCTION mirror(text) RETURNS side LANGUAGE sql AS $$ SELECT 'right'::side $$;
+CREATE CAST (text AS side) WITH FUNCTION mirror(text);
+CREATE TABLE hands (side side PRIMARY KEY, sides side[], pair pair, page xml);
+SELECT create_reference_table('hands');
+SET xmloption = document;
+INSERT INTO hands VALUES ('left', '[2:3]={left,NULL}', '(left,"a ""b"" ")', XMLPARSE(CONTENT 'x<b/>')), ('right', NULL, '(,)', NULL);
+UPDATE hands SET pair.label = 'c', sides = '{}' WHERE side = 'right';
+UPDATE hands SET pair = NULL WHERE side = 'left';
+SELECT id, side::text, sides::text, pair::text, page::text FROM readers, hands;
+RESET xmloption;
+-- @copies hands
+
 -- @case a table with no column
 CREATE TABLE voids ();
 SELECT create_reference_table('voids');

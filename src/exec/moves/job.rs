@@ -50,7 +50,7 @@ fn is_outage(error: &SqlError) -> bool {
 
 fn with_hint(error: SqlError) -> SqlError {
     if error.is(&SqlState::CHECK_VIOLATION) {
-        error.hint("A row that moves is checked anew. Mend it, or drop the NOT VALID constraint, and call again.")
+        error.hint("The target shard rejects a row that its source holds. pgweave.check_cluster() shows how their schemas differ.")
     } else if error.is(&SqlState::INSUFFICIENT_PRIVILEGE) {
         error.hint("Rows move with the rights of their table's owner. Grant it ALL on the table, and call again.")
     } else if is_outage(&error) || error.is_in("28") {

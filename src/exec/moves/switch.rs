@@ -44,6 +44,8 @@ struct Switch<'a> {
     to: Hands,
     /// By freight, the rows that the target has been left with.
     landed: Vec<u64>,
+    /// By freight, the checks that the source has.
+    checks: Vec<String>,
 }
 
 impl Mover {
@@ -62,7 +64,12 @@ impl Mover {
             .into_iter()
             .for_each(|name| self.session.txn.settings.set(name, Some("on"), true));
         self.session.set_moving(&ends, true).await?;
-        let mut switch = Switch { mover: self, cargo, load, from, to, landed: vec![0; cargo.freights.len()] };
+        for freight in &cargo.freights {
+            self.queue(&from.own, &freight.checks_sql(), "", text_array([].into_iter()), 1)?;
+        }
+        let checks = self.session.rows_of_each(&ShardSet::one(cargo.source)).await?.into_iter().flatten();
+        let checks = checks.map(|row| row.text(0).unwrap_or_default().into()).collect();
+        let mut switch = Switch { mover: self, cargo, load, from, to, landed: vec![0; cargo.freights.len()], checks };
         switch.catch_up(false).await?;
         switch.copy().await?;
         while switch.mover.paused.is_none() {
@@ -208,7 +215,12 @@ impl<'a> Switch<'a> {
         let column = |at| rows.iter().map(move |row| row.text(at).unwrap_or_default());
         let places = self
             .mover
-            .texts(self.to.of(&freight.table), &freight.store_sql(), "", &Vec::from_iter(column(1)))
+            .texts(
+                self.to.of(&freight.table),
+                &freight.store_sql(),
+                &self.checks[freight.id],
+                &Vec::from_iter(column(1)),
+            )
             .await?
             .concat();
         let note = format!(
@@ -243,7 +255,7 @@ impl<'a> Switch<'a> {
     }
 
     async fn commit(self) -> Result<Duration> {
-        let Self { mover, cargo, load, from, to, landed } = self;
+        let Self { mover, cargo, load, from, to, landed, .. } = self;
         let base = mover.session.begin_ddl().await?;
         let freights = base
             .transit

@@ -12,7 +12,7 @@ use crate::placement::{ShardId, ShardSet};
 use crate::plan::default_sql;
 use crate::sql::array_text;
 use crate::sql::command::Isolation;
-use crate::wire::{Oid, Row, read_error};
+use crate::wire::{Arguments, Formats, Oid, Row, read_error};
 
 /// With these, text that one shard writes means the same to another, no row is hidden, and no entry is noted.
 const EXACT: [(&str, &str); 6] = [
@@ -196,6 +196,10 @@ impl Executor {
 
     async fn copy_rows(&mut self, table: &Table, from: ShardId, to: ShardId, condition: &str) -> Result<()> {
         let name = table.sql_name();
+        let listed = self
+            .ask_on(from, "SELECT pgweave.check_names($1)", &[], &Arguments::text(&[&name]), &Formats::Text)
+            .await?;
+        let checks = listed.first().and_then(|row| row.text(0)).unwrap_or_default();
         self.txn.request(from)?.query(&format!("SELECT pg_catalog.concat(t.*) FROM ONLY {name} t WHERE {condition}"));
         let (mut rows, mut bytes) = (Vec::new(), 0);
         loop {
@@ -212,7 +216,9 @@ impl Executor {
             if bytes > STORED_AT_ONCE || is_done && bytes > 0 {
                 let contents = array_text(rows.iter().filter_map(|row| row.text(0)));
                 (rows, bytes) = (Vec::new(), 0);
-                self.txn.request(to)?.run_text("SELECT FROM pgweave.store_rows($1, $2)", &[&name, &contents]);
+                self.txn
+                    .request(to)?
+                    .run_text("SELECT FROM pgweave.store_rows($1, $2, $3)", &[&name, checks, &contents]);
                 self.txn.finish_quietly(&ShardSet::one(to)).await.map_err(|error| error.without(b'W'))?;
             }
             if is_done {

@@ -135,6 +135,9 @@ fn a_move_that_a_shard_refuses_or_outlasts_gives_up_and_says_why() {
     let toml = "[limits]\nshard_timeout = '1s'".into();
     let site = Site::with(Options { private: vec![2], toml, ..Options::default() });
     let (mut client, mut caller) = (fill(&site), site.client());
+    site.shard(1).ok("ALTER TABLE t ADD CONSTRAINT only_here CHECK (false) NOT VALID");
+    assert_eq!(caller.error("SELECT pgweave.drain('s2')").code(), "23514");
+    site.shard(1).ok("ALTER TABLE t DROP CONSTRAINT only_here");
     let mut drain_until = |fault: &dyn Fn(), mend: &dyn Fn()| {
         client.ok("SELECT pgweave.throttle_moves('20kB')");
         caller.start("SELECT pgweave.drain('s2')");

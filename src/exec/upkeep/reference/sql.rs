@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use super::batch::{Batch, Change, Values};
-use crate::catalog::{Catalog, Column, Index, IndexKey};
+use crate::catalog::{Catalog, Column, FIRST_USER_OID, Index, IndexKey};
 use crate::sql::{nullable_array_text, quote_name};
 
 /// A statement, and for each change the text of an array that the statement reads as `v`.
@@ -26,7 +26,8 @@ pub fn find(catalog: &Catalog, batch: &Batch, waits: bool) -> Replay {
         let base = catalog.type_of(column.base_type).map_or(&column.sql_type, |found| &found.name);
         let collation = key.collation.as_deref().or(column.collation.as_ref().map(|_| "pg_catalog.\"default\""));
         let collate = collation.map_or(String::new(), |collation| format!(" COLLATE {collation}"));
-        format!("CAST(t.{} AS {base}){collate} {operator} CAST(s.v[{place}] AS {base})", quote_name(&column.name))
+        let value = read(&format!("s.v[{place}]"), column, base);
+        format!("CAST(t.{} AS {base}){collate} {operator} {value}", quote_name(&column.name))
     };
     let mut conditions = Vec::from_iter(keys.iter().zip(1..).map(equal));
     let given = "pg_catalog.unnest($1) WITH ORDINALITY given (v, n) WHERE v IS NOT NULL";
@@ -62,7 +63,7 @@ pub fn change(batch: &Batch) -> Replay {
     let mut columns = stored(batch);
     columns.retain(|(at, _)| batch.inserts || batch.updated.contains(at));
     // Each column has two elements of `v`: whether it changes, and its value.
-    let value = |nth: usize, column: &Column| format!("CAST(c.v[{}] AS {})", 2 * nth + 2, column.sql_type);
+    let value = |nth: usize, column: &Column| read(&format!("c.v[{}]", 2 * nth + 2), column, &column.sql_type);
     let assign = |(nth, (_, column)): (usize, &(usize, &Column))| {
         let name = quote_name(&column.name);
         format!("{name} = CASE WHEN c.v[{}] IS NULL THEN t.{name} ELSE {} END", 2 * nth + 1, value(nth, column))
@@ -104,6 +105,16 @@ pub fn change(batch: &Batch) -> Replay {
     Replay {
         text: if actions.is_empty() { String::new() } else { text },
         rows: batch.changes.iter().map(row).collect(),
+    }
+}
+
+/// The value that the type's input function makes of `text`. A user's type may have a cast from text that does otherwise.
+fn read(text: &str, column: &Column, sql_type: &str) -> String {
+    match column.base_type < FIRST_USER_OID {
+        true => format!("CAST({text} AS {sql_type})"),
+        false => format!(
+            "(SELECT value FROM pg_catalog.jsonb_to_record(pg_catalog.jsonb_build_object('value', {text})) given (value {sql_type}))"
+        ),
     }
 }
 
