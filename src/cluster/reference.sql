@@ -18,14 +18,16 @@ END $$;
 
 -- The order of changes decides whether a unique index accepts them, and AFTER triggers fire in another order once
 -- statements nest. A trigger's WHEN runs as its row changes, so it takes the number. Any role can call this, so the
--- rows themselves are left to the trigger.
+-- rows themselves are left to the trigger. The proxy starts the count in `pgweave.change`.
 CREATE OR REPLACE FUNCTION pgweave.number_change(relation oid, place tid, is_insert boolean) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 BEGIN
-    INSERT INTO pgweave.change_order VALUES (pg_catalog.pg_current_xact_id(), relation, place, is_insert);
+    INSERT INTO pgweave.change_order VALUES (pg_catalog.pg_current_xact_id(), relation, place, is_insert, pg_catalog.set_config('pgweave.change',
+        (pg_catalog.current_setting('pgweave.change')::bigint OPERATOR(pg_catalog.+) 1)::pg_catalog.text, true)::bigint);
     RETURN true;
 END $$;
 
+-- It fires when the row's foreign keys do, so the changes after `checked_after` came too late to satisfy them.
 -- These settings give a value one text, as in `pgweave.row_text`.
 CREATE OR REPLACE FUNCTION pgweave.capture_change() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET enable_seqscan = off SET jit = off
 SET search_path = pg_catalog, pg_temp SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC
@@ -40,13 +42,14 @@ BEGIN
     RETURNING position INTO STRICT number;
     -- concat, because a cast could be the user's own function.
     INSERT INTO pgweave.changes
-    VALUES (pg_current_xact_id(), number, TG_RELID, nullif(concat(OLD), ''), nullif(concat(NEW), ''), old_place, new_place);
+    VALUES (pg_current_xact_id(), number, current_setting('pgweave.change')::bigint, TG_RELID,
+            nullif(concat(OLD), ''), nullif(concat(NEW), ''), old_place, new_place);
     RETURN NULL;
 END $$;
 
 -- Starts `after` those that were taken before, whose dead rows a long transaction would otherwise pass again and again.
 CREATE OR REPLACE FUNCTION pgweave.take_changes(secret point, after bigint, most int, most_bytes int)
-RETURNS TABLE (number bigint, has_more boolean, relation oid, old text, new text, old_place tid, new_place tid)
+RETURNS TABLE (number bigint, has_more boolean, relation oid, old text, new text, old_place tid, new_place tid, checked_after bigint)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     PERFORM pgweave.authorize(secret), set_config('pgweave.copying', '', true);
@@ -57,7 +60,7 @@ BEGIN
         WINDOW earlier AS (ORDER BY position)
     ), taken AS (
         DELETE FROM pgweave.changes WHERE ctid = ANY (ARRAY(SELECT ctid FROM listed WHERE fits)) RETURNING *
-    ) SELECT position, EXISTS (SELECT FROM listed WHERE NOT fits), t.relation, t.old, t.new, t.old_place, t.new_place
+    ) SELECT position, EXISTS (SELECT FROM listed WHERE NOT fits), t.relation, t.old, t.new, t.old_place, t.new_place, t.checked_after
     FROM taken t ORDER BY position;
 END $$;
 
@@ -111,6 +114,18 @@ BEGIN
     END IF;
     RETURN true;
 END $$;
+
+-- Whether the current role can repeat a change by itself.
+CREATE OR REPLACE FUNCTION pgweave.may_apply(relation regclass, rights text[]) RETURNS boolean LANGUAGE sql STABLE
+RETURN NOT pg_catalog.row_security_active(relation)
+    AND true = ALL (SELECT pg_catalog.has_table_privilege(relation, needed) FROM pg_catalog.unnest(rights) needed);
+
+-- As much of a client's search path as is safe with the current role's rights, for the table's own expressions.
+CREATE OR REPLACE FUNCTION pgweave.trusted_path(schemas name[]) RETURNS text LANGUAGE sql STABLE
+RETURN pg_catalog.concat_ws(', ', 'pg_catalog', (
+    SELECT pg_catalog.string_agg(pg_catalog.quote_ident(nspname), ', ' ORDER BY n) FROM pg_catalog.unnest(schemas) WITH ORDINALITY s (nspname, n)
+    JOIN pg_catalog.pg_namespace USING (nspname) JOIN pg_catalog.pg_roles r ON r.oid = nspowner
+    WHERE nspname !~ '^pg_' AND (nspname = 'public' OR rolsuper OR pg_catalog.pg_has_role(nspowner, 'USAGE'))), 'pg_temp');
 
 -- The home shard has run each cascade between reference tables, with its triggers. The copies get the outcome.
 CREATE OR REPLACE FUNCTION pgweave.skip_cascade() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
@@ -188,13 +203,15 @@ BEGIN
             SELECT * FROM pg_proc WHERE pronamespace = 'pgweave'::regnamespace AND proname ~ '^apply_as_'
         ) present ON proname = name AND proowner = id WHERE name IS NULL OR proname IS NULL ORDER BY is_spare DESC
     LOOP
-        signature := format('pgweave.%I(point, text, text, text[], text[])', own.name);
+        signature := format('pgweave.%I(point, text, text, text[], text[], name[])', own.name);
         IF own.is_spare THEN
             EXECUTE 'DROP FUNCTION ' || signature;
         ELSE
             EXECUTE format('CREATE FUNCTION %1$s RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER
-                SET search_path = pg_catalog, "$user", public, pg_temp
-                AS ''BEGIN PERFORM pgweave.authorize($1); RETURN pgweave.apply_changes($2, $3, $4, $5); END'';
+                SET search_path = pg_catalog, pg_temp AS $body$ BEGIN
+                    PERFORM pgweave.authorize($1), pg_catalog.set_config(''search_path'', pgweave.trusted_path($6), true);
+                    RETURN pgweave.apply_changes($2, $3, $4, $5);
+                END $body$;
                 GRANT EXECUTE ON FUNCTION %1$s TO PUBLIC', signature);
             PERFORM pgweave.hand_over(signature::regprocedure, own.owner);
         END IF;

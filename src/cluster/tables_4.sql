@@ -46,7 +46,19 @@ CREATE UNLOGGED TABLE pgweave.backends (pid int PRIMARY KEY, started timestamptz
 DROP FUNCTION IF EXISTS pgweave.await_writers;
 DROP TABLE pgweave.changes;
 CREATE UNLOGGED TABLE pgweave.changes (
-    xid xid8, position bigint, relation oid NOT NULL, old text, new text, old_place tid, new_place tid, PRIMARY KEY (xid, position));
+    xid xid8, position bigint, checked_after bigint NOT NULL, relation oid NOT NULL, old text, new text, old_place tid, new_place tid,
+    PRIMARY KEY (xid, position));
 CREATE UNLOGGED TABLE pgweave.change_order (
-    xid xid8, relation oid, place tid, is_insert boolean, position bigint GENERATED ALWAYS AS IDENTITY,
-    PRIMARY KEY (xid, relation, place, is_insert));
+    xid xid8, relation oid, place tid, is_insert boolean, position bigint NOT NULL, PRIMARY KEY (xid, relation, place, is_insert));
+
+-- Positions are counted in a setting of the transaction. A sequence would take the place of the client's own in lastval().
+DO $$
+DECLARE
+    queue text;
+BEGIN
+    FOREACH queue IN ARRAY '{entries,strays}'::text[] LOOP
+        EXECUTE format('ALTER TABLE pgweave.%s ALTER position DROP IDENTITY', queue);
+        EXECUTE format($sql$ALTER TABLE pgweave.%s ALTER position SET DEFAULT set_config('pgweave.position',
+            (coalesce(nullif(current_setting('pgweave.position', true), ''), '0')::bigint + 1)::text, true)::bigint$sql$, queue);
+    END LOOP;
+END $$;

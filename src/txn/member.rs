@@ -26,8 +26,7 @@ pub(super) struct Member {
     pub wrote: bool,
     /// It holds locks that the client has asked for, and that the commit therefore rests on.
     pub has_locked: bool,
-    /// By [`Queue`], the position of the last row that has been taken.
-    taken: [i64; 3],
+
     applied: Applied,
     /// One for each savepoint that the shard has.
     saved: Vec<Applied>,
@@ -45,13 +44,15 @@ pub enum Queue {
 struct Applied {
     settings: Arc<Settings>,
     constraints: usize,
+    /// By [`Queue`], the position of the last row that has been taken. A rollback takes positions back too.
+    taken: [i64; 3],
 }
 
 impl Member {
     /// The connection has the session's `settings`.
     pub fn new(shard: ShardId, connection: Pooled, aside: bool, settings: Arc<Settings>) -> Self {
-        let (applied, saved) = (Applied { settings, constraints: 0 }, Vec::new());
-        Self { shard, connection, aside, begun: false, wrote: false, has_locked: false, taken: [0; 3], applied, saved }
+        let (applied, saved) = (Applied { settings, constraints: 0, taken: [0; 3] }, Vec::new());
+        Self { shard, connection, aside, begun: false, wrote: false, has_locked: false, applied, saved }
     }
 
     pub fn depth(&self) -> usize {
@@ -198,7 +199,7 @@ impl Transaction {
 
     /// Rows that a transaction has taken stay in their table until it ends, so each read starts after the last of them.
     pub fn taken(&mut self, shard: ShardId, queue: Queue) -> Result<&mut i64> {
-        Ok(&mut self.member(shard)?.taken[queue as usize])
+        Ok(&mut self.member(shard)?.applied.taken[queue as usize])
     }
 
     pub fn note_lock(&mut self, shard: ShardId) -> Result<()> {

@@ -11,3 +11,4 @@ pub const FLOAT8: Oid = 701;
 pub const TEXT_ARRAY: Oid = 1009;
 pub const INT8_ARRAY: Oid = 1016;
 pub const INTERVAL: Oid = 1186;
+pub const POINT: Oid = 600;

@@ -123,6 +123,47 @@ DELETE FROM grades;
 SELECT * FROM readers, grades;
 -- @copies grades
 
+-- @case a key that comes back in a later statement is too late
+CREATE TABLE codes (id int PRIMARY KEY);
+CREATE TABLE coded (id int, code int REFERENCES codes);
+SELECT create_distributed_table('coded', 'id');
+INSERT INTO codes SELECT generate_series(1, 4);
+INSERT INTO coded SELECT n, n FROM generate_series(1, 4) n;
+CREATE FUNCTION renew(code int) RETURNS void LANGUAGE sql AS 'DELETE FROM codes WHERE id = code; INSERT INTO codes VALUES (code)';
+-- @error 23503
+SELECT renew(2);
+SELECT renew(3);
+SELECT renew(4);
+
+-- @case a distributed row is deleted by one cascade before another takes the row that it refers to
+CREATE TABLE firms (id int PRIMARY KEY);
+CREATE TABLE desks (id int PRIMARY KEY, firm int REFERENCES firms ON DELETE CASCADE);
+CREATE TABLE staff (id int, firm int REFERENCES firms ON DELETE CASCADE, desk int REFERENCES desks);
+SELECT create_distributed_table('staff', 'id');
+INSERT INTO firms VALUES (1);
+INSERT INTO desks VALUES (1, 1);
+INSERT INTO staff SELECT generate_series(1, 12), 1, 1;
+DELETE FROM firms;
+SELECT count(*) FROM staff;
+-- @copies desks
+
+-- @case lastval is the client's own after a write that pgweave has noted
+CREATE TABLE badges (id serial PRIMARY KEY);
+CREATE TABLE stamps (owner int, id serial PRIMARY KEY);
+SELECT create_reference_table('badges'), create_distributed_table('stamps', 'owner');
+INSERT INTO badges DEFAULT VALUES;
+SELECT lastval();
+BEGIN;
+INSERT INTO badges DEFAULT VALUES;
+SELECT lastval();
+INSERT INTO stamps SELECT generate_series(1, 12);
+SELECT lastval();
+SAVEPOINT s;
+INSERT INTO stamps SELECT generate_series(1, 12);
+ROLLBACK TO s;
+INSERT INTO stamps SELECT generate_series(1, 12);
+COMMIT;
+
 -- @case a savepoint takes back its changes on every copy
 CREATE TABLE drafts (id int PRIMARY KEY, n int);
 SELECT create_reference_table('drafts');

@@ -96,11 +96,30 @@ fn a_role_needs_only_the_rights_that_one_postgres_asks_for() {
 
     let owners = site.shard(0).value("SELECT proname FROM pg_proc WHERE proname ~ '^apply_as_'");
     assert_eq!(
-        clerk.error(&format!("SELECT pgweave.{owners}('(0,0)', '', 'DROP TABLE tills', '{{}}', '{{}}')")).code(),
+        clerk
+            .error(&format!("SELECT pgweave.{owners}('(0,0)', '', 'DROP TABLE tills', '{{}}', '{{}}', '{{}}')"))
+            .code(),
         "42501"
     );
     site.client().ok("DROP TABLE shops, tills, sales");
     assert_copies(&site, "SELECT proname FROM pg_proc WHERE proname ~ '^apply_as_'", &[]);
+}
+
+#[test]
+fn a_copy_computes_its_expressions_as_the_writer_did() {
+    needs_pgweave!();
+    let site = Site::with(Options { more_users: vec!["clerk"], ..Options::default() });
+    site.client().ok(
+"CREATE SCHEMA office; GRANT USAGE ON SCHEMA office TO clerk; SET search_path = office;
+         CREATE FUNCTION rate() RETURNS int LANGUAGE sql IMMUTABLE RETURN 2;
+         CREATE FUNCTION taxed(n int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN n * rate(); END';
+         CREATE TABLE fees (net int, gross int GENERATED ALWAYS AS (taxed(net)) STORED); CREATE TABLE notes (author name CHECK (author = current_user));
+         SELECT create_reference_table('fees'), create_reference_table('notes');
+         GRANT INSERT (net) ON fees TO clerk; GRANT INSERT ON notes TO clerk",
+);
+    let mut clerk = site.login().with("user", "clerk").client();
+    clerk.ok("SET search_path = office; INSERT INTO fees VALUES (4); INSERT INTO notes VALUES ('clerk')");
+    assert_copies(&site, "SELECT * FROM office.fees, office.notes", &["4|8|clerk"]);
 }
 
 #[test]

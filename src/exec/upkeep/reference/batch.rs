@@ -28,6 +28,8 @@ pub struct Batch<'a> {
     pub deletes: bool,
     /// Where the new rows are on the home shard.
     written: HashSet<&'a str>,
+    /// The position of the last change that the home shard had made when the first foreign key acted.
+    checked_after: i64,
 }
 
 /// What a copy's foreign keys must do about a batch.
@@ -54,18 +56,24 @@ pub fn plan<'a>(catalog: &'a Catalog, rows: &'a [Row]) -> Result<Vec<Batch<'a>>>
         let change = Change { old: row.text(3).map(values).transpose()?, new: row.text(4).map(values).transpose()? };
         let at = tables.iter().position(|batches| batches[0].table.oid == table.oid).unwrap_or(tables.len());
         tables.resize_with(tables.len().max(at + 1), Vec::new);
-        match tables[at].last_mut().filter(|batch| row.text(5).is_none_or(|old| !batch.written.contains(old))) {
+        let number = |column| row.text(column).and_then(|number| number.parse::<i64>().ok()).unwrap_or_default();
+        let fits = |batch: &&mut Batch| {
+            // A key that comes back in a later statement does not make up for one that was taken from distributed rows.
+            let is_late = change.new.is_some() && number(0) > batch.checked_after && batch.is_enforced(catalog);
+            !is_late && row.text(5).is_none_or(|old| !batch.written.contains(old))
+        };
+        match tables[at].last_mut().filter(fits) {
             Some(batch) => batch.push(change, row.text(6)),
-            None => tables[at].push(Batch::new(table, change, row.text(6))),
+            None => tables[at].push(Batch::new(table, change, row.text(6), number(7))),
         }
     }
     Ok(in_order(catalog, tables))
 }
 
 /// A table whose foreign keys act on the copies must find the other reference tables as the statement left them. So it
-/// comes after those whose keys do not act, and if it loses rows, after those that refer to it.
+/// comes after those whose keys do not act, and if it loses rows, after those that refer to it without a cascade.
 fn in_order<'a>(catalog: &Catalog, mut tables: Vec<Vec<Batch<'a>>>) -> Vec<Batch<'a>> {
-    let is_enforced = |batch: &Batch| matches!(batch.foreign_keys(catalog, false), ForeignKeys::Enforce { .. });
+    let is_enforced = |batch: &Batch| batch.is_enforced(catalog);
     if tables.len() > 1 {
         tables.sort_by_cached_key(|batches| batches.iter().any(is_enforced));
     }
@@ -73,7 +81,10 @@ fn in_order<'a>(catalog: &Catalog, mut tables: Vec<Vec<Batch<'a>>>) -> Vec<Batch
     while !tables.is_empty() {
         let is_ready = |batches: &Vec<Batch>| {
             let (own, mut others) = (batches[0].table.oid, tables.iter().map(|other| other[0].table));
-            let refers = |other: &Table| other.oid != own && other.foreign_keys.iter().any(|link| link.target == own);
+            let refers = |other: &Table| {
+                other.oid != own
+                    && other.foreign_keys.iter().any(|link| link.target == own && !matches!(link.on_delete, 'c' | 'n'))
+            };
             !(others.any(refers) && batches.iter().any(|batch| batch.deletes && is_enforced(batch)))
         };
         let next = tables.iter().position(is_ready).unwrap_or(0);
@@ -83,9 +94,9 @@ fn in_order<'a>(catalog: &Catalog, mut tables: Vec<Vec<Batch<'a>>>) -> Vec<Batch
 }
 
 impl<'a> Batch<'a> {
-    fn new(table: &'a Table, change: Change<'a>, place: Option<&'a str>) -> Self {
+    fn new(table: &'a Table, change: Change<'a>, place: Option<&'a str>, checked_after: i64) -> Self {
         let (changes, updated, written) = Default::default();
-        let mut batch = Self { table, changes, updated, inserts: false, deletes: false, written };
+        let mut batch = Self { table, changes, updated, inserts: false, deletes: false, written, checked_after };
         batch.push(change, place);
         batch
     }
@@ -96,6 +107,11 @@ impl<'a> Batch<'a> {
         self.deletes |= change.new.is_none();
         self.written.extend(place);
         self.changes.push(change);
+    }
+
+    fn is_enforced(&self, catalog: &Catalog) -> bool {
+        (self.deletes || !self.updated.is_empty())
+            && matches!(self.foreign_keys(catalog, false), ForeignKeys::Enforce { .. })
     }
 
     fn updates_any(&self, columns: &[String]) -> bool {

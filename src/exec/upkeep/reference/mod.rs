@@ -21,7 +21,9 @@ use crate::exec::Executor;
 use crate::exec::index::text_array;
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Isolation;
+use crate::sql::{array_text, quote_literal};
 use crate::txn::Queue;
+use crate::wire::oid::POINT;
 use crate::wire::{Arguments, Formats, read_error};
 
 const BYTES_AT_ONCE: usize = 8 << 20;
@@ -30,7 +32,10 @@ impl Executor {
     pub async fn start_capture(&mut self) -> Result<()> {
         self.txn.open_implicit();
         self.txn.join(ShardId::HOME).await?;
-        self.txn.request(ShardId::HOME)?.prelude_text("SET LOCAL pgweave.copying = 'from'");
+        let counted = *self.txn.taken(ShardId::HOME, Queue::Changes)?;
+        let connection = self.txn.request(ShardId::HOME)?;
+        connection.prelude_text("SET LOCAL pgweave.copying = 'from'");
+        connection.prelude_text(&format!("SET LOCAL pgweave.change = {counted}"));
         Ok(())
     }
 
@@ -115,12 +120,9 @@ impl Executor {
             (self.txn.cluster.secret.clone(), sql::find(catalog, batch, waits), sql::change(batch));
         let array = |rows: &[Option<String>]| text_array(rows.iter().map(Option::as_deref));
         let given: [Bytes; 4] = [find.text.into(), change.text.into(), array(&find.rows), array(&change.rows)];
-        let values = owner.map(|_| secret.bytes()).into_iter().chain(given).map(Some).collect();
+        let values = [secret.bytes()].into_iter().chain(given).map(Some).collect();
         let arguments = Arguments { formats: Formats::Binary, values };
-        let call = ShardSql::once(
-            owner.map_or("SELECT pgweave.apply_changes($1, $2, $3, $4)".into(), owners_call),
-            Vec::new(),
-        );
+        let call = ShardSql::once(apply_sql(batch, owner), vec![POINT]);
         let skips_checks = (keys == ForeignKeys::Skip).to_string();
         for shard in shards.iter() {
             let connection = self.txn.request(shard)?;
@@ -144,9 +146,18 @@ impl Executor {
     }
 }
 
-/// Of the function that `pgweave.fit_owner_functions` makes. A client may have changed the rows through a column's
-/// grant, a cascade or a `SECURITY DEFINER` function, none of which would let it repeat the change.
-fn owners_call(owner: &str) -> String {
+/// A client may have changed the rows through a column's grant, a cascade or a `SECURITY DEFINER` function, none of which
+/// lets it repeat the change. Then the `owner` does, through the function that `pgweave.fit_owner_functions` has made.
+fn apply_sql(batch: &Batch, owner: Option<&str>) -> String {
+    let as_client = "pgweave.apply_changes($2, $3, $4, $5)";
+    let Some(owner) = owner else { return format!("SELECT {as_client}") };
     let number = Sha256::digest(owner).iter().take(8).fold(0, |number, &byte| number << 8 | u64::from(byte)) >> 4;
-    format!("SELECT pgweave.apply_as_{number}($1, $2, $3, $4, $5)")
+    let finds = batch.changes.iter().any(|change| change.old.is_some());
+    let rights = [("SELECT", finds), ("UPDATE", finds), ("INSERT", batch.inserts), ("DELETE", batch.deletes)];
+    format!(
+        "SELECT CASE WHEN pgweave.may_apply({}, {}) THEN {as_client} \
+         ELSE pgweave.apply_as_{number}($1, $2, $3, $4, $5, pg_catalog.current_schemas(false)) END",
+        quote_literal(&batch.table.sql_name()),
+        quote_literal(&array_text(rights.into_iter().filter_map(|(right, is_needed)| is_needed.then_some(right))))
+    )
 }
