@@ -41,12 +41,13 @@ pub async fn findings(catalog: &Catalog, members: &[Member<'_>], reader: Option<
         for (table, copy) in copies.into_iter().filter_map(|(oid, copy)| Some((catalog.table(oid)?, copy))) {
             let (other, expected) = first.entry(table.oid).or_insert_with(|| (member.name, copy.clone()));
             if copy != *expected {
+                let how = match copy.0 == expected.0 {
+                    true => "some values differ".into(),
+                    false => format!("it has {}, and that has {}", count_of_rows(copy.0), count_of_rows(expected.0)),
+                };
                 let problem = format!(
-                    "its copy of reference table {}.{} differs from that of shard {other}: it has {}, and that has {}",
-                    table.schema,
-                    table.name,
-                    count_of_rows(copy.0),
-                    count_of_rows(expected.0)
+                    "its copy of reference table {}.{} differs from that of shard {other}: {how}",
+                    table.schema, table.name
                 );
                 let mend = "call create_reference_table on it again, which copies the home shard's rows";
                 all.faults.push(Fault::new(member.name, problem, mend).of_kind(FaultKind::Copy).about(&table.name));

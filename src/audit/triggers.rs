@@ -7,18 +7,27 @@ use futures_util::future::try_join_all;
 use super::{Member, text};
 use crate::catalog::{Catalog, Placement};
 use crate::inspect::{Fault, FaultKind};
+use crate::placement::ShardId;
 
 /// A table's schema and name, and something of it that is in working order.
 const WORKING: &str = r"
     SELECT nspname, relname, part FROM (
         SELECT tgrelid, format('trigger %I', tgname) FROM pg_trigger WHERE NOT tgisinternal
-            AND CASE WHEN tgname ~ '^ ?pgweave_' THEN tgname ~ '^ pgweave_(guard|index)_' AND tgenabled = 'A' ELSE tgenabled <> 'D' END
+            AND CASE WHEN tgname ~ '^ ?pgweave_' THEN tgname ~ '^ ?pgweave_(guard|index|admit|capture)' AND tgenabled = 'A' ELSE tgenabled <> 'D' END
         UNION ALL
         SELECT tgrelid, 'a constraint''s trigger' FROM pg_trigger WHERE tgisinternal GROUP BY 1 HAVING every(tgenabled <> 'D')
         UNION ALL
         SELECT indrelid, 'the storage' FROM pg_index WHERE indrelid::regclass::text ~ '^pgweave\.index_'
     ) working (relation, part)
     JOIN pg_class c ON c.oid = relation JOIN pg_namespace s ON s.oid = relnamespace";
+
+/// A reference table has the first on every shard, and all on the home shard.
+const COPYING: [&str; 4] = [
+    "trigger pgweave_admit",
+    "trigger \" pgweave_capture_insert\"",
+    "trigger \" pgweave_capture_update\"",
+    "trigger \" pgweave_capture_delete\"",
+];
 
 pub async fn faults(catalog: &Catalog, members: &[Member<'_>]) -> anyhow::Result<Vec<Fault>> {
     let found = try_join_all(members.iter().map(|member| member.rows(WORKING))).await?;
@@ -27,6 +36,17 @@ pub async fn faults(catalog: &Catalog, members: &[Member<'_>]) -> anyhow::Result
     );
     let (everywhere, mut faults) = (BTreeSet::from_iter(working.iter().flatten().copied()), Vec::new());
     for (member, own) in members.iter().zip(&working) {
+        let wanted = if member.id == ShardId::HOME { &COPYING[..] } else { &COPYING[..1] };
+        for table in catalog.tables().filter(|table| table.placement == Placement::Reference) {
+            if wanted.iter().any(|&trigger| !own.contains(&[&table.schema, &table.name, trigger])) {
+                let problem = format!(
+                    "a trigger that copies reference table {}.{} is missing or disabled",
+                    table.schema, table.name
+                );
+                let mend = "call create_reference_table on it again, which also mends its copies";
+                faults.push(Fault::new(member.name, problem, mend).of_kind(FaultKind::Schema).about(&table.name));
+            }
+        }
         for [schema, name, part] in everywhere.difference(own) {
             // A reference table's triggers fire on the home shard only.
             let table = catalog.tables_and_sides().find(|table| table.schema == *schema && table.name == *name);

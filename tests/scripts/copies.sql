@@ -147,6 +147,15 @@ DELETE FROM firms;
 SELECT count(*) FROM staff;
 -- @copies desks
 
+-- @case the right to delete is enough
+CREATE TABLE seals (id int PRIMARY KEY);
+SELECT create_reference_table('seals');
+INSERT INTO seals VALUES (1), (2);
+REVOKE UPDATE ON seals FROM CURRENT_USER;
+DELETE FROM seals WHERE id = 1;
+SELECT * FROM readers, seals;
+-- @copies seals
+
 -- @case lastval is the client's own after a write that pgweave has noted
 CREATE TABLE badges (id serial PRIMARY KEY);
 CREATE TABLE stamps (owner int, id serial PRIMARY KEY);

@@ -174,3 +174,17 @@ EXECUTE of_tenant (2.6, 7);
 -- @error 42804
 EXECUTE of_tenant (true, 'a');
 EXECUTE of_tenant ('3'::text, 'a');
+
+-- @case a setting that a cascade's default makes is the client's, and no other's
+CREATE FUNCTION fall_back() RETURNS int LANGUAGE sql AS $$ SELECT length(set_config('work_mem', '9MB', false)) $$;
+CREATE TABLE racks (id int PRIMARY KEY);
+CREATE TABLE boxes (rack int DEFAULT fall_back() REFERENCES racks ON DELETE SET DEFAULT);
+INSERT INTO racks VALUES (1), (3);
+INSERT INTO boxes VALUES (1);
+RESET work_mem;
+DELETE FROM racks WHERE id = 1;
+SHOW work_mem;
+RESET work_mem;
+SHOW work_mem;
+DROP TABLE boxes, racks;
+DROP FUNCTION fall_back;

@@ -44,10 +44,18 @@ impl Setters {
         Self { anywhere, ..Self::default() }
     }
 
+    /// By the defaults, generated columns and indexes of a table, and of those that a write of it reaches.
     pub fn of_defaults(&self, catalog: &Catalog, table: Oid) -> Option<Arc<Changes>> {
         let find = || {
-            let defaults = catalog.table(table)?.columns.iter().filter_map(|column| column.default.as_deref());
-            let all = Changes::from_iter(defaults.flat_map(|code| changes(catalog.effects_of_text(code))));
+            let (mut queue, mut seen, mut all) = (vec![table], BTreeSet::new(), Changes::new());
+            while let Some(oid) = queue.pop() {
+                let Some(table) = catalog.table(oid).filter(|_| seen.insert(oid)) else { continue };
+                let columns = table.columns.iter().flat_map(|column| column.default.iter().chain(&column.generation));
+                let keys = table.indexes.iter().flat_map(|index| &index.keys).filter(|key| key.column.is_none());
+                let indexes = keys.map(|key| &key.sql).chain(table.indexes.iter().flat_map(|index| &index.predicate));
+                all.extend(columns.chain(indexes).flat_map(|code| changes(catalog.effects_of_text(code))));
+                queue.extend(table.cascades_to.iter().chain(&table.partitions));
+            }
             (!all.is_empty()).then(|| Arc::new(all))
         };
         self.by_defaults.lock().entry(table).or_insert_with(find).clone()

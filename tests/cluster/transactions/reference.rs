@@ -131,7 +131,11 @@ fn a_copy_that_lacks_a_row_fails_the_write_until_it_is_mended() {
     site.shard(2).ok("SET pgweave.copying = 'to'; UPDATE units SET id = 9 WHERE id = 2");
     let error = client.error("UPDATE units SET n = 1");
     assert!(error.code() == "55000" && error.mentions("s2"), "{error:?}");
+    site.shard(0).ok("ALTER TABLE units DISABLE TRIGGER ALL");
+    let faults = "SELECT shard, fault FROM pgweave.check_cluster() WHERE relation = 'units' ORDER BY 1";
+    assert_eq!(client.lines(faults), ["s0|schema", "s2|copy"]);
     client.ok("SELECT create_reference_table('units')");
+    assert_eq!(client.lines(faults), [""; 0]);
     client.ok("UPDATE units SET n = 1");
     assert_copies(&site, "TABLE units ORDER BY 1", &["1|1", "2|1"]);
 }

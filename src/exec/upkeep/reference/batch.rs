@@ -109,6 +109,10 @@ impl<'a> Batch<'a> {
         self.changes.push(change);
     }
 
+    pub fn only_deletes(&self) -> bool {
+        self.changes.iter().all(|change| change.new.is_none())
+    }
+
     fn is_enforced(&self, catalog: &Catalog) -> bool {
         (self.deletes || !self.updated.is_empty())
             && matches!(self.foreign_keys(catalog, false), ForeignKeys::Enforce { .. })

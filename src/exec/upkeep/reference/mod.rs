@@ -122,7 +122,13 @@ impl Executor {
         let given: [Bytes; 4] = [find.text.into(), change.text.into(), array(&find.rows), array(&change.rows)];
         let values = [secret.bytes()].into_iter().chain(given).map(Some).collect();
         let arguments = Arguments { formats: Formats::Binary, values };
-        let call = ShardSql::once(apply_sql(batch, owner), vec![POINT]);
+        let mut call = apply_sql(batch, owner);
+        if !waits && batch.only_deletes() {
+            // Without the right to lock the rows, it is left to the last try.
+            let (owner, name) = (quote_literal(&batch.table.owner), quote_literal(&batch.table.sql_name()));
+            call = format!("CASE WHEN pg_catalog.has_any_column_privilege({owner}, {name}, 'UPDATE') THEN {call} END");
+        }
+        let call = ShardSql::once(format!("SELECT {call}"), vec![POINT]);
         let skips_checks = (keys == ForeignKeys::Skip).to_string();
         for shard in shards.iter() {
             let connection = self.txn.request(shard)?;
@@ -150,12 +156,12 @@ impl Executor {
 /// lets it repeat the change. Then the `owner` does, through the function that `pgweave.fit_owner_functions` has made.
 fn apply_sql(batch: &Batch, owner: Option<&str>) -> String {
     let as_client = "pgweave.apply_changes($2, $3, $4, $5)";
-    let Some(owner) = owner else { return format!("SELECT {as_client}") };
+    let Some(owner) = owner else { return as_client.into() };
     let number = Sha256::digest(owner).iter().take(8).fold(0, |number, &byte| number << 8 | u64::from(byte)) >> 4;
     let finds = batch.changes.iter().any(|change| change.old.is_some());
     let rights = [("SELECT", finds), ("UPDATE", finds), ("INSERT", batch.inserts), ("DELETE", batch.deletes)];
     format!(
-        "SELECT CASE WHEN pgweave.may_apply({}, {}) THEN {as_client} \
+        "CASE WHEN pgweave.may_apply({}, {}) THEN {as_client} \
          ELSE pgweave.apply_as_{number}($1, $2, $3, $4, $5, pg_catalog.current_schemas(false)) END",
         quote_literal(&batch.table.sql_name()),
         quote_literal(&array_text(rights.into_iter().filter_map(|(right, is_needed)| is_needed.then_some(right))))

@@ -17,6 +17,9 @@ pub struct Replay {
 
 /// Gives each old row's number in the list and its `ctid`. Equal rows without a key are interchangeable, and each
 /// writer has locked one of its own on the home shard. So it takes one that is free, unless it `waits`.
+///
+/// Before a try that `waits`, the row's earlier writers have finished. A delete by key then does without the lock, for
+/// which the role would need the right to update.
 pub fn find(catalog: &Catalog, batch: &Batch, waits: bool) -> Replay {
     let (table, name) = (batch.table, batch.table.sql_name());
     let (keys, is_unique) = best_index(batch).map_or((Vec::new(), false), |(index, keys)| (keys, is_key(index)));
@@ -33,8 +36,9 @@ pub fn find(catalog: &Catalog, batch: &Batch, waits: bool) -> Replay {
     let given = "pg_catalog.unnest($1) WITH ORDINALITY given (v, n) WHERE v IS NOT NULL";
     let text = if is_unique {
         format!(
-            "SELECT s.n, t.ctid FROM (SELECT v::pg_catalog.text[], n FROM {given} OFFSET 0) s JOIN ONLY {name} t ON {} FOR NO KEY UPDATE OF t",
-            conditions.join(" AND ")
+            "SELECT s.n, t.ctid FROM (SELECT v::pg_catalog.text[], n FROM {given} OFFSET 0) s JOIN ONLY {name} t ON {}{}",
+            conditions.join(" AND "),
+            if waits && batch.only_deletes() { "" } else { " FOR NO KEY UPDATE OF t" }
         )
     } else {
         conditions.push(format!(
