@@ -10,11 +10,90 @@ pub type Result<T, E = SqlError> = std::result::Result<T, E>;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SqlError {
     fields: Vec<(u8, String)>,
+    reason: Option<Reason>,
+}
+
+/// Why pgweave itself has stopped some work. Code acts on this, and never on an error's text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Retry(Retry),
+    ClientGone,
+    MoveCancelled,
+}
+
+/// A failure that running the work again can get past.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retry {
+    /// A move's cutover came between the statement's routing and its snapshot. The statement has done nothing yet.
+    MapChanged,
+    /// DDL or a move has changed where one of the statement's tables is, while the statement ran.
+    PlacementChanged,
+    /// Another transaction took a row to another shard, where the statement may have missed it.
+    RowMoved,
+    /// A global index no longer says what the statement's shards were chosen by. `exec` then reads every shard.
+    IndexChanged,
+    /// A shard has a global index that the statement was not planned to maintain.
+    CatalogStale,
+    /// DDL has been told to give up its locks, to end a deadlock across shards. `txn/yielding.rs` takes them again.
+    LocksYielded,
+    /// A placement needs a move, and another is running. `ddl` waits for that one.
+    MoveUnderWay,
+}
+
+/// The run of a statement that has just failed, and has sent its client nothing.
+#[derive(Clone, Copy)]
+pub struct Attempt {
+    /// The statement is a transaction by itself, so all that it has done can be rolled back.
+    pub is_lone: bool,
+    pub retries: usize,
+    pub has_current_catalog: bool,
+}
+
+impl Retry {
+    /// Whether the session runs the whole statement again.
+    pub fn is_allowed(self, attempt: Attempt) -> bool {
+        const MOST_RETRIES: usize = 10;
+        match self {
+            Self::MapChanged => true,
+            Self::PlacementChanged => attempt.is_lone,
+            Self::RowMoved => attempt.is_lone && attempt.retries < MOST_RETRIES,
+            Self::CatalogStale => attempt.is_lone && attempt.retries < MOST_RETRIES && !attempt.has_current_catalog,
+            Self::IndexChanged | Self::LocksYielded | Self::MoveUnderWay => false,
+        }
+    }
+}
+
+/// What the client is told if the work is not run again.
+impl From<Retry> for SqlError {
+    fn from(retry: Retry) -> Self {
+        let conflict = |message, hint| Self::new(SqlState::T_R_SERIALIZATION_FAILURE, message).hint(hint);
+        let error = match retry {
+            Retry::MapChanged => conflict("rows moved to another shard while the statement started", "Run it again."),
+            Retry::PlacementChanged => conflict(
+                "could not serialize access due to a concurrent change of a table's placement",
+                "Run the transaction again.",
+            ),
+            Retry::RowMoved => conflict(
+                "a row moved to another shard while this statement ran, due to a concurrent update",
+                "Run it again.",
+            ),
+            Retry::IndexChanged => conflict("a global index changed while the statement read it", "Run it again."),
+            Retry::CatalogStale => Self::refusal(
+                "a table with a global index cannot be written on one shard alone",
+                "Write it through pgweave, with a statement of its own.",
+            ),
+            Retry::LocksYielded => Self::deadlock(),
+            Retry::MoveUnderWay => {
+                Self::new(SqlState::OBJECT_IN_USE, "another move is under way").hint("Wait for it to end.")
+            }
+        };
+        error.because(Reason::Retry(retry))
+    }
 }
 
 impl SqlError {
     pub fn new(code: SqlState, message: impl Into<String>) -> Self {
-        Self { fields: vec![(b'C', code.code().into()), (b'M', message.into())] }.severity("ERROR")
+        Self { fields: vec![(b'C', code.code().into()), (b'M', message.into())], reason: None }.severity("ERROR")
     }
 
     /// What pgweave says in place of an answer that it cannot vouch for.
@@ -31,8 +110,28 @@ impl SqlError {
         Self::new(SqlState::PROTOCOL_VIOLATION, what)
     }
 
+    pub fn deadlock() -> Self {
+        Self::new(SqlState::T_R_DEADLOCK_DETECTED, "deadlock detected")
+            .detail("Transactions were waiting for one another across shards, and this one was the youngest.")
+            .hint("Run the transaction again.")
+    }
+
+    /// A shard asks for a retry with a SQLSTATE of pgweave's own, which no client is shown.
     pub fn from_fields(fields: Vec<(u8, String)>) -> Self {
-        Self { fields }
+        let error = Self { fields, reason: None };
+        if error.field(b'C') == Some("PW004") { Retry::CatalogStale.into() } else { error }
+    }
+
+    pub fn because(self, reason: Reason) -> Self {
+        Self { reason: Some(reason), ..self }
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
+        self.reason
+    }
+
+    pub fn retry(&self) -> Option<Retry> {
+        if let Reason::Retry(retry) = self.reason? { Some(retry) } else { None }
     }
 
     pub fn detail(self, detail: impl Into<String>) -> Self {

@@ -5,25 +5,29 @@
 //! and the other proxies in step. `docs/architecture.md` tells the whole path.
 
 mod admin;
-mod advisor;
 mod audit;
 mod backend;
 mod catalog;
 mod cluster;
 mod config;
 mod copy;
+mod ddl;
 mod error;
 mod exec;
-mod frontend;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod index;
 mod inspect;
+mod integrity;
 mod moves;
 mod placement;
 mod plan;
+mod protocol;
 mod secret;
+mod session;
 mod sql;
+mod statement;
+mod status;
 mod tls;
 mod txn;
 mod value;

@@ -19,13 +19,13 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     config::{Config, LogFormat},
-    frontend::Server,
+    protocol::Server,
 };
 
 /// Makes several stock Postgres servers look like one database.
 #[derive(Parser)]
 #[command(name = "pgweave", version, after_help = "PGWEAVE_LOG sets what is logged, for example PGWEAVE_LOG=debug.")]
-enum Command {
+enum CliCommand {
     /// Run the proxy
     Serve {
         /// The configuration file
@@ -39,29 +39,29 @@ enum Command {
         config: PathBuf,
     },
     /// Start local shards and the proxy, and print a URL that logs in
-    Dev(dev::Options),
+    Dev(dev::DevOptions),
 }
 
 pub fn run() -> ExitCode {
-    execute(Command::parse()).unwrap_or_else(|error| {
+    execute(CliCommand::parse()).unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "pgweave: {error:#}");
         ExitCode::FAILURE
     })
 }
 
-fn execute(command: Command) -> anyhow::Result<ExitCode> {
+fn execute(command: CliCommand) -> anyhow::Result<ExitCode> {
     let start = |format| logging::init(format).map(|()| process::raise_open_files_limit());
     match command {
-        Command::Serve { config: path } => {
+        CliCommand::Serve { config: path } => {
             let config = Config::load(&path)?;
             start(config.log.format)?;
             process::block_on(config.threads, serve(config, &path))?;
         }
-        Command::Check { config } => {
+        CliCommand::Check { config } => {
             start(LogFormat::Text)?;
             return process::block_on(1, check::run(&Config::load(&config)?));
         }
-        Command::Dev(options) => {
+        CliCommand::Dev(options) => {
             start(LogFormat::Text)?;
             process::block_on(Config::default_threads(), dev::run(options))?;
         }

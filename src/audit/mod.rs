@@ -25,7 +25,7 @@ use crate::placement::ShardId;
 const ATTEMPTS: usize = 5;
 
 /// A shard of the cluster that answers.
-pub struct Member<'a> {
+pub struct AuditedShard<'a> {
     pub id: ShardId,
     pub name: &'a str,
     /// It is outside a transaction. It runs users' code, so close it afterwards.
@@ -40,7 +40,11 @@ pub struct Findings {
 }
 
 /// Compares the schemas and rows of `members`, which are in the order of their ids, as they were at one moment.
-pub async fn data_faults(config: &Config, members: &[Member<'_>], reader: Option<&str>) -> anyhow::Result<Findings> {
+pub async fn data_faults(
+    config: &Config,
+    members: &[AuditedShard<'_>],
+    reader: Option<&str>,
+) -> anyhow::Result<Findings> {
     for _ in 0..ATTEMPTS {
         let snapshots = match Snapshots::take(members, config.limits.shard_timeout).await? {
             Ok(snapshots) => snapshots,
@@ -57,7 +61,7 @@ pub async fn data_faults(config: &Config, members: &[Member<'_>], reader: Option
 }
 
 /// Those of the indexes that the map lists as dangling, to which no row refers in vain any more.
-pub async fn whole_indexes(members: &[Member<'_>], patience: Duration) -> anyhow::Result<BTreeSet<u32>> {
+pub async fn whole_indexes(members: &[AuditedShard<'_>], patience: Duration) -> anyhow::Result<BTreeSet<u32>> {
     let snapshots = Snapshots::take(members, patience).await?.map_err(|fault| anyhow::anyhow!("{fault}"))?;
     let dangling = try_join_all(members.iter().map(|member| rows::dangling(&snapshots.catalog, member))).await?;
     try_join_all(members.iter().map(|member| member.client.batch_execute("ROLLBACK"))).await?;
@@ -65,7 +69,11 @@ pub async fn whole_indexes(members: &[Member<'_>], patience: Duration) -> anyhow
     Ok(listed.filter(|id| !dangling.iter().any(|found| found.contains(id))).collect())
 }
 
-async fn inspect_at(snapshots: &Snapshots, members: &[Member<'_>], reader: Option<&str>) -> anyhow::Result<Findings> {
+async fn inspect_at(
+    snapshots: &Snapshots,
+    members: &[AuditedShard<'_>],
+    reader: Option<&str>,
+) -> anyhow::Result<Findings> {
     let mut faults = snapshots.outdated.clone();
     let clients = Vec::from_iter(members.iter().map(|member| (member.name, member.client)));
     faults.extend(inspect::schema_drift(&clients).await?);
@@ -80,7 +88,7 @@ async fn inspect_at(snapshots: &Snapshots, members: &[Member<'_>], reader: Optio
     Ok(Findings { faults, skipped: rows.skipped })
 }
 
-impl Member<'_> {
+impl AuditedShard<'_> {
     /// No prepared statement is used, since users' code could have replaced it.
     async fn rows(&self, sql: &str) -> Result<Vec<SimpleQueryRow>, tokio_postgres::Error> {
         let row = |message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None };

@@ -8,18 +8,19 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::{Findings, Member, text};
+use super::{AuditedShard, Findings, text};
 use crate::catalog::{Catalog, ForeignKey, Placement, RelationKind, Table};
 use crate::cluster::MUTE_EVENT_TRIGGERS;
-use crate::index::{STYLES, hand_over_sql, orphan_sql};
+use crate::index::{STYLES, hand_over_sql};
 use crate::inspect::{Fault, FaultKind};
+use crate::integrity::orphan_sql;
 use crate::placement::ShardId;
 use crate::sql::quote_literal;
 use crate::wire::Oid;
 
 /// What one shard has found.
 #[derive(Default)]
-struct Survey {
+struct TableAudit {
     findings: Findings,
     /// The count and the checksum of each reference table's rows.
     copies: BTreeMap<Oid, (u64, String)>,
@@ -32,10 +33,14 @@ struct Stored {
     is_readable: bool,
 }
 
-pub async fn findings(catalog: &Catalog, members: &[Member<'_>], reader: Option<&str>) -> anyhow::Result<Findings> {
+pub async fn findings(
+    catalog: &Catalog,
+    members: &[AuditedShard<'_>],
+    reader: Option<&str>,
+) -> anyhow::Result<Findings> {
     let surveys = try_join_all(members.iter().map(|member| survey(catalog, member, reader))).await?;
     let (mut all, mut first) = (Findings::default(), BTreeMap::new());
-    for (member, Survey { findings, copies }) in members.iter().zip(surveys) {
+    for (member, TableAudit { findings, copies }) in members.iter().zip(surveys) {
         all.faults.extend(findings.faults);
         all.skipped.extend(findings.skipped);
         for (table, copy) in copies.into_iter().filter_map(|(oid, copy)| Some((catalog.table(oid)?, copy))) {
@@ -57,8 +62,8 @@ pub async fn findings(catalog: &Catalog, members: &[Member<'_>], reader: Option<
     Ok(all)
 }
 
-async fn survey(catalog: &Catalog, member: &Member<'_>, reader: Option<&str>) -> anyhow::Result<Survey> {
-    let (stored, mut survey) = (stored_tables(member, reader).await?, Survey::default());
+async fn survey(catalog: &Catalog, member: &AuditedShard<'_>, reader: Option<&str>) -> anyhow::Result<TableAudit> {
+    let (stored, mut survey) = (stored_tables(member, reader).await?, TableAudit::default());
     member.client.batch_execute(MUTE_EVENT_TRIGGERS).await?;
     for table in catalog.tables() {
         let Some(stored) = stored.get(&(table.schema.clone(), table.name.clone())) else { continue };
@@ -82,17 +87,17 @@ async fn survey(catalog: &Catalog, member: &Member<'_>, reader: Option<&str>) ->
 }
 
 /// The listed indexes that some row on the shard refers to in vain.
-pub async fn dangling(catalog: &Catalog, member: &Member<'_>) -> anyhow::Result<BTreeSet<u32>> {
+pub async fn dangling(catalog: &Catalog, member: &AuditedShard<'_>) -> anyhow::Result<BTreeSet<u32>> {
     member.client.batch_execute(MUTE_EVENT_TRIGGERS).await?;
     let mut found = BTreeSet::new();
     for table in catalog.tables().filter(|table| table.parent.is_none() && member.id == ShardId::HOME) {
-        let Some(id) = listed_leader(catalog, table) else { continue };
+        let Some(id) = listed_parent(catalog, table) else { continue };
         let belongs = catalog.belongs_sql(table, "t", member.id);
         let sql = format!("SELECT true FROM {} t WHERE NOT {belongs} LIMIT 1", table.sql_name());
         let orphan = read_as(member, &table.owner, &Vec::from_iter(catalog.lineage(table)), &sql).await?;
         found.extend((!orphan.is_empty()).then_some(id));
     }
-    for (table, link, target) in catalog.tenant_ties().filter(|(_, link, _)| !link.unchecked) {
+    for (table, link, target) in catalog.tenant_foreign_keys().filter(|(_, link, _)| !link.unchecked) {
         let Some(id) = listed_target(catalog, link, target) else { continue };
         let tables = Vec::from_iter(catalog.lineage(table).chain(catalog.lineage(target)));
         let orphan = read_as(member, &table.owner, &tables, &orphan_sql(catalog, table, link, target)).await?;
@@ -102,7 +107,7 @@ pub async fn dangling(catalog: &Catalog, member: &Member<'_>) -> anyhow::Result<
 }
 
 /// Rows of this follower may be on the home shard for want of a parent, if this gives an index.
-fn listed_leader(catalog: &Catalog, table: &Arc<Table>) -> Option<u32> {
+fn listed_parent(catalog: &Catalog, table: &Arc<Table>) -> Option<u32> {
     catalog.lineage(table).filter_map(|each| catalog.leading_index(each)).find(|&id| catalog.map.is_dangling(id))
 }
 
@@ -111,7 +116,10 @@ fn listed_target(catalog: &Catalog, link: &ForeignKey, target: &Table) -> Option
 }
 
 /// By schema and name. An extension's tables are left out, since its script fills them on every shard.
-async fn stored_tables(member: &Member<'_>, reader: Option<&str>) -> anyhow::Result<HashMap<(String, String), Stored>> {
+async fn stored_tables(
+    member: &AuditedShard<'_>,
+    reader: Option<&str>,
+) -> anyhow::Result<HashMap<(String, String), Stored>> {
     let is_readable = reader.map(quote_literal).map_or("true".into(), |reader| {
         format!(
             "pg_has_role({reader}, (SELECT datdba FROM pg_database WHERE datname = current_database()), 'USAGE') \
@@ -131,11 +139,11 @@ async fn stored_tables(member: &Member<'_>, reader: Option<&str>) -> anyhow::Res
     Ok(member.rows(&sql).await?.iter().map(table).collect())
 }
 
-impl Survey {
+impl TableAudit {
     async fn add(
         &mut self,
         catalog: &Catalog,
-        member: &Member<'_>,
+        member: &AuditedShard<'_>,
         table: &Arc<Table>,
         stored: &Stored,
     ) -> Result<(), tokio_postgres::Error> {
@@ -148,7 +156,8 @@ impl Survey {
             true => Ok(String::new()),
             false => read_as(member, &stored.owner, &tables, &sql).await,
         };
-        for (_, link, target) in catalog.tenant_ties().filter(|(own, link, _)| own.oid == table.oid && !link.unchecked)
+        for (_, link, target) in
+            catalog.tenant_foreign_keys().filter(|(own, link, _)| own.oid == table.oid && !link.unchecked)
         {
             let tables = catalog.lineage(table).chain(catalog.lineage(target)).collect();
             if listed_target(catalog, link, target).is_none()
@@ -159,7 +168,7 @@ impl Survey {
                 report(problem, "store the rows that they refer to, or change or delete them");
             }
         }
-        if table.kind != RelationKind::Table || member.id == ShardId::HOME && listed_leader(catalog, table).is_some() {
+        if table.kind != RelationKind::Table || member.id == ShardId::HOME && listed_parent(catalog, table).is_some() {
             return Ok(());
         }
         if table.placement == Placement::Reference {
@@ -174,7 +183,7 @@ impl Survey {
         let sql =
             format!("SELECT count(*) FROM ONLY {name} t WHERE NOT {}", catalog.belongs_sql(table, "t", member.id));
         let count = read(catalog.lineage(table).collect(), sql).await?.parse().unwrap_or(0);
-        let why = match (catalog.leader(table), table.distribution()) {
+        let why = match (catalog.placement_parent(table), table.distribution()) {
             (Some((parent, _)), _) => format!("with no row of {} beside it", parent.name),
             (None, Some(_)) => "whose key belongs on another shard".into(),
             (None, None) => "outside the home shard".into(),
@@ -189,7 +198,7 @@ impl Survey {
 
 /// The first value of a query of these tables, or an empty text. One that forces row security is locked meanwhile.
 async fn read_as(
-    member: &Member<'_>,
+    member: &AuditedShard<'_>,
     owner: &str,
     tables: &[&Arc<Table>],
     sql: &str,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 use tokio_postgres::error::SqlState;
 
-use super::{Member, text};
+use super::{AuditedShard, text};
 use crate::catalog::{Catalog, Map};
 use crate::inspect::{Fault, FaultKind};
 
@@ -26,7 +26,7 @@ pub struct Snapshots {
 
 impl Snapshots {
     /// The fault is that of a shard whose gate stays shut.
-    pub async fn take(members: &[Member<'_>], patience: Duration) -> anyhow::Result<Result<Self, Fault>> {
+    pub async fn take(members: &[AuditedShard<'_>], patience: Duration) -> anyhow::Result<Result<Self, Fault>> {
         let deadline = Instant::now() + patience;
         while let Some(blocked) = lock_gates(members, patience).await? {
             run_on_all(members, "ROLLBACK").await?;
@@ -49,8 +49,9 @@ impl Snapshots {
         let Some((newest, version, map)) = maps.iter().max_by_key(|(_, version, _)| *version) else {
             anyhow::bail!("no shard has a shard map");
         };
-        let is_outdated =
-            |(member, _, own): &&(&Member, i64, Map)| map.shard_set().contains(member.id) && !own.places_like(map);
+        let is_outdated = |(member, _, own): &&(&AuditedShard, i64, Map)| {
+            map.shard_set().contains(member.id) && !own.places_like(map)
+        };
         let outdated = maps.iter().filter(is_outdated).map(|(member, ..)| {
             let problem = format!("its shard map is older than that of shard {}", newest.name);
             Fault::new(member.name, problem, "restore every shard to the same moment").of_kind(FaultKind::Map)
@@ -61,7 +62,7 @@ impl Snapshots {
     }
 
     /// Ask once the transactions have ended. Postgres prints definitions as they are now, whatever the snapshot.
-    pub async fn has_schema_changed(&self, members: &[Member<'_>]) -> anyhow::Result<bool> {
+    pub async fn has_schema_changed(&self, members: &[AuditedShard<'_>]) -> anyhow::Result<bool> {
         let sql = format!(
             "SELECT FROM pgweave.map WHERE (placements::json->>'edition')::bigint > {}",
             self.catalog.map.edition
@@ -71,7 +72,7 @@ impl Snapshots {
 }
 
 /// In shard order, as commits do. Gives the name of a shard whose gate stayed shut.
-async fn lock_gates<'a>(members: &[Member<'a>], patience: Duration) -> anyhow::Result<Option<&'a str>> {
+async fn lock_gates<'a>(members: &[AuditedShard<'a>], patience: Duration) -> anyhow::Result<Option<&'a str>> {
     // A shard ends the session if another shard, or this process, hangs while the gates are held.
     let begin = format!(
         "BEGIN ISOLATION LEVEL REPEATABLE READ, READ WRITE; SET LOCAL lock_timeout = '{TABLE_WAIT}'; \
@@ -89,7 +90,7 @@ async fn lock_gates<'a>(members: &[Member<'a>], patience: Duration) -> anyhow::R
     Ok(None)
 }
 
-async fn run_on_all(members: &[Member<'_>], sql: &str) -> anyhow::Result<()> {
+async fn run_on_all(members: &[AuditedShard<'_>], sql: &str) -> anyhow::Result<()> {
     try_join_all(members.iter().map(|member| member.client.batch_execute(sql))).await?;
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
 
-use super::{Member, text};
+use super::{AuditedShard, text};
 use crate::catalog::{Catalog, Placement};
 use crate::inspect::{Fault, FaultKind};
 use crate::placement::ShardId;
@@ -29,7 +29,7 @@ const COPYING: [&str; 4] = [
     "trigger \" pgweave_capture_delete\"",
 ];
 
-pub async fn faults(catalog: &Catalog, members: &[Member<'_>]) -> anyhow::Result<Vec<Fault>> {
+pub async fn faults(catalog: &Catalog, members: &[AuditedShard<'_>]) -> anyhow::Result<Vec<Fault>> {
     let found = try_join_all(members.iter().map(|member| member.rows(WORKING))).await?;
     let working = Vec::from_iter(
         found.iter().map(|rows| BTreeSet::from_iter(rows.iter().map(|row| [0, 1, 2].map(|column| text(row, column))))),
@@ -49,7 +49,7 @@ pub async fn faults(catalog: &Catalog, members: &[Member<'_>]) -> anyhow::Result
         }
         for [schema, name, part] in everywhere.difference(own) {
             // A reference table's triggers fire on the home shard only.
-            let table = catalog.tables_and_sides().find(|table| table.schema == *schema && table.name == *name);
+            let table = catalog.tables_and_index_tables().find(|table| table.schema == *schema && table.name == *name);
             if table.is_some_and(|table| table.placement != Placement::Reference) {
                 let problem = format!("{part} of table {schema}.{name} is missing or disabled");
                 let mend = format!("connect to shard {} directly, and make it as it is on the others", member.name);

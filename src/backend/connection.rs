@@ -14,10 +14,11 @@ use bytes::BufMut;
 use tokio::io::AsyncWrite;
 
 use super::socket::{Handle, Stream};
-use super::statement::Prepared;
-use super::{BackendKey, Credential, Endpoint, Login, Meter, Settings, ShardSql};
+use super::statement::PreparedCache;
+use super::{BackendKey, Credential, Endpoint, Login, Meter, Settings};
 use crate::config::Address;
 use crate::error::{Result, SqlError};
+use crate::sql::ShardSql;
 use crate::wire::{Arguments, Formats, Frame, FrameBuffer, Oid, Row, Tag, put, read_error};
 
 const KEPT_BUFFER: usize = 256 << 10;
@@ -37,7 +38,7 @@ pub struct Connection {
     input: FrameBuffer,
     output: Vec<u8>,
     written: usize,
-    prepared: Prepared,
+    prepared: PreparedCache,
     /// Statements at the head of the batch whose answers nobody wants.
     preludes: usize,
     /// Requests have been queued since the last ReadyForQuery.
@@ -111,7 +112,7 @@ impl Connection {
                 input: FrameBuffer::default(),
                 output: Vec::new(),
                 written: 0,
-                prepared: Prepared::new(prepared_statements),
+                prepared: PreparedCache::new(prepared_statements),
                 preludes: 0,
                 busy: false,
                 synced: false,

@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::either::Either;
 
-use super::socket::{self, Handle, Rejected, Stream, Target};
+use super::socket::{self, Handle, Rejected, SocketTarget, Stream};
 use super::{Login, Settings};
 use crate::config::{Address, Secret, ShardConfig};
 use crate::error::{Result, SqlError, SqlState};
@@ -134,7 +134,7 @@ impl Endpoint {
     async fn log_in_at<T, F: Future<Output = Result<T>>>(
         &self,
         address: &Address,
-        target: &Target,
+        target: &SocketTarget,
         login: &impl Fn(Stream, Arc<Handle>) -> F,
     ) -> anyhow::Result<Result<T>> {
         let config = self.config();

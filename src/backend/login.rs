@@ -25,7 +25,7 @@ pub struct Login {
 }
 
 /// One login that is under way.
-struct Attempt<'a> {
+struct LoginAttempt<'a> {
     connection: &'a mut Connection,
     url: &'a Url,
     user: &'a str,
@@ -51,7 +51,7 @@ impl Login {
             true => (url.password_at(address), url.auth.scram_keys.clone()),
             false => (self.password.clone(), Default::default()),
         };
-        let mut attempt = Attempt { connection, url, user: &self.user, password, scram_keys };
+        let mut attempt = LoginAttempt { connection, url, user: &self.user, password, scram_keys };
         attempt.start(parameters)?;
         attempt.authenticate().await?;
         attempt.await_ready().await?;
@@ -59,7 +59,7 @@ impl Login {
     }
 }
 
-impl Attempt<'_> {
+impl LoginAttempt<'_> {
     fn start(&mut self, parameters: &[(&str, &str)]) -> Result<()> {
         let fixed = [("user", self.user), ("database", &self.url.database), ("client_encoding", "UTF8")];
         let mut packet = BytesMut::new();

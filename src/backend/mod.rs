@@ -23,5 +23,4 @@ pub use meter::Meter;
 pub use pool::{Pool, Pooled};
 pub use settings::Settings;
 pub use startup::{FIXED_SETTINGS, OWN_SETTINGS};
-pub use statement::ShardSql;
 pub use turns::Waiter;

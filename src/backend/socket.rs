@@ -29,27 +29,31 @@ pub struct Handle {
 }
 
 /// One of the places that an [`Address`] leads to.
-pub enum Target {
+pub enum SocketTarget {
     Tcp(SocketAddr),
     Unix(String),
 }
 
-pub async fn resolve(address: &Address) -> io::Result<Vec<Target>> {
+pub async fn resolve(address: &Address) -> io::Result<Vec<SocketTarget>> {
     let Address { host, ip, port } = address;
     Ok(match ip {
-        Some(ip) => vec![Target::Tcp(SocketAddr::new(*ip, *port))],
+        Some(ip) => vec![SocketTarget::Tcp(SocketAddr::new(*ip, *port))],
         None if address.is_unix_socket() => {
             let folder = host.strip_prefix('@').map_or(host.clone(), |abstract_name| format!("\0{abstract_name}"));
-            vec![Target::Unix(format!("{folder}/.s.PGSQL.{port}"))]
+            vec![SocketTarget::Unix(format!("{folder}/.s.PGSQL.{port}"))]
         }
-        None => lookup_host((host.as_str(), *port)).await?.map(Target::Tcp).collect(),
+        None => lookup_host((host.as_str(), *port)).await?.map(SocketTarget::Tcp).collect(),
     })
 }
 
 /// Keepalives whose times the URL leaves open are sent after `patience`.
-pub async fn dial(target: &Target, options: &SocketOptions, patience: Duration) -> anyhow::Result<(Plain, Handle)> {
+pub async fn dial(
+    target: &SocketTarget,
+    options: &SocketOptions,
+    patience: Duration,
+) -> anyhow::Result<(Plain, Handle)> {
     let (socket, stream) = match target {
-        Target::Unix(path) => {
+        SocketTarget::Unix(path) => {
             let stream = UnixStream::connect(path).await?;
             if let Some(wanted) = &options.requirepeer {
                 let uid = Uid::from_raw(stream.peer_cred()?.uid());
@@ -58,7 +62,7 @@ pub async fn dial(target: &Target, options: &SocketOptions, patience: Duration) 
             }
             (SockRef::from(&stream).try_clone()?, Either::Right(stream))
         }
-        Target::Tcp(address) => {
+        SocketTarget::Tcp(address) => {
             let unconnected = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             let socket = SockRef::from(&unconnected).try_clone()?;
             tune(&socket, options, patience).context("cannot set the socket's keepalives or tcp_user_timeout")?;

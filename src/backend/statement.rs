@@ -1,44 +1,11 @@
-//! SQL for a shard, and which of it a connection has prepared.
+//! Which statements a connection has prepared.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use foldhash::HashMap;
 
-use crate::wire::Oid;
-
-/// Longer statements are rarely repeated, and would swell every backend that kept them.
-const LONGEST_KEPT: usize = 32 << 10;
-
-/// One statement. From its second use, connections keep it prepared.
-#[derive(Debug)]
-pub struct ShardSql {
-    pub text: String,
-    /// With the home shard's OIDs.
-    pub types: Vec<Oid>,
-    id: Option<u64>,
-    used: AtomicBool,
-}
-
-impl ShardSql {
-    pub fn new(text: impl Into<String>, types: Vec<Oid>) -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        let sql = Self::once(text, types);
-        Self { id: (sql.text.len() <= LONGEST_KEPT).then(|| NEXT.fetch_add(1, Ordering::Relaxed)), ..sql }
-    }
-
-    /// A statement that is parsed and planned anew each time.
-    pub fn once(text: impl Into<String>, types: Vec<Oid>) -> Self {
-        Self { text: text.into(), types, id: None, used: AtomicBool::new(false) }
-    }
-
-    pub(super) fn id_for_use(&self) -> Option<u64> {
-        self.id.filter(|_| self.used.load(Ordering::Relaxed) || self.used.swap(true, Ordering::Relaxed))
-    }
-}
-
 /// The statements that one backend holds.
-pub(super) struct Prepared {
+pub(super) struct PreparedCache {
     last_use: HashMap<u64, u64>,
     /// Each Parse that has been sent and not answered. After an error the backend skips them.
     unconfirmed: VecDeque<Option<u64>>,
@@ -48,7 +15,7 @@ pub(super) struct Prepared {
     capacity: usize,
 }
 
-impl Prepared {
+impl PreparedCache {
     pub fn new(capacity: usize) -> Self {
         Self { last_use: HashMap::default(), unconfirmed: VecDeque::new(), by_age: Vec::new(), clock: 0, capacity }
     }
@@ -90,11 +57,11 @@ impl Prepared {
 
 #[cfg(test)]
 mod tests {
-    use super::Prepared;
+    use super::PreparedCache;
 
     #[test]
     fn closes_the_statement_that_was_used_longest_ago() {
-        let mut prepared = Prepared::new(3);
+        let mut prepared = PreparedCache::new(3);
         let mut run = |id| if prepared.touch(id) { None } else { prepared.add(Some(id)) };
         let closed = Vec::from_iter([1, 2, 3, 1, 4, 3, 5, 6, 7, 5, 8].into_iter().filter_map(&mut run));
         assert_eq!(closed, [2, 1, 4, 3, 6]);

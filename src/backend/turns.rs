@@ -19,16 +19,16 @@ const EXTRA_SLOWDOWN: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
 pub struct Turns {
-    state: Mutex<State>,
+    state: Mutex<TurnState>,
     /// Held by the waiter who is next in line for an extra turn.
     next_extra: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
-struct State {
+struct TurnState {
     size: usize,
     most_dedicated: usize,
-    /// By [`Kind`].
+    /// By [`TurnKind`].
     out: [usize; 3],
     /// The oldest transaction is first, so that those under way finish before new ones start.
     queue: BTreeMap<QueueKey, oneshot::Sender<()>>,
@@ -38,7 +38,7 @@ struct State {
 type QueueKey = (Instant, u64);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum TurnKind {
     Regular,
     Extra,
     /// Of a session that keeps its connection between transactions.
@@ -48,7 +48,7 @@ enum Kind {
 /// The right to hold one connection.
 pub struct Turn {
     turns: Arc<Turns>,
-    kind: Kind,
+    kind: TurnKind,
 }
 
 #[derive(Clone, Copy)]
@@ -59,17 +59,17 @@ pub struct Waiter {
     pub holds_another: bool,
 }
 
-impl State {
+impl TurnState {
     fn serve_queue(&mut self) {
-        while self.out[Kind::Regular as usize] < self.size
+        while self.out[TurnKind::Regular as usize] < self.size
             && let Some((_, waiter)) = self.queue.pop_first()
         {
-            self.out[Kind::Regular as usize] += 1;
+            self.out[TurnKind::Regular as usize] += 1;
             waiter.send(()).ok();
         }
     }
 
-    fn release(&mut self, kind: Kind) {
+    fn release(&mut self, kind: TurnKind) {
         self.out[kind as usize] -= 1;
         self.serve_queue();
     }
@@ -98,12 +98,12 @@ impl Turns {
     /// Regular turns that nobody has.
     pub fn free(&self) -> usize {
         let state = self.state.lock();
-        state.size.saturating_sub(state.out[Kind::Regular as usize])
+        state.size.saturating_sub(state.out[TurnKind::Regular as usize])
     }
 
     pub fn try_take(self: &Arc<Self>) -> Option<Turn> {
         let mut state = self.state.lock();
-        (state.out[Kind::Regular as usize] < state.size).then(|| self.issue(&mut state, Kind::Regular))
+        (state.out[TurnKind::Regular as usize] < state.size).then(|| self.issue(&mut state, TurnKind::Regular))
     }
 
     /// Safe to cancel.
@@ -115,7 +115,7 @@ impl Turns {
         }
     }
 
-    fn issue(self: &Arc<Self>, state: &mut State, kind: Kind) -> Turn {
+    fn issue(self: &Arc<Self>, state: &mut TurnState, kind: TurnKind) -> Turn {
         state.out[kind as usize] += 1;
         Turn { turns: self.clone(), kind }
     }
@@ -132,7 +132,7 @@ impl Turns {
         };
         served.await.ok();
         std::mem::forget(place);
-        Turn { turns: self.clone(), kind: Kind::Regular }
+        Turn { turns: self.clone(), kind: TurnKind::Regular }
     }
 
     async fn extra(self: &Arc<Self>) -> Turn {
@@ -140,9 +140,9 @@ impl Turns {
         loop {
             tokio::time::sleep(FIRST_EXTRA_AFTER).await;
             let mut state = self.state.lock();
-            let out = state.out[Kind::Extra as usize] as u32;
+            let out = state.out[TurnKind::Extra as usize] as u32;
             if since.elapsed() >= EXTRA_SLOWDOWN.saturating_mul(out.saturating_mul(out)) {
-                return self.issue(&mut state, Kind::Extra);
+                return self.issue(&mut state, TurnKind::Extra);
             }
         }
     }
@@ -158,22 +158,22 @@ impl Drop for QueuePlace<'_> {
     fn drop(&mut self) {
         let mut state = self.turns.state.lock();
         if state.queue.remove(&self.key).is_none() {
-            state.release(Kind::Regular);
+            state.release(TurnKind::Regular);
         }
     }
 }
 
 impl Turn {
     pub fn is_extra(&self) -> bool {
-        self.kind == Kind::Extra
+        self.kind == TurnKind::Extra
     }
 
     /// Frees its place in the pool, unless `pool.dedicated` sessions have done so.
     pub fn dedicate(&mut self) {
         let mut state = self.turns.state.lock();
-        if self.kind != Kind::Dedicated && state.out[Kind::Dedicated as usize] < state.most_dedicated {
-            state.out[Kind::Dedicated as usize] += 1;
-            state.release(std::mem::replace(&mut self.kind, Kind::Dedicated));
+        if self.kind != TurnKind::Dedicated && state.out[TurnKind::Dedicated as usize] < state.most_dedicated {
+            state.out[TurnKind::Dedicated as usize] += 1;
+            state.release(std::mem::replace(&mut self.kind, TurnKind::Dedicated));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Group;
 use super::bits_sql;
-use super::snapshot::Relation;
+use super::snapshot::StoredRelation;
 use crate::placement::{Bound, Key, KeyType, Ranges, ShardId, ShardSet, TimeSettings, bucket_of, bucket_sql};
 use crate::sql::quote_literal;
 use crate::wire::Oid;
@@ -44,7 +44,7 @@ pub struct KeyColumn {
 
 impl Distribution {
     /// `None` if the relation does not have such a key.
-    pub(super) fn keyed(relation: &Relation, group: &Arc<Group>, key: &[String]) -> Option<Self> {
+    pub(super) fn keyed(relation: &StoredRelation, group: &Arc<Group>, key: &[String]) -> Option<Self> {
         let key = key_columns(relation, key)?;
         key.iter().map(|column| column.kind.family().name()).eq(&group.families).then_some(())?;
         let value = |(text, column): (&String, &KeyColumn)| {
@@ -70,7 +70,7 @@ impl Distribution {
         Some(Self { group: group.clone(), tenants: tenants.collect::<Option<_>>()?, key, shards, rule })
     }
 
-    pub(super) fn following(relation: &Relation, group: &Arc<Group>, key: &[String], rule: Rule) -> Option<Self> {
+    pub(super) fn following(relation: &StoredRelation, group: &Arc<Group>, key: &[String], rule: Rule) -> Option<Self> {
         let shards = group.owners.iter().map(|&owner| ShardId(owner)).chain([ShardId::HOME]).collect();
         Some(Self { group: group.clone(), key: key_columns(relation, key)?, shards, rule, tenants: BTreeMap::new() })
     }
@@ -111,11 +111,11 @@ impl Distribution {
     pub fn shard_of(&self, key: &[Key]) -> Option<ShardId> {
         match self.rule {
             Rule::Follow { .. } => key.contains(&Key::Null).then_some(ShardId::HOME),
-            _ => self.part_of(key).map(|part| self.owner(part)),
+            _ => self.shard_range_of(key).map(|part| self.owner(part)),
         }
     }
 
-    pub fn part_of(&self, key: &[Key]) -> Option<usize> {
+    pub fn shard_range_of(&self, key: &[Key]) -> Option<usize> {
         let tenants: &BTreeMap<Vec<Key>, usize> = &self.tenants;
         match &self.rule {
             Rule::Hash => {
@@ -141,7 +141,7 @@ impl Distribution {
     }
 
     /// An `int4` expression for the part of a key, which is not a follower's.
-    pub fn part_sql(&self, key: &[String]) -> String {
+    pub fn shard_range_sql(&self, key: &[String]) -> String {
         match &self.rule {
             Rule::Range(ranges) => self.search_sql(key, 0, ranges.bounds.len()),
             _ => {
@@ -168,7 +168,7 @@ impl Distribution {
     /// True of the keys that belong on `shard`, and never NULL.
     pub fn belongs_sql(&self, key: &[String], shard: ShardId) -> String {
         let owned = bits_sql(self.group.owners.iter().map(|&owner| owner == shard.0));
-        format!("(pg_catalog.get_bit({owned}, {}) OPERATOR(pg_catalog.=) 1)", self.part_sql(key))
+        format!("(pg_catalog.get_bit({owned}, {}) OPERATOR(pg_catalog.=) 1)", self.shard_range_sql(key))
     }
 
     /// A bound's value for a column, as SQL with its collation.
@@ -199,7 +199,7 @@ impl Distribution {
     }
 }
 
-fn key_columns(relation: &Relation, key: &[String]) -> Option<Vec<KeyColumn>> {
+fn key_columns(relation: &StoredRelation, key: &[String]) -> Option<Vec<KeyColumn>> {
     let column = |name: &String| {
         let index = relation.column_index(name)?;
         let column = &relation.columns[index];

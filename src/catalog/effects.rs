@@ -97,7 +97,7 @@ const HARMLESS: [&str; 13] = [
 ];
 
 #[derive(Clone, Debug, Default)]
-pub struct Effects {
+pub struct CodeEffects {
     pub reads: BTreeSet<Oid>,
     pub writes: BTreeSet<Oid>,
     /// It must run on the home shard, for a sequence, a lock or the system catalogs.
@@ -122,6 +122,8 @@ pub struct Effects {
     pub varies_by_shard: bool,
     /// The refusal for a function that it calls and pgweave cannot support.
     pub unsupported: Option<SqlError>,
+    /// It calls `set_config` with a name or a scope that is computed.
+    pub computes_setting: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -131,7 +133,7 @@ enum Use {
     Write(Oid),
 }
 
-impl Effects {
+impl CodeEffects {
     /// In [`Self::settings`], for compiled code, which may change any setting.
     pub const ANY_SETTING: &str = "*";
 
@@ -150,7 +152,7 @@ impl Effects {
         !acts && self.reads.is_empty() && self.settings.is_empty()
     }
 
-    pub fn absorb(&mut self, other: &Effects) {
+    pub fn absorb(&mut self, other: &CodeEffects) {
         self.reads.extend(&other.reads);
         self.writes.extend(&other.writes);
         self.settings.extend(other.settings.iter().cloned());
@@ -165,12 +167,13 @@ impl Effects {
         self.notifies |= other.notifies;
         self.varies_by_shard |= other.varies_by_shard;
         self.handles_duplicates |= other.handles_duplicates;
+        self.computes_setting |= other.computes_setting;
         self.unsupported = self.unsupported.take().or_else(|| other.unsupported.clone());
     }
 }
 
 impl Catalog {
-    pub fn effects_of_call(&self, name: &Name) -> Effects {
+    pub fn effects_of_call(&self, name: &Name) -> CodeEffects {
         let mut search = Search::new(self);
         search.add(Use::Call(name.clone()));
         search.run()
@@ -184,7 +187,7 @@ impl Catalog {
     }
 
     /// Of a block of SQL or PL/pgSQL, or of an expression.
-    pub fn effects_of_text(&self, text: &str) -> Effects {
+    pub fn effects_of_text(&self, text: &str) -> CodeEffects {
         let mut search = Search::new(self);
         search.text(text);
         search.run()
@@ -204,7 +207,7 @@ impl Catalog {
     }
 
     /// Of the table's policies and, for a write, its triggers, checks and cascades. Its defaults are left out.
-    pub fn effects_of_use(&self, table: &Table, writing: bool) -> Effects {
+    pub fn effects_of_use(&self, table: &Table, writing: bool) -> CodeEffects {
         let mut search = Search::new(self);
         search.attached(table, writing);
         search.run()
@@ -213,14 +216,14 @@ impl Catalog {
 
 struct Search<'a> {
     catalog: &'a Catalog,
-    found: Effects,
+    found: CodeEffects,
     seen: HashSet<Use>,
     queue: Vec<Use>,
 }
 
 impl<'a> Search<'a> {
     fn new(catalog: &'a Catalog) -> Self {
-        Self { catalog, found: Effects::default(), seen: HashSet::new(), queue: Vec::new() }
+        Self { catalog, found: CodeEffects::default(), seen: HashSet::new(), queue: Vec::new() }
     }
 
     fn add(&mut self, next: Use) {
@@ -233,7 +236,7 @@ impl<'a> Search<'a> {
         self.add(Use::Call(Name { schema: None, name: name.into() }));
     }
 
-    fn run(mut self) -> Effects {
+    fn run(mut self) -> CodeEffects {
         let catalog = self.catalog;
         while let Some(next) = self.queue.pop() {
             match next {
@@ -304,7 +307,7 @@ impl<'a> Search<'a> {
         self.found.notifies |= name == "pg_notify";
         self.found.draws.recalls |= ["currval", "lastval"].contains(&name);
         if UNPOOLABLE.contains(&name) {
-            self.found.unsupported = Some(Effects::needs_own_session(name));
+            self.found.unsupported = Some(CodeEffects::needs_own_session(name));
         }
         if name.starts_with("pg_")
             && ONE_LOG.iter().any(|part| name.contains(part))
@@ -326,7 +329,7 @@ impl<'a> Search<'a> {
                 let changes = function.volatile && !HARMLESS.iter().any(|name| function.name.starts_with(name));
                 self.found.changes |= changes;
                 if changes && function.language == "c" && !SETS_NOTHING.contains(&function.name.as_str()) {
-                    self.found.settings.insert((Effects::ANY_SETTING.into(), false));
+                    self.found.settings.insert((CodeEffects::ANY_SETTING.into(), false));
                 }
             }
             _ => self.found.dynamic = true,
@@ -369,17 +372,18 @@ impl<'a> Search<'a> {
                 Some(setting) => drop(self.found.settings.insert(setting)),
                 None => {
                     self.found.unsupported =
-                        Some(Effects::needs_own_session("set_config with a computed name or scope"))
+                        Some(CodeEffects::needs_own_session("set_config with a computed name or scope"))
                 }
             }
         }
         let found = &mut self.found;
         if let Some(command) = &scan.session_command {
-            found.unsupported = Some(Effects::needs_own_session(&format!("{command} inside a function or a DO block")));
+            found.unsupported =
+                Some(CodeEffects::needs_own_session(&format!("{command} inside a function or a DO block")));
         }
         found.dynamic |= scan.dynamic;
         if scan.writes.iter().any(|name| name.name == "pg_settings") {
-            found.settings.insert((Effects::ANY_SETTING.into(), false));
+            found.settings.insert((CodeEffects::ANY_SETTING.into(), false));
         }
         found.draws.any |= scan.dynamic;
         found.ddl |= scan.ddl.iter().any(|&span| !scan.temporary || is_permanent(catalog, tokens, span));

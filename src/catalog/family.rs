@@ -18,7 +18,7 @@ pub enum Tie {
 }
 
 /// A table, its foreign key, and the table that it refers to.
-pub type TenantTie<'a> = (&'a Arc<Table>, &'a ForeignKey, &'a Arc<Table>);
+pub type TenantForeignKey<'a> = (&'a Arc<Table>, &'a ForeignKey, &'a Arc<Table>);
 
 impl Catalog {
     /// `None` unless both tables are distributed, and the shards can enforce it.
@@ -48,7 +48,7 @@ impl Catalog {
     }
 
     /// The foreign keys that hold within a tenant, with the tables at their ends. None of these is a partition.
-    pub fn tenant_ties(&self) -> impl Iterator<Item = TenantTie<'_>> {
+    pub fn tenant_foreign_keys(&self) -> impl Iterator<Item = TenantForeignKey<'_>> {
         let links = self.tables().flat_map(|table| table.foreign_keys.iter().map(move |link| (table, link)));
         let links = links.filter(|(table, link)| table.parent.is_none() && self.tie(table, link) == Some(Tie::Tenant));
         links.filter_map(|(table, link)| {
@@ -57,32 +57,32 @@ impl Catalog {
     }
 
     /// A follower's parent, and the columns of it that the follower's key refers to.
-    pub fn leader<'a>(&'a self, table: &'a Table) -> Option<(&'a Arc<Table>, &'a [String])> {
+    pub fn placement_parent<'a>(&'a self, table: &'a Table) -> Option<(&'a Arc<Table>, &'a [String])> {
         let Rule::Follow { parent, references } = &table.distribution()?.rule else { return None };
         Some((self.table(*parent)?, references))
     }
 
     /// None of them is a partition.
-    pub fn followers<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a Arc<Table>> {
+    pub fn child_tables<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a Arc<Table>> {
         let follows = |other: &&Arc<Table>| other.distribution().and_then(|each| each.parent()) == Some(table.oid);
         self.tables().filter(follows).filter(|other| other.parent.is_none())
     }
 
     /// The table, and then each parent up to one with a key of its own.
     pub fn lineage<'a>(&'a self, table: &'a Arc<Table>) -> impl Iterator<Item = &'a Arc<Table>> {
-        std::iter::successors(Some(table), |table| Some(self.leader(table)?.0))
+        std::iter::successors(Some(table), |table| Some(self.placement_parent(table)?.0))
     }
 
     /// How many parents lie between it and a table with a key of its own.
     pub fn depth(&self, table: &Table) -> usize {
-        self.leader(table).map_or(0, |(parent, _)| 1 + self.depth(parent))
+        self.placement_parent(table).map_or(0, |(parent, _)| 1 + self.depth(parent))
     }
 
     /// The unique global index that tells where the row is that has these columns' values.
     pub fn index_on(&self, table: &Table, columns: &[String]) -> Option<&Arc<GlobalIndex>> {
         self.indexes_of(table).iter().find(|index| {
-            let mut keys = index.twin.keys.iter();
-            let is_whole = index.unique && index.ready && index.twin.predicate.is_none();
+            let mut keys = index.local_index.keys.iter();
+            let is_whole = index.unique && index.ready && index.local_index.predicate.is_none();
             is_whole
                 && keys.len() == columns.len()
                 && keys.all(|key| key.column.as_ref().is_some_and(|name| columns.contains(name)))
@@ -90,23 +90,23 @@ impl Catalog {
     }
 
     /// The followers that find their parents through the index. None of them is a partition.
-    pub fn followers_by<'a>(&'a self, index: &'a GlobalIndex) -> impl Iterator<Item = &'a Arc<Table>> {
-        let followers = self.table(index.table).into_iter().flat_map(|parent| self.followers(parent));
-        followers.filter(|table| self.leading_index(table) == Some(index.id))
+    pub fn children_by<'a>(&'a self, index: &'a GlobalIndex) -> impl Iterator<Item = &'a Arc<Table>> {
+        let child_tables = self.table(index.table).into_iter().flat_map(|parent| self.child_tables(parent));
+        child_tables.filter(|table| self.leading_index(table) == Some(index.id))
     }
 
     /// The id of the index through which a follower finds its parents.
     pub fn leading_index(&self, table: &Table) -> Option<u32> {
-        let (parent, references) = self.leader(table)?;
+        let (parent, references) = self.placement_parent(table)?;
         Some(self.index_on(parent, references)?.id)
     }
 
     /// The tables whose foreign keys within a tenant refer to the index's columns.
     pub fn tied_by<'a>(&'a self, index: &'a GlobalIndex) -> impl Iterator<Item = &'a Arc<Table>> {
-        let refers = |(_, link, target): &TenantTie| {
+        let refers = |(_, link, target): &TenantForeignKey| {
             self.index_on(target, &link.target_columns).is_some_and(|own| own.id == index.id)
         };
-        self.tenant_ties().filter(refers).map(|(table, ..)| table)
+        self.tenant_foreign_keys().filter(refers).map(|(table, ..)| table)
     }
 
     /// A trigger of one of its foreign keys, or of a partition's, has been disabled.
@@ -118,7 +118,7 @@ impl Catalog {
     pub fn is_placed_as_in(&self, old: &Catalog, table: &Table) -> bool {
         let same =
             old.table(table.oid).map_or(table.placement == super::Placement::Local, |was| table.is_placed_like(was));
-        same && self.leader(table).is_none_or(|(parent, _)| self.is_placed_as_in(old, parent))
+        same && self.placement_parent(table).is_none_or(|(parent, _)| self.is_placed_as_in(old, parent))
     }
 
     /// A follower's parent as a `FROM` clause with its `WHERE`, and the name that it has there.
@@ -132,11 +132,11 @@ impl Catalog {
     }
 
     /// SQL for the part of the row named `row`. It is NULL for a follower with no parent beside it.
-    pub fn part_sql(&self, table: &Table, row: &str) -> String {
+    pub fn shard_range_sql(&self, table: &Table, row: &str) -> String {
         match (self.parent_sql(table, row), table.distribution()) {
-            (Some((parent, from, alias)), _) => format!("(SELECT {} {from})", self.part_sql(parent, &alias)),
+            (Some((parent, from, alias)), _) => format!("(SELECT {} {from})", self.shard_range_sql(parent, &alias)),
             (None, distribution) => {
-                distribution.map_or("NULL".into(), |each| each.part_sql(&table.key_sql(&format!("{row}."))))
+                distribution.map_or("NULL".into(), |each| each.shard_range_sql(&table.key_sql(&format!("{row}."))))
             }
         }
     }

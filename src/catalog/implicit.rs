@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Column};
+use super::{Catalog, TableColumn};
 use crate::sql::tree::{Name, Span};
 use crate::sql::{Kind, Tokens};
 
@@ -91,7 +91,7 @@ impl Catalog {
     }
 
     /// The column's domain may reject a value that the column holds.
-    pub fn may_reject_stored(&self, column: &Column) -> bool {
+    pub fn may_reject_stored(&self, column: &TableColumn) -> bool {
         self.snapshot.schema.implicit.outgrown.contains(&column.sql_type)
     }
 }

@@ -7,8 +7,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::map::{IndexEntry, Layout};
-use super::snapshot::{Index, IndexKey, Relation};
-use super::{Column, Distribution, FIRST_USER_OID, Group, Placement, Schema, Table};
+use super::snapshot::{Index, IndexKey, StoredRelation};
+use super::{Distribution, FIRST_USER_OID, Group, Placement, Schema, Table, TableColumn};
 use crate::error::{Result, SqlError};
 use crate::placement::{KeyType, MOST_KEY_COLUMNS};
 use crate::sql::quote_name;
@@ -19,17 +19,17 @@ pub struct GlobalIndex {
     pub id: u32,
     /// Never a partition.
     pub table: Oid,
-    pub twin: Arc<Index>,
+    pub local_index: Arc<Index>,
     pub unique: bool,
     /// Until it is, changes are logged on their own shard and nothing reads it.
     pub ready: bool,
-    pub side: Arc<Table>,
+    pub index_table: Arc<Table>,
     /// One for each of the side table's columns.
-    pub fields: Vec<Field>,
+    pub fields: Vec<IndexField>,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Field {
+pub struct IndexField {
     /// An expression of the table's columns, unqualified.
     pub sql: String,
     /// The table's column that it is, by position.
@@ -37,9 +37,9 @@ pub struct Field {
 }
 
 /// The side table's columns, and which of them place an entry.
-pub(super) struct Shape {
-    fields: Vec<Field>,
-    pub columns: Vec<Column>,
+pub(super) struct IndexShape {
+    fields: Vec<IndexField>,
+    pub columns: Vec<TableColumn>,
     pub key: Vec<usize>,
 }
 
@@ -50,27 +50,32 @@ impl GlobalIndex {
         schema: &Schema,
         groups: &HashMap<u32, Arc<Group>>,
     ) -> Option<Self> {
-        let twin = table.indexes.iter().find(|index| index.name == entry.name)?.clone();
+        let local_index = table.indexes.iter().find(|index| index.name == entry.name)?.clone();
         let key = Vec::from_iter(table.key_columns().map(|column| column.name.clone()));
-        let Shape { fields, columns, key } = Shape::of(schema, table, &key, &twin, entry).ok()?;
+        let IndexShape { fields, columns, key } = IndexShape::of(schema, table, &key, &local_index, entry).ok()?;
         let key = Vec::from_iter(key.iter().map(|&field| columns[field].name.clone()));
         let name = format!("index_{}", entry.id);
-        let side =
-            Relation { oid: Oid::MAX - entry.id, schema: "pgweave".into(), name, columns, ..Relation::default() };
+        let side = StoredRelation {
+            oid: Oid::MAX - entry.id,
+            schema: "pgweave".into(),
+            name,
+            columns,
+            ..StoredRelation::default()
+        };
         let distribution = Distribution::keyed(&side, groups.get(&entry.group?)?, &key)?;
         Some(Self {
             id: entry.id,
             table: table.oid,
-            unique: twin.unique || entry.spans_partitions,
+            unique: local_index.unique || entry.spans_partitions,
             ready: entry.builder.is_none(),
-            side: Arc::new(Table::new(side, Placement::Distributed(Arc::new(distribution)))),
-            twin,
+            index_table: Arc::new(Table::new(side, Placement::Distributed(Arc::new(distribution)))),
+            local_index,
             fields,
         })
     }
 
     pub fn distribution(&self) -> &Arc<Distribution> {
-        self.side.distribution().unwrap_or_else(|| unreachable!("a side table is made with a key"))
+        self.index_table.distribution().unwrap_or_else(|| unreachable!("a side table is made with a key"))
     }
 
     pub fn field_of(&self, column: usize) -> Option<usize> {
@@ -81,7 +86,7 @@ impl GlobalIndex {
     pub fn required(&self) -> Vec<usize> {
         let distribution = self.distribution();
         let count = match &distribution.group.order {
-            _ if self.twin.nulls_equal => 0,
+            _ if self.local_index.nulls_equal => 0,
             Some(_) => 1,
             None => distribution.key.len(),
         };
@@ -90,90 +95,105 @@ impl GlobalIndex {
 
     /// The name of the side table's own index.
     pub fn key_name(&self) -> String {
-        format!("{}_key", self.side.name)
+        format!("{}_key", self.index_table.name)
     }
 
     /// The other's side table serves this one as it is.
     pub(super) fn has_entries_of(&self, table: &Table, other: &Self, theirs: &Table) -> bool {
         let sources = |index: &Self, table: &Table| {
-            let source = |field: &Field| field.column.map(|at| table.columns[at].number).ok_or(field.sql.clone());
+            let source = |field: &IndexField| field.column.map(|at| table.columns[at].number).ok_or(field.sql.clone());
             Vec::from_iter(index.fields.iter().map(source))
         };
         let rules = |index: &Self| {
-            let Index { nulls_equal, deferrable, deferred, predicate, keys, .. } = &*index.twin;
+            let Index { nulls_equal, deferrable, deferred, predicate, keys, .. } = &*index.local_index;
             let keys =
                 Vec::from_iter(keys.iter().map(|key| (key.collation.clone(), key.class.clone(), key.descending)));
             (index.unique, *nulls_equal, *deferrable, *deferred, predicate.clone(), keys, index.required())
         };
         let types = |index: &Self| {
             Vec::from_iter(
-                index.side.columns.iter().map(|each| (each.base_type, each.base_typmod, each.collation.clone())),
+                index.index_table.columns.iter().map(|each| (each.base_type, each.base_typmod, each.collation.clone())),
             )
         };
         sources(self, table) == sources(other, theirs) && rules(self) == rules(other) && types(self) == types(other)
     }
 }
 
-impl Shape {
+impl IndexShape {
     /// `key` is the table's distribution key.
-    pub fn of(schema: &Schema, table: &Relation, key: &[String], twin: &Index, entry: &IndexEntry) -> Result<Self> {
+    pub fn of(
+        schema: &Schema,
+        table: &StoredRelation,
+        key: &[String],
+        local_index: &Index,
+        entry: &IndexEntry,
+    ) -> Result<Self> {
         let mut shape = Self { fields: Vec::new(), columns: Vec::new(), key: Vec::new() };
-        for key in &twin.keys {
+        for key in &local_index.keys {
             match key.column.as_ref().and_then(|name| table.column_index(name)) {
                 Some(column) => shape.add_column(table, column),
                 None => shape.add(&key.sql, None, computed(key.base_type, key.collation.clone())),
             }
         }
         let can_place = |key: &&IndexKey| key.hashable && KeyType::from_oid(key.base_type).is_some();
-        let placing =
-            twin.keys.iter().zip(&shape.columns).take_while(|(key, column)| can_place(key) && column.deterministic);
+        let placing = local_index
+            .keys
+            .iter()
+            .zip(&shape.columns)
+            .take_while(|(key, column)| can_place(key) && column.deterministic);
         let placing = placing.count();
         let wanted = match entry.declared {
             Some(Layout::Range) if placing == 0 => {
-                return Err(unplaceable(twin, "has no type that can be placed by range"));
+                return Err(unplaceable(local_index, "has no type that can be placed by range"));
             }
             Some(Layout::Range) => placing,
-            Some(Layout::Hash { columns, .. }) => columns.min(twin.keys.len()).min(MOST_KEY_COLUMNS),
-            None => twin.keys.len().min(MOST_KEY_COLUMNS),
+            Some(Layout::Hash { columns, .. }) => columns.min(local_index.keys.len()).min(MOST_KEY_COLUMNS),
+            None => local_index.keys.len().min(MOST_KEY_COLUMNS),
         };
         if wanted <= placing {
             shape.key.extend(0..wanted);
         } else {
             shape.key.push(shape.fields.len());
-            shape.add(&hash_sql(&twin.keys[..wanted], twin.nulls_equal), None, computed(KeyType::Int8.oid(), None));
+            shape.add(
+                &hash_sql(&local_index.keys[..wanted], local_index.nulls_equal),
+                None,
+                computed(KeyType::Int8.oid(), None),
+            );
         }
-        let is_inert = |column: &Column| is_inert(schema, column.base_type);
-        let primary = table.uniques.iter().filter(|key| key.primary && !twin.unique && !entry.spans_partitions);
+        let is_inert = |column: &TableColumn| is_inert(schema, column.base_type);
+        let primary = table.uniques.iter().filter(|key| key.primary && !local_index.unique && !entry.spans_partitions);
         let primary = primary.flat_map(|key| &key.columns).filter(|name| table.column(name).is_some_and(is_inert));
-        for column in twin.include.iter().chain(key).chain(primary).filter_map(|name| table.column_index(name)) {
+        for column in local_index.include.iter().chain(key).chain(primary).filter_map(|name| table.column_index(name)) {
             if shape.fields.iter().all(|field| field.column != Some(column)) {
                 shape.add_column(table, column);
             }
         }
         match shape.columns.iter().all(is_inert) {
             true => Ok(shape),
-            false => Err(unplaceable(twin, "has a composite type, a range type of your own, or an array of a domain")),
+            false => {
+                Err(unplaceable(local_index, "has a composite type, a range type of your own, or an array of a domain"))
+            }
         }
     }
 
-    fn add_column(&mut self, table: &Relation, index: usize) {
-        let Column { name, base_type, base_typmod, collation, deterministic, .. } = table.columns[index].clone();
+    fn add_column(&mut self, table: &StoredRelation, index: usize) {
+        let TableColumn { name, base_type, base_typmod, collation, deterministic, .. } = table.columns[index].clone();
         self.add(
             &quote_name(&name),
             Some(index),
-            Column { base_typmod, deterministic, ..computed(base_type, collation) },
+            TableColumn { base_typmod, deterministic, ..computed(base_type, collation) },
         );
     }
 
-    fn add(&mut self, sql: &str, source: Option<usize>, column: Column) {
-        self.fields.push(Field { sql: sql.into(), column: source });
+    fn add(&mut self, sql: &str, source: Option<usize>, column: TableColumn) {
+        self.fields.push(IndexField { sql: sql.into(), column: source });
         let number = self.fields.len() as u16;
-        self.columns.push(Column { name: format!("c{number}"), number, ..column });
+        self.columns.push(TableColumn { name: format!("c{number}"), number, ..column });
     }
 }
 
-fn computed(base_type: Oid, collation: Option<String>) -> Column {
-    Column { base_type, base_typmod: -1, collation, deterministic: true, ..Column::default() }
+fn computed(base_type: Oid, collation: Option<String>) -> TableColumn {
+    TableColumn { base_type, base_typmod: -1, collation, deterministic: true, ..TableColumn::default() }
 }
 
 /// Keys that servers may hash differently are left out, which costs only an even spread.
@@ -202,7 +222,7 @@ fn is_inert(schema: &Schema, oid: Oid) -> bool {
         })
 }
 
-fn unplaceable(twin: &Index, why: &str) -> SqlError {
-    let reason = format!("\"{}\" cannot be a global index: a column {why}", twin.name);
+fn unplaceable(local_index: &Index, why: &str) -> SqlError {
+    let reason = format!("\"{}\" cannot be a global index: a column {why}", local_index.name);
     SqlError::refusal(reason, "Index an expression of a plainer type, or add the distribution column to it.")
 }

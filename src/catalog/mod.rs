@@ -27,17 +27,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 pub use bounds::{Cut, MOST_RANGES, Point};
 pub use distribution::{Distribution, KeyColumn, Rule};
 pub use draws::Draws;
-pub use effects::Effects;
-pub use family::{TenantTie, Tie};
+pub use effects::CodeEffects;
+pub use family::{TenantForeignKey, Tie};
 pub use index::GlobalIndex;
 pub use map::{Group, Job, Layout, Map};
-pub use reconcile::{Changes, Need, Request, Spread, reconcile};
+pub use reconcile::{Changes, PlacementRequest, ReconcileNeed, Spread, reconcile};
 pub use snapshot::{
-    Column, ForeignKey, Function, Guard, Index, IndexKey, Origin, RelationKind, Schema, ShardOids, Snapshot, Trigger,
-    Type,
+    ForeignKey, Function, Guard, Index, IndexKey, Origin, RelationKind, Schema, ShardOids, Snapshot, TableColumn,
+    Trigger, Type,
 };
 pub use table::{Placement, Table};
-pub use transit::{PartSet, Transit, bits_sql};
+pub use transit::{ShardRangeSet, Transit, bits_sql};
 
 use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
@@ -85,7 +85,7 @@ impl Catalog {
             let index = index.ok_or_else(|| table::mismatch(&entry.schema, &entry.table))?;
             indexes.entry(index.table).or_default().push(Arc::new(index));
         }
-        tables.extend(indexes.values().flatten().map(|index| index.side.clone()));
+        tables.extend(indexes.values().flatten().map(|index| index.index_table.clone()));
         let (mut by_name, mut functions) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for table in &tables {
             by_name.entry(table.name.clone()).or_default().push(table.clone());
@@ -131,8 +131,8 @@ impl Catalog {
         self.snapshot.schema.relations.iter().filter_map(|relation| self.table(relation.oid))
     }
 
-    pub fn tables_and_sides(&self) -> impl Iterator<Item = &Arc<Table>> {
-        self.tables().chain(self.indexes().map(|index| &index.side))
+    pub fn tables_and_index_tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.tables().chain(self.indexes().map(|index| &index.index_table))
     }
 
     /// The table itself, unless it is a partition.
@@ -166,14 +166,15 @@ impl Catalog {
     }
 
     /// By group, the SQL that `pgweave.shard_of` finds a key's bucket or range with. `$1` is the key, as an array of text.
-    pub fn parts_sql(&self) -> BTreeMap<String, String> {
+    pub fn shard_ranges_sql(&self) -> BTreeMap<String, String> {
         let keyed =
             self.tables.values().filter_map(|table| table.distribution()).filter(|each| each.parent().is_none());
         let by_group = BTreeMap::from_iter(keyed.map(|each| (each.group.id, each)));
         let part = |distribution: &Distribution| {
             let kinds = distribution.key.iter().map(|column| column.kind.family().widest().name());
-            distribution
-                .part_sql(&Vec::from_iter(kinds.zip(1..).map(|(kind, at)| format!("($1[{at}]::pg_catalog.{kind})"))))
+            distribution.shard_range_sql(&Vec::from_iter(
+                kinds.zip(1..).map(|(kind, at)| format!("($1[{at}]::pg_catalog.{kind})")),
+            ))
         };
         by_group.into_iter().map(|(id, distribution)| (id.to_string(), part(distribution))).collect()
     }

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::snapshot::{Origin, Relation};
+use super::snapshot::{Origin, StoredRelation};
 use super::table::mismatch;
 use super::{Catalog, Map, Placement, Schema, ShardOids, Snapshot};
 use crate::error::Result;
@@ -85,7 +85,7 @@ fn renumbered<'a>(known: &'a ShardOids, now: &'a ShardOids) -> impl Iterator<Ite
 }
 
 /// What a partition inherits is left out, since a restore can give it another name.
-fn objects(relation: &Relation) -> impl Iterator<Item = String> {
+fn objects(relation: &StoredRelation) -> impl Iterator<Item = String> {
     let table = format!("\"{}.{}\"", relation.schema, relation.name);
     let mut parts = vec![format!("relation {table}")];
     parts.extend(relation.row_security.then(|| format!("the row security of {table}")));

@@ -58,7 +58,7 @@ fn check_shape(catalog: &Catalog, table: &Table) -> Result<()> {
                     .index_on(parent, references)
                     .is_some_and(|index| index.distribution().key.iter().all(|key| key.index < references.len()))
             };
-            match catalog.leader(table).is_none_or(is_findable) {
+            match catalog.placement_parent(table).is_none_or(is_findable) {
                 true => Ok(()),
                 false => refuse(
                     format!("table \"{name}\" cannot follow a parent whose unique key has no usable global index"),

@@ -35,7 +35,7 @@ pub type ShardOids = BTreeMap<String, Oid>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Schema {
-    pub relations: Vec<Arc<Relation>>,
+    pub relations: Vec<Arc<StoredRelation>>,
     /// The users' functions, and those built in that are volatile or aggregate.
     pub functions: Vec<Arc<Function>>,
     pub types: Vec<Arc<Type>>,
@@ -47,13 +47,13 @@ pub struct Schema {
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Relation {
+pub struct StoredRelation {
     pub oid: Oid,
     pub schema: String,
     pub name: String,
     pub kind: RelationKind,
     pub owner: String,
-    pub columns: Vec<Column>,
+    pub columns: Vec<TableColumn>,
     /// The table that it is a partition of.
     pub parent: Option<Oid>,
     /// It is a parent or a child by `INHERITS`.
@@ -125,7 +125,7 @@ pub enum RelationKind {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Column {
+pub struct TableColumn {
     pub name: String,
     pub number: u16,
     /// Under any domains.

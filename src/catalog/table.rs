@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::map::StoredPlacement;
-use super::snapshot::{Column, Relation};
+use super::snapshot::{StoredRelation, TableColumn};
 use super::{Distribution, Group, Map, Rule, Schema};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{KeyType, ShardId};
@@ -14,7 +14,7 @@ use crate::wire::Oid;
 
 #[derive(Debug)]
 pub struct Table {
-    relation: Arc<Relation>,
+    relation: Arc<StoredRelation>,
     pub placement: Placement,
     /// Its partitions, and the tables that a change of it cascades to.
     pub partitions: Vec<Oid>,
@@ -32,14 +32,14 @@ pub enum Placement {
 }
 
 impl Deref for Table {
-    type Target = Relation;
+    type Target = StoredRelation;
 
-    fn deref(&self) -> &Relation {
+    fn deref(&self) -> &StoredRelation {
         &self.relation
     }
 }
 
-impl Relation {
+impl StoredRelation {
     pub fn sql_name(&self) -> String {
         format!("{}.{}", quote_name(&self.schema), quote_name(&self.name))
     }
@@ -48,7 +48,7 @@ impl Relation {
         self.columns.iter().position(|column| column.name == name)
     }
 
-    pub fn column(&self, name: &str) -> Option<&Column> {
+    pub fn column(&self, name: &str) -> Option<&TableColumn> {
         self.columns.iter().find(|column| column.name == name)
     }
 
@@ -57,12 +57,12 @@ impl Relation {
     }
 
     /// The columns that a row is written with.
-    pub fn stored_columns(&self) -> impl Iterator<Item = &Column> {
+    pub fn stored_columns(&self) -> impl Iterator<Item = &TableColumn> {
         self.columns.iter().filter(|column| !column.generated)
     }
 }
 
-impl Column {
+impl TableColumn {
     /// Its type, if equal values of it are sure to hash alike.
     pub fn key_type(&self) -> Option<KeyType> {
         KeyType::from_oid(self.base_type).filter(|_| self.deterministic)
@@ -70,7 +70,7 @@ impl Column {
 }
 
 impl Table {
-    pub(super) fn new(relation: Relation, placement: Placement) -> Self {
+    pub(super) fn new(relation: StoredRelation, placement: Placement) -> Self {
         Self { relation: Arc::new(relation), placement, partitions: Vec::new(), cascades_to: Vec::new() }
     }
 
@@ -100,7 +100,7 @@ impl Table {
     }
 
     /// It holds a global index's entries.
-    pub fn is_side(&self) -> bool {
+    pub fn is_index_table(&self) -> bool {
         self.schema == "pgweave"
     }
 
@@ -111,7 +111,7 @@ impl Table {
         }
     }
 
-    pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
+    pub fn key_columns(&self) -> impl Iterator<Item = &TableColumn> {
         self.distribution().into_iter().flat_map(|each| &each.key).map(|key| &self.columns[key.index])
     }
 
@@ -149,7 +149,7 @@ pub(super) fn build<'m>(schema: &Schema, map: &'m Map, groups: &HashMap<u32, Arc
             _ => None,
         }
     };
-    let distribution = |relation: &Relation, placement: &'m StoredPlacement| match placement {
+    let distribution = |relation: &StoredRelation, placement: &'m StoredPlacement| match placement {
         StoredPlacement::Keyed { key, .. } => Distribution::keyed(relation, group_of(placement)?, key),
         StoredPlacement::Follower { parent_schema, parent, key, references } => {
             let parent = *oids.get(&(parent_schema.as_str(), parent.as_str()))?;

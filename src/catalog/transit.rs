@@ -9,7 +9,7 @@ use crate::wire::Oid;
 
 /// Some parts of some groups.
 #[derive(Default)]
-pub struct PartSet {
+pub struct ShardRangeSet {
     /// By id, the group as the parts are numbered, and whether each is in the set.
     groups: BTreeMap<u32, (Arc<Group>, Vec<bool>)>,
     /// Those of the groups, side tables too.
@@ -22,18 +22,18 @@ pub struct Transit {
     pub source: ShardId,
     /// The version of the catalog that announced it.
     pub since: i64,
-    pub parts: PartSet,
+    pub parts: ShardRangeSet,
 }
 
-impl PartSet {
+impl ShardRangeSet {
     fn of(catalog: &Catalog, choose: impl Fn(&Table, &Group) -> Vec<bool>) -> Self {
         let mut set = Self::default();
-        for table in catalog.tables_and_sides() {
+        for table in catalog.tables_and_index_tables() {
             let Some(group) = table.distribution().map(|each| &each.group) else { continue };
             let (_, chosen) = set.groups.entry(group.id).or_insert_with(|| (group.clone(), choose(table, group)));
             if chosen.contains(&true) {
                 set.tables.insert(table.oid);
-                set.has_entries |= table.is_side();
+                set.has_entries |= table.is_index_table();
             }
         }
         set.groups.retain(|_, (_, chosen)| chosen.contains(&true));
@@ -88,7 +88,8 @@ impl Transit {
     pub(super) fn of(catalog: &Catalog) -> Option<Self> {
         let (source, since) = catalog.map.job.as_ref()?.source?;
         let leaves = |group: &Group, part| group.owners[part] == source && group.goal(part) != source;
-        let parts = PartSet::of(catalog, |_, group| (0..group.owners.len()).map(|part| leaves(group, part)).collect());
+        let parts =
+            ShardRangeSet::of(catalog, |_, group| (0..group.owners.len()).map(|part| leaves(group, part)).collect());
         Some(Self { source: ShardId(source), since, parts })
     }
 }
@@ -106,7 +107,11 @@ impl Catalog {
         let before = bits_sql(group.owners.iter().map(|&owner| owner == shard.0));
         let after = (0..leaving.len()).map(|part| if leaving[part] { group.goal(part) } else { group.owners[part] });
         let after = bits_sql(after.map(|owner| owner == shard.0));
-        Some(format!("pgweave.belongs({since}, {}, {}, {before}, {after})", group.id, distribution.part_sql(&key)))
+        Some(format!(
+            "pgweave.belongs({since}, {}, {}, {before}, {after})",
+            group.id,
+            distribution.shard_range_sql(&key)
+        ))
     }
 }
 

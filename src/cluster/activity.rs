@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use super::{Cluster, Role};
 use crate::backend::BackendKey;
-use crate::error::{Result, SqlError, SqlState};
+use crate::error::{Reason, Result, Retry, SqlError, SqlState};
 use crate::placement::ShardId;
 use crate::wire::Oid;
 
@@ -23,14 +23,14 @@ pub struct Activity {
     /// What the client is given to cancel with.
     pub key: BackendKey,
     pub role: Role,
-    state: Mutex<State>,
+    state: Mutex<ActivityState>,
     changed: Notify,
     /// Wakes the session while it waits for its client.
     pub bell: Notify,
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct ActivityState {
     /// When the running statement started.
     pub running: Option<Instant>,
     /// When the statement started that took the first connection.
@@ -65,7 +65,7 @@ pub struct Yielding {
 }
 
 /// One client at one moment.
-pub struct Glimpse {
+pub struct ClientStatus {
     pub address: SocketAddr,
     pub state: &'static str,
     pub text: String,
@@ -96,14 +96,11 @@ impl Interrupt {
     pub fn error(self) -> SqlError {
         match self {
             Self::Cancel => SqlError::new(SqlState::QUERY_CANCELED, "canceling statement due to user request"),
-            Self::Abandoned => SqlError::new(SqlState::QUERY_CANCELED, "canceling statement whose client has gone"),
-            Self::Deadlock | Self::Yield => SqlError::new(SqlState::T_R_DEADLOCK_DETECTED, "deadlock detected")
-                .detail("Transactions were waiting for one another across shards, and this one was the youngest.")
-                .hint("Run the transaction again."),
-            Self::Moved => {
-                let message = "could not serialize access due to a concurrent change of a table's placement";
-                SqlError::new(SqlState::T_R_SERIALIZATION_FAILURE, message).hint("Run the transaction again.")
-            }
+            Self::Abandoned => SqlError::new(SqlState::QUERY_CANCELED, "canceling statement whose client has gone")
+                .because(Reason::ClientGone),
+            Self::Deadlock => SqlError::deadlock(),
+            Self::Yield => Retry::LocksYielded.into(),
+            Self::Moved => Retry::PlacementChanged.into(),
         }
     }
 }
@@ -128,7 +125,7 @@ impl Activity {
         }
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, ActivityState> {
         self.state.lock()
     }
 
@@ -149,7 +146,7 @@ impl Activity {
         self.state().in_transaction = in_transaction;
     }
 
-    pub fn glimpse(&self) -> Option<Glimpse> {
+    pub fn status(&self) -> Option<ClientStatus> {
         let own = self.state();
         let state = match (own.awaits_pool, own.running, own.in_transaction) {
             (true, ..) => "waiting for a connection",
@@ -158,7 +155,7 @@ impl Activity {
             _ => "idle",
         };
         let (text, running_for) = (own.text.clone(), own.running.map(|since| since.elapsed()));
-        Some(Glimpse { address: own.address?, state, text, running_for, links: own.links.clone() })
+        Some(ClientStatus { address: own.address?, state, text, running_for, links: own.links.clone() })
     }
 
     /// Ends the session once its statement has ended.
@@ -239,7 +236,7 @@ impl Activity {
 
     /// The statement has failed only because it was told to yield.
     pub fn has_yielded(&self, error: &SqlError) -> bool {
-        let is_stopped = error.is(&SqlState::QUERY_CANCELED) || *error == Interrupt::Yield.error();
+        let is_stopped = error.is(&SqlState::QUERY_CANCELED) || error.retry() == Some(Retry::LocksYielded);
         is_stopped && self.state().interrupt == Some(Interrupt::Yield)
     }
 
@@ -252,7 +249,7 @@ impl Activity {
         }
     }
 
-    async fn until<T>(&self, condition: impl Fn(&State) -> Option<T>) -> T {
+    async fn until<T>(&self, condition: impl Fn(&ActivityState) -> Option<T>) -> T {
         loop {
             let changed = self.changed.notified();
             if let Some(found) = condition(&self.state()) {

@@ -17,7 +17,7 @@ use crate::config::Config;
 use crate::error::SqlError;
 use crate::inspect::{self, Fault};
 
-pub(super) struct Found {
+pub(super) struct OpenedCluster {
     pub cluster_id: String,
     /// By id. One that has been removed, or is to be, has none.
     pub shards: Vec<Option<Arc<Endpoint>>>,
@@ -38,7 +38,7 @@ pub(super) fn load(version: i64, placements: &str, snapshot: Arc<Snapshot>) -> R
 }
 
 /// The shards that `needed` names must be up.
-pub(super) async fn open(config: &Config, needed: &[&str]) -> anyhow::Result<Found> {
+pub(super) async fn open(config: &Config, needed: &[&str]) -> anyhow::Result<OpenedCluster> {
     let endpoints =
         Vec::from_iter(config.shards.iter().map(|shard| Endpoint::new(shard.clone(), config.limits.shard_timeout)));
     let (mut up, mut down) = (Vec::new(), Vec::new());
@@ -114,7 +114,7 @@ pub(super) async fn open(config: &Config, needed: &[&str]) -> anyhow::Result<Fou
             shards.push(Some(endpoint.clone()));
         }
     }
-    Ok(Found { cluster_id, shards, catalog })
+    Ok(OpenedCluster { cluster_id, shards, catalog })
 }
 
 async fn connect(endpoint: &Arc<Endpoint>) -> Result<Client, SqlError> {
@@ -158,9 +158,9 @@ impl Candidate<'_> {
         (self.endpoint.name(), &self.client)
     }
 
-    fn member(&self) -> Option<upgrade::Member<'_>> {
+    fn member(&self) -> Option<upgrade::UpgradedShard<'_>> {
         let (&(_, id), format) = self.identity.as_ref().zip(self.format)?;
-        Some(upgrade::Member { endpoint: self.endpoint, client: &self.client, id, format })
+        Some(upgrade::UpgradedShard { endpoint: self.endpoint, client: &self.client, id, format })
     }
 
     async fn read_identity(&mut self) -> anyhow::Result<()> {

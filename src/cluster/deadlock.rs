@@ -15,7 +15,7 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
-use super::wait_graph::{Node, WaitGraph};
+use super::wait_graph::{WaitGraph, WaitNode};
 use super::{Cluster, Interrupt};
 use crate::error::{Result, SqlError};
 use crate::placement::ShardId;
@@ -27,7 +27,7 @@ const LONG_WAIT: Duration = Duration::from_millis(500);
 const MOST_YIELDS: u8 = 2;
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Waiter {
+struct BlockedClient {
     id: i32,
     /// When its transaction and its statement began, in microseconds since 1970.
     began: u64,
@@ -39,14 +39,14 @@ struct Waiter {
 }
 
 /// Every proxy's waiters.
-type Waiters = BTreeMap<Node, Waiter>;
+type Waiters = BTreeMap<WaitNode, BlockedClient>;
 
 #[derive(Default)]
 struct Detector {
     /// This proxy's victims in the last round, and when their statements started.
     suspects: Vec<(i32, Instant)>,
     /// For each waiting statement, how often one of this proxy's has yielded to it.
-    yields: BTreeMap<(Node, u64), u8>,
+    yields: BTreeMap<(WaitNode, u64), u8>,
 }
 
 pub(super) async fn run(cluster: Arc<Cluster>) {
@@ -63,7 +63,7 @@ pub(super) async fn run(cluster: Arc<Cluster>) {
         detector.yields.retain(|(node, since), _| waiters.get(node).is_some_and(|waiter| waiter.since == *since));
         let earlier = std::mem::take(&mut detector.suspects);
         for cycle in graph.cycles() {
-            let Some((Node::Client { proxy, id, .. }, victim)) = choose_victim(&cycle, &waiters) else { continue };
+            let Some((WaitNode::Client { proxy, id, .. }, victim)) = choose_victim(&cycle, &waiters) else { continue };
             victim.yields.iter().for_each(|tables| cluster.holdback.hold(tables));
             let Some(&started) = started.get(&id).filter(|_| proxy == cluster.proxy) else { continue };
             // The shards are not read at one instant, so a cycle counts once it has been seen twice.
@@ -78,13 +78,19 @@ pub(super) async fn run(cluster: Arc<Cluster>) {
 }
 
 /// The youngest that can yield, or else the youngest.
-fn choose_victim<'a>(cycle: &BTreeSet<Node>, waiters: &'a Waiters) -> Option<(Node, &'a Waiter)> {
+fn choose_victim<'a>(cycle: &BTreeSet<WaitNode>, waiters: &'a Waiters) -> Option<(WaitNode, &'a BlockedClient)> {
     let clients = cycle.iter().filter_map(|node| Some((*node, waiters.get(node)?)));
     clients.max_by_key(|(node, waiter)| (waiter.yields.is_some(), *node))
 }
 
 impl Detector {
-    fn stop(&mut self, cluster: &Arc<Cluster>, id: i32, started: Instant, cycle: impl Iterator<Item = (Node, u64)>) {
+    fn stop(
+        &mut self,
+        cluster: &Arc<Cluster>,
+        id: i32,
+        started: Instant,
+        cycle: impl Iterator<Item = (WaitNode, u64)>,
+    ) {
         let Some(activity) = cluster.activities.get(&id).map(|entry| entry.clone()) else { return };
         let yielding = activity.state().yielding.clone();
         if let Some(yielding) = &yielding {
@@ -99,7 +105,7 @@ impl Detector {
 }
 
 /// Also when each one's statement started.
-fn long_waiters(cluster: &Cluster, micros: impl Fn(Instant) -> u64) -> (Vec<Waiter>, HashMap<i32, Instant>) {
+fn long_waiters(cluster: &Cluster, micros: impl Fn(Instant) -> u64) -> (Vec<BlockedClient>, HashMap<i32, Instant>) {
     let (mut waiters, mut started) = (Vec::new(), HashMap::new());
     for activity in cluster.activities.iter() {
         let (state, id) = (activity.state(), activity.key.pid);
@@ -107,7 +113,7 @@ fn long_waiters(cluster: &Cluster, micros: impl Fn(Instant) -> u64) -> (Vec<Wait
             continue;
         };
         started.insert(id, since);
-        waiters.push(Waiter {
+        waiters.push(BlockedClient {
             id,
             began: if state.gives_way { u64::MAX } else { micros(state.began.unwrap_or(since)) },
             since: micros(since),
@@ -118,22 +124,22 @@ fn long_waiters(cluster: &Cluster, micros: impl Fn(Instant) -> u64) -> (Vec<Wait
     (waiters, started)
 }
 
-async fn survey(cluster: &Cluster, own: Vec<Waiter>) -> (WaitGraph, Waiters) {
+async fn survey(cluster: &Cluster, own: Vec<BlockedClient>) -> (WaitGraph, Waiters) {
     let up: Vec<ShardId> = cluster.shard_ids().filter(|&id| cluster.shard(id).lease.is_held(Instant::now())).collect();
     let reports = join_all(up.iter().map(|&id| exchange(cluster, id, &own))).await;
     let reports: Vec<_> = up.iter().zip(reports).filter_map(|(id, report)| Some((id.0, report.ok()?))).collect();
-    let mut proxies: BTreeMap<i32, &Vec<Waiter>> =
+    let mut proxies: BTreeMap<i32, &Vec<BlockedClient>> =
         reports.iter().flat_map(|(_, report)| &report.posted).map(|(proxy, waiters)| (*proxy, waiters)).collect();
     proxies.insert(cluster.proxy, &own);
 
     let (mut graph, mut waiters, mut owners) = (WaitGraph::default(), Waiters::new(), HashMap::new());
     for (proxy, waiter) in proxies.into_iter().flat_map(|(proxy, all)| all.iter().map(move |waiter| (proxy, waiter))) {
-        let node = Node::Client { began: waiter.began, proxy, id: waiter.id };
+        let node = WaitNode::Client { began: waiter.began, proxy, id: waiter.id };
         owners.extend(waiter.backends.iter().map(|&backend| (backend, node)));
         waiters.insert(node, waiter.clone());
     }
     for &(shard, ref report) in &reports {
-        let node = |pid| owners.get(&(shard, pid)).copied().unwrap_or(Node::Backend { shard, pid });
+        let node = |pid| owners.get(&(shard, pid)).copied().unwrap_or(WaitNode::Backend { shard, pid });
         report.blocked.iter().for_each(|&(waiter, holder)| graph.add_wait(node(waiter), node(holder), shard));
     }
     (graph, waiters)
@@ -141,12 +147,12 @@ async fn survey(cluster: &Cluster, own: Vec<Waiter>) -> (WaitGraph, Waiters) {
 
 #[derive(Deserialize)]
 struct Report {
-    posted: Vec<(i32, Vec<Waiter>)>,
+    posted: Vec<(i32, Vec<BlockedClient>)>,
     /// A process, and one that it waits for.
     blocked: Vec<(i32, i32)>,
 }
 
-async fn exchange(cluster: &Cluster, id: ShardId, own: &[Waiter]) -> Result<Report> {
+async fn exchange(cluster: &Cluster, id: ShardId, own: &[BlockedClient]) -> Result<Report> {
     let sql = "WITH post AS (INSERT INTO pgweave.waits VALUES ($1, $2, now()) \
                    ON CONFLICT (proxy) DO UPDATE SET waiters = excluded.waiters, seen = excluded.seen) \
                SELECT json_build_object( \

@@ -18,9 +18,10 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::{Activity, Cluster, Role, Shard};
-use crate::backend::{Pooled, Settings, ShardSql, Waiter};
+use crate::backend::{Pooled, Settings, Waiter};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
+use crate::sql::ShardSql;
 use crate::wire::{Arguments, Formats};
 
 /// Commits queue behind a reader that waits, so it steps aside this often.
@@ -56,7 +57,7 @@ struct Hold {
 }
 
 /// What a statement has read of a global index, and chosen its shards by.
-pub struct Reading {
+pub struct IndexRead {
     pub shard: ShardId,
     pub sql: Arc<ShardSql>,
     pub arguments: Arguments,
@@ -103,11 +104,11 @@ impl GatePass {
         cluster: &Cluster,
         shards: &ShardSet,
         activity: &Activity,
-        readings: &[Reading],
+        index_reads: &[IndexRead],
     ) -> Result<Option<Self>> {
-        let all = shards.iter().chain(readings.iter().map(|reading| reading.shard)).collect();
+        let all = shards.iter().chain(index_reads.iter().map(|reading| reading.shard)).collect();
         let mut hold = activity.interruptible(Hold::take(cluster, &all)).await??;
-        Ok(hold.confirm(cluster, readings).await?.then(|| Self(Arc::new(Ok(Mutex::new(hold)).into()))))
+        Ok(hold.confirm(cluster, index_reads).await?.then(|| Self(Arc::new(Ok(Mutex::new(hold)).into()))))
     }
 
     /// An error means that a gate may have been open while the snapshots were taken.
@@ -184,8 +185,8 @@ impl Hold {
         Ok(None)
     }
 
-    async fn confirm(&mut self, cluster: &Cluster, readings: &[Reading]) -> Result<bool> {
-        for Reading { shard, sql, arguments, rows } in readings {
+    async fn confirm(&mut self, cluster: &Cluster, index_reads: &[IndexRead]) -> Result<bool> {
+        for IndexRead { shard, sql, arguments, rows } in index_reads {
             let name = cluster.shard(*shard).name();
             let Some(connection) = self.connections.iter_mut().find(|each| each.endpoint().name() == name) else {
                 return Ok(false);

@@ -10,7 +10,7 @@ use crate::placement::ShardId;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gid {
     text: String,
-    pub decider: ShardId,
+    pub coordinator: ShardId,
     /// The process on the decider whose commit decides.
     pub backend: i32,
     pub proxy: i32,
@@ -20,24 +20,26 @@ const HASH_LENGTH: usize = 32;
 
 impl Gid {
     /// A new name, and the token that `pgweave.decide` asks for.
-    pub fn new(cluster: &Cluster, decider: ShardId, backend: i32) -> (Self, Credential) {
+    pub fn new(cluster: &Cluster, coordinator: ShardId, backend: i32) -> (Self, Credential) {
         let token = Credential::random();
         let hash = token.digest();
-        let text = format!("pgweave:{}:{}:{backend}:{}:{}", cluster.id, decider.0, cluster.proxy, &hash[..HASH_LENGTH]);
-        (Self { text, decider, backend, proxy: cluster.proxy }, token)
+        let text =
+            format!("pgweave:{}:{}:{backend}:{}:{}", cluster.id, coordinator.0, cluster.proxy, &hash[..HASH_LENGTH]);
+        (Self { text, coordinator, backend, proxy: cluster.proxy }, token)
     }
 
     /// `None` for a name that is not of this cluster.
     pub fn parse(name: &str, cluster_id: &str) -> Option<Self> {
         let parts: Vec<&str> = name.split(':').collect();
-        let (["pgweave", cluster, decider, backend, proxy, hash]
-        | ["pgweave", cluster, decider, backend, proxy, hash, _]) = parts[..]
+        let (["pgweave", cluster, coordinator, backend, proxy, hash]
+        | ["pgweave", cluster, coordinator, backend, proxy, hash, _]) = parts[..]
         else {
             return None;
         };
         let ours = cluster == cluster_id && hash.len() == HASH_LENGTH;
-        let (decider, backend, proxy) = (ShardId(decider.parse().ok()?), backend.parse().ok()?, proxy.parse().ok()?);
-        ours.then(|| Self { text: parts[..6].join(":"), decider, backend, proxy })
+        let (coordinator, backend, proxy) =
+            (ShardId(coordinator.parse().ok()?), backend.parse().ok()?, proxy.parse().ok()?);
+        ours.then(|| Self { text: parts[..6].join(":"), coordinator, backend, proxy })
     }
 
     pub fn as_str(&self) -> &str {
@@ -72,7 +74,7 @@ mod tests {
     #[test]
     fn format_one_is_read() {
         let gid = Gid::parse(STORED, "00ff").unwrap();
-        assert_eq!((gid.decider, gid.backend, gid.proxy), (ShardId(2), 4711, 99));
+        assert_eq!((gid.coordinator, gid.backend, gid.proxy), (ShardId(2), 4711, 99));
         assert_eq!(gid.on(ShardId(3)), STORED);
     }
 

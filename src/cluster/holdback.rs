@@ -14,9 +14,9 @@ use crate::wire::Oid;
 const LASTS: Duration = Duration::from_millis(750);
 
 #[derive(Default)]
-pub struct Holdback(ArcSwapOption<Window>);
+pub struct Holdback(ArcSwapOption<HoldbackPeriod>);
 
-struct Window {
+struct HoldbackPeriod {
     tables: Vec<Oid>,
     from: Instant,
     until: Instant,
@@ -29,7 +29,11 @@ impl Holdback {
         let mut tables = [tables, open.as_ref().map_or(&[], |open| &open.tables)].concat();
         tables.sort_unstable();
         tables.dedup();
-        self.0.store(Some(Arc::new(Window { tables, from: open.map_or(now, |open| open.from), until: now + LASTS })));
+        self.0.store(Some(Arc::new(HoldbackPeriod {
+            tables,
+            from: open.map_or(now, |open| open.from),
+            until: now + LASTS,
+        })));
     }
 
     /// Until when a transaction must wait before it uses these tables. It never waits for a second window, since the

@@ -11,7 +11,7 @@ use crate::placement::ShardId;
 
 /// How a job is going. The fields are columns of `pgweave.jobs`.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Standing {
+pub struct MoveStatus {
     pub id: i64,
     pub phase: String,
     pub source: Option<String>,
@@ -26,7 +26,7 @@ pub struct Standing {
     pub error: Option<String>,
 }
 
-impl Standing {
+impl MoveStatus {
     pub fn failure(&self) -> Option<SqlError> {
         serde_json::from_str(self.error.as_ref()?).ok().map(SqlError::from_fields)
     }
@@ -38,7 +38,7 @@ pub struct Wishes {
     pub bytes_per_second: Option<u64>,
 }
 
-/// Sets a row of `pgweave.jobs` from the [`Standing`] in `$1`.
+/// Sets a row of `pgweave.jobs` from the [`MoveStatus`] in `$1`.
 pub const POST: &str = "
     UPDATE pgweave.jobs j SET (phase, source, target, detail, rows_moved, bytes_moved, rows_copied, bytes_copied, bytes_left, error)
         = (s.phase, s.source, s.target, s.detail, s.rows_moved, s.bytes_moved, s.rows_copied, s.bytes_copied, s.bytes_left, s.error),
@@ -49,10 +49,10 @@ async fn text(cluster: &Cluster, sql: &str, given: &str) -> Result<Option<String
     Ok(cluster.shard(ShardId::HOME).query(sql, &[(&given, Type::TEXT)]).await?.first().and_then(|row| row.get(0)))
 }
 
-pub async fn post(cluster: &Cluster, standing: &Standing) -> Result<Wishes> {
+pub async fn post(cluster: &Cluster, status: &MoveStatus) -> Result<Wishes> {
     let sql = format!("{POST} RETURNING j.is_cancelled, (SELECT min(bytes_per_second) FROM pgweave.throttle)");
-    let standing = serde_json::to_string(standing).map_err(SqlError::internal)?;
-    let rows = cluster.shard(ShardId::HOME).query(&sql, &[(&standing, Type::TEXT)]).await?;
+    let status = serde_json::to_string(status).map_err(SqlError::internal)?;
+    let rows = cluster.shard(ShardId::HOME).query(&sql, &[(&status, Type::TEXT)]).await?;
     Ok(Wishes {
         is_cancelled: rows.first().is_some_and(|row| row.get(0)),
         bytes_per_second: rows.first().and_then(|row| row.get::<_, Option<i64>>(1)).map(i64::unsigned_abs),
@@ -66,10 +66,10 @@ pub async fn post_pause(cluster: &Cluster, job: i64, pause: std::time::Duration)
     text(cluster, &sql, &format!("{} ms", pause.as_millis())).await.map(drop)
 }
 
-pub async fn read(cluster: &Cluster, job: i64) -> Result<Standing> {
+pub async fn read(cluster: &Cluster, job: i64) -> Result<MoveStatus> {
     let found =
         text(cluster, "SELECT to_json(j)::text FROM pgweave.jobs j WHERE id = $1::bigint", &job.to_string()).await?;
-    found.map_or(Ok(Standing { id: job, ..Standing::default() }), |json| {
+    found.map_or(Ok(MoveStatus { id: job, ..MoveStatus::default() }), |json| {
         serde_json::from_str(&json).map_err(SqlError::internal)
     })
 }

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::activity::State;
+use super::activity::ActivityState;
 use super::install::FORMAT;
 use super::{Cluster, Interrupt, Shard, bootstrap, lock, recovery};
 use crate::backend::{Connection, Endpoint, Settings};
@@ -180,7 +180,7 @@ impl Keeper<'_> {
         else {
             return Ok(());
         };
-        let is_unaware = |state: &State| {
+        let is_unaware = |state: &ActivityState| {
             state
                 .tables
                 .as_ref()

@@ -24,10 +24,10 @@ mod wait_graph;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-pub use activity::{Activity, Glimpse, Interrupt, Link, Yielding};
+pub use activity::{Activity, ClientStatus, Interrupt, Link, Yielding};
 use arc_swap::ArcSwap;
 use dashmap::{DashMap, DashSet};
-pub use gate::{GatePass, Reading};
+pub use gate::{GatePass, IndexRead};
 pub use gid::Gid;
 pub use install::MUTE_EVENT_TRIGGERS;
 pub use notifications::Subscription;
@@ -43,10 +43,10 @@ use crate::config::Config;
 /// The first half of each advisory lock's key.
 pub mod lock {
     /// With 0, held by the transaction that runs DDL. With 1, by it while it commits. With 2, shared by each lease.
-    /// With 3, by a proxy that is starting. With 4, it is the [`TURNSTILE`].
+    /// With 3, by a proxy that is starting. With 4, it is the [`WRITE_FENCE`].
     pub const CATALOG: i32 = 1_885_828_981;
     /// On a move's source. Shared by transactions that write the keys that are leaving, and held by each switch.
-    pub const TURNSTILE: (i32, i32) = (CATALOG, 4);
+    pub const WRITE_FENCE: (i32, i32) = (CATALOG, 4);
     /// With a table's OID: the commit changes where its rows are.
     pub const MOVED: i32 = 1_885_828_982;
     /// With a proxy's id: it is alive.

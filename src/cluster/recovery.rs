@@ -27,7 +27,8 @@ const SWEPT_AT_ONCE: i64 = 200_000;
 pub struct InDoubt {
     gid: String,
     pub shard: String,
-    decider: String,
+    #[serde(rename = "decider")]
+    coordinator: String,
     owner: String,
     prepared: String,
     reason: String,
@@ -35,7 +36,7 @@ pub struct InDoubt {
     pub is_attended: bool,
 }
 
-struct Prepared {
+struct PreparedTxn {
     gid: Gid,
     owner: String,
     since: String,
@@ -57,7 +58,7 @@ pub(super) async fn run(cluster: Arc<Cluster>, id: ShardId) {
     }
 }
 
-async fn list(cluster: &Cluster, id: ShardId) -> Result<Vec<Prepared>> {
+async fn list(cluster: &Cluster, id: ShardId) -> Result<Vec<PreparedTxn>> {
     let sql = "SELECT gid, owner::text, to_json(prepared) #>> '{}', now() - prepared < $2 * interval '1 second', \
                    ARRAY(SELECT objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND classid = $1::oid) \
                FROM pg_prepared_xacts WHERE database = current_database()";
@@ -69,7 +70,7 @@ async fn list(cluster: &Cluster, id: ShardId) -> Result<Vec<Prepared>> {
             true => cluster.committing.contains(gid.as_str()),
             false => row.get::<_, bool>(3) && row.get::<_, Vec<i64>>(4).contains(&gid.proxy.into()),
         };
-        Some(Prepared { gid, owner: row.get::<_, Option<_>>(1).unwrap_or_default(), since: row.get(2), attended })
+        Some(PreparedTxn { gid, owner: row.get::<_, Option<_>>(1).unwrap_or_default(), since: row.get(2), attended })
     });
     Ok(prepared.collect())
 }
@@ -77,10 +78,10 @@ async fn list(cluster: &Cluster, id: ShardId) -> Result<Vec<Prepared>> {
 /// Applies every outcome that can be known to the shard's prepared transactions.
 pub(super) async fn settle(cluster: &Cluster, id: ShardId) -> Result<()> {
     let (just_back, mut silent) = (!cluster.shard(id).lease.is_held(Instant::now()), HashSet::new());
-    for Prepared { gid, attended, .. } in list(cluster, id).await? {
+    for PreparedTxn { gid, attended, .. } in list(cluster, id).await? {
         // A proxy that could not reach this shard has told its client "committed" all the same.
         let known = match (attended, just_back) {
-            _ if silent.contains(&gid.decider) => continue,
+            _ if silent.contains(&gid.coordinator) => continue,
             (true, false) => continue,
             (true, true) => match decision(cluster, &gid).await {
                 Ok(Some(_)) => outcome(cluster, &gid).await.map(Some),
@@ -95,7 +96,7 @@ pub(super) async fn settle(cluster: &Cluster, id: ShardId) -> Result<()> {
                 }
             }
             Ok(None) => {}
-            Err(_) => _ = silent.insert(gid.decider),
+            Err(_) => _ = silent.insert(gid.coordinator),
         }
     }
     Ok(())
@@ -103,7 +104,7 @@ pub(super) async fn settle(cluster: &Cluster, id: ShardId) -> Result<()> {
 
 async fn decision(cluster: &Cluster, gid: &Gid) -> Result<Option<bool>> {
     let sql = "SELECT committed FROM pgweave.decisions WHERE gid = $1";
-    let rows = cluster.shard(gid.decider).query(sql, &[(&gid.as_str(), Type::TEXT)]).await?;
+    let rows = cluster.shard(gid.coordinator).query(sql, &[(&gid.as_str(), Type::TEXT)]).await?;
     Ok(rows.first().map(|row| row.get(0)))
 }
 
@@ -113,7 +114,7 @@ async fn decision(cluster: &Cluster, gid: &Gid) -> Result<Option<bool>> {
 pub async fn outcome(cluster: &Cluster, gid: &Gid) -> Result<bool> {
     let sql = "INSERT INTO pgweave.decisions VALUES ($1, false, clock_timestamp()) \
                ON CONFLICT (gid) DO UPDATE SET committed = decisions.committed RETURNING committed";
-    let rows = cluster.shard(gid.decider).query_durably(sql, &[gid.as_str()]).await?;
+    let rows = cluster.shard(gid.coordinator).query_durably(sql, &[gid.as_str()]).await?;
     let committed = rows.first().and_then(|row| row.text(0)).map(|committed| committed == "t");
     committed.ok_or_else(|| SqlError::internal("a decision was not recorded"))
 }
@@ -169,9 +170,9 @@ async fn sweep(cluster: &Cluster, id: ShardId) -> Result<()> {
 }
 
 /// Some shard has a prepared transaction whose outcome only this one knows.
-pub async fn is_awaited(cluster: &Cluster, decider: ShardId) -> Result<bool> {
+pub async fn is_awaited(cluster: &Cluster, coordinator: ShardId) -> Result<bool> {
     let listed = try_join_all(cluster.shard_ids().map(|id| list(cluster, id))).await?;
-    Ok(listed.iter().flatten().any(|prepared| prepared.gid.decider == decider))
+    Ok(listed.iter().flatten().any(|prepared| prepared.gid.coordinator == coordinator))
 }
 
 /// How long a decision is kept at the least. A proxy whose decider went silent relies on it for less than this.
@@ -184,11 +185,11 @@ pub async fn in_doubt(cluster: &Cluster) -> Vec<InDoubt> {
     let is_up = |id: ShardId| cluster.shard(id).lease.is_up();
     let mut found = Vec::new();
     for id in cluster.shard_ids().filter(|&id| is_up(id)) {
-        for Prepared { gid, owner, since, attended } in list(cluster, id).await.unwrap_or_default() {
-            let decider = cluster.shard(gid.decider).name().to_owned();
-            let decided = if is_up(gid.decider) { decision(cluster, &gid).await.ok() } else { None };
+        for PreparedTxn { gid, owner, since, attended } in list(cluster, id).await.unwrap_or_default() {
+            let coordinator = cluster.shard(gid.coordinator).name().to_owned();
+            let decided = if is_up(gid.coordinator) { decision(cluster, &gid).await.ok() } else { None };
             let reason = match decided {
-                None => format!("its decider, shard \"{decider}\", is unavailable"),
+                None => format!("its decider, shard \"{coordinator}\", is unavailable"),
                 Some(Some(true)) => "it committed, and this shard has yet to apply that".into(),
                 Some(Some(false)) => "it rolled back, and this shard has yet to apply that".into(),
                 Some(None) if attended => "its proxy is committing it".into(),
@@ -198,7 +199,7 @@ pub async fn in_doubt(cluster: &Cluster) -> Vec<InDoubt> {
             found.push(InDoubt {
                 gid: gid.on(id),
                 shard,
-                decider,
+                coordinator,
                 owner,
                 prepared: since,
                 reason,

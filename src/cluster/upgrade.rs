@@ -18,7 +18,7 @@ const ASK_AGAIN: Duration = Duration::from_millis(50);
 /// The backends of a proxy that was killed can hold locks, and prepare a transaction, until their statements end.
 const ATTEMPTS: usize = 10;
 
-pub(super) struct Member<'a> {
+pub(super) struct UpgradedShard<'a> {
     pub endpoint: &'a Endpoint,
     pub client: &'a Client,
     pub id: usize,
@@ -26,7 +26,7 @@ pub(super) struct Member<'a> {
 }
 
 /// `members` are all of the cluster's shards. It can be repeated after a crash.
-pub(super) async fn migrate(members: &[Member<'_>], cluster_id: &str) -> anyhow::Result<()> {
+pub(super) async fn migrate(members: &[UpgradedShard<'_>], cluster_id: &str) -> anyhow::Result<()> {
     let outdated = || members.iter().filter(|member| member.format < FORMAT);
     for member in outdated() {
         member.await_no_proxy().await?;
@@ -39,7 +39,7 @@ pub(super) async fn migrate(members: &[Member<'_>], cluster_id: &str) -> anyhow:
     Ok(())
 }
 
-impl Member<'_> {
+impl UpgradedShard<'_> {
     /// A shard drops the connection of a proxy that has gone silent, so that is waited for.
     async fn await_no_proxy(&self) -> anyhow::Result<()> {
         let sql = "SELECT FROM pg_locks WHERE locktype = 'advisory' AND classid = $1::int::oid \
@@ -56,7 +56,7 @@ impl Member<'_> {
         Ok(())
     }
 
-    async fn migrate(&self, members: &[Member<'_>], cluster_id: &str) -> anyhow::Result<()> {
+    async fn migrate(&self, members: &[UpgradedShard<'_>], cluster_id: &str) -> anyhow::Result<()> {
         let is_locked = |error: &anyhow::Error| {
             error.downcast_ref().and_then(tokio_postgres::Error::code) == Some(&SqlState::LOCK_NOT_AVAILABLE)
         };
@@ -79,7 +79,7 @@ impl Member<'_> {
     }
 
     /// As recovery would: the decider is asked to record "not committed", and whichever row stands is obeyed.
-    async fn finish_prepared(&self, members: &[Member<'_>], cluster_id: &str) -> anyhow::Result<()> {
+    async fn finish_prepared(&self, members: &[UpgradedShard<'_>], cluster_id: &str) -> anyhow::Result<()> {
         let list = "SELECT gid, CASE WHEN current_setting('is_superuser') = 'off' THEN owner::text END \
                     FROM pg_prepared_xacts WHERE database = current_database()";
         let decide = "INSERT INTO pgweave.decisions (gid, committed, decided) VALUES ($1, false, clock_timestamp()) \
@@ -87,9 +87,10 @@ impl Member<'_> {
         for row in self.client.query(list, &[]).await? {
             let (name, owner): (&str, Option<&str>) = (row.try_get(0)?, row.try_get(1)?);
             let Some(gid) = Gid::parse(name, cluster_id) else { continue };
-            let decider = members.iter().find(|member| member.id == gid.decider.index());
-            let decider = decider.context("a shard that knows a transaction's outcome is missing from [[shards]]")?;
-            let committed: bool = decider.client.query_one(decide, &[&gid.as_str()]).await?.try_get(0)?;
+            let coordinator = members.iter().find(|member| member.id == gid.coordinator.index());
+            let coordinator =
+                coordinator.context("a shard that knows a transaction's outcome is missing from [[shards]]")?;
+            let committed: bool = coordinator.client.query_one(decide, &[&gid.as_str()]).await?.try_get(0)?;
             // Only a superuser can finish another role's transaction.
             self.client.batch_execute(&format!("SET ROLE {}", owner.map_or("NONE".into(), quote_name))).await?;
             let verb = if committed { "COMMIT" } else { "ROLLBACK" };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Node {
+pub enum WaitNode {
     /// A client of a proxy. The field order makes the youngest the greatest.
     Client { began: u64, proxy: i32, id: i32 },
     /// Any other session on a shard.
@@ -12,23 +12,23 @@ pub enum Node {
 
 /// For each waiter, those who must let go of a lock, and on which shard.
 #[derive(Default)]
-pub struct WaitGraph(BTreeMap<Node, Vec<(Node, u16)>>);
+pub struct WaitGraph(BTreeMap<WaitNode, Vec<(WaitNode, u16)>>);
 
 impl WaitGraph {
-    pub fn add_wait(&mut self, waiter: Node, holder: Node, shard: u16) {
+    pub fn add_wait(&mut self, waiter: WaitNode, holder: WaitNode, shard: u16) {
         self.0.entry(waiter).or_default().push((holder, shard));
     }
 
-    fn edges(&self, node: Node) -> impl Iterator<Item = (Node, u16)> {
+    fn edges(&self, node: WaitNode) -> impl Iterator<Item = (WaitNode, u16)> {
         self.0.get(&node).into_iter().flatten().copied()
     }
 
     /// Those that are left when all who can go on have finished.
-    fn stuck(&self) -> BTreeSet<Node> {
-        let mut stuck: BTreeSet<Node> = self.0.keys().copied().collect();
+    fn stuck(&self) -> BTreeSet<WaitNode> {
+        let mut stuck: BTreeSet<WaitNode> = self.0.keys().copied().collect();
         loop {
-            let is_held = |&node: &Node| self.edges(node).any(|(holder, _)| stuck.contains(&holder));
-            let still: BTreeSet<Node> = stuck.iter().copied().filter(is_held).collect();
+            let is_held = |&node: &WaitNode| self.edges(node).any(|(holder, _)| stuck.contains(&holder));
+            let still: BTreeSet<WaitNode> = stuck.iter().copied().filter(is_held).collect();
             if still.len() == stuck.len() {
                 return stuck;
             }
@@ -36,7 +36,7 @@ impl WaitGraph {
         }
     }
 
-    fn reachable(&self, from: Node, within: &BTreeSet<Node>) -> BTreeSet<Node> {
+    fn reachable(&self, from: WaitNode, within: &BTreeSet<WaitNode>) -> BTreeSet<WaitNode> {
         let (mut seen, mut queue) = (BTreeSet::new(), vec![from]);
         while let Some(node) = queue.pop() {
             queue.extend(
@@ -47,11 +47,11 @@ impl WaitGraph {
     }
 
     /// The members of each cycle. A cycle within one shard is left to that shard.
-    pub fn cycles(&self) -> Vec<BTreeSet<Node>> {
+    pub fn cycles(&self) -> Vec<BTreeSet<WaitNode>> {
         let (mut stuck, mut cycles) = (self.stuck(), Vec::new());
-        let reach: BTreeMap<Node, _> = stuck.iter().map(|&node| (node, self.reachable(node, &stuck))).collect();
+        let reach: BTreeMap<WaitNode, _> = stuck.iter().map(|&node| (node, self.reachable(node, &stuck))).collect();
         while let Some(node) = stuck.pop_first() {
-            let cycle: BTreeSet<Node> =
+            let cycle: BTreeSet<WaitNode> =
                 reach[&node].iter().copied().filter(|other| reach[other].contains(&node)).collect();
             stuck.retain(|other| !cycle.contains(other));
             let inside = cycle.iter().flat_map(|&member| self.edges(member)).filter(|(next, _)| cycle.contains(next));
@@ -67,11 +67,11 @@ impl WaitGraph {
 mod tests {
     use super::*;
 
-    fn client(began: u64) -> Node {
-        Node::Client { began, proxy: 1, id: began as i32 }
+    fn client(began: u64) -> WaitNode {
+        WaitNode::Client { began, proxy: 1, id: began as i32 }
     }
 
-    fn cycles(waits: &[(u64, u64, u16)]) -> Vec<BTreeSet<Node>> {
+    fn cycles(waits: &[(u64, u64, u16)]) -> Vec<BTreeSet<WaitNode>> {
         let mut graph = WaitGraph::default();
         waits.iter().for_each(|&(waiter, holder, shard)| graph.add_wait(client(waiter), client(holder), shard));
         graph.cycles()

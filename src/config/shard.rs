@@ -50,11 +50,11 @@ pub fn check_all(
         if let Some(password) = password::fetch(variable, file, has_password, folder)? {
             url.password = password;
         }
-        let is_twin = |other: &&ShardConfig| {
+        let is_local_index = |other: &&ShardConfig| {
             other.url.database == url.database && other.url.addresses.iter().any(|each| url.addresses.contains(each))
         };
-        if let Some(twin) = shards.iter().find(is_twin) {
-            return Err(problem(format!("names the same database as shard {:?}", twin.name)));
+        if let Some(local_index) = shards.iter().find(is_local_index) {
+            return Err(problem(format!("names the same database as shard {:?}", local_index.name)));
         }
         let tls = Arc::new(Connector::new(url.tls.clone()));
         if url.tls.mode >= Mode::Require && !url.addresses.iter().all(|address| address.is_unix_socket()) {

@@ -3,9 +3,9 @@
 //! Invariant: a scan that runs out of input resumes at the field where it stopped. Nothing is allocated on the word
 //! of a length. Whether a tuple has the right number of fields is for its shard to say.
 
-use super::{Scan, malformed};
+use super::{CopyScan, malformed};
 use crate::error::Result;
-use crate::value::Reader;
+use crate::value::ValueReader;
 
 const SIGNATURE: &[u8] = b"PGCOPY\n\xFF\r\n\0";
 const WITH_OIDS: u32 = 1 << 16;
@@ -23,8 +23,8 @@ impl TupleReader {
         self.count
     }
 
-    pub fn header(input: &[u8], ended: bool) -> Result<Scan> {
-        let mut reader = Reader::new(input);
+    pub fn header(input: &[u8], ended: bool) -> Result<CopyScan> {
+        let mut reader = ValueReader::new(input);
         let unrecognized = "COPY file signature not recognized";
         match reader.take(SIGNATURE.len()) {
             None => return short(ended, unrecognized),
@@ -41,20 +41,20 @@ impl TupleReader {
         let Some(extension) = reader.i32() else { return short(ended, no_length) };
         match reader.take(extension.try_into().map_err(|_| malformed(no_length))?) {
             None => short(ended, "invalid COPY file header (wrong length)"),
-            Some(_) => Ok(Scan::Whole(reader.position())),
+            Some(_) => Ok(CopyScan::Whole(reader.position())),
         }
     }
 
-    pub fn tuple(&mut self, input: &[u8], ended: bool) -> Result<Scan> {
+    pub fn tuple(&mut self, input: &[u8], ended: bool) -> Result<CopyScan> {
         let fields = match input.first_chunk().copied().map(i16::from_be_bytes) {
             Some(-1) if input.len() > 2 => return Err(malformed("received copy data after EOF marker")),
             // Postgres does not insist on the trailer, and overlooks half of one.
-            None | Some(-1) => return Ok(if ended { Scan::End } else { Scan::NeedMore }),
+            None | Some(-1) => return Ok(if ended { CopyScan::End } else { CopyScan::NeedMore }),
             Some(fields @ ..0) => return Err(malformed(format!("row field count is {fields}"))),
             Some(fields) => fields,
         };
         while self.fields < fields {
-            let mut reader = Reader::new(&input[2 + self.scanned..]);
+            let mut reader = ValueReader::new(&input[2 + self.scanned..]);
             let field = match reader.i32() {
                 Some(..-1) => return Err(malformed("invalid field size")),
                 length => length.and_then(|length| reader.take(length.max(0) as usize)),
@@ -67,10 +67,10 @@ impl TupleReader {
         }
         let length = 2 + self.scanned;
         *self = Self { count: self.count + 1, ..Self::default() };
-        Ok(Scan::Whole(length))
+        Ok(CopyScan::Whole(length))
     }
 }
 
-fn short(ended: bool, message: &str) -> Result<Scan> {
-    if ended { Err(malformed(message)) } else { Ok(Scan::NeedMore) }
+fn short(ended: bool, message: &str) -> Result<CopyScan> {
+    if ended { Err(malformed(message)) } else { Ok(CopyScan::NeedMore) }
 }

@@ -5,7 +5,7 @@
 
 use memchr::memchr3;
 
-use super::{Dialect, Format, Scan, malformed};
+use super::{CopyScan, Dialect, Format, malformed};
 use crate::error::{Result, SqlError};
 
 const END_MARKER: &[u8] = b"\\.";
@@ -34,38 +34,38 @@ impl LineReader {
         self.count
     }
 
-    pub fn text(&mut self, input: &[u8], ended: bool) -> Result<Scan> {
+    pub fn text(&mut self, input: &[u8], ended: bool) -> Result<CopyScan> {
         while let Some(found) = self.seek(input, [b'\\', b'\r', b'\n']) {
             match found {
                 [b'\\', b'.', after @ ..] => return self.text_marker(after, ended),
                 [b'\\', _, ..] => self.scanned += 2,
                 // Postgres drops a backslash that ends the input. Kept, it would escape the ending that is added.
-                [b'\\'] if ended => return Ok(Scan::Unterminated(self.scanned)),
-                [b'\\'] => return Ok(Scan::NeedMore),
+                [b'\\'] if ended => return Ok(CopyScan::Unterminated(self.scanned)),
+                [b'\\'] => return Ok(CopyScan::NeedMore),
                 _ => return self.line_end(found, ended, Format::Text),
             }
         }
         Ok(exhausted(input, ended))
     }
 
-    fn text_marker(&self, after: &[u8], ended: bool) -> Result<Scan> {
+    fn text_marker(&self, after: &[u8], ended: bool) -> Result<CopyScan> {
         let not_alone = || malformed("end-of-copy marker is not alone on its line");
         match self.after_marker(after, ended) {
-            AfterMarker::Unknown => Ok(Scan::NeedMore),
-            AfterMarker::Ending if self.scanned == 0 => Ok(Scan::End),
+            AfterMarker::Unknown => Ok(CopyScan::NeedMore),
+            AfterMarker::Ending if self.scanned == 0 => Ok(CopyScan::End),
             AfterMarker::Ending | AfterMarker::Data if self.strict_marker => Err(not_alone()),
-            AfterMarker::Ending => Ok(Scan::Unterminated(self.scanned)),
+            AfterMarker::Ending => Ok(CopyScan::Unterminated(self.scanned)),
             AfterMarker::Data => Err(malformed("end-of-copy marker corrupt")),
             AfterMarker::OtherEnding => Err(mismatched_marker()),
         }
     }
 
-    pub fn csv(&mut self, input: &[u8], ended: bool, dialect: &Dialect, is_header: bool) -> Result<Scan> {
+    pub fn csv(&mut self, input: &[u8], ended: bool, dialect: &Dialect, is_header: bool) -> Result<CopyScan> {
         if self.scanned == 0 && !self.strict_marker {
             match input.strip_prefix(END_MARKER).map(|after| (self.after_marker(after, ended), after)) {
-                None if input == b"\\" && !ended => return Ok(Scan::NeedMore),
-                Some((AfterMarker::Unknown, _)) => return Ok(Scan::NeedMore),
-                Some((AfterMarker::Ending, _)) => return Ok(Scan::End),
+                None if input == b"\\" && !ended => return Ok(CopyScan::NeedMore),
+                Some((AfterMarker::Unknown, _)) => return Ok(CopyScan::NeedMore),
+                Some((AfterMarker::Ending, _)) => return Ok(CopyScan::End),
                 // A bare LF among CRLFs makes the marker data, and is then reported like any other.
                 Some((AfterMarker::OtherEnding, after)) if !(self.ending() == b"\r\n" && after.starts_with(b"\n")) => {
                     return Err(mismatched_marker());
@@ -82,7 +82,7 @@ impl LineReader {
             match *found {
                 [byte, ..] if byte == quote => self.in_quotes = !self.in_quotes,
                 _ if !self.in_quotes => return self.line_end(found, ended, Format::Csv),
-                [byte] if byte == escape && !ended => return Ok(Scan::NeedMore),
+                [byte] if byte == escape && !ended => return Ok(CopyScan::NeedMore),
                 [byte, next, ..] if byte == escape && (next == quote || next == escape) => self.scanned += 1,
                 [byte, ..] if byte == counted => self.count += 1,
                 _ => {}
@@ -121,11 +121,11 @@ impl LineReader {
     }
 
     /// `found` starts with a CR or LF that is neither quoted nor escaped.
-    fn line_end(&mut self, found: &[u8], ended: bool, format: Format) -> Result<Scan> {
+    fn line_end(&mut self, found: &[u8], ended: bool, format: Format) -> Result<CopyScan> {
         let ending: &'static [u8] = match (found, self.ending) {
             ([b'\n', ..], _) => b"\n",
             (_, Some(b"\r" | b"\n")) => b"\r",
-            ([_], _) if !ended => return Ok(Scan::NeedMore),
+            ([_], _) if !ended => return Ok(CopyScan::NeedMore),
             ([_, b'\n', ..], _) => b"\r\n",
             _ => b"\r",
         };
@@ -133,7 +133,7 @@ impl LineReader {
             return Err(stray_ending(ending, format));
         }
         self.count += 1;
-        Ok(Scan::Whole(std::mem::take(&mut self.scanned) + ending.len()))
+        Ok(CopyScan::Whole(std::mem::take(&mut self.scanned) + ending.len()))
     }
 
     fn after_marker(&self, after: &[u8], ended: bool) -> AfterMarker {
@@ -160,11 +160,11 @@ enum AfterMarker {
     Unknown,
 }
 
-fn exhausted(input: &[u8], ended: bool) -> Scan {
+fn exhausted(input: &[u8], ended: bool) -> CopyScan {
     match input.len() {
-        _ if !ended => Scan::NeedMore,
-        0 => Scan::End,
-        length => Scan::Unterminated(length),
+        _ if !ended => CopyScan::NeedMore,
+        0 => CopyScan::End,
+        length => CopyScan::Unterminated(length),
     }
 }
 

@@ -14,14 +14,14 @@ mod tests;
 mod writer;
 
 pub use dialect::{Dialect, Format};
-pub use row::{Field, Row};
+pub use row::{CopyRow, Field};
 pub use splitter::{Piece, Splitter};
 pub use writer::Writer;
 
 use crate::error::{SqlError, SqlState};
 
 /// What a reader found at the start of the unread input. Each length counts from there.
-enum Scan {
+enum CopyScan {
     /// A header or row of this length.
     Whole(usize),
     /// A last line of this length, which lacks a line ending. Whatever follows is ignored.

@@ -7,11 +7,11 @@ use std::borrow::Cow;
 use memchr::{memchr, memchr2};
 
 use super::{Dialect, Format};
-use crate::value::Reader;
+use crate::value::ValueReader;
 use crate::wire::put;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Row<'a> {
+pub struct CopyRow<'a> {
     /// With its line ending.
     pub bytes: &'a [u8],
     /// As Postgres counts in its errors: the last line of a CSV row that has several.
@@ -29,7 +29,7 @@ pub enum Field<'a> {
     Missing,
 }
 
-impl<'a> Row<'a> {
+impl<'a> CopyRow<'a> {
     /// A row from the `bytes` of one that was split off earlier.
     pub fn whole(bytes: &'a [u8], dialect: &'a Dialect) -> Self {
         let ending = match bytes {
@@ -83,7 +83,7 @@ impl<'a> Row<'a> {
     }
 
     fn binary_field(&self, index: usize) -> Option<Field<'a>> {
-        let mut reader = Reader::new(self.bytes.get(2..)?);
+        let mut reader = ValueReader::new(self.bytes.get(2..)?);
         let value = std::iter::from_fn(|| reader.value()).nth(index)?;
         Some(value.map_or(Field::Null, |value| Field::Value(value.into())))
     }

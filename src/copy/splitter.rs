@@ -5,7 +5,7 @@
 
 use super::binary::TupleReader;
 use super::lines::LineReader;
-use super::{Dialect, Format, Row, Scan};
+use super::{CopyRow, CopyScan, Dialect, Format};
 use crate::error::{Result, SqlError, SqlState};
 
 pub struct Splitter {
@@ -25,7 +25,7 @@ pub struct Splitter {
 pub enum Piece<'a> {
     /// The header line or the binary file header, which every shard needs.
     Header(&'a [u8]),
-    Row(Row<'a>),
+    Row(CopyRow<'a>),
 }
 
 impl Splitter {
@@ -73,13 +73,13 @@ impl Splitter {
             Format::Csv => self.lines.csv(unread, self.input_ended, &self.dialect, self.header_due)?,
         };
         self.start = match scan {
-            Scan::NeedMore => return self.check_size(unread.len()).map(|()| None),
-            Scan::End => {
+            CopyScan::NeedMore => return self.check_size(unread.len()).map(|()| None),
+            CopyScan::End => {
                 self.data_ended = true;
                 return Ok(None);
             }
-            Scan::Whole(length) => self.check_size(length).map(|()| start + length)?,
-            Scan::Unterminated(length) => {
+            CopyScan::Whole(length) => self.check_size(length).map(|()| start + length)?,
+            CopyScan::Unterminated(length) => {
                 self.check_size(length)?;
                 self.data_ended = true;
                 self.buffer.truncate(start + length);
@@ -92,7 +92,7 @@ impl Splitter {
             true => Piece::Header(bytes),
             false => {
                 let ending = if self.dialect.format == Format::Binary { 0 } else { self.lines.ending().len() };
-                Piece::Row(Row::new(bytes, ending, self.lines_read(), &self.dialect))
+                Piece::Row(CopyRow::new(bytes, ending, self.lines_read(), &self.dialect))
             }
         }))
     }

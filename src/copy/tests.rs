@@ -2,12 +2,12 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::{Dialect, Field, Format, Piece, Row, Splitter};
+use super::{CopyRow, Dialect, Field, Format, Piece, Splitter};
 use crate::error::{Result, SqlState};
 
 const BINARY_HEADER: &[u8] = b"PGCOPY\n\xFF\r\n\0\0\0\0\0\0\0\0\x02hi";
 
-fn split<T>(dialect: &Dialect, major: u32, data: &[u8], chunk: usize, read: impl Fn(Row) -> T) -> Result<Vec<T>> {
+fn split<T>(dialect: &Dialect, major: u32, data: &[u8], chunk: usize, read: impl Fn(CopyRow) -> T) -> Result<Vec<T>> {
     let mut splitter = Splitter::new(dialect.clone(), 1 << 20, major);
     let mut rows = Vec::new();
     for chunk in data.chunks(chunk).map(Some).chain([None]) {
@@ -24,7 +24,7 @@ fn split<T>(dialect: &Dialect, major: u32, data: &[u8], chunk: usize, read: impl
     Ok(rows)
 }
 
-fn fields(row: Row) -> String {
+fn fields(row: CopyRow) -> String {
     let shown = (0..).map_while(|index| match row.field(index) {
         Field::Value(value) => Some(String::from_utf8_lossy(&value).into_owned()),
         Field::Null => Some("∅".into()),
@@ -114,7 +114,7 @@ fn rows_survive_any_chunking_any_order_and_extra_fields() {
         let mut data = header.to_vec();
         (0..random.random_range(0..8)).for_each(|_| data.extend(*parts.choose(&mut random).unwrap()));
 
-        let read = |row: Row| {
+        let read = |row: CopyRow| {
             let mut longer = Vec::new();
             row.write_with(&[Some(extra.as_bytes()), None], &mut longer);
             (fields(row), row.line, row.bytes.to_vec(), longer)

@@ -5,22 +5,18 @@
 //! and each runs alone.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use dashmap::{DashMap, Entry};
-use foldhash::fast::RandomState;
-use parking_lot::Mutex;
-use tokio::sync::oneshot;
 use tokio::time::timeout_at;
 
-use super::relay::Relayed;
-use super::{Describe, Executor, Request};
-use crate::backend::{Connection, Settings};
+use super::relay::{Relayed, queue_relayed};
+use crate::backend::Connection;
 use crate::error::Result;
 use crate::placement::ShardSet;
 use crate::sql::command::Isolation;
-use crate::txn::Block;
-use crate::wire::{Arguments, Formats, Frame};
+use crate::statement::{BatchMember, BatchRole, BatchableRead, Request, StatementCtx};
+use crate::txn::{Transaction, TxnBlock};
+use crate::wire::Frame;
 
 /// Bytes of one client's parameters. More would cost more than the round trip.
 const MOST_ASKED: usize = 4 << 10;
@@ -29,198 +25,89 @@ const MOST_ANSWERED: usize = 1 << 20;
 /// How long one read can hold up the others, as when its table is locked. A batch also holds the locks of all its
 /// tables, and is gone well before Postgres would take it for part of a deadlock.
 const PATIENCE: Duration = Duration::from_millis(100);
-/// Shards whose batch has taken longer get no other for this long.
-const PAUSE: Duration = Duration::from_secs(1);
 
-/// What one client has the shards run.
-pub(super) trait Read: Send + Sync {
-    fn relayed(&self) -> Relayed<'_>;
-
-    /// Only reads that give the same number share a batch.
-    fn company(&self) -> usize;
-
-    /// Its batch has taken this long, or has been stopped.
-    fn took(&self, _: Option<Duration>) {}
-}
-
-#[derive(Default)]
-pub(super) struct Batches {
-    /// Those that have not been sent.
-    open: DashMap<Key, Arc<Batch>, RandomState>,
-    paused: Mutex<Option<(ShardSet, Instant)>>,
-}
-
-/// The scope, which includes the role, and the company.
-type Key = (u64, usize, ShardSet);
-
-struct Batch {
-    settings: Arc<Settings>,
-    riders: Mutex<Vec<Rider>>,
-}
-
-struct Rider {
-    read: Arc<dyn Read>,
-    arguments: Arguments,
-    formats: Formats,
-    describe: Describe,
-    answer: oneshot::Sender<Vec<Frame>>,
-}
-
-/// Riders can join until this is dropped.
-struct Lead<'a> {
-    batches: &'a Batches,
-    key: Key,
-    batch: Arc<Batch>,
-}
-
-enum Seat<'a> {
-    Lead(Lead<'a>),
-    Ride(oneshot::Receiver<Vec<Frame>>),
-}
-
-impl Batches {
-    fn join(
-        &self,
-        executor: &Executor,
-        read: &Arc<impl Read + 'static>,
-        shards: &ShardSet,
-        request: Request,
-    ) -> Seat<'_> {
-        let (key, settings) = ((executor.scope.id, read.company(), shards.clone()), &executor.txn.settings.session);
-        let (size, entry) = (executor.txn.cluster.config().pool.batch_size, self.open.entry(key.clone()));
-        if let Entry::Occupied(open) = &entry
-            && open.get().settings == *settings
-            && let mut riders = open.get().riders.lock()
-            && riders.len() + 1 < size
-        {
-            let ((answer, answered), describe) = (oneshot::channel(), request.describe);
-            let (arguments, formats) = (request.arguments.clone(), request.formats.clone());
-            riders.push(Rider { read: read.clone(), arguments, formats, describe, answer });
-            return Seat::Ride(answered);
-        }
-        let batch = Arc::new(Batch { settings: settings.clone(), riders: Mutex::default() });
-        entry.insert(batch.clone());
-        Seat::Lead(Lead { batches: self, key, batch })
+/// Gives each shard's frames in turn, or `None` if the read is to run alone.
+pub async fn read_in_batch(
+    ctx: &mut StatementCtx<'_>,
+    read: &Arc<impl BatchableRead + 'static>,
+    shards: &ShardSet,
+    request: Request<'_>,
+) -> Result<Option<Vec<Frame>>> {
+    let batches = &ctx.shared.batches;
+    if !may_batch(ctx.txn, shards, request) || batches.is_paused(shards) {
+        return Ok(None);
     }
-
-    fn pause(&self, shards: &ShardSet) {
-        let mut paused = self.paused.lock();
-        let mut all = paused.take().map(|(others, _)| others).unwrap_or_default();
-        all.union_with(shards);
-        *paused = Some((all, Instant::now()));
-    }
-
-    fn is_paused(&self, shards: &ShardSet) -> bool {
-        let mut paused = self.paused.lock();
-        paused.take_if(|(_, since)| since.elapsed() > PAUSE);
-        paused.as_ref().is_some_and(|(paused, _)| shards.iter().any(|shard| paused.contains(shard)))
-    }
-}
-
-impl Rider {
-    fn request(&self) -> Request<'_> {
-        Request { arguments: &self.arguments, formats: &self.formats, describe: self.describe, max_rows: 0 }
-    }
-}
-
-impl Lead<'_> {
-    fn close(self) -> Vec<Rider> {
-        let batch = self.batch.clone();
-        drop(self);
-        std::mem::take(&mut batch.riders.lock())
-    }
-}
-
-impl Drop for Lead<'_> {
-    fn drop(&mut self) {
-        self.batches.open.remove_if(&self.key, |_, open| Arc::ptr_eq(open, &self.batch));
-    }
-}
-
-impl Executor {
-    /// Gives each shard's frames in turn, or `None` if the read is to run alone.
-    pub(super) async fn read_in_batch(
-        &mut self,
-        read: &Arc<impl Read + 'static>,
-        shards: &ShardSet,
-        request: Request<'_>,
-    ) -> Result<Option<Vec<Frame>>> {
-        let service = self.service.clone();
-        if !self.may_batch(shards, request) || service.batches.is_paused(shards) {
-            return Ok(None);
-        }
-        let fetched = match service.batches.join(self, read, shards, request) {
-            Seat::Ride(answer) => self.txn.activity.interruptible(answer).await?.ok(),
-            Seat::Lead(lead) => {
-                if self.txn.cluster.config().pool.batch_size > 1 {
-                    tokio::task::yield_now().await;
-                }
-                self.txn.join_all(shards).await?;
-                let riders = lead.close();
-                if riders.is_empty() && shards.len() == 1 {
-                    return Ok(None);
-                }
-                self.lead(&**read, shards, request, riders).await?
+    let fetched = match batches.join(ctx.txn, ctx.names.id, read, shards, request) {
+        BatchRole::Member(answer) => ctx.txn.activity.interruptible(answer).await?.ok(),
+        BatchRole::Leader(leader) => {
+            if ctx.txn.cluster.config().pool.batch_size > 1 {
+                tokio::task::yield_now().await;
             }
-        };
-        if fetched.is_none() {
-            self.txn.activity.check()?;
-        }
-        Ok(fetched)
-    }
-
-    /// Another client's connections would serve its next read as well as its own.
-    fn may_batch(&self, shards: &ShardSet, request: Request) -> bool {
-        let is_lone = self.txn.block == Block::None && self.txn.isolation() < Isolation::RepeatableRead;
-        is_lone && request.arguments.size() <= MOST_ASKED && shards.iter().all(|shard| self.txn.is_bare(shard))
-    }
-
-    /// Keeps the gates to the batch's end, which spares each shard a message. Gives the leader's own frames.
-    async fn lead(
-        &mut self,
-        read: &dyn Read,
-        shards: &ShardSet,
-        request: Request<'_>,
-        riders: Vec<Rider>,
-    ) -> Result<Option<Vec<Frame>>> {
-        let pass = self.txn.enter_gate(shards).await?;
-        let began = tokio::time::Instant::now();
-        for shard in shards.iter() {
-            for rider in &riders {
-                self.queue(shard, &rider.read.relayed(), rider.request(), "")?;
+            ctx.txn.join_all(shards).await?;
+            let members = leader.close();
+            if members.is_empty() && shards.len() == 1 {
+                return Ok(None);
             }
-            self.queue(shard, &read.relayed(), request, "")?;
-            self.txn.connection(shard)?.sync();
+            lead_batch(ctx, &**read, shards, request, members).await?
         }
-        let fetching = timeout_at(began + PATIENCE, self.fetch_answers(shards, riders.len() + 1)).await;
-        let answers = fetching.inspect_err(|_| self.service.batches.pause(shards)).unwrap_or(Ok(None))?;
-        read.took(answers.is_some().then(|| began.elapsed()));
-        let Some(mut answers) = answers else {
-            drop((pass, riders));
-            return self.txn.stop().await.map(|()| None);
-        };
-        pass.map_or(Ok(()), |pass| pass.leave())?;
-        let own = answers.pop();
-        riders.into_iter().zip(answers).for_each(|(rider, frames)| drop(rider.answer.send(frames)));
-        Ok(own)
+    };
+    if fetched.is_none() {
+        ctx.txn.activity.check()?;
     }
+    Ok(fetched)
+}
 
-    async fn fetch_answers(&mut self, shards: &ShardSet, count: usize) -> Result<Option<Vec<Vec<Frame>>>> {
-        let (mut answers, mut room) = (Vec::from_iter((0..count).map(|_| Vec::new())), MOST_ANSWERED);
-        for shard in shards.iter() {
-            self.txn.connection(shard)?.flush().await?;
+/// Another client's connections would serve its next read as well as its own.
+fn may_batch(txn: &Transaction, shards: &ShardSet, request: Request) -> bool {
+    let is_lone = txn.block == TxnBlock::None && txn.isolation() < Isolation::RepeatableRead;
+    is_lone && request.arguments.size() <= MOST_ASKED && shards.iter().all(|shard| txn.is_bare(shard))
+}
+
+/// Keeps the gates to the batch's end, which spares each shard a message. Gives the leader's own frames.
+async fn lead_batch(
+    ctx: &mut StatementCtx<'_>,
+    read: &dyn BatchableRead,
+    shards: &ShardSet,
+    request: Request<'_>,
+    members: Vec<BatchMember>,
+) -> Result<Option<Vec<Frame>>> {
+    let pass = ctx.txn.enter_gate(shards).await?;
+    let began = tokio::time::Instant::now();
+    for shard in shards.iter() {
+        for member in &members {
+            queue_relayed(ctx, shard, &relayed(&*member.read), member.request(), "")?;
         }
-        for shard in shards.iter() {
-            let connection = self.txn.connection(shard)?;
-            for frames in &mut answers {
-                if !fetch(connection, frames, &mut room).await? {
-                    return Ok(None);
-                }
-            }
-            connection.drain().await?;
-        }
-        Ok(Some(answers))
+        queue_relayed(ctx, shard, &relayed(read), request, "")?;
+        ctx.txn.connection(shard)?.sync();
     }
+    let fetching = timeout_at(began + PATIENCE, fetch_answers(ctx.txn, shards, members.len() + 1)).await;
+    let answers = fetching.inspect_err(|_| ctx.shared.batches.pause(shards)).unwrap_or(Ok(None))?;
+    read.took(answers.is_some().then(|| began.elapsed()));
+    let Some(mut answers) = answers else {
+        drop((pass, members));
+        return ctx.txn.stop().await.map(|()| None);
+    };
+    pass.map_or(Ok(()), |pass| pass.leave())?;
+    let own = answers.pop();
+    members.into_iter().zip(answers).for_each(|(member, frames)| drop(member.answer.send(frames)));
+    Ok(own)
+}
+
+async fn fetch_answers(txn: &mut Transaction, shards: &ShardSet, count: usize) -> Result<Option<Vec<Vec<Frame>>>> {
+    let (mut answers, mut room) = (Vec::from_iter((0..count).map(|_| Vec::new())), MOST_ANSWERED);
+    for shard in shards.iter() {
+        txn.connection(shard)?.flush().await?;
+    }
+    for shard in shards.iter() {
+        let connection = txn.connection(shard)?;
+        for frames in &mut answers {
+            if !fetch(connection, frames, &mut room).await? {
+                return Ok(None);
+            }
+        }
+        connection.drain().await?;
+    }
+    Ok(Some(answers))
 }
 
 /// Adds one statement's frames, up to its tag. False if it has failed, or has used up `room` bytes.
@@ -234,4 +121,9 @@ async fn fetch(connection: &mut Connection, frames: &mut Vec<Frame>, room: &mut 
             return Ok(kind == b'C');
         }
     }
+}
+
+fn relayed(read: &dyn BatchableRead) -> Relayed<'_> {
+    let (sql, types) = read.sql();
+    Relayed::prepared(sql, types)
 }

@@ -6,13 +6,12 @@
 
 use std::sync::Arc;
 
-use super::{RELOCATING, STYLES, Script, Trigger, changed_sql, definer_sql, restrict_sql};
+use super::script::{
+    INDEX_TRIGGERS, RELOCATING, STYLES, Script, ScriptTrigger, changed_sql, definer_sql, restrict_sql,
+};
 use crate::catalog::{Catalog, GlobalIndex, RelationKind, Table};
 use crate::placement::Family;
 use crate::sql::quote_literal;
-
-pub(super) const TRIGGERS: [&str; 4] =
-    [" pgweave_index_insert", " pgweave_index_update", " pgweave_index_delete", " pgweave_index_truncate"];
 
 /// `None` for a table without a global index.
 pub fn capture<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<Script<'a>> {
@@ -63,12 +62,12 @@ pub fn capture<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<Script<
         |row: &str| if is_plain { format!("REFERENCING {row} TABLE {row}_rows") } else { "FOR EACH ROW".into() };
     let mut triggers = Vec::new();
     for table in catalog.tree(root) {
-        let on = |name, event: &str, clauses| Trigger { table, name, event: event.into(), clauses };
-        triggers.push(on(TRIGGERS[3], "TRUNCATE", String::new()));
+        let on = |name, event: &str, clauses| ScriptTrigger { table, name, event: event.into(), clauses };
+        triggers.push(on(INDEX_TRIGGERS[3], "TRUNCATE", String::new()));
         if table.kind != RelationKind::Partitioned {
-            triggers.push(on(TRIGGERS[0], "INSERT", given("NEW")));
-            triggers.push(Trigger::on_change(table, TRIGGERS[1], &used));
-            triggers.push(on(TRIGGERS[2], "DELETE", given("OLD")));
+            triggers.push(on(INDEX_TRIGGERS[0], "INSERT", given("NEW")));
+            triggers.push(ScriptTrigger::on_change(table, INDEX_TRIGGERS[1], &used));
+            triggers.push(on(INDEX_TRIGGERS[2], "DELETE", given("OLD")));
         }
     }
     let settings = if indexes.iter().any(|index| needs_styles(index)) { STYLES } else { "" };
@@ -83,19 +82,19 @@ pub fn capture<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<Script<
 
 pub(super) fn needs_styles(index: &GlobalIndex) -> bool {
     let plain = [Family::Integer, Family::Text, Family::Uuid, Family::Numeric];
-    !index.side.columns.iter().all(|column| column.key_type().is_some_and(|kind| plain.contains(&kind.family())))
+    !index.index_table.columns.iter().all(|column| column.key_type().is_some_and(|kind| plain.contains(&kind.family())))
 }
 
 fn used_columns(table: &Table, index: &GlobalIndex) -> Vec<String> {
     let fields = index.fields.iter().filter_map(|field| Some(&table.columns[field.column?].name));
-    fields.chain(&index.twin.uses).cloned().collect()
+    fields.chain(&index.local_index.uses).cloned().collect()
 }
 
 /// An entry as a record of the table's unqualified columns, and the condition under which a row has one.
 pub fn entry_sql(index: &GlobalIndex) -> (String, String) {
     let fields = Vec::from_iter(index.fields.iter().map(|field| field.sql.as_str()));
     let required = index.required().into_iter().map(|field| format!("({}) IS NOT NULL", fields[field]));
-    let conditions = index.twin.predicate.iter().cloned().chain(required).chain(["true".into()]);
+    let conditions = index.local_index.predicate.iter().cloned().chain(required).chain(["true".into()]);
     // The predicate may be what keeps an expression from failing.
     let condition = conditions.rev().reduce(|rest, first| format!("CASE WHEN {first} THEN {rest} ELSE false END"));
     (format!("ROW({})", fields.join(", ")), condition.unwrap_or_default())

@@ -1,139 +1,40 @@
-//! The SQL that keeps global indexes and families whole on each shard. Pure: it is made from the catalog alone.
+//! Global indexes: the SQL that creates them, and their lookup, upkeep, build and check.
 //!
-//! Invariant: users' tables are read only with their owner's rights, and never in a statement that carries a proxy's
-//! secret. Even planning a query can run the functions in a table's indexes.
+//! Invariant: each row has exactly one entry in each of its table's global indexes, in every committed state. Triggers
+//! capture a statement's changes on the row's shard, and the proxy applies them to the index tables in the same
+//! transaction. A shard refuses to commit while a captured change is left.
+//!
+//! Users' tables are read only with their owner's rights, and never in a statement that carries a proxy's secret. Even
+//! planning a query can run the functions in a table's indexes.
 
+mod apply;
+mod build;
 mod capture;
-mod family;
+mod check;
+mod conflicts;
+mod dangling;
+mod entries;
+mod errors;
+mod keys;
+mod locate;
+mod script;
 mod side;
+mod upkeep;
 
-use std::collections::{BTreeMap, BTreeSet};
+pub use apply::apply_captured;
+pub use build::{as_build_error, build_indexes, fill_index, follow_truncate, rebuild_index, unindex_partitions};
+pub use check::check_indexes;
+pub use conflicts::send_to_conflicts;
+pub use dangling::{expect_dangling_ties, stamp_sql};
+pub use entries::Purpose;
+pub use errors::{as_user_index_error, refuse_late_duplicate};
+pub use keys::{binary_key, keys_in};
+pub use locate::{locate_keys, place_keys, shards_with};
+pub use script::{
+    COLOCATION_TRIGGERS, STYLES, Script, ScriptTrigger, changed_sql, definer_sql, hand_over_sql, uninstall_sql,
+};
+pub use upkeep::{expect_entries, update_indexes};
 
-pub use capture::{capture, entry_sql, fill_sql};
-pub use family::{evict_waifs_sql, family, orphan_sql};
-use sha2::{Digest, Sha256};
-pub use side::{create_side_sql, holders_sql, lookup_sql, rights_sql};
-
-use crate::catalog::Table;
-use crate::placement::ShardId;
-use crate::sql::{quote_literal, quote_name};
-
-/// True while rows only change their shard. Only a superuser can set the first of these.
-const RELOCATING: &str = "(current_setting('session_replication_role') = 'replica' \
-                          AND current_setting('pgweave.relocating', true) IS NOT DISTINCT FROM 'on')";
-
-/// Under these, a value has one text, which any shard reads back as that value.
-pub const STYLES: &str = "SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC \
-                      SET lc_monetary = 'C' SET bytea_output = hex";
-/// The same, as a session holds them.
-pub const STYLE_SETTINGS: [(&str, &str); 6] = [
-    ("extra_float_digits", "3"),
-    ("datestyle", "ISO, MDY"),
-    ("intervalstyle", "postgres"),
-    ("timezone", "UTC"),
-    ("lc_monetary", "C"),
-    ("bytea_output", "hex"),
-];
-
-/// A trigger function, and the triggers that call it on a table and its partitions.
-pub struct Script<'a> {
-    /// All that follows the function's language.
-    definition: String,
-    /// Whose rights it runs with.
-    owner: &'a str,
-    /// The definition of a function beside it that anybody may call: see [`evict_waifs_sql`].
-    helper: Option<String>,
-    triggers: Vec<Trigger<'a>>,
-    /// Other statements that must run whenever this changes.
-    more: String,
-}
-
-struct Trigger<'a> {
-    table: &'a Table,
-    name: &'static str,
-    event: String,
-    /// What follows the table's name.
-    clauses: String,
-}
-
-impl<'a> Trigger<'a> {
-    /// Fires for each row in which any of the columns changes.
-    fn on_change(table: &'a Table, name: &'static str, columns: &[String]) -> Self {
-        // With a list, other updates do not even prepare the condition. But it misses what a trigger assigns.
-        let is_listed = table.parent.is_none() && !table.triggers.iter().any(|each| each.before && each.for_each_row);
-        let list = Vec::from_iter(BTreeSet::from_iter(columns.iter().map(|name| quote_name(name)))).join(", ");
-        let event = if is_listed { format!("UPDATE OF {list}") } else { "UPDATE".into() };
-        Self { table, name, event, clauses: format!("FOR EACH ROW WHEN ({})", changed_sql(columns)) }
-    }
-}
-
-impl Script<'_> {
-    /// The function is named after the whole script, so its name tells whether a trigger is up to date.
-    fn function(&self) -> String {
-        let clauses = BTreeSet::from_iter(self.triggers.iter().map(|each| (each.name, &each.event, &each.clauses)));
-        let digest = Sha256::digest(format!("{:?}", (&self.definition, self.owner, clauses, &self.helper, &self.more)));
-        digest.iter().take(12).fold("generated_".into(), |name, byte| format!("{name}{byte:02x}"))
-    }
-
-    /// What [`crate::catalog::Table`]'s `upkeep` has once this is installed.
-    pub fn triggers_of(&self, table: &Table) -> BTreeMap<String, String> {
-        let (own, function) = (self.triggers.iter().filter(|each| each.table.oid == table.oid), self.function());
-        own.map(|each| (each.name.into(), function.clone())).collect()
-    }
-
-    /// Creates the function, and the triggers of these tables.
-    pub fn install_sql(&self, tables: &[&Table], shard: ShardId) -> String {
-        let function = format!("pgweave.{}", self.function());
-        let mut sql = format!(
-            "CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql {}; {}{}",
-            self.definition,
-            restrict_sql(&format!("{function}()"), self.owner),
-            self.more
-        );
-        if let Some(definition) = &self.helper {
-            let helper = format!("{function}_waifs(text[])");
-            sql += &format!(
-                "CREATE OR REPLACE FUNCTION {helper} RETURNS void LANGUAGE plpgsql {definition}; {}",
-                hand_over_sql(&helper, self.owner)
-            );
-        }
-        for Trigger { table, name, event, clauses } in &self.triggers {
-            if tables.iter().any(|other| other.oid == table.oid) {
-                let (name, table, place) =
-                    (quote_name(name), table.sql_name(), if shard == ShardId::HOME { "home" } else { "away" });
-                sql += &format!(
-                    "CREATE OR REPLACE TRIGGER {name} AFTER {event} ON {table} {clauses} EXECUTE FUNCTION {function}({place}); \
-                     ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name};"
-                );
-            }
-        }
-        sql
-    }
-}
-
-/// Drops the table's generated triggers, in working order or not, except those that are `kept`.
-pub fn uninstall_sql(table: &Table, kept: &BTreeMap<String, String>) -> String {
-    let drop = |name: &&str| format!("DROP TRIGGER IF EXISTS {} ON {};", quote_name(name), table.sql_name());
-    capture::TRIGGERS.iter().chain(&family::TRIGGERS).filter(|name| !kept.contains_key(**name)).map(drop).collect()
-}
-
-fn restrict_sql(function: &str, owner: &str) -> String {
-    format!("REVOKE ALL ON FUNCTION {function} FROM PUBLIC; {}", hand_over_sql(function, owner))
-}
-
-/// `function` has its arguments' types.
-pub fn hand_over_sql(function: &str, owner: &str) -> String {
-    format!("SELECT pgweave.hand_over({}, {});", quote_literal(function), quote_literal(owner))
-}
-
-fn definer_sql(settings: &str, body: &str) -> String {
-    let body = quote_literal(&format!("#variable_conflict use_column\n{body}"));
-    format!("SECURITY DEFINER SET search_path = pg_catalog, pg_temp {settings} AS {body}")
-}
-
-/// True if an update has changed any of the columns, even to an equal value.
-fn changed_sql<'a>(columns: impl IntoIterator<Item = &'a String>) -> String {
-    let columns = BTreeSet::from_iter(columns);
-    let row = |row: &str| Vec::from_iter(columns.iter().map(|name| format!("{row}.{}", quote_name(name)))).join(", ");
-    format!("record_image_ne(ROW({}), ROW({}))", row("OLD"), row("NEW"))
-}
+pub use capture::{capture, entry_sql};
+pub use script::RELOCATING;
+pub use side::{create_index_table_sql, rights_sql};

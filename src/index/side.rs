@@ -1,18 +1,18 @@
 //! Side tables: making them, changing them, and reading them. Only pgweave's own login can write one.
 
 use super::capture::needs_styles;
-use super::{STYLES, definer_sql};
+use super::script::{STYLES, definer_sql};
 use crate::catalog::{Catalog, GlobalIndex, Table};
 use crate::placement::Family;
 use crate::sql::{quote_literal, quote_name};
 
-pub fn create_side_sql(catalog: &Catalog, index: &GlobalIndex) -> String {
-    let (side, twin, key) = (index.side.sql_name(), &index.twin, quote_name(&index.key_name()));
-    let columns = index.side.columns.iter().map(|column| {
+pub fn create_index_table_sql(catalog: &Catalog, index: &GlobalIndex) -> String {
+    let (side, local_index, key) = (index.index_table.sql_name(), &index.local_index, quote_name(&index.key_name()));
+    let columns = index.index_table.columns.iter().map(|column| {
         let kind = catalog.type_of(column.base_type).map_or("text", |found| &found.name);
         format!("{} {kind}{}", column.name, collate(&column.collation))
     });
-    let keys = twin.keys.iter().enumerate().map(|(field, key)| {
+    let keys = local_index.keys.iter().enumerate().map(|(field, key)| {
         format!("{} {}{}", collated(index, field, ""), key.class, if key.descending { " DESC" } else { "" })
     });
     let mut sql = format!(
@@ -20,10 +20,10 @@ pub fn create_side_sql(catalog: &Catalog, index: &GlobalIndex) -> String {
         Vec::from_iter(columns).join(", "),
         if index.unique { "UNIQUE" } else { "" },
         Vec::from_iter(keys).join(", "),
-        if twin.nulls_equal { "NULLS NOT DISTINCT" } else { "" }
+        if local_index.nulls_equal { "NULLS NOT DISTINCT" } else { "" }
     );
-    if twin.deferrable {
-        let when = if twin.deferred { "DEFERRED" } else { "IMMEDIATE" };
+    if local_index.deferrable {
+        let when = if local_index.deferred { "DEFERRED" } else { "IMMEDIATE" };
         sql += &format!("ALTER TABLE {side} ADD UNIQUE USING INDEX {key} DEFERRABLE INITIALLY {when};");
     }
     if !is_found_by_key(index) {
@@ -36,7 +36,7 @@ pub fn rights_sql(index: &GlobalIndex, table: &Table) -> String {
     let readers = table.readers.iter().map(|name| name.as_deref().map_or("NULL".into(), quote_literal));
     format!(
         "SELECT pgweave.mirror_rights({}, {}, ARRAY[{}]::name[], {});",
-        quote_literal(&index.side.sql_name()),
+        quote_literal(&index.index_table.sql_name()),
         quote_literal(&table.owner),
         Vec::from_iter(readers).join(", "),
         table.row_security
@@ -49,7 +49,7 @@ fn collate(collation: &Option<String>) -> String {
 
 /// A key's column under the index's collation, which need not be its own.
 fn collated(index: &GlobalIndex, field: usize, prefix: &str) -> String {
-    let (column, wanted) = (&index.side.columns[field], &index.twin.keys[field].collation);
+    let (column, wanted) = (&index.index_table.columns[field], &index.local_index.keys[field].collation);
     let collation = (*wanted != column.collation).then(|| wanted.clone().unwrap_or("pg_catalog.\"default\"".into()));
     format!("{prefix}{}{}", column.name, collate(&collation))
 }
@@ -57,11 +57,11 @@ fn collated(index: &GlobalIndex, field: usize, prefix: &str) -> String {
 /// Its keys are never NULL, and tell its entries apart.
 fn is_found_by_key(index: &GlobalIndex) -> bool {
     let required = index.required();
-    index.unique && (0..index.twin.keys.len()).all(|field| required.contains(&field))
+    index.unique && (0..index.local_index.keys.len()).all(|field| required.contains(&field))
 }
 
 fn fingerprint_sql(index: &GlobalIndex, prefix: &str) -> String {
-    let hashed = index.side.columns.iter().filter_map(|column| {
+    let hashed = index.index_table.columns.iter().filter_map(|column| {
         let is_text = column.key_type()?.family() == Family::Text;
         Some(format!("{prefix}{}{}", column.name, if is_text { " COLLATE \"C\"" } else { "" }))
     });
@@ -70,10 +70,10 @@ fn fingerprint_sql(index: &GlobalIndex, prefix: &str) -> String {
 
 /// The keys of the side table's row `s` equal those of the record `e.entry`.
 fn same_keys_sql(index: &GlobalIndex) -> String {
-    let same = index.twin.keys.iter().enumerate().map(|(field, key)| {
+    let same = index.local_index.keys.iter().enumerate().map(|(field, key)| {
         let (own, theirs) = (collated(index, field, "s."), format!("(e.entry).c{}", field + 1));
         let equal = format!("{own} {} {theirs}", key.equals);
-        if index.twin.nulls_equal { format!("({equal} OR {own} IS NULL AND {theirs} IS NULL)") } else { equal }
+        if index.local_index.nulls_equal { format!("({equal} OR {own} IS NULL AND {theirs} IS NULL)") } else { equal }
     });
     Vec::from_iter(same).join(" AND ")
 }
@@ -81,7 +81,7 @@ fn same_keys_sql(index: &GlobalIndex) -> String {
 /// `pgweave.apply_ID(secret, removed, added)` gives those to be removed that it did not find, and then adds none.
 /// Equal entries are interchangeable, and each writer has locked a row of its own, so it need not wait for one.
 fn apply_sql(index: &GlobalIndex) -> String {
-    let side = index.side.sql_name();
+    let side = index.index_table.sql_name();
     let near = match is_found_by_key(index) {
         true => same_keys_sql(index),
         false => format!("{} = {}", fingerprint_sql(index, "s."), fingerprint_sql(index, "(e.entry).")),
@@ -112,7 +112,7 @@ fn apply_sql(index: &GlobalIndex) -> String {
 /// The `outputs` of the entries whose first `width` keys are the parameters, or with `lists`, are among them.
 pub fn lookup_sql(index: &GlobalIndex, width: usize, lists: bool, outputs: &[usize], most: usize) -> String {
     let equal = (0..width).map(|field| {
-        let kind = index.side.columns[field].key_type().map_or("text", |kind| kind.family().widest().name());
+        let kind = index.index_table.columns[field].key_type().map_or("text", |kind| kind.family().widest().name());
         let value = if lists {
             format!("ANY (${}::pg_catalog.{kind}[])", field + 1)
         } else {
@@ -120,18 +120,19 @@ pub fn lookup_sql(index: &GlobalIndex, width: usize, lists: bool, outputs: &[usi
         };
         format!("{} OPERATOR(pg_catalog.=) {value}", collated(index, field, ""))
     });
-    let outputs = Vec::from_iter(outputs.iter().map(|&field| index.side.columns[field].name.as_str())).join(", ");
+    let outputs =
+        Vec::from_iter(outputs.iter().map(|&field| index.index_table.columns[field].name.as_str())).join(", ");
     format!(
         "SELECT {outputs} FROM {} WHERE {} LIMIT {most}",
-        index.side.sql_name(),
+        index.index_table.sql_name(),
         Vec::from_iter(equal).join(" AND ")
     )
 }
 
 /// For each entry in `$1`, in order: the position of the first with its keys, and the stored entry that has them.
 pub fn holders_sql(index: &GlobalIndex) -> String {
-    let side = index.side.sql_name();
-    let keys = Vec::from_iter((0..index.twin.keys.len()).map(|field| collated(index, field, "(e.entry).")));
+    let side = index.index_table.sql_name();
+    let keys = Vec::from_iter((0..index.local_index.keys.len()).map(|field| collated(index, field, "(e.entry).")));
     format!(
         "SELECT min(n) OVER (PARTITION BY {}) - 1, (SELECT concat(s.*) FROM {side} s WHERE {} LIMIT 1) \
          FROM (SELECT text::{side} AS entry, n FROM unnest($1::text[]) WITH ORDINALITY given (text, n) OFFSET 0) e ORDER BY n",

@@ -23,17 +23,17 @@ pub async fn schema_drift(shards: &[(&str, &Client)]) -> anyhow::Result<Vec<Faul
     Ok(others.iter().flat_map(|other| compare(home, other)).collect())
 }
 
-struct Schema<'a> {
+struct ShardSchema<'a> {
     shard: &'a str,
     objects: Objects,
 }
 
-async fn read<'a>(shard: &'a str, client: &Client) -> anyhow::Result<Schema<'a>> {
+async fn read<'a>(shard: &'a str, client: &Client) -> anyhow::Result<ShardSchema<'a>> {
     let objects = objects::read(client).await.with_context(|| format!("cannot read the schema of shard {shard}"))?;
-    Ok(Schema { shard, objects })
+    Ok(ShardSchema { shard, objects })
 }
 
-fn compare(home: &Schema, other: &Schema) -> Vec<Fault> {
+fn compare(home: &ShardSchema, other: &ShardSchema) -> Vec<Fault> {
     let (home_name, shard) = (home.shard, other.shard);
     let mut faults = Vec::new();
     let mut report = |object: &Object, problem: String, mend: String| {
@@ -115,7 +115,7 @@ mod tests {
                 let parent = (!parent.is_empty()).then(|| parent.into());
                 (name.into(), Object { parent, relation: None, properties: [(property.into(), value.into())].into() })
             };
-            Schema { shard, objects: rows.iter().map(object).collect() }
+            ShardSchema { shard, objects: rows.iter().map(object).collect() }
         };
         compare(&schema("s0", home), &schema("s1", other)).into_iter().map(|fault| fault.problem).collect()
     }

@@ -96,9 +96,13 @@ fn faults(servers: &[ServerFacts]) -> Vec<Fault> {
                 &format!("create the database again with TEMPLATE template0 {wanted}, and restore a dump into it"),
             );
         }
-        let is_twin = |other: &&ServerFacts| other.instance == server.instance && other.database == server.database;
-        if let Some(twin) = servers.iter().take(position).find(is_twin) {
-            report(&format!("is the same database as shard {}", twin.shard), "give each shard a database of its own");
+        let is_local_index =
+            |other: &&ServerFacts| other.instance == server.instance && other.database == server.database;
+        if let Some(local_index) = servers.iter().take(position).find(is_local_index) {
+            report(
+                &format!("is the same database as shard {}", local_index.shard),
+                "give each shard a database of its own",
+            );
         }
     }
     faults

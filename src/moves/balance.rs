@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::Sizes;
+use super::sizes::Sizes;
 use crate::catalog::{Catalog, Group, Map};
 use crate::error::{Result, SqlError, SqlState};
 
@@ -115,7 +115,7 @@ pub fn legs<'a>(catalog: &'a Catalog, map: &'a Map, sizes: &Sizes) -> Vec<Leg<'a
             .tables()
             .filter(|table| table.parent.is_none())
             .filter_map(|table| Some((&*table.name, table.distribution()?)));
-        let relations = tables.chain(catalog.indexes().map(|index| (&*index.twin.name, index.distribution())));
+        let relations = tables.chain(catalog.indexes().map(|index| (&*index.local_index.name, index.distribution())));
         let (relations, sizes) =
             (Vec::from_iter(relations.filter(|each| each.1.group.id == group.id).map(|each| each.0)), sizes.of(group));
         for part in group.moving() {

@@ -19,7 +19,7 @@ pub struct Freight {
     pub table: Arc<Table>,
     pub group: u32,
     /// The ids of those that follow it, and the query for their rows that follow its rows at some places.
-    pub followers: Vec<(usize, String)>,
+    pub child_tables: Vec<(usize, String)>,
     part: String,
     epoch: i64,
 }
@@ -37,10 +37,12 @@ impl Freight {
     /// Parents come before their followers.
     pub fn all(catalog: &Catalog, transit: &Transit) -> Vec<Self> {
         let holds_rows = |table: &&Arc<Table>| table.kind == RelationKind::Table && transit.parts.has_table(table.oid);
-        let mut tables = Vec::from_iter(catalog.tables_and_sides().filter(holds_rows));
+        let mut tables = Vec::from_iter(catalog.tables_and_index_tables().filter(holds_rows));
         tables.sort_by_key(|table| catalog.depth(table));
         let follows = |parent: &Arc<Table>, (id, table): (usize, &&Arc<Table>)| {
-            let (_, references) = catalog.leader(table).filter(|(leader, _)| leader.oid == catalog.root(parent).oid)?;
+            let (_, references) = catalog
+                .placement_parent(table)
+                .filter(|(placement_parent, _)| placement_parent.oid == catalog.root(parent).oid)?;
             let theirs = Vec::from_iter(references.iter().map(|name| format!("t.{}", quote_name(name)))).join(", ");
             let sql = format!(
                 "SELECT pg_catalog.array_agg(f.ctid)::text FROM ONLY {} f WHERE ({}) IN (SELECT {theirs} FROM ONLY {} t WHERE {AT_PLACES}) \
@@ -55,8 +57,8 @@ impl Freight {
             id,
             table: (*table).clone(),
             group: table.distribution().map_or(0, |each| each.group.id),
-            followers: tables.iter().enumerate().filter_map(|other| follows(table, other)).collect(),
-            part: catalog.part_sql(table, "t"),
+            child_tables: tables.iter().enumerate().filter_map(|other| follows(table, other)).collect(),
+            part: catalog.shard_range_sql(table, "t"),
             epoch: transit.since,
         };
         tables.iter().enumerate().map(freight).collect()

@@ -72,7 +72,7 @@ impl History {
             for sample in samples.iter().filter(|sample| sample.group == group.id) {
                 let key = sample.key.iter().zip(&kinds).map(|(text, &kind)| Key::from_text(kind, text.into(), &time));
                 if let Some(key) = key.collect::<Option<Vec<_>>>()
-                    && let Some(range) = distribution.part_of(&key)
+                    && let Some(range) = distribution.shard_range_of(&key)
                 {
                     ranges[range].push((key, sample.weight));
                 }

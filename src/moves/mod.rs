@@ -1,31 +1,30 @@
-//! What to move, and the SQL that moves it. Pure: `exec::moves` does the work.
+//! Moves buckets and ranges between shards, while clients go on. `docs/architecture.md` tells the steps.
+//!
+//! Invariant: a row changes shard in the same transaction as the map. So a crash leaves no copy to clear away, and all
+//! else that a move stores can be thrown away and made again.
 
 mod balance;
+mod balancer;
+mod calls;
+mod cargo;
+mod fittings;
 mod freight;
+mod hands;
+mod job;
 mod loads;
+mod mover;
 mod ranges;
-mod rows;
 mod samples;
+mod sizes;
+mod start;
+mod survey;
+mod switch;
+mod waiting;
 
-use std::collections::BTreeMap;
+pub use balancer::run_moves;
+pub use calls::{MoveOrder, run_move_order, show_rebalancing};
+pub use hands::number;
+pub use start::{new_job, rank_points, start_job};
+pub use waiting::{await_job, await_other_jobs};
 
-pub use balance::{drain, legs, rebalance};
-pub use freight::{Freight, SPAN};
-pub use loads::{History, Sampler};
-pub use ranges::{deal, merge, oversized};
-pub use rows::{insert_sql, rows_sql};
-pub use samples::{cuts_sql, sizes_sql};
-
-use crate::catalog::Group;
-
-/// By group, the bytes of each part's rows, without their indexes.
-#[derive(Default)]
-pub struct Sizes(pub BTreeMap<u32, Vec<u64>>);
-
-impl Sizes {
-    /// All zero if the group's parts have changed since.
-    pub fn of(&self, group: &Group) -> Vec<u64> {
-        let known = self.0.get(&group.id).filter(|sizes| sizes.len() == group.owners.len());
-        known.cloned().unwrap_or_else(|| vec![0; group.owners.len()])
-    }
-}
+pub use loads::Sampler;

@@ -11,7 +11,7 @@ fn sample_sql(table: &Table, share: f64) -> String {
 pub fn sizes_sql(catalog: &Catalog, table: &Table, share: f64) -> String {
     format!(
         "SELECT part::text, pg_catalog.sum(size)::text FROM (SELECT {}, {} FROM {} OFFSET 0) rows (part, size) GROUP BY part",
-        catalog.part_sql(table, "t"),
+        catalog.shard_range_sql(table, "t"),
         size_sql(table),
         sample_sql(table, share)
     )
@@ -32,7 +32,7 @@ pub fn cuts_sql(catalog: &Catalog, table: &Table, pieces: &[u64], share: f64) ->
              SELECT *, pg_catalog.ntile({pieces}) OVER sorted AS piece, pg_catalog.rank() OVER sorted AS rank \
              FROM (SELECT {}, {} FROM {} OFFSET 0) rows (part{names}) WHERE {pieces} > 1 WINDOW sorted AS (PARTITION BY part ORDER BY part{order})\
          ) ranked WHERE piece > 1 AND rank > 1 ORDER BY part, piece{order}",
-        catalog.part_sql(table, "t"),
+        catalog.shard_range_sql(table, "t"),
         keys.join(", "),
         sample_sql(table, share)
     )

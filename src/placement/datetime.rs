@@ -65,7 +65,7 @@ fn posix_offset(zone: &str) -> Option<i64> {
         Some(bracketed) => bracketed.split_once('>')?.1,
         None => zone.trim_start_matches(|letter: char| letter.is_ascii_alphabetic()),
     };
-    let mut text = Cursor(offset);
+    let mut text = DateScanner(offset);
     let east = text.eat("-");
     if !east {
         text.eat("+");
@@ -78,18 +78,18 @@ fn posix_offset(zone: &str) -> Option<i64> {
 pub fn parse_date(text: &str) -> Option<i32> {
     match infinity(text) {
         Some(micros) => Some(date_of(micros)),
-        None => i32::try_from(Fields::parse(text)?.days).ok().filter(|days| DATES.contains(days)),
+        None => i32::try_from(DateFields::parse(text)?.days).ok().filter(|days| DATES.contains(days)),
     }
 }
 
 /// An offset is read and ignored.
 pub fn parse_timestamp(text: &str) -> Option<i64> {
-    infinity(text).or_else(|| finite(Fields::parse(text)?.local()?))
+    infinity(text).or_else(|| finite(DateFields::parse(text)?.local()?))
 }
 
 pub fn parse_timestamptz(text: &str, settings: &TimeSettings) -> Option<i64> {
     infinity(text).or_else(|| {
-        let fields = Fields::parse(text)?;
+        let fields = DateFields::parse(text)?;
         let local = fields.local()?;
         finite(local.checked_sub(fields.offset.or_else(|| settings.offset_at(local))?)?)
     })
@@ -163,16 +163,16 @@ fn infinity(text: &str) -> Option<i64> {
 }
 
 /// `YYYY-MM-DD[ HH:MM[:SS[.F]]][ offset][ BC]`
-struct Fields {
+struct DateFields {
     days: i64,
     time: i64,
     offset: Option<i64>,
 }
 
-impl Fields {
+impl DateFields {
     fn parse(text: &str) -> Option<Self> {
         let (text, before_christ) = text.strip_suffix(" BC").map_or((text, false), |text| (text, true));
-        let mut text = Cursor(text);
+        let mut text = DateScanner(text);
         let year = text.number(4..=7, i64::MAX).filter(|year| *year > 0)?;
         let month = text.eat("-").then(|| text.number(2..=2, 12))??;
         let day = text.eat("-").then(|| text.number(2..=2, 31))??;
@@ -201,9 +201,9 @@ fn days_since_epoch(year: i64, month: i64, day: i64) -> Option<i64> {
     Some(date.duration_since(EPOCH).as_hours() / 24 + (year - 2000).div_euclid(400) * 146_097)
 }
 
-struct Cursor<'a>(&'a str);
+struct DateScanner<'a>(&'a str);
 
-impl Cursor<'_> {
+impl DateScanner<'_> {
     fn eat(&mut self, prefix: &str) -> bool {
         self.0.strip_prefix(prefix).map(|rest| self.0 = rest).is_some()
     }

@@ -48,7 +48,7 @@ fn hash_numeric(value: &Numeric) -> u64 {
 }
 
 fn lookup3(bytes: &[u8]) -> u64 {
-    let mut state = State([0x9E37_79B9u32.wrapping_add(bytes.len() as u32).wrapping_add(3_923_095); 3]);
+    let mut state = HashState([0x9E37_79B9u32.wrapping_add(bytes.len() as u32).wrapping_add(3_923_095); 3]);
     state.add([(PARTITION_SEED >> 32) as u32, PARTITION_SEED as u32, 0]);
     state.mix();
 
@@ -71,9 +71,9 @@ fn words(block: &[u8; 12]) -> [u32; 3] {
 }
 
 /// Each round changes one word from its neighbours, then moves on to the next word.
-struct State([u32; 3]);
+struct HashState([u32; 3]);
 
-impl State {
+impl HashState {
     fn add(&mut self, words: [u32; 3]) {
         self.0 = std::array::from_fn(|index| self.0[index].wrapping_add(words[index]));
     }

@@ -196,3 +196,6 @@ fn parse_uuid(text: &str) -> Option<Uuid> {
     }
     rest.is_empty().then(|| Uuid::from_u128(value))
 }
+
+/// Values of a key of one or several columns.
+pub type Keys = Vec<Vec<Key<'static>>>;

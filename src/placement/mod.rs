@@ -18,7 +18,7 @@ mod tests;
 pub use bucket_sql::{MOST_KEY_COLUMNS, bucket_sql, hash_sql};
 pub use datetime::TimeSettings;
 pub use hash::{MOST_BUCKETS, bucket_of};
-pub use key::Key;
+pub use key::{Key, Keys};
 pub use key_type::{Family, KeyType};
 pub use numeric::Numeric;
 pub use ranges::{Bound, Interval, Ranges};

@@ -12,11 +12,11 @@ const MAX_SCALE: i64 = 16_383;
 
 /// A numeric's value, without its display scale.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Numeric(Value);
+pub struct Numeric(NumericValue);
 
 /// In Postgres's order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Value {
+enum NumericValue {
     NegativeInfinity,
     Finite(BigDecimal),
     Infinity,
@@ -26,12 +26,12 @@ enum Value {
 impl Numeric {
     pub(super) fn parse(text: &str) -> Option<Self> {
         if text.eq_ignore_ascii_case("nan") {
-            return Some(Self(Value::NaN));
+            return Some(Self(NumericValue::NaN));
         }
         let negative = text.starts_with('-');
         let size = text.strip_prefix(['+', '-']).unwrap_or(text);
         if size.eq_ignore_ascii_case("infinity") || size.eq_ignore_ascii_case("inf") {
-            return Some(Self(if negative { Value::NegativeInfinity } else { Value::Infinity }));
+            return Some(Self(if negative { NumericValue::NegativeInfinity } else { NumericValue::Infinity }));
         }
         Self::parse_unsigned(size, negative)
     }
@@ -47,15 +47,15 @@ impl Numeric {
         }
         let digits = whole.chars().chain(fraction.chars()).map(|digit| digit.to_digit(10).map(|digit| digit as u8));
         let digits = digits.collect::<Option<Vec<_>>>().filter(|digits| !digits.is_empty())?;
-        Some(Self(Value::Finite(decimal(negative, &digits, scale)?)))
+        Some(Self(NumericValue::Finite(decimal(negative, &digits, scale)?)))
     }
 
     pub(super) fn from_binary(raw: &[u8]) -> Option<Self> {
         let binary = BinaryNumeric::parse(raw)?;
         let negative = match binary.class {
-            NumericClass::NaN => return Some(Self(Value::NaN)),
-            NumericClass::Infinity => return Some(Self(Value::Infinity)),
-            NumericClass::NegativeInfinity => return Some(Self(Value::NegativeInfinity)),
+            NumericClass::NaN => return Some(Self(NumericValue::NaN)),
+            NumericClass::Infinity => return Some(Self(NumericValue::Infinity)),
+            NumericClass::NegativeInfinity => return Some(Self(NumericValue::NegativeInfinity)),
             NumericClass::Zero => return Some(0.into()),
             class => class == NumericClass::Negative,
         };
@@ -64,7 +64,7 @@ impl Numeric {
         let scale = digits.len() as i64 - 4 * (i64::from(binary.weight) + 1);
         // Digits beyond the display scale are cut, not rounded.
         let kept = scale.min(binary.display_scale.into());
-        Some(Self(Value::Finite(decimal(negative, &digits, scale)?.with_scale_round(kept, RoundingMode::Down))))
+        Some(Self(NumericValue::Finite(decimal(negative, &digits, scale)?.with_scale_round(kept, RoundingMode::Down))))
     }
 
     /// The nearest integer; halves go away from zero.
@@ -79,12 +79,12 @@ impl Numeric {
 
     /// As stored in a `numeric(precision, scale)`.
     pub(super) fn fit(self, precision: i64, scale: i64) -> Option<Self> {
-        if self.0 == Value::NaN {
+        if self.0 == NumericValue::NaN {
             return Some(self);
         }
         let fits = |value: &BigDecimal| value.is_zero() || whole_digits(value) <= precision - scale;
         let rounded = self.finite().filter(|value| fits(value))?.with_scale_round(scale, RoundingMode::HalfUp);
-        fits(&rounded).then_some(Self(Value::Finite(rounded)))
+        fits(&rounded).then_some(Self(NumericValue::Finite(rounded)))
     }
 
     /// The size in base 10,000 without zeros at either end, and the power of the first digit. Zero has no digits.
@@ -102,16 +102,16 @@ impl Numeric {
 
     pub(super) fn to_text(&self) -> String {
         match &self.0 {
-            Value::NegativeInfinity => "-Infinity".into(),
-            Value::Finite(value) => value.normalized().to_plain_string(),
-            Value::Infinity => "Infinity".into(),
-            Value::NaN => "NaN".into(),
+            NumericValue::NegativeInfinity => "-Infinity".into(),
+            NumericValue::Finite(value) => value.normalized().to_plain_string(),
+            NumericValue::Infinity => "Infinity".into(),
+            NumericValue::NaN => "NaN".into(),
         }
     }
 
     fn finite(&self) -> Option<&BigDecimal> {
         match &self.0 {
-            Value::Finite(value) => Some(value),
+            NumericValue::Finite(value) => Some(value),
             _ => None,
         }
     }
@@ -119,7 +119,7 @@ impl Numeric {
 
 impl From<i64> for Numeric {
     fn from(value: i64) -> Self {
-        Self(Value::Finite(value.into()))
+        Self(NumericValue::Finite(value.into()))
     }
 }
 

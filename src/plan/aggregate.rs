@@ -17,13 +17,13 @@ const SELF_COMBINING: [&str; 8] = ["min", "max", "bool_and", "bool_or", "every",
 
 /// The select list of the shards' query.
 #[derive(Default)]
-struct Parts {
+struct AggregateParts {
     items: Vec<String>,
     /// Which of them the shards group by.
     grouped: Vec<usize>,
 }
 
-impl Parts {
+impl AggregateParts {
     /// Gives the name of the gathered column.
     fn add(&mut self, sql: String, grouped: bool) -> String {
         let index = self.items.iter().position(|item| *item == sql).unwrap_or_else(|| {
@@ -102,7 +102,7 @@ impl<'a> Planner<'a> {
         }
         let with = query.with.as_ref().map_or(String::new(), |with| self.render(with.span) + " ");
         let source = self.render(select.source_span);
-        let (mut parts, mut references) = (Parts::default(), self.references_above(block, pushed)?);
+        let (mut parts, mut references) = (AggregateParts::default(), self.references_above(block, pushed)?);
         let groups = self.group_spans(block, select, names)?;
         let mut covered: Vec<Span> = Vec::new();
         let mut edits: Vec<(Span, String)> = Vec::new();
@@ -190,8 +190,8 @@ impl<'a> Planner<'a> {
         }
         let gathered = self.gather(&sql, self.target(anchor), Work::Read)?;
 
-        let item = |((output, star), name): ((&super::analysis::Output, Option<String>), &String)| match &select.items
-            [output.item]
+        let item = |((output, star), name): ((&super::analysis::OutputColumn, Option<String>), &String)| match &select
+            .items[output.item]
         {
             Item::Expr { expr, .. } => format!("{} AS {}", self.render(expr.span), quote_name(name)),
             Item::Star { .. } => format!("{} AS {}", star.unwrap_or_default(), quote_name(name)),
@@ -342,7 +342,14 @@ impl<'a> Planner<'a> {
     }
 
     /// Adds the aggregate's parts to the shards' query, and gives the expression that combines them.
-    fn combine(&self, call: &Call, by_key: bool, parts: &mut Parts, select: &str, source: &str) -> Planned<String> {
+    fn combine(
+        &self,
+        call: &Call,
+        by_key: bool,
+        parts: &mut AggregateParts,
+        select: &str,
+        source: &str,
+    ) -> Planned<String> {
         let (name, catalog) = (call.name.name.as_str(), self.names.catalog);
         let built_in = catalog.functions(&call.name).all(|function| function.schema == "pg_catalog");
         let &[argument] = &call.args[..] else { return decline("an aggregate has no parts") };
@@ -363,7 +370,7 @@ impl<'a> Planner<'a> {
         let part = |function: &str, value: &str| {
             format!("pg_catalog.{function}({distinct}{value}){}", filter.as_deref().unwrap_or_default())
         };
-        let count = |parts: &mut Parts| format!("pg_catalog.sum({})", parts.add(part("count", &value), false));
+        let count = |parts: &mut AggregateParts| format!("pg_catalog.sum({})", parts.add(part("count", &value), false));
         if name == "count" {
             return Ok(format!("CAST(coalesce({}, 0) AS pg_catalog.int8)", count(parts)));
         }

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::analysis::Block;
-use crate::catalog::{Catalog, Effects, Placement, RelationKind, Table, Trigger};
+use crate::catalog::{Catalog, CodeEffects, Placement, RelationKind, Table, Trigger};
 use crate::error::{Result, SqlError};
 use crate::wire::Oid;
 
 /// What a table's triggers, policies and checks do, if the shard that they run on has all that they need.
-pub fn check_table_use(catalog: &Catalog, table: &Table, writing: bool) -> Result<Effects> {
+pub fn check_table_use(catalog: &Catalog, table: &Table, writing: bool) -> Result<CodeEffects> {
     let mut effects = catalog.effects_of_use(table, writing);
     match &table.placement {
         Placement::Undeclared => return Err(table.undeclared_error()),
@@ -42,7 +42,7 @@ pub fn check_table_use(catalog: &Catalog, table: &Table, writing: bool) -> Resul
     Ok(effects)
 }
 
-pub(super) fn refuse_distributed(catalog: &Catalog, table: &Table, effects: &Effects) -> Result<()> {
+pub(super) fn refuse_distributed(catalog: &Catalog, table: &Table, effects: &CodeEffects) -> Result<()> {
     let is_spread = |other: &&Arc<Table>| other.distribution().is_some() && other.kind != RelationKind::View;
     let used = effects.tables().filter_map(|oid| catalog.table(oid)).find(is_spread);
     match used.or_else(|| catalog.tables().filter(|_| effects.dynamic).find(is_spread)) {
@@ -100,8 +100,8 @@ pub fn check_copy_expressions<'a>(
     catalog: &Catalog,
     table: Option<&Table>,
     expressions: impl Iterator<Item = &'a str>,
-) -> Result<Effects> {
-    let mut effects = Effects::default();
+) -> Result<CodeEffects> {
+    let mut effects = CodeEffects::default();
     expressions.for_each(|text| effects.absorb(&catalog.effects_of_text(text)));
     effects.unsupported.clone().map_or(Ok(()), Err)?;
     let is_spread = table.is_some_and(|table| table.distribution().is_some());

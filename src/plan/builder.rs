@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::analysis::{Analysis, BlockId, SourceId, analyse};
 use super::gather::Gathered;
-use super::{Deal, Fragment, Last, Names, Plan, Stage, Target, Work, clock};
-use crate::backend::ShardSql;
+use super::{Fragment, Names, Repartition, Root, Subplan, Target, Work, clock};
 use crate::catalog::Table;
 use crate::error::SqlError;
+use crate::sql::ShardSql;
 use crate::sql::tree::{Query, Span};
 use crate::sql::{Tokens, parse, renumber_parameters};
 use crate::wire::{Column, Description, Oid};
@@ -63,16 +63,15 @@ pub(super) fn decline<T>(reason: impl Into<String>) -> Planned<T> {
     Err(Stop::Decline(reason.into()))
 }
 
-/// `stepwise` allows reading tables in several steps. Without it, every read is made at once, with no inputs, so that
-/// one snapshot on each shard serves all. With `prefix`, the home shard finishes the query as part of that statement.
-pub fn plan(
+/// [`super::Planning::new`] explains `stepwise` and `prefix`.
+pub fn plan_steps(
     names: Names,
     tokens: Tokens,
     description: &Description,
     stepwise: bool,
     prefix: Option<&str>,
     answers: &Answers,
-) -> Planned<Plan> {
+) -> Planned<(Vec<Subplan>, Root)> {
     let query = parse(tokens).map_err(|reason| Stop::Decline(reason.0))?;
     let analysis = analyse(names, tokens, &query)?;
     if analysis.hides_aggregate {
@@ -90,18 +89,18 @@ pub fn plan(
         answers,
         queries: queries.collect(),
         analysis: &analysis,
-        draft: Draft::default(),
+        draft: PlanDraft::default(),
     };
     clock::replacements(tokens).into_iter().for_each(|(span, call)| planner.edit(span, call));
     let last = planner.statement(&query, prefix)?;
-    let stages = std::mem::take(&mut planner.draft.stages).into_iter();
-    let stages = stages.map(|stage| Stage {
+    let stages = std::mem::take(&mut planner.draft.subplans).into_iter();
+    let stages = stages.map(|stage| Subplan {
         narrowed: stage.narrowed.map(|sql| planner.fragment(&sql, stage.target.clone(), stage.work)),
         fragment: planner.fragment(&stage.sql, stage.target, stage.work),
         columns: stage.columns,
-        deal: stage.deal,
+        repartition: stage.repartition,
     });
-    Ok(Plan { stages: stages.collect(), last })
+    Ok((stages.collect(), last))
 }
 
 pub(super) struct Planner<'a> {
@@ -113,14 +112,14 @@ pub(super) struct Planner<'a> {
     pub queries: Vec<Option<&'a Query>>,
     pub stepwise: bool,
     answers: &'a Answers,
-    pub draft: Draft,
+    pub draft: PlanDraft,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Draft {
+pub(super) struct PlanDraft {
     /// By where they start; of two that start together, the longer comes first.
     edits: BTreeMap<(usize, Reverse<usize>), String>,
-    pub stages: Vec<DraftStage>,
+    pub subplans: Vec<DraftSubplan>,
     /// Each gathered column's stage, position and array type. Column `n` is written as the parameter `n` after the client's.
     pub slots: Vec<(usize, usize, Oid)>,
     /// Relations that now stand for gathered rows, or lie inside a block that does.
@@ -132,12 +131,12 @@ pub(super) struct Draft {
 }
 
 #[derive(Clone)]
-pub(super) struct DraftStage {
+pub(super) struct DraftSubplan {
     pub sql: String,
     pub target: Target,
     pub work: Work,
     pub columns: Vec<Oid>,
-    pub deal: Option<Deal>,
+    pub repartition: Option<Repartition>,
     pub narrowed: Option<String>,
 }
 
@@ -220,8 +219,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn last(&self, sql: &str, target: Target, work: Work, verb: &'static str) -> Last {
-        Last {
+    pub fn last(&self, sql: &str, target: Target, work: Work, verb: &'static str) -> Root {
+        Root {
             fragment: self.fragment(sql, target, work),
             order: Vec::new(),
             window: None,

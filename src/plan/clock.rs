@@ -1,7 +1,7 @@
 //! Gives every shard of a transaction the same `now()`.
 
 use super::Names;
-use crate::catalog::{Column, Table};
+use crate::catalog::{Table, TableColumn};
 use crate::sql::tree::{Assignment, Body, Insert, Item, Query, Span};
 use crate::sql::{Kind, Tokens, lex, parse, quote_name, scan};
 
@@ -69,11 +69,11 @@ pub(super) fn default_edits(names: Names, tokens: Tokens, statement: &Query) -> 
     edits
 }
 
-fn clock_default(column: &Column) -> Option<&str> {
+fn clock_default(column: &TableColumn) -> Option<&str> {
     column.default.as_deref().filter(|text| is_used(text))
 }
 
-fn spelled(tokens: Tokens, value: Span, column: &Column) -> Option<(Span, String)> {
+fn spelled(tokens: Tokens, value: Span, column: &TableColumn) -> Option<(Span, String)> {
     (value.len() == 1 && tokens.is(value.start, "default")).then(|| Some((value, clock_default(column)?.into())))?
 }
 
@@ -85,7 +85,7 @@ fn insert_edits(tokens: Tokens, table: &Table, insert: &Insert, whole: Span, edi
         Body::Values(values) => Some(&values.rows[..]),
         _ => None,
     });
-    let given: Vec<&Column> = match (&insert.source, rows) {
+    let given: Vec<&TableColumn> = match (&insert.source, rows) {
         _ if !insert.columns.is_empty() => insert.columns.iter().filter_map(|name| table.column(name)).collect(),
         (None, _) => Vec::new(),
         (_, Some([first, ..])) => table.columns.iter().take(tokens.parts(*first).count()).collect(),
@@ -106,7 +106,8 @@ fn insert_edits(tokens: Tokens, table: &Table, insert: &Insert, whole: Span, edi
     if omitted.is_empty() || given.is_empty() && insert.source.is_some() {
         return;
     }
-    let names = |columns: &[&Column]| Vec::from_iter(columns.iter().map(|column| quote_name(&column.name))).join(", ");
+    let names =
+        |columns: &[&TableColumn]| Vec::from_iter(columns.iter().map(|column| quote_name(&column.name))).join(", ");
     let (list, values) = (insert.table.span.end, values.join(", "));
     match (&insert.source, rows) {
         (None, _) => {

@@ -20,7 +20,7 @@ impl Planner<'_> {
         if own.is_empty() {
             return None;
         }
-        let (columns, catalog) = (&self.draft.stages[gathered.stage].columns, self.names.catalog);
+        let (columns, catalog) = (&self.draft.subplans[gathered.stage].columns, self.names.catalog);
         let (names, mut packed, mut unpacked) = (numbered("c", columns.len()), Vec::new(), Vec::new());
         for (index, (name, &oid)) in names.iter().zip(columns).enumerate() {
             // The cheap cast is exact only for these, under any settings.

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::{clock, with_shared_clock};
-use crate::catalog::{Catalog, Column, Placement, Table};
+use crate::catalog::{Catalog, Placement, Table, TableColumn};
 use crate::error::{Result, SqlError};
 use crate::sql::{Tokens, lex, quote_literal, quote_name};
 
 /// Its default cannot be left to the row's shard.
-pub(super) fn needs_computing(catalog: &Catalog, column: &Column) -> bool {
+pub(super) fn needs_computing(catalog: &Catalog, column: &TableColumn) -> bool {
     let effects = column.default.as_deref().map(|text| catalog.effects_of_text(text)).unwrap_or_default();
     let elsewhere =
         effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.placement != Placement::Reference);
@@ -16,7 +16,7 @@ pub(super) fn needs_computing(catalog: &Catalog, column: &Column) -> bool {
 }
 
 /// The column's default, if pgweave has to supply it, and whether only the home shard can compute it.
-pub fn default_sql(catalog: &Catalog, table: &Table, column: &Column) -> Result<Option<(String, bool)>> {
+pub fn default_sql(catalog: &Catalog, table: &Table, column: &TableColumn) -> Result<Option<(String, bool)>> {
     let home = needs_computing(catalog, column);
     let effects = column.default.as_deref().map(|text| catalog.effects_of_text(text)).unwrap_or_default();
     if effects.dynamic
@@ -30,11 +30,14 @@ pub fn default_sql(catalog: &Catalog, table: &Table, column: &Column) -> Result<
 }
 
 /// The stored columns that the table's key is, or is generated from.
-pub fn key_sources(table: &Table) -> Vec<&Column> {
+pub fn key_sources(table: &Table) -> Vec<&TableColumn> {
     stored_sources(table, table.key_columns())
 }
 
-pub(super) fn stored_sources<'t>(table: &'t Table, columns: impl Iterator<Item = &'t Column>) -> Vec<&'t Column> {
+pub(super) fn stored_sources<'t>(
+    table: &'t Table,
+    columns: impl Iterator<Item = &'t TableColumn>,
+) -> Vec<&'t TableColumn> {
     let all = Vec::from_iter(
         columns.flat_map(|column| column.generation.as_ref().map_or(vec![column], |sql| columns_in(table, sql))),
     );
@@ -42,8 +45,8 @@ pub(super) fn stored_sources<'t>(table: &'t Table, columns: impl Iterator<Item =
 }
 
 /// The value of an expression of the table's columns, for the row whose stored `columns` have these `values`.
-pub fn for_row(table: &Table, sql: &str, columns: &[&Column], values: &[String]) -> String {
-    let named = |column: &Column, value: &str| {
+pub fn for_row(table: &Table, sql: &str, columns: &[&TableColumn], values: &[String]) -> String {
+    let named = |column: &TableColumn, value: &str| {
         let collation = column.collation.as_ref().map_or(String::new(), |name| format!(" COLLATE {name}"));
         format!("CAST({value} AS {}){collation} AS {}", column.sql_type, quote_name(&column.name))
     };
@@ -62,7 +65,7 @@ pub fn for_row(table: &Table, sql: &str, columns: &[&Column], values: &[String])
     )
 }
 
-pub(super) fn any_default(table: &Table, column: &Column) -> String {
+pub(super) fn any_default(table: &Table, column: &TableColumn) -> String {
     match column.identity {
         Some(_) => {
             format!("pgweave.next_identity({}, {})", quote_literal(&table.sql_name()), quote_literal(&column.name))
@@ -72,7 +75,7 @@ pub(super) fn any_default(table: &Table, column: &Column) -> String {
 }
 
 /// The table's columns that an expression names.
-pub(super) fn columns_in<'t>(table: &'t Table, sql: &str) -> Vec<&'t Column> {
+pub(super) fn columns_in<'t>(table: &'t Table, sql: &str) -> Vec<&'t TableColumn> {
     let mut list = Vec::new();
     lex(sql, &mut list);
     let tokens = Tokens { text: sql, list: &list };

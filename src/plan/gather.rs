@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use tokio_postgres::types::Type;
 
 use super::analysis::{BlockId, SourceId, SourceKind, VarId};
-use super::builder::{DraftStage, Planned, Planner, decline};
-use super::{Deal, Target, Work};
-use crate::catalog::{Column, FIRST_USER_OID, Placement};
+use super::builder::{DraftSubplan, Planned, Planner, decline};
+use super::{Repartition, Target, Work};
+use crate::catalog::{FIRST_USER_OID, Placement, TableColumn};
 use crate::sql::quote_name;
 use crate::sql::tree::{Body, GroupBy, Name, Span};
 use crate::wire::Oid;
@@ -27,7 +27,7 @@ pub(super) struct Gathered {
 }
 
 /// A column's type and collation.
-pub(super) type Kind = (Oid, Option<String>);
+pub(super) type GatheredKind = (Oid, Option<String>);
 
 pub(super) fn numbered(prefix: &str, count: usize) -> Vec<String> {
     (1..=count).map(|number| format!("{prefix}{number}")).collect()
@@ -43,7 +43,7 @@ fn system_type(column: &str) -> Oid {
 }
 
 impl Planner<'_> {
-    pub fn kinds(&self, sql: &str) -> Planned<Vec<Kind>> {
+    pub fn kinds(&self, sql: &str) -> Planned<Vec<GatheredKind>> {
         let answer = self.describe(sql)?;
         let collation = |index: usize| answer.collations.get(index).cloned().flatten();
         Ok(answer.columns.iter().enumerate().map(|(index, column)| (column.type_oid, collation(index))).collect())
@@ -54,11 +54,11 @@ impl Planner<'_> {
     }
 
     /// Built-in scalars travel in binary. All else travels as text, since its binary form may hold a shard's OIDs.
-    pub fn gather_as(&mut self, sql: &str, kinds: &[Kind], target: Target, work: Work) -> Planned<Gathered> {
+    pub fn gather_as(&mut self, sql: &str, kinds: &[GatheredKind], target: Target, work: Work) -> Planned<Gathered> {
         if !self.stepwise && work == Work::Read && self.reads_inputs(sql) {
             return decline("it would read a table after its snapshot");
         }
-        let (stage, first_slot) = (self.draft.stages.len(), self.draft.slots.len());
+        let (stage, first_slot) = (self.draft.subplans.len(), self.draft.slots.len());
         let (mut sent, mut values, mut columns) = (Vec::new(), Vec::new(), Vec::new());
         for (name, (oid, collation)) in numbered("c", kinds.len()).iter().zip(kinds) {
             let found =
@@ -94,7 +94,7 @@ impl Planner<'_> {
                 format!("WITH part{names} AS ({sql}) SELECT {} FROM part", sent.join(", "))
             }
         };
-        self.draft.stages.push(DraftStage { sql, target, work, columns, deal: None, narrowed: None });
+        self.draft.subplans.push(DraftSubplan { sql, target, work, columns, repartition: None, narrowed: None });
         Ok(Gathered { stage, first_slot, values, vars: Vec::new(), rows: f64::MAX, share: 1.0 })
     }
 
@@ -126,9 +126,9 @@ impl Planner<'_> {
     }
 
     /// Sends each row only to the shard of its key. With `numbered`, the rows get their position as a last column.
-    pub fn deal(&mut self, gathered: &Gathered, deal: Deal, numbered: bool) {
-        let stage = &mut self.draft.stages[gathered.stage];
-        stage.deal = Some(deal);
+    pub fn deal(&mut self, gathered: &Gathered, deal: Repartition, numbered: bool) {
+        let stage = &mut self.draft.subplans[gathered.stage];
+        stage.repartition = Some(deal);
         self.draft.slots.extend(numbered.then_some((gathered.stage, stage.columns.len(), INT8_ARRAY)));
     }
 
@@ -137,7 +137,7 @@ impl Planner<'_> {
         let found = &self.analysis.sources[source];
         Ok(match &found.kind {
             SourceKind::Table(table) if table.distribution().is_some() => {
-                self.analysis.pin(source).map_or(Target::Home, Target::Pinned)
+                self.analysis.key_filter(source).map_or(Target::Home, Target::Pruned)
             }
             SourceKind::Table(table) if table.placement == Placement::Reference && !self.needs_home(source) => {
                 Target::Any
@@ -168,12 +168,12 @@ impl Planner<'_> {
     /// The rows that a relation has after its own conditions, and before them.
     pub fn size(&self, source: SourceId) -> Planned<(f64, f64)> {
         let parts = match self.home_of(source)? {
-            Target::Pinned(pin) if !pin.is_pinned() => pin.distribution.shards.len() as f64,
+            Target::Pruned(key_filter) if !key_filter.has_keys() => key_filter.distribution.shards.len() as f64,
             _ => 1.0,
         };
         let whole = self.estimate(&self.scan_sql(source, &[], &[])?)? * parts;
         let filtered = self.estimate(&self.scan_sql(source, &[], &self.filters(source))?)? * parts;
-        let pinned = self.analysis.pin(source).is_some_and(|pin| pin.is_pinned());
+        let pinned = self.analysis.key_filter(source).is_some_and(|key_filter| key_filter.has_keys());
         Ok((filtered, if pinned { whole.max(filtered * 10.0) } else { whole }))
     }
 
@@ -240,18 +240,20 @@ impl Planner<'_> {
         let keys = self.key_filters(source, self.size(source)?.0).into_iter().map(by_keys);
         let narrowed = self.scan_sql(source, &names, &Vec::from_iter(own.iter().cloned().chain(keys)))?;
         let sql = if self.stepwise { narrowed.clone() } else { self.scan_sql(source, &names, &own)? };
-        let columns: Vec<&Column> = vars.iter().map(|var| &table.columns[var - found.vars[0]]).collect();
+        let columns: Vec<&TableColumn> = vars.iter().map(|var| &table.columns[var - found.vars[0]]).collect();
         let kinds = columns.iter().map(|column| (column.base_type, column.collation.clone()));
-        let kinds: Vec<Kind> = kinds.chain(system.iter().map(|name| (system_type(name), None))).collect();
+        let kinds: Vec<GatheredKind> = kinds.chain(system.iter().map(|name| (system_type(name), None))).collect();
         let mut gathered =
             Gathered { vars, rows, share, ..self.gather_as(&sql, &kinds, self.home_of(source)?, Work::Read)? };
-        let stage = &mut self.draft.stages[gathered.stage];
+        let stage = &mut self.draft.subplans[gathered.stage];
         stage.narrowed =
             (narrowed != sql).then(|| stage.sql.replacen(&format!("({sql})"), &format!("({narrowed})"), 1));
         // A cast checks the value again, which can fail for an old row, or for the NULL of a view's outer join.
-        let may_fail = |column: &Column| table.definition.is_some() || self.names.catalog.may_reject_stored(column);
-        let is_cast =
-            |column: &Column| column.is_domain && (!may_fail(column) || found.whole_row || self.can_tell_domains());
+        let may_fail =
+            |column: &TableColumn| table.definition.is_some() || self.names.catalog.may_reject_stored(column);
+        let is_cast = |column: &TableColumn| {
+            column.is_domain && (!may_fail(column) || found.whole_row || self.can_tell_domains())
+        };
         for (value, column) in gathered.values.iter_mut().zip(columns).filter(|(_, column)| is_cast(column)) {
             *value = format!("CAST({value} AS {})", column.sql_type);
         }

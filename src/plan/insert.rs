@@ -8,10 +8,10 @@ use std::sync::Arc;
 use super::analysis::BlockId;
 use super::builder::{Planned, Planner, decline};
 use super::defaults::{any_default, columns_in, default_sql, for_row, stored_sources};
-use super::gather::{Kind, numbered};
+use super::gather::{GatheredKind, numbered};
 use super::write::Write;
-use super::{Deal, Target, Work};
-use crate::catalog::{Column, Table};
+use super::{Repartition, Target, Work};
+use crate::catalog::{Table, TableColumn};
 use crate::index::entry_sql;
 use crate::placement::{Family, KeyType};
 use crate::sql::quote_name;
@@ -52,7 +52,8 @@ impl Planner<'_> {
             return Ok(write);
         }
 
-        let Rows { from, given, cells, mut target, work } = self.source_rows(rows.first().copied(), table, insert)?;
+        let InsertedRows { from, given, cells, mut target, work } =
+            self.source_rows(rows.first().copied(), table, insert)?;
         let entries = Vec::from_iter(analysis.blocks[block].arbiters.iter().map(|index| {
             let (entry, condition) = entry_sql(index);
             (index, format!("CASE WHEN {condition} THEN pgweave.to_text({entry}) END"))
@@ -76,8 +77,10 @@ impl Planner<'_> {
             values.push(self.cast(&value, column));
             columns.push(column);
         }
-        let (names, mut kinds) =
-            (numbered("v", values.len()), columns.iter().map(|column| (column.base_type, None)).collect::<Vec<Kind>>());
+        let (names, mut kinds) = (
+            numbered("v", values.len()),
+            columns.iter().map(|column| (column.base_type, None)).collect::<Vec<GatheredKind>>(),
+        );
         let (mut sent, mut key) = (names.clone(), Vec::new());
         for column in table.key_columns() {
             if column.generated {
@@ -94,7 +97,7 @@ impl Planner<'_> {
             sent.extend((column.base_typmod != -1).then(|| format!("CAST({} AS {})", names[index], column.sql_type)));
             kinds.extend((column.base_typmod != -1).then_some((column.base_type, None)));
         }
-        let mut deal = Deal::new(distribution, key);
+        let mut deal = Repartition::new(distribution, key);
         for (index, entry) in entries {
             deal.arbiters.push((index.clone(), sent.len()));
             sent.push(for_row(table, &entry, &columns, &names));
@@ -130,14 +133,14 @@ impl Planner<'_> {
             format!("INSERT INTO {into} ({}) OVERRIDING SYSTEM VALUE {select} {tail}", names.join(", ")).trim().into();
         Ok(Write {
             sql,
-            target: Target::Dealt(gathered.stage),
+            target: Target::Repartitioned(gathered.stage),
             work: Work::Store,
             verb: "INSERT 0",
             position: ordered.then_some(POSITION),
         })
     }
 
-    fn given<'t>(table: &'t Table, insert: &Insert, width: usize) -> Vec<&'t Column> {
+    fn given<'t>(table: &'t Table, insert: &Insert, width: usize) -> Vec<&'t TableColumn> {
         match insert.columns.is_empty() {
             true => table.columns.iter().take(width).collect(),
             false => insert.columns.iter().filter_map(|name| table.column(name)).collect(),
@@ -145,13 +148,13 @@ impl Planner<'_> {
     }
 
     /// Without the length or precision, which the insert applies as an assignment does.
-    fn cast(&self, value: &str, column: &Column) -> String {
+    fn cast(&self, value: &str, column: &TableColumn) -> String {
         let base = self.names.catalog.type_of(column.base_type).filter(|base| base.oid != INTERVAL);
         format!("CAST({value} AS {})", base.map_or(&column.sql_type, |base| &base.name))
     }
 
     /// In `VALUES`, a bare literal takes the type that an earlier row has given its column.
-    fn needs_no_cast(&self, cell: Span, column: &Column) -> bool {
+    fn needs_no_cast(&self, cell: Span, column: &TableColumn) -> bool {
         let is_bare = |constant: &Constant| constant.casts.is_empty() && column.base_type != INTERVAL;
         let family = column.key_type().map(|kind| kind.family());
         self.tokens.constant(cell).filter(is_bare).is_some_and(|constant| match constant.value {
@@ -169,12 +172,12 @@ impl Planner<'_> {
         let (analysis, found) = (self.analysis, &self.analysis.blocks[rows]);
         let given = Self::given(table, insert, found.outputs.len());
         let supplied =
-            |column: &Column| default_sql(self.names.catalog, table, column).map_or(true, |sql| sql.is_some());
+            |column: &TableColumn| default_sql(self.names.catalog, table, column).map_or(true, |sql| sql.is_some());
         let defaults = table
             .stored_columns()
             .any(|column| given.iter().all(|given| given.number != column.number) && supplied(column));
         let ordered = insert.returning.is_some() && !self.query(rows)?.order_by.is_empty();
-        let (Some(own), Some(Target::Pinned(pin)), false) =
+        let (Some(own), Some(Target::Pruned(key_filter)), false) =
             (table.distribution(), self.target_for_whole(rows), defaults || ordered || found.open)
         else {
             return decline("its rows may have to move");
@@ -188,7 +191,7 @@ impl Planner<'_> {
                     var.is_some_and(|var| analysis.equals(theirs).contains(&var) && analysis.is_stored_as_is(var, key))
                 })
         };
-        let colocated = pin.distribution.is_colocated_with(own)
+        let colocated = key_filter.distribution.is_colocated_with(own)
             && analysis.blocks[block].arbiters.is_empty()
             && insert.overriding != Some(Overriding::User);
         if !colocated || !self.live(rows).filter(|&source| analysis.sources[source].is_distributed()).any(is_key) {
@@ -207,12 +210,23 @@ impl Planner<'_> {
         );
         self.edit(source, announced);
         let sql = self.render(self.query(block)?.span);
-        Ok(Write { sql, target: Target::Pinned(pin), work: Work::Modify(table.oid), verb: "INSERT 0", position: None })
+        Ok(Write {
+            sql,
+            target: Target::Pruned(key_filter),
+            work: Work::Modify(table.oid),
+            verb: "INSERT 0",
+            position: None,
+        })
     }
 
-    fn source_rows<'t>(&mut self, rows: Option<BlockId>, table: &'t Table, insert: &Insert) -> Planned<Rows<'t>> {
+    fn source_rows<'t>(
+        &mut self,
+        rows: Option<BlockId>,
+        table: &'t Table,
+        insert: &Insert,
+    ) -> Planned<InsertedRows<'t>> {
         let Some(rows) = rows else {
-            return Ok(Rows {
+            return Ok(InsertedRows {
                 from: String::new(),
                 given: Vec::new(),
                 cells: Vec::new(),
@@ -262,7 +276,7 @@ impl Planner<'_> {
                     }
                     if values.rows.len() == 1 {
                         // Postgres computes a lone row's values and defaults together, in the order of the columns.
-                        return Ok(Rows { from: String::new(), given, cells, target, work });
+                        return Ok(InsertedRows { from: String::new(), given, cells, target, work });
                     }
                     sql.extend([if number == 0 { "(" } else { ", (" }, &cells.join(", "), ")"]);
                 }
@@ -283,14 +297,14 @@ impl Planner<'_> {
         };
         let cells = numbered("c", given.len());
         let names = if given.is_empty() { String::new() } else { format!(" ({})", cells.join(", ")) };
-        Ok(Rows { from: format!(" FROM ({sql}) source{names}"), given, cells, target, work })
+        Ok(InsertedRows { from: format!(" FROM ({sql}) source{names}"), given, cells, target, work })
     }
 }
 
 /// The rows that the client gives, as a `FROM` clause and the value of each given column in it.
-struct Rows<'t> {
+struct InsertedRows<'t> {
     from: String,
-    given: Vec<&'t Column>,
+    given: Vec<&'t TableColumn>,
     cells: Vec<String>,
     target: Target,
     work: Work,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::Names;
-use super::pin::{KeyList, Pin, Term};
-use crate::catalog::{Catalog, Distribution, Effects};
+use super::key_filter::{KeyFilter, KeyList, Term};
+use crate::catalog::{Catalog, CodeEffects, Distribution};
 use crate::sql::tree::{Body, Item, Name, Query, Span};
 use crate::sql::{Kind, Tokens, scan};
 use crate::wire::Oid;
@@ -16,13 +16,13 @@ pub struct KeyedCall {
     /// Of the tables that the code may use.
     pub distribution: Arc<Distribution>,
     /// From the argument of a distributed function.
-    pub pin: Option<Pin>,
+    pub key_filter: Option<KeyFilter>,
     /// The tables that it may write.
     pub written: BTreeSet<Oid>,
 }
 
 /// One distribution for each group of colocated tables that the code may use.
-pub(super) fn groups_used(catalog: &Catalog, effects: &Effects) -> Vec<Arc<Distribution>> {
+pub(super) fn groups_used(catalog: &Catalog, effects: &CodeEffects) -> Vec<Arc<Distribution>> {
     let used = || effects.tables().filter_map(|oid| catalog.table(oid));
     let mut spread: Vec<_> = used().filter_map(|table| table.distribution().cloned()).collect();
     if effects.dynamic && spread.is_empty() {
@@ -70,7 +70,7 @@ pub(super) fn distributed_function(
     name: &Name,
     arguments: &[Span],
     keyed: &KeyedCall,
-) -> Option<Pin> {
+) -> Option<KeyFilter> {
     let (catalog, distribution) = (names.catalog, &keyed.distribution);
     // A second call could need another shard.
     let touches = |called: Name| called != *name && catalog.effects_of_call(&called).tables().next().is_some();
@@ -102,6 +102,7 @@ pub(super) fn distributed_function(
     let argument =
         by_name.map(|span| Span::new(span.start + 2, span.end)).or(arguments.get(entry.argument).copied())?;
     let terms = [Term::new(&tokens.constant(argument)?, false, None)?].into();
-    let pin = Pin { columns: vec![vec![KeyList { terms, stored: true }]], ..Pin::unpinned(distribution) };
-    Some(pin).filter(|_| entry.group == distribution.group.id)
+    let key_filter =
+        KeyFilter { columns: vec![vec![KeyList { terms, stored: true }]], ..KeyFilter::unlimited(distribution) };
+    Some(key_filter).filter(|_| entry.group == distribution.group.id)
 }

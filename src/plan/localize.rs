@@ -5,14 +5,14 @@
 use super::analysis::{BlockId, Reference, Source, SourceId, SourceKind};
 use super::builder::{Planned, Planner, Stop, decline};
 use super::gather::Gathered;
-use super::{Last, Target, Work};
+use super::{Root, Target, Work};
 use crate::catalog::{Placement, RelationKind};
 use crate::error::SqlError;
 use crate::sql::tree::{Body, ConstantValue, Item, Query, Span};
 use crate::sql::{Kind, quote_name};
 
 impl Planner<'_> {
-    pub fn statement(&mut self, query: &Query, prefix: Option<&str>) -> Planned<Last> {
+    pub fn statement(&mut self, query: &Query, prefix: Option<&str>) -> Planned<Root> {
         let analysis = self.analysis;
         if analysis.sources.iter().any(|source| source.is_distributed() && source.system_columns.contains("ctid")) {
             return decline("ctid does not name one row across shards");
@@ -121,7 +121,7 @@ impl Planner<'_> {
                 && analysis.keeps_partitions(block, anchor)
                 && self.strays(anchor, block, &|_| true).is_some_and(|strays| strays.is_empty())
         };
-        self.live(block).filter(spread).find(fits).and_then(|anchor| analysis.pin(anchor)).map(Target::Pinned)
+        self.live(block).filter(spread).find(fits).and_then(|anchor| analysis.key_filter(anchor)).map(Target::Pruned)
     }
 
     /// Plans again with the view's query in its place. That is exact only if the caller sees what the owner sees.
@@ -269,7 +269,7 @@ impl Planner<'_> {
         let span = self.query(block)?.span;
         let names =
             self.describe(&self.render(span))?.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>();
-        let gathered = match self.target_for_whole(block).filter(|target| matches!(target, Target::Pinned(_))) {
+        let gathered = match self.target_for_whole(block).filter(|target| matches!(target, Target::Pruned(_))) {
             Some(target) => self.gather(&self.render(span), target, Work::Read)?,
             None => {
                 if self.live(block).any(|source| self.analysis.sources[source].is_distributed()) {

@@ -3,7 +3,7 @@
 use std::cmp::Ordering::{self, Greater, Less};
 use std::sync::Arc;
 
-use super::pin::{Inputs, Pin, Term, values_of};
+use super::key_filter::{KeyFilter, QueryValues, Term, values_of};
 use super::with_shared_clock;
 use crate::catalog::{Distribution, Rule};
 use crate::placement::{Family, Interval, Key};
@@ -15,7 +15,7 @@ const MOST_ASKED: usize = 32;
 
 /// A condition that compares a column with a value that is the same for all rows.
 #[derive(Clone, Debug)]
-pub(super) struct Limit {
+pub(super) struct RangeLimit {
     pub comparison: Comparison,
     pub term: Option<Term>,
     /// The value in the statement's own text.
@@ -30,23 +30,23 @@ pub struct Question {
     pub operand: String,
 }
 
-enum Operand<'a> {
+enum RangeOperand<'a> {
     Value(Key<'static>),
     Answered(&'a [Option<Ordering>]),
     Open(Question),
 }
 
 /// The values that meet all of these.
-struct Conditions<'a>(Vec<(Comparison, Operand<'a>)>);
+struct Conditions<'a>(Vec<(Comparison, RangeOperand<'a>)>);
 
 impl Interval for Conditions<'_> {
     fn compare(&self, bound: usize, value: &Key) -> (Ordering, Ordering) {
         let (mut least, mut greatest) = (Greater, Less);
         for (comparison, operand) in &self.0 {
             let order = match operand {
-                Operand::Value(operand) => Some(value.cmp(operand)),
-                Operand::Answered(orders) => orders.get(bound).copied().flatten(),
-                Operand::Open(_) => None,
+                RangeOperand::Value(operand) => Some(value.cmp(operand)),
+                RangeOperand::Answered(orders) => orders.get(bound).copied().flatten(),
+                RangeOperand::Open(_) => None,
             };
             match (order, comparison) {
                 (None, _) => {}
@@ -61,11 +61,12 @@ impl Interval for Conditions<'_> {
     }
 }
 
-impl Pin {
+impl KeyFilter {
     /// In the key's order.
-    pub fn ranges(&self, inputs: Inputs) -> Vec<usize> {
+    pub fn ranges(&self, inputs: QueryValues) -> Vec<usize> {
         let Rule::Range(ranges) = &self.distribution.rule else { return Vec::new() };
-        if let Some((_, only)) = inputs.known.ranges.as_ref().filter(|(group, _)| *group == self.distribution.group.id)
+        if let Some((_, only)) =
+            inputs.pruning.ranges.as_ref().filter(|(group, _)| *group == self.distribution.group.id)
         {
             return only.clone();
         }
@@ -74,17 +75,19 @@ impl Pin {
     }
 
     /// What a shard could tell that would narrow [`Self::ranges`].
-    pub fn questions(&self, inputs: Inputs) -> Vec<Question> {
-        let conditions =
-            self.all().filter(|pin| pin.distribution.group.order.is_some()).flat_map(|pin| pin.conditions(inputs));
+    pub fn questions(&self, inputs: QueryValues) -> Vec<Question> {
+        let conditions = self
+            .all()
+            .filter(|key_filter| key_filter.distribution.group.order.is_some())
+            .flat_map(|key_filter| key_filter.conditions(inputs));
         let operands = conditions.flatten().flat_map(|each| each.0);
         operands
-            .filter_map(|(_, operand)| if let Operand::Open(question) = operand { Some(question) } else { None })
+            .filter_map(|(_, operand)| if let RangeOperand::Open(question) = operand { Some(question) } else { None })
             .collect()
     }
 
     /// For each column that some bound gives, the intervals that its value can lie in.
-    fn conditions<'a>(&self, inputs: Inputs<'a>) -> Vec<Vec<Conditions<'a>>> {
+    fn conditions<'a>(&self, inputs: QueryValues<'a>) -> Vec<Vec<Conditions<'a>>> {
         let distribution = &self.distribution;
         let Rule::Range(ranges) = &distribution.rule else { return Vec::new() };
         let width = ranges.bounds.iter().map(|bound| bound.values.len()).max().unwrap_or(0);
@@ -92,12 +95,12 @@ impl Pin {
             let (key, is_collated) = (&distribution.key[column], distribution.is_collated(column));
             let ask = |operand: String| {
                 let question = Question { distribution: distribution.clone(), column, operand };
-                let answer = inputs.known.orders.iter().find(|(known, _)| *known == question);
-                answer.map_or(Operand::Open(question), |(_, orders)| Operand::Answered(orders))
+                let answer = inputs.pruning.orders.iter().find(|(known, _)| *known == question);
+                answer.map_or(RangeOperand::Open(question), |(_, orders)| RangeOperand::Answered(orders))
             };
             let operand = |value: Key<'static>| match value.to_text().filter(|_| is_collated) {
                 Some(text) => ask(quote_literal(&text)),
-                None => Operand::Value(value),
+                None => RangeOperand::Value(value),
             };
             let values = values_of(&self.columns[column], key.kind, key.typmod, inputs);
             if let Some(values) =
@@ -117,9 +120,9 @@ impl Pin {
     }
 }
 
-impl Limit {
+impl RangeLimit {
     /// In the column's family, if that loses nothing.
-    fn value(&self, family: Family, inputs: Inputs) -> Option<Key<'static>> {
+    fn value(&self, family: Family, inputs: QueryValues) -> Option<Key<'static>> {
         let mut found = None;
         self.term.as_ref()?.each(family.widest(), inputs, &mut |key| {
             found = match (key.family()?, family) {

@@ -31,7 +31,7 @@ impl Planner<'_> {
             && distribution.is_computable()
             && source.vars[key] == var
             && (item.nulls_first == item.descending || table.columns[key].not_null)
-            && self.draft.stages.is_empty()
+            && self.draft.subplans.is_empty()
             && self.analysis.blocks.iter().all(|block| !block.volatile && !block.locks)
     }
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::analysis::analyse;
-use super::{Inputs, Names};
+use super::{Names, QueryValues};
 use crate::catalog::Placement;
 use crate::placement::ShardSet;
 use crate::sql::parse;
 
-pub fn reasons_to_spread(names: Names, inputs: Inputs) -> Vec<String> {
+pub fn reasons_to_spread(names: Names, inputs: QueryValues) -> Vec<String> {
     let Some(analysis) = parse(inputs.tokens).ok().and_then(|query| analyse(names, inputs.tokens, &query).ok()) else {
         return Vec::new();
     };
@@ -16,8 +16,8 @@ pub fn reasons_to_spread(names: Names, inputs: Inputs) -> Vec<String> {
     for (id, source) in analysis.sources.iter().enumerate() {
         let Some(table) = source.table() else { continue };
         needs_home |= table.placement == Placement::Local;
-        let Some(pin) = analysis.pin(id) else { continue };
-        let (name, shards) = (&table.name, pin.shards(inputs));
+        let Some(key_filter) = analysis.key_filter(id) else { continue };
+        let (name, shards) = (&table.name, key_filter.shards(inputs));
         let key = Vec::from_iter(table.key_columns().map(|column| column.name.as_str())).join(", ");
         all.union_with(&shards);
         if source.target
@@ -26,7 +26,7 @@ pub fn reasons_to_spread(names: Names, inputs: Inputs) -> Vec<String> {
             && source.filters.is_empty()
         {
             reasons.insert(format!("the rows to store in {name} may belong on several"));
-        } else if shards.len() > 1 && (shards != pin.distribution.shards || pin.is_pinned()) {
+        } else if shards.len() > 1 && (shards != key_filter.distribution.shards || key_filter.has_keys()) {
             reasons.insert(format!("the matching rows of {name} can be on {} of them", shards.len()));
         } else if shards.len() > 1 && table.schema != "pgweave" {
             reasons.insert(format!("no condition narrows the key of {name} ({key})"));

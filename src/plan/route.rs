@@ -1,57 +1,79 @@
-//! What can be said of all statements of one shape: whether one shard can run them, and what that takes.
+//! What holds for all statements of one shape: their effects, the keys that limit them, and the strategies to try.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::analysis::{Analysis, SourceKind, analyse};
 use super::attached::{check_cascades, check_table_use, refuse_distributed};
-use super::claim::Claim;
-use super::conduct::{Conduct, Report};
-use super::cover::Cover;
-use super::find::Finder;
+use super::catalog_filter::CatalogFilter;
+use super::clock;
+use super::effects::{StatementEffects, StatusView};
+use super::index_lookup::IndexLookup;
+use super::index_only::IndexOnlyScan;
+use super::key_filter::{KeyFilter, QueryValues, Term};
 use super::keyed::{KeyedCall, distributed_function, groups_used, sole_call};
-use super::lookup::Lookup;
-use super::pin::{Inputs, Pin, Term};
+use super::lock_rows::LockRows;
+use super::names::Names;
+use super::point_read::PointRead;
 use super::prune::Question;
-use super::upkeep::{Upsert, frees_followers, leaves_indexes_alone};
-use super::veil::Veil;
-use super::{Names, clock};
-use crate::catalog::{Draws, Effects, Placement};
+use super::upkeep::{Upsert, frees_children, leaves_indexes_alone};
+use crate::catalog::{Catalog, CodeEffects, Draws, Placement, ShardRangeSet};
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::tree::{Body, Name, Query, Span};
 use crate::sql::{Kind, Tokens, check_bounds, lex, parse, scan};
-use crate::wire::Oid;
 
 pub struct Route {
-    pub conduct: Conduct,
-    pub(super) pins: Vec<Pin>,
-    /// Part of it can run on the home shard only.
-    home: bool,
-    /// With no table, its answer may still hold OIDs.
-    pub prefers_home: bool,
-    /// It has `FOR UPDATE` or the like.
-    pub locks: bool,
-    pub claim: Option<Claim>,
-    pub lookup: Option<Lookup>,
-    /// Several clients' runs may share one transaction: it only reads, and nothing in it can tell or leave a trace.
-    pub is_shareable: bool,
-    pub cover: Option<Cover>,
-    pub upsert: Option<Upsert>,
-    pub veil: Option<Veil>,
-    /// The global indexes that would narrow all of its tables.
-    pub finders: Vec<Finder>,
-    /// With one value to find, any row that it returns or changes shows that it ran on the right shard.
-    pub proves_itself: bool,
-    /// A function that it calls may change something, wherever it runs.
-    pub calls_write: bool,
-    /// It calls code that uses distributed tables.
+    pub effects: StatementEffects,
+    /// One for each use of a distributed table.
+    key_filters: Vec<KeyFilter>,
+    pub home: HomeUse,
+    /// It calls code that uses distributed tables, and so must run on the shard of one key.
     pub keyed: Option<KeyedCall>,
-    /// It leaves a default that reads the clock to the shard that stores the row.
-    pub has_clock_default: bool,
-    /// The literals that it holds for, by token.
+    /// Cheapest first. If none applies to an execution, the statement gets a distributed plan.
+    pub strategies: Vec<Strategy>,
+    /// Several clients' runs may share one transaction: it only reads, and nothing in it can tell or leave a trace.
+    pub is_batchable: bool,
+    /// The literals that the route depends on, by token. A statement with others needs a route of its own.
     pub fixed: Vec<(usize, String)>,
-    /// `INTO name` of a `SELECT`.
-    pub into: Option<Span>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HomeUse {
+    None,
+    /// Any shard can run the statement, but its answer may hold OIDs, of which clients know the home shard's.
+    Preferred,
+    /// Part of the statement can run on the home shard only.
+    Required,
+}
+
+/// A way to run a statement that may suit some of its executions. `choose` says when each does.
+pub enum Strategy {
+    ChangeSchema(SchemaChange),
+    FilterCatalog(CatalogFilter),
+    /// The statement leaves a default that reads the clock to the shard that stores the row.
+    ShareClock,
+    PointRead(PointRead),
+    Relay,
+    IndexOnlyScan(Arc<IndexOnlyScan>),
+    Upsert(Upsert),
+    CompareRanges,
+    IndexLookup {
+        /// Together they limit all of the statement's tables.
+        lookups: Vec<IndexLookup>,
+        /// With one value to find, any row that the statement returns or changes shows that it ran on the right shard.
+        proves_itself: bool,
+    },
+    LockRows(Box<LockRows>),
+}
+
+/// A query or a `DO` block that is DDL in effect.
+#[derive(Clone, Copy)]
+pub enum SchemaChange {
+    /// With the span of `INTO name`.
+    SelectInto(Span),
+    PlaceTables,
+    DoBlock,
 }
 
 impl Route {
@@ -64,62 +86,96 @@ impl Route {
         let analysis = analyse(names, tokens, &query)?;
         let mut route = Self::of_code(names, tokens, &analysis.effects)?;
         if let Some(keyed) = &mut route.keyed {
-            keyed.pin =
+            keyed.key_filter =
                 sole_call(&query).and_then(|call| distributed_function(names, tokens, &call.name, &call.args, keyed));
         }
         route.add_tables(names, &analysis)?;
-        route.pins.extend(
-            (0..analysis.sources.len())
-                .filter(|&source| !analysis.sources[source].is_inserted)
-                .filter_map(|source| analysis.pin(source)),
-        );
+        let read = (0..analysis.sources.len()).filter(|&source| !analysis.sources[source].is_inserted);
+        route.key_filters.extend(read.filter_map(|source| analysis.key_filter(source)));
+        let index_lookup = route.index_lookup(&query, &analysis);
+        route.key_filters.extend(analysis.stored_keys.iter().cloned());
+        route.add_writes(names, &query, &analysis);
 
-        let lookup = Lookup::find(tokens, &query, &analysis);
-        route.claim = Claim::find(tokens, &query, &analysis).filter(|_| !route.calls_write);
-        route.cover = Cover::find(names, tokens, &query, &analysis);
-        route.veil = Veil::find(names.catalog, tokens, &analysis);
-        route.upsert = Upsert::find(tokens, &query, &analysis);
-        route.has_clock_default = route.keyed.is_none() && !clock::default_edits(names, tokens, &query).is_empty();
-        route.add_finders(&query, &analysis);
-        route.home |= route.conduct.reports.contains(&Report::Advice);
-        route.conduct.indexes &= !leaves_indexes_alone(names.catalog, &query, &analysis);
-        let targets =
-            analysis.sources.iter().filter(|source| source.target && source.is_distributed() && route.conduct.indexes);
-        route.conduct.frees_followers = !matches!(query.body, Body::Insert(_))
-            && targets.filter_map(|source| source.table()).any(|table| frees_followers(names.catalog, table));
-        route.pins.extend(analysis.stored_keys);
-        route.prefers_home = analysis.sources.iter().all(|source| source.table().is_none());
-        route.prefers_home &=
-            analysis.has_calls || (0..tokens.list.len()).any(|index| tokens.kind(index) == Some(Kind::Cast));
+        let has_tables = analysis.sources.iter().any(|source| source.table().is_some());
+        let has_casts = || (0..tokens.list.len()).any(|index| tokens.kind(index) == Some(Kind::Cast));
+        if !has_tables && (analysis.has_calls || has_casts()) {
+            route.home = route.home.max(HomeUse::Preferred);
+        }
+        // Sessions that lock a reference table's row must meet at one copy of it.
+        let locks_copy = route.effects.locks_rows
+            && route.keyed.is_none()
+            && !analysis.sources.iter().any(|source| source.is_distributed());
+        route.require_home(locks_copy || route.effects.reports.contains(&StatusView::Advice));
+
         let sequences = Draws::calls(tokens).filter_map(|(token, is_literal)| is_literal.then_some(token));
         route.fixed =
             analysis.fixed.iter().copied().chain(sequences).map(|token| (token, tokens.token(token).into())).collect();
-        route.conduct.writes |= analysis.blocks.iter().any(|block| block.writes);
-        route.conduct.moves_rows = analysis.blocks.iter().any(|block| block.moves_rows);
-        route.locks = analysis.blocks.iter().any(|block| block.locks);
-        let is_timeless_read = route.only_reads() && !route.conduct.uses_clock;
-        route.lookup = lookup.filter(|_| is_timeless_read);
-        route.is_shareable = is_timeless_read
+        route.is_batchable = route.is_timeless_read()
             && !analysis.effects.volatile
             && analysis.sources.iter().filter_map(|source| source.table()).all(|table| !table.row_security);
-        // Those who lock a reference table's row must meet at one copy.
-        route.home |=
-            route.locks && route.keyed.is_none() && !analysis.sources.iter().any(|source| source.is_distributed());
+
+        let mut into = None;
         query.walk(&mut |query| {
             if let Body::Select(select) = &query.body {
-                route.into = route.into.or(select.into);
+                into = into.or(select.into);
             }
         });
+        let replacement = match route.schema_change(into)? {
+            Some(change) => Some(Strategy::ChangeSchema(change)),
+            None => CatalogFilter::find(names.catalog, tokens, &analysis).map(Strategy::FilterCatalog),
+        };
+        route.strategies = match replacement {
+            Some(strategy) => {
+                // The statement that runs in this one's place asks for its own.
+                route.effects.reports.clear();
+                vec![strategy]
+            }
+            None => route.list_strategies(names, tokens, &query, &analysis, index_lookup),
+        };
         Ok(route)
+    }
+
+    fn list_strategies(
+        &self,
+        names: Names,
+        tokens: Tokens,
+        query: &Query,
+        analysis: &Analysis,
+        index_lookup: Option<Strategy>,
+    ) -> Vec<Strategy> {
+        let has_clock_default = self.keyed.is_none() && !clock::default_edits(names, tokens, query).is_empty();
+        let lock_rows = LockRows::find(tokens, query, analysis).filter(|_| !self.effects.code_writes);
+        let candidates = [
+            has_clock_default.then_some(Strategy::ShareClock),
+            PointRead::find(tokens, query, analysis).filter(|_| self.is_timeless_read()).map(Strategy::PointRead),
+            Some(Strategy::Relay),
+            IndexOnlyScan::find(names, tokens, query, analysis).map(|scan| Strategy::IndexOnlyScan(scan.into())),
+            Upsert::find(tokens, query, analysis).map(Strategy::Upsert),
+            Some(Strategy::CompareRanges),
+            index_lookup,
+            lock_rows.map(|lock_rows| Strategy::LockRows(lock_rows.into())),
+        ];
+        candidates.into_iter().flatten().collect()
+    }
+
+    fn schema_change(&self, into: Option<Span>) -> Result<Option<SchemaChange>> {
+        match into {
+            Some(span) => Ok(Some(SchemaChange::SelectInto(span))),
+            None if self.effects.places_tables => Ok(Some(SchemaChange::PlaceTables)),
+            None if self.effects.changes_schema => Err(ddl_in_function()),
+            None => Ok(None),
+        }
     }
 
     pub fn of_call(names: Names, tokens: Tokens, name: &Name, arguments: &[Span]) -> Result<Self> {
         let mut route = Self::of_code(names, tokens, &names.catalog.effects_of_text(tokens.source(tokens.all())))?;
-        route
-            .keyed
-            .iter_mut()
-            .for_each(|keyed| keyed.pin = distributed_function(names, tokens, name, arguments, keyed));
-        route.home = route.keyed.is_none();
+        if route.effects.changes_schema {
+            return Err(ddl_in_function());
+        }
+        if let Some(keyed) = &mut route.keyed {
+            keyed.key_filter = distributed_function(names, tokens, name, arguments, keyed);
+        }
+        route.require_home(route.keyed.is_none());
         Ok(route)
     }
 
@@ -128,24 +184,28 @@ impl Route {
         let mut effects = names.catalog.effects_of_text(body);
         effects.dynamic |= language != "plpgsql";
         let mut route = Self::of_code(names, tokens, &effects)?;
-        if route.conduct.ddl && (effects.dynamic || effects.tables().next().is_some()) {
+        if effects.ddl && (effects.dynamic || effects.tables().next().is_some()) {
             let reason = "a DO block cannot both change the schema and use tables or dynamic SQL";
             return Err(SqlError::refusal(reason, "Send the DDL and the rest as statements of their own."));
         }
         let mut list = Vec::new();
         lex(body, &mut list);
         let code = Tokens { text: body, list: &list };
-        if route.conduct.ddl {
+        if effects.ddl {
             check_ddl_block(code, &effects)?;
-        } else if !effects.changes && route.keyed.is_none() {
-            route.conduct.places = Conduct::of_text(names.catalog, code, &scan(code)).places;
+            route.strategies = vec![Strategy::ChangeSchema(SchemaChange::DoBlock)];
+        } else if !effects.changes
+            && route.keyed.is_none()
+            && StatementEffects::of_text(names.catalog, code, &scan(code)).places_tables
+        {
+            route.strategies = vec![Strategy::ChangeSchema(SchemaChange::PlaceTables)];
         }
-        route.home |= route.keyed.is_none() && effects.changes;
-        route.prefers_home = true;
+        route.home = route.home.max(HomeUse::Preferred);
+        route.require_home(route.keyed.is_none() && effects.changes);
         Ok(route)
     }
 
-    /// What did not parse may still run where all of its tables are whole.
+    /// A statement that did not parse may still run on the home shard, if all of its tables are whole there.
     fn of_unreadable(names: Names, tokens: Tokens, reason: &str) -> Result<Self> {
         let effects = names.catalog.effects_of_text(tokens.source(tokens.all()));
         let route = Self::of_code(names, tokens, &effects).ok().filter(|route| route.keyed.is_none());
@@ -155,119 +215,113 @@ impl Route {
                 "Write it with more common syntax.",
             )
         })?;
-        route.home = true;
+        route.require_home(true);
+        if let Some(change) = route.schema_change(None)? {
+            route.strategies = vec![Strategy::ChangeSchema(change)];
+        }
         Ok(route)
     }
 
     /// From what the statement's functions do.
-    fn of_code(names: Names, tokens: Tokens, effects: &Effects) -> Result<Self> {
+    fn of_code(names: Names, tokens: Tokens, code: &CodeEffects) -> Result<Self> {
         let (catalog, scan) = (names.catalog, scan(tokens));
         if scan.writes.iter().any(|name| name.name == "pg_settings") {
             return Err(SqlError::refusal("cannot follow an UPDATE of pg_settings", "Use SET."));
         }
+        let effects = StatementEffects::of_text(catalog, tokens, &scan);
         let mut route = Self {
-            conduct: Conduct { ddl: effects.ddl, ..Conduct::of_text(catalog, tokens, &scan) },
-            pins: Vec::new(),
-            home: effects.home,
-            prefers_home: false,
-            locks: false,
-            claim: None,
-            lookup: None,
-            is_shareable: false,
-            cover: None,
-            upsert: None,
-            veil: None,
-            finders: Vec::new(),
-            proves_itself: false,
-            calls_write: effects.changes,
+            effects: StatementEffects { changes_schema: code.ddl, code_writes: code.changes, ..effects },
+            key_filters: Vec::new(),
+            home: HomeUse::None,
             keyed: None,
-            has_clock_default: false,
+            strategies: vec![Strategy::Relay],
+            is_batchable: false,
             fixed: Vec::new(),
-            into: None,
         };
-        route.add_effects(names, effects)?;
-        let mut spread = groups_used(catalog, effects);
+        route.add_effects(names, code)?;
+        let mut spread = groups_used(catalog, code);
         if spread.is_empty() {
-            route.home |= effects.dynamic;
+            route.require_home(code.dynamic);
             return Ok(route);
         }
-        if route.home || spread.len() > 1 {
+        if route.home == HomeUse::Required || spread.len() > 1 {
             return Err(SqlError::refusal(
                 "the statement calls code that uses distributed tables, and no one shard has all that the code may use",
                 "Such code may use one group of colocated tables and read reference tables, but no local table or sequence.",
             ));
         }
         let written =
-            if effects.dynamic { catalog.tables().map(|table| table.oid).collect() } else { effects.writes.clone() };
-        route.keyed =
-            Some(KeyedCall { distribution: spread.remove(0), pin: None, written: catalog.distributed_leaves(written) });
-        route.conduct.writes_reference = false;
+            if code.dynamic { catalog.tables().map(|table| table.oid).collect() } else { code.writes.clone() };
+        route.keyed = Some(KeyedCall {
+            distribution: spread.remove(0),
+            key_filter: None,
+            written: catalog.distributed_leaves(written),
+        });
+        route.effects.after_write.copies_reference = false;
         Ok(route)
     }
 
-    fn add_effects(&mut self, names: Names, effects: &Effects) -> Result<()> {
-        effects.unsupported.clone().map_or(Ok(()), Err)?;
-        let placed = |oid: &Oid| names.catalog.table(*oid).map(|table| &table.placement);
-        let mut used = effects.tables().filter_map(|oid| names.catalog.table(oid));
+    fn require_home(&mut self, is_required: bool) {
+        if is_required {
+            self.home = HomeUse::Required;
+        }
+    }
+
+    fn add_effects(&mut self, names: Names, code: &CodeEffects) -> Result<()> {
+        code.unsupported.clone().map_or(Ok(()), Err)?;
+        let catalog = names.catalog;
+        let mut used = code.tables().filter_map(|oid| catalog.table(oid));
         used.find(|table| table.placement == Placement::Undeclared)
             .map_or(Ok(()), |table| Err(table.undeclared_error()))?;
-        let writes_reference = effects.writes.iter().any(|oid| placed(oid) == Some(&Placement::Reference));
-        self.home |= effects.home || writes_reference || names.reads_local(effects);
-        let conduct = &mut self.conduct;
-        conduct.writes_reference |= writes_reference || effects.dynamic && names.catalog.has_placed_tables();
-        conduct.writes |= effects.changes;
-        let is_indexed = |oid: &Oid| {
-            names.catalog.table(*oid).is_some_and(|table| {
-                !names.catalog.indexes_of(table).is_empty()
-                    || table.distribution().is_some_and(|each| each.parent().is_some())
-            })
-        };
-        conduct.indexes |=
-            effects.writes.iter().any(is_indexed) || effects.dynamic && names.catalog.indexes().next().is_some();
-        conduct.handles_duplicates |= effects.handles_duplicates;
-        conduct.notifies |= effects.notifies;
-        conduct.session |= effects.session;
-        conduct.unlocks |= effects.unlocks;
-        conduct.draws.absorb(&effects.draws);
-        conduct.opaque |= effects.dynamic;
-        conduct.settings.extend(effects.settings.iter().cloned());
-        conduct.tables =
-            conduct.tables.iter().copied().chain(effects.tables()).collect::<BTreeSet<_>>().into_iter().collect();
+        let written = || code.writes.iter().filter_map(|&oid| catalog.table(oid));
+        let writes_reference = written().any(|table| table.placement == Placement::Reference);
+        let writes_indexed = written().any(|table| {
+            !catalog.indexes_of(table).is_empty() || table.distribution().is_some_and(|each| each.parent().is_some())
+        });
+        self.require_home(code.home || writes_reference || names.reads_local(code));
+
+        let own = &mut self.effects;
+        own.writes |= code.changes;
+        own.handles_duplicates |= code.handles_duplicates;
+        own.after_write.copies_reference |= writes_reference || code.dynamic && catalog.has_placed_tables();
+        own.after_write.updates_indexes |= writes_indexed || code.dynamic && catalog.indexes().next().is_some();
+        own.session.notifies |= code.notifies;
+        own.session.keeps_home |= code.session;
+        own.session.unlocks |= code.unlocks;
+        own.session.draws.absorb(&code.draws);
+        own.settings.is_opaque |= code.dynamic;
+        own.settings.by_code.extend(code.settings.iter().cloned());
+        own.tables = BTreeSet::from_iter(own.tables.iter().copied().chain(code.tables())).into_iter().collect();
         Ok(())
     }
 
     fn add_tables(&mut self, names: Names, analysis: &Analysis) -> Result<()> {
-        let (mut all, mut seen) = (Effects::default(), BTreeSet::new());
+        let (mut all, mut seen) = (CodeEffects::default(), BTreeSet::new());
         for source in &analysis.sources {
-            self.home |= source.needs_first_copy();
+            self.require_home(source.needs_first_copy());
             if let Some(table) = source.table().filter(|table| source.target && table.placement == Placement::Reference)
             {
                 check_cascades(names.catalog, table, &analysis.blocks[source.block])?;
             }
+            let needs_no_home = |view: &StatusView| matches!(view, StatusView::Transactions | StatusView::Clients);
             match &source.kind {
                 SourceKind::Table(table) if seen.insert((table.oid, source.target)) => {
                     all.absorb(&check_table_use(names.catalog, table, source.target)?);
                     if source.target { &mut all.writes } else { &mut all.reads }.insert(table.oid);
                     let defaults = table.columns.iter().filter_map(|column| column.default.as_deref());
                     let spread = source.target && table.distribution().is_some();
-                    self.conduct.clock_defaults |= spread && defaults.clone().any(clock::is_used);
+                    self.effects.clock.in_defaults |= spread && defaults.clone().any(clock::is_used);
                     let unplaced =
                         defaults.filter(|_| source.target && !spread).map(|text| names.catalog.effects_of_text(text));
                     unplaced.into_iter().try_for_each(|effects| refuse_distributed(names.catalog, table, &effects))?;
                 }
                 SourceKind::View(view, _) => {
-                    self.conduct.reports.extend(Report::used_by(view));
-                    self.conduct.tables = self.conduct.tables.iter().copied().chain([view.oid]).collect()
+                    self.effects.reports.extend(StatusView::used_by(view));
+                    self.effects.tables = self.effects.tables.iter().copied().chain([view.oid]).collect()
                 }
-                SourceKind::Unknown
-                    if !self
-                        .conduct
-                        .reports
-                        .iter()
-                        .any(|report| matches!(report, Report::Transactions | Report::Clients)) =>
-                {
-                    self.home = true;
-                    self.conduct.home_decides |= !names.temporary.is_empty();
+                SourceKind::Unknown if !self.effects.reports.iter().any(needs_no_home) => {
+                    self.require_home(true);
+                    self.effects.session.commits_on_home |= !names.temporary.is_empty();
                 }
                 _ => {}
             }
@@ -275,50 +329,90 @@ impl Route {
         self.add_effects(names, &all)
     }
 
-    fn add_finders(&mut self, query: &Query, analysis: &Analysis) {
-        let is_narrow = |pin: &Pin| {
-            pin.all().any(|pin| pin.finder.is_some() || pin.is_pinned() && pin.distribution.parent().is_none())
+    fn add_writes(&mut self, names: Names, query: &Query, analysis: &Analysis) {
+        self.effects.writes |= analysis.blocks.iter().any(|block| block.writes);
+        self.effects.locks_rows = analysis.blocks.iter().any(|block| block.locks);
+        let after = &mut self.effects.after_write;
+        after.moves_rows = analysis.blocks.iter().any(|block| block.moves_rows);
+        after.updates_indexes &= !leaves_indexes_alone(names.catalog, query, analysis);
+        let targets = analysis.sources.iter().filter(|source| source.target && source.is_distributed());
+        after.frees_children = after.updates_indexes
+            && !matches!(query.body, Body::Insert(_))
+            && targets.filter_map(|source| source.table()).any(|table| frees_children(names.catalog, table));
+    }
+
+    /// The global indexes that limit those of the statement's tables whose own key it does not give.
+    fn index_lookup(&mut self, query: &Query, analysis: &Analysis) -> Option<Strategy> {
+        let is_narrow = |key_filter: &KeyFilter| {
+            key_filter.all().any(|key_filter| {
+                key_filter.lookup.is_some() || key_filter.has_keys() && key_filter.distribution.parent().is_none()
+            })
         };
-        if !self.pins.iter().all(is_narrow)
+        if !self.key_filters.iter().all(is_narrow)
             || self.keyed.is_some()
             || analysis.blocks[1..].iter().any(|block| block.writes)
         {
-            return;
+            return None;
         }
-        for finder in self.pins.iter().filter_map(|pin| pin.all().find_map(|pin| pin.finder.as_ref())) {
-            if self.finders.iter().all(|known| !known.is_same(finder)) {
-                self.finders.push(finder.clone());
+        let mut lookups = Vec::<IndexLookup>::new();
+        for lookup in self
+            .key_filters
+            .iter()
+            .filter_map(|key_filter| key_filter.all().find_map(|key_filter| key_filter.lookup.as_ref()))
+        {
+            if lookups.iter().all(|known| !known.is_same(lookup)) {
+                lookups.push(lookup.clone());
             }
         }
-        let sides = self.finders.iter().map(|finder| finder.index.side.oid);
-        self.conduct.tables = self.conduct.tables.iter().copied().chain(sides).collect();
+        let index_tables = lookups.iter().map(|lookup| lookup.index.index_table.oid);
+        self.effects.tables = self.effects.tables.iter().copied().chain(index_tables).collect();
         let is_found = |&source: &usize| {
-            let (found, finder) = (&analysis.sources[source], analysis.pin(source).and_then(|pin| pin.finder));
+            let (found, lookup) =
+                (&analysis.sources[source], analysis.key_filter(source).and_then(|key_filter| key_filter.lookup));
             let fires = found.target
                 && found
                     .table()
                     .is_some_and(|table| table.triggers.iter().any(|each| !each.for_each_row || each.before));
             !found.nullable
                 && !fires
-                && finder
-                    .is_some_and(|finder| finder.is_unique() && self.finders.iter().all(|each| each.is_same(&finder)))
+                && lookup.is_some_and(|lookup| lookup.is_unique() && lookups.iter().all(|each| each.is_same(&lookup)))
         };
-        self.proves_itself = matches!(query.body, Body::Select(_) | Body::Update(_) | Body::Delete(_))
+        let proves_itself = matches!(query.body, Body::Select(_) | Body::Update(_) | Body::Delete(_))
             && !analysis.blocks[0].aggregates
-            && !self.calls_write
+            && !self.effects.code_writes
             && analysis.blocks[0].sources.iter().any(is_found);
+        (!lookups.is_empty()).then_some(Strategy::IndexLookup { lookups, proves_itself })
     }
 
-    /// What a shard could tell about its ranges.
-    pub fn questions(&self, inputs: Inputs) -> Vec<Question> {
-        self.pins.iter().flat_map(|pin| pin.questions(inputs)).collect()
+    pub fn is_schema_change(&self) -> bool {
+        matches!(self.strategies[..], [Strategy::ChangeSchema(_)])
+    }
+
+    /// It can be stopped and run again, and nobody can tell.
+    pub fn only_reads(&self) -> bool {
+        let StatementEffects { writes, code_writes, locks_rows, session, settings, .. } = &self.effects;
+        let changes_settings = settings.is_opaque || !settings.by_code.is_empty() || !settings.calls.is_empty();
+        let changes_session = session.keeps_home || session.notifies || changes_settings;
+        !(*writes || *code_writes || *locks_rows || self.keyed.is_some() || changes_session)
+    }
+
+    fn is_timeless_read(&self) -> bool {
+        self.only_reads() && !self.effects.clock.is_read
+    }
+
+    /// The comparisons with ranges' bounds that only Postgres can make.
+    pub fn questions(&self, values: QueryValues) -> Vec<Question> {
+        self.key_filters.iter().flat_map(|key_filter| key_filter.questions(values)).collect()
     }
 
     /// The shards that the statement must run on, if it is to run as it is. Empty when any will do.
-    pub fn shards(&self, inputs: Inputs) -> ShardSet {
-        let mut shards = if self.home { ShardSet::one(ShardId::HOME) } else { ShardSet::default() };
-        for pin in &self.pins {
-            shards.union_with(&pin.shards(inputs));
+    pub fn shards(&self, values: QueryValues) -> ShardSet {
+        let mut shards = ShardSet::default();
+        if self.home == HomeUse::Required {
+            shards.insert(ShardId::HOME);
+        }
+        for key_filter in &self.key_filters {
+            shards.union_with(&key_filter.shards(values));
             if shards.len() > 1 {
                 break;
             }
@@ -326,14 +420,60 @@ impl Route {
         shards
     }
 
+    /// False only if the statement uses no row and no index entry in these buckets and ranges.
+    pub fn meets(&self, catalog: &Catalog, parts: &ShardRangeSet, values: QueryValues) -> bool {
+        let (effects, after) = (&self.effects, &self.effects.after_write);
+        if parts.is_empty() {
+            return false;
+        }
+        if effects.settings.is_opaque || after.copies_reference || after.updates_indexes && parts.has_entries {
+            return true;
+        }
+        let tables = || effects.tables.iter().filter_map(|&oid| catalog.table(oid));
+        let used = Vec::from_iter(tables().filter(|table| parts.has_table(table.oid)));
+        let runs_code = effects.writes && tables().any(|table| !table.triggers.is_empty());
+
+        let is_unbounded = self.keyed.is_some()
+            || after.moves_rows
+            || after.frees_children
+            || self.strategies.iter().any(|strategy| matches!(strategy, Strategy::Upsert(_)));
+        let reads_moving_index = |strategy: &Strategy| {
+            matches!(strategy, Strategy::IndexLookup { lookups, .. }
+                if lookups.iter().any(|lookup| parts.has_table(lookup.index.index_table.oid)))
+        };
+        let has_keys = |group: u32| self.key_filters.iter().any(|key_filter| key_filter.distribution.group.id == group);
+        used.iter().filter_map(|table| table.distribution()).any(|each| is_unbounded || !has_keys(each.group.id))
+            || self.strategies.iter().any(reads_moving_index)
+            || self
+                .key_filters
+                .iter()
+                .any(|key_filter| parts.meets(&key_filter.distribution.group, || key_filter.parts(values), runs_code))
+    }
+
+    /// A group of ranges, and the start of the one key of it that the statement is about.
+    pub fn ranged_key(&self, values: QueryValues) -> Option<(u32, Vec<String>)> {
+        let key_filter = self.key_filters.iter().find(|key_filter| {
+            key_filter.distribution.group.order.is_some() && key_filter.distribution.is_computable()
+        })?;
+        Some((key_filter.distribution.group.id, key_filter.key_start(values))).filter(|(_, key)| !key.is_empty())
+    }
+
+    /// About how many bytes it takes in a cache.
     pub fn weight(&self) -> usize {
-        let lists = self.pins.iter().flat_map(|pin| pin.columns.iter().flatten());
-        256 + lists.map(|list| 64 + list.terms.len() * size_of::<Term>()).sum::<usize>()
+        let lists = self.key_filters.iter().flat_map(|key_filter| key_filter.columns.iter().flatten());
+        512 + lists.map(|list| 64 + list.terms.len() * size_of::<Term>()).sum::<usize>()
     }
 }
 
+pub fn ddl_in_function() -> SqlError {
+    SqlError::refusal(
+        "a function cannot change the schema, since it runs on one shard",
+        "Send the DDL as a statement of its own.",
+    )
+}
+
 /// A `DO` block with DDL runs on every shard, and must do the same on each.
-fn check_ddl_block(code: Tokens, effects: &Effects) -> Result<()> {
+fn check_ddl_block(code: Tokens, effects: &CodeEffects) -> Result<()> {
     let what = if scan(code).temporary {
         "make a temporary object"
     } else if effects.varies_by_shard {

@@ -7,7 +7,7 @@ use super::analysis::{BlockId, SourceId, SourceKind};
 use super::builder::{Planned, Planner, decline};
 use super::gather::{Gathered, numbered};
 use super::steps::{Count, Window};
-use super::{Deal, Last, Target, Work};
+use super::{Repartition, Root, Target, Work};
 use crate::error::SqlError;
 use crate::placement::KeyType;
 use crate::sql::tree::{Body, ConstantValue, Expr, Query, Select, Span};
@@ -22,7 +22,7 @@ pub(super) enum Stray {
 }
 
 /// A query that each shard can run whole, with its sort keys as columns.
-struct Scan {
+struct ShardQuery {
     sql: String,
     names: Vec<String>,
     /// The client's columns, and then any that only sort.
@@ -118,11 +118,14 @@ impl<'a> Planner<'a> {
             }
         }
         self.fetch_all(sources.clone())?;
-        let Some(pin) = analysis.pin(anchor).filter(|pin| pin.distribution.is_computable()) else { return Ok(()) };
+        let Some(key_filter) = analysis.key_filter(anchor).filter(|key_filter| key_filter.distribution.is_computable())
+        else {
+            return Ok(());
+        };
         for gathered in sources.iter().filter_map(|source| self.draft.fetched.get(source)).cloned().collect::<Vec<_>>()
         {
             let column = |key| gathered.vars.iter().position(|&var| analysis.limiters(var).contains(&key));
-            let used_later = self.draft.stages[gathered.stage + 1..].iter().any(|stage| {
+            let used_later = self.draft.subplans[gathered.stage + 1..].iter().any(|stage| {
                 self.fragment(stage.narrowed.as_ref().unwrap_or(&stage.sql), Target::Any, Work::Read)
                     .inputs
                     .iter()
@@ -131,11 +134,11 @@ impl<'a> Planner<'a> {
             if let Some(key) =
                 analysis.key_vars(anchor).into_iter().map(column).collect::<Option<_>>().filter(|_| !used_later)
             {
-                self.deal(&gathered, Deal::new(&pin.distribution, key), false);
+                self.deal(&gathered, Repartition::new(&key_filter.distribution, key), false);
             }
         }
         // Dealt rows cannot serve as anybody's filter.
-        self.draft.fetched.retain(|_, gathered| self.draft.stages[gathered.stage].deal.is_none());
+        self.draft.fetched.retain(|_, gathered| self.draft.subplans[gathered.stage].repartition.is_none());
         Ok(())
     }
 
@@ -152,7 +155,8 @@ impl<'a> Planner<'a> {
         let options = spread.iter().copied().filter(|&anchor| fits(anchor));
         let options: Vec<_> =
             options.take(64).filter_map(|anchor| Some((anchor, self.strays(anchor, block, pushed)?))).collect();
-        let narrowest = |(anchor, _): &&(SourceId, _)| analysis.pin(*anchor).is_none_or(|pin| !pin.is_pinned());
+        let narrowest =
+            |(anchor, _): &&(SourceId, _)| analysis.key_filter(*anchor).is_none_or(|key_filter| !key_filter.has_keys());
         if let Some((anchor, _)) = options.iter().filter(|(_, strays)| strays.is_empty()).min_by_key(narrowest) {
             return Ok(*anchor);
         }
@@ -197,11 +201,11 @@ impl<'a> Planner<'a> {
     }
 
     pub fn target(&self, anchor: SourceId) -> Target {
-        self.analysis.pin(anchor).map_or(Target::Home, Target::Pinned)
+        self.analysis.key_filter(anchor).map_or(Target::Home, Target::Pruned)
     }
 
     /// The shards run the whole query, and the proxy merges their rows.
-    pub fn stream(&mut self, block: BlockId) -> Planned<Last> {
+    pub fn stream(&mut self, block: BlockId) -> Planned<Root> {
         let (query, analysis) = (self.query(block)?, self.analysis);
         let count = |expr: &Expr| self.count(expr).map_or_else(|| decline("its LIMIT is computed"), Ok);
         let limit =
@@ -237,7 +241,7 @@ impl<'a> Planner<'a> {
             );
         }
         let follows_ranges = self.first_sort_var(block)?.is_some_and(|var| self.is_range_order(anchor, var, query));
-        Ok(Last {
+        Ok(Root {
             order,
             follows_ranges,
             window: Some(window),
@@ -293,7 +297,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Any one shard may hold all the leading rows, so each returns LIMIT + OFFSET of them.
-    fn scan(&mut self, block: BlockId) -> Planned<Scan> {
+    fn scan(&mut self, block: BlockId) -> Planned<ShardQuery> {
         let (query, names) = (self.query(block)?, self.output_names(block)?);
         if query.locking.is_some() && self.analysis.blocks[block].limited {
             let hint = "Limit it to one distribution key, or lock plain rows of tables that have primary keys.";
@@ -339,7 +343,7 @@ impl<'a> Planner<'a> {
             };
         }
         query.locking.into_iter().for_each(|span| sql.extend([" ", self.tokens.source(span)]));
-        Ok(Scan { sql, width: names.len() + hidden.len(), names, keys })
+        Ok(ShardQuery { sql, width: names.len() + hidden.len(), names, keys })
     }
 
     /// Replaces the block with one that reads gathered rows.

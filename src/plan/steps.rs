@@ -1,32 +1,47 @@
-//! A plan for a statement that no one shard can run as it is.
+//! The steps of a statement that no one shard can run as it is.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::Pin;
-use crate::backend::ShardSql;
+use super::index_lookup::Pruning;
+use super::key_filter::{KeyFilter, QueryValues};
 use crate::catalog::{Distribution, GlobalIndex};
+use crate::placement::{ShardId, ShardSet, TimeSettings};
+use crate::sql::{ShardSql, Token, Tokens};
 use crate::value::SortRule;
-use crate::wire::Oid;
+use crate::wire::{Arguments, Description, Formats, Oid};
 
-/// The stages run in order, and each leaves rows in the proxy for later ones. Then the last step answers the client.
-pub struct Plan {
-    pub stages: Vec<Stage>,
-    pub last: Last,
+/// The subplans run in order, and each leaves an intermediate result in the proxy. Then the root gives the answer.
+///
+/// The subplans are a list, and not nested nodes, because how snapshots are taken depends on all of them at once.
+pub struct DistributedPlan {
+    pub subplans: Vec<Subplan>,
+    pub root: Root,
+    /// Of the client's statement.
+    pub description: Arc<Description>,
+    /// Tables may be read in several steps, which must then all see one snapshot.
+    pub stepwise: bool,
+    /// The text that the key filters refer to: the client's, with some views replaced by their definitions.
+    pub text: String,
+    pub tokens: Arc<Vec<Token>>,
+    /// Its last run was quick enough to share a round trip with other clients' runs.
+    pub was_quick: AtomicBool,
 }
 
-pub struct Stage {
+pub struct Subplan {
     pub fragment: Fragment,
     /// The type that each column travels as, in binary.
     pub columns: Vec<Oid>,
     /// Without it, whoever uses the rows gets all of them.
-    pub deal: Option<Deal>,
+    pub repartition: Option<Repartition>,
     /// The same read, of only the rows that match other stages' keys. It is right while those keys stay the same.
     pub narrowed: Option<Fragment>,
 }
 
 /// Each row goes only to the shard of its key.
 #[derive(Clone)]
-pub struct Deal {
+pub struct Repartition {
     pub distribution: Arc<Distribution>,
     /// The columns that hold the key.
     pub key: Vec<usize>,
@@ -34,7 +49,7 @@ pub struct Deal {
     pub arbiters: Vec<(Arc<GlobalIndex>, usize)>,
 }
 
-impl Deal {
+impl Repartition {
     pub fn new(distribution: &Arc<Distribution>, key: Vec<usize>) -> Self {
         Self { distribution: distribution.clone(), key, arbiters: Vec::new() }
     }
@@ -58,9 +73,9 @@ pub struct Fragment {
 pub enum Target {
     Any,
     Home,
-    Pinned(Pin),
+    Pruned(KeyFilter),
     /// The shards that a stage dealt rows to.
-    Dealt(usize),
+    Repartitioned(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +90,7 @@ pub enum Work {
 }
 
 /// Sends the client the fragment's rows, holding one from each shard.
-pub struct Last {
+pub struct Root {
     pub fragment: Fragment,
     /// Each shard's rows are sorted by these binary columns, which come after the client's. None: as they arrive.
     pub order: Vec<SortRule>,
@@ -99,12 +114,49 @@ pub enum Count {
     Parameter(usize),
 }
 
-impl Plan {
+impl DistributedPlan {
     pub fn fragments(&self) -> impl Iterator<Item = &Fragment> {
-        self.stages.iter().map(|stage| &stage.fragment).chain([&self.last.fragment])
+        self.subplans.iter().map(|subplan| &subplan.fragment).chain([&self.root.fragment])
     }
 
     pub fn writes(&self) -> bool {
-        self.fragments().any(|fragment| matches!(fragment.work, Work::Store | Work::Modify(_)))
+        self.fragments().any(|fragment| fragment.work.writes())
+    }
+
+    /// One execution's values, as the plan's key filters read them.
+    pub fn values<'a>(
+        &'a self,
+        arguments: &'a Arguments,
+        time: &'a TimeSettings,
+        pruning: &'a Pruning,
+    ) -> QueryValues<'a> {
+        let tokens = Tokens { text: &self.text, list: &self.tokens };
+        QueryValues { tokens, arguments, types: &self.description.parameters, time, pruning }
+    }
+
+    /// The client's formats, and binary for the sort keys that follow its columns.
+    pub fn root_formats(&self, formats: &Formats) -> Formats {
+        formats.then_binary(self.description.columns.as_ref().map_or(0, Vec::len), self.root.order.len())
+    }
+
+    pub fn note_speed(&self, is_quick: bool) {
+        self.was_quick.store(is_quick, Relaxed);
+    }
+}
+
+impl Fragment {
+    /// As far as they are known before any subplan has run. Empty if any shard will do, or if a subplan decides.
+    pub fn known_shards(&self, values: QueryValues) -> ShardSet {
+        match &self.target {
+            Target::Home => ShardSet::one(ShardId::HOME),
+            Target::Pruned(filter) => filter.shards(values),
+            Target::Any | Target::Repartitioned(_) => ShardSet::default(),
+        }
+    }
+}
+
+impl Work {
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Store | Self::Modify(_))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::analysis::Analysis;
-use crate::catalog::{Catalog, Column, GlobalIndex, Table, Tie};
+use crate::catalog::{Catalog, GlobalIndex, Table, TableColumn, Tie};
 use crate::sql::Tokens;
 use crate::sql::tree::{Arbiter, Body, Query};
 
@@ -29,7 +29,9 @@ impl Upsert {
                     .column(assignment.value.span)
                     .is_some_and(|value| value.parts.last() == assignment.columns.first());
                 can_break |= !is_kept
-                    && indexes.iter().any(|index| assignment.columns.iter().any(|name| index.twin.uses.contains(name)));
+                    && indexes
+                        .iter()
+                        .any(|index| assignment.columns.iter().any(|name| index.local_index.uses.contains(name)));
             }
         });
         (!indexes.is_empty()).then(|| Self {
@@ -48,10 +50,10 @@ pub(super) fn leaves_indexes_alone(catalog: &Catalog, query: &Query, analysis: &
         return false;
     };
     let (root, assigned) = (catalog.root(table), &analysis.blocks[0].assigned);
-    let is_changed = |column: &Column| column.generated || assigned.contains(&column.name);
+    let is_changed = |column: &TableColumn| column.generated || assigned.contains(&column.name);
     let is_indexed = |index: &Arc<GlobalIndex>| {
         let fields = index.fields.iter().filter_map(|field| root.columns.get(field.column?));
-        fields.chain(index.twin.uses.iter().filter_map(|name| root.column(name))).any(is_changed)
+        fields.chain(index.local_index.uses.iter().filter_map(|name| root.column(name))).any(is_changed)
     };
     let has_side_effects = |table: &&Arc<Table>| {
         let keys = table.uniques.iter().flat_map(|unique| &unique.columns).chain(&table.partition_key);
@@ -64,9 +66,12 @@ pub(super) fn leaves_indexes_alone(catalog: &Catalog, query: &Query, analysis: &
 }
 
 /// Deleting the table's rows can set a follower's key to NULL, which sends that row to the home shard.
-pub(super) fn frees_followers(catalog: &Catalog, table: &Table) -> bool {
-    let is_freed = |follower: &Table| {
-        follower.foreign_keys.iter().any(|link| link.overwrites() && catalog.tie(follower, link) == Some(Tie::Parent))
+pub(super) fn frees_children(catalog: &Catalog, table: &Table) -> bool {
+    let is_freed = |child_table: &Table| {
+        child_table
+            .foreign_keys
+            .iter()
+            .any(|link| link.overwrites() && catalog.tie(child_table, link) == Some(Tie::Parent))
     };
     catalog.effects_of_use(table, true).writes.iter().filter_map(|&oid| catalog.table(oid)).any(|table| is_freed(table))
 }

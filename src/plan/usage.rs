@@ -68,11 +68,11 @@ impl TableUse {
             source.vars.iter().filter(|&&var| holds(var)).filter_map(|&var| Some(column_of(var)?.1)).collect()
         };
         let insert = if let (Body::Insert(insert), true) = (&query.body, source.target) { Some(insert) } else { None };
-        let is_pinned = |var: VarId| match insert {
+        let has_keys = |var: VarId| match insert {
             Some(insert) => has_one_value(tokens, insert, table, var - source.vars[0]),
             None => analysis.has_one_value(var),
         };
-        let is_given = |name: &String| table.column_index(name).is_some_and(|column| is_pinned(source.vars[column]));
+        let is_given = |name: &String| table.column_index(name).is_some_and(|column| has_keys(source.vars[column]));
         let joins = source.vars.iter().filter(|&&var| analysis.vars[var].used).flat_map(|&var| {
             let others = analysis.neighbours(var).into_iter().filter(move |&other| analysis.vars[other].source != id);
             others
@@ -80,7 +80,7 @@ impl TableUse {
                 .map(|((_, own), (table, theirs))| (own, table, theirs))
         });
         Self {
-            pinned: numbers(&is_pinned),
+            pinned: numbers(&has_keys),
             finds_row: insert.is_none()
                 && table.uniques.iter().any(|unique| !unique.columns.is_empty() && unique.columns.iter().all(is_given)),
             compared: numbers(&|var| analysis.has_values(var, true) && !analysis.has_values(var, false)),

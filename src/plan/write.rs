@@ -6,7 +6,7 @@ use super::analysis::{BlockId, SourceId, SourceKind};
 use super::attached::{check_cascades, check_statement_triggers};
 use super::builder::{Planned, Planner, decline};
 use super::defaults::needs_computing;
-use super::{Deal, Last, Target, Work};
+use super::{Repartition, Root, Target, Work};
 use crate::catalog::Table;
 use crate::error::SqlError;
 use crate::sql::tree::{Body, Item, Merge, MergeAction, Query, Span};
@@ -27,11 +27,11 @@ impl Write {
         self.position.map_or(self.sql.clone(), |position| format!("{}, {position}", self.sql))
     }
 
-    pub fn into_last(self, planner: &Planner) -> Last {
+    pub fn into_last(self, planner: &Planner) -> Root {
         let sql = self.positioned_sql();
         let by_position = self.position.and(SortType::of(INT8, false));
         let order = by_position.map(|kind| SortRule { kind, descending: false, nulls_first: false });
-        Last { order: Vec::from_iter(order), ..planner.last(&sql, self.target, self.work, self.verb) }
+        Root { order: Vec::from_iter(order), ..planner.last(&sql, self.target, self.work, self.verb) }
     }
 }
 
@@ -182,14 +182,17 @@ impl Planner<'_> {
             return decline("its source's key has another type than the distribution key");
         };
         let gathered = self.gather(&rows, self.finisher(block).0, Work::Compute)?;
-        self.deal(&gathered, Deal::new(distribution, key), false);
+        self.deal(&gathered, Repartition::new(distribution, key), false);
         self.edit(
             merge.source_span,
             format!("({}) {}", self.select_from(&gathered, &names), crate::sql::quote_name(&found.name)),
         );
         let everywhere = merge.clauses.iter().any(|clause| clause.by_source);
-        let target =
-            if everywhere { Target::Pinned(super::Pin::unpinned(distribution)) } else { Target::Dealt(gathered.stage) };
+        let target = if everywhere {
+            Target::Pruned(super::KeyFilter::unlimited(distribution))
+        } else {
+            Target::Repartitioned(gathered.stage)
+        };
         Ok(Write { sql: self.render(span), target, work: Work::Store, verb: "MERGE", position: None })
     }
 

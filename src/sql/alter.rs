@@ -1,6 +1,6 @@
 //! As much of DDL as pgweave must know before it runs.
 
-use super::cursor::Cursor;
+use super::cursor::TokenCursor;
 use super::tree::{Name, Span};
 use super::{Kind, Tokens, scan};
 
@@ -25,7 +25,7 @@ pub enum Action {
 
 impl AlterTable {
     pub fn read(tokens: Tokens) -> Option<Self> {
-        let mut input = Cursor::new(tokens, 0);
+        let mut input = TokenCursor::new(tokens, 0);
         input.eat_all(&["alter", "table"]).then_some(())?;
         input.eat_all(&["if", "exists"]);
         let name = input.relation_name()?;
@@ -47,7 +47,7 @@ impl AlterTable {
 }
 
 fn action(tokens: Tokens) -> Action {
-    let mut input = Cursor::new(tokens, 1);
+    let mut input = TokenCursor::new(tokens, 1);
     match &*tokens.word(0) {
         "drop" if !input.is("constraint") => Action::DropColumn,
         "alter" => {
@@ -75,7 +75,7 @@ fn action(tokens: Tokens) -> Action {
 
 /// The names in a `DROP TABLE`.
 pub fn dropped_tables(tokens: Tokens) -> Vec<Name> {
-    let (mut input, mut names) = (Cursor::new(tokens, 0), Vec::new());
+    let (mut input, mut names) = (TokenCursor::new(tokens, 0), Vec::new());
     if input.eat_all(&["drop", "table"]) {
         input.eat_all(&["if", "exists"]);
         while let Some(name) = input
@@ -90,7 +90,7 @@ pub fn dropped_tables(tokens: Tokens) -> Vec<Name> {
 
 /// What a `REINDEX` is of: `index`, `table` or `schema` with a name, or `database`.
 pub fn reindexed(tokens: Tokens) -> Option<(String, Option<Name>)> {
-    let mut input = Cursor::new(tokens, 0);
+    let mut input = TokenCursor::new(tokens, 0);
     input.eat("reindex").then_some(())?;
     input.eat_parentheses();
     let kind = input.label()?;
@@ -100,7 +100,7 @@ pub fn reindexed(tokens: Tokens) -> Option<(String, Option<Name>)> {
 
 /// The name in a `CREATE VIEW` that does not say `TEMPORARY`.
 pub fn created_view(tokens: Tokens) -> Option<Name> {
-    let mut input = Cursor::new(tokens, 0);
+    let mut input = TokenCursor::new(tokens, 0);
     input.eat("create").then_some(())?;
     while input.eat_any(&["or", "replace", "recursive"]) {}
     input.eat("view").then(|| input.qualified_name())?
@@ -109,7 +109,7 @@ pub fn created_view(tokens: Tokens) -> Option<Name> {
 /// The relations that DDL changes, or attaches something to. A name that is only mentioned is left out.
 pub fn subjects(tokens: Tokens) -> Vec<Name> {
     const RELATIONS: [&str; 6] = ["table", "view", "index", "sequence", "type", "column"];
-    let (mut input, verb) = (Cursor::new(tokens, 1), tokens.word(0));
+    let (mut input, verb) = (TokenCursor::new(tokens, 1), tokens.word(0));
     let creates = &*verb == "create";
     while input.eat_any(&["on", "or", "replace", "unique", "global", "constraint", "recursive"]) {}
     let introducer = match (&*input.word(), creates) {

@@ -2,7 +2,7 @@
 
 use super::{
     Kind, Tokens,
-    cursor::Cursor,
+    cursor::TokenCursor,
     tree::{Constant, ConstantValue, Constants, Span},
     types::built_in,
 };
@@ -13,7 +13,7 @@ const MAX_DEPTH: usize = 256;
 impl Tokens<'_> {
     /// The constant that is all of `span`.
     pub fn constant(self, span: Span) -> Option<Constant> {
-        let mut input = Cursor::new(self.slice(Span::new(0, span.end)), span.start);
+        let mut input = TokenCursor::new(self.slice(Span::new(0, span.end)), span.start);
         constant(&mut input, 0).filter(|_| input.at == span.end)
     }
 
@@ -31,7 +31,7 @@ impl Tokens<'_> {
     }
 }
 
-fn constant(input: &mut Cursor, depth: usize) -> Option<Constant> {
+fn constant(input: &mut TokenCursor, depth: usize) -> Option<Constant> {
     let (tokens, token) = (input.tokens, input.at);
     let kind = input.kind().filter(|_| depth < MAX_DEPTH)?;
     let plain = |value| Constant { value, casts: Vec::new() };

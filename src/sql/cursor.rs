@@ -7,12 +7,12 @@ use super::{
 };
 
 #[derive(Clone, Copy)]
-pub(super) struct Cursor<'a> {
+pub(super) struct TokenCursor<'a> {
     pub tokens: Tokens<'a>,
     pub at: usize,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> TokenCursor<'a> {
     pub fn new(tokens: Tokens<'a>, at: usize) -> Self {
         Self { tokens, at }
     }

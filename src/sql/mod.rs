@@ -18,12 +18,14 @@ mod parse;
 mod quoting;
 pub mod reach;
 mod scan;
+mod shard_sql;
 #[cfg(test)]
 mod tests;
 mod tokens;
 pub mod tree;
 mod types;
 
+pub use self::shard_sql::ShardSql;
 pub use self::{
     bounds::{Bounds, check_bounds},
     classify::classify,

@@ -1,6 +1,6 @@
 //! The name that Postgres gives a select item with no alias, after its `FigureColname`.
 
-use super::{Kind, Tokens, cursor::Cursor, keywords, tree::Span};
+use super::{Kind, Tokens, cursor::TokenCursor, keywords, tree::Span};
 
 const MAX_DEPTH: usize = 32;
 
@@ -14,7 +14,7 @@ enum Figured {
 impl Tokens<'_> {
     /// `None` when it is not plain from the tokens.
     pub fn output_name(self, span: Span) -> Option<String> {
-        let mut input = Cursor::new(self.slice(span), 0);
+        let mut input = TokenCursor::new(self.slice(span), 0);
         match expression(&mut input, 0).filter(|_| input.is_done())? {
             Figured::Nothing => Some("?column?".into()),
             Figured::Weak(name) | Figured::Strong(name) => Some(name),
@@ -22,7 +22,7 @@ impl Tokens<'_> {
     }
 }
 
-fn expression(input: &mut Cursor, depth: usize) -> Option<Figured> {
+fn expression(input: &mut TokenCursor, depth: usize) -> Option<Figured> {
     let mut name = operand(input, depth)?;
     loop {
         if input.eat_kind(Kind::Cast) {
@@ -43,7 +43,7 @@ fn expression(input: &mut Cursor, depth: usize) -> Option<Figured> {
 
 /// Takes the rest of an expression from an operator on. Of all that binds less tightly, only `IS NORMALIZED` has a
 /// name.
-fn operation(input: &mut Cursor) -> Option<Figured> {
+fn operation(input: &mut TokenCursor) -> Option<Figured> {
     while !input.is_done() && !input.has(Kind::Close) && !input.is("as") {
         if input.is("normalized") || input.has(Kind::Comma) {
             return None;
@@ -56,12 +56,12 @@ fn operation(input: &mut Cursor) -> Option<Figured> {
     Some(Figured::Nothing)
 }
 
-fn cast(input: &mut Cursor, operand: Figured) -> Option<Figured> {
+fn cast(input: &mut TokenCursor, operand: Figured) -> Option<Figured> {
     let name = input.type_name()?.name.name;
     Some(if matches!(operand, Figured::Strong(_)) { operand } else { Figured::Weak(name) })
 }
 
-fn operand(input: &mut Cursor, depth: usize) -> Option<Figured> {
+fn operand(input: &mut TokenCursor, depth: usize) -> Option<Figured> {
     if let Some((cast, _)) = input.typed_literal() {
         return Some(Figured::Weak(cast.name.name));
     }

@@ -93,7 +93,7 @@ pub struct OrderItem {
 pub enum Body {
     Select(Box<Select>),
     /// `TABLE name`.
-    Table(Table),
+    Table(TableName),
     Values(Values),
     /// A whole chain of `UNION`, `INTERSECT` and `EXCEPT`, flattened. Also `(query with clauses) more clauses`, as
     /// one branch.
@@ -106,7 +106,7 @@ pub enum Body {
 
 impl Body {
     /// A write's target and its `RETURNING`.
-    pub fn returning(&self) -> Option<(&Table, &Returning)> {
+    pub fn returning(&self) -> Option<(&TableName, &Returning)> {
         let (table, returning) = match self {
             Self::Insert(insert) => (&insert.table, &insert.returning),
             Self::Update(update) => (&update.table, &update.returning),
@@ -195,7 +195,7 @@ pub enum JoinCondition {
 #[derive(Debug)]
 pub enum Relation {
     /// A table, a view or a CTE.
-    Table(Table),
+    Table(TableName),
     Subquery {
         query: Box<Query>,
         lateral: bool,
@@ -216,7 +216,7 @@ pub enum Relation {
 }
 
 #[derive(Debug)]
-pub struct Table {
+pub struct TableName {
     pub name: Name,
     pub alias: Option<Alias>,
     /// The `TABLESAMPLE` clause, keyword included, as one expression.
@@ -242,7 +242,7 @@ pub struct Values {
 
 #[derive(Debug)]
 pub struct Insert {
-    pub table: Table,
+    pub table: TableName,
     /// Empty without a column list.
     pub columns: Vec<String>,
     /// A listed column has a subscript or a field.
@@ -295,7 +295,7 @@ pub struct Assignment {
 
 #[derive(Debug)]
 pub struct Update {
-    pub table: Table,
+    pub table: TableName,
     pub assignments: Vec<Assignment>,
     pub from: Vec<FromItem>,
     pub filter: Vec<Conjunct>,
@@ -306,7 +306,7 @@ pub struct Update {
 
 #[derive(Debug)]
 pub struct Delete {
-    pub table: Table,
+    pub table: TableName,
     pub using: Vec<FromItem>,
     pub filter: Vec<Conjunct>,
     pub cursor: Option<String>,
@@ -315,7 +315,7 @@ pub struct Delete {
 
 #[derive(Debug)]
 pub struct Merge {
-    pub table: Table,
+    pub table: TableName,
     pub source: FromItem,
     /// All between `USING` and the `ON` of the merge.
     pub source_span: Span,

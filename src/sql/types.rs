@@ -2,7 +2,7 @@
 
 use super::{
     Kind, Tokens,
-    cursor::Cursor,
+    cursor::TokenCursor,
     keywords,
     tree::{Cast, Name},
 };
@@ -18,7 +18,7 @@ impl Tokens<'_> {
         if !self.is_label(index) || self.has(before, Kind::Dot) {
             return None;
         }
-        let mut input = Cursor::new(self, index);
+        let mut input = TokenCursor::new(self, index);
         let cast = input.type_name();
         let is_typed = match &*self.word(before) {
             "as" => input.has(Kind::Close),
@@ -33,7 +33,7 @@ impl Tokens<'_> {
     }
 }
 
-impl Cursor<'_> {
+impl TokenCursor<'_> {
     /// Takes the type of a cast or of a column.
     pub fn type_name(&mut self) -> Option<Cast> {
         let mut cast = self.element_type(true)?;

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use super::member::Member;
-use super::{Block, Transaction};
+use super::participant::Participant;
+use super::transaction::{Transaction, TxnBlock};
 use crate::backend::{Pool, Pooled, Waiter};
-use crate::cluster::Link;
-use crate::error::{Result, SqlError, SqlState};
+use crate::cluster::{Link, lock};
+use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Isolation;
 
 impl Transaction {
     pub async fn join(&mut self, shard: ShardId) -> Result<()> {
-        if self.block != Block::None && self.isolation() > Isolation::ReadCommitted {
+        if self.block != TxnBlock::None && self.isolation() > Isolation::ReadCommitted {
             Box::pin(self.isolate(shard)).await?;
         }
         self.progress.has_queried = true;
@@ -46,7 +46,7 @@ impl Transaction {
     /// For a side job. It runs in the transaction only if the shard has joined; call [`Self::shed`] after it.
     pub async fn borrow(&mut self, shard: ShardId) -> Result<()> {
         match self.position(shard) {
-            Some(index) if self.members[index].begun => self.join(shard).await,
+            Some(index) if self.participants[index].begun => self.join(shard).await,
             _ => self.enlist(shard, true).await,
         }
     }
@@ -55,7 +55,7 @@ impl Transaction {
     pub async fn borrow_any(&mut self) -> Result<ShardId> {
         let first = self.side_shard();
         let Err(error) = self.borrow(first).await else { return Ok(first) };
-        let is_free = self.members.is_empty() && !self.keeps_home && (error.is_in("08") || error.is_in("57P"));
+        let is_free = self.participants.is_empty() && !self.keeps_home && (error.is_in("08") || error.is_in("57P"));
         for shard in Vec::from_iter(self.cluster.shard_ids().filter(|&shard| is_free && shard != first)) {
             if self.is_up(shard) && self.borrow(shard).await.is_ok() {
                 return Ok(shard);
@@ -76,9 +76,11 @@ impl Transaction {
         if self.has_unread_settings() {
             return;
         }
-        while let Some(index) = self.members.iter().position(|member| member.aside && !member.connection.is_busy()) {
-            let member = self.members.remove(index);
-            self.give_back(member);
+        while let Some(index) =
+            self.participants.iter().position(|participant| participant.aside && !participant.connection.is_busy())
+        {
+            let participant = self.participants.remove(index);
+            self.give_back(participant);
         }
     }
 
@@ -88,11 +90,11 @@ impl Transaction {
             let known = self.cluster.catalog().id;
             Box::pin(self.activity.interruptible(lease.regain())).await??;
             if self.cluster.catalog().id != known {
-                return Err(crate::cluster::Interrupt::Moved.error());
+                return Err(SqlError::from(Retry::PlacementChanged));
             }
         }
         if let Some(index) = self.position(shard) {
-            self.members[index].aside &= aside;
+            self.participants[index].aside &= aside;
             self.dedicate_home(index);
             return Ok(());
         }
@@ -118,20 +120,20 @@ impl Transaction {
             }
         };
         self.activity.link(Link { shard, key: connection.key });
-        self.members.push(Member::new(shard, connection, aside, self.settings.session.clone()));
-        self.dedicate_home(self.members.len() - 1);
+        self.participants.push(Participant::new(shard, connection, aside, self.settings.session.clone()));
+        self.dedicate_home(self.participants.len() - 1);
         Ok(())
     }
 
     /// A session that keeps its connection leaves the pool at once, since it may now wait long for an advisory lock.
     fn dedicate_home(&mut self, index: usize) {
-        if self.keeps_home && self.members[index].shard == ShardId::HOME {
-            self.members[index].connection.dedicate();
+        if self.keeps_home && self.participants[index].shard == ShardId::HOME {
+            self.participants[index].connection.dedicate();
         }
     }
 
     async fn wait_for(&self, shard: ShardId, pool: &Arc<Pool>) -> Result<Pooled> {
-        let waiter = Waiter { since: self.began, holds_another: !self.members.is_empty() || self.kept.is_some() };
+        let waiter = Waiter { since: self.began, holds_another: !self.participants.is_empty() || self.kept.is_some() };
         let lending = pool.lend(waiter, &self.settings.session, &self.settings.current);
         self.activity.await_pool(true);
         let waited =
@@ -146,22 +148,22 @@ impl Transaction {
         })?
     }
 
-    pub(super) fn give_back(&mut self, mut member: Member) {
-        self.meters.iter_mut().for_each(|meters| meters.read(&mut member));
-        self.watch.iter().for_each(|watch| watch.release(&mut member.connection));
+    pub(super) fn give_back(&mut self, mut participant: Participant) {
+        self.meters.iter_mut().for_each(|meters| meters.read(&mut participant));
+        self.watch.iter().for_each(|watch| watch.release(&mut participant.connection));
         // DDL runs code that no analysis sees: event triggers, extensions' scripts, and the defaults of new columns.
-        member.connection.settings.take_if(|_| self.progress.is_ddl);
-        let safe = self.activity.unlink(member.shard);
-        if member.shard == ShardId::HOME && self.keeps_home {
-            self.activity.keep_link(Some(Link { shard: member.shard, key: member.connection.key }));
-            self.kept = Some(member.connection);
+        participant.connection.settings.take_if(|_| self.progress.is_ddl);
+        let safe = self.activity.unlink(participant.shard);
+        if participant.shard == ShardId::HOME && self.keeps_home {
+            self.activity.keep_link(Some(Link { shard: participant.shard, key: participant.connection.key }));
+            self.kept = Some(participant.connection);
             return;
         }
         if !safe {
-            member.connection.condemn();
+            participant.connection.condemn();
         }
-        if member.shard == ShardId::HOME {
-            self.sequences.read_from(&self.cluster, member.connection);
+        if participant.shard == ShardId::HOME {
+            self.sequences.read_from(&self.cluster, participant.connection);
         }
     }
 
@@ -170,8 +172,10 @@ impl Transaction {
         if !self.keeps_home {
             return Ok(());
         }
-        let joined = self.members.iter_mut().find(|member| member.shard == ShardId::HOME);
-        let Some(kept) = joined.map(|member| &mut member.connection).or(self.kept.as_mut()) else { return Ok(()) };
+        let joined = self.participants.iter_mut().find(|participant| participant.shard == ShardId::HOME);
+        let Some(kept) = joined.map(|participant| &mut participant.connection).or(self.kept.as_mut()) else {
+            return Ok(());
+        };
         if !kept.is_broken() && (kept.is_busy() || kept.check_alive().is_ok()) {
             return Ok(());
         }
@@ -184,7 +188,35 @@ impl Transaction {
         if std::mem::take(&mut self.keeps_home) {
             self.activity.keep_link(None);
             self.kept.take().iter_mut().for_each(|kept| kept.condemn());
-            self.member(ShardId::HOME).iter_mut().for_each(|member| member.connection.condemn());
+            self.participant(ShardId::HOME).iter_mut().for_each(|participant| participant.connection.condemn());
+        }
+    }
+
+    /// For work on a global index, which takes no part in the conflicts of a SERIALIZABLE transaction's one shard.
+    pub async fn join_for_index(&mut self, shard: ShardId) -> Result<()> {
+        match self.isolation() {
+            Isolation::Serializable => self.enlist(shard, false).await,
+            _ => self.join(shard).await,
+        }
+    }
+
+    pub async fn enter_write_fence(&mut self, source: ShardId) -> Result<()> {
+        self.open_implicit();
+        self.join_for_index(source).await?;
+        let (class, object) = lock::WRITE_FENCE;
+        self.run_on(
+            &ShardSet::one(source),
+            &format!("SELECT pg_catalog.pg_advisory_xact_lock_shared({class}, {object})"),
+        )
+        .await
+        .map(drop)
+    }
+
+    /// A proxy that has been frozen must first learn what it has missed.
+    pub async fn awaken(&self) {
+        let lease = &self.cluster.shard(ShardId::HOME).lease;
+        if !lease.is_held(self.now) && lease.is_up() {
+            Box::pin(lease.regain()).await.ok();
         }
     }
 }

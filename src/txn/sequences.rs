@@ -12,7 +12,6 @@ use std::sync::Arc;
 use serde::Serialize;
 use tokio::task::JoinHandle;
 
-use super::Transaction;
 use crate::backend::{Connection, Pooled};
 use crate::catalog::Draws;
 use crate::cluster::Cluster;
@@ -25,22 +24,22 @@ use crate::wire::{Oid, Row};
 pub struct Sequences {
     /// What the transaction, or the session on a connection that it keeps, may have drawn.
     pub(super) expected: Draws,
-    drawn: Option<Drawn>,
+    pub(super) drawn: Option<Drawn>,
     /// Of the connection that was last given back.
     reading: Option<JoinHandle<Result<Drawn>>>,
-    unflushed: Unflushed,
+    pub(super) unflushed: Unflushed,
 }
 
 /// Draws that the home shard may not have on its disk and its standbys.
 #[derive(Default)]
-struct Unflushed {
+pub struct Unflushed {
     /// What the running statement may draw.
-    expected: Draws,
+    pub expected: Draws,
     /// On the connection that the client still has.
-    is_on_connection: bool,
+    pub is_on_connection: bool,
     /// [`Sequences::reading`] flushes them.
-    is_in_task: bool,
-    failure: Option<SqlError>,
+    pub is_in_task: bool,
+    pub failure: Option<SqlError>,
 }
 
 /// As `sessions.sql` reads it.
@@ -79,7 +78,7 @@ impl Sequences {
             let flushes = std::mem::take(&mut self.unflushed.is_on_connection);
             self.unflushed.is_in_task = flushes;
             self.reading = Some(tokio::spawn(async move {
-                read(&cluster, &mut connection, &draws, flushes).await.inspect_err(|_| connection.condemn())
+                read_drawn(&cluster, &mut connection, &draws, flushes).await.inspect_err(|_| connection.condemn())
             }));
         }
     }
@@ -99,7 +98,7 @@ impl Sequences {
     }
 
     /// If the values cannot be read, no older one may stand for them.
-    fn add(&mut self, newer: Option<Drawn>) {
+    pub(super) fn add(&mut self, newer: Option<Drawn>) {
         let all = self.drawn.get_or_insert_default();
         let Some(newer) = newer else { return *all = Drawn::default() };
         all.values.extend(newer.values);
@@ -108,7 +107,7 @@ impl Sequences {
 }
 
 /// The rows of `pgweave.take_sequences`. With `flushes`, it returns once their values would survive a crash.
-async fn take(
+pub async fn take_drawn(
     cluster: &Cluster,
     connection: &mut Connection,
     draws: &Draws,
@@ -133,9 +132,9 @@ async fn take(
     Ok(rows)
 }
 
-async fn read(cluster: &Cluster, connection: &mut Connection, draws: &Draws, flushes: bool) -> Result<Drawn> {
+pub async fn read_drawn(cluster: &Cluster, connection: &mut Connection, draws: &Draws, flushes: bool) -> Result<Drawn> {
     let keeps = !connection.sequences.is_empty();
-    let (rows, mut drawn) = (take(cluster, connection, draws, keeps, flushes).await?, Drawn::default());
+    let (rows, mut drawn) = (take_drawn(cluster, connection, draws, keeps, flushes).await?, Drawn::default());
     let is_kept = rows.iter().any(|row| row.text(3) == Some("t"));
     for row in &rows {
         let Some((oid, value)) = row.text(0).and_then(|oid| oid.parse().ok().zip(row.text(1)?.parse().ok())) else {
@@ -148,60 +147,4 @@ async fn read(cluster: &Cluster, connection: &mut Connection, draws: &Draws, flu
         }
     }
     Ok(drawn)
-}
-
-impl Transaction {
-    pub fn has_unflushed_draws(&self) -> bool {
-        let Unflushed { is_on_connection, is_in_task, failure, .. } = &self.sequences.unflushed;
-        *is_on_connection || *is_in_task || failure.is_some()
-    }
-
-    /// Waits until the values that have been drawn would survive a crash of the home shard.
-    pub async fn flush_draws(&mut self) -> Result<()> {
-        self.sequences.catch_up().await;
-        let unflushed = &mut self.sequences.unflushed;
-        unflushed.failure.take().map_or(Ok(()), Err)?;
-        let joined = self.members.iter_mut().find(|member| member.shard == ShardId::HOME);
-        if !std::mem::take(&mut unflushed.is_on_connection) || joined.as_ref().is_some_and(|member| member.wrote) {
-            return Ok(());
-        }
-        let Some(connection) = joined.map(|member| &mut member.connection).or(self.kept.as_mut()) else {
-            return Ok(());
-        };
-        take(&self.cluster, connection, &unflushed.expected, true, true).await.map(drop)
-    }
-
-    /// Comes when a statement has ended, before the client can pass its values to another session.
-    pub async fn end_draws(&mut self) -> Result<()> {
-        self.flush_draws().await.map(|()| self.sequences.forget_unflushed())
-    }
-    /// Leaves the home shard's backend with no values but this client's, and gives those that the client had before.
-    pub async fn recall_sequences(&mut self) -> Result<Drawn> {
-        self.join(ShardId::HOME).await?;
-        if !self.connection(ShardId::HOME)?.sequences.is_empty() {
-            let (cluster, draws) = (self.cluster.clone(), self.sequences.expected.clone());
-            let own = read(&cluster, self.request(ShardId::HOME)?, &draws, true).await?;
-            self.sequences.add(Some(own));
-            self.clear_backend()?;
-        }
-        Ok(self.sequences.drawn.clone().unwrap_or_default())
-    }
-
-    /// `DISCARD SEQUENCES`.
-    pub async fn discard_sequences(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.sequences).expected.may_draw() {
-            self.borrow(ShardId::HOME).await?;
-            self.clear_backend()?;
-            self.connection(ShardId::HOME)?.finish().await?;
-            self.shed();
-        }
-        Ok(())
-    }
-
-    fn clear_backend(&mut self) -> Result<()> {
-        let connection = self.request(ShardId::HOME)?;
-        connection.prelude_text("DISCARD SEQUENCES");
-        connection.sequences.clear();
-        Ok(())
-    }
 }

@@ -87,3 +87,11 @@ impl SessionSettings {
         }
     }
 }
+
+/// The values that the session's role has without any setting.
+#[derive(Default)]
+pub struct SettingDefaults {
+    /// Of the parameters that Postgres reports to clients.
+    pub reported: Arc<BTreeMap<String, String>>,
+    pub custom: Arc<BTreeMap<String, String>>,
+}

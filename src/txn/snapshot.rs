@@ -1,10 +1,16 @@
-//! What a transaction sees: gates, and the isolation levels above READ COMMITTED.
+//! What a transaction sees: the gates that hide half-done commits, the isolation levels above READ COMMITTED, and the
+//! map that its snapshot's rows are placed by.
 
-use super::{Block, Transaction};
+use std::sync::Arc;
+
+use super::transaction::{Transaction, TxnBlock};
+use super::validity::RouteValidity;
+use crate::catalog::Catalog;
 use crate::cluster::GatePass;
-use crate::error::{Result, SqlError, SqlState};
+use crate::error::{Result, Retry, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Isolation;
+use crate::wire::Oid;
 
 impl Transaction {
     /// Every shard that it reads already has its snapshot.
@@ -41,7 +47,7 @@ impl Transaction {
 
     /// Lets a lone statement read the shards several times and see one state.
     pub async fn hold_snapshots(&mut self, shards: ShardSet) -> Result<()> {
-        self.block = Block::Implicit;
+        self.block = TxnBlock::Implicit;
         self.state.modes.isolation = Some(Isolation::RepeatableRead);
         self.take_snapshots(shards).await
     }
@@ -63,25 +69,25 @@ impl Transaction {
         let version = replies.iter().flatten().flat_map(|reply| &reply.rows).find_map(|row| row.text(0)?.parse().ok());
         self.progress.snapshots = Some(shards);
         pass.map_or(Ok(()), GatePass::leave)?;
-        self.pin(before, version.unwrap_or_default()).await
+        self.adopt_snapshot_map(before, version.unwrap_or_default()).await
     }
 
     /// A reader of these shards could see half of a commit, or miss a row that an index has sent it past.
     pub fn needs_gate(&self, shards: &ShardSet) -> bool {
-        !self.has_snapshots() && (shards.len() > 1 || !self.readings.is_empty())
+        !self.has_snapshots() && (shards.len() > 1 || !self.validity.index_reads.is_empty())
     }
 
-    /// It fails with [`outdated`] if an index no longer says what the statement's shards were chosen by.
+    /// It fails with [`Retry::IndexChanged`] if an index no longer says what the statement's shards were chosen by.
     pub async fn enter_gate(&self, shards: &ShardSet) -> Result<Option<GatePass>> {
         if !self.needs_gate(shards) {
             return Ok(None);
         }
-        if self.readings.is_empty() {
+        if self.validity.index_reads.is_empty() {
             return GatePass::enter(&self.cluster, shards, &self.activity).await.map(Some);
         }
-        Box::pin(GatePass::confirm(&self.cluster, shards, &self.activity, &self.readings))
+        Box::pin(GatePass::confirm(&self.cluster, shards, &self.activity, &self.validity.index_reads))
             .await?
-            .ok_or_else(outdated)
+            .ok_or_else(|| Retry::IndexChanged.into())
             .map(Some)
     }
 
@@ -95,32 +101,48 @@ impl Transaction {
         self.progress.placed_by.as_ref().is_none_or(|then| then.index(id).is_some_and(|index| index.ready))
     }
 
-    /// For work on a global index, which takes no part in the conflicts of a SERIALIZABLE transaction's one shard.
-    pub async fn join_for_index(&mut self, shard: ShardId) -> Result<()> {
-        match self.isolation() {
-            Isolation::Serializable => self.enlist(shard, false).await,
-            _ => self.join(shard).await,
+    /// The catalog of the snapshot, unless DDL has followed it.
+    pub fn snapshot_catalog(&self) -> Option<&Arc<Catalog>> {
+        self.placed_by().filter(|_| self.has_snapshots())
+    }
+
+    /// The catalog from when the transaction first read, unless DDL has followed it.
+    pub fn placed_by(&self) -> Option<&Arc<Catalog>> {
+        self.progress.placed_by.as_ref().filter(|then| then.map.edition == self.cluster.catalog().map.edition)
+    }
+
+    /// A snapshot shows a table's rows where they were when it was taken, which DDL may have changed.
+    pub fn check_placements(&self, tables: &[Oid]) -> Result<()> {
+        let Some(then) = self.progress.placed_by.as_ref().filter(|_| self.placed_by().is_none()) else { return Ok(()) };
+        let now = self.cluster.catalog();
+        let has_moved =
+            |&oid: &Oid| then.table(oid).and(now.table(oid)).is_some_and(|new| !now.is_placed_as_in(then, new));
+        if tables.iter().any(has_moved) { Err(SqlError::from(Retry::PlacementChanged)) } else { Ok(()) }
+    }
+
+    /// The snapshots show this version of the map.
+    pub(super) async fn adopt_snapshot_map(&mut self, before: Arc<Catalog>, version: i64) -> Result<()> {
+        let then = match before.version == version {
+            true => before,
+            false => self.activity.interruptible(self.cluster.settled_catalog()).await?,
+        };
+        if then.version != version {
+            return Err(SqlError::from(Retry::PlacementChanged));
+        }
+        self.progress.placed_by = Some(then);
+        if self.validity.routed.is_none_or(|routed| routed == version) { Ok(()) } else { Err(Retry::MapChanged.into()) }
+    }
+
+    /// Comes after a read has its snapshots, and before any of its rows is used.
+    pub fn confirm_route(&self) -> Result<()> {
+        let RouteValidity { routed: Some(version), exposed: Some(source), .. } = self.validity else { return Ok(()) };
+        // A shard that is down takes part in no switch.
+        let lease = &self.cluster.shard(source).lease;
+        let is_watched = lease.is_held(std::time::Instant::now()) || !lease.is_up();
+        if self.has_snapshots() || is_watched && self.cluster.is_latest(version) {
+            Ok(())
+        } else {
+            Err(Retry::MapChanged.into())
         }
     }
-
-    /// The shards that have entries to be taken.
-    pub fn take_noted(&mut self) -> ShardSet {
-        let noted = self.members.iter_mut().filter_map(|member| {
-            (std::mem::take(&mut member.connection.has_entries) && member.begun).then_some(member.shard)
-        });
-        noted.collect()
-    }
-
-    /// Throws away the answers that are still to come.
-    pub async fn drain(&mut self) -> Result<()> {
-        for member in &mut self.members {
-            member.connection.drain().await?;
-        }
-        Ok(())
-    }
-}
-
-pub fn outdated() -> SqlError {
-    SqlError::new(SqlState::T_R_SERIALIZATION_FAILURE, "a global index changed while the statement read it")
-        .hint("Run it again.")
 }

@@ -2,22 +2,19 @@
 //!
 //! Invariant: a connection on which such code may have left a setting is reset before it serves anybody else.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
-use futures_util::future::join_all;
-
-use super::Transaction;
-use crate::backend::{Connection, Settings, ShardSql};
-use crate::error::Result;
-use crate::placement::ShardSet;
-use crate::sql::array_text;
+use crate::backend::{Connection, Settings};
+use crate::catalog::CodeEffects;
+use crate::sql::{ShardSql, array_text};
 use crate::wire::{Arguments, Row};
 
 static READ_NAMED: LazyLock<ShardSql> = LazyLock::new(|| {
     let sql = "SELECT name, pg_catalog.current_setting(name, true) FROM pg_catalog.unnest($1::pg_catalog.text[]) name";
     ShardSql::new(sql, Vec::new())
 });
+
 /// Slower. Gives the session's own settings ($2), the named ones that no module defines ($1), and all others that
 /// differ from the backend's defaults.
 static READ_CHANGED: LazyLock<ShardSql> = LazyLock::new(|| {
@@ -51,16 +48,27 @@ pub struct SettingWatch {
     pub is_pending: bool,
     /// A suspended portal can run it at any time.
     pub has_portal: bool,
-    may_outlast: bool,
+    pub(super) may_outlast: bool,
 }
 
 /// Settings and their values on one shard.
-pub type Found = Vec<(String, String)>;
+pub type ShardSettings = Vec<(String, String)>;
 
 impl SettingWatch {
     pub fn add(&mut self, name: String, lifetime: Lifetime) {
         self.may_outlast |= lifetime != Lifetime::Transaction;
         self.names.insert(name, lifetime);
+    }
+
+    pub fn add_changes(&mut self, changes: &SettingChanges) {
+        for (name, is_local) in changes {
+            match name.as_str() {
+                "transaction" | "constraints" => {}
+                CodeEffects::ANY_SETTING | "all" => self.add_any(),
+                _ if changes.contains(&(name.clone(), !is_local)) => self.add(name.clone(), Lifetime::Unknown),
+                _ => self.add(name.clone(), if *is_local { Lifetime::Transaction } else { Lifetime::Session }),
+            }
+        }
     }
 
     pub fn add_any(&mut self) {
@@ -77,7 +85,7 @@ impl SettingWatch {
 
     /// `known` is what a shard has if nothing has changed. Without `is_exact`, its default for any other name may be
     /// among the answers.
-    fn query(&self, known: &Settings, is_exact: bool) -> (&'static ShardSql, Arguments) {
+    pub(super) fn query(&self, known: &Settings, is_exact: bool) -> (&'static ShardSql, Arguments) {
         let names = self.names.keys().map(String::as_str);
         let needs_all = self.any || is_exact && names.clone().any(|name| known.get(name).is_none());
         if !needs_all {
@@ -90,65 +98,12 @@ impl SettingWatch {
     }
 }
 
-fn note_found(connection: &mut Connection, rows: &[Row]) -> Found {
-    let found = Found::from_iter(rows.iter().filter_map(|row| Some((row.text(0)?.into(), row.text(1)?.into()))));
+pub fn note_found(connection: &mut Connection, rows: &[Row]) -> ShardSettings {
+    let found =
+        ShardSettings::from_iter(rows.iter().filter_map(|row| Some((row.text(0)?.into(), row.text(1)?.into()))));
     connection.custom_names.extend(found.iter().map(|(name, _)| name.clone()).filter(|name| Settings::is_custom(name)));
     found
 }
 
-impl Transaction {
-    /// The running statement may change settings.
-    pub fn watch_settings(&mut self) -> &mut SettingWatch {
-        let watch = self.watch.get_or_insert_default();
-        watch.is_pending = true;
-        watch
-    }
-
-    pub fn has_unread_settings(&self) -> bool {
-        self.watch.as_ref().is_some_and(|watch| watch.is_pending)
-    }
-
-    /// With those that are here for a side job.
-    pub fn connected(&self) -> ShardSet {
-        self.members.iter().map(|member| member.shard).collect()
-    }
-
-    /// What each shard has now, and whether that shard is inside the transaction.
-    pub async fn read_watched(&mut self) -> Result<Vec<(bool, Found)>> {
-        let (shards, inside) = (self.connected(), self.joined());
-        let Some(watch) = &self.watch else { return Ok(Vec::new()) };
-        let (sql, arguments) = watch.query(&self.settings.current, shards.len() > 1);
-        for shard in shards.iter() {
-            self.request(shard)?.run(sql, &arguments);
-        }
-        let mut all = Vec::new();
-        for (shard, mut replies) in shards.iter().zip(self.finish_all(&shards).await?) {
-            let rows = replies.pop().map(|reply| reply.rows).unwrap_or_default();
-            all.push((inside.contains(shard), note_found(self.connection(shard)?, &rows)));
-        }
-        self.watch.iter_mut().for_each(|watch| watch.is_pending = watch.has_portal);
-        self.shed();
-        Ok(all)
-    }
-
-    /// Comes after the shards have committed. What they still have was set for the session.
-    pub(super) async fn read_outlasting(&mut self) {
-        let Some(watch) = &mut self.watch else { return };
-        let has_run_at_commit = watch.may_outlast && self.cluster.catalog().has_deferred_triggers;
-        if !(watch.is_pending || has_run_at_commit || self.settings.has_undecided()) {
-            return;
-        }
-        let (sql, arguments) = watch.query(&self.settings.session, true);
-        let read = self.members.iter_mut().filter(|member| member.connection.is_reusable()).map(async |member| {
-            member.connection.run(sql, &arguments);
-            member.connection.rows().await.map(|rows| note_found(&mut member.connection, &rows))
-        });
-        let all = join_all(read).await;
-        watch.is_pending = all.iter().any(Result::is_err);
-        self.outlasting
-            .extend(all.into_iter().flatten().flatten().filter(|(name, value)| self.settings.is_news(name, value)));
-        // The last one counts. A shard that had a value only for the transaction may now have an empty one.
-        let current = &self.settings.current;
-        self.outlasting.sort_by_key(|(name, value)| (current.get(name) == Some(value), !value.is_empty()));
-    }
-}
+/// Names of settings, or [`CodeEffects::ANY_SETTING`], and whether each is set only for the transaction.
+pub type SettingChanges = BTreeSet<(String, bool)>;

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Block, Transaction};
+use super::transaction::{Transaction, TxnBlock};
 use crate::cluster::Yielding;
 use crate::error::Result;
 use crate::wire::Oid;
@@ -20,38 +20,36 @@ pub struct LockAttempt {
     savepoint: Option<usize>,
 }
 
-impl Transaction {
-    /// `None` inside another attempt, which then answers for these locks too.
-    pub fn start_lock_attempt(&mut self, tables: Arc<[Oid]>) -> Result<Option<LockAttempt>> {
-        if self.activity.is_yielding() {
-            return Ok(None);
-        }
-        let savepoint = (self.block != Block::None).then(|| self.depth());
-        if savepoint.is_some() {
-            self.savepoint(String::new())?;
-        }
-        self.activity.set_yielding(Some(Yielding { tables, has_earlier_locks: !self.members.is_empty() }));
-        Ok(Some(LockAttempt { savepoint }))
+/// `None` inside another attempt, which then answers for these locks too.
+pub fn start_lock_attempt(txn: &mut Transaction, tables: Arc<[Oid]>) -> Result<Option<LockAttempt>> {
+    if txn.activity.is_yielding() {
+        return Ok(None);
     }
+    let savepoint = (txn.block != TxnBlock::None).then(|| txn.depth());
+    if savepoint.is_some() {
+        txn.savepoint(String::new())?;
+    }
+    txn.activity.set_yielding(Some(Yielding { tables, has_earlier_locks: !txn.participants.is_empty() }));
+    Ok(Some(LockAttempt { savepoint }))
+}
 
-    /// True if the attempt has yielded and been undone, and the caller is to make another.
-    pub async fn end_lock_attempt<T>(&mut self, attempt: LockAttempt, outcome: &Result<T>) -> Result<bool> {
-        // A statement that commits in steps has ended its attempt with the first.
-        let has_yielded = outcome.as_ref().is_err_and(|error| self.activity.has_yielded(error));
-        self.activity.set_yielding(None);
-        if !has_yielded {
-            if let Some(depth) = attempt.savepoint {
-                self.savepoints.truncate(depth);
-                self.members.iter_mut().for_each(|member| member.end_savepoints(depth, outcome.is_ok()));
-            }
-            return Ok(false);
+/// True if the attempt has yielded and been undone, and the caller is to make another.
+pub async fn end_lock_attempt<T>(txn: &mut Transaction, attempt: LockAttempt, outcome: &Result<T>) -> Result<bool> {
+    // A statement that commits in steps has ended its attempt with the first.
+    let has_yielded = outcome.as_ref().is_err_and(|error| txn.activity.has_yielded(error));
+    txn.activity.set_yielding(None);
+    if !has_yielded {
+        if let Some(depth) = attempt.savepoint {
+            txn.savepoints.truncate(depth);
+            txn.participants.iter_mut().for_each(|participant| participant.end_savepoints(depth, outcome.is_ok()));
         }
-        self.activity.stop().await;
-        match attempt.savepoint {
-            Some(_) => self.undo_side_job().await?,
-            None => self.rollback().await,
-        }
-        self.restart_clock();
-        self.activity.interruptible(tokio::time::sleep(PAUSE)).await.map(|()| true)
+        return Ok(false);
     }
+    txn.activity.stop().await;
+    match attempt.savepoint {
+        Some(_) => txn.undo_side_query().await?,
+        None => txn.rollback().await,
+    }
+    txn.restart_clock();
+    txn.activity.interruptible(tokio::time::sleep(PAUSE)).await.map(|()| true)
 }

@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 
-use super::Reader;
+use super::ValueReader;
 
 type Element<'a> = Option<Cow<'a, [u8]>>;
 
@@ -14,7 +14,7 @@ pub fn array_elements(raw: &[u8], binary: bool) -> Option<Vec<Option<Cow<'_, [u8
 }
 
 fn binary_elements(raw: &[u8]) -> Option<Vec<Element<'_>>> {
-    let mut reader = Reader::new(raw);
+    let mut reader = ValueReader::new(raw);
     let (dimensions, flags, _element_type) = (reader.u32()?, reader.u32()?, reader.u32()?);
     let count = match (dimensions, flags) {
         (0, 0 | 1) => 0,

@@ -12,6 +12,6 @@ mod sort;
 pub use array::array_elements;
 pub use numeric::{BinaryNumeric, NumericClass};
 pub use oids::{Container, translate_oids};
-pub use reader::Reader;
+pub use reader::ValueReader;
 pub use record::record_fields;
 pub use sort::{SortRule, SortType};

@@ -2,7 +2,7 @@
 //!
 //! Invariant: equal values have equal classes, weights and digits, whatever zeros the sender padded them with.
 
-use super::Reader;
+use super::ValueReader;
 
 pub struct BinaryNumeric<'a> {
     pub class: NumericClass,
@@ -25,7 +25,7 @@ pub enum NumericClass {
 
 impl<'a> BinaryNumeric<'a> {
     pub fn parse(raw: &'a [u8]) -> Option<Self> {
-        let mut reader = Reader::new(raw);
+        let mut reader = ValueReader::new(raw);
         let (count, weight, sign, display_scale) = (reader.u16()?, reader.u16()?, reader.u16()?, reader.u16()?);
         let (mut digits, _) = reader.take(usize::from(count) * 2)?.as_chunks();
         if !reader.is_done() || display_scale > 0x3FFF || digits.iter().any(|digit| u16::from_be_bytes(*digit) > 9999) {

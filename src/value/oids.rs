@@ -2,7 +2,7 @@
 //!
 //! Invariant: a value is rewritten wholly or not at all, and its length never changes.
 
-use super::Reader;
+use super::ValueReader;
 
 const MAX_DEPTH: u32 = 200;
 const MAX_DIMENSIONS: u32 = 6;
@@ -48,7 +48,7 @@ impl Walk<'_> {
         if depth > MAX_DEPTH {
             return None;
         }
-        let reader = &mut Reader::new(bytes);
+        let reader = &mut ValueReader::new(bytes);
         match kind {
             Container::Array => {
                 let dimensions = reader.u32().filter(|dimensions| *dimensions <= MAX_DIMENSIONS)?;
@@ -83,13 +83,13 @@ impl Walk<'_> {
         reader.is_done().then_some(())
     }
 
-    fn member(&mut self, reader: &mut Reader, base: usize, kind: Option<Container>, depth: u32) -> Option<()> {
+    fn member(&mut self, reader: &mut ValueReader, base: usize, kind: Option<Container>, depth: u32) -> Option<()> {
         let Some(bytes) = reader.value()? else { return Some(()) };
         self.value(bytes, base + reader.position() - bytes.len(), kind, depth + 1)
     }
 
     /// Reads an OID, notes its translation, and says what its values contain.
-    fn oid(&mut self, reader: &mut Reader, base: usize) -> Option<Option<Container>> {
+    fn oid(&mut self, reader: &mut ValueReader, base: usize) -> Option<Option<Container>> {
         let at = base + reader.position();
         let oid = reader.u32()?;
         let translated = (self.translate)(oid);

@@ -2,12 +2,12 @@
 //!
 //! Invariant: a read past the end gives `None`.
 
-pub struct Reader<'a> {
+pub struct ValueReader<'a> {
     bytes: &'a [u8],
     position: usize,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ValueReader<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, position: 0 }
     }

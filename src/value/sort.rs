@@ -3,7 +3,7 @@
 //! Invariant: keys compare as bytes the way Postgres compares their values, equality included. No key is a prefix of
 //! another, so the keys of several columns can be concatenated, and inverting a key reverses its order.
 
-use super::{BinaryNumeric, NumericClass, Reader};
+use super::{BinaryNumeric, NumericClass, ValueReader};
 
 /// One item of an ORDER BY.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,7 +117,7 @@ fn numeric(value: &BinaryNumeric, into: &mut Vec<u8>) -> Option<()> {
 
 /// In microseconds, at 30 days to a month. The infinities have every field at its extreme, so they need no case.
 fn interval_span(value: &[u8]) -> Option<i128> {
-    let mut reader = Reader::new(value);
+    let mut reader = ValueReader::new(value);
     let (micros, days, months) = (i64::from_be_bytes(reader.fixed()?), reader.i32()?, reader.i32()?);
     reader.is_done().then(|| (i128::from(months) * 30 + i128::from(days)) * 86_400_000_000 + i128::from(micros))
 }

@@ -16,7 +16,7 @@ use tokio_postgres::Client;
 
 use self::identity::Identity;
 use crate::{
-    audit::{self, Member},
+    audit::{self, AuditedShard},
     backend::Endpoint,
     cluster::long_job_client,
     config::{Config, ShardConfig},
@@ -24,20 +24,20 @@ use crate::{
 };
 
 /// A shard that answered.
-struct Shard {
+struct CheckedShard {
     endpoint: Arc<Endpoint>,
     client: Client,
     server: ServerFacts,
     identity: Option<Identity>,
 }
 
-impl Shard {
+impl CheckedShard {
     fn name(&self) -> &str {
         self.endpoint.name()
     }
 
-    fn member(&self) -> Option<Member<'_>> {
-        Some(Member { id: self.identity.as_ref()?.id()?, name: self.name(), client: &self.client })
+    fn member(&self) -> Option<AuditedShard<'_>> {
+        Some(AuditedShard { id: self.identity.as_ref()?.id()?, name: self.name(), client: &self.client })
     }
 }
 
@@ -67,7 +67,7 @@ pub async fn run(config: &Config) -> anyhow::Result<ExitCode> {
     report(audit::setting_faults(config, &clients(shards.iter())).await?)?;
     report(sessions::faults(config, &shards).await)?;
     report(newcomer_faults(&shards).await?)?;
-    let mut members = Vec::from_iter(shards.iter().filter_map(Shard::member));
+    let mut members = Vec::from_iter(shards.iter().filter_map(CheckedShard::member));
     members.sort_by_key(|member| member.id);
     if is_one_cluster && !members.is_empty() {
         report(audit::data_faults(config, &members, None).await?.faults)?;
@@ -80,7 +80,7 @@ pub async fn run(config: &Config) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn reach(config: &Config, shard: &ShardConfig) -> Result<Shard, Fault> {
+async fn reach(config: &Config, shard: &ShardConfig) -> Result<CheckedShard, Fault> {
     let endpoint = Endpoint::new(shard.clone(), config.limits.shard_timeout);
     let connecting = async {
         endpoint.find_primary().await?;
@@ -96,15 +96,15 @@ async fn reach(config: &Config, shard: &ShardConfig) -> Result<Shard, Fault> {
     };
     let server = ServerFacts::read(&shard.name, &client).await.map_err(unreadable)?;
     let identity = Identity::read(&client).await.map_err(unreadable)?;
-    Ok(Shard { endpoint, client, server, identity })
+    Ok(CheckedShard { endpoint, client, server, identity })
 }
 
-fn clients<'a>(shards: impl Iterator<Item = &'a Shard>) -> Vec<(&'a str, &'a Client)> {
+fn clients<'a>(shards: impl Iterator<Item = &'a CheckedShard>) -> Vec<(&'a str, &'a Client)> {
     shards.map(|shard| (shard.name(), &shard.client)).collect()
 }
 
 /// Of the databases that have not joined the cluster. The first of `shards` is the home shard, or is to be.
-async fn newcomer_faults(shards: &[Shard]) -> anyhow::Result<Vec<Fault>> {
+async fn newcomer_faults(shards: &[CheckedShard]) -> anyhow::Result<Vec<Fault>> {
     let mut usable = shards.iter().filter(|shard| !shard.server.is_too_old());
     let Some(home) = usable.next() else { return Ok(Vec::new()) };
     let (mut compared, mut faults) = (vec![home], Vec::new());

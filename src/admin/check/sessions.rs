@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::Shard;
+use super::CheckedShard;
 use crate::{
     backend::{Connection, FIXED_SETTINGS, Login},
     config::{Config, UserConfig},
@@ -13,7 +13,7 @@ use crate::{
 const UNSHARED: &str = "session_replication_role";
 
 /// The first of `shards` is the home shard.
-pub async fn faults(config: &Config, shards: &[Shard]) -> Vec<Fault> {
+pub async fn faults(config: &Config, shards: &[CheckedShard]) -> Vec<Fault> {
     let mut faults = Vec::new();
     for user in &config.users {
         let mut first = None;
@@ -47,7 +47,7 @@ pub async fn faults(config: &Config, shards: &[Shard]) -> Vec<Fault> {
 }
 
 /// Of [`UNSHARED`], and then of each of [`FIXED_SETTINGS`].
-async fn defaults(shard: &Shard, user: &UserConfig) -> Result<[String; 1 + FIXED_SETTINGS.len()], String> {
+async fn defaults(shard: &CheckedShard, user: &UserConfig) -> Result<[String; 1 + FIXED_SETTINGS.len()], String> {
     let login = Login { user: user.name.clone(), password: user.password.clone() };
     let reading = async {
         let mut connection = Connection::open_unpinned(&shard.endpoint, &login).await?;

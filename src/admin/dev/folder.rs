@@ -24,13 +24,13 @@ const DEFAULT_SHARD_COUNT: u16 = 4;
 pub struct Folder {
     pub account: Account,
     path: PathBuf,
-    state: State,
+    state: FolderState,
     temporary: Option<TempDir>,
     _lock: File,
 }
 
 #[derive(Deserialize, Serialize)]
-struct State {
+struct FolderState {
     shards: u16,
     superuser_password: String,
     app_password: String,
@@ -55,7 +55,7 @@ impl Folder {
             Err(TryLockError::WouldBlock) => bail!("another `pgweave dev` is using it"),
             locked => locked?,
         }
-        let state = State::load_or_create(&path, shards)?;
+        let state = FolderState::load_or_create(&path, shards)?;
         let account = Account::with_home(&path.join(SHARDS))?;
         Ok(Folder { account, path, state, temporary: None, _lock: lock })
     }
@@ -92,12 +92,12 @@ impl Folder {
     }
 }
 
-impl State {
-    fn load_or_create(folder: &Path, shards: Option<u16>) -> anyhow::Result<State> {
-        let state: State = match fs::read_to_string(folder.join(STATE)) {
+impl FolderState {
+    fn load_or_create(folder: &Path, shards: Option<u16>) -> anyhow::Result<FolderState> {
+        let state: FolderState = match fs::read_to_string(folder.join(STATE)) {
             // The parser's error would quote a password.
             Ok(text) => toml::from_str(&text).map_err(|_| anyhow!("its {STATE} is not one that pgweave wrote"))?,
-            Err(error) if error.kind() == ErrorKind::NotFound => State::create(folder, shards)?,
+            Err(error) if error.kind() == ErrorKind::NotFound => FolderState::create(folder, shards)?,
             Err(error) => return Err(error).context(STATE),
         };
         let held = state.shards;
@@ -108,13 +108,13 @@ impl State {
         Ok(state)
     }
 
-    fn create(folder: &Path, shards: Option<u16>) -> anyhow::Result<State> {
+    fn create(folder: &Path, shards: Option<u16>) -> anyhow::Result<FolderState> {
         if let Some(name) = [CONFIG, SHARDS].into_iter().find(|name| folder.join(name).exists()) {
             bail!("it holds `{name}`, which `pgweave dev` did not make; choose an empty folder");
         }
         let password = || Alphanumeric.sample_string(&mut rand::rng(), 24);
         let shards = shards.unwrap_or(DEFAULT_SHARD_COUNT);
-        let state = State { shards, superuser_password: password(), app_password: password() };
+        let state = FolderState { shards, superuser_password: password(), app_password: password() };
         write_private(folder, STATE, &toml::to_string(&state)?)?;
         Ok(state)
     }
@@ -141,9 +141,9 @@ mod tests {
     #[test]
     fn a_folder_keeps_its_shard_count_and_passwords() {
         let path = TempDir::new().unwrap();
-        let first = State::load_or_create(path.path(), Some(2)).unwrap();
+        let first = FolderState::load_or_create(path.path(), Some(2)).unwrap();
         assert_eq!(refusal(path.path(), Some(3)), "it was made with --shards 2; pass that, or choose another folder");
-        let again = State::load_or_create(path.path(), None).unwrap();
+        let again = FolderState::load_or_create(path.path(), None).unwrap();
         assert_eq!((again.shards, again.app_password), (2, first.app_password));
     }
 

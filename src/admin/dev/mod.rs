@@ -21,13 +21,13 @@ use self::{
     postgres::{LocalShard, Running},
 };
 use super::process;
-use crate::{config::Config, frontend::Server, inspect::programs::Programs};
+use crate::{config::Config, inspect::programs::Programs, protocol::Server};
 
 /// The name of both the role and the database.
 const APP: &str = "app";
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct DevOptions {
     /// How many Postgres servers to start [default: 4, or as many as DIR holds]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=64))]
     shards: Option<u16>,
@@ -39,7 +39,7 @@ pub struct Options {
     data: Option<PathBuf>,
 }
 
-pub async fn run(options: Options) -> anyhow::Result<()> {
+pub async fn run(options: DevOptions) -> anyhow::Result<()> {
     // A closed terminal must not leave servers behind either.
     let stop = process::stop_on(&[&process::STOP_SIGNALS[..], &[SignalKind::hangup()]].concat())?;
     // Held until the proxy needs it, so that a bad address fails at once and no shard is given its port.

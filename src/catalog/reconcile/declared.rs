@@ -1,9 +1,9 @@
 //! The placements that users ask for.
 
-use super::{Draft, Need, Placed, Request, Spread, check_buckets, invalid, key_families};
+use super::{MapDraft, Placed, PlacementRequest, ReconcileNeed, Spread, check_buckets, invalid, key_families};
 use crate::catalog::RelationKind;
 use crate::catalog::map::{DEFAULT_BUCKETS, FunctionEntry};
-use crate::catalog::snapshot::Relation;
+use crate::catalog::snapshot::StoredRelation;
 use crate::config::{RulePlacement, TableRule};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::MOST_KEY_COLUMNS;
@@ -24,13 +24,13 @@ impl Colocation {
 }
 
 /// A rule's column is taken as written if the table has it, and is otherwise folded as SQL would.
-pub(super) fn folded(relation: &Relation, name: &str) -> String {
+pub(super) fn folded(relation: &StoredRelation, name: &str) -> String {
     if relation.column(name).is_some() { name.into() } else { name.to_lowercase() }
 }
 
-impl<'a> Draft<'a> {
+impl<'a> MapDraft<'a> {
     /// A rule's name is SQL. Without a schema it means `public`.
-    fn named(&self, text: &str) -> Option<&'a Relation> {
+    fn named(&self, text: &str) -> Option<&'a StoredRelation> {
         let mut list = Vec::new();
         lex(text, &mut list);
         let (name, _) = Tokens { text, list: &list }.qualified_name(0)?;
@@ -38,19 +38,19 @@ impl<'a> Draft<'a> {
         self.relations.values().copied().find(|relation| relation.schema == schema && relation.name == name.name)
     }
 
-    pub(super) fn apply_rule(&mut self, rule: &TableRule) -> Result<(), Need> {
+    pub(super) fn apply_rule(&mut self, rule: &TableRule) -> Result<(), ReconcileNeed> {
         let Some(relation) = self.named(&rule.name) else { return Ok(()) };
         let applied = self.place_by_rule(relation, &rule.placement);
         let applied =
             applied.and_then(|()| rule.indexes.iter().try_for_each(|index| self.apply_index_rule(relation, index)));
         applied.map_err(|need| {
-            let Need::Fail(error) = need else { return need };
+            let ReconcileNeed::Fail(error) = need else { return need };
             let message = format!("the shard map's rule for \"{}\" cannot hold: {}", rule.name, error.message());
             error.with(b'M', message).hint("Change or remove that [[tables]] entry, and reload pgweave.").into()
         })
     }
 
-    fn place_by_rule(&mut self, relation: &Relation, placement: &RulePlacement) -> Result<(), Need> {
+    fn place_by_rule(&mut self, relation: &StoredRelation, placement: &RulePlacement) -> Result<(), ReconcileNeed> {
         match placement {
             RulePlacement::Reference => self.choose_reference(relation)?,
             RulePlacement::Hash { columns, bucket_count, colocate_with } => {
@@ -75,17 +75,17 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    pub(super) fn apply_request(&mut self, request: &Request) -> Result<(), Need> {
+    pub(super) fn apply_request(&mut self, request: &PlacementRequest) -> Result<(), ReconcileNeed> {
         match request {
-            Request::Reference { table } => self.choose_reference(self.relation(*table)?)?,
-            Request::Hash { table, column, buckets, colocate_with, apart } => {
+            PlacementRequest::Reference { table } => self.choose_reference(self.relation(*table)?)?,
+            PlacementRequest::Hash { table, column, buckets, colocate_with, apart } => {
                 self.distribute(
                     self.relation(*table)?,
                     vec![column.clone()],
                     Colocation::asked(*buckets, *colocate_with, *apart),
                 )?;
             }
-            Request::Alter { table, column, buckets, colocate_with, apart } => {
+            PlacementRequest::Alter { table, column, buckets, colocate_with, apart } => {
                 let relation = self.relation(*table)?;
                 let Some(Placed::Keyed { group, key }) = self.placed.remove(table) else {
                     let message = format!("table \"{}\" has no distribution column", relation.name);
@@ -98,15 +98,15 @@ impl<'a> Draft<'a> {
                 let key = column.clone().map_or(key, |column| vec![column]);
                 self.distribute(relation, key, Colocation::asked(buckets.or(kept), *colocate_with, *apart))?;
             }
-            Request::Local { table } => drop(self.placed.remove(table)),
-            Request::Function { schema, name, argument, argument_name, colocate_with } => {
+            PlacementRequest::Local { table } => drop(self.placed.remove(table)),
+            PlacementRequest::Function { schema, name, argument, argument_name, colocate_with } => {
                 let group = self.group_of(*colocate_with)?;
                 self.map.functions.retain(|entry| entry.schema != *schema || entry.name != *name);
                 let (schema, name, argument_name) = (schema.clone(), name.clone(), argument_name.clone());
                 self.map.functions.push(FunctionEntry { schema, name, argument: *argument, argument_name, group });
             }
-            Request::Family { column, schemas } => self.distribute_family(column, schemas)?,
-            Request::Key { table, key, spread } => {
+            PlacementRequest::Family { column, schemas } => self.distribute_family(column, schemas)?,
+            PlacementRequest::Key { table, key, spread } => {
                 let relation = self.relation(*table)?;
                 self.placed.remove(table);
                 // Any first columns of a key will do for placing it.
@@ -117,19 +117,19 @@ impl<'a> Draft<'a> {
                     Spread::Range { descending, splits } => self.place_by_range(relation, key, descending, splits)?,
                 }
             }
-            Request::Index { table, name, layout, splits, spans_partitions, builder } => {
+            PlacementRequest::Index { table, name, layout, splits, spans_partitions, builder } => {
                 let index = self.declare_index(self.relation(*table)?, name, layout, splits)?;
                 (index.spans_partitions, index.builder) = (*spans_partitions, *builder);
             }
-            Request::Built { id } => self.end_build(*id),
-            Request::Split { relation, splits } => self.split_relation(*relation, splits)?,
+            PlacementRequest::Built { id } => self.end_build(*id),
+            PlacementRequest::Split { relation, splits } => self.split_relation(*relation, splits)?,
         }
         Ok(())
     }
 
     /// Once linked tables are placed.
-    pub(super) fn check_request(&self, request: &Request) -> Result<()> {
-        let Request::Local { table } = request else { return Ok(()) };
+    pub(super) fn check_request(&self, request: &PlacementRequest) -> Result<()> {
+        let PlacementRequest::Local { table } = request else { return Ok(()) };
         let reason = format!("table \"{}\" cannot be local", self.relation(*table)?.name);
         match self.placed.contains_key(table) {
             true => Err(SqlError::refusal(
@@ -140,20 +140,21 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn choose_reference(&mut self, relation: &Relation) -> Result<()> {
+    fn choose_reference(&mut self, relation: &StoredRelation) -> Result<()> {
         self.chosen.insert(relation.oid);
         self.declare(relation, Placed::Reference)
     }
 
     fn distribute_family(&mut self, column: &String, schemas: &[String]) -> Result<()> {
-        let is_table = |relation: &Relation| matches!(relation.kind, RelationKind::Table | RelationKind::Partitioned);
+        let is_table =
+            |relation: &StoredRelation| matches!(relation.kind, RelationKind::Table | RelationKind::Partitioned);
         let members = self.relations.values().copied().filter(|relation| {
             is_table(relation)
                 && relation.parent.is_none()
                 && schemas.contains(&relation.schema)
                 && relation.column(column).is_some()
         });
-        let mut members: Vec<(&Relation, &String)> = members.map(|relation| (relation, column)).collect();
+        let mut members: Vec<(&StoredRelation, &String)> = members.map(|relation| (relation, column)).collect();
         let links = members.iter().flat_map(|(relation, _)| &relation.foreign_keys);
         let links = links.filter(|link| link.columns == std::slice::from_ref(column));
         let tenants = links.filter_map(|link| Some((*self.relations.get(&link.target)?, link.target_columns.first()?)));
@@ -181,7 +182,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn distribute(&mut self, relation: &Relation, key: Vec<String>, colocation: Colocation) -> Result<()> {
+    fn distribute(&mut self, relation: &StoredRelation, key: Vec<String>, colocation: Colocation) -> Result<()> {
         let families = key_families(relation, &key)?;
         let current = self.group_of(relation.oid).ok().and_then(|id| self.map.group(id)).cloned();
         let group = match colocation {
@@ -216,11 +217,11 @@ impl<'a> Draft<'a> {
 
     fn place_by_range(
         &mut self,
-        relation: &Relation,
+        relation: &StoredRelation,
         key: &[String],
         descending: &[bool],
         splits: &[Vec<String>],
-    ) -> Result<(), Need> {
+    ) -> Result<(), ReconcileNeed> {
         key_families(relation, key)?;
         let columns = Vec::from_iter(key.iter().filter_map(|name| relation.column(name)));
         let group = self.range_group(&columns, descending);
@@ -229,7 +230,7 @@ impl<'a> Draft<'a> {
     }
 
     /// A reference table may still be distributed, since a foreign key may have made it one.
-    pub(super) fn declare(&mut self, relation: &Relation, placement: Placed) -> Result<()> {
+    pub(super) fn declare(&mut self, relation: &StoredRelation, placement: Placed) -> Result<()> {
         let name = &relation.name;
         if !matches!(relation.kind, RelationKind::Table | RelationKind::Partitioned) {
             return Err(SqlError::new(SqlState::WRONG_OBJECT_TYPE, format!("\"{name}\" is not a table")));

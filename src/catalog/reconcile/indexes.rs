@@ -1,16 +1,16 @@
 //! Which indexes are global, and where their entries go.
 
 use super::declared::folded;
-use super::{Draft, DraftIndex, Need, Placed, check_buckets, invalid, splits};
-use crate::catalog::index::Shape;
+use super::{DraftIndex, MapDraft, Placed, ReconcileNeed, check_buckets, invalid, splits};
+use crate::catalog::index::IndexShape;
 use crate::catalog::map::{DEFAULT_BUCKETS, IndexEntry, Layout};
-use crate::catalog::snapshot::{Index, Relation};
+use crate::catalog::snapshot::{Index, StoredRelation};
 use crate::catalog::{Catalog, RelationKind};
 use crate::config::IndexRule;
 use crate::error::{Result, SqlError};
 use crate::sql::{index_name, quote_name};
 
-impl<'a> Draft<'a> {
+impl<'a> MapDraft<'a> {
     /// A twin keeps its OID through a rename, and its name through a change of type.
     pub(super) fn carry_indexes(&mut self) {
         for mut entry in self.old.map.indexes.iter().cloned() {
@@ -22,13 +22,13 @@ impl<'a> Draft<'a> {
             let renamed = relation.indexes.iter().find(|index| Some(index.oid) == oid);
             entry.name = renamed.map_or(entry.name, |index| index.name.clone());
             (entry.schema, entry.table) = (relation.schema.clone(), relation.name.clone());
-            if relation.parent.is_none() && (twin(relation, &entry.name).is_some() || entry.builder.is_some()) {
+            if relation.parent.is_none() && (local_index(relation, &entry.name).is_some() || entry.builder.is_some()) {
                 self.indexes.push(DraftIndex { table: relation.oid, entry, splits: Vec::new() });
             }
         }
     }
 
-    fn index_entry(&mut self, relation: &Relation, name: &str) -> &mut DraftIndex {
+    fn index_entry(&mut self, relation: &StoredRelation, name: &str) -> &mut DraftIndex {
         let known = self.indexes.iter().position(|index| index.table == relation.oid && index.entry.name == name);
         let at = known.unwrap_or_else(|| {
             self.map.last_index += 1;
@@ -50,7 +50,7 @@ impl<'a> Draft<'a> {
 
     pub(super) fn declare_index(
         &mut self,
-        relation: &Relation,
+        relation: &StoredRelation,
         name: &str,
         layout: &Layout,
         splits: &[Vec<String>],
@@ -68,16 +68,20 @@ impl<'a> Draft<'a> {
         Ok(&mut index.entry)
     }
 
-    pub(super) fn apply_index_rule(&mut self, relation: &Relation, rule: &IndexRule) -> Result<(), Need> {
+    pub(super) fn apply_index_rule(
+        &mut self,
+        relation: &StoredRelation,
+        rule: &IndexRule,
+    ) -> Result<(), ReconcileNeed> {
         let names = Vec::from_iter(rule.columns.iter().map(|column| folded(relation, &column.name)));
         let name = rule.name.clone().unwrap_or_else(|| index_name(&relation.name, &names, "idx", |_| false));
-        let Some(found) = twin(relation, &name) else {
+        let Some(found) = local_index(relation, &name) else {
             let direction = |descending| if descending { " DESC" } else { "" };
             let keys =
                 names.iter().zip(&rule.columns).map(|(name, column)| quote_name(name) + direction(column.descending));
             let include =
                 Vec::from_iter(rule.include.iter().map(|name| quote_name(&folded(relation, name)))).join(", ");
-            return Err(Need::Ddl(format!(
+            return Err(ReconcileNeed::Ddl(format!(
                 "CREATE {}INDEX {} ON {} ({}){}",
                 if rule.unique { "UNIQUE " } else { "" },
                 quote_name(&name),
@@ -106,12 +110,13 @@ impl<'a> Draft<'a> {
 
     pub(super) fn end_build(&mut self, id: u32) {
         self.indexes.retain_mut(|DraftIndex { table, entry, .. }| {
-            entry.builder.take_if(|_| entry.id == id).is_none() || twin(self.relations[table], &entry.name).is_some()
+            entry.builder.take_if(|_| entry.id == id).is_none()
+                || local_index(self.relations[table], &entry.name).is_some()
         });
     }
 
     /// Shards cannot enforce it each by itself, or followers find their parents through it.
-    fn needs_global(&self, relation: &Relation, index: &Index) -> bool {
+    fn needs_global(&self, relation: &StoredRelation, index: &Index) -> bool {
         let Some(placed) = self.placed.get(&relation.oid).filter(|placed| !placed.key().is_empty()) else {
             return false;
         };
@@ -120,7 +125,7 @@ impl<'a> Draft<'a> {
         index.unique && !placed.key().iter().all(|column| compared.contains(column))
     }
 
-    pub(super) fn place_indexes(&mut self) -> Result<(), Need> {
+    pub(super) fn place_indexes(&mut self) -> Result<(), ReconcileNeed> {
         for relation in self.relations.clone().into_values().filter(|relation| relation.parent.is_none()) {
             for index in &relation.indexes {
                 let is_known =
@@ -136,12 +141,15 @@ impl<'a> Draft<'a> {
         }
         for mut index in std::mem::take(&mut self.indexes) {
             let relation = self.relations[&index.table];
-            let found = twin(relation, &index.entry.name).filter(|twin| twin.valid || index.entry.builder.is_none());
-            if index.entry.declared.is_none() && !found.is_some_and(|twin| self.needs_global(relation, twin)) {
+            let found = local_index(relation, &index.entry.name)
+                .filter(|local_index| local_index.valid || index.entry.builder.is_none());
+            if index.entry.declared.is_none()
+                && !found.is_some_and(|local_index| self.needs_global(relation, local_index))
+            {
                 continue;
             }
             index.entry.group = match found.filter(|_| self.placed.get(&relation.oid) != Some(&Placed::Reference)) {
-                Some(twin) => Some(self.group_for_index(relation, twin, &index)?),
+                Some(local_index) => Some(self.group_for_index(relation, local_index, &index)?),
                 None => None,
             };
             self.indexes.push(index);
@@ -149,9 +157,14 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn group_for_index(&mut self, relation: &Relation, twin: &Index, index: &DraftIndex) -> Result<u32, Need> {
+    fn group_for_index(
+        &mut self,
+        relation: &StoredRelation,
+        local_index: &Index,
+        index: &DraftIndex,
+    ) -> Result<u32, ReconcileNeed> {
         let key = self.placed.get(&relation.oid).map_or(&[][..], Placed::key);
-        let shape = Shape::of(self.schema, relation, key, twin, &index.entry)?;
+        let shape = IndexShape::of(self.schema, relation, key, local_index, &index.entry)?;
         let columns = Vec::from_iter(shape.key.iter().map(|&field| &shape.columns[field]));
         let families =
             Vec::from_iter(columns.iter().filter_map(|column| Some(column.key_type()?.family().name().to_owned())));
@@ -163,7 +176,7 @@ impl<'a> Draft<'a> {
         let group = match (kept, &index.entry.declared) {
             (Some(group), _) => group.id,
             (_, Some(Layout::Range)) => {
-                self.range_group(&columns, &Vec::from_iter(twin.keys.iter().map(|key| key.descending)))
+                self.range_group(&columns, &Vec::from_iter(local_index.keys.iter().map(|key| key.descending)))
             }
             (_, Some(Layout::Hash { buckets, .. })) => {
                 check_buckets(*buckets)?;
@@ -171,7 +184,7 @@ impl<'a> Draft<'a> {
             }
             (_, None) => self.map.group_for(families, DEFAULT_BUCKETS, false),
         };
-        self.split(group, &twin.name, &index.splits).map(|()| group)
+        self.split(group, &local_index.name, &index.splits).map(|()| group)
     }
 
     /// Gives a new id, and so a new side table, to each index whose entries are no longer right. False if none.
@@ -181,9 +194,12 @@ impl<'a> Draft<'a> {
             let Some((index, was)) = new.index(entry.id).zip(self.old.index(entry.id)) else { continue };
             let Some((table, old)) = new.table(index.table).zip(self.old.table(was.table)) else { continue };
             let fields = index.fields.iter().filter_map(|field| table.columns.get(field.column?));
-            let mut used = fields.chain(index.twin.uses.iter().filter_map(|name| table.column(name)));
+            let mut used = fields.chain(index.local_index.uses.iter().filter_map(|name| table.column(name)));
             let is_retyped = used.any(|column| self.changes.retyped.contains(&(table.oid, column.number)));
-            if is_retyped || !index.side.is_placed_like(&was.side) || !index.has_entries_of(table, was, old) {
+            if is_retyped
+                || !index.index_table.is_placed_like(&was.index_table)
+                || !index.has_entries_of(table, was, old)
+            {
                 self.map.last_index += 1;
                 if self.map.dangling.remove(&entry.id).is_some() {
                     self.map.dangling.insert(self.map.last_index, None);
@@ -195,6 +211,6 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn twin<'a>(relation: &'a Relation, name: &str) -> Option<&'a Index> {
+fn local_index<'a>(relation: &'a StoredRelation, name: &str) -> Option<&'a Index> {
     relation.indexes.iter().find(|index| index.name == name).map(|index| &**index)
 }

@@ -1,13 +1,13 @@
 //! Foreign keys stay real constraints, so the tables at their ends are placed to suit them.
 
-use super::{Draft, Placed, key_families};
+use super::{MapDraft, Placed, key_families};
 use crate::catalog::ForeignKey;
-use crate::catalog::snapshot::Relation;
+use crate::catalog::snapshot::StoredRelation;
 use crate::error::Result;
 
-type Found<'a> = (&'a Relation, Placed, &'a ForeignKey);
+type LinkedTable<'a> = (&'a StoredRelation, Placed, &'a ForeignKey);
 
-impl<'a> Draft<'a> {
+impl<'a> MapDraft<'a> {
     /// False once there is nothing left to place.
     pub(super) fn place_one_linked(&mut self) -> Result<bool> {
         for relation in self.relations.values().copied() {
@@ -38,7 +38,7 @@ impl<'a> Draft<'a> {
     }
 
     /// It followed that parent before, by the same columns.
-    fn is_unchanged(&self, relation: &Relation, placement: &Placed) -> bool {
+    fn is_unchanged(&self, relation: &StoredRelation, placement: &Placed) -> bool {
         let (Placed::Follower { parent, key, .. }, Some(old)) = (placement, self.old.table(relation.oid)) else {
             return false;
         };
@@ -48,8 +48,8 @@ impl<'a> Draft<'a> {
     }
 
     /// Best is a key of its own that every row has. Then come the parent that it had, any key, and a parent for every row.
-    fn child_to_place(&self) -> Option<Found<'a>> {
-        let free = |child: &&Relation| matches!(self.placed.get(&child.oid), None | Some(Placed::Reference));
+    fn child_to_place(&self) -> Option<LinkedTable<'a>> {
+        let free = |child: &&StoredRelation| matches!(self.placed.get(&child.oid), None | Some(Placed::Reference));
         let children = self.relations.values().copied().filter(|child| child.parent.is_none()).filter(free);
         let links = children.flat_map(|child| child.foreign_keys.iter().map(move |link| (child, link)));
         let options = links.filter_map(|(child, link)| Some((child, self.beside(child, link)?, link)));
@@ -65,7 +65,7 @@ impl<'a> Draft<'a> {
     }
 
     /// The placement that puts each row on the shard of the row that it refers to.
-    fn beside(&self, child: &Relation, link: &ForeignKey) -> Option<Placed> {
+    fn beside(&self, child: &StoredRelation, link: &ForeignKey) -> Option<Placed> {
         let (target, theirs) = (self.relations.get(&link.target)?, self.placed.get(&link.target)?);
         let matching = |column| link.columns.get(link.target_columns.iter().position(|each| each == column)?).cloned();
         let paired: Option<Vec<String>> = theirs.key().iter().map(matching).collect();
@@ -84,7 +84,7 @@ impl<'a> Draft<'a> {
         (key_families(child, placement.key()).ok()? == key_families(target, &references).ok()?).then_some(placement)
     }
 
-    fn parent_to_copy(&self) -> Option<Found<'a>> {
+    fn parent_to_copy(&self) -> Option<LinkedTable<'a>> {
         let spread = self.placed.iter().filter(|(_, placement)| **placement != Placed::Undeclared);
         let mut links = spread.flat_map(|(oid, _)| &self.relations[oid].foreign_keys);
         let link = links.find(|link| !self.placed.contains_key(&link.target))?;

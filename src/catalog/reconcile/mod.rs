@@ -12,8 +12,8 @@ use serde::Deserialize;
 
 use super::bounds::invalid;
 use super::map::{IndexEntry, Layout, StoredPlacement, TableEntry};
-use super::snapshot::Relation;
-use super::{Catalog, Column, Map, Placement, RelationKind, Rule, Schema, Snapshot, Table, rules};
+use super::snapshot::StoredRelation;
+use super::{Catalog, Map, Placement, RelationKind, Rule, Schema, Snapshot, Table, TableColumn, rules};
 use crate::config::TableRule;
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{MOST_BUCKETS, MOST_KEY_COLUMNS};
@@ -22,7 +22,7 @@ use crate::wire::Oid;
 /// What a placement function notes down when it is called, or what a statement's own syntax asks for.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(tag = "call", rename_all = "lowercase")]
-pub enum Request {
+pub enum PlacementRequest {
     Hash {
         table: Oid,
         column: String,
@@ -96,7 +96,7 @@ type Splits = Vec<Vec<String>>;
 /// What a statement did that the schema does not show, and what Postgres has answered so far.
 #[derive(Default)]
 pub struct Changes {
-    pub requests: Vec<Request>,
+    pub requests: Vec<PlacementRequest>,
     /// The columns that may have new values, by table and number.
     pub retyped: BTreeSet<(Oid, u16)>,
     /// The partitions whose entries were removed before they were dropped.
@@ -107,7 +107,7 @@ pub struct Changes {
 }
 
 /// Why there is no catalog yet.
-pub enum Need {
+pub enum ReconcileNeed {
     /// The one value of this query.
     Answer(String),
     /// This DDL, on every shard.
@@ -117,7 +117,7 @@ pub enum Need {
     Fail(SqlError),
 }
 
-impl From<SqlError> for Need {
+impl From<SqlError> for ReconcileNeed {
     fn from(error: SqlError) -> Self {
         Self::Fail(error)
     }
@@ -130,11 +130,11 @@ pub fn reconcile(
     snapshot: &Arc<Snapshot>,
     changes: &Changes,
     rules: &[TableRule],
-) -> Result<(Catalog, Vec<String>), Need> {
+) -> Result<(Catalog, Vec<String>), ReconcileNeed> {
     let (schema, map) = (&snapshot.schema, old.map.clone());
     let relations = schema.relations.iter().map(|relation| (relation.oid, &**relation)).collect();
     let (placed, chosen, indexes, notices) = Default::default();
-    let mut draft = Draft { old, schema, changes, map, relations, placed, chosen, indexes, notices };
+    let mut draft = MapDraft { old, schema, changes, map, relations, placed, chosen, indexes, notices };
     draft.carry_tables()?;
     draft.carry_indexes();
     rules.iter().try_for_each(|rule| draft.apply_rule(rule))?;
@@ -152,7 +152,7 @@ pub fn reconcile(
     }
     rules::check(&catalog)?;
     let unlogged = unlogged_tables(&catalog);
-    if unlogged.is_empty() { Ok((catalog, draft.notices)) } else { Err(Need::Logged(unlogged)) }
+    if unlogged.is_empty() { Ok((catalog, draft.notices)) } else { Err(ReconcileNeed::Logged(unlogged)) }
 }
 
 /// Those that are placed on shards, each after those that it refers to.
@@ -172,12 +172,12 @@ fn unlogged_tables(catalog: &Catalog) -> Vec<Arc<Table>> {
     ordered
 }
 
-struct Draft<'a> {
+struct MapDraft<'a> {
     old: &'a Catalog,
     schema: &'a Schema,
     changes: &'a Changes,
     map: Map,
-    relations: BTreeMap<Oid, &'a Relation>,
+    relations: BTreeMap<Oid, &'a StoredRelation>,
     placed: BTreeMap<Oid, Placed>,
     /// See [`TableEntry::chosen`].
     chosen: BTreeSet<Oid>,
@@ -209,7 +209,7 @@ impl Placed {
     }
 }
 
-impl<'a> Draft<'a> {
+impl<'a> MapDraft<'a> {
     /// Followers are found anew each time, since they last only as long as their foreign keys.
     fn carry_tables(&mut self) -> Result<()> {
         for table in self.old.tables() {
@@ -222,7 +222,7 @@ impl<'a> Draft<'a> {
                 }
                 Placement::Undeclared => Placed::Undeclared,
                 Placement::Distributed(distribution) => {
-                    let renamed = |old: &Column| {
+                    let renamed = |old: &TableColumn| {
                         let column = relation.columns.iter().find(|column| column.number == old.number);
                         column.map(|column| column.name.clone()).ok_or_else(|| {
                             let reason =
@@ -252,7 +252,7 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn relation(&self, oid: Oid) -> Result<&'a Relation> {
+    fn relation(&self, oid: Oid) -> Result<&'a StoredRelation> {
         self.relations.get(&oid).copied().ok_or_else(|| {
             SqlError::refusal("a temporary or system table cannot be placed on shards", "Use an ordinary table.")
         })
@@ -263,7 +263,7 @@ impl<'a> Draft<'a> {
             let placement = match placed.clone() {
                 Placed::Keyed { group, key } => StoredPlacement::Keyed { group, key },
                 Placed::Follower { parent, key, references } => {
-                    let Relation { schema, name, .. } = self.relations[&parent];
+                    let StoredRelation { schema, name, .. } = self.relations[&parent];
                     StoredPlacement::Follower { parent_schema: schema.clone(), parent: name.clone(), key, references }
                 }
                 Placed::Reference => StoredPlacement::Reference,
@@ -296,7 +296,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-fn key_families(relation: &Relation, key: &[String]) -> Result<Vec<String>> {
+fn key_families(relation: &StoredRelation, key: &[String]) -> Result<Vec<String>> {
     let family = |name: &String| {
         let column = relation.column(name).ok_or_else(|| {
             let message = format!("column \"{name}\" of relation \"{}\" does not exist", relation.name);

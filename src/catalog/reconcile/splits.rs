@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Draft, Need, Placed};
-use crate::catalog::Column;
+use super::{MapDraft, Placed, ReconcileNeed};
+use crate::catalog::TableColumn;
 use crate::catalog::bounds::{Point, not_ranged};
 use crate::catalog::map::{Group, Order, OrderColumn};
 use crate::error::{Result, SqlError};
@@ -15,9 +15,9 @@ pub(super) fn literals(points: &[Vec<String>]) -> Vec<Vec<String>> {
     points.iter().map(|point| point.iter().map(|value| quote_literal(value)).collect()).collect()
 }
 
-impl Draft<'_> {
+impl MapDraft<'_> {
     /// A group of one range.
-    pub(super) fn range_group(&mut self, columns: &[&Column], descending: &[bool]) -> u32 {
+    pub(super) fn range_group(&mut self, columns: &[&TableColumn], descending: &[bool]) -> u32 {
         let families = Vec::from_iter(columns.iter().filter_map(|column| Some(column.key_type()?.family())));
         let order = columns.iter().zip(descending);
         let order = order.map(|(column, &descending)| OrderColumn { descending, collation: self.collation(column) });
@@ -26,7 +26,7 @@ impl Draft<'_> {
     }
 
     /// `None` if the column's values are ordered by their bytes, or are no text.
-    fn collation(&self, column: &Column) -> Option<String> {
+    fn collation(&self, column: &TableColumn) -> Option<String> {
         let is_text = column.key_type().is_some_and(|kind| kind.family() == Family::Text);
         match column.collation.as_deref() {
             Some("\"C\"" | "\"POSIX\"") => None,
@@ -36,7 +36,7 @@ impl Draft<'_> {
     }
 
     /// The columns sort as the group's ranges do, if it has any.
-    pub(super) fn sorts_like<'c>(&self, group: &Group, columns: impl IntoIterator<Item = &'c Column>) -> bool {
+    pub(super) fn sorts_like<'c>(&self, group: &Group, columns: impl IntoIterator<Item = &'c TableColumn>) -> bool {
         let ordered = group.order.iter().flat_map(|order| &order.columns);
         ordered.zip(columns).all(|(ordered, column)| ordered.collation == self.collation(column))
     }
@@ -55,15 +55,18 @@ impl Draft<'_> {
         Ok(())
     }
 
-    pub(super) fn split_relation(&mut self, oid: Oid, points: &[Vec<String>]) -> Result<(), Need> {
-        let is_twin = |index: &&mut super::DraftIndex| {
-            self.relations[&index.table].indexes.iter().any(|twin| twin.oid == oid && twin.name == index.entry.name)
+    pub(super) fn split_relation(&mut self, oid: Oid, points: &[Vec<String>]) -> Result<(), ReconcileNeed> {
+        let is_local_index = |index: &&mut super::DraftIndex| {
+            self.relations[&index.table]
+                .indexes
+                .iter()
+                .any(|local_index| local_index.oid == oid && local_index.name == index.entry.name)
         };
-        if let Some(index) = self.indexes.iter_mut().find(is_twin) {
+        if let Some(index) = self.indexes.iter_mut().find(is_local_index) {
             index.splits.extend_from_slice(points);
             return Ok(());
         }
-        let is_primary = |relation: &&&crate::catalog::snapshot::Relation| {
+        let is_primary = |relation: &&&crate::catalog::snapshot::StoredRelation| {
             let primary = relation.uniques.iter().find(|unique| unique.primary);
             relation.indexes.iter().any(|index| index.oid == oid && primary.is_some_and(|each| each.name == index.name))
         };
@@ -75,12 +78,12 @@ impl Draft<'_> {
     }
 
     /// Each new range goes to the shard that has the fewest.
-    pub(super) fn split(&mut self, id: u32, name: &str, points: &[Vec<String>]) -> Result<(), Need> {
+    pub(super) fn split(&mut self, id: u32, name: &str, points: &[Vec<String>]) -> Result<(), ReconcileNeed> {
         let open = self.map.open_shards();
         let Some(group) = self.map.group_mut(id).filter(|_| !points.is_empty()) else { return Ok(()) };
         let points = Vec::from_iter(points.iter().map(|values| Point { values: values.clone(), after: false }));
         let sql = group.ranking_sql(name, &points)?;
-        let answer = self.changes.answers.get(&sql).ok_or_else(|| Need::Answer(sql.clone()))?;
+        let answer = self.changes.answers.get(&sql).ok_or_else(|| ReconcileNeed::Answer(sql.clone()))?;
         let cuts = group.cut(name, &points, answer)?;
         cuts.iter().for_each(|cut| group.bounds_mut()[cut.bound].give());
         let mut undealt = Vec::from_iter(cuts.iter().filter(|cut| cut.is_new).map(|cut| cut.bound + 1));

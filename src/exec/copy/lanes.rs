@@ -2,8 +2,8 @@
 
 use super::trail::Trail;
 use crate::error::{Result, SqlError};
-use crate::exec::Executor;
 use crate::placement::ShardId;
+use crate::statement::StatementCtx;
 use crate::wire::{Frame, Tag, put, read_error};
 
 const SENT_AT_ONCE: usize = 64 << 10;
@@ -48,27 +48,27 @@ impl Lanes {
         &mut lane.data
     }
 
-    pub async fn open(&mut self, executor: &mut Executor, shard: ShardId) -> Result<()> {
+    pub async fn open(&mut self, ctx: &mut StatementCtx<'_>, shard: ShardId) -> Result<()> {
         if !std::mem::replace(&mut self.lanes[shard.index()].open, true) {
-            executor.txn.note_write(shard)?;
-            executor.txn.request(shard)?.start_copy(&self.sql).await?;
+            ctx.txn.note_write(shard)?;
+            ctx.txn.request(shard)?.start_copy(&self.sql).await?;
         }
         Ok(())
     }
 
     /// Sends what has piled up, or with `all`, everything.
-    pub async fn send(&mut self, executor: &mut Executor, all: bool) -> Result<()> {
+    pub async fn send(&mut self, ctx: &mut StatementCtx<'_>, all: bool) -> Result<()> {
         for index in 0..self.lanes.len() {
             if self.lanes[index].data.len() >= if all { 1 } else { SENT_AT_ONCE } {
-                self.send_lane(executor, ShardId(index as u16)).await?;
+                self.send_lane(ctx, ShardId(index as u16)).await?;
             }
         }
         Ok(())
     }
 
-    async fn send_lane(&mut self, executor: &mut Executor, shard: ShardId) -> Result<()> {
-        self.open(executor, shard).await?;
-        let (lane, connection) = (&mut self.lanes[shard.index()], executor.txn.connection(shard)?);
+    async fn send_lane(&mut self, ctx: &mut StatementCtx<'_>, shard: ShardId) -> Result<()> {
+        self.open(ctx, shard).await?;
+        let (lane, connection) = (&mut self.lanes[shard.index()], ctx.txn.connection(shard)?);
         if !std::mem::replace(&mut lane.has_header, true) {
             put::raw(connection.buffer(), b'd', &self.header);
         }
@@ -77,15 +77,15 @@ impl Lanes {
         lane.data.shrink_to(4 * SENT_AT_ONCE);
         connection.flush().await?;
         connection.poll_input()?;
-        while let Some(frame) = executor.txn.connection(shard)?.buffered()? {
-            self.absorb(executor, shard, frame)?;
+        while let Some(frame) = ctx.txn.connection(shard)?.buffered()? {
+            self.absorb(ctx, shard, frame)?;
         }
-        executor.out.flush_if_full().await
+        ctx.out.flush_if_full().await
     }
 
-    fn absorb(&mut self, executor: &mut Executor, shard: ShardId, frame: Frame) -> Result<()> {
+    fn absorb(&mut self, ctx: &mut StatementCtx<'_>, shard: ShardId, frame: Frame) -> Result<()> {
         match frame.kind() {
-            b'N' => executor.out.notice(&frame),
+            b'N' => ctx.out.notice(&frame),
             b'C' => self.count += Tag::Relayed(frame).count(),
             b'E' => return Err(self.with_client_line(shard, read_error(&frame))),
             _ => {}
@@ -94,23 +94,23 @@ impl Lanes {
     }
 
     /// Ends the shards' COPYs. A later row opens another.
-    pub async fn close(&mut self, executor: &mut Executor, which: impl Fn(ShardId) -> bool + Sync) -> Result<()> {
+    pub async fn close(&mut self, ctx: &mut StatementCtx<'_>, which: impl Fn(ShardId) -> bool + Sync) -> Result<()> {
         let chosen = |(index, lane): (usize, &Lane)| {
             Some(ShardId(index as u16)).filter(|&shard| which(shard) && (lane.open || !lane.data.is_empty()))
         };
         let shards: Vec<ShardId> = self.lanes.iter().enumerate().filter_map(chosen).collect();
         for &shard in &shards {
             self.lanes[shard.index()].data.extend_from_slice(self.trailer);
-            self.send_lane(executor, shard).await?;
-            let connection = executor.txn.connection(shard)?;
+            self.send_lane(ctx, shard).await?;
+            let connection = ctx.txn.connection(shard)?;
             connection.end_copy();
             connection.flush().await?;
         }
         for shard in shards {
-            while executor.txn.connection(shard)?.is_busy() {
-                let frame = executor.txn.connection(shard)?.next().await?;
-                self.absorb(executor, shard, frame)?;
-                executor.out.flush_if_full().await?;
+            while ctx.txn.connection(shard)?.is_busy() {
+                let frame = ctx.txn.connection(shard)?.next().await?;
+                self.absorb(ctx, shard, frame)?;
+                ctx.out.flush_if_full().await?;
             }
             self.lanes[shard.index()] = Lane::default();
         }

@@ -1,9 +1,8 @@
 //! `COPY` in both directions.
 
-mod from;
-mod lanes;
-mod options;
-mod to;
-mod trail;
-
-pub use from::CopyIn;
+pub mod from;
+pub mod lanes;
+pub mod options;
+pub mod router;
+pub mod to;
+pub mod trail;

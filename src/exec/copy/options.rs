@@ -5,13 +5,13 @@ use crate::error::{Result, SqlError};
 use crate::sql::command::{CopyOption, CopyValue};
 use crate::sql::{quote_literal, quote_name};
 
-pub struct Options<'a> {
+pub struct CopyOptions<'a> {
     pub list: &'a [CopyOption],
     /// The columns that the client's data has.
     pub columns: &'a [String],
 }
 
-impl Options<'_> {
+impl CopyOptions<'_> {
     fn get(&self, name: &str) -> Option<&CopyValue> {
         self.list.iter().find(|option| option.name == name).map(|option| &option.value)
     }
@@ -78,4 +78,11 @@ impl Options<'_> {
             format!(" ({})", self.list.iter().map(option).collect::<Vec<_>>().join(", "))
         }
     }
+}
+
+pub fn not_client() -> SqlError {
+    SqlError::refusal(
+        "COPY cannot use a server's file or program across shards",
+        "Use STDIN or STDOUT, as psql's \\copy does.",
+    )
 }

@@ -1,26 +1,155 @@
-//! `COPY ... TO STDOUT`. Over several shards it is a query, whose rows the proxy writes in COPY's format.
+//! `COPY ... TO STDOUT`. It is a query whose sink writes the rows in COPY's format.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::options::Options;
+use futures_util::future::BoxFuture;
+
+use super::options::{CopyOptions, not_client};
 use crate::catalog::{Placement, RelationKind, Table};
-use crate::copy::{Format, Writer};
+use crate::copy::Writer;
 use crate::error::{Result, SqlError, SqlState};
-use crate::exec::fanout::rows::Sink;
-use crate::exec::relay::Relayed;
-use crate::exec::{Executor, Progress, Request, Statement, Subject};
+use crate::exec::dispatch::run_query;
+use crate::exec::execution::Execution;
+use crate::exec::outcome::Outcome;
+use crate::exec::relay::{Relayed, relay};
+use crate::exec::rows::{Destination, Rows};
+use crate::exec::sink::{Envelope, Sink};
 use crate::placement::ShardId;
-use crate::sql::command::{Command, Copy, CopySubject};
+use crate::plan::{Delivery, DistributedPlan, Plan};
+use crate::sql::command::{Command, Copy, CopyOption, CopySubject};
 use crate::sql::quote_name;
 use crate::sql::tree::Span;
-use crate::wire::{Formats, Tag, put, read_error};
+use crate::statement::{
+    Request, Statement, StatementCtx, StatementSource, describe_statement, inner_statement, statement_for,
+};
+use crate::txn::Transaction;
+use crate::wire::{Column, Formats, Tag, put, read_error};
 
-pub fn not_client() -> SqlError {
-    SqlError::refusal(
-        "COPY cannot use a server's file or program across shards",
-        "Use STDIN or STDOUT, as psql's \\copy does.",
-    )
+struct CopySink<'a> {
+    envelope: Envelope<'a>,
+    options: &'a [CopyOption],
+    is_binary: bool,
+    /// For the rows of a distributed plan, with the bytes that come before the first.
+    writer: Option<(Writer, Vec<u8>)>,
+}
+
+pub async fn copy_out(
+    ctx: &mut StatementCtx<'_>,
+    command: &Arc<Statement>,
+    copy: &Copy,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let (query, span) = match &copy.subject {
+        &CopySubject::Query(span) => (inner_statement(ctx, command, span, &[]).await?, span),
+        CopySubject::Table { name, columns } => {
+            let is_placed =
+                |table: &&Arc<Table>| table.kind == RelationKind::Table && table.placement != Placement::Local;
+            let Some(table) = ctx.names.resolver().table(name).filter(is_placed) else {
+                ctx.txn.join(ShardId::HOME).await?;
+                return relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Statement(command)), request).await;
+            };
+            check_columns(table, columns)?;
+            let columns = match columns.is_empty() {
+                true => Vec::from_iter(table.stored_columns().map(|column| quote_name(&column.name))),
+                false => columns.iter().map(|name| quote_name(name)).collect(),
+            };
+            let text = format!("SELECT {} FROM ONLY {}", columns.join(", "), table.sql_name());
+            (statement_for(ctx, &text, &[]).await?, Span::default())
+        }
+    };
+    if query.command != Command::Query || !copy.client {
+        describe_statement(ctx, command).await?;
+        return Err(not_client());
+    }
+    let is_binary = CopyOptions { list: &copy.options, columns: &[] }.text("format") == Some("binary");
+    let mut sink = CopySink {
+        envelope: Envelope { command, query: &query, span },
+        options: &copy.options,
+        is_binary,
+        writer: None,
+    };
+    request.describe_to(ctx.out, None);
+    let formats = if is_binary { &Formats::Binary } else { &Formats::Text };
+    let request = Request { formats, ..Request::new(request.arguments) };
+    run_query(ctx, StatementSource::Statement(&query), request, &mut sink).await
+}
+
+impl CopySink<'_> {
+    async fn make_writer(
+        &mut self,
+        ctx: &mut StatementCtx<'_>,
+        steps: &DistributedPlan,
+    ) -> Result<ControlFlow<Outcome>> {
+        describe_statement(ctx, self.envelope.command).await?;
+        let Some(columns) = &steps.description.columns else {
+            return Err(SqlError::refusal(
+                "COPY query must have a RETURNING clause",
+                "Add one, or run the write by itself.",
+            ));
+        };
+        let columns = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
+        let options = CopyOptions { list: self.options, columns: &columns };
+        let (dialect, forced) = (options.dialect()?, options.positions("force_quote"));
+        let mut header = copy_header(ctx.txn, &options).await?;
+        header.truncate(header.len().saturating_sub(dialect.trailer().len()));
+        let force_quote = (0..columns.len()).map(|index| forced.contains(&index)).collect();
+        self.writer = Some((Writer { dialect, force_quote }, header));
+        Ok(ControlFlow::Continue(()))
+    }
+
+    async fn write(&self, ctx: &mut StatementCtx<'_>, mut rows: Box<Rows>) -> Result<Outcome> {
+        let (writer, header) = self.writer.as_ref().ok_or_else(|| SqlError::internal("COPY has no format"))?;
+        let mut header = header.clone();
+        put::copy_response(&mut ctx.out.buffer, b'H', self.is_binary, writer.force_quote.len());
+        // Readers of the binary format expect its header in the first row's message.
+        if !self.is_binary && !header.is_empty() {
+            put::raw(&mut ctx.out.buffer, b'd', &std::mem::take(&mut header));
+        }
+        let (count, _) = rows.send(ctx, u64::MAX, Destination::Copy(writer, &mut header)).await?;
+        if self.is_binary {
+            put::raw(&mut ctx.out.buffer, b'd', &[&header, writer.dialect.trailer()].concat());
+        }
+        put::empty(&mut ctx.out.buffer, b'c');
+        Ok(Outcome::Done(Tag::Counted("COPY", count)))
+    }
+}
+
+impl Sink for CopySink<'_> {
+    fn delivery(&self) -> Delivery<'_> {
+        Delivery::Copy { is_binary: self.is_binary }
+    }
+
+    /// The header needs a connection, and none is free once the rows are coming.
+    fn before_plan<'a>(
+        &'a mut self,
+        ctx: &'a mut StatementCtx<'_>,
+        _: &'a Execution<'_>,
+        plan: &'a Plan<'_>,
+    ) -> Option<BoxFuture<'a, Result<ControlFlow<Outcome>>>> {
+        let steps = plan.steps().filter(|_| self.writer.is_none())?;
+        Some(Box::pin(self.make_writer(ctx, steps)))
+    }
+
+    fn relay<'a>(
+        &'a mut self,
+        ctx: &'a mut StatementCtx<'_>,
+        shard: ShardId,
+        query: &'a Arc<Statement>,
+        request: Request<'a>,
+    ) -> BoxFuture<'a, Result<Outcome>> {
+        Box::pin(self.envelope.relay(ctx, shard, query, request))
+    }
+
+    fn receive<'a>(
+        &'a mut self,
+        ctx: &'a mut StatementCtx<'_>,
+        rows: Box<Rows>,
+        _: Option<&'a [Column]>,
+        _: Request<'a>,
+    ) -> BoxFuture<'a, Result<Outcome>> {
+        Box::pin(self.write(ctx, rows))
+    }
 }
 
 /// A query could select more than `COPY` may name.
@@ -37,102 +166,23 @@ fn check_columns(table: &Table, names: &[String]) -> Result<()> {
     Ok(())
 }
 
-impl Executor {
-    pub async fn copy_out(&mut self, outer: &Arc<Statement>, copy: &Copy, request: Request<'_>) -> Result<Progress> {
-        let whole = Relayed::of(Subject::Statement(outer));
-        let statement = match &copy.subject {
-            CopySubject::Query(span) => self.inner_statement(outer, *span, &[]).await?,
-            CopySubject::Table { name, columns } => {
-                let table = self
-                    .scope
-                    .names()
-                    .table(name)
-                    .filter(|table| table.kind == RelationKind::Table && table.placement != Placement::Local);
-                let Some(table) = table else {
-                    self.txn.join(ShardId::HOME).await?;
-                    return self.relay(ShardId::HOME, whole, request).await;
-                };
-                check_columns(table, columns)?;
-                let all = || table.stored_columns().map(|column| column.name.clone()).collect();
-                let columns: Vec<String> = (if columns.is_empty() { all() } else { columns.clone() })
-                    .iter()
-                    .map(|name| quote_name(name))
-                    .collect();
-                let text = format!("SELECT {} FROM ONLY {}", columns.join(", "), table.sql_name());
-                self.statement(&text, &[]).await?
-            }
-        };
-        if statement.command != Command::Query || !copy.client {
-            self.describe(outer).await?;
-            return Err(not_client());
+/// What Postgres writes for no rows. This also has it judge the options.
+async fn copy_header(txn: &mut Transaction, options: &CopyOptions<'_>) -> Result<Vec<u8>> {
+    let columns: Vec<String> = options.columns.iter().map(|name| format!("NULL AS {}", quote_name(name))).collect();
+    let shard = txn.side_shard();
+    txn.borrow(shard).await?;
+    let connection = txn.request(shard)?;
+    connection.query(&format!("COPY (SELECT {} WHERE false) TO STDOUT{}", columns.join(", "), options.sql()));
+    let mut header = Vec::new();
+    loop {
+        let frame = connection.next().await?;
+        match frame.kind() {
+            b'd' => header.extend_from_slice(frame.body()),
+            b'E' => return Err(read_error(&frame).without(b'P')),
+            b'Z' => break,
+            _ => {}
         }
-        let subject = Subject::Statement(&statement);
-        let span = if let CopySubject::Query(span) = copy.subject { span } else { Span::default() };
-        let route = match self.route_inner((outer, span), &statement, request).await? {
-            ControlFlow::Continue(route) => route,
-            ControlFlow::Break(progress) => return Ok(progress),
-        };
-        let options = Options { list: &copy.options, columns: &[] };
-        let sole = self.sole_shard(&route, self.inputs(subject, request.arguments))?;
-        // Binary rows may hold OIDs.
-        let as_it_is = |shard| shard == ShardId::HOME || options.text("format") != Some("binary");
-        if let Some(shard) = sole.filter(|&shard| as_it_is(shard) || route.keyed.is_some()) {
-            self.enter(&route, shard, subject, request.arguments).await?;
-            let progress = self.relay(shard, whole, request).await?;
-            return self.leave(&route, shard, subject, request.arguments).await.map(|()| progress);
-        }
-
-        self.describe(outer).await?;
-        if route.into.is_some() {
-            return Err(SqlError::refusal("COPY (SELECT INTO) is not supported", "Leave out INTO."));
-        } else if self.describe(&statement).await?.columns.is_none() {
-            return Err(SqlError::refusal(
-                "COPY query must have a RETURNING clause",
-                "Add one, or run the write by itself.",
-            ));
-        }
-        let planned = self.plan(&statement, &route, request.arguments).await?;
-        let columns: Vec<String> =
-            planned.description.columns.iter().flatten().map(|column| column.name.clone()).collect();
-        let options = Options { columns: &columns, ..options };
-        let (dialect, forced) = (options.dialect()?, options.positions("force_quote"));
-        let writer = Writer { dialect, force_quote: (0..columns.len()).map(|index| forced.contains(&index)).collect() };
-        let (binary, trailer) = (writer.dialect.format == Format::Binary, writer.dialect.trailer());
-        let mut header = self.copy_header(&options).await?;
-        header.truncate(header.len().saturating_sub(trailer.len()));
-        let formats = if binary { Formats::Binary } else { Formats::Text };
-        let mut rows = self.open(&planned, &route, subject, Request { formats: &formats, ..request }, false).await?;
-        self.out.describe(request.describe, None, request.formats);
-        put::copy_response(&mut self.out.buffer, b'H', binary, columns.len());
-        // Readers of the binary format expect its header in the first row's message.
-        if !binary && !header.is_empty() {
-            put::raw(&mut self.out.buffer, b'd', &std::mem::take(&mut header));
-        }
-        let (count, _) = rows.send(self, u64::MAX, Sink::Copy(&writer, &mut header)).await?;
-        binary.then(|| put::raw(&mut self.out.buffer, b'd', &[&header, trailer].concat()));
-        put::empty(&mut self.out.buffer, b'c');
-        self.leave(&route, rows.feeds.shard(0), subject, request.arguments).await?;
-        Ok(Progress::Done(Tag::Counted("COPY", count)))
     }
-
-    /// What Postgres writes for no rows. This also has it judge the options.
-    async fn copy_header(&mut self, options: &Options<'_>) -> Result<Vec<u8>> {
-        let columns: Vec<String> = options.columns.iter().map(|name| format!("NULL AS {}", quote_name(name))).collect();
-        let shard = self.txn.side_shard();
-        self.txn.borrow(shard).await?;
-        let connection = self.txn.request(shard)?;
-        connection.query(&format!("COPY (SELECT {} WHERE false) TO STDOUT{}", columns.join(", "), options.sql()));
-        let mut header = Vec::new();
-        loop {
-            let frame = connection.next().await?;
-            match frame.kind() {
-                b'd' => header.extend_from_slice(frame.body()),
-                b'E' => return Err(read_error(&frame).without(b'P')),
-                b'Z' => break,
-                _ => {}
-            }
-        }
-        self.txn.shed();
-        Ok(header)
-    }
+    txn.shed();
+    Ok(header)
 }

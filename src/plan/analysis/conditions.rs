@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use super::{BlockId, Resolver, SourceId, VarId};
 use crate::error::Result;
-use crate::plan::pin::{KeyList, Term};
-use crate::plan::prune::Limit;
+use crate::plan::key_filter::{KeyList, Term};
+use crate::plan::prune::RangeLimit;
 use crate::sql::Tokens;
 use crate::sql::tree::{Call, Conjunct, Constant, Form, Mentions, Operand};
 
@@ -107,7 +107,7 @@ impl Resolver<'_> {
         let term = tokens.constant(span).and_then(|constant| self.term(tokens, &constant, false));
         if self.found.vars[var].limits.len() < MOST_LIMITS {
             let span = Some(span).filter(|_| self.view.is_none() && is_steady());
-            self.found.vars[var].limits.push(Limit { comparison, term, span });
+            self.found.vars[var].limits.push(RangeLimit { comparison, term, span });
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::scope::{Column, Frame, Namespace, Relation as Named};
+use super::scope::{Namespace, ScopeColumn, ScopeFrame, ScopeRelation as Named};
 use super::{BlockId, Mention, Resolver, Source, SourceId, SourceKind, Var};
 use crate::catalog::{RelationKind, Table};
 use crate::error::{Result, SqlError, SqlState};
@@ -33,7 +33,7 @@ impl Resolver<'_> {
         visible: bool,
         work: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        self.frames.push(Frame { block, names: std::mem::take(names), visible });
+        self.frames.push(ScopeFrame { block, names: std::mem::take(names), visible });
         let done = work(self);
         *names = self.frames.pop().map(|frame| frame.names).unwrap_or_default();
         done
@@ -110,7 +110,7 @@ impl Resolver<'_> {
                 JoinKind::Right => b,
                 JoinKind::Full => None,
             };
-            merged.push(Column { name: name.clone(), var: var.filter(|_| alike), sql: quote_name(name) });
+            merged.push(ScopeColumn { name: name.clone(), var: var.filter(|_| alike), sql: quote_name(name) });
         }
         left.extend(right);
         left.columns.splice(0..0, merged);
@@ -159,9 +159,9 @@ impl Resolver<'_> {
         let source = &self.found.sources[id];
         let column = |&var: &usize| {
             let name = self.found.vars[var].name.clone();
-            Column { sql: column_sql(&source.name, &name), name, var: Some(var) }
+            ScopeColumn { sql: column_sql(&source.name, &name), name, var: Some(var) }
         };
-        let columns: Vec<Column> = source.vars.iter().map(column).collect();
+        let columns: Vec<ScopeColumn> = source.vars.iter().map(column).collect();
         let relation =
             Named { name: source.name.clone(), source: Some(id), columns: columns.clone(), open: source.open };
         Namespace { relations: vec![relation], columns, open: source.open, sources: vec![id] }
@@ -171,7 +171,7 @@ impl Resolver<'_> {
         &mut self,
         tokens: Tokens,
         block: BlockId,
-        table: &tree::Table,
+        table: &tree::TableName,
         target: bool,
     ) -> Result<SourceId> {
         let name = table.alias.as_ref().map_or(&table.name.name, |alias| &alias.name);
@@ -317,8 +317,8 @@ impl Resolver<'_> {
             is_inserted: false,
             filters: Vec::new(),
             mention: None,
-            leaders: Vec::new(),
-            finder: None,
+            parents: Vec::new(),
+            lookup: None,
         });
         Ok(id)
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{Analysis, BlockId, SourceId, SourceKind, VarId};
 use crate::placement::Family;
-use crate::plan::pin::{KeyList, Pin};
-use crate::plan::prune::Limit;
+use crate::plan::key_filter::{KeyFilter, KeyList};
+use crate::plan::prune::RangeLimit;
 
 /// One list is enough to pin a key. More only help when a value cannot be evaluated.
 const MOST_LISTS: usize = 4;
@@ -43,7 +43,7 @@ impl Analysis {
 
     /// A condition equates the column with constants, or with `or_range`, compares it with one.
     pub fn has_values(&self, var: VarId, or_range: bool) -> bool {
-        let is_constant = |limit: &Limit| limit.term.is_some() || limit.span.is_some();
+        let is_constant = |limit: &RangeLimit| limit.term.is_some() || limit.span.is_some();
         !self.vars[var].seeds.is_empty() || or_range && self.vars[var].limits.iter().any(is_constant)
     }
 
@@ -62,30 +62,33 @@ impl Analysis {
         key.map(|column| source.vars[column.index]).collect()
     }
 
-    pub fn pin(&self, source: SourceId) -> Option<Pin> {
-        let has_finder = |&other: &SourceId| {
-            other != source && self.sources[other].finder.is_some() && self.shares_key(source, other)
+    pub fn key_filter(&self, source: SourceId) -> Option<KeyFilter> {
+        let has_lookup = |&other: &SourceId| {
+            other != source && self.sources[other].lookup.is_some() && self.shares_key(source, other)
         };
-        let leaders = self.sources[source].leaders.iter().copied().chain((0..self.sources.len()).filter(has_finder));
-        Some(Pin { leaders: leaders.filter_map(|leader| self.own_pin(leader)).collect(), ..self.own_pin(source)? })
+        let parents = self.sources[source].parents.iter().copied().chain((0..self.sources.len()).filter(has_lookup));
+        Some(KeyFilter {
+            parents: parents.filter_map(|placement_parent| self.own_filter(placement_parent)).collect(),
+            ..self.own_filter(source)?
+        })
     }
 
-    fn own_pin(&self, source: SourceId) -> Option<Pin> {
-        let mut pin = Pin::unpinned(self.sources[source].table()?.distribution()?);
+    fn own_filter(&self, source: SourceId) -> Option<KeyFilter> {
+        let mut key_filter = KeyFilter::unlimited(self.sources[source].table()?.distribution()?);
         for (column, var) in self.key_vars(source).into_iter().enumerate() {
-            pin.columns[column] = self.key_lists(var);
+            key_filter.columns[column] = self.key_lists(var);
             // Another column's collation may order equal values otherwise.
             let is_alike = |&other: &VarId| other == var || self.vars[var].family != Some(Family::Text);
-            let limiters = pin.distribution.group.order.iter().flat_map(|_| self.limiters(var)).filter(is_alike);
-            pin.limits[column] =
+            let limiters = key_filter.distribution.group.order.iter().flat_map(|_| self.limiters(var)).filter(is_alike);
+            key_filter.limits[column] =
                 limiters.flat_map(|var| &self.vars[var].limits).take(2 * MOST_LISTS).cloned().collect();
         }
-        Some(Pin { finder: self.sources[source].finder.clone(), ..pin })
+        Some(KeyFilter { lookup: self.sources[source].lookup.clone(), ..key_filter })
     }
 
     /// The rows of `other` that go with a row of `anchor` are on that row's shard.
     pub fn follows(&self, other: SourceId, anchor: SourceId) -> bool {
-        self.sources[other].leaders.contains(&anchor) || self.shares_key(other, anchor)
+        self.sources[other].parents.contains(&anchor) || self.shares_key(other, anchor)
     }
 
     pub(super) fn shares_key(&self, other: SourceId, anchor: SourceId) -> bool {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::{Analysis, SourceId, VarId};
 use crate::catalog::{Catalog, GlobalIndex, Table, Tie};
 use crate::placement::KeyType;
-use crate::plan::find::Finder;
-use crate::plan::pin::{KeyList, Term};
+use crate::plan::index_lookup::IndexLookup;
+use crate::plan::key_filter::{KeyList, Term};
 use crate::sql::tree::{Constants, Name, Span};
 use crate::sql::{Kind, Tokens, lex};
 
@@ -46,24 +46,24 @@ impl Analysis {
             let longer = pairs().filter(|&(a, b)| steps.contains(&(a, between)) && steps.contains(&(between, b)));
             steps.extend(Vec::from_iter(longer));
         }
-        steps.into_iter().filter(|(a, b)| a != b).for_each(|(other, anchor)| self.sources[other].leaders.push(anchor));
+        steps.into_iter().filter(|(a, b)| a != b).for_each(|(other, anchor)| self.sources[other].parents.push(anchor));
     }
 
     /// A row is found by its own indexes, or beside the row that it refers to.
-    pub(super) fn add_finders(&mut self, catalog: &Catalog, tokens: Tokens) {
+    pub(super) fn add_lookups(&mut self, catalog: &Catalog, tokens: Tokens) {
         for (source, table) in self.spread() {
             let mut fixed = Vec::new();
             let lists = |column: &String| self.var_of(source, column).map_or(Vec::new(), |var| self.key_lists(var));
-            let mut finders = Vec::new();
+            let mut lookups = Vec::new();
             for index in catalog.indexes_of(&table) {
                 let spelled = Spelled { analysis: self, catalog, tokens, source, table: &table };
-                if index.twin.predicate.as_ref().is_none_or(|predicate| spelled.implies(predicate, &mut fixed)) {
+                if index.local_index.predicate.as_ref().is_none_or(|predicate| spelled.implies(predicate, &mut fixed)) {
                     let keys = index
-                        .twin
+                        .local_index
                         .keys
                         .iter()
                         .map(|key| key.column.as_ref().map_or_else(|| spelled.values(&key.sql, &mut fixed), lists));
-                    finders.extend(Finder::new(index, keys));
+                    lookups.extend(IndexLookup::new(index, keys));
                 }
             }
             let links = table.foreign_keys.iter().filter(|link| !link.unchecked && is_loose(catalog.tie(&table, link)));
@@ -71,15 +71,18 @@ impl Analysis {
                 .filter_map(|link| Some((catalog.table(link.target)?, link.columns.clone(), &link.target_columns[..])));
             let key = || table.key_columns().map(|column| column.name.clone()).collect();
             for (parent, own, theirs) in
-                links.chain(catalog.leader(&table).map(|(parent, theirs)| (parent, key(), theirs)))
+                links.chain(catalog.placement_parent(&table).map(|(parent, theirs)| (parent, key(), theirs)))
             {
                 let through = |index: &Arc<GlobalIndex>| {
                     let place = |column: &Option<String>| theirs.iter().position(|name| Some(name) == column.as_ref());
-                    Finder::new(index, index.twin.keys.iter().filter_map(|key| Some(lists(&own[place(&key.column)?]))))
+                    IndexLookup::new(
+                        index,
+                        index.local_index.keys.iter().filter_map(|key| Some(lists(&own[place(&key.column)?]))),
+                    )
                 };
-                finders.extend(catalog.index_on(parent, theirs).and_then(through).map(Finder::indirect));
+                lookups.extend(catalog.index_on(parent, theirs).and_then(through).map(IndexLookup::indirect));
             }
-            self.sources[source].finder = finders.into_iter().min_by_key(|finder| !finder.is_unique());
+            self.sources[source].lookup = lookups.into_iter().min_by_key(|lookup| !lookup.is_unique());
             self.fixed.extend(fixed);
         }
     }

@@ -21,10 +21,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Names;
-use super::find::Finder;
-use super::pin::{KeyList, Pin};
-use super::prune::Limit;
-use crate::catalog::{Effects, GlobalIndex, Placement, Table};
+use super::index_lookup::IndexLookup;
+use super::key_filter::{KeyFilter, KeyList};
+use super::prune::RangeLimit;
+use crate::catalog::{CodeEffects, GlobalIndex, Placement, Table};
 use crate::error::Result;
 use crate::placement::Family;
 use crate::sql::Tokens;
@@ -43,9 +43,9 @@ pub struct Analysis {
     /// The column references in the statement's own text.
     pub references: Vec<Reference>,
     /// Keys that the statement stores: of new rows, and assigned by updates.
-    pub stored_keys: Vec<Pin>,
+    pub stored_keys: Vec<KeyFilter>,
     /// Of all the functions that it calls.
-    pub effects: Effects,
+    pub effects: CodeEffects,
     /// Literals whose value, and not only whose presence, the analysis relied on.
     pub fixed: Vec<usize>,
     /// The tokens of its own text that run code of the home shard, without a call by name.
@@ -67,7 +67,7 @@ pub struct Var {
     inflow: Vec<VarId>,
     outflow: Vec<VarId>,
     seeds: Vec<KeyList>,
-    limits: Vec<Limit>,
+    limits: Vec<RangeLimit>,
 }
 
 /// One use of a relation.
@@ -90,8 +90,8 @@ pub struct Source {
     pub filters: Vec<Span>,
     pub mention: Option<Mention>,
     /// The relations whose rows its own lie beside, beyond those whose key reaches its key.
-    leaders: Vec<SourceId>,
-    finder: Option<Finder>,
+    parents: Vec<SourceId>,
+    lookup: Option<IndexLookup>,
 }
 
 /// Where the statement names a relation.
@@ -127,7 +127,7 @@ pub struct Block {
     pub feeds: Vec<SourceId>,
     pub recursive: bool,
     pub sources: Vec<SourceId>,
-    pub outputs: Vec<Output>,
+    pub outputs: Vec<OutputColumn>,
     /// It has outputs that are not known, so positions are not either.
     pub open: bool,
     /// Sets of its rows that must be seen together, each by the columns that they agree on: groups, windows, DISTINCT.
@@ -155,7 +155,7 @@ pub struct Block {
 }
 
 #[derive(Clone)]
-pub struct Output {
+pub struct OutputColumn {
     pub name: Option<String>,
     /// The column that it passes on unchanged.
     pub var: Option<VarId>,
@@ -190,15 +190,15 @@ pub fn analyse(names: Names, tokens: Tokens, query: &Query) -> Result<Analysis> 
     };
     resolver.whole_query(tokens, query, None)?;
     resolver.found.add_ties(names.catalog);
-    resolver.found.add_finders(names.catalog, tokens);
+    resolver.found.add_lookups(names.catalog, tokens);
     Ok(resolver.found)
 }
 
 struct Resolver<'a> {
     names: Names<'a>,
     found: Analysis,
-    frames: Vec<scope::Frame>,
-    ctes: Vec<scope::Cte>,
+    frames: Vec<scope::ScopeFrame>,
+    ctes: Vec<scope::CteBinding>,
     view: Option<SourceId>,
     /// The block whose column each reference so far has meant.
     owners: Vec<BlockId>,

@@ -1,7 +1,7 @@
 //! Resolves one query into a block.
 
-use super::scope::{Column, Cte, Frame, Namespace};
-use super::{Block, BlockId, Output, Resolver, VarId};
+use super::scope::{CteBinding, Namespace, ScopeColumn, ScopeFrame};
+use super::{Block, BlockId, OutputColumn, Resolver, VarId};
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::tree::{Body, Distinct, Expr, Item, Query, Select, Span, With};
 use crate::sql::{Kind, Tokens};
@@ -51,7 +51,7 @@ impl Resolver<'_> {
         let (outer_ctes, outer_frames) = (self.ctes.len(), self.frames.len());
         stacker::maybe_grow(STACK_MARGIN, 8 * STACK_MARGIN, || {
             query.with.iter().try_for_each(|with| self.with_clause(tokens, id, with))?;
-            self.frames.push(Frame { block: id, names: Namespace::default(), visible: false });
+            self.frames.push(ScopeFrame { block: id, names: Namespace::default(), visible: false });
             self.body(tokens, id, query)
         })?;
         self.frames.truncate(outer_frames);
@@ -71,13 +71,14 @@ impl Resolver<'_> {
             return Err(SqlError::new(SqlState::STATEMENT_TOO_COMPLEX, message).hint("Split the statement."));
         }
         for (index, cte) in with.ctes.iter().enumerate() {
-            let entry = |block, opaque| Cte { name: cte.name.clone(), block, columns: cte.columns.clone(), opaque };
+            let entry =
+                |block, opaque| CteBinding { name: cte.name.clone(), block, columns: cte.columns.clone(), opaque };
             let known = self.ctes.len();
             if with.recursive {
                 // Under RECURSIVE, a CTE sees itself and those after it. All of them stand for this one here.
                 let next = self.found.blocks.len();
                 let later = with.ctes[index..].iter();
-                self.ctes.extend(later.map(|later| Cte {
+                self.ctes.extend(later.map(|later| CteBinding {
                     name: later.name.clone(),
                     columns: Vec::new(),
                     ..entry(next, true)
@@ -110,8 +111,9 @@ impl Resolver<'_> {
             Body::Values(values) => {
                 self.mentions(tokens, id, &values.mentions)?;
                 let width = values.rows.first().map_or(0, |&row| tokens.split(row).len());
-                self.found.blocks[id].outputs =
-                    (0..width).map(|index| Output::computed(Some(format!("column{}", index + 1)), index)).collect();
+                self.found.blocks[id].outputs = (0..width)
+                    .map(|index| OutputColumn::computed(Some(format!("column{}", index + 1)), index))
+                    .collect();
             }
             Body::SetOperation(branches) => self.set_operation(tokens, id, branches)?,
             Body::Insert(insert) => self.insert(tokens, id, insert)?,
@@ -154,7 +156,7 @@ impl Resolver<'_> {
         let groups = select
             .group_by
             .as_ref()
-            .map(|group| Ok((partition_by(&group.items, false)?, group.has_sets)))
+            .map(|group| Ok::<_, SqlError>((partition_by(&group.items, false)?, group.has_sets)))
             .transpose()?;
         let distinct = match &select.distinct {
             Distinct::No => None,
@@ -206,7 +208,7 @@ impl Resolver<'_> {
                 Item::Star { qualifier, span } => self
                     .star(id, qualifier, *span)
                     .iter()
-                    .map(|column| Output {
+                    .map(|column| OutputColumn {
                         sql: Some(column.sql.clone()),
                         ..self.passed_on(id, Some(column.name.clone()), column.var, index)
                     })
@@ -228,7 +230,7 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    fn star(&mut self, id: BlockId, qualifier: &[String], span: Span) -> Vec<Column> {
+    fn star(&mut self, id: BlockId, qualifier: &[String], span: Span) -> Vec<ScopeColumn> {
         let found = match self.frames.last().filter(|_| qualifier.is_empty()) {
             Some(frame) => Some((frame.block, frame.names.columns.clone(), frame.names.open)),
             None => {
@@ -253,18 +255,24 @@ impl Resolver<'_> {
         columns
     }
 
-    fn passed_on(&self, block: BlockId, name: Option<String>, var: Option<VarId>, item: usize) -> Output {
+    fn passed_on(&self, block: BlockId, name: Option<String>, var: Option<VarId>, item: usize) -> OutputColumn {
         let var = var.filter(|&var| self.found.sources[self.found.vars[var].source].block == block);
-        Output { var, family: var.and_then(|var| self.found.vars[var].family), ..Output::computed(name, item) }
+        OutputColumn {
+            var,
+            family: var.and_then(|var| self.found.vars[var].family),
+            ..OutputColumn::computed(name, item)
+        }
     }
 
     fn set_operation(&mut self, tokens: Tokens, id: BlockId, branches: &[Query]) -> Result<()> {
-        let mut outputs: Option<Vec<Output>> = None;
+        let mut outputs: Option<Vec<OutputColumn>> = None;
         for branch in branches {
             let inner = self.query(tokens, branch, Some(id))?;
             let (theirs, open) = (&self.found.blocks[inner].outputs, self.found.blocks[inner].open);
             match &mut outputs {
-                None => outputs = Some(theirs.iter().map(|output| Output { var: None, ..output.clone() }).collect()),
+                None => {
+                    outputs = Some(theirs.iter().map(|output| OutputColumn { var: None, ..output.clone() }).collect())
+                }
                 Some(outputs) => {
                     for (index, output) in outputs.iter_mut().enumerate() {
                         let other = theirs.get(index).filter(|other| !open && other.family == output.family);
@@ -308,7 +316,7 @@ impl Resolver<'_> {
     }
 }
 
-impl Output {
+impl OutputColumn {
     fn computed(name: Option<String>, item: usize) -> Self {
         Self { name, var: None, item, sql: None, family: None, limits: Vec::new() }
     }

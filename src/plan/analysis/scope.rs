@@ -1,7 +1,7 @@
 //! Which relation a column's name means.
 
 use super::{BlockId, Reference, Resolver, SourceId, VarId};
-use crate::catalog::Effects;
+use crate::catalog::CodeEffects;
 use crate::error::Result;
 use crate::sql::Tokens;
 use crate::sql::tree::{ColumnRef, Mentions, Name};
@@ -11,39 +11,39 @@ const SYSTEM_COLUMNS: [&str; 6] = ["ctid", "tableoid", "xmin", "xmax", "cmin", "
 /// The names that part of a `FROM` clause offers.
 #[derive(Clone, Default)]
 pub(super) struct Namespace {
-    pub relations: Vec<Relation>,
+    pub relations: Vec<ScopeRelation>,
     /// In the order of `*`.
-    pub columns: Vec<Column>,
+    pub columns: Vec<ScopeColumn>,
     pub open: bool,
     /// All that it is made of, also what an alias hides.
     pub sources: Vec<SourceId>,
 }
 
 #[derive(Clone)]
-pub(super) struct Relation {
+pub(super) struct ScopeRelation {
     pub name: String,
     /// `None` for a join with an alias.
     pub source: Option<SourceId>,
-    pub columns: Vec<Column>,
+    pub columns: Vec<ScopeColumn>,
     pub open: bool,
 }
 
 #[derive(Clone)]
-pub(super) struct Column {
+pub(super) struct ScopeColumn {
     pub name: String,
     /// `None` for the merged column of a full join.
     pub var: Option<VarId>,
     pub sql: String,
 }
 
-pub(super) struct Frame {
+pub(super) struct ScopeFrame {
     pub block: BlockId,
     pub names: Namespace,
     /// Until `FROM` is complete, only a lateral item sees the items to its left.
     pub visible: bool,
 }
 
-pub(super) struct Cte {
+pub(super) struct CteBinding {
     pub name: String,
     pub block: BlockId,
     pub columns: Vec<String>,
@@ -53,7 +53,7 @@ pub(super) struct Cte {
 
 /// What a name was found to mean.
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct Resolved {
     pub block: Option<BlockId>,
     pub source: Option<SourceId>,
     pub var: Option<VarId>,
@@ -71,28 +71,30 @@ impl Namespace {
 }
 
 impl Resolver<'_> {
-    fn visible(&self) -> impl Iterator<Item = &Frame> {
+    fn visible(&self) -> impl Iterator<Item = &ScopeFrame> {
         self.frames.iter().rev().filter(|frame| frame.visible)
     }
 
-    pub(super) fn relation(&self, qualifier: &[String]) -> Option<(&Frame, &Relation)> {
+    pub(super) fn relation(&self, qualifier: &[String]) -> Option<(&ScopeFrame, &ScopeRelation)> {
         let (name, schema) = (qualifier.last()?, qualifier.iter().nth_back(1));
-        let fits = |relation: &&Relation| {
+        let fits = |relation: &&ScopeRelation| {
             let table = relation.source.and_then(|source| self.found.sources[source].table());
             relation.name == *name && schema.zip(table).is_none_or(|(schema, table)| table.schema == *schema)
         };
         self.visible().find_map(|frame| Some((frame, frame.names.relations.iter().find(fits)?)))
     }
 
-    pub(super) fn find(&self, column: &ColumnRef) -> Found {
-        let of = |frame: &Frame, var: Option<VarId>, doubtful| Found {
+    pub(super) fn find(&self, column: &ColumnRef) -> Resolved {
+        let of = |frame: &ScopeFrame, var: Option<VarId>, doubtful| Resolved {
             block: Some(frame.block),
             source: var.map(|var| self.found.vars[var].source),
             var,
             doubtful,
         };
-        let whole =
-            |(frame, relation): (&Frame, &Relation)| Found { source: relation.source, ..of(frame, None, false) };
+        let whole = |(frame, relation): (&ScopeFrame, &ScopeRelation)| Resolved {
+            source: relation.source,
+            ..of(frame, None, false)
+        };
         let Some((name, qualifier)) = column.parts.split_last().filter(|_| !column.star) else {
             return self.relation(&column.parts).map(whole).unwrap_or_default();
         };
@@ -107,16 +109,16 @@ impl Resolver<'_> {
             }
             let mut tables = frame.names.sources.iter().filter(|&&source| self.found.sources[source].table().is_some());
             if let Some(&table) = tables.next().filter(|_| SYSTEM_COLUMNS.contains(&name.as_str())) {
-                return Found { source: Some(table), ..of(frame, None, false) };
+                return Resolved { source: Some(table), ..of(frame, None, false) };
             }
             doubt = doubt.or(frame.names.open.then_some(frame.block));
         }
         match self.relation(&column.parts) {
-            Some(relation) => Found { doubtful: doubt.is_some(), ..whole(relation) },
+            Some(relation) => Resolved { doubtful: doubt.is_some(), ..whole(relation) },
             // It may be an unknown column of any relation in sight.
-            None => Found {
+            None => Resolved {
                 block: self.visible().filter(|frame| frame.names.open).last().map(|frame| frame.block),
-                ..Found::default()
+                ..Resolved::default()
             },
         }
     }
@@ -161,7 +163,7 @@ impl Resolver<'_> {
     pub(super) fn call(&mut self, block: BlockId, name: &Name) {
         let mut effects = self.names.catalog.effects_of_call(name);
         if self.view.is_some() && name.name == "set_config" {
-            effects.unsupported = Some(Effects::needs_own_session("set_config in a view"));
+            effects.unsupported = Some(CodeEffects::needs_own_session("set_config in a view"));
         }
         let own = &mut self.found.blocks[block];
         own.volatile |= effects.volatile;
@@ -171,7 +173,7 @@ impl Resolver<'_> {
     }
 
     fn reference(&mut self, block: BlockId, column: &ColumnRef) {
-        let Found { block: owner, source, var, doubtful } = self.find(column);
+        let Resolved { block: owner, source, var, doubtful } = self.find(column);
         self.depend(block, owner.unwrap_or(block));
         self.owners.extend(owner);
         match (var, source) {
@@ -198,7 +200,7 @@ impl Resolver<'_> {
         let is_alone =
             (1..=after - column.span.end).all(|back| tokens.token(column.span.start.wrapping_sub(back)) == "(");
         let field = (is_alone && tokens.token(after) == ".").then(|| tokens.name(after + 1)).flatten();
-        let Found { block: owner, source, var, .. } = self.find(column);
+        let Resolved { block: owner, source, var, .. } = self.find(column);
         let name = match (var, source.map(|source| &self.found.sources[source])) {
             (Some(var), _) => field.filter(|_| self.found.vars[var].family.is_some()),
             (None, Some(source)) if !source.open => {
@@ -224,7 +226,7 @@ impl Resolver<'_> {
         *outermost = on.min(*outermost);
     }
 
-    pub(super) fn use_all(&mut self, columns: &[Column]) {
+    pub(super) fn use_all(&mut self, columns: &[ScopeColumn]) {
         columns.iter().filter_map(|column| column.var).for_each(|var| self.found.vars[var].used = true);
     }
 }

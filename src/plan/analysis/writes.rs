@@ -6,7 +6,7 @@ use super::{BlockId, Resolver, SourceId, SourceKind};
 use crate::catalog::{Catalog, GlobalIndex, Placement, Table};
 use crate::error::{Result, SqlError};
 use crate::plan::defaults::{columns_in, key_sources, needs_computing};
-use crate::plan::pin::{KeyList, Pin, Term};
+use crate::plan::key_filter::{KeyFilter, KeyList, Term};
 use crate::sql::Tokens;
 use crate::sql::tree::{
     self, Arbiter, Assignment, Body, Constants, Delete, Insert, Merge, MergeAction, OnConflict, Overriding, Returning,
@@ -14,7 +14,7 @@ use crate::sql::tree::{
 };
 
 impl Resolver<'_> {
-    fn target(&mut self, tokens: Tokens, id: BlockId, table: &tree::Table) -> Result<SourceId> {
+    fn target(&mut self, tokens: Tokens, id: BlockId, table: &tree::TableName) -> Result<SourceId> {
         self.found.blocks[id].writes = true;
         let source = self.named_source(tokens, id, table, true)?;
         if let SourceKind::View(view, inner) = &self.found.sources[source].kind {
@@ -37,9 +37,9 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    fn distributed(&self, source: SourceId) -> Option<(Arc<Table>, Pin)> {
+    fn distributed(&self, source: SourceId) -> Option<(Arc<Table>, KeyFilter)> {
         let table = self.found.sources[source].table()?;
-        Some((table.clone(), Pin::unpinned(table.distribution()?)))
+        Some((table.clone(), KeyFilter::unlimited(table.distribution()?)))
     }
 
     fn stored(&self, tokens: Tokens, values: Option<Constants>) -> Vec<KeyList> {
@@ -67,7 +67,7 @@ impl Resolver<'_> {
         }
         self.returning(tokens, id, insert.returning.as_ref())?;
 
-        let Some((table, mut pin)) = self.distributed(target) else { return Ok(()) };
+        let Some((table, mut key_filter)) = self.distributed(target) else { return Ok(()) };
         let values = insert.source.as_ref().filter(|query| !query.has_clauses()).and_then(|query| match &query.body {
             Body::Values(values) => Some(&values.rows[..]),
             _ => None,
@@ -86,11 +86,11 @@ impl Resolver<'_> {
         let computed = (0..table.columns.len())
             .any(|index| needs_computing(self.names.catalog, &table.columns[index]) && defaulted(index));
         // A follower's parent may move between being found and being locked.
-        self.found.blocks[id].moves_rows |= pin.distribution.parent().is_some();
+        self.found.blocks[id].moves_rows |= key_filter.distribution.parent().is_some();
         let rows = rows.map(|rows| &self.found.blocks[rows]);
         let is_asked = !self.found.blocks[id].arbiters.is_empty() || table.key_columns().any(|column| column.generated);
         if !computed && !is_asked && !insert.assigns_parts && rows.is_none_or(|rows| !rows.open) {
-            for (lists, key) in pin.columns.iter_mut().zip(&pin.distribution.key) {
+            for (lists, key) in key_filter.columns.iter_mut().zip(&key_filter.distribution.key) {
                 *lists = match (position(key.index), &values) {
                     (None, _) if table.columns[key.index].default.is_none() => {
                         vec![KeyList { terms: [Term::null()].into(), stored: true }]
@@ -112,7 +112,7 @@ impl Resolver<'_> {
                 };
             }
         }
-        self.found.stored_keys.push(pin);
+        self.found.stored_keys.push(key_filter);
         Ok(())
     }
 
@@ -136,9 +136,11 @@ impl Resolver<'_> {
                 return Err(SqlError::refusal(reason, "Select the value first, and assign that."));
             }
         }
-        let Some((table, mut pin)) = self.distributed(target) else { return Ok(()) };
+        let Some((table, mut key_filter)) = self.distributed(target) else { return Ok(()) };
         let mut changed = false;
-        for ((lists, key), var) in pin.columns.iter_mut().zip(table.key_columns()).zip(self.found.key_vars(target)) {
+        for ((lists, key), var) in
+            key_filter.columns.iter_mut().zip(table.key_columns()).zip(self.found.key_vars(target))
+        {
             let assigned = all.iter().find(|assignment| assignment.columns.contains(&key.name));
             let kept = |value: Span| tokens.column(value).and_then(|column| self.var(&column)) == Some(var);
             *lists = match assigned.filter(|assignment| !kept(assignment.value.span)) {
@@ -161,7 +163,7 @@ impl Resolver<'_> {
             };
         }
         self.found.blocks[id].moves_rows |= changed;
-        self.found.stored_keys.extend(changed.then_some(pin));
+        self.found.stored_keys.extend(changed.then_some(key_filter));
         Ok(())
     }
 
@@ -205,7 +207,7 @@ impl Resolver<'_> {
                     self.with(id, &mut source_names, true, |this| {
                         values.iter().try_for_each(|value| this.mentions(tokens, id, &value.mentions).map(drop))
                     })?;
-                    self.found.stored_keys.extend(self.distributed(target).map(|(_, pin)| pin));
+                    self.found.stored_keys.extend(self.distributed(target).map(|(_, key_filter)| key_filter));
                 }
                 MergeAction::Delete => self.found.blocks[id].deletes = true,
                 MergeAction::Nothing => {}
@@ -219,11 +221,11 @@ impl Resolver<'_> {
 fn arbiters(catalog: &Catalog, table: &Table, tokens: Tokens, conflict: &OnConflict) -> Vec<Arc<GlobalIndex>> {
     let is_meant = |index: &GlobalIndex| match &conflict.arbiter {
         Arbiter::Any => true,
-        Arbiter::Constraint(name) => *name == index.twin.name || table.parent.is_some(),
+        Arbiter::Constraint(name) => *name == index.local_index.name || table.parent.is_some(),
         Arbiter::Keys(span) => {
-            let keys = Vec::from_iter(index.twin.keys.iter().map(|key| key.sql.as_str())).join(", ");
+            let keys = Vec::from_iter(index.local_index.keys.iter().map(|key| key.sql.as_str())).join(", ");
             let given = columns_in(table, tokens.source(*span));
-            tokens.split(*span).len() >= index.twin.keys.len()
+            tokens.split(*span).len() >= index.local_index.keys.len()
                 && given.iter().all(|column| columns_in(table, &keys).contains(column))
         }
     };

@@ -4,10 +4,10 @@ use super::option_value;
 use crate::sql::{
     Kind,
     command::{Copy, CopyOption, CopySubject, CopyValue},
-    cursor::Cursor,
+    cursor::TokenCursor,
 };
 
-pub(super) fn copy(input: &mut Cursor) -> Option<Copy> {
+pub(super) fn copy(input: &mut TokenCursor) -> Option<Copy> {
     let mut options = Vec::new();
     let subject = if input.has(Kind::Open) {
         CopySubject::Query(input.eat_parentheses().filter(|query| query.len() > 0)?)
@@ -39,7 +39,7 @@ pub(super) fn copy(input: &mut Cursor) -> Option<Copy> {
 }
 
 /// Takes the elements and the parenthesis after them.
-fn list<T>(input: &mut Cursor, element: impl Fn(&mut Cursor) -> Option<T>) -> Option<Vec<T>> {
+fn list<T>(input: &mut TokenCursor, element: impl Fn(&mut TokenCursor) -> Option<T>) -> Option<Vec<T>> {
     let mut elements = vec![element(input)?];
     while input.eat_kind(Kind::Comma) {
         elements.push(element(input)?);
@@ -47,7 +47,7 @@ fn list<T>(input: &mut Cursor, element: impl Fn(&mut Cursor) -> Option<T>) -> Op
     input.eat_kind(Kind::Close).then_some(elements)
 }
 
-fn modern_option(input: &mut Cursor) -> Option<CopyOption> {
+fn modern_option(input: &mut TokenCursor) -> Option<CopyOption> {
     // Postgres knows no option whose name, in quotes, has capitals.
     let name = input.label().filter(|name| !name.bytes().any(|byte| byte.is_ascii_uppercase()))?;
     let value = match input.kind()? {
@@ -61,7 +61,7 @@ fn modern_option(input: &mut Cursor) -> Option<CopyOption> {
     Some(CopyOption { name, value })
 }
 
-fn old_option(input: &mut Cursor) -> Option<CopyOption> {
+fn old_option(input: &mut TokenCursor) -> Option<CopyOption> {
     let word = input.word();
     input.at += 1;
     Some(match &*word {

@@ -13,7 +13,7 @@ mod transaction;
 use super::{
     Kind, Tokens,
     command::{Command, Direction},
-    cursor::Cursor,
+    cursor::TokenCursor,
     tree::Span,
 };
 
@@ -22,12 +22,12 @@ pub fn classify(tokens: Tokens) -> Command {
     match tokens.kind(0) {
         None => Command::Empty,
         Some(Kind::Open) => Command::Query,
-        _ => command(&mut Cursor::new(tokens, 1)).unwrap_or(Command::Unknown),
+        _ => command(&mut TokenCursor::new(tokens, 1)).unwrap_or(Command::Unknown),
     }
 }
 
 /// `input` is after the first word.
-fn command(input: &mut Cursor) -> Option<Command> {
+fn command(input: &mut TokenCursor) -> Option<Command> {
     let verb = &*input.tokens.word(0);
     let whole = match verb {
         "select" | "values" | "table" | "with" | "insert" | "update" | "delete" | "merge" => {
@@ -70,22 +70,22 @@ fn command(input: &mut Cursor) -> Option<Command> {
     whole.filter(|_| input.is_done())
 }
 
-fn name_or_all(input: &mut Cursor) -> Option<Option<String>> {
+fn name_or_all(input: &mut TokenCursor) -> Option<Option<String>> {
     if input.eat("all") { Some(None) } else { input.identifier().map(Some) }
 }
 
-fn discard(input: &mut Cursor) -> Option<Command> {
+fn discard(input: &mut TokenCursor) -> Option<Command> {
     let what = input.word();
     let known = input.eat_any(&["all", "plans", "sequences", "temp", "temporary"]);
     known.then(|| Command::Discard(if &*what == "temporary" { "temp" } else { &what }.into()))
 }
 
-fn explain(input: &mut Cursor) -> Option<Command> {
+fn explain(input: &mut TokenCursor) -> Option<Command> {
     let (mut analyze, mut format) = (false, "text".to_owned());
     let tokens = input.tokens;
     if input.has(Kind::Open) && !input.next_has(Kind::Open) && !tokens.starts_query(input.at + 1) {
         for option in tokens.split(input.eat_parentheses()?) {
-            let mut option = Cursor::new(tokens.slice(option), 0);
+            let mut option = TokenCursor::new(tokens.slice(option), 0);
             let name = option.label()?;
             let value = if option.is_done() { None } else { Some(option_value(&mut option)?.to_ascii_lowercase()) };
             match (name.as_str(), value.as_deref()) {
@@ -104,7 +104,7 @@ fn explain(input: &mut Cursor) -> Option<Command> {
 }
 
 /// Takes a word, a string or a signed number.
-fn option_value(input: &mut Cursor) -> Option<String> {
+fn option_value(input: &mut TokenCursor) -> Option<String> {
     input.label().or_else(|| input.string()).or_else(|| {
         let sign = if !input.eat_operator("+") && input.eat_operator("-") { "-" } else { "" };
         let number = input.tokens.token(input.at);
@@ -112,7 +112,7 @@ fn option_value(input: &mut Cursor) -> Option<String> {
     })
 }
 
-fn prepare(input: &mut Cursor) -> Option<Command> {
+fn prepare(input: &mut TokenCursor) -> Option<Command> {
     if input.next_has(Kind::String) && input.eat("transaction") {
         input.at += 1;
         return Some(Command::Unsupported("PREPARE TRANSACTION"));
@@ -125,32 +125,32 @@ fn prepare(input: &mut Cursor) -> Option<Command> {
     (classify(first) == Command::Query).then_some(Command::Prepare { name, types, statement })
 }
 
-fn type_list(input: &mut Cursor) -> Option<Span> {
+fn type_list(input: &mut TokenCursor) -> Option<Span> {
     let list = input.eat_parentheses().filter(|list| list.len() > 0)?;
     let is_type = |span| {
-        let mut input = Cursor::new(input.tokens.slice(span), 0);
+        let mut input = TokenCursor::new(input.tokens.slice(span), 0);
         input.type_name().is_some() && input.is_done()
     };
     input.tokens.split(list).into_iter().all(is_type).then_some(list)
 }
 
-fn arguments(input: &mut Cursor) -> Option<Vec<Span>> {
+fn arguments(input: &mut TokenCursor) -> Option<Vec<Span>> {
     Some(input.tokens.split(input.eat_parentheses()?)).filter(|arguments| arguments.iter().all(|span| span.len() > 0))
 }
 
-fn execute(input: &mut Cursor) -> Option<Command> {
+fn execute(input: &mut TokenCursor) -> Option<Command> {
     let name = input.identifier()?;
     let arguments = if input.is_done() { Vec::new() } else { arguments(input).filter(|list| !list.is_empty())? };
     Some(Command::Execute { name, arguments })
 }
 
-fn call(input: &mut Cursor) -> Option<Command> {
+fn call(input: &mut TokenCursor) -> Option<Command> {
     let (name, end) = input.tokens.qualified_name(input.at)?;
     input.at = end;
     Some(Command::Call { name, arguments: arguments(input)? })
 }
 
-fn declare(input: &mut Cursor) -> Option<Command> {
+fn declare(input: &mut TokenCursor) -> Option<Command> {
     let name = input.identifier()?;
     let (mut binary, mut scroll, mut no_scroll) = (false, false, false);
     while !input.eat("cursor") {
@@ -165,7 +165,7 @@ fn declare(input: &mut Cursor) -> Option<Command> {
     (!(scroll && no_scroll)).then_some(Command::Declare { name, binary, scroll, hold, query })
 }
 
-fn fetch(input: &mut Cursor, skip: bool) -> Option<Command> {
+fn fetch(input: &mut TokenCursor, skip: bool) -> Option<Command> {
     // A cursor may be named like a direction, but then it is the last word.
     let has_direction = input.tokens.kind(input.at + 1).is_some();
     let direction = if has_direction { direction(input)? } else { Direction::Forward(Some(1)) };
@@ -173,7 +173,7 @@ fn fetch(input: &mut Cursor, skip: bool) -> Option<Command> {
     Some(Command::Fetch { name: input.identifier()?, skip, direction })
 }
 
-fn direction(input: &mut Cursor) -> Option<Direction> {
+fn direction(input: &mut TokenCursor) -> Option<Direction> {
     if input.eat("next") {
         return Some(Direction::Forward(Some(1)));
     }
@@ -196,13 +196,13 @@ fn direction(input: &mut Cursor) -> Option<Direction> {
     })
 }
 
-fn count(input: &mut Cursor) -> Option<i32> {
+fn count(input: &mut TokenCursor) -> Option<i32> {
     let negative = !input.eat_operator("+") && input.eat_operator("-");
     let count: i32 = input.tokens.token(input.at).parse().ok()?;
     input.eat_kind(Kind::Integer).then_some(if negative { -count } else { count })
 }
 
-fn lock(input: &mut Cursor) -> Option<Command> {
+fn lock(input: &mut TokenCursor) -> Option<Command> {
     input.eat("table");
     let mut names = vec![input.relation_name()?];
     while input.eat_kind(Kind::Comma) {
@@ -212,7 +212,7 @@ fn lock(input: &mut Cursor) -> Option<Command> {
     Some(Command::Lock(names))
 }
 
-fn block(input: &mut Cursor) -> Option<Command> {
+fn block(input: &mut TokenCursor) -> Option<Command> {
     let (mut body, mut language) = (None, None);
     while !input.is_done() {
         if language.is_none() && input.eat("language") {

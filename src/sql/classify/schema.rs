@@ -1,9 +1,9 @@
 //! Picks out the few forms of `CREATE`, `ALTER` and `DROP` that cannot simply run on every shard in one transaction.
 
-use crate::sql::{Kind, command::Command, cursor::Cursor, tree::Span};
+use crate::sql::{Kind, command::Command, cursor::TokenCursor, tree::Span};
 
 /// `input` is after `verb`.
-pub(super) fn definition(verb: &str, mut input: Cursor) -> Command {
+pub(super) fn definition(verb: &str, mut input: TokenCursor) -> Command {
     if let Some(words) = unsupported(verb, &input.word()) {
         return Command::Unsupported(words);
     }
@@ -20,7 +20,7 @@ pub(super) fn definition(verb: &str, mut input: Cursor) -> Command {
     create_as(input, temporary).unwrap_or(Command::Ddl { temporary })
 }
 
-pub(super) fn refresh(input: &mut Cursor) -> Option<Command> {
+pub(super) fn refresh(input: &mut TokenCursor) -> Option<Command> {
     input.eat_all(&["materialized", "view"]).then_some(())?;
     input.eat("concurrently");
     let name = input.qualified_name()?;
@@ -43,7 +43,7 @@ fn unsupported(verb: &str, noun: &str) -> Option<&'static str> {
     })
 }
 
-fn concurrently(verb: &str, mut input: Cursor) -> Option<usize> {
+fn concurrently(verb: &str, mut input: TokenCursor) -> Option<usize> {
     let in_place = if verb == "alter" && input.eat("table") {
         input.eat_all(&["if", "exists"]);
         input.relation_name().is_some() && input.eat_all(&["detach", "partition"]) && input.qualified_name().is_some()
@@ -55,7 +55,7 @@ fn concurrently(verb: &str, mut input: Cursor) -> Option<usize> {
 }
 
 /// Whether the first qualified name before the object's definition is in `pg_temp`.
-fn is_in_pg_temp(mut input: Cursor) -> bool {
+fn is_in_pg_temp(mut input: TokenCursor) -> bool {
     while !input.is("as") && input.tokens.is_label(input.at) {
         if input.next_has(Kind::Dot) {
             let schema = input.tokens.qualified_name(input.at).and_then(|(name, _)| name.schema);
@@ -66,7 +66,7 @@ fn is_in_pg_temp(mut input: Cursor) -> bool {
     false
 }
 
-fn create_as(mut input: Cursor, temporary: bool) -> Option<Command> {
+fn create_as(mut input: TokenCursor, temporary: bool) -> Option<Command> {
     let materialized = input.eat_all(&["materialized", "view"]);
     (materialized || input.eat("table")).then_some(())?;
     input.eat_all(&["if", "not", "exists"]);

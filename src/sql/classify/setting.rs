@@ -4,7 +4,7 @@ use super::{option_value, transaction};
 use crate::sql::{
     Kind,
     command::{Command, Modes, TransactionCommand},
-    cursor::Cursor,
+    cursor::TokenCursor,
 };
 
 /// The settings that all three commands have a phrase for.
@@ -18,7 +18,7 @@ const SET_PHRASES: [(&[&str], &str); 4] = [
     (&["xml", "option"], "xmloption"),
 ];
 
-pub(super) fn set(input: &mut Cursor) -> Option<Command> {
+pub(super) fn set(input: &mut TokenCursor) -> Option<Command> {
     let has_scope = !is_assignment(*input)
         && !input.are(&["session", "authorization"])
         && !input.are(&["session", "characteristics"]);
@@ -53,11 +53,11 @@ pub(super) fn set(input: &mut Cursor) -> Option<Command> {
     (input.rest().is_some() || *name == "client_encoding").then(|| one(name, local, reset))
 }
 
-pub(super) fn reset(input: &mut Cursor) -> Option<Command> {
+pub(super) fn reset(input: &mut TokenCursor) -> Option<Command> {
     if input.eat("all") { Some(Command::ResetAll) } else { Some(one(&phrase_or_name(input)?, false, true)) }
 }
 
-pub(super) fn show(input: &mut Cursor) -> Option<Command> {
+pub(super) fn show(input: &mut TokenCursor) -> Option<Command> {
     Some(Command::Show(if input.eat("all") { "all".into() } else { phrase_or_name(input)? }))
 }
 
@@ -65,11 +65,11 @@ fn one(name: &str, local: bool, reset: bool) -> Command {
     Command::Set { names: vec![name.into()], local, reset }
 }
 
-fn is_assignment(mut input: Cursor) -> bool {
+fn is_assignment(mut input: TokenCursor) -> bool {
     name(&mut input).is_some() && (input.is("to") || input.is("from") || input.eat_operator("="))
 }
 
-fn assignment(input: &mut Cursor, local: bool) -> Option<Command> {
+fn assignment(input: &mut TokenCursor, local: bool) -> Option<Command> {
     let name = name(input)?;
     if input.eat_all(&["from", "current"]) {
         return Some(one(&name, local, false));
@@ -88,7 +88,7 @@ fn assignment(input: &mut Cursor, local: bool) -> Option<Command> {
     Some(set_modes(modes))
 }
 
-fn some_modes(input: &mut Cursor) -> Option<Modes> {
+fn some_modes(input: &mut TokenCursor) -> Option<Modes> {
     transaction::modes(input).filter(|modes| *modes != Modes::default())
 }
 
@@ -104,7 +104,7 @@ fn boolean(value: &str) -> Option<bool> {
     (yes != no).then_some(yes)
 }
 
-fn phrase_or_name(input: &mut Cursor) -> Option<String> {
+fn phrase_or_name(input: &mut TokenCursor) -> Option<String> {
     if input.eat_all(&["transaction", "isolation", "level"]) {
         return Some("transaction_isolation".into());
     }
@@ -112,7 +112,7 @@ fn phrase_or_name(input: &mut Cursor) -> Option<String> {
 }
 
 /// Names of settings ignore case even in quotes.
-fn name(input: &mut Cursor) -> Option<String> {
+fn name(input: &mut TokenCursor) -> Option<String> {
     let mut name = input.identifier()?;
     while input.eat_kind(Kind::Dot) {
         name.push('.');

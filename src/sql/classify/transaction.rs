@@ -3,7 +3,7 @@
 use crate::sql::{
     Kind,
     command::{Command, Isolation, Modes, TransactionCommand},
-    cursor::Cursor,
+    cursor::TokenCursor,
 };
 
 const LEVELS: [(&[&str], Isolation); 4] = [
@@ -13,7 +13,7 @@ const LEVELS: [(&[&str], Isolation); 4] = [
     (&["serializable"], Isolation::Serializable),
 ];
 
-pub(super) fn command(verb: &str, input: &mut Cursor) -> Option<Command> {
+pub(super) fn command(verb: &str, input: &mut TokenCursor) -> Option<Command> {
     if matches!(verb, "commit" | "rollback") && input.eat("prepared") {
         let words = if verb == "commit" { "COMMIT PREPARED" } else { "ROLLBACK PREPARED" };
         return input.eat_kind(Kind::String).then_some(Command::Unsupported(words));
@@ -37,17 +37,17 @@ pub(super) fn command(verb: &str, input: &mut Cursor) -> Option<Command> {
     }))
 }
 
-fn chain(input: &mut Cursor) -> bool {
+fn chain(input: &mut TokenCursor) -> bool {
     !input.eat_all(&["and", "no", "chain"]) && input.eat_all(&["and", "chain"])
 }
 
-fn savepoint(input: &mut Cursor) -> Option<String> {
+fn savepoint(input: &mut TokenCursor) -> Option<String> {
     input.advance_if(input.is("savepoint") && input.tokens.is_label(input.at + 1), 1);
     input.identifier()
 }
 
 /// Takes all that is left. Of two modes that conflict, the later holds.
-pub(super) fn modes(input: &mut Cursor) -> Option<Modes> {
+pub(super) fn modes(input: &mut TokenCursor) -> Option<Modes> {
     let mut modes = Modes::default();
     while !input.is_done() {
         if modes != Modes::default() {

@@ -1,8 +1,8 @@
 //! `CREATE INDEX`, and the indexes that a table's definition has inline.
 
-use super::key::{Key, Spread};
+use super::key::{KeyClause, SpreadClause};
 use crate::error::Result;
-use crate::sql::cursor::Cursor;
+use crate::sql::cursor::TokenCursor;
 use crate::sql::quote_name;
 use crate::sql::tokens::NAME_LENGTH;
 use crate::sql::tree::{Name, Span};
@@ -16,14 +16,14 @@ pub struct NewIndex {
     pub is_constraint: bool,
     pub concurrently: bool,
     pub if_not_exists: bool,
-    pub key: Key,
+    pub key: KeyClause,
     /// The plain clauses before the key's list and after it.
     head: String,
     tail: String,
 }
 
 /// `input` is after `CREATE`.
-pub(super) fn create(mut input: Cursor) -> Result<Option<NewIndex>> {
+pub(super) fn create(mut input: TokenCursor) -> Result<Option<NewIndex>> {
     let (mut global, unique) = (input.eat("global"), input.eat("unique"));
     global |= input.eat("global");
     if !input.eat("index") {
@@ -41,8 +41,11 @@ pub(super) fn create(mut input: Cursor) -> Result<Option<NewIndex>> {
     let Some(mut index) = NewIndex::read(&mut input, table, name, unique)? else { return Ok(None) };
     if global && index.key.spread.is_none() {
         let is_sorted = index.key.elements.first().is_some_and(|first| first.descending.is_some());
-        index.key.spread =
-            Some(if is_sorted { Spread::Range(Vec::new()) } else { Spread::Hash { columns: 1, buckets: None } });
+        index.key.spread = Some(if is_sorted {
+            SpreadClause::Range(Vec::new())
+        } else {
+            SpreadClause::Hash { columns: 1, buckets: None }
+        });
     }
     if method.is_some() && index.key.spread.is_some() {
         return Err(crate::error::SqlError::refusal(
@@ -56,14 +59,19 @@ pub(super) fn create(mut input: Cursor) -> Result<Option<NewIndex>> {
 
 impl NewIndex {
     /// Takes the key's list and all that is left.
-    pub(super) fn read(input: &mut Cursor, table: Name, name: Option<String>, unique: bool) -> Result<Option<Self>> {
+    pub(super) fn read(
+        input: &mut TokenCursor,
+        table: Name,
+        name: Option<String>,
+        unique: bool,
+    ) -> Result<Option<Self>> {
         let (tokens, start) = (input.tokens, input.at);
         if !input.eat_all(&["nulls", "not", "distinct"]) {
             input.eat_all(&["nulls", "distinct"]);
         }
         let head = tokens.source(input.since(start)).into();
         let Some(list) = input.eat_parentheses() else { return Ok(None) };
-        let (mut key, mut tail) = (Key::read(tokens, list), Vec::new());
+        let (mut key, mut tail) = (KeyClause::read(tokens, list), Vec::new());
         while !input.is_done() && !input.is("where") {
             if input.eat("storing") {
                 tail.push("INCLUDE");
@@ -100,7 +108,7 @@ impl NewIndex {
         Self { is_constraint, ..self }
     }
 
-    pub(super) fn on_column(table: Name, key: Key) -> Self {
+    pub(super) fn on_column(table: Name, key: KeyClause) -> Self {
         let (head, tail) = Default::default();
         Self {
             name: None,

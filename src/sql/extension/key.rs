@@ -2,18 +2,18 @@
 
 use super::syntax_error;
 use crate::error::{Result, SqlError, SqlState};
-use crate::sql::cursor::Cursor;
+use crate::sql::cursor::TokenCursor;
 use crate::sql::tree::Span;
 use crate::sql::{Kind, Tokens};
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Key {
-    pub elements: Vec<Element>,
-    pub spread: Option<Spread>,
+pub struct KeyClause {
+    pub elements: Vec<KeyElement>,
+    pub spread: Option<SpreadClause>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Element {
+pub struct KeyElement {
     /// A column's name, or what Postgres would call the expression in an index's name.
     pub label: String,
     /// As an element of a plain index.
@@ -23,20 +23,20 @@ pub struct Element {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Spread {
+pub enum SpreadClause {
     /// Of the first `columns`.
     Hash { columns: usize, buckets: Option<u32> },
     /// Each split point's values, as SQL.
     Range(Vec<Vec<String>>),
 }
 
-impl Element {
+impl KeyElement {
     pub fn is_column(&self, name: &str) -> bool {
         self.label == name && !self.sql.contains('(')
     }
 }
 
-impl Key {
+impl KeyClause {
     /// `a HASH` and `(a, b) HASH` are taken out.
     pub(super) fn read(tokens: Tokens, list: Span) -> Self {
         let mut key = Self::default();
@@ -48,7 +48,7 @@ impl Key {
                 if is_hashed && (inner.len() > 1 || tokens.column(span).is_some()) { inner } else { vec![span] };
             key.elements.extend(parts.into_iter().map(|span| element(tokens.slice(span))));
             if is_hashed {
-                key.spread = Some(Spread::Hash { columns: key.elements.len(), buckets: None });
+                key.spread = Some(SpreadClause::Hash { columns: key.elements.len(), buckets: None });
             }
         }
         key
@@ -63,19 +63,19 @@ impl Key {
     }
 
     /// Takes one of `USING HASH`, `WITH BUCKET_COUNT`, `SPLIT AT` and `SPLIT INTO`, if one is next.
-    pub(super) fn eat_clause(&mut self, input: &mut Cursor) -> Result<bool> {
+    pub(super) fn eat_clause(&mut self, input: &mut TokenCursor) -> Result<bool> {
         let start = *input;
         if input.eat_all(&["using", "hash"]) {
-            self.spread = Some(Spread::Hash { columns: self.elements.len(), buckets: None });
+            self.spread = Some(SpreadClause::Hash { columns: self.elements.len(), buckets: None });
         } else if input.eat_all(&["split", "at"]) {
             let points = split_points(input)?;
-            if matches!(self.spread.replace(Spread::Range(points)), Some(Spread::Hash { .. })) {
+            if matches!(self.spread.replace(SpreadClause::Range(points)), Some(SpreadClause::Hash { .. })) {
                 let error = SqlError::new(SqlState::INVALID_TABLE_DEFINITION, "a hashed key cannot have split points");
                 return Err(error.hint("Write ASC in place of HASH, or SPLIT INTO n TABLETS."));
             }
         } else if let Some(count) = bucket_count(input)? {
-            match self.spread.get_or_insert(Spread::Hash { columns: 1, buckets: None }) {
-                Spread::Hash { buckets, .. }
+            match self.spread.get_or_insert(SpreadClause::Hash { columns: 1, buckets: None }) {
+                SpreadClause::Hash { buckets, .. }
                     if self.elements.first().is_some_and(|first| first.descending.is_none()) || start.is("with") =>
                 {
                     *buckets = Some(count);
@@ -92,7 +92,7 @@ impl Key {
     }
 }
 
-fn element(tokens: Tokens) -> Element {
+fn element(tokens: Tokens) -> KeyElement {
     let named = tokens.slice(tokens.strip(Span::new(0, tokens.close(0).map_or(tokens.list.len(), |close| close + 1))));
     let is_whole = |(_, end): &(_, usize)| {
         !tokens.has(0, Kind::Open) || named.close(*end).map_or(*end, |close| close + 1) == named.list.len()
@@ -100,11 +100,11 @@ fn element(tokens: Tokens) -> Element {
     let label = named.qualified_name(0).filter(is_whole).map_or("expr".into(), |(name, _)| name.name);
     let direction =
         (1..tokens.list.len()).rev().take(3).find_map(|at| ["asc", "desc"].iter().position(|word| tokens.is(at, word)));
-    Element { label, sql: tokens.source(tokens.all()).into(), descending: direction.map(|at| at == 1) }
+    KeyElement { label, sql: tokens.source(tokens.all()).into(), descending: direction.map(|at| at == 1) }
 }
 
 /// Takes `WITH (bucket_count = n)`, `WITH BUCKET_COUNT = n` or `SPLIT INTO n TABLETS`.
-fn bucket_count(input: &mut Cursor) -> Result<Option<u32>> {
+fn bucket_count(input: &mut TokenCursor) -> Result<Option<u32>> {
     let is_enclosed = input.is("with") && input.next_has(Kind::Open) && input.tokens.is(input.at + 2, "bucket_count");
     let is_split = input.eat_all(&["split", "into"]);
     if !(is_split || input.advance_if(is_enclosed, 3) || input.eat_all(&["with", "bucket_count"])) {
@@ -120,7 +120,7 @@ fn bucket_count(input: &mut Cursor) -> Result<Option<u32>> {
 }
 
 /// Takes `VALUES ((a, b), (c))`, or `VALUES (a, b), (c)`.
-pub(super) fn split_points(input: &mut Cursor) -> Result<Vec<Vec<String>>> {
+pub(super) fn split_points(input: &mut TokenCursor) -> Result<Vec<Vec<String>>> {
     let (tokens, hint) = (input.tokens, "Write SPLIT AT VALUES ((first), (second)).");
     let mut lists = Vec::new();
     while if lists.is_empty() { input.eat("values") } else { input.eat_kind(Kind::Comma) } {

@@ -1,6 +1,6 @@
 //! `SHOW INDEX`, `SHOW COLUMNS` and `SHOW RANGES`, as queries.
 
-use crate::sql::cursor::Cursor;
+use crate::sql::cursor::TokenCursor;
 use crate::sql::{Tokens, quote_literal};
 
 pub(in crate::sql) fn is_show(tokens: Tokens) -> bool {
@@ -8,7 +8,7 @@ pub(in crate::sql) fn is_show(tokens: Tokens) -> bool {
 }
 
 pub fn show_sql(tokens: Tokens) -> Option<String> {
-    let mut input = Cursor::new(tokens, 2);
+    let mut input = TokenCursor::new(tokens, 2);
     (tokens.is(0, "show") && input.eat("from")).then_some(())?;
     let what = tokens.word(1);
     if &*what == "ranges" {

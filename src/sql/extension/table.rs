@@ -1,23 +1,23 @@
 //! `CREATE TABLE` and `ALTER TABLE`.
 
-use super::key::{Key, Spread, split_points};
+use super::key::{KeyClause, SpreadClause, split_points};
 use super::{Extension, NewIndex, syntax_error};
 use crate::error::{Result, SqlError, SqlState};
-use crate::sql::cursor::Cursor;
+use crate::sql::cursor::TokenCursor;
 use crate::sql::tree::{Name, Span};
 use crate::sql::{Kind, Tokens, quote_name};
 
 /// What the elements of a table's definition have given so far.
 struct Definition<'a> {
     name: &'a Name,
-    key: Option<Key>,
+    key: Option<KeyClause>,
     indexes: Vec<NewIndex>,
     /// Unique constraints are added afterwards, so that they can span partitions.
     defers_uniques: bool,
 }
 
 /// `input` is after `CREATE`.
-pub(super) fn create(mut input: Cursor) -> Result<Option<Extension>> {
+pub(super) fn create(mut input: TokenCursor) -> Result<Option<Extension>> {
     let tokens = input.tokens;
     input.eat("unlogged");
     let is_table = input.eat("table");
@@ -61,14 +61,14 @@ pub(super) fn create(mut input: Cursor) -> Result<Option<Extension>> {
 }
 
 /// `input` is after `ALTER TABLE` or `ALTER INDEX`.
-pub(super) fn alter(mut input: Cursor) -> Result<Option<Extension>> {
+pub(super) fn alter(mut input: TokenCursor) -> Result<Option<Extension>> {
     let tokens = input.tokens;
     let Some(name) = input.relation_name() else { return Ok(None) };
     let found = if input.eat_all(&["split", "at"]) {
         Extension::Split { relation: name, points: split_points(&mut input)? }
     } else if input.eat_all(&["alter", "primary", "key"]) {
         let list = input.eat_all(&["using", "columns"]).then(|| input.eat_parentheses()).flatten();
-        let mut key = Key::read(tokens, list.ok_or_else(|| syntax_error(&input, "Write USING COLUMNS (a, b)."))?);
+        let mut key = KeyClause::read(tokens, list.ok_or_else(|| syntax_error(&input, "Write USING COLUMNS (a, b)."))?);
         while key.eat_clause(&mut input)? {}
         Extension::PrimaryKey { table: name, key: placing(Some(key.clone())).unwrap_or(key) }
     } else {
@@ -101,22 +101,22 @@ pub(super) fn alter(mut input: Cursor) -> Result<Option<Extension>> {
 }
 
 /// The primary key, if it says how the table is placed. Any direction asks for ranges.
-fn placing(key: Option<Key>) -> Option<Key> {
+fn placing(key: Option<KeyClause>) -> Option<KeyClause> {
     let mut key = key?;
-    key.spread = Some(key.spread.clone().or_else(|| key.is_sorted().then(|| Spread::Range(Vec::new())))?);
+    key.spread = Some(key.spread.clone().or_else(|| key.is_sorted().then(|| SpreadClause::Range(Vec::new())))?);
     Some(key)
 }
 
 impl Definition<'_> {
     /// The column or constraint as plain SQL, unless it becomes one of the indexes.
     fn element(&mut self, tokens: Tokens) -> Result<Option<String>> {
-        let mut input = Cursor::new(tokens, 0);
+        let mut input = TokenCursor::new(tokens, 0);
         let name = input.eat("constraint").then(|| input.identifier()).flatten();
         let (is_primary, unique) = (input.eat_all(&["primary", "key"]), input.eat("unique"));
         if is_primary {
             let head = tokens.source(input.since(0));
             let Some(list) = input.eat_parentheses() else { return Ok(Some(tokens.source(tokens.all()).into())) };
-            let key = self.key.insert(Key::read(tokens, list));
+            let key = self.key.insert(KeyClause::read(tokens, list));
             while key.eat_clause(&mut input)? {}
             let columns = Vec::from_iter(key.labels().iter().map(|name| quote_name(name))).join(", ");
             let is_plain = key.spread.is_none() && !key.is_sorted();
@@ -140,10 +140,10 @@ impl Definition<'_> {
     }
 
     fn column(&mut self, tokens: Tokens) -> Result<String> {
-        let (mut input, mut kept) = (Cursor::new(tokens, 0), Vec::new());
+        let (mut input, mut kept) = (TokenCursor::new(tokens, 0), Vec::new());
         let mut done = 0;
         while !input.is_done() {
-            let (start, mut key) = (input.at, Key::read(tokens, Span::new(0, 1)));
+            let (start, mut key) = (input.at, KeyClause::read(tokens, Span::new(0, 1)));
             let is_primary = input.eat_all(&["primary", "key"]);
             if !is_primary && !input.eat("unique") {
                 input.at = tokens.after(start);

@@ -1,4 +1,4 @@
-use super::{Extension, Spread};
+use super::{Extension, SpreadClause};
 use crate::sql::{Tokens, lex};
 
 fn read(text: &str) -> crate::error::Result<Option<Extension>> {
@@ -11,13 +11,13 @@ fn squeezed(text: &str) -> String {
     Vec::from_iter(text.split_whitespace()).join(" ")
 }
 
-fn range(points: &[&[&str]]) -> Spread {
-    Spread::Range(points.iter().map(|point| point.iter().map(|&value| value.into()).collect()).collect())
+fn range(points: &[&[&str]]) -> SpreadClause {
+    SpreadClause::Range(points.iter().map(|point| point.iter().map(|&value| value.into()).collect()).collect())
 }
 
 #[test]
 fn a_table_becomes_plain_sql_and_a_placement() {
-    let hash = |columns, buckets| Spread::Hash { columns, buckets };
+    let hash = |columns, buckets| SpreadClause::Hash { columns, buckets };
     for (text, plain, spread) in [
         (
             "(a int PRIMARY KEY USING HASH WITH BUCKET_COUNT=3 NOT NULL)",
@@ -55,7 +55,7 @@ fn an_index_becomes_a_plain_one() {
         (
             "GLOBAL INDEX ON t (a, b DESC) STORING (c)",
             "(a, b DESC) INCLUDE (c)",
-            Some(Spread::Hash { columns: 1, buckets: None }),
+            Some(SpreadClause::Hash { columns: 1, buckets: None }),
         ),
         ("GLOBAL INDEX ON t (a DESC)", "(a DESC)", Some(range(&[]))),
         (

@@ -5,7 +5,7 @@ use std::vec;
 
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget, Value};
 
-use super::{Read, Reader, disagreement, engine::span_of, show::Draft};
+use super::{Read, Reader, disagreement, engine::span_of, show::Restated};
 use crate::sql::{
     Tokens,
     tree::{Call, Conjunct, Expr, Mentions, Query, Span},
@@ -17,13 +17,13 @@ impl Reader<'_> {
     }
 
     /// All that `fill` adds to a bag, as one expression.
-    pub(super) fn bag(&mut self, fill: impl FnOnce(&mut Self, &mut Draft) -> Read<()>) -> Read<Expr> {
+    pub(super) fn bag(&mut self, fill: impl FnOnce(&mut Self, &mut Restated) -> Read<()>) -> Read<Expr> {
         self.lowered(|reader, draft| reader.show_bag(draft, fill))
     }
 
     /// All that `show` shows, as one expression.
-    pub(super) fn lowered(&mut self, show: impl FnOnce(&mut Self, &mut Draft) -> Read<()>) -> Read<Expr> {
-        let (start, mut draft) = (self.input.at, Draft::default());
+    pub(super) fn lowered(&mut self, show: impl FnOnce(&mut Self, &mut Restated) -> Read<()>) -> Read<Expr> {
+        let (start, mut draft) = (self.input.at, Restated::default());
         show(self, &mut draft)?;
         let mentions = match draft.mentions() {
             0 => Mentions::default(),
@@ -33,7 +33,7 @@ impl Reader<'_> {
     }
 
     pub(super) fn condition(&mut self) -> Read<Vec<Conjunct>> {
-        let (start, mut draft) = (self.input.at, Draft::default());
+        let (start, mut draft) = (self.input.at, Restated::default());
         self.show_expression(&mut draft)?;
         self.lower(draft, |tree, operands| {
             let conjunct = |(tree, span): (&ast::Expr, Span)| {
@@ -46,7 +46,7 @@ impl Reader<'_> {
         })
     }
 
-    fn lower<T>(&self, draft: Draft, lower: impl FnOnce(&ast::Expr, &mut Operands) -> Read<T>) -> Read<T> {
+    fn lower<T>(&self, draft: Restated, lower: impl FnOnce(&ast::Expr, &mut Operands) -> Read<T>) -> Read<T> {
         let mut operands = Operands {
             tokens: self.tokens(),
             columns: draft.columns,

@@ -7,10 +7,10 @@ use std::iter;
 
 use sqlparser::ast::{self, BinaryOperator};
 
-use super::{Read, Reader, Role, disagreement};
+use super::{NameRole, Read, Reader, disagreement};
 use crate::sql::{
     Kind,
-    cursor::Cursor,
+    cursor::TokenCursor,
     tree::{Cast, ColumnRef, Comparison, Constants, Form, Operand, Span},
 };
 
@@ -18,7 +18,7 @@ type Node<'t> = (&'t ast::Expr, Span);
 
 impl Reader<'_> {
     pub(super) fn conjuncts<'t>(&self, tree: &'t ast::Expr, span: Span) -> Read<Vec<Node<'t>>> {
-        self.operands((tree, span), &BinaryOperator::And, Role::And)
+        self.operands((tree, span), &BinaryOperator::And, NameRole::And)
     }
 
     pub(super) fn form(&self, tree: &ast::Expr, span: Span) -> Read<Form> {
@@ -27,8 +27,8 @@ impl Reader<'_> {
             self.operands(node, operator, role)?.into_iter().map(|(tree, span)| self.form(tree, span)).collect()
         };
         Ok(match node.0 {
-            ast::Expr::BinaryOp { op: op @ BinaryOperator::And, .. } => Form::And(forms(op, Role::And)?),
-            ast::Expr::BinaryOp { op: op @ BinaryOperator::Or, .. } => Form::Or(forms(op, Role::Or)?),
+            ast::Expr::BinaryOp { op: op @ BinaryOperator::And, .. } => Form::And(forms(op, NameRole::And)?),
+            ast::Expr::BinaryOp { op: op @ BinaryOperator::Or, .. } => Form::Or(forms(op, NameRole::Or)?),
             ast::Expr::BinaryOp { op: BinaryOperator::Eq, .. } => {
                 self.equality(node.1).or_else(|| self.comparison(node.1)).unwrap_or(Form::Other)
             }
@@ -38,7 +38,7 @@ impl Reader<'_> {
     }
 
     /// The operands of a chain of one operator, through any parentheses round parts of the chain.
-    fn operands<'t>(&self, node: Node<'t>, operator: &BinaryOperator, role: Role) -> Read<Vec<Node<'t>>> {
+    fn operands<'t>(&self, node: Node<'t>, operator: &BinaryOperator, role: NameRole) -> Read<Vec<Node<'t>>> {
         let (mut operands, mut pending) = (Vec::new(), vec![node]);
         while let Some(node) = pending.pop() {
             let (mut tree, span) = self.unwrapped(node);
@@ -96,7 +96,7 @@ impl Reader<'_> {
     }
 
     fn equality(&self, span: Span) -> Option<Form> {
-        let [left, right] = self.split_at(span, |index| self.roles[index] == Role::Equals)[..] else { return None };
+        let [left, right] = self.split_at(span, |index| self.roles[index] == NameRole::Equals)[..] else { return None };
         if matches!(&*self.tokens().word(right.start), "any" | "some") {
             return self.any(self.column(left)?, Span::new(right.start + 1, right.end));
         }
@@ -215,7 +215,7 @@ impl Reader<'_> {
         let close = self.partner(array.start + 1);
         let mut constants = Constants::new(Span::new(array.start + 2, close), None);
         // Postgres applies the cast in `ARRAY[...]::type[]` to each element.
-        let mut rest = Cursor::new(tokens, close + 1);
+        let mut rest = TokenCursor::new(tokens, close + 1);
         if rest.eat_kind(Kind::Cast) {
             constants.cast = Some(Cast { array: false, ..rest.type_name().filter(|cast| cast.array)? });
         }

@@ -10,9 +10,9 @@ use sqlparser::{
 use super::{MAX_DEPTH, Read, Reader, Unreadable, disagreement, engine::Shown, too_deep};
 use crate::sql::{
     Kind,
-    cursor::Cursor,
+    cursor::TokenCursor,
     keywords,
-    tree::{Alias, Expr, FromItem, Join, JoinCondition, JoinKind, Relation, Table},
+    tree::{Alias, Expr, FromItem, Join, JoinCondition, JoinKind, Relation, TableName},
 };
 
 impl Reader<'_> {
@@ -47,7 +47,7 @@ impl Reader<'_> {
             shown.name(self.input.since(start));
             conditions.push(condition);
         }
-        let mut parts = Parts { relations: relations.into_iter(), conditions: conditions.into_iter() };
+        let mut parts = FromParts { relations: relations.into_iter(), conditions: conditions.into_iter() };
         let item = match parts.conditions.len() {
             0 => parts.relations.next().map(|first| FromItem { first, joins: Vec::new() }),
             _ => shown.parse(|parser| parser.parse_table_and_joins(), |tree| Ok(parts.item(tree)))?,
@@ -80,7 +80,7 @@ impl Reader<'_> {
             return self.condition().map(JoinCondition::On);
         }
         self.expect(&["using"])?;
-        let columns = self.parenthesised(|reader| reader.take(Cursor::identifiers))?;
+        let columns = self.parenthesised(|reader| reader.take(TokenCursor::identifiers))?;
         if self.input.is("as") {
             return Err(Unreadable("an alias after JOIN ... USING".into()));
         }
@@ -111,19 +111,19 @@ impl Reader<'_> {
         }
     }
 
-    fn table(&mut self) -> Read<Table> {
+    fn table(&mut self) -> Read<TableName> {
         let start = self.input.at;
         let name = self.relation_name()?;
 
         let alias = self.alias()?;
         let sample = self.input.is("tablesample").then(|| self.sample()).transpose()?;
-        Ok(Table { name, alias, sample, span: self.input.since(start) })
+        Ok(TableName { name, alias, sample, span: self.input.since(start) })
     }
 
     fn sample(&mut self) -> Read<Expr> {
         self.bag(|reader, draft| {
             reader.expect(&["tablesample"])?;
-            reader.take(Cursor::qualified_name)?;
+            reader.take(TokenCursor::qualified_name)?;
             reader.parenthesised(|reader| reader.show_elements(draft))?;
             reader.after(&["repeatable"], |reader| reader.parenthesised(|reader| reader.show_element(draft))).map(drop)
         })
@@ -133,7 +133,7 @@ impl Reader<'_> {
         if !self.input.eat("as") && !self.tokens().is_identifier(self.input.at) {
             return Ok(None);
         }
-        Ok(Some(Alias { name: self.alias_name()?, columns: self.take(Cursor::column_list)? }))
+        Ok(Some(Alias { name: self.alias_name()?, columns: self.take(TokenCursor::column_list)? }))
     }
 
     pub(super) fn alias_name(&mut self) -> Read<String> {
@@ -180,10 +180,10 @@ impl Reader<'_> {
     /// The names in `(a, b)` or `(a int, b text)`.
     fn column_definitions(&mut self) -> Read<Vec<String>> {
         let column = |reader: &mut Self| {
-            let name = reader.take(Cursor::identifier)?;
+            let name = reader.take(TokenCursor::identifier)?;
             if reader.tokens().is_label(reader.input.at) {
-                reader.take(Cursor::type_name)?;
-                reader.after(&["collate"], |reader| reader.take(Cursor::qualified_name))?;
+                reader.take(TokenCursor::type_name)?;
+                reader.after(&["collate"], |reader| reader.take(TokenCursor::qualified_name))?;
             }
             Ok(name)
         };
@@ -192,12 +192,12 @@ impl Reader<'_> {
 }
 
 /// What was shown and has not yet been met in the tree, in the order of the text.
-struct Parts {
+struct FromParts {
     relations: vec::IntoIter<Relation>,
     conditions: vec::IntoIter<JoinCondition>,
 }
 
-impl Parts {
+impl FromParts {
     fn item(&mut self, tree: &ast::TableWithJoins) -> Option<FromItem> {
         let first = self.relation(&tree.relation)?;
         Some(FromItem { first, joins: tree.joins.iter().map(|join| self.join(join)).collect::<Option<_>>()? })

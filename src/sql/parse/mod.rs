@@ -23,7 +23,7 @@ use std::fmt;
 
 use super::{
     Kind, Tokens,
-    cursor::Cursor,
+    cursor::TokenCursor,
     scan,
     tree::{Name, Query, Span},
 };
@@ -54,7 +54,7 @@ pub fn parse(tokens: Tokens) -> Result<Query, Unreadable> {
 
 /// What a token was read as, where its spelling leaves that open.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum NameRole {
     Other,
     /// It starts a query or a relation of the tree, or is a label that only looks as if it did.
     Accounted,
@@ -64,19 +64,19 @@ enum Role {
 }
 
 struct Reader<'a> {
-    input: Cursor<'a>,
+    input: TokenCursor<'a>,
     /// For a bracket, `CASE` or `END`, the index of the other of the pair. For any other token, its own.
     partners: Vec<u32>,
-    roles: Vec<Role>,
+    roles: Vec<NameRole>,
     depth: usize,
 }
 
 impl<'a> Reader<'a> {
     fn new(tokens: Tokens<'a>) -> Read<Self> {
         let mut reader = Self {
-            input: Cursor::new(tokens, 0),
+            input: TokenCursor::new(tokens, 0),
             partners: (0..tokens.list.len() as u32).collect(),
-            roles: vec![Role::Other; tokens.list.len()],
+            roles: vec![NameRole::Other; tokens.list.len()],
             depth: 0,
         };
         let mut unclosed = Vec::new();
@@ -106,7 +106,7 @@ impl<'a> Reader<'a> {
                 && !tokens.has(index.wrapping_sub(1), Kind::Dot)
         });
         let relations = scan::relations(tokens).into_iter().map(|(index, _)| index);
-        match keywords.chain(relations).find(|&index| self.roles.get(index) != Some(&Role::Accounted)) {
+        match keywords.chain(relations).find(|&index| self.roles.get(index) != Some(&NameRole::Accounted)) {
             Some(index) => Err(Unreadable(format!("cannot tell what \"{}\" stands for", excerpt(tokens, index)))),
             None => Ok(()),
         }
@@ -158,7 +158,7 @@ impl<'a> Reader<'a> {
         tokens.starts_query(open + 1)
     }
 
-    fn mark(&mut self, index: usize, role: Role) {
+    fn mark(&mut self, index: usize, role: NameRole) {
         if let Some(slot) = self.roles.get_mut(index) {
             *slot = role;
         }
@@ -184,7 +184,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Takes what must come next.
-    fn take<T>(&mut self, read: impl FnOnce(&mut Cursor<'a>) -> Option<T>) -> Read<T> {
+    fn take<T>(&mut self, read: impl FnOnce(&mut TokenCursor<'a>) -> Option<T>) -> Read<T> {
         read(&mut self.input).ok_or_else(|| self.unexpected())
     }
 
@@ -204,22 +204,22 @@ impl<'a> Reader<'a> {
     fn account_for(&mut self, keyword: &str) -> bool {
         let found = self.input.eat(keyword);
         if found {
-            self.mark(self.input.at - 1, Role::Accounted);
+            self.mark(self.input.at - 1, NameRole::Accounted);
         }
         found
     }
 
     /// Takes a name that may be any keyword.
     fn label(&mut self) -> Read<String> {
-        self.mark(self.input.at, Role::Accounted);
-        self.take(Cursor::label)
+        self.mark(self.input.at, NameRole::Accounted);
+        self.take(TokenCursor::label)
     }
 
     fn relation_name(&mut self) -> Read<Name> {
         let only = usize::from(self.input.is("only"));
         let parenthesis = usize::from(self.tokens().has(self.input.at + only, Kind::Open));
-        self.mark(self.input.at + only + parenthesis, Role::Accounted);
-        self.take(Cursor::relation_name)
+        self.mark(self.input.at + only + parenthesis, NameRole::Accounted);
+        self.take(TokenCursor::relation_name)
     }
 
     /// Reads what follows `keywords`, if they are next.

@@ -1,10 +1,10 @@
 //! What surrounds the body of a query: `WITH`, set operations, `ORDER BY`, limits and locks.
 
-use super::{Read, Reader, show::Draft};
+use super::{Read, Reader, show::Restated};
 use crate::sql::{
     Kind,
-    cursor::Cursor,
-    tree::{Body, Cte, Limit, Mentions, OrderItem, Query, Span, Table, Values, With},
+    cursor::TokenCursor,
+    tree::{Body, Cte, Limit, Mentions, OrderItem, Query, Span, TableName, Values, With},
 };
 
 impl Reader<'_> {
@@ -58,8 +58,8 @@ impl Reader<'_> {
     }
 
     fn cte(&mut self) -> Read<Cte> {
-        let name = self.take(Cursor::identifier)?;
-        let columns = self.take(Cursor::column_list)?;
+        let name = self.take(TokenCursor::identifier)?;
+        let columns = self.take(TokenCursor::column_list)?;
         self.expect(&["as"])?;
         let _ = self.input.eat("materialized") || self.input.eat_all(&["not", "materialized"]);
         let query = self.parenthesised(Self::statement)?;
@@ -77,21 +77,21 @@ impl Reader<'_> {
                 self.mentionless(Self::show_expression)?;
             }
             self.expect(&["using"])?;
-            added_columns.push(self.take(Cursor::identifier)?);
+            added_columns.push(self.take(TokenCursor::identifier)?);
         }
         Ok(Cte { name, columns, query, added_columns })
     }
 
     /// `columns SET column`.
     fn added_column(&mut self) -> Read<String> {
-        self.take(Cursor::identifiers)?;
+        self.take(TokenCursor::identifiers)?;
         self.expect(&["set"])?;
-        self.take(Cursor::identifier)
+        self.take(TokenCursor::identifier)
     }
 
     /// Takes what the tree has no place for, and so must mention nothing.
-    pub(super) fn mentionless(&mut self, show: impl FnOnce(&mut Self, &mut Draft) -> Read<()>) -> Read<()> {
-        let (start, mut draft) = (self.input.at, Draft::default());
+    pub(super) fn mentionless(&mut self, show: impl FnOnce(&mut Self, &mut Restated) -> Read<()>) -> Read<()> {
+        let (start, mut draft) = (self.input.at, Restated::default());
         show(self, &mut draft)?;
         if draft.mentions() == 0 { Ok(()) } else { Err(super::unexpected(self.tokens(), start)) }
     }
@@ -128,7 +128,7 @@ impl Reader<'_> {
         } else if self.account_for("table") {
             let name = self.relation_name()?;
             let span = self.input.since(start + 1);
-            Body::Table(Table { name, alias: None, sample: None, span })
+            Body::Table(TableName { name, alias: None, sample: None, span })
         } else {
             return self.parenthesised(Self::query);
         };
@@ -196,7 +196,7 @@ impl Reader<'_> {
         let start = self.input.at;
         while self.input.eat("for") {
             self.take(|input| STRENGTHS.iter().find(|strength| input.eat_all(strength)))?;
-            self.after(&["of"], |reader| reader.list(|reader| reader.take(Cursor::qualified_name)))?;
+            self.after(&["of"], |reader| reader.list(|reader| reader.take(TokenCursor::qualified_name)))?;
             let _ = self.input.eat("nowait") || self.input.eat_all(&["skip", "locked"]);
         }
         Ok((self.input.at > start).then(|| self.input.since(start)))

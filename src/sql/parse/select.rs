@@ -3,7 +3,7 @@
 use super::{Read, Reader};
 use crate::sql::{
     Kind,
-    cursor::Cursor,
+    cursor::TokenCursor,
     keywords,
     tree::{Distinct, Expr, GroupBy, Item, Select, Span},
 };
@@ -76,7 +76,7 @@ impl Reader<'_> {
         self.bag(|reader, draft| {
             reader.expect(&["window"])?;
             loop {
-                reader.take(Cursor::identifier)?;
+                reader.take(TokenCursor::identifier)?;
                 reader.expect(&["as"])?;
                 reader.show_window(draft)?;
                 if !reader.input.eat_kind(Kind::Comma) {

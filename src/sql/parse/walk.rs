@@ -2,7 +2,7 @@
 
 use crate::sql::tree::{
     Assignment, Body, Conjunct, Delete, Distinct, Expr, FromItem, Insert, Item, JoinCondition, Merge, MergeAction,
-    Query, Relation, Returning, Select, Table, Update,
+    Query, Relation, Returning, Select, TableName, Update,
 };
 
 impl Query {
@@ -83,7 +83,7 @@ impl<'q> Pending<'q> {
 
     fn write(
         &mut self,
-        table: &'q Table,
+        table: &'q TableName,
         from: &'q [FromItem],
         filter: &'q [Conjunct],
         returning: &'q Option<Returning>,
@@ -113,7 +113,7 @@ impl<'q> Pending<'q> {
         }
     }
 
-    fn table(&mut self, table: &'q Table) {
+    fn table(&mut self, table: &'q TableName) {
         self.exprs(&table.sample);
     }
 

@@ -3,10 +3,10 @@
 use super::{Read, Reader, Unreadable};
 use crate::sql::{
     Kind,
-    cursor::Cursor,
+    cursor::TokenCursor,
     tree::{
         Alias, Arbiter, Assignment, Conjunct, Delete, Expr, Insert, Merge, MergeAction, MergeClause, OnConflict,
-        Overriding, Returning, Table, Update,
+        Overriding, Returning, TableName, Update,
     },
 };
 
@@ -54,14 +54,14 @@ impl Reader<'_> {
         Ok(Merge { table, source, source_span, on, clauses, returning: self.returning()? })
     }
 
-    fn target(&mut self, allows_bare_alias: bool) -> Read<Table> {
+    fn target(&mut self, allows_bare_alias: bool) -> Read<TableName> {
         let start = self.input.at;
         let name = self.relation_name()?;
 
         let bare = allows_bare_alias && self.tokens().is_identifier(self.input.at) && !self.input.is("set");
         let alias = (bare || self.input.eat("as")).then(|| self.alias_name()).transpose()?;
         let alias = alias.map(|name| Alias { name, columns: Vec::new() });
-        Ok(Table { name, alias, sample: None, span: self.input.since(start) })
+        Ok(TableName { name, alias, sample: None, span: self.input.since(start) })
     }
 
     /// The list of columns if there is one, and whether any has a subscript or a field.
@@ -71,7 +71,7 @@ impl Reader<'_> {
         }
         let mut assigns_parts = false;
         let column = |reader: &mut Self| {
-            let name = reader.take(Cursor::identifier)?;
+            let name = reader.take(TokenCursor::identifier)?;
             let end = reader.input.at;
             reader.mentionless(Self::show_indirection)?;
             assigns_parts |= reader.input.at > end;
@@ -92,7 +92,7 @@ impl Reader<'_> {
         let start = self.input.at - 2;
         let mut arbiter = Arbiter::Any;
         if self.input.eat_all(&["on", "constraint"]) {
-            arbiter = Arbiter::Constraint(self.take(Cursor::identifier)?);
+            arbiter = Arbiter::Constraint(self.take(TokenCursor::identifier)?);
         } else if let Some(keys) = self.input.eat_parentheses() {
             arbiter = Arbiter::Keys(keys);
             // The target only picks an index and is never evaluated. A subquery in it is refused: here if it is in
@@ -119,7 +119,7 @@ impl Reader<'_> {
         let mut columns = Vec::new();
         let Expr { mut mentions, .. } = self.bag(|reader, draft| {
             let mut column = |reader: &mut Self| {
-                columns.push(reader.take(Cursor::identifier)?);
+                columns.push(reader.take(TokenCursor::identifier)?);
                 reader.show_indirection(draft)
             };
             match reader.input.has(Kind::Open) {
@@ -135,7 +135,7 @@ impl Reader<'_> {
 
     fn filter_or_cursor(&mut self) -> Read<(Vec<Conjunct>, Option<String>)> {
         if self.input.eat_all(&["where", "current", "of"]) {
-            return Ok((Vec::new(), Some(self.take(Cursor::identifier)?)));
+            return Ok((Vec::new(), Some(self.take(TokenCursor::identifier)?)));
         }
         Ok((self.after(&["where"], Self::condition)?.unwrap_or_default(), None))
     }

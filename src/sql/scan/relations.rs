@@ -1,7 +1,7 @@
 //! Finds the names that stand where a relation would, from the words round them. When in doubt it reports the name.
 
 use super::starts_statement;
-use crate::sql::{Kind, Tokens, cursor::Cursor};
+use crate::sql::{Kind, Tokens, cursor::TokenCursor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::sql) enum Access {
@@ -165,7 +165,7 @@ impl Finder<'_> {
         if matches!(before, "alter" | "drop") && starts_statement(self.tokens, index - 1) {
             return;
         }
-        let mut input = Cursor::new(self.tokens, index + 1);
+        let mut input = TokenCursor::new(self.tokens, index + 1);
         let place = Place::Named(Access::Read);
         if matches!(before, "drop" | "on") {
             self.level.list = Some(place);
@@ -180,8 +180,8 @@ impl Finder<'_> {
 
     /// Only the `SET` after the name tells the statement from the word's many other uses.
     fn update(&mut self, index: usize) {
-        let mut input = Cursor::new(self.tokens, index + 1);
-        let assigns = |input: &Cursor| input.is("set") && !input.tokens.is_operator(input.at + 1, "=");
+        let mut input = TokenCursor::new(self.tokens, index + 1);
+        let assigns = |input: &TokenCursor| input.is("set") && !input.tokens.is_operator(input.at + 1, "=");
         if input.is("set") && !self.tokens.is(index.wrapping_sub(1), "as") {
             self.level.list = None;
         }
@@ -198,7 +198,7 @@ impl Finder<'_> {
     }
 
     fn copy(&mut self, index: usize) {
-        let mut input = Cursor::new(self.tokens, index + 1);
+        let mut input = TokenCursor::new(self.tokens, index + 1);
         input.eat("binary");
         let name = input.at;
         if input.qualified_name().is_some() {

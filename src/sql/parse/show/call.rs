@@ -1,7 +1,7 @@
 //! Calls, sort orders and windows. A call is shown with every expression in it, from its arguments to its window's
 //! frame, as one list of arguments.
 
-use super::Draft;
+use super::Restated;
 use crate::sql::{
     Kind,
     parse::{Read, Reader},
@@ -16,7 +16,7 @@ pub(in crate::sql::parse) struct SortOptions {
 }
 
 impl Reader<'_> {
-    pub(super) fn show_call(&mut self, draft: &mut Draft) -> Read<()> {
+    pub(super) fn show_call(&mut self, draft: &mut Restated) -> Read<()> {
         let (tokens, start) = (self.tokens(), self.input.at);
         let (name, open) = self.take(|_| tokens.qualified_name(start))?;
         self.input.at = open;
@@ -47,7 +47,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn show_arguments(&mut self, draft: &mut Draft, call: &mut Call) -> Read<()> {
+    fn show_arguments(&mut self, draft: &mut Restated, call: &mut Call) -> Read<()> {
         if self.input.eat_operator("*") {
             call.args.push(self.input.since(self.input.at - 1));
         } else if !self.input.has(Kind::Close) {
@@ -59,7 +59,7 @@ impl Reader<'_> {
     }
 
     /// Its span includes `VARIADIC` and its name.
-    pub(super) fn show_argument(&mut self, draft: &mut Draft) -> Read<Span> {
+    pub(super) fn show_argument(&mut self, draft: &mut Restated) -> Read<Span> {
         let (tokens, start) = (self.tokens(), self.input.at);
         self.input.eat("variadic");
         let named = tokens.is_label(self.input.at) && matches!(tokens.token(self.input.at + 1), "=>" | ":=");
@@ -68,7 +68,7 @@ impl Reader<'_> {
         Ok(self.input.since(start))
     }
 
-    fn show_call_clauses(&mut self, draft: &mut Draft, call: &mut Call) -> Read<()> {
+    fn show_call_clauses(&mut self, draft: &mut Restated, call: &mut Call) -> Read<()> {
         if self.input.eat_all(&["within", "group"]) {
             call.ordered = self.parenthesised(|reader| reader.show_order_by(draft))?;
             self.require(call.ordered)?;
@@ -87,7 +87,7 @@ impl Reader<'_> {
     }
 
     /// Adds an `ORDER BY` to the open bag, and says whether there was one.
-    pub(super) fn show_order_by(&mut self, draft: &mut Draft) -> Read<bool> {
+    pub(super) fn show_order_by(&mut self, draft: &mut Restated) -> Read<bool> {
         let item = |reader: &mut Self| reader.show_element(draft).and_then(|_| reader.sort_options());
         Ok(self.after(&["order", "by"], |reader| reader.list(item))?.is_some())
     }
@@ -107,7 +107,7 @@ impl Reader<'_> {
     }
 
     /// Adds a window's definition, which is in parentheses, to the open bag.
-    pub(in crate::sql::parse) fn show_window(&mut self, draft: &mut Draft) -> Read<Over> {
+    pub(in crate::sql::parse) fn show_window(&mut self, draft: &mut Restated) -> Read<Over> {
         self.parenthesised(|reader| {
             if !matches!(&*reader.input.word(), "partition" | "range" | "rows" | "groups") {
                 reader.input.identifier();
@@ -122,7 +122,7 @@ impl Reader<'_> {
         })
     }
 
-    fn show_frame(&mut self, draft: &mut Draft) -> Read<()> {
+    fn show_frame(&mut self, draft: &mut Restated) -> Read<()> {
         if self.input.eat("between") {
             self.show_frame_bound(draft)?;
             self.expect(&["and"])?;
@@ -137,7 +137,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn show_frame_bound(&mut self, draft: &mut Draft) -> Read<()> {
+    fn show_frame_bound(&mut self, draft: &mut Restated) -> Read<()> {
         let fixed = [["current", "row"], ["unbounded", "preceding"], ["unbounded", "following"]];
         if fixed.iter().any(|bound| self.input.eat_all(bound)) {
             return Ok(());

@@ -14,21 +14,21 @@ use sqlparser::{keywords::Keyword, tokenizer::Token};
 use super::{Read, Reader, engine::Shown};
 use crate::sql::{
     Kind,
-    cursor::Cursor,
+    cursor::TokenCursor,
     keywords,
     tree::{Call, Query, Span},
 };
 
 /// An expression on its way to sqlparser.
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct Restated {
     pub shown: Shown,
     pub columns: usize,
     pub calls: Vec<Call>,
     pub subqueries: Vec<Query>,
 }
 
-impl Draft {
+impl Restated {
     pub fn mentions(&self) -> usize {
         self.columns + self.calls.len() + self.subqueries.len()
     }
@@ -38,8 +38,8 @@ impl Reader<'_> {
     /// Shows a bag of what `fill` passes to [`Self::show_element`] or [`Self::show_part`].
     pub(super) fn show_bag<T>(
         &mut self,
-        draft: &mut Draft,
-        fill: impl FnOnce(&mut Self, &mut Draft) -> Read<T>,
+        draft: &mut Restated,
+        fill: impl FnOnce(&mut Self, &mut Restated) -> Read<T>,
     ) -> Read<T> {
         draft.shown.symbol(Token::LParen);
         draft.shown.literal();
@@ -49,12 +49,16 @@ impl Reader<'_> {
     }
 
     /// Adds an expression to the open bag.
-    pub(super) fn show_element(&mut self, draft: &mut Draft) -> Read<Span> {
+    pub(super) fn show_element(&mut self, draft: &mut Restated) -> Read<Span> {
         self.show_part(draft, Self::show_expression)
     }
 
     /// Adds what `show` shows to the open bag.
-    fn show_part(&mut self, draft: &mut Draft, show: impl FnOnce(&mut Self, &mut Draft) -> Read<()>) -> Read<Span> {
+    fn show_part(
+        &mut self,
+        draft: &mut Restated,
+        show: impl FnOnce(&mut Self, &mut Restated) -> Read<()>,
+    ) -> Read<Span> {
         let (start, length, mentions) = (self.input.at, draft.shown.tokens.len(), draft.mentions());
         draft.shown.symbol(Token::Comma);
         show(self, draft)?;
@@ -64,12 +68,12 @@ impl Reader<'_> {
         Ok(self.input.since(start))
     }
 
-    pub(super) fn show_elements(&mut self, draft: &mut Draft) -> Read<()> {
+    pub(super) fn show_elements(&mut self, draft: &mut Restated) -> Read<()> {
         self.list(|reader| reader.show_element(draft).map(drop)).map(drop)
     }
 
     /// `(a, b)`, `()` or `(subquery)`, as a bag.
-    fn show_list(&mut self, draft: &mut Draft) -> Read<()> {
+    fn show_list(&mut self, draft: &mut Restated) -> Read<()> {
         self.show_bag(draft, |reader, draft| {
             if reader.encloses_query(reader.input.at) {
                 return reader.show_part(draft, Self::show_subquery).map(drop);
@@ -80,7 +84,7 @@ impl Reader<'_> {
         })
     }
 
-    fn show_subquery(&mut self, draft: &mut Draft) -> Read<()> {
+    fn show_subquery(&mut self, draft: &mut Restated) -> Read<()> {
         let query = self.parenthesised(Self::query)?;
         draft.shown.subquery(query.span);
         draft.subqueries.push(query);
@@ -88,7 +92,7 @@ impl Reader<'_> {
     }
 
     /// One operand, without the operators before and after it.
-    pub(super) fn show_operand(&mut self, draft: &mut Draft) -> Read<()> {
+    pub(super) fn show_operand(&mut self, draft: &mut Restated) -> Read<()> {
         match self.input.kind() {
             Some(Kind::Integer | Kind::Decimal | Kind::String | Kind::BitString) => self.show_literal(draft, 1),
             Some(Kind::Parameter) => self.show_literal(draft, 1),
@@ -99,13 +103,13 @@ impl Reader<'_> {
         }
     }
 
-    fn show_literal(&mut self, draft: &mut Draft, length: usize) -> Read<()> {
+    fn show_literal(&mut self, draft: &mut Restated, length: usize) -> Read<()> {
         self.input.at += length;
         draft.shown.literal();
         Ok(())
     }
 
-    fn show_parenthesised(&mut self, draft: &mut Draft) -> Read<()> {
+    fn show_parenthesised(&mut self, draft: &mut Restated) -> Read<()> {
         draft.shown.symbol(Token::LParen);
         self.show_expression(draft)?;
         if self.input.eat_kind(Kind::Comma) {
@@ -118,7 +122,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn show_named(&mut self, draft: &mut Draft) -> Read<()> {
+    fn show_named(&mut self, draft: &mut Restated) -> Read<()> {
         let (tokens, start) = (self.tokens(), self.input.at);
         let opens = self.input.next_has(Kind::Open);
         match &*self.input.word() {
@@ -160,22 +164,22 @@ impl Reader<'_> {
         }
     }
 
-    fn show_fields(&mut self, draft: &mut Draft) -> Read<()> {
+    fn show_fields(&mut self, draft: &mut Restated) -> Read<()> {
         if self.input.has(Kind::Close) { Ok(()) } else { self.show_elements(draft) }
     }
 
-    fn show_cast(&mut self, draft: &mut Draft) -> Read<()> {
+    fn show_cast(&mut self, draft: &mut Restated) -> Read<()> {
         self.input.at += 1;
         self.show_bag(draft, |reader, draft| {
             reader.parenthesised(|reader| {
                 reader.show_element(draft)?;
                 reader.expect(&["as"])?;
-                reader.take(Cursor::type_name).map(drop)
+                reader.take(TokenCursor::type_name).map(drop)
             })
         })
     }
 
-    fn show_case(&mut self, draft: &mut Draft) -> Read<()> {
+    fn show_case(&mut self, draft: &mut Restated) -> Read<()> {
         let start = self.input.at;
         self.input.at += 1;
         self.show_bag(draft, |reader, draft| {
@@ -196,7 +200,7 @@ impl Reader<'_> {
     }
 
     /// The brackets after `ARRAY`, or one of the rows in them.
-    fn show_array(&mut self, draft: &mut Draft) -> Read<()> {
+    fn show_array(&mut self, draft: &mut Restated) -> Read<()> {
         self.expect_kind(Kind::OpenBracket)?;
         self.show_bag(draft, |reader, draft| {
             reader.deeper(|reader| match reader.input.kind() {
@@ -211,7 +215,7 @@ impl Reader<'_> {
     }
 
     /// Adds any run of subscripts, slices and fields to the open bag.
-    pub(super) fn show_indirection(&mut self, draft: &mut Draft) -> Read<()> {
+    pub(super) fn show_indirection(&mut self, draft: &mut Restated) -> Read<()> {
         loop {
             if self.input.eat_kind(Kind::Dot) {
                 self.take(|input| (input.eat_operator("*") || input.label().is_some()).then_some(()))?;
@@ -230,7 +234,7 @@ impl Reader<'_> {
     }
 
     /// Adds an element of `GROUP BY` to the open bag, and says whether it makes sets of groups.
-    pub(super) fn show_grouping(&mut self, draft: &mut Draft) -> Read<bool> {
+    pub(super) fn show_grouping(&mut self, draft: &mut Restated) -> Read<bool> {
         if self.input.has(Kind::Open) && self.input.next_has(Kind::Close) {
             self.input.at += 2;
         } else if self.input.next_has(Kind::Open) && self.input.eat_any(&["rollup", "cube"]) {

@@ -2,11 +2,11 @@
 
 use sqlparser::{keywords::Keyword, tokenizer::Token};
 
-use super::{Draft, show_suffix};
+use super::{Restated, show_suffix};
 use crate::sql::{
     Kind,
-    cursor::Cursor,
-    parse::{Read, Reader, Role},
+    cursor::TokenCursor,
+    parse::{NameRole, Read, Reader},
 };
 
 /// Has the precedence of every operator that Postgres's grammar does not name.
@@ -30,15 +30,15 @@ enum Next {
 }
 
 impl Reader<'_> {
-    pub(in crate::sql::parse) fn show_expression(&mut self, draft: &mut Draft) -> Read<()> {
+    pub(in crate::sql::parse) fn show_expression(&mut self, draft: &mut Restated) -> Read<()> {
         self.show_chain(draft, Context::default())
     }
 
-    pub(super) fn show_expression_before_in(&mut self, draft: &mut Draft) -> Read<()> {
+    pub(super) fn show_expression_before_in(&mut self, draft: &mut Restated) -> Read<()> {
         self.show_chain(draft, Context { ends_at_in: true, ..Context::default() })
     }
 
-    fn show_chain(&mut self, draft: &mut Draft, mut context: Context) -> Read<()> {
+    fn show_chain(&mut self, draft: &mut Restated, mut context: Context) -> Read<()> {
         loop {
             self.show_prefixes(draft)?;
             self.show_operand(draft)?;
@@ -54,7 +54,7 @@ impl Reader<'_> {
 
     /// A run of `NOT`s, or of other prefixes, binds as one of them does. Showing only one spares sqlparser a recursion
     /// for each.
-    fn show_prefixes(&mut self, draft: &mut Draft) -> Read<()> {
+    fn show_prefixes(&mut self, draft: &mut Restated) -> Read<()> {
         let (mut not, mut other) = (false, false);
         loop {
             if self.input.eat("not") {
@@ -100,12 +100,12 @@ impl Reader<'_> {
         Ok(Some(token))
     }
 
-    fn show_operator(&mut self, draft: &mut Draft, context: &mut Context) -> Read<Next> {
+    fn show_operator(&mut self, draft: &mut Restated, context: &mut Context) -> Read<Next> {
         let start = self.input.at;
         match self.input.kind() {
             Some(Kind::Cast) => {
                 while self.input.eat_kind(Kind::Cast) {
-                    self.take(Cursor::type_name)?;
+                    self.take(TokenCursor::type_name)?;
                 }
                 show_suffix(&mut draft.shown);
                 return Ok(Next::Operator);
@@ -122,7 +122,7 @@ impl Reader<'_> {
             return self.show_keyword_operator(draft, context);
         };
         if symbol == Token::Eq {
-            self.mark(start, Role::Equals);
+            self.mark(start, NameRole::Equals);
         }
         draft.shown.symbol(symbol);
         self.show_quantified(draft)
@@ -130,7 +130,7 @@ impl Reader<'_> {
 
     /// `ANY (...)` and its kin are shown as a plain operand. That moves what follows them under their operator, which
     /// is harmless since it also keeps them from ending the expression, and so from being a form.
-    fn show_quantified(&mut self, draft: &mut Draft) -> Read<Next> {
+    fn show_quantified(&mut self, draft: &mut Restated) -> Read<Next> {
         if !self.input.next_has(Kind::Open) || !self.input.eat_any(&["any", "some", "all"]) {
             return Ok(Next::Operand);
         }
@@ -138,7 +138,7 @@ impl Reader<'_> {
         Ok(Next::Operator)
     }
 
-    fn show_keyword_operator(&mut self, draft: &mut Draft, context: &mut Context) -> Read<Next> {
+    fn show_keyword_operator(&mut self, draft: &mut Restated, context: &mut Context) -> Read<Next> {
         let start = self.input.at;
         let negated = self.input.eat("not");
         let not = if negated { &[Keyword::NOT][..] } else { &[] };
@@ -163,13 +163,13 @@ impl Reader<'_> {
             }
             "and" if !negated => {
                 match context.betweens {
-                    0 => self.mark(start, Role::And),
+                    0 => self.mark(start, NameRole::And),
                     _ => context.betweens -= 1,
                 }
                 draft.shown.keywords(&[Keyword::AND]);
             }
             "or" if !negated => {
-                self.mark(start, Role::Or);
+                self.mark(start, NameRole::Or);
                 draft.shown.keywords(&[Keyword::OR]);
             }
             "escape" if !negated && std::mem::take(&mut context.after_like) => draft.shown.symbol(ANY_OTHER),
@@ -180,7 +180,7 @@ impl Reader<'_> {
                 return Ok(Next::Operator);
             }
             "collate" if !negated => {
-                self.take(Cursor::qualified_name)?;
+                self.take(TokenCursor::qualified_name)?;
                 show_suffix(&mut draft.shown);
                 return Ok(Next::Operator);
             }
@@ -198,7 +198,7 @@ impl Reader<'_> {
     }
 
     /// What follows `IS`.
-    fn show_test(&mut self, draft: &mut Draft) -> Read<Next> {
+    fn show_test(&mut self, draft: &mut Restated) -> Read<Next> {
         self.input.eat("not");
         if self.input.eat_all(&["distinct", "from"]) {
             draft.shown.keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]);

@@ -3,10 +3,10 @@
 //! Their arguments are the expressions between the keywords. Which keyword belongs to which function is left for
 //! Postgres to judge: here it matters only what kind of thing follows each.
 
-use super::Draft;
+use super::Restated;
 use crate::sql::{
     Kind,
-    cursor::Cursor,
+    cursor::TokenCursor,
     parse::{Read, Reader},
     tree::Call,
 };
@@ -26,7 +26,12 @@ const OPTIONS: &[&str] = &[
 
 impl Reader<'_> {
     /// Adds the arguments to the open bag, if `function` is one of these.
-    pub(super) fn show_special_arguments(&mut self, draft: &mut Draft, function: &str, call: &mut Call) -> Read<bool> {
+    pub(super) fn show_special_arguments(
+        &mut self,
+        draft: &mut Restated,
+        function: &str,
+        call: &mut Call,
+    ) -> Read<bool> {
         let mut starts_with_expression = true;
         match function {
             "extract" if self.tokens().is(self.input.at + 1, "from") => {
@@ -85,7 +90,7 @@ impl Reader<'_> {
     }
 
     /// Takes keywords and what they introduce, up to a comma, `COLUMNS` or the end.
-    fn show_keyword_arguments(&mut self, draft: &mut Draft, function: &str, call: &mut Call) -> Read<()> {
+    fn show_keyword_arguments(&mut self, draft: &mut Restated, function: &str, call: &mut Call) -> Read<()> {
         loop {
             if self.input.eat_all(&["version", "no", "value"])
                 || self.input.eat_all(&["no", "value"])
@@ -98,7 +103,7 @@ impl Reader<'_> {
                 let _ = self.input.eat_all(&["by", "ref"]) || self.input.eat_all(&["by", "value"]);
                 call.args.push(self.show_element(draft)?);
             } else if self.input.eat("returning") || (function == "xmlserialize" && self.input.eat("as")) {
-                self.take(Cursor::type_name)?;
+                self.take(TokenCursor::type_name)?;
             } else if self.input.eat("as") {
                 self.label()?;
             } else if self.show_order_by(draft)? {
@@ -110,7 +115,7 @@ impl Reader<'_> {
     }
 
     /// The columns of `XMLTABLE` or `JSON_TABLE`.
-    fn show_table_columns(&mut self, draft: &mut Draft, call: &mut Call) -> Read<()> {
+    fn show_table_columns(&mut self, draft: &mut Restated, call: &mut Call) -> Read<()> {
         let column = |reader: &mut Self| {
             let nested = reader.input.is("nested") && reader.input.next_has(Kind::String);
             if reader.input.advance_if(nested, 1) || reader.input.eat_all(&["nested", "path"]) {
@@ -119,11 +124,11 @@ impl Reader<'_> {
                 reader.expect(&["columns"])?;
                 return reader.parenthesised(|reader| reader.show_table_columns(draft, call));
             }
-            reader.take(Cursor::identifier)?;
+            reader.take(TokenCursor::identifier)?;
             if reader.input.eat_all(&["for", "ordinality"]) {
                 return Ok(());
             }
-            reader.take(Cursor::type_name)?;
+            reader.take(TokenCursor::type_name)?;
             reader.show_keyword_arguments(draft, "", call)
         };
         self.list(column).map(drop)

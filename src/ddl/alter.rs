@@ -1,0 +1,105 @@
+//! `ALTER TABLE`, where shards need more than its text.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::everywhere::{ddl_everywhere, named_tables};
+use super::expressions::check_alter_expressions;
+use super::finish::finish_ddl;
+use super::triggers::lift_triggers;
+use crate::catalog::{Catalog, Changes, Placement, RelationKind, Table};
+use crate::error::{Result, SqlError, SqlState};
+use crate::exec::Outcome;
+use crate::plan::with_shared_clock;
+use crate::sql::alter::{Action, AlterTable};
+use crate::sql::quote_name;
+use crate::sql::tree::Span;
+use crate::statement::{Request, Statement, StatementCtx, run_own_ddl, statement_for};
+use crate::txn::{begin_ddl, share_clock};
+
+pub async fn alter_table(
+    ctx: &mut StatementCtx<'_>,
+    base: &Catalog,
+    statement: &Arc<Statement>,
+    table: &Arc<Table>,
+    alter: &AlterTable,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let (tokens, named) = (statement.tokens(), named_tables(ctx, statement.tokens()));
+    let has_clock = check_alter_expressions(base, table, tokens, alter)?;
+    let mut changes = Changes::default();
+    for each in base.tree(table) {
+        changes.retyped.extend(alter.retyped().filter_map(|name| Some((each.oid, each.column(name)?.number))));
+    }
+    if !changes.retyped.is_empty() || alter.has(&Action::DropColumn) {
+        lift_triggers(ctx.txn, base, table).await?;
+    }
+    // A foreign key may change where its tables' rows are, and can be checked only after that.
+    let checks_later = alter.has(&Action::AddForeignKey { checked: true })
+        && !alter.has(&Action::AddForeignKey { checked: false })
+        && table.kind == RelationKind::Table
+        && !(base.map.is_chosen(&table.schema, &table.name) && named.iter().any(|each| each.distribution().is_some()))
+        && named.iter().any(|each| each.placement != Placement::Local);
+    let added =
+        alter.actions.iter().filter(|(action, _)| checks_later && matches!(action, Action::AddForeignKey { .. }));
+    let mut text = tokens.edited(&Vec::from_iter(added.map(|(_, span)| (Span::at(span.end), "NOT VALID".into()))));
+    // A new column's default is computed at once, so it has the shared clock until then.
+    if has_clock {
+        share_clock(ctx.txn).await?;
+        text = with_shared_clock(&text);
+    }
+    let statement = if has_clock || checks_later { &statement_for(ctx, &text, &[]).await? } else { statement };
+    let outcome = ddl_everywhere(ctx, &base.shards(), statement, request)
+        .await
+        .map_err(|error| explain_foreign_key(error, &named))?;
+    if has_clock {
+        run_own_ddl(ctx.txn, &base.shards(), "SELECT pgweave.restore_defaults()").await?;
+    }
+    let allows_orphans = alter.has(&Action::AddForeignKey { checked: false });
+    finish_ddl(ctx, base, changes).await.map_err(|error| if allows_orphans { refuse_orphans(error) } else { error })?;
+    if checks_later {
+        check_new_foreign_keys(ctx, table).await?;
+    }
+    Ok(outcome)
+}
+
+async fn check_new_foreign_keys(ctx: &mut StatementCtx<'_>, was: &Table) -> Result<()> {
+    let base = begin_ddl(ctx.txn).await?;
+    let Some(table) = base.table(was.oid) else { return Ok(()) };
+    let is_new = |name: &String| was.foreign_keys.iter().all(|old| old.name != *name || !old.unchecked);
+    for link in Vec::from_iter(table.foreign_keys.iter().filter(|link| link.unchecked && is_new(&link.name))) {
+        let sql = format!("ALTER TABLE {} VALIDATE CONSTRAINT {}", table.sql_name(), quote_name(&link.name));
+        run_own_ddl(ctx.txn, &base.shards(), &sql).await?;
+    }
+    finish_ddl(ctx, &base, Changes::default()).await
+}
+
+/// Some new foreign keys are checked on each shard before pgweave can see what they link.
+fn explain_foreign_key(error: SqlError, named: &[Arc<Table>]) -> SqlError {
+    let group = |table: &Arc<Table>| table.distribution().map(|distribution| distribution.group.id);
+    let groups: BTreeSet<_> = named
+        .iter()
+        .filter(|table| table.placement != Placement::Reference || error.field(b't') == Some(&table.name))
+        .map(group)
+        .collect();
+    if !error.is(&SqlState::FOREIGN_KEY_VIOLATION) || groups.len() < 2 {
+        return error;
+    }
+    let reason = format!(
+        "foreign key \"{}\" links tables whose rows are on different shards",
+        error.field(b'n').unwrap_or_default()
+    );
+    SqlError::refusal(
+        reason,
+        "Colocate the two tables, or make the one referred to a reference table, and then add it.",
+    )
+}
+
+/// Under `NOT VALID` Postgres keeps rows that refer to nothing, but a follower's row has no shard without its parent.
+fn refuse_orphans(error: SqlError) -> SqlError {
+    if !error.is(&SqlState::FOREIGN_KEY_VIOLATION) {
+        return error;
+    }
+    let reason = "cannot place rows that refer to no row beside their parents, even under NOT VALID";
+    SqlError::refusal(reason, "Store their parents, delete them, or set the reference to NULL.").detail(error.message())
+}

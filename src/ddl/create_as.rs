@@ -1,0 +1,77 @@
+//! `CREATE TABLE ... AS` and its kin: the relation is made empty on every shard, and then filled.
+
+use std::sync::Arc;
+
+use super::run::run_ddl;
+use super::views::{make_fillable, populate_view};
+use crate::error::{Result, SqlError};
+use crate::exec::{ClientSink, Outcome, run_nested};
+use crate::sql::command::Command;
+use crate::sql::tree::{Name, Span};
+use crate::statement::{Request, Statement, StatementCtx, StatementSource, describe_statement, statement_for};
+use crate::wire::{Describe, Tag};
+
+pub async fn select_into(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Statement,
+    into: Span,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let tokens = statement.tokens();
+    let modifiers = (into.start + 1..into.end - 1).take_while(|&index| {
+        ["temp", "temporary", "unlogged", "local", "global", "table"].iter().any(|word| tokens.is(index, word))
+    });
+    let name = Span::new(into.start + 1 + modifiers.clone().count(), into.end);
+    let kind: Vec<&str> =
+        modifiers.filter(|&index| !tokens.is(index, "table")).map(|index| tokens.token(index)).collect();
+    let (before, after) =
+        (tokens.source(Span::new(0, into.start)), tokens.source(Span::new(into.end, tokens.list.len())));
+    let text = format!("CREATE {} TABLE {} AS {before} {after}", kind.join(" "), tokens.source(name));
+    let statement = statement_for(ctx, &text, statement.parameter_types()).await?;
+    create_as(ctx, &statement, request).await.map_err(|error| error.without(b'P'))
+}
+
+pub async fn create_as(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Arc<Statement>,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let &Command::CreateAs { ref name, materialized, temporary, query, with_data } = &statement.command else {
+        return Err(SqlError::internal("not a CREATE ... AS"));
+    };
+    if statement.tokens().is(query.start, "execute") {
+        return Err(SqlError::refusal("CREATE TABLE AS EXECUTE is not supported", "Give the query itself."));
+    }
+    let (tokens, types) = (statement.tokens(), describe_statement(ctx, statement).await?.parameters.clone());
+    let bytes = tokens.bytes(query);
+    let empty = statement_for(ctx, &format!("{} WITH NO DATA", &statement.sql.text[..bytes.end]), &types).await?;
+    let quiet = Request { describe: Describe::No, max_rows: 0, ..request };
+    ctx.txn.open_implicit();
+    let before = ctx.names.current.clone();
+    let mut tag = run_ddl(ctx, &empty, temporary, quiet).await?.into_tag()?;
+    ctx.refresh().await?;
+    let catalog = ctx.names.catalog.clone();
+    let created = catalog.tables().find(|table| table.name == name.name && before.catalog.table(table.oid).is_none());
+    let target = match temporary {
+        true => (!before.has_temporary(&name.name))
+            .then(|| Name { schema: Some("pg_temp".into()), name: name.name.clone() }.to_string()),
+        false => created.map(|table| table.sql_name()),
+    };
+    if let Some(view) = created.filter(|_| materialized) {
+        make_fillable(ctx, view, &statement.sql.text[..bytes.start], quiet).await?;
+    }
+    if let Some(target) = target.filter(|_| with_data) {
+        let count = if materialized {
+            populate_view(ctx, &target, quiet).await?
+        } else {
+            let fill = statement_for(ctx, &format!("INSERT INTO {target} {}", tokens.source(query)), &types).await?;
+            run_nested(ctx, StatementSource::Statement(&fill), quiet, &mut ClientSink::new(quiet))
+                .await?
+                .into_tag()?
+                .count()
+        };
+        tag = Tag::Counted("SELECT", count);
+    }
+    ctx.out.describe(request.describe, None, request.formats);
+    Ok(Outcome::Done(tag))
+}

@@ -1,0 +1,103 @@
+//! Sends a client's statement to several shards, of which the first answers the client.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::catalog::{Placement, Table};
+use crate::error::Result;
+use crate::exec::{Outcome, Relayed, relay};
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::command::Command;
+use crate::sql::tree::Name;
+use crate::sql::{Tokens, lex};
+use crate::statement::{Request, Statement, StatementCtx, StatementSource, mute_repeats, with_partitions};
+use crate::txn::set_triggers_off;
+use crate::wire::{Formats, Oid};
+
+/// Runs a statement on the first shard, whose answer the client gets, and then on the others.
+pub async fn relay_everywhere(
+    ctx: &mut StatementCtx<'_>,
+    shards: &ShardSet,
+    statement: &Arc<Statement>,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let first = shards.first().unwrap_or(ShardId::HOME);
+    let outcome =
+        relay(ctx, first, Relayed::of(StatementSource::Statement(statement)), Request { max_rows: 0, ..request })
+            .await?;
+    let others: ShardSet = shards.iter().skip(1).collect();
+    let catalog = ctx.names.catalog.clone();
+    for shard in others.iter() {
+        let connection = ctx.txn.request(shard)?;
+        let parsed = connection.parse(&statement.sql, |oid| catalog.shard_oid(shard, oid));
+        connection.bind("", parsed, request.arguments, &Formats::Text);
+        connection.execute("", 0);
+    }
+    ctx.txn.finish_quietly(&others).await.map(|_| outcome)
+}
+
+/// The shards that have rows of these relations.
+pub fn shards_holding(ctx: &StatementCtx<'_>, names: &[Name]) -> ShardSet {
+    let scope = ctx.names.resolver();
+    let is_spread =
+        |table: &Arc<crate::catalog::Table>| table.placement != Placement::Local || table.definition.is_some();
+    match names.iter().filter_map(|name| scope.table(name)).any(is_spread) {
+        true => ctx.names.catalog.shards(),
+        false => ShardSet::one(ShardId::HOME),
+    }
+}
+
+/// Runs a client's DDL on the shards.
+pub async fn ddl_everywhere(
+    ctx: &mut StatementCtx<'_>,
+    shards: &ShardSet,
+    statement: &Arc<Statement>,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let muted = mute_repeats(ctx, shards).await?;
+    let outcome = relay_everywhere(ctx, shards, statement, request).await?;
+    set_triggers_off(ctx.txn, &muted, false).await.map(|()| outcome)
+}
+
+pub fn named_tables(ctx: &StatementCtx<'_>, tokens: Tokens) -> Vec<Arc<Table>> {
+    let names = (0..tokens.list.len()).filter_map(|index| tokens.qualified_name(index));
+    names.filter_map(|(name, _)| ctx.names.resolver().table(&name).cloned()).collect()
+}
+
+/// `LOCK TABLE`.
+pub async fn run_lock(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Arc<Statement>,
+    names: &[Name],
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let shards = shards_holding(ctx, names);
+    for shard in shards.iter() {
+        ctx.txn.join_without_snapshot(shard).await?;
+        ctx.txn.note_lock(shard)?;
+    }
+    relay_everywhere(ctx, &shards, statement, request).await
+}
+
+/// Those that it names, or whose indexes it names. `None` if it is not to be undone and run again.
+pub fn locked_tables(ctx: &StatementCtx<'_>, command: &Command, tokens: Tokens) -> Option<Arc<[Oid]>> {
+    if let Command::Do { body, .. } = command {
+        // Any other block runs on one shard, and may commit as it goes.
+        let (text, mut list) = (tokens.string(*body)?, Vec::new());
+        lex(&text, &mut list);
+        let is_ddl = ctx.names.catalog.effects_of_text(&text).ddl;
+        return is_ddl
+            .then(|| with_partitions(&ctx.names.catalog, &named_tables(ctx, Tokens { text: &text, list: &list })));
+    }
+    // Under a savepoint, a new enum's added values could not be used in their own transaction.
+    if tokens.is(1, "type") && !tokens.is(0, "drop") {
+        return None;
+    }
+    let names =
+        BTreeSet::from_iter((0..tokens.list.len()).filter(|_| tokens.is(1, "index")).filter_map(|at| tokens.name(at)));
+    let has_index = |table: &&Arc<Table>| table.indexes.iter().any(|index| names.contains(&index.name));
+    Some(with_partitions(
+        &ctx.names.catalog,
+        named_tables(ctx, tokens).iter().chain(ctx.names.catalog.tables().filter(has_index)),
+    ))
+}

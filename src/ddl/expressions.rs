@@ -1,0 +1,69 @@
+//! The expressions that `ALTER TABLE` computes for the rows that are there. Each shard computes them by itself.
+
+use crate::catalog::{Catalog, CodeEffects, Placement, Table};
+use crate::error::{Result, SqlError};
+use crate::sql::alter::{Action, AlterTable};
+use crate::sql::{Tokens, names_a_moment, scan};
+
+/// True if a new column's default reads the clock.
+pub fn check_alter_expressions(catalog: &Catalog, table: &Table, tokens: Tokens, alter: &AlterTable) -> Result<bool> {
+    check_regenerated(catalog, table, alter)?;
+    let says = |wanted: fn(&Action) -> bool, word| {
+        let mut actions = alter.actions.iter().filter(|(action, _)| wanted(action));
+        actions.any(|(_, span)| (span.start..span.end).any(|index| tokens.is(index, word)))
+    };
+    let converts = says(|action| matches!(action, Action::Retype(_)), "using");
+    let fills = says(|action| *action == Action::AddColumn, "default");
+    let checks = says(|action| matches!(action, Action::AddColumn | Action::AddCheck), "check");
+    if !(converts || fills || checks) {
+        return Ok(false);
+    }
+    let (found, mut effects) = (scan(tokens), CodeEffects::default());
+    let implicit = catalog.implicit_calls(tokens);
+    let calls = found.calls.iter().chain(implicit.iter().map(|(_, name)| name));
+    calls.for_each(|name| effects.absorb(&catalog.effects_of_call(name)));
+    let is_placed = table.placement != Placement::Local;
+    let is_partial =
+        |other: &Table| other.placement != Placement::Reference && (is_placed || other.placement != Placement::Local);
+    // A default's clock is shared unless a check could keep the stand-in for it.
+    let reads_clock =
+        (converts || fills && checks) && !found.clock.is_empty() || (converts || fills) && names_a_moment(tokens);
+    let needs = if effects.tables().filter_map(|oid| catalog.table(oid)).any(|other| is_partial(other))
+        || effects.dynamic && catalog.has_placed_tables()
+    {
+        "tables that it does not have whole"
+    } else if is_placed && converts && effects.home {
+        "its own copy of a sequence"
+    } else if is_placed && reads_clock {
+        "its own clock"
+    } else {
+        return Ok(fills && !checks && !found.clock.is_empty());
+    };
+    Err(SqlError::refusal(
+        format!("each shard would alter table \"{}\" using {needs}", table.name),
+        "Add or convert the column plainly, and then fill it with UPDATE.",
+    ))
+}
+
+/// Each shard checks a foreign key again at once, before the rows can follow their new values.
+fn check_regenerated(catalog: &Catalog, table: &Table, alter: &AlterTable) -> Result<()> {
+    let is_regenerated = |columns: &[String]| columns.iter().any(|name| alter.has(&Action::Regenerate(name.clone())));
+    let is_spread = |oid| catalog.table(oid).is_some_and(|table| table.distribution().is_some());
+    for child in catalog.tables().filter(|child| child.distribution().is_some()) {
+        for link in child.foreign_keys.iter().filter(|link| is_spread(link.target)) {
+            if child.oid == table.oid && is_regenerated(&link.columns)
+                || link.target == table.oid && is_regenerated(&link.target_columns)
+            {
+                let reason = format!(
+                    "cannot give new values to a column of foreign key \"{}\" between distributed tables",
+                    link.name
+                );
+                return Err(SqlError::refusal(
+                    reason,
+                    "Drop the foreign key, set the expression, and add the key again.",
+                ));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,143 @@
+//! The end of every DDL: the schema is read back, and the shards are made to agree with the catalog that follows.
+
+use std::sync::Arc;
+
+use super::relocate::relocate_rows;
+use super::staging::stage_catalog;
+use crate::catalog;
+use crate::catalog::{Catalog, Changes, ReconcileNeed, Snapshot};
+use crate::error::{Result, SqlError, SqlState};
+use crate::index::build_indexes;
+use crate::integrity::orphan_sql;
+use crate::moves::rank_points;
+use crate::placement::ShardId;
+use crate::statement::{StatementCtx, lift_security, lock_everywhere, restore_security, run_own_ddl};
+use crate::txn::{CatalogDraft, Transaction, rows_of_each};
+
+/// Keeps the new catalog for COMMIT.
+pub async fn finish_ddl(ctx: &mut StatementCtx<'_>, base: &Catalog, changes: Changes) -> Result<()> {
+    let snapshot = read_snapshot(ctx.txn, base).await?;
+    if let Some(&oid) = base.recreated_tables(&snapshot)?.first() {
+        let name = snapshot.schema.relations.iter().find(|each| each.oid == oid).map_or("", |each| &each.name);
+        let message = format!("table \"{name}\" was dropped and created again directly on the home shard");
+        return Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+            .hint("Restart a proxy, which takes it in. Then run the statement again."));
+    }
+    follow_schema(ctx, base, snapshot, changes).await
+}
+
+pub async fn follow_schema(
+    ctx: &mut StatementCtx<'_>,
+    base: &Catalog,
+    snapshot: Arc<Snapshot>,
+    mut changes: Changes,
+) -> Result<()> {
+    let (mut new, notices) = reconcile_catalog(ctx, base, snapshot, &mut changes).await?;
+    if changes.is_online {
+        new = stage_catalog(ctx.txn, base, new).await?;
+    }
+    let mut moved = ctx.txn.state.draft.as_ref().map(|draft| draft.moved.clone()).unwrap_or_default();
+    let has_moved = |old: &&Arc<catalog::Table>| {
+        new.table(old.oid).is_none_or(|table| {
+            let stays = changes.is_online && new.stays_home(base, table);
+            !stays && (!old.routes_like(table) || !new.is_placed_as_in(base, table))
+        })
+    };
+    moved.extend(base.tables_and_index_tables().filter(has_moved).map(|old| old.oid));
+    let new = Arc::new(new);
+    relocate_rows(ctx, base, &new, &changes).await?;
+    ctx.txn.state.draft = Some(Arc::new(CatalogDraft { catalog: new.clone(), moved, is_move: false }));
+    check_ties(ctx, base, &new).await?;
+    build_indexes(ctx, base, &new, &changes.unindexed).await?;
+    notices.iter().for_each(|notice| ctx.out.say("NOTICE", SqlState::SUCCESSFUL_COMPLETION, notice));
+    Ok(())
+}
+
+/// The catalog that the changes make of `base`, and notices for the client.
+pub async fn reconcile_catalog(
+    ctx: &mut StatementCtx<'_>,
+    base: &Catalog,
+    mut snapshot: Arc<Snapshot>,
+    changes: &mut Changes,
+) -> Result<(Catalog, Vec<String>)> {
+    let cluster = ctx.txn.cluster.clone();
+    loop {
+        match catalog::reconcile(base, &snapshot, changes, &cluster.config().tables) {
+            Ok(done) => return Ok(done),
+            Err(ReconcileNeed::Fail(error)) => return Err(error),
+            Err(ReconcileNeed::Answer(sql)) => {
+                let answer = rank_points(ctx, &sql).await?;
+                changes.answers.insert(sql, answer);
+            }
+            Err(ReconcileNeed::Logged(tables)) => {
+                lock_everywhere(ctx, &Vec::from_iter(&tables), "ACCESS EXCLUSIVE").await?;
+                for table in &tables {
+                    ctx.txn
+                        .run_on(&base.shards(), &format!("ALTER TABLE ONLY {} SET LOGGED", table.sql_name()))
+                        .await?;
+                    let notice = format!(
+                        "table \"{}\" is now logged, since a crash would empty it on one shard only",
+                        table.name
+                    );
+                    ctx.out.say("NOTICE", SqlState::SUCCESSFUL_COMPLETION, &notice);
+                }
+                snapshot = read_snapshot(ctx.txn, base).await?;
+            }
+            Err(ReconcileNeed::Ddl(sql)) => {
+                run_own_ddl(ctx.txn, &base.shards(), &sql).await?;
+                snapshot = read_snapshot(ctx.txn, base).await?;
+            }
+        }
+    }
+}
+
+pub async fn read_snapshot(txn: &mut Transaction, base: &Catalog) -> Result<Arc<Snapshot>> {
+    let (shards, mut snapshot) = (base.shards(), Snapshot::default());
+    for shard in shards.iter() {
+        // The savepoint lets go of the locks that reading definitions takes.
+        let schema = if shard == ShardId::HOME { ", pgweave.read_schema()" } else { "" };
+        let sql = format!(
+            "SAVEPOINT pgweave_read; SELECT pgweave.read_oids(), pgweave.origin(){schema}; ROLLBACK TO pgweave_read; RELEASE pgweave_read"
+        );
+        txn.request(shard)?.query(&sql);
+    }
+    for (shard, rows) in shards.iter().zip(rows_of_each(txn, &shards).await?) {
+        snapshot.oids.resize_with(shard.index(), Default::default);
+        let row = rows.first().ok_or_else(|| SqlError::internal("no schema was read"))?;
+        snapshot.oids.push(serde_json::from_slice(row.value(0).unwrap_or_default()).map_err(SqlError::internal)?);
+        let origin = serde_json::from_slice(row.value(1).unwrap_or_default()).map_err(SqlError::internal)?;
+        snapshot.origins.insert(shard.0, origin);
+        if let Some(schema) = row.value(2) {
+            snapshot.schema = serde_json::from_slice(schema).map_err(SqlError::internal)?;
+        }
+    }
+    Ok(Arc::new(snapshot))
+}
+
+/// The rows that are there must keep within their tenant, for each foreign key that is to from now on.
+async fn check_ties(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Catalog) -> Result<()> {
+    for (table, link, target) in Vec::from_iter(new.tenant_foreign_keys()) {
+        let Some(was) = old.table(table.oid).filter(|_| !link.unchecked) else { continue };
+        let held = was.foreign_keys.iter().any(|known| known.name == link.name && !known.unchecked)
+            && was.partitions == table.partitions;
+        if held && new.is_placed_as_in(old, table) && new.is_placed_as_in(old, target) {
+            continue;
+        }
+        let (shards, sql) = (new.shards(), orphan_sql(new, table, link, target));
+        let read = [table, target].into_iter().flat_map(|table| new.lineage(table));
+        let (forced, saved) = (lift_security(ctx, &Vec::from_iter(read.cloned())).await?, ctx.txn.settings.clone());
+        ctx.txn.settings.set("row_security", Some("off"), true);
+        let replies = ctx.txn.run_on(&shards, &sql).await?;
+        ctx.txn.settings = saved;
+        restore_security(ctx.txn, &forced).await?;
+        if replies.iter().flatten().any(|reply| !reply.rows.is_empty()) {
+            let reason =
+                format!("foreign key \"{}\" of table \"{}\" links rows of different tenants", link.name, table.name);
+            return Err(SqlError::refusal(
+                reason,
+                format!("Mend those rows, or make \"{}\" a reference table.", target.name),
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! Installs what is generated from the catalog: side tables, and the triggers of indexes and families.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::catalog::{Catalog, GlobalIndex, Table};
+use crate::error::Result;
+use crate::index::{Script, capture, create_index_table_sql, rights_sql, uninstall_sql};
+use crate::integrity::family;
+use crate::placement::{ShardId, ShardSet};
+use crate::txn::{Transaction, run_as_own};
+
+/// A table that is no partition, its scripts, and those of its tree that lack them.
+struct Outdated<'a> {
+    scripts: Vec<Script<'a>>,
+    tables: Vec<&'a Table>,
+}
+
+/// Only what differs is touched, so that other tables are not locked.
+pub async fn install_generated(txn: &mut Transaction, old: &Catalog, new: &Catalog) -> Result<()> {
+    let rights = |catalog: &Catalog, index: &GlobalIndex| Some(rights_sql(index, catalog.table(index.table)?));
+    // A restore applies the new database's default privileges, and may bring back an earlier generated function.
+    let (mut sides, is_restored) = (String::new(), old.snapshot.is_unsaved);
+    for index in new.indexes() {
+        let was = old.index(index.id);
+        sides.extend(was.is_none().then(|| create_index_table_sql(new, index)));
+        let granted = was.filter(|_| !is_restored).and_then(|was| rights(old, was));
+        sides.extend(rights(new, index).filter(|sql| granted.as_ref() != Some(sql)));
+    }
+    let outdated = outdated(new, is_restored);
+    let is_gone =
+        |table: &Arc<Table>| new.table(table.oid).is_none() && table.placement != crate::catalog::Placement::Local;
+    if sides.is_empty()
+        && outdated.is_empty()
+        && old.indexes().all(|index| new.index(index.id).is_some())
+        && !old.tables().any(is_gone)
+    {
+        return Ok(());
+    }
+    run_as_own(txn, &new.shards(), &|shard| sides.clone() + &script(new, &outdated, shard)).await
+}
+
+/// New shards have the users' schema, and nothing of this.
+pub async fn furnish_shards(txn: &mut Transaction, catalog: &Catalog, shards: &ShardSet) -> Result<()> {
+    let side = |index: &Arc<GlobalIndex>| {
+        Some(create_index_table_sql(catalog, index) + &rights_sql(index, catalog.table(index.table)?))
+    };
+    let (sides, outdated) = (String::from_iter(catalog.indexes().filter_map(side)), outdated(catalog, true));
+    run_as_own(txn, shards, &|shard| sides.clone() + &script(catalog, &outdated, shard)).await
+}
+
+fn wanted(scripts: &[Script], table: &Table) -> BTreeMap<String, String> {
+    scripts.iter().flat_map(|script| script.triggers_of(table)).collect()
+}
+
+fn outdated(catalog: &Catalog, all: bool) -> Vec<Outdated<'_>> {
+    let (ties, mut found) = (Vec::from_iter(catalog.tenant_foreign_keys()), Vec::new());
+    for root in catalog.tables().filter(|table| table.parent.is_none()) {
+        let scripts = Vec::from_iter(capture(catalog, root).into_iter().chain(family(catalog, root, &ties)));
+
+        let differs = |table: &&Table| wanted(&scripts, table) != table.upkeep || all && !scripts.is_empty();
+        let tables = Vec::from_iter(catalog.tree(root).into_iter().map(|table| &**table).filter(differs));
+        found.extend((!tables.is_empty()).then_some(Outdated { scripts, tables }));
+    }
+    found
+}
+
+fn script(catalog: &Catalog, outdated: &[Outdated], shard: ShardId) -> String {
+    let mut sql = String::new();
+    for Outdated { scripts, tables } in outdated {
+        sql.extend(tables.iter().map(|table| uninstall_sql(table, &wanted(scripts, table))));
+        sql.extend(scripts.iter().map(|script| script.install_sql(tables, shard)));
+    }
+    let kept = Vec::from_iter(catalog.indexes().map(|index| index.id.to_string())).join(",");
+    sql + &format!("SELECT pgweave.sweep('{{{kept}}}')")
+}

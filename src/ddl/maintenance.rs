@@ -1,0 +1,160 @@
+//! Statements that run on every shard and leave the catalog as it is.
+
+use std::sync::Arc;
+
+use super::concurrent::build_concurrently;
+use super::everywhere::{relay_everywhere, shards_holding};
+use super::finish::finish_ddl;
+use super::run::run_ddl;
+use super::temporary::temporaries_in;
+use crate::catalog::{Changes, Placement, RelationKind, Table, Trigger};
+use crate::error::{Result, SqlError};
+use crate::exec::{Outcome, Relayed, TableAccess, admit_or_restart, await_admission, commit_step, relay};
+use crate::index::{apply_captured, follow_truncate, rebuild_index, unindex_partitions};
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::alter::reindexed;
+use crate::sql::extension::Extension;
+use crate::sql::scan;
+use crate::sql::tree::{Name, Span};
+use crate::statement::{Request, Statement, StatementCtx, StatementSource, statement_for};
+use crate::txn::{begin_ddl, forbid_block};
+use crate::wire::Tag;
+
+pub async fn run_truncate(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Arc<Statement>,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let (names, scope) = (scan(statement.tokens()).writes, ctx.names.current.clone());
+    let tables: Vec<&Arc<Table>> = names.iter().filter_map(|name| scope.resolver().table(name)).collect();
+    admit_or_restart(ctx, TableAccess::Writes(tables.iter().map(|table| table.oid).collect())).await?;
+    let shards = shards_holding(ctx, &names);
+    for table in tables.iter().filter(|_| shards.len() > 1) {
+        if table.placement == Placement::Undeclared {
+            return Err(table.undeclared_error());
+        }
+        let fires = table.placement != Placement::Reference
+            && table.triggers.iter().any(|trigger| trigger.fires_on(Trigger::TRUNCATE));
+        if fires {
+            let reason = format!("the TRUNCATE trigger of \"{}\" would fire once on each shard", table.name);
+            return Err(SqlError::refusal(reason, "Use DELETE, or disable the trigger."));
+        }
+    }
+    ctx.txn.open_implicit();
+    ctx.txn.progress.is_ddl = true;
+    ctx.txn.progress.coordinator.get_or_insert(ShardId::HOME);
+    ctx.txn.join_to_write(&shards).await?;
+    let cascades = statement.tokens().is(statement.tokens().list.len() - 1, "cascade");
+    let named = Vec::from_iter(tables.into_iter().filter(|_| !cascades).cloned());
+    let unindexed = unindex_partitions(ctx, &named).await?;
+    ctx.txn.settings.set("pgweave.copying", (shards.len() == scope.catalog.shards().len()).then_some("all"), true);
+    let outcome = relay_everywhere(ctx, &shards, statement, request).await?;
+    ctx.txn.settings.set("pgweave.copying", None, true);
+    for (id, emptied) in apply_captured(ctx, None).await? {
+        let leaves = unindexed.iter().filter_map(|&oid| scope.catalog.table(oid));
+        if !Vec::from_iter(leaves).iter().any(|leaf| scope.catalog.indexes_of(leaf).iter().any(|index| index.id == id))
+        {
+            follow_truncate(ctx, id, &emptied).await?;
+        }
+    }
+    Ok(outcome)
+}
+
+/// `VACUUM`, `REINDEX` and their kin, which each shard does by itself.
+pub async fn run_maintenance(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Arc<Statement>,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let (tokens, catalog) = (statement.tokens(), ctx.names.catalog.clone());
+    forbid_block(ctx.txn, "this statement").ok();
+    let is_permanent = temporaries_in(ctx.names.resolver(), tokens).next().is_none();
+    let shards = if is_permanent { catalog.shards() } else { ShardSet::one(ShardId::HOME) };
+    ctx.txn.progress.is_ddl = true;
+    ctx.txn.join_all(&shards).await?;
+    // Statistics commit with the transaction.
+    shards
+        .iter()
+        .filter(|_| tokens.is(0, "cluster") || tokens.is(0, "reindex"))
+        .try_for_each(|shard| ctx.txn.note_write(shard))?;
+    let outcome = relay_everywhere(ctx, &shards, statement, request).await?;
+    let Some((kind, name)) = reindexed(tokens) else { return Ok(outcome) };
+    for index in Vec::from_iter(catalog.indexes().filter(|index| index.ready)) {
+        let Some(table) = catalog.table(index.table) else { continue };
+        let is_meant = match (kind.as_str(), &name) {
+            ("index", Some(name)) => {
+                let beside = Name { name: table.name.clone(), ..name.clone() };
+                name.name == index.local_index.name
+                    && ctx.names.resolver().table(&beside).is_some_and(|found| found.oid == table.oid)
+            }
+            ("table", Some(name)) => ctx.names.resolver().table(name).is_some_and(|found| found.oid == table.oid),
+            ("schema", Some(name)) => name.name == table.schema,
+            (kind, _) => kind == "database",
+        };
+        if is_meant {
+            ctx.txn.open_implicit();
+            await_admission(ctx, TableAccess::Writes([table.oid].into())).await?;
+            let catalog = ctx.names.catalog.clone();
+            if let Some((index, table)) = catalog.index(index.id).zip(catalog.table(table.oid)) {
+                rebuild_index(ctx, index, table).await?;
+            }
+        }
+    }
+    Ok(outcome)
+}
+
+/// No transaction can hold it, so each shard does it by itself, and it must be one that pgweave need not know of.
+pub async fn run_concurrently(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Arc<Statement>,
+    keyword: usize,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let tokens = statement.tokens();
+    forbid_block(ctx.txn, &tokens.source(Span::new(0, keyword + 1)).to_uppercase())?;
+    let catalog = ctx.names.catalog.clone();
+    if let Some(Extension::Index(index)) = Extension::read(tokens)? {
+        let table = ctx.names.resolver().table(&index.table).filter(|table| table.kind == RelationKind::Table);
+        let lacks_key = |table: &Arc<Table>| {
+            table.key_columns().any(|key| index.key.elements.iter().all(|each| !each.is_column(&key.name)))
+        };
+        if index.key.spread.is_some() || index.unique && table.is_some_and(lacks_key) {
+            Box::pin(build_concurrently(ctx, &index)).await?;
+            ctx.out.describe(request.describe, None, request.formats);
+            return Ok(Outcome::Done(Tag::Word("CREATE INDEX")));
+        }
+    }
+    let names = Vec::from_iter((keyword + 1..tokens.list.len()).filter_map(|index| tokens.name(index)));
+    if tokens.is(0, "drop") && catalog.map.indexes.iter().any(|entry| names.contains(&entry.name)) {
+        // Its triggers cannot go without a brief lock.
+        let plain =
+            statement_for(ctx, &tokens.edited(&[(Span::new(keyword, keyword + 1), String::new())]), &[]).await?;
+        return run_ddl(ctx, &plain, false, request).await;
+    }
+    if tokens.is(0, "alter") {
+        let reason = "this cannot be done CONCURRENTLY across shards";
+        return Err(SqlError::refusal(
+            reason,
+            "Leave out CONCURRENTLY. Writes to the table then wait until it is done.",
+        ));
+    }
+    let shards = ctx.names.catalog.shards();
+    ctx.txn.progress.is_ddl = true;
+    ctx.txn.join_all(&shards).await?;
+    let partly = |error: SqlError| match error.is_in("42") {
+        true => error,
+        false => {
+            error.hint("Some shards may have the index. Run DROP INDEX CONCURRENTLY IF EXISTS before you try again.")
+        }
+    };
+    // Clients see the home shard's index, so it is the last to become valid.
+    ctx.txn.run_on(&shards.iter().skip(1).collect(), &statement.sql.text).await.map_err(partly)?;
+    let outcome =
+        relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Statement(statement)), request).await.map_err(partly)?;
+    if tokens.is(1, "unique") {
+        commit_step(ctx).await?;
+        let base = begin_ddl(ctx.txn).await?;
+        finish_ddl(ctx, &base, Changes::default()).await?;
+    }
+    Ok(outcome)
+}

@@ -1,0 +1,329 @@
+//! Makes the shards' rows and triggers agree with a new catalog, inside the DDL's own transaction.
+//!
+//! Tables whose rows move are locked on every shard until it commits.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::generated::install_generated;
+use super::triggers::install_guards;
+use crate::catalog::{Catalog, Changes, Placement, PlacementRequest, RelationKind, Table, Tie};
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::{ShardId, ShardSet};
+use crate::plan::default_sql;
+use crate::sql::array_text;
+use crate::sql::command::Isolation;
+use crate::statement::{StatementCtx, ask_on, lift_security, lock_everywhere, restore_security};
+use crate::txn::{Transaction, set_triggers_off};
+use crate::wire::{Arguments, Formats, Oid, Row, read_error};
+
+/// With these, text that one shard writes means the same to another, no row is hidden, and no entry is noted.
+const EXACT: [(&str, &str); 6] = [
+    ("extra_float_digits", "3"),
+    ("datestyle", "ISO, MDY"),
+    ("intervalstyle", "postgres"),
+    ("row_security", "off"),
+    ("xmloption", "content"),
+    ("pgweave.relocating", "on"),
+];
+const STORED_AT_ONCE: usize = 1 << 20;
+
+pub async fn relocate_rows(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Catalog, changes: &Changes) -> Result<()> {
+    let (retyped, is_staged) = (&changes.retyped, changes.is_online);
+    let is_rekeyed = |table: &Arc<Table>| {
+        new.lineage(table).any(|table| table.key_columns().any(|key| retyped.contains(&(table.oid, key.number))))
+    };
+    let drifted = drifted_copies(ctx.txn, old, new, &changes.requests).await?;
+    let changes =
+        |table: &&Arc<Table>| !new.is_placed_as_in(old, table) || is_rekeyed(table) || drifted.contains(&table.oid);
+    let changed: Vec<&Arc<Table>> =
+        new.tables().filter(changes).filter(|table| table.placement != Placement::Undeclared).collect();
+    check_new_ties(old, new)?;
+    let committed = ctx.txn.cluster.catalog();
+    if ctx.txn.isolation() > Isolation::ReadCommitted
+        && let Some(table) = changed.iter().find(|table| committed.table(table.oid).is_some())
+    {
+        let reason = format!("cannot move the rows of \"{}\" under a snapshot that may miss some", table.name);
+        return Err(SqlError::refusal(reason, "Use a READ COMMITTED transaction."));
+    }
+    if !changed.is_empty() {
+        let names: Vec<String> = changed.iter().map(|table| table.sql_name()).collect();
+        let connection = ctx.txn.request(ShardId::HOME)?;
+        names.iter().for_each(|name| connection.run_text("SELECT pgweave.assert_owner($1)", &[name]));
+        connection.finish().await?;
+        let (staying, leaving): (Vec<_>, Vec<_>) =
+            changed.iter().partition(|table| is_staged && new.stays_home(old, table));
+        let connection = ctx.txn.request(ShardId::HOME)?;
+        for table in changed.iter().filter(|table| table.distribution().is_some()) {
+            let (name, keys) = (table.sql_name(), array_text(table.key_columns().map(|column| &column.name)));
+            connection.run_text("SELECT pgweave.assert_placeable($1, $2)", &[&name, &keys]);
+            // The move would find out only after the new placement has been committed.
+            if is_staged && new.stays_home(old, table) {
+                connection.run_text("SELECT pgweave.assert_generated($1, NULL)", &[&name]);
+            }
+        }
+        connection.finish().await.map_err(|error| error.without(b'W'))?;
+        for (tables, mode) in [(&leaving, "ACCESS EXCLUSIVE"), (&staying, "EXCLUSIVE")] {
+            if !tables.is_empty() {
+                lock_everywhere(ctx, tables, mode).await?;
+            }
+        }
+        let forced =
+            lift_security(ctx, &Vec::from_iter(leaving.iter().flat_map(|table| new.lineage(table)).cloned())).await?;
+        let mut moving = Vec::new();
+        for table in leaving.iter().filter(|table| table.kind == RelationKind::Table) {
+            let holders = match drifted.contains(&table.oid) {
+                true => ShardSet::one(ShardId::HOME),
+                false => shards_with_rows(ctx.txn, table, &new.shards()).await?,
+            };
+            moving.extend((!holders.is_empty()).then_some((*table, holders)));
+        }
+        moving.sort_by_key(|(table, _)| new.depth(table));
+        if let Some((table, _)) = moving.first().filter(|(table, _)| committed.table(table.oid).is_some()) {
+            let name = &table.name;
+            ctx.out
+                .report(&format!("table \"{name}\" is locked until its rows have moved and this transaction ends"))
+                .await;
+        }
+        move_rows(ctx, old, new, &moving).await?;
+        restore_security(ctx.txn, &forced).await?;
+    }
+    check_new_columns(ctx.txn, old, new, &retyped.iter().map(|(table, _)| *table).collect()).await?;
+    install_guards(ctx.txn, old, new, &changed).await?;
+    install_generated(ctx.txn, old, new).await
+}
+
+pub async fn shards_with_rows(txn: &mut Transaction, table: &Table, shards: &ShardSet) -> Result<ShardSet> {
+    let saved = txn.settings.clone();
+    txn.settings.set("row_security", Some("off"), true);
+    let replies = txn.run_on(shards, &format!("SELECT FROM ONLY {} LIMIT 1", table.sql_name())).await?;
+    txn.settings = saved;
+    Ok(shards
+        .iter()
+        .zip(replies)
+        .filter(|(_, replies)| replies.iter().any(|reply| !reply.rows.is_empty()))
+        .map(|(shard, _)| shard)
+        .collect())
+}
+
+/// Each table comes with the shards that have rows of it, and a parent before its followers. Rows are deleted only
+/// once all are copied, since a follower is told where to go by the parent beside it.
+pub async fn move_rows(
+    ctx: &mut StatementCtx<'_>,
+    old: &Catalog,
+    new: &Catalog,
+    tables: &[(&Arc<Table>, ShardSet)],
+) -> Result<()> {
+    if tables.is_empty() {
+        return Ok(());
+    }
+    let (saved, shards) = (ctx.txn.settings.clone(), new.shards());
+    EXACT.into_iter().for_each(|(name, value)| ctx.txn.settings.set(name, Some(value), true));
+    set_triggers_off(ctx.txn, &shards, true).await?;
+    let mut counts = Vec::new();
+    for (table, holders) in tables {
+        let was_copied = old.table(table.oid).is_some_and(|was| was.placement == Placement::Reference);
+        if new.placement_parent(table).is_some() {
+            counts.push((
+                table,
+                count_rows(ctx.txn, table, &if was_copied { ShardSet::one(ShardId::HOME) } else { holders.clone() })
+                    .await?,
+            ));
+        }
+        match (was_copied, table.placement == Placement::Reference) {
+            // New shards lack the rows, and others may have the wrong ones.
+            (true, true) => {
+                let lacking = shards.iter().filter(|&shard| !holders.contains(shard)).collect();
+                ctx.txn.run_on(&lacking, &format!("DELETE FROM ONLY {}", table.sql_name())).await?;
+                broadcast_rows(ctx, table, &lacking).await?
+            }
+            (true, false) => {}
+            (false, is_copied) if is_copied || !is_beside_parent(old, new, table) => {
+                for from in holders.without(ShardId::HOME).iter() {
+                    copy_rows(ctx, table, from, ShardId::HOME, "true").await?;
+                    ctx.txn.rows_on(from, &format!("DELETE FROM ONLY {}", table.sql_name())).await?;
+                }
+                broadcast_rows(ctx, table, &shards.without(ShardId::HOME)).await?;
+            }
+            (false, _) => {
+                for (from, to) in
+                    Vec::from_iter(holders.iter().flat_map(|from| shards.iter().map(move |to| (from, to))))
+                {
+                    if from != to {
+                        copy_rows(ctx, table, from, to, &new.belongs_sql(table, "t", to)).await?;
+                    }
+                }
+            }
+        }
+    }
+    for (table, _) in tables {
+        for shard in shards.iter() {
+            let belongs = new.belongs_sql(table, "t", shard);
+            ctx.txn.request(shard)?.query(&format!("DELETE FROM ONLY {} t WHERE NOT {belongs}", table.sql_name()));
+        }
+        ctx.txn.finish_all(&shards).await?;
+    }
+    for (table, before) in counts {
+        if count_rows(ctx.txn, table, &shards).await? != before {
+            return Err(orphans(new, table));
+        }
+    }
+    set_triggers_off(ctx.txn, &shards, false).await?;
+    ctx.txn.settings = saved;
+    Ok(())
+}
+
+async fn broadcast_rows(ctx: &mut StatementCtx<'_>, table: &Table, shards: &ShardSet) -> Result<()> {
+    for to in shards.iter() {
+        copy_rows(ctx, table, ShardId::HOME, to, "true").await?;
+    }
+    Ok(())
+}
+
+async fn count_rows(txn: &mut Transaction, table: &Table, shards: &ShardSet) -> Result<u64> {
+    let replies = txn.run_on(shards, &format!("SELECT pg_catalog.count(*) FROM ONLY {}", table.sql_name())).await?;
+    Ok(replies.iter().flatten().flat_map(|reply| &reply.rows).filter_map(|row| row.text(0)?.parse::<u64>().ok()).sum())
+}
+
+async fn copy_rows(
+    ctx: &mut StatementCtx<'_>,
+    table: &Table,
+    from: ShardId,
+    to: ShardId,
+    condition: &str,
+) -> Result<()> {
+    let name = table.sql_name();
+    let listed =
+        ask_on(ctx, from, "SELECT pgweave.check_names($1)", &[], &Arguments::text(&[&name]), &Formats::Text).await?;
+    let checks = listed.first().and_then(|row| row.text(0)).unwrap_or_default();
+    ctx.txn.request(from)?.query(&format!("SELECT pg_catalog.concat(t.*) FROM ONLY {name} t WHERE {condition}"));
+    let (mut rows, mut bytes) = (Vec::new(), 0);
+    loop {
+        let frame = ctx.txn.connection(from)?.next().await?;
+        let is_done = frame.kind() == b'Z';
+        match frame.kind() {
+            b'D' => {
+                bytes += frame.bytes().len();
+                rows.push(Row(frame));
+            }
+            b'E' => return Err(read_error(&frame).without(b'P')),
+            _ => {}
+        }
+        if bytes > STORED_AT_ONCE || is_done && bytes > 0 {
+            let contents = array_text(rows.iter().filter_map(|row| row.text(0)));
+            (rows, bytes) = (Vec::new(), 0);
+            ctx.txn.request(to)?.run_text("SELECT FROM pgweave.store_rows($1, $2, $3)", &[&name, checks, &contents]);
+            ctx.txn.finish_quietly(&ShardSet::one(to)).await.map_err(|error| error.without(b'W'))?;
+        }
+        if is_done {
+            return Ok(());
+        }
+    }
+}
+
+/// Asking for a reference table again mends its copies.
+async fn drifted_copies(
+    txn: &mut Transaction,
+    old: &Catalog,
+    new: &Catalog,
+    requests: &[PlacementRequest],
+) -> Result<BTreeSet<Oid>> {
+    let mut drifted = BTreeSet::new();
+    for request in requests {
+        if let PlacementRequest::Reference { table } = *request
+            && old.table(table).is_some_and(|was| was.placement == Placement::Reference)
+            && let Some(table) = new.table(table)
+            && copies_differ(txn, new, table).await?
+        {
+            drifted.insert(table.oid);
+        }
+    }
+    Ok(drifted)
+}
+
+async fn copies_differ(txn: &mut Transaction, catalog: &Catalog, table: &Table) -> Result<bool> {
+    let sum = format!(
+        "SELECT pg_catalog.sum(pg_catalog.hashtextextended(pgweave.row_text(t.*), 0)) FROM {} t",
+        table.sql_name()
+    );
+    let replies = txn.run_on(&catalog.shards(), &sum).await?;
+    let sums = replies.iter().flatten().flat_map(|reply| &reply.rows).map(|row| row.value(0));
+    Ok(BTreeSet::from_iter(sums).len() > 1)
+}
+
+/// Each shard fills in a new or altered column by itself, which is wrong if they do not agree on its values.
+async fn check_new_columns(txn: &mut Transaction, old: &Catalog, new: &Catalog, retyped: &BTreeSet<Oid>) -> Result<()> {
+    let hint = "Add the column without a default. Then set the default, and fill the column with UPDATE.";
+    for (table, was) in new
+        .tables()
+        .filter_map(|table| Some((table, old.table(table.oid)?)))
+        .filter(|(table, was)| table.columns != was.columns || retyped.contains(&table.oid))
+    {
+        let mut added =
+            table.columns.iter().filter(|column| was.columns.iter().all(|known| known.number != column.number));
+        let drawn = added.find(|column| {
+            default_sql(new, table, column).map_or(true, |default| default.is_some_and(|(_, home)| home))
+        });
+        match (&was.placement, drawn) {
+            (Placement::Distributed(_), Some(column))
+                if table.kind == RelationKind::Table
+                    && !shards_with_rows(txn, table, &new.shards()).await?.is_empty() =>
+            {
+                let reason = format!(
+                    "each shard would fill column \"{}\" from its own copy of a sequence or table",
+                    column.name
+                );
+                return Err(SqlError::refusal(reason, hint));
+            }
+            (Placement::Reference, _) if copies_differ(txn, new, table).await? => {
+                let reason = format!("the copies of reference table \"{}\" would get different values", table.name);
+                return Err(SqlError::refusal(reason, hint));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// A key within one tenant would reject nearly every row, if it refers from the distribution key to another column.
+fn check_new_ties(old: &Catalog, new: &Catalog) -> Result<()> {
+    for (table, link, target) in new.tenant_foreign_keys() {
+        let is_keyed = |table: &Table| table.distribution().is_some_and(|each| each.parent().is_none());
+        let is_new =
+            || old.tenant_foreign_keys().all(|(was, known, _)| was.oid != table.oid || known.target != link.target);
+        if is_keyed(table) && is_keyed(target) && link.columns.iter().all(|name| table.is_key(name)) && is_new() {
+            return Err(SqlError::refusal(
+                format!("foreign key \"{}\" of table \"{}\" cannot be enforced across shards", link.name, table.name),
+                format!("Distribute both tables by one tenant column, or make \"{}\" a reference table.", target.name),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Each row's parents are on its shard already, or it has none.
+fn is_beside_parent(old: &Catalog, new: &Catalog, table: &Table) -> bool {
+    let Some((parent, _)) = new.placement_parent(table) else { return true };
+    let is_at_home = |table: &Table| {
+        old.table(table.oid).is_none_or(|was| matches!(was.placement, Placement::Local | Placement::Reference))
+    };
+    let numbers = |table: &Table| Vec::from_iter(table.key_columns().map(|column| column.number));
+    let followed = old.table(table.oid).is_some_and(|was| {
+        old.placement_parent(was).is_some_and(|(its, _)| its.oid == parent.oid) && numbers(was) == numbers(table)
+    });
+    (followed || is_at_home(table) && is_at_home(parent)) && is_beside_parent(old, new, parent)
+}
+
+fn orphans(catalog: &Catalog, table: &Table) -> SqlError {
+    let link = table
+        .foreign_keys
+        .iter()
+        .find(|link| catalog.tie(table, link) == Some(Tie::Parent))
+        .map_or("", |link| &link.name);
+    let message = format!("insert or update on table \"{}\" violates foreign key constraint \"{link}\"", table.name);
+    SqlError::new(SqlState::FOREIGN_KEY_VIOLATION, message)
+        .detail("Some of its rows refer to no row, and so have no shard.")
+        .hint("Delete them, or set the reference to NULL.")
+        .with(b't', &table.name)
+        .with(b'n', link)
+}

@@ -1,0 +1,66 @@
+//! Runs a DDL statement on the shards that it concerns.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::alter::alter_table;
+use super::everywhere::ddl_everywhere;
+use super::finish::finish_ddl;
+use super::temporary::{blame_temporary, changes_temporary, check_namesakes, temporary_ddl};
+use crate::catalog::Changes;
+use crate::error::Result;
+use crate::exec::{Outcome, Relayed, relay};
+use crate::index::unindex_partitions;
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::alter::{AlterTable, dropped_tables};
+use crate::sql::reach::Reach;
+use crate::statement::{Request, Statement, StatementCtx, StatementSource};
+use crate::txn::{Transaction, begin_ddl};
+
+pub async fn run_ddl(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Arc<Statement>,
+    temporary: bool,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let tokens = statement.tokens();
+    let reach = Reach::of(tokens);
+    if reach == Reach::LargeObject {
+        ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
+        return relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Statement(statement)), request).await;
+    }
+    if temporary || changes_temporary(ctx, tokens)? {
+        return temporary_ddl(ctx, statement, temporary, request).await;
+    }
+    check_namesakes(ctx, tokens)?;
+    permanent_ddl(ctx, statement, reach, request).await.map_err(|error| blame_temporary(ctx, error))
+}
+
+async fn permanent_ddl(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Arc<Statement>,
+    reach: Reach,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let (tokens, base) = (statement.tokens(), begin_ddl(ctx.txn).await?);
+    let alter =
+        AlterTable::read(tokens).and_then(|alter| Some((ctx.names.resolver().table(&alter.name)?.clone(), alter)));
+    if let Some((table, alter)) = alter {
+        return alter_table(ctx, &base, statement, &table, &alter, request).await;
+    }
+    let dropped =
+        Vec::from_iter(dropped_tables(tokens).iter().filter_map(|name| ctx.names.resolver().table(name).cloned()));
+    let unindexed = unindex_partitions(ctx, &dropped).await?;
+    let shards =
+        if reach == Reach::Server { one_of_each_server(ctx.txn, &base.shards()).await? } else { base.shards() };
+    let outcome = ddl_everywhere(ctx, &shards, statement, request).await?;
+    finish_ddl(ctx, &base, Changes { unindexed, ..Changes::default() }).await.map(|()| outcome)
+}
+
+/// A second shard on the same server would wait for the first one's commit.
+async fn one_of_each_server(txn: &mut Transaction, shards: &ShardSet) -> Result<ShardSet> {
+    let replies = txn.run_on(shards, "SELECT EXTRACT(epoch FROM pg_catalog.pg_postmaster_start_time())").await?;
+    let starts = replies.iter().map(|replies| replies.last()?.rows.first()?.value(0));
+    let mut seen = HashSet::new();
+    Ok(shards.iter().zip(starts).filter(|&(_, start)| seen.insert(start)).map(|(shard, _)| shard).collect())
+}

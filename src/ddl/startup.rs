@@ -1,0 +1,140 @@
+//! Brings the stored catalog up to date when a proxy starts, and after a restore.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::finish::{follow_schema, read_snapshot};
+use super::generated::furnish_shards;
+use super::relocate::{move_rows, shards_with_rows};
+use super::triggers::install_guards;
+use crate::catalog;
+use crate::catalog::{Catalog, Changes, Placement, ReconcileNeed, RelationKind, Snapshot, Table};
+use crate::cluster::recovery;
+use crate::error::{Result, SqlError, SqlState};
+use crate::exec::commit_transaction;
+use crate::placement::{ShardId, ShardSet};
+use crate::statement::{StatementCtx, ask_on};
+use crate::txn::{CatalogDraft, Transaction, begin_ddl};
+
+/// At start-up, other work's locks are not waited for long.
+const START_LOCK_TIMEOUT: &str = "2s";
+const USED_SEQUENCES: &str = "SELECT format('%I.%I', schemaname, sequencename), last_value FROM pg_sequences \
+                              WHERE last_value IS NOT NULL AND schemaname <> 'pgweave'";
+const ADVANCE_SEQUENCE: &str = "SELECT setval(seqrelid, $2) FROM pg_sequence WHERE seqrelid = to_regclass($1) \
+                                AND (($2::bigint - pg_sequence_last_value(seqrelid)::numeric) * seqincrement > 0) IS NOT FALSE";
+
+/// Takes in new and restored shards, rules of the shard map, and whatever was changed directly on the home shard.
+pub async fn catch_up_catalog(ctx: &mut StatementCtx<'_>) -> anyhow::Result<()> {
+    // Taking a lease can replace the catalog. A shard that is down is noticed below.
+    let cluster = ctx.txn.cluster.clone();
+    join_all(cluster.shard_ids().map(|id| cluster.shard(id).lease.regain())).await;
+    let known = cluster.catalog();
+    ctx.txn.start_statement();
+    ctx.txn.settings.set("lock_timeout", Some(START_LOCK_TIMEOUT), true);
+    let outcome = try_catching_up(ctx).await;
+    let Err(error) = outcome else { return Ok(()) };
+    ctx.txn.fail().await;
+    let passing = error.is_in("08") || error.is_in("57") || error.is(&SqlState::LOCK_NOT_AVAILABLE);
+    anyhow::ensure!(passing && known.shards() == ctx.txn.cluster.shard_ids().collect(), error);
+    // The stored catalog is whole. The rules are still held against it.
+    if let Err(ReconcileNeed::Fail(error)) =
+        catalog::reconcile(&known, &known.snapshot, &Changes::default(), &ctx.txn.cluster.config().tables)
+    {
+        return Err(error.into());
+    }
+    tracing::warn!("keeping to the stored catalog: {}", error.message());
+    Ok(())
+}
+
+async fn try_catching_up(ctx: &mut StatementCtx<'_>) -> Result<()> {
+    let stored = begin_ddl(ctx.txn).await?;
+    let mut base = Box::pin(adopt_shards(ctx, &stored)).await?;
+    let (snapshot, mut changes) = (read_snapshot(ctx.txn, &base).await?, Changes::default());
+    let recreated = base.recreated_tables(&snapshot)?;
+    if !recreated.is_empty() {
+        // They keep their placements. Their rows are sent to where they belong, and indexed anew.
+        base = Arc::new(Catalog::new(base.version, base.map.clone(), snapshot.clone())?);
+        for table in recreated.into_iter().filter_map(|oid| base.table(oid)) {
+            changes.retyped.extend(table.columns.iter().map(|column| (table.oid, column.number)));
+        }
+    }
+    follow_schema(ctx, &base, snapshot, changes).await?;
+    let same = |draft: &Arc<CatalogDraft>| draft.catalog.map == stored.map && draft.catalog.snapshot == stored.snapshot;
+    if ctx.txn.state.draft.as_ref().is_some_and(same) {
+        ctx.txn.rollback().await;
+        return Ok(());
+    }
+    ctx.txn.settings.set("lock_timeout", None, true);
+    commit_transaction(ctx).await
+}
+
+/// The catalog with the shards of the shard map, and no others. New shards get the reference tables' rows.
+async fn adopt_shards(ctx: &mut StatementCtx<'_>, stored: &Arc<Catalog>) -> Result<Arc<Catalog>> {
+    let (cluster, mut map) = (ctx.txn.cluster.clone(), stored.map.clone());
+    let members: ShardSet = cluster.shard_ids().collect();
+    let added: ShardSet = members.iter().filter(|id| id.index() >= map.shards.len().max(1)).collect();
+    if members == stored.shards() {
+        return Ok(stored.clone());
+    }
+    for gone in stored.shards().iter().filter(|&id| !members.contains(id)) {
+        map.check_removable(gone.0)?;
+        if recovery::is_awaited(&cluster, gone).await? {
+            let message =
+                format!("shard \"{}\" knows the outcome of a transaction that is in doubt", map.shards[gone.index()]);
+            return Err(
+                SqlError::new(SqlState::OBJECT_IN_USE, message).hint("List it until pgweave.transactions is empty.")
+            );
+        }
+        map.shards[gone.index()].clear();
+        map.drained.remove(&gone.0);
+    }
+    map.shards.extend(
+        members.iter().filter(|id| id.index() >= stored.map.shards.len()).map(|id| cluster.shard(id).name().into()),
+    );
+    let rows =
+        ask_on(ctx, ShardId::HOME, "SELECT pgweave.read_schema()", &[], &Default::default(), &Default::default())
+            .await?;
+    let schema = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default())
+        .map_err(SqlError::internal)?;
+    let snapshot = Arc::new(Snapshot { schema, ..Snapshot::default() });
+    let found = Catalog::new(stored.version, map.clone(), snapshot.clone())?;
+    let mut copies = Vec::new();
+    for table in found.tables().filter(|table| table.kind == RelationKind::Table) {
+        let has_rows = !shards_with_rows(ctx.txn, table, &added).await?.is_empty();
+        let root = found.root(table);
+        match &table.placement {
+            Placement::Local if has_rows => map.mark_undeclared(root.schema.clone(), root.name.clone()),
+            Placement::Distributed(_) | Placement::Reference if has_rows => {
+                let reason = format!("a new shard already has rows of table \"{}\", which is placed", table.name);
+                return Err(SqlError::refusal(reason, "Add an empty database as the shard."));
+            }
+            Placement::Reference => {
+                ctx.txn
+                    .run_on(
+                        &ShardSet::one(ShardId::HOME),
+                        &format!("LOCK TABLE {} IN ACCESS EXCLUSIVE MODE", table.sql_name()),
+                    )
+                    .await?;
+                copies.push((table, members.iter().filter(|&id| !added.contains(id)).collect()));
+            }
+            _ => {}
+        }
+    }
+    adopt_sequences(ctx.txn, &added).await?;
+    move_rows(ctx, &found, &found, &copies).await?;
+    let guarded: Vec<&Arc<Table>> = found.tables().filter(|table| table.distribution().is_some()).collect();
+    install_guards(ctx.txn, &found, &found, &guarded).await?;
+    furnish_shards(ctx.txn, &found, &added).await?;
+    Catalog::new(stored.version, map, snapshot).map(Arc::new)
+}
+
+/// Values now come from the home shard, which must not repeat those that the others have given out.
+async fn adopt_sequences(txn: &mut Transaction, added: &ShardSet) -> Result<()> {
+    let replies = txn.run_on(added, USED_SEQUENCES).await?;
+    let connection = txn.request(ShardId::HOME)?;
+    for row in replies.iter().flatten().flat_map(|reply| &reply.rows) {
+        connection.run_text(ADVANCE_SEQUENCE, &[0, 1].map(|column| row.text(column).unwrap_or_default()));
+    }
+    connection.finish().await.map(drop)
+}

@@ -1,0 +1,94 @@
+//! DDL and temporary objects. They live in the one session on the home shard that the client then keeps.
+
+use std::sync::Arc;
+
+use super::everywhere::named_tables;
+use crate::catalog::Placement;
+use crate::error::{Result, SqlError, SqlState};
+use crate::exec::{Outcome, Relayed, relay};
+use crate::placement::{ShardId, ShardSet};
+use crate::plan::{Names, Temporary};
+use crate::sql::alter::{created_view, subjects};
+use crate::sql::{Tokens, lex};
+use crate::statement::{Request, Statement, StatementCtx, StatementSource};
+
+fn tied_to_temporary() -> SqlError {
+    SqlError::refusal(
+        "a temporary object cannot be tied to a permanent one on several shards, or named together with one",
+        "Make both permanent, use a statement for each, or rename one. To keep its rows, use INSERT ... SELECT.",
+    )
+}
+
+/// Those that a name in the text may mean.
+pub fn temporaries_in<'a>(names: Names<'a>, tokens: Tokens<'a>) -> impl Iterator<Item = &'a Temporary> {
+    let starts = (0..tokens.list.len())
+        .filter(move |&at| !names.temporary.is_empty() && tokens.token(at.wrapping_sub(1)) != ".");
+    starts.filter_map(move |at| {
+        // As in `nextval('s')`.
+        let quoted = || {
+            let (text, mut list) = (tokens.string(at)?, Vec::new());
+            lex(&text, &mut list);
+            Tokens { text: &text, list: &list }.qualified_name(0).filter(|&(_, end)| end == list.len())
+        };
+        names.temporary(&tokens.qualified_name(at).or_else(quoted)?.0)
+    })
+}
+
+pub fn changes_temporary(ctx: &StatementCtx<'_>, tokens: Tokens) -> Result<bool> {
+    let (temporary, others): (Vec<_>, Vec<_>) =
+        subjects(tokens).into_iter().partition(|name| ctx.names.resolver().temporary(name).is_some());
+    if temporary.is_empty() {
+        return Ok(false);
+    }
+    // The catalog does not know these by name.
+    let is_unknown = ["index", "sequence"].iter().any(|kind| (1..4).any(|at| tokens.is(at, kind)));
+    let is_tied = is_unknown && !others.is_empty() || !named_tables(ctx, tokens).is_empty();
+    if is_tied { Err(tied_to_temporary()) } else { Ok(true) }
+}
+
+/// Other shards know no temporary relation, and would take a permanent namesake for it.
+pub fn check_namesakes(ctx: &StatementCtx<'_>, tokens: Tokens) -> Result<()> {
+    if temporaries_in(ctx.names.resolver(), tokens).any(|each| each.has_namesake) {
+        Err(tied_to_temporary())
+    } else {
+        Ok(())
+    }
+}
+
+/// With no namesake, they fail.
+pub fn blame_temporary(ctx: &StatementCtx<'_>, error: SqlError) -> SqlError {
+    let is_missing = error.is(&SqlState::UNDEFINED_TABLE) || error.is(&SqlState::UNDEFINED_OBJECT);
+    let is_meant = |word: &str| ctx.names.temporary.iter().any(|each| each.is_visible && each.name == word);
+    // The name follows the kind of object.
+    let name = error.message().split([' ', '"']).filter(|word| !word.is_empty()).nth(1);
+    if is_missing && name.is_some_and(is_meant) { tied_to_temporary() } else { error }
+}
+
+pub async fn temporary_ddl(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Arc<Statement>,
+    creates: bool,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let (tokens, catalog) = (statement.tokens(), ctx.names.catalog.clone());
+    let is_table = creates && (1..4).any(|index| tokens.is(index, "table"));
+    let bodies = (0..tokens.list.len()).filter_map(|index| tokens.string(index));
+    let mut effects = catalog.effects_of_text(if is_table { "" } else { &statement.sql.text });
+    bodies.filter(|_| !is_table).for_each(|body| effects.absorb(&catalog.effects_of_text(&body)));
+    let spread = effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.placement != Placement::Local);
+    if spread {
+        return Err(tied_to_temporary());
+    }
+    // What looked like a temporary table in a view's query may be something else, such as a query of its `WITH`.
+    let doubtful = created_view(tokens).filter(|_| !creates);
+    if doubtful.is_some() {
+        ctx.txn.open_implicit();
+    }
+    ctx.keep_home();
+    ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
+    ctx.txn.progress.coordinator = Some(ShardId::HOME);
+    let outcome = relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Statement(statement)), request).await?;
+    let Some(view) = doubtful else { return Ok(outcome) };
+    ctx.refresh().await?;
+    ctx.names.resolver().temporary(&view).map(|_| outcome).ok_or_else(tied_to_temporary)
+}

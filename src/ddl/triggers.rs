@@ -1,0 +1,85 @@
+//! pgweave's own triggers: the guards of distributed tables, and those that keep a reference table's copies equal.
+
+use std::sync::Arc;
+
+use crate::backend::{Connection, Credential};
+use crate::catalog::{Catalog, Guard, Placement, RelationKind, Table};
+use crate::error::Result;
+use crate::index::uninstall_sql;
+use crate::integrity::set_guard;
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::array_text;
+use crate::txn::{Transaction, run_as_own};
+
+/// `replaced` are the tables whose placement has changed.
+pub async fn install_guards(
+    txn: &mut Transaction,
+    old: &Catalog,
+    new: &Catalog,
+    replaced: &[&Arc<Table>],
+) -> Result<()> {
+    let (at_risk, secret) = (new.tables_at_risk(), txn.cluster.secret.clone());
+    for table in new.tables().filter(|table| table.kind == RelationKind::Table) {
+        let was = old.table(table.oid);
+        let wanted = match table.distribution() {
+            None => Guard::None,
+            Some(distribution) if distribution.parent().is_some() => Guard::None,
+            Some(_) if at_risk.contains(&table.oid) => Guard::Rows,
+            Some(_) if table.parent.is_some() || new.indexes_of(table).iter().any(|index| index.unique) => {
+                table.guard.max(Guard::Moves)
+            }
+            Some(_) => table.guard.max(Guard::Keys),
+        };
+        let outdated = replaced.iter().any(|other| other.oid == table.oid)
+            || was.is_some_and(|was| !was.routes_like(table) || was.parent != table.parent);
+        let is_copied = [Some(table), was].into_iter().flatten().any(|each| each.placement == Placement::Reference);
+        for shard in new.shards().iter() {
+            let connection = txn.request(shard)?;
+            if wanted != table.guard || outdated && wanted != Guard::None {
+                set_guard(connection, &secret, new, table, shard, wanted, true);
+            }
+            if is_copied {
+                set_reference(connection, &secret, table);
+            }
+        }
+    }
+    if old.tables().chain(new.tables()).any(|table| table.placement == Placement::Reference) {
+        for shard in new.shards().iter() {
+            txn.request(shard)?.run_with(
+                &secret,
+                "SELECT pgweave.run($1, $2)",
+                &["SELECT pgweave.fit_owner_functions()"],
+            );
+        }
+    }
+    txn.finish_quietly(&new.shards()).await.map(drop)
+}
+
+/// Postgres will not alter or drop a column that a trigger names. The end of the DDL puts the triggers back.
+pub async fn lift_triggers(txn: &mut Transaction, catalog: &Catalog, table: &Arc<Table>) -> Result<()> {
+    let generated: String =
+        catalog.tree(table).into_iter().map(|table| uninstall_sql(table, &Default::default())).collect();
+    if table.distribution().is_some() || !catalog.indexes_of(table).is_empty() {
+        txn.request(ShardId::HOME)?.run_text("SELECT pgweave.assert_owner($1)", &[&table.sql_name()]);
+        run_as_own(txn, &catalog.shards(), &|_| generated.clone()).await?;
+    }
+    let (leaves, secret) = (catalog.distributed_leaves([table.oid]), txn.cluster.secret.clone());
+    for shard in catalog.shards().iter().filter(|_| !leaves.is_empty()) {
+        let connection = txn.request(shard)?;
+        for leaf in leaves.iter().filter_map(|&oid| catalog.table(oid)) {
+            set_guard(connection, &secret, catalog, leaf, shard, Guard::None, true);
+        }
+        txn.finish_quietly(&ShardSet::one(shard)).await?;
+    }
+    Ok(())
+}
+
+fn set_reference(connection: &mut Connection, secret: &Credential, table: &Table) {
+    let is_reference = (table.placement == Placement::Reference).to_string();
+    let firing = array_text(table.triggers.iter().filter(|trigger| trigger.enabled).map(|trigger| &trigger.name));
+    connection.run_with(
+        secret,
+        "SELECT pgweave.set_reference($1, $2, $3, $4)",
+        &[&table.sql_name(), &is_reference, &firing],
+    );
+}

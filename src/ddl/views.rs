@@ -1,0 +1,123 @@
+//! Materialized views. Their rows are on the home shard, where only `REFRESH` can write them.
+//!
+//! So a view of distributed tables is defined with a second branch, which reads rows from a setting. The proxy runs the
+//! view's query across the shards, leaves the answer in that setting, and then lets Postgres refresh.
+
+use std::sync::Arc;
+
+use super::run::run_ddl;
+use crate::catalog::{Catalog, CodeEffects, Placement, RelationKind, Table};
+use crate::cluster::lock;
+use crate::error::{Result, SqlError};
+use crate::exec::{Outcome, ProxySink, Relayed, relay, run_nested};
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::command::Command;
+use crate::sql::quote_name;
+use crate::sql::tree::Name;
+use crate::statement::{Request, Statement, StatementCtx, StatementSource, ask_on, statement_for};
+use crate::wire::{Arguments, Formats};
+
+const HELD: &str = "nullif(pg_catalog.current_setting('pgweave.rows', true), '')";
+const HELD_ALIAS: &str = "pgweave_held";
+
+/// Makes a new view again with its second branch, if it needs one. `head` is its `CREATE` up to the query.
+pub async fn make_fillable(ctx: &mut StatementCtx<'_>, view: &Table, head: &str, quiet: Request<'_>) -> Result<()> {
+    if spread_effects(&ctx.names.catalog, view).is_none() {
+        return Ok(());
+    }
+    let names: Vec<String> = view.columns.iter().map(|column| quote_name(&column.name)).collect();
+    let cast = |(index, column): (usize, &crate::catalog::TableColumn)| {
+        format!("CAST(({HELD_ALIAS}::pg_catalog.text[])[{}] AS {})", index + 1, column.sql_type)
+    };
+    let create = format!(
+        "{head} SELECT * FROM ({}) query ({}) WHERE {HELD} IS NULL UNION ALL \
+         SELECT {} FROM pg_catalog.unnest({HELD}::pg_catalog.text[]) {HELD_ALIAS} WITH NO DATA",
+        view.definition.as_deref().unwrap_or_default(),
+        names.join(", "),
+        Vec::from_iter(view.columns.iter().enumerate().map(cast)).join(", ")
+    );
+    for text in [format!("DROP MATERIALIZED VIEW {}", view.sql_name()), create] {
+        let statement = statement_for(ctx, &text, &[]).await?;
+        run_ddl(ctx, &statement, false, quiet).await.map_err(|error| error.without(b'P'))?;
+    }
+    Ok(())
+}
+
+/// Fills a new view, and counts its rows.
+pub async fn populate_view(ctx: &mut StatementCtx<'_>, view: &str, quiet: Request<'_>) -> Result<u64> {
+    let refresh = statement_for(ctx, &format!("REFRESH MATERIALIZED VIEW {view}"), &[]).await?;
+    if let Command::Refresh { name, .. } = &refresh.command {
+        refresh_view(ctx, &refresh, name, quiet).await?;
+    }
+    let count = format!("SELECT pg_catalog.count(*) FROM {view}");
+    let rows = ask_on(ctx, ShardId::HOME, &count, &[], &Arguments::default(), &Formats::Text).await?;
+    Ok(rows.first().and_then(|row| row.text(0)?.parse().ok()).unwrap_or(0))
+}
+
+pub async fn refresh_view(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Arc<Statement>,
+    name: &Name,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let scope = ctx.names.current.clone();
+    let empties = matches!(statement.command, Command::Refresh { with_data: false, .. });
+    let view = scope.resolver().table(name).filter(|view| view.kind == RelationKind::Materialized && !empties);
+    let spread = view.and_then(|view| Some((view, spread_effects(&scope.catalog, view)?)));
+    if let Some((view, effects)) = &spread {
+        Box::pin(hold_rows(ctx, view, effects)).await?;
+    }
+    ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
+    let outcome = relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Statement(statement)), request).await?;
+    if spread.is_some() {
+        ctx.txn.rows_on(ShardId::HOME, "SET LOCAL pgweave.rows = ''").await?;
+    }
+    Ok(outcome)
+}
+
+async fn hold_rows(ctx: &mut StatementCtx<'_>, view: &Table, effects: &CodeEffects) -> Result<()> {
+    let definition = view.definition.as_deref().unwrap_or_default();
+    let refuse = |why: &str, hint: &str| {
+        Err(SqlError::refusal(format!("cannot refresh materialized view \"{}\", {why}", view.name), hint))
+    };
+    if !definition.contains(HELD_ALIAS) {
+        return refuse("which was created before its tables were distributed", "Drop it and create it again.");
+    }
+    // It runs under SET ROLE, which such code could undo.
+    if effects.changes || effects.dynamic || !effects.settings.is_empty() {
+        return refuse("whose functions write, change settings or run dynamic SQL", "Use CREATE TABLE AS.");
+    }
+    ctx.txn.open_implicit();
+    ctx.txn.join(ShardId::HOME).await?;
+    // Refreshes take turns, so that an older answer never replaces a newer one.
+    let connection = ctx.txn.request(ShardId::HOME)?;
+    let turn = format!(
+        "SELECT pgweave.assert_owner($1), pg_catalog.pg_advisory_xact_lock({}, {})",
+        lock::REFRESH,
+        view.oid as i32
+    );
+    connection.run_text(&turn, &[&view.sql_name()]);
+    connection.finish().await.map_err(|error| error.without(b'W'))?;
+
+    let saved = ctx.txn.settings.clone();
+    ctx.txn.settings.set("role", Some(&view.owner), true);
+    let values = view.columns.iter().map(|column| format!("pgweave.to_text(query.{})", quote_name(&column.name)));
+    let hold = format!(
+        "SELECT pgweave.hold_rows(ARRAY(SELECT ARRAY[{}]::pg_catalog.text FROM ({definition}) query))",
+        Vec::from_iter(values).join(", ")
+    );
+    let (hold, arguments) = (statement_for(ctx, &hold, &[]).await?, &Arguments::default());
+    let mut sink = ProxySink { ends_on_home: true, ..ProxySink::default() };
+    run_nested(ctx, StatementSource::Statement(&hold), Request::new(arguments), &mut sink).await?;
+    ctx.txn.settings = saved;
+    Ok(())
+}
+
+/// What the view's query does, if the home shard alone cannot answer it.
+fn spread_effects(catalog: &Catalog, view: &Table) -> Option<CodeEffects> {
+    let effects = catalog.effects_of_text(view.definition.as_deref()?);
+    let is_spread = |table: &Arc<Table>| matches!(table.placement, Placement::Distributed(_) | Placement::Undeclared);
+    let spread = effects.tables().filter_map(|oid| catalog.table(oid)).any(is_spread)
+        || effects.dynamic && catalog.tables().any(is_spread);
+    spread.then_some(effects)
+}

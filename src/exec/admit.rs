@@ -1,0 +1,122 @@
+//! Lets a statement start, under a catalog that neither DDL nor a move can change behind its back.
+
+use std::sync::Arc;
+
+use super::execution::PlannerView;
+use crate::catalog::{Catalog, ShardRangeSet};
+use crate::error::{Result, Retry, SqlError};
+use crate::index::expect_dangling_ties;
+use crate::plan::{Pruning, Route, sole_shard};
+use crate::sql::command::Isolation;
+use crate::statement::{StatementCtx, StatementSource};
+use crate::wire::{Arguments, Oid};
+
+/// What a statement does with tables.
+#[derive(Clone)]
+pub enum TableAccess<'a> {
+    Routed(&'a Route, StatementSource<'a>, &'a Arguments),
+    /// Any of their keys and entries, in several steps.
+    Reads(Arc<[Oid]>),
+    Writes(Arc<[Oid]>),
+}
+
+impl TableAccess<'_> {
+    fn tables(&self) -> &Arc<[Oid]> {
+        match self {
+            Self::Routed(route, ..) => &route.effects.tables,
+            Self::Reads(tables) | Self::Writes(tables) => tables,
+        }
+    }
+
+    fn only_reads(&self) -> bool {
+        match self {
+            Self::Routed(route, ..) => route.only_reads(),
+            other => matches!(other, Self::Reads(_)),
+        }
+    }
+}
+
+/// False if the scope is out of date.
+pub async fn admit_statement(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) -> Result<bool> {
+    if let Some(until) = ctx.txn.held_back_until(used.tables()) {
+        Box::pin(ctx.txn.activity.interruptible(tokio::time::sleep_until(until.into()))).await?;
+    }
+    let snapshot_catalog = ctx.txn.snapshot_catalog().map(|_| ctx.txn.cluster.catalog());
+    let present = snapshot_catalog.as_ref().unwrap_or(&ctx.names.catalog);
+    let version = ctx.txn.validity.routed.map_or(present.version, |first| first.min(present.version));
+    ctx.txn.activity.touch(used.tables(), version);
+    if !ctx.has_current_catalog()
+        || snapshot_catalog.as_ref().is_some_and(|present| !ctx.txn.cluster.is_current(present))
+    {
+        return Ok(false);
+    }
+    ctx.txn.check_placements(used.tables())?;
+    let is_calm = present.transit.is_none() && ctx.txn.placed_by().is_none_or(|then| then.id == present.id);
+    // DDL keeps switches away by itself.
+    if !is_calm && ctx.txn.state.draft.is_none() {
+        let present = present.clone();
+        if !Box::pin(admit_beside_move(ctx, &used, &present)).await? {
+            return Ok(false);
+        }
+    }
+    let is_unenforced = ctx.names.catalog.has_unenforced || ctx.txn.is_replica();
+    if is_unenforced && !used.only_reads() && !Box::pin(expect_dangling_ties(ctx, used.tables())).await? {
+        return Ok(false);
+    }
+    ctx.txn.validity.routed = Some(version);
+    ctx.txn.validity.is_bound |= !used.only_reads();
+    Ok(true)
+}
+
+/// For a statement that has looked its tables up, and done nothing else.
+pub async fn admit_or_restart(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) -> Result<()> {
+    ctx.txn.awaken().await;
+    if admit_statement(ctx, used).await? { Ok(()) } else { Err(Retry::MapChanged.into()) }
+}
+
+/// For work that takes its tables from the scope afterwards.
+pub async fn await_admission(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) -> Result<()> {
+    while !admit_statement(ctx, used.clone()).await? {
+        ctx.refresh().await?;
+    }
+    Ok(())
+}
+
+async fn admit_beside_move(ctx: &mut StatementCtx<'_>, used: &TableAccess<'_>, present: &Catalog) -> Result<bool> {
+    if used.only_reads() && ctx.txn.snapshot_catalog().is_some() {
+        return Ok(true);
+    }
+    if ctx.txn.placed_by().is_some_and(|then| touches_parts(ctx, used, &ShardRangeSet::moved(then, present))) {
+        return Err(SqlError::from(Retry::PlacementChanged));
+    }
+    let Some(transit) = present.transit.as_ref().filter(|transit| touches_parts(ctx, used, &transit.parts)) else {
+        return Ok(true);
+    };
+    let is_serializable = ctx.txn.isolation() == Isolation::Serializable;
+    if let &TableAccess::Routed(route, source, arguments) = used {
+        if route.only_reads() && !ctx.txn.validity.is_bound && !is_serializable {
+            ctx.txn.validity.exposed = Some(transit.source);
+            return Ok(true);
+        }
+        // The first shard to join is the only one that it may use.
+        if is_serializable
+            && let Some(shard) =
+                sole_shard(route, ctx.values(source, arguments, &Pruning::default()), &PlannerView(ctx.txn))?
+        {
+            ctx.txn.open_implicit();
+            ctx.txn.join(shard).await?;
+        }
+    }
+    ctx.txn.enter_write_fence(transit.source).await?;
+    let is_elsewhere = ctx.txn.snapshot_catalog().is_some_and(|then| then.id != ctx.names.catalog.id);
+    Ok(ctx.txn.cluster.is_current(present) && !is_elsewhere)
+}
+
+fn touches_parts(ctx: &StatementCtx<'_>, used: &TableAccess<'_>, parts: &ShardRangeSet) -> bool {
+    match used {
+        &TableAccess::Routed(route, source, arguments) => {
+            route.meets(&ctx.names.catalog, parts, ctx.values(source, arguments, &Pruning::default()))
+        }
+        other => !parts.is_empty() && parts.concerns(&ctx.names.catalog, other.tables()),
+    }
+}

@@ -1,0 +1,83 @@
+//! Ends a client's transaction: all that must come before and after the shards commit.
+
+use super::admit::{TableAccess, await_admission};
+use crate::cluster::Subscription;
+use crate::error::Result;
+use crate::integrity::run_after_write;
+use crate::statement::StatementCtx;
+use crate::txn::{Transaction, commit_on_shards, follow_settings, keep_outlasting_settings};
+
+pub async fn commit_transaction(ctx: &mut StatementCtx<'_>) -> Result<()> {
+    if ctx.txn.has_unread_settings()
+        && let Err(error) = Box::pin(follow_settings(ctx.txn, true)).await
+    {
+        Box::pin(roll_back_transaction(ctx)).await;
+        return Err(error);
+    }
+    ctx.txn.check_timer()?;
+    ctx.txn.timer = None;
+    if ctx.txn.state.channels.is_some() {
+        Box::pin(subscribe_before_commit(ctx.txn)).await;
+    }
+    let outcome = match ctx.txn.progress.may_index {
+        true => Box::pin(commit_after_triggers(ctx)).await,
+        false => commit_on_shards(ctx.txn).await,
+    };
+    if outcome.is_ok() {
+        ctx.txn.committed_epoch = Some(ctx.txn.epoch);
+    }
+    if !ctx.txn.outlasting.is_empty() {
+        keep_outlasting_settings(ctx.txn);
+    }
+    after_transaction(ctx);
+    outcome
+}
+
+/// For a statement that is several transactions.
+pub async fn commit_step(ctx: &mut StatementCtx<'_>) -> Result<()> {
+    commit_transaction(ctx).await?;
+    ctx.txn.start_statement();
+    Ok(())
+}
+
+pub async fn roll_back_transaction(ctx: &mut StatementCtx<'_>) {
+    ctx.txn.activity.stop().await;
+    ctx.txn.rollback().await;
+    after_transaction(ctx);
+}
+
+pub fn after_transaction(ctx: &mut StatementCtx<'_>) {
+    ctx.txn.epoch += 1;
+    (ctx.row_movement, ctx.txn.timer) = (None, None);
+    pass_notices(ctx);
+    ctx.names.after_transaction();
+}
+
+pub fn pass_notices(ctx: &mut StatementCtx<'_>) {
+    ctx.txn.notices.drain(..).for_each(|notice| ctx.out.notice(&notice));
+}
+
+/// Deferred triggers fire first, since what they change must be indexed too.
+async fn commit_after_triggers(ctx: &mut StatementCtx<'_>) -> Result<()> {
+    let fired = async {
+        await_admission(ctx, TableAccess::Writes(ctx.names.catalog.indexes().map(|index| index.table).collect()))
+            .await?;
+        ctx.txn.run_on(&ctx.txn.writers(), "SET CONSTRAINTS ALL IMMEDIATE").await?;
+        run_after_write(ctx).await
+    };
+    if let Err(error) = fired.await.map_err(|error| ctx.txn.activity.explain(error)) {
+        ctx.txn.activity.stop().await;
+        ctx.txn.rollback().await;
+        return Err(error);
+    }
+    commit_on_shards(ctx.txn).await
+}
+
+/// Comes before the commit, which may itself notify the new channels.
+async fn subscribe_before_commit(txn: &mut Transaction) {
+    let Some(channels) = txn.state.channels.as_ref().filter(|channels| !channels.is_empty()) else { return };
+    let new = || Box::new(Subscription::new(txn.cluster.clone(), txn.activity.clone()));
+    let subscription = txn.subscription.get_or_insert_with(new);
+    subscription.tune(&(&**channels | &*txn.channels));
+    subscription.catch_up().await;
+}

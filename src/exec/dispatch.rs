@@ -1,0 +1,166 @@
+//! Plans a query, and runs each variant of [`Plan`].
+
+use std::ops::ControlFlow;
+
+use futures_util::future::BoxFuture;
+
+use super::execution::Execution;
+use super::lock_rows::run_lock_rows;
+use super::one_shard::{run_point_read, run_relay};
+use super::outcome::Outcome;
+use super::probes::plan_across_shards;
+use super::pruning::{compare_ranges, look_up_shards};
+use super::range_scan::run_range_scan;
+use super::routing::find_route;
+use super::sink::Sink;
+use super::upsert::run_upsert;
+use crate::error::{Result, Retry};
+use crate::exec::fan_out::run::run_steps;
+use crate::index::refuse_late_duplicate;
+use crate::plan::{Choice, Plan, PruningStage};
+use crate::sql::{Tokens, lex};
+use crate::statement::{Request, StatementCtx, StatementSource, Tier, resolve_statement, statement_for};
+use crate::wire::Describe;
+
+pub async fn run_query(
+    ctx: &mut StatementCtx<'_>,
+    source: StatementSource<'_>,
+    request: Request<'_>,
+    sink: &mut dyn Sink,
+) -> Result<Outcome> {
+    let cached = find_route(ctx, source, request.arguments).await?;
+    run_routed(ctx, &mut Execution::new(source, &cached.route, request), sink).await
+}
+
+/// Runs a statement inside the one of `ctx`.
+pub fn run_nested<'a>(
+    ctx: &'a mut StatementCtx<'_>,
+    source: StatementSource<'a>,
+    request: Request<'a>,
+    sink: &'a mut dyn Sink,
+) -> BoxFuture<'a, Result<Outcome>> {
+    Box::pin(async move {
+        let mut nested = ctx.nested()?;
+        // A position in this text would mislead the client.
+        let outcome = run_query(&mut nested, source, request, sink).await.map_err(|error| error.without(b'P'));
+        let reach = nested.reach;
+        drop(nested);
+        ctx.reach = reach;
+        outcome
+    })
+}
+
+/// The route must have been admitted. A plan may only narrow the shards, and the statement is then planned again.
+pub async fn run_routed(ctx: &mut StatementCtx<'_>, query: &mut Execution<'_>, sink: &mut dyn Sink) -> Result<Outcome> {
+    let route = query.route;
+    for &view in &route.effects.reports {
+        if !sink.is_dry_run() {
+            ctx.host()?.fill_view(ctx, view, query.source.tokens()).await?;
+        }
+    }
+    loop {
+        let plan = match query.choose(ctx, sink.delivery())? {
+            Choice::Ready(plan) => plan,
+            Choice::Distribute(how) => Box::pin(plan_across_shards(ctx, query, how, sink.delivery())).await?,
+        };
+        if let Some(preparing) = sink.before_plan(ctx, query, &plan)
+            && let ControlFlow::Break(outcome) = preparing.await?
+        {
+            return Ok(outcome);
+        }
+        match run_plan(ctx, &plan, query, sink).await {
+            Ok(None) => {}
+            Ok(Some(outcome)) => {
+                if !query.pruning.found.is_empty() {
+                    ctx.reach.tier = Tier::GlobalIndex;
+                }
+                return Ok(outcome);
+            }
+            Err(error) if error.retry() == Some(Retry::IndexChanged) && !ctx.txn.validity.index_reads.is_empty() => {
+                ctx.txn.drain().await?;
+                ctx.row_movement = None;
+                query.forget_lookups(ctx.txn);
+            }
+            Err(error) if route.effects.handles_duplicates => return Err(refuse_late_duplicate(error)),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// `None` if the statement is to be planned again. All arms but the first two are boxed, which keeps their future small.
+async fn run_plan(
+    ctx: &mut StatementCtx<'_>,
+    plan: &Plan<'_>,
+    query: &mut Execution<'_>,
+    sink: &mut dyn Sink,
+) -> Result<Option<Outcome>> {
+    Ok(Some(match plan {
+        &Plan::Relay(shard) => run_relay(ctx, shard, query, sink).await?,
+        &Plan::PointRead(shard, read) => match run_point_read(ctx, shard, read, query).await? {
+            Some(tag) => Outcome::Done(tag),
+            None => run_relay(ctx, shard, query, sink).await?,
+        },
+        Plan::Rewrite { sql, .. } => Box::pin(run_instead(ctx, sql, query.source, query.request, sink)).await?,
+        Plan::IndexOnlyScan { sql, scan } => {
+            let request = Request { index_only: Some(scan), ..query.request };
+            let outcome = Box::pin(run_instead(ctx, sql, query.source, request, sink)).await?;
+            ctx.reach.tier = Tier::GlobalIndex;
+            outcome
+        }
+        Plan::CompareRanges(questions) => return Box::pin(compare_ranges(ctx, questions, query)).await.map(|()| None),
+        Plan::IndexLookup(lookups) => return Box::pin(look_up_shards(ctx, lookups, query)).await.map(|()| None),
+        Plan::Tentative(plan) => return Box::pin(run_tentative(ctx, plan, query, sink)).await,
+        Plan::LockRows(lock_rows) => {
+            query.forget_lookups(ctx.txn);
+            Box::pin(run_lock_rows(ctx, lock_rows, query, sink, run_nested)).await?
+        }
+        Plan::FanOut(steps) => Box::pin(run_steps(ctx, steps, query, sink)).await?,
+        Plan::RangeScan(steps) => Box::pin(run_range_scan(ctx, steps, query, sink)).await?,
+        Plan::Upsert(upsert, steps) => Box::pin(run_upsert(ctx, upsert, steps, query, sink)).await?,
+        &Plan::ChangeSchema(change) => {
+            let statement = Box::pin(resolve_statement(ctx, query.source)).await?;
+            Outcome::Done(ctx.host()?.change_schema(ctx, change, &statement, query.route, query.request).await?)
+        }
+    }))
+}
+
+/// Runs other text in the statement's place, with its parameters.
+async fn run_instead(
+    ctx: &mut StatementCtx<'_>,
+    text: &str,
+    source: StatementSource<'_>,
+    request: Request<'_>,
+    sink: &mut dyn Sink,
+) -> Result<Outcome> {
+    match source {
+        StatementSource::Statement(original) => {
+            let statement = statement_for(ctx, text, original.parameter_types()).await?;
+            run_nested(ctx, StatementSource::Statement(&statement), request, sink).await
+        }
+        StatementSource::Text(_) => {
+            let mut list = Vec::new();
+            lex(text, &mut list);
+            run_nested(ctx, StatementSource::Text(Tokens { text, list: &list }), request, sink).await
+        }
+    }
+}
+
+/// A row that turns up proves that the index was right, so the index need not be read again. `None` if none did.
+async fn run_tentative(
+    ctx: &mut StatementCtx<'_>,
+    plan: &Plan<'_>,
+    query: &mut Execution<'_>,
+    sink: &mut dyn Sink,
+) -> Result<Option<Outcome>> {
+    let (sent, index_reads) = (ctx.out.sent(), std::mem::take(&mut ctx.txn.validity.index_reads));
+    match Box::pin(run_plan(ctx, plan, query, sink)).await? {
+        Some(Outcome::Done(tag)) if tag.count() == 0 => {
+            if !ctx.out.rewind(sent) {
+                query.request.describe = Describe::No;
+            }
+            (ctx.txn.validity.index_reads, query.pruning.stage) = (index_reads, PruningStage::RowMissed);
+            Ok(None)
+        }
+        outcome => Ok(outcome),
+    }
+}

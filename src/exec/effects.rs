@@ -1,0 +1,111 @@
+//! What is done before and after a statement, for its effects beside its answer.
+
+use super::execution::Execution;
+use super::setting_watch::{watch_calls, watch_route};
+use crate::catalog::{Draws, Guard};
+use crate::error::Result;
+use crate::index::expect_entries;
+use crate::integrity::{
+    capture_reference_changes, copy_reference_changes, expect_row_movement, guard_every_row, run_after_write,
+};
+use crate::placement::{ShardId, ShardSet};
+use crate::plan::{Route, StatementEffects, Work};
+use crate::statement::{StatementCtx, StatementSource};
+use crate::txn::{TxnBlock, leave_for_view, recall_sequences};
+use crate::wire::Arguments;
+
+/// Joins a shard that will run the statement's last step.
+pub async fn before_root(ctx: &mut StatementCtx<'_>, shard: ShardId, query: &Execution<'_>) -> Result<()> {
+    let effects = &query.route.effects;
+    if !effects.is_plain() || query.route.keyed.is_some() {
+        Box::pin(apply_effects(ctx, query.route, shard, query.source, query.request.arguments)).await?;
+    }
+    ctx.txn.join(shard).await?;
+    if effects.locks_rows {
+        ctx.txn.note_lock(shard)?;
+    }
+    if effects.writes { ctx.txn.note_write(shard) } else { Ok(()) }
+}
+
+async fn apply_effects(
+    ctx: &mut StatementCtx<'_>,
+    route: &Route,
+    shard: ShardId,
+    source: StatementSource<'_>,
+    arguments: &Arguments,
+) -> Result<()> {
+    let effects = &route.effects;
+    if effects.session.keeps_home {
+        ctx.keep_home();
+    }
+    if effects.session.notifies || effects.session.commits_on_home || effects.session.keeps_home {
+        ctx.txn.progress.coordinator.get_or_insert(if effects.session.notifies { shard } else { ShardId::HOME });
+    }
+
+    if effects.after_write.updates_indexes {
+        expect_entries(ctx);
+    }
+    if effects.after_write.copies_reference {
+        capture_reference_changes(ctx.txn).await?;
+    }
+    if effects.settings.has_named_changes() {
+        watch_calls(ctx.txn, effects, source, arguments)?;
+        ctx.txn.open_implicit();
+    }
+    let catalog = ctx.names.catalog.clone();
+    let written = route.keyed.iter().flat_map(|keyed| &keyed.written).filter_map(|&oid| catalog.table(oid));
+    let unguarded: Vec<_> = written
+        .filter(|table| {
+            table.guard < Guard::Rows
+                && catalog.placement_parent(table).is_none()
+                && ctx.txn.state.modes.read_only != Some(true)
+        })
+        .collect();
+    if !unguarded.is_empty() {
+        guard_every_row(ctx, shard, &unguarded).await?;
+    }
+    Ok(())
+}
+
+/// Comes before a step of a plan, on shards that have joined.
+pub fn expect_step(ctx: &mut StatementCtx<'_>, shards: &ShardSet, work: Work, route: &Route) -> Result<()> {
+    let (effects, after) = (&route.effects, &route.effects.after_write);
+    let watched = match &work {
+        Work::Modify(table) => std::slice::from_ref(table),
+        Work::Read if effects.locks_rows => &effects.tables[..],
+        _ => &[],
+    };
+    expect_row_movement(ctx, shards, (after.moves_rows || after.frees_children) && work.writes(), watched)
+}
+
+/// Does what the statement's writes have left for other shards.
+pub async fn after_root(ctx: &mut StatementCtx<'_>, query: &Execution<'_>) -> Result<()> {
+    let effects = &query.route.effects;
+    if effects.after_write.copies_reference {
+        Box::pin(copy_reference_changes(ctx)).await?;
+    }
+    if ctx.row_movement.is_some() || effects.writes && ctx.txn.block != TxnBlock::None {
+        Box::pin(run_after_write(ctx)).await?;
+    }
+    // A plan's root may have run without `before_root`.
+    if effects.settings.has_named_changes() {
+        watch_calls(ctx.txn, effects, query.source, query.request.arguments)?;
+    }
+    Ok(())
+}
+
+/// Comes before any statement that has a route.
+pub async fn watch_effects(ctx: &mut StatementCtx<'_>, effects: &StatementEffects) -> Result<()> {
+    ctx.txn.may_leave_home |= effects.session.unlocks;
+    watch_route(ctx, effects);
+    if effects.session.draws.recalls {
+        let drawn = Box::pin(recall_sequences(ctx.txn)).await?;
+        leave_for_view(ctx.txn, "sequences", &drawn)?;
+    }
+    // The defaults of temporary tables are not in the catalog.
+    ctx.txn.sequences.expect(&effects.session.draws);
+    if effects.session.commits_on_home && effects.writes {
+        ctx.txn.sequences.expect(&Draws::any());
+    }
+    Ok(())
+}

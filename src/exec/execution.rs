@@ -1,0 +1,77 @@
+//! One execution of a routed statement, and the facts that the planner chooses its plan by.
+
+use crate::error::Result;
+use crate::placement::ShardId;
+use crate::plan::{
+    Choice, Delivery, Facts, Pruning, PruningStage, QueryValues, Route, StatementEffects, TransactionFacts, choose,
+};
+use crate::sql::command::Isolation;
+use crate::statement::{Request, StatementCtx, StatementSource};
+use crate::txn::{Transaction, TxnBlock};
+
+pub struct Execution<'a> {
+    pub source: StatementSource<'a>,
+    pub route: &'a Route,
+    pub request: Request<'a>,
+    /// What shards have said so far about where its rows are.
+    pub pruning: Pruning,
+}
+
+impl<'a> Execution<'a> {
+    pub fn new(source: StatementSource<'a>, route: &'a Route, request: Request<'a>) -> Self {
+        Self { source, route, request, pruning: Pruning::default() }
+    }
+
+    pub fn values<'v>(&'v self, ctx: &'v StatementCtx<'_>) -> QueryValues<'v> {
+        ctx.values(self.source, self.request.arguments, &self.pruning)
+    }
+
+    pub fn choose(&self, ctx: &StatementCtx<'_>, delivery: Delivery) -> Result<Choice<'a>> {
+        let txn = &PlannerView(ctx.txn);
+        choose(self.route, Facts { names: ctx.names.resolver(), values: self.values(ctx), txn, delivery })
+    }
+
+    /// The statement goes on as if no global index had been read.
+    pub fn forget_lookups(&mut self, txn: &mut Transaction) {
+        txn.validity.index_reads.clear();
+        self.pruning.found.clear();
+        self.pruning.stage = PruningStage::RowMissed;
+    }
+}
+
+/// `txn` may not import `plan`, so the planner's questions are answered here.
+pub struct PlannerView<'a>(pub &'a Transaction);
+
+impl TransactionFacts for PlannerView<'_> {
+    fn is_lone(&self) -> bool {
+        self.0.block == TxnBlock::None
+    }
+
+    fn isolation(&self) -> Isolation {
+        self.0.isolation()
+    }
+
+    fn has_snapshots(&self) -> bool {
+        self.0.has_snapshots()
+    }
+
+    fn sees_index(&self, id: u32) -> bool {
+        self.0.sees_index(id)
+    }
+
+    fn has_clock_of(&self, shard: ShardId, effects: &StatementEffects) -> bool {
+        // A REPEATABLE READ block begins on every shard at once, and not first on this one.
+        let begins_everywhere = self.0.isolation() == Isolation::RepeatableRead
+            && self.0.first_shard().is_none()
+            && !(self.is_lone() && effects.is_plain());
+        self.0.has_own_clock(shard) && !begins_everywhere
+    }
+
+    fn any_shard(&self, prefers_home: bool) -> ShardId {
+        if prefers_home { self.0.home_or_any() } else { self.0.any_shard() }
+    }
+
+    fn routing_key(&self) -> Option<&str> {
+        self.0.settings.current.get("pgweave.key")
+    }
+}

@@ -1,0 +1,41 @@
+//! Sends each row of a backlog to its shard, where a global index or Postgres's own comparison must say which that is.
+
+use super::backlog::RawRow;
+use super::spool::{disk_error, key_of};
+use super::state::PlanRun;
+use crate::error::Result;
+use crate::index::{place_keys, send_to_conflicts};
+use crate::statement::StatementCtx;
+
+/// An upsert sees the conflicts among this much of its own rows.
+const BATCH_BYTES: usize = 16 << 20;
+
+pub async fn repartition_backlog(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: usize) -> Result<()> {
+    let stage = &run.steps.subplans[index];
+    let Some((backlog, deal)) = run.spool.take_backlog(index).zip(stage.repartition.as_ref()) else { return Ok(()) };
+    let mut rows = backlog.into_rows(stage.columns.len()).map_err(disk_error)?;
+    loop {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while bytes < BATCH_BYTES
+            && let Some(row) = rows.next().transpose().map_err(disk_error)?
+        {
+            bytes += row.iter().map(|value| 32 + value.as_ref().map_or(0, Vec::len)).sum::<usize>();
+            batch.push(row);
+        }
+        if batch.is_empty() {
+            return Ok(());
+        }
+        let key = |row: &RawRow| {
+            Ok(key_of(stage, deal, row.iter().map(Option::as_deref))?.into_iter().map(|key| key.into_owned()).collect())
+        };
+        let keys = batch.iter().map(key).collect::<Result<Vec<_>>>()?;
+        let mut shards = place_keys(ctx, &deal.distribution, &keys).await?;
+        let entries =
+            |column: usize| Vec::from_iter(batch.iter().map(|row| str::from_utf8(row[column].as_deref()?).ok()));
+        let arbiters = Vec::from_iter(deal.arbiters.iter().map(|(index, column)| (&**index, entries(*column))));
+        send_to_conflicts(ctx, &deal.distribution, &arbiters, &mut shards).await?;
+        for (row, shard) in batch.iter().zip(shards) {
+            run.spool.push_to(index, stage, shard.index(), row.iter().map(Option::as_deref))?;
+        }
+    }
+}

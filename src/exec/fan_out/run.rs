@@ -1,0 +1,118 @@
+//! Runs [`Plan::FanOut`].
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::open::{evaluate_window, open_steps, root_rows};
+use crate::error::{Result, SqlError, SqlState};
+use crate::exec::batch::read_in_batch;
+use crate::exec::effects::after_root;
+use crate::exec::execution::Execution;
+use crate::exec::outcome::Outcome;
+use crate::exec::rows::Rows;
+use crate::exec::sink::Sink;
+use crate::exec::streams::ShardStreams;
+use crate::placement::ShardSet;
+use crate::plan::{DistributedPlan, Work};
+use crate::sql::ShardSql;
+use crate::statement::{BatchableRead, Request, ShardReach, StatementCtx, Tier};
+use crate::wire::{Describe, Oid};
+
+/// Statements that change the same rows on several shards would often deadlock, so they take turns for this long.
+const TURN_WAIT: Duration = Duration::from_secs(1);
+
+/// A read that ends this soon after its snapshots is taken for brief.
+const BRIEF: Duration = Duration::from_millis(1);
+/// After a batch that took longer, the plan must prove itself quick again.
+const SLOW: Duration = Duration::from_millis(5);
+
+pub async fn run_steps(
+    ctx: &mut StatementCtx<'_>,
+    steps: &Arc<DistributedPlan>,
+    query: &Execution<'_>,
+    sink: &mut dyn Sink,
+) -> Result<Outcome> {
+    let (is_paged, turn) = (sink.delivery().is_paged(), take_turn(ctx, steps, query).await?);
+    let batched = if is_paged { None } else { read_batched(ctx, steps, query).await? };
+    let rows = match batched {
+        Some(rows) => rows,
+        None => Box::pin(open_steps(ctx, steps, query, is_paged)).await.map_err(blame_split)?,
+    };
+    let (bound, columns) = (rows.streams.bound, steps.description.columns.as_deref());
+    let outcome = sink.receive(ctx, rows, columns, query.request).await.map_err(blame_split)?;
+    drop(turn);
+    bound.inspect(|bound| steps.note_speed(bound.elapsed() < BRIEF));
+    after_root(ctx, query).await.map(|()| outcome)
+}
+
+fn root_shards(ctx: &StatementCtx<'_>, steps: &DistributedPlan, query: &Execution<'_>) -> ShardSet {
+    steps.root.fragment.known_shards(steps.values(query.request.arguments, &ctx.names.time, &query.pruning))
+}
+
+async fn take_turn(
+    ctx: &StatementCtx<'_>,
+    steps: &DistributedPlan,
+    query: &Execution<'_>,
+) -> Result<Option<tokio::sync::OwnedMutexGuard<()>>> {
+    let table = match steps.root.fragment.work {
+        Work::Modify(table) if root_shards(ctx, steps, query).len() > 1 => table,
+        _ => return Ok(None),
+    };
+    let turn = ctx.shared.turns.get_or_insert_with(&table, || Ok::<_, SqlError>(Default::default()))?;
+    Ok(ctx.txn.activity.interruptible(timeout(TURN_WAIT, turn.lock_owned())).await?.ok())
+}
+
+/// A read of one step that has been quick shares its round trip with other clients. `None` if it is still to be done.
+async fn read_batched(
+    ctx: &mut StatementCtx<'_>,
+    steps: &Arc<DistributedPlan>,
+    query: &Execution<'_>,
+) -> Result<Option<Box<Rows>>> {
+    let is_one_read =
+        steps.subplans.is_empty() && steps.root.fragment.work == Work::Read && ctx.txn.validity.index_reads.is_empty();
+    if !(steps.was_quick.load(Relaxed) && query.route.is_batchable && is_one_read) {
+        return Ok(None);
+    }
+    let (shards, request) = (root_shards(ctx, steps, query), query.request);
+    if shards.len() < 2 {
+        return Ok(None);
+    }
+    let window = evaluate_window(steps, request.arguments, &ctx.names.time)?;
+    let own = Request { formats: &steps.root_formats(request.formats), describe: Describe::No, ..request };
+    let Some(frames) = read_in_batch(ctx, steps, &shards, own).await? else { return Ok(None) };
+    ctx.txn.confirm_route()?;
+    ctx.reach = ShardReach { tier: Tier::FanOut, shards: shards.len(), ..ctx.reach };
+    let streams = ShardStreams::fetched(ctx, &shards, frames)?;
+    Ok(Some(root_rows(&ctx.names.catalog, steps, streams, window, request.formats)))
+}
+
+impl BatchableRead for DistributedPlan {
+    fn sql(&self) -> (&ShardSql, &[Oid]) {
+        (&self.root.fragment.sql, &self.description.parameters)
+    }
+
+    /// Each plan answers for its own time.
+    fn class(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    fn took(&self, time: Option<Duration>) {
+        self.note_speed(time.is_some_and(|time| time < SLOW));
+    }
+}
+
+/// Postgres has accepted the statement's groups and order. If it rejects those of a part, the split is at fault.
+fn blame_split(error: SqlError) -> SqlError {
+    let in_function = error.field(b'W').is_some();
+    if in_function
+        || !(error.is(&SqlState::GROUPING_ERROR) || error.is(&SqlState::INVALID_COLUMN_REFERENCE))
+        || error.field(b'R') == Some("infer_arbiter_indexes")
+    {
+        return error;
+    }
+    let reason = "cannot run this statement across shards: Postgres does not accept a part of it by itself";
+    SqlError::refusal(reason, "Name a repeated expression once, in an inner query.").detail(error.message())
+}

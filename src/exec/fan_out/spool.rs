@@ -1,0 +1,198 @@
+//! Gathered rows, kept as the elements of one binary array for each column.
+//!
+//! Beyond a few megabytes they go to a file that has no name, so nothing outlives the statement or a crash.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use bytes::BufMut;
+
+use super::backlog::Backlog;
+use crate::backend::Connection;
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::{Key, KeyType, ShardId, ShardSet};
+use crate::plan::{Repartition, Subplan};
+use crate::wire::oid::INT8;
+use crate::wire::{Oid, put};
+
+const IN_MEMORY: usize = 4 << 20;
+const SENT_AT_ONCE: usize = 256 << 10;
+const ARRAY_HEADER: usize = 20;
+
+/// The rows of all of one statement's stages.
+pub struct Spool {
+    /// By stage, and for a dealt stage by shard.
+    parts: Vec<Vec<Part>>,
+    backlogs: BTreeMap<usize, Backlog>,
+    file: Option<File>,
+    file_size: u64,
+    in_memory: usize,
+    rows: i64,
+    limit: usize,
+}
+
+#[derive(Clone)]
+struct Part {
+    rows: usize,
+    arrays: Vec<Array>,
+}
+
+#[derive(Clone)]
+struct Array {
+    element: Oid,
+    /// Offsets and lengths in the file.
+    spilled: Vec<(u64, usize)>,
+    tail: Vec<u8>,
+}
+
+impl Spool {
+    pub fn new(stages: &[Subplan], shards: usize, limit: usize) -> Self {
+        let parts = |stage: &Subplan| {
+            let elements = stage.columns.iter().copied().chain(stage.repartition.as_ref().map(|_| INT8));
+            let arrays = elements.map(|element| Array { element, spilled: Vec::new(), tail: Vec::new() }).collect();
+            vec![Part { rows: 0, arrays }; if stage.repartition.is_some() { shards } else { 1 }]
+        };
+        Self {
+            parts: stages.iter().map(parts).collect(),
+            backlogs: BTreeMap::new(),
+            file: None,
+            file_size: 0,
+            in_memory: 0,
+            rows: 0,
+            limit,
+        }
+    }
+
+    pub fn push<'a>(
+        &mut self,
+        index: usize,
+        stage: &Subplan,
+        values: impl Iterator<Item = Option<&'a [u8]>> + Clone,
+    ) -> Result<()> {
+        let part = match &stage.repartition {
+            None => 0,
+            Some(deal) if deal.asks() => {
+                let backlog = self.backlogs.entry(index).or_insert_with(Backlog::new);
+                backlog.push(values.take(stage.columns.len())).map_err(disk_error)?;
+                return if backlog.bytes > self.limit { Err(too_much()) } else { Ok(()) };
+            }
+            Some(deal) => {
+                deal.distribution.shard_of(&key_of(stage, deal, values.clone())?).unwrap_or(ShardId::HOME).index()
+            }
+        };
+        self.push_to(index, stage, part, values)
+    }
+
+    pub fn take_backlog(&mut self, stage: usize) -> Option<Backlog> {
+        self.backlogs.remove(&stage)
+    }
+
+    pub fn push_to<'a>(
+        &mut self,
+        index: usize,
+        stage: &Subplan,
+        part: usize,
+        values: impl Iterator<Item = Option<&'a [u8]>>,
+    ) -> Result<()> {
+        self.rows += 1;
+        let (part, position) = (&mut self.parts[index][part], self.rows.to_be_bytes());
+        part.rows += 1;
+        let mut values = values.take(stage.columns.len());
+        for array in &mut part.arrays {
+            let value = values.next().map_or(Some(&position[..]), |value| value);
+            put::value(&mut array.tail, value);
+            self.in_memory += 4 + value.map_or(0, <[u8]>::len);
+        }
+        if self.in_memory + self.file_size as usize > self.limit {
+            return Err(too_much());
+        }
+        if self.in_memory > IN_MEMORY { self.spill().map_err(disk_error) } else { Ok(()) }
+    }
+
+    fn spill(&mut self) -> std::io::Result<()> {
+        let file = match &self.file {
+            Some(file) => file,
+            None => self.file.insert(tempfile::tempfile()?),
+        };
+        for array in
+            self.parts.iter_mut().flatten().flat_map(|part| &mut part.arrays).filter(|array| !array.tail.is_empty())
+        {
+            let tail = std::mem::take(&mut array.tail);
+            file.write_all_at(&tail, self.file_size)?;
+            array.spilled.push((self.file_size, tail.len()));
+            self.file_size += tail.len() as u64;
+        }
+        self.in_memory = 0;
+        Ok(())
+    }
+
+    /// The shards that a dealt stage has rows for.
+    pub fn shards(&self, stage: usize) -> ShardSet {
+        self.parts[stage]
+            .iter()
+            .enumerate()
+            .filter(|(_, part)| part.rows > 0)
+            .map(|(index, _)| ShardId(index as u16))
+            .collect()
+    }
+
+    fn part(&self, stage: usize, shard: ShardId) -> &Part {
+        &self.parts[stage][shard.index().min(self.parts[stage].len() - 1)]
+    }
+
+    pub fn size(&self, (stage, column): (usize, usize), shard: ShardId) -> usize {
+        let array = &self.part(stage, shard).arrays[column];
+        ARRAY_HEADER + array.tail.len() + array.spilled.iter().map(|(_, length)| length).sum::<usize>()
+    }
+
+    /// Writes a column as a parameter's value.
+    pub async fn send(
+        &self,
+        (stage, column): (usize, usize),
+        shard: ShardId,
+        connection: &mut Connection,
+    ) -> Result<()> {
+        let (part, out) = (self.part(stage, shard), connection.buffer());
+        let array = &part.arrays[column];
+        out.put_u32(self.size((stage, column), shard) as u32);
+        put::array_header(out, array.element, part.rows);
+        for (&(offset, length), file) in array.spilled.iter().zip(self.file.iter().cycle()) {
+            let (start, out) = (connection.queued(), connection.buffer());
+            out.resize(start + length, 0);
+            if let Err(error) = file.read_exact_at(&mut out[start..], offset) {
+                connection.condemn();
+                return Err(disk_error(error));
+            }
+            if connection.queued() > SENT_AT_ONCE {
+                connection.flush().await?;
+            }
+        }
+        connection.buffer().extend_from_slice(&array.tail);
+        Ok(())
+    }
+}
+
+pub fn key_of<'a>(
+    stage: &Subplan,
+    deal: &Repartition,
+    values: impl Iterator<Item = Option<&'a [u8]>> + Clone,
+) -> Result<Vec<Key<'a>>> {
+    let key = |&column: &usize| match values.clone().nth(column)? {
+        Some(raw) => Key::from_binary(KeyType::from_oid(stage.columns[column])?, raw),
+        None => Some(Key::Null),
+    };
+    deal.key.iter().map(key).collect::<Option<_>>().ok_or_else(|| SqlError::internal("a key is unreadable"))
+}
+
+fn too_much() -> SqlError {
+    SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, "the statement gathers more rows than limits.gather_size allows")
+        .hint(
+            "Filter the rows, join and group on the distribution column, or make the smaller table a reference table.",
+        )
+}
+
+pub fn disk_error(error: std::io::Error) -> SqlError {
+    SqlError::new(SqlState::DISK_FULL, format!("cannot keep gathered rows in the proxy's temporary folder: {error}"))
+        .hint("Make room there, or set TMPDIR for pgweave.")
+}

@@ -1,0 +1,133 @@
+//! Starts one fragment on its shards, under their gates.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use tokio::time::timeout;
+
+use super::state::PlanRun;
+use crate::cluster::GatePass;
+use crate::error::{Result, SqlError, SqlState};
+use crate::exec::streams::ShardStreams;
+use crate::placement::{ShardId, ShardSet};
+use crate::plan::{Fragment, Work};
+use crate::sql::ShardSql;
+use crate::statement::{StatementCtx, to_shard_arguments};
+use crate::wire::{Formats, is_started, put};
+
+/// How long a reader may keep commits waiting while it takes its snapshots. It doubles each time that it is too short.
+const FIRST_HOLD: Duration = Duration::from_millis(200);
+/// More for the values that it sends.
+const HOLD_PER_MEGABYTE: Duration = Duration::from_millis(50);
+
+/// Runs the work to its end. False if the gates had to be given up before that.
+async fn under_gate(pass: Option<GatePass>, hold: Duration, work: impl Future<Output = Result<()>>) -> Result<bool> {
+    let Some(pass) = pass else { return work.await.map(|()| true) };
+    let mut work = pin!(work);
+    if let Ok(outcome) = timeout(hold, &mut work).await {
+        return outcome.and_then(|()| pass.leave()).map(|()| true);
+    }
+    drop(pass);
+    work.await.map(|()| false)
+}
+
+/// Sets a fragment running on its shards. All of them see each commit across shards whole, or none does.
+pub async fn start_fragment<'s>(
+    ctx: &mut StatementCtx<'_>,
+    run: &PlanRun<'_>,
+    shards: &ShardSet,
+    sql: &(dyn Fn(ShardId) -> &'s ShardSql + Sync),
+    fragment: &Fragment,
+    formats: &Formats,
+    portal: String,
+) -> Result<ShardStreams> {
+    let sizes = |shard| Vec::from_iter(fragment.inputs.iter().map(|&input| run.spool.size(input, shard)));
+    let bytes: usize = shards.iter().flat_map(sizes).sum::<usize>() + shards.len() * run.arguments.size();
+    let (catalog, mut hold) = (ctx.names.catalog.clone(), FIRST_HOLD + HOLD_PER_MEGABYTE * (bytes >> 20) as u32);
+    let gated = ctx.txn.needs_gate(shards);
+    let is_exposed = ctx.txn.validity.exposed.is_some() && fragment.work == Work::Read;
+    let awaits_binds = is_exposed || gated && fragment.work != Work::Store;
+    let mut streams = ShardStreams::new(shards, portal);
+    let portal = streams.portal.clone();
+    // Execute then travels with Bind. If the hold ends too soon, the rows are thrown away.
+    let mut is_eager = awaits_binds && run.only_reads && portal.is_empty();
+
+    // A query takes its snapshot at Bind, and a write at Execute. Bind may first wait for a table's lock.
+    loop {
+        let pass = if gated && fragment.work == Work::Read { ctx.txn.enter_gate(shards).await? } else { None };
+        let binding = async {
+            for shard in shards.iter() {
+                let connection = ctx.txn.request(shard)?;
+                let parsed = connection.parse(sql(shard), |oid| catalog.shard_oid(shard, oid));
+                let arguments = to_shard_arguments(&catalog, shard, &run.steps.description.parameters, run.arguments);
+                connection.start_bind(&portal, parsed, &arguments, &sizes(shard), formats);
+                for &input in &fragment.inputs {
+                    run.spool.send(input, shard, connection).await?;
+                }
+                put::formats(connection.buffer(), formats);
+                if awaits_binds {
+                    connection.request_flush();
+                    if is_eager {
+                        connection.execute("", 0);
+                        connection.sync();
+                    }
+                    connection.flush().await?;
+                }
+            }
+            ctx.txn.await_binds(if awaits_binds { shards.clone() } else { ShardSet::default() }).await
+        };
+        if under_gate(pass, hold, binding).await? {
+            break;
+        }
+        if std::mem::take(&mut is_eager) {
+            streams.live = shards.clone();
+            while streams.next_of_any(ctx).await?.is_some() {}
+            streams = ShardStreams::new(shards, String::new());
+        }
+        shards
+            .iter()
+            .try_for_each(|shard| ctx.txn.connection(shard).map(|connection| connection.close_portal(&portal)))?;
+        hold *= 2;
+    }
+    if is_exposed {
+        ctx.txn.confirm_route()?;
+    }
+    streams.bound = is_eager.then(Instant::now);
+    let is_write = fragment.work.writes();
+    let pass = if matches!(fragment.work, Work::Modify(_)) { ctx.txn.enter_gate(shards).await? } else { None };
+    for shard in shards.iter().filter(|_| !is_eager) {
+        let connection = ctx.txn.connection(shard)?;
+        if portal.is_empty() || is_write {
+            connection.execute(&portal, u32::from(!portal.is_empty()));
+        }
+        connection.sync();
+        connection.flush().await?;
+    }
+    streams.live = shards.clone();
+    if let Some(pass) = pass {
+        await_snapshots(ctx, &mut streams, pass).await?;
+    }
+    if !portal.is_empty() {
+        streams.settle(ctx).await?;
+    }
+    Ok(streams)
+}
+
+/// A write says that it has its snapshot before it can wait for a row. So does any other answer.
+async fn await_snapshots(ctx: &mut StatementCtx<'_>, streams: &mut ShardStreams, pass: GatePass) -> Result<()> {
+    let mut silent = streams.live.clone();
+    let limit = ctx.txn.cluster.config().limits.shard_timeout;
+    let waiting = async {
+        while !silent.is_empty() {
+            let (shard, frame) = ctx.txn.next_from(&silent).await?;
+            silent = silent.iter().filter(|&other| other != shard).collect();
+            if !is_started(&frame) {
+                streams.keep(ctx, shard, frame)?;
+            }
+        }
+        pass.leave()
+    };
+    let late =
+        || SqlError::new(SqlState::QUERY_CANCELED, "a shard did not start the statement within limits.shard_timeout");
+    timeout(limit, waiting).await.map_err(|_| late())?
+}

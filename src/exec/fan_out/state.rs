@@ -1,0 +1,32 @@
+//! One run of a distributed plan.
+
+use super::spool::Spool;
+use crate::placement::{ShardId, ShardSet, TimeSettings};
+use crate::plan::{DistributedPlan, Fragment, Pruning, Target};
+use crate::statement::StatementCtx;
+use crate::wire::Arguments;
+
+pub struct PlanRun<'a> {
+    pub steps: &'a DistributedPlan,
+    pub arguments: &'a Arguments,
+    pub pruning: &'a Pruning,
+    /// A read can be run again, and nobody can tell.
+    pub only_reads: bool,
+    pub spool: Spool,
+    /// Where fragments go that any shard can run.
+    pub any: ShardId,
+}
+
+impl PlanRun<'_> {
+    pub fn shards_of(&self, fragment: &Fragment, time: &TimeSettings) -> ShardSet {
+        let shards = match fragment.target {
+            Target::Repartitioned(subplan) => self.spool.shards(subplan),
+            _ => fragment.known_shards(self.steps.values(self.arguments, time, self.pruning)),
+        };
+        if shards.is_empty() { ShardSet::one(self.any) } else { shards }
+    }
+}
+
+pub fn new_spool(ctx: &StatementCtx<'_>, steps: &DistributedPlan) -> Spool {
+    Spool::new(&steps.subplans, ctx.names.catalog.map.shards.len(), ctx.txn.cluster.config().limits.gather_size)
+}

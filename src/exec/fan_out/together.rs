@@ -1,0 +1,98 @@
+//! Reads several stages with one statement on each shard, and so with one snapshot even under READ COMMITTED.
+//!
+//! No stage can then wait for another's keys. So the stages that give keys are first rehearsed, and the one statement
+//! uses the keys that they gave. If it finds those keys unchanged, it has missed no row.
+
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, RandomState};
+
+use super::start::start_fragment;
+use super::state::{PlanRun, new_spool};
+use crate::error::Result;
+use crate::placement::{ShardId, ShardSet};
+use crate::plan::{Fragment, Subplan, Target, Work};
+use crate::sql::{ShardSql, renumber_parameters};
+use crate::statement::StatementCtx;
+use crate::wire::{Formats, Oid};
+
+/// After this many, the stages are read whole.
+const TRIES: usize = 3;
+
+/// The sum of the hashes of the keys that were read, whatever their order.
+struct KeyDigest<'a> {
+    /// By stage and column.
+    keys: &'a BTreeSet<(usize, usize)>,
+    hasher: &'a RandomState,
+    sum: u64,
+}
+
+pub async fn read_together(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, indexes: &[usize]) -> Result<()> {
+    let (stages, hasher) = (&run.steps.subplans, &RandomState::new());
+    let keys =
+        &stages.iter().flat_map(|stage| &stage.narrowed).flat_map(|each| each.inputs.clone()).collect::<BTreeSet<_>>();
+    let mut used = KeyDigest { keys, hasher, sum: 0 };
+    for index in BTreeSet::from_iter(keys.iter().map(|key| key.0)) {
+        read_union(ctx, run, &[index], true, &mut used).await?;
+    }
+    for _ in 0..if keys.is_empty() { 0 } else { TRIES } {
+        let mut found = KeyDigest { keys, hasher, sum: 0 };
+        read_union(ctx, run, indexes, true, &mut found).await?;
+        if found.sum == used.sum {
+            return Ok(());
+        }
+        used = found;
+    }
+    read_union(ctx, run, indexes, false, &mut used).await
+}
+
+/// Each stage has columns of its own. Several stages replace the spool; one adds to it.
+async fn read_union(
+    ctx: &mut StatementCtx<'_>,
+    run: &mut PlanRun<'_>,
+    indexes: &[usize],
+    narrow: bool,
+    digest: &mut KeyDigest<'_>,
+) -> Result<()> {
+    let (stages, catalog) = (&run.steps.subplans, ctx.names.catalog.clone());
+    let nulls = |stage: &Subplan| {
+        let null = |oid: &Oid| format!(", NULL::{}", catalog.type_of(*oid).map_or("text", |found| &found.name));
+        stage.columns.iter().map(null).collect::<String>()
+    };
+    let (mut types, mut inputs, mut arms) = (run.steps.description.parameters.clone(), Vec::new(), Vec::new());
+    let clients = types.len();
+    for &own in indexes {
+        let fragment = stages[own].narrowed.as_ref().filter(|_| narrow).unwrap_or(&stages[own].fragment);
+        let columns: String = indexes
+            .iter()
+            .map(|&index| if index == own { ", stage.*".into() } else { nulls(&stages[index]) })
+            .collect();
+        let sql = renumber_parameters(&fragment.sql.text, |number| (number >= clients).then(|| number + inputs.len()));
+        arms.push((run.shards_of(fragment, &ctx.names.time), format!("SELECT {own}{columns} FROM ({sql}) stage")));
+        types.extend(&fragment.sql.types[clients..]);
+        inputs.extend(&fragment.inputs);
+    }
+    let shards: ShardSet = arms.iter().flat_map(|(shards, _)| shards.iter()).collect();
+    let union = |shard: ShardId| {
+        let own: Vec<&str> =
+            arms.iter().filter(|(shards, _)| shards.contains(shard)).map(|(_, sql)| sql.as_str()).collect();
+        ShardSql::once(own.join(" UNION ALL "), types.clone())
+    };
+    let statements: Vec<ShardSql> = (0..catalog.map.shards.len() as u16).map(ShardId).map(union).collect();
+    let whole = Fragment { sql: ShardSql::once("", types), inputs, target: Target::Any, work: Work::Read };
+    ctx.txn.join_all(&shards).await?;
+    let sql = |shard: ShardId| &statements[shard.index()];
+    let mut streams = start_fragment(ctx, run, &shards, &sql, &whole, &Formats::Binary, String::new()).await?;
+    if indexes.len() > 1 {
+        run.spool = new_spool(ctx, run.steps);
+    }
+    while let Some((_, row)) = streams.next_of_any(ctx).await? {
+        let own = row.value(0).and_then(|raw| raw.first_chunk()).map_or(0, |&raw| u32::from_be_bytes(raw) as usize);
+        let before: usize =
+            indexes.iter().take_while(|&&index| index != own).map(|&index| stages[index].columns.len()).sum();
+        for key in digest.keys.range((own, 0)..(own + 1, 0)) {
+            digest.sum = digest.sum.wrapping_add(digest.hasher.hash_one((key, row.value(1 + before + key.1))));
+        }
+        run.spool.push(own, &stages[own], row.values().skip(1 + before))?;
+    }
+    Ok(())
+}

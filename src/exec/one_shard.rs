@@ -1,0 +1,111 @@
+//! Runs [`Plan::Relay`] and [`Plan::PointRead`]: the plans of a statement whose rows are all on one shard.
+
+use std::sync::Arc;
+
+use super::batch::read_in_batch;
+use super::effects::{after_root, before_root, expect_step};
+use super::execution::Execution;
+use super::outcome::Outcome;
+use super::relay::{Relayed, pass_answer, queue_relayed, relay};
+use super::sink::Sink;
+use crate::error::Result;
+use crate::placement::{ShardId, ShardSet};
+use crate::plan::{Delivery, PointRead, Route, Work};
+use crate::sql::ShardSql;
+use crate::statement::{
+    BatchableRead, Request, Statement, StatementCtx, StatementSource, cached_statement, describe_statement,
+    resolve_statement,
+};
+use crate::txn::share_clock;
+use crate::wire::{Formats, Oid, Tag};
+
+pub async fn run_relay(
+    ctx: &mut StatementCtx<'_>,
+    shard: ShardId,
+    query: &Execution<'_>,
+    sink: &mut dyn Sink,
+) -> Result<Outcome> {
+    let (route, request) = (query.route, query.request);
+    ctx.reach.served_by = shard;
+    before_root(ctx, shard, query).await?;
+    let needs_clock = route.effects.clock.is_read && !ctx.txn.has_own_clock(shard);
+    let is_direct = matches!(sink.delivery(), Delivery::Client { .. });
+    let (mut relayed, mut resolved) = (Relayed::of(query.source), None);
+    if needs_clock || !is_direct || *request.formats != Formats::Text {
+        let statement = Box::pin(resolve_statement(ctx, query.source)).await?;
+        if needs_clock || is_direct {
+            relayed.description = Some(Box::pin(describe_statement(ctx, &statement)).await?);
+        }
+        resolved = Some(statement);
+    }
+    let mut resolved = resolved.as_ref();
+    if let Some(original) = resolved.filter(|_| needs_clock) {
+        Box::pin(share_clock(ctx.txn)).await?;
+        let clocked = original.with_shared_clock();
+        (relayed.sql, resolved) = (Some(&clocked.sql), Some(clocked));
+    }
+    if route.effects.after_write.frees_children && route.keyed.is_none() {
+        expect_step(ctx, &ShardSet::one(shard), Work::Store, route)?;
+    }
+    let outcome = match resolved.filter(|_| !is_direct) {
+        Some(statement) => sink.relay(ctx, shard, statement, request).await?,
+        None => relay(ctx, shard, relayed, request).await?,
+    };
+    after_root(ctx, query).await.map(|()| outcome)
+}
+
+/// `None` leaves it to the client's own text, which alone gives the right error for a mistake or a changed table.
+pub async fn run_point_read(
+    ctx: &mut StatementCtx<'_>,
+    shard: ShardId,
+    read: &PointRead,
+    query: &Execution<'_>,
+) -> Result<Option<Tag>> {
+    let (route, request) = (query.route, query.request);
+    ctx.reach.served_by = shard;
+    let tokens = match query.source {
+        StatementSource::Statement(statement) => return read_row(ctx, shard, route, statement, request).await,
+        StatementSource::Text(tokens) => tokens,
+    };
+    let Some((text, types, arguments)) = read.parameterize(tokens) else { return Ok(None) };
+    let (statement, sent) = (cached_statement(ctx, &text, &types), ctx.out.sent());
+    match read_row(ctx, shard, route, &statement, Request { arguments: &arguments, ..request }).await {
+        Err(error) if ctx.out.sent() == sent && ["0A", "22", "42"].iter().any(|class| error.is_in(class)) => {
+            ctx.txn.drain().await.map(|()| None)
+        }
+        other => other,
+    }
+}
+
+async fn read_row(
+    ctx: &mut StatementCtx<'_>,
+    shard: ShardId,
+    route: &Route,
+    statement: &Arc<Statement>,
+    request: Request<'_>,
+) -> Result<Option<Tag>> {
+    let mut relayed = Relayed::of(StatementSource::Statement(statement));
+    if *request.formats != Formats::Text {
+        let resolved = Box::pin(resolve_statement(ctx, StatementSource::Statement(statement))).await?;
+        relayed.description = Some(Box::pin(describe_statement(ctx, &resolved)).await?);
+    }
+    let may_share = route.is_batchable && statement.scope == ctx.names.id;
+    let fetched = if may_share { read_in_batch(ctx, statement, &ShardSet::one(shard), request).await? } else { None };
+    if fetched.is_none() {
+        ctx.txn.join(shard).await?;
+        queue_relayed(ctx, shard, &relayed, request, "")?;
+        ctx.txn.connection(shard)?.sync();
+    }
+    pass_answer(ctx, shard, &relayed, request, fetched).await
+}
+
+impl BatchableRead for Statement {
+    fn sql(&self) -> (&ShardSql, &[Oid]) {
+        (&self.sql, self.parameter_types())
+    }
+
+    /// Any read of one row is as quick as another.
+    fn class(&self) -> usize {
+        0
+    }
+}

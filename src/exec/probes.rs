@@ -1,0 +1,177 @@
+//! Makes a distributed plan, by answering the planner's questions until it has one.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::execution::Execution;
+use crate::catalog::Table;
+use crate::error::{Result, SqlError, SqlState};
+use crate::plan::{Answer, Delivery, Distribute, DistributedPlan, Need, Plan, Planning, Probe};
+use crate::sql::command::Isolation;
+use crate::sql::{Kind, Tokens};
+use crate::statement::{
+    Statement, StatementCtx, StatementSource, ask_any, can_read, describe_statement, describe_text, resolve_statement,
+};
+use crate::wire::{Arguments, Formats, Oid};
+
+/// Plans rest on the shards' statistics, which change without DDL.
+const PLAN_LIFETIME: Duration = Duration::from_secs(60);
+
+pub async fn plan_across_shards<'a>(
+    ctx: &mut StatementCtx<'_>,
+    query: &mut Execution<'a>,
+    how: Distribute<'a>,
+    delivery: Delivery<'_>,
+) -> Result<Plan<'a>> {
+    // The gates that would confirm the index's answer take no part in a SERIALIZABLE transaction's conflicts.
+    if ctx.txn.isolation() == Isolation::Serializable && !ctx.txn.validity.index_reads.is_empty() && !how.is_tentative()
+    {
+        query.forget_lookups(ctx.txn);
+    }
+    let statement = resolve_statement(ctx, query.source).await?;
+    // `EXPLAIN ANALYZE` counts the run, and not the planning.
+    let meters = ctx.txn.stop_meters();
+    let planned = match delivery.home_prefix() {
+        None => cached_plan(ctx, &statement, how.stepwise, query.request.arguments).await,
+        prefix => make_plan(ctx, &statement, how.stepwise, prefix, query.request.arguments).await,
+    };
+    meters.into_iter().for_each(|meters| ctx.txn.start_meters(meters));
+    let plan = how.into_plan(planned)?;
+    match query.source {
+        StatementSource::Text(tokens) if plan.steps().is_some_and(|steps| !steps.description.parameters.is_empty()) => {
+            Err(no_parameter(tokens))
+        }
+        _ => Ok(plan),
+    }
+}
+
+/// A Query message has no values, though the statement that is planned for it could take some.
+fn no_parameter(tokens: Tokens) -> SqlError {
+    let first = (0..tokens.list.len()).find(|&index| tokens.kind(index) == Some(Kind::Parameter));
+    let message = format!("there is no parameter {}", first.map_or("$1", |index| tokens.token(index)));
+    SqlError::new(SqlState::UNDEFINED_PARAMETER, message).hint("Write the value, or prepare the statement.")
+}
+
+async fn cached_plan(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Statement,
+    stepwise: bool,
+    arguments: &Arguments,
+) -> Result<Arc<DistributedPlan>> {
+    let cached = statement.plans.lock()[usize::from(stepwise)].clone();
+    if let Some((_, steps)) = cached.filter(|(made, _)| made.elapsed() < PLAN_LIFETIME) {
+        return Ok(steps);
+    }
+    let steps = make_plan(ctx, statement, stepwise, None, arguments).await?;
+    statement.plans.lock()[usize::from(stepwise)] = Some((Instant::now(), steps.clone()));
+    Ok(steps)
+}
+
+async fn make_plan(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Statement,
+    stepwise: bool,
+    home_prefix: Option<&str>,
+    arguments: &Arguments,
+) -> Result<Arc<DistributedPlan>> {
+    let description = describe_statement(ctx, statement).await?;
+    let mut planning = Planning::new(&statement.sql.text, statement.list.clone(), description, stepwise, home_prefix);
+    loop {
+        ctx.txn.activity.check()?;
+        ctx.offload.expect(planning.text_len(), 0).await;
+        match planning.advance(ctx.names.resolver())? {
+            ControlFlow::Break(steps) => return Ok(steps.into()),
+            ControlFlow::Continue(Need::ViewCheck(view)) => check_readable(ctx, &view).await?,
+            ControlFlow::Continue(Need::Answer(probe)) => {
+                let answer = answer_probe(ctx, &probe, arguments).await?;
+                planning.answer(probe, answer);
+            }
+        }
+    }
+}
+
+/// A view that is replaced by its definition still needs the caller's right to read it, and gives none of its own.
+async fn check_readable(ctx: &mut StatementCtx<'_>, view: &Table) -> Result<()> {
+    let (none, definition) = (&Arguments::default(), view.definition.as_deref().unwrap_or_default());
+    ask_any(ctx, &format!("SELECT FROM {} LIMIT 0", view.sql_name()), &[], none, &Formats::Text).await?;
+    match ask_any(ctx, &format!("SELECT FROM ({definition}) query LIMIT 0"), &[], none, &Formats::Text).await {
+        Err(error) if error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => Err(SqlError::refusal(
+            format!("view \"{}\" combines rows across shards under its owner's rights", view.name),
+            "Grant SELECT on its tables, limit it to one key, or make it a materialized view.",
+        )),
+        other => other.map(drop),
+    }
+}
+
+/// Postgres may reject a part that the planner only tries out, which must not fail the client's transaction.
+async fn answer_probe(ctx: &mut StatementCtx<'_>, probe: &Probe, arguments: &Arguments) -> Result<Option<Answer>> {
+    let guarded = ctx.txn.guard_side_query()?;
+    let answer = match try_answer(ctx, probe, arguments).await {
+        Ok(answer) => Some(answer),
+        Err(error) if (error.is_in("42") || error.is_in("0A")) && !error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+            tracing::debug!("a part was rejected: {}", error.message());
+            None
+        }
+        Err(error) => {
+            guarded.then(|| ctx.txn.forget_savepoint());
+            return Err(error);
+        }
+    };
+    if guarded {
+        ctx.txn.undo_side_query().await?;
+    }
+    ctx.txn.shed();
+    Ok(answer)
+}
+
+async fn key_extremes(ctx: &mut StatementCtx<'_>, oid: Oid) -> Result<Option<(i64, i64)>> {
+    let Some(table) = ctx.names.catalog.table(oid).cloned() else { return Ok(None) };
+    let (Some(distribution), true) = (table.distribution(), can_read(ctx, &table).await?) else { return Ok(None) };
+    let sql =
+        format!("SELECT pg_catalog.min({0}), pg_catalog.max({0}) FROM {1}", table.key_sql("")[0], table.sql_name());
+    for shard in distribution.shards.iter() {
+        ctx.txn.borrow(shard).await?;
+    }
+    let replies = ctx.txn.run_on(&distribution.shards, &sql).await?;
+    let rows = || replies.iter().flatten().flat_map(|reply| &reply.rows);
+    let values = || rows().flat_map(|row| [0, 1].map(|column| row.text(column)?.parse::<i64>().ok())).flatten();
+    Ok(values().min().zip(values().max()))
+}
+
+async fn try_answer(ctx: &mut StatementCtx<'_>, probe: &Probe, arguments: &Arguments) -> Result<Answer> {
+    match probe {
+        Probe::Columns(sql, types) => Ok(Answer {
+            columns: describe_text(ctx, sql, types).await?.columns.unwrap_or_default(),
+            ..Answer::default()
+        }),
+        Probe::Collations(sql, types) => {
+            let columns = describe_text(ctx, sql, types).await?.columns.unwrap_or_default();
+            let names: Vec<String> = (0..columns.len()).map(|index| format!("c{index}")).collect();
+            let collation =
+                |(column, name): (&crate::wire::Column, &String)| match ctx.names.catalog.type_of(column.type_oid) {
+                    Some(kind) if kind.collatable => {
+                        format!("nullif(pg_catalog.pg_collation_for({name}), '\"default\"')")
+                    }
+                    _ => "NULL".into(),
+                };
+            let wanted: Vec<String> = columns.iter().zip(&names).map(collation).collect();
+            let sql = format!(
+                "SELECT {} FROM (SELECT) one LEFT JOIN (SELECT * FROM ({sql}) part LIMIT 0) part ({}) ON true",
+                wanted.join(", "),
+                names.join(", ")
+            );
+            let rows = ask_any(ctx, &sql, types, arguments, &Formats::Text).await?;
+            let collations = (0..columns.len()).map(|index| Some(rows.first()?.text(index)?.into())).collect();
+            Ok(Answer { columns, collations, ..Answer::default() })
+        }
+        Probe::Extremes(oid) => Ok(Answer { extremes: key_extremes(ctx, *oid).await?, ..Answer::default() }),
+        Probe::Estimate(sql, types) => {
+            let rows = ask_any(ctx, &format!("EXPLAIN (FORMAT json) {sql}"), types, arguments, &Formats::Text).await?;
+            let plan: serde_json::Value =
+                serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default())
+                    .unwrap_or_default();
+            Ok(Answer { rows: plan[0]["Plan"]["Plan Rows"].as_f64().unwrap_or(1000.0), ..Answer::default() })
+        }
+    }
+}

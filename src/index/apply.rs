@@ -1,0 +1,246 @@
+//! Takes the entries that a statement's triggers have noted, and applies them to the side tables.
+//!
+//! All old entries go before any new one comes, so that a statement can pass a value from one row to another.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::dangling::note_parents;
+use super::errors::as_user_index_error;
+use super::keys::keys_in;
+use super::locate::place_keys;
+use crate::catalog::{Catalog, GlobalIndex};
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::{Key, ShardId, ShardSet};
+use crate::statement::StatementCtx;
+use crate::txn::{Queue, Transaction, queue_with_secret, rows_of_each};
+use crate::value::array_elements;
+use crate::wire::{Row, text_array};
+
+/// Each has up to a thousand entries.
+const CHUNKS_AT_ONCE: usize = 50;
+/// Few enough that two transactions may well be racing for the same values.
+const FEW_ENTRIES: usize = 1000;
+const REPORT_EVERY: Duration = Duration::from_secs(5);
+
+/// What one shard has noted.
+struct Noted {
+    shard: ShardId,
+    chunks: VecDeque<Chunk>,
+    is_started: bool,
+    is_done: bool,
+}
+
+struct Chunk {
+    shard: ShardId,
+    index: u32,
+    change: i32,
+    row: Row,
+}
+
+/// An index whose table was truncated.
+#[derive(Default)]
+pub struct Emptied {
+    /// Where the whole table was.
+    pub whole: ShardSet,
+    pub has_other_changes: bool,
+}
+
+/// The old and the new entries for one shard, by index.
+type EntryBatch<'a> = BTreeMap<u32, [Vec<&'a str>; 2]>;
+
+impl Chunk {
+    fn entries(&self) -> impl Iterator<Item = &str> {
+        let elements = array_elements(self.row.value(4).unwrap_or_default(), true).unwrap_or_default();
+        elements.into_iter().filter_map(|element| match element? {
+            std::borrow::Cow::Borrowed(bytes) => str::from_utf8(bytes).ok(),
+            std::borrow::Cow::Owned(_) => None,
+        })
+    }
+}
+
+/// Leaves the indexes of truncated tables to the caller. With `building`, it reports its progress.
+pub async fn apply_captured(ctx: &mut StatementCtx<'_>, building: Option<&str>) -> Result<BTreeMap<u32, Emptied>> {
+    let queue = |shard| Noted { shard, chunks: VecDeque::new(), is_started: false, is_done: false };
+    let (mut queues, mut emptied) =
+        (Vec::from_iter(ctx.txn.take_noted().iter().map(queue)), BTreeMap::<_, Emptied>::new());
+    let (mut reported, mut count) = (Instant::now(), 0);
+    while !queues.is_empty() {
+        // An index may have been made while the statement waited for its table.
+        ctx.refresh().await?;
+        take_entries(ctx, &mut queues).await?;
+        let more_go =
+            queues.iter().any(|queue| !queue.is_done && queue.chunks.back().is_some_and(|last| last.change <= 0));
+        let mut chunks = Vec::new();
+        for queue in &mut queues {
+            let ready = queue.chunks.iter().take_while(|chunk| !more_go || chunk.change <= 0).count();
+            chunks.extend(queue.chunks.drain(..ready));
+        }
+        for chunk in chunks.extract_if(.., |chunk| chunk.change == 0) {
+            let whole = &mut emptied.entry(chunk.index).or_default().whole;
+            chunk.entries().filter(|&entry| entry == "whole").for_each(|_| whole.insert(chunk.shard));
+        }
+        chunks.retain(|chunk| emptied.get_mut(&chunk.index).map(|each| each.has_other_changes = true).is_none());
+        count += apply_chunks(ctx, &chunks).await.map_err(|error| as_user_index_error(ctx.names, error))?;
+        queues.retain(|queue| !queue.is_done || !queue.chunks.is_empty());
+        ctx.txn.activity.check()?;
+        if let Some(name) = building.filter(|_| reported.elapsed() > REPORT_EVERY) {
+            ctx.out.report(&format!("global index \"{name}\": {count} entries so far")).await;
+            reported = Instant::now();
+        }
+    }
+
+    Ok(emptied)
+}
+
+async fn take_entries(ctx: &mut StatementCtx<'_>, queues: &mut [Noted]) -> Result<()> {
+    let mut hungry = Vec::from_iter(queues.iter_mut().filter(|queue| queue.chunks.is_empty() && !queue.is_done));
+    for queue in &mut hungry {
+        let (after, is_first) =
+            (*ctx.txn.taken(queue.shard, Queue::Entries)?, !std::mem::replace(&mut queue.is_started, true));
+        let arguments = [&after.to_be_bytes()[..], &(CHUNKS_AT_ONCE as i32).to_be_bytes(), &[is_first.into()]]
+            .map(Bytes::copy_from_slice);
+        ctx.txn.note_write(queue.shard)?;
+        queue_with_secret(ctx.txn, queue.shard, "SELECT * FROM pgweave.take_entries($1, $2, $3, $4)", arguments)?;
+    }
+    let taken = rows_of_each(ctx.txn, &hungry.iter().map(|queue| queue.shard).collect()).await?;
+    for (queue, rows) in hungry.iter_mut().zip(taken) {
+        queue.is_done = rows.len() < CHUNKS_AT_ONCE;
+        for row in rows {
+            let number =
+                |column| row.value(column).and_then(|raw| raw.first_chunk()).map_or(0, |&raw| i32::from_be_bytes(raw));
+            let after = ctx.txn.taken(queue.shard, Queue::Entries)?;
+            *after = row.value(0).and_then(|raw| raw.first_chunk()).map_or(*after, |&raw| i64::from_be_bytes(raw));
+            let (catalog, index, change) = (&ctx.names.catalog, number(1) as u32, number(3));
+            let owner =
+                catalog.index(index).and_then(|index| catalog.table(index.table)).map(|table| table.owner.as_str());
+            if owner.is_none() || owner != row.text(2) {
+                let reason = "entries of a global index were noted by another role than its table's owner";
+                return Err(SqlError::refusal(
+                    reason,
+                    "If the owner was changed directly on a shard, restart pgweave.",
+                ));
+            }
+            queue.chunks.push_back(Chunk { shard: queue.shard, index, change, row });
+        }
+    }
+    Ok(())
+}
+
+/// Gives the number of entries.
+async fn apply_chunks(ctx: &mut StatementCtx<'_>, chunks: &[Chunk]) -> Result<usize> {
+    let (catalog, mut noted) = (ctx.names.catalog.clone(), EntryBatch::new());
+    chunks
+        .iter()
+        .for_each(|chunk| noted.entry(chunk.index).or_default()[usize::from(chunk.change > 0)].extend(chunk.entries()));
+    let (mut batches, mut count, mut can_wait) = (BTreeMap::<ShardId, EntryBatch>::new(), 0, false);
+    for (id, sides) in noted {
+        let index = known(&catalog, id)?;
+        let (distribution, added) = (index.distribution(), &sides[1]);
+        let fields = distribution.fields();
+        for (side, entries) in sides.iter().enumerate() {
+            let keys = keys_in(ctx, entries, &fields).await?;
+            for (entry, shard) in entries.iter().zip(place_keys(ctx, distribution, &keys).await?) {
+                batches.entry(shard).or_default().entry(id).or_default()[side].push(entry);
+            }
+            count += entries.len();
+        }
+        can_wait |= index.unique && !added.is_empty();
+        note_arrivals(ctx, index, added).await?;
+        if !catalog.map.dangling.is_empty()
+            || catalog.has_unenforced
+            || ctx.txn.is_replica()
+            || ctx.txn.snapshot_catalog().is_some()
+        {
+            Box::pin(note_parents(ctx, index, &sides)).await?;
+        }
+    }
+    for &shard in batches.keys() {
+        ctx.txn.join_for_index(shard).await?;
+        ctx.txn.note_write(shard)?;
+        ctx.txn.progress.has_indexed = true;
+    }
+    if !can_wait || count > FEW_ENTRIES {
+        return apply_batches(ctx.txn, batches).await.map(|()| count);
+    }
+    // In shard order, so that of two racers one wins all of the values.
+    for batch in batches {
+        apply_batches(ctx.txn, [batch].into()).await?;
+    }
+    Ok(count)
+}
+
+async fn apply_batches(txn: &mut Transaction, batches: BTreeMap<ShardId, EntryBatch<'_>>) -> Result<()> {
+    let missing = send_batches(txn, &batches).await?;
+    if missing.is_empty() {
+        return Ok(());
+    }
+    if txn.isolation() > crate::sql::command::Isolation::ReadCommitted {
+        let message = "could not serialize access, since this transaction's snapshot lacks an entry of a global index";
+        return Err(SqlError::new(SqlState::T_R_SERIALIZATION_FAILURE, message)
+            .hint("Run it again. If it fails again, REINDEX the table."));
+    }
+    // The row's last writer may have committed beside the row, and not yet beside its entry.
+    txn.await_commits(&missing.iter().map(|(shard, ..)| *shard).collect()).await?;
+    let again = |missing: &'_ [(ShardId, u32, Vec<String>)]| {
+        Vec::from_iter(missing.iter().map(|(shard, id, _)| (*shard, *id, batches[shard][id][1].clone())))
+    };
+    let mut rest = BTreeMap::<ShardId, EntryBatch>::new();
+    for ((shard, id, added), (.., removed)) in again(&missing).into_iter().zip(&missing) {
+        rest.entry(shard).or_default().insert(id, [removed.iter().map(String::as_str).collect(), added]);
+    }
+    let lost = send_batches(txn, &rest).await?;
+    rest.clear();
+    for (shard, id, added) in again(&lost) {
+        tracing::warn!(index = id, "a global index lacks an entry; pgweave.check_indexes() lists its faults");
+        rest.entry(shard).or_default().insert(id, [Vec::new(), added]);
+    }
+    send_batches(txn, &rest).await.map(drop)
+}
+
+/// Gives the old entries that were not found. Beside those, no new ones were added.
+async fn send_batches(
+    txn: &mut Transaction,
+    batches: &BTreeMap<ShardId, EntryBatch<'_>>,
+) -> Result<Vec<(ShardId, u32, Vec<String>)>> {
+    let since = txn.meter_clock();
+    for (&shard, batch) in batches {
+        for (id, sides) in batch {
+            let arrays = sides.each_ref().map(|entries| text_array(entries.iter().copied().map(Some)));
+            queue_with_secret(txn, shard, &format!("SELECT pgweave.apply_{id}($1, $2, $3)"), arrays)?;
+        }
+    }
+    let (answers, mut missing) = (rows_of_each(txn, &batches.keys().copied().collect()).await?, Vec::new());
+    for ((&shard, batch), rows) in batches.iter().zip(answers) {
+        for ((&id, [removed, added]), row) in batch.iter().zip(rows) {
+            txn.meter_index(id, true, 1, removed.len() + added.len(), since);
+            let entries = array_elements(row.value(0).unwrap_or_default(), true).into_iter().flatten().flatten();
+            let entries = Vec::from_iter(entries.map(|entry| String::from_utf8_lossy(&entry).into_owned()));
+            missing.extend((!entries.is_empty()).then_some((shard, id, entries)));
+        }
+    }
+    Ok(missing)
+}
+
+/// Notes the new rows that followers on the home shard have been waiting for.
+async fn note_arrivals(ctx: &mut StatementCtx<'_>, index: &GlobalIndex, added: &[&str]) -> Result<()> {
+    if ctx.txn.progress.awaited.range((index.id, Vec::new())..(index.id + 1, Vec::new())).next().is_some() {
+        let fields = Vec::from_iter(
+            (0..index.local_index.keys.len())
+                .filter_map(|field| Some((field, index.index_table.columns[field].key_type()?))),
+        );
+        let keys = keys_in(ctx, added, &fields)
+            .await?
+            .into_iter()
+            .map(|key| (index.id, key.iter().filter_map(Key::to_text).collect()));
+        let progress = &mut ctx.txn.progress;
+        progress.arrived.extend(keys.filter(|key| progress.awaited.contains(key)));
+    }
+    Ok(())
+}
+
+fn known(catalog: &Catalog, id: u32) -> Result<&GlobalIndex> {
+    catalog.index(id).map(|index| &**index).ok_or_else(|| SqlError::internal("a global index is unknown"))
+}

@@ -1,0 +1,91 @@
+//! `ON CONFLICT` on a global index. A new row that conflicts is sent to the shard of the row that it conflicts with,
+//! where the local index lets Postgres do the rest.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::entries::join_for_lookup;
+use super::keys::{keys_in, row_key};
+use super::locate::place_keys;
+use super::side::holders_sql;
+use crate::catalog::{Distribution, GlobalIndex};
+use crate::error::Result;
+use crate::placement::ShardId;
+use crate::sql::array_text;
+use crate::statement::StatementCtx;
+use crate::txn::{queue_read, rows_of_each};
+
+/// What a new row's entry meets.
+#[derive(Clone, Copy, Default)]
+struct Meeting {
+    /// The shard of the row that has its key.
+    holder: Option<ShardId>,
+    /// The first of the statement's rows with that key.
+    first: Option<usize>,
+}
+
+/// Changes the shard of each row that conflicts with a stored row, or with an earlier one that will be stored.
+pub async fn send_to_conflicts(
+    ctx: &mut StatementCtx<'_>,
+    distribution: &Distribution,
+    arbiters: &[(&GlobalIndex, Vec<Option<&str>>)],
+    shards: &mut [ShardId],
+) -> Result<()> {
+    let (mut meetings, mut stored) = (Vec::new(), HashMap::new());
+    for (index, entries) in arbiters {
+        meetings.push(find_conflicts(ctx, distribution, index, entries).await?);
+    }
+    for (row, shard) in shards.iter_mut().enumerate() {
+        let keys = || meetings.iter().enumerate().filter_map(|(arbiter, each)| Some((arbiter, each[row].first?)));
+        match meetings
+            .iter()
+            .find_map(|each| each[row].holder)
+            .or_else(|| keys().find_map(|key| stored.get(&key).copied()))
+        {
+            Some(other) => *shard = other,
+            None => stored.extend(keys().map(|key| (key, *shard))),
+        }
+    }
+    Ok(())
+}
+
+async fn find_conflicts(
+    ctx: &mut StatementCtx<'_>,
+    distribution: &Distribution,
+    index: &GlobalIndex,
+    entries: &[Option<&str>],
+) -> Result<Vec<Meeting>> {
+    let (rows, texts): (Vec<usize>, Vec<&str>) =
+        entries.iter().enumerate().filter_map(|(row, entry)| Some((row, (*entry)?))).unzip();
+    let fields = index.distribution().fields();
+    let (keys, mut sorted) = (keys_in(ctx, &texts, &fields).await?, BTreeMap::<_, Vec<_>>::new());
+    for (row, shard) in rows.into_iter().zip(place_keys(ctx, index.distribution(), &keys).await?) {
+        sorted.entry(shard).or_default().push(row);
+    }
+    for (&shard, rows) in &sorted {
+        join_for_lookup(ctx.txn, shard).await?;
+        queue_read(
+            ctx.txn,
+            shard,
+            &holders_sql(index),
+            &[array_text(rows.iter().filter_map(|&row| entries[row]))],
+            &["int8", "text"],
+        )?;
+    }
+    let answers = rows_of_each(ctx.txn, &sorted.keys().copied().collect()).await?;
+    ctx.txn.shed();
+    let (mut meetings, mut held, mut holders) = (vec![Meeting::default(); entries.len()], Vec::new(), Vec::new());
+    for (rows, answers) in sorted.values().zip(&answers) {
+        for (&row, answer) in rows.iter().zip(answers) {
+            let first = answer.value(0).and_then(|raw| raw.first_chunk()).map(|&raw| i64::from_be_bytes(raw) as usize);
+            meetings[row].first = first.and_then(|first| rows.get(first)).copied();
+            held.extend(answer.value(1).map(|_| row));
+            holders.extend(answer.text(1));
+        }
+    }
+    let fields = ctx.names.catalog.table(index.table).map(|table| row_key(index, table)).unwrap_or_default();
+    let keys = keys_in(ctx, &holders, &fields).await?;
+    held.into_iter()
+        .zip(place_keys(ctx, distribution, &keys).await?)
+        .for_each(|(row, shard)| meetings[row].holder = Some(shard));
+    Ok(meetings)
+}

@@ -1,0 +1,47 @@
+//! A side table's errors, as its twin would have raised them.
+
+use crate::error::{SqlError, SqlState};
+use crate::statement::NameContext;
+
+/// Stands in the field for Postgres's own source file.
+const GLOBAL: &str = "pgweave_global_index";
+
+pub fn as_user_index_error(names: &NameContext, error: SqlError) -> SqlError {
+    let catalog = &names.catalog;
+    let is_ours = error.is(&SqlState::UNIQUE_VIOLATION) && error.field(b's') == Some("pgweave");
+    let index = catalog.indexes().find(|index| is_ours && error.field(b't') == Some(&index.index_table.name));
+    let Some((index, table)) = index.and_then(|index| Some((index, catalog.table(index.table)?))) else {
+        return error;
+    };
+    let name = &index.local_index.name;
+    let local_index =
+        SqlError::new(SqlState::UNIQUE_VIOLATION, format!("duplicate key value violates unique constraint \"{name}\""));
+    let local_index = local_index
+        .with(b's', &table.schema)
+        .with(b't', &table.name)
+        .with(b'n', name)
+        .with(b'F', GLOBAL)
+        .with(b'R', "_bt_check_unique");
+    // As in Postgres, the values are shown only to a role that may read them.
+    let is_owner = table.owner == names.role && !table.forces_security;
+    let is_shown = is_owner || names.readable.contains(&index.id);
+    match error.field(b'D').and_then(|detail| detail.split_once(")=(")).filter(|_| is_shown) {
+        Some((_, values)) => {
+            let keys = Vec::from_iter(index.local_index.keys.iter().map(|key| key.shown.as_str())).join(", ");
+            local_index.detail(format!("Key ({keys})=({values}"))
+        }
+        None => local_index,
+    }
+}
+
+/// A global index is checked after the statement, too late for code that means to handle a duplicate.
+pub fn refuse_late_duplicate(error: SqlError) -> SqlError {
+    if error.field(b'F') != Some(GLOBAL) {
+        return error;
+    }
+    let reason = format!(
+        "a function or trigger cannot handle a duplicate that \"{}\" has on another shard",
+        error.field(b'n').unwrap_or_default()
+    );
+    SqlError::refusal(reason, "Send the INSERT ... ON CONFLICT as a statement of its own.").detail(error.message())
+}

@@ -1,0 +1,133 @@
+//! The trigger functions that pgweave generates for a table, and the SQL that installs them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sha2::{Digest, Sha256};
+
+use crate::catalog::Table;
+use crate::placement::ShardId;
+use crate::sql::{quote_literal, quote_name};
+
+pub const INDEX_TRIGGERS: [&str; 4] =
+    [" pgweave_index_insert", " pgweave_index_update", " pgweave_index_delete", " pgweave_index_truncate"];
+/// By name they come after the guard that notes a stray, and before the one that deletes it.
+pub const COLOCATION_TRIGGERS: [&str; 2] = [" pgweave_guard_1_insert", " pgweave_guard_1_update"];
+
+/// True while rows only change their shard. Only a superuser can set the first of these.
+pub const RELOCATING: &str = "(current_setting('session_replication_role') = 'replica' \
+                          AND current_setting('pgweave.relocating', true) IS NOT DISTINCT FROM 'on')";
+/// Under these, a value has one text, which any shard reads back as that value.
+pub const STYLES: &str = "SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC \
+                      SET lc_monetary = 'C' SET bytea_output = hex";
+/// The same, as a session holds them.
+pub const STYLE_SETTINGS: [(&str, &str); 6] = [
+    ("extra_float_digits", "3"),
+    ("datestyle", "ISO, MDY"),
+    ("intervalstyle", "postgres"),
+    ("timezone", "UTC"),
+    ("lc_monetary", "C"),
+    ("bytea_output", "hex"),
+];
+
+/// A trigger function, and the triggers that call it on a table and its partitions.
+pub struct Script<'a> {
+    /// All that follows the function's language.
+    pub definition: String,
+    /// Whose rights it runs with.
+    pub owner: &'a str,
+    /// The definition of a function beside it that anybody may call: see [`queue_pending_children_sql`].
+    pub helper: Option<String>,
+    pub triggers: Vec<ScriptTrigger<'a>>,
+    /// Other statements that must run whenever this changes.
+    pub more: String,
+}
+
+pub struct ScriptTrigger<'a> {
+    pub table: &'a Table,
+    pub name: &'static str,
+    pub event: String,
+    /// What follows the table's name.
+    pub clauses: String,
+}
+
+impl<'a> ScriptTrigger<'a> {
+    /// Fires for each row in which any of the columns changes.
+    pub fn on_change(table: &'a Table, name: &'static str, columns: &[String]) -> Self {
+        // With a list, other updates do not even prepare the condition. But it misses what a trigger assigns.
+        let is_listed = table.parent.is_none() && !table.triggers.iter().any(|each| each.before && each.for_each_row);
+        let list = Vec::from_iter(BTreeSet::from_iter(columns.iter().map(|name| quote_name(name)))).join(", ");
+        let event = if is_listed { format!("UPDATE OF {list}") } else { "UPDATE".into() };
+        Self { table, name, event, clauses: format!("FOR EACH ROW WHEN ({})", changed_sql(columns)) }
+    }
+}
+
+impl Script<'_> {
+    /// The function is named after the whole script, so its name tells whether a trigger is up to date.
+    pub fn function(&self) -> String {
+        let clauses = BTreeSet::from_iter(self.triggers.iter().map(|each| (each.name, &each.event, &each.clauses)));
+        let digest = Sha256::digest(format!("{:?}", (&self.definition, self.owner, clauses, &self.helper, &self.more)));
+        digest.iter().take(12).fold("generated_".into(), |name, byte| format!("{name}{byte:02x}"))
+    }
+
+    /// What [`crate::catalog::Table`]'s `upkeep` has once this is installed.
+    pub fn triggers_of(&self, table: &Table) -> BTreeMap<String, String> {
+        let (own, function) = (self.triggers.iter().filter(|each| each.table.oid == table.oid), self.function());
+        own.map(|each| (each.name.into(), function.clone())).collect()
+    }
+
+    /// Creates the function, and the triggers of these tables.
+    pub fn install_sql(&self, tables: &[&Table], shard: ShardId) -> String {
+        let function = format!("pgweave.{}", self.function());
+        let mut sql = format!(
+            "CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql {}; {}{}",
+            self.definition,
+            restrict_sql(&format!("{function}()"), self.owner),
+            self.more
+        );
+        if let Some(definition) = &self.helper {
+            let helper = format!("{function}_waifs(text[])");
+            sql += &format!(
+                "CREATE OR REPLACE FUNCTION {helper} RETURNS void LANGUAGE plpgsql {definition}; {}",
+                hand_over_sql(&helper, self.owner)
+            );
+        }
+        for ScriptTrigger { table, name, event, clauses } in &self.triggers {
+            if tables.iter().any(|other| other.oid == table.oid) {
+                let (name, table, place) =
+                    (quote_name(name), table.sql_name(), if shard == ShardId::HOME { "home" } else { "away" });
+                sql += &format!(
+                    "CREATE OR REPLACE TRIGGER {name} AFTER {event} ON {table} {clauses} EXECUTE FUNCTION {function}({place}); \
+                     ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name};"
+                );
+            }
+        }
+        sql
+    }
+}
+
+/// Drops the table's generated triggers, in working order or not, except those that are `kept`.
+pub fn uninstall_sql(table: &Table, kept: &BTreeMap<String, String>) -> String {
+    let drop = |name: &&str| format!("DROP TRIGGER IF EXISTS {} ON {};", quote_name(name), table.sql_name());
+    INDEX_TRIGGERS.iter().chain(&COLOCATION_TRIGGERS).filter(|name| !kept.contains_key(**name)).map(drop).collect()
+}
+
+pub fn restrict_sql(function: &str, owner: &str) -> String {
+    format!("REVOKE ALL ON FUNCTION {function} FROM PUBLIC; {}", hand_over_sql(function, owner))
+}
+
+/// `function` has its arguments' types.
+pub fn hand_over_sql(function: &str, owner: &str) -> String {
+    format!("SELECT pgweave.hand_over({}, {});", quote_literal(function), quote_literal(owner))
+}
+
+pub fn definer_sql(settings: &str, body: &str) -> String {
+    let body = quote_literal(&format!("#variable_conflict use_column\n{body}"));
+    format!("SECURITY DEFINER SET search_path = pg_catalog, pg_temp {settings} AS {body}")
+}
+
+/// True if an update has changed any of the columns, even to an equal value.
+pub fn changed_sql<'a>(columns: impl IntoIterator<Item = &'a String>) -> String {
+    let columns = BTreeSet::from_iter(columns);
+    let row = |row: &str| Vec::from_iter(columns.iter().map(|name| format!("{row}.{}", quote_name(name)))).join(", ");
+    format!("record_image_ne(ROW({}), ROW({}))", row("OLD"), row("NEW"))
+}

@@ -1,0 +1,107 @@
+//! Runs the actions that a statement's writes have left, until none is left: each can lead to more.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::colocation::queue_pending_children_sql;
+use super::row_movement::{finish_row_movement, move_queued_rows};
+use crate::catalog::Table;
+use crate::error::Result;
+use crate::index::{stamp_sql, update_indexes};
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::array_text;
+use crate::sql::command::Isolation;
+use crate::statement::StatementCtx;
+use crate::txn::{ParentKeys, run_as_own, set_triggers_off};
+
+/// Does all that the last step's writes oblige other shards to do.
+pub async fn run_after_write(ctx: &mut StatementCtx<'_>) -> Result<()> {
+    finish_row_movement(ctx).await?;
+    update_indexes(ctx).await?;
+    while !ctx.txn.progress.arrived.is_empty() {
+        Box::pin(queue_pending_children(ctx)).await?;
+        move_queued_rows(ctx, ShardSet::one(ShardId::HOME)).await?;
+        update_indexes(ctx).await?;
+    }
+    if ctx.txn.progress.dangling.is_empty() { Ok(()) } else { Box::pin(move_orphans(ctx)).await }
+}
+
+/// Makes strays of the followers that have waited on the home shard for a parent that is now elsewhere.
+async fn queue_pending_children(ctx: &mut StatementCtx<'_>) -> Result<()> {
+    let (catalog, arrived) = (ctx.names.catalog.clone(), std::mem::take(&mut ctx.txn.progress.arrived));
+    let evict = |table: &Arc<Table>| {
+        let (parent, references) = catalog.placement_parent(table).filter(|_| table.parent.is_none())?;
+        let index = catalog.index_on(parent, references)?;
+        let place = |name: &String| index.local_index.keys.iter().position(|key| key.column.as_ref() == Some(name));
+        let own = arrived.iter().filter(|(id, _)| *id == index.id);
+        let keys = Vec::from_iter(own.filter_map(|(_, key)| key.get(place(references.first()?)?)));
+        (!keys.is_empty()).then(|| queue_pending_children_sql(&catalog, table))?.zip(Some(array_text(keys)))
+    };
+    let calls = Vec::from_iter(catalog.tables().filter_map(evict));
+    ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
+    let connection = ctx.txn.request(ShardId::HOME)?;
+    calls.iter().for_each(|(sql, keys)| connection.run_text(sql, &[keys]));
+    connection.finish().await.map(drop)
+}
+
+/// Sends the children of removed parents to the home shard, and those of added parents from there to them.
+async fn move_orphans(ctx: &mut StatementCtx<'_>) -> Result<()> {
+    ctx.txn.progress.dangling.is_carrying = true;
+    let outcome = carry_children(ctx).await;
+    ctx.txn.progress.dangling = Default::default();
+    outcome
+}
+
+async fn carry_children(ctx: &mut StatementCtx<'_>) -> Result<()> {
+    let (removed, home) = (std::mem::take(&mut ctx.txn.progress.dangling.removed), ShardSet::one(ShardId::HOME));
+    if !removed.is_empty() {
+        carry_orphans(ctx, ctx.txn.writers(), &removed).await?;
+    }
+    while let added = std::mem::take(&mut ctx.txn.progress.dangling.added)
+        && !added.is_empty()
+    {
+        ctx.txn.join_to_write(&home).await?;
+        if ctx.txn.isolation() > Isolation::ReadCommitted {
+            // It fails with 40001 if rows without a parent were stored that the snapshot lacks.
+            let stamps = String::from_iter(added.keys().map(|&id| format!("{} DO NOTHING;", stamp_sql(id))));
+            run_as_own(ctx.txn, &home, &|_| stamps.clone()).await?;
+        } else {
+            // Whoever this statement has waited for may not have committed on the home shard yet.
+            ctx.txn.await_commits(&home).await?;
+        }
+        carry_orphans(ctx, home.clone(), &added).await?;
+    }
+    Ok(())
+}
+
+/// Stores anew the rows on these shards that have one of the keys, and no parent beside them.
+async fn carry_orphans(
+    ctx: &mut StatementCtx<'_>,
+    shards: ShardSet,
+    parents: &BTreeMap<u32, ParentKeys>,
+) -> Result<()> {
+    let (catalog, mut calls) = (ctx.names.catalog.clone(), Vec::new());
+    for (index, keys) in parents.iter().filter_map(|(&id, keys)| Some((catalog.index(id)?, keys))) {
+        for table in catalog.children_by(index) {
+            let first = catalog.placement_parent(table).and_then(|(_, references)| references.first());
+            let field = index.local_index.keys.iter().position(|key| key.column.as_ref() == first).unwrap_or(0);
+            let values = keys.0.as_ref().map(|keys| Vec::from_iter(keys.iter().filter_map(|key| key.get(field))));
+            if values.as_ref().is_none_or(|values| !values.is_empty()) {
+                calls.extend(
+                    queue_pending_children_sql(&catalog, table).zip(Some(array_text(values.unwrap_or_default()))),
+                );
+            }
+        }
+    }
+    // They are only changing shard, so deleting them must fire no trigger and no cascade.
+    let quieted = if ctx.txn.is_replica() { ShardSet::default() } else { shards.clone() };
+    set_triggers_off(ctx.txn, &quieted, true).await?;
+    for shard in shards.iter() {
+        let connection = ctx.txn.request(shard)?;
+        calls.iter().for_each(|(sql, keys)| connection.run_text(sql, &[keys]));
+    }
+    ctx.txn.finish_quietly(&shards).await?;
+    set_triggers_off(ctx.txn, &quieted, false).await?;
+    move_queued_rows(ctx, shards).await?;
+    update_indexes(ctx).await
+}

@@ -1,0 +1,18 @@
+//! What a write on one shard obliges the others to do: reference copies, row movement and foreign keys.
+//!
+//! Invariant: when a statement ends, every row that it wrote is on the shard of its key, and every copy of a reference
+//! table has the same rows, as its transaction sees them. Triggers on the shards capture the work, and the proxy does it.
+
+mod after_write;
+mod colocation;
+mod foreign_keys;
+mod guards;
+mod reference;
+mod row_movement;
+mod rows;
+
+pub use after_write::run_after_write;
+pub use colocation::{family, orphan_sql};
+pub use guards::{guard_every_row, set_guard};
+pub use reference::replay::{capture_reference_changes, copy_reference_changes};
+pub use row_movement::expect_row_movement;

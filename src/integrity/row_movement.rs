@@ -1,0 +1,173 @@
+//! Moves the rows that an update has given a key of another shard.
+//!
+//! The update runs where the row was, with its triggers, checks and cascades. The table's guard then takes the row out
+//! (see `cluster/guard.sql`), and it is stored on its new shard with the client's rights and without firing a trigger.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::foreign_keys::check_foreign_keys;
+use super::rows::{TAKEN_AT_ONCE, insert_sql, table_of_row};
+use crate::catalog::{Catalog, Table, Tie, Trigger};
+use crate::error::{Result, Retry, SqlError, SqlState};
+use crate::index::{Purpose, keys_in, locate_keys, update_indexes};
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::{array_text, quote_literal};
+use crate::statement::{PendingMovement, StatementCtx};
+use crate::txn::{Queue, rows_of_each, set_triggers_off};
+use crate::wire::{Oid, Row};
+
+/// Rows for one shard, by table.
+type Arrivals<'a> = BTreeMap<Oid, Vec<&'a str>>;
+
+/// Comes before a step on shards that have joined. `moves` if the step may change its own rows' shards. The step must
+/// not miss a row of the `watched` tables that another transaction takes to another shard meanwhile.
+pub fn expect_row_movement(ctx: &mut StatementCtx<'_>, shards: &ShardSet, moves: bool, watched: &[Oid]) -> Result<()> {
+    let watched = if ctx.txn.needs_gate(shards) { watched } else { &[] };
+    let names = watched.iter().filter_map(|&oid| ctx.names.catalog.table(oid)).map(|table| table.sql_name());
+    let watch = (!watched.is_empty())
+        .then(|| format!("SELECT pgweave.watch_departures({})", quote_literal(&array_text(names))));
+    if !moves && watch.is_none() {
+        return Ok(());
+    }
+    ctx.txn.open_implicit();
+    for shard in shards.iter() {
+        let connection = ctx.txn.request(shard)?;
+        let preludes = watch.as_deref().into_iter().chain(moves.then_some("SET LOCAL pgweave.moving = on"));
+        preludes.for_each(|sql| connection.prelude_text(sql));
+    }
+    ctx.row_movement = Some(PendingMovement { shards: shards.clone(), moves, watch });
+    Ok(())
+}
+
+pub async fn finish_row_movement(ctx: &mut StatementCtx<'_>) -> Result<()> {
+    let Some(PendingMovement { shards, moves, watch }) = ctx.row_movement.take() else { return Ok(()) };
+    if let Some(watch) = watch {
+        let replies = ctx.txn.run_on(&shards, &watch).await?;
+        if replies.iter().flatten().flat_map(|reply| &reply.rows).any(|row| row.value(0).is_some()) {
+            return Err(Retry::RowMoved.into());
+        }
+    }
+    if moves { move_queued_rows(ctx, shards).await } else { Ok(()) }
+}
+
+pub async fn move_queued_rows(ctx: &mut StatementCtx<'_>, mut pending: ShardSet) -> Result<()> {
+    let (catalog, secret) = (ctx.names.catalog.clone(), ctx.txn.cluster.secret.clone());
+    while !pending.is_empty() {
+        for shard in pending.iter() {
+            let (after, most) = (ctx.txn.taken(shard, Queue::MovedRows)?.to_string(), TAKEN_AT_ONCE.to_string());
+            ctx.txn.request(shard)?.run_with(
+                &secret,
+                "SELECT * FROM pgweave.take_strays($1, $2, $3)",
+                &[&after, &most],
+            );
+        }
+        let rows = rows_of_each(ctx.txn, &pending).await?;
+        let taken: Vec<(ShardId, Vec<Row>)> = pending.iter().zip(rows).collect();
+        pending = taken.iter().filter(|(_, rows)| rows.len() == TAKEN_AT_ONCE).map(|&(shard, _)| shard).collect();
+        for (shard, last) in taken.iter().filter_map(|(shard, rows)| Some((*shard, rows.last()?.text(2)?))) {
+            *ctx.txn.taken(shard, Queue::MovedRows)? = last.parse().map_err(SqlError::internal)?;
+        }
+        let mut generations = BTreeMap::<usize, Arrivals>::new();
+        for (shard, row) in taken.iter().flat_map(|(shard, rows)| rows.iter().map(|row| (*shard, row))) {
+            let table = table_of_row(
+                &catalog,
+                catalog.home_oid(shard, row.text(0).and_then(|oid| oid.parse().ok()).unwrap_or(0)),
+            )?;
+            generations.entry(catalog.depth(table)).or_default().entry(table.oid).or_default().extend(row.text(1));
+        }
+        for (depth, moved) in generations {
+            if depth > 0 {
+                // The index then tells where their parents have gone.
+                update_indexes(ctx).await?;
+            }
+            let (destinations, all_found) = sort_by_destination(ctx, moved).await?;
+            if depth > 0 && !ctx.txn.has_snapshots() {
+                // A parent may not have been committed there yet.
+                ctx.txn.await_commits(&destinations.keys().copied().collect()).await?;
+            }
+            for (shard, arrivals) in destinations {
+                store_moved_rows(ctx, shard, &arrivals).await.map_err(|error| {
+                    if all_found && misses_parent(&catalog, &error) {
+                        Retry::RowMoved.into()
+                    } else {
+                        explain_rights(error)
+                    }
+                })?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Also tells whether every follower's parent was found.
+async fn sort_by_destination<'a>(
+    ctx: &mut StatementCtx<'_>,
+    moved: Arrivals<'a>,
+) -> Result<(BTreeMap<ShardId, Arrivals<'a>>, bool)> {
+    let mut all_found = true;
+    let (catalog, mut destinations) = (ctx.names.catalog.clone(), BTreeMap::<_, Arrivals>::new());
+    for (oid, rows) in moved {
+        let distribution =
+            table_of_row(&catalog, oid)?.distribution().ok_or_else(|| SqlError::internal("a stray has no key"))?;
+        let fields = distribution.fields();
+        let keys = keys_in(ctx, &rows, &fields).await?;
+        for (row, shard) in rows.into_iter().zip(locate_keys(ctx, distribution, &keys, Purpose::Store).await?) {
+            all_found &= shard.is_some();
+            destinations.entry(shard.unwrap_or(ShardId::HOME)).or_default().entry(oid).or_default().push(row);
+        }
+    }
+    Ok((destinations, all_found))
+}
+
+/// One statement stores them all, so that foreign keys among them hold when they are checked.
+async fn store_moved_rows(ctx: &mut StatementCtx<'_>, shard: ShardId, arrivals: &Arrivals<'_>) -> Result<()> {
+    let (catalog, only) = (ctx.names.catalog.clone(), ShardSet::one(shard));
+    let tables = arrivals.keys().map(|&oid| table_of_row(&catalog, oid)).collect::<Result<Vec<_>>>()?;
+    let arrays: Vec<String> = arrivals.values().map(array_text).collect();
+    let insert = |(index, table): (usize, &&Arc<Table>)| {
+        format!("t{index} AS ({})", insert_sql(catalog.root(table), table, &format!("${}::text[]", index + 1)))
+    };
+    let inserts = format!("WITH {} SELECT", Vec::from_iter(tables.iter().enumerate().map(insert)).join(", "));
+    let fires = |table: &Table| table.triggers.iter().any(|each| each.fires_on(Trigger::INSERT));
+    let is_unchecked = ctx.txn.progress.dangling.is_carrying;
+    let hushed = !ctx.txn.is_replica()
+        && (is_unchecked || tables.iter().any(|table| fires(table) || fires(catalog.root(table))));
+
+    ctx.txn.join_to_write(&only).await?;
+    if hushed {
+        set_triggers_off(ctx.txn, &only, true).await?;
+    }
+    for (table, rows) in tables.iter().zip(&arrays).filter(|(table, _)| table.columns.iter().any(|each| each.generated))
+    {
+        ctx.txn.request(shard)?.run_text("SELECT pgweave.assert_generated($1, $2)", &[&table.sql_name(), rows]);
+    }
+    ctx.txn.request(shard)?.run_text(&inserts, &Vec::from_iter(arrays.iter().map(String::as_str)));
+    ctx.txn.finish_quietly(&only).await?;
+    if hushed {
+        set_triggers_off(ctx.txn, &only, false).await?;
+        for (table, rows) in tables.iter().zip(&arrays).filter(|_| !is_unchecked) {
+            check_foreign_keys(ctx, shard, table, rows).await?;
+        }
+    }
+    Ok(())
+}
+
+fn misses_parent(catalog: &Catalog, error: &SqlError) -> bool {
+    let is_named =
+        |table: &&Arc<Table>| error.field(b's') == Some(&table.schema) && error.field(b't') == Some(&table.name);
+    let follows = |table: &Arc<Table>| {
+        let mut links = table.foreign_keys.iter().filter(|link| error.field(b'n') == Some(&link.name));
+        links.any(|link| catalog.tie(table, link) == Some(Tie::Parent))
+    };
+    error.is(&SqlState::FOREIGN_KEY_VIOLATION) && catalog.tables().filter(is_named).any(follows)
+}
+
+/// One Postgres would ask only for the right to update.
+fn explain_rights(error: SqlError) -> SqlError {
+    if !error.is(&SqlState::INSUFFICIENT_PRIVILEGE) {
+        return error;
+    }
+    let hint = "The role needs the rights to select, delete and insert it, and to lock the rows that it refers to.";
+    SqlError::refusal("cannot move a row to the shard of its new key", hint).detail(error.message())
+}

@@ -1,0 +1,158 @@
+//! Keeps pgweave's own schema and triggers out of the system catalogs that clients read, and a pooled backend's state
+//! out of their calls.
+//!
+//! Each such relation is joined to one empty row, on a condition. Unlike a view, that keeps its system columns and key.
+
+use super::analysis::{Analysis, SourceKind};
+use crate::catalog::Catalog;
+use crate::sql::tree::{ConstantValue, Name, Span};
+use crate::sql::{Kind, SettingChange, Tokens, quote_name, scan};
+
+const ALIAS: &str = "pgweave_veil";
+const SCHEMA: &str = "'pgweave'::pg_catalog.regnamespace";
+
+/// Schema `pgweave` has a stand-in for each.
+const OF_THE_SESSION: [&str; 3] = ["currval", "lastval", "pg_listening_channels"];
+
+/// The columns of `information_schema.triggers`, whose `action_order` has counted pgweave's triggers too.
+const TRIGGERS: &str = "trigger_catalog, trigger_schema, trigger_name, event_manipulation, event_object_catalog, \
+    event_object_schema, event_object_table, CAST(pg_catalog.rank() OVER (PARTITION BY event_object_schema, event_object_table, \
+    event_manipulation, action_orientation, action_timing ORDER BY action_order) AS information_schema.cardinal_number) AS action_order, \
+    action_condition, action_statement, action_orientation, action_timing, action_reference_old_table, \
+    action_reference_new_table, action_reference_old_row, action_reference_new_row, created";
+
+pub struct CatalogFilter(Vec<(Span, String)>);
+
+impl CatalogFilter {
+    pub(super) fn find(catalog: &Catalog, tokens: Tokens, analysis: &Analysis) -> Option<Self> {
+        let mut edits = stand_ins(catalog, tokens);
+        for (id, source) in analysis.sources.iter().enumerate() {
+            let is_read = matches!(source.kind, SourceKind::Unknown) && !source.target;
+            let Some(mention) = source.mention.filter(|_| is_read) else { continue };
+            let (start, end) = (mention.span.start + usize::from(mention.whole_query), mention.span.end);
+            let (name, row) = (tokens.qualified_name(start).map(|(name, _)| name), quote_name(&source.name));
+            let Some(condition) = name
+                .as_ref()
+                .and_then(|name| condition(name, &row))
+                .filter(|_| tokens.kind(end - 1) != Some(Kind::Close))
+            else {
+                continue;
+            };
+            if tokens.token(end + 4).starts_with(ALIAS) {
+                return None;
+            }
+            let (mut before, mut after) = ("(".to_owned(), format!("JOIN (SELECT) {ALIAS}_{id} ON {condition})"));
+            if name.is_some_and(|name| name.name == "triggers") {
+                (before, after) = (format!("(SELECT {TRIGGERS} FROM {before}"), format!("{after}) {row}"));
+            }
+            edits.extend(mention.whole_query.then(|| (Span::new(start - 1, start), "SELECT * FROM".into())));
+            edits.extend([(Span::at(start), before), (Span::at(end), after)]);
+            // A join hides the system columns of its sides, unless they are qualified.
+            let is_bare = |span: &Span| {
+                span.len() == 1 && ["tableoid", "xmin", "xmax", "ctid"].iter().any(|name| tokens.is(span.start, name))
+            };
+            let own = analysis
+                .references
+                .iter()
+                .filter(|each| each.block == source.block && analysis.blocks[each.block].sources.len() == 1);
+            edits.extend(
+                own.map(|each| each.span).filter(is_bare).map(|span| (Span::at(span.start), format!("{row}."))),
+            );
+        }
+        edits.sort_by_key(|(at, _)| *at);
+        (!edits.is_empty()).then_some(Self(edits))
+    }
+
+    pub fn rewrite(&self, tokens: Tokens) -> String {
+        tokens.edited(&self.0)
+    }
+}
+
+fn stand_ins(catalog: &Catalog, tokens: Tokens) -> Vec<(Span, String)> {
+    let is_call = |&at: &usize| tokens.kind(at + 1) == Some(Kind::Open) && !tokens.is(at.wrapping_sub(1), "as");
+    let calls = Vec::from_iter((0..tokens.list.len()).filter(is_call));
+    let is_computed = |change: &SettingChange| matches!(*change, SettingChange::Call { name, local } if !is_plain_set_config(tokens, name, local));
+    let sets = calls.iter().any(|&at| tokens.is(at, "set_config")) && scan(tokens).settings.iter().any(is_computed);
+    let replace = |at: usize| {
+        let name = OF_THE_SESSION.into_iter().chain(sets.then_some("set_config")).find(|name| tokens.is(at, name))?;
+        let is_bare = tokens.kind(at.wrapping_sub(1)) != Some(Kind::Dot);
+        let has_namesake = || {
+            catalog.functions(&Name { schema: None, name: name.into() }).any(|function| function.schema != "pg_catalog")
+        };
+        let start = if is_bare {
+            Some(at).filter(|_| !has_namesake())
+        } else {
+            at.checked_sub(2).filter(|&at| tokens.is(at, "pg_catalog"))
+        };
+        Some((Span::new(start?, at + 1), format!("pgweave.{name}")))
+    };
+    calls.into_iter().filter_map(replace).collect()
+}
+
+/// Its name and scope can be told without running it.
+fn is_plain_set_config(tokens: Tokens, name: Span, local: Span) -> bool {
+    let is_given = |span| {
+        tokens
+            .constant(span)
+            .is_some_and(|found| matches!(found.value, ConstantValue::String { .. } | ConstantValue::Parameter(_)))
+    };
+    is_given(name)
+        && (is_given(local) || local.len() == 1 && ["true", "false"].iter().any(|word| tokens.is(local.start, word)))
+}
+
+/// True of the rows that are not about pgweave.
+fn condition(name: &Name, row: &str) -> Option<String> {
+    let by_name = |column: &str| format!("{row}.{column} OPERATOR(pg_catalog.<>) 'pgweave'");
+    let by_oid = |column: &str| format!("{row}.{column} OPERATOR(pg_catalog.<>) {SCHEMA}");
+    let by_table = |column: &str| {
+        format!("{row}.{column} NOT IN (SELECT oid FROM pg_catalog.pg_class WHERE relnamespace = {SCHEMA})")
+    };
+    let by_trigger = |column: &str| format!("{row}.{column} OPERATOR(pg_catalog.!~) '^( pgweave_|pgweave_admit$)'");
+    Some(match (name.schema.as_deref().unwrap_or("pg_catalog"), name.name.as_str()) {
+        ("pg_catalog", "pg_namespace") => by_name("nspname"),
+        ("pg_catalog", "pg_class") => by_oid("relnamespace"),
+        ("pg_catalog", "pg_proc") => by_oid("pronamespace"),
+        ("pg_catalog", "pg_type") => by_oid("typnamespace"),
+        ("pg_catalog", "pg_constraint") => by_oid("connamespace"),
+        ("pg_catalog", "pg_index") => by_table("indrelid"),
+        ("pg_catalog", "pg_rewrite") => by_table("ev_class"),
+        ("pg_catalog", "pg_policy") => by_table("polrelid"),
+        ("pg_catalog", "pg_trigger") => format!("{} AND {}", by_trigger("tgname"), by_table("tgrelid")),
+        ("pg_catalog", "pg_tables" | "pg_views" | "pg_indexes" | "pg_policies" | "pg_sequences" | "pg_stats") => {
+            by_name("schemaname")
+        }
+        ("pg_catalog", name)
+            if ["pg_stat_user_", "pg_stat_all_", "pg_statio_user_", "pg_statio_all_"]
+                .iter()
+                .any(|start| name.starts_with(start)) =>
+        {
+            by_name("schemaname")
+        }
+        ("information_schema", name) => match name {
+            "schemata" => by_name("schema_name"),
+            "sequences" => by_name("sequence_schema"),
+            "routines" | "parameters" | "routine_privileges" | "role_routine_grants" => by_name("specific_schema"),
+            "routine_column_usage" | "routine_routine_usage" | "routine_sequence_usage" | "routine_table_usage" => {
+                by_name("specific_schema")
+            }
+            "attributes" | "role_udt_grants" | "udt_privileges" => by_name("udt_schema"),
+            "data_type_privileges" | "element_types" | "role_usage_grants" | "usage_privileges" => {
+                by_name("object_schema")
+            }
+            "user_defined_types" => by_name("user_defined_type_schema"),
+            "view_column_usage" | "view_table_usage" => by_name("view_schema"),
+            "column_domain_usage" | "column_udt_usage" | "view_routine_usage" => by_name("table_schema"),
+            "constraint_table_usage" | "referential_constraints" => by_name("constraint_schema"),
+            "check_constraints" | "table_constraints" | "key_column_usage" | "constraint_column_usage" => {
+                by_name("constraint_schema")
+            }
+            "tables" | "columns" | "views" | "table_privileges" | "column_privileges" | "role_table_grants"
+            | "role_column_grants" => by_name("table_schema"),
+            "triggers" | "triggered_update_columns" => {
+                format!("{} AND {}", by_trigger("trigger_name"), by_name("trigger_schema"))
+            }
+            _ => return None,
+        },
+        _ => return None,
+    })
+}

@@ -1,0 +1,289 @@
+//! Picks the first of a route's strategies that suits one execution.
+
+use std::sync::Arc;
+
+use super::clock::with_clock_defaults;
+use super::effects::StatementEffects;
+use super::index_lookup::PruningStage;
+use super::key_filter::{QueryValues, read_key};
+use super::keyed::KeyedCall;
+use super::names::Names;
+use super::node::{Plan, RewriteReason};
+use super::route::{HomeUse, Route, SchemaChange, Strategy, ddl_in_function};
+use super::steps::DistributedPlan;
+use super::upkeep::Upsert;
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::command::Isolation;
+
+/// Each is a column of one query.
+const MOST_COMPARISONS: usize = 100;
+
+/// All that a choice depends on, beside the route.
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub names: Names<'a>,
+    pub values: QueryValues<'a>,
+    pub txn: &'a dyn TransactionFacts,
+    pub delivery: Delivery<'a>,
+}
+
+/// What the planner may ask about the client's transaction.
+pub trait TransactionFacts {
+    /// The statement is a transaction by itself.
+    fn is_lone(&self) -> bool;
+    fn isolation(&self) -> Isolation;
+    /// The transaction has taken its snapshot on every shard, as REPEATABLE READ does.
+    fn has_snapshots(&self) -> bool;
+    /// The global index was complete when the transaction took its snapshot.
+    fn sees_index(&self, id: u32) -> bool;
+    /// The shard's own `now()` will be the transaction's, once the shard has joined it for such a statement.
+    fn has_clock_of(&self, shard: ShardId, effects: &StatementEffects) -> bool;
+    /// For a statement that any shard can run.
+    fn any_shard(&self, prefers_home: bool) -> ShardId;
+    /// The setting `pgweave.key`.
+    fn routing_key(&self) -> Option<&str>;
+}
+
+/// Where the answer goes, as far as that limits the choice of plan.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Delivery<'a> {
+    /// With `is_paged`, the client fetches a few rows at a time.
+    Client {
+        is_paged: bool,
+    },
+    /// `EXPLAIN` runs the statement, and a single shard is sent that command's text.
+    Explain,
+    Copy {
+        is_binary: bool,
+    },
+    /// A cursor that can go back or outlive its transaction is declared on the home shard, with `home_prefix`.
+    Cursor {
+        home_prefix: Option<&'a str>,
+        is_held: bool,
+    },
+    /// The proxy reads the rows itself, or with `home_prefix` has the home shard take them.
+    Proxy {
+        home_prefix: Option<&'a str>,
+    },
+}
+
+pub enum Choice<'a> {
+    Ready(Plan<'a>),
+    /// The statement needs a distributed plan, which takes questions to Postgres.
+    Distribute(Distribute<'a>),
+}
+
+pub struct Distribute<'a> {
+    /// See [`super::Planning::new`].
+    pub stepwise: bool,
+    upsert: Option<&'a Upsert>,
+    /// The shard that runs the statement as it is, if the planner refuses it.
+    fallback: Option<ShardId>,
+    may_scan_ranges: bool,
+    is_tentative: bool,
+}
+
+pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
+    let Facts { values, txn, delivery, .. } = facts;
+    let pruning = values.pruning;
+    let sole = sole_shard(route, values, txn);
+    // An index and its table are read at different moments, so what the index says does not settle the shard.
+    let settled = sole.as_ref().ok().copied().flatten().filter(|_| pruning.found.is_empty() || txn.has_snapshots());
+    let may_prune = settled.is_none() && !matches!(delivery, Delivery::Proxy { .. });
+
+    for strategy in &route.strategies {
+        let plan = match strategy {
+            &Strategy::ChangeSchema(change) => Some(change_schema(change, delivery)?),
+            Strategy::FilterCatalog(filter) => {
+                Some(Plan::Rewrite { sql: filter.rewrite(values.tokens), reason: RewriteReason::FilterCatalog })
+            }
+            _ if sole.is_err() => break,
+            Strategy::ShareClock if settled.is_some_and(|shard| txn.has_clock_of(shard, &route.effects)) => None,
+            Strategy::ShareClock => with_clock_defaults(facts.names, values.tokens)
+                .map(|sql| Plan::Rewrite { sql, reason: RewriteReason::ShareClock }),
+            Strategy::PointRead(read) => {
+                settled.filter(|_| may_point_read(facts)).map(|shard| Plan::PointRead(shard, read))
+            }
+            Strategy::Relay => match settled.filter(|&shard| may_relay(route, shard, facts)) {
+                Some(shard) => return Ok(relay_or_distribute(route, shard, facts)),
+                None => None,
+            },
+            Strategy::IndexOnlyScan(scan) => {
+                let is_usable = txn.sees_index(scan.index.id) && txn.isolation() != Isolation::Serializable;
+                (may_prune && is_usable).then(|| Plan::IndexOnlyScan { sql: scan.rewrite(values.tokens), scan })
+            }
+            Strategy::Upsert(upsert) => {
+                return Ok(Choice::Distribute(Distribute { upsert: Some(upsert), ..distribute(route, facts) }));
+            }
+            Strategy::CompareRanges if may_prune && pruning.stage < PruningStage::RangesCompared => {
+                let mut questions = route.questions(values);
+                questions.dedup();
+                questions.truncate(MOST_COMPARISONS);
+                (!questions.is_empty()).then_some(Plan::CompareRanges(questions))
+            }
+            Strategy::IndexLookup { lookups, .. } if may_prune && pruning.stage < PruningStage::IndexesRead => {
+                let visible = lookups.iter().filter(|lookup| txn.sees_index(lookup.index.id));
+                let keys = Vec::from_iter(visible.filter_map(|lookup| Some((lookup, lookup.keys(values)?))));
+                (!keys.is_empty()).then_some(Plan::IndexLookup(keys))
+            }
+            Strategy::IndexLookup { proves_itself: true, .. } if pruning.stage == PruningStage::IndexesRead => {
+                let counts_rows = matches!(delivery, Delivery::Client { .. } | Delivery::Explain);
+                match sole {
+                    Ok(Some(shard)) if counts_rows && pruning.names_one_row() => {
+                        return Ok(tentative(route, shard, facts));
+                    }
+                    _ => None,
+                }
+            }
+            Strategy::CompareRanges | Strategy::IndexLookup { .. } => None,
+            // A cursor locks each row only when it is fetched.
+            Strategy::LockRows(_) if matches!(delivery, Delivery::Cursor { .. } | Delivery::Proxy { .. }) => None,
+            Strategy::LockRows(lock_rows) => Some(Plan::LockRows(lock_rows)),
+        };
+        if let Some(plan) = plan {
+            return Ok(Choice::Ready(plan));
+        }
+    }
+    sole?;
+    if route.keyed.is_some() {
+        let reason = "the query calls code that may use distributed tables, and would see the home shard only";
+        return Err(SqlError::refusal(reason, "Read the tables in the query itself."));
+    }
+    Ok(Choice::Distribute(distribute(route, facts)))
+}
+
+fn change_schema<'a>(change: SchemaChange, delivery: Delivery) -> Result<Plan<'a>> {
+    match (delivery, change) {
+        (Delivery::Client { .. } | Delivery::Explain, _) => Ok(Plan::ChangeSchema(change)),
+        (_, SchemaChange::SelectInto(_)) => {
+            Err(SqlError::refusal("SELECT INTO cannot be part of this statement", "Leave out INTO."))
+        }
+        _ => Err(ddl_in_function()),
+    }
+}
+
+fn may_point_read(facts: Facts) -> bool {
+    facts.delivery == Delivery::Client { is_paged: false } && facts.txn.is_lone()
+}
+
+fn may_relay(route: &Route, shard: ShardId, facts: Facts) -> bool {
+    match facts.delivery {
+        Delivery::Client { .. } | Delivery::Explain => true,
+        // COPY takes no parameters. Its binary rows may hold OIDs, of which clients know the home shard's.
+        Delivery::Copy { is_binary } => {
+            let is_translated = is_binary && shard != ShardId::HOME;
+            route.keyed.is_some() || !is_translated && facts.values.arguments.values.is_empty()
+        }
+        Delivery::Cursor { is_held, .. } => !is_held || shard == ShardId::HOME,
+        Delivery::Proxy { .. } => false,
+    }
+}
+
+/// A write's defaults would read the shard's clock. If that is not the transaction's, a plan computes them if it can.
+fn relay_or_distribute<'a>(route: &'a Route, shard: ShardId, facts: Facts) -> Choice<'a> {
+    match route.effects.clock.in_defaults && route.keyed.is_none() && !facts.txn.has_clock_of(shard, &route.effects) {
+        true => Choice::Distribute(Distribute { fallback: Some(shard), ..distribute(route, facts) }),
+        false => Choice::Ready(Plan::Relay(shard)),
+    }
+}
+
+fn tentative<'a>(route: &'a Route, shard: ShardId, facts: Facts) -> Choice<'a> {
+    let point_read = route.strategies.iter().find_map(|strategy| match strategy {
+        Strategy::PointRead(read) if may_point_read(facts) => Some(Choice::Ready(Plan::PointRead(shard, read))),
+        _ => None,
+    });
+    match point_read.unwrap_or_else(|| relay_or_distribute(route, shard, facts)) {
+        Choice::Ready(plan) => Choice::Ready(Plan::Tentative(plan.into())),
+        Choice::Distribute(distribute) => Choice::Distribute(Distribute { is_tentative: true, ..distribute }),
+    }
+}
+
+fn distribute<'a>(route: &Route, Facts { txn, delivery, .. }: Facts) -> Distribute<'a> {
+    // Under READ COMMITTED each step would get a new snapshot. Only a lone read can be given a stricter level.
+    let is_lone_read = txn.is_lone() && !route.effects.writes && !route.effects.locks_rows;
+    Distribute {
+        stepwise: txn.isolation() > Isolation::ReadCommitted || is_lone_read && delivery.home_prefix().is_none(),
+        upsert: None,
+        fallback: None,
+        may_scan_ranges: matches!(
+            delivery,
+            Delivery::Client { is_paged: false } | Delivery::Explain | Delivery::Copy { .. }
+        ),
+        is_tentative: false,
+    }
+}
+
+impl<'a> Distribute<'a> {
+    pub fn is_tentative(&self) -> bool {
+        self.is_tentative
+    }
+
+    /// `planned` is what [`super::Planning`] has made of the statement.
+    pub fn into_plan(self, planned: Result<Arc<DistributedPlan>>) -> Result<Plan<'a>> {
+        let plan = match (planned, self.upsert, self.fallback) {
+            (Err(error), _, Some(shard)) if error.is(&SqlState::FEATURE_NOT_SUPPORTED) => Plan::Relay(shard),
+            (Err(error), ..) => return Err(error),
+            (Ok(steps), Some(upsert), _) => Plan::Upsert(upsert, steps),
+            (Ok(steps), ..) if steps.root.follows_ranges && self.may_scan_ranges => Plan::RangeScan(steps),
+            (Ok(steps), ..) => Plan::FanOut(steps),
+        };
+        Ok(if self.is_tentative { Plan::Tentative(plan.into()) } else { plan })
+    }
+}
+
+impl<'a> Delivery<'a> {
+    pub fn home_prefix(self) -> Option<&'a str> {
+        match self {
+            Self::Cursor { home_prefix, .. } | Self::Proxy { home_prefix } => home_prefix,
+            _ => None,
+        }
+    }
+
+    /// The shards' portals must stay open between statements.
+    pub fn is_paged(self) -> bool {
+        matches!(self, Self::Client { is_paged: true } | Self::Cursor { home_prefix: None, .. })
+    }
+}
+
+/// The shard that can run the statement as it is, if one can.
+pub fn sole_shard(route: &Route, values: QueryValues, txn: &dyn TransactionFacts) -> Result<Option<ShardId>> {
+    let mut shards = route.shards(values);
+    if let Some(keyed) = &route.keyed {
+        shards.union_with(&keyed_shard(keyed, values, txn.routing_key())?);
+        if shards.len() > 1 {
+            let reason = "the statement calls code that runs on one shard, and uses rows of others";
+            return Err(SqlError::refusal(reason, "Limit each of its distributed tables to the same key."));
+        }
+    }
+    Ok(if shards.is_empty() { Some(txn.any_shard(route.home == HomeUse::Preferred)) } else { shards.only() })
+}
+
+fn keyed_shard(keyed: &KeyedCall, inputs: QueryValues, routing_key: Option<&str>) -> Result<ShardSet> {
+    if let Some(shards) =
+        keyed.key_filter.as_ref().map(|key_filter| key_filter.shards(inputs)).filter(|shards| shards.len() == 1)
+    {
+        return Ok(shards);
+    }
+    let hint = "Run SET LOCAL pgweave.key = 'the key' first, or call create_distributed_function.";
+    let Some(text) = routing_key.filter(|text| !text.is_empty()) else {
+        return Err(SqlError::refusal(
+            "the statement calls code that may use distributed tables, and would see one shard only",
+            hint,
+        ));
+    };
+    let key = match &keyed.distribution.key[..] {
+        [column] => read_key(column.kind, text.as_bytes(), false, inputs.time),
+        _ => None,
+    };
+    let key = key.ok_or_else(|| {
+        SqlError::refusal(format!("pgweave.key \"{text}\" is no key of the tables that the code uses"), hint)
+    })?;
+    let shard = keyed.distribution.shard_of(&[key]).ok_or_else(|| {
+        SqlError::refusal(
+            "code cannot be pinned to a range of text under this collation",
+            "Give the key COLLATE \"C\".",
+        )
+    });
+    shard.map(ShardSet::one)
+}

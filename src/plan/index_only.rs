@@ -1,0 +1,93 @@
+//! Reads that a global index can answer alone. Its side table then stands for the table.
+
+use std::sync::Arc;
+
+use super::Names;
+use super::analysis::Analysis;
+use crate::catalog::{GlobalIndex, Table};
+use crate::sql::tree::{Body, Item, Query, Span};
+use crate::sql::{Tokens, quote_name};
+use crate::wire::Column;
+
+const ALIAS: &str = "pgweave_entries";
+
+pub struct IndexOnlyScan {
+    pub index: Arc<GlobalIndex>,
+    pub table: Arc<Table>,
+    /// In the order of the text.
+    edits: Vec<(Span, String)>,
+}
+
+impl IndexOnlyScan {
+    pub(super) fn find(names: Names, tokens: Tokens, query: &Query, analysis: &Analysis) -> Option<Self> {
+        let (Body::Select(select), [source], [block]) = (&query.body, &analysis.sources[..], &analysis.blocks[..])
+        else {
+            return None;
+        };
+        let is_only = tokens.is(source.mention?.span.start, "only");
+        let table = source.table().filter(|table| {
+            table.distribution().is_some() && table.parent.is_none() && !table.row_security && !is_only
+        })?;
+        let is_plain = !block.locks
+            && !block.volatile
+            && !block.home
+            && !source.whole_row
+            && source.system_columns.is_empty()
+            && analysis.references.iter().all(|reference| reference.var.is_some() && !reference.qualified)
+            && select.items.iter().all(|item| matches!(item, Item::Expr { .. }))
+            && select.into.is_none()
+            && analysis.effects.tables().next().is_none();
+        // Postgres lets other columns stand beside a grouped primary key, which a side table does not have.
+        let is_grouped =
+            |name: &String| table.column_index(name).is_some_and(|column| block.grouped.contains(&source.vars[column]));
+        if !is_plain || table.primary_key().is_some_and(|key| key.iter().all(is_grouped)) {
+            return None;
+        }
+        let covers = |index: &&Arc<GlobalIndex>| {
+            let mut used = (0..table.columns.len()).filter(|&column| analysis.vars[source.vars[column]].used);
+            let distribution = index.distribution();
+            let is_ranged = distribution.group.order.is_some();
+            // Such a condition is also false of the NULLs that have no entry.
+            let is_limited = |field: usize| {
+                index.fields[field].column.is_some_and(|column| analysis.has_values(source.vars[column], is_ranged))
+            };
+            index.ready
+                && index.local_index.predicate.is_none()
+                && names.readable.contains(&index.id)
+                && used.all(|column| index.field_of(column).is_some() && !table.columns[column].is_domain)
+                && distribution.key.iter().take(if is_ranged { 1 } else { usize::MAX }).all(|key| is_limited(key.index))
+        };
+        let index = names.catalog.indexes_of(table).iter().find(covers)?;
+        let name = |field: usize| {
+            let column = index.fields[field].column.filter(|&column| index.field_of(column) == Some(field));
+            column.map_or_else(
+                || format!("pgweave_{field}"),
+                |column| quote_name(&analysis.vars[source.vars[column]].name),
+            )
+        };
+        let columns = Vec::from_iter((0..index.fields.len()).map(name)).join(", ");
+        let qualifiers = analysis.references.iter().filter(|reference| reference.span.len() > 1);
+        let mut edits =
+            Vec::from_iter(qualifiers.map(|each| (Span::new(each.span.start, each.span.start + 1), ALIAS.into())));
+        edits.push((source.mention?.span, format!("{} {ALIAS} ({columns})", index.index_table.sql_name())));
+        edits.sort();
+        edits.dedup();
+        Some(Self { index: index.clone(), table: table.clone(), edits })
+    }
+
+    /// Makes the columns of the index's table those of the indexed table.
+    pub fn relabel(&self, columns: &[Column]) -> Vec<Column> {
+        let mut columns = columns.to_vec();
+        for column in columns.iter_mut().filter(|column| column.table != 0) {
+            let field = self.index.fields.get((column.number as usize).wrapping_sub(1));
+            if let Some(own) = field.and_then(|field| self.table.columns.get(field.column?)) {
+                (column.table, column.number, column.typmod) = (self.table.oid, own.number as _, own.base_typmod);
+            }
+        }
+        columns
+    }
+
+    pub fn rewrite(&self, tokens: Tokens) -> String {
+        tokens.edited(&self.edits)
+    }
+}

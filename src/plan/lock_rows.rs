@@ -1,0 +1,140 @@
+//! `SELECT ... LIMIT n FOR UPDATE`, as a job queue uses it. Each shard would lock its own first `n` rows.
+//!
+//! So it becomes three statements: one lists candidates without locking, one locks chosen rows by primary key, and the
+//! client's own then reads only the rows that were locked.
+
+use super::analysis::{Analysis, BlockId, SourceKind};
+use crate::sql::tree::{Body, Query, Span};
+use crate::sql::{Tokens, quote_name};
+
+pub struct LockRows {
+    /// The locking query, which may be nested in the statement.
+    span: Span,
+    items: Span,
+    source: Span,
+    /// The condition after `WHERE`.
+    filter: Option<Span>,
+    order: Option<Span>,
+    limit: Option<Option<Span>>,
+    offset: Option<Span>,
+    locking: Span,
+    /// The columns that tell its rows apart.
+    key: Vec<String>,
+    /// It has neither `SKIP LOCKED` nor `NOWAIT`.
+    pub waits: bool,
+}
+
+impl LockRows {
+    pub(super) fn find(tokens: Tokens, statement: &Query, analysis: &Analysis) -> Option<Self> {
+        let is_claim = |&block: &BlockId| {
+            let found = &analysis.blocks[block];
+            found.locks && found.limited && found.view.is_none() && found.outermost >= block
+        };
+        let block = (0..analysis.blocks.len()).find(is_claim)?;
+        let mut claim = None;
+        statement.walk(&mut |query| {
+            if query.span == analysis.blocks[block].span && claim.is_none() {
+                claim = Self::of(tokens, query, analysis, block);
+            }
+        });
+        claim
+    }
+
+    fn of(tokens: Tokens, query: &Query, analysis: &Analysis, block: BlockId) -> Option<Self> {
+        let (Body::Select(select), locking) = (&query.body, query.locking?) else { return None };
+        let mut counts = query.limit.iter().filter_map(|limit| limit.count.as_ref()).chain(&query.offset);
+        let uses_cte =
+            analysis.sources_within(block).any(|source| matches!(analysis.sources[source].kind, SourceKind::Cte(_)));
+        if uses_cte
+            || query.with.is_some()
+            || select.windows.is_some()
+            || query.limit.as_ref().is_some_and(|limit| limit.with_ties)
+            || counts.any(|count| !count.mentions.subqueries.is_empty())
+        {
+            return None;
+        }
+        let mut key = Vec::new();
+        for source in analysis.blocks[block].sources.iter().map(|&source| &analysis.sources[source]) {
+            let table = source.table()?;
+            for column in if source.nullable { &[] } else { table.primary_key()? } {
+                let var = &analysis.vars[*source.vars.get(table.column_index(column)?)?];
+                key.push(format!("{}.{}", quote_name(&source.name), quote_name(&var.name)));
+            }
+        }
+        let source = select.source_span;
+        let filter = tokens.find_keyword(source, "where");
+        let order = query.order_by.first().zip(query.order_by.last());
+        Some(Self {
+            span: query.span,
+            items: select.items_span,
+            source: Span::new(source.start, filter.unwrap_or(source.end)),
+            filter: filter.map(|index| Span::new(index + 1, source.end)),
+            order: order.map(|(first, last)| Span::new(first.span.start, last.span.end)),
+            limit: query.limit.as_ref().map(|limit| limit.count.as_ref().map(|count| count.span)),
+            offset: query.offset.as_ref().map(|offset| offset.span),
+            locking,
+            key: Some(key).filter(|key| !key.is_empty())?,
+            waits: !(locking.start..locking.end).any(|index| tokens.is(index, "locked") || tokens.is(index, "nowait")),
+        })
+    }
+
+    /// The texts that name a row: each column of its key, and then all of them as one.
+    pub fn width(&self) -> usize {
+        self.key.len() + 1
+    }
+
+    /// `LIMIT` and `OFFSET`.
+    fn window<'a>(&self, tokens: Tokens<'a>) -> (&'a str, &'a str) {
+        let limit = self.limit.map_or("NULL", |count| count.map_or("1", |count| tokens.source(count)));
+        (limit, self.offset.map_or("0", |offset| tokens.source(offset)))
+    }
+
+    /// Gives the values of `LIMIT` and `OFFSET`.
+    pub fn window_sql(&self, tokens: Tokens) -> String {
+        let (limit, offset) = self.window(tokens);
+        format!("SELECT ({limit})::pg_catalog.int8, ({offset})::pg_catalog.int8")
+    }
+
+    fn identity(&self) -> String {
+        format!("pgweave.to_text(ROW({}))", self.key.join(", "))
+    }
+
+    fn order_by(&self, tokens: Tokens) -> String {
+        self.order.map_or(String::new(), |order| format!("ORDER BY {}", tokens.source(order)))
+    }
+
+    /// Each row ends with the texts that name it. The parameter after the client's `parameters` is its `LIMIT`.
+    pub fn candidates_sql(&self, tokens: Tokens, parameters: usize) -> String {
+        let names = self.key.iter().map(|column| format!("pgweave.to_text({column})")).chain([self.identity()]);
+        let own = (self.items.len() > 0).then(|| tokens.source(self.items).to_owned());
+        let items: Vec<String> = own.into_iter().chain(names.map(|name| name + " AS pgweave_key")).collect();
+        let source = tokens.source(Span::new(self.source.start, self.filter.unwrap_or(self.source).end));
+        format!("SELECT {} {source} {} LIMIT ${}", items.join(", "), self.order_by(tokens), parameters + 1)
+    }
+
+    /// `FROM` and `WHERE` for the rows named by [`Self::width`] arrays, which follow the client's parameters.
+    fn chosen(&self, tokens: Tokens, parameters: usize) -> String {
+        let named = self.key.iter().cloned().chain([self.identity()]).enumerate();
+        let named = named.map(|(index, value)| format!("{value} = ANY (${})", parameters + index + 1));
+        let own = self.filter.map(|filter| format!("({})", tokens.source(filter)));
+        format!("{} WHERE {}", tokens.source(self.source), Vec::from_iter(named.chain(own)).join(" AND "))
+    }
+
+    /// Gives the last name of each chosen row that it could lock.
+    pub fn lock_sql(&self, tokens: Tokens, parameters: usize) -> String {
+        format!("SELECT {} {} {}", self.identity(), self.chosen(tokens, parameters), tokens.source(self.locking))
+    }
+
+    /// The whole statement, for the chosen rows.
+    pub fn final_sql(&self, tokens: Tokens, parameters: usize) -> String {
+        let (limit, offset) = self.window(tokens);
+        format!(
+            "{} SELECT {} {} {} LIMIT ({limit}) OFFSET ({offset}) {}",
+            tokens.source(Span::new(0, self.span.start)),
+            tokens.source(self.items),
+            self.chosen(tokens, parameters),
+            self.order_by(tokens),
+            tokens.source(Span::new(self.span.end, tokens.list.len()))
+        )
+    }
+}

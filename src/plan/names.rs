@@ -1,0 +1,55 @@
+//! What gives a statement's names their meaning: the catalog, the search path and the session's temporary relations.
+
+use serde::Deserialize;
+
+use super::keyed::Overload;
+use crate::catalog::{Catalog, CodeEffects, Placement, Table};
+use crate::sql::Bounds;
+use crate::sql::tree::Name;
+
+/// What gives a statement's names their meaning.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    pub catalog: &'a Catalog,
+    pub search_path: &'a [String],
+    pub temporary: &'a [Temporary],
+    /// Of each distributed function's name.
+    pub overloads: &'a [Overload],
+    pub role: &'a str,
+    /// The global indexes whose side tables the role can read.
+    pub readable: &'a [u32],
+    /// The database's collation orders text by its bytes.
+    pub bytewise: bool,
+    pub bounds: Bounds,
+}
+
+/// A relation of the session's own.
+#[derive(Deserialize)]
+pub struct Temporary {
+    pub name: String,
+    /// Its bare name means it, which `pg_temp` late in the search path can prevent.
+    pub is_visible: bool,
+    /// A permanent relation or type in the search path has the same name.
+    pub has_namesake: bool,
+}
+
+impl<'a> Names<'a> {
+    pub fn temporary(&self, name: &Name) -> Option<&'a Temporary> {
+        let found = self.temporary.iter().find(|each| each.name == name.name)?;
+        name.schema.as_ref().map_or(found.is_visible, |schema| schema.starts_with("pg_temp")).then_some(found)
+    }
+
+    /// `None` for what only the home shard can know: system and temporary relations, and mistakes.
+    pub fn table(&self, name: &Name) -> Option<&'a std::sync::Arc<Table>> {
+        self.catalog.resolve(name, self.search_path).filter(|_| self.temporary(name).is_none())
+    }
+
+    pub fn reads_local(&self, effects: &CodeEffects) -> bool {
+        effects.tables().filter_map(|oid| self.catalog.table(oid)).any(|table| table.placement == Placement::Local)
+    }
+
+    /// A call that does this cannot be sent along with the rows of any shard.
+    pub fn needs_home(&self, effects: &CodeEffects) -> bool {
+        effects.home || effects.notifies || effects.dynamic || !effects.writes.is_empty() || self.reads_local(effects)
+    }
+}

@@ -1,0 +1,69 @@
+//! The plan of one execution: what `exec` runs, `EXPLAIN` prints, and the planner's tests compare.
+//!
+//! To add a way of running statements, add a variant here. The compiler then asks for its text in `explain.rs` and for
+//! its run in `exec/dispatch.rs`. `choose.rs` says when it applies.
+
+use std::sync::Arc;
+
+use super::index_lookup::IndexLookup;
+use super::index_only::IndexOnlyScan;
+use super::lock_rows::LockRows;
+use super::point_read::PointRead;
+use super::prune::Question;
+use super::route::SchemaChange;
+use super::steps::DistributedPlan;
+use super::upkeep::Upsert;
+use crate::placement::{Keys, ShardId};
+
+pub enum Plan<'a> {
+    /// Passes the client's own bytes to one shard, and the answer back undecoded.
+    Relay(ShardId),
+    /// Relays a read of one row as a prepared statement, which may share its round trip with other clients' reads.
+    PointRead(ShardId, &'a PointRead),
+    /// Runs `sql` as a nested statement, with the same parameters.
+    Rewrite { sql: String, reason: RewriteReason },
+    /// Likewise, for a query of a global index's table in place of the indexed table.
+    IndexOnlyScan { sql: String, scan: &'a Arc<IndexOnlyScan> },
+    /// Has a shard compare the statement's values with the bounds of ranges. The statement is then planned again.
+    CompareRanges(Vec<Question>),
+    /// Asks global indexes which shards have rows with these keys. The statement is then planned again.
+    IndexLookup(Vec<(&'a IndexLookup, Keys)>),
+    /// Runs on the shard that a unique index has named. If it meets no row there, the statement is planned again.
+    Tentative(Box<Plan<'a>>),
+    /// `LIMIT ... FOR UPDATE`: locks rows in the query's order until it has enough, and then runs the statement on those.
+    LockRows(&'a LockRows),
+    /// Runs the subplans, and then the root on its shards. Their rows are concatenated or merged, and cut to `LIMIT`.
+    FanOut(Arc<DistributedPlan>),
+    /// An ordered scan that starts on the shard of its first range, and reads further shards only if `LIMIT` needs them.
+    RangeScan(Arc<DistributedPlan>),
+    /// Runs `ON CONFLICT` under a savepoint, and again if another transaction takes a key of a global index first.
+    Upsert(&'a Upsert, Arc<DistributedPlan>),
+    /// Hands the statement to `ddl`.
+    ChangeSchema(SchemaChange),
+}
+
+#[derive(Clone, Copy)]
+pub enum RewriteReason {
+    /// pgweave's own objects are hidden from a query of the system catalogs.
+    FilterCatalog,
+    /// Defaults that read the clock are written out, so that every shard stores the transaction's one time.
+    ShareClock,
+}
+
+impl Plan<'_> {
+    pub fn steps(&self) -> Option<&Arc<DistributedPlan>> {
+        match self {
+            Self::FanOut(steps) | Self::RangeScan(steps) | Self::Upsert(_, steps) => Some(steps),
+            Self::Tentative(plan) => plan.steps(),
+            _ => None,
+        }
+    }
+
+    /// It reads no row of a user's table and changes nothing, and only leads to the statement's next plan.
+    pub fn is_preliminary(&self) -> bool {
+        matches!(
+            self,
+            Self::Rewrite { .. } | Self::IndexOnlyScan { .. } | Self::CompareRanges(_) | Self::IndexLookup(_)
+        )
+    }
+}

@@ -1,0 +1,203 @@
+//! One logged-in client: reads its messages, and runs the simple protocol and COPY.
+//!
+//! Answers pile up until the client waits for them, so a statement costs one read and one write.
+
+use std::pin::pin;
+
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::extended::Portals;
+use super::input::Input;
+use crate::error::{Result, SqlError, SqlState};
+use crate::exec::CopyIn;
+use crate::session::Served;
+use crate::session::Session;
+use crate::sql::{Token, Tokens, lex};
+use crate::statement::Request;
+use crate::statement::StatementSource;
+use crate::wire::Describe;
+use crate::wire::{Arguments, Frame, Tag, put};
+
+const KEPT_TOKENS: usize = 256;
+
+pub(super) struct ClientConnection {
+    pub session: Session,
+    pub input: Input,
+    pub portals: Portals,
+    tokens: Vec<Token>,
+    seat: TaskTrackerToken,
+}
+
+impl ClientConnection {
+    pub fn new(session: Session, input: Input, seat: TaskTrackerToken) -> Self {
+        Self { session, input, portals: Portals::default(), tokens: Vec::new(), seat }
+    }
+
+    pub async fn run(mut self: Box<Self>) {
+        let key = self.session.core.txn.activity.key;
+        put::raw(&mut self.session.core.out.buffer, b'K', &[key.pid.to_be_bytes(), key.secret.to_be_bytes()].concat());
+        if let Err(error) = self.serve().await {
+            self.session.core.out.error(&error.severity("FATAL"));
+            self.session.core.out.flush().await.ok();
+        }
+        self.session.core.txn.activity.stop().await;
+        Box::pin(self.session.core.txn.rollback()).await;
+        self.session.core.out.close().await;
+    }
+
+    async fn serve(&mut self) -> Result<()> {
+        self.ready().await?;
+        // After an error in the extended protocol, all is skipped until Sync.
+        let mut skipping = false;
+        loop {
+            let frame = self.input.frame().await?;
+            let kind = frame.kind();
+            if matches!(kind, b'Q' | b'P') {
+                self.session.core.offload.expect(frame.body().len(), 0).await;
+            }
+            let outcome = match kind {
+                b'X' => return Ok(()),
+                b'S' => self.sync().await,
+                _ if skipping => continue,
+                b'Q' => self.query(&frame).await,
+                b'P' | b'B' | b'D' | b'E' | b'C' => self.extended(&frame).await,
+                b'H' => self.session.core.out.flush().await,
+                // What is left of a COPY that failed.
+                b'd' | b'c' | b'f' => continue,
+                b'F' => {
+                    self.session.core.txn.start_statement();
+                    self.input.attend(pin!(Box::pin(self.session.call_function(&frame)))).await
+                }
+                other => return Err(SqlError::protocol(format!("invalid frontend message type {other}"))),
+            };
+            drop(frame);
+            match outcome {
+                Err(error) if self.session.core.txn.activity.explain(error.clone()).field(b'V') == Some("FATAL") => {
+                    return Err(self.session.core.txn.activity.explain(error));
+                }
+                Err(error) => {
+                    Box::pin(self.session.fail(error)).await;
+                    self.session.core.out.flush().await?;
+                    skipping = true;
+                }
+                Ok(()) => self.session.core.out.flush_if_full().await?,
+            }
+            if matches!(kind, b'S' | b'Q' | b'F') {
+                skipping = false;
+                self.ready().await?;
+            }
+        }
+    }
+
+    /// Says so, and waits for the client.
+    async fn ready(&mut self) -> Result<()> {
+        self.session.come_to_rest().await;
+        put::raw(&mut self.session.core.out.buffer, b'Z', &[self.session.core.txn.status()]);
+        self.session.core.out.flush().await?;
+        self.session.core.out.shrink();
+        self.input.shrink();
+        self.portals.forget_ended(self.session.core.txn.epoch);
+        loop {
+            self.check_welcome()?;
+            if self.input.await_message().await {
+                return Ok(());
+            }
+            if self.session.core.txn.status() == b'I' {
+                Box::pin(self.session.pass_notifications(false)).await;
+                self.session.core.out.flush().await?;
+            }
+        }
+    }
+
+    /// While the proxy shuts down, a session ends with its transaction.
+    fn check_welcome(&self) -> Result<()> {
+        if self.session.core.txn.status() == b'I' && self.seat.task_tracker().is_closed() {
+            let error =
+                SqlError::new(SqlState::ADMIN_SHUTDOWN, "terminating connection because the proxy is shutting down");
+            return Err(error.hint("Connect again, or to another proxy."));
+        }
+        self.session.core.txn.activity.check_dismissal()
+    }
+
+    async fn sync(&mut self) -> Result<()> {
+        self.input.attend(pin!(self.session.commit_implicit())).await
+    }
+
+    async fn query(&mut self, frame: &Frame) -> Result<()> {
+        let mut fields = frame.fields();
+        let (text, mut list) = (fields.string()?, std::mem::take(&mut self.tokens));
+        fields.end()?;
+        self.session.state.close_prepared("");
+        self.session.core.txn.start_statement();
+        lex(text, &mut list);
+        let tokens = Tokens { text, list: &list };
+        let tag = match tokens.statements()[..] {
+            [] => Tag::Empty,
+            [only] => self.simple(tokens.slice(only)).await?,
+            _ => Box::pin(self.several(tokens)).await?,
+        };
+        // As in Postgres, the last statement is complete only once it has committed.
+        self.sync().await?;
+        tag.put(&mut self.session.core.out.buffer);
+        list.clear();
+        list.shrink_to(KEPT_TOKENS);
+        self.tokens = list;
+        Ok(())
+    }
+
+    /// The statements of one message are one transaction, unless they say otherwise.
+    async fn several(&mut self, all: Tokens<'_>) -> Result<Tag> {
+        self.input.attend(pin!(self.session.check_syntax(all))).await?;
+        let (mut last, mut list) = (None::<Tag>, Vec::new());
+        for span in all.statements() {
+            last.take().iter().for_each(|tag| tag.put(&mut self.session.core.out.buffer));
+            self.session.core.out.flush_if_full().await?;
+            self.session.core.txn.activity.check()?;
+            self.session.core.txn.start_statement();
+            self.session.open_implicit().await?;
+            let (before, text) = (&all.text[..all.bytes(span).start], all.source(span));
+            lex(text, &mut list);
+            let shifted = |error: SqlError| match error.field(b'P').and_then(|position| position.parse::<usize>().ok())
+            {
+                Some(position) => error.with(b'P', (position + before.chars().count()).to_string()),
+                None => error,
+            };
+            last = Some(self.simple(Tokens { text, list: &list }).await.map_err(shifted)?);
+        }
+        Ok(last.unwrap_or(Tag::Empty))
+    }
+
+    async fn simple(&mut self, tokens: Tokens<'_>) -> Result<Tag> {
+        let arguments = Arguments::default();
+        let request = Request { describe: Describe::IfRows, ..Request::new(&arguments) };
+        let served = self.input.attend(pin!(self.session.serve(StatementSource::Text(tokens), request))).await?;
+        match served {
+            Served::Done(tag) => Ok(tag),
+            Served::CopyIn(copy) => Box::pin(self.copy_in(*copy)).await,
+            Served::Suspended(_) => Err(SqlError::internal("a statement with no row limit was suspended")),
+        }
+    }
+
+    pub async fn copy_in(&mut self, mut copy: CopyIn) -> Result<Tag> {
+        self.session.core.out.flush().await?;
+        loop {
+            let frame = self.session.core.txn.activity.clone().interruptible(self.input.frame()).await??;
+            match frame.kind() {
+                b'd' => self.session.copy_data(&mut copy, frame.body()).await?,
+                b'c' => return self.input.attend(pin!(self.session.copy_done(copy))).await,
+                b'f' => {
+                    return Err(SqlError::new(
+                        SqlState::QUERY_CANCELED,
+                        format!("COPY from stdin failed: {}", frame.fields().string()?),
+                    ));
+                }
+                b'S' | b'H' => {}
+                other => {
+                    return Err(SqlError::protocol(format!(
+                        "unexpected message type 0x{other:02X} during COPY from stdin"
+                    )));
+                }
+            }
+        }
+    }
+}

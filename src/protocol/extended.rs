@@ -1,0 +1,255 @@
+//! The extended protocol. Parse and Bind stay in the proxy, since only Execute can say which shards are meant.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+
+use super::connection::ClientConnection;
+use crate::error::{Result, SqlError, SqlState};
+use crate::exec::Rows;
+use crate::session::Served;
+use crate::sql::command::Command;
+use crate::statement::Request;
+use crate::statement::Statement;
+use crate::statement::StatementSource;
+use crate::wire::Describe;
+use crate::wire::{Arguments, Bind, Formats, Frame, Parse, Tag, put};
+
+const MOST_PORTALS: usize = 10_000;
+
+#[derive(Default)]
+pub(super) struct Portals {
+    unnamed: Option<Portal>,
+    named: HashMap<String, Portal>,
+    /// A Describe that the Execute after it is to answer, since a shard then does so for free.
+    describing: Option<String>,
+}
+
+struct Portal {
+    statement: Arc<Statement>,
+    arguments: Arguments,
+    formats: Formats,
+    /// The transaction that it belongs to.
+    epoch: u64,
+    /// The writes of that transaction before its Bind.
+    writes: u64,
+    state: PortalState,
+}
+
+enum PortalState {
+    Ready,
+    Suspended(Box<Rows>),
+    Done { had_rows: bool },
+}
+
+impl Portals {
+    fn take(&mut self, name: &str, epoch: u64) -> Option<Portal> {
+        (if name.is_empty() { self.unnamed.take() } else { self.named.remove(name) })
+            .filter(|portal| portal.epoch == epoch)
+    }
+
+    fn put(&mut self, name: &str, portal: Portal) {
+        if name.is_empty() { self.unnamed = Some(portal) } else { drop(self.named.insert(name.into(), portal)) }
+    }
+
+    pub fn forget_ended(&mut self, epoch: u64) {
+        self.unnamed.take_if(|portal| portal.epoch != epoch);
+        self.named.retain(|_, portal| portal.epoch == epoch);
+        self.describing = None;
+    }
+}
+
+impl ClientConnection {
+    pub async fn extended(&mut self, frame: &Frame) -> Result<()> {
+        if !self.session.core.txn.activity.is_running() {
+            self.session.core.txn.start_statement();
+        }
+        let mut fields = frame.fields();
+        match frame.kind() {
+            b'P' => self.parse(Parse::read(frame)?).await,
+            b'B' => self.bind(Bind::read(frame)?).await,
+            b'E' => self.execute(fields.string()?, fields.i32()?.max(0) as u32).await,
+            kind => match (kind, fields.u8()?, fields.string()?) {
+                (b'D', b'P', name) if self.input.next_kind() == Some(b'E') => {
+                    self.portals.describing = Some(name.into());
+                    Ok(())
+                }
+                (b'D', b'P', name) => Box::pin(self.describe_portal(name)).await,
+                (b'D', b'S', name) => Box::pin(self.describe_statement(name)).await,
+                (_, subject @ (b'P' | b'S'), name) => {
+                    if subject == b'S' {
+                        self.session.state.close_prepared(name);
+                    } else {
+                        self.close_portal(name)
+                    }
+                    put::empty(&mut self.session.core.out.buffer, b'3');
+                    Ok(())
+                }
+                (_, other, _) => Err(SqlError::protocol(format!("invalid DESCRIBE or CLOSE message subtype {other}"))),
+            },
+        }
+    }
+
+    async fn parse(&mut self, parse: Parse<'_>) -> Result<()> {
+        let unchecked = self.input.next_kind() == Some(b'B');
+        let preparing = self.session.prepare(parse.name, parse.text, &parse.types, unchecked);
+        let outcome = self.input.attend(pin!(preparing)).await;
+        if let Err(error) = outcome {
+            parse.name.is_empty().then(|| self.session.state.close_prepared(""));
+            return Err(error);
+        }
+        put::empty(&mut self.session.core.out.buffer, b'1');
+        Ok(())
+    }
+
+    async fn bind(&mut self, bind: Bind<'_>) -> Result<()> {
+        let statement = self.input.attend(pin!(self.session.prepared(bind.statement))).await?;
+        let (given, wanted) = (bind.arguments.values.len(), statement.parameter_types().len());
+        if given != wanted {
+            let name = bind.statement;
+            return Err(SqlError::protocol(format!(
+                "bind message supplies {given} parameters, but prepared statement \"{name}\" requires {wanted}"
+            )));
+        }
+        if let Formats::Each(each) = &bind.results
+            && let Some(columns) = Box::pin(self.session.describe(&statement))
+                .await?
+                .columns
+                .as_ref()
+                .filter(|columns| columns.len() != each.len())
+        {
+            return Err(SqlError::protocol(format!(
+                "bind message has {} result formats but query has {} columns",
+                each.len(),
+                columns.len()
+            )));
+        }
+        let epoch = self.session.core.txn.epoch;
+        if self.portals.named.get(bind.portal).is_some_and(|portal| portal.epoch == epoch) {
+            return Err(SqlError::new(
+                SqlState::DUPLICATE_CURSOR,
+                format!("cursor \"{}\" already exists", bind.portal),
+            ));
+        }
+        if self.portals.named.len() >= MOST_PORTALS {
+            let message = format!("a transaction can have {MOST_PORTALS} portals at the most");
+            return Err(
+                SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Close those that are no longer used.")
+            );
+        }
+        self.close_portal(bind.portal);
+        self.portals.put(
+            bind.portal,
+            Portal {
+                statement,
+                arguments: bind.arguments,
+                formats: bind.results,
+                epoch,
+                writes: self.session.core.txn.progress.writes,
+                state: PortalState::Ready,
+            },
+        );
+        put::empty(&mut self.session.core.out.buffer, b'2');
+        Ok(())
+    }
+
+    fn close_portal(&mut self, name: &str) {
+        if let Some(Portal { state: PortalState::Suspended(rows), .. }) =
+            self.portals.take(name, self.session.core.txn.epoch)
+        {
+            rows.streams.close(&mut self.session.core.txn);
+        }
+    }
+
+    async fn describe_statement(&mut self, name: &str) -> Result<()> {
+        let statement = self.session.prepared(name).await?;
+        let description = self.input.attend(pin!(self.session.describe(&statement))).await?;
+        put::message(&mut self.session.core.out.buffer, b't', |out| {
+            put::oids(out, description.parameters.iter().copied())
+        });
+        self.session.core.out.describe(Describe::Yes, description.columns.as_deref(), &Formats::Text);
+        Ok(())
+    }
+
+    async fn describe_portal(&mut self, name: &str) -> Result<()> {
+        let Some(portal) = self.portals.take(name, self.session.core.txn.epoch) else {
+            // A cursor is a portal too.
+            let columns = self.session.state.cursors.columns(name).ok_or_else(|| missing(name))?;
+            self.session.core.out.describe(Describe::Yes, Some(&columns), &Formats::Text);
+            return Ok(());
+        };
+        let described = self.input.attend(pin!(self.session.describe(&portal.statement))).await;
+        described.iter().for_each(|description| {
+            self.session.core.out.describe(Describe::Yes, description.columns.as_deref(), &portal.formats)
+        });
+        self.portals.put(name, portal);
+        described.map(drop)
+    }
+
+    async fn execute(&mut self, name: &str, max_rows: u32) -> Result<()> {
+        let mut describe = Describe::No;
+        if let Some(described) = self.portals.describing.take() {
+            let portal = if name.is_empty() { self.portals.unnamed.as_ref() } else { self.portals.named.get(name) };
+            match described == name && portal.is_some_and(|portal| matches!(portal.state, PortalState::Ready)) {
+                true => describe = Describe::Yes,
+                false => Box::pin(self.describe_portal(&described)).await?,
+            }
+        }
+        let mut portal = self.portals.take(name, self.session.core.txn.epoch).ok_or_else(|| {
+            match self.session.state.cursors.columns(name) {
+                Some(_) => SqlError::refusal("a cursor cannot be read with an Execute message", "Use FETCH."),
+                None => missing(name),
+            }
+        })?;
+        // All up to the next Sync is one transaction. The client can expect nothing until it has sent more.
+        if self.input.await_kind().await? != b'S' && !matches!(portal.statement.command, Command::Transaction(_)) {
+            self.session.open_implicit().await?;
+        }
+        self.session.core.txn.activity.check()?;
+        self.session.core.txn.start_statement();
+        let served = match std::mem::replace(&mut portal.state, PortalState::Done { had_rows: true }) {
+            PortalState::Ready
+                if portal.writes != self.session.core.txn.progress.writes && portal.statement.may_be_select() =>
+            {
+                let reason = "a query's portal cannot be first executed after a write that followed its Bind";
+                return Err(SqlError::refusal(reason, "Fetch a row before the write, or use DECLARE."));
+            }
+            PortalState::Ready => {
+                let request =
+                    Request { formats: &portal.formats, describe, max_rows, ..Request::new(&portal.arguments) };
+                self.input
+                    .attend(pin!(self.session.serve(StatementSource::Statement(&portal.statement), request)))
+                    .await?
+            }
+            PortalState::Suspended(rows) => {
+                self.input.attend(pin!(Box::pin(self.session.resume(&portal.statement, rows, max_rows)))).await?
+            }
+            PortalState::Done { had_rows: true } => Served::Done(Tag::Counted("SELECT", 0)),
+            PortalState::Done { .. } => {
+                return Err(SqlError::new(
+                    SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE,
+                    format!("portal \"{name}\" cannot be run"),
+                ));
+            }
+        };
+        let tag = match served {
+            Served::Done(tag) => tag,
+            Served::CopyIn(copy) => Box::pin(self.copy_in(*copy)).await?,
+            Served::Suspended(rows) => {
+                put::empty(&mut self.session.core.out.buffer, b's');
+                rows.into_iter().zip([portal]).for_each(|(rows, portal)| {
+                    self.portals.put(name, Portal { state: PortalState::Suspended(rows), ..portal })
+                });
+                return Ok(());
+            }
+        };
+        tag.put(&mut self.session.core.out.buffer);
+        portal.state = PortalState::Done { had_rows: tag.text().is_some_and(|text| text.starts_with("SELECT")) };
+        self.portals.put(name, portal);
+        Ok(())
+    }
+}
+
+fn missing(name: &str) -> SqlError {
+    SqlError::new(SqlState::INVALID_CURSOR_NAME, format!("portal \"{name}\" does not exist"))
+}

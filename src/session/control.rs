@@ -1,0 +1,136 @@
+//! `BEGIN`, `COMMIT`, savepoints and `SET CONSTRAINTS`. The proxy answers them itself, and shards catch up when they are used.
+
+use std::sync::Arc;
+
+use super::cursor::Cursors;
+use crate::catalog::GlobalIndex;
+use crate::error::{Result, SqlState};
+use crate::exec::{commit_transaction, roll_back_transaction};
+use crate::integrity::run_after_write;
+use crate::sql::Tokens;
+use crate::sql::command::{Modes, TransactionCommand as Command};
+use crate::sql::tree::Span;
+use crate::statement::StatementCtx;
+use crate::txn::{Transaction, TxnBlock, in_block, outside_block, require_block};
+
+pub async fn run_transaction_command(
+    ctx: &mut StatementCtx<'_>,
+    cursors: &mut Cursors,
+    command: &Command,
+) -> Result<&'static str> {
+    Ok(match command {
+        Command::Begin { tag, modes } => {
+            ctx.refresh().await?;
+            if ctx.txn.block == TxnBlock::Explicit {
+                ctx.out.say("WARNING", SqlState::ACTIVE_SQL_TRANSACTION, "there is already a transaction in progress");
+            }
+            ctx.txn.block = TxnBlock::Explicit;
+            ctx.txn.set_modes(*modes).await?;
+            tag
+        }
+        Command::Commit { chain } | Command::Rollback { chain } => {
+            let commits = matches!(command, Command::Commit { .. }) && ctx.txn.block != TxnBlock::Failed;
+            let (tag, modes) = (if commits { "COMMIT" } else { "ROLLBACK" }, ctx.txn.state.modes);
+            if *chain {
+                require_block(ctx.txn, &format!("{tag} AND CHAIN"))?;
+            } else if !in_block(ctx.txn) {
+                ctx.out.say("WARNING", SqlState::NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress");
+            }
+            let defaults = chain.then(|| default_modes(ctx.txn));
+            if commits {
+                commit_transaction(ctx).await?;
+            } else {
+                roll_back_transaction(ctx).await;
+            }
+            if let Some(old) = defaults {
+                // The next transaction has this one's modes, even if it has changed the session's defaults.
+                ctx.refresh().await?;
+                let modes = if old == default_modes(ctx.txn) { modes } else { modes_over(modes, old) };
+                (ctx.txn.block, ctx.txn.state.modes) = (TxnBlock::Explicit, modes);
+                ctx.txn.progress.inherited_modes = modes;
+            }
+            tag
+        }
+        Command::Savepoint(name) => {
+            require_block(ctx.txn, "SAVEPOINT")?;
+            ctx.txn.savepoint(name.clone())?;
+            "SAVEPOINT"
+        }
+        Command::Release(name) => {
+            require_block(ctx.txn, "RELEASE SAVEPOINT")?;
+            ctx.txn.release_savepoint(name)?;
+            cursors.after_release(ctx.txn.depth());
+            "RELEASE"
+        }
+        Command::RollbackTo(name) => {
+            require_block(ctx.txn, "ROLLBACK TO SAVEPOINT")?;
+            ctx.txn.activity.stop().await;
+            ctx.txn.rollback_to(name).await?;
+            cursors.after_savepoint(ctx.txn.depth());
+            ctx.names.after_savepoint();
+            "ROLLBACK"
+        }
+        Command::SetModes(modes) => {
+            if warn_outside_block(ctx, "SET TRANSACTION") {
+                ctx.txn.set_modes(*modes).await?;
+            }
+            "SET"
+        }
+    })
+}
+
+/// What the running transaction, or else the next, starts with.
+fn default_modes(txn: &Transaction) -> Modes {
+    let usual = |name| txn.defaults.reported.get(name).map(String::as_str);
+    let is_on = |name| Some(txn.settings.session.get(name).or(usual(name)) == Some("on"));
+    Modes {
+        isolation: Some(txn.default_isolation),
+        read_only: is_on("default_transaction_read_only"),
+        deferrable: is_on("default_transaction_deferrable"),
+    }
+}
+
+/// True inside a block, even an implicit one.
+pub fn warn_outside_block(ctx: &mut StatementCtx<'_>, what: &str) -> bool {
+    if ctx.txn.block == TxnBlock::None {
+        ctx.out.say("WARNING", SqlState::NO_ACTIVE_SQL_TRANSACTION, outside_block(what).message());
+    }
+    ctx.txn.block != TxnBlock::None
+}
+
+fn modes_over(given: Modes, usual: Modes) -> Modes {
+    Modes {
+        isolation: given.isolation.or(usual.isolation),
+        read_only: given.read_only.or(usual.read_only),
+        deferrable: given.deferrable.or(usual.deferrable),
+    }
+}
+
+pub async fn set_constraints(ctx: &mut StatementCtx<'_>, tokens: Tokens<'_>) -> Result<()> {
+    if !warn_outside_block(ctx, "SET CONSTRAINTS") {
+        return Ok(());
+    }
+    let shard = ctx.txn.any_shard();
+    ctx.txn.join(shard).await?;
+    ctx.txn.request(ctx.txn.any_shard())?;
+    let sql = with_index_table_constraints(ctx, tokens);
+    ctx.txn.set_constraints(&sql).await?;
+    run_after_write(ctx).await
+}
+
+/// `SET CONSTRAINTS`, which also names the side table's constraint beside each twin.
+fn with_index_table_constraints(ctx: &StatementCtx<'_>, tokens: Tokens) -> String {
+    let (catalog, last) = (&ctx.names.catalog, tokens.list.len().saturating_sub(1));
+    let names = Vec::from_iter(
+        tokens.split(Span::new(2, last)).iter().filter_map(|span| Some(tokens.qualified_name(span.start)?.0)),
+    );
+    let is_named = |index: &&Arc<GlobalIndex>| {
+        let schema = catalog.table(index.table).map(|table| &table.schema);
+        names.iter().any(|name| {
+            name.name == index.local_index.name && (name.schema.is_none() || name.schema.as_ref() == schema)
+        })
+    };
+    let sides = catalog.indexes().filter(|index| index.local_index.deferrable).filter(is_named);
+    let sides: String = sides.map(|index| format!(", pgweave.{}", index.key_name())).collect();
+    format!("{}{sides} {}", tokens.source(Span::new(0, last)), tokens.token(last))
+}

@@ -1,0 +1,248 @@
+//! What a new session of a role starts with: the home shard's defaults, on every shard.
+//!
+//! A pooled backend cannot tell them, since it has the defaults, and the role's OID, of when it connected.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+
+use super::survey;
+use super::survey::Survey;
+use crate::backend::{Connection, FIXED_SETTINGS, Login, Settings};
+use crate::cluster::{Cluster, Role};
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::ShardId;
+use crate::sql::quote_literal;
+
+/// They can change a statement's answer, so a session takes them along to every backend, whatever its own defaults.
+const PINNED: [&str; 20] = [
+    "search_path",
+    "timezone",
+    "timezone_abbreviations",
+    "datestyle",
+    "intervalstyle",
+    "transform_null_equals",
+    "default_transaction_isolation",
+    "default_text_search_config",
+    "bytea_output",
+    "extra_float_digits",
+    "backslash_quote",
+    "xmloption",
+    "xmlbinary",
+    "lc_monetary",
+    "lc_numeric",
+    "lc_time",
+    "quote_all_identifiers",
+    "row_security",
+    "check_function_bodies",
+    "gin_fuzzy_search_limit",
+];
+/// They can change an answer too, but a session has no right to take them along.
+const PRIVILEGED: [&str; 2] = ["session_replication_role", "plpgsql.variable_conflict"];
+/// They name objects of one server, or are no defaults.
+const LEFT_ALONE: [&str; 5] = [
+    "default_tablespace",
+    "temp_tablespaces",
+    "transaction_isolation",
+    "transaction_read_only",
+    "transaction_deferrable",
+];
+/// Until its module is loaded, a setting has no default, and looks as if anybody could set it.
+const LOAD_MODULES: &str = "SELECT pg_catalog.fmgr_c_validator(pg_catalog.min(oid)) FROM pg_catalog.pg_proc \
+    WHERE probin IS NOT NULL AND (oid >= 16384 OR proname = 'plpgsql_call_handler') \
+    AND pg_catalog.has_function_privilege(oid, 'EXECUTE') GROUP BY probin";
+const CONTEXTS: &str = "SELECT pg_catalog.lower(name COLLATE \"C\"), context FROM pg_catalog.pg_settings";
+/// For changes that are made directly on the shards. DDL through a proxy is seen at once.
+const READ_EVERY: Duration = Duration::from_secs(1);
+const SURVEY_EVERY: Duration = Duration::from_millis(25);
+
+#[derive(PartialEq)]
+pub struct Defaults {
+    pub pinned: Settings,
+    /// The parameters that Postgres reports.
+    pub reported: Arc<BTreeMap<String, String>>,
+    /// The custom settings that have a default.
+    pub custom: Arc<BTreeMap<String, String>>,
+    /// Those of [`FIXED_SETTINGS`] that have another default.
+    pub unsupported: Vec<&'static str>,
+}
+
+/// One role's latest.
+#[derive(Default)]
+pub struct KnownDefaults(tokio::sync::Mutex<LatestDefaults>);
+
+#[derive(Default)]
+struct LatestDefaults {
+    surveys: BTreeMap<ShardId, Survey>,
+    /// When, and under which version of the catalog.
+    surveyed: Option<(Instant, i64)>,
+    read: Option<Instant>,
+    defaults: Option<Arc<Defaults>>,
+}
+
+impl KnownDefaults {
+    /// It fails if the shard no longer lets the role in.
+    pub async fn get(&self, cluster: &Cluster, role: Role) -> Result<Arc<Defaults>> {
+        let (asked, mut known) = (Instant::now(), self.0.lock().await);
+        known.survey(cluster, role, asked).await;
+        if let Some(fresh) =
+            known.defaults.as_ref().filter(|_| known.read.is_some_and(|read| read + READ_EVERY > asked))
+        {
+            return Ok(fresh.clone());
+        }
+        let mut shards = Vec::from_iter(cluster.shard_ids());
+        shards.sort_by_key(|&id| !cluster.shard(id).lease.is_up());
+        let mut failure = None;
+        for id in shards {
+            match known.read(cluster, id, role).await {
+                Ok(new) => {
+                    // Another shard only shows that the role can log in, if the home shard's defaults are known.
+                    let old = known.defaults.take().filter(|old| id != ShardId::HOME || **old == new);
+                    let (defaults, user) = (old.unwrap_or_else(|| Arc::new(new)), cluster.login_of(role));
+                    cluster.shard_ids().for_each(|id| cluster.shard(id).endpoint.pin_defaults(&user, &defaults.pinned));
+                    known.read = Some(Instant::now());
+                    return Ok(known.defaults.insert(defaults).clone());
+                }
+                Err(error) if ["28", "42", "55"].iter().any(|class| error.is_in(class)) => return Err(error),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        known.defaults.clone().ok_or_else(|| failure.unwrap_or_else(|| SqlError::internal("there is no shard")))
+    }
+
+    /// Retires the pooled connections that may act as a role that has been dropped.
+    pub async fn check_roles(&self, cluster: &Cluster, role: Role) {
+        let asked = Instant::now();
+        self.0.lock().await.survey(cluster, role, asked).await;
+    }
+}
+
+impl LatestDefaults {
+    async fn survey(&mut self, cluster: &Cluster, role: Role, asked: Instant) {
+        let (version, user) = (cluster.catalog().version, cluster.login_of(role));
+        match self.surveyed {
+            Some((when, under)) if under == version && when + SURVEY_EVERY > asked => return,
+            Some((_, under)) if under == version => {}
+            _ => self.read = None,
+        }
+        let started = Instant::now();
+        self.surveys.retain(|&known, _| cluster.shard_ids().any(|id| id == known));
+        let take = async |id| {
+            let last = self.surveys.get(&id).cloned().unwrap_or_default();
+            let (new, has_dropped) = Survey::take(cluster.shard(id), &user, &last).await?;
+            Some((id, has_dropped || new.altered != last.altered, new))
+        };
+        let up = cluster.shard_ids().filter(|&id| cluster.shard(id).lease.is_up());
+        for (id, has_changed, new) in join_all(up.map(take)).await.into_iter().flatten() {
+            if self.surveys.insert(id, new).is_none() || has_changed {
+                cluster.shard(id).pool(role).renew();
+                self.read = None;
+            }
+        }
+        self.surveyed = Some((started, version));
+    }
+
+    async fn read(&self, cluster: &Cluster, shard: ShardId, role: Role) -> Result<Defaults> {
+        let (config, user) = (cluster.config().clone(), cluster.login_of(role));
+        let listed = config.users.iter().find(|listed| listed.name == user).ok_or_else(|| {
+            SqlError::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, format!("user \"{user}\" is no longer listed"))
+        })?;
+        let login = Login { user, password: listed.password.clone() };
+        let mut connection = Connection::open_unpinned(&cluster.shard(shard).endpoint, &login).await?;
+        let outcome = async {
+            let mut defaults = read_usual(&mut connection).await?;
+            let overrides =
+                join_all(self.surveys.iter().map(|(&id, survey)| survey.overrides(cluster.shard(id)))).await;
+            let own =
+                self.surveys.keys().zip(&overrides).filter(|&(&id, _)| id == shard).flat_map(|(_, own)| own.clone());
+            defaults.custom = Arc::new(own.filter(|(name, _)| Settings::is_custom(name)).collect());
+            let differing = survey::differing(&overrides);
+            self.pin_differing(cluster, &mut connection, differing, &mut defaults.pinned).await.map(|()| defaults)
+        };
+        let outcome = outcome.await;
+        connection.close().await;
+        outcome
+    }
+
+    /// Adds the home shard's value of each setting that the shards have been given different defaults for.
+    async fn pin_differing(
+        &self,
+        cluster: &Cluster,
+        home: &mut Connection,
+        mut names: BTreeSet<&str>,
+        pinned: &mut Settings,
+    ) -> Result<()> {
+        if let Some(name) = PRIVILEGED.into_iter().find(|name| names.contains(name)) {
+            return Err(unshared(name));
+        }
+        let is_fixed = |name: &str| FIXED_SETTINGS.iter().any(|&(fixed, _)| fixed == name);
+        names.retain(|name| pinned.get(name).is_none() && !LEFT_ALONE.contains(name) && !is_fixed(name));
+        if names.is_empty() {
+            return Ok(());
+        }
+        if names.iter().any(|name| Settings::is_custom(name)) {
+            home.query(LOAD_MODULES);
+            home.finish().await.ok();
+        }
+        home.query(CONTEXTS);
+        let contexts = home.rows().await?;
+        for name in names {
+            let context = contexts.iter().find(|row| row.text(0) == Some(name)).and_then(|row| row.text(1));
+            if !context.map_or(Settings::is_custom(name), |context| context == "user") {
+                continue;
+            }
+            home.query(&read_sql([name].into_iter()));
+            match home.rows().await.as_deref().map(|rows| rows.first().and_then(|row| row.text(0))) {
+                Ok(Some(value)) => pinned.set(name, Some(value)),
+                Err(error) if error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => {}
+                Err(error) => return Err(error.clone()),
+                // The home shard has no such setting, and a backend cannot be made to forget one.
+                Ok(None) => {
+                    for (&id, _) in self.surveys.iter().filter(|(_, survey)| survey.altered.contains_key(name)) {
+                        if !survey::is_privileged(cluster.shard(id), name).await? {
+                            return Err(unshared(name));
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn read_usual(connection: &mut Connection) -> Result<Defaults> {
+    let others = ["role", "transaction_timeout", "session_replication_role"].into_iter();
+    let names = Vec::from_iter(PINNED.into_iter().chain(others).chain(FIXED_SETTINGS.map(|(name, _)| name)));
+    connection.query(&read_sql(names.iter().copied()));
+    let rows = connection.rows().await?;
+    let value = |name: &str| rows.first()?.text(names.iter().position(|&each| each == name)?);
+    let replica = Some("session_replication_role").filter(|name| value(name) != Some("origin"));
+    let usual = PINNED.into_iter().chain(replica).filter_map(|name| Some((name.into(), value(name)?.into())));
+    let mut pinned = Settings::with_defaults(usual.collect());
+    pinned.set("role", value("role"));
+    // Only from Postgres 17 on, so it is not sent unless it is used.
+    pinned.set("transaction_timeout", value("transaction_timeout").filter(|&limit| limit != "0"));
+    let unsupported = FIXED_SETTINGS.into_iter().filter(|&(name, fixed)| value(name) != Some(fixed));
+    Ok(Defaults {
+        pinned,
+        reported: Arc::new(std::mem::take(&mut connection.defaults)),
+        custom: Arc::default(),
+        unsupported: unsupported.map(|(name, _)| name).collect(),
+    })
+}
+
+fn unshared(name: &str) -> SqlError {
+    let message = format!(
+        "the shards have different defaults for \"{name}\", and the home shard's cannot be applied to the others"
+    );
+    SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+        .hint("Give it one default on every shard, or none, with ALTER DATABASE or ALTER ROLE.")
+}
+
+pub fn read_sql<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let calls: Vec<String> =
+        names.map(|name| format!("pg_catalog.current_setting({}, true)", quote_literal(name))).collect();
+    format!("SELECT {}", calls.join(", "))
+}

@@ -1,0 +1,277 @@
+//! Sends each kind of statement to the code that runs it.
+
+use futures_util::future::BoxFuture;
+
+use super::control::{run_transaction_command, set_constraints};
+use super::cursor::Cursors;
+use super::home::discard_temporary;
+use super::listen::run_listen;
+use super::settings::{run_set, run_show};
+use super::state::SessionState;
+use crate::ddl::{
+    create_as, locked_tables, refresh_view, run_concurrently, run_definition, run_lock, run_maintenance, run_truncate,
+};
+use crate::error::{Result, SqlError};
+use crate::exec::{
+    ClientSink, CopyIn, CopyStart, Execution, Outcome, Relayed, Rows, TableAccess, admit_or_restart, copy_in, copy_out,
+    find_route, relay, run_query, run_routed, watch_effects, watch_utility,
+};
+use crate::placement::{ShardId, ShardSet};
+use crate::plan::Route;
+use crate::session::explain::run::run_explain;
+use crate::sql::classify;
+use crate::sql::command::Command;
+use crate::statement::{Request, Statement, StatementCtx, StatementSource, describe_statement, resolve_statement};
+use crate::txn::{
+    TxnBlock, check_not_failed, discard_sequences, end_lock_attempt, forbid_block, outside_block, start_lock_attempt,
+};
+use crate::wire::{Describe, Tag};
+
+/// How far a statement has got when the protocol takes over again.
+pub enum Served {
+    Done(Tag),
+    /// The row limit was reached. With `None`, the portal is already gone.
+    Suspended(Option<Box<Rows>>),
+    CopyIn(Box<CopyIn>),
+}
+
+impl From<Outcome> for Served {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Done(tag) => Self::Done(tag),
+            Outcome::Suspended(rows) => Self::Suspended(rows),
+            Outcome::CopyIn(shard) => Self::CopyIn(CopyIn::Whole(shard).into()),
+        }
+    }
+}
+
+pub async fn run_statement(
+    ctx: &mut StatementCtx<'_>,
+    state: &mut SessionState,
+    source: StatementSource<'_>,
+    request: Request<'_>,
+) -> Result<Served> {
+    let classified;
+    let command = match source {
+        StatementSource::Statement(statement) => &statement.command,
+        StatementSource::Text(tokens) => {
+            classified = classify(tokens);
+            &classified
+        }
+    };
+    check_not_failed(ctx.txn, command)?;
+    let tag = match command {
+        Command::Query => return run_client_query(ctx, state, source, request).await.map(Served::from),
+        Command::Empty => {
+            request.describe_to(ctx.out, None);
+            Tag::Empty
+        }
+        Command::Transaction(command) => {
+            request.describe_to(ctx.out, None);
+            Tag::Word(Box::pin(run_transaction_command(ctx, &mut state.cursors, command)).await?)
+        }
+        Command::Ddl { .. } | Command::Do { .. } | Command::Truncate | Command::Lock(_) | Command::Maintenance => {
+            return Box::pin(run_yielding(ctx, state, command, source, request)).await;
+        }
+        _ => return Box::pin(run_utility(ctx, state, source, request)).await,
+    };
+    Ok(Served::Done(tag))
+}
+
+/// A client's own query or write, which counts toward the workload.
+async fn run_client_query(
+    ctx: &mut StatementCtx<'_>,
+    state: &mut SessionState,
+    source: StatementSource<'_>,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let cached = find_route(ctx, source, request.arguments).await?;
+    let mut query = Execution::new(source, &cached.route, request);
+    ctx.reach.shards = 1;
+    state.sample_load(ctx, &query);
+    let outcome = run_routed(ctx, &mut query, &mut ClientSink::new(request)).await;
+    let outcome = outcome.map_err(|error| state.cursors.explain_missing(error))?;
+    cached.shape.iter().for_each(|shape| shape.record(ctx.reach.tier, ctx.reach.shards, ctx.txn.statement_time()));
+    Ok(outcome)
+}
+
+/// Runs a statement that locks its tables on every shard, and again if it has had to give them up to end a deadlock.
+async fn run_yielding(
+    ctx: &mut StatementCtx<'_>,
+    state: &mut SessionState,
+    command: &Command,
+    source: StatementSource<'_>,
+    mut request: Request<'_>,
+) -> Result<Served> {
+    loop {
+        ctx.refresh().await?;
+        let (tables, sent) = (locked_tables(ctx, command, source.tokens()), ctx.out.sent());
+        let attempt = tables.map(|tables| start_lock_attempt(ctx.txn, tables)).transpose()?.flatten();
+        let served = Box::pin(run_utility(ctx, state, source, request)).await;
+        let Some(attempt) = attempt else { return served };
+        if !end_lock_attempt(ctx.txn, attempt, &served).await? {
+            return served;
+        }
+        if !ctx.out.rewind(sent) {
+            request.describe = Describe::No;
+        }
+    }
+}
+
+async fn run_utility(
+    ctx: &mut StatementCtx<'_>,
+    state: &mut SessionState,
+    source: StatementSource<'_>,
+    request: Request<'_>,
+) -> Result<Served> {
+    let statement = &resolve_statement(ctx, source).await?;
+    let (tokens, source) = (statement.tokens(), StatementSource::Statement(statement));
+    watch_utility(ctx, &statement.command, tokens);
+    if let Some(tag) = run_session_command(ctx, state, statement).await? {
+        request.describe_to(ctx.out, None);
+        return Ok(Served::Done(Tag::Word(tag)));
+    }
+    let outcome = match &statement.command {
+        // One of pgweave's own `SHOW` commands, which has become a query.
+        Command::Query => run_query(ctx, source, request, &mut ClientSink::new(request)).await,
+        Command::Show(name) => run_show(ctx, statement, name, request).await,
+        Command::Copy(copy) if copy.from => {
+            return Ok(match copy_in(ctx, statement, copy, request).await? {
+                CopyStart::AwaitsData(copy) => Served::CopyIn(copy),
+                CopyStart::Done(tag) => Served::Done(tag),
+            });
+        }
+        Command::Copy(copy) => copy_out(ctx, statement, copy, request).await,
+        Command::Explain { analyze, format, statement: inner } => {
+            run_explain(ctx, state, statement, *inner, *analyze, format, request).await
+        }
+        Command::Execute { name, arguments } => {
+            let (prepared, arguments) = state.arguments_of(ctx, statement, name, arguments, request.arguments).await?;
+            let (source, request) =
+                (StatementSource::Statement(&prepared), Request { arguments: &arguments, ..request });
+            return run_prepared(ctx, state, source, request).await.map_err(|error| error.without(b'P'));
+        }
+        Command::Declare { .. } => state.cursors.declare(ctx, statement, request).await,
+        Command::Fetch { name, skip, direction } => {
+            state.cursors.fetch(ctx, statement, name, *skip, *direction, request).await
+        }
+        Command::Lock(_) if ctx.txn.block == TxnBlock::None => Err(outside_block("LOCK TABLE")),
+        Command::Lock(names) => run_lock(ctx, statement, names, request).await,
+        Command::Truncate => run_truncate(ctx, statement, request).await,
+        Command::Maintenance => run_maintenance(ctx, statement, request).await,
+        Command::Notify => {
+            ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
+            ctx.txn.progress.coordinator = Some(ShardId::HOME);
+            relay(ctx, ShardId::HOME, Relayed::of(source), request).await
+        }
+        Command::Do { body, language } => {
+            let route =
+                Route::of_block(ctx.names.resolver(), tokens, &tokens.string(*body).unwrap_or_default(), language)?;
+            run_code(ctx, source, &route, request).await
+        }
+        Command::Call { name, arguments } => {
+            describe_statement(ctx, statement).await?;
+            let route = Route::of_call(ctx.names.resolver(), tokens, name, arguments)?;
+            run_code(ctx, source, &route, request).await
+        }
+        Command::Ddl { temporary } => run_definition(ctx, statement, *temporary, request).await,
+        Command::CreateAs { .. } => create_as(ctx, statement, request).await,
+        Command::Refresh { name, .. } => refresh_view(ctx, statement, name, request).await,
+        Command::Concurrently { keyword } => run_concurrently(ctx, statement, *keyword, request).await,
+        other => {
+            describe_statement(ctx, statement).await?;
+            Err(match other {
+                Command::Unsupported(what) => SqlError::refusal(
+                    format!("{what} is not supported across shards"),
+                    "Run it on each shard directly, if that is what you mean.",
+                ),
+                _ => SqlError::refusal(
+                    "pgweave does not know this kind of statement",
+                    "Write it with more common syntax.",
+                ),
+            })
+        }
+    };
+    outcome.map(Served::from)
+}
+
+/// The recursion of `EXECUTE`.
+fn run_prepared<'a>(
+    ctx: &'a mut StatementCtx<'_>,
+    state: &'a mut SessionState,
+    source: StatementSource<'a>,
+    request: Request<'a>,
+) -> BoxFuture<'a, Result<Served>> {
+    Box::pin(run_statement(ctx, state, source, request))
+}
+
+/// Runs a command that changes only the session, and gives its tag. `None` for any other.
+async fn run_session_command(
+    ctx: &mut StatementCtx<'_>,
+    state: &mut SessionState,
+    statement: &Statement,
+) -> Result<Option<&'static str>> {
+    let tokens = statement.tokens();
+    Ok(Some(match &statement.command {
+        Command::Set { names, local, reset } => {
+            run_set(ctx, statement, names, *local, *reset).await?;
+            if tokens.is(0, "reset") { "RESET" } else { "SET" }
+        }
+        Command::ResetAll => {
+            ctx.txn.settings.reset_all(false);
+            "RESET"
+        }
+        Command::SetConstraints => set_constraints(ctx, tokens).await.map(|()| "SET CONSTRAINTS")?,
+        Command::Discard(what) => discard(ctx, state, what).await?,
+        Command::Prepare { name, types, statement: inner } => {
+            state.prepare_in_sql(ctx, statement, name, *types, *inner).await.map(|()| "PREPARE")?
+        }
+        Command::Deallocate(name) => {
+            state.deallocate(name.as_deref())?;
+            if name.is_some() { "DEALLOCATE" } else { "DEALLOCATE ALL" }
+        }
+        Command::Close(name) => {
+            state.cursors.close(ctx, name.as_deref()).await?;
+            if name.is_some() { "CLOSE CURSOR" } else { "CLOSE CURSOR ALL" }
+        }
+        Command::Listen => run_listen(ctx, statement).await?,
+        _ => return Ok(None),
+    }))
+}
+
+/// A procedure or a `DO` block.
+async fn run_code(
+    ctx: &mut StatementCtx<'_>,
+    source: StatementSource<'_>,
+    route: &Route,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    if !route.is_schema_change() {
+        admit_or_restart(ctx, TableAccess::Routed(route, source, request.arguments)).await?;
+        watch_effects(ctx, &route.effects).await?;
+    }
+    run_routed(ctx, &mut Execution::new(source, route, request), &mut ClientSink::new(request)).await
+}
+
+async fn discard(ctx: &mut StatementCtx<'_>, state: &mut SessionState, what: &str) -> Result<&'static str> {
+    match what {
+        "plans" => Ok("DISCARD PLANS"),
+        "sequences" => discard_sequences(ctx.txn).await.map(|()| "DISCARD SEQUENCES"),
+        "temp" => discard_temporary(ctx).await.map(|()| "DISCARD TEMP"),
+        _ => {
+            forbid_block(ctx.txn, "DISCARD ALL")?;
+            ctx.txn.settings.reset_all(true);
+            state.deallocate(None)?;
+            state.cursors = Cursors::default();
+            if ctx.txn.keeps_home {
+                // The session's locks must be gone before the client hears so.
+                ctx.txn.borrow(ShardId::HOME).await?;
+                ctx.txn.rows_on(ShardId::HOME, "SELECT pg_catalog.pg_advisory_unlock_all()").await?;
+                ctx.txn.forget_home();
+            }
+            (ctx.txn.sequences, ctx.txn.channels) = Default::default();
+            ctx.names.invalidate();
+            Ok("DISCARD ALL")
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! `EXPLAIN` runs its statement as any other, with a sink that records each plan. Without `ANALYZE`, the sink ends the
+//! statement before the first plan that would use its rows.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::BoxFuture;
+
+use super::report::ExplainReport;
+use crate::ddl::create_as;
+use crate::error::{Result, SqlError};
+use crate::exec::{Execution, Outcome, Relayed, Sink, relay, run_query};
+use crate::placement::{ShardId, ShardSet};
+use crate::plan::{Delivery, Plan, Work, explain, reasons_to_spread};
+use crate::session::cursor::cursor_delivery;
+use crate::session::state::SessionState;
+use crate::sql::ShardSql;
+use crate::sql::command::Command;
+use crate::sql::tree::Span;
+use crate::statement::{
+    Request, Statement, StatementCtx, StatementSource, ask_on, describe_statement, inner_statement,
+};
+use crate::txn::Meters;
+use crate::wire::{Arguments, Formats, Oid, Output, Tag, put};
+
+/// Under `ANALYZE`. Otherwise one stands for all.
+const MOST_PLANS: usize = 8;
+
+struct ExplainSink<'a> {
+    /// `EXPLAIN` and its options.
+    prefix: &'a str,
+    analyze: bool,
+    format: &'a str,
+    delivery: Delivery<'a>,
+    report: ExplainReport,
+    /// Some plan has already asked shards, so no one shard's `EXPLAIN ANALYZE` can stand for the whole run.
+    has_steps_before: bool,
+    /// One shard has run the whole statement under `EXPLAIN ANALYZE`.
+    is_measured_by_shard: bool,
+    /// The global index that answers the statement alone.
+    index_only: Option<u32>,
+}
+
+pub async fn run_explain(
+    ctx: &mut StatementCtx<'_>,
+    state: &mut SessionState,
+    command: &Arc<Statement>,
+    inner: Span,
+    analyze: bool,
+    format: &str,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let description = describe_statement(ctx, command).await?;
+    let mut statement = inner_statement(ctx, command, inner, command.parameter_types()).await?;
+    let mut arguments = request.arguments.clone();
+    if let Command::Execute { name, arguments: spans } = statement.command.clone() {
+        (statement, arguments) = state.arguments_of(ctx, &statement, &name, &spans, request.arguments).await?;
+    }
+    let (query, delivery) = match statement.command {
+        Command::Query => (statement.clone(), Delivery::Client { is_paged: false }),
+        Command::Declare { query, .. } => {
+            (inner_statement(ctx, &statement, query, statement.parameter_types()).await?, cursor_delivery(&statement))
+        }
+        Command::CreateAs { query, .. } => (
+            inner_statement(ctx, &statement, query, statement.parameter_types()).await?,
+            Delivery::Client { is_paged: false },
+        ),
+        // Postgres has no plan for `REFRESH MATERIALIZED VIEW`, and does not run it.
+        Command::Refresh { .. } => {
+            ctx.txn.join(ShardId::HOME).await?;
+            return relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Statement(command)), request).await;
+        }
+        _ => return Err(not_explainable()),
+    };
+    if query.command != Command::Query {
+        return Err(not_explainable());
+    }
+    describe_statement(ctx, &query).await?;
+    let (source, creates) = (StatementSource::Statement(&query), matches!(statement.command, Command::CreateAs { .. }));
+    let prefix = command.tokens().source(Span::new(0, inner.start));
+
+    if !["text", "json"].contains(&format) {
+        if creates && analyze {
+            return Err(needs_text_or_json());
+        }
+        return run_query(ctx, source, Request { arguments: &arguments, ..request }, &mut OneShardSink { prefix })
+            .await;
+    }
+    let mut sink = ExplainSink {
+        prefix,
+        analyze,
+        format,
+        delivery: if analyze && !creates { Delivery::Explain } else { delivery },
+        report: ExplainReport::default(),
+        has_steps_before: false,
+        is_measured_by_shard: false,
+        index_only: None,
+    };
+    if creates {
+        sink.report.steps.push("Create the relation, and fill it with the rows of:".into());
+    }
+    let own = Request::new(&arguments);
+    if !analyze || creates {
+        run_query(ctx, source, own, &mut sink).await?;
+    }
+    if analyze {
+        let (started, out) = (Instant::now(), std::mem::replace(ctx.out, Output::muted()));
+        ctx.txn.start_meters(Meters::default());
+        let outcome = match creates {
+            true => create_as(ctx, &statement, own).await,
+            false => run_query(ctx, source, own, &mut sink).await,
+        };
+        if let Some(id) = sink.index_only {
+            let (requests, rows) = ctx.txn.metered();
+            ctx.txn.meter_index(id, false, requests, rows, Some(started));
+        }
+        (*ctx.out, sink.report.meters) = (out, ctx.txn.stop_meters().unwrap_or_default());
+        let rows = outcome?.into_tag()?.count();
+        sink.report.total = (!sink.is_measured_by_shard).then(|| (rows, started.elapsed()));
+    }
+
+    let (report, catalog) = (sink.report, &ctx.names.catalog);
+    let lines = if format == "text" { report.lines(catalog) } else { vec![report.json(catalog)] };
+    request.describe_to(ctx.out, description.columns.as_deref());
+    lines.iter().for_each(|line| put::row(&mut ctx.out.buffer, [Some(line.as_bytes())].into_iter()));
+    Ok(Outcome::Done(Tag::Word("EXPLAIN")))
+}
+
+impl ExplainSink<'_> {
+    async fn record(
+        &mut self,
+        ctx: &mut StatementCtx<'_>,
+        query: &Execution<'_>,
+        plan: &Plan<'_>,
+    ) -> Result<ControlFlow<Outcome>> {
+        self.report.steps.extend(explain(plan, &ctx.names.catalog, query.values(ctx)));
+        match plan {
+            Plan::IndexOnlyScan { scan, .. } => self.index_only = Some(scan.index.id),
+            Plan::Rewrite { .. } => {}
+            Plan::Relay(_) if !self.is_dry_run() && !self.has_steps_before => self.is_measured_by_shard = true,
+            _ => self.has_steps_before = true,
+        }
+        if plan.is_preliminary() || self.is_measured_by_shard {
+            return Ok(ControlFlow::Continue(()));
+        }
+        if plan.steps().is_some() || matches!(plan, Plan::LockRows(_)) {
+            self.report.reasons = reasons_to_spread(ctx.names.resolver(), query.values(ctx));
+        }
+        if self.report.plans.is_empty() {
+            let meters = ctx.txn.stop_meters();
+            self.ask_for_shard_plans(ctx, query, plan).await?;
+            meters.into_iter().for_each(|meters| ctx.txn.start_meters(meters));
+        }
+        Ok(if self.is_dry_run() { ControlFlow::Break(Outcome::Done(Tag::Empty)) } else { ControlFlow::Continue(()) })
+    }
+
+    /// For the plan's first step that uses a table.
+    async fn ask_for_shard_plans(
+        &mut self,
+        ctx: &mut StatementCtx<'_>,
+        query: &Execution<'_>,
+        plan: &Plan<'_>,
+    ) -> Result<()> {
+        let (tokens, arguments) = (query.source.tokens(), query.request.arguments);
+        let (mut sql, mut types) = (tokens.text, query.source.parameter_types());
+        let shards = match if let Plan::Tentative(plan) = plan { plan } else { plan } {
+            &Plan::Relay(shard) | &Plan::PointRead(shard, _) => ShardSet::one(shard),
+            plan => match plan.steps() {
+                Some(steps) => {
+                    let first = steps
+                        .fragments()
+                        .find(|fragment| fragment.work != Work::Compute)
+                        .unwrap_or(&steps.root.fragment);
+                    (sql, types) = (&first.sql.text, &first.sql.types);
+                    first.known_shards(steps.values(arguments, &ctx.names.time, &query.pruning))
+                }
+                None => query.route.shards(query.values(ctx)).first().into_iter().collect(),
+            },
+        };
+        let shards = if shards.is_empty() { ShardSet::one(ctx.txn.side_shard()) } else { shards };
+        // With ANALYZE, the shards would run their part a second time.
+        let prefix = if self.analyze { format!("EXPLAIN (FORMAT {})", self.format) } else { self.prefix.into() };
+        for shard in Vec::from_iter(shards.iter().take(if self.analyze { MOST_PLANS } else { 1 })) {
+            self.report.plans.push(shard_plan(ctx, shard, &format!("{prefix} {sql}"), types, arguments).await?);
+        }
+        Ok(())
+    }
+}
+
+impl Sink for ExplainSink<'_> {
+    fn delivery(&self) -> Delivery<'_> {
+        self.delivery
+    }
+
+    fn is_dry_run(&self) -> bool {
+        self.delivery != Delivery::Explain
+    }
+
+    fn before_plan<'a>(
+        &'a mut self,
+        ctx: &'a mut StatementCtx<'_>,
+        query: &'a Execution<'_>,
+        plan: &'a Plan<'_>,
+    ) -> Option<BoxFuture<'a, Result<ControlFlow<Outcome>>>> {
+        Some(Box::pin(self.record(ctx, query, plan)))
+    }
+
+    fn relay<'a>(
+        &'a mut self,
+        ctx: &'a mut StatementCtx<'_>,
+        shard: ShardId,
+        query: &'a Arc<Statement>,
+        request: Request<'a>,
+    ) -> BoxFuture<'a, Result<Outcome>> {
+        Box::pin(async move {
+            if !self.is_measured_by_shard {
+                return relay(ctx, shard, Relayed::of(StatementSource::Statement(query)), request).await;
+            }
+            let sql = format!("{} {}", self.prefix, query.sql.text);
+            self.report.plans.push(shard_plan(ctx, shard, &sql, query.parameter_types(), request.arguments).await?);
+            Ok(Outcome::Done(Tag::Empty))
+        })
+    }
+}
+
+/// For the formats that pgweave does not write. It passes on the answer of the one shard that runs the statement.
+struct OneShardSink<'a> {
+    prefix: &'a str,
+}
+
+impl Sink for OneShardSink<'_> {
+    fn delivery(&self) -> Delivery<'_> {
+        Delivery::Explain
+    }
+
+    fn before_plan<'a>(
+        &'a mut self,
+        _: &'a mut StatementCtx<'_>,
+        _: &'a Execution<'_>,
+        plan: &'a Plan<'_>,
+    ) -> Option<BoxFuture<'a, Result<ControlFlow<Outcome>>>> {
+        let is_one_shard = matches!(plan, Plan::Relay(_) | Plan::Rewrite { .. } | Plan::IndexOnlyScan { .. });
+        (!is_one_shard).then(|| -> BoxFuture<_> { Box::pin(async { Err(needs_text_or_json()) }) })
+    }
+
+    fn relay<'a>(
+        &'a mut self,
+        ctx: &'a mut StatementCtx<'_>,
+        shard: ShardId,
+        query: &'a Arc<Statement>,
+        request: Request<'a>,
+    ) -> BoxFuture<'a, Result<Outcome>> {
+        Box::pin(async move {
+            let sql = ShardSql::once(format!("{} {}", self.prefix, query.sql.text), query.parameter_types().into());
+            relay(ctx, shard, Relayed::prepared(&sql, &sql.types), request).await
+        })
+    }
+}
+
+async fn shard_plan(
+    ctx: &mut StatementCtx<'_>,
+    shard: ShardId,
+    sql: &str,
+    types: &[Oid],
+    arguments: &Arguments,
+) -> Result<(ShardId, Vec<String>)> {
+    let rows = ask_on(ctx, shard, sql, types, arguments, &Formats::Text).await?;
+    Ok((shard, rows.iter().filter_map(|row| Some(row.text(0)?.into())).collect()))
+}
+
+fn not_explainable() -> SqlError {
+    SqlError::refusal("only a statement that has a query or a write can be explained", "Explain the query inside it.")
+}
+
+fn needs_text_or_json() -> SqlError {
+    SqlError::refusal("a plan across shards can be shown as text or JSON only", "Choose one of those.")
+}

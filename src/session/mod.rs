@@ -1,0 +1,19 @@
+//! What a client keeps between statements, and the one dispatch and retry loop that all of its statements pass through.
+//! Knows nothing of how the client's messages arrive.
+
+mod client;
+mod control;
+mod cursor;
+mod defaults;
+mod dispatch;
+mod explain;
+mod home;
+mod listen;
+mod service;
+mod settings;
+mod state;
+mod survey;
+
+pub use client::Session;
+pub use dispatch::Served;
+pub use service::Service;

@@ -1,0 +1,127 @@
+//! One proxy: what its sessions share, and the tasks that run beside them.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use quick_cache::sync::Cache;
+
+use super::defaults::KnownDefaults;
+use crate::backend::Settings;
+use crate::cluster::{Cluster, Role};
+use crate::config::Config;
+use crate::ddl::{catch_up_catalog, run_schema_change, sweep_builds, watch_dangling_indexes};
+use crate::error::Result;
+use crate::moves::{Sampler, run_moves};
+use crate::plan::{Route, SchemaChange, StatusView};
+use crate::sql::Tokens;
+use crate::statement::{Host, Request, SessionCore, SharedState, Statement, StatementCtx};
+use crate::status::{Metrics, fill_status_view, metrics_text};
+use crate::wire::Tag;
+
+const LOOK_AFTER: std::time::Duration = std::time::Duration::from_secs(1);
+
+const MOST_ROLES: usize = 1024;
+
+pub struct Service {
+    pub cluster: Arc<Cluster>,
+    pub shared: Arc<SharedState>,
+    pub defaults: Cache<Role, Arc<KnownDefaults>>,
+    /// Start-up settings, as Postgres spells them.
+    pub logins: Cache<(Role, Settings), Arc<Settings>>,
+    pub loads: Arc<Sampler>,
+    pub metrics: Metrics,
+    /// Held by `pgweave.check_cluster()`, which opens connections outside the pools.
+    audit_turn: tokio::sync::Mutex<()>,
+}
+
+impl Service {
+    /// Opens the cluster, and brings its catalog up to date with the shards and the shard map.
+    pub async fn open(config: Config) -> anyhow::Result<Arc<Self>> {
+        let cluster = Cluster::open(config).await?;
+        let (shared, loads) = (Arc::new(SharedState::new(cluster.clone())), Arc::<Sampler>::default());
+        catch_up_catalog(&mut SessionCore::internal(&shared).statement()).await?;
+        tokio::spawn(look_after(shared.clone()));
+        tokio::spawn(run_moves(shared.clone(), loads.clone()));
+        tokio::spawn(watch_dangling_indexes(shared.clone()));
+        let (defaults, logins) = (Cache::new(MOST_ROLES), Cache::new(MOST_ROLES));
+        Ok(Arc::new(Self {
+            cluster,
+            shared,
+            defaults,
+            logins,
+            loads,
+            metrics: Metrics::new(),
+            audit_turn: Default::default(),
+        }))
+    }
+
+    /// On an error, the old configuration stays.
+    pub async fn reload(&self, config: Config) -> anyhow::Result<()> {
+        let cluster = &self.cluster;
+        let (old, has_new_rules) = (cluster.lineup(), config.tables != cluster.config().tables);
+        let new = cluster.line_up(config).await?;
+        let changing = async {
+            cluster.enforce(new)?;
+            if has_new_rules || cluster.catalog().shards() != cluster.shard_ids().collect() {
+                catch_up_catalog(&mut SessionCore::internal(&self.shared).statement()).await?;
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = changing.await {
+            return cluster.enforce(old).and(Err(error));
+        }
+        self.logins.clear();
+        Ok(())
+    }
+
+    pub async fn metrics_text(&self) -> String {
+        metrics_text(&self.metrics, &self.cluster).await
+    }
+
+    pub fn defaults_of(&self, role: Role) -> Result<Arc<KnownDefaults>> {
+        self.defaults.get_or_insert_with(&role, || Ok(Arc::default()))
+    }
+}
+
+impl Host for Service {
+    fn fill_view<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        view: StatusView,
+        tokens: Tokens<'a>,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(fill_status_view(ctx, view, tokens, &self.audit_turn))
+    }
+
+    fn change_schema<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        change: SchemaChange,
+        statement: &'a Arc<Statement>,
+        route: &'a Route,
+        request: Request<'a>,
+    ) -> BoxFuture<'a, Result<Tag>> {
+        Box::pin(run_schema_change(ctx, change, statement, route, request))
+    }
+}
+
+/// Finishes or undoes the long jobs that a crash has cut short, and stores the OIDs of restored shards.
+async fn look_after(shared: Arc<SharedState>) {
+    let (cluster, mut session) = (&shared.cluster, SessionCore::internal(&shared));
+    loop {
+        let is_whole = || cluster.shard_ids().all(|id| cluster.shard(id).lease.is_up());
+        if cluster.catalog().snapshot.is_unsaved
+            && is_whole()
+            && let Err(error) = catch_up_catalog(&mut session.statement()).await
+        {
+            tracing::warn!("cannot yet store the catalog of a restored shard: {error}");
+        }
+        session.txn.start_statement();
+        if let Err(error) = sweep_builds(&mut session.statement()).await {
+            tracing::warn!("cannot yet clear away an index's build: {}", error.message());
+        }
+        session.txn.fail().await;
+        session.out.flush().await.ok();
+        tokio::time::sleep(LOOK_AFTER).await;
+    }
+}

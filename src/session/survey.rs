@@ -1,0 +1,72 @@
+//! What a shard says about a role's defaults, and about its roles. Asked on pgweave's own connections.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokio_postgres::types::Type;
+
+use crate::cluster::Shard;
+use crate::error::Result;
+
+/// A shard that has only just hung must not hold logins up for long.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// Of the entries for one name, the last one counts.
+const SURVEY: &str = "
+    SELECT ARRAY(SELECT unnest(setconfig) FROM (
+               SELECT setconfig FROM pg_db_role_setting WHERE setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = $1))
+               AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+               ORDER BY setrole, setdatabase) ordered),
+        max(oid::int8), sum(oid::int8)::int8, coalesce(sum(oid::int8) FILTER (WHERE oid::int8 <= $2), 0)::int8,
+        has_table_privilege('pg_file_settings', 'SELECT') AND has_function_privilege('pg_show_all_file_settings()', 'EXECUTE')
+    FROM pg_roles";
+const CUSTOM_IN_FILES: &str = "SELECT lower(name), setting FROM pg_file_settings WHERE name LIKE '%.%' ORDER BY seqno";
+const IS_PRIVILEGED: &str = "SELECT FROM pg_settings WHERE lower(name) = $1 AND context <> 'user'";
+
+#[derive(Clone, Default)]
+pub struct Survey {
+    /// What `ALTER ROLE` and `ALTER DATABASE` have set.
+    pub altered: BTreeMap<String, String>,
+    /// The highest of the roles' OIDs, and their sum.
+    roles: (i64, i64),
+    can_read_files: bool,
+}
+
+impl Survey {
+    /// Also tells whether a role has been dropped since the `last` one. `None` if the shard does not answer.
+    pub async fn take(shard: &Shard, user: &str, last: &Survey) -> Option<(Self, bool)> {
+        let asking = async { shard.query(SURVEY, &[(&user, Type::NAME), (&last.roles.0, Type::INT8)]).await };
+        let row = tokio::time::timeout(PATIENCE, asking).await.ok()?.ok()?.pop()?;
+        let entries: Vec<&str> = row.try_get(0).ok()?;
+        let entries = entries.iter().filter_map(|entry| entry.split_once('='));
+        let survey = Self {
+            altered: entries.map(|(name, value)| (name.to_lowercase(), value.into())).collect(),
+            roles: (row.try_get(1).ok()?, row.try_get(2).ok()?),
+            can_read_files: row.try_get(4).ok()?,
+        };
+        Some((survey, row.try_get::<_, i64>(3).ok()? != last.roles.1))
+    }
+
+    /// [`Self::altered`], over the custom settings in the server's files as far as pgweave's login may read them.
+    pub async fn overrides(&self, shard: &Shard) -> BTreeMap<String, String> {
+        let mut all = BTreeMap::new();
+        if self.can_read_files
+            && shard.lease.is_up()
+            && let Ok(Ok(rows)) = tokio::time::timeout(PATIENCE, shard.query(CUSTOM_IN_FILES, &[])).await
+        {
+            all.extend(rows.iter().filter_map(|row| Some((row.try_get(0).ok()?, row.try_get(1).ok()?))));
+        }
+        all.extend(self.altered.clone());
+        all
+    }
+}
+
+/// The names that not all of them give the same value.
+pub fn differing(overrides: &[BTreeMap<String, String>]) -> BTreeSet<&str> {
+    let differs = |(name, value): &(&String, &String)| overrides.iter().any(|other| other.get(*name) != Some(value));
+    overrides.iter().flatten().filter(differs).map(|(name, _)| name.as_str()).collect()
+}
+
+/// Only a superuser can change it.
+pub async fn is_privileged(shard: &Shard, name: &str) -> Result<bool> {
+    Ok(!shard.query(IS_PRIVILEGED, &[(&name, Type::TEXT)]).await?.is_empty())
+}

@@ -1,0 +1,92 @@
+//! Asks Postgres for a statement's parameter types and columns, which also has Postgres check the statement.
+
+use std::sync::Arc;
+
+use super::cache::resolve_statement;
+use super::context::StatementCtx;
+use super::text::{Statement, StatementSource};
+use super::translate::to_home_columns;
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::ShardId;
+use crate::sql::command::Command;
+use crate::sql::extension::Extension;
+use crate::sql::{ShardSql, Tokens};
+use crate::txn::TxnBlock;
+use crate::wire::{Description, Oid, read_columns, read_error, read_parameter_types};
+
+/// Postgres's own account of the statement, or its own error. The session describes `EXECUTE` and `FETCH`.
+pub async fn describe_statement(ctx: &mut StatementCtx<'_>, statement: &Statement) -> Result<Arc<Description>> {
+    if let Some(description) = statement.description.get() {
+        return Ok(description.clone());
+    }
+    let is_answered_here = match statement.command {
+        Command::Empty | Command::Transaction(_) => true,
+        Command::Ddl { .. } | Command::Concurrently { .. } => Extension::is_in(statement.tokens()),
+        _ => false,
+    };
+    let description = Arc::new(match is_answered_here {
+        true => Description { parameters: statement.sql.types.clone(), columns: None },
+        false => Box::pin(describe_text(ctx, &statement.sql.text, &statement.sql.types)).await?,
+    });
+    Ok(statement.description.get_or_init(|| description).clone())
+}
+
+pub async fn describe_text(ctx: &mut StatementCtx<'_>, text: &str, types: &[Oid]) -> Result<Description> {
+    let shard = ctx.txn.borrow_any().await?;
+    describe_on(ctx, shard, text, types).await
+}
+
+pub async fn describe_on(ctx: &mut StatementCtx<'_>, shard: ShardId, text: &str, types: &[Oid]) -> Result<Description> {
+    let (catalog, connection) = (ctx.names.catalog.clone(), ctx.txn.request(shard)?);
+    let parsed = connection.parse(&ShardSql::once(text, types.into()), |oid| catalog.shard_oid(shard, oid));
+    connection.describe(parsed);
+    connection.sync();
+    let (mut description, mut failure) = (Description::default(), None);
+    loop {
+        let frame = connection.next().await?;
+        match frame.kind() {
+            b't' => {
+                description.parameters =
+                    read_parameter_types(&frame)?.into_iter().map(|oid| catalog.home_oid(shard, oid)).collect()
+            }
+            b'T' => description.columns = Some(to_home_columns(&catalog, shard, read_columns(&frame)?)),
+            b'E' => failure = Some(read_error(&frame)),
+            b'Z' => break,
+            _ => {}
+        }
+    }
+    ctx.txn.shed();
+    failure.map_or(Ok(description), Err)
+}
+
+/// Postgres parses all of a message before it runs any of it.
+pub async fn check_syntax(ctx: &mut StatementCtx<'_>, tokens: Tokens<'_>) -> Result<()> {
+    if ctx.txn.block == TxnBlock::Failed
+        || tokens.statements().into_iter().any(|span| Extension::is_in(tokens.slice(span)))
+    {
+        return Ok(());
+    }
+    // Parse rejects several statements once it has read them all, which must not fail an open transaction.
+    let guarded = ctx.txn.guard_side_query()?;
+    let parsed = describe_text(ctx, tokens.text, &[]).await;
+    if guarded {
+        ctx.txn.undo_side_query().await?;
+    }
+    match parsed {
+        Err(error) if error.is(&SqlState::SYNTAX_ERROR) && error.field(b'P').is_some() => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Postgres's error for a statement comes before pgweave's refusal of it.
+pub async fn prefer_own_error(ctx: &mut StatementCtx<'_>, source: StatementSource<'_>, refusal: SqlError) -> SqlError {
+    if !refusal.is(&SqlState::FEATURE_NOT_SUPPORTED) {
+        return refusal;
+    }
+    let described = async {
+        let statement = resolve_statement(ctx, source).await?;
+        describe_statement(ctx, &statement).await
+    };
+    // A literal's domain may have run a check that sees one shard only.
+    described.await.err().filter(|error| !error.is_in("23")).unwrap_or(refusal)
+}

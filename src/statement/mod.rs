@@ -1,0 +1,37 @@
+//! One running statement, and what every feature needs from it: names, descriptions, side queries and locks.
+//!
+//! A [`StatementCtx`] lasts for one statement, and borrows the transaction and the output from its session. A statement
+//! can run inside another with [`StatementCtx::nested`].
+
+mod ask;
+mod batches;
+mod cache;
+mod context;
+mod describe;
+mod event_triggers;
+mod name_context;
+mod names;
+mod offload;
+mod request;
+mod setters;
+mod shared;
+mod table_locks;
+mod text;
+mod translate;
+mod workload;
+
+pub use ask::{ask_any, ask_on, can_read, is_owner_or};
+pub use batches::{BatchMember, BatchRole, BatchableRead};
+pub use cache::{cached_statement, inner_statement, resolve_statement, statement_for};
+pub use context::{Host, PendingMovement, SessionCore, ShardReach, StatementCtx};
+pub use describe::{check_syntax, describe_on, describe_statement, describe_text, prefer_own_error};
+pub use event_triggers::{mute_repeats, run_own_ddl};
+pub use name_context::NameContext;
+pub use offload::LONG_STATEMENT;
+pub use request::Request;
+pub use setters::settings_changed_by;
+pub use shared::SharedState;
+pub use table_locks::{lift_security, lock_everywhere, restore_security, with_partitions};
+pub use text::{CachedRoute, Statement, StatementSource};
+pub use translate::{EmbeddedOids, put_description, to_home_columns, to_shard_arguments};
+pub use workload::{Shape, Tier, without_literals};

@@ -1,0 +1,77 @@
+//! Reads the shards' statistics of the tables that `pgweave.advise()` is asked about.
+
+use std::sync::Arc;
+
+use super::advisor::{ColumnStats, Statistics};
+use crate::catalog::{Placement, Table};
+use crate::error::Result;
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::tree::Span;
+use crate::sql::{Tokens, quote_literal};
+use crate::statement::{StatementCtx, ask_on};
+use crate::wire::{Arguments, Formats};
+
+/// When the call does not name its table plainly.
+const MOST_ADVISED: usize = 200;
+/// A partitioned table's own statistics are there only after an explicit ANALYZE.
+const COLUMNS: &str = "
+    SELECT attname, n_distinct, greatest(most_common_freqs[1], null_frac), greatest(reltuples, 0),
+        (SELECT coalesce(sum(pg_catalog.pg_total_relation_size(relid)), pg_catalog.pg_total_relation_size(c.oid)) FROM pg_catalog.pg_partition_tree(c.oid))
+    FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace s ON s.oid = relnamespace
+    JOIN pg_catalog.pg_stats ON schemaname = nspname AND tablename = relname WHERE c.oid = $1::pg_catalog.regclass";
+
+/// Those that the statement's calls name, or else all, as far as the role can read them.
+pub async fn advised_tables(ctx: &mut StatementCtx<'_>, tokens: Tokens<'_>) -> Result<Vec<Arc<Table>>> {
+    let catalog = ctx.names.catalog.clone();
+    let calls = (0..tokens.list.len()).filter(|&at| tokens.is(at, "advise"));
+    let calls = calls.filter_map(|at| Some(Span::new(at + 2, tokens.close(at + 1)?)));
+    let named: Option<Vec<String>> =
+        calls.map(|span| Some(quote_literal(&tokens.string(span.start).filter(|_| span.len() == 1)?))).collect();
+    let among = named
+        .map_or(String::new(), |names| format!("AND oid = ANY (ARRAY[{}]::pg_catalog.regclass[])", names.join(", ")));
+    let sql = format!(
+        "SELECT oid FROM pg_catalog.pg_class WHERE relkind IN ('r', 'p') AND pg_catalog.has_table_privilege(oid, 'SELECT') {among}"
+    );
+    let rows = ask_on(ctx, ShardId::HOME, &sql, &[], &Arguments::default(), &Formats::Text).await?;
+
+    let tables = rows.iter().filter_map(|row| catalog.table(row.text(0)?.parse().ok()?));
+    Ok(tables.take(MOST_ADVISED).cloned().collect())
+}
+
+/// A table that has none yet is analyzed first.
+pub async fn table_statistics(ctx: &mut StatementCtx<'_>, table: &Table) -> Result<Statistics> {
+    let is_split = matches!(table.placement, Placement::Distributed(_) | Placement::Undeclared);
+    let shards = if is_split { ctx.names.catalog.shards() } else { ShardSet::one(ShardId::HOME) };
+    let (name, mut parts) = (table.sql_name(), Vec::new());
+    for shard in shards.iter() {
+        let mut rows = ask_on(ctx, shard, COLUMNS, &[], &Arguments::text(&[&name]), &Formats::Text).await?;
+        if rows.is_empty() {
+            ask_on(ctx, shard, &format!("ANALYZE {name}"), &[], &Arguments::default(), &Formats::Text).await?;
+            rows = ask_on(ctx, shard, COLUMNS, &[], &Arguments::text(&[&name]), &Formats::Text).await?;
+        }
+        parts.push(rows);
+    }
+    let number =
+        |row: &crate::wire::Row, column| row.text(column).and_then(|text| text.parse::<f64>().ok()).unwrap_or(0.0);
+    let total = |column| parts.iter().filter_map(|rows| Some(number(rows.first()?, column))).sum::<f64>();
+    let mut statistics = Statistics { rows: total(3), bytes: total(4) as i64, ..Statistics::default() };
+    for row in parts.iter().flatten() {
+        let (column, rows) = (row.text(0).unwrap_or_default(), number(row, 3));
+        // A negative count is a share of the rows. Such values, like keys, seldom recur on other shards.
+        let (count, common) = (number(row, 1), number(row, 2) * rows / statistics.rows.max(1.0));
+        let (distinct, is_apart) = (
+            if count < 0.0 { -count * rows } else { count },
+            count < -0.5 || table.key_columns().map(|key| &*key.name).eq([column]),
+        );
+        let known: &mut ColumnStats = statistics.columns.entry(column.into()).or_default();
+        (known.distinct, known.largest_share) = match is_apart {
+            true => (known.distinct + distinct, known.largest_share.max(common)),
+            false => (known.distinct.max(distinct), known.largest_share + common),
+        };
+    }
+    statistics
+        .columns
+        .values_mut()
+        .for_each(|column| column.largest_share = column.largest_share.max(1.0 / column.distinct.max(1.0)).min(1.0));
+    Ok(statistics)
+}

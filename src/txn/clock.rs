@@ -1,0 +1,24 @@
+//! Gives `now()` one value in a transaction, on whichever shard it is read.
+
+use super::transaction::Transaction;
+use crate::error::Result;
+use crate::sql::quote_literal;
+
+/// Makes pgweave's stand-ins for `now()` give the transaction's one value on every shard.
+pub async fn share_clock(txn: &mut Transaction) -> Result<()> {
+    let now = format!("{:.6}", jiff::Timestamp::now());
+    let began = match (txn.progress.clock.clone(), txn.first_shard().filter(|&shard| txn.joined().contains(shard))) {
+        (Some(began), _) => began,
+        (None, None) => now.clone(),
+        (None, Some(first)) => {
+            let ask =
+                format!("SELECT pg_catalog.to_json(pg_catalog.now()) OPERATOR(pg_catalog.#>>) {}", quote_literal("{}"));
+            let rows = txn.rows_on(first, &ask).await?;
+            rows.first().and_then(|row| row.text(0)).map_or(now.clone(), String::from)
+        }
+    };
+    txn.settings.set("pgweave.now", Some(&began), true);
+    txn.settings.set("pgweave.statement_time", Some(&now), true);
+    txn.progress.clock = Some(began);
+    Ok(())
+}

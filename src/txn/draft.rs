@@ -1,0 +1,62 @@
+//! Starts a change of the catalog. One transaction at a time may make one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::commit::commit_on_shards;
+use super::transaction::{CatalogDraft, Transaction, TxnBlock};
+use crate::catalog::{Catalog, Draws, Map};
+use crate::cluster::lock;
+use crate::error::Result;
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::command::Isolation;
+
+/// Joins every shard, and gives the catalog that this transaction builds on.
+pub async fn begin_ddl(txn: &mut Transaction) -> Result<Arc<Catalog>> {
+    if txn.block != TxnBlock::Explicit && !txn.progress.has_queried {
+        // It must see all that commits before it has its locks.
+        txn.state.modes.isolation = Some(Isolation::ReadCommitted);
+    }
+    txn.open_implicit();
+    txn.progress.is_ddl = true;
+    txn.sequences.expect(&Draws::any());
+    txn.join(ShardId::HOME).await?;
+    let base = match txn.state.draft.clone() {
+        Some(draft) => draft.catalog.clone(),
+        None => {
+            let connection = txn.request(ShardId::HOME)?;
+            connection.run_text(&format!("SELECT pg_catalog.pg_advisory_xact_lock({}, 0)", lock::CATALOG), &[]);
+            connection.run_text("SELECT pgweave.map_version()", &[]);
+            let rows = connection.rows().await?;
+            let version: i64 = rows.first().and_then(|row| row.text(0)?.parse().ok()).unwrap_or(0);
+            let cluster = txn.cluster.clone();
+            while txn.activity.interruptible(cluster.settled_catalog()).await?.version < version {
+                txn.join(ShardId::HOME).await?;
+                txn.activity.interruptible(tokio::time::sleep(Duration::from_millis(5))).await?;
+            }
+            cluster.catalog()
+        }
+    };
+    let all: ShardSet = txn.cluster.shard_ids().collect();
+    txn.join_to_write(&all).await?;
+    txn.progress.coordinator.get_or_insert(ShardId::HOME);
+    Ok(base)
+}
+
+/// Makes `map` the transaction's. It may differ from that of `base`, which [`begin_ddl`] gave, only in where buckets
+/// and ranges are and are to go.
+pub fn draft_map(txn: &mut Transaction, base: &Catalog, map: Map) -> Result<()> {
+    let catalog = Arc::new(Catalog::new(base.version, map, base.snapshot.clone())?);
+    txn.state.draft = Some(Arc::new(CatalogDraft { catalog, moved: Default::default(), is_move: true }));
+    if txn.settings.current.get("lock_timeout").is_some() {
+        // The commit waits until every proxy has noticed it.
+        txn.settings.set("lock_timeout", Some("2s"), true);
+    }
+    Ok(())
+}
+
+/// [`draft_map`] and the commit, for a transaction that no client has.
+pub async fn commit_map(txn: &mut Transaction, base: &Catalog, map: Map) -> Result<()> {
+    draft_map(txn, base, map)?;
+    commit_on_shards(txn).await.map(|()| txn.start_statement())
+}

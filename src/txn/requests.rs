@@ -1,0 +1,314 @@
+//! The requests that a transaction sends to the shards that have joined it, and their answers.
+
+use std::future::poll_fn;
+use std::sync::LazyLock;
+use std::task::Poll;
+use std::time::Instant;
+
+use super::meters::Meters;
+use super::participant::{Participant, Queue, modes_sql, set_read_only};
+use super::transaction::{Transaction, TxnBlock};
+use crate::backend::{Connection, Meter, Reply, Settings};
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::ShardSql;
+use crate::sql::command::Modes;
+use crate::wire::{BYTES_IN_A_TURN, Frame, Row, read_error};
+
+static BEGIN: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new("BEGIN", Vec::new()));
+
+/// Notices beyond this many from one of pgweave's own steps are dropped.
+const MOST_NOTICES: usize = 1000;
+const MOST_SET_CONSTRAINTS: usize = 100_000;
+
+impl Transaction {
+    pub(super) fn position(&self, shard: ShardId) -> Option<usize> {
+        self.participants.iter().position(|participant| participant.shard == shard)
+    }
+
+    pub(super) fn participant(&mut self, shard: ShardId) -> Result<&mut Participant> {
+        let index = self.position(shard).ok_or_else(|| SqlError::internal("a shard was used before it joined"))?;
+        Ok(&mut self.participants[index])
+    }
+
+    /// The first shard that took part, whose `now()` is the transaction's.
+    pub fn first_shard(&self) -> Option<ShardId> {
+        self.participants.iter().find(|participant| !participant.aside).map(|participant| participant.shard)
+    }
+
+    pub fn writers(&self) -> ShardSet {
+        self.participants.iter().filter(|participant| participant.wrote).map(|participant| participant.shard).collect()
+    }
+
+    pub fn joined(&self) -> ShardSet {
+        self.participants.iter().filter(|participant| participant.begun).map(|participant| participant.shard).collect()
+    }
+
+    /// With those that are here for a side job.
+    pub fn connected(&self) -> ShardSet {
+        self.participants.iter().map(|participant| participant.shard).collect()
+    }
+
+    /// For work that any shard can do: one that has joined, or else the home shard, or else one that is up.
+    pub fn any_shard(&self) -> ShardId {
+        let up = || self.cluster.shard_ids().find(|&id| self.is_up(id));
+        self.participants.first().map(|participant| participant.shard).or_else(up).unwrap_or(ShardId::HOME)
+    }
+
+    /// For a question that any shard can answer, unless it may be about the session's temporary relations.
+    pub fn side_shard(&self) -> ShardId {
+        if self.keeps_home { ShardId::HOME } else { self.any_shard() }
+    }
+
+    /// Any connection with the session's settings would do for its next statement on this shard.
+    pub fn is_bare(&self, shard: ShardId) -> bool {
+        let is_plain = !self.keeps_home && self.meters.is_none() && self.settings.current == self.settings.session;
+        is_plain
+            && self.watch.is_none()
+            && self.participants.is_empty()
+            && self.cluster.shard(shard).lease.is_held(self.now)
+    }
+
+    pub fn home_or_any(&self) -> ShardId {
+        if self.is_up(ShardId::HOME) { ShardId::HOME } else { self.any_shard() }
+    }
+
+    /// The connection, ready for a new request: what the shard has missed is queued first.
+    pub fn request(&mut self, shard: ShardId) -> Result<&mut Connection> {
+        let index = self.position(shard).ok_or_else(|| SqlError::internal("a shard was used before it joined"))?;
+        let participant = &mut self.participants[index];
+        if self.meters.is_some() {
+            participant.connection.meter.get_or_insert_default();
+        }
+        if shard == ShardId::HOME {
+            self.sequences.note_request();
+        }
+        let inside = self.block != TxnBlock::None && !participant.aside;
+        let is_new = inside && !std::mem::replace(&mut participant.begun, true);
+        let modes_at = |depth: usize| self.savepoints.get(depth).map_or(self.state.modes, |saved| saved.state.modes);
+        if is_new {
+            match modes_at(0) {
+                modes if modes == Modes::default() => participant.connection.prelude(&BEGIN),
+                modes => participant.connection.prelude_text(&format!("BEGIN{}", modes_sql(modes))),
+            }
+        }
+        while inside && participant.saved.len() < self.savepoints.len() {
+            participant.connection.prelude_text(&format!("SAVEPOINT pgweave_{}", participant.saved.len()));
+            participant.saved.push(participant.applied.clone());
+            let (outer, inner) = (modes_at(participant.depth() - 1), modes_at(participant.depth()));
+            if is_new && inner.read_only != outer.read_only {
+                set_read_only(&mut participant.connection, inner);
+            }
+        }
+        if participant.aside {
+            set_read_only(&mut participant.connection, self.state.modes);
+        }
+        let current = &self.settings.current;
+        if let Some(change) =
+            (participant.applied.settings != *current).then(|| current.change_from(&participant.applied.settings, true))
+        {
+            participant.connection.note_custom_names(current);
+            change.iter().for_each(|change| participant.connection.prelude_text(change));
+            if inside {
+                participant.applied.settings = current.clone();
+            }
+        }
+        while inside
+            && let Some(statement) =
+                self.progress.constraints[..self.state.constraints].get(participant.applied.constraints)
+        {
+            participant.connection.prelude_text(statement);
+            participant.applied.constraints += 1;
+        }
+        Ok(&mut participant.connection)
+    }
+
+    /// The connection, to go on with a request or read its answer.
+    pub fn connection(&mut self, shard: ShardId) -> Result<&mut Connection> {
+        Ok(&mut self.participant(shard)?.connection)
+    }
+
+    pub fn note_write(&mut self, shard: ShardId) -> Result<()> {
+        self.progress.writes += 1;
+        self.participant(shard).map(|participant| participant.wrote = true)
+    }
+
+    /// Rows that a transaction has taken stay in their table until it ends, so each read starts after the last of them.
+    pub fn taken(&mut self, shard: ShardId, queue: Queue) -> Result<&mut i64> {
+        Ok(&mut self.participant(shard)?.applied.taken[queue as usize])
+    }
+
+    pub fn note_lock(&mut self, shard: ShardId) -> Result<()> {
+        self.participant(shard).map(|participant| participant.has_locked = true)
+    }
+
+    /// A statement on this shard is about to change these settings, each for the transaction or for the session.
+    pub fn expect_settings(&mut self, shard: ShardId, changed: &[(String, bool)]) -> Result<()> {
+        let connection = self.connection(shard)?;
+        connection
+            .custom_names
+            .extend(changed.iter().map(|(name, _)| name.clone()).filter(|name| Settings::is_custom(name)));
+        connection.settings.take_if(|_| changed.iter().any(|(_, local)| !local));
+        Ok(())
+    }
+
+    /// A statement on this shard has itself made the current settings what they are.
+    pub fn note_settings(&mut self, shard: ShardId) -> Result<()> {
+        let current = self.settings.current.clone();
+        let participant = self.participant(shard)?;
+        participant.connection.note_custom_names(&current);
+        participant.applied.settings = current;
+        Ok(())
+    }
+
+    /// The next frame from whichever of the shards has one. Their requests must have been flushed.
+    pub async fn next_from(&mut self, shards: &ShardSet) -> Result<(ShardId, Frame)> {
+        if self.streamed >= BYTES_IN_A_TURN {
+            self.streamed = 0;
+            tokio::task::yield_now().await;
+        }
+        poll_fn(|cx| {
+            let count = self.participants.len();
+            for step in 0..=count {
+                let index = (self.turn + step) % count.max(1);
+                let Some(participant) =
+                    self.participants.get_mut(index).filter(|participant| shards.contains(participant.shard))
+                else {
+                    continue;
+                };
+                // The shard that spoke last reads last, so that all are drained at an even pace.
+                if let Poll::Ready(frame) = participant.connection.poll_next(cx, step > 0) {
+                    self.turn = index;
+                    self.streamed += frame.as_ref().map_or(0, |frame| frame.bytes().len());
+                    return Poll::Ready(frame.map(|frame| (participant.shard, frame)));
+                }
+            }
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// Waits until each of the shards has answered a Bind, and so has taken its snapshot.
+    pub async fn await_binds(&mut self, mut unbound: ShardSet) -> Result<()> {
+        while !unbound.is_empty() {
+            let (shard, frame) = self.next_from(&unbound).await?;
+            match frame.kind() {
+                b'2' => unbound = unbound.without(shard),
+                b'E' => return Err(read_error(&frame).without(b'P')),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the queued batch on each shard, and collects the answers. The first error wins.
+    pub async fn finish_all(&mut self, shards: &ShardSet) -> Result<Vec<Vec<Reply>>> {
+        let (participants, notices) = (&mut self.participants, &parking_lot::Mutex::new(&mut self.notices));
+        let mut chosen: Vec<&mut Participant> =
+            participants.iter_mut().filter(|participant| shards.contains(participant.shard)).collect();
+        chosen.sort_by_key(|participant| participant.shard);
+        let keep = |notice: Frame| {
+            let mut notices = notices.lock();
+            if notices.len() < MOST_NOTICES {
+                notices.push(notice);
+            }
+        };
+        let each = chosen.into_iter().map(|participant| participant.connection.finish_with(keep));
+        futures_util::future::try_join_all(each).await.map_err(|error| error.without(b'P'))
+    }
+
+    /// Like [`Self::finish_all`], for statements that carry the proxy's secret: nothing of them reaches the client.
+    pub async fn finish_quietly(&mut self, shards: &ShardSet) -> Result<Vec<Vec<Reply>>> {
+        let heard = self.notices.len();
+        let replies = self.finish_all(shards).await;
+        self.notices.truncate(heard);
+        replies.map_err(|error| error.without(b'W'))
+    }
+
+    pub async fn run_on(&mut self, shards: &ShardSet, sql: &str) -> Result<Vec<Vec<Reply>>> {
+        for shard in shards.iter() {
+            self.request(shard)?.query(sql);
+        }
+        self.finish_all(shards).await
+    }
+
+    /// The rows of all the statements in `sql`.
+    pub async fn rows_on(&mut self, shard: ShardId, sql: &str) -> Result<Vec<Row>> {
+        let replies = self.run_on(&ShardSet::one(shard), sql).await?;
+        Ok(replies.into_iter().flatten().flat_map(|reply| reply.rows).collect())
+    }
+
+    /// Shards that have joined run it now, since it may fire checks, and the others when they join.
+    pub async fn set_constraints(&mut self, sql: &str) -> Result<()> {
+        if self.state.constraints >= MOST_SET_CONSTRAINTS {
+            let message = format!("a transaction can run SET CONSTRAINTS {MOST_SET_CONSTRAINTS} times at the most");
+            return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Split the transaction."));
+        }
+        self.run_on_participants(sql).await?;
+        self.progress.constraints.truncate(self.state.constraints);
+        self.progress.constraints.push(sql.into());
+        self.state.constraints += 1;
+        self.participants
+            .iter_mut()
+            .filter(|participant| participant.begun)
+            .for_each(|participant| participant.applied.constraints += 1);
+        Ok(())
+    }
+
+    pub async fn run_on_participants(&mut self, sql: &str) -> Result<()> {
+        self.run_on(&self.joined(), sql).await.map(drop)
+    }
+
+    pub(super) fn is_up(&self, shard: ShardId) -> bool {
+        self.cluster.shard(shard).lease.is_up()
+    }
+
+    /// The shards that have entries to be taken.
+    pub fn take_noted(&mut self) -> ShardSet {
+        let noted = self.participants.iter_mut().filter_map(|participant| {
+            (std::mem::take(&mut participant.connection.has_entries) && participant.begun).then_some(participant.shard)
+        });
+        noted.collect()
+    }
+
+    /// Throws away the answers that are still to come.
+    pub async fn drain(&mut self) -> Result<()> {
+        for participant in &mut self.participants {
+            participant.connection.drain().await?;
+        }
+        Ok(())
+    }
+
+    /// Counts requests from now on, on top of `meters`.
+    pub fn start_meters(&mut self, meters: Meters) {
+        self.meters = Some(meters.into());
+    }
+
+    pub fn stop_meters(&mut self) -> Option<Meters> {
+        let mut meters = *self.meters.take()?;
+        self.participants.iter_mut().for_each(|participant| meters.read(participant));
+        Some(meters)
+    }
+
+    /// The requests and the rows so far, of all shards.
+    pub fn metered(&mut self) -> (usize, usize) {
+        let Some(meters) = &mut self.meters else { return (0, 0) };
+        self.participants.iter_mut().for_each(|participant| meters.read(participant));
+        meters
+            .shards
+            .values()
+            .fold((0, 0), |(requests, rows), meter| (requests + meter.requests as usize, rows + meter.rows as usize))
+    }
+
+    /// `None` unless the statement is being measured.
+    pub fn meter_clock(&self) -> Option<Instant> {
+        self.meters.as_ref().map(|_| Instant::now())
+    }
+
+    pub fn meter_index(&mut self, id: u32, written: bool, requests: usize, rows: usize, since: Option<Instant>) {
+        if let Some((meters, since)) = self.meters.as_mut().zip(since) {
+            *meters.indexes.entry((id, written)).or_default() +=
+                Meter { requests: requests as u64, rows: rows as u64, time: since.elapsed() };
+        }
+    }
+}

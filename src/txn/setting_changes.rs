@@ -1,0 +1,187 @@
+//! Makes a change of a setting the session's, whether the client has made it or code has on some shard.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use super::transaction::{Transaction, TxnBlock};
+use super::watch::{Lifetime, SettingChanges, ShardSettings, note_found};
+use crate::backend::Settings;
+use crate::error::{Result, SqlError, SqlState};
+use crate::placement::MOST_BUCKETS;
+
+const MOST_SETTINGS: usize = 1000;
+
+const TAKE_NOTES: &str = "SELECT pg_catalog.jsonb_object_keys(nullif(pg_catalog.current_setting('pgweave.changed', true), '')::pg_catalog.jsonb); \
+                          SET LOCAL pgweave.changed = ''";
+
+pub fn record_setting(txn: &mut Transaction, name: &str, value: Option<&str>, local: bool) -> Result<()> {
+    value.map_or(Ok(()), |value| check_setting(name, value))?;
+    if txn.settings.current.names().count() >= MOST_SETTINGS && txn.settings.current.get(name).is_none() {
+        return Err(SqlError::new(
+            SqlState::PROGRAM_LIMIT_EXCEEDED,
+            format!("a session can have {MOST_SETTINGS} settings at the most"),
+        ));
+    }
+    if name == "session_authorization" {
+        txn.settings.set("role", value.and(Some("none")), local);
+    }
+    txn.has_set_role |= !local && Settings::is_identity(name) && value.is_some_and(|role| role != "none");
+    txn.settings.set(name, value, local);
+    Ok(())
+}
+
+/// Refuses what would make pgweave and a shard read the same bytes differently.
+pub fn check_setting(name: &str, value: &str) -> Result<()> {
+    let (allowed, hint): (&[&str], _) = match name {
+        "client_encoding" => (&["UTF8", "SQL_ASCII"], "Connect with client_encoding=UTF8."),
+        "standard_conforming_strings" => (&["on"], "Write E'...' for strings with backslash escapes."),
+        "array_nulls" => (&["on"], "Quote the word NULL inside arrays."),
+        "seed" => (&[], "Connections to shards are shared, and so are their random numbers."),
+        "pgweave.key" => return Ok(()),
+        "pgweave.bucket_count"
+            if value.is_empty() || value.parse().is_ok_and(|count: u32| (1..=MOST_BUCKETS).contains(&count)) =>
+        {
+            return Ok(());
+        }
+        "pgweave.bucket_count" => {
+            let message = format!("invalid value for parameter \"{name}\": \"{value}\"");
+            return Err(SqlError::new(SqlState::INVALID_PARAMETER_VALUE, message)
+                .hint(format!("Give a number from 1 to {MOST_BUCKETS}.")));
+        }
+        _ if name.starts_with("pgweave.") => (&[], "pgweave's settings are pgweave.key and pgweave.bucket_count."),
+        _ => return Ok(()),
+    };
+    if allowed.contains(&value) {
+        Ok(())
+    } else {
+        Err(SqlError::refusal(format!("cannot set {name} to \"{value}\""), hint))
+    }
+}
+
+/// As far as the session knows.
+fn setting_value<'a>(txn: &'a Transaction, name: &str) -> Option<&'a str> {
+    let usual = || txn.defaults.custom.get(name).or(txn.defaults.reported.get(name)).map(String::as_str);
+    txn.settings.current.get(name).or_else(usual)
+}
+
+/// The running statement may make these changes.
+pub fn watch_changes(txn: &mut Transaction, changes: &SettingChanges) {
+    if changes.iter().any(|(name, _)| name != "transaction" && name != "constraints") {
+        txn.watch_settings().add_changes(changes);
+    }
+}
+
+/// With `is_last`, the transaction is about to commit.
+pub async fn follow_settings(txn: &mut Transaction, is_last: bool) -> Result<()> {
+    // Without a transaction block, the shards have committed, and `Transaction::commit` asks them.
+    if matches!(txn.block, TxnBlock::None | TxnBlock::Failed) {
+        return Ok(());
+    }
+    if txn.watch_settings().has_notes {
+        let notes = txn.run_on(&txn.connected(), TAKE_NOTES).await?;
+        let rows = notes.iter().flatten().flat_map(|reply| &reply.rows);
+        let noted = rows.filter_map(|row| row.text(0)?.split_at_checked(1));
+        let changes = SettingChanges::from_iter(noted.map(|(scope, name)| (name.into(), scope == "L")));
+        watch_changes(txn, &changes);
+        check_followable(&changes)?;
+    }
+    let (found, mut changed) = (read_watched(txn).await?, BTreeMap::new());
+    for (is_inside, (name, value)) in
+        found.iter().flat_map(|(is_inside, all)| all.iter().map(move |each| (is_inside, each)))
+    {
+        // A call that never ran must not make a local value the session's.
+        if setting_value(txn, name) == Some(value) {
+            continue;
+        }
+        let known = txn.watch.as_ref().and_then(|watch| watch.names.get(name).copied());
+        let lifetime = known.filter(|&known| known != Lifetime::Unknown);
+        let lifetime = lifetime.unwrap_or(if *is_inside { Lifetime::Unknown } else { Lifetime::Session });
+        let differs = changed.insert(name, (value, lifetime)).is_some_and(|(other, _)| other != value);
+        if differs && (!is_last || lifetime == Lifetime::Session) {
+            return Err(SqlError::refusal(
+                format!("the statement has given \"{name}\" different values on different shards"),
+                "Limit the statement to one key, or change the setting in a statement of its own.",
+            ));
+        }
+    }
+    for (name, (value, lifetime)) in changed {
+        record_setting(txn, name, Some(value), lifetime != Lifetime::Session)?;
+        if lifetime == Lifetime::Unknown {
+            txn.settings.leave_undecided(name);
+            txn.watch.iter_mut().for_each(|watch| watch.add(name.clone(), lifetime));
+        }
+    }
+    txn.connected().only().map_or(Ok(()), |shard| txn.note_settings(shard))
+}
+
+/// Comes after a commit, too late to refuse anything, so a setting that pgweave cannot work under ends the session.
+pub fn keep_outlasting_settings(txn: &mut Transaction) {
+    let mut found = std::mem::take(&mut txn.outlasting);
+    found.retain(|(name, value)| setting_value(txn, name) != Some(value));
+    for (name, value) in found {
+        let is_only_named = value.is_empty() && Settings::is_custom(&name) && setting_value(txn, &name).is_none();
+        if let Err(error) = record_setting(txn, &name, Some(&*value).filter(|_| !is_only_named), false) {
+            txn.activity.dismiss(error);
+        }
+    }
+    txn.settings.end_transaction(true);
+}
+
+pub fn check_followable(changes: &SettingChanges) -> Result<()> {
+    let is_mode = |name: &str| name.starts_with("transaction_") && name != "transaction_timeout";
+    match changes.iter().find(|(name, _)| name == "all" || is_mode(name)) {
+        Some((name, _)) => {
+            let reason = format!("a function cannot set or reset \"{name}\"");
+            Err(SqlError::refusal(reason, "Use a SET or RESET statement."))
+        }
+        None => Ok(()),
+    }
+}
+
+/// What each shard has now, and whether that shard is inside the transaction.
+async fn read_watched(txn: &mut Transaction) -> Result<Vec<(bool, ShardSettings)>> {
+    let (shards, inside) = (txn.connected(), txn.joined());
+    let Some(watch) = &txn.watch else { return Ok(Vec::new()) };
+    let (sql, arguments) = watch.query(&txn.settings.current, shards.len() > 1);
+    for shard in shards.iter() {
+        txn.request(shard)?.run(sql, &arguments);
+    }
+    let mut all = Vec::new();
+    for (shard, mut replies) in shards.iter().zip(txn.finish_all(&shards).await?) {
+        let rows = replies.pop().map(|reply| reply.rows).unwrap_or_default();
+        all.push((inside.contains(shard), note_found(txn.connection(shard)?, &rows)));
+    }
+    txn.watch.iter_mut().for_each(|watch| watch.is_pending = watch.has_portal);
+    txn.shed();
+    Ok(all)
+}
+
+pub fn leave_for_view(txn: &mut Transaction, name: &str, rows: &impl Serialize) -> Result<()> {
+    txn.settings.set(&format!("pgweave.{name}"), Some(&serde_json::to_string(rows).map_err(SqlError::internal)?), true);
+    Ok(())
+}
+
+/// Comes after the shards have committed. What they still have was set for the session.
+pub async fn read_outlasting(txn: &mut Transaction) {
+    let Some(watch) = &mut txn.watch else { return };
+    let has_run_at_commit = watch.may_outlast && txn.cluster.catalog().has_deferred_triggers;
+    if !(watch.is_pending || has_run_at_commit || txn.settings.has_undecided()) {
+        return;
+    }
+    let (sql, arguments) = watch.query(&txn.settings.session, true);
+    let read = txn.participants.iter_mut().filter(|participant| participant.connection.is_reusable()).map(
+        async |participant| {
+            participant.connection.run(sql, &arguments);
+            participant.connection.rows().await.map(|rows| note_found(&mut participant.connection, &rows))
+        },
+    );
+    let all = join_all(read).await;
+    watch.is_pending = all.iter().any(Result::is_err);
+    txn.outlasting
+        .extend(all.into_iter().flatten().flatten().filter(|(name, value)| txn.settings.is_news(name, value)));
+    // The last one counts. A shard that had a value only for the transaction may now have an empty one.
+    let current = &txn.settings.current;
+    txn.outlasting.sort_by_key(|(name, value)| (current.get(name) == Some(value), !value.is_empty()));
+}

@@ -1,0 +1,133 @@
+//! The messages that are on their way to a client. They pile up until the client waits for them.
+
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use crate::error::{Result, SqlError, SqlState};
+use crate::wire::{Column, Formats, Frame, put, read_error};
+
+/// Past this, the statement waits for the client, and so do the shards.
+const FULL: usize = 64 << 10;
+const FULL_IF_TENTATIVE: usize = 8 << 20;
+const KEPT: usize = 4 << 10;
+/// The code of `pgweave.started()`'s notice.
+const STARTED: &str = "PW001";
+/// Of `pgweave.cancel_client()`.
+const CANCEL: &str = "PW003";
+const MOST_CANCELS: usize = 1_000_000;
+
+#[derive(Default)]
+pub struct Output {
+    pub buffer: Vec<u8>,
+    /// `None` for pgweave's own work, and once the client has gone.
+    socket: Option<Box<dyn AsyncWrite + Send + Sync + Unpin>>,
+    flushed: usize,
+    /// The statement may have to be taken back, so much more may pile up.
+    pub is_tentative: bool,
+    /// Nobody is to hear it, and that is no error.
+    is_muted: bool,
+
+    /// The clients that the statement has asked to cancel, and whether to disconnect them.
+    pub cancels: Vec<(i32, bool)>,
+}
+
+/// Whether a statement's answer starts with a description of its columns.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Describe {
+    No,
+    /// As the simple protocol does.
+    IfRows,
+    Yes,
+}
+
+impl Output {
+    pub fn new(socket: Box<dyn AsyncWrite + Send + Sync + Unpin>) -> Self {
+        Self { socket: Some(socket), ..Self::default() }
+    }
+
+    pub fn muted() -> Self {
+        Self { is_muted: true, ..Self::default() }
+    }
+
+    pub fn sent(&self) -> usize {
+        self.flushed + self.buffer.len()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.buffer.len() >= if self.is_tentative { FULL_IF_TENTATIVE } else { FULL }
+    }
+
+    /// Takes back what was added since [`Self::sent`] gave this, if the client has none of it.
+    pub fn rewind(&mut self, sent: usize) -> bool {
+        sent.checked_sub(self.flushed).map(|kept| self.buffer.truncate(kept)).is_some()
+    }
+
+    /// Tells the client at once how a long job is going.
+    pub async fn report(&mut self, message: &str) {
+        self.say("NOTICE", SqlState::SUCCESSFUL_COMPLETION, message);
+        self.flush().await.ok();
+    }
+
+    pub async fn flush(&mut self) -> Result<()> {
+        let written = match &mut self.socket {
+            Some(socket) => socket.write_all(&self.buffer).await.is_ok() && socket.flush().await.is_ok(),
+            None => self.is_muted,
+        };
+        self.flushed += self.buffer.len();
+        self.buffer.clear();
+        self.socket.take_if(|_| !written);
+        if written { Ok(()) } else { Err(SqlError::new(SqlState::CONNECTION_FAILURE, "connection to client lost")) }
+    }
+
+    /// TLS has a last message of its own.
+    pub async fn close(&mut self) {
+        if let Some(mut socket) = self.socket.take() {
+            socket.shutdown().await.ok();
+        }
+    }
+
+    pub async fn flush_if_full(&mut self) -> Result<()> {
+        if self.is_full() { self.flush().await } else { Ok(()) }
+    }
+
+    /// Gives back the memory that a large answer took.
+    pub fn shrink(&mut self) {
+        self.buffer.shrink_to(KEPT);
+    }
+
+    pub fn relay(&mut self, frame: &Frame) {
+        self.buffer.extend_from_slice(frame.bytes());
+    }
+
+    pub fn notice(&mut self, frame: &Frame) {
+        let notice = read_error(frame);
+        match notice.field(b'C') {
+            Some(STARTED) => {}
+            Some(CANCEL) => {
+                let asked =
+                    notice.message().split_once(' ').and_then(|(id, ends)| Some((id.parse().ok()?, ends == "t")));
+                self.cancels.extend(asked.filter(|_| self.cancels.len() < MOST_CANCELS));
+            }
+            _ => self.relay(frame),
+        }
+    }
+
+    pub fn say(&mut self, severity: &str, code: SqlState, message: &str) {
+        put::report(&mut self.buffer, b'N', &SqlError::new(code, message).severity(severity));
+    }
+
+    pub fn error(&mut self, error: &SqlError) {
+        put::report(&mut self.buffer, b'E', error);
+    }
+
+    pub fn describe(&mut self, how: Describe, columns: Option<&[Column]>, formats: &Formats) {
+        match columns {
+            Some(columns) if how != Describe::No => put::row_description(&mut self.buffer, columns, formats),
+            None if how == Describe::Yes => put::empty(&mut self.buffer, b'n'),
+            _ => {}
+        }
+    }
+}
+
+pub fn is_started(frame: &Frame) -> bool {
+    frame.kind() == b'N' && read_error(frame).field(b'C') == Some(STARTED)
+}
