@@ -116,10 +116,14 @@ impl SqlError {
             .hint("Run the transaction again.")
     }
 
-    /// A shard asks for a retry with a SQLSTATE of pgweave's own, which no client is shown.
+    /// A shard asks for a retry by naming a constraint of schema `pgweave`. The SQLSTATE stays one of Postgres's, since
+    /// whoever writes on a shard directly gets the same error.
     pub fn from_fields(fields: Vec<(u8, String)>) -> Self {
         let error = Self { fields, reason: None };
-        if error.field(b'C') == Some("PW004") { Retry::CatalogStale.into() } else { error }
+        match (error.field(b's'), error.field(b'n')) {
+            (Some("pgweave"), Some("entries_taken")) => Retry::CatalogStale.into(),
+            _ => error,
+        }
     }
 
     pub fn because(self, reason: Reason) -> Self {

@@ -39,8 +39,8 @@ CREATE OR REPLACE FUNCTION pgweave.assert_applied() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     IF EXISTS (SELECT FROM pgweave.entries WHERE xid = NEW.xid AND position = NEW.position) THEN
-        RAISE SQLSTATE 'PW004' USING MESSAGE = 'a table with a global index cannot be written on one shard alone',
-            HINT = 'Write it through pgweave, with a statement of its own.';
+        RAISE feature_not_supported USING MESSAGE = 'a table with a global index cannot be written on one shard alone',
+            HINT = 'Write it through pgweave, with a statement of its own.', SCHEMA = 'pgweave', CONSTRAINT = 'entries_taken';
     END IF;
     RETURN NULL;
 END $$;
