@@ -12,7 +12,6 @@ mod gate;
 mod gid;
 mod holdback;
 mod install;
-pub mod journal;
 mod lease;
 mod notifications;
 pub mod recovery;

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::journal;
 use super::loads::{History, Sampler};
 use super::mover::{Mover, superseded};
 use super::ranges::{deal, merge, oversized};
 use super::start::{cut_group, start_job};
 use super::survey::members;
 use crate::catalog::{Catalog, Group, MOST_RANGES, Point};
-use crate::cluster::{census, journal};
+use crate::cluster::census;
 use crate::error::{Result, SqlError};
 use crate::statement::SharedState;
 use crate::txn::begin_ddl;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::freight::Freight;
+use super::journal;
 use super::mover::{Mover, superseded};
 use crate::catalog::{Catalog, Guard, Table, Transit};
-use crate::cluster::journal;
 use crate::error::{Result, SqlState};
 use crate::integrity::set_guard;
 use crate::placement::{ShardId, ShardSet};

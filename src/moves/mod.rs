@@ -11,6 +11,7 @@ mod fittings;
 mod freight;
 mod hands;
 mod job;
+mod journal;
 mod loads;
 mod mover;
 mod ranges;
@@ -24,6 +25,7 @@ mod waiting;
 pub use balancer::run_moves;
 pub use calls::{MoveOrder, run_move_order, show_rebalancing};
 pub use hands::number;
+pub use journal::bytes_moving;
 pub use start::{new_job, rank_points, start_job};
 pub use waiting::{await_job, await_other_jobs};
 

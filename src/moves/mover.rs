@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::journal;
+use super::journal::MoveStatus;
 use crate::backend::{OWN_SETTINGS, Settings};
-use crate::cluster::journal::MoveStatus;
-use crate::cluster::{Cluster, Role, journal};
+use crate::cluster::{Cluster, Role};
 use crate::error::{Reason, Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::statement::{SessionCore, SharedState};

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::journal;
 use super::mover::{cancelled, longest_outage};
 use crate::catalog::Catalog;
-use crate::cluster::journal;
 use crate::error::{Reason, Result};
 use crate::statement::StatementCtx;
 use crate::txn::{Transaction, begin_ddl};

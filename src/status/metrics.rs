@@ -11,8 +11,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::cluster::{Cluster, Role, journal, recovery};
+use crate::cluster::{Cluster, Role, recovery};
 use crate::error::SqlError;
+use crate::moves::bytes_moving;
 
 type Labels = Vec<(&'static str, LabelValue)>;
 
@@ -84,7 +85,7 @@ async fn gauges(cluster: &Cluster) -> Vec<(&'static str, &'static str, Vec<(Labe
         .chain(states)
         .map(|(state, count)| (vec![label("state", state)], count));
     let (clients, is_moving) = (clients.collect(), cluster.catalog().map.job.is_some());
-    let bytes = if is_moving { journal::bytes_moving(cluster).await.unwrap_or_default() } else { [0, 0] };
+    let bytes = if is_moving { bytes_moving(cluster).await.unwrap_or_default() } else { [0, 0] };
     let one = |value| vec![(Labels::new(), value)];
     vec![
         ("clients", "Connected clients", clients),

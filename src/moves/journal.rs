@@ -3,9 +3,8 @@
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
-use super::Role;
-use super::{Cluster, lock};
 use crate::catalog::Transit;
+use crate::cluster::{Cluster, Role, lock};
 use crate::error::{Result, SqlError};
 use crate::placement::ShardId;
 
