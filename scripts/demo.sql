@@ -1,4 +1,5 @@
--- A help desk with 40 tenants. Each tenant's rows live together on one shard; every shard has a copy of the plans.
+-- A help desk with 40 tenants. `tenants` and `tickets` are distributed by tenant_id, so all of a tenant's rows are on
+-- one shard. `plans` is a reference table, so every shard has a full copy.
 
 CREATE TABLE plans (
     plan_id int PRIMARY KEY,
@@ -35,7 +36,7 @@ SELECT 1 + n % 40, n, (ARRAY['open', 'waiting', 'solved'])[1 + n % 7 % 3], 5 + n
        timestamp '2025-01-01' + n * interval '47 minutes'
 FROM generate_series(1, 10000) AS n;
 
--- Variables let each query be shown, run and explained from one text.
+-- Each query is kept in a psql variable, so that the script can print, run and explain the same text.
 \set routed 'SELECT t.name, k.status, count(*) AS tickets\nFROM tenants t JOIN tickets k ON k.tenant_id = t.tenant_id\nWHERE t.tenant_id = 7\nGROUP BY t.name, k.status ORDER BY k.status'
 \set aggregate 'SELECT p.name AS plan, count(*) AS tickets, sum(k.minutes) AS minutes\nFROM tickets k\nJOIN tenants t ON t.tenant_id = k.tenant_id\nJOIN plans p ON p.plan_id = t.plan_id\nGROUP BY p.name ORDER BY p.name'
 \set merge 'SELECT opened_at, tenant_id, ticket_id, status\nFROM tickets\nORDER BY opened_at DESC LIMIT 5'
