@@ -117,6 +117,16 @@ impl GlobalIndex {
         };
         sources(self, table) == sources(other, theirs) && rules(self) == rules(other) && types(self) == types(other)
     }
+
+    /// SQL for a row's index entry, as a record of unqualified columns, and for the condition under which the row has one.
+    pub fn entry_sql(&self) -> (String, String) {
+        let fields = Vec::from_iter(self.fields.iter().map(|field| field.sql.as_str()));
+        let required = self.required().into_iter().map(|field| format!("({}) IS NOT NULL", fields[field]));
+        let conditions = self.local_self.predicate.iter().cloned().chain(required).chain(["true".into()]);
+        // The predicate may be what keeps an expression from failing.
+        let condition = conditions.rev().reduce(|rest, first| format!("CASE WHEN {first} THEN {rest} ELSE false END"));
+        (format!("ROW({})", fields.join(", ")), condition.unwrap_or_default())
+    }
 }
 
 impl IndexShape {

@@ -90,19 +90,9 @@ fn used_columns(table: &Table, index: &GlobalIndex) -> Vec<String> {
     fields.chain(&index.local_index.uses).cloned().collect()
 }
 
-/// An entry as a record of the table's unqualified columns, and the condition under which a row has one.
-pub fn entry_sql(index: &GlobalIndex) -> (String, String) {
-    let fields = Vec::from_iter(index.fields.iter().map(|field| field.sql.as_str()));
-    let required = index.required().into_iter().map(|field| format!("({}) IS NOT NULL", fields[field]));
-    let conditions = index.local_index.predicate.iter().cloned().chain(required).chain(["true".into()]);
-    // The predicate may be what keeps an expression from failing.
-    let condition = conditions.rev().reduce(|rest, first| format!("CASE WHEN {first} THEN {rest} ELSE false END"));
-    (format!("ROW({})", fields.join(", ")), condition.unwrap_or_default())
-}
-
 /// `concat`, because a cast could be the user's own function.
 fn rows_sql(index: &GlobalIndex, source: &str) -> String {
-    let (entry, condition) = entry_sql(index);
+    let (entry, condition) = index.entry_sql();
     format!("SELECT concat({entry}) FROM {source} pgweave_row WHERE {condition}")
 }
 

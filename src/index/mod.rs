@@ -35,6 +35,6 @@ pub use script::{
 };
 pub use upkeep::{expect_entries, update_indexes};
 
-pub use capture::{capture, entry_sql};
+pub use capture::capture;
 pub use script::RELOCATING;
 pub use side::{create_index_table_sql, rights_sql};

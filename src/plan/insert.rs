@@ -12,7 +12,6 @@ use super::gather::{GatheredKind, numbered};
 use super::write::Write;
 use super::{Repartition, Target, Work};
 use crate::catalog::{Table, TableColumn};
-use crate::index::entry_sql;
 use crate::placement::{Family, KeyType};
 use crate::sql::quote_name;
 use crate::sql::tree::{Body, Constant, ConstantValue, Insert, Overriding, Span};
@@ -55,7 +54,7 @@ impl Planner<'_> {
         let InsertedRows { from, given, cells, mut target, work } =
             self.source_rows(rows.first().copied(), table, insert)?;
         let entries = Vec::from_iter(analysis.blocks[block].arbiters.iter().map(|index| {
-            let (entry, condition) = entry_sql(index);
+            let (entry, condition) = index.entry_sql();
             (index, format!("CASE WHEN {condition} THEN pgweave.to_text({entry}) END"))
         }));
         let indexed = stored_sources(table, entries.iter().flat_map(|(_, sql)| columns_in(table, sql)));
