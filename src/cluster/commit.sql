@@ -12,12 +12,14 @@ BEGIN
     END IF;
 END $$;
 
--- Comes before PREPARE.
+-- Locks the commit gate before PREPARE. Under Postgres's default settings it skips commit_durably(), since a second
+-- PL/pgSQL call is a measurable part of a short commit. So does decide().
 CREATE OR REPLACE FUNCTION pgweave.lock_gate() RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$
-DECLARE
-    -- An assignment costs less than PERFORM.
-    done pg_catalog.bool := pgweave.commit_durably() IS NULL;
 BEGIN
+    IF pg_catalog.current_setting('synchronous_commit') OPERATOR(pg_catalog.<>) 'on'
+        OR pg_catalog.current_setting('client_min_messages') OPERATOR(pg_catalog.=) 'error' THEN
+        PERFORM pgweave.commit_durably();
+    END IF;
     LOCK TABLE pgweave.gate IN ROW EXCLUSIVE MODE;
 END $$;
 
@@ -33,9 +35,10 @@ END $$;
 -- The gid ends in the hash of `token`, so only the proxy that made a gid can decide to commit it.
 CREATE OR REPLACE FUNCTION pgweave.decide(token point, prefix text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    done boolean := pgweave.commit_durably() IS NULL;
 BEGIN
+    IF current_setting('synchronous_commit') <> 'on' OR current_setting('client_min_messages') = 'error' THEN
+        PERFORM pgweave.commit_durably();
+    END IF;
     INSERT INTO pgweave.decisions VALUES (prefix || left(encode(sha256(point_send(token)), 'hex'), 32), true, clock_timestamp());
 END $$;
 
