@@ -332,6 +332,10 @@ impl Route {
     fn add_writes(&mut self, names: Names, query: &Query, analysis: &Analysis) {
         self.effects.writes |= analysis.blocks.iter().any(|block| block.writes);
         self.effects.locks_rows = analysis.blocks.iter().any(|block| block.locks);
+        let mut inserts = false;
+        query.walk(&mut |query| inserts |= matches!(query.body, Body::Insert(_) | Body::Merge(_)));
+        // An UPDATE uses a default only where it says DEFAULT, which `Strategy::ShareClock` writes out.
+        self.effects.clock.in_defaults &= inserts;
         let after = &mut self.effects.after_write;
         after.moves_rows = analysis.blocks.iter().any(|block| block.moves_rows);
         after.updates_indexes &= !leaves_indexes_alone(names.catalog, query, analysis);
