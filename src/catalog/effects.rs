@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashSet};
 use super::implicit::REWRITE_BY_QUERY;
 use super::{Catalog, Draws, Function, Placement, Table};
 use crate::error::SqlError;
-use crate::sql::alter::subjects;
+use crate::sql::ddl::subjects;
 use crate::sql::tree::{Name, Span};
 use crate::sql::{Kind, Scan, SettingChange, Tokens, lex, scan};
 use crate::wire::Oid;

@@ -7,6 +7,7 @@ use super::views::{make_fillable, populate_view};
 use crate::error::{Result, SqlError};
 use crate::exec::{ClientSink, Outcome, run_nested};
 use crate::sql::command::Command;
+use crate::sql::ddl::select_into_as_create;
 use crate::sql::tree::{Name, Span};
 use crate::statement::{Request, Statement, StatementCtx, StatementSource, describe_statement, statement_for};
 use crate::wire::{Describe, Tag};
@@ -17,16 +18,7 @@ pub async fn select_into(
     into: Span,
     request: Request<'_>,
 ) -> Result<Outcome> {
-    let tokens = statement.tokens();
-    let modifiers = (into.start + 1..into.end - 1).take_while(|&index| {
-        ["temp", "temporary", "unlogged", "local", "global", "table"].iter().any(|word| tokens.is(index, word))
-    });
-    let name = Span::new(into.start + 1 + modifiers.clone().count(), into.end);
-    let kind: Vec<&str> =
-        modifiers.filter(|&index| !tokens.is(index, "table")).map(|index| tokens.token(index)).collect();
-    let (before, after) =
-        (tokens.source(Span::new(0, into.start)), tokens.source(Span::new(into.end, tokens.list.len())));
-    let text = format!("CREATE {} TABLE {} AS {before} {after}", kind.join(" "), tokens.source(name));
+    let text = select_into_as_create(statement.tokens(), into);
     let statement = statement_for(ctx, &text, statement.parameter_types()).await?;
     create_as(ctx, &statement, request).await.map_err(|error| error.without(b'P'))
 }
@@ -36,10 +28,11 @@ pub async fn create_as(
     statement: &Arc<Statement>,
     request: Request<'_>,
 ) -> Result<Outcome> {
-    let &Command::CreateAs { ref name, materialized, temporary, query, with_data } = &statement.command else {
+    let &Command::CreateAs { ref name, materialized, temporary, query, from_execute, with_data } = &statement.command
+    else {
         return Err(SqlError::internal("not a CREATE ... AS"));
     };
-    if statement.tokens().is(query.start, "execute") {
+    if from_execute {
         return Err(SqlError::refusal("CREATE TABLE AS EXECUTE is not supported", "Give the query itself."));
     }
     let (tokens, types) = (statement.tokens(), describe_statement(ctx, statement).await?.parameters.clone());

@@ -8,6 +8,8 @@ use crate::error::Result;
 use crate::exec::{Outcome, Relayed, relay};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Command;
+use crate::sql::ddl::{creates_or_alters_type, possible_index_names};
+use crate::sql::search::possible_names;
 use crate::sql::tree::Name;
 use crate::sql::{Tokens, lex};
 use crate::statement::{Request, Statement, StatementCtx, StatementSource, mute_repeats, with_partitions};
@@ -60,8 +62,7 @@ pub async fn ddl_everywhere(
 }
 
 pub fn named_tables(ctx: &StatementCtx<'_>, tokens: Tokens) -> Vec<Arc<Table>> {
-    let names = (0..tokens.list.len()).filter_map(|index| tokens.qualified_name(index));
-    names.filter_map(|(name, _)| ctx.names.resolver().table(&name).cloned()).collect()
+    possible_names(tokens).filter_map(|name| ctx.names.resolver().table(&name).cloned()).collect()
 }
 
 /// `LOCK TABLE`.
@@ -90,11 +91,10 @@ pub fn locked_tables(ctx: &StatementCtx<'_>, command: &Command, tokens: Tokens) 
             .then(|| with_partitions(&ctx.names.catalog, &named_tables(ctx, Tokens { text: &text, list: &list })));
     }
     // Under a savepoint, a new enum's added values could not be used in their own transaction.
-    if tokens.is(1, "type") && !tokens.is(0, "drop") {
+    if creates_or_alters_type(tokens) {
         return None;
     }
-    let names =
-        BTreeSet::from_iter((0..tokens.list.len()).filter(|_| tokens.is(1, "index")).filter_map(|at| tokens.name(at)));
+    let names = BTreeSet::from_iter(possible_index_names(tokens));
     let has_index = |table: &&Arc<Table>| table.indexes.iter().any(|index| names.contains(&index.name));
     Some(with_partitions(
         &ctx.names.catalog,

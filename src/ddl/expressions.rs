@@ -8,13 +8,7 @@ use crate::sql::{Tokens, names_a_moment, scan};
 /// True if a new column's default reads the clock.
 pub fn check_alter_expressions(catalog: &Catalog, table: &Table, tokens: Tokens, alter: &AlterTable) -> Result<bool> {
     check_regenerated(catalog, table, alter)?;
-    let says = |wanted: fn(&Action) -> bool, word| {
-        let mut actions = alter.actions.iter().filter(|(action, _)| wanted(action));
-        actions.any(|(_, span)| (span.start..span.end).any(|index| tokens.is(index, word)))
-    };
-    let converts = says(|action| matches!(action, Action::Retype(_)), "using");
-    let fills = says(|action| *action == Action::AddColumn, "default");
-    let checks = says(|action| matches!(action, Action::AddColumn | Action::AddCheck), "check");
+    let (converts, fills, checks) = (alter.has_using, alter.has_default, alter.has_check);
     if !(converts || fills || checks) {
         return Ok(false);
     }

@@ -43,14 +43,14 @@ pub async fn run_definition(
         Some(Extension::PrimaryKey { table, key }) => {
             alter_primary_key(ctx, &table, &key).await.map(|()| "ALTER TABLE")?
         }
-        Some(Extension::Split { relation, points }) => {
+        Some(Extension::Split { relation, is_index, points }) => {
             let (scope, base) = (transaction_scope(ctx.txn), begin_ddl(ctx.txn).await?);
             let requests = vec![catalog::PlacementRequest::Split {
                 relation: owned_relation(ctx, &relation).await?,
                 splits: points,
             }];
             place_tables(ctx, base, requests, scope).await?;
-            if statement.tokens().is(1, "index") { "ALTER INDEX" } else { "ALTER TABLE" }
+            if is_index { "ALTER INDEX" } else { "ALTER TABLE" }
         }
     };
     ctx.out.describe(request.describe, None, request.formats);

@@ -12,7 +12,7 @@ use crate::error::{Result, SqlError};
 use crate::exec::{Outcome, Relayed, TableAccess, admit_or_restart, await_admission, commit_step, relay};
 use crate::index::{apply_captured, follow_truncate, rebuild_index, unindex_partitions};
 use crate::placement::{ShardId, ShardSet};
-use crate::sql::alter::reindexed;
+use crate::sql::command::{ConcurrentDdl, MaintenanceKind, ReindexTarget};
 use crate::sql::extension::Extension;
 use crate::sql::scan;
 use crate::sql::tree::{Name, Span};
@@ -23,6 +23,7 @@ use crate::wire::Tag;
 pub async fn run_truncate(
     ctx: &mut StatementCtx<'_>,
     statement: &Arc<Statement>,
+    cascade: bool,
     request: Request<'_>,
 ) -> Result<Outcome> {
     let (names, scope) = (scan(statement.tokens()).writes, ctx.names.current.clone());
@@ -44,8 +45,7 @@ pub async fn run_truncate(
     ctx.txn.progress.is_ddl = true;
     ctx.txn.progress.coordinator.get_or_insert(ShardId::HOME);
     ctx.txn.join_to_write(&shards).await?;
-    let cascades = statement.tokens().is(statement.tokens().list.len() - 1, "cascade");
-    let named = Vec::from_iter(tables.into_iter().filter(|_| !cascades).cloned());
+    let named = Vec::from_iter(tables.into_iter().filter(|_| !cascade).cloned());
     let unindexed = unindex_partitions(ctx, &named).await?;
     ctx.txn.settings.set("pgweave.copying", (shards.len() == scope.catalog.shards().len()).then_some("all"), true);
     let outcome = relay_everywhere(ctx, &shards, statement, request).await?;
@@ -64,6 +64,7 @@ pub async fn run_truncate(
 pub async fn run_maintenance(
     ctx: &mut StatementCtx<'_>,
     statement: &Arc<Statement>,
+    kind: &MaintenanceKind,
     request: Request<'_>,
 ) -> Result<Outcome> {
     let (tokens, catalog) = (statement.tokens(), ctx.names.catalog.clone());
@@ -73,23 +74,22 @@ pub async fn run_maintenance(
     ctx.txn.progress.is_ddl = true;
     ctx.txn.join_all(&shards).await?;
     // Statistics commit with the transaction.
-    shards
-        .iter()
-        .filter(|_| tokens.is(0, "cluster") || tokens.is(0, "reindex"))
-        .try_for_each(|shard| ctx.txn.note_write(shard))?;
+    if *kind != MaintenanceKind::Vacuum {
+        shards.iter().try_for_each(|shard| ctx.txn.note_write(shard))?;
+    }
     let outcome = relay_everywhere(ctx, &shards, statement, request).await?;
-    let Some((kind, name)) = reindexed(tokens) else { return Ok(outcome) };
+    let MaintenanceKind::Reindex(Some(target)) = kind else { return Ok(outcome) };
     for index in Vec::from_iter(catalog.indexes().filter(|index| index.ready)) {
         let Some(table) = catalog.table(index.table) else { continue };
-        let is_meant = match (kind.as_str(), &name) {
-            ("index", Some(name)) => {
+        let is_meant = match target {
+            ReindexTarget::Index(name) => {
                 let beside = Name { name: table.name.clone(), ..name.clone() };
                 name.name == index.local_index.name
                     && ctx.names.resolver().table(&beside).is_some_and(|found| found.oid == table.oid)
             }
-            ("table", Some(name)) => ctx.names.resolver().table(name).is_some_and(|found| found.oid == table.oid),
-            ("schema", Some(name)) => name.name == table.schema,
-            (kind, _) => kind == "database",
+            ReindexTarget::Table(name) => ctx.names.resolver().table(name).is_some_and(|found| found.oid == table.oid),
+            ReindexTarget::Schema(name) => *name == table.schema,
+            ReindexTarget::Database => true,
         };
         if is_meant {
             ctx.txn.open_implicit();
@@ -107,6 +107,7 @@ pub async fn run_maintenance(
 pub async fn run_concurrently(
     ctx: &mut StatementCtx<'_>,
     statement: &Arc<Statement>,
+    kind: &ConcurrentDdl,
     keyword: usize,
     request: Request<'_>,
 ) -> Result<Outcome> {
@@ -124,14 +125,15 @@ pub async fn run_concurrently(
             return Ok(Outcome::Done(Tag::Word("CREATE INDEX")));
         }
     }
-    let names = Vec::from_iter((keyword + 1..tokens.list.len()).filter_map(|index| tokens.name(index)));
-    if tokens.is(0, "drop") && catalog.map.indexes.iter().any(|entry| names.contains(&entry.name)) {
+    if let ConcurrentDdl::DropIndex(names) = kind
+        && catalog.map.indexes.iter().any(|entry| names.contains(&entry.name))
+    {
         // Its triggers cannot go without a brief lock.
         let plain =
             statement_for(ctx, &tokens.edited(&[(Span::new(keyword, keyword + 1), String::new())]), &[]).await?;
         return run_ddl(ctx, &plain, false, request).await;
     }
-    if tokens.is(0, "alter") {
+    if *kind == ConcurrentDdl::DetachPartition {
         let reason = "this cannot be done CONCURRENTLY across shards";
         return Err(SqlError::refusal(
             reason,
@@ -151,7 +153,7 @@ pub async fn run_concurrently(
     ctx.txn.run_on(&shards.iter().skip(1).collect(), &statement.sql.text).await.map_err(partly)?;
     let outcome =
         relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Statement(statement)), request).await.map_err(partly)?;
-    if tokens.is(1, "unique") {
+    if matches!(kind, ConcurrentDdl::CreateIndex { unique: true }) {
         commit_step(ctx).await?;
         let base = begin_ddl(ctx.txn).await?;
         finish_ddl(ctx, &base, Changes::default()).await?;

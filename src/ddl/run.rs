@@ -12,8 +12,8 @@ use crate::error::Result;
 use crate::exec::{Outcome, Relayed, relay};
 use crate::index::unindex_partitions;
 use crate::placement::{ShardId, ShardSet};
-use crate::sql::alter::{AlterTable, dropped_tables};
-use crate::sql::reach::Reach;
+use crate::sql::alter::AlterTable;
+use crate::sql::ddl::{ObjectScope, dropped_tables};
 use crate::statement::{Request, Statement, StatementCtx, StatementSource};
 use crate::txn::{Transaction, begin_ddl};
 
@@ -24,8 +24,8 @@ pub async fn run_ddl(
     request: Request<'_>,
 ) -> Result<Outcome> {
     let tokens = statement.tokens();
-    let reach = Reach::of(tokens);
-    if reach == Reach::LargeObject {
+    let scope = ObjectScope::of(tokens);
+    if scope == ObjectScope::LargeObject {
         ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
         return relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Statement(statement)), request).await;
     }
@@ -33,13 +33,13 @@ pub async fn run_ddl(
         return temporary_ddl(ctx, statement, temporary, request).await;
     }
     check_namesakes(ctx, tokens)?;
-    permanent_ddl(ctx, statement, reach, request).await.map_err(|error| blame_temporary(ctx, error))
+    permanent_ddl(ctx, statement, scope, request).await.map_err(|error| blame_temporary(ctx, error))
 }
 
 async fn permanent_ddl(
     ctx: &mut StatementCtx<'_>,
     statement: &Arc<Statement>,
-    reach: Reach,
+    scope: ObjectScope,
     request: Request<'_>,
 ) -> Result<Outcome> {
     let (tokens, base) = (statement.tokens(), begin_ddl(ctx.txn).await?);
@@ -52,7 +52,7 @@ async fn permanent_ddl(
         Vec::from_iter(dropped_tables(tokens).iter().filter_map(|name| ctx.names.resolver().table(name).cloned()));
     let unindexed = unindex_partitions(ctx, &dropped).await?;
     let shards =
-        if reach == Reach::Server { one_of_each_server(ctx.txn, &base.shards()).await? } else { base.shards() };
+        if scope == ObjectScope::Server { one_of_each_server(ctx.txn, &base.shards()).await? } else { base.shards() };
     let outcome = ddl_everywhere(ctx, &shards, statement, request).await?;
     finish_ddl(ctx, &base, Changes { unindexed, ..Changes::default() }).await.map(|()| outcome)
 }

@@ -8,8 +8,9 @@ use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Outcome, Relayed, relay};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Names, Temporary};
-use crate::sql::alter::{created_view, subjects};
-use crate::sql::{Tokens, lex};
+use crate::sql::Tokens;
+use crate::sql::ddl::{created_view, is_about_index_or_sequence, is_about_table, subjects};
+use crate::sql::search::{names_and_quoted_names, strings};
 use crate::statement::{Request, Statement, StatementCtx, StatementSource};
 
 fn tied_to_temporary() -> SqlError {
@@ -21,17 +22,8 @@ fn tied_to_temporary() -> SqlError {
 
 /// Those that a name in the text may mean.
 pub fn temporaries_in<'a>(names: Names<'a>, tokens: Tokens<'a>) -> impl Iterator<Item = &'a Temporary> {
-    let starts = (0..tokens.list.len())
-        .filter(move |&at| !names.temporary.is_empty() && tokens.token(at.wrapping_sub(1)) != ".");
-    starts.filter_map(move |at| {
-        // As in `nextval('s')`.
-        let quoted = || {
-            let (text, mut list) = (tokens.string(at)?, Vec::new());
-            lex(&text, &mut list);
-            Tokens { text: &text, list: &list }.qualified_name(0).filter(|&(_, end)| end == list.len())
-        };
-        names.temporary(&tokens.qualified_name(at).or_else(quoted)?.0)
-    })
+    let mentioned = (!names.temporary.is_empty()).then(|| names_and_quoted_names(tokens));
+    mentioned.into_iter().flatten().filter_map(move |name| names.temporary(&name))
 }
 
 pub fn changes_temporary(ctx: &StatementCtx<'_>, tokens: Tokens) -> Result<bool> {
@@ -41,7 +33,7 @@ pub fn changes_temporary(ctx: &StatementCtx<'_>, tokens: Tokens) -> Result<bool>
         return Ok(false);
     }
     // The catalog does not know these by name.
-    let is_unknown = ["index", "sequence"].iter().any(|kind| (1..4).any(|at| tokens.is(at, kind)));
+    let is_unknown = is_about_index_or_sequence(tokens);
     let is_tied = is_unknown && !others.is_empty() || !named_tables(ctx, tokens).is_empty();
     if is_tied { Err(tied_to_temporary()) } else { Ok(true) }
 }
@@ -71,10 +63,9 @@ pub async fn temporary_ddl(
     request: Request<'_>,
 ) -> Result<Outcome> {
     let (tokens, catalog) = (statement.tokens(), ctx.names.catalog.clone());
-    let is_table = creates && (1..4).any(|index| tokens.is(index, "table"));
-    let bodies = (0..tokens.list.len()).filter_map(|index| tokens.string(index));
+    let is_table = creates && is_about_table(tokens);
     let mut effects = catalog.effects_of_text(if is_table { "" } else { &statement.sql.text });
-    bodies.filter(|_| !is_table).for_each(|body| effects.absorb(&catalog.effects_of_text(&body)));
+    strings(tokens).filter(|_| !is_table).for_each(|body| effects.absorb(&catalog.effects_of_text(&body)));
     let spread = effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.placement != Placement::Local);
     if spread {
         return Err(tied_to_temporary());

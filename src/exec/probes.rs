@@ -8,8 +8,9 @@ use super::execution::Execution;
 use crate::catalog::Table;
 use crate::error::{Result, SqlError, SqlState};
 use crate::plan::{Answer, Delivery, Distribute, DistributedPlan, Need, Plan, Planning, Probe};
+use crate::sql::Tokens;
 use crate::sql::command::Isolation;
-use crate::sql::{Kind, Tokens};
+use crate::sql::search::first_parameter;
 use crate::statement::{
     Statement, StatementCtx, StatementSource, ask_any, can_read, describe_statement, describe_text, resolve_statement,
 };
@@ -48,8 +49,7 @@ pub async fn plan_across_shards<'a>(
 
 /// A Query message has no values, though the statement that is planned for it could take some.
 fn no_parameter(tokens: Tokens) -> SqlError {
-    let first = (0..tokens.list.len()).find(|&index| tokens.kind(index) == Some(Kind::Parameter));
-    let message = format!("there is no parameter {}", first.map_or("$1", |index| tokens.token(index)));
+    let message = format!("there is no parameter {}", first_parameter(tokens).unwrap_or("$1"));
     SqlError::new(SqlState::UNDEFINED_PARAMETER, message).hint("Write the value, or prepare the statement.")
 }
 

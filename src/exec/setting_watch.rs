@@ -5,6 +5,7 @@ use crate::error::{Result, SqlError};
 use crate::plan::StatementEffects;
 use crate::sql::Tokens;
 use crate::sql::command::{Command, CopySubject};
+use crate::sql::search::boolean_literal;
 use crate::sql::tree::{ConstantValue, Span};
 use crate::statement::{StatementCtx, StatementSource, settings_changed_by};
 use crate::txn::{SettingChanges, Transaction, check_followable, watch_changes};
@@ -34,11 +35,11 @@ pub fn watch_utility(ctx: &mut StatementCtx<'_>, command: &Command, tokens: Toke
             watch_hidden_code(ctx, table.as_ref().map(|table| table.oid).as_slice());
             table.inspect(|table| watch_changes(ctx.txn, &settings_changed_by(catalog.effects_of_use(table, true))));
         }
-        Command::Truncate | Command::Execute { .. } => {
+        Command::Truncate { .. } | Command::Execute { .. } => {
             watch_changes(ctx.txn, &settings_changed_by(catalog.effects_of_text(tokens.source(tokens.all()))));
         }
         // They run what an earlier statement has left for later.
-        Command::Fetch { .. } | Command::SetConstraints => {
+        Command::Fetch { .. } | Command::SetConstraints { .. } => {
             ctx.txn.watch.iter_mut().for_each(|watch| watch.is_pending = true);
         }
         _ => {}
@@ -71,7 +72,7 @@ pub fn changed_settings(effects: &StatementEffects, tokens: Tokens, arguments: &
     let call = |&(name, local): &(Span, Span)| {
         let local = match constant_text(tokens, local, arguments).map(|text| text.trim().to_lowercase()) {
             Some(text) => ["\u{1}", "t", "true", "on", "1", "y", "yes"].contains(&text.as_str()),
-            None => ["false", "true"].iter().position(|word| local.len() == 1 && tokens.is(local.start, word))? == 1,
+            None => boolean_literal(tokens, local)?,
         };
         Some((constant_text(tokens, name, arguments)?.to_lowercase(), local))
     };

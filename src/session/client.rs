@@ -16,9 +16,9 @@ use crate::error::{Attempt, Result, SqlError, SqlState};
 use crate::exec::{CopyIn, Rows, after_transaction, commit_transaction, copy_data, copy_done, send_rows};
 use crate::index::as_user_index_error;
 use crate::sql::Tokens;
+use crate::sql::search::without_literals;
 use crate::statement::{
     Request, SessionCore, ShardReach, Statement, StatementCtx, StatementSource, check_syntax, statement_for,
-    without_literals,
 };
 use crate::status::cancel_clients;
 use crate::txn::{Lifetime, TxnBlock, check_not_failed, end_draws, follow_settings, has_unflushed_draws};

@@ -9,7 +9,7 @@ use crate::exec::{commit_transaction, roll_back_transaction};
 use crate::integrity::run_after_write;
 use crate::sql::Tokens;
 use crate::sql::command::{Modes, TransactionCommand as Command};
-use crate::sql::tree::Span;
+use crate::sql::tree::{Name, Span};
 use crate::statement::StatementCtx;
 use crate::txn::{Transaction, TxnBlock, in_block, outside_block, require_block};
 
@@ -106,31 +106,32 @@ fn modes_over(given: Modes, usual: Modes) -> Modes {
     }
 }
 
-pub async fn set_constraints(ctx: &mut StatementCtx<'_>, tokens: Tokens<'_>) -> Result<()> {
+pub async fn set_constraints(
+    ctx: &mut StatementCtx<'_>,
+    tokens: Tokens<'_>,
+    names: &[Name],
+    names_end: usize,
+) -> Result<()> {
     if !warn_outside_block(ctx, "SET CONSTRAINTS") {
         return Ok(());
     }
     let shard = ctx.txn.any_shard();
     ctx.txn.join(shard).await?;
     ctx.txn.request(ctx.txn.any_shard())?;
-    let sql = with_index_table_constraints(ctx, tokens);
+    let sql = tokens.edited(&[(Span::at(names_end), index_table_constraints(ctx, names))]);
     ctx.txn.set_constraints(&sql).await?;
     run_after_write(ctx).await
 }
 
-/// `SET CONSTRAINTS`, which also names the side table's constraint beside each twin.
-fn with_index_table_constraints(ctx: &StatementCtx<'_>, tokens: Tokens) -> String {
-    let (catalog, last) = (&ctx.names.catalog, tokens.list.len().saturating_sub(1));
-    let names = Vec::from_iter(
-        tokens.split(Span::new(2, last)).iter().filter_map(|span| Some(tokens.qualified_name(span.start)?.0)),
-    );
+/// The text to append to the names of a `SET CONSTRAINTS`: the index table's constraint of each global index among them.
+fn index_table_constraints(ctx: &StatementCtx<'_>, names: &[Name]) -> String {
+    let catalog = &ctx.names.catalog;
     let is_named = |index: &&Arc<GlobalIndex>| {
         let schema = catalog.table(index.table).map(|table| &table.schema);
         names.iter().any(|name| {
             name.name == index.local_index.name && (name.schema.is_none() || name.schema.as_ref() == schema)
         })
     };
-    let sides = catalog.indexes().filter(|index| index.local_index.deferrable).filter(is_named);
-    let sides: String = sides.map(|index| format!(", pgweave.{}", index.key_name())).collect();
-    format!("{}{sides} {}", tokens.source(Span::new(0, last)), tokens.token(last))
+    let indexes = catalog.indexes().filter(|index| index.local_index.deferrable).filter(is_named);
+    indexes.map(|index| format!(", pgweave.{}", index.key_name())).collect()
 }

@@ -20,7 +20,7 @@ use crate::placement::{ShardId, ShardSet};
 use crate::plan::Route;
 use crate::session::explain::run::run_explain;
 use crate::sql::classify;
-use crate::sql::command::Command;
+use crate::sql::command::{Command, DiscardTarget};
 use crate::statement::{Request, Statement, StatementCtx, StatementSource, describe_statement, resolve_statement};
 use crate::txn::{
     TxnBlock, check_not_failed, discard_sequences, end_lock_attempt, forbid_block, outside_block, start_lock_attempt,
@@ -70,7 +70,11 @@ pub async fn run_statement(
             request.describe_to(ctx.out, None);
             Tag::Word(Box::pin(run_transaction_command(ctx, &mut state.cursors, command)).await?)
         }
-        Command::Ddl { .. } | Command::Do { .. } | Command::Truncate | Command::Lock(_) | Command::Maintenance => {
+        Command::Ddl { .. }
+        | Command::Do { .. }
+        | Command::Truncate { .. }
+        | Command::Lock(_)
+        | Command::Maintenance(_) => {
             return Box::pin(run_yielding(ctx, state, command, source, request)).await;
         }
         _ => return Box::pin(run_utility(ctx, state, source, request)).await,
@@ -157,8 +161,8 @@ async fn run_utility(
         }
         Command::Lock(_) if ctx.txn.block == TxnBlock::None => Err(outside_block("LOCK TABLE")),
         Command::Lock(names) => run_lock(ctx, statement, names, request).await,
-        Command::Truncate => run_truncate(ctx, statement, request).await,
-        Command::Maintenance => run_maintenance(ctx, statement, request).await,
+        Command::Truncate { cascade } => run_truncate(ctx, statement, *cascade, request).await,
+        Command::Maintenance(kind) => run_maintenance(ctx, statement, kind, request).await,
         Command::Notify => {
             ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
             ctx.txn.progress.coordinator = Some(ShardId::HOME);
@@ -177,7 +181,7 @@ async fn run_utility(
         Command::Ddl { temporary } => run_definition(ctx, statement, *temporary, request).await,
         Command::CreateAs { .. } => create_as(ctx, statement, request).await,
         Command::Refresh { name, .. } => refresh_view(ctx, statement, name, request).await,
-        Command::Concurrently { keyword } => run_concurrently(ctx, statement, *keyword, request).await,
+        Command::Concurrently { kind, keyword } => run_concurrently(ctx, statement, kind, *keyword, request).await,
         other => {
             describe_statement(ctx, statement).await?;
             Err(match other {
@@ -213,16 +217,17 @@ async fn run_session_command(
 ) -> Result<Option<&'static str>> {
     let tokens = statement.tokens();
     Ok(Some(match &statement.command {
-        Command::Set { names, local, reset } => {
-            run_set(ctx, statement, names, *local, *reset).await?;
-            if tokens.is(0, "reset") { "RESET" } else { "SET" }
+        Command::Set { names, local, reset, tag } => {
+            run_set(ctx, statement, names, *local, *reset).await.map(|()| *tag)?
         }
         Command::ResetAll => {
             ctx.txn.settings.reset_all(false);
             "RESET"
         }
-        Command::SetConstraints => set_constraints(ctx, tokens).await.map(|()| "SET CONSTRAINTS")?,
-        Command::Discard(what) => discard(ctx, state, what).await?,
+        Command::SetConstraints { names, names_end } => {
+            set_constraints(ctx, tokens, names, *names_end).await.map(|()| "SET CONSTRAINTS")?
+        }
+        Command::Discard(what) => discard(ctx, state, *what).await?,
         Command::Prepare { name, types, statement: inner } => {
             state.prepare_in_sql(ctx, statement, name, *types, *inner).await.map(|()| "PREPARE")?
         }
@@ -234,7 +239,7 @@ async fn run_session_command(
             state.cursors.close(ctx, name.as_deref()).await?;
             if name.is_some() { "CLOSE CURSOR" } else { "CLOSE CURSOR ALL" }
         }
-        Command::Listen => run_listen(ctx, statement).await?,
+        Command::Listen { listens, channel } => run_listen(ctx, statement, *listens, channel.clone()).await?,
         _ => return Ok(None),
     }))
 }
@@ -253,12 +258,12 @@ async fn run_code(
     run_routed(ctx, &mut Execution::new(source, route, request), &mut ClientSink::new(request)).await
 }
 
-async fn discard(ctx: &mut StatementCtx<'_>, state: &mut SessionState, what: &str) -> Result<&'static str> {
+async fn discard(ctx: &mut StatementCtx<'_>, state: &mut SessionState, what: DiscardTarget) -> Result<&'static str> {
     match what {
-        "plans" => Ok("DISCARD PLANS"),
-        "sequences" => discard_sequences(ctx.txn).await.map(|()| "DISCARD SEQUENCES"),
-        "temp" => discard_temporary(ctx).await.map(|()| "DISCARD TEMP"),
-        _ => {
+        DiscardTarget::Plans => Ok("DISCARD PLANS"),
+        DiscardTarget::Sequences => discard_sequences(ctx.txn).await.map(|()| "DISCARD SEQUENCES"),
+        DiscardTarget::Temp => discard_temporary(ctx).await.map(|()| "DISCARD TEMP"),
+        DiscardTarget::All => {
             forbid_block(ctx.txn, "DISCARD ALL")?;
             ctx.txn.settings.reset_all(true);
             state.deallocate(None)?;

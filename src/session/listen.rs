@@ -7,12 +7,16 @@ use crate::statement::{Statement, StatementCtx, describe_statement};
 
 const MOST_CHANNELS: usize = 10_000;
 
-pub async fn run_listen(ctx: &mut StatementCtx<'_>, statement: &Statement) -> Result<&'static str> {
+pub async fn run_listen(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Statement,
+    listens: bool,
+    channel: Option<String>,
+) -> Result<&'static str> {
     describe_statement(ctx, statement).await?;
-    let tokens = statement.tokens();
     let mut channels = ctx.txn.state.channels.take().unwrap_or_else(|| ctx.txn.channels.clone());
-    let (listens, set) = (tokens.is(0, "listen"), Arc::make_mut(&mut channels));
-    match tokens.name(1) {
+    let set = Arc::make_mut(&mut channels);
+    match channel {
         Some(_) if listens && set.len() >= MOST_CHANNELS => {
             let message = format!("a session can listen on {MOST_CHANNELS} channels at the most");
             return Err(

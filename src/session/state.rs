@@ -8,6 +8,7 @@ use crate::exec::Execution;
 use crate::moves::Sampler;
 use crate::placement::ShardId;
 use crate::sql::command::Command;
+use crate::sql::search::is_unknown_type;
 use crate::sql::tree::Span;
 use crate::statement::{
     Statement, StatementCtx, ask_on, describe_statement, describe_text, inner_statement, statement_for,
@@ -156,11 +157,7 @@ impl SessionState {
         let tokens = outer.tokens();
         let types = types.map(|list| tokens.split(list)).unwrap_or_default();
         // Postgres works out the type of a parameter that is declared `unknown`, as of one that is not declared.
-        let is_unknown = |kind: Span| {
-            tokens.qualified_name(kind.start).is_some_and(|(name, end)| {
-                end == kind.end && name.name == "unknown" && name.schema.is_none_or(|schema| schema == "pg_catalog")
-            })
-        };
+        let is_unknown = |kind| is_unknown_type(tokens, kind);
         let cast =
             |(&kind, number)| format!("${number}::{}", if is_unknown(kind) { "text" } else { tokens.source(kind) });
         let casts: Vec<String> = types.iter().zip(1..).map(cast).collect();

@@ -1,12 +1,18 @@
 //! As much of DDL as pgweave must know before it runs.
 
+use super::Tokens;
 use super::cursor::TokenCursor;
 use super::tree::{Name, Span};
-use super::{Kind, Tokens, scan};
 
 pub struct AlterTable {
     pub name: Name,
     pub actions: Vec<(Action, Span)>,
+    /// A column's type is changed with a `USING` expression.
+    pub has_using: bool,
+    /// A new column has a `DEFAULT`.
+    pub has_default: bool,
+    /// A `CHECK` is added, alone or with a new column.
+    pub has_check: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -29,8 +35,18 @@ impl AlterTable {
         input.eat_all(&["alter", "table"]).then_some(())?;
         input.eat_all(&["if", "exists"]);
         let name = input.relation_name()?;
-        let actions = tokens.split(input.rest()?).into_iter().map(|span| (action(tokens.slice(span)), span));
-        Some(Self { name, actions: actions.collect() })
+        let actions = Vec::from_iter(tokens.parts(input.rest()?).map(|span| (action(tokens.slice(span)), span)));
+        let says = |wanted: fn(&Action) -> bool, word| {
+            let mut actions = actions.iter().filter(|(action, _)| wanted(action));
+            actions.any(|(_, span)| (span.start..span.end).any(|index| tokens.is(index, word)))
+        };
+        Some(Self {
+            name,
+            has_using: says(|action| matches!(action, Action::Retype(_)), "using"),
+            has_default: says(|action| *action == Action::AddColumn, "default"),
+            has_check: says(|action| matches!(action, Action::AddColumn | Action::AddCheck), "check"),
+            actions,
+        })
     }
 
     pub fn has(&self, action: &Action) -> bool {
@@ -71,74 +87,4 @@ fn action(tokens: Tokens) -> Action {
         }
         _ => Action::Other,
     }
-}
-
-/// The names in a `DROP TABLE`.
-pub fn dropped_tables(tokens: Tokens) -> Vec<Name> {
-    let (mut input, mut names) = (TokenCursor::new(tokens, 0), Vec::new());
-    if input.eat_all(&["drop", "table"]) {
-        input.eat_all(&["if", "exists"]);
-        while let Some(name) = input
-            .qualified_name()
-            .filter(|_| input.eat_kind(Kind::Comma) || input.is_done() || input.is("cascade") || input.is("restrict"))
-        {
-            names.push(name);
-        }
-    }
-    names
-}
-
-/// What a `REINDEX` is of: `index`, `table` or `schema` with a name, or `database`.
-pub fn reindexed(tokens: Tokens) -> Option<(String, Option<Name>)> {
-    let mut input = TokenCursor::new(tokens, 0);
-    input.eat("reindex").then_some(())?;
-    input.eat_parentheses();
-    let kind = input.label()?;
-    input.eat("concurrently");
-    Some((kind, input.qualified_name()))
-}
-
-/// The name in a `CREATE VIEW` that does not say `TEMPORARY`.
-pub fn created_view(tokens: Tokens) -> Option<Name> {
-    let mut input = TokenCursor::new(tokens, 0);
-    input.eat("create").then_some(())?;
-    while input.eat_any(&["or", "replace", "recursive"]) {}
-    input.eat("view").then(|| input.qualified_name())?
-}
-
-/// The relations that DDL changes, or attaches something to. A name that is only mentioned is left out.
-pub fn subjects(tokens: Tokens) -> Vec<Name> {
-    const RELATIONS: [&str; 6] = ["table", "view", "index", "sequence", "type", "column"];
-    let (mut input, verb) = (TokenCursor::new(tokens, 1), tokens.word(0));
-    let creates = &*verb == "create";
-    while input.eat_any(&["on", "or", "replace", "unique", "global", "constraint", "recursive"]) {}
-    let introducer = match (&*input.word(), creates) {
-        _ if ["grant", "revoke"].contains(&&*verb) => Some("on"),
-        // A view of a temporary relation is temporary.
-        ("view", true) => return scan(tokens).reads,
-        ("rule", true) => Some("to"),
-        ("statistics", true) => Some("from"),
-        ("index", true) | ("trigger" | "policy" | "rule", _) => Some("on"),
-        (noun, false) if RELATIONS.contains(&noun) => None,
-        _ if &*verb == "comment" && tokens.is(2, "constraint") => Some("on"),
-        _ => return Vec::new(),
-    };
-    if let Some(word) = introducer {
-        input.at = tokens
-            .find_keyword(Span::new(if &*verb == "comment" { 2 } else { 1 }, tokens.list.len()), word)
-            .map_or(tokens.list.len(), |at| at + 1);
-    }
-    let is_column = input.is("column");
-    input.eat_any(&RELATIONS);
-    input.eat("concurrently");
-    input.eat_all(&["if", "exists"]);
-    if is_column {
-        let end = tokens.name_end(input.at).unwrap_or_default().saturating_sub(2);
-        return Vec::from_iter(tokens.slice(Span::new(input.at, end)).qualified_name(0).map(|(name, _)| name));
-    }
-    let mut names = Vec::from_iter(input.relation_name());
-    while input.eat_kind(Kind::Comma) {
-        names.extend(input.relation_name());
-    }
-    names
 }

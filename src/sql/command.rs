@@ -14,15 +14,20 @@ pub enum Command {
         names: Vec<String>,
         local: bool,
         reset: bool,
+        /// The command tag: `SET` or `RESET`.
+        tag: &'static str,
     },
     ResetAll,
     /// The setting's real name in lower case, or `all`.
     Show(String),
     /// `SHOW INDEX`, `SHOW COLUMNS` and `SHOW RANGES`.
     ShowPlacement,
-    SetConstraints,
-    /// `all`, `plans`, `sequences` or `temp`.
-    Discard(String),
+    /// `names_end` is the index of `DEFERRED` or `IMMEDIATE`.
+    SetConstraints {
+        names: Vec<Name>,
+        names_end: usize,
+    },
+    Discard(DiscardTarget),
     Copy(Box<Copy>),
     Explain {
         analyze: bool,
@@ -59,8 +64,11 @@ pub enum Command {
     Close(Option<String>),
     Lock(Vec<Name>),
     Notify,
-    /// `LISTEN` and `UNLISTEN`.
-    Listen,
+    /// `LISTEN`, or without `listens`, `UNLISTEN`. `None` is `*`.
+    Listen {
+        listens: bool,
+        channel: Option<String>,
+    },
     /// `body` is the index of its string.
     Do {
         body: usize,
@@ -76,23 +84,28 @@ pub enum Command {
         materialized: bool,
         temporary: bool,
         query: Span,
+        /// The query is an `EXECUTE`.
+        from_execute: bool,
         with_data: bool,
     },
     Refresh {
         name: Name,
         with_data: bool,
     },
-    Truncate,
+    Truncate {
+        cascade: bool,
+    },
     /// Any other change of the schema, of roles or of rights that a transaction can hold. `temporary` marks
     /// `CREATE TEMP ...` and creation in `pg_temp`.
     Ddl {
         temporary: bool,
     },
     /// What is run on each shard by itself: `VACUUM`, `ANALYZE`, `CHECKPOINT`, `CLUSTER`, `REINDEX`.
-    Maintenance,
+    Maintenance(MaintenanceKind),
     /// `CREATE [UNIQUE] INDEX CONCURRENTLY`, `DROP INDEX CONCURRENTLY` and `DETACH PARTITION ... CONCURRENTLY`.
     /// `keyword` is the index of that word.
     Concurrently {
+        kind: ConcurrentDdl,
         keyword: usize,
     },
     /// What has no meaning across shards, by the words that name it: `CREATE DATABASE`, `DROP DATABASE`, `ALTER SYSTEM`,
@@ -100,6 +113,41 @@ pub enum Command {
     Unsupported(&'static str),
     /// None of the above, so most likely a syntax error.
     Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DiscardTarget {
+    All,
+    Plans,
+    Sequences,
+    Temp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MaintenanceKind {
+    /// `VACUUM`, `ANALYZE` or `CHECKPOINT`.
+    Vacuum,
+    Cluster,
+    /// `None` for `REINDEX SYSTEM`, or a syntax error.
+    Reindex(Option<ReindexTarget>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ReindexTarget {
+    Index(Name),
+    Table(Name),
+    Schema(String),
+    Database,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ConcurrentDdl {
+    CreateIndex {
+        unique: bool,
+    },
+    /// Every word after `CONCURRENTLY`, one of which is the index's name.
+    DropIndex(Vec<String>),
+    DetachPartition,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,6 +9,7 @@ mod classify;
 pub mod command;
 mod constant;
 mod cursor;
+pub mod ddl;
 pub mod extension;
 mod keywords;
 mod lexer;
@@ -16,8 +17,8 @@ mod moment;
 mod output_name;
 mod parse;
 mod quoting;
-pub mod reach;
 mod scan;
+pub mod search;
 mod shard_sql;
 #[cfg(test)]
 mod tests;

@@ -34,4 +34,4 @@ pub use shared::SharedState;
 pub use table_locks::{lift_security, lock_everywhere, restore_security, with_partitions};
 pub use text::{CachedRoute, Statement, StatementSource};
 pub use translate::{EmbeddedOids, put_description, to_home_columns, to_shard_arguments};
-pub use workload::{Shape, Tier, without_literals};
+pub use workload::{Shape, Tier};

@@ -8,7 +8,8 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use parking_lot::Mutex;
 
 use crate::catalog::{Catalog, CodeEffects};
-use crate::sql::{Kind, ShardSql, Tokens};
+use crate::sql::search::strings;
+use crate::sql::{ShardSql, Tokens};
 use crate::txn::SettingChanges;
 use crate::wire::{Arguments, Oid};
 
@@ -66,10 +67,7 @@ impl Setters {
         let in_functions =
             self.guesses.get_or_init(|| sources.flat_map(|source| custom_names(source)).take(MOST_GUESSES).collect());
         let given = arguments.values.iter().flatten().filter_map(|value| str::from_utf8(value).ok()).map(Cow::from);
-        let strings = (0..tokens.list.len())
-            .filter(|&at| tokens.kind(at) == Some(Kind::String))
-            .filter_map(|at| tokens.string(at));
-        let values = Vec::from_iter(given.chain(strings).take(MOST_GUESSES));
+        let values = Vec::from_iter(given.chain(strings(tokens)).take(MOST_GUESSES));
         let named = values.iter().flat_map(|value| custom_names(value)).chain(in_functions.iter().cloned());
         let (prefixes, whole): (Vec<String>, Vec<String>) = named.partition(|name| name.ends_with('.'));
         let words = values.iter().filter(|value| value.len() < 64 && is_word(value));

@@ -9,8 +9,9 @@ use super::workload::Shape;
 use crate::plan::{DistributedPlan, PLACEMENT_CALLS, Route, with_shared_clock};
 use crate::sql::command::Command;
 use crate::sql::extension::{show_sql, without_dist};
+use crate::sql::search::{highest_parameter, qualify_calls, qualify_calls_in_block, starts_with_write};
 use crate::sql::tree::Span;
-use crate::sql::{Kind, ShardSql, Token, Tokens, classify, lex, names_a_moment, quote_literal};
+use crate::sql::{ShardSql, Token, Tokens, classify, lex, names_a_moment};
 use crate::wire::{Description, Oid};
 
 pub struct Statement {
@@ -66,8 +67,8 @@ impl Statement {
             return Self::new(&query, types, scope);
         }
         let qualified = match command {
-            Command::Query => with_placement_schema(tokens),
-            Command::Do { body, .. } => block_with_placement_schema(tokens.slice(span), body),
+            Command::Query => qualify_calls(tokens, &PLACEMENT_CALLS),
+            Command::Do { body, .. } => qualify_calls_in_block(tokens.slice(span), body, &PLACEMENT_CALLS),
             _ => None,
         };
         if let Some(text) = qualified {
@@ -87,7 +88,7 @@ impl Statement {
 
     /// Some parameter's type is left to Postgres.
     pub fn has_untyped_parameters(&self) -> bool {
-        let highest = (0..self.list.len()).filter_map(|index| self.tokens().parameter(index)).max();
+        let highest = highest_parameter(self.tokens());
         self.sql.types.contains(&0) || highest.is_some_and(|index| index >= self.sql.types.len())
     }
 
@@ -97,8 +98,7 @@ impl Statement {
 
     /// Postgres gives it its snapshot at Bind.
     pub fn may_be_select(&self) -> bool {
-        self.command == Command::Query
-            && !["insert", "update", "delete", "merge"].iter().any(|verb| self.tokens().is(0, verb))
+        self.command == Command::Query && !starts_with_write(self.tokens())
     }
 
     /// For a shard whose own `now()` is not the transaction's.
@@ -110,25 +110,4 @@ impl Statement {
     pub fn is_described(&self) -> bool {
         self.description.get().is_some()
     }
-}
-
-/// The text with pgweave's schema before each bare call that places a table, if it has one.
-fn with_placement_schema(tokens: Tokens) -> Option<String> {
-    let is_call = |&index: &usize| {
-        tokens.kind(index + 1) == Some(Kind::Open)
-            && tokens.kind(index.wrapping_sub(1)) != Some(Kind::Dot)
-            && PLACEMENT_CALLS.iter().any(|name| tokens.is(index, name))
-    };
-    let starts = Vec::from_iter((0..tokens.list.len()).filter(is_call).map(|index| tokens.list[index].start as usize));
-    let ends = starts.iter().copied().chain([tokens.text.len()]);
-    let pieces = ends.scan(0, |start, end| Some(&tokens.text[std::mem::replace(start, end)..end]));
-    (!starts.is_empty()).then(|| Vec::from_iter(pieces).join("pgweave."))
-}
-
-/// Likewise for a `DO` block, whose code is the string at `body`.
-fn block_with_placement_schema(tokens: Tokens, body: usize) -> Option<String> {
-    let (text, mut list) = (tokens.string(body)?, Vec::new());
-    lex(&text, &mut list);
-    let code = with_placement_schema(Tokens { text: &text, list: &list })?;
-    Some(tokens.edited(&[(Span::new(body, body + 1), quote_literal(&code))]))
 }

@@ -10,11 +10,11 @@ use quick_cache::sync::Cache;
 use serde_json::{Value, json};
 
 use crate::plan::{Names, TableUse};
-use crate::sql::{Kind, Tokens};
+use crate::sql::Tokens;
+use crate::sql::search::without_literals;
 use crate::wire::Oid;
 
 const MOST_SHAPES: usize = 5000;
-const LONGEST_TEXT: usize = 2000;
 
 /// The dearest way in which a shape has been run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,25 +102,4 @@ impl Shape {
         self.micros.fetch_add(time.as_micros() as u64, Relaxed);
         self.tier.fetch_max(tier as u8, Relaxed);
     }
-}
-
-/// With `?` for each literal, and without comments.
-pub fn without_literals(tokens: Tokens) -> String {
-    let mut text = String::new();
-    for (index, token) in tokens.list.iter().enumerate() {
-        if text.len() > LONGEST_TEXT {
-            return text + " ...";
-        }
-        if index > 0 && tokens.list[index - 1].end < token.start {
-            text.push(' ');
-        }
-        let is_literal =
-            matches!(token.kind, Kind::String | Kind::BitString | Kind::Integer | Kind::Decimal | Kind::Invalid);
-        text.push_str(if is_literal {
-            "?"
-        } else {
-            tokens.token(index).get(..LONGEST_TEXT).unwrap_or(tokens.token(index))
-        });
-    }
-    text
 }

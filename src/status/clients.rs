@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Activity, ClientStatus};
 use crate::error::{Result, SqlError, SqlState};
+use crate::sql::search::without_literals;
 use crate::sql::{Tokens, lex};
-use crate::statement::{StatementCtx, is_owner_or, without_literals};
+use crate::statement::{StatementCtx, is_owner_or};
 use crate::txn::leave_for_view;
 
 pub async fn list_clients(ctx: &mut StatementCtx<'_>) -> Result<()> {

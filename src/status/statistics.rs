@@ -6,7 +6,7 @@ use super::advisor::{ColumnStats, Statistics};
 use crate::catalog::{Placement, Table};
 use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
-use crate::sql::tree::Span;
+use crate::sql::search::string_arguments;
 use crate::sql::{Tokens, quote_literal};
 use crate::statement::{StatementCtx, ask_on};
 use crate::wire::{Arguments, Formats};
@@ -23,10 +23,8 @@ const COLUMNS: &str = "
 /// Those that the statement's calls name, or else all, as far as the role can read them.
 pub async fn advised_tables(ctx: &mut StatementCtx<'_>, tokens: Tokens<'_>) -> Result<Vec<Arc<Table>>> {
     let catalog = ctx.names.catalog.clone();
-    let calls = (0..tokens.list.len()).filter(|&at| tokens.is(at, "advise"));
-    let calls = calls.filter_map(|at| Some(Span::new(at + 2, tokens.close(at + 1)?)));
-    let named: Option<Vec<String>> =
-        calls.map(|span| Some(quote_literal(&tokens.string(span.start).filter(|_| span.len() == 1)?))).collect();
+    let named =
+        string_arguments(tokens, "advise").map(|names| Vec::from_iter(names.iter().map(|name| quote_literal(name))));
     let among = named
         .map_or(String::new(), |names| format!("AND oid = ANY (ARRAY[{}]::pg_catalog.regclass[])", names.join(", ")));
     let sql = format!(

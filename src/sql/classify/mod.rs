@@ -12,7 +12,7 @@ mod transaction;
 
 use super::{
     Kind, Tokens,
-    command::{Command, Direction},
+    command::{Command, Direction, DiscardTarget, MaintenanceKind},
     cursor::TokenCursor,
     tree::Span,
 };
@@ -33,10 +33,14 @@ fn command(input: &mut TokenCursor) -> Option<Command> {
         "select" | "values" | "table" | "with" | "insert" | "update" | "delete" | "merge" => {
             return Some(Command::Query);
         }
-        "vacuum" | "analyze" | "analyse" | "checkpoint" | "cluster" | "reindex" => return Some(Command::Maintenance),
+        "vacuum" | "analyze" | "analyse" | "checkpoint" => return Some(Command::Maintenance(MaintenanceKind::Vacuum)),
+        "cluster" => return Some(Command::Maintenance(MaintenanceKind::Cluster)),
+        "reindex" => return Some(Command::Maintenance(MaintenanceKind::Reindex(schema::reindex(input)))),
         "notify" => return Some(Command::Notify),
-        "listen" | "unlisten" => return Some(Command::Listen),
-        "truncate" => return Some(Command::Truncate),
+        "listen" | "unlisten" => return Some(Command::Listen { listens: verb == "listen", channel: input.label() }),
+        "truncate" => {
+            return Some(Command::Truncate { cascade: input.tokens.is(input.tokens.list.len() - 1, "cascade") });
+        }
         "load" => return Some(Command::Unsupported("LOAD")),
         "create" | "alter" | "drop" => return Some(schema::definition(verb, *input)),
         "grant" | "revoke" | "comment" | "security" | "reassign" | "import" => {
@@ -75,9 +79,15 @@ fn name_or_all(input: &mut TokenCursor) -> Option<Option<String>> {
 }
 
 fn discard(input: &mut TokenCursor) -> Option<Command> {
-    let what = input.word();
-    let known = input.eat_any(&["all", "plans", "sequences", "temp", "temporary"]);
-    known.then(|| Command::Discard(if &*what == "temporary" { "temp" } else { &what }.into()))
+    let target = match &*input.word() {
+        "all" => DiscardTarget::All,
+        "plans" => DiscardTarget::Plans,
+        "sequences" => DiscardTarget::Sequences,
+        "temp" | "temporary" => DiscardTarget::Temp,
+        _ => return None,
+    };
+    input.at += 1;
+    Some(Command::Discard(target))
 }
 
 fn explain(input: &mut TokenCursor) -> Option<Command> {

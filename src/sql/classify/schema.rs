@@ -1,6 +1,11 @@
 //! Picks out the few forms of `CREATE`, `ALTER` and `DROP` that cannot simply run on every shard in one transaction.
 
-use crate::sql::{Kind, command::Command, cursor::TokenCursor, tree::Span};
+use crate::sql::{
+    Kind,
+    command::{Command, ConcurrentDdl, ReindexTarget},
+    cursor::TokenCursor,
+    tree::Span,
+};
 
 /// `input` is after `verb`.
 pub(super) fn definition(verb: &str, mut input: TokenCursor) -> Command {
@@ -8,7 +13,15 @@ pub(super) fn definition(verb: &str, mut input: TokenCursor) -> Command {
         return Command::Unsupported(words);
     }
     if let Some(keyword) = concurrently(verb, input) {
-        return Command::Concurrently { keyword };
+        let tokens = input.tokens;
+        let kind = match verb {
+            "create" => ConcurrentDdl::CreateIndex { unique: input.is("unique") },
+            "drop" => {
+                ConcurrentDdl::DropIndex((keyword + 1..tokens.list.len()).filter_map(|at| tokens.name(at)).collect())
+            }
+            _ => ConcurrentDdl::DetachPartition,
+        };
+        return Command::Concurrently { kind, keyword };
     }
     if verb != "create" {
         return Command::Ddl { temporary: false };
@@ -26,6 +39,19 @@ pub(super) fn refresh(input: &mut TokenCursor) -> Option<Command> {
     let name = input.qualified_name()?;
     let with_data = input.eat_all(&["with", "data"]) || !input.eat_all(&["with", "no", "data"]);
     Some(Command::Refresh { name, with_data })
+}
+
+pub(super) fn reindex(input: &mut TokenCursor) -> Option<ReindexTarget> {
+    input.eat_parentheses();
+    let noun = input.label()?;
+    input.eat("concurrently");
+    match noun.as_str() {
+        "index" => input.qualified_name().map(ReindexTarget::Index),
+        "table" => input.qualified_name().map(ReindexTarget::Table),
+        "schema" => input.qualified_name().map(|name| ReindexTarget::Schema(name.name)),
+        "database" => Some(ReindexTarget::Database),
+        _ => None,
+    }
 }
 
 fn unsupported(verb: &str, noun: &str) -> Option<&'static str> {
@@ -88,5 +114,6 @@ fn create_as(mut input: TokenCursor, temporary: bool) -> Option<Command> {
         Some(query) => (query, false),
         None => (without(&["with", "data"]).unwrap_or(rest), true),
     };
-    Some(Command::CreateAs { name, materialized, temporary, query, with_data })
+    let from_execute = input.tokens.is(query.start, "execute");
+    Some(Command::CreateAs { name, materialized, temporary, query, from_execute, with_data })
 }

@@ -5,6 +5,7 @@ use crate::sql::{
     Kind,
     command::{Command, Modes, TransactionCommand},
     cursor::TokenCursor,
+    tree::Span,
 };
 
 /// The settings that all three commands have a phrase for.
@@ -27,7 +28,9 @@ pub(super) fn set(input: &mut TokenCursor) -> Option<Command> {
         return assignment(input, local);
     }
     if input.eat("constraints") {
-        return input.rest().map(|_| Command::SetConstraints);
+        let (tokens, names_end) = (input.tokens, input.rest()?.end - 1);
+        let names = tokens.parts(Span::new(2, names_end)).filter_map(|span| Some(tokens.qualified_name(span.start)?.0));
+        return Some(Command::SetConstraints { names: names.collect(), names_end });
     }
     if input.eat_all(&["transaction", "snapshot"]) {
         return input.rest().map(|_| Command::Unsupported("SET TRANSACTION SNAPSHOT"));
@@ -46,6 +49,7 @@ pub(super) fn set(input: &mut TokenCursor) -> Option<Command> {
             names: names.into_iter().flatten().map(String::from).collect(),
             local,
             reset: false,
+            tag: "SET",
         });
     }
     let (_, name) = PHRASES.iter().chain(&SET_PHRASES).find(|(words, _)| input.eat_all(words))?;
@@ -54,7 +58,10 @@ pub(super) fn set(input: &mut TokenCursor) -> Option<Command> {
 }
 
 pub(super) fn reset(input: &mut TokenCursor) -> Option<Command> {
-    if input.eat("all") { Some(Command::ResetAll) } else { Some(one(&phrase_or_name(input)?, false, true)) }
+    if input.eat("all") {
+        return Some(Command::ResetAll);
+    }
+    Some(Command::Set { names: vec![phrase_or_name(input)?], local: false, reset: true, tag: "RESET" })
 }
 
 pub(super) fn show(input: &mut TokenCursor) -> Option<Command> {
@@ -62,7 +69,7 @@ pub(super) fn show(input: &mut TokenCursor) -> Option<Command> {
 }
 
 fn one(name: &str, local: bool, reset: bool) -> Command {
-    Command::Set { names: vec![name.into()], local, reset }
+    Command::Set { names: vec![name.into()], local, reset, tag: "SET" }
 }
 
 fn is_assignment(mut input: TokenCursor) -> bool {

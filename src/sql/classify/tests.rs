@@ -36,7 +36,7 @@ fn transactions() {
 
 #[test]
 fn settings() {
-    let set = |name: &str, local, reset| Command::Set { names: vec![name.into()], local, reset };
+    let set = |name: &str, local, reset| Command::Set { names: vec![name.into()], local, reset, tag: "SET" };
     check([
         ("SET \"App\".Tenant TO 1, 2", set("app.tenant", false, false)),
         ("SET LOCAL TIME ZONE LOCAL", set("timezone", true, true)),
@@ -44,11 +44,11 @@ fn settings() {
         ("SET SESSION AUTHORIZATION r", set("session_authorization", false, false)),
         ("SET SESSION SCHEMA 's'", set("search_path", false, false)),
         ("SET SESSION CHARACTERISTICS AS TRANSACTION READ ONLY", set("default_transaction_read_only", false, false)),
-        ("RESET ROLE", set("role", false, true)),
+        ("RESET ROLE", Command::Set { names: vec!["role".into()], local: false, reset: true, tag: "RESET" }),
         ("RESET ALL", Command::ResetAll),
-        ("SET CONSTRAINTS ALL DEFERRED", Command::SetConstraints),
+        ("SET CONSTRAINTS a, b DEFERRED", Command::SetConstraints { names: vec![name("a"), name("b")], names_end: 5 }),
         ("SHOW TRANSACTION ISOLATION LEVEL", Command::Show("transaction_isolation".into())),
-        ("DISCARD TEMPORARY", Command::Discard("temp".into())),
+        ("DISCARD TEMPORARY", Command::Discard(DiscardTarget::Temp)),
     ]);
 }
 
@@ -83,6 +83,7 @@ fn statements_and_cursors() {
         ("FETCH BACKWARD c", fetch("c", Direction::Other)),
         ("LOCK TABLE ONLY a, b IN SHARE MODE", Command::Lock(vec![name("a"), name("b")])),
         ("DO LANGUAGE plperl $$ $$", Command::Do { body: 3, language: "plperl".into() }),
+        ("UNLISTEN *", Command::Listen { listens: false, channel: None }),
         ("CALL p()", Command::Call { name: name("p"), arguments: Vec::new() }),
     ]);
 }
@@ -93,15 +94,33 @@ fn definitions() {
     check([
         (
             "CREATE TEMP TABLE t (a) AS TABLE u WITH NO DATA",
-            Command::CreateAs { name: name("t"), materialized: false, temporary: true, query, with_data: false },
+            Command::CreateAs {
+                name: name("t"),
+                materialized: false,
+                temporary: true,
+                query,
+                from_execute: false,
+                with_data: false,
+            },
         ),
         ("CREATE TABLE t (a int GENERATED ALWAYS AS IDENTITY)", Command::Ddl { temporary: false }),
         ("CREATE VIEW pg_temp.v AS SELECT 1", Command::Ddl { temporary: true }),
-        ("CREATE UNIQUE INDEX CONCURRENTLY ON t (a)", Command::Concurrently { keyword: 3 }),
-        ("ALTER TABLE t DETACH PARTITION p CONCURRENTLY", Command::Concurrently { keyword: 6 }),
+        (
+            "CREATE UNIQUE INDEX CONCURRENTLY ON t (a)",
+            Command::Concurrently { kind: ConcurrentDdl::CreateIndex { unique: true }, keyword: 3 },
+        ),
+        (
+            "ALTER TABLE t DETACH PARTITION p CONCURRENTLY",
+            Command::Concurrently { kind: ConcurrentDdl::DetachPartition, keyword: 6 },
+        ),
         ("REFRESH MATERIALIZED VIEW CONCURRENTLY m", Command::Refresh { name: name("m"), with_data: true }),
         ("DROP DATABASE d", Command::Unsupported("DROP DATABASE")),
-        ("VACUUM ANALYZE t", Command::Maintenance),
+        ("VACUUM ANALYZE t", Command::Maintenance(MaintenanceKind::Vacuum)),
+        (
+            "REINDEX (VERBOSE) TABLE CONCURRENTLY t",
+            Command::Maintenance(MaintenanceKind::Reindex(Some(ReindexTarget::Table(name("t"))))),
+        ),
+        ("TRUNCATE t CASCADE", Command::Truncate { cascade: true }),
     ]);
 }
 

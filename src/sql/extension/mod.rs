@@ -25,7 +25,7 @@ pub enum Extension {
     /// `ALTER PRIMARY KEY`.
     PrimaryKey { table: Name, key: KeyClause },
     /// Of a table or an index. Each point's values are SQL.
-    Split { relation: Name, points: Vec<Vec<String>> },
+    Split { relation: Name, is_index: bool, points: Vec<Vec<String>> },
     /// `CREATE INDEX` or `ADD UNIQUE`. Without a spread it is Postgres's own syntax.
     Index(NewIndex),
 }

@@ -65,7 +65,7 @@ pub(super) fn alter(mut input: TokenCursor) -> Result<Option<Extension>> {
     let tokens = input.tokens;
     let Some(name) = input.relation_name() else { return Ok(None) };
     let found = if input.eat_all(&["split", "at"]) {
-        Extension::Split { relation: name, points: split_points(&mut input)? }
+        Extension::Split { relation: name, is_index: tokens.is(1, "index"), points: split_points(&mut input)? }
     } else if input.eat_all(&["alter", "primary", "key"]) {
         let list = input.eat_all(&["using", "columns"]).then(|| input.eat_parentheses()).flatten();
         let mut key = KeyClause::read(tokens, list.ok_or_else(|| syntax_error(&input, "Write USING COLUMNS (a, b)."))?);

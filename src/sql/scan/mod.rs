@@ -138,7 +138,7 @@ impl Scan {
         let (names, local) = match classify(tokens.slice(Span::new(start, end.unwrap_or(start + SET_LENGTH)))) {
             Command::Set { names, local, .. } => (names, local),
             Command::ResetAll => (vec!["all".into()], false),
-            Command::SetConstraints => (vec!["constraints".into()], true),
+            Command::SetConstraints { .. } => (vec!["constraints".into()], true),
             Command::Transaction(TransactionCommand::SetModes(_)) => (vec!["transaction".into()], true),
             _ => (tokens.name(start + 1).into_iter().collect(), false),
         };

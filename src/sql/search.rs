@@ -1,0 +1,108 @@
+//! Finds and replaces names, literals and calls among the tokens of any statement, without parsing it.
+
+use std::borrow::Cow;
+
+use super::tree::{Name, Span};
+use super::{Kind, Tokens, lex, quote_literal};
+
+/// [`without_literals`] stops after about this many bytes.
+const LONGEST_TEXT: usize = 2000;
+
+/// Every name that may be a relation's, keywords included. `a.b` gives both `a.b` and `b`.
+pub fn possible_names(tokens: Tokens) -> impl Iterator<Item = Name> {
+    (0..tokens.list.len()).filter_map(move |at| Some(tokens.qualified_name(at)?.0))
+}
+
+/// Every whole name, and every string that holds one, as in `nextval('s')`. `a.b` gives only `a.b`.
+pub fn names_and_quoted_names(tokens: Tokens) -> impl Iterator<Item = Name> {
+    let starts = (0..tokens.list.len()).filter(move |&at| !tokens.has(at.wrapping_sub(1), Kind::Dot));
+    starts.filter_map(move |at| {
+        let quoted = || {
+            let (text, mut list) = (tokens.string(at)?, Vec::new());
+            lex(&text, &mut list);
+            Tokens { text: &text, list: &list }.qualified_name(0).filter(|&(_, end)| end == list.len())
+        };
+        Some(tokens.qualified_name(at).or_else(quoted)?.0)
+    })
+}
+
+/// The value of each string literal.
+pub fn strings(tokens: Tokens<'_>) -> impl Iterator<Item = Cow<'_, str>> {
+    (0..tokens.list.len()).filter_map(move |at| tokens.string(at))
+}
+
+/// The first parameter, as it was written.
+pub fn first_parameter(tokens: Tokens<'_>) -> Option<&str> {
+    (0..tokens.list.len()).find(|&at| tokens.has(at, Kind::Parameter)).map(|at| tokens.token(at))
+}
+
+/// `$1` is 0.
+pub fn highest_parameter(tokens: Tokens) -> Option<usize> {
+    (0..tokens.list.len()).filter_map(|at| tokens.parameter(at)).max()
+}
+
+/// The value of `span`, if it is `TRUE` or `FALSE`.
+pub fn boolean_literal(tokens: Tokens, span: Span) -> Option<bool> {
+    (span.len() == 1).then(|| tokens.word(span.start).parse().ok())?
+}
+
+/// Whether `span` names the pseudo-type `unknown`.
+pub fn is_unknown_type(tokens: Tokens, span: Span) -> bool {
+    tokens.qualified_name(span.start).is_some_and(|(name, end)| {
+        end == span.end && name.name == "unknown" && name.schema.is_none_or(|schema| schema == "pg_catalog")
+    })
+}
+
+/// Whether the first word is `INSERT`, `UPDATE`, `DELETE` or `MERGE`.
+pub fn starts_with_write(tokens: Tokens) -> bool {
+    ["insert", "update", "delete", "merge"].iter().any(|verb| tokens.is(0, verb))
+}
+
+/// The argument of each call of `function`. `None` if some call has anything but one string literal.
+pub fn string_arguments<'a>(tokens: Tokens<'a>, function: &str) -> Option<Vec<Cow<'a, str>>> {
+    let calls = (0..tokens.list.len()).filter(|&at| tokens.is(at, function));
+    let lists = calls.filter_map(|at| Some(Span::new(at + 2, tokens.close(at + 1)?)));
+    lists.map(|list| tokens.string(list.start).filter(|_| list.len() == 1)).collect()
+}
+
+/// The text with `?` for each literal, and without comments.
+pub fn without_literals(tokens: Tokens) -> String {
+    let mut text = String::new();
+    for (index, token) in tokens.list.iter().enumerate() {
+        if text.len() > LONGEST_TEXT {
+            return text + " ...";
+        }
+        if index > 0 && tokens.list[index - 1].end < token.start {
+            text.push(' ');
+        }
+        let is_literal =
+            matches!(token.kind, Kind::String | Kind::BitString | Kind::Integer | Kind::Decimal | Kind::Invalid);
+        text.push_str(if is_literal {
+            "?"
+        } else {
+            tokens.token(index).get(..LONGEST_TEXT).unwrap_or(tokens.token(index))
+        });
+    }
+    text
+}
+
+/// The text with pgweave's schema before each bare call of one of `functions`. `None` if there is no such call.
+pub fn qualify_calls(tokens: Tokens, functions: &[&str]) -> Option<String> {
+    let is_call = |&index: &usize| {
+        tokens.kind(index + 1) == Some(Kind::Open)
+            && tokens.kind(index.wrapping_sub(1)) != Some(Kind::Dot)
+            && functions.iter().any(|name| tokens.is(index, name))
+    };
+    let starts = Vec::from_iter((0..tokens.list.len()).filter(is_call).map(|index| tokens.list[index].start as usize));
+    let ends = starts.iter().copied().chain([tokens.text.len()]);
+    let pieces = ends.scan(0, |start, end| Some(&tokens.text[std::mem::replace(start, end)..end]));
+    (!starts.is_empty()).then(|| Vec::from_iter(pieces).join("pgweave."))
+}
+
+/// [`qualify_calls`] for a `DO` block, whose code is the string at `body`.
+pub fn qualify_calls_in_block(tokens: Tokens, body: usize, functions: &[&str]) -> Option<String> {
+    let (text, mut list) = (tokens.string(body)?, Vec::new());
+    lex(&text, &mut list);
+    let code = qualify_calls(Tokens { text: &text, list: &list }, functions)?;
+    Some(tokens.edited(&[(Span::new(body, body + 1), quote_literal(&code))]))
+}
