@@ -108,7 +108,7 @@ pub async fn dangling(catalog: &Catalog, member: &AuditedShard<'_>) -> anyhow::R
 
 /// Rows of this follower may be on the home shard for want of a parent, if this gives an index.
 fn listed_parent(catalog: &Catalog, table: &Arc<Table>) -> Option<u32> {
-    catalog.lineage(table).filter_map(|each| catalog.leading_index(each)).find(|&id| catalog.map.is_dangling(id))
+    catalog.lineage(table).filter_map(|each| catalog.parent_lookup_index(each)).find(|&id| catalog.map.is_dangling(id))
 }
 
 fn listed_target(catalog: &Catalog, link: &ForeignKey, target: &Table) -> Option<u32> {

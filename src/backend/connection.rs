@@ -189,7 +189,7 @@ impl Connection {
     }
 
     /// Keeps it from being used again.
-    pub fn condemn(&mut self) {
+    pub fn mark_broken(&mut self) {
         self.broken = true;
     }
 
@@ -567,7 +567,7 @@ impl Connection {
     }
 
     /// Makes the session's settings these, and no others.
-    pub async fn adopt(&mut self, settings: &Arc<Settings>) -> Result<()> {
+    pub async fn apply_settings(&mut self, settings: &Arc<Settings>) -> Result<()> {
         if !self.settings.as_ref().is_some_and(|held| held == settings) {
             self.settings = None;
             self.note_custom_names(settings);

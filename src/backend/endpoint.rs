@@ -96,7 +96,7 @@ impl Endpoint {
             && self.address().is_ok_and(|address| other.config().url.addresses.contains(&address));
         if !stays {
             self.follow_primary(other);
-            self.sever();
+            self.close_all();
         }
     }
 
@@ -114,7 +114,7 @@ impl Endpoint {
         login: impl Fn(Stream, Arc<Handle>) -> F,
     ) -> Result<T> {
         let late = || match self.connect_timeout() == self.timeout {
-            true => self.silent(),
+            true => self.timed_out(),
             false => self.unavailable("It did not answer within connect_timeout."),
         };
         let targets = timeout(self.connect_timeout(), socket::resolve(address)).await.map_err(|_| late())?;
@@ -195,7 +195,7 @@ impl Endpoint {
     }
 
     /// Breaks every connection, which wakes all who wait on a shard that hangs. So no statement needs a timer.
-    pub fn sever(&self) {
+    pub fn close_all(&self) {
         for handle in self.sockets.lock().drain().filter_map(|(_, handle)| handle.upgrade()) {
             handle.socket.shutdown(Shutdown::Both).ok();
         }
@@ -226,7 +226,7 @@ impl Endpoint {
             .hint("Try again when the shard is back. Keys on other shards still work.")
     }
 
-    pub fn silent(&self) -> SqlError {
+    pub fn timed_out(&self) -> SqlError {
         self.unavailable("It did not answer within limits.shard_timeout.")
     }
 

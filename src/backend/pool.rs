@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::turns::{Turn, Turns, Waiter};
+use super::permits::{Permit, Permits, Waiter};
 use super::{Connection, Endpoint, Login, Settings};
 use crate::config::PoolConfig;
 use crate::error::{Result, SqlState};
@@ -23,7 +23,7 @@ pub struct Pool {
     login: Mutex<(Login, PoolConfig)>,
 
     generation: AtomicUsize,
-    turns: Arc<Turns>,
+    permits: Arc<Permits>,
     /// The most recently used is last. Few backends then do the work, and stay in the processor's caches.
     #[expect(clippy::vec_box, reason = "connections move in and out on every statement")]
     idle: Mutex<Vec<Box<Connection>>>,
@@ -38,63 +38,73 @@ pub struct PoolUse {
 
 impl Pool {
     pub fn new(endpoint: Arc<Endpoint>, login: Login, config: PoolConfig) -> Arc<Self> {
-        let turns = Arc::<Turns>::default();
-        turns.resize(&config);
+        let permits = Arc::<Permits>::default();
+        permits.resize(&config);
         Arc::new(Self {
             endpoint,
             login: Mutex::new((login, config)),
 
             generation: AtomicUsize::new(0),
-            turns,
+            permits,
             idle: Mutex::default(),
         })
     }
 
     pub fn reconfigure(&self, login: Login, config: PoolConfig) {
-        self.turns.resize(&config);
+        self.permits.resize(&config);
         let (old_login, _) = std::mem::replace(&mut *self.login.lock(), (login.clone(), config));
         if old_login.user != login.user {
-            self.renew();
+            self.invalidate();
         }
         let mut idle = self.idle.lock();
-        let spare = idle.len().saturating_sub(self.turns.free());
+        let spare = idle.len().saturating_sub(self.permits.free());
         idle.drain(..spare);
     }
 
     pub fn usage(&self) -> PoolUse {
-        PoolUse { lent: self.turns.lent(), idle: self.idle.lock().len(), waiting: self.turns.waiting() }
+        PoolUse { lent: self.permits.lent(), idle: self.idle.lock().len(), waiting: self.permits.waiting() }
     }
 
-    pub fn try_turn(&self) -> Option<Turn> {
-        self.turns.try_take()
+    pub fn try_permit(&self) -> Option<Permit> {
+        self.permits.try_take()
     }
 
     /// Waits for a turn, and then does as [`Self::connect`] does. Safe to cancel.
-    pub async fn lend(self: &Arc<Self>, waiter: Waiter, settings: &Arc<Settings>, known: &Settings) -> Result<Pooled> {
-        let mut turn = self.turns.take(waiter).await;
+    pub async fn check_out(
+        self: &Arc<Self>,
+        waiter: Waiter,
+        settings: &Arc<Settings>,
+        known: &Settings,
+    ) -> Result<Pooled> {
+        let mut permit = self.permits.take(waiter).await;
         loop {
-            let is_extra = turn.is_extra();
-            match self.connect(turn, settings, known).await {
+            let is_extra = permit.is_extra();
+            match self.connect(permit, settings, known).await {
                 Err(error) if is_extra && error.is(&SqlState::TOO_MANY_CONNECTIONS) => {}
                 outcome => return outcome,
             }
-            let regular = self.turns.take(Waiter { holds_another: false, ..waiter });
-            turn = match tokio::time::timeout(SERVER_FULL_PAUSE, regular).await {
-                Ok(turn) => turn,
-                Err(_) => self.turns.take(waiter).await,
+            let regular = self.permits.take(Waiter { holds_another: false, ..waiter });
+            permit = match tokio::time::timeout(SERVER_FULL_PAUSE, regular).await {
+                Ok(permit) => permit,
+                Err(_) => self.permits.take(waiter).await,
             };
         }
     }
 
     /// A connection whose session has `settings`, and that has heard of no custom setting outside `known`.
-    pub async fn connect(self: &Arc<Self>, turn: Turn, settings: &Arc<Settings>, known: &Settings) -> Result<Pooled> {
+    pub async fn connect(
+        self: &Arc<Self>,
+        permit: Permit,
+        settings: &Arc<Settings>,
+        known: &Settings,
+    ) -> Result<Pooled> {
         let connection = match self.reuse(settings, known) {
             Some(connection) => connection,
             None => Box::new(Box::pin(self.open()).await?),
         };
-        let mut pooled = Pooled { connection: Some(connection), pool: self.clone(), turn };
+        let mut pooled = Pooled { connection: Some(connection), pool: self.clone(), permit };
         if !pooled.settings.as_ref().is_some_and(|held| held == settings) {
-            Box::pin(pooled.adopt(settings)).await?;
+            Box::pin(pooled.apply_settings(settings)).await?;
         }
         Ok(pooled)
     }
@@ -108,7 +118,7 @@ impl Pool {
     }
 
     /// No connection that is open now will be lent again.
-    pub fn renew(&self) {
+    pub fn invalidate(&self) {
         self.generation.fetch_add(1, Relaxed);
         self.idle.lock().clear();
     }
@@ -123,7 +133,7 @@ impl Pool {
                 usable.max_by_key(|(_, each)| each.custom_names.len()).map(|(index, _)| index)
             };
             let Some(index) = idle.iter().rposition(|each| exact(each)).or_else(nearest) else {
-                if idle.len() > self.turns.free() {
+                if idle.len() > self.permits.free() {
                     idle.remove(0);
                 }
                 return None;
@@ -140,13 +150,13 @@ impl Pool {
 pub struct Pooled {
     connection: Option<Box<Connection>>,
     pool: Arc<Pool>,
-    turn: Turn,
+    permit: Permit,
 }
 
 impl Pooled {
     /// For a session that keeps it between transactions: another client can have its place in the pool.
     pub fn dedicate(&mut self) {
-        self.turn.dedicate();
+        self.permit.dedicate();
     }
 }
 
@@ -167,7 +177,7 @@ impl DerefMut for Pooled {
 impl Drop for Pooled {
     fn drop(&mut self) {
         if let Some(connection) = self.connection.take().filter(|connection| connection.is_reusable()) {
-            let (size, mut idle) = (self.pool.turns.size(), self.pool.idle.lock());
+            let (size, mut idle) = (self.pool.permits.size(), self.pool.idle.lock());
             if idle.len() < size {
                 idle.push(connection);
             }

@@ -50,7 +50,7 @@ impl Endpoint {
         *self.primary.lock() = Primary { address: Some(address.clone()), timeline };
         if known.address.as_ref() != Some(address) {
             tracing::info!(shard = self.name(), "the primary is {address}");
-            self.sever();
+            self.close_all();
         }
         Ok(())
     }

@@ -50,7 +50,7 @@ impl Endpoint {
     }
 
     /// From now on the user's connections start with these defaults, whatever this shard's own are.
-    pub fn pin_defaults(&self, user: &str, defaults: &Settings) {
+    pub fn set_user_defaults(&self, user: &str, defaults: &Settings) {
         self.user_defaults.lock().insert(user.into(), Arc::new(defaults.only_defaults()));
     }
 }
@@ -61,7 +61,7 @@ impl Connection {
     }
 
     /// A connection with the shard's own defaults for the role, to find out what they are.
-    pub async fn open_unpinned(endpoint: &Arc<Endpoint>, login: &Login) -> Result<Self> {
+    pub async fn open_with_shard_defaults(endpoint: &Arc<Endpoint>, login: &Login) -> Result<Self> {
         let options = [("options", &*endpoint.config().url.options.clone())];
         Self::log_in(endpoint, &endpoint.address()?, login, &options, Arc::default(), 0).await
     }

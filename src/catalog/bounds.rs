@@ -28,7 +28,7 @@ impl Point {
 }
 
 impl StoredBound {
-    pub fn give(&mut self) {
+    pub fn mark_given(&mut self) {
         (self.given, self.passing) = (true, false);
     }
 }
@@ -81,7 +81,7 @@ impl Group {
                     pinned: self.is_pinned(at),
                     passing: false,
                 };
-                self.insert_part(at + 1, at);
+                self.insert_range(at + 1, at);
                 self.order.iter_mut().for_each(|order| order.bounds.insert(at, bound.clone()));
                 ranks.insert(at, rank);
             }

@@ -27,7 +27,7 @@ pub enum Rule {
     Hash,
     Range(Ranges),
     /// The key refers to these columns of the parent. A row whose key has a NULL is on the home shard.
-    Follow {
+    Child {
         parent: Oid,
         references: Vec<String>,
     },
@@ -81,7 +81,7 @@ impl Distribution {
     }
 
     pub fn parent(&self) -> Option<Oid> {
-        if let Rule::Follow { parent, .. } = self.rule { Some(parent) } else { None }
+        if let Rule::Child { parent, .. } = self.rule { Some(parent) } else { None }
     }
 
     /// Equal keys of the two are on one shard.
@@ -110,7 +110,7 @@ impl Distribution {
     /// `None` if a shard must be asked.
     pub fn shard_of(&self, key: &[Key]) -> Option<ShardId> {
         match self.rule {
-            Rule::Follow { .. } => key.contains(&Key::Null).then_some(ShardId::HOME),
+            Rule::Child { .. } => key.contains(&Key::Null).then_some(ShardId::HOME),
             _ => self.shard_range_of(key).map(|part| self.owner(part)),
         }
     }
@@ -122,7 +122,7 @@ impl Distribution {
                 tenants.get(key).copied().or_else(|| Some(bucket_of(key, self.group.bucket_count()) as usize))
             }
             Rule::Range(ranges) => self.is_computable().then(|| ranges.range_of(key)),
-            Rule::Follow { .. } => None,
+            Rule::Child { .. } => None,
         }
     }
 

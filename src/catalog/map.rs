@@ -155,7 +155,8 @@ pub enum StoredPlacement {
         key: Vec<String>,
     },
     /// Each row is beside the parent's row whose `references` equal its `key`.
-    Follower {
+    #[serde(rename = "follower")]
+    Child {
         parent_schema: String,
         parent: String,
         key: Vec<String>,
@@ -245,5 +246,13 @@ impl Map {
 
     pub(super) fn next_group(&self) -> u32 {
         self.groups.iter().map(|group| group.id + 1).max().unwrap_or(1)
+    }
+
+    /// Rows that are placed by one of the two are where the other looks for them.
+    pub fn places_like(&self, other: &Map) -> bool {
+        fn same<T: PartialEq>(these: &[T], those: &[T]) -> bool {
+            these.len() == those.len() && these.iter().all(|each| those.contains(each))
+        }
+        same(&self.groups, &other.groups) && same(&self.tables, &other.tables) && same(&self.indexes, &other.indexes)
     }
 }

@@ -3,41 +3,43 @@
 //! It is built from two documents that every shard stores: the [`Map`], which is the record of placements, and the
 //! [`Snapshot`], which is only a cache of `pg_catalog`. All OIDs are the home shard's.
 
+mod active_move;
 mod bounds;
+mod colocation;
 mod distribution;
 mod draws;
 mod effects;
-mod family;
 mod implicit;
 mod index;
 mod map;
-mod parts;
 mod reconcile;
 mod restore;
 mod rules;
+mod shard_ranges;
 mod snapshot;
 mod staging;
 mod table;
-mod transit;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub use active_move::{MovingRanges, ShardRangeSet, bits_sql, guard_sql};
 pub use bounds::{Cut, MOST_RANGES, Point};
+pub use colocation::{ColocatedBy, TenantForeignKey};
 pub use distribution::{Distribution, KeyColumn, Rule};
 pub use draws::Draws;
 pub use effects::CodeEffects;
-pub use family::{TenantForeignKey, Tie};
 pub use index::GlobalIndex;
 pub use map::{Group, Job, Layout, Map};
 pub use reconcile::{Changes, PlacementRequest, ReconcileNeed, Spread, reconcile};
+pub use restore::{is_restored, missing_from, recreated_tables, with_restored};
 pub use snapshot::{
     ForeignKey, Function, Guard, Index, IndexKey, Origin, RelationKind, Schema, ShardOids, Snapshot, TableColumn,
     Trigger, Type,
 };
+pub use staging::{before_spreading, while_gathering};
 pub use table::{Placement, Table};
-pub use transit::{ShardRangeSet, Transit, bits_sql};
 
 use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
@@ -68,7 +70,7 @@ pub struct Catalog {
     pub has_deferred_triggers: bool,
     /// Some foreign key has a trigger that is disabled.
     pub has_unenforced: bool,
-    pub transit: Option<Transit>,
+    pub active_move: Option<MovingRanges>,
 }
 
 impl Catalog {
@@ -99,7 +101,7 @@ impl Catalog {
         };
         let to_home: Vec<_> = snapshot.oids.iter().map(pairs).collect();
         let catalog = Self {
-            transit: None,
+            active_move: None,
             id: NEXT.fetch_add(1, Ordering::Relaxed),
             version,
             map,
@@ -115,7 +117,7 @@ impl Catalog {
             to_home,
             snapshot,
         };
-        Ok(Self { transit: Transit::of(&catalog), ..catalog })
+        Ok(Self { active_move: MovingRanges::of(&catalog), ..catalog })
     }
 
     pub fn shards(&self) -> ShardSet {
@@ -236,6 +238,11 @@ impl Catalog {
 
     pub fn shard_oid(&self, shard: ShardId, oid: Oid) -> Oid {
         translate(&self.from_home, shard, oid)
+    }
+
+    /// `None` until a snapshot has been taken with the shard.
+    pub fn origin(&self, shard: ShardId) -> Option<Origin> {
+        self.snapshot.origins.get(&shard.0).copied()
     }
 }
 

@@ -7,74 +7,63 @@ use std::sync::Arc;
 
 use super::snapshot::{Origin, StoredRelation};
 use super::table::mismatch;
-use super::{Catalog, Map, Placement, Schema, ShardOids, Snapshot};
+use super::{Catalog, Placement, Schema, ShardOids, Snapshot};
 use crate::error::Result;
 use crate::placement::ShardId;
 use crate::wire::Oid;
 
-impl Catalog {
-    /// `None` until a snapshot has been taken with the shard.
-    pub fn origin(&self, shard: ShardId) -> Option<Origin> {
-        self.snapshot.origins.get(&shard.0).copied()
-    }
-
-    /// The shard, which now has these, is not the database that the snapshot was taken of.
-    pub fn is_restored(&self, shard: ShardId, origin: Origin, oids: &ShardOids) -> bool {
-        match (self.origin(shard), self.snapshot.oids.get(shard.index())) {
-            (Some(recorded), _) => recorded != origin,
-            // Format 3 recorded no origin.
-            (None, Some(known)) => renumbered(known, oids).next().is_some(),
-            (None, None) => false,
-        }
-    }
-
-    /// Something of the snapshot's that a shard with this schema lacks. A restore creates these last, after the rows.
-    pub fn missing_from(&self, schema: &Schema) -> Option<String> {
-        let found = BTreeSet::from_iter(schema.relations.iter().flat_map(|relation| objects(relation)));
-        self.snapshot.schema.relations.iter().flat_map(|relation| objects(relation)).find(|name| !found.contains(name))
-    }
-
-    /// The same version, with the OIDs that the shard has now.
-    pub fn with_restored(&self, shard: ShardId, origin: Origin, oids: &ShardOids, schema: &Schema) -> Result<Self> {
-        let mut snapshot = Snapshot { is_unsaved: true, ..Snapshot::clone(&self.snapshot) };
-        snapshot.origins.insert(shard.0, origin);
-        snapshot.oids.get_mut(shard.index()).into_iter().for_each(|known| known.clone_from(oids));
-        if shard == ShardId::HOME {
-            snapshot.schema = schema.clone();
-        }
-        Self::new(self.version, self.map.clone(), Arc::new(snapshot))
-    }
-
-    /// The placed tables that were dropped and created again directly on the home shard, as a restore of single tables
-    /// does, by their OIDs in `now`. It fails for one that is gone from there while another shard still has it.
-    pub fn recreated_tables(&self, now: &Snapshot) -> Result<Vec<Oid>> {
-        let (Some(before), Some((home, others))) = (self.snapshot.oids.first(), now.oids.split_first()) else {
-            return Ok(Vec::new());
-        };
-        let present: HashSet<&Oid> = home.values().collect();
-        let (replaced, mut recreated) = (BTreeMap::from_iter(renumbered(before, home)), Vec::new());
-        for (name, table) in before.iter().filter_map(|(name, &oid)| Some((name, self.table(oid)?))) {
-            let is_placed = table.placement != Placement::Local || !self.indexes_of(table).is_empty();
-            if !is_placed || present.contains(&table.oid) {
-                continue;
-            }
-            recreated.extend(replaced.get(name));
-            if !home.contains_key(name) && others.iter().any(|oids| oids.contains_key(name)) {
-                return Err(mismatch(&table.schema, &table.name));
-            }
-        }
-        Ok(recreated)
+/// The shard, which now has these, is not the database that the snapshot was taken of.
+pub fn is_restored(catalog: &Catalog, shard: ShardId, origin: Origin, oids: &ShardOids) -> bool {
+    match (catalog.origin(shard), catalog.snapshot.oids.get(shard.index())) {
+        (Some(recorded), _) => recorded != origin,
+        // Format 3 recorded no origin.
+        (None, Some(known)) => renumbered(known, oids).next().is_some(),
+        (None, None) => false,
     }
 }
 
-impl Map {
-    /// Rows that are placed by one of the two are where the other looks for them.
-    pub fn places_like(&self, other: &Map) -> bool {
-        fn same<T: PartialEq>(these: &[T], those: &[T]) -> bool {
-            these.len() == those.len() && these.iter().all(|each| those.contains(each))
-        }
-        same(&self.groups, &other.groups) && same(&self.tables, &other.tables) && same(&self.indexes, &other.indexes)
+/// Something of the snapshot's that a shard with this schema lacks. A restore creates these last, after the rows.
+pub fn missing_from(catalog: &Catalog, schema: &Schema) -> Option<String> {
+    let found = BTreeSet::from_iter(schema.relations.iter().flat_map(|relation| objects(relation)));
+    catalog.snapshot.schema.relations.iter().flat_map(|relation| objects(relation)).find(|name| !found.contains(name))
+}
+
+/// The same version, with the OIDs that the shard has now.
+pub fn with_restored(
+    catalog: &Catalog,
+    shard: ShardId,
+    origin: Origin,
+    oids: &ShardOids,
+    schema: &Schema,
+) -> Result<Catalog> {
+    let mut snapshot = Snapshot { is_unsaved: true, ..Snapshot::clone(&catalog.snapshot) };
+    snapshot.origins.insert(shard.0, origin);
+    snapshot.oids.get_mut(shard.index()).into_iter().for_each(|known| known.clone_from(oids));
+    if shard == ShardId::HOME {
+        snapshot.schema = schema.clone();
     }
+    Catalog::new(catalog.version, catalog.map.clone(), Arc::new(snapshot))
+}
+
+/// The placed tables that were dropped and created again directly on the home shard, as a restore of single tables
+/// does, by their OIDs in `now`. It fails for one that is gone from there while another shard still has it.
+pub fn recreated_tables(catalog: &Catalog, now: &Snapshot) -> Result<Vec<Oid>> {
+    let (Some(before), Some((home, others))) = (catalog.snapshot.oids.first(), now.oids.split_first()) else {
+        return Ok(Vec::new());
+    };
+    let present: HashSet<&Oid> = home.values().collect();
+    let (replaced, mut recreated) = (BTreeMap::from_iter(renumbered(before, home)), Vec::new());
+    for (name, table) in before.iter().filter_map(|(name, &oid)| Some((name, catalog.table(oid)?))) {
+        let is_placed = table.placement != Placement::Local || !catalog.indexes_of(table).is_empty();
+        if !is_placed || present.contains(&table.oid) {
+            continue;
+        }
+        recreated.extend(replaced.get(name));
+        if !home.contains_key(name) && others.iter().any(|oids| oids.contains_key(name)) {
+            return Err(mismatch(&table.schema, &table.name));
+        }
+    }
+    Ok(recreated)
 }
 
 /// The known names that now have an OID which no object had. A rename leaves none.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::snapshot::{ForeignKey, Unique};
-use super::{Catalog, Placement, RelationKind, Table, Tie};
+use super::{Catalog, ColocatedBy, Placement, RelationKind, Table};
 use crate::error::{Result, SqlError};
 use crate::wire::Oid;
 
@@ -77,7 +77,7 @@ fn check_foreign_key(catalog: &Catalog, table: &Arc<Table>, link: &ForeignKey, t
     let holds = match (&table.placement, &target.placement) {
         (Placement::Undeclared, _) | (_, Placement::Undeclared | Placement::Reference) => true,
         (Placement::Local, Placement::Local) => true,
-        _ => catalog.tie(table, link).is_some_and(|tie| tie == Tie::Key || is_inherited()),
+        _ => catalog.colocated_by(table, link).is_some_and(|tie| tie == ColocatedBy::Key || is_inherited()),
     };
     if holds {
         return Ok(());

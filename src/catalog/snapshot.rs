@@ -89,8 +89,8 @@ pub struct StoredRelation {
     #[serde(default)]
     pub readers: Vec<Option<String>>,
     /// The function of each of pgweave's generated triggers that is in working order, by name.
-    #[serde(default)]
-    pub upkeep: BTreeMap<String, String>,
+    #[serde(default, rename = "upkeep")]
+    pub generated_triggers: BTreeMap<String, String>,
 }
 
 /// What pgweave's triggers watch, to keep rows of other shards out of a table.

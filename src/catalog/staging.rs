@@ -8,53 +8,41 @@ use super::map::StoredPlacement;
 use super::{Catalog, Group, Map, Table, rules};
 use crate::placement::ShardId;
 
-impl Catalog {
-    /// The tables whose rows are not where `old` has them.
-    pub fn placed_anew<'a>(&'a self, old: &'a Catalog) -> impl Iterator<Item = &'a Arc<Table>> {
-        self.tables().filter(|table| !self.is_placed_as_in(old, table))
-    }
+/// This catalog's map, with the tables that it spreads still on the home shard. `None` unless all of them are there.
+pub fn before_spreading(new: &Catalog, old: &Catalog) -> Option<Map> {
+    let spread = Vec::from_iter(new.placed_anew(old).filter(|table| table.distribution().is_some()));
+    let staged = set_apart(new, &spread, |group| {
+        group.targets = std::mem::take(&mut group.owners);
+        group.owners = vec![ShardId::HOME.0; group.targets.len()];
+    })?;
+    let stays = |table: &&Arc<Table>| staged.table(table.oid).is_some_and(|table| staged.stays_home(old, table));
+    spread.iter().all(stays).then(|| staged.map.clone())
+}
 
-    /// Its placement has changed, and no row need move for that.
-    pub fn stays_home(&self, old: &Catalog, table: &Table) -> bool {
-        table.is_at_home() && old.table(table.oid).is_some_and(|was| was.is_at_home())
-    }
+/// This catalog's map, with the distributed tables that `new` places otherwise on their way to the home shard.
+pub fn while_gathering(old: &Catalog, new: &Catalog) -> Option<Map> {
+    let placed = new.placed_anew(old).filter_map(|table| old.table(table.oid));
+    let gathered = Vec::from_iter(placed.filter(|table| table.distribution().is_some()));
+    Some(set_apart(old, &gathered, |group| group.targets = vec![ShardId::HOME.0; group.owners.len()])?.map)
+}
 
-    /// This catalog's map, with the tables that it spreads still on the home shard. `None` unless all of them are there.
-    pub fn before_spreading(&self, old: &Catalog) -> Option<Map> {
-        let spread = Vec::from_iter(self.placed_anew(old).filter(|table| table.distribution().is_some()));
-        let staged = self.set_apart(&spread, |group| {
-            group.targets = std::mem::take(&mut group.owners);
-            group.owners = vec![ShardId::HOME.0; group.targets.len()];
-        })?;
-        let stays = |table: &&Arc<Table>| staged.table(table.oid).is_some_and(|table| staged.stays_home(old, table));
-        spread.iter().all(stays).then(|| staged.map.clone())
+/// Gives the tables copies of their groups. `None` if that moves nothing, or parts tables that must stay together.
+fn set_apart(catalog: &Catalog, tables: &[&Arc<Table>], aim: impl Fn(&mut Group)) -> Option<Catalog> {
+    let (mut map, mut copies) = (catalog.map.clone(), BTreeMap::new());
+    for at in 0..map.tables.len() {
+        let entry = &map.tables[at];
+        let is_meant = tables.iter().any(|table| table.schema == entry.schema && table.name == entry.name);
+        let (StoredPlacement::Keyed { group, key }, true) = (entry.placement.clone(), is_meant) else { continue };
+        let (original, next) = (catalog.map.group(group)?, map.next_group());
+        let group = *copies.entry(group).or_insert_with(|| {
+            let mut copy =
+                Group { id: next, default: false, joins: original.joins.or(Some(group)), ..original.clone() };
+            aim(&mut copy);
+            map.groups.push(copy);
+            next
+        });
+        map.tables[at].placement = StoredPlacement::Keyed { group, key };
     }
-
-    /// This catalog's map, with the distributed tables that `new` places otherwise on their way to the home shard.
-    pub fn while_gathering(&self, new: &Catalog) -> Option<Map> {
-        let placed = new.placed_anew(self).filter_map(|table| self.table(table.oid));
-        let gathered = Vec::from_iter(placed.filter(|table| table.distribution().is_some()));
-        Some(self.set_apart(&gathered, |group| group.targets = vec![ShardId::HOME.0; group.owners.len()])?.map)
-    }
-
-    /// Gives the tables copies of their groups. `None` if that moves nothing, or parts tables that must stay together.
-    fn set_apart(&self, tables: &[&Arc<Table>], aim: impl Fn(&mut Group)) -> Option<Catalog> {
-        let (mut map, mut copies) = (self.map.clone(), BTreeMap::new());
-        for at in 0..map.tables.len() {
-            let entry = &map.tables[at];
-            let is_meant = tables.iter().any(|table| table.schema == entry.schema && table.name == entry.name);
-            let (StoredPlacement::Keyed { group, key }, true) = (entry.placement.clone(), is_meant) else { continue };
-            let (original, next) = (self.map.group(group)?, map.next_group());
-            let group = *copies.entry(group).or_insert_with(|| {
-                let mut copy =
-                    Group { id: next, default: false, joins: original.joins.or(Some(group)), ..original.clone() };
-                aim(&mut copy);
-                map.groups.push(copy);
-                next
-            });
-            map.tables[at].placement = StoredPlacement::Keyed { group, key };
-        }
-        map.next_source()?;
-        Catalog::new(self.version, map, self.snapshot.clone()).ok().filter(|catalog| rules::check(catalog).is_ok())
-    }
+    map.next_source()?;
+    Catalog::new(catalog.version, map, catalog.snapshot.clone()).ok().filter(|catalog| rules::check(catalog).is_ok())
 }

@@ -139,7 +139,7 @@ pub(super) fn build<'m>(schema: &Schema, map: &'m Map, groups: &HashMap<u32, Arc
         schema.relations.iter().map(|each| ((each.schema.as_str(), each.name.as_str()), each.oid)).collect();
     let group_of = |placement| {
         let parent = |placement: &&StoredPlacement| match placement {
-            StoredPlacement::Follower { parent_schema, parent, .. } => {
+            StoredPlacement::Child { parent_schema, parent, .. } => {
                 all.get(&(parent_schema.as_str(), parent.as_str())).copied()
             }
             _ => None,
@@ -151,9 +151,9 @@ pub(super) fn build<'m>(schema: &Schema, map: &'m Map, groups: &HashMap<u32, Arc
     };
     let distribution = |relation: &StoredRelation, placement: &'m StoredPlacement| match placement {
         StoredPlacement::Keyed { key, .. } => Distribution::keyed(relation, group_of(placement)?, key),
-        StoredPlacement::Follower { parent_schema, parent, key, references } => {
+        StoredPlacement::Child { parent_schema, parent, key, references } => {
             let parent = *oids.get(&(parent_schema.as_str(), parent.as_str()))?;
-            let rule = Rule::Follow { parent, references: references.clone() };
+            let rule = Rule::Child { parent, references: references.clone() };
             Distribution::following(relation, group_of(placement)?, key, rule)
         }
         _ => None,

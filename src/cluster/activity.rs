@@ -26,7 +26,7 @@ pub struct Activity {
     state: Mutex<ActivityState>,
     changed: Notify,
     /// Wakes the session while it waits for its client.
-    pub bell: Notify,
+    pub wakeup: Notify,
 }
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ pub(super) struct ActivityState {
     /// The version of the catalog that it was admitted to them under.
     pub routed: i64,
     /// It is pgweave's own, and loses every deadlock.
-    pub gives_way: bool,
+    pub is_preferred_victim: bool,
     pub yielding: Option<Yielding>,
     pub links: Vec<Link>,
     /// The backend that holds its session's advisory locks, while no statement uses it.
@@ -53,7 +53,7 @@ pub(super) struct ActivityState {
     text: String,
     in_transaction: bool,
     /// The session must end, with this error.
-    dismissal: Option<SqlError>,
+    termination: Option<SqlError>,
 }
 
 /// The running statement locks tables on several shards, and can let go of them and start again.
@@ -118,7 +118,7 @@ impl Activity {
                         role,
                         state: Mutex::default(),
                         changed: Notify::new(),
-                        bell: Notify::new(),
+                        wakeup: Notify::new(),
                     }))
                     .clone();
             }
@@ -133,16 +133,16 @@ impl Activity {
         self.state().running = Some(now);
     }
 
-    pub fn welcome(&self, address: SocketAddr) {
+    pub fn set_client_address(&self, address: SocketAddr) {
         self.state().address = Some(address);
     }
 
-    pub fn show(&self, text: &str) {
+    pub fn set_statement_text(&self, text: &str) {
         text[..text.floor_char_boundary(LONGEST_TEXT)].clone_into(&mut self.state().text);
     }
 
     /// The client is about to be told that the session is ready.
-    pub fn rest(&self, in_transaction: bool) {
+    pub fn set_idle(&self, in_transaction: bool) {
         self.state().in_transaction = in_transaction;
     }
 
@@ -159,26 +159,26 @@ impl Activity {
     }
 
     /// Ends the session once its statement has ended.
-    pub fn dismiss(&self, why: SqlError) {
-        self.state().dismissal.get_or_insert(why.severity("FATAL"));
-        self.bell.notify_one();
+    pub fn terminate(&self, why: SqlError) {
+        self.state().termination.get_or_insert(why.severity("FATAL"));
+        self.wakeup.notify_one();
     }
 
-    pub fn check_dismissal(&self) -> Result<()> {
-        self.state().dismissal.clone().map_or(Ok(()), Err)
+    pub fn check_terminated(&self) -> Result<()> {
+        self.state().termination.clone().map_or(Ok(()), Err)
     }
 
     pub fn is_running(&self) -> bool {
         self.state().running.is_some()
     }
 
-    pub fn touch(&self, tables: &Arc<[Oid]>, version: i64) {
+    pub fn set_tables(&self, tables: &Arc<[Oid]>, version: i64) {
         let mut state = self.state();
         (state.tables, state.routed) = (Some(tables.clone()), version);
     }
 
-    pub fn give_way(&self) {
-        self.state().gives_way = true;
+    pub fn prefer_as_victim(&self) {
+        self.state().is_preferred_victim = true;
     }
 
     /// Ends the statement. No cancel that was meant for it can reach a later one.
@@ -196,7 +196,7 @@ impl Activity {
     pub fn explain(&self, error: SqlError) -> SqlError {
         let state = self.state();
         let reason = state.interrupt.filter(|&reason| reason != Interrupt::Cancel).map(Interrupt::error);
-        state.dismissal.clone().or(reason).filter(|_| error.is(&SqlState::QUERY_CANCELED)).unwrap_or(error)
+        state.termination.clone().or(reason).filter(|_| error.is(&SqlState::QUERY_CANCELED)).unwrap_or(error)
     }
 
     pub fn check(&self) -> Result<()> {

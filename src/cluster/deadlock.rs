@@ -64,7 +64,7 @@ pub(super) async fn run(cluster: Arc<Cluster>) {
         let earlier = std::mem::take(&mut detector.suspects);
         for cycle in graph.cycles() {
             let Some((WaitNode::Client { proxy, id, .. }, victim)) = choose_victim(&cycle, &waiters) else { continue };
-            victim.yields.iter().for_each(|tables| cluster.holdback.hold(tables));
+            victim.yields.iter().for_each(|tables| cluster.ddl_barrier.hold(tables));
             let Some(&started) = started.get(&id).filter(|_| proxy == cluster.proxy) else { continue };
             // The shards are not read at one instant, so a cycle counts once it has been seen twice.
             if earlier.contains(&(id, started)) {
@@ -115,7 +115,7 @@ fn long_waiters(cluster: &Cluster, micros: impl Fn(Instant) -> u64) -> (Vec<Bloc
         started.insert(id, since);
         waiters.push(BlockedClient {
             id,
-            began: if state.gives_way { u64::MAX } else { micros(state.began.unwrap_or(since)) },
+            began: if state.is_preferred_victim { u64::MAX } else { micros(state.began.unwrap_or(since)) },
             since: micros(since),
             backends: state.links.iter().chain(&state.kept).map(|link| (link.shard.0, link.key.pid)).collect(),
             yields: state.yielding.as_ref().map(|yielding| yielding.tables.to_vec()),

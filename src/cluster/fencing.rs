@@ -19,7 +19,7 @@ const FORGET_ENDED: &str = "DELETE FROM pgweave.backends WHERE (pid, started) NO
 
 impl Cluster {
     /// A failure is passed over: the connection works without the record, and its next user tries again.
-    pub async fn register(&self, shard: &Shard, connection: &mut Connection) {
+    pub async fn register_backend(&self, shard: &Shard, connection: &mut Connection) {
         let recorded = shard.query(REGISTER, &[(&self.proxy, Type::INT4), (&connection.key.pid, Type::INT4)]).await;
         connection.is_registered = recorded.is_ok();
     }

@@ -68,7 +68,7 @@ impl Shard {
     /// Readers take these in shard order, and hold them for a bounded time. One that `is_urgent` does not queue behind them.
     pub(super) async fn own_connection(&self, is_urgent: bool) -> Result<Pooled> {
         let waiter = Waiter { since: Instant::now(), holds_another: is_urgent };
-        self.pool(Role::Own).lend(waiter, &SETTINGS, &SETTINGS).await
+        self.pool(Role::Own).check_out(waiter, &SETTINGS, &SETTINGS).await
     }
 }
 
@@ -132,7 +132,7 @@ impl Hold {
             for id in shards.iter() {
                 let mut connection = cluster.shard(id).own_connection(false).await?;
                 if !connection.is_registered {
-                    cluster.register(cluster.shard(id), &mut connection).await;
+                    cluster.register_backend(cluster.shard(id), &mut connection).await;
                 }
                 hold.connections.push(connection);
             }

@@ -17,7 +17,7 @@ use super::activity::ActivityState;
 use super::install::FORMAT;
 use super::{Cluster, Interrupt, Shard, bootstrap, lock, recovery};
 use crate::backend::{Connection, Endpoint, Settings};
-use crate::catalog::{Map, Origin};
+use crate::catalog::{Map, Origin, is_restored, missing_from, with_restored};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::ShardId;
 use crate::wire::{Oid, Row};
@@ -62,7 +62,7 @@ impl Lease {
     pub async fn regain(&self) -> Result<()> {
         let mut failure = self.failure.subscribe();
         let patience = if failure.borrow().is_some() { SECOND_CHANCE } else { self.endpoint.timeout };
-        self.poke();
+        self.request_heartbeat();
         let outcome = async {
             while !self.is_held(Instant::now()) && failure.changed().await.is_ok() && failure.borrow().is_none() {}
         };
@@ -71,18 +71,18 @@ impl Lease {
             return Ok(());
         }
         let failure = self.failure.borrow().clone();
-        Err(failure.unwrap_or_else(|| self.endpoint.silent()))
+        Err(failure.unwrap_or_else(|| self.endpoint.timed_out()))
     }
 
     /// Asks for a heartbeat now.
-    pub fn poke(&self) {
+    pub fn request_heartbeat(&self) {
         self.poked.notify_one();
     }
 
     /// Keeps the shard out of use until its prepared transactions have been looked at.
     pub fn revoke(&self) {
         self.revoked.store(true, Ordering::Release);
-        self.poke();
+        self.request_heartbeat();
     }
 
     pub(super) fn give_up(&self, why: SqlError) {
@@ -110,7 +110,7 @@ pub(super) async fn keep(cluster: Arc<Cluster>, id: ShardId) {
             // One lost connection does not show that the shard is down.
             continue;
         }
-        shard.endpoint.sever();
+        shard.endpoint.close_all();
         if shard.lease.failure.send_replace(Some(error.clone())).is_none() {
             tracing::warn!(shard = shard.name(), "{}", error.to_string().replace('\n', " "));
         }
@@ -152,7 +152,7 @@ impl Keeper<'_> {
             let answer = self.ask(&mut connection, &heartbeat, &[]).await?;
             // `pg_restore --clean` ends no connection. A move may publish a catalog that it read before the restore.
             if !is_true(&answer, 1) || self.cluster.catalog().origin(self.id).is_some_and(|known| known != origin) {
-                self.shard.endpoint.sever();
+                self.shard.endpoint.close_all();
                 return Err(self.shard.endpoint.unavailable("It is being restored."));
             }
             if !is_true(&answer, 0) {
@@ -176,7 +176,8 @@ impl Keeper<'_> {
     /// Tells a move that leaves this shard when the last statement has ended that does not know of it.
     async fn post_settled(&mut self, connection: &mut Connection) -> Result<()> {
         let catalog = self.cluster.catalog();
-        let Some(transit) = catalog.transit.as_ref().filter(|each| each.source == self.id && each.since > self.settled)
+        let Some(transit) =
+            catalog.active_move.as_ref().filter(|each| each.source == self.id && each.since > self.settled)
         else {
             return Ok(());
         };
@@ -184,7 +185,7 @@ impl Keeper<'_> {
             state
                 .tables
                 .as_ref()
-                .is_some_and(|tables| state.routed < transit.since && transit.parts.concerns(&catalog, tables))
+                .is_some_and(|tables| state.routed < transit.since && transit.ranges.affects(&catalog, tables))
         };
         if !self.cluster.activities.iter().any(|activity| is_unaware(&activity.state())) {
             let post =
@@ -234,7 +235,7 @@ impl Keeper<'_> {
                  Restore every shard to the same moment, and restart the proxies.",
             ));
         }
-        if !catalog.is_restored(id, origin, &oids) {
+        if !is_restored(&catalog, id, origin, &oids) {
             return Ok(origin);
         }
         let restoring =
@@ -244,13 +245,13 @@ impl Keeper<'_> {
         }
         let rows = self.ask(connection, "SELECT pgweave.read_oids(), pgweave.read_schema()", &[]).await?;
         let (oids, schema) = (json(&rows, 0)?, json(&rows, 1)?);
-        if let Some(missing) = catalog.missing_from(&schema) {
+        if let Some(missing) = missing_from(&catalog, &schema) {
             return Err(endpoint.unavailable(format!(
                 "It has been restored, and lacks {missing}. Let the restore finish, or create that directly on the shard."
             )));
         }
         self.ask(connection, "SELECT pgweave.reset_rights()", &[]).await?;
-        let revised = self.cluster.revise(|catalog| catalog.with_restored(id, origin, &oids, &schema));
+        let revised = self.cluster.revise(|catalog| with_restored(catalog, id, origin, &oids, &schema));
         revised.map_err(|error| endpoint.unavailable(format!("It has been restored, and {}.", error.message())))?;
         tracing::info!(shard = endpoint.name(), "the shard has been restored or upgraded; its OIDs were read again");
         Ok(origin)
@@ -273,7 +274,7 @@ impl Keeper<'_> {
         connection.run_text(sql, arguments);
         let answer = timeout(self.shard.endpoint.timeout, connection.rows()).await;
         self.silent = answer.is_err();
-        answer.unwrap_or_else(|_| Err(self.shard.endpoint.silent()))
+        answer.unwrap_or_else(|_| Err(self.shard.endpoint.timed_out()))
     }
 
     /// Takes the lock, after any DDL that is committing, and catches up with the catalog.

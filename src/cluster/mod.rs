@@ -4,19 +4,19 @@
 
 mod activity;
 mod bootstrap;
-pub mod census;
+mod ddl_barrier;
 mod deadlock;
 mod durable;
 mod fencing;
 mod gate;
 mod gid;
-mod holdback;
 mod install;
 mod lease;
 mod notifications;
 pub mod recovery;
 mod roster;
 mod shard;
+pub mod stats;
 mod upgrade;
 mod wait_graph;
 
@@ -34,7 +34,7 @@ pub use shard::{Role, Shard};
 use tokio::sync::Notify;
 
 use self::notifications::Notifications;
-use self::roster::{Lineup, Roster};
+use self::roster::{Roster, VerifiedConfig};
 use crate::backend::{Credential, Endpoint};
 use crate::catalog::Catalog;
 use crate::config::Config;
@@ -69,7 +69,7 @@ pub struct Cluster {
     roster: Roster,
     notifications: Notifications,
     gates: gate::Gates,
-    pub holdback: holdback::Holdback,
+    pub ddl_barrier: ddl_barrier::DdlBarrier,
     pub activities: DashMap<i32, Arc<Activity>>,
     /// This proxy's two-phase commits that are under way.
     pub committing: DashSet<String>,
@@ -87,7 +87,7 @@ impl Cluster {
             roster: Roster::new(&config)?,
             notifications: Notifications::default(),
             gates: Default::default(),
-            holdback: Default::default(),
+            ddl_barrier: Default::default(),
             id: found.cluster_id,
             proxy: rand::random_range(1..i32::MAX),
             secret: Credential::random(),
@@ -97,7 +97,7 @@ impl Cluster {
             pauses: AtomicUsize::new(0),
             resumed: Notify::new(),
         });
-        cluster.enforce(Lineup::new(config, found.shards))?;
+        cluster.apply_config(VerifiedConfig::new(config, found.shards))?;
         tokio::spawn(deadlock::run(cluster.clone()));
         Ok(cluster)
     }
@@ -117,7 +117,7 @@ impl Cluster {
     }
 
     /// The catalog, once no change of it is being committed.
-    pub async fn settled_catalog(&self) -> Arc<Catalog> {
+    pub async fn stable_catalog(&self) -> Arc<Catalog> {
         loop {
             let resumed = self.resumed.notified();
             if self.pauses.load(Ordering::SeqCst) == 0 {

@@ -52,7 +52,7 @@ impl Subscription {
     }
 
     /// The shards hear of new channels at the next [`Self::catch_up`].
-    pub fn tune(&mut self, channels: &BTreeSet<String>) {
+    pub fn set_channels(&mut self, channels: &BTreeSet<String>) {
         let (id, mut audience) = (self.mailbox.activity.key.pid, self.cluster.notifications.audience.lock());
         for gone in self.channels.difference(channels) {
             if audience.get_mut(gone).is_some_and(|clients| clients.remove(&id).is_some() && clients.is_empty()) {
@@ -86,7 +86,7 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.tune(&BTreeSet::new());
+        self.set_channels(&BTreeSet::new());
     }
 }
 
@@ -142,7 +142,7 @@ impl Listener {
         if std::mem::take(&mut self.has_gap) {
             let message = format!("notifications from shard \"{}\" may have been missed", shard.name());
             let error = SqlError::new(SqlState::CONNECTION_FAILURE, message).hint("Connect and LISTEN again.");
-            audience.lock().values().flat_map(HashMap::values).for_each(|each| each.activity.dismiss(error.clone()));
+            audience.lock().values().flat_map(HashMap::values).for_each(|each| each.activity.terminate(error.clone()));
         }
         let (mut heard, mut asked, mut frames) = (BTreeSet::new(), Vec::new(), Vec::new());
         let mut sql = String::from("SET idle_session_timeout = 0;");
@@ -196,13 +196,13 @@ impl Listener {
                 *bytes += frame.bytes().len();
                 if *bytes <= most {
                     held.push(frame.clone());
-                    mailbox.activity.bell.notify_one();
+                    mailbox.activity.wakeup.notify_one();
                 } else {
                     let message = "more notifications wait for this client than limits.notification_backlog allows";
                     let error = SqlError::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, message);
                     mailbox
                         .activity
-                        .dismiss(error.hint("Keep a listener's transactions short, and read what it is sent."));
+                        .terminate(error.hint("Keep a listener's transactions short, and read what it is sent."));
                 }
             }
         }

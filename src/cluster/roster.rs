@@ -34,13 +34,13 @@ struct Slot {
 }
 
 /// A configuration that has been held against the shards.
-pub struct Lineup {
+pub struct VerifiedConfig {
     config: Arc<Config>,
     /// By id. One that has been removed, or is to be, has none.
     endpoints: Vec<Option<Arc<Endpoint>>>,
 }
 
-impl Lineup {
+impl VerifiedConfig {
     pub(super) fn new(config: Config, endpoints: Vec<Option<Arc<Endpoint>>>) -> Self {
         Self { config: Arc::new(config), endpoints }
     }
@@ -94,7 +94,7 @@ impl Cluster {
     }
 
     /// The one in force.
-    pub fn lineup(&self) -> Lineup {
+    pub fn verified_config(&self) -> VerifiedConfig {
         let copy = |id| {
             let own = &self.shard(ShardId(id)).endpoint;
             let copy = Endpoint::new((*own.config()).clone(), own.timeout);
@@ -103,12 +103,12 @@ impl Cluster {
         };
         let endpoints =
             (0..).zip(self.roster.listed.load().iter()).map(|(id, listed)| listed.then(|| copy(id))).collect();
-        Lineup { config: self.roster.config.load_full(), endpoints }
+        VerifiedConfig { config: self.roster.config.load_full(), endpoints }
     }
 
     /// Each shard that is new or has a new URL must answer, and be the shard that it is listed as.
-    pub async fn line_up(&self, config: Config) -> anyhow::Result<Lineup> {
-        let (running, timeout) = (self.lineup(), config.limits.shard_timeout);
+    pub async fn verify_config(&self, config: Config) -> anyhow::Result<VerifiedConfig> {
+        let (running, timeout) = (self.verified_config(), config.limits.shard_timeout);
         let is_known = |shard: &&crate::config::ShardConfig| {
             running.config.shards.iter().any(|known| known.name == shard.name && known.url == shard.url)
         };
@@ -123,14 +123,14 @@ impl Cluster {
                     .map(|new| Endpoint::new(new.clone(), timeout))
             };
             let endpoints = running.endpoints.iter().map(|old| old.as_ref().and_then(renew)).collect();
-            return Ok(Lineup::new(config, endpoints));
+            return Ok(VerifiedConfig::new(config, endpoints));
         }
         let found = bootstrap::open(&config, &changed).await?;
         ensure!(found.cluster_id == self.id, "the shards belong to another cluster; check their urls");
-        Ok(Lineup::new(config, found.shards))
+        Ok(VerifiedConfig::new(config, found.shards))
     }
 
-    pub fn enforce(self: &Arc<Self>, Lineup { config, endpoints }: Lineup) -> anyhow::Result<()> {
+    pub fn apply_config(self: &Arc<Self>, VerifiedConfig { config, endpoints }: VerifiedConfig) -> anyhow::Result<()> {
         let roster = &self.roster;
         let mut logins = Vec::clone(&roster.logins.load());
         for user in &config.users {
@@ -161,7 +161,7 @@ impl Cluster {
                 });
             } else if chores.take().is_some() {
                 slot.shard.lease.give_up(slot.shard.endpoint.unavailable("It is no longer in the shard map."));
-                slot.shard.endpoint.sever();
+                slot.shard.endpoint.close_all();
             }
         }
         roster.logins.store(Arc::new(logins));

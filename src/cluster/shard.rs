@@ -108,7 +108,8 @@ impl Shard {
     }
 
     async fn client(&self) -> Result<Object<Background>> {
-        let client = timeout(self.endpoint.timeout, self.background.get()).await.map_err(|_| self.endpoint.silent())?;
+        let client =
+            timeout(self.endpoint.timeout, self.background.get()).await.map_err(|_| self.endpoint.timed_out())?;
         client.map_err(|error| match error {
             PoolError::Backend(error) => self.endpoint.unavailable(error.cause()),
             other => self.endpoint.unavailable(other),
@@ -129,7 +130,7 @@ impl Shard {
             Ok(answer) => answer.map_err(|error| self.explain(error)),
             Err(_) => {
                 drop(Object::take(client));
-                Err(self.endpoint.silent())
+                Err(self.endpoint.timed_out())
             }
         }
     }
@@ -141,7 +142,7 @@ impl Shard {
             client.batch_execute(&format!("SET ROLE {}", quote_name(role))).await?;
             client.batch_execute(sql).await
         };
-        let outcome = timeout(self.endpoint.timeout, running).await.map_err(|_| self.endpoint.silent())?;
+        let outcome = timeout(self.endpoint.timeout, running).await.map_err(|_| self.endpoint.timed_out())?;
         outcome.map_err(|error| self.explain(error))
     }
 }

@@ -10,7 +10,7 @@ use super::extension::{index_request, name_index};
 use super::finish::finish_ddl;
 use crate::catalog;
 use crate::catalog::{Changes, GlobalIndex, Table};
-use crate::cluster::census;
+use crate::cluster::stats;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::commit_step;
 use crate::index::{apply_captured, as_build_error, fill_index};
@@ -160,7 +160,7 @@ pub async fn sweep_builds(ctx: &mut StatementCtx<'_>) -> Result<()> {
         let is_dead = match entry.builder {
             None => false,
             Some(own) if own == cluster.proxy => shared.builds.try_write().is_ok(),
-            Some(other) => census::is_alive(&cluster, other).await == Some(false),
+            Some(other) => stats::is_alive(&cluster, other).await == Some(false),
         };
         if is_dead && cluster.catalog().id == catalog.id {
             ctx.txn.settings.set("lock_timeout", Some("1s"), true);

@@ -46,7 +46,7 @@ async fn unlist_whole_indexes(ctx: &mut StatementCtx<'_>) -> anyhow::Result<()> 
     let base = begin_ddl(ctx.txn).await?;
     let (mut map, mut tables) = (base.map.clone(), Vec::new());
     for index in base.indexes().filter(|index| base.map.is_listed_anew(index.id)) {
-        tables.extend(base.table(index.table).into_iter().chain(base.tied_by(index)));
+        tables.extend(base.table(index.table).into_iter().chain(base.tenant_referrers(index)));
         map.dangling.insert(index.id, Some(base.version + 1));
     }
     let marks = map.dangling.clone();

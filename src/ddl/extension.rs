@@ -177,7 +177,7 @@ pub async fn name_index(ctx: &mut StatementCtx<'_>, index: &NewIndex) -> Result<
     match (is_taken(&name), index.if_not_exists) {
         (false, _) => return Ok(Some((table, name))),
         (true, false) => return Err(SqlError::new(SqlState::DUPLICATE_TABLE, message)),
-        (true, true) => ctx.out.say("NOTICE", SqlState::DUPLICATE_TABLE, &format!("{message}, skipping")),
+        (true, true) => ctx.out.put_notice("NOTICE", SqlState::DUPLICATE_TABLE, &format!("{message}, skipping")),
     }
     Ok(None)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::relocate::relocate_rows;
 use super::staging::stage_catalog;
 use crate::catalog;
-use crate::catalog::{Catalog, Changes, ReconcileNeed, Snapshot};
+use crate::catalog::{Catalog, Changes, ReconcileNeed, Snapshot, recreated_tables};
 use crate::error::{Result, SqlError, SqlState};
 use crate::index::build_indexes;
 use crate::integrity::orphan_sql;
@@ -17,7 +17,7 @@ use crate::txn::{CatalogDraft, Transaction, rows_of_each};
 /// Keeps the new catalog for COMMIT.
 pub async fn finish_ddl(ctx: &mut StatementCtx<'_>, base: &Catalog, changes: Changes) -> Result<()> {
     let snapshot = read_snapshot(ctx.txn, base).await?;
-    if let Some(&oid) = base.recreated_tables(&snapshot)?.first() {
+    if let Some(&oid) = recreated_tables(base, &snapshot)?.first() {
         let name = snapshot.schema.relations.iter().find(|each| each.oid == oid).map_or("", |each| &each.name);
         let message = format!("table \"{name}\" was dropped and created again directly on the home shard");
         return Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
@@ -49,7 +49,7 @@ pub async fn follow_schema(
     ctx.txn.state.draft = Some(Arc::new(CatalogDraft { catalog: new.clone(), moved, is_move: false }));
     check_ties(ctx, base, &new).await?;
     build_indexes(ctx, base, &new, &changes.unindexed).await?;
-    notices.iter().for_each(|notice| ctx.out.say("NOTICE", SqlState::SUCCESSFUL_COMPLETION, notice));
+    notices.iter().for_each(|notice| ctx.out.put_notice("NOTICE", SqlState::SUCCESSFUL_COMPLETION, notice));
     Ok(())
 }
 
@@ -79,7 +79,7 @@ pub async fn reconcile_catalog(
                         "table \"{}\" is now logged, since a crash would empty it on one shard only",
                         table.name
                     );
-                    ctx.out.say("NOTICE", SqlState::SUCCESSFUL_COMPLETION, &notice);
+                    ctx.out.put_notice("NOTICE", SqlState::SUCCESSFUL_COMPLETION, &notice);
                 }
                 snapshot = read_snapshot(ctx.txn, base).await?;
             }

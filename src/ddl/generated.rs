@@ -58,7 +58,8 @@ fn outdated(catalog: &Catalog, all: bool) -> Vec<Outdated<'_>> {
     for root in catalog.tables().filter(|table| table.parent.is_none()) {
         let scripts = Vec::from_iter(capture(catalog, root).into_iter().chain(family(catalog, root, &ties)));
 
-        let differs = |table: &&Table| wanted(&scripts, table) != table.upkeep || all && !scripts.is_empty();
+        let differs =
+            |table: &&Table| wanted(&scripts, table) != table.generated_triggers || all && !scripts.is_empty();
         let tables = Vec::from_iter(catalog.tree(root).into_iter().map(|table| &**table).filter(differs));
         found.extend((!tables.is_empty()).then_some(Outdated { scripts, tables }));
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::finish::{finish_ddl, reconcile_catalog};
 use super::staging::{heap_sizes, move_purpose};
-use crate::catalog::{Catalog, Changes, PlacementRequest};
+use crate::catalog::{Catalog, Changes, PlacementRequest, while_gathering};
 use crate::error::{Result, Retry};
 use crate::exec::commit_step;
 use crate::moves::{await_job, await_other_jobs, start_job};
@@ -84,7 +84,7 @@ async fn gather_at_home(ctx: &mut StatementCtx<'_>, base: &Catalog, mut changes:
             .await;
         return Ok(None);
     }
-    let Some(map) = base.while_gathering(&new).filter(|_| size > 0) else { return Ok(None) };
+    let Some(map) = while_gathering(base, &new).filter(|_| size > 0) else { return Ok(None) };
     if base.map.job.is_some() {
         return Err(Retry::MoveUnderWay.into());
     }

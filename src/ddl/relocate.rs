@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::generated::install_generated;
 use super::triggers::install_guards;
-use crate::catalog::{Catalog, Changes, Placement, PlacementRequest, RelationKind, Table, Tie};
+use crate::catalog::{Catalog, Changes, ColocatedBy, Placement, PlacementRequest, RelationKind, Table};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::default_sql;
@@ -318,7 +318,7 @@ fn orphans(catalog: &Catalog, table: &Table) -> SqlError {
     let link = table
         .foreign_keys
         .iter()
-        .find(|link| catalog.tie(table, link) == Some(Tie::Parent))
+        .find(|link| catalog.colocated_by(table, link) == Some(ColocatedBy::Parent))
         .map_or("", |link| &link.name);
     let message = format!("insert or update on table \"{}\" violates foreign key constraint \"{link}\"", table.name);
     SqlError::new(SqlState::FOREIGN_KEY_VIOLATION, message)

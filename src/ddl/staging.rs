@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, Table};
+use crate::catalog::{Catalog, Table, before_spreading};
 use crate::error::{Result, Retry};
 use crate::moves::{new_job, number};
 use crate::sql::{array_text, quote_literal};
@@ -17,7 +17,7 @@ pub fn move_purpose(verb: &str, tables: &[&Arc<Table>]) -> String {
 pub async fn stage_catalog(txn: &mut Transaction, base: &Catalog, new: Catalog) -> Result<Catalog> {
     let moving = |catalog: &Catalog| catalog.map.groups.iter().map(|group| group.moving().count()).sum::<usize>();
     let tables = Vec::from_iter(new.placed_anew(base).filter(|table| table.distribution().is_some()));
-    let (mut map, purpose) = match new.before_spreading(base) {
+    let (mut map, purpose) = match before_spreading(&new, base) {
         _ if moving(&new) > moving(base) && tables.is_empty() => {
             let resumes = new.map.groups.iter().any(|group| group.joins.is_some() && group.moving().next().is_some());
             (new.map.clone(), if resumes { "go on distributing".into() } else { move_purpose("split", &[]) })

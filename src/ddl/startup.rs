@@ -9,7 +9,7 @@ use super::generated::furnish_shards;
 use super::relocate::{move_rows, shards_with_rows};
 use super::triggers::install_guards;
 use crate::catalog;
-use crate::catalog::{Catalog, Changes, Placement, ReconcileNeed, RelationKind, Snapshot, Table};
+use crate::catalog::{Catalog, Changes, Placement, ReconcileNeed, RelationKind, Snapshot, Table, recreated_tables};
 use crate::cluster::recovery;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::commit_transaction;
@@ -51,7 +51,7 @@ async fn try_catching_up(ctx: &mut StatementCtx<'_>) -> Result<()> {
     let stored = begin_ddl(ctx.txn).await?;
     let mut base = Box::pin(adopt_shards(ctx, &stored)).await?;
     let (snapshot, mut changes) = (read_snapshot(ctx.txn, &base).await?, Changes::default());
-    let recreated = base.recreated_tables(&snapshot)?;
+    let recreated = recreated_tables(&base, &snapshot)?;
     if !recreated.is_empty() {
         // They keep their placements. Their rows are sent to where they belong, and indexed anew.
         base = Arc::new(Catalog::new(base.version, base.map.clone(), snapshot.clone())?);

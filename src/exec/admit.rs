@@ -44,14 +44,14 @@ pub async fn admit_statement(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) 
     let snapshot_catalog = ctx.txn.snapshot_catalog().map(|_| ctx.txn.cluster.catalog());
     let present = snapshot_catalog.as_ref().unwrap_or(&ctx.names.catalog);
     let version = ctx.txn.validity.routed.map_or(present.version, |first| first.min(present.version));
-    ctx.txn.activity.touch(used.tables(), version);
+    ctx.txn.activity.set_tables(used.tables(), version);
     if !ctx.has_current_catalog()
         || snapshot_catalog.as_ref().is_some_and(|present| !ctx.txn.cluster.is_current(present))
     {
         return Ok(false);
     }
     ctx.txn.check_placements(used.tables())?;
-    let is_calm = present.transit.is_none() && ctx.txn.placed_by().is_none_or(|then| then.id == present.id);
+    let is_calm = present.active_move.is_none() && ctx.txn.placed_by().is_none_or(|then| then.id == present.id);
     // DDL keeps switches away by itself.
     if !is_calm && ctx.txn.state.draft.is_none() {
         let present = present.clone();
@@ -89,7 +89,7 @@ async fn admit_beside_move(ctx: &mut StatementCtx<'_>, used: &TableAccess<'_>, p
     if ctx.txn.placed_by().is_some_and(|then| touches_parts(ctx, used, &ShardRangeSet::moved(then, present))) {
         return Err(SqlError::from(Retry::PlacementChanged));
     }
-    let Some(transit) = present.transit.as_ref().filter(|transit| touches_parts(ctx, used, &transit.parts)) else {
+    let Some(transit) = present.active_move.as_ref().filter(|transit| touches_parts(ctx, used, &transit.ranges)) else {
         return Ok(true);
     };
     let is_serializable = ctx.txn.isolation() == Isolation::Serializable;
@@ -117,6 +117,6 @@ fn touches_parts(ctx: &StatementCtx<'_>, used: &TableAccess<'_>, parts: &ShardRa
         &TableAccess::Routed(route, source, arguments) => {
             route.meets(&ctx.names.catalog, parts, ctx.values(source, arguments, &Pruning::default()))
         }
-        other => !parts.is_empty() && parts.concerns(&ctx.names.catalog, other.tables()),
+        other => !parts.is_empty() && parts.affects(&ctx.names.catalog, other.tables()),
     }
 }

@@ -78,6 +78,6 @@ async fn subscribe_before_commit(txn: &mut Transaction) {
     let Some(channels) = txn.state.channels.as_ref().filter(|channels| !channels.is_empty()) else { return };
     let new = || Box::new(Subscription::new(txn.cluster.clone(), txn.activity.clone()));
     let subscription = txn.subscription.get_or_insert_with(new);
-    subscription.tune(&(&**channels | &*txn.channels));
+    subscription.set_channels(&(&**channels | &*txn.channels));
     subscription.catch_up().await;
 }

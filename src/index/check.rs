@@ -37,7 +37,7 @@ pub async fn check_indexes(ctx: &mut StatementCtx<'_>) -> Result<()> {
                 "skipping \"{}\": only the owner of table \"{}\" can check it",
                 index.local_index.name, table.name
             );
-            ctx.out.say("WARNING", SqlState::WARNING, &message);
+            ctx.out.put_notice("WARNING", SqlState::WARNING, &message);
         } else if ctx.txn.sees_index(index.id) {
             ctx.txn.savepoint(String::new())?;
             let found = async {

@@ -57,7 +57,7 @@ pub async fn expect_orphans(ctx: &mut StatementCtx<'_>, parent: &Table, index: &
     let lock = format!("LOCK TABLE {} IN SHARE MODE;", parent.sql_name());
     let stamp = format!("{} DO UPDATE SET index = excluded.index", stamp_sql(index.id));
     run_as_own(ctx.txn, &shards, &|shard| lock.clone() + if shard == ShardId::HOME { &stamp } else { "" }).await?;
-    ctx.txn.activity.interruptible(ctx.txn.cluster.settled_catalog()).await?;
+    ctx.txn.activity.interruptible(ctx.txn.cluster.stable_catalog()).await?;
     list_dangling(ctx, &[index.id]).await.map(drop)
 }
 

@@ -65,7 +65,7 @@ pub async fn locate_keys(
     purpose: Purpose,
 ) -> Result<Vec<Option<ShardId>>> {
     match &distribution.rule {
-        Rule::Follow { parent, references } if !keys.is_empty() => {
+        Rule::Child { parent, references } if !keys.is_empty() => {
             Box::pin(locate_parents(ctx, *parent, references, keys, purpose)).await
         }
         _ => Ok(shards_by_key(ctx, distribution, keys).await?.into_iter().map(Some).collect()),

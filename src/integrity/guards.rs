@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::backend::{Connection, Credential};
-use crate::catalog::{Catalog, Guard, Table};
+use crate::catalog::{Catalog, Guard, Table, guard_sql};
 use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
 use crate::statement::StatementCtx;
@@ -33,7 +33,7 @@ pub fn set_guard(
     guard: Guard,
     replace: bool,
 ) {
-    let belongs = catalog.guard_sql(table, shard).filter(|_| guard != Guard::None).unwrap_or_default();
+    let belongs = guard_sql(catalog, table, shard).filter(|_| guard != Guard::None).unwrap_or_default();
     let keys = match guard {
         Guard::Keys => table.key_sql("").join(", "),
         Guard::Moves => "*".into(),

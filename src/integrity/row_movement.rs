@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::foreign_keys::check_foreign_keys;
 use super::rows::{TAKEN_AT_ONCE, insert_sql, table_of_row};
-use crate::catalog::{Catalog, Table, Tie, Trigger};
+use crate::catalog::{Catalog, ColocatedBy, Table, Trigger};
 use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::index::{Purpose, keys_in, locate_keys, update_indexes};
 use crate::placement::{ShardId, ShardSet};
@@ -158,7 +158,7 @@ fn misses_parent(catalog: &Catalog, error: &SqlError) -> bool {
         |table: &&Arc<Table>| error.field(b's') == Some(&table.schema) && error.field(b't') == Some(&table.name);
     let follows = |table: &Arc<Table>| {
         let mut links = table.foreign_keys.iter().filter(|link| error.field(b'n') == Some(&link.name));
-        links.any(|link| catalog.tie(table, link) == Some(Tie::Parent))
+        links.any(|link| catalog.colocated_by(table, link) == Some(ColocatedBy::Parent))
     };
     error.is(&SqlState::FOREIGN_KEY_VIOLATION) && catalog.tables().filter(is_named).any(follows)
 }

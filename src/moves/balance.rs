@@ -50,7 +50,7 @@ fn spread(map: &mut Map, sizes: &Sizes, evens_out: bool) {
     for group in groups {
         let weights = Vec::from_iter(sizes.of(group).into_iter().map(|bytes| (bytes + LEAST_WEIGHT) as f64));
         let held = |group: &Group, shard| {
-            (0..weights.len()).filter(|&part| group.goal(part) == shard).map(|part| weights[part]).sum::<f64>()
+            (0..weights.len()).filter(|&part| group.target_of(part) == shard).map(|part| weights[part]).sum::<f64>()
         };
         let (mut stay, mut leave) = (BTreeMap::<u16, Vec<usize>>::new(), Vec::new());
         for part in (0..weights.len()).filter(|&part| !group.is_pinned(part)) {
@@ -66,14 +66,14 @@ fn spread(map: &mut Map, sizes: &Sizes, evens_out: bool) {
         for part in leave {
             let (shard, load) = lightest(&loads);
             loads.insert(shard, load + weights[part]);
-            group.aim(part, shard);
+            group.set_target(part, shard);
         }
         if evens_out && loads.values().any(|load| load - lightest(&loads).1 > WORTH_STARTING * mean) {
             even_out(group, &weights, stay, loads, mean);
         }
         surplus.iter_mut().for_each(|(&shard, more)| *more += held(group, shard) - mean);
     }
-    map.aim_joiners();
+    map.retarget_merging_groups();
 }
 
 fn lightest(loads: &BTreeMap<u16, f64>) -> (u16, f64) {
@@ -99,7 +99,7 @@ fn even_out(
             continue;
         };
         let part = parts.remove(at);
-        group.aim(part, to);
+        group.set_target(part, to);
         loads.entry(from).and_modify(|load| *load -= weights[part]);
         takers.insert(to, least + weights[part]);
         takers.remove(&from);
@@ -119,7 +119,7 @@ pub fn legs<'a>(catalog: &'a Catalog, map: &'a Map, sizes: &Sizes) -> Vec<Leg<'a
         let (relations, sizes) =
             (Vec::from_iter(relations.filter(|each| each.1.group.id == group.id).map(|each| each.0)), sizes.of(group));
         for part in group.moving() {
-            let ends = [group.owners[part], group.goal(part)];
+            let ends = [group.owners[part], group.target_of(part)];
             let [source, target] = ends.map(|shard| map.shards[usize::from(shard)].as_str());
             let leg = legs.entry((group.id, ends)).or_insert_with(|| Leg {
                 relations: relations.clone(),
@@ -149,7 +149,7 @@ mod tests {
 
     fn arrive(map: &mut Map) {
         let group = &mut map.groups[0];
-        group.owners = (0..group.owners.len()).map(|part| group.goal(part)).collect();
+        group.owners = (0..group.owners.len()).map(|part| group.target_of(part)).collect();
         map.end_job();
     }
 
@@ -161,7 +161,7 @@ mod tests {
             let (mut map, sizes) = (map(5, &[0, 1, 2, 3].repeat(240)), Sizes([(1, bytes.clone())].into()));
             rebalance(&mut map, &sizes);
             let group = &map.groups[0];
-            assert!(group.moving().all(|part| group.goal(part) == 4));
+            assert!(group.moving().all(|part| group.target_of(part) == 4));
             let share = group.moving().map(|part| bytes[part]).sum::<u64>() as f64 / bytes.iter().sum::<u64>() as f64;
             assert!((0.19..0.21).contains(&share), "{share}");
             arrive(&mut map);
@@ -189,8 +189,8 @@ mod tests {
             arrive(&mut map);
         }
         assert!(drain(&mut map.clone(), 0, &sizes).is_err());
-        let tenant = map.groups[0].single_out(vec!["7".into()], 4);
-        map.groups[0].put(tenant, 2);
+        let tenant = map.groups[0].isolate_tenant(vec!["7".into()], 4);
+        map.groups[0].set_owner(tenant, 2);
         map.groups[0].pin(tenant, true);
         rebalance(&mut map, &sizes);
         arrive(&mut map);

@@ -10,7 +10,7 @@ use super::ranges::{deal, merge, oversized};
 use super::start::{cut_group, start_job};
 use super::survey::members;
 use crate::catalog::{Catalog, Group, MOST_RANGES, Point};
-use crate::cluster::census;
+use crate::cluster::stats;
 use crate::error::{Result, SqlError};
 use crate::statement::SharedState;
 use crate::txn::begin_ddl;
@@ -31,9 +31,9 @@ struct Chores {
 impl Chores {
     async fn attend(&mut self) -> Result<()> {
         let (shared, cluster) = (self.shared.clone(), self.shared.cluster.clone());
-        let catalog = cluster.settled_catalog().await;
+        let catalog = cluster.stable_catalog().await;
         if let Some(job) = &catalog.map.job {
-            if job.runner == cluster.proxy || census::is_alive(&cluster, job.runner).await == Some(false) {
+            if job.runner == cluster.proxy || stats::is_alive(&cluster, job.runner).await == Some(false) {
                 Mover::new(&shared).await?.run(job).await?;
                 self.tidied.1 = None;
                 shared.job_posted.notify_one();

@@ -76,7 +76,7 @@ fn plan_drain(ctx: &mut StatementCtx<'_>, base: &Catalog, map: &mut Map, name: &
     if map.holds_pinned(shard) {
         let message =
             format!("shard \"{name}\" keeps its isolated tenants; isolate them elsewhere, or to NULL, to empty it");
-        ctx.out.say("WARNING", SqlState::WARNING, &message);
+        ctx.out.put_notice("WARNING", SqlState::WARNING, &message);
     }
     Ok(())
 }
@@ -110,12 +110,12 @@ async fn plan_isolation(
             .zip(group.kinds())
             .filter_map(|(text, kind)| Key::from_text(kind, text.into(), &TimeSettings::default()));
         let bucket = bucket_of(&Vec::from_iter(read), group.bucket_count());
-        let part = group.single_out(values, bucket);
+        let part = group.isolate_tenant(values, bucket);
         (part..=part, Some(group.owners[bucket as usize]))
     };
     for part in parts {
         group.pin(part, target.is_some());
-        target.or(home).into_iter().for_each(|shard| group.aim(part, shard));
+        target.or(home).into_iter().for_each(|shard| group.set_target(part, shard));
     }
     Ok(format!("{} a tenant of {}", if target.is_some() { "isolate" } else { "release" }, table.name))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::freight::Freight;
 use super::journal;
 use super::mover::{Mover, superseded};
-use crate::catalog::{Catalog, Guard, Table, Transit};
+use crate::catalog::{Catalog, Guard, MovingRanges, Table};
 use crate::error::{Result, SqlState};
 use crate::integrity::set_guard;
 use crate::placement::{ShardId, ShardSet};
@@ -26,12 +26,12 @@ fn is_guarded(table: &Table) -> bool {
 
 impl Mover {
     /// Locking a table on the source also waits for those who wrote it before they could know of the transit.
-    pub async fn fit_out(&mut self, catalog: &Catalog, transit: &Transit, freights: &[Freight]) -> Result<()> {
+    pub async fn fit_out(&mut self, catalog: &Catalog, transit: &MovingRanges, freights: &[Freight]) -> Result<()> {
         for freight in freights {
             let (table, Some(group)) = (&freight.table, catalog.map.group(freight.group)) else { continue };
             let leaving = group.moving().filter(|&part| group.owners[part] == transit.source.0);
             let targets: ShardSet =
-                leaving.filter(|_| is_guarded(table)).map(|part| ShardId(group.goal(part))).collect();
+                leaving.filter(|_| is_guarded(table)).map(|part| ShardId(group.target_of(part))).collect();
             for shard in Vec::from_iter([transit.source].into_iter().chain(targets.iter())) {
                 let (sql, mut rest) = (
                     if shard == transit.source { freight.trigger_sql() } else { String::new() },
@@ -88,8 +88,8 @@ impl Mover {
 
     /// Clears away what transits have left. False if some table was in use, or another transit has begun.
     pub async fn tidy(&mut self) -> Result<bool> {
-        let (catalog, mut is_done) = (self.cluster.settled_catalog().await, true);
-        if catalog.transit.is_some() {
+        let (catalog, mut is_done) = (self.cluster.stable_catalog().await, true);
+        if catalog.active_move.is_some() {
             return Ok(false);
         }
         for shard in catalog.shards().iter() {

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, RelationKind, Table, Transit, bits_sql};
+use crate::catalog::{Catalog, MovingRanges, RelationKind, Table, bits_sql};
 use crate::sql::{quote_literal, quote_name};
 
 /// Pages whose places are listed together.
@@ -35,8 +35,8 @@ pub(super) fn size_sql(table: &Table) -> String {
 
 impl Freight {
     /// Parents come before their followers.
-    pub fn all(catalog: &Catalog, transit: &Transit) -> Vec<Self> {
-        let holds_rows = |table: &&Arc<Table>| table.kind == RelationKind::Table && transit.parts.has_table(table.oid);
+    pub fn all(catalog: &Catalog, transit: &MovingRanges) -> Vec<Self> {
+        let holds_rows = |table: &&Arc<Table>| table.kind == RelationKind::Table && transit.ranges.has_table(table.oid);
         let mut tables = Vec::from_iter(catalog.tables_and_index_tables().filter(holds_rows));
         tables.sort_by_key(|table| catalog.depth(table));
         let follows = |parent: &Arc<Table>, (id, table): (usize, &&Arc<Table>)| {

@@ -61,7 +61,7 @@ impl Mover {
         self.status = journal::read(&self.cluster, job.id).await?;
         let (mut failures, mut rest, mut outage) = (0, Duration::ZERO, None);
         let outcome = loop {
-            let (catalog, moved) = (self.cluster.settled_catalog().await, self.status.rows_moved);
+            let (catalog, moved) = (self.cluster.stable_catalog().await, self.status.rows_moved);
             let Some(runner) = catalog.map.job.as_ref().filter(|now| now.id == job.id).map(|now| now.runner) else {
                 return Ok(());
             };
@@ -148,7 +148,7 @@ impl Mover {
         });
         let elsewhere: u64 = elsewhere.sum();
         let catalog = self.announce(catalog, source, runner, &sizes).await?;
-        let transit = catalog.transit.as_ref().ok_or_else(superseded)?;
+        let transit = catalog.active_move.as_ref().ok_or_else(superseded)?;
         while !journal::is_settled(&self.cluster, transit).await? {
             self.status.detail = Some("waiting for statements that began earlier".into());
             self.rest(Duration::from_millis(10)).await?;
@@ -156,7 +156,7 @@ impl Mover {
         let freights = Freight::all(&catalog, transit);
         let leaving = freights
             .iter()
-            .filter_map(|freight| Some((freight.group, transit.parts.of_group(freight.group)?.to_vec())));
+            .filter_map(|freight| Some((freight.group, transit.ranges.of_group(freight.group)?.to_vec())));
         let mut cargo = Cargo { source, epoch: transit.since, leaving: leaving.collect(), freights, seal: Vec::new() };
         self.mark(source, cargo.epoch).await?;
         self.fit_out(&catalog, transit, &cargo.freights).await?;
@@ -180,7 +180,7 @@ impl Mover {
         for group in &mut map.groups {
             let leaving = Vec::from_iter(group.moving().filter(|&part| group.owners[part] == source.0));
             if members(seen, group.id).next().is_none() {
-                leaving.iter().for_each(|&part| group.put(part, group.goal(part)));
+                leaving.iter().for_each(|&part| group.set_owner(part, group.target_of(part)));
             } else if group.order.is_some() && !leaving.is_empty() {
                 let mut sizes = sizes.of(group);
                 (0..sizes.len()).filter(|part| !leaving.contains(part)).for_each(|part| sizes[part] = 0);
@@ -256,9 +256,9 @@ fn next_load(catalog: &Catalog, cargo: &Cargo, weights: &Weights, most_rows: u64
     let mut parts = groups
         .flat_map(|(group, leaving)| (0..leaving.len()).filter(|&part| leaving[part]).map(move |part| (group, part)))
         .peekable();
-    let target = parts.peek().map(|(group, part)| group.goal(*part))?;
+    let target = parts.peek().map(|(group, part)| group.target_of(*part))?;
     let mut load = Load { target: ShardId(target), parts: BTreeMap::new(), rows: 0, bytes: 0 };
-    for (group, part) in parts.filter(|(group, part)| group.goal(*part) == target) {
+    for (group, part) in parts.filter(|(group, part)| group.target_of(*part) == target) {
         let (rows, bytes) = weights.get(&(group.id, part)).copied().unwrap_or_default();
         if load.rows > 0 && (load.rows + rows > most_rows || load.bytes + bytes > most_bytes) {
             break;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
-use crate::catalog::Transit;
+use crate::catalog::MovingRanges;
 use crate::cluster::{Cluster, Role, lock};
 use crate::error::{Result, SqlError};
 use crate::placement::ShardId;
@@ -88,7 +88,7 @@ pub async fn cancel(cluster: &Cluster, job: i64) -> Result<()> {
 }
 
 /// No live proxy runs a statement that does not know of the transit.
-pub async fn is_settled(cluster: &Cluster, transit: &Transit) -> Result<bool> {
+pub async fn is_settled(cluster: &Cluster, transit: &MovingRanges) -> Result<bool> {
     let sql = format!(
         "SELECT FROM pgweave.proxies WHERE CASE WHEN settled < $1 THEN NOT pg_try_advisory_xact_lock({}, proxy) END",
         lock::PROXY

@@ -49,7 +49,7 @@ impl Mover {
             settings.set("transaction_timeout", Some("0"));
         }
         session.txn.settings = SessionSettings::new(Arc::new(settings));
-        session.txn.activity.give_way();
+        session.txn.activity.prefer_as_victim();
         session.txn.start_statement();
         Self {
             session,

@@ -26,10 +26,10 @@ pub fn deal(group: &mut Group, cuts: &[Cut], weights: &[f64], open: &[u16]) {
         loads.entry(group.owners[range]).and_modify(|load| *load += weights[range]);
     }
     for range in dealt {
-        let others = loads.iter_mut().filter(|(shard, _)| **shard != group.goal(range - 1));
+        let others = loads.iter_mut().filter(|(shard, _)| **shard != group.target_of(range - 1));
         if let Some((&shard, load)) = others.min_by(|a, b| a.1.total_cmp(b.1)) {
             *load += weights[range];
-            group.aim(range, shard);
+            group.set_target(range, shard);
         }
     }
 }
@@ -48,7 +48,7 @@ pub fn merge(group: &mut Group, fullness: &[f64]) {
         if (start..=end).all(|range| !group.is_pinned(range) || group.owners[range] == group.owners[fullest])
             && end > start
         {
-            (start..=end).for_each(|range| group.aim(range, group.owners[fullest]));
+            (start..=end).for_each(|range| group.set_target(range, group.owners[fullest]));
             group.bounds_mut()[start..end].iter_mut().for_each(|bound| bound.passing = true);
         }
         start = end + 1;

@@ -258,7 +258,7 @@ impl<'a> Switch<'a> {
         let Self { mover, cargo, load, from, to, landed, .. } = self;
         let base = begin_ddl(&mut mover.session.txn).await?;
         let freights = base
-            .transit
+            .active_move
             .as_ref()
             .filter(|transit| transit.since == cargo.epoch)
             .map(|transit| Freight::all(&base, transit));
@@ -274,7 +274,7 @@ impl<'a> Switch<'a> {
         let (mut map, mut noted, mut unlisted) = (base.map.clone(), String::new(), String::new());
         for (&id, parts) in &load.parts {
             let (group, list) = (map.group_mut(id).ok_or_else(superseded)?, parts_list(parts));
-            (0..parts.len()).filter(|&part| parts[part]).for_each(|part| group.put(part, load.target.0));
+            (0..parts.len()).filter(|&part| parts[part]).for_each(|part| group.set_owner(part, load.target.0));
             noted += &format!("INSERT INTO pgweave.switched SELECT {}, {id}, unnest('{list}'::int[]);", cargo.epoch);
             let freights = array_text(
                 cargo.freights.iter().filter(|freight| freight.group == id).map(|freight| freight.id.to_string()),

@@ -237,7 +237,7 @@ impl KeyFilter {
         let distribution = &*self.distribution;
         let is_whole = self.has_keys() && distribution.is_computable();
         match (&distribution.rule, &self.columns[..], &distribution.key[..]) {
-            (Rule::Follow { .. }, ..) => None,
+            (Rule::Child { .. }, ..) => None,
             (Rule::Hash, [lists], [column]) => {
                 lists.iter().filter_map(|list| self.of_list(list, column, inputs)).min_by_key(ShardSet::len)
             }
@@ -272,7 +272,7 @@ impl KeyFilter {
     pub(super) fn parts(&self, inputs: QueryValues) -> Option<Vec<usize>> {
         let exact = || self.keys(inputs)?.iter().map(|key| self.distribution.shard_range_of(key)).collect();
         match self.distribution.rule {
-            Rule::Follow { .. } => self.parents.iter().find_map(|key_filter| key_filter.parts(inputs)),
+            Rule::Child { .. } => self.parents.iter().find_map(|key_filter| key_filter.parts(inputs)),
             Rule::Hash => exact(),
             Rule::Range(_) => exact().or_else(|| Some(self.ranges(inputs))),
         }

@@ -448,10 +448,9 @@ impl Route {
         let has_keys = |group: u32| self.key_filters.iter().any(|key_filter| key_filter.distribution.group.id == group);
         used.iter().filter_map(|table| table.distribution()).any(|each| is_unbounded || !has_keys(each.group.id))
             || self.strategies.iter().any(reads_moving_index)
-            || self
-                .key_filters
-                .iter()
-                .any(|key_filter| parts.meets(&key_filter.distribution.group, || key_filter.parts(values), runs_code))
+            || self.key_filters.iter().any(|key_filter| {
+                parts.overlaps(&key_filter.distribution.group, || key_filter.parts(values), runs_code)
+            })
     }
 
     /// A group of ranges, and the start of the one key of it that the statement is about.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::analysis::Analysis;
-use crate::catalog::{Catalog, GlobalIndex, Table, TableColumn, Tie};
+use crate::catalog::{Catalog, ColocatedBy, GlobalIndex, Table, TableColumn};
 use crate::sql::Tokens;
 use crate::sql::tree::{Arbiter, Body, Query};
 
@@ -71,7 +71,7 @@ pub(super) fn frees_children(catalog: &Catalog, table: &Table) -> bool {
         child_table
             .foreign_keys
             .iter()
-            .any(|link| link.overwrites() && catalog.tie(child_table, link) == Some(Tie::Parent))
+            .any(|link| link.overwrites() && catalog.colocated_by(child_table, link) == Some(ColocatedBy::Parent))
     };
     catalog.effects_of_use(table, true).writes.iter().filter_map(|&oid| catalog.table(oid)).any(|table| is_freed(table))
 }

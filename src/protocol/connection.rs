@@ -34,15 +34,13 @@ impl ClientConnection {
     }
 
     pub async fn run(mut self: Box<Self>) {
-        let key = self.session.core.txn.activity.key;
-        put::raw(&mut self.session.core.out.buffer, b'K', &[key.pid.to_be_bytes(), key.secret.to_be_bytes()].concat());
+        let key = self.session.activity().key;
+        put::raw(&mut self.session.out().buffer, b'K', &[key.pid.to_be_bytes(), key.secret.to_be_bytes()].concat());
         if let Err(error) = self.serve().await {
-            self.session.core.out.error(&error.severity("FATAL"));
-            self.session.core.out.flush().await.ok();
+            self.session.out().error(&error.severity("FATAL"));
+            self.session.out().flush().await.ok();
         }
-        self.session.core.txn.activity.stop().await;
-        Box::pin(self.session.core.txn.rollback()).await;
-        self.session.core.out.close().await;
+        self.session.close().await;
     }
 
     async fn serve(&mut self) -> Result<()> {
@@ -53,7 +51,7 @@ impl ClientConnection {
             let frame = self.input.frame().await?;
             let kind = frame.kind();
             if matches!(kind, b'Q' | b'P') {
-                self.session.core.offload.expect(frame.body().len(), 0).await;
+                self.session.offload().expect(frame.body().len(), 0).await;
             }
             let outcome = match kind {
                 b'X' => return Ok(()),
@@ -61,26 +59,26 @@ impl ClientConnection {
                 _ if skipping => continue,
                 b'Q' => self.query(&frame).await,
                 b'P' | b'B' | b'D' | b'E' | b'C' => self.extended(&frame).await,
-                b'H' => self.session.core.out.flush().await,
+                b'H' => self.session.out().flush().await,
                 // What is left of a COPY that failed.
                 b'd' | b'c' | b'f' => continue,
                 b'F' => {
-                    self.session.core.txn.start_statement();
+                    self.session.start_statement();
                     self.input.attend(pin!(Box::pin(self.session.call_function(&frame)))).await
                 }
                 other => return Err(SqlError::protocol(format!("invalid frontend message type {other}"))),
             };
             drop(frame);
             match outcome {
-                Err(error) if self.session.core.txn.activity.explain(error.clone()).field(b'V') == Some("FATAL") => {
-                    return Err(self.session.core.txn.activity.explain(error));
+                Err(error) if self.session.activity().explain(error.clone()).field(b'V') == Some("FATAL") => {
+                    return Err(self.session.activity().explain(error));
                 }
                 Err(error) => {
                     Box::pin(self.session.fail(error)).await;
-                    self.session.core.out.flush().await?;
+                    self.session.out().flush().await?;
                     skipping = true;
                 }
-                Ok(()) => self.session.core.out.flush_if_full().await?,
+                Ok(()) => self.session.out().flush_if_full().await?,
             }
             if matches!(kind, b'S' | b'Q' | b'F') {
                 skipping = false;
@@ -92,31 +90,32 @@ impl ClientConnection {
     /// Says so, and waits for the client.
     async fn ready(&mut self) -> Result<()> {
         self.session.come_to_rest().await;
-        put::raw(&mut self.session.core.out.buffer, b'Z', &[self.session.core.txn.status()]);
-        self.session.core.out.flush().await?;
-        self.session.core.out.shrink();
+        let status = self.session.txn_status();
+        put::raw(&mut self.session.out().buffer, b'Z', &[status]);
+        self.session.out().flush().await?;
+        self.session.out().shrink();
         self.input.shrink();
-        self.portals.forget_ended(self.session.core.txn.epoch);
+        self.portals.forget_ended(self.session.txn_epoch());
         loop {
             self.check_welcome()?;
             if self.input.await_message().await {
                 return Ok(());
             }
-            if self.session.core.txn.status() == b'I' {
+            if self.session.txn_status() == b'I' {
                 Box::pin(self.session.pass_notifications(false)).await;
-                self.session.core.out.flush().await?;
+                self.session.out().flush().await?;
             }
         }
     }
 
     /// While the proxy shuts down, a session ends with its transaction.
     fn check_welcome(&self) -> Result<()> {
-        if self.session.core.txn.status() == b'I' && self.seat.task_tracker().is_closed() {
+        if self.session.txn_status() == b'I' && self.seat.task_tracker().is_closed() {
             let error =
                 SqlError::new(SqlState::ADMIN_SHUTDOWN, "terminating connection because the proxy is shutting down");
             return Err(error.hint("Connect again, or to another proxy."));
         }
-        self.session.core.txn.activity.check_dismissal()
+        self.session.activity().check_terminated()
     }
 
     async fn sync(&mut self) -> Result<()> {
@@ -128,7 +127,7 @@ impl ClientConnection {
         let (text, mut list) = (fields.string()?, std::mem::take(&mut self.tokens));
         fields.end()?;
         self.session.state.close_prepared("");
-        self.session.core.txn.start_statement();
+        self.session.start_statement();
         lex(text, &mut list);
         let tokens = Tokens { text, list: &list };
         let tag = match tokens.statements()[..] {
@@ -138,7 +137,7 @@ impl ClientConnection {
         };
         // As in Postgres, the last statement is complete only once it has committed.
         self.sync().await?;
-        tag.put(&mut self.session.core.out.buffer);
+        tag.put(&mut self.session.out().buffer);
         list.clear();
         list.shrink_to(KEPT_TOKENS);
         self.tokens = list;
@@ -150,10 +149,10 @@ impl ClientConnection {
         self.input.attend(pin!(self.session.check_syntax(all))).await?;
         let (mut last, mut list) = (None::<Tag>, Vec::new());
         for span in all.statements() {
-            last.take().iter().for_each(|tag| tag.put(&mut self.session.core.out.buffer));
-            self.session.core.out.flush_if_full().await?;
-            self.session.core.txn.activity.check()?;
-            self.session.core.txn.start_statement();
+            last.take().iter().for_each(|tag| tag.put(&mut self.session.out().buffer));
+            self.session.out().flush_if_full().await?;
+            self.session.activity().check()?;
+            self.session.start_statement();
             self.session.open_implicit().await?;
             let (before, text) = (&all.text[..all.bytes(span).start], all.source(span));
             lex(text, &mut list);
@@ -179,9 +178,9 @@ impl ClientConnection {
     }
 
     pub async fn copy_in(&mut self, mut copy: CopyIn) -> Result<Tag> {
-        self.session.core.out.flush().await?;
+        self.session.out().flush().await?;
         loop {
-            let frame = self.session.core.txn.activity.clone().interruptible(self.input.frame()).await??;
+            let frame = self.session.activity().clone().interruptible(self.input.frame()).await??;
             match frame.kind() {
                 b'd' => self.session.copy_data(&mut copy, frame.body()).await?,
                 b'c' => return self.input.attend(pin!(self.session.copy_done(copy))).await,

@@ -61,8 +61,8 @@ impl Portals {
 
 impl ClientConnection {
     pub async fn extended(&mut self, frame: &Frame) -> Result<()> {
-        if !self.session.core.txn.activity.is_running() {
-            self.session.core.txn.start_statement();
+        if !self.session.activity().is_running() {
+            self.session.start_statement();
         }
         let mut fields = frame.fields();
         match frame.kind() {
@@ -82,7 +82,7 @@ impl ClientConnection {
                     } else {
                         self.close_portal(name)
                     }
-                    put::empty(&mut self.session.core.out.buffer, b'3');
+                    put::empty(&mut self.session.out().buffer, b'3');
                     Ok(())
                 }
                 (_, other, _) => Err(SqlError::protocol(format!("invalid DESCRIBE or CLOSE message subtype {other}"))),
@@ -98,7 +98,7 @@ impl ClientConnection {
             parse.name.is_empty().then(|| self.session.state.close_prepared(""));
             return Err(error);
         }
-        put::empty(&mut self.session.core.out.buffer, b'1');
+        put::empty(&mut self.session.out().buffer, b'1');
         Ok(())
     }
 
@@ -124,7 +124,7 @@ impl ClientConnection {
                 columns.len()
             )));
         }
-        let epoch = self.session.core.txn.epoch;
+        let epoch = self.session.txn_epoch();
         if self.portals.named.get(bind.portal).is_some_and(|portal| portal.epoch == epoch) {
             return Err(SqlError::new(
                 SqlState::DUPLICATE_CURSOR,
@@ -145,42 +145,42 @@ impl ClientConnection {
                 arguments: bind.arguments,
                 formats: bind.results,
                 epoch,
-                writes: self.session.core.txn.progress.writes,
+                writes: self.session.write_count(),
                 state: PortalState::Ready,
             },
         );
-        put::empty(&mut self.session.core.out.buffer, b'2');
+        put::empty(&mut self.session.out().buffer, b'2');
         Ok(())
     }
 
     fn close_portal(&mut self, name: &str) {
         if let Some(Portal { state: PortalState::Suspended(rows), .. }) =
-            self.portals.take(name, self.session.core.txn.epoch)
+            self.portals.take(name, self.session.txn_epoch())
         {
-            rows.streams.close(&mut self.session.core.txn);
+            self.session.close_rows(*rows);
         }
     }
 
     async fn describe_statement(&mut self, name: &str) -> Result<()> {
         let statement = self.session.prepared(name).await?;
         let description = self.input.attend(pin!(self.session.describe(&statement))).await?;
-        put::message(&mut self.session.core.out.buffer, b't', |out| {
+        put::message(&mut self.session.out().buffer, b't', |out| {
             put::oids(out, description.parameters.iter().copied())
         });
-        self.session.core.out.describe(Describe::Yes, description.columns.as_deref(), &Formats::Text);
+        self.session.out().describe(Describe::Yes, description.columns.as_deref(), &Formats::Text);
         Ok(())
     }
 
     async fn describe_portal(&mut self, name: &str) -> Result<()> {
-        let Some(portal) = self.portals.take(name, self.session.core.txn.epoch) else {
+        let Some(portal) = self.portals.take(name, self.session.txn_epoch()) else {
             // A cursor is a portal too.
             let columns = self.session.state.cursors.columns(name).ok_or_else(|| missing(name))?;
-            self.session.core.out.describe(Describe::Yes, Some(&columns), &Formats::Text);
+            self.session.out().describe(Describe::Yes, Some(&columns), &Formats::Text);
             return Ok(());
         };
         let described = self.input.attend(pin!(self.session.describe(&portal.statement))).await;
         described.iter().for_each(|description| {
-            self.session.core.out.describe(Describe::Yes, description.columns.as_deref(), &portal.formats)
+            self.session.out().describe(Describe::Yes, description.columns.as_deref(), &portal.formats)
         });
         self.portals.put(name, portal);
         described.map(drop)
@@ -195,7 +195,7 @@ impl ClientConnection {
                 false => Box::pin(self.describe_portal(&described)).await?,
             }
         }
-        let mut portal = self.portals.take(name, self.session.core.txn.epoch).ok_or_else(|| {
+        let mut portal = self.portals.take(name, self.session.txn_epoch()).ok_or_else(|| {
             match self.session.state.cursors.columns(name) {
                 Some(_) => SqlError::refusal("a cursor cannot be read with an Execute message", "Use FETCH."),
                 None => missing(name),
@@ -205,12 +205,10 @@ impl ClientConnection {
         if self.input.await_kind().await? != b'S' && !matches!(portal.statement.command, Command::Transaction(_)) {
             self.session.open_implicit().await?;
         }
-        self.session.core.txn.activity.check()?;
-        self.session.core.txn.start_statement();
+        self.session.activity().check()?;
+        self.session.start_statement();
         let served = match std::mem::replace(&mut portal.state, PortalState::Done { had_rows: true }) {
-            PortalState::Ready
-                if portal.writes != self.session.core.txn.progress.writes && portal.statement.may_be_select() =>
-            {
+            PortalState::Ready if portal.writes != self.session.write_count() && portal.statement.may_be_select() => {
                 let reason = "a query's portal cannot be first executed after a write that followed its Bind";
                 return Err(SqlError::refusal(reason, "Fetch a row before the write, or use DECLARE."));
             }
@@ -236,14 +234,14 @@ impl ClientConnection {
             Served::Done(tag) => tag,
             Served::CopyIn(copy) => Box::pin(self.copy_in(*copy)).await?,
             Served::Suspended(rows) => {
-                put::empty(&mut self.session.core.out.buffer, b's');
+                put::empty(&mut self.session.out().buffer, b's');
                 rows.into_iter().zip([portal]).for_each(|(rows, portal)| {
                     self.portals.put(name, Portal { state: PortalState::Suspended(rows), ..portal })
                 });
                 return Ok(());
             }
         };
-        tag.put(&mut self.session.core.out.buffer);
+        tag.put(&mut self.session.out().buffer);
         portal.state = PortalState::Done { had_rows: tag.text().is_some_and(|text| text.starts_with("SELECT")) };
         self.portals.put(name, portal);
         Ok(())

@@ -7,7 +7,6 @@ use tokio::io::AsyncRead;
 
 use crate::cluster::{Activity, Cluster, Interrupt};
 use crate::error::{Result, SqlError, SqlState};
-use crate::txn::Transaction;
 use crate::wire::{Frame, FrameBuffer};
 
 /// While a statement runs, this much is read ahead in order to notice a client that has gone.
@@ -24,8 +23,7 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub fn new(socket: ClientSocket, txn: &Transaction) -> Self {
-        let (cluster, activity) = (txn.cluster.clone(), txn.activity.clone());
+    pub fn new(socket: ClientSocket, cluster: Arc<Cluster>, activity: Arc<Activity>) -> Self {
         Self { socket, buffer: FrameBuffer::default(), cluster, activity, gone: false }
     }
 
@@ -37,7 +35,7 @@ impl Input {
         tokio::select! {
             biased;
             filled = self.buffer.fill(&mut self.socket) => self.gone = filled.is_err(),
-            () = self.activity.bell.notified() => return false,
+            () = self.activity.wakeup.notified() => return false,
         }
         true
     }

@@ -64,7 +64,7 @@ impl Door {
 
     pub async fn close(&self) {
         self.seats.close();
-        self.service.cluster.activities.iter().for_each(|activity| activity.bell.notify_one());
+        self.service.cluster.activities.iter().for_each(|activity| activity.wakeup.notify_one());
         self.seats.wait().await;
     }
 
@@ -107,12 +107,12 @@ impl Door {
                 let mut session = Session::new(self.service.clone(), role, out);
                 match session.log_in(settings).await {
                     Ok(()) => {
-                        session.core.txn.activity.welcome(address);
-                        let input = Input::new(reader, &session.core.txn);
+                        session.activity().set_client_address(address);
+                        let input = Input::new(reader, self.service.cluster.clone(), session.activity().clone());
                         return Some(Box::new(ClientConnection::new(session, input, seat)));
                     }
                     Err(error) => {
-                        out = std::mem::take(&mut session.core.out);
+                        out = std::mem::take(session.out());
                         error
                     }
                 }

@@ -92,7 +92,7 @@ async fn admit_clients(listener: TcpListener, door: Arc<Door>) {
             let client = Box::pin(door.admit(stream, address)).await;
             drop(place);
             if let Some(client) = client {
-                client.session.core.offload.clone().drive(Box::pin(client.run())).await;
+                client.session.offload().clone().drive(Box::pin(client.run())).await;
             }
         });
     }

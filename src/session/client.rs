@@ -11,14 +11,14 @@ use super::service::Service;
 use super::settings::adopt_startup_settings;
 use super::state::SessionState;
 use crate::backend::Settings;
-use crate::cluster::Role;
+use crate::cluster::{Activity, Role};
 use crate::error::{Attempt, Result, SqlError, SqlState};
 use crate::exec::{CopyIn, Rows, after_transaction, commit_transaction, copy_data, copy_done, send_rows};
 use crate::index::as_user_index_error;
 use crate::sql::Tokens;
 use crate::sql::search::without_literals;
 use crate::statement::{
-    Request, SessionCore, ShardReach, Statement, StatementCtx, StatementSource, check_syntax, statement_for,
+    Offload, Request, SessionCore, ShardReach, Statement, StatementCtx, StatementSource, check_syntax, statement_for,
 };
 use crate::status::cancel_clients;
 use crate::txn::{Lifetime, TxnBlock, check_not_failed, end_draws, follow_settings, has_unflushed_draws};
@@ -57,7 +57,7 @@ impl Session {
     pub async fn serve(&mut self, source: StatementSource<'_>, request: Request<'_>) -> Result<Served> {
         let txn = &mut self.core.txn;
         txn.check_home()?;
-        txn.activity.show(source.tokens().text);
+        txn.activity.set_statement_text(source.tokens().text);
         txn.update_timer();
         let is_alone = txn.block == TxnBlock::None;
         if txn.has_unread_settings() {
@@ -261,7 +261,7 @@ impl Session {
         if is_between && core.txn.subscription.is_some() {
             Box::pin(self.pass_notifications(true)).await;
         }
-        self.core.txn.activity.rest(!is_between);
+        self.core.txn.activity.set_idle(!is_between);
         self.core.offload.rest();
         self.report_settings();
     }
@@ -283,5 +283,48 @@ impl Session {
             }
         }
         self.reported = Some(current.clone());
+    }
+
+    pub fn out(&mut self) -> &mut Output {
+        &mut self.core.out
+    }
+
+    pub fn activity(&self) -> &Arc<Activity> {
+        &self.core.txn.activity
+    }
+
+    pub fn offload(&self) -> &Arc<Offload> {
+        &self.core.offload
+    }
+
+    /// The transaction status that ReadyForQuery reports: `I`, `T` or `E`.
+    pub fn txn_status(&self) -> u8 {
+        self.core.txn.status()
+    }
+
+    /// Changes when a transaction ends, so a portal with another epoch no longer exists.
+    pub fn txn_epoch(&self) -> u64 {
+        self.core.txn.epoch
+    }
+
+    /// Changes with each write of the transaction.
+    pub fn write_count(&self) -> u64 {
+        self.core.txn.progress.writes
+    }
+
+    pub fn start_statement(&mut self) {
+        self.core.txn.start_statement();
+    }
+
+    /// Drops the unread rows of a suspended portal.
+    pub fn close_rows(&mut self, rows: Rows) {
+        rows.streams.close(&mut self.core.txn);
+    }
+
+    /// Rolls back any open transaction, and closes the client's socket.
+    pub async fn close(&mut self) {
+        self.core.txn.activity.stop().await;
+        Box::pin(self.core.txn.rollback()).await;
+        self.core.out.close().await;
     }
 }

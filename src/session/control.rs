@@ -22,7 +22,11 @@ pub async fn run_transaction_command(
         Command::Begin { tag, modes } => {
             ctx.refresh().await?;
             if ctx.txn.block == TxnBlock::Explicit {
-                ctx.out.say("WARNING", SqlState::ACTIVE_SQL_TRANSACTION, "there is already a transaction in progress");
+                ctx.out.put_notice(
+                    "WARNING",
+                    SqlState::ACTIVE_SQL_TRANSACTION,
+                    "there is already a transaction in progress",
+                );
             }
             ctx.txn.block = TxnBlock::Explicit;
             ctx.txn.set_modes(*modes).await?;
@@ -34,7 +38,11 @@ pub async fn run_transaction_command(
             if *chain {
                 require_block(ctx.txn, &format!("{tag} AND CHAIN"))?;
             } else if !in_block(ctx.txn) {
-                ctx.out.say("WARNING", SqlState::NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress");
+                ctx.out.put_notice(
+                    "WARNING",
+                    SqlState::NO_ACTIVE_SQL_TRANSACTION,
+                    "there is no transaction in progress",
+                );
             }
             let defaults = chain.then(|| default_modes(ctx.txn));
             if commits {
@@ -93,7 +101,7 @@ fn default_modes(txn: &Transaction) -> Modes {
 /// True inside a block, even an implicit one.
 pub fn warn_outside_block(ctx: &mut StatementCtx<'_>, what: &str) -> bool {
     if ctx.txn.block == TxnBlock::None {
-        ctx.out.say("WARNING", SqlState::NO_ACTIVE_SQL_TRANSACTION, outside_block(what).message());
+        ctx.out.put_notice("WARNING", SqlState::NO_ACTIVE_SQL_TRANSACTION, outside_block(what).message());
     }
     ctx.txn.block != TxnBlock::None
 }

@@ -101,7 +101,9 @@ impl KnownDefaults {
                     // Another shard only shows that the role can log in, if the home shard's defaults are known.
                     let old = known.defaults.take().filter(|old| id != ShardId::HOME || **old == new);
                     let (defaults, user) = (old.unwrap_or_else(|| Arc::new(new)), cluster.login_of(role));
-                    cluster.shard_ids().for_each(|id| cluster.shard(id).endpoint.pin_defaults(&user, &defaults.pinned));
+                    cluster
+                        .shard_ids()
+                        .for_each(|id| cluster.shard(id).endpoint.set_user_defaults(&user, &defaults.pinned));
                     known.read = Some(Instant::now());
                     return Ok(known.defaults.insert(defaults).clone());
                 }
@@ -137,7 +139,7 @@ impl LatestDefaults {
         let up = cluster.shard_ids().filter(|&id| cluster.shard(id).lease.is_up());
         for (id, has_changed, new) in join_all(up.map(take)).await.into_iter().flatten() {
             if self.surveys.insert(id, new).is_none() || has_changed {
-                cluster.shard(id).pool(role).renew();
+                cluster.shard(id).pool(role).invalidate();
                 self.read = None;
             }
         }
@@ -150,7 +152,7 @@ impl LatestDefaults {
             SqlError::new(SqlState::INVALID_AUTHORIZATION_SPECIFICATION, format!("user \"{user}\" is no longer listed"))
         })?;
         let login = Login { user, password: listed.password.clone() };
-        let mut connection = Connection::open_unpinned(&cluster.shard(shard).endpoint, &login).await?;
+        let mut connection = Connection::open_with_shard_defaults(&cluster.shard(shard).endpoint, &login).await?;
         let outcome = async {
             let mut defaults = read_usual(&mut connection).await?;
             let overrides =

@@ -36,7 +36,7 @@ pub async fn pass_notifications(ctx: &mut StatementCtx<'_>, fresh: bool) {
     ctx.txn.subscription.take_if(|_| ctx.txn.channels.is_empty());
     let Some(subscription) = &mut ctx.txn.subscription else { return };
     if *subscription.channels() != *ctx.txn.channels {
-        subscription.tune(&ctx.txn.channels);
+        subscription.set_channels(&ctx.txn.channels);
     }
     if fresh {
         subscription.catch_up().await;

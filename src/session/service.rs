@@ -58,17 +58,17 @@ impl Service {
     /// On an error, the old configuration stays.
     pub async fn reload(&self, config: Config) -> anyhow::Result<()> {
         let cluster = &self.cluster;
-        let (old, has_new_rules) = (cluster.lineup(), config.tables != cluster.config().tables);
-        let new = cluster.line_up(config).await?;
+        let (old, has_new_rules) = (cluster.verified_config(), config.tables != cluster.config().tables);
+        let new = cluster.verify_config(config).await?;
         let changing = async {
-            cluster.enforce(new)?;
+            cluster.apply_config(new)?;
             if has_new_rules || cluster.catalog().shards() != cluster.shard_ids().collect() {
                 catch_up_catalog(&mut SessionCore::internal(&self.shared).statement()).await?;
             }
             anyhow::Ok(())
         };
         if let Err(error) = changing.await {
-            return cluster.enforce(old).and(Err(error));
+            return cluster.apply_config(old).and(Err(error));
         }
         self.logins.clear();
         Ok(())

@@ -27,7 +27,7 @@ pub use context::{Host, PendingMovement, SessionCore, ShardReach, StatementCtx};
 pub use describe::{check_syntax, describe_on, describe_statement, describe_text, prefer_own_error};
 pub use event_triggers::{mute_repeats, run_own_ddl};
 pub use name_context::NameContext;
-pub use offload::LONG_STATEMENT;
+pub use offload::{LONG_STATEMENT, Offload};
 pub use request::Request;
 pub use setters::settings_changed_by;
 pub use shared::SharedState;

@@ -117,7 +117,7 @@ impl NameCache {
         let catalog = match &txn.state.draft {
             Some(draft) => draft.catalog.clone(),
             None => {
-                let current = txn.activity.interruptible(txn.cluster.settled_catalog()).await?;
+                let current = txn.activity.interruptible(txn.cluster.stable_catalog()).await?;
                 txn.snapshot_catalog().cloned().unwrap_or(current)
             }
         };

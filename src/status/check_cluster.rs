@@ -23,7 +23,7 @@ pub async fn check_cluster(ctx: &mut StatementCtx<'_>, turn: &tokio::sync::Mutex
     let Findings { faults, skipped } = ctx.txn.activity.interruptible(checking).await?.map_err(as_sql_error)?;
     for table in skipped {
         let message = format!("skipping the rows of \"{table}\": only a role that may read them all can check them");
-        ctx.out.say("WARNING", SqlState::WARNING, &message);
+        ctx.out.put_notice("WARNING", SqlState::WARNING, &message);
     }
     leave_for_view(ctx.txn, "cluster_faults", &faults)
 }

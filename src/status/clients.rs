@@ -40,7 +40,7 @@ pub async fn cancel_clients(ctx: &mut StatementCtx<'_>, asked: Vec<(i32, bool)>)
             continue;
         };
         if disconnects {
-            other.dismiss(SqlError::new(
+            other.terminate(SqlError::new(
                 SqlState::ADMIN_SHUTDOWN,
                 "terminating connection due to administrator command",
             ));

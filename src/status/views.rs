@@ -7,8 +7,8 @@ use super::check_cluster::check_cluster;
 use super::clients::list_clients;
 use super::statistics::{advised_tables, table_statistics};
 use crate::catalog::Rule;
-use crate::cluster::census::Size;
-use crate::cluster::{census, recovery};
+use crate::cluster::stats::Size;
+use crate::cluster::{recovery, stats};
 use crate::error::Result;
 use crate::exec::{TableAccess, admit_or_restart};
 use crate::index::check_indexes;
@@ -33,7 +33,7 @@ pub async fn fill_status_view(
     match view {
         StatusView::Transactions => leave_for_view(ctx.txn, "transactions", &recovery::in_doubt(&cluster).await),
         StatusView::Sizes => {
-            let mut sizes = census::sizes(&cluster).await;
+            let mut sizes = stats::sizes(&cluster).await;
             sizes.extend(range_sizes(ctx, &sizes).await?);
             leave_for_view(ctx.txn, "sizes", &sizes)
         }
@@ -72,7 +72,7 @@ async fn range_sizes(ctx: &mut StatementCtx<'_>, wholes: &[Size]) -> Result<Vec<
             continue;
         }
         for Size(name, shard, _, rows, bytes) in
-            Vec::from_iter(wholes.iter().filter(|size| census::is_named(table, &size.0)))
+            Vec::from_iter(wholes.iter().filter(|size| stats::is_named(table, &size.0)))
         {
             let share = (100.0 * SAMPLE / (*rows).max(bytes / 100).max(1) as f64).min(100.0);
             let (part, from) = (distribution.shard_range_sql(&table.key_sql("")), table.sql_name());

@@ -9,7 +9,7 @@ use crate::error::{Result, SqlError};
 
 pub async fn store_catalog(txn: &mut Transaction, draft: &CatalogDraft) -> Result<Arc<Catalog>> {
     // Its own last statement is over, and is not among those that must be stopped.
-    txn.activity.touch(&Arc::default(), i64::MAX);
+    txn.activity.set_tables(&Arc::default(), i64::MAX);
     let Catalog { version, map, snapshot, .. } = &*draft.catalog;
     let map = Map { edition: if draft.is_move { map.edition } else { version + 1 }, ..map.clone() };
     let catalog = Arc::new(Catalog::new(version + 1, map, snapshot.clone())?);
@@ -27,7 +27,7 @@ pub async fn store_catalog(txn: &mut Transaction, draft: &CatalogDraft) -> Resul
         announce.iter().for_each(|sql| connection.run_text(sql, &[]));
     }
     txn.finish_quietly(&shards).await?;
-    shards.iter().for_each(|shard| cluster.shard(shard).lease.poke());
+    shards.iter().for_each(|shard| cluster.shard(shard).lease.request_heartbeat());
     txn.run_on(&shards, &lock_sql((lock::CATALOG, 2))).await?;
     Ok(catalog)
 }

@@ -30,7 +30,7 @@ pub async fn begin_ddl(txn: &mut Transaction) -> Result<Arc<Catalog>> {
             let rows = connection.rows().await?;
             let version: i64 = rows.first().and_then(|row| row.text(0)?.parse().ok()).unwrap_or(0);
             let cluster = txn.cluster.clone();
-            while txn.activity.interruptible(cluster.settled_catalog()).await?.version < version {
+            while txn.activity.interruptible(cluster.stable_catalog()).await?.version < version {
                 txn.join(ShardId::HOME).await?;
                 txn.activity.interruptible(tokio::time::sleep(Duration::from_millis(5))).await?;
             }

@@ -104,17 +104,17 @@ impl Transaction {
         let connection = match self.kept.take_if(|_| shard == ShardId::HOME) {
             Some(mut kept) => {
                 self.activity.keep_link(None);
-                Box::pin(kept.adopt(&self.settings.session)).await?;
+                Box::pin(kept.apply_settings(&self.settings.session)).await?;
                 kept
             }
             None => {
                 let pool = self.cluster.shard(shard).pool(self.activity.role);
-                let mut connection = match pool.try_turn() {
+                let mut connection = match pool.try_permit() {
                     Some(turn) => pool.connect(turn, &self.settings.session, &self.settings.current).await?,
                     None => Box::pin(self.wait_for(shard, &pool)).await?,
                 };
                 if !connection.is_registered {
-                    Box::pin(self.cluster.register(self.cluster.shard(shard), &mut connection)).await;
+                    Box::pin(self.cluster.register_backend(self.cluster.shard(shard), &mut connection)).await;
                 }
                 connection
             }
@@ -134,7 +134,7 @@ impl Transaction {
 
     async fn wait_for(&self, shard: ShardId, pool: &Arc<Pool>) -> Result<Pooled> {
         let waiter = Waiter { since: self.began, holds_another: !self.participants.is_empty() || self.kept.is_some() };
-        let lending = pool.lend(waiter, &self.settings.session, &self.settings.current);
+        let lending = pool.check_out(waiter, &self.settings.session, &self.settings.current);
         self.activity.await_pool(true);
         let waited =
             self.activity.interruptible(tokio::time::timeout(self.cluster.config().limits.pool_wait, lending)).await;
@@ -160,7 +160,7 @@ impl Transaction {
             return;
         }
         if !safe {
-            participant.connection.condemn();
+            participant.connection.mark_broken();
         }
         if participant.shard == ShardId::HOME {
             self.sequences.read_from(&self.cluster, participant.connection);
@@ -187,8 +187,8 @@ impl Transaction {
     pub fn forget_home(&mut self) {
         if std::mem::take(&mut self.keeps_home) {
             self.activity.keep_link(None);
-            self.kept.take().iter_mut().for_each(|kept| kept.condemn());
-            self.participant(ShardId::HOME).iter_mut().for_each(|participant| participant.connection.condemn());
+            self.kept.take().iter_mut().for_each(|kept| kept.mark_broken());
+            self.participant(ShardId::HOME).iter_mut().for_each(|participant| participant.connection.mark_broken());
         }
     }
 

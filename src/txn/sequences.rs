@@ -78,7 +78,7 @@ impl Sequences {
             let flushes = std::mem::take(&mut self.unflushed.is_on_connection);
             self.unflushed.is_in_task = flushes;
             self.reading = Some(tokio::spawn(async move {
-                read_drawn(&cluster, &mut connection, &draws, flushes).await.inspect_err(|_| connection.condemn())
+                read_drawn(&cluster, &mut connection, &draws, flushes).await.inspect_err(|_| connection.mark_broken())
             }));
         }
     }

@@ -123,7 +123,7 @@ pub fn keep_outlasting_settings(txn: &mut Transaction) {
     for (name, value) in found {
         let is_only_named = value.is_empty() && Settings::is_custom(&name) && setting_value(txn, &name).is_none();
         if let Err(error) = record_setting(txn, &name, Some(&*value).filter(|_| !is_only_named), false) {
-            txn.activity.dismiss(error);
+            txn.activity.terminate(error);
         }
     }
     txn.settings.end_transaction(true);

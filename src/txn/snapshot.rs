@@ -124,7 +124,7 @@ impl Transaction {
     pub(super) async fn adopt_snapshot_map(&mut self, before: Arc<Catalog>, version: i64) -> Result<()> {
         let then = match before.version == version {
             true => before,
-            false => self.activity.interruptible(self.cluster.settled_catalog()).await?,
+            false => self.activity.interruptible(self.cluster.stable_catalog()).await?,
         };
         if then.version != version {
             return Err(SqlError::from(Retry::PlacementChanged));

@@ -19,7 +19,7 @@ impl TransactionTimer {
         let deadline = Instant::now() + left;
         let waiting = tokio::spawn(async move {
             tokio::time::sleep_until(deadline.into()).await;
-            activity.dismiss(timed_out());
+            activity.terminate(timed_out());
             // A cancel that is under way must not be aborted.
             tokio::spawn(async move { activity.cancel(&cluster).await });
         });

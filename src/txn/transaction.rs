@@ -194,7 +194,7 @@ impl Transaction {
 
     /// Until when a statement on these tables must wait, for DDL that is taking their locks again.
     pub fn held_back_until(&self, tables: &[Oid]) -> Option<Instant> {
-        self.cluster.holdback.end_for(self.began, tables).filter(|_| !self.activity.is_yielding())
+        self.cluster.ddl_barrier.closed_until(self.began, tables).filter(|_| !self.activity.is_yielding())
     }
 
     pub fn statement_time(&self) -> std::time::Duration {

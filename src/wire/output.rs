@@ -63,7 +63,7 @@ impl Output {
 
     /// Tells the client at once how a long job is going.
     pub async fn report(&mut self, message: &str) {
-        self.say("NOTICE", SqlState::SUCCESSFUL_COMPLETION, message);
+        self.put_notice("NOTICE", SqlState::SUCCESSFUL_COMPLETION, message);
         self.flush().await.ok();
     }
 
@@ -111,7 +111,7 @@ impl Output {
         }
     }
 
-    pub fn say(&mut self, severity: &str, code: SqlState, message: &str) {
+    pub fn put_notice(&mut self, severity: &str, code: SqlState, message: &str) {
         put::report(&mut self.buffer, b'N', &SqlError::new(code, message).severity(severity));
     }
 

@@ -50,7 +50,7 @@ pub async fn faults(config: &Config, shards: &[CheckedShard]) -> Vec<Fault> {
 async fn defaults(shard: &CheckedShard, user: &UserConfig) -> Result<[String; 1 + FIXED_SETTINGS.len()], String> {
     let login = Login { user: user.name.clone(), password: user.password.clone() };
     let reading = async {
-        let mut connection = Connection::open_unpinned(&shard.endpoint, &login).await?;
+        let mut connection = Connection::open_with_shard_defaults(&shard.endpoint, &login).await?;
         let names = [UNSHARED].into_iter().chain(FIXED_SETTINGS.map(|(name, _)| name));
         let values = Vec::from_iter(names.map(|name| format!("pg_catalog.current_setting('{name}')")));
         connection.query(&format!("SELECT {}", values.join(", ")));

@@ -27,7 +27,7 @@ impl<'a> MapDraft<'a> {
         };
         let how = match &placement {
             Placed::Keyed { key, .. } => format!("distributed by {}", key.join(", ")),
-            Placed::Follower { parent, .. } => format!("placed beside \"{}\"", self.relations[parent].name),
+            Placed::Child { parent, .. } => format!("placed beside \"{}\"", self.relations[parent].name),
             _ => "a reference table".into(),
         };
         if !self.is_unchanged(relation, &placement) {
@@ -39,7 +39,7 @@ impl<'a> MapDraft<'a> {
 
     /// It followed that parent before, by the same columns.
     fn is_unchanged(&self, relation: &StoredRelation, placement: &Placed) -> bool {
-        let (Placed::Follower { parent, key, .. }, Some(old)) = (placement, self.old.table(relation.oid)) else {
+        let (Placed::Child { parent, key, .. }, Some(old)) = (placement, self.old.table(relation.oid)) else {
             return false;
         };
         let numbers = key.iter().filter_map(|name| relation.column(name)).map(|column| column.number);
@@ -72,13 +72,13 @@ impl<'a> MapDraft<'a> {
         let (placement, references) = match (theirs.clone(), paired) {
             (Placed::Reference | Placed::Undeclared, _) => return None,
             (Placed::Keyed { group, key: references }, Some(key)) => (Placed::Keyed { group, key }, references),
-            (Placed::Follower { parent, references, key: own }, Some(key)) => {
-                (Placed::Follower { parent, key, references }, own)
+            (Placed::Child { parent, references, key: own }, Some(key)) => {
+                (Placed::Child { parent, key, references }, own)
             }
             (_, None) if target.parent.is_some() => return None,
             (_, None) => {
                 let (key, references) = (link.columns.clone(), link.target_columns.clone());
-                (Placed::Follower { parent: target.oid, key, references: references.clone() }, references)
+                (Placed::Child { parent: target.oid, key, references: references.clone() }, references)
             }
         };
         (key_families(child, placement.key()).ok()? == key_families(target, &references).ok()?).then_some(placement)

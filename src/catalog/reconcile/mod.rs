@@ -188,7 +188,7 @@ struct MapDraft<'a> {
 #[derive(Clone, PartialEq)]
 enum Placed {
     Keyed { group: u32, key: Vec<String> },
-    Follower { parent: Oid, key: Vec<String>, references: Vec<String> },
+    Child { parent: Oid, key: Vec<String>, references: Vec<String> },
     Reference,
     Undeclared,
 }
@@ -203,7 +203,7 @@ struct DraftIndex {
 impl Placed {
     fn key(&self) -> &[String] {
         match self {
-            Self::Keyed { key, .. } | Self::Follower { key, .. } => key,
+            Self::Keyed { key, .. } | Self::Child { key, .. } => key,
             Self::Reference | Self::Undeclared => &[],
         }
     }
@@ -262,9 +262,9 @@ impl<'a> MapDraft<'a> {
         let entry = |(oid, placed): (&Oid, &Placed)| {
             let placement = match placed.clone() {
                 Placed::Keyed { group, key } => StoredPlacement::Keyed { group, key },
-                Placed::Follower { parent, key, references } => {
+                Placed::Child { parent, key, references } => {
                     let StoredRelation { schema, name, .. } = self.relations[&parent];
-                    StoredPlacement::Follower { parent_schema: schema.clone(), parent: name.clone(), key, references }
+                    StoredPlacement::Child { parent_schema: schema.clone(), parent: name.clone(), key, references }
                 }
                 Placed::Reference => StoredPlacement::Reference,
                 Placed::Undeclared => StoredPlacement::Undeclared,

@@ -85,17 +85,17 @@ impl MapDraft<'_> {
         let sql = group.ranking_sql(name, &points)?;
         let answer = self.changes.answers.get(&sql).ok_or_else(|| ReconcileNeed::Answer(sql.clone()))?;
         let cuts = group.cut(name, &points, answer)?;
-        cuts.iter().for_each(|cut| group.bounds_mut()[cut.bound].give());
+        cuts.iter().for_each(|cut| group.bounds_mut()[cut.bound].mark_given());
         let mut undealt = Vec::from_iter(cuts.iter().filter(|cut| cut.is_new).map(|cut| cut.bound + 1));
         undealt.retain(|&range| !group.is_pinned(range));
         let mut counts = BTreeMap::from_iter(open.into_iter().map(|shard| (shard, 0)));
         for range in (0..group.owners.len()).filter(|range| undealt.binary_search(range).is_err()) {
-            counts.entry(group.goal(range)).and_modify(|count| *count += 1);
+            counts.entry(group.target_of(range)).and_modify(|count| *count += 1);
         }
         for range in undealt {
             let Some((&shard, count)) = counts.iter_mut().min_by_key(|(_, count)| **count) else { break };
             *count += 1;
-            if self.changes.is_online { group.aim(range, shard) } else { group.put(range, shard) }
+            if self.changes.is_online { group.set_target(range, shard) } else { group.set_owner(range, shard) }
         }
         Ok(())
     }

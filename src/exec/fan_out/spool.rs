@@ -161,7 +161,7 @@ impl Spool {
             let (start, out) = (connection.queued(), connection.buffer());
             out.resize(start + length, 0);
             if let Err(error) = file.read_exact_at(&mut out[start..], offset) {
-                connection.condemn();
+                connection.mark_broken();
                 return Err(disk_error(error));
             }
             if connection.queued() > SENT_AT_ONCE {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Analysis, SourceId, VarId};
-use crate::catalog::{Catalog, GlobalIndex, Table, Tie};
+use crate::catalog::{Catalog, ColocatedBy, GlobalIndex, Table};
 use crate::placement::KeyType;
 use crate::plan::index_lookup::IndexLookup;
 use crate::plan::key_filter::{KeyList, Term};
@@ -28,7 +28,9 @@ impl Analysis {
     pub(super) fn add_ties(&mut self, catalog: &Catalog) {
         let (spread, mut steps) = (self.spread(), BTreeSet::new());
         for (child, table) in &spread {
-            for link in table.foreign_keys.iter().filter(|link| !link.unchecked && is_loose(catalog.tie(table, link))) {
+            for link in
+                table.foreign_keys.iter().filter(|link| !link.unchecked && is_loose(catalog.colocated_by(table, link)))
+            {
                 for (parent, _) in spread.iter().filter(|(_, other)| catalog.root(other).oid == link.target) {
                     let pairs = link.columns.iter().zip(&link.target_columns);
                     let pairs = pairs.map(|(own, theirs)| self.var_of(*child, own).zip(self.var_of(*parent, theirs)));
@@ -66,7 +68,10 @@ impl Analysis {
                     lookups.extend(IndexLookup::new(index, keys));
                 }
             }
-            let links = table.foreign_keys.iter().filter(|link| !link.unchecked && is_loose(catalog.tie(&table, link)));
+            let links = table
+                .foreign_keys
+                .iter()
+                .filter(|link| !link.unchecked && is_loose(catalog.colocated_by(&table, link)));
             let links = links
                 .filter_map(|link| Some((catalog.table(link.target)?, link.columns.clone(), &link.target_columns[..])));
             let key = || table.key_columns().map(|column| column.name.clone()).collect();
@@ -88,8 +93,8 @@ impl Analysis {
     }
 }
 
-fn is_loose(tie: Option<Tie>) -> bool {
-    matches!(tie, Some(Tie::Parent | Tie::Tenant))
+fn is_loose(tie: Option<ColocatedBy>) -> bool {
+    matches!(tie, Some(ColocatedBy::Parent | ColocatedBy::Tenant))
 }
 
 /// Matches a relation's conditions with an index's expressions, where they are spelled alike.

@@ -17,7 +17,7 @@ impl Group {
     }
 
     /// Each key has the same part in both.
-    pub fn has_parts_of(&self, other: &Self) -> bool {
+    pub fn has_same_ranges(&self, other: &Self) -> bool {
         fn edges(group: &Group) -> impl Iterator<Item = (&[String], bool)> {
             let tenants = group.tenants.iter().map(|tenant| (&tenant.values[..], false));
             group.bounds().iter().map(|bound| (&bound.values[..], bound.after)).chain(tenants)
@@ -35,16 +35,16 @@ impl Group {
             Some((own, theirs)) => {
                 own.columns == theirs.columns && self.owners[0] == other.owners[0] && changes(self).eq(changes(other))
             }
-            None => self.order == other.order && self.owners == other.owners && self.has_parts_of(other),
+            None => self.order == other.order && self.owners == other.owners && self.has_same_ranges(other),
         }
     }
 
-    pub fn goal(&self, part: usize) -> u16 {
+    pub fn target_of(&self, part: usize) -> u16 {
         self.targets.get(part).copied().unwrap_or(self.owners[part])
     }
 
     /// Has the job move the part.
-    pub fn aim(&mut self, part: usize, shard: u16) {
+    pub fn set_target(&mut self, part: usize, shard: u16) {
         if self.targets.is_empty() {
             self.targets = self.owners.clone();
         }
@@ -52,7 +52,7 @@ impl Group {
     }
 
     /// Says that the part is there.
-    pub fn put(&mut self, part: usize, shard: u16) {
+    pub fn set_owner(&mut self, part: usize, shard: u16) {
         self.owners[part] = shard;
         self.targets.get_mut(part).into_iter().for_each(|target| *target = shard);
     }
@@ -78,17 +78,17 @@ impl Group {
     }
 
     /// Makes a hashed key a part of its own, unless it is one.
-    pub fn single_out(&mut self, values: Vec<String>, bucket: u32) -> usize {
+    pub fn isolate_tenant(&mut self, values: Vec<String>, bucket: u32) -> usize {
         let known = self.tenants.iter().position(|tenant| tenant.values == values);
         let part = known.map_or(self.owners.len(), |tenant| self.bucket_count() as usize + tenant);
         if known.is_none() {
-            self.insert_part(part, bucket as usize);
+            self.insert_range(part, bucket as usize);
             self.tenants.push(Tenant { values, bucket, pinned: false });
         }
         part
     }
 
-    pub(super) fn insert_part(&mut self, at: usize, like: usize) {
+    pub(super) fn insert_range(&mut self, at: usize, like: usize) {
         for shards in [&mut self.owners, &mut self.targets].into_iter().filter(|shards| !shards.is_empty()) {
             shards.insert(at, shards[like]);
         }
@@ -142,15 +142,17 @@ impl Map {
     pub fn holds_pinned(&self, shard: u16) -> bool {
         self.groups
             .iter()
-            .any(|group| (0..group.owners.len()).any(|part| group.goal(part) == shard && group.is_pinned(part)))
+            .any(|group| (0..group.owners.len()).any(|part| group.target_of(part) == shard && group.is_pinned(part)))
     }
 
     /// Sends the parts of each group that is to join another to where that one's are going.
-    pub fn aim_joiners(&mut self) {
+    pub fn retarget_merging_groups(&mut self) {
         for at in 0..self.groups.len() {
-            let goal =
-                self.groups[at].joins.and_then(|id| self.group(id)).filter(|goal| goal.has_parts_of(&self.groups[at]));
-            match goal.map(|goal| Vec::from_iter((0..goal.owners.len()).map(|part| goal.goal(part)))) {
+            let goal = self.groups[at]
+                .joins
+                .and_then(|id| self.group(id))
+                .filter(|goal| goal.has_same_ranges(&self.groups[at]));
+            match goal.map(|goal| Vec::from_iter((0..goal.owners.len()).map(|part| goal.target_of(part)))) {
                 Some(targets) => self.groups[at].targets = targets,
                 None => self.groups[at].joins = None,
             }
@@ -179,9 +181,9 @@ impl Map {
 
     /// Aims a group that is on its way to joining another at where that one's parts are.
     pub fn resume(&mut self, id: u32) {
-        let goal = self.group(id).and_then(|own| self.group(own.joins?).filter(|goal| goal.has_parts_of(own)));
+        let goal = self.group(id).and_then(|own| self.group(own.joins?).filter(|goal| goal.has_same_ranges(own)));
         if let Some((owners, group)) = goal.map(|goal| goal.owners.clone()).zip(self.group_mut(id)) {
-            owners.into_iter().enumerate().for_each(|(part, shard)| group.aim(part, shard));
+            owners.into_iter().enumerate().for_each(|(part, shard)| group.set_target(part, shard));
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::sql::quote_name;
 
 /// Why the two rows of a foreign key are on one shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tie {
+pub enum ColocatedBy {
     /// It pairs the tables' keys.
     Key,
     /// It is the one that a follower goes by.
@@ -22,19 +22,19 @@ pub type TenantForeignKey<'a> = (&'a Arc<Table>, &'a ForeignKey, &'a Arc<Table>)
 
 impl Catalog {
     /// `None` unless both tables are distributed, and the shards can enforce it.
-    pub fn tie(&self, table: &Table, link: &ForeignKey) -> Option<Tie> {
+    pub fn colocated_by(&self, table: &Table, link: &ForeignKey) -> Option<ColocatedBy> {
         let target = self.table(link.target)?;
         let (own, theirs) = (table.distribution()?, target.distribution()?);
         let pairs = |a: &String, b: &String| link.columns.iter().zip(&link.target_columns).any(|pair| pair == (a, b));
         let key = || table.key_columns().map(|column| &column.name);
         if own.is_colocated_with(theirs) && key().zip(target.key_columns()).all(|(a, b)| pairs(a, &b.name)) {
-            return Some(Tie::Key);
+            return Some(ColocatedBy::Key);
         }
-        if let Rule::Follow { parent, references } = &own.rule
+        if let Rule::Child { parent, references } = &own.rule
             && *parent == self.root(target).oid
             && key().zip(references).all(|(a, b)| pairs(a, b))
         {
-            return Some(Tie::Parent);
+            return Some(ColocatedBy::Parent);
         }
         let is_plain = |table: &Table, names: &[String]| {
             names.iter().all(|name| table.column(name).is_some_and(|each| each.key_type().is_some()))
@@ -44,13 +44,15 @@ impl Catalog {
             && theirs.parent().is_none()
             && target.key_columns().all(|key| link.target_columns.contains(&key.name));
         let is_comparable = is_plain(table, &link.columns) && is_plain(target, &link.target_columns);
-        (own.group.id == theirs.group.id && !names_tenant && is_comparable).then_some(Tie::Tenant)
+        (own.group.id == theirs.group.id && !names_tenant && is_comparable).then_some(ColocatedBy::Tenant)
     }
 
     /// The foreign keys that hold within a tenant, with the tables at their ends. None of these is a partition.
     pub fn tenant_foreign_keys(&self) -> impl Iterator<Item = TenantForeignKey<'_>> {
         let links = self.tables().flat_map(|table| table.foreign_keys.iter().map(move |link| (table, link)));
-        let links = links.filter(|(table, link)| table.parent.is_none() && self.tie(table, link) == Some(Tie::Tenant));
+        let links = links.filter(|(table, link)| {
+            table.parent.is_none() && self.colocated_by(table, link) == Some(ColocatedBy::Tenant)
+        });
         links.filter_map(|(table, link)| {
             Some((table, link, self.table(link.target).filter(|each| each.parent.is_none())?))
         })
@@ -58,7 +60,7 @@ impl Catalog {
 
     /// A follower's parent, and the columns of it that the follower's key refers to.
     pub fn placement_parent<'a>(&'a self, table: &'a Table) -> Option<(&'a Arc<Table>, &'a [String])> {
-        let Rule::Follow { parent, references } = &table.distribution()?.rule else { return None };
+        let Rule::Child { parent, references } = &table.distribution()?.rule else { return None };
         Some((self.table(*parent)?, references))
     }
 
@@ -92,17 +94,17 @@ impl Catalog {
     /// The followers that find their parents through the index. None of them is a partition.
     pub fn children_by<'a>(&'a self, index: &'a GlobalIndex) -> impl Iterator<Item = &'a Arc<Table>> {
         let child_tables = self.table(index.table).into_iter().flat_map(|parent| self.child_tables(parent));
-        child_tables.filter(|table| self.leading_index(table) == Some(index.id))
+        child_tables.filter(|table| self.parent_lookup_index(table) == Some(index.id))
     }
 
     /// The id of the index through which a follower finds its parents.
-    pub fn leading_index(&self, table: &Table) -> Option<u32> {
+    pub fn parent_lookup_index(&self, table: &Table) -> Option<u32> {
         let (parent, references) = self.placement_parent(table)?;
         Some(self.index_on(parent, references)?.id)
     }
 
     /// The tables whose foreign keys within a tenant refer to the index's columns.
-    pub fn tied_by<'a>(&'a self, index: &'a GlobalIndex) -> impl Iterator<Item = &'a Arc<Table>> {
+    pub fn tenant_referrers<'a>(&'a self, index: &'a GlobalIndex) -> impl Iterator<Item = &'a Arc<Table>> {
         let refers = |(_, link, target): &TenantForeignKey| {
             self.index_on(target, &link.target_columns).is_some_and(|own| own.id == index.id)
         };
@@ -123,7 +125,7 @@ impl Catalog {
 
     /// A follower's parent as a `FROM` clause with its `WHERE`, and the name that it has there.
     pub fn parent_sql(&self, table: &Table, row: &str) -> Option<(&Arc<Table>, String, String)> {
-        let Rule::Follow { parent, references } = &table.distribution()?.rule else { return None };
+        let Rule::Child { parent, references } = &table.distribution()?.rule else { return None };
         let (parent, alias) = (self.table(*parent)?, format!("parent_{}", self.depth(table)));
         let equal =
             |(own, theirs): (String, &String)| format!("{alias}.{} OPERATOR(pg_catalog.=) {own}", quote_name(theirs));
@@ -155,5 +157,15 @@ impl Catalog {
                 }
             }
         }
+    }
+
+    /// The tables whose rows are not where `old` has them.
+    pub fn placed_anew<'a>(&'a self, old: &'a Catalog) -> impl Iterator<Item = &'a Arc<Table>> {
+        self.tables().filter(|table| !self.is_placed_as_in(old, table))
+    }
+
+    /// Its placement has changed, and no row need move for that.
+    pub fn stays_home(&self, old: &Catalog, table: &Table) -> bool {
+        table.is_at_home() && old.table(table.oid).is_some_and(|was| was.is_at_home())
     }
 }

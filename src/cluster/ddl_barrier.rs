@@ -14,22 +14,22 @@ use crate::wire::Oid;
 const LASTS: Duration = Duration::from_millis(750);
 
 #[derive(Default)]
-pub struct Holdback(ArcSwapOption<HoldbackPeriod>);
+pub struct DdlBarrier(ArcSwapOption<BarrierPeriod>);
 
-struct HoldbackPeriod {
+struct BarrierPeriod {
     tables: Vec<Oid>,
     from: Instant,
     until: Instant,
 }
 
-impl Holdback {
+impl DdlBarrier {
     pub(super) fn hold(&self, tables: &[Oid]) {
         let (now, open) = (Instant::now(), self.0.load_full());
         let open = open.filter(|open| open.until > now);
         let mut tables = [tables, open.as_ref().map_or(&[], |open| &open.tables)].concat();
         tables.sort_unstable();
         tables.dedup();
-        self.0.store(Some(Arc::new(HoldbackPeriod {
+        self.0.store(Some(Arc::new(BarrierPeriod {
             tables,
             from: open.map_or(now, |open| open.from),
             until: now + LASTS,
@@ -38,7 +38,7 @@ impl Holdback {
 
     /// Until when a transaction must wait before it uses these tables. It never waits for a second window, since the
     /// deadlock detector cannot see this wait.
-    pub fn end_for(&self, began: Instant, tables: &[Oid]) -> Option<Instant> {
+    pub fn closed_until(&self, began: Instant, tables: &[Oid]) -> Option<Instant> {
         let window = self.0.load();
         let window = window.as_ref().filter(|window| (window.from..window.until).contains(&began))?;
         tables.iter().any(|table| window.tables.contains(table)).then_some(window.until)

@@ -18,17 +18,17 @@ const FIRST_EXTRA_AFTER: Duration = Duration::from_millis(5);
 const EXTRA_SLOWDOWN: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
-pub struct Turns {
-    state: Mutex<TurnState>,
+pub struct Permits {
+    state: Mutex<PermitState>,
     /// Held by the waiter who is next in line for an extra turn.
     next_extra: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
-struct TurnState {
+struct PermitState {
     size: usize,
     most_dedicated: usize,
-    /// By [`TurnKind`].
+    /// By [`PermitKind`].
     out: [usize; 3],
     /// The oldest transaction is first, so that those under way finish before new ones start.
     queue: BTreeMap<QueueKey, oneshot::Sender<()>>,
@@ -38,7 +38,7 @@ struct TurnState {
 type QueueKey = (Instant, u64);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum TurnKind {
+enum PermitKind {
     Regular,
     Extra,
     /// Of a session that keeps its connection between transactions.
@@ -46,9 +46,9 @@ enum TurnKind {
 }
 
 /// The right to hold one connection.
-pub struct Turn {
-    turns: Arc<Turns>,
-    kind: TurnKind,
+pub struct Permit {
+    permits: Arc<Permits>,
+    kind: PermitKind,
 }
 
 #[derive(Clone, Copy)]
@@ -59,23 +59,23 @@ pub struct Waiter {
     pub holds_another: bool,
 }
 
-impl TurnState {
+impl PermitState {
     fn serve_queue(&mut self) {
-        while self.out[TurnKind::Regular as usize] < self.size
+        while self.out[PermitKind::Regular as usize] < self.size
             && let Some((_, waiter)) = self.queue.pop_first()
         {
-            self.out[TurnKind::Regular as usize] += 1;
+            self.out[PermitKind::Regular as usize] += 1;
             waiter.send(()).ok();
         }
     }
 
-    fn release(&mut self, kind: TurnKind) {
+    fn release(&mut self, kind: PermitKind) {
         self.out[kind as usize] -= 1;
         self.serve_queue();
     }
 }
 
-impl Turns {
+impl Permits {
     /// A smaller pool takes its turns back as they come free.
     pub fn resize(&self, config: &PoolConfig) {
         let mut state = self.state.lock();
@@ -98,29 +98,29 @@ impl Turns {
     /// Regular turns that nobody has.
     pub fn free(&self) -> usize {
         let state = self.state.lock();
-        state.size.saturating_sub(state.out[TurnKind::Regular as usize])
+        state.size.saturating_sub(state.out[PermitKind::Regular as usize])
     }
 
-    pub fn try_take(self: &Arc<Self>) -> Option<Turn> {
+    pub fn try_take(self: &Arc<Self>) -> Option<Permit> {
         let mut state = self.state.lock();
-        (state.out[TurnKind::Regular as usize] < state.size).then(|| self.issue(&mut state, TurnKind::Regular))
+        (state.out[PermitKind::Regular as usize] < state.size).then(|| self.issue(&mut state, PermitKind::Regular))
     }
 
     /// Safe to cancel.
-    pub async fn take(self: &Arc<Self>, waiter: Waiter) -> Turn {
+    pub async fn take(self: &Arc<Self>, waiter: Waiter) -> Permit {
         tokio::select! {
             biased;
-            turn = self.regular(waiter.since) => turn,
-            turn = self.extra(), if waiter.holds_another => turn,
+            permit = self.regular(waiter.since) => permit,
+            permit = self.extra(), if waiter.holds_another => permit,
         }
     }
 
-    fn issue(self: &Arc<Self>, state: &mut TurnState, kind: TurnKind) -> Turn {
+    fn issue(self: &Arc<Self>, state: &mut PermitState, kind: PermitKind) -> Permit {
         state.out[kind as usize] += 1;
-        Turn { turns: self.clone(), kind }
+        Permit { permits: self.clone(), kind }
     }
 
-    async fn regular(self: &Arc<Self>, since: Instant) -> Turn {
+    async fn regular(self: &Arc<Self>, since: Instant) -> Permit {
         let (sender, served) = oneshot::channel();
         let place = {
             let mut state = self.state.lock();
@@ -128,21 +128,21 @@ impl Turns {
             let key = (since, state.arrivals);
             state.queue.insert(key, sender);
             state.serve_queue();
-            QueuePlace { turns: self, key }
+            QueuePlace { permits: self, key }
         };
         served.await.ok();
         std::mem::forget(place);
-        Turn { turns: self.clone(), kind: TurnKind::Regular }
+        Permit { permits: self.clone(), kind: PermitKind::Regular }
     }
 
-    async fn extra(self: &Arc<Self>) -> Turn {
+    async fn extra(self: &Arc<Self>) -> Permit {
         let (_next, since) = (self.next_extra.lock().await, Instant::now());
         loop {
             tokio::time::sleep(FIRST_EXTRA_AFTER).await;
             let mut state = self.state.lock();
-            let out = state.out[TurnKind::Extra as usize] as u32;
+            let out = state.out[PermitKind::Extra as usize] as u32;
             if since.elapsed() >= EXTRA_SLOWDOWN.saturating_mul(out.saturating_mul(out)) {
-                return self.issue(&mut state, TurnKind::Extra);
+                return self.issue(&mut state, PermitKind::Extra);
             }
         }
     }
@@ -150,37 +150,37 @@ impl Turns {
 
 /// Leaves the queue if its waiter gives up, and passes on a turn that came too late.
 struct QueuePlace<'a> {
-    turns: &'a Turns,
+    permits: &'a Permits,
     key: QueueKey,
 }
 
 impl Drop for QueuePlace<'_> {
     fn drop(&mut self) {
-        let mut state = self.turns.state.lock();
+        let mut state = self.permits.state.lock();
         if state.queue.remove(&self.key).is_none() {
-            state.release(TurnKind::Regular);
+            state.release(PermitKind::Regular);
         }
     }
 }
 
-impl Turn {
+impl Permit {
     pub fn is_extra(&self) -> bool {
-        self.kind == TurnKind::Extra
+        self.kind == PermitKind::Extra
     }
 
     /// Frees its place in the pool, unless `pool.dedicated` sessions have done so.
     pub fn dedicate(&mut self) {
-        let mut state = self.turns.state.lock();
-        if self.kind != TurnKind::Dedicated && state.out[TurnKind::Dedicated as usize] < state.most_dedicated {
-            state.out[TurnKind::Dedicated as usize] += 1;
-            state.release(std::mem::replace(&mut self.kind, TurnKind::Dedicated));
+        let mut state = self.permits.state.lock();
+        if self.kind != PermitKind::Dedicated && state.out[PermitKind::Dedicated as usize] < state.most_dedicated {
+            state.out[PermitKind::Dedicated as usize] += 1;
+            state.release(std::mem::replace(&mut self.kind, PermitKind::Dedicated));
         }
     }
 }
 
-impl Drop for Turn {
+impl Drop for Permit {
     fn drop(&mut self) {
-        self.turns.state.lock().release(self.kind);
+        self.permits.state.lock().release(self.kind);
     }
 }
 
@@ -190,40 +190,40 @@ mod tests {
 
     use super::*;
 
-    fn turns(size: usize, dedicated: usize) -> Arc<Turns> {
-        let turns = Arc::<Turns>::default();
-        turns.resize(&PoolConfig { size, dedicated, ..PoolConfig::default() });
-        turns
+    fn permits(size: usize, dedicated: usize) -> Arc<Permits> {
+        let permits = Arc::<Permits>::default();
+        permits.resize(&PoolConfig { size, dedicated, ..PoolConfig::default() });
+        permits
     }
 
     #[tokio::test]
     async fn the_oldest_transaction_goes_first_and_one_that_gives_up_passes_its_turn_on() {
-        let (turns, now) = (turns(1, 0), Instant::now());
-        let held = turns.try_take();
-        let wait = |seconds| turns.take(Waiter { since: now + Duration::from_secs(seconds), holds_another: false });
+        let (permits, now) = (permits(1, 0), Instant::now());
+        let held = permits.try_take();
+        let wait = |seconds| permits.take(Waiter { since: now + Duration::from_secs(seconds), holds_another: false });
         let (mut young, mut old) = (Box::pin(wait(2)), Box::pin(wait(1)));
         assert!(poll!(&mut young).is_pending() && poll!(&mut old).is_pending());
         drop(held);
         assert!(poll!(&mut young).is_pending());
         drop(old);
         assert!(young.now_or_never().is_some());
-        assert_eq!((turns.lent(), turns.waiting()), (0, 0));
+        assert_eq!((permits.lent(), permits.waiting()), (0, 0));
     }
 
     #[tokio::test]
     async fn an_extra_turn_is_not_passed_on() {
-        let turns = turns(1, 0);
-        let _held = turns.try_take();
-        let extra = turns.take(Waiter { since: Instant::now(), holds_another: true }).await;
-        assert_eq!((turns.lent(), turns.waiting()), (2, 0));
+        let permits = permits(1, 0);
+        let _held = permits.try_take();
+        let extra = permits.take(Waiter { since: Instant::now(), holds_another: true }).await;
+        assert_eq!((permits.lent(), permits.waiting()), (2, 0));
         drop(extra);
-        assert!(turns.try_take().is_none());
+        assert!(permits.try_take().is_none());
     }
 
     #[test]
     fn only_so_many_sessions_leave_the_pool() {
-        let turns = turns(1, 1);
-        let held = [(); 2].map(|()| turns.try_take().map(|mut turn| (turn.dedicate(), turn)));
-        assert!(held.iter().all(Option::is_some) && turns.try_take().is_none());
+        let permits = permits(1, 1);
+        let held = [(); 2].map(|()| permits.try_take().map(|mut permit| (permit.dedicate(), permit)));
+        assert!(held.iter().all(Option::is_some) && permits.try_take().is_none());
     }
 }

@@ -18,11 +18,11 @@ pub struct ShardRangeSet {
 }
 
 /// The parts that are leaving one shard.
-pub struct Transit {
+pub struct MovingRanges {
     pub source: ShardId,
     /// The version of the catalog that announced it.
     pub since: i64,
-    pub parts: ShardRangeSet,
+    pub ranges: ShardRangeSet,
 }
 
 impl ShardRangeSet {
@@ -44,7 +44,9 @@ impl ShardRangeSet {
     pub fn moved(then: &Catalog, now: &Catalog) -> Self {
         Self::of(then, |table, old| {
             match now.table(table.oid).and_then(|table| table.distribution()).map(|each| &each.group) {
-                Some(new) if new.has_parts_of(old) => old.owners.iter().zip(&new.owners).map(|(a, b)| a != b).collect(),
+                Some(new) if new.has_same_ranges(old) => {
+                    old.owners.iter().zip(&new.owners).map(|(a, b)| a != b).collect()
+                }
                 new => vec![!new.is_some_and(|new| new.places_like(old)); old.owners.len()],
             }
         })
@@ -63,9 +65,9 @@ impl ShardRangeSet {
     }
 
     /// `parts` are numbered as in `group`, and `None` is any. `or_beside` adds the rest of their shards, as triggers need.
-    pub fn meets(&self, group: &Arc<Group>, parts: impl FnOnce() -> Option<Vec<usize>>, or_beside: bool) -> bool {
+    pub fn overlaps(&self, group: &Arc<Group>, parts: impl FnOnce() -> Option<Vec<usize>>, or_beside: bool) -> bool {
         self.groups.get(&group.id).is_some_and(|(own, chosen)| {
-            let is_alike = Arc::ptr_eq(own, group) || own.has_parts_of(group);
+            let is_alike = Arc::ptr_eq(own, group) || own.has_same_ranges(group);
             let is_beside =
                 |part: usize| own.owners.iter().zip(chosen).any(|(&owner, &is)| is && owner == own.owners[part]);
             !is_alike
@@ -75,7 +77,7 @@ impl ShardRangeSet {
     }
 
     /// A statement on these tables may use rows in the set, if only through an index or a cascade.
-    pub fn concerns(&self, catalog: &Catalog, tables: &[Oid]) -> bool {
+    pub fn affects(&self, catalog: &Catalog, tables: &[Oid]) -> bool {
         let reaches_further = |table: &Arc<Table>| {
             table.placement == Placement::Reference
                 || self.has_entries && (table.distribution().is_some() || !catalog.indexes_of(table).is_empty())
@@ -84,37 +86,31 @@ impl ShardRangeSet {
     }
 }
 
-impl Transit {
+impl MovingRanges {
     pub(super) fn of(catalog: &Catalog) -> Option<Self> {
         let (source, since) = catalog.map.job.as_ref()?.source?;
-        let leaves = |group: &Group, part| group.owners[part] == source && group.goal(part) != source;
-        let parts =
+        let leaves = |group: &Group, part| group.owners[part] == source && group.target_of(part) != source;
+        let ranges =
             ShardRangeSet::of(catalog, |_, group| (0..group.owners.len()).map(|part| leaves(group, part)).collect());
-        Some(Self { source: ShardId(source), since, parts })
-    }
-}
-
-impl Catalog {
-    /// The condition of a keyed table's guard. It holds for as long as the transit, whichever parts have switched.
-    pub fn guard_sql(&self, table: &Table, shard: ShardId) -> Option<String> {
-        let (distribution, key) = (table.distribution()?, table.key_sql("NEW."));
-        let group = &distribution.group;
-        let Some((since, leaving)) =
-            self.transit.as_ref().and_then(|each| Some((each.since, each.parts.of_group(group.id)?)))
-        else {
-            return Some(distribution.belongs_sql(&key, shard));
-        };
-        let before = bits_sql(group.owners.iter().map(|&owner| owner == shard.0));
-        let after = (0..leaving.len()).map(|part| if leaving[part] { group.goal(part) } else { group.owners[part] });
-        let after = bits_sql(after.map(|owner| owner == shard.0));
-        Some(format!(
-            "pgweave.belongs({since}, {}, {}, {before}, {after})",
-            group.id,
-            distribution.shard_range_sql(&key)
-        ))
+        Some(Self { source: ShardId(source), since, ranges })
     }
 }
 
 pub fn bits_sql(bits: impl Iterator<Item = bool>) -> String {
     format!("B'{}'", String::from_iter(bits.map(|bit| if bit { '1' } else { '0' })))
+}
+
+/// The condition of a keyed table's guard. It holds for as long as the transit, whichever parts have switched.
+pub fn guard_sql(catalog: &Catalog, table: &Table, shard: ShardId) -> Option<String> {
+    let (distribution, key) = (table.distribution()?, table.key_sql("NEW."));
+    let group = &distribution.group;
+    let Some((since, leaving)) =
+        catalog.active_move.as_ref().and_then(|each| Some((each.since, each.ranges.of_group(group.id)?)))
+    else {
+        return Some(distribution.belongs_sql(&key, shard));
+    };
+    let before = bits_sql(group.owners.iter().map(|&owner| owner == shard.0));
+    let after = (0..leaving.len()).map(|part| if leaving[part] { group.target_of(part) } else { group.owners[part] });
+    let after = bits_sql(after.map(|owner| owner == shard.0));
+    Some(format!("pgweave.belongs({since}, {}, {}, {before}, {after})", group.id, distribution.shard_range_sql(&key)))
 }
