@@ -27,7 +27,7 @@ const SHORT_LOG: i64 = 200;
 
 pub async fn build_concurrently(ctx: &mut StatementCtx<'_>, index: &NewIndex) -> Result<()> {
     let (shared, base) = (ctx.shared.clone(), begin_ddl(ctx.txn).await?);
-    let _building = shared.builds.read().await;
+    let _building = shared.index_builds.read().await;
     ctx.refresh().await?;
     let Some((table, name)) = name_index(ctx, index).await? else { return Ok(()) };
     let request = |ctx: &StatementCtx<'_>| index_request(ctx, index, table, name.clone(), Some(ctx.txn.cluster.proxy));
@@ -35,7 +35,7 @@ pub async fn build_concurrently(ctx: &mut StatementCtx<'_>, index: &NewIndex) ->
     commit_step(ctx).await?;
     let building = async {
         let (shards, sql) = (base.shards(), index.sql(&name, true));
-        ctx.txn.progress.is_ddl = true;
+        ctx.txn.top_level.is_ddl = true;
         ctx.txn.join_all(&shards).await?;
         // The catalog is read from the home shard, so its twin is the last to become valid.
         ctx.txn.run_on(&shards.without(ShardId::HOME), &sql).await?;
@@ -159,7 +159,7 @@ pub async fn sweep_builds(ctx: &mut StatementCtx<'_>) -> Result<()> {
     for entry in &catalog.map.indexes {
         let is_dead = match entry.builder {
             None => false,
-            Some(own) if own == cluster.proxy => shared.builds.try_write().is_ok(),
+            Some(own) if own == cluster.proxy => shared.index_builds.try_write().is_ok(),
             Some(other) => stats::is_alive(&cluster, other).await == Some(false),
         };
         if is_dead && cluster.catalog().id == catalog.id {

@@ -12,7 +12,7 @@ use crate::sql::ddl::{creates_or_alters_type, possible_index_names};
 use crate::sql::search::possible_names;
 use crate::sql::tree::Name;
 use crate::sql::{Tokens, lex};
-use crate::statement::{Request, Statement, StatementCtx, StatementSource, mute_repeats, with_partitions};
+use crate::statement::{Request, Statement, StatementCtx, StatementSource, mute_duplicate_triggers, with_partitions};
 use crate::txn::set_triggers_off;
 use crate::wire::{Formats, Oid};
 
@@ -56,7 +56,7 @@ pub async fn ddl_everywhere(
     statement: &Arc<Statement>,
     request: Request<'_>,
 ) -> Result<Outcome> {
-    let muted = mute_repeats(ctx, shards).await?;
+    let muted = mute_duplicate_triggers(ctx, shards).await?;
     let outcome = relay_everywhere(ctx, shards, statement, request).await?;
     set_triggers_off(ctx.txn, &muted, false).await.map(|()| outcome)
 }

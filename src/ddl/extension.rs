@@ -13,7 +13,7 @@ use crate::placement::ShardId;
 use crate::sql::extension::{Extension, KeyClause, NewIndex, SpreadClause};
 use crate::sql::quote_name;
 use crate::sql::tree::Name;
-use crate::statement::{Request, Statement, StatementCtx, ask_on, mute_repeats};
+use crate::statement::{Request, Statement, StatementCtx, ask_on, mute_duplicate_triggers};
 use crate::txn::{Transaction, begin_ddl, set_triggers_off};
 use crate::wire::{Arguments, Formats, Oid, Tag};
 
@@ -66,7 +66,7 @@ async fn owned_relation(ctx: &mut StatementCtx<'_>, name: &Name) -> Result<Oid> 
 
 /// The home shard goes first, and its notices go to the client.
 async fn run_plain(ctx: &mut StatementCtx<'_>, base: &Catalog, sql: &str) -> Result<()> {
-    let muted = mute_repeats(ctx, &base.shards()).await?;
+    let muted = mute_duplicate_triggers(ctx, &base.shards()).await?;
     ctx.txn.rows_on(ShardId::HOME, sql).await?;
     pass_notices(ctx);
     ctx.txn.run_on(&base.shards().without(ShardId::HOME), sql).await?;

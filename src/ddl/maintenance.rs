@@ -42,8 +42,8 @@ pub async fn run_truncate(
         }
     }
     ctx.txn.open_implicit();
-    ctx.txn.progress.is_ddl = true;
-    ctx.txn.progress.coordinator.get_or_insert(ShardId::HOME);
+    ctx.txn.top_level.is_ddl = true;
+    ctx.txn.top_level.coordinator.get_or_insert(ShardId::HOME);
     ctx.txn.join_to_write(&shards).await?;
     let named = Vec::from_iter(tables.into_iter().filter(|_| !cascade).cloned());
     let unindexed = unindex_partitions(ctx, &named).await?;
@@ -71,7 +71,7 @@ pub async fn run_maintenance(
     forbid_block(ctx.txn, "this statement").ok();
     let is_permanent = temporaries_in(ctx.names.resolver(), tokens).next().is_none();
     let shards = if is_permanent { catalog.shards() } else { ShardSet::one(ShardId::HOME) };
-    ctx.txn.progress.is_ddl = true;
+    ctx.txn.top_level.is_ddl = true;
     ctx.txn.join_all(&shards).await?;
     // Statistics commit with the transaction.
     if *kind != MaintenanceKind::Vacuum {
@@ -141,7 +141,7 @@ pub async fn run_concurrently(
         ));
     }
     let shards = ctx.names.catalog.shards();
-    ctx.txn.progress.is_ddl = true;
+    ctx.txn.top_level.is_ddl = true;
     ctx.txn.join_all(&shards).await?;
     let partly = |error: SqlError| match error.is_in("42") {
         true => error,

@@ -77,7 +77,7 @@ pub async fn temporary_ddl(
     }
     ctx.keep_home();
     ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
-    ctx.txn.progress.coordinator = Some(ShardId::HOME);
+    ctx.txn.top_level.coordinator = Some(ShardId::HOME);
     let outcome = relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Statement(statement)), request).await?;
     let Some(view) = doubtful else { return Ok(outcome) };
     ctx.refresh().await?;

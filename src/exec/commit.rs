@@ -19,7 +19,7 @@ pub async fn commit_transaction(ctx: &mut StatementCtx<'_>) -> Result<()> {
     if ctx.txn.state.channels.is_some() {
         Box::pin(subscribe_before_commit(ctx.txn)).await;
     }
-    let outcome = match ctx.txn.progress.may_index {
+    let outcome = match ctx.txn.top_level.has_deferred_index_work {
         true => Box::pin(commit_after_triggers(ctx)).await,
         false => commit_on_shards(ctx.txn).await,
     };

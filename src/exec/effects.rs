@@ -11,7 +11,7 @@ use crate::integrity::{
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Route, StatementEffects, Work};
 use crate::statement::{StatementCtx, StatementSource};
-use crate::txn::{TxnBlock, leave_for_view, recall_sequences};
+use crate::txn::{TxnBlock, recall_sequences, supply_view_rows};
 use crate::wire::Arguments;
 
 /// Joins a shard that will run the statement's last step.
@@ -39,7 +39,7 @@ async fn apply_effects(
         ctx.keep_home();
     }
     if effects.session.notifies || effects.session.commits_on_home || effects.session.keeps_home {
-        ctx.txn.progress.coordinator.get_or_insert(if effects.session.notifies { shard } else { ShardId::HOME });
+        ctx.txn.top_level.coordinator.get_or_insert(if effects.session.notifies { shard } else { ShardId::HOME });
     }
 
     if effects.after_write.updates_indexes {
@@ -100,7 +100,7 @@ pub async fn watch_effects(ctx: &mut StatementCtx<'_>, effects: &StatementEffect
     watch_route(ctx, effects);
     if effects.session.draws.recalls {
         let drawn = Box::pin(recall_sequences(ctx.txn)).await?;
-        leave_for_view(ctx.txn, "sequences", &drawn)?;
+        supply_view_rows(ctx.txn, "sequences", &drawn)?;
     }
     // The defaults of temporary tables are not in the catalog.
     ctx.txn.sequences.expect(&effects.session.draws);

@@ -119,9 +119,9 @@ async fn answer_probe(ctx: &mut StatementCtx<'_>, probe: &Probe, arguments: &Arg
         }
     };
     if guarded {
-        ctx.txn.undo_side_query().await?;
+        ctx.txn.undo_internal_savepoint().await?;
     }
-    ctx.txn.shed();
+    ctx.txn.return_borrowed();
     Ok(answer)
 }
 
@@ -131,7 +131,7 @@ async fn key_extremes(ctx: &mut StatementCtx<'_>, oid: Oid) -> Result<Option<(i6
     let sql =
         format!("SELECT pg_catalog.min({0}), pg_catalog.max({0}) FROM {1}", table.key_sql("")[0], table.sql_name());
     for shard in distribution.shards.iter() {
-        ctx.txn.borrow(shard).await?;
+        ctx.txn.borrow_connection(shard).await?;
     }
     let replies = ctx.txn.run_on(&distribution.shards, &sql).await?;
     let rows = || replies.iter().flatten().flat_map(|reply| &reply.rows);

@@ -45,7 +45,7 @@ pub async fn run_upsert(
         };
         ctx.row_movement = None;
         let error = ctx.txn.activity.explain(error);
-        let is_undone = ctx.txn.undo_side_query().await.is_ok();
+        let is_undone = ctx.txn.undo_internal_savepoint().await.is_ok();
         if is_undone && is_misled(&error) {
             return Err(SqlError::refusal(
                 "ON CONFLICT cannot tell which of its rows to skip, as they repeat several keys across shards",

@@ -65,7 +65,7 @@ impl Chunk {
 pub async fn apply_captured(ctx: &mut StatementCtx<'_>, building: Option<&str>) -> Result<BTreeMap<u32, Emptied>> {
     let queue = |shard| Noted { shard, chunks: VecDeque::new(), is_started: false, is_done: false };
     let (mut queues, mut emptied) =
-        (Vec::from_iter(ctx.txn.take_noted().iter().map(queue)), BTreeMap::<_, Emptied>::new());
+        (Vec::from_iter(ctx.txn.take_shards_with_entries().iter().map(queue)), BTreeMap::<_, Emptied>::new());
     let (mut reported, mut count) = (Instant::now(), 0);
     while !queues.is_empty() {
         // An index may have been made while the statement waited for its table.
@@ -99,7 +99,7 @@ async fn take_entries(ctx: &mut StatementCtx<'_>, queues: &mut [Noted]) -> Resul
     let mut hungry = Vec::from_iter(queues.iter_mut().filter(|queue| queue.chunks.is_empty() && !queue.is_done));
     for queue in &mut hungry {
         let (after, is_first) =
-            (*ctx.txn.taken(queue.shard, Queue::Entries)?, !std::mem::replace(&mut queue.is_started, true));
+            (*ctx.txn.queue_position(queue.shard, Queue::Entries)?, !std::mem::replace(&mut queue.is_started, true));
         let arguments = [&after.to_be_bytes()[..], &(CHUNKS_AT_ONCE as i32).to_be_bytes(), &[is_first.into()]]
             .map(Bytes::copy_from_slice);
         ctx.txn.note_write(queue.shard)?;
@@ -111,7 +111,7 @@ async fn take_entries(ctx: &mut StatementCtx<'_>, queues: &mut [Noted]) -> Resul
         for row in rows {
             let number =
                 |column| row.value(column).and_then(|raw| raw.first_chunk()).map_or(0, |&raw| i32::from_be_bytes(raw));
-            let after = ctx.txn.taken(queue.shard, Queue::Entries)?;
+            let after = ctx.txn.queue_position(queue.shard, Queue::Entries)?;
             *after = row.value(0).and_then(|raw| raw.first_chunk()).map_or(*after, |&raw| i64::from_be_bytes(raw));
             let (catalog, index, change) = (&ctx.names.catalog, number(1) as u32, number(3));
             let owner =
@@ -160,7 +160,7 @@ async fn apply_chunks(ctx: &mut StatementCtx<'_>, chunks: &[Chunk]) -> Result<us
     for &shard in batches.keys() {
         ctx.txn.join_for_index(shard).await?;
         ctx.txn.note_write(shard)?;
-        ctx.txn.progress.has_indexed = true;
+        ctx.txn.top_level.wrote_index = true;
     }
     if !can_wait || count > FEW_ENTRIES {
         return apply_batches(ctx.txn, batches).await.map(|()| count);
@@ -226,7 +226,7 @@ async fn send_batches(
 
 /// Notes the new rows that followers on the home shard have been waiting for.
 async fn note_arrivals(ctx: &mut StatementCtx<'_>, index: &GlobalIndex, added: &[&str]) -> Result<()> {
-    if ctx.txn.progress.awaited.range((index.id, Vec::new())..(index.id + 1, Vec::new())).next().is_some() {
+    if ctx.txn.top_level.missing_parents.range((index.id, Vec::new())..(index.id + 1, Vec::new())).next().is_some() {
         let fields = Vec::from_iter(
             (0..index.local_index.keys.len())
                 .filter_map(|field| Some((field, index.index_table.columns[field].key_type()?))),
@@ -235,8 +235,8 @@ async fn note_arrivals(ctx: &mut StatementCtx<'_>, index: &GlobalIndex, added: &
             .await?
             .into_iter()
             .map(|key| (index.id, key.iter().filter_map(Key::to_text).collect()));
-        let progress = &mut ctx.txn.progress;
-        progress.arrived.extend(keys.filter(|key| progress.awaited.contains(key)));
+        let top_level = &mut ctx.txn.top_level;
+        top_level.inserted_parents.extend(keys.filter(|key| top_level.missing_parents.contains(key)));
     }
     Ok(())
 }

@@ -84,7 +84,7 @@ pub async fn rebuild_index(ctx: &mut StatementCtx<'_>, index: &GlobalIndex, tabl
     lock_everywhere(ctx, &[table], "SHARE ROW EXCLUSIVE").await?;
     let clear = format!("LOCK TABLE {0} IN EXCLUSIVE MODE; DELETE FROM {0}", index.index_table.sql_name());
     run_as_own(ctx.txn, &ctx.names.catalog.shards(), &|_| clear.clone()).await?;
-    ctx.txn.progress.has_indexed = true;
+    ctx.txn.top_level.wrote_index = true;
     fill_index(ctx, index, table, false).await
 }
 

@@ -11,7 +11,7 @@ use crate::error::{Result, SqlState};
 use crate::placement::ShardId;
 use crate::sql::{ShardSql, quote_literal};
 use crate::statement::{StatementCtx, ask_on, lift_security};
-use crate::txn::{leave_for_view, rows_of_each};
+use crate::txn::{rows_of_each, supply_view_rows};
 use crate::wire::{Arguments, Formats, Row};
 
 const SLICES: u32 = 4096;
@@ -45,12 +45,12 @@ pub async fn check_indexes(ctx: &mut StatementCtx<'_>) -> Result<()> {
                 faults_of(ctx, index, table).await
             };
             let found = found.await;
-            ctx.txn.undo_side_query().await?;
+            ctx.txn.undo_internal_savepoint().await?;
             faults.extend(found?);
         }
     }
     ctx.txn.settings = saved;
-    leave_for_view(ctx.txn, "faults", &faults)
+    supply_view_rows(ctx.txn, "faults", &faults)
 }
 
 async fn faults_of(ctx: &mut StatementCtx<'_>, index: &Arc<GlobalIndex>, table: &Table) -> Result<Vec<IndexFault>> {

@@ -72,7 +72,7 @@ async fn find_conflicts(
         )?;
     }
     let answers = rows_of_each(ctx.txn, &sorted.keys().copied().collect()).await?;
-    ctx.txn.shed();
+    ctx.txn.return_borrowed();
     let (mut meetings, mut held, mut holders) = (vec![Meeting::default(); entries.len()], Vec::new(), Vec::new());
     for (rows, answers) in sorted.values().zip(&answers) {
         for (&row, answer) in rows.iter().zip(answers) {

@@ -27,7 +27,8 @@ fn latest_catalog(txn: &Transaction) -> Arc<Catalog> {
 
 /// A follower that goes by this index can be left without its parent.
 pub fn may_orphan(ctx: &StatementCtx<'_>, index: &GlobalIndex) -> bool {
-    let (catalog, is_off) = (&ctx.names.catalog, ctx.txn.is_replica() || ctx.txn.progress.dangling.is_carrying);
+    let (catalog, is_off) =
+        (&ctx.names.catalog, ctx.txn.is_replica() || ctx.txn.top_level.parent_changes.is_moving_orphans);
     (is_off || catalog.has_unenforced) && catalog.children_by(index).any(|table| is_off || catalog.is_unenforced(table))
 }
 
@@ -95,11 +96,15 @@ pub async fn note_parents(ctx: &mut StatementCtx<'_>, index: &GlobalIndex, entri
         latest_catalog(ctx.txn).map.is_dangling(index.id) && ctx.names.catalog.children_by(index).next().is_some();
     for (is_added, entries) in [false, true].into_iter().zip(entries).filter(|(_, entries)| !entries.is_empty()) {
         // What is carried takes its children along.
-        if if is_added { has_orphans } else { !ctx.txn.progress.dangling.is_carrying && may_orphan(ctx, index) } {
+        if if is_added {
+            has_orphans
+        } else {
+            !ctx.txn.top_level.parent_changes.is_moving_orphans && may_orphan(ctx, index)
+        } {
             let fields = (0..index.local_index.keys.len())
                 .filter_map(|field| Some((field, index.index_table.columns[field].key_type()?)));
             let keys = keys_in(ctx, entries, &Vec::from_iter(fields)).await?;
-            let dangling = &mut ctx.txn.progress.dangling;
+            let dangling = &mut ctx.txn.top_level.parent_changes;
             let noted = if is_added { &mut dangling.added } else { &mut dangling.removed };
             noted
                 .entry(index.id)

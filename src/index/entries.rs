@@ -23,12 +23,12 @@ pub enum Purpose {
     Store,
 }
 
-/// Runs in the transaction only if that can make a difference. Call `shed` afterwards.
+/// Runs in the transaction only if that can make a difference. Call `return_borrowed` afterwards.
 pub async fn join_for_lookup(txn: &mut Transaction, shard: ShardId) -> Result<()> {
     let has_snapshot = txn.block != TxnBlock::None && txn.isolation() == Isolation::RepeatableRead;
     match has_snapshot || txn.joined().contains(shard) {
         true => txn.join_for_index(shard).await,
-        false => txn.borrow(shard).await,
+        false => txn.borrow_connection(shard).await,
     }
 }
 
@@ -82,7 +82,7 @@ pub async fn read_entries(
         }
     }
     ctx.txn.meter_index(index.id, false, shards.len(), entries.len(), since);
-    ctx.txn.shed();
+    ctx.txn.return_borrowed();
     Ok((entries, shards))
 }
 

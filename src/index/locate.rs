@@ -118,10 +118,10 @@ async fn locate_parents(
     if purpose == Purpose::Store && catalog.has_deferrable && !may_orphan(ctx, index) {
         let missing = shards.iter().filter(|(_, shard)| shard.is_none());
         ctx.txn
-            .progress
-            .awaited
+            .top_level
+            .missing_parents
             .extend(missing.map(|(key, _)| (index.id, key.iter().filter_map(Key::to_text).collect())));
-        if ctx.txn.progress.awaited.len() > MOST_AWAITED {
+        if ctx.txn.top_level.missing_parents.len() > MOST_AWAITED {
             let message = format!("a transaction can refer to {MOST_AWAITED} rows that are not there yet, at the most");
             return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Store the parents first."));
         }

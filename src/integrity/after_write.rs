@@ -18,17 +18,17 @@ use crate::txn::{ParentKeys, run_as_own, set_triggers_off};
 pub async fn run_after_write(ctx: &mut StatementCtx<'_>) -> Result<()> {
     finish_row_movement(ctx).await?;
     update_indexes(ctx).await?;
-    while !ctx.txn.progress.arrived.is_empty() {
+    while !ctx.txn.top_level.inserted_parents.is_empty() {
         Box::pin(queue_pending_children(ctx)).await?;
         move_queued_rows(ctx, ShardSet::one(ShardId::HOME)).await?;
         update_indexes(ctx).await?;
     }
-    if ctx.txn.progress.dangling.is_empty() { Ok(()) } else { Box::pin(move_orphans(ctx)).await }
+    if ctx.txn.top_level.parent_changes.is_empty() { Ok(()) } else { Box::pin(move_orphans(ctx)).await }
 }
 
 /// Makes strays of the followers that have waited on the home shard for a parent that is now elsewhere.
 async fn queue_pending_children(ctx: &mut StatementCtx<'_>) -> Result<()> {
-    let (catalog, arrived) = (ctx.names.catalog.clone(), std::mem::take(&mut ctx.txn.progress.arrived));
+    let (catalog, arrived) = (ctx.names.catalog.clone(), std::mem::take(&mut ctx.txn.top_level.inserted_parents));
     let evict = |table: &Arc<Table>| {
         let (parent, references) = catalog.placement_parent(table).filter(|_| table.parent.is_none())?;
         let index = catalog.index_on(parent, references)?;
@@ -46,18 +46,18 @@ async fn queue_pending_children(ctx: &mut StatementCtx<'_>) -> Result<()> {
 
 /// Sends the children of removed parents to the home shard, and those of added parents from there to them.
 async fn move_orphans(ctx: &mut StatementCtx<'_>) -> Result<()> {
-    ctx.txn.progress.dangling.is_carrying = true;
+    ctx.txn.top_level.parent_changes.is_moving_orphans = true;
     let outcome = carry_children(ctx).await;
-    ctx.txn.progress.dangling = Default::default();
+    ctx.txn.top_level.parent_changes = Default::default();
     outcome
 }
 
 async fn carry_children(ctx: &mut StatementCtx<'_>) -> Result<()> {
-    let (removed, home) = (std::mem::take(&mut ctx.txn.progress.dangling.removed), ShardSet::one(ShardId::HOME));
+    let (removed, home) = (std::mem::take(&mut ctx.txn.top_level.parent_changes.removed), ShardSet::one(ShardId::HOME));
     if !removed.is_empty() {
         carry_orphans(ctx, ctx.txn.writers(), &removed).await?;
     }
-    while let added = std::mem::take(&mut ctx.txn.progress.dangling.added)
+    while let added = std::mem::take(&mut ctx.txn.top_level.parent_changes.added)
         && !added.is_empty()
     {
         ctx.txn.join_to_write(&home).await?;

@@ -25,25 +25,25 @@ type Arrivals<'a> = BTreeMap<Oid, Vec<&'a str>>;
 pub fn expect_row_movement(ctx: &mut StatementCtx<'_>, shards: &ShardSet, moves: bool, watched: &[Oid]) -> Result<()> {
     let watched = if ctx.txn.needs_gate(shards) { watched } else { &[] };
     let names = watched.iter().filter_map(|&oid| ctx.names.catalog.table(oid)).map(|table| table.sql_name());
-    let watch = (!watched.is_empty())
+    let check_sql = (!watched.is_empty())
         .then(|| format!("SELECT pgweave.watch_departures({})", quote_literal(&array_text(names))));
-    if !moves && watch.is_none() {
+    if !moves && check_sql.is_none() {
         return Ok(());
     }
     ctx.txn.open_implicit();
     for shard in shards.iter() {
         let connection = ctx.txn.request(shard)?;
-        let preludes = watch.as_deref().into_iter().chain(moves.then_some("SET LOCAL pgweave.moving = on"));
+        let preludes = check_sql.as_deref().into_iter().chain(moves.then_some("SET LOCAL pgweave.moving = on"));
         preludes.for_each(|sql| connection.prelude_text(sql));
     }
-    ctx.row_movement = Some(PendingMovement { shards: shards.clone(), moves, watch });
+    ctx.row_movement = Some(PendingMovement { shards: shards.clone(), moves, check_sql });
     Ok(())
 }
 
 pub async fn finish_row_movement(ctx: &mut StatementCtx<'_>) -> Result<()> {
-    let Some(PendingMovement { shards, moves, watch }) = ctx.row_movement.take() else { return Ok(()) };
-    if let Some(watch) = watch {
-        let replies = ctx.txn.run_on(&shards, &watch).await?;
+    let Some(PendingMovement { shards, moves, check_sql }) = ctx.row_movement.take() else { return Ok(()) };
+    if let Some(check_sql) = check_sql {
+        let replies = ctx.txn.run_on(&shards, &check_sql).await?;
         if replies.iter().flatten().flat_map(|reply| &reply.rows).any(|row| row.value(0).is_some()) {
             return Err(Retry::RowMoved.into());
         }
@@ -55,7 +55,8 @@ pub async fn move_queued_rows(ctx: &mut StatementCtx<'_>, mut pending: ShardSet)
     let (catalog, secret) = (ctx.names.catalog.clone(), ctx.txn.cluster.secret.clone());
     while !pending.is_empty() {
         for shard in pending.iter() {
-            let (after, most) = (ctx.txn.taken(shard, Queue::MovedRows)?.to_string(), TAKEN_AT_ONCE.to_string());
+            let (after, most) =
+                (ctx.txn.queue_position(shard, Queue::MovedRows)?.to_string(), TAKEN_AT_ONCE.to_string());
             ctx.txn.request(shard)?.run_with(
                 &secret,
                 "SELECT * FROM pgweave.take_strays($1, $2, $3)",
@@ -66,7 +67,7 @@ pub async fn move_queued_rows(ctx: &mut StatementCtx<'_>, mut pending: ShardSet)
         let taken: Vec<(ShardId, Vec<Row>)> = pending.iter().zip(rows).collect();
         pending = taken.iter().filter(|(_, rows)| rows.len() == TAKEN_AT_ONCE).map(|&(shard, _)| shard).collect();
         for (shard, last) in taken.iter().filter_map(|(shard, rows)| Some((*shard, rows.last()?.text(2)?))) {
-            *ctx.txn.taken(shard, Queue::MovedRows)? = last.parse().map_err(SqlError::internal)?;
+            *ctx.txn.queue_position(shard, Queue::MovedRows)? = last.parse().map_err(SqlError::internal)?;
         }
         let mut generations = BTreeMap::<usize, Arrivals>::new();
         for (shard, row) in taken.iter().flat_map(|(shard, rows)| rows.iter().map(|row| (*shard, row))) {
@@ -130,7 +131,7 @@ async fn store_moved_rows(ctx: &mut StatementCtx<'_>, shard: ShardId, arrivals: 
     };
     let inserts = format!("WITH {} SELECT", Vec::from_iter(tables.iter().enumerate().map(insert)).join(", "));
     let fires = |table: &Table| table.triggers.iter().any(|each| each.fires_on(Trigger::INSERT));
-    let is_unchecked = ctx.txn.progress.dangling.is_carrying;
+    let is_unchecked = ctx.txn.top_level.parent_changes.is_moving_orphans;
     let hushed = !ctx.txn.is_replica()
         && (is_unchecked || tables.iter().any(|table| fires(table) || fires(catalog.root(table))));
 

@@ -12,7 +12,7 @@ use crate::catalog::{Catalog, Map, Point};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{Key, ShardId, TimeSettings, bucket_of};
 use crate::statement::{StatementCtx, ask_on};
-use crate::txn::{begin_ddl, leave_for_view};
+use crate::txn::{begin_ddl, supply_view_rows};
 use crate::wire::{Arguments, Formats, Oid};
 
 #[derive(Deserialize)]
@@ -126,7 +126,7 @@ pub async fn show_rebalancing(ctx: &mut StatementCtx<'_>) -> Result<()> {
     let (sizes, mut map) = (survey_all(ctx, &catalog).await?, catalog.map.clone());
     map.groups.iter_mut().for_each(|group| group.targets.clear());
     rebalance(&mut map, &sizes);
-    leave_for_view(ctx.txn, "plan", &legs(&catalog, &map, &sizes))
+    supply_view_rows(ctx.txn, "plan", &legs(&catalog, &map, &sizes))
 }
 
 fn shard_named(map: &Map, name: &str) -> Result<u16> {

@@ -89,7 +89,7 @@ impl ClientConnection {
 
     /// Says so, and waits for the client.
     async fn ready(&mut self) -> Result<()> {
-        self.session.come_to_rest().await;
+        self.session.become_idle().await;
         let status = self.session.txn_status();
         put::raw(&mut self.session.out().buffer, b'Z', &[status]);
         self.session.out().flush().await?;

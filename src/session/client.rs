@@ -118,7 +118,7 @@ impl Session {
             } else if let Err(error) = Box::pin(ctx.txn.drain()).await {
                 return (Err(error), ctx.reach);
             }
-            ctx.txn.shed();
+            ctx.txn.return_borrowed();
         }
     }
 
@@ -251,7 +251,7 @@ impl Session {
     }
 
     /// Comes before ReadyForQuery.
-    pub async fn come_to_rest(&mut self) {
+    pub async fn become_idle(&mut self) {
         let core = &mut self.core;
         let is_between = core.txn.block == TxnBlock::None;
         if is_between && core.txn.keeps_home && core.txn.may_leave_home && self.state.cursors.is_empty() {
@@ -309,7 +309,7 @@ impl Session {
 
     /// Changes with each write of the transaction.
     pub fn write_count(&self) -> u64 {
-        self.core.txn.progress.writes
+        self.core.txn.top_level.writes
     }
 
     pub fn start_statement(&mut self) {

@@ -55,7 +55,7 @@ pub async fn run_transaction_command(
                 ctx.refresh().await?;
                 let modes = if old == default_modes(ctx.txn) { modes } else { modes_over(modes, old) };
                 (ctx.txn.block, ctx.txn.state.modes) = (TxnBlock::Explicit, modes);
-                ctx.txn.progress.inherited_modes = modes;
+                ctx.txn.top_level.inherited_modes = modes;
             }
             tag
         }

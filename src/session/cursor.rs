@@ -224,7 +224,7 @@ impl Sink for CursorSink<'_> {
                     return Err(SqlError::refusal(reason, "Change them in a statement of their own."));
                 }
                 ctx.keep_home();
-                ctx.txn.progress.coordinator.get_or_insert(ShardId::HOME);
+                ctx.txn.top_level.coordinator.get_or_insert(ShardId::HOME);
                 Ok(ControlFlow::Continue(()))
             })
         })

@@ -165,7 +165,7 @@ async fn run_utility(
         Command::Maintenance(kind) => run_maintenance(ctx, statement, kind, request).await,
         Command::Notify => {
             ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
-            ctx.txn.progress.coordinator = Some(ShardId::HOME);
+            ctx.txn.top_level.coordinator = Some(ShardId::HOME);
             relay(ctx, ShardId::HOME, Relayed::of(source), request).await
         }
         Command::Do { body, language } => {
@@ -270,7 +270,7 @@ async fn discard(ctx: &mut StatementCtx<'_>, state: &mut SessionState, what: Dis
             state.cursors = Cursors::default();
             if ctx.txn.keeps_home {
                 // The session's locks must be gone before the client hears so.
-                ctx.txn.borrow(ShardId::HOME).await?;
+                ctx.txn.borrow_connection(ShardId::HOME).await?;
                 ctx.txn.rows_on(ShardId::HOME, "SELECT pg_catalog.pg_advisory_unlock_all()").await?;
                 ctx.txn.forget_home();
             }

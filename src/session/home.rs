@@ -18,7 +18,7 @@ pub async fn try_leaving_home(ctx: &mut StatementCtx<'_>) {
     ctx.txn.may_leave_home = false;
     ctx.txn.start_statement();
     let asking = async {
-        ctx.txn.borrow(ShardId::HOME).await?;
+        ctx.txn.borrow_connection(ShardId::HOME).await?;
         ctx.txn.rows_on(ShardId::HOME, HOLDS_NOTHING).await
     };
     if asking.await.is_ok_and(|rows| !rows.is_empty()) {
@@ -34,7 +34,7 @@ pub async fn discard_temporary(ctx: &mut StatementCtx<'_>) -> Result<()> {
     if ctx.txn.keeps_home {
         ctx.keep_home();
         ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
-        ctx.txn.progress.coordinator = Some(ShardId::HOME);
+        ctx.txn.top_level.coordinator = Some(ShardId::HOME);
         ctx.txn.rows_on(ShardId::HOME, "DISCARD TEMP").await?;
     }
     Ok(())

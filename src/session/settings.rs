@@ -47,7 +47,7 @@ async fn try_startup_settings(txn: &mut Transaction, given: &Settings) -> Result
     given.change_from(&given.only_defaults(), true).iter().for_each(|change| connection.run_text(change, &[]));
     connection.run_text(&read_sql(given.names()), &[]);
     let (rows, mut settings) = (connection.rows().await?, given.clone());
-    txn.shed();
+    txn.return_borrowed();
     for (index, name) in given.names().enumerate() {
         let value = rows.first().and_then(|row| row.text(index)).unwrap_or_default();
         check_setting(name, value)?;
@@ -78,7 +78,7 @@ pub async fn run_set(
     let undo: &[&str] = if inside { &["ROLLBACK TO pgweave_set", "RELEASE pgweave_set"] } else { &["ROLLBACK"] };
     undo.iter().for_each(|sql| connection.run_text(sql, &[]));
     let replies = connection.finish_with(|notice| ctx.out.notice(&notice)).await?;
-    ctx.txn.shed();
+    ctx.txn.return_borrowed();
     for (name, reply) in names.iter().zip(replies.iter().skip(2)) {
         let value = reply.rows.first().and_then(|row| row.text(0)).unwrap_or_default();
         // The next backend may not have loaded the module that knows a custom setting's default.
@@ -103,6 +103,6 @@ pub async fn run_show(
     };
     let relayed = Relayed::of(StatementSource::Statement(statement));
     let outcome = relay(ctx, shard, relayed, Request { max_rows: 0, ..request }).await?;
-    ctx.txn.shed();
+    ctx.txn.return_borrowed();
     Ok(outcome)
 }

@@ -208,7 +208,7 @@ impl SessionState {
         // Only EXECUTE itself converts as an assignment does, and refuses what it refuses.
         let as_text = Vec::from_iter((1..=types.len()).map(|number| format!("pgweave.to_text(${number})")));
         let types = Vec::from_iter(types.iter().map(|&oid| catalog.shard_oid(shard, oid)));
-        ctx.txn.borrow(shard).await?;
+        ctx.txn.borrow_connection(shard).await?;
         let connection = ctx.txn.request(shard)?;
         connection.parse_as("pgweave_arguments", &format!("SELECT {}", as_text.join(", ")), &types);
         let sql = format!("EXECUTE pgweave_arguments({list})");

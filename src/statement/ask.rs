@@ -28,7 +28,7 @@ pub async fn ask_on(
     arguments: &Arguments,
     formats: &Formats,
 ) -> Result<Vec<Row>> {
-    ctx.txn.borrow(shard).await?;
+    ctx.txn.borrow_connection(shard).await?;
     let catalog = &*ctx.names.catalog;
     let mut arguments = to_shard_arguments(catalog, shard, types, arguments).into_owned();
     arguments.formats =
@@ -39,7 +39,7 @@ pub async fn ask_on(
     connection.bind("", parsed, &arguments, formats);
     connection.execute("", 0);
     let rows = connection.rows().await?;
-    ctx.txn.shed();
+    ctx.txn.return_borrowed();
     Ok(rows)
 }
 

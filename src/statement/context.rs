@@ -73,7 +73,7 @@ pub struct PendingMovement {
     /// The step's own rows may have to change shard.
     pub moves: bool,
     /// SQL that detects whether another transaction moved a row off a shard during the step. If so, it is retried.
-    pub watch: Option<String>,
+    pub check_sql: Option<String>,
 }
 
 /// What a session lends to each of its statements. pgweave's own work has one without a client.

@@ -55,7 +55,7 @@ pub async fn describe_on(ctx: &mut StatementCtx<'_>, shard: ShardId, text: &str,
             _ => {}
         }
     }
-    ctx.txn.shed();
+    ctx.txn.return_borrowed();
     failure.map_or(Ok(description), Err)
 }
 
@@ -70,7 +70,7 @@ pub async fn check_syntax(ctx: &mut StatementCtx<'_>, tokens: Tokens<'_>) -> Res
     let guarded = ctx.txn.guard_side_query()?;
     let parsed = describe_text(ctx, tokens.text, &[]).await;
     if guarded {
-        ctx.txn.undo_side_query().await?;
+        ctx.txn.undo_internal_savepoint().await?;
     }
     match parsed {
         Err(error) if error.is(&SqlState::SYNTAX_ERROR) && error.field(b'P').is_some() => Err(error),

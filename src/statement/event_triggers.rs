@@ -29,7 +29,7 @@ pub async fn run_own_ddl(txn: &mut Transaction, shards: &ShardSet, sql: &str) ->
 
 /// Mutes the shards that would only repeat what the home shard's triggers do, and gives them. A trigger that may
 /// change the schema must fire on each, or their schemas would differ.
-pub async fn mute_repeats(ctx: &mut StatementCtx<'_>, shards: &ShardSet) -> Result<ShardSet> {
+pub async fn mute_duplicate_triggers(ctx: &mut StatementCtx<'_>, shards: &ShardSet) -> Result<ShardSet> {
     let found = event_triggers(ctx.txn, shards).await?;
     let Some(((ShardId::HOME, home), others)) = found.split_first() else { return Ok(ShardSet::default()) };
     let leaves_schema = |(_, source): &(String, String)| {

@@ -25,7 +25,7 @@ pub use batches::{BatchMember, BatchRole, BatchableRead};
 pub use cache::{cached_statement, inner_statement, resolve_statement, statement_for};
 pub use context::{Host, PendingMovement, SessionCore, ShardReach, StatementCtx};
 pub use describe::{check_syntax, describe_on, describe_statement, describe_text, prefer_own_error};
-pub use event_triggers::{mute_repeats, run_own_ddl};
+pub use event_triggers::{mute_duplicate_triggers, run_own_ddl};
 pub use name_context::NameContext;
 pub use offload::{LONG_STATEMENT, Offload};
 pub use request::Request;

@@ -154,7 +154,7 @@ async fn probe_scope(txn: &mut Transaction, catalog: Arc<Catalog>) -> Result<Nam
     let mut replies = connection.finish().await?.into_iter().map(|reply| reply.rows);
     let (hidden, rows) = (replies.next().unwrap_or_default(), replies.next().unwrap_or_default());
     let setters = Setters::new(&catalog, hidden.iter().filter_map(|row| row.text(0)));
-    txn.shed();
+    txn.return_borrowed();
     let found = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default());
     let (search_path, role, zone, isolation, bytewise, temporary, overloads, readable): Probed =
         found.map_err(SqlError::internal)?;

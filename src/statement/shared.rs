@@ -28,7 +28,7 @@ pub struct SharedState {
     pub batches: Batches,
     pub workload: Workload,
     /// Shared by the concurrent builds of indexes that this proxy is running.
-    pub builds: tokio::sync::RwLock<()>,
+    pub index_builds: tokio::sync::RwLock<()>,
     /// Wakes the task that runs moves.
     pub job_posted: tokio::sync::Notify,
 }
@@ -43,7 +43,7 @@ impl SharedState {
             turns: Cache::new(SMALL_CACHE),
             batches: Batches::default(),
             workload: Workload::new(),
-            builds: Default::default(),
+            index_builds: Default::default(),
             job_posted: Default::default(),
         }
     }

@@ -8,7 +8,7 @@ use crate::cluster::{Cluster, long_job_client};
 use crate::error::{Result, SqlError, SqlState};
 use crate::inspect::{Fault, FaultKind};
 use crate::statement::StatementCtx;
-use crate::txn::leave_for_view;
+use crate::txn::supply_view_rows;
 
 /// Leaves the faults in a setting, for the function to return.
 pub async fn check_cluster(ctx: &mut StatementCtx<'_>, turn: &tokio::sync::Mutex<()>) -> Result<()> {
@@ -25,7 +25,7 @@ pub async fn check_cluster(ctx: &mut StatementCtx<'_>, turn: &tokio::sync::Mutex
         let message = format!("skipping the rows of \"{table}\": only a role that may read them all can check them");
         ctx.out.put_notice("WARNING", SqlState::WARNING, &message);
     }
-    leave_for_view(ctx.txn, "cluster_faults", &faults)
+    supply_view_rows(ctx.txn, "cluster_faults", &faults)
 }
 
 async fn find_faults(cluster: &Cluster, reader: &str) -> anyhow::Result<Findings> {

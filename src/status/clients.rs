@@ -7,7 +7,7 @@ use crate::error::{Result, SqlError, SqlState};
 use crate::sql::search::without_literals;
 use crate::sql::{Tokens, lex};
 use crate::statement::{StatementCtx, is_owner_or};
-use crate::txn::leave_for_view;
+use crate::txn::supply_view_rows;
 
 pub async fn list_clients(ctx: &mut StatementCtx<'_>) -> Result<()> {
     let (sees_all, cancels_all) =
@@ -26,7 +26,7 @@ pub async fn list_clients(ctx: &mut StatementCtx<'_>) -> Result<()> {
         }))
     };
     let rows = Value::from_iter(cluster.activities.iter().filter_map(|activity| row(&activity)));
-    leave_for_view(ctx.txn, "clients", &rows)
+    supply_view_rows(ctx.txn, "clients", &rows)
 }
 
 /// Does what the statement's calls of `pgweave.cancel_client` have asked for.

@@ -17,7 +17,7 @@ use crate::placement::ShardId;
 use crate::plan::StatusView;
 use crate::sql::Tokens;
 use crate::statement::{StatementCtx, ask_on, can_read, is_owner_or};
-use crate::txn::leave_for_view;
+use crate::txn::supply_view_rows;
 use crate::wire::{Arguments, Formats};
 
 /// About how many rows of a shard are looked at to share them among its ranges.
@@ -31,14 +31,14 @@ pub async fn fill_status_view(
 ) -> Result<()> {
     let cluster = ctx.txn.cluster.clone();
     match view {
-        StatusView::Transactions => leave_for_view(ctx.txn, "transactions", &recovery::in_doubt(&cluster).await),
+        StatusView::Transactions => supply_view_rows(ctx.txn, "transactions", &recovery::in_doubt(&cluster).await),
         StatusView::Sizes => {
             let mut sizes = stats::sizes(&cluster).await;
             sizes.extend(range_sizes(ctx, &sizes).await?);
-            leave_for_view(ctx.txn, "sizes", &sizes)
+            supply_view_rows(ctx.txn, "sizes", &sizes)
         }
         StatusView::Clients => list_clients(ctx).await,
-        StatusView::Channels => leave_for_view(ctx.txn, "channels", &ctx.txn.channels.clone()),
+        StatusView::Channels => supply_view_rows(ctx.txn, "channels", &ctx.txn.channels.clone()),
         StatusView::Plan => show_rebalancing(ctx).await,
         StatusView::Faults => {
             let indexed = ctx.names.catalog.indexes().map(|index| index.table).collect();
@@ -48,7 +48,7 @@ pub async fn fill_status_view(
         StatusView::ClusterFaults => check_cluster(ctx, audit_turn).await,
         StatusView::Statements => {
             let own = (!is_owner_or(ctx, "pg_read_all_stats").await?).then(|| ctx.txn.login());
-            leave_for_view(ctx.txn, "statements", &ctx.shared.workload.rows(own.as_deref()))
+            supply_view_rows(ctx.txn, "statements", &ctx.shared.workload.rows(own.as_deref()))
         }
         StatusView::Advice => {
             let (catalog, shapes, mut advice) =
@@ -56,7 +56,7 @@ pub async fn fill_status_view(
             for table in advised_tables(ctx, tokens).await? {
                 advice.insert(table.oid, rank(&catalog, &table, &table_statistics(ctx, &table).await?, &shapes));
             }
-            leave_for_view(ctx.txn, "advice", &advice)
+            supply_view_rows(ctx.txn, "advice", &advice)
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::sql::quote_literal;
 /// Makes pgweave's stand-ins for `now()` give the transaction's one value on every shard.
 pub async fn share_clock(txn: &mut Transaction) -> Result<()> {
     let now = format!("{:.6}", jiff::Timestamp::now());
-    let began = match (txn.progress.clock.clone(), txn.first_shard().filter(|&shard| txn.joined().contains(shard))) {
+    let began = match (txn.top_level.clock.clone(), txn.first_shard().filter(|&shard| txn.joined().contains(shard))) {
         (Some(began), _) => began,
         (None, None) => now.clone(),
         (None, Some(first)) => {
@@ -19,6 +19,6 @@ pub async fn share_clock(txn: &mut Transaction) -> Result<()> {
     };
     txn.settings.set("pgweave.now", Some(&began), true);
     txn.settings.set("pgweave.statement_time", Some(&now), true);
-    txn.progress.clock = Some(began);
+    txn.top_level.clock = Some(began);
     Ok(())
 }

@@ -79,8 +79,8 @@ async fn commit_participants(txn: &mut Transaction) -> Result<()> {
         Some(draft) => Some(Box::pin(store_catalog(txn, draft)).await?),
         None => None,
     };
-    let cannot_prepare = txn.progress.coordinator.or(txn.keeps_home.then_some(ShardId::HOME));
-    let chosen = cannot_prepare.filter(|&shard| participants.contains(shard)).or(match txn.progress.has_indexed {
+    let cannot_prepare = txn.top_level.coordinator.or(txn.keeps_home.then_some(ShardId::HOME));
+    let chosen = cannot_prepare.filter(|&shard| participants.contains(shard)).or(match txn.top_level.wrote_index {
         // Its gate is then the last, and travels with the decision.
         true => writers.iter().max().copied(),
         false => writers.first().copied(),
@@ -91,7 +91,8 @@ async fn commit_participants(txn: &mut Transaction) -> Result<()> {
         }
         Some(coordinator) => commit_alone(txn, coordinator).await?,
         None => {
-            let first = txn.progress.coordinator.filter(|&shard| txn.joined().contains(shard)).or(txn.joined().first());
+            let first =
+                txn.top_level.coordinator.filter(|&shard| txn.joined().contains(shard)).or(txn.joined().first());
             for shard in participants.iter().chain(first.filter(|&first| !participants.contains(first))) {
                 commit_alone(txn, shard).await?;
             }
@@ -122,7 +123,7 @@ async fn find_real_writers(txn: &mut Transaction) -> Result<()> {
     let answers = txn.run_on(&asked, "SELECT WHERE pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL").await?;
     for (shard, replies) in asked.iter().zip(answers) {
         let (is_real, is_coordinator) =
-            (replies.iter().any(|reply| !reply.rows.is_empty()), txn.progress.coordinator == Some(shard));
+            (replies.iter().any(|reply| !reply.rows.is_empty()), txn.top_level.coordinator == Some(shard));
         let participant = txn.participant(shard)?;
         // Advisory locks are counted among writes.
         participant.has_locked |= !is_real && !is_coordinator && shard == ShardId::HOME;
@@ -167,10 +168,10 @@ async fn commit_in_two_phases(txn: &mut Transaction, coordinator: ShardId, other
     }
     txn.activity.stop().await;
     let asked = Instant::now();
-    let has_indexed = txn.progress.has_indexed;
+    let wrote_index = txn.top_level.wrote_index;
     let participant = txn.participant(coordinator)?;
     (participant.begun, participant.connection.is_unreplicated) = (false, false);
-    if has_indexed && !prepared.contains(coordinator) {
+    if wrote_index && !prepared.contains(coordinator) {
         participant.connection.run(&GATE, &Arguments::default());
     }
     participant.connection.run(&DECIDE, &token.arguments(&[gid.prefix()]));
@@ -203,7 +204,7 @@ async fn commit_in_two_phases(txn: &mut Transaction, coordinator: ShardId, other
 /// Gates are taken in shard order, and the last travels with the PREPAREs.
 async fn prepare_on_shards(txn: &mut Transaction, gid: &Gid, coordinator: ShardId, shards: &ShardSet) -> Result<()> {
     let last = shards.iter().last();
-    let gated: ShardSet = shards.iter().chain(txn.progress.has_indexed.then_some(coordinator)).collect();
+    let gated: ShardSet = shards.iter().chain(txn.top_level.wrote_index.then_some(coordinator)).collect();
     for shard in gated.iter().filter(|&shard| Some(shard) < last) {
         let connection = txn.connection(shard)?;
         connection.run(&GATE, &Arguments::default());

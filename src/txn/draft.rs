@@ -13,12 +13,12 @@ use crate::sql::command::Isolation;
 
 /// Joins every shard, and gives the catalog that this transaction builds on.
 pub async fn begin_ddl(txn: &mut Transaction) -> Result<Arc<Catalog>> {
-    if txn.block != TxnBlock::Explicit && !txn.progress.has_queried {
+    if txn.block != TxnBlock::Explicit && !txn.top_level.has_queried {
         // It must see all that commits before it has its locks.
         txn.state.modes.isolation = Some(Isolation::ReadCommitted);
     }
     txn.open_implicit();
-    txn.progress.is_ddl = true;
+    txn.top_level.is_ddl = true;
     txn.sequences.expect(&Draws::any());
     txn.join(ShardId::HOME).await?;
     let base = match txn.state.draft.clone() {
@@ -39,7 +39,7 @@ pub async fn begin_ddl(txn: &mut Transaction) -> Result<Arc<Catalog>> {
     };
     let all: ShardSet = txn.cluster.shard_ids().collect();
     txn.join_to_write(&all).await?;
-    txn.progress.coordinator.get_or_insert(ShardId::HOME);
+    txn.top_level.coordinator.get_or_insert(ShardId::HOME);
     Ok(base)
 }
 

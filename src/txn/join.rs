@@ -15,7 +15,7 @@ impl Transaction {
         if self.block != TxnBlock::None && self.isolation() > Isolation::ReadCommitted {
             Box::pin(self.isolate(shard)).await?;
         }
-        self.progress.has_queried = true;
+        self.top_level.has_queried = true;
         self.enlist(shard, false).await
     }
 
@@ -43,8 +43,8 @@ impl Transaction {
         self.enlist(shard, false).await
     }
 
-    /// For a side job. It runs in the transaction only if the shard has joined; call [`Self::shed`] after it.
-    pub async fn borrow(&mut self, shard: ShardId) -> Result<()> {
+    /// For a side job. It runs in the transaction only if the shard has joined; call [`Self::return_borrowed`] after it.
+    pub async fn borrow_connection(&mut self, shard: ShardId) -> Result<()> {
         match self.position(shard) {
             Some(index) if self.participants[index].begun => self.join(shard).await,
             _ => self.enlist(shard, true).await,
@@ -54,10 +54,10 @@ impl Transaction {
     /// For a side job that any shard can do. One that has just gone down may still hold its lease.
     pub async fn borrow_any(&mut self) -> Result<ShardId> {
         let first = self.side_shard();
-        let Err(error) = self.borrow(first).await else { return Ok(first) };
+        let Err(error) = self.borrow_connection(first).await else { return Ok(first) };
         let is_free = self.participants.is_empty() && !self.keeps_home && (error.is_in("08") || error.is_in("57P"));
         for shard in Vec::from_iter(self.cluster.shard_ids().filter(|&shard| is_free && shard != first)) {
-            if self.is_up(shard) && self.borrow(shard).await.is_ok() {
+            if self.is_up(shard) && self.borrow_connection(shard).await.is_ok() {
                 return Ok(shard);
             }
         }
@@ -72,7 +72,7 @@ impl Transaction {
         }
     }
 
-    pub fn shed(&mut self) {
+    pub fn return_borrowed(&mut self) {
         if self.has_unread_settings() {
             return;
         }
@@ -152,7 +152,7 @@ impl Transaction {
         self.meters.iter_mut().for_each(|meters| meters.read(&mut participant));
         self.watch.iter().for_each(|watch| watch.release(&mut participant.connection));
         // DDL runs code that no analysis sees: event triggers, extensions' scripts, and the defaults of new columns.
-        participant.connection.settings.take_if(|_| self.progress.is_ddl);
+        participant.connection.settings.take_if(|_| self.top_level.is_ddl);
         let safe = self.activity.unlink(participant.shard);
         if participant.shard == ShardId::HOME && self.keeps_home {
             self.activity.keep_link(Some(Link { shard: participant.shard, key: participant.connection.key }));

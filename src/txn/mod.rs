@@ -10,10 +10,10 @@ mod block;
 mod catalog_change;
 mod clock;
 mod commit;
-mod dangling;
 mod draft;
 mod join;
 mod meters;
+mod parent_keys;
 mod participant;
 mod privileged;
 mod requests;
@@ -31,14 +31,14 @@ mod yielding;
 pub use block::{check_not_failed, forbid_block, in_block, outside_block, require_block};
 pub use clock::share_clock;
 pub use commit::commit_on_shards;
-pub use dangling::ParentKeys;
 pub use draft::{begin_ddl, commit_map, draft_map};
 pub use meters::Meters;
+pub use parent_keys::ParentKeys;
 pub use participant::Queue;
 pub use privileged::{queue_read, queue_with_secret, rows_of_each, run_as_own, set_triggers_off};
 pub use sequence_use::{discard_sequences, end_draws, flush_draws, has_unflushed_draws, recall_sequences};
 pub use setting_changes::{
-    check_followable, check_setting, follow_settings, keep_outlasting_settings, leave_for_view, record_setting,
+    check_followable, check_setting, follow_settings, keep_outlasting_settings, record_setting, supply_view_rows,
     watch_changes,
 };
 pub use settings::{SessionSettings, SettingDefaults};

@@ -115,7 +115,7 @@ impl Transaction {
         }
         while inside
             && let Some(statement) =
-                self.progress.constraints[..self.state.constraints].get(participant.applied.constraints)
+                self.top_level.constraints[..self.state.constraints].get(participant.applied.constraints)
         {
             participant.connection.prelude_text(statement);
             participant.applied.constraints += 1;
@@ -129,12 +129,12 @@ impl Transaction {
     }
 
     pub fn note_write(&mut self, shard: ShardId) -> Result<()> {
-        self.progress.writes += 1;
+        self.top_level.writes += 1;
         self.participant(shard).map(|participant| participant.wrote = true)
     }
 
     /// Rows that a transaction has taken stay in their table until it ends, so each read starts after the last of them.
-    pub fn taken(&mut self, shard: ShardId, queue: Queue) -> Result<&mut i64> {
+    pub fn queue_position(&mut self, shard: ShardId, queue: Queue) -> Result<&mut i64> {
         Ok(&mut self.participant(shard)?.applied.taken[queue as usize])
     }
 
@@ -245,8 +245,8 @@ impl Transaction {
             return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Split the transaction."));
         }
         self.run_on_participants(sql).await?;
-        self.progress.constraints.truncate(self.state.constraints);
-        self.progress.constraints.push(sql.into());
+        self.top_level.constraints.truncate(self.state.constraints);
+        self.top_level.constraints.push(sql.into());
         self.state.constraints += 1;
         self.participants
             .iter_mut()
@@ -264,7 +264,7 @@ impl Transaction {
     }
 
     /// The shards that have entries to be taken.
-    pub fn take_noted(&mut self) -> ShardSet {
+    pub fn take_shards_with_entries(&mut self) -> ShardSet {
         let noted = self.participants.iter_mut().filter_map(|participant| {
             (std::mem::take(&mut participant.connection.has_entries) && participant.begun).then_some(participant.shard)
         });

@@ -46,10 +46,10 @@ pub async fn recall_sequences(txn: &mut Transaction) -> Result<Drawn> {
 /// `DISCARD SEQUENCES`.
 pub async fn discard_sequences(txn: &mut Transaction) -> Result<()> {
     if std::mem::take(&mut txn.sequences).expected.may_draw() {
-        txn.borrow(ShardId::HOME).await?;
+        txn.borrow_connection(ShardId::HOME).await?;
         clear_backend(txn)?;
         txn.connection(ShardId::HOME)?.finish().await?;
-        txn.shed();
+        txn.return_borrowed();
     }
     Ok(())
 }

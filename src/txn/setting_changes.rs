@@ -154,11 +154,11 @@ async fn read_watched(txn: &mut Transaction) -> Result<Vec<(bool, ShardSettings)
         all.push((inside.contains(shard), note_found(txn.connection(shard)?, &rows)));
     }
     txn.watch.iter_mut().for_each(|watch| watch.is_pending = watch.has_portal);
-    txn.shed();
+    txn.return_borrowed();
     Ok(all)
 }
 
-pub fn leave_for_view(txn: &mut Transaction, name: &str, rows: &impl Serialize) -> Result<()> {
+pub fn supply_view_rows(txn: &mut Transaction, name: &str, rows: &impl Serialize) -> Result<()> {
     txn.settings.set(&format!("pgweave.{name}"), Some(&serde_json::to_string(rows).map_err(SqlError::internal)?), true);
     Ok(())
 }

@@ -15,11 +15,11 @@ use crate::wire::Oid;
 impl Transaction {
     /// Every shard that it reads already has its snapshot.
     pub fn has_snapshots(&self) -> bool {
-        self.progress.snapshots.is_some()
+        self.top_level.snapshots.is_some()
     }
 
     pub(super) async fn isolate(&mut self, shard: ShardId) -> Result<()> {
-        self.progress.placed_by.get_or_insert_with(|| self.cluster.catalog());
+        self.top_level.placed_by.get_or_insert_with(|| self.cluster.catalog());
         if self.isolation() == Isolation::Serializable {
             return self.check_serializable(shard);
         }
@@ -27,7 +27,7 @@ impl Transaction {
             let reachable = self.cluster.shard_ids().filter(|&id| id == shard || self.is_up(id)).collect();
             self.take_snapshots(reachable).await?;
         }
-        if self.progress.snapshots.as_ref().is_some_and(|shards| shards.contains(shard)) {
+        if self.top_level.snapshots.as_ref().is_some_and(|shards| shards.contains(shard)) {
             return Ok(());
         }
         Err(self.cluster.shard(shard).endpoint.unavailable("It was down when this transaction took its snapshot."))
@@ -36,7 +36,7 @@ impl Transaction {
     /// Shards do not see one another's conflicts, so two of them would allow write skew.
     pub(super) fn check_serializable(&self, shard: ShardId) -> Result<()> {
         let second = self.first_shard().is_some_and(|first| first != shard);
-        if !second || self.isolation() != Isolation::Serializable || self.progress.is_ddl {
+        if !second || self.isolation() != Isolation::Serializable || self.top_level.is_ddl {
             return Ok(());
         }
         Err(SqlError::refusal(
@@ -67,7 +67,7 @@ impl Transaction {
         }
         let replies = self.finish_all(&shards).await?;
         let version = replies.iter().flatten().flat_map(|reply| &reply.rows).find_map(|row| row.text(0)?.parse().ok());
-        self.progress.snapshots = Some(shards);
+        self.top_level.snapshots = Some(shards);
         pass.map_or(Ok(()), GatePass::leave)?;
         self.adopt_snapshot_map(before, version.unwrap_or_default()).await
     }
@@ -98,7 +98,7 @@ impl Transaction {
 
     /// The index was there when the transaction took its snapshot, if it has one.
     pub fn sees_index(&self, id: u32) -> bool {
-        self.progress.placed_by.as_ref().is_none_or(|then| then.index(id).is_some_and(|index| index.ready))
+        self.top_level.placed_by.as_ref().is_none_or(|then| then.index(id).is_some_and(|index| index.ready))
     }
 
     /// The catalog of the snapshot, unless DDL has followed it.
@@ -108,12 +108,14 @@ impl Transaction {
 
     /// The catalog from when the transaction first read, unless DDL has followed it.
     pub fn placed_by(&self) -> Option<&Arc<Catalog>> {
-        self.progress.placed_by.as_ref().filter(|then| then.map.edition == self.cluster.catalog().map.edition)
+        self.top_level.placed_by.as_ref().filter(|then| then.map.edition == self.cluster.catalog().map.edition)
     }
 
     /// A snapshot shows a table's rows where they were when it was taken, which DDL may have changed.
     pub fn check_placements(&self, tables: &[Oid]) -> Result<()> {
-        let Some(then) = self.progress.placed_by.as_ref().filter(|_| self.placed_by().is_none()) else { return Ok(()) };
+        let Some(then) = self.top_level.placed_by.as_ref().filter(|_| self.placed_by().is_none()) else {
+            return Ok(());
+        };
         let now = self.cluster.catalog();
         let has_moved =
             |&oid: &Oid| then.table(oid).and(now.table(oid)).is_some_and(|new| !now.is_placed_as_in(then, new));
@@ -129,7 +131,7 @@ impl Transaction {
         if then.version != version {
             return Err(SqlError::from(Retry::PlacementChanged));
         }
-        self.progress.placed_by = Some(then);
+        self.top_level.placed_by = Some(then);
         if self.validity.routed.is_none_or(|routed| routed == version) { Ok(()) } else { Err(Retry::MapChanged.into()) }
     }
 

@@ -8,8 +8,8 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 
-use super::dangling::Dangling;
 use super::meters::Meters;
+use super::parent_keys::ParentKeyChanges;
 use super::participant::{Participant, modes_sql};
 use super::sequences::Sequences;
 use super::settings::{SessionSettings, SettingDefaults};
@@ -76,7 +76,7 @@ pub struct Transaction {
     pub(super) streamed: usize,
     pub state: SavepointState,
     pub(super) savepoints: Vec<Savepoint>,
-    pub progress: TxnProgress,
+    pub top_level: TopLevelState,
     pub validity: RouteValidity,
     pub(super) meters: Option<Box<Meters>>,
 }
@@ -87,7 +87,7 @@ pub struct SavepointState {
     pub modes: Modes,
     /// The catalog as this transaction's DDL has left it.
     pub draft: Option<Arc<CatalogDraft>>,
-    /// How many of [`TxnProgress::constraints`] are in force.
+    /// How many of [`TopLevelState::constraints`] are in force.
     pub(super) constraints: usize,
     /// The channels as its `LISTEN` and `UNLISTEN` have left them.
     pub channels: Option<Arc<BTreeSet<String>>>,
@@ -95,7 +95,7 @@ pub struct SavepointState {
 
 /// What no savepoint takes back.
 #[derive(Default)]
-pub struct TxnProgress {
+pub struct TopLevelState {
     /// A query has run, so the isolation level is fixed.
     pub has_queried: bool,
     /// What `AND CHAIN` began it with. An error takes back any later change.
@@ -113,16 +113,16 @@ pub struct TxnProgress {
     /// It changes the schema, which no isolation level stands in the way of.
     pub is_ddl: bool,
     /// It has run a statement whose deferred triggers may change a global index.
-    pub may_index: bool,
+    pub has_deferred_index_work: bool,
     /// It has changed a global index.
-    pub has_indexed: bool,
+    pub wrote_index: bool,
     /// The keys that followers have referred to before any row had them, by global index.
-    pub awaited: BTreeSet<(u32, Vec<String>)>,
+    pub missing_parents: BTreeSet<(u32, Vec<String>)>,
     /// Those of them whose row has just come.
-    pub arrived: BTreeSet<(u32, Vec<String>)>,
+    pub inserted_parents: BTreeSet<(u32, Vec<String>)>,
     /// The reference tables whose copies it has changed.
-    pub copied: BTreeSet<Oid>,
-    pub dangling: Dangling,
+    pub written_references: BTreeSet<Oid>,
+    pub parent_changes: ParentKeyChanges,
     /// Each `SET CONSTRAINTS` so far.
     pub(super) constraints: Vec<String>,
     /// Why no savepoint can bring it back.
@@ -173,7 +173,7 @@ impl Transaction {
             streamed: 0,
             state: SavepointState::default(),
             savepoints: Vec::new(),
-            progress: TxnProgress::default(),
+            top_level: TopLevelState::default(),
             validity: RouteValidity::default(),
             meters: None,
         }
@@ -227,7 +227,7 @@ impl Transaction {
 
     pub async fn set_modes(&mut self, new: Modes) -> Result<()> {
         let too_late = |message: &str| Err(SqlError::new(SqlState::ACTIVE_SQL_TRANSACTION, message));
-        let started = self.progress.has_queried || self.depth() > 0;
+        let started = self.top_level.has_queried || self.depth() > 0;
         let old = self.state.modes;
         if started && new.isolation.is_some_and(|level| level != self.isolation()) {
             return too_late("SET TRANSACTION ISOLATION LEVEL must be called before any query");
@@ -263,7 +263,7 @@ impl Transaction {
         self.savepoints.iter().rposition(|savepoint| savepoint.name == name).ok_or_else(|| {
             let missing =
                 SqlError::new(SqlState::S_E_INVALID_SPECIFICATION, format!("savepoint \"{name}\" does not exist"));
-            self.progress.lost.clone().unwrap_or(missing)
+            self.top_level.lost.clone().unwrap_or(missing)
         })
     }
 
@@ -287,7 +287,7 @@ impl Transaction {
 
     /// The shard's own `now()` is the transaction's.
     pub fn has_own_clock(&self, shard: ShardId) -> bool {
-        self.progress.clock.is_none() && self.first_shard().is_none_or(|first| first == shard)
+        self.top_level.clock.is_none() && self.first_shard().is_none_or(|first| first == shard)
     }
 
     /// A name for a portal on a shard.
@@ -327,19 +327,19 @@ impl Transaction {
     /// After an error. Every shard is rolled back at once, which frees its locks.
     pub async fn fail(&mut self) {
         self.activity.stop().await;
-        let inherited = self.progress.inherited_modes;
+        let inherited = self.top_level.inherited_modes;
         match (self.block, self.depth()) {
             (TxnBlock::None | TxnBlock::Implicit, _) => return self.rollback().await,
             (_, 0) => self.rollback().await,
             (_, depth) => {
                 if let Err(error) = self.restore(depth - 1).await {
                     self.rollback().await;
-                    self.progress.lost = Some(error);
+                    self.top_level.lost = Some(error);
                 }
             }
         }
         if self.depth() == 0 {
-            (self.state.modes, self.progress.inherited_modes) = (inherited, inherited);
+            (self.state.modes, self.top_level.inherited_modes) = (inherited, inherited);
         }
         self.block = TxnBlock::Failed;
     }
@@ -364,7 +364,7 @@ impl Transaction {
     }
 
     /// Rolls back to the innermost savepoint, which pgweave made for a job of its own, and removes it.
-    pub async fn undo_side_query(&mut self) -> Result<()> {
+    pub async fn undo_internal_savepoint(&mut self) -> Result<()> {
         let restored = self.restore(self.depth().saturating_sub(1)).await;
         self.forget_savepoint();
         restored
@@ -391,7 +391,7 @@ impl Transaction {
             Ok::<_, SqlError>(())
         });
         let restored = join_all(each).await.into_iter().collect();
-        self.shed();
+        self.return_borrowed();
         restored
     }
 
@@ -415,7 +415,8 @@ impl Transaction {
         self.watch = None;
         self.settings.end_transaction(committed);
         self.savepoints.clear();
-        (self.block, self.state, self.progress) = (TxnBlock::None, SavepointState::default(), TxnProgress::default());
+        (self.block, self.state, self.top_level) =
+            (TxnBlock::None, SavepointState::default(), TopLevelState::default());
     }
 }
 

@@ -47,7 +47,7 @@ pub async fn end_lock_attempt<T>(txn: &mut Transaction, attempt: LockAttempt, ou
     }
     txn.activity.stop().await;
     match attempt.savepoint {
-        Some(_) => txn.undo_side_query().await?,
+        Some(_) => txn.undo_internal_savepoint().await?,
         None => txn.rollback().await,
     }
     txn.restart_clock();

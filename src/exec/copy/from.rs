@@ -82,8 +82,8 @@ pub async fn copy_in(
         capture_reference_changes(ctx.txn).await?;
     }
     ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
-    ctx.txn.progress.coordinator =
-        ctx.txn.progress.coordinator.or((table.is_none() || effects.notifies).then_some(ShardId::HOME));
+    ctx.txn.top_level.coordinator =
+        ctx.txn.top_level.coordinator.or((table.is_none() || effects.notifies).then_some(ShardId::HOME));
     ctx.out.describe(request.describe, None, request.formats);
     // In a Query message, so that no Sync is lost among the data.
     match relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Text(statement.tokens())), request).await? {

@@ -170,7 +170,7 @@ fn check_columns(table: &Table, names: &[String]) -> Result<()> {
 async fn copy_header(txn: &mut Transaction, options: &CopyOptions<'_>) -> Result<Vec<u8>> {
     let columns: Vec<String> = options.columns.iter().map(|name| format!("NULL AS {}", quote_name(name))).collect();
     let shard = txn.side_shard();
-    txn.borrow(shard).await?;
+    txn.borrow_connection(shard).await?;
     let connection = txn.request(shard)?;
     connection.query(&format!("COPY (SELECT {} WHERE false) TO STDOUT{}", columns.join(", "), options.sql()));
     let mut header = Vec::new();
@@ -183,6 +183,6 @@ async fn copy_header(txn: &mut Transaction, options: &CopyOptions<'_>) -> Result
             _ => {}
         }
     }
-    txn.shed();
+    txn.return_borrowed();
     Ok(header)
 }

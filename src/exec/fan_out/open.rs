@@ -127,7 +127,7 @@ async fn run_subplan(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: u
         && !effects.code_writes
     {
         for shard in shards.iter() {
-            ctx.txn.borrow(shard).await?;
+            ctx.txn.borrow_connection(shard).await?;
         }
         if matches!(fragment.target, Target::Home) && effects.writes && ctx.txn.joined().contains(ShardId::HOME) {
             ctx.txn.note_write(ShardId::HOME)?;
@@ -147,7 +147,7 @@ async fn run_subplan(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: u
         capture_reference_changes(ctx.txn).await?;
     }
     Box::pin(run_after_write(ctx)).await?;
-    ctx.txn.shed();
+    ctx.txn.return_borrowed();
     ctx.txn.activity.check()
 }
 

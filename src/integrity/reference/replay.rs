@@ -22,7 +22,7 @@ const BYTES_AT_ONCE: usize = 8 << 20;
 pub async fn capture_reference_changes(txn: &mut Transaction) -> Result<()> {
     txn.open_implicit();
     txn.join(ShardId::HOME).await?;
-    let counted = *txn.taken(ShardId::HOME, Queue::Changes)?;
+    let counted = *txn.queue_position(ShardId::HOME, Queue::Changes)?;
     let connection = txn.request(ShardId::HOME)?;
     connection.prelude_text("SET LOCAL pgweave.copying = 'from'");
     connection.prelude_text(&format!("SET LOCAL pgweave.change = {counted}"));
@@ -32,13 +32,13 @@ pub async fn capture_reference_changes(txn: &mut Transaction) -> Result<()> {
 pub async fn copy_reference_changes(ctx: &mut StatementCtx<'_>) -> Result<()> {
     let secret = ctx.txn.cluster.secret.clone();
     loop {
-        let after = ctx.txn.taken(ShardId::HOME, Queue::Changes)?.to_string();
+        let after = ctx.txn.queue_position(ShardId::HOME, Queue::Changes)?.to_string();
         let connection = ctx.txn.request(ShardId::HOME)?;
         let bounds = [&*after, &TAKEN_AT_ONCE.to_string(), &BYTES_AT_ONCE.to_string()];
         connection.run_with(&secret, "SELECT * FROM pgweave.take_changes($1, $2, $3, $4)", &bounds);
         let changes = connection.rows().await?;
         let Some(last) = changes.last() else { return Ok(()) };
-        *ctx.txn.taken(ShardId::HOME, Queue::Changes)? =
+        *ctx.txn.queue_position(ShardId::HOME, Queue::Changes)? =
             last.text(0).unwrap_or_default().parse().map_err(SqlError::internal)?;
         // The table may have been altered while the statement waited for it.
         ctx.refresh().await?;
@@ -54,7 +54,7 @@ pub async fn copy_reference_changes(ctx: &mut StatementCtx<'_>) -> Result<()> {
 }
 
 async fn apply_to_copies(ctx: &mut StatementCtx<'_>, catalog: &Catalog, batch: &ChangeBatch<'_>) -> Result<()> {
-    let (table, was_written) = (batch.table, !ctx.txn.progress.copied.insert(batch.table.oid));
+    let (table, was_written) = (batch.table, !ctx.txn.top_level.written_references.insert(batch.table.oid));
     let keys = batch.foreign_keys(catalog, was_written);
     // Row security, and the triggers that a cascade fires, must see the client's role.
     let as_client =

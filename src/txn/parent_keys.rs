@@ -6,15 +6,15 @@ use std::collections::{BTreeMap, BTreeSet};
 const MOST_KEYS: usize = 100_000;
 
 #[derive(Default)]
-pub struct Dangling {
+pub struct ParentKeyChanges {
     /// By the id of the parent's global index.
     pub added: BTreeMap<u32, ParentKeys>,
     pub removed: BTreeMap<u32, ParentKeys>,
     /// Such children are changing shard. They were stored without a check of their foreign keys, and are so again.
-    pub is_carrying: bool,
+    pub is_moving_orphans: bool,
 }
 
-impl Dangling {
+impl ParentKeyChanges {
     pub fn is_empty(&self) -> bool {
         self.added.is_empty() && self.removed.is_empty()
     }
