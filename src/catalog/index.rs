@@ -122,7 +122,7 @@ impl GlobalIndex {
     pub fn entry_sql(&self) -> (String, String) {
         let fields = Vec::from_iter(self.fields.iter().map(|field| field.sql.as_str()));
         let required = self.required().into_iter().map(|field| format!("({}) IS NOT NULL", fields[field]));
-        let conditions = self.local_self.predicate.iter().cloned().chain(required).chain(["true".into()]);
+        let conditions = self.local_index.predicate.iter().cloned().chain(required).chain(["true".into()]);
         // The predicate may be what keeps an expression from failing.
         let condition = conditions.rev().reduce(|rest, first| format!("CASE WHEN {first} THEN {rest} ELSE false END"));
         (format!("ROW({})", fields.join(", ")), condition.unwrap_or_default())
