@@ -7,6 +7,7 @@
 mod admin;
 mod audit;
 mod backend;
+mod bind;
 mod catalog;
 mod cluster;
 mod config;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::everywhere::named_tables;
+use crate::bind::{Names, Temporary};
 use crate::catalog::Placement;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Outcome, Relayed, relay};
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{Names, Temporary};
 use crate::sql::Tokens;
 use crate::sql::ddl::{created_view, is_about_index_or_sequence, is_about_table, subjects};
 use crate::sql::search::{names_and_quoted_names, strings};

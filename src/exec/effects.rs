@@ -2,6 +2,7 @@
 
 use super::execution::Execution;
 use super::setting_watch::{watch_calls, watch_route};
+use crate::bind::StatementEffects;
 use crate::catalog::{Draws, Guard};
 use crate::error::Result;
 use crate::index::expect_entries;
@@ -9,7 +10,7 @@ use crate::integrity::{
     capture_reference_changes, copy_reference_changes, expect_row_movement, guard_every_row, run_after_write,
 };
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{Route, StatementEffects, Work};
+use crate::plan::{Route, Work};
 use crate::statement::{StatementCtx, StatementSource};
 use crate::txn::{TxnBlock, recall_sequences, supply_view_rows};
 use crate::wire::Arguments;

@@ -1,10 +1,9 @@
 //! One execution of a routed statement, and the facts that the planner chooses its plan by.
 
+use crate::bind::StatementEffects;
 use crate::error::Result;
 use crate::placement::ShardId;
-use crate::plan::{
-    Choice, Delivery, Facts, Pruning, PruningStage, QueryValues, Route, StatementEffects, TransactionFacts, choose,
-};
+use crate::plan::{Choice, Delivery, Facts, Pruning, PruningStage, QueryValues, Route, TransactionFacts, choose};
 use crate::sql::command::Isolation;
 use crate::statement::{Request, StatementCtx, StatementSource};
 use crate::txn::{Transaction, TxnBlock};

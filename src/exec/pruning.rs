@@ -6,10 +6,11 @@
 use std::cmp::Ordering;
 
 use super::execution::Execution;
+use crate::bind::IndexLookup;
 use crate::error::Result;
 use crate::index::shards_with;
 use crate::placement::Keys;
-use crate::plan::{IndexLookup, PruningStage, Question};
+use crate::plan::{PruningStage, Question};
 use crate::statement::{StatementCtx, ask_any, describe_statement, resolve_statement};
 use crate::txn::share_clock;
 use crate::wire::Formats;

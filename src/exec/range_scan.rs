@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::exec::fan_out::open::{evaluate_window, open_steps};
 use crate::exec::fan_out::run::run_steps;
 use crate::placement::{Key, ShardSet};
-use crate::plan::{DistributedPlan, Target};
+use crate::plan::{DistributedPlan, Target, overlapping_ranges};
 use crate::statement::{EmbeddedOids, StatementCtx};
 use crate::wire::Row;
 
@@ -55,7 +55,7 @@ async fn read_first_ranges(
     let embedded = EmbeddedOids::new(&ctx.names.catalog, columns.iter().map(|column| column.type_oid), request.formats);
     let is_small = wanted <= MOST_ROWS && embedded.is_empty() && ctx.txn.validity.index_reads.is_empty();
     let (Rule::Range(cuts), true) = (&distribution.rule, is_small) else { return Ok(None) };
-    let mut ranges = filter.ranges(steps.values(request.arguments, &ctx.names.time, &query.pruning));
+    let mut ranges = overlapping_ranges(filter, steps.values(request.arguments, &ctx.names.time, &query.pruning));
     let is_backward = order.descending != cuts.descending[0];
     if is_backward {
         ranges.reverse();

@@ -1,8 +1,8 @@
 //! Tells the transaction which settings a statement's code may change, so that it can read them back afterwards.
 
+use crate::bind::StatementEffects;
 use crate::catalog::CodeEffects;
 use crate::error::{Result, SqlError};
-use crate::plan::StatementEffects;
 use crate::sql::Tokens;
 use crate::sql::command::{Command, CopySubject};
 use crate::sql::search::boolean_literal;

@@ -4,10 +4,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Work;
-use super::analysis::{BlockId, Reference, SourceId, SourceKind, VarId};
 use super::builder::{Planned, Planner, decline};
 use super::gather::numbered;
+use super::steps::Work;
+use crate::bind::{BlockId, OutputColumn, Reference, SourceId, SourceKind, VarId};
 use crate::sql::tree::{Call, Distinct, Expr, Item, Select, Span};
 use crate::sql::{Kind, quote_name};
 use crate::wire::oid::{FLOAT4, FLOAT8, INTERVAL};
@@ -190,8 +190,7 @@ impl<'a> Planner<'a> {
         }
         let gathered = self.gather(&sql, self.target(anchor), Work::Read)?;
 
-        let item = |((output, star), name): ((&super::analysis::OutputColumn, Option<String>), &String)| match &select
-            .items[output.item]
+        let item = |((output, star), name): ((&OutputColumn, Option<String>), &String)| match &select.items[output.item]
         {
             Item::Expr { expr, .. } => format!("{} AS {}", self.render(expr.span), quote_name(name)),
             Item::Star { .. } => format!("{} AS {}", star.unwrap_or_default(), quote_name(name)),

@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::analysis::{Analysis, BlockId, SourceId, analyse};
+use super::clock::replacements;
 use super::gather::Gathered;
-use super::{Fragment, Names, Repartition, Root, Subplan, Target, Work, clock};
+use super::steps::{Fragment, Repartition, Root, Subplan, Target, Work};
+use crate::bind::{Analysis, BindError, BlockId, BoundStatement, Calls, Names, Source, SourceId, SourceKind, bind};
 use crate::catalog::Table;
 use crate::error::SqlError;
-use crate::sql::ShardSql;
 use crate::sql::tree::{Query, Span};
-use crate::sql::{Tokens, parse, renumber_parameters};
+use crate::sql::{ShardSql, Tokens, names_a_moment, renumber_parameters};
 use crate::wire::{Column, Description, Oid};
 
 /// No SQL text can hold it.
@@ -72,9 +72,11 @@ pub fn plan_steps(
     prefix: Option<&str>,
     answers: &Answers,
 ) -> Planned<(Vec<Subplan>, Root)> {
-    let query = parse(tokens).map_err(|reason| Stop::Decline(reason.0))?;
-    let analysis = analyse(names, tokens, &query)?;
-    if analysis.hides_aggregate {
+    let BoundStatement { query, graph: analysis, calls, .. } = bind(names, tokens).map_err(|error| match error {
+        BindError::Unreadable(reason) => Stop::Decline(reason),
+        BindError::Refused(error) => Stop::Fail(error),
+    })?;
+    if calls.hides_aggregate {
         return Err(Stop::Decline("an aggregate is written as if it were a column".into()));
     }
     let mut by_span = HashMap::new();
@@ -89,9 +91,10 @@ pub fn plan_steps(
         answers,
         queries: queries.collect(),
         analysis: &analysis,
+        calls: &calls,
         draft: PlanDraft::default(),
     };
-    clock::replacements(tokens).into_iter().for_each(|(span, call)| planner.edit(span, call));
+    replacements(tokens).into_iter().for_each(|(span, call)| planner.edit(span, call));
     let last = planner.statement(&query, prefix)?;
     let stages = std::mem::take(&mut planner.draft.subplans).into_iter();
     let stages = stages.map(|stage| Subplan {
@@ -108,6 +111,7 @@ pub(super) struct Planner<'a> {
     pub tokens: Tokens<'a>,
     pub description: &'a Description,
     pub analysis: &'a Analysis,
+    pub calls: &'a Calls,
     /// By block. `None` inside a view.
     pub queries: Vec<Option<&'a Query>>,
     pub stepwise: bool,
@@ -207,7 +211,7 @@ impl<'a> Planner<'a> {
     /// SQL with inputs is planned anew each time, so that Postgres sees how many rows they have.
     pub fn fragment(&self, sql: &str, target: Target, work: Work) -> Fragment {
         let (text, types, inputs) = self.number(sql);
-        let repeatable = (inputs.is_empty() || work != Work::Read) && !crate::sql::names_a_moment(self.tokens);
+        let repeatable = (inputs.is_empty() || work != Work::Read) && !names_a_moment(self.tokens);
         let repeatable = repeatable
             && (inputs.len() < 2 || inputs.iter().all(|input| input.0 == inputs[0].0))
             && !matches!(work, Work::Modify(_));
@@ -261,11 +265,11 @@ impl<'a> Planner<'a> {
         let collatable =
             |column: &Column| self.names.catalog.type_of(column.type_oid).is_some_and(|kind| kind.collatable);
         let spelled = |index| self.names.catalog.brings_collation(self.tokens, index);
-        let declared = |source: &super::analysis::Source| match &source.kind {
-            super::analysis::SourceKind::Table(table) | super::analysis::SourceKind::View(table, _) => {
+        let declared = |source: &Source| match &source.kind {
+            SourceKind::Table(table) | SourceKind::View(table, _) => {
                 table.columns.iter().any(|column| column.collation.is_some())
             }
-            super::analysis::SourceKind::Unknown => true,
+            SourceKind::Unknown => true,
             _ => false,
         };
         columns.iter().any(collatable)

@@ -3,7 +3,7 @@
 //!
 //! Each such relation is joined to one empty row, on a condition. Unlike a view, that keeps its system columns and key.
 
-use super::analysis::{Analysis, SourceKind};
+use crate::bind::{Analysis, SourceKind};
 use crate::catalog::Catalog;
 use crate::sql::tree::{ConstantValue, Name, Span};
 use crate::sql::{Kind, SettingChange, Tokens, quote_name, scan};

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use super::clock::with_clock_defaults;
-use super::effects::StatementEffects;
-use super::index_lookup::PruningStage;
-use super::key_filter::{QueryValues, read_key};
-use super::keyed::KeyedCall;
-use super::names::Names;
+use super::key_values::{QueryValues, lookup_keys, read_key};
 use super::node::{Plan, RewriteReason};
+use super::pruning::PruningStage;
 use super::route::{HomeUse, Route, SchemaChange, Strategy, ddl_in_function};
+use super::shard_pruning::shards_of;
 use super::steps::DistributedPlan;
-use super::upkeep::Upsert;
+use super::upsert::Upsert;
+use crate::bind::{KeyedCall, Names, StatementEffects};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Isolation;
@@ -124,7 +123,7 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
             }
             Strategy::IndexLookup { lookups, .. } if may_prune && pruning.stage < PruningStage::IndexesRead => {
                 let visible = lookups.iter().filter(|lookup| txn.sees_index(lookup.index.id));
-                let keys = Vec::from_iter(visible.filter_map(|lookup| Some((lookup, lookup.keys(values)?))));
+                let keys = Vec::from_iter(visible.filter_map(|lookup| Some((lookup, lookup_keys(lookup, values)?))));
                 (!keys.is_empty()).then_some(Plan::IndexLookup(keys))
             }
             Strategy::IndexLookup { proves_itself: true, .. } if pruning.stage == PruningStage::IndexesRead => {
@@ -261,7 +260,7 @@ pub fn sole_shard(route: &Route, values: QueryValues, txn: &dyn TransactionFacts
 
 fn keyed_shard(keyed: &KeyedCall, inputs: QueryValues, routing_key: Option<&str>) -> Result<ShardSet> {
     if let Some(shards) =
-        keyed.key_filter.as_ref().map(|key_filter| key_filter.shards(inputs)).filter(|shards| shards.len() == 1)
+        keyed.key_filter.as_ref().map(|key_filter| shards_of(key_filter, inputs)).filter(|shards| shards.len() == 1)
     {
         return Ok(shards);
     }

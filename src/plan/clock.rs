@@ -1,9 +1,9 @@
 //! Gives every shard of a transaction the same `now()`.
 
-use super::Names;
+use crate::bind::Names;
 use crate::catalog::{Table, TableColumn};
 use crate::sql::tree::{Assignment, Body, Insert, Item, Query, Span};
-use crate::sql::{Kind, Tokens, lex, parse, quote_name, scan};
+use crate::sql::{Kind, Tokens, lex, parse, quote_name, reads_clock, scan};
 
 /// Each use of the clock, and the call of pgweave's function that stands in for it.
 pub(super) fn replacements(tokens: Tokens) -> Vec<(Span, String)> {
@@ -37,10 +37,6 @@ pub fn with_shared_clock(text: &str) -> String {
     out + &text[done..]
 }
 
-pub(super) fn is_used(text: &str) -> bool {
-    with_shared_clock(text) != text
-}
-
 /// The write with those defaults spelled out that read the clock, so that they too can be given the shared one.
 pub fn with_clock_defaults(names: Names, tokens: Tokens) -> Option<String> {
     let edits = default_edits(names, tokens, &parse(tokens).ok()?);
@@ -70,7 +66,7 @@ pub(super) fn default_edits(names: Names, tokens: Tokens, statement: &Query) -> 
 }
 
 fn clock_default(column: &TableColumn) -> Option<&str> {
-    column.default.as_deref().filter(|text| is_used(text))
+    column.default.as_deref().filter(|text| reads_clock(text))
 }
 
 fn spelled(tokens: Tokens, value: Span, column: &TableColumn) -> Option<(Span, String)> {

@@ -3,9 +3,9 @@
 //! The index is a `jsonb` object that Postgres builds once, from the hash of the compared columns to the rows' values.
 //! The subquery keeps its own conditions, so rows that merely share a hash do no harm.
 
-use super::analysis::{BlockId, SourceId, VarId};
 use super::builder::Planner;
 use super::gather::{Gathered, numbered};
+use crate::bind::{BlockId, SourceId, VarId};
 use crate::placement::{Family, KeyType, hash_sql};
 use crate::sql::tree::{Body, Form, Operand, Span};
 

@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use super::analysis::{BlockId, SourceId};
 use super::builder::{Planned, Planner, decline};
 use super::gather::Gathered;
+use crate::bind::{BlockId, SourceId};
 use crate::catalog::Table;
 use crate::sql::quote_name;
 use crate::sql::tree::{Body, Query, Span};

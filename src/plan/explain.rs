@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::key_filter::QueryValues;
+use super::key_values::QueryValues;
 use super::node::{Plan, RewriteReason};
 use super::route::SchemaChange;
 use super::steps::{Count, DistributedPlan, Fragment, Target, Work};

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use tokio_postgres::types::Type;
 
-use super::analysis::{BlockId, SourceId, SourceKind, VarId};
 use super::builder::{DraftSubplan, Planned, Planner, decline};
-use super::{Repartition, Target, Work};
+use super::steps::{Repartition, Target, Work};
+use crate::bind::{BlockId, SourceId, SourceKind, VarId};
 use crate::catalog::{FIRST_USER_OID, Placement, TableColumn};
 use crate::sql::quote_name;
 use crate::sql::tree::{Body, GroupBy, Name, Span};

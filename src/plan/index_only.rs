@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Names;
-use super::analysis::Analysis;
+use crate::bind::{BoundStatement, Names};
 use crate::catalog::{GlobalIndex, Table};
-use crate::sql::tree::{Body, Item, Query, Span};
+use crate::sql::tree::{Body, Item, Span};
 use crate::sql::{Tokens, quote_name};
 use crate::wire::Column;
 
@@ -19,7 +18,8 @@ pub struct IndexOnlyScan {
 }
 
 impl IndexOnlyScan {
-    pub(super) fn find(names: Names, tokens: Tokens, query: &Query, analysis: &Analysis) -> Option<Self> {
+    pub(super) fn find(names: Names, tokens: Tokens, bound: &BoundStatement) -> Option<Self> {
+        let (query, analysis) = (&bound.query, &bound.graph);
         let (Body::Select(select), [source], [block]) = (&query.body, &analysis.sources[..], &analysis.blocks[..])
         else {
             return None;
@@ -36,7 +36,7 @@ impl IndexOnlyScan {
             && analysis.references.iter().all(|reference| reference.var.is_some() && !reference.qualified)
             && select.items.iter().all(|item| matches!(item, Item::Expr { .. }))
             && select.into.is_none()
-            && analysis.effects.tables().next().is_none();
+            && bound.calls.effects.tables().next().is_none();
         // Postgres lets other columns stand beside a grouped primary key, which a side table does not have.
         let is_grouped =
             |name: &String| table.column_index(name).is_some_and(|column| block.grouped.contains(&source.vars[column]));

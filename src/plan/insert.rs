@@ -5,12 +5,12 @@
 
 use std::sync::Arc;
 
-use super::analysis::BlockId;
 use super::builder::{Planned, Planner, decline};
-use super::defaults::{any_default, columns_in, default_sql, for_row, stored_sources};
+use super::defaults::{any_default, default_sql, for_row};
 use super::gather::{GatheredKind, numbered};
+use super::steps::{Repartition, Target, Work};
 use super::write::Write;
-use super::{Repartition, Target, Work};
+use crate::bind::{BlockId, columns_in, stored_sources};
 use crate::catalog::{Table, TableColumn};
 use crate::placement::{Family, KeyType};
 use crate::sql::quote_name;

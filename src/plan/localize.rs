@@ -2,10 +2,10 @@
 //!
 //! Gathering every table is always right. Each strategy that moves less is tried first, and may decline.
 
-use super::analysis::{BlockId, Reference, Source, SourceId, SourceKind};
 use super::builder::{Planned, Planner, Stop, decline};
 use super::gather::Gathered;
-use super::{Root, Target, Work};
+use super::steps::{Root, Target, Work};
+use crate::bind::{BlockId, Reference, Source, SourceId, SourceKind};
 use crate::catalog::{Placement, RelationKind};
 use crate::error::SqlError;
 use crate::sql::tree::{Body, ConstantValue, Item, Query, Span};

@@ -3,7 +3,7 @@
 //! So it becomes three statements: one lists candidates without locking, one locks chosen rows by primary key, and the
 //! client's own then reads only the rows that were locked.
 
-use super::analysis::{Analysis, BlockId, SourceKind};
+use crate::bind::{Analysis, BlockId, SourceKind};
 use crate::sql::tree::{Body, Query, Span};
 use crate::sql::{Tokens, quote_name};
 

@@ -5,14 +5,14 @@
 
 use std::sync::Arc;
 
-use super::index_lookup::IndexLookup;
 use super::index_only::IndexOnlyScan;
 use super::lock_rows::LockRows;
 use super::point_read::PointRead;
-use super::prune::Question;
+use super::pruning::Question;
 use super::route::SchemaChange;
 use super::steps::DistributedPlan;
-use super::upkeep::Upsert;
+use super::upsert::Upsert;
+use crate::bind::IndexLookup;
 use crate::placement::{Keys, ShardId};
 
 pub enum Plan<'a> {

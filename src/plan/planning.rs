@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::builder::{Answer, Answers, Probe, Stop, plan_steps};
-use super::names::Names;
 use super::steps::DistributedPlan;
+use crate::bind::Names;
 use crate::catalog::Table;
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::{Token, Tokens, lex};

@@ -1,8 +1,8 @@
 //! Finds the reads of one row by a unique key. Postgres plans them alike for every value, so their literals can
 //! become parameters, and shards need not parse and plan each one.
 
-use super::analysis::Analysis;
-use crate::sql::tree::{Body, ConstantValue, Form, Operand, Query};
+use crate::bind::BoundStatement;
+use crate::sql::tree::{Body, ConstantValue, Form, Operand};
 use crate::sql::{Kind, Tokens};
 use crate::wire::oid::{INT4, INT8};
 use crate::wire::{Arguments, Oid};
@@ -16,7 +16,8 @@ pub struct PointRead {
 }
 
 impl PointRead {
-    pub(super) fn find(tokens: Tokens, query: &Query, analysis: &Analysis) -> Option<Self> {
+    pub(super) fn find(tokens: Tokens, bound: &BoundStatement) -> Option<Self> {
+        let (query, analysis) = (&bound.query, &bound.graph);
         let (Body::Select(select), [source], [_]) = (&query.body, &analysis.sources[..], &analysis.blocks[..]) else {
             return None;
         };
@@ -49,7 +50,7 @@ impl PointRead {
                 && !(index > 0 && tokens.is(index - 1, "limit") && tokens.kind(index) == Some(Kind::Integer))
         };
         let is_steady = !(0..tokens.list.len()).any(varies);
-        (is_unique && !analysis.has_calls).then_some(Self { literals: is_steady.then_some(literals) })
+        (is_unique && !bound.calls.any).then_some(Self { literals: is_steady.then_some(literals) })
     }
 
     /// The text with parameters, their types, and their values.

@@ -1,7 +1,7 @@
 //! What a key that is placed by range offers to a query: its order, and an index scan for each bucket of a prefix.
 
-use super::analysis::{BlockId, SourceId, VarId};
 use super::builder::{Planned, Planner};
+use crate::bind::{BlockId, SourceId, VarId};
 use crate::placement::Family;
 use crate::sql::quote_name;
 use crate::sql::tree::{Body, Query};

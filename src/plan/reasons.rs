@@ -2,22 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use super::analysis::analyse;
-use super::{Names, QueryValues};
+use super::key_values::QueryValues;
+use super::shard_pruning::shards_of;
+use crate::bind::{Names, bind};
 use crate::catalog::Placement;
 use crate::placement::ShardSet;
-use crate::sql::parse;
 
 pub fn reasons_to_spread(names: Names, inputs: QueryValues) -> Vec<String> {
-    let Some(analysis) = parse(inputs.tokens).ok().and_then(|query| analyse(names, inputs.tokens, &query).ok()) else {
-        return Vec::new();
-    };
-    let (mut reasons, mut all, mut needs_home) = (BTreeSet::new(), ShardSet::default(), analysis.effects.home);
+    let Ok(bound) = bind(names, inputs.tokens) else { return Vec::new() };
+    let analysis = &bound.graph;
+    let (mut reasons, mut all, mut needs_home) = (BTreeSet::new(), ShardSet::default(), bound.calls.effects.home);
     for (id, source) in analysis.sources.iter().enumerate() {
         let Some(table) = source.table() else { continue };
         needs_home |= table.placement == Placement::Local;
         let Some(key_filter) = analysis.key_filter(id) else { continue };
-        let (name, shards) = (&table.name, key_filter.shards(inputs));
+        let (name, shards) = (&table.name, shards_of(&key_filter, inputs));
         let key = Vec::from_iter(table.key_columns().map(|column| column.name.as_str())).join(", ");
         all.union_with(&shards);
         if source.target

@@ -1,27 +1,26 @@
 //! What holds for all statements of one shape: their effects, the keys that limit them, and the strategies to try.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::analysis::{Analysis, SourceKind, analyse};
-use super::attached::{check_cascades, check_table_use, refuse_distributed};
 use super::catalog_filter::CatalogFilter;
-use super::clock;
-use super::effects::{StatementEffects, StatusView};
-use super::index_lookup::IndexLookup;
+use super::clock::default_edits;
 use super::index_only::IndexOnlyScan;
-use super::key_filter::{KeyFilter, QueryValues, Term};
-use super::keyed::{KeyedCall, distributed_function, groups_used, sole_call};
+use super::key_values::QueryValues;
 use super::lock_rows::LockRows;
-use super::names::Names;
 use super::point_read::PointRead;
-use super::prune::Question;
-use super::upkeep::{Upsert, frees_children, leaves_indexes_alone};
-use crate::catalog::{Catalog, CodeEffects, Draws, Placement, ShardRangeSet};
+use super::pruning::Question;
+use super::range_pruning::questions;
+use super::shard_pruning::{key_prefix, shard_ranges_of, shards_of};
+use super::upsert::Upsert;
+use crate::bind::{
+    Analysis, BindError, BoundStatement, IndexLookup, KeyFilter, KeyedCall, Names, StatementEffects, StatusView, Term,
+    bind, distributed_function, groups_used, sole_call,
+};
+use crate::catalog::{Catalog, CodeEffects, Draws, ShardRangeSet};
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::tree::{Body, Name, Query, Span};
-use crate::sql::{Kind, Tokens, check_bounds, lex, parse, scan};
+use crate::sql::{Kind, Tokens, check_bounds, lex, scan};
 
 pub struct Route {
     pub effects: StatementEffects,
@@ -79,26 +78,27 @@ pub enum SchemaChange {
 impl Route {
     pub fn of_query(names: Names, tokens: Tokens) -> Result<Self> {
         check_bounds(tokens, names.bounds)?;
-        let query = match parse(tokens) {
-            Ok(query) => query,
-            Err(reason) => return Self::of_unreadable(names, tokens, &reason.0),
+        let bound = match bind(names, tokens) {
+            Ok(bound) => bound,
+            Err(BindError::Unreadable(reason)) => return Self::of_unreadable(names, tokens, &reason),
+            Err(BindError::Refused(error)) => return Err(error),
         };
-        let analysis = analyse(names, tokens, &query)?;
-        let mut route = Self::of_code(names, tokens, &analysis.effects)?;
+        let (query, analysis) = (&bound.query, &bound.graph);
+        let mut route = Self::of_code(names, tokens, &bound.calls.effects)?;
         if let Some(keyed) = &mut route.keyed {
             keyed.key_filter =
-                sole_call(&query).and_then(|call| distributed_function(names, tokens, &call.name, &call.args, keyed));
+                sole_call(query).and_then(|call| distributed_function(names, tokens, &call.name, &call.args, keyed));
         }
-        route.add_tables(names, &analysis)?;
+        let needs_home = route.effects.add_tables(names, &bound)?;
+        route.require_home(needs_home);
         let read = (0..analysis.sources.len()).filter(|&source| !analysis.sources[source].is_inserted);
         route.key_filters.extend(read.filter_map(|source| analysis.key_filter(source)));
-        let index_lookup = route.index_lookup(&query, &analysis);
+        let index_lookup = route.index_lookup(query, analysis);
         route.key_filters.extend(analysis.stored_keys.iter().cloned());
-        route.add_writes(names, &query, &analysis);
 
         let has_tables = analysis.sources.iter().any(|source| source.table().is_some());
         let has_casts = || (0..tokens.list.len()).any(|index| tokens.kind(index) == Some(Kind::Cast));
-        if !has_tables && (analysis.has_calls || has_casts()) {
+        if !has_tables && (bound.calls.any || has_casts()) {
             route.home = route.home.max(HomeUse::Preferred);
         }
         // Sessions that lock a reference table's row must meet at one copy of it.
@@ -109,9 +109,9 @@ impl Route {
 
         let sequences = Draws::calls(tokens).filter_map(|(token, is_literal)| is_literal.then_some(token));
         route.fixed =
-            analysis.fixed.iter().copied().chain(sequences).map(|token| (token, tokens.token(token).into())).collect();
+            bound.fixed.iter().copied().chain(sequences).map(|token| (token, tokens.token(token).into())).collect();
         route.is_batchable = route.is_timeless_read()
-            && !analysis.effects.volatile
+            && !bound.calls.effects.volatile
             && analysis.sources.iter().filter_map(|source| source.table()).all(|table| !table.row_security);
 
         let mut into = None;
@@ -122,7 +122,7 @@ impl Route {
         });
         let replacement = match route.schema_change(into)? {
             Some(change) => Some(Strategy::ChangeSchema(change)),
-            None => CatalogFilter::find(names.catalog, tokens, &analysis).map(Strategy::FilterCatalog),
+            None => CatalogFilter::find(names.catalog, tokens, analysis).map(Strategy::FilterCatalog),
         };
         route.strategies = match replacement {
             Some(strategy) => {
@@ -130,7 +130,7 @@ impl Route {
                 route.effects.reports.clear();
                 vec![strategy]
             }
-            None => route.list_strategies(names, tokens, &query, &analysis, index_lookup),
+            None => route.list_strategies(names, tokens, &bound, index_lookup),
         };
         Ok(route)
     }
@@ -139,17 +139,17 @@ impl Route {
         &self,
         names: Names,
         tokens: Tokens,
-        query: &Query,
-        analysis: &Analysis,
+        bound: &BoundStatement,
         index_lookup: Option<Strategy>,
     ) -> Vec<Strategy> {
-        let has_clock_default = self.keyed.is_none() && !clock::default_edits(names, tokens, query).is_empty();
+        let (query, analysis) = (&bound.query, &bound.graph);
+        let has_clock_default = self.keyed.is_none() && !default_edits(names, tokens, query).is_empty();
         let lock_rows = LockRows::find(tokens, query, analysis).filter(|_| !self.effects.code_writes);
         let candidates = [
             has_clock_default.then_some(Strategy::ShareClock),
-            PointRead::find(tokens, query, analysis).filter(|_| self.is_timeless_read()).map(Strategy::PointRead),
+            PointRead::find(tokens, bound).filter(|_| self.is_timeless_read()).map(Strategy::PointRead),
             Some(Strategy::Relay),
-            IndexOnlyScan::find(names, tokens, query, analysis).map(|scan| Strategy::IndexOnlyScan(scan.into())),
+            IndexOnlyScan::find(names, tokens, bound).map(|scan| Strategy::IndexOnlyScan(scan.into())),
             Upsert::find(tokens, query, analysis).map(Strategy::Upsert),
             Some(Strategy::CompareRanges),
             index_lookup,
@@ -238,7 +238,8 @@ impl Route {
             is_batchable: false,
             fixed: Vec::new(),
         };
-        route.add_effects(names, code)?;
+        let needs_home = route.effects.add_code(names, code)?;
+        route.require_home(needs_home);
         let mut spread = groups_used(catalog, code);
         if spread.is_empty() {
             route.require_home(code.dynamic);
@@ -265,84 +266,6 @@ impl Route {
         if is_required {
             self.home = HomeUse::Required;
         }
-    }
-
-    fn add_effects(&mut self, names: Names, code: &CodeEffects) -> Result<()> {
-        code.unsupported.clone().map_or(Ok(()), Err)?;
-        let catalog = names.catalog;
-        let mut used = code.tables().filter_map(|oid| catalog.table(oid));
-        used.find(|table| table.placement == Placement::Undeclared)
-            .map_or(Ok(()), |table| Err(table.undeclared_error()))?;
-        let written = || code.writes.iter().filter_map(|&oid| catalog.table(oid));
-        let writes_reference = written().any(|table| table.placement == Placement::Reference);
-        let writes_indexed = written().any(|table| {
-            !catalog.indexes_of(table).is_empty() || table.distribution().is_some_and(|each| each.parent().is_some())
-        });
-        self.require_home(code.home || writes_reference || names.reads_local(code));
-
-        let own = &mut self.effects;
-        own.writes |= code.changes;
-        own.handles_duplicates |= code.handles_duplicates;
-        own.after_write.copies_reference |= writes_reference || code.dynamic && catalog.has_placed_tables();
-        own.after_write.updates_indexes |= writes_indexed || code.dynamic && catalog.indexes().next().is_some();
-        own.session.notifies |= code.notifies;
-        own.session.keeps_home |= code.session;
-        own.session.unlocks |= code.unlocks;
-        own.session.draws.absorb(&code.draws);
-        own.settings.is_opaque |= code.dynamic;
-        own.settings.by_code.extend(code.settings.iter().cloned());
-        own.tables = BTreeSet::from_iter(own.tables.iter().copied().chain(code.tables())).into_iter().collect();
-        Ok(())
-    }
-
-    fn add_tables(&mut self, names: Names, analysis: &Analysis) -> Result<()> {
-        let (mut all, mut seen) = (CodeEffects::default(), BTreeSet::new());
-        for source in &analysis.sources {
-            self.require_home(source.needs_first_copy());
-            if let Some(table) = source.table().filter(|table| source.target && table.placement == Placement::Reference)
-            {
-                check_cascades(names.catalog, table, &analysis.blocks[source.block])?;
-            }
-            let needs_no_home = |view: &StatusView| matches!(view, StatusView::Transactions | StatusView::Clients);
-            match &source.kind {
-                SourceKind::Table(table) if seen.insert((table.oid, source.target)) => {
-                    all.absorb(&check_table_use(names.catalog, table, source.target)?);
-                    if source.target { &mut all.writes } else { &mut all.reads }.insert(table.oid);
-                    let defaults = table.columns.iter().filter_map(|column| column.default.as_deref());
-                    let spread = source.target && table.distribution().is_some();
-                    self.effects.clock.in_defaults |= spread && defaults.clone().any(clock::is_used);
-                    let unplaced =
-                        defaults.filter(|_| source.target && !spread).map(|text| names.catalog.effects_of_text(text));
-                    unplaced.into_iter().try_for_each(|effects| refuse_distributed(names.catalog, table, &effects))?;
-                }
-                SourceKind::View(view, _) => {
-                    self.effects.reports.extend(StatusView::used_by(view));
-                    self.effects.tables = self.effects.tables.iter().copied().chain([view.oid]).collect()
-                }
-                SourceKind::Unknown if !self.effects.reports.iter().any(needs_no_home) => {
-                    self.require_home(true);
-                    self.effects.session.commits_on_home |= !names.temporary.is_empty();
-                }
-                _ => {}
-            }
-        }
-        self.add_effects(names, &all)
-    }
-
-    fn add_writes(&mut self, names: Names, query: &Query, analysis: &Analysis) {
-        self.effects.writes |= analysis.blocks.iter().any(|block| block.writes);
-        self.effects.locks_rows = analysis.blocks.iter().any(|block| block.locks);
-        let mut inserts = false;
-        query.walk(&mut |query| inserts |= matches!(query.body, Body::Insert(_) | Body::Merge(_)));
-        // An UPDATE uses a default only where it says DEFAULT, which `Strategy::ShareClock` writes out.
-        self.effects.clock.in_defaults &= inserts;
-        let after = &mut self.effects.after_write;
-        after.moves_rows = analysis.blocks.iter().any(|block| block.moves_rows);
-        after.updates_indexes &= !leaves_indexes_alone(names.catalog, query, analysis);
-        let targets = analysis.sources.iter().filter(|source| source.target && source.is_distributed());
-        after.frees_children = after.updates_indexes
-            && !matches!(query.body, Body::Insert(_))
-            && targets.filter_map(|source| source.table()).any(|table| frees_children(names.catalog, table));
     }
 
     /// The global indexes that limit those of the statement's tables whose own key it does not give.
@@ -406,7 +329,7 @@ impl Route {
 
     /// The comparisons with ranges' bounds that only Postgres can make.
     pub fn questions(&self, values: QueryValues) -> Vec<Question> {
-        self.key_filters.iter().flat_map(|key_filter| key_filter.questions(values)).collect()
+        self.key_filters.iter().flat_map(|key_filter| questions(key_filter, values)).collect()
     }
 
     /// The shards that the statement must run on, if it is to run as it is. Empty when any will do.
@@ -416,7 +339,7 @@ impl Route {
             shards.insert(ShardId::HOME);
         }
         for key_filter in &self.key_filters {
-            shards.union_with(&key_filter.shards(values));
+            shards.union_with(&shards_of(key_filter, values));
             if shards.len() > 1 {
                 break;
             }
@@ -449,7 +372,7 @@ impl Route {
         used.iter().filter_map(|table| table.distribution()).any(|each| is_unbounded || !has_keys(each.group.id))
             || self.strategies.iter().any(reads_moving_index)
             || self.key_filters.iter().any(|key_filter| {
-                parts.overlaps(&key_filter.distribution.group, || key_filter.parts(values), runs_code)
+                parts.overlaps(&key_filter.distribution.group, || shard_ranges_of(key_filter, values), runs_code)
             })
     }
 
@@ -458,7 +381,7 @@ impl Route {
         let key_filter = self.key_filters.iter().find(|key_filter| {
             key_filter.distribution.group.order.is_some() && key_filter.distribution.is_computable()
         })?;
-        Some((key_filter.distribution.group.id, key_filter.key_start(values))).filter(|(_, key)| !key.is_empty())
+        Some((key_filter.distribution.group.id, key_prefix(key_filter, values))).filter(|(_, key)| !key.is_empty())
     }
 
     /// About how many bytes it takes in a cache.

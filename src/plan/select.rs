@@ -3,14 +3,13 @@
 //! One distributed table is the anchor: each shard joins its own part of it. Whatever is not then on the same shard
 //! is gathered first, and sent to the shards.
 
-use super::analysis::{BlockId, SourceId, SourceKind};
 use super::builder::{Planned, Planner, decline};
 use super::gather::{Gathered, numbered};
-use super::steps::{Count, Window};
-use super::{Repartition, Root, Target, Work};
+use super::steps::{Count, Repartition, Root, Target, Window, Work};
+use crate::bind::{BlockId, SourceId, SourceKind};
 use crate::error::SqlError;
 use crate::placement::KeyType;
-use crate::sql::tree::{Body, ConstantValue, Expr, Query, Select, Span};
+use crate::sql::tree::{Body, ConstantValue, Expr, OrderItem, Query, Select, Span};
 use crate::sql::{Kind, quote_name};
 use crate::value::{SortRule, SortType};
 
@@ -97,7 +96,7 @@ impl<'a> Planner<'a> {
         let mut calls = (span.start..span.end)
             .filter(|&index| self.tokens.kind(index + 1) == Some(Kind::Open) && pushed(Span::new(index, index + 1)));
         self.queries[block].is_none()
-            || self.analysis.implicit_home.range(span.start..span.end).any(|&index| pushed(Span::new(index, index + 1)))
+            || self.calls.implicit_home.range(span.start..span.end).any(|&index| pushed(Span::new(index, index + 1)))
             || calls.any(|index| {
                 let name = self.tokens.qualified_name(index);
                 name.is_some_and(|(name, _)| self.names.needs_home(&self.names.catalog.effects_of_call(&name)))
@@ -265,7 +264,7 @@ impl<'a> Planner<'a> {
     }
 
     fn order_by(&self, query: &Query, keys: &[usize], prefix: &str) -> String {
-        let item = |(item, key): (&crate::sql::tree::OrderItem, &usize)| {
+        let item = |(item, key): (&OrderItem, &usize)| {
             format!("{prefix}{key} {}", self.tokens.source(Span::new(item.expr.span.end, item.span.end)))
                 .trim()
                 .to_owned()

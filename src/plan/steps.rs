@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::index_lookup::Pruning;
-use super::key_filter::{KeyFilter, QueryValues};
+use super::key_values::QueryValues;
+use super::pruning::Pruning;
+use super::shard_pruning::shards_of;
+use crate::bind::KeyFilter;
 use crate::catalog::{Distribution, GlobalIndex};
 use crate::placement::{ShardId, ShardSet, TimeSettings};
 use crate::sql::{ShardSql, Token, Tokens};
@@ -149,7 +151,7 @@ impl Fragment {
     pub fn known_shards(&self, values: QueryValues) -> ShardSet {
         match &self.target {
             Target::Home => ShardSet::one(ShardId::HOME),
-            Target::Pruned(filter) => filter.shards(values),
+            Target::Pruned(filter) => shards_of(filter, values),
             Target::Any | Target::Repartitioned(_) => ShardSet::default(),
         }
     }

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Names;
-use super::analysis::{Analysis, SourceId, VarId, analyse};
+use crate::bind::{Analysis, BoundStatement, Names, SourceId, VarId, bind};
 use crate::catalog::Table;
+use crate::sql::Tokens;
 use crate::sql::tree::{Body, Insert, Query};
-use crate::sql::{Tokens, parse};
 use crate::wire::Oid;
 
 /// Every pair of them is looked at.
@@ -31,11 +30,7 @@ impl TableUse {
     /// By table; a partition counts as its table.
     pub fn find(names: Names, tokens: Tokens) -> BTreeMap<Oid, Self> {
         let mut uses = BTreeMap::<Oid, Self>::new();
-        let Some((query, analysis)) =
-            parse(tokens).ok().and_then(|query| analyse(names, tokens, &query).ok().map(|found| (query, found)))
-        else {
-            return uses;
-        };
+        let Ok(BoundStatement { query, graph: analysis, .. }) = bind(names, tokens) else { return uses };
         for (id, source) in analysis.sources.iter().enumerate().take(MOST_SOURCES) {
             let Some(table) = source.table() else { continue };
             let own = Self::of_source(names, tokens, &query, &analysis, id, table);

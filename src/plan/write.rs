@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use super::analysis::{BlockId, SourceId, SourceKind};
-use super::attached::{check_cascades, check_statement_triggers};
 use super::builder::{Planned, Planner, decline};
-use super::defaults::needs_computing;
-use super::{Repartition, Root, Target, Work};
-use crate::catalog::Table;
+use super::steps::{Repartition, Root, Target, Work};
+use crate::bind::{
+    BlockId, KeyFilter, SourceId, SourceKind, check_cascades, check_statement_triggers, needs_computing,
+};
+use crate::catalog::{KeyColumn, Table};
 use crate::error::SqlError;
-use crate::sql::tree::{Body, Item, Merge, MergeAction, Query, Span};
+use crate::placement::KeyType;
+use crate::sql::quote_name;
+use crate::sql::tree::{Body, Form, Item, Merge, MergeAction, Operand, Query, Span};
 use crate::value::{SortRule, SortType};
 use crate::wire::oid::INT8;
 
@@ -173,23 +175,19 @@ impl Planner<'_> {
         let rows = format!("SELECT * FROM {}", self.render(merge.source_span));
         let columns = &self.describe(&rows)?.columns;
         let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
-        let position = |(&var, key): (&usize, &crate::catalog::KeyColumn)| {
+        let position = |(&var, key): (&usize, &KeyColumn)| {
             let index = names.iter().position(|name| *name == analysis.vars[var].name)?;
-            (crate::placement::KeyType::from_oid(columns[index].type_oid)?.family() == key.kind.family())
-                .then_some(index)
+            (KeyType::from_oid(columns[index].type_oid)?.family() == key.kind.family()).then_some(index)
         };
         let Some(key) = keys.iter().zip(&distribution.key).map(position).collect() else {
             return decline("its source's key has another type than the distribution key");
         };
         let gathered = self.gather(&rows, self.finisher(block).0, Work::Compute)?;
         self.deal(&gathered, Repartition::new(distribution, key), false);
-        self.edit(
-            merge.source_span,
-            format!("({}) {}", self.select_from(&gathered, &names), crate::sql::quote_name(&found.name)),
-        );
+        self.edit(merge.source_span, format!("({}) {}", self.select_from(&gathered, &names), quote_name(&found.name)));
         let everywhere = merge.clauses.iter().any(|clause| clause.by_source);
         let target = if everywhere {
-            Target::Pruned(super::KeyFilter::unlimited(distribution))
+            Target::Pruned(KeyFilter::unlimited(distribution))
         } else {
             Target::Repartitioned(gathered.stage)
         };
@@ -198,7 +196,6 @@ impl Planner<'_> {
 
     /// The column of the source that `ON` equates with each key column.
     fn merge_keys(&self, target: SourceId, source: SourceId, merge: &Merge) -> Option<Vec<usize>> {
-        use crate::sql::tree::{Form, Operand};
         let analysis = self.analysis;
         let pairs = merge.on.iter().filter_map(|conjunct| match &conjunct.form {
             Form::Equal(Operand::Column(a), Operand::Column(b)) => analysis.var_at(a.span).zip(analysis.var_at(b.span)),

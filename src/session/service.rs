@@ -7,12 +7,13 @@ use quick_cache::sync::Cache;
 
 use super::defaults::KnownDefaults;
 use crate::backend::Settings;
+use crate::bind::StatusView;
 use crate::cluster::{Cluster, Role};
 use crate::config::Config;
 use crate::ddl::{catch_up_catalog, run_schema_change, sweep_builds, watch_dangling_indexes};
 use crate::error::Result;
 use crate::moves::{Sampler, run_moves};
-use crate::plan::{Route, SchemaChange, StatusView};
+use crate::plan::{Route, SchemaChange};
 use crate::sql::Tokens;
 use crate::statement::{Host, Request, SessionCore, SharedState, Statement, StatementCtx};
 use crate::status::{Metrics, fill_status_view, metrics_text};

@@ -35,6 +35,6 @@ pub use self::{
     moment::names_a_moment,
     parse::parse,
     quoting::{array_text, nullable_array_text, quote_literal, quote_name},
-    scan::{Scan, SettingChange, scan},
+    scan::{Scan, SettingChange, reads_clock, scan},
     tokens::{Tokens, renumber_parameters},
 };

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use super::setters::Setters;
+use crate::bind::{Names, Overload, Temporary};
 use crate::catalog::Catalog;
 use crate::cluster::{Cluster, Role};
 use crate::placement::TimeSettings;
-use crate::plan::{Names, Overload, Temporary};
 use crate::sql::command::Isolation;
 use crate::sql::{Bounds, ShardSql};
 

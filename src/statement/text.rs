@@ -6,7 +6,8 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::workload::Shape;
-use crate::plan::{DistributedPlan, PLACEMENT_CALLS, Route, with_shared_clock};
+use crate::bind::PLACEMENT_CALLS;
+use crate::plan::{DistributedPlan, Route, with_shared_clock};
 use crate::sql::command::Command;
 use crate::sql::extension::{show_sql, without_dist};
 use crate::sql::search::{highest_parameter, qualify_calls, qualify_calls_in_block, starts_with_write};

@@ -9,7 +9,8 @@ use std::time::Duration;
 use quick_cache::sync::Cache;
 use serde_json::{Value, json};
 
-use crate::plan::{Names, TableUse};
+use crate::bind::Names;
+use crate::plan::TableUse;
 use crate::sql::Tokens;
 use crate::sql::search::without_literals;
 use crate::wire::Oid;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::options::not_client;
 use super::router::{Split, start_split};
+use crate::bind::{check_copy_expressions, check_table_use};
 use crate::catalog::{Draws, Placement};
 use crate::error::{Result, SqlError};
 use crate::exec::admit::{TableAccess, admit_statement};
@@ -12,7 +13,6 @@ use crate::exec::relay::{Relayed, relay};
 use crate::index::expect_entries;
 use crate::integrity::{capture_reference_changes, copy_reference_changes, run_after_write};
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{check_copy_expressions, check_table_use};
 use crate::sql::command::{Copy, CopySubject};
 use crate::statement::{Request, Statement, StatementCtx, StatementSource, describe_statement};
 use crate::wire::{Tag, put, read_error};

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use super::lanes::Lanes;
 use super::options::{CopyOptions, not_client};
+use crate::bind::key_sources;
 use crate::catalog::{Catalog, Distribution, Table, Trigger};
 use crate::copy::{CopyRow, Dialect, Field, Format, Piece, Splitter};
 use crate::error::{Result, SqlError, SqlState};
 use crate::index::{binary_key, place_keys};
 use crate::placement::{Key, ShardId};
-use crate::plan::{default_sql, for_row, key_sources, read_key, with_shared_clock};
+use crate::plan::{default_sql, for_row, read_key, with_shared_clock};
 use crate::sql::command::Copy;
 use crate::sql::{quote_literal, quote_name};
 use crate::statement::{EmbeddedOids, Request, Statement, StatementCtx, ask_on};

@@ -16,6 +16,10 @@ impl Query {
             pending.0[siblings..].sort_by_key(|nested| std::cmp::Reverse(nested.span.start));
         }
     }
+
+    pub fn has_clauses(&self) -> bool {
+        self.with.is_some() || !self.order_by.is_empty() || self.limit.is_some() || self.offset.is_some()
+    }
 }
 
 /// Each method adds the queries that its argument holds directly.

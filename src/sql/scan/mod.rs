@@ -215,3 +215,10 @@ fn deduplicate<T: Clone + Eq + Hash>(list: &mut Vec<T>) {
     let mut seen = HashSet::new();
     list.retain(|element| !seen.contains(element) && seen.insert(element.clone()));
 }
+
+/// Whether an expression calls `now()` or the like.
+pub fn reads_clock(text: &str) -> bool {
+    let mut list = Vec::new();
+    super::lex(text, &mut list);
+    !scan(Tokens { text, list: &list }).clock.is_empty()
+}

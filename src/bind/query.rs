@@ -1,7 +1,7 @@
 //! Resolves one query into a block.
 
-use super::scope::{CteBinding, Namespace, ScopeColumn, ScopeFrame};
-use super::{Block, BlockId, OutputColumn, Resolver, VarId};
+use super::graph::{Block, BlockId, OutputColumn, Reference, VarId};
+use super::resolver::{CteBinding, Namespace, Resolver, ScopeColumn, ScopeFrame};
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::tree::{Body, Distinct, Expr, Item, Query, Select, Span, With};
 use crate::sql::{Kind, Tokens};
@@ -184,7 +184,7 @@ impl Resolver<'_> {
     ) -> Result<Option<VarId>> {
         let (span, block) = (tokens.strip(expr.span), &self.found.blocks[id]);
         if span.len() == 1 && tokens.kind(span.start) == Some(Kind::Integer) {
-            self.found.fixed.extend(self.view.is_none().then_some(span.start));
+            self.fixed.extend(self.view.is_none().then_some(span.start));
             let position = tokens.token(span.start).parse::<usize>().ok().filter(|_| !block.open);
             return Ok(position.and_then(|position| block.outputs.get(position.checked_sub(1)?)?.var));
         }
@@ -240,14 +240,7 @@ impl Resolver<'_> {
         let (owner, columns, open) = found.unwrap_or((id, Vec::new(), true));
         if qualifier.len() > 1 && self.view.is_none() {
             let source = self.relation(qualifier).and_then(|(_, relation)| relation.source);
-            self.found.references.push(super::Reference {
-                span,
-                block: id,
-                source,
-                var: None,
-                star: true,
-                qualified: true,
-            });
+            self.found.references.push(Reference { span, block: id, source, var: None, star: true, qualified: true });
         }
         self.depend(id, owner);
         self.use_all(&columns);
@@ -313,11 +306,5 @@ impl Resolver<'_> {
         if let (Some(parent), outermost) = (block.parent, block.outermost) {
             self.depend(parent, outermost);
         }
-    }
-}
-
-impl OutputColumn {
-    fn computed(name: Option<String>, item: usize) -> Self {
-        Self { name, var: None, item, sql: None, family: None, limits: Vec::new() }
     }
 }

@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use super::{BlockId, Resolver, SourceId, SourceKind};
+use super::defaults::{columns_in, key_sources, needs_computing};
+use super::graph::{BlockId, SourceId, SourceKind};
+use super::key_filter::{KeyFilter, KeyList, Term};
+use super::resolver::Resolver;
 use crate::catalog::{Catalog, GlobalIndex, Placement, Table};
 use crate::error::{Result, SqlError};
-use crate::plan::defaults::{columns_in, key_sources, needs_computing};
-use crate::plan::key_filter::{KeyFilter, KeyList, Term};
 use crate::sql::Tokens;
 use crate::sql::tree::{
-    self, Arbiter, Assignment, Body, Constants, Delete, Insert, Merge, MergeAction, OnConflict, Overriding, Returning,
-    Span, Update,
+    Arbiter, Assignment, Body, Constants, Delete, Insert, Merge, MergeAction, OnConflict, Overriding, Returning, Span,
+    TableName, Update,
 };
 
 impl Resolver<'_> {
-    fn target(&mut self, tokens: Tokens, id: BlockId, table: &tree::TableName) -> Result<SourceId> {
+    fn target(&mut self, tokens: Tokens, id: BlockId, table: &TableName) -> Result<SourceId> {
         self.found.blocks[id].writes = true;
         let source = self.named_source(tokens, id, table, true)?;
         if let SourceKind::View(view, inner) = &self.found.sources[source].kind {
@@ -25,7 +26,7 @@ impl Resolver<'_> {
                 return Err(SqlError::refusal(reason, "Write to its table instead."));
             }
             let view = self.names.catalog.effects_of_text(&format!("DELETE FROM {}", view.sql_name()));
-            self.found.effects.absorb(&view);
+            self.calls.effects.absorb(&view);
         }
         Ok(source)
     }
@@ -230,17 +231,4 @@ fn arbiters(catalog: &Catalog, table: &Table, tokens: Tokens, conflict: &OnConfl
         }
     };
     catalog.indexes_of(table).iter().filter(|index| index.unique && index.ready && is_meant(index)).cloned().collect()
-}
-
-impl super::Analysis {
-    /// Assigning the column's value to the key column leaves it in the same bucket.
-    pub fn is_stored_as_is(&self, var: usize, key: &crate::catalog::KeyColumn) -> bool {
-        self.vars[var].family == Some(key.kind.family()) && key.typmod == -1 && !self.vars[var].nullable
-    }
-}
-
-impl tree::Query {
-    pub fn has_clauses(&self) -> bool {
-        self.with.is_some() || !self.order_by.is_empty() || self.limit.is_some() || self.offset.is_some()
-    }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Block, BlockId, Resolver, Source};
+use super::graph::{Block, BlockId, Source};
+use super::resolver::Resolver;
 use crate::catalog::Placement;
 use crate::sql::tree::{Name, Span};
 use crate::sql::{Kind, Tokens};
@@ -31,7 +32,7 @@ impl Resolver<'_> {
                 self.call(block, &name);
             }
             if self.view.is_none() {
-                self.found.implicit_home.extend(self.found.blocks[block].home.then_some(at));
+                self.calls.implicit_home.extend(self.found.blocks[block].home.then_some(at));
                 places.insert(at);
             }
         }

@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{BlockId, Resolver, SourceId, VarId};
+use super::graph::{BlockId, SourceId, VarId};
+use super::key_filter::{KeyList, RangeLimit, Term};
+use super::resolver::Resolver;
 use crate::error::Result;
-use crate::plan::key_filter::{KeyList, Term};
-use crate::plan::prune::RangeLimit;
 use crate::sql::Tokens;
 use crate::sql::tree::{Call, Conjunct, Constant, Form, Mentions, Operand};
 

@@ -3,12 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde::Deserialize;
-
-use super::Names;
 use super::key_filter::{KeyFilter, KeyList, Term};
+use super::names::{Names, Overload};
 use crate::catalog::{Catalog, CodeEffects, Distribution};
-use crate::sql::tree::{Body, Item, Name, Query, Span};
+use crate::sql::tree::{Body, Call, Item, Name, Query, Span};
 use crate::sql::{Kind, Tokens, scan};
 use crate::wire::Oid;
 
@@ -22,7 +20,7 @@ pub struct KeyedCall {
 }
 
 /// One distribution for each group of colocated tables that the code may use.
-pub(super) fn groups_used(catalog: &Catalog, effects: &CodeEffects) -> Vec<Arc<Distribution>> {
+pub fn groups_used(catalog: &Catalog, effects: &CodeEffects) -> Vec<Arc<Distribution>> {
     let used = || effects.tables().filter_map(|oid| catalog.table(oid));
     let mut spread: Vec<_> = used().filter_map(|table| table.distribution().cloned()).collect();
     if effects.dynamic && spread.is_empty() {
@@ -40,7 +38,7 @@ pub(super) fn groups_used(catalog: &Catalog, effects: &CodeEffects) -> Vec<Arc<D
 }
 
 /// The call in `SELECT f(...)` or `SELECT ... FROM f(...)`.
-pub(super) fn sole_call(query: &Query) -> Option<&crate::sql::tree::Call> {
+pub fn sole_call(query: &Query) -> Option<&Call> {
     let Body::Select(select) = &query.body else { return None };
     let in_items = select.items.iter().filter_map(|item| match item {
         Item::Expr { expr, .. } => Some(expr),
@@ -53,18 +51,7 @@ pub(super) fn sole_call(query: &Query) -> Option<&crate::sql::tree::Call> {
     in_items.chain(in_from).flat_map(|expr| &expr.mentions.calls).next()
 }
 
-/// One of the functions that have a name.
-#[derive(Deserialize)]
-pub struct Overload {
-    schema: String,
-    name: String,
-    /// How many arguments a call can have.
-    least: usize,
-    most: usize,
-    arguments: Vec<String>,
-}
-
-pub(super) fn distributed_function(
+pub fn distributed_function(
     names: Names,
     tokens: Tokens,
     name: &Name,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::analysis::Block;
+use super::graph::Block;
 use crate::catalog::{Catalog, CodeEffects, Placement, RelationKind, Table, Trigger};
 use crate::error::{Result, SqlError};
 use crate::wire::Oid;
@@ -58,7 +58,7 @@ pub(super) fn refuse_distributed(catalog: &Catalog, table: &Table, effects: &Cod
 }
 
 /// A write that runs on several shards would fire its cascades' statement triggers on each.
-pub(super) fn check_cascades(catalog: &Catalog, table: &Table, block: &Block) -> Result<()> {
+pub fn check_cascades(catalog: &Catalog, table: &Table, block: &Block) -> Result<()> {
     // Each table with the columns that are updated, or with `None` for a delete.
     let mut changes = vec![(table, Some(&block.assigned))];
     changes.extend(block.deletes.then_some((table, None)));
@@ -84,7 +84,7 @@ pub(super) fn check_cascades(catalog: &Catalog, table: &Table, block: &Block) ->
 }
 
 /// For a write that runs on several shards.
-pub(super) fn check_statement_triggers(table: &Table, events: u16) -> Result<()> {
+pub fn check_statement_triggers(table: &Table, events: u16) -> Result<()> {
     let mut triggers = table.triggers.iter().filter(|_| table.distribution().is_some());
     match triggers.find(|trigger| !trigger.for_each_row && trigger.fires_on(events)) {
         None => Ok(()),

@@ -1,12 +1,39 @@
 //! Which relation a column's name means.
 
-use super::{BlockId, Reference, Resolver, SourceId, VarId};
+use std::collections::BTreeSet;
+
+use super::graph::{Analysis, BlockId, Reference, SourceId, VarId};
+use super::names::Names;
 use crate::catalog::CodeEffects;
 use crate::error::Result;
 use crate::sql::Tokens;
 use crate::sql::tree::{ColumnRef, Mentions, Name};
 
 const SYSTEM_COLUMNS: [&str; 6] = ["ctid", "tableoid", "xmin", "xmax", "cmin", "cmax"];
+
+pub(super) struct Resolver<'a> {
+    pub names: Names<'a>,
+    pub found: Analysis,
+    pub calls: Calls,
+    pub fixed: Vec<usize>,
+    pub frames: Vec<ScopeFrame>,
+    pub ctes: Vec<CteBinding>,
+    /// The outermost view whose definition is being resolved.
+    pub view: Option<SourceId>,
+    /// For each column reference so far, the block that has the column.
+    pub owners: Vec<BlockId>,
+}
+
+/// The functions that a statement calls, also through views, operators and casts.
+#[derive(Default)]
+pub struct Calls {
+    pub any: bool,
+    pub effects: CodeEffects,
+    /// The statement's tokens that run code on the home shard without naming a function.
+    pub implicit_home: BTreeSet<usize>,
+    /// An aggregate is written as a column, as in `t.count`.
+    pub hides_aggregate: bool,
+}
 
 /// The names that part of a `FROM` clause offers.
 #[derive(Clone, Default)]
@@ -70,7 +97,12 @@ impl Namespace {
     }
 }
 
-impl Resolver<'_> {
+impl<'a> Resolver<'a> {
+    pub fn new(names: Names<'a>) -> Self {
+        let (found, calls, fixed, frames, ctes, owners) = Default::default();
+        Self { names, found, calls, fixed, frames, ctes, view: None, owners }
+    }
+
     fn visible(&self) -> impl Iterator<Item = &ScopeFrame> {
         self.frames.iter().rev().filter(|frame| frame.visible)
     }
@@ -168,8 +200,8 @@ impl Resolver<'_> {
         let own = &mut self.found.blocks[block];
         own.volatile |= effects.volatile;
         own.home |= self.names.needs_home(&effects);
-        self.found.effects.absorb(&effects);
-        self.found.has_calls = true;
+        self.calls.effects.absorb(&effects);
+        self.calls.any = true;
     }
 
     fn reference(&mut self, block: BlockId, column: &ColumnRef) {
@@ -217,7 +249,7 @@ impl Resolver<'_> {
             self.call(block, &name);
         }
         if self.names.catalog.functions(&name).any(|function| function.aggregate) {
-            (self.found.blocks[block].aggregates, self.found.hides_aggregate) = (true, true);
+            (self.found.blocks[block].aggregates, self.calls.hides_aggregate) = (true, true);
         }
     }
 

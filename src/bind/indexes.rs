@@ -3,94 +3,89 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Analysis, SourceId, VarId};
+use super::graph::{Analysis, SourceId, VarId};
+use super::key_filter::{IndexLookup, KeyList, Term};
 use crate::catalog::{Catalog, ColocatedBy, GlobalIndex, Table};
 use crate::placement::KeyType;
-use crate::plan::index_lookup::IndexLookup;
-use crate::plan::key_filter::{KeyList, Term};
 use crate::sql::tree::{Constants, Name, Span};
 use crate::sql::{Kind, Tokens, lex};
 
 /// Every pair of them is looked at.
 const MOST_SOURCES: usize = 64;
 
-impl Analysis {
-    fn spread(&self) -> Vec<(SourceId, Arc<Table>)> {
-        let spread = self.sources.iter().enumerate().filter(|(_, source)| source.is_distributed());
-        spread.filter_map(|(id, source)| Some((id, source.table()?.clone()))).take(MOST_SOURCES).collect()
-    }
-
-    fn var_of(&self, source: SourceId, column: &str) -> Option<VarId> {
-        self.sources[source].vars.get(self.sources[source].table()?.column_index(column)?).copied()
-    }
-
-    /// Rows that a foreign key joins are on one shard, even if it leaves out the distribution key.
-    pub(super) fn add_ties(&mut self, catalog: &Catalog) {
-        let (spread, mut steps) = (self.spread(), BTreeSet::new());
-        for (child, table) in &spread {
-            for link in
-                table.foreign_keys.iter().filter(|link| !link.unchecked && is_loose(catalog.colocated_by(table, link)))
-            {
-                for (parent, _) in spread.iter().filter(|(_, other)| catalog.root(other).oid == link.target) {
-                    let pairs = link.columns.iter().zip(&link.target_columns);
-                    let pairs = pairs.map(|(own, theirs)| self.var_of(*child, own).zip(self.var_of(*parent, theirs)));
-                    let Some(pairs) = pairs.collect::<Option<Vec<_>>>() else { continue };
-                    let reaches = |from, to| self.limiters(to).contains(&from);
-                    steps.extend(pairs.iter().all(|&(own, theirs)| reaches(theirs, own)).then_some((*child, *parent)));
-                    steps.extend(pairs.iter().all(|&(own, theirs)| reaches(own, theirs)).then_some((*parent, *child)));
-                }
+/// Rows that a foreign key joins are on one shard, even if it leaves out the distribution key.
+pub(super) fn add_parents(graph: &mut Analysis, catalog: &Catalog) {
+    let (spread, mut steps) = (distributed_sources(graph), BTreeSet::new());
+    for (child, table) in &spread {
+        for link in
+            table.foreign_keys.iter().filter(|link| !link.unchecked && is_loose(catalog.colocated_by(table, link)))
+        {
+            for (parent, _) in spread.iter().filter(|(_, other)| catalog.root(other).oid == link.target) {
+                let pairs = link.columns.iter().zip(&link.target_columns);
+                let pairs = pairs.map(|(own, theirs)| var_of(graph, *child, own).zip(var_of(graph, *parent, theirs)));
+                let Some(pairs) = pairs.collect::<Option<Vec<_>>>() else { continue };
+                let reaches = |from, to| graph.limiters(to).contains(&from);
+                steps.extend(pairs.iter().all(|&(own, theirs)| reaches(theirs, own)).then_some((*child, *parent)));
+                steps.extend(pairs.iter().all(|&(own, theirs)| reaches(own, theirs)).then_some((*parent, *child)));
             }
         }
-        let ids = Vec::from_iter(spread.iter().map(|(id, _)| *id).filter(|_| !steps.is_empty()));
-        let pairs = || ids.iter().flat_map(|&a| ids.iter().map(move |&b| (a, b)));
-        steps.extend(pairs().filter(|&(other, anchor)| self.shares_key(other, anchor)));
-        for &between in &ids {
-            let longer = pairs().filter(|&(a, b)| steps.contains(&(a, between)) && steps.contains(&(between, b)));
-            steps.extend(Vec::from_iter(longer));
-        }
-        steps.into_iter().filter(|(a, b)| a != b).for_each(|(other, anchor)| self.sources[other].parents.push(anchor));
     }
+    let ids = Vec::from_iter(spread.iter().map(|(id, _)| *id).filter(|_| !steps.is_empty()));
+    let pairs = || ids.iter().flat_map(|&a| ids.iter().map(move |&b| (a, b)));
+    steps.extend(pairs().filter(|&(other, anchor)| graph.shares_key(other, anchor)));
+    for &between in &ids {
+        let longer = pairs().filter(|&(a, b)| steps.contains(&(a, between)) && steps.contains(&(between, b)));
+        steps.extend(Vec::from_iter(longer));
+    }
+    steps.into_iter().filter(|(a, b)| a != b).for_each(|(other, anchor)| graph.sources[other].parents.push(anchor));
+}
 
-    /// A row is found by its own indexes, or beside the row that it refers to.
-    pub(super) fn add_lookups(&mut self, catalog: &Catalog, tokens: Tokens) {
-        for (source, table) in self.spread() {
-            let mut fixed = Vec::new();
-            let lists = |column: &String| self.var_of(source, column).map_or(Vec::new(), |var| self.key_lists(var));
-            let mut lookups = Vec::new();
-            for index in catalog.indexes_of(&table) {
-                let spelled = Spelled { analysis: self, catalog, tokens, source, table: &table };
-                if index.local_index.predicate.as_ref().is_none_or(|predicate| spelled.implies(predicate, &mut fixed)) {
-                    let keys = index
-                        .local_index
-                        .keys
-                        .iter()
-                        .map(|key| key.column.as_ref().map_or_else(|| spelled.values(&key.sql, &mut fixed), lists));
-                    lookups.extend(IndexLookup::new(index, keys));
-                }
+/// A row is found by its own indexes, or beside the row that it refers to.
+pub(super) fn add_index_lookups(graph: &mut Analysis, catalog: &Catalog, tokens: Tokens) -> Vec<usize> {
+    let mut fixed = Vec::new();
+    for (source, table) in distributed_sources(graph) {
+        let lists = |column: &String| var_of(graph, source, column).map_or(Vec::new(), |var| graph.key_lists(var));
+        let mut lookups = Vec::new();
+        for index in catalog.indexes_of(&table) {
+            let spelled = Spelled { analysis: graph, catalog, tokens, source, table: &table };
+            if index.local_index.predicate.as_ref().is_none_or(|predicate| spelled.implies(predicate, &mut fixed)) {
+                let keys = index
+                    .local_index
+                    .keys
+                    .iter()
+                    .map(|key| key.column.as_ref().map_or_else(|| spelled.values(&key.sql, &mut fixed), lists));
+                lookups.extend(IndexLookup::new(index, keys));
             }
-            let links = table
-                .foreign_keys
-                .iter()
-                .filter(|link| !link.unchecked && is_loose(catalog.colocated_by(&table, link)));
-            let links = links
-                .filter_map(|link| Some((catalog.table(link.target)?, link.columns.clone(), &link.target_columns[..])));
-            let key = || table.key_columns().map(|column| column.name.clone()).collect();
-            for (parent, own, theirs) in
-                links.chain(catalog.placement_parent(&table).map(|(parent, theirs)| (parent, key(), theirs)))
-            {
-                let through = |index: &Arc<GlobalIndex>| {
-                    let place = |column: &Option<String>| theirs.iter().position(|name| Some(name) == column.as_ref());
-                    IndexLookup::new(
-                        index,
-                        index.local_index.keys.iter().filter_map(|key| Some(lists(&own[place(&key.column)?]))),
-                    )
-                };
-                lookups.extend(catalog.index_on(parent, theirs).and_then(through).map(IndexLookup::indirect));
-            }
-            self.sources[source].lookup = lookups.into_iter().min_by_key(|lookup| !lookup.is_unique());
-            self.fixed.extend(fixed);
         }
+        let links =
+            table.foreign_keys.iter().filter(|link| !link.unchecked && is_loose(catalog.colocated_by(&table, link)));
+        let links = links
+            .filter_map(|link| Some((catalog.table(link.target)?, link.columns.clone(), &link.target_columns[..])));
+        let key = || table.key_columns().map(|column| column.name.clone()).collect();
+        for (parent, own, theirs) in
+            links.chain(catalog.placement_parent(&table).map(|(parent, theirs)| (parent, key(), theirs)))
+        {
+            let through = |index: &Arc<GlobalIndex>| {
+                let place = |column: &Option<String>| theirs.iter().position(|name| Some(name) == column.as_ref());
+                IndexLookup::new(
+                    index,
+                    index.local_index.keys.iter().filter_map(|key| Some(lists(&own[place(&key.column)?]))),
+                )
+            };
+            lookups.extend(catalog.index_on(parent, theirs).and_then(through).map(IndexLookup::indirect));
+        }
+        graph.sources[source].lookup = lookups.into_iter().min_by_key(|lookup| !lookup.is_unique());
     }
+    fixed
+}
+
+fn distributed_sources(graph: &Analysis) -> Vec<(SourceId, Arc<Table>)> {
+    let spread = graph.sources.iter().enumerate().filter(|(_, source)| source.is_distributed());
+    spread.filter_map(|(id, source)| Some((id, source.table()?.clone()))).take(MOST_SOURCES).collect()
+}
+
+fn var_of(graph: &Analysis, source: SourceId, column: &str) -> Option<VarId> {
+    graph.sources[source].vars.get(graph.sources[source].table()?.column_index(column)?).copied()
 }
 
 fn is_loose(tie: Option<ColocatedBy>) -> bool {

@@ -2,10 +2,9 @@
 
 use serde::Deserialize;
 
-use super::keyed::Overload;
 use crate::catalog::{Catalog, CodeEffects, Placement, Table};
 use crate::sql::Bounds;
-use crate::sql::tree::Name;
+use crate::sql::tree::{Call, Name};
 
 /// What gives a statement's names their meaning.
 #[derive(Clone, Copy)]
@@ -52,4 +51,22 @@ impl<'a> Names<'a> {
     pub fn needs_home(&self, effects: &CodeEffects) -> bool {
         effects.home || effects.notifies || effects.dynamic || !effects.writes.is_empty() || self.reads_local(effects)
     }
+
+    pub fn is_aggregate(&self, call: &Call) -> bool {
+        // These two are syntax, and no catalog lists them.
+        let is_json = ["json_arrayagg", "json_objectagg"].contains(&call.name.name.as_str());
+        let plain = is_json || call.distinct || call.ordered || call.filter.is_some();
+        call.over.is_none() && (plain || self.catalog.functions(&call.name).any(|function| function.aggregate))
+    }
+}
+
+/// One of the functions that have a name.
+#[derive(Deserialize)]
+pub struct Overload {
+    pub(super) schema: String,
+    pub(super) name: String,
+    /// How many arguments a call can have.
+    pub(super) least: usize,
+    pub(super) most: usize,
+    pub(super) arguments: Vec<String>,
 }

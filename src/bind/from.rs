@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::scope::{Namespace, ScopeColumn, ScopeFrame, ScopeRelation as Named};
-use super::{BlockId, Mention, Resolver, Source, SourceId, SourceKind, Var};
+use super::graph::{BlockId, Mention, Source, SourceId, SourceKind, Var};
+use super::names::Names;
+use super::resolver::{Namespace, Resolver, ScopeColumn, ScopeFrame, ScopeRelation};
 use crate::catalog::{RelationKind, Table};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::Family;
-use crate::sql::tree::{self, Alias, FromItem, JoinCondition, JoinKind, Relation};
+use crate::sql::tree::{Alias, FromItem, JoinCondition, JoinKind, Relation, TableName};
 use crate::sql::{Tokens, check_bounds, lex, parse, quote_name};
 
 /// Looking a name up takes time in the number of relations, and Postgres cannot plan this many either.
@@ -147,7 +148,8 @@ impl Resolver<'_> {
                     }
                     names.columns.iter_mut().for_each(|column| column.sql = column_sql(&alias.name, &column.name));
                     let columns = names.columns.clone();
-                    names.relations = vec![Named { name: alias.name.clone(), source: None, columns, open: names.open }];
+                    names.relations =
+                        vec![ScopeRelation { name: alias.name.clone(), source: None, columns, open: names.open }];
                 }
                 return Ok(names);
             }
@@ -163,7 +165,7 @@ impl Resolver<'_> {
         };
         let columns: Vec<ScopeColumn> = source.vars.iter().map(column).collect();
         let relation =
-            Named { name: source.name.clone(), source: Some(id), columns: columns.clone(), open: source.open };
+            ScopeRelation { name: source.name.clone(), source: Some(id), columns: columns.clone(), open: source.open };
         Namespace { relations: vec![relation], columns, open: source.open, sources: vec![id] }
     }
 
@@ -171,7 +173,7 @@ impl Resolver<'_> {
         &mut self,
         tokens: Tokens,
         block: BlockId,
-        table: &tree::TableName,
+        table: &TableName,
         target: bool,
     ) -> Result<SourceId> {
         let name = table.alias.as_ref().map_or(&table.name.name, |alias| &alias.name);
@@ -249,7 +251,7 @@ impl Resolver<'_> {
         check_bounds(tokens, self.names.bounds)?;
         let query = parse(tokens).map_err(|reason| unreadable(&reason.0))?;
         let source = self.add_source(block, SourceKind::View(view.clone(), self.found.blocks.len()), name)?;
-        let names = super::Names { search_path: &[], temporary: &[], ..self.names };
+        let names = Names { search_path: &[], temporary: &[], ..self.names };
         let saved = (std::mem::take(&mut self.frames), std::mem::take(&mut self.ctes), self.view, self.names);
         (self.view, self.names) = (self.view.or(Some(source)), names);
         let inner = self.whole_query(tokens, &query, Some(block));

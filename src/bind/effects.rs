@@ -1,0 +1,294 @@
+//! What a statement does beside giving its answer. These facts hold however it is planned.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::attached::{check_cascades, check_table_use, refuse_distributed};
+use super::graph::SourceKind;
+use super::names::Names;
+use super::statement::BoundStatement;
+use crate::catalog::{Catalog, CodeEffects, ColocatedBy, Draws, GlobalIndex, Placement, Table, TableColumn};
+use crate::error::Result;
+use crate::sql::tree::{Body, Name, Span};
+use crate::sql::{Scan, SettingChange, Tokens, lex, reads_clock, scan};
+use crate::wire::Oid;
+
+pub const PLACEMENT_CALLS: [&str; 5] = [
+    "create_distributed_table",
+    "create_reference_table",
+    "create_distributed_function",
+    "alter_distributed_table",
+    "undistribute_table",
+];
+/// Those that are always called with their schema.
+const OWN_CALLS: [&str; 4] = ["distribute_by", "isolate_tenant", "rebalance", "drain"];
+
+#[derive(Default)]
+pub struct StatementEffects {
+    /// Every table that it or its functions may use.
+    pub tables: Arc<[Oid]>,
+    pub writes: bool,
+    /// A function that it calls may change something, on whichever shard evaluates the call.
+    pub code_writes: bool,
+    /// It has `FOR UPDATE` or the like.
+    pub locks_rows: bool,
+    /// Its functions or triggers expect to see a duplicate key at once.
+    pub handles_duplicates: bool,
+    /// A function that it calls runs DDL.
+    pub changes_schema: bool,
+    /// It calls one of pgweave's functions that place tables or move their rows.
+    pub places_tables: bool,
+    pub after_write: AfterWrite,
+    pub session: SessionUse,
+    pub settings: SettingUse,
+    pub clock: ClockUse,
+    /// The views and functions of schema `pgweave` that it reads, whose rows the proxy must supply.
+    pub reports: BTreeSet<StatusView>,
+}
+
+/// What a write may leave for other shards to do, in the same transaction.
+#[derive(Default)]
+pub struct AfterWrite {
+    /// It may change a reference table, whose other copies must follow.
+    pub copies_reference: bool,
+    /// It may give a row a distribution key that belongs on another shard.
+    pub moves_rows: bool,
+    /// A foreign-key cascade may change a child row's shard, even if the statement runs on one shard.
+    pub frees_children: bool,
+    pub updates_indexes: bool,
+}
+
+/// What a statement does with state that Postgres keeps in a backend.
+#[derive(Default)]
+pub struct SessionUse {
+    /// It may write a temporary table, so the home shard must commit without `PREPARE TRANSACTION`.
+    pub commits_on_home: bool,
+    pub notifies: bool,
+    /// It may leave an advisory lock or the like, so the client must keep its connection to the home shard.
+    pub keeps_home: bool,
+    /// It may release every advisory lock.
+    pub unlocks: bool,
+    pub draws: Draws,
+}
+
+/// How a statement may change settings.
+#[derive(Default)]
+pub struct SettingUse {
+    /// It runs SQL that pgweave cannot read, which may change any setting.
+    pub is_opaque: bool,
+    /// The settings that its functions change, and whether only for the transaction.
+    pub by_code: Vec<(String, bool)>,
+    /// The first and third argument of each `set_config` in its own text.
+    pub calls: Vec<(Span, Span)>,
+    /// The calls are of `pgweave.set_config`, which records the names that it sets.
+    pub are_noted: bool,
+}
+
+#[derive(Default)]
+pub struct ClockUse {
+    /// Its text calls `now()` or the like.
+    pub is_read: bool,
+    /// It writes a distributed table whose defaults do.
+    pub in_defaults: bool,
+}
+
+impl StatementEffects {
+    /// As far as the statement's own text tells.
+    pub fn of_text(catalog: &Catalog, tokens: Tokens, scan: &Scan) -> Self {
+        let set_config = |change: &SettingChange| match *change {
+            SettingChange::Call { name, local } => Some((name, local)),
+            SettingChange::Statement { .. } => None,
+        };
+        Self {
+            settings: SettingUse {
+                calls: scan.settings.iter().filter_map(set_config).collect(),
+                are_noted: scan.calls.iter().any(|name| is_own(name, "set_config")),
+                ..SettingUse::default()
+            },
+            clock: ClockUse { is_read: !scan.clock.is_empty(), in_defaults: false },
+            session: SessionUse { draws: catalog.draws_of(tokens), ..SessionUse::default() },
+            reports: scan.reads.iter().chain(&scan.calls).filter_map(StatusView::named).collect(),
+            places_tables: scan.calls.iter().any(|name| {
+                PLACEMENT_CALLS.contains(&name.name.as_str()) || OWN_CALLS.iter().any(|own| is_own(name, own))
+            }),
+            ..Self::default()
+        }
+    }
+
+    /// Joining a shard is all that must come before the statement.
+    pub fn is_plain(&self) -> bool {
+        let (after, session) = (&self.after_write, &self.session);
+        let uses_session = session.commits_on_home || session.notifies || session.keeps_home;
+        !(after.copies_reference || after.updates_indexes || uses_session || self.settings.has_named_changes())
+    }
+
+    /// Adds the effects of functions or triggers. Returns whether they need the home shard.
+    pub fn add_code(&mut self, names: Names, code: &CodeEffects) -> Result<bool> {
+        code.unsupported.clone().map_or(Ok(()), Err)?;
+        let catalog = names.catalog;
+        let mut used = code.tables().filter_map(|oid| catalog.table(oid));
+        if let Some(table) = used.find(|table| table.placement == Placement::Undeclared) {
+            return Err(table.undeclared_error());
+        }
+        let written = || code.writes.iter().filter_map(|&oid| catalog.table(oid));
+        let writes_reference = written().any(|table| table.placement == Placement::Reference);
+        let writes_indexed = written().any(|table| {
+            !catalog.indexes_of(table).is_empty() || table.distribution().is_some_and(|each| each.parent().is_some())
+        });
+        self.writes |= code.changes;
+        self.handles_duplicates |= code.handles_duplicates;
+        self.after_write.copies_reference |= writes_reference || code.dynamic && catalog.has_placed_tables();
+        self.after_write.updates_indexes |= writes_indexed || code.dynamic && catalog.indexes().next().is_some();
+        self.session.notifies |= code.notifies;
+        self.session.keeps_home |= code.session;
+        self.session.unlocks |= code.unlocks;
+        self.session.draws.absorb(&code.draws);
+        self.settings.is_opaque |= code.dynamic;
+        self.settings.by_code.extend(code.settings.iter().cloned());
+        self.tables = BTreeSet::from_iter(self.tables.iter().copied().chain(code.tables())).into_iter().collect();
+        Ok(code.home || writes_reference || names.reads_local(code))
+    }
+
+    /// Adds the effects of reading and writing the statement's relations. Returns whether they need the home shard.
+    pub fn add_tables(&mut self, names: Names, bound: &BoundStatement) -> Result<bool> {
+        let (catalog, graph) = (names.catalog, &bound.graph);
+        let (mut code, mut seen, mut needs_home) = (CodeEffects::default(), BTreeSet::new(), false);
+        for source in &graph.sources {
+            needs_home |= source.needs_first_copy();
+            if let Some(table) = source.table().filter(|table| source.target && table.placement == Placement::Reference)
+            {
+                check_cascades(catalog, table, &graph.blocks[source.block])?;
+            }
+            let needs_no_home = |view: &StatusView| matches!(view, StatusView::Transactions | StatusView::Clients);
+            match &source.kind {
+                SourceKind::Table(table) if seen.insert((table.oid, source.target)) => {
+                    code.absorb(&check_table_use(catalog, table, source.target)?);
+                    if source.target { &mut code.writes } else { &mut code.reads }.insert(table.oid);
+                    let mut defaults = table.columns.iter().filter_map(|column| column.default.as_deref());
+                    if source.target && source.is_distributed() {
+                        self.clock.in_defaults |= defaults.any(reads_clock);
+                    } else if source.target {
+                        defaults
+                            .try_for_each(|sql| refuse_distributed(catalog, table, &catalog.effects_of_text(sql)))?;
+                    }
+                }
+                SourceKind::View(view, _) => {
+                    self.reports.extend(StatusView::used_by(view));
+                    self.tables = self.tables.iter().copied().chain([view.oid]).collect()
+                }
+                SourceKind::Unknown if !self.reports.iter().any(needs_no_home) => {
+                    needs_home = true;
+                    self.session.commits_on_home |= !names.temporary.is_empty();
+                }
+                _ => {}
+            }
+        }
+        needs_home |= self.add_code(names, &code)?;
+        self.add_writes(catalog, bound);
+        Ok(needs_home)
+    }
+
+    fn add_writes(&mut self, catalog: &Catalog, bound: &BoundStatement) {
+        let (graph, after) = (&bound.graph, &mut self.after_write);
+        self.writes |= graph.blocks.iter().any(|block| block.writes);
+        self.locks_rows = graph.blocks.iter().any(|block| block.locks);
+        let mut inserts = false;
+        bound.query.walk(&mut |query| inserts |= matches!(query.body, Body::Insert(_) | Body::Merge(_)));
+        // An UPDATE uses a default only where it says DEFAULT, and the planner writes those defaults out.
+        self.clock.in_defaults &= inserts;
+        after.moves_rows = graph.blocks.iter().any(|block| block.moves_rows);
+        after.updates_indexes &= !leaves_indexes_alone(catalog, bound);
+        let targets = graph.sources.iter().filter(|source| source.target && source.is_distributed());
+        after.frees_children = after.updates_indexes
+            && !matches!(bound.query.body, Body::Insert(_))
+            && targets.filter_map(|source| source.table()).any(|table| frees_children(catalog, table));
+    }
+}
+
+impl SettingUse {
+    pub fn has_named_changes(&self) -> bool {
+        self.by_code.iter().any(|(name, _)| name != CodeEffects::ANY_SETTING) || !self.calls.is_empty()
+    }
+}
+
+/// What a view or function of pgweave's needs the proxy to find out first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum StatusView {
+    Transactions,
+    Sizes,
+    Statements,
+    Faults,
+    ClusterFaults,
+    Advice,
+    Plan,
+    Clients,
+    Channels,
+}
+
+impl StatusView {
+    pub fn used_by(view: &Table) -> Vec<Self> {
+        let (text, mut list) = (view.definition.as_deref().unwrap_or_default(), Vec::new());
+        lex(text, &mut list);
+        scan(Tokens { text, list: &list })
+            .reads
+            .iter()
+            .filter_map(Self::named)
+            .filter(|&each| each != Self::Advice)
+            .collect()
+    }
+
+    fn named(name: &Name) -> Option<Self> {
+        Some(match (name.schema.as_deref()?, name.name.as_str()) {
+            ("pgweave", "clients" | "cancel_client") => Self::Clients,
+            ("pgweave", "pg_listening_channels") => Self::Channels,
+            ("pgweave", "transactions") => Self::Transactions,
+            ("pgweave", "ranges" | "shards" | "tables" | "indexes") => Self::Sizes,
+            ("pgweave", "statements") => Self::Statements,
+            ("pgweave", "check_indexes") => Self::Faults,
+            ("pgweave", "check_cluster") => Self::ClusterFaults,
+            ("pgweave", "advise") => Self::Advice,
+            ("pgweave", "rebalance_plan") => Self::Plan,
+            _ => return None,
+        })
+    }
+}
+
+fn is_own(name: &Name, own: &str) -> bool {
+    name.schema.as_deref() == Some("pgweave") && name.name == own
+}
+
+/// A plain `UPDATE` of columns that no global index has, and that no foreign key can refer to.
+fn leaves_indexes_alone(catalog: &Catalog, bound: &BoundStatement) -> bool {
+    let (query, analysis) = (&bound.query, &bound.graph);
+    let target = analysis.sources.iter().filter(|source| source.target).map(|source| source.table());
+    let (Body::Update(_), [Some(table)], false) =
+        (&query.body, &Vec::from_iter(target)[..], bound.calls.effects.changes)
+    else {
+        return false;
+    };
+    let (root, assigned) = (catalog.root(table), &analysis.blocks[0].assigned);
+    let is_changed = |column: &TableColumn| column.generated || assigned.contains(&column.name);
+    let is_indexed = |index: &Arc<GlobalIndex>| {
+        let fields = index.fields.iter().filter_map(|field| root.columns.get(field.column?));
+        fields.chain(index.local_index.uses.iter().filter_map(|name| root.column(name))).any(is_changed)
+    };
+    let has_side_effects = |table: &&Arc<Table>| {
+        let keys = table.uniques.iter().flat_map(|unique| &unique.columns).chain(&table.partition_key);
+        !table.triggers.is_empty()
+            || table.has_rules
+            || !table.check_functions.is_empty()
+            || keys.filter_map(|name| table.column(name)).any(is_changed)
+    };
+    !catalog.indexes_of(root).iter().any(is_indexed) && !catalog.tree(root).iter().any(has_side_effects)
+}
+
+/// Deleting the table's rows can set a follower's key to NULL, which sends that row to the home shard.
+fn frees_children(catalog: &Catalog, table: &Table) -> bool {
+    let is_freed = |child_table: &Table| {
+        child_table
+            .foreign_keys
+            .iter()
+            .any(|link| link.overwrites() && catalog.colocated_by(child_table, link) == Some(ColocatedBy::Parent))
+    };
+    catalog.effects_of_use(table, true).writes.iter().filter_map(|&oid| catalog.table(oid)).any(|table| is_freed(table))
+}

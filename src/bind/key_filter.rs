@@ -1,0 +1,155 @@
+//! What a statement's conditions say about a table's distribution key. The values stay in the text and the parameters,
+//! so a filter holds for every statement of one shape. `plan` evaluates it for each execution.
+
+use std::sync::Arc;
+
+use crate::catalog::{Distribution, GlobalIndex};
+use crate::placement::{KeyType, MOST_KEY_COLUMNS};
+use crate::sql::Tokens;
+use crate::sql::tree::{Comparison, Constant, ConstantValue, Constants, Span};
+
+/// The keys that one use of a distributed table is limited to.
+#[derive(Clone, Debug)]
+pub struct KeyFilter {
+    pub distribution: Arc<Distribution>,
+    /// For each key column, the lists that its value is known to be in. No list means any value.
+    pub columns: Vec<Vec<KeyList>>,
+    /// For each column of a key that is placed by range.
+    pub limits: Vec<Vec<RangeLimit>>,
+    /// Of the tables whose rows these rows lie beside.
+    pub parents: Vec<KeyFilter>,
+    /// A global index that tells where the rows are.
+    pub lookup: Option<IndexLookup>,
+}
+
+#[derive(Clone, Debug)]
+pub struct KeyList {
+    pub terms: Arc<[Term]>,
+    /// The values are assigned to the column, and not compared with it.
+    pub stored: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Term {
+    pub value: TermValue,
+    pub casts: Vec<KeyType>,
+    pub array: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum TermValue {
+    InStatement(ConstantValue),
+    /// A long list in the statement, which is read anew each time.
+    List(Box<Constants>),
+    /// From a view's definition.
+    Number(String, bool),
+    String(String),
+}
+
+impl Term {
+    /// `foreign` holds the tokens of a constant that is not in the statement itself.
+    pub fn new(constant: &Constant, array: bool, foreign: Option<Tokens>) -> Option<Self> {
+        let cast = |cast: &crate::sql::tree::Cast| {
+            let own = cast.name.schema.as_deref().is_none_or(|schema| schema == "pg_catalog");
+            KeyType::from_name(&cast.name.name).filter(|_| own && !cast.has_modifier && cast.array == array)
+        };
+        let value = match (&constant.value, foreign) {
+            (&ConstantValue::Number { token, negative }, Some(tokens)) => {
+                TermValue::Number(tokens.token(token).into(), negative)
+            }
+            (&ConstantValue::String { token }, Some(tokens)) => TermValue::String(tokens.string(token)?.into()),
+            (value, _) => TermValue::InStatement(value.clone()),
+        };
+        Some(Self { value, casts: constant.casts.iter().map(cast).collect::<Option<_>>()?, array })
+    }
+
+    /// `None` unless all of the list can be terms.
+    pub fn list(tokens: Tokens, list: &Constants, is_foreign: bool) -> Option<Vec<Self>> {
+        let mut terms = tokens.constants(list).map(|each| Self::new(&each?, false, is_foreign.then_some(tokens)));
+        if is_foreign || list.span.len() <= Constants::LONG {
+            return terms.collect();
+        }
+        let whole = Self { value: TermValue::List(Box::new(list.clone())), ..Self::null() };
+        terms.all(|term| term.is_some()).then(|| vec![whole])
+    }
+
+    pub fn null() -> Self {
+        Self { value: TermValue::InStatement(ConstantValue::Null), casts: Vec::new(), array: false }
+    }
+}
+
+impl KeyList {
+    pub fn is_single(&self) -> bool {
+        matches!(&self.terms[..], [term] if !term.array && !matches!(term.value, TermValue::List(_)))
+    }
+}
+
+impl KeyFilter {
+    pub fn unlimited(distribution: &Arc<Distribution>) -> Self {
+        let (columns, limits) = (vec![Vec::new(); distribution.key.len()], vec![Vec::new(); distribution.key.len()]);
+        Self { distribution: distribution.clone(), columns, limits, parents: Vec::new(), lookup: None }
+    }
+
+    /// Its own key is limited to lists of values.
+    pub fn has_keys(&self) -> bool {
+        self.columns.iter().all(|lists| !lists.is_empty())
+    }
+
+    /// This one, and those of the tables that its rows lie beside.
+    pub fn all(&self) -> impl Iterator<Item = &KeyFilter> {
+        [self].into_iter().chain(&self.parents)
+    }
+}
+
+/// A condition that compares a column with a value that is the same for all rows.
+#[derive(Clone, Debug)]
+pub struct RangeLimit {
+    pub comparison: Comparison,
+    pub term: Option<Term>,
+    /// The value in the statement's own text.
+    pub span: Option<Span>,
+}
+
+#[derive(Clone, Debug)]
+pub struct IndexLookup {
+    pub index: Arc<GlobalIndex>,
+    /// For its first keys.
+    pub columns: Vec<Vec<KeyList>>,
+    /// The index is that of the rows that they refer to.
+    pub is_indirect: bool,
+}
+
+impl IndexLookup {
+    /// `None` unless the lists reach every key that an entry is placed by, or for ranges, the first.
+    pub fn new(index: &Arc<GlobalIndex>, lists: impl Iterator<Item = Vec<KeyList>>) -> Option<Self> {
+        let is_comparable = |field: usize| {
+            index.index_table.columns[field].key_type().is_some() && index.local_index.keys[field].hashable
+        };
+        let usable = lists.enumerate().take_while(|(field, lists)| !lists.is_empty() && is_comparable(*field));
+        let columns = Vec::from_iter(usable.map(|(_, lists)| lists).take(MOST_KEY_COLUMNS));
+        let distribution = index.distribution();
+        let needed = if distribution.group.order.is_some() { &distribution.key[..1] } else { &distribution.key };
+        (index.ready && needed.iter().all(|key| key.index < columns.len())).then(|| Self {
+            index: index.clone(),
+            columns,
+            is_indirect: false,
+        })
+    }
+
+    /// One value of each column names one row at the most, at every moment.
+    pub fn is_unique(&self) -> bool {
+        self.index.unique
+            && !self.index.local_index.deferrable
+            && self.columns.len() == self.index.local_index.keys.len()
+    }
+
+    pub fn indirect(self) -> Self {
+        Self { is_indirect: true, ..self }
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        let (own, theirs) = (self.columns.iter().flatten(), other.columns.iter().flatten());
+        (self.index.id, self.is_indirect) == (other.index.id, other.is_indirect)
+            && own.map(|list| Arc::as_ptr(&list.terms)).eq(theirs.map(|list| Arc::as_ptr(&list.terms)))
+    }
+}

@@ -1,0 +1,31 @@
+//! Binds a parsed statement to the catalog: its relations, its column graph, and its effects beside its result.
+//!
+//! [`bind`] is the entry point. It does no I/O, and does not depend on parameter values or on shards' answers.
+//!
+//! Invariant: where binding cannot be sure, it leaves an edge out of the graph and assumes that an effect happens.
+
+mod attached;
+mod conditions;
+mod defaults;
+mod effects;
+mod from;
+mod graph;
+mod implicit;
+mod indexes;
+mod key_filter;
+mod keyed;
+mod names;
+mod query;
+mod resolver;
+mod statement;
+mod writes;
+
+pub use attached::{check_cascades, check_copy_expressions, check_statement_triggers, check_table_use};
+pub use defaults::{columns_in, key_sources, needs_computing, stored_sources};
+pub use effects::{PLACEMENT_CALLS, StatementEffects, StatusView};
+pub use graph::{Analysis, BlockId, OutputColumn, Reference, Source, SourceId, SourceKind, VarId};
+pub use key_filter::{IndexLookup, KeyFilter, KeyList, RangeLimit, Term, TermValue};
+pub use keyed::{KeyedCall, distributed_function, groups_used, sole_call};
+pub use names::{Names, Overload, Temporary};
+pub use resolver::Calls;
+pub use statement::{BindError, BoundStatement, bind};

@@ -1,0 +1,70 @@
+//! What shards have said about where one execution's rows are: index lookups, and comparisons with range bounds.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use super::clock::with_shared_clock;
+use crate::catalog::Distribution;
+use crate::placement::{Family, Keys, ShardSet};
+
+/// How far an execution has got in asking shards where its rows are. Each stage comes once at the most.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PruningStage {
+    #[default]
+    Start,
+    RangesCompared,
+    IndexesRead,
+    /// The row was not where the index said, or the index's answer has been dropped.
+    RowMissed,
+}
+
+/// What shards have said about where one execution's rows are.
+#[derive(Default)]
+pub struct Pruning {
+    pub stage: PruningStage,
+    /// An index, values of its first keys, and the shards that have such rows.
+    pub found: Vec<(u32, Keys, ShardSet)>,
+    /// How each bound compares with an operand, where that is certain.
+    pub orders: Vec<(Question, Vec<Option<Ordering>>)>,
+    /// A group, and the only ranges of it to read.
+    pub ranges: Option<(u32, Vec<usize>)>,
+}
+
+impl Pruning {
+    /// One key was sought in one index, and was there.
+    pub fn names_one_row(&self) -> bool {
+        matches!(&self.found[..], [(_, keys, shards)] if keys.len() == 1 && !shards.is_empty())
+    }
+}
+
+/// How does each bound's value for this column compare with this SQL?
+#[derive(Clone, Debug, PartialEq)]
+pub struct Question {
+    pub(super) distribution: Arc<Distribution>,
+    pub(super) column: usize,
+    pub operand: String,
+}
+
+impl Question {
+    /// An expression that gives one of `<`, `=`, `>` and `?` for each bound.
+    pub fn sql(&self) -> String {
+        let (distribution, operand) = (&self.distribution, with_shared_clock(&self.operand));
+        let bounds = distribution.group.order.iter().flat_map(|order| &order.bounds);
+        let values = bounds.map(|bound| {
+            bound.values.get(self.column).map_or("NULL".into(), |text| distribution.bound_sql(self.column, text))
+        });
+        // Near a change of the clocks, local times are not in the order of their instants.
+        let unsure = match distribution.key[self.column].kind.family() {
+            Family::Timestamp => {
+                "WHEN CASE WHEN pg_catalog.isfinite(b) THEN (b + interval '1 day')::timestamptz - (b - interval '1 day')::timestamptz \
+                 <> interval '48 hours' END THEN '?'"
+            }
+            _ => "",
+        };
+        format!(
+            "(SELECT pg_catalog.string_agg(CASE {unsure} WHEN b < ({operand}) THEN '<' WHEN b = ({operand}) THEN '=' WHEN b > ({operand}) THEN '>' \
+             ELSE '?' END, '' ORDER BY n) FROM pg_catalog.unnest(ARRAY[{}]) WITH ORDINALITY bounds (b, n))",
+            Vec::from_iter(values).join(", ")
+        )
+    }
+}
