@@ -11,9 +11,9 @@ use futures_util::future::try_join_all;
 use super::{AuditedShard, Findings, text};
 use crate::catalog::{Catalog, ForeignKey, Placement, RelationKind, Table};
 use crate::cluster::MUTE_EVENT_TRIGGERS;
-use crate::index::{STYLES, hand_over_sql};
+use crate::index::{TEXT_FORMAT_CLAUSES, hand_over_sql};
 use crate::inspect::{Fault, FaultKind};
-use crate::integrity::orphan_sql;
+use crate::integrity::cross_tenant_sql;
 use crate::placement::ShardId;
 use crate::sql::quote_literal;
 use crate::wire::Oid;
@@ -100,7 +100,7 @@ pub async fn dangling(catalog: &Catalog, member: &AuditedShard<'_>) -> anyhow::R
     for (table, link, target) in catalog.tenant_foreign_keys().filter(|(_, link, _)| !link.unchecked) {
         let Some(id) = listed_target(catalog, link, target) else { continue };
         let tables = Vec::from_iter(catalog.lineage(table).chain(catalog.lineage(target)));
-        let orphan = read_as(member, &table.owner, &tables, &orphan_sql(catalog, table, link, target)).await?;
+        let orphan = read_as(member, &table.owner, &tables, &cross_tenant_sql(catalog, table, link, target)).await?;
         found.extend((!orphan.is_empty()).then_some(id));
     }
     Ok(found)
@@ -161,7 +161,7 @@ impl TableAudit {
         {
             let tables = catalog.lineage(table).chain(catalog.lineage(target)).collect();
             if listed_target(catalog, link, target).is_none()
-                && !read(tables, orphan_sql(catalog, table, link, target)).await?.is_empty()
+                && !read(tables, cross_tenant_sql(catalog, table, link, target)).await?.is_empty()
             {
                 let problem =
                     format!("rows of table {shown} refer by foreign key {} to no row of their tenant", link.name);
@@ -212,7 +212,7 @@ async fn read_as(
     let script = format!(
         "SAVEPOINT audit; {lifted} CREATE FUNCTION {function} RETURNS text LANGUAGE plpgsql SECURITY DEFINER \
          SET search_path = pg_catalog, pg_temp SET row_security = off SET quote_all_identifiers = off SET xmlbinary = base64 \
-         {STYLES} AS {}; GRANT EXECUTE ON FUNCTION {function} TO PUBLIC; {} SELECT {function}",
+         {TEXT_FORMAT_CLAUSES} AS {}; GRANT EXECUTE ON FUNCTION {function} TO PUBLIC; {} SELECT {function}",
         quote_literal(&format!("BEGIN RETURN ({sql}); END")),
         hand_over_sql(&function, owner)
     );

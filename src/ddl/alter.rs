@@ -1,4 +1,4 @@
-//! `ALTER TABLE`, where shards need more than its text.
+//! `ALTER TABLE`, which can need more than running its text on every shard.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::everywhere::{ddl_everywhere, named_tables};
 use super::expressions::check_alter_expressions;
 use super::finish::finish_ddl;
-use super::triggers::lift_triggers;
+use super::triggers::drop_own_triggers;
 use crate::catalog::{Catalog, Changes, Placement, RelationKind, Table};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Outcome;
@@ -32,9 +32,10 @@ pub async fn alter_table(
         changes.retyped.extend(alter.retyped().filter_map(|name| Some((each.oid, each.column(name)?.number))));
     }
     if !changes.retyped.is_empty() || alter.has(&Action::DropColumn) {
-        lift_triggers(ctx.txn, base, table).await?;
+        drop_own_triggers(ctx.txn, base, table).await?;
     }
-    // A foreign key may change where its tables' rows are, and can be checked only after that.
+    // A new foreign key can change which shards its tables' rows belong on. So add it as NOT VALID, and validate it
+    // once the rows have moved.
     let checks_later = alter.has(&Action::AddForeignKey { checked: true })
         && !alter.has(&Action::AddForeignKey { checked: false })
         && table.kind == RelationKind::Table
@@ -43,7 +44,8 @@ pub async fn alter_table(
     let added =
         alter.actions.iter().filter(|(action, _)| checks_later && matches!(action, Action::AddForeignKey { .. }));
     let mut text = tokens.edited(&Vec::from_iter(added.map(|(_, span)| (Span::at(span.end), "NOT VALID".into()))));
-    // A new column's default is computed at once, so it has the shared clock until then.
+    // Postgres evaluates a new column's default during the ALTER, so the default reads the shared clock until that
+    // ends.
     if has_clock {
         share_clock(ctx.txn).await?;
         text = with_shared_clock(&text);
@@ -74,7 +76,8 @@ async fn check_new_foreign_keys(ctx: &mut StatementCtx<'_>, was: &Table) -> Resu
     finish_ddl(ctx, &base, Changes::default()).await
 }
 
-/// Some new foreign keys are checked on each shard before pgweave can see what they link.
+/// Some new foreign keys are checked on each shard before pgweave sees which tables they link. A violation between
+/// tables that are not colocated then becomes a refusal.
 fn explain_foreign_key(error: SqlError, named: &[Arc<Table>]) -> SqlError {
     let group = |table: &Arc<Table>| table.distribution().map(|distribution| distribution.group.id);
     let groups: BTreeSet<_> = named
@@ -95,7 +98,8 @@ fn explain_foreign_key(error: SqlError, named: &[Arc<Table>]) -> SqlError {
     )
 }
 
-/// Under `NOT VALID` Postgres keeps rows that refer to nothing, but a follower's row has no shard without its parent.
+/// Under `NOT VALID` Postgres keeps rows that refer to nothing, but a child table's row has no shard without its
+/// parent.
 fn refuse_orphans(error: SqlError) -> SqlError {
     if !error.is(&SqlState::FOREIGN_KEY_VIOLATION) {
         return error;

@@ -1,8 +1,8 @@
 //! `CREATE INDEX CONCURRENTLY` of a global index, as a series of transactions.
 //!
-//! The map names the builder from the start, so that any proxy can clear away a build whose builder is gone. Once the
-//! twins are there, writers log their changes on their own shard. The table is indexed as one snapshot shows it, the
-//! log is applied until little is left, and writers wait only for that rest.
+//! The map names the building proxy from the start, so that any proxy can clean up if that one dies. Once the local
+//! indexes exist, writers log their changes on their own shard. The build indexes the table as of one snapshot, applies
+//! the log until little is left, and blocks writers only for the remainder.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ use crate::txn::{begin_ddl, queue_read, rows_of_each, run_as_own};
 use crate::wire::Oid;
 
 const MOST_ROUNDS: usize = 20;
-/// Statements in the log that writers may be kept waiting for.
+/// Writers are blocked for the last catch-up once the log has fewer statements than this.
 const SHORT_LOG: i64 = 200;
 
 pub async fn build_concurrently(ctx: &mut StatementCtx<'_>, index: &NewIndex) -> Result<()> {
@@ -37,7 +37,7 @@ pub async fn build_concurrently(ctx: &mut StatementCtx<'_>, index: &NewIndex) ->
         let (shards, sql) = (base.shards(), index.sql(&name, true));
         ctx.txn.top_level.is_ddl = true;
         ctx.txn.join_all(&shards).await?;
-        // The catalog is read from the home shard, so its twin is the last to become valid.
+        // The catalog is read from the home shard, so its local index must be the last to become valid.
         ctx.txn.run_on(&shards.without(ShardId::HOME), &sql).await?;
         ctx.txn.rows_on(ShardId::HOME, &sql).await?;
         commit_step(ctx).await?;
@@ -78,7 +78,7 @@ async fn catch_up_index(ctx: &mut StatementCtx<'_>, oid: Oid, name: &str) -> Res
     if let Some((index, table)) = &found {
         ctx.out.report(&format!("global index \"{name}\": indexing the rows that are there")).await;
         ctx.txn.hold_snapshots(shards.clone()).await?;
-        adopt_log(ctx, index, None).await?;
+        apply_build_log(ctx, index, None).await?;
         ctx.txn
             .run_on(
                 &shards,
@@ -92,7 +92,7 @@ async fn catch_up_index(ctx: &mut StatementCtx<'_>, oid: Oid, name: &str) -> Res
         commit_step(ctx).await?;
         for _ in 0..MOST_ROUNDS {
             ctx.txn.hold_snapshots(shards.clone()).await?;
-            let count = adopt_log(ctx, index, Some(&table.owner)).await?;
+            let count = apply_build_log(ctx, index, Some(&table.owner)).await?;
             commit_step(ctx).await?;
             if count < SHORT_LOG {
                 break;
@@ -104,26 +104,26 @@ async fn catch_up_index(ctx: &mut StatementCtx<'_>, oid: Oid, name: &str) -> Res
     let id = base.map.indexes.iter().find(|entry| entry.name == name && entry.builder.is_some()).map(|entry| entry.id);
     if index_being_built(ctx, oid, name).await?.map(|(index, _)| index.id) != found.as_ref().map(|(index, _)| index.id)
     {
-        return Err(disturbed(name, "its table was changed"));
+        return Err(build_failure(name, "its table was changed"));
     }
     if let Some((index, table)) = &found {
         lock_everywhere(ctx, &[table], "SHARE ROW EXCLUSIVE").await?;
         let marked = format!("SELECT true FROM pgweave.entries WHERE index = {} AND change = 2", index.id);
         shards.iter().try_for_each(|shard| queue_read(ctx.txn, shard, &marked, &[], &["bool"]))?;
         if rows_of_each(ctx.txn, &shards).await?.iter().any(Vec::is_empty) {
-            return Err(disturbed(name, "a shard lost its log in a crash"));
+            return Err(build_failure(name, "a shard lost its log in a crash"));
         }
-        adopt_log(ctx, index, Some(&table.owner)).await?;
+        apply_build_log(ctx, index, Some(&table.owner)).await?;
         run_as_own(ctx.txn, &shards, &|_| format!("DELETE FROM pgweave.entries WHERE index = {} AND logged", index.id))
             .await?;
     }
-    let id = id.ok_or_else(|| disturbed(name, "another proxy took this one for dead"))?;
+    let id = id.ok_or_else(|| build_failure(name, "another proxy took this one for dead"))?;
     finish_ddl(ctx, &base, Changes { requests: vec![catalog::PlacementRequest::Built { id }], ..Changes::default() })
         .await
 }
 
-/// Applies the log as far as this transaction sees it, or with no `owner`, discards it. Gives its length.
-async fn adopt_log(ctx: &mut StatementCtx<'_>, index: &GlobalIndex, owner: Option<&str>) -> Result<i64> {
+/// Applies the logged changes that this transaction sees, or with no `owner`, discards them. Returns their number.
+async fn apply_build_log(ctx: &mut StatementCtx<'_>, index: &GlobalIndex, owner: Option<&str>) -> Result<i64> {
     let (shards, secret) = (ctx.names.catalog.shards(), ctx.txn.cluster.secret.clone());
     for shard in shards.iter() {
         ctx.txn.note_write(shard)?;
@@ -132,7 +132,7 @@ async fn adopt_log(ctx: &mut StatementCtx<'_>, index: &GlobalIndex, owner: Optio
     }
     let counts = rows_of_each(ctx.txn, &shards).await?;
     if !apply_captured(ctx, Some(&index.local_index.name)).await?.is_empty() {
-        return Err(disturbed(&index.local_index.name, "its table was truncated"));
+        return Err(build_failure(&index.local_index.name, "its table was truncated"));
     }
     Ok(counts.iter().flatten().filter_map(|row| row.text(0)?.parse::<i64>().ok()).sum())
 }
@@ -152,7 +152,7 @@ async fn abandon_build(ctx: &mut StatementCtx<'_>, schema: &str, name: &str) -> 
     commit_step(ctx).await
 }
 
-/// Clears away the builds that nobody is working on.
+/// Drops the half-built indexes that no live proxy is building.
 pub async fn sweep_builds(ctx: &mut StatementCtx<'_>) -> Result<()> {
     let (shared, cluster) = (ctx.shared.clone(), ctx.txn.cluster.clone());
     let catalog = cluster.catalog();
@@ -170,7 +170,7 @@ pub async fn sweep_builds(ctx: &mut StatementCtx<'_>) -> Result<()> {
     Ok(())
 }
 
-fn disturbed(name: &str, why: &str) -> SqlError {
+fn build_failure(name: &str, why: &str) -> SqlError {
     SqlError::new(SqlState::T_R_SERIALIZATION_FAILURE, format!("could not build index \"{name}\": {why} meanwhile"))
         .hint("Create it again.")
 }

@@ -1,9 +1,10 @@
-//! `CREATE TABLE ... AS` and its kin: the relation is made empty on every shard, and then filled.
+//! `CREATE TABLE ... AS`, `SELECT ... INTO` and `CREATE MATERIALIZED VIEW`: the relation is created empty on every
+//! shard, and then filled.
 
 use std::sync::Arc;
 
 use super::run::run_ddl;
-use super::views::{make_fillable, populate_view};
+use super::views::{add_refresh_branch, populate_view};
 use crate::error::{Result, SqlError};
 use crate::exec::{ClientSink, Outcome, run_nested};
 use crate::sql::command::Command;
@@ -51,7 +52,7 @@ pub async fn create_as(
         false => created.map(|table| table.sql_name()),
     };
     if let Some(view) = created.filter(|_| materialized) {
-        make_fillable(ctx, view, &statement.sql.text[..bytes.start], quiet).await?;
+        add_refresh_branch(ctx, view, &statement.sql.text[..bytes.start], quiet).await?;
     }
     if let Some(target) = target.filter(|_| with_data) {
         let count = if materialized {

@@ -1,7 +1,9 @@
-//! Takes an index off the map's list of dangling ones, once every row that refers to it has its parent.
+//! Takes an index off the map's list of dangling indexes (see `index/dangling.rs`), once every row that refers to it
+//! has its parent.
 //!
-//! Tables are scanned without a lock. First the index is marked, at a moment when nobody is writing them. A writer that
-//! could leave another row dangling removes the mark, and only an index that still has it is taken off.
+//! The tables are scanned without a lock. So the index is first marked in the map, under a brief lock against writers.
+//! A writer that could leave another row without a parent removes the mark, and only an index that is still marked
+//! after the scan is taken off.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,31 +17,31 @@ use crate::cluster::long_job_client;
 use crate::statement::{SessionCore, SharedState, StatementCtx, lock_everywhere};
 use crate::txn::{begin_ddl, commit_map};
 
-/// The rest doubles for as long as an index stays listed.
-const SHORTEST_REST: Duration = Duration::from_secs(2);
-const LONGEST_REST: Duration = Duration::from_secs(600);
-/// Writers queue behind the lock that is waited for.
+/// The interval between scans doubles for as long as an index stays listed.
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(2);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(600);
+/// A short `lock_timeout`, because clients' writes queue behind a lock request.
 const BRIEF_WAIT: &str = "100ms";
 
 pub async fn watch_dangling_indexes(shared: Arc<SharedState>) {
-    let mut rest = SHORTEST_REST;
+    let mut interval = SHORTEST_INTERVAL;
     loop {
-        tokio::time::sleep(rest).await;
+        tokio::time::sleep(interval).await;
         let map = &shared.cluster.catalog().map;
         if map.dangling.is_empty() {
-            rest = SHORTEST_REST;
+            interval = SHORTEST_INTERVAL;
         } else if map.job.is_none() {
             let mut session = SessionCore::internal(&shared);
-            if let Err(error) = unlist_whole_indexes(&mut session.statement()).await {
+            if let Err(error) = unlist_complete_indexes(&mut session.statement()).await {
                 tracing::debug!("cannot yet look for rows without a parent: {error}");
             }
             session.txn.fail().await;
-            rest = (rest * 2).min(LONGEST_REST);
+            interval = (interval * 2).min(LONGEST_INTERVAL);
         }
     }
 }
 
-async fn unlist_whole_indexes(ctx: &mut StatementCtx<'_>) -> anyhow::Result<()> {
+async fn unlist_complete_indexes(ctx: &mut StatementCtx<'_>) -> anyhow::Result<()> {
     let cluster = ctx.txn.cluster.clone();
     ctx.txn.start_statement();
     ctx.txn.settings.set("lock_timeout", Some(BRIEF_WAIT), true);
@@ -61,8 +63,8 @@ async fn unlist_whole_indexes(ctx: &mut StatementCtx<'_>) -> anyhow::Result<()> 
     let clients = try_join_all(shards.iter().map(|id| long_job_client(&cluster.shard(id).endpoint))).await?;
     let member = |(id, client)| AuditedShard { id, name: cluster.shard(id).name(), client };
     let members = Vec::from_iter(shards.iter().zip(&clients).map(member));
-    let patience = cluster.config().limits.shard_timeout;
-    let whole: BTreeSet<u32> = audit::whole_indexes(&members, patience).await?;
+    let timeout = cluster.config().limits.shard_timeout;
+    let whole: BTreeSet<u32> = audit::whole_indexes(&members, timeout).await?;
     if whole.is_empty() {
         return Ok(());
     }

@@ -1,4 +1,4 @@
-//! Sends a client's statement to several shards, of which the first answers the client.
+//! Sends a client's statement to several shards, and finds the tables that it will lock.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -38,18 +38,18 @@ pub async fn relay_everywhere(
     ctx.txn.finish_quietly(&others).await.map(|_| outcome)
 }
 
-/// The shards that have rows of these relations.
+/// The shards that may have rows of these relations.
 pub fn shards_holding(ctx: &StatementCtx<'_>, names: &[Name]) -> ShardSet {
-    let scope = ctx.names.resolver();
-    let is_spread =
+    let resolver = ctx.names.resolver();
+    let is_placed =
         |table: &Arc<crate::catalog::Table>| table.placement != Placement::Local || table.definition.is_some();
-    match names.iter().filter_map(|name| scope.table(name)).any(is_spread) {
+    match names.iter().filter_map(|name| resolver.table(name)).any(is_placed) {
         true => ctx.names.catalog.shards(),
         false => ShardSet::one(ShardId::HOME),
     }
 }
 
-/// Runs a client's DDL on the shards.
+/// Runs a client's DDL on the shards, without firing users' event triggers once for each shard.
 pub async fn ddl_everywhere(
     ctx: &mut StatementCtx<'_>,
     shards: &ShardSet,
@@ -80,17 +80,19 @@ pub async fn run_lock(
     relay_everywhere(ctx, &shards, statement, request).await
 }
 
-/// Those that it names, or whose indexes it names. `None` if it is not to be undone and run again.
+/// The tables that a statement names, or whose indexes it names. `None` if the statement must not be rolled back to a
+/// savepoint and retried to end a deadlock.
 pub fn locked_tables(ctx: &StatementCtx<'_>, command: &Command, tokens: Tokens) -> Option<Arc<[Oid]>> {
     if let Command::Do { body, .. } = command {
-        // Any other block runs on one shard, and may commit as it goes.
+        // A block without DDL runs on one shard, and may commit as it goes.
         let (text, mut list) = (tokens.string(*body)?, Vec::new());
         lex(&text, &mut list);
         let is_ddl = ctx.names.catalog.effects_of_text(&text).ddl;
         return is_ddl
             .then(|| with_partitions(&ctx.names.catalog, &named_tables(ctx, Tokens { text: &text, list: &list })));
     }
-    // Under a savepoint, a new enum's added values could not be used in their own transaction.
+    // If CREATE or ALTER TYPE ran under a savepoint, values added to a new enum could not be used in the same
+    // transaction.
     if creates_or_alters_type(tokens) {
         return None;
     }

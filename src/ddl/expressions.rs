@@ -1,11 +1,12 @@
-//! The expressions that `ALTER TABLE` computes for the rows that are there. Each shard computes them by itself.
+//! Checks the expressions that `ALTER TABLE` evaluates for existing rows. Each shard evaluates them alone, so they must
+//! not depend on other shards' rows, a sequence or the shard's clock.
 
 use crate::catalog::{Catalog, CodeEffects, Placement, Table};
 use crate::error::{Result, SqlError};
 use crate::sql::alter::{Action, AlterTable};
 use crate::sql::{Tokens, names_a_moment, scan};
 
-/// True if a new column's default reads the clock.
+/// Returns true if a new column's default reads the clock, and so needs the shared clock.
 pub fn check_alter_expressions(catalog: &Catalog, table: &Table, tokens: Tokens, alter: &AlterTable) -> Result<bool> {
     check_regenerated(catalog, table, alter)?;
     let (converts, fills, checks) = (alter.has_using, alter.has_default, alter.has_check);
@@ -19,7 +20,7 @@ pub fn check_alter_expressions(catalog: &Catalog, table: &Table, tokens: Tokens,
     let is_placed = table.placement != Placement::Local;
     let is_partial =
         |other: &Table| other.placement != Placement::Reference && (is_placed || other.placement != Placement::Local);
-    // A default's clock is shared unless a check could keep the stand-in for it.
+    // A default can use the shared clock, unless the statement also adds a CHECK, which would keep the rewritten call.
     let reads_clock =
         (converts || fills && checks) && !found.clock.is_empty() || (converts || fills) && names_a_moment(tokens);
     let needs = if effects.tables().filter_map(|oid| catalog.table(oid)).any(|other| is_partial(other))
@@ -39,12 +40,13 @@ pub fn check_alter_expressions(catalog: &Catalog, table: &Table, tokens: Tokens,
     ))
 }
 
-/// Each shard checks a foreign key again at once, before the rows can follow their new values.
+/// Refuses `SET EXPRESSION` on a column of a foreign key between distributed tables. Each shard would check the key at
+/// once, before the rows could move to the shards of their new values.
 fn check_regenerated(catalog: &Catalog, table: &Table, alter: &AlterTable) -> Result<()> {
     let is_regenerated = |columns: &[String]| columns.iter().any(|name| alter.has(&Action::Regenerate(name.clone())));
-    let is_spread = |oid| catalog.table(oid).is_some_and(|table| table.distribution().is_some());
+    let is_distributed = |oid| catalog.table(oid).is_some_and(|table| table.distribution().is_some());
     for child in catalog.tables().filter(|child| child.distribution().is_some()) {
-        for link in child.foreign_keys.iter().filter(|link| is_spread(link.target)) {
+        for link in child.foreign_keys.iter().filter(|link| is_distributed(link.target)) {
             if child.oid == table.oid && is_regenerated(&link.columns)
                 || link.target == table.oid && is_regenerated(&link.target_columns)
             {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::finish::finish_ddl;
-use super::placing::{place_tables, transaction_scope};
+use super::placement::{place_tables, transaction_scope};
 use super::run::run_ddl;
 use crate::catalog;
 use crate::catalog::{Catalog, Changes, Layout, RelationKind, Table};
@@ -17,8 +17,8 @@ use crate::statement::{Request, Statement, StatementCtx, ask_on, mute_duplicate_
 use crate::txn::{Transaction, begin_ddl, set_triggers_off};
 use crate::wire::{Arguments, Formats, Oid, Tag};
 
-/// What drops, and what adds again, each foreign key that depends on a table's primary key.
-const LINKS_TO_KEY: &str = "
+/// For each foreign key that depends on the primary key of table `$1`, the statements that drop it and add it again.
+const FOREIGN_KEYS_TO_PRIMARY: &str = "
     SELECT pg_catalog.format('ALTER TABLE %s DROP CONSTRAINT %I;', conrelid::pg_catalog.regclass, conname),
         pg_catalog.format('ALTER TABLE %s ADD CONSTRAINT %I %s;', conrelid::pg_catalog.regclass, conname, pg_catalog.pg_get_constraintdef(oid))
     FROM pg_catalog.pg_constraint JOIN pg_catalog.pg_index ON indexrelid = conindid
@@ -57,14 +57,14 @@ pub async fn run_definition(
     Ok(Outcome::Done(Tag::Word(tag)))
 }
 
-/// The OID of a relation that the role owns.
+/// The relation's OID. Fails unless the current role owns it.
 async fn owned_relation(ctx: &mut StatementCtx<'_>, name: &Name) -> Result<Oid> {
     let (sql, name) = ("SELECT $1::pg_catalog.regclass::pg_catalog.oid, pgweave.assert_owner($1)", name.to_string());
     let rows = ask_on(ctx, ShardId::HOME, sql, &[], &Arguments::text(&[&name]), &Formats::Text).await?;
     rows.first().and_then(|row| row.text(0)?.parse().ok()).ok_or_else(|| SqlError::internal("a relation has no OID"))
 }
 
-/// The home shard goes first, and its notices go to the client.
+/// Runs SQL on every shard, the home shard first. Only the home shard's notices go to the client.
 async fn run_plain(ctx: &mut StatementCtx<'_>, base: &Catalog, sql: &str) -> Result<()> {
     let muted = mute_duplicate_triggers(ctx, &base.shards()).await?;
     ctx.txn.rows_on(ShardId::HOME, sql).await?;
@@ -113,7 +113,7 @@ fn key_request(txn: &Transaction, table: Oid, key: &KeyClause) -> Option<catalog
     Some(catalog::PlacementRequest::Key { table, key: columns, spread })
 }
 
-/// As in CockroachDB, the old key stays unique.
+/// `ALTER PRIMARY KEY`. As in CockroachDB, the old key stays unique.
 async fn alter_primary_key(ctx: &mut StatementCtx<'_>, name: &Name, key: &KeyClause) -> Result<()> {
     let (base, oid) = (begin_ddl(ctx.txn).await?, owned_relation(ctx, name).await?);
     let old = base.table(oid).and_then(|table| table.uniques.iter().find(|unique| unique.primary));
@@ -127,7 +127,7 @@ async fn alter_primary_key(ctx: &mut StatementCtx<'_>, name: &Name, key: &KeyCla
                 "ALTER TABLE {name} DROP CONSTRAINT {constraint}, ADD CONSTRAINT {constraint} PRIMARY KEY ({new}), ADD UNIQUE ({kept})"
             );
             let given = Arguments::text(&[&oid.to_string()]);
-            let links = ask_on(ctx, ShardId::HOME, LINKS_TO_KEY, &[], &given, &Formats::Text).await?;
+            let links = ask_on(ctx, ShardId::HOME, FOREIGN_KEYS_TO_PRIMARY, &[], &given, &Formats::Text).await?;
             let all = |column| String::from_iter(links.iter().filter_map(|row| row.text(column)));
             run_plain(ctx, &base, &format!("{}{sql}; {}", all(0), all(1))).await?;
         }
@@ -137,7 +137,8 @@ async fn alter_primary_key(ctx: &mut StatementCtx<'_>, name: &Name, key: &KeyCla
         .await
 }
 
-/// It is unique, and Postgres would refuse it for lacking a column that a distributed table is partitioned by.
+/// Whether the index is unique and lacks a partition column of its distributed table. Postgres would refuse such an
+/// index, so only the global index enforces it.
 fn spans_partitions(ctx: &StatementCtx<'_>, index: &NewIndex) -> bool {
     let lacks = |table: &&Arc<Table>| {
         table.partition_key.iter().any(|column| index.key.elements.iter().all(|each| !each.is_column(column)))
@@ -160,7 +161,7 @@ async fn create_index(ctx: &mut StatementCtx<'_>, index: &NewIndex) -> Result<()
     finish_ddl(ctx, &base, Changes { requests, ..Changes::default() }).await
 }
 
-/// The index's table and name. `None` if it is to be skipped.
+/// The index's table and name. `None` if `IF NOT EXISTS` skips it.
 pub async fn name_index(ctx: &mut StatementCtx<'_>, index: &NewIndex) -> Result<Option<(Oid, String)>> {
     let table = owned_relation(ctx, &index.table).await?;
     let sql = format!(

@@ -1,4 +1,4 @@
-//! The end of every DDL: the schema is read back, and the shards are made to agree with the catalog that follows.
+//! The last step of all DDL: reads the schema back, derives the new catalog, and makes the shards agree with it.
 
 use std::sync::Arc;
 
@@ -8,13 +8,13 @@ use crate::catalog;
 use crate::catalog::{Catalog, Changes, ReconcileNeed, Snapshot, recreated_tables};
 use crate::error::{Result, SqlError, SqlState};
 use crate::index::build_indexes;
-use crate::integrity::orphan_sql;
+use crate::integrity::cross_tenant_sql;
 use crate::moves::rank_points;
 use crate::placement::ShardId;
 use crate::statement::{StatementCtx, lift_security, lock_everywhere, restore_security, run_own_ddl};
 use crate::txn::{CatalogDraft, Transaction, rows_of_each};
 
-/// Keeps the new catalog for COMMIT.
+/// The new catalog becomes the transaction's draft, which is stored at COMMIT.
 pub async fn finish_ddl(ctx: &mut StatementCtx<'_>, base: &Catalog, changes: Changes) -> Result<()> {
     let snapshot = read_snapshot(ctx.txn, base).await?;
     if let Some(&oid) = recreated_tables(base, &snapshot)?.first() {
@@ -23,10 +23,10 @@ pub async fn finish_ddl(ctx: &mut StatementCtx<'_>, base: &Catalog, changes: Cha
         return Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
             .hint("Restart a proxy, which takes it in. Then run the statement again."));
     }
-    follow_schema(ctx, base, snapshot, changes).await
+    apply_schema(ctx, base, snapshot, changes).await
 }
 
-pub async fn follow_schema(
+pub async fn apply_schema(
     ctx: &mut StatementCtx<'_>,
     base: &Catalog,
     snapshot: Arc<Snapshot>,
@@ -47,13 +47,13 @@ pub async fn follow_schema(
     let new = Arc::new(new);
     relocate_rows(ctx, base, &new, &changes).await?;
     ctx.txn.state.draft = Some(Arc::new(CatalogDraft { catalog: new.clone(), moved, is_move: false }));
-    check_ties(ctx, base, &new).await?;
+    check_tenant_keys(ctx, base, &new).await?;
     build_indexes(ctx, base, &new, &changes.unindexed).await?;
     notices.iter().for_each(|notice| ctx.out.put_notice("NOTICE", SqlState::SUCCESSFUL_COMPLETION, notice));
     Ok(())
 }
 
-/// The catalog that the changes make of `base`, and notices for the client.
+/// Applies `changes` to `base`, running whatever SQL that needs. Returns the new catalog, and notices for the client.
 pub async fn reconcile_catalog(
     ctx: &mut StatementCtx<'_>,
     base: &Catalog,
@@ -94,7 +94,7 @@ pub async fn reconcile_catalog(
 pub async fn read_snapshot(txn: &mut Transaction, base: &Catalog) -> Result<Arc<Snapshot>> {
     let (shards, mut snapshot) = (base.shards(), Snapshot::default());
     for shard in shards.iter() {
-        // The savepoint lets go of the locks that reading definitions takes.
+        // Rolling back to the savepoint releases the locks that reading definitions takes.
         let schema = if shard == ShardId::HOME { ", pgweave.read_schema()" } else { "" };
         let sql = format!(
             "SAVEPOINT pgweave_read; SELECT pgweave.read_oids(), pgweave.origin(){schema}; ROLLBACK TO pgweave_read; RELEASE pgweave_read"
@@ -114,8 +114,8 @@ pub async fn read_snapshot(txn: &mut Transaction, base: &Catalog) -> Result<Arc<
     Ok(Arc::new(snapshot))
 }
 
-/// The rows that are there must keep within their tenant, for each foreign key that is to from now on.
-async fn check_ties(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Catalog) -> Result<()> {
+/// For each foreign key that from now on must stay within one tenant, checks that the existing rows do.
+async fn check_tenant_keys(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Catalog) -> Result<()> {
     for (table, link, target) in Vec::from_iter(new.tenant_foreign_keys()) {
         let Some(was) = old.table(table.oid).filter(|_| !link.unchecked) else { continue };
         let held = was.foreign_keys.iter().any(|known| known.name == link.name && !known.unchecked)
@@ -123,7 +123,7 @@ async fn check_ties(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Catalog) ->
         if held && new.is_placed_as_in(old, table) && new.is_placed_as_in(old, target) {
             continue;
         }
-        let (shards, sql) = (new.shards(), orphan_sql(new, table, link, target));
+        let (shards, sql) = (new.shards(), cross_tenant_sql(new, table, link, target));
         let read = [table, target].into_iter().flat_map(|table| new.lineage(table));
         let (forced, saved) = (lift_security(ctx, &Vec::from_iter(read.cloned())).await?, ctx.txn.settings.clone());
         ctx.txn.settings.set("row_security", Some("off"), true);

@@ -1,62 +1,68 @@
-//! Installs what is generated from the catalog: side tables, and the triggers of indexes and families.
+//! Installs what is generated from the catalog: index tables, capture triggers and colocation triggers.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::catalog::{Catalog, GlobalIndex, Table};
 use crate::error::Result;
-use crate::index::{Script, capture, create_index_table_sql, rights_sql, uninstall_sql};
-use crate::integrity::family;
+use crate::index::{TriggerScript, capture_script, create_index_table_sql, rights_sql, uninstall_sql};
+use crate::integrity::colocation_script;
 use crate::placement::{ShardId, ShardSet};
 use crate::txn::{Transaction, run_as_own};
 
-/// A table that is no partition, its scripts, and those of its tree that lack them.
+/// The trigger scripts of one root table, and which of that table and its partitions lack them.
 struct Outdated<'a> {
-    scripts: Vec<Script<'a>>,
+    scripts: Vec<TriggerScript<'a>>,
     tables: Vec<&'a Table>,
 }
 
-/// Only what differs is touched, so that other tables are not locked.
+/// Changes only what differs between the catalogs, so that other tables are not locked.
 pub async fn install_generated(txn: &mut Transaction, old: &Catalog, new: &Catalog) -> Result<()> {
     let rights = |catalog: &Catalog, index: &GlobalIndex| Some(rights_sql(index, catalog.table(index.table)?));
-    // A restore applies the new database's default privileges, and may bring back an earlier generated function.
-    let (mut sides, is_restored) = (String::new(), old.snapshot.is_unsaved);
+    // After a restore, install everything again: the new database's default privileges have applied, and the dump may
+    // have an older generated function.
+    let (mut index_tables, is_restored) = (String::new(), old.snapshot.is_unsaved);
     for index in new.indexes() {
         let was = old.index(index.id);
-        sides.extend(was.is_none().then(|| create_index_table_sql(new, index)));
+        index_tables.extend(was.is_none().then(|| create_index_table_sql(new, index)));
         let granted = was.filter(|_| !is_restored).and_then(|was| rights(old, was));
-        sides.extend(rights(new, index).filter(|sql| granted.as_ref() != Some(sql)));
+        index_tables.extend(rights(new, index).filter(|sql| granted.as_ref() != Some(sql)));
     }
     let outdated = outdated(new, is_restored);
     let is_gone =
         |table: &Arc<Table>| new.table(table.oid).is_none() && table.placement != crate::catalog::Placement::Local;
-    if sides.is_empty()
+    if index_tables.is_empty()
         && outdated.is_empty()
         && old.indexes().all(|index| new.index(index.id).is_some())
         && !old.tables().any(is_gone)
     {
         return Ok(());
     }
-    run_as_own(txn, &new.shards(), &|shard| sides.clone() + &script(new, &outdated, shard)).await
+    run_as_own(txn, &new.shards(), &|shard| index_tables.clone() + &script(new, &outdated, shard)).await
 }
 
-/// New shards have the users' schema, and nothing of this.
-pub async fn furnish_shards(txn: &mut Transaction, catalog: &Catalog, shards: &ShardSet) -> Result<()> {
-    let side = |index: &Arc<GlobalIndex>| {
+/// A new shard already has the users' schema, but none of the generated objects.
+pub async fn install_on_new_shards(txn: &mut Transaction, catalog: &Catalog, shards: &ShardSet) -> Result<()> {
+    let index_table = |index: &Arc<GlobalIndex>| {
         Some(create_index_table_sql(catalog, index) + &rights_sql(index, catalog.table(index.table)?))
     };
-    let (sides, outdated) = (String::from_iter(catalog.indexes().filter_map(side)), outdated(catalog, true));
-    run_as_own(txn, shards, &|shard| sides.clone() + &script(catalog, &outdated, shard)).await
+    let (index_tables, outdated) =
+        (String::from_iter(catalog.indexes().filter_map(index_table)), outdated(catalog, true));
+    run_as_own(txn, shards, &|shard| index_tables.clone() + &script(catalog, &outdated, shard)).await
 }
 
-fn wanted(scripts: &[Script], table: &Table) -> BTreeMap<String, String> {
+fn wanted(scripts: &[TriggerScript], table: &Table) -> BTreeMap<String, String> {
     scripts.iter().flat_map(|script| script.triggers_of(table)).collect()
 }
 
 fn outdated(catalog: &Catalog, all: bool) -> Vec<Outdated<'_>> {
-    let (ties, mut found) = (Vec::from_iter(catalog.tenant_foreign_keys()), Vec::new());
+    let (tenant_keys, mut found) = (Vec::from_iter(catalog.tenant_foreign_keys()), Vec::new());
     for root in catalog.tables().filter(|table| table.parent.is_none()) {
-        let scripts = Vec::from_iter(capture(catalog, root).into_iter().chain(family(catalog, root, &ties)));
+        let scripts = Vec::from_iter(capture_script(catalog, root).into_iter().chain(colocation_script(
+            catalog,
+            root,
+            &tenant_keys,
+        )));
 
         let differs =
             |table: &&Table| wanted(&scripts, table) != table.generated_triggers || all && !scripts.is_empty();

@@ -1,4 +1,4 @@
-//! Statements that run on every shard and leave the catalog as it is.
+//! `TRUNCATE`, `VACUUM`, `REINDEX` and the like, and DDL that says `CONCURRENTLY`.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::temporary::temporaries_in;
 use crate::catalog::{Changes, Placement, RelationKind, Table, Trigger};
 use crate::error::{Result, SqlError};
 use crate::exec::{Outcome, Relayed, TableAccess, admit_or_restart, await_admission, commit_step, relay};
-use crate::index::{apply_captured, follow_truncate, rebuild_index, unindex_partitions};
+use crate::index::{apply_captured, apply_truncate, rebuild_index, unindex_partitions};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::{ConcurrentDdl, MaintenanceKind, ReindexTarget};
 use crate::sql::extension::Extension;
@@ -26,8 +26,8 @@ pub async fn run_truncate(
     cascade: bool,
     request: Request<'_>,
 ) -> Result<Outcome> {
-    let (names, scope) = (scan(statement.tokens()).writes, ctx.names.current.clone());
-    let tables: Vec<&Arc<Table>> = names.iter().filter_map(|name| scope.resolver().table(name)).collect();
+    let (names, context) = (scan(statement.tokens()).writes, ctx.names.current.clone());
+    let tables: Vec<&Arc<Table>> = names.iter().filter_map(|name| context.resolver().table(name)).collect();
     admit_or_restart(ctx, TableAccess::Writes(tables.iter().map(|table| table.oid).collect())).await?;
     let shards = shards_holding(ctx, &names);
     for table in tables.iter().filter(|_| shards.len() > 1) {
@@ -47,20 +47,22 @@ pub async fn run_truncate(
     ctx.txn.join_to_write(&shards).await?;
     let named = Vec::from_iter(tables.into_iter().filter(|_| !cascade).cloned());
     let unindexed = unindex_partitions(ctx, &named).await?;
-    ctx.txn.settings.set("pgweave.copying", (shards.len() == scope.catalog.shards().len()).then_some("all"), true);
+    ctx.txn.settings.set("pgweave.copying", (shards.len() == context.catalog.shards().len()).then_some("all"), true);
     let outcome = relay_everywhere(ctx, &shards, statement, request).await?;
     ctx.txn.settings.set("pgweave.copying", None, true);
     for (id, emptied) in apply_captured(ctx, None).await? {
-        let leaves = unindexed.iter().filter_map(|&oid| scope.catalog.table(oid));
-        if !Vec::from_iter(leaves).iter().any(|leaf| scope.catalog.indexes_of(leaf).iter().any(|index| index.id == id))
+        let leaves = unindexed.iter().filter_map(|&oid| context.catalog.table(oid));
+        if !Vec::from_iter(leaves)
+            .iter()
+            .any(|leaf| context.catalog.indexes_of(leaf).iter().any(|index| index.id == id))
         {
-            follow_truncate(ctx, id, &emptied).await?;
+            apply_truncate(ctx, id, &emptied).await?;
         }
     }
     Ok(outcome)
 }
 
-/// `VACUUM`, `REINDEX` and their kin, which each shard does by itself.
+/// Each shard runs the statement separately. `REINDEX` then also rebuilds the global indexes that it covers.
 pub async fn run_maintenance(
     ctx: &mut StatementCtx<'_>,
     statement: &Arc<Statement>,
@@ -73,7 +75,7 @@ pub async fn run_maintenance(
     let shards = if is_permanent { catalog.shards() } else { ShardSet::one(ShardId::HOME) };
     ctx.txn.top_level.is_ddl = true;
     ctx.txn.join_all(&shards).await?;
-    // Statistics commit with the transaction.
+    // CLUSTER and REINDEX count as writes. The statistics of ANALYZE just commit with the transaction.
     if *kind != MaintenanceKind::Vacuum {
         shards.iter().try_for_each(|shard| ctx.txn.note_write(shard))?;
     }
@@ -103,7 +105,8 @@ pub async fn run_maintenance(
     Ok(outcome)
 }
 
-/// No transaction can hold it, so each shard does it by itself, and it must be one that pgweave need not know of.
+/// `CONCURRENTLY` cannot run in a transaction, so each shard runs the statement separately. A global index needs more,
+/// and is handled first.
 pub async fn run_concurrently(
     ctx: &mut StatementCtx<'_>,
     statement: &Arc<Statement>,
@@ -128,7 +131,7 @@ pub async fn run_concurrently(
     if let ConcurrentDdl::DropIndex(names) = kind
         && catalog.map.indexes.iter().any(|entry| names.contains(&entry.name))
     {
-        // Its triggers cannot go without a brief lock.
+        // Dropping a global index's triggers takes a brief lock anyway, so drop it without CONCURRENTLY.
         let plain =
             statement_for(ctx, &tokens.edited(&[(Span::new(keyword, keyword + 1), String::new())]), &[]).await?;
         return run_ddl(ctx, &plain, false, request).await;

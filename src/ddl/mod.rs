@@ -1,10 +1,12 @@
 //! Statements that change the schema or a placement.
 //!
-//! Invariant: every shard has the whole schema, and the catalog describes it. DDL runs on all shards in one transaction,
-//! and what changed is then read back from `pg_catalog`, so most DDL need not be understood from its text. The new
-//! catalog commits with the DDL, and one transaction at a time may make one.
+//! Invariant: every shard has the whole schema, apart from temporary and large objects, and the catalog describes it.
+//! DDL runs on all shards in one transaction, and what changed is then read back from `pg_catalog`, so most DDL need
+//! not be understood from its text. The new catalog commits with the DDL, and one transaction at a time may make one.
+//! Only `CONCURRENTLY` cannot be atomic: if it fails, some shards may keep the index.
 
 mod alter;
+mod calls;
 mod concurrent;
 mod create_as;
 mod dangling;
@@ -14,8 +16,7 @@ mod extension;
 mod finish;
 mod generated;
 mod maintenance;
-mod placing;
-mod queries;
+mod placement;
 mod relocate;
 mod run;
 mod staging;
@@ -24,12 +25,12 @@ mod temporary;
 mod triggers;
 mod views;
 
+pub use calls::run_schema_change;
 pub use concurrent::sweep_builds;
 pub use create_as::create_as;
 pub use dangling::watch_dangling_indexes;
 pub use everywhere::{locked_tables, run_lock};
 pub use extension::run_definition;
 pub use maintenance::{run_concurrently, run_maintenance, run_truncate};
-pub use queries::run_schema_change;
 pub use startup::catch_up_catalog;
 pub use views::refresh_view;

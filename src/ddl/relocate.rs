@@ -1,6 +1,6 @@
 //! Makes the shards' rows and triggers agree with a new catalog, inside the DDL's own transaction.
 //!
-//! Tables whose rows move are locked on every shard until it commits.
+//! A table whose rows move is locked on every shard until that transaction commits.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,8 +17,9 @@ use crate::statement::{StatementCtx, ask_on, lift_security, lock_everywhere, res
 use crate::txn::{Transaction, set_triggers_off};
 use crate::wire::{Arguments, Formats, Oid, Row, read_error};
 
-/// With these, text that one shard writes means the same to another, no row is hidden, and no entry is noted.
-const EXACT: [(&str, &str); 6] = [
+/// With these settings, a row's text means the same on every shard, row security hides no row, and the capture triggers
+/// of global indexes do nothing.
+const RELOCATION_SETTINGS: [(&str, &str); 6] = [
     ("extra_float_digits", "3"),
     ("datestyle", "ISO, MDY"),
     ("intervalstyle", "postgres"),
@@ -38,7 +39,7 @@ pub async fn relocate_rows(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Cata
         |table: &&Arc<Table>| !new.is_placed_as_in(old, table) || is_rekeyed(table) || drifted.contains(&table.oid);
     let changed: Vec<&Arc<Table>> =
         new.tables().filter(changes).filter(|table| table.placement != Placement::Undeclared).collect();
-    check_new_ties(old, new)?;
+    check_new_tenant_keys(old, new)?;
     let committed = ctx.txn.cluster.catalog();
     if ctx.txn.isolation() > Isolation::ReadCommitted
         && let Some(table) = changed.iter().find(|table| committed.table(table.oid).is_some())
@@ -57,7 +58,7 @@ pub async fn relocate_rows(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Cata
         for table in changed.iter().filter(|table| table.distribution().is_some()) {
             let (name, keys) = (table.sql_name(), array_text(table.key_columns().map(|column| &column.name)));
             connection.run_text("SELECT pgweave.assert_placeable($1, $2)", &[&name, &keys]);
-            // The move would find out only after the new placement has been committed.
+            // Check now: the online move would find this only after the new placement had been committed.
             if is_staged && new.stays_home(old, table) {
                 connection.run_text("SELECT pgweave.assert_generated($1, NULL)", &[&name]);
             }
@@ -106,8 +107,8 @@ pub async fn shards_with_rows(txn: &mut Transaction, table: &Table, shards: &Sha
         .collect())
 }
 
-/// Each table comes with the shards that have rows of it, and a parent before its followers. Rows are deleted only
-/// once all are copied, since a follower is told where to go by the parent beside it.
+/// `tables` has each table with the shards that hold its rows, parents before their child tables. Rows are deleted only
+/// after all are copied, because a child row's destination is computed from the parent row on its shard.
 pub async fn move_rows(
     ctx: &mut StatementCtx<'_>,
     old: &Catalog,
@@ -118,7 +119,7 @@ pub async fn move_rows(
         return Ok(());
     }
     let (saved, shards) = (ctx.txn.settings.clone(), new.shards());
-    EXACT.into_iter().for_each(|(name, value)| ctx.txn.settings.set(name, Some(value), true));
+    RELOCATION_SETTINGS.into_iter().for_each(|(name, value)| ctx.txn.settings.set(name, Some(value), true));
     set_triggers_off(ctx.txn, &shards, true).await?;
     let mut counts = Vec::new();
     for (table, holders) in tables {
@@ -131,7 +132,7 @@ pub async fn move_rows(
             ));
         }
         match (was_copied, table.placement == Placement::Reference) {
-            // New shards lack the rows, and others may have the wrong ones.
+            // A reference table that stays one: new shards lack its rows, and drifted copies have wrong ones.
             (true, true) => {
                 let lacking = shards.iter().filter(|&shard| !holders.contains(shard)).collect();
                 ctx.txn.run_on(&lacking, &format!("DELETE FROM ONLY {}", table.sql_name())).await?;
@@ -221,7 +222,7 @@ async fn copy_rows(
     }
 }
 
-/// Asking for a reference table again mends its copies.
+/// The reference tables to copy again. Calling `create_reference_table` on one repairs its copies, if they differ.
 async fn drifted_copies(
     txn: &mut Transaction,
     old: &Catalog,
@@ -251,7 +252,8 @@ async fn copies_differ(txn: &mut Transaction, catalog: &Catalog, table: &Table) 
     Ok(BTreeSet::from_iter(sums).len() > 1)
 }
 
-/// Each shard fills in a new or altered column by itself, which is wrong if they do not agree on its values.
+/// Each shard fills a new or retyped column separately. Refuses if the values come from a sequence or a table, or if
+/// the copies of a reference table end up different.
 async fn check_new_columns(txn: &mut Transaction, old: &Catalog, new: &Catalog, retyped: &BTreeSet<Oid>) -> Result<()> {
     let hint = "Add the column without a default. Then set the default, and fill the column with UPDATE.";
     for (table, was) in new
@@ -261,10 +263,10 @@ async fn check_new_columns(txn: &mut Transaction, old: &Catalog, new: &Catalog, 
     {
         let mut added =
             table.columns.iter().filter(|column| was.columns.iter().all(|known| known.number != column.number));
-        let drawn = added.find(|column| {
+        let from_home = added.find(|column| {
             default_sql(new, table, column).map_or(true, |default| default.is_some_and(|(_, home)| home))
         });
-        match (&was.placement, drawn) {
+        match (&was.placement, from_home) {
             (Placement::Distributed(_), Some(column))
                 if table.kind == RelationKind::Table
                     && !shards_with_rows(txn, table, &new.shards()).await?.is_empty() =>
@@ -285,8 +287,9 @@ async fn check_new_columns(txn: &mut Transaction, old: &Catalog, new: &Catalog, 
     Ok(())
 }
 
-/// A key within one tenant would reject nearly every row, if it refers from the distribution key to another column.
-fn check_new_ties(old: &Catalog, new: &Catalog) -> Result<()> {
+/// Refuses a new foreign key from a distribution key to another column of a distributed table. It could be enforced
+/// only within one tenant, which would reject nearly every row.
+fn check_new_tenant_keys(old: &Catalog, new: &Catalog) -> Result<()> {
     for (table, link, target) in new.tenant_foreign_keys() {
         let is_keyed = |table: &Table| table.distribution().is_some_and(|each| each.parent().is_none());
         let is_new =
@@ -301,7 +304,7 @@ fn check_new_ties(old: &Catalog, new: &Catalog) -> Result<()> {
     Ok(())
 }
 
-/// Each row's parents are on its shard already, or it has none.
+/// Whether each row is already on the same shard as its ancestors. True for a table without a parent.
 fn is_beside_parent(old: &Catalog, new: &Catalog, table: &Table) -> bool {
     let Some((parent, _)) = new.placement_parent(table) else { return true };
     let is_at_home = |table: &Table| {

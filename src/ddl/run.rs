@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::alter::alter_table;
 use super::everywhere::ddl_everywhere;
 use super::finish::finish_ddl;
-use super::temporary::{blame_temporary, changes_temporary, check_namesakes, temporary_ddl};
+use super::temporary::{changes_temporary, explain_temporary, refuse_shadowed_names, temporary_ddl};
 use crate::catalog::Changes;
 use crate::error::Result;
 use crate::exec::{Outcome, Relayed, relay};
@@ -32,8 +32,8 @@ pub async fn run_ddl(
     if temporary || changes_temporary(ctx, tokens)? {
         return temporary_ddl(ctx, statement, temporary, request).await;
     }
-    check_namesakes(ctx, tokens)?;
-    permanent_ddl(ctx, statement, scope, request).await.map_err(|error| blame_temporary(ctx, error))
+    refuse_shadowed_names(ctx, tokens)?;
+    permanent_ddl(ctx, statement, scope, request).await.map_err(|error| explain_temporary(ctx, error))
 }
 
 async fn permanent_ddl(
@@ -57,7 +57,8 @@ async fn permanent_ddl(
     finish_ddl(ctx, &base, Changes { unindexed, ..Changes::default() }).await.map(|()| outcome)
 }
 
-/// A second shard on the same server would wait for the first one's commit.
+/// Picks one shard on each Postgres server, for DDL on shared objects such as roles. A second shard on the same server
+/// would wait for the first one's commit.
 async fn one_of_each_server(txn: &mut Transaction, shards: &ShardSet) -> Result<ShardSet> {
     let replies = txn.run_on(shards, "SELECT EXTRACT(epoch FROM pg_catalog.pg_postmaster_start_time())").await?;
     let starts = replies.iter().map(|replies| replies.last()?.rows.first()?.value(0));

@@ -1,4 +1,5 @@
-//! Turns a new placement into a move that leads to it, so that the table stays in use. See `catalog/staging.rs`.
+//! Turns a new placement into an online move that leads to it, so that the table stays in use. See
+//! `catalog/staging.rs`.
 
 use std::sync::Arc;
 
@@ -13,7 +14,8 @@ pub fn move_purpose(verb: &str, tables: &[&Arc<Table>]) -> String {
     format!("{verb} {}{}", names.next().unwrap_or("ranges"), if names.next().is_some() { " and others" } else { "" })
 }
 
-/// The catalog to commit in the place of `new`, with a job that leads to it, if rows can move that way.
+/// If the rows can move online, returns an intermediate catalog with a job that leads to `new`. Otherwise returns
+/// `new`.
 pub async fn stage_catalog(txn: &mut Transaction, base: &Catalog, new: Catalog) -> Result<Catalog> {
     let moving = |catalog: &Catalog| catalog.map.groups.iter().map(|group| group.moving().count()).sum::<usize>();
     let tables = Vec::from_iter(new.placed_anew(base).filter(|table| table.distribution().is_some()));

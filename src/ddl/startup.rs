@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::finish::{follow_schema, read_snapshot};
-use super::generated::furnish_shards;
+use super::finish::{apply_schema, read_snapshot};
+use super::generated::install_on_new_shards;
 use super::relocate::{move_rows, shards_with_rows};
 use super::triggers::install_guards;
 use crate::catalog;
@@ -17,16 +17,17 @@ use crate::placement::{ShardId, ShardSet};
 use crate::statement::{StatementCtx, ask_on};
 use crate::txn::{CatalogDraft, Transaction, begin_ddl};
 
-/// At start-up, other work's locks are not waited for long.
+/// Start-up does not wait long for other sessions' locks.
 const START_LOCK_TIMEOUT: &str = "2s";
 const USED_SEQUENCES: &str = "SELECT format('%I.%I', schemaname, sequencename), last_value FROM pg_sequences \
                               WHERE last_value IS NOT NULL AND schemaname <> 'pgweave'";
 const ADVANCE_SEQUENCE: &str = "SELECT setval(seqrelid, $2) FROM pg_sequence WHERE seqrelid = to_regclass($1) \
                                 AND (($2::bigint - pg_sequence_last_value(seqrelid)::numeric) * seqincrement > 0) IS NOT FALSE";
 
-/// Takes in new and restored shards, rules of the shard map, and whatever was changed directly on the home shard.
+/// Updates the catalog for new and restored shards, the configuration's table rules, and DDL that was run directly on
+/// the home shard.
 pub async fn catch_up_catalog(ctx: &mut StatementCtx<'_>) -> anyhow::Result<()> {
-    // Taking a lease can replace the catalog. A shard that is down is noticed below.
+    // Take the leases first, because that can replace the catalog. A shard that is down is noticed below.
     let cluster = ctx.txn.cluster.clone();
     join_all(cluster.shard_ids().map(|id| cluster.shard(id).lease.regain())).await;
     let known = cluster.catalog();
@@ -35,9 +36,9 @@ pub async fn catch_up_catalog(ctx: &mut StatementCtx<'_>) -> anyhow::Result<()> 
     let outcome = try_catching_up(ctx).await;
     let Err(error) = outcome else { return Ok(()) };
     ctx.txn.fail().await;
-    let passing = error.is_in("08") || error.is_in("57") || error.is(&SqlState::LOCK_NOT_AVAILABLE);
-    anyhow::ensure!(passing && known.shards() == ctx.txn.cluster.shard_ids().collect(), error);
-    // The stored catalog is whole. The rules are still held against it.
+    let is_transient = error.is_in("08") || error.is_in("57") || error.is(&SqlState::LOCK_NOT_AVAILABLE);
+    anyhow::ensure!(is_transient && known.shards() == ctx.txn.cluster.shard_ids().collect(), error);
+    // The stored catalog has the right shards, so start with it, unless the configuration's table rules contradict it.
     if let Err(ReconcileNeed::Fail(error)) =
         catalog::reconcile(&known, &known.snapshot, &Changes::default(), &ctx.txn.cluster.config().tables)
     {
@@ -53,13 +54,14 @@ async fn try_catching_up(ctx: &mut StatementCtx<'_>) -> Result<()> {
     let (snapshot, mut changes) = (read_snapshot(ctx.txn, &base).await?, Changes::default());
     let recreated = recreated_tables(&base, &snapshot)?;
     if !recreated.is_empty() {
-        // They keep their placements. Their rows are sent to where they belong, and indexed anew.
+        // Tables that were dropped and created again keep their placements. Marking every column as retyped sends their
+        // rows to the right shards and indexes them again.
         base = Arc::new(Catalog::new(base.version, base.map.clone(), snapshot.clone())?);
         for table in recreated.into_iter().filter_map(|oid| base.table(oid)) {
             changes.retyped.extend(table.columns.iter().map(|column| (table.oid, column.number)));
         }
     }
-    follow_schema(ctx, &base, snapshot, changes).await?;
+    apply_schema(ctx, &base, snapshot, changes).await?;
     let same = |draft: &Arc<CatalogDraft>| draft.catalog.map == stored.map && draft.catalog.snapshot == stored.snapshot;
     if ctx.txn.state.draft.as_ref().is_some_and(same) {
         ctx.txn.rollback().await;
@@ -69,7 +71,8 @@ async fn try_catching_up(ctx: &mut StatementCtx<'_>) -> Result<()> {
     commit_transaction(ctx).await
 }
 
-/// The catalog with the shards of the shard map, and no others. New shards get the reference tables' rows.
+/// Returns the catalog with exactly the configured shards. New shards get the reference tables' rows and pgweave's
+/// triggers.
 async fn adopt_shards(ctx: &mut StatementCtx<'_>, stored: &Arc<Catalog>) -> Result<Arc<Catalog>> {
     let (cluster, mut map) = (ctx.txn.cluster.clone(), stored.map.clone());
     let members: ShardSet = cluster.shard_ids().collect();
@@ -125,11 +128,12 @@ async fn adopt_shards(ctx: &mut StatementCtx<'_>, stored: &Arc<Catalog>) -> Resu
     move_rows(ctx, &found, &found, &copies).await?;
     let guarded: Vec<&Arc<Table>> = found.tables().filter(|table| table.distribution().is_some()).collect();
     install_guards(ctx.txn, &found, &found, &guarded).await?;
-    furnish_shards(ctx.txn, &found, &added).await?;
+    install_on_new_shards(ctx.txn, &found, &added).await?;
     Catalog::new(stored.version, map, snapshot).map(Arc::new)
 }
 
-/// Values now come from the home shard, which must not repeat those that the others have given out.
+/// Advances the home shard's sequences past the values that the added shards have used, since all values now come from
+/// the home shard.
 async fn adopt_sequences(txn: &mut Transaction, added: &ShardSet) -> Result<()> {
     let replies = txn.run_on(added, USED_SEQUENCES).await?;
     let connection = txn.request(ShardId::HOME)?;

@@ -1,4 +1,4 @@
-//! DDL and temporary objects. They live in the one session on the home shard that the client then keeps.
+//! DDL that involves temporary objects. Those exist only in one session on the home shard, which the client then keeps.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ fn tied_to_temporary() -> SqlError {
     )
 }
 
-/// Those that a name in the text may mean.
+/// The temporary relations that a name in the statement may refer to.
 pub fn temporaries_in<'a>(names: Names<'a>, tokens: Tokens<'a>) -> impl Iterator<Item = &'a Temporary> {
     let mentioned = (!names.temporary.is_empty()).then(|| names_and_quoted_names(tokens));
     mentioned.into_iter().flatten().filter_map(move |name| names.temporary(&name))
@@ -32,14 +32,15 @@ pub fn changes_temporary(ctx: &StatementCtx<'_>, tokens: Tokens) -> Result<bool>
     if temporary.is_empty() {
         return Ok(false);
     }
-    // The catalog does not know these by name.
+    // The catalog cannot look up an index or a sequence by name, so assume that any other name is a permanent one.
     let is_unknown = is_about_index_or_sequence(tokens);
     let is_tied = is_unknown && !others.is_empty() || !named_tables(ctx, tokens).is_empty();
     if is_tied { Err(tied_to_temporary()) } else { Ok(true) }
 }
 
-/// Other shards know no temporary relation, and would take a permanent namesake for it.
-pub fn check_namesakes(ctx: &StatementCtx<'_>, tokens: Tokens) -> Result<()> {
+/// Refuses permanent DDL that names a temporary relation which hides a permanent one. The other shards would resolve
+/// the name to the permanent relation.
+pub fn refuse_shadowed_names(ctx: &StatementCtx<'_>, tokens: Tokens) -> Result<()> {
     if temporaries_in(ctx.names.resolver(), tokens).any(|each| each.has_namesake) {
         Err(tied_to_temporary())
     } else {
@@ -47,11 +48,11 @@ pub fn check_namesakes(ctx: &StatementCtx<'_>, tokens: Tokens) -> Result<()> {
     }
 }
 
-/// With no namesake, they fail.
-pub fn blame_temporary(ctx: &StatementCtx<'_>, error: SqlError) -> SqlError {
+/// Permanent DDL that names a temporary relation fails on the other shards with "does not exist". Explains that error.
+pub fn explain_temporary(ctx: &StatementCtx<'_>, error: SqlError) -> SqlError {
     let is_missing = error.is(&SqlState::UNDEFINED_TABLE) || error.is(&SqlState::UNDEFINED_OBJECT);
     let is_meant = |word: &str| ctx.names.temporary.iter().any(|each| each.is_visible && each.name == word);
-    // The name follows the kind of object.
+    // The message has the name after the kind of object: `relation "t" does not exist`.
     let name = error.message().split([' ', '"']).filter(|word| !word.is_empty()).nth(1);
     if is_missing && name.is_some_and(is_meant) { tied_to_temporary() } else { error }
 }
@@ -66,20 +67,22 @@ pub async fn temporary_ddl(
     let is_table = creates && is_about_table(tokens);
     let mut effects = catalog.effects_of_text(if is_table { "" } else { &statement.sql.text });
     strings(tokens).filter(|_| !is_table).for_each(|body| effects.absorb(&catalog.effects_of_text(&body)));
-    let spread = effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.placement != Placement::Local);
-    if spread {
+    let uses_placed =
+        effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.placement != Placement::Local);
+    if uses_placed {
         return Err(tied_to_temporary());
     }
-    // What looked like a temporary table in a view's query may be something else, such as a query of its `WITH`.
-    let doubtful = created_view(tokens).filter(|_| !creates);
-    if doubtful.is_some() {
+    // A name in a view's query that matched a temporary table may really be something else, such as a CTE. So check
+    // afterwards that Postgres made the view temporary.
+    let view_to_verify = created_view(tokens).filter(|_| !creates);
+    if view_to_verify.is_some() {
         ctx.txn.open_implicit();
     }
     ctx.keep_home();
     ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
     ctx.txn.top_level.coordinator = Some(ShardId::HOME);
     let outcome = relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Statement(statement)), request).await?;
-    let Some(view) = doubtful else { return Ok(outcome) };
+    let Some(view) = view_to_verify else { return Ok(outcome) };
     ctx.refresh().await?;
     ctx.names.resolver().temporary(&view).map(|_| outcome).ok_or_else(tied_to_temporary)
 }

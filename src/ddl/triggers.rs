@@ -1,4 +1,4 @@
-//! pgweave's own triggers: the guards of distributed tables, and those that keep a reference table's copies equal.
+//! Installs the guards of distributed tables, and the triggers that keep a reference table's copies equal.
 
 use std::sync::Arc;
 
@@ -55,8 +55,9 @@ pub async fn install_guards(
     txn.finish_quietly(&new.shards()).await.map(drop)
 }
 
-/// Postgres will not alter or drop a column that a trigger names. The end of the DDL puts the triggers back.
-pub async fn lift_triggers(txn: &mut Transaction, catalog: &Catalog, table: &Arc<Table>) -> Result<()> {
+/// Drops pgweave's triggers from a table, because Postgres will not alter or drop a column that a trigger names.
+/// `finish_ddl` installs them again.
+pub async fn drop_own_triggers(txn: &mut Transaction, catalog: &Catalog, table: &Arc<Table>) -> Result<()> {
     let generated: String =
         catalog.tree(table).into_iter().map(|table| uninstall_sql(table, &Default::default())).collect();
     if table.distribution().is_some() || !catalog.indexes_of(table).is_empty() {

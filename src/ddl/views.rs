@@ -1,7 +1,7 @@
 //! Materialized views. Their rows are on the home shard, where only `REFRESH` can write them.
 //!
-//! So a view of distributed tables is defined with a second branch, which reads rows from a setting. The proxy runs the
-//! view's query across the shards, leaves the answer in that setting, and then lets Postgres refresh.
+//! So a view of distributed tables gets a second `UNION ALL` branch, which reads rows from the setting `pgweave.rows`.
+//! The proxy runs the view's query across the shards, stores the result in that setting, and then runs `REFRESH`.
 
 use std::sync::Arc;
 
@@ -20,9 +20,15 @@ use crate::wire::{Arguments, Formats};
 const HELD: &str = "nullif(pg_catalog.current_setting('pgweave.rows', true), '')";
 const HELD_ALIAS: &str = "pgweave_held";
 
-/// Makes a new view again with its second branch, if it needs one. `head` is its `CREATE` up to the query.
-pub async fn make_fillable(ctx: &mut StatementCtx<'_>, view: &Table, head: &str, quiet: Request<'_>) -> Result<()> {
-    if spread_effects(&ctx.names.catalog, view).is_none() {
+/// If a new view reads distributed tables, creates it again with the second branch. `head` is its `CREATE` up to the
+/// query.
+pub async fn add_refresh_branch(
+    ctx: &mut StatementCtx<'_>,
+    view: &Table,
+    head: &str,
+    quiet: Request<'_>,
+) -> Result<()> {
+    if distributed_effects(&ctx.names.catalog, view).is_none() {
         return Ok(());
     }
     let names: Vec<String> = view.columns.iter().map(|column| quote_name(&column.name)).collect();
@@ -60,10 +66,10 @@ pub async fn refresh_view(
     name: &Name,
     request: Request<'_>,
 ) -> Result<Outcome> {
-    let scope = ctx.names.current.clone();
+    let context = ctx.names.current.clone();
     let empties = matches!(statement.command, Command::Refresh { with_data: false, .. });
-    let view = scope.resolver().table(name).filter(|view| view.kind == RelationKind::Materialized && !empties);
-    let spread = view.and_then(|view| Some((view, spread_effects(&scope.catalog, view)?)));
+    let view = context.resolver().table(name).filter(|view| view.kind == RelationKind::Materialized && !empties);
+    let spread = view.and_then(|view| Some((view, distributed_effects(&context.catalog, view)?)));
     if let Some((view, effects)) = &spread {
         Box::pin(hold_rows(ctx, view, effects)).await?;
     }
@@ -83,13 +89,13 @@ async fn hold_rows(ctx: &mut StatementCtx<'_>, view: &Table, effects: &CodeEffec
     if !definition.contains(HELD_ALIAS) {
         return refuse("which was created before its tables were distributed", "Drop it and create it again.");
     }
-    // It runs under SET ROLE, which such code could undo.
+    // The query runs as the view's owner through SET ROLE, which such functions could undo.
     if effects.changes || effects.dynamic || !effects.settings.is_empty() {
         return refuse("whose functions write, change settings or run dynamic SQL", "Use CREATE TABLE AS.");
     }
     ctx.txn.open_implicit();
     ctx.txn.join(ShardId::HOME).await?;
-    // Refreshes take turns, so that an older answer never replaces a newer one.
+    // Serialize refreshes of one view, so that an older result never replaces a newer one.
     let connection = ctx.txn.request(ShardId::HOME)?;
     let turn = format!(
         "SELECT pgweave.assert_owner($1), pg_catalog.pg_advisory_xact_lock({}, {})",
@@ -113,11 +119,12 @@ async fn hold_rows(ctx: &mut StatementCtx<'_>, view: &Table, effects: &CodeEffec
     Ok(())
 }
 
-/// What the view's query does, if the home shard alone cannot answer it.
-fn spread_effects(catalog: &Catalog, view: &Table) -> Option<CodeEffects> {
+/// The effects of the view's query, or `None` if the home shard alone can answer it.
+fn distributed_effects(catalog: &Catalog, view: &Table) -> Option<CodeEffects> {
     let effects = catalog.effects_of_text(view.definition.as_deref()?);
-    let is_spread = |table: &Arc<Table>| matches!(table.placement, Placement::Distributed(_) | Placement::Undeclared);
-    let spread = effects.tables().filter_map(|oid| catalog.table(oid)).any(is_spread)
-        || effects.dynamic && catalog.tables().any(is_spread);
+    let is_distributed =
+        |table: &Arc<Table>| matches!(table.placement, Placement::Distributed(_) | Placement::Undeclared);
+    let spread = effects.tables().filter_map(|oid| catalog.table(oid)).any(is_distributed)
+        || effects.dynamic && catalog.tables().any(is_distributed);
     spread.then_some(effects)
 }

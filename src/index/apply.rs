@@ -1,6 +1,8 @@
-//! Takes the entries that a statement's triggers have noted, and applies them to the side tables.
+//! Takes the index entries that a statement's triggers have captured in `pgweave.entries`, and applies them to the
+//! index tables.
 //!
-//! All old entries go before any new one comes, so that a statement can pass a value from one row to another.
+//! All old entries are removed before any new one is added, so that a statement can pass a unique value from one row to
+//! another.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -9,7 +11,7 @@ use bytes::Bytes;
 
 use super::dangling::note_parents;
 use super::errors::as_user_index_error;
-use super::keys::keys_in;
+use super::keys::{index_key, keys_in};
 use super::locate::place_keys;
 use crate::catalog::{Catalog, GlobalIndex};
 use crate::error::{Result, SqlError, SqlState};
@@ -19,14 +21,15 @@ use crate::txn::{Queue, Transaction, queue_with_secret, rows_of_each};
 use crate::value::array_elements;
 use crate::wire::{Row, text_array};
 
-/// Each has up to a thousand entries.
+/// Each chunk has up to a thousand entries.
 const CHUNKS_AT_ONCE: usize = 50;
-/// Few enough that two transactions may well be racing for the same values.
+/// Up to this many entries are applied one shard at a time, since two small transactions may well race for the same
+/// values.
 const FEW_ENTRIES: usize = 1000;
 const REPORT_EVERY: Duration = Duration::from_secs(5);
 
-/// What one shard has noted.
-struct Noted {
+/// The captured entries of one shard that are not applied yet.
+struct ShardQueue {
     shard: ShardId,
     chunks: VecDeque<Chunk>,
     is_started: bool,
@@ -40,10 +43,10 @@ struct Chunk {
     row: Row,
 }
 
-/// An index whose table was truncated.
+/// What was captured for an index whose table, or one of its partitions, was truncated.
 #[derive(Default)]
-pub struct Emptied {
-    /// Where the whole table was.
+pub struct Truncation {
+    /// The shards on which the whole table was truncated.
     pub whole: ShardSet,
     pub has_other_changes: bool,
 }
@@ -61,28 +64,29 @@ impl Chunk {
     }
 }
 
-/// Leaves the indexes of truncated tables to the caller. With `building`, it reports its progress.
-pub async fn apply_captured(ctx: &mut StatementCtx<'_>, building: Option<&str>) -> Result<BTreeMap<u32, Emptied>> {
-    let queue = |shard| Noted { shard, chunks: VecDeque::new(), is_started: false, is_done: false };
-    let (mut queues, mut emptied) =
-        (Vec::from_iter(ctx.txn.take_shards_with_entries().iter().map(queue)), BTreeMap::<_, Emptied>::new());
+/// Returns the indexes of truncated tables, which the caller must bring up to date. With the name of an index in
+/// `building`, reports progress to the client.
+pub async fn apply_captured(ctx: &mut StatementCtx<'_>, building: Option<&str>) -> Result<BTreeMap<u32, Truncation>> {
+    let queue = |shard| ShardQueue { shard, chunks: VecDeque::new(), is_started: false, is_done: false };
+    let (mut queues, mut truncated) =
+        (Vec::from_iter(ctx.txn.take_shards_with_entries().iter().map(queue)), BTreeMap::<_, Truncation>::new());
     let (mut reported, mut count) = (Instant::now(), 0);
     while !queues.is_empty() {
-        // An index may have been made while the statement waited for its table.
+        // An index may have been created while the statement waited for its table's lock.
         ctx.refresh().await?;
         take_entries(ctx, &mut queues).await?;
-        let more_go =
+        let has_more_removals =
             queues.iter().any(|queue| !queue.is_done && queue.chunks.back().is_some_and(|last| last.change <= 0));
         let mut chunks = Vec::new();
         for queue in &mut queues {
-            let ready = queue.chunks.iter().take_while(|chunk| !more_go || chunk.change <= 0).count();
+            let ready = queue.chunks.iter().take_while(|chunk| !has_more_removals || chunk.change <= 0).count();
             chunks.extend(queue.chunks.drain(..ready));
         }
         for chunk in chunks.extract_if(.., |chunk| chunk.change == 0) {
-            let whole = &mut emptied.entry(chunk.index).or_default().whole;
+            let whole = &mut truncated.entry(chunk.index).or_default().whole;
             chunk.entries().filter(|&entry| entry == "whole").for_each(|_| whole.insert(chunk.shard));
         }
-        chunks.retain(|chunk| emptied.get_mut(&chunk.index).map(|each| each.has_other_changes = true).is_none());
+        chunks.retain(|chunk| truncated.get_mut(&chunk.index).map(|each| each.has_other_changes = true).is_none());
         count += apply_chunks(ctx, &chunks).await.map_err(|error| as_user_index_error(ctx.names, error))?;
         queues.retain(|queue| !queue.is_done || !queue.chunks.is_empty());
         ctx.txn.activity.check()?;
@@ -92,12 +96,12 @@ pub async fn apply_captured(ctx: &mut StatementCtx<'_>, building: Option<&str>) 
         }
     }
 
-    Ok(emptied)
+    Ok(truncated)
 }
 
-async fn take_entries(ctx: &mut StatementCtx<'_>, queues: &mut [Noted]) -> Result<()> {
-    let mut hungry = Vec::from_iter(queues.iter_mut().filter(|queue| queue.chunks.is_empty() && !queue.is_done));
-    for queue in &mut hungry {
+async fn take_entries(ctx: &mut StatementCtx<'_>, queues: &mut [ShardQueue]) -> Result<()> {
+    let mut drained = Vec::from_iter(queues.iter_mut().filter(|queue| queue.chunks.is_empty() && !queue.is_done));
+    for queue in &mut drained {
         let (after, is_first) =
             (*ctx.txn.queue_position(queue.shard, Queue::Entries)?, !std::mem::replace(&mut queue.is_started, true));
         let arguments = [&after.to_be_bytes()[..], &(CHUNKS_AT_ONCE as i32).to_be_bytes(), &[is_first.into()]]
@@ -105,8 +109,8 @@ async fn take_entries(ctx: &mut StatementCtx<'_>, queues: &mut [Noted]) -> Resul
         ctx.txn.note_write(queue.shard)?;
         queue_with_secret(ctx.txn, queue.shard, "SELECT * FROM pgweave.take_entries($1, $2, $3, $4)", arguments)?;
     }
-    let taken = rows_of_each(ctx.txn, &hungry.iter().map(|queue| queue.shard).collect()).await?;
-    for (queue, rows) in hungry.iter_mut().zip(taken) {
+    let taken = rows_of_each(ctx.txn, &drained.iter().map(|queue| queue.shard).collect()).await?;
+    for (queue, rows) in drained.iter_mut().zip(taken) {
         queue.is_done = rows.len() < CHUNKS_AT_ONCE;
         for row in rows {
             let number =
@@ -117,7 +121,7 @@ async fn take_entries(ctx: &mut StatementCtx<'_>, queues: &mut [Noted]) -> Resul
             let owner =
                 catalog.index(index).and_then(|index| catalog.table(index.table)).map(|table| table.owner.as_str());
             if owner.is_none() || owner != row.text(2) {
-                let reason = "entries of a global index were noted by another role than its table's owner";
+                let reason = "entries of a global index were captured by another role than its table's owner";
                 return Err(SqlError::refusal(
                     reason,
                     "If the owner was changed directly on a shard, restart pgweave.",
@@ -129,32 +133,32 @@ async fn take_entries(ctx: &mut StatementCtx<'_>, queues: &mut [Noted]) -> Resul
     Ok(())
 }
 
-/// Gives the number of entries.
+/// Returns the number of entries.
 async fn apply_chunks(ctx: &mut StatementCtx<'_>, chunks: &[Chunk]) -> Result<usize> {
-    let (catalog, mut noted) = (ctx.names.catalog.clone(), EntryBatch::new());
-    chunks
-        .iter()
-        .for_each(|chunk| noted.entry(chunk.index).or_default()[usize::from(chunk.change > 0)].extend(chunk.entries()));
+    let (catalog, mut captured) = (ctx.names.catalog.clone(), EntryBatch::new());
+    chunks.iter().for_each(|chunk| {
+        captured.entry(chunk.index).or_default()[usize::from(chunk.change > 0)].extend(chunk.entries())
+    });
     let (mut batches, mut count, mut can_wait) = (BTreeMap::<ShardId, EntryBatch>::new(), 0, false);
-    for (id, sides) in noted {
+    for (id, old_and_new) in captured {
         let index = known(&catalog, id)?;
-        let (distribution, added) = (index.distribution(), &sides[1]);
+        let (distribution, added) = (index.distribution(), &old_and_new[1]);
         let fields = distribution.fields();
-        for (side, entries) in sides.iter().enumerate() {
+        for (is_added, entries) in [false, true].into_iter().zip(&old_and_new) {
             let keys = keys_in(ctx, entries, &fields).await?;
             for (entry, shard) in entries.iter().zip(place_keys(ctx, distribution, &keys).await?) {
-                batches.entry(shard).or_default().entry(id).or_default()[side].push(entry);
+                batches.entry(shard).or_default().entry(id).or_default()[usize::from(is_added)].push(entry);
             }
             count += entries.len();
         }
         can_wait |= index.unique && !added.is_empty();
-        note_arrivals(ctx, index, added).await?;
+        note_arrived_parents(ctx, index, added).await?;
         if !catalog.map.dangling.is_empty()
             || catalog.has_unenforced
             || ctx.txn.is_replica()
             || ctx.txn.snapshot_catalog().is_some()
         {
-            Box::pin(note_parents(ctx, index, &sides)).await?;
+            Box::pin(note_parents(ctx, index, &old_and_new)).await?;
         }
     }
     for &shard in batches.keys() {
@@ -165,7 +169,8 @@ async fn apply_chunks(ctx: &mut StatementCtx<'_>, chunks: &[Chunk]) -> Result<us
     if !can_wait || count > FEW_ENTRIES {
         return apply_batches(ctx.txn, batches).await.map(|()| count);
     }
-    // In shard order, so that of two racers one wins all of the values.
+    // Go in shard order, so that of two transactions that race for the same values, one wins them all without a
+    // deadlock.
     for batch in batches {
         apply_batches(ctx.txn, [batch].into()).await?;
     }
@@ -182,7 +187,7 @@ async fn apply_batches(txn: &mut Transaction, batches: BTreeMap<ShardId, EntryBa
         return Err(SqlError::new(SqlState::T_R_SERIALIZATION_FAILURE, message)
             .hint("Run it again. If it fails again, REINDEX the table."));
     }
-    // The row's last writer may have committed beside the row, and not yet beside its entry.
+    // The row's last writer may have committed on the row's shard, but not yet on the entry's shard.
     txn.await_commits(&missing.iter().map(|(shard, ..)| *shard).collect()).await?;
     let again = |missing: &'_ [(ShardId, u32, Vec<String>)]| {
         Vec::from_iter(missing.iter().map(|(shard, id, _)| (*shard, *id, batches[shard][id][1].clone())))
@@ -200,15 +205,16 @@ async fn apply_batches(txn: &mut Transaction, batches: BTreeMap<ShardId, EntryBa
     send_batches(txn, &rest).await.map(drop)
 }
 
-/// Gives the old entries that were not found. Beside those, no new ones were added.
+/// Returns the old entries that were not found. Where one was missing, that shard added none of that index's new
+/// entries.
 async fn send_batches(
     txn: &mut Transaction,
     batches: &BTreeMap<ShardId, EntryBatch<'_>>,
 ) -> Result<Vec<(ShardId, u32, Vec<String>)>> {
     let since = txn.meter_clock();
     for (&shard, batch) in batches {
-        for (id, sides) in batch {
-            let arrays = sides.each_ref().map(|entries| text_array(entries.iter().copied().map(Some)));
+        for (id, old_and_new) in batch {
+            let arrays = old_and_new.each_ref().map(|entries| text_array(entries.iter().copied().map(Some)));
             queue_with_secret(txn, shard, &format!("SELECT pgweave.apply_{id}($1, $2, $3)"), arrays)?;
         }
     }
@@ -224,14 +230,10 @@ async fn send_batches(
     Ok(missing)
 }
 
-/// Notes the new rows that followers on the home shard have been waiting for.
-async fn note_arrivals(ctx: &mut StatementCtx<'_>, index: &GlobalIndex, added: &[&str]) -> Result<()> {
+/// Records which new rows are parents that pending children on the home shard have been waiting for.
+async fn note_arrived_parents(ctx: &mut StatementCtx<'_>, index: &GlobalIndex, added: &[&str]) -> Result<()> {
     if ctx.txn.top_level.missing_parents.range((index.id, Vec::new())..(index.id + 1, Vec::new())).next().is_some() {
-        let fields = Vec::from_iter(
-            (0..index.local_index.keys.len())
-                .filter_map(|field| Some((field, index.index_table.columns[field].key_type()?))),
-        );
-        let keys = keys_in(ctx, added, &fields)
+        let keys = keys_in(ctx, added, &index_key(index))
             .await?
             .into_iter()
             .map(|key| (index.id, key.iter().filter_map(Key::to_text).collect()));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::apply::{Emptied, apply_captured};
+use super::apply::{Truncation, apply_captured};
 use super::capture::fill_sql;
 use crate::catalog::{Catalog, GlobalIndex, Table};
 use crate::error::{Result, SqlError, SqlState};
@@ -13,7 +13,8 @@ use crate::statement::{StatementCtx, lift_security, lock_everywhere, restore_sec
 use crate::txn::run_as_own;
 use crate::wire::Oid;
 
-/// Builds the new indexes, and brings the others up to date with partitions that have come or gone.
+/// Builds the new indexes, and updates the others for partitions that were attached or detached. The entries of the
+/// `unindexed` partitions are already removed.
 pub async fn build_indexes(
     ctx: &mut StatementCtx<'_>,
     old: &Catalog,
@@ -48,7 +49,7 @@ pub async fn build_indexes(
     Ok(())
 }
 
-/// Adds or removes the entries of all of a relation's rows. The caller keeps its writers away.
+/// Adds or removes the entries of all of a relation's rows. The caller must have locked out its writers.
 pub async fn fill_index(
     ctx: &mut StatementCtx<'_>,
     index: &GlobalIndex,
@@ -79,7 +80,7 @@ pub async fn fill_index(
     Ok(())
 }
 
-/// Readers go on, and see the old entries until the commit.
+/// Blocks writers. Readers go on, and see the old entries until the commit.
 pub async fn rebuild_index(ctx: &mut StatementCtx<'_>, index: &GlobalIndex, table: &Arc<Table>) -> Result<()> {
     lock_everywhere(ctx, &[table], "SHARE ROW EXCLUSIVE").await?;
     let clear = format!("LOCK TABLE {0} IN EXCLUSIVE MODE; DELETE FROM {0}", index.index_table.sql_name());
@@ -88,13 +89,13 @@ pub async fn rebuild_index(ctx: &mut StatementCtx<'_>, index: &GlobalIndex, tabl
     fill_index(ctx, index, table, false).await
 }
 
-pub async fn follow_truncate(ctx: &mut StatementCtx<'_>, id: u32, emptied: &Emptied) -> Result<()> {
+pub async fn apply_truncate(ctx: &mut StatementCtx<'_>, id: u32, truncated: &Truncation) -> Result<()> {
     let catalog = ctx.names.catalog.clone();
     let Some((index, table)) = catalog.index(id).and_then(|index| Some((index, catalog.table(index.table)?))) else {
         return Ok(());
     };
     let holders = table.distribution().map_or(ShardSet::one(ShardId::HOME), |each| each.shards.clone());
-    if emptied.has_other_changes || !holders.iter().all(|shard| emptied.whole.contains(shard)) {
+    if truncated.has_other_changes || !holders.iter().all(|shard| truncated.whole.contains(shard)) {
         return rebuild_index(ctx, index, table).await;
     }
     let shards = &index.distribution().shards;
@@ -102,7 +103,8 @@ pub async fn follow_truncate(ctx: &mut StatementCtx<'_>, id: u32, emptied: &Empt
     run_as_own(ctx.txn, shards, &|_| format!("TRUNCATE {}", index.index_table.sql_name())).await
 }
 
-/// Removes the entries of partitions that are about to lose their rows while their table stays. Gives their leaves.
+/// Removes the index entries of partitions that are about to be dropped or truncated without their root table. Returns
+/// the leaf partitions.
 pub async fn unindex_partitions(ctx: &mut StatementCtx<'_>, named: &[Arc<Table>]) -> Result<BTreeSet<Oid>> {
     let (catalog, mut done) = (ctx.names.catalog.clone(), BTreeSet::new());
     for table in named.iter().filter(|table| named.iter().all(|other| other.oid != catalog.root(table).oid)) {

@@ -1,29 +1,31 @@
-//! The triggers that note how each statement changes a table's entries.
+//! The triggers that capture how each statement changes a table's index entries.
 //!
-//! They run as the table's owner, since they compute the indexes' expressions. Inserts and deletes are captured a whole
-//! statement at once. Updates go row by row, which is cheaper if nothing indexed changes. So does all of a partitioned
-//! table, because a row that `MERGE` moves to another partition can miss every transition table.
+//! They run as the table's owner, because they evaluate the indexes' expressions. Inserts and deletes are captured once
+//! for each statement, from transition tables. Updates are captured row by row, which is cheaper if no indexed column
+//! changes. So is every write to a partitioned table, because a row that `MERGE` moves to another partition can miss
+//! every transition table.
 
 use std::sync::Arc;
 
 use super::script::{
-    INDEX_TRIGGERS, RELOCATING, STYLES, Script, ScriptTrigger, changed_sql, definer_sql, restrict_sql,
+    INDEX_TRIGGERS, RELOCATING, ScriptTrigger, TEXT_FORMAT_CLAUSES, TriggerScript, changed_sql, definer_sql,
+    restrict_sql,
 };
 use crate::catalog::{Catalog, GlobalIndex, RelationKind, Table};
 use crate::placement::Family;
 use crate::sql::quote_literal;
 
 /// `None` for a table without a global index.
-pub fn capture<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<Script<'a>> {
+pub fn capture_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<TriggerScript<'a>> {
     let indexes = Some(catalog.indexes_of(root)).filter(|indexes| !indexes.is_empty())?;
     let is_plain = root.kind != RelationKind::Partitioned;
     let each =
         |statement: &dyn Fn(&GlobalIndex) -> String| indexes.iter().map(|index| statement(index)).collect::<String>();
     let whole = |rows: &str, change: &str| {
-        each(&|index| note_sql(index, change, &format!("({}) found (entry)", rows_sql(index, rows))))
+        each(&|index| capture_sql(index, change, &format!("({}) found (entry)", rows_sql(index, rows))))
     };
-    let one = |index: &GlobalIndex, sides: &[(&str, i32)]| {
-        let side = |(row, change): &(&str, i32)| {
+    let one = |index: &GlobalIndex, versions: &[(&str, i32)]| {
+        let version = |(row, change): &(&str, i32)| {
             format!(
                 "SELECT {change}, ARRAY[entry] FROM ({}) found (entry)",
                 rows_sql(index, &format!("(SELECT {row}.*)"))
@@ -33,7 +35,7 @@ pub fn capture<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<Script<
             "INSERT INTO pgweave.entries (index, logged, change, rows) SELECT {}, {}, * FROM ({}) sides WHERE {};",
             index.id,
             !index.ready,
-            Vec::from_iter(sides.iter().map(side)).join(" UNION ALL "),
+            Vec::from_iter(versions.iter().map(version)).join(" UNION ALL "),
             expect_sql(index),
         )
     };
@@ -44,18 +46,18 @@ pub fn capture<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<Script<
             one(index, &[("OLD", -1), ("NEW", 1)])
         )
     });
-    let side = |row: &str, change: i32| match is_plain {
+    let version = |row: &str, change: i32| match is_plain {
         true => whole(&format!("{row}_rows"), &change.to_string()),
         false => each(&|index| one(index, &[(row, change)])),
     };
-    let emptied =
+    let truncated =
         "(SELECT CASE WHEN pg_partition_root(TG_RELID) <> TG_RELID THEN 'part' ELSE 'whole' END) found (entry)";
     let body = format!(
         "BEGIN IF {RELOCATING} THEN RETURN NULL; ELSIF TG_OP = 'INSERT' THEN {} ELSIF TG_OP = 'UPDATE' THEN {update} \
          ELSIF TG_OP = 'DELETE' THEN {} ELSE {} END IF; RETURN NULL; END",
-        side("NEW", 1),
-        side("OLD", -1),
-        each(&|index| note_sql(index, "0", emptied)),
+        version("NEW", 1),
+        version("OLD", -1),
+        each(&|index| capture_sql(index, "0", truncated)),
     );
     let used = Vec::from_iter(indexes.iter().flat_map(|index| used_columns(root, index)));
     let given =
@@ -70,17 +72,17 @@ pub fn capture<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<Script<
             triggers.push(on(INDEX_TRIGGERS[2], "DELETE", given("OLD")));
         }
     }
-    let settings = if indexes.iter().any(|index| needs_styles(index)) { STYLES } else { "" };
-    Some(Script {
+    let settings = if indexes.iter().any(|index| needs_text_format(index)) { TEXT_FORMAT_CLAUSES } else { "" };
+    Some(TriggerScript {
         definition: definer_sql(&format!("SET jit = off {settings}"), &body),
         owner: &root.owner,
         helper: None,
         triggers,
-        more: each(&|index| lister_sql(index, &root.owner)),
+        more: each(&|index| fill_functions_sql(index, &root.owner)),
     })
 }
 
-pub(super) fn needs_styles(index: &GlobalIndex) -> bool {
+pub(super) fn needs_text_format(index: &GlobalIndex) -> bool {
     let plain = [Family::Integer, Family::Text, Family::Uuid, Family::Numeric];
     !index.index_table.columns.iter().all(|column| column.key_type().is_some_and(|kind| plain.contains(&kind.family())))
 }
@@ -90,7 +92,8 @@ fn used_columns(table: &Table, index: &GlobalIndex) -> Vec<String> {
     fields.chain(&index.local_index.uses).cloned().collect()
 }
 
-/// `concat`, because a cast could be the user's own function.
+/// A query for the entries of the rows in `source`. It uses `concat`, because a cast to text could be a user's
+/// function.
 fn rows_sql(index: &GlobalIndex, source: &str) -> String {
     let (entry, condition) = index.entry_sql();
     format!("SELECT concat({entry}) FROM {source} pgweave_row WHERE {condition}")
@@ -103,7 +106,7 @@ fn expect_sql(index: &GlobalIndex) -> &'static str {
     }
 }
 
-fn note_sql(index: &GlobalIndex, change: &str, entries: &str) -> String {
+fn capture_sql(index: &GlobalIndex, change: &str, entries: &str) -> String {
     chunks_sql(index.id, !index.ready, change, entries, expect_sql(index))
 }
 
@@ -115,15 +118,15 @@ fn chunks_sql(id: u32, logged: bool, change: &str, entries: &str, before: &str) 
     )
 }
 
-/// `pgweave.entries_ID(relation)` lists the entries that the rows of a table or a partition should have, and
-/// `pgweave.fill_ID(relation, change)` notes them.
-fn lister_sql(index: &GlobalIndex, owner: &str) -> String {
+/// Creates two functions. `pgweave.entries_ID(relation)` lists the entries that the rows of a table or a partition
+/// should have, and `pgweave.fill_ID(relation, change)` captures them.
+fn fill_functions_sql(index: &GlobalIndex, owner: &str) -> String {
     let whole = rows_sql(index, "\0");
     let (before, after) = whole.split_once('\0').unwrap_or_default();
 
     let body =
         format!("BEGIN RETURN QUERY EXECUTE {} || $1::text || {}; END", quote_literal(before), quote_literal(after));
-    let (id, settings) = (index.id, format!("SET row_security = off SET jit = off {STYLES}"));
+    let (id, settings) = (index.id, format!("SET row_security = off SET jit = off {TEXT_FORMAT_CLAUSES}"));
     let fill = chunks_sql(
         id,
         false,
@@ -139,7 +142,8 @@ fn lister_sql(index: &GlobalIndex, owner: &str) -> String {
         + &create(format!("pgweave.fill_{id}(regclass, int)"), "void", &format!("BEGIN {fill} END"))
 }
 
-/// Notes the entries of all of a relation's rows as new or old. It runs as the owner, whatever the session's role.
+/// Captures the entries of all of a relation's rows, as added or removed. It runs as the owner, whatever the session's
+/// role.
 pub fn fill_sql(index: &GlobalIndex, relation: &Table, removes: bool) -> String {
     format!(
         "SELECT pgweave.fill_{}({}, {})",

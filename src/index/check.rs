@@ -1,11 +1,12 @@
-//! `pgweave.check_indexes()`: compares each side table with the entries that its table's rows should have.
+//! `pgweave.check_indexes()`: compares each index table with the entries that its table's rows should have.
 //!
-//! Entries are sorted into slices by their hash. Shards first sum up each slice, and only those that differ are read.
+//! Entries are divided into slices by their hash. The shards first return a checksum for each slice, and only slices
+//! that differ are read.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::script::STYLE_SETTINGS;
+use super::script::TEXT_FORMAT_SETTINGS;
 use crate::catalog::{GlobalIndex, Table};
 use crate::error::{Result, SqlState};
 use crate::placement::ShardId;
@@ -16,19 +17,19 @@ use crate::wire::{Arguments, Formats, Row};
 
 const SLICES: u32 = 4096;
 const READ_AT_ONCE: i64 = 200_000;
-/// Of one index.
+/// The most faults that are reported for one index.
 const MOST_FAULTS: usize = 10_000;
 
 /// The index, its table, the kind of fault, the shard and the entry.
 type IndexFault = [String; 5];
 
-/// Leaves the faults in a setting, for the function to return.
+/// Leaves the faults in a setting, for the SQL function to return.
 pub async fn check_indexes(ctx: &mut StatementCtx<'_>) -> Result<()> {
     let (catalog, mut faults) = (ctx.names.catalog.clone(), Vec::new());
     ctx.txn.open_implicit();
     ctx.txn.join_all(&catalog.shards()).await?;
     let saved = ctx.txn.settings.clone();
-    STYLE_SETTINGS.into_iter().for_each(|(name, value)| ctx.txn.settings.set(name, Some(value), true));
+    TEXT_FORMAT_SETTINGS.into_iter().for_each(|(name, value)| ctx.txn.settings.set(name, Some(value), true));
     for index in Vec::from_iter(catalog.indexes().filter(|index| index.ready)) {
         let Some(table) = catalog.table(index.table) else { continue };
         let owns = format!("SELECT WHERE pg_catalog.pg_has_role({}, 'USAGE')", quote_literal(&table.owner));
@@ -54,16 +55,16 @@ pub async fn check_indexes(ctx: &mut StatementCtx<'_>) -> Result<()> {
 }
 
 async fn faults_of(ctx: &mut StatementCtx<'_>, index: &Arc<GlobalIndex>, table: &Table) -> Result<Vec<IndexFault>> {
-    let (catalog, side) = (ctx.names.catalog.clone(), &index.index_table);
-    // `count` is 1 for a row, -1 for an entry, and 0 for an entry on the wrong shard.
+    let (catalog, index_table) = (ctx.names.catalog.clone(), &index.index_table);
+    // `count` is 1 for a table's row, -1 for an index entry, and 0 for an entry on the wrong shard.
     let listed = |shard| {
         format!(
             "(SELECT *, pg_catalog.hashtextextended(entry COLLATE \"C\", 0) AS hash FROM (SELECT *, 1 FROM pgweave.entries_{}({}) \
              UNION ALL SELECT pg_catalog.concat(s.*), -({})::int FROM {} s) found (entry, count)) listed",
             index.id,
             quote_literal(&table.sql_name()),
-            catalog.belongs_sql(side, "s", shard),
-            side.sql_name()
+            catalog.belongs_sql(index_table, "s", shard),
+            index_table.sql_name()
         )
     };
     let slice = format!("hash & {}", SLICES - 1);
@@ -104,13 +105,13 @@ async fn faults_of(ctx: &mut StatementCtx<'_>, index: &Arc<GlobalIndex>, table: 
     Ok(faults)
 }
 
-/// One query on each shard, with snapshots that show every commit whole or not at all.
+/// Runs one query on each shard, with snapshots that show each transaction on all shards or on none.
 async fn read_everywhere(
     ctx: &mut StatementCtx<'_>,
     sql: &(dyn Fn(ShardId) -> String + Sync),
 ) -> Result<Vec<Vec<Row>>> {
     let shards = ctx.names.catalog.shards();
-    // Planning waits for locks, which must not happen under the gates.
+    // Take the table locks first, with LIMIT 0. Waiting for a lock while holding the gate would block commits.
     for shard in shards.iter() {
         ctx.txn.request(shard)?.run_text(&format!("{} LIMIT 0", sql(shard)), &[]);
     }
@@ -129,7 +130,7 @@ async fn read_everywhere(
     rows_of_each(ctx.txn, &shards).await
 }
 
-/// Each fault's kind, shard and entry. A missing entry is told with its row's shard.
+/// Returns each fault's kind, shard and entry. A missing entry is reported with the shard of its row.
 fn compare(shards: &[Vec<Row>]) -> Vec<(&'static str, usize, &str)> {
     let (mut found, mut faults) = (BTreeMap::<&str, [Vec<usize>; 2]>::new(), Vec::new());
     for (shard, row) in shards.iter().enumerate().flat_map(|(shard, rows)| rows.iter().map(move |row| (shard, row))) {

@@ -1,12 +1,12 @@
 //! `ON CONFLICT` on a global index. A new row that conflicts is sent to the shard of the row that it conflicts with,
-//! where the local index lets Postgres do the rest.
+//! where Postgres finds the conflict in the local index.
 
 use std::collections::{BTreeMap, HashMap};
 
 use super::entries::join_for_lookup;
+use super::index_table::conflicts_sql;
 use super::keys::{keys_in, row_key};
 use super::locate::place_keys;
-use super::side::holders_sql;
 use crate::catalog::{Distribution, GlobalIndex};
 use crate::error::Result;
 use crate::placement::ShardId;
@@ -14,29 +14,30 @@ use crate::sql::array_text;
 use crate::statement::StatementCtx;
 use crate::txn::{queue_read, rows_of_each};
 
-/// What a new row's entry meets.
+/// What a new row's index key conflicts with.
 #[derive(Clone, Copy, Default)]
-struct Meeting {
-    /// The shard of the row that has its key.
+struct KeyConflict {
+    /// The shard of the stored row that has this key.
     holder: Option<ShardId>,
-    /// The first of the statement's rows with that key.
+    /// The first of the statement's own rows that has this key.
     first: Option<usize>,
 }
 
-/// Changes the shard of each row that conflicts with a stored row, or with an earlier one that will be stored.
+/// Changes the shard of each row that conflicts with a stored row, or with an earlier row of the statement that will be
+/// stored.
 pub async fn send_to_conflicts(
     ctx: &mut StatementCtx<'_>,
     distribution: &Distribution,
     arbiters: &[(&GlobalIndex, Vec<Option<&str>>)],
     shards: &mut [ShardId],
 ) -> Result<()> {
-    let (mut meetings, mut stored) = (Vec::new(), HashMap::new());
+    let (mut conflicts, mut stored) = (Vec::new(), HashMap::new());
     for (index, entries) in arbiters {
-        meetings.push(find_conflicts(ctx, distribution, index, entries).await?);
+        conflicts.push(find_conflicts(ctx, distribution, index, entries).await?);
     }
     for (row, shard) in shards.iter_mut().enumerate() {
-        let keys = || meetings.iter().enumerate().filter_map(|(arbiter, each)| Some((arbiter, each[row].first?)));
-        match meetings
+        let keys = || conflicts.iter().enumerate().filter_map(|(arbiter, each)| Some((arbiter, each[row].first?)));
+        match conflicts
             .iter()
             .find_map(|each| each[row].holder)
             .or_else(|| keys().find_map(|key| stored.get(&key).copied()))
@@ -53,7 +54,7 @@ async fn find_conflicts(
     distribution: &Distribution,
     index: &GlobalIndex,
     entries: &[Option<&str>],
-) -> Result<Vec<Meeting>> {
+) -> Result<Vec<KeyConflict>> {
     let (rows, texts): (Vec<usize>, Vec<&str>) =
         entries.iter().enumerate().filter_map(|(row, entry)| Some((row, (*entry)?))).unzip();
     let fields = index.distribution().fields();
@@ -66,18 +67,18 @@ async fn find_conflicts(
         queue_read(
             ctx.txn,
             shard,
-            &holders_sql(index),
+            &conflicts_sql(index),
             &[array_text(rows.iter().filter_map(|&row| entries[row]))],
             &["int8", "text"],
         )?;
     }
     let answers = rows_of_each(ctx.txn, &sorted.keys().copied().collect()).await?;
     ctx.txn.return_borrowed();
-    let (mut meetings, mut held, mut holders) = (vec![Meeting::default(); entries.len()], Vec::new(), Vec::new());
+    let (mut conflicts, mut held, mut holders) = (vec![KeyConflict::default(); entries.len()], Vec::new(), Vec::new());
     for (rows, answers) in sorted.values().zip(&answers) {
         for (&row, answer) in rows.iter().zip(answers) {
             let first = answer.value(0).and_then(|raw| raw.first_chunk()).map(|&raw| i64::from_be_bytes(raw) as usize);
-            meetings[row].first = first.and_then(|first| rows.get(first)).copied();
+            conflicts[row].first = first.and_then(|first| rows.get(first)).copied();
             held.extend(answer.value(1).map(|_| row));
             holders.extend(answer.text(1));
         }
@@ -86,6 +87,6 @@ async fn find_conflicts(
     let keys = keys_in(ctx, &holders, &fields).await?;
     held.into_iter()
         .zip(place_keys(ctx, distribution, &keys).await?)
-        .for_each(|(row, shard)| meetings[row].holder = Some(shard));
-    Ok(meetings)
+        .for_each(|(row, shard)| conflicts[row].holder = Some(shard));
+    Ok(conflicts)
 }

@@ -1,14 +1,15 @@
-//! Rows that are written while their foreign keys are not enforced: under `session_replication_role = replica`, or after
-//! `DISABLE TRIGGER ALL`, as `pg_restore --disable-triggers` loads them.
+//! Rows that are written while their foreign keys are not enforced: under `session_replication_role = replica`, or
+//! after `DISABLE TRIGGER ALL`, as `pg_restore --disable-triggers` loads them.
 //!
-//! Invariant: a follower's row that has no parent is on the home shard, and the map lists the parent's global index as
-//! dangling before that row commits. While it does, readers do not find rows through that index, and each new parent
-//! fetches its children from the home shard. A foreign key within a tenant needs only the listing.
+//! Invariant: a child table's row that has no parent (an orphan) is on the home shard, and the map lists the parent's
+//! global index as dangling before that row commits. While the index is listed, readers do not use it to find child
+//! rows, and each new parent fetches its children from the home shard. For a foreign key within one tenant no row
+//! moves, so listing the index is enough.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::keys::keys_in;
+use super::keys::{index_key, keys_in};
 use crate::catalog::{Catalog, GlobalIndex, Table};
 use crate::error::{Result, SqlError};
 use crate::placement::{Key, ShardId};
@@ -17,22 +18,25 @@ use crate::statement::{SessionCore, StatementCtx};
 use crate::txn::{CatalogDraft, Transaction, begin_ddl, commit_map, run_as_own};
 use crate::wire::Oid;
 
-/// The listing is a transaction of its own, which may be waiting for DDL that waits for the client's.
+/// An index is listed in a separate transaction. That may wait for DDL which waits for the client's transaction, so it
+/// must time out.
 const LISTING_WAIT: &str = "10s";
 
-/// Unlike the scope's, it is never that of an old snapshot.
+/// The newest catalog. The name context's catalog may instead be that of an old snapshot.
 fn latest_catalog(txn: &Transaction) -> Arc<Catalog> {
     txn.state.draft.as_ref().map_or_else(|| txn.cluster.catalog(), |draft| draft.catalog.clone())
 }
 
-/// A follower that goes by this index can be left without its parent.
+/// Whether a child table that finds its parents through this index can get orphans, because its foreign key is not
+/// enforced.
 pub fn may_orphan(ctx: &StatementCtx<'_>, index: &GlobalIndex) -> bool {
     let (catalog, is_off) =
         (&ctx.names.catalog, ctx.txn.is_replica() || ctx.txn.top_level.parent_changes.is_moving_orphans);
     (is_off || catalog.has_unenforced) && catalog.children_by(index).any(|table| is_off || catalog.is_unenforced(table))
 }
 
-/// Comes before a statement that may write these tables. False if the catalog has changed.
+/// Call before a statement that may write these tables. Lists the indexes of their unenforced foreign keys within one
+/// tenant as dangling. Returns false if that changed the catalog.
 pub async fn expect_dangling_ties(ctx: &mut StatementCtx<'_>, tables: &[Oid]) -> Result<bool> {
     let (catalog, is_replica) = (latest_catalog(ctx.txn), ctx.txn.is_replica());
     let roots = BTreeSet::from_iter(tables.iter().filter_map(|&oid| Some(catalog.root(catalog.table(oid)?).oid)));
@@ -43,8 +47,8 @@ pub async fn expect_dangling_ties(ctx: &mut StatementCtx<'_>, tables: &[Oid]) ->
     Ok(!list_dangling(ctx, &Vec::from_iter(ids)).await?)
 }
 
-/// Comes before a row without its parent is stored. The parent must then be sought once more: the lock has waited for
-/// those who were adding it, and makes those who will add it wait until they can see the row.
+/// Call before storing an orphan, and then look for its parent again. The lock taken here waits for transactions that
+/// were inserting the parent, and makes later ones wait until they can see the orphan.
 pub async fn expect_orphans(ctx: &mut StatementCtx<'_>, parent: &Table, index: &GlobalIndex) -> Result<()> {
     if ctx.txn.isolation() > Isolation::ReadCommitted {
         let reason =
@@ -62,7 +66,7 @@ pub async fn expect_orphans(ctx: &mut StatementCtx<'_>, parent: &Table, index: &
     list_dangling(ctx, &[index.id]).await.map(drop)
 }
 
-/// False if they were listed already.
+/// Returns false if the indexes were already listed.
 async fn list_dangling(ctx: &mut StatementCtx<'_>, ids: &[u32]) -> Result<bool> {
     let latest = latest_catalog(ctx.txn);
     if ids.iter().all(|&id| latest.map.is_listed_anew(id)) {
@@ -90,20 +94,17 @@ async fn list_dangling(ctx: &mut StatementCtx<'_>, ids: &[u32]) -> Result<bool> 
     outcome.map(|()| true)
 }
 
-/// Notes the parents whose children may have to change shard. The entries are old ones, and new ones.
+/// Records the parent keys whose child rows may have to change shard. `entries` has the removed entries, then the added
+/// ones.
 pub async fn note_parents(ctx: &mut StatementCtx<'_>, index: &GlobalIndex, entries: &[Vec<&str>; 2]) -> Result<()> {
     let has_orphans =
         latest_catalog(ctx.txn).map.is_dangling(index.id) && ctx.names.catalog.children_by(index).next().is_some();
     for (is_added, entries) in [false, true].into_iter().zip(entries).filter(|(_, entries)| !entries.is_empty()) {
-        // What is carried takes its children along.
-        if if is_added {
-            has_orphans
-        } else {
-            !ctx.txn.top_level.parent_changes.is_moving_orphans && may_orphan(ctx, index)
-        } {
-            let fields = (0..index.local_index.keys.len())
-                .filter_map(|field| Some((field, index.index_table.columns[field].key_type()?)));
-            let keys = keys_in(ctx, entries, &Vec::from_iter(fields)).await?;
+        // A parent that is only changing shard takes its children along, so removing its entry leaves no orphans.
+        let is_moving = ctx.txn.top_level.parent_changes.is_moving_orphans;
+        let affects_children = if is_added { has_orphans } else { !is_moving && may_orphan(ctx, index) };
+        if affects_children {
+            let keys = keys_in(ctx, entries, &index_key(index)).await?;
             let dangling = &mut ctx.txn.top_level.parent_changes;
             let noted = if is_added { &mut dangling.added } else { &mut dangling.removed };
             noted

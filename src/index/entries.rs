@@ -1,10 +1,10 @@
-//! Reads a global index's entries by key. The client never sees them.
+//! Reads a global index's entries by key, for the proxy's own use.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::index_table::lookup_sql;
 use super::keys::{binary_key, shards_by_key};
-use super::side::lookup_sql;
 use crate::catalog::GlobalIndex;
 use crate::cluster::IndexRead;
 use crate::error::Result;
@@ -15,15 +15,16 @@ use crate::statement::StatementCtx;
 use crate::txn::{Transaction, TxnBlock, queue_read, rows_of_each};
 use crate::wire::{Arguments, Formats};
 
-/// Why a key's shard is wanted.
+/// Why a key's shard is being looked up.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// The statement's gates will confirm it.
+    /// For a read, which repeats the lookup under the gate to confirm it.
     Read,
     Store,
 }
 
-/// Runs in the transaction only if that can make a difference. Call `return_borrowed` afterwards.
+/// Joins the shard to the transaction only if that affects what the lookup sees, and otherwise borrows a connection.
+/// Call `return_borrowed` afterwards.
 pub async fn join_for_lookup(txn: &mut Transaction, shard: ShardId) -> Result<()> {
     let has_snapshot = txn.block != TxnBlock::None && txn.isolation() == Isolation::RepeatableRead;
     match has_snapshot || txn.joined().contains(shard) {
@@ -32,7 +33,8 @@ pub async fn join_for_lookup(txn: &mut Transaction, shard: ShardId) -> Result<()
     }
 }
 
-/// Some fields of the entries that start with these keys, and perhaps of others. Also gives the shards read.
+/// Returns the `outputs` fields of the entries that start with `keys`, and the shards that were read. With keys of
+/// several columns, the result may include other entries.
 pub async fn read_entries(
     ctx: &mut StatementCtx<'_>,
     index: &Arc<GlobalIndex>,
@@ -86,7 +88,7 @@ pub async fn read_entries(
     Ok((entries, shards))
 }
 
-/// The start of a key that is placed by range may be in several.
+/// Groups keys by the shard of their entries. Under placement by range, a prefix of a key may span several shards.
 async fn sort_by_shard<'k>(
     ctx: &mut StatementCtx<'_>,
     index: &GlobalIndex,

@@ -1,9 +1,9 @@
-//! A side table's errors, as its twin would have raised them.
+//! Rewrites an index table's errors to look as if the user's own index had raised them.
 
 use crate::error::{SqlError, SqlState};
 use crate::statement::NameContext;
 
-/// Stands in the field for Postgres's own source file.
+/// Marks a global index's error. It goes in the field where Postgres names its source file.
 const GLOBAL: &str = "pgweave_global_index";
 
 pub fn as_user_index_error(names: &NameContext, error: SqlError) -> SqlError {
@@ -34,7 +34,8 @@ pub fn as_user_index_error(names: &NameContext, error: SqlError) -> SqlError {
     }
 }
 
-/// A global index is checked after the statement, too late for code that means to handle a duplicate.
+/// A global index is checked after the statement, which is too late for a function or trigger that means to handle a
+/// duplicate.
 pub fn refuse_late_duplicate(error: SqlError) -> SqlError {
     if error.field(b'F') != Some(GLOBAL) {
         return error;

@@ -1,7 +1,7 @@
--- What global indexes and families need on each shard, beside the functions that are generated for each table.
+-- What global indexes and child tables need on each shard, apart from the functions that are generated for each table.
 
--- The proxy's own SQL, with the rights of its own login. That SQL must run no user's code, so it must not query a user's
--- table: even planning can run the functions in its indexes.
+-- Runs the proxy's SQL with the rights of pgweave's own login. That SQL must run no user's code, so it must not query a
+-- user's table: even planning can run the functions in the table's indexes.
 CREATE OR REPLACE FUNCTION pgweave.run(secret point, script text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -23,9 +23,10 @@ END $$;
 
 
 
--- Entries ------------------------------------------------------------------------------------------------------------
+-- Captured entries ----------------------------------------------------------------------------------------------------
 
--- Comes before a statement's first entry. INFO reaches the proxy whatever the session's settings.
+-- Called before a statement captures its first entry, to tell the proxy. INFO reaches it whatever `client_min_messages`
+-- says.
 CREATE OR REPLACE FUNCTION pgweave.expect_entries() RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     SET CONSTRAINTS pgweave.entries_taken DEFERRED;
@@ -34,7 +35,7 @@ BEGIN
     RETURN true;
 END $$;
 
--- No transaction commits with an entry that nobody has taken.
+-- Keeps a transaction from committing with a captured entry that the proxy has not taken.
 CREATE OR REPLACE FUNCTION pgweave.assert_applied() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
@@ -54,9 +55,11 @@ BEGIN
     END IF;
 END $$;
 
--- Triggers do not fire in the order of the changes. So the first call lets equal entries cancel out, and leaves
--- TRUNCATEs first and new entries last. It also packs those that were noted one by one.
--- All up to `after` have been taken.
+-- Removes and returns captured entries. Those up to position `after` have been taken before. `change` is 1 for an added
+-- entry, -1 for a removed one, and 0 for a TRUNCATE.
+--
+-- Triggers do not fire in the order of the changes. So the first call cancels equal entries against each other, and
+-- puts TRUNCATEs first and added entries last. It also packs entries that were captured row by row into chunks.
 CREATE OR REPLACE FUNCTION pgweave.take_entries(secret point, after bigint, most int, is_first boolean)
 RETURNS TABLE (place bigint, index int, author name, change int, rows text[])
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
@@ -83,7 +86,8 @@ BEGIN
     ) SELECT position, index, author, change, rows FROM taken ORDER BY position;
 END $$;
 
--- Makes the logged entries that this transaction sees its own, or with no `owner`, discards them.
+-- For a concurrent build: turns the logged entries that this transaction sees into its own captured entries, or with no
+-- `owner`, discards them. The row with `change` 2 stays: it is the marker whose loss reveals a crash.
 CREATE OR REPLACE FUNCTION pgweave.adopt_entries(secret point, id int, owner name) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -96,9 +100,10 @@ BEGIN
     RETURN adopted;
 END $$;
 
--- Side tables --------------------------------------------------------------------------------------------------------
+-- Index tables --------------------------------------------------------------------------------------------------------
 
--- NULL in `readers` is everybody. Row security cannot be mirrored, so under it only the table's owner may read.
+-- Lets those who may read a table read its index table, `side`. NULL in `readers` is PUBLIC. Row security cannot be
+-- mirrored, so with `secured` only the table's owner may read.
 CREATE OR REPLACE FUNCTION pgweave.mirror_rights(side regclass, owner name, readers name[], secured boolean) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -120,8 +125,8 @@ BEGIN
     END IF;
 END $$;
 
--- Drops the generated functions that no trigger uses, and all that is left of indexes other than `kept`.
--- It ends every generated script, so it also sets the rights of what that has created.
+-- Drops the generated functions that no trigger uses, and every object of the indexes that are not in `kept`. Every
+-- generated script ends with this call, so it also resets the rights on what the script has created.
 CREATE OR REPLACE FUNCTION pgweave.sweep(kept int[]) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     command text;
@@ -141,9 +146,10 @@ BEGIN
     PERFORM pgweave.reset_rights();
 END $$;
 
--- Followers ----------------------------------------------------------------------------------------------------------
+-- Child tables --------------------------------------------------------------------------------------------------------
 
--- Comes before rows of these tables are deleted as strays, which no user's trigger may see and no policy may hide.
+-- Called before rows of these tables are deleted to move to another shard. No user's trigger may see that DELETE, and
+-- no policy may hide rows from it.
 CREATE OR REPLACE FUNCTION pgweave.expect_eviction(tables regclass[]) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     unfit regclass := (
@@ -160,7 +166,7 @@ BEGIN
     SET CONSTRAINTS pgweave.strays_taken DEFERRED;
 END $$;
 
--- The proxy makes the check, and leaves the faults in a setting.
+-- The proxy runs the check, and leaves the faults in a setting.
 CREATE OR REPLACE FUNCTION pgweave.check_indexes() RETURNS TABLE (index text, relation text, fault text, shard text, entry text)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN

@@ -1,4 +1,4 @@
-//! Reads keys out of rows, and finds their shards where the proxy cannot by itself.
+//! Reads keys out of rows, and finds their shards. Asks a shard about values that the proxy cannot parse or compare.
 
 use bytes::Bytes;
 
@@ -17,13 +17,19 @@ pub fn binary_key<'a>(values: impl Iterator<Item = Option<&'a [u8]>>, kinds: &[K
     values.zip(kinds).map(key).collect::<Option<_>>().ok_or_else(|| SqlError::internal("a key is unreadable"))
 }
 
+/// The fields of an entry that hold the index's key.
+pub fn index_key(index: &GlobalIndex) -> Vec<(usize, KeyType)> {
+    let fields = 0..index.local_index.keys.len();
+    fields.filter_map(|field| Some((field, index.index_table.columns[field].key_type()?))).collect()
+}
+
 /// The fields of an entry that hold its row's distribution key.
 pub fn row_key(index: &GlobalIndex, table: &Table) -> Vec<(usize, KeyType)> {
     let key = table.distribution().into_iter().flat_map(|each| &each.key);
     key.filter_map(|column| Some((index.field_of(column.index)?, column.kind))).collect()
 }
 
-/// These fields of rows in their text form.
+/// Reads the `fields` of each row, given as the text of a record.
 pub async fn keys_in(ctx: &mut StatementCtx<'_>, rows: &[&str], fields: &[(usize, KeyType)]) -> Result<Keys> {
     let (time, mut unread) = (TimeSettings::default(), Vec::new());
     let mut keys = Keys::with_capacity(rows.len());

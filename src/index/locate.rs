@@ -1,4 +1,5 @@
-//! Finds the shards of rows through global indexes: for a lookup, and for a child row that is stored beside its parent.
+//! Finds the shards of rows through global indexes: for an index lookup, and for a child row that is stored on its
+//! parent's shard.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,11 +15,11 @@ use crate::statement::StatementCtx;
 /// With this many matches, the statement goes to every shard.
 const MOST_MATCHES: usize = 20_000;
 
-/// Of one transaction.
+/// The most parent keys that one transaction's pending children may wait for.
 const MOST_AWAITED: usize = 1_000_000;
 
-/// The shards of the rows that have these keys, or with `is_indirect` of the rows that refer to those.
-/// `None` if any shard may have such rows.
+/// The shards of the rows that have these index keys, or with `is_indirect`, of the rows whose foreign keys refer to
+/// them. `None` if any shard may have such rows.
 pub async fn shards_with(
     ctx: &mut StatementCtx<'_>,
     index: &Arc<GlobalIndex>,
@@ -30,13 +31,13 @@ pub async fn shards_with(
     else {
         return Ok(None);
     };
-    // A row that was written with its foreign keys off need not be beside the row that it refers to.
+    // A row that was written with its foreign keys off may not be on the shard of the row that it refers to.
     if is_indirect && catalog.map.is_dangling(index.id) {
         return Ok(None);
     }
     let (mut found, _) =
         read_entries(ctx, index, keys, &row_key(index, table), Some(MOST_MATCHES), Purpose::Read).await?;
-    // Under a deferred key, this transaction's rows may refer to one that is not there.
+    // Under a deferred foreign key, this transaction's rows may refer to a row that does not exist yet.
     let may_dangle = is_indirect && found.len() < keys.len() && !ctx.txn.writers().is_empty();
     if found.len() >= MOST_MATCHES || may_dangle {
         return Ok(None);
@@ -46,8 +47,8 @@ pub async fn shards_with(
     Ok(locate_keys(ctx, distribution, &found, Purpose::Read).await?.into_iter().collect())
 }
 
-/// Where rows with these keys are to be stored. A follower that has no parent goes to the home shard, which
-/// rejects it, or under a deferred foreign key keeps it until the parent comes.
+/// The shards on which to store rows with these keys. A child row without a parent goes to the home shard, which
+/// rejects it, or under a deferred foreign key keeps it until the parent is inserted.
 pub async fn place_keys(
     ctx: &mut StatementCtx<'_>,
     distribution: &Distribution,
@@ -57,7 +58,7 @@ pub async fn place_keys(
     Ok(shards.into_iter().map(|shard| shard.unwrap_or(ShardId::HOME)).collect())
 }
 
-/// `None` for a child row whose parent is not there.
+/// The shard of each key. `None` for a child row whose parent does not exist.
 pub async fn locate_keys(
     ctx: &mut StatementCtx<'_>,
     distribution: &Distribution,
@@ -83,7 +84,8 @@ async fn locate_parents(
     let found = catalog
         .table(parent)
         .and_then(|table| Some((table, table.distribution()?, catalog.index_on(table, references)?)));
-    let (table, distribution, index) = found.ok_or_else(|| SqlError::internal("a follower's parent has no index"))?;
+    let (table, distribution, index) =
+        found.ok_or_else(|| SqlError::internal("a child table's parent has no index"))?;
     let order = Vec::from_iter(
         index
             .local_index
@@ -112,7 +114,7 @@ async fn locate_parents(
         } else if ctx.txn.has_snapshots() {
             break;
         }
-        // The parent may be there already, while its entry is still being committed.
+        // The parent may be committed on its own shard, while its entry is still being committed on another.
         ctx.txn.await_commits(&asked).await?;
     }
     if purpose == Purpose::Store && catalog.has_deferrable && !may_orphan(ctx, index) {

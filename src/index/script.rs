@@ -10,17 +10,19 @@ use crate::sql::{quote_literal, quote_name};
 
 pub const INDEX_TRIGGERS: [&str; 4] =
     [" pgweave_index_insert", " pgweave_index_update", " pgweave_index_delete", " pgweave_index_truncate"];
-/// By name they come after the guard that notes a stray, and before the one that deletes it.
+/// Triggers fire in name order. These fire after the guard trigger that queues a moved row, and before the one that
+/// deletes it.
 pub const COLOCATION_TRIGGERS: [&str; 2] = [" pgweave_guard_1_insert", " pgweave_guard_1_update"];
 
-/// True while rows only change their shard. Only a superuser can set the first of these.
+/// SQL that is true while rows are only being moved between shards. Only a superuser can set
+/// `session_replication_role`.
 pub const RELOCATING: &str = "(current_setting('session_replication_role') = 'replica' \
                           AND current_setting('pgweave.relocating', true) IS NOT DISTINCT FROM 'on')";
-/// Under these, a value has one text, which any shard reads back as that value.
-pub const STYLES: &str = "SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC \
+/// A function's `SET` clauses under which each value has one text form, which any shard reads back as the same value.
+pub const TEXT_FORMAT_CLAUSES: &str = "SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC \
                       SET lc_monetary = 'C' SET bytea_output = hex";
-/// The same, as a session holds them.
-pub const STYLE_SETTINGS: [(&str, &str); 6] = [
+/// [`TEXT_FORMAT_CLAUSES`] as session settings.
+pub const TEXT_FORMAT_SETTINGS: [(&str, &str); 6] = [
     ("extra_float_digits", "3"),
     ("datestyle", "ISO, MDY"),
     ("intervalstyle", "postgres"),
@@ -30,15 +32,15 @@ pub const STYLE_SETTINGS: [(&str, &str); 6] = [
 ];
 
 /// A trigger function, and the triggers that call it on a table and its partitions.
-pub struct Script<'a> {
-    /// All that follows the function's language.
+pub struct TriggerScript<'a> {
+    /// The text of `CREATE FUNCTION` after the language.
     pub definition: String,
-    /// Whose rights it runs with.
+    /// The role whose rights the function runs with.
     pub owner: &'a str,
-    /// The definition of a function beside it that anybody may call: see [`queue_pending_children_sql`].
+    /// The definition of a second function, which any role may call. See `queue_pending_children_sql`.
     pub helper: Option<String>,
     pub triggers: Vec<ScriptTrigger<'a>>,
-    /// Other statements that must run whenever this changes.
+    /// Other statements that must run whenever the script is installed.
     pub more: String,
 }
 
@@ -46,14 +48,15 @@ pub struct ScriptTrigger<'a> {
     pub table: &'a Table,
     pub name: &'static str,
     pub event: String,
-    /// What follows the table's name.
+    /// The text of `CREATE TRIGGER` between the table's name and `EXECUTE`.
     pub clauses: String,
 }
 
 impl<'a> ScriptTrigger<'a> {
     /// Fires for each row in which any of the columns changes.
     pub fn on_change(table: &'a Table, name: &'static str, columns: &[String]) -> Self {
-        // With a list, other updates do not even prepare the condition. But it misses what a trigger assigns.
+        // With `UPDATE OF`, other updates do not even prepare the condition. But it misses columns that a BEFORE
+        // trigger assigns.
         let is_listed = table.parent.is_none() && !table.triggers.iter().any(|each| each.before && each.for_each_row);
         let list = Vec::from_iter(BTreeSet::from_iter(columns.iter().map(|name| quote_name(name)))).join(", ");
         let event = if is_listed { format!("UPDATE OF {list}") } else { "UPDATE".into() };
@@ -61,15 +64,15 @@ impl<'a> ScriptTrigger<'a> {
     }
 }
 
-impl Script<'_> {
-    /// The function is named after the whole script, so its name tells whether a trigger is up to date.
+impl TriggerScript<'_> {
+    /// The function's name is a hash of the whole script, so the name tells whether a trigger is up to date.
     pub fn function(&self) -> String {
         let clauses = BTreeSet::from_iter(self.triggers.iter().map(|each| (each.name, &each.event, &each.clauses)));
         let digest = Sha256::digest(format!("{:?}", (&self.definition, self.owner, clauses, &self.helper, &self.more)));
         digest.iter().take(12).fold("generated_".into(), |name, byte| format!("{name}{byte:02x}"))
     }
 
-    /// What [`crate::catalog::Table`]'s `upkeep` has once this is installed.
+    /// The function of each trigger on the table, as the catalog will show it once the script is installed.
     pub fn triggers_of(&self, table: &Table) -> BTreeMap<String, String> {
         let (own, function) = (self.triggers.iter().filter(|each| each.table.oid == table.oid), self.function());
         own.map(|each| (each.name.into(), function.clone())).collect()
@@ -105,7 +108,7 @@ impl Script<'_> {
     }
 }
 
-/// Drops the table's generated triggers, in working order or not, except those that are `kept`.
+/// Drops the table's generated triggers, enabled or not, except those in `kept`.
 pub fn uninstall_sql(table: &Table, kept: &BTreeMap<String, String>) -> String {
     let drop = |name: &&str| format!("DROP TRIGGER IF EXISTS {} ON {};", quote_name(name), table.sql_name());
     INDEX_TRIGGERS.iter().chain(&COLOCATION_TRIGGERS).filter(|name| !kept.contains_key(**name)).map(drop).collect()
@@ -115,7 +118,7 @@ pub fn restrict_sql(function: &str, owner: &str) -> String {
     format!("REVOKE ALL ON FUNCTION {function} FROM PUBLIC; {}", hand_over_sql(function, owner))
 }
 
-/// `function` has its arguments' types.
+/// SQL that makes `owner` the function's owner. `function` includes the argument types.
 pub fn hand_over_sql(function: &str, owner: &str) -> String {
     format!("SELECT pgweave.hand_over({}, {});", quote_literal(function), quote_literal(owner))
 }
@@ -125,7 +128,7 @@ pub fn definer_sql(settings: &str, body: &str) -> String {
     format!("SECURITY DEFINER SET search_path = pg_catalog, pg_temp {settings} AS {body}")
 }
 
-/// True if an update has changed any of the columns, even to an equal value.
+/// SQL that is true if an update has changed the bytes of any of the columns, even if the values compare as equal.
 pub fn changed_sql<'a>(columns: impl IntoIterator<Item = &'a String>) -> String {
     let columns = BTreeSet::from_iter(columns);
     let row = |row: &str| Vec::from_iter(columns.iter().map(|name| format!("{row}.{}", quote_name(name)))).join(", ");

@@ -1,4 +1,4 @@
-//! Runs the actions that a statement's writes have left, until none is left: each can lead to more.
+//! Runs a statement's after-write actions until none is left. Each action can lead to more.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::sql::command::Isolation;
 use crate::statement::StatementCtx;
 use crate::txn::{ParentKeys, run_as_own, set_triggers_off};
 
-/// Does all that the last step's writes oblige other shards to do.
+/// Moves the rows that the last step has queued, and updates the global indexes.
 pub async fn run_after_write(ctx: &mut StatementCtx<'_>) -> Result<()> {
     finish_row_movement(ctx).await?;
     update_indexes(ctx).await?;
@@ -26,10 +26,11 @@ pub async fn run_after_write(ctx: &mut StatementCtx<'_>) -> Result<()> {
     if ctx.txn.top_level.parent_changes.is_empty() { Ok(()) } else { Box::pin(move_orphans(ctx)).await }
 }
 
-/// Makes strays of the followers that have waited on the home shard for a parent that is now elsewhere.
+/// A child inserted before its parent is stored on the home shard. Once the parent exists, queues the child to move to
+/// the parent's shard.
 async fn queue_pending_children(ctx: &mut StatementCtx<'_>) -> Result<()> {
     let (catalog, arrived) = (ctx.names.catalog.clone(), std::mem::take(&mut ctx.txn.top_level.inserted_parents));
-    let evict = |table: &Arc<Table>| {
+    let call = |table: &Arc<Table>| {
         let (parent, references) = catalog.placement_parent(table).filter(|_| table.parent.is_none())?;
         let index = catalog.index_on(parent, references)?;
         let place = |name: &String| index.local_index.keys.iter().position(|key| key.column.as_ref() == Some(name));
@@ -37,45 +38,46 @@ async fn queue_pending_children(ctx: &mut StatementCtx<'_>) -> Result<()> {
         let keys = Vec::from_iter(own.filter_map(|(_, key)| key.get(place(references.first()?)?)));
         (!keys.is_empty()).then(|| queue_pending_children_sql(&catalog, table))?.zip(Some(array_text(keys)))
     };
-    let calls = Vec::from_iter(catalog.tables().filter_map(evict));
+    let calls = Vec::from_iter(catalog.tables().filter_map(call));
     ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
     let connection = ctx.txn.request(ShardId::HOME)?;
     calls.iter().for_each(|(sql, keys)| connection.run_text(sql, &[keys]));
     connection.finish().await.map(drop)
 }
 
-/// Sends the children of removed parents to the home shard, and those of added parents from there to them.
+/// While foreign keys are not enforced: moves the children of removed parents to the home shard, and the children of
+/// added parents from there to the parent's shard.
 async fn move_orphans(ctx: &mut StatementCtx<'_>) -> Result<()> {
     ctx.txn.top_level.parent_changes.is_moving_orphans = true;
-    let outcome = carry_children(ctx).await;
+    let outcome = move_children(ctx).await;
     ctx.txn.top_level.parent_changes = Default::default();
     outcome
 }
 
-async fn carry_children(ctx: &mut StatementCtx<'_>) -> Result<()> {
+async fn move_children(ctx: &mut StatementCtx<'_>) -> Result<()> {
     let (removed, home) = (std::mem::take(&mut ctx.txn.top_level.parent_changes.removed), ShardSet::one(ShardId::HOME));
     if !removed.is_empty() {
-        carry_orphans(ctx, ctx.txn.writers(), &removed).await?;
+        move_parentless_rows(ctx, ctx.txn.writers(), &removed).await?;
     }
     while let added = std::mem::take(&mut ctx.txn.top_level.parent_changes.added)
         && !added.is_empty()
     {
         ctx.txn.join_to_write(&home).await?;
         if ctx.txn.isolation() > Isolation::ReadCommitted {
-            // It fails with 40001 if rows without a parent were stored that the snapshot lacks.
+            // This fails with 40001 if another transaction has stored orphans that this snapshot cannot see.
             let stamps = String::from_iter(added.keys().map(|&id| format!("{} DO NOTHING;", stamp_sql(id))));
             run_as_own(ctx.txn, &home, &|_| stamps.clone()).await?;
         } else {
-            // Whoever this statement has waited for may not have committed on the home shard yet.
+            // A transaction that this statement has waited for may not have committed on the home shard yet.
             ctx.txn.await_commits(&home).await?;
         }
-        carry_orphans(ctx, home.clone(), &added).await?;
+        move_parentless_rows(ctx, home.clone(), &added).await?;
     }
     Ok(())
 }
 
-/// Stores anew the rows on these shards that have one of the keys, and no parent beside them.
-async fn carry_orphans(
+/// Moves the child rows on `shards` that refer to one of `parents`, and whose parent is not on the same shard.
+async fn move_parentless_rows(
     ctx: &mut StatementCtx<'_>,
     shards: ShardSet,
     parents: &BTreeMap<u32, ParentKeys>,
@@ -93,15 +95,15 @@ async fn carry_orphans(
             }
         }
     }
-    // They are only changing shard, so deleting them must fire no trigger and no cascade.
-    let quieted = if ctx.txn.is_replica() { ShardSet::default() } else { shards.clone() };
-    set_triggers_off(ctx.txn, &quieted, true).await?;
+    // The rows are only changing shard, so deleting them must fire no trigger and no cascade.
+    let triggers_off = if ctx.txn.is_replica() { ShardSet::default() } else { shards.clone() };
+    set_triggers_off(ctx.txn, &triggers_off, true).await?;
     for shard in shards.iter() {
         let connection = ctx.txn.request(shard)?;
         calls.iter().for_each(|(sql, keys)| connection.run_text(sql, &[keys]));
     }
     ctx.txn.finish_quietly(&shards).await?;
-    set_triggers_off(ctx.txn, &quieted, false).await?;
+    set_triggers_off(ctx.txn, &triggers_off, false).await?;
     move_queued_rows(ctx, shards).await?;
     update_indexes(ctx).await
 }

@@ -1,25 +1,30 @@
-//! The triggers that keep a family together. They hold foreign keys within a tenant, and take followers out of a shard
-//! that their parent is not on. They run as the table's owner, and refuse what row security keeps them from judging.
+//! The triggers that keep a colocation group's related rows together. They enforce foreign keys within one tenant, and
+//! queue child rows to move when their parent is on another shard. They run as the table's owner, and refuse a write if
+//! row security keeps them from checking it.
 
 use std::sync::Arc;
 
 use crate::catalog::{Catalog, ForeignKey, RelationKind, Table, TenantForeignKey};
-use crate::index::{COLOCATION_TRIGGERS, RELOCATING, Script, ScriptTrigger, changed_sql, definer_sql};
+use crate::index::{COLOCATION_TRIGGERS, RELOCATING, ScriptTrigger, TriggerScript, changed_sql, definer_sql};
 use crate::sql::{array_text, quote_literal, quote_name};
 
 const MOVING: &str = "current_setting('pgweave.moving', true) IS NOT DISTINCT FROM 'on'";
 const THIS_ROW: &str = "t.tableoid = TG_RELID AND t.ctid = NEW.ctid";
 
-/// `None` for a table that needs none.
-pub fn family<'a>(catalog: &'a Catalog, root: &'a Arc<Table>, ties: &[TenantForeignKey]) -> Option<Script<'a>> {
+/// `None` for a table that needs no such triggers.
+pub fn colocation_script<'a>(
+    catalog: &'a Catalog,
+    root: &'a Arc<Table>,
+    tenant_keys: &[TenantForeignKey],
+) -> Option<TriggerScript<'a>> {
     let is_child = root.distribution()?.parent().is_some();
     let has_children = catalog.child_tables(root).next().is_some();
 
-    let (mut own, mut others, mut awaited, mut watched) = (String::new(), String::new(), false, Vec::new());
-    let mut is_blind = is_secured(catalog, root);
+    let (mut own, mut others, mut may_be_referenced, mut watched) = (String::new(), String::new(), false, Vec::new());
+    let mut is_hidden = has_forced_security(catalog, root);
     for (table, row, tables, joins) in descendants(catalog, root) {
-        is_blind |= is_secured(catalog, table);
-        for &(child, link, target) in ties {
+        is_hidden |= has_forced_security(catalog, table);
+        for &(child, link, target) in tenant_keys {
             let check = |other: &Table, (from, to): (&str, &str), lock: &str| {
                 format!(
                     "IF true IN (SELECT {} IS DISTINCT FROM {} FROM {tables}{} other WHERE {joins}{}{lock}) THEN {} END IF;",
@@ -27,13 +32,13 @@ pub fn family<'a>(catalog: &'a Catalog, root: &'a Arc<Table>, ties: &[TenantFore
                     tenant_sql(catalog, root, "NEW"),
                     other.sql_name(),
                     link_sql(link, from, to),
-                    raise_sql(child, link)
+                    tenant_violation_sql(child, link)
                 )
             };
             if child.oid == table.oid {
                 let checks = if table.oid == root.oid { &mut own } else { &mut others };
                 *checks += &check(target, (&row, "other"), " FOR KEY SHARE OF other");
-                if table.oid == root.oid && is_secured(catalog, target) {
+                if table.oid == root.oid && has_forced_security(catalog, target) {
                     *checks += &unseen_sql(link, target);
                 }
                 watched.extend(link.columns.iter().filter(|_| table.oid == root.oid));
@@ -41,50 +46,50 @@ pub fn family<'a>(catalog: &'a Catalog, root: &'a Arc<Table>, ties: &[TenantFore
             if target.oid == table.oid {
                 others += &check(child, ("other", &row), "");
             }
-            is_blind |= [child, target].iter().any(|each| each.oid == table.oid)
-                && [child, target].iter().any(|each| is_secured(catalog, each));
-            let is_early = |link: &ForeignKey| link.deferrable;
-            awaited |= target.oid == table.oid && is_early(link)
-                || table.oid != root.oid && table.foreign_keys.iter().any(is_early);
+            is_hidden |= [child, target].iter().any(|each| each.oid == table.oid)
+                && [child, target].iter().any(|each| has_forced_security(catalog, each));
+            let is_deferrable = |link: &ForeignKey| link.deferrable;
+            may_be_referenced |= target.oid == table.oid && is_deferrable(link)
+                || table.oid != root.oid && table.foreign_keys.iter().any(is_deferrable);
         }
     }
     if own.is_empty() && others.is_empty() && !is_child && !has_children {
         return None;
     }
-    // Others may refer to a new row already: under a deferred key, or because it only changes partition.
-    awaited |= root.kind == RelationKind::Partitioned;
+    // Other rows may already refer to a newly inserted row: under a deferred key, or because it only changed partition.
+    may_be_referenced |= root.kind == RelationKind::Partitioned;
     let key = Vec::from_iter(root.key_columns().map(|column| &column.name));
-    let (is_loose, evict) = match catalog.parent_sql(root, "NEW") {
+    let (lacks_parent, queue) = match catalog.parent_sql(root, "NEW") {
         Some((_, from, _)) => {
             let has_null = format!("num_nulls({}) > 0", root.key_sql("NEW.").join(", "));
-            let evict = format!(
+            let queue = format!(
                 "IF loose AND {MOVING} OR {has_null} AND TG_ARGV[0] <> 'home' THEN IF NOT {MOVING} THEN {} END IF; {} END IF;",
                 refuse_sql(root),
-                evict_sql(catalog, root, ties, THIS_ROW, true)
+                queue_movement_sql(catalog, root, tenant_keys, THIS_ROW, true)
             );
-            (format!("NOT {has_null} AND NOT EXISTS (SELECT {from} FOR KEY SHARE)"), evict)
+            (format!("NOT {has_null} AND NOT EXISTS (SELECT {from} FOR KEY SHARE)"), queue)
         }
         None if has_children => {
-            let evict = evict_sql(catalog, root, ties, THIS_ROW, false);
-            ("false".into(), format!("IF current_setting('pgweave.stray', true) <> '' THEN {evict} END IF;"))
+            let queue = queue_movement_sql(catalog, root, tenant_keys, THIS_ROW, false);
+            ("false".into(), format!("IF current_setting('pgweave.stray', true) <> '' THEN {queue} END IF;"))
         }
         None => ("false".into(), String::new()),
     };
-    let if_blind = match is_blind {
+    let if_hidden = match is_hidden {
         true => format!(
             "IF rekeyed THEN {} END IF;",
-            blind_sql(&format!("change which tenant a row of \"{}\" has", root.name))
+            refuse_hidden_sql(&format!("change which tenant a row of \"{}\" has", root.name))
         ),
         false => String::new(),
     };
-    // The lock waits for those who have just referred to the row.
+    // FOR UPDATE waits for transactions that have just inserted a reference to the row.
     let body = format!(
         "DECLARE loose boolean; rekeyed boolean; BEGIN IF {RELOCATING} THEN RETURN NULL; END IF; \
-         loose := {is_loose}; rekeyed := TG_OP = 'UPDATE' AND {}; {if_blind} \
+         loose := {lacks_parent}; rekeyed := TG_OP = 'UPDATE' AND {}; {if_hidden} \
          IF rekeyed THEN PERFORM FROM {} WHERE tableoid = TG_RELID AND ctid = NEW.ctid FOR UPDATE; END IF; \
-         IF rekeyed OR NOT loose THEN {own} IF rekeyed OR {awaited} AND TG_OP = 'INSERT' THEN {others} END IF; END IF; \
-         {evict} RETURN NULL; END",
-        if is_child && is_blind {
+         IF rekeyed OR NOT loose THEN {own} IF rekeyed OR {may_be_referenced} AND TG_OP = 'INSERT' THEN {others} END IF; END IF; \
+         {queue} RETURN NULL; END",
+        if is_child && is_hidden {
             format!(
                 "{} AND {} IS DISTINCT FROM {}",
                 changed_sql(key.iter().copied()),
@@ -98,7 +103,7 @@ pub fn family<'a>(catalog: &'a Catalog, root: &'a Arc<Table>, ties: &[TenantFore
     );
     let mut triggers = Vec::new();
     for table in catalog.tree(root).into_iter().filter(|table| table.kind == RelationKind::Table) {
-        if is_child || awaited || !own.is_empty() {
+        if is_child || may_be_referenced || !own.is_empty() {
             triggers.push(ScriptTrigger {
                 table,
                 name: COLOCATION_TRIGGERS[0],
@@ -116,19 +121,28 @@ pub fn family<'a>(catalog: &'a Catalog, root: &'a Arc<Table>, ties: &[TenantFore
     let helper = is_child.then(|| {
         definer_sql(
             "",
-            &format!("BEGIN {} END", evict_sql(catalog, root, ties, &pending_child_sql(catalog, root), true)),
+            &format!(
+                "BEGIN {} END",
+                queue_movement_sql(catalog, root, tenant_keys, &pending_child_sql(catalog, root), true)
+            ),
         )
     });
-    Some(Script { definition: definer_sql("", &body), owner: &root.owner, helper, triggers, more: String::new() })
+    Some(TriggerScript {
+        definition: definer_sql("", &body),
+        owner: &root.owner,
+        helper,
+        triggers,
+        more: String::new(),
+    })
 }
 
-/// Its owner may not see all of its rows, or of its parents'.
-fn is_secured(catalog: &Catalog, table: &Table) -> bool {
+/// Whether forced row security may hide rows of the table, or of its ancestors, from the owner.
+fn has_forced_security(catalog: &Catalog, table: &Table) -> bool {
     table.row_security && table.forces_security
-        || catalog.placement_parent(table).is_some_and(|(parent, _)| is_secured(catalog, parent))
+        || catalog.placement_parent(table).is_some_and(|(parent, _)| has_forced_security(catalog, parent))
 }
 
-fn blind_sql(what: &str) -> String {
+fn refuse_hidden_sql(what: &str) -> String {
     let message =
         quote_literal(&format!("forced row security keeps pgweave from checking a statement that would {what}"));
     format!(
@@ -136,22 +150,22 @@ fn blind_sql(what: &str) -> String {
     )
 }
 
-/// A row that cannot be seen may be another tenant's.
+/// Refuses a reference to a row that row security hides, because that row may be another tenant's.
 fn unseen_sql(link: &ForeignKey, target: &Table) -> String {
     let own = Vec::from_iter(link.columns.iter().map(|name| format!("NEW.{}", quote_name(name)))).join(", ");
     let (name, joins) = (target.sql_name(), link_sql(link, "NEW", "other"));
-    let refuse = blind_sql(&format!("refer to an unseen row by foreign key \"{}\"", link.name));
+    let refuse = refuse_hidden_sql(&format!("refer to an unseen row by foreign key \"{}\"", link.name));
     format!("IF num_nulls({own}) = 0 AND NOT EXISTS (SELECT FROM {name} other WHERE {joins}) THEN {refuse} END IF;")
 }
 
-/// The table's row `NEW` and all that follow it: each one's table and name, and the `FROM` items and conditions that
-/// lead to it.
+/// The root table, as row `NEW`, and all of its descendant tables. Each comes with its alias, and the `FROM` items and
+/// conditions that join it to `NEW`.
 fn descendants<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Vec<(&'a Arc<Table>, String, String, String)> {
     let (mut found, mut done) = (vec![(root, "NEW".to_owned(), String::new(), String::new())], 0);
     while let Some((table, row, tables, joins)) = found.get(done).cloned() {
         for child_table in catalog.child_tables(table) {
             let name = format!("follower_{}", found.len());
-            let joins = format!("{joins}{} AND ", follows_sql(catalog, child_table, &name, &row));
+            let joins = format!("{joins}{} AND ", parent_join_sql(catalog, child_table, &name, &row));
             found.push((child_table, name.clone(), format!("{tables}{} {name}, ", child_table.sql_name()), joins));
         }
         done += 1;
@@ -168,12 +182,12 @@ fn link_sql(link: &ForeignKey, row: &str, target: &str) -> String {
     equal_sql(&link.columns, row, &link.target_columns, target)
 }
 
-fn follows_sql(catalog: &Catalog, child_table: &Table, row: &str, parent: &str) -> String {
+fn parent_join_sql(catalog: &Catalog, child_table: &Table, row: &str, parent: &str) -> String {
     let key = Vec::from_iter(child_table.key_columns().map(|column| column.name.clone()));
     equal_sql(&key, row, catalog.placement_parent(child_table).map_or(&[], |(_, references)| references), parent)
 }
 
-/// The key that the row has, or that its parents lead to on this shard.
+/// SQL for the row's tenant: its own distribution key, or that of its top ancestor on this shard.
 fn tenant_sql(catalog: &Catalog, table: &Table, row: &str) -> String {
     fn columns(catalog: &Catalog, table: &Table, row: &str) -> Vec<String> {
         let Some((parent, from, alias)) = catalog.parent_sql(table, row) else {
@@ -184,7 +198,7 @@ fn tenant_sql(catalog: &Catalog, table: &Table, row: &str) -> String {
     format!("ROW({})", columns(catalog, table, row).join(", "))
 }
 
-fn raise_sql(table: &Table, link: &ForeignKey) -> String {
+fn tenant_violation_sql(table: &Table, link: &ForeignKey) -> String {
     let message = format!(
         "a row of table \"{}\" would refer to another tenant's, against foreign key constraint \"{}\"",
         table.name, link.name
@@ -208,9 +222,16 @@ fn refuse_sql(table: &Table) -> String {
     )
 }
 
-/// Statements that turn the followers of the table's rows that meet `condition` into strays, and with `too`, those rows.
-/// One statement deletes them all, so that no cascade finds any. None may reach a row that stays, either.
-fn evict_sql(catalog: &Catalog, root: &Arc<Table>, ties: &[TenantForeignKey], condition: &str, too: bool) -> String {
+/// Statements that queue for row movement the descendants of the rows that meet `condition`, and with `too`, those rows
+/// themselves. One statement deletes them all, so that no cascade finds any. A row that stays must not refer to one
+/// that leaves, so that is checked first.
+fn queue_movement_sql(
+    catalog: &Catalog,
+    root: &Arc<Table>,
+    tenant_keys: &[TenantForeignKey],
+    condition: &str,
+    too: bool,
+) -> String {
     let (mut tables, mut chosen) = (vec![root], vec![condition.to_owned()]);
     let mut done = 0;
     while let Some(&table) = tables.get(done) {
@@ -229,7 +250,7 @@ fn evict_sql(catalog: &Catalog, root: &Arc<Table>, ties: &[TenantForeignKey], co
     }
     let gone = Vec::from_iter(tables.into_iter().zip(chosen).skip(usize::from(!too)));
     let mut sql = String::new();
-    for (child, link, target) in ties {
+    for (child, link, target) in tenant_keys {
         let Some((_, leaving)) = gone.iter().find(|(table, _)| table.oid == target.oid) else { continue };
         let too = gone.iter().find(|(table, _)| table.oid == child.oid).map_or("false", |(_, condition)| condition);
         sql += &format!(
@@ -237,7 +258,7 @@ fn evict_sql(catalog: &Catalog, root: &Arc<Table>, ties: &[TenantForeignKey], co
             target.sql_name(),
             child.sql_name(),
             link_sql(link, "t", "other"),
-            raise_sql(child, link)
+            tenant_violation_sql(child, link)
         );
     }
     let (mut any, mut deletes, mut rows) = (Vec::new(), Vec::new(), Vec::new());
@@ -259,8 +280,8 @@ fn evict_sql(catalog: &Catalog, root: &Arc<Table>, ties: &[TenantForeignKey], co
     )
 }
 
-/// The follower's rows that have no parent on this shard, and whose first key column is in `$1` unless that is
-/// empty.
+/// The condition for a child table's rows that have no parent on this shard, and whose first key column is in `$1`,
+/// unless `$1` is empty.
 fn pending_child_sql(catalog: &Catalog, table: &Table) -> String {
     let kind = table.distribution().map_or("text", |each| each.key[0].kind.name());
     let (key, from) =
@@ -272,14 +293,15 @@ fn pending_child_sql(catalog: &Catalog, table: &Table) -> String {
     )
 }
 
-/// Turns those rows into strays. Anybody may, since the transaction cannot commit before the proxy has stored them again.
+/// A call that queues for row movement the rows of [`pending_child_sql`]. Any role may make it, because the transaction
+/// cannot commit before the proxy has stored the rows again.
 pub fn queue_pending_children_sql(catalog: &Catalog, table: &Arc<Table>) -> Option<String> {
-    let script = family(catalog, table, &Vec::from_iter(catalog.tenant_foreign_keys()))?;
+    let script = colocation_script(catalog, table, &Vec::from_iter(catalog.tenant_foreign_keys()))?;
     Some(format!("SELECT pgweave.{}_waifs($1)", script.function()))
 }
 
-/// Gives a row if some row of the table refers to none of its own tenant's.
-pub fn orphan_sql(catalog: &Catalog, table: &Table, link: &ForeignKey, target: &Table) -> String {
+/// A query that returns a row if some row of the table refers to no row of its own tenant.
+pub fn cross_tenant_sql(catalog: &Catalog, table: &Table, link: &ForeignKey, target: &Table) -> String {
     let own = Vec::from_iter(link.columns.iter().map(|name| format!("own.{}", quote_name(name)))).join(", ");
     format!(
         "SELECT true FROM {} own WHERE num_nulls({own}) = 0 AND NOT EXISTS (SELECT FROM {} other WHERE {} AND {} IS NOT DISTINCT FROM {}) LIMIT 1",

@@ -1,4 +1,4 @@
-//! Checks the foreign keys of rows that were stored with triggers off: Postgres's own checks are triggers too.
+//! Checks the foreign keys of moved rows that were stored with triggers off, which disables Postgres's own checks too.
 
 use super::rows::{rows_sql, table_of_row};
 use crate::catalog::{ForeignKey, Table};
@@ -11,7 +11,7 @@ pub async fn check_foreign_keys(ctx: &mut StatementCtx<'_>, shard: ShardId, tabl
     let catalog = ctx.names.catalog.clone();
     for link in &table.foreign_keys {
         let target = table_of_row(&catalog, link.target)?;
-        // A key to a partitioned table is repeated for each of its partitions.
+        // Postgres repeats a foreign key to a partitioned table for each partition. Check only the root's.
         if table.foreign_keys.iter().any(|other| Some(other.target) == target.parent && other.columns == link.columns) {
             continue;
         }

@@ -1,8 +1,9 @@
--- Keeps each row of a distributed table on its own shard.
+-- Guards: the triggers that keep each row of a distributed table on the shard of its key.
 --
--- A row that belongs elsewhere is a stray. It is rejected, unless the proxy has set `pgweave.moving`: then it is noted
--- and deleted before any foreign key looks at it, and the proxy stores it on its shard. That takes three triggers,
--- because the DELETE can run users' code and so must not have pgweave's rights.
+-- A row that belongs on another shard (a `stray`, in the stored names) is rejected, unless the proxy has set
+-- `pgweave.moving`. Then the row is queued in `pgweave.strays` and deleted before any foreign key looks at it, and the
+-- proxy stores it on the right shard. That takes three triggers, because the DELETE can run users' code and so must not
+-- have pgweave's rights.
 
 CREATE OR REPLACE FUNCTION pgweave.note_stray() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres AS $$
@@ -22,7 +23,7 @@ BEGIN
             HINT = 'Delete the row and insert it with the new key, in one transaction.';
     END IF;
     SET CONSTRAINTS pgweave.strays_taken DEFERRED;
-    -- concat, because a cast could be the user's own function.
+    -- concat, because a cast to text could be a user's function.
     INSERT INTO pgweave.strays (xid, relation, content) VALUES (pg_current_xact_id(), TG_RELID, concat(NEW));
     hush := current_setting('session_replication_role') <> 'replica' AND EXISTS (
         SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgname !~ '^ pgweave_' AND (
@@ -67,7 +68,7 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- No transaction commits with a stray that nobody has taken.
+-- Keeps a transaction from committing with a queued row that the proxy has not taken.
 CREATE OR REPLACE FUNCTION pgweave.assert_taken() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
@@ -86,11 +87,12 @@ DO $$ BEGIN
     END IF;
 END $$;
 
--- All up to `after` have been taken.
+-- Removes and returns queued rows. Those up to position `after` have been taken before. Also counts the movement in
+-- `pgweave.departures`, for `pgweave.watch_departures`.
 CREATE OR REPLACE FUNCTION pgweave.take_strays(secret point, after bigint, most int) RETURNS TABLE (relation oid, content text, number bigint)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    -- Others see the counts only at the commit, so one for each table is enough.
+    -- Other transactions see the counts only at the commit, so one count for each table is enough.
     counted oid[] := coalesce(nullif(current_setting('pgweave.departed', true), ''), '{}');
     root oid;
 BEGIN
@@ -108,8 +110,8 @@ BEGIN
         root := coalesce(pg_partition_root(relation), relation);
         CONTINUE WHEN root = ANY (counted);
         counted := set_config('pgweave.departed', (counted || root)::text, true);
-        -- Adds up the counts that no other mover holds, so that movers never wait and the table stays small. A stricter
-        -- isolation level could not pass over a count that another has just added up.
+        -- Merges the counts that no other transaction has locked, so that nobody waits and the table stays small. Above
+        -- READ COMMITTED that would fail on a count that another transaction has just merged, so it is skipped.
         WITH earlier AS (
             DELETE FROM pgweave.departures d WHERE ctid = ANY (ARRAY(
                 SELECT ctid FROM pgweave.departures WHERE current_setting('transaction_isolation') LIKE 'read %' FOR UPDATE SKIP LOCKED))
@@ -118,8 +120,8 @@ BEGIN
     END LOOP;
 END $$;
 
--- Under READ COMMITTED, a statement that waits for a row cannot follow it to another shard. So it counts its tables'
--- departures before it starts and after it ends.
+-- Under READ COMMITTED, a statement that waits for a row cannot follow it to another shard. So the proxy calls this
+-- before and after the statement, and retries if the count of row movements has changed.
 CREATE OR REPLACE FUNCTION pgweave.watch_departures(relations text[]) RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -130,8 +132,9 @@ BEGIN
     RETURN CASE WHEN before IS DISTINCT FROM current_setting('pgweave.departures') THEN 'changed' END;
 END $$;
 
--- `belongs` is true of the rows that may stay; NULL removes the guard. With `keys`, only an UPDATE of those columns is
--- watched, and only for a move; with `*`, an INSERT too. With an empty `keys`, every new row is.
+-- `belongs` is the condition for rows that may stay, and NULL removes the guard. `keys` says what is checked: with a
+-- list of columns, updates of those columns while `pgweave.moving` is on; with `*`, inserts too; if empty, every new
+-- row at all times.
 CREATE OR REPLACE FUNCTION pgweave.set_guard(secret point, relation text, belongs text, keys text, replace boolean)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -147,7 +150,7 @@ BEGIN
         RETURN;
     END IF;
     muted := pgweave.mute_event_triggers();
-    -- Triggers fire by name, and these must come before those of foreign keys.
+    -- Triggers fire in name order. The leading space puts these before those of foreign keys.
     FOR own IN SELECT ' pgweave_guard_' || step AS name, condition, call FROM (VALUES
         (1, CASE WHEN keys <> '' THEN moving || ' AND ' ELSE '' END || 'NOT ' || belongs,
             CASE WHEN keys <> '' THEN 'note_stray()' ELSE 'note_stray(every_row)' END),

@@ -1,4 +1,4 @@
-//! The triggers that keep a shard from storing a row whose key belongs on another.
+//! Installs guards: the triggers that keep a shard from storing a row whose key belongs on another. See `guard.sql`.
 
 use std::sync::Arc;
 
@@ -8,12 +8,12 @@ use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
 use crate::statement::StatementCtx;
 
-/// A guard outlives the transaction, so it must not be made from the map of an old snapshot.
+/// A guard outlives the transaction, so it must not be built from the map of an old snapshot.
 fn guarding_catalog(ctx: &StatementCtx<'_>) -> Arc<Catalog> {
     if ctx.txn.snapshot_catalog().is_some() { ctx.txn.cluster.catalog() } else { ctx.names.catalog.clone() }
 }
 
-/// Dynamic SQL and DO blocks can write tables that no function names.
+/// Makes the tables' guards check every new row. Dynamic SQL and `DO` blocks can write tables that no function names.
 pub async fn guard_every_row(ctx: &mut StatementCtx<'_>, shard: ShardId, tables: &[&Arc<Table>]) -> Result<()> {
     ctx.txn.join(shard).await?;
     let (secret, catalog, connection) =

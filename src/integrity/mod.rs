@@ -1,7 +1,8 @@
 //! What a write on one shard obliges the others to do: reference copies, row movement and foreign keys.
 //!
 //! Invariant: when a statement ends, every row that it wrote is on the shard of its key, and every copy of a reference
-//! table has the same rows, as its transaction sees them. Triggers on the shards capture the work, and the proxy does it.
+//! table has the same rows, as its transaction sees them. A child row belongs on its parent's shard, or on the home
+//! shard while it has no parent. Triggers on the shards capture the work, and the proxy does it.
 
 mod after_write;
 mod colocation;
@@ -12,7 +13,7 @@ mod row_movement;
 mod rows;
 
 pub use after_write::run_after_write;
-pub use colocation::{family, orphan_sql};
+pub use colocation::{colocation_script, cross_tenant_sql};
 pub use guards::{guard_every_row, set_guard};
 pub use reference::replay::{capture_reference_changes, copy_reference_changes};
 pub use row_movement::expect_row_movement;

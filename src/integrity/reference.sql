@@ -1,4 +1,4 @@
--- The shard's side of a write to a reference table: see exec/upkeep/reference.
+-- The shard's side of a write to a reference table. The proxy's side is in reference/.
 --
 -- `pgweave.copying` is `from` while the home shard runs the write, `to` while another shard repeats its changes, and
 -- `all` while a TRUNCATE runs on every shard.
@@ -16,9 +16,9 @@ END $$;
 
 -- The home shard ------------------------------------------------------------------------------------------------------
 
--- The order of changes decides whether a unique index accepts them, and AFTER triggers fire in another order once
--- statements nest. A trigger's WHEN runs as its row changes, so it takes the number. Any role can call this, so the
--- rows themselves are left to the trigger. The proxy starts the count in `pgweave.change`.
+-- Numbers each change. Their order decides whether a unique index accepts them, but AFTER triggers fire in another
+-- order once statements nest. A trigger's WHEN clause runs as its row changes, so it calls this. Any role can call this
+-- function, so the rows themselves are captured by the trigger. The proxy starts the count in `pgweave.change`.
 CREATE OR REPLACE FUNCTION pgweave.number_change(relation oid, place tid, is_insert boolean) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER AS $$
 BEGIN
@@ -27,8 +27,8 @@ BEGIN
     RETURN true;
 END $$;
 
--- It fires when the row's foreign keys do, so the changes after `checked_after` came too late to satisfy them.
--- These settings give a value one text, as in `pgweave.row_text`.
+-- This trigger fires when the row's foreign keys are checked, so changes numbered above `checked_after` came too late
+-- to satisfy them. The settings give each value one text form, as in `pgweave.row_text`.
 CREATE OR REPLACE FUNCTION pgweave.capture_change() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET enable_seqscan = off SET jit = off
 SET search_path = pg_catalog, pg_temp SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC
 SET bytea_output = hex AS $$
@@ -40,14 +40,15 @@ BEGIN
     DELETE FROM pgweave.change_order
     WHERE (xid, relation, place, is_insert) = (pg_current_xact_id(), TG_RELID, coalesce(old_place, new_place), old_place IS NULL)
     RETURNING position INTO STRICT number;
-    -- concat, because a cast could be the user's own function.
+    -- concat, because a cast to text could be a user's function.
     INSERT INTO pgweave.changes
     VALUES (pg_current_xact_id(), number, current_setting('pgweave.change')::bigint, TG_RELID,
             nullif(concat(OLD), ''), nullif(concat(NEW), ''), old_place, new_place);
     RETURN NULL;
 END $$;
 
--- Starts `after` those that were taken before, whose dead rows a long transaction would otherwise pass again and again.
+-- Removes and returns captured changes. It starts after position `after`, so that a long transaction does not scan the
+-- dead rows of earlier calls again and again.
 CREATE OR REPLACE FUNCTION pgweave.take_changes(secret point, after bigint, most int, most_bytes int)
 RETURNS TABLE (number bigint, has_more boolean, relation oid, old text, new text, old_place tid, new_place tid, checked_after bigint)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
@@ -85,14 +86,15 @@ BEGIN
     RETURN concat(value);
 END $$;
 
--- A nested loop changes the rows in the order of the list.
+-- The settings force a nested loop, which changes the rows in the order of the list.
 CREATE OR REPLACE FUNCTION pgweave.change_in_order(change text, places tid[], news text[]) RETURNS void LANGUAGE plpgsql
 SET enable_hashjoin = off SET enable_mergejoin = off SET enable_seqscan = off SET jit = off SET xmloption = content AS $$
 BEGIN
     EXECUTE change USING places, news;
 END $$;
 
--- `find` locks the row for each of `olds` that is not NULL. If one is missing, this gives false and changes nothing.
+-- The query `find` locks the row for each of `olds` that is not NULL. If one is missing, this returns false and changes
+-- nothing.
 CREATE OR REPLACE FUNCTION pgweave.apply_changes(find text, change text, olds text[], news text[]) RETURNS boolean
 LANGUAGE plpgsql SET jit = off AS $$
 DECLARE
@@ -115,31 +117,34 @@ BEGIN
     RETURN true;
 END $$;
 
--- Whether the current role can repeat a change by itself.
+-- Whether the current role has the rights to repeat a change itself.
 CREATE OR REPLACE FUNCTION pgweave.may_apply(relation regclass, rights text[]) RETURNS boolean LANGUAGE sql STABLE
 RETURN NOT pg_catalog.row_security_active(relation)
     AND true = ALL (SELECT pg_catalog.has_table_privilege(relation, needed) FROM pg_catalog.unnest(rights) needed);
 
--- As much of a client's search path as is safe with the current role's rights, for the table's own expressions.
+-- The part of a client's search path that is safe to use with the current role's rights, for the table's own
+-- expressions.
 CREATE OR REPLACE FUNCTION pgweave.trusted_path(schemas name[]) RETURNS text LANGUAGE sql STABLE
 RETURN pg_catalog.concat_ws(', ', 'pg_catalog', (
     SELECT pg_catalog.string_agg(pg_catalog.quote_ident(nspname), ', ' ORDER BY n) FROM pg_catalog.unnest(schemas) WITH ORDINALITY s (nspname, n)
     JOIN pg_catalog.pg_namespace USING (nspname) JOIN pg_catalog.pg_roles r ON r.oid = nspowner
     WHERE nspname !~ '^pg_' AND (nspname = 'public' OR rolsuper OR pg_catalog.pg_has_role(nspowner, 'USAGE'))), 'pg_temp');
 
--- The home shard has run each cascade between reference tables, with its triggers. The copies get the outcome.
+-- Suppresses a cascade between reference tables on a copy. The home shard has already run it, with its triggers, and
+-- the copies get the resulting changes.
 CREATE OR REPLACE FUNCTION pgweave.skip_cascade() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 
 -- Triggers ------------------------------------------------------------------------------------------------------------
 
--- Only what differs is touched, so that other DDL does not lock the table.
+-- Installs or removes a reference table's triggers. Changes only what differs, so that unrelated DDL does not lock the
+-- table.
 CREATE OR REPLACE FUNCTION pgweave.fit_reference(target regclass, reference boolean) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     is_home boolean := EXISTS (SELECT FROM pgweave.identity WHERE shard_id = 0);
     cascades boolean := EXISTS (SELECT FROM pg_constraint WHERE conrelid = target AND contype = 'f'
                                 AND ARRAY[confupdtype, confdeltype] && '{c,n,d}');
-    -- Triggers fire by name, and the space puts these before any that writes again.
+    -- Triggers fire in name order. The leading space puts these before any user's trigger that writes again.
     capture text := 'AFTER %s ON %%s FOR EACH ROW WHEN (CASE WHEN current_setting(''pgweave.copying'', true) = ''from''
         THEN pgweave.number_change(%2$s.tableoid, %2$s.ctid, %3$s) END) EXECUTE FUNCTION pgweave.capture_change()';
     own record;
@@ -161,7 +166,7 @@ BEGIN
         ELSIF own.tgenabled IS NULL THEN
             EXECUTE format('CREATE TRIGGER %I %s', own.name, format(own.definition, target));
         END IF;
-        -- Also after the owner's DISABLE TRIGGER ALL, and under any session_replication_role.
+        -- The triggers must fire under any session_replication_role, so enable them again after a DISABLE TRIGGER ALL.
         IF own.tgenabled IS DISTINCT FROM 'A' THEN
             EXECUTE format('ALTER TABLE %s ENABLE ALWAYS TRIGGER %I', target, own.name);
         END IF;
@@ -188,8 +193,8 @@ BEGIN
     PERFORM pgweave.unmute_event_triggers(muted);
 END $$;
 
--- Gives each owner of a reference table a function that applies changes with that role's rights, and drops the others.
--- It is named after the role's name, since OIDs differ between shards.
+-- Gives each owner of a reference table a function that applies changes with that role's rights, and drops unused ones.
+-- The function's name is a hash of the role's name, since OIDs differ between shards.
 CREATE OR REPLACE FUNCTION pgweave.fit_owner_functions() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     own record;

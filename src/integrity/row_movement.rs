@@ -1,7 +1,8 @@
-//! Moves the rows that an update has given a key of another shard.
+//! Row movement: moves the rows that an update has given a key of another shard.
 //!
-//! The update runs where the row was, with its triggers, checks and cascades. The table's guard then takes the row out
-//! (see `cluster/guard.sql`), and it is stored on its new shard with the client's rights and without firing a trigger.
+//! The update runs on the row's old shard, with its triggers, checks and cascades. The table's guard then queues and
+//! deletes the row (see `guard.sql`). The proxy stores it on its new shard, with the client's rights and without firing
+//! a trigger.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,11 +18,11 @@ use crate::statement::{PendingMovement, StatementCtx};
 use crate::txn::{Queue, rows_of_each, set_triggers_off};
 use crate::wire::{Oid, Row};
 
-/// Rows for one shard, by table.
-type Arrivals<'a> = BTreeMap<Oid, Vec<&'a str>>;
+/// The text of moved rows, by table.
+type MovedRows<'a> = BTreeMap<Oid, Vec<&'a str>>;
 
-/// Comes before a step on shards that have joined. `moves` if the step may change its own rows' shards. The step must
-/// not miss a row of the `watched` tables that another transaction takes to another shard meanwhile.
+/// Call before a step runs on `shards`, which must have joined. `moves` is true if the step may change its rows'
+/// shards. If another transaction moves a row of the `watched` tables during the step, the statement is retried.
 pub fn expect_row_movement(ctx: &mut StatementCtx<'_>, shards: &ShardSet, moves: bool, watched: &[Oid]) -> Result<()> {
     let watched = if ctx.txn.needs_gate(shards) { watched } else { &[] };
     let names = watched.iter().filter_map(|&oid| ctx.names.catalog.table(oid)).map(|table| table.sql_name());
@@ -69,26 +70,26 @@ pub async fn move_queued_rows(ctx: &mut StatementCtx<'_>, mut pending: ShardSet)
         for (shard, last) in taken.iter().filter_map(|(shard, rows)| Some((*shard, rows.last()?.text(2)?))) {
             *ctx.txn.queue_position(shard, Queue::MovedRows)? = last.parse().map_err(SqlError::internal)?;
         }
-        let mut generations = BTreeMap::<usize, Arrivals>::new();
+        let mut by_depth = BTreeMap::<usize, MovedRows>::new();
         for (shard, row) in taken.iter().flat_map(|(shard, rows)| rows.iter().map(|row| (*shard, row))) {
             let table = table_of_row(
                 &catalog,
                 catalog.home_oid(shard, row.text(0).and_then(|oid| oid.parse().ok()).unwrap_or(0)),
             )?;
-            generations.entry(catalog.depth(table)).or_default().entry(table.oid).or_default().extend(row.text(1));
+            by_depth.entry(catalog.depth(table)).or_default().entry(table.oid).or_default().extend(row.text(1));
         }
-        for (depth, moved) in generations {
+        for (depth, moved) in by_depth {
             if depth > 0 {
-                // The index then tells where their parents have gone.
+                // Update the indexes first, so that they show the parents' new shards.
                 update_indexes(ctx).await?;
             }
             let (destinations, all_found) = sort_by_destination(ctx, moved).await?;
             if depth > 0 && !ctx.txn.has_snapshots() {
-                // A parent may not have been committed there yet.
+                // A parent may not have been committed on its shard yet.
                 ctx.txn.await_commits(&destinations.keys().copied().collect()).await?;
             }
-            for (shard, arrivals) in destinations {
-                store_moved_rows(ctx, shard, &arrivals).await.map_err(|error| {
+            for (shard, moved) in destinations {
+                store_moved_rows(ctx, shard, &moved).await.map_err(|error| {
                     if all_found && misses_parent(&catalog, &error) {
                         Retry::RowMoved.into()
                     } else {
@@ -101,16 +102,16 @@ pub async fn move_queued_rows(ctx: &mut StatementCtx<'_>, mut pending: ShardSet)
     Ok(())
 }
 
-/// Also tells whether every follower's parent was found.
+/// Also returns whether every child row's parent was found.
 async fn sort_by_destination<'a>(
     ctx: &mut StatementCtx<'_>,
-    moved: Arrivals<'a>,
-) -> Result<(BTreeMap<ShardId, Arrivals<'a>>, bool)> {
+    moved: MovedRows<'a>,
+) -> Result<(BTreeMap<ShardId, MovedRows<'a>>, bool)> {
     let mut all_found = true;
-    let (catalog, mut destinations) = (ctx.names.catalog.clone(), BTreeMap::<_, Arrivals>::new());
+    let (catalog, mut destinations) = (ctx.names.catalog.clone(), BTreeMap::<_, MovedRows>::new());
     for (oid, rows) in moved {
         let distribution =
-            table_of_row(&catalog, oid)?.distribution().ok_or_else(|| SqlError::internal("a stray has no key"))?;
+            table_of_row(&catalog, oid)?.distribution().ok_or_else(|| SqlError::internal("a moved row has no key"))?;
         let fields = distribution.fields();
         let keys = keys_in(ctx, &rows, &fields).await?;
         for (row, shard) in rows.into_iter().zip(locate_keys(ctx, distribution, &keys, Purpose::Store).await?) {
@@ -121,22 +122,22 @@ async fn sort_by_destination<'a>(
     Ok((destinations, all_found))
 }
 
-/// One statement stores them all, so that foreign keys among them hold when they are checked.
-async fn store_moved_rows(ctx: &mut StatementCtx<'_>, shard: ShardId, arrivals: &Arrivals<'_>) -> Result<()> {
+/// One statement stores all the rows, so that foreign keys among them hold when they are checked.
+async fn store_moved_rows(ctx: &mut StatementCtx<'_>, shard: ShardId, moved: &MovedRows<'_>) -> Result<()> {
     let (catalog, only) = (ctx.names.catalog.clone(), ShardSet::one(shard));
-    let tables = arrivals.keys().map(|&oid| table_of_row(&catalog, oid)).collect::<Result<Vec<_>>>()?;
-    let arrays: Vec<String> = arrivals.values().map(array_text).collect();
+    let tables = moved.keys().map(|&oid| table_of_row(&catalog, oid)).collect::<Result<Vec<_>>>()?;
+    let arrays: Vec<String> = moved.values().map(array_text).collect();
     let insert = |(index, table): (usize, &&Arc<Table>)| {
         format!("t{index} AS ({})", insert_sql(catalog.root(table), table, &format!("${}::text[]", index + 1)))
     };
     let inserts = format!("WITH {} SELECT", Vec::from_iter(tables.iter().enumerate().map(insert)).join(", "));
     let fires = |table: &Table| table.triggers.iter().any(|each| each.fires_on(Trigger::INSERT));
     let is_unchecked = ctx.txn.top_level.parent_changes.is_moving_orphans;
-    let hushed = !ctx.txn.is_replica()
+    let triggers_off = !ctx.txn.is_replica()
         && (is_unchecked || tables.iter().any(|table| fires(table) || fires(catalog.root(table))));
 
     ctx.txn.join_to_write(&only).await?;
-    if hushed {
+    if triggers_off {
         set_triggers_off(ctx.txn, &only, true).await?;
     }
     for (table, rows) in tables.iter().zip(&arrays).filter(|(table, _)| table.columns.iter().any(|each| each.generated))
@@ -145,7 +146,7 @@ async fn store_moved_rows(ctx: &mut StatementCtx<'_>, shard: ShardId, arrivals: 
     }
     ctx.txn.request(shard)?.run_text(&inserts, &Vec::from_iter(arrays.iter().map(String::as_str)));
     ctx.txn.finish_quietly(&only).await?;
-    if hushed {
+    if triggers_off {
         set_triggers_off(ctx.txn, &only, false).await?;
         for (table, rows) in tables.iter().zip(&arrays).filter(|_| !is_unchecked) {
             check_foreign_keys(ctx, shard, table, rows).await?;
@@ -157,14 +158,14 @@ async fn store_moved_rows(ctx: &mut StatementCtx<'_>, shard: ShardId, arrivals: 
 fn misses_parent(catalog: &Catalog, error: &SqlError) -> bool {
     let is_named =
         |table: &&Arc<Table>| error.field(b's') == Some(&table.schema) && error.field(b't') == Some(&table.name);
-    let follows = |table: &Arc<Table>| {
+    let is_parent_key = |table: &Arc<Table>| {
         let mut links = table.foreign_keys.iter().filter(|link| error.field(b'n') == Some(&link.name));
         links.any(|link| catalog.colocated_by(table, link) == Some(ColocatedBy::Parent))
     };
-    error.is(&SqlState::FOREIGN_KEY_VIOLATION) && catalog.tables().filter(is_named).any(follows)
+    error.is(&SqlState::FOREIGN_KEY_VIOLATION) && catalog.tables().filter(is_named).any(is_parent_key)
 }
 
-/// One Postgres would ask only for the right to update.
+/// Row movement needs more rights than the UPDATE would on a single Postgres server, so the error says which.
 fn explain_rights(error: SqlError) -> SqlError {
     if !error.is(&SqlState::INSUFFICIENT_PRIVILEGE) {
         return error;

@@ -1,12 +1,14 @@
-//! `pgweave.rebalance()`, `drain()` and `isolate_tenant()`. The client's session records the move, and then watches it.
+//! `pgweave.rebalance()`, `drain()` and `isolate_tenant()`. The client's session records a job in the map, and waits
+//! for it.
 
 use serde::Deserialize;
 
-use super::balance::{drain, legs, rebalance};
-use super::mover::{Mover, superseded};
-use super::sizes::Sizes;
+use super::rebalance::{drain, planned_moves, rebalance};
+use super::sampling::estimate_sizes;
+use super::sizes::RangeSizes;
 use super::start::{cut_group, start_job};
 use super::waiting::{await_job, await_other_jobs};
+use super::worker::{MoveWorker, superseded};
 use crate::catalog;
 use crate::catalog::{Catalog, Map, Point};
 use crate::error::{Result, SqlError, SqlState};
@@ -17,12 +19,12 @@ use crate::wire::{Arguments, Formats, Oid};
 
 #[derive(Deserialize)]
 #[serde(tag = "move", rename_all = "lowercase")]
-pub enum MoveOrder {
+pub enum MoveRequest {
     Rebalance,
     Drain {
         shard: String,
     },
-    /// With no shard, it sets the tenant free.
+    /// With no `shard`, ends the tenant's isolation.
     Isolate {
         table: Oid,
         key: Vec<Option<String>>,
@@ -30,27 +32,30 @@ pub enum MoveOrder {
     },
 }
 
-pub async fn run_move_order(ctx: &mut StatementCtx<'_>, order: &MoveOrder) -> Result<()> {
+pub async fn run_move_request(ctx: &mut StatementCtx<'_>, request: &MoveRequest) -> Result<()> {
     loop {
         let seen = await_other_jobs(ctx).await?;
-        let sizes =
-            if matches!(order, MoveOrder::Isolate { .. }) { Sizes::default() } else { survey_all(ctx, &seen).await? };
+        let sizes = if matches!(request, MoveRequest::Isolate { .. }) {
+            RangeSizes::default()
+        } else {
+            estimate_all_sizes(ctx, &seen).await?
+        };
         let base = begin_ddl(ctx.txn).await?;
         if base.map.groups != seen.map.groups || base.map.job.is_some() {
             ctx.txn.rollback().await;
             continue;
         }
         let mut map = base.map.clone();
-        let purpose = match order {
-            MoveOrder::Rebalance => {
+        let purpose = match request {
+            MoveRequest::Rebalance => {
                 rebalance(&mut map, &sizes);
                 "rebalance".into()
             }
-            MoveOrder::Drain { shard } => {
+            MoveRequest::Drain { shard } => {
                 plan_drain(ctx, &base, &mut map, shard, &sizes)?;
                 format!("drain {shard}")
             }
-            MoveOrder::Isolate { table, key, shard } => {
+            MoveRequest::Isolate { table, key, shard } => {
                 plan_isolation(ctx, &base, &mut map, *table, key, shard.as_deref()).await?
             }
         };
@@ -61,13 +66,15 @@ pub async fn run_move_order(ctx: &mut StatementCtx<'_>, order: &MoveOrder) -> Re
     }
 }
 
-async fn survey_all(ctx: &mut StatementCtx<'_>, catalog: &Catalog) -> Result<Sizes> {
-    let service = ctx.shared.clone();
-    let survey = async { Mover::new(&service).await?.survey(catalog, &Vec::from_iter(&catalog.map.groups)).await };
-    ctx.txn.activity.interruptible(Box::pin(survey)).await?
+async fn estimate_all_sizes(ctx: &mut StatementCtx<'_>, catalog: &Catalog) -> Result<RangeSizes> {
+    let shared = ctx.shared.clone();
+    let estimate = async {
+        estimate_sizes(&mut MoveWorker::new(&shared).await?, catalog, &Vec::from_iter(&catalog.map.groups)).await
+    };
+    ctx.txn.activity.interruptible(Box::pin(estimate)).await?
 }
 
-fn plan_drain(ctx: &mut StatementCtx<'_>, base: &Catalog, map: &mut Map, name: &str, sizes: &Sizes) -> Result<()> {
+fn plan_drain(ctx: &mut StatementCtx<'_>, base: &Catalog, map: &mut Map, name: &str, sizes: &RangeSizes) -> Result<()> {
     let shard = shard_named(map, name)?;
     if let Some(table) = base.tables().find(|table| table.placement == catalog::Placement::Undeclared) {
         return Err(table.undeclared_error());
@@ -81,7 +88,7 @@ fn plan_drain(ctx: &mut StatementCtx<'_>, base: &Catalog, map: &mut Map, name: &
     Ok(())
 }
 
-/// Gives the job's purpose.
+/// Gives the tenant a shard range of its own in `map`, and sets its target shard. Returns the job's description.
 async fn plan_isolation(
     ctx: &mut StatementCtx<'_>,
     base: &Catalog,
@@ -98,7 +105,7 @@ async fn plan_isolation(
         return Err(SqlError::new(SqlState::INVALID_PARAMETER_VALUE, "a tenant's key is NULL or out of range")
             .hint("Give plain values of the key's types."));
     }
-    let (parts, home) = if group.order.is_some() {
+    let (ranges, home) = if group.order.is_some() {
         let cuts =
             cut_group(ctx, group, &table.name, &[Point::of(&values), Point { after: true, ..Point::of(&values) }])
                 .await?;
@@ -110,12 +117,12 @@ async fn plan_isolation(
             .zip(group.kinds())
             .filter_map(|(text, kind)| Key::from_text(kind, text.into(), &TimeSettings::default()));
         let bucket = bucket_of(&Vec::from_iter(read), group.bucket_count());
-        let part = group.isolate_tenant(values, bucket);
-        (part..=part, Some(group.owners[bucket as usize]))
+        let range = group.isolate_tenant(values, bucket);
+        (range..=range, Some(group.owners[bucket as usize]))
     };
-    for part in parts {
-        group.pin(part, target.is_some());
-        target.or(home).into_iter().for_each(|shard| group.set_target(part, shard));
+    for range in ranges {
+        group.pin(range, target.is_some());
+        target.or(home).into_iter().for_each(|shard| group.set_target(range, shard));
     }
     Ok(format!("{} a tenant of {}", if target.is_some() { "isolate" } else { "release" }, table.name))
 }
@@ -123,10 +130,10 @@ async fn plan_isolation(
 pub async fn show_rebalancing(ctx: &mut StatementCtx<'_>) -> Result<()> {
     ask_on(ctx, ShardId::HOME, "SELECT pgweave.assert_mover()", &[], &Arguments::default(), &Formats::Text).await?;
     let catalog = ctx.txn.cluster.catalog();
-    let (sizes, mut map) = (survey_all(ctx, &catalog).await?, catalog.map.clone());
+    let (sizes, mut map) = (estimate_all_sizes(ctx, &catalog).await?, catalog.map.clone());
     map.groups.iter_mut().for_each(|group| group.targets.clear());
     rebalance(&mut map, &sizes);
-    supply_view_rows(ctx.txn, "plan", &legs(&catalog, &map, &sizes))
+    supply_view_rows(ctx.txn, "plan", &planned_moves(&catalog, &map, &sizes))
 }
 
 fn shard_named(map: &Map, name: &str) -> Result<u16> {

@@ -1,4 +1,4 @@
-//! What proxies tell one another about moves, beside the map.
+//! What proxies share about moves outside the map: job progress, users' controls, and load samples.
 
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
@@ -8,7 +8,7 @@ use crate::cluster::{Cluster, Role, lock};
 use crate::error::{Result, SqlError};
 use crate::placement::ShardId;
 
-/// How a job is going. The fields are columns of `pgweave.jobs`.
+/// A job's progress. The fields are columns of `pgweave.jobs`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct MoveStatus {
     pub id: i64,
@@ -21,7 +21,7 @@ pub struct MoveStatus {
     pub rows_copied: u64,
     pub bytes_copied: u64,
     pub bytes_left: Option<u64>,
-    /// The fields of the error that ended it, as JSON.
+    /// The fields of the error that ended the job, as JSON.
     pub error: Option<String>,
 }
 
@@ -31,8 +31,8 @@ impl MoveStatus {
     }
 }
 
-/// What users have asked of a job.
-pub struct Wishes {
+/// What users have set with `pgweave.cancel_move()` and `pgweave.throttle_moves()`.
+pub struct JobControls {
     pub is_cancelled: bool,
     pub bytes_per_second: Option<u64>,
 }
@@ -48,11 +48,11 @@ async fn text(cluster: &Cluster, sql: &str, given: &str) -> Result<Option<String
     Ok(cluster.shard(ShardId::HOME).query(sql, &[(&given, Type::TEXT)]).await?.first().and_then(|row| row.get(0)))
 }
 
-pub async fn post(cluster: &Cluster, status: &MoveStatus) -> Result<Wishes> {
+pub async fn post(cluster: &Cluster, status: &MoveStatus) -> Result<JobControls> {
     let sql = format!("{POST} RETURNING j.is_cancelled, (SELECT min(bytes_per_second) FROM pgweave.throttle)");
     let status = serde_json::to_string(status).map_err(SqlError::internal)?;
     let rows = cluster.shard(ShardId::HOME).query(&sql, &[(&status, Type::TEXT)]).await?;
-    Ok(Wishes {
+    Ok(JobControls {
         is_cancelled: rows.first().is_some_and(|row| row.get(0)),
         bytes_per_second: rows.first().and_then(|row| row.get::<_, Option<i64>>(1)).map(i64::unsigned_abs),
     })
@@ -73,7 +73,7 @@ pub async fn read(cluster: &Cluster, job: i64) -> Result<MoveStatus> {
     })
 }
 
-/// One line for people.
+/// The job's progress as one line, for a notice to the client.
 pub async fn describe(cluster: &Cluster, job: i64) -> Result<Option<String>> {
     let sql = "SELECT concat(purpose, ': ', phase, ' (' || source || coalesce(' to ' || target, '') || ')', ', ', pg_size_pretty(bytes_done), \
                    ' of about ' || pg_size_pretty(nullif(bytes_total, 0)), ', ' || time_left || ' left', '; ' || detail) \
@@ -87,16 +87,16 @@ pub async fn cancel(cluster: &Cluster, job: i64) -> Result<()> {
         .map(drop)
 }
 
-/// No live proxy runs a statement that does not know of the transit.
-pub async fn is_settled(cluster: &Cluster, transit: &MovingRanges) -> Result<bool> {
+/// Whether every live proxy has finished the statements that it started before the move was announced.
+pub async fn all_proxies_know(cluster: &Cluster, active_move: &MovingRanges) -> Result<bool> {
     let sql = format!(
         "SELECT FROM pgweave.proxies WHERE CASE WHEN settled < $1 THEN NOT pg_try_advisory_xact_lock({}, proxy) END",
         lock::PROXY
     );
-    Ok(cluster.shard(transit.source).query(&sql, &[(&transit.since, Type::INT8)]).await?.is_empty())
+    Ok(cluster.shard(active_move.source).query(&sql, &[(&active_move.since, Type::INT8)]).await?.is_empty())
 }
 
-/// The live proxy with the lowest id balances.
+/// The live proxy with the lowest id is the one that splits and merges ranges.
 pub async fn is_leader(cluster: &Cluster) -> Result<bool> {
     let sql = format!(
         "SELECT '' FROM pgweave.proxies WHERE CASE WHEN proxy < $1::int THEN NOT pg_try_advisory_xact_lock({}, proxy) END",
@@ -105,8 +105,8 @@ pub async fn is_leader(cluster: &Cluster) -> Result<bool> {
     Ok(text(cluster, &sql, &cluster.proxy.to_string()).await?.is_none())
 }
 
-/// Posts this proxy's sample, and gives those that the others have posted in the last interval.
-pub async fn swap_loads(cluster: &Cluster, own: &str) -> Result<Vec<String>> {
+/// Stores this proxy's load samples, and returns those that other proxies have stored in the last interval.
+pub async fn exchange_samples(cluster: &Cluster, own: &str) -> Result<Vec<String>> {
     let sql = "WITH post AS (INSERT INTO pgweave.loads VALUES ($1, $2, now()) \
                    ON CONFLICT (proxy) DO UPDATE SET samples = excluded.samples, seen = excluded.seen), \
                gone AS (DELETE FROM pgweave.loads WHERE proxy <> $1 AND seen < now() - interval '2 days') \
@@ -116,8 +116,8 @@ pub async fn swap_loads(cluster: &Cluster, own: &str) -> Result<Vec<String>> {
     Ok(cluster.shard(ShardId::HOME).query(sql, &given).await?.iter().map(|row| row.get(0)).collect())
 }
 
-/// The login that moves run as: no superuser if there is another, and best the database's owner.
-pub async fn mover_login(cluster: &Cluster) -> Result<Role> {
+/// The login that moves run as. Prefers one that is not a superuser, and then the database's owner.
+pub async fn worker_login(cluster: &Cluster) -> Result<Role> {
     let sql = "SELECT name FROM json_array_elements_text($1::json) WITH ORDINALITY users (name, n) JOIN pg_roles r ON rolname = name, pg_database d \
                WHERE datname = current_database() AND rolcanlogin AND has_database_privilege(r.oid, d.oid, 'CONNECT') \
                ORDER BY rolsuper, NOT pg_has_role(r.oid, datdba, 'USAGE'), n LIMIT 1";
@@ -128,8 +128,8 @@ pub async fn mover_login(cluster: &Cluster) -> Result<Role> {
         .unwrap_or(Role::User(0)))
 }
 
-/// The tables on a shard that a move has left a trigger or a guard on, by OID there and name. If there are none, this
-/// also deletes the records of epochs up to `version`.
+/// The tables on a shard that still have a move's trigger or guard, by name and that shard's OID. Also deletes the move
+/// sets and change logs of epochs up to `version`, and if no such table is left, their cutover records.
 pub async fn leftovers(cluster: &Cluster, shard: ShardId, version: i64) -> Result<Vec<(u32, String)>> {
     let sql = "WITH found AS (SELECT DISTINCT tgrelid, relname::text FROM pg_trigger t JOIN pg_class c ON c.oid = tgrelid \
                WHERE tgname = ' pgweave_move' OR t.oid IN ( \
@@ -145,7 +145,7 @@ pub async fn leftovers(cluster: &Cluster, shard: ShardId, version: i64) -> Resul
         .collect())
 }
 
-/// Of the running move: those done, and those in all.
+/// The running move's bytes done and bytes in all.
 pub async fn bytes_moving(cluster: &Cluster) -> Result<[u64; 2]> {
     let sql = "SELECT bytes_done, coalesce(bytes_total, 0) FROM pgweave.moves WHERE ended IS NULL";
     let rows = cluster.shard(ShardId::HOME).query(sql, &[]).await?;

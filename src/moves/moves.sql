@@ -1,6 +1,10 @@
--- What moves need on each shard, and what users call.
+-- The functions that users call to move data, and those that a move uses on each shard.
+--
+-- The stored names map to the code as follows: `cargo` is the move set, `trail` the change log, `freight` a table
+-- copier's id, `places` are ctids, `part` is a shard range, `landed` maps source ctids to target ctids, and `switched`
+-- lists the shard ranges that have been cut over.
 
--- Calls --------------------------------------------------------------------------------------------------------------
+-- For users -----------------------------------------------------------------------------------------------------------
 
 CREATE OR REPLACE FUNCTION pgweave.assert_mover() RETURNS void LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -20,7 +24,7 @@ BEGIN
     PERFORM pgweave.assert_mover(), pgweave.request(jsonb_build_object('move', 'drain', 'shard', coalesce(shard, '')));
 END $$;
 
--- The key is read here, since its meaning can depend on the session's settings.
+-- The key is parsed here, because its meaning can depend on the session's settings, such as TimeZone.
 CREATE OR REPLACE FUNCTION pgweave.isolate_tenant(table_name regclass, key text, shard text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -43,7 +47,7 @@ BEGIN
     PERFORM pgweave.request(jsonb_build_object('move', 'isolate', 'table', table_name::oid::bigint, 'key', given, 'shard', shard));
 END $$;
 
--- The proxy makes the plan, and leaves it in a setting.
+-- The proxy computes the plan, and leaves it in a setting.
 CREATE OR REPLACE FUNCTION pgweave.rebalance_plan() RETURNS TABLE (relations text[], source text, target text, parts int, bytes bigint)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -73,7 +77,7 @@ BEGIN
     INSERT INTO pgweave.throttle SELECT pg_size_bytes(per_second) WHERE per_second IS NOT NULL;
 END $$;
 
--- An error's own detail can show a key, so only the caller gets it.
+-- Leaves out the column `error`, whose detail can show a key. Only the move's caller gets that.
 CREATE OR REPLACE VIEW pgweave.moves AS
 SELECT id, purpose, phase, source, target, rows_moved + rows_copied AS rows_done, bytes_done,
     bytes_moved + greatest(bytes_left, bytes_copied) AS bytes_total,
@@ -82,9 +86,10 @@ SELECT id, purpose, phase, source, target, rows_moved + rows_copied AS rows_done
     longest_pause, started, ended, detail
 FROM pgweave.jobs, LATERAL (SELECT bytes_moved + bytes_copied) done (bytes_done);
 
--- Shards -------------------------------------------------------------------------------------------------------------
+-- For the proxy -------------------------------------------------------------------------------------------------------
 
--- The proxy's own SQL, with the rights of its own login: see `pgweave.run`. Tables' owners get a twin of it for one transaction.
+-- Runs the proxy's SQL with the rights of pgweave's own login, like `pgweave.run`. run_as_owner.rs creates a similar
+-- function for each table owner, for one transaction.
 CREATE OR REPLACE FUNCTION pgweave.haul(secret point, query text, first text, rest text[]) RETURNS SETOF record
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off
 SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC SET lc_monetary = 'C' SET bytea_output = hex AS $$
@@ -93,7 +98,8 @@ BEGIN
     RETURN QUERY EXECUTE query USING first, rest;
 END $$;
 
--- A guard's condition. `before` and `after` have a 1 for each part that is on this shard then.
+-- A guard's condition during a move. The arguments are the epoch, the colocation group and the row's shard range.
+-- `before` and `after` have a 1 for each shard range that this shard owns before and after the move.
 CREATE OR REPLACE FUNCTION pgweave.belongs(bigint, int, int, before varbit, after varbit) RETURNS boolean
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -111,11 +117,12 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- The places that the calling query sees as written, and that the move has yet to look at.
+-- The ctids in the change log that the calling query's snapshot sees, and that the move has not processed yet.
 CREATE OR REPLACE FUNCTION pgweave.trodden(bigint, int) RETURNS SETOF tid LANGUAGE sql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS 'SELECT unnest(places) FROM pgweave.trail WHERE (epoch, freight) = ($1, $2)';
 
--- It changes if a place may have come to mean another row, or a write may have left no trail.
+-- A fingerprint that changes if a ctid may now mean another row (the table was rewritten), or if a write may be missing
+-- from the change log (a crash, or an altered trigger).
 CREATE OR REPLACE FUNCTION pgweave.seal(bigint) RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 SELECT concat(EXISTS (SELECT FROM pgweave.cargo WHERE (epoch, freight) = ($1, -1)), (
     SELECT string_agg(concat_ws(' ', t.xmin, tgenabled, pg_relation_filenode(tgrelid)), ',' ORDER BY t.oid) FROM pg_trigger t
@@ -133,7 +140,7 @@ BEGIN
     END IF;
 END $$;
 
--- Catches the error, since the rows that this transaction has copied are worth keeping.
+-- Catches the timeout, so that the transaction keeps the rows that it has copied.
 CREATE OR REPLACE FUNCTION pgweave.try_lock(class int, object int, milliseconds int) RETURNS boolean LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
 BEGIN

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use crate::catalog::Group;
 
-/// By group, the bytes of each part's rows, without their indexes.
+/// By colocation group, the bytes of each shard range's rows, without their indexes.
 #[derive(Default)]
-pub struct Sizes(pub BTreeMap<u32, Vec<u64>>);
+pub struct RangeSizes(pub BTreeMap<u32, Vec<u64>>);
 
-impl Sizes {
-    /// All zero if the group's parts have changed since.
+impl RangeSizes {
+    /// All zero if the group's number of ranges has changed since the estimate.
     pub fn of(&self, group: &Group) -> Vec<u64> {
         let known = self.0.get(&group.id).filter(|sizes| sizes.len() == group.owners.len());
         known.cloned().unwrap_or_else(|| vec![0; group.owners.len()])

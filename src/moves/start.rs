@@ -12,7 +12,7 @@ pub fn new_job(txn: &Transaction, base: &Catalog, purpose: String) -> Job {
     Job { id: base.version + 1, purpose, runner: txn.cluster.proxy, source: None }
 }
 
-/// Commits the map, with a job if it has parts to move.
+/// Commits the map, with a job if some shard range has to move. Returns the job's id.
 pub async fn start_job(
     ctx: &mut StatementCtx<'_>,
     base: &Catalog,

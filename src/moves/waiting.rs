@@ -1,35 +1,36 @@
-//! Waits for a move that some proxy is running, and tells the client how it goes.
+//! Waits for a move that some proxy is running, and reports its progress to the client.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::journal;
-use super::mover::{cancelled, longest_outage};
+use super::worker::{cancelled, longest_outage};
 use crate::catalog::Catalog;
 use crate::error::{Reason, Result};
 use crate::statement::StatementCtx;
 use crate::txn::{Transaction, begin_ddl};
 
-const LOOK_AGAIN: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const REPORT_EVERY: Duration = Duration::from_secs(2);
 /// How long a caller that has cancelled waits for the job to end.
-const LAST_LOOK: Duration = Duration::from_secs(3);
+const CANCEL_WAIT: Duration = Duration::from_secs(3);
 
-/// Gives a catalog that has no job.
+/// Returns a catalog that has no job.
 pub async fn await_other_jobs(ctx: &mut StatementCtx<'_>) -> Result<Arc<Catalog>> {
     loop {
         let catalog = ctx.txn.cluster.catalog();
         let Some(job) = &catalog.map.job else { return Ok(catalog) };
         watch_job(ctx, job.id, "waiting for ").await?;
         if is_under_way(ctx.txn, job.id) {
-            // It has given up, and cannot end until every shard is back. This fails with the reason, if that is still so.
+            // The job has given up, but cannot end until every shard is back. If a shard is still down, this fails with
+            // the reason.
             begin_ddl(ctx.txn).await?;
             ctx.txn.rollback().await;
         }
     }
 }
 
-/// Cancelling the statement cancels the job. Losing the client does not.
+/// Cancelling the statement cancels the job. If the client disconnects, the job goes on.
 pub async fn await_job(ctx: &mut StatementCtx<'_>, job: i64) -> Result<()> {
     let cluster = ctx.txn.cluster.clone();
     if let Err(error) = watch_job(ctx, job, "").await {
@@ -38,8 +39,8 @@ pub async fn await_job(ctx: &mut StatementCtx<'_>, job: i64) -> Result<()> {
         }
         journal::cancel(&cluster, job).await?;
         let asked = Instant::now();
-        while is_under_way(ctx.txn, job) && asked.elapsed() < LAST_LOOK {
-            tokio::time::sleep(LOOK_AGAIN).await;
+        while is_under_way(ctx.txn, job) && asked.elapsed() < CANCEL_WAIT {
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         return Err(error);
     }
@@ -59,7 +60,7 @@ fn is_under_way(txn: &Transaction, job: i64) -> bool {
 async fn watch_job(ctx: &mut StatementCtx<'_>, job: i64, prefix: &str) -> Result<()> {
     let (cluster, mut reported, mut heard) = (ctx.txn.cluster.clone(), Instant::now(), Instant::now());
     while is_under_way(ctx.txn, job) {
-        ctx.txn.activity.interruptible(tokio::time::sleep(LOOK_AGAIN)).await?;
+        ctx.txn.activity.interruptible(tokio::time::sleep(POLL_INTERVAL)).await?;
         if reported.elapsed() < REPORT_EVERY {
             continue;
         }

@@ -1,4 +1,4 @@
-//! As much of DDL as pgweave must know before it runs.
+//! The actions of an `ALTER TABLE`, as far as pgweave must know them before it runs.
 
 use super::Tokens;
 use super::cursor::TokenCursor;

@@ -8,8 +8,8 @@ pub enum Command {
     /// `SELECT`, `VALUES`, `TABLE`, `INSERT`, `UPDATE`, `DELETE` or `MERGE`, perhaps after `WITH` or a parenthesis.
     Query,
     Transaction(TransactionCommand),
-    /// `SET` and `RESET` of settings, under their real names in lower case: `TIME ZONE` is `timezone`, and
-    /// `SESSION CHARACTERISTICS` names each default that it gives. `reset` covers `TO DEFAULT` and its kin.
+    /// `SET` and `RESET`. `names` are the settings' real names in lower case: `TIME ZONE` is `timezone`, and `SESSION
+    /// CHARACTERISTICS` names each default that it sets. `reset` is also true for `TO DEFAULT` and the like.
     Set {
         names: Vec<String>,
         local: bool,
@@ -69,7 +69,7 @@ pub enum Command {
         listens: bool,
         channel: Option<String>,
     },
-    /// `body` is the index of its string.
+    /// `body` is the token index of the code's string.
     Do {
         body: usize,
         language: String,
@@ -95,21 +95,22 @@ pub enum Command {
     Truncate {
         cascade: bool,
     },
-    /// Any other change of the schema, of roles or of rights that a transaction can hold. `temporary` marks
-    /// `CREATE TEMP ...` and creation in `pg_temp`.
+    /// Any other change of the schema, of roles or of rights that can run in a transaction. `temporary` marks `CREATE
+    /// TEMP ...` and creation in `pg_temp`.
     Ddl {
         temporary: bool,
     },
-    /// What is run on each shard by itself: `VACUUM`, `ANALYZE`, `CHECKPOINT`, `CLUSTER`, `REINDEX`.
+    /// A statement that each shard runs separately.
     Maintenance(MaintenanceKind),
     /// `CREATE [UNIQUE] INDEX CONCURRENTLY`, `DROP INDEX CONCURRENTLY` and `DETACH PARTITION ... CONCURRENTLY`.
-    /// `keyword` is the index of that word.
+    /// `keyword` is the token index of `CONCURRENTLY`.
     Concurrently {
         kind: ConcurrentDdl,
         keyword: usize,
     },
-    /// What has no meaning across shards, by the words that name it: `CREATE DATABASE`, `DROP DATABASE`, `ALTER SYSTEM`,
-    /// tablespaces, subscriptions, `LOAD`, `PREPARE TRANSACTION`, `COMMIT PREPARED`, `SET TRANSACTION SNAPSHOT`.
+    /// A statement that has no meaning across shards, with its name for the error message: `CREATE DATABASE`, `DROP
+    /// DATABASE`, `ALTER SYSTEM`, tablespaces, subscriptions, `LOAD`, `PREPARE TRANSACTION`, `COMMIT PREPARED`, `SET
+    /// TRANSACTION SNAPSHOT`.
     Unsupported(&'static str),
     /// None of the above, so most likely a syntax error.
     Unknown,
@@ -210,7 +211,7 @@ pub enum CopySubject {
         name: Name,
         columns: Vec<String>,
     },
-    /// Without its parentheses.
+    /// The query without its parentheses.
     Query(Span),
 }
 

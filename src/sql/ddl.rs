@@ -22,7 +22,7 @@ impl ObjectScope {
             ("grant" | "revoke" | "comment" | "security", Some(on)) => on + 1,
             _ => return Self::Database,
         };
-        // In `GRANT ... ON role TO`, the word is a table's name.
+        // In `GRANT ... ON role TO`, `role` is a table's name.
         match (&*tokens.word(noun), &*tokens.word(noun + 1)) {
             ("large", "object") => Self::LargeObject,
             ("user", "mapping") | (_, "to" | "from") => Self::Database,
@@ -56,7 +56,7 @@ pub fn created_view(tokens: Tokens) -> Option<Name> {
     input.eat("view").then(|| input.qualified_name())?
 }
 
-/// The relations that DDL changes, or attaches something to. A name that is only mentioned is left out.
+/// The relations that DDL changes, or attaches something to, such as a trigger. Leaves out names that it only mentions.
 pub fn subjects(tokens: Tokens) -> Vec<Name> {
     const RELATIONS: [&str; 6] = ["table", "view", "index", "sequence", "type", "column"];
     let (mut input, verb) = (TokenCursor::new(tokens, 1), tokens.word(0));

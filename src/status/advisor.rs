@@ -1,7 +1,7 @@
 //! Ranks a table's columns as distribution keys.
 //!
 //! A column's score is how evenly it spreads rows, times how much of the workload it would keep on one shard or
-//! colocate. With no statement that gives a value, as in analytics, that leaves the spread, the groups and the joins.
+//! colocate. If no statement filters by a value, as in analytics, only the spread, `GROUP BY` and the joins count.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,12 +16,12 @@ use crate::statement::Shape;
 
 const MANY_VALUES: f64 = 1000.0;
 const MOSTLY: f64 = 0.8;
-/// A value with no more than this share of the rows unbalances nothing.
+/// A value that has at most this share of the rows does not count as skew.
 const SLIGHT_SHARE: f64 = 0.05;
 const SMALL_BYTES: i64 = 8 << 20;
 
 #[derive(Default)]
-pub struct Statistics {
+pub struct TableStatistics {
     pub rows: f64,
     pub bytes: i64,
     pub columns: BTreeMap<String, ColumnStats>,
@@ -30,7 +30,7 @@ pub struct Statistics {
 #[derive(Clone, Copy, Default)]
 pub struct ColumnStats {
     pub distinct: f64,
-    /// Of the commonest value, or of NULL.
+    /// The share of the rows that have the most common value, or NULL.
     pub largest_share: f64,
 }
 
@@ -51,34 +51,39 @@ pub struct KeyCandidate {
     score: f64,
 }
 
-struct Evidence<'a> {
+struct TableEvidence<'a> {
     catalog: &'a Catalog,
     table: &'a Table,
-    statistics: &'a Statistics,
-    /// Each with its calls.
+    statistics: &'a TableStatistics,
+    /// How each statement shape uses the table, and its number of calls.
     uses: Vec<(&'a TableUse, f64)>,
 }
 
-pub fn rank(catalog: &Catalog, table: &Table, statistics: &Statistics, shapes: &[Arc<Shape>]) -> Vec<KeyCandidate> {
+pub fn rank(
+    catalog: &Catalog,
+    table: &Table,
+    statistics: &TableStatistics,
+    shapes: &[Arc<Shape>],
+) -> Vec<KeyCandidate> {
     let uses = shapes.iter().filter_map(|shape| Some((shape.uses.get(&table.oid)?, shape.calls() as f64))).collect();
-    let evidence = Evidence { catalog, table, statistics, uses };
+    let evidence = TableEvidence { catalog, table, statistics, uses };
     let mut candidates = Vec::from_iter(
-        table.columns.iter().filter(|column| column.key_type().is_some()).map(|column| evidence.weigh(column)),
+        table.columns.iter().filter(|column| column.key_type().is_some()).map(|column| evidence.evaluate(column)),
     );
     candidates.sort_by(|a, b| b.score.total_cmp(&a.score));
     candidates.iter_mut().zip(1..).for_each(|(candidate, rank)| candidate.rank = rank);
     candidates
 }
 
-impl Evidence<'_> {
-    /// Of the calls that use the table.
+impl TableEvidence<'_> {
+    /// The fraction of the calls on this table for which `holds` is true.
     fn share(&self, holds: impl Fn(&TableUse) -> bool) -> f64 {
         let calls =
             |all: bool| self.uses.iter().filter(|(each, _)| all || holds(each)).map(|(_, calls)| calls).sum::<f64>();
         (calls(false) / calls(true).max(1.0)).abs()
     }
 
-    fn weigh(&self, column: &TableColumn) -> KeyCandidate {
+    fn evaluate(&self, column: &TableColumn) -> KeyCandidate {
         let (table, number, shards) = (self.table, column.number, self.catalog.shards().len().max(2) as f64);
         let ColumnStats { distinct, largest_share } =
             self.statistics.columns.get(&column.name).copied().unwrap_or_default();
@@ -91,7 +96,7 @@ impl Evidence<'_> {
         let evenness = (1.0 - 2.5 * (largest_share - SLIGHT_SHARE).max(0.0)).max(0.02)
             * (distinct / (4.0 * shards)).clamp(0.01, 1.0)
             * (0.7 + 0.3 * (distinct.max(1.0).ln() / MANY_VALUES.ln()).min(1.0));
-        // Inserts of one row suit every column alike.
+        // Leave out inserts: an insert of one row goes to one shard whichever column is the key.
         let found = self.share(|each| !each.inserts && each.pinned.contains(&number))
             / self.share(|each| !each.inserts).max(f64::MIN_POSITIVE);
         let is_time = column
@@ -101,7 +106,7 @@ impl Evidence<'_> {
         let fit = 0.15 + found + 0.5 * (one_shard_share + joined + grouped) + if refers { 0.05 } else { 0.0 }
             - if is_time { 0.05 + 0.05 * compared } else { 0.0 };
         let advice = [
-            self.verdict(),
+            self.small_table_advice(),
             is_time.then(|| {
                 "Hashing a time makes every read of a range of times visit every shard; placing by range does not."
                     .into()
@@ -141,8 +146,8 @@ impl Evidence<'_> {
         joins.filter_map(name).collect()
     }
 
-    /// For a table that is better not distributed.
-    fn verdict(&self) -> Option<String> {
+    /// Advice for a table that is too small to be worth distributing.
+    fn small_table_advice(&self) -> Option<String> {
         let (is_joined, is_steady) =
             (self.share(|each| !each.joins.is_empty()) > 0.0, self.share(|each| each.writes) < 1.0 - MOSTLY);
         (self.statistics.bytes < SMALL_BYTES && self.statistics.rows < 10.0 * MANY_VALUES).then(|| match is_joined && is_steady {

@@ -10,7 +10,7 @@ use crate::inspect::{Fault, FaultKind};
 use crate::statement::StatementCtx;
 use crate::txn::supply_view_rows;
 
-/// Leaves the faults in a setting, for the function to return.
+/// Leaves the faults in a setting, for the SQL function to return. `turn` allows one check at a time on this proxy.
 pub async fn check_cluster(ctx: &mut StatementCtx<'_>, turn: &tokio::sync::Mutex<()>) -> Result<()> {
     if ctx.txn.state.draft.is_some() {
         let reason = "the cluster cannot be checked by a transaction that has changed the schema";

@@ -1,4 +1,4 @@
-//! The view `pgweave.clients`, and cancelling one of them.
+//! The view `pgweave.clients`, and `pgweave.cancel_client()`.
 
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ pub async fn list_clients(ctx: &mut StatementCtx<'_>) -> Result<()> {
     supply_view_rows(ctx.txn, "clients", &rows)
 }
 
-/// Does what the statement's calls of `pgweave.cancel_client` have asked for.
+/// Carries out the statement's calls of `pgweave.cancel_client()`. Each is a client's id, and whether to disconnect it.
 pub async fn cancel_clients(ctx: &mut StatementCtx<'_>, asked: Vec<(i32, bool)>) -> Result<()> {
     let (cluster, cancels_all) = (ctx.txn.cluster.clone(), is_owner_or(ctx, "pg_signal_backend").await?);
     let may_cancel =

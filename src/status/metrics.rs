@@ -1,4 +1,4 @@
-//! What the proxy counts, and its state, as Prometheus reads them. The names are a contract with users.
+//! The proxy's metrics, in Prometheus's format. Users depend on the names.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -46,7 +46,7 @@ impl Metrics {
         Self { times: Family::new_with_constructor(histogram), errors: Family::default() }
     }
 
-    /// `shard` is empty unless there was only one.
+    /// `shard` is empty unless the statement ran on exactly one.
     pub fn count(&self, tier: &'static str, shard: Arc<str>, time: Duration) {
         self.times
             .get_or_create(&[("tier", LabelValue::Fixed(tier)), ("shard", LabelValue::Named(shard))])

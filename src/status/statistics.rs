@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::advisor::{ColumnStats, Statistics};
+use super::advisor::{ColumnStats, TableStatistics};
 use crate::catalog::{Placement, Table};
 use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
@@ -11,16 +11,17 @@ use crate::sql::{Tokens, quote_literal};
 use crate::statement::{StatementCtx, ask_on};
 use crate::wire::{Arguments, Formats};
 
-/// When the call does not name its table plainly.
+/// The limit on tables when the call's argument is not a string literal, and so may be any table.
 const MOST_ADVISED: usize = 200;
-/// A partitioned table's own statistics are there only after an explicit ANALYZE.
+/// A partitioned table has statistics of its own only after an explicit ANALYZE.
 const COLUMNS: &str = "
     SELECT attname, n_distinct, greatest(most_common_freqs[1], null_frac), greatest(reltuples, 0),
         (SELECT coalesce(sum(pg_catalog.pg_total_relation_size(relid)), pg_catalog.pg_total_relation_size(c.oid)) FROM pg_catalog.pg_partition_tree(c.oid))
     FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace s ON s.oid = relnamespace
     JOIN pg_catalog.pg_stats ON schemaname = nspname AND tablename = relname WHERE c.oid = $1::pg_catalog.regclass";
 
-/// Those that the statement's calls name, or else all, as far as the role can read them.
+/// The tables that the statement's calls of `advise()` name, or else all tables. Leaves out those that the role cannot
+/// read.
 pub async fn advised_tables(ctx: &mut StatementCtx<'_>, tokens: Tokens<'_>) -> Result<Vec<Arc<Table>>> {
     let catalog = ctx.names.catalog.clone();
     let named =
@@ -36,26 +37,27 @@ pub async fn advised_tables(ctx: &mut StatementCtx<'_>, tokens: Tokens<'_>) -> R
     Ok(tables.take(MOST_ADVISED).cloned().collect())
 }
 
-/// A table that has none yet is analyzed first.
-pub async fn table_statistics(ctx: &mut StatementCtx<'_>, table: &Table) -> Result<Statistics> {
+/// Combines the shards' `pg_stats`. A table without statistics is analyzed first.
+pub async fn table_statistics(ctx: &mut StatementCtx<'_>, table: &Table) -> Result<TableStatistics> {
     let is_split = matches!(table.placement, Placement::Distributed(_) | Placement::Undeclared);
     let shards = if is_split { ctx.names.catalog.shards() } else { ShardSet::one(ShardId::HOME) };
-    let (name, mut parts) = (table.sql_name(), Vec::new());
+    let (name, mut per_shard) = (table.sql_name(), Vec::new());
     for shard in shards.iter() {
         let mut rows = ask_on(ctx, shard, COLUMNS, &[], &Arguments::text(&[&name]), &Formats::Text).await?;
         if rows.is_empty() {
             ask_on(ctx, shard, &format!("ANALYZE {name}"), &[], &Arguments::default(), &Formats::Text).await?;
             rows = ask_on(ctx, shard, COLUMNS, &[], &Arguments::text(&[&name]), &Formats::Text).await?;
         }
-        parts.push(rows);
+        per_shard.push(rows);
     }
     let number =
         |row: &crate::wire::Row, column| row.text(column).and_then(|text| text.parse::<f64>().ok()).unwrap_or(0.0);
-    let total = |column| parts.iter().filter_map(|rows| Some(number(rows.first()?, column))).sum::<f64>();
-    let mut statistics = Statistics { rows: total(3), bytes: total(4) as i64, ..Statistics::default() };
-    for row in parts.iter().flatten() {
+    let total = |column| per_shard.iter().filter_map(|rows| Some(number(rows.first()?, column))).sum::<f64>();
+    let mut statistics = TableStatistics { rows: total(3), bytes: total(4) as i64, ..TableStatistics::default() };
+    for row in per_shard.iter().flatten() {
         let (column, rows) = (row.text(0).unwrap_or_default(), number(row, 3));
-        // A negative count is a share of the rows. Such values, like keys, seldom recur on other shards.
+        // A negative `n_distinct` is a fraction of the rows. A mostly distinct column, like a key, seldom repeats its
+        // values on other shards, so its counts are added up.
         let (count, common) = (number(row, 1), number(row, 2) * rows / statistics.rows.max(1.0));
         let (distinct, is_apart) = (
             if count < 0.0 { -count * rows } else { count },

@@ -20,7 +20,7 @@ use crate::statement::{StatementCtx, ask_on, can_read, is_owner_or};
 use crate::txn::supply_view_rows;
 use crate::wire::{Arguments, Formats};
 
-/// About how many rows of a shard are looked at to share them among its ranges.
+/// About how many rows of a table are sampled on each shard to estimate the sizes of its key ranges.
 const SAMPLE: f64 = 20_000.0;
 
 pub async fn fill_status_view(
@@ -61,8 +61,9 @@ pub async fn fill_status_view(
     }
 }
 
-/// Shares a table's size on a shard among its ranges there, by a sample, if the role can take one.
-async fn range_sizes(ctx: &mut StatementCtx<'_>, wholes: &[Size]) -> Result<Vec<Size>> {
+/// Divides each table's size on a shard among its key ranges there, by sampling. Skips tables that the role cannot
+/// read.
+async fn range_sizes(ctx: &mut StatementCtx<'_>, shard_sizes: &[Size]) -> Result<Vec<Size>> {
     let (catalog, mut sizes) = (ctx.names.catalog.clone(), Vec::new());
     for table in Vec::from_iter(catalog.tables_and_index_tables()) {
         let Some(distribution) = table.distribution().filter(|each| matches!(each.rule, Rule::Range(_))) else {
@@ -72,11 +73,12 @@ async fn range_sizes(ctx: &mut StatementCtx<'_>, wholes: &[Size]) -> Result<Vec<
             continue;
         }
         for Size(name, shard, _, rows, bytes) in
-            Vec::from_iter(wholes.iter().filter(|size| stats::is_named(table, &size.0)))
+            Vec::from_iter(shard_sizes.iter().filter(|size| stats::is_named(table, &size.0)))
         {
             let share = (100.0 * SAMPLE / (*rows).max(bytes / 100).max(1) as f64).min(100.0);
-            let (part, from) = (distribution.shard_range_sql(&table.key_sql("")), table.sql_name());
-            let sql = format!("SELECT {part}, pg_catalog.count(*) FROM {from} TABLESAMPLE SYSTEM ({share}) GROUP BY 1");
+            let (range_sql, from) = (distribution.shard_range_sql(&table.key_sql("")), table.sql_name());
+            let sql =
+                format!("SELECT {range_sql}, pg_catalog.count(*) FROM {from} TABLESAMPLE SYSTEM ({share}) GROUP BY 1");
             let sample = ask_on(ctx, ShardId(*shard), &sql, &[], &Arguments::default(), &Formats::Text).await?;
             let counts = BTreeMap::<usize, f64>::from_iter(
                 sample.iter().filter_map(|row| row.text(0)?.parse().ok().zip(row.text(1)?.parse().ok())),

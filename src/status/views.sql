@@ -1,9 +1,11 @@
--- What users see of placements. The map is read here; the proxy leaves the shards' sizes in a setting.
+-- The views and functions that show placements and status. They read the stored map. What only the proxy knows, such as
+-- the shards' sizes, it leaves in a setting. `part` is a shard range, and the placement `follower` is a child table.
 
 CREATE OR REPLACE FUNCTION pgweave.stored_map() RETURNS jsonb LANGUAGE sql STABLE SECURITY DEFINER
 RETURN (SELECT placements::jsonb FROM pgweave.map);
 
--- Each placed table and global index. `stored_as` holds its rows, and `spread` is its group in the map.
+-- Each placed table and global index. `stored_as` is the table that holds its rows, and `spread` is its colocation
+-- group in the map.
 CREATE OR REPLACE FUNCTION pgweave.placements()
 RETURNS TABLE (relation_id oid, schema text, relation text, stored_as text, placement text, key text[], spread jsonb, entry jsonb)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
@@ -30,7 +32,7 @@ $$;
 CREATE OR REPLACE FUNCTION pgweave.bucket_count(spread jsonb) RETURNS int LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp
 RETURN jsonb_array_length(spread->'owners') - coalesce(jsonb_array_length(spread->'tenants'), 0);
 
--- With a `part`, the size of one range. Without, of all that the shard has.
+-- A row with a `part` is the size of one key range. A row without is the size of the whole table on that shard.
 CREATE OR REPLACE FUNCTION pgweave.sizes() RETURNS TABLE (stored_as text, shard int, part int, rows bigint, bytes bigint)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 SELECT s->>0, (s->>1)::int, (s->>2)::int, (s->>3)::bigint, (s->>4)::bigint
@@ -81,7 +83,7 @@ LEFT JOIN (SELECT shard, sum(rows)::bigint, sum(bytes)::bigint FROM pgweave.size
     ON z.shard = s.n - 1
 WHERE s.name <> '';
 
--- An index that is not global lies where its table does.
+-- The relation whose placement applies: a local index is placed with its table.
 CREATE OR REPLACE FUNCTION pgweave.placed_as(named regclass) RETURNS oid LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 SELECT coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = named AND named NOT IN (SELECT relation_id FROM pgweave.placements())), named)
 $$;
@@ -121,7 +123,7 @@ BEGIN
     RETURN map->'shards'->>(placed.spread->'owners'->>part)::int;
 END $$;
 
--- The bucket of a hashed table and of each of its hashed global indexes, as if it were a column.
+-- The bucket of a hashed table and of each of its hashed global indexes, shown as a hidden column, as CockroachDB does.
 CREATE OR REPLACE FUNCTION pgweave.bucket_columns(named regclass) RETURNS TABLE (index oid, name text, definition text)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 SELECT coalesce(i.indexrelid, (SELECT indexrelid FROM pg_index WHERE indrelid = named AND indisprimary)),
@@ -157,7 +159,7 @@ UNION ALL
 FROM pgweave.bucket_columns(named) LEFT JOIN pg_class ON oid = index GROUP BY name, definition ORDER BY name)
 $$;
 
--- The proxy leaves the rows of these two in settings.
+-- The proxy leaves the rows of `pgweave.statements` and `pgweave.advise` in settings.
 CREATE OR REPLACE VIEW pgweave.statements AS
 SELECT statement, login, calls, total_ms, total_ms / calls AS mean_ms, tier, one_shard_calls, shards_touched::float8 / calls AS mean_shards
 FROM pg_catalog.json_to_recordset(nullif(pg_catalog.current_setting('pgweave.statements', true), '')::json)
@@ -178,7 +180,7 @@ BEGIN
         one_shard_share float8, by_index_share float8, colocated_joins text[], global_indexes text[], advice text, sql text);
 END $$;
 
--- The proxy makes the check, and leaves the faults in a setting.
+-- The proxy runs the check, and leaves the faults in a setting.
 CREATE OR REPLACE FUNCTION pgweave.check_cluster() RETURNS TABLE (relation text, shard text, fault text, detail text, hint text)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

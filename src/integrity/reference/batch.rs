@@ -1,4 +1,5 @@
-//! Sorts the changes that the home shard has noted into statements for the other shards.
+//! Groups the changes that the home shard has captured into batches, each of which is one statement on the other
+//! shards.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
@@ -12,7 +13,7 @@ use crate::wire::{Oid, Row};
 pub type RowValues<'a> = Vec<Option<Cow<'a, str>>>;
 
 /// An insert has no old values, and a delete no new ones.
-pub struct Change<'a> {
+pub struct RowChange<'a> {
     pub old: Option<RowValues<'a>>,
     pub new: Option<RowValues<'a>>,
 }
@@ -20,30 +21,32 @@ pub struct Change<'a> {
 /// Changes of one table's rows, in the order in which they were made. No row is changed twice.
 pub struct ChangeBatch<'a> {
     pub table: &'a Table,
-    pub changes: Vec<Change<'a>>,
+    pub changes: Vec<RowChange<'a>>,
     /// The columns that some update changes.
     pub updated: BTreeSet<usize>,
     pub inserts: bool,
     pub deletes: bool,
-    /// Where the new rows are on the home shard.
+    /// The `ctid`s of the batch's new rows on the home shard.
     written: HashSet<&'a str>,
-    /// The position of the last change that the home shard had made when the first foreign key acted.
+    /// The number of the last change that the home shard had made when it checked the foreign keys of this batch's
+    /// first change.
     checked_after: i64,
 }
 
 /// What a copy's foreign keys must do about a batch.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ForeignKeys {
-    /// None would act.
+pub enum ForeignKeyAction {
+    /// No foreign key is affected.
     Idle,
-    /// Those between reference tables would. The home shard has enforced them, and a copy may not yet have their rows.
+    /// Only foreign keys between reference tables are affected. The home shard has enforced them, and a copy may not
+    /// have the referenced rows yet.
     Skip,
-    /// Rows of a distributed table may refer to the old keys, and only their own shard can tell.
+    /// Rows of a distributed table may refer to the old keys, and only their own shard can check that.
     Enforce { fires_triggers: bool },
 }
 
-/// `rows` are those of `pgweave.take_changes`.
-pub fn plan<'a>(catalog: &'a Catalog, rows: &'a [Row]) -> Result<Vec<ChangeBatch<'a>>> {
+/// `rows` is the result of `pgweave.take_changes`.
+pub fn group_changes<'a>(catalog: &'a Catalog, rows: &'a [Row]) -> Result<Vec<ChangeBatch<'a>>> {
     let mut tables = Vec::<Vec<ChangeBatch>>::new();
     for row in rows {
         let table = row
@@ -58,12 +61,13 @@ pub fn plan<'a>(catalog: &'a Catalog, rows: &'a [Row]) -> Result<Vec<ChangeBatch
                 Err(SqlError::from(Retry::PlacementChanged))
             }
         };
-        let change = Change { old: row.text(3).map(values).transpose()?, new: row.text(4).map(values).transpose()? };
+        let change = RowChange { old: row.text(3).map(values).transpose()?, new: row.text(4).map(values).transpose()? };
         let at = tables.iter().position(|batches| batches[0].table.oid == table.oid).unwrap_or(tables.len());
         tables.resize_with(tables.len().max(at + 1), Vec::new);
         let number = |column| row.text(column).and_then(|number| number.parse::<i64>().ok()).unwrap_or_default();
         let fits = |batch: &&mut ChangeBatch| {
-            // A key that comes back in a later statement does not make up for one that was taken from distributed rows.
+            // Start a new batch after a foreign-key check. Otherwise a key that a later statement inserts again would
+            // hide its removal from the distributed rows that refer to it.
             let is_late = change.new.is_some() && number(0) > batch.checked_after && batch.is_enforced(catalog);
             !is_late && row.text(5).is_none_or(|old| !batch.written.contains(old))
         };
@@ -75,8 +79,9 @@ pub fn plan<'a>(catalog: &'a Catalog, rows: &'a [Row]) -> Result<Vec<ChangeBatch
     Ok(in_order(catalog, tables))
 }
 
-/// A table whose foreign keys act on the copies must find the other reference tables as the statement left them. So it
-/// comes after those whose keys do not act, and if it loses rows, after those that refer to it without a cascade.
+/// Orders the tables' batches. A table whose foreign keys are enforced on the copies must see the other reference
+/// tables as the statement left them. So it comes after the tables whose keys are not enforced, and if it loses rows,
+/// after the tables that refer to it without a cascade.
 fn in_order<'a>(catalog: &Catalog, mut tables: Vec<Vec<ChangeBatch<'a>>>) -> Vec<ChangeBatch<'a>> {
     let is_enforced = |batch: &ChangeBatch| batch.is_enforced(catalog);
     if tables.len() > 1 {
@@ -99,14 +104,14 @@ fn in_order<'a>(catalog: &Catalog, mut tables: Vec<Vec<ChangeBatch<'a>>>) -> Vec
 }
 
 impl<'a> ChangeBatch<'a> {
-    fn new(table: &'a Table, change: Change<'a>, place: Option<&'a str>, checked_after: i64) -> Self {
+    fn new(table: &'a Table, change: RowChange<'a>, place: Option<&'a str>, checked_after: i64) -> Self {
         let (changes, updated, written) = Default::default();
         let mut batch = Self { table, changes, updated, inserts: false, deletes: false, written, checked_after };
         batch.push(change, place);
         batch
     }
 
-    fn push(&mut self, change: Change<'a>, place: Option<&'a str>) {
+    fn push(&mut self, change: RowChange<'a>, place: Option<&'a str>) {
         self.updated.extend((0..self.table.columns.len()).filter(|&column| change.updates(column)));
         self.inserts |= change.old.is_none();
         self.deletes |= change.new.is_none();
@@ -120,41 +125,42 @@ impl<'a> ChangeBatch<'a> {
 
     fn is_enforced(&self, catalog: &Catalog) -> bool {
         (self.deletes || !self.updated.is_empty())
-            && matches!(self.foreign_keys(catalog, false), ForeignKeys::Enforce { .. })
+            && matches!(self.foreign_keys(catalog, false), ForeignKeyAction::Enforce { .. })
     }
 
     fn updates_any(&self, columns: &[String]) -> bool {
         self.updated.iter().any(|&column| columns.contains(&self.table.columns[column].name))
     }
 
-    /// Postgres checks every foreign key of a row that its own transaction `was_written` before.
-    pub fn foreign_keys(&self, catalog: &Catalog, was_written: bool) -> ForeignKeys {
+    /// `was_written` is true if this transaction has changed the table before. Postgres checks every foreign key when
+    /// it updates a row that its own transaction wrote.
+    pub fn foreign_keys(&self, catalog: &Catalog, was_written: bool) -> ForeignKeyAction {
         let acts = |link: &ForeignKey| {
             link.target == self.table.oid && (self.deletes || self.updates_any(&link.target_columns))
         };
         let children = Vec::from_iter(catalog.tables().filter(|child| child.foreign_keys.iter().any(acts)));
-        let spread =
+        let distributed =
             children.iter().filter(|child| !matches!(child.placement, Placement::Reference | Placement::Local));
-        let spread = Vec::from_iter(spread.map(|child| child.oid));
-        if !spread.is_empty() {
-            let cascaded = spread.into_iter().filter(|child| self.table.cascades_to.contains(child));
-            return ForeignKeys::Enforce { fires_triggers: has_triggers(catalog, cascaded.collect()) };
+        let distributed = Vec::from_iter(distributed.map(|child| child.oid));
+        if !distributed.is_empty() {
+            let cascaded = distributed.into_iter().filter(|child| self.table.cascades_to.contains(child));
+            return ForeignKeyAction::Enforce { fires_triggers: has_triggers(catalog, cascaded.collect()) };
         }
         let is_checked = |link: &ForeignKey| self.inserts || was_written || self.updates_any(&link.columns);
         let is_involved = self.table.deferrable
             || self.table.foreign_keys.iter().any(is_checked)
             || children.iter().any(|child| child.placement == Placement::Reference);
-        if is_involved { ForeignKeys::Skip } else { ForeignKeys::Idle }
+        if is_involved { ForeignKeyAction::Skip } else { ForeignKeyAction::Idle }
     }
 }
 
-impl Change<'_> {
+impl RowChange<'_> {
     pub fn updates(&self, column: usize) -> bool {
         self.old.as_ref().zip(self.new.as_ref()).is_some_and(|(old, new)| old[column] != new[column])
     }
 }
 
-/// One of the tables, or of those that they cascade to, has a trigger of the user's.
+/// Whether one of the tables, or a table that they cascade to, has an enabled user's trigger.
 fn has_triggers(catalog: &Catalog, mut queue: Vec<Oid>) -> bool {
     let mut seen = HashSet::new();
     while let Some(oid) = queue.pop() {

@@ -1,8 +1,8 @@
 //! Keeps the copies of reference tables equal.
 //!
 //! A write runs on the home shard alone, so its rights, constraints, volatile values, triggers and cascades take effect
-//! once, and its row locks decide who waits for whom. Triggers there note each changed row (see `cluster/reference.sql`),
-//! and the other shards make the same changes in the same transaction.
+//! once, and its row locks order concurrent writers. Triggers there capture each changed row (see
+//! `integrity/reference.sql`), and the other shards make the same changes in the same transaction.
 //!
 //! Invariant: every change finds its row in every copy, or the statement fails.
 

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use super::batch::{ChangeBatch, ForeignKeys};
+use super::batch::{ChangeBatch, ForeignKeyAction};
 use super::{batch, sql};
 use crate::backend::Reply;
 use crate::catalog::Catalog;
@@ -40,11 +40,11 @@ pub async fn copy_reference_changes(ctx: &mut StatementCtx<'_>) -> Result<()> {
         let Some(last) = changes.last() else { return Ok(()) };
         *ctx.txn.queue_position(ShardId::HOME, Queue::Changes)? =
             last.text(0).unwrap_or_default().parse().map_err(SqlError::internal)?;
-        // The table may have been altered while the statement waited for it.
+        // The table may have been altered while the statement waited for its lock.
         ctx.refresh().await?;
         let catalog = ctx.names.catalog.clone();
         ctx.txn.join_to_write(&catalog.shards()).await?;
-        for batch in batch::plan(&catalog, &changes)? {
+        for batch in batch::group_changes(&catalog, &changes)? {
             apply_to_copies(ctx, &catalog, &batch).await?;
         }
         if last.text(1) != Some("t") {
@@ -58,15 +58,15 @@ async fn apply_to_copies(ctx: &mut StatementCtx<'_>, catalog: &Catalog, batch: &
     let keys = batch.foreign_keys(catalog, was_written);
     // Row security, and the triggers that a cascade fires, must see the client's role.
     let as_client =
-        table.row_security && table.forces_security || keys == ForeignKeys::Enforce { fires_triggers: true };
+        table.row_security && table.forces_security || keys == ForeignKeyAction::Enforce { fires_triggers: true };
     let owner = Some(table.owner.as_str()).filter(|&owner| !as_client && owner != ctx.names.resolver().role);
-    let mut behind = catalog.shards().without(ShardId::HOME);
+    let mut lagging = catalog.shards().without(ShardId::HOME);
     for is_last_try in [false, true] {
         if is_last_try && !ctx.txn.has_snapshots() {
-            // The row's last writer has committed on the home shard, and may still be prepared on these.
-            ctx.txn.await_commits(&behind).await?;
+            // The row's last writer has committed on the home shard, but may still be only prepared on these shards.
+            ctx.txn.await_commits(&lagging).await?;
         }
-        behind = try_applying(ctx, catalog, batch, &behind, (keys, owner), is_last_try).await.map_err(|error| {
+        lagging = try_applying(ctx, catalog, batch, &lagging, (keys, owner), is_last_try).await.map_err(|error| {
             if !as_client || !error.is(&SqlState::INSUFFICIENT_PRIVILEGE) {
                 return error;
             }
@@ -74,11 +74,11 @@ async fn apply_to_copies(ctx: &mut StatementCtx<'_>, catalog: &Catalog, batch: &
                 format!("this role cannot repeat its change of reference table \"{}\" on every shard", table.name);
             SqlError::refusal(reason, "Grant it SELECT, UPDATE and DELETE on the table.").detail(error.message())
         })?;
-        if behind.is_empty() {
+        if lagging.is_empty() {
             return Ok(());
         }
     }
-    let (name, shard) = (&table.name, ctx.txn.cluster.shard(behind.first().unwrap_or(ShardId::HOME)).name());
+    let (name, shard) = (&table.name, ctx.txn.cluster.shard(lagging.first().unwrap_or(ShardId::HOME)).name());
     Err(if table.row_security && as_client {
         let hint = "Let its policies show the role the rows that it changes, and use no local table.";
         SqlError::refusal(format!("row security hides rows of reference table \"{name}\" on other shards"), hint)
@@ -95,13 +95,13 @@ async fn apply_to_copies(ctx: &mut StatementCtx<'_>, catalog: &Catalog, batch: &
     })
 }
 
-/// Gives the shards where some row was not found, and nothing has changed.
+/// Returns the shards on which some row was not found. Nothing has changed on those.
 async fn try_applying(
     ctx: &mut StatementCtx<'_>,
     catalog: &Catalog,
     batch: &ChangeBatch<'_>,
     shards: &ShardSet,
-    (keys, owner): (ForeignKeys, Option<&str>),
+    (keys, owner): (ForeignKeyAction, Option<&str>),
     waits: bool,
 ) -> Result<ShardSet> {
     let (secret, find, change) = (ctx.txn.cluster.secret.clone(), sql::find(catalog, batch, waits), sql::change(batch));
@@ -111,12 +111,12 @@ async fn try_applying(
     let arguments = Arguments { formats: Formats::Binary, values };
     let mut call = apply_sql(batch, owner);
     if !waits && batch.only_deletes() {
-        // Without the right to lock the rows, it is left to the last try.
+        // If the owner lacks the right to lock the rows, leave the delete to the last try, which needs no lock.
         let (owner, name) = (quote_literal(&batch.table.owner), quote_literal(&batch.table.sql_name()));
         call = format!("CASE WHEN pg_catalog.has_any_column_privilege({owner}, {name}, 'UPDATE') THEN {call} END");
     }
     let call = ShardSql::once(format!("SELECT {call}"), vec![POINT]);
-    let skips_checks = (keys == ForeignKeys::Skip).to_string();
+    let skips_checks = (keys == ForeignKeyAction::Skip).to_string();
     for shard in shards.iter() {
         let connection = ctx.txn.request(shard)?;
         connection.run_with(&secret, "SELECT pgweave.set_copying($1, true, $2)", &[&skips_checks]);
@@ -125,20 +125,22 @@ async fn try_applying(
     }
     let heard = ctx.txn.notices.len();
     let answers = ctx.txn.finish_all(shards).await;
-    // Triggers of distributed tables may have spoken. A plan that `debug_print_plan` logs would show the secret.
+    // Pass on notices from distributed tables' triggers, but not LOG or DEBUG: a plan from `debug_print_plan` would
+    // show the secret.
     for notice in ctx.txn.notices.split_off(heard) {
         if !matches!(read_error(&notice).field(b'V'), Some("LOG" | "DEBUG")) {
             ctx.out.notice(&notice);
         }
     }
-    let is_behind =
+    let is_lagging =
         |replies: &Vec<Reply>| replies.iter().nth_back(1).and_then(|reply| reply.rows.first()?.text(0)) != Some("t");
     let answers = answers.map_err(|error| error.without(b'W').without(b'q').without(b'p'))?;
-    Ok(shards.iter().zip(answers).filter(|(_, replies)| is_behind(replies)).map(|(shard, _)| shard).collect())
+    Ok(shards.iter().zip(answers).filter(|(_, replies)| is_lagging(replies)).map(|(shard, _)| shard).collect())
 }
 
-/// A client may have changed the rows through a column's grant, a cascade or a `SECURITY DEFINER` function, none of which
-/// lets it repeat the change. Then the `owner` does, through the function that `pgweave.fit_owner_functions` has made.
+/// A client may have changed the rows through a column grant, a cascade or a `SECURITY DEFINER` function, and so lack
+/// the rights to repeat the change. Then it runs as `owner`, through the function that `pgweave.fit_owner_functions`
+/// created.
 fn apply_sql(batch: &ChangeBatch, owner: Option<&str>) -> String {
     let as_client = "pgweave.apply_changes($2, $3, $4, $5)";
     let Some(owner) = owner else { return as_client.into() };

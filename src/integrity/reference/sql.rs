@@ -1,26 +1,28 @@
-//! The two statements that `pgweave.apply_changes` runs for a batch: one finds and locks its rows, and one changes them.
+//! The two statements that `pgweave.apply_changes` runs for a batch: one finds and locks its rows, and one changes
+//! them.
 //!
-//! A value is read as its column's type only if it is new, since a domain may reject an old one. The statements run
-//! under the client's search path, so they qualify every operator.
+//! Only new values are cast to their column's type, because a domain's constraint may reject an old one. The statements
+//! run under the client's search path, so they qualify every operator.
 
 use std::borrow::Cow;
 
-use super::batch::{Change, ChangeBatch, RowValues};
+use super::batch::{ChangeBatch, RowChange, RowValues};
 use crate::catalog::{Catalog, FIRST_USER_OID, Index, IndexKey, TableColumn};
 use crate::sql::{nullable_array_text, quote_name};
 
 /// A statement, and for each change the text of an array that the statement reads as `v`.
-pub struct Replay {
+pub struct ReplayStatement {
     pub text: String,
     pub rows: Vec<Option<String>>,
 }
 
-/// Gives each old row's number in the list and its `ctid`. Equal rows without a key are interchangeable, and each
-/// writer has locked one of its own on the home shard. So it takes one that is free, unless it `waits`.
+/// A query that returns each old row's position in the list, and its `ctid`. Equal rows without a key are
+/// interchangeable, and each writer has locked one of its own on the home shard. So the query skips locked rows, unless
+/// `waits` is true.
 ///
-/// Before a try that `waits`, the row's earlier writers have finished. A delete by key then does without the lock, for
-/// which the role would need the right to update.
-pub fn find(catalog: &Catalog, batch: &ChangeBatch, waits: bool) -> Replay {
+/// When `waits` is true, the row's earlier writers have finished. A delete by key then takes no lock, because locking
+/// needs the right to update.
+pub fn find(catalog: &Catalog, batch: &ChangeBatch, waits: bool) -> ReplayStatement {
     let (table, name) = (batch.table, batch.table.sql_name());
     let (keys, is_unique) = best_index(batch).map_or((Vec::new(), false), |(index, keys)| (keys, is_key(index)));
     let compared = if is_unique { Vec::new() } else { stored(batch) };
@@ -58,12 +60,12 @@ pub fn find(catalog: &Catalog, batch: &ChangeBatch, waits: bool) -> Replay {
     };
     let sent = Vec::from_iter(keys.iter().map(|(at, _)| *at).chain(compared.iter().map(|(at, _)| *at)));
     let row = |old: &RowValues| nullable_array_text(sent.iter().map(|&column| old[column].as_deref()));
-    Replay { text, rows: batch.changes.iter().map(|change| change.old.as_ref().map(row)).collect() }
+    ReplayStatement { text, rows: batch.changes.iter().map(|change| change.old.as_ref().map(row)).collect() }
 }
 
-/// One statement makes all the changes, so that a foreign key finds a key that has passed from one row to another.
-/// It assigns only columns that change, and so takes no stronger lock than the home shard did.
-pub fn change(batch: &ChangeBatch) -> Replay {
+/// One statement makes all the changes, so that a foreign key finds a key that has passed from one row to another. It
+/// assigns only the columns that change, and so takes no stronger lock than the home shard did.
+pub fn change(batch: &ChangeBatch) -> ReplayStatement {
     let mut columns = stored(batch);
     columns.retain(|(at, _)| batch.inserts || batch.updated.contains(at));
     // Each column has two elements of `v`: whether it changes, and its value.
@@ -87,7 +89,7 @@ pub fn change(batch: &ChangeBatch) -> Replay {
         batch.inserts.then(|| format!(" WHEN NOT MATCHED THEN INSERT {insert}")),
     ];
     let actions = String::from_iter(actions.into_iter().flatten());
-    // An insert needs no right to read the table.
+    // With only inserts, do not mention `t`, because an insert needs no right to read the table.
     let same = if batch.changes.iter().all(|change| change.old.is_none()) {
         "false"
     } else {
@@ -98,7 +100,7 @@ pub fn change(batch: &ChangeBatch) -> Replay {
          OFFSET 0) c ON {same}{actions}",
         batch.table.sql_name()
     );
-    let row = |change: &Change| {
+    let row = |change: &RowChange| {
         let new = change.new.as_ref()?;
         let pair = |&(at, _): &(usize, &TableColumn)| match change.old.is_none() || change.updates(at) {
             true => [Some("t"), new[at].as_ref().map(Cow::as_ref)],
@@ -106,13 +108,14 @@ pub fn change(batch: &ChangeBatch) -> Replay {
         };
         Some(nullable_array_text(columns.iter().flat_map(pair)))
     };
-    Replay {
+    ReplayStatement {
         text: if actions.is_empty() { String::new() } else { text },
         rows: batch.changes.iter().map(row).collect(),
     }
 }
 
-/// The value that the type's input function makes of `text`. A user's type may have a cast from text that does otherwise.
+/// SQL that parses `text` with the type's input function. A user's type may have a cast from text that behaves
+/// differently.
 fn read(text: &str, column: &TableColumn, sql_type: &str) -> String {
     match column.base_type < FIRST_USER_OID {
         true => format!("CAST({text} AS {sql_type})"),
@@ -122,17 +125,17 @@ fn read(text: &str, column: &TableColumn, sql_type: &str) -> String {
     }
 }
 
-/// Each copy computes its own generated columns.
+/// The columns to send. Each copy computes its own generated columns.
 fn stored<'a>(batch: &ChangeBatch<'a>) -> Vec<(usize, &'a TableColumn)> {
     batch.table.columns.iter().enumerate().filter(|(_, column)| !column.generated).collect()
 }
 
-/// Rows can share a deferrable key for a while.
+/// A deferrable unique index does not identify a row, because rows can share its key until the check.
 fn is_key(index: &Index) -> bool {
     index.unique && !index.deferrable
 }
 
-/// An index on plain columns that finds all of the batch's old rows, with each key's column.
+/// The best index on plain columns that can find all of the batch's old rows, and the table column of each of its keys.
 fn best_index<'a>(batch: &ChangeBatch<'a>) -> Option<(&'a Index, Vec<(usize, &'a IndexKey)>)> {
     let has_values =
         |&column: &usize| batch.changes.iter().flat_map(|change| &change.old).all(|old| old[column].is_some());

@@ -1,6 +1,6 @@
-//! The grammar of `COPY`, in its modern and its older spellings. Which options and values exist is not judged here.
+//! The grammar of `COPY`, in its modern and its older spellings. Option names and values are validated later.
 
-use super::option_value;
+use super::option::option_value;
 use crate::sql::{
     Kind,
     command::{Copy, CopyOption, CopySubject, CopyValue},
@@ -38,7 +38,7 @@ pub(super) fn copy(input: &mut TokenCursor) -> Option<Copy> {
     Some(Copy { subject, from, client, options, filter })
 }
 
-/// Takes the elements and the parenthesis after them.
+/// Consumes a comma-separated list and its closing parenthesis.
 fn list<T>(input: &mut TokenCursor, element: impl Fn(&mut TokenCursor) -> Option<T>) -> Option<Vec<T>> {
     let mut elements = vec![element(input)?];
     while input.eat_kind(Kind::Comma) {
@@ -48,7 +48,7 @@ fn list<T>(input: &mut TokenCursor, element: impl Fn(&mut TokenCursor) -> Option
 }
 
 fn modern_option(input: &mut TokenCursor) -> Option<CopyOption> {
-    // Postgres knows no option whose name, in quotes, has capitals.
+    // No option's name has capitals, so a quoted name with capitals is invalid.
     let name = input.label().filter(|name| !name.bytes().any(|byte| byte.is_ascii_uppercase()))?;
     let value = match input.kind()? {
         Kind::Comma | Kind::Close => CopyValue::None,

@@ -1,15 +1,18 @@
-//! Tells from its tokens what kind of statement a text is.
+//! Finds the [`Command`] of a statement from its tokens. It runs for every statement, so a query costs only its first
+//! word.
 //!
-//! A command that pgweave may answer by itself is matched against its whole grammar, since no shard will check it.
-//! Of the others, only as much is read as it takes to name them.
+//! A command that pgweave may answer itself is matched against its whole grammar, since no shard will check it. Of
+//! other commands, only the parts that pgweave needs are read.
 
 mod copy;
+mod option;
 mod schema;
 mod setting;
 #[cfg(test)]
 mod tests;
 mod transaction;
 
+use self::option::option_value;
 use super::{
     Kind, Tokens,
     command::{Command, Direction, DiscardTarget, MaintenanceKind},
@@ -113,15 +116,6 @@ fn explain(input: &mut TokenCursor) -> Option<Command> {
     Some(Command::Explain { analyze, format, statement: input.rest()? })
 }
 
-/// Takes a word, a string or a signed number.
-fn option_value(input: &mut TokenCursor) -> Option<String> {
-    input.label().or_else(|| input.string()).or_else(|| {
-        let sign = if !input.eat_operator("+") && input.eat_operator("-") { "-" } else { "" };
-        let number = input.tokens.token(input.at);
-        input.advance_if(input.tokens.is_number(input.at), 1).then(|| format!("{sign}{number}"))
-    })
-}
-
 fn prepare(input: &mut TokenCursor) -> Option<Command> {
     if input.next_has(Kind::String) && input.eat("transaction") {
         input.at += 1;
@@ -130,7 +124,7 @@ fn prepare(input: &mut TokenCursor) -> Option<Command> {
     let name = input.identifier()?;
     let types = if input.has(Kind::Open) { Some(type_list(input)?) } else { None };
     let statement = input.eat("as").then(|| input.rest())??;
-    // Only the first word is looked at, or a run of `PREPARE a AS` would recurse.
+    // Classify only the first word, so that a long chain of `PREPARE a AS PREPARE ...` cannot recurse.
     let first = input.tokens.slice(Span::new(statement.start, statement.start + 1));
     (classify(first) == Command::Query).then_some(Command::Prepare { name, types, statement })
 }
@@ -176,7 +170,7 @@ fn declare(input: &mut TokenCursor) -> Option<Command> {
 }
 
 fn fetch(input: &mut TokenCursor, skip: bool) -> Option<Command> {
-    // A cursor may be named like a direction, but then it is the last word.
+    // A cursor may be named like a direction, as in `FETCH next`, but then the name is the last word.
     let has_direction = input.tokens.kind(input.at + 1).is_some();
     let direction = if has_direction { direction(input)? } else { Direction::Forward(Some(1)) };
     input.eat_any(&["from", "in"]);

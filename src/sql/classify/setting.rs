@@ -1,6 +1,6 @@
-//! `SET`, `RESET` and `SHOW`. The values of ordinary settings are left for a shard to judge.
+//! `SET`, `RESET` and `SHOW`. The values of ordinary settings are left for a shard to validate.
 
-use super::{option_value, transaction};
+use super::{option::option_value, transaction};
 use crate::sql::{
     Kind,
     command::{Command, Modes, TransactionCommand},
@@ -8,7 +8,7 @@ use crate::sql::{
     tree::Span,
 };
 
-/// The settings that all three commands have a phrase for.
+/// The settings that have special syntax in `SET`, `RESET` and `SHOW` alike.
 const PHRASES: [(&[&str], &str); 2] =
     [(&["time", "zone"], "timezone"), (&["session", "authorization"], "session_authorization")];
 
@@ -103,7 +103,7 @@ fn set_modes(modes: Modes) -> Command {
     Command::Transaction(TransactionCommand::SetModes(modes))
 }
 
-/// Postgres takes any prefix that is not ambiguous.
+/// Postgres accepts any unambiguous prefix of a boolean word.
 fn boolean(value: &str) -> Option<bool> {
     let value = value.to_ascii_lowercase();
     let any = |words: [&str; 4]| words.iter().any(|word| word.starts_with(&value));

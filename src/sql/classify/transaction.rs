@@ -46,7 +46,7 @@ fn savepoint(input: &mut TokenCursor) -> Option<String> {
     input.identifier()
 }
 
-/// Takes all that is left. Of two modes that conflict, the later holds.
+/// Consumes the rest of the input. If two modes conflict, the later one wins.
 pub(super) fn modes(input: &mut TokenCursor) -> Option<Modes> {
     let mut modes = Modes::default();
     while !input.is_done() {

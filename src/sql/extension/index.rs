@@ -12,12 +12,12 @@ pub struct NewIndex {
     pub name: Option<String>,
     pub table: Name,
     pub unique: bool,
-    /// It is written as a `UNIQUE` constraint.
+    /// The index was written as a `UNIQUE` constraint.
     pub is_constraint: bool,
     pub concurrently: bool,
     pub if_not_exists: bool,
     pub key: KeyClause,
-    /// The plain clauses before the key's list and after it.
+    /// Postgres's own clauses before the key's list, and after it.
     head: String,
     tail: String,
 }
@@ -58,7 +58,7 @@ pub(super) fn create(mut input: TokenCursor) -> Result<Option<NewIndex>> {
 }
 
 impl NewIndex {
-    /// Takes the key's list and all that is left.
+    /// Reads from the key's list to the end of the input.
     pub(super) fn read(
         input: &mut TokenCursor,
         table: Name,
@@ -81,7 +81,7 @@ impl NewIndex {
                 tail.push(tokens.source(input.since(start)));
             }
         }
-        // YugabyteDB has its split points after the predicate too.
+        // YugabyteDB also allows the split clause after the predicate.
         let end = (input.at..tokens.list.len())
             .find(|&at| tokens.are(at, &["split", "at", "values"]) || tokens.are(at, &["split", "into"]));
         tail.push(tokens.source(Span::new(input.at, end.unwrap_or(tokens.list.len()))));
@@ -129,7 +129,8 @@ impl NewIndex {
         self.name.clone().unwrap_or_else(|| index_name(&self.table.name, &self.key.labels(), suffix, is_taken))
     }
 
-    /// Without `enforced`, an index that allows duplicates stands for a unique one.
+    /// The SQL for the local index on each shard. Without `enforced`, it allows duplicates, and only the global index
+    /// is unique.
     pub fn sql(&self, name: &str, enforced: bool) -> String {
         let Self { table, head, tail, .. } = self;
         let (name, keys) =

@@ -1,6 +1,5 @@
-//! A key's list of columns, and the clauses that say how it is spread.
+//! A key's list of columns, and the clauses that distribute it by hash or by range.
 
-use super::syntax_error;
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::cursor::TokenCursor;
 use crate::sql::tree::Span;
@@ -14,9 +13,9 @@ pub struct KeyClause {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct KeyElement {
-    /// A column's name, or what Postgres would call the expression in an index's name.
+    /// A column's name. For an expression, the word that Postgres would use for it in a generated index name.
     pub label: String,
-    /// As an element of a plain index.
+    /// The element's text for a plain `CREATE INDEX`.
     pub sql: String,
     /// `Some` if it says `ASC` or `DESC`.
     pub descending: Option<bool>,
@@ -24,7 +23,7 @@ pub struct KeyElement {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum SpreadClause {
-    /// Of the first `columns`.
+    /// Hashes the first `columns` elements of the key.
     Hash { columns: usize, buckets: Option<u32> },
     /// Each split point's values, as SQL.
     Range(Vec<Vec<String>>),
@@ -37,7 +36,7 @@ impl KeyElement {
 }
 
 impl KeyClause {
-    /// `a HASH` and `(a, b) HASH` are taken out.
+    /// Reads a key's list. `a HASH` and `(a, b) HASH` become plain elements and a [`SpreadClause::Hash`].
     pub(super) fn read(tokens: Tokens, list: Span) -> Self {
         let mut key = Self::default();
         for span in tokens.split(list) {
@@ -136,4 +135,17 @@ pub(super) fn split_points(input: &mut TokenCursor) -> Result<Vec<Vec<String>>> 
     };
     let values = |point: Span| tokens.split(point).into_iter().map(|value| tokens.source(value).into()).collect();
     Ok(points.into_iter().map(values).collect())
+}
+
+pub(super) fn syntax_error(input: &TokenCursor, hint: &str) -> SqlError {
+    let (tokens, near) = (input.tokens, input.tokens.token(input.at));
+    let message = if near.is_empty() {
+        "syntax error at end of input".into()
+    } else {
+        format!("syntax error at or near \"{near}\"")
+    };
+    let offset = tokens.bytes(Span::new(input.at, input.at + 1)).start;
+    SqlError::new(SqlState::SYNTAX_ERROR, message)
+        .hint(hint)
+        .with(b'P', (tokens.text[..offset].chars().count() + 1).to_string())
 }

@@ -1,6 +1,7 @@
-//! `SHOW INDEX`, `SHOW COLUMNS` and `SHOW RANGES`, as queries.
+//! Rewrites `SHOW INDEX`, `SHOW COLUMNS`, `SHOW RANGES` and `EXPLAIN (DIST)` as plain SQL.
 
 use crate::sql::cursor::TokenCursor;
+use crate::sql::tree::Span;
 use crate::sql::{Tokens, quote_literal};
 
 pub(in crate::sql) fn is_show(tokens: Tokens) -> bool {
@@ -15,7 +16,7 @@ pub fn show_sql(tokens: Tokens) -> Option<String> {
         input.eat_any(&["table", "index"]).then_some(())?;
     }
     let mut name = input.qualified_name()?;
-    // CockroachDB names an index after its table.
+    // CockroachDB writes an index as `table@index`.
     if input.eat_operator("@") {
         name.name = input.identifier()?;
     }
@@ -30,4 +31,15 @@ pub fn show_sql(tokens: Tokens) -> Option<String> {
         ),
         _ => return None,
     })
+}
+
+/// An `EXPLAIN` without its option `DIST`, or `None` if it lacks that option. `ANALYZE` already shows what `DIST` asks
+/// for.
+pub fn without_dist(tokens: Tokens) -> Option<String> {
+    let list = TokenCursor::new(tokens, 1).eat_parentheses().filter(|_| tokens.is(0, "explain"))?;
+    let (dist, others): (Vec<Span>, Vec<Span>) =
+        tokens.split(list).into_iter().partition(|option| tokens.is(option.start, "dist"));
+    let others = Vec::from_iter(others.into_iter().map(|option| tokens.source(option))).join(", ");
+    let options = format!("({})", if others.is_empty() { "COSTS" } else { &others });
+    (!dist.is_empty()).then(|| tokens.edited(&[(Span::new(1, list.end + 1), options)]))
 }

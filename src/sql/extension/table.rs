@@ -1,14 +1,15 @@
-//! `CREATE TABLE` and `ALTER TABLE`.
+//! pgweave's clauses in `CREATE TABLE` and `ALTER TABLE`.
 
-use super::key::{KeyClause, SpreadClause, split_points};
-use super::{Extension, NewIndex, syntax_error};
+use super::index::NewIndex;
+use super::key::{KeyClause, SpreadClause, split_points, syntax_error};
+use super::statement::Extension;
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::cursor::TokenCursor;
 use crate::sql::tree::{Name, Span};
 use crate::sql::{Kind, Tokens, quote_name};
 
-/// What the elements of a table's definition have given so far.
-struct Definition<'a> {
+/// The primary key and the indexes found so far in a table's definition.
+struct TableDefinition<'a> {
     name: &'a Name,
     key: Option<KeyClause>,
     indexes: Vec<NewIndex>,
@@ -26,7 +27,7 @@ pub(super) fn create(mut input: TokenCursor) -> Result<Option<Extension>> {
         return Ok(None);
     };
     let read = |defers_uniques| -> Result<_> {
-        let mut table = Definition { name: &name, key: None, indexes: Vec::new(), defers_uniques };
+        let mut table = TableDefinition { name: &name, key: None, indexes: Vec::new(), defers_uniques };
         let elements = tokens.split(list).into_iter().map(|span| table.element(tokens.slice(span)));
         let elements = Vec::from_iter(elements.collect::<Result<Vec<_>>>()?.into_iter().flatten()).join(", ");
         let (mut input, mut tail, mut is_partitioned) = (input, Vec::new(), false);
@@ -48,7 +49,7 @@ pub(super) fn create(mut input: TokenCursor) -> Result<Option<Extension>> {
             }
         }
         let plain = format!("{}{elements}) {}", tokens.source(Span::new(0, list.start)), tail.join(" "));
-        Ok((plain, placing(table.key), table.indexes, is_partitioned))
+        Ok((plain, with_placement(table.key), table.indexes, is_partitioned))
     };
     if (input.at..tokens.list.len()).any(|at| tokens.is(at, "as")) {
         return Ok(None);
@@ -70,7 +71,7 @@ pub(super) fn alter(mut input: TokenCursor) -> Result<Option<Extension>> {
         let list = input.eat_all(&["using", "columns"]).then(|| input.eat_parentheses()).flatten();
         let mut key = KeyClause::read(tokens, list.ok_or_else(|| syntax_error(&input, "Write USING COLUMNS (a, b)."))?);
         while key.eat_clause(&mut input)? {}
-        Extension::PrimaryKey { table: name, key: placing(Some(key.clone())).unwrap_or(key) }
+        Extension::PrimaryKey { table: name, key: with_placement(Some(key.clone())).unwrap_or(key) }
     } else {
         let head = tokens.source(Span::new(0, input.at + 1));
         let Some(rest) = input.eat("add").then(|| input.rest()).flatten().filter(|&rest| tokens.split(rest).len() == 1)
@@ -80,9 +81,9 @@ pub(super) fn alter(mut input: TokenCursor) -> Result<Option<Extension>> {
         let element = tokens.slice(rest);
         let is_key =
             ["unique", "primary"].iter().any(|word| element.is(if element.is(0, "constraint") { 2 } else { 0 }, word));
-        let mut table = Definition { name: &name, key: None, indexes: Vec::new(), defers_uniques: true };
+        let mut table = TableDefinition { name: &name, key: None, indexes: Vec::new(), defers_uniques: true };
         let plain = if is_key { table.element(element)? } else { None };
-        return Ok(match (placing(table.key), table.indexes.pop()) {
+        return Ok(match (with_placement(table.key), table.indexes.pop()) {
             (None, index) => index.map(Extension::Index),
             (key, _) => Some(Extension::Table {
                 plain: format!("{head} {}", plain.unwrap_or_default()),
@@ -100,15 +101,15 @@ pub(super) fn alter(mut input: TokenCursor) -> Result<Option<Extension>> {
     }
 }
 
-/// The primary key, if it says how the table is placed. Any direction asks for ranges.
-fn placing(key: Option<KeyClause>) -> Option<KeyClause> {
+/// The primary key, if it says how the table is placed. `ASC` or `DESC` on any column asks for placement by range.
+fn with_placement(key: Option<KeyClause>) -> Option<KeyClause> {
     let mut key = key?;
     key.spread = Some(key.spread.clone().or_else(|| key.is_sorted().then(|| SpreadClause::Range(Vec::new())))?);
     Some(key)
 }
 
-impl Definition<'_> {
-    /// The column or constraint as plain SQL, unless it becomes one of the indexes.
+impl TableDefinition<'_> {
+    /// Returns the column or constraint as plain SQL, or `None` if it was added to `indexes`.
     fn element(&mut self, tokens: Tokens) -> Result<Option<String>> {
         let mut input = TokenCursor::new(tokens, 0);
         let name = input.eat("constraint").then(|| input.identifier()).flatten();
@@ -169,7 +170,7 @@ impl Definition<'_> {
     }
 }
 
-/// `INDEX name (...) USING HASH`.
+/// Whether the element is `INDEX name (...) USING HASH`.
 fn is_hashed(tokens: Tokens) -> bool {
     tokens.close(2).is_some_and(|close| tokens.are(close + 1, &["using", "hash"]))
 }

@@ -11,36 +11,37 @@ use crate::placement::{Bound, Key, Ranges, TimeSettings};
 
 const MOST_SAMPLES: usize = 1000;
 const LONGEST_KEY: usize = 256;
-/// Intervals that a load must last to split a range, and that it keeps a range from merging.
+/// For how many intervals a range must stay busy before it is split, and for how many a past load keeps it from
+/// merging.
 const LASTING: usize = 3;
 const REMEMBERED: usize = 10;
-/// The share of the load that each half must get. Rising keys, or one hot key, gain nothing from a split.
+/// The share of the load that each half of a split must get. Rising keys, or one hot key, gain nothing from a split.
 const LEAST_HALF: f64 = 0.2;
 
 type Rates<'a> = Vec<(Vec<Key<'a>>, f64)>;
 
 #[derive(Serialize, Deserialize)]
-pub struct Sample {
+pub struct KeySample {
     group: u32,
     key: Vec<String>,
-    /// The statements that it stands for, and then their number each second.
+    /// The number of statements that this sample stands for. [`Sampler::take`] turns it into a rate per second.
     weight: f64,
 }
 
-/// How many keys were offered, and an even choice of them.
+/// A reservoir sample: the number of keys offered, and a uniform choice of them.
 #[derive(Default)]
-pub struct Sampler(Mutex<(usize, Vec<Sample>)>);
+pub struct Sampler(Mutex<(usize, Vec<KeySample>)>);
 
 /// The samples of all proxies for each of the last intervals, the newest first.
 #[derive(Default)]
-pub struct History(VecDeque<Vec<Sample>>);
+pub struct LoadHistory(VecDeque<Vec<KeySample>>);
 
 impl Sampler {
     pub fn offer(&self, group: u32, key: Vec<String>, statements: u8) {
         if key.iter().map(String::len).sum::<usize>() > LONGEST_KEY {
             return;
         }
-        let ((offered, kept), sample) = (&mut *self.0.lock(), Sample { group, key, weight: statements.into() });
+        let ((offered, kept), sample) = (&mut *self.0.lock(), KeySample { group, key, weight: statements.into() });
         *offered += 1;
         if kept.len() < MOST_SAMPLES {
             kept.push(sample);
@@ -49,7 +50,7 @@ impl Sampler {
         }
     }
 
-    pub fn take(&self, over: Duration) -> Vec<Sample> {
+    pub fn take(&self, over: Duration) -> Vec<KeySample> {
         let (offered, mut kept) = std::mem::take(&mut *self.0.lock());
         let scale = offered as f64 / kept.len() as f64 / over.as_secs_f64();
         kept.iter_mut().for_each(|sample| sample.weight *= scale);
@@ -57,13 +58,13 @@ impl Sampler {
     }
 }
 
-impl History {
-    pub fn add(&mut self, samples: Vec<Sample>) {
+impl LoadHistory {
+    pub fn add(&mut self, samples: Vec<KeySample>) {
         self.0.push_front(samples);
         self.0.truncate(REMEMBERED);
     }
 
-    /// For each interval and range, its keys and their rates.
+    /// The sampled keys and their rates, by interval and then by range.
     fn by_range(&self, distribution: &Distribution) -> Vec<Vec<Rates<'_>>> {
         let (group, time) = (&distribution.group, TimeSettings::default());
         let (kinds, mut intervals) = (group.kinds(), Vec::new());
@@ -82,14 +83,14 @@ impl History {
         intervals
     }
 
-    /// Each range's highest rate of late.
+    /// Each range's highest rate in the remembered intervals.
     pub fn peaks(&self, distribution: &Distribution) -> Vec<f64> {
         let intervals = self.by_range(distribution);
         let peak = |range: usize| intervals.iter().map(|ranges| rate(&ranges[range])).fold(0.0, f64::max);
         (0..distribution.group.owners.len()).map(peak).collect()
     }
 
-    /// Where to split the ranges that have lastingly been busier than `most`, in the key's order.
+    /// Split points, in key order, for the ranges that have stayed above `most` statements a second.
     pub fn hot_points(&self, distribution: &Distribution, most: f64) -> Vec<Vec<String>> {
         let (intervals, group) = (self.by_range(distribution), &distribution.group);
         let Some(([last, earlier @ ..], order)) = intervals.first_chunk::<LASTING>().zip(group.order.as_ref()) else {

@@ -1,4 +1,5 @@
-//! Changes the placement of tables that have rows, by moves and not under a lock. See `catalog/staging.rs`.
+//! Changes the placement of tables that have rows. Outside a transaction block it uses online moves, and inside one it
+//! locks the tables. See `catalog/staging.rs`.
 
 use std::sync::Arc;
 
@@ -12,19 +13,20 @@ use crate::placement::ShardId;
 use crate::statement::StatementCtx;
 use crate::txn::{Transaction, TxnBlock, begin_ddl};
 
-/// A table that changes its key passes through the home shard. A larger one moves directly, under a lock.
-const MOST_STAGED: u64 = 10 << 30;
+/// To change its key online, a table is first gathered on the home shard. A table larger than this moves directly,
+/// under a lock.
+const MOST_GATHERED: u64 = 10 << 30;
 
-/// What else is in a statement's transaction.
+/// What else shares the statement's transaction, which decides whether the statement may commit in steps.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TransactionScope {
     None,
-    /// Other statements of the same message, which have written nothing so far.
+    /// Other statements of the same Query message, which have written nothing so far.
     Message,
     Transaction,
 }
 
-/// Ask before the statement has joined a shard.
+/// Call before the statement joins a shard.
 pub fn transaction_scope(txn: &Transaction) -> TransactionScope {
     match txn.block {
         TxnBlock::None => TransactionScope::None,
@@ -33,7 +35,7 @@ pub fn transaction_scope(txn: &Transaction) -> TransactionScope {
     }
 }
 
-/// Comes after [`Self::begin_ddl`], which gave `base`.
+/// `base` is the catalog that [`begin_ddl`] returned.
 pub async fn place_tables(
     ctx: &mut StatementCtx<'_>,
     mut base: Arc<Catalog>,
@@ -73,12 +75,12 @@ pub async fn place_tables(
     await_job(ctx, job).await
 }
 
-/// Starts the job that takes the tables which the changes will place anew to the home shard, if they need one.
+/// If tables that get a new placement must first be gathered on the home shard, starts that job and returns its id.
 async fn gather_at_home(ctx: &mut StatementCtx<'_>, base: &Catalog, mut changes: Changes) -> Result<Option<i64>> {
     let (new, _) = reconcile_catalog(ctx, base, base.snapshot.clone(), &mut changes).await?;
     let tables = Vec::from_iter(new.placed_anew(base));
     let size = heap_sizes(ctx.txn, base, &tables).await?;
-    if size > MOST_STAGED && tables.iter().any(|table| table.distribution().is_some()) {
+    if size > MOST_GATHERED && tables.iter().any(|table| table.distribution().is_some()) {
         ctx.out
             .report("the table is too large to pass through the home shard, so it is locked while its rows move")
             .await;

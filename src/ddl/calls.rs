@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::create_as::select_into;
-use super::placing::{TransactionScope, place_tables, transaction_scope};
+use super::placement::{TransactionScope, place_tables, transaction_scope};
 use super::run::run_ddl;
 use crate::catalog;
 use crate::catalog::Catalog;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Outcome, Relayed, commit_step, relay};
-use crate::moves::{MoveOrder, run_move_order};
+use crate::moves::{MoveRequest, run_move_request};
 use crate::placement::ShardId;
 use crate::plan::{Route, SchemaChange};
 use crate::statement::{Request, Statement, StatementCtx, StatementSource, ask_on};
@@ -34,7 +34,8 @@ pub async fn run_schema_change(
     .into_tag()
 }
 
-/// On the home shard, each of pgweave's functions checks its arguments and records the call. The proxy then acts on them.
+/// Runs a query that calls `create_distributed_table()` or the like. On the home shard, each function only checks its
+/// arguments and records the call in a setting. The proxy then carries out the recorded calls.
 async fn run_placement_calls(
     ctx: &mut StatementCtx<'_>,
     statement: &Arc<Statement>,
@@ -58,40 +59,40 @@ async fn run_placement_calls(
     let rows = ask_on(ctx, ShardId::HOME, take, &[], &Arguments::default(), &Formats::Text).await?;
     let calls = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default())
         .map_err(SqlError::internal)?;
-    follow_calls(ctx, base, calls, scope).await.map(|()| outcome)
+    run_recorded_calls(ctx, base, calls, scope).await.map(|()| outcome)
 }
 
-/// What a function of pgweave's notes down when it is called.
+/// The JSON that a function has passed to `pgweave.request()`.
 #[derive(Deserialize)]
 #[serde(untagged)]
 pub enum RecordedCall {
     Place(catalog::PlacementRequest),
-    Move(MoveOrder),
+    Move(MoveRequest),
 }
 
-async fn follow_calls(
+async fn run_recorded_calls(
     ctx: &mut StatementCtx<'_>,
     base: Arc<Catalog>,
     calls: Vec<RecordedCall>,
     scope: TransactionScope,
 ) -> Result<()> {
-    let (mut requests, mut orders) = (Vec::new(), Vec::new());
+    let (mut requests, mut moves) = (Vec::new(), Vec::new());
     for call in calls {
         match call {
             RecordedCall::Place(request) => requests.push(request),
-            RecordedCall::Move(order) => orders.push(order),
+            RecordedCall::Move(call) => moves.push(call),
         }
     }
-    if !orders.is_empty() && scope == TransactionScope::Transaction {
+    if !moves.is_empty() && scope == TransactionScope::Transaction {
         return Err(SqlError::new(SqlState::ACTIVE_SQL_TRANSACTION, "a move cannot run inside a transaction block")
             .hint("It commits step by step. Make the call by itself, with autocommit on."));
     }
-    if orders.is_empty() || !requests.is_empty() {
+    if moves.is_empty() || !requests.is_empty() {
         place_tables(ctx, base, requests, scope).await?;
     }
-    for order in orders {
+    for call in moves {
         commit_step(ctx).await?;
-        run_move_order(ctx, &order).await?;
+        run_move_request(ctx, &call).await?;
     }
     Ok(())
 }

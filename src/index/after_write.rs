@@ -1,18 +1,18 @@
 //! Brings the global indexes up to date after a statement's writes.
 
 use super::apply::apply_captured;
-use super::build::follow_truncate;
+use super::build::apply_truncate;
 use crate::error::Result;
 use crate::statement::StatementCtx;
 
 pub async fn update_indexes(ctx: &mut StatementCtx<'_>) -> Result<()> {
     for (id, emptied) in apply_captured(ctx, None).await? {
-        Box::pin(follow_truncate(ctx, id, &emptied)).await?;
+        Box::pin(apply_truncate(ctx, id, &emptied)).await?;
     }
     Ok(())
 }
 
-/// Comes before a write that may change a global index.
+/// Call before a write that may change a global index.
 pub fn expect_entries(ctx: &mut StatementCtx<'_>) {
     ctx.txn.open_implicit();
     ctx.txn.top_level.has_deferred_index_work |= ctx.names.catalog.has_deferred_triggers;

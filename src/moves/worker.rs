@@ -1,4 +1,4 @@
-//! The session that does a move's work, and tells how it is going.
+//! The session that does a move's work, reports its progress, and gives way to clients.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,21 +13,23 @@ use crate::statement::{SessionCore, SharedState};
 use crate::txn::{SessionSettings, commit_on_shards};
 use crate::wire::Output;
 
-const TICK: Duration = Duration::from_millis(200);
-/// It waits for no lock for long, and a frozen proxy's locks do not last.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// The worker never waits long for a lock, and a frozen proxy's locks time out.
 const SETTINGS: [(&str, &str); 3] =
     [("application_name", "pgweave move"), ("lock_timeout", "400ms"), ("idle_in_transaction_session_timeout", "60s")];
-const IS_IN_THE_WAY: &str = "SELECT FROM pg_catalog.pg_locks WHERE NOT granted AND pg_catalog.pg_backend_pid() OPERATOR(pg_catalog.=) ANY (pg_catalog.pg_blocking_pids(pid))";
+const BLOCKED_BY_US: &str = "SELECT FROM pg_catalog.pg_locks WHERE NOT granted AND pg_catalog.pg_backend_pid() OPERATOR(pg_catalog.=) ANY (pg_catalog.pg_blocking_pids(pid))";
 
-/// It has a client's login, since storing a row can run its table's code.
-pub struct Mover {
+/// Logs in as one of the clients' roles, because storing a row can run user code, such as a check constraint's
+/// functions.
+pub struct MoveWorker {
     pub session: SessionCore,
     pub cluster: Arc<Cluster>,
     pub status: MoveStatus,
     pub bytes_per_second: Option<u64>,
-    /// Since when others wait for it, as they are meant to.
+    /// When the worker asked for the write fence, if it holds it. Clients are then meant to wait, so it does not give
+    /// way.
     pub paused: Option<Instant>,
-    ticked: Instant,
+    polled: Instant,
 }
 
 pub fn cancelled() -> SqlError {
@@ -36,9 +38,9 @@ pub fn cancelled() -> SqlError {
         .because(Reason::MoveCancelled)
 }
 
-impl Mover {
+impl MoveWorker {
     pub async fn new(shared: &Arc<SharedState>) -> Result<Self> {
-        Ok(Self::with_login(shared, journal::mover_login(&shared.cluster).await?))
+        Ok(Self::with_login(shared, journal::worker_login(&shared.cluster).await?))
     }
 
     pub fn with_login(shared: &Arc<SharedState>, role: Role) -> Self {
@@ -57,7 +59,7 @@ impl Mover {
             status: MoveStatus::default(),
             bytes_per_second: None,
             paused: None,
-            ticked: Instant::now(),
+            polled: Instant::now(),
         }
     }
 
@@ -79,51 +81,52 @@ impl Mover {
 
     pub async fn enter_phase(&mut self, phase: &str) -> Result<()> {
         (self.status.phase, self.status.detail) = (phase.into(), None);
-        self.post().await
+        self.report_status().await
     }
 
-    pub async fn post(&mut self) -> Result<()> {
-        let wishes = journal::post(&self.cluster, &self.status).await?;
-        self.bytes_per_second = wishes.bytes_per_second;
-        if wishes.is_cancelled { Err(cancelled()) } else { Ok(()) }
+    pub async fn report_status(&mut self) -> Result<()> {
+        let controls = journal::post(&self.cluster, &self.status).await?;
+        self.bytes_per_second = controls.bytes_per_second;
+        if controls.is_cancelled { Err(cancelled()) } else { Ok(()) }
     }
 
-    /// Comes between any two steps. It fails if the job is cancelled, or if somebody waits for this transaction.
-    pub async fn tick(&mut self) -> Result<()> {
-        if self.ticked.elapsed() < TICK {
+    /// Call between any two steps. Fails if the job was cancelled, or if another session waits for this transaction's
+    /// locks.
+    pub async fn poll(&mut self) -> Result<()> {
+        if self.polled.elapsed() < POLL_INTERVAL {
             return Ok(());
         }
         let txn = &mut self.session.txn;
-        let waiters = txn.run_on(&txn.joined(), IS_IN_THE_WAY).await?;
-        self.ticked = Instant::now();
+        let waiters = txn.run_on(&txn.joined(), BLOCKED_BY_US).await?;
+        self.polled = Instant::now();
         match self.paused {
             Some(_) => Ok(()),
-            None if waiters.iter().flatten().all(|reply| reply.rows.is_empty()) => self.post().await,
+            None if waiters.iter().flatten().all(|reply| reply.rows.is_empty()) => self.report_status().await,
             None => Err(SqlError::new(SqlState::LOCK_NOT_AVAILABLE, "the move stepped aside for a client")),
         }
     }
 
-    pub async fn rest(&mut self, time: Duration) -> Result<()> {
+    pub async fn sleep(&mut self, time: Duration) -> Result<()> {
         let end = Instant::now() + time;
         while Instant::now() < end {
-            tokio::time::sleep(end.saturating_duration_since(Instant::now()).min(TICK)).await;
-            self.tick().await?;
+            tokio::time::sleep(end.saturating_duration_since(Instant::now()).min(POLL_INTERVAL)).await;
+            self.poll().await?;
         }
         Ok(())
     }
 
-    /// Waits until the rate allows these bytes, whose sending began at `since`.
+    /// Sleeps until the rate limit allows `bytes` to have been sent since `since`.
     pub async fn throttle(&mut self, bytes: u64, since: Instant) -> Result<()> {
         while let Some(rate) = self.bytes_per_second.filter(|_| self.paused.is_none())
             && let Some(left) = Duration::from_secs_f64(bytes as f64 / rate as f64).checked_sub(since.elapsed())
         {
-            self.rest(left.min(TICK)).await?;
+            self.sleep(left.min(POLL_INTERVAL)).await?;
         }
         Ok(())
     }
 }
 
-/// DDL or another proxy has changed what the work so far rests on.
+/// The error for work that DDL or another proxy has made obsolete.
 pub fn superseded() -> SqlError {
     SqlError::new(SqlState::OBJECT_IN_USE, "a table or the map changed meanwhile")
 }

@@ -1,4 +1,4 @@
-//! Which ranges split and merge by themselves, and where the pieces go.
+//! Decides which key ranges split and merge automatically, and which shards get the results.
 
 use std::collections::BTreeMap;
 
@@ -8,24 +8,25 @@ use crate::catalog::{Cut, Group};
 const NEARLY_EMPTY: f64 = 0.25;
 const MOST_PIECES: u64 = 64;
 
-/// Into how many pieces each range must be cut to be no larger than `most`.
+/// For each range, the number of pieces that would make each piece no larger than `most`.
 pub fn oversized(sizes: &[u64], most: u64) -> Vec<u64> {
     sizes.iter().map(|size| size.div_ceil(most).clamp(1, MOST_PIECES)).collect()
 }
 
-/// Sends each new range to the shard with the least weight, but not to its neighbour's. `weights` are from before the cuts.
-pub fn deal(group: &mut Group, cuts: &[Cut], weights: &[f64], open: &[u16]) {
+/// Sends each new range to the shard with the least weight, other than the shard of the range before it. `weights` are
+/// those of the ranges before the cuts.
+pub fn place_new_ranges(group: &mut Group, cuts: &[Cut], weights: &[f64], open: &[u16]) {
     let new = Vec::from_iter(cuts.iter().filter(|cut| cut.is_new).map(|cut| cut.bound + 1));
     let origins = Vec::from_iter((0..group.owners.len()).map(|range| range - new.partition_point(|&cut| cut <= range)));
     let pieces = origins.chunk_by(|a, b| a == b);
     let weights =
         Vec::from_iter(pieces.flat_map(|pieces| pieces.iter().map(|&origin| weights[origin] / pieces.len() as f64)));
-    let dealt = Vec::from_iter(new.into_iter().filter(|&range| !group.is_pinned(range)));
+    let unpinned = Vec::from_iter(new.into_iter().filter(|&range| !group.is_pinned(range)));
     let mut loads = BTreeMap::from_iter(open.iter().map(|&shard| (shard, 0.0)));
-    for range in (0..weights.len()).filter(|range| dealt.binary_search(range).is_err()) {
+    for range in (0..weights.len()).filter(|range| unpinned.binary_search(range).is_err()) {
         loads.entry(group.owners[range]).and_modify(|load| *load += weights[range]);
     }
-    for range in dealt {
+    for range in unpinned {
         let others = loads.iter_mut().filter(|(shard, _)| **shard != group.target_of(range - 1));
         if let Some((&shard, load)) = others.min_by(|a, b| a.1.total_cmp(b.1)) {
             *load += weights[range];
@@ -34,7 +35,8 @@ pub fn deal(group: &mut Group, cuts: &[Cut], weights: &[f64], open: &[u16]) {
     }
 }
 
-/// `fullness` is each range's size or load, as a share of what would split it. A run goes to its fullest range's shard.
+/// `fullness` is each range's size or load, as a fraction of what would split it. Merged ranges go to the shard of the
+/// fullest.
 pub fn merge(group: &mut Group, fullness: &[f64]) {
     let mut start = 0;
     while start < fullness.len() {
@@ -59,7 +61,7 @@ pub fn merge(group: &mut Group, fullness: &[f64]) {
 mod tests {
     use super::*;
 
-    /// Each bound is given, pinned, or neither.
+    /// `bounds` has a letter for each bound: `g` for one that the user gave, `p` for a pinned one, or `-`.
     fn group(owners: &[u16], bounds: &str) -> Group {
         let bound = |(at, kind): (usize, char)| serde_json::json!({"values": [at.to_string()], "after": false, "given": kind == 'g', "pinned": kind == 'p'});
         let order = serde_json::json!({"columns": [{"descending": false}], "bounds": Vec::from_iter(bounds.char_indices().map(bound))});
@@ -83,7 +85,7 @@ mod tests {
     #[test]
     fn pieces_are_spread_unless_they_are_a_tenants() {
         let mut group = group(&[0, 0, 0, 1, 1], "--pp");
-        deal(&mut group, &[0, 1, 3].map(|bound| Cut { bound, is_new: true }), &[9.0, 2.0], &[0, 1, 2]);
+        place_new_ranges(&mut group, &[0, 1, 3].map(|bound| Cut { bound, is_new: true }), &[9.0, 2.0], &[0, 1, 2]);
         assert_eq!(group.targets, [0, 2, 1, 1, 1]);
     }
 }

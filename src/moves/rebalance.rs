@@ -1,22 +1,24 @@
-//! Evens out the shards' bytes. Each group is spread by itself, so that every table's load is spread too.
+//! Chooses which shard ranges to move, to even out the shards' bytes. Each colocation group is balanced separately, so
+//! that every table's load is spread too.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::sizes::Sizes;
+use super::sizes::RangeSizes;
 use crate::catalog::{Catalog, Group, Map};
 use crate::error::{Result, SqlError, SqlState};
 
-/// Added to each part's size, so that empty ones are evened out by count.
+/// Added to each shard range's size, so that empty ranges are balanced by count.
 const LEAST_WEIGHT: u64 = 128;
-/// Shares of the mean: sizes are estimates, so a smaller gap starts nothing, and the work ends short of none.
+/// Gaps between shards, as fractions of the mean size. Sizes are estimates, so a small gap starts no move, and
+/// rebalancing stops before the gap is zero.
 const WORTH_STARTING: f64 = 0.1;
 const EVEN_ENOUGH: f64 = 0.01;
 
 /// A row of `pgweave.rebalance_plan()`.
 #[derive(Serialize)]
-pub struct Leg<'a> {
+pub struct PlannedMove<'a> {
     relations: Vec<&'a str>,
     source: &'a str,
     target: &'a str,
@@ -24,13 +26,13 @@ pub struct Leg<'a> {
     bytes: u64,
 }
 
-/// A drained shard stays so only for an isolated tenant's sake.
-pub fn rebalance(map: &mut Map, sizes: &Sizes) {
+/// Also reopens the drained shards, except those that hold an isolated tenant.
+pub fn rebalance(map: &mut Map, sizes: &RangeSizes) {
     map.drained = map.drained.iter().copied().filter(|&shard| map.holds_pinned(shard)).collect();
     spread(map, sizes, true);
 }
 
-pub fn drain(map: &mut Map, shard: u16, sizes: &Sizes) -> Result<()> {
+pub fn drain(map: &mut Map, shard: u16, sizes: &RangeSizes) -> Result<()> {
     map.drained.insert(shard);
     if map.open_shards().is_empty() {
         let message =
@@ -42,31 +44,35 @@ pub fn drain(map: &mut Map, shard: u16, sizes: &Sizes) -> Result<()> {
     Ok(())
 }
 
-/// Groups of few parts go first, and those of many make up for what they leave uneven.
-fn spread(map: &mut Map, sizes: &Sizes, evens_out: bool) {
+/// Assigns the ranges of drained shards to open shards, and with `evens_out` also balances the open shards. Groups with
+/// few ranges go first, so that groups with many can make up for what those leave uneven.
+fn spread(map: &mut Map, sizes: &RangeSizes, evens_out: bool) {
     let mut surplus = BTreeMap::from_iter(map.open_shards().into_iter().map(|shard| (shard, 0.0)));
     let mut groups = Vec::from_iter(map.groups.iter_mut().filter(|group| group.joins.is_none()));
     groups.sort_by_key(|group| group.owners.len());
     for group in groups {
         let weights = Vec::from_iter(sizes.of(group).into_iter().map(|bytes| (bytes + LEAST_WEIGHT) as f64));
         let held = |group: &Group, shard| {
-            (0..weights.len()).filter(|&part| group.target_of(part) == shard).map(|part| weights[part]).sum::<f64>()
+            (0..weights.len()).filter(|&range| group.target_of(range) == shard).map(|range| weights[range]).sum::<f64>()
         };
         let (mut stay, mut leave) = (BTreeMap::<u16, Vec<usize>>::new(), Vec::new());
-        for part in (0..weights.len()).filter(|&part| !group.is_pinned(part)) {
-            let owner = group.owners[part];
-            if surplus.contains_key(&owner) { stay.entry(owner).or_default() } else { &mut leave }.push(part);
+        for range in (0..weights.len()).filter(|&range| !group.is_pinned(range)) {
+            let owner = group.owners[range];
+            if surplus.contains_key(&owner) { stay.entry(owner).or_default() } else { &mut leave }.push(range);
         }
-        let total =
-            surplus.keys().map(|&shard| held(group, shard)).chain(leave.iter().map(|&part| weights[part])).sum::<f64>();
+        let total = surplus
+            .keys()
+            .map(|&shard| held(group, shard))
+            .chain(leave.iter().map(|&range| weights[range]))
+            .sum::<f64>();
         let mean = total / surplus.len() as f64;
         let load = |(&shard, &more): (&u16, &f64)| (shard, held(group, shard) + more.clamp(-mean / 2.0, mean / 2.0));
         let mut loads = BTreeMap::from_iter(surplus.iter().map(load));
         leave.sort_by(|&a, &b| weights[b].total_cmp(&weights[a]));
-        for part in leave {
+        for range in leave {
             let (shard, load) = lightest(&loads);
-            loads.insert(shard, load + weights[part]);
-            group.set_target(part, shard);
+            loads.insert(shard, load + weights[range]);
+            group.set_target(range, shard);
         }
         if evens_out && loads.values().any(|load| load - lightest(&loads).1 > WORTH_STARTING * mean) {
             even_out(group, &weights, stay, loads, mean);
@@ -80,7 +86,8 @@ fn lightest(loads: &BTreeMap<u16, f64>) -> (u16, f64) {
     loads.iter().map(|(&shard, &load)| (shard, load)).min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default()
 }
 
-/// The heaviest shard gives to the lightest, for as long as that helps. No part moves twice, and no shard gives and takes.
+/// Moves ranges from the largest shard to the smallest while that narrows the gap. No range moves twice, and no shard
+/// both gives and receives.
 fn even_out(
     group: &mut Group,
     weights: &[f64],
@@ -88,28 +95,29 @@ fn even_out(
     mut loads: BTreeMap<u16, f64>,
     mean: f64,
 ) {
-    let mut takers = loads.clone();
-    while let Some((&from, parts)) = movable.iter_mut().max_by(|a, b| loads[a.0].total_cmp(&loads[b.0])) {
-        let (to, least) = lightest(&takers);
+    let mut receivers = loads.clone();
+    while let Some((&from, ranges)) = movable.iter_mut().max_by(|a, b| loads[a.0].total_cmp(&loads[b.0])) {
+        let (to, least) = lightest(&receivers);
         let gap = loads[&from] - least;
-        let fitting = parts.iter().rposition(|&part| weights[part] <= gap / 2.0);
-        let fitting = fitting.or_else(|| parts.iter().rposition(|&part| weights[part] < gap - WORTH_STARTING * mean));
+        let fitting = ranges.iter().rposition(|&range| weights[range] <= gap / 2.0);
+        let fitting =
+            fitting.or_else(|| ranges.iter().rposition(|&range| weights[range] < gap - WORTH_STARTING * mean));
         let Some(at) = fitting.filter(|_| gap > EVEN_ENOUGH * mean && loads[&from] > mean) else {
             movable.remove(&from);
             continue;
         };
-        let part = parts.remove(at);
-        group.set_target(part, to);
-        loads.entry(from).and_modify(|load| *load -= weights[part]);
-        takers.insert(to, least + weights[part]);
-        takers.remove(&from);
+        let range = ranges.remove(at);
+        group.set_target(range, to);
+        loads.entry(from).and_modify(|load| *load -= weights[range]);
+        receivers.insert(to, least + weights[range]);
+        receivers.remove(&from);
         movable.remove(&to);
     }
 }
 
-/// What `map` has yet to move.
-pub fn legs<'a>(catalog: &'a Catalog, map: &'a Map, sizes: &Sizes) -> Vec<Leg<'a>> {
-    let mut legs = BTreeMap::new();
+/// The moves that `map` still calls for, summed by group, source and target.
+pub fn planned_moves<'a>(catalog: &'a Catalog, map: &'a Map, sizes: &RangeSizes) -> Vec<PlannedMove<'a>> {
+    let mut planned_moves = BTreeMap::new();
     for group in &map.groups {
         let tables = catalog
             .tables()
@@ -118,20 +126,20 @@ pub fn legs<'a>(catalog: &'a Catalog, map: &'a Map, sizes: &Sizes) -> Vec<Leg<'a
         let relations = tables.chain(catalog.indexes().map(|index| (&*index.local_index.name, index.distribution())));
         let (relations, sizes) =
             (Vec::from_iter(relations.filter(|each| each.1.group.id == group.id).map(|each| each.0)), sizes.of(group));
-        for part in group.moving() {
-            let ends = [group.owners[part], group.target_of(part)];
+        for range in group.moving() {
+            let ends = [group.owners[range], group.target_of(range)];
             let [source, target] = ends.map(|shard| map.shards[usize::from(shard)].as_str());
-            let leg = legs.entry((group.id, ends)).or_insert_with(|| Leg {
+            let planned = planned_moves.entry((group.id, ends)).or_insert_with(|| PlannedMove {
                 relations: relations.clone(),
                 source,
                 target,
                 parts: 0,
                 bytes: 0,
             });
-            (leg.parts, leg.bytes) = (leg.parts + 1, leg.bytes + sizes[part]);
+            (planned.parts, planned.bytes) = (planned.parts + 1, planned.bytes + sizes[range]);
         }
     }
-    legs.into_values().collect()
+    planned_moves.into_values().collect()
 }
 
 #[cfg(test)]
@@ -149,20 +157,20 @@ mod tests {
 
     fn arrive(map: &mut Map) {
         let group = &mut map.groups[0];
-        group.owners = (0..group.owners.len()).map(|part| group.target_of(part)).collect();
+        group.owners = (0..group.owners.len()).map(|range| group.target_of(range)).collect();
         map.end_job();
     }
 
     #[test]
     fn a_new_shard_takes_its_share_of_bytes_and_nothing_else_moves() {
-        let mut dice = StdRng::seed_from_u64(1);
+        let mut rng = StdRng::seed_from_u64(1);
         for _ in 0..50 {
-            let bytes = Vec::from_iter((0..960).map(|_| dice.random_range(0..1_000_000)));
-            let (mut map, sizes) = (map(5, &[0, 1, 2, 3].repeat(240)), Sizes([(1, bytes.clone())].into()));
+            let bytes = Vec::from_iter((0..960).map(|_| rng.random_range(0..1_000_000)));
+            let (mut map, sizes) = (map(5, &[0, 1, 2, 3].repeat(240)), RangeSizes([(1, bytes.clone())].into()));
             rebalance(&mut map, &sizes);
             let group = &map.groups[0];
-            assert!(group.moving().all(|part| group.target_of(part) == 4));
-            let share = group.moving().map(|part| bytes[part]).sum::<u64>() as f64 / bytes.iter().sum::<u64>() as f64;
+            assert!(group.moving().all(|range| group.target_of(range) == 4));
+            let share = group.moving().map(|range| bytes[range]).sum::<u64>() as f64 / bytes.iter().sum::<u64>() as f64;
             assert!((0.19..0.21).contains(&share), "{share}");
             arrive(&mut map);
             rebalance(&mut map, &sizes);
@@ -175,15 +183,15 @@ mod tests {
         let mut map = map(3, &[0, 1, 2].repeat(10));
         rebalance(
             &mut map,
-            &Sizes([(1, (0..30).map(|part| if part == 3 { 1 << 30 } else { 1 << 25 }).collect())].into()),
+            &RangeSizes([(1, (0..30).map(|range| if range == 3 { 1 << 30 } else { 1 << 25 }).collect())].into()),
         );
         arrive(&mut map);
-        assert_eq!(Vec::from_iter((0..30).filter(|&part| map.groups[0].owners[part] == 0)), [3]);
+        assert_eq!(Vec::from_iter((0..30).filter(|&range| map.groups[0].owners[range] == 0)), [3]);
     }
 
     #[test]
     fn a_drained_shard_is_refilled_unless_it_holds_an_isolated_tenant() {
-        let (mut map, sizes) = (map(3, &[0, 1, 2].repeat(10)), Sizes::default());
+        let (mut map, sizes) = (map(3, &[0, 1, 2].repeat(10)), RangeSizes::default());
         for shard in [1, 2] {
             drain(&mut map, shard, &sizes).unwrap();
             arrive(&mut map);
