@@ -110,7 +110,10 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
             },
             Strategy::IndexOnlyScan(scan) => {
                 let is_usable = txn.sees_index(scan.index.id) && txn.isolation() != Isolation::Serializable;
-                (may_prune && is_usable).then(|| Plan::IndexOnlyScan { sql: scan.rewrite(values.tokens), scan })
+                // An open cursor must keep DDL away from the table itself.
+                let is_cursor = matches!(delivery, Delivery::Cursor { .. });
+                (may_prune && is_usable && !is_cursor)
+                    .then(|| Plan::IndexOnlyScan { sql: scan.rewrite(values.tokens), scan })
             }
             Strategy::Upsert(upsert) => {
                 return Ok(Choice::Distribute(Distribute { upsert: Some(upsert), ..distribute(route, facts) }));

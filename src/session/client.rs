@@ -109,7 +109,7 @@ impl Session {
                 ctx.txn.activity.explain(error.clone()).retry().is_some_and(|retry| retry.is_allowed(attempt))
             });
             if !may_retry || !ctx.out.rewind(sent) {
-                return (served, ctx.reach);
+                return (served.map_err(|error| state.cursors.explain_missing(error)), ctx.reach);
             }
             retries += 1;
             if is_lone {

@@ -10,7 +10,7 @@ use crate::exec::{
     Destination, Envelope, Execution, Outcome, Relayed, Rows, Sink, changed_settings, find_route, relay, run_routed,
 };
 use crate::placement::ShardId;
-use crate::plan::{Delivery, IndexOnlyScan, Plan};
+use crate::plan::{Delivery, Plan};
 use crate::sql::command::{Command, Direction};
 use crate::sql::tree::Span;
 use crate::sql::{quote_literal, quote_name};
@@ -28,8 +28,7 @@ pub struct Cursors(foldhash::HashMap<String, SqlCursor>);
 struct SqlCursor {
     columns: Vec<Column>,
     place: CursorPlace,
-    /// Its rows come from a global index.
-    index_only: Option<Arc<IndexOnlyScan>>,
+
     /// The transaction that declared it, and how many savepoints it lies inside.
     epoch: u64,
     depth: usize,
@@ -49,7 +48,7 @@ struct CursorSink<'a> {
     name: &'a str,
     envelope: Envelope<'a>,
     delivery: Delivery<'a>,
-    opened: Option<(CursorPlace, Option<Arc<IndexOnlyScan>>)>,
+    opened: Option<CursorPlace>,
 }
 
 impl Cursors {
@@ -129,13 +128,9 @@ impl Cursors {
         let (envelope, delivery) = (Envelope { command, query, span }, cursor_delivery(command));
         let mut sink = CursorSink { name, envelope, delivery, opened: None };
         run_routed(ctx, &mut Execution::new(source, &cached.route, inner), &mut sink).await?;
-        let (place, index_only) = sink.opened.ok_or_else(|| SqlError::internal("a cursor was not opened"))?;
-        let cursor = SqlCursor {
-            index_only,
-            is_held: hold,
-            depth: ctx.txn.depth(),
-            ..SqlCursor::new(ctx.txn, columns, place, binary)
-        };
+        let place = sink.opened.ok_or_else(|| SqlError::internal("a cursor was not opened"))?;
+        let cursor =
+            SqlCursor { is_held: hold, depth: ctx.txn.depth(), ..SqlCursor::new(ctx.txn, columns, place, binary) };
         self.0.insert(name.clone(), cursor);
         request.describe_to(ctx.out, None);
         Ok(Outcome::Done(Tag::Word("DECLARE CURSOR")))
@@ -189,7 +184,7 @@ impl Cursors {
 impl SqlCursor {
     fn new(txn: &Transaction, columns: Vec<Column>, place: CursorPlace, is_binary: bool) -> Self {
         let (is_held, is_kept, has_failed) = Default::default();
-        Self { columns, place, index_only: None, epoch: txn.epoch, depth: 0, is_held, is_kept, is_binary, has_failed }
+        Self { columns, place, epoch: txn.epoch, depth: 0, is_held, is_kept, is_binary, has_failed }
     }
 }
 
@@ -243,7 +238,7 @@ impl Sink for CursorSink<'_> {
                 ctx.txn.drain().await?;
                 ctx.txn.rows_on(shard, &format!("CLOSE {}", quote_name(self.name))).await?;
             }
-            self.opened = Some((CursorPlace::On(shard), request.index_only.cloned()));
+            self.opened = Some(CursorPlace::On(shard));
             declared
         })
     }
@@ -253,7 +248,7 @@ impl Sink for CursorSink<'_> {
         ctx: &'a mut StatementCtx<'_>,
         mut rows: Box<Rows>,
         _: Option<&'a [Column]>,
-        request: Request<'a>,
+        _: Request<'a>,
     ) -> BoxFuture<'a, Result<Outcome>> {
         Box::pin(async move {
             let place = match self.delivery.home_prefix() {
@@ -263,7 +258,7 @@ impl Sink for CursorSink<'_> {
                 }
                 None => CursorPlace::Merged(rows),
             };
-            self.opened = Some((place, request.index_only.cloned()));
+            self.opened = Some(place);
             Ok(Outcome::Done(Tag::Empty))
         })
     }
@@ -285,8 +280,7 @@ async fn fetch_from(
             let description = Description { parameters: Vec::new(), columns: Some(cursor.columns.clone()) };
             let relayed =
                 Relayed { description: Some(description.into()), ..Relayed::of(StatementSource::Statement(outer)) };
-            return relay(ctx, shard, relayed, Request { formats, index_only: cursor.index_only.as_ref(), ..request })
-                .await;
+            return relay(ctx, shard, relayed, Request { formats, ..request }).await;
         }
         CursorPlace::Merged(rows) => rows,
     };

@@ -93,8 +93,7 @@ async fn run_client_query(
     let mut query = Execution::new(source, &cached.route, request);
     ctx.reach.shards = 1;
     state.sample_load(ctx, &query);
-    let outcome = run_routed(ctx, &mut query, &mut ClientSink::new(request)).await;
-    let outcome = outcome.map_err(|error| state.cursors.explain_missing(error))?;
+    let outcome = run_routed(ctx, &mut query, &mut ClientSink::new(request)).await?;
     cached.shape.iter().for_each(|shape| shape.record(ctx.reach.tier, ctx.reach.shards, ctx.txn.statement_time()));
     Ok(outcome)
 }

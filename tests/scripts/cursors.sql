@@ -110,3 +110,49 @@ COMMIT;
 SHOW timezone;
 -- @refused
 DECLARE kept CURSOR WITH HOLD FOR SELECT set_config('timezone', 'UTC', false);
+
+-- @case a cursor that a global index could answer alone still holds its table
+CREATE TABLE logins (id int PRIMARY KEY, email text UNIQUE);
+
+-- @pgweave-only
+SELECT create_distributed_table('logins', 'id');
+
+INSERT INTO logins SELECT n, 'e' || n FROM generate_series(1, 9) n;
+BEGIN;
+DECLARE held_open CURSOR FOR SELECT id FROM logins WHERE email = 'e5';
+
+-- @error 55006
+ALTER TABLE logins ADD name text;
+
+ROLLBACK;
+
+-- @error 42P07
+EXPLAIN CREATE TABLE logins AS SELECT 1;
+
+BEGIN;
+
+-- @plain EXPLAIN SELECT 1
+EXPLAIN SELECT * FROM logins WHERE id = 1;
+
+-- @error 25001
+SET TRANSACTION ISOLATION LEVEL SERIALIZABLE;
+
+ROLLBACK;
+DROP TABLE logins;
+
+-- @case a cursor's function cannot write one copy of a reference table
+CREATE TABLE fetched (n int PRIMARY KEY);
+CREATE FUNCTION note_fetch(n int) RETURNS int LANGUAGE sql AS 'INSERT INTO fetched VALUES (n) RETURNING n';
+
+-- @pgweave-only
+SELECT create_reference_table('fetched');
+
+BEGIN;
+DECLARE writing CURSOR FOR SELECT note_fetch(1);
+
+-- @refused
+FETCH ALL writing;
+
+ROLLBACK;
+DROP TABLE fetched;
+DROP FUNCTION note_fetch;

@@ -127,6 +127,11 @@ impl Sink for CopySink<'_> {
         _: &'a Execution<'_>,
         plan: &'a Plan<'_>,
     ) -> Option<BoxFuture<'a, Result<ControlFlow<Outcome>>>> {
+        if matches!(plan, Plan::Rewrite { .. } | Plan::IndexOnlyScan { .. }) {
+            // A mistake must be reported with its position in the client's own text.
+            let command = self.envelope.command;
+            return Some(Box::pin(async { describe_statement(ctx, command).await.map(|_| ControlFlow::Continue(())) }));
+        }
         let steps = plan.steps().filter(|_| self.writer.is_none())?;
         Some(Box::pin(self.make_writer(ctx, steps)))
     }

@@ -16,12 +16,12 @@ use crate::plan::{Delivery, Plan, Work, explain, reasons_to_spread};
 use crate::session::cursor::cursor_delivery;
 use crate::session::state::SessionState;
 use crate::sql::ShardSql;
-use crate::sql::command::Command;
+use crate::sql::command::{Command, Isolation};
 use crate::sql::tree::Span;
 use crate::statement::{
     Request, Statement, StatementCtx, StatementSource, ask_on, describe_statement, inner_statement,
 };
-use crate::txn::Meters;
+use crate::txn::{Meters, TxnBlock};
 use crate::wire::{Arguments, Formats, Oid, Output, Tag, put};
 
 /// Under `ANALYZE`. Otherwise one stands for all.
@@ -80,6 +80,13 @@ pub async fn run_explain(
     let (source, creates) = (StatementSource::Statement(&query), matches!(statement.command, Command::CreateAs { .. }));
     let prefix = command.tokens().source(Span::new(0, inner.start));
 
+    if creates {
+        // Postgres checks the new relation's name and schema.
+        let (sql, types) = (format!("EXPLAIN {}", statement.sql.text), statement.parameter_types());
+        shard_plan(ctx, ShardId::HOME, &sql, types, &arguments).await?;
+        // Once the relation has been created, a move's cutover must not start the statement again.
+        ctx.txn.validity.is_bound |= analyze;
+    }
     if !["text", "json"].contains(&format) {
         if creates && analyze {
             return Err(needs_text_or_json());
@@ -103,6 +110,7 @@ pub async fn run_explain(
     let own = Request::new(&arguments);
     if !analyze || creates {
         run_query(ctx, source, own, &mut sink).await?;
+        ctx.txn.validity.index_reads.clear();
     }
     if analyze {
         let (started, out) = (Instant::now(), std::mem::replace(ctx.out, Output::muted()));
@@ -179,6 +187,11 @@ impl ExplainSink<'_> {
             },
         };
         let shards = if shards.is_empty() { ShardSet::one(ctx.txn.side_shard()) } else { shards };
+        // As on one Postgres, EXPLAIN takes the transaction's snapshot. A SERIALIZABLE transaction can join one shard only.
+        let may_join = ctx.txn.isolation() != Isolation::Serializable || matches!(plan, Plan::Relay(_));
+        if let Some(first) = shards.first().filter(|_| !self.analyze && ctx.txn.block != TxnBlock::None && may_join) {
+            ctx.txn.join(first).await?;
+        }
         // With ANALYZE, the shards would run their part a second time.
         let prefix = if self.analyze { format!("EXPLAIN (FORMAT {})", self.format) } else { self.prefix.into() };
         for shard in Vec::from_iter(shards.iter().take(if self.analyze { MOST_PLANS } else { 1 })) {
