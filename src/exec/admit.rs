@@ -43,7 +43,7 @@ pub async fn admit_statement(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) 
     }
     let snapshot_catalog = ctx.txn.snapshot_catalog().map(|_| ctx.txn.cluster.catalog());
     let present = snapshot_catalog.as_ref().unwrap_or(&ctx.names.catalog);
-    let version = ctx.txn.validity.routed.map_or(present.version, |first| first.min(present.version));
+    let version = ctx.txn.validity.catalog_version.map_or(present.version, |first| first.min(present.version));
     ctx.txn.activity.set_tables(used.tables(), version);
     if !ctx.has_current_catalog()
         || snapshot_catalog.as_ref().is_some_and(|present| !ctx.txn.cluster.is_current(present))
@@ -51,11 +51,12 @@ pub async fn admit_statement(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) 
         return Ok(false);
     }
     ctx.txn.check_placements(used.tables())?;
-    let is_calm = present.active_move.is_none() && ctx.txn.placed_by().is_none_or(|then| then.id == present.id);
+    let is_unmoved =
+        present.active_move.is_none() && ctx.txn.first_read_catalog().is_none_or(|then| then.id == present.id);
     // DDL keeps switches away by itself.
-    if !is_calm && ctx.txn.state.draft.is_none() {
+    if !is_unmoved && ctx.txn.state.draft.is_none() {
         let present = present.clone();
-        if !Box::pin(admit_beside_move(ctx, &used, &present)).await? {
+        if !Box::pin(admit_during_move(ctx, &used, &present)).await? {
             return Ok(false);
         }
     }
@@ -63,14 +64,14 @@ pub async fn admit_statement(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) 
     if is_unenforced && !used.only_reads() && !Box::pin(expect_dangling_ties(ctx, used.tables())).await? {
         return Ok(false);
     }
-    ctx.txn.validity.routed = Some(version);
-    ctx.txn.validity.is_bound |= !used.only_reads();
+    ctx.txn.validity.catalog_version = Some(version);
+    ctx.txn.validity.needs_write_fence |= !used.only_reads();
     Ok(true)
 }
 
 /// For a statement that has looked its tables up, and done nothing else.
 pub async fn admit_or_restart(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) -> Result<()> {
-    ctx.txn.awaken().await;
+    ctx.txn.regain_home_lease().await;
     if admit_statement(ctx, used).await? { Ok(()) } else { Err(Retry::MapChanged.into()) }
 }
 
@@ -82,20 +83,22 @@ pub async fn await_admission(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) 
     Ok(())
 }
 
-async fn admit_beside_move(ctx: &mut StatementCtx<'_>, used: &TableAccess<'_>, present: &Catalog) -> Result<bool> {
+async fn admit_during_move(ctx: &mut StatementCtx<'_>, used: &TableAccess<'_>, present: &Catalog) -> Result<bool> {
     if used.only_reads() && ctx.txn.snapshot_catalog().is_some() {
         return Ok(true);
     }
-    if ctx.txn.placed_by().is_some_and(|then| touches_parts(ctx, used, &ShardRangeSet::moved(then, present))) {
+    if ctx.txn.first_read_catalog().is_some_and(|then| touches_ranges(ctx, used, &ShardRangeSet::moved(then, present)))
+    {
         return Err(SqlError::from(Retry::PlacementChanged));
     }
-    let Some(transit) = present.active_move.as_ref().filter(|transit| touches_parts(ctx, used, &transit.ranges)) else {
+    let Some(transit) = present.active_move.as_ref().filter(|transit| touches_ranges(ctx, used, &transit.ranges))
+    else {
         return Ok(true);
     };
     let is_serializable = ctx.txn.isolation() == Isolation::Serializable;
     if let &TableAccess::Routed(route, source, arguments) = used {
-        if route.only_reads() && !ctx.txn.validity.is_bound && !is_serializable {
-            ctx.txn.validity.exposed = Some(transit.source);
+        if route.only_reads() && !ctx.txn.validity.needs_write_fence && !is_serializable {
+            ctx.txn.validity.move_source = Some(transit.source);
             return Ok(true);
         }
         // The first shard to join is the only one that it may use.
@@ -112,7 +115,7 @@ async fn admit_beside_move(ctx: &mut StatementCtx<'_>, used: &TableAccess<'_>, p
     Ok(ctx.txn.cluster.is_current(present) && !is_elsewhere)
 }
 
-fn touches_parts(ctx: &StatementCtx<'_>, used: &TableAccess<'_>, parts: &ShardRangeSet) -> bool {
+fn touches_ranges(ctx: &StatementCtx<'_>, used: &TableAccess<'_>, parts: &ShardRangeSet) -> bool {
     match used {
         &TableAccess::Routed(route, source, arguments) => {
             route.meets(&ctx.names.catalog, parts, ctx.values(source, arguments, &Pruning::default()))

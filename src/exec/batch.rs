@@ -19,12 +19,12 @@ use crate::txn::{Transaction, TxnBlock};
 use crate::wire::Frame;
 
 /// Bytes of one client's parameters. More would cost more than the round trip.
-const MOST_ASKED: usize = 4 << 10;
+const MOST_ARGUMENT_BYTES: usize = 4 << 10;
 /// Bytes of all the answers that a leader holds.
-const MOST_ANSWERED: usize = 1 << 20;
+const MOST_ANSWER_BYTES: usize = 1 << 20;
 /// How long one read can hold up the others, as when its table is locked. A batch also holds the locks of all its
 /// tables, and is gone well before Postgres would take it for part of a deadlock.
-const PATIENCE: Duration = Duration::from_millis(100);
+const BATCH_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Gives each shard's frames in turn, or `None` if the read is to run alone.
 pub async fn read_in_batch(
@@ -60,7 +60,9 @@ pub async fn read_in_batch(
 /// Another client's connections would serve its next read as well as its own.
 fn may_batch(txn: &Transaction, shards: &ShardSet, request: Request) -> bool {
     let is_lone = txn.block == TxnBlock::None && txn.isolation() < Isolation::RepeatableRead;
-    is_lone && request.arguments.size() <= MOST_ASKED && shards.iter().all(|shard| txn.is_bare(shard))
+    is_lone
+        && request.arguments.size() <= MOST_ARGUMENT_BYTES
+        && shards.iter().all(|shard| txn.can_use_any_connection(shard))
 }
 
 /// Keeps the gates to the batch's end, which spares each shard a message. Gives the leader's own frames.
@@ -80,7 +82,7 @@ async fn lead_batch(
         queue_relayed(ctx, shard, &relayed(read), request, "")?;
         ctx.txn.connection(shard)?.sync();
     }
-    let fetching = timeout_at(began + PATIENCE, fetch_answers(ctx.txn, shards, members.len() + 1)).await;
+    let fetching = timeout_at(began + BATCH_TIMEOUT, fetch_answers(ctx.txn, shards, members.len() + 1)).await;
     let answers = fetching.inspect_err(|_| ctx.shared.batches.pause(shards)).unwrap_or(Ok(None))?;
     read.took(answers.is_some().then(|| began.elapsed()));
     let Some(mut answers) = answers else {
@@ -94,7 +96,7 @@ async fn lead_batch(
 }
 
 async fn fetch_answers(txn: &mut Transaction, shards: &ShardSet, count: usize) -> Result<Option<Vec<Vec<Frame>>>> {
-    let (mut answers, mut room) = (Vec::from_iter((0..count).map(|_| Vec::new())), MOST_ANSWERED);
+    let (mut answers, mut room) = (Vec::from_iter((0..count).map(|_| Vec::new())), MOST_ANSWER_BYTES);
     for shard in shards.iter() {
         txn.connection(shard)?.flush().await?;
     }

@@ -5,11 +5,11 @@ use crate::cluster::Subscription;
 use crate::error::Result;
 use crate::integrity::run_after_write;
 use crate::statement::StatementCtx;
-use crate::txn::{Transaction, commit_on_shards, follow_settings, keep_outlasting_settings};
+use crate::txn::{Transaction, adopt_settings_after_commit, commit_on_shards, read_back_settings};
 
 pub async fn commit_transaction(ctx: &mut StatementCtx<'_>) -> Result<()> {
     if ctx.txn.has_unread_settings()
-        && let Err(error) = Box::pin(follow_settings(ctx.txn, true)).await
+        && let Err(error) = Box::pin(read_back_settings(ctx.txn, true)).await
     {
         Box::pin(roll_back_transaction(ctx)).await;
         return Err(error);
@@ -26,8 +26,8 @@ pub async fn commit_transaction(ctx: &mut StatementCtx<'_>) -> Result<()> {
     if outcome.is_ok() {
         ctx.txn.committed_epoch = Some(ctx.txn.epoch);
     }
-    if !ctx.txn.outlasting.is_empty() {
-        keep_outlasting_settings(ctx.txn);
+    if !ctx.txn.settings_after_commit.is_empty() {
+        adopt_settings_after_commit(ctx.txn);
     }
     after_transaction(ctx);
     outcome

@@ -15,7 +15,7 @@ use super::routing::find_route;
 use super::sink::Sink;
 use super::upsert::run_upsert;
 use crate::error::{Result, Retry};
-use crate::exec::fan_out::run::run_steps;
+use crate::exec::fan_out::run::run_fan_out;
 use crate::index::refuse_late_duplicate;
 use crate::plan::{Choice, Plan, PruningStage};
 use crate::sql::{Tokens, lex};
@@ -114,7 +114,7 @@ async fn run_plan(
             query.forget_lookups(ctx.txn);
             Box::pin(run_lock_rows(ctx, lock_rows, query, sink, run_nested)).await?
         }
-        Plan::FanOut(steps) => Box::pin(run_steps(ctx, steps, query, sink)).await?,
+        Plan::FanOut(steps) => Box::pin(run_fan_out(ctx, steps, query, sink)).await?,
         Plan::RangeScan(steps) => Box::pin(run_range_scan(ctx, steps, query, sink)).await?,
         Plan::Upsert(upsert, steps) => Box::pin(run_upsert(ctx, upsert, steps, query, sink)).await?,
         &Plan::ChangeSchema(change) => {

@@ -1,7 +1,7 @@
 //! What is done before and after a statement, for its effects beside its answer.
 
 use super::execution::Execution;
-use super::setting_watch::{watch_calls, watch_route};
+use super::setting_tracking::{track_route_settings, track_set_config_calls};
 use crate::bind::StatementEffects;
 use crate::catalog::{Draws, Guard};
 use crate::error::Result;
@@ -12,7 +12,7 @@ use crate::integrity::{
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Route, Work};
 use crate::statement::{StatementCtx, StatementSource};
-use crate::txn::{TxnBlock, recall_sequences, supply_view_rows};
+use crate::txn::{TxnBlock, collect_sequence_values, supply_view_rows};
 use crate::wire::Arguments;
 
 /// Joins a shard that will run the statement's last step.
@@ -50,7 +50,7 @@ async fn apply_effects(
         capture_reference_changes(ctx.txn).await?;
     }
     if effects.settings.has_named_changes() {
-        watch_calls(ctx.txn, effects, source, arguments)?;
+        track_set_config_calls(ctx.txn, effects, source, arguments)?;
         ctx.txn.open_implicit();
     }
     let catalog = ctx.names.catalog.clone();
@@ -90,18 +90,18 @@ pub async fn after_root(ctx: &mut StatementCtx<'_>, query: &Execution<'_>) -> Re
     }
     // A plan's root may have run without `before_root`.
     if effects.settings.has_named_changes() {
-        watch_calls(ctx.txn, effects, query.source, query.request.arguments)?;
+        track_set_config_calls(ctx.txn, effects, query.source, query.request.arguments)?;
     }
     Ok(())
 }
 
 /// Comes before any statement that has a route.
-pub async fn watch_effects(ctx: &mut StatementCtx<'_>, effects: &StatementEffects) -> Result<()> {
+pub async fn track_effects(ctx: &mut StatementCtx<'_>, effects: &StatementEffects) -> Result<()> {
     ctx.txn.may_leave_home |= effects.session.unlocks;
-    watch_route(ctx, effects);
+    track_route_settings(ctx, effects);
     if effects.session.draws.recalls {
-        let drawn = Box::pin(recall_sequences(ctx.txn)).await?;
-        supply_view_rows(ctx.txn, "sequences", &drawn)?;
+        let values = Box::pin(collect_sequence_values(ctx.txn)).await?;
+        supply_view_rows(ctx.txn, "sequences", &values)?;
     }
     // The defaults of temporary tables are not in the catalog.
     ctx.txn.sequences.expect(&effects.session.draws);

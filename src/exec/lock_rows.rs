@@ -21,7 +21,7 @@ const MOST_TRIED: usize = 100_000;
 const SPARE: usize = 16;
 
 /// The texts that name a row. The last is enough to tell it from others.
-type RowName = Vec<String>;
+type RowId = Vec<String>;
 
 pub async fn run_lock_rows(
     ctx: &mut StatementCtx<'_>,
@@ -35,10 +35,10 @@ pub async fn run_lock_rows(
     ctx.txn.open_implicit();
     let run = async {
         let locked = lock_first(ctx, &statement, types, lock_rows, request.arguments, nested).await?;
-        let last = statement_for(ctx, &lock_rows.final_sql(statement.tokens(), types.len()), types).await?;
-        describe_statement(ctx, &last).await?;
-        let arguments = &choosing(request.arguments, lock_rows, &locked);
-        nested(ctx, StatementSource::Statement(&last), Request { arguments, ..request }, sink).await
+        let final_statement = statement_for(ctx, &lock_rows.final_sql(statement.tokens(), types.len()), types).await?;
+        describe_statement(ctx, &final_statement).await?;
+        let arguments = &with_row_ids(request.arguments, lock_rows, &locked);
+        nested(ctx, StatementSource::Statement(&final_statement), Request { arguments, ..request }, sink).await
     };
     run.await.map_err(|error| error.without(b'P'))
 }
@@ -50,7 +50,7 @@ async fn lock_first(
     lock_rows: &LockRows,
     arguments: &Arguments,
     nested: RunNested,
-) -> Result<Vec<RowName>> {
+) -> Result<Vec<RowId>> {
     let tokens = statement.tokens();
     let window = ask_any(ctx, &lock_rows.window_sql(tokens), types, arguments, &Formats::Text).await?;
     // The last statement reports a negative count.
@@ -64,20 +64,20 @@ async fn lock_first(
     'listing: while needed > 0 {
         let asked = needed.saturating_add(2 * tried.len() + SPARE).min(MOST_TRIED);
         let listed = collect(ctx, nested, &list, &arguments.with_texts([asked.to_string()])).await?;
-        let mut fresh = Vec::from_iter(listed.iter().map(|row| name_of(row, width, lock_rows)));
+        let mut fresh = Vec::from_iter(listed.iter().map(|row| row_id(row, width, lock_rows)));
         let mut listed_once = HashSet::new();
-        fresh.retain(|name| !tried.contains(name) && listed_once.insert(name.clone()));
+        fresh.retain(|id| !tried.contains(id) && listed_once.insert(id.clone()));
         let mut fresh = fresh.into_iter();
         while needed > 0 {
             // Rows that are waited for are locked in order, or two such statements would deadlock.
-            let chosen: Vec<RowName> = fresh.by_ref().take(if lock_rows.waits { 1 } else { needed }).collect();
+            let chosen: Vec<RowId> = fresh.by_ref().take(if lock_rows.waits { 1 } else { needed }).collect();
             if chosen.is_empty() {
                 break;
             }
             tried.extend(chosen.iter().cloned());
-            let rows = collect(ctx, nested, &lock, &choosing(arguments, lock_rows, &chosen)).await?;
+            let rows = collect(ctx, nested, &lock, &with_row_ids(arguments, lock_rows, &chosen)).await?;
             let won: HashSet<_> = rows.iter().map(|row| row.text(0)).collect();
-            locked.extend(chosen.into_iter().filter(|name| won.contains(&name.last().map(String::as_str))));
+            locked.extend(chosen.into_iter().filter(|id| won.contains(&id.last().map(String::as_str))));
             needed = needed.saturating_sub(rows.len());
             // The row that it waited for may now have another key.
             if lock_rows.waits && rows.is_empty() && tried.len() < MOST_TRIED {
@@ -105,10 +105,10 @@ async fn collect(
 }
 
 /// The row may have sort keys after its `width` columns.
-fn name_of(row: &Row, width: usize, lock_rows: &LockRows) -> RowName {
+fn row_id(row: &Row, width: usize, lock_rows: &LockRows) -> RowId {
     (width - lock_rows.width()..width).map(|index| row.text(index).unwrap_or_default().into()).collect()
 }
 
-fn choosing(arguments: &Arguments, lock_rows: &LockRows, rows: &[RowName]) -> Arguments {
-    arguments.with_texts((0..lock_rows.width()).map(|index| array_text(rows.iter().map(|name| &name[index]))))
+fn with_row_ids(arguments: &Arguments, lock_rows: &LockRows, rows: &[RowId]) -> Arguments {
+    arguments.with_texts((0..lock_rows.width()).map(|index| array_text(rows.iter().map(|id| &id[index]))))
 }

@@ -89,7 +89,7 @@ async fn read_row(
         let resolved = Box::pin(resolve_statement(ctx, StatementSource::Statement(statement))).await?;
         relayed.description = Some(Box::pin(describe_statement(ctx, &resolved)).await?);
     }
-    let may_share = route.is_batchable && statement.scope == ctx.names.id;
+    let may_share = route.is_batchable && statement.name_context == ctx.names.id;
     let fetched = if may_share { read_in_batch(ctx, statement, &ShardSet::one(shard), request).await? } else { None };
     if fetched.is_none() {
         ctx.txn.join(shard).await?;

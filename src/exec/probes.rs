@@ -106,7 +106,7 @@ async fn check_readable(ctx: &mut StatementCtx<'_>, view: &Table) -> Result<()> 
 
 /// Postgres may reject a part that the planner only tries out, which must not fail the client's transaction.
 async fn answer_probe(ctx: &mut StatementCtx<'_>, probe: &Probe, arguments: &Arguments) -> Result<Option<Answer>> {
-    let guarded = ctx.txn.guard_side_query()?;
+    let guarded = ctx.txn.protect_internal_query()?;
     let answer = match try_answer(ctx, probe, arguments).await {
         Ok(answer) => Some(answer),
         Err(error) if (error.is_in("42") || error.is_in("0A")) && !error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => {
@@ -114,7 +114,7 @@ async fn answer_probe(ctx: &mut StatementCtx<'_>, probe: &Probe, arguments: &Arg
             None
         }
         Err(error) => {
-            guarded.then(|| ctx.txn.forget_savepoint());
+            guarded.then(|| ctx.txn.release_internal_savepoint());
             return Err(error);
         }
     };

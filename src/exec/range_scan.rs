@@ -12,8 +12,8 @@ use super::sink::Sink;
 use super::streams::ShardStreams;
 use crate::catalog::Rule;
 use crate::error::Result;
-use crate::exec::fan_out::open::{evaluate_window, open_steps};
-use crate::exec::fan_out::run::run_steps;
+use crate::exec::fan_out::open::{evaluate_window, open_fan_out};
+use crate::exec::fan_out::run::run_fan_out;
 use crate::placement::{Key, ShardSet};
 use crate::plan::{DistributedPlan, Target, overlapping_ranges};
 use crate::statement::{EmbeddedOids, StatementCtx};
@@ -24,14 +24,14 @@ const MOST_ROWS: u64 = 1000;
 
 pub async fn run_range_scan(
     ctx: &mut StatementCtx<'_>,
-    steps: &Arc<DistributedPlan>,
+    plan: &Arc<DistributedPlan>,
     query: &mut Execution<'_>,
     sink: &mut dyn Sink,
 ) -> Result<Outcome> {
-    let Some(found) = read_first_ranges(ctx, steps, query).await? else {
-        return run_steps(ctx, steps, query, sink).await;
+    let Some(found) = read_first_ranges(ctx, plan, query).await? else {
+        return run_fan_out(ctx, plan, query, sink).await;
     };
-    let columns = steps.description.columns.as_deref();
+    let columns = plan.description.columns.as_deref();
     let mut rows = Box::new(Rows::relayed(ShardStreams::buffered(found), EmbeddedOids::default()));
     rows.width = columns.map(<[_]>::len);
     let outcome = sink.receive(ctx, rows, columns, query.request).await?;
@@ -41,21 +41,21 @@ pub async fn run_range_scan(
 /// `None` leaves it to all of the shards.
 async fn read_first_ranges(
     ctx: &mut StatementCtx<'_>,
-    steps: &DistributedPlan,
+    plan: &DistributedPlan,
     query: &mut Execution<'_>,
 ) -> Result<Option<Vec<Row>>> {
-    let (root, request) = (&steps.root, query.request);
+    let (root, request) = (&plan.root, query.request);
     let (Target::Pruned(filter), Some(columns), Some(order)) =
-        (&root.fragment.target, &steps.description.columns, root.order.first())
+        (&root.fragment.target, &plan.description.columns, root.order.first())
     else {
         return Ok(None);
     };
     let (distribution, (_, wanted)) =
-        (&filter.distribution, evaluate_window(steps, request.arguments, &ctx.names.time)?);
+        (&filter.distribution, evaluate_window(plan, request.arguments, &ctx.names.time)?);
     let embedded = EmbeddedOids::new(&ctx.names.catalog, columns.iter().map(|column| column.type_oid), request.formats);
     let is_small = wanted <= MOST_ROWS && embedded.is_empty() && ctx.txn.validity.index_reads.is_empty();
     let (Rule::Range(cuts), true) = (&distribution.rule, is_small) else { return Ok(None) };
-    let mut ranges = overlapping_ranges(filter, steps.values(request.arguments, &ctx.names.time, &query.pruning));
+    let mut ranges = overlapping_ranges(filter, plan.values(request.arguments, &ctx.names.time, &query.pruning));
     let is_backward = order.descending != cuts.descending[0];
     if is_backward {
         ranges.reverse();
@@ -69,7 +69,7 @@ async fn read_first_ranges(
         };
         let Some(unread) = ranges.iter().position(is_unread) else { break };
         query.pruning.ranges = Some((distribution.group.id, ranges[..unread].into()));
-        let opened = open_steps(ctx, steps, query, false).await;
+        let opened = open_fan_out(ctx, plan, query, false).await;
         query.pruning.ranges = None;
         let (mut rows, mut found) = (opened?, Vec::new());
         rows.send(ctx, u64::MAX, Destination::Collect(&mut found)).await?;

@@ -109,7 +109,7 @@ pub async fn pass_answer(
     let (catalog, out) = (&*ctx.names.catalog, &mut *ctx.out);
     let (embedded, mut fetched) = (relayed.embedded(catalog, request.formats), fetched.map(Vec::into_iter));
     let rewritten = relayed.sql.is_some_and(|sql| !std::ptr::eq(sql.text.as_str(), relayed.text));
-    let (mut tag, mut is_exposed) = (None, ctx.txn.validity.exposed.is_some());
+    let (mut tag, mut must_confirm_route) = (None, ctx.txn.validity.move_source.is_some());
     loop {
         let frame = match fetched.as_mut().map(Iterator::next) {
             Some(Some(frame)) => frame,
@@ -119,8 +119,8 @@ pub async fn pass_answer(
                 ctx.txn.connection(shard)?.next().await?
             }
         };
-        if is_exposed && b"TDCHnsZ".contains(&frame.kind()) {
-            is_exposed = false;
+        if must_confirm_route && b"TDCHnsZ".contains(&frame.kind()) {
+            must_confirm_route = false;
             ctx.txn.confirm_route()?;
         }
         match frame.kind() {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::admit::{TableAccess, admit_statement};
-use super::effects::watch_effects;
+use super::effects::track_effects;
 use crate::error::Result;
 use crate::plan::Route;
 use crate::sql::Tokens;
-use crate::statement::{CachedRoute, LONG_STATEMENT, StatementCtx, StatementSource, prefer_own_error};
+use crate::statement::{CachedRoute, LONG_STATEMENT, StatementCtx, StatementSource, prefer_postgres_error};
 use crate::wire::Arguments;
 
 /// The route under a catalog that no commit can change without stopping this statement.
@@ -16,12 +16,12 @@ pub async fn find_route(
     source: StatementSource<'_>,
     arguments: &Arguments,
 ) -> Result<Arc<CachedRoute>> {
-    ctx.txn.awaken().await;
+    ctx.txn.regain_home_lease().await;
     ctx.offload.expect(source.tokens().text.len(), arguments.size()).await;
     loop {
         ctx.refresh().await?;
         let own = if let StatementSource::Statement(statement) = source {
-            Some(statement).filter(|statement| statement.scope == ctx.names.id)
+            Some(statement).filter(|statement| statement.name_context == ctx.names.id)
         } else {
             None
         };
@@ -36,7 +36,7 @@ pub async fn find_route(
             statement.route.get_or_init(|| route.clone());
         }
         if admit_statement(ctx, TableAccess::Routed(&route.route, source, arguments)).await? {
-            watch_effects(ctx, &route.route.effects).await?;
+            track_effects(ctx, &route.route.effects).await?;
             return Ok(route);
         }
     }
@@ -68,6 +68,6 @@ async fn new_route(ctx: &mut StatementCtx<'_>, source: StatementSource<'_>) -> R
             }
             Ok(route)
         }
-        Err(refusal) => Err(prefer_own_error(ctx, source, refusal).await),
+        Err(refusal) => Err(prefer_postgres_error(ctx, source, refusal).await),
     }
 }

@@ -27,7 +27,7 @@ pub struct ShardStreams {
     pub count: u64,
     pub tag: Option<Tag>,
     /// When every shard had its snapshot, if they said so before they ran.
-    pub bound: Option<Instant>,
+    pub bound_at: Option<Instant>,
 }
 
 struct ShardStream {
@@ -43,7 +43,16 @@ impl ShardStreams {
             .iter()
             .map(|shard| ShardStream { shard, queue: VecDeque::new(), open: !portal.is_empty() })
             .collect();
-        Self { streams, live: ShardSet::default(), portal, page: 0, fetch_as: None, count: 0, tag: None, bound: None }
+        Self {
+            streams,
+            live: ShardSet::default(),
+            portal,
+            page: 0,
+            fetch_as: None,
+            count: 0,
+            tag: None,
+            bound_at: None,
+        }
     }
 
     pub fn suspended(shard: ShardId, portal: String) -> Self {
@@ -115,7 +124,7 @@ impl ShardStreams {
     }
 
     /// Reads all that is in flight.
-    pub async fn settle(&mut self, ctx: &mut StatementCtx<'_>) -> Result<()> {
+    pub async fn read_pending(&mut self, ctx: &mut StatementCtx<'_>) -> Result<()> {
         while !self.live.is_empty() {
             let (shard, frame) = ctx.txn.next_from(&self.live).await?;
             self.keep(ctx, shard, frame)?;
@@ -125,7 +134,7 @@ impl ShardStreams {
     }
 
     /// Asks each open portal that has run dry for its next page. False if there is none.
-    async fn turn_pages(&mut self, ctx: &mut StatementCtx<'_>) -> Result<bool> {
+    async fn fetch_next_pages(&mut self, ctx: &mut StatementCtx<'_>) -> Result<bool> {
         for stream in self.streams.iter().filter(|stream| stream.open && stream.queue.is_empty()) {
             let connection = ctx.txn.request(stream.shard)?;
             if let Some(formats) = &self.fetch_as {
@@ -142,7 +151,7 @@ impl ShardStreams {
             self.live.insert(stream.shard);
         }
         let asked = !self.live.is_empty();
-        self.settle(ctx).await.map(|()| asked)
+        self.read_pending(ctx).await.map(|()| asked)
     }
 
     pub async fn next_of_any(&mut self, ctx: &mut StatementCtx<'_>) -> Result<Option<(ShardId, Row)>> {
@@ -159,7 +168,7 @@ impl ShardStreams {
                     None => ctx.out.flush_if_full().await?,
                 }
             }
-            if !Box::pin(self.turn_pages(ctx)).await? {
+            if !Box::pin(self.fetch_next_pages(ctx)).await? {
                 return Ok(None);
             }
         }
@@ -186,7 +195,7 @@ impl ShardStreams {
                 }
                 next.map_or(Ok(()), |frame| self.keep(ctx, shard, frame))?;
             } else if self.streams[index].open {
-                Box::pin(self.turn_pages(ctx)).await?;
+                Box::pin(self.fetch_next_pages(ctx)).await?;
             } else {
                 return Ok(None);
             }

@@ -6,7 +6,7 @@ use super::execution::Execution;
 use super::outcome::Outcome;
 use super::sink::Sink;
 use crate::error::{Result, SqlError, SqlState};
-use crate::exec::fan_out::run::run_steps;
+use crate::exec::fan_out::run::run_fan_out;
 use crate::plan::{DistributedPlan, Upsert};
 use crate::statement::StatementCtx;
 
@@ -17,7 +17,7 @@ const TRIES_IN_DOUBT: usize = 3;
 pub async fn run_upsert(
     ctx: &mut StatementCtx<'_>,
     upsert: &Upsert,
-    steps: &Arc<DistributedPlan>,
+    plan: &Arc<DistributedPlan>,
     query: &Execution<'_>,
     sink: &mut dyn Sink,
 ) -> Result<Outcome> {
@@ -28,7 +28,7 @@ pub async fn run_upsert(
             && arbiters.any(|index| error.field(b'n') == Some(&index.local_index.name))
     };
     // A row was sent after an earlier one, which its shard then skipped for another key.
-    let is_misled = |error: &SqlError| {
+    let is_misrouted = |error: &SqlError| {
         let tables = upsert.arbiters.iter().filter_map(|&id| catalog.table(catalog.index(id)?.table));
         let is_own = tables.flat_map(|table| catalog.tree(table)).any(|table| error.field(b't') == Some(&table.name));
         upsert.skips_any && is_own && error.is(&SqlState::UNIQUE_VIOLATION) && !is_race(error)
@@ -37,16 +37,16 @@ pub async fn run_upsert(
     for tried in 1.. {
         ctx.txn.savepoint(String::new())?;
         ctx.out.is_tentative = true;
-        let outcome = run_steps(ctx, steps, query, sink).await;
+        let outcome = run_fan_out(ctx, plan, query, sink).await;
         ctx.out.is_tentative = false;
         let Err(error) = outcome else {
-            ctx.txn.forget_savepoint();
+            ctx.txn.release_internal_savepoint();
             return outcome;
         };
         ctx.row_movement = None;
         let error = ctx.txn.activity.explain(error);
         let is_undone = ctx.txn.undo_internal_savepoint().await.is_ok();
-        if is_undone && is_misled(&error) {
+        if is_undone && is_misrouted(&error) {
             return Err(SqlError::refusal(
                 "ON CONFLICT cannot tell which of its rows to skip, as they repeat several keys across shards",
                 "Name one key after ON CONFLICT, or insert the rows one at a time.",

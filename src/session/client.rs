@@ -21,7 +21,9 @@ use crate::statement::{
     Offload, Request, SessionCore, ShardReach, Statement, StatementCtx, StatementSource, check_syntax, statement_for,
 };
 use crate::status::cancel_clients;
-use crate::txn::{Lifetime, TxnBlock, check_not_failed, end_draws, follow_settings, has_unflushed_draws};
+use crate::txn::{
+    Lifetime, TxnBlock, check_not_failed, flush_sequences_after_statement, has_unflushed_sequences, read_back_settings,
+};
 use crate::wire::{Arguments, Description, Frame, Oid, Output, Tag, put};
 
 const MOST_REROUTES: usize = 2;
@@ -61,16 +63,17 @@ impl Session {
         txn.update_timer();
         let is_alone = txn.block == TxnBlock::None;
         if txn.has_unread_settings() {
-            Box::pin(follow_settings(txn, false)).await?;
+            Box::pin(read_back_settings(txn, false)).await?;
         }
         let (mut served, reach) = self.run_with_retries(source, request).await;
-        if has_unflushed_draws(&self.core.txn) && matches!(served, Ok(Served::Done(_))) {
-            served = Box::pin(end_draws(&mut self.core.txn)).await.and(served);
+        if has_unflushed_sequences(&self.core.txn) && matches!(served, Ok(Served::Done(_))) {
+            served = Box::pin(flush_sequences_after_statement(&mut self.core.txn)).await.and(served);
         }
         if self.core.txn.has_unread_settings()
             && let Ok(so_far) = &served
         {
-            served = Box::pin(self.follow_statement(so_far, source, request.arguments, is_alone)).await.and(served);
+            served =
+                Box::pin(self.read_back_after_statement(so_far, source, request.arguments, is_alone)).await.and(served);
         }
         if self.epoch != self.core.txn.epoch {
             self.after_transaction().await;
@@ -101,7 +104,7 @@ impl Session {
         loop {
             let (mut ctx, state) = self.statement();
             // After a few cutovers, a read keeps them away as a write does.
-            ctx.txn.validity.is_bound = retries >= MOST_REROUTES;
+            ctx.txn.validity.needs_write_fence = retries >= MOST_REROUTES;
             let (is_lone, sent) = (ctx.txn.block == TxnBlock::None, ctx.out.sent());
             let served = run_statement(&mut ctx, state, source, request).await;
             let may_retry = served.as_ref().is_err_and(|error| {
@@ -137,21 +140,25 @@ impl Session {
     }
 
     /// Comes after a statement whose code may have changed settings. `is_alone` if it is its whole transaction.
-    async fn follow_statement(
+    async fn read_back_after_statement(
         &mut self,
         served: &Served,
         source: StatementSource<'_>,
         arguments: &Arguments,
         is_alone: bool,
     ) -> Result<()> {
-        let (names, watch) = (&self.core.names, self.core.txn.watch_settings());
-        if watch.any {
+        let (names, tracker) = (&self.core.names, self.core.txn.track_settings());
+        if tracker.any {
             for name in names.setters.guesses(&names.catalog, source.tokens(), arguments) {
-                watch.names.entry(name).or_insert(Lifetime::Unknown);
+                tracker.names.entry(name).or_insert(Lifetime::Unknown);
             }
         }
-        watch.has_portal |= matches!(served, Served::Suspended(Some(_)));
-        if matches!(served, Served::CopyIn(_)) { Ok(()) } else { follow_settings(&mut self.core.txn, is_alone).await }
+        tracker.has_portal |= matches!(served, Served::Suspended(Some(_)));
+        if matches!(served, Served::CopyIn(_)) {
+            Ok(())
+        } else {
+            read_back_settings(&mut self.core.txn, is_alone).await
+        }
     }
 
     /// Parse. Postgres checks the statement first, unless `unchecked`: then its Bind comes next, and gives the same error.
@@ -262,7 +269,7 @@ impl Session {
             Box::pin(self.pass_notifications(true)).await;
         }
         self.core.txn.activity.set_idle(!is_between);
-        self.core.offload.rest();
+        self.core.offload.finish();
         self.report_settings();
     }
 

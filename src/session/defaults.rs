@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
-use super::survey;
-use super::survey::Survey;
+use super::shard_defaults::{ShardDefaults, differing_names, is_privileged};
 use crate::backend::{Connection, FIXED_SETTINGS, Login, Settings};
 use crate::cluster::{Cluster, Role};
 use crate::error::{Result, SqlError, SqlState};
@@ -56,7 +55,7 @@ const LOAD_MODULES: &str = "SELECT pg_catalog.fmgr_c_validator(pg_catalog.min(oi
 const CONTEXTS: &str = "SELECT pg_catalog.lower(name COLLATE \"C\"), context FROM pg_catalog.pg_settings";
 /// For changes that are made directly on the shards. DDL through a proxy is seen at once.
 const READ_EVERY: Duration = Duration::from_secs(1);
-const SURVEY_EVERY: Duration = Duration::from_millis(25);
+const CHECK_EVERY: Duration = Duration::from_millis(25);
 
 #[derive(PartialEq)]
 pub struct Defaults {
@@ -75,9 +74,9 @@ pub struct KnownDefaults(tokio::sync::Mutex<LatestDefaults>);
 
 #[derive(Default)]
 struct LatestDefaults {
-    surveys: BTreeMap<ShardId, Survey>,
+    shards: BTreeMap<ShardId, ShardDefaults>,
     /// When, and under which version of the catalog.
-    surveyed: Option<(Instant, i64)>,
+    checked: Option<(Instant, i64)>,
     read: Option<Instant>,
     defaults: Option<Arc<Defaults>>,
 }
@@ -86,7 +85,7 @@ impl KnownDefaults {
     /// It fails if the shard no longer lets the role in.
     pub async fn get(&self, cluster: &Cluster, role: Role) -> Result<Arc<Defaults>> {
         let (asked, mut known) = (Instant::now(), self.0.lock().await);
-        known.survey(cluster, role, asked).await;
+        known.check_shards(cluster, role, asked).await;
         if let Some(fresh) =
             known.defaults.as_ref().filter(|_| known.read.is_some_and(|read| read + READ_EVERY > asked))
         {
@@ -117,33 +116,33 @@ impl KnownDefaults {
     /// Retires the pooled connections that may act as a role that has been dropped.
     pub async fn check_roles(&self, cluster: &Cluster, role: Role) {
         let asked = Instant::now();
-        self.0.lock().await.survey(cluster, role, asked).await;
+        self.0.lock().await.check_shards(cluster, role, asked).await;
     }
 }
 
 impl LatestDefaults {
-    async fn survey(&mut self, cluster: &Cluster, role: Role, asked: Instant) {
+    async fn check_shards(&mut self, cluster: &Cluster, role: Role, asked: Instant) {
         let (version, user) = (cluster.catalog().version, cluster.login_of(role));
-        match self.surveyed {
-            Some((when, under)) if under == version && when + SURVEY_EVERY > asked => return,
+        match self.checked {
+            Some((when, under)) if under == version && when + CHECK_EVERY > asked => return,
             Some((_, under)) if under == version => {}
             _ => self.read = None,
         }
         let started = Instant::now();
-        self.surveys.retain(|&known, _| cluster.shard_ids().any(|id| id == known));
+        self.shards.retain(|&known, _| cluster.shard_ids().any(|id| id == known));
         let take = async |id| {
-            let last = self.surveys.get(&id).cloned().unwrap_or_default();
-            let (new, has_dropped) = Survey::take(cluster.shard(id), &user, &last).await?;
+            let last = self.shards.get(&id).cloned().unwrap_or_default();
+            let (new, has_dropped) = ShardDefaults::take(cluster.shard(id), &user, &last).await?;
             Some((id, has_dropped || new.altered != last.altered, new))
         };
         let up = cluster.shard_ids().filter(|&id| cluster.shard(id).lease.is_up());
         for (id, has_changed, new) in join_all(up.map(take)).await.into_iter().flatten() {
-            if self.surveys.insert(id, new).is_none() || has_changed {
+            if self.shards.insert(id, new).is_none() || has_changed {
                 cluster.shard(id).pool(role).invalidate();
                 self.read = None;
             }
         }
-        self.surveyed = Some((started, version));
+        self.checked = Some((started, version));
     }
 
     async fn read(&self, cluster: &Cluster, shard: ShardId, role: Role) -> Result<Defaults> {
@@ -154,13 +153,12 @@ impl LatestDefaults {
         let login = Login { user, password: listed.password.clone() };
         let mut connection = Connection::open_with_shard_defaults(&cluster.shard(shard).endpoint, &login).await?;
         let outcome = async {
-            let mut defaults = read_usual(&mut connection).await?;
-            let overrides =
-                join_all(self.surveys.iter().map(|(&id, survey)| survey.overrides(cluster.shard(id)))).await;
+            let mut defaults = read_pinned(&mut connection).await?;
+            let overrides = join_all(self.shards.iter().map(|(&id, known)| known.overrides(cluster.shard(id)))).await;
             let own =
-                self.surveys.keys().zip(&overrides).filter(|&(&id, _)| id == shard).flat_map(|(_, own)| own.clone());
+                self.shards.keys().zip(&overrides).filter(|&(&id, _)| id == shard).flat_map(|(_, own)| own.clone());
             defaults.custom = Arc::new(own.filter(|(name, _)| Settings::is_custom(name)).collect());
-            let differing = survey::differing(&overrides);
+            let differing = differing_names(&overrides);
             self.pin_differing(cluster, &mut connection, differing, &mut defaults.pinned).await.map(|()| defaults)
         };
         let outcome = outcome.await;
@@ -202,8 +200,8 @@ impl LatestDefaults {
                 Err(error) => return Err(error.clone()),
                 // The home shard has no such setting, and a backend cannot be made to forget one.
                 Ok(None) => {
-                    for (&id, _) in self.surveys.iter().filter(|(_, survey)| survey.altered.contains_key(name)) {
-                        if !survey::is_privileged(cluster.shard(id), name).await? {
+                    for (&id, _) in self.shards.iter().filter(|(_, known)| known.altered.contains_key(name)) {
+                        if !is_privileged(cluster.shard(id), name).await? {
                             return Err(unshared(name));
                         }
                     }
@@ -214,7 +212,7 @@ impl LatestDefaults {
     }
 }
 
-async fn read_usual(connection: &mut Connection) -> Result<Defaults> {
+async fn read_pinned(connection: &mut Connection) -> Result<Defaults> {
     let others = ["role", "transaction_timeout", "session_replication_role"].into_iter();
     let names = Vec::from_iter(PINNED.into_iter().chain(others).chain(FIXED_SETTINGS.map(|(name, _)| name)));
     connection.query(&read_sql(names.iter().copied()));

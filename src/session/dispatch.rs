@@ -14,7 +14,7 @@ use crate::ddl::{
 use crate::error::{Result, SqlError};
 use crate::exec::{
     ClientSink, CopyIn, CopyStart, Execution, Outcome, Relayed, Rows, TableAccess, admit_or_restart, copy_in, copy_out,
-    find_route, relay, run_query, run_routed, watch_effects, watch_utility,
+    find_route, relay, run_query, run_routed, track_effects, track_utility_settings,
 };
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::Route;
@@ -129,7 +129,7 @@ async fn run_utility(
 ) -> Result<Served> {
     let statement = &resolve_statement(ctx, source).await?;
     let (tokens, source) = (statement.tokens(), StatementSource::Statement(statement));
-    watch_utility(ctx, &statement.command, tokens);
+    track_utility_settings(ctx, &statement.command, tokens);
     if let Some(tag) = run_session_command(ctx, state, statement).await? {
         request.describe_to(ctx.out, None);
         return Ok(Served::Done(Tag::Word(tag)));
@@ -252,7 +252,7 @@ async fn run_code(
 ) -> Result<Outcome> {
     if !route.is_schema_change() {
         admit_or_restart(ctx, TableAccess::Routed(route, source, request.arguments)).await?;
-        watch_effects(ctx, &route.effects).await?;
+        track_effects(ctx, &route.effects).await?;
     }
     run_routed(ctx, &mut Execution::new(source, route, request), &mut ClientSink::new(request)).await
 }

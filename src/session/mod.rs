@@ -11,8 +11,8 @@ mod home;
 mod listen;
 mod service;
 mod settings;
+mod shard_defaults;
 mod state;
-mod survey;
 
 pub use client::Session;
 pub use dispatch::Served;

@@ -19,7 +19,7 @@ use crate::statement::{Host, Request, SessionCore, SharedState, Statement, State
 use crate::status::{Metrics, fill_status_view, metrics_text};
 use crate::wire::Tag;
 
-const LOOK_AFTER: std::time::Duration = std::time::Duration::from_secs(1);
+const HOUSEKEEPING_EVERY: std::time::Duration = std::time::Duration::from_secs(1);
 
 const MOST_ROLES: usize = 1024;
 
@@ -32,7 +32,7 @@ pub struct Service {
     pub loads: Arc<Sampler>,
     pub metrics: Metrics,
     /// Held by `pgweave.check_cluster()`, which opens connections outside the pools.
-    audit_turn: tokio::sync::Mutex<()>,
+    audit_mutex: tokio::sync::Mutex<()>,
 }
 
 impl Service {
@@ -41,7 +41,7 @@ impl Service {
         let cluster = Cluster::open(config).await?;
         let (shared, loads) = (Arc::new(SharedState::new(cluster.clone())), Arc::<Sampler>::default());
         catch_up_catalog(&mut SessionCore::internal(&shared).statement()).await?;
-        tokio::spawn(look_after(shared.clone()));
+        tokio::spawn(run_housekeeping(shared.clone()));
         tokio::spawn(run_moves(shared.clone(), loads.clone()));
         tokio::spawn(watch_dangling_indexes(shared.clone()));
         let (defaults, logins) = (Cache::new(MOST_ROLES), Cache::new(MOST_ROLES));
@@ -52,7 +52,7 @@ impl Service {
             logins,
             loads,
             metrics: Metrics::new(),
-            audit_turn: Default::default(),
+            audit_mutex: Default::default(),
         }))
     }
 
@@ -91,7 +91,7 @@ impl Host for Service {
         view: StatusView,
         tokens: Tokens<'a>,
     ) -> BoxFuture<'a, Result<()>> {
-        Box::pin(fill_status_view(ctx, view, tokens, &self.audit_turn))
+        Box::pin(fill_status_view(ctx, view, tokens, &self.audit_mutex))
     }
 
     fn change_schema<'a>(
@@ -107,7 +107,7 @@ impl Host for Service {
 }
 
 /// Finishes or undoes the long jobs that a crash has cut short, and stores the OIDs of restored shards.
-async fn look_after(shared: Arc<SharedState>) {
+async fn run_housekeeping(shared: Arc<SharedState>) {
     let (cluster, mut session) = (&shared.cluster, SessionCore::internal(&shared));
     loop {
         let is_whole = || cluster.shard_ids().all(|id| cluster.shard(id).lease.is_up());
@@ -123,6 +123,6 @@ async fn look_after(shared: Arc<SharedState>) {
         }
         session.txn.fail().await;
         session.out.flush().await.ok();
-        tokio::time::sleep(LOOK_AFTER).await;
+        tokio::time::sleep(HOUSEKEEPING_EVERY).await;
     }
 }

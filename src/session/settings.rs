@@ -40,7 +40,7 @@ pub async fn adopt_startup_settings(txn: &mut Transaction, service: &Service, gi
 }
 
 async fn try_startup_settings(txn: &mut Transaction, given: &Settings) -> Result<Arc<Settings>> {
-    let shard = txn.borrow_any().await?;
+    let shard = txn.borrow_any_connection().await?;
     let changed: Vec<_> = given.names().map(|name| (name.to_owned(), true)).collect();
     txn.expect_settings(shard, &changed)?;
     let connection = txn.request(shard)?;
@@ -67,7 +67,7 @@ pub async fn run_set(
     if local && !warn_outside_block(ctx, "SET LOCAL") {
         return Ok(());
     }
-    let shard = ctx.txn.side_shard();
+    let shard = ctx.txn.internal_query_shard();
     let inside = ctx.txn.joined().contains(shard);
     ctx.txn.borrow_without_snapshot(shard).await?;
     ctx.txn.expect_settings(shard, &Vec::from_iter(names.iter().map(|name| (name.clone(), true))))?;

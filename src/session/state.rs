@@ -108,7 +108,7 @@ impl SessionState {
         ctx.refresh().await?;
         let found = self.prepared.get(name).ok_or_else(|| missing(name))?;
         check_not_failed(ctx.txn, &found.statement.command)?;
-        if found.statement.scope == ctx.names.id {
+        if found.statement.name_context == ctx.names.id {
             return Ok(found.statement.clone());
         }
         let (old, promised) = (found.statement.clone(), found.promised.clone());
@@ -204,7 +204,7 @@ impl SessionState {
             ));
         }
         ctx.txn.sequences.expect(&effects.draws);
-        let shard = if effects.home { ShardId::HOME } else { ctx.txn.side_shard() };
+        let shard = if effects.home { ShardId::HOME } else { ctx.txn.internal_query_shard() };
         // Only EXECUTE itself converts as an assignment does, and refuses what it refuses.
         let as_text = Vec::from_iter((1..=types.len()).map(|number| format!("pgweave.to_text(${number})")));
         let types = Vec::from_iter(types.iter().map(|&oid| catalog.shard_oid(shard, oid)));

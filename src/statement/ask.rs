@@ -16,7 +16,7 @@ pub async fn ask_any(
     arguments: &Arguments,
     formats: &Formats,
 ) -> Result<Vec<Row>> {
-    let shard = ctx.txn.borrow_any().await?;
+    let shard = ctx.txn.borrow_any_connection().await?;
     ask_on(ctx, shard, sql, types, arguments, formats).await
 }
 

@@ -36,7 +36,7 @@ pub fn cached_statement(ctx: &mut StatementCtx<'_>, text: &str, types: &[Oid]) -
 pub async fn resolve_statement(ctx: &mut StatementCtx<'_>, source: StatementSource<'_>) -> Result<Arc<Statement>> {
     ctx.refresh().await?;
     match source {
-        StatementSource::Statement(statement) if statement.scope == ctx.names.id => Ok(statement.clone()),
+        StatementSource::Statement(statement) if statement.name_context == ctx.names.id => Ok(statement.clone()),
         StatementSource::Statement(statement) => statement_for(ctx, &statement.sql.text, &statement.sql.types).await,
         StatementSource::Text(tokens) => statement_for(ctx, tokens.text, &[]).await,
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::names::NameCache;
+use super::name_cache::NameCache;
 use super::offload::Offload;
 use super::request::Request;
 use super::shared::SharedState;

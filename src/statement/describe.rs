@@ -32,7 +32,7 @@ pub async fn describe_statement(ctx: &mut StatementCtx<'_>, statement: &Statemen
 }
 
 pub async fn describe_text(ctx: &mut StatementCtx<'_>, text: &str, types: &[Oid]) -> Result<Description> {
-    let shard = ctx.txn.borrow_any().await?;
+    let shard = ctx.txn.borrow_any_connection().await?;
     describe_on(ctx, shard, text, types).await
 }
 
@@ -67,7 +67,7 @@ pub async fn check_syntax(ctx: &mut StatementCtx<'_>, tokens: Tokens<'_>) -> Res
         return Ok(());
     }
     // Parse rejects several statements once it has read them all, which must not fail an open transaction.
-    let guarded = ctx.txn.guard_side_query()?;
+    let guarded = ctx.txn.protect_internal_query()?;
     let parsed = describe_text(ctx, tokens.text, &[]).await;
     if guarded {
         ctx.txn.undo_internal_savepoint().await?;
@@ -79,7 +79,11 @@ pub async fn check_syntax(ctx: &mut StatementCtx<'_>, tokens: Tokens<'_>) -> Res
 }
 
 /// Postgres's error for a statement comes before pgweave's refusal of it.
-pub async fn prefer_own_error(ctx: &mut StatementCtx<'_>, source: StatementSource<'_>, refusal: SqlError) -> SqlError {
+pub async fn prefer_postgres_error(
+    ctx: &mut StatementCtx<'_>,
+    source: StatementSource<'_>,
+    refusal: SqlError,
+) -> SqlError {
     if !refusal.is(&SqlState::FEATURE_NOT_SUPPORTED) {
         return refusal;
     }

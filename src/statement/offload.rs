@@ -16,7 +16,7 @@ const VALUES_PER_BYTE: usize = 16;
 
 #[derive(Default)]
 pub struct Offload {
-    is_great: AtomicBool,
+    is_offloaded: AtomicBool,
     woken: Notify,
 }
 
@@ -27,34 +27,34 @@ impl Wake for Offload {
 }
 
 impl Offload {
-    /// Comes before work on so many bytes of SQL and of parameters, and holds until [`Self::rest`].
+    /// Comes before work on so many bytes of SQL and of parameters, and holds until [`Self::finish`].
     pub async fn expect(&self, text: usize, values: usize) {
-        if text + values / VALUES_PER_BYTE > LONG_STATEMENT && !self.is_great.swap(true, Relaxed) {
+        if text + values / VALUES_PER_BYTE > LONG_STATEMENT && !self.is_offloaded.swap(true, Relaxed) {
             tokio::task::yield_now().await;
         }
     }
 
-    pub fn rest(&self) {
-        self.is_great.store(false, Relaxed);
+    pub fn finish(&self) {
+        self.is_offloaded.store(false, Relaxed);
     }
 
     /// Runs the session to its end. It holds a thread only while it computes, and never while it waits.
     pub async fn drive(self: Arc<Self>, mut session: Pin<Box<impl Future<Output = ()> + Send + 'static>>) {
         loop {
-            let lightly = poll_fn(|cx| match session.as_mut().poll(cx) {
-                Poll::Pending if !self.is_great.load(Relaxed) => Poll::Pending,
+            let on_shared_thread = poll_fn(|cx| match session.as_mut().poll(cx) {
+                Poll::Pending if !self.is_offloaded.load(Relaxed) => Poll::Pending,
                 poll => Poll::Ready(poll),
             });
-            if lightly.await.is_ready() {
+            if on_shared_thread.await.is_ready() {
                 return;
             }
-            while self.is_great.load(Relaxed) {
+            while self.is_offloaded.load(Relaxed) {
                 let waker = Waker::from(self.clone());
                 let step =
                     move || session.as_mut().poll(&mut Context::from_waker(&waker)).is_pending().then_some(session);
                 let Ok(Some(unfinished)) = tokio::task::spawn_blocking(step).await else { return };
                 session = unfinished;
-                if self.is_great.load(Relaxed) {
+                if self.is_offloaded.load(Relaxed) {
                     self.woken.notified().await;
                 }
             }

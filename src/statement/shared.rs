@@ -24,7 +24,7 @@ pub struct SharedState {
     pub statements: Cache<Vec<u8>, Arc<Statement>, ByteWeight>,
     pub name_contexts: Cache<NameContextKey, Arc<NameContext>>,
     /// For each table, held by a statement that changes its rows on several shards.
-    pub turns: Cache<Oid, Arc<tokio::sync::Mutex<()>>>,
+    pub table_mutexes: Cache<Oid, Arc<tokio::sync::Mutex<()>>>,
     pub batches: Batches,
     pub workload: Workload,
     /// Shared by the concurrent builds of indexes that this proxy is running.
@@ -40,7 +40,7 @@ impl SharedState {
             routes: Cache::with_weighter(CACHE_ENTRIES, CACHE_BYTES, ByteWeight),
             statements: Cache::with_weighter(CACHE_ENTRIES, CACHE_BYTES, ByteWeight),
             name_contexts: Cache::new(SMALL_CACHE),
-            turns: Cache::new(SMALL_CACHE),
+            table_mutexes: Cache::new(SMALL_CACHE),
             batches: Batches::default(),
             workload: Workload::new(),
             index_builds: Default::default(),

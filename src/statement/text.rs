@@ -19,11 +19,11 @@ pub struct Statement {
     pub sql: ShardSql,
     pub command: Command,
     pub list: Arc<Vec<Token>>,
-    pub scope: u64,
+    pub name_context: u64,
     pub route: OnceLock<Arc<CachedRoute>>,
     pub description: OnceLock<Arc<Description>>,
     /// With pgweave's clock in the place of `now()`.
-    clocked: OnceLock<Arc<Statement>>,
+    shared_clock: OnceLock<Arc<Statement>>,
     /// Without and with steps that read in turn, and when each was made.
     pub plans: Mutex<[Option<(Instant, Arc<DistributedPlan>)>; 2]>,
 }
@@ -55,7 +55,7 @@ impl<'a> StatementSource<'a> {
 }
 
 impl Statement {
-    pub fn new(text: &str, types: &[Oid], scope: u64) -> Self {
+    pub fn new(text: &str, types: &[Oid], name_context: u64) -> Self {
         let mut list = Vec::new();
         lex(text, &mut list);
         let tokens = Tokens { text, list: &list };
@@ -65,7 +65,7 @@ impl Statement {
             _ => (tokens.all(), Command::Unknown),
         };
         if let Some(query) = show_sql(tokens.slice(span)).or_else(|| without_dist(tokens.slice(span))) {
-            return Self::new(&query, types, scope);
+            return Self::new(&query, types, name_context);
         }
         let qualified = match command {
             Command::Query => qualify_calls(tokens, &PLACEMENT_CALLS),
@@ -73,14 +73,23 @@ impl Statement {
             _ => None,
         };
         if let Some(text) = qualified {
-            return Self::new(&text, types, scope);
+            return Self::new(&text, types, name_context);
         }
         let sql = if command == Command::Query && !names_a_moment(tokens) { ShardSql::new } else { ShardSql::once };
-        let (route, description, clocked, plans) = Default::default();
+        let (route, description, shared_clock, plans) = Default::default();
         list.truncate(span.end);
         list.drain(..span.start);
         list.shrink_to_fit();
-        Self { sql: sql(text, types.into()), command, list: list.into(), scope, route, description, clocked, plans }
+        Self {
+            sql: sql(text, types.into()),
+            command,
+            list: list.into(),
+            name_context,
+            route,
+            description,
+            shared_clock,
+            plans,
+        }
     }
 
     pub fn tokens(&self) -> Tokens<'_> {
@@ -104,8 +113,9 @@ impl Statement {
 
     /// For a shard whose own `now()` is not the transaction's.
     pub fn with_shared_clock(&self) -> &Arc<Self> {
-        self.clocked
-            .get_or_init(|| Arc::new(Self::new(&with_shared_clock(&self.sql.text), self.parameter_types(), self.scope)))
+        self.shared_clock.get_or_init(|| {
+            Arc::new(Self::new(&with_shared_clock(&self.sql.text), self.parameter_types(), self.name_context))
+        })
     }
 
     pub fn is_described(&self) -> bool {

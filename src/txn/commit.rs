@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
-use super::catalog_change::store_catalog;
+use super::catalog_commit::store_catalog;
 use super::participant::Participant;
-use super::sequence_use::{flush_draws, has_unflushed_draws};
-use super::setting_changes::read_outlasting;
+use super::sequence_use::{flush_sequences, has_unflushed_sequences};
+use super::setting_changes::read_settings_after_commit;
 use super::transaction::Transaction;
 use crate::cluster::{Cluster, Gid, recovery};
 use crate::error::{Result, SqlError, SqlState};
@@ -31,16 +31,16 @@ const ASK_AGAIN: Duration = Duration::from_millis(100);
 /// Success means durable and visible. An error means rolled back, unless it is `08007`.
 pub async fn commit_on_shards(txn: &mut Transaction) -> Result<()> {
     if txn.state.draft.is_none() && txn.participants.iter().all(|participant| !participant.begun) {
-        if txn.watch.is_some() {
-            Box::pin(read_outlasting(txn)).await;
+        if txn.setting_tracker.is_some() {
+            Box::pin(read_settings_after_commit(txn)).await;
         }
         txn.end(true);
         return Ok(());
     }
     let outcome = Box::pin(commit_participants(txn)).await.map_err(|error| txn.activity.explain(error));
     txn.activity.stop().await;
-    if outcome.is_ok() && txn.watch.is_some() {
-        Box::pin(read_outlasting(txn)).await;
+    if outcome.is_ok() && txn.setting_tracker.is_some() {
+        Box::pin(read_settings_after_commit(txn)).await;
     }
     match outcome {
         Ok(()) => txn.end(true),
@@ -71,8 +71,8 @@ async fn commit_participants(txn: &mut Transaction) -> Result<()> {
         // Deferred checks can wait for locks. Past this point nothing may, since gates will be held.
         txn.run_on(&writers.iter().copied().collect(), "SET CONSTRAINTS ALL IMMEDIATE").await?;
     }
-    if has_unflushed_draws(txn) {
-        Box::pin(flush_draws(txn)).await?;
+    if has_unflushed_sequences(txn) {
+        Box::pin(flush_sequences(txn)).await?;
     }
     txn.check_home()?;
     let stored = match &draft {
@@ -148,7 +148,7 @@ async fn commit_alone(txn: &mut Transaction, shard: ShardId) -> Result<()> {
 async fn commit_in_two_phases(txn: &mut Transaction, coordinator: ShardId, others: &ShardSet) -> Result<()> {
     let cluster = txn.cluster.clone();
     let (gid, token) = Gid::new(&cluster, coordinator, txn.connection(coordinator)?.key.pid);
-    let _attended = Attended::new(&cluster, &gid);
+    let _guard = CommitGuard::new(&cluster, &gid);
     // A read-only transaction cannot insert the decision. So the decider prepares too, and decides in a new one.
     let prepared: ShardSet = others.iter().chain(is_read_only(txn).then_some(coordinator)).collect();
     if let Err(error) =
@@ -272,16 +272,16 @@ fn unknown_outcome(cause: &SqlError) -> SqlError {
 }
 
 /// Keeps this proxy's recovery away from a commit that is under way.
-struct Attended(Arc<Cluster>, String);
+struct CommitGuard(Arc<Cluster>, String);
 
-impl Attended {
+impl CommitGuard {
     fn new(cluster: &Arc<Cluster>, gid: &Gid) -> Self {
         cluster.committing.insert(gid.to_string());
         Self(cluster.clone(), gid.to_string())
     }
 }
 
-impl Drop for Attended {
+impl Drop for CommitGuard {
     fn drop(&mut self) {
         self.0.committing.remove(&self.1);
     }

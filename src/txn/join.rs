@@ -13,10 +13,10 @@ use crate::sql::command::Isolation;
 impl Transaction {
     pub async fn join(&mut self, shard: ShardId) -> Result<()> {
         if self.block != TxnBlock::None && self.isolation() > Isolation::ReadCommitted {
-            Box::pin(self.isolate(shard)).await?;
+            Box::pin(self.enforce_isolation(shard)).await?;
         }
         self.top_level.has_queried = true;
-        self.enlist(shard, false).await
+        self.add_participant(shard, false).await
     }
 
     /// In shard order, so that statements seldom need a connection beyond a pool's size.
@@ -40,20 +40,20 @@ impl Transaction {
             return self.join(shard).await;
         }
         self.check_serializable(shard)?;
-        self.enlist(shard, false).await
+        self.add_participant(shard, false).await
     }
 
     /// For a side job. It runs in the transaction only if the shard has joined; call [`Self::return_borrowed`] after it.
     pub async fn borrow_connection(&mut self, shard: ShardId) -> Result<()> {
         match self.position(shard) {
             Some(index) if self.participants[index].begun => self.join(shard).await,
-            _ => self.enlist(shard, true).await,
+            _ => self.add_participant(shard, true).await,
         }
     }
 
     /// For a side job that any shard can do. One that has just gone down may still hold its lease.
-    pub async fn borrow_any(&mut self) -> Result<ShardId> {
-        let first = self.side_shard();
+    pub async fn borrow_any_connection(&mut self) -> Result<ShardId> {
+        let first = self.internal_query_shard();
         let Err(error) = self.borrow_connection(first).await else { return Ok(first) };
         let is_free = self.participants.is_empty() && !self.keeps_home && (error.is_in("08") || error.is_in("57P"));
         for shard in Vec::from_iter(self.cluster.shard_ids().filter(|&shard| is_free && shard != first)) {
@@ -68,7 +68,7 @@ impl Transaction {
         if self.joined().contains(shard) {
             self.join_without_snapshot(shard).await
         } else {
-            self.enlist(shard, true).await
+            self.add_participant(shard, true).await
         }
     }
 
@@ -76,15 +76,17 @@ impl Transaction {
         if self.has_unread_settings() {
             return;
         }
-        while let Some(index) =
-            self.participants.iter().position(|participant| participant.aside && !participant.connection.is_busy())
+        while let Some(index) = self
+            .participants
+            .iter()
+            .position(|participant| participant.is_borrowed && !participant.connection.is_busy())
         {
             let participant = self.participants.remove(index);
-            self.give_back(participant);
+            self.release_connection(participant);
         }
     }
 
-    pub(super) async fn enlist(&mut self, shard: ShardId, aside: bool) -> Result<()> {
+    pub(super) async fn add_participant(&mut self, shard: ShardId, is_borrowed: bool) -> Result<()> {
         let lease = &self.cluster.shard(shard).lease;
         if !lease.is_held(self.now) {
             let known = self.cluster.catalog().id;
@@ -94,24 +96,26 @@ impl Transaction {
             }
         }
         if let Some(index) = self.position(shard) {
-            self.participants[index].aside &= aside;
+            self.participants[index].is_borrowed &= is_borrowed;
             self.dedicate_home(index);
             return Ok(());
         }
         if shard == ShardId::HOME {
             self.sequences.catch_up().await;
         }
-        let connection = match self.kept.take_if(|_| shard == ShardId::HOME) {
-            Some(mut kept) => {
+        let connection = match self.home_connection.take_if(|_| shard == ShardId::HOME) {
+            Some(mut home_connection) => {
                 self.activity.keep_link(None);
-                Box::pin(kept.apply_settings(&self.settings.session)).await?;
-                kept
+                Box::pin(home_connection.apply_settings(&self.settings.session)).await?;
+                home_connection
             }
             None => {
                 let pool = self.cluster.shard(shard).pool(self.activity.role);
                 let mut connection = match pool.try_permit() {
-                    Some(turn) => pool.connect(turn, &self.settings.session, &self.settings.current).await?,
-                    None => Box::pin(self.wait_for(shard, &pool)).await?,
+                    Some(last_polled) => {
+                        pool.connect(last_polled, &self.settings.session, &self.settings.current).await?
+                    }
+                    None => Box::pin(self.wait_for_pool(shard, &pool)).await?,
                 };
                 if !connection.is_registered {
                     Box::pin(self.cluster.register_backend(self.cluster.shard(shard), &mut connection)).await;
@@ -120,7 +124,7 @@ impl Transaction {
             }
         };
         self.activity.link(Link { shard, key: connection.key });
-        self.participants.push(Participant::new(shard, connection, aside, self.settings.session.clone()));
+        self.participants.push(Participant::new(shard, connection, is_borrowed, self.settings.session.clone()));
         self.dedicate_home(self.participants.len() - 1);
         Ok(())
     }
@@ -132,8 +136,11 @@ impl Transaction {
         }
     }
 
-    async fn wait_for(&self, shard: ShardId, pool: &Arc<Pool>) -> Result<Pooled> {
-        let waiter = Waiter { since: self.began, holds_another: !self.participants.is_empty() || self.kept.is_some() };
+    async fn wait_for_pool(&self, shard: ShardId, pool: &Arc<Pool>) -> Result<Pooled> {
+        let waiter = Waiter {
+            since: self.began,
+            holds_another: !self.participants.is_empty() || self.home_connection.is_some(),
+        };
         let lending = pool.check_out(waiter, &self.settings.session, &self.settings.current);
         self.activity.await_pool(true);
         let waited =
@@ -148,15 +155,15 @@ impl Transaction {
         })?
     }
 
-    pub(super) fn give_back(&mut self, mut participant: Participant) {
+    pub(super) fn release_connection(&mut self, mut participant: Participant) {
         self.meters.iter_mut().for_each(|meters| meters.read(&mut participant));
-        self.watch.iter().for_each(|watch| watch.release(&mut participant.connection));
+        self.setting_tracker.iter().for_each(|tracker| tracker.release(&mut participant.connection));
         // DDL runs code that no analysis sees: event triggers, extensions' scripts, and the defaults of new columns.
         participant.connection.settings.take_if(|_| self.top_level.is_ddl);
         let safe = self.activity.unlink(participant.shard);
         if participant.shard == ShardId::HOME && self.keeps_home {
             self.activity.keep_link(Some(Link { shard: participant.shard, key: participant.connection.key }));
-            self.kept = Some(participant.connection);
+            self.home_connection = Some(participant.connection);
             return;
         }
         if !safe {
@@ -173,21 +180,23 @@ impl Transaction {
             return Ok(());
         }
         let joined = self.participants.iter_mut().find(|participant| participant.shard == ShardId::HOME);
-        let Some(kept) = joined.map(|participant| &mut participant.connection).or(self.kept.as_mut()) else {
+        let Some(home_connection) =
+            joined.map(|participant| &mut participant.connection).or(self.home_connection.as_mut())
+        else {
             return Ok(());
         };
-        if !kept.is_broken() && (kept.is_busy() || kept.check_alive().is_ok()) {
+        if !home_connection.is_broken() && (home_connection.is_busy() || home_connection.check_alive().is_ok()) {
             return Ok(());
         }
         let cause = "The connection that held this session's advisory locks, cursors or temporary tables was lost.";
-        Err(kept.endpoint().unavailable(cause).hint("Connect again.").severity("FATAL"))
+        Err(home_connection.endpoint().unavailable(cause).hint("Connect again.").severity("FATAL"))
     }
 
     /// Closes the connection that was kept, with all that its session holds.
     pub fn forget_home(&mut self) {
         if std::mem::take(&mut self.keeps_home) {
             self.activity.keep_link(None);
-            self.kept.take().iter_mut().for_each(|kept| kept.mark_broken());
+            self.home_connection.take().iter_mut().for_each(|home_connection| home_connection.mark_broken());
             self.participant(ShardId::HOME).iter_mut().for_each(|participant| participant.connection.mark_broken());
         }
     }
@@ -195,7 +204,7 @@ impl Transaction {
     /// For work on a global index, which takes no part in the conflicts of a SERIALIZABLE transaction's one shard.
     pub async fn join_for_index(&mut self, shard: ShardId) -> Result<()> {
         match self.isolation() {
-            Isolation::Serializable => self.enlist(shard, false).await,
+            Isolation::Serializable => self.add_participant(shard, false).await,
             _ => self.join(shard).await,
         }
     }
@@ -213,10 +222,65 @@ impl Transaction {
     }
 
     /// A proxy that has been frozen must first learn what it has missed.
-    pub async fn awaken(&self) {
+    pub async fn regain_home_lease(&self) {
         let lease = &self.cluster.shard(ShardId::HOME).lease;
         if !lease.is_held(self.now) && lease.is_up() {
             Box::pin(lease.regain()).await.ok();
         }
+    }
+
+    pub(super) fn position(&self, shard: ShardId) -> Option<usize> {
+        self.participants.iter().position(|participant| participant.shard == shard)
+    }
+
+    pub(super) fn participant(&mut self, shard: ShardId) -> Result<&mut Participant> {
+        let index = self.position(shard).ok_or_else(|| SqlError::internal("a shard was used before it joined"))?;
+        Ok(&mut self.participants[index])
+    }
+
+    /// The first shard that took part, whose `now()` is the transaction's.
+    pub fn first_shard(&self) -> Option<ShardId> {
+        self.participants.iter().find(|participant| !participant.is_borrowed).map(|participant| participant.shard)
+    }
+
+    pub fn writers(&self) -> ShardSet {
+        self.participants.iter().filter(|participant| participant.wrote).map(|participant| participant.shard).collect()
+    }
+
+    pub fn joined(&self) -> ShardSet {
+        self.participants.iter().filter(|participant| participant.begun).map(|participant| participant.shard).collect()
+    }
+
+    /// With those that are here for a side job.
+    pub fn connected(&self) -> ShardSet {
+        self.participants.iter().map(|participant| participant.shard).collect()
+    }
+
+    /// For work that any shard can do: one that has joined, or else the home shard, or else one that is up.
+    pub fn any_shard(&self) -> ShardId {
+        let up = || self.cluster.shard_ids().find(|&id| self.is_up(id));
+        self.participants.first().map(|participant| participant.shard).or_else(up).unwrap_or(ShardId::HOME)
+    }
+
+    /// For a question that any shard can answer, unless it may be about the session's temporary relations.
+    pub fn internal_query_shard(&self) -> ShardId {
+        if self.keeps_home { ShardId::HOME } else { self.any_shard() }
+    }
+
+    /// Any connection with the session's settings would do for its next statement on this shard.
+    pub fn can_use_any_connection(&self, shard: ShardId) -> bool {
+        let is_plain = !self.keeps_home && self.meters.is_none() && self.settings.current == self.settings.session;
+        is_plain
+            && self.setting_tracker.is_none()
+            && self.participants.is_empty()
+            && self.cluster.shard(shard).lease.is_held(self.now)
+    }
+
+    pub fn home_or_any(&self) -> ShardId {
+        if self.is_up(ShardId::HOME) { ShardId::HOME } else { self.any_shard() }
+    }
+
+    pub(super) fn is_up(&self, shard: ShardId) -> bool {
+        self.cluster.shard(shard).lease.is_up()
     }
 }

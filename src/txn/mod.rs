@@ -7,10 +7,10 @@
 //! half committed (`snapshot.rs`).
 
 mod block;
-mod catalog_change;
+mod catalog_commit;
+mod catalog_draft;
 mod clock;
 mod commit;
-mod draft;
 mod join;
 mod meters;
 mod parent_keys;
@@ -20,29 +20,32 @@ mod requests;
 mod sequence_use;
 mod sequences;
 mod setting_changes;
+mod setting_tracker;
 mod settings;
 mod snapshot;
 mod timeout;
 mod transaction;
 mod validity;
-mod watch;
 mod yielding;
 
 pub use block::{check_not_failed, forbid_block, in_block, outside_block, require_block};
+pub use catalog_draft::{begin_ddl, commit_map, draft_map};
 pub use clock::share_clock;
 pub use commit::commit_on_shards;
-pub use draft::{begin_ddl, commit_map, draft_map};
 pub use meters::Meters;
 pub use parent_keys::ParentKeys;
 pub use participant::Queue;
 pub use privileged::{queue_read, queue_with_secret, rows_of_each, run_as_own, set_triggers_off};
-pub use sequence_use::{discard_sequences, end_draws, flush_draws, has_unflushed_draws, recall_sequences};
-pub use setting_changes::{
-    check_followable, check_setting, follow_settings, keep_outlasting_settings, record_setting, supply_view_rows,
-    watch_changes,
+pub use requests::supply_view_rows;
+pub use sequence_use::{
+    collect_sequence_values, discard_sequences, flush_sequences, flush_sequences_after_statement,
+    has_unflushed_sequences,
 };
+pub use setting_changes::{
+    adopt_settings_after_commit, check_setting, check_trackable, read_back_settings, record_setting, track_changes,
+};
+pub use setting_tracker::{Lifetime, SettingChanges};
 pub use settings::{SessionSettings, SettingDefaults};
 pub use transaction::{CatalogDraft, Transaction, TxnBlock};
 pub use validity::RouteValidity;
-pub use watch::{Lifetime, SettingChanges};
 pub use yielding::{end_lock_attempt, start_lock_attempt};

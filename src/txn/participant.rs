@@ -17,7 +17,7 @@ pub struct Participant {
     pub shard: ShardId,
     pub connection: Pooled,
     /// It is here for a side job, and stays outside the transaction.
-    pub aside: bool,
+    pub is_borrowed: bool,
     pub begun: bool,
     pub wrote: bool,
     /// It holds locks that the client has asked for, and that the commit therefore rests on.
@@ -46,9 +46,9 @@ pub struct Applied {
 
 impl Participant {
     /// The connection has the session's `settings`.
-    pub fn new(shard: ShardId, connection: Pooled, aside: bool, settings: Arc<Settings>) -> Self {
+    pub fn new(shard: ShardId, connection: Pooled, is_borrowed: bool, settings: Arc<Settings>) -> Self {
         let (applied, saved) = (Applied { settings, constraints: 0, taken: [0; 3] }, Vec::new());
-        Self { shard, connection, aside, begun: false, wrote: false, has_locked: false, applied, saved }
+        Self { shard, connection, is_borrowed, begun: false, wrote: false, has_locked: false, applied, saved }
     }
 
     pub fn depth(&self) -> usize {

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use std::task::Poll;
 use std::time::Instant;
 
+use serde::Serialize;
+
 use super::meters::Meters;
 use super::participant::{Participant, Queue, modes_sql, set_read_only};
 use super::transaction::{Transaction, TxnBlock};
@@ -22,57 +24,6 @@ const MOST_NOTICES: usize = 1000;
 const MOST_SET_CONSTRAINTS: usize = 100_000;
 
 impl Transaction {
-    pub(super) fn position(&self, shard: ShardId) -> Option<usize> {
-        self.participants.iter().position(|participant| participant.shard == shard)
-    }
-
-    pub(super) fn participant(&mut self, shard: ShardId) -> Result<&mut Participant> {
-        let index = self.position(shard).ok_or_else(|| SqlError::internal("a shard was used before it joined"))?;
-        Ok(&mut self.participants[index])
-    }
-
-    /// The first shard that took part, whose `now()` is the transaction's.
-    pub fn first_shard(&self) -> Option<ShardId> {
-        self.participants.iter().find(|participant| !participant.aside).map(|participant| participant.shard)
-    }
-
-    pub fn writers(&self) -> ShardSet {
-        self.participants.iter().filter(|participant| participant.wrote).map(|participant| participant.shard).collect()
-    }
-
-    pub fn joined(&self) -> ShardSet {
-        self.participants.iter().filter(|participant| participant.begun).map(|participant| participant.shard).collect()
-    }
-
-    /// With those that are here for a side job.
-    pub fn connected(&self) -> ShardSet {
-        self.participants.iter().map(|participant| participant.shard).collect()
-    }
-
-    /// For work that any shard can do: one that has joined, or else the home shard, or else one that is up.
-    pub fn any_shard(&self) -> ShardId {
-        let up = || self.cluster.shard_ids().find(|&id| self.is_up(id));
-        self.participants.first().map(|participant| participant.shard).or_else(up).unwrap_or(ShardId::HOME)
-    }
-
-    /// For a question that any shard can answer, unless it may be about the session's temporary relations.
-    pub fn side_shard(&self) -> ShardId {
-        if self.keeps_home { ShardId::HOME } else { self.any_shard() }
-    }
-
-    /// Any connection with the session's settings would do for its next statement on this shard.
-    pub fn is_bare(&self, shard: ShardId) -> bool {
-        let is_plain = !self.keeps_home && self.meters.is_none() && self.settings.current == self.settings.session;
-        is_plain
-            && self.watch.is_none()
-            && self.participants.is_empty()
-            && self.cluster.shard(shard).lease.is_held(self.now)
-    }
-
-    pub fn home_or_any(&self) -> ShardId {
-        if self.is_up(ShardId::HOME) { ShardId::HOME } else { self.any_shard() }
-    }
-
     /// The connection, ready for a new request: what the shard has missed is queued first.
     pub fn request(&mut self, shard: ShardId) -> Result<&mut Connection> {
         let index = self.position(shard).ok_or_else(|| SqlError::internal("a shard was used before it joined"))?;
@@ -83,7 +34,7 @@ impl Transaction {
         if shard == ShardId::HOME {
             self.sequences.note_request();
         }
-        let inside = self.block != TxnBlock::None && !participant.aside;
+        let inside = self.block != TxnBlock::None && !participant.is_borrowed;
         let is_new = inside && !std::mem::replace(&mut participant.begun, true);
         let modes_at = |depth: usize| self.savepoints.get(depth).map_or(self.state.modes, |saved| saved.state.modes);
         if is_new {
@@ -100,7 +51,7 @@ impl Transaction {
                 set_read_only(&mut participant.connection, inner);
             }
         }
-        if participant.aside {
+        if participant.is_borrowed {
             set_read_only(&mut participant.connection, self.state.modes);
         }
         let current = &self.settings.current;
@@ -163,14 +114,14 @@ impl Transaction {
 
     /// The next frame from whichever of the shards has one. Their requests must have been flushed.
     pub async fn next_from(&mut self, shards: &ShardSet) -> Result<(ShardId, Frame)> {
-        if self.streamed >= BYTES_IN_A_TURN {
-            self.streamed = 0;
+        if self.bytes_since_yield >= BYTES_IN_A_TURN {
+            self.bytes_since_yield = 0;
             tokio::task::yield_now().await;
         }
         poll_fn(|cx| {
             let count = self.participants.len();
             for step in 0..=count {
-                let index = (self.turn + step) % count.max(1);
+                let index = (self.last_polled + step) % count.max(1);
                 let Some(participant) =
                     self.participants.get_mut(index).filter(|participant| shards.contains(participant.shard))
                 else {
@@ -178,8 +129,8 @@ impl Transaction {
                 };
                 // The shard that spoke last reads last, so that all are drained at an even pace.
                 if let Poll::Ready(frame) = participant.connection.poll_next(cx, step > 0) {
-                    self.turn = index;
-                    self.streamed += frame.as_ref().map_or(0, |frame| frame.bytes().len());
+                    self.last_polled = index;
+                    self.bytes_since_yield += frame.as_ref().map_or(0, |frame| frame.bytes().len());
                     return Poll::Ready(frame.map(|frame| (participant.shard, frame)));
                 }
             }
@@ -259,10 +210,6 @@ impl Transaction {
         self.run_on(&self.joined(), sql).await.map(drop)
     }
 
-    pub(super) fn is_up(&self, shard: ShardId) -> bool {
-        self.cluster.shard(shard).lease.is_up()
-    }
-
     /// The shards that have entries to be taken.
     pub fn take_shards_with_entries(&mut self) -> ShardSet {
         let noted = self.participants.iter_mut().filter_map(|participant| {
@@ -311,4 +258,10 @@ impl Transaction {
                 Meter { requests: requests as u64, rows: rows as u64, time: since.elapsed() };
         }
     }
+}
+
+/// Sends `rows` to the shards as JSON in the local setting `pgweave.<name>`, where a `pgweave` view or function reads them.
+pub fn supply_view_rows(txn: &mut Transaction, name: &str, rows: &impl Serialize) -> Result<()> {
+    txn.settings.set(&format!("pgweave.{name}"), Some(&serde_json::to_string(rows).map_err(SqlError::internal)?), true);
+    Ok(())
 }

@@ -1,17 +1,17 @@
 //! What a transaction does about the sequence values that it has drawn. `sequences.rs` has the invariant.
 
-use super::sequences::{Drawn, Unflushed, read_drawn, take_drawn};
+use super::sequences::{SequenceValues, Unflushed, read_sequence_values, take_sequences};
 use super::transaction::Transaction;
 use crate::error::Result;
 use crate::placement::ShardId;
 
-pub fn has_unflushed_draws(txn: &Transaction) -> bool {
+pub fn has_unflushed_sequences(txn: &Transaction) -> bool {
     let Unflushed { is_on_connection, is_in_task, failure, .. } = &txn.sequences.unflushed;
     *is_on_connection || *is_in_task || failure.is_some()
 }
 
 /// Waits until the values that have been drawn would survive a crash of the home shard.
-pub async fn flush_draws(txn: &mut Transaction) -> Result<()> {
+pub async fn flush_sequences(txn: &mut Transaction) -> Result<()> {
     txn.sequences.catch_up().await;
     let unflushed = &mut txn.sequences.unflushed;
     unflushed.failure.take().map_or(Ok(()), Err)?;
@@ -20,27 +20,28 @@ pub async fn flush_draws(txn: &mut Transaction) -> Result<()> {
     {
         return Ok(());
     }
-    let Some(connection) = joined.map(|participant| &mut participant.connection).or(txn.kept.as_mut()) else {
+    let Some(connection) = joined.map(|participant| &mut participant.connection).or(txn.home_connection.as_mut())
+    else {
         return Ok(());
     };
-    take_drawn(&txn.cluster, connection, &unflushed.expected, true, true).await.map(drop)
+    take_sequences(&txn.cluster, connection, &unflushed.expected, true, true).await.map(drop)
 }
 
 /// Comes when a statement has ended, before the client can pass its values to another session.
-pub async fn end_draws(txn: &mut Transaction) -> Result<()> {
-    flush_draws(txn).await.map(|()| txn.sequences.forget_unflushed())
+pub async fn flush_sequences_after_statement(txn: &mut Transaction) -> Result<()> {
+    flush_sequences(txn).await.map(|()| txn.sequences.forget_unflushed())
 }
 
 /// Leaves the home shard's backend with no values but this client's, and gives those that the client had before.
-pub async fn recall_sequences(txn: &mut Transaction) -> Result<Drawn> {
+pub async fn collect_sequence_values(txn: &mut Transaction) -> Result<SequenceValues> {
     txn.join(ShardId::HOME).await?;
     if !txn.connection(ShardId::HOME)?.sequences.is_empty() {
         let (cluster, draws) = (txn.cluster.clone(), txn.sequences.expected.clone());
-        let own = read_drawn(&cluster, txn.request(ShardId::HOME)?, &draws, true).await?;
+        let own = read_sequence_values(&cluster, txn.request(ShardId::HOME)?, &draws, true).await?;
         txn.sequences.add(Some(own));
         clear_backend(txn)?;
     }
-    Ok(txn.sequences.drawn.clone().unwrap_or_default())
+    Ok(txn.sequences.known.clone().unwrap_or_default())
 }
 
 /// `DISCARD SEQUENCES`.

@@ -24,9 +24,9 @@ use crate::wire::{Oid, Row};
 pub struct Sequences {
     /// What the transaction, or the session on a connection that it keeps, may have drawn.
     pub(super) expected: Draws,
-    pub(super) drawn: Option<Drawn>,
+    pub(super) known: Option<SequenceValues>,
     /// Of the connection that was last given back.
-    reading: Option<JoinHandle<Result<Drawn>>>,
+    reading: Option<JoinHandle<Result<SequenceValues>>>,
     pub(super) unflushed: Unflushed,
 }
 
@@ -44,7 +44,7 @@ pub struct Unflushed {
 
 /// As `sessions.sql` reads it.
 #[derive(Clone, Default, Serialize)]
-pub struct Drawn {
+pub struct SequenceValues {
     values: BTreeMap<Oid, i64>,
     last: Option<Oid>,
 }
@@ -68,7 +68,7 @@ impl Sequences {
 
     /// The client has drawn values, or may have.
     pub fn is_used(&self) -> bool {
-        self.drawn.is_some() || self.reading.is_some()
+        self.known.is_some() || self.reading.is_some()
     }
 
     /// The connection goes back to its pool afterwards.
@@ -78,7 +78,9 @@ impl Sequences {
             let flushes = std::mem::take(&mut self.unflushed.is_on_connection);
             self.unflushed.is_in_task = flushes;
             self.reading = Some(tokio::spawn(async move {
-                read_drawn(&cluster, &mut connection, &draws, flushes).await.inspect_err(|_| connection.mark_broken())
+                read_sequence_values(&cluster, &mut connection, &draws, flushes)
+                    .await
+                    .inspect_err(|_| connection.mark_broken())
             }));
         }
     }
@@ -98,16 +100,16 @@ impl Sequences {
     }
 
     /// If the values cannot be read, no older one may stand for them.
-    pub(super) fn add(&mut self, newer: Option<Drawn>) {
-        let all = self.drawn.get_or_insert_default();
-        let Some(newer) = newer else { return *all = Drawn::default() };
+    pub(super) fn add(&mut self, newer: Option<SequenceValues>) {
+        let all = self.known.get_or_insert_default();
+        let Some(newer) = newer else { return *all = SequenceValues::default() };
         all.values.extend(newer.values);
         all.last = newer.last.or(all.last);
     }
 }
 
 /// The rows of `pgweave.take_sequences`. With `flushes`, it returns once their values would survive a crash.
-pub async fn take_drawn(
+pub async fn take_sequences(
     cluster: &Cluster,
     connection: &mut Connection,
     draws: &Draws,
@@ -132,9 +134,15 @@ pub async fn take_drawn(
     Ok(rows)
 }
 
-pub async fn read_drawn(cluster: &Cluster, connection: &mut Connection, draws: &Draws, flushes: bool) -> Result<Drawn> {
+pub async fn read_sequence_values(
+    cluster: &Cluster,
+    connection: &mut Connection,
+    draws: &Draws,
+    flushes: bool,
+) -> Result<SequenceValues> {
     let keeps = !connection.sequences.is_empty();
-    let (rows, mut drawn) = (take_drawn(cluster, connection, draws, keeps, flushes).await?, Drawn::default());
+    let (rows, mut known) =
+        (take_sequences(cluster, connection, draws, keeps, flushes).await?, SequenceValues::default());
     let is_kept = rows.iter().any(|row| row.text(3) == Some("t"));
     for row in &rows {
         let Some((oid, value)) = row.text(0).and_then(|oid| oid.parse().ok().zip(row.text(1)?.parse().ok())) else {
@@ -142,9 +150,9 @@ pub async fn read_drawn(cluster: &Cluster, connection: &mut Connection, draws: &
         };
         // A value that the backend had already is another client's.
         if !is_kept || connection.sequences.insert(oid, value) != Some(value) {
-            drawn.values.insert(oid, value);
-            drawn.last = drawn.last.filter(|_| row.text(2) != Some("t")).or((row.text(2) == Some("t")).then_some(oid));
+            known.values.insert(oid, value);
+            known.last = known.last.filter(|_| row.text(2) != Some("t")).or((row.text(2) == Some("t")).then_some(oid));
         }
     }
-    Ok(drawn)
+    Ok(known)
 }

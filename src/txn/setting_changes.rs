@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
-use serde::Serialize;
 
+use super::setting_tracker::{Lifetime, SettingChanges, ShardSettings, note_found};
 use super::transaction::{Transaction, TxnBlock};
-use super::watch::{Lifetime, SettingChanges, ShardSettings, note_found};
 use crate::backend::Settings;
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::MOST_BUCKETS;
@@ -67,27 +66,27 @@ fn setting_value<'a>(txn: &'a Transaction, name: &str) -> Option<&'a str> {
 }
 
 /// The running statement may make these changes.
-pub fn watch_changes(txn: &mut Transaction, changes: &SettingChanges) {
+pub fn track_changes(txn: &mut Transaction, changes: &SettingChanges) {
     if changes.iter().any(|(name, _)| name != "transaction" && name != "constraints") {
-        txn.watch_settings().add_changes(changes);
+        txn.track_settings().add_changes(changes);
     }
 }
 
 /// With `is_last`, the transaction is about to commit.
-pub async fn follow_settings(txn: &mut Transaction, is_last: bool) -> Result<()> {
+pub async fn read_back_settings(txn: &mut Transaction, is_last: bool) -> Result<()> {
     // Without a transaction block, the shards have committed, and `Transaction::commit` asks them.
     if matches!(txn.block, TxnBlock::None | TxnBlock::Failed) {
         return Ok(());
     }
-    if txn.watch_settings().has_notes {
+    if txn.track_settings().has_notes {
         let notes = txn.run_on(&txn.connected(), TAKE_NOTES).await?;
         let rows = notes.iter().flatten().flat_map(|reply| &reply.rows);
         let noted = rows.filter_map(|row| row.text(0)?.split_at_checked(1));
         let changes = SettingChanges::from_iter(noted.map(|(scope, name)| (name.into(), scope == "L")));
-        watch_changes(txn, &changes);
-        check_followable(&changes)?;
+        track_changes(txn, &changes);
+        check_trackable(&changes)?;
     }
-    let (found, mut changed) = (read_watched(txn).await?, BTreeMap::new());
+    let (found, mut changed) = (read_tracked(txn).await?, BTreeMap::new());
     for (is_inside, (name, value)) in
         found.iter().flat_map(|(is_inside, all)| all.iter().map(move |each| (is_inside, each)))
     {
@@ -95,7 +94,7 @@ pub async fn follow_settings(txn: &mut Transaction, is_last: bool) -> Result<()>
         if setting_value(txn, name) == Some(value) {
             continue;
         }
-        let known = txn.watch.as_ref().and_then(|watch| watch.names.get(name).copied());
+        let known = txn.setting_tracker.as_ref().and_then(|tracker| tracker.names.get(name).copied());
         let lifetime = known.filter(|&known| known != Lifetime::Unknown);
         let lifetime = lifetime.unwrap_or(if *is_inside { Lifetime::Unknown } else { Lifetime::Session });
         let differs = changed.insert(name, (value, lifetime)).is_some_and(|(other, _)| other != value);
@@ -110,15 +109,15 @@ pub async fn follow_settings(txn: &mut Transaction, is_last: bool) -> Result<()>
         record_setting(txn, name, Some(value), lifetime != Lifetime::Session)?;
         if lifetime == Lifetime::Unknown {
             txn.settings.leave_undecided(name);
-            txn.watch.iter_mut().for_each(|watch| watch.add(name.clone(), lifetime));
+            txn.setting_tracker.iter_mut().for_each(|tracker| tracker.add(name.clone(), lifetime));
         }
     }
     txn.connected().only().map_or(Ok(()), |shard| txn.note_settings(shard))
 }
 
 /// Comes after a commit, too late to refuse anything, so a setting that pgweave cannot work under ends the session.
-pub fn keep_outlasting_settings(txn: &mut Transaction) {
-    let mut found = std::mem::take(&mut txn.outlasting);
+pub fn adopt_settings_after_commit(txn: &mut Transaction) {
+    let mut found = std::mem::take(&mut txn.settings_after_commit);
     found.retain(|(name, value)| setting_value(txn, name) != Some(value));
     for (name, value) in found {
         let is_only_named = value.is_empty() && Settings::is_custom(&name) && setting_value(txn, &name).is_none();
@@ -129,7 +128,7 @@ pub fn keep_outlasting_settings(txn: &mut Transaction) {
     txn.settings.end_transaction(true);
 }
 
-pub fn check_followable(changes: &SettingChanges) -> Result<()> {
+pub fn check_trackable(changes: &SettingChanges) -> Result<()> {
     let is_mode = |name: &str| name.starts_with("transaction_") && name != "transaction_timeout";
     match changes.iter().find(|(name, _)| name == "all" || is_mode(name)) {
         Some((name, _)) => {
@@ -141,10 +140,10 @@ pub fn check_followable(changes: &SettingChanges) -> Result<()> {
 }
 
 /// What each shard has now, and whether that shard is inside the transaction.
-async fn read_watched(txn: &mut Transaction) -> Result<Vec<(bool, ShardSettings)>> {
+async fn read_tracked(txn: &mut Transaction) -> Result<Vec<(bool, ShardSettings)>> {
     let (shards, inside) = (txn.connected(), txn.joined());
-    let Some(watch) = &txn.watch else { return Ok(Vec::new()) };
-    let (sql, arguments) = watch.query(&txn.settings.current, shards.len() > 1);
+    let Some(tracker) = &txn.setting_tracker else { return Ok(Vec::new()) };
+    let (sql, arguments) = tracker.query(&txn.settings.current, shards.len() > 1);
     for shard in shards.iter() {
         txn.request(shard)?.run(sql, &arguments);
     }
@@ -153,24 +152,19 @@ async fn read_watched(txn: &mut Transaction) -> Result<Vec<(bool, ShardSettings)
         let rows = replies.pop().map(|reply| reply.rows).unwrap_or_default();
         all.push((inside.contains(shard), note_found(txn.connection(shard)?, &rows)));
     }
-    txn.watch.iter_mut().for_each(|watch| watch.is_pending = watch.has_portal);
+    txn.setting_tracker.iter_mut().for_each(|tracker| tracker.is_pending = tracker.has_portal);
     txn.return_borrowed();
     Ok(all)
 }
 
-pub fn supply_view_rows(txn: &mut Transaction, name: &str, rows: &impl Serialize) -> Result<()> {
-    txn.settings.set(&format!("pgweave.{name}"), Some(&serde_json::to_string(rows).map_err(SqlError::internal)?), true);
-    Ok(())
-}
-
 /// Comes after the shards have committed. What they still have was set for the session.
-pub async fn read_outlasting(txn: &mut Transaction) {
-    let Some(watch) = &mut txn.watch else { return };
-    let has_run_at_commit = watch.may_outlast && txn.cluster.catalog().has_deferred_triggers;
-    if !(watch.is_pending || has_run_at_commit || txn.settings.has_undecided()) {
+pub async fn read_settings_after_commit(txn: &mut Transaction) {
+    let Some(tracker) = &mut txn.setting_tracker else { return };
+    let has_run_at_commit = tracker.may_outlast && txn.cluster.catalog().has_deferred_triggers;
+    if !(tracker.is_pending || has_run_at_commit || txn.settings.has_undecided()) {
         return;
     }
-    let (sql, arguments) = watch.query(&txn.settings.session, true);
+    let (sql, arguments) = tracker.query(&txn.settings.session, true);
     let read = txn.participants.iter_mut().filter(|participant| participant.connection.is_reusable()).map(
         async |participant| {
             participant.connection.run(sql, &arguments);
@@ -178,10 +172,11 @@ pub async fn read_outlasting(txn: &mut Transaction) {
         },
     );
     let all = join_all(read).await;
-    watch.is_pending = all.iter().any(Result::is_err);
-    txn.outlasting
-        .extend(all.into_iter().flatten().flatten().filter(|(name, value)| txn.settings.is_news(name, value)));
+    tracker.is_pending = all.iter().any(Result::is_err);
+    txn.settings_after_commit.extend(
+        all.into_iter().flatten().flatten().filter(|(name, value)| txn.settings.is_changed_by_code(name, value)),
+    );
     // The last one counts. A shard that had a value only for the transaction may now have an empty one.
     let current = &txn.settings.current;
-    txn.outlasting.sort_by_key(|(name, value)| (current.get(name) == Some(value), !value.is_empty()));
+    txn.settings_after_commit.sort_by_key(|(name, value)| (current.get(name) == Some(value), !value.is_empty()));
 }

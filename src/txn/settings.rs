@@ -49,7 +49,7 @@ impl SessionSettings {
     }
 
     /// Whether a value that a shard has after its commit was set there, and not overridden by the client since.
-    pub(super) fn is_news(&self, name: &str, value: &str) -> bool {
+    pub(super) fn is_changed_by_code(&self, name: &str, value: &str) -> bool {
         self.session.get(name) != Some(value) && self.is_decided.get(name) != Some(&true)
     }
 

@@ -18,8 +18,8 @@ impl Transaction {
         self.top_level.snapshots.is_some()
     }
 
-    pub(super) async fn isolate(&mut self, shard: ShardId) -> Result<()> {
-        self.top_level.placed_by.get_or_insert_with(|| self.cluster.catalog());
+    pub(super) async fn enforce_isolation(&mut self, shard: ShardId) -> Result<()> {
+        self.top_level.first_read_catalog.get_or_insert_with(|| self.cluster.catalog());
         if self.isolation() == Isolation::Serializable {
             return self.check_serializable(shard);
         }
@@ -54,7 +54,7 @@ impl Transaction {
 
     async fn take_snapshots(&mut self, shards: ShardSet) -> Result<()> {
         for shard in shards.iter() {
-            self.enlist(shard, false).await?;
+            self.add_participant(shard, false).await?;
         }
         let pass = self.enter_gate(&shards).await?;
         let before = self.cluster.catalog();
@@ -98,22 +98,23 @@ impl Transaction {
 
     /// The index was there when the transaction took its snapshot, if it has one.
     pub fn sees_index(&self, id: u32) -> bool {
-        self.top_level.placed_by.as_ref().is_none_or(|then| then.index(id).is_some_and(|index| index.ready))
+        self.top_level.first_read_catalog.as_ref().is_none_or(|then| then.index(id).is_some_and(|index| index.ready))
     }
 
     /// The catalog of the snapshot, unless DDL has followed it.
     pub fn snapshot_catalog(&self) -> Option<&Arc<Catalog>> {
-        self.placed_by().filter(|_| self.has_snapshots())
+        self.first_read_catalog().filter(|_| self.has_snapshots())
     }
 
     /// The catalog from when the transaction first read, unless DDL has followed it.
-    pub fn placed_by(&self) -> Option<&Arc<Catalog>> {
-        self.top_level.placed_by.as_ref().filter(|then| then.map.edition == self.cluster.catalog().map.edition)
+    pub fn first_read_catalog(&self) -> Option<&Arc<Catalog>> {
+        self.top_level.first_read_catalog.as_ref().filter(|then| then.map.edition == self.cluster.catalog().map.edition)
     }
 
     /// A snapshot shows a table's rows where they were when it was taken, which DDL may have changed.
     pub fn check_placements(&self, tables: &[Oid]) -> Result<()> {
-        let Some(then) = self.top_level.placed_by.as_ref().filter(|_| self.placed_by().is_none()) else {
+        let Some(then) = self.top_level.first_read_catalog.as_ref().filter(|_| self.first_read_catalog().is_none())
+        else {
             return Ok(());
         };
         let now = self.cluster.catalog();
@@ -131,13 +132,19 @@ impl Transaction {
         if then.version != version {
             return Err(SqlError::from(Retry::PlacementChanged));
         }
-        self.top_level.placed_by = Some(then);
-        if self.validity.routed.is_none_or(|routed| routed == version) { Ok(()) } else { Err(Retry::MapChanged.into()) }
+        self.top_level.first_read_catalog = Some(then);
+        if self.validity.catalog_version.is_none_or(|catalog_version| catalog_version == version) {
+            Ok(())
+        } else {
+            Err(Retry::MapChanged.into())
+        }
     }
 
     /// Comes after a read has its snapshots, and before any of its rows is used.
     pub fn confirm_route(&self) -> Result<()> {
-        let RouteValidity { routed: Some(version), exposed: Some(source), .. } = self.validity else { return Ok(()) };
+        let RouteValidity { catalog_version: Some(version), move_source: Some(source), .. } = self.validity else {
+            return Ok(());
+        };
         // A shard that is down takes part in no switch.
         let lease = &self.cluster.shard(source).lease;
         let is_watched = lease.is_held(std::time::Instant::now()) || !lease.is_up();

@@ -12,10 +12,10 @@ use super::meters::Meters;
 use super::parent_keys::ParentKeyChanges;
 use super::participant::{Participant, modes_sql};
 use super::sequences::Sequences;
+use super::setting_tracker::{SettingTracker, ShardSettings};
 use super::settings::{SessionSettings, SettingDefaults};
 use super::timeout::TransactionTimer;
 use super::validity::RouteValidity;
-use super::watch::{SettingWatch, ShardSettings};
 use crate::backend::Pooled;
 use crate::catalog::Catalog;
 use crate::cluster::{Activity, Cluster, Subscription};
@@ -41,16 +41,16 @@ pub struct Transaction {
     pub activity: Arc<Activity>,
     pub block: TxnBlock,
     pub settings: SessionSettings,
-    pub watch: Option<Box<SettingWatch>>,
+    pub setting_tracker: Option<Box<SettingTracker>>,
     /// The watched settings that have outlasted the commit, for the session to take on.
-    pub outlasting: ShardSettings,
+    pub settings_after_commit: ShardSettings,
     /// The session's `default_transaction_isolation`.
     pub default_isolation: Isolation,
     /// Notices that arrived while committing, for the client.
     pub notices: Vec<Frame>,
     /// The home shard's connection stays with this client, for what it has left in that session.
     pub keeps_home: bool,
-    pub(super) kept: Option<Pooled>,
+    pub(super) home_connection: Option<Pooled>,
     /// The session may no longer need the connection that it keeps.
     pub may_leave_home: bool,
     pub defaults: SettingDefaults,
@@ -72,8 +72,8 @@ pub struct Transaction {
     pub(super) began: Instant,
     pub(super) participants: Vec<Participant>,
     /// Where [`Self::next_from`] last found a frame, and the bytes that it has given since others last ran.
-    pub(super) turn: usize,
-    pub(super) streamed: usize,
+    pub(super) last_polled: usize,
+    pub(super) bytes_since_yield: usize,
     pub state: SavepointState,
     pub(super) savepoints: Vec<Savepoint>,
     pub top_level: TopLevelState,
@@ -105,7 +105,7 @@ pub struct TopLevelState {
     /// The shards that have REPEATABLE READ's snapshot.
     pub(super) snapshots: Option<ShardSet>,
     /// The catalog that its snapshot's rows are placed by.
-    pub(super) placed_by: Option<Arc<Catalog>>,
+    pub(super) first_read_catalog: Option<Arc<Catalog>>,
     /// It must commit on this shard without PREPARE, which NOTIFY and temporary tables rule out.
     pub coordinator: Option<ShardId>,
     /// The value of `now()`, once a second shard needs it.
@@ -150,12 +150,12 @@ impl Transaction {
             activity,
             block: TxnBlock::None,
             settings,
-            watch: None,
-            outlasting: ShardSettings::new(),
+            setting_tracker: None,
+            settings_after_commit: ShardSettings::new(),
             default_isolation: Isolation::ReadCommitted,
             notices: Vec::new(),
             keeps_home: false,
-            kept: None,
+            home_connection: None,
             may_leave_home: false,
             defaults: SettingDefaults::default(),
             has_set_role: false,
@@ -169,8 +169,8 @@ impl Transaction {
             now: Instant::now(),
             began: Instant::now(),
             participants: Vec::new(),
-            turn: 0,
-            streamed: 0,
+            last_polled: 0,
+            bytes_since_yield: 0,
             state: SavepointState::default(),
             savepoints: Vec::new(),
             top_level: TopLevelState::default(),
@@ -314,14 +314,14 @@ impl Transaction {
     }
 
     /// The running statement may change settings.
-    pub fn watch_settings(&mut self) -> &mut SettingWatch {
-        let watch = self.watch.get_or_insert_default();
-        watch.is_pending = true;
-        watch
+    pub fn track_settings(&mut self) -> &mut SettingTracker {
+        let tracker = self.setting_tracker.get_or_insert_default();
+        tracker.is_pending = true;
+        tracker
     }
 
     pub fn has_unread_settings(&self) -> bool {
-        self.watch.as_ref().is_some_and(|watch| watch.is_pending)
+        self.setting_tracker.as_ref().is_some_and(|tracker| tracker.is_pending)
     }
 
     /// After an error. Every shard is rolled back at once, which frees its locks.
@@ -356,8 +356,8 @@ impl Transaction {
     }
 
     /// Makes a savepoint if a side job would run inside the transaction, and tells whether it did.
-    pub fn guard_side_query(&mut self) -> Result<bool> {
-        if !self.joined().contains(self.side_shard()) {
+    pub fn protect_internal_query(&mut self) -> Result<bool> {
+        if !self.joined().contains(self.internal_query_shard()) {
             return Ok(false);
         }
         self.savepoint(String::new()).map(|()| true)
@@ -366,12 +366,12 @@ impl Transaction {
     /// Rolls back to the innermost savepoint, which pgweave made for a job of its own, and removes it.
     pub async fn undo_internal_savepoint(&mut self) -> Result<()> {
         let restored = self.restore(self.depth().saturating_sub(1)).await;
-        self.forget_savepoint();
+        self.release_internal_savepoint();
         restored
     }
 
     /// Removes the innermost savepoint.
-    pub fn forget_savepoint(&mut self) {
+    pub fn release_internal_savepoint(&mut self) {
         self.savepoints.pop();
         let depth = self.depth();
         self.participants.iter_mut().for_each(|participant| participant.release_to(depth));
@@ -404,7 +404,7 @@ impl Transaction {
     pub(super) fn end(&mut self, committed: bool) {
         self.sequences.forget_unflushed();
         while let Some(participant) = self.participants.pop() {
-            self.give_back(participant);
+            self.release_connection(participant);
         }
         if !self.keeps_home && self.sequences.expected.may_draw() {
             self.sequences.expected = Default::default();
@@ -412,7 +412,7 @@ impl Transaction {
         if let Some(channels) = self.state.channels.take().filter(|_| committed) {
             self.channels = channels;
         }
-        self.watch = None;
+        self.setting_tracker = None;
         self.settings.end_transaction(committed);
         self.savepoints.clear();
         (self.block, self.state, self.top_level) =

@@ -11,11 +11,11 @@ use crate::placement::ShardId;
 #[derive(Default)]
 pub struct RouteValidity {
     /// The first version of the catalog that the statement was routed by.
-    pub routed: Option<i64>,
+    pub catalog_version: Option<i64>,
     /// The statement reads keys that are leaving this shard.
-    pub exposed: Option<ShardId>,
+    pub move_source: Option<ShardId>,
     /// The statement must not be started again, so even its reads take the write fence.
-    pub is_bound: bool,
+    pub needs_write_fence: bool,
     /// The reads of global indexes that chose its shards. They are repeated while it takes its snapshots.
     pub index_reads: Vec<IndexRead>,
 }

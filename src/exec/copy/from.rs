@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::options::not_client;
-use super::router::{Split, start_split};
+use super::options::server_file_refusal;
+use super::router::{RoutedCopy, start_routed_copy};
 use crate::bind::{check_copy_expressions, check_table_use};
 use crate::catalog::{Draws, Placement};
 use crate::error::{Result, SqlError};
@@ -25,7 +25,7 @@ pub enum CopyIn {
     Whole(ShardId),
     /// The home shard takes it, and the other copies then follow.
     Reference,
-    Split(Box<Split>),
+    Routed(Box<RoutedCopy>),
 }
 
 pub enum CopyStart {
@@ -41,9 +41,9 @@ pub async fn copy_in(
     request: Request<'_>,
 ) -> Result<CopyStart> {
     let CopySubject::Table { name, columns } = &copy.subject else {
-        return Err(describe_statement(ctx, statement).await.err().unwrap_or_else(not_client));
+        return Err(describe_statement(ctx, statement).await.err().unwrap_or_else(server_file_refusal));
     };
-    ctx.txn.awaken().await;
+    ctx.txn.regain_home_lease().await;
     let table = loop {
         ctx.refresh().await?;
         let table = ctx.names.resolver().table(name).cloned();
@@ -69,11 +69,11 @@ pub async fn copy_in(
     }
     if let Some(table) = table.as_ref().filter(|table| table.distribution().is_some()) {
         return if copy.client {
-            start_split(ctx, statement, copy, table, columns, request)
+            start_routed_copy(ctx, statement, copy, table, columns, request)
                 .await
-                .map(|split| CopyStart::AwaitsData(CopyIn::Split(split).into()))
+                .map(|routed| CopyStart::AwaitsData(CopyIn::Routed(routed).into()))
         } else {
-            Err(not_client())
+            Err(server_file_refusal())
         };
     }
     let mut written = table.iter().chain(effects.writes.iter().filter_map(|&oid| catalog.table(oid)));
@@ -102,7 +102,7 @@ pub async fn copy_in(
 pub async fn copy_data(ctx: &mut StatementCtx<'_>, copy: &mut CopyIn, data: &[u8]) -> Result<()> {
     ctx.txn.activity.check()?;
     let shard = match copy {
-        CopyIn::Split(split) => return split.push(ctx, data).await,
+        CopyIn::Routed(routed) => return routed.push(ctx, data).await,
         CopyIn::Whole(shard) => *shard,
         CopyIn::Reference => ShardId::HOME,
     };
@@ -123,8 +123,8 @@ pub async fn copy_data(ctx: &mut StatementCtx<'_>, copy: &mut CopyIn, data: &[u8
 
 pub async fn copy_done(ctx: &mut StatementCtx<'_>, copy: CopyIn) -> Result<Tag> {
     let shard = match copy {
-        CopyIn::Split(mut split) => {
-            let count = split.finish(ctx).await?;
+        CopyIn::Routed(mut routed) => {
+            let count = routed.finish(ctx).await?;
             return run_after_write(ctx).await.map(|()| Tag::Counted("COPY", count));
         }
         CopyIn::Whole(shard) => shard,

@@ -1,8 +1,8 @@
 //! `COPY` in both directions.
 
 pub mod from;
-pub mod lanes;
+pub mod line_map;
 pub mod options;
 pub mod router;
+pub mod shard_copies;
 pub mod to;
-pub mod trail;

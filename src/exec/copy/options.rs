@@ -80,7 +80,7 @@ impl CopyOptions<'_> {
     }
 }
 
-pub fn not_client() -> SqlError {
+pub fn server_file_refusal() -> SqlError {
     SqlError::refusal(
         "COPY cannot use a server's file or program across shards",
         "Use STDIN or STDOUT, as psql's \\copy does.",

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use super::lanes::Lanes;
-use super::options::{CopyOptions, not_client};
+use super::options::{CopyOptions, server_file_refusal};
+use super::shard_copies::ShardCopies;
 use crate::bind::key_sources;
 use crate::catalog::{Catalog, Distribution, Table, Trigger};
 use crate::copy::{CopyRow, Dialect, Field, Format, Piece, Splitter};
@@ -21,7 +21,7 @@ use crate::wire::{Arguments, Formats, oid, put};
 const BATCH_BYTES: usize = 1 << 20;
 const BATCH_ROWS: usize = 10_000;
 
-pub struct Split {
+pub struct RoutedCopy {
     splitter: Splitter,
     router: Router,
 }
@@ -30,7 +30,7 @@ struct Router {
     table: Arc<Table>,
     distribution: Arc<Distribution>,
     dialect: Dialect,
-    lanes: Lanes,
+    copies: ShardCopies,
 
     /// The field of each key column that the client gives, if the proxy can route by those alone.
     key_fields: Option<Vec<usize>>,
@@ -51,16 +51,16 @@ struct Router {
     rows: u64,
 }
 
-pub async fn start_split(
+pub async fn start_routed_copy(
     ctx: &mut StatementCtx<'_>,
     statement: &Statement,
     copy: &Copy,
     table: &Arc<Table>,
     listed: &[String],
     request: Request<'_>,
-) -> Result<Box<Split>> {
+) -> Result<Box<RoutedCopy>> {
     let (catalog, Some(distribution)) = (ctx.names.catalog.clone(), table.distribution()) else {
-        return Err(not_client());
+        return Err(server_file_refusal());
     };
     if let Some(trigger) =
         table.triggers.iter().find(|trigger| !trigger.for_each_row && trigger.fires_on(Trigger::INSERT))
@@ -105,7 +105,7 @@ pub async fn start_split(
     let binary = dialect.format == Format::Binary;
     let types = columns.iter().map(|name| table.column(name).map_or(0, |column| column.base_type));
     let mut router = Router {
-        lanes: Lanes::new(sql, dialect.trailer(), catalog.map.shards.len()),
+        copies: ShardCopies::new(sql, dialect.trailer(), catalog.map.shards.len()),
         key_fields: table
             .key_columns()
             .map(|key| columns.iter().position(|name| *name == key.name))
@@ -133,7 +133,7 @@ pub async fn start_split(
     shards.insert(if needs_home { ShardId::HOME } else { router.first_shard() });
     ctx.txn.join_all(&shards).await?;
     // The first shard judges the statement before the client sends anything.
-    router.lanes.open(ctx, router.first_shard()).await?;
+    router.copies.open(ctx, router.first_shard()).await?;
     let version = ctx
         .txn
         .defaults
@@ -143,10 +143,10 @@ pub async fn start_split(
     let splitter = Splitter::new(dialect, ctx.txn.cluster.config().limits.message_size, version.unwrap_or(15));
     ctx.out.describe(request.describe, None, request.formats);
     put::copy_response(&mut ctx.out.buffer, b'G', binary, columns.len());
-    Ok(Box::new(Split { splitter, router }))
+    Ok(Box::new(RoutedCopy { splitter, router }))
 }
 
-impl Split {
+impl RoutedCopy {
     pub async fn push(&mut self, ctx: &mut StatementCtx<'_>, data: &[u8]) -> Result<()> {
         self.splitter.push(data);
         self.route(ctx).await
@@ -157,8 +157,8 @@ impl Split {
         self.splitter.finish();
         self.route(ctx).await?;
         self.router.compute(ctx).await?;
-        self.router.lanes.close(ctx, |_| true).await?;
-        self.router.check_rejects().map(|()| self.router.lanes.count)
+        self.router.copies.close(ctx, |_| true).await?;
+        self.router.check_rejects().map(|()| self.router.copies.count)
     }
 
     async fn route(&mut self, ctx: &mut StatementCtx<'_>) -> Result<()> {
@@ -169,12 +169,12 @@ impl Split {
                 Err(error) => {
                     // Postgres would report an earlier row's error first.
                     router.compute(ctx).await?;
-                    router.lanes.close(ctx, |_| true).await?;
+                    router.copies.close(ctx, |_| true).await?;
                     return Err(error.with(b'W', format!("COPY {}, line {}", router.table.name, self.splitter.line())));
                 }
             };
             match piece {
-                None => return router.lanes.send(ctx, false).await,
+                None => return router.copies.send(ctx, false).await,
                 Some(Piece::Header(header)) => router.set_header(header),
                 Some(Piece::Row(row)) => router.add(ctx, row),
             }
@@ -192,7 +192,7 @@ impl Router {
 
     /// Each shard counts only the rows that it has skipped itself.
     fn check_rejects(&self) -> Result<()> {
-        match self.reject_limit.filter(|&limit| self.rows.saturating_sub(self.lanes.count) > limit) {
+        match self.reject_limit.filter(|&limit| self.rows.saturating_sub(self.copies.count) > limit) {
             None => Ok(()),
             Some(limit) => Err(SqlError::new(
                 SqlState::INVALID_TEXT_REPRESENTATION,
@@ -203,13 +203,13 @@ impl Router {
 
     fn set_header(&mut self, header: &[u8]) {
         if self.dialect.format == Format::Binary {
-            self.lanes.header = header.into();
+            self.copies.header = header.into();
             return;
         }
         // HEADER MATCH looks for every column.
         let names: Vec<Option<&[u8]>> = self.supplied.iter().map(|(name, _)| Some(name.as_bytes())).collect();
-        CopyRow::whole(header, &self.dialect).write_with(&names, &mut self.lanes.header);
-        (self.lanes.header_lines, self.last_line) = (1, 1);
+        CopyRow::whole(header, &self.dialect).write_with(&names, &mut self.copies.header);
+        (self.copies.header_lines, self.last_line) = (1, 1);
     }
 
     fn add(&mut self, ctx: &StatementCtx<'_>, row: CopyRow) {
@@ -234,7 +234,7 @@ impl Router {
         previous: u64,
         line: u64,
     ) {
-        let out = self.lanes.row(shard, previous, line);
+        let out = self.copies.row(shard, previous, line);
         let start = out.len();
         if extra.is_empty() {
             out.extend_from_slice(row.bytes)
@@ -278,7 +278,7 @@ impl Router {
         let (sql, types, arguments) = self.computing_query(&ctx.names.catalog, &rows)?;
         let formats = if dialect.format == Format::Binary { Formats::Binary } else { Formats::Text };
         let asks = !self.distribution.is_computable();
-        self.lanes.close(ctx, |open| open == shard || asks).await?;
+        self.copies.close(ctx, |open| open == shard || asks).await?;
         let computed = ask_on(
             ctx,
             shard,
@@ -306,7 +306,7 @@ impl Router {
             let short = matches!(row.field(self.columns.len() - 1), Field::Missing);
             self.write(ctx, shard, row, if short { &[] } else { &values }, *previous, *line);
         }
-        self.lanes.send(ctx, false).await
+        self.copies.send(ctx, false).await
     }
 
     /// One row for each waiting row: the supplied values, and then the key. The given keys go as binary arrays.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::options::{CopyOptions, not_client};
+use super::options::{CopyOptions, server_file_refusal};
 use crate::catalog::{Placement, RelationKind, Table};
 use crate::copy::Writer;
 use crate::error::{Result, SqlError, SqlState};
@@ -60,7 +60,7 @@ pub async fn copy_out(
     };
     if query.command != Command::Query || !copy.client {
         describe_statement(ctx, command).await?;
-        return Err(not_client());
+        return Err(server_file_refusal());
     }
     let is_binary = CopyOptions { list: &copy.options, columns: &[] }.text("format") == Some("binary");
     let mut sink = CopySink {
@@ -174,7 +174,7 @@ fn check_columns(table: &Table, names: &[String]) -> Result<()> {
 /// What Postgres writes for no rows. This also has it judge the options.
 async fn copy_header(txn: &mut Transaction, options: &CopyOptions<'_>) -> Result<Vec<u8>> {
     let columns: Vec<String> = options.columns.iter().map(|name| format!("NULL AS {}", quote_name(name))).collect();
-    let shard = txn.side_shard();
+    let shard = txn.internal_query_shard();
     txn.borrow_connection(shard).await?;
     let connection = txn.request(shard)?;
     connection.query(&format!("COPY (SELECT {} WHERE false) TO STDOUT{}", columns.join(", "), options.sql()));

@@ -1,9 +1,9 @@
 //! Takes a distributed plan's snapshots, runs its subplans, and starts its root.
 
+use super::one_snapshot::read_in_one_snapshot;
 use super::repartition::repartition_backlog;
 use super::start::start_fragment;
 use super::state::{PlanRun, new_spool};
-use super::together::read_together;
 use crate::bind::StatementEffects;
 use crate::catalog::Catalog;
 use crate::error::{Result, SqlError, SqlState};
@@ -17,41 +17,41 @@ use crate::placement::{Key, KeyType, ShardId, ShardSet, TimeSettings};
 use crate::plan::{Count, DistributedPlan, Fragment, Route, Target, Work, read_key};
 use crate::sql::command::Isolation;
 use crate::statement::{EmbeddedOids, ShardReach, StatementCtx, Tier};
-use crate::txn::{Transaction, TxnBlock, flush_draws, has_unflushed_draws, share_clock};
+use crate::txn::{Transaction, TxnBlock, flush_sequences, has_unflushed_sequences, share_clock};
 use crate::wire::{Arguments, Formats};
 
 /// Runs all but the reading of the root's rows. `is_paged` leaves the connections free between pages.
-pub async fn open_steps(
+pub async fn open_fan_out(
     ctx: &mut StatementCtx<'_>,
-    steps: &DistributedPlan,
+    plan: &DistributedPlan,
     query: &Execution<'_>,
     is_paged: bool,
 ) -> Result<Box<Rows>> {
-    let (route, request, root) = (query.route, query.request, &steps.root.fragment);
+    let (route, request, root) = (query.route, query.request, &plan.root.fragment);
     let (arguments, pruning) = (request.arguments, &query.pruning);
-    let window = evaluate_window(steps, arguments, &ctx.names.time)?;
+    let window = evaluate_window(plan, arguments, &ctx.names.time)?;
     let mut read = ShardSet::default();
-    for fragment in steps.fragments().filter(|fragment| fragment.work != Work::Compute) {
-        read.union_with(&fragment.known_shards(steps.values(arguments, &ctx.names.time, pruning)));
+    for fragment in plan.fragments().filter(|fragment| fragment.work != Work::Compute) {
+        read.union_with(&fragment.known_shards(plan.values(arguments, &ctx.names.time, pruning)));
     }
     let any = read.first().unwrap_or_else(|| ctx.txn.any_shard());
     let mut run =
-        PlanRun { steps, arguments, pruning, only_reads: route.only_reads(), spool: new_spool(ctx, steps), any };
-    let reads = steps.fragments().filter(|fragment| fragment.work == Work::Read).count();
+        PlanRun { plan, arguments, pruning, only_reads: route.only_reads(), spool: new_spool(ctx, plan), any };
+    let reads = plan.fragments().filter(|fragment| fragment.work == Work::Read).count();
     if reads > 0 {
         read.insert(any);
     }
-    begin_steps(ctx, steps, &route.effects, &read, reads, is_paged).await?;
+    begin_fan_out(ctx, plan, &route.effects, &read, reads, is_paged).await?;
     run_subplans(ctx, &mut run, route).await?;
 
     let shards = run.shards_of(root, &ctx.names.time);
     join_for_fragment(ctx.txn, &shards, root, route).await?;
-    for shard in shards.iter().filter(|_| root.work != Work::Compute || !steps.writes()) {
+    for shard in shards.iter().filter(|_| root.work != Work::Compute || !plan.writes()) {
         before_root(ctx, shard, query).await?;
     }
-    if ctx.txn.block == TxnBlock::None && has_unflushed_draws(ctx.txn) {
+    if ctx.txn.block == TxnBlock::None && has_unflushed_sequences(ctx.txn) {
         // The root commits by itself.
-        Box::pin(flush_draws(ctx.txn)).await?;
+        Box::pin(flush_sequences(ctx.txn)).await?;
     }
     if !is_paged || root.work != Work::Read {
         expect_step(ctx, &shards, root.work, route)?;
@@ -62,27 +62,27 @@ pub async fn open_steps(
     };
     let tier = match touched {
         ..=1 => Tier::OneShard,
-        _ if steps.subplans.iter().any(|subplan| subplan.fragment.work == Work::Read) => Tier::Gathered,
+        _ if plan.subplans.iter().any(|subplan| subplan.fragment.work == Work::Read) => Tier::Gathered,
         _ => Tier::FanOut,
     };
     ctx.reach = ShardReach { tier, shards: touched, served_by: shards.first().unwrap_or(any) };
     let portal = if is_paged { ctx.txn.new_portal() } else { String::new() };
-    let formats = steps.root_formats(request.formats);
+    let formats = plan.root_formats(request.formats);
     let streams = start_fragment(ctx, &run, &shards, &|_| &root.sql, root, &formats, portal).await?;
-    Ok(root_rows(&ctx.names.catalog, steps, streams, window, request.formats))
+    Ok(root_rows(&ctx.names.catalog, plan, streams, window, request.formats))
 }
 
 /// Makes the steps one transaction where they need that, and joins the shards that the `reads` among them use.
-async fn begin_steps(
+async fn begin_fan_out(
     ctx: &mut StatementCtx<'_>,
-    steps: &DistributedPlan,
+    plan: &DistributedPlan,
     effects: &StatementEffects,
     read: &ShardSet,
     reads: usize,
     is_paged: bool,
 ) -> Result<()> {
-    let reads_in_turn = steps.stepwise && reads > 1;
-    let subplans_write = steps.subplans.iter().any(|subplan| subplan.fragment.work.writes());
+    let reads_in_turn = plan.stepwise && reads > 1;
+    let subplans_write = plan.subplans.iter().any(|subplan| subplan.fragment.work.writes());
     if reads_in_turn && ctx.txn.block == TxnBlock::None && ctx.txn.isolation() < Isolation::RepeatableRead {
         ctx.txn.hold_snapshots(read.clone()).await?;
     } else if is_paged || subplans_write || effects.locks_rows || reads > 0 && effects.writes || reads_in_turn {
@@ -101,25 +101,25 @@ async fn begin_steps(
 }
 
 async fn run_subplans(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, route: &Route) -> Result<()> {
-    let steps = run.steps;
-    let is_joint = |&index: &usize| !steps.stepwise && steps.subplans[index].fragment.work == Work::Read;
-    let mut together = Vec::from_iter((0..steps.subplans.len()).filter(is_joint));
+    let plan = run.plan;
+    let is_joint = |&index: &usize| !plan.stepwise && plan.subplans[index].fragment.work == Work::Read;
+    let mut together = Vec::from_iter((0..plan.subplans.len()).filter(is_joint));
     if together.len() > 1 {
-        read_together(ctx, run, &together).await?;
+        read_in_one_snapshot(ctx, run, &together).await?;
         for &index in &together {
             repartition_backlog(ctx, run, index).await?;
         }
     } else {
         together.clear();
     }
-    for index in (0..steps.subplans.len()).filter(|index| !together.contains(index)) {
+    for index in (0..plan.subplans.len()).filter(|index| !together.contains(index)) {
         run_subplan(ctx, run, index, route).await?;
     }
     Ok(())
 }
 
 async fn run_subplan(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: usize, route: &Route) -> Result<()> {
-    let (subplan, effects) = (&run.steps.subplans[index], &route.effects);
+    let (subplan, effects) = (&run.plan.subplans[index], &route.effects);
     let (fragment, shards) = (&subplan.fragment, run.shards_of(&subplan.fragment, &ctx.names.time));
     // A sequence is drawn from outside the transaction if it can be, which spares a two-phase commit.
     if fragment.work == Work::Compute
@@ -164,12 +164,12 @@ async fn join_for_fragment(txn: &mut Transaction, shards: &ShardSet, fragment: &
 
 pub fn root_rows(
     catalog: &Catalog,
-    steps: &DistributedPlan,
+    plan: &DistributedPlan,
     streams: ShardStreams,
     window: (u64, u64),
     formats: &Formats,
 ) -> Box<Rows> {
-    let (root, columns) = (&steps.root, steps.description.columns.as_deref().unwrap_or_default());
+    let (root, columns) = (&plan.root, plan.description.columns.as_deref().unwrap_or_default());
     let types = columns.iter().map(|column| column.type_oid);
     let mut rows = Box::new(Rows::relayed(streams, EmbeddedOids::new(catalog, types, formats)));
     (rows.width, rows.order, (rows.skip, rows.take), rows.verb) =
@@ -178,14 +178,14 @@ pub fn root_rows(
 }
 
 /// `OFFSET` and `LIMIT`.
-pub fn evaluate_window(steps: &DistributedPlan, arguments: &Arguments, time: &TimeSettings) -> Result<(u64, u64)> {
+pub fn evaluate_window(plan: &DistributedPlan, arguments: &Arguments, time: &TimeSettings) -> Result<(u64, u64)> {
     let value = |count: Option<Count>, clause: &str, code: SqlState| match count {
         None => Ok(None),
         Some(Count::Fixed(count)) => Ok(Some(count)),
         Some(Count::Parameter(index)) => {
             let Some(raw) = arguments.get(index) else { return Ok(None) };
             let kind =
-                steps.description.parameters.get(index).copied().and_then(KeyType::from_oid).unwrap_or(KeyType::Int8);
+                plan.description.parameters.get(index).copied().and_then(KeyType::from_oid).unwrap_or(KeyType::Int8);
             match read_key(kind, raw, arguments.formats.is_binary(index), time) {
                 Some(Key::Integer(count)) => u64::try_from(count)
                     .map(Some)
@@ -197,7 +197,7 @@ pub fn evaluate_window(steps: &DistributedPlan, arguments: &Arguments, time: &Ti
             }
         }
     };
-    let Some(window) = &steps.root.window else { return Ok((0, u64::MAX)) };
+    let Some(window) = &plan.root.window else { return Ok((0, u64::MAX)) };
     let skip = value(window.offset, "OFFSET", SqlState::INVALID_ROW_COUNT_IN_RESULT_OFFSET_CLAUSE)?;
     Ok((
         skip.unwrap_or(0),

@@ -11,9 +11,11 @@ use crate::statement::StatementCtx;
 const BATCH_BYTES: usize = 16 << 20;
 
 pub async fn repartition_backlog(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: usize) -> Result<()> {
-    let stage = &run.steps.subplans[index];
-    let Some((backlog, deal)) = run.spool.take_backlog(index).zip(stage.repartition.as_ref()) else { return Ok(()) };
-    let mut rows = backlog.into_rows(stage.columns.len()).map_err(disk_error)?;
+    let subplan = &run.plan.subplans[index];
+    let Some((backlog, repartition)) = run.spool.take_backlog(index).zip(subplan.repartition.as_ref()) else {
+        return Ok(());
+    };
+    let mut rows = backlog.into_rows(subplan.columns.len()).map_err(disk_error)?;
     loop {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while bytes < BATCH_BYTES
@@ -26,16 +28,19 @@ pub async fn repartition_backlog(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'
             return Ok(());
         }
         let key = |row: &RawRow| {
-            Ok(key_of(stage, deal, row.iter().map(Option::as_deref))?.into_iter().map(|key| key.into_owned()).collect())
+            Ok(key_of(subplan, repartition, row.iter().map(Option::as_deref))?
+                .into_iter()
+                .map(|key| key.into_owned())
+                .collect())
         };
         let keys = batch.iter().map(key).collect::<Result<Vec<_>>>()?;
-        let mut shards = place_keys(ctx, &deal.distribution, &keys).await?;
+        let mut shards = place_keys(ctx, &repartition.distribution, &keys).await?;
         let entries =
             |column: usize| Vec::from_iter(batch.iter().map(|row| str::from_utf8(row[column].as_deref()?).ok()));
-        let arbiters = Vec::from_iter(deal.arbiters.iter().map(|(index, column)| (&**index, entries(*column))));
-        send_to_conflicts(ctx, &deal.distribution, &arbiters, &mut shards).await?;
+        let arbiters = Vec::from_iter(repartition.arbiters.iter().map(|(index, column)| (&**index, entries(*column))));
+        send_to_conflicts(ctx, &repartition.distribution, &arbiters, &mut shards).await?;
         for (row, shard) in batch.iter().zip(shards) {
-            run.spool.push_to(index, stage, shard.index(), row.iter().map(Option::as_deref))?;
+            run.spool.push_to(index, subplan, shard.index(), row.iter().map(Option::as_deref))?;
         }
     }
 }

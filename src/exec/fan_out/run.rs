@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::open::{evaluate_window, open_steps, root_rows};
+use super::open::{evaluate_window, open_fan_out, root_rows};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::batch::read_in_batch;
 use crate::exec::effects::after_root;
@@ -22,71 +22,71 @@ use crate::statement::{BatchableRead, Request, ShardReach, StatementCtx, Tier};
 use crate::wire::{Describe, Oid};
 
 /// Statements that change the same rows on several shards would often deadlock, so they take turns for this long.
-const TURN_WAIT: Duration = Duration::from_secs(1);
+const TABLE_MUTEX_WAIT: Duration = Duration::from_secs(1);
 
 /// A read that ends this soon after its snapshots is taken for brief.
-const BRIEF: Duration = Duration::from_millis(1);
+const QUICK_READ: Duration = Duration::from_millis(1);
 /// After a batch that took longer, the plan must prove itself quick again.
-const SLOW: Duration = Duration::from_millis(5);
+const SLOW_BATCH: Duration = Duration::from_millis(5);
 
-pub async fn run_steps(
+pub async fn run_fan_out(
     ctx: &mut StatementCtx<'_>,
-    steps: &Arc<DistributedPlan>,
+    plan: &Arc<DistributedPlan>,
     query: &Execution<'_>,
     sink: &mut dyn Sink,
 ) -> Result<Outcome> {
-    let (is_paged, turn) = (sink.delivery().is_paged(), take_turn(ctx, steps, query).await?);
-    let batched = if is_paged { None } else { read_batched(ctx, steps, query).await? };
+    let (is_paged, mutex) = (sink.delivery().is_paged(), lock_table_mutex(ctx, plan, query).await?);
+    let batched = if is_paged { None } else { read_batched(ctx, plan, query).await? };
     let rows = match batched {
         Some(rows) => rows,
-        None => Box::pin(open_steps(ctx, steps, query, is_paged)).await.map_err(blame_split)?,
+        None => Box::pin(open_fan_out(ctx, plan, query, is_paged)).await.map_err(explain_split_error)?,
     };
-    let (bound, columns) = (rows.streams.bound, steps.description.columns.as_deref());
-    let outcome = sink.receive(ctx, rows, columns, query.request).await.map_err(blame_split)?;
-    drop(turn);
-    bound.inspect(|bound| steps.note_speed(bound.elapsed() < BRIEF));
+    let (bound_at, columns) = (rows.streams.bound_at, plan.description.columns.as_deref());
+    let outcome = sink.receive(ctx, rows, columns, query.request).await.map_err(explain_split_error)?;
+    drop(mutex);
+    bound_at.inspect(|bound_at| plan.note_speed(bound_at.elapsed() < QUICK_READ));
     after_root(ctx, query).await.map(|()| outcome)
 }
 
-fn root_shards(ctx: &StatementCtx<'_>, steps: &DistributedPlan, query: &Execution<'_>) -> ShardSet {
-    steps.root.fragment.known_shards(steps.values(query.request.arguments, &ctx.names.time, &query.pruning))
+fn root_shards(ctx: &StatementCtx<'_>, plan: &DistributedPlan, query: &Execution<'_>) -> ShardSet {
+    plan.root.fragment.known_shards(plan.values(query.request.arguments, &ctx.names.time, &query.pruning))
 }
 
-async fn take_turn(
+async fn lock_table_mutex(
     ctx: &StatementCtx<'_>,
-    steps: &DistributedPlan,
+    plan: &DistributedPlan,
     query: &Execution<'_>,
 ) -> Result<Option<tokio::sync::OwnedMutexGuard<()>>> {
-    let table = match steps.root.fragment.work {
-        Work::Modify(table) if root_shards(ctx, steps, query).len() > 1 => table,
+    let table = match plan.root.fragment.work {
+        Work::Modify(table) if root_shards(ctx, plan, query).len() > 1 => table,
         _ => return Ok(None),
     };
-    let turn = ctx.shared.turns.get_or_insert_with(&table, || Ok::<_, SqlError>(Default::default()))?;
-    Ok(ctx.txn.activity.interruptible(timeout(TURN_WAIT, turn.lock_owned())).await?.ok())
+    let mutex = ctx.shared.table_mutexes.get_or_insert_with(&table, || Ok::<_, SqlError>(Default::default()))?;
+    Ok(ctx.txn.activity.interruptible(timeout(TABLE_MUTEX_WAIT, mutex.lock_owned())).await?.ok())
 }
 
 /// A read of one step that has been quick shares its round trip with other clients. `None` if it is still to be done.
 async fn read_batched(
     ctx: &mut StatementCtx<'_>,
-    steps: &Arc<DistributedPlan>,
+    plan: &Arc<DistributedPlan>,
     query: &Execution<'_>,
 ) -> Result<Option<Box<Rows>>> {
     let is_one_read =
-        steps.subplans.is_empty() && steps.root.fragment.work == Work::Read && ctx.txn.validity.index_reads.is_empty();
-    if !(steps.was_quick.load(Relaxed) && query.route.is_batchable && is_one_read) {
+        plan.subplans.is_empty() && plan.root.fragment.work == Work::Read && ctx.txn.validity.index_reads.is_empty();
+    if !(plan.was_quick.load(Relaxed) && query.route.is_batchable && is_one_read) {
         return Ok(None);
     }
-    let (shards, request) = (root_shards(ctx, steps, query), query.request);
+    let (shards, request) = (root_shards(ctx, plan, query), query.request);
     if shards.len() < 2 {
         return Ok(None);
     }
-    let window = evaluate_window(steps, request.arguments, &ctx.names.time)?;
-    let own = Request { formats: &steps.root_formats(request.formats), describe: Describe::No, ..request };
-    let Some(frames) = read_in_batch(ctx, steps, &shards, own).await? else { return Ok(None) };
+    let window = evaluate_window(plan, request.arguments, &ctx.names.time)?;
+    let own = Request { formats: &plan.root_formats(request.formats), describe: Describe::No, ..request };
+    let Some(frames) = read_in_batch(ctx, plan, &shards, own).await? else { return Ok(None) };
     ctx.txn.confirm_route()?;
     ctx.reach = ShardReach { tier: Tier::FanOut, shards: shards.len(), ..ctx.reach };
     let streams = ShardStreams::fetched(ctx, &shards, frames)?;
-    Ok(Some(root_rows(&ctx.names.catalog, steps, streams, window, request.formats)))
+    Ok(Some(root_rows(&ctx.names.catalog, plan, streams, window, request.formats)))
 }
 
 impl BatchableRead for DistributedPlan {
@@ -100,12 +100,12 @@ impl BatchableRead for DistributedPlan {
     }
 
     fn took(&self, time: Option<Duration>) {
-        self.note_speed(time.is_some_and(|time| time < SLOW));
+        self.note_speed(time.is_some_and(|time| time < SLOW_BATCH));
     }
 }
 
 /// Postgres has accepted the statement's groups and order. If it rejects those of a part, the split is at fault.
-fn blame_split(error: SqlError) -> SqlError {
+fn explain_split_error(error: SqlError) -> SqlError {
     let in_function = error.field(b'W').is_some();
     if in_function
         || !(error.is(&SqlState::GROUPING_ERROR) || error.is(&SqlState::INVALID_COLUMN_REFERENCE))

@@ -23,7 +23,7 @@ const ARRAY_HEADER: usize = 20;
 /// The rows of all of one statement's stages.
 pub struct Spool {
     /// By stage, and for a dealt stage by shard.
-    parts: Vec<Vec<Part>>,
+    sets: Vec<Vec<RowSet>>,
     backlogs: BTreeMap<usize, Backlog>,
     file: Option<File>,
     file_size: u64,
@@ -33,7 +33,7 @@ pub struct Spool {
 }
 
 #[derive(Clone)]
-struct Part {
+struct RowSet {
     rows: usize,
     arrays: Vec<Array>,
 }
@@ -47,14 +47,14 @@ struct Array {
 }
 
 impl Spool {
-    pub fn new(stages: &[Subplan], shards: usize, limit: usize) -> Self {
-        let parts = |stage: &Subplan| {
-            let elements = stage.columns.iter().copied().chain(stage.repartition.as_ref().map(|_| INT8));
+    pub fn new(subplans: &[Subplan], shards: usize, limit: usize) -> Self {
+        let sets = |subplan: &Subplan| {
+            let elements = subplan.columns.iter().copied().chain(subplan.repartition.as_ref().map(|_| INT8));
             let arrays = elements.map(|element| Array { element, spilled: Vec::new(), tail: Vec::new() }).collect();
-            vec![Part { rows: 0, arrays }; if stage.repartition.is_some() { shards } else { 1 }]
+            vec![RowSet { rows: 0, arrays }; if subplan.repartition.is_some() { shards } else { 1 }]
         };
         Self {
-            parts: stages.iter().map(parts).collect(),
+            sets: subplans.iter().map(sets).collect(),
             backlogs: BTreeMap::new(),
             file: None,
             file_size: 0,
@@ -67,39 +67,41 @@ impl Spool {
     pub fn push<'a>(
         &mut self,
         index: usize,
-        stage: &Subplan,
+        subplan: &Subplan,
         values: impl Iterator<Item = Option<&'a [u8]>> + Clone,
     ) -> Result<()> {
-        let part = match &stage.repartition {
+        let set = match &subplan.repartition {
             None => 0,
-            Some(deal) if deal.asks() => {
+            Some(repartition) if repartition.asks() => {
                 let backlog = self.backlogs.entry(index).or_insert_with(Backlog::new);
-                backlog.push(values.take(stage.columns.len())).map_err(disk_error)?;
+                backlog.push(values.take(subplan.columns.len())).map_err(disk_error)?;
                 return if backlog.bytes > self.limit { Err(too_much()) } else { Ok(()) };
             }
-            Some(deal) => {
-                deal.distribution.shard_of(&key_of(stage, deal, values.clone())?).unwrap_or(ShardId::HOME).index()
-            }
+            Some(repartition) => repartition
+                .distribution
+                .shard_of(&key_of(subplan, repartition, values.clone())?)
+                .unwrap_or(ShardId::HOME)
+                .index(),
         };
-        self.push_to(index, stage, part, values)
+        self.push_to(index, subplan, set, values)
     }
 
-    pub fn take_backlog(&mut self, stage: usize) -> Option<Backlog> {
-        self.backlogs.remove(&stage)
+    pub fn take_backlog(&mut self, subplan: usize) -> Option<Backlog> {
+        self.backlogs.remove(&subplan)
     }
 
     pub fn push_to<'a>(
         &mut self,
         index: usize,
-        stage: &Subplan,
-        part: usize,
+        subplan: &Subplan,
+        set: usize,
         values: impl Iterator<Item = Option<&'a [u8]>>,
     ) -> Result<()> {
         self.rows += 1;
-        let (part, position) = (&mut self.parts[index][part], self.rows.to_be_bytes());
-        part.rows += 1;
-        let mut values = values.take(stage.columns.len());
-        for array in &mut part.arrays {
+        let (set, position) = (&mut self.sets[index][set], self.rows.to_be_bytes());
+        set.rows += 1;
+        let mut values = values.take(subplan.columns.len());
+        for array in &mut set.arrays {
             let value = values.next().map_or(Some(&position[..]), |value| value);
             put::value(&mut array.tail, value);
             self.in_memory += 4 + value.map_or(0, <[u8]>::len);
@@ -116,7 +118,7 @@ impl Spool {
             None => self.file.insert(tempfile::tempfile()?),
         };
         for array in
-            self.parts.iter_mut().flatten().flat_map(|part| &mut part.arrays).filter(|array| !array.tail.is_empty())
+            self.sets.iter_mut().flatten().flat_map(|set| &mut set.arrays).filter(|array| !array.tail.is_empty())
         {
             let tail = std::mem::take(&mut array.tail);
             file.write_all_at(&tail, self.file_size)?;
@@ -128,35 +130,35 @@ impl Spool {
     }
 
     /// The shards that a dealt stage has rows for.
-    pub fn shards(&self, stage: usize) -> ShardSet {
-        self.parts[stage]
+    pub fn shards(&self, subplan: usize) -> ShardSet {
+        self.sets[subplan]
             .iter()
             .enumerate()
-            .filter(|(_, part)| part.rows > 0)
+            .filter(|(_, set)| set.rows > 0)
             .map(|(index, _)| ShardId(index as u16))
             .collect()
     }
 
-    fn part(&self, stage: usize, shard: ShardId) -> &Part {
-        &self.parts[stage][shard.index().min(self.parts[stage].len() - 1)]
+    fn set(&self, subplan: usize, shard: ShardId) -> &RowSet {
+        &self.sets[subplan][shard.index().min(self.sets[subplan].len() - 1)]
     }
 
-    pub fn size(&self, (stage, column): (usize, usize), shard: ShardId) -> usize {
-        let array = &self.part(stage, shard).arrays[column];
+    pub fn size(&self, (subplan, column): (usize, usize), shard: ShardId) -> usize {
+        let array = &self.set(subplan, shard).arrays[column];
         ARRAY_HEADER + array.tail.len() + array.spilled.iter().map(|(_, length)| length).sum::<usize>()
     }
 
     /// Writes a column as a parameter's value.
     pub async fn send(
         &self,
-        (stage, column): (usize, usize),
+        (subplan, column): (usize, usize),
         shard: ShardId,
         connection: &mut Connection,
     ) -> Result<()> {
-        let (part, out) = (self.part(stage, shard), connection.buffer());
-        let array = &part.arrays[column];
-        out.put_u32(self.size((stage, column), shard) as u32);
-        put::array_header(out, array.element, part.rows);
+        let (set, out) = (self.set(subplan, shard), connection.buffer());
+        let array = &set.arrays[column];
+        out.put_u32(self.size((subplan, column), shard) as u32);
+        put::array_header(out, array.element, set.rows);
         for (&(offset, length), file) in array.spilled.iter().zip(self.file.iter().cycle()) {
             let (start, out) = (connection.queued(), connection.buffer());
             out.resize(start + length, 0);
@@ -174,15 +176,15 @@ impl Spool {
 }
 
 pub fn key_of<'a>(
-    stage: &Subplan,
-    deal: &Repartition,
+    subplan: &Subplan,
+    repartition: &Repartition,
     values: impl Iterator<Item = Option<&'a [u8]>> + Clone,
 ) -> Result<Vec<Key<'a>>> {
     let key = |&column: &usize| match values.clone().nth(column)? {
-        Some(raw) => Key::from_binary(KeyType::from_oid(stage.columns[column])?, raw),
+        Some(raw) => Key::from_binary(KeyType::from_oid(subplan.columns[column])?, raw),
         None => Some(Key::Null),
     };
-    deal.key.iter().map(key).collect::<Option<_>>().ok_or_else(|| SqlError::internal("a key is unreadable"))
+    repartition.key.iter().map(key).collect::<Option<_>>().ok_or_else(|| SqlError::internal("a key is unreadable"))
 }
 
 fn too_much() -> SqlError {

@@ -45,8 +45,8 @@ pub async fn start_fragment<'s>(
     let bytes: usize = shards.iter().flat_map(sizes).sum::<usize>() + shards.len() * run.arguments.size();
     let (catalog, mut hold) = (ctx.names.catalog.clone(), FIRST_HOLD + HOLD_PER_MEGABYTE * (bytes >> 20) as u32);
     let gated = ctx.txn.needs_gate(shards);
-    let is_exposed = ctx.txn.validity.exposed.is_some() && fragment.work == Work::Read;
-    let awaits_binds = is_exposed || gated && fragment.work != Work::Store;
+    let must_confirm_route = ctx.txn.validity.move_source.is_some() && fragment.work == Work::Read;
+    let awaits_binds = must_confirm_route || gated && fragment.work != Work::Store;
     let mut streams = ShardStreams::new(shards, portal);
     let portal = streams.portal.clone();
     // Execute then travels with Bind. If the hold ends too soon, the rows are thrown away.
@@ -59,7 +59,7 @@ pub async fn start_fragment<'s>(
             for shard in shards.iter() {
                 let connection = ctx.txn.request(shard)?;
                 let parsed = connection.parse(sql(shard), |oid| catalog.shard_oid(shard, oid));
-                let arguments = to_shard_arguments(&catalog, shard, &run.steps.description.parameters, run.arguments);
+                let arguments = to_shard_arguments(&catalog, shard, &run.plan.description.parameters, run.arguments);
                 connection.start_bind(&portal, parsed, &arguments, &sizes(shard), formats);
                 for &input in &fragment.inputs {
                     run.spool.send(input, shard, connection).await?;
@@ -89,10 +89,10 @@ pub async fn start_fragment<'s>(
             .try_for_each(|shard| ctx.txn.connection(shard).map(|connection| connection.close_portal(&portal)))?;
         hold *= 2;
     }
-    if is_exposed {
+    if must_confirm_route {
         ctx.txn.confirm_route()?;
     }
-    streams.bound = is_eager.then(Instant::now);
+    streams.bound_at = is_eager.then(Instant::now);
     let is_write = fragment.work.writes();
     let pass = if matches!(fragment.work, Work::Modify(_)) { ctx.txn.enter_gate(shards).await? } else { None };
     for shard in shards.iter().filter(|_| !is_eager) {
@@ -108,7 +108,7 @@ pub async fn start_fragment<'s>(
         await_snapshots(ctx, &mut streams, pass).await?;
     }
     if !portal.is_empty() {
-        streams.settle(ctx).await?;
+        streams.read_pending(ctx).await?;
     }
     Ok(streams)
 }

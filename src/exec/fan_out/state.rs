@@ -7,7 +7,7 @@ use crate::statement::StatementCtx;
 use crate::wire::Arguments;
 
 pub struct PlanRun<'a> {
-    pub steps: &'a DistributedPlan,
+    pub plan: &'a DistributedPlan,
     pub arguments: &'a Arguments,
     pub pruning: &'a Pruning,
     /// A read can be run again, and nobody can tell.
@@ -21,12 +21,12 @@ impl PlanRun<'_> {
     pub fn shards_of(&self, fragment: &Fragment, time: &TimeSettings) -> ShardSet {
         let shards = match fragment.target {
             Target::Repartitioned(subplan) => self.spool.shards(subplan),
-            _ => fragment.known_shards(self.steps.values(self.arguments, time, self.pruning)),
+            _ => fragment.known_shards(self.plan.values(self.arguments, time, self.pruning)),
         };
         if shards.is_empty() { ShardSet::one(self.any) } else { shards }
     }
 }
 
-pub fn new_spool(ctx: &StatementCtx<'_>, steps: &DistributedPlan) -> Spool {
-    Spool::new(&steps.subplans, ctx.names.catalog.map.shards.len(), ctx.txn.cluster.config().limits.gather_size)
+pub fn new_spool(ctx: &StatementCtx<'_>, plan: &DistributedPlan) -> Spool {
+    Spool::new(&plan.subplans, ctx.names.catalog.map.shards.len(), ctx.txn.cluster.config().limits.gather_size)
 }

@@ -85,7 +85,7 @@ pub async fn run_explain(
         let (sql, types) = (format!("EXPLAIN {}", statement.sql.text), statement.parameter_types());
         shard_plan(ctx, ShardId::HOME, &sql, types, &arguments).await?;
         // Once the relation has been created, a move's cutover must not start the statement again.
-        ctx.txn.validity.is_bound |= analyze;
+        ctx.txn.validity.needs_write_fence |= analyze;
     }
     if !["text", "json"].contains(&format) {
         if creates && analyze {
@@ -186,7 +186,7 @@ impl ExplainSink<'_> {
                 None => query.route.shards(query.values(ctx)).first().into_iter().collect(),
             },
         };
-        let shards = if shards.is_empty() { ShardSet::one(ctx.txn.side_shard()) } else { shards };
+        let shards = if shards.is_empty() { ShardSet::one(ctx.txn.internal_query_shard()) } else { shards };
         // As on one Postgres, EXPLAIN takes the transaction's snapshot. A SERIALIZABLE transaction can join one shard only.
         let may_join = ctx.txn.isolation() != Isolation::Serializable || matches!(plan, Plan::Relay(_));
         if let Some(first) = shards.first().filter(|_| !self.analyze && ctx.txn.block != TxnBlock::None && may_join) {

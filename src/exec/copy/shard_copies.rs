@@ -1,6 +1,6 @@
 //! The `COPY FROM` that each shard runs for one client's `COPY`.
 
-use super::trail::Trail;
+use super::line_map::LineMap;
 use crate::error::{Result, SqlError};
 use crate::placement::ShardId;
 use crate::statement::StatementCtx;
@@ -10,46 +10,46 @@ const SENT_AT_ONCE: usize = 64 << 10;
 /// For errors. A shard cannot be further behind than its socket holds.
 const LINES_REMEMBERED: usize = 1 << 20;
 
-pub struct Lanes {
+pub struct ShardCopies {
     sql: String,
     /// What each shard's data starts and ends with.
     pub header: Vec<u8>,
     pub header_lines: u64,
     trailer: &'static [u8],
-    lanes: Vec<Lane>,
+    copies: Vec<ShardCopy>,
     pub count: u64,
 }
 
 #[derive(Default)]
-struct Lane {
+struct ShardCopy {
     open: bool,
     has_header: bool,
     data: Vec<u8>,
-    lines: Trail,
+    lines: LineMap,
 }
 
-impl Lanes {
+impl ShardCopies {
     pub fn new(sql: String, trailer: &'static [u8], shards: usize) -> Self {
         Self {
             sql,
             header: Vec::new(),
             header_lines: 0,
             trailer,
-            lanes: (0..shards).map(|_| Lane::default()).collect(),
+            copies: (0..shards).map(|_| ShardCopy::default()).collect(),
             count: 0,
         }
     }
 
     /// Where to write a row that takes up the client's lines after `previous`, up to `line`.
     pub fn row(&mut self, shard: ShardId, previous: u64, line: u64) -> &mut Vec<u8> {
-        let most = LINES_REMEMBERED / self.lanes.len();
-        let lane = &mut self.lanes[shard.index()];
-        (previous + 1..=line).for_each(|line| lane.lines.push(line, most));
-        &mut lane.data
+        let most = LINES_REMEMBERED / self.copies.len();
+        let copy = &mut self.copies[shard.index()];
+        (previous + 1..=line).for_each(|line| copy.lines.push(line, most));
+        &mut copy.data
     }
 
     pub async fn open(&mut self, ctx: &mut StatementCtx<'_>, shard: ShardId) -> Result<()> {
-        if !std::mem::replace(&mut self.lanes[shard.index()].open, true) {
+        if !std::mem::replace(&mut self.copies[shard.index()].open, true) {
             ctx.txn.note_write(shard)?;
             ctx.txn.request(shard)?.start_copy(&self.sql).await?;
         }
@@ -58,23 +58,23 @@ impl Lanes {
 
     /// Sends what has piled up, or with `all`, everything.
     pub async fn send(&mut self, ctx: &mut StatementCtx<'_>, all: bool) -> Result<()> {
-        for index in 0..self.lanes.len() {
-            if self.lanes[index].data.len() >= if all { 1 } else { SENT_AT_ONCE } {
-                self.send_lane(ctx, ShardId(index as u16)).await?;
+        for index in 0..self.copies.len() {
+            if self.copies[index].data.len() >= if all { 1 } else { SENT_AT_ONCE } {
+                self.send_to(ctx, ShardId(index as u16)).await?;
             }
         }
         Ok(())
     }
 
-    async fn send_lane(&mut self, ctx: &mut StatementCtx<'_>, shard: ShardId) -> Result<()> {
+    async fn send_to(&mut self, ctx: &mut StatementCtx<'_>, shard: ShardId) -> Result<()> {
         self.open(ctx, shard).await?;
-        let (lane, connection) = (&mut self.lanes[shard.index()], ctx.txn.connection(shard)?);
-        if !std::mem::replace(&mut lane.has_header, true) {
+        let (copy, connection) = (&mut self.copies[shard.index()], ctx.txn.connection(shard)?);
+        if !std::mem::replace(&mut copy.has_header, true) {
             put::raw(connection.buffer(), b'd', &self.header);
         }
-        put::raw(connection.buffer(), b'd', &lane.data);
-        lane.data.clear();
-        lane.data.shrink_to(4 * SENT_AT_ONCE);
+        put::raw(connection.buffer(), b'd', &copy.data);
+        copy.data.clear();
+        copy.data.shrink_to(4 * SENT_AT_ONCE);
         connection.flush().await?;
         connection.poll_input()?;
         while let Some(frame) = ctx.txn.connection(shard)?.buffered()? {
@@ -95,13 +95,13 @@ impl Lanes {
 
     /// Ends the shards' COPYs. A later row opens another.
     pub async fn close(&mut self, ctx: &mut StatementCtx<'_>, which: impl Fn(ShardId) -> bool + Sync) -> Result<()> {
-        let chosen = |(index, lane): (usize, &Lane)| {
-            Some(ShardId(index as u16)).filter(|&shard| which(shard) && (lane.open || !lane.data.is_empty()))
+        let chosen = |(index, copy): (usize, &ShardCopy)| {
+            Some(ShardId(index as u16)).filter(|&shard| which(shard) && (copy.open || !copy.data.is_empty()))
         };
-        let shards: Vec<ShardId> = self.lanes.iter().enumerate().filter_map(chosen).collect();
+        let shards: Vec<ShardId> = self.copies.iter().enumerate().filter_map(chosen).collect();
         for &shard in &shards {
-            self.lanes[shard.index()].data.extend_from_slice(self.trailer);
-            self.send_lane(ctx, shard).await?;
+            self.copies[shard.index()].data.extend_from_slice(self.trailer);
+            self.send_to(ctx, shard).await?;
             let connection = ctx.txn.connection(shard)?;
             connection.end_copy();
             connection.flush().await?;
@@ -112,19 +112,19 @@ impl Lanes {
                 self.absorb(ctx, shard, frame)?;
                 ctx.out.flush_if_full().await?;
             }
-            self.lanes[shard.index()] = Lane::default();
+            self.copies[shard.index()] = ShardCopy::default();
         }
         Ok(())
     }
 
     fn with_client_line(&self, shard: ShardId, error: SqlError) -> SqlError {
-        let lane = &self.lanes[shard.index()];
+        let copy = &self.copies[shard.index()];
         let Some((before, after)) = error.field(b'W').and_then(|context| context.split_once(", line ")) else {
             return error;
         };
         let (number, rest) = after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
         let own: u64 = number.parse().unwrap_or(0);
-        let line = own.checked_sub(self.header_lines).and_then(|own| lane.lines.find(own));
+        let line = own.checked_sub(self.header_lines).and_then(|own| copy.lines.find(own));
         let context = match line {
             Some(line) => format!("{before}, line {line}{rest}"),
             None if own <= self.header_lines => return error,

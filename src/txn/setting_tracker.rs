@@ -38,7 +38,7 @@ pub enum Lifetime {
 
 /// The settings that the transaction's code may change.
 #[derive(Default)]
-pub struct SettingWatch {
+pub struct SettingTracker {
     pub names: BTreeMap<String, Lifetime>,
     /// It runs code that cannot be read, which may change others too.
     pub any: bool,
@@ -54,7 +54,7 @@ pub struct SettingWatch {
 /// Settings and their values on one shard.
 pub type ShardSettings = Vec<(String, String)>;
 
-impl SettingWatch {
+impl SettingTracker {
     pub fn add(&mut self, name: String, lifetime: Lifetime) {
         self.may_outlast |= lifetime != Lifetime::Transaction;
         self.names.insert(name, lifetime);

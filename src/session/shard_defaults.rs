@@ -9,9 +9,9 @@ use crate::cluster::Shard;
 use crate::error::Result;
 
 /// A shard that has only just hung must not hold logins up for long.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 /// Of the entries for one name, the last one counts.
-const SURVEY: &str = "
+const DEFAULTS_SQL: &str = "
     SELECT ARRAY(SELECT unnest(setconfig) FROM (
                SELECT setconfig FROM pg_db_role_setting WHERE setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = $1))
                AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
@@ -23,7 +23,7 @@ const CUSTOM_IN_FILES: &str = "SELECT lower(name), setting FROM pg_file_settings
 const IS_PRIVILEGED: &str = "SELECT FROM pg_settings WHERE lower(name) = $1 AND context <> 'user'";
 
 #[derive(Clone, Default)]
-pub struct Survey {
+pub struct ShardDefaults {
     /// What `ALTER ROLE` and `ALTER DATABASE` have set.
     pub altered: BTreeMap<String, String>,
     /// The highest of the roles' OIDs, and their sum.
@@ -31,19 +31,19 @@ pub struct Survey {
     can_read_files: bool,
 }
 
-impl Survey {
+impl ShardDefaults {
     /// Also tells whether a role has been dropped since the `last` one. `None` if the shard does not answer.
-    pub async fn take(shard: &Shard, user: &str, last: &Survey) -> Option<(Self, bool)> {
-        let asking = async { shard.query(SURVEY, &[(&user, Type::NAME), (&last.roles.0, Type::INT8)]).await };
-        let row = tokio::time::timeout(PATIENCE, asking).await.ok()?.ok()?.pop()?;
+    pub async fn take(shard: &Shard, user: &str, last: &ShardDefaults) -> Option<(Self, bool)> {
+        let asking = async { shard.query(DEFAULTS_SQL, &[(&user, Type::NAME), (&last.roles.0, Type::INT8)]).await };
+        let row = tokio::time::timeout(TIMEOUT, asking).await.ok()?.ok()?.pop()?;
         let entries: Vec<&str> = row.try_get(0).ok()?;
         let entries = entries.iter().filter_map(|entry| entry.split_once('='));
-        let survey = Self {
+        let defaults = Self {
             altered: entries.map(|(name, value)| (name.to_lowercase(), value.into())).collect(),
             roles: (row.try_get(1).ok()?, row.try_get(2).ok()?),
             can_read_files: row.try_get(4).ok()?,
         };
-        Some((survey, row.try_get::<_, i64>(3).ok()? != last.roles.1))
+        Some((defaults, row.try_get::<_, i64>(3).ok()? != last.roles.1))
     }
 
     /// [`Self::altered`], over the custom settings in the server's files as far as pgweave's login may read them.
@@ -51,7 +51,7 @@ impl Survey {
         let mut all = BTreeMap::new();
         if self.can_read_files
             && shard.lease.is_up()
-            && let Ok(Ok(rows)) = tokio::time::timeout(PATIENCE, shard.query(CUSTOM_IN_FILES, &[])).await
+            && let Ok(Ok(rows)) = tokio::time::timeout(TIMEOUT, shard.query(CUSTOM_IN_FILES, &[])).await
         {
             all.extend(rows.iter().filter_map(|row| Some((row.try_get(0).ok()?, row.try_get(1).ok()?))));
         }
@@ -61,7 +61,7 @@ impl Survey {
 }
 
 /// The names that not all of them give the same value.
-pub fn differing(overrides: &[BTreeMap<String, String>]) -> BTreeSet<&str> {
+pub fn differing_names(overrides: &[BTreeMap<String, String>]) -> BTreeSet<&str> {
     let differs = |(name, value): &(&String, &String)| overrides.iter().any(|other| other.get(*name) != Some(value));
     overrides.iter().flatten().filter(differs).map(|(name, _)| name.as_str()).collect()
 }

@@ -7,7 +7,7 @@ const STRIDE: u8 = u8::MAX;
 
 /// About one byte for each line.
 #[derive(Default)]
-pub struct Trail {
+pub struct LineMap {
     steps: VecDeque<u8>,
     /// The client's line before the first step, and after the last.
     start: u64,
@@ -16,7 +16,7 @@ pub struct Trail {
     forgotten: u64,
 }
 
-impl Trail {
+impl LineMap {
     /// The shard's next line is this one of the client's. Steps beyond `most` are forgotten.
     pub fn push(&mut self, line: u64, most: usize) {
         loop {
@@ -48,13 +48,13 @@ impl Trail {
 
 #[cfg(test)]
 mod tests {
-    use super::Trail;
+    use super::LineMap;
 
     #[test]
     fn it_finds_the_last_lines_across_any_gap() {
-        let (lines, mut trail) = ([2, 700, 701, 956, 1210, 2000, 2001], Trail::default());
-        lines.iter().for_each(|&line| trail.push(line, 9));
-        let found = Vec::from_iter((0..=8).map(|own| trail.find(own)));
+        let (lines, mut map) = ([2, 700, 701, 956, 1210, 2000, 2001], LineMap::default());
+        lines.iter().for_each(|&line| map.push(line, 9));
+        let found = Vec::from_iter((0..=8).map(|own| map.find(own)));
         assert_eq!(found, [None, None, None, Some(701), Some(956), Some(1210), Some(2000), Some(2001), None]);
     }
 }

@@ -17,7 +17,7 @@ use crate::txn::{Transaction, TxnBlock};
 use crate::wire::Arguments;
 
 /// The settings that Postgres reads when it resolves names and turns literals into values.
-const MEANINGFUL: [&str; 12] = [
+const NAME_SETTINGS: [&str; 12] = [
     "search_path",
     "role",
     "session_authorization",
@@ -31,7 +31,7 @@ const MEANINGFUL: [&str; 12] = [
     "backslash_quote",
     "default_transaction_isolation",
 ];
-const PROBE: &str = "SELECT pg_catalog.json_build_array(pg_catalog.current_schemas(false), current_user,
+const NAME_CONTEXT_SQL: &str = "SELECT pg_catalog.json_build_array(pg_catalog.current_schemas(false), current_user,
     pg_catalog.current_setting('TimeZone'), pg_catalog.current_setting('default_transaction_isolation'),
     (SELECT datlocprovider = 'c' AND datcollate IN ('C', 'POSIX') FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database()),
     ARRAY(SELECT pg_catalog.json_build_array(relname, pg_catalog.pg_table_is_visible(c.oid), EXISTS (
@@ -46,7 +46,7 @@ const PROBE: &str = "SELECT pg_catalog.json_build_array(pg_catalog.current_schem
     ARRAY(SELECT pg_catalog.substr(relname, 7)::int FROM pg_catalog.pg_class WHERE relnamespace = 'pgweave'::regnamespace
           AND CASE WHEN relname ~ '^index_[0-9]+$' THEN pg_catalog.has_table_privilege(oid, 'SELECT') AND NOT pg_catalog.row_security_active(oid) END))";
 
-type Probed = (Vec<String>, String, String, String, bool, Vec<Temporary>, Vec<Overload>, Vec<u32>);
+type NameContextRow = (Vec<String>, String, String, String, bool, Vec<Temporary>, Vec<Overload>, Vec<u32>);
 
 pub struct NameCache {
     pub current: Arc<NameContext>,
@@ -103,8 +103,9 @@ impl NameCache {
     }
 
     pub async fn refresh(&mut self, txn: &mut Transaction, shared: &SharedState) -> Result<()> {
-        let settled = self.settings.as_ref().is_some_and(|settings| Arc::ptr_eq(settings, &txn.settings.current));
-        if !(settled && self.has_current_catalog(txn) || txn.block == TxnBlock::Failed) {
+        let has_same_settings =
+            self.settings.as_ref().is_some_and(|settings| Arc::ptr_eq(settings, &txn.settings.current));
+        if !(has_same_settings && self.has_current_catalog(txn) || txn.block == TxnBlock::Failed) {
             Box::pin(self.find(txn, shared)).await?;
         }
         if txn.block == TxnBlock::None {
@@ -122,7 +123,7 @@ impl NameCache {
             }
         };
         let current = txn.settings.current.clone();
-        let values = |settings: &Settings| Vec::from(MEANINGFUL.map(|name| settings.get(name).map(String::from)));
+        let values = |settings: &Settings| Vec::from(NAME_SETTINGS.map(|name| settings.get(name).map(String::from)));
         let bounds = (txn.cluster.config().limits.nesting_depth, txn.cluster.config().limits.operators);
         let key = NameContextKey { catalog: catalog.id, role: txn.activity.role, settings: values(&current), bounds };
         let unchanged = catalog.id == self.catalog.id
@@ -132,7 +133,7 @@ impl NameCache {
         if !unchanged {
             self.current = match contexts.get(&key).filter(|_| is_shared) {
                 Some(context) => context,
-                None => Arc::new(probe_scope(txn, catalog.clone()).await?),
+                None => Arc::new(load_name_context(txn, catalog.clone()).await?),
             };
         }
         if is_shared && !contexts.contains_key(&key) {
@@ -145,18 +146,18 @@ impl NameCache {
     }
 }
 
-async fn probe_scope(txn: &mut Transaction, catalog: Arc<Catalog>) -> Result<NameContext> {
-    let (shard, private) = (txn.borrow_any().await?, txn.keeps_home.to_string());
+async fn load_name_context(txn: &mut Transaction, catalog: Arc<Catalog>) -> Result<NameContext> {
+    let (shard, private) = (txn.borrow_any_connection().await?, txn.keeps_home.to_string());
     let functions = serde_json::Value::from_iter(catalog.map.functions.iter().map(|entry| entry.name.as_str()));
     let connection = txn.request(shard)?;
     connection.run(&HIDDEN_CODE, &Arguments::text(&[&private]));
-    connection.run_text(PROBE, &[&private, &functions.to_string()]);
+    connection.run_text(NAME_CONTEXT_SQL, &[&private, &functions.to_string()]);
     let mut replies = connection.finish().await?.into_iter().map(|reply| reply.rows);
     let (hidden, rows) = (replies.next().unwrap_or_default(), replies.next().unwrap_or_default());
     let setters = Setters::new(&catalog, hidden.iter().filter_map(|row| row.text(0)));
     txn.return_borrowed();
     let found = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default());
-    let (search_path, role, zone, isolation, bytewise, temporary, overloads, readable): Probed =
+    let (search_path, role, zone, isolation, bytewise, temporary, overloads, readable): NameContextRow =
         found.map_err(SqlError::internal)?;
     let isolation = match isolation.as_str() {
         "serializable" => Isolation::Serializable,

@@ -26,10 +26,13 @@ struct KeyDigest<'a> {
     sum: u64,
 }
 
-pub async fn read_together(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, indexes: &[usize]) -> Result<()> {
-    let (stages, hasher) = (&run.steps.subplans, &RandomState::new());
-    let keys =
-        &stages.iter().flat_map(|stage| &stage.narrowed).flat_map(|each| each.inputs.clone()).collect::<BTreeSet<_>>();
+pub async fn read_in_one_snapshot(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, indexes: &[usize]) -> Result<()> {
+    let (subplans, hasher) = (&run.plan.subplans, &RandomState::new());
+    let keys = &subplans
+        .iter()
+        .flat_map(|subplan| &subplan.narrowed)
+        .flat_map(|each| each.inputs.clone())
+        .collect::<BTreeSet<_>>();
     let mut used = KeyDigest { keys, hasher, sum: 0 };
     for index in BTreeSet::from_iter(keys.iter().map(|key| key.0)) {
         read_union(ctx, run, &[index], true, &mut used).await?;
@@ -53,18 +56,18 @@ async fn read_union(
     narrow: bool,
     digest: &mut KeyDigest<'_>,
 ) -> Result<()> {
-    let (stages, catalog) = (&run.steps.subplans, ctx.names.catalog.clone());
-    let nulls = |stage: &Subplan| {
+    let (subplans, catalog) = (&run.plan.subplans, ctx.names.catalog.clone());
+    let nulls = |subplan: &Subplan| {
         let null = |oid: &Oid| format!(", NULL::{}", catalog.type_of(*oid).map_or("text", |found| &found.name));
-        stage.columns.iter().map(null).collect::<String>()
+        subplan.columns.iter().map(null).collect::<String>()
     };
-    let (mut types, mut inputs, mut arms) = (run.steps.description.parameters.clone(), Vec::new(), Vec::new());
+    let (mut types, mut inputs, mut arms) = (run.plan.description.parameters.clone(), Vec::new(), Vec::new());
     let clients = types.len();
     for &own in indexes {
-        let fragment = stages[own].narrowed.as_ref().filter(|_| narrow).unwrap_or(&stages[own].fragment);
+        let fragment = subplans[own].narrowed.as_ref().filter(|_| narrow).unwrap_or(&subplans[own].fragment);
         let columns: String = indexes
             .iter()
-            .map(|&index| if index == own { ", stage.*".into() } else { nulls(&stages[index]) })
+            .map(|&index| if index == own { ", stage.*".into() } else { nulls(&subplans[index]) })
             .collect();
         let sql = renumber_parameters(&fragment.sql.text, |number| (number >= clients).then(|| number + inputs.len()));
         arms.push((run.shards_of(fragment, &ctx.names.time), format!("SELECT {own}{columns} FROM ({sql}) stage")));
@@ -83,16 +86,16 @@ async fn read_union(
     let sql = |shard: ShardId| &statements[shard.index()];
     let mut streams = start_fragment(ctx, run, &shards, &sql, &whole, &Formats::Binary, String::new()).await?;
     if indexes.len() > 1 {
-        run.spool = new_spool(ctx, run.steps);
+        run.spool = new_spool(ctx, run.plan);
     }
     while let Some((_, row)) = streams.next_of_any(ctx).await? {
         let own = row.value(0).and_then(|raw| raw.first_chunk()).map_or(0, |&raw| u32::from_be_bytes(raw) as usize);
         let before: usize =
-            indexes.iter().take_while(|&&index| index != own).map(|&index| stages[index].columns.len()).sum();
+            indexes.iter().take_while(|&&index| index != own).map(|&index| subplans[index].columns.len()).sum();
         for key in digest.keys.range((own, 0)..(own + 1, 0)) {
             digest.sum = digest.sum.wrapping_add(digest.hasher.hash_one((key, row.value(1 + before + key.1))));
         }
-        run.spool.push(own, &stages[own], row.values().skip(1 + before))?;
+        run.spool.push(own, &subplans[own], row.values().skip(1 + before))?;
     }
     Ok(())
 }

@@ -8,63 +8,63 @@ use crate::sql::command::{Command, CopySubject};
 use crate::sql::search::boolean_literal;
 use crate::sql::tree::{ConstantValue, Span};
 use crate::statement::{StatementCtx, StatementSource, settings_changed_by};
-use crate::txn::{SettingChanges, Transaction, check_followable, watch_changes};
+use crate::txn::{SettingChanges, Transaction, check_trackable, track_changes};
 use crate::wire::{Arguments, Oid};
 
 /// Comes before any statement that has a route.
-pub fn watch_route(ctx: &mut StatementCtx<'_>, effects: &StatementEffects) {
+pub fn track_route_settings(ctx: &mut StatementCtx<'_>, effects: &StatementEffects) {
     if effects.settings.is_opaque {
-        ctx.txn.watch_settings().add_any();
+        ctx.txn.track_settings().add_any();
     }
     if !effects.settings.calls.is_empty() {
-        ctx.txn.watch_settings().has_notes |= effects.settings.are_noted;
+        ctx.txn.track_settings().has_notes |= effects.settings.are_noted;
     }
-    watch_hidden_code(ctx, if effects.writes { &effects.tables } else { &[] });
+    track_hidden_code(ctx, if effects.writes { &effects.tables } else { &[] });
     if !effects.settings.by_code.is_empty() {
-        watch_changes(ctx.txn, &effects.settings.by_code.iter().cloned().collect());
+        track_changes(ctx.txn, &effects.settings.by_code.iter().cloned().collect());
     }
 }
 
 /// For the statements that run code and have no route.
-pub fn watch_utility(ctx: &mut StatementCtx<'_>, command: &Command, tokens: Tokens) {
+pub fn track_utility_settings(ctx: &mut StatementCtx<'_>, command: &Command, tokens: Tokens) {
     let catalog = ctx.names.catalog.clone();
     match command {
         Command::Copy(copy) if copy.from => {
             let CopySubject::Table { name, .. } = &copy.subject else { return };
             let table = ctx.names.resolver().table(name).cloned();
-            watch_hidden_code(ctx, table.as_ref().map(|table| table.oid).as_slice());
-            table.inspect(|table| watch_changes(ctx.txn, &settings_changed_by(catalog.effects_of_use(table, true))));
+            track_hidden_code(ctx, table.as_ref().map(|table| table.oid).as_slice());
+            table.inspect(|table| track_changes(ctx.txn, &settings_changed_by(catalog.effects_of_use(table, true))));
         }
         Command::Truncate { .. } | Command::Execute { .. } => {
-            watch_changes(ctx.txn, &settings_changed_by(catalog.effects_of_text(tokens.source(tokens.all()))));
+            track_changes(ctx.txn, &settings_changed_by(catalog.effects_of_text(tokens.source(tokens.all()))));
         }
         // They run what an earlier statement has left for later.
         Command::Fetch { .. } | Command::SetConstraints { .. } => {
-            ctx.txn.watch.iter_mut().for_each(|watch| watch.is_pending = true);
+            ctx.txn.setting_tracker.iter_mut().for_each(|tracker| tracker.is_pending = true);
         }
         _ => {}
     }
 }
 
-fn watch_hidden_code(ctx: &mut StatementCtx<'_>, written: &[Oid]) {
+fn track_hidden_code(ctx: &mut StatementCtx<'_>, written: &[Oid]) {
     if written.is_empty() && ctx.names.setters.anywhere.is_empty() {
         return;
     }
-    let scope = ctx.names.current.clone();
-    watch_changes(ctx.txn, &scope.setters.anywhere);
-    for changes in written.iter().filter_map(|&table| scope.setters.of_defaults(&scope.catalog, table)) {
-        watch_changes(ctx.txn, &changes);
+    let names = ctx.names.current.clone();
+    track_changes(ctx.txn, &names.setters.anywhere);
+    for changes in written.iter().filter_map(|&table| names.setters.of_defaults(&names.catalog, table)) {
+        track_changes(ctx.txn, &changes);
     }
 }
 
 /// Adds the statement's own calls of `set_config`, whose names may be parameters.
-pub fn watch_calls(
+pub fn track_set_config_calls(
     txn: &mut Transaction,
     effects: &StatementEffects,
     source: StatementSource<'_>,
     arguments: &Arguments,
 ) -> Result<()> {
-    changed_settings(effects, source.tokens(), arguments).map(|changes| watch_changes(txn, &changes))
+    changed_settings(effects, source.tokens(), arguments).map(|changes| track_changes(txn, &changes))
 }
 
 /// The settings that a statement's `set_config` calls and functions change.
@@ -84,7 +84,7 @@ pub fn changed_settings(effects: &StatementEffects, tokens: Tokens, arguments: &
     })?;
     let is_named = |name: &str| !["transaction", "constraints", CodeEffects::ANY_SETTING].contains(&name);
     changes.extend(effects.settings.by_code.iter().filter(|(name, _)| is_named(name)).cloned());
-    check_followable(&changes).map(|()| changes)
+    check_trackable(&changes).map(|()| changes)
 }
 
 fn constant_text(tokens: Tokens, span: Span, arguments: &Arguments) -> Option<String> {
