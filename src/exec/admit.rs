@@ -1,4 +1,5 @@
-//! Lets a statement start, under a catalog that neither DDL nor a move can change behind its back.
+//! Admits a statement: registers its tables and catalog version, so that no DDL or move can change its routing
+//! unnoticed.
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use crate::wire::{Arguments, Oid};
 #[derive(Clone)]
 pub enum TableAccess<'a> {
     Routed(&'a Route, StatementSource<'a>, &'a Arguments),
-    /// Any of their keys and entries, in several steps.
+    /// Reads or writes any keys of these tables and any of their index entries, possibly in several steps.
     Reads(Arc<[Oid]>),
     Writes(Arc<[Oid]>),
 }
@@ -36,7 +37,7 @@ impl TableAccess<'_> {
     }
 }
 
-/// False if the scope is out of date.
+/// Returns false if the name context is out of date. The caller must then refresh it and route the statement again.
 pub async fn admit_statement(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) -> Result<bool> {
     if let Some(until) = ctx.txn.held_back_until(used.tables()) {
         Box::pin(ctx.txn.activity.interruptible(tokio::time::sleep_until(until.into()))).await?;
@@ -53,7 +54,7 @@ pub async fn admit_statement(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) 
     ctx.txn.check_placements(used.tables())?;
     let is_unmoved =
         present.active_move.is_none() && ctx.txn.first_read_catalog().is_none_or(|then| then.id == present.id);
-    // DDL keeps switches away by itself.
+    // A transaction that changes the catalog holds the catalog lock, which already blocks cutovers.
     if !is_unmoved && ctx.txn.state.draft.is_none() {
         let present = present.clone();
         if !Box::pin(admit_during_move(ctx, &used, &present)).await? {
@@ -69,13 +70,13 @@ pub async fn admit_statement(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) 
     Ok(true)
 }
 
-/// For a statement that has looked its tables up, and done nothing else.
+/// Admits a statement that has only looked its tables up, and so can be restarted if the catalog has changed.
 pub async fn admit_or_restart(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) -> Result<()> {
     ctx.txn.regain_home_lease().await;
     if admit_statement(ctx, used).await? { Ok(()) } else { Err(Retry::MapChanged.into()) }
 }
 
-/// For work that takes its tables from the scope afterwards.
+/// Refreshes the name context until admission succeeds. For work that looks its tables up afterwards.
 pub async fn await_admission(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) -> Result<()> {
     while !admit_statement(ctx, used.clone()).await? {
         ctx.refresh().await?;
@@ -101,7 +102,7 @@ async fn admit_during_move(ctx: &mut StatementCtx<'_>, used: &TableAccess<'_>, p
             ctx.txn.validity.move_source = Some(transit.source);
             return Ok(true);
         }
-        // The first shard to join is the only one that it may use.
+        // SERIALIZABLE may use only the first shard that joins, so join the statement's own before the move's source.
         if is_serializable
             && let Some(shard) =
                 sole_shard(route, ctx.values(source, arguments, &Pruning::default()), &PlannerView(ctx.txn))?

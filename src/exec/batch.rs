@@ -1,8 +1,8 @@
-//! Reads that cost less than their round trip travel together.
+//! Runs several clients' quick reads in one round trip.
 //!
-//! Clients that are ready at the same moment with such reads of the same shards form a batch. The first one leads, and
-//! fetches the answers of all. Nobody waits for a batch to fill. If it fails, or turns out slow or large, it is stopped
-//! and each runs alone.
+//! Clients that are ready at the same moment with quick reads of the same shards form a batch. The first is the leader,
+//! and fetches all the answers. Nobody waits for a batch to fill. If the batch fails, or turns out slow or large, it is
+//! stopped and each client runs its read alone.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,15 +18,15 @@ use crate::statement::{BatchMember, BatchRole, BatchableRead, Request, Statement
 use crate::txn::{Transaction, TxnBlock};
 use crate::wire::Frame;
 
-/// Bytes of one client's parameters. More would cost more than the round trip.
+/// The most bytes of parameters in one client's read. Copying more would cost more than the round trip.
 const MOST_ARGUMENT_BYTES: usize = 4 << 10;
-/// Bytes of all the answers that a leader holds.
+/// The most bytes of answers that a leader buffers.
 const MOST_ANSWER_BYTES: usize = 1 << 20;
-/// How long one read can hold up the others, as when its table is locked. A batch also holds the locks of all its
-/// tables, and is gone well before Postgres would take it for part of a deadlock.
+/// How long one read can hold up the others, as when its table is locked. A batch holds the locks of all its tables, so
+/// it must end well before Postgres's `deadlock_timeout`.
 const BATCH_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// Gives each shard's frames in turn, or `None` if the read is to run alone.
+/// Returns the frames of each shard's answer, shard after shard. `None` if the read must run alone.
 pub async fn read_in_batch(
     ctx: &mut StatementCtx<'_>,
     read: &Arc<impl BatchableRead + 'static>,
@@ -57,7 +57,7 @@ pub async fn read_in_batch(
     Ok(fetched)
 }
 
-/// Another client's connections would serve its next read as well as its own.
+/// Whether another client's connections could run this read with the same result.
 fn may_batch(txn: &Transaction, shards: &ShardSet, request: Request) -> bool {
     let is_lone = txn.block == TxnBlock::None && txn.isolation() < Isolation::RepeatableRead;
     is_lone
@@ -65,7 +65,8 @@ fn may_batch(txn: &Transaction, shards: &ShardSet, request: Request) -> bool {
         && shards.iter().all(|shard| txn.can_use_any_connection(shard))
 }
 
-/// Keeps the gates to the batch's end, which spares each shard a message. Gives the leader's own frames.
+/// Runs all the reads, sends the members their answers, and returns the leader's. The commit gates are held to the
+/// batch's end, which saves each shard a message.
 async fn lead_batch(
     ctx: &mut StatementCtx<'_>,
     read: &dyn BatchableRead,
@@ -112,7 +113,7 @@ async fn fetch_answers(txn: &mut Transaction, shards: &ShardSet, count: usize) -
     Ok(Some(answers))
 }
 
-/// Adds one statement's frames, up to its tag. False if it has failed, or has used up `room` bytes.
+/// Adds one statement's frames, up to its command tag. False if the statement fails, or uses up `room` bytes.
 async fn fetch(connection: &mut Connection, frames: &mut Vec<Frame>, room: &mut usize) -> Result<bool> {
     loop {
         let frame = connection.next().await?;

@@ -1,4 +1,4 @@
-//! Ends a client's transaction: all that must come before and after the shards commit.
+//! Ends a client's transaction, with the work that must come before and after the shards commit.
 
 use super::admit::{TableAccess, await_admission};
 use crate::cluster::Subscription;
@@ -33,7 +33,7 @@ pub async fn commit_transaction(ctx: &mut StatementCtx<'_>) -> Result<()> {
     outcome
 }
 
-/// For a statement that is several transactions.
+/// Commits one step of a statement that runs as several transactions.
 pub async fn commit_step(ctx: &mut StatementCtx<'_>) -> Result<()> {
     commit_transaction(ctx).await?;
     ctx.txn.start_statement();
@@ -57,7 +57,7 @@ pub fn pass_notices(ctx: &mut StatementCtx<'_>) {
     ctx.txn.notices.drain(..).for_each(|notice| ctx.out.notice(&notice));
 }
 
-/// Deferred triggers fire first, since what they change must be indexed too.
+/// Fires deferred triggers and then commits, since the rows that the triggers change must be indexed too.
 async fn commit_after_triggers(ctx: &mut StatementCtx<'_>) -> Result<()> {
     let fired = async {
         await_admission(ctx, TableAccess::Writes(ctx.names.catalog.indexes().map(|index| index.table).collect()))
@@ -73,7 +73,7 @@ async fn commit_after_triggers(ctx: &mut StatementCtx<'_>) -> Result<()> {
     commit_on_shards(ctx.txn).await
 }
 
-/// Comes before the commit, which may itself notify the new channels.
+/// Subscribes to newly listened channels before the commit, which may itself notify them.
 async fn subscribe_before_commit(txn: &mut Transaction) {
     let Some(channels) = txn.state.channels.as_ref().filter(|channels| !channels.is_empty()) else { return };
     let new = || Box::new(Subscription::new(txn.cluster.clone(), txn.activity.clone()));

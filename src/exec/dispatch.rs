@@ -41,7 +41,7 @@ pub fn run_nested<'a>(
 ) -> BoxFuture<'a, Result<Outcome>> {
     Box::pin(async move {
         let mut nested = ctx.nested()?;
-        // A position in this text would mislead the client.
+        // An error position in the nested text would point to the wrong place in the client's.
         let outcome = run_query(&mut nested, source, request, sink).await.map_err(|error| error.without(b'P'));
         let reach = nested.reach;
         drop(nested);
@@ -50,7 +50,7 @@ pub fn run_nested<'a>(
     })
 }
 
-/// The route must have been admitted. A plan may only narrow the shards, and the statement is then planned again.
+/// Plans and runs a statement that has been admitted. A plan that only prunes shards is followed by planning again.
 pub async fn run_routed(ctx: &mut StatementCtx<'_>, query: &mut Execution<'_>, sink: &mut dyn Sink) -> Result<Outcome> {
     let route = query.route;
     for &view in &route.effects.reports {
@@ -87,7 +87,8 @@ pub async fn run_routed(ctx: &mut StatementCtx<'_>, query: &mut Execution<'_>, s
     }
 }
 
-/// `None` if the statement is to be planned again. All arms but the first two are boxed, which keeps their future small.
+/// `None` if the statement must be planned again. The arms after the first two are boxed, to keep a relay's future
+/// small.
 async fn run_plan(
     ctx: &mut StatementCtx<'_>,
     plan: &Plan<'_>,
@@ -124,7 +125,7 @@ async fn run_plan(
     }))
 }
 
-/// Runs other text in the statement's place, with its parameters.
+/// Runs `text` in the statement's place, with the statement's parameters.
 async fn run_instead(
     ctx: &mut StatementCtx<'_>,
     text: &str,
@@ -145,7 +146,8 @@ async fn run_instead(
     }
 }
 
-/// A row that turns up proves that the index was right, so the index need not be read again. `None` if none did.
+/// Runs `plan` without checking its index lookups again, since finding a row proves that the index was right. Returns
+/// `None` if no row is found, and the statement is then planned again.
 async fn run_tentative(
     ctx: &mut StatementCtx<'_>,
     plan: &Plan<'_>,

@@ -1,4 +1,4 @@
-//! What is done before and after a statement, for its effects beside its answer.
+//! The work before and after a statement that its effects call for: locks, writes, settings and sequences.
 
 use super::execution::Execution;
 use super::setting_tracking::{track_route_settings, track_set_config_calls};
@@ -15,7 +15,7 @@ use crate::statement::{StatementCtx, StatementSource};
 use crate::txn::{TxnBlock, collect_sequence_values, supply_view_rows};
 use crate::wire::Arguments;
 
-/// Joins a shard that will run the statement's last step.
+/// Joins a shard that will run the plan's root, and prepares for the statement's effects there.
 pub async fn before_root(ctx: &mut StatementCtx<'_>, shard: ShardId, query: &Execution<'_>) -> Result<()> {
     let effects = &query.route.effects;
     if !effects.is_plain() || query.route.keyed.is_some() {
@@ -68,7 +68,7 @@ async fn apply_effects(
     Ok(())
 }
 
-/// Comes before a step of a plan, on shards that have joined.
+/// Prepares for row movement before one fragment of a plan. The shards must have joined.
 pub fn expect_step(ctx: &mut StatementCtx<'_>, shards: &ShardSet, work: Work, route: &Route) -> Result<()> {
     let (effects, after) = (&route.effects, &route.effects.after_write);
     let watched = match &work {
@@ -79,7 +79,7 @@ pub fn expect_step(ctx: &mut StatementCtx<'_>, shards: &ShardSet, work: Work, ro
     expect_row_movement(ctx, shards, (after.moves_rows || after.frees_children) && work.writes(), watched)
 }
 
-/// Does what the statement's writes have left for other shards.
+/// Runs the after-write actions: reference copies, row movement and index entries.
 pub async fn after_root(ctx: &mut StatementCtx<'_>, query: &Execution<'_>) -> Result<()> {
     let effects = &query.route.effects;
     if effects.after_write.copies_reference {
@@ -88,14 +88,14 @@ pub async fn after_root(ctx: &mut StatementCtx<'_>, query: &Execution<'_>) -> Re
     if ctx.row_movement.is_some() || effects.writes && ctx.txn.block != TxnBlock::None {
         Box::pin(run_after_write(ctx)).await?;
     }
-    // A plan's root may have run without `before_root`.
+    // Tracked again here, because a plan's root may have run without `before_root`.
     if effects.settings.has_named_changes() {
         track_set_config_calls(ctx.txn, effects, query.source, query.request.arguments)?;
     }
     Ok(())
 }
 
-/// Comes before any statement that has a route.
+/// Notes a statement's possible use of settings and sequences. Call it before any statement that has a route.
 pub async fn track_effects(ctx: &mut StatementCtx<'_>, effects: &StatementEffects) -> Result<()> {
     ctx.txn.may_leave_home |= effects.session.unlocks;
     track_route_settings(ctx, effects);
@@ -103,7 +103,7 @@ pub async fn track_effects(ctx: &mut StatementCtx<'_>, effects: &StatementEffect
         let values = Box::pin(collect_sequence_values(ctx.txn)).await?;
         supply_view_rows(ctx.txn, "sequences", &values)?;
     }
-    // The defaults of temporary tables are not in the catalog.
+    // The catalog lacks temporary tables' defaults, so a write that may reach one can advance any sequence.
     ctx.txn.sequences.expect(&effects.session.draws);
     if effects.session.commits_on_home && effects.writes {
         ctx.txn.sequences.expect(&Draws::any());

@@ -12,7 +12,7 @@ pub struct Execution<'a> {
     pub source: StatementSource<'a>,
     pub route: &'a Route,
     pub request: Request<'a>,
-    /// What shards have said so far about where its rows are.
+    /// What index lookups and range comparisons have found out so far about the statement's shards.
     pub pruning: Pruning,
 }
 
@@ -30,7 +30,7 @@ impl<'a> Execution<'a> {
         choose(self.route, Facts { names: ctx.names.resolver(), values: self.values(ctx), txn, delivery })
     }
 
-    /// The statement goes on as if no global index had been read.
+    /// Discards the index lookups, so that the statement goes on as if no global index had been read.
     pub fn forget_lookups(&mut self, txn: &mut Transaction) {
         txn.validity.index_reads.clear();
         self.pruning.found.clear();
@@ -38,7 +38,7 @@ impl<'a> Execution<'a> {
     }
 }
 
-/// `txn` may not import `plan`, so the planner's questions are answered here.
+/// Answers the planner's questions about a transaction. It is here because `txn` may not import `plan`.
 pub struct PlannerView<'a>(pub &'a Transaction);
 
 impl TransactionFacts for PlannerView<'_> {
@@ -59,7 +59,7 @@ impl TransactionFacts for PlannerView<'_> {
     }
 
     fn has_clock_of(&self, shard: ShardId, effects: &StatementEffects) -> bool {
-        // A REPEATABLE READ block begins on every shard at once, and not first on this one.
+        // A REPEATABLE READ block begins on every shard at once, so this shard's `now()` may not be the first.
         let begins_everywhere = self.0.isolation() == Isolation::RepeatableRead
             && self.0.first_shard().is_none()
             && !(self.is_lone() && effects.is_plain());

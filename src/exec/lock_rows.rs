@@ -1,4 +1,5 @@
-//! Runs [`Plan::LockRows`] as nested statements: one lists candidates, one locks them, and the last gives the answer.
+//! Runs [`Plan::LockRows`](crate::plan::Plan::LockRows) as nested statements: one lists candidate rows, one locks them,
+//! and a final one returns the locked rows.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -15,12 +16,12 @@ use crate::statement::{
 use crate::wire::oid::INT8;
 use crate::wire::{Arguments, Formats, Oid, Row};
 
-/// Rows that one statement may try to lock.
+/// The most rows that one statement may try to lock.
 const MOST_TRIED: usize = 100_000;
-/// Listed beyond those that are needed, since other workers hold some.
+/// Extra candidates to list, since other sessions may have locked some.
 const SPARE: usize = 16;
 
-/// The texts that name a row. The last is enough to tell it from others.
+/// The values that locate a row, as text. The last value alone is unique.
 type RowId = Vec<String>;
 
 pub async fn run_lock_rows(
@@ -53,7 +54,7 @@ async fn lock_first(
 ) -> Result<Vec<RowId>> {
     let tokens = statement.tokens();
     let window = ask_any(ctx, &lock_rows.window_sql(tokens), types, arguments, &Formats::Text).await?;
-    // The last statement reports a negative count.
+    // A negative count is taken as zero here. The final statement raises Postgres's error for it.
     let count = |index| Some(window.first()?.text(index)?.parse::<usize>().unwrap_or(0));
     let mut needed = count(0).map_or(usize::MAX, |limit| limit.saturating_add(count(1).unwrap_or(0)));
     let list = statement_for(ctx, &lock_rows.candidates_sql(tokens, types.len()), &[types, &[INT8]].concat()).await?;
@@ -69,7 +70,7 @@ async fn lock_first(
         fresh.retain(|id| !tried.contains(id) && listed_once.insert(id.clone()));
         let mut fresh = fresh.into_iter();
         while needed > 0 {
-            // Rows that are waited for are locked in order, or two such statements would deadlock.
+            // A lock that may wait is taken one row at a time and in order, or two such statements would deadlock.
             let chosen: Vec<RowId> = fresh.by_ref().take(if lock_rows.waits { 1 } else { needed }).collect();
             if chosen.is_empty() {
                 break;
@@ -79,7 +80,7 @@ async fn lock_first(
             let won: HashSet<_> = rows.iter().map(|row| row.text(0)).collect();
             locked.extend(chosen.into_iter().filter(|id| won.contains(&id.last().map(String::as_str))));
             needed = needed.saturating_sub(rows.len());
-            // The row that it waited for may now have another key.
+            // The row that was waited for may have changed its key, so list the candidates again.
             if lock_rows.waits && rows.is_empty() && tried.len() < MOST_TRIED {
                 continue 'listing;
             }
@@ -104,7 +105,7 @@ async fn collect(
     nested(ctx, StatementSource::Statement(query), Request::new(arguments), &mut sink).await.map(|_| sink.rows)
 }
 
-/// The row may have sort keys after its `width` columns.
+/// The id is the end of the row's first `width` columns. Sort keys may follow.
 fn row_id(row: &Row, width: usize, lock_rows: &LockRows) -> RowId {
     (width - lock_rows.width()..width).map(|index| row.text(index).unwrap_or_default().into()).collect()
 }

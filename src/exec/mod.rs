@@ -1,7 +1,8 @@
-//! Runs a query's `Plan`, and sends its answer to a [`Sink`]. `dispatch.rs` has the one `match` over the plan's variants.
+//! Runs a query's [`Plan`](crate::plan::Plan), and sends its answer to a [`Sink`]. `dispatch.rs` has the one `match`
+//! over the plan's variants.
 //!
-//! A command tag is returned and not written, because a commit may have to come first. After an error the session stops
-//! and rolls back whatever the statement has left running.
+//! The command tag is returned and not written, because a commit may have to come first. After an error, the session
+//! stops and rolls back whatever the statement has left running.
 
 mod admit;
 mod batch;

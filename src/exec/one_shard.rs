@@ -1,4 +1,5 @@
-//! Runs [`Plan::Relay`] and [`Plan::PointRead`]: the plans of a statement whose rows are all on one shard.
+//! Runs [`Plan::Relay`](crate::plan::Plan::Relay) and [`Plan::PointRead`](crate::plan::Plan::PointRead): the plans of a
+//! statement whose rows are all on one shard.
 
 use std::sync::Arc;
 
@@ -54,7 +55,8 @@ pub async fn run_relay(
     after_root(ctx, query).await.map(|()| outcome)
 }
 
-/// `None` leaves it to the client's own text, which alone gives the right error for a mistake or a changed table.
+/// Runs the read as a prepared statement. `None` means that the client's own text must be relayed instead, because only
+/// that gives the right error for a mistake or a changed table.
 pub async fn run_point_read(
     ctx: &mut StatementCtx<'_>,
     shard: ShardId,
@@ -104,7 +106,7 @@ impl BatchableRead for Statement {
         (&self.sql, self.parameter_types())
     }
 
-    /// Any read of one row is as quick as another.
+    /// All point reads are equally quick, so they can share batches.
     fn class(&self) -> usize {
         0
     }

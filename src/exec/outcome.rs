@@ -15,7 +15,7 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// Of a statement that had no row limit.
+    /// The tag of a statement that had no row limit, and so must be done.
     pub fn into_tag(self) -> Result<Tag> {
         if let Self::Done(tag) = self { Ok(tag) } else { Err(SqlError::internal("a statement did not finish")) }
     }

@@ -16,7 +16,7 @@ use crate::statement::{
 };
 use crate::wire::{Arguments, Formats, Oid};
 
-/// Plans rest on the shards' statistics, which change without DDL.
+/// Cached plans expire, because they depend on the shards' statistics, which change without DDL.
 const PLAN_LIFETIME: Duration = Duration::from_secs(60);
 
 pub async fn plan_across_shards<'a>(
@@ -25,7 +25,7 @@ pub async fn plan_across_shards<'a>(
     how: Distribute<'a>,
     delivery: Delivery<'_>,
 ) -> Result<Plan<'a>> {
-    // The gates that would confirm the index's answer take no part in a SERIALIZABLE transaction's conflicts.
+    // Do not prune by an index: the commit gates that confirm a lookup take no part in SERIALIZABLE's conflict checks.
     if ctx.txn.isolation() == Isolation::Serializable && !ctx.txn.validity.index_reads.is_empty() && !how.is_tentative()
     {
         query.forget_lookups(ctx.txn);
@@ -47,7 +47,8 @@ pub async fn plan_across_shards<'a>(
     }
 }
 
-/// A Query message has no values, though the statement that is planned for it could take some.
+/// The error for `$1` in a Query message. Postgres does not raise it, since the text is planned as a prepared
+/// statement.
 fn no_parameter(tokens: Tokens) -> SqlError {
     let message = format!("there is no parameter {}", first_parameter(tokens).unwrap_or("$1"));
     SqlError::new(SqlState::UNDEFINED_PARAMETER, message).hint("Write the value, or prepare the statement.")
@@ -91,7 +92,8 @@ async fn make_plan(
     }
 }
 
-/// A view that is replaced by its definition still needs the caller's right to read it, and gives none of its own.
+/// Checks the rights for a view that the planner inlines. The caller must be able to read the view, and also its
+/// tables, since the owner's rights no longer apply.
 async fn check_readable(ctx: &mut StatementCtx<'_>, view: &Table) -> Result<()> {
     let (none, definition) = (&Arguments::default(), view.definition.as_deref().unwrap_or_default());
     ask_any(ctx, &format!("SELECT FROM {} LIMIT 0", view.sql_name()), &[], none, &Formats::Text).await?;
@@ -104,7 +106,7 @@ async fn check_readable(ctx: &mut StatementCtx<'_>, view: &Table) -> Result<()> 
     }
 }
 
-/// Postgres may reject a part that the planner only tries out, which must not fail the client's transaction.
+/// `None` if Postgres rejects the SQL that the planner is trying out. That must not abort the client's transaction.
 async fn answer_probe(ctx: &mut StatementCtx<'_>, probe: &Probe, arguments: &Arguments) -> Result<Option<Answer>> {
     let guarded = ctx.txn.protect_internal_query()?;
     let answer = match try_answer(ctx, probe, arguments).await {

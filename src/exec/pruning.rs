@@ -1,7 +1,8 @@
-//! Runs [`Plan::CompareRanges`] and [`Plan::IndexLookup`], which ask shards where a statement's rows can be.
+//! Runs [`Plan::CompareRanges`](crate::plan::Plan::CompareRanges) and
+//! [`Plan::IndexLookup`](crate::plan::Plan::IndexLookup), which prune shards by asking Postgres.
 //!
-//! An index and its table are read at different moments. That is sound if the row that was sought turns up, or else if
-//! the index says the same again while the statement takes its snapshots.
+//! An index and its table are read at different moments. That is sound if the sought row is found, or if the index
+//! gives the same answer again while the statement takes its snapshots.
 
 use std::cmp::Ordering;
 

@@ -1,6 +1,7 @@
-//! Runs [`Plan::RangeScan`].
+//! Runs [`Plan::RangeScan`](crate::plan::Plan::RangeScan): reads the first ranges in key order, and doubles the number
+//! of shards until `LIMIT` is met.
 //!
-//! Each try is a whole read under one snapshot. Its rows stand if the last of them comes before every unread range.
+//! Each try is a whole read under one snapshot. Its rows are the answer if the last comes before every unread range.
 
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ use crate::plan::{DistributedPlan, Target, overlapping_ranges};
 use crate::statement::{EmbeddedOids, StatementCtx};
 use crate::wire::Row;
 
-/// They are held in memory until they are known to stand.
+/// The largest `LIMIT` to try, since a try's rows are held in memory until they are known to be the answer.
 const MOST_ROWS: u64 = 1000;
 
 pub async fn run_range_scan(
@@ -38,7 +39,7 @@ pub async fn run_range_scan(
     after_root(ctx, query).await.map(|()| outcome)
 }
 
-/// `None` leaves it to all of the shards.
+/// `None` if all of the shards must be read.
 async fn read_first_ranges(
     ctx: &mut StatementCtx<'_>,
     plan: &DistributedPlan,

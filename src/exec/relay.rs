@@ -17,10 +17,10 @@ use crate::wire::{Column, Describe, Description, Formats, Frame, Oid, Row, Tag, 
 
 pub struct Relayed<'a> {
     pub text: &'a str,
-    /// Without it, the text goes in a Query message.
+    /// The statement to prepare. If `None`, `text` is sent as a Query message.
     pub sql: Option<&'a ShardSql>,
     pub types: &'a [Oid],
-    /// Needed for binary results.
+    /// The column types, which are needed to translate the OIDs inside binary results.
     pub description: Option<Arc<Description>>,
 }
 
@@ -45,7 +45,7 @@ impl<'a> Relayed<'a> {
     }
 }
 
-/// The shard must have joined.
+/// Sends the statement to a shard that has joined, and passes its answer to the client.
 pub async fn relay(
     ctx: &mut StatementCtx<'_>,
     shard: ShardId,
@@ -74,7 +74,7 @@ pub async fn relay(
     })
 }
 
-/// All but the Sync.
+/// Queues the statement's messages, without a Sync.
 pub fn queue_relayed(
     ctx: &mut StatementCtx<'_>,
     shard: ShardId,
@@ -97,8 +97,8 @@ pub fn queue_relayed(
     Ok(())
 }
 
-/// Takes it from the shard, unless another client has `fetched` it. There is no tag if the statement has more rows,
-/// or wants COPY data.
+/// Passes the shard's answer to the client, or the `fetched` frames of a batch. Returns no tag if the statement has
+/// more rows, or waits for COPY data.
 pub async fn pass_answer(
     ctx: &mut StatementCtx<'_>,
     shard: ShardId,

@@ -10,7 +10,7 @@ use crate::sql::Tokens;
 use crate::statement::{CachedRoute, LONG_STATEMENT, StatementCtx, StatementSource, prefer_postgres_error};
 use crate::wire::Arguments;
 
-/// The route under a catalog that no commit can change without stopping this statement.
+/// Routes and admits the statement. No commit can then change its catalog without stopping the statement.
 pub async fn find_route(
     ctx: &mut StatementCtx<'_>,
     source: StatementSource<'_>,

@@ -1,4 +1,4 @@
-//! A statement's answer on its way to the client: merged, cut to its window, and in the client's form.
+//! A statement's rows on their way to the client: merged in order, cut to `OFFSET` and `LIMIT`, and formatted.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -18,14 +18,14 @@ const PAGE: std::ops::RangeInclusive<u64> = 16..=1000;
 pub struct Rows {
     pub streams: ShardStreams,
     pub embedded: EmbeddedOids,
-    /// The client's columns. `None` for all.
+    /// How many leading columns are the client's. The rest are sort keys. `None` if all are the client's.
     pub width: Option<usize>,
     pub order: Vec<SortRule>,
     pub skip: u64,
     pub take: u64,
-    /// `None` passes the shard's tag on.
+    /// The verb of the command tag. `None` passes the shard's tag on.
     pub verb: Option<&'static str>,
-    /// One row from each shard, by sort key and stream. `None` until the merge starts.
+    /// The sort key and stream index of each shard's next row. `None` until the merge starts.
     heads: Option<BinaryHeap<Head>>,
     rows: Vec<Option<Row>>,
 }
@@ -35,7 +35,7 @@ type Head = Reverse<(Vec<u8>, usize)>;
 /// Where [`Rows::send`] puts the rows.
 pub enum Destination<'a> {
     Client,
-    /// The first row's message starts with these bytes.
+    /// As COPY data. The bytes are a header, which goes into the first row's message.
     Copy(&'a Writer, &'a mut Vec<u8>),
     Collect(&'a mut Vec<Row>),
     Discard,
@@ -105,14 +105,14 @@ impl Rows {
         Ok(())
     }
 
-    /// Sends up to `most` rows. Gives how many, and whether they were the last.
+    /// Sends up to `most` rows. Returns how many were sent, and whether the rows have ended.
     pub async fn send(
         &mut self,
         ctx: &mut StatementCtx<'_>,
         most: u64,
         mut destination: Destination<'_>,
     ) -> Result<(u64, bool)> {
-        // One shard is asked for no more than the client was, since its rows may have side effects.
+        // Ask a single shard for no more rows than the client wants, since computing a row may have side effects.
         let page = if self.streams.len() == 1 && self.skip == 0 {
             most.min(*PAGE.end())
         } else {
@@ -123,7 +123,7 @@ impl Rows {
             self.streams.page =
                 if self.streams.len() == 1 { page.min((most - sent).saturating_add(self.skip)) } else { page } as u32;
             let Some((shard, row)) = (if self.take > 0 { self.next(ctx).await? } else { None }) else {
-                // What is left lies past LIMIT, and each shard has a LIMIT of its own.
+                // Discard the rows past LIMIT. They are few, since each shard has a LIMIT of its own.
                 while !self.streams.live.is_empty() && self.streams.next_of_any(ctx).await?.is_some() {}
                 return Ok((sent, true));
             };

@@ -11,7 +11,7 @@ use crate::statement::{StatementCtx, StatementSource, settings_changed_by};
 use crate::txn::{SettingChanges, Transaction, check_trackable, track_changes};
 use crate::wire::{Arguments, Oid};
 
-/// Comes before any statement that has a route.
+/// Tracks the settings that a routed statement's functions, triggers and defaults may change.
 pub fn track_route_settings(ctx: &mut StatementCtx<'_>, effects: &StatementEffects) {
     if effects.settings.is_opaque {
         ctx.txn.track_settings().add_any();
@@ -25,7 +25,7 @@ pub fn track_route_settings(ctx: &mut StatementCtx<'_>, effects: &StatementEffec
     }
 }
 
-/// For the statements that run code and have no route.
+/// Tracks the settings that a utility statement may change by running code.
 pub fn track_utility_settings(ctx: &mut StatementCtx<'_>, command: &Command, tokens: Tokens) {
     let catalog = ctx.names.catalog.clone();
     match command {
@@ -38,7 +38,7 @@ pub fn track_utility_settings(ctx: &mut StatementCtx<'_>, command: &Command, tok
         Command::Truncate { .. } | Command::Execute { .. } => {
             track_changes(ctx.txn, &settings_changed_by(catalog.effects_of_text(tokens.source(tokens.all()))));
         }
-        // They run what an earlier statement has left for later.
+        // These run code that an earlier statement has left pending: a cursor's query, or deferred triggers.
         Command::Fetch { .. } | Command::SetConstraints { .. } => {
             ctx.txn.setting_tracker.iter_mut().for_each(|tracker| tracker.is_pending = true);
         }
@@ -57,7 +57,7 @@ fn track_hidden_code(ctx: &mut StatementCtx<'_>, written: &[Oid]) {
     }
 }
 
-/// Adds the statement's own calls of `set_config`, whose names may be parameters.
+/// Tracks the statement's own calls of `set_config`, whose setting names may be parameters.
 pub fn track_set_config_calls(
     txn: &mut Transaction,
     effects: &StatementEffects,

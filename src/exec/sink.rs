@@ -20,12 +20,12 @@ use crate::wire::{Column, Row, Tag};
 pub trait Sink: Send {
     fn delivery(&self) -> Delivery<'_>;
 
-    /// The statement is only to be planned, so nothing need be made ready for it.
+    /// Whether the statement is only planned and not run, so that status views need not be filled.
     fn is_dry_run(&self) -> bool {
         false
     }
 
-    /// Comes before each plan runs. `Break` ends the statement there.
+    /// Called before each plan runs. `Break` ends the statement without running the plan.
     fn before_plan<'a>(
         &'a mut self,
         _: &'a mut StatementCtx<'_>,
@@ -35,7 +35,8 @@ pub trait Sink: Send {
         None
     }
 
-    /// Sends the query to the one shard that has all of its rows, inside whatever command the client has put round it.
+    /// Sends the query to the one shard that has all of its rows, wrapped in the client's outer command if there is
+    /// one.
     fn relay<'a>(
         &'a mut self,
         ctx: &'a mut StatementCtx<'_>,
@@ -59,7 +60,7 @@ pub trait Sink: Send {
     }
 }
 
-/// [`super::run_nested`], for a plan's file to call without importing the dispatch that imports it.
+/// The type of [`super::run_nested`]. It is passed to a plan's file, which cannot import `dispatch.rs` without a cycle.
 pub type RunNested = for<'a, 'b> fn(
     &'a mut StatementCtx<'b>,
     StatementSource<'a>,
@@ -83,11 +84,11 @@ impl Sink for ClientSink {
     }
 }
 
-/// Keeps the rows of a query of pgweave's own.
+/// Collects the rows of a query that pgweave runs for its own use.
 #[derive(Default)]
 pub struct ProxySink {
     pub rows: Vec<Row>,
-    /// The query's last step must run on the home shard, for what it leaves there.
+    /// The plan's root must run on the home shard, because it leaves state in that backend.
     pub ends_on_home: bool,
 }
 
@@ -110,16 +111,16 @@ impl Sink for ProxySink {
     }
 }
 
-/// The command that a client has put round a query, such as `COPY (...) TO STDOUT`.
+/// A client's command that wraps a query, such as `COPY (...) TO STDOUT` or `DECLARE`.
 pub struct Envelope<'a> {
     pub command: &'a Arc<Statement>,
     pub query: &'a Arc<Statement>,
-    /// Of the query in the command.
+    /// Where the query is in the command.
     pub span: Span,
 }
 
 impl Envelope<'_> {
-    /// Relays the command. `query` is the client's own, or what has been run in its place.
+    /// Relays the command with `query` inside, which is the client's own query or a rewrite of it.
     pub async fn relay(
         &self,
         ctx: &mut StatementCtx<'_>,

@@ -1,7 +1,7 @@
-//! The rows that several shards are returning for one step.
+//! The rows that several shards are returning for one fragment.
 //!
-//! Unpaged, each connection is busy until its rows are read, and the socket holds the shard back. Paged, a few rows
-//! are read at a time, so that the connections are free for other statements in between.
+//! Unpaged, each connection is busy until its rows are read, and the socket gives back-pressure. Paged, a few rows are
+//! read at a time from a named portal, so that the connections are free for other statements in between.
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -15,25 +15,25 @@ use crate::wire::{Arguments, Formats, Frame, Row, Tag, read_error};
 
 pub struct ShardStreams {
     streams: Vec<ShardStream>,
-    /// Those with a request in flight.
+    /// The shards with a request in flight.
     pub live: ShardSet,
-    /// Empty when unpaged.
+    /// The portal's name on the shards. Empty when unpaged.
     pub portal: String,
     /// How many rows to ask for next.
     pub page: u32,
-    /// A cursor's rows are read with `FETCH`, which can choose their formats anew.
+    /// For a cursor, the formats to read with `FETCH`. Unlike Execute, `FETCH` can choose formats after the Bind.
     pub fetch_as: Option<Formats>,
     /// The sum of the counts in the shards' tags, and the last tag.
     pub count: u64,
     pub tag: Option<Tag>,
-    /// When every shard had its snapshot, if they said so before they ran.
+    /// When every shard had taken its snapshot. Known only for a read whose Execute was sent with its Bind.
     pub bound_at: Option<Instant>,
 }
 
 struct ShardStream {
     shard: ShardId,
     queue: VecDeque<Row>,
-    /// Its portal may have more.
+    /// The shard's portal may have more rows.
     open: bool,
 }
 
@@ -59,7 +59,7 @@ impl ShardStreams {
         Self::new(&ShardSet::one(shard), portal)
     }
 
-    /// Of each shard's whole answer, in turn.
+    /// Streams over a batch's frames: each shard's whole answer, shard after shard.
     pub fn fetched(ctx: &mut StatementCtx<'_>, shards: &ShardSet, frames: Vec<Frame>) -> Result<Self> {
         let (mut streams, mut frames) = (Self::new(shards, String::new()), frames.into_iter());
         for shard in shards.iter() {
@@ -74,7 +74,7 @@ impl ShardStreams {
         Ok(streams)
     }
 
-    /// Of rows that the proxy already holds, with the home shard's OIDs.
+    /// A stream of rows that the proxy already holds. They must have the home shard's OIDs.
     pub fn buffered(rows: Vec<Row>) -> Self {
         let mut all = Self::new(&ShardSet::one(ShardId::HOME), String::new());
         all.streams[0].queue = rows.into();
@@ -93,7 +93,7 @@ impl ShardStreams {
         self.streams.iter().any(|stream| !stream.queue.is_empty())
     }
 
-    /// Takes in one frame, and gives it back if it is a row.
+    /// Processes one frame, and returns it if it is a row.
     fn absorb(&mut self, ctx: &mut StatementCtx<'_>, shard: ShardId, frame: Frame) -> Result<Option<Row>> {
         match frame.kind() {
             b'D' => return Ok(Some(Row(frame))),
@@ -112,7 +112,7 @@ impl ShardStreams {
         Ok(None)
     }
 
-    /// Keeps a frame that was read ahead.
+    /// Processes a frame that was read ahead, and queues it if it is a row.
     pub fn keep(&mut self, ctx: &mut StatementCtx<'_>, shard: ShardId, frame: Frame) -> Result<()> {
         let row = self.absorb(ctx, shard, frame)?;
         self.streams
@@ -123,7 +123,7 @@ impl ShardStreams {
         Ok(())
     }
 
-    /// Reads all that is in flight.
+    /// Reads and queues everything that is in flight.
     pub async fn read_pending(&mut self, ctx: &mut StatementCtx<'_>) -> Result<()> {
         while !self.live.is_empty() {
             let (shard, frame) = ctx.txn.next_from(&self.live).await?;
@@ -133,7 +133,7 @@ impl ShardStreams {
         Ok(())
     }
 
-    /// Asks each open portal that has run dry for its next page. False if there is none.
+    /// Fetches the next page of each open portal whose queue is empty. False if there is no such portal.
     async fn fetch_next_pages(&mut self, ctx: &mut StatementCtx<'_>) -> Result<bool> {
         for stream in self.streams.iter().filter(|stream| stream.open && stream.queue.is_empty()) {
             let connection = ctx.txn.request(stream.shard)?;
@@ -178,7 +178,7 @@ impl ShardStreams {
         self.streams[index].queue.pop_front()
     }
 
-    /// Queues the other rows that came in the same read.
+    /// The next row of one stream. Also queues the other rows that came in the same read.
     pub async fn next_of(&mut self, ctx: &mut StatementCtx<'_>, index: usize) -> Result<Option<Row>> {
         let shard = self.shard(index);
         loop {
@@ -202,7 +202,7 @@ impl ShardStreams {
         }
     }
 
-    /// Queues the closing of the portals, which the next request or the transaction's end carries.
+    /// Queues a Close for each portal. It is sent with the next request, or at the transaction's end.
     pub fn close(&self, txn: &mut Transaction) {
         for stream in self.streams.iter().filter(|_| !self.portal.is_empty()) {
             txn.connection(stream.shard).into_iter().for_each(|connection| connection.close_portal(&self.portal));

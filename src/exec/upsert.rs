@@ -1,4 +1,5 @@
-//! Runs [`Plan::Upsert`]. If another transaction takes a key between its lookup and the insert, the statement runs again.
+//! Runs [`Plan::Upsert`](crate::plan::Plan::Upsert). If another transaction inserts a key between the index lookup and
+//! the insert, the statement is rolled back to a savepoint and runs again.
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use crate::plan::{DistributedPlan, Upsert};
 use crate::statement::StatementCtx;
 
 const TRIES: usize = 30;
-/// When the statement's own update may be what breaks the key.
+/// Fewer tries when the statement's own `DO UPDATE` may be the cause of the unique violation.
 const TRIES_IN_DOUBT: usize = 3;
 
 pub async fn run_upsert(
@@ -27,7 +28,8 @@ pub async fn run_upsert(
         error.is(&SqlState::UNIQUE_VIOLATION)
             && arbiters.any(|index| error.field(b'n') == Some(&index.local_index.name))
     };
-    // A row was sent after an earlier one, which its shard then skipped for another key.
+    // A row was sent to the shard of an earlier row with the same key, but that shard skipped the earlier row because
+    // of another key.
     let is_misrouted = |error: &SqlError| {
         let tables = upsert.arbiters.iter().filter_map(|&id| catalog.table(catalog.index(id)?.table));
         let is_own = tables.flat_map(|table| catalog.tree(table)).any(|table| error.field(b't') == Some(&table.name));

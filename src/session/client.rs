@@ -29,7 +29,7 @@ use crate::wire::{Arguments, Description, Frame, Oid, Output, Tag, put};
 const MOST_REROUTES: usize = 2;
 
 pub struct Session {
-    /// The transaction, the output and the names, which each statement borrows.
+    /// The transaction, the output and the name context, which each statement borrows.
     pub core: SessionCore,
     pub state: SessionState,
     service: Arc<Service>,
@@ -46,7 +46,7 @@ impl Session {
         Self { core, state, service, reported: None, epoch: 0 }
     }
 
-    /// Checks the settings of a start-up message, and makes them the ones that RESET goes back to.
+    /// Checks the settings of a start-up message, and makes them the values that RESET goes back to.
     pub async fn log_in(&mut self, given: Settings) -> Result<()> {
         adopt_startup_settings(&mut self.core.txn, &self.service, given).await.map(|()| self.report_settings())
     }
@@ -55,7 +55,7 @@ impl Session {
         (self.core.statement_with(Some(&*self.service)), &mut self.state)
     }
 
-    /// Runs a client's statement, which is shown, counted, and logged if it is slow.
+    /// Runs a client's statement. Also shows it as the session's activity, counts it, and logs it if it is slow.
     pub async fn serve(&mut self, source: StatementSource<'_>, request: Request<'_>) -> Result<Served> {
         let txn = &mut self.core.txn;
         txn.check_home()?;
@@ -79,7 +79,8 @@ impl Session {
             self.after_transaction().await;
         }
         match &served {
-            // A shard's own timer may have been first.
+            // A shard's own `transaction_timeout` may have fired first. Report the proxy's timeout instead of that
+            // error.
             Err(_) => self.core.txn.check_timer()?,
             Ok(_) if self.core.txn.block == TxnBlock::None => {}
             Ok(_) => self.core.txn.update_timer(),
@@ -94,7 +95,7 @@ impl Session {
         served
     }
 
-    /// Runs the statement again for as long as it fails with a [`Retry`] that the client need not know of.
+    /// Runs the statement again for as long as it fails with a [`Retry`](crate::error::Retry) that can be hidden.
     async fn run_with_retries(
         &mut self,
         source: StatementSource<'_>,
@@ -103,7 +104,7 @@ impl Session {
         let mut retries = 0;
         loop {
             let (mut ctx, state) = self.statement();
-            // After a few cutovers, a read keeps them away as a write does.
+            // After a few retries, even a read takes the write fence, so that cutovers cannot starve it.
             ctx.txn.validity.needs_write_fence = retries >= MOST_REROUTES;
             let (is_lone, sent) = (ctx.txn.block == TxnBlock::None, ctx.out.sent());
             let served = run_statement(&mut ctx, state, source, request).await;
@@ -139,7 +140,7 @@ impl Session {
         }
     }
 
-    /// Comes after a statement whose code may have changed settings. `is_alone` if it is its whole transaction.
+    /// Reads back the settings that a statement's code may have changed. `is_alone` if it is the whole transaction.
     async fn read_back_after_statement(
         &mut self,
         served: &Served,
@@ -161,14 +162,14 @@ impl Session {
         }
     }
 
-    /// Parse. Postgres checks the statement first, unless `unchecked`: then its Bind comes next, and gives the same error.
+    /// Handles Parse. Postgres checks the statement now, unless `unchecked`: then a Bind follows, and gives any error.
     pub async fn prepare(&mut self, name: &str, text: &str, types: &[Oid], unchecked: bool) -> Result<()> {
         let (mut ctx, state) = self.statement();
         let statement = statement_for(&mut ctx, text, types).await?;
         state.prepare(&mut ctx, name, statement, unchecked).await
     }
 
-    /// A prepared statement, as it reads under the current schema and settings.
+    /// The named prepared statement, resolved under the current catalog and settings.
     pub async fn prepared(&mut self, name: &str) -> Result<Arc<Statement>> {
         let (mut ctx, state) = self.statement();
         state.prepared(&mut ctx, name).await
@@ -197,7 +198,7 @@ impl Session {
         copy_done(&mut self.statement().0, copy).await
     }
 
-    /// A FunctionCall message, which drivers use for large objects.
+    /// Handles a FunctionCall message, which drivers use for large objects.
     pub async fn call_function(&mut self, call: &Frame) -> Result<()> {
         call_large_object_function(&mut self.statement().0, call).await?;
         self.commit_implicit().await
@@ -224,7 +225,7 @@ impl Session {
         if std::mem::replace(&mut self.epoch, txn.epoch) != txn.epoch {
             self.state.cursors.after_transaction(txn.committed_epoch);
         }
-        // A pooled backend that already has a role of this name may have an earlier one.
+        // The role may have been dropped and recreated, and a pooled backend that was set to it would have the old one.
         if txn.block == TxnBlock::None
             && std::mem::take(&mut txn.has_set_role)
             && let (Role::User(_), Ok(known)) = (txn.activity.role, self.service.defaults_of(txn.activity.role))
@@ -257,7 +258,7 @@ impl Session {
         self.core.out.error(&error);
     }
 
-    /// Comes before ReadyForQuery.
+    /// Ends a request: call it before ReadyForQuery. Sends pending notifications and ParameterStatus messages.
     pub async fn become_idle(&mut self) {
         let core = &mut self.core;
         let is_between = core.txn.block == TxnBlock::None;

@@ -1,4 +1,5 @@
-//! `BEGIN`, `COMMIT`, savepoints and `SET CONSTRAINTS`. The proxy answers them itself, and shards catch up when they are used.
+//! `BEGIN`, `COMMIT`, savepoints and `SET CONSTRAINTS`. The proxy answers `BEGIN` and savepoints itself, and sends them
+//! to a shard with that shard's next request.
 
 use std::sync::Arc;
 
@@ -87,7 +88,7 @@ pub async fn run_transaction_command(
     })
 }
 
-/// What the running transaction, or else the next, starts with.
+/// The default modes of the running transaction, or else of the next.
 fn default_modes(txn: &Transaction) -> Modes {
     let usual = |name| txn.defaults.reported.get(name).map(String::as_str);
     let is_on = |name| Some(txn.settings.session.get(name).or(usual(name)) == Some("on"));
@@ -98,7 +99,7 @@ fn default_modes(txn: &Transaction) -> Modes {
     }
 }
 
-/// True inside a block, even an implicit one.
+/// Warns that `what` needs a transaction block if there is none. Returns true inside a block, even an implicit one.
 pub fn warn_outside_block(ctx: &mut StatementCtx<'_>, what: &str) -> bool {
     if ctx.txn.block == TxnBlock::None {
         ctx.out.put_notice("WARNING", SqlState::NO_ACTIVE_SQL_TRANSACTION, outside_block(what).message());

@@ -1,4 +1,4 @@
-//! SQL's cursors. One shard's is that shard's own; over several, the proxy merges pages of their portals.
+//! SQL cursors. A cursor on one shard is declared on that shard. For several, the proxy merges pages of their portals.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -28,12 +28,12 @@ pub struct Cursors(foldhash::HashMap<String, SqlCursor>);
 struct SqlCursor {
     columns: Vec<Column>,
     place: CursorPlace,
-
-    /// The transaction that declared it, and how many savepoints it lies inside.
+    /// The epoch of the transaction that declared the cursor.
     epoch: u64,
+    /// How many savepoints the cursor was declared inside.
     depth: usize,
     is_held: bool,
-    /// It is held, and the transaction that declared it has committed.
+    /// The cursor is `WITH HOLD`, and the transaction that declared it has committed.
     is_kept: bool,
     is_binary: bool,
     has_failed: bool,
@@ -60,7 +60,7 @@ impl Cursors {
         self.0.get(name).map(|cursor| cursor.columns.clone())
     }
 
-    /// Also of a cursor that a function has opened.
+    /// Like [`Self::columns`], but also finds a cursor that a function has opened on a shard.
     pub async fn find_columns(&self, ctx: &mut StatementCtx<'_>, name: &str) -> Result<Option<Vec<Column>>> {
         match self.columns(name) {
             None => Ok(find_on_shards(ctx, name).await?.map(|cursor| cursor.columns)),
@@ -83,7 +83,7 @@ impl Cursors {
         self.0.values_mut().for_each(|cursor| cursor.depth = cursor.depth.min(depth));
     }
 
-    /// A function may have looked for one of the client's cursors on a shard that does not have it.
+    /// Explains a "cursor does not exist" error from a function that looked for a client's cursor on the wrong shard.
     pub fn explain_missing(&self, error: SqlError) -> SqlError {
         let is_meant = |name: &&String| {
             error.is(&SqlState::INVALID_CURSOR_NAME) && error.message().contains(&format!("\"{name}\""))
@@ -159,7 +159,7 @@ impl Cursors {
         }
     }
 
-    /// `None` closes all.
+    /// Closes the named cursor, or all cursors if `name` is `None`.
     pub async fn close(&mut self, ctx: &mut StatementCtx<'_>, name: Option<&str>) -> Result<()> {
         let names: Vec<String> = name.map_or_else(|| self.0.keys().cloned().collect(), |name| vec![name.into()]);
         for name in names {
@@ -188,7 +188,7 @@ impl SqlCursor {
     }
 }
 
-/// Of the query in a `DECLARE`.
+/// How the query in a `DECLARE` must deliver its rows. A `SCROLL` or `WITH HOLD` cursor is declared on the home shard.
 pub fn cursor_delivery(declare: &Statement) -> Delivery<'_> {
     match declare.command {
         Command::Declare { scroll, hold, query, .. } if scroll || hold => {
@@ -203,7 +203,7 @@ impl Sink for CursorSink<'_> {
         self.delivery
     }
 
-    /// A held cursor runs its query at the commit, and stays in the home shard's backend.
+    /// Keeps the home connection for a `WITH HOLD` cursor, whose query runs at the commit and whose rows stay there.
     fn before_plan<'a>(
         &'a mut self,
         ctx: &'a mut StatementCtx<'_>,
@@ -307,7 +307,7 @@ async fn fetch_from(
     Ok(Outcome::Done(Tag::Counted(if skip { "MOVE" } else { "FETCH" }, sent)))
 }
 
-/// One that a function has opened on a shard of this transaction.
+/// Finds a cursor that a function has opened on one of the transaction's shards.
 async fn find_on_shards(ctx: &mut StatementCtx<'_>, name: &str) -> Result<Option<SqlCursor>> {
     let (shards, name_sql) = (ctx.txn.joined(), quote_literal(name));
     let sql = format!("SELECT is_binary FROM pg_catalog.pg_cursors WHERE name = {name_sql} AND name !~ '^pgweave_'");

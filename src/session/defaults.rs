@@ -1,6 +1,6 @@
-//! What a new session of a role starts with: the home shard's defaults, on every shard.
+//! The settings that a role's new session starts with: the home shard's defaults, applied on every shard.
 //!
-//! A pooled backend cannot tell them, since it has the defaults, and the role's OID, of when it connected.
+//! They are read on a new connection, since a pooled backend has the defaults and the role OID from when it connected.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::error::{Result, SqlError, SqlState};
 use crate::placement::ShardId;
 use crate::sql::quote_literal;
 
-/// They can change a statement's answer, so a session takes them along to every backend, whatever its own defaults.
+/// Settings that can change a statement's result. A session sets them on every backend, whatever that shard's defaults.
 const PINNED: [&str; 20] = [
     "search_path",
     "timezone",
@@ -38,9 +38,9 @@ const PINNED: [&str; 20] = [
     "check_function_bodies",
     "gin_fuzzy_search_limit",
 ];
-/// They can change an answer too, but a session has no right to take them along.
+/// Settings that can change a result, but that only a superuser can set. Their defaults must agree on all shards.
 const PRIVILEGED: [&str; 2] = ["session_replication_role", "plpgsql.variable_conflict"];
-/// They name objects of one server, or are no defaults.
+/// Settings that may differ between shards: they name one server's objects, or describe the running transaction.
 const LEFT_ALONE: [&str; 5] = [
     "default_tablespace",
     "temp_tablespaces",
@@ -48,41 +48,41 @@ const LEFT_ALONE: [&str; 5] = [
     "transaction_read_only",
     "transaction_deferrable",
 ];
-/// Until its module is loaded, a setting has no default, and looks as if anybody could set it.
+/// Loads extensions' libraries. Until its module is loaded, a setting has no default and seems settable by anybody.
 const LOAD_MODULES: &str = "SELECT pg_catalog.fmgr_c_validator(pg_catalog.min(oid)) FROM pg_catalog.pg_proc \
     WHERE probin IS NOT NULL AND (oid >= 16384 OR proname = 'plpgsql_call_handler') \
     AND pg_catalog.has_function_privilege(oid, 'EXECUTE') GROUP BY probin";
 const CONTEXTS: &str = "SELECT pg_catalog.lower(name COLLATE \"C\"), context FROM pg_catalog.pg_settings";
-/// For changes that are made directly on the shards. DDL through a proxy is seen at once.
+/// How often defaults are read again, for changes made directly on the shards. DDL through a proxy is seen at once.
 const READ_EVERY: Duration = Duration::from_secs(1);
 const CHECK_EVERY: Duration = Duration::from_millis(25);
 
 #[derive(PartialEq)]
 pub struct Defaults {
     pub pinned: Settings,
-    /// The parameters that Postgres reports.
+    /// The parameters that Postgres reports with ParameterStatus.
     pub reported: Arc<BTreeMap<String, String>>,
     /// The custom settings that have a default.
     pub custom: Arc<BTreeMap<String, String>>,
-    /// Those of [`FIXED_SETTINGS`] that have another default.
+    /// The names in [`FIXED_SETTINGS`] whose default is not the value that pgweave needs.
     pub unsupported: Vec<&'static str>,
 }
 
-/// One role's latest.
+/// The cached defaults of one role.
 #[derive(Default)]
 pub struct KnownDefaults(tokio::sync::Mutex<LatestDefaults>);
 
 #[derive(Default)]
 struct LatestDefaults {
     shards: BTreeMap<ShardId, ShardDefaults>,
-    /// When, and under which version of the catalog.
+    /// When the shards were last checked, and under which version of the catalog.
     checked: Option<(Instant, i64)>,
     read: Option<Instant>,
     defaults: Option<Arc<Defaults>>,
 }
 
 impl KnownDefaults {
-    /// It fails if the shard no longer lets the role in.
+    /// The role's defaults, read again if they are stale. Fails if the role can no longer log in.
     pub async fn get(&self, cluster: &Cluster, role: Role) -> Result<Arc<Defaults>> {
         let (asked, mut known) = (Instant::now(), self.0.lock().await);
         known.check_shards(cluster, role, asked).await;
@@ -97,7 +97,7 @@ impl KnownDefaults {
         for id in shards {
             match known.read(cluster, id, role).await {
                 Ok(new) => {
-                    // Another shard only shows that the role can log in, if the home shard's defaults are known.
+                    // Keep known defaults over another shard's, which only proves that the role can log in.
                     let old = known.defaults.take().filter(|old| id != ShardId::HOME || **old == new);
                     let (defaults, user) = (old.unwrap_or_else(|| Arc::new(new)), cluster.login_of(role));
                     cluster
@@ -166,7 +166,7 @@ impl LatestDefaults {
         outcome
     }
 
-    /// Adds the home shard's value of each setting that the shards have been given different defaults for.
+    /// Adds to `pinned` the home shard's value of each setting whose default differs between shards.
     async fn pin_differing(
         &self,
         cluster: &Cluster,
@@ -198,7 +198,7 @@ impl LatestDefaults {
                 Ok(Some(value)) => pinned.set(name, Some(value)),
                 Err(error) if error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => {}
                 Err(error) => return Err(error.clone()),
-                // The home shard has no such setting, and a backend cannot be made to forget one.
+                // The home shard lacks this setting, and a backend on another shard cannot be made to unset it.
                 Ok(None) => {
                     for (&id, _) in self.shards.iter().filter(|(_, known)| known.altered.contains_key(name)) {
                         if !is_privileged(cluster.shard(id), name).await? {
@@ -222,7 +222,7 @@ async fn read_pinned(connection: &mut Connection) -> Result<Defaults> {
     let usual = PINNED.into_iter().chain(replica).filter_map(|name| Some((name.into(), value(name)?.into())));
     let mut pinned = Settings::with_defaults(usual.collect());
     pinned.set("role", value("role"));
-    // Only from Postgres 17 on, so it is not sent unless it is used.
+    // This setting exists only from Postgres 17 on, so it is sent only if it is in use.
     pinned.set("transaction_timeout", value("transaction_timeout").filter(|&limit| limit != "0"));
     let unsupported = FIXED_SETTINGS.into_iter().filter(|&(name, fixed)| value(name) != Some(fixed));
     Ok(Defaults {

@@ -82,7 +82,7 @@ pub async fn run_statement(
     Ok(Served::Done(tag))
 }
 
-/// A client's own query or write, which counts toward the workload.
+/// Runs a client's query or write, and counts it in `pgweave.statements`.
 async fn run_client_query(
     ctx: &mut StatementCtx<'_>,
     state: &mut SessionState,
@@ -98,7 +98,7 @@ async fn run_client_query(
     Ok(outcome)
 }
 
-/// Runs a statement that locks its tables on every shard, and again if it has had to give them up to end a deadlock.
+/// Runs a statement that locks its tables on every shard. Runs it again if it has yielded its locks to end a deadlock.
 async fn run_yielding(
     ctx: &mut StatementCtx<'_>,
     state: &mut SessionState,
@@ -135,7 +135,7 @@ async fn run_utility(
         return Ok(Served::Done(Tag::Word(tag)));
     }
     let outcome = match &statement.command {
-        // One of pgweave's own `SHOW` commands, which has become a query.
+        // One of pgweave's own `SHOW` commands, which has been rewritten as a query.
         Command::Query => run_query(ctx, source, request, &mut ClientSink::new(request)).await,
         Command::Show(name) => run_show(ctx, statement, name, request).await,
         Command::Copy(copy) if copy.from => {
@@ -198,7 +198,7 @@ async fn run_utility(
     outcome.map(Served::from)
 }
 
-/// The recursion of `EXECUTE`.
+/// Runs the statement that an `EXECUTE` names. The future is boxed, because the call is recursive.
 fn run_prepared<'a>(
     ctx: &'a mut StatementCtx<'_>,
     state: &'a mut SessionState,
@@ -208,7 +208,7 @@ fn run_prepared<'a>(
     Box::pin(run_statement(ctx, state, source, request))
 }
 
-/// Runs a command that changes only the session, and gives its tag. `None` for any other.
+/// Runs a command that changes only the session, and returns its tag. `None` for any other command.
 async fn run_session_command(
     ctx: &mut StatementCtx<'_>,
     state: &mut SessionState,
@@ -243,7 +243,7 @@ async fn run_session_command(
     }))
 }
 
-/// A procedure or a `DO` block.
+/// Runs a `CALL` or a `DO` block.
 async fn run_code(
     ctx: &mut StatementCtx<'_>,
     source: StatementSource<'_>,
@@ -268,7 +268,8 @@ async fn discard(ctx: &mut StatementCtx<'_>, state: &mut SessionState, what: Dis
             state.deallocate(None)?;
             state.cursors = Cursors::default();
             if ctx.txn.keeps_home {
-                // The session's locks must be gone before the client hears so.
+                // Release advisory locks now: closing the connection might release them only after the client has its
+                // answer.
                 ctx.txn.borrow_connection(ShardId::HOME).await?;
                 ctx.txn.rows_on(ShardId::HOME, "SELECT pg_catalog.pg_advisory_unlock_all()").await?;
                 ctx.txn.forget_home();

@@ -13,7 +13,7 @@ const HOLDS_NOTHING: &str = "
 /// `lo_create`, `lo_open` to `lo_tell`, `lo_unlink`, `lo_truncate`, and the forms for 64 bits.
 const LARGE_OBJECT_FUNCTIONS: [Oid; 13] = [715, 952, 953, 954, 955, 956, 957, 958, 964, 1004, 3170, 3171, 3172];
 
-/// Between transactions: gives the connection back to the pool if its session is bare again.
+/// Between transactions, returns the kept home connection to the pool if it holds no advisory lock or temporary object.
 pub async fn try_leaving_home(ctx: &mut StatementCtx<'_>) {
     ctx.txn.may_leave_home = false;
     ctx.txn.start_statement();
@@ -24,7 +24,7 @@ pub async fn try_leaving_home(ctx: &mut StatementCtx<'_>) {
     if asking.await.is_ok_and(|rows| !rows.is_empty()) {
         ctx.txn.keeps_home = false;
         ctx.names.invalidate();
-        // Its temporary objects may have run code that changed settings.
+        // Have the settings reset, since temporary objects may have run code that changed them.
         ctx.txn.connection(ShardId::HOME).into_iter().for_each(|connection| connection.settings = None);
     }
     ctx.txn.fail().await;

@@ -31,7 +31,8 @@ pub async fn run_listen(
     Ok(if listens { "LISTEN" } else { "UNLISTEN" })
 }
 
-/// Between transactions. With `fresh`, all that has been committed so far is among them.
+/// Sends pending notifications, between transactions. With `fresh`, first waits for all that have been committed so
+/// far.
 pub async fn pass_notifications(ctx: &mut StatementCtx<'_>, fresh: bool) {
     ctx.txn.subscription.take_if(|_| ctx.txn.channels.is_empty());
     let Some(subscription) = &mut ctx.txn.subscription else { return };

@@ -27,7 +27,7 @@ pub struct Service {
     pub cluster: Arc<Cluster>,
     pub shared: Arc<SharedState>,
     pub defaults: Cache<Role, Arc<KnownDefaults>>,
-    /// Start-up settings, as Postgres spells them.
+    /// Caches each role's start-up settings, as Postgres has checked and normalized them.
     pub logins: Cache<(Role, Settings), Arc<Settings>>,
     pub loads: Arc<Sampler>,
     pub metrics: Metrics,
@@ -56,7 +56,7 @@ impl Service {
         }))
     }
 
-    /// On an error, the old configuration stays.
+    /// Applies a new configuration. On an error, the old one stays in force.
     pub async fn reload(&self, config: Config) -> anyhow::Result<()> {
         let cluster = &self.cluster;
         let (old, has_new_rules) = (cluster.verified_config(), config.tables != cluster.config().tables);
@@ -106,7 +106,7 @@ impl Host for Service {
     }
 }
 
-/// Finishes or undoes the long jobs that a crash has cut short, and stores the OIDs of restored shards.
+/// Periodically cleans up index builds that a crash has cut short, and stores the OIDs of restored shards.
 async fn run_housekeeping(shared: Arc<SharedState>) {
     let (cluster, mut session) = (&shared.cluster, SessionCore::internal(&shared));
     loop {

@@ -1,4 +1,5 @@
-//! `SET` and its kin. Postgres checks and spells each value; the proxy remembers it for whichever connection comes next.
+//! `SET`, `RESET`, `SHOW` and start-up settings. Postgres checks and normalizes each value. The proxy remembers it, and
+//! applies it to whichever connection the session uses next.
 
 use std::sync::Arc;
 
@@ -56,7 +57,7 @@ async fn try_startup_settings(txn: &mut Transaction, given: &Settings) -> Result
     Ok(Arc::new(settings))
 }
 
-/// Tries the statement on a shard, reads the outcome, and undoes it there.
+/// Runs the `SET` on one shard, reads the resulting values, rolls it back there, and records the values in the session.
 pub async fn run_set(
     ctx: &mut StatementCtx<'_>,
     statement: &Statement,
@@ -81,7 +82,7 @@ pub async fn run_set(
     ctx.txn.return_borrowed();
     for (name, reply) in names.iter().zip(replies.iter().skip(2)) {
         let value = reply.rows.first().and_then(|row| row.text(0)).unwrap_or_default();
-        // The next backend may not have loaded the module that knows a custom setting's default.
+        // Keep a custom setting's default explicitly: the next backend may not have loaded the module that defines it.
         let has_default = Settings::is_custom(name) && !value.is_empty() && ctx.txn.settings.at_startup(name).is_none();
         record_setting(ctx.txn, name, Some(value).filter(|_| !reset || has_default), local)?;
     }
@@ -94,7 +95,8 @@ pub async fn run_show(
     name: &str,
     request: Request<'_>,
 ) -> Result<Outcome> {
-    // Only these depend on the transaction, and the rest must not fix its isolation level.
+    // Only `transaction_*` settings need the transaction. No `SHOW` may take a snapshot, which would fix the isolation
+    // level.
     let shard = ctx.txn.any_shard();
     if name.starts_with("transaction_") {
         ctx.txn.join_without_snapshot(shard).await?

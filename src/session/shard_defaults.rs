@@ -1,4 +1,4 @@
-//! What a shard says about a role's defaults, and about its roles. Asked on pgweave's own connections.
+//! Reads a role's default settings from one shard, and detects dropped roles. Uses pgweave's own connections.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -8,9 +8,9 @@ use tokio_postgres::types::Type;
 use crate::cluster::Shard;
 use crate::error::Result;
 
-/// A shard that has only just hung must not hold logins up for long.
+/// A shard that has just hung, and still holds its lease, must not delay logins for long.
 const TIMEOUT: Duration = Duration::from_secs(1);
-/// Of the entries for one name, the last one counts.
+/// The settings are ordered by precedence: the last entry for a name wins.
 const DEFAULTS_SQL: &str = "
     SELECT ARRAY(SELECT unnest(setconfig) FROM (
                SELECT setconfig FROM pg_db_role_setting WHERE setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = $1))
@@ -26,13 +26,14 @@ const IS_PRIVILEGED: &str = "SELECT FROM pg_settings WHERE lower(name) = $1 AND 
 pub struct ShardDefaults {
     /// What `ALTER ROLE` and `ALTER DATABASE` have set.
     pub altered: BTreeMap<String, String>,
-    /// The highest of the roles' OIDs, and their sum.
+    /// The highest role OID, and the sum of all role OIDs. A drop changes the sum of the OIDs up to that highest one.
     roles: (i64, i64),
     can_read_files: bool,
 }
 
 impl ShardDefaults {
-    /// Also tells whether a role has been dropped since the `last` one. `None` if the shard does not answer.
+    /// Reads the defaults, and whether a role has been dropped since `last` was read. `None` if the shard does not
+    /// answer.
     pub async fn take(shard: &Shard, user: &str, last: &ShardDefaults) -> Option<(Self, bool)> {
         let asking = async { shard.query(DEFAULTS_SQL, &[(&user, Type::NAME), (&last.roles.0, Type::INT8)]).await };
         let row = tokio::time::timeout(TIMEOUT, asking).await.ok()?.ok()?.pop()?;
@@ -46,7 +47,7 @@ impl ShardDefaults {
         Some((defaults, row.try_get::<_, i64>(3).ok()? != last.roles.1))
     }
 
-    /// [`Self::altered`], over the custom settings in the server's files as far as pgweave's login may read them.
+    /// The custom settings in the server's files, if pgweave's login may read them, overridden by [`Self::altered`].
     pub async fn overrides(&self, shard: &Shard) -> BTreeMap<String, String> {
         let mut all = BTreeMap::new();
         if self.can_read_files
@@ -60,13 +61,13 @@ impl ShardDefaults {
     }
 }
 
-/// The names that not all of them give the same value.
+/// The names of the settings whose value is not the same on all shards.
 pub fn differing_names(overrides: &[BTreeMap<String, String>]) -> BTreeSet<&str> {
     let differs = |(name, value): &(&String, &String)| overrides.iter().any(|other| other.get(*name) != Some(value));
     overrides.iter().flatten().filter(differs).map(|(name, _)| name.as_str()).collect()
 }
 
-/// Only a superuser can change it.
+/// Whether the setting is one that an ordinary user cannot change.
 pub async fn is_privileged(shard: &Shard, name: &str) -> Result<bool> {
     Ok(!shard.query(IS_PRIVILEGED, &[(&name, Type::TEXT)]).await?.is_empty())
 }

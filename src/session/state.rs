@@ -1,4 +1,5 @@
-//! A session's named statements and cursors. Statements live in the proxy, and each connection prepares them as it needs them.
+//! A session's prepared statements and cursors. Statements live in the proxy, and are prepared on a connection on
+//! demand.
 
 use std::sync::Arc;
 
@@ -24,13 +25,13 @@ pub struct SessionState {
     prepared: foldhash::HashMap<String, PreparedStatement>,
     pub cursors: Cursors,
     loads: Arc<Sampler>,
-    /// Queries until the next whose key is sampled.
+    /// How many queries remain until the next is sampled.
     unsampled: u8,
 }
 
 struct PreparedStatement {
     statement: Arc<Statement>,
-    /// What the client was told, or could have been.
+    /// The description at the time of Parse. The result columns must stay the same. `None` if it was not described.
     promised: Option<Arc<Description>>,
 }
 
@@ -53,7 +54,7 @@ impl SessionState {
         }
     }
 
-    /// Like [`describe_statement`], and knows the columns of an `EXECUTE` and of a `FETCH`.
+    /// Like [`describe_statement`], but also knows the columns of an `EXECUTE` and of a `FETCH`.
     pub async fn describe(&mut self, ctx: &mut StatementCtx<'_>, statement: &Statement) -> Result<Arc<Description>> {
         let columns = match &statement.command {
             Command::Execute { name, .. } if self.prepared.contains_key(name) => {
@@ -103,7 +104,7 @@ impl SessionState {
         Ok(())
     }
 
-    /// The statement as it reads under the current schema and settings.
+    /// The named statement, resolved again if the catalog or the settings have changed.
     pub async fn prepared(&mut self, ctx: &mut StatementCtx<'_>, name: &str) -> Result<Arc<Statement>> {
         ctx.refresh().await?;
         let found = self.prepared.get(name).ok_or_else(|| missing(name))?;
@@ -117,7 +118,7 @@ impl SessionState {
         if let Some(promised) = &promised
             && !same_shape(promised.columns.as_ref(), Box::pin(self.describe(ctx, &statement)).await?.columns.as_ref())
         {
-            // Drivers know this error by its routine, and prepare again.
+            // Drivers recognize this error by its routine name, and prepare the statement again.
             let error = SqlError::new(SqlState::FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
             return Err(error.with(b'R', "RevalidateCachedQuery").hint("Prepare the statement again."));
         }
@@ -125,7 +126,7 @@ impl SessionState {
         Ok(statement)
     }
 
-    /// The statement that an `EXECUTE` names. Parse can give a name to another `EXECUTE`, even to one of that name.
+    /// The statement that an `EXECUTE` names. Refuses another `EXECUTE`, which Parse can prepare and which could loop.
     async fn executed(&mut self, ctx: &mut StatementCtx<'_>, name: &str) -> Result<Arc<Statement>> {
         if self.prepared.get(name).is_some_and(|found| matches!(found.statement.command, Command::Execute { .. })) {
             return Err(SqlError::refusal("EXECUTE cannot run another EXECUTE", "Name the statement itself."));
@@ -156,7 +157,7 @@ impl SessionState {
     ) -> Result<()> {
         let tokens = outer.tokens();
         let types = types.map(|list| tokens.split(list)).unwrap_or_default();
-        // Postgres works out the type of a parameter that is declared `unknown`, as of one that is not declared.
+        // Postgres infers the type of a parameter that is declared `unknown`, as if it were not declared.
         let is_unknown = |kind| is_unknown_type(tokens, kind);
         let cast =
             |(&kind, number)| format!("${number}::{}", if is_unknown(kind) { "text" } else { tokens.source(kind) });
@@ -170,7 +171,8 @@ impl SessionState {
         self.prepare(ctx, name, statement, false).await
     }
 
-    /// Postgres computes the arguments once, and they then travel as any parameters do.
+    /// The statement that an `EXECUTE` names, and its arguments. Postgres evaluates them once, and they become
+    /// parameters.
     pub async fn arguments_of(
         &mut self,
         ctx: &mut StatementCtx<'_>,
@@ -205,7 +207,7 @@ impl SessionState {
         }
         ctx.txn.sequences.expect(&effects.draws);
         let shard = if effects.home { ShardId::HOME } else { ctx.txn.internal_query_shard() };
-        // Only EXECUTE itself converts as an assignment does, and refuses what it refuses.
+        // Evaluate through a real EXECUTE, since only that applies assignment casts and raises the same errors.
         let as_text = Vec::from_iter((1..=types.len()).map(|number| format!("pgweave.to_text(${number})")));
         let types = Vec::from_iter(types.iter().map(|&oid| catalog.shard_oid(shard, oid)));
         ctx.txn.borrow_connection(shard).await?;

@@ -1,4 +1,5 @@
-//! Queries of pgweave's own, run with the client's role. They join the transaction only on a shard that already has.
+//! Internal queries, run with the client's role. They are inside the transaction only on a shard that has already
+//! joined.
 
 use super::context::StatementCtx;
 use super::translate::to_shard_arguments;
@@ -8,7 +9,7 @@ use crate::placement::ShardId;
 use crate::sql::ShardSql;
 use crate::wire::{Arguments, Formats, Oid, Row};
 
-/// Runs a query of pgweave's own on any shard. Parameters beyond the arguments are NULL.
+/// Runs an internal query on any shard. Parameters beyond the arguments are NULL.
 pub async fn ask_any(
     ctx: &mut StatementCtx<'_>,
     sql: &str,
@@ -43,7 +44,7 @@ pub async fn ask_on(
     Ok(rows)
 }
 
-/// The role can read all of the table's columns, and no policy stands in the way.
+/// Whether the client's role can read all of the table's columns, unrestricted by row security.
 pub async fn can_read(ctx: &mut StatementCtx<'_>, table: &Table) -> Result<bool> {
     let sql = "SELECT FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace s ON s.oid = relnamespace WHERE nspname = $1 AND relname = $2 \
                AND pg_catalog.has_table_privilege(c.oid, 'SELECT') AND pg_catalog.has_schema_privilege(s.oid, 'USAGE') \

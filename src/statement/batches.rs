@@ -1,4 +1,4 @@
-//! Where clients with quick reads of the same shards meet, to share one round trip. `exec/batch.rs` runs the batches.
+//! Groups clients that have quick reads of the same shards, to share one round trip. `exec/batch.rs` runs the batches.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,10 +15,10 @@ use crate::sql::ShardSql;
 use crate::txn::Transaction;
 use crate::wire::{Arguments, Describe, Formats, Frame, Oid};
 
-/// Shards whose batch has been slow get no other for this long.
+/// After a batch has timed out, reads of its shards are not batched for this long.
 const PAUSE: Duration = Duration::from_secs(1);
 
-/// What one client has the shards run.
+/// A read that another client's connections can run, as part of a batch.
 pub trait BatchableRead: Send + Sync {
     /// The statement, and the types of its parameters.
     fn sql(&self) -> (&ShardSql, &[Oid]);
@@ -26,13 +26,13 @@ pub trait BatchableRead: Send + Sync {
     /// Only reads of the same class share a batch.
     fn class(&self) -> usize;
 
-    /// Its batch has taken this long, or has been stopped.
+    /// Reports how long the read's batch took, or `None` if the batch was stopped.
     fn took(&self, _: Option<Duration>) {}
 }
 
 #[derive(Default)]
 pub struct Batches {
-    /// Those that have not been sent.
+    /// The batches that have not been sent, and can still be joined.
     open: DashMap<BatchKey, Arc<OpenBatch>, RandomState>,
     paused: Mutex<Option<(ShardSet, Instant)>>,
 }
@@ -54,7 +54,7 @@ pub struct BatchMember {
     pub answer: oneshot::Sender<Vec<Frame>>,
 }
 
-/// Others can join the batch until this is dropped.
+/// Other clients can join the batch until its leader is dropped.
 pub struct BatchLeader<'a> {
     batches: &'a Batches,
     key: BatchKey,

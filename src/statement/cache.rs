@@ -1,4 +1,5 @@
-//! Finds the [`Statement`] for a text under the session's name context, so that clients share what is known of it.
+//! Finds the [`Statement`] for a text in the shared cache, so that clients with one name context share routes and
+//! plans.
 
 use std::sync::Arc;
 
@@ -32,7 +33,7 @@ pub fn cached_statement(ctx: &mut StatementCtx<'_>, text: &str, types: &[Oid]) -
     found
 }
 
-/// The subject as a statement of the current scope.
+/// The [`Statement`] for `source` under the current name context.
 pub async fn resolve_statement(ctx: &mut StatementCtx<'_>, source: StatementSource<'_>) -> Result<Arc<Statement>> {
     ctx.refresh().await?;
     match source {
@@ -42,7 +43,7 @@ pub async fn resolve_statement(ctx: &mut StatementCtx<'_>, source: StatementSour
     }
 }
 
-/// A statement inside another, with blanks before it so that an error's position holds for the whole text.
+/// The statement at `span` inside `outer`. It is padded with blanks, so that error positions match the outer text.
 pub async fn inner_statement(
     ctx: &mut StatementCtx<'_>,
     outer: &Statement,

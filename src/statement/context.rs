@@ -20,7 +20,7 @@ use crate::sql::Tokens;
 use crate::txn::{RouteValidity, SessionSettings, Transaction};
 use crate::wire::{Arguments, Output, Tag};
 
-/// Statements inside statements.
+/// How deep statements can nest.
 const MOST_NESTING: u16 = 100;
 
 pub struct StatementCtx<'a> {
@@ -29,16 +29,16 @@ pub struct StatementCtx<'a> {
     pub names: &'a mut NameCache,
     pub shared: &'a Arc<SharedState>,
     pub offload: &'a Offload,
-    /// `None` for pgweave's own work.
+    /// `None` in an internal session, which has no client.
     host: Option<&'a dyn Host>,
     pub reach: ShardReach,
     pub row_movement: Option<PendingMovement>,
-    /// The enclosing statement's reads of global indexes, which the transaction gets back when this one ends.
+    /// The enclosing statement's index lookups. They are put back in the transaction when this statement ends.
     outer_reads: Vec<IndexRead>,
     depth: u16,
 }
 
-/// What a query needs from the layers above `exec`.
+/// The services that a query needs from folders above `exec`, which `exec` cannot import.
 pub trait Host: Sync {
     /// Supplies the rows of a view or function of schema `pgweave`.
     fn fill_view<'a>(
@@ -58,26 +58,28 @@ pub trait Host: Sync {
     ) -> BoxFuture<'a, Result<Tag>>;
 }
 
-/// How a statement has run, for the metrics and `pgweave.statements`.
+/// Which shards a statement has used, for the metrics and `pgweave.statements`.
 #[derive(Clone, Copy)]
 pub struct ShardReach {
     pub tier: Tier,
-    /// Zero for a statement that is no query.
+    /// How many shards were used. Zero for a utility statement.
     pub shards: usize,
-    /// The shard, if it was one.
+    /// The shard that was used. Meaningful only if `shards` is 1.
     pub served_by: ShardId,
 }
 
-/// What must follow a step that can change rows' distribution keys, or that can miss a row because others do.
+/// Row movement work that is due after a step which changes distribution keys, or which could miss a concurrently moved
+/// row.
 pub struct PendingMovement {
     pub shards: ShardSet,
-    /// The step's own rows may have to change shard.
+    /// The step may have given its own rows keys that belong on other shards.
     pub moves: bool,
-    /// SQL that detects whether another transaction moved a row off a shard during the step. If so, it is retried.
+    /// SQL that detects whether another transaction moved a row off a shard during the step. If so, the statement
+    /// retries.
     pub check_sql: Option<String>,
 }
 
-/// What a session lends to each of its statements. pgweave's own work has one without a client.
+/// The part of a session that each of its statements borrows. Background work has one without a client.
 pub struct SessionCore {
     pub txn: Transaction,
     pub out: Output,
@@ -91,7 +93,7 @@ impl SessionCore {
         let cluster = shared.cluster.clone();
         let activity = Activity::register(&cluster, role);
         let mut settings = Settings::default();
-        // A rule of the shard map can move rows, and so run their table's code.
+        // A rule in the shard map can move rows, and so run their table's code, which expects the usual search path.
         settings.set("search_path", (role == Role::Own).then_some("pg_catalog, \"$user\", public, pg_temp"));
         Self {
             names: NameCache::new(&cluster),
@@ -102,7 +104,7 @@ impl SessionCore {
         }
     }
 
-    /// For work under pgweave's own login, which nobody hears.
+    /// A session under pgweave's own login, whose output is discarded.
     pub fn internal(shared: &Arc<SharedState>) -> Self {
         Self::new(shared.clone(), Role::Own, Output::muted())
     }
@@ -131,7 +133,7 @@ impl SessionCore {
 }
 
 impl<'a> StatementCtx<'a> {
-    /// For a statement that runs inside this one. The two are routed, retried and fenced against moves as one.
+    /// The context for a statement inside this one. The two are routed, retried and fenced against moves as one.
     pub fn nested(&mut self) -> Result<StatementCtx<'_>> {
         if self.depth >= MOST_NESTING {
             let message = format!("statements can nest {MOST_NESTING} deep at the most");
@@ -155,7 +157,7 @@ impl<'a> StatementCtx<'a> {
         self.host.ok_or_else(|| SqlError::internal("its own statement needs a client's session"))
     }
 
-    /// Makes [`Self::names`] those of the current catalog and settings.
+    /// Brings [`Self::names`] up to date with the current catalog and settings.
     pub async fn refresh(&mut self) -> Result<()> {
         self.names.refresh(self.txn, self.shared).await
     }
@@ -164,13 +166,13 @@ impl<'a> StatementCtx<'a> {
         self.names.has_current_catalog(self.txn)
     }
 
-    /// The statement leaves something in the home shard's backend, so that connection must stay with the client.
+    /// Keeps the home connection with the client, because the statement leaves session state in that backend.
     pub fn keep_home(&mut self) {
         (self.txn.keeps_home, self.txn.may_leave_home) = (true, true);
         self.names.expect_temporary_change();
     }
 
-    /// One execution's values, as key filters read them.
+    /// One execution's literals and parameters, for shard pruning.
     pub fn values<'v>(
         &'v self,
         source: StatementSource<'v>,

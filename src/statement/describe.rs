@@ -14,7 +14,8 @@ use crate::sql::{ShardSql, Tokens};
 use crate::txn::TxnBlock;
 use crate::wire::{Description, Oid, read_columns, read_error, read_parameter_types};
 
-/// Postgres's own account of the statement, or its own error. The session describes `EXECUTE` and `FETCH`.
+/// The statement's parameter types and columns, or Postgres's error for it. The session describes `EXECUTE` and
+/// `FETCH`.
 pub async fn describe_statement(ctx: &mut StatementCtx<'_>, statement: &Statement) -> Result<Arc<Description>> {
     if let Some(description) = statement.description.get() {
         return Ok(description.clone());
@@ -59,14 +60,14 @@ pub async fn describe_on(ctx: &mut StatementCtx<'_>, shard: ShardId, text: &str,
     failure.map_or(Ok(description), Err)
 }
 
-/// Postgres parses all of a message before it runs any of it.
+/// Checks the syntax of a whole Query message, since Postgres parses all of its statements before it runs any.
 pub async fn check_syntax(ctx: &mut StatementCtx<'_>, tokens: Tokens<'_>) -> Result<()> {
     if ctx.txn.block == TxnBlock::Failed
         || tokens.statements().into_iter().any(|span| Extension::is_in(tokens.slice(span)))
     {
         return Ok(());
     }
-    // Parse rejects several statements once it has read them all, which must not fail an open transaction.
+    // Parse rejects several statements after it has parsed them all. That error must not abort an open transaction.
     let guarded = ctx.txn.protect_internal_query()?;
     let parsed = describe_text(ctx, tokens.text, &[]).await;
     if guarded {
@@ -78,7 +79,7 @@ pub async fn check_syntax(ctx: &mut StatementCtx<'_>, tokens: Tokens<'_>) -> Res
     }
 }
 
-/// Postgres's error for a statement comes before pgweave's refusal of it.
+/// Returns Postgres's error for the statement if it has one, and otherwise pgweave's `refusal`.
 pub async fn prefer_postgres_error(
     ctx: &mut StatementCtx<'_>,
     source: StatementSource<'_>,
@@ -91,6 +92,6 @@ pub async fn prefer_postgres_error(
         let statement = resolve_statement(ctx, source).await?;
         describe_statement(ctx, &statement).await
     };
-    // A literal's domain may have run a check that sees one shard only.
+    // Ignore constraint violations: a literal's domain may have run a check that sees only one shard.
     described.await.err().filter(|error| !error.is_in("23")).unwrap_or(refusal)
 }

@@ -1,6 +1,6 @@
 //! Makes users' event triggers fire as on one Postgres: once for a client's DDL, and never for pgweave's own.
 //!
-//! They are muted by `session_replication_role`, so one that is enabled ALWAYS fires on every shard.
+//! Triggers are muted through `session_replication_role`, so one that is enabled ALWAYS fires on every shard.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
 use crate::txn::{Transaction, rows_of_each, set_triggers_off};
 
-/// The names of those that would fire and can be muted, and their source, which is empty if it cannot be read.
+/// Lists the event triggers that would fire and can be muted, with their source. It is empty unless it is PL/pgSQL.
 const ACTIVE: &str = "
     SELECT evtname, CASE WHEN lanname OPERATOR(pg_catalog.=) 'plpgsql' THEN prosrc ELSE '' END
     FROM pg_catalog.pg_event_trigger JOIN pg_catalog.pg_proc p ON p.oid OPERATOR(pg_catalog.=) evtfoid
@@ -18,7 +18,7 @@ const ACTIVE: &str = "
 
 type Triggers = BTreeSet<(String, String)>;
 
-/// Runs DDL that the client did not send, with the client's rights.
+/// Runs DDL that pgweave has generated, with the client's rights and without firing event triggers.
 pub async fn run_own_ddl(txn: &mut Transaction, shards: &ShardSet, sql: &str) -> Result<()> {
     let found = event_triggers(txn, shards).await?;
     let muted = found.iter().filter(|(_, triggers)| !triggers.is_empty()).map(|&(shard, _)| shard).collect();
@@ -27,8 +27,8 @@ pub async fn run_own_ddl(txn: &mut Transaction, shards: &ShardSet, sql: &str) ->
     set_triggers_off(txn, &muted, false).await
 }
 
-/// Mutes the shards that would only repeat what the home shard's triggers do, and gives them. A trigger that may
-/// change the schema must fire on each, or their schemas would differ.
+/// Mutes the shards whose event triggers would only repeat the home shard's, and returns those shards. A trigger that
+/// may change the schema must fire on every shard, or their schemas would differ.
 pub async fn mute_duplicate_triggers(ctx: &mut StatementCtx<'_>, shards: &ShardSet) -> Result<ShardSet> {
     let found = event_triggers(ctx.txn, shards).await?;
     let Some(((ShardId::HOME, home), others)) = found.split_first() else { return Ok(ShardSet::default()) };

@@ -1,4 +1,4 @@
-//! One running statement, and what every feature needs from it: names, descriptions, side queries and locks.
+//! One running statement, and what every feature needs from it: names, descriptions, internal queries and locks.
 //!
 //! A [`StatementCtx`] lasts for one statement, and borrows the transaction and the output from its session. A statement
 //! can run inside another with [`StatementCtx::nested`].

@@ -50,11 +50,11 @@ type NameContextRow = (Vec<String>, String, String, String, bool, Vec<Temporary>
 
 pub struct NameCache {
     pub current: Arc<NameContext>,
-    /// The settings that `current` was found for. `None` when it must be found again.
+    /// The settings that `current` was loaded for. `None` when it must be loaded again.
     settings: Option<Arc<Settings>>,
     /// The transaction may have made or dropped a temporary relation.
     changed_temporary: bool,
-    /// A buffer for the keys of the caches that go by name context.
+    /// A reused buffer for building keys into the shared caches of routes and statements.
     pub key: Vec<u8>,
 }
 
@@ -137,7 +137,7 @@ impl NameCache {
             };
         }
         if is_shared && !contexts.contains_key(&key) {
-            // Each context keeps a whole catalog alive.
+            // Drop contexts of older versions, since each keeps a whole catalog in memory.
             contexts.retain(|_, context| context.catalog.version >= catalog.version);
             contexts.insert(key, self.current.clone());
         }

@@ -19,9 +19,9 @@ pub struct NameContext {
     pub catalog: Arc<Catalog>,
     pub time: TimeSettings,
     pub temporary: Vec<Temporary>,
-    /// The global indexes whose side tables the role can read.
+    /// The ids of the global indexes whose index tables the role can read.
     pub readable: Vec<u32>,
-    /// The queries that read side tables: a few for each index.
+    /// The cached queries that read index tables: a few for each index.
     pub lookups: Mutex<HashMap<LookupShape, Arc<ShardSql>>>,
     pub setters: Setters,
     pub search_path: Vec<String>,
@@ -32,7 +32,7 @@ pub struct NameContext {
     pub bounds: Bounds,
 }
 
-/// The index, how many keys are given, whether as lists, and the most rows.
+/// The index's id, how many key columns are given, whether they are given as arrays, and the row limit.
 type LookupShape = (u32, usize, bool, Option<usize>);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -40,7 +40,7 @@ pub struct NameContextKey {
     pub catalog: u64,
     pub role: Role,
     pub settings: Vec<Option<String>>,
-    /// The limits on depth and operators.
+    /// The configured limits on nesting depth and on operators.
     pub bounds: (usize, usize),
 }
 

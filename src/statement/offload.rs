@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 /// Bytes of SQL that take about a millisecond to analyse.
 pub const LONG_STATEMENT: usize = 16 << 10;
-/// How many bytes of parameters cost as much as one of SQL.
+/// This many bytes of parameters cost as much time as one byte of SQL.
 const VALUES_PER_BYTE: usize = 16;
 
 #[derive(Default)]
@@ -27,7 +27,8 @@ impl Wake for Offload {
 }
 
 impl Offload {
-    /// Comes before work on so many bytes of SQL and of parameters, and holds until [`Self::finish`].
+    /// Announces work on `text` bytes of SQL and `values` bytes of parameters. If that is much, the session runs on the
+    /// blocking thread pool until [`Self::finish`].
     pub async fn expect(&self, text: usize, values: usize) {
         if text + values / VALUES_PER_BYTE > LONG_STATEMENT && !self.is_offloaded.swap(true, Relaxed) {
             tokio::task::yield_now().await;
@@ -38,7 +39,8 @@ impl Offload {
         self.is_offloaded.store(false, Relaxed);
     }
 
-    /// Runs the session to its end. It holds a thread only while it computes, and never while it waits.
+    /// Runs the session to its end. An offloaded session holds a blocking thread only while it computes, not while it
+    /// waits.
     pub async fn drive(self: Arc<Self>, mut session: Pin<Box<impl Future<Output = ()> + Send + 'static>>) {
         loop {
             let on_shared_thread = poll_fn(|cx| match session.as_mut().poll(cx) {

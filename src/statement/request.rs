@@ -10,7 +10,7 @@ pub struct Request<'a> {
     pub arguments: &'a Arguments,
     pub formats: &'a Formats,
     pub describe: Describe,
-    /// Zero for all.
+    /// The row limit of an Execute message. Zero for no limit.
     pub max_rows: u32,
     /// The rows come from a global index, and their columns must be described as those of the indexed table.
     pub index_only: Option<&'a Arc<IndexOnlyScan>>,
@@ -22,7 +22,7 @@ impl<'a> Request<'a> {
         Self { arguments, formats: &Formats::Text, describe: Describe::No, max_rows: 0, index_only: None }
     }
 
-    /// Starts the answer.
+    /// Writes the RowDescription or NoData that starts the answer, if the request wants one.
     pub fn describe_to(&self, out: &mut Output, columns: Option<&[Column]>) {
         match self.index_only.zip(columns) {
             Some((scan, columns)) => out.describe(self.describe, Some(&scan.relabel(columns)), self.formats),

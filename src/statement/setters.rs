@@ -1,4 +1,4 @@
-//! Code that can change settings without a statement's route showing it: columns' defaults, temporary objects, and
+//! Finds code that can change settings without a statement's route showing it: column defaults, temporary objects, and
 //! `set_config` written directly in a constraint or a policy.
 
 use std::borrow::Cow;
@@ -15,7 +15,8 @@ use crate::wire::{Arguments, Oid};
 
 const MOST_GUESSES: usize = 200;
 
-/// The SQL of the last two kinds. `$1` tells whether the session may have temporary objects, and 2078 is `set_config`.
+/// Lists the code of temporary objects, and of constraints and policies that call `set_config` (OID 2078). `$1` tells
+/// whether the session may have temporary objects.
 pub static HIDDEN_CODE: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new(HIDDEN_CODE_SQL, Vec::new()));
 
 const HIDDEN_CODE_SQL: &str = "
@@ -43,7 +44,8 @@ impl Setters {
         Self { anywhere, ..Self::default() }
     }
 
-    /// By the defaults, generated columns and indexes of a table, and of those that a write of it reaches.
+    /// The settings changed by the defaults, generated columns and indexes of a table, its partitions and its cascade
+    /// targets.
     pub fn of_defaults(&self, catalog: &Catalog, table: Oid) -> Option<Arc<SettingChanges>> {
         let find = || {
             let (mut queue, mut seen, mut all) = (vec![table], BTreeSet::new(), SettingChanges::new());
@@ -60,8 +62,9 @@ impl Setters {
         self.by_defaults.lock().entry(table).or_insert_with(find).clone()
     }
 
-    /// The custom settings that a statement's dynamic SQL may change, since Postgres has no way to list them: those that
-    /// it or a function names, and those whose name a function would complete with one of the statement's values.
+    /// Guesses which custom settings a statement's dynamic SQL may change, since Postgres cannot list them. The guesses
+    /// are the names in the statement or in any function, and each function's name prefixes joined to the statement's
+    /// values.
     pub fn guesses(&self, catalog: &Catalog, tokens: Tokens, arguments: &Arguments) -> Vec<String> {
         let sources = catalog.snapshot.schema.functions.iter().map(|function| &function.source);
         let in_functions =
@@ -86,7 +89,7 @@ fn is_word(text: &str) -> bool {
     text.starts_with(|c: char| !c.is_numeric()) && text.chars().all(|c| c.is_alphanumeric() || c == '_')
 }
 
-/// The words with a dot that follow `SET`, or are a whole string. One that ends in its dot is the start of a name.
+/// The dotted words that follow `SET`, or that are a whole string literal. One that ends in a dot is a name's prefix.
 fn custom_names(text: &str) -> impl Iterator<Item = String> {
     let is_part = |c: char| c.is_alphanumeric() || "_.$".contains(c);
     let words =

@@ -18,16 +18,16 @@ const SMALL_CACHE: usize = 1024;
 
 pub struct SharedState {
     pub cluster: Arc<Cluster>,
-    /// By name context and shape.
+    /// Keyed by name context and by the statement's shape: its tokens without the literals' values.
     pub routes: Cache<Vec<u8>, Arc<CachedRoute>, ByteWeight>,
-    /// By name context, parameter types and text.
+    /// Keyed by name context, parameter types and text.
     pub statements: Cache<Vec<u8>, Arc<Statement>, ByteWeight>,
     pub name_contexts: Cache<NameContextKey, Arc<NameContext>>,
-    /// For each table, held by a statement that changes its rows on several shards.
+    /// A mutex for each table, held by a statement that modifies its rows on several shards. It makes deadlocks rare.
     pub table_mutexes: Cache<Oid, Arc<tokio::sync::Mutex<()>>>,
     pub batches: Batches,
     pub workload: Workload,
-    /// Shared by the concurrent builds of indexes that this proxy is running.
+    /// Each concurrent index build on this proxy holds a read lock, so that the clean-up of failed builds can skip it.
     pub index_builds: tokio::sync::RwLock<()>,
     /// Wakes the task that runs moves.
     pub job_posted: tokio::sync::Notify,
@@ -59,7 +59,7 @@ impl Weighter<Vec<u8>, Arc<CachedRoute>> for ByteWeight {
 }
 
 impl Weighter<Vec<u8>, Arc<Statement>> for ByteWeight {
-    /// Its tokens, route and plans grow with its text.
+    /// An estimate: a statement's tokens, route and plans all grow with its text.
     fn weight(&self, key: &Vec<u8>, _: &Arc<Statement>) -> u64 {
         1024 + 24 * key.len() as u64
     }

@@ -1,4 +1,4 @@
-//! Getting a table's rows to oneself: its locks on every shard, and a view of them that row security does not narrow.
+//! Locks tables on every shard, and tries again if the deadlock detector makes the statement yield.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -19,22 +19,24 @@ pub struct Statement {
     pub sql: ShardSql,
     pub command: Command,
     pub list: Arc<Vec<Token>>,
+    /// The id of the name context that the route, description and plans hold for.
     pub name_context: u64,
     pub route: OnceLock<Arc<CachedRoute>>,
     pub description: OnceLock<Arc<Description>>,
-    /// With pgweave's clock in the place of `now()`.
+    /// This statement with `now()` replaced by the transaction's shared clock.
     shared_clock: OnceLock<Arc<Statement>>,
-    /// Without and with steps that read in turn, and when each was made.
+    /// The cached plans, indexed by [`DistributedPlan::stepwise`], and when each was made.
     pub plans: Mutex<[Option<(Instant, Arc<DistributedPlan>)>; 2]>,
 }
 
-/// A route, and where its statements are counted. Those that use no table are not.
+/// A route, and the entry in `pgweave.statements` that counts it. A statement that uses no table has no entry.
 pub struct CachedRoute {
     pub route: Route,
     pub shape: Option<Arc<Shape>>,
 }
 
-/// What is to be run: a Query message's text needs no [`Statement`] unless it needs a plan.
+/// The statement to run. A Query message's text stays as tokens, which spares it a [`Statement`] unless it needs a
+/// plan.
 #[derive(Clone, Copy)]
 pub enum StatementSource<'a> {
     Text(Tokens<'a>),
@@ -96,7 +98,7 @@ impl Statement {
         Tokens { text: &self.sql.text, list: &self.list }
     }
 
-    /// Some parameter's type is left to Postgres.
+    /// Whether Postgres must infer some parameter's type.
     pub fn has_untyped_parameters(&self) -> bool {
         let highest = highest_parameter(self.tokens());
         self.sql.types.contains(&0) || highest.is_some_and(|index| index >= self.sql.types.len())
@@ -106,12 +108,12 @@ impl Statement {
         self.description.get().map_or(&self.sql.types, |description| &description.parameters)
     }
 
-    /// Postgres gives it its snapshot at Bind.
+    /// Whether the statement may be a `SELECT`, which takes its snapshot at Bind and not at Execute.
     pub fn may_be_select(&self) -> bool {
         self.command == Command::Query && !starts_with_write(self.tokens())
     }
 
-    /// For a shard whose own `now()` is not the transaction's.
+    /// The version of this statement for a shard whose own `now()` is not the transaction's.
     pub fn with_shared_clock(&self) -> &Arc<Self> {
         self.shared_clock.get_or_init(|| {
             Arc::new(Self::new(&with_shared_clock(&self.sql.text), self.parameter_types(), self.name_context))

@@ -1,4 +1,5 @@
-//! Users' types and tables have other OIDs on each shard. Clients see only the home shard's.
+//! Translates OIDs between shards. Users' types and tables have different OIDs on each, and clients see the home
+//! shard's.
 
 use std::borrow::Cow;
 
@@ -21,7 +22,7 @@ pub fn to_home_columns(catalog: &Catalog, shard: ShardId, mut columns: Vec<Colum
     columns
 }
 
-/// Appends a shard's RowDescription.
+/// Appends a shard's RowDescription, with the home shard's OIDs for tables and types.
 pub fn put_description(out: &mut Vec<u8>, catalog: &Catalog, shard: ShardId, frame: &Frame) {
     let mut at = out.len() + 7;
     out.extend_from_slice(frame.bytes());
@@ -52,7 +53,7 @@ pub fn to_shard_arguments<'a>(
     arguments
 }
 
-/// The columns whose values have OIDs inside, with their types.
+/// The positions and types of the binary columns whose values contain type OIDs, such as arrays and records.
 #[derive(Default)]
 pub struct EmbeddedOids(Vec<(usize, Oid)>);
 
@@ -65,7 +66,7 @@ impl EmbeddedOids {
         self.0.is_empty()
     }
 
-    /// Appends the row's first `width` values as a DataRow.
+    /// Appends the row's first `width` values as a DataRow, with the home shard's OIDs inside them.
     pub fn put_row(&self, out: &mut Vec<u8>, catalog: &Catalog, shard: ShardId, row: &Row, width: usize) {
         let start = out.len() + 7;
         put::message(out, b'D', |out| {

@@ -1,4 +1,4 @@
-//! The shapes of the statements that a proxy has run, with their sums. No literal's value is kept.
+//! Statistics for `pgweave.statements`, by shape: a statement's text without its literals. No literal's value is kept.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::wire::Oid;
 
 const MOST_SHAPES: usize = 5000;
 
-/// The dearest way in which a shape has been run.
+/// How a statement found its rows, from the cheapest way to the most expensive. A shape keeps its most expensive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
     #[default]
@@ -53,7 +53,8 @@ impl Workload {
         Self(Cache::new(MOST_SHAPES))
     }
 
-    /// A shape that has been crowded out, or whose tables have been made anew, starts from nothing.
+    /// Finds or creates the entry for a statement. Its counts restart if it was evicted, or if its tables were
+    /// recreated.
     pub fn shape(&self, login: &str, names: Names, tokens: Tokens) -> Arc<Shape> {
         let (key, uses) = ((login.to_owned(), without_literals(tokens)), TableUse::find(names, tokens));
         self.0.get(&key).filter(|known| known.uses.keys().eq(uses.keys())).unwrap_or_else(|| {
@@ -77,7 +78,7 @@ impl Workload {
         self.0.iter().map(|(_, shape)| shape).filter(|shape| shape.calls() > 0).collect()
     }
 
-    /// The rows of `pgweave.statements`: of one login, or of all.
+    /// The rows of `pgweave.statements` for one login, or for all if `login` is `None`.
     pub fn rows(&self, login: Option<&str>) -> Value {
         let row = |shape: Arc<Shape>| {
             json!({
@@ -95,7 +96,7 @@ impl Shape {
         self.calls.load(Relaxed)
     }
 
-    /// `shards` are those that its own rows were read or written on.
+    /// Counts one call. `shards` is how many shards it read or wrote table rows on.
     pub fn record(&self, tier: Tier, shards: usize, time: Duration) {
         self.calls.fetch_add(1, Relaxed);
         self.one_shard_calls.fetch_add(u64::from(shards <= 1 && tier != Tier::GlobalIndex), Relaxed);

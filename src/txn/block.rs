@@ -25,7 +25,7 @@ pub fn require_block(txn: &Transaction, what: &str) -> Result<()> {
 
 pub fn forbid_block(txn: &mut Transaction, what: &str) -> Result<()> {
     if txn.block == TxnBlock::Implicit && txn.first_shard().is_none() {
-        // The client only asked for a Flush before its Sync.
+        // The implicit block is open only because the client sent Flush before Sync. No shard has joined it.
         txn.block = TxnBlock::None;
     }
     if txn.block == TxnBlock::None {

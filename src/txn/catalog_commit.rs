@@ -1,4 +1,5 @@
-//! Commits a new catalog together with the DDL that made it, once every proxy is ready for it.
+//! Stores the catalog that a transaction's DDL has built, just before the commit, and waits until every proxy expects
+//! it.
 
 use std::sync::Arc;
 
@@ -8,7 +9,8 @@ use crate::cluster::lock;
 use crate::error::{Result, SqlError};
 
 pub async fn store_catalog(txn: &mut Transaction, draft: &CatalogDraft) -> Result<Arc<Catalog>> {
-    // Its own last statement is over, and is not among those that must be stopped.
+    // The catalog change stops statements that were routed by an older version. This transaction's must not be one of
+    // them.
     txn.activity.set_tables(&Arc::default(), i64::MAX);
     let Catalog { version, map, snapshot, .. } = &*draft.catalog;
     let map = Map { edition: if draft.is_move { map.edition } else { version + 1 }, ..map.clone() };

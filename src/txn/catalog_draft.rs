@@ -1,4 +1,4 @@
-//! Starts a change of the catalog. One transaction at a time may make one.
+//! Starts a change of the catalog. An advisory lock on the home shard admits one such transaction at a time.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,10 +11,10 @@ use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Isolation;
 
-/// Joins every shard, and gives the catalog that this transaction builds on.
+/// Takes the catalog lock and joins every shard. Returns the catalog that this transaction builds on.
 pub async fn begin_ddl(txn: &mut Transaction) -> Result<Arc<Catalog>> {
     if txn.block != TxnBlock::Explicit && !txn.top_level.has_queried {
-        // It must see all that commits before it has its locks.
+        // DDL must see everything that commits before it gets its locks.
         txn.state.modes.isolation = Some(Isolation::ReadCommitted);
     }
     txn.open_implicit();
@@ -43,19 +43,19 @@ pub async fn begin_ddl(txn: &mut Transaction) -> Result<Arc<Catalog>> {
     Ok(base)
 }
 
-/// Makes `map` the transaction's. It may differ from that of `base`, which [`begin_ddl`] gave, only in where buckets
-/// and ranges are and are to go.
+/// Makes `map` the transaction's shard map. `base` is the catalog from [`begin_ddl`]. `map` may differ from `base.map`
+/// only in the current and planned shards of buckets and ranges.
 pub fn draft_map(txn: &mut Transaction, base: &Catalog, map: Map) -> Result<()> {
     let catalog = Arc::new(Catalog::new(base.version, map, base.snapshot.clone())?);
     txn.state.draft = Some(Arc::new(CatalogDraft { catalog, moved: Default::default(), is_move: true }));
     if txn.settings.current.get("lock_timeout").is_some() {
-        // The commit waits until every proxy has noticed it.
+        // The commit waits on a lock until every proxy has noticed it, which a short `lock_timeout` would cut off.
         txn.settings.set("lock_timeout", Some("2s"), true);
     }
     Ok(())
 }
 
-/// [`draft_map`] and the commit, for a transaction that no client has.
+/// [`draft_map`] followed by the commit, for pgweave's own transactions.
 pub async fn commit_map(txn: &mut Transaction, base: &Catalog, map: Map) -> Result<()> {
     draft_map(txn, base, map)?;
     commit_on_shards(txn).await.map(|()| txn.start_statement())

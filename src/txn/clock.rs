@@ -4,7 +4,7 @@ use super::transaction::Transaction;
 use crate::error::Result;
 use crate::sql::quote_literal;
 
-/// Makes pgweave's stand-ins for `now()` give the transaction's one value on every shard.
+/// Sets the local settings that pgweave's replacements for `now()` and its relatives read, so that all shards agree.
 pub async fn share_clock(txn: &mut Transaction) -> Result<()> {
     let now = format!("{:.6}", jiff::Timestamp::now());
     let began = match (txn.top_level.clock.clone(), txn.first_shard().filter(|&shard| txn.joined().contains(shard))) {

@@ -1,10 +1,11 @@
 //! Atomic commit across shards.
 //!
-//! One writer is the decider. The others PREPARE, and the decider's own commit, which inserts the decision, is the
-//! commit point. Invariant: no shard is told an outcome until the decider's table has it, or can no longer get another.
+//! One writing shard is the commit coordinator. The other participants PREPARE. The coordinator then inserts the
+//! decision and commits, which is the commit point. Invariant: no participant is told an outcome until the
+//! coordinator's `decisions` table has that outcome, or can no longer get another.
 //!
 //! The PREPAREs and the decision wait for the disk and the synchronous standbys, whatever `synchronous_commit` says.
-//! Postgres reports success when such a wait is cancelled, so its warning is taken for a failure.
+//! Postgres reports success with a warning when such a wait is cancelled, so that warning counts as a failure.
 
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
@@ -28,7 +29,7 @@ static GATE: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new("SELECT pgweave
 
 const ASK_AGAIN: Duration = Duration::from_millis(100);
 
-/// Success means durable and visible. An error means rolled back, unless it is `08007`.
+/// Commits the transaction. Success means durable and visible. An error means rolled back, unless it is `08007`.
 pub async fn commit_on_shards(txn: &mut Transaction) -> Result<()> {
     if txn.state.draft.is_none() && txn.participants.iter().all(|participant| !participant.begun) {
         if txn.setting_tracker.is_some() {
@@ -59,7 +60,7 @@ async fn commit_participants(txn: &mut Transaction) -> Result<()> {
     let writers =
         txn.participants.iter().filter(|participant| participant.wrote && (participant.begun || draft.is_some()));
     let writers: Vec<ShardId> = writers.map(|participant| participant.shard).collect();
-    // A shard that holds locks prepares too. Otherwise it could lose them just before the writes commit.
+    // A shard that only holds locks prepares too. Otherwise it could lose the locks just before the writes commit.
     let lockers = txn
         .participants
         .iter()
@@ -68,7 +69,7 @@ async fn commit_participants(txn: &mut Transaction) -> Result<()> {
     let participants: ShardSet = lockers.chain(writers.iter().copied()).collect();
     let catalog = draft.as_ref().map_or_else(|| txn.cluster.catalog(), |draft| draft.catalog.clone());
     if !writers.is_empty() && participants.len() > 1 && catalog.has_deferrable {
-        // Deferred checks can wait for locks. Past this point nothing may, since gates will be held.
+        // Run deferred checks now, because they can wait for locks. Nothing may wait once the commit gates are held.
         txn.run_on(&writers.iter().copied().collect(), "SET CONSTRAINTS ALL IMMEDIATE").await?;
     }
     if has_unflushed_sequences(txn) {
@@ -81,7 +82,7 @@ async fn commit_participants(txn: &mut Transaction) -> Result<()> {
     };
     let cannot_prepare = txn.top_level.coordinator.or(txn.keeps_home.then_some(ShardId::HOME));
     let chosen = cannot_prepare.filter(|&shard| participants.contains(shard)).or(match txn.top_level.wrote_index {
-        // Its gate is then the last, and travels with the decision.
+        // Gates are locked in shard order. The highest shard's is last, so it can be sent with the decision.
         true => writers.iter().max().copied(),
         false => writers.first().copied(),
     });
@@ -116,8 +117,8 @@ fn is_read_only(txn: &Transaction) -> bool {
         || txn.state.modes.read_only.unwrap_or_else(by_default)
 }
 
-/// In a read-only transaction, most statements that might have written have not. A shard that has written has a
-/// transaction id. One that has only notified needs none, and commits with the readers.
+/// Clears `wrote` on shards that have no transaction id. In a read-only transaction, most statements that might have
+/// written have not. A shard that has only run NOTIFY has no id, and commits with the readers.
 async fn find_real_writers(txn: &mut Transaction) -> Result<()> {
     let asked = txn.writers().iter().filter(|&shard| txn.joined().contains(shard)).collect();
     let answers = txn.run_on(&asked, "SELECT WHERE pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL").await?;
@@ -125,7 +126,7 @@ async fn find_real_writers(txn: &mut Transaction) -> Result<()> {
         let (is_real, is_coordinator) =
             (replies.iter().any(|reply| !reply.rows.is_empty()), txn.top_level.coordinator == Some(shard));
         let participant = txn.participant(shard)?;
-        // Advisory locks are counted among writes.
+        // Taking an advisory lock on the home shard was noted as a write, so it must still count as a lock.
         participant.has_locked |= !is_real && !is_coordinator && shard == ShardId::HOME;
         participant.wrote = is_real;
     }
@@ -149,15 +150,15 @@ async fn commit_in_two_phases(txn: &mut Transaction, coordinator: ShardId, other
     let cluster = txn.cluster.clone();
     let (gid, token) = Gid::new(&cluster, coordinator, txn.connection(coordinator)?.key.pid);
     let _guard = CommitGuard::new(&cluster, &gid);
-    // A read-only transaction cannot insert the decision. So the decider prepares too, and decides in a new one.
+    // A read-only transaction cannot insert the decision, so the coordinator prepares too and decides in a new one.
     let prepared: ShardSet = others.iter().chain(is_read_only(txn).then_some(coordinator)).collect();
     if let Err(error) =
         prepare_on_shards(txn, &gid, coordinator, &prepared).await.map_err(|error| txn.activity.explain(error))
     {
-        // The decider has not been asked, so it can only say no.
+        // The decision was never sent to the coordinator, so rollback is the only possible outcome.
         txn.activity.stop().await;
         join_all(txn.participants.iter_mut().map(Participant::roll_back)).await;
-        // Where a standby is missing, the rollback would wait for it too. Recovery can do that waiting.
+        // On a shard whose standby is missing, ROLLBACK PREPARED would wait for the standby. Leave that to recovery.
         let replicated = txn
             .participants
             .iter()
@@ -201,7 +202,7 @@ async fn commit_in_two_phases(txn: &mut Transaction, coordinator: ShardId, other
     outcome
 }
 
-/// Gates are taken in shard order, and the last travels with the PREPAREs.
+/// Locks the commit gates in shard order, which avoids deadlock, and prepares. The last gate is sent with the PREPAREs.
 async fn prepare_on_shards(txn: &mut Transaction, gid: &Gid, coordinator: ShardId, shards: &ShardSet) -> Result<()> {
     let last = shards.iter().last();
     let gated: ShardSet = shards.iter().chain(txn.top_level.wrote_index.then_some(coordinator)).collect();
@@ -216,7 +217,7 @@ async fn prepare_on_shards(txn: &mut Transaction, gid: &Gid, coordinator: ShardI
         participant.connection.run(&GATE, &Arguments::default());
         participant.connection.run_text(&format!("PREPARE TRANSACTION {}", quote_literal(&gid.on(shard))), &[]);
         if shard == coordinator {
-            // At once, since a decision against the commit is kept only while this backend has a transaction.
+            // Begin at once: recovery keeps a decision to roll back only while this backend is in a transaction.
             participant.connection.run_text("BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE", &[]);
         }
     }
@@ -227,7 +228,7 @@ async fn prepare_on_shards(txn: &mut Transaction, gid: &Gid, coordinator: ShardI
     let unreplicated =
         txn.participants.iter().find(|each| shards.contains(each.shard) && each.connection.is_unreplicated);
     let Some(participant) = unreplicated else { return Ok(()) };
-    // The shard's warning says that the transaction has committed.
+    // Drop the shard's warning, which wrongly tells the client that the transaction has committed.
     txn.notices.clear();
     Err(txn.cluster.shard(participant.shard).unconfirmed().hint("The transaction was rolled back. Run it again."))
 }
@@ -243,14 +244,16 @@ async fn finish_prepared(txn: &mut Transaction, gid: &Gid, shards: &ShardSet, co
             }
             let lease = &cluster.shard(*shard).lease;
             if !lease.is_held(Instant::now()) || recovery::finish(cluster, *shard, gid, committed).await.is_err() {
-                // The client's next statement must not find the shard without these writes.
+                // Stop using the shard until recovery has finished it, or the client's next statement would miss its
+                // writes.
                 lease.revoke();
             }
         });
     join_all(each).await;
 }
 
-/// `None` if the decider stays silent. A "no" that comes late is not trusted: a "yes" may have been swept by then.
+/// Asks the coordinator whether the transaction committed. `None` if it does not answer. A late "no" is also `None`,
+/// because a decision to commit may have been deleted by then.
 async fn ask_outcome(cluster: &Cluster, gid: &Gid, asked: Instant) -> Option<bool> {
     let deadline = Instant::now() + cluster.config().limits.shard_timeout / 2;
     loop {
@@ -271,7 +274,7 @@ fn unknown_outcome(cause: &SqlError) -> SqlError {
         .hint("When the shard is back, look for the transaction's writes before running it again.")
 }
 
-/// Keeps this proxy's recovery away from a commit that is under way.
+/// While this guard lives, this proxy's recovery leaves the commit's prepared transactions alone.
 struct CommitGuard(Arc<Cluster>, String);
 
 impl CommitGuard {

@@ -1,4 +1,4 @@
-//! How a shard joins a transaction, and how its connection goes back to the pool or stays with the session.
+//! Which shards take part in a transaction: how they join, and how their connections are given back or kept.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Isolation;
 
 impl Transaction {
+    /// Makes the shard a participant. `BEGIN` is sent later, with its first [`Self::request`].
     pub async fn join(&mut self, shard: ShardId) -> Result<()> {
         if self.block != TxnBlock::None && self.isolation() > Isolation::ReadCommitted {
             Box::pin(self.enforce_isolation(shard)).await?;
@@ -19,7 +20,7 @@ impl Transaction {
         self.add_participant(shard, false).await
     }
 
-    /// In shard order, so that statements seldom need a connection beyond a pool's size.
+    /// Joins in shard order, so that statements seldom wait for each other's connections and overflow a pool.
     pub async fn join_all(&mut self, shards: &ShardSet) -> Result<()> {
         for shard in shards.iter() {
             self.check_serializable(shard)?;
@@ -33,17 +34,18 @@ impl Transaction {
         shards.iter().try_for_each(|shard| self.note_write(shard))
     }
 
-    /// For a statement that takes no snapshot.
+    /// Like [`Self::join`], for a statement that takes no snapshot and so leaves the isolation level open.
     pub async fn join_without_snapshot(&mut self, shard: ShardId) -> Result<()> {
         if self.settings.current != self.settings.session {
-            // Sending the local settings takes one.
+            // The query that sends local settings takes a snapshot anyway.
             return self.join(shard).await;
         }
         self.check_serializable(shard)?;
         self.add_participant(shard, false).await
     }
 
-    /// For a side job. It runs in the transaction only if the shard has joined; call [`Self::return_borrowed`] after it.
+    /// Gets a connection for an internal query, which runs inside the transaction only if the shard has already joined.
+    /// Call [`Self::return_borrowed`] afterwards.
     pub async fn borrow_connection(&mut self, shard: ShardId) -> Result<()> {
         match self.position(shard) {
             Some(index) if self.participants[index].begun => self.join(shard).await,
@@ -51,7 +53,8 @@ impl Transaction {
         }
     }
 
-    /// For a side job that any shard can do. One that has just gone down may still hold its lease.
+    /// Borrows a connection to any shard. Tries others if the first fails, as one that has just gone down may still
+    /// hold its lease.
     pub async fn borrow_any_connection(&mut self) -> Result<ShardId> {
         let first = self.internal_query_shard();
         let Err(error) = self.borrow_connection(first).await else { return Ok(first) };
@@ -72,6 +75,7 @@ impl Transaction {
         }
     }
 
+    /// Gives idle borrowed connections back to their pools, unless changed settings must still be read from them.
     pub fn return_borrowed(&mut self) {
         if self.has_unread_settings() {
             return;
@@ -129,7 +133,7 @@ impl Transaction {
         Ok(())
     }
 
-    /// A session that keeps its connection leaves the pool at once, since it may now wait long for an advisory lock.
+    /// Takes a kept home connection out of its pool's count at once, since it may now wait long for an advisory lock.
     fn dedicate_home(&mut self, index: usize) {
         if self.keeps_home && self.participants[index].shard == ShardId::HOME {
             self.participants[index].connection.dedicate();
@@ -158,7 +162,8 @@ impl Transaction {
     pub(super) fn release_connection(&mut self, mut participant: Participant) {
         self.meters.iter_mut().for_each(|meters| meters.read(&mut participant));
         self.setting_tracker.iter().for_each(|tracker| tracker.release(&mut participant.connection));
-        // DDL runs code that no analysis sees: event triggers, extensions' scripts, and the defaults of new columns.
+        // Have the settings reset: DDL runs code that is not analysed (event triggers, extension scripts, column
+        // defaults).
         participant.connection.settings.take_if(|_| self.top_level.is_ddl);
         let safe = self.activity.unlink(participant.shard);
         if participant.shard == ShardId::HOME && self.keeps_home {
@@ -174,7 +179,8 @@ impl Transaction {
         }
     }
 
-    /// The session's locks and temporary tables have gone with a lost connection, and so must the session.
+    /// Fails with FATAL if the kept home connection is lost, since the session's locks and temporary tables went with
+    /// it.
     pub fn check_home(&mut self) -> Result<()> {
         if !self.keeps_home {
             return Ok(());
@@ -192,7 +198,7 @@ impl Transaction {
         Err(home_connection.endpoint().unavailable(cause).hint("Connect again.").severity("FATAL"))
     }
 
-    /// Closes the connection that was kept, with all that its session holds.
+    /// Closes the kept home connection, which drops its advisory locks, held cursors and temporary tables.
     pub fn forget_home(&mut self) {
         if std::mem::take(&mut self.keeps_home) {
             self.activity.keep_link(None);
@@ -201,7 +207,8 @@ impl Transaction {
         }
     }
 
-    /// For work on a global index, which takes no part in the conflicts of a SERIALIZABLE transaction's one shard.
+    /// Joins a shard for work on a global index. Unlike [`Self::join`], allows a SERIALIZABLE transaction a second
+    /// shard.
     pub async fn join_for_index(&mut self, shard: ShardId) -> Result<()> {
         match self.isolation() {
             Isolation::Serializable => self.add_participant(shard, false).await,
@@ -209,6 +216,7 @@ impl Transaction {
         }
     }
 
+    /// Takes a shared lock on a move's source shard, which blocks the cutover until this transaction ends.
     pub async fn enter_write_fence(&mut self, source: ShardId) -> Result<()> {
         self.open_implicit();
         self.join_for_index(source).await?;
@@ -221,7 +229,8 @@ impl Transaction {
         .map(drop)
     }
 
-    /// A proxy that has been frozen must first learn what it has missed.
+    /// Renews an expired lease on the home shard, so that a proxy that was frozen learns of the catalog changes it
+    /// missed.
     pub async fn regain_home_lease(&self) {
         let lease = &self.cluster.shard(ShardId::HOME).lease;
         if !lease.is_held(self.now) && lease.is_up() {
@@ -251,23 +260,23 @@ impl Transaction {
         self.participants.iter().filter(|participant| participant.begun).map(|participant| participant.shard).collect()
     }
 
-    /// With those that are here for a side job.
+    /// All shards that have a connection, including borrowed ones.
     pub fn connected(&self) -> ShardSet {
         self.participants.iter().map(|participant| participant.shard).collect()
     }
 
-    /// For work that any shard can do: one that has joined, or else the home shard, or else one that is up.
+    /// A shard for work that any can do: the first with a connection, or else the first that is up.
     pub fn any_shard(&self) -> ShardId {
         let up = || self.cluster.shard_ids().find(|&id| self.is_up(id));
         self.participants.first().map(|participant| participant.shard).or_else(up).unwrap_or(ShardId::HOME)
     }
 
-    /// For a question that any shard can answer, unless it may be about the session's temporary relations.
+    /// The shard for an internal query. It is the home shard if the query may name the session's temporary relations.
     pub fn internal_query_shard(&self) -> ShardId {
         if self.keeps_home { ShardId::HOME } else { self.any_shard() }
     }
 
-    /// Any connection with the session's settings would do for its next statement on this shard.
+    /// Whether another client's connection with the same session settings could run the next statement on this shard.
     pub fn can_use_any_connection(&self, shard: ShardId) -> bool {
         let is_plain = !self.keeps_home && self.meters.is_none() && self.settings.current == self.settings.session;
         is_plain

@@ -9,7 +9,7 @@ use crate::placement::ShardId;
 #[derive(Default)]
 pub struct Meters {
     pub shards: BTreeMap<ShardId, Meter>,
-    /// By id, and by whether it was written.
+    /// Keyed by the global index's id, and by whether the requests wrote to it.
     pub indexes: BTreeMap<(u32, bool), Meter>,
 }
 

@@ -1,7 +1,10 @@
 //! One client's transaction across shards. Knows nothing of SQL's syntax, of plans, or of the client's protocol.
 //!
-//! A shard joins when a statement first needs it, and catches up then: BEGIN, savepoints and local settings travel in
-//! the same write as that statement. Outside a transaction block, a connection is held for one statement.
+//! A shard joins when a statement first needs it. BEGIN, savepoints and local settings are then sent in the same write
+//! as that statement. Outside a transaction block, a connection is held for one statement.
+//!
+//! An internal query is one that pgweave runs for its own needs, such as describing a statement. It borrows a
+//! connection, and stays outside the transaction unless that shard has already joined.
 //!
 //! Invariant: a transaction commits on every shard or on none (`commit.rs`), and no reader of several shards sees it
 //! half committed (`snapshot.rs`).

@@ -1,16 +1,18 @@
-//! The parent keys that a statement has added or removed, while child rows may be without their parent.
+//! The parent keys that a statement has added or removed while foreign keys may be unenforced. Their child rows must
+//! then change shard, which `integrity` does after the write.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Past this many for one index, every child without a parent is looked at.
+/// With more keys than this for one index, they are no longer listed, and every orphaned child row is checked.
 const MOST_KEYS: usize = 100_000;
 
 #[derive(Default)]
 pub struct ParentKeyChanges {
-    /// By the id of the parent's global index.
+    /// Both maps are keyed by the id of the parent's global index.
     pub added: BTreeMap<u32, ParentKeys>,
     pub removed: BTreeMap<u32, ParentKeys>,
-    /// Such children are changing shard. They were stored without a check of their foreign keys, and are so again.
+    /// Orphaned child rows are being moved. They were stored without foreign-key checks, so the move skips the checks
+    /// too.
     pub is_moving_orphans: bool,
 }
 

@@ -10,21 +10,21 @@ use crate::error::Result;
 use crate::placement::ShardId;
 use crate::sql::command::{Isolation, Modes};
 
-/// How long a request may take to end by itself before it is cancelled, and between cancels.
+/// How long a request may take to end by itself before it is cancelled. The wait doubles between further cancels.
 const GRACE: Duration = Duration::from_millis(20);
 
 pub struct Participant {
     pub shard: ShardId,
     pub connection: Pooled,
-    /// It is here for a side job, and stays outside the transaction.
+    /// The connection is held only for an internal query, and stays outside the transaction.
     pub is_borrowed: bool,
     pub begun: bool,
     pub wrote: bool,
-    /// It holds locks that the client has asked for, and that the commit therefore rests on.
+    /// The shard holds locks that the client asked for. They must last until the other shards' writes commit.
     pub has_locked: bool,
 
     pub applied: Applied,
-    /// One for each savepoint that the shard has.
+    /// For each savepoint that the shard has, the value of `applied` when it was made.
     pub saved: Vec<Applied>,
 }
 
@@ -36,16 +36,18 @@ pub enum Queue {
     MovedRows,
 }
 
+/// The part of the transaction's state that one shard already has.
 #[derive(Clone)]
 pub struct Applied {
     pub settings: Arc<Settings>,
+    /// How many of the transaction's `SET CONSTRAINTS` commands the shard has run.
     pub constraints: usize,
-    /// By [`Queue`], the position of the last row that has been taken. A rollback takes positions back too.
+    /// For each [`Queue`], the position of the last row that the proxy has read. A rollback restores the positions too.
     pub taken: [i64; 3],
 }
 
 impl Participant {
-    /// The connection has the session's `settings`.
+    /// `settings` are those that the connection already has.
     pub fn new(shard: ShardId, connection: Pooled, is_borrowed: bool, settings: Arc<Settings>) -> Self {
         let (applied, saved) = (Applied { settings, constraints: 0, taken: [0; 3] }, Vec::new());
         Self { shard, connection, is_borrowed, begun: false, wrote: false, has_locked: false, applied, saved }
@@ -59,7 +61,7 @@ impl Participant {
         self.end_savepoints(depth, !self.connection.has_failed());
     }
 
-    /// After an error they need no `RELEASE`: a rollback follows, to a savepoint outside them.
+    /// Forgets the savepoints from `depth` on. After an error they need no `RELEASE`, since an outer rollback follows.
     pub fn end_savepoints(&mut self, depth: usize, releases: bool) {
         if self.saved.len() > depth && releases {
             self.connection.prelude_text(&format!("RELEASE pgweave_{depth}"));
@@ -74,7 +76,7 @@ impl Participant {
         }
     }
 
-    /// Ends whatever the connection is doing.
+    /// Waits for the running request to end, and cancels it if it takes too long.
     pub async fn stop(&mut self) -> Result<()> {
         let (connection, mut patience) = (&mut self.connection, GRACE);
         if connection.is_broken() {

@@ -1,5 +1,5 @@
-//! Work inside a client's transaction that needs the rights of pgweave's own login. The proxy's secret opens the
-//! functions that do it, so nothing that they report may reach the client.
+//! Work inside a client's transaction that needs the rights of pgweave's own login. The SQL functions that do it
+//! require the proxy's secret, so their notices and error contexts must not reach the client.
 
 use bytes::Bytes;
 
@@ -52,13 +52,13 @@ pub async fn run_as_own(
     Ok(())
 }
 
-/// The rows of all that is queued on each shard.
+/// Runs the statements that are queued on each shard, and returns each shard's rows.
 pub async fn rows_of_each(txn: &mut Transaction, shards: &ShardSet) -> Result<Vec<Vec<Row>>> {
     let replies = txn.finish_quietly(shards).await?;
     Ok(replies.into_iter().map(|replies| replies.into_iter().flat_map(|reply| reply.rows).collect()).collect())
 }
 
-/// While it is on, rows fire no trigger and no foreign key's check.
+/// While `moving` is true, writes on these shards fire no triggers and no foreign-key checks.
 pub async fn set_triggers_off(txn: &mut Transaction, shards: &ShardSet, moving: bool) -> Result<()> {
     let secret = txn.cluster.secret.clone();
     for shard in shards.iter() {

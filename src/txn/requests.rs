@@ -1,4 +1,4 @@
-//! The requests that a transaction sends to the shards that have joined it, and their answers.
+//! Sends a transaction's requests to its participants, reads the answers, and counts both for `EXPLAIN ANALYZE`.
 
 use std::future::poll_fn;
 use std::sync::LazyLock;
@@ -24,7 +24,7 @@ const MOST_NOTICES: usize = 1000;
 const MOST_SET_CONSTRAINTS: usize = 100_000;
 
 impl Transaction {
-    /// The connection, ready for a new request: what the shard has missed is queued first.
+    /// Starts a new request. First queues the BEGIN, savepoints, settings and `SET CONSTRAINTS` that the shard lacks.
     pub fn request(&mut self, shard: ShardId) -> Result<&mut Connection> {
         let index = self.position(shard).ok_or_else(|| SqlError::internal("a shard was used before it joined"))?;
         let participant = &mut self.participants[index];
@@ -74,7 +74,7 @@ impl Transaction {
         Ok(&mut participant.connection)
     }
 
-    /// The connection, to go on with a request or read its answer.
+    /// The shard's connection, to continue a request or read its answer. A new request needs [`Self::request`].
     pub fn connection(&mut self, shard: ShardId) -> Result<&mut Connection> {
         Ok(&mut self.participant(shard)?.connection)
     }
@@ -84,7 +84,7 @@ impl Transaction {
         self.participant(shard).map(|participant| participant.wrote = true)
     }
 
-    /// Rows that a transaction has taken stay in their table until it ends, so each read starts after the last of them.
+    /// The position of the last row read from a shard's queue. Rows stay in the queue until the transaction ends.
     pub fn queue_position(&mut self, shard: ShardId, queue: Queue) -> Result<&mut i64> {
         Ok(&mut self.participant(shard)?.applied.taken[queue as usize])
     }
@@ -93,7 +93,7 @@ impl Transaction {
         self.participant(shard).map(|participant| participant.has_locked = true)
     }
 
-    /// A statement on this shard is about to change these settings, each for the transaction or for the session.
+    /// Notes that a statement on this shard will change settings. Each name comes with whether the change is local.
     pub fn expect_settings(&mut self, shard: ShardId, changed: &[(String, bool)]) -> Result<()> {
         let connection = self.connection(shard)?;
         connection
@@ -103,7 +103,7 @@ impl Transaction {
         Ok(())
     }
 
-    /// A statement on this shard has itself made the current settings what they are.
+    /// Notes that the shard already has the current settings, because a statement there has changed them itself.
     pub fn note_settings(&mut self, shard: ShardId) -> Result<()> {
         let current = self.settings.current.clone();
         let participant = self.participant(shard)?;
@@ -127,7 +127,7 @@ impl Transaction {
                 else {
                     continue;
                 };
-                // The shard that spoke last reads last, so that all are drained at an even pace.
+                // The shard that gave the last frame reads its socket last, so that all are drained at an even pace.
                 if let Poll::Ready(frame) = participant.connection.poll_next(cx, step > 0) {
                     self.last_polled = index;
                     self.bytes_since_yield += frame.as_ref().map_or(0, |frame| frame.bytes().len());
@@ -168,7 +168,7 @@ impl Transaction {
         futures_util::future::try_join_all(each).await.map_err(|error| error.without(b'P'))
     }
 
-    /// Like [`Self::finish_all`], for statements that carry the proxy's secret: nothing of them reaches the client.
+    /// Like [`Self::finish_all`], but drops notices and error contexts, which could reveal the proxy's secret.
     pub async fn finish_quietly(&mut self, shards: &ShardSet) -> Result<Vec<Vec<Reply>>> {
         let heard = self.notices.len();
         let replies = self.finish_all(shards).await;
@@ -189,7 +189,8 @@ impl Transaction {
         Ok(replies.into_iter().flatten().flat_map(|reply| reply.rows).collect())
     }
 
-    /// Shards that have joined run it now, since it may fire checks, and the others when they join.
+    /// Runs a `SET CONSTRAINTS` now on the shards that have joined, since it may fire checks. Others run it when they
+    /// join.
     pub async fn set_constraints(&mut self, sql: &str) -> Result<()> {
         if self.state.constraints >= MOST_SET_CONSTRAINTS {
             let message = format!("a transaction can run SET CONSTRAINTS {MOST_SET_CONSTRAINTS} times at the most");
@@ -210,7 +211,7 @@ impl Transaction {
         self.run_on(&self.joined(), sql).await.map(drop)
     }
 
-    /// The shards that have entries to be taken.
+    /// The shards that have reported queued global index entries since the last call.
     pub fn take_shards_with_entries(&mut self) -> ShardSet {
         let noted = self.participants.iter_mut().filter_map(|participant| {
             (std::mem::take(&mut participant.connection.has_entries) && participant.begun).then_some(participant.shard)
@@ -237,7 +238,7 @@ impl Transaction {
         Some(meters)
     }
 
-    /// The requests and the rows so far, of all shards.
+    /// The numbers of requests and of rows so far, summed over all shards.
     pub fn metered(&mut self) -> (usize, usize) {
         let Some(meters) = &mut self.meters else { return (0, 0) };
         self.participants.iter_mut().for_each(|participant| meters.read(participant));
@@ -247,7 +248,7 @@ impl Transaction {
             .fold((0, 0), |(requests, rows), meter| (requests + meter.requests as usize, rows + meter.rows as usize))
     }
 
-    /// `None` unless the statement is being measured.
+    /// A start time for [`Self::meter_index`]. `None` outside `EXPLAIN ANALYZE`.
     pub fn meter_clock(&self) -> Option<Instant> {
         self.meters.as_ref().map(|_| Instant::now())
     }

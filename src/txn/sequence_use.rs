@@ -1,4 +1,4 @@
-//! What a transaction does about the sequence values that it has drawn. `sequences.rs` has the invariant.
+//! Flushes, collects and discards the sequence values that a transaction has used. `sequences.rs` states the invariant.
 
 use super::sequences::{SequenceValues, Unflushed, read_sequence_values, take_sequences};
 use super::transaction::Transaction;
@@ -10,7 +10,7 @@ pub fn has_unflushed_sequences(txn: &Transaction) -> bool {
     *is_on_connection || *is_in_task || failure.is_some()
 }
 
-/// Waits until the values that have been drawn would survive a crash of the home shard.
+/// Waits until the values from `nextval` would survive a crash of the home shard.
 pub async fn flush_sequences(txn: &mut Transaction) -> Result<()> {
     txn.sequences.catch_up().await;
     let unflushed = &mut txn.sequences.unflushed;
@@ -27,12 +27,12 @@ pub async fn flush_sequences(txn: &mut Transaction) -> Result<()> {
     take_sequences(&txn.cluster, connection, &unflushed.expected, true, true).await.map(drop)
 }
 
-/// Comes when a statement has ended, before the client can pass its values to another session.
+/// Flushes when a statement has ended, before the client can pass its sequence values to another session.
 pub async fn flush_sequences_after_statement(txn: &mut Transaction) -> Result<()> {
     flush_sequences(txn).await.map(|()| txn.sequences.forget_unflushed())
 }
 
-/// Leaves the home shard's backend with no values but this client's, and gives those that the client had before.
+/// Prepares for `currval` and `lastval`: clears other clients' values from the home backend, and returns this client's.
 pub async fn collect_sequence_values(txn: &mut Transaction) -> Result<SequenceValues> {
     txn.join(ShardId::HOME).await?;
     if !txn.connection(ShardId::HOME)?.sequences.is_empty() {

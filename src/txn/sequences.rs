@@ -1,10 +1,10 @@
-//! `currval` and `lastval`, which belong to the client while the backend that drew the values serves others.
+//! Tracks `currval` and `lastval`, which belong to the client, while the backend that ran `nextval` serves others.
 //!
-//! Before the home shard's connection goes back to its pool, a task reads what has been drawn on it. The client waits
-//! for that only when it next needs the home shard.
+//! Before the home shard's connection goes back to its pool, a background task reads the backend's sequence values. The
+//! client waits for that task only when it next needs the home shard.
 //!
 //! Invariant: a value is committed on another shard, or given to the client, only once the home shard would not give it
-//! out again after a crash. A transaction that writes on the home shard has its own commit see to that.
+//! out again after a crash. If the transaction writes on the home shard, its own commit ensures that.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,27 +22,27 @@ use crate::wire::{Oid, Row};
 
 #[derive(Default)]
 pub struct Sequences {
-    /// What the transaction, or the session on a connection that it keeps, may have drawn.
+    /// The sequences that the transaction may have advanced. With a kept home connection, those of the whole session.
     pub(super) expected: Draws,
     pub(super) known: Option<SequenceValues>,
-    /// Of the connection that was last given back.
+    /// The task that reads the values from the home connection that was last given back.
     reading: Option<JoinHandle<Result<SequenceValues>>>,
     pub(super) unflushed: Unflushed,
 }
 
-/// Draws that the home shard may not have on its disk and its standbys.
+/// Sequence advances that may not yet have reached the home shard's disk and its standbys.
 #[derive(Default)]
 pub struct Unflushed {
-    /// What the running statement may draw.
+    /// The sequences that the running statement may advance.
     pub expected: Draws,
-    /// On the connection that the client still has.
+    /// The advances were made on a connection that the client still holds.
     pub is_on_connection: bool,
-    /// [`Sequences::reading`] flushes them.
+    /// The task in [`Sequences::reading`] is flushing the advances.
     pub is_in_task: bool,
     pub failure: Option<SqlError>,
 }
 
-/// As `sessions.sql` reads it.
+/// A client's `currval` of each sequence, and the sequence of its `lastval`. `sessions.sql` reads this as JSON.
 #[derive(Clone, Default, Serialize)]
 pub struct SequenceValues {
     values: BTreeMap<Oid, i64>,
@@ -55,7 +55,7 @@ impl Sequences {
         self.unflushed.expected.absorb(draws);
     }
 
-    /// The home shard is being sent a request.
+    /// Called for each request to the home shard, any of which may advance the expected sequences.
     pub(super) fn note_request(&mut self) {
         self.unflushed.is_on_connection |= self.unflushed.expected.may_draw();
     }
@@ -66,12 +66,13 @@ impl Sequences {
         }
     }
 
-    /// The client has drawn values, or may have.
+    /// Whether the client may have sequence values from an earlier transaction.
     pub fn is_used(&self) -> bool {
         self.known.is_some() || self.reading.is_some()
     }
 
-    /// The connection goes back to its pool afterwards.
+    /// Starts the task that reads the backend's sequence values. The connection goes back to its pool when the task
+    /// ends.
     pub(super) fn read_from(&mut self, cluster: &Arc<Cluster>, mut connection: Pooled) {
         if self.expected.may_draw() {
             let (cluster, draws) = (cluster.clone(), self.expected.clone());
@@ -85,7 +86,7 @@ impl Sequences {
         }
     }
 
-    /// Comes before the next connection is taken, which can then be the same one, with its cached values.
+    /// Waits for the reading task. The next home connection can then be the same one, which has cached sequence values.
     pub(super) async fn catch_up(&mut self) {
         if let Some(reading) = &mut self.reading {
             let newer = reading.await.unwrap_or_else(|error| Err(SqlError::internal(error)));
@@ -99,7 +100,7 @@ impl Sequences {
         }
     }
 
-    /// If the values cannot be read, no older one may stand for them.
+    /// Merges newer values in. `None` means that reading failed, and clears all values, which may now be stale.
     pub(super) fn add(&mut self, newer: Option<SequenceValues>) {
         let all = self.known.get_or_insert_default();
         let Some(newer) = newer else { return *all = SequenceValues::default() };
@@ -108,7 +109,7 @@ impl Sequences {
     }
 }
 
-/// The rows of `pgweave.take_sequences`. With `flushes`, it returns once their values would survive a crash.
+/// Calls `pgweave.take_sequences`. With `flushes`, returns only once the values would survive a crash.
 pub async fn take_sequences(
     cluster: &Cluster,
     connection: &mut Connection,
@@ -128,7 +129,7 @@ pub async fn take_sequences(
     if flushes {
         let logged = |row: &Row| Some((row.text(0)?.parse().ok()?, row.text(4).map(String::from)));
         cluster.shard(ShardId::HOME).flush_sequences(rows.iter().filter_map(logged).collect()).await?;
-        // A server that has restarted in between has flushed nothing of this.
+        // If the server has restarted since the values were read, the flush did not cover them.
         connection.check_alive()?;
     }
     Ok(rows)
@@ -148,7 +149,7 @@ pub async fn read_sequence_values(
         let Some((oid, value)) = row.text(0).and_then(|oid| oid.parse().ok().zip(row.text(1)?.parse().ok())) else {
             continue;
         };
-        // A value that the backend had already is another client's.
+        // A value that the backend had before this client used it is another client's.
         if !is_kept || connection.sequences.insert(oid, value) != Some(value) {
             known.values.insert(oid, value);
             known.last = known.last.filter(|_| row.text(2) != Some("t")).or((row.text(2) == Some("t")).then_some(oid));

@@ -1,4 +1,4 @@
-//! Makes a change of a setting the session's, whether the client has made it or code has on some shard.
+//! Checks and records changes of settings, whether made by the client's `SET` or by code that ran on a shard.
 
 use std::collections::BTreeMap;
 
@@ -59,22 +59,22 @@ pub fn check_setting(name: &str, value: &str) -> Result<()> {
     }
 }
 
-/// As far as the session knows.
+/// The setting's value as the proxy knows it, without asking a shard.
 fn setting_value<'a>(txn: &'a Transaction, name: &str) -> Option<&'a str> {
     let usual = || txn.defaults.custom.get(name).or(txn.defaults.reported.get(name)).map(String::as_str);
     txn.settings.current.get(name).or_else(usual)
 }
 
-/// The running statement may make these changes.
+/// Notes that the running statement may make these changes, so that the settings are read back afterwards.
 pub fn track_changes(txn: &mut Transaction, changes: &SettingChanges) {
     if changes.iter().any(|(name, _)| name != "transaction" && name != "constraints") {
         txn.track_settings().add_changes(changes);
     }
 }
 
-/// With `is_last`, the transaction is about to commit.
+/// Reads the tracked settings from the shards and records their changes. With `is_last`, the commit comes next.
 pub async fn read_back_settings(txn: &mut Transaction, is_last: bool) -> Result<()> {
-    // Without a transaction block, the shards have committed, and `Transaction::commit` asks them.
+    // Outside a block the shards commit by themselves, and `read_settings_after_commit` reads the settings.
     if matches!(txn.block, TxnBlock::None | TxnBlock::Failed) {
         return Ok(());
     }
@@ -90,7 +90,7 @@ pub async fn read_back_settings(txn: &mut Transaction, is_last: bool) -> Result<
     for (is_inside, (name, value)) in
         found.iter().flat_map(|(is_inside, all)| all.iter().map(move |each| (is_inside, each)))
     {
-        // A call that never ran must not make a local value the session's.
+        // Skip an unchanged value: a `set_config` that never ran must not promote a local value to the session.
         if setting_value(txn, name) == Some(value) {
             continue;
         }
@@ -115,7 +115,8 @@ pub async fn read_back_settings(txn: &mut Transaction, is_last: bool) -> Result<
     txn.connected().only().map_or(Ok(()), |shard| txn.note_settings(shard))
 }
 
-/// Comes after a commit, too late to refuse anything, so a setting that pgweave cannot work under ends the session.
+/// Records what [`read_settings_after_commit`] found. It is too late to refuse, so an unsupported value ends the
+/// session.
 pub fn adopt_settings_after_commit(txn: &mut Transaction) {
     let mut found = std::mem::take(&mut txn.settings_after_commit);
     found.retain(|(name, value)| setting_value(txn, name) != Some(value));
@@ -139,7 +140,7 @@ pub fn check_trackable(changes: &SettingChanges) -> Result<()> {
     }
 }
 
-/// What each shard has now, and whether that shard is inside the transaction.
+/// Returns, for each connected shard, whether it is inside the transaction and its values of the tracked settings.
 async fn read_tracked(txn: &mut Transaction) -> Result<Vec<(bool, ShardSettings)>> {
     let (shards, inside) = (txn.connected(), txn.joined());
     let Some(tracker) = &txn.setting_tracker else { return Ok(Vec::new()) };
@@ -157,7 +158,7 @@ async fn read_tracked(txn: &mut Transaction) -> Result<Vec<(bool, ShardSettings)
     Ok(all)
 }
 
-/// Comes after the shards have committed. What they still have was set for the session.
+/// Reads the tracked settings after the shards have committed. A change that remains was made for the session.
 pub async fn read_settings_after_commit(txn: &mut Transaction) {
     let Some(tracker) = &mut txn.setting_tracker else { return };
     let has_run_at_commit = tracker.may_outlast && txn.cluster.catalog().has_deferred_triggers;
@@ -176,7 +177,7 @@ pub async fn read_settings_after_commit(txn: &mut Transaction) {
     txn.settings_after_commit.extend(
         all.into_iter().flatten().flatten().filter(|(name, value)| txn.settings.is_changed_by_code(name, value)),
     );
-    // The last one counts. A shard that had a value only for the transaction may now have an empty one.
+    // The last value of a name wins, so sort empty ones first: a shard whose value was only local may now report "".
     let current = &txn.settings.current;
     txn.settings_after_commit.sort_by_key(|(name, value)| (current.get(name) == Some(value), !value.is_empty()));
 }

@@ -15,8 +15,8 @@ static READ_NAMED: LazyLock<ShardSql> = LazyLock::new(|| {
     ShardSql::new(sql, Vec::new())
 });
 
-/// Slower. Gives the session's own settings ($2), the named ones that no module defines ($1), and all others that
-/// differ from the backend's defaults.
+/// Slower than [`READ_NAMED`]. Returns the session's own settings ($2), the named ones that no module defines ($1), and
+/// all others that differ from the backend's defaults.
 static READ_CHANGED: LazyLock<ShardSql> = LazyLock::new(|| {
     let sql = "SELECT name, pg_catalog.current_setting(name, true) FROM (
             SELECT pg_catalog.lower(name COLLATE \"C\") COLLATE \"default\" AS name, source = 'session' AND setting <> reset_val
@@ -40,14 +40,15 @@ pub enum Lifetime {
 #[derive(Default)]
 pub struct SettingTracker {
     pub names: BTreeMap<String, Lifetime>,
-    /// It runs code that cannot be read, which may change others too.
+    /// The transaction runs code that cannot be analysed, which may change settings outside `names`.
     pub any: bool,
-    /// Its calls of `pgweave.set_config` note their own names.
+    /// Calls of `pgweave.set_config` record the names that they set in the setting `pgweave.changed`.
     pub has_notes: bool,
-    /// Such code may have run since the shards were last asked.
+    /// Code that changes settings may have run since the shards were last asked.
     pub is_pending: bool,
-    /// A suspended portal can run it at any time.
+    /// A suspended portal can run code that changes settings at any time.
     pub has_portal: bool,
+    /// Some change may be for the session, and so survive the commit.
     pub(super) may_outlast: bool,
 }
 
@@ -76,15 +77,15 @@ impl SettingTracker {
         self.names.values_mut().for_each(|lifetime| *lifetime = Lifetime::Unknown);
     }
 
-    /// Comes before the connection goes back to its pool.
+    /// Before a connection goes back to its pool, marks it for a reset if code may have left a setting on it.
     pub(super) fn release(&self, connection: &mut Connection) {
         connection.settings.take_if(|_| self.may_outlast || self.is_pending);
         let unchecked = self.names.keys().filter(|name| self.is_pending && Settings::is_custom(name));
         connection.custom_names.extend(unchecked.cloned());
     }
 
-    /// `known` is what a shard has if nothing has changed. Without `is_exact`, its default for any other name may be
-    /// among the answers.
+    /// The query that reads the tracked settings. `known` is what a shard has if nothing has changed. Without
+    /// `is_exact`, the answer may include the shard's default for a name that is not in `known`.
     pub(super) fn query(&self, known: &Settings, is_exact: bool) -> (&'static ShardSql, Arguments) {
         let names = self.names.keys().map(String::as_str);
         let needs_all = self.any || is_exact && names.clone().any(|name| known.get(name).is_none());

@@ -9,12 +9,12 @@ use crate::backend::Settings;
 pub struct SessionSettings {
     /// What RESET goes back to.
     startup: Arc<Settings>,
-    /// Before this transaction. Connections are lent with these.
+    /// The settings before this transaction. The pool hands out connections with these.
     pub session: Arc<Settings>,
     after_commit: Arc<Settings>,
-    /// In force now.
+    /// The settings in force now, including local ones.
     pub current: Arc<Settings>,
-    /// For each setting that this transaction may have changed for the session, whether that is certain.
+    /// The settings that this transaction may have changed for the session. False if only the commit will show.
     is_decided: BTreeMap<String, bool>,
 }
 
@@ -24,7 +24,7 @@ impl SessionSettings {
         Self { startup, session, after_commit, current, is_decided: BTreeMap::new() }
     }
 
-    /// `None` resets it.
+    /// A `value` of `None` resets the setting.
     pub fn set(&mut self, name: &str, value: Option<&str>, local: bool) {
         let value = value.or(self.startup.get(name));
         Arc::make_mut(&mut self.current).set(name, value);
@@ -39,7 +39,7 @@ impl SessionSettings {
         self.startup.get(name)
     }
 
-    /// Code on a shard has changed it, and only the commit will show whether for the session.
+    /// Notes that code on a shard has changed the setting, and only the commit will show whether the change was local.
     pub fn leave_undecided(&mut self, name: &str) {
         self.is_decided.insert(name.into(), false);
     }

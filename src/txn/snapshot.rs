@@ -1,5 +1,5 @@
-//! What a transaction sees: the gates that hide half-done commits, the isolation levels above READ COMMITTED, and the
-//! map that its snapshot's rows are placed by.
+//! What a transaction sees: the commit gates that hide half-done commits, the isolation levels above READ COMMITTED,
+//! and the shard map that was in force when its snapshots were taken.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::sql::command::Isolation;
 use crate::wire::Oid;
 
 impl Transaction {
-    /// Every shard that it reads already has its snapshot.
+    /// Whether the transaction has taken its REPEATABLE READ snapshots, which it does on all of its shards at once.
     pub fn has_snapshots(&self) -> bool {
         self.top_level.snapshots.is_some()
     }
@@ -33,7 +33,7 @@ impl Transaction {
         Err(self.cluster.shard(shard).endpoint.unavailable("It was down when this transaction took its snapshot."))
     }
 
-    /// Shards do not see one another's conflicts, so two of them would allow write skew.
+    /// Refuses SERIALIZABLE a second shard. Shards do not see one another's conflicts, so two would allow write skew.
     pub(super) fn check_serializable(&self, shard: ShardId) -> Result<()> {
         let second = self.first_shard().is_some_and(|first| first != shard);
         if !second || self.isolation() != Isolation::Serializable || self.top_level.is_ddl {
@@ -45,7 +45,8 @@ impl Transaction {
         ))
     }
 
-    /// Lets a lone statement read the shards several times and see one state.
+    /// Runs a statement outside a block as REPEATABLE READ, so that it can read the shards several times and see one
+    /// state.
     pub async fn hold_snapshots(&mut self, shards: ShardSet) -> Result<()> {
         self.block = TxnBlock::Implicit;
         self.state.modes.isolation = Some(Isolation::RepeatableRead);
@@ -72,12 +73,13 @@ impl Transaction {
         self.adopt_snapshot_map(before, version.unwrap_or_default()).await
     }
 
-    /// A reader of these shards could see half of a commit, or miss a row that an index has sent it past.
+    /// Whether a read of these shards could see half of a commit, or miss a row because an index lookup has gone stale.
     pub fn needs_gate(&self, shards: &ShardSet) -> bool {
         !self.has_snapshots() && (shards.len() > 1 || !self.validity.index_reads.is_empty())
     }
 
-    /// It fails with [`Retry::IndexChanged`] if an index no longer says what the statement's shards were chosen by.
+    /// Enters the commit gates if needed. Fails with [`Retry::IndexChanged`] if the statement's index lookups are
+    /// stale.
     pub async fn enter_gate(&self, shards: &ShardSet) -> Result<Option<GatePass>> {
         if !self.needs_gate(shards) {
             return Ok(None);
@@ -96,22 +98,23 @@ impl Transaction {
         GatePass::enter(&self.cluster, shards, &self.activity).await.map(drop)
     }
 
-    /// The index was there when the transaction took its snapshot, if it has one.
+    /// Whether the global index was ready when the transaction first read. Always true under READ COMMITTED.
     pub fn sees_index(&self, id: u32) -> bool {
         self.top_level.first_read_catalog.as_ref().is_none_or(|then| then.index(id).is_some_and(|index| index.ready))
     }
 
-    /// The catalog of the snapshot, unless DDL has followed it.
+    /// The catalog that the REPEATABLE READ snapshots show. `None` if DDL has committed since.
     pub fn snapshot_catalog(&self) -> Option<&Arc<Catalog>> {
         self.first_read_catalog().filter(|_| self.has_snapshots())
     }
 
-    /// The catalog from when the transaction first read, unless DDL has followed it.
+    /// The catalog from the first read of a transaction above READ COMMITTED. `None` if DDL has committed since.
     pub fn first_read_catalog(&self) -> Option<&Arc<Catalog>> {
         self.top_level.first_read_catalog.as_ref().filter(|then| then.map.edition == self.cluster.catalog().map.edition)
     }
 
-    /// A snapshot shows a table's rows where they were when it was taken, which DDL may have changed.
+    /// Fails if DDL has redistributed one of the tables since the first read. The snapshot shows rows on their old
+    /// shards.
     pub fn check_placements(&self, tables: &[Oid]) -> Result<()> {
         let Some(then) = self.top_level.first_read_catalog.as_ref().filter(|_| self.first_read_catalog().is_none())
         else {
@@ -123,7 +126,8 @@ impl Transaction {
         if tables.iter().any(has_moved) { Err(SqlError::from(Retry::PlacementChanged)) } else { Ok(()) }
     }
 
-    /// The snapshots show this version of the map.
+    /// Records the catalog of `version`, which the new snapshots show. `before` was current just before they were
+    /// taken.
     pub(super) async fn adopt_snapshot_map(&mut self, before: Arc<Catalog>, version: i64) -> Result<()> {
         let then = match before.version == version {
             true => before,
@@ -140,12 +144,13 @@ impl Transaction {
         }
     }
 
-    /// Comes after a read has its snapshots, and before any of its rows is used.
+    /// Fails with [`Retry::MapChanged`] if a cutover may have overtaken the read. Call it after the read has its
+    /// snapshots, and before any of its rows is used.
     pub fn confirm_route(&self) -> Result<()> {
         let RouteValidity { catalog_version: Some(version), move_source: Some(source), .. } = self.validity else {
             return Ok(());
         };
-        // A shard that is down takes part in no switch.
+        // Without the source's lease this proxy could miss a cutover, unless the source is down and so cannot have one.
         let lease = &self.cluster.shard(source).lease;
         let is_watched = lease.is_held(std::time::Instant::now()) || !lease.is_up();
         if self.has_snapshots() || is_watched && self.cluster.is_latest(version) {

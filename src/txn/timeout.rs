@@ -20,7 +20,7 @@ impl TransactionTimer {
         let waiting = tokio::spawn(async move {
             tokio::time::sleep_until(deadline.into()).await;
             activity.terminate(timed_out());
-            // A cancel that is under way must not be aborted.
+            // A task of its own, so that dropping the timer does not abort a cancel that is under way.
             tokio::spawn(async move { activity.cancel(&cluster).await });
         });
         Self { deadline, _task: AbortOnDropHandle::new(waiting) }

@@ -42,37 +42,40 @@ pub struct Transaction {
     pub block: TxnBlock,
     pub settings: SessionSettings,
     pub setting_tracker: Option<Box<SettingTracker>>,
-    /// The watched settings that have outlasted the commit, for the session to take on.
+    /// Settings that code on the shards changed for the session, as read after the commit.
     pub settings_after_commit: ShardSettings,
     /// The session's `default_transaction_isolation`.
     pub default_isolation: Isolation,
     /// Notices that arrived while committing, for the client.
     pub notices: Vec<Frame>,
-    /// The home shard's connection stays with this client, for what it has left in that session.
+    /// The client keeps its home connection, because that backend has its advisory locks, held cursors or temporary
+    /// tables.
     pub keeps_home: bool,
+    /// The kept home connection, while it is not among the participants.
     pub(super) home_connection: Option<Pooled>,
-    /// The session may no longer need the connection that it keeps.
+    /// The session may no longer need its kept home connection. This is checked when the session is next idle.
     pub may_leave_home: bool,
     pub defaults: SettingDefaults,
-    /// The transaction has chosen a role for the session.
+    /// The transaction has changed `role` or `session_authorization` for the session.
     pub has_set_role: bool,
     pub subscription: Option<Box<Subscription>>,
     pub timer: Option<TransactionTimer>,
     /// Counts the client's transactions that have ended, so that portals and cursors can tell when theirs has.
     pub epoch: u64,
-    /// The epoch of the latest one that committed.
+    /// The epoch of the latest transaction that committed.
     pub committed_epoch: Option<u64>,
     portals_opened: u64,
     pub sequences: Sequences,
-    /// What `LISTEN` has committed.
+    /// The channels that the session listens on, as of its last commit.
     pub channels: Arc<BTreeSet<String>>,
     /// When the current statement started.
     pub(super) now: Instant,
     /// When the statement started that took the first connection.
     pub(super) began: Instant,
     pub(super) participants: Vec<Participant>,
-    /// Where [`Self::next_from`] last found a frame, and the bytes that it has given since others last ran.
+    /// The participant that last gave [`Self::next_from`] a frame.
     pub(super) last_polled: usize,
+    /// Bytes that [`Self::next_from`] has returned since it last let other tasks run.
     pub(super) bytes_since_yield: usize,
     pub state: SavepointState,
     pub(super) savepoints: Vec<Savepoint>,
@@ -81,7 +84,7 @@ pub struct Transaction {
     pub(super) meters: Option<Box<Meters>>,
 }
 
-/// What a savepoint restores, beside the settings.
+/// The state that `ROLLBACK TO` restores, apart from the settings.
 #[derive(Clone, Default)]
 pub struct SavepointState {
     pub modes: Modes,
@@ -89,43 +92,44 @@ pub struct SavepointState {
     pub draft: Option<Arc<CatalogDraft>>,
     /// How many of [`TopLevelState::constraints`] are in force.
     pub(super) constraints: usize,
-    /// The channels as its `LISTEN` and `UNLISTEN` have left them.
+    /// The channels as this transaction's `LISTEN` and `UNLISTEN` have left them.
     pub channels: Option<Arc<BTreeSet<String>>>,
 }
 
-/// What no savepoint takes back.
+/// The state of the top-level transaction, which `ROLLBACK TO` does not restore.
 #[derive(Default)]
 pub struct TopLevelState {
     /// A query has run, so the isolation level is fixed.
     pub has_queried: bool,
-    /// What `AND CHAIN` began it with. An error takes back any later change.
+    /// The modes that `AND CHAIN` began the transaction with. An error restores them.
     pub inherited_modes: Modes,
-    /// Grows with each statement that writes.
+    /// A counter that grows with each statement that writes.
     pub writes: u64,
     /// The shards that have REPEATABLE READ's snapshot.
     pub(super) snapshots: Option<ShardSet>,
-    /// The catalog that its snapshot's rows are placed by.
+    /// Above READ COMMITTED, the catalog at the first read. It says which shards the snapshots show rows on.
     pub(super) first_read_catalog: Option<Arc<Catalog>>,
-    /// It must commit on this shard without PREPARE, which NOTIFY and temporary tables rule out.
+    /// The shard that must be the commit coordinator, since it cannot PREPARE after NOTIFY or the use of temporary
+    /// tables.
     pub coordinator: Option<ShardId>,
     /// The value of `now()`, once a second shard needs it.
     pub clock: Option<String>,
-    /// It changes the schema, which no isolation level stands in the way of.
+    /// The transaction changes the schema, so it may use several shards even under SERIALIZABLE.
     pub is_ddl: bool,
-    /// It has run a statement whose deferred triggers may change a global index.
+    /// Deferred triggers may change a global index, so they must fire and be indexed before the commit.
     pub has_deferred_index_work: bool,
-    /// It has changed a global index.
+    /// The transaction has written to an index table.
     pub wrote_index: bool,
-    /// The keys that followers have referred to before any row had them, by global index.
+    /// Parent keys that child rows have referred to before the parent existed, each with the id of its global index.
     pub missing_parents: BTreeSet<(u32, Vec<String>)>,
-    /// Those of them whose row has just come.
+    /// Missing parent keys that have now been inserted. Their child rows must move to the parent's shard.
     pub inserted_parents: BTreeSet<(u32, Vec<String>)>,
-    /// The reference tables whose copies it has changed.
+    /// The reference tables whose copies the transaction has changed.
     pub written_references: BTreeSet<Oid>,
     pub parent_changes: ParentKeyChanges,
-    /// Each `SET CONSTRAINTS` so far.
+    /// The text of each `SET CONSTRAINTS` so far, for shards that join later.
     pub(super) constraints: Vec<String>,
-    /// Why no savepoint can bring it back.
+    /// The error that made a rollback to a savepoint fail. A later `ROLLBACK TO` reports it.
     lost: Option<SqlError>,
 }
 
@@ -135,11 +139,12 @@ pub struct Savepoint {
     settings: SessionSettings,
 }
 
+/// A catalog that a transaction has changed and not yet committed.
 pub struct CatalogDraft {
     pub catalog: Arc<Catalog>,
     /// Tables for which a plan made with the committed catalog would be wrong. The transaction has them locked.
     pub moved: BTreeSet<Oid>,
-    /// It changes only where parts are or are to go, and leaves the schema alone.
+    /// Only the current or planned shards of buckets and ranges change. The schema stays the same.
     pub is_move: bool,
 }
 
@@ -201,7 +206,7 @@ impl Transaction {
         self.now.elapsed()
     }
 
-    /// Makes what follows commit or fail together.
+    /// Opens an implicit block if no block is open, so that the following requests commit or fail together.
     pub fn open_implicit(&mut self) {
         if self.block == TxnBlock::None {
             self.block = TxnBlock::Implicit;
@@ -216,7 +221,7 @@ impl Transaction {
         self.savepoints.len()
     }
 
-    /// ReadyForQuery's status.
+    /// The transaction status byte of ReadyForQuery.
     pub fn status(&self) -> u8 {
         match self.block {
             TxnBlock::None | TxnBlock::Implicit => b'I',
@@ -280,12 +285,12 @@ impl Transaction {
         self.cluster.login_of(self.activity.role)
     }
 
-    /// Triggers and foreign keys are off, as `pg_restore --disable-triggers` has them.
+    /// Whether `session_replication_role` is `replica`, which turns triggers and foreign keys off.
     pub fn is_replica(&self) -> bool {
         self.settings.current.get("session_replication_role").is_some_and(|role| role.eq_ignore_ascii_case("replica"))
     }
 
-    /// The shard's own `now()` is the transaction's.
+    /// Whether the shard's own `now()` is the transaction's, so that no shared clock is needed.
     pub fn has_own_clock(&self, shard: ShardId) -> bool {
         self.top_level.clock.is_none() && self.first_shard().is_none_or(|first| first == shard)
     }
@@ -313,7 +318,7 @@ impl Transaction {
         self.timer.as_ref().map_or(Ok(()), TransactionTimer::check)
     }
 
-    /// The running statement may change settings.
+    /// Notes that the running statement may change settings, and returns the tracker to say which.
     pub fn track_settings(&mut self) -> &mut SettingTracker {
         let tracker = self.setting_tracker.get_or_insert_default();
         tracker.is_pending = true;
@@ -324,7 +329,7 @@ impl Transaction {
         self.setting_tracker.as_ref().is_some_and(|tracker| tracker.is_pending)
     }
 
-    /// After an error. Every shard is rolled back at once, which frees its locks.
+    /// Handles an error. Rolls every shard back at once, to the innermost savepoint if there is one, which frees locks.
     pub async fn fail(&mut self) {
         self.activity.stop().await;
         let inherited = self.top_level.inherited_modes;
@@ -355,7 +360,8 @@ impl Transaction {
         Ok(())
     }
 
-    /// Makes a savepoint if a side job would run inside the transaction, and tells whether it did.
+    /// Makes a savepoint if an internal query would run inside the transaction, so that the query's error cannot abort
+    /// the transaction. Returns whether it made one.
     pub fn protect_internal_query(&mut self) -> Result<bool> {
         if !self.joined().contains(self.internal_query_shard()) {
             return Ok(false);
@@ -363,14 +369,14 @@ impl Transaction {
         self.savepoint(String::new()).map(|()| true)
     }
 
-    /// Rolls back to the innermost savepoint, which pgweave made for a job of its own, and removes it.
+    /// Rolls back to the innermost savepoint, which pgweave made for its own use, and releases it.
     pub async fn undo_internal_savepoint(&mut self) -> Result<()> {
         let restored = self.restore(self.depth().saturating_sub(1)).await;
         self.release_internal_savepoint();
         restored
     }
 
-    /// Removes the innermost savepoint.
+    /// Releases the innermost savepoint, which pgweave made for its own use.
     pub fn release_internal_savepoint(&mut self) {
         self.savepoints.pop();
         let depth = self.depth();

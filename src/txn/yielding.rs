@@ -1,7 +1,8 @@
-//! A statement that locks tables on several shards, and lets go of them when it would otherwise deadlock.
+//! Lets a statement that locks tables on several shards release the locks and try again, instead of deadlocking.
 //!
-//! On one Postgres, a transaction that has a table keeps using it while DDL waits. Here it may next need the table on a
-//! shard where the DDL already has it. The deadlock detector then tells the DDL to yield: it is undone, and runs again.
+//! On one Postgres, a transaction that has locked a table keeps using it while DDL waits. Here the transaction may next
+//! need the table on a shard where the DDL already has the lock. The deadlock detector then tells the DDL to yield: the
+//! DDL is rolled back, and runs again.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,16 +12,16 @@ use crate::cluster::Yielding;
 use crate::error::Result;
 use crate::wire::Oid;
 
-/// For those that it yields to, to take their locks.
+/// How long a statement that has yielded waits, so that the other transactions can take their locks.
 const PAUSE: Duration = Duration::from_millis(150);
 
-/// One try at the locks. It ends in [`Transaction::end_lock_attempt`].
+/// One try at taking the locks. Pass it to [`end_lock_attempt`].
 pub struct LockAttempt {
-    /// The depth of the savepoint that undoes it. Without one, the whole transaction is the statement's.
+    /// The depth of the savepoint that undoes the attempt. `None` if the statement is the whole transaction.
     savepoint: Option<usize>,
 }
 
-/// `None` inside another attempt, which then answers for these locks too.
+/// Returns `None` inside another attempt, which then covers these locks too.
 pub fn start_lock_attempt(txn: &mut Transaction, tables: Arc<[Oid]>) -> Result<Option<LockAttempt>> {
     if txn.activity.is_yielding() {
         return Ok(None);
@@ -33,9 +34,9 @@ pub fn start_lock_attempt(txn: &mut Transaction, tables: Arc<[Oid]>) -> Result<O
     Ok(Some(LockAttempt { savepoint }))
 }
 
-/// True if the attempt has yielded and been undone, and the caller is to make another.
+/// Returns true if the attempt has yielded and been rolled back, so that the caller must try again.
 pub async fn end_lock_attempt<T>(txn: &mut Transaction, attempt: LockAttempt, outcome: &Result<T>) -> Result<bool> {
-    // A statement that commits in steps has ended its attempt with the first.
+    // A statement that commits in several steps can yield only in its first.
     let has_yielded = outcome.as_ref().is_err_and(|error| txn.activity.has_yielded(error));
     txn.activity.set_yielding(None);
     if !has_yielded {

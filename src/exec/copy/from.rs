@@ -1,4 +1,4 @@
-//! `COPY ... FROM STDIN`: its start, and the client's data.
+//! `COPY ... FROM`: chooses where the data goes, and passes the client's data on.
 
 use std::sync::Arc;
 
@@ -17,20 +17,20 @@ use crate::sql::command::{Copy, CopySubject};
 use crate::statement::{Request, Statement, StatementCtx, StatementSource, describe_statement};
 use crate::wire::{Tag, put, read_error};
 
-/// Bytes of data that pile up for a shard.
+/// A shard's connection is flushed when this many bytes of data are queued.
 const FLUSHED_AT: usize = 64 << 10;
 
 pub enum CopyIn {
     /// One shard takes the whole stream.
     Whole(ShardId),
-    /// The home shard takes it, and the other copies then follow.
+    /// The home shard takes a reference table's rows, which are then copied to the other shards.
     Reference,
     Routed(Box<RoutedCopy>),
 }
 
 pub enum CopyStart {
     AwaitsData(Box<CopyIn>),
-    /// The data came from a file of the server's.
+    /// The data came from a file or program on the server.
     Done(Tag),
 }
 
@@ -54,7 +54,7 @@ pub async fn copy_in(
     let catalog = ctx.names.catalog.clone();
     let mut effects =
         table.as_ref().map(|table| check_table_use(&catalog, table, true)).transpose()?.unwrap_or_default();
-    // The proxy supplies a distributed table's defaults where it must.
+    // Only other tables' defaults are checked here. For a distributed table, the proxy supplies those that need it.
     let has_marker = copy.options.iter().any(|option| option.name == "default");
     let defaults = table.iter().filter(|table| table.distribution().is_none()).flat_map(|table| &table.columns);
     let defaults = defaults.filter(|column| has_marker || !columns.is_empty() && !columns.contains(&column.name));
@@ -85,7 +85,7 @@ pub async fn copy_in(
     ctx.txn.top_level.coordinator =
         ctx.txn.top_level.coordinator.or((table.is_none() || effects.notifies).then_some(ShardId::HOME));
     ctx.out.describe(request.describe, None, request.formats);
-    // In a Query message, so that no Sync is lost among the data.
+    // Sent as a Query message, because Postgres ignores a Sync that arrives during COPY.
     match relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Text(statement.tokens())), request).await? {
         Outcome::CopyIn(_) if copied => Ok(CopyStart::AwaitsData(CopyIn::Reference.into())),
         Outcome::CopyIn(shard) => Ok(CopyStart::AwaitsData(CopyIn::Whole(shard).into())),

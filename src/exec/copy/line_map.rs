@@ -1,23 +1,24 @@
-//! Which of the client's lines a shard's last lines were. A shard reports an error by its own count.
+//! Maps a shard's recent COPY line numbers to the client's, since a shard's error counts only the lines that it was
+//! sent.
 
 use std::collections::VecDeque;
 
-/// A step this long leads to no line, and the next one goes on from it.
+/// A step of this size is no line: it only adds to the next step, for gaps that do not fit in a byte.
 const STRIDE: u8 = u8::MAX;
 
-/// About one byte for each line.
+/// Stores the gaps between the client's line numbers, in about one byte for each line.
 #[derive(Default)]
 pub struct LineMap {
     steps: VecDeque<u8>,
     /// The client's line before the first step, and after the last.
     start: u64,
     end: u64,
-    /// The shard's lines before the first step.
+    /// How many of the shard's lines came before the first step.
     forgotten: u64,
 }
 
 impl LineMap {
-    /// The shard's next line is this one of the client's. Steps beyond `most` are forgotten.
+    /// Records that the shard's next line is the client's `line`. Keeps only the last `most` steps.
     pub fn push(&mut self, line: u64, most: usize) {
         loop {
             if self.steps.len() >= most
@@ -35,7 +36,7 @@ impl LineMap {
         }
     }
 
-    /// The client's line for the shard's, which counts from 1.
+    /// The client's line number for the shard's line `own`, which counts from 1.
     pub fn find(&self, own: u64) -> Option<u64> {
         let mut line = self.start;
         let mut lines = self.steps.iter().filter_map(|&step| {

@@ -1,4 +1,4 @@
-//! `COPY`'s options, as pgweave reads them and as it passes them on. A shard judges them before any row is touched.
+//! Reads `COPY`'s options and writes them out for shards. Postgres validates them before any row is touched.
 
 use crate::copy::{Dialect, Format};
 use crate::error::{Result, SqlError};
@@ -55,7 +55,7 @@ impl CopyOptions<'_> {
         Ok(dialect)
     }
 
-    /// With each `*` spelled out, since a shard may be given more columns.
+    /// The options as SQL, with each `*` spelled out, since a shard's COPY may have more columns than the client's.
     pub fn sql(&self) -> String {
         let names = |names: &[String]| {
             format!("({})", names.iter().map(|name| quote_name(name)).collect::<Vec<_>>().join(", "))

@@ -1,5 +1,6 @@
-//! `COPY ... FROM STDIN` into a distributed table. The proxy finds only the key's field of each row, and passes the row
-//! on as it came. Keys that it cannot read exactly, and defaults that it must supply, Postgres computes in batches.
+//! `COPY ... FROM STDIN` into a distributed table. The proxy parses only each row's key, and passes the row on
+//! unchanged. Postgres computes, in batches, the keys that the proxy cannot read exactly and the defaults that it must
+//! supply.
 
 use std::sync::Arc;
 
@@ -32,7 +33,8 @@ struct Router {
     dialect: Dialect,
     copies: ShardCopies,
 
-    /// The field of each key column that the client gives, if the proxy can route by those alone.
+    /// The position of each key column among the client's fields. `None` if the proxy cannot route by those fields
+    /// alone.
     key_fields: Option<Vec<usize>>,
     /// The columns that the client gives.
     columns: Vec<String>,
@@ -40,14 +42,15 @@ struct Router {
     supplied: Vec<(String, String)>,
     needs_home: bool,
     embedded: EmbeddedOids,
-    /// Rows that wait for Postgres to compute something, and each one's line and the line before it.
+    /// Rows that wait for Postgres to compute their key or defaults, each with its last line and the line before its
+    /// first.
     waiting: Vec<(Vec<u8>, u64, u64)>,
     waiting_bytes: usize,
     last_line: u64,
     /// `ON_ERROR ignore`.
     skips_errors: bool,
     reject_limit: Option<u64>,
-    /// How many the client has sent.
+    /// How many rows the client has sent.
     rows: u64,
 }
 
@@ -132,7 +135,7 @@ pub async fn start_routed_copy(
     let mut shards = distribution.shards.clone();
     shards.insert(if needs_home { ShardId::HOME } else { router.first_shard() });
     ctx.txn.join_all(&shards).await?;
-    // The first shard judges the statement before the client sends anything.
+    // Start the COPY on one shard now, so that Postgres reports a faulty statement before the client sends data.
     router.copies.open(ctx, router.first_shard()).await?;
     let version = ctx
         .txn
@@ -152,7 +155,7 @@ impl RoutedCopy {
         self.route(ctx).await
     }
 
-    /// Gives the number of rows that the shards have stored.
+    /// Ends the COPY, and returns the number of rows that the shards have stored.
     pub async fn finish(&mut self, ctx: &mut StatementCtx<'_>) -> Result<u64> {
         self.splitter.finish();
         self.route(ctx).await?;
@@ -167,7 +170,7 @@ impl RoutedCopy {
             let piece = match self.splitter.next() {
                 Ok(piece) => piece,
                 Err(error) => {
-                    // Postgres would report an earlier row's error first.
+                    // Finish the earlier rows, since Postgres would report an error in one of them first.
                     router.compute(ctx).await?;
                     router.copies.close(ctx, |_| true).await?;
                     return Err(error.with(b'W', format!("COPY {}, line {}", router.table.name, self.splitter.line())));
@@ -190,7 +193,7 @@ impl Router {
         self.distribution.shards.first().unwrap_or(ShardId::HOME)
     }
 
-    /// Each shard counts only the rows that it has skipped itself.
+    /// Enforces `REJECT_LIMIT` over all shards. Each shard counts only the rows that it has skipped itself.
     fn check_rejects(&self) -> Result<()> {
         match self.reject_limit.filter(|&limit| self.rows.saturating_sub(self.copies.count) > limit) {
             None => Ok(()),
@@ -206,7 +209,7 @@ impl Router {
             self.copies.header = header.into();
             return;
         }
-        // HEADER MATCH looks for every column.
+        // Add the supplied columns to the header, since HEADER MATCH expects every column.
         let names: Vec<Option<&[u8]>> = self.supplied.iter().map(|(name, _)| Some(name.as_bytes())).collect();
         CopyRow::whole(header, &self.dialect).write_with(&names, &mut self.copies.header);
         (self.copies.header_lines, self.last_line) = (1, 1);
@@ -246,7 +249,7 @@ impl Router {
         }
     }
 
-    /// A row that lacks its key goes to any shard, which rejects it.
+    /// `None` if Postgres must compute the key. A row that lacks its key is routed as NULL, and that shard rejects it.
     fn shard_of(&self, ctx: &StatementCtx<'_>, row: CopyRow) -> Option<ShardId> {
         let binary = self.dialect.format == Format::Binary;
         let key = |index: usize, raw: &[u8]| {
@@ -309,7 +312,8 @@ impl Router {
         self.copies.send(ctx, false).await
     }
 
-    /// One row for each waiting row: the supplied values, and then the key. The given keys go as binary arrays.
+    /// A query that returns, for each waiting row, the supplied defaults and then the key. The client's key fields are
+    /// passed as binary arrays.
     fn computing_query(&self, catalog: &Catalog, rows: &[CopyRow]) -> Result<(String, Vec<u32>, Arguments)> {
         let binary = self.dialect.format == Format::Binary;
         let (mut inputs, mut types, mut values) =
@@ -344,7 +348,7 @@ impl Router {
                 quote_literal(&column.sql_type)
             ));
         }
-        // A malformed key counts as NULL, and the shard of that key skips the row.
+        // Under ON_ERROR ignore, a malformed key is routed as NULL, and that shard then skips the row.
         let if_valid = |sql: &str| match self.skips_errors && !checks.is_empty() {
             true => format!("CASE WHEN {} THEN {sql} END", checks.join(" AND ")),
             false => sql.into(),

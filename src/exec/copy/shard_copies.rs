@@ -7,12 +7,12 @@ use crate::statement::StatementCtx;
 use crate::wire::{Frame, Tag, put, read_error};
 
 const SENT_AT_ONCE: usize = 64 << 10;
-/// For errors. A shard cannot be further behind than its socket holds.
+/// How many lines can be traced back for an error's context. A shard lags by no more than its socket holds.
 const LINES_REMEMBERED: usize = 1 << 20;
 
 pub struct ShardCopies {
     sql: String,
-    /// What each shard's data starts and ends with.
+    /// The bytes that each shard's data starts with.
     pub header: Vec<u8>,
     pub header_lines: u64,
     trailer: &'static [u8],
@@ -40,7 +40,7 @@ impl ShardCopies {
         }
     }
 
-    /// Where to write a row that takes up the client's lines after `previous`, up to `line`.
+    /// The buffer for a row bound for `shard`. The row spans the client's lines after `previous`, up to `line`.
     pub fn row(&mut self, shard: ShardId, previous: u64, line: u64) -> &mut Vec<u8> {
         let most = LINES_REMEMBERED / self.copies.len();
         let copy = &mut self.copies[shard.index()];
@@ -56,7 +56,7 @@ impl ShardCopies {
         Ok(())
     }
 
-    /// Sends what has piled up, or with `all`, everything.
+    /// Sends the buffers that are full, or with `all`, every buffer that has data.
     pub async fn send(&mut self, ctx: &mut StatementCtx<'_>, all: bool) -> Result<()> {
         for index in 0..self.copies.len() {
             if self.copies[index].data.len() >= if all { 1 } else { SENT_AT_ONCE } {
@@ -93,7 +93,7 @@ impl ShardCopies {
         Ok(())
     }
 
-    /// Ends the shards' COPYs. A later row opens another.
+    /// Ends the COPY on the chosen shards. A later row starts another.
     pub async fn close(&mut self, ctx: &mut StatementCtx<'_>, which: impl Fn(ShardId) -> bool + Sync) -> Result<()> {
         let chosen = |(index, copy): (usize, &ShardCopy)| {
             Some(ShardId(index as u16)).filter(|&shard| which(shard) && (copy.open || !copy.data.is_empty()))
@@ -117,6 +117,7 @@ impl ShardCopies {
         Ok(())
     }
 
+    /// Replaces the shard's line number in an error's context with the client's.
     fn with_client_line(&self, shard: ShardId, error: SqlError) -> SqlError {
         let copy = &self.copies[shard.index()];
         let Some((before, after)) = error.field(b'W').and_then(|context| context.split_once(", line ")) else {

@@ -1,4 +1,4 @@
-//! `COPY ... TO STDOUT`. It is a query whose sink writes the rows in COPY's format.
+//! `COPY ... TO STDOUT`, run as a query whose sink writes the rows in COPY's format.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ struct CopySink<'a> {
     envelope: Envelope<'a>,
     options: &'a [CopyOption],
     is_binary: bool,
-    /// For the rows of a distributed plan, with the bytes that come before the first.
+    /// The writer for a distributed plan's rows, and the header that precedes them.
     writer: Option<(Writer, Vec<u8>)>,
 }
 
@@ -120,7 +120,7 @@ impl Sink for CopySink<'_> {
         Delivery::Copy { is_binary: self.is_binary }
     }
 
-    /// The header needs a connection, and none is free once the rows are coming.
+    /// Fetches the header before the plan runs, because no connection is free once rows are streaming.
     fn before_plan<'a>(
         &'a mut self,
         ctx: &'a mut StatementCtx<'_>,
@@ -157,7 +157,7 @@ impl Sink for CopySink<'_> {
     }
 }
 
-/// A query could select more than `COPY` may name.
+/// Raises `COPY`'s errors for a column list, since the `SELECT` that replaces the COPY would accept more.
 fn check_columns(table: &Table, names: &[String]) -> Result<()> {
     for (index, name) in names.iter().enumerate() {
         let (code, fault) = match table.column(name) {
@@ -171,7 +171,7 @@ fn check_columns(table: &Table, names: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// What Postgres writes for no rows. This also has it judge the options.
+/// What Postgres writes for a COPY of no rows: the header and the trailer. This also makes it validate the options.
 async fn copy_header(txn: &mut Transaction, options: &CopyOptions<'_>) -> Result<Vec<u8>> {
     let columns: Vec<String> = options.columns.iter().map(|name| format!("NULL AS {}", quote_name(name))).collect();
     let shard = txn.internal_query_shard();

@@ -1,4 +1,4 @@
-//! Rows whose shards must be asked for. They wait in a file until their subplan has ended.
+//! Rows whose destination shard the proxy cannot compute alone. They wait in a file until their subplan has ended.
 
 use std::io;
 use std::io::{BufReader, BufWriter, Read, Seek, Write};

@@ -1,7 +1,7 @@
-//! Reads several stages with one statement on each shard, and so with one snapshot even under READ COMMITTED.
+//! Reads several subplans with one statement on each shard, and so with one snapshot even under READ COMMITTED.
 //!
-//! No stage can then wait for another's keys. So the stages that give keys are first rehearsed, and the one statement
-//! uses the keys that they gave. If it finds those keys unchanged, it has missed no row.
+//! One subplan then cannot wait for another's join keys. So the join keys are read first, and the one statement is
+//! filtered by those keys. If it finds the same keys again, it has missed no row. Otherwise it tries again.
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
@@ -15,12 +15,12 @@ use crate::sql::{ShardSql, renumber_parameters};
 use crate::statement::StatementCtx;
 use crate::wire::{Formats, Oid};
 
-/// After this many, the stages are read whole.
+/// After this many tries, the subplans are read without the filter on join keys.
 const TRIES: usize = 3;
 
-/// The sum of the hashes of the keys that were read, whatever their order.
+/// A hash of the join keys that were read, which does not depend on their order.
 struct KeyDigest<'a> {
-    /// By stage and column.
+    /// The subplan and the column of each join key.
     keys: &'a BTreeSet<(usize, usize)>,
     hasher: &'a RandomState,
     sum: u64,
@@ -48,7 +48,8 @@ pub async fn read_in_one_snapshot(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<
     read_union(ctx, run, indexes, false, &mut used).await
 }
 
-/// Each stage has columns of its own. Several stages replace the spool; one adds to it.
+/// Reads the subplans with one `UNION ALL`, in which each has its own columns. With `narrow`, they are filtered by the
+/// spooled join keys. Reading several subplans replaces the spool, and reading one adds to it.
 async fn read_union(
     ctx: &mut StatementCtx<'_>,
     run: &mut PlanRun<'_>,

@@ -20,7 +20,8 @@ use crate::statement::{EmbeddedOids, ShardReach, StatementCtx, Tier};
 use crate::txn::{Transaction, TxnBlock, flush_sequences, has_unflushed_sequences, share_clock};
 use crate::wire::{Arguments, Formats};
 
-/// Runs all but the reading of the root's rows. `is_paged` leaves the connections free between pages.
+/// Runs the plan up to the point where the root's rows can be read. With `is_paged`, the connections stay free between
+/// pages.
 pub async fn open_fan_out(
     ctx: &mut StatementCtx<'_>,
     plan: &DistributedPlan,
@@ -50,7 +51,7 @@ pub async fn open_fan_out(
         before_root(ctx, shard, query).await?;
     }
     if ctx.txn.block == TxnBlock::None && has_unflushed_sequences(ctx.txn) {
-        // The root commits by itself.
+        // Flush first, because outside a block the root commits by itself.
         Box::pin(flush_sequences(ctx.txn)).await?;
     }
     if !is_paged || root.work != Work::Read {
@@ -72,7 +73,7 @@ pub async fn open_fan_out(
     Ok(root_rows(&ctx.names.catalog, plan, streams, window, request.formats))
 }
 
-/// Makes the steps one transaction where they need that, and joins the shards that the `reads` among them use.
+/// Opens a transaction if the plan needs one, and joins the shards in `read`. `reads` counts the reading fragments.
 async fn begin_fan_out(
     ctx: &mut StatementCtx<'_>,
     plan: &DistributedPlan,
@@ -121,7 +122,7 @@ async fn run_subplans(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, route: 
 async fn run_subplan(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: usize, route: &Route) -> Result<()> {
     let (subplan, effects) = (&run.plan.subplans[index], &route.effects);
     let (fragment, shards) = (&subplan.fragment, run.shards_of(&subplan.fragment, &ctx.names.time));
-    // A sequence is drawn from outside the transaction if it can be, which spares a two-phase commit.
+    // Run `nextval` outside the transaction if possible, which avoids a two-phase commit.
     if fragment.work == Work::Compute
         && !effects.session.keeps_home
         && !effects.session.notifies
@@ -177,7 +178,7 @@ pub fn root_rows(
     rows
 }
 
-/// `OFFSET` and `LIMIT`.
+/// The values of `OFFSET` and `LIMIT`.
 pub fn evaluate_window(plan: &DistributedPlan, arguments: &Arguments, time: &TimeSettings) -> Result<(u64, u64)> {
     let value = |count: Option<Count>, clause: &str, code: SqlState| match count {
         None => Ok(None),

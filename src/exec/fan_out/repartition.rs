@@ -1,4 +1,4 @@
-//! Sends each row of a backlog to its shard, where a global index or Postgres's own comparison must say which that is.
+//! Assigns a backlog's rows to shards, where that takes an index lookup or a comparison by Postgres.
 
 use super::backlog::RawRow;
 use super::spool::{disk_error, key_of};
@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::index::{place_keys, send_to_conflicts};
 use crate::statement::StatementCtx;
 
-/// An upsert sees the conflicts among this much of its own rows.
+/// Rows are placed in batches of this size. An upsert sees conflicts among its own rows only within one batch.
 const BATCH_BYTES: usize = 16 << 20;
 
 pub async fn repartition_backlog(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: usize) -> Result<()> {

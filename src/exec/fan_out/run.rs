@@ -1,4 +1,4 @@
-//! Runs [`Plan::FanOut`].
+//! Runs [`Plan::FanOut`](crate::plan::Plan::FanOut).
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,12 +21,12 @@ use crate::sql::ShardSql;
 use crate::statement::{BatchableRead, Request, ShardReach, StatementCtx, Tier};
 use crate::wire::{Describe, Oid};
 
-/// Statements that change the same rows on several shards would often deadlock, so they take turns for this long.
+/// Statements that modify one table on several shards would often deadlock, so each waits up to this long for a mutex.
 const TABLE_MUTEX_WAIT: Duration = Duration::from_secs(1);
 
-/// A read that ends this soon after its snapshots is taken for brief.
+/// A read that ends this soon after taking its snapshots may join a batch on its next run.
 const QUICK_READ: Duration = Duration::from_millis(1);
-/// After a batch that took longer, the plan must prove itself quick again.
+/// After a batch that took longer than this, the plan runs alone until it has been quick again.
 const SLOW_BATCH: Duration = Duration::from_millis(5);
 
 pub async fn run_fan_out(
@@ -65,7 +65,7 @@ async fn lock_table_mutex(
     Ok(ctx.txn.activity.interruptible(timeout(TABLE_MUTEX_WAIT, mutex.lock_owned())).await?.ok())
 }
 
-/// A read of one step that has been quick shares its round trip with other clients. `None` if it is still to be done.
+/// Runs a quick read without subplans in a batch with other clients' reads. `None` if it must run alone.
 async fn read_batched(
     ctx: &mut StatementCtx<'_>,
     plan: &Arc<DistributedPlan>,
@@ -94,7 +94,7 @@ impl BatchableRead for DistributedPlan {
         (&self.root.fragment.sql, &self.description.parameters)
     }
 
-    /// Each plan answers for its own time.
+    /// Only runs of the same plan share a batch, so that a slow batch is blamed on the right plan.
     fn class(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
@@ -104,7 +104,8 @@ impl BatchableRead for DistributedPlan {
     }
 }
 
-/// Postgres has accepted the statement's groups and order. If it rejects those of a part, the split is at fault.
+/// Turns a fragment's GROUP BY or ORDER BY error into a refusal. Postgres has accepted the whole statement, so the
+/// fault lies in how pgweave split it.
 fn explain_split_error(error: SqlError) -> SqlError {
     let in_function = error.field(b'W').is_some();
     if in_function

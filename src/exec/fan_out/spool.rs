@@ -1,6 +1,6 @@
-//! Gathered rows, kept as the elements of one binary array for each column.
+//! Intermediate results, stored as one binary array for each column, ready to be sent as parameters.
 //!
-//! Beyond a few megabytes they go to a file that has no name, so nothing outlives the statement or a crash.
+//! Beyond a few megabytes they spill to an unnamed file, so that nothing outlives the statement or a crash.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -20,9 +20,9 @@ const IN_MEMORY: usize = 4 << 20;
 const SENT_AT_ONCE: usize = 256 << 10;
 const ARRAY_HEADER: usize = 20;
 
-/// The rows of all of one statement's stages.
+/// The intermediate results of all of one statement's subplans.
 pub struct Spool {
-    /// By stage, and for a dealt stage by shard.
+    /// Indexed by subplan, and then by shard if the subplan is repartitioned.
     sets: Vec<Vec<RowSet>>,
     backlogs: BTreeMap<usize, Backlog>,
     file: Option<File>,
@@ -129,7 +129,7 @@ impl Spool {
         Ok(())
     }
 
-    /// The shards that a dealt stage has rows for.
+    /// The shards that a repartitioned subplan has rows for.
     pub fn shards(&self, subplan: usize) -> ShardSet {
         self.sets[subplan]
             .iter()
@@ -148,7 +148,7 @@ impl Spool {
         ARRAY_HEADER + array.tail.len() + array.spilled.iter().map(|(_, length)| length).sum::<usize>()
     }
 
-    /// Writes a column as a parameter's value.
+    /// Writes one column's array as a parameter of the Bind message that is being built.
     pub async fn send(
         &self,
         (subplan, column): (usize, usize),

@@ -1,4 +1,4 @@
-//! Starts one fragment on its shards, under their gates.
+//! Starts one fragment on its shards, holding the commit gates while the shards take their snapshots.
 
 use std::pin::pin;
 use std::time::{Duration, Instant};
@@ -15,12 +15,12 @@ use crate::sql::ShardSql;
 use crate::statement::{StatementCtx, to_shard_arguments};
 use crate::wire::{Formats, is_started, put};
 
-/// How long a reader may keep commits waiting while it takes its snapshots. It doubles each time that it is too short.
+/// How long a reader may hold the commit gates while it takes its snapshots. It doubles each time that it is too short.
 const FIRST_HOLD: Duration = Duration::from_millis(200);
-/// More for the values that it sends.
+/// Extra time for each megabyte of parameters.
 const HOLD_PER_MEGABYTE: Duration = Duration::from_millis(50);
 
-/// Runs the work to its end. False if the gates had to be given up before that.
+/// Runs `work` to its end. Returns false if it took longer than `hold`, so that the gates were released early.
 async fn under_gate(pass: Option<GatePass>, hold: Duration, work: impl Future<Output = Result<()>>) -> Result<bool> {
     let Some(pass) = pass else { return work.await.map(|()| true) };
     let mut work = pin!(work);
@@ -31,7 +31,7 @@ async fn under_gate(pass: Option<GatePass>, hold: Duration, work: impl Future<Ou
     work.await.map(|()| false)
 }
 
-/// Sets a fragment running on its shards. All of them see each commit across shards whole, or none does.
+/// Starts a fragment on its shards. Each multi-shard commit is visible on all of them or on none.
 pub async fn start_fragment<'s>(
     ctx: &mut StatementCtx<'_>,
     run: &PlanRun<'_>,
@@ -49,7 +49,8 @@ pub async fn start_fragment<'s>(
     let awaits_binds = must_confirm_route || gated && fragment.work != Work::Store;
     let mut streams = ShardStreams::new(shards, portal);
     let portal = streams.portal.clone();
-    // Execute then travels with Bind. If the hold ends too soon, the rows are thrown away.
+    // A pure read sends Execute with Bind, saving a round trip. If the gates are released early, its rows are
+    // discarded.
     let mut is_eager = awaits_binds && run.only_reads && portal.is_empty();
 
     // A query takes its snapshot at Bind, and a write at Execute. Bind may first wait for a table's lock.
@@ -113,7 +114,8 @@ pub async fn start_fragment<'s>(
     Ok(streams)
 }
 
-/// A write says that it has its snapshot before it can wait for a row. So does any other answer.
+/// Holds the gates until each shard has sent a frame, which proves that it has its snapshot. A write sends a notice for
+/// this purpose before it can wait for a row lock.
 async fn await_snapshots(ctx: &mut StatementCtx<'_>, streams: &mut ShardStreams, pass: GatePass) -> Result<()> {
     let mut silent = streams.live.clone();
     let limit = ctx.txn.cluster.config().limits.shard_timeout;

@@ -10,10 +10,10 @@ pub struct PlanRun<'a> {
     pub plan: &'a DistributedPlan,
     pub arguments: &'a Arguments,
     pub pruning: &'a Pruning,
-    /// A read can be run again, and nobody can tell.
+    /// The statement has no side effects, so it is safe to run again.
     pub only_reads: bool,
     pub spool: Spool,
-    /// Where fragments go that any shard can run.
+    /// The shard for fragments that any shard can run.
     pub any: ShardId,
 }
 

@@ -1,4 +1,4 @@
-//! `EXPLAIN`: the plans that the statement runs, and below them the shards' plans for their part.
+//! `EXPLAIN`: pgweave's plans for the statement, followed by the shards' plans for their fragments.
 
 pub mod report;
 pub mod run;

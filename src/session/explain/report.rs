@@ -12,12 +12,12 @@ use crate::txn::Meters;
 #[derive(Default)]
 pub struct ExplainReport {
     pub steps: Vec<String>,
-    /// Why one shard is not enough.
+    /// Why the statement needs more than one shard.
     pub reasons: Vec<String>,
-    /// Postgres's own, as its lines.
+    /// The lines of Postgres's own plan on each shard that was asked.
     pub plans: Vec<(ShardId, Vec<String>)>,
     pub meters: Meters,
-    /// The rows and the time of the whole, unless a shard's plan has them.
+    /// The statement's row count and time. `None` unless analyzed, or if one shard's plan already shows them.
     pub total: Option<(u64, Duration)>,
 }
 
@@ -26,7 +26,8 @@ fn millis(time: Duration) -> f64 {
 }
 
 impl ExplainReport {
-    /// Each one's kind, name, use and sums.
+    /// For each shard and global index: "Shard" or "Index", its name, whether an index was read or written, and its
+    /// counts.
     fn costs<'a>(
         &'a self,
         catalog: &'a Catalog,
@@ -71,7 +72,7 @@ impl ExplainReport {
         lines
     }
 
-    /// The first shard's plan, where tools expect one, with the rest under the key `pgweave`.
+    /// The first shard's plan at the top level, where tools expect a plan, and everything else under the key `pgweave`.
     pub fn json(&self, catalog: &Catalog) -> String {
         let parsed = |plan: &[String]| {
             serde_json::from_str::<Value>(&plan.concat()).map_or(json!({}), |mut plans| plans[0].take())

@@ -1,5 +1,5 @@
-//! `EXPLAIN` runs its statement as any other, with a sink that records each plan. Without `ANALYZE`, the sink ends the
-//! statement before the first plan that would use its rows.
+//! `EXPLAIN` runs its statement like any other, with a sink that records each plan. Without `ANALYZE`, the sink ends
+//! the statement before the first plan that would read or write table rows.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use crate::statement::{
 use crate::txn::{Meters, TxnBlock};
 use crate::wire::{Arguments, Formats, Oid, Output, Tag, put};
 
-/// Under `ANALYZE`. Otherwise one stands for all.
+/// The most shard plans to show under `ANALYZE`. Without `ANALYZE`, one shard's plan is shown.
 const MOST_PLANS: usize = 8;
 
 struct ExplainSink<'a> {
@@ -34,7 +34,7 @@ struct ExplainSink<'a> {
     format: &'a str,
     delivery: Delivery<'a>,
     report: ExplainReport,
-    /// Some plan has already asked shards, so no one shard's `EXPLAIN ANALYZE` can stand for the whole run.
+    /// An earlier plan has already queried shards, so one shard's `EXPLAIN ANALYZE` cannot cover the whole run.
     has_steps_before: bool,
     /// One shard has run the whole statement under `EXPLAIN ANALYZE`.
     is_measured_by_shard: bool,
@@ -163,7 +163,7 @@ impl ExplainSink<'_> {
         Ok(if self.is_dry_run() { ControlFlow::Break(Outcome::Done(Tag::Empty)) } else { ControlFlow::Continue(()) })
     }
 
-    /// For the plan's first step that uses a table.
+    /// Fetches the shards' plans for the first fragment that uses a table.
     async fn ask_for_shard_plans(
         &mut self,
         ctx: &mut StatementCtx<'_>,
@@ -192,7 +192,7 @@ impl ExplainSink<'_> {
         if let Some(first) = shards.first().filter(|_| !self.analyze && ctx.txn.block != TxnBlock::None && may_join) {
             ctx.txn.join(first).await?;
         }
-        // With ANALYZE, the shards would run their part a second time.
+        // Leave ANALYZE out, or the shards would run the fragment a second time.
         let prefix = if self.analyze { format!("EXPLAIN (FORMAT {})", self.format) } else { self.prefix.into() };
         for shard in Vec::from_iter(shards.iter().take(if self.analyze { MOST_PLANS } else { 1 })) {
             self.report.plans.push(shard_plan(ctx, shard, &format!("{prefix} {sql}"), types, arguments).await?);
@@ -237,7 +237,7 @@ impl Sink for ExplainSink<'_> {
     }
 }
 
-/// For the formats that pgweave does not write. It passes on the answer of the one shard that runs the statement.
+/// The sink for XML and YAML, which pgweave does not write. It relays the answer of a statement that runs on one shard.
 struct OneShardSink<'a> {
     prefix: &'a str,
 }
