@@ -106,7 +106,7 @@ impl ShardStreams {
                 self.count += tag.count();
                 self.tag = Some(tag);
             }
-            b'Z' => self.live = self.live.iter().filter(|&other| other != shard).collect(),
+            b'Z' => self.live = self.live.without(shard),
             _ => {}
         }
         Ok(None)

@@ -30,7 +30,7 @@ const MOST_REROUTES: usize = 2;
 
 pub struct Session {
     /// The transaction, the output and the name context, which each statement borrows.
-    pub core: SessionCore,
+    core: SessionCore,
     pub state: SessionState,
     service: Arc<Service>,
     /// The settings that the client was last told of.
@@ -251,7 +251,7 @@ impl Session {
             let reason = "currval and lastval cannot see an earlier transaction's values from here";
             error = SqlError::refusal(
                 reason,
-                "Call them in the statement's own text, or draw the value in this transaction.",
+                "Call them in the statement's own text, or call nextval in this transaction.",
             );
         }
         self.service.metrics.count_error(&error);

@@ -12,7 +12,7 @@ use crate::sql::Tokens;
 use crate::sql::command::{Modes, TransactionCommand as Command};
 use crate::sql::tree::{Name, Span};
 use crate::statement::StatementCtx;
-use crate::txn::{Transaction, TxnBlock, in_block, outside_block, require_block};
+use crate::txn::{Transaction, TxnBlock, in_block, modes_over, outside_block, require_block};
 
 pub async fn run_transaction_command(
     ctx: &mut StatementCtx<'_>,
@@ -105,14 +105,6 @@ pub fn warn_outside_block(ctx: &mut StatementCtx<'_>, what: &str) -> bool {
         ctx.out.put_notice("WARNING", SqlState::NO_ACTIVE_SQL_TRANSACTION, outside_block(what).message());
     }
     ctx.txn.block != TxnBlock::None
-}
-
-fn modes_over(given: Modes, usual: Modes) -> Modes {
-    Modes {
-        isolation: given.isolation.or(usual.isolation),
-        read_only: given.read_only.or(usual.read_only),
-        deferrable: given.deferrable.or(usual.deferrable),
-    }
 }
 
 pub async fn set_constraints(

@@ -154,7 +154,7 @@ impl LatestDefaults {
         let mut connection = Connection::open_with_shard_defaults(&cluster.shard(shard).endpoint, &login).await?;
         let outcome = async {
             let mut defaults = read_pinned(&mut connection).await?;
-            let overrides = join_all(self.shards.iter().map(|(&id, known)| known.overrides(cluster.shard(id)))).await;
+            let overrides = join_all(self.shards.iter().map(|(&id, each)| each.overrides(cluster.shard(id)))).await;
             let own =
                 self.shards.keys().zip(&overrides).filter(|&(&id, _)| id == shard).flat_map(|(_, own)| own.clone());
             defaults.custom = Arc::new(own.filter(|(name, _)| Settings::is_custom(name)).collect());
@@ -200,7 +200,7 @@ impl LatestDefaults {
                 Err(error) => return Err(error.clone()),
                 // The home shard lacks this setting, and a backend on another shard cannot be made to unset it.
                 Ok(None) => {
-                    for (&id, _) in self.shards.iter().filter(|(_, known)| known.altered.contains_key(name)) {
+                    for (&id, _) in self.shards.iter().filter(|(_, each)| each.altered.contains_key(name)) {
                         if !is_privileged(cluster.shard(id), name).await? {
                             return Err(unshared(name));
                         }

@@ -52,20 +52,14 @@ pub async fn commit_on_shards(txn: &mut Transaction) -> Result<()> {
 
 async fn commit_participants(txn: &mut Transaction) -> Result<()> {
     let draft = txn.state.draft.clone();
-    let is_read_only =
-        txn.participants.iter().filter(|participant| participant.wrote).nth(1).is_some() && is_read_only(txn);
+    let is_read_only = txn.participants.iter().filter(|each| each.wrote).nth(1).is_some() && is_read_only(txn);
     if is_read_only {
         Box::pin(find_real_writers(txn)).await?;
     }
-    let writers =
-        txn.participants.iter().filter(|participant| participant.wrote && (participant.begun || draft.is_some()));
-    let writers: Vec<ShardId> = writers.map(|participant| participant.shard).collect();
+    let writers = txn.participants.iter().filter(|each| each.wrote && (each.begun || draft.is_some()));
+    let writers: Vec<ShardId> = writers.map(|each| each.shard).collect();
     // A shard that only holds locks prepares too. Otherwise it could lose the locks just before the writes commit.
-    let lockers = txn
-        .participants
-        .iter()
-        .filter(|participant| participant.has_locked && participant.begun)
-        .map(|participant| participant.shard);
+    let lockers = txn.participants.iter().filter(|each| each.has_locked && each.begun).map(|each| each.shard);
     let participants: ShardSet = lockers.chain(writers.iter().copied()).collect();
     let catalog = draft.as_ref().map_or_else(|| txn.cluster.catalog(), |draft| draft.catalog.clone());
     if !writers.is_empty() && participants.len() > 1 && catalog.has_deferrable {
@@ -159,11 +153,7 @@ async fn commit_in_two_phases(txn: &mut Transaction, coordinator: ShardId, other
         txn.activity.stop().await;
         join_all(txn.participants.iter_mut().map(Participant::roll_back)).await;
         // On a shard whose standby is missing, ROLLBACK PREPARED would wait for the standby. Leave that to recovery.
-        let replicated = txn
-            .participants
-            .iter()
-            .filter(|participant| !participant.connection.is_unreplicated)
-            .map(|participant| participant.shard);
+        let replicated = txn.participants.iter().filter(|each| !each.connection.is_unreplicated).map(|each| each.shard);
         finish_prepared(txn, &gid, &replicated.filter(|&shard| prepared.contains(shard)).collect(), false).await;
         return Err(error);
     }

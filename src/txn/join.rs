@@ -80,10 +80,7 @@ impl Transaction {
         if self.has_unread_settings() {
             return;
         }
-        while let Some(index) = self
-            .participants
-            .iter()
-            .position(|participant| participant.is_borrowed && !participant.connection.is_busy())
+        while let Some(index) = self.participants.iter().position(|each| each.is_borrowed && !each.connection.is_busy())
         {
             let participant = self.participants.remove(index);
             self.release_connection(participant);
@@ -185,10 +182,8 @@ impl Transaction {
         if !self.keeps_home {
             return Ok(());
         }
-        let joined = self.participants.iter_mut().find(|participant| participant.shard == ShardId::HOME);
-        let Some(home_connection) =
-            joined.map(|participant| &mut participant.connection).or(self.home_connection.as_mut())
-        else {
+        let joined = self.participants.iter_mut().find(|each| each.shard == ShardId::HOME);
+        let Some(home_connection) = joined.map(|each| &mut each.connection).or(self.home_connection.as_mut()) else {
             return Ok(());
         };
         if !home_connection.is_broken() && (home_connection.is_busy() || home_connection.check_alive().is_ok()) {
@@ -203,7 +198,7 @@ impl Transaction {
         if std::mem::take(&mut self.keeps_home) {
             self.activity.keep_link(None);
             self.home_connection.take().iter_mut().for_each(|home_connection| home_connection.mark_broken());
-            self.participant(ShardId::HOME).iter_mut().for_each(|participant| participant.connection.mark_broken());
+            self.participant(ShardId::HOME).iter_mut().for_each(|each| each.connection.mark_broken());
         }
     }
 
@@ -239,7 +234,7 @@ impl Transaction {
     }
 
     pub(super) fn position(&self, shard: ShardId) -> Option<usize> {
-        self.participants.iter().position(|participant| participant.shard == shard)
+        self.participants.iter().position(|each| each.shard == shard)
     }
 
     pub(super) fn participant(&mut self, shard: ShardId) -> Result<&mut Participant> {
@@ -249,26 +244,26 @@ impl Transaction {
 
     /// The first shard that took part, whose `now()` is the transaction's.
     pub fn first_shard(&self) -> Option<ShardId> {
-        self.participants.iter().find(|participant| !participant.is_borrowed).map(|participant| participant.shard)
+        self.participants.iter().find(|each| !each.is_borrowed).map(|each| each.shard)
     }
 
     pub fn writers(&self) -> ShardSet {
-        self.participants.iter().filter(|participant| participant.wrote).map(|participant| participant.shard).collect()
+        self.participants.iter().filter(|each| each.wrote).map(|each| each.shard).collect()
     }
 
     pub fn joined(&self) -> ShardSet {
-        self.participants.iter().filter(|participant| participant.begun).map(|participant| participant.shard).collect()
+        self.participants.iter().filter(|each| each.begun).map(|each| each.shard).collect()
     }
 
     /// All shards that have a connection, including borrowed ones.
     pub fn connected(&self) -> ShardSet {
-        self.participants.iter().map(|participant| participant.shard).collect()
+        self.participants.iter().map(|each| each.shard).collect()
     }
 
     /// A shard for work that any can do: the first with a connection, or else the first that is up.
     pub fn any_shard(&self) -> ShardId {
         let up = || self.cluster.shard_ids().find(|&id| self.is_up(id));
-        self.participants.first().map(|participant| participant.shard).or_else(up).unwrap_or(ShardId::HOME)
+        self.participants.first().map(|each| each.shard).or_else(up).unwrap_or(ShardId::HOME)
     }
 
     /// The shard for an internal query. It is the home shard if the query may name the session's temporary relations.

@@ -37,7 +37,7 @@ pub use clock::share_clock;
 pub use commit::commit_on_shards;
 pub use meters::Meters;
 pub use parent_keys::ParentKeys;
-pub use participant::Queue;
+pub use participant::{Queue, modes_over};
 pub use privileged::{queue_read, queue_with_secret, rows_of_each, run_as_own, set_triggers_off};
 pub use requests::supply_view_rows;
 pub use sequence_use::{

@@ -57,10 +57,6 @@ impl Participant {
         self.saved.len()
     }
 
-    pub fn release_to(&mut self, depth: usize) {
-        self.end_savepoints(depth, !self.connection.has_failed());
-    }
-
     /// Forgets the savepoints from `depth` on. After an error they need no `RELEASE`, since an outer rollback follows.
     pub fn end_savepoints(&mut self, depth: usize, releases: bool) {
         if self.saved.len() > depth && releases {
@@ -95,6 +91,15 @@ impl Participant {
         self.connection.query(&format!("ROLLBACK TO pgweave_{depth}"));
         self.saved.truncate(depth + 1);
         self.applied = self.saved[depth].clone();
+    }
+}
+
+/// The modes in `given`, with those that it leaves open taken from `usual`.
+pub fn modes_over(given: Modes, usual: Modes) -> Modes {
+    Modes {
+        isolation: given.isolation.or(usual.isolation),
+        read_only: given.read_only.or(usual.read_only),
+        deferrable: given.deferrable.or(usual.deferrable),
     }
 }
 

@@ -81,7 +81,7 @@ impl Transaction {
 
     pub fn note_write(&mut self, shard: ShardId) -> Result<()> {
         self.top_level.writes += 1;
-        self.participant(shard).map(|participant| participant.wrote = true)
+        self.participant(shard).map(|each| each.wrote = true)
     }
 
     /// The position of the last row read from a shard's queue. Rows stay in the queue until the transaction ends.
@@ -90,7 +90,7 @@ impl Transaction {
     }
 
     pub fn note_lock(&mut self, shard: ShardId) -> Result<()> {
-        self.participant(shard).map(|participant| participant.has_locked = true)
+        self.participant(shard).map(|each| each.has_locked = true)
     }
 
     /// Notes that a statement on this shard will change settings. Each name comes with whether the change is local.
@@ -122,8 +122,7 @@ impl Transaction {
             let count = self.participants.len();
             for step in 0..=count {
                 let index = (self.last_polled + step) % count.max(1);
-                let Some(participant) =
-                    self.participants.get_mut(index).filter(|participant| shards.contains(participant.shard))
+                let Some(participant) = self.participants.get_mut(index).filter(|each| shards.contains(each.shard))
                 else {
                     continue;
                 };
@@ -156,15 +155,15 @@ impl Transaction {
     pub async fn finish_all(&mut self, shards: &ShardSet) -> Result<Vec<Vec<Reply>>> {
         let (participants, notices) = (&mut self.participants, &parking_lot::Mutex::new(&mut self.notices));
         let mut chosen: Vec<&mut Participant> =
-            participants.iter_mut().filter(|participant| shards.contains(participant.shard)).collect();
-        chosen.sort_by_key(|participant| participant.shard);
+            participants.iter_mut().filter(|each| shards.contains(each.shard)).collect();
+        chosen.sort_by_key(|each| each.shard);
         let keep = |notice: Frame| {
             let mut notices = notices.lock();
             if notices.len() < MOST_NOTICES {
                 notices.push(notice);
             }
         };
-        let each = chosen.into_iter().map(|participant| participant.connection.finish_with(keep));
+        let each = chosen.into_iter().map(|each| each.connection.finish_with(keep));
         futures_util::future::try_join_all(each).await.map_err(|error| error.without(b'P'))
     }
 
@@ -200,10 +199,7 @@ impl Transaction {
         self.top_level.constraints.truncate(self.state.constraints);
         self.top_level.constraints.push(sql.into());
         self.state.constraints += 1;
-        self.participants
-            .iter_mut()
-            .filter(|participant| participant.begun)
-            .for_each(|participant| participant.applied.constraints += 1);
+        self.participants.iter_mut().filter(|each| each.begun).for_each(|each| each.applied.constraints += 1);
         Ok(())
     }
 
@@ -234,14 +230,14 @@ impl Transaction {
 
     pub fn stop_meters(&mut self) -> Option<Meters> {
         let mut meters = *self.meters.take()?;
-        self.participants.iter_mut().for_each(|participant| meters.read(participant));
+        self.participants.iter_mut().for_each(|each| meters.read(each));
         Some(meters)
     }
 
     /// The numbers of requests and of rows so far, summed over all shards.
     pub fn metered(&mut self) -> (usize, usize) {
         let Some(meters) = &mut self.meters else { return (0, 0) };
-        self.participants.iter_mut().for_each(|participant| meters.read(participant));
+        self.participants.iter_mut().for_each(|each| meters.read(each));
         meters
             .shards
             .values()

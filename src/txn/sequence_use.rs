@@ -15,13 +15,11 @@ pub async fn flush_sequences(txn: &mut Transaction) -> Result<()> {
     txn.sequences.catch_up().await;
     let unflushed = &mut txn.sequences.unflushed;
     unflushed.failure.take().map_or(Ok(()), Err)?;
-    let joined = txn.participants.iter_mut().find(|participant| participant.shard == ShardId::HOME);
-    if !std::mem::take(&mut unflushed.is_on_connection) || joined.as_ref().is_some_and(|participant| participant.wrote)
-    {
+    let joined = txn.participants.iter_mut().find(|each| each.shard == ShardId::HOME);
+    if !std::mem::take(&mut unflushed.is_on_connection) || joined.as_ref().is_some_and(|each| each.wrote) {
         return Ok(());
     }
-    let Some(connection) = joined.map(|participant| &mut participant.connection).or(txn.home_connection.as_mut())
-    else {
+    let Some(connection) = joined.map(|each| &mut each.connection).or(txn.home_connection.as_mut()) else {
         return Ok(());
     };
     take_sequences(&txn.cluster, connection, &unflushed.expected, true, true).await.map(drop)
@@ -36,8 +34,8 @@ pub async fn flush_sequences_after_statement(txn: &mut Transaction) -> Result<()
 pub async fn collect_sequence_values(txn: &mut Transaction) -> Result<SequenceValues> {
     txn.join(ShardId::HOME).await?;
     if !txn.connection(ShardId::HOME)?.sequences.is_empty() {
-        let (cluster, draws) = (txn.cluster.clone(), txn.sequences.expected.clone());
-        let own = read_sequence_values(&cluster, txn.request(ShardId::HOME)?, &draws, true).await?;
+        let (cluster, expected) = (txn.cluster.clone(), txn.sequences.expected.clone());
+        let own = read_sequence_values(&cluster, txn.request(ShardId::HOME)?, &expected, true).await?;
         txn.sequences.add(Some(own));
         clear_backend(txn)?;
     }

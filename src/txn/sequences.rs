@@ -50,9 +50,9 @@ pub struct SequenceValues {
 }
 
 impl Sequences {
-    pub fn expect(&mut self, draws: &Draws) {
-        self.expected.absorb(draws);
-        self.unflushed.expected.absorb(draws);
+    pub fn expect(&mut self, expected: &Draws) {
+        self.expected.absorb(expected);
+        self.unflushed.expected.absorb(expected);
     }
 
     /// Called for each request to the home shard, any of which may advance the expected sequences.
@@ -75,11 +75,11 @@ impl Sequences {
     /// ends.
     pub(super) fn read_from(&mut self, cluster: &Arc<Cluster>, mut connection: Pooled) {
         if self.expected.may_draw() {
-            let (cluster, draws) = (cluster.clone(), self.expected.clone());
+            let (cluster, expected) = (cluster.clone(), self.expected.clone());
             let flushes = std::mem::take(&mut self.unflushed.is_on_connection);
             self.unflushed.is_in_task = flushes;
             self.reading = Some(tokio::spawn(async move {
-                read_sequence_values(&cluster, &mut connection, &draws, flushes)
+                read_sequence_values(&cluster, &mut connection, &expected, flushes)
                     .await
                     .inspect_err(|_| connection.mark_broken())
             }));
@@ -113,18 +113,18 @@ impl Sequences {
 pub async fn take_sequences(
     cluster: &Cluster,
     connection: &mut Connection,
-    draws: &Draws,
+    expected: &Draws,
     keeps: bool,
     flushes: bool,
 ) -> Result<Vec<Row>> {
     if connection.is_busy() {
         connection.drain().await?;
     }
-    let names = array_text(&draws.names);
-    let tables = array_text(draws.tables.iter().map(Oid::to_string));
+    let names = array_text(&expected.names);
+    let tables = array_text(expected.tables.iter().map(Oid::to_string));
     let sql = "SELECT * FROM pgweave.take_sequences($1, CASE WHEN $2::pg_catalog.bool THEN $3::pg_catalog.text[] END, $4, $5, $6)";
     let text = |truth| if truth { "t" } else { "f" };
-    connection.run_with(&cluster.secret, sql, &[text(!draws.any), &names, &tables, text(keeps), text(flushes)]);
+    connection.run_with(&cluster.secret, sql, &[text(!expected.any), &names, &tables, text(keeps), text(flushes)]);
     let rows = connection.rows().await?;
     if flushes {
         let logged = |row: &Row| Some((row.text(0)?.parse().ok()?, row.text(4).map(String::from)));
@@ -138,12 +138,12 @@ pub async fn take_sequences(
 pub async fn read_sequence_values(
     cluster: &Cluster,
     connection: &mut Connection,
-    draws: &Draws,
+    expected: &Draws,
     flushes: bool,
 ) -> Result<SequenceValues> {
     let keeps = !connection.sequences.is_empty();
     let (rows, mut known) =
-        (take_sequences(cluster, connection, draws, keeps, flushes).await?, SequenceValues::default());
+        (take_sequences(cluster, connection, expected, keeps, flushes).await?, SequenceValues::default());
     let is_kept = rows.iter().any(|row| row.text(3) == Some("t"));
     for row in &rows {
         let Some((oid, value)) = row.text(0).and_then(|oid| oid.parse().ok().zip(row.text(1)?.parse().ok())) else {

@@ -166,12 +166,10 @@ pub async fn read_settings_after_commit(txn: &mut Transaction) {
         return;
     }
     let (sql, arguments) = tracker.query(&txn.settings.session, true);
-    let read = txn.participants.iter_mut().filter(|participant| participant.connection.is_reusable()).map(
-        async |participant| {
-            participant.connection.run(sql, &arguments);
-            participant.connection.rows().await.map(|rows| note_found(&mut participant.connection, &rows))
-        },
-    );
+    let read = txn.participants.iter_mut().filter(|each| each.connection.is_reusable()).map(async |participant| {
+        participant.connection.run(sql, &arguments);
+        participant.connection.rows().await.map(|rows| note_found(&mut participant.connection, &rows))
+    });
     let all = join_all(read).await;
     tracker.is_pending = all.iter().any(Result::is_err);
     txn.settings_after_commit.extend(

@@ -128,7 +128,7 @@ impl Transaction {
 
     /// Records the catalog of `version`, which the new snapshots show. `before` was current just before they were
     /// taken.
-    pub(super) async fn adopt_snapshot_map(&mut self, before: Arc<Catalog>, version: i64) -> Result<()> {
+    async fn adopt_snapshot_map(&mut self, before: Arc<Catalog>, version: i64) -> Result<()> {
         let then = match before.version == version {
             true => before,
             false => self.activity.interruptible(self.cluster.stable_catalog()).await?,
@@ -137,7 +137,7 @@ impl Transaction {
             return Err(SqlError::from(Retry::PlacementChanged));
         }
         self.top_level.first_read_catalog = Some(then);
-        if self.validity.catalog_version.is_none_or(|catalog_version| catalog_version == version) {
+        if self.validity.catalog_version.is_none_or(|routed| routed == version) {
             Ok(())
         } else {
             Err(Retry::MapChanged.into())

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 
 use super::meters::Meters;
 use super::parent_keys::ParentKeyChanges;
-use super::participant::{Participant, modes_sql};
+use super::participant::{Participant, modes_over, modes_sql};
 use super::sequences::Sequences;
 use super::setting_tracker::{SettingTracker, ShardSettings};
 use super::settings::{SessionSettings, SettingDefaults};
@@ -243,11 +243,7 @@ impl Transaction {
         if started && new.deferrable.is_some() {
             return too_late("SET TRANSACTION [NOT] DEFERRABLE must be called before any query");
         }
-        self.state.modes = Modes {
-            isolation: new.isolation.or(old.isolation),
-            read_only: new.read_only.or(old.read_only),
-            deferrable: new.deferrable.or(old.deferrable),
-        };
+        self.state.modes = modes_over(new, old);
         if new != Modes::default() {
             self.run_on_participants(&format!("SET TRANSACTION{}", modes_sql(new))).await?;
         }
@@ -276,9 +272,13 @@ impl Transaction {
         let depth = self.find_savepoint(name)?;
         // As in Postgres, READ ONLY ends with the savepoint that it was set under, even one that is released.
         self.state.modes = self.savepoints[depth].state.modes;
-        self.savepoints.truncate(depth);
-        self.participants.iter_mut().for_each(|participant| participant.release_to(depth));
+        self.release_to(depth);
         Ok(())
+    }
+
+    fn release_to(&mut self, depth: usize) {
+        self.savepoints.truncate(depth);
+        self.participants.iter_mut().for_each(|each| each.end_savepoints(depth, !each.connection.has_failed()));
     }
 
     pub fn login(&self) -> String {
@@ -378,9 +378,7 @@ impl Transaction {
 
     /// Releases the innermost savepoint, which pgweave made for its own use.
     pub fn release_internal_savepoint(&mut self) {
-        self.savepoints.pop();
-        let depth = self.depth();
-        self.participants.iter_mut().for_each(|participant| participant.release_to(depth));
+        self.release_to(self.depth().saturating_sub(1));
     }
 
     async fn restore(&mut self, depth: usize) -> Result<()> {

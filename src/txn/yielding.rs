@@ -42,7 +42,7 @@ pub async fn end_lock_attempt<T>(txn: &mut Transaction, attempt: LockAttempt, ou
     if !has_yielded {
         if let Some(depth) = attempt.savepoint {
             txn.savepoints.truncate(depth);
-            txn.participants.iter_mut().for_each(|participant| participant.end_savepoints(depth, outcome.is_ok()));
+            txn.participants.iter_mut().for_each(|each| each.end_savepoints(depth, outcome.is_ok()));
         }
         return Ok(false);
     }

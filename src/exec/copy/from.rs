@@ -63,8 +63,8 @@ pub async fn copy_in(
     effects.absorb(&check_copy_expressions(&catalog, table.as_deref(), expressions)?);
     ctx.txn.sequences.expect(&effects.draws);
     ctx.txn.sequences.expect(&table.as_ref().map_or_else(Draws::any, |table| catalog.draws_of_defaults(table)));
-    let mut changed = table.iter().chain(effects.writes.iter().filter_map(|&oid| catalog.table(oid)));
-    if changed.any(|table| !catalog.indexes_of(table).is_empty()) {
+    let written = || table.iter().chain(effects.writes.iter().filter_map(|&oid| catalog.table(oid)));
+    if written().any(|table| !catalog.indexes_of(table).is_empty()) {
         expect_entries(ctx);
     }
     if let Some(table) = table.as_ref().filter(|table| table.distribution().is_some()) {
@@ -76,8 +76,7 @@ pub async fn copy_in(
             Err(server_file_refusal())
         };
     }
-    let mut written = table.iter().chain(effects.writes.iter().filter_map(|&oid| catalog.table(oid)));
-    let copied = written.any(|table| table.placement == Placement::Reference);
+    let copied = written().any(|table| table.placement == Placement::Reference);
     if copied {
         capture_reference_changes(ctx.txn).await?;
     }

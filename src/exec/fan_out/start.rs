@@ -122,7 +122,7 @@ async fn await_snapshots(ctx: &mut StatementCtx<'_>, streams: &mut ShardStreams,
     let waiting = async {
         while !silent.is_empty() {
             let (shard, frame) = ctx.txn.next_from(&silent).await?;
-            silent = silent.iter().filter(|&other| other != shard).collect();
+            silent = silent.without(shard);
             if !is_started(&frame) {
                 streams.keep(ctx, shard, frame)?;
             }
