@@ -7,7 +7,7 @@ use super::attached::{check_cascades, check_table_use, refuse_distributed};
 use super::graph::SourceKind;
 use super::names::Names;
 use super::statement::BoundStatement;
-use crate::catalog::{Catalog, CodeEffects, ColocatedBy, Draws, GlobalIndex, Placement, Table, TableColumn};
+use crate::catalog::{Catalog, CodeEffects, ColocatedBy, GlobalIndex, Placement, SequenceUse, Table, TableColumn};
 use crate::error::Result;
 use crate::sql::tree::{Body, Name, Span};
 use crate::sql::{Scan, SettingChange, Tokens, lex, reads_clock, scan};
@@ -68,7 +68,7 @@ pub struct SessionUse {
     pub keeps_home: bool,
     /// It may release every advisory lock.
     pub unlocks: bool,
-    pub draws: Draws,
+    pub sequences: SequenceUse,
 }
 
 /// How a statement may change settings.
@@ -106,7 +106,7 @@ impl StatementEffects {
                 ..SettingUse::default()
             },
             clock: ClockUse { is_read: !scan.clock.is_empty(), in_defaults: false },
-            session: SessionUse { draws: catalog.draws_of(tokens), ..SessionUse::default() },
+            session: SessionUse { sequences: catalog.sequence_use_of(tokens), ..SessionUse::default() },
             reports: scan.reads.iter().chain(&scan.calls).filter_map(StatusView::named).collect(),
             places_tables: scan.calls.iter().any(|name| {
                 PLACEMENT_CALLS.contains(&name.name.as_str()) || OWN_CALLS.iter().any(|own| is_own(name, own))
@@ -142,7 +142,7 @@ impl StatementEffects {
         self.session.notifies |= code.notifies;
         self.session.keeps_home |= code.session;
         self.session.unlocks |= code.unlocks;
-        self.session.draws.absorb(&code.draws);
+        self.session.sequences.absorb(&code.sequences);
         self.settings.is_opaque |= code.dynamic;
         self.settings.by_code.extend(code.settings.iter().cloned());
         self.tables = BTreeSet::from_iter(self.tables.iter().copied().chain(code.tables())).into_iter().collect();

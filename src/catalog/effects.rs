@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::implicit::REWRITE_BY_QUERY;
-use super::{Catalog, Draws, Function, Placement, Table};
+use super::{Catalog, Function, Placement, SequenceUse, Table};
 use crate::error::SqlError;
 use crate::sql::ddl::subjects;
 use crate::sql::tree::{Name, Span};
@@ -113,7 +113,7 @@ pub struct CodeEffects {
     pub session: bool,
     pub unlocks: bool,
     pub notifies: bool,
-    pub draws: Draws,
+    pub sequences: SequenceUse,
     /// It has `ON CONFLICT`, or catches a duplicate key.
     pub handles_duplicates: bool,
     /// The settings that it changes, and whether only for the transaction.
@@ -156,7 +156,7 @@ impl CodeEffects {
         self.reads.extend(&other.reads);
         self.writes.extend(&other.writes);
         self.settings.extend(other.settings.iter().cloned());
-        self.draws.absorb(&other.draws);
+        self.sequences.absorb(&other.sequences);
         self.home |= other.home;
         self.volatile |= other.volatile;
         self.changes |= other.changes;
@@ -194,16 +194,16 @@ impl Catalog {
     }
 
     /// Of a statement, with its tables' defaults and triggers.
-    pub fn draws_of(&self, tokens: Tokens) -> Draws {
+    pub fn sequence_use_of(&self, tokens: Tokens) -> SequenceUse {
         let mut search = Search::new(self);
         search.tokens(tokens);
-        search.run().draws
+        search.run().sequences
     }
 
-    pub fn draws_of_defaults(&self, table: &Table) -> Draws {
+    pub fn sequence_use_of_defaults(&self, table: &Table) -> SequenceUse {
         let mut search = Search::new(self);
         search.defaults(table);
-        search.found.draws
+        search.found.sequences
     }
 
     /// Of the table's policies and, for a write, its triggers, checks and cascades. Its defaults are left out.
@@ -261,7 +261,7 @@ impl<'a> Search<'a> {
             self.relations(if writing { &scan.reads } else { &[] }, Use::Write);
             let stored = scan.reads.iter().filter(|_| writing).flat_map(|name| self.catalog.candidates(name));
             for table in Vec::from_iter(stored) {
-                self.found.draws.absorb(&self.catalog.draws_of_defaults(table));
+                self.found.sequences.absorb(&self.catalog.sequence_use_of_defaults(table));
             }
         } else if writing {
             self.found.writes.insert(table.oid);
@@ -305,7 +305,7 @@ impl<'a> Search<'a> {
             name.contains("advisory_") && !name.contains("_xact_") && name != "pg_advisory_unlock_all";
         self.found.unlocks |= name == "pg_advisory_unlock_all";
         self.found.notifies |= name == "pg_notify";
-        self.found.draws.recalls |= ["currval", "lastval"].contains(&name);
+        self.found.sequences.recalls |= ["currval", "lastval"].contains(&name);
         if UNPOOLABLE.contains(&name) {
             self.found.unsupported = Some(CodeEffects::needs_own_session(name));
         }
@@ -345,14 +345,14 @@ impl<'a> Search<'a> {
     fn defaults(&mut self, table: &Table) {
         if table.columns.iter().any(|column| column.identity.is_some()) {
             self.found.home = true;
-            self.found.draws.tables.insert(table.oid);
+            self.found.sequences.tables.insert(table.oid);
         }
         table.columns.iter().filter_map(|column| column.default.as_deref()).for_each(|text| drop(self.text(text)));
     }
 
     fn tokens(&mut self, tokens: Tokens) -> Scan {
         let (list, scan) = (tokens.list, scan(tokens));
-        self.found.draws.note_calls(tokens);
+        self.found.sequences.note_calls(tokens);
         self.relations(&scan.reads, Use::Read);
         self.relations(&scan.writes, Use::Write);
         let finds_rows = |index| ["update", "delete", "merge", "conflict"].iter().any(|word| tokens.is(index, word));
@@ -385,7 +385,7 @@ impl<'a> Search<'a> {
         if scan.writes.iter().any(|name| name.name == "pg_settings") {
             found.settings.insert((CodeEffects::ANY_SETTING.into(), false));
         }
-        found.draws.any |= scan.dynamic;
+        found.sequences.any |= scan.dynamic;
         found.ddl |= scan.ddl.iter().any(|&span| !scan.temporary || is_permanent(catalog, tokens, span));
         found.varies_by_shard |= varies_by_shard(tokens, &scan.ddl);
         found.session |= scan.temporary;

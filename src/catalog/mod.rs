@@ -7,7 +7,6 @@ mod active_move;
 mod bounds;
 mod colocation;
 mod distribution;
-mod draws;
 mod effects;
 mod implicit;
 mod index;
@@ -15,6 +14,7 @@ mod map;
 mod reconcile;
 mod restore;
 mod rules;
+mod sequence_use;
 mod shard_ranges;
 mod snapshot;
 mod staging;
@@ -28,12 +28,12 @@ pub use active_move::{MovingRanges, ShardRangeSet, bits_sql, guard_sql};
 pub use bounds::{Cut, MOST_RANGES, Point};
 pub use colocation::{ColocatedBy, TenantForeignKey};
 pub use distribution::{Distribution, KeyColumn, Rule};
-pub use draws::Draws;
 pub use effects::CodeEffects;
 pub use index::GlobalIndex;
 pub use map::{Group, Job, Layout, Map};
 pub use reconcile::{Changes, PlacementRequest, ReconcileNeed, Spread, reconcile};
 pub use restore::{is_restored, missing_from, recreated_tables, with_restored};
+pub use sequence_use::SequenceUse;
 pub use snapshot::{
     ForeignKey, Function, Guard, Index, IndexKey, Origin, RelationKind, Schema, ShardOids, Snapshot, TableColumn,
     Trigger, Type,

@@ -3,7 +3,7 @@
 use super::execution::Execution;
 use super::setting_tracking::{track_route_settings, track_set_config_calls};
 use crate::bind::StatementEffects;
-use crate::catalog::{Draws, Guard};
+use crate::catalog::{Guard, SequenceUse};
 use crate::error::Result;
 use crate::index::expect_entries;
 use crate::integrity::{
@@ -99,14 +99,14 @@ pub async fn after_root(ctx: &mut StatementCtx<'_>, query: &Execution<'_>) -> Re
 pub async fn track_effects(ctx: &mut StatementCtx<'_>, effects: &StatementEffects) -> Result<()> {
     ctx.txn.may_leave_home |= effects.session.unlocks;
     track_route_settings(ctx, effects);
-    if effects.session.draws.recalls {
+    if effects.session.sequences.recalls {
         let values = Box::pin(collect_sequence_values(ctx.txn)).await?;
         supply_view_rows(ctx.txn, "sequences", &values)?;
     }
     // The catalog lacks temporary tables' defaults, so a write that may reach one can advance any sequence.
-    ctx.txn.sequences.expect(&effects.session.draws);
+    ctx.txn.sequences.expect(&effects.session.sequences);
     if effects.session.commits_on_home && effects.writes {
-        ctx.txn.sequences.expect(&Draws::any());
+        ctx.txn.sequences.expect(&SequenceUse::any());
     }
     Ok(())
 }

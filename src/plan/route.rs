@@ -16,7 +16,7 @@ use crate::bind::{
     Analysis, BindError, BoundStatement, IndexLookup, KeyFilter, KeyedCall, Names, StatementEffects, StatusView, Term,
     bind, distributed_function, groups_used, sole_call,
 };
-use crate::catalog::{Catalog, CodeEffects, Draws, ShardRangeSet};
+use crate::catalog::{Catalog, CodeEffects, SequenceUse, ShardRangeSet};
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::tree::{Body, Name, Query, Span};
@@ -107,7 +107,7 @@ impl Route {
             && !analysis.sources.iter().any(|source| source.is_distributed());
         route.require_home(locks_copy || route.effects.reports.contains(&StatusView::Advice));
 
-        let sequences = Draws::calls(tokens).filter_map(|(token, is_literal)| is_literal.then_some(token));
+        let sequences = SequenceUse::calls(tokens).filter_map(|(token, is_literal)| is_literal.then_some(token));
         route.fixed =
             bound.fixed.iter().copied().chain(sequences).map(|token| (token, tokens.token(token).into())).collect();
         route.is_batchable = route.is_timeless_read()

@@ -196,7 +196,7 @@ impl SessionState {
         let effects = catalog.effects_of_text(&format!("SELECT {list}"));
         if effects.dynamic
             || effects.changes
-            || effects.draws.recalls
+            || effects.sequences.recalls
             || effects.unsupported.is_some()
             || effects.tables().next().is_some()
         {
@@ -205,7 +205,7 @@ impl SessionState {
                 "Select the value first.",
             ));
         }
-        ctx.txn.sequences.expect(&effects.draws);
+        ctx.txn.sequences.expect(&effects.sequences);
         let shard = if effects.home { ShardId::HOME } else { ctx.txn.internal_query_shard() };
         // Evaluate through a real EXECUTE, since only that applies assignment casts and raises the same errors.
         let as_text = Vec::from_iter((1..=types.len()).map(|number| format!("pgweave.to_text(${number})")));

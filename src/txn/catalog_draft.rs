@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::commit::commit_on_shards;
 use super::transaction::{CatalogDraft, Transaction, TxnBlock};
-use crate::catalog::{Catalog, Draws, Map};
+use crate::catalog::{Catalog, Map, SequenceUse};
 use crate::cluster::lock;
 use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
@@ -19,7 +19,7 @@ pub async fn begin_ddl(txn: &mut Transaction) -> Result<Arc<Catalog>> {
     }
     txn.open_implicit();
     txn.top_level.is_ddl = true;
-    txn.sequences.expect(&Draws::any());
+    txn.sequences.expect(&SequenceUse::any());
     txn.join(ShardId::HOME).await?;
     let base = match txn.state.draft.clone() {
         Some(draft) => draft.catalog.clone(),

@@ -44,7 +44,7 @@ pub async fn collect_sequence_values(txn: &mut Transaction) -> Result<SequenceVa
 
 /// `DISCARD SEQUENCES`.
 pub async fn discard_sequences(txn: &mut Transaction) -> Result<()> {
-    if std::mem::take(&mut txn.sequences).expected.may_draw() {
+    if std::mem::take(&mut txn.sequences).expected.may_advance() {
         txn.borrow_connection(ShardId::HOME).await?;
         clear_backend(txn)?;
         txn.connection(ShardId::HOME)?.finish().await?;

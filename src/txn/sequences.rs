@@ -13,7 +13,7 @@ use serde::Serialize;
 use tokio::task::JoinHandle;
 
 use crate::backend::{Connection, Pooled};
-use crate::catalog::Draws;
+use crate::catalog::SequenceUse;
 use crate::cluster::Cluster;
 use crate::error::{Result, SqlError};
 use crate::placement::ShardId;
@@ -23,7 +23,7 @@ use crate::wire::{Oid, Row};
 #[derive(Default)]
 pub struct Sequences {
     /// The sequences that the transaction may have advanced. With a kept home connection, those of the whole session.
-    pub(super) expected: Draws,
+    pub(super) expected: SequenceUse,
     pub(super) known: Option<SequenceValues>,
     /// The task that reads the values from the home connection that was last given back.
     reading: Option<JoinHandle<Result<SequenceValues>>>,
@@ -34,7 +34,7 @@ pub struct Sequences {
 #[derive(Default)]
 pub struct Unflushed {
     /// The sequences that the running statement may advance.
-    pub expected: Draws,
+    pub expected: SequenceUse,
     /// The advances were made on a connection that the client still holds.
     pub is_on_connection: bool,
     /// The task in [`Sequences::reading`] is flushing the advances.
@@ -50,18 +50,18 @@ pub struct SequenceValues {
 }
 
 impl Sequences {
-    pub fn expect(&mut self, expected: &Draws) {
+    pub fn expect(&mut self, expected: &SequenceUse) {
         self.expected.absorb(expected);
         self.unflushed.expected.absorb(expected);
     }
 
     /// Called for each request to the home shard, any of which may advance the expected sequences.
     pub(super) fn note_request(&mut self) {
-        self.unflushed.is_on_connection |= self.unflushed.expected.may_draw();
+        self.unflushed.is_on_connection |= self.unflushed.expected.may_advance();
     }
 
     pub(super) fn forget_unflushed(&mut self) {
-        if self.unflushed.expected.may_draw() {
+        if self.unflushed.expected.may_advance() {
             self.unflushed = Unflushed::default();
         }
     }
@@ -74,7 +74,7 @@ impl Sequences {
     /// Starts the task that reads the backend's sequence values. The connection goes back to its pool when the task
     /// ends.
     pub(super) fn read_from(&mut self, cluster: &Arc<Cluster>, mut connection: Pooled) {
-        if self.expected.may_draw() {
+        if self.expected.may_advance() {
             let (cluster, expected) = (cluster.clone(), self.expected.clone());
             let flushes = std::mem::take(&mut self.unflushed.is_on_connection);
             self.unflushed.is_in_task = flushes;
@@ -113,7 +113,7 @@ impl Sequences {
 pub async fn take_sequences(
     cluster: &Cluster,
     connection: &mut Connection,
-    expected: &Draws,
+    expected: &SequenceUse,
     keeps: bool,
     flushes: bool,
 ) -> Result<Vec<Row>> {
@@ -138,7 +138,7 @@ pub async fn take_sequences(
 pub async fn read_sequence_values(
     cluster: &Cluster,
     connection: &mut Connection,
-    expected: &Draws,
+    expected: &SequenceUse,
     flushes: bool,
 ) -> Result<SequenceValues> {
     let keeps = !connection.sequences.is_empty();

@@ -410,7 +410,7 @@ impl Transaction {
         while let Some(participant) = self.participants.pop() {
             self.release_connection(participant);
         }
-        if !self.keeps_home && self.sequences.expected.may_draw() {
+        if !self.keeps_home && self.sequences.expected.may_advance() {
             self.sequences.expected = Default::default();
         }
         if let Some(channels) = self.state.channels.take().filter(|_| committed) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::options::server_file_refusal;
 use super::router::{RoutedCopy, start_routed_copy};
 use crate::bind::{check_copy_expressions, check_table_use};
-use crate::catalog::{Draws, Placement};
+use crate::catalog::{Placement, SequenceUse};
 use crate::error::{Result, SqlError};
 use crate::exec::admit::{TableAccess, admit_statement};
 use crate::exec::outcome::Outcome;
@@ -61,8 +61,10 @@ pub async fn copy_in(
     let filter = copy.filter.map(|span| statement.tokens().source(span));
     let expressions = defaults.filter_map(|column| column.default.as_deref()).chain(filter);
     effects.absorb(&check_copy_expressions(&catalog, table.as_deref(), expressions)?);
-    ctx.txn.sequences.expect(&effects.draws);
-    ctx.txn.sequences.expect(&table.as_ref().map_or_else(Draws::any, |table| catalog.draws_of_defaults(table)));
+    ctx.txn.sequences.expect(&effects.sequences);
+    ctx.txn
+        .sequences
+        .expect(&table.as_ref().map_or_else(SequenceUse::any, |table| catalog.sequence_use_of_defaults(table)));
     let written = || table.iter().chain(effects.writes.iter().filter_map(|&oid| catalog.table(oid)));
     if written().any(|table| !catalog.indexes_of(table).is_empty()) {
         expect_entries(ctx);

@@ -6,7 +6,7 @@ use crate::sql::{Kind, Tokens};
 use crate::wire::Oid;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Draws {
+pub struct SequenceUse {
     /// As `nextval` and `setval` are given them.
     pub names: BTreeSet<String>,
     /// Those with identity columns.
@@ -17,12 +17,12 @@ pub struct Draws {
     pub recalls: bool,
 }
 
-impl Draws {
+impl SequenceUse {
     pub fn any() -> Self {
         Self { any: true, ..Self::default() }
     }
 
-    pub fn may_draw(&self) -> bool {
+    pub fn may_advance(&self) -> bool {
         self.any || !self.names.is_empty() || !self.tables.is_empty()
     }
 
