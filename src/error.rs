@@ -13,7 +13,7 @@ pub struct SqlError {
     reason: Option<Reason>,
 }
 
-/// Why pgweave itself has stopped some work. Code acts on this, and never on an error's text.
+/// Why pgweave itself has stopped some work. Code branches on the reason, never on an error's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     Retry(Retry),
@@ -21,7 +21,7 @@ pub enum Reason {
     MoveCancelled,
 }
 
-/// A failure that running the work again can get past.
+/// A failure that may not recur if the work is run again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retry {
     /// A move's cutover came between the statement's routing and its snapshot. The statement has done nothing yet.
@@ -30,17 +30,17 @@ pub enum Retry {
     PlacementChanged,
     /// Another transaction took a row to another shard, where the statement may have missed it.
     RowMoved,
-    /// A global index no longer says what the statement's shards were chosen by. `exec` then reads every shard.
+    /// A global index entry by which the statement's shards were chosen has changed. `exec` then reads every shard.
     IndexChanged,
     /// A shard has a global index that the statement was not planned to maintain.
     CatalogStale,
-    /// DDL has been told to give up its locks, to end a deadlock across shards. `txn/yielding.rs` takes them again.
+    /// DDL has been told to release its locks, to end a deadlock across shards. `txn` takes the locks again.
     LocksYielded,
-    /// A placement needs a move, and another is running. `ddl` waits for that one.
+    /// A change of placement needs a move, and another move is running. `ddl` waits for that move to end.
     MoveUnderWay,
 }
 
-/// The run of a statement that has just failed, and has sent its client nothing.
+/// The circumstances of a statement that has just failed, and has sent its client nothing.
 #[derive(Clone, Copy)]
 pub struct Attempt {
     /// The statement is a transaction by itself, so all that it has done can be rolled back.
@@ -52,12 +52,12 @@ pub struct Attempt {
 impl Retry {
     /// Whether the session runs the whole statement again.
     pub fn is_allowed(self, attempt: Attempt) -> bool {
-        const MOST_RETRIES: usize = 10;
+        const MAX_RETRIES: usize = 10;
         match self {
             Self::MapChanged => true,
             Self::PlacementChanged => attempt.is_lone,
-            Self::RowMoved => attempt.is_lone && attempt.retries < MOST_RETRIES,
-            Self::CatalogStale => attempt.is_lone && attempt.retries < MOST_RETRIES && !attempt.has_current_catalog,
+            Self::RowMoved => attempt.is_lone && attempt.retries < MAX_RETRIES,
+            Self::CatalogStale => attempt.is_lone && attempt.retries < MAX_RETRIES && !attempt.has_current_catalog,
             Self::IndexChanged | Self::LocksYielded | Self::MoveUnderWay => false,
         }
     }
@@ -96,12 +96,12 @@ impl SqlError {
         Self { fields: vec![(b'C', code.code().into()), (b'M', message.into())], reason: None }.severity("ERROR")
     }
 
-    /// What pgweave says in place of an answer that it cannot vouch for.
+    /// A `feature_not_supported` error, for a statement that pgweave cannot be sure to answer correctly.
     pub fn refusal(reason: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(SqlState::FEATURE_NOT_SUPPORTED, reason).hint(hint)
     }
 
-    /// A broken assumption of pgweave's own.
+    /// An `internal_error`, for a bug in pgweave.
     pub fn internal(what: impl fmt::Display) -> Self {
         Self::new(SqlState::INTERNAL_ERROR, format!("pgweave: {what}")).hint("Please report this, with the statement.")
     }
@@ -173,7 +173,7 @@ impl SqlError {
         self.field(b'C') == Some(code.code())
     }
 
-    /// Its SQLSTATE starts so.
+    /// Whether the SQLSTATE starts with `class`.
     pub fn is_in(&self, class: &str) -> bool {
         self.field(b'C').is_some_and(|code| code.starts_with(class))
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// `Debug` hides it.
+/// `Debug` does not show the value.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Secret(String);
 

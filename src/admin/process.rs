@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 pub const STOP_SIGNALS: [SignalKind; 2] = [SignalKind::interrupt(), SignalKind::terminate()];
 
-/// As the main thread has.
+/// The stack size of worker threads: the same as the main thread's.
 const STACK: usize = 8 << 20;
 
 pub fn block_on<T>(threads: usize, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
@@ -22,7 +22,7 @@ pub fn block_on<T>(threads: usize, work: impl Future<Output = anyhow::Result<T>>
         .build()
         .context("cannot start the runtime")?;
     let result = runtime.block_on(work);
-    // Dropping the runtime would wait for any name lookup that is stuck.
+    // Dropping the runtime would wait for any DNS lookup that is stuck.
     runtime.shutdown_background();
     result
 }
@@ -40,7 +40,7 @@ pub fn stop_on(signals: &[SignalKind]) -> anyhow::Result<CancellationToken> {
     Ok(stop)
 }
 
-/// Each client takes a descriptor, and the usual soft limit is 1024.
+/// Each client takes a file descriptor, and the usual soft limit is 1024.
 pub fn raise_open_files_limit() {
     let files = Resource::RLIMIT_NOFILE;
     if let Err(error) = getrlimit(files).and_then(|(_, hard)| setrlimit(files, hard, hard)) {

@@ -5,7 +5,8 @@ use tokio_postgres::Client;
 use crate::config::Config;
 use crate::inspect::Fault;
 
-/// Each missing right, and the statement that grants it. From version 16 a member may also lack the right to SET ROLE.
+/// Each missing privilege, and the statement that grants it. From Postgres 16, a role's member may also lack the SET
+/// option.
 const MISSING: &str = "
     SELECT problem, mend FROM (
         SELECT 'create schemas in the database', format('GRANT CREATE ON DATABASE %I TO %I', current_database(), current_user)

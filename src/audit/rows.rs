@@ -1,14 +1,14 @@
-//! Rows that are on the wrong shard, and copies of reference tables that differ.
+//! Finds rows that are on the wrong shard, and copies of reference tables that differ.
 //!
-//! Invariant: a table is read only with its owner's rights, since even planning can run the functions in its indexes.
-//! Whatever such code does is rolled back before anything else runs.
+//! Invariant: a table is read only with its owner's privileges, since even planning can run the functions in its
+//! indexes. Whatever such code does is rolled back before anything else runs.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::{AuditedShard, Findings, text};
+use super::shard::{AuditedShard, Findings, text};
 use crate::catalog::{Catalog, ForeignKey, Placement, RelationKind, Table};
 use crate::cluster::MUTE_EVENT_TRIGGERS;
 use crate::index::{TEXT_FORMAT_CLAUSES, hand_over_sql};
@@ -18,7 +18,7 @@ use crate::placement::ShardId;
 use crate::sql::quote_literal;
 use crate::wire::Oid;
 
-/// What one shard has found.
+/// The result of auditing the tables of one shard.
 #[derive(Default)]
 struct TableAudit {
     findings: Findings,
@@ -27,7 +27,7 @@ struct TableAudit {
 }
 
 /// A table as one shard has it.
-struct Stored {
+struct ShardTable {
     owner: String,
     is_empty: bool,
     is_readable: bool,
@@ -35,16 +35,16 @@ struct Stored {
 
 pub async fn findings(
     catalog: &Catalog,
-    members: &[AuditedShard<'_>],
+    shards: &[AuditedShard<'_>],
     reader: Option<&str>,
 ) -> anyhow::Result<Findings> {
-    let surveys = try_join_all(members.iter().map(|member| survey(catalog, member, reader))).await?;
+    let audits = try_join_all(shards.iter().map(|shard| audit_shard(catalog, shard, reader))).await?;
     let (mut all, mut first) = (Findings::default(), BTreeMap::new());
-    for (member, TableAudit { findings, copies }) in members.iter().zip(surveys) {
+    for (shard, TableAudit { findings, copies }) in shards.iter().zip(audits) {
         all.faults.extend(findings.faults);
         all.skipped.extend(findings.skipped);
         for (table, copy) in copies.into_iter().filter_map(|(oid, copy)| Some((catalog.table(oid)?, copy))) {
-            let (other, expected) = first.entry(table.oid).or_insert_with(|| (member.name, copy.clone()));
+            let (other, expected) = first.entry(table.oid).or_insert_with(|| (shard.name, copy.clone()));
             if copy != *expected {
                 let how = match copy.0 == expected.0 {
                     true => "some values differ".into(),
@@ -55,58 +55,59 @@ pub async fn findings(
                     table.schema, table.name
                 );
                 let mend = "call create_reference_table on it again, which copies the home shard's rows";
-                all.faults.push(Fault::new(member.name, problem, mend).of_kind(FaultKind::Copy).about(&table.name));
+                all.faults.push(Fault::new(shard.name, problem, mend).of_kind(FaultKind::Copy).about(&table.name));
             }
         }
     }
     Ok(all)
 }
 
-async fn survey(catalog: &Catalog, member: &AuditedShard<'_>, reader: Option<&str>) -> anyhow::Result<TableAudit> {
-    let (stored, mut survey) = (stored_tables(member, reader).await?, TableAudit::default());
-    member.client.batch_execute(MUTE_EVENT_TRIGGERS).await?;
+async fn audit_shard(catalog: &Catalog, shard: &AuditedShard<'_>, reader: Option<&str>) -> anyhow::Result<TableAudit> {
+    let (stored, mut audit) = (stored_tables(shard, reader).await?, TableAudit::default());
+    shard.client.batch_execute(MUTE_EVENT_TRIGGERS).await?;
     for table in catalog.tables() {
         let Some(stored) = stored.get(&(table.schema.clone(), table.name.clone())) else { continue };
         let is_local = table.placement == Placement::Local;
-        if is_local && (member.id == ShardId::HOME || stored.is_empty) || table.placement == Placement::Undeclared {
+        if is_local && (shard.id == ShardId::HOME || stored.is_empty) || table.placement == Placement::Undeclared {
             continue;
         }
         if !stored.is_readable {
-            survey.findings.skipped.insert(table.name.clone());
-        } else if let Err(error) = survey.add(catalog, member, table, stored).await {
-            // Only the code is shown, since users' code can put a row's values in a message.
+            audit.findings.skipped.insert(table.name.clone());
+        } else if let Err(error) = audit.add(catalog, shard, table, stored).await {
+            // Only the SQLSTATE is shown, since users' code can put a row's values in a message.
             let code = error.code().cloned().ok_or(error)?;
             let problem = format!("table {}.{} could not be read: SQLSTATE {}", table.schema, table.name, code.code());
             let mend =
                 "let its owner read it, grant the owner's role to pgweave's login, and end DDL that has locked it";
-            let fault = Fault::new(member.name, problem, mend).of_kind(FaultKind::Unchecked);
-            survey.findings.faults.push(fault.about(&table.name));
+            let fault = Fault::new(shard.name, problem, mend).of_kind(FaultKind::Unchecked);
+            audit.findings.faults.push(fault.about(&table.name));
         }
     }
-    Ok(survey)
+    Ok(audit)
 }
 
-/// The listed indexes that some row on the shard refers to in vain.
-pub async fn dangling(catalog: &Catalog, member: &AuditedShard<'_>) -> anyhow::Result<BTreeSet<u32>> {
-    member.client.batch_execute(MUTE_EVENT_TRIGGERS).await?;
+/// The indexes listed as dangling for which some row on this shard still lacks its parent.
+pub async fn dangling(catalog: &Catalog, shard: &AuditedShard<'_>) -> anyhow::Result<BTreeSet<u32>> {
+    shard.client.batch_execute(MUTE_EVENT_TRIGGERS).await?;
     let mut found = BTreeSet::new();
-    for table in catalog.tables().filter(|table| table.parent.is_none() && member.id == ShardId::HOME) {
+    for table in catalog.tables().filter(|table| table.parent.is_none() && shard.id == ShardId::HOME) {
         let Some(id) = listed_parent(catalog, table) else { continue };
-        let belongs = catalog.belongs_sql(table, "t", member.id);
+        let belongs = catalog.belongs_sql(table, "t", shard.id);
         let sql = format!("SELECT true FROM {} t WHERE NOT {belongs} LIMIT 1", table.sql_name());
-        let orphan = read_as(member, &table.owner, &Vec::from_iter(catalog.lineage(table)), &sql).await?;
+        let orphan = read_as(shard, &table.owner, &Vec::from_iter(catalog.lineage(table)), &sql).await?;
         found.extend((!orphan.is_empty()).then_some(id));
     }
     for (table, link, target) in catalog.tenant_foreign_keys().filter(|(_, link, _)| !link.unchecked) {
         let Some(id) = listed_target(catalog, link, target) else { continue };
         let tables = Vec::from_iter(catalog.lineage(table).chain(catalog.lineage(target)));
-        let orphan = read_as(member, &table.owner, &tables, &cross_tenant_sql(catalog, table, link, target)).await?;
+        let orphan = read_as(shard, &table.owner, &tables, &cross_tenant_sql(catalog, table, link, target)).await?;
         found.extend((!orphan.is_empty()).then_some(id));
     }
     Ok(found)
 }
 
-/// Rows of this follower may be on the home shard for want of a parent, if this gives an index.
+/// A dangling index on the way to this child table's parents. If there is one, rows without a parent may rightly be on
+/// the home shard.
 fn listed_parent(catalog: &Catalog, table: &Arc<Table>) -> Option<u32> {
     catalog.lineage(table).filter_map(|each| catalog.parent_lookup_index(each)).find(|&id| catalog.map.is_dangling(id))
 }
@@ -115,11 +116,12 @@ fn listed_target(catalog: &Catalog, link: &ForeignKey, target: &Table) -> Option
     Some(catalog.index_on(target, &link.target_columns)?.id).filter(|&id| catalog.map.is_dangling(id))
 }
 
-/// By schema and name. An extension's tables are left out, since its script fills them on every shard.
+/// The shard's tables, by schema and name. An extension's tables are left out, since its script fills them on every
+/// shard.
 async fn stored_tables(
-    member: &AuditedShard<'_>,
+    shard: &AuditedShard<'_>,
     reader: Option<&str>,
-) -> anyhow::Result<HashMap<(String, String), Stored>> {
+) -> anyhow::Result<HashMap<(String, String), ShardTable>> {
     let is_readable = reader.map(quote_literal).map_or("true".into(), |reader| {
         format!(
             "pg_has_role({reader}, (SELECT datdba FROM pg_database WHERE datname = current_database()), 'USAGE') \
@@ -133,28 +135,28 @@ async fn stored_tables(
     );
     let table = |row| {
         let stored =
-            Stored { owner: text(row, 2).into(), is_empty: text(row, 3) == "t", is_readable: text(row, 4) == "t" };
+            ShardTable { owner: text(row, 2).into(), is_empty: text(row, 3) == "t", is_readable: text(row, 4) == "t" };
         ((text(row, 0).into(), text(row, 1).into()), stored)
     };
-    Ok(member.rows(&sql).await?.iter().map(table).collect())
+    Ok(shard.rows(&sql).await?.iter().map(table).collect())
 }
 
 impl TableAudit {
     async fn add(
         &mut self,
         catalog: &Catalog,
-        member: &AuditedShard<'_>,
+        shard: &AuditedShard<'_>,
         table: &Arc<Table>,
-        stored: &Stored,
+        stored: &ShardTable,
     ) -> Result<(), tokio_postgres::Error> {
         let (name, shown) = (table.sql_name(), format!("{}.{}", table.schema, table.name));
         let mut report = |problem: String, mend: &str| {
-            let fault = Fault::new(member.name, problem, mend).of_kind(FaultKind::Misplaced);
+            let fault = Fault::new(shard.name, problem, mend).of_kind(FaultKind::Misplaced);
             self.findings.faults.push(fault.about(&table.name));
         };
         let read = async |tables: Vec<&Arc<Table>>, sql: String| match stored.is_empty {
             true => Ok(String::new()),
-            false => read_as(member, &stored.owner, &tables, &sql).await,
+            false => read_as(shard, &stored.owner, &tables, &sql).await,
         };
         for (_, link, target) in
             catalog.tenant_foreign_keys().filter(|(own, link, _)| own.oid == table.oid && !link.unchecked)
@@ -168,7 +170,7 @@ impl TableAudit {
                 report(problem, "store the rows that they refer to, or change or delete them");
             }
         }
-        if table.kind != RelationKind::Table || member.id == ShardId::HOME && listed_parent(catalog, table).is_some() {
+        if table.kind != RelationKind::Table || shard.id == ShardId::HOME && listed_parent(catalog, table).is_some() {
             return Ok(());
         }
         if table.placement == Placement::Reference {
@@ -180,8 +182,7 @@ impl TableAudit {
             self.copies.insert(table.oid, (count.parse().unwrap_or(0), sum.into()));
             return Ok(());
         }
-        let sql =
-            format!("SELECT count(*) FROM ONLY {name} t WHERE NOT {}", catalog.belongs_sql(table, "t", member.id));
+        let sql = format!("SELECT count(*) FROM ONLY {name} t WHERE NOT {}", catalog.belongs_sql(table, "t", shard.id));
         let count = read(catalog.lineage(table).collect(), sql).await?.parse().unwrap_or(0);
         let why = match (catalog.placement_parent(table), table.distribution()) {
             (Some((parent, _)), _) => format!("with no row of {} beside it", parent.name),
@@ -196,9 +197,10 @@ impl TableAudit {
     }
 }
 
-/// The first value of a query of these tables, or an empty text. One that forces row security is locked meanwhile.
+/// Runs a query of `tables` as `owner`, and returns its first value or an empty string. `FORCE ROW LEVEL SECURITY` is
+/// lifted meanwhile, which locks such a table.
 async fn read_as(
-    member: &AuditedShard<'_>,
+    shard: &AuditedShard<'_>,
     owner: &str,
     tables: &[&Arc<Table>],
     sql: &str,
@@ -207,7 +209,7 @@ async fn read_as(
     let lifted = String::from_iter(
         forced.map(|table| format!("ALTER TABLE ONLY {} NO FORCE ROW LEVEL SECURITY;", table.sql_name())),
     );
-    // Unlike SET ROLE, such a function is something that the code it runs cannot leave.
+    // A SECURITY DEFINER function is used because the code that it runs could undo a SET ROLE.
     let function = format!("pgweave.audit_{}()", rand::random::<u64>());
     let script = format!(
         "SAVEPOINT audit; {lifted} CREATE FUNCTION {function} RETURNS text LANGUAGE plpgsql SECURITY DEFINER \
@@ -216,8 +218,8 @@ async fn read_as(
         quote_literal(&format!("BEGIN RETURN ({sql}); END")),
         hand_over_sql(&function, owner)
     );
-    let rows = member.rows(&script).await;
-    member.client.batch_execute("ROLLBACK TO audit; RELEASE audit").await?;
+    let rows = shard.rows(&script).await;
+    shard.client.batch_execute("ROLLBACK TO audit; RELEASE audit").await?;
     Ok(rows?.last().map_or("", |row| text(row, 0)).into())
 }
 

@@ -1,4 +1,4 @@
-//! Settings of the servers that cannot work with the shard map.
+//! Finds server settings that cannot work with the proxy's configuration.
 
 use anyhow::Context;
 use futures_util::future::try_join_all;
@@ -9,22 +9,23 @@ use crate::cluster::lock;
 use crate::config::Config;
 use crate::inspect::{self, Fault, ServerFacts};
 
-/// Beside its pools, a proxy has a lease, a listener, and four for recovery and deadlocks.
+/// Besides its pools, a proxy has a lease connection, a listener, and four connections for recovery and deadlock
+/// detection.
 const BACKGROUND_CONNECTIONS: usize = 6;
 
-/// The running proxies, the connections that are not reserved, and the database's limit.
+/// The number of running proxies, the connections that are not reserved, and the database's connection limit.
 const SERVER: &str = "
     SELECT (SELECT count(DISTINCT objid) FROM pg_locks WHERE locktype = 'advisory' AND classid = $1::int::oid AND database = d.oid),
         (SELECT sum(CASE name WHEN 'max_connections' THEN 1 ELSE -1 END * setting::int) FROM pg_settings
          WHERE name IN ('max_connections', 'superuser_reserved_connections', 'reserved_connections')),
         datconnlimit::bigint
     FROM pg_database d WHERE datname = current_database()";
-/// Of the users in `$1`, and of pgweave's own login.
+/// The connection limits of the users in `$1`, and of pgweave's own login.
 const ROLES: &str = "
     SELECT rolname::text, rolconnlimit::bigint, rolname = ANY ($1), rolname = current_user FROM pg_roles
     WHERE (rolname = ANY ($1) OR rolname = current_user) AND rolconnlimit >= 0 AND NOT rolsuper ORDER BY 1";
 
-/// The first of `shards` is the home shard, if that is among them.
+/// If the home shard is among `shards`, it must be first.
 pub async fn setting_faults(config: &Config, shards: &[(&str, &Client)]) -> anyhow::Result<Vec<Fault>> {
     let mut faults = inspect::server_faults(shards).await?;
     let servers = try_join_all(shards.iter().map(|(name, client)| ServerFacts::read(name, client))).await?;
@@ -40,7 +41,7 @@ pub async fn setting_faults(config: &Config, shards: &[(&str, &Client)]) -> anyh
     Ok(faults)
 }
 
-/// The limits that full pools would pass. `sharing` shards are on this server, and share them.
+/// The connection limits that full pools would exceed. `sharing` is the number of shards on this server.
 async fn shortages(
     config: &Config,
     server: &ServerFacts,
@@ -59,7 +60,7 @@ async fn shortages(
             faults.push(Fault::new(&server.shard, problem, "raise it, or lower `size` in [pool]"));
         }
     };
-    // Every pooled connection can hold a prepared transaction. None at all is a fault of its own.
+    // Every pooled connection can hold a prepared transaction. A limit of zero is reported by `inspect`.
     if server.max_prepared > 0 {
         compare("max_prepared_transactions", server.max_prepared.try_into()?, pooled * sharing);
     }

@@ -1,15 +1,15 @@
-//! Triggers that work on some shards and not on others: pgweave's own, and users' that have been disabled.
+//! Finds triggers that work on some shards and not on others: pgweave's own, and users' that have been disabled.
 
 use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
 
-use super::{AuditedShard, text};
+use super::shard::{AuditedShard, text};
 use crate::catalog::{Catalog, Placement};
 use crate::inspect::{Fault, FaultKind};
 use crate::placement::ShardId;
 
-/// A table's schema and name, and something of it that is in working order.
+/// Each enabled trigger and each index table's storage: the table's schema and name, and a description.
 const WORKING: &str = r"
     SELECT nspname, relname, part FROM (
         SELECT tgrelid, format('trigger %I', tgname) FROM pg_trigger WHERE NOT tgisinternal
@@ -21,7 +21,7 @@ const WORKING: &str = r"
     ) working (relation, part)
     JOIN pg_class c ON c.oid = relation JOIN pg_namespace s ON s.oid = relnamespace";
 
-/// A reference table has the first on every shard, and all on the home shard.
+/// The triggers of a reference table. Every shard has the first, and the home shard has all.
 const COPYING: [&str; 4] = [
     "trigger pgweave_admit",
     "trigger \" pgweave_capture_insert\"",
@@ -29,14 +29,14 @@ const COPYING: [&str; 4] = [
     "trigger \" pgweave_capture_delete\"",
 ];
 
-pub async fn faults(catalog: &Catalog, members: &[AuditedShard<'_>]) -> anyhow::Result<Vec<Fault>> {
-    let found = try_join_all(members.iter().map(|member| member.rows(WORKING))).await?;
+pub async fn faults(catalog: &Catalog, shards: &[AuditedShard<'_>]) -> anyhow::Result<Vec<Fault>> {
+    let found = try_join_all(shards.iter().map(|shard| shard.rows(WORKING))).await?;
     let working = Vec::from_iter(
         found.iter().map(|rows| BTreeSet::from_iter(rows.iter().map(|row| [0, 1, 2].map(|column| text(row, column))))),
     );
     let (everywhere, mut faults) = (BTreeSet::from_iter(working.iter().flatten().copied()), Vec::new());
-    for (member, own) in members.iter().zip(&working) {
-        let wanted = if member.id == ShardId::HOME { &COPYING[..] } else { &COPYING[..1] };
+    for (shard, own) in shards.iter().zip(&working) {
+        let wanted = if shard.id == ShardId::HOME { &COPYING[..] } else { &COPYING[..1] };
         for table in catalog.tables().filter(|table| table.placement == Placement::Reference) {
             if wanted.iter().any(|&trigger| !own.contains(&[&table.schema, &table.name, trigger])) {
                 let problem = format!(
@@ -44,7 +44,7 @@ pub async fn faults(catalog: &Catalog, members: &[AuditedShard<'_>]) -> anyhow::
                     table.schema, table.name
                 );
                 let mend = "call create_reference_table on it again, which also mends its copies";
-                faults.push(Fault::new(member.name, problem, mend).of_kind(FaultKind::Schema).about(&table.name));
+                faults.push(Fault::new(shard.name, problem, mend).of_kind(FaultKind::Schema).about(&table.name));
             }
         }
         for [schema, name, part] in everywhere.difference(own) {
@@ -52,8 +52,8 @@ pub async fn faults(catalog: &Catalog, members: &[AuditedShard<'_>]) -> anyhow::
             let table = catalog.tables_and_index_tables().find(|table| table.schema == *schema && table.name == *name);
             if table.is_some_and(|table| table.placement != Placement::Reference) {
                 let problem = format!("{part} of table {schema}.{name} is missing or disabled");
-                let mend = format!("connect to shard {} directly, and make it as it is on the others", member.name);
-                faults.push(Fault::new(member.name, problem, mend).of_kind(FaultKind::Schema).about(name));
+                let mend = format!("connect to shard {} directly, and make it as it is on the others", shard.name);
+                faults.push(Fault::new(shard.name, problem, mend).of_kind(FaultKind::Schema).about(name));
             }
         }
     }

@@ -1,5 +1,6 @@
-//! Lends a connection that has logged in to a client that expects to do the login itself: tokio-postgres, `pg_dump`
-//! or `psql`. The client is greeted as by a server that trusts it, so it needs neither the URL's options nor a password.
+//! Hands a connection that has already logged in to a client that expects to log in itself: tokio-postgres, `pg_dump`
+//! or `psql`. The client sees a server with `trust` authentication, so it needs neither the URL's options nor a
+//! password.
 
 use std::io;
 use std::pin::Pin;
@@ -9,39 +10,50 @@ use std::task::{Context, Poll};
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::UnixStream;
+use tokio::task::JoinHandle;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, NoTls};
 
 use super::socket::{Handle, Stream};
-use super::{Connection, Endpoint, Login};
-use crate::error::Result;
+use super::{Connection, Endpoint};
+use crate::error::{Result, SqlError, SqlState};
 use crate::wire::put;
 
-/// Postgres's limit.
+/// Postgres's `MAX_STARTUP_PACKET_LENGTH`.
 const LONGEST_STARTUP_MESSAGE: u32 = 10_000;
 
-/// Until the greeting has been read, what is written is the client's start-up message, and is dropped.
+/// A stream that first replays `greeting`, the messages of a successful login. Until the client has read the greeting,
+/// whatever it writes is its start-up message, which is discarded.
 struct LoggedIn {
     greeting: Bytes,
     stream: Stream,
     _handle: Arc<Handle>,
 }
 
-impl Endpoint {
-    /// A connection for pgweave's own queries, with these settings beside the usual ones.
-    pub async fn client(&self, login: &Login, settings: &[(&str, &str)]) -> Result<Client> {
-        let this = self.this.upgrade().ok_or_else(|| self.unavailable("It is no longer in the shard map."))?;
-        let stream = LoggedIn::new(Connection::open_at(&this, &self.address()?, login, settings, 0).await?);
-        let mut config = tokio_postgres::Config::new();
-        let started = config.user(&login.user).ssl_mode(SslMode::Disable).connect_raw(stream, NoTls).await;
-        let (client, connection) = started.map_err(|error| self.unavailable(error))?;
-        tokio::spawn(connection);
-        Ok(client)
-    }
+/// A tokio-postgres client with pgweave's own login, and the task that drives its socket.
+pub async fn open_client(endpoint: &Arc<Endpoint>, lock_timeout: &str) -> Result<(Client, JoinHandle<()>)> {
+    let (login, settings) = (endpoint.own_login(), [("lock_timeout", lock_timeout)]);
+    let connection = Connection::open_at(endpoint, &endpoint.address()?, &login, &settings, 0).await?;
+    let started = client_config().connect_raw(LoggedIn::new(connection), NoTls).await;
+    let (client, driver) = started.map_err(|error| endpoint.unavailable(error))?;
+    Ok((client, tokio::spawn(async { drop(driver.await) })))
+}
+
+/// A `tokio_postgres::Error` with this message. That type has no public constructor, so this replays a refused login.
+pub async fn as_client_error(message: &str) -> tokio_postgres::Error {
+    let mut refusal = Vec::new();
+    put::report(&mut refusal, b'E', &SqlError::new(SqlState::CONNECTION_FAILURE, message));
+    let server = tokio::io::join(&refusal[..], tokio::io::sink());
+    client_config().connect_raw(server, NoTls).await.err().expect("the login is refused")
+}
+
+/// The start-up message that this produces never reaches a server.
+fn client_config() -> tokio_postgres::Config {
+    tokio_postgres::Config::new().user("pgweave").ssl_mode(SslMode::Disable).clone()
 }
 
 impl Connection {
-    /// Relays a program's session until either side hangs up.
+    /// Relays between this connection and a program such as `pg_dump`, until either side disconnects.
     pub async fn serve_program(self, mut program: UnixStream) -> io::Result<()> {
         let length = program.read_u32().await?.clamp(4, LONGEST_STARTUP_MESSAGE);
         program.read_exact(&mut vec![0; length as usize - 4]).await?;
@@ -89,5 +101,14 @@ impl AsyncWrite for LoggedIn {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[tokio::test]
+    async fn a_failed_login_keeps_its_cause() {
+        let error = super::as_client_error("It has no address.").await;
+        assert_eq!(error.as_db_error().unwrap().message(), "It has no address.");
     }
 }

@@ -15,17 +15,17 @@ use tokio::io::AsyncWrite;
 
 use super::socket::{Handle, Stream};
 use super::statement::PreparedCache;
-use super::{BackendKey, Credential, Endpoint, Login, Meter, Settings};
-use crate::config::Address;
+use super::{BackendKey, Credential, Endpoint, Meter, Settings};
+
 use crate::error::{Result, SqlError};
 use crate::sql::ShardSql;
 use crate::wire::{Arguments, Formats, Frame, FrameBuffer, Oid, Row, Tag, put, read_error};
 
 const KEPT_BUFFER: usize = 256 << 10;
-/// Of the notices that pile up during one write, the oldest beyond this many bytes are dropped.
+/// Notices that arrive during a blocked write are buffered up to this many bytes. Beyond that, the oldest are dropped.
 const UNREAD_NOTICES: usize = 4 << 20;
 
-/// The code field of `pgweave.expect_entries()`'s notice.
+/// The SQLSTATE field of the notice by which `pgweave.expect_entries()` says that global index changes are queued.
 const ENTRIES_NOTED: &[u8] = b"\0CPW002\0";
 
 /// The routine field of the warning that a commit has stopped waiting for its synchronous standbys.
@@ -39,36 +39,38 @@ pub struct Connection {
     output: Vec<u8>,
     written: usize,
     prepared: PreparedCache,
-    /// Statements at the head of the batch whose answers nobody wants.
+    /// How many statements at the head of the batch were queued by [`Self::prelude`]. Their answers are discarded.
     preludes: usize,
     /// Requests have been queued since the last ReadyForQuery.
     busy: bool,
-    /// A Sync or a Query is unanswered.
+    /// A Sync or a Query has been queued, and its ReadyForQuery has not arrived.
     synced: bool,
     /// The backend is waiting for COPY data.
     copying: bool,
     status: u8,
     broken: bool,
-    /// Of its pool, when it was opened.
+    /// The pool's generation when this connection was opened. See [`super::Pool::invalidate`].
     pub(super) generation: usize,
-    /// A statement has noted entries of a global index, which nobody has taken yet.
+    /// A statement has queued changes to a global index on the shard, and the proxy has not yet fetched them.
     pub has_entries: bool,
-    /// A commit was reported as done, though a standby may lack it. Postgres only warns when that wait is cancelled.
+    /// A commit was reported as done, though a synchronous standby may lack it. Postgres only warns when that wait is
+    /// cancelled.
     pub is_unreplicated: bool,
-    /// The shard has a record of which proxy the backend serves.
+    /// The shard's `pgweave.backends` records which proxy this backend serves.
     pub is_registered: bool,
-    /// While it is measured: the sums, when the open request was sent, and how many rows its statement has returned.
+    /// For `EXPLAIN ANALYZE`: the totals, when the pending request was sent, and how many rows its statement has
+    /// returned.
     pub meter: Option<Box<(Meter, Option<Instant>, u64)>>,
     pub key: BackendKey,
-    /// What the backend reported at login.
+    /// The ParameterStatus values that the backend reported at login.
     pub defaults: BTreeMap<String, String>,
-    /// The session's settings, or `None` after a statement that may have changed them.
+    /// The backend's session settings, or `None` after a statement that may have changed them.
     pub settings: Option<Arc<Settings>>,
-    /// What `RESET ALL` leaves.
+    /// The settings from the start-up message, which `RESET ALL` goes back to.
     baseline: Arc<Settings>,
-    /// Custom settings that the backend has heard of.
+    /// The custom settings that have been set on this backend. Postgres never forgets such a name.
     pub custom_names: BTreeSet<String>,
-    /// `currval` of each sequence that the backend has not been told to forget.
+    /// `currval` of each sequence that the backend has used since its last `DISCARD SEQUENCES`.
     pub sequences: BTreeMap<Oid, i64>,
 }
 
@@ -94,46 +96,39 @@ impl Parsed {
 }
 
 impl Connection {
-    /// `parameters` go in the start-up message, and `baseline` is those of them that sessions know about.
-    pub(super) async fn log_in(
-        endpoint: &Arc<Endpoint>,
-        address: &Address,
-        login: &Login,
-        parameters: &[(&str, &str)],
+    pub(super) fn new(
+        endpoint: Arc<Endpoint>,
+        stream: Stream,
+        handle: Arc<Handle>,
         baseline: Arc<Settings>,
         prepared_statements: usize,
-    ) -> Result<Self> {
-        let baseline = &baseline;
-        let opening = |stream, handle| async move {
-            let mut connection = Self {
-                endpoint: endpoint.clone(),
-                stream,
-                handle,
-                input: FrameBuffer::default(),
-                output: Vec::new(),
-                written: 0,
-                prepared: PreparedCache::new(prepared_statements),
-                preludes: 0,
-                busy: false,
-                synced: false,
-                copying: false,
-                status: b'I',
-                broken: false,
-                generation: 0,
-                has_entries: false,
-                is_unreplicated: false,
-                is_registered: false,
-                meter: None,
-                key: BackendKey::default(),
-                defaults: BTreeMap::new(),
-                settings: Some(baseline.clone()),
-                baseline: baseline.clone(),
-                custom_names: BTreeSet::new(),
-                sequences: BTreeMap::new(),
-            };
-            login.perform(&mut connection, address, parameters).await.map(|()| connection)
-        };
-        endpoint.log_in(address, opening).await
+    ) -> Self {
+        Self {
+            endpoint,
+            stream,
+            handle,
+            input: FrameBuffer::default(),
+            output: Vec::new(),
+            written: 0,
+            prepared: PreparedCache::new(prepared_statements),
+            preludes: 0,
+            busy: false,
+            synced: false,
+            copying: false,
+            status: b'I',
+            broken: false,
+            generation: 0,
+            has_entries: false,
+            is_unreplicated: false,
+            is_registered: false,
+            meter: None,
+            key: BackendKey::default(),
+            defaults: BTreeMap::new(),
+            settings: Some(baseline.clone()),
+            baseline,
+            custom_names: BTreeSet::new(),
+            sequences: BTreeMap::new(),
+        }
     }
 
     pub(super) fn logged_in(&mut self, key: BackendKey, reported: BTreeMap<String, String>) {
@@ -176,19 +171,20 @@ impl Connection {
         !self.broken && !self.busy && !self.in_transaction()
     }
 
-    /// An idle backend that speaks is saying goodbye. Costs no system call while it is silent.
+    /// Whether an idle connection has input, which can only be a FATAL error or the end of the stream. Makes no system
+    /// call if nothing has arrived.
     pub fn has_hung_up(&mut self) -> bool {
         let mut cx = Context::from_waker(Waker::noop());
         !self.input.is_empty() || self.input.poll_fill(&mut cx, &mut self.stream).is_ready()
     }
 
-    /// Says goodbye, so that the server logs no lost client.
+    /// Sends Terminate, so that the server does not log a lost client.
     pub async fn close(mut self) {
         put::empty(self.buffer(), b'X');
         self.flush().await.ok();
     }
 
-    /// Keeps it from being used again.
+    /// Keeps the connection from being used again, or returned to its pool.
     pub fn mark_broken(&mut self) {
         self.broken = true;
     }
@@ -202,7 +198,7 @@ impl Connection {
         self.output.len()
     }
 
-    /// Queues a statement ahead of the next request. If it fails, the request does not run.
+    /// Queues a statement ahead of the next request. If the statement fails, the request does not run.
     pub fn prelude(&mut self, sql: &ShardSql) {
         self.run(sql, &Arguments::default());
         self.preludes += 1;
@@ -212,7 +208,7 @@ impl Connection {
         self.prelude(&ShardSql::once(sql, Vec::new()));
     }
 
-    /// Queues a statement that has only built-in types, with results in text.
+    /// Queues a statement whose parameters have only built-in types, with results in text format.
     pub fn run(&mut self, sql: &ShardSql, arguments: &Arguments) {
         self.run_for(sql, arguments, &Formats::Text);
     }
@@ -227,12 +223,14 @@ impl Connection {
         self.run(&ShardSql::once(sql, Vec::new()), &Arguments::text(arguments));
     }
 
-    /// Queues a statement whose `$1` is the credential. It is unnamed, since a client could replace a named one.
+    /// Queues a statement whose `$1` is the credential. The statement is unnamed, since a client could replace a named
+    /// one.
     pub fn run_with(&mut self, credential: &Credential, sql: &str, rest: &[&str]) {
         self.run(&ShardSql::once(sql, Vec::new()), &credential.arguments(rest));
     }
 
-    /// Queues a Parse unless the backend has the statement. `local_oid` turns the home shard's OIDs into this one's.
+    /// Queues a Parse unless the backend has the statement. `local_oid` translates the home shard's type OIDs to this
+    /// shard's.
     pub fn parse(&mut self, sql: &ShardSql, local_oid: impl Fn(Oid) -> Oid) -> Parsed {
         let parsed = Parsed(sql.id_for_use());
         if parsed.0.is_some_and(|id| self.prepared.touch(id)) {
@@ -242,7 +240,7 @@ impl Connection {
             self.close_statement(evicted);
         }
         if let Some(id) = parsed.0 {
-            // An earlier Close may have been skipped after an error.
+            // Close first: the backend may have skipped an earlier Close of this name after an error.
             self.close_statement(id);
         }
         put::message(self.buffer(), b'P', |out| {
@@ -283,7 +281,7 @@ impl Connection {
         put::formats(self.buffer(), results);
     }
 
-    /// Queues the front of a Bind. The caller adds binary values of the sizes in `more`, then the result formats.
+    /// Queues the start of a Bind. The caller appends binary values of the sizes in `more`, then the result formats.
     pub fn start_bind(
         &mut self,
         portal: &str,
@@ -328,7 +326,7 @@ impl Connection {
         self.synced = true;
     }
 
-    /// A client's message that, like a Query, ends in ReadyForQuery.
+    /// Queues a client's message that is answered by ReadyForQuery, as a Query is.
     pub fn forward(&mut self, frame: &Frame) {
         self.buffer().extend_from_slice(frame.bytes());
         self.synced = true;
@@ -339,12 +337,13 @@ impl Connection {
         self.synced = true;
     }
 
-    /// Asks for the answers so far, without ending an implicit transaction.
+    /// Queues a Flush, which asks for the answers so far without ending an implicit transaction.
     pub fn request_flush(&mut self) {
         put::empty(self.buffer(), b'H');
     }
 
-    /// Reads while it cannot write, since a backend that cannot send its notices stops reading.
+    /// Writes the queued requests. Reads while the write is blocked, since a backend that cannot send its notices stops
+    /// reading.
     pub async fn flush(&mut self) -> Result<()> {
         self.meter.iter_mut().for_each(|meter| _ = meter.1.get_or_insert_with(Instant::now));
         let flushing = poll_fn(|cx| {
@@ -393,8 +392,8 @@ impl Connection {
         }
     }
 
-    /// The next answer among the bytes already read. Housekeeping is left out. A statement's error comes as a frame;
-    /// `Err` means that the connection is lost.
+    /// The next message among the bytes already read, skipping ParseComplete, CloseComplete, ParameterStatus and the
+    /// answers to preludes. A statement's error is returned as a frame; `Err` means that the connection is unusable.
     pub fn buffered(&mut self) -> Result<Option<Frame>> {
         while let Some(frame) = self.input.take().map_err(|error| self.lose(error))? {
             if self.meter.is_some() {
@@ -414,7 +413,8 @@ impl Connection {
                         return Err(self.lose(error.message()));
                     }
                     if self.preludes > 0 {
-                        // A Query after it is skipped without any answer.
+                        // After a failed prelude the backend skips a Query without answering, so waiting for the answer
+                        // would hang.
                         self.broken = true;
                         return Err(error.without(b'P'));
                     }
@@ -470,7 +470,7 @@ impl Connection {
         }
     }
 
-    /// Like [`Self::next`] for a request that has been flushed. Without `read`, it only looks at what it has.
+    /// Like [`Self::next`], for a request that has been flushed. Unless `read` is set, only buffered bytes are used.
     pub fn poll_next(&mut self, cx: &mut Context<'_>, read: bool) -> Poll<Result<Frame>> {
         loop {
             if let Some(frame) = self.buffered()? {
@@ -483,7 +483,7 @@ impl Connection {
         }
     }
 
-    /// Takes in what has arrived, without waiting.
+    /// Reads whatever has arrived, without waiting.
     pub fn poll_input(&mut self) -> Result<()> {
         match self.input.poll_fill(&mut Context::from_waker(Waker::noop()), &mut self.stream) {
             Poll::Ready(Err(error)) if self.input.is_empty() => Err(self.lose(error)),
@@ -491,13 +491,13 @@ impl Connection {
         }
     }
 
-    /// For a connection with no request in flight. Costs no system call while the backend is silent.
+    /// Fails if an idle connection has been closed. Makes no system call if nothing has arrived.
     pub fn check_alive(&mut self) -> Result<()> {
         self.poll_input().and_then(|()| self.buffered())?;
         if self.broken { Err(self.endpoint.unavailable("The connection to it was lost.")) } else { Ok(()) }
     }
 
-    /// Like [`Self::check_alive`], but it asks the kernel, which may know more than the runtime has heard.
+    /// Like [`Self::check_alive`], but asks the kernel, which may know of a close that tokio has not yet polled.
     pub fn check_socket(&mut self) -> Result<()> {
         self.check_alive()?;
         match self.handle.socket.peek(&mut [std::mem::MaybeUninit::uninit()]) {
@@ -506,7 +506,7 @@ impl Connection {
         }
     }
 
-    /// Ends the batch, and collects its answers, or its first error. Notices go to `notice`.
+    /// Ends the batch, and returns its replies or its first error. Notices go to `notice`.
     pub async fn finish_with(&mut self, mut notice: impl FnMut(Frame)) -> Result<Vec<Reply>> {
         if !self.synced {
             self.sync();
@@ -525,17 +525,18 @@ impl Connection {
         }
     }
 
-    /// For pgweave's own statements, whose text and parameters an error must not show.
+    /// [`Self::finish_with`] for pgweave's own statements. An error loses its position and context, which could show
+    /// their text and parameters.
     pub async fn finish(&mut self) -> Result<Vec<Reply>> {
         self.finish_with(drop).await.map_err(|error| error.without(b'P').without(b'W'))
     }
 
-    /// The rows of the batch's last statement.
+    /// Ends the batch, and returns the rows of its last statement.
     pub async fn rows(&mut self) -> Result<Vec<Row>> {
         Ok(self.finish().await?.pop().map(|reply| reply.rows).unwrap_or_default())
     }
 
-    /// Runs a `COPY FROM STDIN` up to where it wants data.
+    /// Runs a `COPY FROM STDIN` until the backend asks for data.
     pub async fn start_copy(&mut self, sql: &str) -> Result<()> {
         self.query(sql);
         while !self.copying {
@@ -552,7 +553,7 @@ impl Connection {
         put::empty(&mut self.output, b'c');
     }
 
-    /// Throws away the rest of the batch.
+    /// Discards the remaining answers of the batch, and fails a `COPY` that is waiting for data.
     pub async fn drain(&mut self) -> Result<()> {
         if std::mem::take(&mut self.copying) {
             put::strings(&mut self.output, b'f', &["the statement failed"]);
@@ -566,7 +567,7 @@ impl Connection {
         Ok(())
     }
 
-    /// Makes the session's settings these, and no others.
+    /// Gives the backend's session exactly these settings, and resets all others.
     pub async fn apply_settings(&mut self, settings: &Arc<Settings>) -> Result<()> {
         if !self.settings.as_ref().is_some_and(|held| held == settings) {
             self.settings = None;

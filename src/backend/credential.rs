@@ -1,4 +1,4 @@
-//! A random value that a shard can check, and that Postgres cannot print.
+//! A secret random value that a shard can check, and that Postgres cannot print.
 //!
 //! Statement logs, `auto_explain` and error contexts all show a parameter through its type's output function. So a
 //! credential is a `point`, sent in binary, whose coordinates are NaNs with 51 random bits each. Postgres keeps those
@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use crate::wire::{Arguments, Formats};
 
-/// The exponent of a NaN, and the bit that keeps a processor from altering it.
+/// The exponent of a NaN, and the quiet bit, which keeps a processor from altering the value.
 const QUIET_NAN: u64 = 0x7ff8 << 48;
 
 #[derive(Clone)]
@@ -20,12 +20,12 @@ impl Credential {
         Self(rand::random::<[u64; 2]>().iter().flat_map(|bits| (QUIET_NAN | bits >> 13).to_be_bytes()).collect())
     }
 
-    /// The value of a binary parameter.
+    /// The credential as a `point` parameter in binary format.
     pub fn bytes(&self) -> Bytes {
         self.0.clone()
     }
 
-    /// What `encode(sha256(point_send(credential)), 'hex')` gives on a shard. It may be stored and logged.
+    /// Equals `encode(sha256(point_send(credential)), 'hex')` on a shard. Safe to store and to log.
     pub fn digest(&self) -> String {
         Sha256::digest(&self.0).iter().map(|byte| format!("{byte:02x}")).collect()
     }

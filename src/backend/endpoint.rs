@@ -1,9 +1,10 @@
-//! Where a shard listens, and the sockets that are open to it.
+//! A shard's address, and the sockets that are open to it.
 
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::net::Shutdown;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -13,29 +14,41 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::either::Either;
 
+use super::Settings;
 use super::socket::{self, Handle, Rejected, SocketTarget, Stream};
-use super::{Login, Settings};
-use crate::config::{Address, Secret, ShardConfig};
+use crate::config::{Address, Secret, ShardConfig, Url};
 use crate::error::{Result, SqlError, SqlState};
 use crate::tls::Mode;
 
 const CANCEL_REQUEST: u32 = 1234 << 16 | 5678;
-const WARN_AGAIN: Duration = Duration::from_secs(60);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-/// What names a backend in a cancel request.
+/// The process id and secret key that identify a backend in a cancel request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BackendKey {
     pub pid: i32,
     pub secret: i32,
 }
 
+#[derive(Clone)]
+pub struct Login {
+    pub user: String,
+    /// Never empty for a client's role. Empty for pgweave's own login, whose credentials come from the URL.
+    pub password: Secret,
+}
+
+impl Login {
+    pub(super) fn is_own(&self, url: &Url) -> bool {
+        self.password.expose().is_empty() && self.user == url.user
+    }
+}
+
 pub struct Endpoint {
-    pub(super) this: Weak<Self>,
     pub name: Arc<str>,
     pub timeout: Duration,
     config: ArcSwap<ShardConfig>,
     pub(super) primary: Mutex<Primary>,
-    /// What each user's connections start with.
+    /// By user name, the settings that go in the start-up message of that user's connections.
     pub(super) user_defaults: Mutex<HashMap<String, Arc<Settings>>>,
     pub(super) is_17_or_later: AtomicBool,
     warned_of_plaintext: Mutex<Option<Instant>>,
@@ -46,7 +59,7 @@ pub struct Endpoint {
 #[derive(Clone, Default)]
 pub(super) struct Primary {
     pub address: Option<Address>,
-    /// The highest that has been seen. Each promotion starts a higher one.
+    /// The highest timeline seen so far. Each promotion starts a higher one.
     pub timeline: u32,
 }
 
@@ -55,17 +68,7 @@ impl Endpoint {
         let primary = Mutex::new(Primary { address: config.url.addresses.first().cloned(), timeline: 0 });
         let (name, config) = (config.name.as_str().into(), ArcSwap::from_pointee(config));
         let (user_defaults, is_17_or_later, warned_of_plaintext, sockets) = Default::default();
-        Arc::new_cyclic(|this| Self {
-            this: this.clone(),
-            name,
-            timeout,
-            config,
-            primary,
-            user_defaults,
-            is_17_or_later,
-            warned_of_plaintext,
-            sockets,
-        })
+        Arc::new(Self { name, timeout, config, primary, user_defaults, is_17_or_later, warned_of_plaintext, sockets })
     }
 
     pub fn name(&self) -> &str {
@@ -80,7 +83,7 @@ impl Endpoint {
         Login { user: self.config.load().url.user.clone(), password: Secret::default() }
     }
 
-    /// For each address that a host's name leads to.
+    /// Applies to each IP address of a host separately, as in libpq.
     pub(super) fn connect_timeout(&self) -> Duration {
         self.config.load().url.socket.connect_timeout.filter(|limit| !limit.is_zero()).unwrap_or(self.timeout)
     }
@@ -89,25 +92,27 @@ impl Endpoint {
         self.primary.lock().address.clone().ok_or_else(|| self.unavailable("It has no address."))
     }
 
-    /// Takes on another endpoint's URL and primary. Connections stay open if they lead to the same place.
-    pub fn follow(&self, other: &Endpoint) {
+    /// Takes another endpoint's URL. If that leads to another server or database, also takes its primary and closes all
+    /// connections.
+    pub fn update_from(&self, other: &Endpoint) {
         let old = self.config.swap(other.config());
         let stays = old.url.database == other.config().url.database
             && self.address().is_ok_and(|address| other.config().url.addresses.contains(&address));
         if !stays {
-            self.follow_primary(other);
+            self.copy_primary(other);
             self.close_all();
         }
     }
 
-    pub fn follow_primary(&self, other: &Endpoint) {
+    pub fn copy_primary(&self, other: &Endpoint) {
         let primary = other.primary.lock().clone();
         *self.primary.lock() = primary;
     }
 
-    /// Runs `login` on a new stream. It also gets a handle that lets [`Self::sever`] reach the stream while it lives.
+    /// Runs `login` on a new stream. While the handle that `login` receives is alive, [`Self::close_all`] can close the
+    /// stream.
     ///
-    /// As in libpq, each address of the host's name is tried until one answers.
+    /// As in libpq, each IP address of the host is tried until one answers.
     pub(super) async fn log_in<T, F: Future<Output = Result<T>>>(
         &self,
         address: &Address,
@@ -129,8 +134,8 @@ impl Endpoint {
         Err(failure)
     }
 
-    /// The outer error means that nobody answered. As in libpq, `allow` and `prefer` try the other way too, if the
-    /// handshake fails or the server refuses the login.
+    /// The outer error means that the target could not be reached. As in libpq, `sslmode=allow` and `prefer` try again
+    /// with TLS switched on or off, if the handshake fails or the server refuses the login.
     async fn log_in_at<T, F: Future<Output = Result<T>>>(
         &self,
         address: &Address,
@@ -181,7 +186,7 @@ impl Endpoint {
 
     fn warn_of_plaintext(&self, failure: &SqlError) {
         let mut warned = self.warned_of_plaintext.lock();
-        if warned.is_none_or(|last| last.elapsed() > WARN_AGAIN) {
+        if warned.is_none_or(|last| last.elapsed() > WARNING_INTERVAL) {
             *warned = Some(Instant::now());
             tracing::warn!(shard = self.name(), "connected without TLS, as sslmode=prefer allows: {}", failure.cause());
         }
@@ -194,14 +199,16 @@ impl Endpoint {
         handle
     }
 
-    /// Breaks every connection, which wakes all who wait on a shard that hangs. So no statement needs a timer.
+    /// Shuts down every socket to the shard. That wakes every task that waits on a hung shard, so statements need no
+    /// timer of their own.
     pub fn close_all(&self) {
         for handle in self.sockets.lock().drain().filter_map(|(_, handle)| handle.upgrade()) {
             handle.socket.shutdown(Shutdown::Both).ok();
         }
     }
 
-    /// Returns once the backend has been signalled, which the server shows by hanging up.
+    /// Sends a cancel request. Returns once the server has closed the socket, which means that it has signalled the
+    /// backend.
     pub async fn cancel(&self, key: BackendKey) {
         // From protocol 3.2 on, the secret is longer than a `BackendKey` holds.
         let short = [key.pid.to_be_bytes(), key.secret.to_be_bytes()].concat();
@@ -230,12 +237,22 @@ impl Endpoint {
         self.unavailable("It did not answer within limits.shard_timeout.")
     }
 
-    /// What a client is told of the server's answer to a login.
+    /// Turns the server's error for a login into the error that a client sees.
     pub(super) fn refused(&self, error: SqlError) -> SqlError {
         if error.is(&SqlState::CANNOT_CONNECT_NOW) || error.is(&SqlState::ADMIN_SHUTDOWN) {
             return self.unavailable(error.message());
         }
         let message = format!("shard \"{}\" refused the login: {}", self.name(), error.message());
         error.with(b'M', message).severity("ERROR").hint("`pgweave check` tries each user's login on each shard.")
+    }
+
+    /// Whether the server is Postgres 17 or later, as far as pgweave's own logins have shown.
+    pub fn has_transaction_timeout(&self) -> bool {
+        self.is_17_or_later.load(Relaxed)
+    }
+
+    /// From now on the user's connections start with these defaults, in place of this shard's own.
+    pub fn set_user_defaults(&self, user: &str, defaults: &Settings) {
+        self.user_defaults.lock().insert(user.into(), Arc::new(defaults.only_defaults()));
     }
 }

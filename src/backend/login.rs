@@ -1,6 +1,7 @@
 //! Logs in to a shard as one role. Every connection to a shard comes through here, so the URL's rules hold for all.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::BytesMut;
 use postgres_protocol::authentication::md5_hash;
@@ -8,7 +9,7 @@ use postgres_protocol::authentication::sasl::{SCRAM_SHA_256, SCRAM_SHA_256_PLUS}
 use tokio_util::either::Either;
 
 use super::scram::{Binding, Scram};
-use super::{BackendKey, Connection};
+use super::{BackendKey, Connection, Endpoint, Login, Settings};
 use crate::config::{Address, ChannelBinding, Secret, Url};
 use crate::error::{Result, SqlError, SqlState};
 use crate::tls::{CertificateMode, end_point_hash};
@@ -17,14 +18,6 @@ use crate::wire::{Frame, put, read_error};
 const HAS_SHOWN_CERTIFICATE: &str = "SELECT FROM pg_catalog.pg_stat_ssl \
     WHERE pid OPERATOR(pg_catalog.=) pg_catalog.pg_backend_pid() AND client_serial IS NOT NULL";
 
-#[derive(Clone)]
-pub struct Login {
-    pub user: String,
-    /// A client's role always has one. It is empty for pgweave's own login, whose credentials the URL supplies.
-    pub password: Secret,
-}
-
-/// One login that is under way.
 struct LoginAttempt<'a> {
     connection: &'a mut Connection,
     url: &'a Url,
@@ -33,30 +26,31 @@ struct LoginAttempt<'a> {
     scram_keys: [Option<Secret>; 2],
 }
 
-impl Login {
-    pub(super) fn is_own(&self, url: &Url) -> bool {
-        self.password.expose().is_empty() && self.user == url.user
-    }
-
-    /// `parameters` are added to the start-up message. A later one overrides an earlier one.
-    pub(super) async fn perform(
-        &self,
-        connection: &mut Connection,
-        address: &Address,
-        parameters: &[(&str, &str)],
-    ) -> Result<()> {
-        let config = connection.endpoint().config();
-        let url = &config.url;
-        let (password, scram_keys) = match self.is_own(url) {
+/// `parameters` go in the start-up message, where a later one overrides an earlier one. `baseline` is the subset that
+/// sessions track as settings.
+pub(super) async fn log_in(
+    endpoint: &Arc<Endpoint>,
+    address: &Address,
+    login: &Login,
+    parameters: &[(&str, &str)],
+    baseline: Arc<Settings>,
+    prepared_statements: usize,
+) -> Result<Connection> {
+    let (url, baseline) = (&endpoint.config().url, &baseline);
+    let attempt = |stream, handle| async move {
+        let mut connection = Connection::new(endpoint.clone(), stream, handle, baseline.clone(), prepared_statements);
+        let (password, scram_keys) = match login.is_own(url) {
             true => (url.password_at(address), url.auth.scram_keys.clone()),
-            false => (self.password.clone(), Default::default()),
+            false => (login.password.clone(), Default::default()),
         };
-        let mut attempt = LoginAttempt { connection, url, user: &self.user, password, scram_keys };
+        let mut attempt = LoginAttempt { connection: &mut connection, url, user: &login.user, password, scram_keys };
         attempt.start(parameters)?;
         attempt.authenticate().await?;
         attempt.await_ready().await?;
-        attempt.check_session().await
-    }
+        attempt.check_session().await?;
+        Ok(connection)
+    };
+    endpoint.log_in(address, attempt).await
 }
 
 impl LoginAttempt<'_> {
@@ -99,7 +93,7 @@ impl LoginAttempt<'_> {
             }
             "password" => put::strings(self.connection.buffer(), b'p', &[password]),
             "md5" => {
-                let salt = request[..].try_into().map_err(|_| self.out_of_turn())?;
+                let salt = request[..].try_into().map_err(|_| self.unexpected_message())?;
                 let hash = md5_hash(self.user.as_bytes(), password.as_bytes(), salt);
                 put::strings(self.connection.buffer(), b'p', &[&hash]);
             }
@@ -142,7 +136,7 @@ impl LoginAttempt<'_> {
         Ok(())
     }
 
-    /// An authentication message's code and content.
+    /// The code and the body of the next Authentication message.
     async fn next_request(&mut self) -> Result<(u32, Vec<u8>)> {
         loop {
             let frame = self.exchange().await?;
@@ -152,14 +146,14 @@ impl LoginAttempt<'_> {
                     return Err(self.failed("Its protocol is older than min_protocol_version."));
                 }
                 b'v' | b'N' => {}
-                _ => return Err(self.out_of_turn()),
+                _ => return Err(self.unexpected_message()),
             }
         }
     }
 
     async fn expect_request(&mut self, wanted: u32) -> Result<Vec<u8>> {
         let (code, content) = self.next_request().await?;
-        if code == wanted { Ok(content) } else { Err(self.out_of_turn()) }
+        if code == wanted { Ok(content) } else { Err(self.unexpected_message()) }
     }
 
     async fn await_ready(&mut self) -> Result<()> {
@@ -185,7 +179,8 @@ impl LoginAttempt<'_> {
         if self.url.needs_primary && self.connection.defaults.get("in_hot_standby").is_some_and(|value| value == "on") {
             return Err(self.failed("It is a standby, which target_session_attrs rules out."));
         }
-        // The `openssl` crate does not tell whether the server asked for the certificate, so the server is asked.
+        // The `openssl` crate does not tell whether the server asked for the client certificate, so query
+        // `pg_stat_ssl`.
         if self.url.tls.certificate_mode == CertificateMode::Require {
             self.connection.query(HAS_SHOWN_CERTIFICATE);
             if self.connection.rows().await?.is_empty() {
@@ -201,7 +196,7 @@ impl LoginAttempt<'_> {
         if frame.kind() == b'E' { Err(self.connection.endpoint().refused(read_error(&frame))) } else { Ok(frame) }
     }
 
-    fn out_of_turn(&self) -> SqlError {
+    fn unexpected_message(&self) -> SqlError {
         self.failed("It sent an unexpected message during the login.")
     }
 

@@ -1,4 +1,4 @@
-//! What a statement has cost on one shard, or in one index.
+//! What a statement has cost on one shard or in one global index, for `EXPLAIN ANALYZE`.
 
 use std::ops::AddAssign;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use std::time::Duration;
 pub struct Meter {
     /// Round trips.
     pub requests: u64,
-    /// Returned or written.
+    /// Rows returned or written.
     pub rows: u64,
     pub time: Duration,
 }

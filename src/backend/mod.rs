@@ -15,10 +15,10 @@ mod socket;
 mod startup;
 mod statement;
 
+pub use adapter::{as_client_error, open_client};
 pub use connection::{Connection, Reply};
 pub use credential::Credential;
-pub use endpoint::{BackendKey, Endpoint};
-pub use login::Login;
+pub use endpoint::{BackendKey, Endpoint, Login};
 pub use meter::Meter;
 pub use permits::Waiter;
 pub use pool::{Pool, Pooled};

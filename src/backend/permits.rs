@@ -1,8 +1,9 @@
-//! Who may hold one of a pool's connections.
+//! Limits how many of a pool's connections are checked out: each needs a permit.
 //!
-//! Invariant: waiting for a turn never closes a cycle. A transaction that holds a connection elsewhere may be what all
-//! of this pool's users wait for, through a pool or through a lock. So when no turn reaches it, it gets an extra one.
-//! Each extra turn that is out makes the next one slower to come, so that a merely busy pool stays near its size.
+//! Invariant: waiting for a permit never causes a deadlock. A transaction that holds a connection to another shard may
+//! be what all of this pool's users are waiting for, through a pool or through a lock. So if no permit reaches such a
+//! transaction, it gets an extra one. Each extra permit in use delays the next, so a pool that is merely busy stays
+//! near its size.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,23 +15,23 @@ use tokio::sync::oneshot;
 use crate::config::PoolConfig;
 
 const FIRST_EXTRA_AFTER: Duration = Duration::from_millis(5);
-/// Times the square of the extra turns that are out.
+/// The wait for an extra permit is at least this, times the square of the number of extra permits in use.
 const EXTRA_SLOWDOWN: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
 pub struct Permits {
     state: Mutex<PermitState>,
-    /// Held by the waiter who is next in line for an extra turn.
+    /// Held by the waiter that is next in line for an extra permit.
     next_extra: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
 struct PermitState {
     size: usize,
-    most_dedicated: usize,
-    /// By [`PermitKind`].
+    max_dedicated: usize,
+    /// The permits in use, indexed by [`PermitKind`].
     out: [usize; 3],
-    /// The oldest transaction is first, so that those under way finish before new ones start.
+    /// The oldest transaction is first, so that running transactions finish before new ones start.
     queue: BTreeMap<QueueKey, oneshot::Sender<()>>,
     arrivals: u64,
 }
@@ -41,7 +42,7 @@ type QueueKey = (Instant, u64);
 enum PermitKind {
     Regular,
     Extra,
-    /// Of a session that keeps its connection between transactions.
+    /// Held by a session that keeps its connection between transactions.
     Dedicated,
 }
 
@@ -53,9 +54,9 @@ pub struct Permit {
 
 #[derive(Clone, Copy)]
 pub struct Waiter {
-    /// When its transaction began.
+    /// When the waiter's transaction began.
     pub since: Instant,
-    /// Others may be waiting for it.
+    /// The waiter holds another connection, so other transactions may be waiting for it. It may get an extra permit.
     pub holds_another: bool,
 }
 
@@ -76,10 +77,10 @@ impl PermitState {
 }
 
 impl Permits {
-    /// A smaller pool takes its turns back as they come free.
+    /// If the pool shrinks, the surplus permits are withdrawn as they are released.
     pub fn resize(&self, config: &PoolConfig) {
         let mut state = self.state.lock();
-        (state.size, state.most_dedicated) = (config.size, config.dedicated);
+        (state.size, state.max_dedicated) = (config.size, config.dedicated);
         state.serve_queue();
     }
 
@@ -95,7 +96,7 @@ impl Permits {
         self.state.lock().size
     }
 
-    /// Regular turns that nobody has.
+    /// How many regular permits are available.
     pub fn free(&self) -> usize {
         let state = self.state.lock();
         state.size.saturating_sub(state.out[PermitKind::Regular as usize])
@@ -148,7 +149,7 @@ impl Permits {
     }
 }
 
-/// Leaves the queue if its waiter gives up, and passes on a turn that came too late.
+/// If the waiter is cancelled, removes it from the queue, or releases the permit that it had just been given.
 struct QueuePlace<'a> {
     permits: &'a Permits,
     key: QueueKey,
@@ -168,10 +169,10 @@ impl Permit {
         self.kind == PermitKind::Extra
     }
 
-    /// Frees its place in the pool, unless `pool.dedicated` sessions have done so.
+    /// Frees this permit's place in the pool, unless `pool.dedicated` sessions have already done so.
     pub fn dedicate(&mut self) {
         let mut state = self.permits.state.lock();
-        if self.kind != PermitKind::Dedicated && state.out[PermitKind::Dedicated as usize] < state.most_dedicated {
+        if self.kind != PermitKind::Dedicated && state.out[PermitKind::Dedicated as usize] < state.max_dedicated {
             state.out[PermitKind::Dedicated as usize] += 1;
             state.release(std::mem::replace(&mut self.kind, PermitKind::Dedicated));
         }
@@ -197,7 +198,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn the_oldest_transaction_goes_first_and_one_that_gives_up_passes_its_turn_on() {
+    async fn the_oldest_transaction_goes_first_and_one_that_gives_up_passes_its_permit_on() {
         let (permits, now) = (permits(1, 0), Instant::now());
         let held = permits.try_take();
         let wait = |seconds| permits.take(Waiter { since: now + Duration::from_secs(seconds), holds_another: false });
@@ -211,7 +212,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn an_extra_turn_is_not_passed_on() {
+    async fn an_extra_permit_is_not_passed_on() {
         let permits = permits(1, 0);
         let _held = permits.try_take();
         let extra = permits.take(Waiter { since: Instant::now(), holds_another: true }).await;

@@ -1,6 +1,6 @@
 //! One role's connections to one shard.
 //!
-//! A connection goes back only when it is idle and outside a transaction; any other is closed.
+//! Invariant: a connection returns to the pool only if it is idle and outside a transaction. Any other is closed.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use super::{Connection, Endpoint, Login, Settings};
 use crate::config::PoolConfig;
 use crate::error::{Result, SqlState};
 
-/// After the server has refused an extra connection, the wait before another is tried.
+/// How long to wait for a regular permit after the server has refused an extra connection with `too_many_connections`.
 const SERVER_FULL_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Pool {
@@ -24,7 +24,8 @@ pub struct Pool {
 
     generation: AtomicUsize,
     permits: Arc<Permits>,
-    /// The most recently used is last. Few backends then do the work, and stay in the processor's caches.
+    /// The most recently used is last, and is reused first. So few backends do the work, and they stay in the CPU's
+    /// caches.
     #[expect(clippy::vec_box, reason = "connections move in and out on every statement")]
     idle: Mutex<Vec<Box<Connection>>>,
 }
@@ -69,7 +70,7 @@ impl Pool {
         self.permits.try_take()
     }
 
-    /// Waits for a turn, and then does as [`Self::connect`] does. Safe to cancel.
+    /// Waits for a permit, and then calls [`Self::connect`]. Safe to cancel.
     pub async fn check_out(
         self: &Arc<Self>,
         waiter: Waiter,
@@ -91,7 +92,7 @@ impl Pool {
         }
     }
 
-    /// A connection whose session has `settings`, and that has heard of no custom setting outside `known`.
+    /// A connection whose session has `settings`, and on which no custom setting outside `known` has ever been set.
     pub async fn connect(
         self: &Arc<Self>,
         permit: Permit,
@@ -117,7 +118,7 @@ impl Pool {
         Ok(connection)
     }
 
-    /// No connection that is open now will be lent again.
+    /// Keeps every connection that is open now from being reused.
     pub fn invalidate(&self) {
         self.generation.fetch_add(1, Relaxed);
         self.idle.lock().clear();
@@ -146,7 +147,7 @@ impl Pool {
     }
 }
 
-/// A connection on loan.
+/// A connection that is checked out. Dropping it returns it to the pool.
 pub struct Pooled {
     connection: Option<Box<Connection>>,
     pool: Arc<Pool>,
@@ -154,7 +155,7 @@ pub struct Pooled {
 }
 
 impl Pooled {
-    /// For a session that keeps it between transactions: another client can have its place in the pool.
+    /// For a session that keeps this connection between transactions: frees its place in the pool for another client.
     pub fn dedicate(&mut self) {
         self.permit.dedicate();
     }

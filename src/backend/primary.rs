@@ -1,4 +1,4 @@
-//! Finds out which of a shard's servers is its primary. Promoting one is the work of whatever manages them.
+//! Finds out which of a shard's servers is its primary. Promoting a standby is left to whatever manages the servers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,13 +12,14 @@ use super::{Connection, Endpoint};
 use crate::config::Address;
 use crate::error::Result;
 
-/// Once one server has said that it is the primary, the others have this long to say so too.
-const RIVALS: Duration = Duration::from_millis(500);
+/// After one server has answered as the primary, how long to wait for another that also claims to be.
+const OTHER_PRIMARY_WAIT: Duration = Duration::from_millis(500);
 const TIMELINE: &str = "SELECT pg_catalog.substr(pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn()), 1, 8) \
                         WHERE NOT pg_catalog.pg_is_in_recovery()";
 
 impl Endpoint {
-    /// Of two primaries, the one that was promoted later wins. One that has been replaced is never used again.
+    /// Of two primaries, the one on the later timeline wins. A server on an older timeline than one already seen is
+    /// never used.
     pub async fn find_primary(self: &Arc<Self>) -> Result<()> {
         let (config, known) = (self.config(), self.primary.lock().clone());
         if config.url.addresses.len() < 2 {
@@ -32,7 +33,7 @@ impl Endpoint {
             match answer {
                 Ok(Some(timeline)) if timeline >= known.timeline => {
                     primaries.push((timeline, address));
-                    deadline = deadline.min(Instant::now() + RIVALS);
+                    deadline = deadline.min(Instant::now() + OTHER_PRIMARY_WAIT);
                 }
                 Ok(Some(_)) => others.push(format!("{address} has been replaced")),
                 Ok(None) => others.push(format!("{address} is a standby")),
@@ -59,7 +60,7 @@ impl Endpoint {
         Ok(self.value(address, TIMELINE).await?.and_then(|text| u32::from_str_radix(&text, 16).ok()))
     }
 
-    /// Two names can lead to the same server.
+    /// Whether two addresses lead to the same server, judged by its start time.
     async fn is_one_server(self: &Arc<Self>, one: &Address, other: &Address) -> bool {
         let started = "SELECT EXTRACT(epoch FROM pg_catalog.pg_postmaster_start_time())";
         let both = async { (self.value(one, started).await, self.value(other, started).await) };

@@ -1,6 +1,7 @@
 //! The client's side of SCRAM-SHA-256 (RFC 5802).
 //!
-//! The libraries' own clients lack either channel binding or a login by keys, both of which libpq has.
+//! The SCRAM clients of `postgres-protocol` and `pgwire` each lack something that libpq has: channel binding, or a
+//! login with `scram_client_key`.
 
 use anyhow::{Context, ensure};
 use openssl::base64::{decode_block, encode_block};
@@ -12,12 +13,12 @@ use openssl::sign::Signer;
 use crate::config::Secret;
 
 /// Hashing cannot be interrupted, so a server must not be able to ask for minutes of it.
-const MOST_ITERATIONS: usize = 10_000_000;
+const MAX_ITERATIONS: usize = 10_000_000;
 
 pub enum Binding {
-    /// pgweave cannot bind this connection, or was told not to.
+    /// The connection has no TLS to bind to, or `channel_binding=disable`.
     Unused,
-    /// pgweave could, but the server has not offered to.
+    /// pgweave could bind to the TLS channel, but the server has not offered SCRAM-SHA-256-PLUS.
     NotOffered,
     /// The hash of the server's certificate.
     EndPoint(Vec<u8>),
@@ -28,7 +29,7 @@ pub struct Scram {
     nonce: String,
 }
 
-/// The client's last message, and the answer that proves that the server knows the password too.
+/// The client-final message, and the server-final message that proves that the server knows the password too.
 pub struct Proof {
     pub message: String,
     pub expected: String,
@@ -47,18 +48,18 @@ impl Scram {
         }
     }
 
-    /// Postgres takes the user's name from the start-up message.
+    /// The user name is left empty, since Postgres takes it from the start-up message.
     pub fn first_message(&self) -> String {
         format!("{}n=,r={}", self.header().0, self.nonce)
     }
 
-    /// `keys` are the client's and the server's, in base 64. Those that are missing come from the password.
+    /// `keys` are `scram_client_key` and `scram_server_key`, in base 64. A missing key is derived from the password.
     pub fn prove(&self, challenge: &str, password: &Secret, keys: &[Option<Secret>; 2]) -> anyhow::Result<Proof> {
         let mut attributes = challenge.split(',');
         let mut next = |name| attributes.next().and_then(|each| each.strip_prefix(name)).context("malformed message");
         let (nonce, salt, iterations) = (next("r=")?, decode_block(next("s=")?)?, next("i=")?.parse::<usize>()?);
         ensure!(nonce.starts_with(&self.nonce), "the server changed the nonce");
-        ensure!((1..=MOST_ITERATIONS).contains(&iterations), "the server asks for {iterations} iterations");
+        ensure!((1..=MAX_ITERATIONS).contains(&iterations), "the server asks for {iterations} iterations");
 
         // Like Postgres, take the password as it is if it cannot be normalised.
         let (password, mut salted) =

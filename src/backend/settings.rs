@@ -1,22 +1,23 @@
-//! A set of run-time settings, as it follows a client from one connection to the next.
+//! A session's run-time settings (GUCs), which follow a client from one pooled connection to the next.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::sql::quote_literal;
 
-/// They decide what else may be set, so they are applied last, in this order.
+/// These settings decide what else may be set, so they are applied last, in this order.
 const IDENTITY: [&str; 2] = ["session_authorization", "role"];
 
-/// A default that is recorded only to be looked up: most roles may not set it, even to the value that it has.
+/// This default is recorded but never applied, since most roles may not set it, even to its current value.
 const NOT_APPLIED: &str = "session_replication_role";
 
-/// By lower-case name.
+/// Names are in lower case.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Settings {
     /// The home shard's defaults for the role. Sessions share them, and connections usually start with them.
     defaults: Arc<BTreeMap<String, String>>,
-    /// `None` is a custom setting that has been reset. A backend never forgets such a name.
+    /// The settings that differ from `defaults`. `None` is a custom setting that has been reset, since a backend never
+    /// forgets such a name.
     changed: BTreeMap<String, Option<String>>,
 }
 
@@ -45,7 +46,7 @@ impl Settings {
         self.changed.get(name).map(Option::as_deref).or_else(|| self.defaults.get(name).map(|value| Some(&**value)))
     }
 
-    /// Of those that have been set.
+    /// The names of the settings that the session has changed.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.changed.keys().map(String::as_str)
     }
@@ -54,7 +55,7 @@ impl Settings {
         self.names().chain(self.defaults.keys().map(String::as_str))
     }
 
-    /// `None` goes back to the default.
+    /// A `value` of `None` resets the setting to its default.
     pub fn set(&mut self, name: &str, value: Option<&str>) {
         if Self::is_custom(name)
             || value.is_some_and(|value| self.defaults.get(name).is_none_or(|usual| usual != value))
@@ -73,7 +74,8 @@ impl Settings {
         IDENTITY.contains(&name)
     }
 
-    /// A statement that takes a backend from `old` to these settings, for the transaction or for the session.
+    /// A statement that changes a backend's settings from `old` to these. With `local`, the change lasts for the
+    /// transaction.
     pub fn change_from(&self, old: &Settings, local: bool) -> Option<String> {
         let defaults = (self.defaults != old.defaults).then(|| self.defaults().map(|(name, _)| name));
         let all = BTreeSet::from_iter(self.names().chain(old.names()).chain(defaults.into_iter().flatten()));

@@ -20,15 +20,15 @@ use crate::config::{Address, ShardConfig, SocketOptions};
 pub type Stream = Either<Plain, Box<SslStream<Plain>>>;
 type Plain = Either<TcpStream, UnixStream>;
 
-/// What others may need of a connection while it is in use.
+/// What other tasks need in order to close or cancel a connection that is in use.
 pub struct Handle {
-    /// A duplicate, by which it can be shut down.
+    /// A duplicate of the socket, for shutting it down.
     pub socket: Socket,
     /// The backend's process id and its whole secret, as a cancel request carries them.
     pub cancel_key: OnceLock<Vec<u8>>,
 }
 
-/// One of the places that an [`Address`] leads to.
+/// One of the socket addresses that an [`Address`] resolves to.
 pub enum SocketTarget {
     Tcp(SocketAddr),
     Unix(String),
@@ -46,11 +46,11 @@ pub async fn resolve(address: &Address) -> io::Result<Vec<SocketTarget>> {
     })
 }
 
-/// Keepalives whose times the URL leaves open are sent after `patience`.
+/// `time_limit` is the keepalive time and interval, unless the URL gives those.
 pub async fn dial(
     target: &SocketTarget,
     options: &SocketOptions,
-    patience: Duration,
+    time_limit: Duration,
 ) -> anyhow::Result<(Plain, Handle)> {
     let (socket, stream) = match target {
         SocketTarget::Unix(path) => {
@@ -65,22 +65,22 @@ pub async fn dial(
         SocketTarget::Tcp(address) => {
             let unconnected = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             let socket = SockRef::from(&unconnected).try_clone()?;
-            tune(&socket, options, patience).context("cannot set the socket's keepalives or tcp_user_timeout")?;
+            tune(&socket, options, time_limit).context("cannot set the socket's keepalives or tcp_user_timeout")?;
             (socket, Either::Left(unconnected.connect(*address).await?))
         }
     };
     Ok((stream, Handle { socket, cancel_key: OnceLock::new() }))
 }
 
-fn tune(socket: &Socket, options: &SocketOptions, patience: Duration) -> io::Result<()> {
+fn tune(socket: &Socket, options: &SocketOptions, time_limit: Duration) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
     #[cfg(target_os = "linux")]
     socket.set_tcp_user_timeout(options.tcp_user_timeout)?;
     if !options.keepalives {
         return Ok(());
     }
-    // The system counts whole seconds.
-    let usual = patience.max(Duration::from_secs(1));
+    // The kernel counts keepalive times in whole seconds.
+    let usual = time_limit.max(Duration::from_secs(1));
     let time = |given: Option<Duration>| Some(given.unwrap_or(usual)).filter(|time| !time.is_zero());
     let keepalive = time(options.keepalives_idle).into_iter().fold(TcpKeepalive::new(), TcpKeepalive::with_time);
     let keepalive = time(options.keepalives_interval).into_iter().fold(keepalive, TcpKeepalive::with_interval);
@@ -88,8 +88,8 @@ fn tune(socket: &Socket, options: &SocketOptions, patience: Duration) -> io::Res
     socket.set_tcp_keepalive(&count.into_iter().fold(keepalive, TcpKeepalive::with_retries))
 }
 
-/// A failed handshake, such as libpq would have had too. Nothing else excuses a connection without TLS: not a cut
-/// connection, and not a file that pgweave cannot use.
+/// A TLS handshake failure that libpq would have had too. Only this error lets `sslmode=prefer` fall back to plain
+/// text: a dropped connection or an unusable certificate file does not.
 #[derive(Debug)]
 pub struct Rejected(String);
 
@@ -99,7 +99,7 @@ impl std::fmt::Display for Rejected {
     }
 }
 
-/// The stream stays plain if the server has no TLS.
+/// Negotiates TLS. Returns the plain stream if the server has no TLS.
 pub async fn encrypt(mut plain: Plain, host: &str, config: &ShardConfig) -> anyhow::Result<Stream> {
     if !config.url.tls.is_direct {
         let mut request = BytesMut::new();

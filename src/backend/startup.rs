@@ -1,19 +1,20 @@
 //! The settings that a connection starts with.
 //!
-//! They travel in the start-up message, which overrides the defaults of the server, the database and the role, and
-//! which `RESET` goes back to.
+//! They are sent in the start-up message, so they override the defaults of the server, the database and the role, and
+//! `RESET` goes back to them.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Connection, Endpoint, Login, Settings};
+use super::login::log_in;
+use super::{Connection, Endpoint, Login};
 use crate::config::Address;
 use crate::error::{Result, SqlState};
 
-/// pgweave reads strings and arrays this way, so no session may have them otherwise.
+/// pgweave parses strings and arrays under these settings, so no session may change them.
 pub const FIXED_SETTINGS: [(&str, &str); 2] = [("standard_conforming_strings", "on"), ("array_nulls", "on")];
 
-/// What pgweave's own statements rely on.
+/// The settings that pgweave's own statements rely on.
 pub const OWN_SETTINGS: [(&str, &str); 23] = [
     ("search_path", "pg_catalog, pg_temp"),
     ("default_transaction_isolation", "read committed"),
@@ -40,30 +41,18 @@ pub const OWN_SETTINGS: [(&str, &str); 23] = [
     ("client_min_messages", "notice"),
 ];
 
-/// An older server refuses a login that names it.
+/// A server older than Postgres 17 refuses a login that names this setting.
 const FROM_17: (&str, &str) = ("transaction_timeout", "0");
-
-impl Endpoint {
-    /// As far as pgweave's own logins have shown.
-    pub fn has_transaction_timeout(&self) -> bool {
-        self.is_17_or_later.load(Relaxed)
-    }
-
-    /// From now on the user's connections start with these defaults, whatever this shard's own are.
-    pub fn set_user_defaults(&self, user: &str, defaults: &Settings) {
-        self.user_defaults.lock().insert(user.into(), Arc::new(defaults.only_defaults()));
-    }
-}
 
 impl Connection {
     pub async fn open(endpoint: &Arc<Endpoint>, login: &Login, prepared_statements: usize) -> Result<Self> {
         Self::open_at(endpoint, &endpoint.address()?, login, &[], prepared_statements).await
     }
 
-    /// A connection with the shard's own defaults for the role, to find out what they are.
+    /// A connection that keeps the shard's own defaults for the role, in order to read them.
     pub async fn open_with_shard_defaults(endpoint: &Arc<Endpoint>, login: &Login) -> Result<Self> {
         let options = [("options", &*endpoint.config().url.options.clone())];
-        Self::log_in(endpoint, &endpoint.address()?, login, &options, Arc::default(), 0).await
+        log_in(endpoint, &endpoint.address()?, login, &options, Arc::default(), 0).await
     }
 
     /// `more` overrides the usual settings.
@@ -76,12 +65,12 @@ impl Connection {
     ) -> Result<Self> {
         let url = &endpoint.config().url;
         if !login.is_own(url) {
-            let pinned = endpoint.user_defaults.lock().get(&login.user).cloned().unwrap_or_default();
-            let usual = [("options", &*url.options)].into_iter().chain(FIXED_SETTINGS).chain(pinned.defaults());
+            let defaults = endpoint.user_defaults.lock().get(&login.user).cloned().unwrap_or_default();
+            let usual = [("options", &*url.options)].into_iter().chain(FIXED_SETTINGS).chain(defaults.defaults());
             let all = Vec::from_iter(usual.chain(more.iter().copied()));
-            return Self::log_in(endpoint, address, login, &all, pinned.clone(), prepared_statements).await;
+            return log_in(endpoint, address, login, &all, defaults.clone(), prepared_statements).await;
         }
-        // The URL's `options` may choose a role, but the login's defaults may not.
+        // The URL's `options` may set `role`, but a default from `ALTER ROLE` may not.
         let options = format!("-c role=none {}", url.options);
         let name = url.application_name.as_deref().unwrap_or("pgweave");
         let usual = [
@@ -92,7 +81,7 @@ impl Connection {
         .concat();
         let open = |is_17: bool| {
             let all = [&usual, is_17.then_some(FROM_17).as_slice(), more].concat();
-            async move { Self::log_in(endpoint, address, login, &all, Arc::default(), prepared_statements).await }
+            async move { log_in(endpoint, address, login, &all, Arc::default(), prepared_statements).await }
         };
         let assumed = endpoint.has_transaction_timeout();
         match open(assumed).await {

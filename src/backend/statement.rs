@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-/// The statements that one backend holds.
+/// The prepared statements of one backend, with least-recently-used eviction.
 pub(super) struct PreparedCache {
     last_use: HashMap<u64, u64>,
-    /// Each Parse that has been sent and not answered. After an error the backend skips them.
+    /// Each Parse that has been sent and not answered. After an error the backend skips them, so they must be
+    /// forgotten.
     unconfirmed: VecDeque<Option<u64>>,
-    /// Last uses and statements, as of the latest sort, with the oldest last. Those used since are passed over.
+    /// Eviction candidates as `(last use, id)` at the latest sort, oldest last. A statement that has been used since is
+    /// skipped.
     by_age: Vec<(u64, u64)>,
     clock: u64,
     capacity: usize,
@@ -25,7 +27,7 @@ impl PreparedCache {
         self.last_use.get_mut(&id).map(|last| *last = self.clock).is_some()
     }
 
-    /// Notes a Parse, and gives a statement to close if room is needed.
+    /// Records a Parse. Returns a statement to close if the cache is full.
     pub fn add(&mut self, id: Option<u64>) -> Option<u64> {
         self.unconfirmed.push_back(id);
         self.last_use.insert(id?, self.clock);

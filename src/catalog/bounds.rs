@@ -1,21 +1,21 @@
-//! Cuts a group's ranges at new points. Postgres reads their values, and puts them in order.
+//! Splits a colocation group's ranges at new points. Postgres parses the points' values and sorts them.
 
 use super::map::{Group, Order, StoredBound};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{Key, KeyType, TimeSettings};
 use crate::sql::quote_literal;
 
-/// The shards' guards name every bound.
+/// Limited because the guard triggers on the shards spell out every bound.
 pub const MOST_RANGES: usize = 4096;
 
-/// See [`crate::placement::Bound`].
+/// A split point. See [`crate::placement::Bound`].
 pub struct Point {
-    /// As SQL.
+    /// SQL expressions for the key's first columns.
     pub values: Vec<String>,
     pub after: bool,
 }
 
-/// Where a point is among the bounds.
+/// The index of the bound that a split point became, or already was.
 pub struct Cut {
     pub bound: usize,
     pub is_new: bool,
@@ -38,12 +38,12 @@ impl Group {
         self.families.iter().map(|family| KeyType::from_name(family).unwrap_or(KeyType::Int8)).collect()
     }
 
-    /// As many of a key's first values as can be stored, in that form.
+    /// The longest prefix of a key's values that can be stored as a bound, in canonical text.
     pub fn storable(&self, values: impl IntoIterator<Item = Option<String>>) -> Vec<String> {
         values.into_iter().zip(self.kinds()).map_while(|(text, kind)| canonical(kind, text?)).collect()
     }
 
-    /// The query whose one value [`Self::cut`] needs. `name` is for errors.
+    /// A query that sorts `points` among the existing bounds. [`Self::cut`] takes its one value. `name` is for errors.
     pub fn ranking_sql(&self, name: &str, points: &[Point]) -> Result<String> {
         let order = self.order.as_ref().ok_or_else(|| not_ranged(name))?;
         if points.iter().any(|point| point.values.is_empty() || point.values.len() > self.families.len()) {
@@ -57,7 +57,8 @@ impl Group {
         Ok(ranks_sql(order, &self.kinds(), points))
     }
 
-    /// Each new range is where the one was that it was cut from, and is to go where that one is.
+    /// Adds the points as bounds, given the `answer` to [`Self::ranking_sql`]. Each new range keeps the owner and the
+    /// move target of the range that it was split from.
     pub fn cut(&mut self, name: &str, points: &[Point], answer: &str) -> Result<Vec<Cut>> {
         let mut ranked: Vec<(usize, Vec<Option<String>>)> = serde_json::from_str(answer).map_err(SqlError::internal)?;
         let new = ranked.split_off(self.bounds().len());
@@ -91,14 +92,14 @@ impl Group {
     }
 }
 
-/// A bound is stored only in a form that is read back as the same value.
+/// Text that is read back as the same value, if there is any. Only such text is stored as a bound.
 fn canonical(kind: KeyType, text: String) -> Option<String> {
     let read = |text: String| Key::from_text(kind, text.into(), &TimeSettings::default());
     let key = read(text)?;
     key.to_text().filter(|text| read(text.clone()).as_ref() == Some(&key))
 }
 
-/// The rank and the values of each bound and then of each new point, as JSON.
+/// A query for the rank and the values of each existing bound and then of each new point, as JSON.
 fn ranks_sql(order: &Order, kinds: &[KeyType], points: &[Point]) -> String {
     let known = order.bounds.iter().map(|bound| (Point::of(&bound.values).values, bound.after));
     let rows = known.chain(points.iter().map(|point| (point.values.clone(), point.after))).enumerate().map(

@@ -1,10 +1,11 @@
-//! From the key of a distributed table's row to its shard: here where that can be done exactly, and as SQL.
+//! Maps the key of a distributed table's row to its shard: in the proxy where that can be done exactly, and otherwise
+//! as SQL.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Group;
-use super::bits_sql;
+
 use super::snapshot::StoredRelation;
 use crate::placement::{Bound, Key, KeyType, Ranges, ShardId, ShardSet, TimeSettings, bucket_of, bucket_sql};
 use crate::sql::quote_literal;
@@ -12,13 +13,13 @@ use crate::wire::Oid;
 
 #[derive(Debug, PartialEq)]
 pub struct Distribution {
-    /// A follower has its parent's.
+    /// The colocation group. A child table has its parent's.
     pub group: Arc<Group>,
     pub key: Vec<KeyColumn>,
     /// The shards that can have rows.
     pub shards: ShardSet,
     pub rule: Rule,
-    /// The parts of the group's tenants.
+    /// The shard range of each isolated tenant's key.
     tenants: BTreeMap<Vec<Key<'static>>, usize>,
 }
 
@@ -26,7 +27,8 @@ pub struct Distribution {
 pub enum Rule {
     Hash,
     Range(Ranges),
-    /// The key refers to these columns of the parent. A row whose key has a NULL is on the home shard.
+    /// A child table: its key refers to the parent's columns `references`, and each row is on its parent row's shard. A
+    /// row whose key has a NULL is on the home shard.
     Child {
         parent: Oid,
         references: Vec<String>,
@@ -35,7 +37,7 @@ pub enum Rule {
 
 #[derive(Debug, PartialEq)]
 pub struct KeyColumn {
-    /// Among the table's columns.
+    /// The position among the table's columns.
     pub index: usize,
     pub number: u16,
     pub kind: KeyType,
@@ -43,7 +45,7 @@ pub struct KeyColumn {
 }
 
 impl Distribution {
-    /// `None` if the relation does not have such a key.
+    /// A distribution by hash or range. `None` if the relation lacks the columns, or their types do not fit the group.
     pub(super) fn keyed(relation: &StoredRelation, group: &Arc<Group>, key: &[String]) -> Option<Self> {
         let key = key_columns(relation, key)?;
         key.iter().map(|column| column.kind.family().name()).eq(&group.families).then_some(())?;
@@ -66,11 +68,11 @@ impl Distribution {
         let shards = group.owners.iter().map(|&owner| ShardId(owner)).collect();
         let tenants = group.tenants.iter().zip(group.bucket_count() as usize..);
         let tenants = tenants
-            .map(|(tenant, part)| Some((tenant.values.iter().zip(&key).map(value).collect::<Option<_>>()?, part)));
+            .map(|(tenant, range)| Some((tenant.values.iter().zip(&key).map(value).collect::<Option<_>>()?, range)));
         Some(Self { group: group.clone(), tenants: tenants.collect::<Option<_>>()?, key, shards, rule })
     }
 
-    pub(super) fn following(relation: &StoredRelation, group: &Arc<Group>, key: &[String], rule: Rule) -> Option<Self> {
+    pub(super) fn child(relation: &StoredRelation, group: &Arc<Group>, key: &[String], rule: Rule) -> Option<Self> {
         let shards = group.owners.iter().map(|&owner| ShardId(owner)).chain([ShardId::HOME]).collect();
         Some(Self { group: group.clone(), key: key_columns(relation, key)?, shards, rule, tenants: BTreeMap::new() })
     }
@@ -84,13 +86,13 @@ impl Distribution {
         if let Rule::Child { parent, .. } = self.rule { Some(parent) } else { None }
     }
 
-    /// Equal keys of the two are on one shard.
+    /// Whether rows of the two tables with equal keys are on the same shard.
     pub fn is_colocated_with(&self, other: &Self) -> bool {
         let follows = self.parent().or(other.parent()).is_some();
         self.group.id == other.group.id && (!follows || self.rule == other.rule)
     }
 
-    /// Only Postgres can compare this column with the bounds.
+    /// Whether this key column has a collation, so that only Postgres can compare it with the bounds.
     pub fn is_collated(&self, column: usize) -> bool {
         let order = self.group.order.iter();
         order.into_iter().any(|order| {
@@ -98,20 +100,20 @@ impl Distribution {
         })
     }
 
-    /// [`Self::shard_of`] gives an answer for every key.
+    /// Whether [`Self::shard_of`] can answer for every key.
     pub fn is_computable(&self) -> bool {
         self.parent().is_none() && !(0..self.key.len()).any(|column| self.is_collated(column))
     }
 
-    pub fn owner(&self, part: usize) -> ShardId {
-        ShardId(self.group.owners[part])
+    pub fn owner(&self, range: usize) -> ShardId {
+        ShardId(self.group.owners[range])
     }
 
-    /// `None` if a shard must be asked.
+    /// `None` if only a shard can tell: for a child table, or for a collated range key.
     pub fn shard_of(&self, key: &[Key]) -> Option<ShardId> {
         match self.rule {
             Rule::Child { .. } => key.contains(&Key::Null).then_some(ShardId::HOME),
-            _ => self.shard_range_of(key).map(|part| self.owner(part)),
+            _ => self.shard_range_of(key).map(|range| self.owner(range)),
         }
     }
 
@@ -126,7 +128,7 @@ impl Distribution {
         }
     }
 
-    /// The shards of the keys that start so.
+    /// The shards that can have keys with the prefix `start`.
     pub fn shards_from(&self, start: &[Key]) -> ShardSet {
         match &self.rule {
             Rule::Range(ranges) if self.is_computable() => {
@@ -140,7 +142,7 @@ impl Distribution {
         }
     }
 
-    /// An `int4` expression for the part of a key, which is not a follower's.
+    /// An `int4` expression for the shard range of a key. Not for child tables.
     pub fn shard_range_sql(&self, key: &[String]) -> String {
         match &self.rule {
             Rule::Range(ranges) => self.search_sql(key, 0, ranges.bounds.len()),
@@ -150,9 +152,9 @@ impl Distribution {
                 let equal = |(column, text): (usize, &String)| {
                     format!("{} OPERATOR(pg_catalog.=) {}", key[column], self.bound_sql(column, text))
                 };
-                let tenants = self.group.tenants.iter().zip(self.group.bucket_count()..).map(|(tenant, part)| {
+                let tenants = self.group.tenants.iter().zip(self.group.bucket_count()..).map(|(tenant, range)| {
                     format!(
-                        "WHEN {} THEN {part} ",
+                        "WHEN {} THEN {range} ",
                         Vec::from_iter(tenant.values.iter().enumerate().map(equal)).join(" AND ")
                     )
                 });
@@ -165,7 +167,7 @@ impl Distribution {
         }
     }
 
-    /// True of the keys that belong on `shard`, and never NULL.
+    /// An SQL condition that is true for the keys that belong on `shard`. It is never NULL.
     pub fn belongs_sql(&self, key: &[String], shard: ShardId) -> String {
         let owned = bits_sql(self.group.owners.iter().map(|&owner| owner == shard.0));
         format!("(pg_catalog.get_bit({owned}, {}) OPERATOR(pg_catalog.=) 1)", self.shard_range_sql(key))
@@ -180,7 +182,7 @@ impl Distribution {
         format!("({}::pg_catalog.{}{collation})", quote_literal(text), kind.name())
     }
 
-    /// A binary search among the ranges from `first` to `last`.
+    /// SQL for a binary search among the ranges from `first` to `last`.
     fn search_sql(&self, key: &[String], first: usize, last: usize) -> String {
         let Some(order) = self.group.order.as_ref().filter(|_| first < last) else { return first.to_string() };
         let middle = (first + last) / 2;
@@ -206,4 +208,8 @@ fn key_columns(relation: &StoredRelation, key: &[String]) -> Option<Vec<KeyColum
         Some(KeyColumn { index, number: column.number, kind: column.key_type()?, typmod: column.base_typmod })
     };
     key.iter().map(column).collect()
+}
+
+pub fn bits_sql(bits: impl Iterator<Item = bool>) -> String {
+    format!("B'{}'", String::from_iter(bits.map(|bit| if bit { '1' } else { '0' })))
 }

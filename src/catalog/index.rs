@@ -1,7 +1,8 @@
-//! A global index: what its entries hold, and the side table that stores them.
+//! A global index: what its entries hold, and the index table that stores them.
 //!
-//! The side table's columns are a stored format. They are the index's keys; a hash of those, if they cannot place the
-//! entry themselves; the included columns; the table's key; and, unless the index is unique, its primary key.
+//! The index table's columns are a stored format. In order, they are: the index's keys; a hash of the keys, if they
+//! cannot be a distribution key themselves; the included columns; the table's distribution key; and, unless the index
+//! is unique, the table's primary key.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,26 +18,26 @@ use crate::wire::Oid;
 #[derive(Debug)]
 pub struct GlobalIndex {
     pub id: u32,
-    /// Never a partition.
+    /// The indexed table, which is never a partition.
     pub table: Oid,
     pub local_index: Arc<Index>,
     pub unique: bool,
-    /// Until it is, changes are logged on their own shard and nothing reads it.
+    /// False during a concurrent build. Changes are then logged on their own shard, and no query reads the index.
     pub ready: bool,
     pub index_table: Arc<Table>,
-    /// One for each of the side table's columns.
+    /// One for each column of the index table.
     pub fields: Vec<IndexField>,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct IndexField {
-    /// An expression of the table's columns, unqualified.
+    /// An expression over the indexed table's columns, unqualified.
     pub sql: String,
-    /// The table's column that it is, by position.
+    /// The position of the table's column, if the expression is just a column.
     pub column: Option<usize>,
 }
 
-/// The side table's columns, and which of them place an entry.
+/// The index table's columns, and which of them form its distribution key.
 pub(super) struct IndexShape {
     fields: Vec<IndexField>,
     pub columns: Vec<TableColumn>,
@@ -55,20 +56,20 @@ impl GlobalIndex {
         let IndexShape { fields, columns, key } = IndexShape::of(schema, table, &key, &local_index, entry).ok()?;
         let key = Vec::from_iter(key.iter().map(|&field| columns[field].name.clone()));
         let name = format!("index_{}", entry.id);
-        let side = StoredRelation {
+        let relation = StoredRelation {
             oid: Oid::MAX - entry.id,
             schema: "pgweave".into(),
             name,
             columns,
             ..StoredRelation::default()
         };
-        let distribution = Distribution::keyed(&side, groups.get(&entry.group?)?, &key)?;
+        let distribution = Distribution::keyed(&relation, groups.get(&entry.group?)?, &key)?;
         Some(Self {
             id: entry.id,
             table: table.oid,
             unique: local_index.unique || entry.spans_partitions,
             ready: entry.builder.is_none(),
-            index_table: Arc::new(Table::new(side, Placement::Distributed(Arc::new(distribution)))),
+            index_table: Arc::new(Table::new(relation, Placement::Distributed(Arc::new(distribution)))),
             local_index,
             fields,
         })
@@ -82,7 +83,7 @@ impl GlobalIndex {
         self.fields.iter().position(|field| field.column == Some(column))
     }
 
-    /// The fields that are never NULL. A row for which one would be has no entry, and conflicts with no other.
+    /// The fields that are never NULL. A row for which one would be NULL has no entry, and conflicts with no other row.
     pub fn required(&self) -> Vec<usize> {
         let distribution = self.distribution();
         let count = match &distribution.group.order {
@@ -93,12 +94,12 @@ impl GlobalIndex {
         distribution.key.iter().take(count).map(|column| column.index).collect()
     }
 
-    /// The name of the side table's own index.
+    /// The name of the B-tree on the index table.
     pub fn key_name(&self) -> String {
         format!("{}_key", self.index_table.name)
     }
 
-    /// The other's side table serves this one as it is.
+    /// Whether the index table of `other`, an index on `theirs`, can serve this index unchanged.
     pub(super) fn has_entries_of(&self, table: &Table, other: &Self, theirs: &Table) -> bool {
         let sources = |index: &Self, table: &Table| {
             let source = |field: &IndexField| field.column.map(|at| table.columns[at].number).ok_or(field.sql.clone());
@@ -170,15 +171,16 @@ impl IndexShape {
                 computed(KeyType::Int8.oid(), None),
             );
         }
-        let is_inert = |column: &TableColumn| is_inert(schema, column.base_type);
+        let runs_no_user_code = |column: &TableColumn| runs_no_user_code(schema, column.base_type);
         let primary = table.uniques.iter().filter(|key| key.primary && !local_index.unique && !entry.spans_partitions);
-        let primary = primary.flat_map(|key| &key.columns).filter(|name| table.column(name).is_some_and(is_inert));
+        let primary =
+            primary.flat_map(|key| &key.columns).filter(|name| table.column(name).is_some_and(runs_no_user_code));
         for column in local_index.include.iter().chain(key).chain(primary).filter_map(|name| table.column_index(name)) {
             if shape.fields.iter().all(|field| field.column != Some(column)) {
                 shape.add_column(table, column);
             }
         }
-        match shape.columns.iter().all(is_inert) {
+        match shape.columns.iter().all(runs_no_user_code) {
             true => Ok(shape),
             false => {
                 Err(unplaceable(local_index, "has a composite type, a range type of your own, or an array of a domain"))
@@ -206,7 +208,8 @@ fn computed(base_type: Oid, collation: Option<String>) -> TableColumn {
     TableColumn { base_type, base_typmod: -1, collation, deterministic: true, ..TableColumn::default() }
 }
 
-/// Keys that servers may hash differently are left out, which costs only an even spread.
+/// SQL for a hash of the index keys. Keys that servers may hash differently are left out, which only makes the spread
+/// less even.
 fn hash_sql(keys: &[IndexKey], nulls_equal: bool) -> String {
     let collated = |key: &IndexKey| match &key.collation {
         Some(collation) => format!("({}) COLLATE {collation}", key.sql),
@@ -223,11 +226,14 @@ fn hash_sql(keys: &[IndexKey], nulls_equal: bool) -> String {
     }
 }
 
-/// Reading a value of the type runs no user's code. Side tables are written with pgweave's own rights.
-fn is_inert(schema: &Schema, oid: Oid) -> bool {
+/// Whether reading a value of the type runs no user-defined code. That matters because index tables are written with
+/// pgweave's own privileges.
+fn runs_no_user_code(schema: &Schema, oid: Oid) -> bool {
     oid < FIRST_USER_OID
         || schema.types.iter().find(|each| each.oid == oid).is_some_and(|found| match found.is_array {
-            true => schema.types.iter().any(|element| element.array == Some(oid) && is_inert(schema, element.oid)),
+            true => {
+                schema.types.iter().any(|element| element.array == Some(oid) && runs_no_user_code(schema, element.oid))
+            }
             false => matches!(found.kind, 'b' | 'e'),
         })
 }

@@ -1,4 +1,5 @@
-//! The record of where rows are. Its JSON is a stored format: see `docs/architecture.md` before changing it.
+//! The shard map: the record of where rows are. Its JSON is a stored format: see `docs/architecture.md` before changing
+//! it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +11,7 @@ pub const DEFAULT_BUCKETS: u32 = 960;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Map {
-    /// Names, by shard id. That of a shard that was removed is empty.
+    /// Shard names, indexed by shard id. A removed shard has an empty name.
     pub shards: Vec<String>,
     pub groups: Vec<Group>,
     /// A table that is not listed is local.
@@ -19,50 +20,50 @@ pub struct Map {
     pub indexes: Vec<IndexEntry>,
     /// The last id that a global index was given.
     pub last_index: u32,
-    /// The version that DDL last made. Those since differ only in where buckets and ranges are.
+    /// The catalog version that DDL last made. Later versions differ only in which shards own the buckets and ranges.
     pub edition: i64,
-    /// The shards that are given no new bucket or range.
+    /// The shards that are being emptied, and so are given no new bucket or range.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub drained: BTreeSet<u16>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<Job>,
-    /// The global indexes that rows may refer to in vain, having been written with foreign keys off. Each has the version
-    /// since which no such write has begun, if that is known.
+    /// By id, the global indexes that may lack the parent of some row, because rows were written with foreign keys off.
+    /// The value is the catalog version since which no such write has begun, if that is known.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub dangling: BTreeMap<u32, Option<i64>>,
 }
 
-/// The move that is under way. The groups' `targets` say what it is to do.
+/// The move that is in progress. The groups' `targets` say what is to move where.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
     pub id: i64,
     pub purpose: String,
-    /// The proxy that works on it.
+    /// The id of the proxy that runs the move.
     pub runner: i32,
-    /// The shard that rows are leaving now, and the version that said so.
+    /// The shard that rows are leaving now, and the catalog version that announced that.
     pub source: Option<(u16, i64)>,
 }
 
-/// A map from key to shard. The tables that share one are colocated.
+/// A colocation group: a map from key to shard, shared by the tables in the group.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Group {
     pub id: u32,
     /// The type family of each key column.
     pub families: Vec<String>,
-    /// Tables join it unless told otherwise.
+    /// New tables with such a key join this group, unless `colocate_with` says otherwise.
     pub default: bool,
-    /// The shard id of each part: the ranges, or the buckets and then the `tenants`.
+    /// The shard id of each shard range: either the ranges, or the hash buckets followed by the `tenants`.
     pub owners: Vec<u16>,
-    /// Without it, keys are hashed.
+    /// Present if the group is placed by range. Otherwise keys are hashed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub order: Option<Order>,
-    /// The hashed keys that are parts of their own.
+    /// Isolated tenants: hashed keys that are each a shard range of their own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tenants: Vec<Tenant>,
-    /// Where each part is to go. Empty if none is to move.
+    /// The shard that each shard range is to move to. Empty if nothing is to move.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub targets: Vec<u16>,
-    /// The group that takes over its tables, once the two have the same owners.
+    /// The group that this one merges into, once the two have the same owners.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub joins: Option<u32>,
 }
@@ -71,7 +72,8 @@ pub struct Group {
 pub struct Tenant {
     pub values: Vec<String>,
     pub bucket: u32,
-    /// It stays on its shard. Otherwise it lasts only while it lies apart from its bucket.
+    /// The balancer leaves a pinned tenant on its shard. An unpinned one is listed only while it is on another shard
+    /// than its bucket.
     pub pinned: bool,
 }
 
@@ -89,43 +91,44 @@ pub struct OrderColumn {
     pub collation: Option<String>,
 }
 
-/// See [`crate::placement::Bound`].
+/// A bound between two ranges. See [`crate::placement::Bound`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredBound {
     pub values: Vec<String>,
     pub after: bool,
-    /// A user asked for it.
+    /// A user asked for this split point, rather than the balancer.
     pub given: bool,
     /// The range that starts here is an isolated tenant's, and stays on its shard.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pinned: bool,
-    /// It goes when the job ends, if the ranges on its two sides are on one shard.
+    /// The bound exists only for a move. It is removed when the move ends, if the ranges on both sides are on one
+    /// shard.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub passing: bool,
 }
 
-/// A global index. What it holds is read from its twin: the index of the same name on each shard.
+/// A global index. Its definition is read from its local index: the index of the same name on each shard.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IndexEntry {
-    /// Its side table is `pgweave.index_ID`.
+    /// The index table is named `pgweave.index_ID`.
     pub id: u32,
     pub schema: String,
     pub table: String,
     pub name: String,
-    /// `None` while its table is a reference table, or its twin is not yet there.
+    /// The index table's group. `None` while the table is a reference table, or the local index does not exist yet.
     pub group: Option<u32>,
-    /// How a user asked for it to be placed. Without this, it lasts as long as a unique key needs it.
+    /// The placement that a user asked for. Without one, the index is global only while a unique key needs it to be.
     pub declared: Option<Layout>,
-    /// It is unique across partitions, which its twin cannot be.
+    /// The index is unique across partitions, which its local index cannot be.
     pub spans_partitions: bool,
-    /// The proxy that is building it concurrently.
+    /// The id of the proxy that is building the index concurrently.
     pub builder: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "by", rename_all = "lowercase")]
 pub enum Layout {
-    /// Of the first `columns`.
+    /// By a hash of the first `columns` keys.
     Hash {
         columns: usize,
         buckets: Option<u32>,
@@ -133,14 +136,15 @@ pub enum Layout {
     Range,
 }
 
-/// Tables go by name, since OIDs and column numbers differ between shards and do not survive a restore.
+/// A table's placement. Tables are identified by name, since OIDs and column numbers differ between shards and do not
+/// survive a restore.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableEntry {
     pub schema: String,
     pub name: String,
     #[serde(flatten)]
     pub placement: StoredPlacement,
-    /// A reference table that a user asked for, and not a foreign key.
+    /// A user made this a reference table. Otherwise it is one only because of a foreign key.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub chosen: bool,
 }
@@ -148,13 +152,13 @@ pub struct TableEntry {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "placement", rename_all = "lowercase")]
 pub enum StoredPlacement {
-    /// By hash or by range, as its group says.
+    /// By hash or by range, as the group says.
     #[serde(rename = "hash")]
     Keyed {
         group: u32,
         key: Vec<String>,
     },
-    /// Each row is beside the parent's row whose `references` equal its `key`.
+    /// Each row is on the shard of the parent's row whose `references` equal the row's `key`.
     #[serde(rename = "follower")]
     Child {
         parent_schema: String,
@@ -163,16 +167,17 @@ pub enum StoredPlacement {
         references: Vec<String>,
     },
     Reference,
-    /// Shards other than the home shard came with rows of it.
+    /// Shards other than the home shard already had rows of the table when they joined, and no placement has been
+    /// declared.
     Undeclared,
 }
 
-/// A function that runs on the shard of one of its arguments.
+/// A function that runs on the shard that owns one of its arguments.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FunctionEntry {
     pub schema: String,
     pub name: String,
-    /// From zero.
+    /// The position of the distribution argument, from zero.
     pub argument: usize,
     pub argument_name: Option<String>,
     pub group: u32,
@@ -193,7 +198,8 @@ impl Map {
         self.dangling.contains_key(&index)
     }
 
-    /// It is listed as dangling, and no search for such rows that is under way can take it off.
+    /// Whether the index is listed in `dangling` without a version, so that no check that is already running can remove
+    /// it.
     pub fn is_listed_anew(&self, index: u32) -> bool {
         self.dangling.get(&index) == Some(&None)
     }
@@ -219,7 +225,8 @@ impl Map {
         self.groups.iter().find(|group| group.id == id)
     }
 
-    /// The default group for such keys, or with `apart`, a new one. Buckets are dealt round the open shards.
+    /// The default group for such keys, or a new group if `apart` is set. A new group's buckets go round-robin to the
+    /// open shards.
     pub(super) fn group_for(&mut self, families: Vec<String>, buckets: u32, apart: bool) -> u32 {
         let fits = |group: &&Group| group.default && group.families == families && group.bucket_count() == buckets;
         match self.groups.iter().find(fits).filter(|_| !apart) {
@@ -228,9 +235,9 @@ impl Map {
         }
     }
 
-    pub(super) fn add_group(&mut self, families: Vec<String>, parts: u32, default: bool, order: Option<Order>) -> u32 {
+    pub(super) fn add_group(&mut self, families: Vec<String>, ranges: u32, default: bool, order: Option<Order>) -> u32 {
         let (id, open) = (self.next_group(), self.open_shards());
-        let owners = open.into_iter().cycle().take(parts as usize).collect();
+        let owners = open.into_iter().cycle().take(ranges as usize).collect();
         self.groups.push(Group {
             id,
             families,
@@ -248,7 +255,7 @@ impl Map {
         self.groups.iter().map(|group| group.id + 1).max().unwrap_or(1)
     }
 
-    /// Rows that are placed by one of the two are where the other looks for them.
+    /// Whether both maps put every row on the same shard.
     pub fn places_like(&self, other: &Map) -> bool {
         fn same<T: PartialEq>(these: &[T], those: &[T]) -> bool {
             these.len() == those.len() && these.iter().all(|each| those.contains(each))

@@ -1,6 +1,6 @@
 //! Finds a shard's objects again after a restore has given them new OIDs.
 //!
-//! The map goes by names, so it holds as it is. Only the snapshot's OIDs must be replaced.
+//! The map identifies tables by name, so it stays valid. Only the snapshot's OIDs must be replaced.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
@@ -12,7 +12,8 @@ use crate::error::Result;
 use crate::placement::ShardId;
 use crate::wire::Oid;
 
-/// The shard, which now has these, is not the database that the snapshot was taken of.
+/// Whether a shard that now has this origin and these OIDs is another database than the one that the snapshot
+/// describes.
 pub fn is_restored(catalog: &Catalog, shard: ShardId, origin: Origin, oids: &ShardOids) -> bool {
     match (catalog.origin(shard), catalog.snapshot.oids.get(shard.index())) {
         (Some(recorded), _) => recorded != origin,
@@ -22,13 +23,14 @@ pub fn is_restored(catalog: &Catalog, shard: ShardId, origin: Origin, oids: &Sha
     }
 }
 
-/// Something of the snapshot's that a shard with this schema lacks. A restore creates these last, after the rows.
+/// Describes an object of the catalog that `schema` lacks. A restore creates indexes, triggers and foreign keys last,
+/// so their absence shows that it has not finished.
 pub fn missing_from(catalog: &Catalog, schema: &Schema) -> Option<String> {
     let found = BTreeSet::from_iter(schema.relations.iter().flat_map(|relation| objects(relation)));
     catalog.snapshot.schema.relations.iter().flat_map(|relation| objects(relation)).find(|name| !found.contains(name))
 }
 
-/// The same version, with the OIDs that the shard has now.
+/// A catalog of the same version, with the OIDs that the shard has now.
 pub fn with_restored(
     catalog: &Catalog,
     shard: ShardId,
@@ -45,8 +47,8 @@ pub fn with_restored(
     Catalog::new(catalog.version, catalog.map.clone(), Arc::new(snapshot))
 }
 
-/// The placed tables that were dropped and created again directly on the home shard, as a restore of single tables
-/// does, by their OIDs in `now`. It fails for one that is gone from there while another shard still has it.
+/// The OIDs in `now` of the placed tables that were dropped and created again directly on the home shard, as a restore
+/// of single tables does. Fails if a table is gone from the home shard while another shard still has it.
 pub fn recreated_tables(catalog: &Catalog, now: &Snapshot) -> Result<Vec<Oid>> {
     let (Some(before), Some((home, others))) = (catalog.snapshot.oids.first(), now.oids.split_first()) else {
         return Ok(Vec::new());
@@ -66,14 +68,16 @@ pub fn recreated_tables(catalog: &Catalog, now: &Snapshot) -> Result<Vec<Oid>> {
     Ok(recreated)
 }
 
-/// The known names that now have an OID which no object had. A rename leaves none.
+/// The known names that now have an OID which no object had before. A rename does not count, since it reuses a known
+/// OID.
 fn renumbered<'a>(known: &'a ShardOids, now: &'a ShardOids) -> impl Iterator<Item = (&'a String, Oid)> {
     let used: HashSet<Oid> = known.values().copied().collect();
     let all = now.iter().map(|(name, &oid)| (name, oid));
     all.filter(move |(name, oid)| known.contains_key(*name) && !used.contains(oid))
 }
 
-/// What a partition inherits is left out, since a restore can give it another name.
+/// Describes the relation and the objects on it. A partition's inherited objects are left out, since a restore can
+/// rename them.
 fn objects(relation: &StoredRelation) -> impl Iterator<Item = String> {
     let table = format!("\"{}.{}\"", relation.schema, relation.name);
     let mut parts = vec![format!("relation {table}")];

@@ -1,4 +1,4 @@
-//! What a schema must obey, so that each shard's own constraints add up to one Postgres's.
+//! The rules that a schema must obey, so that the shards' own constraints together enforce what one Postgres would.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -77,7 +77,7 @@ fn check_foreign_key(catalog: &Catalog, table: &Arc<Table>, link: &ForeignKey, t
     let holds = match (&table.placement, &target.placement) {
         (Placement::Undeclared, _) | (_, Placement::Undeclared | Placement::Reference) => true,
         (Placement::Local, Placement::Local) => true,
-        _ => catalog.colocated_by(table, link).is_some_and(|tie| tie == ColocatedBy::Key || is_inherited()),
+        _ => catalog.colocated_by(table, link).is_some_and(|reason| reason == ColocatedBy::Key || is_inherited()),
     };
     if holds {
         return Ok(());
@@ -89,7 +89,7 @@ fn check_foreign_key(catalog: &Catalog, table: &Arc<Table>, link: &ForeignKey, t
 }
 
 impl Catalog {
-    /// The distributed tables that can be given a row without pgweave seeing its key.
+    /// The distributed tables into which a trigger, a cascade or a function can write a key that pgweave never sees.
     pub fn tables_at_risk(&self) -> BTreeSet<Oid> {
         let mut written = BTreeSet::new();
         for table in self.tables().filter(|table| table.distribution().is_some()) {
@@ -106,7 +106,7 @@ impl Catalog {
         self.distributed_leaves(written)
     }
 
-    /// The distributed tables that hold the rows of these.
+    /// The distributed tables among `tables`, with each partitioned table replaced by its leaf partitions.
     pub fn distributed_leaves(&self, tables: impl IntoIterator<Item = Oid>) -> BTreeSet<Oid> {
         let (mut queue, mut leaves) = (Vec::from_iter(tables), BTreeSet::new());
         while let Some(oid) = queue.pop() {

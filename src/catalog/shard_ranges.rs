@@ -1,4 +1,5 @@
-//! Where a group's parts are, and where they are to go. A part is a bucket, a range, or an isolated tenant.
+//! Which shard owns each shard range of a colocation group, and where a move is to take it. A shard range is a hash
+//! bucket, a range of keys, or an isolated tenant.
 
 use super::map::{Group, Map, StoredBound, StoredPlacement, TableEntry, Tenant};
 use crate::error::{Result, SqlError, SqlState};
@@ -16,7 +17,7 @@ impl Group {
         self.order.as_mut().map_or(&mut [], |order| &mut order.bounds)
     }
 
-    /// Each key has the same part in both.
+    /// Whether each key has the same shard range in both groups.
     pub fn has_same_ranges(&self, other: &Self) -> bool {
         fn edges(group: &Group) -> impl Iterator<Item = (&[String], bool)> {
             let tenants = group.tenants.iter().map(|tenant| (&tenant.values[..], false));
@@ -25,7 +26,7 @@ impl Group {
         self.owners.len() == other.owners.len() && edges(self).eq(edges(other))
     }
 
-    /// Each key has the same shard in both. Bounds between ranges of one shard make no difference.
+    /// Whether each key has the same shard in both groups. A bound between two ranges on one shard makes no difference.
     pub fn places_like(&self, other: &Self) -> bool {
         fn changes(group: &Group) -> impl Iterator<Item = (&[String], bool, u16)> {
             let bounds = group.bounds().iter().zip(group.owners.windows(2)).filter(|(_, pair)| pair[0] != pair[1]);
@@ -39,53 +40,53 @@ impl Group {
         }
     }
 
-    pub fn target_of(&self, part: usize) -> u16 {
-        self.targets.get(part).copied().unwrap_or(self.owners[part])
+    pub fn target_of(&self, range: usize) -> u16 {
+        self.targets.get(range).copied().unwrap_or(self.owners[range])
     }
 
-    /// Has the job move the part.
-    pub fn set_target(&mut self, part: usize, shard: u16) {
+    /// Has the next move take the shard range to `shard`.
+    pub fn set_target(&mut self, range: usize, shard: u16) {
         if self.targets.is_empty() {
             self.targets = self.owners.clone();
         }
-        self.targets[part] = shard;
+        self.targets[range] = shard;
     }
 
-    /// Says that the part is there.
-    pub fn set_owner(&mut self, part: usize, shard: u16) {
-        self.owners[part] = shard;
-        self.targets.get_mut(part).into_iter().for_each(|target| *target = shard);
+    /// Records that the shard range is now on `shard`.
+    pub fn set_owner(&mut self, range: usize, shard: u16) {
+        self.owners[range] = shard;
+        self.targets.get_mut(range).into_iter().for_each(|target| *target = shard);
     }
 
     pub fn moving(&self) -> impl Iterator<Item = usize> {
-        (0..self.targets.len()).filter(|&part| self.targets[part] != self.owners[part])
+        (0..self.targets.len()).filter(|&range| self.targets[range] != self.owners[range])
     }
 
-    pub fn is_pinned(&self, part: usize) -> bool {
+    pub fn is_pinned(&self, range: usize) -> bool {
         match &self.order {
-            Some(order) => part.checked_sub(1).is_some_and(|start| order.bounds[start].pinned),
-            None => part.checked_sub(self.bucket_count() as usize).is_some_and(|tenant| self.tenants[tenant].pinned),
+            Some(order) => range.checked_sub(1).is_some_and(|start| order.bounds[start].pinned),
+            None => range.checked_sub(self.bucket_count() as usize).is_some_and(|tenant| self.tenants[tenant].pinned),
         }
     }
 
-    pub fn pin(&mut self, part: usize, pinned: bool) {
+    pub fn pin(&mut self, range: usize, pinned: bool) {
         let buckets = self.bucket_count() as usize;
         let flag = match &mut self.order {
-            Some(order) => part.checked_sub(1).map(|start| &mut order.bounds[start].pinned),
-            None => part.checked_sub(buckets).map(|tenant| &mut self.tenants[tenant].pinned),
+            Some(order) => range.checked_sub(1).map(|start| &mut order.bounds[start].pinned),
+            None => range.checked_sub(buckets).map(|tenant| &mut self.tenants[tenant].pinned),
         };
         flag.into_iter().for_each(|flag| *flag = pinned);
     }
 
-    /// Makes a hashed key a part of its own, unless it is one.
+    /// Gives a hashed key a shard range of its own, unless it has one, and returns that range.
     pub fn isolate_tenant(&mut self, values: Vec<String>, bucket: u32) -> usize {
         let known = self.tenants.iter().position(|tenant| tenant.values == values);
-        let part = known.map_or(self.owners.len(), |tenant| self.bucket_count() as usize + tenant);
+        let range = known.map_or(self.owners.len(), |tenant| self.bucket_count() as usize + tenant);
         if known.is_none() {
-            self.insert_range(part, bucket as usize);
+            self.insert_range(range, bucket as usize);
             self.tenants.push(Tenant { values, bucket, pinned: false });
         }
-        part
+        range
     }
 
     pub(super) fn insert_range(&mut self, at: usize, like: usize) {
@@ -94,9 +95,9 @@ impl Group {
         }
     }
 
-    /// Every part stays where it is, and those that were cut out only to be moved are taken back.
-    fn come_to_rest(&mut self) {
-        Vec::from_iter(self.moving()).into_iter().for_each(|part| self.pin(part, false));
+    /// Leaves every shard range where it is now, and removes the tenants and bounds that existed only for the move.
+    fn end_move(&mut self) {
+        Vec::from_iter(self.moving()).into_iter().for_each(|range| self.pin(range, false));
         self.targets.clear();
         let (buckets, owners) = (self.bucket_count() as usize, &mut self.owners);
         for at in (0..self.tenants.len()).rev() {
@@ -116,19 +117,19 @@ impl Group {
 }
 
 impl Map {
-    /// A shard that still has parts to give.
+    /// The lowest shard that still has shard ranges to move away.
     pub fn next_source(&self) -> Option<u16> {
-        self.groups.iter().flat_map(|group| group.moving().map(|part| group.owners[part])).min()
+        self.groups.iter().flat_map(|group| group.moving().map(|range| group.owners[range])).min()
     }
 
-    /// For a shard that is no longer listed.
+    /// Fails unless the shard may be dropped from the configuration.
     pub fn check_removable(&self, shard: u16) -> Result<()> {
-        let holds_parts =
+        let holds_ranges =
             self.groups.iter().any(|group| group.owners.contains(&shard) || group.targets.contains(&shard));
         let is_undeclared = |entry: &TableEntry| entry.placement == StoredPlacement::Undeclared;
         let hint = match shard {
             0 => "It is the home shard, which cannot be removed.",
-            _ if holds_parts || !self.drained.contains(&shard) => "To remove it, first empty it with pgweave.drain().",
+            _ if holds_ranges || !self.drained.contains(&shard) => "To remove it, first empty it with pgweave.drain().",
             _ if self.tables.iter().any(is_undeclared) => {
                 "To remove it, first distribute the tables that are undeclared."
             }
@@ -142,27 +143,27 @@ impl Map {
     pub fn holds_pinned(&self, shard: u16) -> bool {
         self.groups
             .iter()
-            .any(|group| (0..group.owners.len()).any(|part| group.target_of(part) == shard && group.is_pinned(part)))
+            .any(|group| (0..group.owners.len()).any(|range| group.target_of(range) == shard && group.is_pinned(range)))
     }
 
-    /// Sends the parts of each group that is to join another to where that one's are going.
+    /// For each group that is to merge into another, copies the other group's move targets.
     pub fn retarget_merging_groups(&mut self) {
         for at in 0..self.groups.len() {
             let goal = self.groups[at]
                 .joins
                 .and_then(|id| self.group(id))
                 .filter(|goal| goal.has_same_ranges(&self.groups[at]));
-            match goal.map(|goal| Vec::from_iter((0..goal.owners.len()).map(|part| goal.target_of(part)))) {
+            match goal.map(|goal| Vec::from_iter((0..goal.owners.len()).map(|range| goal.target_of(range)))) {
                 Some(targets) => self.groups[at].targets = targets,
                 None => self.groups[at].joins = None,
             }
         }
     }
 
-    /// Whether it is done or given up.
+    /// Ends the move, whether it finished or was abandoned, and merges the groups whose owners now match.
     pub fn end_job(&mut self) {
         self.job = None;
-        self.groups.iter_mut().for_each(Group::come_to_rest);
+        self.groups.iter_mut().for_each(Group::end_move);
         let has_arrived =
             |group: &Group| Some((group.id, self.group(group.joins?).filter(|goal| goal.places_like(group))?.id));
         for (from, to) in Vec::from_iter(self.groups.iter().filter_map(has_arrived)) {
@@ -179,11 +180,11 @@ impl Map {
         }
     }
 
-    /// Aims a group that is on its way to joining another at where that one's parts are.
-    pub fn resume(&mut self, id: u32) {
+    /// If the group is to merge into another, sets its move targets to the other group's owners.
+    pub fn resume_merge(&mut self, id: u32) {
         let goal = self.group(id).and_then(|own| self.group(own.joins?).filter(|goal| goal.has_same_ranges(own)));
         if let Some((owners, group)) = goal.map(|goal| goal.owners.clone()).zip(self.group_mut(id)) {
-            owners.into_iter().enumerate().for_each(|(part, shard)| group.set_target(part, shard));
+            owners.into_iter().enumerate().for_each(|(range, shard)| group.set_target(range, shard));
         }
     }
 }

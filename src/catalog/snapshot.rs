@@ -1,4 +1,5 @@
-//! What `pgweave.read_schema()` and `pgweave.read_oids()` report.
+//! The cache of `pg_catalog`: what `pgweave.read_schema()` and `pgweave.read_oids()` report. Its JSON is a stored
+//! format.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,14 +7,19 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::implicit::Implicit;
+use crate::placement::KeyType;
+use crate::sql::quote_name;
 use crate::wire::Oid;
+
+/// Objects below this OID are the same on every server.
+pub const FIRST_USER_OID: Oid = 16384;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub schema: Schema,
-    /// By shard id.
+    /// Indexed by shard id.
     pub oids: Vec<ShardOids>,
-    /// By shard id.
+    /// Keyed by shard id.
     #[serde(default)]
     pub origins: BTreeMap<u16, Origin>,
     /// This proxy has read a restored shard's OIDs, and the shards still store the old ones.
@@ -21,7 +27,8 @@ pub struct Snapshot {
     pub is_unsaved: bool,
 }
 
-/// The database that a shard's OIDs were read from. A standby has its primary's, and a restored dump has another.
+/// Identifies the database that a shard's OIDs were read from. A standby has its primary's origin, and a restored dump
+/// has a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     /// A hash of the system identifier.
@@ -36,7 +43,7 @@ pub type ShardOids = BTreeMap<String, Oid>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Schema {
     pub relations: Vec<Arc<StoredRelation>>,
-    /// The users' functions, and those built in that are volatile or aggregate.
+    /// The users' functions, and the built-in functions that are volatile or aggregates.
     pub functions: Vec<Arc<Function>>,
     pub types: Vec<Arc<Type>>,
     /// The database's collation orders text by its bytes.
@@ -54,46 +61,46 @@ pub struct StoredRelation {
     pub kind: RelationKind,
     pub owner: String,
     pub columns: Vec<TableColumn>,
-    /// The table that it is a partition of.
+    /// The partitioned table, if this relation is a partition.
     pub parent: Option<Oid>,
-    /// It is a parent or a child by `INHERITS`.
+    /// The relation is a parent or a child by `INHERITS`.
     pub inherits: bool,
     pub uniques: Vec<Unique>,
     pub foreign_keys: Vec<ForeignKey>,
-    /// The users' own.
+    /// The user-defined triggers.
     pub triggers: Vec<Trigger>,
     pub guard: Guard,
     pub deferrable: bool,
     pub has_rules: bool,
     pub row_security: bool,
-    /// The relations and functions that its policies use.
+    /// The relations and functions that its row security policies use.
     pub policy_relations: Vec<Oid>,
     pub policy_functions: Vec<String>,
-    /// The functions that its checks, its domains' checks and its triggers' conditions use.
+    /// The functions used by its check constraints, its columns' domains and its triggers' `WHEN` conditions.
     pub check_functions: Vec<String>,
     /// A view's query, with every name qualified.
     pub definition: Option<String>,
     pub security_invoker: bool,
     pub security_barrier: bool,
-    /// Its B-trees.
+    /// The B-tree indexes.
     #[serde(default)]
     pub indexes: Vec<Arc<Index>>,
-    /// The columns that it is partitioned by.
+    /// The columns of `PARTITION BY`.
     #[serde(default)]
     pub partition_key: Vec<String>,
     #[serde(default)]
     pub forces_security: bool,
     #[serde(default)]
     pub unlogged: bool,
-    /// The roles that may read all of its columns. `None` is everybody.
+    /// The roles that have `SELECT` on the whole relation. `None` is `PUBLIC`.
     #[serde(default)]
     pub readers: Vec<Option<String>>,
-    /// The function of each of pgweave's generated triggers that is in working order, by name.
+    /// pgweave's generated triggers that are enabled and intact: each trigger's name, and its function's.
     #[serde(default, rename = "upkeep")]
     pub generated_triggers: BTreeMap<String, String>,
 }
 
-/// What pgweave's triggers watch, to keep rows of other shards out of a table.
+/// Which writes pgweave's guard triggers check, in order to keep rows that belong on other shards out of a table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Guard {
@@ -101,7 +108,7 @@ pub enum Guard {
     None,
     /// Assignments to the distribution key.
     Keys,
-    /// Those, and the rows that an upsert was sent elsewhere with.
+    /// Assignments to the key, and inserted rows of an upsert that was routed to another shard than their key's.
     Moves,
     /// Every new row.
     Rows,
@@ -128,17 +135,17 @@ pub enum RelationKind {
 pub struct TableColumn {
     pub name: String,
     pub number: u16,
-    /// Under any domains.
+    /// The type's OID, or for a domain, the OID of its base type.
     pub base_type: Oid,
     pub base_typmod: i32,
     pub is_domain: bool,
-    /// As declared, with its modifier.
+    /// The type as declared, with its modifier.
     pub sql_type: String,
-    /// Its name as SQL, unless it is the database's.
+    /// The collation's name as SQL. `None` for the database's default.
     pub collation: Option<String>,
     pub deterministic: bool,
     pub default: Option<String>,
-    /// `a` for always, `d` for by default.
+    /// `pg_attribute.attidentity`: `a` for `ALWAYS`, `d` for `BY DEFAULT`.
     pub identity: Option<char>,
     pub generated: bool,
     #[serde(default)]
@@ -155,14 +162,14 @@ pub struct Index {
     /// `NULLS NOT DISTINCT`.
     pub nulls_equal: bool,
     pub valid: bool,
-    /// It is a partition of its parent's index.
+    /// The index is a partition of an index on the partitioned table.
     pub inherited: bool,
     pub deferrable: bool,
     pub deferred: bool,
     pub keys: Vec<IndexKey>,
     pub include: Vec<String>,
     pub predicate: Option<String>,
-    /// Every column that it mentions.
+    /// Every column in the index's keys, expressions and predicate.
     pub uses: Vec<String>,
 }
 
@@ -171,15 +178,15 @@ pub struct IndexKey {
     /// `None` for an expression.
     pub column: Option<String>,
     pub sql: String,
-    /// As an error gives it.
+    /// The key as Postgres prints it in a unique violation.
     pub shown: String,
     pub base_type: Oid,
     pub collation: Option<String>,
     pub descending: bool,
-    /// As SQL.
+    /// The operator class, and in `equals` its equality operator, as SQL.
     pub class: String,
     pub equals: String,
-    /// Values that it finds equal have one hash, on every server.
+    /// Values that the operator class finds equal have the same hash, on every server.
     pub hashable: bool,
 }
 
@@ -187,10 +194,10 @@ pub struct IndexKey {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Unique {
     pub name: String,
-    /// Those that it compares for plain equality.
+    /// The columns that the constraint compares for plain equality.
     pub columns: Vec<String>,
     pub primary: bool,
-    /// Of a primary key, however it compares them.
+    /// For a primary key: all of its columns, including those with a nondeterministic collation.
     #[serde(default)]
     pub all_columns: Option<Vec<String>>,
 }
@@ -201,27 +208,27 @@ pub struct ForeignKey {
     pub columns: Vec<String>,
     pub target: Oid,
     pub target_columns: Vec<String>,
-    /// `pg_constraint`'s codes.
+    /// `confupdtype` and `confdeltype` of `pg_constraint`.
     pub on_update: char,
     pub on_delete: char,
     pub match_full: bool,
     #[serde(default)]
     pub deferrable: bool,
-    /// `NOT VALID`.
+    /// The constraint is `NOT VALID`.
     #[serde(default)]
     pub unchecked: bool,
-    /// One of its triggers has been disabled.
+    /// One of the constraint's internal triggers is disabled.
     #[serde(default)]
     pub unenforced: bool,
 }
 
 impl ForeignKey {
-    /// A change of the target changes this table.
+    /// Whether an update or a delete in the referenced table changes the referencing table.
     pub fn cascades(&self) -> bool {
         self.overwrites() || self.on_delete == 'c'
     }
 
-    /// A change of the target gives these columns new values.
+    /// Whether an update or a delete in the referenced table gives the referencing columns new values.
     pub fn overwrites(&self) -> bool {
         matches!(self.on_update, 'c' | 'n' | 'd') || matches!(self.on_delete, 'n' | 'd')
     }
@@ -257,17 +264,17 @@ pub struct Function {
     pub name: String,
     pub volatile: bool,
     pub aggregate: bool,
-    /// It can be called with one row.
+    /// The function can be called with a single composite argument.
     pub takes_row: bool,
     pub language: String,
-    /// With its arguments' defaults. For an aggregate, calls of its support functions.
+    /// The body, preceded by the arguments' defaults. For an aggregate, calls of its support functions.
     pub source: String,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Type {
     pub oid: Oid,
-    /// As SQL, without a modifier.
+    /// The name as SQL, without a modifier.
     pub name: String,
     /// `pg_type.typtype`.
     pub kind: char,
@@ -277,4 +284,34 @@ pub struct Type {
     pub array: Option<Oid>,
     pub collatable: bool,
     pub has_binary: bool,
+}
+
+impl StoredRelation {
+    pub fn sql_name(&self) -> String {
+        format!("{}.{}", quote_name(&self.schema), quote_name(&self.name))
+    }
+
+    pub fn column_index(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
+    }
+
+    pub fn column(&self, name: &str) -> Option<&TableColumn> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    pub fn primary_key(&self) -> Option<&[String]> {
+        self.uniques.iter().find(|unique| unique.primary).map(|key| key.all_columns.as_deref().unwrap_or(&key.columns))
+    }
+
+    /// The columns that an `INSERT` can give values for: all but the generated ones.
+    pub fn stored_columns(&self) -> impl Iterator<Item = &TableColumn> {
+        self.columns.iter().filter(|column| !column.generated)
+    }
+}
+
+impl TableColumn {
+    /// The column's type as a key type, if equal values are sure to hash alike.
+    pub fn key_type(&self) -> Option<KeyType> {
+        KeyType::from_oid(self.base_type).filter(|_| self.deterministic)
+    }
 }

@@ -1,5 +1,7 @@
-//! Placing tables online. While all of a table's rows are on the home shard, any placement can describe them. So it
-//! changes its placement there, in a group of its own, and moves take its rows to that shard and away again.
+//! Intermediate maps for changing a table's placement online.
+//!
+//! While all of a table's rows are on the home shard, any placement can describe them. So a move gathers the rows
+//! there, the placement changes, and another move spreads them again. Meanwhile the table has a group of its own.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,10 +10,11 @@ use super::map::StoredPlacement;
 use super::{Catalog, Group, Map, Table, rules};
 use crate::placement::ShardId;
 
-/// This catalog's map, with the tables that it spreads still on the home shard. `None` unless all of them are there.
+/// `new`'s map, with the newly distributed tables still on the home shard and about to move. `None` unless all of those
+/// tables are on the home shard in `old`.
 pub fn before_spreading(new: &Catalog, old: &Catalog) -> Option<Map> {
     let spread = Vec::from_iter(new.placed_anew(old).filter(|table| table.distribution().is_some()));
-    let staged = set_apart(new, &spread, |group| {
+    let staged = with_own_groups(new, &spread, |group| {
         group.targets = std::mem::take(&mut group.owners);
         group.owners = vec![ShardId::HOME.0; group.targets.len()];
     })?;
@@ -19,15 +22,16 @@ pub fn before_spreading(new: &Catalog, old: &Catalog) -> Option<Map> {
     spread.iter().all(stays).then(|| staged.map.clone())
 }
 
-/// This catalog's map, with the distributed tables that `new` places otherwise on their way to the home shard.
+/// `old`'s map, with the distributed tables that `new` places differently about to move to the home shard.
 pub fn while_gathering(old: &Catalog, new: &Catalog) -> Option<Map> {
     let placed = new.placed_anew(old).filter_map(|table| old.table(table.oid));
     let gathered = Vec::from_iter(placed.filter(|table| table.distribution().is_some()));
-    Some(set_apart(old, &gathered, |group| group.targets = vec![ShardId::HOME.0; group.owners.len()])?.map)
+    Some(with_own_groups(old, &gathered, |group| group.targets = vec![ShardId::HOME.0; group.owners.len()])?.map)
 }
 
-/// Gives the tables copies of their groups. `None` if that moves nothing, or parts tables that must stay together.
-fn set_apart(catalog: &Catalog, tables: &[&Arc<Table>], aim: impl Fn(&mut Group)) -> Option<Catalog> {
+/// Gives the tables copies of their groups, changed by `aim`. `None` if that moves nothing, or separates tables that
+/// must stay colocated.
+fn with_own_groups(catalog: &Catalog, tables: &[&Arc<Table>], aim: impl Fn(&mut Group)) -> Option<Catalog> {
     let (mut map, mut copies) = (catalog.map.clone(), BTreeMap::new());
     for at in 0..map.tables.len() {
         let entry = &map.tables[at];

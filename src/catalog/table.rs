@@ -8,7 +8,7 @@ use super::map::StoredPlacement;
 use super::snapshot::{StoredRelation, TableColumn};
 use super::{Distribution, Group, Map, Rule, Schema};
 use crate::error::{Result, SqlError, SqlState};
-use crate::placement::{KeyType, ShardId};
+use crate::placement::ShardId;
 use crate::sql::quote_name;
 use crate::wire::Oid;
 
@@ -16,7 +16,7 @@ use crate::wire::Oid;
 pub struct Table {
     relation: Arc<StoredRelation>,
     pub placement: Placement,
-    /// Its partitions, and the tables that a change of it cascades to.
+    /// The table's direct partitions, and in `cascades_to` the tables whose foreign keys cascade from it.
     pub partitions: Vec<Oid>,
     pub cascades_to: Vec<Oid>,
 }
@@ -27,7 +27,7 @@ pub enum Placement {
     Local,
     Reference,
     Distributed(Arc<Distribution>),
-    /// Its rows are spread by a rule that pgweave does not know.
+    /// The rows are on several shards, by a rule that pgweave does not know.
     Undeclared,
 }
 
@@ -39,42 +39,13 @@ impl Deref for Table {
     }
 }
 
-impl StoredRelation {
-    pub fn sql_name(&self) -> String {
-        format!("{}.{}", quote_name(&self.schema), quote_name(&self.name))
-    }
-
-    pub fn column_index(&self, name: &str) -> Option<usize> {
-        self.columns.iter().position(|column| column.name == name)
-    }
-
-    pub fn column(&self, name: &str) -> Option<&TableColumn> {
-        self.columns.iter().find(|column| column.name == name)
-    }
-
-    pub fn primary_key(&self) -> Option<&[String]> {
-        self.uniques.iter().find(|unique| unique.primary).map(|key| key.all_columns.as_deref().unwrap_or(&key.columns))
-    }
-
-    /// The columns that a row is written with.
-    pub fn stored_columns(&self) -> impl Iterator<Item = &TableColumn> {
-        self.columns.iter().filter(|column| !column.generated)
-    }
-}
-
-impl TableColumn {
-    /// Its type, if equal values of it are sure to hash alike.
-    pub fn key_type(&self) -> Option<KeyType> {
-        KeyType::from_oid(self.base_type).filter(|_| self.deterministic)
-    }
-}
-
 impl Table {
     pub(super) fn new(relation: StoredRelation, placement: Placement) -> Self {
         Self { relation: Arc::new(relation), placement, partitions: Vec::new(), cascades_to: Vec::new() }
     }
 
-    /// Its rows are where the other's are, as long as a parent's are too.
+    /// Whether both definitions put each row on the same shard. For a child table, the caller must compare the parents
+    /// too.
     pub(super) fn is_placed_like(&self, other: &Table) -> bool {
         let Some((own, theirs)) = self.distribution().zip(other.distribution()) else {
             return self.placement == other.placement;
@@ -86,7 +57,7 @@ impl Table {
             && numbers(own) == numbers(theirs)
     }
 
-    /// A statement that was routed by this definition is routed rightly under the other too.
+    /// Whether a statement that was routed by this definition is also routed correctly under `other`.
     pub fn routes_like(&self, other: &Table) -> bool {
         let keys = |table: &'_ Table| Vec::from_iter(table.key_columns().map(|column| column.name.clone()));
         let is_alike = self.placement == other.placement || self.is_placed_like(other) && self.columns == other.columns;
@@ -94,12 +65,12 @@ impl Table {
             || self.placement == Placement::Local && other.placement == Placement::Local && self.definition.is_none()
     }
 
-    /// No other shard can have rows of it.
+    /// Whether only the home shard can have rows of the table.
     pub fn is_at_home(&self) -> bool {
         self.distribution().map_or(self.placement == Placement::Local, |each| each.shards.only() == Some(ShardId::HOME))
     }
 
-    /// It holds a global index's entries.
+    /// Whether the table stores a global index's entries.
     pub fn is_index_table(&self) -> bool {
         self.schema == "pgweave"
     }
@@ -119,7 +90,7 @@ impl Table {
         self.key_columns().any(|key| key.name == column)
     }
 
-    /// The key's columns as SQL, each after `prefix`.
+    /// The distribution key's columns as SQL, each after `prefix`.
     pub fn key_sql(&self, prefix: &str) -> Vec<String> {
         self.key_columns().map(|column| format!("{prefix}{}", quote_name(&column.name))).collect()
     }
@@ -154,7 +125,7 @@ pub(super) fn build<'m>(schema: &Schema, map: &'m Map, groups: &HashMap<u32, Arc
         StoredPlacement::Child { parent_schema, parent, key, references } => {
             let parent = *oids.get(&(parent_schema.as_str(), parent.as_str()))?;
             let rule = Rule::Child { parent, references: references.clone() };
-            Distribution::following(relation, group_of(placement)?, key, rule)
+            Distribution::child(relation, group_of(placement)?, key, rule)
         }
         _ => None,
     };

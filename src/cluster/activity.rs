@@ -1,31 +1,28 @@
-//! What one client is doing, for those who may have to stop it: a cancel request, the deadlock detector, and DDL.
+//! What one client is doing, like a row of `pg_stat_activity`. Cancel requests, the deadlock detector and DDL read this
+//! state to stop the client's statement.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use super::{Cluster, Role};
+use super::Role;
 use crate::backend::BackendKey;
 use crate::error::{Reason, Result, Retry, SqlError, SqlState};
 use crate::placement::ShardId;
 use crate::wire::Oid;
 
-/// A backend ignores a cancel that comes before its statement, so cancels are repeated.
-const CANCEL_AGAIN: Duration = Duration::from_millis(100);
-const CANCEL_TRIES: usize = 20;
-const LONGEST_TEXT: usize = 1024;
+const MAX_TEXT: usize = 1024;
 
 pub struct Activity {
-    /// What the client is given to cancel with.
+    /// The key that the client receives in BackendKeyData, and sends back in a cancel request.
     pub key: BackendKey,
     pub role: Role,
     state: Mutex<ActivityState>,
-    changed: Notify,
-    /// Wakes the session while it waits for its client.
+    pub(super) changed: Notify,
+    /// Wakes the idle session for a notification, a termination or a shutdown.
     pub wakeup: Notify,
 }
 
@@ -33,38 +30,39 @@ pub struct Activity {
 pub(super) struct ActivityState {
     /// When the running statement started.
     pub running: Option<Instant>,
-    /// When the statement started that took the first connection.
+    /// When the statement started that took the transaction's first connection.
     pub began: Option<Instant>,
     pub tables: Option<Arc<[Oid]>>,
-    /// The version of the catalog that it was admitted to them under.
+    /// The catalog version under which the running statement was routed to `tables`.
     pub routed: i64,
-    /// It is pgweave's own, and loses every deadlock.
+    /// The transaction is pgweave's own background work, so the deadlock detector aborts it rather than a client's.
     pub is_preferred_victim: bool,
     pub yielding: Option<Yielding>,
     pub links: Vec<Link>,
-    /// The backend that holds its session's advisory locks, while no statement uses it.
+    /// The backend that holds the session's advisory locks, while no statement is using that backend.
     pub kept: Option<Link>,
     awaits_pool: bool,
-    interrupt: Option<Interrupt>,
-    cancels_in_flight: usize,
-    /// `None` for pgweave's own work.
+    pub interrupt: Option<Interrupt>,
+    pub cancels_in_flight: usize,
+    /// The client's address. `None` for pgweave's own work.
     address: Option<SocketAddr>,
-    /// The front of its latest statement.
+    /// The first [`MAX_TEXT`] bytes of the latest statement.
     text: String,
     in_transaction: bool,
-    /// The session must end, with this error.
+    /// The error that the session must end with, once it has been told to.
     termination: Option<SqlError>,
 }
 
-/// The running statement locks tables on several shards, and can let go of them and start again.
+/// Marks a statement that locks `tables` on several shards. To end a deadlock, the statement can release those locks
+/// and start again.
 #[derive(Clone)]
 pub struct Yielding {
     pub tables: Arc<[Oid]>,
-    /// Its transaction's earlier statements may hold locks, which it cannot let go of.
+    /// Earlier statements of the transaction may hold locks, which yielding does not release.
     pub has_earlier_locks: bool,
 }
 
-/// One client at one moment.
+/// One row of the view `pgweave.clients`.
 pub struct ClientStatus {
     pub address: SocketAddr,
     pub state: &'static str,
@@ -73,7 +71,7 @@ pub struct ClientStatus {
     pub links: Vec<Link>,
 }
 
-/// A backend that works for the client.
+/// A backend on a shard that is working for the client.
 #[derive(Clone, Copy)]
 pub struct Link {
     pub shard: ShardId,
@@ -83,12 +81,12 @@ pub struct Link {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interrupt {
     Cancel,
-    /// Its client has gone.
+    /// The client has disconnected.
     Abandoned,
     Deadlock,
-    /// It is [`Yielding`], and a transaction that it waits for on one shard waits for it on another.
+    /// The statement is [`Yielding`] and is part of a deadlock across shards, so it must release its locks.
     Yield,
-    /// The rows of one of its tables are no longer where its plan looks.
+    /// DDL has moved the rows of one of the statement's tables, so the plan would look on the wrong shards.
     Moved,
 }
 
@@ -106,23 +104,8 @@ impl Interrupt {
 }
 
 impl Activity {
-    /// The owner removes it from [`Cluster::activities`] when the client leaves.
-    pub fn register(cluster: &Cluster, role: Role) -> Arc<Self> {
-        loop {
-            // Above any real process id, so that it cannot name somebody's backend in pg_cancel_backend.
-            let key = BackendKey { pid: rand::random_range(1 << 23..i32::MAX), secret: rand::random() };
-            if let dashmap::Entry::Vacant(entry) = cluster.activities.entry(key.pid) {
-                return entry
-                    .insert(Arc::new(Self {
-                        key,
-                        role,
-                        state: Mutex::default(),
-                        changed: Notify::new(),
-                        wakeup: Notify::new(),
-                    }))
-                    .clone();
-            }
-        }
+    pub(super) fn new(key: BackendKey, role: Role) -> Self {
+        Self { key, role, state: Mutex::default(), changed: Notify::new(), wakeup: Notify::new() }
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, ActivityState> {
@@ -138,10 +121,10 @@ impl Activity {
     }
 
     pub fn set_statement_text(&self, text: &str) {
-        text[..text.floor_char_boundary(LONGEST_TEXT)].clone_into(&mut self.state().text);
+        text[..text.floor_char_boundary(MAX_TEXT)].clone_into(&mut self.state().text);
     }
 
-    /// The client is about to be told that the session is ready.
+    /// Called just before ReadyForQuery.
     pub fn set_idle(&self, in_transaction: bool) {
         self.state().in_transaction = in_transaction;
     }
@@ -158,7 +141,7 @@ impl Activity {
         Some(ClientStatus { address: own.address?, state, text, running_for, links: own.links.clone() })
     }
 
-    /// Ends the session once its statement has ended.
+    /// Ends the session with a FATAL error, once the running statement has ended.
     pub fn terminate(&self, why: SqlError) {
         self.state().termination.get_or_insert(why.severity("FATAL"));
         self.wakeup.notify_one();
@@ -181,7 +164,7 @@ impl Activity {
         self.state().is_preferred_victim = true;
     }
 
-    /// Ends the statement. No cancel that was meant for it can reach a later one.
+    /// Marks the statement as ended. Waits for cancel requests in flight, so that none can hit a later statement.
     pub async fn stop(&self) -> Option<Interrupt> {
         let interrupt = {
             let mut state = self.state();
@@ -192,7 +175,7 @@ impl Activity {
         Some(interrupt)
     }
 
-    /// A shard knows only that it was cancelled, and not why.
+    /// Replaces a shard's `query_canceled` error with the reason why the proxy cancelled the statement.
     pub fn explain(&self, error: SqlError) -> SqlError {
         let state = self.state();
         let reason = state.interrupt.filter(|&reason| reason != Interrupt::Cancel).map(Interrupt::error);
@@ -211,7 +194,7 @@ impl Activity {
         state.links.push(link);
     }
 
-    /// False if a cancel may still be on its way to the backend, which then must serve nobody else.
+    /// Returns false if a cancel request may still reach the backend. The backend must then not serve another client.
     pub fn unlink(&self, shard: ShardId) -> bool {
         let mut state = self.state();
         state.links.retain(|link| link.shard != shard);
@@ -234,13 +217,13 @@ impl Activity {
         self.state().yielding.is_some()
     }
 
-    /// The statement has failed only because it was told to yield.
+    /// Whether the statement failed only because the deadlock detector told it to release its locks.
     pub fn has_yielded(&self, error: &SqlError) -> bool {
         let is_stopped = error.is(&SqlState::QUERY_CANCELED) || error.retry() == Some(Retry::LocksYielded);
         is_stopped && self.state().interrupt == Some(Interrupt::Yield)
     }
 
-    /// For a wait inside the proxy, which no cancel request to a shard would end.
+    /// Lets an interrupt end a wait inside the proxy, which a cancel request to a shard would not end.
     pub async fn interruptible<T>(&self, wait: impl Future<Output = T>) -> Result<T> {
         tokio::select! {
             biased;
@@ -256,40 +239,6 @@ impl Activity {
                 return found;
             }
             changed.await;
-        }
-    }
-
-    pub async fn cancel(&self, cluster: &Cluster) {
-        self.halt(cluster, Interrupt::Cancel).await;
-    }
-
-    pub async fn halt(&self, cluster: &Cluster, reason: Interrupt) {
-        let running = self.state().running;
-        if let Some(started) = running {
-            self.interrupt(cluster, started, reason).await;
-        }
-    }
-
-    /// Stops the statement that began at `started`, if it is still running, and waits a while for it to end.
-    pub(super) async fn interrupt(&self, cluster: &Cluster, started: Instant, reason: Interrupt) {
-        for _ in 0..CANCEL_TRIES {
-            let links = {
-                let mut state = self.state();
-                if state.running != Some(started) {
-                    return;
-                }
-                // A statement that yields starts again, which must not swallow another reason to stop it.
-                state.interrupt = state.interrupt.filter(|&first| first != Interrupt::Yield).or(Some(reason));
-                state.cancels_in_flight += 1;
-                state.links.clone()
-            };
-            self.changed.notify_waiters();
-            join_all(links.iter().map(|link| cluster.shard(link.shard).endpoint.cancel(link.key))).await;
-            self.state().cancels_in_flight -= 1;
-            self.changed.notify_waiters();
-            if self.state().running == Some(started) {
-                tokio::time::sleep(CANCEL_AGAIN).await;
-            }
         }
     }
 }

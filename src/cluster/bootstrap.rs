@@ -1,6 +1,6 @@
-//! Finds out at start-up which database is which shard, and gives new ones their identity.
+//! At start-up and on a reload, finds out which database is which shard, and gives new databases a shard id.
 //!
-//! Every step can be repeated after a crash. A shard counts as part of the cluster once the map lists it.
+//! Every step can be repeated after a crash. A shard belongs to the cluster once the map lists it.
 
 use std::sync::Arc;
 
@@ -9,9 +9,9 @@ use futures_util::future::join_all;
 use tokio_postgres::Client;
 
 use super::install::{self, FORMAT, OLDEST_FORMAT};
-use super::shard::own_client;
+
 use super::{gid, lock, upgrade};
-use crate::backend::Endpoint;
+use crate::backend::{Endpoint, open_client};
 use crate::catalog::{Catalog, Map, Snapshot};
 use crate::config::Config;
 use crate::error::SqlError;
@@ -19,7 +19,7 @@ use crate::inspect::{self, Fault};
 
 pub(super) struct OpenedCluster {
     pub cluster_id: String,
-    /// By id. One that has been removed, or is to be, has none.
+    /// Indexed by shard id. `None` for a shard that has been removed, or is about to be.
     pub shards: Vec<Option<Arc<Endpoint>>>,
     pub catalog: Catalog,
 }
@@ -27,9 +27,9 @@ pub(super) struct OpenedCluster {
 struct Candidate<'a> {
     endpoint: &'a Arc<Endpoint>,
     client: Client,
-    /// The cluster's id and its own.
+    /// The cluster id and the shard id that the database has stored.
     identity: Option<(String, usize)>,
-    /// `None` if it lacks the schema `pgweave`.
+    /// The version of the stored format. `None` if the database lacks the schema `pgweave`.
     format: Option<i32>,
 }
 
@@ -37,7 +37,8 @@ pub(super) fn load(version: i64, placements: &str, snapshot: Arc<Snapshot>) -> R
     Catalog::new(version, serde_json::from_str(placements).map_err(SqlError::internal)?, snapshot)
 }
 
-/// The shards that `needed` names must be up.
+/// Fails if a shard named in `needed` is down. Other shards may be down, unless the shards must be migrated or one
+/// added.
 pub(super) async fn open(config: &Config, needed: &[&str]) -> anyhow::Result<OpenedCluster> {
     let endpoints =
         Vec::from_iter(config.shards.iter().map(|shard| Endpoint::new(shard.clone(), config.limits.shard_timeout)));
@@ -52,7 +53,8 @@ pub(super) async fn open(config: &Config, needed: &[&str]) -> anyhow::Result<Ope
     let named: Vec<_> = up.iter().map(Candidate::named).collect();
     no_faults(if named.is_empty() { Vec::new() } else { inspect::server_faults(&named).await? })?;
 
-    // Proxies that start at once take turns. They may list the shards in different orders.
+    // Proxies that start together take turns. They lock in name order, since their files may list the shards in any
+    // order.
     let mut by_name: Vec<_> = up.iter_mut().collect();
     by_name.sort_by_key(|candidate| candidate.endpoint.name());
     for candidate in by_name {
@@ -67,12 +69,12 @@ pub(super) async fn open(config: &Config, needed: &[&str]) -> anyhow::Result<Ope
         let same = candidate.identity.as_ref().is_some_and(|(cluster, _)| *cluster == cluster_id);
         ensure!(same, "shard \"{}\" belongs to another cluster; check its url", candidate.endpoint.name());
     }
-    let members = Vec::from_iter(up.iter().filter_map(Candidate::member));
-    if members.iter().any(|member| member.format < FORMAT) {
+    let shards = Vec::from_iter(up.iter().filter_map(Candidate::member));
+    if shards.iter().any(|member| member.format < FORMAT) {
         if let Some(error) = down.pop() {
             return Err(error.context("every shard must be up while their stored format is migrated"));
         }
-        upgrade::migrate(&members, &cluster_id).await?;
+        upgrade::migrate(&shards, &cluster_id).await?;
     }
     for candidate in up.iter().filter(|candidate| candidate.identity.is_some()) {
         let name = candidate.endpoint.name();
@@ -103,7 +105,7 @@ pub(super) async fn open(config: &Config, needed: &[&str]) -> anyhow::Result<Ope
         );
     }
     if shards.iter().flatten().count() < config.shards.len() {
-        // Adding a shard changes every shard.
+        // Adding a shard changes the map on every shard, so all must be up.
         down.pop().map_or(Ok(()), Err)?;
         adopt(&mut up, &cluster_id, map.shards.len()).await?;
         let mut added = Vec::from_iter(up.iter().filter_map(|each| Some((each.identity.as_ref()?.1, each.endpoint))));
@@ -119,10 +121,11 @@ pub(super) async fn open(config: &Config, needed: &[&str]) -> anyhow::Result<Ope
 
 async fn connect(endpoint: &Arc<Endpoint>) -> Result<Client, SqlError> {
     endpoint.find_primary().await?;
-    own_client(endpoint, "0").await
+    Ok(open_client(endpoint, "0").await?.0)
 }
 
-/// The first listed becomes the home shard, unless there is one. An empty shard gets its schema.
+/// Gives each new database a shard id. Id 0, the home shard, goes to the first listed. An empty database gets a copy of
+/// the home shard's schema.
 async fn adopt(all: &mut [Candidate<'_>], cluster_id: &str, first_id: usize) -> anyhow::Result<()> {
     for index in 0..all.len() {
         let candidate = &all[index];

@@ -1,7 +1,7 @@
--- The shard's side of a commit across shards, and of the gate that keeps readers from seeing half of one.
+-- The shard's side of two-phase commit, and of the gate that keeps readers from seeing half of such a commit.
 
 -- Makes this transaction's PREPARE or COMMIT wait for the disk and the synchronous standbys, whatever the client has
--- set, and lets the proxy hear the warning if that wait is cancelled.
+-- set. Also lets the proxy receive the warning that Postgres sends if that wait is cancelled.
 CREATE OR REPLACE FUNCTION pgweave.commit_durably() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF pg_catalog.current_setting('synchronous_commit') OPERATOR(pg_catalog.<>) ALL ('{on,remote_apply}'::pg_catalog.text[]) THEN
@@ -32,7 +32,8 @@ EXCEPTION WHEN lock_not_available THEN
     RETURN false;
 END $$;
 
--- The gid ends in the hash of `token`, so only the proxy that made a gid can decide to commit it.
+-- Records the decision to commit, on the commit coordinator. The gid ends in the hash of `token`, so only the proxy
+-- that made a gid can commit it.
 CREATE OR REPLACE FUNCTION pgweave.decide(token point, prefix text) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -42,7 +43,7 @@ BEGIN
     INSERT INTO pgweave.decisions VALUES (prefix || left(encode(sha256(point_send(token)), 'hex'), 32), true, clock_timestamp());
 END $$;
 
--- Writes to the WAL and leaves nothing behind, so that this transaction's commit flushes all that came before it.
+-- Writes to the WAL without leaving a row, so that this transaction's commit flushes all earlier WAL.
 CREATE OR REPLACE FUNCTION pgweave.flush_wal() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     INSERT INTO pgweave.decisions VALUES (pg_current_xact_id()::text, false, now());

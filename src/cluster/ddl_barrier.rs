@@ -1,7 +1,7 @@
-//! Keeps new transactions away from tables for a moment, while DDL that has let go of their locks takes them again.
+//! Keeps new transactions away from tables for a moment, while DDL that has yielded their locks takes them again.
 //!
-//! DDL lets go for the transactions that already use its tables. Without this, new ones would slip in beside those, and
-//! the DDL would have to let go for ever.
+//! DDL releases its locks so that the transactions that already use its tables can finish. Without this barrier, new
+//! transactions would keep taking their place, and the DDL would starve.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,8 +10,8 @@ use arc_swap::ArcSwapOption;
 
 use crate::wire::Oid;
 
-/// Longer than a round of the deadlock detector, and the DDL's pause after it.
-const LASTS: Duration = Duration::from_millis(750);
+/// Longer than a round of the deadlock detector plus the DDL's pause after yielding.
+const DURATION: Duration = Duration::from_millis(750);
 
 #[derive(Default)]
 pub struct DdlBarrier(ArcSwapOption<BarrierPeriod>);
@@ -32,12 +32,12 @@ impl DdlBarrier {
         self.0.store(Some(Arc::new(BarrierPeriod {
             tables,
             from: open.map_or(now, |open| open.from),
-            until: now + LASTS,
+            until: now + DURATION,
         })));
     }
 
-    /// Until when a transaction must wait before it uses these tables. It never waits for a second window, since the
-    /// deadlock detector cannot see this wait.
+    /// Until when a transaction that `began` then must wait before it uses these tables. A transaction never waits for
+    /// a second period, since the deadlock detector cannot see this wait.
     pub fn closed_until(&self, began: Instant, tables: &[Oid]) -> Option<Instant> {
         let window = self.0.load();
         let window = window.as_ref().filter(|window| (window.from..window.until).contains(&began))?;

@@ -1,11 +1,13 @@
-//! Ends deadlocks across shards.
+//! Detects and ends deadlocks across shards.
 //!
-//! Everybody in a deadlock has waited long, so nothing is tagged in advance: a proxy posts its long waiters on the
-//! shards, reads the other proxies' and the shards' lock waits, and stops only clients of its own.
-//! Prepared transactions and gates need no node, since neither waits for long (see [`super::gate`]).
+//! Every transaction in a deadlock waits for long, so nothing is tracked in advance. Each proxy posts its long-waiting
+//! clients to `pgweave.waits`, reads the other proxies' posts and the shards' lock waits, and cancels only its own
+//! clients. Prepared transactions and gates need no node in the graph, since neither waits for long (see
+//! [`super::gate`]).
 //!
-//! DDL locks a table on one shard after the other, so it can close a cycle that one Postgres would not have: a
-//! transaction that has the table on one shard wants it on another. Then the DDL yields, and nobody gets an error.
+//! DDL locks a table on one shard after another, so it can close a cycle that one Postgres would not have: a
+//! transaction that has the table on one shard wants it on another. The DDL then yields (releases its locks and starts
+//! again), and no client gets an error.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -23,29 +25,30 @@ use crate::wire::Oid;
 
 const ROUND: Duration = Duration::from_millis(250);
 const LONG_WAIT: Duration = Duration::from_millis(500);
-/// A statement that still waits in a cycle after this many yields is waiting for an earlier lock of that transaction.
-const MOST_YIELDS: u8 = 2;
+/// If DDL has yielded this often to the same statement, that statement must be waiting for a lock that the DDL's
+/// transaction took earlier. Yielding cannot help, so the cycle is treated as a real deadlock.
+const MAX_YIELDS: u8 = 2;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct BlockedClient {
     id: i32,
-    /// When its transaction and its statement began, in microseconds since 1970.
+    /// When the transaction (`began`) and the statement (`since`) started, in microseconds since 1970.
     began: u64,
     since: u64,
-    /// Shard and process id.
+    /// The shard id and process id of each of the client's backends.
     backends: Vec<(u16, i32)>,
-    /// The tables that it is locking, if it can yield them.
+    /// The tables that the statement is locking, if it can release those locks and start again.
     yields: Option<Vec<Oid>>,
 }
 
-/// Every proxy's waiters.
+/// The long-waiting clients of all proxies.
 type Waiters = BTreeMap<WaitNode, BlockedClient>;
 
 #[derive(Default)]
 struct Detector {
-    /// This proxy's victims in the last round, and when their statements started.
+    /// The clients of this proxy that the last round chose as victims, and when their statements started.
     suspects: Vec<(i32, Instant)>,
-    /// For each waiting statement, how often one of this proxy's has yielded to it.
+    /// For each waiting statement, how often this proxy's DDL has yielded to it.
     yields: BTreeMap<(WaitNode, u64), u8>,
 }
 
@@ -59,7 +62,7 @@ pub(super) async fn run(cluster: Arc<Cluster>) {
             continue;
         }
         posted = !own.is_empty();
-        let (graph, waiters) = survey(&cluster, own).await;
+        let (graph, waiters) = read_waits(&cluster, own).await;
         detector.yields.retain(|(node, since), _| waiters.get(node).is_some_and(|waiter| waiter.since == *since));
         let earlier = std::mem::take(&mut detector.suspects);
         for cycle in graph.cycles() {
@@ -77,7 +80,7 @@ pub(super) async fn run(cluster: Arc<Cluster>) {
     }
 }
 
-/// The youngest that can yield, or else the youngest.
+/// The youngest client that can yield, or else the youngest client.
 fn choose_victim<'a>(cycle: &BTreeSet<WaitNode>, waiters: &'a Waiters) -> Option<(WaitNode, &'a BlockedClient)> {
     let clients = cycle.iter().filter_map(|node| Some((*node, waiters.get(node)?)));
     clients.max_by_key(|(node, waiter)| (waiter.yields.is_some(), *node))
@@ -95,7 +98,7 @@ impl Detector {
         let yielding = activity.state().yielding.clone();
         if let Some(yielding) = &yielding {
             let count = |statement| *self.yields.entry(statement).and_modify(|n| *n = n.saturating_add(1)).or_insert(1);
-            if cycle.map(count).max() > Some(MOST_YIELDS) && yielding.has_earlier_locks {
+            if cycle.map(count).max() > Some(MAX_YIELDS) && yielding.has_earlier_locks {
                 return activity.set_yielding(None);
             }
         }
@@ -104,7 +107,7 @@ impl Detector {
     }
 }
 
-/// Also when each one's statement started.
+/// This proxy's clients whose statements have run longer than [`LONG_WAIT`], and when each statement started.
 fn long_waiters(cluster: &Cluster, micros: impl Fn(Instant) -> u64) -> (Vec<BlockedClient>, HashMap<i32, Instant>) {
     let (mut waiters, mut started) = (Vec::new(), HashMap::new());
     for activity in cluster.activities.iter() {
@@ -124,7 +127,7 @@ fn long_waiters(cluster: &Cluster, micros: impl Fn(Instant) -> u64) -> (Vec<Bloc
     (waiters, started)
 }
 
-async fn survey(cluster: &Cluster, own: Vec<BlockedClient>) -> (WaitGraph, Waiters) {
+async fn read_waits(cluster: &Cluster, own: Vec<BlockedClient>) -> (WaitGraph, Waiters) {
     let up: Vec<ShardId> = cluster.shard_ids().filter(|&id| cluster.shard(id).lease.is_held(Instant::now())).collect();
     let reports = join_all(up.iter().map(|&id| exchange(cluster, id, &own))).await;
     let reports: Vec<_> = up.iter().zip(reports).filter_map(|(id, report)| Some((id.0, report.ok()?))).collect();
@@ -146,13 +149,13 @@ async fn survey(cluster: &Cluster, own: Vec<BlockedClient>) -> (WaitGraph, Waite
 }
 
 #[derive(Deserialize)]
-struct Report {
+struct ShardWaits {
     posted: Vec<(i32, Vec<BlockedClient>)>,
-    /// A process, and one that it waits for.
+    /// Pairs of a waiting process and a process that blocks it.
     blocked: Vec<(i32, i32)>,
 }
 
-async fn exchange(cluster: &Cluster, id: ShardId, own: &[BlockedClient]) -> Result<Report> {
+async fn exchange(cluster: &Cluster, id: ShardId, own: &[BlockedClient]) -> Result<ShardWaits> {
     let sql = "WITH post AS (INSERT INTO pgweave.waits VALUES ($1, $2, now()) \
                    ON CONFLICT (proxy) DO UPDATE SET waiters = excluded.waiters, seen = excluded.seen) \
                SELECT json_build_object( \

@@ -5,7 +5,7 @@ SET search_path = pg_catalog, pg_temp AS $$
 SELECT current_setting('session_replication_role') <> 'replica' AND has_parameter_privilege('session_replication_role', 'SET')
 $$;
 
--- For functions that run as pgweave's login. They pass the result to `unmute_event_triggers` before they return.
+-- For functions that run as pgweave's login. The caller passes the result to `unmute_event_triggers` before it returns.
 CREATE OR REPLACE FUNCTION pgweave.mute_event_triggers() RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM set_config('session_replication_role', 'replica', true)

@@ -1,7 +1,8 @@
-//! Ends the backends of a proxy that has frozen, or whose machine has vanished.
+//! Terminates the backends of a proxy that has frozen, or whose machine has vanished.
 //!
-//! Its sockets stay open, so the shards would keep its transactions and their locks for hours. Each proxy therefore
-//! records its backends before it uses them, and the others terminate those of a proxy that has lost its lease.
+//! Such a proxy's sockets stay open, so the shards would keep its transactions and their locks for hours. Each proxy
+//! therefore records its backends in `pgweave.backends` before using them, and the other proxies terminate the backends
+//! of a proxy that has lost its lease.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -12,25 +13,26 @@ use super::{Cluster, Shard, lock};
 use crate::backend::Connection;
 use crate::error::Result;
 
-/// The start tells a backend from a later one with the same process id.
+/// `backend_start` tells a backend from a later one with the same process id.
 const REGISTER: &str = "INSERT INTO pgweave.backends SELECT pid, backend_start, $1 FROM pg_stat_get_activity($2) \
     WHERE backend_start IS NOT NULL ON CONFLICT (pid) DO UPDATE SET started = excluded.started, proxy = excluded.proxy";
 const FORGET_ENDED: &str = "DELETE FROM pgweave.backends WHERE (pid, started) NOT IN (SELECT pid, coalesce(backend_start, '-infinity') FROM pg_stat_get_activity(NULL))";
 
 impl Cluster {
-    /// A failure is passed over: the connection works without the record, and its next user tries again.
+    /// Records that the backend serves this proxy. A failure is ignored: the connection works without the record, and
+    /// its next user tries again.
     pub async fn register_backend(&self, shard: &Shard, connection: &mut Connection) {
         let recorded = shard.query(REGISTER, &[(&self.proxy, Type::INT4), (&connection.key.pid, Type::INT4)]).await;
         connection.is_registered = recorded.is_ok();
     }
 }
 
-/// The proxies that have backends on one shard and no lease there, and since when.
+/// The proxies that have backends on one shard but no lease there, and when each was first seen in that state.
 #[derive(Default)]
-pub(super) struct Lapsed(HashMap<i32, Instant>);
+pub(super) struct LapsedProxies(HashMap<i32, Instant>);
 
-impl Lapsed {
-    /// A proxy that has only lost its lease's connection gets the time to open another.
+impl LapsedProxies {
+    /// Terminates the backends of proxies without a lease, after a grace period in which a live proxy can reconnect.
     pub async fn fence(&mut self, cluster: &Cluster, shard: &Shard) -> Result<()> {
         let list = format!(
             "SELECT proxy FROM (SELECT DISTINCT proxy FROM pgweave.backends WHERE proxy <> $1) others \

@@ -1,7 +1,7 @@
--- pgweave's functions on each shard. They hold no data, and a start replaces them if they differ.
--- Clients' roles can call them, so each that runs with its owner's rights asks for a proxy's secret or is harmless.
+-- pgweave's functions on each shard. They hold no data, and a proxy replaces them at start-up if they differ. Clients'
+-- roles can call them, so each SECURITY DEFINER function either asks for a proxy's secret or is harmless.
 
--- A secret is a point so that no log can show it: see backend/credential.rs.
+-- Fails unless `secret` is a running proxy's. The type is point so that no log can show it: see backend/credential.rs.
 CREATE OR REPLACE FUNCTION pgweave.authorize(secret point) RETURNS void
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -10,7 +10,8 @@ BEGIN
     END IF;
 END $$;
 
--- Only a superuser can give a function to a role that may not create one in its schema.
+-- Changes the owner of one of pgweave's functions. Only a superuser can give a function to a role that may not create
+-- one in its schema, so any other login passes the function through a schema that the new owner owns.
 CREATE OR REPLACE FUNCTION pgweave.hand_over(own regprocedure, owner name) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -24,7 +25,7 @@ BEGIN
     END IF;
 END $$;
 
--- Tells the proxy that the calling statement has its snapshot. INFO reaches a client whatever its settings.
+-- Tells the proxy that the calling statement has taken its snapshot. INFO reaches a client whatever its settings.
 CREATE OR REPLACE FUNCTION pgweave.started() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RAISE INFO USING MESSAGE = 'started', ERRCODE = 'PW001';
@@ -33,7 +34,8 @@ END $$;
 
 -- Values -------------------------------------------------------------------------------------------------------------
 
--- The transaction's one clock. Each goes by the name of what it stands in for, and so does its result column.
+-- Replacements for now() and its relatives, which give all shards of a transaction the same time. Each has the name of
+-- the built-in that it replaces, so the result column keeps its name.
 CREATE OR REPLACE FUNCTION pgweave.now() RETURNS timestamptz LANGUAGE sql STABLE PARALLEL SAFE
 RETURN coalesce(nullif(pg_catalog.current_setting('pgweave.now', true), '')::timestamptz, pg_catalog.now());
 CREATE OR REPLACE FUNCTION pgweave.transaction_timestamp() RETURNS timestamptz LANGUAGE sql STABLE PARALLEL SAFE RETURN pgweave.now();
@@ -45,7 +47,7 @@ CREATE OR REPLACE FUNCTION pgweave.localtime() RETURNS time LANGUAGE sql STABLE 
 CREATE OR REPLACE FUNCTION pgweave.statement_timestamp() RETURNS timestamptz LANGUAGE sql STABLE PARALLEL SAFE
 RETURN coalesce(nullif(pg_catalog.current_setting('pgweave.statement_time', true), '')::timestamptz, pg_catalog.statement_timestamp());
 
--- Puts Postgres's own clock back into the defaults that were created with pgweave's.
+-- Rewrites the column defaults that call pgweave.now() or its relatives to call the built-ins again.
 CREATE OR REPLACE FUNCTION pgweave.restore_defaults() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     own record;
@@ -60,18 +62,20 @@ BEGIN
     END LOOP;
 END $$;
 
--- Text that any shard reads back as the same value, whatever the session's styles.
+-- Text that any shard reads back as the same value, whatever the session's DateStyle and other output settings.
 CREATE OR REPLACE FUNCTION pgweave.to_text(value anyelement) RETURNS text LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE
 SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres AS $$
 BEGIN
     RETURN pg_catalog.concat(value);
 END $$;
 
--- Rows for the REFRESH of a materialized view that follows. Each is the text of an array of its values.
+-- Stores rows for the REFRESH MATERIALIZED VIEW that follows. Each element is one row, as the text of an array of its
+-- values.
 CREATE OR REPLACE FUNCTION pgweave.hold_rows(held text[]) RETURNS boolean LANGUAGE sql
 RETURN pg_catalog.set_config('pgweave.rows', held::text, true) IS NULL;
 
--- An identity column asks for the right to insert, and for none on its sequence.
+-- nextval for an identity column. As in Postgres, the caller needs INSERT on the table and no privilege on the
+-- sequence.
 CREATE OR REPLACE FUNCTION pgweave.next_identity(relation regclass, name text) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -86,7 +90,8 @@ END $$;
 
 -- Placement calls ----------------------------------------------------------------------------------------------------
 
--- They only note what was asked. The proxy reads the notes after the statement, and does the work.
+-- create_distributed_table and the functions like it only record a request in the setting `pgweave.requests`. The proxy
+-- reads the requests after the statement, and does the work.
 CREATE OR REPLACE FUNCTION pgweave.request(request jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -173,7 +178,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgweave.map_version() RETURNS bigint LANGUAGE sql SECURITY DEFINER
 RETURN (SELECT version FROM pgweave.map);
 
--- An empty `new_snapshot` leaves the one that is there.
+-- An empty `new_snapshot` keeps the stored snapshot.
 CREATE OR REPLACE FUNCTION pgweave.store_map(secret point, new_version bigint, new_placements text, new_snapshot text)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -183,7 +188,7 @@ BEGIN
     FROM pgweave.identity, json_extract_path(new_placements::json, 'job') job WHERE shard_id = 0 AND job IS NOT NULL ON CONFLICT DO NOTHING;
 END $$;
 
--- Rows that move between shards fire no trigger and no cascade.
+-- Turns triggers and cascades off or on again, so that rows that move between shards fire none.
 CREATE OR REPLACE FUNCTION pgweave.set_moving(secret point, moving boolean) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

@@ -6,12 +6,12 @@ use super::Cluster;
 use crate::backend::Credential;
 use crate::placement::ShardId;
 
-/// `pgweave:CLUSTER:DECIDER:BACKEND:PROXY:HASH`, and on each shard `:SHARD` after it, since shards may share a server.
+/// `pgweave:CLUSTER:COORDINATOR:BACKEND:PROXY:HASH`. Each shard appends `:SHARD`, since shards may share a server.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gid {
     text: String,
     pub coordinator: ShardId,
-    /// The process on the decider whose commit decides.
+    /// The process id of the backend on the commit coordinator, whose commit decides the outcome.
     pub backend: i32,
     pub proxy: i32,
 }
@@ -19,7 +19,7 @@ pub struct Gid {
 const HASH_LENGTH: usize = 32;
 
 impl Gid {
-    /// A new name, and the token that `pgweave.decide` asks for.
+    /// A new gid, and the token that `pgweave.decide` needs in order to commit it.
     pub fn new(cluster: &Cluster, coordinator: ShardId, backend: i32) -> (Self, Credential) {
         let token = Credential::random();
         let hash = token.digest();
@@ -28,7 +28,7 @@ impl Gid {
         (Self { text, coordinator, backend, proxy: cluster.proxy }, token)
     }
 
-    /// `None` for a name that is not of this cluster.
+    /// `None` for a name that this cluster did not make.
     pub fn parse(name: &str, cluster_id: &str) -> Option<Self> {
         let parts: Vec<&str> = name.split(':').collect();
         let (["pgweave", cluster, coordinator, backend, proxy, hash]

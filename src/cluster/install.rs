@@ -1,18 +1,18 @@
 //! Creates the schema `pgweave` on one shard, or brings it up to date.
 //!
-//! Invariant: a shard that is up to date gets no DDL and no write. Any other changes in one transaction.
+//! Invariant: a shard that is up to date gets no DDL and no write. Any other shard is changed in one transaction.
 
 use sha2::{Digest, Sha256};
 use tokio_postgres::Client;
 
 use crate::catalog::{Map, Snapshot};
 
-/// The first that was released.
+/// The stored format of the first release.
 pub const OLDEST_FORMAT: i32 = 3;
-/// Of all that is stored on a shard.
+/// The version of everything that this release stores on a shard.
 pub const FORMAT: i32 = OLDEST_FORMAT + MIGRATIONS.len() as i32;
 const TABLES: &str = include_str!("tables.sql");
-/// Each makes its format from the one before: a script that runs before the functions are replaced, and one after.
+/// One entry for each format after the oldest: a script to run before the functions are replaced, and one to run after.
 const MIGRATIONS: [(&str, &str); 1] = [(include_str!("tables_4.sql"), include_str!("tables_4_after.sql"))];
 const FUNCTIONS: &str = concat!(
     include_str!("functions.sql"),
@@ -30,17 +30,18 @@ const FUNCTIONS: &str = concat!(
     include_str!("rights.sql")
 );
 
-/// Of the functions' source, whose own digest is `$1`, and of what the shard has, so that a change by hand is undone.
+/// A digest of the functions' source (whose own digest is `$1`) and of the definitions that the shard has now. So a
+/// function that was changed by hand is replaced too.
 const DIGEST: &str = r"(
     SELECT sha256($1 || convert_to(string_agg(part, '' ORDER BY part COLLATE ucs_basic), 'UTF8')) FROM (
         SELECT proname || prosrc FROM pg_proc WHERE pronamespace = 'pgweave'::regnamespace AND proname !~ '^generated_|_\d+$'
         UNION ALL SELECT relname FROM pg_class WHERE relnamespace = 'pgweave'::regnamespace AND relkind = 'v') parts (part))";
-/// Users' event triggers are meant for users' DDL.
+/// Keeps users' event triggers from firing for pgweave's own DDL, until the transaction ends.
 pub const MUTE_EVENT_TRIGGERS: &str = "
     SELECT set_config('session_replication_role', 'replica', true)
     WHERE EXISTS (SELECT FROM pg_event_trigger) AND has_parameter_privilege('session_replication_role', 'SET')";
 
-/// `None` if the shard lacks the schema.
+/// The shard's stored format. `None` if the shard lacks the schema `pgweave`.
 pub async fn format_of(client: &Client) -> anyhow::Result<Option<i32>> {
     let has = async |table: &str| {
         let sql = "SELECT to_regclass('pgweave.' || $1) IS NOT NULL";

@@ -1,48 +1,38 @@
-//! A proxy's right to use a shard, which is also how it learns that the shard is down or that the catalog has changed.
+//! A proxy's right to use a shard. The lease also tells the proxy that the shard is down, or that the catalog has
+//! changed.
 //!
-//! A lease is a shared advisory lock on a connection of its own. DDL takes that lock exclusively before it commits, so
-//! it waits until each proxy has stopped starting statements, or has lost the connection. The proxy stops using a
-//! silent shard before the shard would drop a silent proxy.
+//! A lease is a shared advisory lock on a connection of its own, kept by [`super::heartbeat`]. DDL takes that lock
+//! exclusively before it commits, so DDL waits until each proxy has stopped starting statements or has lost the
+//! connection. A proxy stops using an unresponsive shard before the shard would drop an unresponsive proxy.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
-use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::activity::ActivityState;
-use super::install::FORMAT;
-use super::{Cluster, Interrupt, Shard, bootstrap, lock, recovery};
-use crate::backend::{Connection, Endpoint, Settings};
-use crate::catalog::{Map, Origin, is_restored, missing_from, with_restored};
-use crate::error::{Result, SqlError, SqlState};
-use crate::placement::ShardId;
-use crate::wire::{Oid, Row};
+use crate::backend::Endpoint;
+use crate::error::{Result, SqlError};
 
-const HEARTBEAT: Duration = Duration::from_millis(200);
-/// Each switch of a move waits for every proxy's next one.
-const HEARTBEAT_DURING_MOVES: Duration = Duration::from_millis(25);
 /// How long a statement waits to see whether a shard that was down is back.
-const SECOND_CHANCE: Duration = Duration::from_millis(500);
+const RECHECK_WAIT: Duration = Duration::from_millis(500);
 
 pub struct Lease {
     endpoint: Arc<Endpoint>,
     origin: Instant,
-    /// Milliseconds after `origin`.
+    /// When the lease expires, in milliseconds after `origin`.
     until: AtomicU64,
     revoked: AtomicBool,
-    /// Why the last try to hold it failed, if it did.
+    /// Why the last attempt to take the lease failed, if it did.
     failure: watch::Sender<Option<SqlError>>,
-    poked: Notify,
+    heartbeat_requested: Notify,
 }
 
 impl Lease {
     pub(super) fn new(endpoint: Arc<Endpoint>) -> Self {
         let (origin, until, revoked) = (Instant::now(), AtomicU64::new(0), AtomicBool::new(false));
-        Self { endpoint, origin, until, revoked, failure: watch::Sender::new(None), poked: Notify::new() }
+        Self { endpoint, origin, until, revoked, failure: watch::Sender::new(None), heartbeat_requested: Notify::new() }
     }
 
     fn millis(&self, at: Instant) -> u64 {
@@ -53,20 +43,21 @@ impl Lease {
         self.millis(now) < self.until.load(Ordering::Acquire) && !self.revoked.load(Ordering::Acquire)
     }
 
-    /// The last try to hold it did not fail. It may still have been given up for a moment, as it is for DDL.
+    /// Whether the last attempt to take the lease succeeded. The lease may still be released for a moment, as it is for
+    /// DDL.
     pub fn is_up(&self) -> bool {
         self.failure.borrow().is_none()
     }
 
-    /// Waits briefly for a lease that is not held.
+    /// Waits briefly until the lease is held, or returns why the shard is unavailable.
     pub async fn regain(&self) -> Result<()> {
         let mut failure = self.failure.subscribe();
-        let patience = if failure.borrow().is_some() { SECOND_CHANCE } else { self.endpoint.timeout };
+        let time_limit = if failure.borrow().is_some() { RECHECK_WAIT } else { self.endpoint.timeout };
         self.request_heartbeat();
         let outcome = async {
             while !self.is_held(Instant::now()) && failure.changed().await.is_ok() && failure.borrow().is_none() {}
         };
-        timeout(patience, outcome).await.ok();
+        timeout(time_limit, outcome).await.ok();
         if self.is_held(Instant::now()) {
             return Ok(());
         }
@@ -74,280 +65,42 @@ impl Lease {
         Err(failure.unwrap_or_else(|| self.endpoint.timed_out()))
     }
 
-    /// Asks for a heartbeat now.
     pub fn request_heartbeat(&self) {
-        self.poked.notify_one();
+        self.heartbeat_requested.notify_one();
     }
 
-    /// Keeps the shard out of use until its prepared transactions have been looked at.
+    /// Keeps the shard out of use until recovery has resolved its prepared transactions.
     pub fn revoke(&self) {
         self.revoked.store(true, Ordering::Release);
         self.request_heartbeat();
     }
 
-    pub(super) fn give_up(&self, why: SqlError) {
+    pub(super) fn expire(&self) {
         self.until.store(0, Ordering::Release);
-        self.failure.send_replace(Some(why));
     }
 
-    fn extend(&self, asked: Instant) {
+    /// Turns a revocation into an expiry. Returns whether there was one.
+    pub(super) fn take_revocation(&self) -> bool {
+        let is_revoked = self.revoked.load(Ordering::Acquire);
+        if is_revoked {
+            self.expire();
+            self.revoked.store(false, Ordering::Release);
+        }
+        is_revoked
+    }
+
+    /// Marks the shard as down. Returns whether it was up until now.
+    pub(super) fn give_up(&self, why: SqlError) -> bool {
+        self.expire();
+        self.failure.send_replace(Some(why)).is_none()
+    }
+
+    pub(super) fn extend(&self, asked: Instant) {
         self.until.store(self.millis(asked + self.endpoint.timeout), Ordering::Release);
         self.failure.send_replace(None);
     }
 
-    async fn rest(&self, period: Duration) {
-        timeout(period, self.poked.notified()).await.ok();
-    }
-}
-
-pub(super) async fn keep(cluster: Arc<Cluster>, id: ShardId) {
-    let shard = cluster.shard(id);
-    loop {
-        let mut keeper = Keeper { cluster: &cluster, id, shard, was_held: false, silent: false, settled: 0 };
-        let Err(error) = keeper.hold().await;
-        shard.lease.until.store(0, Ordering::Release);
-        if keeper.was_held && !keeper.silent {
-            // One lost connection does not show that the shard is down.
-            continue;
-        }
-        shard.endpoint.close_all();
-        if shard.lease.failure.send_replace(Some(error.clone())).is_none() {
-            tracing::warn!(shard = shard.name(), "{}", error.to_string().replace('\n', " "));
-        }
-        shard.lease.rest(HEARTBEAT).await;
-    }
-}
-
-struct Keeper<'a> {
-    cluster: &'a Cluster,
-    id: ShardId,
-    shard: &'a Shard,
-    was_held: bool,
-    silent: bool,
-    /// What this proxy's row of `pgweave.proxies` says.
-    settled: i64,
-}
-
-impl Keeper<'_> {
-    async fn hold(&mut self) -> Result<std::convert::Infallible> {
-        let lease = &self.shard.lease;
-        let mut connection = self.connect().await?;
-        self.acquire(&mut connection).await?;
-        // Nothing is written before this, since a restore may still be loading pgweave's own tables.
-        let origin = self.verify(&mut connection).await?;
-        self.register(&mut connection).await?;
-        let heartbeat = format!(
-            "SELECT pg_try_advisory_xact_lock_shared({}, 1), to_regclass('pgweave.map')::oid = {}",
-            lock::CATALOG,
-            origin.map
-        );
-        lease.revoke();
-        loop {
-            if lease.revoked.load(Ordering::Acquire) {
-                lease.until.store(0, Ordering::Release);
-                lease.revoked.store(false, Ordering::Release);
-                recovery::settle(self.cluster, self.id).await?;
-            }
-            let asked = Instant::now();
-            let answer = self.ask(&mut connection, &heartbeat, &[]).await?;
-            // `pg_restore --clean` ends no connection. A move may publish a catalog that it read before the restore.
-            if !is_true(&answer, 1) || self.cluster.catalog().origin(self.id).is_some_and(|known| known != origin) {
-                self.shard.endpoint.close_all();
-                return Err(self.shard.endpoint.unavailable("It is being restored."));
-            }
-            if !is_true(&answer, 0) {
-                self.yield_to_ddl(&mut connection).await?;
-                continue;
-            }
-            if !self.was_held && lease.failure.borrow().is_some() {
-                tracing::info!(shard = self.shard.name(), "the shard is back");
-            }
-            self.was_held = true;
-            lease.extend(asked);
-            self.post_settled(&mut connection).await?;
-            let period = if self.cluster.catalog().map.job.is_some() { HEARTBEAT_DURING_MOVES } else { HEARTBEAT };
-            tokio::select! {
-                () = lease.rest(period) => {}
-                farewell = connection.next() => drop(farewell?),
-            }
-        }
-    }
-
-    /// Tells a move that leaves this shard when the last statement has ended that does not know of it.
-    async fn post_settled(&mut self, connection: &mut Connection) -> Result<()> {
-        let catalog = self.cluster.catalog();
-        let Some(transit) =
-            catalog.active_move.as_ref().filter(|each| each.source == self.id && each.since > self.settled)
-        else {
-            return Ok(());
-        };
-        let is_unaware = |state: &ActivityState| {
-            state
-                .tables
-                .as_ref()
-                .is_some_and(|tables| state.routed < transit.since && transit.ranges.affects(&catalog, tables))
-        };
-        if !self.cluster.activities.iter().any(|activity| is_unaware(&activity.state())) {
-            let post =
-                format!("UPDATE pgweave.proxies SET settled = {} WHERE proxy = {}", transit.since, self.cluster.proxy);
-            self.ask(connection, &post, &[]).await?;
-            self.settled = transit.since;
-        }
-        Ok(())
-    }
-
-    async fn connect(&mut self) -> Result<Connection> {
-        self.shard.endpoint.find_primary().await?;
-        let mut connection = Connection::open(&self.shard.endpoint, &self.shard.endpoint.own_login(), 16).await?;
-        let patience = self.shard.endpoint.timeout.as_millis();
-        let mut settings = Settings::default();
-        settings.set("idle_session_timeout", Some(&(patience * 3 / 2 + HEARTBEAT.as_millis()).to_string()));
-        settings.set("lock_timeout", Some(&(patience / 2).max(1).to_string()));
-        self.ask(&mut connection, &settings.change_from(&Settings::default(), false).unwrap_or_default(), &[]).await?;
-
-        let identity = "SELECT cluster_id || ':' || shard_id, format FROM pgweave.identity";
-        let identity = self.ask(&mut connection, identity, &[]).await.map_err(|error| match error.is_in("42") {
-            true => self.shard.endpoint.unavailable(format!("It may be being restored: {}.", error.message())),
-            false => error,
-        })?;
-        let field = |index| identity.first().and_then(|row| row.text(index));
-        if field(0) != Some(&format!("{}:{}", self.cluster.id, self.id.0)) {
-            return Err(self.shard.endpoint.unavailable("Its address now leads to another database."));
-        }
-        if field(1) != Some(&FORMAT.to_string()) {
-            let cause = "It has the stored format of another release. Restart the proxies, of the newer release.";
-            return Err(self.shard.endpoint.unavailable(cause));
-        }
-        Ok(connection)
-    }
-
-    /// Makes sure that the catalog describes the shard, which a restore may have changed.
-    async fn verify(&mut self, connection: &mut Connection) -> Result<Origin> {
-        let (catalog, id, endpoint) = (self.cluster.catalog(), self.id, &self.shard.endpoint);
-        let read =
-            "SELECT pgweave.origin(), pgweave.read_oids(), (SELECT placements FROM pgweave.map WHERE version < $1)";
-        let rows = self.ask(connection, read, &[&catalog.version.to_string()]).await?;
-        let (origin, oids) = (json(&rows, 0)?, json(&rows, 1)?);
-        let is_behind = catalog.shards().contains(id) && rows.first().is_some_and(|row| row.value(2).is_some());
-        if is_behind && !json::<Map>(&rows, 2)?.places_like(&catalog.map) {
-            return Err(endpoint.unavailable(
-                "It has been put back to before a change of the shard map, so its rows are not where they are sought. \
-                 Restore every shard to the same moment, and restart the proxies.",
-            ));
-        }
-        if !is_restored(&catalog, id, origin, &oids) {
-            return Ok(origin);
-        }
-        let restoring =
-            "SELECT true FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'pg_restore'";
-        if is_true(&self.ask(connection, restoring, &[]).await?, 0) {
-            return Err(endpoint.unavailable("It is being restored."));
-        }
-        let rows = self.ask(connection, "SELECT pgweave.read_oids(), pgweave.read_schema()", &[]).await?;
-        let (oids, schema) = (json(&rows, 0)?, json(&rows, 1)?);
-        if let Some(missing) = missing_from(&catalog, &schema) {
-            return Err(endpoint.unavailable(format!(
-                "It has been restored, and lacks {missing}. Let the restore finish, or create that directly on the shard."
-            )));
-        }
-        self.ask(connection, "SELECT pgweave.reset_rights()", &[]).await?;
-        let revised = self.cluster.revise(|catalog| with_restored(catalog, id, origin, &oids, &schema));
-        revised.map_err(|error| endpoint.unavailable(format!("It has been restored, and {}.", error.message())))?;
-        tracing::info!(shard = endpoint.name(), "the shard has been restored or upgraded; its OIDs were read again");
-        Ok(origin)
-    }
-
-    async fn register(&mut self, connection: &mut Connection) -> Result<()> {
-        let register = format!(
-            "WITH gone AS (DELETE FROM pgweave.proxies WHERE proxy <> $1 AND pg_try_advisory_xact_lock({0}, proxy)), \
-                  quiet AS (DELETE FROM pgweave.waits WHERE seen < now() - interval '1 hour') \
-             INSERT INTO pgweave.proxies SELECT $1, decode($2, 'hex') FROM pg_advisory_lock_shared({0}, $1) \
-             ON CONFLICT DO NOTHING",
-            lock::PROXY
-        );
-        self.ask(connection, &register, &[&self.cluster.proxy.to_string(), &self.cluster.secret.digest()])
-            .await
-            .map(drop)
-    }
-
-    async fn ask(&mut self, connection: &mut Connection, sql: &str, arguments: &[&str]) -> Result<Vec<Row>> {
-        connection.run_text(sql, arguments);
-        let answer = timeout(self.shard.endpoint.timeout, connection.rows()).await;
-        self.silent = answer.is_err();
-        answer.unwrap_or_else(|_| Err(self.shard.endpoint.timed_out()))
-    }
-
-    /// Takes the lock, after any DDL that is committing, and catches up with the catalog.
-    async fn acquire(&mut self, connection: &mut Connection) -> Result<()> {
-        let take =
-            format!("SELECT pg_advisory_xact_lock_shared({0}, 1), pg_advisory_lock_shared({0}, 2)", lock::CATALOG);
-        while let Err(error) = self.ask(connection, &take, &[]).await {
-            if !error.is(&SqlState::LOCK_NOT_AVAILABLE) {
-                return Err(error);
-            }
-        }
-        let known = self.cluster.catalog();
-        let newer = "SELECT version, placements, CASE WHEN placements::json->>'edition' IS DISTINCT FROM $2 THEN snapshot END \
-                     FROM pgweave.map WHERE version > $1";
-        if let Some(row) =
-            self.ask(connection, newer, &[&known.version.to_string(), &known.map.edition.to_string()]).await?.first()
-        {
-            let text = |index| row.text(index).unwrap_or_default();
-            let version = text(0).parse().map_err(SqlError::internal)?;
-            if version > self.cluster.catalog().version {
-                let snapshot =
-                    row.text(2).map_or(Ok(known.snapshot.clone()), serde_json::from_str).map_err(SqlError::internal)?;
-                self.cluster.publish(Arc::new(bootstrap::load(version, text(1), snapshot)?));
-            }
-        }
-        Ok(())
-    }
-
-    /// DDL holds the tables that it moves, so a running statement that uses one has done nothing to it yet.
-    async fn yield_to_ddl(&mut self, connection: &mut Connection) -> Result<()> {
-        let _pause = Pause::new(self.cluster);
-        let moved = format!(
-            "SELECT objid FROM pg_locks WHERE locktype = 'advisory' AND classid = {} \
-             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())",
-            lock::MOVED
-        );
-        let moved = self.ask(connection, &moved, &[]).await?;
-        let moved: Vec<Oid> = moved.iter().filter_map(|row| row.text(0)?.parse().ok()).collect();
-        let stale = self.cluster.activities.iter().filter(|_| !moved.is_empty()).filter_map(|activity| {
-            let state = activity.state();
-            let affected = state.tables.as_ref()?.iter().any(|table| moved.contains(table));
-            affected.then_some((activity.clone(), state.running?))
-        });
-        let stale: Vec<_> = stale.collect();
-        join_all(stale.iter().map(|(activity, started)| activity.interrupt(self.cluster, *started, Interrupt::Moved)))
-            .await;
-        self.ask(connection, &format!("SELECT pg_advisory_unlock_shared({}, 2)", lock::CATALOG), &[]).await?;
-        self.acquire(connection).await
-    }
-}
-
-fn is_true(rows: &[Row], column: usize) -> bool {
-    rows.first().and_then(|row| row.text(column)) == Some("t")
-}
-
-fn json<T: DeserializeOwned>(rows: &[Row], column: usize) -> Result<T> {
-    serde_json::from_slice(rows.first().and_then(|row| row.value(column)).unwrap_or_default())
-        .map_err(SqlError::internal)
-}
-
-/// While one lives, no statement starts.
-struct Pause<'a>(&'a Cluster);
-
-impl<'a> Pause<'a> {
-    fn new(cluster: &'a Cluster) -> Self {
-        cluster.pauses.fetch_add(1, Ordering::SeqCst);
-        Self(cluster)
-    }
-}
-
-impl Drop for Pause<'_> {
-    fn drop(&mut self) {
-        self.0.pauses.fetch_sub(1, Ordering::SeqCst);
-        self.0.resumed.notify_waiters();
+    pub(super) async fn wait_for_heartbeat(&self, period: Duration) {
+        timeout(period, self.heartbeat_requested.notified()).await.ok();
     }
 }

@@ -1,6 +1,7 @@
-//! `LISTEN`. A notification can come from any shard, so one connection to each listens for all of the proxy's clients.
+//! `LISTEN`. A notification can come from any shard, so one connection to each shard listens for all of the proxy's
+//! clients.
 //!
-//! Invariant: a client that may have missed one is disconnected, as it would have been by one Postgres.
+//! Invariant: a client that may have missed a notification is disconnected, as it would have been by one Postgres.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
+use super::subscribers::Mailbox;
 use super::{Activity, Cluster, GatePass, Role};
 use crate::backend::Connection;
 use crate::error::{Result, SqlError, SqlState};
@@ -19,23 +21,10 @@ use crate::sql::quote_name;
 use crate::wire::Frame;
 
 const RETRY: Duration = Duration::from_millis(100);
-/// Of requests that one round trip answers, and of notifications that are passed on together.
+/// The most catch-up requests that one round trip answers.
 const BATCH: usize = 256;
 
-#[derive(Default)]
-pub(super) struct Notifications {
-    /// By channel, then by client.
-    audience: Mutex<HashMap<String, HashMap<i32, Arc<Mailbox>>>>,
-    listeners: Mutex<HashMap<ShardId, mpsc::Sender<oneshot::Sender<()>>>>,
-}
-
-struct Mailbox {
-    activity: Arc<Activity>,
-    /// With the sum of their lengths.
-    frames: Mutex<(Vec<Frame>, usize)>,
-}
-
-/// One client's channels.
+/// The channels that one client listens on.
 pub struct Subscription {
     cluster: Arc<Cluster>,
     mailbox: Arc<Mailbox>,
@@ -51,21 +40,21 @@ impl Subscription {
         &self.channels
     }
 
-    /// The shards hear of new channels at the next [`Self::catch_up`].
+    /// The shards start to listen on new channels at the next [`Self::catch_up`].
     pub fn set_channels(&mut self, channels: &BTreeSet<String>) {
-        let (id, mut audience) = (self.mailbox.activity.key.pid, self.cluster.notifications.audience.lock());
+        let (id, mut by_channel) = (self.mailbox.activity.key.pid, self.cluster.subscribers.by_channel.lock());
         for gone in self.channels.difference(channels) {
-            if audience.get_mut(gone).is_some_and(|clients| clients.remove(&id).is_some() && clients.is_empty()) {
-                audience.remove(gone);
+            if by_channel.get_mut(gone).is_some_and(|clients| clients.remove(&id).is_some() && clients.is_empty()) {
+                by_channel.remove(gone);
             }
         }
         for new in channels.difference(&self.channels) {
-            audience.entry(new.clone()).or_default().insert(id, self.mailbox.clone());
+            by_channel.entry(new.clone()).or_default().insert(id, self.mailbox.clone());
         }
         self.channels.clone_from(channels);
     }
 
-    /// Waits until each shard that is up listens on its channels, and has passed on what was committed before.
+    /// Waits until each shard that is up listens on all channels, and has delivered the notifications committed so far.
     pub async fn catch_up(&self) {
         let cluster = &self.cluster;
         let ask = async |id| {
@@ -95,7 +84,7 @@ fn channel_of(frame: &Frame) -> Option<&str> {
     fields.i32().and_then(|_| fields.string()).ok()
 }
 
-/// It is started when first needed.
+/// The channel to the shard's listener task, which is started on first use.
 fn listener(cluster: &Arc<Cluster>, id: ShardId) -> mpsc::Sender<oneshot::Sender<()>> {
     let start = || {
         let (sender, requests) = mpsc::channel(BATCH);
@@ -103,15 +92,13 @@ fn listener(cluster: &Arc<Cluster>, id: ShardId) -> mpsc::Sender<oneshot::Sender
         tokio::spawn(Listener { cluster: cluster.clone(), id, activity, requests, has_gap: false }.run());
         sender
     };
-    cluster.notifications.listeners.lock().entry(id).or_insert_with(start).clone()
+    cluster.subscribers.listeners.lock().entry(id).or_insert_with(start).clone()
 }
 
-impl Cluster {
-    /// A new shard's notifications are heard too, if any client listens.
-    pub(super) fn listen_on(self: &Arc<Self>, id: ShardId) {
-        if !self.notifications.listeners.lock().is_empty() {
-            listener(self, id);
-        }
+/// Starts a listener task for a shard that has been added, if any client has used `LISTEN`.
+pub(super) fn listen_on_new_shard(cluster: &Arc<Cluster>, id: ShardId) {
+    if !cluster.subscribers.listeners.lock().is_empty() {
+        listener(cluster, id);
     }
 }
 
@@ -120,7 +107,7 @@ struct Listener {
     id: ShardId,
     activity: Arc<Activity>,
     requests: mpsc::Receiver<oneshot::Sender<()>>,
-    /// There has been a time without a connection.
+    /// The connection was lost, so notifications may have been missed.
     has_gap: bool,
 }
 
@@ -136,28 +123,34 @@ impl Listener {
 
     async fn listen(&mut self) -> Result<std::convert::Infallible> {
         let cluster = self.cluster.clone();
-        let (shard, audience) = (cluster.shard(self.id), &cluster.notifications.audience);
+        let (shard, by_channel) = (cluster.shard(self.id), &cluster.subscribers.by_channel);
         shard.lease.regain().await?;
         let mut connection = Connection::open(&shard.endpoint, &shard.endpoint.own_login(), 0).await?;
         if std::mem::take(&mut self.has_gap) {
             let message = format!("notifications from shard \"{}\" may have been missed", shard.name());
             let error = SqlError::new(SqlState::CONNECTION_FAILURE, message).hint("Connect and LISTEN again.");
-            audience.lock().values().flat_map(HashMap::values).for_each(|each| each.activity.terminate(error.clone()));
+            by_channel
+                .lock()
+                .values()
+                .flat_map(HashMap::values)
+                .for_each(|each| each.activity.terminate(error.clone()));
         }
-        let (mut heard, mut asked, mut frames) = (BTreeSet::new(), Vec::new(), Vec::new());
+        let (mut listening, mut asked, mut frames) = (BTreeSet::new(), Vec::new(), Vec::new());
         let mut sql = String::from("SET idle_session_timeout = 0;");
         loop {
-            let wanted = BTreeSet::from_iter(audience.lock().keys().cloned());
-            sql.extend(heard.difference(&wanted).map(|channel: &String| format!("UNLISTEN {};", quote_name(channel))));
-            sql.extend(wanted.difference(&heard).map(|channel| format!("LISTEN {};", quote_name(channel))));
+            let wanted = BTreeSet::from_iter(by_channel.lock().keys().cloned());
+            sql.extend(
+                listening.difference(&wanted).map(|channel: &String| format!("UNLISTEN {};", quote_name(channel))),
+            );
+            sql.extend(wanted.difference(&listening).map(|channel| format!("LISTEN {};", quote_name(channel))));
             connection.query(&std::mem::take(&mut sql));
-            heard = wanted;
+            listening = wanted;
             while connection.is_busy() || asked.is_empty() {
-                // What has been read goes out before anything more is waited for.
+                // Deliver the notifications that have been read before waiting for more.
                 let frame = match connection.buffered()? {
                     Some(frame) => frame,
                     None if !frames.is_empty() => {
-                        self.pass_on(&mut frames).await;
+                        self.deliver(&mut frames).await;
                         continue;
                     }
                     None if connection.is_busy() => connection.next().await?,
@@ -170,7 +163,7 @@ impl Listener {
                     b'A' => frames.push(frame),
                     b'E' => return Err(crate::wire::read_error(&frame)),
                     b'Z' => {
-                        self.pass_on(&mut frames).await;
+                        self.deliver(&mut frames).await;
                         asked.clear();
                     }
                     _ => {}
@@ -179,18 +172,19 @@ impl Listener {
         }
     }
 
-    /// A notification comes with the decider's commit, so this first waits until the other shards have followed.
-    async fn pass_on(&self, frames: &mut Vec<Frame>) {
+    /// Puts notifications in the clients' mailboxes. A notification is sent when the commit coordinator commits, so
+    /// this first passes the gate, which waits until the other participants have committed too.
+    async fn deliver(&self, frames: &mut Vec<Frame>) {
         let cluster = &self.cluster;
         if frames.is_empty() {
             return;
         }
         let others = cluster.shard_ids().filter(|&id| id != self.id && cluster.shard(id).lease.is_up()).collect();
         GatePass::enter(cluster, &others, &self.activity).await.ok();
-        let (audience, most) = (cluster.notifications.audience.lock(), cluster.config().limits.notification_backlog);
+        let (by_channel, most) = (cluster.subscribers.by_channel.lock(), cluster.config().limits.notification_backlog);
         for frame in frames.drain(..) {
             for mailbox in
-                channel_of(&frame).and_then(|channel| audience.get(channel)).into_iter().flat_map(HashMap::values)
+                channel_of(&frame).and_then(|channel| by_channel.get(channel)).into_iter().flat_map(HashMap::values)
             {
                 let (held, bytes) = &mut *mailbox.frames.lock();
                 *bytes += frame.bytes().len();

@@ -18,7 +18,7 @@ CREATE OR REPLACE FUNCTION pgweave.column_names(relation oid, numbers smallint[]
 RETURN ARRAY(SELECT attname FROM pg_catalog.unnest(numbers) WITH ORDINALITY n (number, place)
              JOIN pg_catalog.pg_attribute ON attrelid = relation AND attnum = number ORDER BY place);
 
--- The type, and those whose values can hold one of it. Tables' row types count only with `tables`.
+-- The type `held`, and every type whose values can contain it. Tables' row types count only if `tables` is true.
 CREATE OR REPLACE FUNCTION pgweave.type_holders(held oid, tables boolean) RETURNS SETOF oid LANGUAGE sql STABLE ROWS 5
 SET search_path = pg_catalog, pg_temp AS $$
 WITH RECURSIVE holders (oid) AS (
@@ -32,7 +32,7 @@ WITH RECURSIVE holders (oid) AS (
 TABLE holders
 $$;
 
--- The names through which a value of the type can come into a statement: of types, relations and functions.
+-- The names of the types, relations and functions through which a value of type `held` can enter a statement.
 CREATE OR REPLACE FUNCTION pgweave.type_carriers(held oid, tables boolean) RETURNS name[] LANGUAGE sql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
 WITH holders (oids) AS MATERIALIZED (SELECT ARRAY(SELECT pgweave.type_holders(held, tables)))
@@ -43,7 +43,8 @@ SELECT ARRAY(
     WHERE refclassid = 'pg_type'::regclass AND refobjid = ANY (oids) ORDER BY 1) FROM holders
 $$;
 
--- The JSON of `catalog::implicit::Implicit`.
+-- The functions and collations that operators, casts and domains bring into a statement: the JSON of
+-- `Schema::implicit`.
 CREATE OR REPLACE FUNCTION pgweave.read_implicit() RETURNS json LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 WITH code AS (
     SELECT p.oid, nspname, proname FROM pg_proc p JOIN pg_namespace s ON s.oid = pronamespace JOIN pg_language l ON l.oid = prolang
@@ -84,7 +85,8 @@ SELECT json_build_object(
             WHERE provolatile <> 'i' OR p.oid IN (SELECT oid FROM code))) ORDER BY 1))
 $$;
 
--- Postgres prints the marks of a CYCLE clause with casts, which its own grammar does not take there.
+-- A view's query as valid SQL. Postgres prints the mark values of a CYCLE clause with casts, which its own grammar
+-- rejects there.
 CREATE OR REPLACE FUNCTION pgweave.view_query(relation oid) RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 SELECT CASE WHEN query ~ ' CYCLE ' THEN regexp_replace(regexp_replace(query,
     '( SET (?:\w+|"[^"]+") TO )' || mark || '(?= DEFAULT )', '\1\3 \2', 'g'), '( DEFAULT )' || mark || '(?= USING )', '\1\3 \2', 'g') ELSE query END
@@ -92,7 +94,8 @@ FROM rtrim(pg_get_viewdef(relation), ';') query,
     concat($re$('(?:[^']|'')*')::((?:[\w.]|"[^"]+")+(?: [a-z]+)*(?:\([\d,]+\))?)$re$) mark
 $$;
 
--- The styles are fixed because defaults and view definitions are run later, under any client's settings.
+-- The output settings are fixed, because the defaults and view definitions read here run later under any client's
+-- settings.
 CREATE OR REPLACE FUNCTION pgweave.read_schema() RETURNS json LANGUAGE sql STABLE
 SET search_path = pg_catalog, pg_temp SET jit = off SET quote_all_identifiers = off
 SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 3 SET TimeZone = UTC AS $$
@@ -174,7 +177,7 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
         'deferrable', condeferrable, 'unchecked', NOT convalidated,
         'unenforced', (SELECT coalesce(bool_or(tgenabled NOT IN ('O', 'A')), true) FROM pg_trigger WHERE tgconstraint = pg_constraint.oid))
         ORDER BY oid) AS list
-    -- From Postgres 18, a key can be NOT ENFORCED. It then says nothing about the rows.
+    -- From Postgres 18, a foreign key can be NOT ENFORCED. Such a key says nothing about the rows.
     FROM pg_constraint WHERE contype = 'f' AND to_jsonb(pg_constraint)->>'conenforced' IS DISTINCT FROM 'false' GROUP BY 1
 ), triggers AS (
     SELECT tgrelid AS relation, bool_or(tgdeferrable) AS can_defer,

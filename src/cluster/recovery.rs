@@ -1,8 +1,10 @@
-//! Finishes the prepared transactions that no proxy is finishing, and removes decisions that nobody can need.
+//! Finishes the prepared transactions that no proxy is finishing, and deletes commit decisions that are no longer
+//! needed.
 //!
-//! Invariant: the row in the decider's `pgweave.decisions` is the outcome. A commit inserts "committed" in the
-//! transaction itself, and anybody else may insert "not committed"; the primary key lets only one stand. A row is
-//! obeyed only once it would survive a failover of the decider, and removed only once no failover can need it.
+//! Invariant: the row in the commit coordinator's `pgweave.decisions` is the outcome. A commit inserts "committed"
+//! within the transaction itself, and any other process may insert "not committed"; the primary key lets only one
+//! succeed. A row is obeyed only once it would survive a failover of the coordinator, and deleted only once no failover
+//! can need it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -18,7 +20,7 @@ use crate::placement::ShardId;
 use crate::sql::quote_literal;
 
 const ROUND: Duration = Duration::from_millis(500);
-/// A sweep makes every shard flush its WAL.
+/// Old decisions are deleted only this often, since doing so makes every shard flush its WAL.
 const ROUNDS_PER_SWEEP: u64 = 8;
 const SWEPT_AT_ONCE: i64 = 200_000;
 
@@ -40,15 +42,15 @@ struct PreparedTxn {
     gid: Gid,
     owner: String,
     since: String,
-    /// Its proxy is alive and has not been slow.
+    /// The proxy that prepared the transaction is alive and has not been slow, so it is expected to finish the commit.
     attended: bool,
 }
 
 pub(super) async fn run(cluster: Arc<Cluster>, id: ShardId) {
-    let (shard, mut lapsed) = (cluster.shard(id), fencing::Lapsed::default());
+    let (shard, mut lapsed) = (cluster.shard(id), fencing::LapsedProxies::default());
     for round in 1u64.. {
         tokio::time::sleep(ROUND).await;
-        let mut outcome = settle(&cluster, id).await.and(lapsed.fence(&cluster, shard).await);
+        let mut outcome = resolve_prepared(&cluster, id).await.and(lapsed.fence(&cluster, shard).await);
         if round.is_multiple_of(ROUNDS_PER_SWEEP) {
             outcome = outcome.and(sweep(&cluster, id).await).and(fencing::forget_ended(shard).await);
         }
@@ -62,8 +64,8 @@ async fn list(cluster: &Cluster, id: ShardId) -> Result<Vec<PreparedTxn>> {
     let sql = "SELECT gid, owner::text, to_json(prepared) #>> '{}', now() - prepared < $2 * interval '1 second', \
                    ARRAY(SELECT objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND classid = $1::oid) \
                FROM pg_prepared_xacts WHERE database = current_database()";
-    let patience = cluster.config().limits.shard_timeout.as_secs_f64();
-    let rows = cluster.shard(id).query(sql, &[(&lock::PROXY, Type::INT4), (&patience, Type::FLOAT8)]).await?;
+    let time_limit = cluster.config().limits.shard_timeout.as_secs_f64();
+    let rows = cluster.shard(id).query(sql, &[(&lock::PROXY, Type::INT4), (&time_limit, Type::FLOAT8)]).await?;
     let prepared = rows.iter().filter_map(|row| {
         let gid = Gid::parse(row.get(0), &cluster.id).filter(|gid| gid.on(id) == row.get::<_, &str>(0))?;
         let attended = match gid.proxy == cluster.proxy {
@@ -75,12 +77,13 @@ async fn list(cluster: &Cluster, id: ShardId) -> Result<Vec<PreparedTxn>> {
     Ok(prepared.collect())
 }
 
-/// Applies every outcome that can be known to the shard's prepared transactions.
-pub(super) async fn settle(cluster: &Cluster, id: ShardId) -> Result<()> {
-    let (just_back, mut silent) = (!cluster.shard(id).lease.is_held(Instant::now()), HashSet::new());
+/// Commits or rolls back each of the shard's prepared transactions whose outcome can be determined.
+pub(super) async fn resolve_prepared(cluster: &Cluster, id: ShardId) -> Result<()> {
+    let (is_reconnecting, mut silent) = (!cluster.shard(id).lease.is_held(Instant::now()), HashSet::new());
     for PreparedTxn { gid, attended, .. } in list(cluster, id).await? {
-        // A proxy that could not reach this shard has told its client "committed" all the same.
-        let known = match (attended, just_back) {
+        // After an outage, look at attended transactions too: a proxy that could not reach this shard has still told
+        // its client "committed".
+        let known = match (attended, is_reconnecting) {
             _ if silent.contains(&gid.coordinator) => continue,
             (true, false) => continue,
             (true, true) => match decision(cluster, &gid).await {
@@ -108,9 +111,10 @@ async fn decision(cluster: &Cluster, gid: &Gid) -> Result<Option<bool>> {
     Ok(rows.first().map(|row| row.get(0)))
 }
 
-/// Whether the transaction committed. If that is still open, this decides that it did not.
+/// Whether the transaction committed. If it is still undecided, this records that it did not.
 ///
-/// The answer holds only while some shard has the transaction prepared: after that its decision may be swept.
+/// The answer is valid only while some shard has the transaction prepared, since the decision may be deleted
+/// afterwards.
 pub async fn outcome(cluster: &Cluster, gid: &Gid) -> Result<bool> {
     let sql = "INSERT INTO pgweave.decisions VALUES ($1, false, clock_timestamp()) \
                ON CONFLICT (gid) DO UPDATE SET committed = decisions.committed RETURNING committed";
@@ -119,7 +123,7 @@ pub async fn outcome(cluster: &Cluster, gid: &Gid) -> Result<bool> {
     committed.ok_or_else(|| SqlError::internal("a decision was not recorded"))
 }
 
-/// Applies an outcome on one shard, and tells whether it did so before anybody else.
+/// Runs `COMMIT PREPARED` or `ROLLBACK PREPARED` on one shard. Returns false if another process already had.
 pub async fn finish(cluster: &Cluster, id: ShardId, gid: &Gid, committed: bool) -> Result<bool> {
     let sql = format!("{} PREPARED {}", if committed { "COMMIT" } else { "ROLLBACK" }, quote_literal(&gid.on(id)));
     let deadline = Instant::now() + cluster.config().limits.shard_timeout;
@@ -134,7 +138,7 @@ pub async fn finish(cluster: &Cluster, id: ShardId, gid: &Gid, committed: bool) 
     }
 }
 
-/// Only a superuser can finish another role's transaction.
+/// Runs `sql` as the prepared transaction's owner, since only a superuser can finish another role's transaction.
 async fn as_owner(shard: &Shard, gid: &str, sql: &str) -> Result<()> {
     let find = "SELECT owner::text FROM pg_prepared_xacts WHERE gid = $1 AND current_setting('is_superuser') = 'off'";
     match shard.query(find, &[(&gid, Type::TEXT)]).await?.first().and_then(|row| row.get(0)) {
@@ -143,8 +147,8 @@ async fn as_owner(shard: &Shard, gid: &str, sql: &str) -> Result<()> {
     }
 }
 
-/// A decision is kept while any shard has the transaction prepared, while its proxy may still ask for it, and, if it
-/// says no, while the transaction on the decider could still say yes.
+/// Deletes old decisions. A decision is kept while any shard has the transaction prepared, and while its proxy may
+/// still ask for it. "Not committed" is also kept while the coordinator's backend could still try to commit.
 async fn sweep(cluster: &Cluster, id: ShardId) -> Result<()> {
     let sql = "SELECT gid FROM pgweave.decisions d WHERE decided < now() - $2 * interval '1 second' \
                    AND (committed OR NOT EXISTS (SELECT FROM pg_locks \
@@ -156,8 +160,9 @@ async fn sweep(cluster: &Cluster, id: ShardId) -> Result<()> {
     if spent.is_empty() {
         return Ok(());
     }
-    // Listed after the decisions were read: whatever they commit had been prepared by then. A transaction that is not
-    // listed has been finished, and the flush keeps a failover from bringing it back.
+    // The prepared transactions are listed after the decisions were read, so every transaction with a commit decision
+    // had been prepared by then. One that is not listed has been finished, and the flush keeps a failover from bringing
+    // it back.
     let prepared = "SELECT gid FROM pg_prepared_xacts WHERE database = current_database()";
     for listed in join_all(cluster.shard_ids().map(|id| cluster.shard(id).query_durably(prepared, &[]))).await {
         for gid in listed?.iter().filter_map(|row| Gid::parse(row.text(0)?, &cluster.id)) {
@@ -169,13 +174,14 @@ async fn sweep(cluster: &Cluster, id: ShardId) -> Result<()> {
     cluster.shard(id).query(delete, &[(&spent, Type::TEXT_ARRAY)]).await.map(drop)
 }
 
-/// Some shard has a prepared transaction whose outcome only this one knows.
+/// Whether some shard has a prepared transaction whose outcome only `coordinator` knows.
 pub async fn is_awaited(cluster: &Cluster, coordinator: ShardId) -> Result<bool> {
     let listed = try_join_all(cluster.shard_ids().map(|id| list(cluster, id))).await?;
     Ok(listed.iter().flatten().any(|prepared| prepared.gid.coordinator == coordinator))
 }
 
-/// How long a decision is kept at the least. A proxy whose decider went silent relies on it for less than this.
+/// The least time for which a decision is kept. A proxy that loses its commit coordinator asks for the outcome only
+/// within this time.
 pub fn decision_lifetime(cluster: &Cluster) -> Duration {
     cluster.config().limits.shard_timeout.max(Duration::from_secs(5)) * 2
 }

@@ -1,6 +1,7 @@
 -- Tells a database from one that was restored from its dump.
 
--- The JSON of `catalog::Origin`. A restore into a new server can hand out the same OIDs again, to other objects.
+-- The JSON of `catalog::Origin`. It includes the system identifier, because a restore into a new server can give the
+-- same OIDs to other objects.
 CREATE OR REPLACE FUNCTION pgweave.origin() RETURNS json LANGUAGE plpgsql STABLE SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -1,8 +1,9 @@
--- Every right in the schema `pgweave`. Default privileges add and remove others as an object is created, so the rights
--- are set from these lists afterwards, and again at each start. A GRANT or REVOKE elsewhere does not last.
--- Only who may read a side table is decided elsewhere, by `pgweave.mirror_rights`.
+-- Every privilege in the schema `pgweave`. Default privileges change an object's ACL when it is created, so the
+-- privileges are reset from these lists afterwards, and again at each start. A GRANT or REVOKE elsewhere does not last.
+-- The one exception is SELECT on an index table, which `pgweave.mirror_rights` sets.
 
--- The statements that would put the rights in order. Owners have all, and no other role has any but PUBLIC's.
+-- The GRANT and REVOKE statements that would reset the privileges. Owners have all, and other roles only what PUBLIC
+-- has.
 CREATE OR REPLACE FUNCTION pgweave.rights_to_reset() RETURNS SETOF text LANGUAGE sql STABLE
 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 WITH relations AS (
@@ -39,7 +40,7 @@ UNION ALL
 SELECT format('GRANT %s%s ON %s TO PUBLIC', privilege, columns, object) FROM owned, unnest(public) privilege
 WHERE NOT EXISTS (SELECT FROM aclexplode(held) WHERE grantee = 0 AND privilege_type = privilege)
 UNION ALL
--- Default privileges can also withhold an owner's own.
+-- Default privileges can also withhold privileges from the owner.
 SELECT format('GRANT ALL ON %s TO %s', object, owner::regrole) FROM owned
 WHERE EXISTS (SELECT privilege_type FROM aclexplode(nullif(acldefault(kind, owner), '{}')) WHERE grantee = owner
               EXCEPT SELECT privilege_type FROM aclexplode(held) WHERE grantee = owner)
@@ -49,7 +50,8 @@ CREATE OR REPLACE FUNCTION pgweave.reset_rights() RETURNS void LANGUAGE plpgsql 
 DECLARE
     command text;
 BEGIN
-    -- Revoking a right on a table revokes it on the columns too, and a second round grants those again.
+    -- Revoking a privilege on a table revokes it on the columns too, so a second round grants the column privileges
+    -- again.
     FOR round IN 1..2 LOOP
         FOR command IN SELECT pgweave.rights_to_reset() LOOP
             EXECUTE command;

@@ -1,15 +1,15 @@
--- Stores rows that change shard exactly as they were.
+-- Stores rows that move to another shard exactly as they were.
 --
--- They run with the caller's rights and search path, as the table's own expressions would.
+-- These functions run with the caller's privileges and search path, as the table's own expressions would.
 
--- A relation with the table's columns, for the rows whose text is in `$1`.
+-- A FROM item with the table's columns, over the rows whose text is in the array `$1`.
 CREATE OR REPLACE FUNCTION pgweave.rows_sql(relation regclass) RETURNS text LANGUAGE sql STABLE
 RETURN pg_catalog.format(
     '(SELECT (c.row).* FROM (SELECT content::%s AS row FROM pg_catalog.unnest($1) content OFFSET 0) c) t',
     (SELECT pg_catalog.format('%s.%I', relnamespace::pg_catalog.regnamespace, relname) FROM pg_catalog.pg_class WHERE oid = relation));
 
--- Postgres computes a stored generated column anew for each insert, and its functions may have changed since.
--- With NULL for `contents`, it looks at the table's own rows.
+-- Fails if moving the rows would change a stored generated column. Postgres recomputes such a column on each insert,
+-- and its functions may have changed since the row was written. If `contents` is NULL, checks the table's own rows.
 CREATE OR REPLACE FUNCTION pgweave.assert_generated(relation regclass, contents text[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     own record;
@@ -31,12 +31,13 @@ BEGIN
     END LOOP;
 END $$;
 
--- The names of the checks that a row of the table may meet, as the text of an array.
+-- The names of the constraints that may be checked for a row of the table, as the text of an array.
 CREATE OR REPLACE FUNCTION pgweave.check_names(relation regclass) RETURNS text LANGUAGE sql STABLE
 RETURN ARRAY(SELECT conname FROM pg_catalog.pg_constraint WHERE contype IN ('c', 'n') AND (conrelid = relation OR contypid <> 0))::text;
 
--- Gives the rows' places, in order. Postgres never checks an old row again, so a check that one of them now fails is
--- dropped for the insert, and comes back NOT VALID. That is only for the `checks` that the rows' old shard has too.
+-- Inserts the rows, and returns their ctids in order. Postgres never rechecks an old row, so a constraint that a row
+-- now fails is dropped for the insert and added back as NOT VALID. That applies only to `checks`, the constraints that
+-- the rows' old shard has too.
 CREATE OR REPLACE FUNCTION pgweave.store_rows(relation regclass, checks name[], contents text[]) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     columns text := (SELECT pg_catalog.string_agg(pg_catalog.quote_ident(attname), ', ' ORDER BY attnum) FROM pg_catalog.pg_attribute
@@ -82,7 +83,7 @@ BEGIN
     RETURN places;
 END $$;
 
--- What would give a row one place on its old shard and another on its new one.
+-- Refuses a table whose rows would get another key or another partition on a different shard.
 CREATE OR REPLACE FUNCTION pgweave.assert_placeable(relation regclass, keys name[]) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

@@ -1,11 +1,12 @@
--- Stand-ins for the built-in functions that would show a pooled backend's state, and the view of clients.
--- The proxy leaves what they need in settings.
+-- Replacements for the built-in functions that would show a pooled backend's state, and the view `pgweave.clients`. The
+-- proxy passes them the session's state in custom settings.
 
 -- Sequences ----------------------------------------------------------------------------------------------------------
 
--- `currval` of those that have one: of the sequences with these names, of these tables' identity columns, or with NULL
--- names, of all. The backend then forgets them, unless that would waste cached values or `keeps` says that it has some.
--- With `flushes`, `logged` is the last value that the sequence's latest WAL record covers.
+-- Returns `currval` of each sequence that has one, among those in `names` and the identity columns of `tables`, or
+-- among all sequences if `names` is NULL. Then runs DISCARD SEQUENCES, unless that would waste cached values or `keeps`
+-- says that the backend already has some. With `flushes`, `logged` is the last value that the sequence's latest WAL
+-- record covers.
 CREATE OR REPLACE FUNCTION pgweave.take_sequences(secret point, names text[], tables oid[], keeps boolean, flushes boolean)
 RETURNS TABLE (sequence oid, value bigint, is_last boolean, is_kept boolean, logged numeric)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -50,7 +51,7 @@ BEGIN
     END IF;
 END $$;
 
--- Whatever the backend still knows is this client's own, and newer.
+-- The backend's own currval comes first: any that it still has was drawn by this client, and is newer than the proxy's.
 CREATE OR REPLACE FUNCTION pgweave.currval(regclass) RETURNS bigint LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     earlier bigint := nullif(current_setting('pgweave.sequences', true), '')::json->'values'->>$1::oid::text;
@@ -73,7 +74,7 @@ END $$;
 
 -- Settings and channels ----------------------------------------------------------------------------------------------
 
--- For a call whose name or scope is computed. It notes them for the proxy.
+-- Replaces a set_config call whose name or scope is computed, and records both in `pgweave.changed` for the proxy.
 CREATE OR REPLACE FUNCTION pgweave.set_config(text, text, boolean) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     value text := pg_catalog.set_config($1, $2, $3);
@@ -94,7 +95,7 @@ SELECT id, login, address, state, statement, seconds * interval '1 second' AS ru
 FROM pg_catalog.json_to_recordset(nullif(pg_catalog.current_setting('pgweave.clients', true), '')::json)
     AS rows (id int, login text, address text, state text, statement text, seconds float8, shards text[], backends int[], may_cancel boolean);
 
--- It only asks. The proxy checks the right again.
+-- Only sends a request to the proxy, which checks the privilege again.
 CREATE OR REPLACE FUNCTION pgweave.cancel_client(id int, disconnect boolean DEFAULT false) RETURNS boolean
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -1,28 +1,41 @@
-//! One shard's pools.
+//! One shard: its lease and its connection pools.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
-use deadpool::managed::{self, Manager, Metrics, Object, PoolError, RecycleError, RecycleResult};
+use deadpool_postgres::{Connect, Manager, ManagerConfig, Object, PoolError};
+use futures_util::future::BoxFuture;
+use quick_cache::sync::Cache;
+use tokio::sync::Mutex;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row};
 
-use super::durable::Flushes;
 use super::lease::Lease;
-
-use crate::backend::{Endpoint, Login, Pool};
+use crate::backend::{Endpoint, Login, Pool, Pooled, Settings, Waiter, as_client_error, open_client};
 use crate::config::{Config, PoolConfig, ShardConfig};
 use crate::error::{Result, SqlError};
 use crate::sql::quote_name;
+use crate::wire::Oid;
 
-/// Recovery, the deadlock detector, and a lease that is being taken each need one.
+/// The size of the background pool. Recovery, the deadlock detector, and a lease that is being taken each need a
+/// connection.
 const OWN_CONNECTIONS: usize = 4;
+/// Commits queue behind a reader that waits for a gate, so the reader gives up after this long and tries again.
+const GATE_LOCK_TIMEOUT: &str = "250ms";
 
-/// Whose login a connection has.
+static OWN_POOL_SETTINGS: LazyLock<Arc<Settings>> = LazyLock::new(|| {
+    let mut settings = Settings::default();
+    settings.set("lock_timeout", Some(GATE_LOCK_TIMEOUT));
+    Arc::new(settings)
+});
+
+/// Which login a connection uses: a user's, or pgweave's own from the shard's URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
-    /// By position among all users that the shard map has listed since the start.
+    /// The user's position among all users that the configuration has listed since the process started.
     User(usize),
     Own,
 }
@@ -31,29 +44,27 @@ pub struct Shard {
     pub endpoint: Arc<Endpoint>,
     pub lease: Lease,
     users: ArcSwap<Vec<Arc<Pool>>>,
-    /// For the gate, and for flushes.
+    /// Connections with pgweave's own login, for gate locks and WAL flushes.
     own: Arc<Pool>,
     pub(super) flushes: Flushes,
-    background: managed::Pool<Background>,
+    background: deadpool_postgres::Pool,
 }
 
-struct Background(Arc<Endpoint>);
+/// Makes deadpool-postgres log in through `backend`, so that the URL's options and the current primary apply.
+struct BackgroundLogin(Arc<Endpoint>);
 
-impl Manager for Background {
-    type Type = Client;
-    type Error = SqlError;
-
-    async fn create(&self) -> Result<Client> {
-        own_client(&self.0, "1s").await
+impl Connect for BackgroundLogin {
+    fn connect(
+        &self,
+        _: &tokio_postgres::Config,
+    ) -> BoxFuture<'_, Result<(Client, JoinHandle<()>), tokio_postgres::Error>> {
+        Box::pin(async {
+            match open_client(&self.0, "1s").await {
+                Ok(opened) => Ok(opened),
+                Err(error) => Err(as_client_error(error.cause()).await),
+            }
+        })
     }
-
-    async fn recycle(&self, client: &mut Client, _: &Metrics) -> RecycleResult<SqlError> {
-        if client.is_closed() { Err(RecycleError::message("closed")) } else { Ok(()) }
-    }
-}
-
-pub(super) async fn own_client(endpoint: &Endpoint, lock_timeout: &str) -> Result<Client> {
-    endpoint.client(&endpoint.own_login(), &[("lock_timeout", lock_timeout)]).await
 }
 
 fn own_size(config: &PoolConfig) -> PoolConfig {
@@ -61,19 +72,21 @@ fn own_size(config: &PoolConfig) -> PoolConfig {
 }
 
 impl Shard {
-    /// It has no users' pools until [`Self::reconfigure`].
+    /// The shard has no pools for users until [`Self::reconfigure`] is called.
     pub(super) fn new(endpoint: Arc<Endpoint>, config: &Config) -> anyhow::Result<Self> {
+        let login = BackgroundLogin(endpoint.clone());
+        let manager = Manager::from_connect(tokio_postgres::Config::new(), login, ManagerConfig::default());
         Ok(Self {
             users: ArcSwap::default(),
             own: Pool::new(endpoint.clone(), endpoint.own_login(), own_size(&config.pool)),
-            background: managed::Pool::builder(Background(endpoint.clone())).max_size(OWN_CONNECTIONS).build()?,
+            background: deadpool_postgres::Pool::builder(manager).max_size(OWN_CONNECTIONS).build()?,
             flushes: Flushes::default(),
             lease: Lease::new(endpoint.clone()),
             endpoint,
         })
     }
 
-    /// It has no address, and is always down.
+    /// A placeholder for a shard that the configuration lacks. It has no address, and is always down.
     pub(super) fn unlisted(config: &Config) -> anyhow::Result<Self> {
         let nowhere = ShardConfig { name: "unlisted".into(), url: Default::default(), tls: Arc::default() };
         let shard = Self::new(Endpoint::new(nowhere, config.limits.shard_timeout), config)?;
@@ -82,7 +95,7 @@ impl Shard {
         Ok(shard)
     }
 
-    /// `logins` are by role.
+    /// `logins` is indexed by [`Role::User`].
     pub(super) fn reconfigure(&self, logins: &[Login], config: &PoolConfig) {
         self.own.reconfigure(self.endpoint.own_login(), own_size(config));
         let known = self.users.load();
@@ -107,11 +120,13 @@ impl Shard {
         }
     }
 
-    async fn client(&self) -> Result<Object<Background>> {
+    async fn client(&self) -> Result<Object> {
         let client =
             timeout(self.endpoint.timeout, self.background.get()).await.map_err(|_| self.endpoint.timed_out())?;
         client.map_err(|error| match error {
-            PoolError::Backend(error) => self.endpoint.unavailable(error.cause()),
+            PoolError::Backend(ref error) if let Some(cause) = error.as_db_error() => {
+                self.endpoint.unavailable(cause.message())
+            }
             other => self.endpoint.unavailable(other),
         })
     }
@@ -123,7 +138,7 @@ impl Shard {
         }
     }
 
-    /// Runs one of pgweave's own statements, in a transaction of its own and within the shard's time limit.
+    /// Runs one of pgweave's own statements, in a transaction of its own and within `limits.shard_timeout`.
     pub async fn query(&self, sql: &str, arguments: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>> {
         let client = self.client().await?;
         match timeout(self.endpoint.timeout, client.query_typed(sql, arguments)).await {
@@ -135,7 +150,7 @@ impl Shard {
         }
     }
 
-    /// Likewise under `SET ROLE`, on a connection that is then closed.
+    /// Like [`Self::query`], but under `SET ROLE`, on a connection that is closed afterwards.
     pub(super) async fn run_as(&self, role: &str, sql: &str) -> Result<()> {
         let client = Object::take(self.client().await?);
         let running = async {
@@ -144,5 +159,36 @@ impl Shard {
         };
         let outcome = timeout(self.endpoint.timeout, running).await.map_err(|_| self.endpoint.timed_out())?;
         outcome.map_err(|error| self.explain(error))
+    }
+
+    /// A connection with pgweave's own login, for gate locks and WAL flushes. Readers take these in shard order and
+    /// hold them for a bounded time. With `is_urgent`, the caller does not queue behind readers.
+    pub(super) async fn own_connection(&self, is_urgent: bool) -> Result<Pooled> {
+        let waiter = Waiter { since: Instant::now(), holds_another: is_urgent };
+        self.pool(Role::Own).check_out(waiter, &OWN_POOL_SETTINGS, &OWN_POOL_SETTINGS).await
+    }
+}
+
+/// A connection with pgweave's own login, outside the pools. Closing it cancels its statement, on systems that support
+/// `client_connection_check_interval`.
+pub async fn long_job_client(endpoint: &Arc<Endpoint>) -> Result<Client> {
+    let (client, _) = open_client(endpoint, "0").await?;
+    client.batch_execute("SET client_connection_check_interval = '1s'").await.ok();
+    Ok(client)
+}
+
+const KNOWN_SEQUENCES: usize = 4096;
+
+pub(super) struct Flushes {
+    /// When the latest successful flush was sent. Only one flush runs at a time, since each hangs while a standby is
+    /// lost.
+    pub latest: Mutex<Option<Instant>>,
+    /// For each sequence, the last value that a flushed WAL record covers.
+    pub sequences: Cache<Oid, String>,
+}
+
+impl Default for Flushes {
+    fn default() -> Self {
+        Self { latest: Mutex::default(), sequences: Cache::new(KNOWN_SEQUENCES) }
     }
 }

@@ -1,5 +1,6 @@
--- Migrates format 3 to format 4, in one transaction. No proxy is running, and none of pgweave's transactions is prepared.
--- It runs before the functions are replaced, so it drops those whose signatures change. Rights are in `rights.sql`.
+-- Migrates format 3 to format 4, in one transaction. No proxy is running, and none of pgweave's transactions is
+-- prepared. This script runs before the functions are replaced, so it drops those whose signatures change. Privileges
+-- are in `rights.sql`.
 
 -- Under a publication of all tables, Postgres refuses UPDATE and DELETE on a logged table that has no replica identity.
 ALTER TABLE pgweave.map ADD PRIMARY KEY (version);
@@ -13,15 +14,16 @@ BEGIN
     END LOOP;
 END $$;
 
--- On the home shard. Each transaction that stores a follower's row without its parent writes the row of the parent's
--- index, so that a transaction with an older snapshot can tell.
+-- On the home shard. A transaction that stores a child row whose parent is missing writes the row for the parent's
+-- global index, so that a transaction with an older snapshot can detect that.
 CREATE UNLOGGED TABLE pgweave.orphan_loads (index int PRIMARY KEY);
 
--- One row, which is there before the shard has its identity. `digest` tells whether the functions are up to date.
+-- One row, which exists before the shard has its identity. `digest` tells whether the functions are up to date.
 CREATE TABLE pgweave.installation (format int PRIMARY KEY, digest bytea NOT NULL);
 INSERT INTO pgweave.installation VALUES (4, '');
 
--- A proxy's secret is a point instead of text. The function that changes a side table is made once, with its index.
+-- A proxy's secret becomes a point instead of text. Most functions that take one are simply created again. The function
+-- that writes an index table is generated only once, with its index, so it is converted here.
 DO $$
 DECLARE
     old record;
@@ -35,7 +37,7 @@ BEGIN
     END LOOP;
 END $$;
 
--- Only ever locked. `ANALYZE` passes over a view, and no client may lock one that it can only read.
+-- The gate becomes a view: `ANALYZE` skips views, and no client may lock a view that it can only read.
 DROP TABLE pgweave.gate;
 CREATE VIEW pgweave.gate AS SELECT;
 
@@ -51,7 +53,7 @@ CREATE UNLOGGED TABLE pgweave.changes (
 CREATE UNLOGGED TABLE pgweave.change_order (
     xid xid8, relation oid, place tid, is_insert boolean, position bigint NOT NULL, PRIMARY KEY (xid, relation, place, is_insert));
 
--- Positions are counted in a setting of the transaction. A sequence would take the place of the client's own in lastval().
+-- Positions are now counted in a transaction-local setting, since a sequence would change the client's lastval().
 DO $$
 DECLARE
     queue text;

@@ -1,16 +1,16 @@
-//! Finds the deadlocks that no single shard can see.
+//! Finds the cycles of lock waits that no single shard can see.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum WaitNode {
-    /// A client of a proxy. The field order makes the youngest the greatest.
+    /// A client of a proxy. `began` comes first, so that the youngest transaction sorts last.
     Client { began: u64, proxy: i32, id: i32 },
     /// Any other session on a shard.
     Backend { shard: u16, pid: i32 },
 }
 
-/// For each waiter, those who must let go of a lock, and on which shard.
+/// For each waiter, the holders that block it and the shard on which they do.
 #[derive(Default)]
 pub struct WaitGraph(BTreeMap<WaitNode, Vec<(WaitNode, u16)>>);
 
@@ -23,7 +23,7 @@ impl WaitGraph {
         self.0.get(&node).into_iter().flatten().copied()
     }
 
-    /// Those that are left when all who can go on have finished.
+    /// The nodes that would still be waiting after every node that can proceed has finished.
     fn stuck(&self) -> BTreeSet<WaitNode> {
         let mut stuck: BTreeSet<WaitNode> = self.0.keys().copied().collect();
         loop {
@@ -46,7 +46,7 @@ impl WaitGraph {
         seen
     }
 
-    /// The members of each cycle. A cycle within one shard is left to that shard.
+    /// The nodes of each cycle. A cycle within one shard is left to that shard's own deadlock detector.
     pub fn cycles(&self) -> Vec<BTreeSet<WaitNode>> {
         let (mut stuck, mut cycles) = (self.stuck(), Vec::new());
         let reach: BTreeMap<WaitNode, _> = stuck.iter().map(|&node| (node, self.reachable(node, &stuck))).collect();

@@ -12,7 +12,7 @@ use super::problem::Problem;
 pub struct Balancer {
     pub enabled: bool,
     pub split_size: usize,
-    /// Statements a second, on one range.
+    /// A range is split when it gets this many statements a second.
     pub split_load: usize,
     pub interval: Duration,
 }

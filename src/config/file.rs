@@ -1,13 +1,15 @@
-//! The top level of the file. Values keep their position until they have been checked.
+//! [`Config`], and the top level of the file. Values keep their position until they have been checked, for error
+//! messages.
 
-use std::path::Path;
+use std::{fs, path::Path, thread::available_parallelism};
 
+use anyhow::Context;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::url::Environment;
 use super::{
-    Config, UserConfig,
+    Balancer, Limits, Log, PoolConfig, Secret, ShardConfig, TableRule, Tls,
     balancer::BalancerSection,
     limits::{LimitsSection, PoolSection},
     operation::{LogSection, MetricsSection, TlsSection},
@@ -16,6 +18,70 @@ use super::{
     shard::{self, ShardSection},
     table::{self, TableSection},
 };
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// `host:port` for clients.
+    pub listen: String,
+    /// The database name that clients connect to.
+    pub database: String,
+    pub threads: usize,
+    pub shards: Vec<ShardConfig>,
+    pub users: Vec<UserConfig>,
+    pub tables: Vec<TableRule>,
+    pub pool: PoolConfig,
+    pub limits: Limits,
+    pub balancer: Balancer,
+    pub tls: Option<Tls>,
+    pub log: Log,
+    /// `host:port` of the metrics and the health check.
+    pub metrics: Option<String>,
+}
+
+impl Config {
+    pub const DEFAULT_LISTEN: &str = "127.0.0.1:6432";
+
+    pub fn default_threads() -> usize {
+        available_parallelism().map_or(1, |cores| (cores.get() / 2).max(1))
+    }
+
+    pub fn load(path: &Path) -> anyhow::Result<Config> {
+        let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Config::parse_in(&Environment::of_process(), &text, path)
+    }
+
+    /// `path` names the text in errors, and relative paths in the text start from its folder. Unlike in [`Self::load`],
+    /// URLs take nothing from libpq's environment variables or from the home folder.
+    pub fn parse(text: &str, path: &Path) -> anyhow::Result<Config> {
+        Config::parse_in(&Environment::default(), text, path)
+    }
+
+    pub(super) fn parse_in(environment: &Environment, text: &str, path: &Path) -> anyhow::Result<Config> {
+        parse_file(text, path.parent().unwrap_or(path), environment).map_err(|problem| problem.locate(text, path))
+    }
+
+    /// Copies from `running` the settings that only a restart can change, and returns the keys that differed.
+    pub fn keep_fixed(&mut self, running: &Config) -> Vec<&'static str> {
+        fn keep<T: PartialEq + Clone>(key: &'static str, new: &mut T, old: &T) -> Option<&'static str> {
+            (std::mem::replace(new, old.clone()) != *old).then_some(key)
+        }
+        let changed = [
+            keep("listen", &mut self.listen, &running.listen),
+            keep("threads", &mut self.threads, &running.threads),
+            keep("limits.shard_timeout", &mut self.limits.shard_timeout, &running.limits.shard_timeout),
+            keep("log.format", &mut self.log.format, &running.log.format),
+            keep("metrics.listen", &mut self.metrics, &running.metrics),
+        ];
+        changed.into_iter().flatten().collect()
+    }
+}
+
+/// A role that logs in to pgweave, and to every shard with the same password.
+#[derive(Clone, Debug)]
+pub struct UserConfig {
+    pub name: String,
+    pub password: Secret,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -50,7 +116,7 @@ struct UserSection {
     password_file: Option<Spanned<String>>,
 }
 
-pub fn parse(text: &str, folder: &Path, environment: &Environment) -> Result<Config, Problem> {
+fn parse_file(text: &str, folder: &Path, environment: &Environment) -> Result<Config, Problem> {
     let file: File = toml::from_str(text)?;
 
     Ok(Config {

@@ -14,7 +14,7 @@ pub struct IndexRule {
     pub include: Vec<String>,
     pub unique: bool,
     pub bucket_count: Option<u32>,
-    /// With it, even empty, the index is placed by range.
+    /// If present, even if empty, the index is placed by range.
     pub split_at: Option<Vec<Vec<String>>>,
 }
 

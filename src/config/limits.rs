@@ -22,7 +22,7 @@ pub struct PoolConfig {
     pub dedicated: usize,
     /// Statements kept prepared on each connection.
     pub prepared_statements: usize,
-    /// Reads of one row that may travel together.
+    /// The most point reads that are sent to a shard in one batch.
     pub batch_size: usize,
 }
 
@@ -34,11 +34,11 @@ pub struct Limits {
     pub message_size: usize,
     pub nesting_depth: usize,
     pub operators: usize,
-    /// Bytes of rows that one statement gathers for Postgres to finish.
+    /// Bytes of intermediate results that one statement may gather in the proxy.
     pub gather_size: usize,
     pub clients: usize,
     pub pool_wait: Duration,
-    /// A shard that is silent for this long counts as down.
+    /// A shard that does not answer for this long counts as down.
     pub shard_timeout: Duration,
     pub prepared_per_client: usize,
     /// Bytes of notifications that wait for one client.

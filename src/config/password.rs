@@ -1,4 +1,4 @@
-//! A password, from the file itself, the environment or a file of its own.
+//! A password, from the configuration file, an environment variable or a file of its own.
 
 use std::path::Path;
 use std::{env, fs};
@@ -8,7 +8,8 @@ use toml::Spanned;
 use super::problem::{Problem, nonempty};
 use crate::secret::Secret;
 
-/// The values of `password_env` and `password_file`. `is_given` tells of a password in the file itself.
+/// Reads the password that `password_env` or `password_file` names. `is_given` means that the configuration also has
+/// one inline.
 pub fn fetch(
     variable: Option<&Spanned<String>>,
     file: Option<&Spanned<String>>,

@@ -1,4 +1,4 @@
-//! What is wrong with the file, and where.
+//! What is wrong with the configuration file, and where.
 //!
 //! Invariant: the offending line is never quoted, since it may hold a password.
 
@@ -30,7 +30,7 @@ impl Problem {
 impl From<toml::de::Error> for Problem {
     fn from(error: toml::de::Error) -> Problem {
         let message = error.message();
-        // Serde repeats the value that it found ahead of what it expected.
+        // Serde's message quotes the value that it found, which may be a password, so keep only what it expected.
         let cause = match message.rsplit_once(", expected ") {
             Some((found, expected)) if found.starts_with("invalid type") || found.starts_with("invalid value") => {
                 format!("wrong kind of value, expected {}", expected.replace("i64", "a whole number"))

@@ -16,7 +16,7 @@ use crate::tls::{Connector, Mode};
 #[derive(Clone, Debug)]
 pub struct ShardConfig {
     pub name: String,
-    /// With the login for pgweave's own work.
+    /// Includes the login for pgweave's own work.
     pub url: Url,
     pub tls: Arc<Connector>,
 }
@@ -50,11 +50,11 @@ pub fn check_all(
         if let Some(password) = password::fetch(variable, file, has_password, folder)? {
             url.password = password;
         }
-        let is_local_index = |other: &&ShardConfig| {
+        let is_same_database = |other: &&ShardConfig| {
             other.url.database == url.database && other.url.addresses.iter().any(|each| url.addresses.contains(each))
         };
-        if let Some(local_index) = shards.iter().find(is_local_index) {
-            return Err(problem(format!("names the same database as shard {:?}", local_index.name)));
+        if let Some(duplicate) = shards.iter().find(is_same_database) {
+            return Err(problem(format!("names the same database as shard {:?}", duplicate.name)));
         }
         let tls = Arc::new(Connector::new(url.tls.clone()));
         if url.tls.mode >= Mode::Require && !url.addresses.iter().all(|address| address.is_unix_socket()) {

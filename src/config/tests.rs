@@ -1,5 +1,6 @@
-use std::time::Duration;
+use std::{fs, path::Path, time::Duration};
 
+use super::url::Environment;
 use super::*;
 
 /// Seven lines, so whatever follows starts on line 8.

@@ -1,9 +1,9 @@
-//! Finds the ends of the header and the tuples in the binary format.
+//! Finds the ends of the header and the tuples in COPY's binary format.
 //!
-//! Invariant: a scan that runs out of input resumes at the field where it stopped. Nothing is allocated on the word
-//! of a length. Whether a tuple has the right number of fields is for its shard to say.
+//! Invariant: a scan that runs out of input resumes at the field where it stopped. Nothing is allocated because of a
+//! length in the input. The shard checks whether a tuple has the right number of fields.
 
-use super::{CopyScan, malformed};
+use super::scan::{CopyScan, malformed};
 use crate::error::Result;
 use crate::value::ValueReader;
 
@@ -12,7 +12,7 @@ const WITH_OIDS: u32 = 1 << 16;
 
 #[derive(Default)]
 pub struct TupleReader {
-    /// The length of the current tuple's whole fields, and their number.
+    /// The bytes that the current tuple's complete fields take up, and in `fields` their number.
     scanned: usize,
     fields: i16,
     count: u64,
@@ -48,7 +48,7 @@ impl TupleReader {
     pub fn tuple(&mut self, input: &[u8], ended: bool) -> Result<CopyScan> {
         let fields = match input.first_chunk().copied().map(i16::from_be_bytes) {
             Some(-1) if input.len() > 2 => return Err(malformed("received copy data after EOF marker")),
-            // Postgres does not insist on the trailer, and overlooks half of one.
+            // Postgres does not require the trailer, and ignores a truncated one.
             None | Some(-1) => return Ok(if ended { CopyScan::End } else { CopyScan::NeedMore }),
             Some(fields @ ..0) => return Err(malformed(format!("row field count is {fields}"))),
             Some(fields) => fields,

@@ -1,6 +1,6 @@
 //! The options of a COPY that decide how its data is read and written.
 //!
-//! Invariant: Postgres has already validated them.
+//! Invariant: Postgres has already validated the options.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -15,17 +15,17 @@ pub struct Dialect {
     pub delimiter: u8,
     pub null: Vec<u8>,
     pub quote: u8,
-    /// A statement that gives QUOTE and no ESCAPE sets this too.
+    /// Equals `quote` if the statement gives no ESCAPE.
     pub escape: u8,
     pub header: bool,
     pub default: Option<Vec<u8>>,
-    /// Positions in the row, from 0, as for `force_not_null`.
+    /// This and `force_not_null` hold field positions, from 0.
     pub force_null: Vec<usize>,
     pub force_not_null: Vec<usize>,
 }
 
 impl Dialect {
-    /// As a CSV field that nobody can take for a marker.
+    /// Writes a value as a quoted CSV field, which cannot be mistaken for the NULL or DEFAULT marker.
     pub(super) fn write_quoted(&self, value: &[u8], out: &mut Vec<u8>) {
         out.push(self.quote);
         for &byte in value {
@@ -50,12 +50,12 @@ impl Dialect {
         }
     }
 
-    /// What must end each shard's stream.
+    /// The bytes that must end each shard's stream.
     pub fn trailer(&self) -> &'static [u8] {
         if self.format == Format::Binary { &[0xFF, 0xFF] } else { &[] }
     }
 
-    /// Whether [`super::Row::write_with`] can spell this value. The text format cannot spell an empty string when
+    /// Whether [`super::CopyRow::write_with`] can write this value. The text format cannot write an empty string when
     /// that is its marker for NULL or DEFAULT.
     pub fn can_write(&self, value: &[u8]) -> bool {
         !(self.format == Format::Text && value.is_empty() && self.is_marker(value))

@@ -5,7 +5,8 @@
 
 use memchr::memchr3;
 
-use super::{CopyScan, Dialect, Format, malformed};
+use super::scan::{CopyScan, malformed};
+use super::{Dialect, Format};
 use crate::error::{Result, SqlError};
 
 const END_MARKER: &[u8] = b"\\.";
@@ -29,7 +30,8 @@ impl LineReader {
         self.ending.unwrap_or(b"\n")
     }
 
-    /// Lines read so far. Those inside CSV quotes count; those after a backslash in text do not.
+    /// Lines read so far, as Postgres counts them: a newline inside CSV quotes counts, and one after a backslash in
+    /// text does not.
     pub fn count(&self) -> u64 {
         self.count
     }
@@ -66,7 +68,8 @@ impl LineReader {
                 None if input == b"\\" && !ended => return Ok(CopyScan::NeedMore),
                 Some((AfterMarker::Unknown, _)) => return Ok(CopyScan::NeedMore),
                 Some((AfterMarker::Ending, _)) => return Ok(CopyScan::End),
-                // A bare LF among CRLFs makes the marker data, and is then reported like any other.
+                // A bare LF among CRLFs makes the marker plain data. The LF is then reported like any other stray
+                // newline.
                 Some((AfterMarker::OtherEnding, after)) if !(self.ending() == b"\r\n" && after.starts_with(b"\n")) => {
                     return Err(mismatched_marker());
                 }
@@ -89,17 +92,19 @@ impl LineReader {
             }
             self.scanned += 1;
         }
-        // Postgres splits a header into fields only to match it, which each shard will do.
+        // An unclosed quote in the header is no error here. Postgres splits a header only for HEADER MATCH, which each
+        // shard does.
         if ended && self.in_quotes && !is_header {
             return Err(malformed("unterminated CSV quoted field"));
         }
         Ok(exhausted(input, ended))
     }
 
-    /// Ends the last line, which is `buffer[start..]`.
+    /// Adds a line ending to the last line, which is `buffer[start..]`.
     pub fn terminate(&mut self, buffer: &mut Vec<u8>, start: usize, dialect: &Dialect) -> Result<()> {
         if dialect.format == Format::Csv && !self.strict_marker && buffer[start..] == *END_MARKER {
-            // This is data only for want of an ending. Empty quotes keep it so.
+            // A final `\.` is data only because it has no line ending. Empty quotes keep it data once the ending is
+            // added.
             if dialect.is_marker(END_MARKER) || END_MARKER.contains(&dialect.delimiter) {
                 return Err(SqlError::refusal(
                     "cannot load a last line of \\. with these COPY options",
@@ -113,7 +118,7 @@ impl LineReader {
         Ok(())
     }
 
-    /// Advances to the next of these bytes, and returns the input from it on.
+    /// Advances to the next of these bytes, and returns the input from there.
     fn seek<'a>(&mut self, input: &'a [u8], [a, b, c]: [u8; 3]) -> Option<&'a [u8]> {
         let found = memchr3(a, b, c, &input[self.scanned..]);
         self.scanned = found.map_or(input.len(), |offset| self.scanned + offset);
@@ -172,7 +177,7 @@ fn mismatched_marker() -> SqlError {
     malformed("end-of-copy marker does not match previous newline style")
 }
 
-/// Worded as by Postgres, since clients show and match these messages.
+/// The error for an inconsistent line ending, in Postgres's words, since clients show and match these messages.
 fn stray_ending(ending: &[u8], format: Format) -> SqlError {
     let (name, escaped) = if ending == b"\n" { ("newline", "\"\\n\"") } else { ("carriage return", "\"\\r\"") };
     let (kind, remedy) = if format == Format::Csv { ("unquoted", "quoted CSV field") } else { ("literal", escaped) };

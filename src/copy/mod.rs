@@ -8,6 +8,7 @@ mod binary;
 mod dialect;
 mod lines;
 mod row;
+mod scan;
 mod splitter;
 #[cfg(test)]
 mod tests;
@@ -17,20 +18,3 @@ pub use dialect::{Dialect, Format};
 pub use row::{CopyRow, Field};
 pub use splitter::{Piece, Splitter};
 pub use writer::Writer;
-
-use crate::error::{SqlError, SqlState};
-
-/// What a reader found at the start of the unread input. Each length counts from there.
-enum CopyScan {
-    /// A header or row of this length.
-    Whole(usize),
-    /// A last line of this length, which lacks a line ending. Whatever follows is ignored.
-    Unterminated(usize),
-    /// The end of the data. Whatever follows is ignored.
-    End,
-    NeedMore,
-}
-
-fn malformed(message: impl Into<String>) -> SqlError {
-    SqlError::new(SqlState::BAD_COPY_FILE_FORMAT, message)
-}

@@ -12,9 +12,9 @@ use crate::wire::put;
 
 #[derive(Clone, Copy, Debug)]
 pub struct CopyRow<'a> {
-    /// With its line ending.
+    /// The whole row, with its line ending.
     pub bytes: &'a [u8],
-    /// As Postgres counts in its errors: the last line of a CSV row that has several.
+    /// The line number, as Postgres counts in its errors: for a CSV row of several lines, the last.
     pub line: u64,
     content: &'a [u8],
     dialect: &'a Dialect,
@@ -30,7 +30,7 @@ pub enum Field<'a> {
 }
 
 impl<'a> CopyRow<'a> {
-    /// A row from the `bytes` of one that was split off earlier.
+    /// Rebuilds a row from the `bytes` of one that was split off earlier.
     pub fn whole(bytes: &'a [u8], dialect: &'a Dialect) -> Self {
         let ending = match bytes {
             _ if dialect.format == Format::Binary => 0,
@@ -107,13 +107,13 @@ impl<'a> CopyRow<'a> {
         })
     }
 
-    /// `length` measures the field that its argument starts with.
+    /// The field at `index`, undecoded. `length` measures the field that its argument starts with.
     fn raw_field(&self, index: usize, length: impl Fn(&'a [u8]) -> usize) -> Option<&'a [u8]> {
         let rest = (0..index).try_fold(self.content, |rest, _| rest.get(length(rest) + 1..))?;
         rest.get(..length(rest))
     }
 
-    /// Markers are matched before any decoding.
+    /// The NULL or DEFAULT marker that `raw` is, if any. As in Postgres, markers are matched before any decoding.
     fn marker(&self, raw: &[u8]) -> Option<Field<'a>> {
         self.dialect.is_marker(raw).then(|| if raw == self.dialect.null { Field::Null } else { Field::Default })
     }
@@ -160,7 +160,7 @@ fn unescape(mut raw: &[u8]) -> Cow<'_, [u8]> {
     value.into()
 }
 
-/// The number's low byte, and how many digits it has.
+/// Reads an octal or hexadecimal escape. Returns the number's low byte, and how many digits it has.
 fn leading_number(text: &[u8], radix: u32, max_digits: usize) -> (u8, usize) {
     let digits = text.iter().take(max_digits).map_while(|byte| char::from(*byte).to_digit(radix));
     let (number, length) = digits.fold((0, 0), |(number, length), digit| (number * radix + digit, length + 1));

@@ -5,7 +5,8 @@
 
 use super::binary::TupleReader;
 use super::lines::LineReader;
-use super::{CopyRow, CopyScan, Dialect, Format};
+use super::scan::CopyScan;
+use super::{CopyRow, Dialect, Format};
 use crate::error::{Result, SqlError, SqlState};
 
 pub struct Splitter {
@@ -60,7 +61,7 @@ impl Splitter {
         self.lines_read() + 1
     }
 
-    /// `None` until more input comes, and for good once the data has ended.
+    /// The next header or row. `None` until more input is pushed, and always once the data has ended.
     pub fn next(&mut self) -> Result<Option<Piece<'_>>> {
         if self.data_ended {
             return Ok(None);

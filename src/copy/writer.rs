@@ -5,7 +5,7 @@ use crate::wire::put;
 
 pub struct Writer {
     pub dialect: Dialect,
-    /// By column.
+    /// Whether FORCE_QUOTE applies to each column.
     pub force_quote: Vec<bool>,
 }
 

@@ -1,4 +1,4 @@
-//! Gives an empty shard another's schema.
+//! Copies one shard's schema to an empty shard, with `pg_dump` and `psql`.
 //!
 //! Invariant: the target gets all of the schema or none, and no other program sees a password.
 
@@ -13,7 +13,7 @@ use tokio::process::Command;
 use super::programs::{Programs, run};
 use crate::backend::{Connection, Endpoint};
 
-/// Copies everything but schema `pgweave`. The roles that it mentions must exist on the target.
+/// Copies everything but the schema `pgweave`. The roles that the schema mentions must exist on the target.
 pub async fn copy_schema(from: &Arc<Endpoint>, to: &Arc<Endpoint>) -> anyhow::Result<()> {
     copy(from, to)
         .await
@@ -27,7 +27,7 @@ async fn copy(from: &Arc<Endpoint>, to: &Arc<Endpoint>) -> anyhow::Result<()> {
     pg_dump.args(["--no-publications", "--no-subscriptions", "--no-tablespaces"]);
     let dump = String::from_utf8(run_on(from, &mut pg_dump).await?)?;
 
-    // Their functions are generated anew for each shard.
+    // pgweave's generated triggers are left out, since they are generated again for each shard.
     let is_generated =
         |line: &&str| line.contains(" TRIGGER \" pgweave_index_") || line.contains(" TRIGGER \" pgweave_guard_1_");
     let dump = Vec::from_iter(dump.split('\n').filter(|line| !is_generated(line))).join("\n");
@@ -35,7 +35,7 @@ async fn copy(from: &Arc<Endpoint>, to: &Arc<Endpoint>) -> anyhow::Result<()> {
 
     // A file rather than a pipe: psql would commit whatever part had arrived if this process died.
     let mut script = tempfile::tempfile()?;
-    // From version 17 pg_dump sets this, even for a server that does not know it.
+    // From version 17 pg_dump sets `transaction_timeout`, which an older server rejects.
     script.write_all(dump.replacen("\nSET transaction_timeout = 0;", "\n", 1).as_bytes())?;
     script.rewind()?;
 
@@ -46,7 +46,8 @@ async fn copy(from: &Arc<Endpoint>, to: &Arc<Endpoint>) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Lets a login that is no superuser pass over what only a superuser, or another role, may create.
+/// Rewrites a dump so that a login that is no superuser skips the objects that only a superuser, or another role, may
+/// create.
 fn tolerate_missing_rights(dump: &str) -> String {
     const HEADER: &str = "\n--\n-- ";
     const KINDS: [&str; 3] = ["Name: EXTENSION ", "EVENT TRIGGER", "Type: DEFAULT ACL;"];
@@ -60,8 +61,9 @@ fn tolerate_missing_rights(dump: &str) -> String {
     Vec::from_iter(dump.split(HEADER).map(entry)).join(HEADER)
 }
 
-/// The program reaches the shard through a connection of pgweave's, on a private socket. So every option of the URL
-/// holds, even one that the program's libpq is too old to know, and the session has pgweave's own settings.
+/// Runs a program that reaches the shard through one of pgweave's connections, by a private Unix socket. So every
+/// option of the URL applies, even one that the program's libpq is too old to know, and the session has pgweave's own
+/// settings.
 async fn run_on(shard: &Arc<Endpoint>, program: &mut Command) -> anyhow::Result<Vec<u8>> {
     let folder = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
     let listener = UnixListener::bind(folder.path().join(".s.PGSQL.5432"))
@@ -69,7 +71,7 @@ async fn run_on(shard: &Arc<Endpoint>, program: &mut Command) -> anyhow::Result<
     let (url, connection) = (&shard.config().url, Connection::open(shard, &shard.own_login(), 0).await?);
     program.env("PGHOST", folder.path()).env("PGPORT", "5432").arg("--no-password");
     program.env("PGUSER", &url.user).env("PGDATABASE", &url.database);
-    // The program reports a lost connection itself.
+    // The relay's errors are ignored, since the program reports a lost connection itself.
     let relay = async {
         if let Ok((socket, _)) = listener.accept().await {
             connection.serve_program(socket).await.ok();

@@ -81,11 +81,11 @@ fn agree(a: &Object, b: &Object, property: &str) -> bool {
         view.properties.get("query").or(view.properties.get("qualified query")).map(|query| unqualified(query))
     };
     match (property, a.properties.get(property), b.properties.get(property)) {
-        // A missing column is a fault of its own.
+        // Only the order is compared here. A missing column is reported separately.
         ("column order", Some(a), Some(b)) => {
             a == b || a.split(", ").collect::<BTreeSet<_>>() != b.split(", ").collect()
         }
-        // Version 15 prints a view's columns with their table's name where later ones leave it out.
+        // Postgres 15 qualifies a view's columns with their table's name where later versions do not.
         ("query" | "qualified query", Some(_), None) | ("query" | "qualified query", None, Some(_)) => {
             query(a) == query(b)
         }

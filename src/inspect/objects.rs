@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 
 use tokio_postgres::{Client, SimpleQueryMessage};
 
-/// By kind and name, such as `table public.orders`.
+/// Keyed by kind and name, such as `table public.orders`.
 pub type Objects = BTreeMap<String, Object>;
 
 #[derive(Default)]
 pub struct Object {
     /// The object that this one cannot exist without.
     pub parent: Option<String>,
-    /// The table or view that it is, or belongs to.
+    /// The table or view that the object is, or belongs to.
     pub relation: Option<String>,
     pub properties: BTreeMap<String, String>,
 }
@@ -33,8 +33,8 @@ pub async fn read(client: &Client) -> anyhow::Result<Objects> {
     Ok(objects)
 }
 
-/// Whether the database has no user objects. Extensions and default privileges do not count: a copied schema can be laid
-/// over them.
+/// Whether the database has no user objects. Extensions and default privileges do not count, since a schema can be
+/// copied on top of them.
 pub async fn is_empty(client: &Client) -> anyhow::Result<bool> {
     let is_bare = |name: &String| {
         name == "schema public" || ["extension ", "default grant "].iter().any(|kind| name.starts_with(kind))
@@ -42,7 +42,8 @@ pub async fn is_empty(client: &Client) -> anyhow::Result<bool> {
     Ok(read(client).await?.keys().all(is_bare))
 }
 
-/// `IN` on a `varchar` is printed with a cast of the array, and once restored, with a cast of each element.
+/// Removes the casts that a restore moves: Postgres prints `IN` on a `varchar` with a cast of the array, and after a
+/// restore, with a cast of each element.
 fn without_moved_casts(definition: &str) -> String {
     definition.replace("::character varying::text", "::character varying").replace("]::text[]", "]")
 }

@@ -1,5 +1,5 @@
--- One row for each user object. Definitions are printed without needless parentheses, which a restore rearranges.
--- These settings also change how they are printed.
+-- One row for each user object. Definitions are pretty-printed, since a restore rearranges redundant parentheses. The
+-- settings below are fixed because they change how definitions are printed.
 SET LOCAL search_path = pg_catalog;
 SET LOCAL TimeZone = 'UTC';
 SET LOCAL DateStyle = 'ISO, MDY';
@@ -63,8 +63,9 @@ WITH member AS (
     FROM relation r JOIN pg_attribute ON attrelid = r.oid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
     WHERE attnum > 0 AND NOT attisdropped AND relkind <> 'S'
   UNION ALL
-    -- NOT NULL is a constraint only from version 18, and the copies made for partitions get made-up names.
-    -- A shard that has received rows which a check now rejects has that check as NOT VALID.
+    -- Left out: NOT NULL, which is a constraint only from Postgres 18, and partitions' copies of constraints, whose
+    -- names are generated. NOT VALID is ignored, since a shard marks a check so when it receives rows that the check
+    -- now rejects.
     SELECT format('constraint %I of %s', conname, r.name), r.name, NULL, NULL,
            json_build_object('definition', regexp_replace(pg_get_constraintdef(c.oid, true), '^(CHECK .*) NOT VALID$', '\1'))
     FROM relation r JOIN pg_constraint c ON conrelid = r.oid
@@ -141,7 +142,7 @@ WITH member AS (
     FROM pg_default_acl LEFT JOIN namespace n ON n.oid = defaclnamespace
     WHERE defaclnamespace = 0 OR n.oid IS NOT NULL
 )
--- MAINTAIN exists only from version 17.
+-- The MAINTAIN privilege is ignored, since it exists only from Postgres 17.
 SELECT object.name, object.parent, coalesce(itself.relname, above.relname) AS relation,
        properties::jsonb || jsonb_build_object('owner', owner::regrole::text) || coalesce(
            (SELECT jsonb_object_agg('grant to ' || role, privileges)

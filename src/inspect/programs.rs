@@ -11,7 +11,7 @@ use std::{
 use anyhow::{bail, ensure};
 use tokio::process::Command;
 
-use super::OLDEST_VERSION;
+use super::server::OLDEST_VERSION;
 
 /// Folders that hold one folder for each installed version, and how those folders' names start.
 const INSTALLATIONS: [(&str, &str); 4] = [
@@ -51,7 +51,7 @@ impl Programs {
         }
     }
 
-    /// Drops the caller's `PG*` variables, which could point the program at another server.
+    /// A command without the caller's `PG*` variables, which could point the program at another server.
     pub fn command(&self, name: &str) -> Command {
         let mut command = Command::new(self.folder.join(name));
         for (variable, _) in env::vars_os().filter(|(variable, _)| variable.as_encoded_bytes().starts_with(b"PG")) {
@@ -61,7 +61,7 @@ impl Programs {
     }
 }
 
-/// Runs `command` to its end and returns what it printed. If it fails, the error holds its complaint.
+/// Runs `command` to its end and returns its standard output. If the command fails, the error holds its standard error.
 pub async fn run(command: &mut Command) -> anyhow::Result<Vec<u8>> {
     let program = Path::new(command.as_std().get_program()).display().to_string();
     let output = command.kill_on_drop(true).output().await.map_err(|e| anyhow::anyhow!("cannot run {program}: {e}"))?;

@@ -1,14 +1,17 @@
-//! Properties of a server or database that make it unsafe to serve from.
+//! Properties of a server or database that make it unsafe as a shard.
 //!
-//! Invariant: the query also runs on versions too old to be shards, so that they can be told so.
+//! Invariant: the query also runs on versions too old to be shards, so that such a version can be reported.
 
 use anyhow::Context;
 use futures_util::future::try_join_all;
 use tokio_postgres::Client;
 
-use super::{Fault, OLDEST_VERSION};
+use super::Fault;
 
-/// Reads `pg_database` as JSON because its locale columns came, and were renamed, between versions.
+/// The oldest major version of Postgres that can be a shard.
+pub(super) const OLDEST_VERSION: u32 = 15;
+
+/// Reads `pg_database` as JSON, because its locale columns differ between versions.
 const FACTS: &str = "
     SELECT current_setting('server_version_num')::int / 10000 AS version,
            pg_is_in_recovery() AS standby,
@@ -22,7 +25,7 @@ const FACTS: &str = "
            d->>'datname' AS database
     FROM (SELECT to_jsonb(d) AS d FROM pg_catalog.pg_database d WHERE datname = current_database()) AS this";
 
-/// What makes serving unsafe. Collations are compared with the first shard's.
+/// The faults that make the servers unsafe as shards. Collations are compared with the first shard's.
 pub async fn server_faults(shards: &[(&str, &Client)]) -> anyhow::Result<Vec<Fault>> {
     let servers = try_join_all(shards.iter().map(|(name, client)| ServerFacts::read(name, client))).await?;
     Ok(faults(&servers))
@@ -33,7 +36,7 @@ pub struct ServerFacts {
     pub shard: String,
     pub version: u32,
     pub max_prepared: usize,
-    /// Tells running servers apart. The system identifier would not: copies of a data folder share it.
+    /// Tells running servers apart. The system identifier would not, since copies of a data directory share it.
     pub instance: String,
     database: String,
     standby: bool,
@@ -96,11 +99,11 @@ fn faults(servers: &[ServerFacts]) -> Vec<Fault> {
                 &format!("create the database again with TEMPLATE template0 {wanted}, and restore a dump into it"),
             );
         }
-        let is_local_index =
+        let is_same_database =
             |other: &&ServerFacts| other.instance == server.instance && other.database == server.database;
-        if let Some(local_index) = servers.iter().take(position).find(is_local_index) {
+        if let Some(duplicate) = servers.iter().take(position).find(is_same_database) {
             report(
-                &format!("is the same database as shard {}", local_index.shard),
+                &format!("is the same database as shard {}", duplicate.shard),
                 "give each shard a database of its own",
             );
         }
@@ -124,7 +127,7 @@ impl Collation {
         key(self) == key(other)
     }
 
-    /// As `CREATE DATABASE` takes it.
+    /// The collation as options of `CREATE DATABASE`.
     fn clauses(&self) -> String {
         let Collation { provider, locale, ctype, rules } = self;
         let keyword = match provider.as_str() {

@@ -5,11 +5,12 @@
 use super::Family;
 use super::hash::{COLUMN_SALT, PARTITION_SEED};
 
-/// Each column repeats the expression for those before it three times, and a trigger's condition can hold no subquery.
+/// Limited because each column repeats the expression of the columns before it three times: a trigger's condition
+/// cannot use a subquery to share it.
 pub const MOST_KEY_COLUMNS: usize = 5;
 const WORD: u128 = 1 << 64;
 
-/// An `int4` expression over SQL operands, which may be evaluated more than once.
+/// An `int4` expression for the bucket of the SQL operands in `keys`. An operand may be evaluated more than once.
 pub fn bucket_sql(keys: &[(String, Family)], bucket_count: u32) -> String {
     let hashes: Vec<String> = keys.iter().map(|(operand, family)| hash_sql(operand, *family)).collect();
     let count = bucket_count.max(1);
@@ -20,7 +21,8 @@ pub fn bucket_sql(keys: &[(String, Family)], bucket_count: u32) -> String {
     format!("COALESCE(pg_catalog.int4({bucket}), 0)")
 }
 
-/// Of the unsigned sum of an `int8` and the salt. It stays within `int8`, which is much cheaper than numeric.
+/// SQL for `(hash + COLUMN_SALT) % count` in unsigned 64-bit arithmetic. It stays within `int8`, which is much cheaper
+/// than numeric.
 fn salted_remainder(hash: &str, count: u32) -> String {
     let (offset, wrap) = (u64::from(count) + COLUMN_SALT % u64::from(count), WORD % u128::from(count));
     let added = format!(
@@ -30,7 +32,7 @@ fn salted_remainder(hash: &str, count: u32) -> String {
     format!("pg_catalog.int8mod(pg_catalog.int8pl(pg_catalog.int8mod({hash}, {count}), {added}), {count})")
 }
 
-/// An `int8`, which is NULL for a NULL operand.
+/// An `int8` expression for the hash of one operand. It is NULL for a NULL operand.
 pub fn hash_sql(operand: &str, family: Family) -> String {
     let call = |function, argument: String| format!("pg_catalog.{function}({argument}, {PARTITION_SEED})");
     let cast = |to| format!("({operand})::pg_catalog.{to}");
@@ -40,7 +42,8 @@ pub fn hash_sql(operand: &str, family: Family) -> String {
         Family::Uuid => call("uuid_hash_extended", cast("uuid")),
         Family::Numeric => call("hash_numeric_extended", cast("numeric")),
         Family::Timestamp => call("timestamp_hash_extended", cast("timestamp")),
-        // Before Postgres 18 these have no hash function of their own. A row of one field hashes as that field.
+        // Before Postgres 18 these types have no hash function that SQL can call. A row of one field hashes as that
+        // field.
         Family::Date | Family::TimestampTz => {
             let value = cast(family.name());
             format!("CASE WHEN {value} IS NOT NULL THEN {} END", call("hash_record_extended", format!("ROW({value})")))
@@ -53,7 +56,7 @@ fn row_hash(hashes: &[String]) -> String {
     row.unwrap_or_else(|| "0".into())
 }
 
-/// The row's hash after one more column, as an `int8`.
+/// SQL for the row's hash after one more column, as an `int8`.
 fn combine(row: Option<&str>, column: &str) -> String {
     let mut terms = vec![column.to_owned()];
     if let Some(row) = row {
@@ -66,7 +69,8 @@ fn combine(row: Option<&str>, column: &str) -> String {
     row.map_or(change.clone(), |row| format!("pg_catalog.int8xor({row}, {change})"))
 }
 
-/// The sum of a constant and up to four `int8` terms, modulo 2^64. It is a numeric, as `int8` does not wrap.
+/// SQL for the sum of a constant and up to four `int8` terms, modulo 2^64. The result is a numeric, as `int8` does not
+/// wrap.
 fn wrapped_sum(terms: &[String], constant: u128) -> String {
     let sum = terms.iter().fold((constant + 2 * WORD).to_string(), |sum, term| {
         format!("pg_catalog.numeric_add({sum}, pg_catalog.numeric({term}))")

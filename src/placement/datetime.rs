@@ -11,7 +11,7 @@ const SECOND: i64 = 1_000_000;
 const HOUR: i64 = 3600 * SECOND;
 const DAY: i64 = 24 * HOUR;
 const EPOCH: Date = Date::constant(2000, 1, 1);
-/// From 4714-11-24 BC, the first Julian day.
+/// Postgres's range of dates, which starts at 4714-11-24 BC, the first Julian day.
 const DATES: std::ops::Range<i32> = -2_451_545..2_145_031_949;
 const TIMESTAMPS: std::ops::Range<i64> = -2_451_545 * DAY..106_751_983 * DAY;
 /// 1970 to 2037. Builds of the time zone database disagree outside these years.
@@ -31,7 +31,7 @@ enum Zone {
 }
 
 impl TimeSettings {
-    /// From the `TimeZone` that Postgres reports.
+    /// `time_zone` is the `TimeZone` setting that Postgres reports.
     pub fn new(time_zone: &str) -> Self {
         let zone = if matches!(time_zone.strip_prefix("Etc/").unwrap_or(time_zone), "UTC" | "GMT") {
             Some(Zone::Fixed(0))
@@ -59,7 +59,7 @@ impl TimeSettings {
     }
 }
 
-/// A zone such as `<+05:30>-05:30` or `UTC+3`, whose sign counts westward.
+/// The offset of a POSIX zone such as `<+05:30>-05:30` or `UTC+3`, whose sign counts westward.
 fn posix_offset(zone: &str) -> Option<i64> {
     let offset = match zone.strip_prefix('<') {
         Some(bracketed) => bracketed.split_once('>')?.1,
@@ -82,7 +82,7 @@ pub fn parse_date(text: &str) -> Option<i32> {
     }
 }
 
-/// An offset is read and ignored.
+/// As in Postgres, a time zone offset in the text is read and ignored.
 pub fn parse_timestamp(text: &str) -> Option<i64> {
     infinity(text).or_else(|| finite(DateFields::parse(text)?.local()?))
 }
@@ -111,7 +111,8 @@ pub fn timestamp_text(micros: i64, zone: &str) -> String {
     moment_text(micros.div_euclid(DAY), &format!(" {time}{zone}"))
 }
 
-/// The calendar repeats every 400 years, which reaches the years that jiff does not.
+/// Formats a date followed by `time`. The calendar repeats every 400 years, which covers the years outside jiff's
+/// range.
 fn moment_text(days: i64, time: &str) -> String {
     const CYCLE: i64 = 146_097;
     let date = EPOCH + SignedDuration::from_hours(24 * days.rem_euclid(CYCLE));
@@ -144,7 +145,8 @@ pub fn date_of(micros: i64) -> i32 {
     }
 }
 
-/// To `precision` digits of a second. Halves go away from 2000-01-01, so downward before it.
+/// Rounds to `precision` digits of a second. As in Postgres, halves round away from 2000-01-01, so downward before that
+/// date.
 pub fn round(micros: i64, precision: i32) -> Option<i64> {
     if matches!(micros, i64::MIN | i64::MAX) {
         return Some(micros);
@@ -222,7 +224,8 @@ impl DateScanner<'_> {
         Some(hours * HOUR + minutes * 60 * SECOND + seconds)
     }
 
-    /// Goes through a double because Postgres does, and that decides which way a seventh digit of 5 rounds.
+    /// Parses the fraction of a second as a double, because Postgres does, and that decides which way a seventh digit
+    /// of 5 rounds.
     fn fraction(&mut self) -> Option<i64> {
         let start = self.0;
         if !self.eat(".") {

@@ -5,7 +5,7 @@
 use super::{Key, Numeric};
 
 pub const PARTITION_SEED: u64 = 0x7A5B_2236_7996_DCFD;
-/// Added for each column that is not NULL.
+/// The constant of Postgres's `hash_combine64`, which is added for each column that is not NULL.
 pub const COLUMN_SALT: u64 = 0x49A0_F4DD_15E5_A8E3;
 
 pub const MOST_BUCKETS: u32 = 65536;
@@ -29,13 +29,13 @@ fn hash_key(key: &Key) -> Option<u64> {
     })
 }
 
-/// Folds to 32 bits in a way that leaves a value that fits in them as it is.
+/// Folds to 32 bits as `hashint8` does, so that `int2`, `int4` and `int8` hash equal values alike.
 fn hash_integer(value: i64) -> u64 {
     let folded = value ^ (value >> 32) ^ (value >> 63);
     lookup3(&(folded as u32).to_le_bytes())
 }
 
-/// The sign plays no part.
+/// As in Postgres's `hash_numeric`, the sign is ignored.
 fn hash_numeric(value: &Numeric) -> u64 {
     match value.base_10000() {
         None => PARTITION_SEED,
@@ -70,7 +70,7 @@ fn words(block: &[u8; 12]) -> [u32; 3] {
     std::array::from_fn(|index| u32::from_le_bytes(words[index]))
 }
 
-/// Each round changes one word from its neighbours, then moves on to the next word.
+/// The three words of lookup3. Each round changes one word from its neighbours, then moves on to the next word.
 struct HashState([u32; 3]);
 
 impl HashState {

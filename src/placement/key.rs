@@ -8,14 +8,14 @@ use uuid::Uuid;
 
 use super::{Family, KeyType, Numeric, TimeSettings, datetime};
 
-/// Keys of one family are ordered as Postgres orders them, with text by its bytes and NULL last.
+/// Keys of one type family are ordered as Postgres orders them, with text by its bytes and NULL last.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key<'a> {
     Integer(i64),
     Text(Cow<'a, str>),
     Uuid(Uuid),
     Numeric(Numeric),
-    /// Days since 2000-01-01. The extremes are the infinities, here and in the timestamps.
+    /// Days since 2000-01-01. The least and greatest values are the infinities, here and in the timestamps.
     Date(i32),
     /// Microseconds since 2000-01-01.
     Timestamp(i64),
@@ -23,11 +23,11 @@ pub enum Key<'a> {
     Null,
 }
 
-/// The typmods of varchar and numeric count a varlena header.
+/// The typmods of varchar and numeric include the size of a varlena header.
 const TYPMOD_BIAS: i32 = 4;
 
 impl<'a> Key<'a> {
-    /// As the type's input function.
+    /// Parses text as the type's input function does.
     pub fn from_text(kind: KeyType, text: Cow<'a, str>, time: &TimeSettings) -> Option<Self> {
         match kind.family() {
             Family::Integer => integer(text.trim_ascii().parse().ok()?, kind),
@@ -40,7 +40,7 @@ impl<'a> Key<'a> {
         }
     }
 
-    /// As the type's receive function.
+    /// Parses binary format as the type's receive function does.
     pub fn from_binary(kind: KeyType, raw: &'a [u8]) -> Option<Self> {
         let timestamp = || datetime::checked_timestamp(i64::from_be_bytes(raw.try_into().ok()?));
         Some(match kind {
@@ -58,7 +58,7 @@ impl<'a> Key<'a> {
         })
     }
 
-    /// A numeric literal of SQL. `text` has no sign.
+    /// Parses a numeric literal of SQL. `text` has no sign.
     pub fn from_number(text: &str, negative: bool) -> Option<Key<'static>> {
         if !text.starts_with(|first: char| first.is_ascii_digit() || first == '.') {
             return None;
@@ -67,7 +67,7 @@ impl<'a> Key<'a> {
         whole.map(Key::Integer).or_else(|| Numeric::parse_unsigned(text, negative).map(Key::Numeric))
     }
 
-    /// As an explicit cast to a type without a typmod. Casts that read a session setting give `None`.
+    /// The result of an explicit cast to a type without a typmod. Casts that depend on a session setting give `None`.
     pub fn cast(&self, to: KeyType) -> Option<Self> {
         match (self, to.family()) {
             (Self::Integer(value), Family::Integer) => integer(*value, to),
@@ -97,8 +97,8 @@ impl<'a> Key<'a> {
         Some(value.unwrap_or(Self::Null))
     }
 
-    /// What an assignment to such a column stores. An explicit cast to `varchar(n)` also cuts what is not a space;
-    /// that gives `None` here.
+    /// The value that an assignment to such a column stores. Text that is too long for `varchar(n)` gives `None`,
+    /// although an explicit cast would truncate it.
     pub fn with_typmod(&self, column: KeyType, typmod: i32) -> Option<Self> {
         match self.cast(column)? {
             key if typmod < 0 => Some(key),
@@ -131,7 +131,7 @@ impl<'a> Key<'a> {
         })
     }
 
-    /// What Postgres reads as this value under any settings. `None` for NULL.
+    /// Text that Postgres reads as this value under any settings. `None` for NULL.
     pub fn to_text(&self) -> Option<String> {
         Some(match self {
             Self::Null => return None,
@@ -197,5 +197,5 @@ fn parse_uuid(text: &str) -> Option<Uuid> {
     rest.is_empty().then(|| Uuid::from_u128(value))
 }
 
-/// Values of a key of one or several columns.
+/// A list of keys, each with a value for every key column.
 pub type Keys = Vec<Vec<Key<'static>>>;

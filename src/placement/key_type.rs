@@ -45,7 +45,7 @@ impl KeyType {
         Self::ALL.into_iter().find(|kind| kind.oid() == oid)
     }
 
-    /// From `pg_type.typname`.
+    /// `name` is a `pg_type.typname`.
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.name() == name)
     }

@@ -1,8 +1,17 @@
-//! From a distribution key to its bucket or range. Knows nothing of SQL statements, the catalog or connections.
+//! Maps a distribution key to its bucket or range. Knows nothing of SQL statements, the catalog or connections.
 //!
-//! Invariant: a key is evaluated exactly as Postgres 15 to 18 evaluate it, or not at all. `None` always means
-//! "ask a shard", never "invalid": the shard gives the value, or the error that the client should see.
-//! Text is taken to be UTF-8, and the shards to be little-endian.
+//! Invariant: a key is evaluated exactly as Postgres 15 to 18 evaluate it, or not at all. `None` always means "ask a
+//! shard", never "invalid": the shard gives the value, or the error that the client should see. Text is taken to be
+//! UTF-8, and the shards to be little-endian.
+//!
+//! To add a key type:
+//! - In `key_type.rs`, add a [`KeyType`] and list it in `KeyType::ALL`. Add a [`Family`] unless the type hashes like an
+//!   existing one. A family's name is stored in the map, and must also be the name of one of its types.
+//! - For a new family, add a [`Key`] variant. The compiler then points to its parsing and printing in `key.rs`, and to
+//!   its hash in `hash.rs` and `bucket_sql.rs`. Pin both hashes to Postgres's in `tests.rs`.
+//! - Check the matches with a default arm: `integer`, `cast`, `for_equality` and `with_typmod` in `key.rs`.
+//! - Outside this folder, name the type in the hint of `key_families` in `catalog/reconcile/draft.rs`. If its text
+//!   depends on a setting, or it has a collation, also review each use of `Family::TimestampTz` or `Family::Text`.
 
 mod bucket_sql;
 mod datetime;

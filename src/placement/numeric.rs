@@ -14,7 +14,7 @@ const MAX_SCALE: i64 = 16_383;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Numeric(NumericValue);
 
-/// In Postgres's order.
+/// The variants are in Postgres's sort order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum NumericValue {
     NegativeInfinity,
@@ -36,7 +36,7 @@ impl Numeric {
         Self::parse_unsigned(size, negative)
     }
 
-    /// Underscores and other bases are left to the shard: Postgres 15 rejects them, and 16 does not.
+    /// Underscores and other bases are left to the shard, since Postgres 15 rejects them and 16 does not.
     pub(super) fn parse_unsigned(text: &str, negative: bool) -> Option<Self> {
         let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
@@ -62,7 +62,7 @@ impl Numeric {
         let places = binary.digits().flat_map(|group| [1000, 100, 10, 1].map(|unit| (group / unit % 10) as u8));
         let digits: Vec<u8> = places.collect();
         let scale = digits.len() as i64 - 4 * (i64::from(binary.weight) + 1);
-        // Digits beyond the display scale are cut, not rounded.
+        // As in Postgres's `numeric_recv`, digits beyond the display scale are truncated, not rounded.
         let kept = scale.min(binary.display_scale.into());
         Some(Self(NumericValue::Finite(decimal(negative, &digits, scale)?.with_scale_round(kept, RoundingMode::Down))))
     }
@@ -77,7 +77,7 @@ impl Numeric {
         self.rounded().filter(|rounded| *self == Self::from(*rounded))
     }
 
-    /// As stored in a `numeric(precision, scale)`.
+    /// The value as a `numeric(precision, scale)` column stores it. `None` if it overflows.
     pub(super) fn fit(self, precision: i64, scale: i64) -> Option<Self> {
         if self.0 == NumericValue::NaN {
             return Some(self);
@@ -87,7 +87,8 @@ impl Numeric {
         fits(&rounded).then_some(Self(NumericValue::Finite(rounded)))
     }
 
-    /// The size in base 10,000 without zeros at either end, and the power of the first digit. Zero has no digits.
+    /// The absolute value's digits in base 10,000 without zeros at either end, and the weight of the first. Zero has no
+    /// digits.
     pub(super) fn base_10000(&self) -> Option<(Vec<u16>, i64)> {
         let (mantissa, scale) = self.finite()?.as_bigint_and_scale();
         let padding = (-scale).rem_euclid(4);
@@ -128,7 +129,7 @@ fn decimal(negative: bool, digits: &[u8], scale: i64) -> Option<BigDecimal> {
     Some(if mantissa.is_zero() { BigDecimal::zero() } else { BigDecimal::new(mantissa, scale) })
 }
 
-/// Negative for a value with zeros after the point.
+/// The number of digits before the decimal point. Negative for a value such as 0.01.
 fn whole_digits(value: &BigDecimal) -> i64 {
     value.digits() as i64 - value.fractional_digit_count()
 }

@@ -6,22 +6,23 @@ use super::Key;
 
 #[derive(Debug, PartialEq)]
 pub struct Ranges {
-    /// For each key column.
+    /// The sort direction of each key column.
     pub descending: Vec<bool>,
     pub bounds: Vec<Bound>,
 }
 
-/// It may give only the first columns. It then lies before all keys that start so, or with `after`, behind them.
+/// The boundary between two ranges. `values` may be only a prefix of the key. The bound then lies before all keys with
+/// that prefix, or with `after`, behind them.
 #[derive(Debug, PartialEq)]
 pub struct Bound {
     pub values: Vec<Key<'static>>,
     pub after: bool,
 }
 
-/// Values of one column. Its ends are known only by how they compare with the bounds.
+/// An interval of one column's values. Its ends are known only by how they compare with the bounds.
 pub trait Interval {
-    /// How the bound's value compares with the least value and with the greatest. An end that is left out counts as
-    /// lying a little inward, and a missing end as beyond all values.
+    /// How the bound's value compares with the interval's lower end and with its upper end. An exclusive end counts as
+    /// lying slightly inward, and a missing end as lying beyond all values.
     fn compare(&self, bound: usize, value: &Key) -> (Ordering, Ordering);
 }
 
@@ -32,7 +33,7 @@ impl Interval for &Key<'_> {
 }
 
 impl Ranges {
-    /// Text is compared by its bytes.
+    /// The range that holds the key. Text is compared by its bytes.
     pub fn range_of(&self, key: &[Key]) -> usize {
         self.bounds.partition_point(|bound| {
             let columns = bound.values.iter().zip(key).zip(&self.descending);
@@ -41,12 +42,13 @@ impl Ranges {
         })
     }
 
-    /// The range may hold a key whose every column lies in one of that column's intervals.
+    /// Whether the range may hold a key whose every column lies in one of that column's intervals.
     pub fn overlaps<I: Interval>(&self, range: usize, columns: &[Vec<I>]) -> bool {
         self.overlaps_from(0, range.checked_sub(1), Some(range).filter(|&end| end < self.bounds.len()), columns)
     }
 
-    /// `start` and `end` are the bounds that the earlier columns have equalled.
+    /// `start` and `end` are the bounds that the key has equalled in all earlier columns, so that they still constrain
+    /// it.
     fn overlaps_from<I: Interval>(
         &self,
         column: usize,
@@ -92,7 +94,7 @@ mod tests {
         }
     }
 
-    /// Bounds and ends are even, so an odd key lies between any two of them.
+    /// Bounds and interval ends are even, so an odd key lies between any two of them.
     #[test]
     fn a_range_overlaps_a_box_exactly_when_it_holds_one_of_its_keys() {
         let mut dice = StdRng::seed_from_u64(1);

@@ -58,7 +58,7 @@ impl ShardSet {
         self.iter().next()
     }
 
-    /// The member of a set of exactly one.
+    /// The only member, if the set has exactly one.
     pub fn only(&self) -> Option<ShardId> {
         self.first().filter(|_| self.len() == 1)
     }

@@ -1,13 +1,13 @@
-//! One logged-in client: reads its messages, and runs the simple protocol and COPY.
+//! One logged-in client: reads its messages, and runs the simple query protocol and COPY.
 //!
-//! Answers pile up until the client waits for them, so a statement costs one read and one write.
+//! Output is buffered until the client waits for it, so a statement costs one read and one write.
 
 use std::pin::pin;
 
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::extended::Portals;
 use super::input::Input;
+use super::portals::Portals;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::CopyIn;
 use crate::session::Served;
@@ -25,12 +25,12 @@ pub(super) struct ClientConnection {
     pub input: Input,
     pub portals: Portals,
     tokens: Vec<Token>,
-    seat: TaskTrackerToken,
+    token: TaskTrackerToken,
 }
 
 impl ClientConnection {
-    pub fn new(session: Session, input: Input, seat: TaskTrackerToken) -> Self {
-        Self { session, input, portals: Portals::default(), tokens: Vec::new(), seat }
+    pub fn new(session: Session, input: Input, token: TaskTrackerToken) -> Self {
+        Self { session, input, portals: Portals::default(), tokens: Vec::new(), token }
     }
 
     pub async fn run(mut self: Box<Self>) {
@@ -45,7 +45,7 @@ impl ClientConnection {
 
     async fn serve(&mut self) -> Result<()> {
         self.ready().await?;
-        // After an error in the extended protocol, all is skipped until Sync.
+        // After an error in the extended protocol, every message is skipped until Sync.
         let mut skipping = false;
         loop {
             let frame = self.input.frame().await?;
@@ -60,11 +60,11 @@ impl ClientConnection {
                 b'Q' => self.query(&frame).await,
                 b'P' | b'B' | b'D' | b'E' | b'C' => self.extended(&frame).await,
                 b'H' => self.session.out().flush().await,
-                // What is left of a COPY that failed.
+                // The remaining messages of a COPY that failed.
                 b'd' | b'c' | b'f' => continue,
                 b'F' => {
                     self.session.start_statement();
-                    self.input.attend(pin!(Box::pin(self.session.call_function(&frame)))).await
+                    self.input.run_watching(pin!(Box::pin(self.session.call_function(&frame)))).await
                 }
                 other => return Err(SqlError::protocol(format!("invalid frontend message type {other}"))),
             };
@@ -87,7 +87,7 @@ impl ClientConnection {
         }
     }
 
-    /// Says so, and waits for the client.
+    /// Sends ReadyForQuery and waits for the client's next message. Meanwhile, sends notifications to an idle client.
     async fn ready(&mut self) -> Result<()> {
         self.session.become_idle().await;
         let status = self.session.txn_status();
@@ -97,7 +97,7 @@ impl ClientConnection {
         self.input.shrink();
         self.portals.forget_ended(self.session.txn_epoch());
         loop {
-            self.check_welcome()?;
+            self.check_terminated()?;
             if self.input.await_message().await {
                 return Ok(());
             }
@@ -108,9 +108,9 @@ impl ClientConnection {
         }
     }
 
-    /// While the proxy shuts down, a session ends with its transaction.
-    fn check_welcome(&self) -> Result<()> {
-        if self.session.txn_status() == b'I' && self.seat.task_tracker().is_closed() {
+    /// Fails if the session has been terminated, or if it is between transactions while the proxy shuts down.
+    fn check_terminated(&self) -> Result<()> {
+        if self.session.txn_status() == b'I' && self.token.task_tracker().is_closed() {
             let error =
                 SqlError::new(SqlState::ADMIN_SHUTDOWN, "terminating connection because the proxy is shutting down");
             return Err(error.hint("Connect again, or to another proxy."));
@@ -119,7 +119,7 @@ impl ClientConnection {
     }
 
     async fn sync(&mut self) -> Result<()> {
-        self.input.attend(pin!(self.session.commit_implicit())).await
+        self.input.run_watching(pin!(self.session.commit_implicit())).await
     }
 
     async fn query(&mut self, frame: &Frame) -> Result<()> {
@@ -132,10 +132,10 @@ impl ClientConnection {
         let tokens = Tokens { text, list: &list };
         let tag = match tokens.statements()[..] {
             [] => Tag::Empty,
-            [only] => self.simple(tokens.slice(only)).await?,
-            _ => Box::pin(self.several(tokens)).await?,
+            [only] => self.run_simple(tokens.slice(only)).await?,
+            _ => Box::pin(self.run_several(tokens)).await?,
         };
-        // As in Postgres, the last statement is complete only once it has committed.
+        // As in Postgres, the last statement's CommandComplete is sent only after the commit.
         self.sync().await?;
         tag.put(&mut self.session.out().buffer);
         list.clear();
@@ -144,9 +144,10 @@ impl ClientConnection {
         Ok(())
     }
 
-    /// The statements of one message are one transaction, unless they say otherwise.
-    async fn several(&mut self, all: Tokens<'_>) -> Result<Tag> {
-        self.input.attend(pin!(self.session.check_syntax(all))).await?;
+    /// Runs a Query with several statements. They form one implicit transaction, unless they include transaction
+    /// control.
+    async fn run_several(&mut self, all: Tokens<'_>) -> Result<Tag> {
+        self.input.run_watching(pin!(self.session.check_syntax(all))).await?;
         let (mut last, mut list) = (None::<Tag>, Vec::new());
         for span in all.statements() {
             last.take().iter().for_each(|tag| tag.put(&mut self.session.out().buffer));
@@ -161,15 +162,15 @@ impl ClientConnection {
                 Some(position) => error.with(b'P', (position + before.chars().count()).to_string()),
                 None => error,
             };
-            last = Some(self.simple(Tokens { text, list: &list }).await.map_err(shifted)?);
+            last = Some(self.run_simple(Tokens { text, list: &list }).await.map_err(shifted)?);
         }
         Ok(last.unwrap_or(Tag::Empty))
     }
 
-    async fn simple(&mut self, tokens: Tokens<'_>) -> Result<Tag> {
+    async fn run_simple(&mut self, tokens: Tokens<'_>) -> Result<Tag> {
         let arguments = Arguments::default();
         let request = Request { describe: Describe::IfRows, ..Request::new(&arguments) };
-        let served = self.input.attend(pin!(self.session.serve(StatementSource::Text(tokens), request))).await?;
+        let served = self.input.run_watching(pin!(self.session.serve(StatementSource::Text(tokens), request))).await?;
         match served {
             Served::Done(tag) => Ok(tag),
             Served::CopyIn(copy) => Box::pin(self.copy_in(*copy)).await,
@@ -183,7 +184,7 @@ impl ClientConnection {
             let frame = self.session.activity().clone().interruptible(self.input.frame()).await??;
             match frame.kind() {
                 b'd' => self.session.copy_data(&mut copy, frame.body()).await?,
-                b'c' => return self.input.attend(pin!(self.session.copy_done(copy))).await,
+                b'c' => return self.input.run_watching(pin!(self.session.copy_done(copy))).await,
                 b'f' => {
                     return Err(SqlError::new(
                         SqlState::QUERY_CANCELED,

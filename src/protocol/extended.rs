@@ -1,63 +1,18 @@
-//! The extended protocol. Parse and Bind stay in the proxy, since only Execute can say which shards are meant.
+//! The extended query protocol. Parse and Bind stay in the proxy, since the shards are chosen only at Execute.
 
-use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::Arc;
 
 use super::connection::ClientConnection;
+use super::portals::{Portal, PortalState};
 use crate::error::{Result, SqlError, SqlState};
-use crate::exec::Rows;
 use crate::session::Served;
 use crate::sql::command::Command;
 use crate::statement::Request;
-use crate::statement::Statement;
 use crate::statement::StatementSource;
 use crate::wire::Describe;
-use crate::wire::{Arguments, Bind, Formats, Frame, Parse, Tag, put};
+use crate::wire::{Bind, Formats, Frame, Parse, Tag, put};
 
-const MOST_PORTALS: usize = 10_000;
-
-#[derive(Default)]
-pub(super) struct Portals {
-    unnamed: Option<Portal>,
-    named: HashMap<String, Portal>,
-    /// A Describe that the Execute after it is to answer, since a shard then does so for free.
-    describing: Option<String>,
-}
-
-struct Portal {
-    statement: Arc<Statement>,
-    arguments: Arguments,
-    formats: Formats,
-    /// The transaction that it belongs to.
-    epoch: u64,
-    /// The writes of that transaction before its Bind.
-    writes: u64,
-    state: PortalState,
-}
-
-enum PortalState {
-    Ready,
-    Suspended(Box<Rows>),
-    Done { had_rows: bool },
-}
-
-impl Portals {
-    fn take(&mut self, name: &str, epoch: u64) -> Option<Portal> {
-        (if name.is_empty() { self.unnamed.take() } else { self.named.remove(name) })
-            .filter(|portal| portal.epoch == epoch)
-    }
-
-    fn put(&mut self, name: &str, portal: Portal) {
-        if name.is_empty() { self.unnamed = Some(portal) } else { drop(self.named.insert(name.into(), portal)) }
-    }
-
-    pub fn forget_ended(&mut self, epoch: u64) {
-        self.unnamed.take_if(|portal| portal.epoch != epoch);
-        self.named.retain(|_, portal| portal.epoch == epoch);
-        self.describing = None;
-    }
-}
+const MAX_PORTALS: usize = 10_000;
 
 impl ClientConnection {
     pub async fn extended(&mut self, frame: &Frame) -> Result<()> {
@@ -93,7 +48,7 @@ impl ClientConnection {
     async fn parse(&mut self, parse: Parse<'_>) -> Result<()> {
         let unchecked = self.input.next_kind() == Some(b'B');
         let preparing = self.session.prepare(parse.name, parse.text, &parse.types, unchecked);
-        let outcome = self.input.attend(pin!(preparing)).await;
+        let outcome = self.input.run_watching(pin!(preparing)).await;
         if let Err(error) = outcome {
             parse.name.is_empty().then(|| self.session.state.close_prepared(""));
             return Err(error);
@@ -103,7 +58,7 @@ impl ClientConnection {
     }
 
     async fn bind(&mut self, bind: Bind<'_>) -> Result<()> {
-        let statement = self.input.attend(pin!(self.session.prepared(bind.statement))).await?;
+        let statement = self.input.run_watching(pin!(self.session.prepared(bind.statement))).await?;
         let (given, wanted) = (bind.arguments.values.len(), statement.parameter_types().len());
         if given != wanted {
             let name = bind.statement;
@@ -131,8 +86,8 @@ impl ClientConnection {
                 format!("cursor \"{}\" already exists", bind.portal),
             ));
         }
-        if self.portals.named.len() >= MOST_PORTALS {
-            let message = format!("a transaction can have {MOST_PORTALS} portals at the most");
+        if self.portals.named.len() >= MAX_PORTALS {
+            let message = format!("a transaction can have {MAX_PORTALS} portals at the most");
             return Err(
                 SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Close those that are no longer used.")
             );
@@ -163,7 +118,7 @@ impl ClientConnection {
 
     async fn describe_statement(&mut self, name: &str) -> Result<()> {
         let statement = self.session.prepared(name).await?;
-        let description = self.input.attend(pin!(self.session.describe(&statement))).await?;
+        let description = self.input.run_watching(pin!(self.session.describe(&statement))).await?;
         put::message(&mut self.session.out().buffer, b't', |out| {
             put::oids(out, description.parameters.iter().copied())
         });
@@ -173,12 +128,12 @@ impl ClientConnection {
 
     async fn describe_portal(&mut self, name: &str) -> Result<()> {
         let Some(portal) = self.portals.take(name, self.session.txn_epoch()) else {
-            // A cursor is a portal too.
+            // As in Postgres, a cursor can be described as a portal.
             let columns = self.session.state.cursors.columns(name).ok_or_else(|| missing(name))?;
             self.session.out().describe(Describe::Yes, Some(&columns), &Formats::Text);
             return Ok(());
         };
-        let described = self.input.attend(pin!(self.session.describe(&portal.statement))).await;
+        let described = self.input.run_watching(pin!(self.session.describe(&portal.statement))).await;
         described.iter().for_each(|description| {
             self.session.out().describe(Describe::Yes, description.columns.as_deref(), &portal.formats)
         });
@@ -201,7 +156,8 @@ impl ClientConnection {
                 None => missing(name),
             }
         })?;
-        // All up to the next Sync is one transaction. The client can expect nothing until it has sent more.
+        // Everything up to the next Sync is one transaction, so look at the next message. Waiting for it is safe, since
+        // the client can expect no answer before it sends Sync or Flush.
         if self.input.await_kind().await? != b'S' && !matches!(portal.statement.command, Command::Transaction(_)) {
             self.session.open_implicit().await?;
         }
@@ -216,11 +172,11 @@ impl ClientConnection {
                 let request =
                     Request { formats: &portal.formats, describe, max_rows, ..Request::new(&portal.arguments) };
                 self.input
-                    .attend(pin!(self.session.serve(StatementSource::Statement(&portal.statement), request)))
+                    .run_watching(pin!(self.session.serve(StatementSource::Statement(&portal.statement), request)))
                     .await?
             }
             PortalState::Suspended(rows) => {
-                self.input.attend(pin!(Box::pin(self.session.resume(&portal.statement, rows, max_rows)))).await?
+                self.input.run_watching(pin!(Box::pin(self.session.resume(&portal.statement, rows, max_rows)))).await?
             }
             PortalState::Done { had_rows: true } => Served::Done(Tag::Counted("SELECT", 0)),
             PortalState::Done { .. } => {

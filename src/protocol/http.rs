@@ -1,4 +1,4 @@
-//! `/metrics` and `/health`.
+//! The HTTP endpoints `/metrics` and `/health`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,33 +12,33 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use super::login::Door;
+use super::login::{Acceptor, accept};
 
-const MOST_CONNECTIONS: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_CONNECTIONS: usize = 64;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) async fn serve(listener: TcpListener, door: Arc<Door>) {
-    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
-        let ((stream, _), door) = (super::accept(&listener).await, door.clone());
-        let service = service_fn(move |request: Request<_>| answer(door.clone(), request.uri().path().into()));
+pub(super) async fn serve(listener: TcpListener, acceptor: Arc<Acceptor>) {
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
+        let ((stream, _), acceptor) = (accept(&listener).await, acceptor.clone());
+        let service = service_fn(move |request: Request<_>| answer(acceptor.clone(), request.uri().path().into()));
         let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-        tokio::spawn(async move { (tokio::time::timeout(PATIENCE, connection).await.is_ok(), drop(place)) });
+        tokio::spawn(async move { (tokio::time::timeout(REQUEST_TIMEOUT, connection).await.is_ok(), drop(permit)) });
     }
 }
 
-async fn answer(door: Arc<Door>, path: String) -> hyper::http::Result<Response<String>> {
+async fn answer(acceptor: Arc<Acceptor>, path: String) -> hyper::http::Result<Response<String>> {
     let (status, kind, body) = match path.as_str() {
         "/metrics" => {
             let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-            (StatusCode::OK, kind, door.service.metrics_text().await)
+            (StatusCode::OK, kind, acceptor.service.metrics_text().await)
         }
         "/health" => {
-            let cluster = &door.service.cluster;
+            let cluster = &acceptor.service.cluster;
             let shards = Vec::from_iter(cluster.shard_ids().map(|id| cluster.shard(id)));
             // One shard that is down must not take every proxy out of its load balancer.
             let (status, state) = match shards.iter().filter(|shard| shard.lease.is_up()).count() {
-                _ if door.is_closed() => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),
+                _ if acceptor.is_closed() => (StatusCode::SERVICE_UNAVAILABLE, "stopping"),
                 0 => (StatusCode::SERVICE_UNAVAILABLE, "down"),
                 up => (StatusCode::OK, if up < shards.len() { "degraded" } else { "ok" }),
             };

@@ -1,4 +1,4 @@
-//! A client's messages, as they arrive.
+//! Reads a client's messages.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use crate::cluster::{Activity, Cluster, Interrupt};
 use crate::error::{Result, SqlError, SqlState};
 use crate::wire::{Frame, FrameBuffer};
 
-/// While a statement runs, this much is read ahead in order to notice a client that has gone.
+/// While a statement runs, up to this many bytes are read ahead in order to notice a disconnect.
 const READ_AHEAD: usize = 64 << 10;
 
 pub(super) type ClientSocket = Box<dyn AsyncRead + Send + Sync + Unpin>;
@@ -27,7 +27,7 @@ impl Input {
         Self { socket, buffer: FrameBuffer::default(), cluster, activity, gone: false }
     }
 
-    /// False if the session's bell rang first.
+    /// Waits for input. Returns false if [`Activity::wakeup`] was notified first.
     pub async fn await_message(&mut self) -> bool {
         if !self.buffer.is_empty() {
             return true;
@@ -67,7 +67,7 @@ impl Input {
         }
     }
 
-    /// A FATAL error means that no later message can be found.
+    /// The next whole message. Errors are FATAL, since the start of the next message is then unknown.
     pub async fn frame(&mut self) -> Result<Frame> {
         loop {
             if let Some((kind, length)) = self.buffer.peek() {
@@ -91,11 +91,12 @@ impl Input {
         }
     }
 
-    /// Runs `work` to its end, and cancels it on the shards if the client goes away.
-    pub async fn attend<T>(&mut self, work: Pin<&mut impl Future<Output = T>>) -> T {
+    /// Runs `work` to its end while watching the socket. If the client disconnects, cancels the statement on the
+    /// shards.
+    pub async fn run_watching<T>(&mut self, work: Pin<&mut impl Future<Output = T>>) -> T {
         let watch = async {
             while self.buffer.len() < READ_AHEAD && self.fill().await.is_ok() {}
-            // What a client sent before it closed its side is still run.
+            // Messages that the client sent before closing its side still run, so cancel only if none is left.
             if self.gone && self.next_kind().is_none_or(|kind| kind == b'X') {
                 let (activity, cluster) = (self.activity.clone(), self.cluster.clone());
                 tokio::spawn(async move { activity.halt(&cluster, Interrupt::Abandoned).await });

@@ -1,4 +1,4 @@
-//! What logins are checked against, as worked out from one configuration.
+//! The certificate and the SCRAM secrets that clients' logins are checked against, derived from one configuration.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,8 @@ use crate::config::{Config, Tls};
 pub(super) struct LoginKeys {
     pub tls: Option<Tls>,
     salted_passwords: HashMap<String, Vec<u8>>,
-    /// Gives each name a steady salt, so that a stranger cannot tell which users exist.
+    /// Random for each process. It gives every user name a stable salt, so that a stranger cannot tell which users
+    /// exist.
     pub pepper: [u8; 16],
 }
 
@@ -28,14 +29,14 @@ impl LoginKeys {
         Sha256::new().chain_update(self.pepper).chain_update(user).finalize()[..16].into()
     }
 
-    /// Nobody knows that of an unknown user.
+    /// An unknown user gets a random secret, so the login fails in the same way as with a wrong password.
     pub fn secret(&self, user: &str) -> ScramSecret {
         let salted_password =
             self.salted_passwords.get(user).cloned().unwrap_or_else(|| rand::random::<[u8; 32]>().into());
         ScramSecret::SaltedPassword { salt: self.salt(user), salted_password }
     }
 
-    /// With channel binding on an encrypted stream.
+    /// A SCRAM exchange, which offers channel binding if the stream is encrypted.
     pub fn scram(&self, is_encrypted: bool) -> ScramServerAuth {
         let mut scram = ScramServerAuth::new();
         if let Some(tls) = self.tls.as_ref().filter(|_| is_encrypted) {

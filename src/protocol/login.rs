@@ -1,8 +1,10 @@
-//! From a new socket to a session. Every error here ends the connection.
+//! Takes a new socket through TLS, the start-up message and authentication to a session. Every error here ends the
+//! connection.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use bytes::BytesMut;
@@ -10,7 +12,7 @@ use pgwire::api::auth::sasl::{SCRAM_SHA_256_METHOD, SCRAM_SHA_256_PLUS_METHOD};
 use pgwire::messages::Message;
 use pgwire::messages::startup::{Authentication, NegotiateProtocolVersion};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -32,44 +34,46 @@ use crate::wire::Output;
 const CANCEL_REQUEST: u32 = 80_877_102;
 const TLS_REQUEST: u32 = 80_877_103;
 const GSS_REQUEST: u32 = 80_877_104;
-/// The first byte from a client that starts TLS without asking.
+/// The first byte from a client that starts TLS directly (`sslnegotiation=direct`).
 const HANDSHAKE: u8 = 0x16;
+/// The pause after `accept` fails, as it does when file descriptors run out.
+const BACK_OFF: Duration = Duration::from_millis(50);
 
 type ClientStream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
-pub(super) struct Door {
+pub(super) struct Acceptor {
     pub service: Arc<Service>,
     keys: ArcSwap<LoginKeys>,
-    /// Each session has a token.
-    seats: TaskTracker,
+    /// Each session holds a token, so that sessions can be counted and awaited at shutdown.
+    sessions: TaskTracker,
 }
 
-enum Greeting {
-    /// TLS comes next, and then another greeting.
+enum StartupStep {
+    /// The TLS handshake comes next, and then another start-up message.
     Handshake,
     Client(Role, Settings),
-    /// It was a cancel request.
+    /// The message was a cancel request, which has been handled.
     Done,
 }
 
-impl Door {
+impl Acceptor {
     pub fn new(service: Arc<Service>) -> Self {
         let keys = ArcSwap::from_pointee(LoginKeys::new(&service.cluster.config(), rand::random()));
-        Self { service, keys, seats: TaskTracker::new() }
+        Self { service, keys, sessions: TaskTracker::new() }
     }
 
-    pub fn change_keys(&self) {
+    pub fn reload_keys(&self) {
         self.keys.store(Arc::new(LoginKeys::new(&self.service.cluster.config(), self.keys.load().pepper)));
     }
 
     pub async fn close(&self) {
-        self.seats.close();
+        self.sessions.close();
         self.service.cluster.activities.iter().for_each(|activity| activity.wakeup.notify_one());
-        self.seats.wait().await;
+        self.sessions.wait().await;
     }
 
     pub fn is_closed(&self) -> bool {
-        self.seats.is_closed()
+        self.sessions.is_closed()
     }
 
     pub async fn admit(&self, stream: TcpStream, address: SocketAddr) -> Option<Box<ClientConnection>> {
@@ -79,9 +83,9 @@ impl Door {
         let late =
             SqlError::new(SqlState::CONFIGURATION_LIMIT_EXCEEDED, "the login took longer than limits.login_timeout");
         let (deadline, mut stream) = (Instant::now() + limits.login_timeout, Either::Left(stream));
-        let greeted = loop {
-            match (timeout_at(deadline, self.greet(&mut stream, &keys)).await, stream, &keys.tls) {
-                (Ok(Ok(Greeting::Handshake)), Either::Left(plain), Some(tls)) => {
+        let step = loop {
+            match (timeout_at(deadline, self.read_startup(&mut stream, &keys)).await, stream, &keys.tls) {
+                (Ok(Ok(StartupStep::Handshake)), Either::Left(plain), Some(tls)) => {
                     let accepted = timeout_at(deadline, TlsAcceptor::from(tls.identity.config.clone()).accept(plain))
                         .await
                         .ok()?;
@@ -89,27 +93,27 @@ impl Door {
                         accepted.inspect_err(|error| tracing::debug!(%address, "TLS failed: {error}")).ok()?,
                     ));
                 }
-                (greeted, same, _) => {
+                (step, same, _) => {
                     stream = same;
-                    break greeted.unwrap_or(Err(late));
+                    break step.unwrap_or(Err(late));
                 }
             }
         };
-        let ((reader, mut out), seat) = (split(stream), self.seats.token());
-        let error = match greeted {
-            Ok(Greeting::Done | Greeting::Handshake) => return None,
+        let ((reader, mut out), token) = (split(stream), self.sessions.token());
+        let error = match step {
+            Ok(StartupStep::Done | StartupStep::Handshake) => return None,
             Err(error) => error,
             _ if self.is_closed() => SqlError::new(SqlState::CANNOT_CONNECT_NOW, "the proxy is shutting down"),
-            _ if self.seats.len() > limits.clients => {
+            _ if self.sessions.len() > limits.clients => {
                 SqlError::new(SqlState::TOO_MANY_CONNECTIONS, "the proxy has as many clients as limits.clients allows")
             }
-            Ok(Greeting::Client(role, settings)) => {
+            Ok(StartupStep::Client(role, settings)) => {
                 let mut session = Session::new(self.service.clone(), role, out);
                 match session.log_in(settings).await {
                     Ok(()) => {
                         session.activity().set_client_address(address);
                         let input = Input::new(reader, self.service.cluster.clone(), session.activity().clone());
-                        return Some(Box::new(ClientConnection::new(session, input, seat)));
+                        return Some(Box::new(ClientConnection::new(session, input, token)));
                     }
                     Err(error) => {
                         out = std::mem::take(session.out());
@@ -118,7 +122,7 @@ impl Door {
                 }
             }
         };
-        drop(seat);
+        drop(token);
         match error.is_in("28") {
             true => tracing::info!(%address, "a login failed: {}", error.message().escape_debug()),
             false => tracing::debug!(%address, "a login failed: {}", error.message().escape_debug()),
@@ -127,7 +131,7 @@ impl Door {
         out.flush().await.ok().and(None)
     }
 
-    async fn greet(&self, stream: &mut ClientStream, keys: &LoginKeys) -> Result<Greeting> {
+    async fn read_startup(&self, stream: &mut ClientStream, keys: &LoginKeys) -> Result<StartupStep> {
         let (cluster, mut first) = (&self.service.cluster, [0]);
         let can_encrypt = keys.tls.is_some() && matches!(stream, Either::Left(_));
         if let Either::Left(plain) = stream
@@ -135,12 +139,12 @@ impl Door {
             && plain.peek(&mut first).await.is_ok()
             && first == [HANDSHAKE]
         {
-            return Ok(Greeting::Handshake);
+            return Ok(StartupStep::Handshake);
         }
         let mut packet = self.read(stream).await?;
         while let request @ (TLS_REQUEST | GSS_REQUEST) = Fields(&packet).u32()? {
             if can_encrypt && request == TLS_REQUEST {
-                return write(stream, b"S").await.map(|()| Greeting::Handshake);
+                return write(stream, b"S").await.map(|()| StartupStep::Handshake);
             }
             write(stream, b"N").await?;
             packet = self.read(stream).await?;
@@ -152,11 +156,12 @@ impl Door {
             if let Some(activity) =
                 cluster.activities.get(&key.pid).map(|entry| entry.clone()).filter(|activity| activity.key == key)
             {
-                // To its end even if this login times out, since the session waits for it.
+                // Spawned so that the cancel finishes even if this connection times out, since the cancelled session
+                // waits for it.
                 let cluster = cluster.clone();
                 tokio::spawn(async move { activity.cancel(&cluster).await }).await.ok();
             }
-            return Ok(Greeting::Done);
+            return Ok(StartupStep::Done);
         }
         if can_encrypt && keys.tls.as_ref().is_some_and(|tls| tls.required) {
             let error = SqlError::new(
@@ -196,10 +201,10 @@ impl Door {
                 SqlError::new(SqlState::INVALID_CATALOG_NAME, format!("database \"{database}\" does not exist"));
             return Err(error.hint(format!("This proxy serves \"{}\".", cluster.config().database)));
         }
-        startup_settings(parameters).map(|settings| Greeting::Client(role, settings))
+        startup_settings(parameters).map(|settings| StartupStep::Client(role, settings))
     }
 
-    /// A length and a body.
+    /// Reads a message that has a length and a body, as the start-up message does.
     async fn read(&self, stream: &mut ClientStream) -> Result<Vec<u8>> {
         let length = (stream.read_u32().await.map_err(lost)? as usize)
             .checked_sub(4)
@@ -260,7 +265,7 @@ async fn write(stream: &mut ClientStream, bytes: &[u8]) -> Result<()> {
     stream.flush().await.map_err(lost)
 }
 
-/// A plain stream's halves need no lock.
+/// Splits a stream into its reading and writing halves. Only a TLS stream's halves need a lock.
 fn split(stream: ClientStream) -> (ClientSocket, Output) {
     match stream {
         Either::Left(plain) => {
@@ -276,4 +281,14 @@ fn split(stream: ClientStream) -> (ClientSocket, Output) {
 
 fn lost(error: std::io::Error) -> SqlError {
     SqlError::new(SqlState::CONNECTION_FAILURE, error.to_string())
+}
+
+pub(super) async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) => tracing::warn!("cannot accept a client: {error}"),
+        }
+        tokio::time::sleep(BACK_OFF).await;
+    }
 }

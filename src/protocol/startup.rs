@@ -27,7 +27,7 @@ pub fn startup_settings(mut parameters: BTreeMap<&str, &str>) -> Result<Settings
     Ok(settings)
 }
 
-/// At white space that no backslash escapes.
+/// Splits the `options` parameter at white space that is not escaped by a backslash.
 fn split_options(options: &str) -> Vec<String> {
     let (mut words, mut characters) = (vec![String::new()], options.chars());
     while let Some(character) = characters.next() {

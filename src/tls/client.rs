@@ -1,4 +1,4 @@
-//! pgweave's side of a shard's TLS, set up as libpq sets up its own.
+//! TLS for connections to shards, set up as libpq sets up its own.
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
@@ -18,7 +18,8 @@ use openssl::x509::store::X509Lookup;
 use openssl::x509::verify::X509VerifyFlags;
 use parking_lot::Mutex;
 
-use super::{PROTOCOL, hostname};
+use super::hostname;
+use super::server::PROTOCOL;
 use crate::secret::Secret;
 
 /// libpq's `sslmode`.
@@ -90,8 +91,8 @@ pub enum Roots {
     File(PathBuf),
 }
 
-/// libpq's TLS options. As there, a file of authorities, of revocations or of a certificate counts only if it can
-/// be found, which it cannot in a home folder that is closed to the process.
+/// libpq's TLS options. As in libpq, a root certificate, revocation list or client certificate is ignored if its file
+/// cannot be found, as happens in a home folder that the process may not enter.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClientOptions {
     pub mode: Mode,
@@ -112,14 +113,15 @@ pub struct ClientOptions {
     pub key_log: Option<PathBuf>,
 }
 
-/// Starts TLS sessions. libpq reads its files for each connection; this reads them whenever they have changed.
+/// Starts TLS sessions. libpq reads its files for each connection; a connector reads them again whenever they have
+/// changed.
 #[derive(Debug, Default)]
 pub struct Connector {
     options: ClientOptions,
     loaded: Mutex<Option<(Vec<FileStamp>, SslContext)>>,
 }
 
-/// When a file was written, and its size.
+/// A file's modification time and size.
 type FileStamp = Option<(SystemTime, u64)>;
 
 impl Connector {
@@ -143,7 +145,7 @@ impl Connector {
         Ok(session)
     }
 
-    /// Comes after the handshake, in which OpenSSL has checked the chain of certificates.
+    /// Checks ALPN and the host name. Call after the handshake, in which OpenSSL has checked the certificate chain.
     pub fn verify(&self, session: &SslRef, host: &str) -> anyhow::Result<()> {
         let speaks_postgres = session.selected_alpn_protocol() == Some(PROTOCOL);
         ensure!(speaks_postgres || !self.options.is_direct, "the server did not confirm Postgres's protocol by ALPN");
@@ -199,7 +201,7 @@ impl ClientOptions {
         let store = builder.cert_store_mut();
         let (file, folder) = (self.revoked.as_deref().filter(|path| path.exists()), self.revoked_folder.as_deref());
         if let Some(path) = file {
-            // libpq skips a file that it cannot read, and would then accept a revoked certificate.
+            // Unlike libpq, fail if the list cannot be read. Skipping it would accept a revoked certificate.
             let loaded = store.add_lookup(X509Lookup::file())?.load_crl_file(text(path)?, SslFiletype::PEM);
             loaded.with_context(|| format!("cannot read a PEM revocation list from {}", path.display()))?;
         }
@@ -217,7 +219,7 @@ impl ClientOptions {
         loaded.with_context(|| format!("cannot read {}", certificate.display()))?;
         let path = self.key.as_ref().context("`sslcert` needs `sslkey`")?;
         let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        // With no passphrase at all, OpenSSL would ask for one on the terminal.
+        // Always pass a passphrase, even an empty one, or OpenSSL would prompt on the terminal.
         let password = self.key_password.expose().as_bytes();
         let key = PKey::private_key_from_pem_passphrase(&bytes, password)
             .or_else(|_| PKey::private_key_from_der(&bytes))
@@ -228,16 +230,17 @@ impl ClientOptions {
     }
 }
 
-/// The `openssl` crate panics on any other path.
+/// The `openssl` crate panics on a path that is not UTF-8.
 fn text(path: &Path) -> anyhow::Result<&str> {
     path.to_str().with_context(|| format!("{} is not UTF-8", path.display()))
 }
 
-/// SCRAM's channel binding, `tls-server-end-point` (RFC 5929). There is none if the certificate's signature uses no hash.
+/// The data for SCRAM's channel binding, `tls-server-end-point` (RFC 5929). `None` if the certificate's signature uses
+/// no hash.
 pub fn end_point_hash(session: &SslRef) -> Option<Vec<u8>> {
     let certificate = session.peer_certificate()?;
     let digest = match certificate.signature_algorithm().object().nid() {
-        // Its hash is among the signature's parameters, which the `openssl` crate shows only as text.
+        // RSA-PSS names its hash in the signature's parameters, which the `openssl` crate shows only as text.
         Nid::RSASSAPSS => {
             let text = String::from_utf8_lossy(&certificate.to_text().ok()?).into_owned();
             MessageDigest::from_name(text.rsplit_once("Hash Algorithm:")?.1.split_whitespace().next()?)?

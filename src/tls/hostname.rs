@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use openssl::nid::Nid;
 use openssl::x509::X509Ref;
 
-/// The common name counts only if no alternative name is of the host's kind, a name or an address.
+/// The common name counts only if no subject alternative name is of the host's kind (DNS name or IP address).
 pub fn matches(certificate: &X509Ref, host: &str) -> bool {
     let ip = host.parse::<IpAddr>().ok().map(|ip| match ip {
         IpAddr::V4(ip) => ip.octets().to_vec(),
@@ -23,7 +23,7 @@ pub fn matches(certificate: &X509Ref, host: &str) -> bool {
     !has_own_kind && common.is_some_and(|name| covers(name.data().as_slice(), host))
 }
 
-/// A leading `*` stands for one label.
+/// Whether a certificate's name matches the host. A leading `*` stands for one label.
 fn covers(pattern: &[u8], host: &str) -> bool {
     let domains = pattern.strip_prefix(b"*.").zip(host.split_once('.').filter(|(label, _)| !label.is_empty()));
     pattern.eq_ignore_ascii_case(host.as_bytes())

@@ -8,6 +8,3 @@ mod server;
 
 pub use client::{CertificateMode, ClientOptions, Connector, Mode, Roots, Version, end_point_hash};
 pub use server::ServerIdentity;
-
-/// For ALPN.
-const PROTOCOL: &[u8] = b"postgresql";

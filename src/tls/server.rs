@@ -1,4 +1,4 @@
-//! The proxy's side of a client's TLS.
+//! TLS for connections from clients.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,13 +9,14 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::PROTOCOL;
+/// Postgres's protocol name in ALPN.
+pub(super) const PROTOCOL: &[u8] = b"postgresql";
 
-/// What the proxy shows to clients.
+/// The certificate and key that the proxy presents to clients.
 #[derive(Clone, Debug)]
 pub struct ServerIdentity {
     pub config: Arc<ServerConfig>,
-    /// For SCRAM's channel binding.
+    /// The certificate file, for SCRAM's channel binding.
     pub pem: Vec<u8>,
 }
 
@@ -46,7 +47,7 @@ fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     Ok(found)
 }
 
-/// The parser's own error could quote a line of the key.
+/// The parser's error is dropped, since it could quote a line of the key.
 fn private_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
     let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     PrivateKeyDer::from_pem_slice(&pem).ok().with_context(|| format!("{} holds no unencrypted PEM key", path.display()))

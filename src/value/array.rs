@@ -43,7 +43,7 @@ fn text_elements(raw: &[u8]) -> Option<Vec<Element<'_>>> {
     Some(elements)
 }
 
-/// `NULL` is read as under `array_nulls = on`, the default.
+/// Reads an unquoted element. `NULL` is read as under `array_nulls = on`, the default.
 fn bare(text: &[u8]) -> Option<(Element<'_>, &[u8])> {
     let (word, rest) = text.split_at(memchr::memchr(b',', text).unwrap_or(text.len()));
     let word = word.trim_ascii_end();

@@ -1,6 +1,7 @@
 //! Postgres's wire formats for values. Knows nothing of shards, statements or messages.
 //!
-//! Invariant: any bytes may come in. What is malformed, or is not read exactly as Postgres reads it, is declined.
+//! Invariant: any bytes may come in. Input that is malformed, or that this code might not read exactly as Postgres
+//! does, gives `None`.
 
 mod array;
 mod numeric;

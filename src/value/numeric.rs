@@ -6,13 +6,13 @@ use super::ValueReader;
 
 pub struct BinaryNumeric<'a> {
     pub class: NumericClass,
-    /// The power of 10,000 that the first digit counts.
+    /// The power of 10,000 that the first digit is multiplied by.
     pub weight: i32,
     pub display_scale: u16,
     digits: &'a [[u8; 2]],
 }
 
-/// In sort order.
+/// The variants are in Postgres's sort order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NumericClass {
     NegativeInfinity,
@@ -50,7 +50,7 @@ impl<'a> BinaryNumeric<'a> {
         Some(Self { class, weight, display_scale, digits })
     }
 
-    /// In base 10,000, with no zero at either end.
+    /// The digits in base 10,000, with no zero at either end.
     pub fn digits(&self) -> impl Iterator<Item = u16> + 'a {
         self.digits.iter().copied().map(u16::from_be_bytes)
     }

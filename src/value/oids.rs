@@ -10,17 +10,17 @@ const RANGE_EMPTY: u8 = 0x01;
 const RANGE_NO_LOWER: u8 = 0x08;
 const RANGE_NO_UPPER: u8 = 0x10;
 
-/// How a type's binary form holds other values. A domain has its base type's.
+/// How a type's binary format contains other values. A domain counts as its base type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Container {
     Array,
     Record,
-    /// With the OID of the bounds' type, as for a multirange.
+    /// `Range` and `Multirange` carry the OID of the subtype.
     Range(u32),
     Multirange(u32),
 }
 
-/// `container` is asked about OIDs as they were before translation.
+/// Rewrites the OIDs in `value` with `translate`. `container` is asked about OIDs as they were before translation.
 pub fn translate_oids(
     value: &mut [u8],
     type_oid: u32,
@@ -88,7 +88,7 @@ impl Walk<'_> {
         self.value(bytes, base + reader.position() - bytes.len(), kind, depth + 1)
     }
 
-    /// Reads an OID, notes its translation, and says what its values contain.
+    /// Reads an OID, records its translation, and returns how values of that type contain others.
     fn oid(&mut self, reader: &mut ValueReader, base: usize) -> Option<Option<Container>> {
         let at = base + reader.position();
         let oid = reader.u32()?;

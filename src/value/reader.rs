@@ -1,4 +1,4 @@
-//! A cursor over the big-endian integers and counted values that binary formats are made of.
+//! A cursor over the big-endian integers and length-prefixed values that binary formats are made of.
 //!
 //! Invariant: a read past the end gives `None`.
 
@@ -42,7 +42,7 @@ impl<'a> ValueReader<'a> {
         self.fixed().map(i32::from_be_bytes)
     }
 
-    /// A value after its length. The inner `None` is NULL.
+    /// A value with a length prefix. The inner `None` is NULL.
     pub fn value(&mut self) -> Option<Option<&'a [u8]>> {
         match self.i32()? {
             -1 => Some(None),

@@ -16,7 +16,7 @@ pub struct SortRule {
 /// The types whose order is known exactly, grouped by binary form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SortType {
-    /// Of this many bytes, as for `Unsigned`.
+    /// `Signed` and `Unsigned` are big-endian integers of this many bytes.
     Signed(u8),
     Unsigned(u8),
     Float4,
@@ -61,7 +61,7 @@ impl SortType {
 }
 
 impl SortRule {
-    /// Appends the key of a value in binary format. Appends nothing if the value is malformed.
+    /// Appends the sort key of a value in binary format. Appends nothing and returns `None` if the value is malformed.
     pub fn encode(&self, value: Option<&[u8]>, into: &mut Vec<u8>) -> Option<()> {
         let Some(value) = value else {
             into.push(if self.nulls_first { 0 } else { 2 });
@@ -91,7 +91,7 @@ fn signed(big_endian: &[u8], into: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-/// Every NaN is the same value, above infinity.
+/// As in Postgres, all NaNs are equal, and sort above infinity.
 fn float(value: f64, into: &mut Vec<u8>) {
     let key = match value {
         _ if value.is_nan() => u64::MAX,
@@ -115,14 +115,15 @@ fn numeric(value: &BinaryNumeric, into: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-/// In microseconds, at 30 days to a month. The infinities have every field at its extreme, so they need no case.
+/// An interval in microseconds, at 30 days to a month. The infinities have every field at its extreme, so they need no
+/// special case.
 fn interval_span(value: &[u8]) -> Option<i128> {
     let mut reader = ValueReader::new(value);
     let (micros, days, months) = (i64::from_be_bytes(reader.fixed()?), reader.i32()?, reader.i32()?);
     reader.is_done().then(|| (i128::from(months) * 30 + i128::from(days)) * 86_400_000_000 + i128::from(micros))
 }
 
-/// A zero byte becomes 0, 1, which leaves 0, 0 to end the key.
+/// A zero byte is encoded as 0, 1, so that 0, 0 can end the key.
 fn bytes(value: &[u8], into: &mut Vec<u8>) {
     let mut start = 0;
     for zero in memchr::memchr_iter(0, value) {

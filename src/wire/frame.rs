@@ -12,7 +12,7 @@ use crate::error::{Result, SqlError, SqlState};
 const HEADER: usize = 5;
 const SMALL_READ: usize = 4 << 10;
 const LARGE_READ: usize = 128 << 10;
-/// A session that streams rows lets the others run after about this many.
+/// A session that streams rows yields to other tasks after about this many bytes.
 pub const BYTES_IN_A_TURN: usize = 32 << 10;
 
 /// One whole message: type, length and body.
@@ -36,13 +36,14 @@ impl Frame {
         Fields(self.body())
     }
 
-    /// A part of this frame, without a copy.
+    /// A slice of this frame, without a copy.
     pub fn share(&self, part: &[u8]) -> Bytes {
         self.0.slice_ref(part)
     }
 }
 
-/// Bytes read and not yet used. It grows with the bytes that arrive, never with a length that a peer announces.
+/// Bytes read and not yet parsed. The buffer grows with the bytes that arrive, never with a length that a peer
+/// announces.
 #[derive(Default)]
 pub struct FrameBuffer {
     bytes: BytesMut,
@@ -58,7 +59,7 @@ impl FrameBuffer {
         self.bytes.is_empty()
     }
 
-    /// The next message's type and its length with the header, once the header is in.
+    /// The next message's type and its length including the header, once the header has arrived.
     pub fn peek(&self) -> Option<(u8, usize)> {
         let &[kind, a, b, c, d] = self.bytes.first_chunk()?;
         Some((kind, u32::from_be_bytes([a, b, c, d]) as usize + 1))
@@ -88,7 +89,7 @@ impl FrameBuffer {
         Poll::Ready(if self.last_read == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) })
     }
 
-    /// Safe to cancel.
+    /// Reads once. Safe to cancel.
     pub async fn fill(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<()> {
         if self.last_read >= BYTES_IN_A_TURN {
             tokio::task::yield_now().await;
@@ -96,7 +97,7 @@ impl FrameBuffer {
         std::future::poll_fn(|cx| self.poll_fill(cx, stream)).await
     }
 
-    /// Gives back the memory that a burst of traffic took.
+    /// Frees the memory that a burst of traffic took.
     pub fn shrink(&mut self) {
         if self.bytes.is_empty() && self.last_read > SMALL_READ {
             *self = Self::default();
@@ -135,7 +136,7 @@ impl<'a> Fields<'a> {
         self.array().map(i32::from_be_bytes)
     }
 
-    /// A length and that many bytes, or NULL.
+    /// A value with a length prefix. `None` is NULL.
     pub fn value(&mut self) -> Result<Option<&'a [u8]>> {
         match self.i32()? {
             -1 => Ok(None),

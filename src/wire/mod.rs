@@ -1,6 +1,7 @@
 //! Postgres's protocol as raw frames. Only what routing needs is decoded; the rest is relayed as it came.
 
 mod array;
+mod column;
 mod frame;
 pub mod oid;
 mod output;
@@ -9,8 +10,9 @@ mod reply;
 mod request;
 
 pub use array::text_array;
+pub use column::{Column, Formats};
 pub use frame::{BYTES_IN_A_TURN, Fields, Frame, FrameBuffer};
 pub use oid::Oid;
 pub use output::{Describe, Output, is_started};
-pub use reply::{Column, Description, Row, Tag, read_columns, read_error, read_parameter_types};
-pub use request::{Arguments, Bind, Formats, Parse};
+pub use reply::{Description, Row, Tag, read_columns, read_error, read_parameter_types};
+pub use request::{Arguments, Bind, Parse};

@@ -1,40 +1,40 @@
-//! The messages that are on their way to a client. They pile up until the client waits for them.
+//! The messages for a client. They are buffered until the client waits for them.
 
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::error::{Result, SqlError, SqlState};
 use crate::wire::{Column, Formats, Frame, put, read_error};
 
-/// Past this, the statement waits for the client, and so do the shards.
+/// With this many bytes buffered, the statement waits for the client to read, and so do the shards.
 const FULL: usize = 64 << 10;
 const FULL_IF_TENTATIVE: usize = 8 << 20;
 const KEPT: usize = 4 << 10;
-/// The code of `pgweave.started()`'s notice.
+/// The SQLSTATE of `pgweave.started()`'s notice.
 const STARTED: &str = "PW001";
-/// Of `pgweave.cancel_client()`.
+/// The SQLSTATE of `pgweave.cancel_client()`'s notice.
 const CANCEL: &str = "PW003";
-const MOST_CANCELS: usize = 1_000_000;
+const MAX_CANCELS: usize = 1_000_000;
 
 #[derive(Default)]
 pub struct Output {
     pub buffer: Vec<u8>,
-    /// `None` for pgweave's own work, and once the client has gone.
+    /// `None` for pgweave's own work, and once the client has disconnected.
     socket: Option<Box<dyn AsyncWrite + Send + Sync + Unpin>>,
     flushed: usize,
-    /// The statement may have to be taken back, so much more may pile up.
+    /// The statement's output may have to be withdrawn, so much more is buffered before a flush.
     pub is_tentative: bool,
-    /// Nobody is to hear it, and that is no error.
+    /// Output is discarded, and a flush without a socket is no error.
     is_muted: bool,
 
     /// The clients that the statement has asked to cancel, and whether to disconnect them.
     pub cancels: Vec<(i32, bool)>,
 }
 
-/// Whether a statement's answer starts with a description of its columns.
+/// Whether a statement's answer starts with a RowDescription.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Describe {
     No,
-    /// As the simple protocol does.
+    /// Only if the statement returns rows, as in the simple query protocol.
     IfRows,
     Yes,
 }
@@ -56,12 +56,13 @@ impl Output {
         self.buffer.len() >= if self.is_tentative { FULL_IF_TENTATIVE } else { FULL }
     }
 
-    /// Takes back what was added since [`Self::sent`] gave this, if the client has none of it.
+    /// Withdraws the output added since [`Self::sent`] returned `sent`. Returns false if the client already has some of
+    /// it.
     pub fn rewind(&mut self, sent: usize) -> bool {
         sent.checked_sub(self.flushed).map(|kept| self.buffer.truncate(kept)).is_some()
     }
 
-    /// Tells the client at once how a long job is going.
+    /// Sends a notice at once, to report the progress of a long job.
     pub async fn report(&mut self, message: &str) {
         self.put_notice("NOTICE", SqlState::SUCCESSFUL_COMPLETION, message);
         self.flush().await.ok();
@@ -78,7 +79,7 @@ impl Output {
         if written { Ok(()) } else { Err(SqlError::new(SqlState::CONNECTION_FAILURE, "connection to client lost")) }
     }
 
-    /// TLS has a last message of its own.
+    /// Shuts the socket down, which for TLS sends `close_notify`.
     pub async fn close(&mut self) {
         if let Some(mut socket) = self.socket.take() {
             socket.shutdown().await.ok();
@@ -89,7 +90,7 @@ impl Output {
         if self.is_full() { self.flush().await } else { Ok(()) }
     }
 
-    /// Gives back the memory that a large answer took.
+    /// Frees the memory that a large answer took.
     pub fn shrink(&mut self) {
         self.buffer.shrink_to(KEPT);
     }
@@ -105,7 +106,7 @@ impl Output {
             Some(CANCEL) => {
                 let asked =
                     notice.message().split_once(' ').and_then(|(id, ends)| Some((id.parse().ok()?, ends == "t")));
-                self.cancels.extend(asked.filter(|_| self.cancels.len() < MOST_CANCELS));
+                self.cancels.extend(asked.filter(|_| self.cancels.len() < MAX_CANCELS));
             }
             _ => self.relay(frame),
         }

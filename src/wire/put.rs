@@ -35,7 +35,7 @@ pub fn value(out: &mut Vec<u8>, value: Option<&[u8]>) {
     out.put_slice(value.unwrap_or_default());
 }
 
-/// Of an array with one dimension, in binary.
+/// The header of a one-dimensional array in binary format.
 pub fn array_header(out: &mut Vec<u8>, element: Oid, length: usize) {
     [1, 1, element, length as u32, 1].into_iter().for_each(|word| out.put_u32(word));
 }

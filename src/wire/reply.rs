@@ -1,24 +1,14 @@
-//! The messages of a server that have to be read.
+//! The server's messages that the proxy has to decode.
 
-use super::{Fields, Frame, Oid, put};
+use super::{Column, Fields, Frame, Oid, put};
 use crate::error::{Result, SqlError};
 
-/// What Describe says of a statement.
+/// The answer to Describe of a statement.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Description {
     pub parameters: Vec<Oid>,
     /// `None` when the statement returns no rows.
     pub columns: Option<Vec<Column>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Column {
-    pub name: String,
-    pub table: Oid,
-    pub number: u16,
-    pub type_oid: Oid,
-    pub size: u16,
-    pub typmod: i32,
 }
 
 pub fn read_columns(frame: &Frame) -> Result<Vec<Column>> {
@@ -69,13 +59,13 @@ impl Row {
     }
 }
 
-/// How a statement ended.
+/// A command tag: how a statement ended.
 #[derive(Debug)]
 pub enum Tag {
     /// A shard's CommandComplete or EmptyQueryResponse.
     Relayed(Frame),
     Word(&'static str),
-    /// `UPDATE` and 3; `INSERT 0` and 1.
+    /// A tag's words and its row count, such as `UPDATE` and 3, or `INSERT 0` and 1.
     Counted(&'static str, u64),
     Empty,
 }

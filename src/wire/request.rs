@@ -1,11 +1,9 @@
-//! The messages of a client that have to be read.
-
-use std::sync::Arc;
+//! The client's messages that the proxy has to decode.
 
 use bytes::Bytes;
 
-use super::{Fields, Frame, Oid, put};
-use crate::error::{Result, SqlError, SqlState};
+use super::{Formats, Frame, Oid, put};
+use crate::error::{Result, SqlError};
 
 pub struct Parse<'a> {
     pub name: &'a str,
@@ -50,47 +48,6 @@ impl<'a> Bind<'a> {
     }
 }
 
-/// Which values are in binary.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Formats {
-    #[default]
-    Text,
-    Binary,
-    Each(Arc<[bool]>),
-}
-
-impl Formats {
-    fn read(fields: &mut Fields) -> Result<Self> {
-        let count = fields.u16()?;
-        let mut next = || match fields.u16()? {
-            code @ (0 | 1) => Ok(code == 1),
-            code => Err(SqlError::new(SqlState::INVALID_PARAMETER_VALUE, format!("unsupported format code: {code}"))),
-        };
-        Ok(match count {
-            0 => Self::Text,
-            1 if next()? => Self::Binary,
-            1 => Self::Text,
-            _ => Self::Each((0..count).map(|_| next()).collect::<Result<_>>()?),
-        })
-    }
-
-    pub fn is_binary(&self, index: usize) -> bool {
-        match self {
-            Self::Text => false,
-            Self::Binary => true,
-            Self::Each(each) => each.get(index) == Some(&true),
-        }
-    }
-
-    /// These formats for the first `count` values, and binary for `more` after them.
-    pub fn then_binary(&self, count: usize, more: usize) -> Self {
-        if more == 0 {
-            return self.clone();
-        }
-        Self::Each((0..count + more).map(|index| index >= count || self.is_binary(index)).collect())
-    }
-}
-
 /// The values of a statement's parameters.
 #[derive(Clone, Debug, Default)]
 pub struct Arguments {
@@ -104,7 +61,7 @@ impl Arguments {
         Self { formats: Formats::Text, values }
     }
 
-    /// These, and then more in text form.
+    /// These arguments, followed by `more` in text format.
     pub fn with_texts(&self, more: impl IntoIterator<Item = String>) -> Self {
         let values: Vec<_> =
             self.values.iter().cloned().chain(more.into_iter().map(|text| Some(text.into()))).collect();
@@ -116,7 +73,7 @@ impl Arguments {
         self.values.get(index)?.as_deref()
     }
 
-    /// The bytes of all values.
+    /// The total size of the values in bytes.
     pub fn size(&self) -> usize {
         self.values.iter().flatten().map(Bytes::len).sum()
     }

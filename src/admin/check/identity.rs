@@ -1,4 +1,4 @@
-//! Whether each database is the shard that the configuration takes it for.
+//! Whether each database is the shard that the configuration says it is.
 
 use tokio_postgres::{Client, error::SqlState};
 
@@ -34,7 +34,7 @@ impl Identity {
     }
 }
 
-/// `shards` has the home shard first, if it is there at all.
+/// If the home shard is among `shards`, it must be first.
 pub fn faults(shards: &[(&str, &Identity)], all_answered: bool) -> Vec<Fault> {
     let Some(&(first_name, first)) = shards.first() else { return Vec::new() };
     let mut faults = Vec::new();

@@ -1,45 +1,28 @@
 //! `pgweave check`.
 //!
-//! Invariant: it changes nothing, and a shard that is out of reach hides no fault of the others.
+//! Invariant: the command changes nothing, and an unreachable shard hides no fault of the others.
 
 mod identity;
 mod sessions;
+mod shard;
 
 use std::{
     io::{self, Write},
     process::ExitCode,
-    sync::Arc,
 };
 
 use futures_util::future::join_all;
 use tokio_postgres::Client;
 
 use self::identity::Identity;
+use self::shard::CheckedShard;
 use crate::{
-    audit::{self, AuditedShard},
+    audit,
     backend::Endpoint,
     cluster::long_job_client,
     config::{Config, ShardConfig},
     inspect::{self, Fault, ServerFacts},
 };
-
-/// A shard that answered.
-struct CheckedShard {
-    endpoint: Arc<Endpoint>,
-    client: Client,
-    server: ServerFacts,
-    identity: Option<Identity>,
-}
-
-impl CheckedShard {
-    fn name(&self) -> &str {
-        self.endpoint.name()
-    }
-
-    fn member(&self) -> Option<AuditedShard<'_>> {
-        Some(AuditedShard { id: self.identity.as_ref()?.id()?, name: self.name(), client: &self.client })
-    }
-}
 
 pub async fn run(config: &Config) -> anyhow::Result<ExitCode> {
     let mut out = io::stdout();
@@ -66,11 +49,11 @@ pub async fn run(config: &Config) -> anyhow::Result<ExitCode> {
     report(misnamed)?;
     report(audit::setting_faults(config, &clients(shards.iter())).await?)?;
     report(sessions::faults(config, &shards).await)?;
-    report(newcomer_faults(&shards).await?)?;
-    let mut members = Vec::from_iter(shards.iter().filter_map(CheckedShard::member));
-    members.sort_by_key(|member| member.id);
-    if is_one_cluster && !members.is_empty() {
-        report(audit::data_faults(config, &members, None).await?.faults)?;
+    report(new_shard_faults(&shards).await?)?;
+    let mut audited = Vec::from_iter(shards.iter().filter_map(CheckedShard::audited));
+    audited.sort_by_key(|audited| audited.id);
+    if is_one_cluster && !audited.is_empty() {
+        report(audit::data_faults(config, &audited, None).await?.faults)?;
     }
 
     if !is_sound {
@@ -103,8 +86,9 @@ fn clients<'a>(shards: impl Iterator<Item = &'a CheckedShard>) -> Vec<(&'a str, 
     shards.map(|shard| (shard.name(), &shard.client)).collect()
 }
 
-/// Of the databases that have not joined the cluster. The first of `shards` is the home shard, or is to be.
-async fn newcomer_faults(shards: &[CheckedShard]) -> anyhow::Result<Vec<Fault>> {
+/// The faults of the databases that have not yet joined the cluster. The first of `shards` is the home shard, or will
+/// be.
+async fn new_shard_faults(shards: &[CheckedShard]) -> anyhow::Result<Vec<Fault>> {
     let mut usable = shards.iter().filter(|shard| !shard.server.is_too_old());
     let Some(home) = usable.next() else { return Ok(Vec::new()) };
     let (mut compared, mut faults) = (vec![home], Vec::new());
@@ -114,7 +98,7 @@ async fn newcomer_faults(shards: &[CheckedShard]) -> anyhow::Result<Vec<Fault>> 
             let problem = "is not the database that joined the cluster under this name";
             faults.push(Fault::new(shard.name(), problem, "correct its `url`, or restore it"));
         } else if !inspect::is_empty(&shard.client).await? {
-            // An empty one is given the home shard's schema.
+            // An empty database is not compared, since it gets a copy of the home shard's schema when it joins.
             compared.push(shard);
         }
     }

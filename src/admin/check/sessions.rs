@@ -2,14 +2,15 @@
 
 use futures_util::future::join_all;
 
-use super::CheckedShard;
+use super::shard::CheckedShard;
 use crate::{
     backend::{Connection, FIXED_SETTINGS, Login},
     config::{Config, UserConfig},
     inspect::Fault,
 };
 
-/// A session takes the home shard's other defaults along, but has no right to set this one.
+/// This default must be the same on all shards. A session applies the home shard's other defaults everywhere, but may
+/// not set this one.
 const UNSHARED: &str = "session_replication_role";
 
 /// The first of `shards` is the home shard.
@@ -46,7 +47,7 @@ pub async fn faults(config: &Config, shards: &[CheckedShard]) -> Vec<Fault> {
     faults
 }
 
-/// Of [`UNSHARED`], and then of each of [`FIXED_SETTINGS`].
+/// The user's default for [`UNSHARED`], and then for each of [`FIXED_SETTINGS`].
 async fn defaults(shard: &CheckedShard, user: &UserConfig) -> Result<[String; 1 + FIXED_SETTINGS.len()], String> {
     let login = Login { user: user.name.clone(), password: user.password.clone() };
     let reading = async {

@@ -1,4 +1,4 @@
-//! Who the local servers run as, and how they reach their data. Postgres refuses to run as root.
+//! Which OS user the local servers run as, and how they reach their data. Postgres refuses to run as root.
 //!
 //! Invariant: only the servers' own folder changes owner. No permission above it is touched.
 
@@ -22,7 +22,7 @@ use tokio::process::Command;
 pub struct Account {
     /// The user and group to switch to, if this process is root.
     ids: Option<(u32, u32)>,
-    /// The servers' folder, as they must spell it.
+    /// The path by which the servers reach their folder.
     home: PathBuf,
     _inherited: Option<OwnedFd>,
 }

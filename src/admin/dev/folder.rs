@@ -14,7 +14,10 @@ use rand::distr::{Alphanumeric, SampleString};
 use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{APP, account::Account};
+use super::account::Account;
+
+/// The name of both the role and the database that `pgweave dev` creates.
+pub const APP: &str = "app";
 
 const STATE: &str = "dev.toml";
 const CONFIG: &str = "pgweave.toml";
@@ -37,7 +40,7 @@ struct FolderState {
 }
 
 impl Folder {
-    /// Without a path, the folder is a temporary one that goes when this value does.
+    /// Without a path, uses a temporary folder that is removed when the value is dropped.
     pub fn open(path: Option<&Path>, shards: Option<u16>) -> anyhow::Result<Folder> {
         let Some(path) = path else {
             let temporary = TempDir::with_prefix("pgweave-dev-").context("cannot create a temporary folder")?;

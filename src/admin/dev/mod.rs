@@ -17,14 +17,11 @@ use tokio::signal::unix::SignalKind;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    folder::Folder,
+    folder::{APP, Folder},
     postgres::{LocalShard, Running},
 };
 use super::process;
 use crate::{config::Config, inspect::programs::Programs, protocol::Server};
-
-/// The name of both the role and the database.
-const APP: &str = "app";
 
 #[derive(clap::Args)]
 pub struct DevOptions {
@@ -40,9 +37,10 @@ pub struct DevOptions {
 }
 
 pub async fn run(options: DevOptions) -> anyhow::Result<()> {
-    // A closed terminal must not leave servers behind either.
+    // SIGHUP stops the command too, so that a closed terminal leaves no servers behind.
     let stop = process::stop_on(&[&process::STOP_SIGNALS[..], &[SignalKind::hangup()]].concat())?;
-    // Held until the proxy needs it, so that a bad address fails at once and no shard is given its port.
+    // The port is held until the proxy needs it, so that a bad address fails at once and no shard is given the same
+    // port.
     let reserved = TcpListener::bind(&options.listen).map_err(|error| {
         anyhow::anyhow!("cannot listen on {}: {error}; choose another host and port with --listen", options.listen)
     })?;
@@ -67,13 +65,14 @@ pub async fn run(options: DevOptions) -> anyhow::Result<()> {
     outcome
 }
 
-/// A step that has begun is left to finish: killing initdb would leave its children writing to the folder.
+/// Prepares the shards' data directories. A step that has begun always finishes, since killing initdb would leave its
+/// children writing to the folder.
 async fn prepare(shards: &[LocalShard<'_>], stop: &CancellationToken) -> anyhow::Result<()> {
     let steps = stream::iter(shards).take_until(stop.cancelled()).map(LocalShard::prepare);
     steps.buffer_unordered(4).collect::<Vec<_>>().await.into_iter().collect()
 }
 
-/// Can be dropped at any point: each server is in `running` from the moment it exists.
+/// Safe to cancel: each server is in `running` from the moment it exists.
 async fn start(
     folder: &Folder,
     shards: &[LocalShard<'_>],
@@ -88,7 +87,7 @@ async fn start(
     for (shard, server) in shards.iter().zip(running) {
         shard.set_up(server).await?;
     }
-    // Its own shards must be reached whatever libpq's environment variables say.
+    // `Config::parse` ignores libpq's environment variables, which could keep the proxy from reaching these shards.
     let path = folder.write_config(listen, &ports)?;
     let config = Config::parse(&std::fs::read_to_string(&path)?, &path)?;
     drop(reserved);

@@ -20,10 +20,7 @@ use tokio::{
 };
 use tokio_postgres::{Client, NoTls};
 
-use super::{
-    APP,
-    folder::{Folder, write_private},
-};
+use super::folder::{APP, Folder, write_private};
 use crate::inspect::programs::{Programs, run};
 
 const LOCALE: &str = if cfg!(target_os = "macos") { "en_US.UTF-8" } else { "C.UTF-8" };
@@ -48,7 +45,7 @@ impl<'a> LocalShard<'a> {
         LocalShard { programs, folder, name }
     }
 
-    /// Leaves a data directory that no server is using.
+    /// Creates the data directory, or stops a server that is still using it.
     pub async fn prepare(&self) -> anyhow::Result<()> {
         let prepared = if self.data().exists() { self.stop_orphan().await } else { self.create().await };
         prepared.with_context(|| format!("cannot prepare shard {} in {}", self.name, self.folder.path().display()))
@@ -78,7 +75,7 @@ impl<'a> LocalShard<'a> {
         Ok(())
     }
 
-    /// The directory gets its name only once it is complete.
+    /// Runs initdb in a scratch folder, so that the data directory appears only once it is complete.
     async fn create(&self) -> anyhow::Result<()> {
         let account = &self.folder.account;
         let scratch = tempfile::TempDir::with_prefix_in("new-", account.path(""))?;
@@ -96,8 +93,8 @@ impl<'a> LocalShard<'a> {
         Ok(fs::rename(data, self.data())?)
     }
 
-    /// Stops the server that a killed `pgweave dev` left running. The process id in a stale lock file may be another
-    /// program's by now, so the server must first show that the file is its own.
+    /// Stops the server that a killed `pgweave dev` left running. The process id in a stale `postmaster.pid` may be
+    /// another program's by now, so the server must first show that the file is its own.
     async fn stop_orphan(&self) -> anyhow::Result<()> {
         let Ok(lock) = fs::read_to_string(self.data().join("postmaster.pid")) else { return Ok(()) };
         let Some(port) = lock.lines().nth(3).and_then(|port| port.parse().ok()) else { return Ok(()) };
@@ -139,7 +136,7 @@ impl<'a> LocalShard<'a> {
 
     fn command(&self, program: &str) -> Command {
         let mut command = self.programs.command(program);
-        // In a process group of its own, Ctrl-C does not reach it before the proxy has finished.
+        // A separate process group keeps Ctrl-C from reaching the server before the proxy has finished.
         command.current_dir("/").env("LC_ALL", "C").stdin(Stdio::null()).process_group(0);
         self.folder.account.apply(&mut command);
         command
@@ -172,7 +169,7 @@ impl Running {
         tracing::warn!("the Postgres server on port {} did not stop", self.port);
     }
 
-    /// A child that has been waited for has no id, so a reused one is never signalled.
+    /// A child that has been waited for has no id, so a reused process id is never signalled.
     fn signal(&self, signal: Signal) {
         if let Some(id) = self.child.id() {
             let _ = kill(Pid::from_raw(id.cast_signed()), signal);

@@ -1,7 +1,9 @@
-//! The placements that users ask for.
+//! Applies the placements that users ask for, by function calls, DDL or rules in the configuration.
 
-use super::{MapDraft, Placed, PlacementRequest, ReconcileNeed, Spread, check_buckets, invalid, key_families};
+use super::draft::{MapDraft, Placed, check_buckets, key_families};
+use super::{PlacementRequest, ReconcileNeed, Spread};
 use crate::catalog::RelationKind;
+use crate::catalog::bounds::invalid;
 use crate::catalog::map::{DEFAULT_BUCKETS, FunctionEntry};
 use crate::catalog::snapshot::StoredRelation;
 use crate::config::{RulePlacement, TableRule};
@@ -10,26 +12,26 @@ use crate::placement::MOST_KEY_COLUMNS;
 use crate::sql::{Tokens, lex};
 use crate::wire::Oid;
 
-/// Which map from key to shard a table is to use.
-enum Colocation {
+/// Which colocation group a table is to join. The numbers are bucket counts.
+enum GroupChoice {
     Default(Option<u32>),
     Apart(Option<u32>),
     With(Oid),
 }
 
-impl Colocation {
+impl GroupChoice {
     fn asked(buckets: Option<u32>, with: Option<Oid>, apart: bool) -> Self {
         with.map_or(if apart { Self::Apart(buckets) } else { Self::Default(buckets) }, Self::With)
     }
 }
 
-/// A rule's column is taken as written if the table has it, and is otherwise folded as SQL would.
+/// The column that a configuration rule names: as written if the table has such a column, and otherwise in lower case.
 pub(super) fn folded(relation: &StoredRelation, name: &str) -> String {
     if relation.column(name).is_some() { name.into() } else { name.to_lowercase() }
 }
 
 impl<'a> MapDraft<'a> {
-    /// A rule's name is SQL. Without a schema it means `public`.
+    /// The relation that a configuration rule names. The name is in SQL syntax, and its schema defaults to `public`.
     fn named(&self, text: &str) -> Option<&'a StoredRelation> {
         let mut list = Vec::new();
         lex(text, &mut list);
@@ -55,9 +57,9 @@ impl<'a> MapDraft<'a> {
             RulePlacement::Reference => self.choose_reference(relation)?,
             RulePlacement::Hash { columns, bucket_count, colocate_with } => {
                 let colocation = match colocate_with.as_deref() {
-                    None | Some("default") => Colocation::Default(*bucket_count),
-                    Some("none") => Colocation::Apart(*bucket_count),
-                    Some(other) => Colocation::With(self.named(other).map_or(0, |other| other.oid)),
+                    None | Some("default") => GroupChoice::Default(*bucket_count),
+                    Some("none") => GroupChoice::Apart(*bucket_count),
+                    Some(other) => GroupChoice::With(self.named(other).map_or(0, |other| other.oid)),
                 };
                 self.distribute(relation, columns.iter().map(|name| folded(relation, name)).collect(), colocation)?;
             }
@@ -82,7 +84,7 @@ impl<'a> MapDraft<'a> {
                 self.distribute(
                     self.relation(*table)?,
                     vec![column.clone()],
-                    Colocation::asked(*buckets, *colocate_with, *apart),
+                    GroupChoice::asked(*buckets, *colocate_with, *apart),
                 )?;
             }
             PlacementRequest::Alter { table, column, buckets, colocate_with, apart } => {
@@ -96,7 +98,7 @@ impl<'a> MapDraft<'a> {
                 let kept =
                     self.map.group(group).filter(|group| group.order.is_none()).map(|group| group.bucket_count());
                 let key = column.clone().map_or(key, |column| vec![column]);
-                self.distribute(relation, key, Colocation::asked(buckets.or(kept), *colocate_with, *apart))?;
+                self.distribute(relation, key, GroupChoice::asked(buckets.or(kept), *colocate_with, *apart))?;
             }
             PlacementRequest::Local { table } => drop(self.placed.remove(table)),
             PlacementRequest::Function { schema, name, argument, argument_name, colocate_with } => {
@@ -105,15 +107,17 @@ impl<'a> MapDraft<'a> {
                 let (schema, name, argument_name) = (schema.clone(), name.clone(), argument_name.clone());
                 self.map.functions.push(FunctionEntry { schema, name, argument: *argument, argument_name, group });
             }
-            PlacementRequest::Family { column, schemas } => self.distribute_family(column, schemas)?,
+            PlacementRequest::Family { column, schemas } => self.distribute_by_column(column, schemas)?,
             PlacementRequest::Key { table, key, spread } => {
                 let relation = self.relation(*table)?;
                 self.placed.remove(table);
-                // Any first columns of a key will do for placing it.
+                // Any prefix of a key can place the rows, so use the longest whose types are supported.
                 let is_fit = |name: &&String| relation.column(name).is_some_and(|column| column.key_type().is_some());
                 let key = &key[..key.iter().take_while(is_fit).count().clamp(1, MOST_KEY_COLUMNS).min(key.len())];
                 match spread {
-                    Spread::Hash { buckets } => self.distribute(relation, key.into(), Colocation::Default(*buckets))?,
+                    Spread::Hash { buckets } => {
+                        self.distribute(relation, key.into(), GroupChoice::Default(*buckets))?
+                    }
                     Spread::Range { descending, splits } => self.place_by_range(relation, key, descending, splits)?,
                 }
             }
@@ -127,7 +131,7 @@ impl<'a> MapDraft<'a> {
         Ok(())
     }
 
-    /// Once linked tables are placed.
+    /// Fails if a table that was to become local is still placed. Call after foreign keys have placed their tables.
     pub(super) fn check_request(&self, request: &PlacementRequest) -> Result<()> {
         let PlacementRequest::Local { table } = request else { return Ok(()) };
         let reason = format!("table \"{}\" cannot be local", self.relation(*table)?.name);
@@ -145,7 +149,7 @@ impl<'a> MapDraft<'a> {
         self.declare(relation, Placed::Reference)
     }
 
-    fn distribute_family(&mut self, column: &String, schemas: &[String]) -> Result<()> {
+    fn distribute_by_column(&mut self, column: &String, schemas: &[String]) -> Result<()> {
         let is_table =
             |relation: &StoredRelation| matches!(relation.kind, RelationKind::Table | RelationKind::Partitioned);
         let members = self.relations.values().copied().filter(|relation| {
@@ -168,7 +172,8 @@ impl<'a> MapDraft<'a> {
         let anchor = keyed.map_or(first, |(relation, _)| relation).oid;
         for (relation, column) in members {
             let is_new = self.group_of(relation.oid).is_err();
-            let colocation = if relation.oid == anchor { Colocation::Default(None) } else { Colocation::With(anchor) };
+            let colocation =
+                if relation.oid == anchor { GroupChoice::Default(None) } else { GroupChoice::With(anchor) };
             self.distribute(relation, vec![column.clone()], colocation)?;
             self.notices.extend(is_new.then(|| format!("table \"{}\" is now distributed by {column}", relation.name)));
         }
@@ -182,18 +187,18 @@ impl<'a> MapDraft<'a> {
         }
     }
 
-    fn distribute(&mut self, relation: &StoredRelation, key: Vec<String>, colocation: Colocation) -> Result<()> {
+    fn distribute(&mut self, relation: &StoredRelation, key: Vec<String>, colocation: GroupChoice) -> Result<()> {
         let families = key_families(relation, &key)?;
         let current = self.group_of(relation.oid).ok().and_then(|id| self.map.group(id)).cloned();
         let group = match colocation {
-            Colocation::With(other) => self.group_of(other)?,
-            Colocation::Default(buckets) | Colocation::Apart(buckets) => {
+            GroupChoice::With(other) => self.group_of(other)?,
+            GroupChoice::Default(buckets) | GroupChoice::Apart(buckets) => {
                 check_buckets(buckets)?;
                 let kept = current.as_ref().filter(|group| buckets.is_none_or(|count| count == group.bucket_count()));
                 match kept.filter(|group| group.families == families && group.order.is_none()) {
                     Some(group) => group.id,
                     None => {
-                        let apart = matches!(colocation, Colocation::Apart(_));
+                        let apart = matches!(colocation, GroupChoice::Apart(_));
                         self.map.group_for(families.clone(), buckets.unwrap_or(DEFAULT_BUCKETS), apart)
                     }
                 }
@@ -206,9 +211,9 @@ impl<'a> MapDraft<'a> {
         if let Some(current) = current.filter(|current| [Some(current.id), current.joins].contains(&Some(group))) {
             let id = current.id;
             self.declare(relation, Placed::Keyed { group: id, key })?;
-            // An earlier call may have stopped half way.
+            // An earlier call may have been interrupted before its move finished.
             if self.changes.is_online && self.map.job.is_none() {
-                self.map.resume(id);
+                self.map.resume_merge(id);
             }
             return Ok(());
         }
@@ -229,7 +234,7 @@ impl<'a> MapDraft<'a> {
         Ok(self.declare(relation, Placed::Keyed { group, key: key.into() })?)
     }
 
-    /// A reference table may still be distributed, since a foreign key may have made it one.
+    /// Sets a table's placement. A reference table may be given another, since a foreign key may have made it one.
     pub(super) fn declare(&mut self, relation: &StoredRelation, placement: Placed) -> Result<()> {
         let name = &relation.name;
         if !matches!(relation.kind, RelationKind::Table | RelationKind::Partitioned) {

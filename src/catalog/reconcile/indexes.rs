@@ -1,7 +1,9 @@
 //! Which indexes are global, and where their entries go.
 
 use super::declared::folded;
-use super::{DraftIndex, MapDraft, Placed, ReconcileNeed, check_buckets, invalid, splits};
+use super::draft::{DraftIndex, MapDraft, Placed, check_buckets};
+use super::{ReconcileNeed, splits};
+use crate::catalog::bounds::invalid;
 use crate::catalog::index::IndexShape;
 use crate::catalog::map::{DEFAULT_BUCKETS, IndexEntry, Layout};
 use crate::catalog::snapshot::{Index, StoredRelation};
@@ -11,7 +13,8 @@ use crate::error::{Result, SqlError};
 use crate::sql::{index_name, quote_name};
 
 impl<'a> MapDraft<'a> {
-    /// A twin keeps its OID through a rename, and its name through a change of type.
+    /// Copies the old map's global indexes. A local index is matched by OID, which survives a rename, or else by name,
+    /// which survives a change of a column's type.
     pub(super) fn carry_indexes(&mut self) {
         for mut entry in self.old.map.indexes.iter().cloned() {
             let was = self.old.tables().find(|table| table.schema == entry.schema && table.name == entry.table);
@@ -115,7 +118,7 @@ impl<'a> MapDraft<'a> {
         });
     }
 
-    /// Shards cannot enforce it each by itself, or followers find their parents through it.
+    /// Whether a unique index lacks the distribution key, so that the shards cannot each enforce it alone.
     fn needs_global(&self, relation: &StoredRelation, index: &Index) -> bool {
         let Some(placed) = self.placed.get(&relation.oid).filter(|placed| !placed.key().is_empty()) else {
             return false;
@@ -187,7 +190,8 @@ impl<'a> MapDraft<'a> {
         self.split(group, &local_index.name, &index.splits).map(|()| group)
     }
 
-    /// Gives a new id, and so a new side table, to each index whose entries are no longer right. False if none.
+    /// Gives a new id, and so a new index table, to each index whose stored entries are no longer right. Returns
+    /// whether any got one.
     pub(super) fn renew_indexes(&mut self, new: &Catalog) -> bool {
         let last = self.map.last_index;
         for entry in &mut self.map.indexes {

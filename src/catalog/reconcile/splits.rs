@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{MapDraft, Placed, ReconcileNeed};
+use super::ReconcileNeed;
+use super::draft::{DraftIndex, MapDraft, Placed};
 use crate::catalog::TableColumn;
 use crate::catalog::bounds::{Point, not_ranged};
 use crate::catalog::map::{Group, Order, OrderColumn};
+use crate::catalog::snapshot::StoredRelation;
 use crate::error::{Result, SqlError};
 use crate::placement::Family;
 use crate::sql::quote_literal;
@@ -16,7 +18,7 @@ pub(super) fn literals(points: &[Vec<String>]) -> Vec<Vec<String>> {
 }
 
 impl MapDraft<'_> {
-    /// A group of one range.
+    /// Adds a group that is placed by range, with a single range.
     pub(super) fn range_group(&mut self, columns: &[&TableColumn], descending: &[bool]) -> u32 {
         let families = Vec::from_iter(columns.iter().filter_map(|column| Some(column.key_type()?.family())));
         let order = columns.iter().zip(descending);
@@ -25,7 +27,8 @@ impl MapDraft<'_> {
         self.map.add_group(families.iter().map(|family| family.name().into()).collect(), 1, false, Some(order))
     }
 
-    /// `None` if the column's values are ordered by their bytes, or are no text.
+    /// The collation that ranges of the column are sorted by. `None` if the values are ordered by their bytes, or are
+    /// not text.
     fn collation(&self, column: &TableColumn) -> Option<String> {
         let is_text = column.key_type().is_some_and(|kind| kind.family() == Family::Text);
         match column.collation.as_deref() {
@@ -35,7 +38,7 @@ impl MapDraft<'_> {
         }
     }
 
-    /// The columns sort as the group's ranges do, if it has any.
+    /// Whether the columns have the collations that the group's ranges were split by. True for a hashed group.
     pub(super) fn sorts_like<'c>(&self, group: &Group, columns: impl IntoIterator<Item = &'c TableColumn>) -> bool {
         let ordered = group.order.iter().flat_map(|order| &order.columns);
         ordered.zip(columns).all(|(ordered, column)| ordered.collation == self.collation(column))
@@ -56,7 +59,7 @@ impl MapDraft<'_> {
     }
 
     pub(super) fn split_relation(&mut self, oid: Oid, points: &[Vec<String>]) -> Result<(), ReconcileNeed> {
-        let is_local_index = |index: &&mut super::DraftIndex| {
+        let is_local_index = |index: &&mut DraftIndex| {
             self.relations[&index.table]
                 .indexes
                 .iter()
@@ -66,7 +69,7 @@ impl MapDraft<'_> {
             index.splits.extend_from_slice(points);
             return Ok(());
         }
-        let is_primary = |relation: &&&crate::catalog::snapshot::StoredRelation| {
+        let is_primary = |relation: &&&StoredRelation| {
             let primary = relation.uniques.iter().find(|unique| unique.primary);
             relation.indexes.iter().any(|index| index.oid == oid && primary.is_some_and(|each| each.name == index.name))
         };
@@ -77,7 +80,7 @@ impl MapDraft<'_> {
         }
     }
 
-    /// Each new range goes to the shard that has the fewest.
+    /// Splits the group at `points`. Each new range goes to the shard that has the fewest.
     pub(super) fn split(&mut self, id: u32, name: &str, points: &[Vec<String>]) -> Result<(), ReconcileNeed> {
         let open = self.map.open_shards();
         let Some(group) = self.map.group_mut(id).filter(|_| !points.is_empty()) else { return Ok(()) };
@@ -86,13 +89,13 @@ impl MapDraft<'_> {
         let answer = self.changes.answers.get(&sql).ok_or_else(|| ReconcileNeed::Answer(sql.clone()))?;
         let cuts = group.cut(name, &points, answer)?;
         cuts.iter().for_each(|cut| group.bounds_mut()[cut.bound].mark_given());
-        let mut undealt = Vec::from_iter(cuts.iter().filter(|cut| cut.is_new).map(|cut| cut.bound + 1));
-        undealt.retain(|&range| !group.is_pinned(range));
+        let mut unassigned = Vec::from_iter(cuts.iter().filter(|cut| cut.is_new).map(|cut| cut.bound + 1));
+        unassigned.retain(|&range| !group.is_pinned(range));
         let mut counts = BTreeMap::from_iter(open.into_iter().map(|shard| (shard, 0)));
-        for range in (0..group.owners.len()).filter(|range| undealt.binary_search(range).is_err()) {
+        for range in (0..group.owners.len()).filter(|range| unassigned.binary_search(range).is_err()) {
             counts.entry(group.target_of(range)).and_modify(|count| *count += 1);
         }
-        for range in undealt {
+        for range in unassigned {
             let Some((&shard, count)) = counts.iter_mut().min_by_key(|(_, count)| **count) else { break };
             *count += 1;
             if self.changes.is_online { group.set_target(range, shard) } else { group.set_owner(range, shard) }

@@ -1,9 +1,9 @@
-//! The options that limit how a server may ask for a login.
+//! The libpq options that limit how a server may authenticate pgweave.
 
 use super::conninfo::Conninfo;
 use crate::config::Secret;
 
-/// As `require_auth` names them.
+/// The authentication methods, as `require_auth` names them.
 const METHODS: [&str; 7] = ["password", "md5", "gss", "sspi", "scram-sha-256", "oauth", "none"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

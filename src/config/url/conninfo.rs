@@ -21,7 +21,7 @@ pub const KEYWORDS: [(&str, Option<&str>); 50] = [
     ("scram_client_key", None),
     ("scram_server_key", None),
     ("connect_timeout", Some("PGCONNECT_TIMEOUT")),
-    // PGCLIENTENCODING describes a terminal, and pgweave has none.
+    // PGCLIENTENCODING is ignored: it describes a terminal, and pgweave has none.
     ("client_encoding", None),
     ("options", Some("PGOPTIONS")),
     ("application_name", Some("PGAPPNAME")),
@@ -78,12 +78,12 @@ impl Conninfo {
         .map(|()| options)
     }
 
-    /// An empty value asks for the built-in default.
+    /// `None` for an empty value too, which in libpq asks for the built-in default.
     pub fn get(&self, keyword: &str) -> Option<&str> {
         self.0.get(keyword).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// False if libpq has no such option.
+    /// Sets an option unless it is already set. Returns false if libpq has no such option.
     pub fn set_default(&mut self, name: &str, value: &str) -> bool {
         keyword(name).map(|keyword| self.0.entry(keyword).or_insert_with(|| value.into())).is_some()
     }
@@ -95,7 +95,7 @@ impl Conninfo {
         self.get(keyword).map(|given| position(given).ok_or_else(invalid)).transpose()
     }
 
-    /// A negative number counts as zero.
+    /// The option's value as a number. A negative number counts as zero.
     pub fn number(&self, keyword: &str) -> Result<Option<u32>, String> {
         let number = self.get(keyword).map(|text| text.trim().parse::<i32>()).transpose();
         Ok(number.map_err(|_| format!("has a value of `{keyword}` that is no integer"))?.map(|n| n.max(0) as u32))
@@ -124,7 +124,7 @@ impl Conninfo {
         }
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (servers, database) = rest.split_once('/').unwrap_or((rest, ""));
-        // libpq would take the rest of the password for a host, whose name errors show.
+        // libpq would take the rest of the password for a host name, which errors would then show.
         if servers.contains('@') {
             return Err("has more than one `@`: write %40 for one in a name or a password".into());
         }
@@ -135,7 +135,7 @@ impl Conninfo {
         for option in query.split_terminator('&') {
             let (name, value) = option.split_once('=').ok_or(MALFORMED)?;
             match (decode(name)?.as_str(), decode(value)?) {
-                // JDBC's spelling.
+                // JDBC's spelling of `sslmode=require`, which libpq accepts too.
                 ("ssl", value) if value == "true" => self.set("sslmode", "require".into())?,
                 (name, value) => self.set(name, value)?,
             }

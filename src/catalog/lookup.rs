@@ -1,0 +1,219 @@
+//! [`Catalog`]: the map and the snapshot, joined and indexed for lookups by name and by OID.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{
+    Distribution, FIRST_USER_OID, Function, GlobalIndex, Map, MovingRanges, Origin, RelationKind, ShardOids, Snapshot,
+    Table, Type, table,
+};
+use crate::error::Result;
+use crate::placement::{ShardId, ShardSet};
+use crate::sql::tree::Name;
+use crate::value::Container;
+use crate::wire::Oid;
+
+pub struct Catalog {
+    /// Unique within the process. Unlike `version`, it also tells apart catalogs that are not yet committed.
+    pub id: u64,
+    pub version: i64,
+    pub map: Map,
+    pub snapshot: Arc<Snapshot>,
+    tables: HashMap<Oid, Arc<Table>>,
+    by_name: HashMap<String, Vec<Arc<Table>>>,
+    functions: HashMap<String, Vec<Arc<Function>>>,
+    types: HashMap<Oid, Arc<Type>>,
+    /// The global indexes, by their table's OID.
+    indexes: BTreeMap<Oid, Vec<Arc<GlobalIndex>>>,
+    to_home: Vec<HashMap<Oid, Oid>>,
+    from_home: Vec<HashMap<Oid, Oid>>,
+    /// Some constraint or trigger can be deferred until COMMIT.
+    pub has_deferrable: bool,
+    /// Some user-defined trigger can be deferred until COMMIT.
+    pub has_deferred_triggers: bool,
+    /// Some foreign key has a trigger that is disabled.
+    pub has_unenforced: bool,
+    pub active_move: Option<MovingRanges>,
+}
+
+impl Catalog {
+    pub fn new(version: i64, map: Map, snapshot: Arc<Snapshot>) -> Result<Self> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let groups = map.groups.iter().map(|group| (group.id, Arc::new(group.clone()))).collect();
+        let mut tables = table::build(&snapshot.schema, &map, &groups)?;
+        let named: HashMap<_, _> = tables.iter().map(|table| ((&table.schema, &table.name), table)).collect();
+        let mut indexes = BTreeMap::<_, Vec<_>>::new();
+        for entry in map.indexes.iter().filter(|entry| entry.group.is_some()) {
+            let index = named
+                .get(&(&entry.schema, &entry.table))
+                .and_then(|table| GlobalIndex::new(entry, table, &snapshot.schema, &groups));
+            let index = index.ok_or_else(|| table::mismatch(&entry.schema, &entry.table))?;
+            indexes.entry(index.table).or_default().push(Arc::new(index));
+        }
+        tables.extend(indexes.values().flatten().map(|index| index.index_table.clone()));
+        let (mut by_name, mut functions) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        for table in &tables {
+            by_name.entry(table.name.clone()).or_default().push(table.clone());
+        }
+        for function in &snapshot.schema.functions {
+            functions.entry(function.name.clone()).or_default().push(function.clone());
+        }
+        let home = snapshot.oids.first();
+        let pairs = |shard: &ShardOids| -> HashMap<Oid, Oid> {
+            shard.iter().filter_map(|(name, &oid)| Some((oid, *home?.get(name)?))).collect()
+        };
+        let to_home: Vec<_> = snapshot.oids.iter().map(pairs).collect();
+        let catalog = Self {
+            active_move: None,
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            version,
+            map,
+            has_deferred_triggers: tables.iter().flat_map(|table| &table.triggers).any(|trigger| trigger.deferrable),
+            has_unenforced: tables.iter().flat_map(|table| &table.foreign_keys).any(|link| link.unenforced),
+            has_deferrable: tables.iter().any(|table| table.deferrable),
+            tables: tables.into_iter().map(|table| (table.oid, table)).collect(),
+            by_name,
+            functions,
+            indexes,
+            types: snapshot.schema.types.iter().map(|each| (each.oid, each.clone())).collect(),
+            from_home: to_home.iter().map(|pairs| pairs.iter().map(|(&own, &home)| (home, own)).collect()).collect(),
+            to_home,
+            snapshot,
+        };
+        Ok(Self { active_move: MovingRanges::of(&catalog.map, catalog.tables_and_index_tables()), ..catalog })
+    }
+
+    pub fn shards(&self) -> ShardSet {
+        self.map.shard_set()
+    }
+
+    pub fn table(&self, oid: Oid) -> Option<&Arc<Table>> {
+        self.tables.get(&oid)
+    }
+
+    /// The users' relations, in a fixed order. Index tables are left out.
+    pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.snapshot.schema.relations.iter().filter_map(|relation| self.table(relation.oid))
+    }
+
+    pub fn tables_and_index_tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.tables().chain(self.indexes().map(|index| &index.index_table))
+    }
+
+    /// The top of the table's partition tree, which is the table itself unless it is a partition.
+    pub fn root<'a>(&'a self, table: &'a Arc<Table>) -> &'a Arc<Table> {
+        std::iter::successors(Some(table), |table| self.table(table.parent?)).last().unwrap_or(table)
+    }
+
+    pub fn indexes(&self) -> impl Iterator<Item = &Arc<GlobalIndex>> {
+        self.indexes.values().flatten()
+    }
+
+    pub fn index(&self, id: u32) -> Option<&Arc<GlobalIndex>> {
+        self.indexes().find(|index| index.id == id)
+    }
+
+    /// The global indexes that have entries for the rows of a table or partition.
+    pub fn indexes_of(&self, table: &Table) -> &[Arc<GlobalIndex>] {
+        let root = table.parent.and_then(|parent| self.table(parent)).map_or(table.oid, |parent| self.root(parent).oid);
+        self.indexes.get(&root).map_or(&[], Vec::as_slice)
+    }
+
+    /// The members of [`Self::tree`] that store rows.
+    pub fn leaves<'a>(&'a self, table: &'a Arc<Table>) -> Vec<&'a Arc<Table>> {
+        self.tree(table).into_iter().filter(|each| each.kind == RelationKind::Table).collect()
+    }
+
+    /// The table and its partitions, at every level.
+    pub fn tree<'a>(&'a self, table: &'a Arc<Table>) -> Vec<&'a Arc<Table>> {
+        let partitions = table.partitions.iter().filter_map(|&oid| self.table(oid));
+        [table].into_iter().chain(partitions.flat_map(|partition| self.tree(partition))).collect()
+    }
+
+    /// By group id, the SQL with which `pgweave.shard_of` finds a key's bucket or range. `$1` is the key, as an array
+    /// of text.
+    pub fn shard_ranges_sql(&self) -> BTreeMap<String, String> {
+        let keyed =
+            self.tables.values().filter_map(|table| table.distribution()).filter(|each| each.parent().is_none());
+        let by_group = BTreeMap::from_iter(keyed.map(|each| (each.group.id, each)));
+        let range = |distribution: &Distribution| {
+            let kinds = distribution.key.iter().map(|column| column.kind.family().widest().name());
+            distribution.shard_range_sql(&Vec::from_iter(
+                kinds.zip(1..).map(|(kind, at)| format!("($1[{at}]::pg_catalog.{kind})")),
+            ))
+        };
+        by_group.into_iter().map(|(id, distribution)| (id.to_string(), range(distribution))).collect()
+    }
+
+    /// Whether some global index is being built concurrently.
+    pub fn is_building(&self) -> bool {
+        self.map.indexes.iter().any(|entry| entry.builder.is_some())
+    }
+
+    pub fn has_placed_tables(&self) -> bool {
+        !self.map.tables.is_empty()
+    }
+
+    /// The relation that Postgres would find under this search path. `None` for system and temporary relations too.
+    pub fn resolve(&self, name: &Name, path: &[String]) -> Option<&Arc<Table>> {
+        let candidates = self.by_name.get(&name.name)?;
+        let within = |schema: &String| candidates.iter().find(|table| table.schema == *schema);
+        name.schema.as_ref().map_or_else(|| path.iter().find_map(within), within)
+    }
+
+    /// Every relation that the name could mean, under any search path.
+    pub fn candidates<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = &'a Arc<Table>> {
+        let all = self.by_name.get(&name.name).into_iter().flatten();
+        all.filter(|table| name.schema.as_ref().is_none_or(|schema| *schema == table.schema))
+    }
+
+    /// Every function that the name could mean, whatever its arguments.
+    pub fn functions<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = &'a Arc<Function>> {
+        let all = self.functions.get(&name.name).into_iter().flatten();
+        all.filter(|function| name.schema.as_ref().is_none_or(|schema| *schema == function.schema))
+    }
+
+    pub fn type_of(&self, oid: Oid) -> Option<&Arc<Type>> {
+        self.types.get(&oid)
+    }
+
+    /// Whether the type is `regclass` or another OID alias type.
+    pub fn is_oid_alias(&self, oid: Oid) -> bool {
+        oid < FIRST_USER_OID && self.type_of(oid).is_some_and(|found| found.name.starts_with("reg"))
+    }
+
+    /// How a value of the type contains other values, if it does.
+    pub fn container(&self, oid: Oid) -> Option<Container> {
+        let found = self.types.get(&oid)?;
+        match found.kind {
+            'd' => self.container(found.inner?),
+            'r' => found.inner.map(Container::Range),
+            'm' => found.inner.map(Container::Multirange),
+            _ if found.is_array => Some(Container::Array),
+            'c' => Some(Container::Record),
+            'p' if found.name == "record" => Some(Container::Record),
+            _ => None,
+        }
+    }
+
+    pub fn home_oid(&self, shard: ShardId, oid: Oid) -> Oid {
+        translate(&self.to_home, shard, oid)
+    }
+
+    pub fn shard_oid(&self, shard: ShardId, oid: Oid) -> Oid {
+        translate(&self.from_home, shard, oid)
+    }
+
+    /// The database that the shard's OIDs were read from. `None` until a snapshot has included the shard.
+    pub fn origin(&self, shard: ShardId) -> Option<Origin> {
+        self.snapshot.origins.get(&shard.0).copied()
+    }
+}
+
+fn translate(maps: &[HashMap<Oid, Oid>], shard: ShardId, oid: Oid) -> Oid {
+    if oid < FIRST_USER_OID || shard == ShardId::HOME {
+        return oid;
+    }
+    maps.get(shard.index()).and_then(|map| map.get(&oid)).copied().unwrap_or(oid)
+}

@@ -1,0 +1,117 @@
+//! The input and the outcome of [`reconcile`](super::reconcile).
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::catalog::{Layout, Table};
+use crate::error::SqlError;
+use crate::wire::Oid;
+
+/// A request that a placement function has recorded (see `cluster/functions.sql`), or that pgweave's own DDL syntax
+/// makes.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(tag = "call", rename_all = "lowercase")]
+pub enum PlacementRequest {
+    Hash {
+        table: Oid,
+        column: String,
+        buckets: Option<u32>,
+        colocate_with: Option<Oid>,
+        apart: bool,
+    },
+    Reference {
+        table: Oid,
+    },
+    Alter {
+        table: Oid,
+        column: Option<String>,
+        buckets: Option<u32>,
+        colocate_with: Option<Oid>,
+        apart: bool,
+    },
+    Local {
+        table: Oid,
+    },
+    Function {
+        schema: String,
+        name: String,
+        argument: usize,
+        argument_name: Option<String>,
+        colocate_with: Oid,
+    },
+    /// `distribute_by`: distributes every table that has the column, and the table that the column refers to.
+    Family {
+        column: String,
+        schemas: Vec<String>,
+    },
+    /// Replaces the table's placement with one by this key.
+    #[serde(skip)]
+    Key {
+        table: Oid,
+        key: Vec<String>,
+        spread: Spread,
+    },
+    #[serde(skip)]
+    Index {
+        table: Oid,
+        name: String,
+        layout: Layout,
+        splits: Splits,
+        spans_partitions: bool,
+        builder: Option<i32>,
+    },
+    /// A concurrent build has ended. The global index becomes ready if its local index exists, and is dropped
+    /// otherwise.
+    #[serde(skip)]
+    Built {
+        id: u32,
+    },
+    /// Splits the ranges of a table or an index.
+    #[serde(skip)]
+    Split {
+        relation: Oid,
+        splits: Splits,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Spread {
+    Hash { buckets: Option<u32> },
+    Range { descending: Vec<bool>, splits: Splits },
+}
+
+/// Each split point's values, as SQL.
+pub(super) type Splits = Vec<Vec<String>>;
+
+/// What a statement did that the schema does not show, and the queries that Postgres has answered so far.
+#[derive(Default)]
+pub struct Changes {
+    pub requests: Vec<PlacementRequest>,
+    /// The columns whose values may have been rewritten, by table OID and column number.
+    pub retyped: BTreeSet<(Oid, u16)>,
+    /// The dropped partitions whose global index entries have already been removed.
+    pub unindexed: BTreeSet<Oid>,
+    pub answers: HashMap<String, String>,
+    /// The statement is a transaction of its own, so rows can be moved online after it commits.
+    pub is_online: bool,
+}
+
+/// What the caller must do before it calls [`reconcile`](super::reconcile) again, or why that has failed.
+pub enum ReconcileNeed {
+    /// Run this query, and put its one value in [`Changes::answers`].
+    Answer(String),
+    /// Run this DDL on every shard.
+    Ddl(String),
+    /// Make these tables logged, in this order. A crash would empty an unlogged table on one shard and not on the
+    /// others.
+    Logged(Vec<Arc<Table>>),
+    Fail(SqlError),
+}
+
+impl From<SqlError> for ReconcileNeed {
+    fn from(error: SqlError) -> Self {
+        Self::Fail(error)
+    }
+}
