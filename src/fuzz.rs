@@ -60,13 +60,23 @@ pub fn extensions(data: &[u8]) {
     }
 }
 
+/// The statement is planned or refused, on the fixture of the planner's tests. The first byte chooses the transaction.
+pub fn plans(data: &[u8]) {
+    if let Some((&choices, Ok(text))) = data.split_first().map(|(choices, rest)| (choices, str::from_utf8(rest))) {
+        crate::plan::tests::check_statement(choices, text);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]
     fn the_kept_inputs_pass() {
-        for (name, target) in
-            [("frames", super::frames as fn(&[u8])), ("copy", super::copy), ("extensions", super::extensions)]
-        {
+        for (name, target) in [
+            ("frames", super::frames as fn(&[u8])),
+            ("copy", super::copy),
+            ("extensions", super::extensions),
+            ("plans", super::plans),
+        ] {
             let inputs = std::fs::read_dir(format!("{}/fuzz/inputs/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
             let count = inputs.map(|entry| target(&std::fs::read(entry.unwrap().path()).unwrap())).count();
             assert!(count > 0, "{name}");

@@ -31,6 +31,8 @@ mod route;
 mod select;
 mod shard_pruning;
 mod steps;
+#[cfg(any(test, fuzzing))]
+pub mod tests;
 mod upsert;
 mod usage;
 mod write;

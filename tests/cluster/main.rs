@@ -1,6 +1,7 @@
 //! Black-box tests: the `pgweave` binary in front of real Postgres servers. See `tests/README.md`.
 
 mod commands;
+mod explain;
 mod generated;
 mod indexes;
 mod long_lists;

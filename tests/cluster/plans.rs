@@ -1,48 +1,88 @@
-//! One test for each file in `tests/plans`: statements, and the plans that EXPLAIN prints for them.
+//! Checks that the proxy's `EXPLAIN` prints the plans in `tests/plans`, which the unit tests make without a server.
+//! With `PGWEAVE_TEST_RECORD=1`, it first records their fixture again.
 
+use std::process::Command;
 use std::{env, fs};
 
-use crate::support::{Answer, Site, plain, test_each_file};
+use serde_json::Value;
+
+use crate::support::{Client, SHARDS, Site, needs_pgweave};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/plans");
-const RULE: &str = "\n----";
 
-test_each_file! { FOLDER, run; aggregates, joins, merges, routing, subqueries, writes }
-
-fn run(name: &str) {
-    let path = format!("{FOLDER}/{name}.txt");
+#[test]
+fn explain_prints_the_plans_of_the_unit_tests() {
+    needs_pgweave!();
     let site = Site::new();
     let mut client = site.client();
-    let (mut blocks, mut differences) = (Vec::new(), Vec::new());
-    for block in fs::read_to_string(&path).unwrap().trim_end().split("\n\n") {
-        let Some((statement, expected)) = block.split_once(RULE) else {
-            client.ok(block);
-            blocks.push(block.to_owned());
-            continue;
-        };
-        let sql: Vec<_> = statement.lines().filter(|line| !line.starts_with('#')).collect();
-        let answer = client.query(&format!("EXPLAIN (COSTS OFF) {}", sql.join("\n")));
-        if plain() {
-            assert_eq!(answer.error, None, "{statement}");
-            continue;
-        }
-        let found = own_lines(&answer);
-        if found != expected {
-            differences.push(format!("{statement}\n---- expected{expected}\n---- found{found}"));
-        }
-        blocks.push(format!("{statement}{RULE}{found}"));
+    client.ok(&fs::read_to_string(format!("{FOLDER}/fixture/schema.sql")).unwrap());
+    if env::var_os("PGWEAVE_TEST_RECORD").is_some() {
+        record(&site);
     }
-    if env::var_os("PGWEAVE_TEST_REWRITE").is_some() && !plain() {
-        return fs::write(path, blocks.join("\n\n") + "\n").unwrap();
+    let mut differences = Vec::new();
+    for path in fs::read_dir(FOLDER).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file()) {
+        for block in fs::read_to_string(path).unwrap().trim_end().split("\n\n") {
+            let (head, expected) = block.split_once("\n----\n").unwrap();
+            if let Some(found) = explain(&mut client, head).filter(|found| found != expected) {
+                differences.push(format!("{head}\n---- expected\n{expected}\n---- found\n{found}"));
+            }
+        }
     }
-    assert!(differences.is_empty(), "{}\n\nPGWEAVE_TEST_REWRITE=1 accepts these plans.", differences.join("\n\n"));
+    assert!(differences.is_empty(), "{}\n\nIs the fixture old? See tests/README.md.", differences.join("\n\n"));
 }
 
-/// Each after a line break. The shards' plans vary with the version of Postgres.
-fn own_lines(answer: &Answer) -> String {
-    if let Some(error) = &answer.error {
-        return format!("\nERROR {}: {}", error.code(), error.message());
+/// Without the shards' own plans, which vary with the version of Postgres. `None` if `EXPLAIN` cannot express the case.
+fn explain(client: &mut Client, head: &str) -> Option<String> {
+    let (mut before, mut sql) = (String::new(), String::new());
+    for line in head.lines().filter(|line| !line.starts_with('#')) {
+        match line.split_once(' ').unwrap_or((line, "")) {
+            ("@copy" | "@paged", _) => return None,
+            ("@begin", level) => before += &format!("BEGIN ISOLATION LEVEL {level}; TABLE regions;"),
+            ("@key", key) => before += &format!("SET pgweave.key = '{key}';"),
+            ("@cursor", "") => sql += "DECLARE c CURSOR FOR ",
+            ("@cursor", "scroll") => sql += "DECLARE c SCROLL CURSOR FOR ",
+            ("@cursor", "hold") => sql += "DECLARE c CURSOR WITH HOLD FOR ",
+            _ => sql += &format!("{line}\n"),
+        }
     }
-    let lines = answer.lines().into_iter().take_while(|line| !line.starts_with("Shard plan"));
-    lines.filter(|line| !line.trim().is_empty()).map(|line| format!("\n{}", line.trim_end())).collect()
+    client.ok(&before);
+    let answer = client.query(&format!("EXPLAIN (COSTS OFF) {sql}"));
+    if !before.is_empty() {
+        client.ok("ROLLBACK; RESET pgweave.key");
+    }
+    Some(match &answer.error {
+        Some(error) => format!("ERROR {}: {}", error.code(), error.message()),
+        None => {
+            Vec::from_iter(answer.lines().into_iter().take_while(|line| !line.starts_with("Shard plan"))).join("\n")
+        }
+    })
+}
+
+/// Saves the stored catalog, and then has the unit test put the planner's questions to these shards.
+fn record(site: &Site) {
+    let stored =
+        |column| serde_json::from_str::<Value>(&site.shard(0).value(&format!("SELECT {column} FROM pgweave.map")));
+    for (name, document) in
+        [("map", &stored("placements").unwrap()), ("schema", &stored("snapshot").unwrap()["schema"])]
+    {
+        fs::write(format!("{FOLDER}/fixture/{name}.json"), one_item_a_line(document)).unwrap();
+    }
+    let mut cargo = Command::new(env!("CARGO"));
+    // Build scripts watch the variables that Cargo has set for this test, and would run again.
+    for (name, _) in
+        env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    {
+        cargo.env_remove(name);
+    }
+    cargo.env("PGWEAVE_TEST_SHARD_URLS", Vec::from_iter((0..SHARDS).map(|shard| site.url(shard))).join(" "));
+    assert!(cargo.args(["test", "--lib", "plan::tests::cases"]).status().unwrap().success());
+}
+
+/// So that a diff shows which table, function or type has changed.
+fn one_item_a_line(document: &Value) -> String {
+    let fields = document.as_object().unwrap().iter().map(|(name, value)| match value.as_array() {
+        Some(items) => format!("\"{name}\": [\n{}\n]", Vec::from_iter(items.iter().map(Value::to_string)).join(",\n")),
+        None => format!("\"{name}\": {value}"),
+    });
+    format!("{{\n{}\n}}\n", Vec::from_iter(fields).join(",\n"))
 }

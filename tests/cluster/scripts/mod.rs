@@ -9,5 +9,5 @@ crate::support::test_each_file! {
     FOLDER, run::run;
     aggregates, copies, copy, ctes, cursors, ddl, families, functions, indexes, inserts, joins, keys, merges, migrations, moves, placement, ranges, rebalancing, reference, refusals, routing,
     corners, implicit, old_rows,
-    sequences, settings, subqueries, syntax, transactions, updates, views
+    sequences, settings, sinks, subqueries, syntax, transactions, updates, views
 }

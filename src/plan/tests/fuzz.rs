@@ -1,0 +1,117 @@
+//! What must hold when any text is parsed, bound and planned. Answers that were not recorded are made up.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::LazyLock;
+
+use super::driver::{Driver, Situation};
+use super::fixture::{Fixture, TextRows, Topic};
+use crate::catalog::Catalog;
+use crate::error::SqlState;
+use crate::plan::Plan;
+use crate::sql::command::Command;
+use crate::sql::tree::Span;
+use crate::sql::{Kind, Tokens, classify, lex, parse};
+use crate::wire::Arguments;
+use crate::wire::oid::{INT4, INT8};
+
+static FIXTURE: LazyLock<Fixture> = LazyLock::new(Fixture::load);
+
+const BLOCKS: [&str; 4] = ["@key 2", "@begin read committed", "@begin repeatable read", "@begin serializable"];
+const DELIVERIES: [&str; 6] = ["@paged", "@copy", "@copy binary", "@cursor", "@cursor scroll", "@cursor hold"];
+
+/// Every preliminary plan comes at most once for a text, and a text is rewritten at most twice.
+const MOST_PLANS: usize = 9;
+
+/// `choices` picks the transaction, and where the rows go. Returns whether the statement got a distributed plan.
+pub fn check_statement(choices: u8, text: &str) -> bool {
+    if text.contains('\0')
+        || !with_tokens(text, |tokens| tokens.statements().len() == 1 && classify(tokens) == Command::Query)
+    {
+        return false;
+    }
+    let directives = [BLOCKS.get(usize::from(choices & 7)), DELIVERIES.get(usize::from(choices >> 4))];
+    let situation = directives.into_iter().flatten().copied().fold(Situation::default(), Situation::with);
+    let (fixture, mut plans, mut is_distributed) = (&*FIXTURE, 0, false);
+    let ask = &mut |topic, sql: &str| match fixture.answers.get(&(topic, sql.into())) {
+        Some(rows) => rows.clone(),
+        None => make_up(&fixture.catalog, topic, sql),
+    };
+    let watch = &mut |plan: &Plan| {
+        plans += 1;
+        assert!(plans <= MOST_PLANS, "planning does not end");
+        is_distributed |= plan.steps().is_some();
+        check_plan(&fixture.catalog, plan);
+    };
+    let (arguments, types) = if text.contains('$') { (&["2", "7"][..], &[INT4, INT8][..]) } else { Default::default() };
+    match (Driver { fixture, situation, arguments: &Arguments::text(arguments), types, ask, watch }).explain(text) {
+        Ok(lines) => assert!(!lines.is_empty()),
+        Err(error) => assert!(!error.is(&SqlState::INTERNAL_ERROR), "{}", error.message()),
+    }
+    is_distributed
+}
+
+fn check_plan(catalog: &Catalog, plan: &Plan) {
+    if let &Plan::Relay(shard) | &Plan::PointRead(shard, _) = plan {
+        assert!(catalog.shards().contains(shard));
+    }
+    let Some(steps) = plan.steps() else { return };
+    for (step, fragment) in steps.fragments().enumerate() {
+        let sql = &fragment.sql.text;
+        assert!(fragment.inputs.iter().all(|&(subplan, _)| subplan < step), "uses a later step's rows: {sql}");
+        assert_eq!(fragment.sql.types.len(), steps.description.parameters.len() + fragment.inputs.len(), "{sql}");
+        assert!(!sql.contains('\0') && with_tokens(sql, is_balanced), "is badly spliced: {sql}");
+    }
+}
+
+fn is_balanced(tokens: Tokens) -> bool {
+    let count = |text| (0..tokens.list.len()).filter(|&at| tokens.token(at) == text).count();
+    count("(") == count(")")
+}
+
+fn with_tokens<T>(text: &str, read: impl FnOnce(Tokens) -> T) -> T {
+    let mut list = Vec::new();
+    lex(text, &mut list);
+    read(Tokens { text, list: &list })
+}
+
+/// The same question always gets the same answer.
+fn make_up(catalog: &Catalog, topic: Topic, sql: &str) -> TextRows {
+    let mut hasher = DefaultHasher::new();
+    sql.hash(&mut hasher);
+    let pick = |turn: usize, from: &[&str]| from[(hasher.finish() >> (turn * 8)) as usize % from.len()].to_owned();
+    let on_each_shard = |from| catalog.shards().iter().map(|shard| vec![pick(shard.index(), from)]).collect();
+    let columns = || with_tokens(sql, |tokens| guess_columns(catalog, tokens));
+    Some(match topic {
+        Topic::Columns => columns()?,
+        Topic::Collations => vec![vec![String::new(); columns()?.len()]],
+        Topic::Estimate => vec![vec![pick(0, &["1", "1000", "10000000"])]],
+        Topic::Bounds => vec![vec![pick(0, &["<<<", "<=>", "<>>", ">>>", "<?>"])]],
+        Topic::Extremes => on_each_shard(&["", "1", "1000000"]),
+        Topic::Lookup => on_each_shard(&["t", "f", "f"]),
+    })
+}
+
+/// An item of the first `SELECT` or `RETURNING` list is named by its last token, and typed like a column of that name.
+/// The statement is rejected where even the number of its columns would be a guess.
+fn guess_columns(catalog: &Catalog, tokens: Tokens) -> TextRows {
+    parse(tokens).ok()?;
+    let first = |span, words: &[&str]| words.iter().filter_map(|word| tokens.find_keyword(span, word)).min();
+    let all = tokens.all();
+    let verb = first(all, &["select", "values", "table", "insert", "update", "delete", "merge"])?;
+    let start = match first(all, &["returning"]) {
+        Some(returning) => returning + 1,
+        None if tokens.is(verb, "select") => verb + 1,
+        None if tokens.is(verb, "values") || tokens.is(verb, "table") => return None,
+        None => return Some(Vec::new()),
+    };
+    let clauses = ["from", "where", "having", "order", "limit", "offset", "for", "union", "intersect", "except"];
+    let end = first(Span::new(start, all.end), &clauses).unwrap_or(all.end);
+    let column = |item: Span| {
+        let last = item.end.checked_sub(1).filter(|&last| last >= item.start && tokens.token(last) != "*")?;
+        let name = tokens.name(last).unwrap_or("?column?".into());
+        let namesake = catalog.tables().flat_map(|table| &table.columns).find(|column| column.name == name);
+        let other = if tokens.kind(last) == Some(Kind::Integer) { INT4 } else { INT8 };
+        Some(vec![name, namesake.map_or(other, |column| column.base_type).to_string(), "-1".into()])
+    };
+    tokens.parts(Span::new(start, end)).map(column).collect()
+}
