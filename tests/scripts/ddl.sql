@@ -50,7 +50,7 @@ CREATE INDEX broken ON t (k);
 -- @error 23514
 UPDATE t SET a = 'v77';
 
--- @case indexes and upkeep
+-- @case indexes and maintenance
 CREATE UNIQUE INDEX with_key ON t (a, id);
 CREATE INDEX CONCURRENTLY slowly ON t (lower(a)) WHERE k > 0;
 SELECT indexname, indexdef FROM pg_indexes WHERE tablename = 't';

@@ -23,7 +23,7 @@ SELECT id, tax_of(region) FROM tenants;
 SELECT tax_of('north') FROM tenants WHERE id = 2;
 SELECT tax_of('north') FROM tenants WHERE id = 3;
 
--- @case pinned to a key
+-- @case routed by a key
 BEGIN;
 -- @pgweave-only
 SET LOCAL pgweave.key = '3';
@@ -36,7 +36,7 @@ SELECT id, qty FROM orders;
 -- @refused
 SELECT orders_of(3);
 
--- @case a pinned function cannot leave rows on the wrong shard
+-- @case a routed function cannot leave rows on the wrong shard
 BEGIN;
 SET LOCAL pgweave.key = '3';
 -- @refused
@@ -96,7 +96,7 @@ INSERT INTO visits SELECT generate_series(200, 220, 2);
 -- @placed audit tenant_id
 -- @placed visits id
 
--- @case a trigger cannot write one copy of a reference table, or a local table's empty twin
+-- @case a trigger cannot write one copy of a reference table, or a local table's empty copy on another shard
 CREATE FUNCTION spill() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF TG_OP = 'UPDATE' THEN UPDATE products SET price = price + 1; ELSE UPDATE regions SET tax = tax + 1; END IF;

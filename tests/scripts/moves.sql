@@ -100,7 +100,7 @@ UPDATE marked SET key = key * 3;
 TABLE marked;
 -- @placed marked key
 
--- @case a stray that nobody takes cannot commit
+-- @case a row that is left on the wrong shard cannot commit
 CREATE FUNCTION shift() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM set_config('pgweave.moving', 'on', true);

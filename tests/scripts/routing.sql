@@ -66,7 +66,7 @@ SELECT * FROM products ORDER BY name;
 -- @shards 1 regions
 SELECT r.name, count(*) FROM regions r, products GROUP BY 1;
 
--- @case conditions that pin nothing
+-- @case conditions that prune no shard
 SELECT id FROM orders WHERE tenant_id = 2 OR qty = 1;
 SELECT id FROM orders WHERE NOT tenant_id = 2;
 SELECT id FROM orders WHERE tenant_id <> 2 AND tenant_id NOT IN (3, 4);
@@ -92,7 +92,7 @@ WITH orders AS (SELECT id, tenant_id FROM visits) SELECT * FROM orders WHERE ten
 SELECT id FROM tenants WHERE EXISTS (SELECT FROM products WHERE id = 2);
 SELECT count(*) FROM orders a, orders b WHERE a.tenant_id = 2 AND a.qty = b.qty;
 
--- @case a key that pins only part of the statement
+-- @case a key that limits only part of the statement
 SELECT o.id, i.line FROM orders o LEFT JOIN items i ON o.tenant_id = 2 AND i.tenant_id = o.tenant_id AND i.order_id = o.id;
 SELECT o.id, i.line FROM orders o LEFT JOIN items i ON i.tenant_id = 2 AND i.tenant_id = o.tenant_id AND i.order_id = o.id;
 SELECT id, (SELECT count(*) FROM items) FROM orders WHERE tenant_id = 2;

@@ -7,7 +7,7 @@ use super::grammar::{self, Statement};
 use super::params;
 use super::types::{CREATE_MOOD, quote};
 use super::world::{Dialect, World};
-use crate::support::{Answer, Client, Mode, switch};
+use crate::support::{Answer, Client, Mode, env_option};
 
 /// How deep subqueries and conditions may nest.
 const DEPTH: u32 = 2;
@@ -17,7 +17,10 @@ pub const USUAL_SHARES: (usize, usize) = (14, 16);
 /// The percentages of writes and of lookups.
 pub fn shares() -> (usize, usize) {
     let (writes, lookups) = USUAL_SHARES;
-    (switch("PGWEAVE_GENERATED_WRITES").unwrap_or(writes), switch("PGWEAVE_GENERATED_LOOKUPS").unwrap_or(lookups))
+    (
+        env_option("PGWEAVE_GENERATED_WRITES").unwrap_or(writes),
+        env_option("PGWEAVE_GENERATED_LOOKUPS").unwrap_or(lookups),
+    )
 }
 
 #[derive(Clone)]

@@ -19,7 +19,7 @@ pub struct Index {
     pub nulls_collide: bool,
     pub partial: bool,
     pub form: Form,
-    /// Whether it is made when the table already has its rows.
+    /// Whether the index is made when the table already has its rows.
     pub late: bool,
 }
 
@@ -153,8 +153,8 @@ impl Index {
         format!("CREATE {kind}INDEX {name} ON {table} ({key}){hash}{include}{nulls}{condition}{split}")
     }
 
-    /// The value that `row` holds, which no other row may. Errs toward a collision.
-    pub fn claim(&self, table: &Table, row: &Row) -> Option<Vec<Option<String>>> {
+    /// The value of `row` in this unique index. Where unsure, two rows are taken to collide.
+    pub fn unique_value(&self, table: &Table, row: &Row) -> Option<Vec<Option<String>>> {
         let n = table.value(row, "n").map(|n| n.parse::<i32>().expect("n is an integer"));
         let values = self.columns.iter().enumerate().map(|(place, name)| {
             table.value(row, name).map(|value| match self.function.filter(|_| place == 0) {
@@ -167,8 +167,8 @@ impl Index {
         (self.unique && is_held).then_some(values)
     }
 
-    /// A query for each value that is held, and the `id` that its row had before any write added 100.
-    pub fn claims(&self, table: &str) -> String {
+    /// A query for each value in this unique index, and the `id` that its row had before any write added 100.
+    pub fn unique_values(&self, table: &str) -> String {
         let key = format!("ROW({})", self.elements("").join(", "));
         let held = if self.nulls_collide { "true".to_owned() } else { format!("{key} IS NOT NULL") };
         let condition = if self.partial { PARTIAL } else { "true" };

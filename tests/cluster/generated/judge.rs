@@ -86,7 +86,7 @@ impl<'s> Judge<'s> {
     pub fn reload(&mut self, table: &Table, world: &World) {
         // Unlike DELETE, this clears away an index's stale entries, so that one fault does not end the run.
         let clear = if self.has_failed { "TRUNCATE # CASCADE" } else { "DELETE FROM #" };
-        for table in world.family(table) {
+        for table in world.with_descendants(table) {
             self.on_both(&clear.replace('#', &table.name));
             table.insert().iter().for_each(|sql| self.on_both(sql));
             self.unsettle(table, world);
@@ -94,9 +94,9 @@ impl<'s> Judge<'s> {
         self.has_failed = false;
     }
 
-    /// Gives the proxy's stand-in other plans and another row order, which exposes a statement with two right answers.
+    /// Gives the plain Postgres that stands in for the proxy other plans and another row order, which exposes a statement with two right answers.
     fn unsettle(&mut self, table @ Table { name, .. }: &Table, world: &World) {
-        if plain() && world.family(table).len() == 1 {
+        if plain() && world.with_descendants(table).len() == 1 {
             self.proxy.ok(&format!(
                 "SET enable_hashjoin = off; SET enable_hashagg = off;
                  WITH gone AS (DELETE FROM {name} RETURNING *)
@@ -125,10 +125,11 @@ impl<'s> Judge<'s> {
 
     fn attempt(&mut self, case: &Case, written: Option<&Table>, world: &World) -> Result<Answer, Verdict> {
         let reordered = written.filter(|_| case.statement.updates_in_any_order);
-        let before = reordered.map(|table| claims(&mut self.oracle, table));
+        let before = reordered.map(|table| unique_values(&mut self.oracle, table));
         case.begin.into_iter().try_for_each(|begin| self.agree_on(begin).map(drop))?;
         let want = case.send(&mut self.oracle);
-        let is_constrained = written.is_some_and(|table| world.family(table).iter().any(|each| each.is_constrained()));
+        let is_constrained =
+            written.is_some_and(|table| world.with_descendants(table).iter().any(|each| each.is_constrained()));
         if let Some(error) = want.error.as_ref().filter(|_| !(is_constrained && is_violation(&want))) {
             return Err(Verdict::Invalid(error.message().to_owned()));
         }
@@ -145,8 +146,8 @@ impl<'s> Judge<'s> {
         }
         if let Some((table, before)) = reordered.zip(before) {
             let after = match (want.code(), got.code()) {
-                (None, Some(UNIQUE_VIOLATION)) => claims(&mut self.oracle, table),
-                (Some(UNIQUE_VIOLATION), None) => claims(&mut self.proxy, table),
+                (None, Some(UNIQUE_VIOLATION)) => unique_values(&mut self.oracle, table),
+                (Some(UNIQUE_VIOLATION), None) => unique_values(&mut self.proxy, table),
                 _ => Vec::new(),
             };
             if changed_hands(before, after) {
@@ -165,7 +166,7 @@ impl<'s> Judge<'s> {
             self.agree_on("COMMIT")?;
         }
         let Some(table) = written else { return Ok(want) };
-        world.family(table).into_iter().try_for_each(|table| self.agree_on_contents(table))?;
+        world.with_descendants(table).into_iter().try_for_each(|table| self.agree_on_contents(table))?;
         let faults = if is_constrained || !table.indexes.is_empty() { self.index_faults() } else { Vec::new() };
         if !faults.is_empty() {
             return Err(Verdict::Failed(Failure {
@@ -240,20 +241,20 @@ fn is_violation(answer: &Answer) -> bool {
 }
 
 fn may_break_several(case: &Case, table: &Table, world: &World) -> bool {
-    let links = world.family(table).len() - 1 + usize::from(table.parent().is_some());
+    let links = world.with_descendants(table).len() - 1 + usize::from(table.parent().is_some());
     let keys = table.unique_indexes().count() + usize::from(!table.primary_key.is_empty());
     links + keys + usize::from(case.statement.sql.contains("DO UPDATE")) > 1
 }
 
 /// Each value that is held in a unique index, and the row that holds it.
-fn claims(client: &mut Client, table: &Table) -> Vec<Row> {
-    table.unique_indexes().flat_map(|index| client.ok(&index.claims(&table.name)).rows).collect()
+fn unique_values(client: &mut Client, table: &Table) -> Vec<Row> {
+    table.unique_indexes().flat_map(|index| client.ok(&index.unique_values(&table.name)).rows).collect()
 }
 
 /// Whether no value is held twice, and one went from a row to another. Postgres allows that only if it happens to
 /// update the giver first.
 fn changed_hands(before: Vec<Row>, after: Vec<Row>) -> bool {
-    let holders: BTreeMap<_, _> = after.iter().map(|claim| (&claim[0], &claim[1])).collect();
+    let holders: BTreeMap<_, _> = after.iter().map(|unique_value| (&unique_value[0], &unique_value[1])).collect();
     holders.len() == after.len() && before.iter().any(|old| holders.get(&old[0]).is_some_and(|&new| *new != old[1]))
 }
 

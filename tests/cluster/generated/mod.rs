@@ -37,19 +37,19 @@ use spread::Spread;
 use tally::Tally;
 use world::World;
 
-use crate::support::{Site, switch};
+use crate::support::{Site, env_option};
 
 const CASES_IN_A_WORLD: u64 = 100;
 const DEFAULT_COUNT: u64 = 800;
 
 #[test]
 fn random_statements_answer_as_postgres_does() {
-    let first = switch("PGWEAVE_GENERATED_FIRST").unwrap_or(0);
-    let count = switch("PGWEAVE_GENERATED_COUNT").unwrap_or(DEFAULT_COUNT);
-    let keep_going: Option<usize> = switch("PGWEAVE_GENERATED_KEEP_GOING");
+    let first = env_option("PGWEAVE_GENERATED_FIRST").unwrap_or(0);
+    let count = env_option("PGWEAVE_GENERATED_COUNT").unwrap_or(DEFAULT_COUNT);
+    let keep_going: Option<usize> = env_option("PGWEAVE_GENERATED_KEEP_GOING");
     let site = Site::new();
     let mut run = Run {
-        seed: switch("PGWEAVE_GENERATED_SEED").unwrap_or(1),
+        seed: env_option("PGWEAVE_GENERATED_SEED").unwrap_or(1),
         keep_going: keep_going.is_some(),
         judge: Judge::new(&site),
         spread: Spread::new(&site),

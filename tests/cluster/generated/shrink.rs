@@ -43,11 +43,11 @@ impl Shrunk {
         }) {}
     }
 
-    /// Whether any could go.
+    /// Removes the rows that the failure does not need, and returns whether there were any.
     fn drop_rows(&mut self, judge: &mut Judge) -> bool {
         let needed = self.world.needed_by(&self.case.sql());
         let mut dropped = false;
-        // Followers first, which frees their parents' rows.
+        // Child tables come first, since a parent row can go only after its children.
         for place in (0..self.world.tables.len()).rev() {
             if needed.tables.iter().all(|table| table.name != self.world.tables[place].name) {
                 continue;
@@ -77,8 +77,8 @@ impl Shrunk {
     }
 
     fn is_followed(&self, parent: &Table, row: &Row) -> bool {
-        let mut followers = self.world.tables.iter().filter(|table| table.parent() == Some(&parent.name));
-        followers.any(|table| table.rows.iter().any(|child| table.value(child, table.key) == parent.value(row, "id")))
+        let mut children = self.world.tables.iter().filter(|table| table.parent() == Some(&parent.name));
+        children.any(|table| table.rows.iter().any(|child| table.value(child, table.key) == parent.value(row, "id")))
     }
 
     /// Keeps `case` if it fails in the same way.

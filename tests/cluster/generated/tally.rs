@@ -21,7 +21,7 @@ pub struct Tally {
     pub from_several_shards: usize,
 }
 
-/// By message.
+/// Counts by error message.
 #[derive(Default)]
 pub struct Counts(BTreeMap<String, usize>);
 

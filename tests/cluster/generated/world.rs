@@ -34,7 +34,7 @@ pub struct Table {
     pub placement: Placement,
     /// Empty, or starts with the key. Any other primary key is among `indexes`.
     pub primary_key: Vec<&'static str>,
-    /// Whether it is placed when it already has its rows.
+    /// Whether the table is distributed only after its rows are loaded.
     pub placed_late: bool,
     pub indexes: Vec<Index>,
     pub rows: Vec<Row>,
@@ -55,7 +55,7 @@ pub enum Placement {
     /// By the primary key.
     Range(Ranges),
     /// Its key refers to the parent's `id`.
-    Follower {
+    Child {
         parent: String,
         on_update: &'static str,
     },
@@ -121,13 +121,13 @@ impl World {
         self.tables.iter().find(|table| table.name == name).expect("a table's name")
     }
 
-    /// The table, and then those whose rows go with its rows.
-    pub fn family<'w>(&'w self, table: &'w Table) -> Vec<&'w Table> {
-        let followers = self.tables.iter().filter(|other| other.parent() == Some(&table.name));
-        std::iter::once(table).chain(followers.flat_map(|follower| self.family(follower))).collect()
+    /// The table, and then its child tables at every level.
+    pub fn with_descendants<'w>(&'w self, table: &'w Table) -> Vec<&'w Table> {
+        let children = self.tables.iter().filter(|other| other.parent() == Some(&table.name));
+        std::iter::once(table).chain(children.flat_map(|child| self.with_descendants(child))).collect()
     }
 
-    /// The part that `sql` depends on.
+    /// The tables and views that `sql` depends on.
     pub fn needed_by(&self, sql: &str) -> World {
         let mut text = sql.to_owned();
         for table in self.tables.iter().filter(|_| ["UPDATE", "DELETE"].iter().any(|word| sql.contains(word))) {
@@ -185,15 +185,15 @@ impl Table {
 
         let key_column = columns.iter().find(|column| column.name == key).expect("the key is a column");
         let is_hashed = |other: &&Table| matches!(other.placement, Placement::Hash { .. });
-        let twin = earlier.iter().filter(is_hashed).find(|other| other.key_column().declared == key_column.declared);
+        let peer = earlier.iter().filter(is_hashed).find(|other| other.key_column().declared == key_column.declared);
         let placement = match (earlier.len(), d.below(10)) {
             _ if let Some(parent) = parent => {
-                Placement::Follower { parent: parent.name.clone(), on_update: d.pick(&["", " ON UPDATE CASCADE"]) }
+                Placement::Child { parent: parent.name.clone(), on_update: d.pick(&["", " ON UPDATE CASCADE"]) }
             }
             (3, 0..=7) | (5, 7 | 8) => Placement::Reference,
             (4, 0..=5) => Placement::Local,
             (_, 0 | 9) => Placement::Hash { colocate_with: Some("none".to_owned()) },
-            (_, 1..=3) => Placement::Hash { colocate_with: twin.map(|twin| twin.name.clone()) },
+            (_, 1..=3) => Placement::Hash { colocate_with: peer.map(|peer| peer.name.clone()) },
             _ => Placement::Hash { colocate_with: None },
         };
         let is_ranged = matches!(placement, Placement::Hash { .. }) && d.chance(28);
@@ -269,10 +269,10 @@ impl Table {
             let Some(index) = d.maybe("index", percent).map(|mut d| make(&mut d, self)) else { continue };
             let (mut held, first) = (HashSet::new(), self.place_of(index.columns[0]));
             for mut row in std::mem::take(&mut self.rows) {
-                if index.claim(self, &row).is_some_and(|claim| held.contains(&claim)) {
+                if index.unique_value(self, &row).is_some_and(|unique_value| held.contains(&unique_value)) {
                     row.values[first] = None;
                 }
-                if index.claim(self, &row).is_none_or(|claim| held.insert(claim)) {
+                if index.unique_value(self, &row).is_none_or(|unique_value| held.insert(unique_value)) {
                     self.rows.push(row);
                 }
             }
@@ -286,7 +286,7 @@ impl Table {
     }
 
     pub fn parent(&self) -> Option<&str> {
-        if let Placement::Follower { parent, .. } = &self.placement { Some(parent) } else { None }
+        if let Placement::Child { parent, .. } = &self.placement { Some(parent) } else { None }
     }
 
     pub fn unique_indexes(&self) -> impl Iterator<Item = &Index> {
@@ -342,7 +342,7 @@ impl Table {
             Placement::Hash { colocate_with: Some(other) } => {
                 Some(format!("SELECT create_distributed_table('{name}', '{key}', colocate_with => '{other}')"))
             }
-            Placement::Follower { parent, on_update } => Some(format!(
+            Placement::Child { parent, on_update } => Some(format!(
                 "ALTER TABLE {name} ADD FOREIGN KEY ({key}) REFERENCES {parent} (id) ON DELETE CASCADE{on_update}"
             )),
             Placement::Reference => Some(format!("SELECT create_reference_table('{name}')")),

@@ -1,4 +1,4 @@
-//! Building over rows that are there.
+//! Building a global index on a table that already has rows.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -75,8 +75,8 @@ fn a_build_whose_proxy_dies_is_cleared_away() {
         site.proxies[0].kill();
         drop(trap);
         site.restart(0);
-        let twins = "SELECT relname FROM pg_class WHERE relname = 'one_city' OR relname ~ '^index_([3-9]|..)$'";
-        eventually("the build is cleared away", || site.on_each_shard(twins).concat().is_empty());
+        let leftovers = "SELECT relname FROM pg_class WHERE relname = 'one_city' OR relname ~ '^index_([3-9]|..)$'";
+        eventually("the build is cleared away", || site.on_each_shard(leftovers).concat().is_empty());
     }
     let mut client = site.client();
     client.ok(BUILD);

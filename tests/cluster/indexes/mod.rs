@@ -19,7 +19,7 @@ fn faults(client: &mut Client) -> Vec<String> {
     client.lines("SELECT index, fault FROM pgweave.check_indexes() ORDER BY 1, 2")
 }
 
-fn side_table(client: &mut Client, index: &str) -> String {
+fn index_table(client: &mut Client, index: &str) -> String {
     client.value(&format!("SELECT side_table FROM pgweave.indexes WHERE index = '{index}'"))
 }
 

@@ -102,13 +102,13 @@ fn a_lookup_never_misses_a_value_that_is_passed_between_shards() {
     });
 }
 
-/// The row's shard has committed, and its entry's shard has not been told yet.
+/// The row's shard has committed, and the shard of its index entry has not committed yet.
 #[test]
 fn a_row_that_can_be_seen_can_be_found_and_changed() {
     needs_pgweave!();
     let (site, mut client) = site(Options { relays: true, ..Options::default() });
     let (tenant, id) = (key_on(3), key_on(1));
-    for (then, tag) in [(format!("id = {id}"), "lookup"), (format!("tenant = {tenant}"), "upkeep")] {
+    for (then, tag) in [(format!("id = {id}"), "lookup"), (format!("tenant = {tenant}"), "write")] {
         let trap = site.relays[1].trap(Fault::Hold, Moment::Before, Step { user: APP, texts: &["COMMIT PREPARED"] });
         let mut writer = site.client();
         writer.start(&format!("INSERT INTO users VALUES ({tenant}, {id})"));

@@ -1,4 +1,4 @@
-//! A side table gives a role nothing that its table does not.
+//! An index table shows a role nothing that the indexed table does not.
 
 use super::*;
 use crate::support::{Login, needs_pgweave};
@@ -10,7 +10,7 @@ fn a_role_reads_and_writes_only_what_the_table_allows() {
     let mut clerk = Login::new(site.login().port, "clerk", &site.database).client();
     owner.ok("CREATE GLOBAL INDEX by_city ON users (city) INCLUDE (visits)");
     owner.ok("INSERT INTO users SELECT n, n, 'm' || n, 'c' FROM generate_series(1, 8) n");
-    let (side, covered) = (side_table(&mut owner, "by_city"), "SELECT count(visits) FROM users WHERE city = 'c'");
+    let (side, covered) = (index_table(&mut owner, "by_city"), "SELECT count(visits) FROM users WHERE city = 'c'");
     let denied = |client: &mut Client, sql: &str| assert_eq!(client.error(sql).code(), "42501", "{sql}");
     denied(&mut clerk, covered);
     denied(&mut clerk, &format!("TABLE {side}"));

@@ -25,7 +25,7 @@ fn a_database_is_distributed_drained_and_rebalanced_under_writes() {
     });
 }
 
-/// Rows for forty keys, of which the one on shard 1 is large enough to be copied before its pause.
+/// Rows for forty keys, of which the one on shard 1 is large enough to be copied before the write fence.
 fn tenants(options: Options) -> (Site, Client, i64) {
     let site = Site::with(options);
     let (mut client, key) = (site.client(), key_on(1));
@@ -74,7 +74,7 @@ fn writes_during_the_copy_are_caught_up_with_and_only_the_moving_key_pauses() {
 }
 
 #[test]
-fn a_read_that_was_routed_before_the_switch_starts_again() {
+fn a_read_that_was_routed_before_the_cutover_starts_again() {
     needs_pgweave!();
     for (begin, read) in [
         ("", "SELECT count(*) AS late"),

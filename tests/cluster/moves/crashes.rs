@@ -15,7 +15,7 @@ enum Party {
     Home,
 }
 
-/// Where and when, on the mover's connection.
+/// Each step of a move: the shard, the moment, and the SQL on the connection that runs the move.
 const STEPS: [(Party, Moment, &[&str]); 10] = [
     (Party::Home, Before, &["\"source\":[", "pgweave.decide"]),
     (Party::Source, After, &["CREATE OR REPLACE TRIGGER"]),

@@ -12,7 +12,7 @@ const TENANTS: usize = 60;
 const WRITERS: usize = 2;
 const TABLES: [&str; 5] = ["tenants", "entries", "notes", "audit", "receipts"];
 
-/// `entries` has a global index, `notes` follows it, and the last three have no primary key.
+/// `entries` has a global index, `notes` is its child table, and the last three have no primary key.
 const SCHEMA: &str = "
     CREATE TABLE tenants (tenant int PRIMARY KEY, balance int NOT NULL);
     CREATE TABLE entries (id int PRIMARY KEY, tenant int NOT NULL REFERENCES tenants, body text, size int GENERATED ALWAYS AS (length(body)) STORED);
@@ -79,7 +79,7 @@ impl Traffic {
                 *client = Some(own);
                 return Some(answer.lines());
             }
-            // That comes of the other writer's change of a key, with or without a move.
+            // This error comes from the other writer's change of a key, and happens without a move too.
             let is_overtaken = answer.error.as_ref().is_some_and(|error| error.mentions("due to a concurrent update"));
             assert!(self.may_fail || is_overtaken, "{sql}: {answer:?}");
         }
@@ -157,7 +157,7 @@ pub fn under_traffic(site: &mut Site, may_fail: bool, work: impl FnOnce(&mut Sit
         };
         let right = sorted(oracle.lines(&rows));
         assert!(sorted(client.lines(&rows)) == right, "{table} differs");
-        assert!(sorted(site.on_each_shard(&rows).concat()) == right, "{table} has stray copies");
+        assert!(sorted(site.on_each_shard(&rows).concat()) == right, "{table} has rows on more than one shard");
     }
     for tenant in 0..TENANTS {
         let sql = format!("SELECT count(*) FROM entries JOIN notes ON entry = id WHERE tenant = {tenant}");
@@ -166,7 +166,7 @@ pub fn under_traffic(site: &mut Site, may_fail: bool, work: impl FnOnce(&mut Sit
     assert_eq!(client.lines("SELECT * FROM pgweave.check_indexes()"), [""; 0]);
 }
 
-/// No move is under way, and none has left anything.
+/// No move is under way, and no move has left rows, triggers or records behind.
 pub fn await_rest(site: &Site) {
     let left = "SELECT tgname::text FROM pg_trigger t WHERE pg_get_triggerdef(t.oid) ~ 'pgweave_move|pgweave.belongs'
         UNION ALL SELECT proname FROM pg_proc WHERE proname ~ '^haul_' UNION ALL SELECT gid FROM pg_prepared_xacts WHERE database = current_database()

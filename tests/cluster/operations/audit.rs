@@ -21,7 +21,7 @@ fn bank(site: &Site) -> Client {
     client
 }
 
-/// Behind pgweave's back, and past its triggers.
+/// Runs SQL on a shard directly, with pgweave's triggers off.
 fn damage(site: &Site, shard: usize, sql: &str) {
     let table = sql.split_whitespace().find(|word| ["rates", "swipes", "accounts", "memos"].contains(word)).unwrap();
     let mut admin = site.shard(shard);

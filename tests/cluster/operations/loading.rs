@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::support::{Client, Mode, Options, SHARDS, Server, Site, eventually, key_on, needs_pgweave};
 
-/// `parcels` follows `routes`, and `scans` follows `parcels`. `vans` refers to `routes` within a depot.
+/// `parcels` is a child table of `routes`, and `scans` is one of `parcels`. `vans` refers to `routes` within a depot.
 const DEPOTS: [&str; 6] = [
     "CREATE TABLE sizes (size int PRIMARY KEY)",
     "CREATE TABLE routes (route int PRIMARY KEY, depot int NOT NULL); SELECT create_distributed_table('routes', 'depot')",

@@ -3,7 +3,7 @@
 use super::{BALANCES, accounts, transfer};
 use crate::support::{KEEPER, Options, Site, needs_pgweave};
 
-/// It makes pgweave create and change all that it can.
+/// SQL that makes pgweave create and change every kind of object of its own.
 const WORK: [&str; 8] = [
     "CREATE TABLE kinds (kind int PRIMARY KEY); INSERT INTO kinds VALUES (1)",
     "CREATE TABLE cards (id serial PRIMARY KEY, account int NOT NULL REFERENCES accounts, kind int)",

@@ -29,7 +29,7 @@ const PLACEMENTS: &str = "SELECT relation, placement, key, parent FROM pgweave.t
 const COUNTS: &str =
     "SELECT (SELECT count(*) FROM titles JOIN copies USING (title) JOIN topics USING (topic)), count(*) FROM arrivals";
 
-/// Gives the placements.
+/// Returns the placements, as the `pgweave` views show them.
 fn library(site: &Site) -> Vec<String> {
     let mut client = site.client();
     LIBRARY.split(';').for_each(|sql| drop(client.ok(sql)));

@@ -90,6 +90,6 @@ fn a_literal_that_names_a_moment_narrows_no_range() {
         client.value("SELECT sum(one_shard_calls) FROM pgweave.statements WHERE statement ~ 'FROM feed'")
     };
     assert_eq!(shards_after("2003-01-01"), "1");
-    // It has the same shape, and so the same cached route.
+    // This statement has the same shape as the last one, and so the same cached route.
     assert_eq!(shards_after("now"), "1");
 }

@@ -1,4 +1,4 @@
-//! Quick reads travel together, and each client gets its own answer.
+//! Quick reads of several clients share a round trip, and each client gets its own answer.
 
 use std::thread::scope;
 
@@ -7,7 +7,7 @@ use crate::support::{Client, Message, Site, eventually, key_on, needs_pgweave};
 
 const READ: &str = "SELECT k, at FROM t WHERE k = $1 AND n = $2";
 
-/// Clients of a shard with one connection. While that is taken, a batch stays open.
+/// Clients of a shard with one connection. While that connection is busy, a batch stays open.
 struct Queue {
     site: Site,
     holder: Client,

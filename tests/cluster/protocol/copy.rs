@@ -1,30 +1,30 @@
 //! COPY in binary, and COPY that breaks off.
 
-use super::{Twins, filled};
+use super::{Pair, filled};
 use crate::support::{Client, Message, Mode, Site};
 
 const COPY_IN: &str = "COPY t FROM STDIN (FORMAT binary)";
 
 #[test]
 fn binary_goes_in_and_comes_out() {
-    let mut twins = Twins::new();
+    let mut pair = Pair::new();
     let source = "SELECT i, nullif(repeat('é', i % 40), '') FROM generate_series(100, 400) i";
-    let data = twins.oracle.ok(&format!("COPY ({source}) TO STDOUT (FORMAT binary)")).copy_data();
+    let data = pair.oracle.ok(&format!("COPY ({source}) TO STDOUT (FORMAT binary)")).copy_data();
     for mode in Mode::ALL {
-        twins.ok("TRUNCATE t");
-        let cut_short = twins.both(|client| client.run_with_input(COPY_IN, mode, &[], &data[..data.len() - 9]));
+        pair.ok("TRUNCATE t");
+        let cut_short = pair.both(|client| client.run_with_input(COPY_IN, mode, &[], &data[..data.len() - 9]));
         assert_eq!(cut_short.code(), Some("22P04"));
-        assert_eq!(twins.both(|client| client.run_with_input(COPY_IN, mode, &[], b"1\ttext\n")).code(), Some("22P04"));
-        assert_eq!(twins.both(|client| client.run_with_input(COPY_IN, mode, &[], &data)).ok().tags, ["COPY 301"]);
-        assert_eq!(twins.client.run("COPY (TABLE t ORDER BY k) TO STDOUT BINARY", mode, &[]).ok().copy_data(), data);
+        assert_eq!(pair.both(|client| client.run_with_input(COPY_IN, mode, &[], b"1\ttext\n")).code(), Some("22P04"));
+        assert_eq!(pair.both(|client| client.run_with_input(COPY_IN, mode, &[], &data)).ok().tags, ["COPY 301"]);
+        assert_eq!(pair.client.run("COPY (TABLE t ORDER BY k) TO STDOUT BINARY", mode, &[]).ok().copy_data(), data);
     }
-    twins.ok("SELECT v FROM t WHERE k = 123");
+    pair.ok("SELECT v FROM t WHERE k = 123");
 
     // Rows of several shards, between one header and one trailer.
-    let dump = twins.client.ok("COPY t TO STDOUT (FORMAT binary)").copy_data();
-    twins.oracle.ok("TRUNCATE t");
-    twins.oracle.run_with_input(COPY_IN, Mode::Simple, &[], &dump).ok();
-    twins.ok("TABLE t ORDER BY k");
+    let dump = pair.client.ok("COPY t TO STDOUT (FORMAT binary)").copy_data();
+    pair.oracle.ok("TRUNCATE t");
+    pair.oracle.run_with_input(COPY_IN, Mode::Simple, &[], &dump).ok();
+    pair.ok("TABLE t ORDER BY k");
 }
 
 #[test]

@@ -29,20 +29,20 @@ fn filled(site: &Site) -> Client {
 }
 
 /// Says the same to pgweave and to plain Postgres, and demands the same answers.
-struct Twins {
+struct Pair {
     client: Client,
     oracle: Client,
     site: Site,
 }
 
-impl Twins {
-    fn new() -> Twins {
+impl Pair {
+    fn new() -> Pair {
         let site = Site::new();
-        let mut twins = Twins { client: site.client(), oracle: site.oracle(), site };
+        let mut pair = Pair { client: site.client(), oracle: site.oracle(), site };
         for sql in SCHEMA {
-            twins.ok(sql);
+            pair.ok(sql);
         }
-        twins
+        pair
     }
 
     #[track_caller]

@@ -147,7 +147,7 @@ fn a_sessions_advisory_lock_holds_across_proxies_and_dies_with_its_client() {
 #[cfg(target_os = "linux")]
 fn an_idle_client_takes_at_most_32_kb() {
     needs_pgweave!();
-    let (mut site, count) = (Site::new(), crate::support::switch("PGWEAVE_TEST_CLIENTS").unwrap_or(500));
+    let (mut site, count) = (Site::new(), crate::support::env_option("PGWEAVE_TEST_CLIENTS").unwrap_or(500));
     filled(&site).ok("SELECT v FROM t WHERE k = 2");
     let before = site.proxies[0].process().peak_memory();
     let mut clients = Vec::from_iter((0..count).map(|_| site.client()));

@@ -1,6 +1,6 @@
 //! User types have other OIDs on each shard. Clients see only the home shard's.
 
-use super::Twins;
+use super::Pair;
 use crate::support::{Message, Mode, SHARDS, Site, key_on, plain};
 
 /// A binary array of one element.
@@ -35,8 +35,8 @@ fn clients_see_and_send_the_home_shards_oids() {
     assert_eq!(dump.windows(array.len()).filter(|bytes| *bytes == array).count(), SHARDS);
     client.run_with_input("COPY diary FROM STDIN (FORMAT binary)", Mode::Simple, &[], &dump).ok();
 
-    let pinned = (0..SHARDS).map(|shard| format!("WHERE k = {}", key_on(shard)));
-    for rest in pinned.chain(["", "ORDER BY k", "GROUP BY 1, 2, 3"].map(String::from)) {
+    let on_one_shard = (0..SHARDS).map(|shard| format!("WHERE k = {}", key_on(shard)));
+    for rest in on_one_shard.chain(["", "ORDER BY k", "GROUP BY 1, 2, 3"].map(String::from)) {
         let answer = client.run(&format!("SELECT one, many, wrapped FROM diary {rest}"), Mode::Binary, &[]).ok();
         assert_eq!(Vec::from_iter(answer.columns.iter().map(|column| column.type_oid)), oids, "{rest}");
         assert!(!answer.rows.is_empty(), "{rest}");
@@ -48,9 +48,9 @@ fn clients_see_and_send_the_home_shards_oids() {
 
 #[test]
 fn the_standard_aggregates_of_json() {
-    let mut twins = Twins::new();
+    let mut pair = Pair::new();
     // Before Postgres 16, both sides give the same error.
     for call in ["json_array_length(json_arrayagg(k))", "json_objectagg(v : k)::jsonb"] {
-        twins.both(|client| client.query(&format!("SELECT {call} FROM t")));
+        pair.both(|client| client.query(&format!("SELECT {call} FROM t")));
     }
 }

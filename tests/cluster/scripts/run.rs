@@ -154,9 +154,9 @@ impl Case<'_> {
             let mut admin = self.site.shard(shard);
             admin.ok(&format!("BEGIN; CREATE TEMP TABLE probe (LIKE {table}) PARTITION BY HASH ({key})"));
             let belongs = format!("satisfies_hash_partition('probe'::regclass, {SHARDS}, {shard}, {key})");
-            let strays = admin.lines(&format!("SELECT {key} FROM {table} WHERE NOT {belongs}"));
-            if !strays.is_empty() {
-                return Err(format!("shard {shard} holds the keys {strays:?}"));
+            let misplaced = admin.lines(&format!("SELECT {key} FROM {table} WHERE NOT {belongs}"));
+            if !misplaced.is_empty() {
+                return Err(format!("shard {shard} holds the keys {misplaced:?}"));
             }
             total += admin.number(&format!("SELECT count(*) FROM {table}"));
             admin.ok("ROLLBACK");

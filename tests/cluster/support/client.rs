@@ -200,7 +200,7 @@ impl Client {
         answer
     }
 
-    /// In one write.
+    /// Sends all the messages in one write.
     pub fn send(&mut self, messages: &[Message]) {
         self.send_bytes(&messages.iter().flat_map(Message::encode).collect::<Vec<_>>());
     }

@@ -36,7 +36,7 @@ pub fn is_thorough() -> bool {
 }
 
 /// An environment variable's value, if it is set.
-pub fn switch<T: FromStr<Err: Debug>>(name: &str) -> Option<T> {
+pub fn env_option<T: FromStr<Err: Debug>>(name: &str) -> Option<T> {
     env::var(name).ok().map(|text| text.parse().unwrap_or_else(|error| panic!("{name}: {error:?}")))
 }
 

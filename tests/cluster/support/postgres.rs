@@ -24,7 +24,7 @@ pub const APP: &str = "app";
 pub const ADMIN: &str = "postgres";
 /// pgweave's own login where it is no superuser. It is trusted too.
 pub const KEEPER: &str = "keeper";
-/// Of every role but [`ADMIN`], which is trusted.
+/// The password of every role but [`ADMIN`], which is trusted.
 pub const PASSWORD: &str = "open-sesame";
 /// [`PASSWORD`] hashed once. The usual 4096 rounds make each login slow in a debug build.
 const VERIFIER: &str = "SCRAM-SHA-256$1:c2FsdA==$1fS1cR3Y69RzFfyX8+o4OEZAyqqTvHmyEeA5gPw6dz0=:Dh3NEJJz+OcY54OwLPtjVMnj37f0gtNjyN6KUDPwVdo=";
@@ -98,7 +98,7 @@ impl Server {
         standby
     }
 
-    /// Sessions take it up a moment later.
+    /// Sessions see the new setting a moment later.
     pub fn set(&self, name: &str, value: &str) {
         let mut admin = self.admin("postgres");
         admin.ok(&format!("ALTER SYSTEM SET {name} = '{value}'"));
@@ -124,7 +124,7 @@ impl Server {
         *self.process.lock() = Some(process);
     }
 
-    /// Since its last start.
+    /// The server's log since its last start.
     pub fn log(&self) -> String {
         self.process.lock().as_ref().map(Process::output).unwrap_or_default()
     }
@@ -202,7 +202,7 @@ fn data_folder() -> PathBuf {
     folder
 }
 
-/// Gives all that it printed.
+/// Returns all that the program printed.
 #[track_caller]
 pub fn run(command: &mut Command) -> String {
     try_run(command).unwrap_or_else(|output| panic!("{command:?}: {output}"))

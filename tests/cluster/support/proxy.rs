@@ -19,7 +19,7 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Not yet running.
+    /// The proxy is not started yet.
     pub fn new(database: &str) -> Proxy {
         Proxy::at(Login::new(free_port(), APP, database))
     }
@@ -66,7 +66,7 @@ impl Proxy {
         fs::write(&self.file, format!("listen = '127.0.0.1:{}'\n{config}", self.login.port)).unwrap();
     }
 
-    /// With SIGHUP. The error is what it logged.
+    /// Sends SIGHUP. The error is what the proxy logged.
     pub fn reload(&mut self, config: &str) -> Result<(), String> {
         self.write(config);
         let (process, mut log) = (self.process(), String::new());
@@ -89,7 +89,7 @@ impl Proxy {
         self.process.as_mut().expect("the proxy is running")
     }
 
-    /// With SIGKILL.
+    /// Sends SIGKILL.
     pub fn kill(&mut self) {
         let Some(mut process) = self.process.take() else { return };
         let (status, log) = (process.status(), process.output());

@@ -58,7 +58,7 @@ pub struct Step {
     pub texts: &'static [&'static str],
 }
 
-/// Armed until it is dropped.
+/// A fault that waits for its statement. The trap is armed until it is dropped.
 pub struct Trap(Arc<TrapState>);
 
 struct TrapState {

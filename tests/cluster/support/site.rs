@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use super::{ADMIN, APP, Client, KEEPER, Login, PASSWORD, Proxy, Relay, Server, fresh_name, plain, switch};
+use super::{ADMIN, APP, Client, KEEPER, Login, PASSWORD, Proxy, Relay, Server, env_option, fresh_name, plain};
 
 pub const SHARDS: usize = 4;
 
@@ -93,7 +93,8 @@ impl Site {
 
     pub fn url(&self, shard: usize) -> String {
         let port = self.relays.get(shard).map_or(self.servers[shard].port, |relay| relay.port);
-        let login = if self.options.is_managed || switch("PGWEAVE_TEST_MANAGED") == Some(1) { KEEPER } else { ADMIN };
+        let login =
+            if self.options.is_managed || env_option("PGWEAVE_TEST_MANAGED") == Some(1) { KEEPER } else { ADMIN };
         format!("postgresql://{login}@127.0.0.1:{port}/{}", self.database)
     }
 

@@ -6,26 +6,26 @@ use crate::support::{
     ADMIN, APP, Answer, Client, Fault, LOST, Moment, Options, SHARDS, Site, Step, Trap, eventually, key_on,
 };
 
-/// The transfer writes here first.
-pub const DECIDER: usize = 1;
+/// The transfer writes to this shard first, which makes it the commit coordinator.
+pub const COORDINATOR: usize = 1;
 /// One of the two shards that prepare.
-pub const FOLLOWER: usize = 2;
+pub const PARTICIPANT: usize = 2;
 pub const TOTAL: i64 = 400;
 pub const SUM: &str = "SELECT sum(balance) FROM accounts";
 /// For tests that wait for a shard to time out.
 pub const IMPATIENT: &str = "[limits]\nshard_timeout = '2s'";
 
-/// A shard, and what it is sent.
+/// A step of the commit: a shard, and the SQL that the proxy sends it.
 pub type Point = (usize, Step);
 
-pub const GATE: Point = (FOLLOWER, Step { user: APP, texts: &["pgweave.lock_gate("] });
-pub const PREPARE: Point = (FOLLOWER, Step { user: APP, texts: &["PREPARE TRANSACTION"] });
-pub const DECIDE: Point = (DECIDER, Step { user: APP, texts: &["pgweave.decide("] });
-pub const COMMIT: Point = (DECIDER, Step { user: APP, texts: &["pgweave.decide(", "COMMIT"] });
-pub const FINISH: Point = (FOLLOWER, Step { user: APP, texts: &["COMMIT PREPARED"] });
-pub const RECOVERY_ASKS: Point = (DECIDER, Step { user: ADMIN, texts: &["INSERT INTO pgweave.decisions"] });
-pub const RECOVERY_COMMITS: Point = (FOLLOWER, Step { user: ADMIN, texts: &["COMMIT PREPARED"] });
-pub const RECOVERY_ROLLS_BACK: Point = (FOLLOWER, Step { user: ADMIN, texts: &["ROLLBACK PREPARED"] });
+pub const GATE: Point = (PARTICIPANT, Step { user: APP, texts: &["pgweave.lock_gate("] });
+pub const PREPARE: Point = (PARTICIPANT, Step { user: APP, texts: &["PREPARE TRANSACTION"] });
+pub const DECIDE: Point = (COORDINATOR, Step { user: APP, texts: &["pgweave.decide("] });
+pub const COMMIT: Point = (COORDINATOR, Step { user: APP, texts: &["pgweave.decide(", "COMMIT"] });
+pub const FINISH: Point = (PARTICIPANT, Step { user: APP, texts: &["COMMIT PREPARED"] });
+pub const RECOVERY_ASKS: Point = (COORDINATOR, Step { user: ADMIN, texts: &["INSERT INTO pgweave.decisions"] });
+pub const RECOVERY_COMMITS: Point = (PARTICIPANT, Step { user: ADMIN, texts: &["COMMIT PREPARED"] });
+pub const RECOVERY_ROLLS_BACK: Point = (PARTICIPANT, Step { user: ADMIN, texts: &["ROLLBACK PREPARED"] });
 
 /// Each moment of a commit, and whether the transfer has committed by then.
 pub const MOMENTS: [(Moment, Point, bool); 8] = [
@@ -71,7 +71,7 @@ impl Bank {
         let mut client = self.client();
         eventually("every shard is in use", || client.query(SUM).error.is_none());
         client.ok("BEGIN");
-        for (shard, amount) in [(DECIDER, -2), (FOLLOWER, 1), (3, 1)] {
+        for (shard, amount) in [(COORDINATOR, -2), (PARTICIPANT, 1), (3, 1)] {
             client.ok(&add(shard, amount));
         }
         client

@@ -13,14 +13,14 @@ fn a_cut_at_each_step_gives_the_true_outcome() {
         let answer = client.answer();
         assert_eq!((told(&answer), answer.status), (Some(committed), 'I'), "{answer:?}");
         if committed {
-            assert_eq!(client.number(&balance(FOLLOWER)), bank.balance_once_committed(FOLLOWER));
+            assert_eq!(client.number(&balance(PARTICIPANT)), bank.balance_once_committed(PARTICIPANT));
         }
         bank.assert_ends(committed);
     }
 }
 
 #[test]
-fn while_the_decider_is_out_of_reach_the_outcome_is_unknown() {
+fn while_the_coordinator_is_out_of_reach_the_outcome_is_unknown() {
     needs_pgweave!();
     let mut bank = Bank::with_relays(0, IMPATIENT);
     for (moment, committed) in [(Moment::Before, false), (Moment::After, true)] {
@@ -33,22 +33,22 @@ fn while_the_decider_is_out_of_reach_the_outcome_is_unknown() {
         assert_eq!(other.lines(sql), ["s2|s1|app|t|t|t", "s3|s1|app|t|t|t"]);
         assert_eq!(other.lines("SELECT gid FROM pgweave.transactions ORDER BY shard"), bank.prepared());
 
-        bank.relays[DECIDER].set(Health::Up);
+        bank.relays[COORDINATOR].set(Health::Up);
         bank.assert_ends(committed);
         eventually("nothing is in doubt", || other.lines("TABLE pgweave.transactions").is_empty());
     }
 }
 
 #[test]
-fn a_follower_that_is_down_after_the_decision_catches_up_before_it_is_read() {
+fn a_participant_that_is_down_after_the_decision_catches_up_before_it_is_read() {
     needs_pgweave!();
     let mut bank = Bank::with_relays(0, IMPATIENT);
     let (mut client, _trap) = bank.commit_until(Fault::Outage, Moment::Before, FINISH);
     assert_eq!(told(&client.answer()), Some(true));
-    bank.relays[FOLLOWER].set(Health::Up);
-    let expected = bank.balance_once_committed(FOLLOWER).to_string();
-    eventually("the follower answers", || {
-        let answer = client.query(&balance(FOLLOWER));
+    bank.relays[PARTICIPANT].set(Health::Up);
+    let expected = bank.balance_once_committed(PARTICIPANT).to_string();
+    eventually("the participant answers", || {
+        let answer = client.query(&balance(PARTICIPANT));
         assert!(answer.error.is_some() || answer.lines() == [expected.as_str()], "a stale read: {:?}", answer.lines());
         answer.error.is_none()
     });
@@ -71,7 +71,7 @@ fn a_commit_that_arrives_late_cannot_contradict_the_answer() {
 fn a_connection_lost_before_commit_fails_the_transaction() {
     needs_pgweave!();
     let mut bank = Bank::with_relays(0, "");
-    for shard in [DECIDER, FOLLOWER] {
+    for shard in [COORDINATOR, PARTICIPANT] {
         let mut client = bank.open_transfer();
         let _trap = bank.trap(Fault::Cut, Moment::After, (shard, Step { user: APP, texts: &["UPDATE"] }));
         assert_unavailable(&client.query(&add(shard, 5)), shard);
@@ -86,7 +86,7 @@ fn one_writer_needs_no_prepare() {
     let bank = Bank::with_relays(0, "");
     let traps: Vec<_> = bank.relays.iter().map(|relay| relay.trap(Fault::Cut, Moment::Before, PREPARE.1)).collect();
     let mut client = bank.client();
-    for sql in ["BEGIN", SUM, &add(FOLLOWER, 1), &balance(3), "COMMIT"] {
+    for sql in ["BEGIN", SUM, &add(PARTICIPANT, 1), &balance(3), "COMMIT"] {
         client.ok(sql);
     }
     assert!(!traps.iter().any(|trap| trap.has_sprung()));

@@ -45,7 +45,7 @@ fn a_long_wait_is_no_deadlock() {
     let (mut holder, mut waiter) = (bank.open_transfer(), bank.client());
     waiter.ok("BEGIN");
     waiter.ok(&add(0, -1));
-    waiter.start(&add(FOLLOWER, 1));
+    waiter.start(&add(PARTICIPANT, 1));
     eventually("the update waits", || bank.backends_waiting_for("transactionid") == 1);
     assert!(waiter.stays_silent(Duration::from_secs(3)), "{:?}", waiter.answer());
     holder.ok("COMMIT");

@@ -28,7 +28,7 @@ fn relaxed_transfer(bank: &Bank) -> Client {
     let mut client = bank.open_transfer();
     client.ok("SET synchronous_commit = off; SET client_min_messages = error");
     // The shards hear of settings with their next statement.
-    [DECIDER, FOLLOWER].into_iter().for_each(|shard| drop(client.ok(&balance(shard))));
+    [COORDINATOR, PARTICIPANT].into_iter().for_each(|shard| drop(client.ok(&balance(shard))));
     client
 }
 
@@ -36,25 +36,25 @@ fn relaxed_transfer(bank: &Bank) -> Client {
 fn no_shard_commits_on_the_word_of_one_whose_standby_has_not_answered() {
     needs_pgweave!();
     let mut bank =
-        Bank::new(Options { private: vec![DECIDER, FOLLOWER], toml: IMPATIENT.into(), ..Options::default() });
+        Bank::new(Options { private: vec![COORDINATOR, PARTICIPANT], toml: IMPATIENT.into(), ..Options::default() });
 
     let mut client = relaxed_transfer(&bank);
-    lose_standby(&bank, FOLLOWER, true);
+    lose_standby(&bank, PARTICIPANT, true);
     client.start("COMMIT");
-    await_standby_wait(&bank, FOLLOWER);
-    bank.shard(FOLLOWER).ok(END_WAIT);
+    await_standby_wait(&bank, PARTICIPANT);
+    bank.shard(PARTICIPANT).ok(END_WAIT);
     assert_eq!(client.answer().code(), Some("57014"));
-    lose_standby(&bank, FOLLOWER, false);
+    lose_standby(&bank, PARTICIPANT, false);
     bank.assert_ends(false);
 
     let mut client = relaxed_transfer(&bank);
-    lose_standby(&bank, DECIDER, true);
+    lose_standby(&bank, COORDINATOR, true);
     client.start("COMMIT");
-    await_standby_wait(&bank, DECIDER);
-    bank.shard(DECIDER).ok(END_WAIT);
+    await_standby_wait(&bank, COORDINATOR);
+    bank.shard(COORDINATOR).ok(END_WAIT);
     assert_eq!(client.answer().code(), Some("08007"));
     assert_eq!(bank.prepared().len(), 2, "the decision was obeyed before the standby had it");
-    lose_standby(&bank, DECIDER, false);
+    lose_standby(&bank, COORDINATOR, false);
     bank.assert_ends(true);
 }
 

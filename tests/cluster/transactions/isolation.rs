@@ -11,11 +11,11 @@ fn repeatable_read_has_one_snapshot_over_all_shards() {
     committed.ok("BEGIN");
     bank.client().ok(&add(0, 5));
     assert_eq!(repeatable.number(&balance(0)), 105, "the first statement takes the snapshot");
-    assert_eq!(committed.number(&balance(FOLLOWER)), 100);
+    assert_eq!(committed.number(&balance(PARTICIPANT)), 100);
 
     bank.open_transfer().ok("COMMIT");
-    assert_eq!(committed.number(&balance(FOLLOWER)), 101);
-    assert_eq!(repeatable.number(&balance(FOLLOWER)), 100, "on a shard that it had not touched");
+    assert_eq!(committed.number(&balance(PARTICIPANT)), 101);
+    assert_eq!(repeatable.number(&balance(PARTICIPANT)), 100, "on a shard that it had not touched");
     assert_eq!(repeatable.value("SELECT min(balance), sum(balance) FROM accounts"), "100|405");
     assert_eq!(repeatable.error(&add(3, 1)).code(), "40001");
 }
@@ -64,7 +64,7 @@ fn an_update_that_waited_works_on_the_new_row() {
         eventually("the update waits", || bank.backends_waiting_for("transactionid") > 0);
         holder.ok("COMMIT");
         assert_eq!(waiter.answer().ok().tags, ["UPDATE 4"]);
-        assert_eq!(waiter.number(&balance(FOLLOWER)), 100 + 11 * round, "{sql}");
+        assert_eq!(waiter.number(&balance(PARTICIPANT)), 100 + 11 * round, "{sql}");
     }
 }
 
@@ -124,7 +124,7 @@ fn lockers_of_a_reference_row_exclude_each_other() {
     let bank = Bank::new(Options::default());
     let mut first = bank.client();
     first.ok("CREATE TABLE plans AS SELECT 1 AS id; SELECT create_reference_table('plans')");
-    first.ok(&format!("BEGIN; {}; SELECT FROM plans FOR UPDATE", balance(FOLLOWER)));
+    first.ok(&format!("BEGIN; {}; SELECT FROM plans FOR UPDATE", balance(PARTICIPANT)));
     assert_eq!(bank.client().error("SELECT FROM plans FOR UPDATE NOWAIT").code(), "55P03");
 }
 

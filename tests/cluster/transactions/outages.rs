@@ -80,7 +80,7 @@ fn a_client_that_vanishes_has_its_work_cancelled_and_its_locks_freed() {
     drop(bank.open_transfer());
     bank.assert_ends(false);
 
-    for sql in ["SELECT pg_sleep(600) FROM accounts".into(), balance(FOLLOWER).replace("balance", "pg_sleep(600)")] {
+    for sql in ["SELECT pg_sleep(600) FROM accounts".into(), balance(PARTICIPANT).replace("balance", "pg_sleep(600)")] {
         let mut client = bank.open_transfer();
         client.start(&sql);
         eventually("the statement runs", || bank.backends_waiting_for("PgSleep") > 0);

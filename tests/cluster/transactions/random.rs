@@ -9,7 +9,7 @@ use std::{
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::bank::*;
-use crate::support::{Answer, Client, Fault, Health, LOST, Login, Options, SHARDS, eventually, plain, switch};
+use crate::support::{Answer, Client, Fault, Health, LOST, Login, Options, SHARDS, env_option, eventually, plain};
 
 const ACCOUNTS: i64 = 24;
 const WRITERS: u64 = 3;
@@ -17,7 +17,7 @@ const CRASHABLE: usize = 3;
 
 #[test]
 fn no_transfer_is_lost_doubled_or_seen_in_flight() {
-    let seed: u64 = switch("PGWEAVE_TEST_SEED").unwrap_or(1);
+    let seed: u64 = env_option("PGWEAVE_TEST_SEED").unwrap_or(1);
     println!("PGWEAVE_TEST_SEED={seed}");
     let options = Options {
         relays: true,
@@ -32,7 +32,7 @@ fn no_transfer_is_lost_doubled_or_seen_in_flight() {
     client.ok("SELECT create_distributed_table('ledger', 'id')");
     client.ok(&format!("DELETE FROM accounts; INSERT INTO accounts SELECT generate_series(1, {ACCOUNTS}), 0"));
 
-    let end = Instant::now() + Duration::from_secs(switch("PGWEAVE_TEST_SECONDS").unwrap_or(8));
+    let end = Instant::now() + Duration::from_secs(env_option("PGWEAVE_TEST_SECONDS").unwrap_or(8));
     let logins = [0, 1].map(|proxy| bank.proxies[proxy].login.clone());
     let random = |stream: u64| StdRng::seed_from_u64(seed.wrapping_mul(100).wrapping_add(stream));
     let (outcomes, sums) = thread::scope(|scope| {
@@ -65,7 +65,7 @@ fn no_transfer_is_lost_doubled_or_seen_in_flight() {
     assert!(wrong.is_empty(), "these accounts disagree with the ledger: {wrong:?}");
 }
 
-/// And mends it.
+/// Causes one random fault, and then ends the fault.
 fn break_something(bank: &mut Bank, random: &mut StdRng) {
     let (shard, pause) = (random.random_range(0..SHARDS), Duration::from_millis(random.random_range(50..400)));
     match random.random_range(0..8) {
@@ -110,7 +110,7 @@ fn write(login: &Login, writer: u64, mut random: StdRng, end: Instant) -> Vec<(u
     outcomes
 }
 
-/// How many sums it saw.
+/// Returns how many times the total was read.
 fn read(login: &Login, end: Instant) -> usize {
     let mut sums = 0;
     repeat(login, end, |client| {
@@ -124,7 +124,7 @@ fn read(login: &Login, end: Instant) -> usize {
     sums
 }
 
-/// With a new connection after each failure.
+/// Reconnects after each failure.
 fn repeat(login: &Login, end: Instant, mut act: impl FnMut(&mut Client) -> Answer) {
     while Instant::now() < end {
         if let Ok(mut client) = login.connect() {

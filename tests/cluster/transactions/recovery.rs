@@ -52,7 +52,7 @@ fn recovery_that_overtakes_a_slow_commit_leaves_one_outcome() {
 #[test]
 fn a_prepared_transaction_survives_its_shards_crash() {
     needs_pgweave!();
-    let mut bank = Bank::new(Options { relays: true, private: vec![DECIDER, FOLLOWER], ..Options::default() });
+    let mut bank = Bank::new(Options { relays: true, private: vec![COORDINATOR, PARTICIPANT], ..Options::default() });
     for (moment, point, committed) in
         [(Moment::After, PREPARE, false), (Moment::After, COMMIT, true), (Moment::Before, FINISH, true)]
     {
@@ -74,16 +74,16 @@ fn decisions_are_swept_once_nothing_can_need_them() {
     let (mut client, stranded) = bank.commit_until(Fault::Strand, Moment::Before, DECIDE);
     assert_eq!(told(&client.answer()), Some(false));
 
-    // A younger decision, whose going shows that a sweep has passed over the older one.
+    // Once this younger decision has been deleted, a sweep has also seen the older one.
     let mark = |shard| format!("INSERT INTO marks VALUES ({})", key_on(shard));
-    for sql in ["BEGIN", &mark(DECIDER), &mark(FOLLOWER), "COMMIT"] {
+    for sql in ["BEGIN", &mark(COORDINATOR), &mark(PARTICIPANT), "COMMIT"] {
         other.ok(sql);
     }
-    let mut decider = bank.shard(DECIDER);
-    eventually("commits are swept", || decider.lines("SELECT FROM pgweave.decisions WHERE committed").is_empty());
+    let mut coordinator = bank.shard(COORDINATOR);
+    eventually("commits are swept", || coordinator.lines("SELECT FROM pgweave.decisions WHERE committed").is_empty());
     drop(stranded);
     bank.assert_ends(false);
-    eventually("the abort is swept", || decider.lines("TABLE pgweave.decisions").is_empty());
+    eventually("the abort is swept", || coordinator.lines("TABLE pgweave.decisions").is_empty());
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn other_prepared_transactions_are_left_alone() {
     let ours = bank.prepared().remove(0);
     let cluster = ours.split(':').nth(1).unwrap();
     let mut foreign = [format!("mine in {}", bank.database), ours.replace(cluster, &"0".repeat(cluster.len()))];
-    let mut user = bank.servers[FOLLOWER].login(APP, &bank.database).client();
+    let mut user = bank.servers[PARTICIPANT].login(APP, &bank.database).client();
     for gid in &foreign {
         user.ok(&format!("BEGIN; PREPARE TRANSACTION '{gid}'"));
     }

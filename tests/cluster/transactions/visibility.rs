@@ -44,7 +44,7 @@ fn a_commit_does_not_slip_between_a_readers_snapshots() {
     let mut bank = Bank::with_relays(1, "");
     for (proxy, sql) in [0, 1].into_iter().flat_map(|proxy| READS.map(|sql| (proxy, sql))) {
         let (mut writer, mut reader) = (bank.open_transfer(), bank.proxies[proxy].client());
-        let trap = bank.trap(Fault::Hold, Moment::Before, (FOLLOWER, Step { user: APP, texts: &["accounts"] }));
+        let trap = bank.trap(Fault::Hold, Moment::Before, (PARTICIPANT, Step { user: APP, texts: &["accounts"] }));
         reader.start(sql);
         trap.wait();
         writer.start("COMMIT");
@@ -63,8 +63,8 @@ fn work_on_one_shard_does_not_wait_at_the_gate() {
     let mut other = bank.client();
     other.ok("CREATE TABLE marks (id int); SELECT create_distributed_table('marks', 'id')");
     let (mut writer, trap) = bank.commit_until(Fault::Hold, Moment::Before, DECIDE);
-    assert_eq!(other.number(&balance(FOLLOWER)), 100);
-    other.ok(&format!("BEGIN; INSERT INTO marks VALUES ({}); COMMIT", key_on(FOLLOWER)));
+    assert_eq!(other.number(&balance(PARTICIPANT)), 100);
+    other.ok(&format!("BEGIN; INSERT INTO marks VALUES ({}); COMMIT", key_on(PARTICIPANT)));
     drop(trap);
     writer.answer().ok();
     bank.assert_ends(true);

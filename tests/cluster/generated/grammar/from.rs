@@ -103,7 +103,7 @@ impl<'w> Grammar<'w> {
         }
     }
 
-    /// The parent or a follower of one of the scope's tables, and the condition that joins them by the foreign key.
+    /// The parent or a child table of one of the scope's tables, and the condition that joins them by the foreign key.
     pub(super) fn relative(&mut self, mut d: Dice, scope: &Scope) -> Option<(Input, String)> {
         let near = scope.relation(&mut d).filter(|relation| relation.source.is_table)?;
         let table = self.world.table(&near.source.name);

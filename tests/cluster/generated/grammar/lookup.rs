@@ -78,7 +78,7 @@ impl<'w> Path<'w> {
         });
         let own = match &table.placement {
             Placement::Range(ranges) => Some((table.primary_key.clone(), Some(ranges))),
-            Placement::Follower { .. } => Some((vec![table.key], None)),
+            Placement::Child { .. } => Some((vec![table.key], None)),
             _ => None,
         };
         indexes.chain(own.map(|(columns, ranges)| Path { table, columns, index: None, ranges })).collect()

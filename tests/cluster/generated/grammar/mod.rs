@@ -23,7 +23,7 @@ use super::world::{View, World};
 
 #[derive(Clone)]
 pub struct Statement {
-    /// With [`params`] marks.
+    /// The text, with a [`params`] mark in place of each parameter.
     pub sql: String,
     /// Whether the order of its rows is determined too.
     pub ordered: bool,

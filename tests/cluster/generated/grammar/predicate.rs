@@ -59,7 +59,7 @@ impl Grammar<'_> {
     }
 }
 
-/// A condition that pins a key to some values, or only looks as if it did.
+/// A condition that limits a key to some values, or only looks as if it did.
 fn key_condition(mut d: Dice, scope: &Scope) -> String {
     let term = key_or_any(&mut d, scope, 90);
     let (key, ty) = (term.text(), term.ty);

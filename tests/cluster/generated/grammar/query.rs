@@ -143,7 +143,7 @@ impl Grammar<'_> {
     }
 }
 
-/// If `total`, rows that still tie look alike.
+/// With `total`, the order leaves ties only between rows that look alike.
 fn order_by(mut d: Dice, select: &Select, total: bool) -> String {
     let mut keys: Vec<String> = select.distinct_on.iter().map(|key| format!("{key}{}", direction(&mut d))).collect();
     let mut unsorted: Vec<usize> = (0..select.outputs.len()).collect();

@@ -44,7 +44,7 @@ pub struct Term {
     pub qualified: bool,
     /// Whether to write it without its alias.
     pub bare: bool,
-    /// Identifies it across shrinking, which renumbers aliases.
+    /// Identifies the term across shrinking, which renumbers aliases.
     pub tag: u64,
 }
 
@@ -144,7 +144,7 @@ impl Scope {
     }
 }
 
-/// Favours keys.
+/// Picks a term, and prefers distribution keys.
 pub fn find(d: &mut Dice, terms: &[Term], wanted: impl Fn(&Term) -> bool) -> Option<Term> {
     d.pick_tagged(terms.iter().filter(|term| wanted(term)), |term| (term.tag, if term.key { 2 } else { 1 })).cloned()
 }

@@ -19,7 +19,7 @@ pub fn window(mut d: Dice, scope: &Scope) -> Term {
     };
     let identity = scope.identity.as_ref().filter(|identity| !identity.is_empty());
     let ((call, ty), frame) = match identity.zip(d.maybe("positional", 50)) {
-        // These tell tied rows apart, so there must be none.
+        // These functions tell tied rows apart, so the window's order must leave no ties.
         Some((identity, mut d)) => {
             order.extend(identity.iter().cloned());
             match d.below(6) {

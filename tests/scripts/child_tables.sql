@@ -34,7 +34,7 @@ SELECT t.org_id, count(r.id) FROM replies r JOIN notes n ON n.id = r.note_id FUL
 SELECT count(*) FROM marks m JOIN orgs o ON o.id = m.task_id;
 SELECT count(*) FROM marks m JOIN notes n USING (task_id) JOIN replies r ON r.note_id = m.task_id;
 
--- @case followers are stored beside their parents
+-- @case child rows are stored beside their parents
 INSERT INTO notes VALUES (101, 1), (102, 2), (103, NULL), (104, 3);
 INSERT INTO marks (task_id) SELECT id FROM tasks WHERE id > 55 ORDER BY id;
 COPY replies FROM STDIN;
@@ -53,7 +53,7 @@ SELECT r.id, n.id, t.org_id FROM replies r JOIN notes n ON n.id = r.note_id LEFT
 INSERT INTO marks (task_id) VALUES (999);
 UPDATE marks SET task_id = 999 WHERE id = 20;
 
--- @case followers go with a parent that changes tenant
+-- @case child rows go with a parent that changes tenant
 UPDATE tasks SET org_id = 1 + org_id % 12 WHERE id BETWEEN 13 AND 24;
 UPDATE tasks SET org_id = 7 WHERE id = 25;
 DELETE FROM notes WHERE task_id = 26;
@@ -80,7 +80,7 @@ UPDATE tasks SET org_id = 3 WHERE id = 1;
 UPDATE labels SET org_id = 2 WHERE id = 1;
 UPDATE labels SET org_id = 3 WHERE id = 1;
 
--- @case under a deferred key, a follower may come before its parent
+-- @case under a deferred key, a child row may come before its parent
 BEGIN;
 INSERT INTO replies VALUES (301, 301), (302, 302), (303, 303), (304, 304);
 INSERT INTO notes VALUES (301, 301), (302, 302), (303, 303), (304, 304);
@@ -100,7 +100,7 @@ DELETE FROM colours WHERE id = 1;
 SELECT n.id, n.task_id, count(r.id) FROM notes n LEFT JOIN replies r ON r.note_id = n.id GROUP BY n.id ORDER BY 1;
 SELECT * FROM marks ORDER BY task_id, id;
 
--- @case migrations join the family and leave it
+-- @case migrations join the colocation group and leave it
 CREATE TABLE files (id int PRIMARY KEY, note_id int);
 INSERT INTO files SELECT id, id FROM notes;
 INSERT INTO files VALUES (-1, -1);
@@ -148,7 +148,7 @@ SELECT count(*) FROM items i JOIN carts c ON c.id = i.cart JOIN shops s ON s.id 
 -- @refused
 ALTER TABLE carts ADD partner int REFERENCES shops;
 
--- @case a follower is given the tenant column in steps
+-- @case a child table is given the tenant column in steps
 CREATE TABLE firms (id int PRIMARY KEY);
 CREATE TABLE staff (id int PRIMARY KEY, firm_id int NOT NULL REFERENCES firms, since date NOT NULL);
 CREATE TABLE badges (id int PRIMARY KEY, staff_id int NOT NULL REFERENCES staff ON DELETE CASCADE);
