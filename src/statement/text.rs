@@ -70,7 +70,7 @@ impl Statement {
             return Self::new(&query, types, name_context);
         }
         let qualified = match command {
-            Command::Query => qualify_calls(tokens, &PLACEMENT_CALLS),
+            Command::Query | Command::Explain { .. } => qualify_calls(tokens, &PLACEMENT_CALLS),
             Command::Do { body, .. } => qualify_calls_in_block(tokens.slice(span), body, &PLACEMENT_CALLS),
             _ => None,
         };
