@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use super::driver::{Driver, Situation};
-use super::fixture::{FOLDER, Fixture, TextRows, Topic};
+use super::fixture::{Ask, FOLDER, Fixture};
 use super::record::Recorder;
 use crate::plan::Plan;
-use crate::wire::Arguments;
+use crate::wire::{Arguments, Oid};
 
 const RULE: &str = "\n----";
 
@@ -24,12 +24,7 @@ impl PlanCase {
         Vec::from_iter(self.head.lines().filter(|line| !line.starts_with(['#', '@']))).join("\n")
     }
 
-    fn plan(
-        &self,
-        fixture: &Fixture,
-        ask: &mut dyn FnMut(Topic, &str) -> TextRows,
-        watch: &mut dyn FnMut(&Plan),
-    ) -> String {
+    fn plan(&self, fixture: &Fixture, ask: Ask, watch: &mut dyn FnMut(&Plan)) -> String {
         let situation =
             self.head.lines().filter(|line| line.starts_with('@')).fold(Situation::default(), Situation::with);
         match (Driver { fixture, situation, arguments: &Arguments::default(), types: &[], ask, watch })
@@ -72,9 +67,9 @@ variants! {
 #[test]
 fn each_statement_has_its_plan_and_each_variant_has_a_case() {
     let (fixture, mut recorder) = (Fixture::load(), Recorder::from_env());
-    let mut ask = |topic, sql: &str| match &mut recorder {
-        Some(recorder) => recorder.ask(&fixture.catalog, topic, sql),
-        None => fixture.answers.get(&(topic, sql.into())).cloned().unwrap_or_else(|| {
+    let mut ask = |topic, sql: &str, types: &[Oid]| match &mut recorder {
+        Some(recorder) => recorder.ask(&fixture.catalog, topic, sql, types),
+        None => fixture.answers.get(&(topic, sql.into(), types.into())).cloned().unwrap_or_else(|| {
             panic!(
                 "Postgres's answer is not recorded for {topic:?} of: {sql}\n\
                  Record it with: PGWEAVE_TEST_RECORD=1 scripts/test --test cluster plans"

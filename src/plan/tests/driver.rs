@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::fixture::{Fixture, TextRows, Topic};
+use super::fixture::{Ask, Fixture, Topic};
 use crate::bind::{IndexLookup, StatementEffects};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{Key, Keys, ShardId, ShardSet, TimeSettings};
@@ -88,8 +88,7 @@ pub struct Driver<'a> {
     pub situation: Situation<'a>,
     pub arguments: &'a Arguments,
     pub types: &'a [Oid],
-    /// Stands for Postgres.
-    pub ask: &'a mut dyn FnMut(Topic, &str) -> TextRows,
+    pub ask: Ask<'a>,
     /// Is shown each plan that is chosen.
     pub watch: &'a mut dyn FnMut(&Plan),
 }
@@ -141,7 +140,8 @@ impl Driver<'_> {
 
     fn distribute(&mut self, tokens: Tokens, stepwise: bool) -> Result<Arc<DistributedPlan>> {
         let rejected = || SqlError::new(SqlState::SYNTAX_ERROR, "Postgres rejects the statement");
-        let columns = Some(self.columns(tokens.text).ok_or_else(rejected)?).filter(|columns| !columns.is_empty());
+        let columns =
+            Some(self.columns(tokens.text, self.types).ok_or_else(rejected)?).filter(|columns| !columns.is_empty());
         let description = Arc::new(Description { parameters: self.types.to_vec(), columns });
         let home_prefix = self.situation.delivery.home_prefix();
         let mut planning = Planning::new(tokens.text, tokens.list.to_vec().into(), description, stepwise, home_prefix);
@@ -157,28 +157,30 @@ impl Driver<'_> {
         }
     }
 
-    fn columns(&mut self, sql: &str) -> Option<Vec<Column>> {
+    fn columns(&mut self, sql: &str, types: &[Oid]) -> Option<Vec<Column>> {
         let column = |row: &Vec<String>| {
             let (name, type_oid, typmod) = (row[0].clone(), row[1].parse().unwrap(), row[2].parse().unwrap());
             Column { name, type_oid, typmod, table: 0, number: 0, size: 0 }
         };
-        Some((self.ask)(Topic::Columns, sql)?.iter().map(column).collect())
+        Some((self.ask)(Topic::Columns, sql, types)?.iter().map(column).collect())
     }
 
     fn answer(&mut self, probe: &Probe) -> Option<Answer> {
         let mut answer = Answer::default();
         match probe {
-            Probe::Columns(sql, _) => answer.columns = self.columns(sql)?,
-            Probe::Collations(sql, _) => {
-                answer.columns = self.columns(sql)?;
-                let names = (self.ask)(Topic::Collations, sql)?.concat();
+            Probe::Columns(sql, types) => answer.columns = self.columns(sql, types)?,
+            Probe::Collations(sql, types) => {
+                answer.columns = self.columns(sql, types)?;
+                let names = (self.ask)(Topic::Collations, sql, types)?.concat();
                 answer.collations = names.into_iter().map(|name| (!name.is_empty()).then_some(name)).collect();
             }
-            Probe::Estimate(sql, _) => answer.rows = (self.ask)(Topic::Estimate, sql)?[0][0].parse().unwrap(),
+            Probe::Estimate(sql, types) => {
+                answer.rows = (self.ask)(Topic::Estimate, sql, types)?[0][0].parse().unwrap()
+            }
             &Probe::Extremes(oid) => {
                 let table = self.fixture.catalog.table(oid)?;
                 let sql = format!("SELECT min({0}), max({0}) FROM {1}", table.key_sql("")[0], table.sql_name());
-                let texts = (self.ask)(Topic::Extremes, &sql)?.concat();
+                let texts = (self.ask)(Topic::Extremes, &sql, &[])?.concat();
                 let keys = || texts.iter().filter_map(|text| text.parse::<i64>().ok());
                 answer.extremes = keys().min().zip(keys().max());
             }
@@ -188,7 +190,9 @@ impl Driver<'_> {
 
     fn compare_ranges(&mut self, questions: &[Question], pruning: &mut Pruning) {
         for question in questions {
-            let signs = (self.ask)(Topic::Bounds, &format!("SELECT {}", question.sql())).unwrap_or_default().concat();
+            let signs = (self.ask)(Topic::Bounds, &format!("SELECT {}", question.sql()), self.types)
+                .unwrap_or_default()
+                .concat();
             let order = |sign| "<=>".find(sign).map(|position| position.cmp(&1));
             pruning.orders.push((question.clone(), signs.concat().chars().map(order).collect()));
         }
@@ -206,7 +210,7 @@ impl Driver<'_> {
             });
             let table = self.fixture.catalog.table(index.table).unwrap().sql_name();
             let sql = format!("SELECT EXISTS (SELECT FROM {table} WHERE {})", Vec::from_iter(matches).join(" OR "));
-            let Some(rows) = (self.ask)(Topic::Lookup, &sql) else { continue };
+            let Some(rows) = (self.ask)(Topic::Lookup, &sql, &[]) else { continue };
             let all = self.fixture.catalog.shards();
             let shards = ShardSet::from_iter(all.iter().filter(|shard| rows[shard.index()] == ["t"]));
             pruning.found.push((index.id, keys.clone(), shards));

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::bind::Names;
 use crate::catalog::{Catalog, Map, Snapshot};
 use crate::sql::Bounds;
+use crate::wire::Oid;
 
 pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/plans");
 
@@ -33,7 +34,11 @@ pub enum Topic {
 /// `None` if Postgres rejects the SQL.
 pub type TextRows = Option<Vec<Vec<String>>>;
 
-pub type Recording = BTreeMap<(Topic, String), TextRows>;
+/// By the topic, the SQL and the types of its parameters.
+pub type Recording = BTreeMap<(Topic, String, Vec<Oid>), TextRows>;
+
+/// Stands for Postgres.
+pub type Ask<'a> = &'a mut dyn FnMut(Topic, &str, &[Oid]) -> TextRows;
 
 pub struct Fixture {
     pub catalog: Catalog,

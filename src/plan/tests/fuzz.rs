@@ -11,8 +11,8 @@ use crate::plan::Plan;
 use crate::sql::command::Command;
 use crate::sql::tree::Span;
 use crate::sql::{Kind, Tokens, classify, lex, parse};
-use crate::wire::Arguments;
 use crate::wire::oid::{INT4, INT8};
+use crate::wire::{Arguments, Oid};
 
 static FIXTURE: LazyLock<Fixture> = LazyLock::new(Fixture::load);
 
@@ -32,7 +32,7 @@ pub fn check_statement(choices: u8, text: &str) -> bool {
     let directives = [BLOCKS.get(usize::from(choices & 7)), DELIVERIES.get(usize::from(choices >> 4))];
     let situation = directives.into_iter().flatten().copied().fold(Situation::default(), Situation::with);
     let (fixture, mut plans, mut is_distributed) = (&*FIXTURE, 0, false);
-    let ask = &mut |topic, sql: &str| match fixture.answers.get(&(topic, sql.into())) {
+    let ask = &mut |topic, sql: &str, types: &[Oid]| match fixture.answers.get(&(topic, sql.into(), types.into())) {
         Some(rows) => rows.clone(),
         None => make_up(&fixture.catalog, topic, sql),
     };

@@ -3,10 +3,12 @@
 use std::{env, fs};
 
 use tokio::runtime::{Builder, Runtime};
+use tokio_postgres::types::{Kind, Type};
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
 use super::fixture::{FOLDER, Recording, TextRows, Topic};
 use crate::catalog::Catalog;
+use crate::wire::Oid;
 
 pub struct Recorder {
     runtime: Runtime,
@@ -27,10 +29,10 @@ impl Recorder {
         Some(Self { shards: urls.split(' ').map(connect).collect(), runtime, answers: Recording::new() })
     }
 
-    pub fn ask(&mut self, catalog: &Catalog, topic: Topic, sql: &str) -> TextRows {
+    pub fn ask(&mut self, catalog: &Catalog, topic: Topic, sql: &str, types: &[Oid]) -> TextRows {
         let home = &self.shards[0];
         let rows = match topic {
-            Topic::Columns => self.columns(sql),
+            Topic::Columns => self.columns(sql, types),
             Topic::Collations => self.collations(catalog, sql),
             Topic::Estimate => self.first_row(home, &format!("EXPLAIN (FORMAT json) {sql}")).map(|row| {
                 let plan: serde_json::Value = serde_json::from_str(&row[0]).unwrap();
@@ -39,7 +41,7 @@ impl Recorder {
             Topic::Bounds => self.first_row(home, sql).map(|row| vec![row]),
             Topic::Extremes | Topic::Lookup => self.shards.iter().map(|shard| self.first_row(shard, sql)).collect(),
         };
-        self.answers.insert((topic, sql.into()), rows.clone());
+        self.answers.insert((topic, sql.into(), types.into()), rows.clone());
         rows
     }
 
@@ -48,8 +50,9 @@ impl Recorder {
         fs::write(format!("{FOLDER}/fixture/answers.jsonl"), String::from_iter(lines)).unwrap();
     }
 
-    fn columns(&self, sql: &str) -> TextRows {
-        let statement = self.runtime.block_on(self.shards[0].prepare(sql)).ok()?;
+    fn columns(&self, sql: &str, types: &[Oid]) -> TextRows {
+        let types = Vec::from_iter(types.iter().map(|&oid| Type::new(String::new(), oid, Kind::Simple, String::new())));
+        let statement = self.runtime.block_on(self.shards[0].prepare_typed(sql, &types)).ok()?;
         let rows = statement.columns().iter().map(|column| {
             vec![column.name().into(), column.type_().oid().to_string(), column.type_modifier().to_string()]
         });
@@ -57,7 +60,7 @@ impl Recorder {
     }
 
     fn collations(&self, catalog: &Catalog, sql: &str) -> TextRows {
-        let columns = self.columns(sql)?;
+        let columns = self.columns(sql, &[])?;
         let names = Vec::from_iter((0..columns.len()).map(|index| format!("c{index}")));
         let collations =
             columns.iter().zip(&names).map(|(column, name)| match catalog.type_of(column[1].parse().unwrap()) {
