@@ -1,6 +1,6 @@
 //! One client's session, as the protocol drives it.
 //!
-//! After any error the protocol calls [`Session::fail`], which stops and rolls back whatever the statement left running.
+//! After any error the protocol calls [`Session::fail`], which stops the statement and rolls it back.
 
 use std::sync::Arc;
 
@@ -204,7 +204,7 @@ impl Session {
         self.commit_implicit().await
     }
 
-    /// Makes the statements that follow one transaction, at the session's isolation level.
+    /// Opens an implicit block for the statements that follow, at the session's isolation level.
     pub async fn open_implicit(&mut self) -> Result<()> {
         let SessionCore { txn, names, shared, .. } = &mut self.core;
         names.refresh(txn, shared).await.map(|()| txn.open_implicit())

@@ -124,7 +124,7 @@ pub async fn set_constraints(
     run_after_write(ctx).await
 }
 
-/// The text to append to the names of a `SET CONSTRAINTS`: the index table's constraint of each global index among them.
+/// The text to append to a `SET CONSTRAINTS` list: the index table's constraint of each global index that it names.
 fn index_table_constraints(ctx: &StatementCtx<'_>, names: &[Name]) -> String {
     let catalog = &ctx.names.catalog;
     let is_named = |index: &&Arc<GlobalIndex>| {

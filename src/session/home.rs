@@ -1,4 +1,4 @@
-//! What a session leaves in the home shard's backend: advisory locks, temporary objects, held cursors and large objects.
+//! Session state in the home shard's backend: advisory locks, temporary objects, held cursors and large objects.
 
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};

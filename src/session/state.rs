@@ -21,7 +21,7 @@ use crate::wire::{Arguments, Column, Description, Formats};
 const SAMPLE_EVERY: u8 = 13;
 
 pub struct SessionState {
-    /// By name, whether from Parse or from `PREPARE`.
+    /// Statements from Parse and from `PREPARE`, which share one namespace.
     prepared: foldhash::HashMap<String, PreparedStatement>,
     pub cursors: Cursors,
     loads: Arc<Sampler>,

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::sql::tree::Span;
 use crate::wire::Oid;
 
-/// Longer texts are seldom sent twice.
+/// Longer texts are not cached, since they are seldom sent twice.
 const LONGEST_CACHED: usize = 64 << 10;
 
 pub async fn statement_for(ctx: &mut StatementCtx<'_>, text: &str, types: &[Oid]) -> Result<Arc<Statement>> {

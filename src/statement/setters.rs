@@ -32,7 +32,7 @@ const HIDDEN_CODE_SQL: &str = "
 
 #[derive(Default)]
 pub struct Setters {
-    /// Any statement may make these changes. In most databases there are none.
+    /// The changes that any statement may make, through [`HIDDEN_CODE`]. In most databases there are none.
     pub anywhere: SettingChanges,
     by_defaults: Mutex<HashMap<Oid, Option<Arc<SettingChanges>>>>,
     guesses: OnceLock<BTreeSet<String>>,

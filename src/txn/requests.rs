@@ -257,7 +257,7 @@ impl Transaction {
     }
 }
 
-/// Sends `rows` to the shards as JSON in the local setting `pgweave.<name>`, where a `pgweave` view or function reads them.
+/// Puts `rows` as JSON in the local setting `pgweave.<name>`, for a view or function on the shards to read.
 pub fn supply_view_rows(txn: &mut Transaction, name: &str, rows: &impl Serialize) -> Result<()> {
     txn.settings.set(&format!("pgweave.{name}"), Some(&serde_json::to_string(rows).map_err(SqlError::internal)?), true);
     Ok(())

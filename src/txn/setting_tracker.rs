@@ -32,7 +32,7 @@ static READ_CHANGED: LazyLock<ShardSql> = LazyLock::new(|| {
 pub enum Lifetime {
     Transaction,
     Session,
-    /// Only the commit will show.
+    /// Only the commit will show whether the change was local.
     Unknown,
 }
 

@@ -91,7 +91,7 @@ impl SessionSettings {
 /// The values that the session's role has without any setting.
 #[derive(Default)]
 pub struct SettingDefaults {
-    /// Of the parameters that Postgres reports to clients.
+    /// The defaults of the parameters that Postgres reports with ParameterStatus.
     pub reported: Arc<BTreeMap<String, String>>,
     pub custom: Arc<BTreeMap<String, String>>,
 }

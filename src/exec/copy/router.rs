@@ -47,7 +47,7 @@ struct Router {
     waiting: Vec<(Vec<u8>, u64, u64)>,
     waiting_bytes: usize,
     last_line: u64,
-    /// `ON_ERROR ignore`.
+    /// The COPY has the option `ON_ERROR ignore`.
     skips_errors: bool,
     reject_limit: Option<u64>,
     /// How many rows the client has sent.

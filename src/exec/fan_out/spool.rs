@@ -41,7 +41,7 @@ struct RowSet {
 #[derive(Clone)]
 struct Array {
     element: Oid,
-    /// Offsets and lengths in the file.
+    /// The offset and length of each piece that has been spilled to the file.
     spilled: Vec<(u64, usize)>,
     tail: Vec<u8>,
 }
