@@ -7,8 +7,7 @@ use serde::Deserialize;
 use super::create_as::select_into;
 use super::placement::{TransactionScope, place_tables, transaction_scope};
 use super::run::run_ddl;
-use crate::catalog;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, PlacementRequest};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Outcome, Relayed, commit_step, relay};
 use crate::moves::{MoveRequest, run_move_request};
@@ -66,7 +65,7 @@ async fn run_placement_calls(
 #[derive(Deserialize)]
 #[serde(untagged)]
 pub enum RecordedCall {
-    Place(catalog::PlacementRequest),
+    Place(PlacementRequest),
     Move(MoveRequest),
 }
 

@@ -8,8 +8,7 @@ use std::sync::Arc;
 
 use super::extension::{index_request, name_index};
 use super::finish::finish_ddl;
-use crate::catalog;
-use crate::catalog::{Changes, GlobalIndex, Table};
+use crate::catalog::{Changes, GlobalIndex, PlacementRequest, Table};
 use crate::cluster::stats;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::commit_step;
@@ -118,8 +117,7 @@ async fn catch_up_index(ctx: &mut StatementCtx<'_>, oid: Oid, name: &str) -> Res
             .await?;
     }
     let id = id.ok_or_else(|| build_failure(name, "another proxy took this one for dead"))?;
-    finish_ddl(ctx, &base, Changes { requests: vec![catalog::PlacementRequest::Built { id }], ..Changes::default() })
-        .await
+    finish_ddl(ctx, &base, Changes { requests: vec![PlacementRequest::Built { id }], ..Changes::default() }).await
 }
 
 /// Applies the logged changes that this transaction sees, or with no `owner`, discards them. Returns their number.
@@ -141,7 +139,7 @@ async fn abandon_build(ctx: &mut StatementCtx<'_>, schema: &str, name: &str) -> 
     let base = begin_ddl(ctx.txn).await?;
     let entries =
         base.map.indexes.iter().filter(|entry| entry.schema == schema && entry.name == name && entry.builder.is_some());
-    let requests = Vec::from_iter(entries.map(|entry| catalog::PlacementRequest::Built { id: entry.id }));
+    let requests = Vec::from_iter(entries.map(|entry| PlacementRequest::Built { id: entry.id }));
     if !requests.is_empty() {
         ctx.txn
             .run_on(&base.shards(), &format!("DROP INDEX IF EXISTS {}.{}", quote_name(schema), quote_name(name)))

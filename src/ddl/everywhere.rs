@@ -41,8 +41,7 @@ pub async fn relay_everywhere(
 /// The shards that may have rows of these relations.
 pub fn shards_holding(ctx: &StatementCtx<'_>, names: &[Name]) -> ShardSet {
     let resolver = ctx.names.resolver();
-    let is_placed =
-        |table: &Arc<crate::catalog::Table>| table.placement != Placement::Local || table.definition.is_some();
+    let is_placed = |table: &Arc<Table>| table.placement != Placement::Local || table.definition.is_some();
     match names.iter().filter_map(|name| resolver.table(name)).any(is_placed) {
         true => ctx.names.catalog.shards(),
         false => ShardSet::one(ShardId::HOME),

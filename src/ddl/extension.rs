@@ -5,8 +5,7 @@ use std::sync::Arc;
 use super::finish::finish_ddl;
 use super::placement::{place_tables, transaction_scope};
 use super::run::run_ddl;
-use crate::catalog;
-use crate::catalog::{Catalog, Changes, Layout, RelationKind, Table};
+use crate::catalog::{Catalog, Changes, Layout, PlacementRequest, RelationKind, Spread, Table};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Outcome, pass_notices};
 use crate::placement::ShardId;
@@ -45,10 +44,8 @@ pub async fn run_definition(
         }
         Some(Extension::Split { relation, is_index, points }) => {
             let (scope, base) = (transaction_scope(ctx.txn), begin_ddl(ctx.txn).await?);
-            let requests = vec![catalog::PlacementRequest::Split {
-                relation: owned_relation(ctx, &relation).await?,
-                splits: points,
-            }];
+            let requests =
+                vec![PlacementRequest::Split { relation: owned_relation(ctx, &relation).await?, splits: points }];
             place_tables(ctx, base, requests, scope).await?;
             if is_index { "ALTER INDEX" } else { "ALTER TABLE" }
         }
@@ -100,17 +97,17 @@ fn default_buckets(txn: &Transaction) -> Option<u32> {
     txn.settings.current.get("pgweave.bucket_count")?.parse().ok()
 }
 
-fn key_request(txn: &Transaction, table: Oid, key: &KeyClause) -> Option<catalog::PlacementRequest> {
+fn key_request(txn: &Transaction, table: Oid, key: &KeyClause) -> Option<PlacementRequest> {
     let (mut columns, descending) =
         (key.labels(), key.elements.iter().map(|each| each.descending == Some(true)).collect());
     let spread = match key.spread.clone()? {
-        SpreadClause::Range(splits) => catalog::Spread::Range { descending, splits },
+        SpreadClause::Range(splits) => Spread::Range { descending, splits },
         SpreadClause::Hash { columns: hashed, buckets } => {
             columns.truncate(hashed);
-            catalog::Spread::Hash { buckets: buckets.or(default_buckets(txn)) }
+            Spread::Hash { buckets: buckets.or(default_buckets(txn)) }
         }
     };
-    Some(catalog::PlacementRequest::Key { table, key: columns, spread })
+    Some(PlacementRequest::Key { table, key: columns, spread })
 }
 
 /// `ALTER PRIMARY KEY`. As in CockroachDB, the old key stays unique.
@@ -189,7 +186,7 @@ pub fn index_request(
     table: Oid,
     name: String,
     builder: Option<i32>,
-) -> catalog::PlacementRequest {
+) -> PlacementRequest {
     let (layout, splits) = match index.key.spread.clone() {
         Some(SpreadClause::Range(splits)) => (Layout::Range, splits),
         Some(SpreadClause::Hash { columns, buckets }) => {
@@ -197,12 +194,5 @@ pub fn index_request(
         }
         None => (Layout::Hash { columns: index.key.elements.len(), buckets: None }, Vec::new()),
     };
-    catalog::PlacementRequest::Index {
-        table,
-        name,
-        layout,
-        splits,
-        spans_partitions: spans_partitions(ctx, index),
-        builder,
-    }
+    PlacementRequest::Index { table, name, layout, splits, spans_partitions: spans_partitions(ctx, index), builder }
 }

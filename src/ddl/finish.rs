@@ -118,9 +118,9 @@ pub async fn read_snapshot(txn: &mut Transaction, base: &Catalog) -> Result<Arc<
 async fn check_tenant_keys(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Catalog) -> Result<()> {
     for (table, link, target) in Vec::from_iter(new.tenant_foreign_keys()) {
         let Some(was) = old.table(table.oid).filter(|_| !link.unchecked) else { continue };
-        let held = was.foreign_keys.iter().any(|known| known.name == link.name && !known.unchecked)
+        let was_checked = was.foreign_keys.iter().any(|known| known.name == link.name && !known.unchecked)
             && was.partitions == table.partitions;
-        if held && new.is_placed_as_in(old, table) && new.is_placed_as_in(old, target) {
+        if was_checked && new.is_placed_as_in(old, table) && new.is_placed_as_in(old, target) {
             continue;
         }
         let (shards, sql) = (new.shards(), cross_tenant_sql(new, table, link, target));

@@ -50,13 +50,13 @@ pub async fn run_truncate(
     ctx.txn.settings.set("pgweave.copying", (shards.len() == context.catalog.shards().len()).then_some("all"), true);
     let outcome = relay_everywhere(ctx, &shards, statement, request).await?;
     ctx.txn.settings.set("pgweave.copying", None, true);
-    for (id, emptied) in apply_captured(ctx, None).await? {
+    for (id, truncated) in apply_captured(ctx, None).await? {
         let leaves = unindexed.iter().filter_map(|&oid| context.catalog.table(oid));
         if !Vec::from_iter(leaves)
             .iter()
             .any(|leaf| context.catalog.indexes_of(leaf).iter().any(|index| index.id == id))
         {
-            apply_truncate(ctx, id, &emptied).await?;
+            apply_truncate(ctx, id, &truncated).await?;
         }
     }
     Ok(outcome)
@@ -70,6 +70,7 @@ pub async fn run_maintenance(
     request: Request<'_>,
 ) -> Result<Outcome> {
     let (tokens, catalog) = (statement.tokens(), ctx.names.catalog.clone());
+    // Only closes an unused implicit block. Postgres decides whether the statement may run in a real one.
     forbid_block(ctx.txn, "this statement").ok();
     let is_permanent = temporaries_in(ctx.names.resolver(), tokens).next().is_none();
     let shards = if is_permanent { catalog.shards() } else { ShardSet::one(ShardId::HOME) };

@@ -41,11 +41,8 @@ pub fn changes_temporary(ctx: &StatementCtx<'_>, tokens: Tokens) -> Result<bool>
 /// Refuses permanent DDL that names a temporary relation which hides a permanent one. The other shards would resolve
 /// the name to the permanent relation.
 pub fn refuse_shadowed_names(ctx: &StatementCtx<'_>, tokens: Tokens) -> Result<()> {
-    if temporaries_in(ctx.names.resolver(), tokens).any(|each| each.has_namesake) {
-        Err(tied_to_temporary())
-    } else {
-        Ok(())
-    }
+    let is_shadowed = temporaries_in(ctx.names.resolver(), tokens).any(|each| each.has_namesake);
+    if is_shadowed { Err(tied_to_temporary()) } else { Ok(()) }
 }
 
 /// Permanent DDL that names a temporary relation fails on the other shards with "does not exist". Explains that error.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::execution::PlannerView;
 use crate::catalog::{Catalog, ShardRangeSet};
 use crate::error::{Result, Retry, SqlError};
-use crate::index::expect_dangling_ties;
+use crate::index::list_unenforced_keys;
 use crate::plan::{Pruning, Route, sole_shard};
 use crate::sql::command::Isolation;
 use crate::statement::{StatementCtx, StatementSource};
@@ -62,7 +62,7 @@ pub async fn admit_statement(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) 
         }
     }
     let is_unenforced = ctx.names.catalog.has_unenforced || ctx.txn.is_replica();
-    if is_unenforced && !used.only_reads() && !Box::pin(expect_dangling_ties(ctx, used.tables())).await? {
+    if is_unenforced && !used.only_reads() && !Box::pin(list_unenforced_keys(ctx, used.tables())).await? {
         return Ok(false);
     }
     ctx.txn.validity.catalog_version = Some(version);

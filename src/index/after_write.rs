@@ -6,8 +6,8 @@ use crate::error::Result;
 use crate::statement::StatementCtx;
 
 pub async fn update_indexes(ctx: &mut StatementCtx<'_>) -> Result<()> {
-    for (id, emptied) in apply_captured(ctx, None).await? {
-        Box::pin(apply_truncate(ctx, id, &emptied)).await?;
+    for (id, truncated) in apply_captured(ctx, None).await? {
+        Box::pin(apply_truncate(ctx, id, &truncated)).await?;
     }
     Ok(())
 }

@@ -37,13 +37,13 @@ pub fn may_orphan(ctx: &StatementCtx<'_>, index: &GlobalIndex) -> bool {
 
 /// Call before a statement that may write these tables. Lists the indexes of their unenforced foreign keys within one
 /// tenant as dangling. Returns false if that changed the catalog.
-pub async fn expect_dangling_ties(ctx: &mut StatementCtx<'_>, tables: &[Oid]) -> Result<bool> {
+pub async fn list_unenforced_keys(ctx: &mut StatementCtx<'_>, tables: &[Oid]) -> Result<bool> {
     let (catalog, is_replica) = (latest_catalog(ctx.txn), ctx.txn.is_replica());
     let roots = BTreeSet::from_iter(tables.iter().filter_map(|&oid| Some(catalog.root(catalog.table(oid)?).oid)));
-    let ties = catalog.tenant_foreign_keys().filter(|(table, _, target)| {
+    let tenant_keys = catalog.tenant_foreign_keys().filter(|(table, _, target)| {
         (roots.contains(&table.oid) || roots.contains(&target.oid)) && (is_replica || catalog.is_unenforced(table))
     });
-    let ids = ties.filter_map(|(_, link, target)| Some(catalog.index_on(target, &link.target_columns)?.id));
+    let ids = tenant_keys.filter_map(|(_, link, target)| Some(catalog.index_on(target, &link.target_columns)?.id));
     Ok(!list_dangling(ctx, &Vec::from_iter(ids)).await?)
 }
 
@@ -106,8 +106,8 @@ pub async fn note_parents(ctx: &mut StatementCtx<'_>, index: &GlobalIndex, entri
         if affects_children {
             let keys = keys_in(ctx, entries, &index_key(index)).await?;
             let dangling = &mut ctx.txn.top_level.parent_changes;
-            let noted = if is_added { &mut dangling.added } else { &mut dangling.removed };
-            noted
+            let changed = if is_added { &mut dangling.added } else { &mut dangling.removed };
+            changed
                 .entry(index.id)
                 .or_default()
                 .extend(keys.iter().map(|key| key.iter().filter_map(Key::to_text).collect()));

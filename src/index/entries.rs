@@ -17,7 +17,7 @@ use crate::wire::{Arguments, Formats};
 
 /// Why a key's shard is being looked up.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum LookupPurpose {
     /// For a read, which repeats the lookup under the gate to confirm it.
     Read,
     Store,
@@ -41,7 +41,7 @@ pub async fn read_entries(
     keys: &[Vec<Key<'static>>],
     outputs: &[(usize, KeyType)],
     most: Option<usize>,
-    purpose: Purpose,
+    purpose: LookupPurpose,
 ) -> Result<(Keys, ShardSet)> {
     let (fields, kinds): (Vec<usize>, Vec<KeyType>) = outputs.iter().copied().unzip();
     let since = ctx.txn.meter_clock();
@@ -74,7 +74,7 @@ pub async fn read_entries(
     let (shards, mut entries) = (ShardSet::from_iter(by_shard.into_keys()), Keys::new());
     for ((shard, sql, arguments), rows) in asked.into_iter().zip(rows_of_each(ctx.txn, &shards).await?) {
         rows.iter().try_for_each(|row| binary_key(row.values(), &kinds).map(|key| entries.push(key)))?;
-        if purpose == Purpose::Read && !ctx.txn.has_snapshots() {
+        if purpose == LookupPurpose::Read && !ctx.txn.has_snapshots() {
             ctx.txn.validity.index_reads.push(IndexRead {
                 shard,
                 sql,

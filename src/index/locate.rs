@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::dangling::{expect_orphans, may_orphan};
-use super::entries::{Purpose, read_entries};
+use super::entries::{LookupPurpose, read_entries};
 use super::keys::{row_key, shards_by_key};
 use crate::catalog::{Distribution, GlobalIndex, Rule};
 use crate::error::{Result, SqlError, SqlState};
@@ -36,7 +36,7 @@ pub async fn shards_with(
         return Ok(None);
     }
     let (mut found, _) =
-        read_entries(ctx, index, keys, &row_key(index, table), Some(MOST_MATCHES), Purpose::Read).await?;
+        read_entries(ctx, index, keys, &row_key(index, table), Some(MOST_MATCHES), LookupPurpose::Read).await?;
     // Under a deferred foreign key, this transaction's rows may refer to a row that does not exist yet.
     let may_dangle = is_indirect && found.len() < keys.len() && !ctx.txn.writers().is_empty();
     if found.len() >= MOST_MATCHES || may_dangle {
@@ -44,7 +44,7 @@ pub async fn shards_with(
     }
     found.sort();
     found.dedup();
-    Ok(locate_keys(ctx, distribution, &found, Purpose::Read).await?.into_iter().collect())
+    Ok(locate_keys(ctx, distribution, &found, LookupPurpose::Read).await?.into_iter().collect())
 }
 
 /// The shards on which to store rows with these keys. A child row without a parent goes to the home shard, which
@@ -54,7 +54,7 @@ pub async fn place_keys(
     distribution: &Distribution,
     keys: &[Vec<Key<'static>>],
 ) -> Result<Vec<ShardId>> {
-    let shards = locate_keys(ctx, distribution, keys, Purpose::Store).await?;
+    let shards = locate_keys(ctx, distribution, keys, LookupPurpose::Store).await?;
     Ok(shards.into_iter().map(|shard| shard.unwrap_or(ShardId::HOME)).collect())
 }
 
@@ -63,7 +63,7 @@ pub async fn locate_keys(
     ctx: &mut StatementCtx<'_>,
     distribution: &Distribution,
     keys: &[Vec<Key<'static>>],
-    purpose: Purpose,
+    purpose: LookupPurpose,
 ) -> Result<Vec<Option<ShardId>>> {
     match &distribution.rule {
         Rule::Child { parent, references } if !keys.is_empty() => {
@@ -78,7 +78,7 @@ async fn locate_parents(
     parent: u32,
     references: &[String],
     keys: &[Vec<Key<'static>>],
-    purpose: Purpose,
+    purpose: LookupPurpose,
 ) -> Result<Vec<Option<ShardId>>> {
     let catalog = ctx.names.catalog.clone();
     let found = catalog
@@ -98,7 +98,7 @@ async fn locate_parents(
         BTreeMap::from_iter(keys.iter().filter(|key| !key.contains(&Key::Null)).map(|key| (indexed(key), None)));
     let own = (0..order.len()).filter_map(|field| Some((field, index.index_table.columns[field].key_type()?)));
     let outputs = Vec::from_iter(own.chain(row_key(index, table)));
-    for is_last in [purpose == Purpose::Read, true] {
+    for is_last in [purpose == LookupPurpose::Read, true] {
         let sought =
             Keys::from_iter(shards.iter().filter(|(_, shard)| Option::is_none(shard)).map(|(key, _)| key.clone()));
         let (mut entries, asked) = read_entries(ctx, index, &sought, &outputs, None, purpose).await?;
@@ -117,7 +117,7 @@ async fn locate_parents(
         // The parent may be committed on its own shard, while its entry is still being committed on another.
         ctx.txn.await_commits(&asked).await?;
     }
-    if purpose == Purpose::Store && catalog.has_deferrable && !may_orphan(ctx, index) {
+    if purpose == LookupPurpose::Store && catalog.has_deferrable && !may_orphan(ctx, index) {
         let missing = shards.iter().filter(|(_, shard)| shard.is_none());
         ctx.txn
             .top_level

@@ -11,7 +11,7 @@ use super::foreign_keys::check_foreign_keys;
 use super::rows::{TAKEN_AT_ONCE, insert_sql, table_of_row};
 use crate::catalog::{Catalog, ColocatedBy, Table, Trigger};
 use crate::error::{Result, Retry, SqlError, SqlState};
-use crate::index::{Purpose, keys_in, locate_keys, update_indexes};
+use crate::index::{LookupPurpose, keys_in, locate_keys, update_indexes};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::{array_text, quote_literal};
 use crate::statement::{PendingMovement, StatementCtx};
@@ -114,7 +114,7 @@ async fn sort_by_destination<'a>(
             table_of_row(&catalog, oid)?.distribution().ok_or_else(|| SqlError::internal("a moved row has no key"))?;
         let fields = distribution.fields();
         let keys = keys_in(ctx, &rows, &fields).await?;
-        for (row, shard) in rows.into_iter().zip(locate_keys(ctx, distribution, &keys, Purpose::Store).await?) {
+        for (row, shard) in rows.into_iter().zip(locate_keys(ctx, distribution, &keys, LookupPurpose::Store).await?) {
             all_found &= shard.is_some();
             destinations.entry(shard.unwrap_or(ShardId::HOME)).or_default().entry(oid).or_default().push(row);
         }

@@ -75,8 +75,7 @@ pub async fn cut_over(
     }
     let checks = rows_of_each(&mut worker.session.txn, &ShardSet::one(move_set.source)).await?.into_iter().flatten();
     let checks = checks.map(|row| row.text(0).unwrap_or_default().into()).collect();
-    let mut cutover =
-        Cutover { worker: worker, move_set, plan, from, to, copied: vec![0; move_set.copiers.len()], checks };
+    let mut cutover = Cutover { worker, move_set, plan, from, to, copied: vec![0; move_set.copiers.len()], checks };
     cutover.catch_up(false).await?;
     cutover.copy().await?;
     while cutover.worker.paused.is_none() {
@@ -97,9 +96,9 @@ pub async fn cut_over(
 async fn fence_writers(worker: &mut MoveWorker, move_set: &MoveSet, wait: &mut Duration) -> Result<bool> {
     begin_ddl(&mut worker.session.txn).await?;
     let (asked, (class, object)) = (Instant::now(), lock::WRITE_FENCE);
-    let close = format!("SELECT WHERE pgweave.try_lock({class}, {object}, {})", wait.as_millis());
-    let closed = worker.session.txn.rows_on(move_set.source, &close).await?;
-    if !closed.is_empty() {
+    let lock_sql = format!("SELECT WHERE pgweave.try_lock({class}, {object}, {})", wait.as_millis());
+    let locked = worker.session.txn.rows_on(move_set.source, &lock_sql).await?;
+    if !locked.is_empty() {
         worker.paused = Some(asked);
         return Ok(true);
     }
@@ -280,15 +279,16 @@ impl<'a> Cutover<'a> {
         if !is_whole || base.is_building() || move_set.read_fingerprint(worker).await? != move_set.fingerprint {
             return Err(superseded());
         }
-        let (mut map, mut noted, mut unlisted) = (base.map.clone(), String::new(), String::new());
+        let (mut map, mut record, mut remove) = (base.map.clone(), String::new(), String::new());
         for (&id, ranges) in &plan.ranges {
             let (group, list) = (map.group_mut(id).ok_or_else(superseded)?, range_list(ranges));
             (0..ranges.len()).filter(|&range| ranges[range]).for_each(|range| group.set_owner(range, plan.target.0));
-            noted += &format!("INSERT INTO pgweave.switched SELECT {}, {id}, unnest('{list}'::int[]);", move_set.epoch);
+            record +=
+                &format!("INSERT INTO pgweave.switched SELECT {}, {id}, unnest('{list}'::int[]);", move_set.epoch);
             let copiers = array_text(
                 move_set.copiers.iter().filter(|copier| copier.group == id).map(|copier| copier.id.to_string()),
             );
-            unlisted += &format!(
+            remove += &format!(
                 "DELETE FROM pgweave.cargo WHERE epoch = {} AND freight = ANY ('{copiers}') AND part = ANY ('{list}');",
                 move_set.epoch
             );
@@ -296,9 +296,9 @@ impl<'a> Cutover<'a> {
         if !map.groups.iter().any(|group| group.moving().any(|range| group.owners[range] == move_set.source.0)) {
             map.job.iter_mut().for_each(|job| job.source = None);
         }
-        worker.run_as_own(move_set.source, &(unlisted + &noted)).await?;
+        worker.run_as_own(move_set.source, &(remove + &record)).await?;
         worker
-            .run_as_own(plan.target, &(noted + "DELETE FROM pgweave.landed WHERE xid = pg_current_xact_id()"))
+            .run_as_own(plan.target, &(record + "DELETE FROM pgweave.landed WHERE xid = pg_current_xact_id()"))
             .await?;
         worker.drop_runners(&from).await?;
         worker.drop_runners(&to).await?;
