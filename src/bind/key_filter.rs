@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use crate::catalog::{Distribution, GlobalIndex};
-use crate::placement::{KeyType, MOST_KEY_COLUMNS};
+use crate::placement::{KeyType, MAX_KEY_COLUMNS};
 use crate::sql::Tokens;
 use crate::sql::tree::{Comparison, Constant, ConstantValue, Constants, Span};
 
@@ -126,7 +126,7 @@ impl IndexLookup {
             index.index_table.columns[field].key_type().is_some() && index.local_index.keys[field].hashable
         };
         let usable = lists.enumerate().take_while(|(field, lists)| !lists.is_empty() && is_comparable(*field));
-        let columns = Vec::from_iter(usable.map(|(_, lists)| lists).take(MOST_KEY_COLUMNS));
+        let columns = Vec::from_iter(usable.map(|(_, lists)| lists).take(MAX_KEY_COLUMNS));
         let distribution = index.distribution();
         let needed = if distribution.group.order.is_some() { &distribution.key[..1] } else { &distribution.key };
         (index.ready && needed.iter().all(|key| key.index < columns.len())).then(|| Self {

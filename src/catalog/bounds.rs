@@ -6,7 +6,7 @@ use crate::placement::{Key, KeyType, TimeSettings};
 use crate::sql::quote_literal;
 
 /// Limited because the guard triggers on the shards spell out every bound.
-pub const MOST_RANGES: usize = 4096;
+pub const MAX_RANGES: usize = 4096;
 
 /// A split point. See [`crate::placement::Bound`].
 pub struct Point {
@@ -50,8 +50,8 @@ impl Group {
             let message = format!("a split point of \"{name}\" has too many columns, or none");
             return Err(invalid(message).hint("Give a value for each of the key's first columns."));
         }
-        if self.owners.len() + points.len() > MOST_RANGES {
-            let message = format!("\"{name}\" can have {MOST_RANGES} ranges at the most");
+        if self.owners.len() + points.len() > MAX_RANGES {
+            let message = format!("\"{name}\" can have {MAX_RANGES} ranges at the most");
             return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Give fewer split points."));
         }
         Ok(ranks_sql(order, &self.kinds(), points))

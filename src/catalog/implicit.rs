@@ -4,8 +4,6 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Catalog, TableColumn};
 use crate::sql::tree::{Name, Span};
 use crate::sql::{Kind, Tokens};
@@ -24,28 +22,6 @@ const COLLATED: [&str; 8] = [
     "session_user",
     "user",
 ];
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Implicit {
-    calls: Vec<ImplicitCall>,
-    /// The types, relations and functions that give values with a collation of their own.
-    collated: BTreeSet<String>,
-    /// The domains, as SQL, whose checks may reject values that are already stored.
-    outgrown: BTreeSet<String>,
-}
-
-/// The function of an operator, a cast or a domain's check. With no `words` and no `types`, any operand may run it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct ImplicitCall {
-    schema: String,
-    function: String,
-    /// Operators and keywords that may run it.
-    words: Vec<String>,
-    /// Names that may, where they stand as a type or a function.
-    types: Vec<String>,
-    /// The text must also have one of these names, which bring its operand's type. Empty if that is built in.
-    operands: Vec<String>,
-}
 
 impl Catalog {
     /// Each token that may run a function without naming it, and that function.

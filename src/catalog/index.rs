@@ -11,7 +11,7 @@ use super::map::{IndexEntry, Layout};
 use super::snapshot::{Index, IndexKey, StoredRelation};
 use super::{Distribution, FIRST_USER_OID, Group, Placement, Schema, Table, TableColumn};
 use crate::error::{Result, SqlError};
-use crate::placement::{KeyType, MOST_KEY_COLUMNS};
+use crate::placement::{KeyType, MAX_KEY_COLUMNS};
 use crate::sql::quote_name;
 use crate::wire::Oid;
 
@@ -76,7 +76,7 @@ impl GlobalIndex {
     }
 
     pub fn distribution(&self) -> &Arc<Distribution> {
-        self.index_table.distribution().unwrap_or_else(|| unreachable!("a side table is made with a key"))
+        self.index_table.distribution().unwrap_or_else(|| unreachable!("an index table always has a key"))
     }
 
     pub fn field_of(&self, column: usize) -> Option<usize> {
@@ -158,8 +158,8 @@ impl IndexShape {
                 return Err(unplaceable(local_index, "has no type that can be placed by range"));
             }
             Some(Layout::Range) => placing,
-            Some(Layout::Hash { columns, .. }) => columns.min(local_index.keys.len()).min(MOST_KEY_COLUMNS),
-            None => local_index.keys.len().min(MOST_KEY_COLUMNS),
+            Some(Layout::Hash { columns, .. }) => columns.min(local_index.keys.len()).min(MAX_KEY_COLUMNS),
+            None => local_index.keys.len().min(MAX_KEY_COLUMNS),
         };
         if wanted <= placing {
             shape.key.extend(0..wanted);

@@ -1,6 +1,6 @@
 //! [`Catalog`]: the map and the snapshot, joined and indexed for lookups by name and by OID.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -208,6 +208,19 @@ impl Catalog {
     /// The database that the shard's OIDs were read from. `None` until a snapshot has included the shard.
     pub fn origin(&self, shard: ShardId) -> Option<Origin> {
         self.snapshot.origins.get(&shard.0).copied()
+    }
+
+    /// The distributed tables among `tables`, with each partitioned table replaced by its leaf partitions.
+    pub fn distributed_leaves(&self, tables: impl IntoIterator<Item = Oid>) -> BTreeSet<Oid> {
+        let (mut queue, mut leaves) = (Vec::from_iter(tables), BTreeSet::new());
+        while let Some(oid) = queue.pop() {
+            let Some(table) = self.table(oid).filter(|table| table.distribution().is_some()) else { continue };
+            queue.extend(&table.partitions);
+            if table.kind == RelationKind::Table {
+                leaves.insert(oid);
+            }
+        }
+        leaves
     }
 }
 

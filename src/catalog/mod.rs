@@ -25,7 +25,7 @@ mod staging;
 mod table;
 
 pub use active_move::{MovingRanges, ShardRangeSet};
-pub use bounds::{Cut, MOST_RANGES, Point};
+pub use bounds::{Cut, MAX_RANGES, Point};
 pub use colocation::{ColocatedBy, TenantForeignKey};
 pub use distribution::{Distribution, KeyColumn, Rule, bits_sql};
 pub use effects::CodeEffects;
@@ -35,6 +35,7 @@ pub use map::{Group, Job, Layout, Map};
 pub use moved::guard_sql;
 pub use reconcile::{Changes, PlacementRequest, ReconcileNeed, Spread, reconcile};
 pub use restore::{is_restored, missing_from, recreated_tables, with_restored};
+pub use rules::tables_at_risk;
 pub use sequence_use::SequenceUse;
 pub use snapshot::{
     FIRST_USER_OID, ForeignKey, Function, Guard, Index, IndexKey, Origin, RelationKind, Schema, ShardOids, Snapshot,

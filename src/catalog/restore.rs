@@ -80,14 +80,14 @@ fn renumbered<'a>(known: &'a ShardOids, now: &'a ShardOids) -> impl Iterator<Ite
 /// rename them.
 fn objects(relation: &StoredRelation) -> impl Iterator<Item = String> {
     let table = format!("\"{}.{}\"", relation.schema, relation.name);
-    let mut parts = vec![format!("relation {table}")];
-    parts.extend(relation.row_security.then(|| format!("the row security of {table}")));
+    let mut objects = vec![format!("relation {table}")];
+    objects.extend(relation.row_security.then(|| format!("the row security of {table}")));
     if relation.parent.is_none() {
         let indexes = relation.indexes.iter().filter(|index| index.valid);
-        parts.extend(indexes.map(|index| format!("index \"{}\" of {table}", index.name)));
-        parts.extend(relation.triggers.iter().map(|trigger| format!("trigger \"{}\" of {table}", trigger.name)));
+        objects.extend(indexes.map(|index| format!("index \"{}\" of {table}", index.name)));
+        objects.extend(relation.triggers.iter().map(|trigger| format!("trigger \"{}\" of {table}", trigger.name)));
         let keys = relation.foreign_keys.iter().map(|link| link.columns.join(", "));
-        parts.extend(keys.map(|columns| format!("the foreign key on ({columns}) of {table}")));
+        objects.extend(keys.map(|columns| format!("the foreign key on ({columns}) of {table}")));
     }
-    parts.into_iter()
+    objects.into_iter()
 }

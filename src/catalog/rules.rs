@@ -88,34 +88,19 @@ fn check_foreign_key(catalog: &Catalog, table: &Arc<Table>, link: &ForeignKey, t
     ))
 }
 
-impl Catalog {
-    /// The distributed tables into which a trigger, a cascade or a function can write a key that pgweave never sees.
-    pub fn tables_at_risk(&self) -> BTreeSet<Oid> {
-        let mut written = BTreeSet::new();
-        for table in self.tables().filter(|table| table.distribution().is_some()) {
-            let edits_rows = table.triggers.iter().any(|trigger| trigger.before && trigger.for_each_row);
-            let mut links = table.foreign_keys.iter().filter(|link| link.overwrites());
-            if edits_rows || links.any(|link| link.columns.iter().any(|column| table.is_key(column))) {
-                written.insert(table.oid);
-            }
+/// The distributed tables into which a trigger, a cascade or a function can write a key that pgweave never sees.
+pub fn tables_at_risk(catalog: &Catalog) -> BTreeSet<Oid> {
+    let mut written = BTreeSet::new();
+    for table in catalog.tables().filter(|table| table.distribution().is_some()) {
+        let edits_rows = table.triggers.iter().any(|trigger| trigger.before && trigger.for_each_row);
+        let mut links = table.foreign_keys.iter().filter(|link| link.overwrites());
+        if edits_rows || links.any(|link| link.columns.iter().any(|column| table.is_key(column))) {
+            written.insert(table.oid);
         }
-        let bodies = self.snapshot.schema.functions.iter().filter(|function| function.volatile);
-        for function in bodies.filter(|function| !function.source.is_empty()) {
-            written.extend(self.effects_of_text(&function.source).writes);
-        }
-        self.distributed_leaves(written)
     }
-
-    /// The distributed tables among `tables`, with each partitioned table replaced by its leaf partitions.
-    pub fn distributed_leaves(&self, tables: impl IntoIterator<Item = Oid>) -> BTreeSet<Oid> {
-        let (mut queue, mut leaves) = (Vec::from_iter(tables), BTreeSet::new());
-        while let Some(oid) = queue.pop() {
-            let Some(table) = self.table(oid).filter(|table| table.distribution().is_some()) else { continue };
-            queue.extend(&table.partitions);
-            if table.kind == RelationKind::Table {
-                leaves.insert(oid);
-            }
-        }
-        leaves
+    let bodies = catalog.snapshot.schema.functions.iter().filter(|function| function.volatile);
+    for function in bodies.filter(|function| !function.source.is_empty()) {
+        written.extend(catalog.effects_of_text(&function.source).writes);
     }
+    catalog.distributed_leaves(written)
 }

@@ -1,12 +1,11 @@
 //! The cache of `pg_catalog`: what `pgweave.read_schema()` and `pgweave.read_oids()` report. Its JSON is a stored
 //! format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::implicit::Implicit;
 use crate::placement::KeyType;
 use crate::sql::quote_name;
 use crate::wire::Oid;
@@ -314,4 +313,27 @@ impl TableColumn {
     pub fn key_type(&self) -> Option<KeyType> {
         KeyType::from_oid(self.base_type).filter(|_| self.deterministic)
     }
+}
+
+/// The functions, collations and checks that types and operators bring into a statement without its text naming them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Implicit {
+    pub calls: Vec<ImplicitCall>,
+    /// The types, relations and functions that give values with a collation of their own.
+    pub collated: BTreeSet<String>,
+    /// The domains, as SQL, whose checks may reject values that are already stored.
+    pub outgrown: BTreeSet<String>,
+}
+
+/// The function of an operator, a cast or a domain's check. With no `words` and no `types`, any operand may run it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ImplicitCall {
+    pub schema: String,
+    pub function: String,
+    /// Operators and keywords that may run the function.
+    pub words: Vec<String>,
+    /// Names that may run the function, where they are used as a type or are called.
+    pub types: Vec<String>,
+    /// The statement must also use one of these names, which bring in the operand's type. Empty for a built-in type.
+    pub operands: Vec<String>,
 }

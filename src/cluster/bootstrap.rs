@@ -69,8 +69,8 @@ pub(super) async fn open(config: &Config, needed: &[&str]) -> anyhow::Result<Ope
         let same = candidate.identity.as_ref().is_some_and(|(cluster, _)| *cluster == cluster_id);
         ensure!(same, "shard \"{}\" belongs to another cluster; check its url", candidate.endpoint.name());
     }
-    let shards = Vec::from_iter(up.iter().filter_map(Candidate::member));
-    if shards.iter().any(|member| member.format < FORMAT) {
+    let shards = Vec::from_iter(up.iter().filter_map(Candidate::to_upgrade));
+    if shards.iter().any(|shard| shard.format < FORMAT) {
         if let Some(error) = down.pop() {
             return Err(error.context("every shard must be up while their stored format is migrated"));
         }
@@ -161,7 +161,7 @@ impl Candidate<'_> {
         (self.endpoint.name(), &self.client)
     }
 
-    fn member(&self) -> Option<upgrade::UpgradedShard<'_>> {
+    fn to_upgrade(&self) -> Option<upgrade::UpgradedShard<'_>> {
         let (&(_, id), format) = self.identity.as_ref().zip(self.format)?;
         Some(upgrade::UpgradedShard { endpoint: self.endpoint, client: &self.client, id, format })
     }

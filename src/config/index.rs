@@ -5,7 +5,7 @@ use toml::Spanned;
 
 use super::key::{Columns, SortedColumn, SplitAt, split_points};
 use super::problem::{Problem, absent, nonempty, number};
-use crate::placement::MOST_BUCKETS;
+use crate::placement::MAX_BUCKETS;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct IndexRule {
@@ -43,7 +43,7 @@ impl IndexSection {
                 .transpose()?
                 .unwrap_or_default(),
             unique: self.unique,
-            bucket_count: number("bucket_count", self.bucket_count.as_ref(), 1..=MOST_BUCKETS)?,
+            bucket_count: number("bucket_count", self.bucket_count.as_ref(), 1..=MAX_BUCKETS)?,
             split_at: self.split_at.as_ref().map(|points| split_points(Some(points), columns.len())).transpose()?,
             columns,
         })

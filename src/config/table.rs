@@ -6,7 +6,7 @@ use toml::Spanned;
 use super::index::{IndexRule, IndexSection};
 use super::key::{Columns, SortedColumn, SplitAt, split_points};
 use super::problem::{Problem, absent, distinct, nonempty, number};
-use crate::placement::MOST_BUCKETS;
+use crate::placement::MAX_BUCKETS;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TableRule {
@@ -115,7 +115,7 @@ impl TableSection {
         absent("the table is placed by hash", "split_at", self.split_at.as_ref())?;
         Ok(RulePlacement::Hash {
             columns: Columns::names("distribute_by", self.key()?)?,
-            bucket_count: number("bucket_count", self.bucket_count.as_ref(), 1..=MOST_BUCKETS)?,
+            bucket_count: number("bucket_count", self.bucket_count.as_ref(), 1..=MAX_BUCKETS)?,
             colocate_with: self.colocate_with.as_ref().map(|name| nonempty("colocate_with", name)).transpose()?,
         })
     }

@@ -135,7 +135,7 @@ impl LineReader {
             _ => b"\r",
         };
         if *self.ending.get_or_insert(ending) != ending {
-            return Err(stray_ending(ending, format));
+            return Err(inconsistent_ending(ending, format));
         }
         self.count += 1;
         Ok(CopyScan::Whole(std::mem::take(&mut self.scanned) + ending.len()))
@@ -178,7 +178,7 @@ fn mismatched_marker() -> SqlError {
 }
 
 /// The error for an inconsistent line ending, in Postgres's words, since clients show and match these messages.
-fn stray_ending(ending: &[u8], format: Format) -> SqlError {
+fn inconsistent_ending(ending: &[u8], format: Format) -> SqlError {
     let (name, escaped) = if ending == b"\n" { ("newline", "\"\\n\"") } else { ("carriage return", "\"\\r\"") };
     let (kind, remedy) = if format == Format::Csv { ("unquoted", "quoted CSV field") } else { ("literal", escaped) };
     malformed(format!("{kind} {name} found in data")).hint(format!("Use {remedy} to represent {name}."))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::backend::{Connection, Credential};
-use crate::catalog::{Catalog, Guard, Placement, RelationKind, Table};
+use crate::catalog::{Catalog, Guard, Placement, RelationKind, Table, tables_at_risk};
 use crate::error::Result;
 use crate::index::uninstall_sql;
 use crate::integrity::set_guard;
@@ -18,7 +18,7 @@ pub async fn install_guards(
     new: &Catalog,
     replaced: &[&Arc<Table>],
 ) -> Result<()> {
-    let (at_risk, secret) = (new.tables_at_risk(), txn.cluster.secret.clone());
+    let (at_risk, secret) = (tables_at_risk(new), txn.cluster.secret.clone());
     for table in new.tables().filter(|table| table.kind == RelationKind::Table) {
         let was = old.table(table.oid);
         let wanted = match table.distribution() {

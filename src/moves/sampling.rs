@@ -7,7 +7,7 @@ use super::copier::size_sql;
 use super::run_as_owner::{forces_row_security, number};
 use super::sizes::RangeSizes;
 use super::worker::MoveWorker;
-use crate::catalog::{Catalog, Group, MOST_RANGES, Point, RelationKind, Table};
+use crate::catalog::{Catalog, Group, MAX_RANGES, Point, RelationKind, Table};
 use crate::error::Result;
 use crate::placement::ShardId;
 use crate::wire::Row;
@@ -106,7 +106,7 @@ pub async fn find_split_points(
     }
     let mut points = Vec::from_iter(points.into_values().flatten());
     points.dedup();
-    Ok(points.iter().take(MOST_RANGES.saturating_sub(group.owners.len())).map(|values| Point::of(values)).collect())
+    Ok(points.iter().take(MAX_RANGES.saturating_sub(group.owners.len())).map(|values| Point::of(values)).collect())
 }
 
 fn sample_sql(table: &Table, share: f64) -> String {

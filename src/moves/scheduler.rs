@@ -12,7 +12,7 @@ use super::sampling::{estimate_sizes, find_split_points, group_tables};
 use super::split_merge::{merge, oversized, place_new_ranges};
 use super::start::{cut_group, start_job};
 use super::worker::{MoveWorker, superseded};
-use crate::catalog::{Catalog, Group, MOST_RANGES, Point};
+use crate::catalog::{Catalog, Group, MAX_RANGES, Point};
 use crate::cluster::stats;
 use crate::error::{Result, SqlError};
 use crate::statement::SharedState;
@@ -111,7 +111,7 @@ async fn split_or_merge(
     let mut weights = Vec::from_iter(sizes.iter().map(|&size| size as f64));
     if points.is_empty() {
         let hot = history.hot_points(distribution, settings.split_load as f64);
-        points = hot.iter().take(MOST_RANGES.saturating_sub(sizes.len())).map(|values| Point::of(values)).collect();
+        points = hot.iter().take(MAX_RANGES.saturating_sub(sizes.len())).map(|values| Point::of(values)).collect();
         weights = loads.clone();
     }
     let cuts = cut_group(&mut worker.session.statement(), group, "a table", &points).await?;

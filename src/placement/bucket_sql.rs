@@ -7,7 +7,7 @@ use super::hash::{COLUMN_SALT, PARTITION_SEED};
 
 /// Limited because each column repeats the expression of the columns before it three times: a trigger's condition
 /// cannot use a subquery to share it.
-pub const MOST_KEY_COLUMNS: usize = 5;
+pub const MAX_KEY_COLUMNS: usize = 5;
 const WORD: u128 = 1 << 64;
 
 /// An `int4` expression for the bucket of the SQL operands in `keys`. An operand may be evaluated more than once.

@@ -8,7 +8,7 @@ pub const PARTITION_SEED: u64 = 0x7A5B_2236_7996_DCFD;
 /// The constant of Postgres's `hash_combine64`, which is added for each column that is not NULL.
 pub const COLUMN_SALT: u64 = 0x49A0_F4DD_15E5_A8E3;
 
-pub const MOST_BUCKETS: u32 = 65536;
+pub const MAX_BUCKETS: u32 = 65536;
 
 /// The remainder of the partition that Postgres would put these keys in, with `bucket_count` as the modulus.
 pub fn bucket_of(keys: &[Key], bucket_count: u32) -> u32 {

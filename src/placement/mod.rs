@@ -24,9 +24,9 @@ mod shard;
 #[cfg(test)]
 mod tests;
 
-pub use bucket_sql::{MOST_KEY_COLUMNS, bucket_sql, hash_sql};
+pub use bucket_sql::{MAX_KEY_COLUMNS, bucket_sql, hash_sql};
 pub use datetime::TimeSettings;
-pub use hash::{MOST_BUCKETS, bucket_of};
+pub use hash::{MAX_BUCKETS, bucket_of};
 pub use key::{Key, Keys};
 pub use key_type::{Family, KeyType};
 pub use numeric::Numeric;

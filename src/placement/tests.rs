@@ -41,7 +41,7 @@ fn buckets_match_postgres() {
 
 #[test]
 fn bucket_sql_stays_small_for_the_widest_key() {
-    assert!(bucket_sql(&vec![("c".into(), Family::Date); super::MOST_KEY_COLUMNS], 960).len() < 64_000);
+    assert!(bucket_sql(&vec![("c".into(), Family::Date); super::MAX_KEY_COLUMNS], 960).len() < 64_000);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::placement::Family;
 use crate::sql::quote_name;
 use crate::sql::tree::{Body, Query};
 
-const MOST_BUCKETS: i64 = 64;
+const MAX_BUCKETS: i64 = 64;
 
 impl Planner<'_> {
     pub fn first_sort_var(&self, block: BlockId) -> Planned<Option<VarId>> {
@@ -69,7 +69,7 @@ impl Planner<'_> {
             return Ok(());
         }
         let Some((least, greatest)) =
-            self.extremes(table)?.filter(|(least, greatest)| greatest.saturating_sub(*least) < MOST_BUCKETS)
+            self.extremes(table)?.filter(|(least, greatest)| greatest.saturating_sub(*least) < MAX_BUCKETS)
         else {
             return Ok(());
         };

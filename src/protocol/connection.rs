@@ -10,13 +10,10 @@ use super::input::Input;
 use super::portals::Portals;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::CopyIn;
-use crate::session::Served;
-use crate::session::Session;
+use crate::session::{Served, Session};
 use crate::sql::{Token, Tokens, lex};
-use crate::statement::Request;
-use crate::statement::StatementSource;
-use crate::wire::Describe;
-use crate::wire::{Arguments, Frame, Tag, put};
+use crate::statement::{Request, StatementSource};
+use crate::wire::{Arguments, Describe, Frame, Tag, put};
 
 const KEPT_TOKENS: usize = 256;
 

@@ -7,10 +7,8 @@ use super::portals::{Portal, PortalState};
 use crate::error::{Result, SqlError, SqlState};
 use crate::session::Served;
 use crate::sql::command::Command;
-use crate::statement::Request;
-use crate::statement::StatementSource;
-use crate::wire::Describe;
-use crate::wire::{Bind, Formats, Frame, Parse, Tag, put};
+use crate::statement::{Request, StatementSource};
+use crate::wire::{Bind, Describe, Formats, Frame, Parse, Tag, put};
 
 const MAX_PORTALS: usize = 10_000;
 

@@ -26,10 +26,8 @@ use super::startup::startup_settings;
 use crate::backend::{BackendKey, Settings};
 use crate::cluster::Role;
 use crate::error::{Result, SqlError, SqlState};
-use crate::session::Service;
-use crate::session::Session;
-use crate::wire::Fields;
-use crate::wire::Output;
+use crate::session::{Service, Session};
+use crate::wire::{Fields, Output};
 
 const CANCEL_REQUEST: u32 = 80_877_102;
 const TLS_REQUEST: u32 = 80_877_103;

@@ -15,7 +15,7 @@ use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::ShardSql;
 use crate::sql::command::Modes;
-use crate::wire::{BYTES_IN_A_TURN, Frame, Row, read_error};
+use crate::wire::{BYTES_PER_YIELD, Frame, Row, read_error};
 
 static BEGIN: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new("BEGIN", Vec::new()));
 
@@ -114,7 +114,7 @@ impl Transaction {
 
     /// The next frame from whichever of the shards has one. Their requests must have been flushed.
     pub async fn next_from(&mut self, shards: &ShardSet) -> Result<(ShardId, Frame)> {
-        if self.bytes_since_yield >= BYTES_IN_A_TURN {
+        if self.bytes_since_yield >= BYTES_PER_YIELD {
             self.bytes_since_yield = 0;
             tokio::task::yield_now().await;
         }

@@ -8,7 +8,7 @@ use super::setting_tracker::{Lifetime, SettingChanges, ShardSettings, note_found
 use super::transaction::{Transaction, TxnBlock};
 use crate::backend::Settings;
 use crate::error::{Result, SqlError, SqlState};
-use crate::placement::MOST_BUCKETS;
+use crate::placement::MAX_BUCKETS;
 
 const MOST_SETTINGS: usize = 1000;
 
@@ -40,14 +40,14 @@ pub fn check_setting(name: &str, value: &str) -> Result<()> {
         "seed" => (&[], "Connections to shards are shared, and so are their random numbers."),
         "pgweave.key" => return Ok(()),
         "pgweave.bucket_count"
-            if value.is_empty() || value.parse().is_ok_and(|count: u32| (1..=MOST_BUCKETS).contains(&count)) =>
+            if value.is_empty() || value.parse().is_ok_and(|count: u32| (1..=MAX_BUCKETS).contains(&count)) =>
         {
             return Ok(());
         }
         "pgweave.bucket_count" => {
             let message = format!("invalid value for parameter \"{name}\": \"{value}\"");
             return Err(SqlError::new(SqlState::INVALID_PARAMETER_VALUE, message)
-                .hint(format!("Give a number from 1 to {MOST_BUCKETS}.")));
+                .hint(format!("Give a number from 1 to {MAX_BUCKETS}.")));
         }
         _ if name.starts_with("pgweave.") => (&[], "pgweave's settings are pgweave.key and pgweave.bucket_count."),
         _ => return Ok(()),

@@ -13,7 +13,7 @@ const HEADER: usize = 5;
 const SMALL_READ: usize = 4 << 10;
 const LARGE_READ: usize = 128 << 10;
 /// A session that streams rows yields to other tasks after about this many bytes.
-pub const BYTES_IN_A_TURN: usize = 32 << 10;
+pub const BYTES_PER_YIELD: usize = 32 << 10;
 
 /// One whole message: type, length and body.
 #[derive(Clone, Debug)]
@@ -91,7 +91,7 @@ impl FrameBuffer {
 
     /// Reads once. Safe to cancel.
     pub async fn fill(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<()> {
-        if self.last_read >= BYTES_IN_A_TURN {
+        if self.last_read >= BYTES_PER_YIELD {
             tokio::task::yield_now().await;
         }
         std::future::poll_fn(|cx| self.poll_fill(cx, stream)).await

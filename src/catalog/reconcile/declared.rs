@@ -8,7 +8,7 @@ use crate::catalog::map::{DEFAULT_BUCKETS, FunctionEntry};
 use crate::catalog::snapshot::StoredRelation;
 use crate::config::{RulePlacement, TableRule};
 use crate::error::{Result, SqlError, SqlState};
-use crate::placement::MOST_KEY_COLUMNS;
+use crate::placement::MAX_KEY_COLUMNS;
 use crate::sql::{Tokens, lex};
 use crate::wire::Oid;
 
@@ -113,7 +113,7 @@ impl<'a> MapDraft<'a> {
                 self.placed.remove(table);
                 // Any prefix of a key can place the rows, so use the longest whose types are supported.
                 let is_fit = |name: &&String| relation.column(name).is_some_and(|column| column.key_type().is_some());
-                let key = &key[..key.iter().take_while(is_fit).count().clamp(1, MOST_KEY_COLUMNS).min(key.len())];
+                let key = &key[..key.iter().take_while(is_fit).count().clamp(1, MAX_KEY_COLUMNS).min(key.len())];
                 match spread {
                     Spread::Hash { buckets } => {
                         self.distribute(relation, key.into(), GroupChoice::Default(*buckets))?
@@ -152,25 +152,25 @@ impl<'a> MapDraft<'a> {
     fn distribute_by_column(&mut self, column: &String, schemas: &[String]) -> Result<()> {
         let is_table =
             |relation: &StoredRelation| matches!(relation.kind, RelationKind::Table | RelationKind::Partitioned);
-        let members = self.relations.values().copied().filter(|relation| {
+        let tables = self.relations.values().copied().filter(|relation| {
             is_table(relation)
                 && relation.parent.is_none()
                 && schemas.contains(&relation.schema)
                 && relation.column(column).is_some()
         });
-        let mut members: Vec<(&StoredRelation, &String)> = members.map(|relation| (relation, column)).collect();
-        let links = members.iter().flat_map(|(relation, _)| &relation.foreign_keys);
+        let mut tables: Vec<(&StoredRelation, &String)> = tables.map(|relation| (relation, column)).collect();
+        let links = tables.iter().flat_map(|(relation, _)| &relation.foreign_keys);
         let links = links.filter(|link| link.columns == std::slice::from_ref(column));
         let tenants = links.filter_map(|link| Some((*self.relations.get(&link.target)?, link.target_columns.first()?)));
         let tenants = Vec::from_iter(tenants.filter(|(relation, _)| relation.parent.is_none()));
-        members.splice(0..0, tenants);
-        let Some(&(first, _)) = members.first() else {
+        tables.splice(0..0, tenants);
+        let Some(&(first, _)) = tables.first() else {
             let message = format!("no table on the search path has a column \"{column}\"");
             return Err(SqlError::new(SqlState::UNDEFINED_COLUMN, message));
         };
-        let keyed = members.iter().find(|(relation, _)| self.group_of(relation.oid).is_ok());
+        let keyed = tables.iter().find(|(relation, _)| self.group_of(relation.oid).is_ok());
         let anchor = keyed.map_or(first, |(relation, _)| relation).oid;
-        for (relation, column) in members {
+        for (relation, column) in tables {
             let is_new = self.group_of(relation.oid).is_err();
             let colocation =
                 if relation.oid == anchor { GroupChoice::Default(None) } else { GroupChoice::With(anchor) };

@@ -8,7 +8,7 @@ use crate::catalog::map::{IndexEntry, StoredPlacement, TableEntry};
 use crate::catalog::snapshot::StoredRelation;
 use crate::catalog::{Catalog, Map, Placement, Rule, Schema, TableColumn};
 use crate::error::{Result, SqlError, SqlState};
-use crate::placement::{MOST_BUCKETS, MOST_KEY_COLUMNS};
+use crate::placement::{MAX_BUCKETS, MAX_KEY_COLUMNS};
 use crate::wire::Oid;
 
 pub(super) struct MapDraft<'a> {
@@ -152,16 +152,16 @@ pub(super) fn key_families(relation: &StoredRelation, key: &[String]) -> Result<
             "A key is a column of an integer type, text, varchar, uuid, numeric, date, timestamp or timestamptz.",
         ))
     };
-    if key.len() > MOST_KEY_COLUMNS {
-        let reason = format!("cannot distribute \"{}\" by more than {MOST_KEY_COLUMNS} columns", relation.name);
+    if key.len() > MAX_KEY_COLUMNS {
+        let reason = format!("cannot distribute \"{}\" by more than {MAX_KEY_COLUMNS} columns", relation.name);
         return Err(SqlError::refusal(reason, "Choose the few that most statements give."));
     }
     key.iter().map(family).collect()
 }
 
 pub(super) fn check_buckets(buckets: Option<u32>) -> Result<()> {
-    match buckets.is_none_or(|count| (1..=MOST_BUCKETS).contains(&count)) {
+    match buckets.is_none_or(|count| (1..=MAX_BUCKETS).contains(&count)) {
         true => Ok(()),
-        false => Err(invalid(format!("the number of buckets must be between 1 and {MOST_BUCKETS}"))),
+        false => Err(invalid(format!("the number of buckets must be between 1 and {MAX_BUCKETS}"))),
     }
 }
