@@ -53,6 +53,9 @@ impl Planner<'_> {
 
         let InsertedRows { from, given, cells, mut target, work } =
             self.source_rows(rows.first().copied(), table, insert)?;
+        if cells.len() < given.len() {
+            return decline("it has more target columns than values");
+        }
         let entries = Vec::from_iter(analysis.blocks[block].arbiters.iter().map(|index| {
             let (entry, condition) = index.entry_sql();
             (index, format!("CASE WHEN {condition} THEN pgweave.to_text({entry}) END"))

@@ -16,12 +16,6 @@ INSERT INTO payments SELECT date '2000-01-01' + n * 30, n FROM generate_series(1
 -- @case cursors over a global index under READ COMMITTED
 BEGIN ISOLATION LEVEL READ COMMITTED;
 
--- @shards 0 people
-DECLARE scores CURSOR FOR SELECT city, score FROM people WHERE city = 'c1' ORDER BY score;
-DECLARE scores_back BINARY SCROLL CURSOR FOR SELECT score FROM people WHERE city IN ('c1', 'c2', 'c3') ORDER BY score;
-DECLARE scores_held CURSOR WITH HOLD FOR SELECT score FROM people WHERE city = 'c2' ORDER BY score DESC;
-DECLARE no_scores CURSOR FOR SELECT score FROM people WHERE city = 'nowhere';
-
 -- @shards 1 people
 DECLARE plain CURSOR FOR SELECT id, bio FROM people WHERE id = 7;
 DECLARE bytes BINARY CURSOR FOR SELECT id, bio FROM people WHERE id = 10;
@@ -29,6 +23,12 @@ DECLARE absent CURSOR FOR SELECT bio FROM people WHERE id = -1;
 DECLARE absent_held SCROLL CURSOR WITH HOLD FOR SELECT bio FROM people WHERE id = -1;
 DECLARE back SCROLL CURSOR FOR SELECT id, bio FROM people WHERE email = 'p8';
 DECLARE held CURSOR WITH HOLD FOR SELECT id, bio FROM people WHERE id = 9;
+
+-- As plain queries, these would be index-only scans.
+DECLARE scores CURSOR FOR SELECT city, score FROM people WHERE city = 'c1' ORDER BY score;
+DECLARE scores_back BINARY SCROLL CURSOR FOR SELECT score FROM people WHERE city IN ('c1', 'c2', 'c3') ORDER BY score;
+DECLARE scores_held CURSOR WITH HOLD FOR SELECT score FROM people WHERE city = 'c2' ORDER BY score DESC;
+DECLARE no_scores CURSOR FOR SELECT score FROM people WHERE city = 'nowhere';
 
 -- @ordered
 FETCH ALL FROM plain;
@@ -52,12 +52,6 @@ UPDATE people SET bio = 'again' WHERE bio = 'later';
 -- @case cursors over a global index under REPEATABLE READ
 BEGIN ISOLATION LEVEL REPEATABLE READ;
 
--- @shards 0 people
-DECLARE scores CURSOR FOR SELECT city, score FROM people WHERE city = 'c1' ORDER BY score;
-DECLARE scores_back BINARY SCROLL CURSOR FOR SELECT score FROM people WHERE city IN ('c1', 'c2', 'c3') ORDER BY score;
-DECLARE scores_held CURSOR WITH HOLD FOR SELECT score FROM people WHERE city = 'c2' ORDER BY score DESC;
-DECLARE no_scores CURSOR FOR SELECT score FROM people WHERE city = 'nowhere';
-
 -- @shards 1 people
 DECLARE plain CURSOR FOR SELECT id, bio FROM people WHERE id = 7;
 DECLARE bytes BINARY CURSOR FOR SELECT id, bio FROM people WHERE id = 10;
@@ -65,6 +59,12 @@ DECLARE absent CURSOR FOR SELECT bio FROM people WHERE id = -1;
 DECLARE absent_held SCROLL CURSOR WITH HOLD FOR SELECT bio FROM people WHERE id = -1;
 DECLARE back SCROLL CURSOR FOR SELECT id, bio FROM people WHERE email = 'p8';
 DECLARE held CURSOR WITH HOLD FOR SELECT id, bio FROM people WHERE id = 9;
+
+-- As plain queries, these would be index-only scans.
+DECLARE scores CURSOR FOR SELECT city, score FROM people WHERE city = 'c1' ORDER BY score;
+DECLARE scores_back BINARY SCROLL CURSOR FOR SELECT score FROM people WHERE city IN ('c1', 'c2', 'c3') ORDER BY score;
+DECLARE scores_held CURSOR WITH HOLD FOR SELECT score FROM people WHERE city = 'c2' ORDER BY score DESC;
+DECLARE no_scores CURSOR FOR SELECT score FROM people WHERE city = 'nowhere';
 
 -- @ordered
 FETCH ALL FROM plain;
