@@ -120,7 +120,7 @@ impl Case<'_> {
                 check_constraint_name(&want, &got)?;
             }
         }
-        notes.most_shards.as_ref().map_or(Ok(()), |(most, table)| self.check_reach(*most, table))
+        notes.most_shards.as_ref().filter(|_| !plain()).map_or(Ok(()), |(most, table)| self.check_reach(*most, table))
     }
 
     /// What pgweave must refuse has to be something that Postgres accepts.
