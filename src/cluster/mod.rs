@@ -31,6 +31,5 @@ pub use gate::{GatePass, IndexRead};
 pub use gid::Gid;
 pub use install::MUTE_EVENT_TRIGGERS;
 pub use notifications::Subscription;
-pub use shard::long_job_client;
-pub use shard::{Role, Shard};
+pub use shard::{Role, Shard, long_job_client};
 pub use state::Cluster;

@@ -45,7 +45,7 @@ pub struct Cluster {
     resumed: Notify,
 }
 
-/// Counts the shards that have been removed, since ids are never reused.
+/// Includes the shards that have been removed, since ids are never reused.
 pub(super) const MAX_SHARDS: usize = 4096;
 
 pub(super) struct ShardSlot {

@@ -1,6 +1,6 @@
 //! The hash of `PARTITION BY HASH`: Bob Jenkins's lookup3, seeded and finished as Postgres does it.
 //!
-//! Invariant: the result never changes, because it says where stored rows are. It equals [`super::bucket_sql`]'s.
+//! Invariant: the result never changes, because it says where stored rows are. It equals [`super::bucket_sql()`]'s.
 
 use super::{Key, Numeric};
 

@@ -6,7 +6,7 @@
 //!
 //! To add a key type:
 //! - In `key_type.rs`, add a [`KeyType`] and list it in `KeyType::ALL`. Add a [`Family`] unless the type hashes like an
-//!   existing one. A family's name is stored in the map, and must also be the name of one of its types.
+//!   existing one. A new family's name is stored in the map, and must equal the name of its widest type.
 //! - For a new family, add a [`Key`] variant. The compiler then points to its parsing and printing in `key.rs`, and to
 //!   its hash in `hash.rs` and `bucket_sql.rs`. Pin both hashes to Postgres's in `tests.rs`.
 //! - Check the matches with a default arm: `integer`, `cast`, `for_equality` and `with_typmod` in `key.rs`.
