@@ -1,141 +1,192 @@
-//! Draws edges and seeds from the conditions of `WHERE` and `ON`.
+//! Adds edges, key lists and range limits to the column graph from the conditions of `WHERE` and `ON`.
 //!
 //! A condition limits only the relations whose rows it can remove: `ON` of a left join limits its right side alone.
-//! Equality is never true of NULL, so it also limits a relation that an inner outer join may have padded.
+//! Equality is never true of NULL, so it also limits a relation that an outer join further in may have padded.
 
 use std::collections::BTreeMap;
 
-use super::graph::{BlockId, SourceId, VarId};
+use super::graph::{Analysis, BlockId, ScanFilter, SourceId, VarId};
 use super::key_filter::{KeyList, RangeLimit, Term};
 use super::resolver::Resolver;
 use crate::error::Result;
 use crate::sql::Tokens;
-use crate::sql::tree::{Call, Conjunct, Constant, Form, Mentions, Operand};
+use crate::sql::tree::{Call, Comparison, Constants, Expr, ExprKind, Span};
 
+/// For one column.
 const MOST_LIMITS: usize = 8;
+/// A long `IN` list of rows is read once for each field.
+const MOST_ROW_FIELDS: usize = 128;
 
-impl Resolver<'_> {
-    pub(super) fn conditions(
-        &mut self,
-        tokens: Tokens,
-        block: BlockId,
-        all: &[Conjunct],
-        limited: &[SourceId],
-    ) -> Result<()> {
-        for conjunct in all {
-            let subqueries = self.mentions(tokens, block, &conjunct.expr.mentions)?;
-            self.edges(&conjunct.form, limited, &subqueries);
-            for (var, terms) in self.seeds(tokens, &conjunct.form) {
-                if limited.contains(&self.found.vars[var].source) && self.found.vars[var].family.is_some() {
-                    self.found.vars[var].seeds.push(KeyList { terms: terms.into(), stored: false });
-                }
-            }
-            self.limits(tokens, &conjunct.form, &conjunct.expr.mentions, limited);
-            let alone = self.sole_source(conjunct).filter(|source| limited.contains(source) && self.view.is_none());
-            if let Some(source) = alone.map(|source| &mut self.found.sources[source]).filter(|source| !source.nullable)
-            {
-                source.filters.push(conjunct.expr.span);
+/// `limited` lists the relations whose rows the condition can remove.
+pub(super) fn bind_condition(
+    resolver: &mut Resolver,
+    tokens: Tokens,
+    block: BlockId,
+    condition: Option<&Expr>,
+    limited: &[SourceId],
+) -> Result<()> {
+    for conjunct in condition.into_iter().flat_map(Expr::conjuncts) {
+        let subqueries = resolver.expressions(tokens, block, [conjunct])?;
+        add_edges(resolver, conjunct, limited, &subqueries);
+        for (var, terms) in key_terms(resolver, tokens, conjunct) {
+            let var = &mut resolver.found.vars[var];
+            if limited.contains(&var.source) && var.family.is_some() {
+                var.seeds.push(KeyList { terms: terms.into(), stored: false });
             }
         }
-        Ok(())
-    }
-
-    /// The one relation that a condition can be tested on, on any shard and any number of times.
-    fn sole_source(&self, conjunct: &Conjunct) -> Option<SourceId> {
-        let mentions = &conjunct.expr.mentions;
-        let portable = mentions.calls.iter().all(|call| {
-            let effects = self.names.catalog.effects_of_call(&call.name);
-            !effects.volatile && !effects.home && !effects.dynamic && effects.reads.is_empty()
-        });
-        let mut sources = mentions.columns.iter().map(|column| {
-            // An alias on a join can rename a column.
-            let var = &self.found.vars[self.var(column)?];
-            let named = column.parts.iter().nth_back(1).is_none_or(|name| *name == self.found.sources[var.source].name);
-            (named && column.parts.last() == Some(&var.name)).then_some(var.source)
-        });
-        let first = sources.next()??;
-        (portable && mentions.subqueries.is_empty() && sources.all(|source| source == Some(first))).then_some(first)
-    }
-
-    pub(super) fn equate(&mut self, a: VarId, b: VarId, limited: &[SourceId]) {
-        for (from, to) in [(a, b), (b, a)] {
-            if limited.contains(&self.found.vars[to].source) {
-                self.found.add_edge(from, to);
+        for (column, comparison, value) in comparisons(conjunct) {
+            let Some(var) = var_of(resolver, column) else { continue };
+            let found = &resolver.found.vars[var];
+            if limited.contains(&found.source) && found.limits.len() < MOST_LIMITS {
+                let term = term_of(resolver, tokens, value, false);
+                let span =
+                    (resolver.view.is_none() && is_same_everywhere(resolver, conjunct, value)).then_some(value.span);
+                resolver.found.vars[var].limits.push(RangeLimit { comparison, term, span });
             }
         }
-    }
-
-    fn edges(&mut self, form: &Form, limited: &[SourceId], subqueries: &[BlockId]) {
-        match form {
-            Form::And(all) => all.iter().for_each(|form| self.edges(form, limited, subqueries)),
-            Form::Equal(Operand::Column(a), Operand::Column(b)) => {
-                if let Some((a, b)) = self.var(a).zip(self.var(b)) {
-                    self.equate(a, b, limited);
-                }
-            }
-            Form::InSubquery(column, span) => {
-                let block = subqueries.iter().map(|&id| &self.found.blocks[id]).find(|block| block.span == *span);
-                let output = block.filter(|block| !block.open).and_then(|block| block.outputs.first().cloned());
-                let Some((var, output)) = self.var(column).zip(output) else { return };
-                output.limits.iter().for_each(|&inner| self.found.add_edge(var, inner));
-                if let Some(inner) = output.var.filter(|_| limited.contains(&self.found.vars[var].source)) {
-                    self.found.add_edge(inner, var);
-                }
-            }
-            _ => {}
+        let sole = sole_source(resolver, conjunct).filter(|source| limited.contains(source) && resolver.view.is_none());
+        if let Some(source) = sole.map(|source| &mut resolver.found.sources[source]).filter(|source| !source.nullable) {
+            source.filters.push(ScanFilter { span: conjunct.span, equated_call: equated_call(conjunct) });
         }
     }
+    Ok(())
+}
 
-    /// Notes the comparisons of a column with a value that is the same for every row and on every shard.
-    fn limits(&mut self, tokens: Tokens, form: &Form, mentions: &Mentions, limited: &[SourceId]) {
-        let (column, comparison, span) = match form {
-            Form::And(all) => return all.iter().for_each(|form| self.limits(tokens, form, mentions, limited)),
-            Form::Compare(column, comparison, span) => (column, *comparison, *span),
-            _ => return,
+/// Adds an edge toward each of two equal columns whose relation is limited.
+pub(super) fn equate(graph: &mut Analysis, a: VarId, b: VarId, limited: &[SourceId]) {
+    for (from, to) in [(a, b), (b, a)] {
+        if limited.contains(&graph.vars[to].source) {
+            graph.add_edge(from, to);
+        }
+    }
+}
+
+fn add_edges(resolver: &mut Resolver, conjunct: &Expr, limited: &[SourceId], subqueries: &[BlockId]) {
+    for (a, b) in equalities(conjunct) {
+        if let Some((a, b)) = var_of(resolver, a).zip(var_of(resolver, b)) {
+            equate(&mut resolver.found, a, b, limited);
+        }
+    }
+    // With a column on the left, the conjunct has only one subquery.
+    if let (ExprKind::InSubquery, [column, _], &[inner]) = (&conjunct.kind, &conjunct.operands[..], subqueries)
+        && let Some(var) = var_of(resolver, column)
+    {
+        let graph = &mut resolver.found;
+        let Some(output) = graph.blocks[inner].outputs.first().filter(|_| !graph.blocks[inner].open).cloned() else {
+            return;
         };
-        let is_built_in = |call: &Call| {
-            let effects = self.names.catalog.effects_of_call(&call.name);
-            !span.contains(call.span)
-                || self.names.catalog.functions(&call.name).next().is_none() && !effects.home && !effects.dynamic
-        };
-        let is_steady = || {
-            mentions.subqueries.is_empty()
-                && mentions.columns.iter().all(|each| !span.contains(each.span))
-                && mentions.calls.iter().all(is_built_in)
-        };
-        let Some(var) = self.var(column).filter(|&var| limited.contains(&self.found.vars[var].source)) else { return };
-        let term = tokens.constant(span).and_then(|constant| self.term(tokens, &constant, false));
-        if self.found.vars[var].limits.len() < MOST_LIMITS {
-            let span = Some(span).filter(|_| self.view.is_none() && is_steady());
-            self.found.vars[var].limits.push(RangeLimit { comparison, term, span });
+        output.limits.iter().for_each(|&inner| graph.add_edge(var, inner));
+        if let Some(inner) = output.var.filter(|_| limited.contains(&graph.vars[var].source)) {
+            graph.add_edge(inner, var);
         }
     }
+}
 
-    /// The constants that the condition limits each column to.
-    fn seeds(&self, tokens: Tokens, form: &Form) -> BTreeMap<VarId, Vec<Term>> {
-        let one = |column, constant, array| {
-            self.var(column).zip(self.term(tokens, constant, array).map(|term| vec![term])).into_iter().collect()
-        };
-        match form {
-            Form::Equal(Operand::Column(column), Operand::Constant(constant))
-            | Form::Equal(Operand::Constant(constant), Operand::Column(column)) => one(column, constant, false),
-            Form::In(column, list) => {
-                self.var(column).zip(Term::list(tokens, list, self.view.is_some())).into_iter().collect()
-            }
-            Form::Any(column, constant) => one(column, constant, true),
-            Form::And(all) => all.iter().flat_map(|form| self.seeds(tokens, form)).collect(),
-            Form::Or(any) => {
-                let in_both = |mut all: BTreeMap<VarId, Vec<Term>>, mut next: BTreeMap<VarId, Vec<Term>>| {
-                    all.retain(|var, terms| next.remove(var).map(|more| terms.extend(more)).is_some());
-                    all
-                };
-                any.iter().map(|form| self.seeds(tokens, form)).reduce(in_both).unwrap_or_default()
-            }
-            _ => BTreeMap::new(),
+/// The pairs that are equal wherever the condition holds: the sides of `=`, or the fields of two equal rows.
+fn equalities(condition: &Expr) -> Vec<(&Expr, &Expr)> {
+    let Some((left, right)) = condition.as_equality() else { return Vec::new() };
+    match left.as_row().zip(right.as_row()) {
+        Some((left, right)) if left.len() == right.len() => left.iter().zip(right).collect(),
+        _ => vec![(left, right)],
+    }
+}
+
+/// The constants that the condition limits each column to.
+fn key_terms(resolver: &Resolver, tokens: Tokens, condition: &Expr) -> BTreeMap<VarId, Vec<Term>> {
+    let one =
+        |column, value, is_array| Some((var_of(resolver, column)?, vec![term_of(resolver, tokens, value, is_array)?]));
+    let list = |column, values: &Constants| {
+        Some((var_of(resolver, column)?, Term::list(tokens, values, resolver.view.is_some())?))
+    };
+    let of_operand = |operand| key_terms(resolver, tokens, operand);
+    match (&condition.kind, &condition.operands[..]) {
+        (ExprKind::And, all) => all.iter().flat_map(of_operand).collect(),
+        (ExprKind::Or, any) => {
+            let in_both = |mut all: BTreeMap<VarId, Vec<Term>>, mut next: BTreeMap<VarId, Vec<Term>>| {
+                all.retain(|var, terms| next.remove(var).map(|more| terms.extend(more)).is_some());
+                all
+            };
+            any.iter().map(of_operand).reduce(in_both).unwrap_or_default()
         }
+        (ExprKind::In(values), [left, ..]) => match left.as_row() {
+            None => list(left, &values.elements).into_iter().collect(),
+            Some(fields) if values.row_width == Some(fields.len()) && fields.len() <= MOST_ROW_FIELDS => {
+                let of_field = |(field, column)| list(column, &Constants::new(values.elements.span, Some(field)));
+                fields.iter().enumerate().filter_map(of_field).collect()
+            }
+            Some(_) => BTreeMap::new(),
+        },
+        (ExprKind::InArray, [column, array]) => one(column, array, true).into_iter().collect(),
+        _ => equalities(condition)
+            .into_iter()
+            .filter_map(|(a, b)| one(a, b, false).or_else(|| one(b, a, false)))
+            .collect(),
     }
+}
 
-    pub(super) fn term(&self, tokens: Tokens, constant: &Constant, array: bool) -> Option<Term> {
-        Term::new(constant, array, self.view.map(|_| tokens))
-    }
+/// What the condition compares columns with, apart from the equalities that give edges and key lists.
+fn comparisons(condition: &Expr) -> Vec<(&Expr, Comparison, &Expr)> {
+    let is_simple = |side: &Expr| matches!(side.kind, ExprKind::Column(_) | ExprKind::Const(_));
+    let (left, comparison, right) = match (&condition.kind, &condition.operands[..]) {
+        (ExprKind::Between, [value, low, high]) => {
+            return vec![(value, Comparison::AtLeast, low), (value, Comparison::AtMost, high)];
+        }
+        (&ExprKind::Compare(comparison), [left, right]) => match (left.as_row().zip(right.as_row()), comparison) {
+            (None, Comparison::Equal) if is_simple(left) && is_simple(right) => return Vec::new(),
+            (None, _) => (left, comparison, right),
+            // Of two rows, only the first fields say anything by themselves, and those may be equal.
+            (Some(([left, ..], [right, ..])), Comparison::Below | Comparison::AtMost) => {
+                (left, Comparison::AtMost, right)
+            }
+            (Some(([left, ..], [right, ..])), Comparison::Above | Comparison::AtLeast) => {
+                (left, Comparison::AtLeast, right)
+            }
+            (Some(_), _) => return Vec::new(),
+        },
+        _ => return Vec::new(),
+    };
+    vec![if left.as_column().is_some() { (left, comparison, right) } else { (right, comparison.commuted(), left) }]
+}
+
+/// Whether `value` is the same for every row and on every shard.
+fn is_same_everywhere(resolver: &Resolver, conjunct: &Expr, value: &Expr) -> bool {
+    let catalog = resolver.names.catalog;
+    let is_built_in = |call: &Call| {
+        let effects = catalog.effects_of_call(&call.name);
+        catalog.functions(&call.name).next().is_none() && !effects.home && !effects.dynamic
+    };
+    !conjunct.has_subquery() && value.columns().next().is_none() && value.calls().all(is_built_in)
+}
+
+/// The one relation that a condition can be tested on, on any shard and any number of times.
+fn sole_source(resolver: &Resolver, conjunct: &Expr) -> Option<SourceId> {
+    let is_portable = conjunct.calls().all(|call| {
+        let effects = resolver.names.catalog.effects_of_call(&call.name);
+        !effects.volatile && !effects.home && !effects.dynamic && effects.reads.is_empty()
+    });
+    let mut sources = conjunct.columns().map(|column| {
+        // An alias on a join can rename a column.
+        let var = &resolver.found.vars[resolver.var(column)?];
+        let named = column.parts.iter().nth_back(1).is_none_or(|name| *name == resolver.found.sources[var.source].name);
+        (named && column.parts.last() == Some(&var.name)).then_some(var.source)
+    });
+    let first = sources.next()??;
+    (is_portable && !conjunct.has_subquery() && sources.all(|source| source == Some(first))).then_some(first)
+}
+
+fn equated_call(conjunct: &Expr) -> Option<(Span, Constants)> {
+    let (left, values) = match (&conjunct.kind, &conjunct.operands[..]) {
+        (ExprKind::Compare(Comparison::Equal), [left, right]) => (left, Constants::new(right.span, None)),
+        (ExprKind::In(list), [left, ..]) => (left, list.elements.clone()),
+        _ => return None,
+    };
+    matches!(&left.kind, ExprKind::Call(call) if call.name.schema.is_none()).then_some((left.span, values))
+}
+
+fn var_of(resolver: &Resolver, expr: &Expr) -> Option<VarId> {
+    resolver.var(expr.as_column()?)
+}
+
+fn term_of(resolver: &Resolver, tokens: Tokens, expr: &Expr, is_array: bool) -> Option<Term> {
+    Term::new(expr.as_constant()?, is_array, resolver.view.map(|_| tokens))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::catalog::{Catalog, Placement, Table, TableColumn};
+use crate::sql::calls::uncalled_names;
 use crate::sql::{Tokens, lex};
 
 /// Its default cannot be left to the row's shard.
@@ -30,7 +31,6 @@ pub fn columns_in<'t>(table: &'t Table, sql: &str) -> Vec<&'t TableColumn> {
     let mut list = Vec::new();
     lex(sql, &mut list);
     let tokens = Tokens { text: sql, list: &list };
-    let names =
-        BTreeSet::from_iter((0..list.len()).filter(|&at| tokens.token(at + 1) != "(").filter_map(|at| tokens.name(at)));
+    let names = BTreeSet::from_iter(uncalled_names(tokens));
     table.columns.iter().filter(|column| names.contains(&column.name)).collect()
 }

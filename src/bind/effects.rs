@@ -176,7 +176,7 @@ impl StatementEffects {
                     self.reports.extend(StatusView::used_by(view));
                     self.tables = self.tables.iter().copied().chain([view.oid]).collect()
                 }
-                SourceKind::Unknown if !self.reports.iter().any(needs_no_home) => {
+                SourceKind::Unknown(_) if !self.reports.iter().any(needs_no_home) => {
                     needs_home = true;
                     self.session.commits_on_home |= !names.temporary.is_empty();
                 }

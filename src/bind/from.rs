@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::conditions::{bind_condition, equate};
 use super::graph::{BlockId, Mention, Source, SourceId, SourceKind, Var};
 use super::names::Names;
 use super::resolver::{Namespace, Resolver, ScopeColumn, ScopeFrame, ScopeRelation};
@@ -65,9 +66,12 @@ impl Resolver<'_> {
                 JoinKind::Full => (Vec::new(), [&names.sources[..], &right.sources].concat()),
             };
             match &join.condition {
-                JoinCondition::On(conjuncts) => {
+                JoinCondition::Cross => names.extend(right),
+                JoinCondition::On(condition) => {
                     names.extend(right);
-                    self.with(block, &mut names, true, |this| this.conditions(tokens, block, conjuncts, &limited))?;
+                    self.with(block, &mut names, true, |this| {
+                        bind_condition(this, tokens, block, Some(condition), &limited)
+                    })?;
                 }
                 JoinCondition::Using(columns) => self.merge(&mut names, right, columns, join.kind, &limited),
                 JoinCondition::Natural => {
@@ -102,7 +106,7 @@ impl Resolver<'_> {
             };
             let (a, b) = (take(left), take(&mut right));
             [a, b].into_iter().flatten().for_each(|var| self.found.vars[var].used = true);
-            a.zip(b).into_iter().for_each(|(a, b)| self.equate(a, b, limited));
+            a.zip(b).into_iter().for_each(|(a, b)| equate(&mut self.found, a, b, limited));
             let alike = a.zip(b).is_some_and(|(a, b)| {
                 self.found.vars[a].family.is_some() && self.found.vars[a].family == self.found.vars[b].family
             });
@@ -129,9 +133,8 @@ impl Resolver<'_> {
                 source
             }
             Relation::Function { call, name, alias } => {
-                self.laterally(block, |this| this.mentions(tokens, block, &call.mentions))?;
-                let stable =
-                    call.mentions.calls.iter().all(|call| !self.names.catalog.effects_of_call(&call.name).volatile);
+                self.laterally(block, |this| this.expressions(tokens, block, [call]))?;
+                let stable = call.calls().all(|call| !self.names.catalog.effects_of_call(&call.name).volatile);
                 let name = alias.as_ref().map_or(name, |alias| &alias.name);
                 let source = self.add_source(block, SourceKind::Function { stable }, name)?;
                 alias_columns(alias.as_ref()).iter().for_each(|name| self.add_var(source, name, None));
@@ -191,18 +194,17 @@ impl Resolver<'_> {
                 Some(found) if found.kind == RelationKind::View => self.view_source(block, found, name, renamed)?,
                 Some(found) => self.table_source(block, found, name, renamed)?,
                 None => {
-                    let source = self.add_source(block, SourceKind::Unknown, name)?;
+                    let source = self.add_source(block, SourceKind::Unknown(table.name.clone()), name)?;
                     self.found.sources[source].open = true;
                     source
                 }
             }
         };
-        table.sample.iter().try_for_each(|sample| self.mentions(tokens, block, &sample.mentions).map(drop))?;
+        self.expressions(tokens, block, table.sample.as_ref().map(|sample| &sample.arguments))?;
         self.found.blocks[block].volatile |= table.sample.is_some();
         if let Some(sample) = table.sample.as_ref().filter(|_| self.found.sources[source].is_distributed()) {
             // Other methods take so many rows, or so much time, of each shard.
-            let method =
-                tokens.qualified_name(sample.span.start + 1).map(|(method, _)| method.name).unwrap_or_default();
+            let method = &sample.method;
             if !["system", "bernoulli"].contains(&method.as_str()) {
                 let reason = format!("TABLESAMPLE {method} would sample each shard by itself");
                 return Err(SqlError::refusal(reason, "Use SYSTEM or BERNOULLI, with a LIMIT."));
@@ -210,7 +212,13 @@ impl Resolver<'_> {
         }
         let added = &mut self.found.sources[source];
         added.target = target;
-        added.mention = self.view.is_none().then_some(Mention { span: table.span, whole_query: false });
+        let is_altered = table.sample.is_some() || !renamed.is_empty();
+        added.mention = self.view.is_none().then_some(Mention {
+            span: table.span,
+            whole_query: false,
+            only: table.only,
+            is_altered,
+        });
         Ok(source)
     }
 

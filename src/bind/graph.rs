@@ -14,7 +14,7 @@ use std::sync::Arc;
 use super::key_filter::{IndexLookup, KeyFilter, KeyList, RangeLimit};
 use crate::catalog::{GlobalIndex, KeyColumn, Placement, Table};
 use crate::placement::Family;
-use crate::sql::tree::Span;
+use crate::sql::tree::{Constants, Name, Span};
 
 /// One list is enough to pin a key. More only help when a value cannot be evaluated.
 const MOST_LISTS: usize = 4;
@@ -68,11 +68,18 @@ pub struct Source {
     /// It is the target of an `INSERT`, which reads nothing of it beyond the keys that it stores.
     pub is_inserted: bool,
     /// Conditions on it alone that can be applied as it is read.
-    pub filters: Vec<Span>,
+    pub filters: Vec<ScanFilter>,
     pub mention: Option<Mention>,
     /// The relations whose rows its own lie beside, beyond those whose key reaches its key.
     pub(super) parents: Vec<SourceId>,
     pub(super) lookup: Option<IndexLookup>,
+}
+
+/// A conjunct of `WHERE` or `ON` that uses one relation only.
+pub struct ScanFilter {
+    pub span: Span,
+    /// The two sides of `f(...) = value` or `f(...) IN (values)`, which an index on that expression can answer.
+    pub(super) equated_call: Option<(Span, Constants)>,
 }
 
 /// Where the statement names a relation.
@@ -82,13 +89,17 @@ pub struct Mention {
     pub span: Span,
     /// It stands in `TABLE name`.
     pub whole_query: bool,
+    /// It has `ONLY`.
+    pub only: bool,
+    /// It has a sample, or its alias renames its columns.
+    pub is_altered: bool,
 }
 
 pub enum SourceKind {
     Table(Arc<Table>),
     View(Arc<Table>, BlockId),
     /// A system or temporary relation, which only the home shard can read.
-    Unknown,
+    Unknown(Name),
     Subquery,
     Cte(BlockId),
     Function {
@@ -158,6 +169,9 @@ pub struct Reference {
     pub star: bool,
     /// It has a schema.
     pub qualified: bool,
+    /// The system column that has its name.
+    pub system_column: Option<&'static str>,
+    pub is_cast_to_regclass: bool,
 }
 
 impl Source {

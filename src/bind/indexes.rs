@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::graph::{Analysis, SourceId, VarId};
+use super::graph::{Analysis, ScanFilter, SourceId, VarId};
 use super::key_filter::{IndexLookup, KeyList, Term};
 use crate::catalog::{Catalog, ColocatedBy, GlobalIndex, Table};
 use crate::placement::KeyType;
-use crate::sql::tree::{Constants, Name, Span};
-use crate::sql::{Kind, Tokens, lex};
+use crate::sql::calls::called_names;
+use crate::sql::search::literals;
+use crate::sql::spelling::{deparsed_words, written_words};
+use crate::sql::tree::{Expr, Name, Span};
+use crate::sql::{Tokens, lex, parse_expression};
 
 /// Every pair of them is looked at.
 const MOST_SOURCES: usize = 64;
@@ -102,90 +105,42 @@ struct Spelled<'a> {
 }
 
 impl Spelled<'_> {
-    fn filters(&self) -> impl Iterator<Item = Span> {
-        self.analysis.sources[self.source].filters.iter().map(|&span| self.tokens.strip(span))
-    }
-
-    /// Each of the predicate's conditions is one of the statement's.
+    /// Each conjunct of the index's predicate is one of the statement's.
     fn implies(&self, predicate: &str, fixed: &mut Vec<usize>) -> bool {
         let mut list = Vec::new();
         lex(predicate, &mut list);
-        let theirs = Tokens { text: predicate, list: &list };
-        let whole = theirs.strip(theirs.all());
-        let starts =
-            std::iter::successors(Some(whole.start), |&at| Some(theirs.after(at)).filter(|&next| next < whole.end));
-        let ands = Vec::from_iter(starts.filter(|&at| theirs.is(at, "and")));
-        let parts =
-            [whole.start].into_iter().chain(ands.iter().map(|at| at + 1)).zip(ands.iter().copied().chain([whole.end]));
-        Vec::from_iter(parts)
-            .into_iter()
-            .all(|(start, end)| self.filters().any(|own| self.is_same(own, theirs.slice(Span::new(start, end)), fixed)))
+        let (theirs, filters) = (Tokens { text: predicate, list: &list }, &self.analysis.sources[self.source].filters);
+        let is_given =
+            |conjunct: &Expr| filters.iter().any(|own| self.is_same(own.span, theirs.slice(conjunct.span), fixed));
+        parse_expression(theirs).is_ok_and(|predicate| predicate.conjuncts().iter().all(is_given))
     }
 
-    /// The constants that the statement equates the expression with.
+    /// The constants that the statement equates the index's expression with.
     fn values(&self, expression: &str, fixed: &mut Vec<usize>) -> Vec<KeyList> {
-        let (mut list, tokens) = (Vec::new(), self.tokens);
+        let mut list = Vec::new();
         lex(expression, &mut list);
         let theirs = Tokens { text: expression, list: &list };
-        let of_filter = |filter: Span| {
-            // Only a call is sure to bind more tightly than the comparison.
-            let end = tokens.close(filter.start + 1).filter(|_| tokens.name(filter.start).is_some())? + 1;
-            let values = match tokens.token(end) {
-                "=" => Span::new(end + 1, filter.end),
-                _ if tokens.is(end, "in") && tokens.close(end + 1) == Some(filter.end - 1) => {
-                    Span::new(end + 2, filter.end - 1)
-                }
-                _ => return None,
-            };
-            let terms = Term::list(tokens, &Constants::new(values, None), false)?.into();
-            self.is_same(Span::new(filter.start, end), theirs, fixed).then_some(KeyList { terms, stored: false })
+        let of_filter = |filter: &ScanFilter| {
+            let (call, values) = filter.equated_call.as_ref()?;
+            let terms = Term::list(self.tokens, values, false)?.into();
+            self.is_same(*call, theirs, fixed).then_some(KeyList { terms, stored: false })
         };
-        self.filters().filter_map(of_filter).collect()
+        self.analysis.sources[self.source].filters.iter().filter_map(of_filter).collect()
     }
 
-    fn is_same(&self, own: Span, theirs: Tokens, fixed: &mut Vec<usize>) -> bool {
-        let columns = self.analysis.sources[self.source].vars.iter().zip(&self.table.columns);
-        let is_renamed = columns.into_iter().any(|(&var, column)| self.analysis.vars[var].name != column.name);
-        let literals = (own.start..own.end)
-            .filter(|&at| matches!(self.tokens.kind(at), Some(Kind::String | Kind::Integer | Kind::Decimal)));
-        let words = self.words(self.tokens.slice(own), true);
-        let same = !is_renamed && words.is_some() && words == self.words(theirs, false);
-        fixed.extend(literals.filter(|_| same));
-        same
-    }
-
-    /// Without what Postgres adds when it prints an expression: casts of strings and of varchar columns to text.
-    /// `None` if a function's name could be the user's own.
-    fn words(&self, tokens: Tokens, is_statement: bool) -> Option<Vec<String>> {
-        let (span, mut words) = (tokens.strip(tokens.all()), Vec::new());
-        let is_to_text = |at: usize| tokens.kind(at) == Some(Kind::Cast) && tokens.is(at + 1, "text");
+    /// A match depends on the values of the statement's literals, so those are added to `fixed`.
+    fn is_same(&self, span: Span, theirs: Tokens, fixed: &mut Vec<usize>) -> bool {
+        let (source, own) = (&self.analysis.sources[self.source], self.tokens.slice(span));
+        let mut columns = source.vars.iter().zip(&self.table.columns);
+        let is_renamed = columns.any(|(&var, column)| self.analysis.vars[var].name != column.name);
+        // The search path may give a user's function another meaning than it has in the index.
+        let may_be_users = |(_, name)| self.catalog.functions(&Name { schema: None, name }).next().is_some();
         let is_varchar =
-            |name: String| self.table.column(&name).is_some_and(|column| column.base_type == KeyType::Varchar.oid());
-        let mut at = span.start;
-        while at < span.end {
-            let (name, next) = (tokens.name(at), tokens.kind(at + 1));
-            if next == Some(Kind::Open)
-                && name
-                    .clone()
-                    .is_some_and(|name| self.catalog.functions(&Name { schema: None, name }).next().is_some())
-            {
-                return None;
-            }
-            let is_wrapped =
-                tokens.close(at) == Some(at + 2) && tokens.name(at + 1).is_some_and(is_varchar) && is_to_text(at + 3);
-            if !is_statement && is_wrapped {
-                words.extend(tokens.name(at + 1));
-                at += 5;
-            } else if is_statement
-                && next == Some(Kind::Dot)
-                && name.as_ref() == Some(&self.analysis.sources[self.source].name)
-            {
-                at += 2;
-            } else {
-                words.push(name.unwrap_or_else(|| tokens.token(at).into()));
-                at += if tokens.kind(at) == Some(Kind::String) && is_to_text(at + 1) { 3 } else { 1 };
-            }
-        }
-        Some(words)
+            |name: &str| self.table.column(name).is_some_and(|column| column.base_type == KeyType::Varchar.oid());
+        let is_same = !is_renamed
+            && written_words(own, &source.name) == deparsed_words(theirs, is_varchar)
+            && !called_names(own).chain(called_names(theirs)).any(may_be_users);
+        fixed.extend(literals(self.tokens, span).filter(|_| is_same));
+        is_same
     }
 }

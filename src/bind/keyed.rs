@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::key_filter::{KeyFilter, KeyList, Term};
 use super::names::{Names, Overload};
 use crate::catalog::{Catalog, CodeEffects, Distribution};
-use crate::sql::tree::{Body, Call, Item, Name, Query, Span};
-use crate::sql::{Kind, Tokens, scan};
+use crate::sql::calls::{called_names, named_argument};
+use crate::sql::tree::{Body, Call, Expr, Item, Name, Query, Relation, Span};
+use crate::sql::{Tokens, scan};
 use crate::wire::Oid;
 
 pub struct KeyedCall {
@@ -40,15 +41,12 @@ pub fn groups_used(catalog: &Catalog, effects: &CodeEffects) -> Vec<Arc<Distribu
 /// The call in `SELECT f(...)` or `SELECT ... FROM f(...)`.
 pub fn sole_call(query: &Query) -> Option<&Call> {
     let Body::Select(select) = &query.body else { return None };
-    let in_items = select.items.iter().filter_map(|item| match item {
-        Item::Expr { expr, .. } => Some(expr),
-        Item::Star { .. } => None,
-    });
+    let in_items = select.items.iter().filter_map(Item::expr);
     let in_from = select.from.iter().filter_map(|item| match &item.first {
-        crate::sql::tree::Relation::Function { call, .. } => Some(call),
+        Relation::Function { call, .. } => Some(call),
         _ => None,
     });
-    in_items.chain(in_from).flat_map(|expr| &expr.mentions.calls).next()
+    in_items.chain(in_from).flat_map(Expr::calls).next()
 }
 
 pub fn distributed_function(
@@ -61,8 +59,7 @@ pub fn distributed_function(
     let (catalog, distribution) = (names.catalog, &keyed.distribution);
     // A second call could need another shard.
     let touches = |called: Name| called != *name && catalog.effects_of_call(&called).tables().next().is_some();
-    let named = (0..tokens.list.len())
-        .filter(|&index| tokens.name(index).as_ref() == Some(&name.name) && tokens.kind(index + 1) == Some(Kind::Open));
+    let named = called_names(tokens).filter(|(_, called)| *called == name.name);
     let mut calls =
         scan(tokens).calls.into_iter().chain(catalog.implicit_calls(tokens).into_iter().map(|(_, name)| name));
     if named.count() > 1 || calls.any(touches) || distribution.key.len() > 1 {
@@ -84,10 +81,9 @@ pub fn distributed_function(
     if overloads.len() > 1 && !overloads.iter().all(agrees) {
         return None;
     }
-    let is_named = |span: &&Span| ["=>", ":="].contains(&tokens.token(span.start + 1));
-    let by_name = arguments.iter().filter(is_named).find(|span| tokens.name(span.start) == entry.argument_name);
-    let argument =
-        by_name.map(|span| Span::new(span.start + 2, span.end)).or(arguments.get(entry.argument).copied())?;
+    let mut named = arguments.iter().filter_map(|&argument| named_argument(tokens, argument));
+    let by_name = named.find(|(name, _)| Some(name) == entry.argument_name.as_ref()).map(|(_, value)| value);
+    let argument = by_name.or(arguments.get(entry.argument).copied())?;
     let terms = [Term::new(&tokens.constant(argument)?, false, None)?].into();
     let key_filter =
         KeyFilter { columns: vec![vec![KeyList { terms, stored: true }]], ..KeyFilter::unlimited(distribution) };

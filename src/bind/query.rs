@@ -1,10 +1,12 @@
 //! Resolves one query into a block.
 
+use super::conditions::bind_condition;
 use super::graph::{Block, BlockId, OutputColumn, Reference, VarId};
+use super::implicit::bind_implicit_calls;
 use super::resolver::{CteBinding, Namespace, Resolver, ScopeColumn, ScopeFrame};
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::tree::{Body, Distinct, Expr, Item, Query, Select, Span, With};
-use crate::sql::{Kind, Tokens};
+use crate::sql::{Tokens, output_name};
 
 /// Stack for one level of nesting, which `limits.nesting_depth` lets go deep.
 const STACK_MARGIN: usize = 256 << 10;
@@ -17,7 +19,7 @@ impl Resolver<'_> {
     /// All of `tokens`: the statement, or a view's definition.
     pub(super) fn whole_query(&mut self, tokens: Tokens, query: &Query, parent: Option<BlockId>) -> Result<BlockId> {
         let id = self.query(tokens, query, parent)?;
-        self.implicit_calls(tokens, id);
+        bind_implicit_calls(self, tokens, id);
         Ok(id)
     }
 
@@ -109,7 +111,7 @@ impl Resolver<'_> {
                 self.items(tokens, id, &[Item::Star { qualifier: Vec::new(), span: table.span }])?;
             }
             Body::Values(values) => {
-                self.mentions(tokens, id, &values.mentions)?;
+                self.expressions(tokens, id, [&values.cells])?;
                 let width = values.rows.first().map_or(0, |&row| tokens.split(row).len());
                 self.found.blocks[id].outputs = (0..width)
                     .map(|index| OutputColumn::computed(Some(format!("column{}", index + 1)), index))
@@ -124,8 +126,7 @@ impl Resolver<'_> {
         for item in &query.order_by {
             self.output_or_input(tokens, id, &item.expr, true)?;
         }
-        let counts = query.limit.iter().filter_map(|limit| limit.count.as_ref()).chain(&query.offset);
-        counts.into_iter().try_for_each(|count| self.mentions(tokens, id, &count.mentions).map(drop))
+        query.counts().try_for_each(|count| self.expressions(tokens, id, [count]).map(drop))
     }
 
     pub(super) fn enter(&mut self, names: Namespace) {
@@ -141,13 +142,14 @@ impl Resolver<'_> {
 
     fn select(&mut self, tokens: Tokens, id: BlockId, select: &Select) -> Result<()> {
         self.relations(tokens, id, &select.from)?;
-        self.conditions(tokens, id, &select.filter, &self.in_sight())?;
+        let limited = self.in_sight();
+        bind_condition(self, tokens, id, select.filter.as_ref(), &limited)?;
         self.items(tokens, id, &select.items)?;
         select
             .having
             .iter()
             .chain(&select.windows)
-            .try_for_each(|expr| self.mentions(tokens, id, &expr.mentions).map(drop))?;
+            .try_for_each(|expr| self.expressions(tokens, id, [expr]).map(drop))?;
         self.found.blocks[id].aggregates |= select.having.is_some() || select.group_by.is_some();
         let mut partition_by = |all: &[Expr], output_first| {
             let vars = all.iter().map(|expr| self.output_or_input(tokens, id, expr, output_first));
@@ -182,14 +184,14 @@ impl Resolver<'_> {
         expr: &Expr,
         output_first: bool,
     ) -> Result<Option<VarId>> {
-        let (span, block) = (tokens.strip(expr.span), &self.found.blocks[id]);
-        if span.len() == 1 && tokens.kind(span.start) == Some(Kind::Integer) {
-            self.fixed.extend(self.view.is_none().then_some(span.start));
-            let position = tokens.token(span.start).parse::<usize>().ok().filter(|_| !block.open);
+        let block = &self.found.blocks[id];
+        if let Some(token) = tokens.integer(expr.span) {
+            self.fixed.extend(self.view.is_none().then_some(token));
+            let position = tokens.token(token).parse::<usize>().ok().filter(|_| !block.open);
             return Ok(position.and_then(|position| block.outputs.get(position.checked_sub(1)?)?.var));
         }
-        let column = tokens.column(span);
-        if let Some(column) = column.as_ref().filter(|column| column.parts.len() == 1 && !column.star) {
+        let column = expr.as_column();
+        if let Some(column) = column.filter(|column| column.parts.len() == 1 && !column.star) {
             let output = block.outputs.iter().find(|output| output.name.as_ref() == column.parts.first());
             let names = self.frames.last().map(|frame| &frame.names);
             let is_input = names.is_some_and(|names| names.columns.iter().any(|input| input.name == column.parts[0]));
@@ -198,8 +200,8 @@ impl Resolver<'_> {
             }
         }
         let unnamed = output_first && (block.open || block.outputs.iter().any(|output| output.name.is_none()));
-        self.mentions(tokens, id, &expr.mentions)?;
-        Ok(column.filter(|column| !unnamed || column.parts.len() > 1).and_then(|column| self.var(&column)))
+        self.expressions(tokens, id, [expr])?;
+        Ok(column.filter(|column| !unnamed || column.parts.len() > 1).and_then(|column| self.var(column)))
     }
 
     pub(super) fn items(&mut self, tokens: Tokens, id: BlockId, items: &[Item]) -> Result<()> {
@@ -214,10 +216,10 @@ impl Resolver<'_> {
                     })
                     .collect(),
                 Item::Expr { expr, alias, expands, .. } => {
-                    self.mentions(tokens, id, &expr.mentions)?;
+                    self.expressions(tokens, id, [expr])?;
                     self.found.blocks[id].open |= expands;
-                    let var = tokens.column(expr.span).and_then(|column| self.var(&column));
-                    let name = alias.clone().or_else(|| tokens.output_name(expr.span));
+                    let var = expr.as_column().and_then(|column| self.var(column));
+                    let name = alias.clone().or_else(|| output_name(tokens, expr.span));
                     Vec::from_iter((!expands).then(|| self.passed_on(id, name, var, index)))
                 }
             };
@@ -240,7 +242,16 @@ impl Resolver<'_> {
         let (owner, columns, open) = found.unwrap_or((id, Vec::new(), true));
         if qualifier.len() > 1 && self.view.is_none() {
             let source = self.relation(qualifier).and_then(|(_, relation)| relation.source);
-            self.found.references.push(Reference { span, block: id, source, var: None, star: true, qualified: true });
+            self.found.references.push(Reference {
+                span,
+                block: id,
+                source,
+                var: None,
+                star: true,
+                qualified: true,
+                system_column: None,
+                is_cast_to_regclass: false,
+            });
         }
         self.depend(id, owner);
         self.use_all(&columns);

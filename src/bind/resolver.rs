@@ -7,7 +7,7 @@ use super::names::Names;
 use crate::catalog::CodeEffects;
 use crate::error::Result;
 use crate::sql::Tokens;
-use crate::sql::tree::{ColumnRef, Mentions, Name};
+use crate::sql::tree::{Cast, ColumnRef, Expr, ExprKind, Name};
 
 const SYSTEM_COLUMNS: [&str; 6] = ["ctid", "tableoid", "xmin", "xmax", "cmin", "cmax"];
 
@@ -161,27 +161,43 @@ impl<'a> Resolver<'a> {
     }
 
     /// Notes all that an expression uses, and resolves its subqueries.
-    pub(super) fn mentions(&mut self, tokens: Tokens, block: BlockId, mentions: &Mentions) -> Result<Vec<BlockId>> {
-        for column in &mentions.columns {
-            self.reference(block, column);
-            self.attribute_call(tokens, block, column);
+    pub(super) fn expressions<'e>(
+        &mut self,
+        tokens: Tokens,
+        block: BlockId,
+        exprs: impl IntoIterator<Item = &'e Expr>,
+    ) -> Result<Vec<BlockId>> {
+        let (mut columns, mut calls, mut queries, mut previous) = (Vec::new(), Vec::new(), Vec::new(), None::<&Expr>);
+        for node in exprs.into_iter().flat_map(Expr::nodes) {
+            match &node.kind {
+                ExprKind::Column(column) => {
+                    // A cast or a field selection comes just before its only operand.
+                    let parent = previous.map(|parent| &parent.kind);
+                    self.reference(block, column, parent);
+                    self.attribute_call(block, column, parent);
+                    columns.push(column);
+                }
+                ExprKind::Call(call) => calls.push(call),
+                ExprKind::Subquery(query) => queries.push(query),
+                _ => {}
+            }
+            previous = Some(node);
         }
         // For each subquery, the nearest block outside it whose columns it uses.
         let (mut subqueries, mut nearest) = (Vec::new(), Vec::new());
-        for query in &mentions.subqueries {
+        for query in queries {
             let known = self.owners.len();
             subqueries.push(self.query(tokens, query, Some(block))?);
             nearest.push((query.span, self.owners[known..].iter().copied().filter(|&owner| owner <= block).max()));
         }
-        for call in &mentions.calls {
+        for call in calls {
             self.call(block, &call.name);
             if let Some(over) = &call.over {
                 let partition = over.partition.iter().filter_map(|column| self.var(column)).collect();
                 self.found.blocks[block].partitions.push(partition);
             } else if self.names.is_aggregate(call) {
                 // An aggregate of an outer query's columns belongs to that query, also through a subquery.
-                let columns =
-                    &mentions.columns[mentions.columns.partition_point(|each| each.span.start < call.span.start)..];
+                let columns = &columns[columns.partition_point(|each| each.span.start < call.span.start)..];
                 let columns = columns.iter().take_while(|column| call.span.contains(column.span));
                 let nested = &nearest[nearest.partition_point(|(span, _)| span.start < call.span.start)..];
                 let nested = nested.iter().take_while(|(span, _)| call.span.contains(*span)).filter_map(|each| each.1);
@@ -204,34 +220,42 @@ impl<'a> Resolver<'a> {
         self.calls.any = true;
     }
 
-    fn reference(&mut self, block: BlockId, column: &ColumnRef) {
+    fn reference(&mut self, block: BlockId, column: &ColumnRef, parent: Option<&ExprKind>) {
+        let system_column =
+            SYSTEM_COLUMNS.into_iter().find(|&name| column.parts.last().is_some_and(|last| last == name));
         let Resolved { block: owner, source, var, doubtful } = self.find(column);
         self.depend(block, owner.unwrap_or(block));
         self.owners.extend(owner);
         match (var, source) {
             (Some(var), _) => self.found.vars[var].used = true,
-            (None, Some(source)) => {
-                match SYSTEM_COLUMNS.into_iter().find(|&name| column.parts.last().is_some_and(|last| last == name)) {
-                    Some(name) => _ = self.found.sources[source].system_columns.insert(name),
-                    None => self.found.sources[source].whole_row = true,
-                }
-            }
+            (None, Some(source)) => match system_column {
+                Some(name) => _ = self.found.sources[source].system_columns.insert(name),
+                None => self.found.sources[source].whole_row = true,
+            },
             (None, None) => {}
         }
         if self.view.is_none() {
             let (span, star) = (column.span, column.star);
             let qualified = column.parts.len() + usize::from(star) > 2;
             let (source, var) = if doubtful { (None, None) } else { (source, var) };
-            self.found.references.push(Reference { span, block, source, var, star, qualified });
+            let is_cast_to_regclass = matches!(parent, Some(ExprKind::Cast(Cast { name, .. }))
+                if name.name == "regclass" && name.schema.as_ref().is_none_or(|schema| schema == "pg_catalog"));
+            self.found.references.push(Reference {
+                span,
+                block,
+                source,
+                var,
+                star,
+                qualified,
+                system_column,
+                is_cast_to_regclass,
+            });
         }
     }
 
     /// `x.f` and `(x).f` mean `f(x)`, if `x` has no such field.
-    fn attribute_call(&mut self, tokens: Tokens, block: BlockId, column: &ColumnRef) {
-        let after = (column.span.end..).find(|&at| tokens.token(at) != ")").unwrap_or(column.span.end);
-        let is_alone =
-            (1..=after - column.span.end).all(|back| tokens.token(column.span.start.wrapping_sub(back)) == "(");
-        let field = (is_alone && tokens.token(after) == ".").then(|| tokens.name(after + 1)).flatten();
+    fn attribute_call(&mut self, block: BlockId, column: &ColumnRef, parent: Option<&ExprKind>) {
+        let field = if let Some(ExprKind::Field(name)) = parent { Some(name.clone()) } else { None };
         let Resolved { block: owner, source, var, .. } = self.find(column);
         let name = match (var, source.map(|source| &self.found.sources[source])) {
             (Some(var), _) => field.filter(|_| self.found.vars[var].family.is_some()),

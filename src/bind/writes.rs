@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::conditions::bind_condition;
 use super::defaults::{columns_in, key_sources, needs_computing};
 use super::graph::{BlockId, SourceId, SourceKind};
 use super::key_filter::{KeyFilter, KeyList, Term};
@@ -10,8 +11,8 @@ use crate::catalog::{Catalog, GlobalIndex, Placement, Table};
 use crate::error::{Result, SqlError};
 use crate::sql::Tokens;
 use crate::sql::tree::{
-    Arbiter, Assignment, Body, Constants, Delete, Insert, Merge, MergeAction, OnConflict, Overriding, Returning, Span,
-    TableName, Update,
+    Arbiter, Assignment, Constants, Delete, Expr, ExprKind, Insert, Merge, MergeAction, OnConflict, Overriding,
+    Returning, Span, TableName, Update,
 };
 
 impl Resolver<'_> {
@@ -62,23 +63,20 @@ impl Resolver<'_> {
             self.found.blocks[id].arbiters = arbiters;
             // Any other unique key holds the distribution key, so both rows have the same one.
             self.with(id, &mut excluded, true, |this| {
-                conflict.filter.iter().try_for_each(|filter| this.mentions(tokens, id, &filter.mentions).map(drop))?;
+                this.expressions(tokens, id, &conflict.filter)?;
                 this.assignments(tokens, id, target, &conflict.assignments)
             })?;
         }
         self.returning(tokens, id, insert.returning.as_ref())?;
 
         let Some((table, mut key_filter)) = self.distributed(target) else { return Ok(()) };
-        let values = insert.source.as_ref().filter(|query| !query.has_clauses()).and_then(|query| match &query.body {
-            Body::Values(values) => Some(&values.rows[..]),
-            _ => None,
-        });
+        let values = insert.rows();
         let width = rows.map_or(0, |rows| self.found.blocks[rows].outputs.len());
         let position = |index: usize| match insert.columns.is_empty() {
             true => Some(index).filter(|&index| index < width),
             false => insert.columns.iter().position(|name| *name == table.columns[index].name),
         };
-        let is_default = |cell: Option<Span>| cell.is_some_and(|cell| tokens.is(cell.start, "default"));
+        let is_default = |cell: Option<Span>| cell.is_some_and(|cell| tokens.is_default(cell));
         let defaulted = |index: usize| match position(index) {
             None => true,
             Some(_) if insert.overriding == Some(Overriding::User) && table.columns[index].identity.is_some() => true,
@@ -118,8 +116,8 @@ impl Resolver<'_> {
     }
 
     fn assignments(&mut self, tokens: Tokens, id: BlockId, target: SourceId, all: &[Assignment]) -> Result<()> {
-        for Assignment { columns, value } in all {
-            self.mentions(tokens, id, &value.mentions)?;
+        for Assignment { columns, subscripts, value } in all {
+            self.expressions(tokens, id, subscripts.iter().chain([value]))?;
             self.found.blocks[id].assigned.extend_from_slice(columns);
             let copied = self.found.sources[target].table().filter(|table| table.placement == Placement::Reference);
             if let Some(column) =
@@ -130,7 +128,7 @@ impl Resolver<'_> {
                 return Err(SqlError::refusal(reason, "Delete the row and insert it again."));
             }
             let Some((table, _)) = self.distributed(target) else { continue };
-            let has_default = (value.span.start..value.span.end).any(|index| tokens.is(index, "default"));
+            let has_default = value.nodes().any(|node| matches!(node.kind, ExprKind::Default));
             let mut defaulted = columns.iter().filter(|_| has_default).filter_map(|name| table.column(name));
             if let Some(column) = defaulted.find(|column| needs_computing(self.names.catalog, column)) {
                 let reason = format!("cannot set \"{}\" to its default, which the home shard computes", column.name);
@@ -143,8 +141,8 @@ impl Resolver<'_> {
             key_filter.columns.iter_mut().zip(table.key_columns()).zip(self.found.key_vars(target))
         {
             let assigned = all.iter().find(|assignment| assignment.columns.contains(&key.name));
-            let kept = |value: Span| tokens.column(value).and_then(|column| self.var(&column)) == Some(var);
-            *lists = match assigned.filter(|assignment| !kept(assignment.value.span)) {
+            let kept = |value: &Expr| value.as_column().and_then(|column| self.var(column)) == Some(var);
+            *lists = match assigned.filter(|assignment| !kept(&assignment.value)) {
                 _ if key.generated
                     && key_sources(&table)
                         .iter()
@@ -172,7 +170,8 @@ impl Resolver<'_> {
         let target = self.target(tokens, id, &update.table)?;
         self.relations(tokens, id, &update.from)?;
         self.enter(self.namespace(target));
-        self.conditions(tokens, id, &update.filter, &self.in_sight())?;
+        let limited = self.in_sight();
+        bind_condition(self, tokens, id, update.filter.as_ref(), &limited)?;
         self.assignments(tokens, id, target, &update.assignments)?;
         self.returning(tokens, id, update.returning.as_ref())
     }
@@ -182,7 +181,8 @@ impl Resolver<'_> {
         self.found.blocks[id].deletes = true;
         self.relations(tokens, id, &delete.using)?;
         self.enter(self.namespace(target));
-        self.conditions(tokens, id, &delete.filter, &self.in_sight())?;
+        let limited = self.in_sight();
+        bind_condition(self, tokens, id, delete.filter.as_ref(), &limited)?;
         self.returning(tokens, id, delete.returning.as_ref())
     }
 
@@ -196,17 +196,14 @@ impl Resolver<'_> {
         }
         limited.extend(merge.clauses.iter().all(|clause| !clause.by_source).then_some(target));
         self.enter(self.namespace(target));
-        self.conditions(tokens, id, &merge.on, &limited)?;
+        bind_condition(self, tokens, id, Some(&merge.on), &limited)?;
         for clause in &merge.clauses {
-            clause
-                .condition
-                .iter()
-                .try_for_each(|condition| self.mentions(tokens, id, &condition.mentions).map(drop))?;
+            self.expressions(tokens, id, &clause.condition)?;
             match &clause.action {
                 MergeAction::Update(assignments) => self.assignments(tokens, id, target, assignments)?,
                 MergeAction::Insert { values, .. } => {
                     self.with(id, &mut source_names, true, |this| {
-                        values.iter().try_for_each(|value| this.mentions(tokens, id, &value.mentions).map(drop))
+                        values.iter().try_for_each(|value| this.expressions(tokens, id, [value]).map(drop))
                     })?;
                     self.found.stored_keys.extend(self.distributed(target).map(|(_, key_filter)| key_filter));
                 }

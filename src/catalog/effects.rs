@@ -7,9 +7,11 @@ use std::collections::{BTreeSet, HashSet};
 use super::implicit::REWRITE_BY_QUERY;
 use super::{Catalog, Function, Placement, SequenceUse, Table};
 use crate::error::SqlError;
-use crate::sql::ddl::subjects;
+use crate::sql::calls::field_names;
+use crate::sql::ddl::{is_about_old_index_or_type, is_refresh, subjects};
+use crate::sql::search::{boolean_literal, unquoted_words};
 use crate::sql::tree::{Name, Span};
-use crate::sql::{Kind, Scan, SettingChange, Tokens, lex, scan};
+use crate::sql::{Scan, SettingChange, Tokens, lex, scan};
 use crate::wire::Oid;
 
 /// Built-in functions whose names start so depend on the server that runs them, except those in [`PORTABLE`].
@@ -181,8 +183,7 @@ impl Catalog {
 
     /// `row.name` calls a function, if one of that name takes a row.
     pub fn row_calls(&self, tokens: Tokens) -> Vec<(usize, Name)> {
-        let fields = (1..tokens.list.len()).filter(|&index| tokens.kind(index - 1) == Some(Kind::Dot));
-        let names = fields.filter_map(|index| Some((index, Name { schema: None, name: tokens.name(index)? })));
+        let names = field_names(tokens).map(|(index, name)| (index, Name { schema: None, name }));
         names.filter(|(_, name)| self.functions(name).any(|function| function.takes_row)).collect()
     }
 
@@ -351,20 +352,18 @@ impl<'a> Search<'a> {
     }
 
     fn tokens(&mut self, tokens: Tokens) -> Scan {
-        let (list, scan) = (tokens.list, scan(tokens));
+        let scan = scan(tokens);
         self.found.sequences.note_calls(tokens);
         self.relations(&scan.reads, Use::Read);
         self.relations(&scan.writes, Use::Write);
-        let finds_rows = |index| ["update", "delete", "merge", "conflict"].iter().any(|word| tokens.is(index, word));
-        if (0..list.len()).any(finds_rows) {
+        if scan.reads_targets {
             self.relations(&scan.writes, Use::Read);
         }
         scan.calls.iter().for_each(|name| self.add(Use::Call(name.clone())));
         let catalog = self.catalog;
         let unnamed = catalog.row_calls(tokens).into_iter().chain(catalog.implicit_calls(tokens));
         unnamed.for_each(|(_, name)| self.add(Use::Call(name)));
-        let inserts = (0..list.len()).any(|index| tokens.is(index, "insert") || tokens.is(index, "default"));
-        for table in scan.writes.iter().filter(|_| inserts).flat_map(|name| catalog.candidates(name)) {
+        for table in scan.writes.iter().filter(|_| scan.uses_defaults).flat_map(|name| catalog.candidates(name)) {
             self.defaults(table);
         }
         for change in &scan.settings {
@@ -391,8 +390,7 @@ impl<'a> Search<'a> {
         found.session |= scan.temporary;
         found.home |= scan.temporary;
         found.notifies |= scan.notifies;
-        found.handles_duplicates |=
-            (0..list.len()).any(|at| ["conflict", "unique_violation"].iter().any(|word| tokens.is(at, word)));
+        found.handles_duplicates |= scan.handles_duplicates;
         // It may write a temporary table, which the catalog does not have.
         found.changes |= scan.locks || scan.dynamic || !scan.ddl.is_empty() || scan.notifies || !scan.writes.is_empty();
         scan
@@ -408,24 +406,22 @@ impl<'a> Search<'a> {
 fn is_permanent(catalog: &Catalog, code: Tokens, statement: Span) -> bool {
     let tokens = code.slice(statement);
     // The catalog does not know these by name, so only the code itself can have made them.
-    let is_unlisted = tokens.is(1, "index") && !tokens.is(0, "create") || tokens.is(1, "type");
+    let is_unlisted = is_about_old_index_or_type(tokens);
     let is_known = |name: &Name| match is_unlisted {
         true => !(0..statement.start).any(|at| code.name(at).as_ref() == Some(&name.name)),
         false => catalog.candidates(name).next().is_some(),
     };
     let subjects = subjects(tokens);
-    !scan(tokens).temporary && !tokens.is(0, "refresh") && (subjects.is_empty() || subjects.iter().all(is_known))
+    !scan(tokens).temporary && !is_refresh(tokens) && (subjects.is_empty() || subjects.iter().all(is_known))
 }
 
 fn varies_by_shard(tokens: Tokens, ddl: &[Span]) -> bool {
     let is_ddl = |at: usize| ddl.get(ddl.partition_point(|span| span.end <= at)).is_some_and(|span| span.start <= at);
-    let varies = |at: usize| {
-        let starts = |prefix: &&str| {
-            tokens.token(at).get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
-        };
-        PER_SHARD.iter().any(starts) || tokens.is(at, "random")
+    let varies = |word: &str| {
+        let starts = |prefix: &&str| word.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix));
+        PER_SHARD.iter().any(starts) || word.eq_ignore_ascii_case("random")
     };
-    (0..tokens.list.len()).any(|at| tokens.kind(at) == Some(Kind::Word) && varies(at) && !is_ddl(at))
+    unquoted_words(tokens).any(|(at, word)| varies(word) && !is_ddl(at))
 }
 
 fn setting(tokens: Tokens, change: &SettingChange) -> Option<(String, bool)> {
@@ -434,8 +430,7 @@ fn setting(tokens: Tokens, change: &SettingChange) -> Option<(String, bool)> {
         SettingChange::Call { name, local } => {
             let uncast = |span: &Span| span.len() == 1 || tokens.constant(*span).is_some();
             let name = tokens.string(name.start).filter(|_| uncast(name))?.to_lowercase();
-            let truth = ["false", "true"].iter().position(|word| tokens.is(local.start, word) && local.len() == 1)?;
-            Some((name, truth == 1))
+            Some((name, boolean_literal(tokens, *local)?))
         }
     }
 }

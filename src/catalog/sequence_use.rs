@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::sql::{Kind, Tokens};
+use crate::sql::Tokens;
+use crate::sql::calls::sequence_arguments;
 use crate::wire::Oid;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -33,22 +34,9 @@ impl SequenceUse {
         self.recalls |= other.recalls;
     }
 
-    /// The token of each call's first argument, and whether that literal is all of it.
-    pub fn calls(tokens: Tokens<'_>) -> impl Iterator<Item = (usize, bool)> {
-        let is_call = move |&at: &usize| {
-            tokens.kind(at + 1) == Some(Kind::Open) && (tokens.is(at, "nextval") || tokens.is(at, "setval"))
-        };
-        (0..tokens.list.len()).filter(is_call).map(move |at| {
-            let after = if tokens.kind(at + 3) == Some(Kind::Cast) { at + 5 } else { at + 3 };
-            let ends = matches!(tokens.kind(after), Some(Kind::Close | Kind::Comma));
-            (at + 2, ends && tokens.kind(at + 2) == Some(Kind::String))
-        })
-    }
-
     pub(super) fn note_calls(&mut self, tokens: Tokens) {
-        for (at, is_literal) in Self::calls(tokens) {
-            match tokens.string(at).filter(|name| is_literal && !name.starts_with(|first: char| first.is_ascii_digit()))
-            {
+        for name in sequence_arguments(tokens).map(|at| tokens.string(at?)) {
+            match name.filter(|name| !name.starts_with(|first: char| first.is_ascii_digit())) {
                 Some(name) => drop(self.names.insert(name.into())),
                 None => self.any = true,
             }

@@ -8,12 +8,26 @@ use super::builder::{Planned, Planner, decline};
 use super::gather::numbered;
 use super::steps::Work;
 use crate::bind::{BlockId, OutputColumn, Reference, SourceId, SourceKind, VarId};
+use crate::sql::quote_name;
+use crate::sql::spelling::occurrences;
 use crate::sql::tree::{Call, Distinct, Expr, Item, Select, Span};
-use crate::sql::{Kind, quote_name};
 use crate::wire::oid::{FLOAT4, FLOAT8, INTERVAL};
 
 /// The aggregate of their parts is themselves.
 const SELF_COMBINING: [&str; 8] = ["min", "max", "bool_and", "bool_or", "every", "bit_and", "bit_or", "bit_xor"];
+
+/// What an element of `GROUP BY` stands for.
+enum GroupKey<'a> {
+    Expr(&'a Expr),
+    /// A column of a star, as SQL.
+    Star(String),
+}
+
+impl GroupKey<'_> {
+    fn is_column(&self) -> bool {
+        !matches!(self, Self::Expr(expr) if expr.as_column().is_none())
+    }
+}
 
 /// The select list of the shards' query.
 #[derive(Default)]
@@ -121,8 +135,8 @@ impl<'a> Planner<'a> {
                 covered.push(call.span);
             }
             for (group, column) in groups.iter().zip(group_by.clone()) {
-                let matches = group.as_ref().map_or(Vec::new(), |&group| self.occurrences(group, query.span, pushed));
-                for span in matches {
+                let GroupKey::Expr(expr) = group else { continue };
+                for span in self.uses_of(expr, query.span, pushed) {
                     if covered.iter().all(|other| other.end <= span.start || span.end <= other.start) {
                         edits.push((span, column.clone()));
                         covered.push(span);
@@ -138,11 +152,10 @@ impl<'a> Planner<'a> {
         }
 
         // Beside a grouped primary key, Postgres allows the table's other columns. They join the groups.
-        let plain = |group: &Result<Span, String>| {
-            group.as_ref().is_ok_and(|&span| self.tokens.column(span).is_some()) || group.is_err()
-        };
         let widen = found.aggregates
-            && (partial || groups.iter().all(plain) && select.group_by.as_ref().is_some_and(|group| !group.has_sets));
+            && (partial
+                || groups.iter().all(GroupKey::is_column)
+                    && select.group_by.as_ref().is_some_and(|group| !group.has_sets));
         let in_aggregate = if widen && !partial {
             self.aggregates_above(block, pushed)?.iter().map(|call| call.span).collect()
         } else {
@@ -150,7 +163,7 @@ impl<'a> Planner<'a> {
         };
         let mut column = |this: &Self, sql: String, var: Option<usize>, span: Option<Span>| {
             let aggregated = span.is_some_and(|span| in_aggregate.iter().any(|call: &Span| call.contains(span)));
-            if partial && !groups.iter().all(plain) && !this.is_grouped(block, var) {
+            if partial && !groups.iter().all(GroupKey::is_column) && !this.is_grouped(block, var) {
                 return decline("a grouped expression is spelled in two ways");
             }
             let name = parts.add(sql, true);
@@ -176,10 +189,7 @@ impl<'a> Planner<'a> {
         edits.extend(keyword.map(|keyword| (keyword, self.tokens.source(keyword).into())));
         edits.into_iter().for_each(|(span, sql)| self.edit(span, sql));
 
-        let bare = select
-            .items
-            .iter()
-            .all(|item| matches!(item, Item::Expr { expr, .. } if self.tokens.column(expr.span).is_some()));
+        let bare = select.items.iter().all(|item| item.expr().and_then(Expr::as_column).is_some());
         let distinct =
             if matches!(select.distinct, Distinct::Rows) && bare && !found.aggregates { "DISTINCT " } else { "" };
         let mut sql = format!("{with}SELECT {distinct}{} {source}", parts.items.join(", "));
@@ -196,8 +206,7 @@ impl<'a> Planner<'a> {
             Item::Star { .. } => format!("{} AS {}", star.unwrap_or_default(), quote_name(name)),
         };
         let items: Vec<String> = found.outputs.iter().zip(stars).zip(names).map(item).collect();
-        let keyword = (query.body_span.start..select.items_span.start).find(|&index| self.tokens.is(index, "select"));
-        let head = self.render(Span::new(keyword.unwrap_or(query.body_span.start), select.items_span.start));
+        let head = self.render(select.head_span);
         let rows = self.select_from(&gathered, &numbered("pgweave_", parts.items.len()));
         let mut sql = format!("{head} {} FROM ({rows}) pgweave_rows", items.join(", "));
         match &select.group_by {
@@ -245,84 +254,57 @@ impl<'a> Planner<'a> {
     }
 
     /// What each element of `GROUP BY` stands for: an expression's span, or the SQL of a column of a star.
-    fn group_spans(&self, block: BlockId, select: &Select, names: &[String]) -> Planned<Vec<Result<Span, String>>> {
+    fn group_spans(&self, block: BlockId, select: &'a Select, names: &[String]) -> Planned<Vec<GroupKey<'a>>> {
         let (analysis, found) = (self.analysis, &self.analysis.blocks[block]);
-        let resolve = |expr: &Expr| {
+        let resolve = |expr: &'a Expr| {
             let is_input = analysis.references.iter().any(|reference| expr.span.contains(reference.span));
             let Some(position) = self.output_position(expr, names).filter(|_| !is_input) else {
-                return Ok(Ok(expr.span));
+                return Ok(GroupKey::Expr(expr));
             };
-            if self.tokens.column(expr.span).is_some()
-                && found.sources.iter().any(|&source| analysis.sources[source].open)
-            {
+            if expr.as_column().is_some() && found.sources.iter().any(|&source| analysis.sources[source].open) {
                 return decline("a column's relation is not known");
             }
             let output = &found.outputs[position - 1];
             Ok(match &select.items[output.item] {
-                Item::Expr { expr, .. } => Ok(expr.span),
-                Item::Star { .. } => Err(output.sql.clone().unwrap_or_default()),
+                Item::Expr { expr, .. } => GroupKey::Expr(expr),
+                Item::Star { .. } => GroupKey::Star(output.sql.clone().unwrap_or_default()),
             })
         };
         select.group_by.iter().flat_map(|group| &group.items).map(resolve).collect()
     }
 
-    fn group_sql(&self, group: &Result<Span, String>) -> String {
-        group.as_ref().map_or_else(String::clone, |&span| self.render(span))
+    fn group_sql(&self, group: &GroupKey) -> String {
+        match group {
+            GroupKey::Expr(expr) => self.render(expr.span),
+            GroupKey::Star(sql) => sql.clone(),
+        }
     }
 
-    /// Where the expression appears whole, above the joins and outside subqueries.
-    fn occurrences(&self, expr: Span, within: Span, pushed: &dyn Fn(Span) -> bool) -> Vec<Span> {
-        let (tokens, expr, analysis) = (self.tokens, self.tokens.strip(expr), self.analysis);
-        if tokens.column(expr).is_some() || !analysis.references.iter().any(|reference| expr.contains(reference.span)) {
+    /// Where a grouped expression appears whole, above the joins and outside subqueries.
+    fn uses_of(&self, expr: &Expr, within: Span, pushed: &dyn Fn(Span) -> bool) -> Vec<Span> {
+        let analysis = self.analysis;
+        if expr.as_column().is_some() || !analysis.references.iter().any(|reference| expr.span.contains(reference.span))
+        {
             return Vec::new();
         }
-        let same = |a: usize, b: usize| {
-            tokens.token(a) == tokens.token(b) || tokens.name(a).is_some() && tokens.name(a) == tokens.name(b)
-        };
-        let is_call = tokens.kind(expr.start + 1) == Some(Kind::Open)
-            && tokens.close(expr.start + 1) == Some(expr.end - 1)
-            && tokens.column(Span::new(expr.start, expr.start + 1)).is_some();
-        let edge = |index: usize, kinds: &[Kind], words: &[&str]| {
-            tokens.kind(index).is_none_or(|kind| kinds.contains(&kind))
-                || words.iter().any(|word| tokens.is(index, word))
-        };
-        let opens = |index| {
-            edge(index, &[Kind::Open, Kind::Comma], &["select", "distinct", "by", "having", "when", "then", "else"])
-        };
-        let closes = |index| {
-            let words = [
-                "as", "from", "asc", "desc", "nulls", "then", "when", "else", "end", "order", "limit", "offset",
-                "fetch", "having", "window",
-            ];
-            edge(index, &[Kind::Close, Kind::Comma], &words)
-        };
         let nested = |span: Span| {
             analysis.blocks.iter().any(|block| {
                 block.view.is_none() && block.span != within && within.contains(block.span) && block.span.contains(span)
             })
         };
-        let spans = (within.start + 1..=within.end.saturating_sub(expr.len()))
-            .map(|start| Span::new(start, start + expr.len()));
-        let equal = spans.filter(|span| (0..expr.len()).all(|offset| same(span.start + offset, expr.start + offset)));
-        let whole = |span: &Span| {
-            *span == expr
-                || is_call && tokens.kind(span.start - 1) != Some(Kind::Dot)
-                || opens(span.start - 1) && closes(span.end)
-        };
-        equal.filter(whole).filter(|&span| !pushed(span) && !nested(span)).collect()
+        occurrences(self.tokens, expr.span, within).filter(|&span| !pushed(span) && !nested(span)).collect()
     }
 
     fn aggregates_above(&self, block: BlockId, pushed: &dyn Fn(Span) -> bool) -> Planned<Vec<&'a Call>> {
         let ((query, select), analysis) = (self.select(block)?, self.analysis);
-        let items =
-            select.items.iter().filter_map(|item| if let Item::Expr { expr, .. } = item { Some(expr) } else { None });
+        let items = select.items.iter().filter_map(Item::expr);
         let on = if let Distinct::On(all) = &select.distinct { &all[..] } else { &[] };
         let all = items
             .chain(on)
             .chain(&select.having)
             .chain(&select.windows)
             .chain(query.order_by.iter().map(|item| &item.expr));
-        let calls: Vec<&Call> = all.flat_map(|expr| &expr.mentions.calls).collect();
+        let calls: Vec<&Call> = all.flat_map(Expr::calls).collect();
         // A subquery may hold an aggregate of this block's rows.
         let correlated = self.live_blocks(block).skip(1).any(|inner| {
             !pushed(analysis.blocks[inner].span)

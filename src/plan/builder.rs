@@ -269,7 +269,7 @@ impl<'a> Planner<'a> {
             SourceKind::Table(table) | SourceKind::View(table, _) => {
                 table.columns.iter().any(|column| column.collation.is_some())
             }
-            SourceKind::Unknown => true,
+            SourceKind::Unknown(_) => true,
             _ => false,
         };
         columns.iter().any(collatable)

@@ -3,10 +3,12 @@
 //!
 //! Each such relation is joined to one empty row, on a condition. Unlike a view, that keeps its system columns and key.
 
-use crate::bind::{Analysis, SourceKind};
+use crate::bind::{Analysis, Reference, SourceKind};
 use crate::catalog::Catalog;
+use crate::sql::calls::catalog_calls;
+use crate::sql::search::boolean_literal;
 use crate::sql::tree::{ConstantValue, Name, Span};
-use crate::sql::{Kind, SettingChange, Tokens, quote_name, scan};
+use crate::sql::{SettingChange, Tokens, quote_name, scan};
 
 const ALIAS: &str = "pgweave_veil";
 const SCHEMA: &str = "'pgweave'::pg_catalog.regnamespace";
@@ -27,37 +29,29 @@ impl CatalogFilter {
     pub(super) fn find(catalog: &Catalog, tokens: Tokens, analysis: &Analysis) -> Option<Self> {
         let mut edits = stand_ins(catalog, tokens);
         for (id, source) in analysis.sources.iter().enumerate() {
-            let is_read = matches!(source.kind, SourceKind::Unknown) && !source.target;
-            let Some(mention) = source.mention.filter(|_| is_read) else { continue };
+            let (SourceKind::Unknown(name), Some(mention)) = (&source.kind, source.mention) else { continue };
             let (start, end) = (mention.span.start + usize::from(mention.whole_query), mention.span.end);
-            let (name, row) = (tokens.qualified_name(start).map(|(name, _)| name), quote_name(&source.name));
-            let Some(condition) = name
-                .as_ref()
-                .and_then(|name| condition(name, &row))
-                .filter(|_| tokens.kind(end - 1) != Some(Kind::Close))
-            else {
-                continue;
-            };
-            if tokens.token(end + 4).starts_with(ALIAS) {
+            let (row, is_plain) = (quote_name(&source.name), !source.target && !mention.only && !mention.is_altered);
+            let Some(condition) = condition(name, &row).filter(|_| is_plain) else { continue };
+            if analysis.sources.get(id + 1).is_some_and(|next| next.name.starts_with(ALIAS)) {
+                // The statement is itself the result of this rewrite.
                 return None;
             }
             let (mut before, mut after) = ("(".to_owned(), format!("JOIN (SELECT) {ALIAS}_{id} ON {condition})"));
-            if name.is_some_and(|name| name.name == "triggers") {
+            if name.name == "triggers" {
                 (before, after) = (format!("(SELECT {TRIGGERS} FROM {before}"), format!("{after}) {row}"));
             }
             edits.extend(mention.whole_query.then(|| (Span::new(start - 1, start), "SELECT * FROM".into())));
             edits.extend([(Span::at(start), before), (Span::at(end), after)]);
             // A join hides the system columns of its sides, unless they are qualified.
-            let is_bare = |span: &Span| {
-                span.len() == 1 && ["tableoid", "xmin", "xmax", "ctid"].iter().any(|name| tokens.is(span.start, name))
+            let is_bare = |each: &&Reference| {
+                each.span.len() == 1 && matches!(each.system_column, Some("tableoid" | "xmin" | "xmax" | "ctid"))
             };
             let own = analysis
                 .references
                 .iter()
                 .filter(|each| each.block == source.block && analysis.blocks[each.block].sources.len() == 1);
-            edits.extend(
-                own.map(|each| each.span).filter(is_bare).map(|span| (Span::at(span.start), format!("{row}."))),
-            );
+            edits.extend(own.filter(is_bare).map(|each| (Span::at(each.span.start), format!("{row}."))));
         }
         edits.sort_by_key(|(at, _)| *at);
         (!edits.is_empty()).then_some(Self(edits))
@@ -69,24 +63,20 @@ impl CatalogFilter {
 }
 
 fn stand_ins(catalog: &Catalog, tokens: Tokens) -> Vec<(Span, String)> {
-    let is_call = |&at: &usize| tokens.kind(at + 1) == Some(Kind::Open) && !tokens.is(at.wrapping_sub(1), "as");
-    let calls = Vec::from_iter((0..tokens.list.len()).filter(is_call));
-    let is_computed = |change: &SettingChange| matches!(*change, SettingChange::Call { name, local } if !is_plain_set_config(tokens, name, local));
-    let sets = calls.iter().any(|&at| tokens.is(at, "set_config")) && scan(tokens).settings.iter().any(is_computed);
-    let replace = |at: usize| {
-        let name = OF_THE_SESSION.into_iter().chain(sets.then_some("set_config")).find(|name| tokens.is(at, name))?;
-        let is_bare = tokens.kind(at.wrapping_sub(1)) != Some(Kind::Dot);
+    let is_computed = |change: &SettingChange| match *change {
+        SettingChange::Call { name, local } => !is_plain_set_config(tokens, name, local),
+        SettingChange::Statement { .. } => false,
+    };
+    let sets = catalog_calls(tokens, "set_config").next().is_some() && scan(tokens).settings.iter().any(is_computed);
+    let mut edits = Vec::new();
+    for name in OF_THE_SESSION.into_iter().chain(sets.then_some("set_config")) {
         let has_namesake = || {
             catalog.functions(&Name { schema: None, name: name.into() }).any(|function| function.schema != "pg_catalog")
         };
-        let start = if is_bare {
-            Some(at).filter(|_| !has_namesake())
-        } else {
-            at.checked_sub(2).filter(|&at| tokens.is(at, "pg_catalog"))
-        };
-        Some((Span::new(start?, at + 1), format!("pgweave.{name}")))
-    };
-    calls.into_iter().filter_map(replace).collect()
+        let built_in = catalog_calls(tokens, name).filter(|span| span.len() > 1 || !has_namesake());
+        edits.extend(built_in.map(|span| (span, format!("pgweave.{name}"))));
+    }
+    edits
 }
 
 /// Its name and scope can be told without running it.
@@ -96,8 +86,7 @@ fn is_plain_set_config(tokens: Tokens, name: Span, local: Span) -> bool {
             .constant(span)
             .is_some_and(|found| matches!(found.value, ConstantValue::String { .. } | ConstantValue::Parameter(_)))
     };
-    is_given(name)
-        && (is_given(local) || local.len() == 1 && ["true", "false"].iter().any(|word| tokens.is(local.start, word)))
+    is_given(name) && (is_given(local) || boolean_literal(tokens, local).is_some())
 }
 
 /// True of the rows that are not about pgweave.

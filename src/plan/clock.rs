@@ -2,25 +2,16 @@
 
 use crate::bind::Names;
 use crate::catalog::{Table, TableColumn};
+use crate::sql::calls::clock_function;
 use crate::sql::tree::{Assignment, Body, Insert, Item, Query, Span};
-use crate::sql::{Kind, Tokens, lex, parse, quote_name, reads_clock, scan};
+use crate::sql::{Tokens, lex, parse, quote_name, reads_clock, scan};
 
 /// Each use of the clock, and the call of pgweave's function that stands in for it.
 pub(super) fn replacements(tokens: Tokens) -> Vec<(Span, String)> {
     let replace = |span: Span| {
-        let open = (span.start..span.end).find(|&index| tokens.kind(index) == Some(Kind::Open));
-        let name = tokens.name(open.unwrap_or(span.end) - 1)?;
+        let (name, with_precision) = clock_function(tokens, span)?;
         let call = format!("pgweave.{}()", quote_name(&name));
-        let precision = open
-            .map(|open| tokens.source(Span::new(open, span.end)))
-            .filter(|text| text.contains(|c: char| c.is_ascii_digit()));
-        let kind = match name.as_str() {
-            "current_timestamp" => "timestamptz",
-            "localtimestamp" => "timestamp",
-            "current_time" => "timetz",
-            _ => "time",
-        };
-        Some((span, precision.map_or(call.clone(), |precision| format!("CAST({call} AS {kind}{precision})"))))
+        Some((span, with_precision.map_or(call.clone(), |kind| format!("CAST({call} AS {kind})"))))
     };
     scan(tokens).clock.into_iter().filter_map(replace).collect()
 }
@@ -58,7 +49,7 @@ pub(super) fn default_edits(names: Names, tokens: Tokens, statement: &Query) -> 
         let assigned = |each: &Assignment| spelled(tokens, each.value.span, table.column(each.columns.first()?)?);
         edits.extend(assignments.iter().filter_map(assigned));
         if let (Body::Insert(insert), None) = (&query.body, table.distribution()) {
-            insert_edits(tokens, table, insert, query.span, &mut edits);
+            insert_edits(tokens, table, insert, &mut edits);
         }
     });
     edits.sort_by_key(|(span, _)| *span);
@@ -70,17 +61,14 @@ fn clock_default(column: &TableColumn) -> Option<&str> {
 }
 
 fn spelled(tokens: Tokens, value: Span, column: &TableColumn) -> Option<(Span, String)> {
-    (value.len() == 1 && tokens.is(value.start, "default")).then(|| Some((value, clock_default(column)?.into())))?
+    tokens.is_default(value).then(|| Some((value, clock_default(column)?.into())))?
 }
 
-fn insert_edits(tokens: Tokens, table: &Table, insert: &Insert, whole: Span, edits: &mut Vec<(Span, String)>) {
+fn insert_edits(tokens: Tokens, table: &Table, insert: &Insert, edits: &mut Vec<(Span, String)>) {
     if table.columns.iter().all(|column| clock_default(column).is_none()) {
         return;
     }
-    let rows = insert.source.as_ref().filter(|query| !query.has_clauses()).and_then(|query| match &query.body {
-        Body::Values(values) => Some(&values.rows[..]),
-        _ => None,
-    });
+    let rows = insert.rows();
     let given: Vec<&TableColumn> = match (&insert.source, rows) {
         _ if !insert.columns.is_empty() => insert.columns.iter().filter_map(|name| table.column(name)).collect(),
         (None, _) => Vec::new(),
@@ -106,10 +94,7 @@ fn insert_edits(tokens: Tokens, table: &Table, insert: &Insert, whole: Span, edi
         |columns: &[&TableColumn]| Vec::from_iter(columns.iter().map(|column| quote_name(&column.name))).join(", ");
     let (list, values) = (insert.table.span.end, values.join(", "));
     match (&insert.source, rows) {
-        (None, _) => {
-            let Some(at) = tokens.find_keyword(Span::new(list, whole.end), "default") else { return };
-            edits.push((Span::new(at, at + 2), format!("VALUES ({values})")));
-        }
+        (None, _) => edits.push((insert.source_span, format!("VALUES ({values})"))),
         (_, Some(rows)) => edits.extend(rows.iter().map(|row| (Span::at(row.end), format!(", {values}")))),
         // In a subquery, a bare literal would become text.
         (Some(Query { body: Body::Select(select), .. }), _) => {
@@ -120,8 +105,8 @@ fn insert_edits(tokens: Tokens, table: &Table, insert: &Insert, whole: Span, edi
             (Span::at(query.span.end), ") given".into()),
         ]),
     }
-    edits.push(match tokens.close(list).filter(|_| !insert.columns.is_empty()) {
-        Some(close) => (Span::at(close), format!(", {}", names(&omitted))),
+    edits.push(match insert.columns_span {
+        Some(columns) => (Span::at(columns.end), format!(", {}", names(&omitted))),
         None => (Span::at(list), format!("({})", names(&[given, omitted].concat()))),
     });
 }

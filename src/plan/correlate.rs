@@ -7,7 +7,7 @@ use super::builder::Planner;
 use super::gather::{Gathered, numbered};
 use crate::bind::{BlockId, SourceId, VarId};
 use crate::placement::{Family, KeyType, hash_sql};
-use crate::sql::tree::{Body, Form, Operand, Span};
+use crate::sql::tree::{Expr, ExprKind, Span};
 
 impl Planner<'_> {
     /// A `FROM` list like [`Self::rows_of`]'s, with only the rows that can match the outer row.
@@ -44,18 +44,17 @@ impl Planner<'_> {
         ))
     }
 
-    /// Postgres makes a hash join of a `[NOT] EXISTS` that is a whole condition of `WHERE`.
+    /// Postgres makes a hash join of a `[NOT] EXISTS` that is a whole conjunct of `WHERE`.
     fn becomes_join(&self, block: BlockId, span: Span) -> bool {
         let parent = self.analysis.blocks[block].parent.and_then(|parent| self.queries[parent]);
-        let conditions = match parent.map(|parent| &parent.body) {
-            Some(Body::Select(select)) => &select.filter,
-            Some(Body::Update(update)) => &update.filter,
-            Some(Body::Delete(delete)) => &delete.filter,
-            _ => return false,
-        };
-        conditions.iter().map(|conjunct| self.tokens.strip(conjunct.expr.span)).any(|whole| {
-            let start = whole.start + usize::from(self.tokens.is(whole.start, "not"));
-            self.tokens.is(start, "exists") && Span::new(start + 2, whole.end - 1) == span
+        let conjuncts = parent.and_then(|parent| parent.body.filter()).map_or(&[][..], Expr::conjuncts);
+        conjuncts.iter().any(|conjunct| {
+            let test = if let (ExprKind::Not, [negated]) = (&conjunct.kind, &conjunct.operands[..]) {
+                negated
+            } else {
+                conjunct
+            };
+            matches!(test.kind, ExprKind::Exists) && test.subqueries().any(|query| query.span == span)
         })
     }
 
@@ -72,10 +71,7 @@ impl Planner<'_> {
             let family = theirs.family.filter(|&family| analysis.vars[own].family == Some(family))?;
             (is_outer && analysis.vars[own].source == source).then_some((own, outer, family))
         };
-        let pairs = select.filter.iter().filter_map(|conjunct| match &conjunct.form {
-            Form::Equal(Operand::Column(a), Operand::Column(b)) => Some([(a.span, b.span), (b.span, a.span)]),
-            _ => None,
-        });
-        Some(pairs.flatten().filter_map(correlation).collect())
+        let pairs = select.filter.as_ref()?.conjuncts().iter().filter_map(Expr::as_equal_columns);
+        Some(pairs.flat_map(|(a, b)| [(a.span, b.span), (b.span, a.span)]).filter_map(correlation).collect())
     }
 }

@@ -8,6 +8,7 @@ use super::builder::{DraftSubplan, Planned, Planner, decline};
 use super::steps::{Repartition, Target, Work};
 use crate::bind::{BlockId, SourceId, SourceKind, VarId};
 use crate::catalog::{FIRST_USER_OID, Placement, TableColumn};
+use crate::sql::calls::{called_names, subscripted_names};
 use crate::sql::quote_name;
 use crate::sql::tree::{Body, GroupBy, Name, Span};
 use crate::wire::Oid;
@@ -162,7 +163,7 @@ impl Planner<'_> {
     }
 
     fn filters(&self, source: SourceId) -> Vec<String> {
-        self.analysis.sources[source].filters.iter().map(|&span| self.render(span)).collect()
+        self.analysis.sources[source].filters.iter().map(|filter| self.render(filter.span)).collect()
     }
 
     /// The rows that a relation has after its own conditions, and before them.
@@ -279,10 +280,7 @@ impl Planner<'_> {
             |name: String| catalog.functions(&Name { schema: None, name }).any(|each| each.schema != "pg_catalog");
         let tells =
             |name: String| name.starts_with("array") || ["pg_typeof", "row"].contains(&name.as_str()) || is_own(name);
-        (0..tokens.list.len())
-            .filter(|&at| ["(", "["].contains(&tokens.token(at + 1)))
-            .filter_map(|at| tokens.name(at))
-            .any(tells)
+        called_names(tokens).chain(subscripted_names(tokens)).any(|(_, name)| tells(name))
     }
 
     /// Puts a `FROM` item in the place of a named relation.

@@ -18,13 +18,13 @@ pub struct IndexOnlyScan {
 }
 
 impl IndexOnlyScan {
-    pub(super) fn find(names: Names, tokens: Tokens, bound: &BoundStatement) -> Option<Self> {
+    pub(super) fn find(names: Names, bound: &BoundStatement) -> Option<Self> {
         let (query, analysis) = (&bound.query, &bound.graph);
         let (Body::Select(select), [source], [block]) = (&query.body, &analysis.sources[..], &analysis.blocks[..])
         else {
             return None;
         };
-        let is_only = tokens.is(source.mention?.span.start, "only");
+        let is_only = source.mention?.only;
         let table = source.table().filter(|table| {
             table.distribution().is_some() && table.parent.is_none() && !table.row_security && !is_only
         })?;

@@ -14,7 +14,7 @@ use crate::bind::{BlockId, columns_in, stored_sources};
 use crate::catalog::{Table, TableColumn};
 use crate::placement::{Family, KeyType};
 use crate::sql::quote_name;
-use crate::sql::tree::{Body, Constant, ConstantValue, Insert, Overriding, Span};
+use crate::sql::tree::{Constant, ConstantValue, Insert, Overriding, Span};
 use crate::wire::oid::INTERVAL;
 
 /// Rows are inserted one at a time, so this setting holds the position of the row that RETURNING is looking at.
@@ -241,18 +241,17 @@ impl Planner<'_> {
             self.localize(rows)?;
         }
         let (mut target, work) = self.finisher(rows);
-        let (given, sql) = match &query.body {
-            Body::Values(values) if !query.has_clauses() => {
-                let given =
-                    Self::given(table, insert, values.rows.first().map_or(0, |&row| self.tokens.split(row).len()));
+        let (given, sql) = match insert.rows() {
+            Some(values) => {
+                let given = Self::given(table, insert, values.first().map_or(0, |&row| self.tokens.split(row).len()));
                 let mut defaults = vec![None; given.len()];
                 let mut sql = String::from("VALUES ");
-                for (number, &row) in values.rows.iter().enumerate() {
+                for (number, &row) in values.iter().enumerate() {
                     let mut cells = Vec::new();
                     for ((cell, column), default) in self.tokens.parts(row).zip(&given).zip(&mut defaults) {
                         if column.identity.is_some()
                             && insert.overriding == Some(Overriding::User)
-                            && self.tokens.is(cell.start, "default")
+                            && self.tokens.is_default(cell)
                         {
                             // Its value is drawn later, once for every row.
                             cells.push(self.cast("NULL", column));
@@ -261,7 +260,7 @@ impl Planner<'_> {
                             cells.push(self.render(cell));
                             continue;
                         }
-                        let is_default = cell.len() == 1 && self.tokens.is(cell.start, "default");
+                        let is_default = self.tokens.is_default(cell);
                         if is_default && default.is_none() {
                             target = if default_sql(self.names.catalog, table, column)?.is_some_and(|default| default.1)
                             {
@@ -276,7 +275,7 @@ impl Planner<'_> {
                             column,
                         ));
                     }
-                    if values.rows.len() == 1 {
+                    if values.len() == 1 {
                         // Postgres computes a lone row's values and defaults together, in the order of the columns.
                         return Ok(InsertedRows { from: String::new(), given, cells, target, work });
                     }
@@ -284,7 +283,7 @@ impl Planner<'_> {
                 }
                 (given, sql)
             }
-            _ => {
+            None => {
                 let sql = self.render(query.span);
                 let known = Some(self.analysis.blocks[rows].outputs.len()).filter(|_| !self.analysis.blocks[rows].open);
                 (

@@ -8,8 +8,9 @@ use super::steps::{Root, Target, Work};
 use crate::bind::{BlockId, Reference, Source, SourceId, SourceKind};
 use crate::catalog::{Placement, RelationKind};
 use crate::error::SqlError;
-use crate::sql::tree::{Body, ConstantValue, Item, Query, Span};
-use crate::sql::{Kind, quote_name};
+use crate::sql::calls::may_branch_before;
+use crate::sql::quote_name;
+use crate::sql::tree::{Body, ConstantValue, Expr, Item, Query, Span};
 
 impl Planner<'_> {
     pub fn statement(&mut self, query: &Query, prefix: Option<&str>) -> Planned<Root> {
@@ -42,13 +43,12 @@ impl Planner<'_> {
 
     /// Each shard has its own OID for a table, so one means the same everywhere only as a name.
     fn check_oids(&self) -> Planned<()> {
-        let (analysis, tokens) = (self.analysis, self.tokens);
+        let analysis = self.analysis;
         let is_placed = |source: &Source| source.table().is_some_and(|table| table.placement != Placement::Local);
         let is_bare_oid = |reference: &Reference| {
-            let end = reference.span.end;
             reference.source.is_some_and(|source| is_placed(&analysis.sources[source]))
-                && tokens.is(end - 1, "tableoid")
-                && !(tokens.kind(end) == Some(Kind::Cast) && tokens.is(end + 1, "regclass"))
+                && reference.system_column == Some("tableoid")
+                && !reference.is_cast_to_regclass
         };
         let holds_oids = |source: &Source| {
             let mut columns = source.table().into_iter().flat_map(|table| &table.columns).zip(&source.vars);
@@ -56,7 +56,7 @@ impl Planner<'_> {
                 && columns
                     .any(|(column, &var)| analysis.vars[var].used && self.names.catalog.is_oid_alias(column.base_type))
         };
-        let reads_catalog = analysis.sources.iter().any(|source| matches!(source.kind, SourceKind::Unknown));
+        let reads_catalog = analysis.sources.iter().any(|source| matches!(source.kind, SourceKind::Unknown(_)));
         if analysis.references.iter().any(is_bare_oid) || reads_catalog && analysis.sources.iter().any(holds_oids) {
             return decline("it uses OIDs, which differ between shards");
         }
@@ -79,7 +79,7 @@ impl Planner<'_> {
 
     pub fn needs_home(&self, source: SourceId) -> bool {
         match &self.analysis.sources[source].kind {
-            SourceKind::Unknown => true,
+            SourceKind::Unknown(_) => true,
             SourceKind::Table(table) => {
                 let effects = self.names.catalog.effects_of_use(table, false);
                 table.placement == Placement::Local
@@ -208,8 +208,7 @@ impl Planner<'_> {
     fn has_untyped_output(&self, block: BlockId) -> bool {
         let parent = self.analysis.blocks[block].parent.and_then(|parent| self.queries[parent]);
         let is_bare = |item: &Item| {
-            let Item::Expr { expr, .. } = item else { return false };
-            self.tokens.constant(expr.span).is_some_and(|constant| {
+            item.expr().and_then(Expr::as_constant).is_some_and(|constant| {
                 constant.casts.is_empty()
                     && matches!(constant.value, ConstantValue::Null | ConstantValue::String { .. })
             })
@@ -249,10 +248,8 @@ impl Planner<'_> {
     pub fn defer(&mut self, block: BlockId) -> Planned<()> {
         let (blocks, tokens) = (&self.analysis.blocks, self.tokens);
         let (found, start) = (&blocks[block], blocks[block].span.start);
-        let branches = |at: usize| {
-            tokens.is(at, "case") || tokens.is(at, "coalesce") && at + 3 < start && tokens.after(at + 1) > start
-        };
-        let is_conditional = found.parent.is_some_and(|parent| (blocks[parent].span.start..start).any(branches));
+        let is_conditional =
+            found.parent.is_some_and(|parent| may_branch_before(tokens, Span::new(blocks[parent].span.start, start)));
         let is_steady = blocks[block..found.end].iter().all(|inner| !inner.volatile && !inner.limited);
         if is_conditional && is_steady && found.aggregates && found.grouped.is_empty() && found.feeds.is_empty() {
             self.localize(block)?;

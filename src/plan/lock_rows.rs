@@ -4,7 +4,7 @@
 //! client's own then reads only the rows that were locked.
 
 use crate::bind::{Analysis, BlockId, SourceKind};
-use crate::sql::tree::{Body, Query, Span};
+use crate::sql::tree::{Body, Expr, Query, Span};
 use crate::sql::{Tokens, quote_name};
 
 pub struct LockRows {
@@ -25,7 +25,7 @@ pub struct LockRows {
 }
 
 impl LockRows {
-    pub(super) fn find(tokens: Tokens, statement: &Query, analysis: &Analysis) -> Option<Self> {
+    pub(super) fn find(statement: &Query, analysis: &Analysis) -> Option<Self> {
         let is_claim = |&block: &BlockId| {
             let found = &analysis.blocks[block];
             found.locks && found.limited && found.view.is_none() && found.outermost >= block
@@ -34,22 +34,21 @@ impl LockRows {
         let mut claim = None;
         statement.walk(&mut |query| {
             if query.span == analysis.blocks[block].span && claim.is_none() {
-                claim = Self::of(tokens, query, analysis, block);
+                claim = Self::of(query, analysis, block);
             }
         });
         claim
     }
 
-    fn of(tokens: Tokens, query: &Query, analysis: &Analysis, block: BlockId) -> Option<Self> {
+    fn of(query: &Query, analysis: &Analysis, block: BlockId) -> Option<Self> {
         let (Body::Select(select), locking) = (&query.body, query.locking?) else { return None };
-        let mut counts = query.limit.iter().filter_map(|limit| limit.count.as_ref()).chain(&query.offset);
         let uses_cte =
             analysis.sources_within(block).any(|source| matches!(analysis.sources[source].kind, SourceKind::Cte(_)));
         if uses_cte
             || query.with.is_some()
             || select.windows.is_some()
             || query.limit.as_ref().is_some_and(|limit| limit.with_ties)
-            || counts.any(|count| !count.mentions.subqueries.is_empty())
+            || query.counts().any(Expr::has_subquery)
         {
             return None;
         }
@@ -62,19 +61,19 @@ impl LockRows {
             }
         }
         let source = select.source_span;
-        let filter = tokens.find_keyword(source, "where");
+        let filter = select.filter.as_ref().map(|filter| filter.span);
         let order = query.order_by.first().zip(query.order_by.last());
         Some(Self {
             span: query.span,
             items: select.items_span,
-            source: Span::new(source.start, filter.unwrap_or(source.end)),
-            filter: filter.map(|index| Span::new(index + 1, source.end)),
+            source: Span::new(source.start, filter.map_or(source.end, |filter| filter.start - 1)),
+            filter,
             order: order.map(|(first, last)| Span::new(first.span.start, last.span.end)),
             limit: query.limit.as_ref().map(|limit| limit.count.as_ref().map(|count| count.span)),
             offset: query.offset.as_ref().map(|offset| offset.span),
-            locking,
+            locking: locking.span,
             key: Some(key).filter(|key| !key.is_empty())?,
-            waits: !(locking.start..locking.end).any(|index| tokens.is(index, "locked") || tokens.is(index, "nowait")),
+            waits: locking.waits,
         })
     }
 

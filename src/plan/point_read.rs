@@ -2,8 +2,9 @@
 //! become parameters, and shards need not parse and plan each one.
 
 use crate::bind::BoundStatement;
-use crate::sql::tree::{Body, ConstantValue, Form, Operand};
-use crate::sql::{Kind, Tokens};
+use crate::sql::Tokens;
+use crate::sql::search::{first_parameter, literals};
+use crate::sql::tree::{Body, ConstantValue, Expr};
 use crate::wire::oid::{INT4, INT8};
 use crate::wire::{Arguments, Oid};
 
@@ -21,14 +22,14 @@ impl PointRead {
         let (Body::Select(select), [source], [_]) = (&query.body, &analysis.sources[..], &analysis.blocks[..]) else {
             return None;
         };
-        let (mut columns, mut literals) = (Vec::new(), Vec::new());
-        for conjunct in &select.filter {
-            let Form::Equal(Operand::Column(column), Operand::Constant(constant)) = &conjunct.form else { continue };
+        let (mut columns, mut key_literals) = (Vec::new(), Vec::new());
+        for (left, right) in select.filter.iter().flat_map(Expr::conjuncts).filter_map(Expr::as_equality) {
+            let Some((column, constant)) = left.as_column().zip(right.as_constant()) else { continue };
             match constant.value {
                 ConstantValue::Number { token, negative: false } | ConstantValue::String { token }
                     if constant.casts.is_empty() =>
                 {
-                    literals.push(token)
+                    key_literals.push(token)
                 }
                 ConstantValue::Parameter(_) => {}
                 _ => continue,
@@ -44,13 +45,10 @@ impl PointRead {
         };
         let is_unique = uniques.any(|unique| unique.columns.iter().all(is_given));
         // Any other literal would make a prepared statement of each of its values.
-        let varies = |index: usize| {
-            matches!(tokens.kind(index), Some(Kind::Integer | Kind::Decimal | Kind::String | Kind::Parameter))
-                && literals.binary_search(&index).is_err()
-                && !(index > 0 && tokens.is(index - 1, "limit") && tokens.kind(index) == Some(Kind::Integer))
-        };
-        let is_steady = !(0..tokens.list.len()).any(varies);
-        (is_unique && !bound.calls.any).then_some(Self { literals: is_steady.then_some(literals) })
+        let limit = query.limit.as_ref().and_then(|limit| tokens.integer(limit.count.as_ref()?.span));
+        let varies = |token: usize| key_literals.binary_search(&token).is_err() && Some(token) != limit;
+        let is_steady = !literals(tokens, tokens.all()).any(varies) && first_parameter(tokens).is_none();
+        (is_unique && !bound.calls.any).then_some(Self { literals: is_steady.then_some(key_literals) })
     }
 
     /// The text with parameters, their types, and their values.
@@ -60,9 +58,9 @@ impl PointRead {
         let mut copied = 0;
         for &index in self.literals.as_ref()? {
             let (token, literal) = (tokens.list[index], tokens.token(index));
-            let (kind, value) = match token.kind {
-                Kind::String => (UNKNOWN, tokens.string(index)?.into_owned()),
-                _ => {
+            let (kind, value) = match tokens.string(index) {
+                Some(value) => (UNKNOWN, value.into_owned()),
+                None => {
                     (if i32::try_from(literal.parse::<i64>().ok()?).is_ok() { INT4 } else { INT8 }, literal.to_owned())
                 }
             };

@@ -13,10 +13,10 @@ impl Planner<'_> {
         let (Some(item), found) = (self.query(block)?.order_by.first(), &self.analysis.blocks[block]) else {
             return Ok(None);
         };
-        let span = self.tokens.strip(item.expr.span);
+
         Ok(match self.output_position(&item.expr, &self.output_names(block)?) {
             Some(position) => found.outputs.get(position - 1).filter(|_| !found.open).and_then(|output| output.var),
-            None => self.analysis.var_at(span),
+            None => item.expr.as_column().and_then(|column| self.analysis.var_at(column.span)),
         })
     }
 

@@ -16,11 +16,13 @@ use crate::bind::{
     Analysis, BindError, BoundStatement, IndexLookup, KeyFilter, KeyedCall, Names, StatementEffects, StatusView, Term,
     bind, distributed_function, groups_used, sole_call,
 };
-use crate::catalog::{Catalog, CodeEffects, SequenceUse, ShardRangeSet};
+use crate::catalog::{Catalog, CodeEffects, ShardRangeSet};
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
+use crate::sql::calls::sequence_arguments;
+use crate::sql::search::has_cast;
 use crate::sql::tree::{Body, Name, Query, Span};
-use crate::sql::{Kind, Tokens, check_bounds, lex, scan};
+use crate::sql::{Tokens, check_bounds, lex, scan};
 
 pub struct Route {
     pub effects: StatementEffects,
@@ -97,8 +99,7 @@ impl Route {
         route.key_filters.extend(analysis.stored_keys.iter().cloned());
 
         let has_tables = analysis.sources.iter().any(|source| source.table().is_some());
-        let has_casts = || (0..tokens.list.len()).any(|index| tokens.kind(index) == Some(Kind::Cast));
-        if !has_tables && (bound.calls.any || has_casts()) {
+        if !has_tables && (bound.calls.any || has_cast(tokens)) {
             route.home = route.home.max(HomeUse::Preferred);
         }
         // Sessions that lock a reference table's row must meet at one copy of it.
@@ -107,7 +108,7 @@ impl Route {
             && !analysis.sources.iter().any(|source| source.is_distributed());
         route.require_home(locks_copy || route.effects.reports.contains(&StatusView::Advice));
 
-        let sequences = SequenceUse::calls(tokens).filter_map(|(token, is_literal)| is_literal.then_some(token));
+        let sequences = sequence_arguments(tokens).flatten();
         route.fixed =
             bound.fixed.iter().copied().chain(sequences).map(|token| (token, tokens.token(token).into())).collect();
         route.is_batchable = route.is_timeless_read()
@@ -144,13 +145,13 @@ impl Route {
     ) -> Vec<Strategy> {
         let (query, analysis) = (&bound.query, &bound.graph);
         let has_clock_default = self.keyed.is_none() && !default_edits(names, tokens, query).is_empty();
-        let lock_rows = LockRows::find(tokens, query, analysis).filter(|_| !self.effects.code_writes);
+        let lock_rows = LockRows::find(query, analysis).filter(|_| !self.effects.code_writes);
         let candidates = [
             has_clock_default.then_some(Strategy::ShareClock),
             PointRead::find(tokens, bound).filter(|_| self.is_timeless_read()).map(Strategy::PointRead),
             Some(Strategy::Relay),
-            IndexOnlyScan::find(names, tokens, bound).map(|scan| Strategy::IndexOnlyScan(scan.into())),
-            Upsert::find(tokens, query, analysis).map(Strategy::Upsert),
+            IndexOnlyScan::find(names, bound).map(|scan| Strategy::IndexOnlyScan(scan.into())),
+            Upsert::find(query, analysis).map(Strategy::Upsert),
             Some(Strategy::CompareRanges),
             index_lookup,
             lock_rows.map(|lock_rows| Strategy::LockRows(lock_rows.into())),
@@ -400,11 +401,12 @@ pub fn ddl_in_function() -> SqlError {
 
 /// A `DO` block with DDL runs on every shard, and must do the same on each.
 fn check_ddl_block(code: Tokens, effects: &CodeEffects) -> Result<()> {
-    let what = if scan(code).temporary {
+    let scan = scan(code);
+    let what = if scan.temporary {
         "make a temporary object"
     } else if effects.varies_by_shard {
         "use sizes, statistics or other values that differ between shards"
-    } else if (0..code.list.len()).any(|at| code.is(at, "set") && code.is(at + 1, "expression")) {
+    } else if scan.sets_expression {
         "compute a generated column anew"
     } else {
         return Ok(());

@@ -9,8 +9,9 @@ use super::steps::{Count, Repartition, Root, Target, Window, Work};
 use crate::bind::{BlockId, SourceId, SourceKind};
 use crate::error::SqlError;
 use crate::placement::KeyType;
-use crate::sql::tree::{Body, ConstantValue, Expr, OrderItem, Query, Select, Span};
-use crate::sql::{Kind, quote_name};
+use crate::sql::calls::called_names;
+use crate::sql::quote_name;
+use crate::sql::tree::{Body, ConstantValue, Expr, Name, OrderItem, Query, Select, Span};
 use crate::value::{SortRule, SortType};
 
 /// What must be gathered before the shards can join their parts of the anchor.
@@ -93,14 +94,12 @@ impl<'a> Planner<'a> {
     /// A function that only the home shard can run is called in the block's pushed part.
     fn calls_home(&self, block: BlockId, pushed: &dyn Fn(Span) -> bool) -> bool {
         let span = self.analysis.blocks[block].span;
-        let mut calls = (span.start..span.end)
-            .filter(|&index| self.tokens.kind(index + 1) == Some(Kind::Open) && pushed(Span::new(index, index + 1)));
+        let is_pushed = |at: usize| pushed(Span::new(at, at + 1));
+        let needs_home =
+            |name| self.names.needs_home(&self.names.catalog.effects_of_call(&Name { schema: None, name }));
         self.queries[block].is_none()
-            || self.calls.implicit_home.range(span.start..span.end).any(|&index| pushed(Span::new(index, index + 1)))
-            || calls.any(|index| {
-                let name = self.tokens.qualified_name(index);
-                name.is_some_and(|(name, _)| self.names.needs_home(&self.names.catalog.effects_of_call(&name)))
-            })
+            || self.calls.implicit_home.range(span.start..span.end).any(|&at| is_pushed(at))
+            || called_names(self.tokens.slice(span)).any(|(at, name)| is_pushed(span.start + at) && needs_home(name))
     }
 
     /// Gathers the strays. A table whose rows each join on one shard only is dealt, and the rest go to every shard.
@@ -250,7 +249,7 @@ impl<'a> Planner<'a> {
 
     fn count(&self, expr: &Expr) -> Option<Count> {
         let integer = |kind: Option<KeyType>| matches!(kind, Some(KeyType::Int2 | KeyType::Int4 | KeyType::Int8));
-        let constant = self.tokens.constant(expr.span)?;
+        let constant = expr.as_constant()?;
         let plain = constant.casts.iter().all(|cast| integer(KeyType::from_name(&cast.name.name)) && !cast.array);
         match constant.value {
             ConstantValue::Number { token, negative: false } if plain => {
@@ -283,16 +282,11 @@ impl<'a> Planner<'a> {
 
     /// The position of the output that an element of `ORDER BY` or `DISTINCT ON` stands for, from 1.
     pub fn output_position(&self, expr: &Expr, names: &[String]) -> Option<usize> {
-        let span = Some(self.tokens.strip(expr.span)).filter(|span| span.len() == 1)?;
-        match self.tokens.kind(span.start)? {
-            Kind::Integer => {
-                self.tokens.token(span.start).parse().ok().filter(|position| (1..=names.len()).contains(position))
-            }
-            _ => {
-                let name = self.tokens.column(span)?.parts.pop()?;
-                names.iter().position(|output| *output == name).map(|index| index + 1)
-            }
+        if let Some(token) = self.tokens.integer(expr.span) {
+            return self.tokens.token(token).parse().ok().filter(|position| (1..=names.len()).contains(position));
         }
+        let column = expr.as_column().filter(|column| column.span.len() == 1)?;
+        names.iter().position(|output| *output == column.parts[0]).map(|index| index + 1)
     }
 
     /// Any one shard may hold all the leading rows, so each returns LIMIT + OFFSET of them.
@@ -323,7 +317,7 @@ impl<'a> Planner<'a> {
             _ => return decline("it is not a plain SELECT"),
         };
         sql += &self.order_by(query, &keys, "");
-        let is_constant = |expr: &Expr| self.tokens.constant(expr.span).is_some();
+        let is_constant = |expr: &Expr| expr.as_constant().is_some();
         let limit = query
             .limit
             .as_ref()
@@ -341,7 +335,7 @@ impl<'a> Planner<'a> {
                 ),
             };
         }
-        query.locking.into_iter().for_each(|span| sql.extend([" ", self.tokens.source(span)]));
+        query.locking.into_iter().for_each(|locking| sql.extend([" ", self.tokens.source(locking.span)]));
         Ok(ShardQuery { sql, width: names.len() + hidden.len(), names, keys })
     }
 
@@ -369,8 +363,7 @@ impl<'a> Planner<'a> {
     /// The shards run the whole query, and Postgres sorts and limits what they return.
     fn split_scan(&mut self, block: BlockId) -> Planned<String> {
         let (query, analysis) = (self.query(block)?, self.analysis);
-        let mut counts = query.limit.iter().filter_map(|limit| limit.count.as_ref()).chain(&query.offset);
-        if counts.any(|count| !count.mentions.subqueries.is_empty()) {
+        if query.counts().any(Expr::has_subquery) {
             return decline("its LIMIT has a subquery");
         }
         let anchor = self.anchor(block, &|_| true, &|anchor| analysis.keeps_partitions(block, anchor))?;

@@ -1,7 +1,6 @@
 //! What a write obliges global indexes and followers to do.
 
 use crate::bind::Analysis;
-use crate::sql::Tokens;
 use crate::sql::tree::{Arbiter, Body, Query};
 
 /// An `ON CONFLICT` whose conflicts may be on other shards than its rows.
@@ -14,7 +13,7 @@ pub struct Upsert {
 }
 
 impl Upsert {
-    pub(super) fn find(tokens: Tokens, query: &Query, analysis: &Analysis) -> Option<Self> {
+    pub(super) fn find(query: &Query, analysis: &Analysis) -> Option<Self> {
         let indexes = Vec::from_iter(analysis.blocks.iter().flat_map(|block| &block.arbiters));
         let mut can_break = analysis.blocks.iter().filter(|block| block.writes).count() > 1;
         let mut skips_any = false;
@@ -22,9 +21,8 @@ impl Upsert {
             let Body::Insert(insert) = &query.body else { return };
             skips_any |= insert.on_conflict.iter().any(|conflict| matches!(conflict.arbiter, Arbiter::Any));
             for assignment in insert.on_conflict.iter().flat_map(|conflict| &conflict.assignments) {
-                let is_kept = tokens
-                    .column(assignment.value.span)
-                    .is_some_and(|value| value.parts.last() == assignment.columns.first());
+                let is_kept =
+                    assignment.value.as_column().is_some_and(|value| value.parts.last() == assignment.columns.first());
                 can_break |= !is_kept
                     && indexes
                         .iter()

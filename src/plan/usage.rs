@@ -98,7 +98,7 @@ fn has_one_value(tokens: Tokens, insert: &Insert, table: &Table, column: usize) 
         insert.columns.iter().position(|name| *name == table.columns[column].name)
     };
     let cell =
-        |&row| Some(tokens.source(*tokens.split(row).get(at?)?)).filter(|cell| !cell.eq_ignore_ascii_case("default"));
+        |&row| tokens.parts(row).nth(at?).filter(|&cell| !tokens.is_default(cell)).map(|cell| tokens.source(cell));
     values.rows.len() == 1
         || values
             .rows

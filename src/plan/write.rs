@@ -11,7 +11,7 @@ use crate::catalog::{KeyColumn, Table};
 use crate::error::SqlError;
 use crate::placement::KeyType;
 use crate::sql::quote_name;
-use crate::sql::tree::{Body, Form, Item, Merge, MergeAction, Operand, Query, Span};
+use crate::sql::tree::{Body, Expr, ExprKind, Item, Merge, MergeAction, Query, Span};
 use crate::value::{SortRule, SortType};
 use crate::wire::oid::INT8;
 
@@ -100,27 +100,25 @@ impl Planner<'_> {
     fn check_movable(&self, table: &Table, query: &Query) -> Planned<()> {
         let catalog = self.names.catalog;
         let returning = query.body.returning().map(|(_, returning)| returning);
-        let has_subquery =
-            |item: &Item| matches!(item, Item::Expr { expr, .. } if !expr.mentions.subqueries.is_empty());
         let reads = catalog.effects_of_use(table, true).reads;
-        let why = if returning.iter().flat_map(|returning| &returning.items).any(has_subquery) {
-            "RETURNING has a subquery"
-        } else if reads.iter().filter_map(|&oid| catalog.table(oid)).any(|other| other.distribution().is_some()) {
-            "its triggers, policies or checks read distributed tables"
-        } else {
-            return Ok(());
-        };
+        let why =
+            if returning.iter().flat_map(|returning| &returning.items).filter_map(Item::expr).any(Expr::has_subquery) {
+                "RETURNING has a subquery"
+            } else if reads.iter().filter_map(|&oid| catalog.table(oid)).any(|other| other.distribution().is_some()) {
+                "its triggers, policies or checks read distributed tables"
+            } else {
+                return Ok(());
+            };
         let reason = format!("cannot change the distribution key of rows of \"{}\": {why}", table.name);
         Err(SqlError::refusal(reason, "Delete the rows and insert them with the new key, in one transaction.").into())
     }
 
     /// The statement with a first condition that tells the proxy when it has its snapshot.
     fn announcing(&self, query: &Query) -> String {
-        let body = Span::new(query.body_span.start, query.span.end);
-        let end = self.tokens.find_keyword(body, "returning").unwrap_or(body.end);
-        let filter = self.tokens.find_keyword(Span::new(body.start, end), "where");
-        let head = self.render(Span::new(query.span.start, filter.unwrap_or(end)));
-        let own = filter.map_or(String::new(), |filter| format!(" AND ({})", self.render(Span::new(filter + 1, end))));
+        let end = query.body.returning().map_or(query.span.end, |(_, returning)| returning.span.start);
+        let filter = query.body.filter().map(|filter| filter.span);
+        let head = self.render(Span::new(query.span.start, filter.map_or(end, |filter| filter.start - 1)));
+        let own = filter.map_or(String::new(), |filter| format!(" AND ({})", self.render(filter)));
         format!("{head} WHERE (SELECT pgweave.started()){own} {}", self.render(Span::new(end, query.span.end)))
             .trim()
             .into()
@@ -141,8 +139,8 @@ impl Planner<'_> {
                 true => values.get(index),
                 false => values.get(columns.iter().position(|name| *name == table.columns[index].name)?),
             };
-            let given = |index| value(index).filter(|value| !self.tokens.is(value.span.start, "default"));
-            let var = |index| analysis.var_at(self.tokens.strip(given(index)?.span));
+            let given = |index| value(index).filter(|value| !matches!(value.kind, ExprKind::Default));
+            let var = |index| analysis.var_at(given(index)?.as_column()?.span);
             let computed = (0..table.columns.len())
                 .any(|index| given(index).is_none() && needs_computing(self.names.catalog, &table.columns[index]));
             if computed
@@ -197,10 +195,8 @@ impl Planner<'_> {
     /// The column of the source that `ON` equates with each key column.
     fn merge_keys(&self, target: SourceId, source: SourceId, merge: &Merge) -> Option<Vec<usize>> {
         let analysis = self.analysis;
-        let pairs = merge.on.iter().filter_map(|conjunct| match &conjunct.form {
-            Form::Equal(Operand::Column(a), Operand::Column(b)) => analysis.var_at(a.span).zip(analysis.var_at(b.span)),
-            _ => None,
-        });
+        let pairs = merge.on.conjuncts().iter().filter_map(Expr::as_equal_columns);
+        let pairs = pairs.filter_map(|(a, b)| analysis.var_at(a.span).zip(analysis.var_at(b.span)));
         let pairs: Vec<_> = pairs.flat_map(|(a, b)| [(a, b), (b, a)]).collect();
         let partner =
             |key| pairs.iter().find(|pair| pair.0 == key && analysis.vars[pair.1].source == source).map(|pair| pair.1);

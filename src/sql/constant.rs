@@ -17,6 +17,18 @@ impl Tokens<'_> {
         constant(&mut input, 0).filter(|_| input.at == span.end)
     }
 
+    /// Whether `span` is `DEFAULT`, in any parentheses.
+    pub fn is_default(self, span: Span) -> bool {
+        let span = self.strip(span);
+        span.len() == 1 && self.is(span.start, "default")
+    }
+
+    /// The token of the unsigned integer that is all of `span`, as a position in `ORDER BY` is.
+    pub fn integer(self, span: Span) -> Option<usize> {
+        let span = self.strip(span);
+        (span.len() == 1 && self.has(span.start, Kind::Integer)).then_some(span.start)
+    }
+
     /// `None` for each element that is no constant.
     pub fn constants(self, list: &Constants) -> impl Iterator<Item = Option<Constant>> {
         self.parts(list.span).map(move |mut element| {
@@ -31,6 +43,12 @@ impl Tokens<'_> {
     }
 }
 
+/// Takes a constant, if one is next.
+pub(super) fn read_constant(input: &mut TokenCursor) -> Option<Constant> {
+    let mut ahead = *input;
+    constant(&mut ahead, 0).inspect(|_| *input = ahead)
+}
+
 fn constant(input: &mut TokenCursor, depth: usize) -> Option<Constant> {
     let (tokens, token) = (input.tokens, input.at);
     let kind = input.kind().filter(|_| depth < MAX_DEPTH)?;
@@ -43,10 +61,10 @@ fn constant(input: &mut TokenCursor, depth: usize) -> Option<Constant> {
         }
         Kind::String => plain(ConstantValue::String { token }),
         Kind::Parameter => plain(ConstantValue::Parameter(tokens.parameter(token)?)),
-        Kind::Open => constant(input, depth + 1).filter(|_| input.eat_kind(Kind::Close))?,
+        Kind::Open => inner_constant(input, depth).filter(|_| input.eat_kind(Kind::Close))?,
         Kind::Operator if tokens.is_sign(token) => {
             let minus = tokens.token(token) == "-";
-            match constant(input, depth + 1).filter(|signed| signed.casts.is_empty())?.value {
+            match inner_constant(input, depth).filter(|signed| signed.casts.is_empty())?.value {
                 ConstantValue::Number { token, negative } => {
                     plain(ConstantValue::Number { token, negative: negative != minus })
                 }
@@ -55,7 +73,7 @@ fn constant(input: &mut TokenCursor, depth: usize) -> Option<Constant> {
         }
         Kind::Word if tokens.is(token, "null") => plain(ConstantValue::Null),
         Kind::Word if tokens.is(token, "cast") && input.eat_kind(Kind::Open) => {
-            let mut inner = constant(input, depth + 1).filter(|_| input.eat("as"))?;
+            let mut inner = inner_constant(input, depth).filter(|_| input.eat("as"))?;
             inner.casts.push(input.type_name().filter(|_| input.eat_kind(Kind::Close))?);
             inner
         }
@@ -69,4 +87,9 @@ fn constant(input: &mut TokenCursor, depth: usize) -> Option<Constant> {
         found.casts.push(input.type_name()?);
     }
     Some(found)
+}
+
+/// The parser may call this when it is itself near the end of its stack.
+fn inner_constant(input: &mut TokenCursor, depth: usize) -> Option<Constant> {
+    stacker::maybe_grow(64 << 10, 1 << 20, || constant(input, depth + 1))
 }

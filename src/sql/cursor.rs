@@ -3,7 +3,7 @@
 use super::{
     Kind, Tokens,
     keywords::Folded,
-    tree::{Name, Span},
+    tree::{ColumnRef, Name, Span},
 };
 
 #[derive(Clone, Copy)]
@@ -124,6 +124,16 @@ impl<'a> TokenCursor<'a> {
         let (name, end) = self.tokens.qualified_name(self.at).filter(|_| self.tokens.is_identifier(self.at))?;
         self.at = end;
         Some(name)
+    }
+
+    /// Takes `a`, `t.a`, `t.*` or the like.
+    pub fn column(&mut self) -> Option<ColumnRef> {
+        let (tokens, start) = (self.tokens, self.at);
+        let end = tokens.name_end(start).filter(|_| tokens.is_identifier(start))?;
+        let parts = (start..end).step_by(2).map(|index| tokens.name(index)).collect::<Option<_>>()?;
+        let star = tokens.has(end, Kind::Dot) && tokens.is_operator(end + 1, "*");
+        self.at = if star { end + 2 } else { end };
+        Some(ColumnRef { parts, star, span: self.since(start) })
     }
 
     /// Takes `name`, `name *`, `ONLY name` or `ONLY (name)`.

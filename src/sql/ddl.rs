@@ -126,3 +126,12 @@ pub fn select_into_as_create(tokens: Tokens, into: Span) -> String {
     let after = tokens.source(Span::new(into.end, tokens.list.len()));
     format!("CREATE {} TABLE {name} AS {before} {after}", kind.join(" "))
 }
+
+/// Whether DDL changes an existing index, or is about a type.
+pub fn is_about_old_index_or_type(tokens: Tokens) -> bool {
+    tokens.is(1, "index") && !tokens.is(0, "create") || tokens.is(1, "type")
+}
+
+pub fn is_refresh(tokens: Tokens) -> bool {
+    tokens.is(0, "refresh")
+}

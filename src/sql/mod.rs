@@ -5,6 +5,7 @@
 
 pub mod alter;
 mod bounds;
+pub mod calls;
 mod classify;
 pub mod command;
 mod constant;
@@ -20,11 +21,13 @@ mod quoting;
 mod scan;
 pub mod search;
 mod shard_sql;
+pub mod spelling;
 #[cfg(test)]
 mod tests;
 mod tokens;
 pub mod tree;
 mod types;
+mod walk;
 
 pub use self::shard_sql::ShardSql;
 pub use self::{
@@ -33,8 +36,10 @@ pub use self::{
     extension::index_name,
     lexer::{Kind, Token, lex},
     moment::names_a_moment,
-    parse::parse,
+    output_name::output_name,
+    parse::{parse, parse_expression},
     quoting::{array_text, nullable_array_text, quote_literal, quote_name},
     scan::{Scan, SettingChange, reads_clock, scan},
     tokens::{Tokens, renumber_parameters},
+    types::{oid_alias_casts, type_at},
 };

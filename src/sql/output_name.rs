@@ -11,14 +11,12 @@ enum Figured {
     Strong(String),
 }
 
-impl Tokens<'_> {
-    /// `None` when it is not plain from the tokens.
-    pub fn output_name(self, span: Span) -> Option<String> {
-        let mut input = TokenCursor::new(self.slice(span), 0);
-        match expression(&mut input, 0).filter(|_| input.is_done())? {
-            Figured::Nothing => Some("?column?".into()),
-            Figured::Weak(name) | Figured::Strong(name) => Some(name),
-        }
+/// `None` when it is not plain from the tokens.
+pub fn output_name(tokens: Tokens, span: Span) -> Option<String> {
+    let mut input = TokenCursor::new(tokens.slice(span), 0);
+    match expression(&mut input, 0).filter(|_| input.is_done())? {
+        Figured::Nothing => Some("?column?".into()),
+        Figured::Weak(name) | Figured::Strong(name) => Some(name),
     }
 }
 

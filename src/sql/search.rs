@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::tree::{Name, Span};
-use super::{Kind, Tokens, lex, quote_literal};
+use super::{Kind, Tokens, keywords, lex, quote_literal};
 
 /// [`without_literals`] stops after about this many bytes.
 const LONGEST_TEXT: usize = 2000;
@@ -105,4 +105,29 @@ pub fn qualify_calls_in_block(tokens: Tokens, body: usize, functions: &[&str]) -
     lex(&text, &mut list);
     let code = qualify_calls(Tokens { text: &text, list: &list }, functions)?;
     Some(tokens.edited(&[(Span::new(body, body + 1), quote_literal(&code))]))
+}
+
+/// The token of each number and string in `span`.
+pub fn literals(tokens: Tokens, span: Span) -> impl Iterator<Item = usize> {
+    (span.start..span.end).filter(move |&at| tokens.is_number(at) || tokens.has(at, Kind::String))
+}
+
+/// Whether there is a `::`.
+pub fn has_cast(tokens: Tokens) -> bool {
+    tokens.list.iter().any(|token| token.kind == Kind::Cast)
+}
+
+/// Each keyword or unquoted name as it was written, with its token.
+pub fn unquoted_words(tokens: Tokens<'_>) -> impl Iterator<Item = (usize, &str)> {
+    (0..tokens.list.len()).filter(move |&at| tokens.has(at, Kind::Word)).map(move |at| (at, tokens.token(at)))
+}
+
+/// The symbol, name or keyword at `at`, any of which may stand for an operator.
+pub fn operator_word(tokens: Tokens, at: usize) -> Option<String> {
+    if tokens.has(at, Kind::Operator) { Some(tokens.token(at).into()) } else { tokens.name(at) }
+}
+
+/// Whether the word is `COLLATE`, or gives a value of type `name`, whose collation is "C".
+pub fn is_collation_keyword(word: &str) -> bool {
+    word == "collate" || keywords::is_session_value(word)
 }

@@ -87,7 +87,9 @@ fn spans_split_and_strip() {
         assert_eq!((tokens.bytes(Span::at(0)), tokens.bytes(Span::at(4))), (0..0, 5..5));
         assert_eq!(tokens.split(Span::at(3)), []);
     });
-    let column = |text| with_tokens(text, |tokens| tokens.column(tokens.all()).map(|it| (it.parts.join("."), it.star)));
+    let column = |text| {
+        with_tokens(text, |tokens| parse_expression(tokens).ok()?.as_column().map(|it| (it.parts.join("."), it.star)))
+    };
     assert_eq!(column("((s.T.select))"), Some(("s.t.select".into(), false)));
     assert_eq!(column("t.*"), Some(("t".into(), true)));
     assert_eq!(["current_user", "null", "(a).b", "a b", "*", ""].map(column), [const { None }; 6]);
@@ -173,7 +175,7 @@ fn output_names() {
         ("a AT TIME ZONE 'UTC'", None),
         ("(SELECT a)", None),
     ] {
-        assert_eq!(with_tokens(text, |tokens| tokens.output_name(tokens.all())).as_deref(), expected, "{text}");
+        assert_eq!(with_tokens(text, |tokens| output_name(tokens, tokens.all())).as_deref(), expected, "{text}");
     }
 }
 
@@ -209,7 +211,12 @@ fn scrambled_text_never_panics() {
         with_tokens(&text, |tokens| {
             let span = Span::new(random(12), random(12));
             drop((parse(tokens), classify(tokens), scan(tokens), tokens.statements()));
-            drop((tokens.constant(span), tokens.column(span), tokens.output_name(span), tokens.split(span)));
+            drop((
+                tokens.constant(span),
+                parse_expression(tokens.slice(span)),
+                output_name(tokens, span),
+                tokens.split(span),
+            ));
             drop((tokens.source(span), tokens.string(span.start), tokens.name(span.start)));
         });
     }

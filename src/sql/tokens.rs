@@ -6,7 +6,7 @@ use super::{
     keywords::{self, Folded},
     lexer::{Kind, Token, each_token},
     quoting::unquote,
-    tree::{ColumnRef, Name, Span},
+    tree::{Name, Span},
 };
 
 /// Postgres cuts longer names to this many bytes.
@@ -29,7 +29,7 @@ impl<'a> Tokens<'a> {
         Tokens { text: self.text, list: &self.list[span.start..span.end] }
     }
 
-    pub fn kind(self, index: usize) -> Option<Kind> {
+    pub(super) fn kind(self, index: usize) -> Option<Kind> {
         self.list.get(index).map(|token| token.kind)
     }
 
@@ -39,7 +39,7 @@ impl<'a> Tokens<'a> {
     }
 
     /// Whether the token is this word, unquoted.
-    pub fn is(self, index: usize, keyword: &str) -> bool {
+    pub(super) fn is(self, index: usize, keyword: &str) -> bool {
         self.has(index, Kind::Word) && self.token(index).eq_ignore_ascii_case(keyword)
     }
 
@@ -67,7 +67,7 @@ impl<'a> Tokens<'a> {
     }
 
     /// `$1` is 0.
-    pub fn parameter(self, index: usize) -> Option<usize> {
+    pub(super) fn parameter(self, index: usize) -> Option<usize> {
         let digits = self.token(index).get(1..).filter(|_| self.has(index, Kind::Parameter))?;
         usize::try_from(digits.parse::<i32>().ok()? - 1).ok()
     }
@@ -93,7 +93,7 @@ impl<'a> Tokens<'a> {
     }
 
     /// The bracket that closes the one at `index`.
-    pub fn close(self, index: usize) -> Option<usize> {
+    pub(super) fn close(self, index: usize) -> Option<usize> {
         let wanted = match self.kind(index)? {
             Kind::Open => Kind::Close,
             Kind::OpenBracket => Kind::CloseBracket,
@@ -108,7 +108,7 @@ impl<'a> Tokens<'a> {
     }
 
     /// The index after this token, or after the brackets that it opens. Unclosed ones take all that is left.
-    pub fn after(self, index: usize) -> usize {
+    pub(super) fn after(self, index: usize) -> usize {
         match self.kind(index) {
             Some(Kind::Open | Kind::OpenBracket) => self.close(index).map_or(self.list.len(), |close| close + 1),
             _ => index + 1,
@@ -116,7 +116,7 @@ impl<'a> Tokens<'a> {
     }
 
     /// Where the keyword first stands outside brackets. After a dot or `AS`, the word is a name.
-    pub fn find_keyword(self, span: Span, keyword: &str) -> Option<usize> {
+    pub(super) fn find_keyword(self, span: Span, keyword: &str) -> Option<usize> {
         let outer = std::iter::successors(Some(span.start), |&index| Some(self.after(index)));
         outer
             .take_while(|&index| index < span.end)
@@ -157,17 +157,6 @@ impl<'a> Tokens<'a> {
         }
         let enclosing = outer.saturating_add_signed(lowest);
         Span::new(span.start + enclosing, span.end - enclosing)
-    }
-
-    /// The column reference that is all of `span`, but for parentheses. Its own span leaves them out.
-    pub fn column(self, span: Span) -> Option<ColumnRef> {
-        let span = self.strip(span);
-        if self.slice(Span::new(0, span.end)).column_end(span.start)? != span.end {
-            return None;
-        }
-        let star = self.is_operator(span.end - 1, "*");
-        let parts = (span.start..span.end - usize::from(star)).step_by(2).map(|index| self.name(index));
-        Some(ColumnRef { parts: parts.collect::<Option<_>>()?, star, span })
     }
 
     /// Appends a key that two statements share only if they differ in nothing but their strings and numbers.
@@ -272,12 +261,6 @@ impl<'a> Tokens<'a> {
             end += 2;
         }
         Some(end)
-    }
-
-    /// The index after the column reference that starts here.
-    pub(super) fn column_end(self, index: usize) -> Option<usize> {
-        let end = self.name_end(index).filter(|_| self.is_identifier(index))?;
-        Some(if self.has(end, Kind::Dot) && self.is_operator(end + 1, "*") { end + 2 } else { end })
     }
 
     /// Whether a keyword here starts a query that only reads, or a `WITH`.

@@ -49,8 +49,15 @@ pub struct Query {
     /// From `LIMIT` or `FETCH`. `None` for `LIMIT ALL` too.
     pub limit: Option<Limit>,
     pub offset: Option<Expr>,
-    /// All of the `FOR UPDATE` and like clauses.
-    pub locking: Option<Span>,
+    pub locking: Option<Locking>,
+}
+
+/// All of a query's `FOR UPDATE` and like clauses.
+#[derive(Clone, Copy, Debug)]
+pub struct Locking {
+    pub span: Span,
+    /// No clause has `NOWAIT` or `SKIP LOCKED`.
+    pub waits: bool,
 }
 
 #[derive(Debug)]
@@ -116,10 +123,22 @@ impl Body {
         };
         Some((table, returning.as_ref()?))
     }
+
+    /// The condition after `WHERE`.
+    pub fn filter(&self) -> Option<&Expr> {
+        match self {
+            Self::Select(select) => select.filter.as_ref(),
+            Self::Update(update) => update.filter.as_ref(),
+            Self::Delete(delete) => delete.filter.as_ref(),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug)]
 pub struct Select {
+    /// From `SELECT` to the select list.
+    pub head_span: Span,
     pub distinct: Distinct,
     pub items: Vec<Item>,
     /// The select list. With no items, it is empty and stands where they would.
@@ -127,7 +146,7 @@ pub struct Select {
     /// `INTO [TEMP] [TABLE] name`, keywords included.
     pub into: Option<Span>,
     pub from: Vec<FromItem>,
-    pub filter: Vec<Conjunct>,
+    pub filter: Option<Expr>,
     /// From `FROM` to the end of `WHERE`, keywords included. With neither, it is empty and stands where they would.
     pub source_span: Span,
     pub group_by: Option<GroupBy>,
@@ -162,6 +181,12 @@ pub enum Item {
     Expr { expr: Expr, alias: Option<String>, expands: bool },
 }
 
+impl Item {
+    pub fn expr(&self) -> Option<&Expr> {
+        if let Self::Expr { expr, .. } = self { Some(expr) } else { None }
+    }
+}
+
 /// A relation, and all that is joined to it from left to right.
 #[derive(Debug)]
 pub struct FromItem {
@@ -176,7 +201,7 @@ pub struct Join {
     pub condition: JoinCondition,
 }
 
-/// A cross join is an inner join on no conjuncts.
+/// A cross join is an inner join with [`JoinCondition::Cross`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JoinKind {
     Inner,
@@ -187,7 +212,8 @@ pub enum JoinKind {
 
 #[derive(Debug)]
 pub enum JoinCondition {
-    On(Vec<Conjunct>),
+    Cross,
+    On(Expr),
     Using(Vec<String>),
     Natural,
 }
@@ -219,10 +245,17 @@ pub enum Relation {
 pub struct TableName {
     pub name: Name,
     pub alias: Option<Alias>,
-    /// The `TABLESAMPLE` clause, keyword included, as one expression.
-    pub sample: Option<Expr>,
-    /// The name, the alias and the sample.
+    pub only: bool,
+    pub sample: Option<TableSample>,
+    /// From `ONLY` or the name to the end of the alias and the sample.
     pub span: Span,
+}
+
+#[derive(Debug)]
+pub struct TableSample {
+    pub method: String,
+    /// The method's arguments and the seed, as the operands of one node.
+    pub arguments: Expr,
 }
 
 #[derive(Debug)]
@@ -236,8 +269,8 @@ pub struct Alias {
 pub struct Values {
     /// Each row, without its parentheses.
     pub rows: Vec<Span>,
-    /// What the rows mention.
-    pub mentions: Mentions,
+    /// One node, whose sparse operands are the cells of all rows.
+    pub cells: Expr,
 }
 
 #[derive(Debug)]
@@ -245,13 +278,27 @@ pub struct Insert {
     pub table: TableName,
     /// Empty without a column list.
     pub columns: Vec<String>,
+    /// The column list, without its parentheses.
+    pub columns_span: Option<Span>,
     /// A listed column has a subscript or a field.
     pub assigns_parts: bool,
     pub overriding: Option<Overriding>,
     /// `None` for `DEFAULT VALUES`.
     pub source: Option<Query>,
+    /// The query with any parentheses, or `DEFAULT VALUES`.
+    pub source_span: Span,
     pub on_conflict: Option<OnConflict>,
     pub returning: Option<Returning>,
+}
+
+impl Insert {
+    /// The rows of a plain `VALUES` list, in which `DEFAULT` is allowed.
+    pub fn rows(&self) -> Option<&[Span]> {
+        let query = self.source.as_ref()?;
+        let is_plain =
+            query.with.is_none() && query.order_by.is_empty() && query.limit.is_none() && query.offset.is_none();
+        if let (Body::Values(values), true) = (&query.body, is_plain) { Some(&values.rows) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -289,7 +336,8 @@ pub struct Returning {
 #[derive(Debug)]
 pub struct Assignment {
     pub columns: Vec<String>,
-    /// `DEFAULT` mentions nothing.
+    /// The columns' subscripts, without those that are constant.
+    pub subscripts: Vec<Expr>,
     pub value: Expr,
 }
 
@@ -298,7 +346,7 @@ pub struct Update {
     pub table: TableName,
     pub assignments: Vec<Assignment>,
     pub from: Vec<FromItem>,
-    pub filter: Vec<Conjunct>,
+    pub filter: Option<Expr>,
     /// `WHERE CURRENT OF cursor`.
     pub cursor: Option<String>,
     pub returning: Option<Returning>,
@@ -308,7 +356,7 @@ pub struct Update {
 pub struct Delete {
     pub table: TableName,
     pub using: Vec<FromItem>,
-    pub filter: Vec<Conjunct>,
+    pub filter: Option<Expr>,
     pub cursor: Option<String>,
     pub returning: Option<Returning>,
 }
@@ -319,7 +367,7 @@ pub struct Merge {
     pub source: FromItem,
     /// All between `USING` and the `ON` of the merge.
     pub source_span: Span,
-    pub on: Vec<Conjunct>,
+    pub on: Expr,
     pub clauses: Vec<MergeClause>,
     pub returning: Option<Returning>,
 }
@@ -344,19 +392,137 @@ pub enum MergeAction {
     Nothing,
 }
 
-/// An expression, reduced to what it mentions.
-#[derive(Debug, Default)]
+/// A node of an expression. Parentheses leave no node of their own, and only widen the span.
+#[derive(Debug)]
 pub struct Expr {
     pub span: Span,
-    pub mentions: Mentions,
+    pub kind: ExprKind,
+    /// In the order of the text.
+    pub operands: Vec<Expr>,
 }
 
-/// All that an expression mentions, at any depth short of its subqueries' insides, in the order of the text.
-#[derive(Debug, Default)]
-pub struct Mentions {
-    pub columns: Vec<ColumnRef>,
-    pub calls: Vec<Call>,
-    pub subqueries: Vec<Query>,
+/// Where a variant's operands are "sparse", those without a column, a call or a subquery in them are left out. A list
+/// of a million constants therefore takes one node.
+#[derive(Debug)]
+pub enum ExprKind {
+    Column(ColumnRef),
+    /// A literal or a parameter, with its sign and casts.
+    Const(Constant),
+    /// The `DEFAULT` of `VALUES` or `SET`.
+    Default,
+    Cast(Cast),
+    /// `(operand).name`.
+    Field(String),
+    /// `(operand).*`.
+    AllFields,
+    /// A scalar subquery, or that of `ARRAY`, `IN`, `ANY` or `ALL`.
+    Subquery(Box<Query>),
+    /// The operand is a subquery.
+    Exists,
+    /// A whole chain, through any parentheses, so no operand is an `And` itself.
+    And,
+    /// A whole chain, through any parentheses, so no operand is an `Or` itself.
+    Or,
+    Not,
+    /// `left < right` and the like. `<>` is [`Self::Other`].
+    Compare(Comparison),
+    /// `value BETWEEN low AND high`, without `NOT` or `SYMMETRIC`.
+    Between,
+    /// `left IN (list)` or `left = ANY (ARRAY[list])`. The first operand is `left`, and the others are sparse.
+    In(Box<InList>),
+    /// `left IN (subquery)` or `left = ANY (subquery)`.
+    InSubquery,
+    /// `left = ANY (array)`, for any other array.
+    InArray,
+    /// Operands joined by operators that bind more tightly than a comparison, such as `a + b * c`. Only Postgres
+    /// evaluates them, so their nesting is not kept.
+    Op,
+    /// `(a, b)` or `ROW(a, b)`, with one operand for each field. A row that expands a star is [`Self::Other`].
+    Row,
+    /// `ARRAY[...]`, with the span of its elements. The operands are sparse.
+    Array(Span),
+    /// The operands are sparse, and range from the arguments to the window's frame.
+    Call(Box<Call>),
+    /// `CASE`, `IS NULL`, `LIKE`, subscripts and all else. The operands may be sparse.
+    Other,
+}
+
+#[derive(Debug)]
+pub struct InList {
+    /// Reading them shows whether they are all constants.
+    pub elements: Constants,
+    /// Every element is an [`ExprKind::Row`] with this many fields.
+    pub row_width: Option<usize>,
+}
+
+impl Expr {
+    pub fn new(span: Span, kind: ExprKind, operands: Vec<Expr>) -> Self {
+        Self { span, kind, operands }
+    }
+
+    /// This node and all below it, in the order of the text, without the insides of subqueries.
+    pub fn nodes(&self) -> impl Iterator<Item = &Expr> {
+        let mut pending = vec![self];
+        std::iter::from_fn(move || pending.pop().inspect(|node| pending.extend(node.operands.iter().rev())))
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = &ColumnRef> {
+        self.nodes().filter_map(Self::as_column)
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.nodes().filter_map(|node| if let ExprKind::Call(call) = &node.kind { Some(&**call) } else { None })
+    }
+
+    pub fn subqueries(&self) -> impl Iterator<Item = &Query> {
+        self.nodes().filter_map(Self::as_subquery)
+    }
+
+    pub fn has_subquery(&self) -> bool {
+        self.subqueries().next().is_some()
+    }
+
+    /// The operands of `AND`, or else the expression itself.
+    pub fn conjuncts(&self) -> &[Expr] {
+        if matches!(self.kind, ExprKind::And) { &self.operands } else { std::slice::from_ref(self) }
+    }
+
+    pub fn as_column(&self) -> Option<&ColumnRef> {
+        if let ExprKind::Column(column) = &self.kind { Some(column) } else { None }
+    }
+
+    pub fn as_constant(&self) -> Option<&Constant> {
+        if let ExprKind::Const(constant) = &self.kind { Some(constant) } else { None }
+    }
+
+    pub fn as_subquery(&self) -> Option<&Query> {
+        if let ExprKind::Subquery(query) = &self.kind { Some(query) } else { None }
+    }
+
+    /// The two sides of `=`.
+    pub fn as_equality(&self) -> Option<(&Expr, &Expr)> {
+        match (&self.kind, &self.operands[..]) {
+            (ExprKind::Compare(Comparison::Equal), [left, right]) => Some((left, right)),
+            _ => None,
+        }
+    }
+
+    pub fn as_equal_columns(&self) -> Option<(&ColumnRef, &ColumnRef)> {
+        self.as_equality().and_then(|(left, right)| left.as_column().zip(right.as_column()))
+    }
+
+    pub fn as_row(&self) -> Option<&[Expr]> {
+        matches!(self.kind, ExprKind::Row).then_some(&self.operands)
+    }
+}
+
+/// A tree can be as deep as a chain of operators is long, so it is not dropped by recursion.
+impl Drop for Expr {
+    fn drop(&mut self) {
+        while let Some(mut operand) = self.operands.pop() {
+            self.operands.append(&mut operand.operands);
+        }
+    }
 }
 
 /// `a`, `t.a`, `s.t.a`, or with `star` a whole row as `t.*`. Keywords such as `DEFAULT` and `current_user`, names of
@@ -390,32 +556,6 @@ pub struct Over {
     pub partition: Vec<ColumnRef>,
 }
 
-/// One operand of the outermost `AND`s of a condition. Parentheses around an `AND` do not hide its operands.
-#[derive(Debug)]
-pub struct Conjunct {
-    pub expr: Expr,
-    pub form: Form,
-}
-
-/// The shapes of condition that can tie a column to keys. Parentheses leave no trace.
-#[derive(Debug)]
-pub enum Form {
-    /// `a = b`.
-    Equal(Operand, Operand),
-    /// `column IN (constants)`, and `column = ANY (ARRAY[constants])`.
-    In(ColumnRef, Constants),
-    /// `column = ANY (constant)`, where the constant is an array.
-    Any(ColumnRef, Constant),
-    /// `column IN (subquery)` or `column = ANY (subquery)`. The subquery is the one with this span among the mentions.
-    InSubquery(ColumnRef, Span),
-    /// `column < operand` and the like, or one half of `BETWEEN`. The operand may be any expression.
-    Compare(ColumnRef, Comparison, Span),
-    /// Also `(a, b) = (x, y)`, as its equalities, and a long `(a, b) IN (rows)`, as a list for each column.
-    And(Vec<Form>),
-    Or(Vec<Form>),
-    Other,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
     Below,
@@ -425,10 +565,17 @@ pub enum Comparison {
     Above,
 }
 
-#[derive(Debug)]
-pub enum Operand {
-    Column(ColumnRef),
-    Constant(Constant),
+impl Comparison {
+    /// The comparison with its sides swapped.
+    pub fn commuted(self) -> Self {
+        match self {
+            Self::Below => Self::Above,
+            Self::AtMost => Self::AtLeast,
+            Self::Equal => Self::Equal,
+            Self::AtLeast => Self::AtMost,
+            Self::Above => Self::Below,
+        }
+    }
 }
 
 /// Constants between commas. A list may be very long, so it is only a span; [`super::Tokens::constants`] reads it.

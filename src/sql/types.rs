@@ -11,26 +11,40 @@ pub(super) fn built_in(name: &str, has_modifier: bool) -> Cast {
     Cast { name: Name { schema: Some("pg_catalog".into()), name: name.into() }, has_modifier, array: false }
 }
 
-impl Tokens<'_> {
-    /// The name of the type or function that may start here: in a cast, a literal, a call or a declaration.
-    pub fn type_at(self, index: usize) -> Option<String> {
-        let before = index.wrapping_sub(1);
-        if !self.is_label(index) || self.has(before, Kind::Dot) {
-            return None;
-        }
-        let mut input = TokenCursor::new(self, index);
-        let cast = input.type_name();
-        let is_typed = match &*self.word(before) {
-            "as" => input.has(Kind::Close),
-            "by" | "set" => false,
-            _ => self.has(before, Kind::Cast) || self.is_identifier(before),
-        };
-        let (name, end) = self.qualified_name(index)?;
-        match cast {
-            Some(cast) if is_typed || input.has(Kind::String) => Some(cast.name.name),
-            _ => self.has(end, Kind::Open).then_some(name.name),
-        }
+/// The name of the type or function that may start here: in a cast, a literal, a call or a declaration.
+pub fn type_at(tokens: Tokens, index: usize) -> Option<String> {
+    let before = index.wrapping_sub(1);
+    if !tokens.is_label(index) || tokens.has(before, Kind::Dot) {
+        return None;
     }
+    let mut input = TokenCursor::new(tokens, index);
+    let cast = input.type_name();
+    let is_typed = match &*tokens.word(before) {
+        "as" => input.has(Kind::Close),
+        "by" | "set" => false,
+        _ => tokens.has(before, Kind::Cast) || tokens.is_identifier(before),
+    };
+    let (name, end) = tokens.qualified_name(index)?;
+    match cast {
+        Some(cast) if is_typed || input.has(Kind::String) => Some(cast.name.name),
+        _ => tokens.has(end, Kind::Open).then_some(name.name),
+    }
+}
+
+/// Each cast to `regclass` or another OID alias: its token, and the type that its result is cast to next, if any.
+pub fn oid_alias_casts(tokens: Tokens) -> Vec<(usize, Option<String>)> {
+    const ALIASES: [&str; 7] =
+        ["regclass", "regtype", "regproc", "regprocedure", "regoperator", "regnamespace", "regrole"];
+    let is_cast = |&at: &usize| {
+        let start = if tokens.has(at.wrapping_sub(1), Kind::Dot) { at.saturating_sub(2) } else { at };
+        ALIASES.iter().any(|alias| tokens.is(at, alias))
+            && type_at(tokens, start).is_some_and(|name| ALIASES.contains(&&*name))
+    };
+    let next_type = |at: usize| {
+        let next = (at + 1..).find(|&next| !tokens.has(next, Kind::Close))?;
+        (tokens.has(next, Kind::Cast) || tokens.is(next, "as")).then(|| type_at(tokens, next + 1))?
+    };
+    (0..tokens.list.len()).filter(is_cast).map(|at| (at, next_type(at))).collect()
 }
 
 impl TokenCursor<'_> {

@@ -9,8 +9,8 @@ use crate::catalog::Catalog;
 use crate::error::SqlState;
 use crate::plan::Plan;
 use crate::sql::command::Command;
-use crate::sql::tree::Span;
-use crate::sql::{Kind, Tokens, classify, lex, parse};
+use crate::sql::tree::{Body, Item, Query, Span};
+use crate::sql::{Tokens, classify, lex, parse};
 use crate::wire::oid::{INT4, INT8};
 use crate::wire::{Arguments, Oid};
 
@@ -94,24 +94,22 @@ fn make_up(catalog: &Catalog, topic: Topic, sql: &str) -> TextRows {
 /// An item of the first `SELECT` or `RETURNING` list is named by its last token, and typed like a column of that name.
 /// The statement is rejected where even the number of its columns would be a guess.
 fn guess_columns(catalog: &Catalog, tokens: Tokens) -> TextRows {
-    parse(tokens).ok()?;
-    let first = |span, words: &[&str]| words.iter().filter_map(|word| tokens.find_keyword(span, word)).min();
-    let all = tokens.all();
-    let verb = first(all, &["select", "values", "table", "insert", "update", "delete", "merge"])?;
-    let start = match first(all, &["returning"]) {
-        Some(returning) => returning + 1,
-        None if tokens.is(verb, "select") => verb + 1,
-        None if tokens.is(verb, "values") || tokens.is(verb, "table") => return None,
-        None => return Some(Vec::new()),
-    };
-    let clauses = ["from", "where", "having", "order", "limit", "offset", "for", "union", "intersect", "except"];
-    let end = first(Span::new(start, all.end), &clauses).unwrap_or(all.end);
-    let column = |item: Span| {
-        let last = item.end.checked_sub(1).filter(|&last| last >= item.start && tokens.token(last) != "*")?;
-        let name = tokens.name(last).unwrap_or("?column?".into());
+    let column = |item: &Item| {
+        let Item::Expr { expr, alias, expands: false } = item else { return None };
+        let last = Span::new(expr.span.end - 1, expr.span.end);
+        let name = alias.clone().or_else(|| tokens.name(last.start)).unwrap_or("?column?".into());
         let namesake = catalog.tables().flat_map(|table| &table.columns).find(|column| column.name == name);
-        let other = if tokens.kind(last) == Some(Kind::Integer) { INT4 } else { INT8 };
+        let other = if tokens.integer(last).is_some() { INT4 } else { INT8 };
         Some(vec![name, namesake.map_or(other, |column| column.base_type).to_string(), "-1".into()])
     };
-    tokens.parts(Span::new(start, end)).map(column).collect()
+    first_items(&parse(tokens).ok()?)?.iter().map(column).collect()
+}
+
+fn first_items(query: &Query) -> Option<&[Item]> {
+    match &query.body {
+        Body::Select(select) => Some(&select.items),
+        Body::SetOperation(branches) => first_items(&branches[0]),
+        Body::Values(_) | Body::Table(_) => None,
+        write => Some(write.returning().map_or(&[], |(_, returning)| &returning.items)),
+    }
 }

@@ -2,7 +2,7 @@
 
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::cursor::TokenCursor;
-use crate::sql::tree::Span;
+use crate::sql::tree::{ColumnRef, Span};
 use crate::sql::{Kind, Tokens};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,7 +44,7 @@ impl KeyClause {
             let span = Span::new(span.start, span.end - usize::from(is_hashed));
             let inner = tokens.split(tokens.strip(span));
             let parts =
-                if is_hashed && (inner.len() > 1 || tokens.column(span).is_some()) { inner } else { vec![span] };
+                if is_hashed && (inner.len() > 1 || whole_column(tokens, span).is_some()) { inner } else { vec![span] };
             key.elements.extend(parts.into_iter().map(|span| element(tokens.slice(span))));
             if is_hashed {
                 key.spread = Some(SpreadClause::Hash { columns: key.elements.len(), buckets: None });
@@ -148,4 +148,10 @@ pub(super) fn syntax_error(input: &TokenCursor, hint: &str) -> SqlError {
     SqlError::new(SqlState::SYNTAX_ERROR, message)
         .hint(hint)
         .with(b'P', (tokens.text[..offset].chars().count() + 1).to_string())
+}
+
+/// The column reference that is all of `span`, in any parentheses.
+fn whole_column(tokens: Tokens, span: Span) -> Option<ColumnRef> {
+    let mut input = TokenCursor::new(tokens.slice(tokens.strip(span)), 0);
+    input.column().filter(|_| input.is_done())
 }

@@ -1,11 +1,19 @@
 //! What surrounds the body of a query: `WITH`, set operations, `ORDER BY`, limits and locks.
 
-use super::{Read, Reader, show::Restated};
-use crate::sql::{
-    Kind,
-    cursor::TokenCursor,
-    tree::{Body, Cte, Limit, Mentions, OrderItem, Query, Span, TableName, Values, With},
-};
+use super::arguments::read_sort_options;
+use super::reader::{Read, Reader, Unreadable};
+use super::select::read_select;
+use super::write::{read_delete, read_insert, read_merge, read_update};
+use crate::sql::Tokens;
+use crate::sql::cursor::TokenCursor;
+use crate::sql::tree::{Body, Cte, Limit, Locking, OrderItem, Query, Span, TableName, Values, With};
+
+/// Parses one statement, without its semicolon.
+pub fn parse(tokens: Tokens) -> Result<Query, Unreadable> {
+    let mut reader = Reader::new(tokens)?;
+    let query = reader.statement()?;
+    reader.finish().map(|()| query)
+}
 
 impl Reader<'_> {
     /// A query or a write.
@@ -14,10 +22,10 @@ impl Reader<'_> {
         let with = self.with()?;
         let body_start = self.input.at;
         let body = match &*self.input.word() {
-            "insert" => Body::Insert(Box::new(self.insert()?)),
-            "update" => Body::Update(Box::new(self.update()?)),
-            "delete" => Body::Delete(Box::new(self.delete()?)),
-            "merge" => Body::Merge(Box::new(self.merge()?)),
+            "insert" => Body::Insert(Box::new(read_insert(self)?)),
+            "update" => Body::Update(Box::new(read_update(self)?)),
+            "delete" => Body::Delete(Box::new(read_delete(self)?)),
+            "merge" => Body::Merge(Box::new(read_merge(self)?)),
             _ => return self.query_after(start, with),
         };
         Ok(Query { span: self.input.since(start), with, ..bare(body, self.input.since(body_start)) })
@@ -72,9 +80,9 @@ impl Reader<'_> {
         if self.input.eat("cycle") {
             added_columns.push(self.added_column()?);
             if self.input.eat("to") {
-                self.mentionless(Self::show_expression)?;
+                self.skip_constant(Self::element)?;
                 self.expect(&["default"])?;
-                self.mentionless(Self::show_expression)?;
+                self.skip_constant(Self::element)?;
             }
             self.expect(&["using"])?;
             added_columns.push(self.take(TokenCursor::identifier)?);
@@ -87,13 +95,6 @@ impl Reader<'_> {
         self.take(TokenCursor::identifiers)?;
         self.expect(&["set"])?;
         self.take(TokenCursor::identifier)
-    }
-
-    /// Takes what the tree has no place for, and so must mention nothing.
-    pub(super) fn mentionless(&mut self, show: impl FnOnce(&mut Self, &mut Restated) -> Read<()>) -> Read<()> {
-        let (start, mut draft) = (self.input.at, Restated::default());
-        show(self, &mut draft)?;
-        if draft.mentions() == 0 { Ok(()) } else { Err(super::unexpected(self.tokens(), start)) }
     }
 
     /// One branch, or a chain of them.
@@ -122,33 +123,34 @@ impl Reader<'_> {
     fn branch(&mut self) -> Read<Query> {
         let start = self.input.at;
         let body = if self.account_for("select") {
-            Body::Select(Box::new(self.select()?))
+            Body::Select(Box::new(read_select(self)?))
         } else if self.account_for("values") {
             Body::Values(self.values()?)
         } else if self.account_for("table") {
-            let name = self.relation_name()?;
+            let (only, name) = (self.input.is("only"), self.relation_name()?);
             let span = self.input.since(start + 1);
-            Body::Table(TableName { name, alias: None, sample: None, span })
+            Body::Table(TableName { name, alias: None, only, sample: None, span })
         } else {
             return self.parenthesised(Self::query);
         };
         Ok(bare(body, self.input.since(start)))
     }
 
-    /// Rows are lowered one by one, so sqlparser never holds more than one.
     fn values(&mut self) -> Read<Values> {
-        let mut mentions = Mentions::default();
-        let rows = self.list(|reader| {
-            let row = reader.parenthesised(|reader| reader.bag(Self::show_elements))?;
-            mentions.append(row.mentions);
-            Ok(row.span)
+        let mut rows = Vec::new();
+        let cells = self.other(|reader, cells| {
+            let mut row = |reader: &mut Self| {
+                let start = reader.input.at;
+                reader.elements(cells).map(|()| reader.input.since(start))
+            };
+            reader.list(|reader| reader.parenthesised(&mut row)).map(|all| rows = all)
         })?;
-        Ok(Values { rows, mentions })
+        Ok(Values { rows, cells })
     }
 
     fn order_item(&mut self) -> Read<OrderItem> {
         let expr = self.expression()?;
-        let options = self.sort_options()?;
+        let options = read_sort_options(self)?;
         Ok(OrderItem {
             span: self.input.since(expr.span.start),
             expr,
@@ -190,49 +192,16 @@ impl Reader<'_> {
         Ok(Limit { count, with_ties })
     }
 
-    fn locking(&mut self) -> Read<Option<Span>> {
+    fn locking(&mut self) -> Read<Option<Locking>> {
         const STRENGTHS: [&[&str]; 5] =
             [&["update"], &["no", "key", "update"], &["share"], &["key", "share"], &["read", "only"]];
-        let start = self.input.at;
+        let (start, mut waits) = (self.input.at, true);
         while self.input.eat("for") {
             self.take(|input| STRENGTHS.iter().find(|strength| input.eat_all(strength)))?;
             self.after(&["of"], |reader| reader.list(|reader| reader.take(TokenCursor::qualified_name)))?;
-            let _ = self.input.eat("nowait") || self.input.eat_all(&["skip", "locked"]);
+            waits &= !self.input.eat("nowait") && !self.input.eat_all(&["skip", "locked"]);
         }
-        Ok((self.input.at > start).then(|| self.input.since(start)))
-    }
-
-    /// Whether a query or a clause of one ends here.
-    pub(super) fn at_clause_end(&self) -> bool {
-        self.input.is_done()
-            || self.input.has(Kind::Close)
-            || [
-                "into",
-                "from",
-                "where",
-                "group",
-                "having",
-                "window",
-                "union",
-                "intersect",
-                "except",
-                "order",
-                "limit",
-                "offset",
-                "fetch",
-                "for",
-                "on",
-                "returning",
-            ]
-            .contains(&&*self.input.word())
-    }
-}
-
-impl Mentions {
-    pub(super) fn append(&mut self, later: Mentions) {
-        self.columns.extend(later.columns);
-        self.calls.extend(later.calls);
-        self.subqueries.extend(later.subqueries);
+        Ok((self.input.at > start).then(|| Locking { span: self.input.since(start), waits }))
     }
 }
 

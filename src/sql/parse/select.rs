@@ -1,88 +1,116 @@
 //! The clauses of one `SELECT`, from its list to `WINDOW`.
 
-use super::{Read, Reader};
-use crate::sql::{
-    Kind,
-    cursor::TokenCursor,
-    keywords,
-    tree::{Distinct, Expr, GroupBy, Item, Select, Span},
-};
+use super::call::read_window;
+use super::from::read_from_list;
+use super::reader::{Read, Reader};
+use crate::sql::cursor::TokenCursor;
+use crate::sql::tree::{Distinct, Expr, ExprKind, GroupBy, Item, Select, Span};
+use crate::sql::{Kind, keywords};
 
-impl Reader<'_> {
-    /// What follows the keyword.
-    pub(super) fn select(&mut self) -> Read<Select> {
-        let distinct = if self.input.eat_all(&["distinct", "on"]) {
-            Distinct::On(self.parenthesised(|reader| reader.list(Self::expression))?)
-        } else if !self.input.eat("all") && self.input.eat("distinct") {
-            Distinct::Rows
-        } else {
-            Distinct::No
+/// What follows the keyword.
+pub(super) fn read_select(reader: &mut Reader) -> Read<Select> {
+    let keyword = reader.input.at - 1;
+    let distinct = if reader.input.eat_all(&["distinct", "on"]) {
+        Distinct::On(reader.parenthesised(|reader| reader.list(Reader::expression))?)
+    } else if !reader.input.eat("all") && reader.input.eat("distinct") {
+        Distinct::Rows
+    } else {
+        Distinct::No
+    };
+    let (head_span, start) = (reader.input.since(keyword), reader.input.at);
+    let items = if at_clause_end(reader.input) { Vec::new() } else { reader.list(read_item)? };
+    let items_span = reader.input.since(start);
+    let into = reader.after(&["into"], read_select_into)?;
+    let start = reader.input.at;
+    let from = read_from_list(reader, "from")?;
+    let filter = reader.after(&["where"], Reader::expression)?;
+    let source_span = reader.input.since(start);
+    let group_by = reader.after(&["group", "by"], read_group_by)?;
+    let having = reader.after(&["having"], Reader::expression)?;
+    let windows = reader.input.is("window").then(|| read_windows(reader)).transpose()?;
+    Ok(Select { head_span, distinct, items, items_span, into, from, filter, source_span, group_by, having, windows })
+}
+
+pub(super) fn read_item(reader: &mut Reader) -> Read<Item> {
+    let (tokens, start) = (reader.tokens(), reader.input.at);
+    if reader.input.eat_operator("*") {
+        return Ok(Item::Star { qualifier: Vec::new(), span: reader.input.since(start) });
+    }
+    let expr = reader.expression()?;
+    let labelled =
+        reader.input.eat("as") || (tokens.is_label(reader.input.at) && !keywords::needs_as(&reader.input.word()));
+    let alias = labelled.then(|| reader.label()).transpose()?;
+    // Postgres expands `t.*` even in parentheses or with an alias, but not as the operand of an operator.
+    Ok(match expr.as_column().filter(|column| column.star) {
+        Some(row) => Item::Star { qualifier: row.parts.clone(), span: reader.input.since(start) },
+        None => Item::Expr { expands: matches!(expr.kind, ExprKind::AllFields), expr, alias },
+    })
+}
+
+fn read_select_into(reader: &mut Reader) -> Read<Span> {
+    let start = reader.input.at - 1;
+    let mut ahead = reader.input;
+    ahead.eat_any(&["local", "global"]);
+    // Each of these words can also be the name of the table.
+    if ahead.eat_any(&["temp", "temporary", "unlogged"]) && (ahead.is("table") || ahead.tokens.is_identifier(ahead.at))
+    {
+        reader.input = ahead;
+    }
+    reader.account_for("table");
+    reader.relation_name()?;
+    Ok(reader.input.since(start))
+}
+
+fn read_group_by(reader: &mut Reader) -> Read<GroupBy> {
+    let (start, mut has_sets) = (reader.input.at - 2, false);
+    reader.input.eat_any(&["all", "distinct"]);
+    let items = reader.list(|reader| {
+        let (start, mut operands) = (reader.input.at, Vec::new());
+        if !read_grouping_set(reader, &mut operands)? {
+            return reader.expression();
+        }
+        has_sets = true;
+        Ok(Expr::new(reader.input.since(start), ExprKind::Other, operands))
+    })?;
+    Ok(GroupBy { span: reader.input.since(start), items, has_sets })
+}
+
+/// Takes `()`, `ROLLUP`, `CUBE` or `GROUPING SETS`, and says whether one was next.
+fn read_grouping_set(reader: &mut Reader, operands: &mut Vec<Expr>) -> Read<bool> {
+    if reader.input.has(Kind::Open) && reader.input.next_has(Kind::Close) {
+        reader.input.at += 2;
+    } else if reader.input.next_has(Kind::Open) && reader.input.eat_any(&["rollup", "cube"]) {
+        reader.parenthesised(|reader| reader.elements(operands))?;
+    } else if reader.input.eat_all(&["grouping", "sets"]) {
+        let element = |reader: &mut Reader| {
+            if read_grouping_set(reader, operands)? { Ok(()) } else { reader.element(operands).map(drop) }
         };
-        let start = self.input.at;
-        let items = if self.at_clause_end() { Vec::new() } else { self.list(Self::item)? };
-        let items_span = self.input.since(start);
-        let into = self.after(&["into"], Self::select_into)?;
-        let start = self.input.at;
-        let from = self.relations_after("from")?;
-        let filter = self.after(&["where"], Self::condition)?.unwrap_or_default();
-        let source_span = self.input.since(start);
-        let group_by = self.after(&["group", "by"], Self::group_by)?;
-        let having = self.after(&["having"], Self::expression)?;
-        let windows = self.input.is("window").then(|| self.windows()).transpose()?;
-        Ok(Select { distinct, items, items_span, into, from, filter, source_span, group_by, having, windows })
+        reader.parenthesised(|reader| reader.list(element))?;
+    } else {
+        return Ok(false);
     }
+    Ok(true)
+}
 
-    pub(super) fn item(&mut self) -> Read<Item> {
-        let (tokens, start) = (self.tokens(), self.input.at);
-        if self.input.eat_operator("*") {
-            return Ok(Item::Star { qualifier: Vec::new(), span: self.input.since(start) });
-        }
-        let expr = self.expression()?;
-        let labelled =
-            self.input.eat("as") || (tokens.is_label(self.input.at) && !keywords::needs_as(&self.input.word()));
-        let alias = labelled.then(|| self.label()).transpose()?;
-        let (span, bare) = (self.input.since(start), self.strip(expr.span));
-        // Postgres expands `t.*` even in parentheses or with an alias, but not as the operand of an operator.
-        Ok(match expr.mentions.columns.last().filter(|column| column.star && column.span.end == bare.end) {
-            Some(row) if row.span == bare => Item::Star { qualifier: row.parts.clone(), span },
-            row => Item::Expr { expands: row.is_none() && tokens.is_operator(bare.end - 1, "*"), expr, alias },
-        })
-    }
-
-    fn select_into(&mut self) -> Read<Span> {
-        let start = self.input.at - 1;
-        let mut ahead = self.input;
-        ahead.eat_any(&["local", "global"]);
-        // Each of these words can also be the name of the table.
-        if ahead.eat_any(&["temp", "temporary", "unlogged"])
-            && (ahead.is("table") || ahead.tokens.is_identifier(ahead.at))
-        {
-            self.input = ahead;
-        }
-        self.account_for("table");
-        self.relation_name()?;
-        Ok(self.input.since(start))
-    }
-
-    fn group_by(&mut self) -> Read<GroupBy> {
-        let (start, mut has_sets) = (self.input.at - 2, false);
-        self.input.eat_any(&["all", "distinct"]);
-        let items =
-            self.list(|reader| reader.bag(|reader, draft| reader.show_grouping(draft).map(|sets| has_sets |= sets)))?;
-        Ok(GroupBy { span: self.input.since(start), items, has_sets })
-    }
-
-    fn windows(&mut self) -> Read<Expr> {
-        self.bag(|reader, draft| {
-            reader.expect(&["window"])?;
-            loop {
-                reader.take(TokenCursor::identifier)?;
-                reader.expect(&["as"])?;
-                reader.show_window(draft)?;
-                if !reader.input.eat_kind(Kind::Comma) {
-                    return Ok(());
-                }
+fn read_windows(reader: &mut Reader) -> Read<Expr> {
+    reader.other(|reader, operands| {
+        reader.expect(&["window"])?;
+        loop {
+            reader.take(TokenCursor::identifier)?;
+            reader.expect(&["as"])?;
+            read_window(reader, operands)?;
+            if !reader.input.eat_kind(Kind::Comma) {
+                return Ok(());
             }
-        })
-    }
+        }
+    })
+}
+
+fn at_clause_end(input: TokenCursor) -> bool {
+    #[rustfmt::skip]
+    const CLAUSES: &[&str] = &[
+        "into", "from", "where", "group", "having", "window", "union", "intersect", "except", "order", "limit",
+        "offset", "fetch", "for", "on", "returning",
+    ];
+    input.is_done() || input.has(Kind::Close) || CLAUSES.contains(&&*input.word())
 }

@@ -5,7 +5,7 @@ use crate::sql::{
 };
 
 fn with_query(text: &str, f: impl FnOnce(Tokens, &Query)) {
-    with_tokens(text, |tokens| f(tokens, &parse(tokens).unwrap_or_else(|reason| panic!("{text}: {reason}"))));
+    with_tokens(text, |tokens| f(tokens, &parse(tokens).unwrap_or_else(|reason| panic!("{text}: {}", reason.0))));
 }
 
 fn select(query: &Query) -> &Select {
@@ -18,10 +18,10 @@ fn join<T>(items: impl IntoIterator<Item = T>, separator: &str, show: impl FnMut
 }
 
 /// Columns, then calls, then subqueries.
-fn mentioned(tokens: Tokens, mentions: &Mentions) -> String {
-    let columns = mentions.columns.iter().map(|column| column.parts.join(".") + if column.star { ".*" } else { "" });
-    let calls = mentions.calls.iter().map(|call| format!("{}()", call.name.name));
-    let subqueries = mentions.subqueries.iter().map(|query| format!("<{}>", tokens.source(query.span)));
+fn mentioned(tokens: Tokens, expr: &Expr) -> String {
+    let columns = expr.columns().map(|column| column.parts.join(".") + if column.star { ".*" } else { "" });
+    let calls = expr.calls().map(|call| format!("{}()", call.name.name));
+    let subqueries = expr.subqueries().map(|query| format!("<{}>", tokens.source(query.span)));
     join(columns.chain(calls).chain(subqueries), " ", |text| text)
 }
 
@@ -50,7 +50,7 @@ fn expressions_mention_all_they_use_and_nothing_else() {
         with_query(&format!("SELECT {text} end FROM t"), |tokens, query| {
             let [Item::Expr { expr, alias, .. }] = &select(query).items[..] else { panic!("{text}") };
             assert_eq!((tokens.source(expr.span), alias.as_deref()), (text, Some("end")));
-            assert_eq!(mentioned(tokens, &expr.mentions), expected, "{text}");
+            assert_eq!(mentioned(tokens, expr), expected, "{text}");
         });
     }
 }
@@ -61,7 +61,7 @@ fn calls_have_exact_parts() {
     with_query(
         &format!("SELECT WHERE {first} + count(*) OVER w + mode() WITHIN GROUP (ORDER BY a)"),
         |tokens, query| {
-            let [f, count, mode] = &select(query).filter[0].expr.mentions.calls[..] else { panic!() };
+            let [f, count, mode] = Vec::from_iter(query.body.filter().unwrap().calls())[..] else { panic!() };
             let args = |call: &Call| join(&call.args, "|", |&span| tokens.source(span).into());
             assert_eq!((tokens.source(f.span), &*args(f), f.distinct, f.ordered), (first, "a|(b)", true, true));
             assert_eq!(tokens.source(f.filter.unwrap()), "d > 1");
@@ -72,63 +72,90 @@ fn calls_have_exact_parts() {
     );
 }
 
-fn form(tokens: Tokens, it: &Form) -> String {
-    let operand = |operand: &Operand| match operand {
-        Operand::Column(column) => column.parts.join("."),
-        Operand::Constant(constant) => describe(tokens, constant),
-    };
-    match it {
-        Form::Equal(left, right) => format!("{}={}", operand(left), operand(right)),
-        Form::In(column, list) => {
-            let list = Vec::from_iter(tokens.constants(list).flatten());
-            format!("{} in {}", column.parts[0], join(&list, ",", |it| describe(tokens, it)))
+fn tree(tokens: Tokens, expr: &Expr) -> String {
+    let name = match &expr.kind {
+        ExprKind::Column(column) => return tokens.source(column.span).into(),
+        ExprKind::Const(constant) => return describe(tokens, constant),
+        ExprKind::Subquery(query) => return format!("<{}>", tokens.source(query.span)),
+        ExprKind::Compare(comparison) => format!("{comparison:?}"),
+        ExprKind::In(list) => {
+            let element = |it: Option<Constant>| it.map_or("?".into(), |it| describe(tokens, &it));
+            format!(
+                "In[{}]{}",
+                join(tokens.constants(&list.elements), ",", element),
+                join(list.row_width, "", |it| it.to_string())
+            )
         }
-        Form::Any(column, array) => format!("{} any {}", column.parts[0], describe(tokens, array)),
-        Form::InSubquery(column, span) => format!("{} in <{}>", column.parts[0], tokens.source(*span)),
-        Form::Compare(column, how, span) => format!("{} {how:?} <{}>", column.parts[0], tokens.source(*span)),
-        Form::And(forms) => format!("({})", join(forms, " & ", |it| form(tokens, it))),
-        Form::Or(forms) => format!("({})", join(forms, " | ", |it| form(tokens, it))),
-        Form::Other => "?".into(),
-    }
+        ExprKind::Cast(_) => "Cast".into(),
+        ExprKind::Array(_) => "Array".into(),
+        ExprKind::Field(name) => format!(".{name}"),
+        ExprKind::Call(call) => call.name.name.clone(),
+        ExprKind::Other => "?".into(),
+        other => format!("{other:?}"),
+    };
+    format!("{name}({})", join(&expr.operands, " ", |operand| tree(tokens, operand)))
 }
 
 #[test]
-fn conditions_have_forms_and_near_misses_do_not() {
+fn operators_nest_as_in_postgres() {
     for (text, expected) in [
-        ("((t.a) = -1 AND ($2::int = b)) AND c = d", "t.a=-1; #1::int4=b; c=d"),
-        ("a = 1 OR b = 2 AND c > 3 OR (d = 4 OR e = 5)", "(a=1 | (b=2 & c Above <3>) | d=4 | e=5)"),
-        ("a IN (1, NULL) AND b = ANY (ARRAY['x']::uuid[]) AND c = SOME ($1)", "a in 1,null; b in 'x'::uuid; c any #0"),
-        ("a IN ((SELECT 1)) AND b = ANY (TABLE u)", "a in <SELECT 1>; b in <TABLE u>"),
-        ("(a, b) = ROW(1, f()) AND (a, b) IN ((1, 2), (3, 4))", "(a=1 & ?); ((a=1 & b=2) | (a=3 & b=4))"),
-        (
-            "a BETWEEN 1 AND b AND CASE WHEN c = 1 AND d OR e THEN f END AND t.and = 1",
-            "(a AtLeast <1> & a AtMost <b>); ?; t.and=1",
-        ),
-        ("NOT a = 1 AND a NOT IN (1) AND a <> 1 AND a = ALL ($1) AND a < ANY ($1)", "?; ?; ?; ?; ?"),
-        (
-            "a = 1 IS FALSE AND a = 1 + 1 AND a[1] = 1 AND a::text = '1' AND a = 'x' COLLATE c",
-            "?; a Equal <1 + 1>; ?; ?; a Equal <'x' COLLATE c>",
-        ),
-        (
-            "now() - $1 <= a AND (a, b) > (1, 2) AND a < b LIKE c AND a BETWEEN SYMMETRIC 1 AND 2",
-            "a AtLeast <now() - $1>; a AtLeast <1>; ?; ?",
-        ),
-        ("a IN (1) = false AND a = ANY ($1) = false AND a = ANY ($1)::int::bool AND a IN (1)::text", "?; ?; ?; ?"),
-        ("b = a IN (1) AND b + a IN (1) AND a IN (1, b) AND a = ANY (ARRAY[1] || b)", "?; ?; ?; ?"),
-        ("(a = 1 AND b)::text AND (a = 1 AND b, 2) AND CAST(a = 1 AS t) AND a OPERATOR(s.=) 1", "?; ?; ?; ?"),
-        (
-            "(t.*, a) = (1, u.*) AND (a, b) = (SELECT 1, 2) AND t.* = $1 AND a = current_user",
-            "?; ?; ?; a Equal <current_user>",
-        ),
+        ("((t.a) = -1 AND ($2::int = b)) AND c = d", "And(Equal(t.a -1) Equal(#1::int4 b) Equal(c d))"),
+        ("a OR b AND c > 3 OR (d OR e)", "Or(a And(b Above(c 3)) d e)"),
+        ("a IN (1, NULL)", "In[1,null](a)"),
+        ("a IN (1, b)", "In[1,?](a b)"),
+        ("a = ANY (ARRAY['x']::uuid[])", "In['x'::uuid](a Cast(Array()))"),
+        ("a = SOME ($1) AND b", "And(InArray(a #0) b)"),
+        ("a IN ((SELECT 1)) AND b = ANY (TABLE u)", "And(InSubquery(a <SELECT 1>) InSubquery(b <TABLE u>))"),
+        ("(a, b) = ROW(1, f(2, c))", "Equal(Row(a b) Row(1 f(c)))"),
+        ("(a, b) IN ((1, 2), (3, 4))", "In[?,?]2(Row(a b))"),
+        ("(a, b) IN ((1, 2), c, (3, 4))", "In[?,?,?](Row(a b) c)"),
+        ("(t.*, a) = (1, (u).*)", "Equal(?(t.* a) ?(1 AllFields(u)))"),
+        ("a BETWEEN 1 AND b AND t.and = 1", "And(Between(a 1 b) Equal(t.and 1))"),
+        ("a NOT BETWEEN 1 AND 2 OR a BETWEEN SYMMETRIC 1 AND 2", "Or(?(a 1 2) ?(a 1 2))"),
+        ("CASE WHEN a = 1 AND b THEN 1 END", "?(And(Equal(a 1) b))"),
+        ("NOT a = 1 AND NOT NOT b AND NOT EXISTS (TABLE u)", "And(Not(Equal(a 1)) ?(b) Not(Exists(<TABLE u>)))"),
+        ("a NOT IN (1) OR a <> 1 OR a = ALL ($1) OR a < ANY ($1)", "Or(?(a) ?(a 1) ?(a #0) ?(a #0))"),
+        ("a = 1 IS FALSE", "?(Equal(a 1))"),
+        ("a IS DISTINCT FROM b = 1 AND c", "And(?(a Equal(b 1)) c)"),
+        ("- a + 2 * b <= -1::int", "AtMost(Op(a 2 b) Op(1::int4))"),
+        ("a[1] = b::text COLLATE c", "Equal(?(a) Op(Cast(b)))"),
+        ("(a).b < c LIKE d", "Below(.b(a) ?(c d))"),
+        ("a + NOT b = 1", "Op(a Not(Equal(b 1)))"),
+        ("a IN (1) = false", "Equal(In[1](a) ?())"),
+        ("b = a IN (1)::text", "Equal(b Cast(In[1](a)))"),
+        ("b + a IN (1)", "In[1](Op(b a))"),
+        ("a = ANY ($1) = b", "Equal(InArray(a #0) b)"),
+        ("a = ANY ($1)::int::bool", "?(a #0 Cast(Cast(?())))"),
+        ("a = ANY (ARRAY[1] || b)", "InArray(a Op(Array() b))"),
+        ("(a = 1 AND b)::text", "Cast(And(Equal(a 1) b))"),
+        ("(a = 1 AND b, DEFAULT)", "Row(And(Equal(a 1) b) Default())"),
+        ("a OPERATOR(s.=) 1", "Op(a 1)"),
     ] {
-        with_query(&format!("SELECT WHERE {text}"), |tokens, query| {
-            assert_eq!(join(&select(query).filter, "; ", |it| form(tokens, &it.form)), expected, "{text}");
+        with_tokens(text, |tokens| {
+            let expr = parse_expression(tokens).unwrap_or_else(|reason| panic!("{text}: {}", reason.0));
+            assert_eq!((&*tree(tokens, &expr), expr.span), (expected, tokens.all()), "{text}");
         });
     }
-    with_query("SELECT WHERE (a > f(1) AND (b OR c)) AND (SELECT)", |tokens, query| {
-        let show = |it: &Conjunct| format!("{}: {}", tokens.source(it.expr.span), mentioned(tokens, &it.expr.mentions));
-        assert_eq!(join(&select(query).filter, "; ", show), "a > f(1): a f(); (b OR c): b c; (SELECT): <SELECT>");
+    with_query("SELECT WHERE (a > f(1) AND (b OR c)) AND (SELECT) AND NOT a = ANY (b)", |tokens, query| {
+        let conjuncts = query.body.filter().unwrap().conjuncts();
+        assert_eq!(
+            join(conjuncts, "; ", |it| tokens.source(it.span).into()),
+            "a > f(1); (b OR c); (SELECT); NOT a = ANY (b)"
+        );
     });
+}
+
+#[test]
+fn constants_in_lists_take_no_nodes() {
+    for (start, element, end) in [
+        ("a IN (", "-1, ", "1)"),
+        ("a = ANY (ARRAY[", "'x'::text, ", "$1])"),
+        ("(a, b) IN (", "(1, 2), ", "(1, 2))"),
+        ("coalesce(", "1 + 1, ", "a)"),
+    ] {
+        let text = format!("{start}{}{end}", element.repeat(10_000));
+        assert!(with_tokens(&text, |tokens| parse_expression(tokens).unwrap().nodes().count()) <= 4, "{start}");
+    }
 }
 
 fn joined(tokens: Tokens, item: &FromItem) -> String {
@@ -136,16 +163,15 @@ fn joined(tokens: Tokens, item: &FromItem) -> String {
         let (text, alias) = match relation {
             Relation::Table(table) => (table.name.name.clone(), &table.alias),
             Relation::Subquery { query, alias, .. } => (format!("<{}>", tokens.source(query.span)), alias),
-            Relation::Function { call, name, alias } => {
-                (format!("{name}{{{}}}", mentioned(tokens, &call.mentions)), alias)
-            }
+            Relation::Function { call, name, alias } => (format!("{name}{{{}}}", mentioned(tokens, call)), alias),
             Relation::Nested { item, alias } => (format!("({})", joined(tokens, item)), alias),
         };
         text + &join(alias, "", |alias| format!(":{}{}", alias.name, join(&alias.columns, "", |it| format!(".{it}"))))
     };
     item.joins.iter().fold(relation(&item.first), |text, it| {
         let condition = match &it.condition {
-            JoinCondition::On(conjuncts) => join(conjuncts, ",", |it| tokens.source(it.expr.span).into()),
+            JoinCondition::Cross => String::new(),
+            JoinCondition::On(condition) => join(condition.conjuncts(), ",", |it| tokens.source(it.span).into()),
             JoinCondition::Using(columns) => format!("using {}", columns.join(",")),
             JoinCondition::Natural => "natural".into(),
         };
@@ -190,14 +216,14 @@ fn clauses_have_exact_spans() {
         assert_eq!(query.span, tokens.strip(tokens.all()));
         assert_eq!(text(query.with.as_ref().unwrap().span), with);
         assert_eq!(query.with.as_ref().unwrap().ctes[0].added_columns, ["o", "z", "p"]);
-        assert_eq!([query.body_span, it.source_span, query.locking.unwrap()].map(text), [&*body, source, locking]);
+        assert_eq!([query.body_span, it.source_span, query.locking.unwrap().span].map(text), [&*body, source, locking]);
         assert_eq!([it.items_span, it.into.unwrap()].map(text), ["*, t.*, (f(a)).*", "INTO TEMP u"]);
         assert!(matches!(it.items[..], [Item::Star { .. }, Item::Star { .. }, Item::Expr { expands: true, .. }]));
         let Relation::Table(table) = &it.from[0].first else { panic!() };
         assert_eq!(text(table.span), &source[5..52]);
         let groups = it.group_by.as_ref().unwrap();
         assert_eq!((text(groups.span), groups.items.len(), groups.has_sets), (group_by, 2, true));
-        assert_eq!(mentioned(tokens, &groups.items[1].mentions), "b");
+        assert_eq!(mentioned(tokens, &groups.items[1]), "b");
         assert_eq!(text(it.windows.as_ref().unwrap().span), "WINDOW w AS ()");
         let order: Vec<_> =
             query.order_by.iter().map(|it| (text(it.span), it.descending, it.nulls_first, it.custom)).collect();
@@ -235,16 +261,22 @@ fn writes() {
         assert_eq!((it.assigns_parts, it.overriding), (true, Some(Overriding::User)));
         let Body::Values(values) = &it.source.as_ref().unwrap().body else { panic!() };
         assert_eq!(join(&values.rows, "|", |&row| tokens.source(row).into()), "1, DEFAULT|f(), 2");
-        assert_eq!(mentioned(tokens, &values.mentions), "f()");
+        assert_eq!(mentioned(tokens, &values.cells), "f()");
         let on_conflict = it.on_conflict.as_ref().unwrap();
-        let show = |it: &Assignment| format!("{}: {}", it.columns.join(","), mentioned(tokens, &it.value.mentions));
+        let show = |it: &Assignment| {
+            format!(
+                "{}: {}",
+                it.columns.join(","),
+                join(it.subscripts.iter().chain([&it.value]), " ", |expr| mentioned(tokens, expr))
+            )
+        };
         assert_eq!(join(&on_conflict.assignments, "; ", show), "j: i excluded.j; a,b: <SELECT 1, 2>");
         assert_eq!(tokens.source(on_conflict.span), conflict);
         assert_eq!(tokens.source(it.returning.as_ref().unwrap().span), "RETURNING a b");
     });
     with_query("DELETE FROM t x USING u, v WHERE CURRENT OF c", |_, query| {
         let Body::Delete(it) = &query.body else { panic!() };
-        assert_eq!((it.using.len(), it.filter.len(), it.cursor.as_deref()), (2, 0, Some("c")));
+        assert_eq!((it.using.len(), it.filter.is_some(), it.cursor.as_deref()), (2, false, Some("c")));
     });
     let clauses = [
         "WHEN MATCHED AND CASE WHEN a THEN b END THEN UPDATE SET a = 1, b = 2",
@@ -253,7 +285,7 @@ fn writes() {
     ];
     with_query(&format!("MERGE INTO t USING u JOIN v ON x ON t.a = u.a {}", clauses.join(" ")), |tokens, query| {
         let Body::Merge(it) = &query.body else { panic!() };
-        assert_eq!((tokens.source(it.source_span), &*form(tokens, &it.on[0].form)), ("u JOIN v ON x", "t.a=u.a"));
+        assert_eq!((tokens.source(it.source_span), &*tree(tokens, &it.on)), ("u JOIN v ON x", "Equal(t.a u.a)"));
         assert_eq!(it.clauses.len(), clauses.len());
         assert_eq!(it.clauses.iter().map(|it| it.by_source).collect::<Vec<_>>(), [false, false, true]);
     });
@@ -290,7 +322,11 @@ fn what_cannot_be_read_in_full_is_not_read() {
         ("INSERT INTO t VALUES (1) ON CONFLICT ((TABLE u)) DO NOTHING", "cannot tell what \"TABLE\" stands for"),
         ("SELECT * FROM a JOIN b USING (k) AS j", "an alias after JOIN ... USING"),
     ] {
-        assert_eq!(with_tokens(text, |tokens| parse(tokens).err()), Some(super::Unreadable(reason.into())), "{text}");
+        assert_eq!(
+            with_tokens(text, |tokens| parse(tokens).err()),
+            Some(super::reader::Unreadable(reason.into())),
+            "{text}"
+        );
     }
 }
 
@@ -311,6 +347,8 @@ fn long_chains_fit_the_stack() {
         ("SELECT WHERE ", "a AND ", 100_000, "b", true),
         ("SELECT ", "NOT - ", 50_000, "a", true),
         ("SELECT ", "a + NOT ", 50_000, "a", false),
+        ("SELECT ", "a + ", 100_000, "a", true),
+        ("SELECT a", " IS NULL", 100_000, "", true),
         ("SELECT a", "::t[]", 100_000, "", true),
         ("SELECT ", "+", 100_000, "a", true),
         ("", "SELECT 1 UNION ALL ", 50_000, "SELECT 1", true),
@@ -330,6 +368,7 @@ fn deep_nesting_fits_the_stack() {
         ("SELECT WHERE ", "(a AND (b OR ", "a", "))"),
         ("SELECT ", "(", "a", ")"),
         ("SELECT ", "f(", "a", ")"),
+        ("SELECT ", "(SELECT ", "a", ")"),
         ("SELECT ", "a IN (", "a", ")"),
         ("SELECT ", "a[", "a", "]"),
         ("SELECT ", "CASE WHEN ", "a", " THEN 1 END"),

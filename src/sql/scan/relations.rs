@@ -1,6 +1,5 @@
 //! Finds the names that stand where a relation would, from the words round them. When in doubt it reports the name.
 
-use super::starts_statement;
 use crate::sql::{Kind, Tokens, cursor::TokenCursor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -216,4 +215,13 @@ fn starts_item(tokens: Tokens, index: usize) -> bool {
 
 fn continues_expression(word: &str) -> bool {
     matches!(word, "between" | "at" | "escape" | "operator")
+}
+
+/// Whether a statement of SQL or of PL/pgSQL could start here.
+pub(super) fn starts_statement(tokens: Tokens, index: usize) -> bool {
+    let Some(before) = index.checked_sub(1) else { return true };
+    tokens.has(before, Kind::Semicolon)
+        || matches!(&*tokens.word(before), "begin" | "atomic" | "then" | "else" | "loop")
+        || (tokens.is(index, "notify") && matches!(&*tokens.word(before), "do" | "also" | "instead"))
+        || (tokens.is(index, "notify") && tokens.has(before, Kind::Open))
 }

@@ -1,5 +1,6 @@
 use super::*;
 use crate::sql::tests::with_tokens;
+use crate::sql::tree::Name;
 
 fn names(list: &[Name]) -> String {
     list.iter().map(|name| name.to_string().replace('"', "")).collect::<Vec<_>>().join(" ")

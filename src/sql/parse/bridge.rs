@@ -5,11 +5,10 @@ use sqlparser::{
     dialect::PostgreSqlDialect,
     keywords::Keyword,
     parser::{Parser, ParserError},
-    tokenizer::{self, Location, Token, TokenWithSpan, Word},
+    tokenizer::{Token, TokenWithSpan, Word},
 };
 
-use super::{Read, Unreadable, disagreement, too_deep};
-use crate::sql::tree::Span;
+use super::reader::{Read, Unreadable, disagreement, too_deep};
 
 /// sqlparser recurses for each bracket, each prefix operator and each rise in precedence.
 const RECURSION_LIMIT: usize = 4000;
@@ -17,13 +16,13 @@ const RECURSION_LIMIT: usize = 4000;
 const LEVEL_SIZE: usize = if cfg!(debug_assertions) { 96 << 10 } else { 24 << 10 };
 const NODE_SIZE: usize = 512;
 
-/// What sqlparser is shown. No token has any text: an operand carries its span among our tokens instead.
+/// The tokens for sqlparser. None has any text, because its tree is matched with our operands by their order.
 #[derive(Default)]
-pub(super) struct Shown {
-    pub tokens: Vec<TokenWithSpan>,
+pub(super) struct SqlparserInput {
+    tokens: Vec<TokenWithSpan>,
 }
 
-impl Shown {
+impl SqlparserInput {
     pub fn symbol(&mut self, token: Token) {
         self.tokens.push(TokenWithSpan::wrap(token));
     }
@@ -34,23 +33,9 @@ impl Shown {
         }
     }
 
-    /// Stands for any operand that mentions nothing.
-    pub fn literal(&mut self) {
-        self.symbol(Token::Number(String::new(), false));
-    }
-
-    pub fn name(&mut self, span: Span) {
-        let word = Word { value: String::new(), quote_style: Some('"'), keyword: Keyword::NoKeyword };
-        self.located(Token::Word(word), span);
-    }
-
-    pub fn subquery(&mut self, span: Span) {
-        self.located(Token::Placeholder(String::new()), span);
-    }
-
-    fn located(&mut self, token: Token, span: Span) {
-        let location = |index| Location::new(1, index as u64);
-        self.tokens.push(TokenWithSpan::at(token, location(span.start), location(span.end)));
+    /// Stands for any operand or relation.
+    pub fn name(&mut self) {
+        self.symbol(Token::Word(Word { value: String::new(), quote_style: Some('"'), keyword: Keyword::NoKeyword }));
     }
 
     /// Has sqlparser read all of the tokens, and lowers its tree.
@@ -73,9 +58,4 @@ impl Shown {
             }
         })
     }
-}
-
-/// The span that a name or a subquery was shown with.
-pub(super) fn span_of(span: tokenizer::Span) -> Span {
-    Span::new(span.start.column as usize, span.end.column as usize)
 }

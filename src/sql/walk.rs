@@ -1,8 +1,8 @@
 //! Visits every query of a tree. Structs are taken apart in full, so that a new field cannot be forgotten here.
 
 use crate::sql::tree::{
-    Assignment, Body, Conjunct, Delete, Distinct, Expr, FromItem, Insert, Item, JoinCondition, Merge, MergeAction,
-    Query, Relation, Returning, Select, TableName, Update,
+    Assignment, Body, Delete, Distinct, Expr, FromItem, Insert, Item, JoinCondition, Merge, MergeAction, Query,
+    Relation, Returning, Select, TableName, Update,
 };
 
 impl Query {
@@ -17,8 +17,9 @@ impl Query {
         }
     }
 
-    pub fn has_clauses(&self) -> bool {
-        self.with.is_some() || !self.order_by.is_empty() || self.limit.is_some() || self.offset.is_some()
+    /// The expressions of `LIMIT` and `OFFSET`.
+    pub fn counts(&self) -> impl Iterator<Item = &Expr> {
+        self.limit.iter().flat_map(|limit| &limit.count).chain(&self.offset)
     }
 }
 
@@ -32,17 +33,17 @@ impl<'q> Pending<'q> {
         match body {
             Body::Select(select) => self.select(select),
             Body::Table(table) => self.table(table),
-            Body::Values(values) => self.0.extend(&values.mentions.subqueries),
+            Body::Values(values) => self.exprs([&values.cells]),
             Body::SetOperation(branches) => self.0.extend(branches),
             Body::Insert(insert) => self.insert(insert),
             Body::Update(update) => {
                 let Update { table, assignments, from, filter, returning, cursor: _ } = &**update;
                 self.assignments(assignments);
-                self.write(table, from, filter, returning);
+                self.write(table, from, filter.as_ref(), returning);
             }
             Body::Delete(delete) => {
                 let Delete { table, using, filter, returning, cursor: _ } = &**delete;
-                self.write(table, using, filter, returning);
+                self.write(table, using, filter.as_ref(), returning);
             }
             Body::Merge(merge) => self.merge(merge),
         }
@@ -51,30 +52,51 @@ impl<'q> Pending<'q> {
     }
 
     fn select(&mut self, select: &'q Select) {
-        let Select { distinct, items, from, filter, group_by, having, windows, items_span: _, into: _, source_span: _ } =
-            select;
+        let Select {
+            distinct,
+            items,
+            from,
+            filter,
+            group_by,
+            having,
+            windows,
+            head_span: _,
+            items_span: _,
+            into: _,
+            source_span: _,
+        } = select;
         if let Distinct::On(exprs) = distinct {
             self.exprs(exprs);
         }
         self.items(items);
         from.iter().for_each(|item| self.joined(item));
-        self.conjuncts(filter);
+        self.exprs(filter);
         self.exprs(group_by.iter().flat_map(|group_by| &group_by.items).chain(having).chain(windows));
     }
 
     fn insert(&mut self, insert: &'q Insert) {
-        let Insert { table, source, on_conflict, returning, columns: _, assigns_parts: _, overriding: _ } = insert;
+        let Insert {
+            table,
+            source,
+            on_conflict,
+            returning,
+            columns: _,
+            columns_span: _,
+            source_span: _,
+            assigns_parts: _,
+            overriding: _,
+        } = insert;
         self.0.extend(source);
         if let Some(on_conflict) = on_conflict {
             self.assignments(&on_conflict.assignments);
             self.exprs(&on_conflict.filter);
         }
-        self.write(table, &[], &[], returning);
+        self.write(table, &[], None, returning);
     }
 
     fn merge(&mut self, merge: &'q Merge) {
         let Merge { table, source, on, clauses, returning, source_span: _ } = merge;
-        self.write(table, std::slice::from_ref(source), on, returning);
+        self.write(table, std::slice::from_ref(source), Some(on), returning);
         for clause in clauses {
             self.exprs(&clause.condition);
             match &clause.action {
@@ -89,12 +111,12 @@ impl<'q> Pending<'q> {
         &mut self,
         table: &'q TableName,
         from: &'q [FromItem],
-        filter: &'q [Conjunct],
+        filter: Option<&'q Expr>,
         returning: &'q Option<Returning>,
     ) {
         self.table(table);
         from.iter().for_each(|item| self.joined(item));
-        self.conjuncts(filter);
+        self.exprs(filter);
         returning.iter().for_each(|returning| self.items(&returning.items));
     }
 
@@ -102,8 +124,8 @@ impl<'q> Pending<'q> {
         self.relation(&item.first);
         for join in &item.joins {
             self.relation(&join.relation);
-            if let JoinCondition::On(conjuncts) = &join.condition {
-                self.conjuncts(conjuncts);
+            if let JoinCondition::On(condition) = &join.condition {
+                self.exprs([condition]);
             }
         }
     }
@@ -118,25 +140,18 @@ impl<'q> Pending<'q> {
     }
 
     fn table(&mut self, table: &'q TableName) {
-        self.exprs(&table.sample);
+        self.exprs(table.sample.as_ref().map(|sample| &sample.arguments));
     }
 
     fn items(&mut self, items: &'q [Item]) {
-        self.exprs(items.iter().filter_map(|item| match item {
-            Item::Expr { expr, .. } => Some(expr),
-            Item::Star { .. } => None,
-        }));
+        self.exprs(items.iter().filter_map(Item::expr));
     }
 
     fn assignments(&mut self, assignments: &'q [Assignment]) {
-        self.exprs(assignments.iter().map(|assignment| &assignment.value));
-    }
-
-    fn conjuncts(&mut self, conjuncts: &'q [Conjunct]) {
-        self.exprs(conjuncts.iter().map(|conjunct| &conjunct.expr));
+        self.exprs(assignments.iter().flat_map(|each| each.subscripts.iter().chain([&each.value])));
     }
 
     fn exprs(&mut self, exprs: impl IntoIterator<Item = &'q Expr>) {
-        self.0.extend(exprs.into_iter().flat_map(|expr| &expr.mentions.subqueries));
+        self.0.extend(exprs.into_iter().flat_map(Expr::subqueries));
     }
 }
