@@ -14,12 +14,13 @@ pub fn check_table_use(catalog: &Catalog, table: &Table, writing: bool) -> Resul
     match &table.placement {
         Placement::Undeclared => return Err(table.undeclared_error()),
         Placement::Distributed(own) => {
-            let stranger = effects.tables().filter_map(|oid| catalog.table(oid)).find(|other| match &other.placement {
-                Placement::Distributed(theirs) => theirs.group.id != own.group.id,
-                Placement::Reference => effects.writes.contains(&other.oid),
-                _ => true,
-            });
-            let lacking = stranger.map(|other| format!("table \"{}\"", other.name));
+            let unreachable =
+                effects.tables().filter_map(|oid| catalog.table(oid)).find(|other| match &other.placement {
+                    Placement::Distributed(theirs) => theirs.group.id != own.group.id,
+                    Placement::Reference => effects.writes.contains(&other.oid),
+                    _ => true,
+                });
+            let lacking = unreachable.map(|other| format!("table \"{}\"", other.name));
             let lacking = lacking.or(effects.home.then(|| "a sequence or another object of the home shard".into()));
             if let Some(lacking) = lacking.or((effects.dynamic || effects.ddl).then(|| "dynamic SQL or DDL".into())) {
                 return Err(SqlError::refusal(
@@ -43,9 +44,9 @@ pub fn check_table_use(catalog: &Catalog, table: &Table, writing: bool) -> Resul
 }
 
 pub(super) fn refuse_distributed(catalog: &Catalog, table: &Table, effects: &CodeEffects) -> Result<()> {
-    let is_spread = |other: &&Arc<Table>| other.distribution().is_some() && other.kind != RelationKind::View;
-    let used = effects.tables().filter_map(|oid| catalog.table(oid)).find(is_spread);
-    match used.or_else(|| catalog.tables().filter(|_| effects.dynamic).find(is_spread)) {
+    let is_distributed = |other: &&Arc<Table>| other.distribution().is_some() && other.kind != RelationKind::View;
+    let used = effects.tables().filter_map(|oid| catalog.table(oid)).find(is_distributed);
+    match used.or_else(|| catalog.tables().filter(|_| effects.dynamic).find(is_distributed)) {
         None => Ok(()),
         Some(other) => Err(SqlError::refusal(
             format!(
@@ -104,16 +105,16 @@ pub fn check_copy_expressions<'a>(
     let mut effects = CodeEffects::default();
     expressions.for_each(|text| effects.absorb(&catalog.effects_of_text(text)));
     effects.unsupported.clone().map_or(Ok(()), Err)?;
-    let is_spread = table.is_some_and(|table| table.distribution().is_some());
+    let is_distributed = table.is_some_and(|table| table.distribution().is_some());
     let is_partial = |other: &&Arc<Table>| match other.placement {
-        Placement::Reference => is_spread && effects.writes.contains(&other.oid),
-        Placement::Local => is_spread,
+        Placement::Reference => is_distributed && effects.writes.contains(&other.oid),
+        Placement::Local => is_distributed,
         Placement::Distributed(_) | Placement::Undeclared => true,
     };
     let partial = effects.tables().filter_map(|oid| catalog.table(oid)).find(is_partial);
     let lacking = match partial {
         Some(other) => format!("table \"{}\"", other.name),
-        None if is_spread && (effects.home || effects.notifies) => {
+        None if is_distributed && (effects.home || effects.notifies) => {
             "a sequence or another object of the home shard".into()
         }
         None if effects.ddl || effects.dynamic && catalog.has_placed_tables() => "dynamic SQL or DDL".into(),

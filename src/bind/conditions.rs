@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::graph::{Analysis, BlockId, ScanFilter, SourceId, VarId};
+use super::graph::{BlockId, ColumnGraph, ScanFilter, SourceId, VarId};
 use super::key_filter::{KeyList, RangeLimit, Term};
 use super::resolver::Resolver;
 use crate::error::Result;
@@ -29,23 +29,23 @@ pub(super) fn bind_condition(
         let subqueries = resolver.expressions(tokens, block, [conjunct])?;
         add_edges(resolver, conjunct, limited, &subqueries);
         for (var, terms) in key_terms(resolver, tokens, conjunct) {
-            let var = &mut resolver.found.vars[var];
+            let var = &mut resolver.graph.vars[var];
             if limited.contains(&var.source) && var.family.is_some() {
-                var.seeds.push(KeyList { terms: terms.into(), stored: false });
+                var.key_lists.push(KeyList { terms: terms.into(), stored: false });
             }
         }
         for (column, comparison, value) in comparisons(conjunct) {
             let Some(var) = var_of(resolver, column) else { continue };
-            let found = &resolver.found.vars[var];
+            let found = &resolver.graph.vars[var];
             if limited.contains(&found.source) && found.limits.len() < MOST_LIMITS {
                 let term = term_of(resolver, tokens, value, false);
                 let span =
                     (resolver.view.is_none() && is_same_everywhere(resolver, conjunct, value)).then_some(value.span);
-                resolver.found.vars[var].limits.push(RangeLimit { comparison, term, span });
+                resolver.graph.vars[var].limits.push(RangeLimit { comparison, term, span });
             }
         }
         let sole = sole_source(resolver, conjunct).filter(|source| limited.contains(source) && resolver.view.is_none());
-        if let Some(source) = sole.map(|source| &mut resolver.found.sources[source]).filter(|source| !source.nullable) {
+        if let Some(source) = sole.map(|source| &mut resolver.graph.sources[source]).filter(|source| !source.nullable) {
             source.filters.push(ScanFilter { span: conjunct.span, equated_call: equated_call(conjunct) });
         }
     }
@@ -53,7 +53,7 @@ pub(super) fn bind_condition(
 }
 
 /// Adds an edge toward each of two equal columns whose relation is limited.
-pub(super) fn equate(graph: &mut Analysis, a: VarId, b: VarId, limited: &[SourceId]) {
+pub(super) fn equate(graph: &mut ColumnGraph, a: VarId, b: VarId, limited: &[SourceId]) {
     for (from, to) in [(a, b), (b, a)] {
         if limited.contains(&graph.vars[to].source) {
             graph.add_edge(from, to);
@@ -64,14 +64,14 @@ pub(super) fn equate(graph: &mut Analysis, a: VarId, b: VarId, limited: &[Source
 fn add_edges(resolver: &mut Resolver, conjunct: &Expr, limited: &[SourceId], subqueries: &[BlockId]) {
     for (a, b) in equalities(conjunct) {
         if let Some((a, b)) = var_of(resolver, a).zip(var_of(resolver, b)) {
-            equate(&mut resolver.found, a, b, limited);
+            equate(&mut resolver.graph, a, b, limited);
         }
     }
     // With a column on the left, the conjunct has only one subquery.
     if let (ExprKind::InSubquery, [column, _], &[inner]) = (&conjunct.kind, &conjunct.operands[..], subqueries)
         && let Some(var) = var_of(resolver, column)
     {
-        let graph = &mut resolver.found;
+        let graph = &mut resolver.graph;
         let Some(output) = graph.blocks[inner].outputs.first().filter(|_| !graph.blocks[inner].open).cloned() else {
             return;
         };
@@ -166,8 +166,8 @@ fn sole_source(resolver: &Resolver, conjunct: &Expr) -> Option<SourceId> {
     });
     let mut sources = conjunct.columns().map(|column| {
         // An alias on a join can rename a column.
-        let var = &resolver.found.vars[resolver.var(column)?];
-        let named = column.parts.iter().nth_back(1).is_none_or(|name| *name == resolver.found.sources[var.source].name);
+        let var = &resolver.graph.vars[resolver.var(column)?];
+        let named = column.parts.iter().nth_back(1).is_none_or(|name| *name == resolver.graph.sources[var.source].name);
         (named && column.parts.last() == Some(&var.name)).then_some(var.source)
     });
     let first = sources.next()??;

@@ -7,7 +7,7 @@ use crate::sql::calls::uncalled_names;
 use crate::sql::{Tokens, lex};
 
 /// Its default cannot be left to the row's shard.
-pub fn needs_computing(catalog: &Catalog, column: &TableColumn) -> bool {
+pub fn needs_home_default(catalog: &Catalog, column: &TableColumn) -> bool {
     let effects = column.default.as_deref().map(|text| catalog.effects_of_text(text)).unwrap_or_default();
     let elsewhere =
         effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.placement != Placement::Reference);

@@ -154,7 +154,7 @@ impl StatementEffects {
         let (catalog, graph) = (names.catalog, &bound.graph);
         let (mut code, mut seen, mut needs_home) = (CodeEffects::default(), BTreeSet::new(), false);
         for source in &graph.sources {
-            needs_home |= source.needs_first_copy();
+            needs_home |= source.needs_home_copy();
             if let Some(table) = source.table().filter(|table| source.target && table.placement == Placement::Reference)
             {
                 check_cascades(catalog, table, &graph.blocks[source.block])?;
@@ -259,14 +259,14 @@ fn is_own(name: &Name, own: &str) -> bool {
 
 /// A plain `UPDATE` of columns that no global index has, and that no foreign key can refer to.
 fn leaves_indexes_alone(catalog: &Catalog, bound: &BoundStatement) -> bool {
-    let (query, analysis) = (&bound.query, &bound.graph);
-    let target = analysis.sources.iter().filter(|source| source.target).map(|source| source.table());
+    let (query, graph) = (&bound.query, &bound.graph);
+    let target = graph.sources.iter().filter(|source| source.target).map(|source| source.table());
     let (Body::Update(_), [Some(table)], false) =
         (&query.body, &Vec::from_iter(target)[..], bound.calls.effects.changes)
     else {
         return false;
     };
-    let (root, assigned) = (catalog.root(table), &analysis.blocks[0].assigned);
+    let (root, assigned) = (catalog.root(table), &graph.blocks[0].assigned);
     let is_changed = |column: &TableColumn| column.generated || assigned.contains(&column.name);
     let is_indexed = |index: &Arc<GlobalIndex>| {
         let fields = index.fields.iter().filter_map(|field| root.columns.get(field.column?));

@@ -83,8 +83,8 @@ impl Resolver<'_> {
                 }
             }
             for source in padded {
-                self.found.sources[source].nullable = true;
-                self.found.sources[source].vars.iter().for_each(|&var| self.found.vars[var].nullable = true);
+                self.graph.sources[source].nullable = true;
+                self.graph.sources[source].vars.iter().for_each(|&var| self.graph.vars[var].nullable = true);
             }
         }
         Ok(names)
@@ -105,10 +105,10 @@ impl Resolver<'_> {
                 names.columns.remove(index).var
             };
             let (a, b) = (take(left), take(&mut right));
-            [a, b].into_iter().flatten().for_each(|var| self.found.vars[var].used = true);
-            a.zip(b).into_iter().for_each(|(a, b)| equate(&mut self.found, a, b, limited));
+            [a, b].into_iter().flatten().for_each(|var| self.graph.vars[var].used = true);
+            a.zip(b).into_iter().for_each(|(a, b)| equate(&mut self.graph, a, b, limited));
             let alike = a.zip(b).is_some_and(|(a, b)| {
-                self.found.vars[a].family.is_some() && self.found.vars[a].family == self.found.vars[b].family
+                self.graph.vars[a].family.is_some() && self.graph.vars[a].family == self.graph.vars[b].family
             });
             let var = match kind {
                 JoinKind::Inner | JoinKind::Left => a,
@@ -129,7 +129,7 @@ impl Resolver<'_> {
                 let inner = if *lateral { self.laterally(block, resolve) } else { resolve(self) }?;
                 let source =
                     self.add_source(block, SourceKind::Subquery, alias.as_ref().map_or("", |alias| &alias.name))?;
-                self.feed(inner, source, &[alias_columns(alias.as_ref())], true);
+                self.add_outputs(inner, source, &[alias_columns(alias.as_ref())], true);
                 source
             }
             Relation::Function { call, name, alias } => {
@@ -138,7 +138,7 @@ impl Resolver<'_> {
                 let name = alias.as_ref().map_or(name, |alias| &alias.name);
                 let source = self.add_source(block, SourceKind::Function { stable }, name)?;
                 alias_columns(alias.as_ref()).iter().for_each(|name| self.add_var(source, name, None));
-                self.found.sources[source].open = true;
+                self.graph.sources[source].open = true;
                 source
             }
             Relation::Nested { item, alias } => {
@@ -161,9 +161,9 @@ impl Resolver<'_> {
     }
 
     pub(super) fn namespace(&self, id: SourceId) -> Namespace {
-        let source = &self.found.sources[id];
+        let source = &self.graph.sources[id];
         let column = |&var: &usize| {
-            let name = self.found.vars[var].name.clone();
+            let name = self.graph.vars[var].name.clone();
             ScopeColumn { sql: column_sql(&source.name, &name), name, var: Some(var) }
         };
         let columns: Vec<ScopeColumn> = source.vars.iter().map(column).collect();
@@ -185,9 +185,9 @@ impl Resolver<'_> {
         let source = if let Some((inner, columns, opaque)) = cte.map(|cte| (cte.block, cte.columns.clone(), cte.opaque))
         {
             let source = self.add_source(block, SourceKind::Cte(inner), name)?;
-            self.found.blocks[inner].recursive |= opaque;
-            self.found.sources[source].open = opaque;
-            self.feed(inner, source, &[renamed, &columns], false);
+            self.graph.blocks[inner].recursive |= opaque;
+            self.graph.sources[source].open = opaque;
+            self.add_outputs(inner, source, &[renamed, &columns], false);
             source
         } else {
             match self.names.table(&table.name) {
@@ -195,14 +195,14 @@ impl Resolver<'_> {
                 Some(found) => self.table_source(block, found, name, renamed)?,
                 None => {
                     let source = self.add_source(block, SourceKind::Unknown(table.name.clone()), name)?;
-                    self.found.sources[source].open = true;
+                    self.graph.sources[source].open = true;
                     source
                 }
             }
         };
         self.expressions(tokens, block, table.sample.as_ref().map(|sample| &sample.arguments))?;
-        self.found.blocks[block].volatile |= table.sample.is_some();
-        if let Some(sample) = table.sample.as_ref().filter(|_| self.found.sources[source].is_distributed()) {
+        self.graph.blocks[block].volatile |= table.sample.is_some();
+        if let Some(sample) = table.sample.as_ref().filter(|_| self.graph.sources[source].is_distributed()) {
             // Other methods take so many rows, or so much time, of each shard.
             let method = &sample.method;
             if !["system", "bernoulli"].contains(&method.as_str()) {
@@ -210,7 +210,7 @@ impl Resolver<'_> {
                 return Err(SqlError::refusal(reason, "Use SYSTEM or BERNOULLI, with a LIMIT."));
             }
         }
-        let added = &mut self.found.sources[source];
+        let added = &mut self.graph.sources[source];
         added.target = target;
         let is_altered = table.sample.is_some() || !renamed.is_empty();
         added.mention = self.view.is_none().then_some(Mention {
@@ -249,7 +249,7 @@ impl Resolver<'_> {
         };
         let mut outer = Some(block)
             .into_iter()
-            .chain(std::iter::successors(self.found.blocks[block].parent, |&id| self.found.blocks[id].parent));
+            .chain(std::iter::successors(self.graph.blocks[block].parent, |&id| self.graph.blocks[id].parent));
         if outer.nth(self.names.bounds.depth).is_some() {
             return Err(unreadable("views are nested deeper than limits.nesting_depth"));
         }
@@ -258,7 +258,7 @@ impl Resolver<'_> {
         let tokens = Tokens { text, list: &list };
         check_bounds(tokens, self.names.bounds)?;
         let query = parse(tokens).map_err(|reason| unreadable(&reason.0))?;
-        let source = self.add_source(block, SourceKind::View(view.clone(), self.found.blocks.len()), name)?;
+        let source = self.add_source(block, SourceKind::View(view.clone(), self.graph.blocks.len()), name)?;
         let names = Names { search_path: &[], temporary: &[], ..self.names };
         let saved = (std::mem::take(&mut self.frames), std::mem::take(&mut self.ctes), self.view, self.names);
         (self.view, self.names) = (self.view.or(Some(source)), names);
@@ -268,16 +268,16 @@ impl Resolver<'_> {
         let inner = inner?;
         if view.owner != self.names.role && !view.security_invoker {
             // Sorting it would take its owner's rights.
-            self.found.blocks[inner..].iter_mut().for_each(|block| block.ordered = false);
+            self.graph.blocks[inner..].iter_mut().for_each(|block| block.ordered = false);
         }
-        self.feed(inner, source, &[renamed, &columns], true);
+        self.add_outputs(inner, source, &[renamed, &columns], true);
         Ok(source)
     }
 
     /// Gives `source` the outputs of `inner` as its columns, under the first of `names` that has one for each.
-    fn feed(&mut self, inner: BlockId, source: SourceId, names: &[&[String]], sole: bool) {
-        let block = &mut self.found.blocks[inner];
-        block.feeds.push(source);
+    fn add_outputs(&mut self, inner: BlockId, source: SourceId, names: &[&[String]], sole: bool) {
+        let block = &mut self.graph.blocks[inner];
+        block.consumers.push(source);
         let (outputs, open) = (block.outputs.clone(), block.open);
         let renamed = names.iter().map(|names| names.len()).max().unwrap_or(0);
         let unsure = open && renamed > 0;
@@ -285,14 +285,14 @@ impl Resolver<'_> {
             let output = outputs.get(index).filter(|_| !unsure);
             let name =
                 names.iter().find_map(|names| names.get(index)).or(output.and_then(|output| output.name.as_ref()));
-            self.found.sources[source].open |= name.is_none();
+            self.graph.sources[source].open |= name.is_none();
             self.add_var(source, name.map_or("", String::as_str), output.and_then(|output| output.family));
-            let var = self.found.vars.len() - 1;
-            self.found.vars[var].nullable =
-                output.and_then(|output| output.var).is_none_or(|inner| self.found.vars[inner].nullable);
-            output.and_then(|output| output.var).into_iter().for_each(|inner| self.found.add_edge(inner, var));
+            let var = self.graph.vars.len() - 1;
+            self.graph.vars[var].nullable =
+                output.and_then(|output| output.var).is_none_or(|inner| self.graph.vars[inner].nullable);
+            output.and_then(|output| output.var).into_iter().for_each(|inner| self.graph.add_edge(inner, var));
         }
-        self.found.sources[source].open |= open;
+        self.graph.sources[source].open |= open;
         if sole {
             self.limit_through(inner, source);
         }
@@ -300,21 +300,21 @@ impl Resolver<'_> {
 
     /// Lets what limits a relation's columns limit the query behind it.
     pub(super) fn limit_through(&mut self, inner: BlockId, source: SourceId) {
-        let outputs = self.found.blocks[inner].outputs.clone();
-        for (var, output) in self.found.sources[source].vars.clone().into_iter().zip(outputs) {
-            output.limits.into_iter().for_each(|inner| self.found.add_edge(var, inner));
+        let outputs = self.graph.blocks[inner].outputs.clone();
+        for (var, output) in self.graph.sources[source].vars.clone().into_iter().zip(outputs) {
+            output.limits.into_iter().for_each(|inner| self.graph.add_edge(var, inner));
         }
     }
 
     pub(super) fn add_source(&mut self, block: BlockId, kind: SourceKind, name: &str) -> Result<SourceId> {
-        let id = self.found.sources.len();
-        if id >= MOST_SOURCES || self.found.vars.len() >= MOST_VARS {
+        let id = self.graph.sources.len();
+        if id >= MOST_SOURCES || self.graph.vars.len() >= MOST_VARS {
             let message =
                 format!("the statement uses more than {MOST_SOURCES} relations, or {MOST_VARS} of their columns");
             return Err(SqlError::new(SqlState::STATEMENT_TOO_COMPLEX, message).hint("Split the statement."));
         }
-        self.found.blocks[block].sources.push(id);
-        self.found.sources.push(Source {
+        self.graph.blocks[block].sources.push(id);
+        self.graph.sources.push(Source {
             block,
             kind,
             name: name.into(),
@@ -334,9 +334,9 @@ impl Resolver<'_> {
     }
 
     pub(super) fn add_var(&mut self, source: SourceId, name: &str, family: Option<Family>) {
-        self.found.sources[source].vars.push(self.found.vars.len());
-        let (inflow, outflow, seeds, limits) = Default::default();
-        self.found.vars.push(Var {
+        self.graph.sources[source].vars.push(self.graph.vars.len());
+        let (inflow, outflow, key_lists, limits) = Default::default();
+        self.graph.vars.push(Var {
             source,
             name: name.into(),
             family,
@@ -344,7 +344,7 @@ impl Resolver<'_> {
             used: false,
             inflow,
             outflow,
-            seeds,
+            key_lists,
             limits,
         });
     }

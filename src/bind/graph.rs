@@ -26,7 +26,7 @@ pub type SourceId = usize;
 pub type BlockId = usize;
 
 #[derive(Default)]
-pub struct Analysis {
+pub struct ColumnGraph {
     pub vars: Vec<Var>,
     pub sources: Vec<Source>,
     /// Each comes before all that is nested in it. The first is the statement.
@@ -47,7 +47,7 @@ pub struct Var {
     pub used: bool,
     pub(super) inflow: Vec<VarId>,
     pub(super) outflow: Vec<VarId>,
-    pub(super) seeds: Vec<KeyList>,
+    pub(super) key_lists: Vec<KeyList>,
     pub(super) limits: Vec<RangeLimit>,
 }
 
@@ -116,7 +116,7 @@ pub struct Block {
     /// The outermost use of a view that it is part of.
     pub view: Option<SourceId>,
     /// The relations that it supplies the rows of.
-    pub feeds: Vec<SourceId>,
+    pub consumers: Vec<SourceId>,
     pub recursive: bool,
     pub sources: Vec<SourceId>,
     pub outputs: Vec<OutputColumn>,
@@ -183,7 +183,7 @@ impl Source {
     }
 
     /// Each copy of a reference table has system columns of its own. The home shard's are the ones that count.
-    pub fn needs_first_copy(&self) -> bool {
+    pub fn needs_home_copy(&self) -> bool {
         self.table().is_some_and(|table| table.placement == Placement::Reference)
             && self.system_columns.iter().any(|&name| name != "tableoid")
     }
@@ -199,7 +199,7 @@ impl OutputColumn {
     }
 }
 
-impl Analysis {
+impl ColumnGraph {
     pub(super) fn add_edge(&mut self, from: VarId, to: VarId) {
         if self.vars[from].family.is_some() && self.vars[from].family == self.vars[to].family {
             self.vars[from].outflow.push(to);
@@ -227,13 +227,13 @@ impl Analysis {
     }
 
     pub(super) fn key_lists(&self, var: VarId) -> Vec<KeyList> {
-        self.limiters(var).into_iter().flat_map(|var| &self.vars[var].seeds).take(MOST_LISTS).cloned().collect()
+        self.limiters(var).into_iter().flat_map(|var| &self.vars[var].key_lists).take(MOST_LISTS).cloned().collect()
     }
 
     /// A condition equates the column with constants, or with `or_range`, compares it with one.
     pub fn has_values(&self, var: VarId, or_range: bool) -> bool {
         let is_constant = |limit: &RangeLimit| limit.term.is_some() || limit.span.is_some();
-        !self.vars[var].seeds.is_empty() || or_range && self.vars[var].limits.iter().any(is_constant)
+        !self.vars[var].key_lists.is_empty() || or_range && self.vars[var].limits.iter().any(is_constant)
     }
 
     pub fn has_one_value(&self, var: VarId) -> bool {
@@ -275,15 +275,15 @@ impl Analysis {
         Some(KeyFilter { lookup: self.sources[source].lookup.clone(), ..key_filter })
     }
 
-    /// The rows of `other` that go with a row of `anchor` are on that row's shard.
-    pub fn follows(&self, other: SourceId, anchor: SourceId) -> bool {
-        self.sources[other].parents.contains(&anchor) || self.shares_key(other, anchor)
+    /// The rows of `other` that go with a row of `driver` are on that row's shard.
+    pub fn is_colocated(&self, other: SourceId, driver: SourceId) -> bool {
+        self.sources[other].parents.contains(&driver) || self.shares_key(other, driver)
     }
 
-    pub(super) fn shares_key(&self, other: SourceId, anchor: SourceId) -> bool {
+    pub(super) fn shares_key(&self, other: SourceId, driver: SourceId) -> bool {
         let distribution = |source: SourceId| self.sources[source].table()?.distribution();
-        let mut keys = self.key_vars(anchor).into_iter().zip(self.key_vars(other));
-        distribution(other).zip(distribution(anchor)).is_some_and(|(own, theirs)| own.is_colocated_with(theirs))
+        let mut keys = self.key_vars(driver).into_iter().zip(self.key_vars(other));
+        distribution(other).zip(distribution(driver)).is_some_and(|(own, theirs)| own.is_colocated_with(theirs))
             && keys.all(|(from, to)| self.limiters(to).contains(&from))
     }
 
@@ -295,17 +295,17 @@ impl Analysis {
         self.blocks[block..self.blocks[block].end].iter().flat_map(|block| block.sources.iter().copied())
     }
 
-    /// Each shard has whole groups, windows and sets of duplicates of the block, when it is split by `anchor`'s key.
-    pub fn keeps_partitions(&self, block: BlockId, anchor: SourceId) -> bool {
-        let keys: Vec<_> = self.key_vars(anchor).into_iter().map(|key| self.equals(key)).collect();
+    /// Each shard has whole groups, windows and sets of duplicates of the block, when it is split by `driver`'s key.
+    pub fn keeps_partitions(&self, block: BlockId, driver: SourceId) -> bool {
+        let keys: Vec<_> = self.key_vars(driver).into_iter().map(|key| self.equals(key)).collect();
         let has_key = |partition: &Vec<VarId>| keys.iter().all(|key| partition.iter().any(|var| key.contains(var)));
         self.blocks[block].partitions.iter().all(has_key)
     }
 
-    /// The blocks from `anchor`'s up to `root`, if each row that `root` joins comes from exactly one row, or one key,
-    /// of `anchor`. Then the shards' rows add up to the whole.
-    pub fn path_to(&self, anchor: SourceId, root: BlockId) -> Option<Vec<BlockId>> {
-        let (mut source, mut path) = (anchor, Vec::new());
+    /// The blocks from `driver`'s up to `root`, if each row that `root` joins comes from exactly one row, or one key,
+    /// of `driver`. Then the shards' rows add up to the whole.
+    pub fn path_to(&self, driver: SourceId, root: BlockId) -> Option<Vec<BlockId>> {
+        let (mut source, mut path) = (driver, Vec::new());
         loop {
             let id = self.sources[source].block;
             let block = &self.blocks[id];
@@ -316,14 +316,14 @@ impl Analysis {
             if id == root {
                 return Some(path);
             }
-            let &[fed] = &block.feeds[..] else { return None };
+            let &[fed] = &block.consumers[..] else { return None };
             let is_cte = matches!(self.sources[fed].kind, SourceKind::Cte(_));
             if block.limited
                 || block.ordered
                 || block.recursive
                 || block.writes
                 || (is_cte && block.volatile)
-                || !self.keeps_partitions(id, anchor)
+                || !self.keeps_partitions(id, driver)
             {
                 return None;
             }

@@ -23,19 +23,19 @@ pub(super) fn bind_implicit_calls(resolver: &mut Resolver, tokens: Tokens, root:
     let (mut places, mut noted) = (BTreeSet::new(), BTreeSet::new());
     for (at, name) in catalog.row_calls(tokens).into_iter().chain(implicit).chain(lookups) {
         let holds = |block: &Block| block.view == resolver.view && block.span.contains(Span::new(at, at + 1));
-        let block = root + resolver.found.blocks[root..].iter().rposition(holds).unwrap_or(0);
+        let block = root + resolver.graph.blocks[root..].iter().rposition(holds).unwrap_or(0);
         if noted.insert((block, name.clone())) {
             resolver.call(block, &name);
         }
         if resolver.view.is_none() {
-            resolver.calls.implicit_home.extend(resolver.found.blocks[block].home.then_some(at));
+            resolver.calls.implicit_home.extend(resolver.graph.blocks[block].home.then_some(at));
             places.insert(at);
         }
     }
     // Such a condition cannot be tested on just any shard.
     let runs_code = |span: &Span| places.range(span.start..span.end).next().is_some();
-    resolver.found.sources.iter_mut().for_each(|source| source.filters.retain(|filter| !runs_code(&filter.span)));
-    for limit in resolver.found.vars.iter_mut().flat_map(|var| &mut var.limits) {
+    resolver.graph.sources.iter_mut().for_each(|source| source.filters.retain(|filter| !runs_code(&filter.span)));
+    for limit in resolver.graph.vars.iter_mut().flat_map(|var| &mut var.limits) {
         limit.span.take_if(|span| runs_code(span));
     }
 }
@@ -46,9 +46,9 @@ fn oid_lookups(resolver: &Resolver, tokens: Tokens) -> Vec<usize> {
     let has_oids = |source: &Source| {
         let columns = source.table().filter(|table| table.placement != Placement::Local).map(|table| &table.columns);
         let mut columns = columns.into_iter().flatten().zip(&source.vars);
-        columns.any(|(column, &var)| column.base_type == OID && (source.target || resolver.found.vars[var].used))
+        columns.any(|(column, &var)| column.base_type == OID && (source.target || resolver.graph.vars[var].used))
     };
-    let meets_oids = !casts.is_empty() && resolver.found.sources.iter().any(has_oids);
+    let meets_oids = !casts.is_empty() && resolver.graph.sources.iter().any(has_oids);
     let may_be_number = |next_type: Option<String>| next_type.map_or(meets_oids, |name| NUMBERS.contains(&&*name));
     casts.into_iter().filter_map(|(at, next_type)| may_be_number(next_type).then_some(at)).collect()
 }

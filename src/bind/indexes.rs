@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::graph::{Analysis, ScanFilter, SourceId, VarId};
+use super::graph::{ColumnGraph, ScanFilter, SourceId, VarId};
 use super::key_filter::{IndexLookup, KeyList, Term};
 use crate::catalog::{Catalog, ColocatedBy, GlobalIndex, Table};
 use crate::placement::KeyType;
@@ -17,13 +17,13 @@ use crate::sql::{Tokens, lex, parse_expression};
 const MOST_SOURCES: usize = 64;
 
 /// Rows that a foreign key joins are on one shard, even if it leaves out the distribution key.
-pub(super) fn add_parents(graph: &mut Analysis, catalog: &Catalog) {
-    let (spread, mut steps) = (distributed_sources(graph), BTreeSet::new());
-    for (child, table) in &spread {
+pub(super) fn add_parents(graph: &mut ColumnGraph, catalog: &Catalog) {
+    let (distributed, mut steps) = (distributed_sources(graph), BTreeSet::new());
+    for (child, table) in &distributed {
         for link in
-            table.foreign_keys.iter().filter(|link| !link.unchecked && is_loose(catalog.colocated_by(table, link)))
+            table.foreign_keys.iter().filter(|link| !link.unchecked && is_beyond_key(catalog.colocated_by(table, link)))
         {
-            for (parent, _) in spread.iter().filter(|(_, other)| catalog.root(other).oid == link.target) {
+            for (parent, _) in distributed.iter().filter(|(_, other)| catalog.root(other).oid == link.target) {
                 let pairs = link.columns.iter().zip(&link.target_columns);
                 let pairs = pairs.map(|(own, theirs)| var_of(graph, *child, own).zip(var_of(graph, *parent, theirs)));
                 let Some(pairs) = pairs.collect::<Option<Vec<_>>>() else { continue };
@@ -33,35 +33,37 @@ pub(super) fn add_parents(graph: &mut Analysis, catalog: &Catalog) {
             }
         }
     }
-    let ids = Vec::from_iter(spread.iter().map(|(id, _)| *id).filter(|_| !steps.is_empty()));
+    let ids = Vec::from_iter(distributed.iter().map(|(id, _)| *id).filter(|_| !steps.is_empty()));
     let pairs = || ids.iter().flat_map(|&a| ids.iter().map(move |&b| (a, b)));
-    steps.extend(pairs().filter(|&(other, anchor)| graph.shares_key(other, anchor)));
+    steps.extend(pairs().filter(|&(other, driver)| graph.shares_key(other, driver)));
     for &between in &ids {
         let longer = pairs().filter(|&(a, b)| steps.contains(&(a, between)) && steps.contains(&(between, b)));
         steps.extend(Vec::from_iter(longer));
     }
-    steps.into_iter().filter(|(a, b)| a != b).for_each(|(other, anchor)| graph.sources[other].parents.push(anchor));
+    steps.into_iter().filter(|(a, b)| a != b).for_each(|(other, driver)| graph.sources[other].parents.push(driver));
 }
 
 /// A row is found by its own indexes, or beside the row that it refers to.
-pub(super) fn add_index_lookups(graph: &mut Analysis, catalog: &Catalog, tokens: Tokens) -> Vec<usize> {
+pub(super) fn add_index_lookups(graph: &mut ColumnGraph, catalog: &Catalog, tokens: Tokens) -> Vec<usize> {
     let mut fixed = Vec::new();
     for (source, table) in distributed_sources(graph) {
         let lists = |column: &String| var_of(graph, source, column).map_or(Vec::new(), |var| graph.key_lists(var));
         let mut lookups = Vec::new();
         for index in catalog.indexes_of(&table) {
-            let spelled = Spelled { analysis: graph, catalog, tokens, source, table: &table };
-            if index.local_index.predicate.as_ref().is_none_or(|predicate| spelled.implies(predicate, &mut fixed)) {
+            let matcher = IndexMatcher { graph: graph, catalog, tokens, source, table: &table };
+            if index.local_index.predicate.as_ref().is_none_or(|predicate| matcher.implies(predicate, &mut fixed)) {
                 let keys = index
                     .local_index
                     .keys
                     .iter()
-                    .map(|key| key.column.as_ref().map_or_else(|| spelled.values(&key.sql, &mut fixed), lists));
+                    .map(|key| key.column.as_ref().map_or_else(|| matcher.values(&key.sql, &mut fixed), lists));
                 lookups.extend(IndexLookup::new(index, keys));
             }
         }
-        let links =
-            table.foreign_keys.iter().filter(|link| !link.unchecked && is_loose(catalog.colocated_by(&table, link)));
+        let links = table
+            .foreign_keys
+            .iter()
+            .filter(|link| !link.unchecked && is_beyond_key(catalog.colocated_by(&table, link)));
         let links = links
             .filter_map(|link| Some((catalog.table(link.target)?, link.columns.clone(), &link.target_columns[..])));
         let key = || table.key_columns().map(|column| column.name.clone()).collect();
@@ -82,34 +84,34 @@ pub(super) fn add_index_lookups(graph: &mut Analysis, catalog: &Catalog, tokens:
     fixed
 }
 
-fn distributed_sources(graph: &Analysis) -> Vec<(SourceId, Arc<Table>)> {
-    let spread = graph.sources.iter().enumerate().filter(|(_, source)| source.is_distributed());
-    spread.filter_map(|(id, source)| Some((id, source.table()?.clone()))).take(MOST_SOURCES).collect()
+fn distributed_sources(graph: &ColumnGraph) -> Vec<(SourceId, Arc<Table>)> {
+    let distributed = graph.sources.iter().enumerate().filter(|(_, source)| source.is_distributed());
+    distributed.filter_map(|(id, source)| Some((id, source.table()?.clone()))).take(MOST_SOURCES).collect()
 }
 
-fn var_of(graph: &Analysis, source: SourceId, column: &str) -> Option<VarId> {
+fn var_of(graph: &ColumnGraph, source: SourceId, column: &str) -> Option<VarId> {
     graph.sources[source].vars.get(graph.sources[source].table()?.column_index(column)?).copied()
 }
 
-fn is_loose(tie: Option<ColocatedBy>) -> bool {
+fn is_beyond_key(tie: Option<ColocatedBy>) -> bool {
     matches!(tie, Some(ColocatedBy::Parent | ColocatedBy::Tenant))
 }
 
 /// Matches a relation's conditions with an index's expressions, where they are spelled alike.
-struct Spelled<'a> {
-    analysis: &'a Analysis,
+struct IndexMatcher<'a> {
+    graph: &'a ColumnGraph,
     catalog: &'a Catalog,
     tokens: Tokens<'a>,
     source: SourceId,
     table: &'a Table,
 }
 
-impl Spelled<'_> {
+impl IndexMatcher<'_> {
     /// Each conjunct of the index's predicate is one of the statement's.
     fn implies(&self, predicate: &str, fixed: &mut Vec<usize>) -> bool {
         let mut list = Vec::new();
         lex(predicate, &mut list);
-        let (theirs, filters) = (Tokens { text: predicate, list: &list }, &self.analysis.sources[self.source].filters);
+        let (theirs, filters) = (Tokens { text: predicate, list: &list }, &self.graph.sources[self.source].filters);
         let is_given =
             |conjunct: &Expr| filters.iter().any(|own| self.is_same(own.span, theirs.slice(conjunct.span), fixed));
         parse_expression(theirs).is_ok_and(|predicate| predicate.conjuncts().iter().all(is_given))
@@ -125,14 +127,14 @@ impl Spelled<'_> {
             let terms = Term::list(self.tokens, values, false)?.into();
             self.is_same(*call, theirs, fixed).then_some(KeyList { terms, stored: false })
         };
-        self.analysis.sources[self.source].filters.iter().filter_map(of_filter).collect()
+        self.graph.sources[self.source].filters.iter().filter_map(of_filter).collect()
     }
 
     /// A match depends on the values of the statement's literals, so those are added to `fixed`.
     fn is_same(&self, span: Span, theirs: Tokens, fixed: &mut Vec<usize>) -> bool {
-        let (source, own) = (&self.analysis.sources[self.source], self.tokens.slice(span));
+        let (source, own) = (&self.graph.sources[self.source], self.tokens.slice(span));
         let mut columns = source.vars.iter().zip(&self.table.columns);
-        let is_renamed = columns.any(|(&var, column)| self.analysis.vars[var].name != column.name);
+        let is_renamed = columns.any(|(&var, column)| self.graph.vars[var].name != column.name);
         // The search path may give a user's function another meaning than it has in the index.
         let may_be_users = |(_, name)| self.catalog.functions(&Name { schema: None, name }).next().is_some();
         let is_varchar =

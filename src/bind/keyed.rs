@@ -23,19 +23,19 @@ pub struct KeyedCall {
 /// One distribution for each group of colocated tables that the code may use.
 pub fn groups_used(catalog: &Catalog, effects: &CodeEffects) -> Vec<Arc<Distribution>> {
     let used = || effects.tables().filter_map(|oid| catalog.table(oid));
-    let mut spread: Vec<_> = used().filter_map(|table| table.distribution().cloned()).collect();
-    if effects.dynamic && spread.is_empty() {
-        spread.extend(catalog.tables().filter_map(|table| table.distribution().cloned()));
+    let mut distributed: Vec<_> = used().filter_map(|table| table.distribution().cloned()).collect();
+    if effects.dynamic && distributed.is_empty() {
+        distributed.extend(catalog.tables().filter_map(|table| table.distribution().cloned()));
     }
     // A key is given for a family's head, and not for its followers.
-    for distribution in &mut spread {
+    for distribution in &mut distributed {
         while let Some(parent) = distribution.parent().and_then(|oid| catalog.table(oid)?.distribution()) {
             *distribution = parent.clone();
         }
     }
-    spread.sort_by_key(|each| each.group.id);
-    spread.dedup_by_key(|each| each.group.id);
-    spread
+    distributed.sort_by_key(|each| each.group.id);
+    distributed.dedup_by_key(|each| each.group.id);
+    distributed
 }
 
 /// The call in `SELECT f(...)` or `SELECT ... FROM f(...)`.

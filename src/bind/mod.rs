@@ -21,9 +21,9 @@ mod statement;
 mod writes;
 
 pub use attached::{check_cascades, check_copy_expressions, check_statement_triggers, check_table_use};
-pub use defaults::{columns_in, key_sources, needs_computing, stored_sources};
+pub use defaults::{columns_in, key_sources, needs_home_default, stored_sources};
 pub use effects::{PLACEMENT_CALLS, StatementEffects, StatusView};
-pub use graph::{Analysis, BlockId, OutputColumn, Reference, Source, SourceId, SourceKind, VarId};
+pub use graph::{BlockId, ColumnGraph, OutputColumn, Reference, Source, SourceId, SourceKind, VarId};
 pub use key_filter::{IndexLookup, KeyFilter, KeyList, RangeLimit, Term, TermValue};
 pub use keyed::{KeyedCall, distributed_function, groups_used, sole_call};
 pub use names::{Names, Overload, Temporary};

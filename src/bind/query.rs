@@ -24,13 +24,13 @@ impl Resolver<'_> {
     }
 
     pub(super) fn query(&mut self, tokens: Tokens, query: &Query, parent: Option<BlockId>) -> Result<BlockId> {
-        let id = self.found.blocks.len();
-        self.found.blocks.push(Block {
+        let id = self.graph.blocks.len();
+        self.graph.blocks.push(Block {
             span: query.span,
             parent,
             end: id + 1,
             view: self.view,
-            feeds: Vec::new(),
+            consumers: Vec::new(),
             recursive: false,
             sources: Vec::new(),
             outputs: Vec::new(),
@@ -58,12 +58,12 @@ impl Resolver<'_> {
         })?;
         self.frames.truncate(outer_frames);
         for cte in self.ctes.split_off(outer_ctes) {
-            let block = &self.found.blocks[cte.block];
-            if let (&[source], false) = (&block.feeds[..], block.recursive || block.writes || block.volatile) {
+            let block = &self.graph.blocks[cte.block];
+            if let (&[source], false) = (&block.consumers[..], block.recursive || block.writes || block.volatile) {
                 self.limit_through(cte.block, source);
             }
         }
-        self.seal(id, matches!(&query.body, Body::Select(select) if select.group_by.is_some()));
+        self.finish_block(id, matches!(&query.body, Body::Select(select) if select.group_by.is_some()));
         Ok(id)
     }
 
@@ -78,7 +78,7 @@ impl Resolver<'_> {
             let known = self.ctes.len();
             if with.recursive {
                 // Under RECURSIVE, a CTE sees itself and those after it. All of them stand for this one here.
-                let next = self.found.blocks.len();
+                let next = self.graph.blocks.len();
                 let later = with.ctes[index..].iter();
                 self.ctes.extend(later.map(|later| CteBinding {
                     name: later.name.clone(),
@@ -88,13 +88,13 @@ impl Resolver<'_> {
             }
             let inner = self.query(tokens, &cte.query, Some(block))?;
             self.ctes.truncate(known);
-            self.found.blocks[inner].open |= !cte.added_columns.is_empty();
+            self.graph.blocks[inner].open |= !cte.added_columns.is_empty();
             self.ctes.push(entry(inner, false));
         }
         // A reference to a later CTE was not counted as one of its uses.
         let first = self.ctes.len() - with.ctes.len();
-        if self.ctes[first..].iter().rev().skip(1).any(|cte| self.found.blocks[cte.block].recursive) {
-            self.ctes[first..].iter().for_each(|cte| self.found.blocks[cte.block].recursive = true);
+        if self.ctes[first..].iter().rev().skip(1).any(|cte| self.graph.blocks[cte.block].recursive) {
+            self.ctes[first..].iter().for_each(|cte| self.graph.blocks[cte.block].recursive = true);
         }
         Ok(())
     }
@@ -104,7 +104,7 @@ impl Resolver<'_> {
             Body::Select(select) => self.select(tokens, id, select)?,
             Body::Table(table) => {
                 let source = self.named_source(tokens, id, table, false)?;
-                self.found.sources[source].mention.iter_mut().for_each(|mention| {
+                self.graph.sources[source].mention.iter_mut().for_each(|mention| {
                     (mention.span, mention.whole_query) = (query.body_span, true);
                 });
                 self.enter(self.namespace(source));
@@ -113,7 +113,7 @@ impl Resolver<'_> {
             Body::Values(values) => {
                 self.expressions(tokens, id, [&values.cells])?;
                 let width = values.rows.first().map_or(0, |&row| tokens.split(row).len());
-                self.found.blocks[id].outputs = (0..width)
+                self.graph.blocks[id].outputs = (0..width)
                     .map(|index| OutputColumn::computed(Some(format!("column{}", index + 1)), index))
                     .collect();
             }
@@ -136,13 +136,13 @@ impl Resolver<'_> {
         }
     }
 
-    pub(super) fn in_sight(&self) -> Vec<usize> {
+    pub(super) fn visible_sources(&self) -> Vec<usize> {
         self.frames.last().map(|frame| frame.names.sources.clone()).unwrap_or_default()
     }
 
     fn select(&mut self, tokens: Tokens, id: BlockId, select: &Select) -> Result<()> {
         self.relations(tokens, id, &select.from)?;
-        let limited = self.in_sight();
+        let limited = self.visible_sources();
         bind_condition(self, tokens, id, select.filter.as_ref(), &limited)?;
         self.items(tokens, id, &select.items)?;
         select
@@ -150,7 +150,7 @@ impl Resolver<'_> {
             .iter()
             .chain(&select.windows)
             .try_for_each(|expr| self.expressions(tokens, id, [expr]).map(drop))?;
-        self.found.blocks[id].aggregates |= select.having.is_some() || select.group_by.is_some();
+        self.graph.blocks[id].aggregates |= select.having.is_some() || select.group_by.is_some();
         let mut partition_by = |all: &[Expr], output_first| {
             let vars = all.iter().map(|expr| self.output_or_input(tokens, id, expr, output_first));
             Ok::<Vec<VarId>, SqlError>(vars.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
@@ -163,9 +163,9 @@ impl Resolver<'_> {
         let distinct = match &select.distinct {
             Distinct::No => None,
             Distinct::On(all) => Some(partition_by(all, true)?),
-            Distinct::Rows => Some(self.found.blocks[id].outputs.iter().filter_map(|output| output.var).collect()),
+            Distinct::Rows => Some(self.graph.blocks[id].outputs.iter().filter_map(|output| output.var).collect()),
         };
-        let block = &mut self.found.blocks[id];
+        let block = &mut self.graph.blocks[id];
         block.partitions.extend(distinct);
         if let Some((vars, has_sets)) = groups {
             block.grouped = if has_sets { Vec::new() } else { vars };
@@ -184,7 +184,7 @@ impl Resolver<'_> {
         expr: &Expr,
         output_first: bool,
     ) -> Result<Option<VarId>> {
-        let block = &self.found.blocks[id];
+        let block = &self.graph.blocks[id];
         if let Some(token) = tokens.integer(expr.span) {
             self.fixed.extend(self.view.is_none().then_some(token));
             let position = tokens.token(token).parse::<usize>().ok().filter(|_| !block.open);
@@ -217,14 +217,14 @@ impl Resolver<'_> {
                     .collect(),
                 Item::Expr { expr, alias, expands, .. } => {
                     self.expressions(tokens, id, [expr])?;
-                    self.found.blocks[id].open |= expands;
+                    self.graph.blocks[id].open |= expands;
                     let var = expr.as_column().and_then(|column| self.var(column));
                     let name = alias.clone().or_else(|| output_name(tokens, expr.span));
                     Vec::from_iter((!expands).then(|| self.passed_on(id, name, var, index)))
                 }
             };
-            self.found.blocks[id].outputs.extend(outputs);
-            if self.found.blocks[id].outputs.len() > MOST_OUTPUTS {
+            self.graph.blocks[id].outputs.extend(outputs);
+            if self.graph.blocks[id].outputs.len() > MOST_OUTPUTS {
                 let message = format!("target lists can have at most {MOST_OUTPUTS} entries");
                 return Err(SqlError::new(SqlState::TOO_MANY_COLUMNS, message).hint("Select fewer columns."));
             }
@@ -242,7 +242,7 @@ impl Resolver<'_> {
         let (owner, columns, open) = found.unwrap_or((id, Vec::new(), true));
         if qualifier.len() > 1 && self.view.is_none() {
             let source = self.relation(qualifier).and_then(|(_, relation)| relation.source);
-            self.found.references.push(Reference {
+            self.graph.references.push(Reference {
                 span,
                 block: id,
                 source,
@@ -255,15 +255,15 @@ impl Resolver<'_> {
         }
         self.depend(id, owner);
         self.use_all(&columns);
-        self.found.blocks[id].open |= open;
+        self.graph.blocks[id].open |= open;
         columns
     }
 
     fn passed_on(&self, block: BlockId, name: Option<String>, var: Option<VarId>, item: usize) -> OutputColumn {
-        let var = var.filter(|&var| self.found.sources[self.found.vars[var].source].block == block);
+        let var = var.filter(|&var| self.graph.sources[self.graph.vars[var].source].block == block);
         OutputColumn {
             var,
-            family: var.and_then(|var| self.found.vars[var].family),
+            family: var.and_then(|var| self.graph.vars[var].family),
             ..OutputColumn::computed(name, item)
         }
     }
@@ -272,7 +272,7 @@ impl Resolver<'_> {
         let mut outputs: Option<Vec<OutputColumn>> = None;
         for branch in branches {
             let inner = self.query(tokens, branch, Some(id))?;
-            let (theirs, open) = (&self.found.blocks[inner].outputs, self.found.blocks[inner].open);
+            let (theirs, open) = (&self.graph.blocks[inner].outputs, self.graph.blocks[inner].open);
             match &mut outputs {
                 None => {
                     outputs = Some(theirs.iter().map(|output| OutputColumn { var: None, ..output.clone() }).collect())
@@ -285,9 +285,9 @@ impl Resolver<'_> {
                     }
                 }
             }
-            self.found.blocks[id].open |= open;
+            self.graph.blocks[id].open |= open;
         }
-        let block = &mut self.found.blocks[id];
+        let block = &mut self.graph.blocks[id];
         block.outputs = outputs.unwrap_or_default();
         let open = block.open;
         block
@@ -299,9 +299,9 @@ impl Resolver<'_> {
     }
 
     /// A column outside can limit an output only if dropping rows by it leaves the other rows as they were.
-    fn seal(&mut self, id: BlockId, grouped: bool) {
-        let end = self.found.blocks.len();
-        let block = &mut self.found.blocks[id];
+    fn finish_block(&mut self, id: BlockId, grouped: bool) {
+        let end = self.graph.blocks.len();
+        let block = &mut self.graph.blocks[id];
         block.end = end;
         if block.aggregates && !grouped {
             block.partitions.push(Vec::new());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::graph::{Analysis, BlockId, Reference, SourceId, VarId};
+use super::graph::{BlockId, ColumnGraph, Reference, SourceId, VarId};
 use super::names::Names;
 use crate::catalog::CodeEffects;
 use crate::error::Result;
@@ -13,7 +13,7 @@ const SYSTEM_COLUMNS: [&str; 6] = ["ctid", "tableoid", "xmin", "xmax", "cmin", "
 
 pub(super) struct Resolver<'a> {
     pub names: Names<'a>,
-    pub found: Analysis,
+    pub graph: ColumnGraph,
     pub calls: Calls,
     pub fixed: Vec<usize>,
     pub frames: Vec<ScopeFrame>,
@@ -99,8 +99,8 @@ impl Namespace {
 
 impl<'a> Resolver<'a> {
     pub fn new(names: Names<'a>) -> Self {
-        let (found, calls, fixed, frames, ctes, owners) = Default::default();
-        Self { names, found, calls, fixed, frames, ctes, view: None, owners }
+        let (graph, calls, fixed, frames, ctes, owners) = Default::default();
+        Self { names, graph, calls, fixed, frames, ctes, view: None, owners }
     }
 
     fn visible(&self) -> impl Iterator<Item = &ScopeFrame> {
@@ -110,7 +110,7 @@ impl<'a> Resolver<'a> {
     pub(super) fn relation(&self, qualifier: &[String]) -> Option<(&ScopeFrame, &ScopeRelation)> {
         let (name, schema) = (qualifier.last()?, qualifier.iter().nth_back(1));
         let fits = |relation: &&ScopeRelation| {
-            let table = relation.source.and_then(|source| self.found.sources[source].table());
+            let table = relation.source.and_then(|source| self.graph.sources[source].table());
             relation.name == *name && schema.zip(table).is_none_or(|(schema, table)| table.schema == *schema)
         };
         self.visible().find_map(|frame| Some((frame, frame.names.relations.iter().find(fits)?)))
@@ -119,7 +119,7 @@ impl<'a> Resolver<'a> {
     pub(super) fn find(&self, column: &ColumnRef) -> Resolved {
         let of = |frame: &ScopeFrame, var: Option<VarId>, doubtful| Resolved {
             block: Some(frame.block),
-            source: var.map(|var| self.found.vars[var].source),
+            source: var.map(|var| self.graph.vars[var].source),
             var,
             doubtful,
         };
@@ -139,7 +139,7 @@ impl<'a> Resolver<'a> {
             if let Some(column) = frame.names.columns.iter().find(|column| column.name == *name) {
                 return of(frame, column.var, doubt.is_some());
             }
-            let mut tables = frame.names.sources.iter().filter(|&&source| self.found.sources[source].table().is_some());
+            let mut tables = frame.names.sources.iter().filter(|&&source| self.graph.sources[source].table().is_some());
             if let Some(&table) = tables.next().filter(|_| SYSTEM_COLUMNS.contains(&name.as_str())) {
                 return Resolved { source: Some(table), ..of(frame, None, false) };
             }
@@ -194,7 +194,7 @@ impl<'a> Resolver<'a> {
             self.call(block, &call.name);
             if let Some(over) = &call.over {
                 let partition = over.partition.iter().filter_map(|column| self.var(column)).collect();
-                self.found.blocks[block].partitions.push(partition);
+                self.graph.blocks[block].partitions.push(partition);
             } else if self.names.is_aggregate(call) {
                 // An aggregate of an outer query's columns belongs to that query, also through a subquery.
                 let columns = &columns[columns.partition_point(|each| each.span.start < call.span.start)..];
@@ -202,7 +202,7 @@ impl<'a> Resolver<'a> {
                 let nested = &nearest[nearest.partition_point(|(span, _)| span.start < call.span.start)..];
                 let nested = nested.iter().take_while(|(span, _)| call.span.contains(*span)).filter_map(|each| each.1);
                 let owner = columns.map(|column| self.find(column).block.unwrap_or(block)).chain(nested).max();
-                self.found.blocks[owner.unwrap_or(block)].aggregates = true;
+                self.graph.blocks[owner.unwrap_or(block)].aggregates = true;
             }
         }
         Ok(subqueries)
@@ -213,7 +213,7 @@ impl<'a> Resolver<'a> {
         if self.view.is_some() && name.name == "set_config" {
             effects.unsupported = Some(CodeEffects::needs_own_session("set_config in a view"));
         }
-        let own = &mut self.found.blocks[block];
+        let own = &mut self.graph.blocks[block];
         own.volatile |= effects.volatile;
         own.home |= self.names.needs_home(&effects);
         self.calls.effects.absorb(&effects);
@@ -227,10 +227,10 @@ impl<'a> Resolver<'a> {
         self.depend(block, owner.unwrap_or(block));
         self.owners.extend(owner);
         match (var, source) {
-            (Some(var), _) => self.found.vars[var].used = true,
+            (Some(var), _) => self.graph.vars[var].used = true,
             (None, Some(source)) => match system_column {
-                Some(name) => _ = self.found.sources[source].system_columns.insert(name),
-                None => self.found.sources[source].whole_row = true,
+                Some(name) => _ = self.graph.sources[source].system_columns.insert(name),
+                None => self.graph.sources[source].whole_row = true,
             },
             (None, None) => {}
         }
@@ -240,7 +240,7 @@ impl<'a> Resolver<'a> {
             let (source, var) = if doubtful { (None, None) } else { (source, var) };
             let is_cast_to_regclass = matches!(parent, Some(ExprKind::Cast(Cast { name, .. }))
                 if name.name == "regclass" && name.schema.as_ref().is_none_or(|schema| schema == "pg_catalog"));
-            self.found.references.push(Reference {
+            self.graph.references.push(Reference {
                 span,
                 block,
                 source,
@@ -257,10 +257,10 @@ impl<'a> Resolver<'a> {
     fn attribute_call(&mut self, block: BlockId, column: &ColumnRef, parent: Option<&ExprKind>) {
         let field = if let Some(ExprKind::Field(name)) = parent { Some(name.clone()) } else { None };
         let Resolved { block: owner, source, var, .. } = self.find(column);
-        let name = match (var, source.map(|source| &self.found.sources[source])) {
-            (Some(var), _) => field.filter(|_| self.found.vars[var].family.is_some()),
+        let name = match (var, source.map(|source| &self.graph.sources[source])) {
+            (Some(var), _) => field.filter(|_| self.graph.vars[var].family.is_some()),
             (None, Some(source)) if !source.open => {
-                let is_column = |name: &String| source.vars.iter().any(|&var| self.found.vars[var].name == *name);
+                let is_column = |name: &String| source.vars.iter().any(|&var| self.graph.vars[var].name == *name);
                 let last = column.parts.last().filter(|_| column.parts.len() > 1 && !column.star);
                 last.cloned().or(field).filter(|name| !is_column(name))
             }
@@ -273,16 +273,16 @@ impl<'a> Resolver<'a> {
             self.call(block, &name);
         }
         if self.names.catalog.functions(&name).any(|function| function.aggregate) {
-            (self.found.blocks[block].aggregates, self.calls.hides_aggregate) = (true, true);
+            (self.graph.blocks[block].aggregates, self.calls.hides_aggregate) = (true, true);
         }
     }
 
     pub(super) fn depend(&mut self, block: BlockId, on: BlockId) {
-        let outermost = &mut self.found.blocks[block].outermost;
+        let outermost = &mut self.graph.blocks[block].outermost;
         *outermost = on.min(*outermost);
     }
 
     pub(super) fn use_all(&mut self, columns: &[ScopeColumn]) {
-        columns.iter().filter_map(|column| column.var).for_each(|var| self.found.vars[var].used = true);
+        columns.iter().filter_map(|column| column.var).for_each(|var| self.graph.vars[var].used = true);
     }
 }

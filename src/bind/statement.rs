@@ -1,6 +1,6 @@
 //! The entry point: parses a statement and binds its names.
 
-use super::graph::Analysis;
+use super::graph::ColumnGraph;
 use super::indexes::{add_index_lookups, add_parents};
 use super::names::Names;
 use super::resolver::{Calls, Resolver};
@@ -11,7 +11,7 @@ use crate::sql::{Tokens, parse};
 /// A query or a write, with its names resolved. It holds for every statement of the same shape and `fixed` literals.
 pub struct BoundStatement {
     pub query: Query,
-    pub graph: Analysis,
+    pub graph: ColumnGraph,
     pub calls: Calls,
     /// The tokens of the literals whose values the graph depends on, such as the `1` of `GROUP BY 1`.
     pub fixed: Vec<usize>,
@@ -27,7 +27,7 @@ pub fn bind(names: Names, tokens: Tokens) -> Result<BoundStatement, BindError> {
     let query = parse(tokens).map_err(|reason| BindError::Unreadable(reason.0))?;
     let mut resolver = Resolver::new(names);
     resolver.whole_query(tokens, &query, None).map_err(BindError::Refused)?;
-    let Resolver { found: mut graph, calls, mut fixed, .. } = resolver;
+    let Resolver { mut graph, calls, mut fixed, .. } = resolver;
     add_parents(&mut graph, names.catalog);
     fixed.extend(add_index_lookups(&mut graph, names.catalog, tokens));
     Ok(BoundStatement { query, graph, calls, fixed })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::conditions::bind_condition;
-use super::defaults::{columns_in, key_sources, needs_computing};
+use super::defaults::{columns_in, key_sources, needs_home_default};
 use super::graph::{BlockId, SourceId, SourceKind};
 use super::key_filter::{KeyFilter, KeyList, Term};
 use super::resolver::Resolver;
@@ -17,10 +17,10 @@ use crate::sql::tree::{
 
 impl Resolver<'_> {
     fn target(&mut self, tokens: Tokens, id: BlockId, table: &TableName) -> Result<SourceId> {
-        self.found.blocks[id].writes = true;
+        self.graph.blocks[id].writes = true;
         let source = self.named_source(tokens, id, table, true)?;
-        if let SourceKind::View(view, inner) = &self.found.sources[source].kind {
-            let tables = self.found.sources_within(*inner).filter_map(|source| self.found.sources[source].table());
+        if let SourceKind::View(view, inner) = &self.graph.sources[source].kind {
+            let tables = self.graph.sources_within(*inner).filter_map(|source| self.graph.sources[source].table());
             if tables.into_iter().any(|table| table.placement != Placement::Local) {
                 let reason =
                     format!("cannot write through view \"{}\", which uses tables on several shards", view.name);
@@ -35,12 +35,12 @@ impl Resolver<'_> {
     fn returning(&mut self, tokens: Tokens, id: BlockId, returning: Option<&Returning>) -> Result<()> {
         returning.map_or(Ok(()), |returning| self.items(tokens, id, &returning.items))?;
         // They are the rows as written, which no condition has limited.
-        self.found.blocks[id].outputs.iter_mut().for_each(|output| output.var = None);
+        self.graph.blocks[id].outputs.iter_mut().for_each(|output| output.var = None);
         Ok(())
     }
 
     fn distributed(&self, source: SourceId) -> Option<(Arc<Table>, KeyFilter)> {
-        let table = self.found.sources[source].table()?;
+        let table = self.graph.sources[source].table()?;
         Some((table.clone(), KeyFilter::unlimited(table.distribution()?)))
     }
 
@@ -52,15 +52,15 @@ impl Resolver<'_> {
     pub(super) fn insert(&mut self, tokens: Tokens, id: BlockId, insert: &Insert) -> Result<()> {
         let rows = insert.source.as_ref().map(|query| self.query(tokens, query, Some(id))).transpose()?;
         let target = self.target(tokens, id, &insert.table)?;
-        self.found.sources[target].is_inserted = true;
+        self.graph.sources[target].is_inserted = true;
         self.enter(self.namespace(target));
         if let Some(conflict) = &insert.on_conflict {
             let mut excluded = self.namespace(target);
             excluded.relations.iter_mut().for_each(|relation| relation.name = "excluded".into());
-            let table = self.found.sources[target].table().filter(|table| table.distribution().is_some());
+            let table = self.graph.sources[target].table().filter(|table| table.distribution().is_some());
             let arbiters = table.map_or(Vec::new(), |table| arbiters(self.names.catalog, table, tokens, conflict));
-            self.found.blocks[id].moves_rows |= !arbiters.is_empty();
-            self.found.blocks[id].arbiters = arbiters;
+            self.graph.blocks[id].moves_rows |= !arbiters.is_empty();
+            self.graph.blocks[id].arbiters = arbiters;
             // Any other unique key holds the distribution key, so both rows have the same one.
             self.with(id, &mut excluded, true, |this| {
                 this.expressions(tokens, id, &conflict.filter)?;
@@ -71,7 +71,7 @@ impl Resolver<'_> {
 
         let Some((table, mut key_filter)) = self.distributed(target) else { return Ok(()) };
         let values = insert.rows();
-        let width = rows.map_or(0, |rows| self.found.blocks[rows].outputs.len());
+        let width = rows.map_or(0, |rows| self.graph.blocks[rows].outputs.len());
         let position = |index: usize| match insert.columns.is_empty() {
             true => Some(index).filter(|&index| index < width),
             false => insert.columns.iter().position(|name| *name == table.columns[index].name),
@@ -83,11 +83,11 @@ impl Resolver<'_> {
             Some(position) => values.into_iter().flatten().any(|&row| is_default(tokens.parts(row).nth(position))),
         };
         let computed = (0..table.columns.len())
-            .any(|index| needs_computing(self.names.catalog, &table.columns[index]) && defaulted(index));
+            .any(|index| needs_home_default(self.names.catalog, &table.columns[index]) && defaulted(index));
         // A follower's parent may move between being found and being locked.
-        self.found.blocks[id].moves_rows |= key_filter.distribution.parent().is_some();
-        let rows = rows.map(|rows| &self.found.blocks[rows]);
-        let is_asked = !self.found.blocks[id].arbiters.is_empty() || table.key_columns().any(|column| column.generated);
+        self.graph.blocks[id].moves_rows |= key_filter.distribution.parent().is_some();
+        let rows = rows.map(|rows| &self.graph.blocks[rows]);
+        let is_asked = !self.graph.blocks[id].arbiters.is_empty() || table.key_columns().any(|column| column.generated);
         if !computed && !is_asked && !insert.assigns_parts && rows.is_none_or(|rows| !rows.open) {
             for (lists, key) in key_filter.columns.iter_mut().zip(&key_filter.distribution.key) {
                 *lists = match (position(key.index), &values) {
@@ -105,21 +105,21 @@ impl Resolver<'_> {
                     (Some(position), None) => {
                         let var = rows
                             .and_then(|rows| rows.outputs.get(position)?.var)
-                            .filter(|&var| self.found.is_stored_as_is(var, key));
-                        var.map_or_else(Vec::new, |var| self.found.key_lists(var))
+                            .filter(|&var| self.graph.is_stored_as_is(var, key));
+                        var.map_or_else(Vec::new, |var| self.graph.key_lists(var))
                     }
                 };
             }
         }
-        self.found.stored_keys.push(key_filter);
+        self.graph.stored_keys.push(key_filter);
         Ok(())
     }
 
     fn assignments(&mut self, tokens: Tokens, id: BlockId, target: SourceId, all: &[Assignment]) -> Result<()> {
         for Assignment { columns, subscripts, value } in all {
             self.expressions(tokens, id, subscripts.iter().chain([value]))?;
-            self.found.blocks[id].assigned.extend_from_slice(columns);
-            let copied = self.found.sources[target].table().filter(|table| table.placement == Placement::Reference);
+            self.graph.blocks[id].assigned.extend_from_slice(columns);
+            let copied = self.graph.sources[target].table().filter(|table| table.placement == Placement::Reference);
             if let Some(column) =
                 columns.iter().filter_map(|name| copied?.column(name)).find(|column| column.identity == Some('a'))
             {
@@ -130,7 +130,7 @@ impl Resolver<'_> {
             let Some((table, _)) = self.distributed(target) else { continue };
             let has_default = value.nodes().any(|node| matches!(node.kind, ExprKind::Default));
             let mut defaulted = columns.iter().filter(|_| has_default).filter_map(|name| table.column(name));
-            if let Some(column) = defaulted.find(|column| needs_computing(self.names.catalog, column)) {
+            if let Some(column) = defaulted.find(|column| needs_home_default(self.names.catalog, column)) {
                 let reason = format!("cannot set \"{}\" to its default, which the home shard computes", column.name);
                 return Err(SqlError::refusal(reason, "Select the value first, and assign that."));
             }
@@ -138,7 +138,7 @@ impl Resolver<'_> {
         let Some((table, mut key_filter)) = self.distributed(target) else { return Ok(()) };
         let mut changed = false;
         for ((lists, key), var) in
-            key_filter.columns.iter_mut().zip(table.key_columns()).zip(self.found.key_vars(target))
+            key_filter.columns.iter_mut().zip(table.key_columns()).zip(self.graph.key_vars(target))
         {
             let assigned = all.iter().find(|assignment| assignment.columns.contains(&key.name));
             let kept = |value: &Expr| value.as_column().and_then(|column| self.var(column)) == Some(var);
@@ -146,12 +146,12 @@ impl Resolver<'_> {
                 _ if key.generated
                     && key_sources(&table)
                         .iter()
-                        .any(|source| self.found.blocks[id].assigned.contains(&source.name)) =>
+                        .any(|source| self.graph.blocks[id].assigned.contains(&source.name)) =>
                 {
                     changed = true;
                     Vec::new()
                 }
-                None => self.found.key_lists(var),
+                None => self.graph.key_lists(var),
                 Some(assignment) => {
                     changed = true;
                     self.stored(
@@ -161,8 +161,8 @@ impl Resolver<'_> {
                 }
             };
         }
-        self.found.blocks[id].moves_rows |= changed;
-        self.found.stored_keys.extend(changed.then_some(key_filter));
+        self.graph.blocks[id].moves_rows |= changed;
+        self.graph.stored_keys.extend(changed.then_some(key_filter));
         Ok(())
     }
 
@@ -170,7 +170,7 @@ impl Resolver<'_> {
         let target = self.target(tokens, id, &update.table)?;
         self.relations(tokens, id, &update.from)?;
         self.enter(self.namespace(target));
-        let limited = self.in_sight();
+        let limited = self.visible_sources();
         bind_condition(self, tokens, id, update.filter.as_ref(), &limited)?;
         self.assignments(tokens, id, target, &update.assignments)?;
         self.returning(tokens, id, update.returning.as_ref())
@@ -178,10 +178,10 @@ impl Resolver<'_> {
 
     pub(super) fn delete(&mut self, tokens: Tokens, id: BlockId, delete: &Delete) -> Result<()> {
         let target = self.target(tokens, id, &delete.table)?;
-        self.found.blocks[id].deletes = true;
+        self.graph.blocks[id].deletes = true;
         self.relations(tokens, id, &delete.using)?;
         self.enter(self.namespace(target));
-        let limited = self.in_sight();
+        let limited = self.visible_sources();
         bind_condition(self, tokens, id, delete.filter.as_ref(), &limited)?;
         self.returning(tokens, id, delete.returning.as_ref())
     }
@@ -190,7 +190,7 @@ impl Resolver<'_> {
         let target = self.target(tokens, id, &merge.table)?;
         self.relations(tokens, id, std::slice::from_ref(&merge.source))?;
         let (mut limited, mut source_names) =
-            (self.in_sight(), self.frames.last().map(|frame| frame.names.clone()).unwrap_or_default());
+            (self.visible_sources(), self.frames.last().map(|frame| frame.names.clone()).unwrap_or_default());
         if merge.clauses.iter().any(|clause| matches!(clause.action, MergeAction::Insert { .. })) {
             limited.clear();
         }
@@ -205,9 +205,9 @@ impl Resolver<'_> {
                     self.with(id, &mut source_names, true, |this| {
                         values.iter().try_for_each(|value| this.expressions(tokens, id, [value]).map(drop))
                     })?;
-                    self.found.stored_keys.extend(self.distributed(target).map(|(_, key_filter)| key_filter));
+                    self.graph.stored_keys.extend(self.distributed(target).map(|(_, key_filter)| key_filter));
                 }
-                MergeAction::Delete => self.found.blocks[id].deletes = true,
+                MergeAction::Delete => self.graph.blocks[id].deletes = true,
                 MergeAction::Nothing => {}
             }
         }

@@ -53,7 +53,7 @@ async fn lock_first(
     nested: RunNested,
 ) -> Result<Vec<RowId>> {
     let tokens = statement.tokens();
-    let window = ask_any(ctx, &lock_rows.window_sql(tokens), types, arguments, &Formats::Text).await?;
+    let window = ask_any(ctx, &lock_rows.limit_sql(tokens), types, arguments, &Formats::Text).await?;
     // A negative count is taken as zero here. The final statement raises Postgres's error for it.
     let count = |index| Some(window.first()?.text(index)?.parse::<usize>().unwrap_or(0));
     let mut needed = count(0).map_or(usize::MAX, |limit| limit.saturating_add(count(1).unwrap_or(0)));

@@ -3,7 +3,7 @@
 //!
 //! Each such relation is joined to one empty row, on a condition. Unlike a view, that keeps its system columns and key.
 
-use crate::bind::{Analysis, Reference, SourceKind};
+use crate::bind::{ColumnGraph, Reference, SourceKind};
 use crate::catalog::Catalog;
 use crate::sql::calls::catalog_calls;
 use crate::sql::search::boolean_literal;
@@ -14,7 +14,7 @@ const ALIAS: &str = "pgweave_veil";
 const SCHEMA: &str = "'pgweave'::pg_catalog.regnamespace";
 
 /// Schema `pgweave` has a stand-in for each.
-const OF_THE_SESSION: [&str; 3] = ["currval", "lastval", "pg_listening_channels"];
+const SESSION_FUNCTIONS: [&str; 3] = ["currval", "lastval", "pg_listening_channels"];
 
 /// The columns of `information_schema.triggers`, whose `action_order` has counted pgweave's triggers too.
 const TRIGGERS: &str = "trigger_catalog, trigger_schema, trigger_name, event_manipulation, event_object_catalog, \
@@ -26,14 +26,14 @@ const TRIGGERS: &str = "trigger_catalog, trigger_schema, trigger_name, event_man
 pub struct CatalogFilter(Vec<(Span, String)>);
 
 impl CatalogFilter {
-    pub(super) fn find(catalog: &Catalog, tokens: Tokens, analysis: &Analysis) -> Option<Self> {
-        let mut edits = stand_ins(catalog, tokens);
-        for (id, source) in analysis.sources.iter().enumerate() {
+    pub(super) fn find(catalog: &Catalog, tokens: Tokens, graph: &ColumnGraph) -> Option<Self> {
+        let mut edits = replace_session_calls(catalog, tokens);
+        for (id, source) in graph.sources.iter().enumerate() {
             let (SourceKind::Unknown(name), Some(mention)) = (&source.kind, source.mention) else { continue };
             let (start, end) = (mention.span.start + usize::from(mention.whole_query), mention.span.end);
             let (row, is_plain) = (quote_name(&source.name), !source.target && !mention.only && !mention.is_altered);
             let Some(condition) = condition(name, &row).filter(|_| is_plain) else { continue };
-            if analysis.sources.get(id + 1).is_some_and(|next| next.name.starts_with(ALIAS)) {
+            if graph.sources.get(id + 1).is_some_and(|next| next.name.starts_with(ALIAS)) {
                 // The statement is itself the result of this rewrite.
                 return None;
             }
@@ -47,10 +47,10 @@ impl CatalogFilter {
             let is_bare = |each: &&Reference| {
                 each.span.len() == 1 && matches!(each.system_column, Some("tableoid" | "xmin" | "xmax" | "ctid"))
             };
-            let own = analysis
+            let own = graph
                 .references
                 .iter()
-                .filter(|each| each.block == source.block && analysis.blocks[each.block].sources.len() == 1);
+                .filter(|each| each.block == source.block && graph.blocks[each.block].sources.len() == 1);
             edits.extend(own.filter(is_bare).map(|each| (Span::at(each.span.start), format!("{row}."))));
         }
         edits.sort_by_key(|(at, _)| *at);
@@ -62,14 +62,14 @@ impl CatalogFilter {
     }
 }
 
-fn stand_ins(catalog: &Catalog, tokens: Tokens) -> Vec<(Span, String)> {
+fn replace_session_calls(catalog: &Catalog, tokens: Tokens) -> Vec<(Span, String)> {
     let is_computed = |change: &SettingChange| match *change {
         SettingChange::Call { name, local } => !is_plain_set_config(tokens, name, local),
         SettingChange::Statement { .. } => false,
     };
     let sets = catalog_calls(tokens, "set_config").next().is_some() && scan(tokens).settings.iter().any(is_computed);
     let mut edits = Vec::new();
-    for name in OF_THE_SESSION.into_iter().chain(sets.then_some("set_config")) {
+    for name in SESSION_FUNCTIONS.into_iter().chain(sets.then_some("set_config")) {
         let has_namesake = || {
             catalog.functions(&Name { schema: None, name: name.into() }).any(|function| function.schema != "pg_catalog")
         };

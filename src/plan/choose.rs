@@ -129,7 +129,7 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
                 let keys = Vec::from_iter(visible.filter_map(|lookup| Some((lookup, lookup_keys(lookup, values)?))));
                 (!keys.is_empty()).then_some(Plan::IndexLookup(keys))
             }
-            Strategy::IndexLookup { proves_itself: true, .. } if pruning.stage == PruningStage::IndexesRead => {
+            Strategy::IndexLookup { is_self_checking: true, .. } if pruning.stage == PruningStage::IndexesRead => {
                 let counts_rows = matches!(delivery, Delivery::Client { .. } | Delivery::Explain);
                 match sole {
                     Ok(Some(shard)) if counts_rows && pruning.names_one_row() => {

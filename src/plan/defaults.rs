@@ -1,14 +1,14 @@
 //! The values of columns that a write does not give: defaults, and generated columns.
 
 use super::clock::with_shared_clock;
-use crate::bind::{columns_in, key_sources, needs_computing, stored_sources};
+use crate::bind::{columns_in, key_sources, needs_home_default, stored_sources};
 use crate::catalog::{Catalog, Table, TableColumn};
 use crate::error::{Result, SqlError};
 use crate::sql::{quote_literal, quote_name, reads_clock};
 
 /// The column's default, if pgweave has to supply it, and whether only the home shard can compute it.
 pub fn default_sql(catalog: &Catalog, table: &Table, column: &TableColumn) -> Result<Option<(String, bool)>> {
-    let home = needs_computing(catalog, column);
+    let home = needs_home_default(catalog, column);
     let effects = column.default.as_deref().map(|text| catalog.effects_of_text(text)).unwrap_or_default();
     if effects.dynamic
         || effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.distribution().is_some())

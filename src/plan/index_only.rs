@@ -19,9 +19,8 @@ pub struct IndexOnlyScan {
 
 impl IndexOnlyScan {
     pub(super) fn find(names: Names, bound: &BoundStatement) -> Option<Self> {
-        let (query, analysis) = (&bound.query, &bound.graph);
-        let (Body::Select(select), [source], [block]) = (&query.body, &analysis.sources[..], &analysis.blocks[..])
-        else {
+        let (query, graph) = (&bound.query, &bound.graph);
+        let (Body::Select(select), [source], [block]) = (&query.body, &graph.sources[..], &graph.blocks[..]) else {
             return None;
         };
         let is_only = source.mention?.only;
@@ -33,7 +32,7 @@ impl IndexOnlyScan {
             && !block.home
             && !source.whole_row
             && source.system_columns.is_empty()
-            && analysis.references.iter().all(|reference| reference.var.is_some() && !reference.qualified)
+            && graph.references.iter().all(|reference| reference.var.is_some() && !reference.qualified)
             && select.items.iter().all(|item| matches!(item, Item::Expr { .. }))
             && select.into.is_none()
             && bound.calls.effects.tables().next().is_none();
@@ -44,12 +43,12 @@ impl IndexOnlyScan {
             return None;
         }
         let covers = |index: &&Arc<GlobalIndex>| {
-            let mut used = (0..table.columns.len()).filter(|&column| analysis.vars[source.vars[column]].used);
+            let mut used = (0..table.columns.len()).filter(|&column| graph.vars[source.vars[column]].used);
             let distribution = index.distribution();
             let is_ranged = distribution.group.order.is_some();
             // Such a condition is also false of the NULLs that have no entry.
             let is_limited = |field: usize| {
-                index.fields[field].column.is_some_and(|column| analysis.has_values(source.vars[column], is_ranged))
+                index.fields[field].column.is_some_and(|column| graph.has_values(source.vars[column], is_ranged))
             };
             index.ready
                 && index.local_index.predicate.is_none()
@@ -60,13 +59,11 @@ impl IndexOnlyScan {
         let index = names.catalog.indexes_of(table).iter().find(covers)?;
         let name = |field: usize| {
             let column = index.fields[field].column.filter(|&column| index.field_of(column) == Some(field));
-            column.map_or_else(
-                || format!("pgweave_{field}"),
-                |column| quote_name(&analysis.vars[source.vars[column]].name),
-            )
+            column
+                .map_or_else(|| format!("pgweave_{field}"), |column| quote_name(&graph.vars[source.vars[column]].name))
         };
         let columns = Vec::from_iter((0..index.fields.len()).map(name)).join(", ");
-        let qualifiers = analysis.references.iter().filter(|reference| reference.span.len() > 1);
+        let qualifiers = graph.references.iter().filter(|reference| reference.span.len() > 1);
         let mut edits =
             Vec::from_iter(qualifiers.map(|each| (Span::new(each.span.start, each.span.start + 1), ALIAS.into())));
         edits.push((source.mention?.span, format!("{} {ALIAS} ({columns})", index.index_table.sql_name())));

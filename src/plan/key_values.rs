@@ -8,6 +8,7 @@ use crate::placement::{Family, Key, KeyType, Keys, TimeSettings};
 use crate::sql::Tokens;
 use crate::sql::tree::ConstantValue;
 use crate::value::array_elements;
+use crate::wire::oid::element_type;
 use crate::wire::{Arguments, Oid};
 
 /// Lists on several key columns multiply. Past this, asking every shard is cheaper than working it out.
@@ -72,13 +73,6 @@ pub(super) fn each_value(
 
 pub fn read_key<'a>(kind: KeyType, raw: &'a [u8], binary: bool, time: &TimeSettings) -> Option<Key<'a>> {
     if binary { Key::from_binary(kind, raw) } else { Key::from_text(kind, str::from_utf8(raw).ok()?.into(), time) }
-}
-
-fn element_type(array: Oid) -> Option<Oid> {
-    match tokio_postgres::types::Type::from_oid(array)?.kind() {
-        tokio_postgres::types::Kind::Array(element) => Some(element.oid()),
-        _ => None,
-    }
 }
 
 /// Gives each key that a row can have, until `visit` gives up.

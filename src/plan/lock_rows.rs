@@ -3,7 +3,7 @@
 //! So it becomes three statements: one lists candidates without locking, one locks chosen rows by primary key, and the
 //! client's own then reads only the rows that were locked.
 
-use crate::bind::{Analysis, BlockId, SourceKind};
+use crate::bind::{BlockId, ColumnGraph, SourceKind};
 use crate::sql::tree::{Body, Expr, Query, Span};
 use crate::sql::{Tokens, quote_name};
 
@@ -25,25 +25,25 @@ pub struct LockRows {
 }
 
 impl LockRows {
-    pub(super) fn find(statement: &Query, analysis: &Analysis) -> Option<Self> {
-        let is_claim = |&block: &BlockId| {
-            let found = &analysis.blocks[block];
+    pub(super) fn find(statement: &Query, graph: &ColumnGraph) -> Option<Self> {
+        let locks_with_limit = |&block: &BlockId| {
+            let found = &graph.blocks[block];
             found.locks && found.limited && found.view.is_none() && found.outermost >= block
         };
-        let block = (0..analysis.blocks.len()).find(is_claim)?;
-        let mut claim = None;
+        let block = (0..graph.blocks.len()).find(locks_with_limit)?;
+        let mut lock_rows = None;
         statement.walk(&mut |query| {
-            if query.span == analysis.blocks[block].span && claim.is_none() {
-                claim = Self::of(query, analysis, block);
+            if query.span == graph.blocks[block].span && lock_rows.is_none() {
+                lock_rows = Self::of(query, graph, block);
             }
         });
-        claim
+        lock_rows
     }
 
-    fn of(query: &Query, analysis: &Analysis, block: BlockId) -> Option<Self> {
+    fn of(query: &Query, graph: &ColumnGraph, block: BlockId) -> Option<Self> {
         let (Body::Select(select), locking) = (&query.body, query.locking?) else { return None };
         let uses_cte =
-            analysis.sources_within(block).any(|source| matches!(analysis.sources[source].kind, SourceKind::Cte(_)));
+            graph.sources_within(block).any(|source| matches!(graph.sources[source].kind, SourceKind::Cte(_)));
         if uses_cte
             || query.with.is_some()
             || select.windows.is_some()
@@ -53,10 +53,10 @@ impl LockRows {
             return None;
         }
         let mut key = Vec::new();
-        for source in analysis.blocks[block].sources.iter().map(|&source| &analysis.sources[source]) {
+        for source in graph.blocks[block].sources.iter().map(|&source| &graph.sources[source]) {
             let table = source.table()?;
             for column in if source.nullable { &[] } else { table.primary_key()? } {
-                let var = &analysis.vars[*source.vars.get(table.column_index(column)?)?];
+                let var = &graph.vars[*source.vars.get(table.column_index(column)?)?];
                 key.push(format!("{}.{}", quote_name(&source.name), quote_name(&var.name)));
             }
         }
@@ -89,7 +89,7 @@ impl LockRows {
     }
 
     /// Gives the values of `LIMIT` and `OFFSET`.
-    pub fn window_sql(&self, tokens: Tokens) -> String {
+    pub fn limit_sql(&self, tokens: Tokens) -> String {
         let (limit, offset) = self.window(tokens);
         format!("SELECT ({limit})::pg_catalog.int8, ({offset})::pg_catalog.int8")
     }

@@ -5,49 +5,37 @@
 //! - [`choose`] turns a route and one execution's values into a [`Plan`]. For one shard, that allocates nothing.
 //! - A [`DistributedPlan`] holds for one exact text. [`Planning`] makes it, and asks Postgres what it needs as [`Probe`]s.
 
-mod aggregate;
-mod builder;
 mod catalog_filter;
 mod choose;
 mod clock;
-mod correlate;
-mod ctes;
 mod defaults;
+mod distributed;
 mod explain;
-mod gather;
 mod index_only;
-mod insert;
 mod key_values;
-mod localize;
 mod lock_rows;
 mod node;
-mod planning;
 mod point_read;
 mod pruning;
 mod range_pruning;
-mod ranges;
 mod reasons;
 mod route;
-mod select;
 mod shard_pruning;
 mod steps;
 #[cfg(any(test, fuzzing))]
 pub mod tests;
 mod upsert;
 mod usage;
-mod write;
 
-pub use builder::{Answer, Probe};
 pub use choose::{Choice, Delivery, Distribute, Facts, TransactionFacts, choose, sole_shard};
 pub use clock::with_shared_clock;
 pub use defaults::{default_sql, for_row};
+pub use distributed::{Answer, Need, Planning, Probe};
 pub use explain::explain;
 pub use index_only::IndexOnlyScan;
 pub use key_values::{QueryValues, read_key};
 pub use lock_rows::LockRows;
 pub use node::Plan;
-pub use planning::Need;
-pub use planning::Planning;
 pub use point_read::PointRead;
 pub use pruning::{Pruning, PruningStage, Question};
 pub use range_pruning::overlapping_ranges;

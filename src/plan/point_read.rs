@@ -18,8 +18,8 @@ pub struct PointRead {
 
 impl PointRead {
     pub(super) fn find(tokens: Tokens, bound: &BoundStatement) -> Option<Self> {
-        let (query, analysis) = (&bound.query, &bound.graph);
-        let (Body::Select(select), [source], [_]) = (&query.body, &analysis.sources[..], &analysis.blocks[..]) else {
+        let (query, graph) = (&bound.query, &bound.graph);
+        let (Body::Select(select), [source], [_]) = (&query.body, &graph.sources[..], &graph.blocks[..]) else {
             return None;
         };
         let (mut columns, mut key_literals) = (Vec::new(), Vec::new());
@@ -41,7 +41,7 @@ impl PointRead {
         // An alias can rename the columns.
         let is_given = |column: &String| {
             let var = table.column_index(column).and_then(|index| source.vars.get(index));
-            var.is_some_and(|&var| columns.contains(&&analysis.vars[var].name))
+            var.is_some_and(|&var| columns.contains(&&graph.vars[var].name))
         };
         let is_unique = uniques.any(|unique| unique.columns.iter().all(is_given));
         // Any other literal would make a prepared statement of each of its values.

@@ -13,8 +13,8 @@ use super::range_pruning::questions;
 use super::shard_pruning::{key_prefix, shard_ranges_of, shards_of};
 use super::upsert::Upsert;
 use crate::bind::{
-    Analysis, BindError, BoundStatement, IndexLookup, KeyFilter, KeyedCall, Names, StatementEffects, StatusView, Term,
-    bind, distributed_function, groups_used, sole_call,
+    BindError, BoundStatement, ColumnGraph, IndexLookup, KeyFilter, KeyedCall, Names, StatementEffects, StatusView,
+    Term, bind, distributed_function, groups_used, sole_call,
 };
 use crate::catalog::{Catalog, CodeEffects, ShardRangeSet};
 use crate::error::{Result, SqlError};
@@ -63,7 +63,7 @@ pub enum Strategy {
         /// Together they limit all of the statement's tables.
         lookups: Vec<IndexLookup>,
         /// With one value to find, any row that the statement returns or changes shows that it ran on the right shard.
-        proves_itself: bool,
+        is_self_checking: bool,
     },
     LockRows(Box<LockRows>),
 }
@@ -85,7 +85,7 @@ impl Route {
             Err(BindError::Unreadable(reason)) => return Self::of_unreadable(names, tokens, &reason),
             Err(BindError::Refused(error)) => return Err(error),
         };
-        let (query, analysis) = (&bound.query, &bound.graph);
+        let (query, graph) = (&bound.query, &bound.graph);
         let mut route = Self::of_code(names, tokens, &bound.calls.effects)?;
         if let Some(keyed) = &mut route.keyed {
             keyed.key_filter =
@@ -93,27 +93,27 @@ impl Route {
         }
         let needs_home = route.effects.add_tables(names, &bound)?;
         route.require_home(needs_home);
-        let read = (0..analysis.sources.len()).filter(|&source| !analysis.sources[source].is_inserted);
-        route.key_filters.extend(read.filter_map(|source| analysis.key_filter(source)));
-        let index_lookup = route.index_lookup(query, analysis);
-        route.key_filters.extend(analysis.stored_keys.iter().cloned());
+        let read = (0..graph.sources.len()).filter(|&source| !graph.sources[source].is_inserted);
+        route.key_filters.extend(read.filter_map(|source| graph.key_filter(source)));
+        let index_lookup = route.index_lookup(query, graph);
+        route.key_filters.extend(graph.stored_keys.iter().cloned());
 
-        let has_tables = analysis.sources.iter().any(|source| source.table().is_some());
+        let has_tables = graph.sources.iter().any(|source| source.table().is_some());
         if !has_tables && (bound.calls.any || has_cast(tokens)) {
             route.home = route.home.max(HomeUse::Preferred);
         }
         // Sessions that lock a reference table's row must meet at one copy of it.
         let locks_copy = route.effects.locks_rows
             && route.keyed.is_none()
-            && !analysis.sources.iter().any(|source| source.is_distributed());
+            && !graph.sources.iter().any(|source| source.is_distributed());
         route.require_home(locks_copy || route.effects.reports.contains(&StatusView::Advice));
 
         let sequences = sequence_arguments(tokens).flatten();
         route.fixed =
             bound.fixed.iter().copied().chain(sequences).map(|token| (token, tokens.token(token).into())).collect();
-        route.is_batchable = route.is_timeless_read()
+        route.is_batchable = route.is_read_without_clock()
             && !bound.calls.effects.volatile
-            && analysis.sources.iter().filter_map(|source| source.table()).all(|table| !table.row_security);
+            && graph.sources.iter().filter_map(|source| source.table()).all(|table| !table.row_security);
 
         let mut into = None;
         query.walk(&mut |query| {
@@ -123,7 +123,7 @@ impl Route {
         });
         let replacement = match route.schema_change(into)? {
             Some(change) => Some(Strategy::ChangeSchema(change)),
-            None => CatalogFilter::find(names.catalog, tokens, analysis).map(Strategy::FilterCatalog),
+            None => CatalogFilter::find(names.catalog, tokens, graph).map(Strategy::FilterCatalog),
         };
         route.strategies = match replacement {
             Some(strategy) => {
@@ -143,15 +143,15 @@ impl Route {
         bound: &BoundStatement,
         index_lookup: Option<Strategy>,
     ) -> Vec<Strategy> {
-        let (query, analysis) = (&bound.query, &bound.graph);
+        let (query, graph) = (&bound.query, &bound.graph);
         let has_clock_default = self.keyed.is_none() && !default_edits(names, tokens, query).is_empty();
-        let lock_rows = LockRows::find(query, analysis).filter(|_| !self.effects.code_writes);
+        let lock_rows = LockRows::find(query, graph).filter(|_| !self.effects.code_writes);
         let candidates = [
             has_clock_default.then_some(Strategy::ShareClock),
-            PointRead::find(tokens, bound).filter(|_| self.is_timeless_read()).map(Strategy::PointRead),
+            PointRead::find(tokens, bound).filter(|_| self.is_read_without_clock()).map(Strategy::PointRead),
             Some(Strategy::Relay),
             IndexOnlyScan::find(names, bound).map(|scan| Strategy::IndexOnlyScan(scan.into())),
-            Upsert::find(query, analysis).map(Strategy::Upsert),
+            Upsert::find(query, graph).map(Strategy::Upsert),
             Some(Strategy::CompareRanges),
             index_lookup,
             lock_rows.map(|lock_rows| Strategy::LockRows(lock_rows.into())),
@@ -241,12 +241,12 @@ impl Route {
         };
         let needs_home = route.effects.add_code(names, code)?;
         route.require_home(needs_home);
-        let mut spread = groups_used(catalog, code);
-        if spread.is_empty() {
+        let mut distributed = groups_used(catalog, code);
+        if distributed.is_empty() {
             route.require_home(code.dynamic);
             return Ok(route);
         }
-        if route.home == HomeUse::Required || spread.len() > 1 {
+        if route.home == HomeUse::Required || distributed.len() > 1 {
             return Err(SqlError::refusal(
                 "the statement calls code that uses distributed tables, and no one shard has all that the code may use",
                 "Such code may use one group of colocated tables and read reference tables, but no local table or sequence.",
@@ -255,7 +255,7 @@ impl Route {
         let written =
             if code.dynamic { catalog.tables().map(|table| table.oid).collect() } else { code.writes.clone() };
         route.keyed = Some(KeyedCall {
-            distribution: spread.remove(0),
+            distribution: distributed.remove(0),
             key_filter: None,
             written: catalog.distributed_leaves(written),
         });
@@ -270,7 +270,7 @@ impl Route {
     }
 
     /// The global indexes that limit those of the statement's tables whose own key it does not give.
-    fn index_lookup(&mut self, query: &Query, analysis: &Analysis) -> Option<Strategy> {
+    fn index_lookup(&mut self, query: &Query, graph: &ColumnGraph) -> Option<Strategy> {
         let is_narrow = |key_filter: &KeyFilter| {
             key_filter.all().any(|key_filter| {
                 key_filter.lookup.is_some() || key_filter.has_keys() && key_filter.distribution.parent().is_none()
@@ -278,7 +278,7 @@ impl Route {
         };
         if !self.key_filters.iter().all(is_narrow)
             || self.keyed.is_some()
-            || analysis.blocks[1..].iter().any(|block| block.writes)
+            || graph.blocks[1..].iter().any(|block| block.writes)
         {
             return None;
         }
@@ -296,7 +296,7 @@ impl Route {
         self.effects.tables = self.effects.tables.iter().copied().chain(index_tables).collect();
         let is_found = |&source: &usize| {
             let (found, lookup) =
-                (&analysis.sources[source], analysis.key_filter(source).and_then(|key_filter| key_filter.lookup));
+                (&graph.sources[source], graph.key_filter(source).and_then(|key_filter| key_filter.lookup));
             let fires = found.target
                 && found
                     .table()
@@ -305,11 +305,11 @@ impl Route {
                 && !fires
                 && lookup.is_some_and(|lookup| lookup.is_unique() && lookups.iter().all(|each| each.is_same(&lookup)))
         };
-        let proves_itself = matches!(query.body, Body::Select(_) | Body::Update(_) | Body::Delete(_))
-            && !analysis.blocks[0].aggregates
+        let is_self_checking = matches!(query.body, Body::Select(_) | Body::Update(_) | Body::Delete(_))
+            && !graph.blocks[0].aggregates
             && !self.effects.code_writes
-            && analysis.blocks[0].sources.iter().any(is_found);
-        (!lookups.is_empty()).then_some(Strategy::IndexLookup { lookups, proves_itself })
+            && graph.blocks[0].sources.iter().any(is_found);
+        (!lookups.is_empty()).then_some(Strategy::IndexLookup { lookups, is_self_checking })
     }
 
     pub fn is_schema_change(&self) -> bool {
@@ -324,7 +324,7 @@ impl Route {
         !(*writes || *code_writes || *locks_rows || self.keyed.is_some() || changes_session)
     }
 
-    fn is_timeless_read(&self) -> bool {
+    fn is_read_without_clock(&self) -> bool {
         self.only_reads() && !self.effects.clock.is_read
     }
 
@@ -349,16 +349,16 @@ impl Route {
     }
 
     /// False only if the statement uses no row and no index entry in these buckets and ranges.
-    pub fn meets(&self, catalog: &Catalog, parts: &ShardRangeSet, values: QueryValues) -> bool {
+    pub fn meets(&self, catalog: &Catalog, ranges: &ShardRangeSet, values: QueryValues) -> bool {
         let (effects, after) = (&self.effects, &self.effects.after_write);
-        if parts.is_empty() {
+        if ranges.is_empty() {
             return false;
         }
-        if effects.settings.is_opaque || after.copies_reference || after.updates_indexes && parts.has_entries {
+        if effects.settings.is_opaque || after.copies_reference || after.updates_indexes && ranges.has_entries {
             return true;
         }
         let tables = || effects.tables.iter().filter_map(|&oid| catalog.table(oid));
-        let used = Vec::from_iter(tables().filter(|table| parts.has_table(table.oid)));
+        let used = Vec::from_iter(tables().filter(|table| ranges.has_table(table.oid)));
         let runs_code = effects.writes && tables().any(|table| !table.triggers.is_empty());
 
         let is_unbounded = self.keyed.is_some()
@@ -367,13 +367,13 @@ impl Route {
             || self.strategies.iter().any(|strategy| matches!(strategy, Strategy::Upsert(_)));
         let reads_moving_index = |strategy: &Strategy| {
             matches!(strategy, Strategy::IndexLookup { lookups, .. }
-                if lookups.iter().any(|lookup| parts.has_table(lookup.index.index_table.oid)))
+                if lookups.iter().any(|lookup| ranges.has_table(lookup.index.index_table.oid)))
         };
         let has_keys = |group: u32| self.key_filters.iter().any(|key_filter| key_filter.distribution.group.id == group);
         used.iter().filter_map(|table| table.distribution()).any(|each| is_unbounded || !has_keys(each.group.id))
             || self.strategies.iter().any(reads_moving_index)
             || self.key_filters.iter().any(|key_filter| {
-                parts.overlaps(&key_filter.distribution.group, || shard_ranges_of(key_filter, values), runs_code)
+                ranges.overlaps(&key_filter.distribution.group, || shard_ranges_of(key_filter, values), runs_code)
             })
     }
 

@@ -97,14 +97,14 @@ pub struct Root {
     /// Each shard's rows are sorted by these binary columns, which come after the client's. None: as they arrive.
     pub order: Vec<SortRule>,
     /// Gives `LIMIT` and `OFFSET`.
-    pub window: Option<Window>,
+    pub window: Option<LimitClause>,
     /// The first sort key is the first column of a key that is placed by range, so ranges can be read in turn.
     pub follows_ranges: bool,
     /// The command tag, without its count.
     pub verb: &'static str,
 }
 
-pub struct Window {
+pub struct LimitClause {
     pub limit: Option<Count>,
     pub offset: Option<Count>,
 }

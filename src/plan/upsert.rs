@@ -1,6 +1,6 @@
 //! What a write obliges global indexes and followers to do.
 
-use crate::bind::Analysis;
+use crate::bind::ColumnGraph;
 use crate::sql::tree::{Arbiter, Body, Query};
 
 /// An `ON CONFLICT` whose conflicts may be on other shards than its rows.
@@ -13,9 +13,9 @@ pub struct Upsert {
 }
 
 impl Upsert {
-    pub(super) fn find(query: &Query, analysis: &Analysis) -> Option<Self> {
-        let indexes = Vec::from_iter(analysis.blocks.iter().flat_map(|block| &block.arbiters));
-        let mut can_break = analysis.blocks.iter().filter(|block| block.writes).count() > 1;
+    pub(super) fn find(query: &Query, graph: &ColumnGraph) -> Option<Self> {
+        let indexes = Vec::from_iter(graph.blocks.iter().flat_map(|block| &block.arbiters));
+        let mut can_break = graph.blocks.iter().filter(|block| block.writes).count() > 1;
         let mut skips_any = false;
         query.walk(&mut |query| {
             let Body::Insert(insert) = &query.body else { return };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::bind::{Analysis, BoundStatement, Names, SourceId, VarId, bind};
+use crate::bind::{BoundStatement, ColumnGraph, Names, SourceId, VarId, bind};
 use crate::catalog::Table;
 use crate::sql::Tokens;
 use crate::sql::tree::{Body, Insert, Query};
@@ -30,10 +30,10 @@ impl TableUse {
     /// By table; a partition counts as its table.
     pub fn find(names: Names, tokens: Tokens) -> BTreeMap<Oid, Self> {
         let mut uses = BTreeMap::<Oid, Self>::new();
-        let Ok(BoundStatement { query, graph: analysis, .. }) = bind(names, tokens) else { return uses };
-        for (id, source) in analysis.sources.iter().enumerate().take(MOST_SOURCES) {
+        let Ok(BoundStatement { query, graph, .. }) = bind(names, tokens) else { return uses };
+        for (id, source) in graph.sources.iter().enumerate().take(MOST_SOURCES) {
             let Some(table) = source.table() else { continue };
-            let own = Self::of_source(names, tokens, &query, &analysis, id, table);
+            let own = Self::of_source(names, tokens, &query, &graph, id, table);
             let merged = uses.entry(names.catalog.root(table).oid).or_insert_with(|| own.clone());
             merged.pinned.retain(|column| own.pinned.contains(column));
             (merged.finds_row, merged.writes) = (merged.finds_row && own.finds_row, merged.writes || own.writes);
@@ -48,15 +48,15 @@ impl TableUse {
         names: Names,
         tokens: Tokens,
         query: &Query,
-        analysis: &Analysis,
+        graph: &ColumnGraph,
         id: SourceId,
         table: &Table,
     ) -> Self {
-        let source = &analysis.sources[id];
+        let source = &graph.sources[id];
         let column_of = |var: VarId| {
-            let table = analysis.sources[analysis.vars[var].source].table()?;
+            let table = graph.sources[graph.vars[var].source].table()?;
             let root = names.catalog.root(table);
-            let own = &table.columns[var - analysis.sources[analysis.vars[var].source].vars[0]];
+            let own = &table.columns[var - graph.sources[graph.vars[var].source].vars[0]];
             Some((root.oid, root.column(&own.name)?.number))
         };
         let numbers = |holds: &dyn Fn(VarId) -> bool| {
@@ -65,11 +65,11 @@ impl TableUse {
         let insert = if let (Body::Insert(insert), true) = (&query.body, source.target) { Some(insert) } else { None };
         let has_keys = |var: VarId| match insert {
             Some(insert) => has_one_value(tokens, insert, table, var - source.vars[0]),
-            None => analysis.has_one_value(var),
+            None => graph.has_one_value(var),
         };
         let is_given = |name: &String| table.column_index(name).is_some_and(|column| has_keys(source.vars[column]));
-        let joins = source.vars.iter().filter(|&&var| analysis.vars[var].used).flat_map(|&var| {
-            let others = analysis.neighbours(var).into_iter().filter(move |&other| analysis.vars[other].source != id);
+        let joins = source.vars.iter().filter(|&&var| graph.vars[var].used).flat_map(|&var| {
+            let others = graph.neighbours(var).into_iter().filter(move |&other| graph.vars[other].source != id);
             others
                 .filter_map(move |other| column_of(var).zip(column_of(other)))
                 .map(|((_, own), (table, theirs))| (own, table, theirs))
@@ -78,8 +78,8 @@ impl TableUse {
             pinned: numbers(&has_keys),
             finds_row: insert.is_none()
                 && table.uniques.iter().any(|unique| !unique.columns.is_empty() && unique.columns.iter().all(is_given)),
-            compared: numbers(&|var| analysis.has_values(var, true) && !analysis.has_values(var, false)),
-            grouped: numbers(&|var| analysis.blocks[source.block].grouped.contains(&var)),
+            compared: numbers(&|var| graph.has_values(var, true) && !graph.has_values(var, false)),
+            grouped: numbers(&|var| graph.blocks[source.block].grouped.contains(&var)),
             joins: joins.collect(),
             inserts: insert.is_some(),
             writes: source.target,

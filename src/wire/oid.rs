@@ -6,9 +6,19 @@ pub const INT8: Oid = 20;
 pub const INT4: Oid = 23;
 pub const TEXT: Oid = 25;
 pub const OID: Oid = 26;
+pub const TID: Oid = 27;
+pub const XID: Oid = 28;
+pub const CID: Oid = 29;
 pub const FLOAT4: Oid = 700;
 pub const FLOAT8: Oid = 701;
 pub const TEXT_ARRAY: Oid = 1009;
 pub const INT8_ARRAY: Oid = 1016;
 pub const INTERVAL: Oid = 1186;
 pub const POINT: Oid = 600;
+
+pub fn element_type(array: Oid) -> Option<Oid> {
+    match tokio_postgres::types::Type::from_oid(array)?.kind() {
+        tokio_postgres::types::Kind::Array(element) => Some(element.oid()),
+        _ => None,
+    }
+}

@@ -10,7 +10,8 @@ pub(in crate::sql) enum Access {
 
 /// The index at which each name starts.
 pub(in crate::sql) fn relations(tokens: Tokens) -> Vec<(usize, Access)> {
-    let mut finder = Finder { tokens, level: Level::default(), outer: Vec::new(), expected: None, found: Vec::new() };
+    let mut finder =
+        RelationFinder { tokens, level: Level::default(), outer: Vec::new(), expected: None, found: Vec::new() };
     for (index, token) in tokens.list.iter().enumerate() {
         let expected = finder.expected.take();
         match token.kind {
@@ -44,7 +45,7 @@ struct Level {
     awaits_using: bool,
 }
 
-struct Finder<'a> {
+struct RelationFinder<'a> {
     tokens: Tokens<'a>,
     level: Level,
     outer: Vec<Level>,
@@ -52,7 +53,7 @@ struct Finder<'a> {
     found: Vec<(usize, Access)>,
 }
 
-impl Finder<'_> {
+impl RelationFinder<'_> {
     fn open(&mut self, index: usize, expected: Option<Place>) {
         let before = &*self.tokens.word(index.wrapping_sub(1));
         self.expected = expected.filter(|&place| place == Place::From || before == "only");

@@ -3,11 +3,12 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::builder::{Answer, Answers, Probe, Stop, plan_steps};
-use super::steps::DistributedPlan;
+use super::planner::{Answer, Answers, Probe, Stop};
+use super::root::plan_steps;
 use crate::bind::Names;
 use crate::catalog::Table;
 use crate::error::{Result, SqlError, SqlState};
+use crate::plan::steps::DistributedPlan;
 use crate::sql::{Token, Tokens, lex};
 use crate::wire::Description;
 

@@ -4,12 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::clock::replacements;
-use super::gather::Gathered;
-use super::steps::{Fragment, Repartition, Root, Subplan, Target, Work};
-use crate::bind::{Analysis, BindError, BlockId, BoundStatement, Calls, Names, Source, SourceId, SourceKind, bind};
+use crate::bind::{BlockId, Calls, ColumnGraph, Names, Source, SourceId, SourceKind, VarId};
 use crate::catalog::Table;
 use crate::error::SqlError;
+use crate::plan::steps::{Fragment, Repartition, Root, Target, Work};
 use crate::sql::tree::{Query, Span};
 use crate::sql::{ShardSql, Tokens, names_a_moment, renumber_parameters};
 use crate::wire::{Column, Description, Oid};
@@ -63,59 +61,16 @@ pub(super) fn decline<T>(reason: impl Into<String>) -> Planned<T> {
     Err(Stop::Decline(reason.into()))
 }
 
-/// [`super::Planning::new`] explains `stepwise` and `prefix`.
-pub fn plan_steps(
-    names: Names,
-    tokens: Tokens,
-    description: &Description,
-    stepwise: bool,
-    prefix: Option<&str>,
-    answers: &Answers,
-) -> Planned<(Vec<Subplan>, Root)> {
-    let BoundStatement { query, graph: analysis, calls, .. } = bind(names, tokens).map_err(|error| match error {
-        BindError::Unreadable(reason) => Stop::Decline(reason),
-        BindError::Refused(error) => Stop::Fail(error),
-    })?;
-    if calls.hides_aggregate {
-        return Err(Stop::Decline("an aggregate is written as if it were a column".into()));
-    }
-    let mut by_span = HashMap::new();
-    query.walk(&mut |query| _ = by_span.insert(query.span, query));
-    let queries =
-        analysis.blocks.iter().map(|block| by_span.get(&block.span).copied().filter(|_| block.view.is_none()));
-    let mut planner = Planner {
-        names,
-        tokens,
-        description,
-        stepwise,
-        answers,
-        queries: queries.collect(),
-        analysis: &analysis,
-        calls: &calls,
-        draft: PlanDraft::default(),
-    };
-    replacements(tokens).into_iter().for_each(|(span, call)| planner.edit(span, call));
-    let last = planner.statement(&query, prefix)?;
-    let stages = std::mem::take(&mut planner.draft.subplans).into_iter();
-    let stages = stages.map(|stage| Subplan {
-        narrowed: stage.narrowed.map(|sql| planner.fragment(&sql, stage.target.clone(), stage.work)),
-        fragment: planner.fragment(&stage.sql, stage.target, stage.work),
-        columns: stage.columns,
-        repartition: stage.repartition,
-    });
-    Ok((stages.collect(), last))
-}
-
 pub(super) struct Planner<'a> {
     pub names: Names<'a>,
     pub tokens: Tokens<'a>,
     pub description: &'a Description,
-    pub analysis: &'a Analysis,
+    pub graph: &'a ColumnGraph,
     pub calls: &'a Calls,
     /// By block. `None` inside a view.
     pub queries: Vec<Option<&'a Query>>,
     pub stepwise: bool,
-    answers: &'a Answers,
+    pub answers: &'a Answers,
     pub draft: PlanDraft,
 }
 
@@ -127,11 +82,11 @@ pub(super) struct PlanDraft {
     /// Each gathered column's stage, position and array type. Column `n` is written as the parameter `n` after the client's.
     pub slots: Vec<(usize, usize, Oid)>,
     /// Relations that now stand for gathered rows, or lie inside a block that does.
-    pub replaced: BTreeSet<SourceId>,
+    pub replaced_sources: BTreeSet<SourceId>,
     /// Blocks whose text is gone.
-    pub absorbed: BTreeSet<BlockId>,
+    pub replaced_blocks: BTreeSet<BlockId>,
     /// Rows that were gathered for a relation, which can limit what is fetched of others.
-    pub fetched: BTreeMap<SourceId, Gathered>,
+    pub fetched: BTreeMap<SourceId, IntermediateResult>,
 }
 
 #[derive(Clone)]
@@ -223,7 +178,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn last(&self, sql: &str, target: Target, work: Work, verb: &'static str) -> Root {
+    pub fn root(&self, sql: &str, target: Target, work: Work, verb: &'static str) -> Root {
         Root {
             fragment: self.fragment(sql, target, work),
             order: Vec::new(),
@@ -273,7 +228,7 @@ impl<'a> Planner<'a> {
             _ => false,
         };
         columns.iter().any(collatable)
-            && ((0..self.tokens.list.len()).any(spelled) || self.analysis.sources.iter().any(declared))
+            && ((0..self.tokens.list.len()).any(spelled) || self.graph.sources.iter().any(declared))
     }
 
     /// Refuses a plan whose columns are not of the types that the client was promised.
@@ -284,4 +239,17 @@ impl<'a> Planner<'a> {
             false => decline("its result would change type"),
         }
     }
+}
+
+#[derive(Clone)]
+pub(super) struct IntermediateResult {
+    pub subplan: usize,
+    pub first_slot: usize,
+    /// How each column is read from `rows.cN`.
+    pub values: Vec<String>,
+    /// For a relation, the column that each is.
+    pub vars: Vec<VarId>,
+    /// The rows expected, and their share of the relation.
+    pub rows: f64,
+    pub share: f64,
 }

@@ -1,0 +1,97 @@
+//! What the planner knows of each query block, given the parts that subplans have replaced so far.
+
+use super::planner::{Planned, Planner, decline};
+use crate::bind::{BlockId, SourceId, SourceKind};
+use crate::catalog::Placement;
+use crate::plan::steps::{Target, Work};
+use crate::sql::tree::{Body, Expr, Query, Select};
+
+impl<'a> Planner<'a> {
+    /// The relations in the block that are still read where they lie.
+    pub fn live_sources(&self, block: BlockId) -> impl Iterator<Item = SourceId> {
+        self.graph.sources_within(block).filter(|source| !self.draft.replaced_sources.contains(source))
+    }
+
+    pub fn live_blocks(&self, block: BlockId) -> impl Iterator<Item = BlockId> {
+        (block..self.graph.blocks[block].end).filter(|block| !self.draft.replaced_blocks.contains(block))
+    }
+
+    pub fn mark_replaced(&mut self, block: BlockId) {
+        self.draft.replaced_sources.extend(self.graph.sources_within(block));
+        self.draft.replaced_blocks.extend(block..self.graph.blocks[block].end);
+    }
+
+    pub fn needs_home(&self, source: SourceId) -> bool {
+        match &self.graph.sources[source].kind {
+            SourceKind::Unknown(_) => true,
+            SourceKind::Table(table) => {
+                let effects = self.names.catalog.effects_of_use(table, false);
+                table.placement == Placement::Local
+                    || effects.home
+                    || self.names.reads_local(&effects)
+                    || self.graph.sources[source].needs_home_copy()
+            }
+            _ => false,
+        }
+    }
+
+    /// Where a block with no distributed table left can run.
+    pub fn final_target(&self, block: BlockId) -> (Target, Work) {
+        let home = self.live_sources(block).any(|source| self.needs_home(source))
+            || self.live_blocks(block).any(|block| self.graph.blocks[block].home);
+        let reads = self.live_sources(block).any(|source| self.graph.sources[source].table().is_some());
+        (if home { Target::Home } else { Target::Any }, if reads { Work::Read } else { Work::Compute })
+    }
+
+    /// It mentions no column or CTE from outside, so it can run by itself.
+    pub fn stands_alone(&self, block: BlockId) -> bool {
+        let outer_cte = |source: SourceId| match self.graph.sources[source].kind {
+            SourceKind::Cte(body) => body == block || !self.graph.is_within(body, block),
+            _ => false,
+        };
+        let found = &self.graph.blocks[block];
+        found.outermost >= block && !found.recursive && !self.live_sources(block).any(outer_cte)
+    }
+
+    pub fn block_of(&self, query: &Query) -> Option<BlockId> {
+        self.graph.blocks.iter().position(|block| block.span == query.span && block.view.is_none())
+    }
+
+    pub fn select(&self, block: BlockId) -> Planned<(&'a Query, &'a Select)> {
+        let query = self.query(block)?;
+        match &query.body {
+            Body::Select(select) => Ok((query, select)),
+            _ => decline("it is not a plain SELECT"),
+        }
+    }
+
+    pub fn target(&self, driver: SourceId) -> Target {
+        self.graph.key_filter(driver).map_or(Target::Home, Target::Pruned)
+    }
+
+    pub fn output_names(&self, block: BlockId) -> Planned<Vec<String>> {
+        let columns = match &self.description.columns {
+            Some(columns) if block == 0 => columns,
+            _ => &self.describe(&self.render(self.graph.blocks[block].span))?.columns,
+        };
+        Ok(columns.iter().map(|column| column.name.clone()).collect())
+    }
+
+    /// The position of the output that an element of `ORDER BY` or `DISTINCT ON` stands for, from 1.
+    pub fn output_position(&self, expr: &Expr, names: &[String]) -> Option<usize> {
+        if let Some(token) = self.tokens.integer(expr.span) {
+            return self.tokens.token(token).parse().ok().filter(|position| (1..=names.len()).contains(position));
+        }
+        let column = expr.as_column().filter(|column| column.span.len() == 1)?;
+        names.iter().position(|output| *output == column.parts[0]).map(|index| index + 1)
+    }
+
+    pub fn limit_sql(&self, query: &Query) -> String {
+        let offset = query.offset.iter().map(|offset| format!(" OFFSET ({})", self.render(offset.span)));
+        let limit = query.limit.iter().map(|limit| {
+            let count = limit.count.as_ref().map_or("1".into(), |count| self.render(count.span));
+            if limit.with_ties { format!(" FETCH FIRST ({count}) ROWS WITH TIES") } else { format!(" LIMIT ({count})") }
+        });
+        offset.chain(limit).collect()
+    }
+}

@@ -1,0 +1,240 @@
+//! Gathers one table or view, filtered by its own conditions and by the keys of relations that were gathered earlier.
+
+use std::collections::BTreeSet;
+
+use super::colocation::target_for_whole;
+use super::correlate::matching_rows;
+use super::gather::ColumnType;
+use super::planner::{IntermediateResult, Planned, Planner, Stop, decline};
+use crate::bind::{BlockId, SourceId, SourceKind, VarId};
+use crate::catalog::{Placement, TableColumn};
+use crate::error::SqlError;
+use crate::plan::steps::{Target, Work};
+use crate::sql::calls::{called_names, subscripted_names};
+use crate::sql::quote_name;
+use crate::sql::tree::{Body, Name, Span};
+use crate::wire::Oid;
+use crate::wire::oid::{CID, TID, XID};
+
+/// The smallest first, so that its values can limit the next.
+pub(super) fn fetch_all(planner: &mut Planner, mut sources: Vec<SourceId>) -> Planned<()> {
+    while !sources.is_empty() {
+        let sizes =
+            sources.iter().map(|&source| Ok(expected_rows(planner, source)?.0)).collect::<Planned<Vec<f64>>>()?;
+        let smallest = (0..sizes.len()).min_by(|&a, &b| sizes[a].total_cmp(&sizes[b])).unwrap_or(0);
+        fetch(planner, sources.remove(smallest))?;
+    }
+    Ok(())
+}
+
+/// Gathers a table or view, and puts the rows in its place.
+pub(super) fn fetch(planner: &mut Planner, source: SourceId) -> Planned<IntermediateResult> {
+    let (found, graph) = (&planner.graph.sources[source], planner.graph);
+    let (SourceKind::Table(table) | SourceKind::View(table, _)) = &found.kind else {
+        return decline("a system table would have to move");
+    };
+    // FOR UPDATE reaches into FROM, and not into a subquery of a condition.
+    let above = |&block: &BlockId| graph.blocks[block].parent.filter(|_| !graph.blocks[block].consumers.is_empty());
+    let locked = std::iter::successors(Some(found.block), above).any(|block| graph.blocks[block].locks);
+    // System columns travel as plain ones, which a star would show.
+    let mut outputs = graph.blocks[found.block..graph.blocks[found.block].end].iter().flat_map(|block| &block.outputs);
+    let is_shown = found.whole_row || outputs.any(|output| output.sql.is_some());
+    let system = &found.system_columns;
+    if locked || system.contains("tableoid") || !system.is_empty() && (is_shown || !found.needs_home_copy()) {
+        return decline(format!(
+            "rows of \"{}\" would have to leave their shard, where they cannot be locked and have no system columns",
+            table.name
+        ));
+    }
+    let vars: Vec<VarId> = found.vars.iter().copied().filter(|&var| found.whole_row || graph.vars[var].used).collect();
+    let names = vars.iter().map(|&var| graph.vars[var].name.clone());
+    let names = Vec::from_iter(names.chain(system.iter().map(|&name| name.into())));
+    let (own, (rows, share)) = (filter_sql(planner, source), expected_rows(planner, source)?);
+    let by_keys = |(var, gathered, column): (VarId, &IntermediateResult, usize)| {
+        format!(
+            "{} IN (SELECT * FROM {})",
+            quote_name(&graph.vars[var].name),
+            planner.slot(gathered.first_slot + column)
+        )
+    };
+    let keys = semijoin_keys(planner, source, estimate_rows(planner, source)?.0).into_iter().map(by_keys);
+    let narrowed = scan_sql(planner, source, &names, &Vec::from_iter(own.iter().cloned().chain(keys)))?;
+    let sql = if planner.stepwise { narrowed.clone() } else { scan_sql(planner, source, &names, &own)? };
+    let columns: Vec<&TableColumn> = vars.iter().map(|var| &table.columns[var - found.vars[0]]).collect();
+    let kinds = columns.iter().map(|column| (column.base_type, column.collation.clone()));
+    let kinds: Vec<ColumnType> = kinds.chain(system.iter().map(|name| (system_type(name), None))).collect();
+    let mut gathered = IntermediateResult {
+        vars,
+        rows,
+        share,
+        ..planner.gather_as(&sql, &kinds, scan_target(planner, source)?, Work::Read)?
+    };
+    let subplan = &mut planner.draft.subplans[gathered.subplan];
+    subplan.narrowed =
+        (narrowed != sql).then(|| subplan.sql.replacen(&format!("({sql})"), &format!("({narrowed})"), 1));
+    // A cast checks the value again, which can fail for an old row, or for the NULL of a view's outer join.
+    let may_fail = |column: &TableColumn| table.definition.is_some() || planner.names.catalog.may_reject_stored(column);
+    let is_cast =
+        |column: &TableColumn| column.is_domain && (!may_fail(column) || found.whole_row || can_tell_domains(planner));
+    for (value, column) in gathered.values.iter_mut().zip(columns).filter(|(_, column)| is_cast(column)) {
+        *value = format!("CAST({value} AS {})", column.sql_type);
+    }
+    let rows = matching_rows(planner, source, &gathered).unwrap_or_else(|| planner.rows_of(&gathered));
+    let relation = match found.whole_row {
+        true => {
+            let rows = format!("SELECT ROW({})::{} FROM {rows}", gathered.values.join(", "), table.sql_name());
+            let names: Vec<String> = names.iter().map(|name| quote_name(name)).collect();
+            format!("pg_catalog.unnest(ARRAY({rows})) {} ({})", quote_name(&found.name), names.join(", "))
+        }
+        false => format!("({}) {}", Planner::select_among(&gathered, &names, &rows), quote_name(&found.name)),
+    };
+    planner.replace(source, &relation);
+    keep_grouping_valid(planner, source)?;
+    planner.draft.fetched.insert(source, gathered.clone());
+    Ok(gathered)
+}
+
+/// Where a relation can be read by itself, and into how many parts it is split.
+fn scan_target(planner: &Planner, source: SourceId) -> Planned<Target> {
+    let found = &planner.graph.sources[source];
+    Ok(match &found.kind {
+        SourceKind::Table(table) if table.distribution().is_some() => {
+            planner.graph.key_filter(source).map_or(Target::Home, Target::Pruned)
+        }
+        SourceKind::Table(table) if table.placement == Placement::Reference && !planner.needs_home(source) => {
+            Target::Any
+        }
+        &SourceKind::View(_, inner) => match target_for_whole(planner, inner) {
+            Some(target) => target,
+            None => return Err(expand_view(planner, source)),
+        },
+        _ => Target::Home,
+    })
+}
+
+/// A query for the rows of a relation that can matter, and their columns that do.
+fn scan_sql(planner: &Planner, source: SourceId, columns: &[String], conditions: &[String]) -> Planned<String> {
+    let found = &planner.graph.sources[source];
+    let Some(mention) = found.mention else { return decline("part of a view needs a plan of its own") };
+    let span = Span::new(mention.span.start + usize::from(mention.whole_query), mention.span.end);
+    let columns: Vec<String> = columns.iter().map(|name| quote_name(name)).collect();
+    let filter = if conditions.is_empty() { String::new() } else { format!(" WHERE ({})", conditions.join(") AND (")) };
+    Ok(format!("SELECT {} FROM {}{filter}", columns.join(", "), planner.render(span)))
+}
+
+fn filter_sql(planner: &Planner, source: SourceId) -> Vec<String> {
+    planner.graph.sources[source].filters.iter().map(|filter| planner.render(filter.span)).collect()
+}
+
+/// The rows that a relation has after its own conditions, and before them.
+pub(super) fn estimate_rows(planner: &Planner, source: SourceId) -> Planned<(f64, f64)> {
+    let parts = match scan_target(planner, source)? {
+        Target::Pruned(key_filter) if !key_filter.has_keys() => key_filter.distribution.shards.len() as f64,
+        _ => 1.0,
+    };
+    let whole = planner.estimate(&scan_sql(planner, source, &[], &[])?)? * parts;
+    let filtered = planner.estimate(&scan_sql(planner, source, &[], &filter_sql(planner, source))?)? * parts;
+    let has_keys = planner.graph.key_filter(source).is_some_and(|key_filter| key_filter.has_keys());
+    Ok((filtered, if has_keys { whole.max(filtered * 10.0) } else { whole }))
+}
+
+/// Rows already gathered whose values limit a column of the relation, where that is likely to pay.
+fn semijoin_keys<'p>(planner: &'p Planner, source: SourceId, rows: f64) -> Vec<(VarId, &'p IntermediateResult, usize)> {
+    let useful = |gathered: &&IntermediateResult| gathered.share < 0.5 && gathered.rows <= rows;
+    let best = |var: VarId| {
+        let limiters: BTreeSet<VarId> = planner.graph.limiters(var);
+        let options = planner.draft.fetched.values().filter(useful);
+        let options = options
+            .filter_map(|gathered| Some((var, gathered, gathered.vars.iter().position(|var| limiters.contains(var))?)));
+        options.min_by(|a, b| a.1.rows.total_cmp(&b.1.rows))
+    };
+    planner.graph.sources[source]
+        .vars
+        .iter()
+        .copied()
+        .filter(|&var| planner.graph.vars[var].used)
+        .filter_map(best)
+        .collect()
+}
+
+/// The rows that fetching the relation is expected to bring, and their share of it.
+fn expected_rows(planner: &Planner, source: SourceId) -> Planned<(f64, f64)> {
+    let (filtered, whole) = estimate_rows(planner, source)?;
+    let kept = semijoin_keys(planner, source, filtered).iter().map(|filter| filter.1.share).fold(1.0, f64::min);
+    Ok((filtered * kept, filtered * kept / whole.max(1.0)))
+}
+
+/// The statement may treat a domain's value otherwise than its base type's.
+fn can_tell_domains(planner: &Planner) -> bool {
+    let (tokens, catalog) = (planner.tokens, planner.names.catalog);
+    let is_own = |name: String| catalog.functions(&Name { schema: None, name }).any(|each| each.schema != "pg_catalog");
+    let tells =
+        |name: String| name.starts_with("array") || ["pg_typeof", "row"].contains(&name.as_str()) || is_own(name);
+    called_names(tokens).chain(subscripted_names(tokens)).any(|(_, name)| tells(name))
+}
+
+/// Postgres lets a query select any column of a table whose primary key it groups by. Gathered rows have no key.
+fn keep_grouping_valid(planner: &mut Planner, source: SourceId) -> Planned<()> {
+    let (found, graph) = (&planner.graph.sources[source], planner.graph);
+    let (Some(table), Body::Select(select)) = (found.table(), &planner.query(found.block)?.body) else {
+        return Ok(());
+    };
+    let Some((group, key)) = select.group_by.as_ref().zip(table.primary_key()) else { return Ok(()) };
+    let key: Vec<VarId> = key.iter().filter_map(|name| Some(found.vars[table.column_index(name)?])).collect();
+    let grouped = &graph.blocks[found.block].grouped;
+    if !key.iter().all(|var| grouped.contains(var)) {
+        return Ok(());
+    }
+    let name = quote_name(&found.name);
+    let others = found.vars.iter().filter(|&var| graph.vars[*var].used && !grouped.contains(var));
+    let mut more: String = others.map(|&var| format!(" {name}.{},", quote_name(&graph.vars[var].name))).collect();
+    more.extend(found.whole_row.then(|| format!(" {name},")));
+    more.extend(found.system_columns.iter().map(|column| format!(" {name}.{column},")));
+    let keyword = planner.group_keyword(group);
+    planner.edit(keyword, planner.render(keyword) + &more);
+    Ok(())
+}
+
+/// Plans again with the view's query in its place. That is exact only if the caller sees what the owner sees.
+pub(super) fn expand_view(planner: &Planner, source: SourceId) -> Stop {
+    let found = &planner.graph.sources[source];
+    let (SourceKind::View(view, inner), Some(mention)) = (&found.kind, found.mention) else {
+        return Stop::Decline("part of a view needs a plan of its own".into());
+    };
+    let secured = planner
+        .graph
+        .sources_within(*inner)
+        .filter_map(|source| planner.graph.sources[source].table())
+        .any(|table| table.row_security);
+    if view.owner != planner.names.role && !view.security_invoker && (secured || view.security_barrier) {
+        let reason = format!("view \"{}\" combines rows across shards under its owner's row security", view.name);
+        return Stop::Fail(SqlError::refusal(
+            reason,
+            "Query it as its owner, limit it to one key, or set security_invoker on it.",
+        ));
+    }
+    let names: Vec<String> = found.vars.iter().map(|&var| quote_name(&planner.graph.vars[var].name)).collect();
+    let definition = view.definition.as_deref().unwrap_or_default();
+    // A whole row has the view's own type, whatever its columns are called here.
+    let rows = match found.whole_row {
+        true => {
+            format!("pg_catalog.unnest(ARRAY(SELECT ROW(query.*)::{} FROM ({definition}) query))", view.sql_name())
+        }
+        false => format!("({definition})"),
+    };
+    let relation = format!("{rows} {} ({})", quote_name(&found.name), names.join(", "));
+    let (before, after) = (Span::new(0, mention.span.start), Span::new(mention.span.end, planner.tokens.list.len()));
+    let select = if mention.whole_query { "SELECT * FROM" } else { "" };
+    Stop::Rewrite(
+        format!("{} {select} {relation} {}", planner.tokens.source(before), planner.tokens.source(after)),
+        view.clone(),
+    )
+}
+
+fn system_type(column: &str) -> Oid {
+    match column {
+        "ctid" => TID,
+        "cmin" | "cmax" => CID,
+        _ => XID,
+    }
+}

@@ -1,0 +1,325 @@
+//! Plans an `INSERT` whose rows may belong on several shards.
+//!
+//! Postgres computes the rows once, with their keys and with the defaults that must not differ between shards. The
+//! proxy deals them out, and each shard inserts its share.
+
+use std::sync::Arc;
+
+use super::colocation::{find_non_colocated, target_for_whole};
+use super::gather::{ColumnType, numbered};
+use super::planner::{Planned, Planner, decline};
+use super::recursive::{materialize, plan_recursively};
+use super::write_step::WriteStep;
+use crate::bind::{BlockId, columns_in, stored_sources};
+use crate::catalog::{Table, TableColumn};
+use crate::placement::{Family, KeyType};
+use crate::plan::defaults::{any_default, default_sql, for_row};
+use crate::plan::steps::{Repartition, Target, Work};
+use crate::sql::quote_name;
+use crate::sql::tree::{Constant, ConstantValue, Insert, Overriding, Span};
+use crate::wire::oid::INTERVAL;
+
+/// Rows are inserted one at a time, so this setting holds the position of the row that RETURNING is looking at.
+const POSITION: &str = "pg_catalog.current_setting('pgweave.row')::pg_catalog.int8";
+
+pub(super) fn plan_insert(
+    planner: &mut Planner,
+    block: BlockId,
+    table: &Arc<Table>,
+    insert: &Insert,
+) -> Planned<WriteStep> {
+    let (graph, catalog, span) = (planner.graph, planner.names.catalog, planner.query(block)?.span);
+    let Some(distribution) = table.distribution().filter(|_| !insert.assigns_parts) else {
+        return decline("it assigns to part of a column");
+    };
+    let children = planner.live_blocks(block).filter(|&inner| graph.blocks[inner].parent == Some(block));
+    let (rows, others): (Vec<BlockId>, Vec<BlockId>) = children
+        .partition(|&inner| insert.source.as_ref().is_some_and(|source| source.span == graph.blocks[inner].span));
+    for inner in others {
+        let portable = planner
+            .live_sources(inner)
+            .all(|source| !graph.sources[source].is_distributed() && !planner.needs_home(source));
+        match planner.stands_alone(inner) {
+            true => drop(materialize(planner, inner)?),
+            false if portable => {}
+            false => plan_recursively(planner, inner)?,
+        }
+    }
+    if graph.blocks[block].home {
+        return decline("its ON CONFLICT or RETURNING calls a function of the home shard");
+    }
+    if let Some(write) = rows
+        .first()
+        .map(|&rows| planner.attempt(|planner| insert_in_place(planner, block, rows, table, insert)))
+        .transpose()?
+        .flatten()
+    {
+        return Ok(write);
+    }
+
+    let InsertedRows { from, given, cells, mut target, work } =
+        source_rows(planner, rows.first().copied(), table, insert)?;
+    if cells.len() < given.len() {
+        return decline("it has more target columns than values");
+    }
+    let entries = Vec::from_iter(graph.blocks[block].arbiters.iter().map(|index| {
+        let (entry, condition) = index.entry_sql();
+        (index, format!("CASE WHEN {condition} THEN pgweave.to_text({entry}) END"))
+    }));
+    let indexed = stored_sources(table, entries.iter().flat_map(|(_, sql)| columns_in(table, sql)));
+    let (mut columns, mut values) = (Vec::new(), Vec::new());
+    for column in table.stored_columns() {
+        let value = match given.iter().position(|given| given.number == column.number) {
+            Some(index) if column.identity.is_none() || insert.overriding != Some(Overriding::User) => {
+                cells[index].clone()
+            }
+            _ => match default_sql(catalog, table, column)? {
+                Some((sql, home)) => {
+                    target = if home { Target::Home } else { target };
+                    sql
+                }
+                None if indexed.contains(&column) => any_default(table, column),
+                None => continue,
+            },
+        };
+        values.push(cast_sql(planner, &value, column));
+        columns.push(column);
+    }
+    let (names, mut kinds) = (
+        numbered("v", values.len()),
+        columns.iter().map(|column| (column.base_type, None)).collect::<Vec<ColumnType>>(),
+    );
+    let (mut sent, mut key) = (names.clone(), Vec::new());
+    for column in table.key_columns() {
+        if column.generated {
+            key.push(sent.len());
+            sent.push(for_row(table, &quote_name(&column.name), &columns, &names));
+            kinds.push((column.base_type, None));
+            continue;
+        }
+        let Some(index) = columns.iter().position(|each| each.number == column.number) else {
+            return decline("its key is unknown");
+        };
+        // The row is routed by the value as it will be stored: rounded, or without trailing spaces.
+        key.push(if column.base_typmod == -1 { index } else { sent.len() });
+        sent.extend((column.base_typmod != -1).then(|| format!("CAST({} AS {})", names[index], column.sql_type)));
+        kinds.extend((column.base_typmod != -1).then_some((column.base_type, None)));
+    }
+    let mut repartition = Repartition::new(distribution, key);
+    for (index, entry) in entries {
+        repartition.arbiters.push((index.clone(), sent.len()));
+        sent.push(for_row(table, &entry, &columns, &names));
+        kinds.push((KeyType::Text.oid(), None));
+    }
+    let sql = format!(
+        "SELECT {} FROM (SELECT {}{from} OFFSET 0) computed ({})",
+        sent.join(", "),
+        values.join(", "),
+        names.join(", ")
+    );
+    let gathered = planner.gather_as(&sql, &kinds, target, work)?;
+    let ordered = insert.returning.is_some();
+    planner.repartition(&gathered, repartition, ordered);
+
+    let mut select =
+        format!("SELECT {} FROM {}", gathered.values[..columns.len()].join(", "), planner.rows_of(&gathered));
+    if ordered {
+        select += &format!(
+            " WHERE pg_catalog.set_config('pgweave.row', rows.c{}::pg_catalog.text, true) IS NOT NULL",
+            kinds.len() + 1
+        );
+    }
+    let names: Vec<String> = columns.iter().map(|column| quote_name(&column.name)).collect();
+    let tail = insert
+        .on_conflict
+        .as_ref()
+        .map(|conflict| conflict.span)
+        .or(insert.returning.as_ref().map(|returning| returning.span));
+    let tail = planner.render(Span::new(tail.map_or(span.end, |tail| tail.start), span.end));
+    let into = planner.tokens.source(insert.table.span);
+    let sql =
+        format!("INSERT INTO {into} ({}) OVERRIDING SYSTEM VALUE {select} {tail}", names.join(", ")).trim().into();
+    Ok(WriteStep {
+        sql,
+        target: Target::Repartitioned(gathered.subplan),
+        work: Work::Store,
+        verb: "INSERT 0",
+        position: ordered.then_some(POSITION),
+    })
+}
+
+/// Without the length or precision, which the insert applies as an assignment does.
+fn cast_sql(planner: &Planner, value: &str, column: &TableColumn) -> String {
+    let base = planner.names.catalog.type_of(column.base_type).filter(|base| base.oid != INTERVAL);
+    format!("CAST({value} AS {})", base.map_or(&column.sql_type, |base| &base.name))
+}
+
+/// In `VALUES`, a bare literal takes the type that an earlier row has given its column.
+fn needs_no_cast(planner: &Planner, cell: Span, column: &TableColumn) -> bool {
+    let is_bare = |constant: &Constant| constant.casts.is_empty() && column.base_type != INTERVAL;
+    let family = column.key_type().map(|kind| kind.family());
+    planner.tokens.constant(cell).filter(is_bare).is_some_and(|constant| match constant.value {
+        ConstantValue::Null | ConstantValue::String { .. } => true,
+        ConstantValue::Number { token, .. } => {
+            family == Some(Family::Numeric)
+                || family == Some(Family::Integer) && planner.tokens.token(token).parse::<i64>().is_ok()
+        }
+        ConstantValue::Parameter(_) => false,
+    })
+}
+
+/// Each shard's rows have keys of its own, so nothing need move.
+fn insert_in_place(
+    planner: &mut Planner,
+    block: BlockId,
+    rows: BlockId,
+    table: &Table,
+    insert: &Insert,
+) -> Planned<WriteStep> {
+    let (graph, found) = (planner.graph, &planner.graph.blocks[rows]);
+    let given = given_columns(table, insert, found.outputs.len());
+    let supplied =
+        |column: &TableColumn| default_sql(planner.names.catalog, table, column).map_or(true, |sql| sql.is_some());
+    let defaults = table
+        .stored_columns()
+        .any(|column| given.iter().all(|given| given.number != column.number) && supplied(column));
+    let ordered = insert.returning.is_some() && !planner.query(rows)?.order_by.is_empty();
+    let (Some(own), Some(Target::Pruned(key_filter)), false) =
+        (table.distribution(), target_for_whole(planner, rows), defaults || ordered || found.open)
+    else {
+        return decline("its rows may have to move");
+    };
+    let is_key = |driver| {
+        graph.path_to(driver, rows).is_some()
+            && find_non_colocated(planner, driver, rows, &|_| true)
+                .is_some_and(|non_colocated| non_colocated.is_empty())
+            && graph.key_vars(driver).into_iter().zip(&own.key).all(|(theirs, key)| {
+                let output = given.iter().position(|given| given.number == table.columns[key.index].number);
+                let var = output.and_then(|index| found.outputs.get(index)?.var);
+                var.is_some_and(|var| graph.equals(theirs).contains(&var) && graph.is_stored_as_is(var, key))
+            })
+    };
+    let colocated = key_filter.distribution.is_colocated_with(own)
+        && graph.blocks[block].arbiters.is_empty()
+        && insert.overriding != Some(Overriding::User);
+    if !colocated || !planner.live_sources(rows).filter(|&source| graph.sources[source].is_distributed()).any(is_key) {
+        return decline("its rows may have to move");
+    }
+    // The same first condition as an update's, and for the same reason.
+    let source = planner.query(rows)?.span;
+    let outputs = numbered("c", given.len());
+    let values: Vec<String> =
+        outputs.iter().zip(&given).map(|(output, column)| cast_sql(planner, output, column)).collect();
+    let signalling = format!(
+        "SELECT {} FROM ({}) part ({}) WHERE (SELECT pgweave.started())",
+        values.join(", "),
+        planner.render(source),
+        outputs.join(", ")
+    );
+    planner.edit(source, signalling);
+    let sql = planner.render(planner.query(block)?.span);
+    Ok(WriteStep {
+        sql,
+        target: Target::Pruned(key_filter),
+        work: Work::Modify(table.oid),
+        verb: "INSERT 0",
+        position: None,
+    })
+}
+
+fn source_rows<'t>(
+    planner: &mut Planner,
+    rows: Option<BlockId>,
+    table: &'t Table,
+    insert: &Insert,
+) -> Planned<InsertedRows<'t>> {
+    let Some(rows) = rows else {
+        return Ok(InsertedRows {
+            from: String::new(),
+            given: Vec::new(),
+            cells: Vec::new(),
+            target: Target::Any,
+            work: Work::Compute,
+        });
+    };
+    let query = planner.query(rows)?;
+    if planner.live_sources(rows).any(|source| planner.graph.sources[source].is_distributed()) {
+        plan_recursively(planner, rows)?;
+    }
+    let (mut target, work) = planner.final_target(rows);
+    let (given, sql) = match insert.rows() {
+        Some(values) => {
+            let given = given_columns(table, insert, values.first().map_or(0, |&row| planner.tokens.split(row).len()));
+            let mut defaults = vec![None; given.len()];
+            let mut sql = String::from("VALUES ");
+            for (number, &row) in values.iter().enumerate() {
+                let mut cells = Vec::new();
+                for ((cell, column), default) in planner.tokens.parts(row).zip(&given).zip(&mut defaults) {
+                    if column.identity.is_some()
+                        && insert.overriding == Some(Overriding::User)
+                        && planner.tokens.is_default(cell)
+                    {
+                        // Its value is drawn later, once for every row.
+                        cells.push(cast_sql(planner, "NULL", column));
+                        continue;
+                    } else if number > 0 && needs_no_cast(planner, cell, column) {
+                        cells.push(planner.render(cell));
+                        continue;
+                    }
+                    let is_default = planner.tokens.is_default(cell);
+                    if is_default && default.is_none() {
+                        target = if default_sql(planner.names.catalog, table, column)?.is_some_and(|default| default.1)
+                        {
+                            Target::Home
+                        } else {
+                            target
+                        };
+                        *default = Some(any_default(table, column));
+                    }
+                    cells.push(cast_sql(
+                        planner,
+                        &default.clone().filter(|_| is_default).unwrap_or_else(|| planner.render(cell)),
+                        column,
+                    ));
+                }
+                if values.len() == 1 {
+                    // Postgres computes a lone row's values and defaults together, in the order of the columns.
+                    return Ok(InsertedRows { from: String::new(), given, cells, target, work });
+                }
+                sql.extend([if number == 0 { "(" } else { ", (" }, &cells.join(", "), ")"]);
+            }
+            (given, sql)
+        }
+        None => {
+            let sql = planner.render(query.span);
+            let known = Some(planner.graph.blocks[rows].outputs.len()).filter(|_| !planner.graph.blocks[rows].open);
+            (
+                given_columns(
+                    table,
+                    insert,
+                    known.map_or_else(|| planner.describe(&sql).map(|answer| answer.columns.len()), Ok)?,
+                ),
+                sql,
+            )
+        }
+    };
+    let cells = numbered("c", given.len());
+    let names = if given.is_empty() { String::new() } else { format!(" ({})", cells.join(", ")) };
+    Ok(InsertedRows { from: format!(" FROM ({sql}) source{names}"), given, cells, target, work })
+}
+
+/// The rows that the client gives, as a `FROM` clause and the value of each given column in it.
+struct InsertedRows<'t> {
+    from: String,
+    given: Vec<&'t TableColumn>,
+    cells: Vec<String>,
+    target: Target,
+    work: Work,
+}
+
+fn given_columns<'t>(table: &'t Table, insert: &Insert, width: usize) -> Vec<&'t TableColumn> {
+    match insert.columns.is_empty() {
+        true => table.columns.iter().take(width).collect(),
+        false => insert.columns.iter().filter_map(|name| table.column(name)).collect(),
+    }
+}

@@ -1,0 +1,26 @@
+//! Plans a statement that no one shard can run as it is, by cutting it into subplans and a root.
+//!
+//! The proxy evaluates no SQL. A subplan's rows come to the proxy as an intermediate result and go back to Postgres as
+//! array parameters. SQL for shards is spliced from the client's text, and never printed from a tree.
+//!
+//! Invariant: a plan gives the result that one Postgres would give. A strategy that cannot promise that declines.
+
+mod aggregate;
+mod blocks;
+mod colocation;
+mod correlate;
+mod ctes;
+mod fetch;
+mod gather;
+mod insert;
+mod planner;
+mod planning;
+mod ranges;
+mod recursive;
+mod root;
+mod sort;
+mod write;
+mod write_step;
+
+pub use planner::{Answer, Probe};
+pub use planning::{Need, Planning};

@@ -1,0 +1,189 @@
+//! Plans `UPDATE`, `DELETE` and `MERGE`. The target stays where it is, and whatever else is needed comes to it.
+
+use std::sync::Arc;
+
+use super::colocation::find_non_colocated;
+use super::fetch::{expand_view, fetch};
+use super::insert::plan_insert;
+use super::planner::{Planned, Planner, decline};
+use super::recursive::{gather_non_colocated, materialize, plan_recursively};
+use super::write_step::WriteStep;
+use crate::bind::{
+    BlockId, KeyFilter, SourceId, SourceKind, check_cascades, check_statement_triggers, needs_home_default,
+};
+use crate::catalog::{KeyColumn, Table};
+use crate::error::SqlError;
+use crate::placement::KeyType;
+use crate::plan::steps::{Repartition, Target, Work};
+use crate::sql::quote_name;
+use crate::sql::tree::{Body, Expr, ExprKind, Item, Merge, MergeAction, Query, Span};
+
+pub(super) fn plan_write(planner: &mut Planner, block: BlockId) -> Planned<WriteStep> {
+    let (query, graph) = (planner.query(block)?, planner.graph);
+    let Some(&target) = graph.blocks[block].sources.iter().find(|&&source| graph.sources[source].target) else {
+        return decline("it has no target");
+    };
+    let (verb, event) = match &query.body {
+        Body::Insert(insert) => ("INSERT 0", 4 | if insert.on_conflict.is_some() { 16 } else { 0 }),
+        Body::Update(_) => ("UPDATE", 16),
+        Body::Delete(_) => ("DELETE", 8),
+        _ => ("MERGE", 4 | 8 | 16),
+    };
+    let Some(table) = graph.sources[target].table().filter(|table| table.distribution().is_some()) else {
+        plan_recursively(planner, block)?;
+        return Ok(WriteStep {
+            sql: planner.render(query.span),
+            target: Target::Home,
+            work: Work::Store,
+            verb,
+            position: None,
+        });
+    };
+    check_statement_triggers(table, event)?;
+    check_cascades(planner.names.catalog, table, &graph.blocks[block])?;
+    let is_plain_insert = matches!(&query.body, Body::Insert(insert) if insert.on_conflict.is_none());
+    if graph.blocks[block].moves_rows && !is_plain_insert {
+        check_movable(planner, table, query)?;
+    }
+    match &query.body {
+        Body::Insert(insert) => plan_insert(planner, block, table, insert),
+        Body::Merge(merge) => plan_merge(planner, block, target, table, merge),
+        Body::Update(update) if update.cursor.is_some() => decline("WHERE CURRENT OF needs a condition on the key"),
+        Body::Delete(delete) if delete.cursor.is_some() => decline("WHERE CURRENT OF needs a condition on the key"),
+        _ => {
+            let Some(non_colocated) = find_non_colocated(planner, target, block, &|_| true) else {
+                let is_view = |&source: &SourceId| {
+                    let found = &graph.sources[source];
+                    matches!(found.kind, SourceKind::View(..)) && found.mention.is_some()
+                };
+                if let Some(view) = planner.live_sources(block).find(is_view) {
+                    return Err(expand_view(planner, view));
+                }
+                return decline(
+                    "it writes a distributed table with values that only the home shard can compute for each row",
+                );
+            };
+            gather_non_colocated(planner, target, &non_colocated)?;
+            Ok(WriteStep {
+                sql: with_snapshot_signal(planner, query),
+                target: planner.target(target),
+                work: Work::Modify(table.oid),
+                verb,
+                position: None,
+            })
+        }
+    }
+}
+
+/// The update runs on the row's old shard, where nothing of its new key can be read.
+fn check_movable(planner: &Planner, table: &Table, query: &Query) -> Planned<()> {
+    let catalog = planner.names.catalog;
+    let returning = query.body.returning().map(|(_, returning)| returning);
+    let reads = catalog.effects_of_use(table, true).reads;
+    let why = if returning.iter().flat_map(|returning| &returning.items).filter_map(Item::expr).any(Expr::has_subquery)
+    {
+        "RETURNING has a subquery"
+    } else if reads.iter().filter_map(|&oid| catalog.table(oid)).any(|other| other.distribution().is_some()) {
+        "its triggers, policies or checks read distributed tables"
+    } else {
+        return Ok(());
+    };
+    let reason = format!("cannot change the distribution key of rows of \"{}\": {why}", table.name);
+    Err(SqlError::refusal(reason, "Delete the rows and insert them with the new key, in one transaction.").into())
+}
+
+/// The statement with a first condition that tells the proxy when it has its snapshot.
+fn with_snapshot_signal(planner: &Planner, query: &Query) -> String {
+    let end = query.body.returning().map_or(query.span.end, |(_, returning)| returning.span.start);
+    let filter = query.body.filter().map(|filter| filter.span);
+    let head = planner.render(Span::new(query.span.start, filter.map_or(end, |filter| filter.start - 1)));
+    let own = filter.map_or(String::new(), |filter| format!(" AND ({})", planner.render(filter)));
+    format!("{head} WHERE (SELECT pgweave.started()){own} {}", planner.render(Span::new(end, query.span.end)))
+        .trim()
+        .into()
+}
+
+/// Each source row goes to the shard of the key that it is matched on, where it is also inserted if it must be.
+fn plan_merge(
+    planner: &mut Planner,
+    block: BlockId,
+    target: SourceId,
+    table: &Arc<Table>,
+    merge: &Merge,
+) -> Planned<WriteStep> {
+    let (graph, span) = (planner.graph, planner.query(block)?.span);
+    let (Some(distribution), &[_, source]) = (table.distribution(), &graph.blocks[block].sources[..]) else {
+        return decline("its source is a join");
+    };
+    let Some(keys) = merge_keys(planner, target, source, merge) else {
+        return decline("its ON condition does not equate the distribution key with a column of the source");
+    };
+    for clause in &merge.clauses {
+        let MergeAction::Insert { columns, values } = &clause.action else { continue };
+        let value = |index: usize| match columns.is_empty() {
+            true => values.get(index),
+            false => values.get(columns.iter().position(|name| *name == table.columns[index].name)?),
+        };
+        let given = |index| value(index).filter(|value| !matches!(value.kind, ExprKind::Default));
+        let var = |index| graph.var_at(given(index)?.as_column()?.span);
+        let computed = (0..table.columns.len())
+            .any(|index| given(index).is_none() && needs_home_default(planner.names.catalog, &table.columns[index]));
+        if computed
+            || distribution
+                .key
+                .iter()
+                .zip(&keys)
+                .any(|(key, &matched)| var(key.index) != Some(matched) || key.typmod != -1)
+        {
+            return decline("its INSERT does not give the key that ON matches, or leaves a sequence to draw from");
+        }
+    }
+    let others = planner
+        .live_blocks(block)
+        .filter(|&inner| graph.blocks[inner].parent == Some(block) && graph.blocks[inner].view.is_none());
+    let others: Vec<BlockId> = others.filter(|&inner| !merge.source_span.contains(graph.blocks[inner].span)).collect();
+    if graph.blocks[block].home || others.iter().any(|&inner| !planner.stands_alone(inner)) {
+        return decline("its actions need other shards for each row");
+    }
+    others.into_iter().try_for_each(|inner| materialize(planner, inner).map(drop))?;
+
+    let found = &graph.sources[source];
+    if found.mention.is_some() && !planner.draft.replaced_sources.contains(&source) {
+        fetch(planner, source)?;
+    }
+    let inner =
+        planner.live_blocks(block).filter(|&inner| graph.blocks[inner].parent == Some(block)).collect::<Vec<_>>();
+    inner.into_iter().try_for_each(|inner| plan_recursively(planner, inner))?;
+    let rows = format!("SELECT * FROM {}", planner.render(merge.source_span));
+    let columns = &planner.describe(&rows)?.columns;
+    let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+    let position = |(&var, key): (&usize, &KeyColumn)| {
+        let index = names.iter().position(|name| *name == graph.vars[var].name)?;
+        (KeyType::from_oid(columns[index].type_oid)?.family() == key.kind.family()).then_some(index)
+    };
+    let Some(key) = keys.iter().zip(&distribution.key).map(position).collect() else {
+        return decline("its source's key has another type than the distribution key");
+    };
+    let gathered = planner.gather(&rows, planner.final_target(block).0, Work::Compute)?;
+    planner.repartition(&gathered, Repartition::new(distribution, key), false);
+    planner
+        .edit(merge.source_span, format!("({}) {}", planner.select_from(&gathered, &names), quote_name(&found.name)));
+    let everywhere = merge.clauses.iter().any(|clause| clause.by_source);
+    let target = if everywhere {
+        Target::Pruned(KeyFilter::unlimited(distribution))
+    } else {
+        Target::Repartitioned(gathered.subplan)
+    };
+    Ok(WriteStep { sql: planner.render(span), target, work: Work::Store, verb: "MERGE", position: None })
+}
+
+/// The column of the source that `ON` equates with each key column.
+fn merge_keys(planner: &Planner, target: SourceId, source: SourceId, merge: &Merge) -> Option<Vec<usize>> {
+    let graph = planner.graph;
+    let pairs = merge.on.conjuncts().iter().filter_map(Expr::as_equal_columns);
+    let pairs = pairs.filter_map(|(a, b)| graph.var_at(a.span).zip(graph.var_at(b.span)));
+    let pairs: Vec<_> = pairs.flat_map(|(a, b)| [(a, b), (b, a)]).collect();
+    let partner =
+        |key| pairs.iter().find(|pair| pair.0 == key && graph.vars[pair.1].source == source).map(|pair| pair.1);
+    graph.key_vars(target).into_iter().map(partner).collect()
+}
