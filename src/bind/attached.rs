@@ -1,4 +1,5 @@
-//! Code that is attached to a table runs on its row's shard, and sees no other.
+//! Checks the triggers, policies and constraints of a table. Such code runs on the row's shard, and sees no other
+//! shard.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use crate::catalog::{Catalog, CodeEffects, Placement, RelationKind, Table, Trigg
 use crate::error::{Result, SqlError};
 use crate::wire::Oid;
 
-/// What a table's triggers, policies and checks do, if the shard that they run on has all that they need.
+/// The effects of a table's triggers, policies and checks. Refuses those that need more than the row's shard has.
 pub fn check_table_use(catalog: &Catalog, table: &Table, writing: bool) -> Result<CodeEffects> {
     let mut effects = catalog.effects_of_use(table, writing);
     match &table.placement {
@@ -58,7 +59,7 @@ pub(super) fn refuse_distributed(catalog: &Catalog, table: &Table, effects: &Cod
     }
 }
 
-/// A write that runs on several shards would fire its cascades' statement triggers on each.
+/// Refuses a multi-shard write whose foreign-key cascades would fire a statement trigger once on each shard.
 pub fn check_cascades(catalog: &Catalog, table: &Table, block: &Block) -> Result<()> {
     // Each table with the columns that are updated, or with `None` for a delete.
     let mut changes = vec![(table, Some(&block.assigned))];
@@ -84,7 +85,7 @@ pub fn check_cascades(catalog: &Catalog, table: &Table, block: &Block) -> Result
     Ok(())
 }
 
-/// For a write that runs on several shards.
+/// Refuses a multi-shard write that would fire a statement trigger once on each shard.
 pub fn check_statement_triggers(table: &Table, events: u16) -> Result<()> {
     let mut triggers = table.triggers.iter().filter(|_| table.distribution().is_some());
     match triggers.find(|trigger| !trigger.for_each_row && trigger.fires_on(events)) {
@@ -96,7 +97,8 @@ pub fn check_statement_triggers(table: &Table, events: u16) -> Result<()> {
     }
 }
 
-/// What these expressions of a `COPY FROM` do, if the shards that take the table's rows have all that they need.
+/// The effects of the `WHERE` condition and the defaults of a `COPY FROM`. Refuses those that need more than the shards
+/// that store the rows have.
 pub fn check_copy_expressions<'a>(
     catalog: &Catalog,
     table: Option<&Table>,

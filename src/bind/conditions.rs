@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::sql::Tokens;
 use crate::sql::tree::{Call, Comparison, Constants, Expr, ExprKind, Span};
 
-/// For one column.
+/// The most range limits that are kept for one column.
 const MOST_LIMITS: usize = 8;
 /// A long `IN` list of rows is read once for each field.
 const MOST_ROW_FIELDS: usize = 128;

@@ -6,7 +6,7 @@ use crate::catalog::{Catalog, Placement, Table, TableColumn};
 use crate::sql::calls::uncalled_names;
 use crate::sql::{Tokens, lex};
 
-/// Its default cannot be left to the row's shard.
+/// Whether the column's default uses a sequence, or anything else that the row's shard does not have.
 pub fn needs_home_default(catalog: &Catalog, column: &TableColumn) -> bool {
     let effects = column.default.as_deref().map(|text| catalog.effects_of_text(text)).unwrap_or_default();
     let elsewhere =
@@ -14,7 +14,7 @@ pub fn needs_home_default(catalog: &Catalog, column: &TableColumn) -> bool {
     column.identity.is_some() || effects.home || effects.dynamic || elsewhere
 }
 
-/// The stored columns that the table's key is, or is generated from.
+/// The stored columns that make up the distribution key, or that a generated key column is computed from.
 pub fn key_sources(table: &Table) -> Vec<&TableColumn> {
     stored_sources(table, table.key_columns())
 }

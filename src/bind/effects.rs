@@ -1,4 +1,4 @@
-//! What a statement does beside giving its answer. These facts hold however it is planned.
+//! What a statement does besides returning its result. These facts hold however the statement is planned.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,38 +20,38 @@ pub const PLACEMENT_CALLS: [&str; 5] = [
     "alter_distributed_table",
     "undistribute_table",
 ];
-/// Those that are always called with their schema.
+/// Functions that change placements and are always called with the schema `pgweave`.
 const OWN_CALLS: [&str; 4] = ["distribute_by", "isolate_tenant", "rebalance", "drain"];
 
 #[derive(Default)]
 pub struct StatementEffects {
-    /// Every table that it or its functions may use.
+    /// Every table that the statement or its functions may use.
     pub tables: Arc<[Oid]>,
     pub writes: bool,
-    /// A function that it calls may change something, on whichever shard evaluates the call.
+    /// A called function may change data, on whichever shard evaluates the call.
     pub code_writes: bool,
-    /// It has `FOR UPDATE` or the like.
+    /// The statement has `FOR UPDATE` or the like.
     pub locks_rows: bool,
-    /// Its functions or triggers expect to see a duplicate key at once.
+    /// A function or trigger handles duplicate keys, and so must see a violation at once.
     pub handles_duplicates: bool,
-    /// A function that it calls runs DDL.
+    /// A called function runs DDL.
     pub changes_schema: bool,
-    /// It calls one of pgweave's functions that place tables or move their rows.
+    /// The statement calls one of pgweave's functions that distribute tables or move their rows.
     pub places_tables: bool,
     pub after_write: AfterWrite,
     pub session: SessionUse,
     pub settings: SettingUse,
     pub clock: ClockUse,
-    /// The views and functions of schema `pgweave` that it reads, whose rows the proxy must supply.
+    /// The status views and functions that the statement reads, whose rows the proxy must supply.
     pub reports: BTreeSet<StatusView>,
 }
 
-/// What a write may leave for other shards to do, in the same transaction.
+/// The after-write actions that a statement may need on other shards, in the same transaction.
 #[derive(Default)]
 pub struct AfterWrite {
-    /// It may change a reference table, whose other copies must follow.
+    /// The statement may change a reference table, whose other copies must get the same change.
     pub copies_reference: bool,
-    /// It may give a row a distribution key that belongs on another shard.
+    /// The statement may give a row a distribution key that belongs on another shard.
     pub moves_rows: bool,
     /// A foreign-key cascade may change a child row's shard, even if the statement runs on one shard.
     pub frees_children: bool,
@@ -61,12 +61,13 @@ pub struct AfterWrite {
 /// What a statement does with state that Postgres keeps in a backend.
 #[derive(Default)]
 pub struct SessionUse {
-    /// It may write a temporary table, so the home shard must commit without `PREPARE TRANSACTION`.
+    /// The statement may write a temporary table, so the home shard must commit without `PREPARE TRANSACTION`.
     pub commits_on_home: bool,
     pub notifies: bool,
-    /// It may leave an advisory lock or the like, so the client must keep its connection to the home shard.
+    /// The statement may leave a session-level advisory lock or the like, so the client must keep its connection to the
+    /// home shard.
     pub keeps_home: bool,
-    /// It may release every advisory lock.
+    /// The statement may call `pg_advisory_unlock_all`.
     pub unlocks: bool,
     pub sequences: SequenceUse,
 }
@@ -74,26 +75,26 @@ pub struct SessionUse {
 /// How a statement may change settings.
 #[derive(Default)]
 pub struct SettingUse {
-    /// It runs SQL that pgweave cannot read, which may change any setting.
+    /// The statement runs dynamic SQL, which may change any setting.
     pub is_opaque: bool,
-    /// The settings that its functions change, and whether only for the transaction.
+    /// The settings that called functions change, and whether only for the transaction.
     pub by_code: Vec<(String, bool)>,
-    /// The first and third argument of each `set_config` in its own text.
+    /// The first and third argument of each `set_config` in the statement's own text.
     pub calls: Vec<(Span, Span)>,
-    /// The calls are of `pgweave.set_config`, which records the names that it sets.
+    /// The statement calls `pgweave.set_config`, which records the names that it sets.
     pub are_noted: bool,
 }
 
 #[derive(Default)]
 pub struct ClockUse {
-    /// Its text calls `now()` or the like.
+    /// The statement's text calls `now()` or the like.
     pub is_read: bool,
-    /// It writes a distributed table whose defaults do.
+    /// The statement inserts into a distributed table with a default that reads the clock.
     pub in_defaults: bool,
 }
 
 impl StatementEffects {
-    /// As far as the statement's own text tells.
+    /// The effects that the statement's tokens show without binding.
     pub fn of_text(catalog: &Catalog, tokens: Tokens, scan: &Scan) -> Self {
         let set_config = |change: &SettingChange| match *change {
             SettingChange::Call { name, local } => Some((name, local)),
@@ -115,7 +116,7 @@ impl StatementEffects {
         }
     }
 
-    /// Joining a shard is all that must come before the statement.
+    /// Whether the statement needs no preparation beyond adding its shard to the transaction.
     pub fn is_plain(&self) -> bool {
         let (after, session) = (&self.after_write, &self.session);
         let uses_session = session.commits_on_home || session.notifies || session.keeps_home;
@@ -211,7 +212,7 @@ impl SettingUse {
     }
 }
 
-/// What a view or function of pgweave's needs the proxy to find out first.
+/// A view or function in schema `pgweave` whose rows the proxy must collect before the statement runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StatusView {
     Transactions,
@@ -257,7 +258,8 @@ fn is_own(name: &Name, own: &str) -> bool {
     name.schema.as_deref() == Some("pgweave") && name.name == own
 }
 
-/// A plain `UPDATE` of columns that no global index has, and that no foreign key can refer to.
+/// Whether the statement is a plain `UPDATE` of columns that are in no global index and that no foreign key can
+/// reference.
 fn leaves_indexes_alone(catalog: &Catalog, bound: &BoundStatement) -> bool {
     let (query, graph) = (&bound.query, &bound.graph);
     let target = graph.sources.iter().filter(|source| source.target).map(|source| source.table());
@@ -282,7 +284,8 @@ fn leaves_indexes_alone(catalog: &Catalog, bound: &BoundStatement) -> bool {
     !catalog.indexes_of(root).iter().any(is_indexed) && !catalog.tree(root).iter().any(has_side_effects)
 }
 
-/// Deleting the table's rows can set a follower's key to NULL, which sends that row to the home shard.
+/// Whether deleting the table's rows can set a child table's foreign key to NULL, which moves that row to the home
+/// shard.
 fn frees_children(catalog: &Catalog, table: &Table) -> bool {
     let is_freed = |child_table: &Table| {
         child_table

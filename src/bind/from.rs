@@ -1,4 +1,4 @@
-//! Resolves a `FROM` clause into sources.
+//! Binds a `FROM` clause: adds a [`Source`] for each relation, and expands views.
 
 use std::sync::Arc;
 
@@ -12,12 +12,12 @@ use crate::placement::Family;
 use crate::sql::tree::{Alias, FromItem, JoinCondition, JoinKind, Relation, TableName};
 use crate::sql::{Tokens, check_bounds, lex, parse, quote_name};
 
-/// Looking a name up takes time in the number of relations, and Postgres cannot plan this many either.
+/// A name lookup is linear in the number of relations, and Postgres cannot plan this many either.
 const MOST_SOURCES: usize = 20_000;
 const MOST_VARS: usize = 1_000_000;
 
 impl Resolver<'_> {
-    /// Adds the items to the innermost frame, and makes it visible.
+    /// Adds the `FROM` items to the innermost scope, and makes that scope visible.
     pub(super) fn relations(&mut self, tokens: Tokens, block: BlockId, items: &[FromItem]) -> Result<()> {
         for item in items {
             let names = self.joined(tokens, block, item)?;
@@ -203,7 +203,7 @@ impl Resolver<'_> {
         self.expressions(tokens, block, table.sample.as_ref().map(|sample| &sample.arguments))?;
         self.graph.blocks[block].volatile |= table.sample.is_some();
         if let Some(sample) = table.sample.as_ref().filter(|_| self.graph.sources[source].is_distributed()) {
-            // Other methods take so many rows, or so much time, of each shard.
+            // Other methods sample a number of rows or a length of time, which each shard would apply separately.
             let method = &sample.method;
             if !["system", "bernoulli"].contains(&method.as_str()) {
                 let reason = format!("TABLESAMPLE {method} would sample each shard by itself");
@@ -267,14 +267,15 @@ impl Resolver<'_> {
         let columns: Vec<String> = view.columns.iter().map(|column| column.name.clone()).collect();
         let inner = inner?;
         if view.owner != self.names.role && !view.security_invoker {
-            // Sorting it would take its owner's rights.
+            // The view's `ORDER BY` is ignored, because sorting across shards would need the owner's privileges.
             self.graph.blocks[inner..].iter_mut().for_each(|block| block.ordered = false);
         }
         self.add_outputs(inner, source, &[renamed, &columns], true);
         Ok(source)
     }
 
-    /// Gives `source` the outputs of `inner` as its columns, under the first of `names` that has one for each.
+    /// Gives `source` the outputs of block `inner` as its columns. Each is named by the first list in `names` that is
+    /// long enough. `sole` means that nothing else reads `inner`.
     fn add_outputs(&mut self, inner: BlockId, source: SourceId, names: &[&[String]], sole: bool) {
         let block = &mut self.graph.blocks[inner];
         block.consumers.push(source);
@@ -298,7 +299,7 @@ impl Resolver<'_> {
         }
     }
 
-    /// Lets what limits a relation's columns limit the query behind it.
+    /// Adds edges from the columns of `source` into block `inner`, so that outer conditions limit the subquery.
     pub(super) fn limit_through(&mut self, inner: BlockId, source: SourceId) {
         let outputs = self.graph.blocks[inner].outputs.clone();
         for (var, output) in self.graph.sources[source].vars.clone().into_iter().zip(outputs) {

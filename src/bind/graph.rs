@@ -16,7 +16,7 @@ use crate::catalog::{GlobalIndex, KeyColumn, Placement, Table};
 use crate::placement::Family;
 use crate::sql::tree::{Constants, Name, Span};
 
-/// One list is enough to pin a key. More only help when a value cannot be evaluated.
+/// One list of values is enough to prune shards. More help only when a value cannot be evaluated.
 const MOST_LISTS: usize = 4;
 
 pub type VarId = usize;
@@ -29,11 +29,11 @@ pub type BlockId = usize;
 pub struct ColumnGraph {
     pub vars: Vec<Var>,
     pub sources: Vec<Source>,
-    /// Each comes before all that is nested in it. The first is the statement.
+    /// In preorder, so each block comes before those nested in it. Block 0 is the statement.
     pub blocks: Vec<Block>,
     /// The column references in the statement's own text.
     pub references: Vec<Reference>,
-    /// Keys that the statement stores: of new rows, and assigned by updates.
+    /// The distribution keys that the statement stores: those of new rows, and those that updates assign.
     pub stored_keys: Vec<KeyFilter>,
 }
 
@@ -42,7 +42,7 @@ pub struct Var {
     pub source: SourceId,
     pub name: String,
     pub family: Option<Family>,
-    /// An outer join can make it NULL.
+    /// An outer join can make the column NULL.
     pub nullable: bool,
     pub used: bool,
     pub(super) inflow: Vec<VarId>,
@@ -51,26 +51,26 @@ pub struct Var {
     pub(super) limits: Vec<RangeLimit>,
 }
 
-/// One use of a relation.
+/// One use of a relation, like an entry in Postgres's range table.
 pub struct Source {
     pub block: BlockId,
     pub kind: SourceKind,
-    /// What the statement calls it.
+    /// The alias, or else the relation's name.
     pub name: String,
     pub vars: Vec<VarId>,
-    /// It has columns that are not known.
+    /// The relation has columns that the catalog does not know.
     pub open: bool,
     pub nullable: bool,
     pub whole_row: bool,
     pub system_columns: BTreeSet<&'static str>,
-    /// The statement writes it.
+    /// The statement writes this relation.
     pub target: bool,
-    /// It is the target of an `INSERT`, which reads nothing of it beyond the keys that it stores.
+    /// The relation is the target of an `INSERT`, which uses only the shards of the keys that it stores.
     pub is_inserted: bool,
-    /// Conditions on it alone that can be applied as it is read.
+    /// The conditions that can be applied while scanning this relation alone.
     pub filters: Vec<ScanFilter>,
     pub mention: Option<Mention>,
-    /// The relations whose rows its own lie beside, beyond those whose key reaches its key.
+    /// The relations that foreign-key joins colocate this one with, although the distribution keys are not equated.
     pub(super) parents: Vec<SourceId>,
     pub(super) lookup: Option<IndexLookup>,
 }
@@ -85,13 +85,13 @@ pub struct ScanFilter {
 /// Where the statement names a relation.
 #[derive(Clone, Copy)]
 pub struct Mention {
-    /// With its alias and sample.
+    /// Includes the alias and the sample.
     pub span: Span,
-    /// It stands in `TABLE name`.
+    /// The span is a whole `TABLE name` query.
     pub whole_query: bool,
-    /// It has `ONLY`.
+    /// The name has `ONLY`.
     pub only: bool,
-    /// It has a sample, or its alias renames its columns.
+    /// The relation has `TABLESAMPLE`, or an alias that renames its columns.
     pub is_altered: bool,
 }
 
@@ -107,56 +107,58 @@ pub enum SourceKind {
     },
 }
 
-/// A query, or a write.
+/// A query block: a `SELECT`, a set operation, a `VALUES` list or a write.
 pub struct Block {
     pub span: Span,
     pub parent: Option<BlockId>,
-    /// The blocks before this id and after its own are nested in it.
+    /// The blocks after this one and before `end` are nested in it.
     pub end: BlockId,
-    /// The outermost use of a view that it is part of.
+    /// For a block in a view's definition, the outermost view.
     pub view: Option<SourceId>,
-    /// The relations that it supplies the rows of.
+    /// The `FROM` items that read this block's rows. A CTE can have several.
     pub consumers: Vec<SourceId>,
     pub recursive: bool,
     pub sources: Vec<SourceId>,
     pub outputs: Vec<OutputColumn>,
-    /// It has outputs that are not known, so positions are not either.
+    /// The block has output columns that are not known, so the positions of its outputs are not known either.
     pub open: bool,
-    /// Sets of its rows that must be seen together, each by the columns that they agree on: groups, windows, DISTINCT.
+    /// For each `GROUP BY`, window and `DISTINCT`, the columns that partition the rows. All rows of one partition must
+    /// be processed on one shard.
     pub partitions: Vec<Vec<VarId>>,
-    /// The columns that every one of its groups agrees on.
+    /// The plain columns in `GROUP BY`. Empty with grouping sets.
     pub grouped: Vec<VarId>,
     pub limited: bool,
-    /// Postgres keeps a subquery's order where it can, and users rely on that.
+    /// The block has `ORDER BY`. Postgres keeps a subquery's order where it can, and users rely on that.
     pub ordered: bool,
     pub aggregates: bool,
     pub volatile: bool,
-    /// It calls a function that only the home shard can run.
+    /// The block calls a function that only the home shard can run.
     pub home: bool,
     pub locks: bool,
     pub writes: bool,
     pub deletes: bool,
-    /// It may leave rows on a shard that they do not belong on.
+    /// The write may leave rows on a shard that they do not belong on, which calls for row movement.
     pub moves_rows: bool,
-    /// The columns that it assigns to.
+    /// The columns in the block's `SET` lists.
     pub assigned: Vec<String>,
-    /// The global indexes that its `ON CONFLICT` may mean.
+    /// The global indexes that `ON CONFLICT` may use as arbiters.
     pub arbiters: Vec<Arc<GlobalIndex>>,
-    /// The outermost block whose columns it mentions, itself or through what is nested in it.
+    /// The outermost block whose columns this block or a nested one references. The block's own id if it is not
+    /// correlated.
     pub outermost: BlockId,
 }
 
 #[derive(Clone)]
 pub struct OutputColumn {
     pub name: Option<String>,
-    /// The column that it passes on unchanged.
+    /// The input column that this output passes on unchanged.
     pub var: Option<VarId>,
-    /// The select item that it comes from.
+    /// The index of the select item that makes this output.
     pub item: usize,
-    /// How to name it, if it comes from a star.
+    /// For an output of a star, the SQL that names its column.
     pub sql: Option<String>,
     pub(super) family: Option<Family>,
-    /// Columns that it can limit, if any can be: in a set operation, one in each branch.
+    /// The inner columns that a condition on this output also limits. A set operation has one in each branch.
     pub(super) limits: Vec<VarId>,
 }
 
@@ -165,11 +167,11 @@ pub struct Reference {
     pub block: BlockId,
     pub source: Option<SourceId>,
     pub var: Option<VarId>,
-    /// `t.*`.
+    /// The reference is `t.*`.
     pub star: bool,
-    /// It has a schema.
+    /// The reference names a schema.
     pub qualified: bool,
-    /// The system column that has its name.
+    /// Set if the reference has the name of a system column.
     pub system_column: Option<&'static str>,
     pub is_cast_to_regclass: bool,
 }
@@ -182,7 +184,8 @@ impl Source {
         }
     }
 
-    /// Each copy of a reference table has system columns of its own. The home shard's are the ones that count.
+    /// Whether the statement reads system columns of a reference table. Those differ between copies, so it gets the
+    /// home shard's.
     pub fn needs_home_copy(&self) -> bool {
         self.table().is_some_and(|table| table.placement == Placement::Reference)
             && self.system_columns.iter().any(|&name| name != "tableoid")
@@ -221,7 +224,7 @@ impl ColumnGraph {
         self.closure(var, false)
     }
 
-    /// The columns that equal `var`, and are no outer join's NULL, in every row that matters.
+    /// The columns that equal `var`, and are not an outer join's NULL, in every row that affects the result.
     pub fn equals(&self, var: VarId) -> BTreeSet<VarId> {
         &self.closure(var, false) & &self.closure(var, true)
     }
@@ -230,7 +233,7 @@ impl ColumnGraph {
         self.limiters(var).into_iter().flat_map(|var| &self.vars[var].key_lists).take(MOST_LISTS).cloned().collect()
     }
 
-    /// A condition equates the column with constants, or with `or_range`, compares it with one.
+    /// Whether a condition equates the column with constants or, with `or_range`, compares it with one.
     pub fn has_values(&self, var: VarId, or_range: bool) -> bool {
         let is_constant = |limit: &RangeLimit| limit.term.is_some() || limit.span.is_some();
         !self.vars[var].key_lists.is_empty() || or_range && self.vars[var].limits.iter().any(is_constant)
@@ -240,7 +243,7 @@ impl ColumnGraph {
         self.key_lists(var).iter().any(KeyList::is_single)
     }
 
-    /// The columns that limit it, or that it limits.
+    /// The columns that limit `var`, and those that `var` limits.
     pub fn neighbours(&self, var: VarId) -> BTreeSet<VarId> {
         &self.closure(var, false) | &self.closure(var, true)
     }
@@ -275,7 +278,7 @@ impl ColumnGraph {
         Some(KeyFilter { lookup: self.sources[source].lookup.clone(), ..key_filter })
     }
 
-    /// The rows of `other` that go with a row of `driver` are on that row's shard.
+    /// Whether the rows of `other` that join a row of `driver` are on that row's shard.
     pub fn is_colocated(&self, other: SourceId, driver: SourceId) -> bool {
         self.sources[other].parents.contains(&driver) || self.shares_key(other, driver)
     }
@@ -295,15 +298,15 @@ impl ColumnGraph {
         self.blocks[block..self.blocks[block].end].iter().flat_map(|block| block.sources.iter().copied())
     }
 
-    /// Each shard has whole groups, windows and sets of duplicates of the block, when it is split by `driver`'s key.
+    /// Whether each group, window and set of duplicates of the block lies on one shard, when `driver` drives the block.
     pub fn keeps_partitions(&self, block: BlockId, driver: SourceId) -> bool {
         let keys: Vec<_> = self.key_vars(driver).into_iter().map(|key| self.equals(key)).collect();
         let has_key = |partition: &Vec<VarId>| keys.iter().all(|key| partition.iter().any(|var| key.contains(var)));
         self.blocks[block].partitions.iter().all(has_key)
     }
 
-    /// The blocks from `driver`'s up to `root`, if each row that `root` joins comes from exactly one row, or one key,
-    /// of `driver`. Then the shards' rows add up to the whole.
+    /// The blocks from `driver`'s up to `root`, if each row that `root` joins comes from exactly one row or key of
+    /// `driver`. Only then is the result the union of the shards' results.
     pub fn path_to(&self, driver: SourceId, root: BlockId) -> Option<Vec<BlockId>> {
         let (mut source, mut path) = (driver, Vec::new());
         loop {
@@ -331,12 +334,12 @@ impl ColumnGraph {
         }
     }
 
-    /// The column that the statement names there.
+    /// The column that the reference at `span` means.
     pub fn var_at(&self, span: Span) -> Option<VarId> {
         self.references.iter().find(|reference| reference.span == span)?.var
     }
 
-    /// Assigning the column's value to the key column leaves it in the same bucket.
+    /// Whether assigning `var` to the key column leaves the value in the same bucket.
     pub fn is_stored_as_is(&self, var: usize, key: &KeyColumn) -> bool {
         self.vars[var].family == Some(key.kind.family()) && key.typmod == -1 && !self.vars[var].nullable
     }

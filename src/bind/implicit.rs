@@ -1,4 +1,4 @@
-//! The code that a statement runs without calling it by name.
+//! Finds the functions that a statement runs without naming them: through operators, casts, domains and `row.name`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use crate::wire::oid::OID;
 
 const NUMBERS: [&str; 3] = ["oid", "int4", "int8"];
 
-/// Comes after the query that is all of `tokens` has been resolved into `root`.
+/// To be called after the query that is all of `tokens` has been bound as block `root`.
 pub(super) fn bind_implicit_calls(resolver: &mut Resolver, tokens: Tokens, root: BlockId) {
     let catalog = resolver.names.catalog;
     let (mut implicit, mut effects) = (catalog.implicit_calls(tokens), BTreeMap::new());
@@ -32,7 +32,7 @@ pub(super) fn bind_implicit_calls(resolver: &mut Resolver, tokens: Tokens, root:
             places.insert(at);
         }
     }
-    // Such a condition cannot be tested on just any shard.
+    // A condition that runs such code cannot be pushed down to just any shard.
     let runs_code = |span: &Span| places.range(span.start..span.end).next().is_some();
     resolver.graph.sources.iter_mut().for_each(|source| source.filters.retain(|filter| !runs_code(&filter.span)));
     for limit in resolver.graph.vars.iter_mut().flat_map(|var| &mut var.limits) {
@@ -40,7 +40,8 @@ pub(super) fn bind_implicit_calls(resolver: &mut Resolver, tokens: Tokens, root:
     }
 }
 
-/// The casts to `regclass` and its kin that may end up as a number. Clients know only the home shard's.
+/// The casts to `regclass` and other OID aliases that may end up as a number. OIDs differ between shards, and clients
+/// know only the home shard's.
 fn oid_lookups(resolver: &Resolver, tokens: Tokens) -> Vec<usize> {
     let casts = oid_alias_casts(tokens);
     let has_oids = |source: &Source| {

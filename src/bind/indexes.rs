@@ -1,4 +1,4 @@
-//! What foreign keys and global indexes tell of where a relation's rows are.
+//! Finds what foreign keys and global indexes say about which shards hold a relation's rows.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,10 +13,11 @@ use crate::sql::spelling::{deparsed_words, written_words};
 use crate::sql::tree::{Expr, Name, Span};
 use crate::sql::{Tokens, lex, parse_expression};
 
-/// Every pair of them is looked at.
+/// The work is quadratic or worse in the number of distributed relations, so only this many are considered.
 const MOST_SOURCES: usize = 64;
 
-/// Rows that a foreign key joins are on one shard, even if it leaves out the distribution key.
+/// Notes the relations that join on a colocating foreign key. Their rows share a shard even if the join leaves out the
+/// distribution key.
 pub(super) fn add_parents(graph: &mut ColumnGraph, catalog: &Catalog) {
     let (distributed, mut steps) = (distributed_sources(graph), BTreeSet::new());
     for (child, table) in &distributed {
@@ -43,7 +44,8 @@ pub(super) fn add_parents(graph: &mut ColumnGraph, catalog: &Catalog) {
     steps.into_iter().filter(|(a, b)| a != b).for_each(|(other, driver)| graph.sources[other].parents.push(driver));
 }
 
-/// A row is found by its own indexes, or beside the row that it refers to.
+/// Gives each relation a lookup in one of its own global indexes, or in that of a table that it references. Returns the
+/// literals whose values the choice depends on.
 pub(super) fn add_index_lookups(graph: &mut ColumnGraph, catalog: &Catalog, tokens: Tokens) -> Vec<usize> {
     let mut fixed = Vec::new();
     for (source, table) in distributed_sources(graph) {

@@ -16,16 +16,17 @@ pub struct KeyFilter {
     pub columns: Vec<Vec<KeyList>>,
     /// For each column of a key that is placed by range.
     pub limits: Vec<Vec<RangeLimit>>,
-    /// Of the tables whose rows these rows lie beside.
+    /// The filters of the relations that this one is colocated with, which limit its shards too.
     pub parents: Vec<KeyFilter>,
-    /// A global index that tells where the rows are.
+    /// A global index that can tell which shards hold the rows.
     pub lookup: Option<IndexLookup>,
 }
 
 #[derive(Clone, Debug)]
 pub struct KeyList {
     pub terms: Arc<[Term]>,
-    /// The values are assigned to the column, and not compared with it.
+    /// The values are assigned to the column, and not compared with it. So they are rounded to its type, and NULL
+    /// counts.
     pub stored: bool,
 }
 
@@ -39,15 +40,15 @@ pub struct Term {
 #[derive(Clone, Debug)]
 pub enum TermValue {
     InStatement(ConstantValue),
-    /// A long list in the statement, which is read anew each time.
+    /// A long list in the statement, which is read from the tokens for each execution to save memory.
     List(Box<Constants>),
-    /// From a view's definition.
+    /// A number in a view's definition, and whether it is negative.
     Number(String, bool),
     String(String),
 }
 
 impl Term {
-    /// `foreign` holds the tokens of a constant that is not in the statement itself.
+    /// For a constant in a view's definition, `foreign` has the definition's tokens.
     pub fn new(constant: &Constant, array: bool, foreign: Option<Tokens>) -> Option<Self> {
         let cast = |cast: &crate::sql::tree::Cast| {
             let own = cast.name.schema.as_deref().is_none_or(|schema| schema == "pg_catalog");
@@ -63,7 +64,8 @@ impl Term {
         Some(Self { value, casts: constant.casts.iter().map(cast).collect::<Option<_>>()?, array })
     }
 
-    /// `None` unless all of the list can be terms.
+    /// `None` unless every element is a constant of a key type. `is_foreign` means that `tokens` is a view's
+    /// definition.
     pub fn list(tokens: Tokens, list: &Constants, is_foreign: bool) -> Option<Vec<Self>> {
         let mut terms = tokens.constants(list).map(|each| Self::new(&each?, false, is_foreign.then_some(tokens)));
         if is_foreign || list.span.len() <= Constants::LONG {
@@ -90,12 +92,12 @@ impl KeyFilter {
         Self { distribution: distribution.clone(), columns, limits, parents: Vec::new(), lookup: None }
     }
 
-    /// Its own key is limited to lists of values.
+    /// Whether every key column is limited to a list of values.
     pub fn has_keys(&self) -> bool {
         self.columns.iter().all(|lists| !lists.is_empty())
     }
 
-    /// This one, and those of the tables that its rows lie beside.
+    /// This filter, and those of the colocated relations.
     pub fn all(&self) -> impl Iterator<Item = &KeyFilter> {
         [self].into_iter().chain(&self.parents)
     }
@@ -106,21 +108,22 @@ impl KeyFilter {
 pub struct RangeLimit {
     pub comparison: Comparison,
     pub term: Option<Term>,
-    /// The value in the statement's own text.
+    /// The value's place in the statement, if any shard can evaluate it.
     pub span: Option<Span>,
 }
 
 #[derive(Clone, Debug)]
 pub struct IndexLookup {
     pub index: Arc<GlobalIndex>,
-    /// For its first keys.
+    /// The lists of values for the index's leading columns.
     pub columns: Vec<Vec<KeyList>>,
-    /// The index is that of the rows that they refer to.
+    /// The index belongs to a table that the filtered table references.
     pub is_indirect: bool,
 }
 
 impl IndexLookup {
-    /// `None` unless the lists reach every key that an entry is placed by, or for ranges, the first.
+    /// `None` unless the lists cover every column that the index table is hashed by or, if it is sharded by range, the
+    /// first.
     pub fn new(index: &Arc<GlobalIndex>, lists: impl Iterator<Item = Vec<KeyList>>) -> Option<Self> {
         let is_comparable = |field: usize| {
             index.index_table.columns[field].key_type().is_some() && index.local_index.keys[field].hashable
@@ -136,7 +139,7 @@ impl IndexLookup {
         })
     }
 
-    /// One value of each column names one row at the most, at every moment.
+    /// Whether one value for each column matches at most one row, even in mid-transaction.
     pub fn is_unique(&self) -> bool {
         self.index.unique
             && !self.index.local_index.deferrable

@@ -1,4 +1,5 @@
-//! Calls of code that uses distributed tables. It runs on the shard of one key.
+//! Calls of functions that use distributed tables. The whole statement is delegated to the shard of one key, as in
+//! Citus.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,22 +13,22 @@ use crate::sql::{Tokens, scan};
 use crate::wire::Oid;
 
 pub struct KeyedCall {
-    /// Of the tables that the code may use.
+    /// The distribution of the tables that the code may use.
     pub distribution: Arc<Distribution>,
-    /// From the argument of a distributed function.
+    /// The key in the distribution argument of a distributed function.
     pub key_filter: Option<KeyFilter>,
-    /// The tables that it may write.
+    /// The tables that the code may write.
     pub written: BTreeSet<Oid>,
 }
 
-/// One distribution for each group of colocated tables that the code may use.
+/// One distribution for each colocation group that the code may use.
 pub fn groups_used(catalog: &Catalog, effects: &CodeEffects) -> Vec<Arc<Distribution>> {
     let used = || effects.tables().filter_map(|oid| catalog.table(oid));
     let mut distributed: Vec<_> = used().filter_map(|table| table.distribution().cloned()).collect();
     if effects.dynamic && distributed.is_empty() {
         distributed.extend(catalog.tables().filter_map(|table| table.distribution().cloned()));
     }
-    // A key is given for a family's head, and not for its followers.
+    // The key that a client gives is that of the topmost parent, and not that of a child table.
     for distribution in &mut distributed {
         while let Some(parent) = distribution.parent().and_then(|oid| catalog.table(oid)?.distribution()) {
             *distribution = parent.clone();
@@ -68,7 +69,7 @@ pub fn distributed_function(
     let visible =
         |schema: &String| name.schema.as_ref().map_or_else(|| names.search_path.contains(schema), |own| own == schema);
     let entry = catalog.map.functions.iter().find(|entry| entry.name == name.name && visible(&entry.schema))?;
-    // Only Postgres can tell which overload is called, so all that it could choose must have the key in the same place.
+    // Only Postgres can tell which overload is called, so every candidate must have the key in the same position.
     let overloads =
         Vec::from_iter(names.overloads.iter().filter(|each| each.name == name.name && visible(&each.schema)));
     let agrees = |each: &&Overload| {

@@ -1,4 +1,4 @@
-//! What gives a statement's names their meaning: the catalog, the search path and the session's temporary relations.
+//! The name context: the catalog, the search path and the session's temporary relations.
 
 use serde::Deserialize;
 
@@ -6,27 +6,27 @@ use crate::catalog::{Catalog, CodeEffects, Placement, Table};
 use crate::sql::Bounds;
 use crate::sql::tree::{Call, Name};
 
-/// What gives a statement's names their meaning.
+/// All that a statement's names are resolved against.
 #[derive(Clone, Copy)]
 pub struct Names<'a> {
     pub catalog: &'a Catalog,
     pub search_path: &'a [String],
     pub temporary: &'a [Temporary],
-    /// Of each distributed function's name.
+    /// The overloads of the names of distributed functions.
     pub overloads: &'a [Overload],
     pub role: &'a str,
-    /// The global indexes whose side tables the role can read.
+    /// The global indexes whose index tables the role can read.
     pub readable: &'a [u32],
     /// The database's collation orders text by its bytes.
     pub bytewise: bool,
     pub bounds: Bounds,
 }
 
-/// A relation of the session's own.
+/// A temporary relation of the session.
 #[derive(Deserialize)]
 pub struct Temporary {
     pub name: String,
-    /// Its bare name means it, which `pg_temp` late in the search path can prevent.
+    /// The unqualified name means this relation. `pg_temp` late in the search path can prevent that.
     pub is_visible: bool,
     /// A permanent relation or type in the search path has the same name.
     pub has_namesake: bool,
@@ -38,7 +38,7 @@ impl<'a> Names<'a> {
         name.schema.as_ref().map_or(found.is_visible, |schema| schema.starts_with("pg_temp")).then_some(found)
     }
 
-    /// `None` for what only the home shard can know: system and temporary relations, and mistakes.
+    /// `None` for names that only the home shard can resolve: system relations, temporary relations, and mistakes.
     pub fn table(&self, name: &Name) -> Option<&'a std::sync::Arc<Table>> {
         self.catalog.resolve(name, self.search_path).filter(|_| self.temporary(name).is_none())
     }
@@ -47,25 +47,25 @@ impl<'a> Names<'a> {
         effects.tables().filter_map(|oid| self.catalog.table(oid)).any(|table| table.placement == Placement::Local)
     }
 
-    /// A call that does this cannot be sent along with the rows of any shard.
+    /// Whether code with these effects must run on the home shard.
     pub fn needs_home(&self, effects: &CodeEffects) -> bool {
         effects.home || effects.notifies || effects.dynamic || !effects.writes.is_empty() || self.reads_local(effects)
     }
 
     pub fn is_aggregate(&self, call: &Call) -> bool {
-        // These two are syntax, and no catalog lists them.
+        // These two aggregates are part of the grammar, so `pg_proc` does not list them.
         let is_json = ["json_arrayagg", "json_objectagg"].contains(&call.name.name.as_str());
         let plain = is_json || call.distinct || call.ordered || call.filter.is_some();
         call.over.is_none() && (plain || self.catalog.functions(&call.name).any(|function| function.aggregate))
     }
 }
 
-/// One of the functions that have a name.
+/// The signature of one function.
 #[derive(Deserialize)]
 pub struct Overload {
     pub(super) schema: String,
     pub(super) name: String,
-    /// How many arguments a call can have.
+    /// The least and the most arguments that a call can have.
     pub(super) least: usize,
     pub(super) most: usize,
     pub(super) arguments: Vec<String>,

@@ -1,4 +1,4 @@
-//! Resolves one query into a block.
+//! Binds one query as a [`Block`].
 
 use super::conditions::bind_condition;
 use super::graph::{Block, BlockId, OutputColumn, Reference, VarId};
@@ -8,15 +8,15 @@ use crate::error::{Result, SqlError, SqlState};
 use crate::sql::tree::{Body, Distinct, Expr, Item, Query, Select, Span, With};
 use crate::sql::{Tokens, output_name};
 
-/// Stack for one level of nesting, which `limits.nesting_depth` lets go deep.
+/// Stack for one level of nesting. `limits.nesting_depth` can allow more levels than a thread's stack holds.
 const STACK_MARGIN: usize = 256 << 10;
 /// As in Postgres.
 const MOST_OUTPUTS: usize = 1664;
-/// Of one `WITH RECURSIVE`, where each is in sight of all.
+/// The most CTEs in one `WITH RECURSIVE`. Each sees all the others, so the work is quadratic.
 const MOST_RECURSIVE: usize = 1000;
 
 impl Resolver<'_> {
-    /// All of `tokens`: the statement, or a view's definition.
+    /// Binds a query that is all of `tokens`: the statement, or a view's definition.
     pub(super) fn whole_query(&mut self, tokens: Tokens, query: &Query, parent: Option<BlockId>) -> Result<BlockId> {
         let id = self.query(tokens, query, parent)?;
         bind_implicit_calls(self, tokens, id);
@@ -77,7 +77,8 @@ impl Resolver<'_> {
                 |block, opaque| CteBinding { name: cte.name.clone(), block, columns: cte.columns.clone(), opaque };
             let known = self.ctes.len();
             if with.recursive {
-                // Under RECURSIVE, a CTE sees itself and those after it. All of them stand for this one here.
+                // Under RECURSIVE, a CTE sees itself and later CTEs. Those are not bound yet, so their names point at
+                // this one.
                 let next = self.graph.blocks.len();
                 let later = with.ctes[index..].iter();
                 self.ctes.extend(later.map(|later| CteBinding {
@@ -91,7 +92,7 @@ impl Resolver<'_> {
             self.graph.blocks[inner].open |= !cte.added_columns.is_empty();
             self.ctes.push(entry(inner, false));
         }
-        // A reference to a later CTE was not counted as one of its uses.
+        // A forward reference was not counted as a use of the later CTE, so all of the CTEs count as recursive.
         let first = self.ctes.len() - with.ctes.len();
         if self.ctes[first..].iter().rev().skip(1).any(|cte| self.graph.blocks[cte.block].recursive) {
             self.ctes[first..].iter().for_each(|cte| self.graph.blocks[cte.block].recursive = true);
@@ -176,7 +177,7 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    /// An element of `ORDER BY`, `GROUP BY` or `DISTINCT ON`, which may be an output's name or position.
+    /// Binds an element of `ORDER BY`, `GROUP BY` or `DISTINCT ON`, which may be an output's name or position.
     fn output_or_input(
         &mut self,
         tokens: Tokens,
@@ -298,7 +299,8 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    /// A column outside can limit an output only if dropping rows by it leaves the other rows as they were.
+    /// Decides which outputs an outer condition can be pushed through. Dropping rows by such an output must leave the
+    /// other rows as they were.
     fn finish_block(&mut self, id: BlockId, grouped: bool) {
         let end = self.graph.blocks.len();
         let block = &mut self.graph.blocks[id];

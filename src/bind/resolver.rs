@@ -1,4 +1,4 @@
-//! Which relation a column's name means.
+//! The state of binding, and the resolution of column names. Binding recurses through `Resolver::query`.
 
 use std::collections::BTreeSet;
 
@@ -42,7 +42,7 @@ pub(super) struct Namespace {
     /// In the order of `*`.
     pub columns: Vec<ScopeColumn>,
     pub open: bool,
-    /// All that it is made of, also what an alias hides.
+    /// Every relation in this part of `FROM`, including those that a join's alias hides.
     pub sources: Vec<SourceId>,
 }
 
@@ -74,11 +74,11 @@ pub(super) struct CteBinding {
     pub name: String,
     pub block: BlockId,
     pub columns: Vec<String>,
-    /// It is still being resolved, or has columns that its query does not show.
+    /// The CTE is not bound yet, so its columns are not known.
     pub opaque: bool,
 }
 
-/// What a name was found to mean.
+/// What a column reference resolves to.
 #[derive(Default)]
 pub(super) struct Resolved {
     pub block: Option<BlockId>,
@@ -147,7 +147,7 @@ impl<'a> Resolver<'a> {
         }
         match self.relation(&column.parts) {
             Some(relation) => Resolved { doubtful: doubt.is_some(), ..whole(relation) },
-            // It may be an unknown column of any relation in sight.
+            // The name may be an unknown column of any visible relation.
             None => Resolved {
                 block: self.visible().filter(|frame| frame.names.open).last().map(|frame| frame.block),
                 ..Resolved::default()
@@ -155,12 +155,12 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// The column, if there is no doubt which it is.
+    /// The column that a reference means, unless that is in doubt.
     pub(super) fn var(&self, column: &ColumnRef) -> Option<VarId> {
         Some(self.find(column)).filter(|found| !found.doubtful)?.var
     }
 
-    /// Notes all that an expression uses, and resolves its subqueries.
+    /// Binds the columns, calls and subqueries of these expressions. Returns the subqueries' blocks.
     pub(super) fn expressions<'e>(
         &mut self,
         tokens: Tokens,
@@ -196,7 +196,8 @@ impl<'a> Resolver<'a> {
                 let partition = over.partition.iter().filter_map(|column| self.var(column)).collect();
                 self.graph.blocks[block].partitions.push(partition);
             } else if self.names.is_aggregate(call) {
-                // An aggregate of an outer query's columns belongs to that query, also through a subquery.
+                // An aggregate whose arguments are all an outer query's columns belongs to that query, even through a
+                // subquery.
                 let columns = &columns[columns.partition_point(|each| each.span.start < call.span.start)..];
                 let columns = columns.iter().take_while(|column| call.span.contains(column.span));
                 let nested = &nearest[nearest.partition_point(|(span, _)| span.start < call.span.start)..];

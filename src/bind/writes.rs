@@ -34,7 +34,7 @@ impl Resolver<'_> {
 
     fn returning(&mut self, tokens: Tokens, id: BlockId, returning: Option<&Returning>) -> Result<()> {
         returning.map_or(Ok(()), |returning| self.items(tokens, id, &returning.items))?;
-        // They are the rows as written, which no condition has limited.
+        // RETURNING gives the rows as written, so conditions on the old rows say nothing about its outputs.
         self.graph.blocks[id].outputs.iter_mut().for_each(|output| output.var = None);
         Ok(())
     }
@@ -61,7 +61,8 @@ impl Resolver<'_> {
             let arbiters = table.map_or(Vec::new(), |table| arbiters(self.names.catalog, table, tokens, conflict));
             self.graph.blocks[id].moves_rows |= !arbiters.is_empty();
             self.graph.blocks[id].arbiters = arbiters;
-            // Any other unique key holds the distribution key, so both rows have the same one.
+            // Unless the arbiter is a global index, it includes the distribution key. So `excluded` has the same key as
+            // the existing row.
             self.with(id, &mut excluded, true, |this| {
                 this.expressions(tokens, id, &conflict.filter)?;
                 this.assignments(tokens, id, target, &conflict.assignments)
@@ -84,7 +85,7 @@ impl Resolver<'_> {
         };
         let computed = (0..table.columns.len())
             .any(|index| needs_home_default(self.names.catalog, &table.columns[index]) && defaulted(index));
-        // A follower's parent may move between being found and being locked.
+        // A child row's parent may move to another shard between being found and being locked.
         self.graph.blocks[id].moves_rows |= key_filter.distribution.parent().is_some();
         let rows = rows.map(|rows| &self.graph.blocks[rows]);
         let is_asked = !self.graph.blocks[id].arbiters.is_empty() || table.key_columns().any(|column| column.generated);
@@ -215,7 +216,8 @@ impl Resolver<'_> {
     }
 }
 
-/// The global indexes that the clause may mean. It may give too many, since the row's shard has the last word.
+/// The global indexes that `ON CONFLICT` may mean. Too many do no harm, since Postgres infers the real arbiter on the
+/// row's shard.
 fn arbiters(catalog: &Catalog, table: &Table, tokens: Tokens, conflict: &OnConflict) -> Vec<Arc<GlobalIndex>> {
     let is_meant = |index: &GlobalIndex| match &conflict.arbiter {
         Arbiter::Any => true,

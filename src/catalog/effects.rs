@@ -1,6 +1,7 @@
 //! What running a function, or using a table, can do beyond what a statement's own text shows.
 //!
-//! Bodies are read as tokens and names are matched in every schema, so this errs toward reporting too much.
+//! This is in `catalog` and not in `bind` because the catalog's own rules use it, and because it binds no names: bodies
+//! are scanned as tokens and names are matched in every schema. So it errs toward reporting too much.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -14,7 +15,7 @@ use crate::sql::tree::{Name, Span};
 use crate::sql::{Scan, SettingChange, Tokens, lex, scan};
 use crate::wire::Oid;
 
-/// Built-in functions whose names start so depend on the server that runs them, except those in [`PORTABLE`].
+/// Built-in functions with these prefixes depend on the server that runs them, except those in [`PORTABLE`].
 const HOME_PREFIXES: [&str; 6] = ["pg_", "lo_", "to_reg", "txid_", "has_", "binary_upgrade_"];
 const HOME_NAMES: [&str; 10] = [
     "currval",
@@ -30,7 +31,7 @@ const HOME_NAMES: [&str; 10] = [
 ];
 const PORTABLE: [&str; 7] =
     ["pg_sleep", "pg_typeof", "pg_column_size", "pg_size_", "pg_collation_for", "pg_input_", "pg_has_role"];
-/// They run SQL that they are given as text.
+/// Prefixes of the functions that run SQL that they are given as text.
 const DYNAMIC: [&str; 8] = [
     "query_to_xml",
     "table_to_xml",
@@ -41,14 +42,15 @@ const DYNAMIC: [&str; 8] = [
     "connectby",
     REWRITE_BY_QUERY,
 ];
-/// Likewise, among the functions in C of Postgres's own extensions.
+/// C functions in Postgres's contrib modules that run SQL that they are given as text.
 const DYNAMIC_IN_C: [&str; 3] = ["check_primary_key", "check_foreign_key", "xpath_table"];
 /// Triggers in C that use large objects or sequences.
 const HOME_IN_C: [&str; 2] = ["lo_manage", "autoinc"];
-/// Triggers in C that are on hot paths, and change no setting.
+/// Common C triggers that are known to change no setting, which spares their statements a check.
 const SETS_NOTHING: [&str; 5] =
     ["moddatetime", "insert_username", "autoinc", "lo_manage", "triggered_change_notification"];
-/// Functions whose names hold one of these work on one server's write-ahead log, as if it had all changes.
+/// A function whose name contains one of these works on one server's write-ahead log, which has only that shard's
+/// changes.
 const ONE_LOG: [&str; 6] = [
     "pg_logical_",
     "_replication_slot",
@@ -57,7 +59,7 @@ const ONE_LOG: [&str; 6] = [
     "pg_create_restore_point",
     "pg_backup_st",
 ];
-/// Functions, relations and columns whose names start so differ between shards that have the same schema.
+/// Functions, relations and columns with these prefixes differ between shards that have the same schema.
 const PER_SHARD: [&str; 19] = [
     "pg_relation_size",
     "pg_table_size",
@@ -79,9 +81,9 @@ const PER_SHARD: [&str; 19] = [
     "last_value",
     "inet_server_",
 ];
-/// Their answer is state of one backend, which pooling shares between clients.
+/// Functions that set or export one backend's state, which pooling shares between clients.
 const UNPOOLABLE: [&str; 2] = ["setseed", "pg_export_snapshot"];
-/// Volatile, but they change nothing that commits or rolls back.
+/// Prefixes of volatile functions that change nothing that commits or rolls back.
 const HARMLESS: [&str; 13] = [
     "nextval",
     "currval",
@@ -102,29 +104,29 @@ const HARMLESS: [&str; 13] = [
 pub struct CodeEffects {
     pub reads: BTreeSet<Oid>,
     pub writes: BTreeSet<Oid>,
-    /// It must run on the home shard, for a sequence, a lock or the system catalogs.
+    /// The code must run on the home shard, for a sequence, a lock or the system catalogs.
     pub home: bool,
-    /// Two runs may differ.
+    /// The code calls a `VOLATILE` function.
     pub volatile: bool,
-    /// It may leave something that has to commit, or a lock that must last until then.
+    /// The code may make a change that has to commit, or take a lock that must last until then.
     pub changes: bool,
-    /// It runs SQL that cannot be seen.
+    /// The code runs SQL that pgweave cannot see, such as that of `EXECUTE`.
     pub dynamic: bool,
     pub ddl: bool,
-    /// It leaves something in the backend's session: an advisory lock or a temporary table.
+    /// The code leaves something in the backend's session: an advisory lock or a temporary table.
     pub session: bool,
     pub unlocks: bool,
     pub notifies: bool,
     pub sequences: SequenceUse,
-    /// It has `ON CONFLICT`, or catches a duplicate key.
+    /// The code has `ON CONFLICT`, or catches a duplicate key.
     pub handles_duplicates: bool,
-    /// The settings that it changes, and whether only for the transaction.
+    /// The settings that the code changes, and whether only for the transaction.
     pub settings: BTreeSet<(String, bool)>,
-    /// Outside its DDL, it uses something that shards with the same schema do not agree on.
+    /// Outside its DDL, the code uses values that differ between shards with the same schema.
     pub varies_by_shard: bool,
-    /// The refusal for a function that it calls and pgweave cannot support.
+    /// The error for a called function that pgweave cannot support.
     pub unsupported: Option<SqlError>,
-    /// It calls `set_config` with a name or a scope that is computed.
+    /// The code calls `set_config` with a computed name or scope.
     pub computes_setting: bool,
 }
 
@@ -136,7 +138,7 @@ enum Use {
 }
 
 impl CodeEffects {
-    /// In [`Self::settings`], for compiled code, which may change any setting.
+    /// Stands in [`Self::settings`] for compiled code, which may change any setting.
     pub const ANY_SETTING: &str = "*";
 
     pub fn tables(&self) -> impl Iterator<Item = Oid> {
@@ -148,7 +150,7 @@ impl CodeEffects {
         SqlError::refusal(format!("{what} is not supported"), hint)
     }
 
-    /// Nothing about it depends on the shard that runs it, or outlasts it.
+    /// Whether the code gives the same result on any shard, and leaves nothing behind.
     pub fn is_self_contained(&self) -> bool {
         let acts = self.home || self.changes || self.dynamic || self.session || self.unsupported.is_some();
         !acts && self.reads.is_empty() && self.settings.is_empty()
@@ -181,20 +183,20 @@ impl Catalog {
         search.run()
     }
 
-    /// `row.name` calls a function, if one of that name takes a row.
+    /// Each `row.name` that may be a call, because a function of that name takes a row.
     pub fn row_calls(&self, tokens: Tokens) -> Vec<(usize, Name)> {
         let names = field_names(tokens).map(|(index, name)| (index, Name { schema: None, name }));
         names.filter(|(_, name)| self.functions(name).any(|function| function.takes_row)).collect()
     }
 
-    /// Of a block of SQL or PL/pgSQL, or of an expression.
+    /// The effects of a block of SQL or PL/pgSQL, or of an expression.
     pub fn effects_of_text(&self, text: &str) -> CodeEffects {
         let mut search = Search::new(self);
         search.text(text);
         search.run()
     }
 
-    /// Of a statement, with its tables' defaults and triggers.
+    /// The sequences that a statement uses, including those of its tables' defaults and triggers.
     pub fn sequence_use_of(&self, tokens: Tokens) -> SequenceUse {
         let mut search = Search::new(self);
         search.tokens(tokens);
@@ -207,7 +209,8 @@ impl Catalog {
         search.found.sequences
     }
 
-    /// Of the table's policies and, for a write, its triggers, checks and cascades. Its defaults are left out.
+    /// The effects of the table's policies and, for a write, of its triggers, checks and cascades. Defaults are left
+    /// out.
     pub fn effects_of_use(&self, table: &Table, writing: bool) -> CodeEffects {
         let mut search = Search::new(self);
         search.attached(table, writing);
@@ -391,7 +394,7 @@ impl<'a> Search<'a> {
         found.home |= scan.temporary;
         found.notifies |= scan.notifies;
         found.handles_duplicates |= scan.handles_duplicates;
-        // It may write a temporary table, which the catalog does not have.
+        // Any write counts, since its target may be a temporary table, which the catalog does not have.
         found.changes |= scan.locks || scan.dynamic || !scan.ddl.is_empty() || scan.notifies || !scan.writes.is_empty();
         scan
     }
@@ -402,10 +405,11 @@ impl<'a> Search<'a> {
     }
 }
 
-/// Whether DDL in code that makes temporary objects is about something else.
+/// Whether a DDL statement, in code that creates temporary objects, is about a permanent object.
 fn is_permanent(catalog: &Catalog, code: Tokens, statement: Span) -> bool {
     let tokens = code.slice(statement);
-    // The catalog does not know these by name, so only the code itself can have made them.
+    // The catalog does not list indexes and types by name, so one counts as temporary only if the code has named it
+    // earlier.
     let is_unlisted = is_about_old_index_or_type(tokens);
     let is_known = |name: &Name| match is_unlisted {
         true => !(0..statement.start).any(|at| code.name(at).as_ref() == Some(&name.name)),

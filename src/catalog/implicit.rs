@@ -1,6 +1,6 @@
-//! What types and operators bring into a statement without its text showing it: code, collations and checks.
+//! The functions, collations and checks that types and operators bring into a statement without its text naming them.
 //!
-//! Only Postgres can tell a value's type. So a type counts as present wherever a name is that could bring it in.
+//! Only Postgres can tell a value's type. So a type counts as present wherever a name appears that could bring it in.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use crate::sql::search::{is_collation_keyword, operator_word};
 use crate::sql::tree::Name;
 use crate::sql::{Tokens, type_at};
 
-/// Of the two functions of that name, this one runs a query.
+/// The one overload of `ts_rewrite` that runs a query.
 pub(super) const REWRITE_BY_QUERY: &str = "ts_rewrite(tsquery, text)";
 
 impl Catalog {
@@ -41,7 +41,7 @@ impl Catalog {
         found
     }
 
-    /// The token may give a value another collation than the database's.
+    /// Whether the token may give a value a collation other than the database's.
     pub fn brings_collation(&self, tokens: Tokens, at: usize) -> bool {
         tokens.name(at).is_some_and(|name| {
             is_collation_keyword(&name)
@@ -51,7 +51,7 @@ impl Catalog {
         })
     }
 
-    /// The column's domain may reject a value that the column holds.
+    /// Whether the column's domain may reject a value that the column already holds.
     pub fn may_reject_stored(&self, column: &TableColumn) -> bool {
         self.snapshot.schema.implicit.outgrown.contains(&column.sql_type)
     }

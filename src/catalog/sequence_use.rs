@@ -8,13 +8,13 @@ use crate::wire::Oid;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SequenceUse {
-    /// As `nextval` and `setval` are given them.
+    /// The sequence names that are passed to `nextval` and `setval`.
     pub names: BTreeSet<String>,
-    /// Those with identity columns.
+    /// The inserted tables that have identity columns.
     pub tables: BTreeSet<Oid>,
-    /// It computes a sequence's name.
+    /// The statement computes a sequence's name, so it may use any sequence.
     pub any: bool,
-    /// It calls `currval` or `lastval`.
+    /// The statement calls `currval` or `lastval`.
     pub recalls: bool,
 }
 

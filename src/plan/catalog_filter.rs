@@ -1,7 +1,8 @@
-//! Keeps pgweave's own schema and triggers out of the system catalogs that clients read, and a pooled backend's state
-//! out of their calls.
+//! Rewrites queries of the system catalogs to hide pgweave's own schema and triggers, and calls such as `currval` to
+//! hide a pooled backend's state.
 //!
-//! Each such relation is joined to one empty row, on a condition. Unlike a view, that keeps its system columns and key.
+//! Each filtered catalog is joined to one empty row, on a condition. Unlike a view, that keeps its system columns and
+//! its primary key.
 
 use crate::bind::{ColumnGraph, Reference, SourceKind};
 use crate::catalog::Catalog;
@@ -13,10 +14,11 @@ use crate::sql::{SettingChange, Tokens, quote_name, scan};
 const ALIAS: &str = "pgweave_veil";
 const SCHEMA: &str = "'pgweave'::pg_catalog.regnamespace";
 
-/// Schema `pgweave` has a stand-in for each.
+/// Functions that read a backend's state. Schema `pgweave` has a replacement for each.
 const SESSION_FUNCTIONS: [&str; 3] = ["currval", "lastval", "pg_listening_channels"];
 
-/// The columns of `information_schema.triggers`, whose `action_order` has counted pgweave's triggers too.
+/// The columns of `information_schema.triggers`. `action_order` is recomputed, since Postgres counts pgweave's triggers
+/// too.
 const TRIGGERS: &str = "trigger_catalog, trigger_schema, trigger_name, event_manipulation, event_object_catalog, \
     event_object_schema, event_object_table, CAST(pg_catalog.rank() OVER (PARTITION BY event_object_schema, event_object_table, \
     event_manipulation, action_orientation, action_timing ORDER BY action_order) AS information_schema.cardinal_number) AS action_order, \
@@ -79,7 +81,7 @@ fn replace_session_calls(catalog: &Catalog, tokens: Tokens) -> Vec<(Span, String
     edits
 }
 
-/// Its name and scope can be told without running it.
+/// Whether a `set_config` call's name and scope are known without running it.
 fn is_plain_set_config(tokens: Tokens, name: Span, local: Span) -> bool {
     let is_given = |span| {
         tokens
@@ -89,7 +91,7 @@ fn is_plain_set_config(tokens: Tokens, name: Span, local: Span) -> bool {
     is_given(name) && (is_given(local) || boolean_literal(tokens, local).is_some())
 }
 
-/// True of the rows that are not about pgweave.
+/// A condition on the catalog `name`, aliased as `row`, that is true of the rows that are not about pgweave's objects.
 fn condition(name: &Name, row: &str) -> Option<String> {
     let by_name = |column: &str| format!("{row}.{column} OPERATOR(pg_catalog.<>) 'pgweave'");
     let by_oid = |column: &str| format!("{row}.{column} OPERATOR(pg_catalog.<>) {SCHEMA}");

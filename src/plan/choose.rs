@@ -15,7 +15,7 @@ use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Isolation;
 
-/// Each is a column of one query.
+/// The comparisons with range bounds are the columns of one query, so their number is capped.
 const MOST_COMPARISONS: usize = 100;
 
 /// All that a choice depends on, beside the route.
@@ -29,16 +29,17 @@ pub struct Facts<'a> {
 
 /// What the planner may ask about the client's transaction.
 pub trait TransactionFacts {
-    /// The statement is a transaction by itself.
+    /// Whether the statement is a transaction by itself.
     fn is_lone(&self) -> bool;
     fn isolation(&self) -> Isolation;
-    /// The transaction has taken its snapshot on every shard, as REPEATABLE READ does.
+    /// Whether the transaction has taken its snapshot on every shard, as REPEATABLE READ does.
     fn has_snapshots(&self) -> bool;
-    /// The global index was complete when the transaction took its snapshot.
+    /// Whether the global index was complete when the transaction took its snapshot.
     fn sees_index(&self, id: u32) -> bool;
-    /// The shard's own `now()` will be the transaction's, once the shard has joined it for such a statement.
+    /// Whether the shard's own `now()` will be the transaction's, once it is a participant for a statement with these
+    /// effects.
     fn has_clock_of(&self, shard: ShardId, effects: &StatementEffects) -> bool;
-    /// For a statement that any shard can run.
+    /// Picks a shard for a statement that any shard can run.
     fn any_shard(&self, prefers_home: bool) -> ShardId;
     /// The setting `pgweave.key`.
     fn routing_key(&self) -> Option<&str>;
@@ -51,17 +52,17 @@ pub enum Delivery<'a> {
     Client {
         is_paged: bool,
     },
-    /// `EXPLAIN` runs the statement, and a single shard is sent that command's text.
+    /// `EXPLAIN ANALYZE` runs the statement. A single shard is sent the whole `EXPLAIN` command.
     Explain,
     Copy {
         is_binary: bool,
     },
-    /// A cursor that can go back or outlive its transaction is declared on the home shard, with `home_prefix`.
+    /// A scrollable or holdable cursor is declared on the home shard. `home_prefix` is then its `DECLARE ... FOR`.
     Cursor {
         home_prefix: Option<&'a str>,
         is_held: bool,
     },
-    /// The proxy reads the rows itself, or with `home_prefix` has the home shard take them.
+    /// The proxy reads the rows itself or, with `home_prefix`, the home shard runs that text followed by the query.
     Proxy {
         home_prefix: Option<&'a str>,
     },
@@ -69,7 +70,7 @@ pub enum Delivery<'a> {
 
 pub enum Choice<'a> {
     Ready(Plan<'a>),
-    /// The statement needs a distributed plan, which takes questions to Postgres.
+    /// The statement needs a distributed plan, for which the planner must ask Postgres questions.
     Distribute(Distribute<'a>),
 }
 
@@ -87,7 +88,7 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
     let Facts { values, txn, delivery, .. } = facts;
     let pruning = values.pruning;
     let sole = sole_shard(route, values, txn);
-    // An index and its table are read at different moments, so what the index says does not settle the shard.
+    // Without one snapshot, an index and its table are read at different moments, so a lookup does not prove the shard.
     let settled = sole.as_ref().ok().copied().flatten().filter(|_| pruning.found.is_empty() || txn.has_snapshots());
     let may_prune = settled.is_none() && !matches!(delivery, Delivery::Proxy { .. });
 
@@ -182,7 +183,8 @@ fn may_relay(route: &Route, shard: ShardId, facts: Facts) -> bool {
     }
 }
 
-/// A write's defaults would read the shard's clock. If that is not the transaction's, a plan computes them if it can.
+/// A write's defaults would read the shard's clock. If that is not the transaction's clock, a distributed plan computes
+/// them, and the relay is only the fallback.
 fn relay_or_distribute<'a>(route: &'a Route, shard: ShardId, facts: Facts) -> Choice<'a> {
     match route.effects.clock.in_defaults && route.keyed.is_none() && !facts.txn.has_clock_of(shard, &route.effects) {
         true => Choice::Distribute(Distribute { fallback: Some(shard), ..distribute(route, facts) }),
@@ -202,7 +204,8 @@ fn tentative<'a>(route: &'a Route, shard: ShardId, facts: Facts) -> Choice<'a> {
 }
 
 fn distribute<'a>(route: &Route, Facts { txn, delivery, .. }: Facts) -> Distribute<'a> {
-    // Under READ COMMITTED each step would get a new snapshot. Only a lone read can be given a stricter level.
+    // Under READ COMMITTED each step would get a new snapshot. Only a read that is a transaction by itself can be given
+    // a stricter level.
     let is_lone_read = txn.is_lone() && !route.effects.writes && !route.effects.locks_rows;
     Distribute {
         stepwise: txn.isolation() > Isolation::ReadCommitted || is_lone_read && delivery.home_prefix().is_none(),
@@ -242,7 +245,7 @@ impl<'a> Delivery<'a> {
         }
     }
 
-    /// The shards' portals must stay open between statements.
+    /// Whether the shards' portals must stay open between statements.
     pub fn is_paged(self) -> bool {
         matches!(self, Self::Client { is_paged: true } | Self::Cursor { home_prefix: None, .. })
     }

@@ -6,7 +6,7 @@ use crate::sql::calls::clock_function;
 use crate::sql::tree::{Assignment, Body, Insert, Item, Query, Span};
 use crate::sql::{Tokens, lex, parse, quote_name, reads_clock, scan};
 
-/// Each use of the clock, and the call of pgweave's function that stands in for it.
+/// Each call that reads the clock, and the call of pgweave's function that replaces it.
 pub(super) fn replacements(tokens: Tokens) -> Vec<(Span, String)> {
     let replace = |span: Span| {
         let (name, with_precision) = clock_function(tokens, span)?;
@@ -28,13 +28,15 @@ pub fn with_shared_clock(text: &str) -> String {
     out + &text[done..]
 }
 
-/// The write with those defaults spelled out that read the clock, so that they too can be given the shared one.
+/// The write with its clock-reading defaults written out, so that they too can use the transaction's time. `None` if it
+/// has none.
 pub fn with_clock_defaults(names: Names, tokens: Tokens) -> Option<String> {
     let edits = default_edits(names, tokens, &parse(tokens).ok()?);
     (!edits.is_empty()).then(|| tokens.edited(&edits))
 }
 
-/// The plan of an `INSERT` into a distributed table supplies its defaults by itself.
+/// The edits for [`with_clock_defaults`]. An `INSERT` into a distributed table needs none for its new rows, since its
+/// plan supplies their defaults.
 pub(super) fn default_edits(names: Names, tokens: Tokens, statement: &Query) -> Vec<(Span, String)> {
     let mut edits = Vec::new();
     statement.walk(&mut |query| {
@@ -78,7 +80,7 @@ fn insert_edits(tokens: Tokens, table: &Table, insert: &Insert, edits: &mut Vec<
         {
             table.columns.iter().take(select.items.len()).collect()
         }
-        // How many columns it gives is not known.
+        // The number of columns that the source gives is not known.
         _ => return,
     };
     for &row in rows.unwrap_or_default() {
@@ -96,7 +98,7 @@ fn insert_edits(tokens: Tokens, table: &Table, insert: &Insert, edits: &mut Vec<
     match (&insert.source, rows) {
         (None, _) => edits.push((insert.source_span, format!("VALUES ({values})"))),
         (_, Some(rows)) => edits.extend(rows.iter().map(|row| (Span::at(row.end), format!(", {values}")))),
-        // In a subquery, a bare literal would become text.
+        // The list is extended in place, because in a subquery an untyped literal would become text.
         (Some(Query { body: Body::Select(select), .. }), _) => {
             edits.push((Span::at(select.items_span.end), format!(", {values}")))
         }

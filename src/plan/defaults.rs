@@ -1,4 +1,4 @@
-//! The values of columns that a write does not give: defaults, and generated columns.
+//! SQL for the values that a write leaves out: defaults and generated columns.
 
 use super::clock::with_shared_clock;
 use crate::bind::{columns_in, key_sources, needs_home_default, stored_sources};
@@ -20,7 +20,8 @@ pub fn default_sql(catalog: &Catalog, table: &Table, column: &TableColumn) -> Re
     Ok(wanted.then(|| (any_default(table, column), home)))
 }
 
-/// The value of an expression of the table's columns, for the row whose stored `columns` have these `values`.
+/// SQL that evaluates `sql`, an expression of the table's columns, for the row whose stored `columns` have these
+/// `values`.
 pub fn for_row(table: &Table, sql: &str, columns: &[&TableColumn], values: &[String]) -> String {
     let named = |column: &TableColumn, value: &str| {
         let collation = column.collation.as_ref().map_or(String::new(), |name| format!(" COLLATE {name}"));

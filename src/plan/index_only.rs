@@ -1,4 +1,4 @@
-//! Reads that a global index can answer alone. Its side table then stands for the table.
+//! Index-only scans: a read that a global index can answer alone is rewritten to read the index table.
 
 use std::sync::Arc;
 
@@ -36,7 +36,8 @@ impl IndexOnlyScan {
             && select.items.iter().all(|item| matches!(item, Item::Expr { .. }))
             && select.into.is_none()
             && bound.calls.effects.tables().next().is_none();
-        // Postgres lets other columns stand beside a grouped primary key, which a side table does not have.
+        // Postgres lets a query select any column when it groups by the primary key. An index table does not have that
+        // key.
         let is_grouped =
             |name: &String| table.column_index(name).is_some_and(|column| block.grouped.contains(&source.vars[column]));
         if !is_plain || table.primary_key().is_some_and(|key| key.iter().all(is_grouped)) {
@@ -46,7 +47,7 @@ impl IndexOnlyScan {
             let mut used = (0..table.columns.len()).filter(|&column| graph.vars[source.vars[column]].used);
             let distribution = index.distribution();
             let is_ranged = distribution.group.order.is_some();
-            // Such a condition is also false of the NULLs that have no entry.
+            // A row with a NULL key has no index entry, but such a condition is false of that row anyway.
             let is_limited = |field: usize| {
                 index.fields[field].column.is_some_and(|column| graph.has_values(source.vars[column], is_ranged))
             };
@@ -72,7 +73,7 @@ impl IndexOnlyScan {
         Some(Self { index: index.clone(), table: table.clone(), edits })
     }
 
-    /// Makes the columns of the index's table those of the indexed table.
+    /// Relabels the index table's columns in a row description as those of the indexed table.
     pub fn relabel(&self, columns: &[Column]) -> Vec<Column> {
         let mut columns = columns.to_vec();
         for column in columns.iter_mut().filter(|column| column.table != 0) {

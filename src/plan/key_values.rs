@@ -11,13 +11,13 @@ use crate::value::array_elements;
 use crate::wire::oid::element_type;
 use crate::wire::{Arguments, Oid};
 
-/// Lists on several key columns multiply. Past this, asking every shard is cheaper than working it out.
+/// Lists on several key columns multiply. Past this many combinations, reading every shard is cheaper than pruning.
 const MOST_COMBINATIONS: usize = 4096;
 
-/// Likewise for the values of one column, where they must all be held at once.
+/// The most values of one column that are held in memory at once. With more, no shard is pruned.
 const MOST_VALUES: usize = 50_000;
 
-/// Beyond this many values, reading every shard is as cheap.
+/// Past this many keys, reading every shard is as cheap as an index lookup.
 const MOST_KEYS: usize = 10_000;
 
 /// The values of one execution.
@@ -30,7 +30,7 @@ pub struct QueryValues<'a> {
     pub pruning: &'a Pruning,
 }
 
-/// Gives each of its values, before any conversion to the column's type.
+/// Visits each value of the term, before any conversion to the column's type.
 pub(super) fn each_value(
     term: &Term,
     column: KeyType,
@@ -75,7 +75,7 @@ pub fn read_key<'a>(kind: KeyType, raw: &'a [u8], binary: bool, time: &TimeSetti
     if binary { Key::from_binary(kind, raw) } else { Key::from_text(kind, str::from_utf8(raw).ok()?.into(), time) }
 }
 
-/// Gives each key that a row can have, until `visit` gives up.
+/// Visits each value of the list as a key of the column's type, until `visit` returns `None`.
 pub(super) fn each_key(
     list: &KeyList,
     kind: KeyType,
@@ -96,7 +96,7 @@ pub(super) fn each_key(
     })
 }
 
-/// The shortest of the lists that can be evaluated.
+/// The values of the shortest list that can be evaluated.
 pub(super) fn values_of(
     lists: &[KeyList],
     kind: KeyType,
@@ -116,7 +116,7 @@ pub(super) fn values_of(
     lists.iter().filter_map(of_list).min_by_key(Vec::len)
 }
 
-/// Each choice of one value from every column.
+/// The Cartesian product of the columns' values.
 pub(super) fn combinations(columns: impl Iterator<Item = Option<Vec<Key<'static>>>>) -> Option<Vec<Vec<Key<'static>>>> {
     let mut combinations = vec![Vec::new()];
     for keys in columns {

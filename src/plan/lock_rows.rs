@@ -1,7 +1,7 @@
-//! `SELECT ... LIMIT n FOR UPDATE`, as a job queue uses it. Each shard would lock its own first `n` rows.
+//! `SELECT ... LIMIT n FOR UPDATE`, as a job queue uses it. If it were pushed down, each shard would lock `n` rows.
 //!
-//! So it becomes three statements: one lists candidates without locking, one locks chosen rows by primary key, and the
-//! client's own then reads only the rows that were locked.
+//! So it becomes three statements: the first lists candidates without locking, the second locks chosen rows by primary
+//! key, and the client's own statement then reads only the rows that were locked.
 
 use crate::bind::{BlockId, ColumnGraph, SourceKind};
 use crate::sql::tree::{Body, Expr, Query, Span};
@@ -18,9 +18,9 @@ pub struct LockRows {
     limit: Option<Option<Span>>,
     offset: Option<Span>,
     locking: Span,
-    /// The columns that tell its rows apart.
+    /// The primary-key columns of the locked tables, as SQL.
     key: Vec<String>,
-    /// It has neither `SKIP LOCKED` nor `NOWAIT`.
+    /// The query has neither `SKIP LOCKED` nor `NOWAIT`.
     pub waits: bool,
 }
 
@@ -77,18 +77,18 @@ impl LockRows {
         })
     }
 
-    /// The texts that name a row: each column of its key, and then all of them as one.
+    /// The number of text columns that identify a row: each key column, and then the whole key as one value.
     pub fn width(&self) -> usize {
         self.key.len() + 1
     }
 
-    /// `LIMIT` and `OFFSET`.
+    /// The SQL of `LIMIT` and `OFFSET`.
     fn window<'a>(&self, tokens: Tokens<'a>) -> (&'a str, &'a str) {
         let limit = self.limit.map_or("NULL", |count| count.map_or("1", |count| tokens.source(count)));
         (limit, self.offset.map_or("0", |offset| tokens.source(offset)))
     }
 
-    /// Gives the values of `LIMIT` and `OFFSET`.
+    /// A query for the values of `LIMIT` and `OFFSET`.
     pub fn limit_sql(&self, tokens: Tokens) -> String {
         let (limit, offset) = self.window(tokens);
         format!("SELECT ({limit})::pg_catalog.int8, ({offset})::pg_catalog.int8")
@@ -102,7 +102,8 @@ impl LockRows {
         self.order.map_or(String::new(), |order| format!("ORDER BY {}", tokens.source(order)))
     }
 
-    /// Each row ends with the texts that name it. The parameter after the client's `parameters` is its `LIMIT`.
+    /// The query for candidates. Each row ends with the columns that identify it. The parameter after the client's
+    /// `parameters` is the query's `LIMIT`.
     pub fn candidates_sql(&self, tokens: Tokens, parameters: usize) -> String {
         let names = self.key.iter().map(|column| format!("pgweave.to_text({column})")).chain([self.identity()]);
         let own = (self.items.len() > 0).then(|| tokens.source(self.items).to_owned());
@@ -111,7 +112,8 @@ impl LockRows {
         format!("SELECT {} {source} {} LIMIT ${}", items.join(", "), self.order_by(tokens), parameters + 1)
     }
 
-    /// `FROM` and `WHERE` for the rows named by [`Self::width`] arrays, which follow the client's parameters.
+    /// `FROM` and `WHERE` for the rows that [`Self::width`] array parameters identify. Those follow the client's
+    /// parameters.
     fn chosen(&self, tokens: Tokens, parameters: usize) -> String {
         let named = self.key.iter().cloned().chain([self.identity()]).enumerate();
         let named = named.map(|(index, value)| format!("{value} = ANY (${})", parameters + index + 1));
@@ -119,12 +121,12 @@ impl LockRows {
         format!("{} WHERE {}", tokens.source(self.source), Vec::from_iter(named.chain(own)).join(" AND "))
     }
 
-    /// Gives the last name of each chosen row that it could lock.
+    /// A query that locks the chosen rows, and returns the whole key of each row that it could lock.
     pub fn lock_sql(&self, tokens: Tokens, parameters: usize) -> String {
         format!("SELECT {} {} {}", self.identity(), self.chosen(tokens, parameters), tokens.source(self.locking))
     }
 
-    /// The whole statement, for the chosen rows.
+    /// The client's statement, limited to the chosen rows.
     pub fn final_sql(&self, tokens: Tokens, parameters: usize) -> String {
         let (limit, offset) = self.window(tokens);
         format!(

@@ -22,13 +22,13 @@ pub enum Plan<'a> {
     PointRead(ShardId, &'a PointRead),
     /// Runs `sql` as a nested statement, with the same parameters.
     Rewrite { sql: String, reason: RewriteReason },
-    /// Likewise, for a query of a global index's table in place of the indexed table.
+    /// Runs `sql`, which reads a global index's table in place of the indexed table, as a nested statement.
     IndexOnlyScan { sql: String, scan: &'a Arc<IndexOnlyScan> },
     /// Has a shard compare the statement's values with the bounds of ranges. The statement is then planned again.
     CompareRanges(Vec<Question>),
     /// Asks global indexes which shards have rows with these keys. The statement is then planned again.
     IndexLookup(Vec<(&'a IndexLookup, Keys)>),
-    /// Runs on the shard that a unique index has named. If it meets no row there, the statement is planned again.
+    /// Runs on the shard that a unique index has named. If the row is no longer there, the statement is planned again.
     Tentative(Box<Plan<'a>>),
     /// `LIMIT ... FOR UPDATE`: locks rows in the query's order until it has enough, and then runs the statement on those.
     LockRows(&'a LockRows),
@@ -59,7 +59,8 @@ impl Plan<'_> {
         }
     }
 
-    /// It reads no row of a user's table and changes nothing, and only leads to the statement's next plan.
+    /// Whether the plan only leads to the statement's next plan. It then reads no row of a user's table and changes
+    /// nothing.
     pub fn is_preliminary(&self) -> bool {
         matches!(
             self,

@@ -8,11 +8,11 @@ use crate::sql::tree::{Body, ConstantValue, Expr};
 use crate::wire::oid::{INT4, INT8};
 use crate::wire::{Arguments, Oid};
 
-/// Postgres infers the type, as it does a string literal's.
+/// With this OID Postgres infers a parameter's type, as it does a string literal's.
 const UNKNOWN: Oid = 0;
 
 pub struct PointRead {
-    /// The tokens of the key's literals, in order. `None` if other values vary too.
+    /// The tokens of the key's literals, in order. `None` if the statement has other literals or parameters too.
     literals: Option<Vec<usize>>,
 }
 
@@ -44,14 +44,14 @@ impl PointRead {
             var.is_some_and(|&var| columns.contains(&&graph.vars[var].name))
         };
         let is_unique = uniques.any(|unique| unique.columns.iter().all(is_given));
-        // Any other literal would make a prepared statement of each of its values.
+        // Any other literal would stay in the text, and each of its values would make another prepared statement.
         let limit = query.limit.as_ref().and_then(|limit| tokens.integer(limit.count.as_ref()?.span));
         let varies = |token: usize| key_literals.binary_search(&token).is_err() && Some(token) != limit;
         let is_steady = !literals(tokens, tokens.all()).any(varies) && first_parameter(tokens).is_none();
         (is_unique && !bound.calls.any).then_some(Self { literals: is_steady.then_some(key_literals) })
     }
 
-    /// The text with parameters, their types, and their values.
+    /// The text with parameters in place of the key's literals, the parameters' types, and their values.
     pub fn parameterize(&self, tokens: Tokens) -> Option<(String, Vec<Oid>, Arguments)> {
         let (mut text, mut types, mut arguments) =
             (String::with_capacity(tokens.text.len()), Vec::new(), Arguments::default());

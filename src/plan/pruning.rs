@@ -14,7 +14,7 @@ pub enum PruningStage {
     Start,
     RangesCompared,
     IndexesRead,
-    /// The row was not where the index said, or the index's answer has been dropped.
+    /// The row was not where the index said, or the index's answer has been discarded.
     RowMissed,
 }
 
@@ -22,22 +22,22 @@ pub enum PruningStage {
 #[derive(Default)]
 pub struct Pruning {
     pub stage: PruningStage,
-    /// An index, values of its first keys, and the shards that have such rows.
+    /// For each index lookup so far: the index, the values of its leading columns, and the shards that have such rows.
     pub found: Vec<(u32, Keys, ShardSet)>,
-    /// How each bound compares with an operand, where that is certain.
+    /// For each comparison so far, how each range bound compares with the operand. `None` where that is not certain.
     pub orders: Vec<(Question, Vec<Option<Ordering>>)>,
-    /// A group, and the only ranges of it to read.
+    /// For a range scan: the colocation group, and the only ranges of it to read.
     pub ranges: Option<(u32, Vec<usize>)>,
 }
 
 impl Pruning {
-    /// One key was sought in one index, and was there.
+    /// Whether exactly one key was looked up in one index, and was found.
     pub fn names_one_row(&self) -> bool {
         matches!(&self.found[..], [(_, keys, shards)] if keys.len() == 1 && !shards.is_empty())
     }
 }
 
-/// How does each bound's value for this column compare with this SQL?
+/// A question for Postgres: how does each range bound's value in one key column compare with `operand`?
 #[derive(Clone, Debug, PartialEq)]
 pub struct Question {
     pub(super) distribution: Arc<Distribution>,
@@ -53,7 +53,7 @@ impl Question {
         let values = bounds.map(|bound| {
             bound.values.get(self.column).map_or("NULL".into(), |text| distribution.bound_sql(self.column, text))
         });
-        // Near a change of the clocks, local times are not in the order of their instants.
+        // Near a daylight-saving change, local times are not in the order of their instants.
         let unsure = match distribution.key[self.column].kind.family() {
             Family::Timestamp => {
                 "WHEN CASE WHEN pg_catalog.isfinite(b) THEN (b + interval '1 day')::timestamptz - (b - interval '1 day')::timestamptz \

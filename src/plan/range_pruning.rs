@@ -1,4 +1,5 @@
-//! The ranges that a statement's conditions overlap. What the proxy cannot compare exactly, a shard is asked about.
+//! Finds the shard ranges that a statement's conditions overlap. What the proxy cannot compare exactly, such as
+//! collated text, becomes a [`Question`] for a shard.
 
 use std::cmp::Ordering::{self, Greater, Less};
 
@@ -10,7 +11,7 @@ use crate::placement::{Family, Interval, Key};
 use crate::sql::tree::{Comparison, Span};
 use crate::sql::{names_a_moment, quote_literal};
 
-/// A longer list of collated values is not asked about.
+/// With more collated values than this, no shard is asked to compare them and no range is pruned.
 const MOST_ASKED: usize = 32;
 
 enum RangeOperand<'a> {
@@ -19,7 +20,7 @@ enum RangeOperand<'a> {
     Open(Question),
 }
 
-/// The values that meet all of these.
+/// The interval of values that meet all of these comparisons.
 struct Conditions<'a>(Vec<(Comparison, RangeOperand<'a>)>);
 
 impl Interval for Conditions<'_> {
@@ -44,7 +45,7 @@ impl Interval for Conditions<'_> {
     }
 }
 
-/// In the key's order.
+/// The ranges that can hold matching rows, in the key's order.
 pub fn overlapping_ranges(filter: &KeyFilter, inputs: QueryValues) -> Vec<usize> {
     let Rule::Range(ranges) = &filter.distribution.rule else { return Vec::new() };
     if let Some((_, only)) = inputs.pruning.ranges.as_ref().filter(|(group, _)| *group == filter.distribution.group.id)
@@ -55,7 +56,7 @@ pub fn overlapping_ranges(filter: &KeyFilter, inputs: QueryValues) -> Vec<usize>
     (0..=ranges.bounds.len()).filter(|&range| ranges.overlaps(range, &columns)).collect()
 }
 
-/// What a shard could tell that would narrow [`Self::ranges`].
+/// The comparisons that only Postgres can make, and that would narrow [`overlapping_ranges`].
 pub fn questions(filter: &KeyFilter, inputs: QueryValues) -> Vec<Question> {
     let conditions = filter
         .all()
@@ -67,7 +68,7 @@ pub fn questions(filter: &KeyFilter, inputs: QueryValues) -> Vec<Question> {
         .collect()
 }
 
-/// For each column that some bound gives, the intervals that its value can lie in.
+/// For each key column that some bound has, the intervals that the column's value can lie in.
 fn conditions<'a>(filter: &KeyFilter, inputs: QueryValues<'a>) -> Vec<Vec<Conditions<'a>>> {
     let distribution = &filter.distribution;
     let Rule::Range(ranges) = &distribution.rule else { return Vec::new() };
@@ -100,7 +101,7 @@ fn conditions<'a>(filter: &KeyFilter, inputs: QueryValues<'a>) -> Vec<Vec<Condit
     (0..width).map(intervals).collect()
 }
 
-/// In the column's family, if that loses nothing.
+/// The limit's value in the column's type family, if the conversion is exact.
 fn limit_value(limit: &RangeLimit, family: Family, inputs: QueryValues) -> Option<Key<'static>> {
     let mut found = None;
     each_value(limit.term.as_ref()?, family.widest(), inputs, &mut |key| {

@@ -29,13 +29,13 @@ pub struct Route {
     /// One for each use of a distributed table.
     key_filters: Vec<KeyFilter>,
     pub home: HomeUse,
-    /// It calls code that uses distributed tables, and so must run on the shard of one key.
+    /// The statement calls code that uses distributed tables, and so must run on the shard of one key.
     pub keyed: Option<KeyedCall>,
     /// Cheapest first. If none applies to an execution, the statement gets a distributed plan.
     pub strategies: Vec<Strategy>,
-    /// Several clients' runs may share one transaction: it only reads, and nothing in it can tell or leave a trace.
+    /// Several clients' executions may share one transaction: the statement only reads, and cannot observe the sharing.
     pub is_batchable: bool,
-    /// The literals that the route depends on, by token. A statement with others needs a route of its own.
+    /// The literals that the route depends on, by token. A statement with other values there needs a route of its own.
     pub fixed: Vec<(usize, String)>,
 }
 
@@ -52,7 +52,7 @@ pub enum HomeUse {
 pub enum Strategy {
     ChangeSchema(SchemaChange),
     FilterCatalog(CatalogFilter),
-    /// The statement leaves a default that reads the clock to the shard that stores the row.
+    /// The statement relies on a default that reads the clock.
     ShareClock,
     PointRead(PointRead),
     Relay,
@@ -60,15 +60,16 @@ pub enum Strategy {
     Upsert(Upsert),
     CompareRanges,
     IndexLookup {
-        /// Together they limit all of the statement's tables.
+        /// Together with the key filters, these limit all of the statement's tables.
         lookups: Vec<IndexLookup>,
-        /// With one value to find, any row that the statement returns or changes shows that it ran on the right shard.
+        /// With one key to look up, any row that the statement returns or changes proves that it ran on the right
+        /// shard.
         is_self_checking: bool,
     },
     LockRows(Box<LockRows>),
 }
 
-/// A query or a `DO` block that is DDL in effect.
+/// A query or a `DO` block that acts as DDL.
 #[derive(Clone, Copy)]
 pub enum SchemaChange {
     /// With the span of `INTO name`.
@@ -102,7 +103,7 @@ impl Route {
         if !has_tables && (bound.calls.any || has_cast(tokens)) {
             route.home = route.home.max(HomeUse::Preferred);
         }
-        // Sessions that lock a reference table's row must meet at one copy of it.
+        // Sessions that lock a reference table's row must all lock the same copy, so they use the home shard's.
         let locks_copy = route.effects.locks_rows
             && route.keyed.is_none()
             && !graph.sources.iter().any(|source| source.is_distributed());
@@ -127,7 +128,7 @@ impl Route {
         };
         route.strategies = match replacement {
             Some(strategy) => {
-                // The statement that runs in this one's place asks for its own.
+                // The statement that runs in this one's place collects its own status views.
                 route.effects.reports.clear();
                 vec![strategy]
             }
@@ -223,7 +224,7 @@ impl Route {
         Ok(route)
     }
 
-    /// From what the statement's functions do.
+    /// A route from the effects of the code that the statement calls, before its own tables are considered.
     fn of_code(names: Names, tokens: Tokens, code: &CodeEffects) -> Result<Self> {
         let (catalog, scan) = (names.catalog, scan(tokens));
         if scan.writes.iter().any(|name| name.name == "pg_settings") {
@@ -269,7 +270,7 @@ impl Route {
         }
     }
 
-    /// The global indexes that limit those of the statement's tables whose own key it does not give.
+    /// The index lookups that limit the tables whose distribution key the statement does not give.
     fn index_lookup(&mut self, query: &Query, graph: &ColumnGraph) -> Option<Strategy> {
         let is_narrow = |key_filter: &KeyFilter| {
             key_filter.all().any(|key_filter| {
@@ -316,7 +317,7 @@ impl Route {
         matches!(self.strategies[..], [Strategy::ChangeSchema(_)])
     }
 
-    /// It can be stopped and run again, and nobody can tell.
+    /// Whether the statement can be cancelled and run again without any visible effect.
     pub fn only_reads(&self) -> bool {
         let StatementEffects { writes, code_writes, locks_rows, session, settings, .. } = &self.effects;
         let changes_settings = settings.is_opaque || !settings.by_code.is_empty() || !settings.calls.is_empty();
@@ -348,7 +349,7 @@ impl Route {
         shards
     }
 
-    /// False only if the statement uses no row and no index entry in these buckets and ranges.
+    /// False only if the statement uses no row and no index entry in these shard ranges.
     pub fn meets(&self, catalog: &Catalog, ranges: &ShardRangeSet, values: QueryValues) -> bool {
         let (effects, after) = (&self.effects, &self.effects.after_write);
         if ranges.is_empty() {
@@ -377,7 +378,7 @@ impl Route {
             })
     }
 
-    /// A group of ranges, and the start of the one key of it that the statement is about.
+    /// A range-sharded colocation group, and the leading columns of the one key in it that the statement uses.
     pub fn ranged_key(&self, values: QueryValues) -> Option<(u32, Vec<String>)> {
         let key_filter = self.key_filters.iter().find(|key_filter| {
             key_filter.distribution.group.order.is_some() && key_filter.distribution.is_computable()
@@ -385,7 +386,7 @@ impl Route {
         Some((key_filter.distribution.group.id, key_prefix(key_filter, values))).filter(|(_, key)| !key.is_empty())
     }
 
-    /// About how many bytes it takes in a cache.
+    /// About how many bytes the route takes in a cache.
     pub fn weight(&self) -> usize {
         let lists = self.key_filters.iter().flat_map(|key_filter| key_filter.columns.iter().flatten());
         512 + lists.map(|list| 64 + list.terms.len() * size_of::<Term>()).sum::<usize>()

@@ -6,7 +6,7 @@ use crate::bind::{IndexLookup, KeyFilter, KeyList};
 use crate::catalog::{KeyColumn, Rule};
 use crate::placement::{Key, ShardSet};
 
-/// Empty when no row can match.
+/// The shards that can hold matching rows. Empty when no row can match.
 pub(super) fn shards_of(filter: &KeyFilter, inputs: QueryValues) -> ShardSet {
     let mut shards = by_key(filter, inputs).unwrap_or_else(|| filter.distribution.shards.clone());
     if shards.len() > 1 {
@@ -40,7 +40,7 @@ fn of_list(filter: &KeyFilter, list: &KeyList, column: &KeyColumn, inputs: Query
     let mut shards = ShardSet::default();
     let mut add = |key: Key| {
         filter.distribution.shard_of(&[key]).into_iter().for_each(|shard| shards.insert(shard));
-        // A list that has reached every shard narrows nothing.
+        // Once a list has reached every shard it prunes nothing, so the rest is not read.
         (shards != filter.distribution.shards).then_some(())
     };
     each_key(list, column.kind, column.typmod, inputs, &mut add).map(|()| shards)
@@ -55,7 +55,7 @@ fn of_combinations(filter: &KeyFilter, inputs: QueryValues) -> Option<ShardSet> 
     keys(filter, inputs)?.iter().map(|key| filter.distribution.shard_of(key)).collect()
 }
 
-/// The parts that its rows can be in. `None` if that is not known.
+/// The buckets or ranges that can hold matching rows. `None` if that is not known.
 pub(super) fn shard_ranges_of(filter: &KeyFilter, inputs: QueryValues) -> Option<Vec<usize>> {
     let exact = || keys(filter, inputs)?.iter().map(|key| filter.distribution.shard_range_of(key)).collect();
     match filter.distribution.rule {
@@ -65,7 +65,7 @@ pub(super) fn shard_ranges_of(filter: &KeyFilter, inputs: QueryValues) -> Option
     }
 }
 
-/// As many first columns of a key as are each limited to one value.
+/// The values of the leading key columns that are each limited to one value.
 pub(super) fn key_prefix(filter: &KeyFilter, inputs: QueryValues) -> Vec<String> {
     let columns = filter.distribution.key.iter().zip(&filter.columns);
     let values = columns.map_while(|(column, lists)| values_of(lists, column.kind, column.typmod, inputs));

@@ -20,24 +20,24 @@ use crate::wire::{Arguments, Description, Formats, Oid};
 pub struct DistributedPlan {
     pub subplans: Vec<Subplan>,
     pub root: Root,
-    /// Of the client's statement.
+    /// The parameters and columns of the client's statement.
     pub description: Arc<Description>,
     /// Tables may be read in several steps, which must then all see one snapshot.
     pub stepwise: bool,
     /// The text that the key filters refer to: the client's, with some views replaced by their definitions.
     pub text: String,
     pub tokens: Arc<Vec<Token>>,
-    /// Its last run was quick enough to share a round trip with other clients' runs.
+    /// The plan's last run was quick enough to share a round trip with other clients' runs.
     pub was_quick: AtomicBool,
 }
 
 pub struct Subplan {
     pub fragment: Fragment,
-    /// The type that each column travels as, in binary.
+    /// The type in whose binary format each column is transferred.
     pub columns: Vec<Oid>,
-    /// Without it, whoever uses the rows gets all of them.
+    /// Without this, the rows are broadcast to every shard that uses them.
     pub repartition: Option<Repartition>,
-    /// The same read, of only the rows that match other stages' keys. It is right while those keys stay the same.
+    /// The same read, filtered by the join keys from other subplans. It is right only while those keys stay the same.
     pub narrowed: Option<Fragment>,
 }
 
@@ -47,7 +47,8 @@ pub struct Repartition {
     pub distribution: Arc<Distribution>,
     /// The columns that hold the key.
     pub key: Vec<usize>,
-    /// Unique indexes, and the columns that hold each row's entry. A row goes to the row that it conflicts with.
+    /// For `ON CONFLICT`: unique global indexes, each with the column that holds a row's entry. A row goes to the shard
+    /// of the row that it conflicts with.
     pub arbiters: Vec<(Arc<GlobalIndex>, usize)>,
 }
 
@@ -56,7 +57,7 @@ impl Repartition {
         Self { distribution: distribution.clone(), key, arbiters: Vec::new() }
     }
 
-    /// Shards must be asked where the rows go.
+    /// Whether shards must be asked where the rows go, because the proxy cannot compute it.
     pub fn asks(&self) -> bool {
         !self.arbiters.is_empty() || !self.distribution.is_computable()
     }
@@ -65,7 +66,8 @@ impl Repartition {
 /// SQL for some shards. It has the client's parameters, and after them one array for each input.
 pub struct Fragment {
     pub sql: ShardSql,
-    /// A stage and a column. The column after a dealt stage's last is each row's position.
+    /// For each input, a subplan and one of its columns. In a repartitioned subplan, the column after the last is each
+    /// row's position.
     pub inputs: Vec<(usize, usize)>,
     pub target: Target,
     pub work: Work,
@@ -76,27 +78,28 @@ pub enum Target {
     Any,
     Home,
     Pruned(KeyFilter),
-    /// The shards that a stage dealt rows to.
+    /// The shards that this subplan's rows were repartitioned to.
     Repartitioned(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    /// It reads no table.
+    /// The fragment reads no table.
     Compute,
     Read,
-    /// It writes what it is given.
+    /// The fragment writes rows that it is given.
     Store,
-    /// It writes rows that it finds in the table, and says when it has its snapshot.
+    /// The fragment writes rows that it finds in this table, and signals when it has taken its snapshot.
     Modify(Oid),
 }
 
-/// Sends the client the fragment's rows, holding one from each shard.
+/// The last step, whose rows go to the client. The proxy holds one row from each shard at a time.
 pub struct Root {
     pub fragment: Fragment,
-    /// Each shard's rows are sorted by these binary columns, which come after the client's. None: as they arrive.
+    /// Each shard's rows are sorted by these binary columns, which follow the client's. If empty, rows are sent as they
+    /// arrive.
     pub order: Vec<SortRule>,
-    /// Gives `LIMIT` and `OFFSET`.
+    /// The `LIMIT` and `OFFSET` that the proxy applies.
     pub window: Option<LimitClause>,
     /// The first sort key is the first column of a key that is placed by range, so ranges can be read in turn.
     pub follows_ranges: bool,
@@ -147,7 +150,8 @@ impl DistributedPlan {
 }
 
 impl Fragment {
-    /// As far as they are known before any subplan has run. Empty if any shard will do, or if a subplan decides.
+    /// The target shards, as far as they are known before any subplan has run. Empty if any shard will do, or if a
+    /// subplan decides.
     pub fn known_shards(&self, values: QueryValues) -> ShardSet {
         match &self.target {
             Target::Home => ShardSet::one(ShardId::HOME),

@@ -1,14 +1,14 @@
-//! What a write obliges global indexes and followers to do.
+//! `ON CONFLICT` with a global index as its arbiter.
 
 use crate::bind::ColumnGraph;
 use crate::sql::tree::{Arbiter, Body, Query};
 
-/// An `ON CONFLICT` whose conflicts may be on other shards than its rows.
+/// An `ON CONFLICT` whose conflicting rows may be on other shards than the new rows.
 pub struct Upsert {
     pub arbiters: Vec<u32>,
-    /// Its own update can break one of them, so a conflict need not come from a race.
+    /// The statement's own `DO UPDATE` can violate an arbiter, so a violation need not come from a race.
     pub can_break: bool,
-    /// It names no key, so it skips a duplicate of any.
+    /// The clause has no conflict target, so it skips a duplicate in any unique index.
     pub skips_any: bool,
 }
 

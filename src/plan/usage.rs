@@ -8,15 +8,15 @@ use crate::sql::Tokens;
 use crate::sql::tree::{Body, Insert, Query};
 use crate::wire::Oid;
 
-/// Every pair of them is looked at.
+/// The work is quadratic in the number of relations, so only this many are considered.
 const MOST_SOURCES: usize = 32;
 
-/// Columns go by number, which a rename keeps.
+/// How a statement uses one table. Columns are given by `attnum`, which survives a rename.
 #[derive(Clone, Debug, Default)]
 pub struct TableUse {
     /// The columns that have one value wherever the statement uses the table.
     pub pinned: BTreeSet<u16>,
-    /// It names one row by a unique key.
+    /// The statement selects one row by a unique key.
     pub finds_row: bool,
     pub compared: BTreeSet<u16>,
     pub grouped: BTreeSet<u16>,
@@ -27,7 +27,7 @@ pub struct TableUse {
 }
 
 impl TableUse {
-    /// By table; a partition counts as its table.
+    /// By table. A partition counts as its root table.
     pub fn find(names: Names, tokens: Tokens) -> BTreeMap<Oid, Self> {
         let mut uses = BTreeMap::<Oid, Self>::new();
         let Ok(BoundStatement { query, graph, .. }) = bind(names, tokens) else { return uses };
@@ -87,7 +87,7 @@ impl TableUse {
     }
 }
 
-/// Judged from the rows of the first statement of its shape.
+/// Whether all inserted rows have the same value in the column. Only the first statement of each shape is examined.
 fn has_one_value(tokens: Tokens, insert: &Insert, table: &Table, column: usize) -> bool {
     let Some(Body::Values(values)) = insert.source.as_ref().map(|query| &query.body) else {
         return insert.source.is_none();

@@ -1,18 +1,18 @@
-//! Turns away statements too deep or too long to read, before anything recursive sees them.
+//! Rejects statements that are too deep or too long, before any recursive code sees them.
 
 use super::{Kind, Tokens};
 use crate::error::{Result, SqlError, SqlState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bounds {
-    /// Of brackets and `CASE`.
+    /// The deepest nesting of brackets and `CASE`.
     pub depth: usize,
-    /// Of symbols and of words such as `AND`, `UNION` and `JOIN`. A list of literals has none, however long.
+    /// The most operators, counting words such as `AND`, `UNION` and `JOIN`. A list of literals has none, however long.
     pub operators: usize,
 }
 
 pub fn check_bounds(tokens: Tokens, bounds: Bounds) -> Result<()> {
-    // It takes a token to go a level deeper, and a token to be an operator.
+    // Each level and each operator takes a token, so a short statement cannot exceed either bound.
     if tokens.list.len() <= bounds.depth.min(bounds.operators) {
         return Ok(());
     }

@@ -1,4 +1,4 @@
-//! Recognises the expressions whose value is plain from one token: these are what a statement can be routed by.
+//! Recognises constants: a literal or a parameter, with signs and casts. Shards can be pruned only by these.
 
 use super::{
     Kind, Tokens,
@@ -29,7 +29,7 @@ impl Tokens<'_> {
         (span.len() == 1 && self.has(span.start, Kind::Integer)).then_some(span.start)
     }
 
-    /// `None` for each element that is no constant.
+    /// The elements of a list, with `None` for each that is not a constant.
     pub fn constants(self, list: &Constants) -> impl Iterator<Item = Option<Constant>> {
         self.parts(list.span).map(move |mut element| {
             if let Some(field) = list.field {

@@ -1,4 +1,4 @@
-//! A place in a statement. The `eat` methods move on only if they match.
+//! A position among a statement's tokens. The `eat` methods advance only if they match.
 
 use super::{
     Kind, Tokens,

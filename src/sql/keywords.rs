@@ -1,4 +1,4 @@
-//! Which words Postgres lets stand as names. Every word is in lower case.
+//! Postgres's classes of keywords. Every function here takes a word in lower case.
 
 use std::ops::Deref;
 
@@ -30,7 +30,8 @@ impl Deref for Folded {
     }
 }
 
-/// Names nothing, except after a dot or `AS`. `system_user` is left out, since Postgres 15 lets it be a name.
+/// A reserved word can be a name only after a dot or `AS`. `system_user` is left out, since Postgres 15 does not
+/// reserve it.
 #[rustfmt::skip]
 pub(super) fn is_reserved(word: &str) -> bool {
     matches!(word,
@@ -45,7 +46,7 @@ pub(super) fn is_reserved(word: &str) -> bool {
         | "window" | "with")
 }
 
-/// May name a function or a type, but not a table or a column.
+/// Such a word may name a function or a type, but not a table or a column.
 #[rustfmt::skip]
 pub(super) fn is_reserved_for_functions(word: &str) -> bool {
     matches!(word,
@@ -54,7 +55,7 @@ pub(super) fn is_reserved_for_functions(word: &str) -> bool {
         | "overlaps" | "right" | "similar" | "tablesample" | "verbose")
 }
 
-/// Labels a select item only after `AS`.
+/// Such a word can be a select item's alias only after `AS`.
 #[rustfmt::skip]
 pub(super) fn needs_as(word: &str) -> bool {
     matches!(word,
@@ -64,12 +65,12 @@ pub(super) fn needs_as(word: &str) -> bool {
         | "union" | "varying" | "where" | "window" | "with" | "within" | "without" | "year")
 }
 
-/// Reads the clock with no parentheses, or with a precision in them.
+/// The keywords that read the clock. They take no parentheses, or a precision in them.
 pub(super) fn is_clock(word: &str) -> bool {
     matches!(word, "current_date" | "current_time" | "current_timestamp" | "localtime" | "localtimestamp")
 }
 
-/// Says who or where the session is, with no parentheses.
+/// The keywords that give the session's role, database or schema. They take no parentheses.
 pub(super) fn is_session_value(word: &str) -> bool {
     matches!(word, "current_catalog" | "current_role" | "current_schema" | "current_user" | "session_user" | "user")
 }

@@ -10,13 +10,13 @@ pub enum Kind {
     /// A keyword or an unquoted name.
     Word,
     QuotedName,
-    /// With its prefix, its continuations on later lines and its `UESCAPE`.
+    /// A string literal, with its prefix, its continuations on later lines and its `UESCAPE`.
     String,
     BitString,
     Integer,
     Decimal,
     Parameter,
-    /// Also `*`, `=>`, `:=` and PL/pgSQL's `..`.
+    /// Any operator, and also `*`, `=>`, `:=` and PL/pgSQL's `..`.
     Operator,
     Open,
     Close,
@@ -59,7 +59,7 @@ pub(super) fn each_token(text: &str, mut visit: impl FnMut(Token)) {
             (Kind::Invalid, text.0.len())
         } else if text.has(at, OPERATOR) {
             let (mut end, signs_end) = text.operator(at);
-            // Taking the signs here saves reading the rest of a long run again for each of them.
+            // Pushing the trailing signs here avoids rescanning a long run for each of them, which would be quadratic.
             while end < signs_end {
                 push(Kind::Operator, at, end);
                 (at, end) = (end, end + 1);
@@ -100,7 +100,7 @@ static CLASSES: [u8; 256] = {
     classes
 };
 
-/// What keeps a quote from closing a string.
+/// How a quote can be escaped inside a string.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Escapes {
     None,
@@ -136,7 +136,7 @@ impl<'a> Bytes<'a> {
         at
     }
 
-    /// Stops before a comment that never ends.
+    /// Skips white space and comments. Stops before a comment that never ends.
     #[inline]
     pub fn skip_blank(self, mut at: usize) -> usize {
         loop {

@@ -1,7 +1,10 @@
-//! Reads SQL text: its tokens, its kind of statement, and the structure of queries and writes.
+//! Reads SQL text: its tokens, its kind of statement, and the tree of a query or a write. No other folder looks at a
+//! keyword.
 //!
-//! Knows nothing of the catalog or of shards. No input makes it panic, and what it cannot read exactly it says so
-//! of, because a table or a column that goes unseen would turn into a wrong answer.
+//! Knows nothing of the catalog or of shards. No input makes it panic.
+//!
+//! Invariant: text that cannot be read exactly is reported as unreadable, because an overlooked table or column would
+//! lead to a wrong result.
 
 pub mod alter;
 mod bounds;

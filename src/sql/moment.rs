@@ -2,7 +2,8 @@
 
 use super::{Kind, Tokens};
 
-/// Postgres turns such a literal into a constant when it parses the statement, so the statement must not be kept.
+/// Whether a string has `now`, `today` or the like. Postgres turns such a literal into a constant when it parses the
+/// statement, so the statement must not be kept prepared.
 pub fn names_a_moment(tokens: Tokens) -> bool {
     let is_moment =
         |word: &str| ["now", "today", "tomorrow", "yesterday"].iter().any(|moment| word.eq_ignore_ascii_case(moment));

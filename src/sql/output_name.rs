@@ -1,4 +1,4 @@
-//! The name that Postgres gives a select item with no alias, after its `FigureColname`.
+//! The name that Postgres gives a select item without an alias, as its `FigureColname` does.
 
 use super::{Kind, Tokens, cursor::TokenCursor, keywords, tree::Span};
 
@@ -6,12 +6,12 @@ const MAX_DEPTH: usize = 32;
 
 enum Figured {
     Nothing,
-    /// A cast around it puts the name of its type in its place.
+    /// A name that an enclosing cast replaces with the name of its type.
     Weak(String),
     Strong(String),
 }
 
-/// `None` when it is not plain from the tokens.
+/// The output name of the expression at `span`. `None` if the tokens do not make it certain.
 pub fn output_name(tokens: Tokens, span: Span) -> Option<String> {
     let mut input = TokenCursor::new(tokens.slice(span), 0);
     match expression(&mut input, 0).filter(|_| input.is_done())? {
@@ -39,8 +39,8 @@ fn expression(input: &mut TokenCursor, depth: usize) -> Option<Figured> {
     }
 }
 
-/// Takes the rest of an expression from an operator on. Of all that binds less tightly, only `IS NORMALIZED` has a
-/// name.
+/// Skips the rest of an expression, from an operator on. An operator's result has no name, and of the looser operators
+/// only `IS NORMALIZED` gives one.
 fn operation(input: &mut TokenCursor) -> Option<Figured> {
     while !input.is_done() && !input.has(Kind::Close) && !input.is("as") {
         if input.is("normalized") || input.has(Kind::Comma) {

@@ -1,4 +1,4 @@
-//! Between values and their quoted spellings. Decoding gives `None` wherever Postgres might read something else.
+//! Quotes and unquotes strings and names. Unquoting returns `None` wherever Postgres might read something else.
 
 use std::{borrow::Cow, fmt};
 
@@ -95,7 +95,7 @@ fn backslash_escape(rest: &mut &[u8], value: &mut Vec<u8>) -> Option<()> {
             b'n' => b'\n',
             b'r' => b'\r',
             b't' => b'\t',
-            // A vertical tab since Postgres 17, and the letter before.
+            // `\v` is a vertical tab since Postgres 17, and the letter v in earlier versions.
             b'v' => return None,
             other => other,
         },

@@ -4,14 +4,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crate::wire::Oid;
 
-/// Longer statements are rarely repeated, and would swell every backend that kept them.
+/// Longer statements are rarely repeated, and would use memory in every backend that kept them prepared.
 const LONGEST_KEPT: usize = 32 << 10;
 
 /// One statement. From its second use, connections keep it prepared.
 #[derive(Debug)]
 pub struct ShardSql {
     pub text: String,
-    /// With the home shard's OIDs.
+    /// The parameters' types, as the home shard's OIDs.
     pub types: Vec<Oid>,
     id: Option<u64>,
     used: AtomicBool,

@@ -1,4 +1,4 @@
-//! A text with its tokens, and the questions that need no grammar. An index out of range reads as no token.
+//! A text with its tokens, and operations on them that need no grammar. An index out of range reads as no token.
 
 use std::{borrow::Cow, ops::Range};
 
@@ -61,18 +61,18 @@ impl<'a> Tokens<'a> {
         Some((Name { schema, name: self.name(end - 1)? }, end))
     }
 
-    /// A string's value. `None` too if an escape in it is invalid, or depends on the version of Postgres.
+    /// A string literal's value. Also `None` if an escape in it is invalid, or depends on the version of Postgres.
     pub fn string(self, index: usize) -> Option<Cow<'a, str>> {
         self.has(index, Kind::String).then(|| unquote(self.token(index)))?
     }
 
-    /// `$1` is 0.
+    /// A parameter's index. `$1` is 0.
     pub(super) fn parameter(self, index: usize) -> Option<usize> {
         let digits = self.token(index).get(1..).filter(|_| self.has(index, Kind::Parameter))?;
         usize::try_from(digits.parse::<i32>().ok()? - 1).ok()
     }
 
-    /// Where `span` is in the text. An empty one is at the end of the token before it.
+    /// The bytes of `span` in the text. An empty span is at the end of the token before it.
     pub fn bytes(self, span: Span) -> Range<usize> {
         let span = self.clamp(span);
         let end = self.list[..span.end].last().map_or(0, |token| token.end as usize);
@@ -83,7 +83,7 @@ impl<'a> Tokens<'a> {
         self.text.get(self.bytes(span)).unwrap_or("")
     }
 
-    /// The text with other text in the place of these spans, which are in order and may be empty.
+    /// The text with these spans replaced. They must be in order, and may be empty.
     pub fn edited(self, edits: &[(Span, String)]) -> String {
         let (mut text, mut done) = (String::new(), 0);
         for (span, edit) in edits {
@@ -140,7 +140,7 @@ impl<'a> Tokens<'a> {
         ends.map(move |end| Span::new(std::mem::replace(&mut start, end + 1), end))
     }
 
-    /// Without the parentheses that enclose all of it.
+    /// `span` without the parentheses that enclose all of it.
     pub fn strip(self, span: Span) -> Span {
         let span = self.clamp(span);
         let list = self.slice(span).list;
@@ -149,7 +149,7 @@ impl<'a> Tokens<'a> {
         if outer == 0 {
             return span;
         }
-        // Those that close early, as in `(a) + (b)`, do not enclose it.
+        // A pair that closes early, as in `(a) + (b)`, does not enclose the span.
         let (mut depth, mut lowest) = (0, 0);
         for token in &list[outer..list.len() - outer] {
             depth += nesting(token.kind);
@@ -159,7 +159,8 @@ impl<'a> Tokens<'a> {
         Span::new(span.start + enclosing, span.end - enclosing)
     }
 
-    /// Appends a key that two statements share only if they differ in nothing but their strings and numbers.
+    /// Appends the statement's shape to a cache key. Two statements share a shape only if they differ in nothing but
+    /// their strings and numbers.
     pub fn shape(self, key: &mut Vec<u8>) {
         /// No UTF-8 text has this byte.
         const END: u8 = 0xFF;
@@ -191,7 +192,7 @@ impl<'a> Tokens<'a> {
                     start = index + 1;
                     routine = self.creates_routine(start);
                 }
-                // The `END` of a body stands where a statement would, unlike that of a `CASE`.
+                // The `END` of a `BEGIN ATOMIC` body follows a semicolon, unlike that of a `CASE`.
                 Kind::Semicolon if depth == 0 && self.is(index + 1, "end") => bodies -= 1,
                 Kind::Word if routine && depth == 0 && bodies == 0 && self.are(index, &["begin", "atomic"]) => {
                     bodies += usize::from(!self.is(index + 2, "end"));
@@ -249,7 +250,7 @@ impl<'a> Tokens<'a> {
         self.is_label(index) && !keywords::is_reserved(word) && !keywords::is_reserved_for_functions(word)
     }
 
-    /// Whether a dot or `AS` comes before, so that a word here may well be no keyword.
+    /// Whether the token follows a dot or `AS`, where a keyword can be a plain name.
     pub(super) fn follows_dot_or_as(self, index: usize) -> bool {
         index > 0 && (self.has(index - 1, Kind::Dot) || self.is(index - 1, "as"))
     }

@@ -1,7 +1,7 @@
-//! What the planner knows of a query or a write: its structure, and where each part stands in the text.
+//! The syntax tree of a query or a write.
 //!
-//! Every [`Span`] is exact, because rewriting splices the client's own text and never prints a tree.
-//! Names are as Postgres reads them: unquoted ones folded to lower case, all cut to 63 bytes.
+//! Every [`Span`] is exact, because rewriting splices the client's own text and never prints a tree. Names are as
+//! Postgres reads them: unquoted ones are folded to lower case, and all are cut to 63 bytes.
 
 /// A run of tokens, by index. The end is exclusive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -90,7 +90,7 @@ pub struct OrderItem {
     pub descending: bool,
     /// With Postgres's default applied.
     pub nulls_first: bool,
-    /// `USING operator`.
+    /// The item has `USING operator`.
     pub custom: bool,
     /// The expression and its options.
     pub span: Span,
@@ -321,7 +321,7 @@ pub struct OnConflict {
 pub enum Arbiter {
     Any,
     Constraint(String),
-    /// Without their parentheses.
+    /// The conflict target's columns and expressions, without their parentheses.
     Keys(Span),
 }
 
@@ -449,7 +449,7 @@ pub enum ExprKind {
 
 #[derive(Debug)]
 pub struct InList {
-    /// Reading them shows whether they are all constants.
+    /// [`super::Tokens::constants`] tells whether the elements are all constants.
     pub elements: Constants,
     /// Every element is an [`ExprKind::Row`] with this many fields.
     pub row_width: Option<usize>,
@@ -543,7 +543,7 @@ pub struct Call {
     /// Each argument, without `DISTINCT` and `ORDER BY`. `count(*)` has one.
     pub args: Vec<Span>,
     pub distinct: bool,
-    /// It has `ORDER BY` among its arguments, or `WITHIN GROUP`.
+    /// The call has `ORDER BY` among its arguments, or `WITHIN GROUP`.
     pub ordered: bool,
     /// The condition in `FILTER (WHERE ...)`.
     pub filter: Option<Span>,
@@ -584,12 +584,12 @@ pub struct Constants {
     pub span: Span,
     /// The elements are rows, and this field of each is meant.
     pub field: Option<usize>,
-    /// It applies to each.
+    /// A cast that applies to each element.
     pub cast: Option<Cast>,
 }
 
 impl Constants {
-    /// A list of more tokens is never held as its values.
+    /// A list of more tokens than this is never held in memory as its values.
     pub const LONG: usize = 2048;
 
     pub fn new(span: Span, field: Option<usize>) -> Self {
@@ -625,7 +625,7 @@ pub enum ConstantValue {
 pub struct Cast {
     /// SQL's own spellings become `pg_catalog`'s: `bigint` is `pg_catalog.int8`.
     pub name: Name,
-    /// It has a length or precision, written or implied (`char`).
+    /// The type has a length or precision, written or implied (`char`).
     pub has_modifier: bool,
     pub array: bool,
 }

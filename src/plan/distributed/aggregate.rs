@@ -1,6 +1,6 @@
-//! Splits a `SELECT` above its joins: the shards run `FROM` and `WHERE`, and Postgres runs the rest on their rows.
+//! Splits a `SELECT` above its joins: the shards run `FROM` and `WHERE`, and one shard runs the rest on their rows.
 //!
-//! Where every aggregate can be computed in parts, each shard returns one row for each group.
+//! Where every aggregate has a partial form, each shard returns one row for each group.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::sql::spelling::occurrences;
 use crate::sql::tree::{Call, Distinct, Expr, Item, Select, Span};
 use crate::wire::oid::{FLOAT4, FLOAT8, INTERVAL};
 
-/// The aggregate of their parts is themselves.
+/// These aggregates combine their own partial results.
 const SELF_COMBINING: [&str; 8] = ["min", "max", "bool_and", "bool_or", "every", "bit_and", "bit_or", "bit_xor"];
 
 /// What an element of `GROUP BY` stands for.
@@ -33,12 +33,12 @@ impl GroupKey<'_> {
 #[derive(Default)]
 struct AggregateParts {
     items: Vec<String>,
-    /// Which of them the shards group by.
+    /// The positions, from 1, of the items that the shards group by.
     grouped: Vec<usize>,
 }
 
 impl AggregateParts {
-    /// Gives the name of the gathered column.
+    /// Adds an item unless it is already there, and returns the name of its column in the intermediate result.
     fn add(&mut self, sql: String, grouped: bool) -> String {
         let index = self.items.iter().position(|item| *item == sql).unwrap_or_else(|| {
             self.items.push(sql);
@@ -49,7 +49,7 @@ impl AggregateParts {
     }
 }
 
-/// The references to the block's own columns from the part that is not pushed.
+/// The references to the block's own columns from the clauses that are not pushed down.
 fn references_above<'a>(
     planner: &Planner<'a>,
     block: BlockId,
@@ -96,7 +96,8 @@ pub(super) fn split_select(
         }
         group_by.extend(groups.iter().map(|group| parts.add(group_sql(planner, group), true)));
         let calls = aggregates_above(planner, block, pushed)?;
-        // No two shards have the same key, so its distinct values need not travel, unless others split the groups.
+        // No two shards share a key value, so DISTINCT on the key can be pushed down, unless another DISTINCT splits
+        // the groups.
         let by_key = calls.iter().all(|call| !call.distinct || is_on_key(planner, call, driver));
         for call in calls {
             edits.push((call.span, combine(planner, call, by_key, &mut parts, &format!("{with}SELECT"), &source)?));
@@ -119,7 +120,8 @@ pub(super) fn split_select(
         references.retain(|reference| !covered.iter().any(|span| span.contains(reference.span)));
     }
 
-    // Beside a grouped primary key, Postgres allows the table's other columns. They join the groups.
+    // With a grouped primary key, Postgres allows the table's other columns. Gathered rows have no key, so those
+    // columns are added to GROUP BY.
     let widen = found.aggregates
         && (partial
             || groups.iter().all(GroupKey::is_column) && select.group_by.as_ref().is_some_and(|group| !group.has_sets));
@@ -153,7 +155,7 @@ pub(super) fn split_select(
         .iter()
         .map(|output| output.sql.clone().map(|sql| column(planner, sql, output.var, None)).transpose())
         .collect::<Planned<_>>()?;
-    // This takes back what was added to the groups for a gathered table.
+    // Undoes the columns that `keep_grouping_valid` added to GROUP BY for a fetched table.
     let keyword = select.group_by.as_ref().map(|group| planner.group_keyword(group));
     edits.extend(keyword.map(|keyword| (keyword, planner.tokens.source(keyword).into())));
     edits.into_iter().for_each(|(span, sql)| planner.edit(span, sql));
@@ -200,13 +202,13 @@ pub(super) fn split_select(
     Ok(sql)
 }
 
-/// One qualified spelling for each column, so that it travels once and matches itself in `GROUP BY`.
+/// One qualified spelling for each column, so that the column is transferred once and matches itself in `GROUP BY`.
 fn spellings(planner: &Planner, block: BlockId) -> BTreeMap<VarId, Span> {
     let own = planner.graph.references.iter().rev().filter(|each| each.block == block && each.span.len() > 1);
     own.filter_map(|each| Some((each.var?, each.span))).collect()
 }
 
-/// The column is grouped by, or its table's primary key is.
+/// Whether the block groups by the column, or by its table's primary key.
 fn is_grouped(planner: &Planner, block: BlockId, var: Option<usize>) -> bool {
     let (graph, Some(var)) = (planner.graph, var) else { return false };
     let source = &graph.sources[graph.vars[var].source];
@@ -217,7 +219,7 @@ fn is_grouped(planner: &Planner, block: BlockId, var: Option<usize>) -> bool {
     grouped.contains(&var) || key.is_some_and(|key| key.iter().all(|var| grouped.contains(var)))
 }
 
-/// What each element of `GROUP BY` stands for: an expression's span, or the SQL of a column of a star.
+/// Resolves the positions and output names in `GROUP BY`.
 fn group_spans<'a>(
     planner: &Planner<'a>,
     block: BlockId,
@@ -294,7 +296,7 @@ fn is_on_key(planner: &Planner, call: &Call, driver: SourceId) -> bool {
     planner.graph.var_at(planner.tokens.strip(argument)).is_some_and(|var| planner.graph.equals(key).contains(&var))
 }
 
-/// Adds the aggregate's parts to the shards' query, and gives the expression that combines them.
+/// Adds the partial aggregates to the shards' query, and returns the expression that combines them.
 fn combine(
     planner: &Planner,
     call: &Call,

@@ -7,7 +7,7 @@ use crate::plan::steps::{Target, Work};
 use crate::sql::tree::{Body, Expr, Query, Select};
 
 impl<'a> Planner<'a> {
-    /// The relations in the block that are still read where they lie.
+    /// The relations in the block that no intermediate result has replaced.
     pub fn live_sources(&self, block: BlockId) -> impl Iterator<Item = SourceId> {
         self.graph.sources_within(block).filter(|source| !self.draft.replaced_sources.contains(source))
     }
@@ -43,7 +43,7 @@ impl<'a> Planner<'a> {
         (if home { Target::Home } else { Target::Any }, if reads { Work::Read } else { Work::Compute })
     }
 
-    /// It mentions no column or CTE from outside, so it can run by itself.
+    /// Whether the block references no outer column or CTE, so that it can run by itself.
     pub fn stands_alone(&self, block: BlockId) -> bool {
         let outer_cte = |source: SourceId| match self.graph.sources[source].kind {
             SourceKind::Cte(body) => body == block || !self.graph.is_within(body, block),

@@ -9,14 +9,15 @@ use crate::plan::steps::Target;
 use crate::sql::calls::called_names;
 use crate::sql::tree::{Name, Span};
 
-/// What must be gathered before the shards can join their parts of the anchor.
+/// A block or relation that must be gathered before the shards can join their rows of the driving table.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum NonColocated {
     Block(BlockId),
     Source(SourceId),
 }
 
-/// `None` if the anchor cannot be used. `pushed` tells which spans of `root`'s text go to the shards.
+/// What must be gathered if `driver` drives block `root`, or `None` if it cannot. `pushed` tells which spans of the
+/// block's text go to the shards.
 pub(super) fn find_non_colocated(
     planner: &Planner,
     driver: SourceId,
@@ -64,7 +65,7 @@ pub(super) fn find_non_colocated(
     }
     for block in planner.live_blocks(root).filter(|&block| goes(block)) {
         let found = &graph.blocks[block];
-        // Each shard would compute it for itself, and they could disagree.
+        // Each shard would compute a volatile or limited block for itself, and the shards could disagree.
         let unsteady = (found.volatile || found.limited && !has_colocated(block) && found.outermost >= block)
             && !path.contains(&block);
         match enclosing(block) {
@@ -80,7 +81,7 @@ pub(super) fn find_non_colocated(
     Some(non_colocated.iter().copied().filter(|remote| !within_block(remote)).collect())
 }
 
-/// A function that only the home shard can run is called in the block's pushed part.
+/// Whether the block's pushed-down part calls a function that only the home shard can run.
 fn calls_home(planner: &Planner, block: BlockId, pushed: &dyn Fn(Span) -> bool) -> bool {
     let span = planner.graph.blocks[block].span;
     let is_pushed = |at: usize| pushed(Span::new(at, at + 1));
@@ -91,7 +92,7 @@ fn calls_home(planner: &Planner, block: BlockId, pushed: &dyn Fn(Span) -> bool) 
         || called_names(planner.tokens.slice(span)).any(|(at, name)| is_pushed(span.start + at) && needs_home(name))
 }
 
-/// Where the block can run as it is, so that the shards' rows add up to its answer.
+/// Where the block can run unchanged, such that its result is the union of the shards' results.
 pub(super) fn target_for_whole(planner: &Planner, block: BlockId) -> Option<Target> {
     let (graph, distributed) = (planner.graph, |source: &SourceId| planner.graph.sources[*source].is_distributed());
     if !planner.live_sources(block).any(|source| distributed(&source)) {

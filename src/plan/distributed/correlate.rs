@@ -22,7 +22,7 @@ pub(super) fn matching_rows(planner: &Planner, source: SourceId, gathered: &Inte
     let (columns, catalog) = (&planner.draft.subplans[gathered.subplan].columns, planner.names.catalog);
     let (names, mut packed, mut unpacked) = (numbered("c", columns.len()), Vec::new(), Vec::new());
     for (index, (name, &oid)) in names.iter().zip(columns).enumerate() {
-        // The cheap cast is exact only for these, under any settings.
+        // A plain cast to text is cheaper, but only for these types is it exact under any settings.
         packed.push(match KeyType::from_oid(oid).filter(|kind| kind.family() != Family::TimestampTz) {
             Some(_) => format!("pg_catalog.array_agg({name})::pg_catalog.text"),
             None => format!("pgweave.to_text(pg_catalog.array_agg({name}))"),
@@ -54,7 +54,7 @@ fn becomes_join(planner: &Planner, block: BlockId, span: Span) -> bool {
     })
 }
 
-/// The relation's columns that its query's `WHERE` equates with outer ones, and where those are named.
+/// The relation's columns that its block's `WHERE` equates with outer columns, each with the outer column's span.
 fn correlations(planner: &Planner, source: SourceId) -> Option<Vec<(VarId, Span, Family)>> {
     let (graph, block) = (planner.graph, planner.graph.sources[source].block);
     let (query, select) = planner.select(block).ok()?;

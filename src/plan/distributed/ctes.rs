@@ -1,7 +1,9 @@
-//! The CTEs of a statement that writes. Each runs first and once, and its rows stand wherever it is named.
+//! Plans the CTEs of a statement that writes. Each CTE runs first and once, and its intermediate result replaces its
+//! uses.
 //!
-//! Postgres gives all parts one snapshot and checks foreign keys at the end. Here they are statements in turn, so a
-//! later part's reads come first, and a later write that could tell the difference is refused.
+//! Postgres gives all parts of a statement one snapshot, and checks foreign keys at the end. Here the parts are
+//! separate statements. So a later part's reads are done before the write, and a later write that could tell the
+//! difference is refused.
 
 use std::sync::Arc;
 
@@ -29,7 +31,7 @@ pub(super) fn materialize_ctes(planner: &mut Planner, query: &Query) -> Planned<
         }
         let (gathered, mut names) =
             if found.writes { writing_cte(planner, block)? } else { materialize(planner, block)? };
-        // An INSERT's rows come with their position.
+        // An INSERT's rows come back with their original position, which restores their order.
         let order = gathered.values.get(names.len()).map_or(String::new(), |position| format!(" ORDER BY {position}"));
         names.iter_mut().zip(&cte.columns).for_each(|(name, given)| name.clone_from(given));
         for &source in &found.consumers {
@@ -55,7 +57,7 @@ fn writing_cte(planner: &mut Planner, block: BlockId) -> Planned<(IntermediateRe
         columns = planner.columns(&planner.render(query.span))?;
         kinds.extend(columns.iter().map(|column| (column.type_oid, None)));
         if planner.may_have_collations(columns) {
-            // Asking for a write's collations would run it.
+            // Probing a write for its collations would run it, so a SELECT of the same items is probed.
             let items = planner.render(Span::new(returning.span.start + 1, returning.span.end));
             kinds = planner.kinds(&format!("SELECT {items} FROM {}", planner.tokens.source(table.span)))?;
         }
@@ -71,7 +73,7 @@ fn writing_cte(planner: &mut Planner, block: BlockId) -> Planned<(IntermediateRe
     Ok((gathered, columns.iter().map(|column| column.name.clone()).collect()))
 }
 
-/// The rest of the statement must not see what the CTE writes to `table`.
+/// Keeps the rest of the statement from seeing what the CTE writes to `table`.
 fn isolate_later_parts(planner: &mut Planner, block: BlockId, table: &Arc<Table>) -> Planned<()> {
     let (graph, catalog) = (planner.graph, planner.names.catalog);
     let root = |oid| catalog.table(oid).map(|table| catalog.root(table).oid);
@@ -94,7 +96,7 @@ fn isolate_later_parts(planner: &mut Planner, block: BlockId, table: &Arc<Table>
         let is_same = root(other.oid) == root(table.oid);
         let parent_comes_late = refers(table, other) && !removes && !is_same;
         let child_goes_late = refers(other, table) && !inserts && !only_adds(found.block);
-        // A new parent has no children for a cascade to change.
+        // A newly inserted parent has no child rows for a cascade to change.
         let is_seen = is_affected && !only_adds(found.block) && (is_same || !table.triggers.is_empty() || !inserts);
         let comes_back = is_same && removes && catalog.tables().any(|child| refers(child, table));
         if is_seen || comes_back || parent_comes_late || child_goes_late {

@@ -16,7 +16,7 @@ use crate::sql::tree::{Body, Name, Span};
 use crate::wire::Oid;
 use crate::wire::oid::{CID, TID, XID};
 
-/// The smallest first, so that its values can limit the next.
+/// Fetches the smallest relation first, so that its join keys can filter the next.
 pub(super) fn fetch_all(planner: &mut Planner, mut sources: Vec<SourceId>) -> Planned<()> {
     while !sources.is_empty() {
         let sizes =
@@ -27,7 +27,7 @@ pub(super) fn fetch_all(planner: &mut Planner, mut sources: Vec<SourceId>) -> Pl
     Ok(())
 }
 
-/// Gathers a table or view, and puts the rows in its place.
+/// Gathers a table or view, and replaces it with the intermediate result.
 pub(super) fn fetch(planner: &mut Planner, source: SourceId) -> Planned<IntermediateResult> {
     let (found, graph) = (&planner.graph.sources[source], planner.graph);
     let (SourceKind::Table(table) | SourceKind::View(table, _)) = &found.kind else {
@@ -36,7 +36,7 @@ pub(super) fn fetch(planner: &mut Planner, source: SourceId) -> Planned<Intermed
     // FOR UPDATE reaches into FROM, and not into a subquery of a condition.
     let above = |&block: &BlockId| graph.blocks[block].parent.filter(|_| !graph.blocks[block].consumers.is_empty());
     let locked = std::iter::successors(Some(found.block), above).any(|block| graph.blocks[block].locks);
-    // System columns travel as plain ones, which a star would show.
+    // System columns become plain columns of the intermediate result, which a star would show.
     let mut outputs = graph.blocks[found.block..graph.blocks[found.block].end].iter().flat_map(|block| &block.outputs);
     let is_shown = found.whole_row || outputs.any(|output| output.sql.is_some());
     let system = &found.system_columns;
@@ -72,7 +72,7 @@ pub(super) fn fetch(planner: &mut Planner, source: SourceId) -> Planned<Intermed
     let subplan = &mut planner.draft.subplans[gathered.subplan];
     subplan.narrowed =
         (narrowed != sql).then(|| subplan.sql.replacen(&format!("({sql})"), &format!("({narrowed})"), 1));
-    // A cast checks the value again, which can fail for an old row, or for the NULL of a view's outer join.
+    // A cast to a domain checks the value again. That can fail for an old row, or for the NULL of a view's outer join.
     let may_fail = |column: &TableColumn| table.definition.is_some() || planner.names.catalog.may_reject_stored(column);
     let is_cast =
         |column: &TableColumn| column.is_domain && (!may_fail(column) || found.whole_row || can_tell_domains(planner));
@@ -94,7 +94,7 @@ pub(super) fn fetch(planner: &mut Planner, source: SourceId) -> Planned<Intermed
     Ok(gathered)
 }
 
-/// Where a relation can be read by itself, and into how many parts it is split.
+/// The shards on which a relation can be read by itself.
 fn scan_target(planner: &Planner, source: SourceId) -> Planned<Target> {
     let found = &planner.graph.sources[source];
     Ok(match &found.kind {
@@ -112,7 +112,7 @@ fn scan_target(planner: &Planner, source: SourceId) -> Planned<Target> {
     })
 }
 
-/// A query for the rows of a relation that can matter, and their columns that do.
+/// A query for these columns of a relation, under these conditions.
 fn scan_sql(planner: &Planner, source: SourceId, columns: &[String], conditions: &[String]) -> Planned<String> {
     let found = &planner.graph.sources[source];
     let Some(mention) = found.mention else { return decline("part of a view needs a plan of its own") };
@@ -126,7 +126,7 @@ fn filter_sql(planner: &Planner, source: SourceId) -> Vec<String> {
     planner.graph.sources[source].filters.iter().map(|filter| planner.render(filter.span)).collect()
 }
 
-/// The rows that a relation has after its own conditions, and before them.
+/// The estimated rows of a relation with its own conditions, and without them.
 pub(super) fn estimate_rows(planner: &Planner, source: SourceId) -> Planned<(f64, f64)> {
     let parts = match scan_target(planner, source)? {
         Target::Pruned(key_filter) if !key_filter.has_keys() => key_filter.distribution.shards.len() as f64,
@@ -138,7 +138,7 @@ pub(super) fn estimate_rows(planner: &Planner, source: SourceId) -> Planned<(f64
     Ok((filtered, if has_keys { whole.max(filtered * 10.0) } else { whole }))
 }
 
-/// Rows already gathered whose values limit a column of the relation, where that is likely to pay.
+/// The columns of earlier intermediate results that can filter the relation, where a semijoin is likely to pay off.
 fn semijoin_keys<'p>(planner: &'p Planner, source: SourceId, rows: f64) -> Vec<(VarId, &'p IntermediateResult, usize)> {
     let useful = |gathered: &&IntermediateResult| gathered.share < 0.5 && gathered.rows <= rows;
     let best = |var: VarId| {
@@ -157,14 +157,14 @@ fn semijoin_keys<'p>(planner: &'p Planner, source: SourceId, rows: f64) -> Vec<(
         .collect()
 }
 
-/// The rows that fetching the relation is expected to bring, and their share of it.
+/// The rows that fetching the relation is expected to return, and their share of the whole relation.
 fn expected_rows(planner: &Planner, source: SourceId) -> Planned<(f64, f64)> {
     let (filtered, whole) = estimate_rows(planner, source)?;
     let kept = semijoin_keys(planner, source, filtered).iter().map(|filter| filter.1.share).fold(1.0, f64::min);
     Ok((filtered * kept, filtered * kept / whole.max(1.0)))
 }
 
-/// The statement may treat a domain's value otherwise than its base type's.
+/// Whether the statement may treat a domain's value differently from a value of the base type.
 fn can_tell_domains(planner: &Planner) -> bool {
     let (tokens, catalog) = (planner.tokens, planner.names.catalog);
     let is_own = |name: String| catalog.functions(&Name { schema: None, name }).any(|each| each.schema != "pg_catalog");
@@ -195,7 +195,8 @@ fn keep_grouping_valid(planner: &mut Planner, source: SourceId) -> Planned<()> {
     Ok(())
 }
 
-/// Plans again with the view's query in its place. That is exact only if the caller sees what the owner sees.
+/// Plans again with the view's definition in place of its name. That is exact only if the caller sees the rows that the
+/// owner sees.
 pub(super) fn expand_view(planner: &Planner, source: SourceId) -> Stop {
     let found = &planner.graph.sources[source];
     let (SourceKind::View(view, inner), Some(mention)) = (&found.kind, found.mention) else {

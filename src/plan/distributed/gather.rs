@@ -1,4 +1,4 @@
-//! Brings rows to the proxy, and gives them back to Postgres as typed arrays.
+//! Makes subplans. Their rows come to the proxy, and go back to Postgres as one typed array for each column.
 
 use super::planner::{DraftSubplan, IntermediateResult, Planned, Planner, decline};
 use crate::bind::{SourceId, SourceKind};
@@ -27,7 +27,8 @@ impl Planner<'_> {
         self.gather_as(sql, &self.kinds(sql)?, target, work)
     }
 
-    /// Built-in scalars travel in binary. All else travels as text, since its binary form may hold a shard's OIDs.
+    /// Adds a subplan with columns of these types. Built-in scalars are transferred in binary. All else is transferred
+    /// as text, since its binary form may hold a shard's OIDs.
     pub fn gather_as(
         &mut self,
         sql: &str,
@@ -61,7 +62,7 @@ impl Planner<'_> {
             values.push(collation.as_ref().map_or(value.clone(), |collation| format!("{value} COLLATE {collation}")));
         }
         if kinds.is_empty() {
-            // Only the number of rows matters.
+            // There are no columns, so a dummy column carries the number of rows.
             self.draft.slots.push((subplan, 0, TEXT_ARRAY));
             columns.push(TEXT);
             sent.push("NULL::pg_catalog.text".into());
@@ -86,7 +87,7 @@ impl Planner<'_> {
         format!("pg_catalog.unnest(${})", self.description.parameters.len() + slot + 1)
     }
 
-    /// The `FROM` item that [`IntermediateResult::values`] read.
+    /// The `FROM` item that [`IntermediateResult::values`] refer to.
     pub fn rows_of(&self, gathered: &IntermediateResult) -> String {
         let slots = (gathered.first_slot..self.draft.slots.len())
             .take_while(|&slot| self.draft.slots[slot].0 == gathered.subplan);
@@ -94,7 +95,7 @@ impl Planner<'_> {
         format!("ROWS FROM ({}) rows ({})", arrays.join(", "), numbered("c", arrays.len()).join(", "))
     }
 
-    /// A query for the rows, with these names for their columns.
+    /// A query for the intermediate result, with these names for its columns.
     pub fn select_from(&self, gathered: &IntermediateResult, names: &[String]) -> String {
         Self::select_among(gathered, names, &self.rows_of(gathered))
     }
@@ -112,7 +113,7 @@ impl Planner<'_> {
         self.draft.slots.extend(numbered.then_some((gathered.subplan, subplan.columns.len(), INT8_ARRAY)));
     }
 
-    /// Puts a `FROM` item in the place of a named relation.
+    /// Replaces a named relation with the `FROM` item `relation`.
     pub fn replace(&mut self, source: SourceId, relation: &str) {
         let (found, graph) = (&self.graph.sources[source], self.graph);
         if let Some(mention) = found.mention {
@@ -132,7 +133,7 @@ impl Planner<'_> {
         }
     }
 
-    /// The token just before the first element.
+    /// The last keyword of `GROUP BY`, after which more elements can be spliced in.
     pub fn group_keyword(&self, group: &GroupBy) -> Span {
         let first = group.items.first().map_or(group.span.end, |item| item.span.start);
         Span::new(first - 1, first)

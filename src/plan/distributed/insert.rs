@@ -1,7 +1,7 @@
 //! Plans an `INSERT` whose rows may belong on several shards.
 //!
 //! Postgres computes the rows once, with their keys and with the defaults that must not differ between shards. The
-//! proxy deals them out, and each shard inserts its share.
+//! proxy repartitions the rows by key, and each shard inserts its share.
 
 use std::sync::Arc;
 
@@ -148,13 +148,14 @@ pub(super) fn plan_insert(
     })
 }
 
-/// Without the length or precision, which the insert applies as an assignment does.
+/// Casts to the column's type without its length or precision. The insert applies those by the rules of assignment.
 fn cast_sql(planner: &Planner, value: &str, column: &TableColumn) -> String {
     let base = planner.names.catalog.type_of(column.base_type).filter(|base| base.oid != INTERVAL);
     format!("CAST({value} AS {})", base.map_or(&column.sql_type, |base| &base.name))
 }
 
-/// In `VALUES`, a bare literal takes the type that an earlier row has given its column.
+/// Whether a cell after the first row of `VALUES` gets the right type without a cast. An untyped literal takes the type
+/// of the first row.
 fn needs_no_cast(planner: &Planner, cell: Span, column: &TableColumn) -> bool {
     let is_bare = |constant: &Constant| constant.casts.is_empty() && column.base_type != INTERVAL;
     let family = column.key_type().map(|kind| kind.family());
@@ -168,7 +169,7 @@ fn needs_no_cast(planner: &Planner, cell: Span, column: &TableColumn) -> bool {
     })
 }
 
-/// Each shard's rows have keys of its own, so nothing need move.
+/// Pushes down an `INSERT ... SELECT` whose source rows are already on the shards of their new keys.
 fn insert_in_place(
     planner: &mut Planner,
     block: BlockId,
@@ -205,7 +206,7 @@ fn insert_in_place(
     if !colocated || !planner.live_sources(rows).filter(|&source| graph.sources[source].is_distributed()).any(is_key) {
         return decline("its rows may have to move");
     }
-    // The same first condition as an update's, and for the same reason.
+    // `pgweave.started()` tells the proxy when the shard has taken its snapshot.
     let source = planner.query(rows)?.span;
     let outputs = numbered("c", given.len());
     let values: Vec<String> =
@@ -259,7 +260,7 @@ fn source_rows<'t>(
                         && insert.overriding == Some(Overriding::User)
                         && planner.tokens.is_default(cell)
                     {
-                        // Its value is drawn later, once for every row.
+                        // The identity value is generated later, once for each row.
                         cells.push(cast_sql(planner, "NULL", column));
                         continue;
                     } else if number > 0 && needs_no_cast(planner, cell, column) {
@@ -283,7 +284,7 @@ fn source_rows<'t>(
                     ));
                 }
                 if values.len() == 1 {
-                    // Postgres computes a lone row's values and defaults together, in the order of the columns.
+                    // Postgres computes a single row's values and defaults together, in the order of the columns.
                     return Ok(InsertedRows { from: String::new(), given, cells, target, work });
                 }
                 sql.extend([if number == 0 { "(" } else { ", (" }, &cells.join(", "), ")"]);

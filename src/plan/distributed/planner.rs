@@ -1,4 +1,4 @@
-//! The state of a plan that is being made. SQL is never printed from a tree: the client's text is spliced.
+//! The state of a distributed plan in the making: edits of the client's text, subplans, and Postgres's answers.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -12,7 +12,7 @@ use crate::sql::tree::{Query, Span};
 use crate::sql::{ShardSql, Tokens, names_a_moment, renumber_parameters};
 use crate::wire::{Column, Description, Oid};
 
-/// No SQL text can hold it.
+/// Delimits a placeholder in an edit. SQL text cannot contain NUL.
 const ECHO: char = '\0';
 
 /// A question for Postgres about a query with parameters of these types.
@@ -30,7 +30,7 @@ pub enum Probe {
 #[derive(Clone, Default)]
 pub struct Answer {
     pub columns: Vec<Column>,
-    /// As SQL, where it is not the database's.
+    /// For each column, its collation as SQL, unless that is the database's.
     pub collations: Vec<Option<String>>,
     pub rows: f64,
     pub extremes: Option<(i64, i64)>,
@@ -40,11 +40,11 @@ pub struct Answer {
 pub type Answers = HashMap<Probe, Option<Answer>>;
 
 pub enum Stop {
-    /// Answer it, and plan again.
+    /// Postgres must answer this probe, and then planning starts again.
     Ask(Probe),
-    /// Plan again from this text, in which the definition of this view stands for its name.
+    /// Planning must start again from this text, in which the view's definition replaces its name.
     Rewrite(String, Arc<Table>),
-    /// This strategy does not fit, for a reason that is the refusal if none does.
+    /// This strategy does not apply. If none does, the reason goes into the client's error.
     Decline(String),
     Fail(SqlError),
 }
@@ -67,7 +67,7 @@ pub(super) struct Planner<'a> {
     pub description: &'a Description,
     pub graph: &'a ColumnGraph,
     pub calls: &'a Calls,
-    /// By block. `None` inside a view.
+    /// The query of each block. `None` for a block inside a view.
     pub queries: Vec<Option<&'a Query>>,
     pub stepwise: bool,
     pub answers: &'a Answers,
@@ -76,16 +76,17 @@ pub(super) struct Planner<'a> {
 
 #[derive(Clone, Default)]
 pub(super) struct PlanDraft {
-    /// By where they start; of two that start together, the longer comes first.
+    /// Replacement text, by span. Of two edits that start together, the longer comes first.
     edits: BTreeMap<(usize, Reverse<usize>), String>,
     pub subplans: Vec<DraftSubplan>,
-    /// Each gathered column's stage, position and array type. Column `n` is written as the parameter `n` after the client's.
+    /// For each column of an intermediate result: its subplan, its position and its array type. In draft SQL, slot `n`
+    /// is the `n`th parameter after the client's.
     pub slots: Vec<(usize, usize, Oid)>,
-    /// Relations that now stand for gathered rows, or lie inside a block that does.
+    /// The relations that an intermediate result has replaced, alone or as part of a block.
     pub replaced_sources: BTreeSet<SourceId>,
-    /// Blocks whose text is gone.
+    /// The blocks that an intermediate result has replaced.
     pub replaced_blocks: BTreeSet<BlockId>,
-    /// Rows that were gathered for a relation, which can limit what is fetched of others.
+    /// The intermediate results of fetched relations, whose join keys can filter later fetches.
     pub fetched: BTreeMap<SourceId, IntermediateResult>,
 }
 
@@ -104,7 +105,7 @@ impl<'a> Planner<'a> {
         self.queries[block].map_or_else(|| decline("part of a view needs a plan of its own"), Ok)
     }
 
-    /// Runs a strategy, and takes back what it did if it declines.
+    /// Runs a strategy, and undoes its changes to the draft if it declines.
     pub fn attempt<T>(&mut self, strategy: impl FnOnce(&mut Self) -> Planned<T>) -> Planned<Option<T>> {
         let before = self.draft.clone();
         match strategy(self) {
@@ -120,7 +121,7 @@ impl<'a> Planner<'a> {
         self.draft.edits.insert((span.start, Reverse(span.end)), text);
     }
 
-    /// Stands in an edit for a span outside it, which may itself be edited later.
+    /// A placeholder, for use in an edit, for the text of another span. That span's later edits show through.
     pub fn echo(span: Span) -> String {
         format!("{ECHO}{} {}{ECHO}", span.start, span.end)
     }
@@ -147,7 +148,8 @@ impl<'a> Planner<'a> {
         out.trim().into()
     }
 
-    /// Numbers the gathered columns that the SQL uses from just after the client's parameters.
+    /// Renumbers the slots that `sql` uses to follow the client's parameters. Returns the text, all parameter types,
+    /// and the inputs.
     fn number(&self, sql: &str) -> (String, Vec<Oid>, Vec<(usize, usize)>) {
         let (mut types, mut slots) = (self.description.parameters.clone(), Vec::new());
         let own = types.len();
@@ -163,7 +165,7 @@ impl<'a> Planner<'a> {
         (text, types, slots)
     }
 
-    /// SQL with inputs is planned anew each time, so that Postgres sees how many rows they have.
+    /// A read with inputs is not kept prepared, so that Postgres plans it for the inputs' actual sizes.
     pub fn fragment(&self, sql: &str, target: Target, work: Work) -> Fragment {
         let (text, types, inputs) = self.number(sql);
         let repeatable = (inputs.is_empty() || work != Work::Read) && !names_a_moment(self.tokens);
@@ -215,7 +217,8 @@ impl<'a> Planner<'a> {
         self.answers.get(&probe).map(|answer| answer.as_ref()?.extremes).ok_or(Stop::Ask(probe))
     }
 
-    /// Every collation but the database's comes from a column, a type such as `name` or a domain, or the word itself.
+    /// Whether the columns' collations need a probe. Any collation but the database's comes from a column, from a type
+    /// such as `name` or a domain, or from `COLLATE`.
     pub fn may_have_collations(&self, columns: &[Column]) -> bool {
         let collatable =
             |column: &Column| self.names.catalog.type_of(column.type_oid).is_some_and(|kind| kind.collatable);
@@ -231,7 +234,7 @@ impl<'a> Planner<'a> {
             && ((0..self.tokens.list.len()).any(spelled) || self.graph.sources.iter().any(declared))
     }
 
-    /// Refuses a plan whose columns are not of the types that the client was promised.
+    /// Declines a plan whose columns do not have the types that were described to the client.
     pub fn check_types(&self, sql: &str) -> Planned<()> {
         let promised = self.description.columns.iter().flatten().map(|column| column.type_oid);
         match self.ask(sql, Probe::Columns)?.columns.iter().map(|column| column.type_oid).eq(promised) {
@@ -245,11 +248,11 @@ impl<'a> Planner<'a> {
 pub(super) struct IntermediateResult {
     pub subplan: usize,
     pub first_slot: usize,
-    /// How each column is read from `rows.cN`.
+    /// The SQL that reads each column from `rows.cN`.
     pub values: Vec<String>,
-    /// For a relation, the column that each is.
+    /// For a fetched relation, the graph's column for each value.
     pub vars: Vec<VarId>,
-    /// The rows expected, and their share of the relation.
+    /// The estimated rows, and their share of the relation.
     pub rows: f64,
     pub share: f64,
 }

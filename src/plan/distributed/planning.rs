@@ -1,4 +1,5 @@
-//! The making of one distributed plan. The planner stops at each question for Postgres, and starts again with the answer.
+//! Drives the making of one distributed plan. The planner stops at each question for Postgres, and starts again with
+//! the answer.
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -28,7 +29,8 @@ pub struct Planning<'a> {
 pub enum Need {
     /// To be given to [`Planning::answer`].
     Answer(Probe),
-    /// The view's definition now stands in its place, so the role must be able to read the view and its tables.
+    /// The view's definition has replaced its name, so the caller must check that the role can read the view and its
+    /// tables.
     ViewCheck(Arc<Table>),
 }
 

@@ -1,4 +1,5 @@
-//! What a key that is placed by range offers to a query: its order, and an index scan for each bucket of a prefix.
+//! Optimizations for a range-sharded key: reading the ranges in order, and one index scan for each value of a bucket
+//! column.
 
 use super::planner::{Planned, Planner};
 use crate::bind::{BlockId, SourceId, VarId};
@@ -19,7 +20,7 @@ pub(super) fn first_sort_var(planner: &Planner, block: BlockId) -> Planned<Optio
     })
 }
 
-/// The ranges, read forward or backward, give the query's rows in its order.
+/// Whether reading the ranges forward or backward gives the query's rows in its order.
 pub(super) fn is_range_order(planner: &Planner, driver: SourceId, var: VarId, query: &Query) -> bool {
     let (source, item) = (&planner.graph.sources[driver], &query.order_by[0]);
     let Some((table, distribution)) = source.table().and_then(|table| Some((table, table.distribution()?))) else {
@@ -34,8 +35,8 @@ pub(super) fn is_range_order(planner: &Planner, driver: SourceId, var: VarId, qu
         && planner.graph.blocks.iter().all(|block| !block.volatile && !block.locks)
 }
 
-/// With a key such as `(bucket, created)` and no bucket given, the table becomes one ordered scan for each bucket,
-/// which Postgres merges. Two more scans catch the buckets that have come since.
+/// With a key such as `(bucket, created)` and no bucket given, replaces the table with one ordered scan for each
+/// bucket, which Postgres merges. Two more scans cover any buckets that were added after planning.
 pub(super) fn scan_each_bucket(planner: &mut Planner, query: &Query) -> Planned<()> {
     let graph = planner.graph;
     let (Body::Select(_), [source], [block]) = (&query.body, &graph.sources[..], &graph.blocks[..]) else {

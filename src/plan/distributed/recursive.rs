@@ -1,6 +1,6 @@
-//! Rewrites a query until one shard can finish it, by putting gathered rows in the place of its tables.
+//! Recursive planning, as in Citus: replaces parts of a query with intermediate results until one shard can finish it.
 //!
-//! Gathering every table is always right. Each strategy that moves less is tried first, and may decline.
+//! Gathering every table is always right. Each strategy that moves fewer rows is tried first, and may decline.
 
 use super::aggregate::split_select;
 use super::colocation::{NonColocated, find_non_colocated, target_for_whole};
@@ -15,14 +15,14 @@ use crate::sql::calls::may_branch_before;
 use crate::sql::quote_name;
 use crate::sql::tree::{Body, ConstantValue, Expr, Item, Span};
 
-/// Leaves no table in the block but system tables and the statement's target.
+/// Replaces every table in the block with an intermediate result, except system tables and the statement's target.
 pub(super) fn plan_recursively(planner: &mut Planner, block: BlockId) -> Planned<()> {
     let mut to_fetch = Vec::new();
     stacker::maybe_grow(256 << 10, 2 << 20, || push_down(planner, block, &mut to_fetch))?;
     fetch_all(planner, to_fetch)
 }
 
-/// Replaces the largest parts of the block that shards can work on, and lists the tables that are left.
+/// Replaces the largest parts of the block that shards can compute, and lists the remaining tables in `to_fetch`.
 fn push_down(planner: &mut Planner, block: BlockId, to_fetch: &mut Vec<SourceId>) -> Planned<()> {
     let graph = planner.graph;
     let is_table = |source: &SourceId| graph.sources[*source].table().is_some() && !graph.sources[*source].target;
@@ -35,7 +35,7 @@ fn push_down(planner: &mut Planner, block: BlockId, to_fetch: &mut Vec<SourceId>
     let unread: Vec<BlockId> =
         ctes.filter(|&cte| graph.blocks[cte].consumers.is_empty() && !graph.blocks[cte].recursive).collect();
     unread.into_iter().for_each(|cte| planner.mark_replaced(cte));
-    // A subquery that outer columns limit is better fetched by their values.
+    // A subquery that outer columns limit is better fetched by the values of those columns.
     let splittable =
         planner.stands_alone(block) && !graph.blocks[block].writes && !is_limited_from_outside(planner, block);
     if splittable
@@ -56,7 +56,8 @@ fn push_down(planner: &mut Planner, block: BlockId, to_fetch: &mut Vec<SourceId>
     Ok(())
 }
 
-/// In a set operation, a bare literal takes its type from the other branches.
+/// Whether the block outputs an untyped literal, which takes its type from a set operation's other branches or from an
+/// insert's target.
 fn has_untyped_output(planner: &Planner, block: BlockId) -> bool {
     let parent = planner.graph.blocks[block].parent.and_then(|parent| planner.queries[parent]);
     let is_bare = |item: &Item| {
@@ -68,7 +69,7 @@ fn has_untyped_output(planner: &Planner, block: BlockId) -> bool {
         && planner.select(block).is_ok_and(|(_, select)| select.items.iter().any(is_bare))
 }
 
-/// Constants or columns outside a subquery in `FROM` limit one of its tables, and nothing in it reduces rows.
+/// Whether conditions outside a `FROM` subquery limit one of its tables, while nothing inside it reduces the rows.
 fn is_limited_from_outside(planner: &Planner, block: BlockId) -> bool {
     let (graph, found) = (planner.graph, &planner.graph.blocks[block]);
     let outside = |var: usize| {
@@ -84,8 +85,8 @@ fn is_limited_from_outside(planner: &Planner, block: BlockId) -> bool {
         && outputs.any(|var| graph.limiters(var).into_iter().any(outside))
 }
 
-/// Gathers the parts of an aggregate in a branch that may never be taken, and leaves the rest to whoever takes it.
-/// Its error is then raised only where Postgres would raise it.
+/// For an aggregate in a `CASE` branch that may never be taken, gathers only the partial results. The branch computes
+/// the rest, so an error is raised only where Postgres would raise it.
 fn defer_aggregate(planner: &mut Planner, block: BlockId) -> Planned<()> {
     let (blocks, tokens) = (&planner.graph.blocks, planner.tokens);
     let (found, start) = (&blocks[block], blocks[block].span.start);
@@ -122,7 +123,7 @@ pub(super) fn materialize(planner: &mut Planner, block: BlockId) -> Planned<(Int
     Ok((gathered, names))
 }
 
-/// Replaces the block with one that reads gathered rows.
+/// Replaces the block with one that reads an intermediate result.
 fn split_block(planner: &mut Planner, block: BlockId) -> Planned<()> {
     let graph = planner.graph;
     let sql = if !planner.live_sources(block).any(|source| graph.sources[source].is_distributed()) {
@@ -143,7 +144,7 @@ fn split_block(planner: &mut Planner, block: BlockId) -> Planned<()> {
     Ok(())
 }
 
-/// The shards run the whole query, and Postgres sorts and limits what they return.
+/// Has the shards run the whole block, and one shard sort and limit their rows.
 fn split_scan(planner: &mut Planner, block: BlockId) -> Planned<String> {
     let (query, graph) = (planner.query(block)?, planner.graph);
     if query.counts().any(Expr::has_subquery) {
@@ -157,7 +158,7 @@ fn split_scan(planner: &mut Planner, block: BlockId) -> Planned<String> {
     if let Some(vars) = found.outputs.iter().map(|output| output.var.filter(|_| is_plain)).collect::<Option<Vec<_>>>()
         && !vars.is_empty()
     {
-        // Its values can limit what is fetched of the tables that it is compared with.
+        // These rows' values can filter the fetches of the tables that they are compared with.
         let (rows, whole) = estimate_rows(planner, driver)?;
         planner
             .draft
@@ -203,7 +204,7 @@ fn split_above_join(
     Ok(sql)
 }
 
-/// Picks the anchor that leaves least to move, and gathers the rest.
+/// Picks the driving table that leaves the fewest rows to move, and gathers whatever is not colocated with it.
 pub(super) fn choose_driver(
     planner: &mut Planner,
     block: BlockId,
@@ -226,7 +227,8 @@ pub(super) fn choose_driver(
         return Ok(*driver);
     }
     if graph.blocks[block].locks {
-        // The locked rows must stay. Like a write's target, they are read after what comes to them.
+        // Locked rows must stay on their shards. Like a write's target, they are read after the inputs that are sent to
+        // them.
         let is_outside = |remote: &NonColocated| !matches!(remote, NonColocated::Source(source) if graph.blocks[block].sources.contains(source));
         if let Some((driver, non_colocated)) =
             options.iter().find(|(_, non_colocated)| non_colocated.iter().all(is_outside))
@@ -260,7 +262,8 @@ pub(super) fn choose_driver(
     Ok(driver)
 }
 
-/// Gathers the strays. A table whose rows each join on one shard only is dealt, and the rest go to every shard.
+/// Gathers what is not colocated with `driver`. A table whose rows each join on one shard only is repartitioned, and
+/// the rest is broadcast.
 pub(super) fn gather_non_colocated(
     planner: &mut Planner,
     driver: SourceId,
@@ -295,7 +298,7 @@ pub(super) fn gather_non_colocated(
             planner.repartition(&gathered, Repartition::new(&key_filter.distribution, key), false);
         }
     }
-    // Dealt rows cannot serve as anybody's filter.
+    // No shard gets all of a repartitioned result, so it cannot filter another fetch.
     planner.draft.fetched.retain(|_, gathered| planner.draft.subplans[gathered.subplan].repartition.is_none());
     Ok(())
 }

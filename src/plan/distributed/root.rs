@@ -88,7 +88,7 @@ fn plan_root(planner: &mut Planner, query: &Query, prefix: Option<&str>) -> Plan
     })
 }
 
-/// Each shard has its own OID for a table, so one means the same everywhere only as a name.
+/// Declines a statement that uses a table's OID as a number, since each shard has its own OID for a table.
 fn check_oids(planner: &Planner) -> Planned<()> {
     let graph = planner.graph;
     let is_placed = |source: &Source| source.table().is_some_and(|table| table.placement != Placement::Local);
@@ -110,7 +110,7 @@ fn check_oids(planner: &Planner) -> Planned<()> {
     Ok(())
 }
 
-/// The shards run the whole query, and the proxy merges their rows.
+/// Has the shards run the whole query, and the proxy merge their rows.
 fn plan_streaming(planner: &mut Planner, block: BlockId) -> Planned<Root> {
     let (query, graph) = (planner.query(block)?, planner.graph);
     let count = |expr: &Expr| constant_count(planner, expr).map_or_else(|| decline("its LIMIT is computed"), Ok);

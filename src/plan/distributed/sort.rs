@@ -11,7 +11,7 @@ use crate::sql::tree::{Body, ConstantValue, Expr, OrderItem, Query, Span};
 pub(super) struct ShardQuery {
     pub sql: String,
     pub names: Vec<String>,
-    /// The client's columns, and then any that only sort.
+    /// The number of the client's columns, plus any that were added only for sorting.
     pub width: usize,
     /// The position of each sort key, from 1.
     pub keys: Vec<usize>,
@@ -42,7 +42,8 @@ pub(super) fn order_by_sql(planner: &Planner, query: &Query, keys: &[usize], pre
     if items.is_empty() { String::new() } else { format!(" ORDER BY {}", items.join(", ")) }
 }
 
-/// Any one shard may hold all the leading rows, so each returns LIMIT + OFFSET of them.
+/// The block as each shard runs it. Any one shard may hold all the leading rows, so each returns LIMIT + OFFSET of
+/// them.
 pub(super) fn shard_query(planner: &mut Planner, block: BlockId) -> Planned<ShardQuery> {
     let (query, names) = (planner.query(block)?, planner.output_names(block)?);
     if query.locking.is_some() && planner.graph.blocks[block].limited {
@@ -62,7 +63,7 @@ pub(super) fn shard_query(planner: &mut Planner, block: BlockId) -> Planned<Shar
             let items = select.items_span;
             let (before, after) = (Span::new(query.span.start, items.end), Span::new(items.end, query.body_span.end));
             let comma = if items.len() == 0 { "" } else { "," };
-            // Named so that no other clause can take one for a column of the client's.
+            // The alias keeps other clauses from mistaking a sort column for one of the client's.
             let hidden: Vec<String> = hidden.iter().map(|expr| format!("{expr} AS pgweave_sort")).collect();
             format!("{}{comma} {} {}", planner.render(before), hidden.join(", "), planner.render(after))
         }

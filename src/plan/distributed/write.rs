@@ -1,4 +1,5 @@
-//! Plans `UPDATE`, `DELETE` and `MERGE`. The target stays where it is, and whatever else is needed comes to it.
+//! Plans `UPDATE`, `DELETE` and `MERGE`. The target's rows stay on their shards, and whatever else is needed is sent
+//! there.
 
 use std::sync::Arc;
 
@@ -75,7 +76,8 @@ pub(super) fn plan_write(planner: &mut Planner, block: BlockId) -> Planned<Write
     }
 }
 
-/// The update runs on the row's old shard, where nothing of its new key can be read.
+/// Refuses an update of the distribution key that reads distributed tables afterwards. It runs on the row's old shard,
+/// which has no rows of the new key.
 fn check_movable(planner: &Planner, table: &Table, query: &Query) -> Planned<()> {
     let catalog = planner.names.catalog;
     let returning = query.body.returning().map(|(_, returning)| returning);
@@ -92,7 +94,7 @@ fn check_movable(planner: &Planner, table: &Table, query: &Query) -> Planned<()>
     Err(SqlError::refusal(reason, "Delete the rows and insert them with the new key, in one transaction.").into())
 }
 
-/// The statement with a first condition that tells the proxy when it has its snapshot.
+/// The statement with a first condition that tells the proxy when the shard has taken its snapshot.
 fn with_snapshot_signal(planner: &Planner, query: &Query) -> String {
     let end = query.body.returning().map_or(query.span.end, |(_, returning)| returning.span.start);
     let filter = query.body.filter().map(|filter| filter.span);
@@ -103,7 +105,7 @@ fn with_snapshot_signal(planner: &Planner, query: &Query) -> String {
         .into()
 }
 
-/// Each source row goes to the shard of the key that it is matched on, where it is also inserted if it must be.
+/// Repartitions the source by the key that `ON` matches, which is also the shard where an unmatched row is inserted.
 fn plan_merge(
     planner: &mut Planner,
     block: BlockId,

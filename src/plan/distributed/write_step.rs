@@ -10,7 +10,7 @@ pub(super) struct WriteStep {
     pub target: Target,
     pub work: Work,
     pub verb: &'static str,
-    /// Gives each returned row's position among the rows that were to be inserted.
+    /// SQL for each returned row's position among the rows to insert.
     pub position: Option<&'static str>,
 }
 

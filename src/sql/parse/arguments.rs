@@ -10,7 +10,7 @@ pub(super) struct SortOptions {
     pub custom: bool,
 }
 
-/// Its span includes `VARIADIC` and its name.
+/// Reads one argument. The span includes `VARIADIC` and the argument's name.
 pub(super) fn read_argument(reader: &mut Reader, operands: &mut Vec<Expr>) -> Read<Span> {
     let (tokens, start) = (reader.tokens(), reader.input.at);
     reader.input.eat("variadic");
@@ -20,7 +20,7 @@ pub(super) fn read_argument(reader: &mut Reader, operands: &mut Vec<Expr>) -> Re
     Ok(reader.input.since(start))
 }
 
-/// Adds an `ORDER BY` to the open bag, and says whether there was one.
+/// Reads an `ORDER BY`, and says whether there was one.
 pub(super) fn read_order_by(reader: &mut Reader, operands: &mut Vec<Expr>) -> Read<bool> {
     let item = |reader: &mut Reader| reader.element(operands).and_then(|_| read_sort_options(reader));
     Ok(reader.after(&["order", "by"], |reader| reader.list(item))?.is_some())

@@ -1,5 +1,5 @@
-//! Runs sqlparser over tokens of our making. Its trees are as deep as a chain of operators is long, and it drops them
-//! by recursion, so none outlives the stack that is set aside for it here.
+//! Runs sqlparser on tokens that we make. Its trees are as deep as a chain of operators is long, and are dropped by
+//! recursion, so no tree may outlive the stack that is reserved for it here.
 
 use sqlparser::{
     dialect::PostgreSqlDialect,
@@ -10,9 +10,9 @@ use sqlparser::{
 
 use super::reader::{Read, Unreadable, disagreement, too_deep};
 
-/// sqlparser recurses for each bracket, each prefix operator and each rise in precedence.
+/// sqlparser recurses for each prefix operator and each rise in precedence.
 const RECURSION_LIMIT: usize = 4000;
-/// Bytes of stack, with room to spare, for a level of that recursion and for dropping a node.
+/// Bytes of stack, with room to spare, for one level of sqlparser's recursion and for dropping one node.
 const LEVEL_SIZE: usize = if cfg!(debug_assertions) { 96 << 10 } else { 24 << 10 };
 const NODE_SIZE: usize = 512;
 

@@ -1,5 +1,4 @@
-//! Calls, sort orders and windows. A call is shown with every expression in it, from its arguments to its window's
-//! frame, as one list of arguments.
+//! Calls and windows. Every expression in a call, from its arguments to its window's frame, is an operand of its node.
 
 use super::arguments::{read_argument, read_order_by};
 use super::reader::{Read, Reader};
@@ -58,7 +57,7 @@ fn read_call_clauses(reader: &mut Reader, operands: &mut Vec<Expr>, call: &mut C
     Ok(())
 }
 
-/// Adds a window's definition, which is in parentheses, to the open bag.
+/// Reads a window's definition, which is in parentheses.
 pub(super) fn read_window(reader: &mut Reader, operands: &mut Vec<Expr>) -> Read<Over> {
     reader.parenthesised(|reader| {
         if !matches!(&*reader.input.word(), "partition" | "range" | "rows" | "groups") {

@@ -1,4 +1,4 @@
-//! `FROM` lists. sqlparser is shown each relation and each condition as one name, and says how the joins nest.
+//! `FROM` lists. sqlparser sees each relation and each condition as one name, and decides how the joins nest.
 
 use std::vec;
 
@@ -21,7 +21,7 @@ pub(super) fn read_from_item(reader: &mut Reader) -> Read<FromItem> {
     let mut outline = SqlparserInput::default();
     outline.name();
     let (mut relations, mut conditions) = (vec![read_relation(reader)?], Vec::new());
-    // A join that awaits its condition encloses those that come first, as in `a JOIN b JOIN c ON x ON y`.
+    // A join that still lacks its condition encloses the joins that follow, as in `a JOIN b JOIN c ON x ON y`.
     let settled = reader.depth;
     loop {
         let condition = if let Some((kind, implied)) = read_join_keywords(reader)? {
@@ -52,7 +52,7 @@ pub(super) fn read_from_item(reader: &mut Reader) -> Read<FromItem> {
     item.filter(|_| parts.relations.len() + parts.conditions.len() == 0).ok_or_else(disagreement)
 }
 
-/// Takes the words up to `JOIN`. Gives the words to show, and the condition if they imply it.
+/// Takes the words up to `JOIN`. Returns the keywords for sqlparser, and the condition of a cross or natural join.
 fn read_join_keywords(reader: &mut Reader) -> Read<Option<(&'static [Keyword], Option<JoinCondition>)>> {
     if reader.input.eat_all(&["cross", "join"]) {
         return Ok(Some((&[Keyword::JOIN], Some(JoinCondition::Cross))));
@@ -179,7 +179,7 @@ fn read_column_definitions(reader: &mut Reader) -> Read<Vec<String>> {
     reader.parenthesised(|reader| reader.list(column))
 }
 
-/// What was shown and has not yet been met in the tree, in the order of the text.
+/// The relations and conditions that have not yet been matched with sqlparser's tree, in the order of the text.
 struct FromParts {
     relations: vec::IntoIter<Relation>,
     conditions: vec::IntoIter<JoinCondition>,

@@ -90,14 +90,14 @@ impl Reader<'_> {
         Ok(Cte { name, columns, query, added_columns })
     }
 
-    /// `columns SET column`.
+    /// Reads `columns SET column` in `SEARCH` or `CYCLE`, and returns the added column.
     fn added_column(&mut self) -> Read<String> {
         self.take(TokenCursor::identifiers)?;
         self.expect(&["set"])?;
         self.take(TokenCursor::identifier)
     }
 
-    /// One branch, or a chain of them.
+    /// Reads one branch, or a chain of `UNION`, `INTERSECT` and `EXCEPT`.
     fn set_operation(&mut self) -> Read<Query> {
         let start = self.input.at;
         let first = self.branch()?;
@@ -111,7 +111,7 @@ impl Reader<'_> {
         Ok(bare(Body::SetOperation(branches), self.input.since(start)))
     }
 
-    /// Takes one if it is next.
+    /// Takes `UNION`, `INTERSECT` or `EXCEPT`, if one is next.
     fn set_operator(&mut self) -> bool {
         let found = self.input.eat_any(&["union", "intersect", "except"]);
         if found {

@@ -11,7 +11,8 @@ pub struct Unreadable(pub String);
 
 pub(super) type Read<T> = Result<T, Unreadable>;
 
-/// However high the configured bounds, no tree is deeper than this, so that it can be dropped on any thread.
+/// No query nests deeper than this, however high the configured bounds, so that a tree can be dropped on any thread's
+/// stack.
 pub(super) const MAX_DEPTH: usize = 1000;
 
 pub(super) struct Reader<'a> {
@@ -51,7 +52,8 @@ impl<'a> Reader<'a> {
         if unclosed.is_empty() { Ok(reader) } else { Err(unexpected(tokens, tokens.list.len())) }
     }
 
-    /// A second opinion from a reading that needs no grammar, in case a gap in this one hid a table.
+    /// Checks that the statement has ended, and that the tree has every relation and subquery that a token scan finds.
+    /// A gap in the grammar must not hide a table.
     pub fn finish(&self) -> Read<()> {
         self.require(self.input.is_done())?;
         let tokens = self.tokens();
@@ -100,7 +102,7 @@ impl<'a> Reader<'a> {
         self.accounted.get_mut(index).into_iter().for_each(|accounted| *accounted = true);
     }
 
-    /// Every recursion goes through here.
+    /// Bounds the depth and grows the stack. Every recursion of the parser goes through here.
     pub fn deeper<T>(&mut self, read: impl FnOnce(&mut Self) -> Read<T>) -> Read<T> {
         if self.depth >= MAX_DEPTH {
             return Err(too_deep());
@@ -136,7 +138,7 @@ impl<'a> Reader<'a> {
         self.take(|input| input.eat_kind(kind).then_some(()))
     }
 
-    /// Takes a word that [`Self::finish`] will ask about.
+    /// Takes a keyword that starts a query, and notes for [`Self::finish`] that the tree has it.
     pub fn account_for(&mut self, keyword: &str) -> bool {
         let found = self.input.eat(keyword);
         if found {
@@ -163,7 +165,7 @@ impl<'a> Reader<'a> {
         self.input.eat_all(keywords).then(|| read(self)).transpose()
     }
 
-    /// One or more, with commas between.
+    /// Reads one or more elements, with commas between them.
     pub fn list<T>(&mut self, mut read: impl FnMut(&mut Self) -> Read<T>) -> Read<Vec<T>> {
         let mut elements = vec![read(self)?];
         while self.input.eat_kind(Kind::Comma) {
@@ -196,7 +198,7 @@ pub(super) fn too_deep() -> Unreadable {
     Unreadable("nested too deeply".into())
 }
 
-/// sqlparser's tree is not the one that the tokens call for.
+/// The error for a tree of sqlparser's that does not match the tokens.
 pub(super) fn disagreement() -> Unreadable {
     Unreadable("ambiguous syntax".into())
 }

@@ -7,7 +7,7 @@ use crate::sql::cursor::TokenCursor;
 use crate::sql::tree::{Distinct, Expr, ExprKind, GroupBy, Item, Select, Span};
 use crate::sql::{Kind, keywords};
 
-/// What follows the keyword.
+/// Reads what follows `SELECT`.
 pub(super) fn read_select(reader: &mut Reader) -> Read<Select> {
     let keyword = reader.input.at - 1;
     let distinct = if reader.input.eat_all(&["distinct", "on"]) {

@@ -22,7 +22,7 @@ const OPTIONS: &[&str] = &[
     "yes",
 ];
 
-/// Adds the arguments to the open bag, if `function` is one of these.
+/// Reads the arguments if `function` has keyword syntax, and says whether it has.
 pub(super) fn read_special_arguments(
     reader: &mut Reader,
     operands: &mut Vec<Expr>,

@@ -106,8 +106,8 @@ fn read_on_conflict(reader: &mut Reader) -> Read<OnConflict> {
         arbiter = Arbiter::Constraint(reader.take(TokenCursor::identifier)?);
     } else if let Some(keys) = reader.input.eat_parentheses() {
         arbiter = Arbiter::Keys(keys);
-        // The target only picks an index and is never evaluated. A subquery in it is refused: here if it is in
-        // the predicate, and otherwise for being unaccounted for.
+        // The conflict target only picks an index and is never evaluated, so the tree has no place for a subquery in
+        // it. One in the predicate is refused here, and one in the keys by `Reader::finish`.
         let predicate = reader.after(&["where"], Reader::expression)?;
         reader.require(predicate.is_none_or(|predicate| !predicate.has_subquery()))?;
     }

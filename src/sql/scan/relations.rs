@@ -1,4 +1,4 @@
-//! Finds the names that stand where a relation would, from the words round them. When in doubt it reports the name.
+//! Finds the names that stand where a relation would, from the keywords around them. A name in doubt is reported.
 
 use crate::sql::{Kind, Tokens, cursor::TokenCursor};
 
@@ -8,7 +8,7 @@ pub(in crate::sql) enum Access {
     Write,
 }
 
-/// The index at which each name starts.
+/// The token at which each relation's name starts.
 pub(in crate::sql) fn relations(tokens: Tokens) -> Vec<(usize, Access)> {
     let mut finder =
         RelationFinder { tokens, level: Level::default(), outer: Vec::new(), expected: None, found: Vec::new() };
@@ -26,7 +26,7 @@ pub(in crate::sql) fn relations(tokens: Tokens) -> Vec<(usize, Access)> {
     finder.found
 }
 
-/// What the next name would be.
+/// Where in the grammar the next name would stand.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Place {
     /// In a `FROM` list, where it may be a function, and where parentheses may hold a join.
@@ -37,7 +37,7 @@ enum Place {
 /// The state between one pair of brackets.
 #[derive(Clone, Copy, Default)]
 struct Level {
-    /// What a comma introduces.
+    /// Where a name after a comma would stand.
     list: Option<Place>,
     /// `FROM` separates arguments, as in `extract(year FROM d)`.
     is_arguments: bool,
@@ -135,7 +135,7 @@ impl RelationFinder<'_> {
         }
     }
 
-    /// Its target counts as read too, since `SELECT a delete FROM t` is a query.
+    /// The target of `DELETE FROM` counts as read too, since `SELECT a delete FROM t` is a query.
     fn delete(&mut self, from: usize) {
         let only = usize::from(self.tokens.is(from + 1, "only"));
         let parenthesis = only * usize::from(self.tokens.has(from + 2, Kind::Open));
@@ -161,7 +161,7 @@ impl RelationFinder<'_> {
     }
 
     fn table(&mut self, index: usize, before: &str) {
-        // DDL reaches every shard, so its subject is not used in the way that a query's table is.
+        // DDL runs on every shard, so the table that it alters or drops does not count as read.
         if matches!(before, "alter" | "drop") && starts_statement(self.tokens, index - 1) {
             return;
         }
@@ -178,7 +178,7 @@ impl RelationFinder<'_> {
         }
     }
 
-    /// Only the `SET` after the name tells the statement from the word's many other uses.
+    /// `UPDATE` has many other uses. Only the `SET` after the table's name shows that it starts a statement.
     fn update(&mut self, index: usize) {
         let mut input = TokenCursor::new(self.tokens, index + 1);
         let assigns = |input: &TokenCursor| input.is("set") && !input.tokens.is_operator(input.at + 1, "=");

@@ -8,25 +8,26 @@ use crate::sql::command::{Command, TransactionCommand};
 use crate::sql::tree::{Name, Span};
 use crate::sql::{Kind, Tokens, classify, keywords, lex};
 
-/// No list has duplicates.
+/// What a text may touch. No list has duplicates.
 #[derive(Clone, Debug, Default)]
 pub struct Scan {
-    /// Names in the place of a relation, CTEs among them. Of targets, only that of `DELETE` is here too.
+    /// The names that stand where a relation is read, including CTEs. Of the targets of writes, only that of `DELETE`
+    /// is here too.
     pub reads: Vec<Name>,
     /// The targets of `INSERT`, `UPDATE`, `DELETE`, `MERGE`, `TRUNCATE`, `COPY ... FROM` and `REFRESH`.
     pub writes: Vec<Name>,
-    /// Any name followed by a parenthesis, bar reserved words and targets.
+    /// Every name before a parenthesis, except reserved words and the targets of writes.
     pub calls: Vec<Name>,
     pub settings: Vec<SettingChange>,
     /// PL/pgSQL's `EXECUTE` of a string.
     pub dynamic: bool,
     /// The statements that start with `CREATE`, `ALTER`, `DROP`, `GRANT` or the like.
     pub ddl: Vec<Span>,
-    /// `LOCK TABLE`, or `FOR UPDATE` and its kin.
+    /// `LOCK TABLE`, or `FOR UPDATE` and the like.
     pub locks: bool,
-    /// It creates something temporary.
+    /// The text creates a temporary object.
     pub temporary: bool,
-    /// `LISTEN`, `PREPARE` or the undoing of either.
+    /// `LISTEN`, `UNLISTEN`, `PREPARE` or `DEALLOCATE`.
     pub session_command: Option<String>,
     /// `NOTIFY` or `pg_notify`.
     pub notifies: bool,
@@ -50,7 +51,7 @@ pub enum SettingChange {
     Call { name: Span, local: Span },
 }
 
-/// More than any `SET` needs to name its settings.
+/// More tokens than any `SET` needs to name its settings.
 const SET_LENGTH: usize = 64;
 
 pub fn scan(tokens: Tokens) -> Scan {
@@ -86,7 +87,7 @@ pub fn scan(tokens: Tokens) -> Scan {
 impl Scan {
     fn note_keyword(&mut self, tokens: Tokens, index: usize) {
         let next = tokens.word(index + 1);
-        // After `THEN` or `ELSE` the word may be a column, but then no other name follows it.
+        // After `THEN` or `ELSE`, the word may be a column and not a verb. But no other name follows a column.
         let is_verb = || {
             starts_statement(tokens, index) && tokens.is_label(index + 1) && !matches!(&*next, "when" | "else" | "end")
         };
@@ -181,7 +182,7 @@ fn is_alias(tokens: Tokens, index: usize) -> bool {
 
 fn set_config_calls(tokens: Tokens) -> Vec<SettingChange> {
     let mut calls = Vec::new();
-    // For each open bracket, if it is such a call's, the indexes of the bracket and of the commas after it.
+    // For each open bracket of a `set_config` call, the indexes of the bracket and of the commas after it.
     let mut levels: Vec<Option<Vec<usize>>> = Vec::new();
     let mut finish = |mut marks: Vec<usize>, end: usize| {
         marks.push(end);
