@@ -72,7 +72,9 @@ fn add_edges(resolver: &mut Resolver, conjunct: &Expr, limited: &[SourceId], sub
         && let Some(var) = var_of(resolver, column)
     {
         let graph = &mut resolver.graph;
-        let Some(output) = graph.blocks[inner].outputs.first().filter(|_| !graph.blocks[inner].open).cloned() else {
+        let Some(output) =
+            graph.blocks[inner].outputs.first().filter(|_| !graph.blocks[inner].has_unknown_columns).cloned()
+        else {
             return;
         };
         output.limits.iter().for_each(|&inner| graph.add_edge(var, inner));

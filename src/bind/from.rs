@@ -138,7 +138,7 @@ impl Resolver<'_> {
                 let name = alias.as_ref().map_or(name, |alias| &alias.name);
                 let source = self.add_source(block, SourceKind::Function { stable }, name)?;
                 alias_columns(alias.as_ref()).iter().for_each(|name| self.add_var(source, name, None));
-                self.graph.sources[source].open = true;
+                self.graph.sources[source].has_unknown_columns = true;
                 source
             }
             Relation::Nested { item, alias } => {
@@ -146,13 +146,17 @@ impl Resolver<'_> {
                 if let Some(alias) = alias {
                     self.use_all(&names.columns);
                     names.columns.iter_mut().zip(&alias.columns).for_each(|(column, name)| column.name = name.clone());
-                    if names.open && !alias.columns.is_empty() {
+                    if names.has_unknown_columns && !alias.columns.is_empty() {
                         names.columns.iter_mut().for_each(|column| column.var = None);
                     }
                     names.columns.iter_mut().for_each(|column| column.sql = column_sql(&alias.name, &column.name));
                     let columns = names.columns.clone();
-                    names.relations =
-                        vec![ScopeRelation { name: alias.name.clone(), source: None, columns, open: names.open }];
+                    names.relations = vec![ScopeRelation {
+                        name: alias.name.clone(),
+                        source: None,
+                        columns,
+                        has_unknown_columns: names.has_unknown_columns,
+                    }];
                 }
                 return Ok(names);
             }
@@ -167,9 +171,18 @@ impl Resolver<'_> {
             ScopeColumn { sql: column_sql(&source.name, &name), name, var: Some(var) }
         };
         let columns: Vec<ScopeColumn> = source.vars.iter().map(column).collect();
-        let relation =
-            ScopeRelation { name: source.name.clone(), source: Some(id), columns: columns.clone(), open: source.open };
-        Namespace { relations: vec![relation], columns, open: source.open, sources: vec![id] }
+        let relation = ScopeRelation {
+            name: source.name.clone(),
+            source: Some(id),
+            columns: columns.clone(),
+            has_unknown_columns: source.has_unknown_columns,
+        };
+        Namespace {
+            relations: vec![relation],
+            columns,
+            has_unknown_columns: source.has_unknown_columns,
+            sources: vec![id],
+        }
     }
 
     pub(super) fn named_source(
@@ -186,7 +199,7 @@ impl Resolver<'_> {
         {
             let source = self.add_source(block, SourceKind::Cte(inner), name)?;
             self.graph.blocks[inner].recursive |= opaque;
-            self.graph.sources[source].open = opaque;
+            self.graph.sources[source].has_unknown_columns = opaque;
             self.add_outputs(inner, source, &[renamed, &columns], false);
             source
         } else {
@@ -195,7 +208,7 @@ impl Resolver<'_> {
                 Some(found) => self.table_source(block, found, name, renamed)?,
                 None => {
                     let source = self.add_source(block, SourceKind::Unknown(table.name.clone()), name)?;
-                    self.graph.sources[source].open = true;
+                    self.graph.sources[source].has_unknown_columns = true;
                     source
                 }
             }
@@ -279,21 +292,21 @@ impl Resolver<'_> {
     fn add_outputs(&mut self, inner: BlockId, source: SourceId, names: &[&[String]], sole: bool) {
         let block = &mut self.graph.blocks[inner];
         block.consumers.push(source);
-        let (outputs, open) = (block.outputs.clone(), block.open);
+        let (outputs, has_unknown_columns) = (block.outputs.clone(), block.has_unknown_columns);
         let renamed = names.iter().map(|names| names.len()).max().unwrap_or(0);
-        let unsure = open && renamed > 0;
+        let unsure = has_unknown_columns && renamed > 0;
         for index in 0..if unsure { renamed } else { outputs.len().max(renamed) } {
             let output = outputs.get(index).filter(|_| !unsure);
             let name =
                 names.iter().find_map(|names| names.get(index)).or(output.and_then(|output| output.name.as_ref()));
-            self.graph.sources[source].open |= name.is_none();
+            self.graph.sources[source].has_unknown_columns |= name.is_none();
             self.add_var(source, name.map_or("", String::as_str), output.and_then(|output| output.family));
             let var = self.graph.vars.len() - 1;
             self.graph.vars[var].nullable =
                 output.and_then(|output| output.var).is_none_or(|inner| self.graph.vars[inner].nullable);
             output.and_then(|output| output.var).into_iter().for_each(|inner| self.graph.add_edge(inner, var));
         }
-        self.graph.sources[source].open |= open;
+        self.graph.sources[source].has_unknown_columns |= has_unknown_columns;
         if sole {
             self.limit_through(inner, source);
         }
@@ -320,7 +333,7 @@ impl Resolver<'_> {
             kind,
             name: name.into(),
             vars: Vec::new(),
-            open: false,
+            has_unknown_columns: false,
             nullable: false,
             whole_row: false,
             system_columns: Default::default(),

@@ -59,7 +59,7 @@ pub struct Source {
     pub name: String,
     pub vars: Vec<VarId>,
     /// The relation has columns that the catalog does not know.
-    pub open: bool,
+    pub has_unknown_columns: bool,
     pub nullable: bool,
     pub whole_row: bool,
     pub system_columns: BTreeSet<&'static str>,
@@ -121,7 +121,7 @@ pub struct Block {
     pub sources: Vec<SourceId>,
     pub outputs: Vec<OutputColumn>,
     /// The block has output columns that are not known, so the positions of its outputs are not known either.
-    pub open: bool,
+    pub has_unknown_columns: bool,
     /// For each `GROUP BY`, window and `DISTINCT`, the columns that partition the rows. All rows of one partition must
     /// be processed on one shard.
     pub partitions: Vec<Vec<VarId>>,

@@ -7,13 +7,13 @@
 mod attached;
 mod conditions;
 mod defaults;
+mod delegation;
 mod effects;
 mod from;
 mod graph;
 mod implicit;
 mod indexes;
 mod key_filter;
-mod keyed;
 mod names;
 mod query;
 mod resolver;
@@ -22,10 +22,10 @@ mod writes;
 
 pub use attached::{check_cascades, check_copy_expressions, check_statement_triggers, check_table_use};
 pub use defaults::{columns_in, key_sources, needs_home_default, stored_sources};
+pub use delegation::{DelegatedCall, distributed_function, groups_used, sole_call};
 pub use effects::{PLACEMENT_CALLS, StatementEffects, StatusView};
 pub use graph::{BlockId, ColumnGraph, OutputColumn, Reference, Source, SourceId, SourceKind, VarId};
 pub use key_filter::{IndexLookup, KeyFilter, KeyList, RangeLimit, Term, TermValue};
-pub use keyed::{KeyedCall, distributed_function, groups_used, sole_call};
 pub use names::{Names, Overload, Temporary};
 pub use resolver::Calls;
 pub use statement::{BindError, BoundStatement, bind};

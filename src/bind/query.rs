@@ -34,7 +34,7 @@ impl Resolver<'_> {
             recursive: false,
             sources: Vec::new(),
             outputs: Vec::new(),
-            open: false,
+            has_unknown_columns: false,
             partitions: Vec::new(),
             limited: query.limit.is_some() || query.offset.is_some(),
             ordered: !query.order_by.is_empty(),
@@ -89,7 +89,7 @@ impl Resolver<'_> {
             }
             let inner = self.query(tokens, &cte.query, Some(block))?;
             self.ctes.truncate(known);
-            self.graph.blocks[inner].open |= !cte.added_columns.is_empty();
+            self.graph.blocks[inner].has_unknown_columns |= !cte.added_columns.is_empty();
             self.ctes.push(entry(inner, false));
         }
         // A forward reference was not counted as a use of the later CTE, so all of the CTEs count as recursive.
@@ -188,7 +188,7 @@ impl Resolver<'_> {
         let block = &self.graph.blocks[id];
         if let Some(token) = tokens.integer(expr.span) {
             self.fixed.extend(self.view.is_none().then_some(token));
-            let position = tokens.token(token).parse::<usize>().ok().filter(|_| !block.open);
+            let position = tokens.token(token).parse::<usize>().ok().filter(|_| !block.has_unknown_columns);
             return Ok(position.and_then(|position| block.outputs.get(position.checked_sub(1)?)?.var));
         }
         let column = expr.as_column();
@@ -197,10 +197,11 @@ impl Resolver<'_> {
             let names = self.frames.last().map(|frame| &frame.names);
             let is_input = names.is_some_and(|names| names.columns.iter().any(|input| input.name == column.parts[0]));
             if let Some(output) = output.filter(|_| output_first || !is_input) {
-                return Ok(output.var.filter(|_| output_first || names.is_none_or(|names| !names.open)));
+                return Ok(output.var.filter(|_| output_first || names.is_none_or(|names| !names.has_unknown_columns)));
             }
         }
-        let unnamed = output_first && (block.open || block.outputs.iter().any(|output| output.name.is_none()));
+        let unnamed =
+            output_first && (block.has_unknown_columns || block.outputs.iter().any(|output| output.name.is_none()));
         self.expressions(tokens, id, [expr])?;
         Ok(column.filter(|column| !unnamed || column.parts.len() > 1).and_then(|column| self.var(column)))
     }
@@ -218,7 +219,7 @@ impl Resolver<'_> {
                     .collect(),
                 Item::Expr { expr, alias, expands, .. } => {
                     self.expressions(tokens, id, [expr])?;
-                    self.graph.blocks[id].open |= expands;
+                    self.graph.blocks[id].has_unknown_columns |= expands;
                     let var = expr.as_column().and_then(|column| self.var(column));
                     let name = alias.clone().or_else(|| output_name(tokens, expr.span));
                     Vec::from_iter((!expands).then(|| self.passed_on(id, name, var, index)))
@@ -235,12 +236,12 @@ impl Resolver<'_> {
 
     fn star(&mut self, id: BlockId, qualifier: &[String], span: Span) -> Vec<ScopeColumn> {
         let found = match self.frames.last().filter(|_| qualifier.is_empty()) {
-            Some(frame) => Some((frame.block, frame.names.columns.clone(), frame.names.open)),
-            None => {
-                self.relation(qualifier).map(|(frame, relation)| (frame.block, relation.columns.clone(), relation.open))
-            }
+            Some(frame) => Some((frame.block, frame.names.columns.clone(), frame.names.has_unknown_columns)),
+            None => self
+                .relation(qualifier)
+                .map(|(frame, relation)| (frame.block, relation.columns.clone(), relation.has_unknown_columns)),
         };
-        let (owner, columns, open) = found.unwrap_or((id, Vec::new(), true));
+        let (owner, columns, has_unknown_columns) = found.unwrap_or((id, Vec::new(), true));
         if qualifier.len() > 1 && self.view.is_none() {
             let source = self.relation(qualifier).and_then(|(_, relation)| relation.source);
             self.graph.references.push(Reference {
@@ -256,7 +257,7 @@ impl Resolver<'_> {
         }
         self.depend(id, owner);
         self.use_all(&columns);
-        self.graph.blocks[id].open |= open;
+        self.graph.blocks[id].has_unknown_columns |= has_unknown_columns;
         columns
     }
 
@@ -273,28 +274,30 @@ impl Resolver<'_> {
         let mut outputs: Option<Vec<OutputColumn>> = None;
         for branch in branches {
             let inner = self.query(tokens, branch, Some(id))?;
-            let (theirs, open) = (&self.graph.blocks[inner].outputs, self.graph.blocks[inner].open);
+            let (theirs, has_unknown_columns) =
+                (&self.graph.blocks[inner].outputs, self.graph.blocks[inner].has_unknown_columns);
             match &mut outputs {
                 None => {
                     outputs = Some(theirs.iter().map(|output| OutputColumn { var: None, ..output.clone() }).collect())
                 }
                 Some(outputs) => {
                     for (index, output) in outputs.iter_mut().enumerate() {
-                        let other = theirs.get(index).filter(|other| !open && other.family == output.family);
+                        let other =
+                            theirs.get(index).filter(|other| !has_unknown_columns && other.family == output.family);
                         output.family = other.and(output.family);
                         output.limits.extend(other.iter().flat_map(|other| &other.limits));
                     }
                 }
             }
-            self.graph.blocks[id].open |= open;
+            self.graph.blocks[id].has_unknown_columns |= has_unknown_columns;
         }
         let block = &mut self.graph.blocks[id];
         block.outputs = outputs.unwrap_or_default();
-        let open = block.open;
+        let has_unknown_columns = block.has_unknown_columns;
         block
             .outputs
             .iter_mut()
-            .filter(|output| open || output.family.is_none())
+            .filter(|output| has_unknown_columns || output.family.is_none())
             .for_each(|output| output.limits.clear());
         Ok(())
     }

@@ -41,7 +41,7 @@ pub(super) struct Namespace {
     pub relations: Vec<ScopeRelation>,
     /// In the order of `*`.
     pub columns: Vec<ScopeColumn>,
-    pub open: bool,
+    pub has_unknown_columns: bool,
     /// Every relation in this part of `FROM`, including those that a join's alias hides.
     pub sources: Vec<SourceId>,
 }
@@ -52,7 +52,7 @@ pub(super) struct ScopeRelation {
     /// `None` for a join with an alias.
     pub source: Option<SourceId>,
     pub columns: Vec<ScopeColumn>,
-    pub open: bool,
+    pub has_unknown_columns: bool,
 }
 
 #[derive(Clone)]
@@ -93,7 +93,7 @@ impl Namespace {
         self.relations.extend(other.relations);
         self.columns.extend(other.columns);
         self.sources.extend(other.sources);
-        self.open |= other.open;
+        self.has_unknown_columns |= other.has_unknown_columns;
     }
 }
 
@@ -143,13 +143,13 @@ impl<'a> Resolver<'a> {
             if let Some(&table) = tables.next().filter(|_| SYSTEM_COLUMNS.contains(&name.as_str())) {
                 return Resolved { source: Some(table), ..of(frame, None, false) };
             }
-            doubt = doubt.or(frame.names.open.then_some(frame.block));
+            doubt = doubt.or(frame.names.has_unknown_columns.then_some(frame.block));
         }
         match self.relation(&column.parts) {
             Some(relation) => Resolved { doubtful: doubt.is_some(), ..whole(relation) },
             // The name may be an unknown column of any visible relation.
             None => Resolved {
-                block: self.visible().filter(|frame| frame.names.open).last().map(|frame| frame.block),
+                block: self.visible().filter(|frame| frame.names.has_unknown_columns).last().map(|frame| frame.block),
                 ..Resolved::default()
             },
         }
@@ -260,7 +260,7 @@ impl<'a> Resolver<'a> {
         let Resolved { block: owner, source, var, .. } = self.find(column);
         let name = match (var, source.map(|source| &self.graph.sources[source])) {
             (Some(var), _) => field.filter(|_| self.graph.vars[var].family.is_some()),
-            (None, Some(source)) if !source.open => {
+            (None, Some(source)) if !source.has_unknown_columns => {
                 let is_column = |name: &String| source.vars.iter().any(|&var| self.graph.vars[var].name == *name);
                 let last = column.parts.last().filter(|_| column.parts.len() > 1 && !column.star);
                 last.cloned().or(field).filter(|name| !is_column(name))

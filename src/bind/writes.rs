@@ -89,7 +89,7 @@ impl Resolver<'_> {
         self.graph.blocks[id].moves_rows |= key_filter.distribution.parent().is_some();
         let rows = rows.map(|rows| &self.graph.blocks[rows]);
         let is_asked = !self.graph.blocks[id].arbiters.is_empty() || table.key_columns().any(|column| column.generated);
-        if !computed && !is_asked && !insert.assigns_parts && rows.is_none_or(|rows| !rows.open) {
+        if !computed && !is_asked && !insert.assigns_parts && rows.is_none_or(|rows| !rows.has_unknown_columns) {
             for (lists, key) in key_filter.columns.iter_mut().zip(&key_filter.distribution.key) {
                 *lists = match (position(key.index), &values) {
                     (None, _) if table.columns[key.index].default.is_none() => {

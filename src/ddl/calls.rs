@@ -42,7 +42,7 @@ async fn run_placement_calls(
     request: Request<'_>,
 ) -> Result<Outcome> {
     let mut tables = route.effects.tables.iter().filter_map(|&oid| ctx.names.catalog.table(oid));
-    if route.keyed.is_some() || tables.any(|table| table.distribution().is_some()) {
+    if route.delegated.is_some() || tables.any(|table| table.distribution().is_some()) {
         return Err(SqlError::refusal(
             "a statement that places tables cannot read distributed ones",
             "Make the call in a SELECT of its own.",

@@ -119,7 +119,7 @@ async fn admit_during_move(ctx: &mut StatementCtx<'_>, used: &TableAccess<'_>, p
 fn touches_ranges(ctx: &StatementCtx<'_>, used: &TableAccess<'_>, parts: &ShardRangeSet) -> bool {
     match used {
         &TableAccess::Routed(route, source, arguments) => {
-            route.meets(&ctx.names.catalog, parts, ctx.values(source, arguments, &Pruning::default()))
+            route.overlaps(&ctx.names.catalog, parts, ctx.values(source, arguments, &Pruning::default()))
         }
         other => !parts.is_empty() && parts.affects(&ctx.names.catalog, other.tables()),
     }

@@ -18,7 +18,7 @@ use crate::wire::Arguments;
 /// Joins a shard that will run the plan's root, and prepares for the statement's effects there.
 pub async fn before_root(ctx: &mut StatementCtx<'_>, shard: ShardId, query: &Execution<'_>) -> Result<()> {
     let effects = &query.route.effects;
-    if !effects.is_plain() || query.route.keyed.is_some() {
+    if !effects.is_plain() || query.route.delegated.is_some() {
         Box::pin(apply_effects(ctx, query.route, shard, query.source, query.request.arguments)).await?;
     }
     ctx.txn.join(shard).await?;
@@ -54,7 +54,7 @@ async fn apply_effects(
         ctx.txn.open_implicit();
     }
     let catalog = ctx.names.catalog.clone();
-    let written = route.keyed.iter().flat_map(|keyed| &keyed.written).filter_map(|&oid| catalog.table(oid));
+    let written = route.delegated.iter().flat_map(|delegated| &delegated.written).filter_map(|&oid| catalog.table(oid));
     let unguarded: Vec<_> = written
         .filter(|table| {
             table.guard < Guard::Rows

@@ -45,7 +45,7 @@ pub async fn run_relay(
         let clocked = original.with_shared_clock();
         (relayed.sql, resolved) = (Some(&clocked.sql), Some(clocked));
     }
-    if route.effects.after_write.frees_children && route.keyed.is_none() {
+    if route.effects.after_write.frees_children && route.delegated.is_none() {
         expect_step(ctx, &ShardSet::one(shard), Work::Store, route)?;
     }
     let outcome = match resolved.filter(|_| !is_direct) {

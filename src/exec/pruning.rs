@@ -11,7 +11,7 @@ use crate::bind::IndexLookup;
 use crate::error::Result;
 use crate::index::shards_with;
 use crate::placement::Keys;
-use crate::plan::{PruningStage, Question};
+use crate::plan::{PruningStage, RangeComparison};
 use crate::statement::{StatementCtx, ask_any, describe_statement, resolve_statement};
 use crate::txn::share_clock;
 use crate::wire::Formats;
@@ -32,7 +32,7 @@ pub async fn look_up_shards(
 
 pub async fn compare_ranges(
     ctx: &mut StatementCtx<'_>,
-    questions: &[Question],
+    questions: &[RangeComparison],
     query: &mut Execution<'_>,
 ) -> Result<()> {
     let statement = resolve_statement(ctx, query.source).await?;
@@ -40,7 +40,7 @@ pub async fn compare_ranges(
     if query.route.effects.clock.is_read {
         share_clock(ctx.txn).await?;
     }
-    let sql = format!("SELECT {}", Vec::from_iter(questions.iter().map(Question::sql)).join(", "));
+    let sql = format!("SELECT {}", Vec::from_iter(questions.iter().map(RangeComparison::sql)).join(", "));
     let rows = ask_any(ctx, &sql, &description.parameters, query.request.arguments, &Formats::Text).await?;
     let order = |sign| match sign {
         '<' => Some(Ordering::Less),

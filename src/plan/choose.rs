@@ -10,7 +10,7 @@ use super::route::{HomeUse, Route, SchemaChange, Strategy, ddl_in_function};
 use super::shard_pruning::shards_of;
 use super::steps::DistributedPlan;
 use super::upsert::Upsert;
-use crate::bind::{KeyedCall, Names, StatementEffects};
+use crate::bind::{DelegatedCall, Names, StatementEffects};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Isolation;
@@ -89,8 +89,9 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
     let pruning = values.pruning;
     let sole = sole_shard(route, values, txn);
     // Without one snapshot, an index and its table are read at different moments, so a lookup does not prove the shard.
-    let settled = sole.as_ref().ok().copied().flatten().filter(|_| pruning.found.is_empty() || txn.has_snapshots());
-    let may_prune = settled.is_none() && !matches!(delivery, Delivery::Proxy { .. });
+    let certain_shard =
+        sole.as_ref().ok().copied().flatten().filter(|_| pruning.found.is_empty() || txn.has_snapshots());
+    let may_prune = certain_shard.is_none() && !matches!(delivery, Delivery::Proxy { .. });
 
     for strategy in &route.strategies {
         let plan = match strategy {
@@ -99,13 +100,13 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
                 Some(Plan::Rewrite { sql: filter.rewrite(values.tokens), reason: RewriteReason::FilterCatalog })
             }
             _ if sole.is_err() => break,
-            Strategy::ShareClock if settled.is_some_and(|shard| txn.has_clock_of(shard, &route.effects)) => None,
+            Strategy::ShareClock if certain_shard.is_some_and(|shard| txn.has_clock_of(shard, &route.effects)) => None,
             Strategy::ShareClock => with_clock_defaults(facts.names, values.tokens)
                 .map(|sql| Plan::Rewrite { sql, reason: RewriteReason::ShareClock }),
             Strategy::PointRead(read) => {
-                settled.filter(|_| may_point_read(facts)).map(|shard| Plan::PointRead(shard, read))
+                certain_shard.filter(|_| may_point_read(facts)).map(|shard| Plan::PointRead(shard, read))
             }
-            Strategy::Relay => match settled.filter(|&shard| may_relay(route, shard, facts)) {
+            Strategy::Relay => match certain_shard.filter(|&shard| may_relay(route, shard, facts)) {
                 Some(shard) => return Ok(relay_or_distribute(route, shard, facts)),
                 None => None,
             },
@@ -120,10 +121,10 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
                 return Ok(Choice::Distribute(Distribute { upsert: Some(upsert), ..distribute(route, facts) }));
             }
             Strategy::CompareRanges if may_prune && pruning.stage < PruningStage::RangesCompared => {
-                let mut questions = route.questions(values);
-                questions.dedup();
-                questions.truncate(MOST_COMPARISONS);
-                (!questions.is_empty()).then_some(Plan::CompareRanges(questions))
+                let mut comparisons = route.comparisons(values);
+                comparisons.dedup();
+                comparisons.truncate(MOST_COMPARISONS);
+                (!comparisons.is_empty()).then_some(Plan::CompareRanges(comparisons))
             }
             Strategy::IndexLookup { lookups, .. } if may_prune && pruning.stage < PruningStage::IndexesRead => {
                 let visible = lookups.iter().filter(|lookup| txn.sees_index(lookup.index.id));
@@ -149,7 +150,7 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
         }
     }
     sole?;
-    if route.keyed.is_some() {
+    if route.delegated.is_some() {
         let reason = "the query calls code that may use distributed tables, and would see the home shard only";
         return Err(SqlError::refusal(reason, "Read the tables in the query itself."));
     }
@@ -176,7 +177,7 @@ fn may_relay(route: &Route, shard: ShardId, facts: Facts) -> bool {
         // COPY takes no parameters. Its binary rows may hold OIDs, of which clients know the home shard's.
         Delivery::Copy { is_binary } => {
             let is_translated = is_binary && shard != ShardId::HOME;
-            route.keyed.is_some() || !is_translated && facts.values.arguments.values.is_empty()
+            route.delegated.is_some() || !is_translated && facts.values.arguments.values.is_empty()
         }
         Delivery::Cursor { is_held, .. } => !is_held || shard == ShardId::HOME,
         Delivery::Proxy { .. } => false,
@@ -186,7 +187,8 @@ fn may_relay(route: &Route, shard: ShardId, facts: Facts) -> bool {
 /// A write's defaults would read the shard's clock. If that is not the transaction's clock, a distributed plan computes
 /// them, and the relay is only the fallback.
 fn relay_or_distribute<'a>(route: &'a Route, shard: ShardId, facts: Facts) -> Choice<'a> {
-    match route.effects.clock.in_defaults && route.keyed.is_none() && !facts.txn.has_clock_of(shard, &route.effects) {
+    match route.effects.clock.in_defaults && route.delegated.is_none() && !facts.txn.has_clock_of(shard, &route.effects)
+    {
         true => Choice::Distribute(Distribute { fallback: Some(shard), ..distribute(route, facts) }),
         false => Choice::Ready(Plan::Relay(shard)),
     }
@@ -254,8 +256,8 @@ impl<'a> Delivery<'a> {
 /// The shard that can run the statement as it is, if one can.
 pub fn sole_shard(route: &Route, values: QueryValues, txn: &dyn TransactionFacts) -> Result<Option<ShardId>> {
     let mut shards = route.shards(values);
-    if let Some(keyed) = &route.keyed {
-        shards.union_with(&keyed_shard(keyed, values, txn.routing_key())?);
+    if let Some(delegated) = &route.delegated {
+        shards.union_with(&delegated_shard(delegated, values, txn.routing_key())?);
         if shards.len() > 1 {
             let reason = "the statement calls code that runs on one shard, and uses rows of others";
             return Err(SqlError::refusal(reason, "Limit each of its distributed tables to the same key."));
@@ -264,9 +266,9 @@ pub fn sole_shard(route: &Route, values: QueryValues, txn: &dyn TransactionFacts
     Ok(if shards.is_empty() { Some(txn.any_shard(route.home == HomeUse::Preferred)) } else { shards.only() })
 }
 
-fn keyed_shard(keyed: &KeyedCall, inputs: QueryValues, routing_key: Option<&str>) -> Result<ShardSet> {
+fn delegated_shard(delegated: &DelegatedCall, inputs: QueryValues, routing_key: Option<&str>) -> Result<ShardSet> {
     if let Some(shards) =
-        keyed.key_filter.as_ref().map(|key_filter| shards_of(key_filter, inputs)).filter(|shards| shards.len() == 1)
+        delegated.key_filter.as_ref().map(|key_filter| shards_of(key_filter, inputs)).filter(|shards| shards.len() == 1)
     {
         return Ok(shards);
     }
@@ -277,16 +279,16 @@ fn keyed_shard(keyed: &KeyedCall, inputs: QueryValues, routing_key: Option<&str>
             hint,
         ));
     };
-    let key = match &keyed.distribution.key[..] {
+    let key = match &delegated.distribution.key[..] {
         [column] => read_key(column.kind, text.as_bytes(), false, inputs.time),
         _ => None,
     };
     let key = key.ok_or_else(|| {
         SqlError::refusal(format!("pgweave.key \"{text}\" is no key of the tables that the code uses"), hint)
     })?;
-    let shard = keyed.distribution.shard_of(&[key]).ok_or_else(|| {
+    let shard = delegated.distribution.shard_of(&[key]).ok_or_else(|| {
         SqlError::refusal(
-            "code cannot be pinned to a range of text under this collation",
+            "code cannot be routed to a range of text under this collation",
             "Give the key COLLATE \"C\".",
         )
     });

@@ -37,7 +37,7 @@ pub use key_values::{QueryValues, read_key};
 pub use lock_rows::LockRows;
 pub use node::Plan;
 pub use point_read::PointRead;
-pub use pruning::{Pruning, PruningStage, Question};
+pub use pruning::{Pruning, PruningStage, RangeComparison};
 pub use range_pruning::overlapping_ranges;
 pub use reasons::reasons_to_spread;
 pub use route::{Route, SchemaChange};

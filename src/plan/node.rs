@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::index_only::IndexOnlyScan;
 use super::lock_rows::LockRows;
 use super::point_read::PointRead;
-use super::pruning::Question;
+use super::pruning::RangeComparison;
 use super::route::SchemaChange;
 use super::steps::DistributedPlan;
 use super::upsert::Upsert;
@@ -25,7 +25,7 @@ pub enum Plan<'a> {
     /// Runs `sql`, which reads a global index's table in place of the indexed table, as a nested statement.
     IndexOnlyScan { sql: String, scan: &'a Arc<IndexOnlyScan> },
     /// Has a shard compare the statement's values with the bounds of ranges. The statement is then planned again.
-    CompareRanges(Vec<Question>),
+    CompareRanges(Vec<RangeComparison>),
     /// Asks global indexes which shards have rows with these keys. The statement is then planned again.
     IndexLookup(Vec<(&'a IndexLookup, Keys)>),
     /// Runs on the shard that a unique index has named. If the row is no longer there, the statement is planned again.

@@ -25,7 +25,7 @@ pub struct Pruning {
     /// For each index lookup so far: the index, the values of its leading columns, and the shards that have such rows.
     pub found: Vec<(u32, Keys, ShardSet)>,
     /// For each comparison so far, how each range bound compares with the operand. `None` where that is not certain.
-    pub orders: Vec<(Question, Vec<Option<Ordering>>)>,
+    pub orders: Vec<(RangeComparison, Vec<Option<Ordering>>)>,
     /// For a range scan: the colocation group, and the only ranges of it to read.
     pub ranges: Option<(u32, Vec<usize>)>,
 }
@@ -39,13 +39,13 @@ impl Pruning {
 
 /// A question for Postgres: how does each range bound's value in one key column compare with `operand`?
 #[derive(Clone, Debug, PartialEq)]
-pub struct Question {
+pub struct RangeComparison {
     pub(super) distribution: Arc<Distribution>,
     pub(super) column: usize,
     pub operand: String,
 }
 
-impl Question {
+impl RangeComparison {
     /// An expression that gives one of `<`, `=`, `>` and `?` for each bound.
     pub fn sql(&self) -> String {
         let (distribution, operand) = (&self.distribution, with_shared_clock(&self.operand));

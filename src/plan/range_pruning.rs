@@ -1,10 +1,10 @@
 //! Finds the shard ranges that a statement's conditions overlap. What the proxy cannot compare exactly, such as
-//! collated text, becomes a [`Question`] for a shard.
+//! collated text, becomes a [`RangeComparison`] for a shard.
 
 use std::cmp::Ordering::{self, Greater, Less};
 
 use super::key_values::{QueryValues, each_value, values_of};
-use super::pruning::Question;
+use super::pruning::RangeComparison;
 use crate::bind::{KeyFilter, RangeLimit};
 use crate::catalog::Rule;
 use crate::placement::{Family, Interval, Key};
@@ -17,7 +17,7 @@ const MOST_ASKED: usize = 32;
 enum RangeOperand<'a> {
     Value(Key<'static>),
     Answered(&'a [Option<Ordering>]),
-    Open(Question),
+    Open(RangeComparison),
 }
 
 /// The interval of values that meet all of these comparisons.
@@ -57,14 +57,14 @@ pub fn overlapping_ranges(filter: &KeyFilter, inputs: QueryValues) -> Vec<usize>
 }
 
 /// The comparisons that only Postgres can make, and that would narrow [`overlapping_ranges`].
-pub fn questions(filter: &KeyFilter, inputs: QueryValues) -> Vec<Question> {
+pub fn comparisons(filter: &KeyFilter, inputs: QueryValues) -> Vec<RangeComparison> {
     let conditions = filter
         .all()
         .filter(|key_filter| key_filter.distribution.group.order.is_some())
         .flat_map(|key_filter| conditions(key_filter, inputs));
     let operands = conditions.flatten().flat_map(|each| each.0);
     operands
-        .filter_map(|(_, operand)| if let RangeOperand::Open(question) = operand { Some(question) } else { None })
+        .filter_map(|(_, operand)| if let RangeOperand::Open(comparison) = operand { Some(comparison) } else { None })
         .collect()
 }
 
@@ -76,9 +76,9 @@ fn conditions<'a>(filter: &KeyFilter, inputs: QueryValues<'a>) -> Vec<Vec<Condit
     let intervals = |column: usize| {
         let (key, is_collated) = (&distribution.key[column], distribution.is_collated(column));
         let ask = |operand: String| {
-            let question = Question { distribution: distribution.clone(), column, operand };
-            let answer = inputs.pruning.orders.iter().find(|(known, _)| *known == question);
-            answer.map_or(RangeOperand::Open(question), |(_, orders)| RangeOperand::Answered(orders))
+            let comparison = RangeComparison { distribution: distribution.clone(), column, operand };
+            let answer = inputs.pruning.orders.iter().find(|(known, _)| *known == comparison);
+            answer.map_or(RangeOperand::Open(comparison), |(_, orders)| RangeOperand::Answered(orders))
         };
         let operand = |value: Key<'static>| match value.to_text().filter(|_| is_collated) {
             Some(text) => ask(quote_literal(&text)),

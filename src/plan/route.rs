@@ -8,12 +8,12 @@ use super::index_only::IndexOnlyScan;
 use super::key_values::QueryValues;
 use super::lock_rows::LockRows;
 use super::point_read::PointRead;
-use super::pruning::Question;
-use super::range_pruning::questions;
+use super::pruning::RangeComparison;
+use super::range_pruning::comparisons;
 use super::shard_pruning::{key_prefix, shard_ranges_of, shards_of};
 use super::upsert::Upsert;
 use crate::bind::{
-    BindError, BoundStatement, ColumnGraph, IndexLookup, KeyFilter, KeyedCall, Names, StatementEffects, StatusView,
+    BindError, BoundStatement, ColumnGraph, DelegatedCall, IndexLookup, KeyFilter, Names, StatementEffects, StatusView,
     Term, bind, distributed_function, groups_used, sole_call,
 };
 use crate::catalog::{Catalog, CodeEffects, ShardRangeSet};
@@ -30,7 +30,7 @@ pub struct Route {
     key_filters: Vec<KeyFilter>,
     pub home: HomeUse,
     /// The statement calls code that uses distributed tables, and so must run on the shard of one key.
-    pub keyed: Option<KeyedCall>,
+    pub delegated: Option<DelegatedCall>,
     /// Cheapest first. If none applies to an execution, the statement gets a distributed plan.
     pub strategies: Vec<Strategy>,
     /// Several clients' executions may share one transaction: the statement only reads, and cannot observe the sharing.
@@ -88,9 +88,9 @@ impl Route {
         };
         let (query, graph) = (&bound.query, &bound.graph);
         let mut route = Self::of_code(names, tokens, &bound.calls.effects)?;
-        if let Some(keyed) = &mut route.keyed {
-            keyed.key_filter =
-                sole_call(query).and_then(|call| distributed_function(names, tokens, &call.name, &call.args, keyed));
+        if let Some(delegated) = &mut route.delegated {
+            delegated.key_filter = sole_call(query)
+                .and_then(|call| distributed_function(names, tokens, &call.name, &call.args, delegated));
         }
         let needs_home = route.effects.add_tables(names, &bound)?;
         route.require_home(needs_home);
@@ -105,7 +105,7 @@ impl Route {
         }
         // Sessions that lock a reference table's row must all lock the same copy, so they use the home shard's.
         let locks_copy = route.effects.locks_rows
-            && route.keyed.is_none()
+            && route.delegated.is_none()
             && !graph.sources.iter().any(|source| source.is_distributed());
         route.require_home(locks_copy || route.effects.reports.contains(&StatusView::Advice));
 
@@ -145,7 +145,7 @@ impl Route {
         index_lookup: Option<Strategy>,
     ) -> Vec<Strategy> {
         let (query, graph) = (&bound.query, &bound.graph);
-        let has_clock_default = self.keyed.is_none() && !default_edits(names, tokens, query).is_empty();
+        let has_clock_default = self.delegated.is_none() && !default_edits(names, tokens, query).is_empty();
         let lock_rows = LockRows::find(query, graph).filter(|_| !self.effects.code_writes);
         let candidates = [
             has_clock_default.then_some(Strategy::ShareClock),
@@ -174,10 +174,10 @@ impl Route {
         if route.effects.changes_schema {
             return Err(ddl_in_function());
         }
-        if let Some(keyed) = &mut route.keyed {
-            keyed.key_filter = distributed_function(names, tokens, name, arguments, keyed);
+        if let Some(delegated) = &mut route.delegated {
+            delegated.key_filter = distributed_function(names, tokens, name, arguments, delegated);
         }
-        route.require_home(route.keyed.is_none());
+        route.require_home(route.delegated.is_none());
         Ok(route)
     }
 
@@ -197,20 +197,20 @@ impl Route {
             check_ddl_block(code, &effects)?;
             route.strategies = vec![Strategy::ChangeSchema(SchemaChange::DoBlock)];
         } else if !effects.changes
-            && route.keyed.is_none()
+            && route.delegated.is_none()
             && StatementEffects::of_text(names.catalog, code, &scan(code)).places_tables
         {
             route.strategies = vec![Strategy::ChangeSchema(SchemaChange::PlaceTables)];
         }
         route.home = route.home.max(HomeUse::Preferred);
-        route.require_home(route.keyed.is_none() && effects.changes);
+        route.require_home(route.delegated.is_none() && effects.changes);
         Ok(route)
     }
 
     /// A statement that did not parse may still run on the home shard, if all of its tables are whole there.
     fn of_unreadable(names: Names, tokens: Tokens, reason: &str) -> Result<Self> {
         let effects = names.catalog.effects_of_text(tokens.source(tokens.all()));
-        let route = Self::of_code(names, tokens, &effects).ok().filter(|route| route.keyed.is_none());
+        let route = Self::of_code(names, tokens, &effects).ok().filter(|route| route.delegated.is_none());
         let mut route = route.ok_or_else(|| {
             SqlError::refusal(
                 format!("pgweave cannot read this statement: {reason}"),
@@ -235,7 +235,7 @@ impl Route {
             effects: StatementEffects { changes_schema: code.ddl, code_writes: code.changes, ..effects },
             key_filters: Vec::new(),
             home: HomeUse::None,
-            keyed: None,
+            delegated: None,
             strategies: vec![Strategy::Relay],
             is_batchable: false,
             fixed: Vec::new(),
@@ -255,7 +255,7 @@ impl Route {
         }
         let written =
             if code.dynamic { catalog.tables().map(|table| table.oid).collect() } else { code.writes.clone() };
-        route.keyed = Some(KeyedCall {
+        route.delegated = Some(DelegatedCall {
             distribution: distributed.remove(0),
             key_filter: None,
             written: catalog.distributed_leaves(written),
@@ -278,7 +278,7 @@ impl Route {
             })
         };
         if !self.key_filters.iter().all(is_narrow)
-            || self.keyed.is_some()
+            || self.delegated.is_some()
             || graph.blocks[1..].iter().any(|block| block.writes)
         {
             return None;
@@ -322,7 +322,7 @@ impl Route {
         let StatementEffects { writes, code_writes, locks_rows, session, settings, .. } = &self.effects;
         let changes_settings = settings.is_opaque || !settings.by_code.is_empty() || !settings.calls.is_empty();
         let changes_session = session.keeps_home || session.notifies || changes_settings;
-        !(*writes || *code_writes || *locks_rows || self.keyed.is_some() || changes_session)
+        !(*writes || *code_writes || *locks_rows || self.delegated.is_some() || changes_session)
     }
 
     fn is_read_without_clock(&self) -> bool {
@@ -330,8 +330,8 @@ impl Route {
     }
 
     /// The comparisons with ranges' bounds that only Postgres can make.
-    pub fn questions(&self, values: QueryValues) -> Vec<Question> {
-        self.key_filters.iter().flat_map(|key_filter| questions(key_filter, values)).collect()
+    pub fn comparisons(&self, values: QueryValues) -> Vec<RangeComparison> {
+        self.key_filters.iter().flat_map(|key_filter| comparisons(key_filter, values)).collect()
     }
 
     /// The shards that the statement must run on, if it is to run as it is. Empty when any will do.
@@ -350,7 +350,7 @@ impl Route {
     }
 
     /// False only if the statement uses no row and no index entry in these shard ranges.
-    pub fn meets(&self, catalog: &Catalog, ranges: &ShardRangeSet, values: QueryValues) -> bool {
+    pub fn overlaps(&self, catalog: &Catalog, ranges: &ShardRangeSet, values: QueryValues) -> bool {
         let (effects, after) = (&self.effects, &self.effects.after_write);
         if ranges.is_empty() {
             return false;
@@ -362,7 +362,7 @@ impl Route {
         let used = Vec::from_iter(tables().filter(|table| ranges.has_table(table.oid)));
         let runs_code = effects.writes && tables().any(|table| !table.triggers.is_empty());
 
-        let is_unbounded = self.keyed.is_some()
+        let is_unbounded = self.delegated.is_some()
             || after.moves_rows
             || after.frees_children
             || self.strategies.iter().any(|strategy| matches!(strategy, Strategy::Upsert(_)));

@@ -38,7 +38,7 @@ pub struct Subplan {
     /// Without this, the rows are broadcast to every shard that uses them.
     pub repartition: Option<Repartition>,
     /// The same read, filtered by the join keys from other subplans. It is right only while those keys stay the same.
-    pub narrowed: Option<Fragment>,
+    pub semijoin: Option<Fragment>,
 }
 
 /// Each row goes only to the shard of its key.
@@ -58,7 +58,7 @@ impl Repartition {
     }
 
     /// Whether shards must be asked where the rows go, because the proxy cannot compute it.
-    pub fn asks(&self) -> bool {
+    pub fn needs_lookup(&self) -> bool {
         !self.arbiters.is_empty() || !self.distribution.is_computable()
     }
 }

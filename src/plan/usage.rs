@@ -15,7 +15,7 @@ const MOST_SOURCES: usize = 32;
 #[derive(Clone, Debug, Default)]
 pub struct TableUse {
     /// The columns that have one value wherever the statement uses the table.
-    pub pinned: BTreeSet<u16>,
+    pub single_valued: BTreeSet<u16>,
     /// The statement selects one row by a unique key.
     pub finds_row: bool,
     pub compared: BTreeSet<u16>,
@@ -35,7 +35,7 @@ impl TableUse {
             let Some(table) = source.table() else { continue };
             let own = Self::of_source(names, tokens, &query, &graph, id, table);
             let merged = uses.entry(names.catalog.root(table).oid).or_insert_with(|| own.clone());
-            merged.pinned.retain(|column| own.pinned.contains(column));
+            merged.single_valued.retain(|column| own.single_valued.contains(column));
             (merged.finds_row, merged.writes) = (merged.finds_row && own.finds_row, merged.writes || own.writes);
             merged.compared.extend(own.compared);
             merged.grouped.extend(own.grouped);
@@ -75,7 +75,7 @@ impl TableUse {
                 .map(|((_, own), (table, theirs))| (own, table, theirs))
         });
         Self {
-            pinned: numbers(&has_keys),
+            single_valued: numbers(&has_keys),
             finds_row: insert.is_none()
                 && table.uniques.iter().any(|unique| !unique.columns.is_empty() && unique.columns.iter().all(is_given)),
             compared: numbers(&|var| graph.has_values(var, true) && !graph.has_values(var, false)),

@@ -6,7 +6,7 @@
 use memchr::{memchr, memchr2, memmem};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub(super) enum Kind {
     /// A keyword or an unquoted name.
     Word,
     QuotedName,
@@ -35,7 +35,7 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C, packed)]
 pub struct Token {
-    pub kind: Kind,
+    pub(super) kind: Kind,
     pub start: u32,
     pub end: u32,
 }

@@ -32,12 +32,13 @@ pub mod tree;
 mod types;
 mod walk;
 
+use self::lexer::Kind;
 pub use self::shard_sql::ShardSql;
 pub use self::{
     bounds::{Bounds, check_bounds},
     classify::classify,
     extension::index_name,
-    lexer::{Kind, Token, lex},
+    lexer::{Token, lex},
     moment::names_a_moment,
     output_name::output_name,
     parse::{parse, parse_expression},

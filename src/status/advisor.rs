@@ -87,7 +87,7 @@ impl TableEvidence<'_> {
         let (table, number, shards) = (self.table, column.number, self.catalog.shards().len().max(2) as f64);
         let ColumnStats { distinct, largest_share } =
             self.statistics.columns.get(&column.name).copied().unwrap_or_default();
-        let one_shard_share = self.share(|each| each.pinned.contains(&number));
+        let one_shard_share = self.share(|each| each.single_valued.contains(&number));
         let joined = self.share(|each| each.joins.iter().any(|join| join.0 == number));
         let (grouped, compared) =
             (self.share(|each| each.grouped.contains(&number)), self.share(|each| each.compared.contains(&number)));
@@ -97,7 +97,7 @@ impl TableEvidence<'_> {
             * (distinct / (4.0 * shards)).clamp(0.01, 1.0)
             * (0.7 + 0.3 * (distinct.max(1.0).ln() / MANY_VALUES.ln()).min(1.0));
         // Leave out inserts: an insert of one row goes to one shard whichever column is the key.
-        let found = self.share(|each| !each.inserts && each.pinned.contains(&number))
+        let found = self.share(|each| !each.inserts && each.single_valued.contains(&number))
             / self.share(|each| !each.inserts).max(f64::MIN_POSITIVE);
         let is_time = column
             .key_type()
@@ -128,7 +128,7 @@ impl TableEvidence<'_> {
             distinct_values: distinct.round() as i64,
             largest_share,
             one_shard_share,
-            by_index_share: self.share(|each| each.finds_row && !each.pinned.contains(&number)),
+            by_index_share: self.share(|each| each.finds_row && !each.single_valued.contains(&number)),
             colocated_joins: self.joins(number),
             advice: Vec::from_iter(advice.into_iter().flatten()).join(" "),
             sql: if table.key_columns().eq([column]) { String::new() } else { sql },

@@ -30,7 +30,7 @@ pub async fn read_in_one_snapshot(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<
     let (subplans, hasher) = (&run.plan.subplans, &RandomState::new());
     let keys = &subplans
         .iter()
-        .flat_map(|subplan| &subplan.narrowed)
+        .flat_map(|subplan| &subplan.semijoin)
         .flat_map(|each| each.inputs.clone())
         .collect::<BTreeSet<_>>();
     let mut used = KeyDigest { keys, hasher, sum: 0 };
@@ -65,7 +65,7 @@ async fn read_union(
     let (mut types, mut inputs, mut arms) = (run.plan.description.parameters.clone(), Vec::new(), Vec::new());
     let clients = types.len();
     for &own in indexes {
-        let fragment = subplans[own].narrowed.as_ref().filter(|_| narrow).unwrap_or(&subplans[own].fragment);
+        let fragment = subplans[own].semijoin.as_ref().filter(|_| narrow).unwrap_or(&subplans[own].fragment);
         let columns: String = indexes
             .iter()
             .map(|&index| if index == own { ", stage.*".into() } else { nulls(&subplans[index]) })

@@ -72,7 +72,7 @@ impl Spool {
     ) -> Result<()> {
         let set = match &subplan.repartition {
             None => 0,
-            Some(repartition) if repartition.asks() => {
+            Some(repartition) if repartition.needs_lookup() => {
                 let backlog = self.backlogs.entry(index).or_insert_with(Backlog::new);
                 backlog.push(values.take(subplan.columns.len())).map_err(disk_error)?;
                 return if backlog.bytes > self.limit { Err(too_much()) } else { Ok(()) };

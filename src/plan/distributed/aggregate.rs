@@ -79,7 +79,7 @@ pub(super) fn split_select(
     partial: bool,
 ) -> Planned<String> {
     let ((query, select), found) = (planner.select(block)?, &planner.graph.blocks[block]);
-    if found.open || found.outputs.len() != names.len() {
+    if found.has_unknown_columns || found.outputs.len() != names.len() {
         return decline("its columns are not known");
     }
     let with = query.with.as_ref().map_or(String::new(), |with| planner.render(with.span) + " ");
@@ -232,7 +232,7 @@ fn group_spans<'a>(
         let Some(position) = planner.output_position(expr, names).filter(|_| !is_input) else {
             return Ok(GroupKey::Expr(expr));
         };
-        if expr.as_column().is_some() && found.sources.iter().any(|&source| graph.sources[source].open) {
+        if expr.as_column().is_some() && found.sources.iter().any(|&source| graph.sources[source].has_unknown_columns) {
             return decline("a column's relation is not known");
         }
         let output = &found.outputs[position - 1];

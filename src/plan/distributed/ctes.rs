@@ -36,7 +36,7 @@ pub(super) fn materialize_ctes(planner: &mut Planner, query: &Query) -> Planned<
         names.iter_mut().zip(&cte.columns).for_each(|(name, given)| name.clone_from(given));
         for &source in &found.consumers {
             let (found, mut names) = (&graph.sources[source], names.clone());
-            let known = found.vars.iter().map(|&var| &graph.vars[var].name).filter(|_| !found.open);
+            let known = found.vars.iter().map(|&var| &graph.vars[var].name).filter(|_| !found.has_unknown_columns);
             names.iter_mut().zip(known).for_each(|(name, given)| name.clone_from(given));
             let rows = planner.select_from(&gathered, &names);
             planner.replace(source, &format!("({rows}{order}) {}", quote_name(&found.name)));

@@ -58,8 +58,8 @@ pub(super) fn fetch(planner: &mut Planner, source: SourceId) -> Planned<Intermed
         )
     };
     let keys = semijoin_keys(planner, source, estimate_rows(planner, source)?.0).into_iter().map(by_keys);
-    let narrowed = scan_sql(planner, source, &names, &Vec::from_iter(own.iter().cloned().chain(keys)))?;
-    let sql = if planner.stepwise { narrowed.clone() } else { scan_sql(planner, source, &names, &own)? };
+    let semijoin = scan_sql(planner, source, &names, &Vec::from_iter(own.iter().cloned().chain(keys)))?;
+    let sql = if planner.stepwise { semijoin.clone() } else { scan_sql(planner, source, &names, &own)? };
     let columns: Vec<&TableColumn> = vars.iter().map(|var| &table.columns[var - found.vars[0]]).collect();
     let kinds = columns.iter().map(|column| (column.base_type, column.collation.clone()));
     let kinds: Vec<ColumnType> = kinds.chain(system.iter().map(|name| (system_type(name), None))).collect();
@@ -70,8 +70,8 @@ pub(super) fn fetch(planner: &mut Planner, source: SourceId) -> Planned<Intermed
         ..planner.gather_as(&sql, &kinds, scan_target(planner, source)?, Work::Read)?
     };
     let subplan = &mut planner.draft.subplans[gathered.subplan];
-    subplan.narrowed =
-        (narrowed != sql).then(|| subplan.sql.replacen(&format!("({sql})"), &format!("({narrowed})"), 1));
+    subplan.semijoin =
+        (semijoin != sql).then(|| subplan.sql.replacen(&format!("({sql})"), &format!("({semijoin})"), 1));
     // A cast to a domain checks the value again. That can fail for an old row, or for the NULL of a view's outer join.
     let may_fail = |column: &TableColumn| table.definition.is_some() || planner.names.catalog.may_reject_stored(column);
     let is_cast =

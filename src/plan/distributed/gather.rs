@@ -75,7 +75,7 @@ impl Planner<'_> {
                 format!("WITH part{names} AS ({sql}) SELECT {} FROM part", sent.join(", "))
             }
         };
-        self.draft.subplans.push(DraftSubplan { sql, target, work, columns, repartition: None, narrowed: None });
+        self.draft.subplans.push(DraftSubplan { sql, target, work, columns, repartition: None, semijoin: None });
         Ok(IntermediateResult { subplan, first_slot, values, vars: Vec::new(), rows: f64::MAX, share: 1.0 })
     }
 

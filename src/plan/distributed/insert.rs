@@ -186,7 +186,7 @@ fn insert_in_place(
         .any(|column| given.iter().all(|given| given.number != column.number) && supplied(column));
     let ordered = insert.returning.is_some() && !planner.query(rows)?.order_by.is_empty();
     let (Some(own), Some(Target::Pruned(key_filter)), false) =
-        (table.distribution(), target_for_whole(planner, rows), defaults || ordered || found.open)
+        (table.distribution(), target_for_whole(planner, rows), defaults || ordered || found.has_unknown_columns)
     else {
         return decline("its rows may have to move");
     };
@@ -293,7 +293,8 @@ fn source_rows<'t>(
         }
         None => {
             let sql = planner.render(query.span);
-            let known = Some(planner.graph.blocks[rows].outputs.len()).filter(|_| !planner.graph.blocks[rows].open);
+            let known = Some(planner.graph.blocks[rows].outputs.len())
+                .filter(|_| !planner.graph.blocks[rows].has_unknown_columns);
             (
                 given_columns(
                     table,

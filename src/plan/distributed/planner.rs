@@ -97,7 +97,7 @@ pub(super) struct DraftSubplan {
     pub work: Work,
     pub columns: Vec<Oid>,
     pub repartition: Option<Repartition>,
-    pub narrowed: Option<String>,
+    pub semijoin: Option<String>,
 }
 
 impl<'a> Planner<'a> {

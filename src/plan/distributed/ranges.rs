@@ -15,7 +15,9 @@ pub(super) fn first_sort_var(planner: &Planner, block: BlockId) -> Planned<Optio
     };
 
     Ok(match planner.output_position(&item.expr, &planner.output_names(block)?) {
-        Some(position) => found.outputs.get(position - 1).filter(|_| !found.open).and_then(|output| output.var),
+        Some(position) => {
+            found.outputs.get(position - 1).filter(|_| !found.has_unknown_columns).and_then(|output| output.var)
+        }
         None => item.expr.as_column().and_then(|column| planner.graph.var_at(column.span)),
     })
 }

@@ -154,7 +154,7 @@ fn split_scan(planner: &mut Planner, block: BlockId) -> Planned<String> {
     let scan = shard_query(planner, block)?;
     let gathered = planner.gather(&scan.sql, planner.target(driver), Work::Read)?;
     let (found, is_named) = (&graph.blocks[block], graph.sources[driver].mention.is_some());
-    let is_plain = !found.volatile && block > 0 && is_named && found.sources == [driver] && !found.open;
+    let is_plain = !found.volatile && block > 0 && is_named && found.sources == [driver] && !found.has_unknown_columns;
     if let Some(vars) = found.outputs.iter().map(|output| output.var.filter(|_| is_plain)).collect::<Option<Vec<_>>>()
         && !vars.is_empty()
     {
@@ -288,7 +288,7 @@ pub(super) fn gather_non_colocated(
         let column = |key| gathered.vars.iter().position(|&var| graph.limiters(var).contains(&key));
         let used_later = planner.draft.subplans[gathered.subplan + 1..].iter().any(|subplan| {
             planner
-                .fragment(subplan.narrowed.as_ref().unwrap_or(&subplan.sql), Target::Any, Work::Read)
+                .fragment(subplan.semijoin.as_ref().unwrap_or(&subplan.sql), Target::Any, Work::Read)
                 .inputs
                 .iter()
                 .any(|input| input.0 == gathered.subplan)

@@ -52,7 +52,7 @@ pub(super) fn plan_steps(
     let root = plan_root(&mut planner, &query, prefix)?;
     let subplans = std::mem::take(&mut planner.draft.subplans).into_iter();
     let subplans = subplans.map(|subplan| Subplan {
-        narrowed: subplan.narrowed.map(|sql| planner.fragment(&sql, subplan.target.clone(), subplan.work)),
+        semijoin: subplan.semijoin.map(|sql| planner.fragment(&sql, subplan.target.clone(), subplan.work)),
         fragment: planner.fragment(&subplan.sql, subplan.target, subplan.work),
         columns: subplan.columns,
         repartition: subplan.repartition,

@@ -9,7 +9,7 @@ use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{Key, Keys, ShardId, ShardSet, TimeSettings};
 use crate::plan::{
     Answer, Choice, Delivery, DistributedPlan, Facts, Need, Plan, Planning, Probe, Pruning, PruningStage, QueryValues,
-    Question, Route, TransactionFacts, choose, explain, reasons_to_spread,
+    RangeComparison, Route, TransactionFacts, choose, explain, reasons_to_spread,
 };
 use crate::sql::command::Isolation;
 use crate::sql::{Tokens, lex, quote_literal};
@@ -188,7 +188,7 @@ impl Driver<'_> {
         Some(answer)
     }
 
-    fn compare_ranges(&mut self, questions: &[Question], pruning: &mut Pruning) {
+    fn compare_ranges(&mut self, questions: &[RangeComparison], pruning: &mut Pruning) {
         for question in questions {
             let signs = (self.ask)(Topic::Bounds, &format!("SELECT {}", question.sql()), self.types)
                 .unwrap_or_default()

@@ -22,7 +22,7 @@ pub(super) fn read_from_item(reader: &mut Reader) -> Read<FromItem> {
     outline.name();
     let (mut relations, mut conditions) = (vec![read_relation(reader)?], Vec::new());
     // A join that still lacks its condition encloses the joins that follow, as in `a JOIN b JOIN c ON x ON y`.
-    let settled = reader.depth;
+    let outer_depth = reader.depth;
     loop {
         let condition = if let Some((kind, implied)) = read_join_keywords(reader)? {
             outline.keywords(kind);
@@ -34,7 +34,7 @@ pub(super) fn read_from_item(reader: &mut Reader) -> Read<FromItem> {
             relations.push(read_relation(reader)?);
             let Some(condition) = implied else { continue };
             condition
-        } else if reader.depth > settled {
+        } else if reader.depth > outer_depth {
             read_join_condition(reader)?
         } else {
             break;

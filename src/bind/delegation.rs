@@ -12,7 +12,7 @@ use crate::sql::tree::{Body, Call, Expr, Item, Name, Query, Relation, Span};
 use crate::sql::{Tokens, scan};
 use crate::wire::Oid;
 
-pub struct KeyedCall {
+pub struct DelegatedCall {
     /// The distribution of the tables that the code may use.
     pub distribution: Arc<Distribution>,
     /// The key in the distribution argument of a distributed function.
@@ -55,9 +55,9 @@ pub fn distributed_function(
     tokens: Tokens,
     name: &Name,
     arguments: &[Span],
-    keyed: &KeyedCall,
+    delegated: &DelegatedCall,
 ) -> Option<KeyFilter> {
-    let (catalog, distribution) = (names.catalog, &keyed.distribution);
+    let (catalog, distribution) = (names.catalog, &delegated.distribution);
     // A second call could need another shard.
     let touches = |called: Name| called != *name && catalog.effects_of_call(&called).tables().next().is_some();
     let named = called_names(tokens).filter(|(_, called)| *called == name.name);
