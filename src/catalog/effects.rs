@@ -373,6 +373,7 @@ impl<'a> Search<'a> {
             match setting(tokens, change) {
                 Some(setting) => drop(self.found.settings.insert(setting)),
                 None => {
+                    self.found.computes_setting = true;
                     self.found.unsupported =
                         Some(CodeEffects::needs_own_session("set_config with a computed name or scope"))
                 }
