@@ -3,7 +3,7 @@
 //! Planning has three levels, each cached for as long as it holds:
 //! - A [`Route`] holds for every statement of one shape, whatever its literals. It lists the strategies that may apply.
 //! - [`choose`] turns a route and one execution's values into a [`Plan`]. For one shard, that allocates nothing.
-//! - A [`DistributedPlan`] holds for one exact text. [`Planning`] makes it, and asks Postgres what it needs as [`Probe`]s.
+//! - A [`DistributedPlan`] holds for one exact text. [`Planning`] makes it, with [`Probe`]s of Postgres.
 
 mod catalog_filter;
 mod choose;

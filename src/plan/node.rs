@@ -30,11 +30,11 @@ pub enum Plan<'a> {
     IndexLookup(Vec<(&'a IndexLookup, Keys)>),
     /// Runs on the shard that a unique index has named. If the row is no longer there, the statement is planned again.
     Tentative(Box<Plan<'a>>),
-    /// `LIMIT ... FOR UPDATE`: locks rows in the query's order until it has enough, and then runs the statement on those.
+    /// `LIMIT ... FOR UPDATE`: locks rows in order until it has enough, and then runs the statement on those rows.
     LockRows(&'a LockRows),
     /// Runs the subplans, and then the root on its shards. Their rows are concatenated or merged, and cut to `LIMIT`.
     FanOut(Arc<DistributedPlan>),
-    /// An ordered scan that starts on the shard of its first range, and reads further shards only if `LIMIT` needs them.
+    /// An ordered scan that starts on the shard of its first range, and reads other shards only if `LIMIT` needs them.
     RangeScan(Arc<DistributedPlan>),
     /// Runs `ON CONFLICT` under a savepoint, and again if another transaction takes a key of a global index first.
     Upsert(&'a Upsert, Arc<DistributedPlan>),

@@ -16,6 +16,12 @@ pub(super) enum NonColocated {
     Source(SourceId),
 }
 
+impl NonColocated {
+    pub fn source(self) -> Option<SourceId> {
+        if let Self::Source(source) = self { Some(source) } else { None }
+    }
+}
+
 /// What must be gathered if `driver` drives block `root`, or `None` if it cannot. `pushed` tells which spans of the
 /// block's text go to the shards.
 pub(super) fn find_non_colocated(
@@ -77,7 +83,9 @@ pub(super) fn find_non_colocated(
     }
     non_colocated.sort();
     non_colocated.dedup();
-    let within_block = |remote: &NonColocated| matches!(*remote, NonColocated::Source(source) if non_colocated.contains(&NonColocated::Block(graph.sources[source].block)));
+    let within_block = |remote: &NonColocated| {
+        remote.source().is_some_and(|source| non_colocated.contains(&NonColocated::Block(graph.sources[source].block)))
+    };
     Some(non_colocated.iter().copied().filter(|remote| !within_block(remote)).collect())
 }
 

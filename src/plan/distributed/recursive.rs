@@ -189,7 +189,10 @@ fn split_above_join(
     };
     let names = planner.output_names(block)?;
     let subqueries: Vec<BlockId> = planner.live_blocks(block).filter(above).collect();
-    let uses_cte = |source: SourceId| matches!(graph.sources[source].kind, SourceKind::Cte(body) if graph.blocks[body].parent == Some(block));
+    let uses_cte = |source: SourceId| match graph.sources[source].kind {
+        SourceKind::Cte(body) => graph.blocks[body].parent == Some(block),
+        _ => false,
+    };
     if query.locking.is_some() || subqueries.iter().any(|&inner| planner.live_sources(inner).any(uses_cte)) {
         return decline("its rows must stay with their tables");
     }
@@ -229,7 +232,8 @@ pub(super) fn choose_driver(
     if graph.blocks[block].locks {
         // Locked rows must stay on their shards. Like a write's target, they are read after the inputs that are sent to
         // them.
-        let is_outside = |remote: &NonColocated| !matches!(remote, NonColocated::Source(source) if graph.blocks[block].sources.contains(source));
+        let is_outside =
+            |remote: &NonColocated| remote.source().is_none_or(|source| !graph.blocks[block].sources.contains(&source));
         if let Some((driver, non_colocated)) =
             options.iter().find(|(_, non_colocated)| non_colocated.iter().all(is_outside))
         {
@@ -247,10 +251,7 @@ pub(super) fn choose_driver(
         let total = |sources: &mut dyn Iterator<Item = SourceId>| sources.map(size).sum::<Planned<f64>>();
         let staying = total(&mut distributed.iter().copied().filter(|&source| graph.is_colocated(source, driver)))?;
         let mut moving: f64 = 0.0;
-        for source in non_colocated
-            .iter()
-            .filter_map(|remote| if let NonColocated::Source(source) = *remote { Some(source) } else { None })
-        {
+        for source in non_colocated.iter().filter_map(|remote| remote.source()) {
             moving = moving.max(size(source)?);
         }
         if staying >= moving && best.as_ref().is_none_or(|best| staying > best.0) {

@@ -3,6 +3,7 @@
 use super::operand::{read_list, read_operand, read_suffix};
 use super::precedence::{OperatorChain, OperatorClass, apply};
 use super::reader::{Read, Reader, Unreadable, unexpected};
+use crate::sql::constant::read_constant;
 use crate::sql::cursor::TokenCursor;
 use crate::sql::tree::{Cast, Comparison, Constants, Expr, ExprKind, InList, Span};
 use crate::sql::{Kind, Tokens};
@@ -16,6 +17,12 @@ pub fn parse_expression(tokens: Tokens) -> Result<Expr, Unreadable> {
 
 impl Reader<'_> {
     pub fn expression(&mut self) -> Read<Expr> {
+        // Most elements of a long list are constants, which need no chain and no allocation.
+        let mut ahead = self.input;
+        if let Some(constant) = read_constant(&mut ahead).filter(|_| ahead.has(Kind::Comma) || ahead.has(Kind::Close)) {
+            let start = std::mem::replace(&mut self.input, ahead).at;
+            return Ok(Expr::new(self.input.since(start), ExprKind::Const(constant), Vec::new()));
+        }
         read_chain(self, ChainState::default())
     }
 
