@@ -26,8 +26,11 @@ pub struct Statement {
     /// This statement with `now()` replaced by the transaction's shared clock.
     shared_clock: OnceLock<Arc<Statement>>,
     /// The cached plans, indexed by [`DistributedPlan::stepwise`], and when each was made.
-    pub plans: Mutex<[Option<(Instant, Arc<DistributedPlan>)>; 2]>,
+    pub plans: Mutex<[Option<CachedPlan>; 2]>,
 }
+
+/// A distributed plan, and when it was made.
+type CachedPlan = (Instant, Arc<DistributedPlan>);
 
 /// A route, and the entry in `pgweave.statements` that counts it. A statement that uses no table has no entry.
 pub struct CachedRoute {
