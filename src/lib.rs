@@ -1,8 +1,9 @@
 //! pgweave makes several stock Postgres servers look like one database.
 //!
-//! A statement comes in through `frontend`. `sql` reads it, `plan` decides where it runs, and `exec` runs it within
-//! the client's `txn`, on connections from `backend`. `catalog` knows where rows are, and `cluster` keeps the shards
-//! and the other proxies in step. `docs/architecture.md` tells the whole path.
+//! A statement comes in through `protocol`, and `session` dispatches it. `sql` parses it, `bind` resolves its names,
+//! `plan` decides where it runs, and `exec` runs it within the client's `txn`, on connections from `backend`. `catalog`
+//! knows where rows are, and `cluster` keeps the shards and the other proxies in step. `docs/architecture.md` tells the
+//! whole path.
 
 mod admin;
 mod audit;

@@ -30,7 +30,7 @@ pub struct Activity {
 pub(super) struct ActivityState {
     /// When the running statement started.
     pub running: Option<Instant>,
-    /// When the statement started that took the transaction's first connection.
+    /// The start time of the statement that took the transaction's first connection.
     pub began: Option<Instant>,
     pub tables: Option<Arc<[Oid]>>,
     /// The catalog version under which the running statement was routed to `tables`.

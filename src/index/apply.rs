@@ -133,7 +133,7 @@ async fn take_entries(ctx: &mut StatementCtx<'_>, queues: &mut [ShardQueue]) -> 
     Ok(())
 }
 
-/// Returns the number of entries.
+/// Sends the captured entries to the shards of their index tables, and applies them. Returns the number of entries.
 async fn apply_chunks(ctx: &mut StatementCtx<'_>, chunks: &[Chunk]) -> Result<usize> {
     let (catalog, mut captured) = (ctx.names.catalog.clone(), EntryBatch::new());
     chunks.iter().for_each(|chunk| {

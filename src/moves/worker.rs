@@ -26,8 +26,8 @@ pub struct MoveWorker {
     pub cluster: Arc<Cluster>,
     pub status: MoveStatus,
     pub bytes_per_second: Option<u64>,
-    /// When the worker asked for the write fence, if it holds it. Clients are then meant to wait, so it does not give
-    /// way.
+    /// When the cutover began to pause writers, by asking for the write fence. `Some` only while the worker holds the
+    /// fence. At other times, [`Self::poll`] abandons the attempt if a client waits for one of the worker's locks.
     pub paused: Option<Instant>,
     polled: Instant,
 }

@@ -10,8 +10,9 @@
 //! - For a new family, add a [`Key`] variant. The compiler then points to its parsing and printing in `key.rs`, and to
 //!   its hash in `hash.rs` and `bucket_sql.rs`. Pin both hashes to Postgres's in `tests.rs`.
 //! - Check the matches with a default arm: `integer`, `cast`, `for_equality` and `with_typmod` in `key.rs`.
-//! - Outside this folder, name the type in the hint of `key_families` in `catalog/reconcile/draft.rs`. If its text
-//!   depends on a setting, or it has a collation, also review each use of `Family::TimestampTz` or `Family::Text`.
+//! - Outside this folder, name the type in the hint of `key_families` in `catalog/reconcile/draft.rs`, and under "Key
+//!   types" in `docs/sql.md`. If its text depends on a setting, or it has a collation, also review each use of
+//!   `Family::TimestampTz`, `Family::Text` or `KeyType::Text`.
 
 mod bucket_sql;
 mod datetime;

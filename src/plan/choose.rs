@@ -52,7 +52,7 @@ pub enum Delivery<'a> {
     Client {
         is_paged: bool,
     },
-    /// `EXPLAIN ANALYZE` runs the statement. A single shard is sent the whole `EXPLAIN` command.
+    /// `EXPLAIN ANALYZE`, or `EXPLAIN` as XML or YAML. A single shard is sent the whole `EXPLAIN` command.
     Explain,
     Copy {
         is_binary: bool,

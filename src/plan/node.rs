@@ -1,7 +1,12 @@
 //! The plan of one execution: what `exec` runs, `EXPLAIN` prints, and the planner's tests compare.
 //!
-//! To add a way of running statements, add a variant here. The compiler then asks for its text in `explain.rs` and for
-//! its run in `exec/dispatch.rs`. `choose.rs` says when it applies.
+//! To add a way of running statements:
+//! - Add a variant here. The compiler then asks for its text in `explain.rs`, its run in `exec/dispatch.rs`, and its
+//!   name in `tests/cases.rs`, whose test wants a case for it in the repository's `tests/plans/`.
+//! - Add a `Strategy` in `route.rs`, and place it in `Route::list_strategies`. Its arm in `choose.rs` says which
+//!   executions get the plan. Consider each `Delivery` there.
+//! - Check the matches with a default arm: [`Plan::steps`], [`Plan::is_preliminary`], and the uses of `Plan` in
+//!   `session/explain/run.rs`, `exec/copy/to.rs` and `tests/driver.rs`.
 
 use std::sync::Arc;
 
@@ -51,6 +56,7 @@ pub enum RewriteReason {
 }
 
 impl Plan<'_> {
+    /// The distributed plan that this plan runs, if it has one.
     pub fn steps(&self) -> Option<&Arc<DistributedPlan>> {
         match self {
             Self::FanOut(steps) | Self::RangeScan(steps) | Self::Upsert(_, steps) => Some(steps),

@@ -26,6 +26,7 @@ use crate::txn::{
 };
 use crate::wire::{Arguments, Description, Frame, Oid, Output, Tag, put};
 
+/// After this many retries, a read takes the write fence. It does not limit the number of retries.
 const MOST_REROUTES: usize = 2;
 
 pub struct Session {

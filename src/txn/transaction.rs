@@ -36,6 +36,8 @@ pub enum TxnBlock {
     Failed,
 }
 
+/// A session's current transaction. The value lasts as long as the session, so it also holds the session state that
+/// shards must be given or kept for: settings, sequence values, `LISTEN` channels and the home connection.
 pub struct Transaction {
     pub cluster: Arc<Cluster>,
     pub activity: Arc<Activity>,
@@ -70,7 +72,7 @@ pub struct Transaction {
     pub channels: Arc<BTreeSet<String>>,
     /// When the current statement started.
     pub(super) now: Instant,
-    /// When the statement started that took the first connection.
+    /// The start time of the statement that took the transaction's first connection.
     pub(super) began: Instant,
     pub(super) participants: Vec<Participant>,
     /// The participant that last gave [`Self::next_from`] a frame.
