@@ -195,7 +195,7 @@ pub async fn in_doubt(cluster: &Cluster) -> Vec<InDoubt> {
             let coordinator = cluster.shard(gid.coordinator).name().to_owned();
             let decided = if is_up(gid.coordinator) { decision(cluster, &gid).await.ok() } else { None };
             let reason = match decided {
-                None => format!("its decider, shard \"{coordinator}\", is unavailable"),
+                None => format!("its commit coordinator, shard \"{coordinator}\", is unavailable"),
                 Some(Some(true)) => "it committed, and this shard has yet to apply that".into(),
                 Some(Some(false)) => "it rolled back, and this shard has yet to apply that".into(),
                 Some(None) if attended => "its proxy is committing it".into(),

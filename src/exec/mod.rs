@@ -3,6 +3,8 @@
 //!
 //! The command tag is returned and not written, because a commit may have to come first. After an error, the session
 //! stops and rolls back whatever the statement has left running.
+//!
+//! Invariant: no row reaches a sink until every shard of the step has its snapshot and the route is known to hold.
 
 mod admit;
 mod batch;

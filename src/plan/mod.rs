@@ -4,6 +4,9 @@
 //! - A [`Route`] holds for every statement of one shape, whatever its literals. It lists the strategies that may apply.
 //! - [`choose`] turns a route and one execution's values into a [`Plan`]. For one shard, that allocates nothing.
 //! - A [`DistributedPlan`] holds for one exact text. [`Planning`] makes it, with [`Probe`]s of Postgres.
+//!
+//! Invariant: a plan is chosen only where it is known to give one Postgres's answer. A strategy that cannot be sure
+//! declines, and if every strategy declines, the statement is refused.
 
 mod catalog_filter;
 mod choose;

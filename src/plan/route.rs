@@ -313,6 +313,14 @@ impl Route {
         (!lookups.is_empty()).then_some(Strategy::IndexLookup { lookups, is_self_checking })
     }
 
+    /// The span of `INTO name`, if the statement is a `SELECT INTO`.
+    pub fn select_into(&self) -> Option<Span> {
+        match self.strategies[..] {
+            [Strategy::ChangeSchema(SchemaChange::SelectInto(into))] => Some(into),
+            _ => None,
+        }
+    }
+
     pub fn is_schema_change(&self) -> bool {
         matches!(self.strategies[..], [Strategy::ChangeSchema(_)])
     }

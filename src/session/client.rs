@@ -26,8 +26,8 @@ use crate::txn::{
 };
 use crate::wire::{Arguments, Description, Frame, Oid, Output, Tag, put};
 
-/// After this many retries, a read takes the write fence. It does not limit the number of retries.
-const MOST_REROUTES: usize = 2;
+/// After this many retries, a read takes the write fence.
+const RETRIES_BEFORE_FENCE: usize = 2;
 
 pub struct Session {
     /// The transaction, the output and the name context, which each statement borrows.
@@ -62,7 +62,7 @@ impl Session {
         txn.check_home()?;
         txn.activity.set_statement_text(source.tokens().text);
         txn.update_timer();
-        let is_alone = txn.block == TxnBlock::None;
+        let is_lone = txn.block == TxnBlock::None;
         if txn.has_unread_settings() {
             Box::pin(read_back_settings(txn, false)).await?;
         }
@@ -74,7 +74,7 @@ impl Session {
             && let Ok(so_far) = &served
         {
             served =
-                Box::pin(self.read_back_after_statement(so_far, source, request.arguments, is_alone)).await.and(served);
+                Box::pin(self.read_back_after_statement(so_far, source, request.arguments, is_lone)).await.and(served);
         }
         if self.epoch != self.core.txn.epoch {
             self.after_transaction().await;
@@ -106,7 +106,7 @@ impl Session {
         loop {
             let (mut ctx, state) = self.statement();
             // After a few retries, even a read takes the write fence, so that cutovers cannot starve it.
-            ctx.txn.validity.needs_write_fence = retries >= MOST_REROUTES;
+            ctx.txn.validity.needs_write_fence = retries >= RETRIES_BEFORE_FENCE;
             let (is_lone, sent) = (ctx.txn.block == TxnBlock::None, ctx.out.sent());
             let served = run_statement(&mut ctx, state, source, request).await;
             let may_retry = served.as_ref().is_err_and(|error| {
@@ -141,13 +141,13 @@ impl Session {
         }
     }
 
-    /// Reads back the settings that a statement's code may have changed. `is_alone` if it is the whole transaction.
+    /// Reads back the settings that a statement's code may have changed. `is_lone` if it is the whole transaction.
     async fn read_back_after_statement(
         &mut self,
         served: &Served,
         source: StatementSource<'_>,
         arguments: &Arguments,
-        is_alone: bool,
+        is_lone: bool,
     ) -> Result<()> {
         let (names, tracker) = (&self.core.names, self.core.txn.track_settings());
         if tracker.any {
@@ -156,11 +156,7 @@ impl Session {
             }
         }
         tracker.has_portal |= matches!(served, Served::Suspended(Some(_)));
-        if matches!(served, Served::CopyIn(_)) {
-            Ok(())
-        } else {
-            read_back_settings(&mut self.core.txn, is_alone).await
-        }
+        if matches!(served, Served::CopyIn(_)) { Ok(()) } else { read_back_settings(&mut self.core.txn, is_lone).await }
     }
 
     /// Handles Parse. Postgres checks the statement now, unless `unchecked`: then a Bind follows, and gives any error.

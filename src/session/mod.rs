@@ -1,5 +1,7 @@
 //! What a client keeps between statements, and the one dispatch and retry loop that all of its statements pass through.
 //! Knows nothing of how the client's messages arrive.
+//!
+//! Invariant: a statement runs again only if its client has seen none of its answer, and none of its writes remains.
 
 mod client;
 mod control;

@@ -2,6 +2,9 @@
 //!
 //! A [`StatementCtx`] lasts for one statement, and borrows the transaction and the output from its session. A statement
 //! can run inside another with [`StatementCtx::nested`].
+//!
+//! Invariant: whatever is cached about a statement is cached under its name context, so a change of the catalog, the
+//! role or a setting that affects names never leaves a stale route or plan in use.
 
 mod ask;
 mod batches;

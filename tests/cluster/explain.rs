@@ -20,7 +20,7 @@ const STATEMENTS: [(&str, &str); 10] = [
     ("DECLARE one CURSOR FOR SELECT tries FROM jobs WHERE id = 3", "Look up in global index jobs_pkey"),
     ("DECLARE every SCROLL CURSOR FOR SELECT id FROM jobs ORDER BY id", "all 4 shards"),
     ("CREATE TABLE made AS SELECT id, tries FROM jobs", "Create the relation"),
-    ("SELECT id, tries INTO selected FROM jobs", "Create the table"),
+    ("SELECT id, tries INTO selected FROM jobs", "Create the relation"),
     ("SELECT nspname FROM pg_namespace", "Hide pgweave's objects"),
     ("SELECT create_reference_table('spare')", "Change the schema"),
     ("REFRESH MATERIALIZED VIEW total", "Utility statements have no plan structure"),

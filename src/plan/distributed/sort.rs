@@ -47,7 +47,8 @@ pub(super) fn order_by_sql(planner: &Planner, query: &Query, keys: &[usize], pre
 pub(super) fn shard_query(planner: &mut Planner, block: BlockId) -> Planned<ShardQuery> {
     let (query, names) = (planner.query(block)?, planner.output_names(block)?);
     if query.locking.is_some() && planner.graph.blocks[block].limited {
-        let hint = "Limit it to one distribution key, or lock plain rows of tables that have primary keys.";
+        let hint =
+            "Limit it to one distribution key, or lock plain rows of tables that have primary keys, outside a cursor.";
         return Err(SqlError::refusal("FOR UPDATE with LIMIT would lock too many rows across shards", hint).into());
     }
     let (mut keys, mut hidden) = (Vec::new(), Vec::new());

@@ -137,7 +137,9 @@ fn plan_merge(
                 .zip(&keys)
                 .any(|(key, &matched)| var(key.index) != Some(matched) || key.typmod != -1)
         {
-            return decline("its INSERT does not give the key that ON matches, or leaves a sequence to draw from");
+            return decline(
+                "its INSERT does not give the key that ON matches, or omits a column whose default uses a sequence",
+            );
         }
     }
     let others = planner

@@ -97,3 +97,10 @@ fn each_statement_has_its_plan_and_each_variant_has_a_case() {
     assert!(differences.is_empty(), "{}\n\nPGWEAVE_TEST_REWRITE=1 accepts these plans.", differences.join("\n\n"));
     assert!(uncovered.is_empty(), "no case in {FOLDER} has the plans {uncovered:?}");
 }
+
+#[test]
+fn a_computed_setting_name_is_told_from_a_constant_one() {
+    let catalog = Fixture::load().catalog;
+    assert!(catalog.effects_of_text("SELECT set_config(name, 'a', false)").computes_setting);
+    assert!(!catalog.effects_of_text("SELECT set_config('app.name', 'a', false)").computes_setting);
+}

@@ -10,16 +10,17 @@ use futures_util::future::BoxFuture;
 use super::report::ExplainReport;
 use crate::ddl::create_as;
 use crate::error::{Result, SqlError};
-use crate::exec::{Execution, Outcome, Relayed, Sink, relay, run_query};
+use crate::exec::{Execution, Outcome, Relayed, Sink, find_route, relay, run_query};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Delivery, Plan, Work, explain, reasons_to_spread};
 use crate::session::cursor::cursor_delivery;
 use crate::session::state::SessionState;
 use crate::sql::ShardSql;
 use crate::sql::command::{Command, Isolation};
+use crate::sql::ddl::select_into_as_create;
 use crate::sql::tree::Span;
 use crate::statement::{
-    Request, Statement, StatementCtx, StatementSource, ask_on, describe_statement, inner_statement,
+    Request, Statement, StatementCtx, StatementSource, ask_on, describe_statement, inner_statement, statement_for,
 };
 use crate::txn::{Meters, TxnBlock};
 use crate::wire::{Arguments, Formats, Oid, Output, Tag, put};
@@ -33,6 +34,7 @@ struct ExplainSink<'a> {
     analyze: bool,
     format: &'a str,
     delivery: Delivery<'a>,
+    is_dry_run: bool,
     report: ExplainReport,
     /// An earlier plan has already queried shards, so one shard's `EXPLAIN ANALYZE` cannot cover the whole run.
     has_steps_before: bool,
@@ -57,15 +59,21 @@ pub async fn run_explain(
     if let Command::Execute { name, arguments: spans } = statement.command.clone() {
         (statement, arguments) = state.arguments_of(ctx, &statement, &name, &spans, request.arguments).await?;
     }
+    if statement.command == Command::Query
+        && let Some(into) =
+            find_route(ctx, StatementSource::Statement(&statement), &arguments).await?.route.select_into()
+    {
+        let text = select_into_as_create(statement.tokens(), into);
+        statement = statement_for(ctx, &text, statement.parameter_types()).await?;
+    }
     let (query, delivery) = match statement.command {
         Command::Query => (statement.clone(), Delivery::Client { is_paged: false }),
         Command::Declare { query, .. } => {
             (inner_statement(ctx, &statement, query, statement.parameter_types()).await?, cursor_delivery(&statement))
         }
-        Command::CreateAs { query, .. } => (
-            inner_statement(ctx, &statement, query, statement.parameter_types()).await?,
-            Delivery::Client { is_paged: false },
-        ),
+        Command::CreateAs { query, .. } => {
+            (inner_statement(ctx, &statement, query, statement.parameter_types()).await?, Delivery::Explain)
+        }
         // Postgres has no plan for `REFRESH MATERIALIZED VIEW`, and does not run it.
         Command::Refresh { .. } => {
             ctx.txn.join(ShardId::HOME).await?;
@@ -98,17 +106,21 @@ pub async fn run_explain(
         prefix,
         analyze,
         format,
-        delivery: if analyze && !creates { Delivery::Explain } else { delivery },
+        // As in Postgres, ANALYZE runs a cursor's query to its end, and declares no cursor.
+        delivery: if analyze { Delivery::Explain } else { delivery },
+        is_dry_run: !analyze || creates,
         report: ExplainReport::default(),
         has_steps_before: false,
         is_measured_by_shard: false,
         index_only: None,
     };
-    if creates {
-        sink.report.steps.push("Create the relation, and fill it with the rows of:".into());
-    }
     let own = Request::new(&arguments);
-    if !analyze || creates {
+    if matches!(statement.command, Command::CreateAs { with_data: false, .. }) {
+        sink.report.steps.push("Create the relation, with no rows".into());
+    } else if sink.is_dry_run {
+        sink.report
+            .steps
+            .extend(creates.then(|| "Create the relation, and store on the home shard the rows of:".into()));
         run_query(ctx, source, own, &mut sink).await?;
         ctx.txn.validity.index_reads.clear();
     }
@@ -207,7 +219,7 @@ impl Sink for ExplainSink<'_> {
     }
 
     fn is_dry_run(&self) -> bool {
-        self.delivery != Delivery::Explain
+        self.is_dry_run
     }
 
     fn before_plan<'a>(
@@ -287,5 +299,5 @@ fn not_explainable() -> SqlError {
 }
 
 fn needs_text_or_json() -> SqlError {
-    SqlError::refusal("a plan across shards can be shown as text or JSON only", "Choose one of those.")
+    SqlError::refusal("a plan of several steps or shards can be shown as text or JSON only", "Choose one of those.")
 }
