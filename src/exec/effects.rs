@@ -85,7 +85,7 @@ pub async fn after_root(ctx: &mut StatementCtx<'_>, query: &Execution<'_>) -> Re
     if effects.after_write.copies_reference {
         Box::pin(copy_reference_changes(ctx)).await?;
     }
-    if ctx.row_movement.is_some() || effects.writes && ctx.txn.block != TxnBlock::None {
+    if ctx.row_movement.is_some() || effects.writes && ctx.txn.block != TxnBlock::None && ctx.txn.has_captured_work() {
         Box::pin(run_after_write(ctx)).await?;
     }
     // Tracked again here, because a plan's root may have run without `before_root`.

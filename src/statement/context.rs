@@ -158,8 +158,8 @@ impl<'a> StatementCtx<'a> {
     }
 
     /// Brings [`Self::names`] up to date with the current catalog and settings.
-    pub async fn refresh(&mut self) -> Result<()> {
-        self.names.refresh(self.txn, self.shared).await
+    pub fn refresh(&mut self) -> impl Future<Output = Result<()>> {
+        self.names.refresh(self.txn, self.shared)
     }
 
     pub fn has_current_catalog(&self) -> bool {

@@ -1,10 +1,11 @@
 //! The proxy's metrics, in Prometheus's format. Users depend on the names.
 
 use std::fmt::Write;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-use prometheus_client::encoding::{EncodeLabelValue, LabelValueEncoder};
+use prometheus_client::encoding::{EncodeLabelSet, EncodeLabelValue, LabelSetEncoder, LabelValueEncoder};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -32,8 +33,27 @@ impl EncodeLabelValue for LabelValue {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct StatementLabels {
+    tier: &'static str,
+    shard: Arc<str>,
+}
+
+/// Every statement looks up its labels. There are only a few tiers, so hashing the shard's name is enough.
+impl Hash for StatementLabels {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write(self.shard.as_bytes());
+    }
+}
+
+impl EncodeLabelSet for StatementLabels {
+    fn encode(&self, out: &mut LabelSetEncoder) -> std::fmt::Result {
+        [("tier", LabelValue::Fixed(self.tier)), ("shard", LabelValue::Named(self.shard.clone()))].encode(out)
+    }
+}
+
 pub struct Metrics {
-    times: Family<[(&'static str, LabelValue); 2], Histogram>,
+    times: Family<StatementLabels, Histogram>,
     errors: Family<Labels, Counter>,
 }
 
@@ -48,9 +68,7 @@ impl Metrics {
 
     /// `shard` is empty unless the statement ran on exactly one.
     pub fn count(&self, tier: &'static str, shard: Arc<str>, time: Duration) {
-        self.times
-            .get_or_create(&[("tier", LabelValue::Fixed(tier)), ("shard", LabelValue::Named(shard))])
-            .observe(time.as_secs_f64());
+        self.times.get_or_create(&StatementLabels { tier, shard }).observe(time.as_secs_f64());
     }
 
     pub fn count_error(&self, error: &SqlError) {

@@ -207,6 +207,13 @@ impl Transaction {
         self.run_on(&self.joined(), sql).await.map(drop)
     }
 
+    /// A write has left index entries to apply, or child rows to move. Most writes leave neither.
+    pub fn has_captured_work(&self) -> bool {
+        self.participants.iter().any(|participant| participant.connection.has_entries)
+            || !self.top_level.inserted_parents.is_empty()
+            || !self.top_level.parent_changes.is_empty()
+    }
+
     /// The shards that have reported queued global index entries since the last call.
     pub fn take_shards_with_entries(&mut self) -> ShardSet {
         let noted = self.participants.iter_mut().filter_map(|participant| {
