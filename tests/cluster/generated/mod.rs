@@ -5,6 +5,7 @@
 //! | `PGWEAVE_GENERATED_SEED` | fixes every choice | 1 |
 //! | `PGWEAVE_GENERATED_COUNT` | how many statements to run | 800 |
 //! | `PGWEAVE_GENERATED_FIRST` | the number of the first, to replay one | 0 |
+//! | `PGWEAVE_GENERATED_PER_SCHEMA` | how many run on one random schema, whose set-up is slow; give it to a replay too | 100 |
 //! | `PGWEAVE_GENERATED_WRITES` | the percentage that are writes | 14 |
 //! | `PGWEAVE_GENERATED_LOOKUPS` | the percentage that read one table by an index or a range | 16 |
 //! | `PGWEAVE_GENERATED_KEEP_GOING` | go on after failures, and print this many distinct ones | stop at the first |
@@ -47,6 +48,7 @@ fn random_statements_answer_as_postgres_does() {
     let first = env_option("PGWEAVE_GENERATED_FIRST").unwrap_or(0);
     let count = env_option("PGWEAVE_GENERATED_COUNT").unwrap_or(DEFAULT_COUNT);
     let keep_going: Option<usize> = env_option("PGWEAVE_GENERATED_KEEP_GOING");
+    let per_world = env_option("PGWEAVE_GENERATED_PER_SCHEMA").unwrap_or(CASES_IN_A_WORLD);
     let site = Site::new();
     let mut run = Run {
         seed: env_option("PGWEAVE_GENERATED_SEED").unwrap_or(1),
@@ -58,9 +60,8 @@ fn random_statements_answer_as_postgres_does() {
     };
 
     let (started, end) = (Instant::now(), first + count);
-    let _ = (first / CASES_IN_A_WORLD..end.div_ceil(CASES_IN_A_WORLD)).try_for_each(|world| {
-        run.world(world, first.max(world * CASES_IN_A_WORLD)..end.min((world + 1) * CASES_IN_A_WORLD))
-    });
+    let _ = (first / per_world..end.div_ceil(per_world))
+        .try_for_each(|world| run.world(world, first.max(world * per_world)..end.min((world + 1) * per_world)));
     let (tally, seconds) = (run.tally, started.elapsed().as_secs_f64());
     println!("seed {}, {seconds:.1} s, {:.0} statements a second\n{tally}", run.seed, tally.valid as f64 / seconds);
 
