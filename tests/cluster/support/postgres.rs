@@ -36,6 +36,8 @@ max_connections = 400
 max_prepared_transactions = 200
 shared_buffers = 64MB
 shared_preload_libraries = 'pg_stat_statements'
+# Tests share the servers, and must not evict one another's counts.
+pg_stat_statements.max = 50000
 timezone = 'UTC'
 fsync = off
 full_page_writes = off
