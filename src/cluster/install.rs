@@ -13,7 +13,8 @@ pub const OLDEST_FORMAT: i32 = 3;
 pub const FORMAT: i32 = OLDEST_FORMAT + MIGRATIONS.len() as i32;
 const TABLES: &str = include_str!("tables.sql");
 /// One entry for each format after the oldest: a script to run before the functions are replaced, and one to run after.
-const MIGRATIONS: [(&str, &str); 1] = [(include_str!("tables_4.sql"), include_str!("tables_4_after.sql"))];
+const MIGRATIONS: [(&str, &str); 2] =
+    [(include_str!("tables_4.sql"), include_str!("tables_4_after.sql")), (include_str!("tables_5.sql"), "")];
 const FUNCTIONS: &str = concat!(
     include_str!("functions.sql"),
     include_str!("commit.sql"),
