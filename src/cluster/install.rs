@@ -20,6 +20,7 @@ const FUNCTIONS: &str = concat!(
     include_str!("commit.sql"),
     include_str!("../integrity/reference.sql"),
     include_str!("../integrity/guard.sql"),
+    include_str!("../integrity/row_locks.sql"),
     include_str!("../index/indexes.sql"),
     include_str!("read_schema.sql"),
     include_str!("../status/views.sql"),

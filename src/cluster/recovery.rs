@@ -23,6 +23,10 @@ const ROUND: Duration = Duration::from_millis(500);
 /// Old decisions are deleted only this often, since doing so makes every shard flush its WAL.
 const ROUNDS_PER_SWEEP: u64 = 8;
 const SWEPT_AT_ONCE: i64 = 200_000;
+/// Deletes the forwarding records of moved rows that every snapshot sees, and any that a restore has brought from the
+/// future.
+const FORGET_DEPARTURES: &str = "DELETE FROM pgweave.departures WHERE xid >= pg_snapshot_xmax(pg_current_snapshot()) \
+    OR age(xid::xid) > (SELECT max(age(backend_xmin)) FROM pg_stat_activity WHERE datname = current_database())";
 
 /// A row of the view `pgweave.transactions`.
 #[derive(Serialize)]
@@ -53,6 +57,7 @@ pub(super) async fn run(cluster: Arc<Cluster>, id: ShardId) {
         let mut outcome = resolve_prepared(&cluster, id).await.and(lapsed.fence(&cluster, shard).await);
         if round.is_multiple_of(ROUNDS_PER_SWEEP) {
             outcome = outcome.and(sweep(&cluster, id).await).and(fencing::forget_ended(shard).await);
+            outcome = outcome.and(shard.query(FORGET_DEPARTURES, &[]).await.map(drop));
         }
         if let Err(error) = outcome {
             tracing::debug!(shard = shard.name(), "recovery must wait: {}", error.message());

@@ -19,13 +19,13 @@ WITH relations AS (
   UNION ALL
     SELECT 'TABLE ' || r.oid::regclass, format('(%I)', attname), relowner, attacl, 'c',
         CASE WHEN relname = 'entries' AND attname IN ('index', 'logged', 'change', 'rows')
-               OR relname = 'strays' AND attname IN ('relation', 'content') THEN '{INSERT}' ELSE '{}' END::text[], false
+               OR relname = 'strays' AND attname IN ('relation', 'content', 'place', 'born') THEN '{INSERT}' ELSE '{}' END::text[], false
     FROM relations r JOIN pg_attribute ON attrelid = r.oid WHERE attnum > 0 AND NOT attisdropped
   UNION ALL
     -- A trigger fires without the right to execute its function.
     SELECT 'ROUTINE ' || oid::regprocedure, '', proowner, proacl, 'f',
         CASE WHEN prorettype = 'trigger'::regtype OR proname ~ '^(entries|fill)_\d+$'
-               OR proname IN ('mirror_rights', 'sweep', 'reset_rights', 'fit_reference', 'fit_owner_functions') THEN '{}' ELSE '{EXECUTE}' END::text[], false
+               OR proname IN ('mirror_rights', 'sweep', 'reset_rights', 'fit_reference', 'fit_owner_functions', 'lend_lock_rows') THEN '{}' ELSE '{EXECUTE}' END::text[], false
     FROM pg_proc WHERE pronamespace = 'pgweave'::regnamespace
   UNION ALL
     SELECT 'TYPE ' || oid::regtype, '', typowner, typacl, 'T', '{USAGE}', false

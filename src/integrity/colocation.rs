@@ -268,11 +268,21 @@ fn queue_movement_sql(
             "EXISTS (SELECT FROM {name} t WHERE {condition}) OR row_security_active({})",
             quote_literal(&name)
         ));
-        deletes.push(format!("part_{part} AS (DELETE FROM {name} t WHERE {condition} RETURNING pgweave.to_text(t.*))"));
+        // Other transactions know an updated row by its old version. The queue cannot name a row's partition.
+        let version = if table.kind == RelationKind::Partitioned {
+            "NULL::tid, NULL::xid"
+        } else if condition == THIS_ROW {
+            "coalesce(CASE TG_OP WHEN 'UPDATE' THEN OLD.ctid END, t.ctid), coalesce(CASE TG_OP WHEN 'UPDATE' THEN OLD.xmin END, t.xmin)"
+        } else {
+            "t.ctid, t.xmin"
+        };
+        deletes.push(format!(
+            "part_{part} AS (DELETE FROM {name} t WHERE {condition} RETURNING pgweave.to_text(t.*), {version})"
+        ));
         rows.push(format!("SELECT {}::regclass, * FROM part_{part}", quote_literal(&name)));
     }
     format!(
-        "IF {} THEN PERFORM pgweave.expect_eviction({}); {sql} WITH {} INSERT INTO pgweave.strays (relation, content) {}; END IF;",
+        "IF {} THEN PERFORM pgweave.expect_eviction({}); {sql} WITH {} INSERT INTO pgweave.strays (relation, content, place, born) {}; END IF;",
         any.join(" OR "),
         quote_literal(&array_text(gone.iter().map(|(table, _)| table.sql_name()))),
         deletes.join(", "),

@@ -24,7 +24,9 @@ BEGIN
     END IF;
     SET CONSTRAINTS pgweave.strays_taken DEFERRED;
     -- concat, because a cast to text could be a user's function.
-    INSERT INTO pgweave.strays (xid, relation, content) VALUES (pg_current_xact_id(), TG_RELID, concat(NEW));
+    INSERT INTO pgweave.strays (xid, relation, content, place, born)
+    VALUES (pg_current_xact_id(), TG_RELID, concat(NEW), CASE WHEN TG_OP = 'UPDATE' THEN OLD.ctid ELSE NEW.ctid END,
+            CASE WHEN TG_OP = 'UPDATE' THEN OLD.xmin ELSE NEW.xmin END);
     hush := current_setting('session_replication_role') <> 'replica' AND EXISTS (
         SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgname !~ '^ pgweave_' AND (
             tgrelid IN (TG_RELID, pg_partition_root(TG_RELID)) AND tgtype & 8 > 0
@@ -87,49 +89,19 @@ DO $$ BEGIN
     END IF;
 END $$;
 
--- Removes and returns queued rows. Those up to position `after` have been taken before. Also counts the movement in
--- `pgweave.departures`, for `pgweave.watch_departures`.
-CREATE OR REPLACE FUNCTION pgweave.take_strays(secret point, after bigint, most int) RETURNS TABLE (relation oid, content text, number bigint)
+-- Removes and returns queued rows. Those up to position `after` have been taken before.
+CREATE OR REPLACE FUNCTION pgweave.take_strays(secret point, after bigint, most int)
+RETURNS TABLE (relation oid, content text, number bigint, place tid, born xid)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    -- Other transactions see the counts only at the commit, so one count for each table is enough.
-    counted oid[] := coalesce(nullif(current_setting('pgweave.departed', true), ''), '{}');
-    root oid;
 BEGIN
     PERFORM pgweave.authorize(secret), set_config('pgweave.moving', '', true);
-    FOR relation, content, number IN
-        WITH taken AS (
-            DELETE FROM pgweave.strays WHERE ctid = ANY (ARRAY(
-                SELECT ctid FROM pgweave.strays f WHERE xid = pg_current_xact_id() AND position > after
-                    AND (author = current_user OR pg_has_role(author, (SELECT relowner FROM pg_class WHERE oid = f.relation), 'USAGE'))
-                ORDER BY position LIMIT most))
-            RETURNING *
-        ) SELECT t.relation, t.content, t.position FROM taken t ORDER BY t.position
-    LOOP
-        RETURN NEXT;
-        root := coalesce(pg_partition_root(relation), relation);
-        CONTINUE WHEN root = ANY (counted);
-        counted := set_config('pgweave.departed', (counted || root)::text, true);
-        -- Merges the counts that no other transaction has locked, so that nobody waits and the table stays small. Above
-        -- READ COMMITTED that would fail on a count that another transaction has just merged, so it is skipped.
-        WITH earlier AS (
-            DELETE FROM pgweave.departures d WHERE ctid = ANY (ARRAY(
-                SELECT ctid FROM pgweave.departures WHERE current_setting('transaction_isolation') LIKE 'read %' FOR UPDATE SKIP LOCKED))
-            RETURNING d.*
-        ) INSERT INTO pgweave.departures SELECT c.relation, sum(c.count) FROM (TABLE earlier UNION ALL SELECT root, 1) c GROUP BY 1;
-    END LOOP;
-END $$;
-
--- Under READ COMMITTED, a statement that waits for a row cannot follow it to another shard. So the proxy calls this
--- before and after the statement, and retries if the count of row movements has changed.
-CREATE OR REPLACE FUNCTION pgweave.watch_departures(relations text[]) RETURNS text
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    before text := current_setting('pgweave.departures', true);
-BEGIN
-    PERFORM set_config('pgweave.departures', coalesce(sum(count), 0)::text, true) FROM pgweave.departures
-    WHERE relation IN (SELECT coalesce(pg_partition_root(to_regclass(name)), to_regclass(name)) FROM unnest(relations) name);
-    RETURN CASE WHEN before IS DISTINCT FROM current_setting('pgweave.departures') THEN 'changed' END;
+    RETURN QUERY WITH taken AS (
+        DELETE FROM pgweave.strays WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM pgweave.strays f WHERE xid = pg_current_xact_id() AND position > after
+                AND (author = current_user OR pg_has_role(author, (SELECT relowner FROM pg_class WHERE oid = f.relation), 'USAGE'))
+            ORDER BY position LIMIT most))
+        RETURNING *
+    ) SELECT t.relation, t.content, t.position, t.place, t.born FROM taken t ORDER BY t.position;
 END $$;
 
 -- `belongs` is the condition for rows that may stay, and NULL removes the guard. `keys` says what is checked: with a

@@ -6,14 +6,20 @@
 
 mod after_write;
 mod colocation;
+mod departures;
 mod foreign_keys;
 mod guards;
 mod reference;
+mod row_locks;
 mod row_movement;
+mod row_version;
 mod rows;
 
 pub use after_write::run_after_write;
 pub use colocation::{colocation_script, cross_tenant_sql};
+pub use departures::{Departures, departed_rows};
 pub use guards::{guard_every_row, set_guard};
 pub use reference::replay::{capture_reference_changes, copy_reference_changes};
+pub use row_locks::{RowLock, lock_row_versions};
 pub use row_movement::expect_row_movement;
+pub use row_version::{RowVersion, Tid};

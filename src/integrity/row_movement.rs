@@ -7,45 +7,47 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::departures::{ARRIVAL_COLUMNS, Departures, ForwardingRecords, departed_rows};
 use super::foreign_keys::check_foreign_keys;
 use super::rows::{TAKEN_AT_ONCE, insert_sql, table_of_row};
 use crate::catalog::{Catalog, ColocatedBy, Table, Trigger};
 use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::index::{LookupPurpose, keys_in, locate_keys, update_indexes};
 use crate::placement::{ShardId, ShardSet};
-use crate::sql::{array_text, quote_literal};
+use crate::sql::array_text;
 use crate::statement::{PendingMovement, StatementCtx};
-use crate::txn::{Queue, rows_of_each, set_triggers_off};
+use crate::txn::{Queue, hold_versions, rows_of_each, set_triggers_off};
 use crate::wire::{Oid, Row};
 
-/// The text of moved rows, by table.
-type MovedRows<'a> = BTreeMap<Oid, Vec<&'a str>>;
+/// By table: the rows of `pgweave.take_strays`, each with the shard that it leaves.
+type MovedRows<'a> = BTreeMap<Oid, Vec<(ShardId, &'a Row)>>;
+
+fn contents<'a>(rows: &[(ShardId, &'a Row)]) -> Vec<&'a str> {
+    rows.iter().map(|(_, row)| row.text(1).unwrap_or_default()).collect()
+}
 
 /// Call before a step runs on `shards`, which must have joined. `moves` is true if the step may change its rows'
 /// shards. If another transaction moves a row of the `watched` tables during the step, the statement is retried.
 pub fn expect_row_movement(ctx: &mut StatementCtx<'_>, shards: &ShardSet, moves: bool, watched: &[Oid]) -> Result<()> {
     let watched = if ctx.txn.needs_gate(shards) { watched } else { &[] };
-    let names = watched.iter().filter_map(|&oid| ctx.names.catalog.table(oid)).map(|table| table.sql_name());
-    let check_sql = (!watched.is_empty())
-        .then(|| format!("SELECT pgweave.watch_departures({})", quote_literal(&array_text(names))));
-    if !moves && check_sql.is_none() {
+    if !moves && watched.is_empty() {
         return Ok(());
     }
     ctx.txn.open_implicit();
-    for shard in shards.iter() {
-        let connection = ctx.txn.request(shard)?;
-        let preludes = check_sql.as_deref().into_iter().chain(moves.then_some("SET LOCAL pgweave.moving = on"));
-        preludes.for_each(|sql| connection.prelude_text(sql));
+    let watched = if watched.is_empty() { None } else { Some((hold_versions(ctx.txn, shards)?, watched.to_vec())) };
+    for shard in shards.iter().filter(|_| moves) {
+        ctx.txn.request(shard)?.prelude_text("SET LOCAL pgweave.moving = on");
     }
-    ctx.row_movement = Some(PendingMovement { shards: shards.clone(), moves, check_sql });
+    ctx.row_movement = Some(PendingMovement { shards: shards.clone(), moves, watched });
     Ok(())
 }
 
 pub async fn finish_row_movement(ctx: &mut StatementCtx<'_>) -> Result<()> {
-    let Some(PendingMovement { shards, moves, check_sql }) = ctx.row_movement.take() else { return Ok(()) };
-    if let Some(check_sql) = check_sql {
-        let replies = ctx.txn.run_on(&shards, &check_sql).await?;
-        if replies.iter().flatten().flat_map(|reply| &reply.rows).any(|row| row.value(0).is_some()) {
+    let Some(PendingMovement { shards, moves, watched }) = ctx.row_movement.take() else { return Ok(()) };
+    if let Some((hold, tables)) = watched {
+        let departures = departed_rows(ctx, &hold, &tables).await?;
+        hold.release(ctx.txn);
+        if !matches!(departures, Departures::None) {
             return Err(Retry::RowMoved.into());
         }
     }
@@ -76,8 +78,9 @@ pub async fn move_queued_rows(ctx: &mut StatementCtx<'_>, mut pending: ShardSet)
                 &catalog,
                 catalog.home_oid(shard, row.text(0).and_then(|oid| oid.parse().ok()).unwrap_or(0)),
             )?;
-            by_depth.entry(catalog.depth(table)).or_default().entry(table.oid).or_default().extend(row.text(1));
+            by_depth.entry(catalog.depth(table)).or_default().entry(table.oid).or_default().push((shard, row));
         }
+        let mut records = ForwardingRecords::default();
         for (depth, moved) in by_depth {
             if depth > 0 {
                 // Update the indexes first, so that they show the parents' new shards.
@@ -89,15 +92,19 @@ pub async fn move_queued_rows(ctx: &mut StatementCtx<'_>, mut pending: ShardSet)
                 ctx.txn.await_commits(&destinations.keys().copied().collect()).await?;
             }
             for (shard, moved) in destinations {
-                store_moved_rows(ctx, shard, &moved).await.map_err(|error| {
+                let stored = store_moved_rows(ctx, shard, &moved).await.map_err(|error| {
                     if all_found && misses_parent(&catalog, &error) {
                         Retry::RowMoved.into()
                     } else {
                         explain_rights(error)
                     }
                 })?;
+                for (at, &taken) in moved.values().flatten().enumerate() {
+                    records.add(taken, (shard, stored.get(at)));
+                }
             }
         }
+        records.write(ctx.txn).await?;
     }
     Ok(())
 }
@@ -113,7 +120,7 @@ async fn sort_by_destination<'a>(
         let distribution =
             table_of_row(&catalog, oid)?.distribution().ok_or_else(|| SqlError::internal("a moved row has no key"))?;
         let fields = distribution.fields();
-        let keys = keys_in(ctx, &rows, &fields).await?;
+        let keys = keys_in(ctx, &contents(&rows), &fields).await?;
         for (row, shard) in rows.into_iter().zip(locate_keys(ctx, distribution, &keys, LookupPurpose::Store).await?) {
             all_found &= shard.is_some();
             destinations.entry(shard.unwrap_or(ShardId::HOME)).or_default().entry(oid).or_default().push(row);
@@ -122,21 +129,19 @@ async fn sort_by_destination<'a>(
     Ok((destinations, all_found))
 }
 
-/// One statement stores all the rows, so that foreign keys among them hold when they are checked.
-async fn store_moved_rows(ctx: &mut StatementCtx<'_>, shard: ShardId, moved: &MovedRows<'_>) -> Result<()> {
+/// One statement stores all the rows, so that foreign keys among them hold when they are checked. Returns their
+/// [`ARRIVAL_COLUMNS`] in order, unless the role may not read those.
+async fn store_moved_rows(ctx: &mut StatementCtx<'_>, shard: ShardId, moved: &MovedRows<'_>) -> Result<Vec<Row>> {
     let (catalog, only) = (ctx.names.catalog.clone(), ShardSet::one(shard));
     let tables = moved.keys().map(|&oid| table_of_row(&catalog, oid)).collect::<Result<Vec<_>>>()?;
-    let arrays: Vec<String> = moved.values().map(array_text).collect();
-    let insert = |(index, table): (usize, &&Arc<Table>)| {
-        format!("t{index} AS ({})", insert_sql(catalog.root(table), table, &format!("${}::text[]", index + 1)))
-    };
-    let inserts = format!("WITH {} SELECT", Vec::from_iter(tables.iter().enumerate().map(insert)).join(", "));
+    let arrays: Vec<String> = moved.values().map(|rows| array_text(contents(rows))).collect();
     let fires = |table: &Table| table.triggers.iter().any(|each| each.fires_on(Trigger::INSERT));
     let is_unchecked = ctx.txn.top_level.parent_changes.is_moving_orphans;
     let triggers_off = !ctx.txn.is_replica()
         && (is_unchecked || tables.iter().any(|table| fires(table) || fires(catalog.root(table))));
 
     ctx.txn.join_to_write(&only).await?;
+    let inserts = inserts_sql(&catalog, &tables, may_read_back(ctx, shard, &tables).await?);
     if triggers_off {
         set_triggers_off(ctx.txn, &only, true).await?;
     }
@@ -145,14 +150,39 @@ async fn store_moved_rows(ctx: &mut StatementCtx<'_>, shard: ShardId, moved: &Mo
         ctx.txn.request(shard)?.run_text("SELECT pgweave.assert_generated($1, $2)", &[&table.sql_name(), rows]);
     }
     ctx.txn.request(shard)?.run_text(&inserts, &Vec::from_iter(arrays.iter().map(String::as_str)));
-    ctx.txn.finish_quietly(&only).await?;
+    let stored = ctx.txn.finish_quietly(&only).await?.into_iter().flatten().last();
     if triggers_off {
         set_triggers_off(ctx.txn, &only, false).await?;
         for (table, rows) in tables.iter().zip(&arrays).filter(|_| !is_unchecked) {
             check_foreign_keys(ctx, shard, table, rows).await?;
         }
     }
-    Ok(())
+    let count: usize = moved.values().map(Vec::len).sum();
+    Ok(stored.map(|reply| reply.rows).filter(|rows| rows.len() == count).unwrap_or_default())
+}
+
+/// A role that has updated and deleted a row may read it. Child rows move without that right.
+async fn may_read_back(ctx: &mut StatementCtx<'_>, shard: ShardId, tables: &[&Arc<Table>]) -> Result<bool> {
+    let catalog = ctx.names.catalog.clone();
+    if tables.iter().all(|table| catalog.depth(table) == 0) {
+        return Ok(true);
+    }
+    let unreadable = "SELECT FROM pg_catalog.unnest($1::pg_catalog.text[]) name \
+                      WHERE NOT pg_catalog.has_table_privilege(name, 'SELECT') OR pg_catalog.row_security_active(name)";
+    let connection = ctx.txn.request(shard)?;
+    connection.run_text(unreadable, &[&array_text(tables.iter().map(|table| catalog.root(table).sql_name()))]);
+    Ok(connection.rows().await?.is_empty())
+}
+
+fn inserts_sql(catalog: &Catalog, tables: &[&Arc<Table>], reads_back: bool) -> String {
+    let columns = if reads_back { ARRIVAL_COLUMNS } else { "NULL" };
+    let insert = |(index, table): (usize, &&Arc<Table>)| {
+        let insert = insert_sql(catalog.root(table), table, &format!("${}::text[]", index + 1));
+        format!("t{index} AS ({insert} RETURNING {columns})")
+    };
+    let inserts = Vec::from_iter(tables.iter().enumerate().map(insert)).join(", ");
+    let results = Vec::from_iter((0..tables.len()).map(|index| format!("TABLE t{index}"))).join(" UNION ALL ");
+    format!("WITH {inserts} {results}")
 }
 
 fn misses_parent(catalog: &Catalog, error: &SqlError) -> bool {

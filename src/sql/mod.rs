@@ -21,6 +21,7 @@ mod moment;
 mod output_name;
 mod parse;
 mod quoting;
+mod row_lock;
 mod scan;
 pub mod search;
 mod shard_sql;
@@ -43,6 +44,7 @@ pub use self::{
     output_name::output_name,
     parse::{parse, parse_expression},
     quoting::{array_text, nullable_array_text, quote_literal, quote_name},
+    row_lock::{LockStrength, LockWait},
     scan::{Scan, SettingChange, reads_clock, scan},
     tokens::{Tokens, renumber_parameters},
     types::{oid_alias_casts, type_at},

@@ -17,8 +17,8 @@ use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Pruning, QueryValues, Route, SchemaChange};
 use crate::sql::Tokens;
-use crate::txn::{RouteValidity, SessionSettings, Transaction};
-use crate::wire::{Arguments, Output, Tag};
+use crate::txn::{RouteValidity, SessionSettings, Transaction, VersionHold};
+use crate::wire::{Arguments, Oid, Output, Tag};
 
 /// How deep statements can nest.
 const MOST_NESTING: u16 = 100;
@@ -74,9 +74,8 @@ pub struct PendingMovement {
     pub shards: ShardSet,
     /// The step may have given its own rows keys that belong on other shards.
     pub moves: bool,
-    /// SQL that detects whether another transaction moved a row off a shard during the step. If so, the statement
-    /// retries.
-    pub check_sql: Option<String>,
+    /// If another transaction moves a row of these tables off a held shard during the step, the statement retries.
+    pub watched: Option<(VersionHold, Vec<Oid>)>,
 }
 
 /// The part of a session that each of its statements borrows. Background work has one without a client.

@@ -29,6 +29,7 @@ mod snapshot;
 mod timeout;
 mod transaction;
 mod validity;
+mod version_hold;
 mod yielding;
 
 pub use block::{check_not_failed, forbid_block, in_block, outside_block, require_block};
@@ -51,4 +52,5 @@ pub use setting_tracker::{Lifetime, SettingChanges};
 pub use settings::{SessionSettings, SettingDefaults};
 pub use transaction::{CatalogDraft, Transaction, TxnBlock};
 pub use validity::RouteValidity;
+pub use version_hold::{VersionHold, hold_versions};
 pub use yielding::{end_lock_attempt, start_lock_attempt};

@@ -1,0 +1,43 @@
+//! Keeps the row versions that a READ COMMITTED statement has seen from being removed, so that their `ctid`s stay good.
+
+use super::transaction::Transaction;
+use crate::error::Result;
+use crate::placement::ShardSet;
+use crate::sql::command::Isolation;
+
+/// A cursor on each of some shards. Each `FETCH` gives the snapshot that the cursor holds.
+pub struct VersionHold {
+    shards: ShardSet,
+    cursor: String,
+}
+
+/// Queues the hold ahead of the next request to each of the shards, which must have joined. Above READ COMMITTED the
+/// transaction's own snapshot does the job, and no shard is held.
+pub fn hold_versions(txn: &mut Transaction, shards: &ShardSet) -> Result<VersionHold> {
+    txn.open_implicit();
+    let shards = if txn.isolation() > Isolation::ReadCommitted { ShardSet::default() } else { shards.clone() };
+    let cursor = txn.new_portal();
+    let declare = format!(
+        "DECLARE {cursor} NO SCROLL CURSOR FOR \
+         SELECT pg_catalog.pg_current_snapshot(), pg_catalog.generate_series(1, 2147483647)"
+    );
+    shards.iter().try_for_each(|shard| txn.request(shard).map(|connection| connection.prelude_text(&declare)))?;
+    Ok(VersionHold { shards, cursor })
+}
+
+impl VersionHold {
+    pub fn shards(&self) -> &ShardSet {
+        &self.shards
+    }
+
+    pub fn cursor(&self) -> &str {
+        &self.cursor
+    }
+
+    /// Takes effect with each shard's next request. A rollback ends the hold too.
+    pub fn release(self, txn: &mut Transaction) {
+        for shard in self.shards.iter() {
+            txn.connection(shard).into_iter().for_each(|connection| connection.close_portal(&self.cursor));
+        }
+    }
+}
