@@ -36,6 +36,8 @@ pub enum Retry {
     CatalogStale,
     /// DDL has been told to release its locks, to end a deadlock across shards. `txn` takes the locks again.
     LocksYielded,
+    /// A SERIALIZABLE transaction took its snapshot on one shard, and needs another that has changed since.
+    SnapshotTooNarrow,
     /// A change of placement needs a move, and another move is running. `ddl` waits for that move to end.
     MoveUnderWay,
 }
@@ -56,7 +58,7 @@ impl Retry {
         match self {
             Self::MapChanged => true,
             Self::PlacementChanged => attempt.is_lone,
-            Self::RowMoved => attempt.is_lone && attempt.retries < MAX_RETRIES,
+            Self::RowMoved | Self::SnapshotTooNarrow => attempt.is_lone && attempt.retries < MAX_RETRIES,
             Self::CatalogStale => attempt.is_lone && attempt.retries < MAX_RETRIES && !attempt.has_current_catalog,
             Self::IndexChanged | Self::LocksYielded | Self::MoveUnderWay => false,
         }
@@ -76,6 +78,10 @@ impl From<Retry> for SqlError {
             Retry::RowMoved => conflict(
                 "a row moved to another shard while this statement ran, due to a concurrent update",
                 "Run it again.",
+            ),
+            Retry::SnapshotTooNarrow => conflict(
+                "could not serialize access, since a shard has changed after this transaction took its snapshot on another",
+                "Run the transaction again. It will then take its snapshot on every shard.",
             ),
             Retry::IndexChanged => conflict("a global index changed while the statement read it", "Run it again."),
             Retry::CatalogStale => Self::refusal(

@@ -1,10 +1,12 @@
-//! The commit gate: holds back commits that span shards while a reader takes its snapshots on several shards.
+//! The commit gate: holds back commits while a reader takes its snapshots on several shards.
 //!
 //! A shard locks the view `pgweave.gate` before it prepares a transaction, and keeps that lock until the outcome is
 //! applied there, even through a crash. So while a reader holds a conflicting lock on each of its shards, every such
-//! transaction is either visible on all of them or not yet decided. The commit coordinator needs no lock, since it
-//! commits only while all the other participants hold theirs. It takes one if it changes a global index, since a reader
-//! of the index may hold no other gate.
+//! transaction is either visible on all of them or not yet decided.
+//!
+//! A plain `COMMIT`, such as a commit coordinator's, locks the gate too if several proxies use the shard. A sole proxy
+//! holds such commits back in memory instead ([`super::CommitOrder`]). A coordinator that changes a global index always
+//! locks the gate, since a reader of the index may hold no other.
 //!
 //! Readers and committers both wait for gates only in shard order. A reader's waits and holds all time out, so no cycle
 //! of waits through a gate lasts. The gate is a view, since `ANALYZE` would lock a table against readers.
@@ -18,7 +20,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::gate_hold::{GateHold, SharedHold};
-use super::{Activity, Cluster};
+use super::{Activity, Cluster, HeldConnections, Turn};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::ShardSql;
@@ -27,7 +29,10 @@ use crate::wire::{Arguments, Formats};
 const RETRY_DELAY: Duration = Duration::from_millis(20);
 
 /// One reader's share of a [`GateHold`]. The gates are released when the last share is dropped.
-pub struct GatePass(Arc<SharedHold>);
+pub struct GatePass {
+    hold: Arc<SharedHold>,
+    _turn: Turn,
+}
 
 /// A lookup in a global index by which a statement chose its shards, and the entries that the lookup returned.
 pub struct IndexRead {
@@ -39,10 +44,13 @@ pub struct IndexRead {
 
 impl GatePass {
     pub async fn enter(cluster: &Cluster, shards: &ShardSet, activity: &Activity) -> Result<Self> {
-        let shared = cluster.gates.join(shards, || !cluster.committing.is_empty());
-        let taking = shared.get_or_init(|| async { Box::pin(take_gates(cluster, shards)).await.map(Mutex::new) });
-        activity.interruptible(taking).await?.as_ref().map_err(Clone::clone)?;
-        Ok(Self(shared))
+        let hold = share_hold(cluster, shards, activity).await?;
+        Ok(Self { hold, _turn: take_turn(cluster, shards, activity).await? })
+    }
+
+    /// Waits until the commits that have been prepared on the shards are finished there.
+    pub async fn await_commits(cluster: &Cluster, shards: &ShardSet, activity: &Activity) -> Result<()> {
+        share_hold(cluster, shards, activity).await.map(drop)
     }
 
     /// Locks the gates and repeats the index lookups. Returns `None` if a lookup now finds an entry that it did not
@@ -55,14 +63,14 @@ impl GatePass {
     ) -> Result<Option<Self>> {
         let all = shards.iter().chain(index_reads.iter().map(|reading| reading.shard)).collect();
         let mut hold = activity.interruptible(take_gates(cluster, &all)).await??;
-        Ok(confirm_index_reads(&mut hold, cluster, index_reads)
-            .await?
-            .then(|| Self(Arc::new(Ok(Mutex::new(hold)).into()))))
+        let turn = take_turn(cluster, &all, activity).await?;
+        let is_confirmed = confirm_index_reads(&mut hold, cluster, index_reads).await?;
+        Ok(is_confirmed.then(|| Self { hold: Arc::new(Ok(Mutex::new(hold)).into()), _turn: turn }))
     }
 
     /// An error means that a gate lock may have been lost while the snapshots were being taken.
     pub fn leave(self) -> Result<()> {
-        let Some(Ok(hold)) = self.0.get() else { return Ok(()) };
+        let Some(Ok(hold)) = self.hold.get() else { return Ok(()) };
         let mut hold = hold.lock();
         // After a long hold this proxy may have been frozen, and other proxies may have terminated its backends. Only
         // the kernel is sure to know that already.
@@ -74,18 +82,24 @@ impl GatePass {
     }
 }
 
+async fn share_hold(cluster: &Cluster, shards: &ShardSet, activity: &Activity) -> Result<Arc<SharedHold>> {
+    let is_wanted = || !cluster.committing.is_empty() || shards.iter().any(|id| !cluster.shard(id).lease.is_sole());
+    let shared = cluster.gates.join(shards, is_wanted);
+    let taking = shared.get_or_init(|| async { Box::pin(take_gates(cluster, shards)).await.map(Mutex::new) });
+    activity.interruptible(taking).await?.as_ref().map_err(Clone::clone)?;
+    Ok(shared)
+}
+
+async fn take_turn(cluster: &Cluster, shards: &ShardSet, activity: &Activity) -> Result<Turn> {
+    let turn = cluster.order.snapshot(shards, activity.key.pid);
+    activity.interruptible(turn.ready()).await.map(|()| turn)
+}
+
 async fn take_gates(cluster: &Cluster, shards: &ShardSet) -> Result<GateHold> {
     let deadline = Instant::now() + cluster.config().limits.shard_timeout;
     loop {
-        let mut hold = GateHold { connections: Vec::new(), since: Instant::now(), opened: Instant::now() };
-        for id in shards.iter() {
-            let mut connection = cluster.shard(id).own_connection(false).await?;
-            if !connection.is_registered {
-                cluster.register_backend(cluster.shard(id), &mut connection).await;
-            }
-            hold.connections.push(connection);
-        }
-        hold.since = Instant::now();
+        let connections = HeldConnections::check_out(cluster, shards, false).await?;
+        let mut hold = GateHold { connections, since: Instant::now(), opened: Instant::now() };
         let Some(blocked) = hold.lock().await? else {
             hold.opened = Instant::now();
             return Ok(hold);

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use crate::backend::Pooled;
+use super::held::HeldConnections;
 use crate::error::{Result, SqlState};
 use crate::placement::ShardSet;
 use crate::sql::ShardSql;
 use crate::wire::Arguments;
 
-/// More readers may join a hold for this long, unless one of this proxy's commits may be waiting for the gates.
+/// More readers may join a hold for this long, unless a commit may be waiting for the gates.
 const OPEN_FOR: Duration = Duration::from_millis(10);
 
 static BEGIN: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new("BEGIN", Vec::new()));
@@ -27,7 +27,7 @@ pub(super) type SharedHold = OnceCell<Result<Mutex<GateHold>>>;
 
 /// The gate locks of a set of shards, each in a transaction on its own connection.
 pub(super) struct GateHold {
-    pub connections: Vec<Pooled>,
+    pub connections: HeldConnections,
     /// When the locks were requested (`since`), and when all had been granted (`opened`).
     pub since: Instant,
     pub opened: Instant,
@@ -54,7 +54,7 @@ impl GateHolds {
 impl GateHold {
     /// Locks every gate. Returns the name of a shard whose gate could not be locked in time.
     pub async fn lock(&mut self) -> Result<Option<String>> {
-        for connection in &mut self.connections {
+        for connection in self.connections.iter_mut() {
             connection.prelude(&BEGIN);
             connection.run(&TRY, &Arguments::default());
             connection.sync();
@@ -67,7 +67,7 @@ impl GateHold {
             }
         }
         let Some(first_busy) = first_busy else { return Ok(None) };
-        let rest = &mut self.connections[first_busy..];
+        let rest = &mut self.connections.iter_mut().into_slice()[first_busy..];
         for connection in rest.iter_mut().skip(1) {
             connection.query("ROLLBACK AND CHAIN");
             connection.flush().await?;
@@ -83,17 +83,5 @@ impl GateHold {
             }
         }
         Ok(None)
-    }
-}
-
-impl Drop for GateHold {
-    fn drop(&mut self) {
-        for mut connection in self.connections.drain(..) {
-            tokio::spawn(async move {
-                connection.drain().await?;
-                connection.query("ROLLBACK");
-                connection.drain().await
-            });
-        }
     }
 }

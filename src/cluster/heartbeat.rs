@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::activity::ActivityState;
 use super::install::FORMAT;
+use super::sole_proxy::Standing;
 use super::{Cluster, Interrupt, Shard, bootstrap, lock, recovery};
 use crate::backend::{Connection, Settings};
 use crate::catalog::{Map, Origin, is_restored, missing_from, with_restored};
@@ -26,6 +27,7 @@ pub(super) async fn run(cluster: Arc<Cluster>, id: ShardId) {
     loop {
         let mut heartbeat = Heartbeat { cluster: &cluster, id, shard, was_held: false, silent: false, settled: 0 };
         let Err(error) = heartbeat.hold().await;
+        shard.lease.set_sole(false);
         shard.lease.expire();
         if heartbeat.was_held && !heartbeat.silent {
             // One lost connection does not show that the shard is down, so reconnect at once.
@@ -58,14 +60,16 @@ impl Heartbeat<'_> {
         let origin = self.verify(&mut connection).await?;
         self.register(&mut connection).await?;
         let heartbeat = format!(
-            "SELECT pg_try_advisory_xact_lock_shared({}, 1), to_regclass('pgweave.map')::oid = {}",
+            "SELECT pg_try_advisory_xact_lock_shared({0}, 1), to_regclass('pgweave.map')::oid = {1}, \
+                 pg_try_advisory_xact_lock({0}, 2)",
             lock::CATALOG,
             origin.map
         );
         lease.revoke();
+        let mut standing = Standing::Newcomer;
         loop {
             if lease.take_revocation() {
-                recovery::resolve_prepared(self.cluster, self.id).await?;
+                recovery::resolve_before_use(self.cluster, self.id).await?;
             }
             let asked = Instant::now();
             let answer = self.ask(&mut connection, &heartbeat, &[]).await?;
@@ -77,6 +81,16 @@ impl Heartbeat<'_> {
             }
             if !is_true(&answer, 0) {
                 self.yield_to_ddl(&mut connection).await?;
+                continue;
+            }
+            while let Some((next, sql)) = standing.next(self.cluster, self.id, is_true(&answer, 2))
+                && is_true(&self.ask(&mut connection, &sql, &[]).await?, 0)
+            {
+                standing = next.adopt(self.cluster, self.id);
+            }
+            if standing == Standing::Newcomer {
+                // The sole proxy gives way at its next heartbeat.
+                tokio::time::sleep(HEARTBEAT_DURING_MOVES).await;
                 continue;
             }
             if !self.was_held && !lease.is_up() {

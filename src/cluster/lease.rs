@@ -24,6 +24,7 @@ pub struct Lease {
     /// When the lease expires, in milliseconds after `origin`.
     until: AtomicU64,
     revoked: AtomicBool,
+    sole: AtomicBool,
     /// Why the last attempt to take the lease failed, if it did.
     failure: watch::Sender<Option<SqlError>>,
     heartbeat_requested: Notify,
@@ -32,7 +33,15 @@ pub struct Lease {
 impl Lease {
     pub(super) fn new(endpoint: Arc<Endpoint>) -> Self {
         let (origin, until, revoked) = (Instant::now(), AtomicU64::new(0), AtomicBool::new(false));
-        Self { endpoint, origin, until, revoked, failure: watch::Sender::new(None), heartbeat_requested: Notify::new() }
+        Self {
+            endpoint,
+            origin,
+            until,
+            revoked,
+            sole: AtomicBool::new(false),
+            failure: watch::Sender::new(None),
+            heartbeat_requested: Notify::new(),
+        }
     }
 
     fn millis(&self, at: Instant) -> u64 {
@@ -47,6 +56,15 @@ impl Lease {
     /// DDL.
     pub fn is_up(&self) -> bool {
         self.failure.borrow().is_none()
+    }
+
+    /// Whether no other proxy uses the shard. See [`super::sole_proxy`].
+    pub fn is_sole(&self) -> bool {
+        self.sole.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn set_sole(&self, is_sole: bool) {
+        self.sole.store(is_sole, Ordering::SeqCst);
     }
 
     /// Waits briefly until the lease is held, or returns why the shard is unavailable.

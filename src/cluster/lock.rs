@@ -6,10 +6,14 @@
 /// - 2: shared by each proxy's lease.
 /// - 3: held by a proxy that is starting.
 /// - 4: the [`WRITE_FENCE`].
+/// - 5: [`SOLE_PROXY`].
+/// - 6: held by a SERIALIZABLE writer of several shards while it commits (`pgweave.become_pivot`).
 pub const CATALOG: i32 = 1_885_828_981;
 /// On a move's source shard. Transactions that write the moving keys share this lock, and each cutover takes it
 /// exclusively.
 pub const WRITE_FENCE: (i32, i32) = (CATALOG, 4);
+/// Shared by the proxies that use a shard, and exclusive while there is only one.
+pub const SOLE_PROXY: (i32, i32) = (CATALOG, 5);
 /// With a table's OID: the DDL that is committing changes which shards have the table's rows.
 pub const MOVED: i32 = 1_885_828_982;
 /// With a proxy's id: the proxy is alive.

@@ -180,7 +180,7 @@ impl Listener {
             return;
         }
         let others = cluster.shard_ids().filter(|&id| id != self.id && cluster.shard(id).lease.is_up()).collect();
-        GatePass::enter(cluster, &others, &self.activity).await.ok();
+        GatePass::await_commits(cluster, &others, &self.activity).await.ok();
         let (by_channel, most) = (cluster.subscribers.by_channel.lock(), cluster.config().limits.notification_backlog);
         for frame in frames.drain(..) {
             for mailbox in

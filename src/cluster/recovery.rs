@@ -6,9 +6,9 @@
 //! succeed. A row is obeyed only once it would survive a failover of the coordinator, and deleted only once no failover
 //! can need it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::{join_all, try_join_all};
 use serde::Serialize;
@@ -20,8 +20,12 @@ use crate::placement::ShardId;
 use crate::sql::quote_literal;
 
 const ROUND: Duration = Duration::from_millis(500);
+/// Statements on a shard wait for its prepared transactions, so recovery looks into one that is older than this.
+const SLOW_COMMIT: Duration = Duration::from_millis(250);
+/// While a slow commit is undecided, each round releases the statements that wait for it.
+const ROUND_WHILE_UNDECIDED: Duration = Duration::from_millis(50);
 /// Old decisions are deleted only this often, since doing so makes every shard flush its WAL.
-const ROUNDS_PER_SWEEP: u64 = 8;
+const SWEEP_EVERY: Duration = Duration::from_secs(4);
 const SWEPT_AT_ONCE: i64 = 200_000;
 /// Deletes the forwarding records of moved rows that every snapshot sees, and any that a restore has brought from the
 /// future.
@@ -48,14 +52,22 @@ struct PreparedTxn {
     since: String,
     /// The proxy that prepared the transaction is alive and has not been slow, so it is expected to finish the commit.
     attended: bool,
+    is_slow: bool,
+    has_live_proxy: bool,
+    /// The shard's time just before the transaction was listed.
+    listed_at: SystemTime,
 }
 
 pub(super) async fn run(cluster: Arc<Cluster>, id: ShardId) {
     let (shard, mut lapsed) = (cluster.shard(id), fencing::LapsedProxies::default());
-    for round in 1u64.. {
-        tokio::time::sleep(ROUND).await;
-        let mut outcome = resolve_prepared(&cluster, id).await.and(lapsed.fence(&cluster, shard).await);
-        if round.is_multiple_of(ROUNDS_PER_SWEEP) {
+    let (mut swept, mut is_undecided) = (Instant::now(), false);
+    loop {
+        tokio::time::sleep(if is_undecided { ROUND_WHILE_UNDECIDED } else { ROUND }).await;
+        let resolved = resolve_prepared(&cluster, id, !shard.lease.is_held(Instant::now())).await;
+        is_undecided = resolved == Ok(true);
+        let mut outcome = resolved.and(lapsed.fence(&cluster, shard).await);
+        if swept.elapsed() > SWEEP_EVERY {
+            swept = Instant::now();
             outcome = outcome.and(sweep(&cluster, id).await).and(fencing::forget_ended(shard).await);
             outcome = outcome.and(shard.query(FORGET_DEPARTURES, &[]).await.map(drop));
         }
@@ -66,48 +78,92 @@ pub(super) async fn run(cluster: Arc<Cluster>, id: ShardId) {
 }
 
 async fn list(cluster: &Cluster, id: ShardId) -> Result<Vec<PreparedTxn>> {
-    let sql = "SELECT gid, owner::text, to_json(prepared) #>> '{}', now() - prepared < $2 * interval '1 second', \
-                   ARRAY(SELECT objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND classid = $1::oid) \
+    let sql = "SELECT gid, owner::text, to_json(prepared) #>> '{}', extract(epoch FROM now() - prepared)::float8, now(), \
+                   ARRAY(SELECT objid::bigint FROM pg_locks \
+                       WHERE locktype = 'advisory' AND classid = $1::oid AND mode = 'ShareLock') \
                FROM pg_prepared_xacts WHERE database = current_database()";
-    let time_limit = cluster.config().limits.shard_timeout.as_secs_f64();
-    let rows = cluster.shard(id).query(sql, &[(&lock::PROXY, Type::INT4), (&time_limit, Type::FLOAT8)]).await?;
+    let time_limit = cluster.config().limits.shard_timeout;
+    let rows = cluster.shard(id).query(sql, &[(&lock::PROXY, Type::INT4)]).await?;
     let prepared = rows.iter().filter_map(|row| {
         let gid = Gid::parse(row.get(0), &cluster.id).filter(|gid| gid.on(id) == row.get::<_, &str>(0))?;
-        let attended = match gid.proxy == cluster.proxy {
-            true => cluster.committing.contains(gid.as_str()),
-            false => row.get::<_, bool>(3) && row.get::<_, Vec<i64>>(4).contains(&gid.proxy.into()),
-        };
-        Some(PreparedTxn { gid, owner: row.get::<_, Option<_>>(1).unwrap_or_default(), since: row.get(2), attended })
+        let (age, is_own) = (Duration::try_from_secs_f64(row.get(3)).unwrap_or_default(), gid.proxy == cluster.proxy);
+        let has_live_proxy = is_own || row.get::<_, Vec<i64>>(5).contains(&gid.proxy.into());
+        Some(PreparedTxn {
+            attended: if is_own {
+                cluster.committing.contains(gid.as_str())
+            } else {
+                has_live_proxy && age < time_limit
+            },
+            gid,
+            owner: row.get::<_, Option<_>>(1).unwrap_or_default(),
+            since: row.get(2),
+            is_slow: age > SLOW_COMMIT,
+            has_live_proxy,
+            listed_at: row.get(4),
+        })
     });
     Ok(prepared.collect())
 }
 
-/// Commits or rolls back each of the shard's prepared transactions whose outcome can be determined.
-pub(super) async fn resolve_prepared(cluster: &Cluster, id: ShardId) -> Result<()> {
-    let (is_reconnecting, mut silent) = (!cluster.shard(id).lease.is_held(Instant::now()), HashSet::new());
-    for PreparedTxn { gid, attended, .. } in list(cluster, id).await? {
-        // After an outage, look at attended transactions too: a proxy that could not reach this shard has still told
-        // its client "committed".
-        let known = match (attended, is_reconnecting) {
-            _ if silent.contains(&gid.coordinator) => continue,
-            (true, false) => continue,
-            (true, true) => match decision(cluster, &gid).await {
-                Ok(Some(_)) => outcome(cluster, &gid).await.map(Some),
+/// Call before a shard is used after an outage. Finishes the shard's prepared transactions, and those on other shards
+/// that it has decided: a proxy may have told its client "committed", and readers of this shard will see them.
+pub(super) async fn resolve_before_use(cluster: &Cluster, id: ShardId) -> Result<()> {
+    let others = cluster.shard_ids().filter(|&other| other != id && cluster.shard(other).lease.is_held(Instant::now()));
+    join_all(others.map(|other| resolve_prepared(cluster, other, true))).await;
+    resolve_prepared(cluster, id, true).await.map(drop)
+}
+
+/// Commits or rolls back each of the shard's prepared transactions whose outcome can be determined. Leaves those that
+/// a proxy is about to finish, unless `is_thorough`. Returns whether one is slow, and its coordinator has not decided.
+async fn resolve_prepared(cluster: &Cluster, id: ShardId, is_thorough: bool) -> Result<bool> {
+    let (shard, mut silent, mut is_undecided) = (cluster.shard(id), HashSet::new(), false);
+    let mut unfinished: HashMap<_, _> =
+        shard.unfinished.lock().iter().map(|(gid, commit)| (gid.clone(), commit.outcome)).collect();
+    for prepared in list(cluster, id).await? {
+        let PreparedTxn { ref gid, attended, .. } = prepared;
+        let known = match unfinished.remove(gid.as_str()).flatten() {
+            Some(committed) => Ok(Some(committed)),
+            None if attended && !prepared.is_slow && !is_thorough => continue,
+            None if silent.contains(&gid.coordinator) => Err(cluster.shard(gid.coordinator).endpoint.timed_out()),
+            None if attended => match decision(cluster, gid).await {
+                Ok(Some(_)) => outcome(cluster, gid).await.map(Some),
                 undecided => undecided,
             },
-            (false, _) => outcome(cluster, &gid).await.map(Some),
+            None => outcome(cluster, gid).await.map(Some),
         };
-        match known {
+        let is_unseen = match known {
             Ok(Some(committed)) => {
-                if finish(cluster, id, &gid, committed).await? {
-                    tracing::info!(shard = cluster.shard(id).name(), %gid, committed, "finished a prepared transaction");
+                if finish(cluster, id, gid, committed).await? {
+                    tracing::info!(shard = shard.name(), %gid, committed, "finished a prepared transaction");
                 }
+                shard.unfinished.lock().remove(gid.as_str());
+                continue;
             }
-            Ok(None) => {}
-            Err(_) => _ = silent.insert(gid.coordinator),
+            Ok(None) => true,
+            Err(error) if error.is_in("08") => {
+                silent.insert(gid.coordinator);
+                note_coordinator_down(shard, &gid.on(id), prepared.has_live_proxy).await?;
+                continue;
+            }
+            // The coordinator answers, but is still committing, or waits for its standbys.
+            Err(_) => decision(cluster, gid).await.is_ok_and(|decided| decided != Some(true)),
+        };
+        if is_unseen {
+            is_undecided = true;
+            let note = "INSERT INTO pgweave.unseen VALUES ($1, $2) ON CONFLICT (gid) DO UPDATE SET as_of = $2";
+            shard.query(note, &[(&gid.on(id), Type::TEXT), (&prepared.listed_at, Type::TIMESTAMPTZ)]).await?;
         }
     }
-    Ok(())
+    shard.unfinished.lock().retain(|gid, _| !unfinished.contains_key(gid));
+    Ok(is_undecided)
+}
+
+/// Tells the shard's statements whether they may ignore a transaction whose commit coordinator is down. They may if its
+/// proxy is alive: that proxy would have finished the transaction, had the coordinator lived to report the commit.
+async fn note_coordinator_down(shard: &Shard, gid: &str, has_live_proxy: bool) -> Result<()> {
+    let note = "INSERT INTO pgweave.unseen VALUES ($1, CASE WHEN $2 THEN 'infinity'::timestamptz END) \
+                ON CONFLICT (gid) DO UPDATE SET as_of = excluded.as_of WHERE unseen.as_of IS DISTINCT FROM 'infinity'";
+    shard.query(note, &[(&gid, Type::TEXT), (&has_live_proxy, Type::BOOL)]).await.map(drop)
 }
 
 async fn decision(cluster: &Cluster, gid: &Gid) -> Result<Option<bool>> {
@@ -155,7 +211,8 @@ async fn as_owner(shard: &Shard, gid: &str, sql: &str) -> Result<()> {
 /// Deletes old decisions. A decision is kept while any shard has the transaction prepared, and while its proxy may
 /// still ask for it. "Not committed" is also kept while the coordinator's backend could still try to commit.
 async fn sweep(cluster: &Cluster, id: ShardId) -> Result<()> {
-    let sql = "SELECT gid FROM pgweave.decisions d WHERE decided < now() - $2 * interval '1 second' \
+    let sql = "WITH ended AS (DELETE FROM pgweave.unseen WHERE gid NOT IN (SELECT gid FROM pg_prepared_xacts)) \
+               SELECT gid FROM pgweave.decisions d WHERE decided < now() - $2 * interval '1 second' \
                    AND (committed OR NOT EXISTS (SELECT FROM pg_locks \
                        WHERE locktype = 'virtualxid' AND pid::text = split_part(gid, ':', 4) AND pid <> pg_backend_pid())) \
                LIMIT $1";
@@ -196,7 +253,7 @@ pub async fn in_doubt(cluster: &Cluster) -> Vec<InDoubt> {
     let is_up = |id: ShardId| cluster.shard(id).lease.is_up();
     let mut found = Vec::new();
     for id in cluster.shard_ids().filter(|&id| is_up(id)) {
-        for PreparedTxn { gid, owner, since, attended } in list(cluster, id).await.unwrap_or_default() {
+        for PreparedTxn { gid, owner, since, attended, .. } in list(cluster, id).await.unwrap_or_default() {
             let coordinator = cluster.shard(gid.coordinator).name().to_owned();
             let decided = if is_up(gid.coordinator) { decision(cluster, &gid).await.ok() } else { None };
             let reason = match decided {

@@ -1,5 +1,6 @@
 //! One shard: its lease and its connection pools.
 
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
@@ -13,6 +14,7 @@ use tokio::time::timeout;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row};
 
+use super::commit_order::Turn;
 use super::lease::Lease;
 use crate::backend::{Endpoint, Login, Pool, Pooled, Settings, Waiter, as_client_error, open_client};
 use crate::config::{Config, PoolConfig, ShardConfig};
@@ -47,7 +49,16 @@ pub struct Shard {
     /// Connections with pgweave's own login, for gate locks and WAL flushes.
     own: Arc<Pool>,
     pub(super) flushes: Flushes,
+    /// By gid. There is at most one for each transaction that the shard has prepared.
+    pub(super) unfinished: parking_lot::Mutex<HashMap<String, UnfinishedCommit>>,
     background: deadpool_postgres::Pool,
+}
+
+/// A decision that a shard could not be told. Statements on that shard look for prepared transactions until recovery
+/// has removed this value.
+pub(super) struct UnfinishedCommit {
+    pub outcome: Option<bool>,
+    pub _turn: Turn,
 }
 
 /// Makes deadpool-postgres log in through `backend`, so that the URL's options and the current primary apply.
@@ -81,6 +92,7 @@ impl Shard {
             own: Pool::new(endpoint.clone(), endpoint.own_login(), own_size(&config.pool)),
             background: deadpool_postgres::Pool::builder(manager).max_size(OWN_CONNECTIONS).build()?,
             flushes: Flushes::default(),
+            unfinished: Default::default(),
             lease: Lease::new(endpoint.clone()),
             endpoint,
         })

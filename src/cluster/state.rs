@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::ddl_barrier::DdlBarrier;
 use super::gate_hold::GateHolds;
 use super::subscribers::Subscribers;
-use super::{Activity, Role, Shard};
+use super::{Activity, CommitOrder, Role, Shard};
 use crate::backend::{Credential, Login};
 use crate::catalog::Catalog;
 use crate::config::Config;
@@ -35,6 +35,7 @@ pub struct Cluster {
     pub(super) logins: ArcSwap<Vec<Login>>,
     pub(super) subscribers: Subscribers,
     pub(super) gates: GateHolds,
+    pub order: Arc<CommitOrder>,
     pub ddl_barrier: DdlBarrier,
     pub activities: DashMap<i32, Arc<Activity>>,
     /// The gids of this proxy's two-phase commits that are in progress.
@@ -67,6 +68,7 @@ impl Cluster {
             logins: ArcSwap::default(),
             subscribers: Subscribers::default(),
             gates: GateHolds::default(),
+            order: Arc::default(),
             ddl_barrier: DdlBarrier::default(),
             activities: DashMap::new(),
             committing: DashSet::new(),

@@ -1,6 +1,6 @@
 -- Migrates format 4 to format 5, under the same conditions as `tables_4.sql`.
 
--- Written by a SERIALIZABLE transaction that has used several shards, and always empty. See txn/serializable.rs.
+-- Written by a SERIALIZABLE transaction that has used several shards, only to cause a conflict. See txn/serializable.rs.
 CREATE UNLOGGED TABLE pgweave.pivots ();
 
 -- A queued row now names the version that other transactions may be waiting for: its ctid and its xmin.
@@ -18,3 +18,7 @@ CREATE INDEX ON pgweave.departures (root, xid);
 
 -- What became of a row version that could not be locked. See integrity/row_locks.sql.
 CREATE TYPE pgweave.row_trace AS (number int, outcome text, shard int, relation oid, place tid, arrival xid8);
+
+-- Prepared transactions that are slow to end. No reader can have seen one before `as_of`, so a statement that began
+-- earlier need not wait for it. NULL means that a reader may have, and that the outcome cannot be learned.
+CREATE UNLOGGED TABLE pgweave.unseen (gid text COLLATE "C" PRIMARY KEY, as_of timestamptz);

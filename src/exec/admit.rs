@@ -3,11 +3,10 @@
 
 use std::sync::Arc;
 
-use super::execution::PlannerView;
 use crate::catalog::{Catalog, ShardRangeSet};
 use crate::error::{Result, Retry, SqlError};
 use crate::index::list_unenforced_keys;
-use crate::plan::{Pruning, Route, sole_shard};
+use crate::plan::{Pruning, Route};
 use crate::sql::command::Isolation;
 use crate::statement::{StatementCtx, StatementSource};
 use crate::wire::{Arguments, Oid};
@@ -97,19 +96,12 @@ async fn admit_during_move(ctx: &mut StatementCtx<'_>, used: &TableAccess<'_>, p
         return Ok(true);
     };
     let is_serializable = ctx.txn.isolation() == Isolation::Serializable;
-    if let &TableAccess::Routed(route, source, arguments) = used {
-        if route.only_reads() && !ctx.txn.validity.needs_write_fence && !is_serializable {
-            ctx.txn.validity.move_source = Some(transit.source);
-            return Ok(true);
-        }
-        // SERIALIZABLE may use only the first shard that joins, so join the statement's own before the move's source.
-        if is_serializable
-            && let Some(shard) =
-                sole_shard(route, ctx.values(source, arguments, &Pruning::default()), &PlannerView(ctx.txn))?
-        {
-            ctx.txn.open_implicit();
-            ctx.txn.join(shard).await?;
-        }
+    if matches!(used, TableAccess::Routed(route, ..) if route.only_reads())
+        && !ctx.txn.validity.needs_write_fence
+        && !is_serializable
+    {
+        ctx.txn.validity.move_source = Some(transit.source);
+        return Ok(true);
     }
     ctx.txn.enter_write_fence(transit.source).await?;
     let is_elsewhere = ctx.txn.snapshot_catalog().is_some_and(|then| then.id != ctx.names.catalog.id);

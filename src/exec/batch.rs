@@ -74,6 +74,10 @@ async fn lead_batch(
     request: Request<'_>,
     members: Vec<BatchMember>,
 ) -> Result<Option<Vec<Frame>>> {
+    if let Some(shard) = shards.only() {
+        // A member's statement may have begun after the leader joined the shard.
+        ctx.txn.catch_up(shard).await?;
+    }
     let pass = ctx.txn.enter_gate(shards).await?;
     let began = tokio::time::Instant::now();
     for shard in shards.iter() {

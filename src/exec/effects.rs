@@ -12,7 +12,7 @@ use crate::integrity::{
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Route, Work};
 use crate::statement::{StatementCtx, StatementSource};
-use crate::txn::{TxnBlock, collect_sequence_values, supply_view_rows};
+use crate::txn::{TxnBlock, collect_sequence_values, start_lone_write, supply_view_rows};
 use crate::wire::Arguments;
 
 /// Joins a shard that will run the plan's root, and prepares for the statement's effects there.
@@ -24,6 +24,9 @@ pub async fn before_root(ctx: &mut StatementCtx<'_>, shard: ShardId, query: &Exe
     ctx.txn.join(shard).await?;
     if effects.locks_rows {
         ctx.txn.note_lock(shard)?;
+    }
+    if effects.writes && ctx.txn.block == TxnBlock::None {
+        Box::pin(start_lone_write(ctx.txn, shard)).await?;
     }
     if effects.writes { ctx.txn.note_write(shard) } else { Ok(()) }
 }

@@ -25,9 +25,8 @@ pub async fn plan_across_shards<'a>(
     how: Distribute<'a>,
     delivery: Delivery<'_>,
 ) -> Result<Plan<'a>> {
-    // Do not prune by an index: the commit gates that confirm a lookup take no part in SERIALIZABLE's conflict checks.
-    if ctx.txn.isolation() == Isolation::Serializable && !ctx.txn.validity.index_reads.is_empty() && !how.is_tentative()
-    {
+    // Do not prune by an index: SERIALIZABLE finds conflicts only on the shards whose rows it has read.
+    if ctx.txn.isolation() == Isolation::Serializable && !query.pruning.found.is_empty() && !how.is_tentative() {
         query.forget_lookups(ctx.txn);
     }
     let statement = resolve_statement(ctx, query.source).await?;

@@ -7,6 +7,7 @@ use super::effects::track_effects;
 use crate::error::Result;
 use crate::plan::Route;
 use crate::sql::Tokens;
+use crate::sql::command::Isolation;
 use crate::statement::{CachedRoute, LONG_STATEMENT, StatementCtx, StatementSource, prefer_postgres_error};
 use crate::wire::Arguments;
 
@@ -36,6 +37,10 @@ pub async fn find_route(
             statement.route.get_or_init(|| route.clone());
         }
         if admit_statement(ctx, TableAccess::Routed(&route.route, source, arguments)).await? {
+            ctx.txn.validity.is_query = true;
+            if ctx.txn.isolation() == Isolation::Serializable {
+                ctx.txn.top_level.footprint.history.get_or_insert_with(|| route.footprints.clone());
+            }
             track_effects(ctx, &route.route.effects).await?;
             return Ok(route);
         }
@@ -62,7 +67,7 @@ async fn new_route(ctx: &mut StatementCtx<'_>, source: StatementSource<'_>) -> R
         Ok(route) => {
             let is_counted = !route.effects.tables.is_empty() && !login.is_empty();
             let shape = is_counted.then(|| ctx.shared.workload.shape(&login, names, tokens));
-            let route = Arc::new(CachedRoute { route, shape });
+            let route = Arc::new(CachedRoute { route, shape, footprints: Arc::default() });
             if !key.is_empty() {
                 ctx.shared.routes.insert(key, route.clone());
             }

@@ -89,8 +89,9 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
     let pruning = values.pruning;
     let sole = sole_shard(route, values, txn);
     // Without one snapshot, an index and its table are read at different moments, so a lookup does not prove the shard.
-    let certain_shard =
-        sole.as_ref().ok().copied().flatten().filter(|_| pruning.found.is_empty() || txn.has_snapshots());
+    // SERIALIZABLE must read the other shards anyway, to conflict with a row that appears there.
+    let trusts_lookups = || txn.has_snapshots() && txn.isolation() != Isolation::Serializable;
+    let certain_shard = sole.as_ref().ok().copied().flatten().filter(|_| pruning.found.is_empty() || trusts_lookups());
     let may_prune = certain_shard.is_none() && !matches!(delivery, Delivery::Proxy { .. });
 
     for strategy in &route.strategies {
@@ -254,7 +255,7 @@ impl<'a> Delivery<'a> {
 }
 
 /// The shard that can run the statement as it is, if one can.
-pub fn sole_shard(route: &Route, values: QueryValues, txn: &dyn TransactionFacts) -> Result<Option<ShardId>> {
+fn sole_shard(route: &Route, values: QueryValues, txn: &dyn TransactionFacts) -> Result<Option<ShardId>> {
     let mut shards = route.shards(values);
     if let Some(delegated) = &route.delegated {
         shards.union_with(&delegated_shard(delegated, values, txn.routing_key())?);

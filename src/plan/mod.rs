@@ -30,7 +30,7 @@ pub mod tests;
 mod upsert;
 mod usage;
 
-pub use choose::{Choice, Delivery, Distribute, Facts, TransactionFacts, choose, sole_shard};
+pub use choose::{Choice, Delivery, Distribute, Facts, TransactionFacts, choose};
 pub use clock::with_shared_clock;
 pub use defaults::{default_sql, for_row};
 pub use distributed::{Answer, Need, Planning, Probe};

@@ -13,6 +13,7 @@ use crate::sql::extension::{show_sql, without_dist};
 use crate::sql::search::{highest_parameter, qualify_calls, qualify_calls_in_block, starts_with_write};
 use crate::sql::tree::Span;
 use crate::sql::{ShardSql, Token, Tokens, classify, lex, names_a_moment};
+use crate::txn::FootprintHistory;
 use crate::wire::{Description, Oid};
 
 pub struct Statement {
@@ -36,6 +37,7 @@ type CachedPlan = (Instant, Arc<DistributedPlan>);
 pub struct CachedRoute {
     pub route: Route,
     pub shape: Option<Arc<Shape>>,
+    pub footprints: Arc<FootprintHistory>,
 }
 
 /// The statement to run. A Query message's text stays as tokens, which spares it a [`Statement`] unless it needs a

@@ -7,7 +7,7 @@
 //! The PREPAREs and the decision wait for the disk and the synchronous standbys, whatever `synchronous_commit` says.
 //! Postgres reports success with a warning when such a wait is cancelled, so that warning counts as a failure.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -15,9 +15,11 @@ use futures_util::future::join_all;
 use super::catalog_commit::store_catalog;
 use super::participant::Participant;
 use super::sequence_use::{flush_sequences, has_unflushed_sequences};
+use super::serializable::{BECOME_PIVOT, open_sentinels, shards_to_validate};
 use super::setting_changes::read_settings_after_commit;
 use super::transaction::Transaction;
-use crate::cluster::{Cluster, Gid, recovery};
+use super::visibility::{queue_gated_commit, start_commit};
+use crate::cluster::{Cluster, Gid, OwnCommit, recovery};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::{ShardSql, quote_literal};
@@ -52,7 +54,7 @@ pub async fn commit_on_shards(txn: &mut Transaction) -> Result<()> {
 
 async fn commit_participants(txn: &mut Transaction) -> Result<()> {
     let draft = txn.state.draft.clone();
-    let is_read_only = txn.participants.iter().filter(|each| each.wrote).nth(1).is_some() && is_read_only(txn);
+    let is_read_only = txn.participants.iter().filter(|each| each.wrote).nth(1).is_some() && txn.is_read_only();
     if is_read_only {
         Box::pin(find_real_writers(txn)).await?;
     }
@@ -60,9 +62,11 @@ async fn commit_participants(txn: &mut Transaction) -> Result<()> {
     let writers: Vec<ShardId> = writers.map(|each| each.shard).collect();
     // A shard that only holds locks prepares too. Otherwise it could lose the locks just before the writes commit.
     let lockers = txn.participants.iter().filter(|each| each.has_locked && each.begun).map(|each| each.shard);
-    let participants: ShardSet = lockers.chain(writers.iter().copied()).collect();
+    let validated = if writers.is_empty() { ShardSet::default() } else { shards_to_validate(txn) };
+    let participants: ShardSet = lockers.chain(writers.iter().copied()).chain(validated.iter()).collect();
     let catalog = draft.as_ref().map_or_else(|| txn.cluster.catalog(), |draft| draft.catalog.clone());
-    if !writers.is_empty() && participants.len() > 1 && catalog.has_deferrable {
+    let locks_gate = participants.len() > 1 || writers.iter().any(|&shard| !txn.cluster.shard(shard).lease.is_sole());
+    if !writers.is_empty() && locks_gate && catalog.has_deferrable {
         // Run deferred checks now, because they can wait for locks. Nothing may wait once the commit gates are held.
         txn.run_on(&writers.iter().copied().collect(), "SET CONSTRAINTS ALL IMMEDIATE").await?;
     }
@@ -75,14 +79,15 @@ async fn commit_participants(txn: &mut Transaction) -> Result<()> {
         None => None,
     };
     let cannot_prepare = txn.top_level.coordinator.or(txn.keeps_home.then_some(ShardId::HOME));
-    let chosen = cannot_prepare.filter(|&shard| participants.contains(shard)).or(match txn.top_level.wrote_index {
+    let gates_coordinator = txn.top_level.wrote_index || !validated.is_empty();
+    let chosen = cannot_prepare.filter(|&shard| participants.contains(shard)).or(match gates_coordinator {
         // Gates are locked in shard order. The highest shard's is last, so it can be sent with the decision.
         true => writers.iter().max().copied(),
         false => writers.first().copied(),
     });
     match chosen.filter(|_| !writers.is_empty()) {
         Some(coordinator) if participants.len() > 1 => {
-            Box::pin(commit_in_two_phases(txn, coordinator, &participants.without(coordinator))).await?
+            Box::pin(commit_in_two_phases(txn, coordinator, &participants.without(coordinator), &validated)).await?
         }
         Some(coordinator) => commit_alone(txn, coordinator).await?,
         None => {
@@ -103,14 +108,6 @@ async fn commit_participants(txn: &mut Transaction) -> Result<()> {
     Ok(())
 }
 
-fn is_read_only(txn: &Transaction) -> bool {
-    const DEFAULT: &str = "default_transaction_read_only";
-    let at_login = || Some(txn.participants.first()?.connection.defaults.get(DEFAULT)?.as_str());
-    let by_default = || txn.settings.session.get(DEFAULT).or_else(at_login) == Some("on");
-    txn.settings.current.get("transaction_read_only") == Some("on")
-        || txn.state.modes.read_only.unwrap_or_else(by_default)
-}
-
 /// Clears `wrote` on shards that have no transaction id. In a read-only transaction, most statements that might have
 /// written have not. A shard that has only run NOTIFY has no id, and commits with the readers.
 async fn find_real_writers(txn: &mut Transaction) -> Result<()> {
@@ -128,9 +125,16 @@ async fn find_real_writers(txn: &mut Transaction) -> Result<()> {
 }
 
 async fn commit_alone(txn: &mut Transaction, shard: ShardId) -> Result<()> {
+    let has_written = txn.participant(shard)?.wrote;
+    let _turn = if has_written { Some(start_commit(txn, shard).await?) } else { None };
+    let locks_gate = has_written && !txn.cluster.shard(shard).lease.is_sole();
     let connection = txn.connection(shard)?;
     connection.check_alive()?;
-    connection.query("COMMIT");
+    if locks_gate {
+        queue_gated_commit(connection)
+    } else {
+        connection.query("COMMIT")
+    }
     let answer = txn.finish_all(&ShardSet::one(shard)).await;
     let participant = txn.participant(shard)?;
     participant.begun = false;
@@ -140,31 +144,47 @@ async fn commit_alone(txn: &mut Transaction, shard: ShardId) -> Result<()> {
     }
 }
 
-async fn commit_in_two_phases(txn: &mut Transaction, coordinator: ShardId, others: &ShardSet) -> Result<()> {
+/// `validated` is from [`shards_to_validate`].
+async fn commit_in_two_phases(
+    txn: &mut Transaction,
+    coordinator: ShardId,
+    others: &ShardSet,
+    validated: &ShardSet,
+) -> Result<()> {
     let cluster = txn.cluster.clone();
     let (gid, token) = Gid::new(&cluster, coordinator, txn.connection(coordinator)?.key.pid);
-    let _guard = CommitGuard::new(&cluster, &gid);
+    let mut sentinels = open_sentinels(txn, validated).await?;
+    let mut own = OwnCommit::new(&cluster, &gid);
     // A read-only transaction cannot insert the decision, so the coordinator prepares too and decides in a new one.
-    let prepared: ShardSet = others.iter().chain(is_read_only(txn).then_some(coordinator)).collect();
-    if let Err(error) =
-        prepare_on_shards(txn, &gid, coordinator, &prepared).await.map_err(|error| txn.activity.explain(error))
-    {
-        // The decision was never sent to the coordinator, so rollback is the only possible outcome.
-        txn.activity.stop().await;
-        join_all(txn.participants.iter_mut().map(Participant::roll_back)).await;
-        // On a shard whose standby is missing, ROLLBACK PREPARED would wait for the standby. Leave that to recovery.
-        let replicated = txn.participants.iter().filter(|each| !each.connection.is_unreplicated).map(|each| each.shard);
-        finish_prepared(txn, &gid, &replicated.filter(|&shard| prepared.contains(shard)).collect(), false).await;
-        return Err(error);
-    }
+    let prepared: ShardSet = others.iter().chain(txn.is_read_only().then_some(coordinator)).collect();
+    let gates_coordinator =
+        txn.top_level.wrote_index || validated.contains(coordinator) || !cluster.shard(coordinator).lease.is_sole();
+    let mut gates =
+        GateLocks { unlocked: prepared.iter().chain(gates_coordinator.then_some(coordinator)).collect(), validated };
+    let preparing = async {
+        prepare_on_shards(txn, &gid, coordinator, &prepared, &mut gates).await?;
+        sentinels.iter_mut().try_for_each(|sentinel| sentinel.check_alive())?;
+        start_commit(txn, coordinator).await
+    };
+    let turn = match preparing.await.map_err(|error| txn.activity.explain(error)) {
+        Ok(turn) => turn,
+        Err(error) => {
+            // The decision was never sent to the coordinator, so rollback is the only possible outcome.
+            txn.activity.stop().await;
+            join_all(txn.participants.iter_mut().map(Participant::roll_back)).await;
+            // On a shard whose standby is missing, ROLLBACK PREPARED would wait for the standby. Leave that to recovery.
+            let replicated =
+                txn.participants.iter().filter(|each| !each.connection.is_unreplicated).map(|each| each.shard);
+            finish_prepared(txn, &gid, &replicated.filter(|&shard| prepared.contains(shard)).collect(), false).await;
+            return Err(error);
+        }
+    };
     txn.activity.stop().await;
     let asked = Instant::now();
-    let wrote_index = txn.top_level.wrote_index;
+    own.decide(&prepared);
     let participant = txn.participant(coordinator)?;
     (participant.begun, participant.connection.is_unreplicated) = (false, false);
-    if wrote_index && !prepared.contains(coordinator) {
-        participant.connection.run(&GATE, &Arguments::default());
-    }
+    gates.queue_lock(participant);
     participant.connection.run(&DECIDE, &token.arguments(&[gid.prefix()]));
     participant.connection.run_text("COMMIT", &[]);
     let answer = match participant.connection.finish().await {
@@ -188,23 +208,45 @@ async fn commit_in_two_phases(txn: &mut Transaction, coordinator: ShardId, other
     if outcome.is_err() {
         txn.participant(coordinator)?.roll_back().await;
     }
-    finish_prepared(txn, &gid, &prepared, outcome.is_ok()).await;
+    drop(turn);
+    own.outcome = Some(outcome.is_ok());
+    finish_prepared(txn, &gid, &prepared, outcome.is_ok()).await.iter().for_each(|shard| own.note_finished(shard));
     outcome
 }
 
+/// The gates that a two-phase commit has yet to lock.
+struct GateLocks<'a> {
+    unlocked: ShardSet,
+    validated: &'a ShardSet,
+}
+
+impl GateLocks<'_> {
+    fn queue_lock(&mut self, Participant { shard, connection, .. }: &mut Participant) {
+        if self.unlocked.contains(*shard) {
+            connection.run(if self.validated.contains(*shard) { &BECOME_PIVOT } else { &GATE }, &Arguments::default());
+            self.unlocked = self.unlocked.without(*shard);
+        }
+    }
+}
+
 /// Locks the commit gates in shard order, which avoids deadlock, and prepares. The last gate is sent with the PREPAREs.
-async fn prepare_on_shards(txn: &mut Transaction, gid: &Gid, coordinator: ShardId, shards: &ShardSet) -> Result<()> {
+async fn prepare_on_shards(
+    txn: &mut Transaction,
+    gid: &Gid,
+    coordinator: ShardId,
+    shards: &ShardSet,
+    gates: &mut GateLocks<'_>,
+) -> Result<()> {
     let last = shards.iter().last();
-    let gated: ShardSet = shards.iter().chain(txn.top_level.wrote_index.then_some(coordinator)).collect();
-    for shard in gated.iter().filter(|&shard| Some(shard) < last) {
-        let connection = txn.connection(shard)?;
-        connection.run(&GATE, &Arguments::default());
-        connection.finish().await?;
+    while let Some(shard) = gates.unlocked.first().filter(|&shard| Some(shard) < last) {
+        let participant = txn.participant(shard)?;
+        gates.queue_lock(participant);
+        participant.connection.finish().await?;
     }
     for shard in shards.iter() {
         let participant = txn.participant(shard)?;
         (participant.begun, participant.connection.is_unreplicated) = (false, false);
-        participant.connection.run(&GATE, &Arguments::default());
+        gates.queue_lock(participant);
         participant.connection.run_text(&format!("PREPARE TRANSACTION {}", quote_literal(&gid.on(shard))), &[]);
         if shard == coordinator {
             // Begin at once: recovery keeps a decision to roll back only while this backend is in a transaction.
@@ -223,23 +265,26 @@ async fn prepare_on_shards(txn: &mut Transaction, gid: &Gid, coordinator: ShardI
     Err(txn.cluster.shard(participant.shard).unconfirmed().hint("The transaction was rolled back. Run it again."))
 }
 
-async fn finish_prepared(txn: &mut Transaction, gid: &Gid, shards: &ShardSet, committed: bool) {
+/// Returns the shards that have applied the outcome.
+async fn finish_prepared(txn: &mut Transaction, gid: &Gid, shards: &ShardSet, committed: bool) -> ShardSet {
     let (cluster, verb) = (&txn.cluster, if committed { "COMMIT" } else { "ROLLBACK" });
     let each =
         txn.participants.iter_mut().filter(|participant| shards.contains(participant.shard)).map(async |participant| {
             let Participant { shard, connection, .. } = participant;
             connection.query(&format!("{verb} PREPARED {}", quote_literal(&gid.on(*shard))));
             if connection.finish().await.is_ok() {
-                return;
+                return Some(*shard);
             }
             let lease = &cluster.shard(*shard).lease;
             if !lease.is_held(Instant::now()) || recovery::finish(cluster, *shard, gid, committed).await.is_err() {
                 // Stop using the shard until recovery has finished it, or the client's next statement would miss its
                 // writes.
                 lease.revoke();
+                return None;
             }
+            Some(*shard)
         });
-    join_all(each).await;
+    join_all(each).await.into_iter().flatten().collect()
 }
 
 /// Asks the coordinator whether the transaction committed. `None` if it does not answer. A late "no" is also `None`,
@@ -262,20 +307,4 @@ fn unknown_outcome(cause: &SqlError) -> SqlError {
     SqlError::new(SqlState::TRANSACTION_RESOLUTION_UNKNOWN, message)
         .detail("It committed on every shard or on none.")
         .hint("When the shard is back, look for the transaction's writes before running it again.")
-}
-
-/// While this guard lives, this proxy's recovery leaves the commit's prepared transactions alone.
-struct CommitGuard(Arc<Cluster>, String);
-
-impl CommitGuard {
-    fn new(cluster: &Arc<Cluster>, gid: &Gid) -> Self {
-        cluster.committing.insert(gid.to_string());
-        Self(cluster.clone(), gid.to_string())
-    }
-}
-
-impl Drop for CommitGuard {
-    fn drop(&mut self) {
-        self.0.committing.remove(&self.1);
-    }
 }

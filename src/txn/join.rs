@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::participant::Participant;
+use super::serializable::note_shard;
 use super::transaction::{Transaction, TxnBlock};
+use super::visibility::{catch_up, is_caught_up};
 use crate::backend::{Pool, Pooled, Waiter};
 use crate::cluster::{Link, lock};
 use crate::error::{Result, Retry, SqlError, SqlState};
@@ -11,19 +13,38 @@ use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Isolation;
 
 impl Transaction {
-    /// Makes the shard a participant. `BEGIN` is sent later, with its first [`Self::request`].
+    /// Makes the shard a participant, for a statement that takes a snapshot. `BEGIN` is sent later, with its first
+    /// [`Self::request`].
     pub async fn join(&mut self, shard: ShardId) -> Result<()> {
-        if self.block != TxnBlock::None && self.isolation() > Isolation::ReadCommitted {
+        if self.isolation() == Isolation::Serializable && !self.top_level.footprint.shards.contains(shard) {
+            Box::pin(note_shard(self, shard)).await?;
+        }
+        self.join_for_index(shard).await
+    }
+
+    /// Like [`Self::join`], for pgweave's own tables. SERIALIZABLE does not count the shard as one that it has used.
+    pub async fn join_for_index(&mut self, shard: ShardId) -> Result<()> {
+        let keeps_snapshot = self.block != TxnBlock::None && self.isolation() > Isolation::ReadCommitted;
+        if keeps_snapshot && self.top_level.footprint.narrow_since.is_none() {
             Box::pin(self.enforce_isolation(shard)).await?;
         }
         self.top_level.has_queried = true;
-        self.add_participant(shard, false).await
+        self.add_participant(shard, false).await?;
+        self.catch_up(shard).await
+    }
+
+    /// Makes the next statement on a participant see every commit that any reader has seen by now.
+    pub async fn catch_up(&mut self, shard: ShardId) -> Result<()> {
+        if is_caught_up(self, shard) { Ok(()) } else { Box::pin(catch_up(self, shard)).await }
     }
 
     /// Joins in shard order, so that statements seldom wait for each other's connections and overflow a pool.
     pub async fn join_all(&mut self, shards: &ShardSet) -> Result<()> {
+        if shards.len() > 1 && self.validity.is_query && self.isolation() > Isolation::ReadCommitted {
+            // A shard would keep the first snapshot that it takes, even if the gates were released too early for it.
+            self.open_implicit();
+        }
         for shard in shards.iter() {
-            self.check_serializable(shard)?;
             self.join(shard).await?;
         }
         Ok(())
@@ -40,7 +61,6 @@ impl Transaction {
             // The query that sends local settings takes a snapshot anyway.
             return self.join(shard).await;
         }
-        self.check_serializable(shard)?;
         self.add_participant(shard, false).await
     }
 
@@ -48,7 +68,7 @@ impl Transaction {
     /// Call [`Self::return_borrowed`] afterwards.
     pub async fn borrow_connection(&mut self, shard: ShardId) -> Result<()> {
         match self.position(shard) {
-            Some(index) if self.participants[index].begun => self.join(shard).await,
+            Some(index) if self.participants[index].begun => self.join_for_index(shard).await,
             _ => self.add_participant(shard, true).await,
         }
     }
@@ -199,15 +219,6 @@ impl Transaction {
             self.activity.keep_link(None);
             self.home_connection.take().iter_mut().for_each(|home_connection| home_connection.mark_broken());
             self.participant(ShardId::HOME).iter_mut().for_each(|each| each.connection.mark_broken());
-        }
-    }
-
-    /// Joins a shard for work on a global index. Unlike [`Self::join`], allows a SERIALIZABLE transaction a second
-    /// shard.
-    pub async fn join_for_index(&mut self, shard: ShardId) -> Result<()> {
-        match self.isolation() {
-            Isolation::Serializable => self.add_participant(shard, false).await,
-            _ => self.join(shard).await,
         }
     }
 

@@ -6,14 +6,15 @@
 //! An internal query is one that pgweave runs for its own needs, such as describing a statement. It borrows a
 //! connection, and stays outside the transaction unless that shard has already joined.
 //!
-//! Invariant: a transaction commits on every shard or on none (`commit.rs`), and no reader of several shards sees it
-//! half committed (`snapshot.rs`).
+//! Invariant: a transaction commits on every shard or on none (`commit.rs`), no reader of several shards sees it half
+//! committed (`snapshot.rs`), and all readers see commits in one order (`visibility.rs`).
 
 mod block;
 mod catalog_commit;
 mod catalog_draft;
 mod clock;
 mod commit;
+mod footprint;
 mod join;
 mod meters;
 mod parent_keys;
@@ -22,6 +23,7 @@ mod privileged;
 mod requests;
 mod sequence_use;
 mod sequences;
+mod serializable;
 mod setting_changes;
 mod setting_tracker;
 mod settings;
@@ -30,12 +32,15 @@ mod timeout;
 mod transaction;
 mod validity;
 mod version_hold;
+
+mod visibility;
 mod yielding;
 
 pub use block::{check_not_failed, forbid_block, in_block, outside_block, require_block};
 pub use catalog_draft::{begin_ddl, commit_map, draft_map};
 pub use clock::share_clock;
 pub use commit::commit_on_shards;
+pub use footprint::FootprintHistory;
 pub use meters::Meters;
 pub use parent_keys::ParentKeys;
 pub use participant::{Queue, modes_over};
@@ -53,4 +58,6 @@ pub use settings::{SessionSettings, SettingDefaults};
 pub use transaction::{CatalogDraft, Transaction, TxnBlock};
 pub use validity::RouteValidity;
 pub use version_hold::{VersionHold, hold_versions};
+
+pub use visibility::start_lone_write;
 pub use yielding::{end_lock_attempt, start_lock_attempt};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use crate::backend::{Connection, Pooled, Settings};
+use crate::cluster::Turn;
 use crate::error::Result;
 use crate::placement::ShardId;
 use crate::sql::command::{Isolation, Modes};
@@ -23,6 +24,10 @@ pub struct Participant {
     /// The shard holds locks that the client asked for. They must last until the other shards' writes commit.
     pub has_locked: bool,
 
+    /// Queues a wait for the shard's prepared transactions, which must precede the next request.
+    pub owed_wait: Option<fn(&mut Connection)>,
+    /// The turn of a write that commits by itself.
+    pub lone_write: Option<Turn>,
     pub applied: Applied,
     /// For each savepoint that the shard has, the value of `applied` when it was made.
     pub saved: Vec<Applied>,
@@ -50,7 +55,18 @@ impl Participant {
     /// `settings` are those that the connection already has.
     pub fn new(shard: ShardId, connection: Pooled, is_borrowed: bool, settings: Arc<Settings>) -> Self {
         let (applied, saved) = (Applied { settings, constraints: 0, taken: [0; 3] }, Vec::new());
-        Self { shard, connection, is_borrowed, begun: false, wrote: false, has_locked: false, applied, saved }
+        Self {
+            shard,
+            connection,
+            is_borrowed,
+            begun: false,
+            wrote: false,
+            has_locked: false,
+            owed_wait: None,
+            lone_write: None,
+            applied,
+            saved,
+        }
     }
 
     pub fn depth(&self) -> usize {

@@ -14,7 +14,7 @@ use crate::backend::{Connection, Meter, Reply, Settings};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::ShardSql;
-use crate::sql::command::Modes;
+use crate::sql::command::{Isolation, Modes};
 use crate::wire::{BYTES_PER_YIELD, Frame, Row, read_error};
 
 static BEGIN: LazyLock<ShardSql> = LazyLock::new(|| ShardSql::new("BEGIN", Vec::new()));
@@ -33,6 +33,9 @@ impl Transaction {
         }
         if shard == ShardId::HOME {
             self.sequences.note_request();
+        }
+        if let Some(queue_wait) = participant.owed_wait.take() {
+            queue_wait(&mut participant.connection);
         }
         let inside = self.block != TxnBlock::None && !participant.is_borrowed;
         let is_new = inside && !std::mem::replace(&mut participant.begun, true);
@@ -81,6 +84,7 @@ impl Transaction {
 
     pub fn note_write(&mut self, shard: ShardId) -> Result<()> {
         self.top_level.writes += 1;
+        self.top_level.footprint.has_written |= self.isolation() == Isolation::Serializable && !self.is_read_only();
         self.participant(shard).map(|each| each.wrote = true)
     }
 

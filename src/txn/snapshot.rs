@@ -13,16 +13,13 @@ use crate::sql::command::Isolation;
 use crate::wire::Oid;
 
 impl Transaction {
-    /// Whether the transaction has taken its REPEATABLE READ snapshots, which it does on all of its shards at once.
+    /// Whether the transaction keeps a snapshot that it has taken on all of its shards at once.
     pub fn has_snapshots(&self) -> bool {
         self.top_level.snapshots.is_some()
     }
 
     pub(super) async fn enforce_isolation(&mut self, shard: ShardId) -> Result<()> {
         self.top_level.first_read_catalog.get_or_insert_with(|| self.cluster.catalog());
-        if self.isolation() == Isolation::Serializable {
-            return self.check_serializable(shard);
-        }
         if !self.has_snapshots() {
             let reachable = self.cluster.shard_ids().filter(|&id| id == shard || self.is_up(id)).collect();
             self.take_snapshots(reachable).await?;
@@ -31,18 +28,6 @@ impl Transaction {
             return Ok(());
         }
         Err(self.cluster.shard(shard).endpoint.unavailable("It was down when this transaction took its snapshot."))
-    }
-
-    /// Refuses SERIALIZABLE a second shard. Shards do not see one another's conflicts, so two would allow write skew.
-    pub(super) fn check_serializable(&self, shard: ShardId) -> Result<()> {
-        let second = self.first_shard().is_some_and(|first| first != shard);
-        if !second || self.isolation() != Isolation::Serializable || self.top_level.is_ddl {
-            return Ok(());
-        }
-        Err(SqlError::refusal(
-            "a SERIALIZABLE transaction cannot use more than one shard",
-            "Keep the transaction to one distribution key, or use REPEATABLE READ.",
-        ))
     }
 
     /// Runs a statement outside a block as REPEATABLE READ, so that it can read the shards several times and see one
@@ -56,6 +41,10 @@ impl Transaction {
     async fn take_snapshots(&mut self, shards: ShardSet) -> Result<()> {
         for shard in shards.iter() {
             self.add_participant(shard, false).await?;
+        }
+        self.forgo_deferring().await?;
+        if let Some(only) = shards.only() {
+            self.catch_up(only).await?;
         }
         let pass = self.enter_gate(&shards).await?;
         let before = self.cluster.catalog();
@@ -71,6 +60,22 @@ impl Transaction {
         self.top_level.snapshots = Some(shards);
         pass.map_or(Ok(()), GatePass::leave)?;
         self.adopt_snapshot_map(before, version.unwrap_or_default()).await
+    }
+
+    /// A `DEFERRABLE` transaction would wait for other transactions to commit, while its gates hold them back.
+    async fn forgo_deferring(&mut self) -> Result<()> {
+        if self.isolation() != Isolation::Serializable || !self.is_read_only() {
+            return Ok(());
+        }
+        self.state.modes.deferrable = Some(false);
+        self.savepoints.iter_mut().for_each(|savepoint| savepoint.state.modes.deferrable = Some(false));
+        // A shard that has begun, as for LOCK TABLE, accepts this only outside a savepoint.
+        let begun = self.participants.iter().filter(|each| each.begun && each.depth() == 0);
+        for shard in ShardSet::from_iter(begun.map(|each| each.shard)).iter() {
+            self.connection(shard)?.query("SET TRANSACTION NOT DEFERRABLE");
+            self.connection(shard)?.finish().await?;
+        }
+        Ok(())
     }
 
     /// Whether a read of these shards could see half of a commit, or miss a row because an index lookup has gone stale.
@@ -95,7 +100,7 @@ impl Transaction {
 
     /// Waits until the commits that have been prepared on the shards are finished there.
     pub async fn await_commits(&self, shards: &ShardSet) -> Result<()> {
-        GatePass::enter(&self.cluster, shards, &self.activity).await.map(drop)
+        GatePass::await_commits(&self.cluster, shards, &self.activity).await
     }
 
     /// Whether the global index was ready when the transaction first read. Always true under READ COMMITTED.

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 
+use super::footprint::Footprint;
 use super::meters::Meters;
 use super::parent_keys::ParentKeyChanges;
 use super::participant::{Participant, modes_over, modes_sql};
@@ -107,7 +108,7 @@ pub struct TopLevelState {
     pub inherited_modes: Modes,
     /// A counter that grows with each statement that writes.
     pub writes: u64,
-    /// The shards that have REPEATABLE READ's snapshot.
+    /// Above READ COMMITTED, the shards that have the transaction's snapshot, if it was taken on all at once.
     pub(super) snapshots: Option<ShardSet>,
     /// Above READ COMMITTED, the catalog at the first read. It says which shards the snapshots show rows on.
     pub(super) first_read_catalog: Option<Arc<Catalog>>,
@@ -116,7 +117,8 @@ pub struct TopLevelState {
     pub coordinator: Option<ShardId>,
     /// The value of `now()`, once a second shard needs it.
     pub clock: Option<String>,
-    /// The transaction changes the schema, so it may use several shards even under SERIALIZABLE.
+    pub footprint: Footprint,
+    /// The transaction changes the schema.
     pub is_ddl: bool,
     /// Deferred triggers may change a global index, so they must fire and be indexed before the commit.
     pub has_deferred_index_work: bool,
@@ -217,6 +219,14 @@ impl Transaction {
 
     pub fn isolation(&self) -> Isolation {
         self.state.modes.isolation.unwrap_or(self.default_isolation)
+    }
+
+    pub(super) fn is_read_only(&self) -> bool {
+        const DEFAULT: &str = "default_transaction_read_only";
+        let at_login = || Some(self.participants.first()?.connection.defaults.get(DEFAULT)?.as_str());
+        let by_default = || self.settings.session.get(DEFAULT).or_else(at_login) == Some("on");
+        self.settings.current.get("transaction_read_only") == Some("on")
+            || self.state.modes.read_only.unwrap_or_else(by_default)
     }
 
     pub fn depth(&self) -> usize {
@@ -417,6 +427,9 @@ impl Transaction {
         }
         if let Some(channels) = self.state.channels.take().filter(|_| committed) {
             self.channels = channels;
+        }
+        if committed {
+            self.top_level.footprint.note_commit();
         }
         self.setting_tracker = None;
         self.settings.end_transaction(committed);

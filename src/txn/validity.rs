@@ -16,6 +16,8 @@ pub struct RouteValidity {
     pub move_source: Option<ShardId>,
     /// The statement must not be started again, so even its reads take the write fence.
     pub needs_write_fence: bool,
+    /// The statement is a query or a write, which unlike some commands can run inside any transaction.
+    pub is_query: bool,
     /// The index lookups that chose the statement's shards. They are repeated while the statement takes its snapshots.
     pub index_reads: Vec<IndexRead>,
 }

@@ -82,6 +82,8 @@ pub async fn copy_in(
     if copied {
         capture_reference_changes(ctx.txn).await?;
     }
+    // The commit is sent by itself, so that it takes its place in the order of commits.
+    ctx.txn.open_implicit();
     ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
     ctx.txn.top_level.coordinator =
         ctx.txn.top_level.coordinator.or((table.is_none() || effects.notifies).then_some(ShardId::HOME));

@@ -63,7 +63,7 @@ impl TransactionFacts for Situation<'_> {
     }
 
     fn has_snapshots(&self) -> bool {
-        self.block == Some(Isolation::RepeatableRead)
+        self.block >= Some(Isolation::RepeatableRead)
     }
 
     fn sees_index(&self, _: u32) -> bool {

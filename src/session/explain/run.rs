@@ -16,7 +16,7 @@ use crate::plan::{Delivery, Plan, Work, explain, reasons_to_spread};
 use crate::session::cursor::cursor_delivery;
 use crate::session::state::SessionState;
 use crate::sql::ShardSql;
-use crate::sql::command::{Command, Isolation};
+use crate::sql::command::Command;
 use crate::sql::ddl::select_into_as_create;
 use crate::sql::tree::Span;
 use crate::statement::{
@@ -199,9 +199,8 @@ impl ExplainSink<'_> {
             },
         };
         let shards = if shards.is_empty() { ShardSet::one(ctx.txn.internal_query_shard()) } else { shards };
-        // As on one Postgres, EXPLAIN takes the transaction's snapshot. A SERIALIZABLE transaction can join one shard only.
-        let may_join = ctx.txn.isolation() != Isolation::Serializable || matches!(plan, Plan::Relay(_));
-        if let Some(first) = shards.first().filter(|_| !self.analyze && ctx.txn.block != TxnBlock::None && may_join) {
+        // As on one Postgres, EXPLAIN takes the transaction's snapshot.
+        if let Some(first) = shards.first().filter(|_| !self.analyze && ctx.txn.block != TxnBlock::None) {
             ctx.txn.join(first).await?;
         }
         // Leave ANALYZE out, or the shards would run the fragment a second time.

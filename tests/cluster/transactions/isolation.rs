@@ -38,20 +38,6 @@ fn serializable_holds_on_one_shard() {
 }
 
 #[test]
-fn serializable_is_refused_at_a_second_shard() {
-    needs_pgweave!();
-    let bank = Bank::new(Options::default());
-    let mut client = bank.client();
-    client.ok("BEGIN ISOLATION LEVEL SERIALIZABLE");
-    client.ok(&add(1, 5));
-    assert_eq!(client.error(&balance(2)).code(), "0A000");
-    assert_eq!(client.ok("COMMIT").tags, ["ROLLBACK"]);
-    client.ok("SET default_transaction_isolation = serializable");
-    assert_eq!(client.error(SUM).code(), "0A000");
-    assert_eq!(client.number(&balance(1)), 100);
-}
-
-#[test]
 fn an_update_that_waited_works_on_the_new_row() {
     let bank = Bank::new(Options::default());
     let mut waiter = bank.client();

@@ -57,7 +57,7 @@ fn a_commit_does_not_slip_between_a_readers_snapshots() {
 }
 
 #[test]
-fn work_on_one_shard_does_not_wait_at_the_gate() {
+fn work_on_one_shard_gets_past_a_commit_that_stays_undecided() {
     needs_pgweave!();
     let mut bank = Bank::with_relays(0, "[limits]\nshard_timeout = '10min'");
     let mut other = bank.client();
