@@ -32,7 +32,6 @@ mod timeout;
 mod transaction;
 mod validity;
 mod version_hold;
-
 mod visibility;
 mod yielding;
 
@@ -58,6 +57,5 @@ pub use settings::{SessionSettings, SettingDefaults};
 pub use transaction::{CatalogDraft, Transaction, TxnBlock};
 pub use validity::RouteValidity;
 pub use version_hold::{VersionHold, hold_versions};
-
 pub use visibility::start_lone_write;
 pub use yielding::{end_lock_attempt, start_lock_attempt};
