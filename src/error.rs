@@ -38,6 +38,8 @@ pub enum Retry {
     LocksYielded,
     /// A SERIALIZABLE transaction took its snapshot on one shard, and needs another that has changed since.
     SnapshotTooNarrow,
+    /// A write has been undone, to end a deadlock that one Postgres may not have.
+    WriteYielded,
     /// A change of placement needs a move, and another move is running. `ddl` waits for that move to end.
     MoveUnderWay,
 }
@@ -56,7 +58,7 @@ impl Retry {
     pub fn is_allowed(self, attempt: Attempt) -> bool {
         const MAX_RETRIES: usize = 10;
         match self {
-            Self::MapChanged => true,
+            Self::MapChanged | Self::WriteYielded => true,
             Self::PlacementChanged => attempt.is_lone,
             Self::RowMoved | Self::SnapshotTooNarrow => attempt.is_lone && attempt.retries < MAX_RETRIES,
             Self::CatalogStale => attempt.is_lone && attempt.retries < MAX_RETRIES && !attempt.has_current_catalog,
@@ -88,7 +90,7 @@ impl From<Retry> for SqlError {
                 "a table with a global index cannot be written on one shard alone",
                 "Write it through pgweave, with a statement of its own.",
             ),
-            Retry::LocksYielded => Self::deadlock(),
+            Retry::LocksYielded | Retry::WriteYielded => Self::deadlock(),
             Retry::MoveUnderWay => {
                 Self::new(SqlState::OBJECT_IN_USE, "another move is under way").hint("Wait for it to end.")
             }

@@ -38,6 +38,8 @@ pub(super) struct ActivityState {
     /// The transaction is pgweave's own background work, so the deadlock detector aborts it rather than a client's.
     pub is_preferred_victim: bool,
     pub yielding: Option<Yielding>,
+    /// The statement is a write that can be undone and run again. The number says how often it has been.
+    pub write_yields: Option<usize>,
     pub links: Vec<Link>,
     /// The backend that holds the session's advisory locks, while no statement is using that backend.
     pub kept: Option<Link>,
@@ -84,7 +86,7 @@ pub enum Interrupt {
     /// The client has disconnected.
     Abandoned,
     Deadlock,
-    /// The statement is [`Yielding`] and is part of a deadlock across shards, so it must release its locks.
+    /// The statement is part of a deadlock and can start again, so it must release its locks.
     Yield,
     /// DDL has moved the rows of one of the statement's tables, so the plan would look on the wrong shards.
     Moved,
@@ -169,6 +171,7 @@ impl Activity {
         let interrupt = {
             let mut state = self.state();
             (state.running, state.tables, state.yielding, state.awaits_pool) = (None, None, None, false);
+            state.write_yields = None;
             state.interrupt.take()
         }?;
         self.until(|state| (state.cancels_in_flight == 0).then_some(())).await;
@@ -215,6 +218,16 @@ impl Activity {
 
     pub fn is_yielding(&self) -> bool {
         self.state().yielding.is_some()
+    }
+
+    pub fn let_write_yield(&self, yields: usize) {
+        self.state().write_yields = Some(yields);
+    }
+
+    /// Returns whether the write has been told to yield. From now on it cannot be.
+    pub fn end_write(&self) -> bool {
+        let mut state = self.state();
+        state.write_yields.take().is_some() && state.interrupt == Some(Interrupt::Yield)
     }
 
     /// Whether the statement failed only because the deadlock detector told it to release its locks.

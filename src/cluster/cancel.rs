@@ -40,7 +40,8 @@ impl Activity {
         for _ in 0..CANCEL_TRIES {
             let links = {
                 let mut state = self.state();
-                if state.running != Some(started) {
+                let can_yield = state.yielding.is_some() || state.write_yields.is_some();
+                if state.running != Some(started) || reason == Interrupt::Yield && !can_yield {
                     return;
                 }
                 // A statement that yields is run again, so any other reason to stop it takes precedence.

@@ -7,7 +7,8 @@
 //!
 //! DDL locks a table on one shard after another, so it can close a cycle that one Postgres would not have: a
 //! transaction that has the table on one shard wants it on another. The DDL then yields (releases its locks and starts
-//! again), and no client gets an error.
+//! again), and no client gets an error. So do some writes, which ordinary traffic can bring into such a cycle. Those are
+//! looked at sooner and more often, and yield even in a cycle on one shard.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -25,6 +26,8 @@ use crate::wire::Oid;
 
 const ROUND: Duration = Duration::from_millis(250);
 const LONG_WAIT: Duration = Duration::from_millis(500);
+/// While a write that can yield has just begun to wait, this takes the place of both.
+const SHORT_ROUND: Duration = Duration::from_millis(50);
 /// If DDL has yielded this often to the same statement, that statement must be waiting for a lock that the DDL's
 /// transaction took earlier. Yielding cannot help, so the cycle is treated as a real deadlock.
 const MAX_YIELDS: u8 = 2;
@@ -39,6 +42,8 @@ struct BlockedClient {
     backends: Vec<(u16, i32)>,
     /// The tables that the statement is locking, if it can release those locks and start again.
     yields: Option<Vec<Oid>>,
+    /// For a write that can start again, how often it has.
+    write_yields: Option<usize>,
 }
 
 /// The long-waiting clients of all proxies.
@@ -54,30 +59,57 @@ struct Detector {
 
 pub(super) async fn run(cluster: Arc<Cluster>) {
     let epoch = (Instant::now(), SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default());
-    let (mut detector, mut posted) = (Detector::default(), false);
+    let (mut detector, mut posted, mut last_round) = (Detector::default(), false, Instant::now());
     loop {
-        tokio::time::sleep(ROUND).await;
-        let (own, started) = long_waiters(&cluster, |at| (epoch.1 + (at - epoch.0)).as_micros() as u64);
+        tokio::time::sleep(SHORT_ROUND).await;
+        let (newest_write, is_full_round) = (newest_waiting_write(&cluster), last_round.elapsed() >= ROUND);
+        if is_full_round {
+            last_round = Instant::now();
+        } else if newest_write.is_none_or(|waited| waited > ROUND) {
+            continue;
+        }
+        let least = if newest_write.is_some() { Duration::ZERO } else { LONG_WAIT };
+        let (own, started) = long_waiters(&cluster, least, |at| (epoch.1 + (at - epoch.0)).as_micros() as u64);
         if own.is_empty() && !posted {
             continue;
         }
         posted = !own.is_empty();
         let (graph, waiters) = read_waits(&cluster, own).await;
-        detector.yields.retain(|(node, since), _| waiters.get(node).is_some_and(|waiter| waiter.since == *since));
-        let earlier = std::mem::take(&mut detector.suspects);
-        for cycle in graph.cycles() {
-            let Some((WaitNode::Client { proxy, id, .. }, victim)) = choose_victim(&cycle, &waiters) else { continue };
-            victim.yields.iter().for_each(|tables| cluster.ddl_barrier.hold(tables));
-            let Some(&started) = started.get(&id).filter(|_| proxy == cluster.proxy) else { continue };
-            // The shards are not read at one instant, so a cycle counts once it has been seen twice.
-            if earlier.contains(&(id, started)) {
-                let statements = cycle.iter().filter_map(|node| Some((*node, waiters.get(node)?.since)));
-                detector.stop(&cluster, id, started, statements);
-            } else {
-                detector.suspects.push((id, started));
-            }
+        let mut cycles = graph.cycles();
+        cycles.retain(|cycle| !yield_write(&cluster, cycle, &waiters, &started) && graph.spans_shards(cycle));
+        if is_full_round {
+            detector.end_cycles(&cluster, &cycles, &waiters, &started);
         }
     }
+}
+
+/// Of the writes that can yield and have run for a [`SHORT_ROUND`], how long the newest has.
+fn newest_waiting_write(cluster: &Cluster) -> Option<Duration> {
+    let times = cluster.activities.iter().filter_map(|activity| {
+        let state = activity.state();
+        state.write_yields.and(state.running).map(|since| since.elapsed())
+    });
+    times.filter(|&waited| waited >= SHORT_ROUND).min()
+}
+
+/// Returns whether a write in the cycle can yield. The one that has waited longest holds what the others came for, so
+/// it goes first.
+fn yield_write(
+    cluster: &Arc<Cluster>,
+    cycle: &BTreeSet<WaitNode>,
+    waiters: &Waiters,
+    started: &HashMap<i32, Instant>,
+) -> bool {
+    let clients = cycle.iter().filter_map(|node| Some((*node, waiters.get(node)?)));
+    let chosen = clients.filter_map(|(node, waiter)| Some((waiter.write_yields?, waiter.since, node))).min();
+    if let Some((.., WaitNode::Client { proxy, id, .. })) = chosen
+        && let Some(&started) = started.get(&id).filter(|_| proxy == cluster.proxy)
+        && let Some(activity) = cluster.activities.get(&id).map(|entry| entry.clone())
+    {
+        let cluster = cluster.clone();
+        tokio::spawn(async move { activity.interrupt(&cluster, started, Interrupt::Yield).await });
+    }
+    chosen.is_some()
 }
 
 /// The youngest client that can yield, or else the youngest client.
@@ -87,6 +119,29 @@ fn choose_victim<'a>(cycle: &BTreeSet<WaitNode>, waiters: &'a Waiters) -> Option
 }
 
 impl Detector {
+    fn end_cycles(
+        &mut self,
+        cluster: &Arc<Cluster>,
+        cycles: &[BTreeSet<WaitNode>],
+        waiters: &Waiters,
+        started: &HashMap<i32, Instant>,
+    ) {
+        self.yields.retain(|(node, since), _| waiters.get(node).is_some_and(|waiter| waiter.since == *since));
+        let earlier = std::mem::take(&mut self.suspects);
+        for cycle in cycles {
+            let Some((WaitNode::Client { proxy, id, .. }, victim)) = choose_victim(cycle, waiters) else { continue };
+            victim.yields.iter().for_each(|tables| cluster.ddl_barrier.hold(tables));
+            let Some(&started) = started.get(&id).filter(|_| proxy == cluster.proxy) else { continue };
+            // The shards are not read at one instant, so a cycle counts once it has been seen twice.
+            if earlier.contains(&(id, started)) {
+                let statements = cycle.iter().filter_map(|node| Some((*node, waiters.get(node)?.since)));
+                self.stop(cluster, id, started, statements);
+            } else {
+                self.suspects.push((id, started));
+            }
+        }
+    }
+
     fn stop(
         &mut self,
         cluster: &Arc<Cluster>,
@@ -107,12 +162,16 @@ impl Detector {
     }
 }
 
-/// This proxy's clients whose statements have run longer than [`LONG_WAIT`], and when each statement started.
-fn long_waiters(cluster: &Cluster, micros: impl Fn(Instant) -> u64) -> (Vec<BlockedClient>, HashMap<i32, Instant>) {
+/// This proxy's clients whose statements have run longer than `least`, and when each statement started.
+fn long_waiters(
+    cluster: &Cluster,
+    least: Duration,
+    micros: impl Fn(Instant) -> u64,
+) -> (Vec<BlockedClient>, HashMap<i32, Instant>) {
     let (mut waiters, mut started) = (Vec::new(), HashMap::new());
     for activity in cluster.activities.iter() {
         let (state, id) = (activity.state(), activity.key.pid);
-        let Some(since) = state.running.filter(|since| since.elapsed() > LONG_WAIT && !state.links.is_empty()) else {
+        let Some(since) = state.running.filter(|since| since.elapsed() > least && !state.links.is_empty()) else {
             continue;
         };
         started.insert(id, since);
@@ -122,6 +181,7 @@ fn long_waiters(cluster: &Cluster, micros: impl Fn(Instant) -> u64) -> (Vec<Bloc
             since: micros(since),
             backends: state.links.iter().chain(&state.kept).map(|link| (link.shard.0, link.key.pid)).collect(),
             yields: state.yielding.as_ref().map(|yielding| yielding.tables.to_vec()),
+            write_yields: state.write_yields,
         });
     }
     (waiters, started)

@@ -1,4 +1,4 @@
-//! Finds the cycles of lock waits that no single shard can see.
+//! Finds the cycles of lock waits among the sessions of all shards.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -46,7 +46,7 @@ impl WaitGraph {
         seen
     }
 
-    /// The nodes of each cycle. A cycle within one shard is left to that shard's own deadlock detector.
+    /// The nodes of each cycle.
     pub fn cycles(&self) -> Vec<BTreeSet<WaitNode>> {
         let (mut stuck, mut cycles) = (self.stuck(), Vec::new());
         let reach: BTreeMap<WaitNode, _> = stuck.iter().map(|&node| (node, self.reachable(node, &stuck))).collect();
@@ -54,12 +54,15 @@ impl WaitGraph {
             let cycle: BTreeSet<WaitNode> =
                 reach[&node].iter().copied().filter(|other| reach[other].contains(&node)).collect();
             stuck.retain(|other| !cycle.contains(other));
-            let inside = cycle.iter().flat_map(|&member| self.edges(member)).filter(|(next, _)| cycle.contains(next));
-            if BTreeSet::from_iter(inside.map(|(_, shard)| shard)).len() > 1 {
-                cycles.push(cycle);
-            }
+            cycles.extend((!cycle.is_empty()).then_some(cycle));
         }
         cycles
+    }
+
+    /// Whether no shard's own deadlock detector can see the cycle.
+    pub fn spans_shards(&self, cycle: &BTreeSet<WaitNode>) -> bool {
+        let inside = cycle.iter().flat_map(|&member| self.edges(member)).filter(|(next, _)| cycle.contains(next));
+        BTreeSet::from_iter(inside.map(|(_, shard)| shard)).len() > 1
     }
 }
 
@@ -74,7 +77,7 @@ mod tests {
     fn cycles(waits: &[(u64, u64, u16)]) -> Vec<BTreeSet<WaitNode>> {
         let mut graph = WaitGraph::default();
         waits.iter().for_each(|&(waiter, holder, shard)| graph.add_wait(client(waiter), client(holder), shard));
-        graph.cycles()
+        graph.cycles().into_iter().filter(|cycle| graph.spans_shards(cycle)).collect()
     }
 
     #[test]

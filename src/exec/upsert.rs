@@ -9,10 +9,13 @@ use super::sink::Sink;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::fan_out::run::run_fan_out;
 use crate::plan::{DistributedPlan, Upsert};
+use crate::sql::command::Isolation;
 use crate::statement::StatementCtx;
 
-const TRIES: usize = 30;
-/// Fewer tries when the statement's own `DO UPDATE` may be the cause of the unique violation.
+/// How many tries in a row may fail with the same conflicts in the indexes. A lost race changes those, unless the
+/// winner's row is gone again.
+const TRIES: usize = 64;
+/// Fewer tries when the statement itself may be the cause of the unique violation.
 const TRIES_IN_DOUBT: usize = 3;
 
 pub async fn run_upsert(
@@ -36,37 +39,48 @@ pub async fn run_upsert(
         upsert.skips_any && is_own && error.is(&SqlState::UNIQUE_VIOLATION) && !is_race(error)
     };
     ctx.txn.open_implicit();
-    for tried in 1.. {
+    let (mut last_conflicts, mut tried) = (None, 0);
+    while tried < TRIES {
         ctx.txn.savepoint(String::new())?;
-        ctx.out.is_tentative = true;
+        let was_tentative = std::mem::replace(&mut ctx.out.is_tentative, true);
         let outcome = run_fan_out(ctx, plan, query, sink).await;
-        ctx.out.is_tentative = false;
+        ctx.out.is_tentative = was_tentative;
+        let conflicts = ctx.txn.validity.conflicts.take();
         let Err(error) = outcome else {
             ctx.txn.release_internal_savepoint();
             return outcome;
         };
         ctx.row_movement = None;
         let error = ctx.txn.activity.explain(error);
-        let is_undone = ctx.txn.undo_internal_savepoint().await.is_ok();
-        if is_undone && is_misrouted(&error) {
-            return Err(SqlError::refusal(
-                "ON CONFLICT cannot tell which of its rows to skip, as they repeat several keys across shards",
-                "Name one key after ON CONFLICT, or insert the rows one at a time.",
-            ));
-        }
-        if !is_undone || !is_race(&error) || upsert.can_break && tried >= TRIES_IN_DOUBT {
+        if ctx.txn.undo_internal_savepoint().await.is_err() || !is_race(&error) && !is_misrouted(&error) {
             return Err(error);
         }
-        if ctx.txn.has_snapshots() && !upsert.can_break || !ctx.out.rewind(sent) {
+        tried = if std::mem::replace(&mut last_conflicts, conflicts) == conflicts { tried + 1 } else { 1 };
+        let is_in_doubt = is_misrouted(&error) || upsert.has_other_writes || upsert.can_break && conflicts.is_some();
+        if is_in_doubt && tried >= TRIES_IN_DOUBT {
+            return Err(if is_race(&error) { error } else { repeats_keys() });
+        }
+        let is_fixed = ctx.txn.isolation() > Isolation::ReadCommitted;
+        if is_fixed && !is_in_doubt || !ctx.out.rewind(sent) {
             let message = "could not serialize access due to concurrent update";
             return Err(SqlError::new(SqlState::T_R_SERIALIZATION_FAILURE, message).hint("Run the transaction again."));
         }
-        if tried >= TRIES {
-            break;
+        if tried == 2 && !is_fixed {
+            // The winner may have committed its row, and not yet its entry.
+            let indexes = upsert.arbiters.iter().filter_map(|&id| catalog.index(id));
+            let shards = indexes.flat_map(|index| index.distribution().shards.iter());
+            ctx.txn.await_commits(&shards.filter(|&id| ctx.txn.cluster.shard(id).lease.is_up()).collect()).await?;
         }
     }
     Err(SqlError::refusal(
         "ON CONFLICT keeps meeting a duplicate on another shard that the proposed rows do not show",
         "Give the values that triggers would leave in the key, or insert the rows one at a time.",
     ))
+}
+
+fn repeats_keys() -> SqlError {
+    SqlError::refusal(
+        "ON CONFLICT cannot tell which of its rows to skip, as they repeat several keys across shards",
+        "Name one key after ON CONFLICT, or insert the rows one at a time.",
+    )
 }

@@ -2,6 +2,7 @@
 //! where Postgres finds the conflict in the local index.
 
 use std::collections::{BTreeMap, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::entries::join_for_lookup;
 use super::index_table::conflicts_sql;
@@ -69,7 +70,7 @@ async fn find_conflicts(
             shard,
             &conflicts_sql(index),
             &[array_text(rows.iter().filter_map(|&row| entries[row]))],
-            &["int8", "text"],
+            &["int8", "text", "xid"],
         )?;
     }
     let answers = rows_of_each(ctx.txn, &sorted.keys().copied().collect()).await?;
@@ -79,6 +80,11 @@ async fn find_conflicts(
         for (&row, answer) in rows.iter().zip(answers) {
             let first = answer.value(0).and_then(|raw| raw.first_chunk()).map(|&raw| i64::from_be_bytes(raw) as usize);
             conflicts[row].first = first.and_then(|first| rows.get(first)).copied();
+            if answer.value(1).is_some() || conflicts[row].first != Some(row) {
+                let (digest, mut hasher) = (ctx.txn.validity.conflicts.get_or_insert(0), DefaultHasher::new());
+                answer.0.body().hash(&mut hasher);
+                *digest = digest.wrapping_add(hasher.finish());
+            }
             held.extend(answer.value(1).map(|_| row));
             holders.extend(answer.text(1));
         }

@@ -133,13 +133,14 @@ pub fn lookup_sql(index: &GlobalIndex, width: usize, lists: bool, outputs: &[usi
 }
 
 /// A query that returns, for each entry in `$1` in order, the position of the first entry with the same keys, and the
-/// stored entry with those keys.
+/// stored entry with those keys and its `xmin`.
 pub fn conflicts_sql(index: &GlobalIndex) -> String {
     let index_table = index.index_table.sql_name();
     let keys = Vec::from_iter((0..index.local_index.keys.len()).map(|field| collated(index, field, "(e.entry).")));
     format!(
-        "SELECT min(n) OVER (PARTITION BY {}) - 1, (SELECT concat(s.*) FROM {index_table} s WHERE {} LIMIT 1) \
-         FROM (SELECT text::{index_table} AS entry, n FROM unnest($1::text[]) WITH ORDINALITY given (text, n) OFFSET 0) e ORDER BY n",
+        "SELECT min(n) OVER (PARTITION BY {}) - 1, stored.* \
+         FROM (SELECT text::{index_table} AS entry, n FROM unnest($1::text[]) WITH ORDINALITY given (text, n) OFFSET 0) e \
+         LEFT JOIN LATERAL (SELECT concat(s.*), s.xmin FROM {index_table} s WHERE {} LIMIT 1) stored ON true ORDER BY n",
         keys.join(", "),
         same_keys_sql(index)
     )

@@ -8,6 +8,8 @@ pub struct Upsert {
     pub arbiters: Vec<u32>,
     /// The statement's own `DO UPDATE` can violate an arbiter, so a violation need not come from a race.
     pub can_break: bool,
+    /// So can another write in the same statement.
+    pub has_other_writes: bool,
     /// The clause has no conflict target, so it skips a duplicate in any unique index.
     pub skips_any: bool,
 }
@@ -15,8 +17,7 @@ pub struct Upsert {
 impl Upsert {
     pub(super) fn find(query: &Query, graph: &ColumnGraph) -> Option<Self> {
         let indexes = Vec::from_iter(graph.blocks.iter().flat_map(|block| &block.arbiters));
-        let mut can_break = graph.blocks.iter().filter(|block| block.writes).count() > 1;
-        let mut skips_any = false;
+        let (mut can_break, mut skips_any) = (false, false);
         query.walk(&mut |query| {
             let Body::Insert(insert) = &query.body else { return };
             skips_any |= insert.on_conflict.iter().any(|conflict| matches!(conflict.arbiter, Arbiter::Any));
@@ -32,6 +33,7 @@ impl Upsert {
         (!indexes.is_empty()).then(|| Self {
             arbiters: indexes.iter().map(|index| index.id).collect(),
             can_break,
+            has_other_writes: graph.blocks.iter().filter(|block| block.writes).count() > 1,
             skips_any,
         })
     }

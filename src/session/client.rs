@@ -107,6 +107,7 @@ impl Session {
             let (mut ctx, state) = self.statement();
             // After a few retries, even a read takes the write fence, so that cutovers cannot starve it.
             ctx.txn.validity.needs_write_fence = retries >= RETRIES_BEFORE_FENCE;
+            ctx.txn.validity.retries = retries;
             let (is_lone, sent) = (ctx.txn.block == TxnBlock::None, ctx.out.sent());
             let served = run_statement(&mut ctx, state, source, request).await;
             let may_retry = served.as_ref().is_err_and(|error| {

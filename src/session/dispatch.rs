@@ -8,6 +8,7 @@ use super::home::discard_temporary;
 use super::listen::run_listen;
 use super::settings::{run_set, run_show};
 use super::state::SessionState;
+use super::yielding_write::{may_yield, run_yielding_write};
 use crate::ddl::{
     create_as, locked_tables, refresh_view, run_concurrently, run_definition, run_lock, run_maintenance, run_truncate,
 };
@@ -93,7 +94,10 @@ async fn run_client_query(
     let mut query = Execution::new(source, &cached.route, request);
     ctx.reach.shards = 1;
     state.sample_load(ctx, &query);
-    let outcome = run_routed(ctx, &mut query, &mut ClientSink::new(request)).await?;
+    let outcome = match cached.route.effects.writes && may_yield(&ctx.names.catalog, &cached.route.effects) {
+        true => Box::pin(run_yielding_write(ctx, &mut query)).await?,
+        false => run_routed(ctx, &mut query, &mut ClientSink::new(request)).await?,
+    };
     cached.shape.iter().for_each(|shape| shape.record(ctx.reach.tier, ctx.reach.shards, ctx.txn.statement_time()));
     Ok(outcome)
 }

@@ -15,6 +15,7 @@ mod service;
 mod settings;
 mod shard_defaults;
 mod state;
+mod yielding_write;
 
 pub use client::Session;
 pub use dispatch::Served;

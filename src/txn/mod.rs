@@ -58,4 +58,4 @@ pub use transaction::{CatalogDraft, Transaction, TxnBlock};
 pub use validity::RouteValidity;
 pub use version_hold::{VersionHold, hold_versions};
 pub use visibility::start_lone_write;
-pub use yielding::{end_lock_attempt, start_lock_attempt};
+pub use yielding::{end_lock_attempt, end_write_attempt, start_lock_attempt, start_write_attempt};

@@ -108,6 +108,8 @@ pub struct TopLevelState {
     pub inherited_modes: Modes,
     /// A counter that grows with each statement that writes.
     pub writes: u64,
+    /// How many writes have run under a savepoint so that they could yield.
+    pub(super) write_attempts: usize,
     /// Above READ COMMITTED, the shards that have the transaction's snapshot, if it was taken on all at once.
     pub(super) snapshots: Option<ShardSet>,
     /// Above READ COMMITTED, the catalog at the first read. It says which shards the snapshots show rows on.

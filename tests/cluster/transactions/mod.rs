@@ -14,4 +14,5 @@ mod random;
 mod recovery;
 mod reference;
 mod serializable;
+mod unique_keys;
 mod visibility;
