@@ -1,21 +1,44 @@
 //! What an earlier release has stored opens whole.
 
+use std::collections::BTreeSet;
+
 use crate::support::{ADMIN, APP, KEEPER, Options, Site, eventually, needs_pgweave, program, run};
 
-/// `tests/upgrade/make-format-3` tells how it was made, and what it holds.
-const FORMAT_3: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/upgrade/format-3");
+/// `make-fixture` there tells how each format's folder was made, and what it holds.
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/upgrade");
 const SHARDS: [usize; 3] = [0, 1, 2];
 const BOATS: &str =
     "SELECT count(*), max(boat), count(area) FROM boats JOIN colours USING (colour) LEFT JOIN sails USING (boat)";
+/// The schema `pgweave`, without the objects that are generated for a table, an index or a role.
+const DEFINITIONS: &str = r"
+    WITH own AS (SELECT * FROM pg_class WHERE relnamespace = 'pgweave'::regnamespace AND relname !~ '^index_\d')
+    SELECT concat_ws(' ', relname, relkind, relpersistence, relreplident, pg_get_indexdef(oid), pg_get_viewdef(oid)) FROM own
+    UNION ALL SELECT concat_ws(' ', relname, attname, atttypid::regtype, attnotnull, pg_get_expr(adbin, adrelid))
+    FROM own JOIN pg_attribute ON attrelid = own.oid AND attnum > 0 AND NOT attisdropped
+    LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+    UNION ALL SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM own)
+    UNION ALL SELECT concat_ws(' ', oid::regprocedure, md5(pg_get_functiondef(oid))) FROM pg_proc
+    WHERE pronamespace = 'pgweave'::regnamespace AND prokind <> 'a' AND proname !~ '^generated_|_\d+$'
+    UNION ALL SELECT 'format ' || format FROM pgweave.identity";
 
 #[test]
 fn format_3_opens_with_its_commits_and_its_move_unfinished() {
+    open_fixture(3);
+}
+
+#[test]
+fn format_4_opens_with_its_commits_and_its_move_unfinished() {
+    open_fixture(4);
+}
+
+fn open_fixture(format: u32) {
     needs_pgweave!();
     let mut site = Site::unstarted(Options::default());
     for shard in SHARDS {
         let mut psql = program("psql", &site.servers[shard].login(ADMIN, &site.database), "");
         psql.args(["-Xq", "-v", "ON_ERROR_STOP=1"]);
-        run(psql.args(["every-shard".into(), format!("s{shard}")].map(|name| format!("--file={FORMAT_3}/{name}.sql"))));
+        let file = |name: &str| format!("--file={FIXTURES}/format-{format}/{name}.sql");
+        run(psql.args([file("every-shard"), file(&format!("s{shard}"))]));
     }
     let prepared = "SELECT count(*) FROM pg_prepared_xacts WHERE database = current_database()";
     assert_eq!(site.on_each_shard(prepared).concat(), ["2", "2", "0", "0"]);
@@ -48,6 +71,15 @@ fn format_3_opens_with_its_commits_and_its_move_unfinished() {
     assert_eq!(client.lines("SELECT * FROM pgweave.check_cluster()"), [""; 0]);
     let mut direct = site.servers[1].login(APP, &site.database).client();
     assert_eq!(direct.error("DELETE FROM pgweave.decisions").code(), "42501");
+
+    // The fourth database is still empty, and becomes a cluster of its own.
+    let config = site.config(&[3]).replace(KEEPER, ADMIN);
+    site.proxies[0].start(&config);
+    let mut found = site.on_each_shard(DEFINITIONS).into_iter().map(BTreeSet::from_iter);
+    let fresh = found.next_back().unwrap();
+    for migrated in found {
+        assert_eq!(Vec::from_iter(migrated.symmetric_difference(&fresh)), [""; 0], "differs from a new shard");
+    }
 }
 
 #[test]
