@@ -2,10 +2,12 @@
 -- roles can call them, so each SECURITY DEFINER function either asks for a proxy's secret or is harmless.
 
 -- Fails unless `secret` is a running proxy's. The type is point so that no log can show it: see backend/credential.rs.
+-- Every name is qualified, since setting the search path would be a measurable part of a short write.
 CREATE OR REPLACE FUNCTION pgweave.authorize(secret point) RETURNS void
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SECURITY DEFINER AS $$
 BEGIN
-    IF NOT EXISTS (SELECT FROM pgweave.proxies WHERE secret_hash = sha256(point_send(secret))) THEN
+    PERFORM FROM pgweave.proxies WHERE secret_hash OPERATOR(pg_catalog.=) pg_catalog.sha256(pg_catalog.point_send(secret));
+    IF NOT FOUND THEN
         RAISE insufficient_privilege USING MESSAGE = 'this function is for pgweave''s own use';
     END IF;
 END $$;

@@ -18,6 +18,7 @@ const MIGRATIONS: [(&str, &str); 2] =
 const FUNCTIONS: &str = concat!(
     include_str!("functions.sql"),
     include_str!("commit.sql"),
+    include_str!("queues.sql"),
     include_str!("../integrity/reference.sql"),
     include_str!("../integrity/guard.sql"),
     include_str!("../integrity/row_locks.sql"),

@@ -22,3 +22,7 @@ CREATE TYPE pgweave.row_trace AS (number int, outcome text, shard int, relation 
 -- Prepared transactions that are slow to end. No reader can have seen one before `as_of`, so a statement that began
 -- earlier need not wait for it. NULL means that a reader may have, and that the outcome cannot be learned.
 CREATE UNLOGGED TABLE pgweave.unseen (gid text COLLATE "C" PRIMARY KEY, as_of timestamptz);
+
+-- These are created again, with a condition that lists a SERIALIZABLE transaction's rows. See queues.sql.
+DROP TRIGGER IF EXISTS entries_taken ON pgweave.entries;
+DROP TRIGGER IF EXISTS strays_taken ON pgweave.strays;

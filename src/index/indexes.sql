@@ -30,16 +30,15 @@ END $$;
 CREATE OR REPLACE FUNCTION pgweave.expect_entries() RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     SET CONSTRAINTS pgweave.entries_taken DEFERRED;
-    PERFORM pg_catalog.set_config('pgweave.noted', 'on', true);
     RAISE INFO USING MESSAGE = 'entries', ERRCODE = 'PW002';
-    RETURN true;
+    RETURN pg_catalog.set_config('pgweave.noted', 'on', true) IS NOT NULL;
 END $$;
 
 -- Keeps a transaction from committing with a captured entry that the proxy has not taken.
 CREATE OR REPLACE FUNCTION pgweave.assert_applied() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
-    IF EXISTS (SELECT FROM pgweave.entries WHERE xid = NEW.xid AND position = NEW.position) THEN
+    IF EXISTS (SELECT FROM pgweave.entries WHERE ctid = NEW.ctid) THEN
         RAISE feature_not_supported USING MESSAGE = 'a table with a global index cannot be written on one shard alone',
             HINT = 'Write it through pgweave, with a statement of its own.', SCHEMA = 'pgweave', CONSTRAINT = 'entries_taken';
     END IF;
@@ -50,7 +49,7 @@ DO $$
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = 'pgweave.entries'::regclass) THEN
         CREATE CONSTRAINT TRIGGER entries_taken AFTER INSERT ON pgweave.entries INITIALLY DEFERRED
-            FOR EACH ROW WHEN (NOT NEW.logged) EXECUTE FUNCTION pgweave.assert_applied();
+            FOR EACH ROW WHEN (NOT NEW.logged AND pgweave.note_queued(NEW.tableoid, NEW.ctid)) EXECUTE FUNCTION pgweave.assert_applied();
         ALTER TABLE pgweave.entries ENABLE ALWAYS TRIGGER entries_taken;
     END IF;
 END $$;
@@ -62,26 +61,37 @@ END $$;
 -- puts TRUNCATEs first and added entries last. It also packs entries that were captured row by row into chunks.
 CREATE OR REPLACE FUNCTION pgweave.take_entries(secret point, after bigint, most int, is_first boolean)
 RETURNS TABLE (place bigint, index int, author name, change int, rows text[])
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_column
 DECLARE
     own xid8 := pg_current_xact_id();
+    listed tid[] := CASE WHEN current_setting('transaction_isolation') = 'serializable' THEN pgweave.queued_rows('pgweave.entries', after) END;
+    packs boolean;
 BEGIN
     PERFORM pgweave.authorize(secret), set_config('pgweave.noted', '', true);
-    IF is_first AND (SELECT min(change) < max(change) OR count(*) > most AND avg(pg_column_size(rows)) < 500
-                     FROM pgweave.entries WHERE xid = own AND position > after AND NOT logged) THEN
+    IF is_first AND listed IS NULL THEN
+        SELECT min(change) < max(change) OR count(*) > most AND avg(pg_column_size(rows)) < 500
+        INTO packs FROM pgweave.entries WHERE xid = own AND position > after AND NOT logged;
+    ELSIF is_first THEN
+        SELECT min(change) < max(change) OR count(*) > most AND avg(pg_column_size(rows)) < 500
+        INTO packs FROM pgweave.entries WHERE ctid = ANY (listed) AND NOT logged;
+    END IF;
+    IF packs THEN
         SET CONSTRAINTS pgweave.entries_taken DEFERRED;
-        WITH taken AS (DELETE FROM pgweave.entries WHERE xid = own AND position > after AND NOT logged RETURNING *)
+        WITH scanned AS (DELETE FROM pgweave.entries WHERE listed IS NULL AND xid = own AND position > after AND NOT logged RETURNING *),
+        fetched AS (DELETE FROM pgweave.entries WHERE ctid = ANY (listed) AND NOT logged RETURNING *)
         INSERT INTO pgweave.entries (index, author, logged, change, rows)
         SELECT index, author, false, change, array_agg(entry) FROM (
             SELECT index, author, sign(total)::int AS change, entry, (row_number() OVER ()) / 1000 AS part
-            FROM (SELECT index, author, entry, sum(change) AS total FROM taken, unnest(rows) entry
+            FROM (SELECT index, author, entry, sum(change) AS total FROM (TABLE scanned UNION ALL TABLE fetched) taken, unnest(rows) entry
                   GROUP BY 1, 2, 3 HAVING sum(change) <> 0 OR bool_or(change = 0)) net, generate_series(1, greatest(abs(total), 1))
         ) parts GROUP BY index, author, change, part ORDER BY abs(change), change;
+        listed := CASE WHEN listed IS NOT NULL THEN pgweave.queued_rows('pgweave.entries', after) END;
     END IF;
     RETURN QUERY WITH taken AS (
-        DELETE FROM pgweave.entries WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM pgweave.entries WHERE xid = own AND position > after AND NOT logged ORDER BY position LIMIT most))
+        DELETE FROM pgweave.entries WHERE NOT logged AND ctid = ANY (coalesce(listed[:most], ARRAY(
+            SELECT ctid FROM pgweave.entries WHERE xid = own AND position > after AND NOT logged ORDER BY position LIMIT most)))
         RETURNING *
     ) SELECT position, index, author, change, rows FROM taken ORDER BY position;
 END $$;

@@ -74,7 +74,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgweave.assert_taken() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
-    IF EXISTS (SELECT FROM pgweave.strays WHERE xid = NEW.xid AND position = NEW.position) THEN
+    IF EXISTS (SELECT FROM pgweave.strays WHERE ctid = NEW.ctid) THEN
         RAISE feature_not_supported USING MESSAGE = format('a row of %s belongs on another shard', NEW.relation::regclass),
             HINT = 'Change distribution keys with an UPDATE through pgweave, and leave pgweave.moving unset.';
     END IF;
@@ -84,7 +84,7 @@ END $$;
 DO $$ BEGIN
     IF NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = 'pgweave.strays'::regclass) THEN
         CREATE CONSTRAINT TRIGGER strays_taken AFTER INSERT ON pgweave.strays INITIALLY DEFERRED
-        FOR EACH ROW EXECUTE FUNCTION pgweave.assert_taken();
+        FOR EACH ROW WHEN (pgweave.note_queued(NEW.tableoid, NEW.ctid)) EXECUTE FUNCTION pgweave.assert_taken();
         ALTER TABLE pgweave.strays ENABLE ALWAYS TRIGGER strays_taken;
     END IF;
 END $$;
@@ -92,14 +92,17 @@ END $$;
 -- Removes and returns queued rows. Those up to position `after` have been taken before.
 CREATE OR REPLACE FUNCTION pgweave.take_strays(secret point, after bigint, most int)
 RETURNS TABLE (relation oid, content text, number bigint, place tid, born xid)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    listed tid[] := CASE WHEN current_setting('transaction_isolation') = 'serializable' THEN pgweave.queued_rows('pgweave.strays', after) END;
 BEGIN
     PERFORM pgweave.authorize(secret), set_config('pgweave.moving', '', true);
+    -- A row of any other author stays, and fails the commit.
     RETURN QUERY WITH taken AS (
-        DELETE FROM pgweave.strays WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM pgweave.strays f WHERE xid = pg_current_xact_id() AND position > after
-                AND (author = current_user OR pg_has_role(author, (SELECT relowner FROM pg_class WHERE oid = f.relation), 'USAGE'))
-            ORDER BY position LIMIT most))
+        DELETE FROM pgweave.strays f WHERE ctid = ANY (coalesce(listed[:most], ARRAY(
+                SELECT ctid FROM pgweave.strays WHERE xid = pg_current_xact_id() AND position > after ORDER BY position LIMIT most)))
+            AND (author = current_user OR pg_has_role(author, (SELECT relowner FROM pg_class WHERE oid = f.relation), 'USAGE'))
         RETURNING *
     ) SELECT t.relation, t.content, t.position, t.place, t.born FROM taken t ORDER BY t.position;
 END $$;

@@ -35,15 +35,28 @@ SET bytea_output = hex AS $$
 DECLARE
     old_place tid := CASE WHEN TG_OP <> 'INSERT' THEN OLD.ctid END;
     new_place tid := CASE WHEN TG_OP <> 'DELETE' THEN NEW.ctid END;
+    is_serializable boolean := current_setting('transaction_isolation') = 'serializable';
     number bigint;
+    queued tid;
 BEGIN
-    DELETE FROM pgweave.change_order
-    WHERE (xid, relation, place, is_insert) = (pg_current_xact_id(), TG_RELID, coalesce(old_place, new_place), old_place IS NULL)
-    RETURNING position INTO STRICT number;
+    IF is_serializable THEN
+        -- Unlike an index scan, ON CONFLICT finds the row without a predicate lock.
+        INSERT INTO pgweave.change_order AS o VALUES (pg_current_xact_id(), TG_RELID, coalesce(old_place, new_place), old_place IS NULL, 0)
+        ON CONFLICT (xid, relation, place, is_insert) DO UPDATE SET position = o.position RETURNING ctid INTO queued;
+        DELETE FROM pgweave.change_order WHERE ctid = queued AND position > 0 RETURNING position INTO STRICT number;
+    ELSE
+        DELETE FROM pgweave.change_order
+        WHERE (xid, relation, place, is_insert) = (pg_current_xact_id(), TG_RELID, coalesce(old_place, new_place), old_place IS NULL)
+        RETURNING position INTO STRICT number;
+    END IF;
     -- concat, because a cast to text could be a user's function.
     INSERT INTO pgweave.changes
     VALUES (pg_current_xact_id(), number, current_setting('pgweave.change')::bigint, TG_RELID,
-            nullif(concat(OLD), ''), nullif(concat(NEW), ''), old_place, new_place);
+            nullif(concat(OLD), ''), nullif(concat(NEW), ''), old_place, new_place)
+    RETURNING ctid INTO queued;
+    IF is_serializable THEN
+        PERFORM pgweave.note_queued('pgweave.changes'::regclass, queued);
+    END IF;
     RETURN NULL;
 END $$;
 
@@ -51,13 +64,17 @@ END $$;
 -- dead rows of earlier calls again and again.
 CREATE OR REPLACE FUNCTION pgweave.take_changes(secret point, after bigint, most int, most_bytes int)
 RETURNS TABLE (number bigint, has_more boolean, relation oid, old text, new text, old_place tid, new_place tid, checked_after bigint)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    queued tid[] := CASE WHEN current_setting('transaction_isolation') = 'serializable' THEN pgweave.queued_rows('pgweave.changes', after) END;
 BEGIN
     PERFORM pgweave.authorize(secret), set_config('pgweave.copying', '', true);
     RETURN QUERY WITH listed AS MATERIALIZED (
         SELECT ctid, row_number() OVER earlier <= most AND sum(size) OVER earlier - size < most_bytes AS fits FROM (
             SELECT ctid, position, coalesce(octet_length(c.old), 0) + coalesce(octet_length(c.new), 0) AS size FROM pgweave.changes c
-            WHERE xid = pg_current_xact_id() AND position > after ORDER BY position LIMIT most + 1) next
+            WHERE ctid = ANY (coalesce(queued[:most + 1], ARRAY(
+                SELECT ctid FROM pgweave.changes WHERE xid = pg_current_xact_id() AND position > after ORDER BY position LIMIT most + 1)))) next
         WINDOW earlier AS (ORDER BY position)
     ), taken AS (
         DELETE FROM pgweave.changes WHERE ctid = ANY (ARRAY(SELECT ctid FROM listed WHERE fits)) RETURNING *
@@ -91,6 +108,14 @@ CREATE OR REPLACE FUNCTION pgweave.change_in_order(change text, places tid[], ne
 SET enable_hashjoin = off SET enable_mergejoin = off SET enable_seqscan = off SET jit = off SET xmloption = content AS $$
 BEGIN
     EXECUTE change USING places, news;
+END $$;
+
+-- Runs a `find` query that has a unique key. A scan of the whole copy would put a SERIALIZABLE transaction in conflict
+-- with every other writer of the table.
+CREATE OR REPLACE FUNCTION pgweave.find_by_key(find text, olds text[]) RETURNS TABLE (number bigint, place tid) LANGUAGE plpgsql
+SET enable_hashjoin = off SET enable_mergejoin = off SET enable_seqscan = off SET enable_material = off AS $$
+BEGIN
+    RETURN QUERY EXECUTE find USING olds;
 END $$;
 
 -- The query `find` locks the row for each of `olds` that is not NULL. If one is missing, this returns false and changes

@@ -104,7 +104,8 @@ async fn try_applying(
     (keys, owner): (ForeignKeyAction, Option<&str>),
     waits: bool,
 ) -> Result<ShardSet> {
-    let (secret, find, change) = (ctx.txn.cluster.secret.clone(), sql::find(catalog, batch, waits), sql::change(batch));
+    let (secret, find, change) =
+        (ctx.txn.cluster.secret.clone(), sql::find(catalog, batch, waits, ctx.txn.isolation()), sql::change(batch));
     let array = |rows: &[Option<String>]| text_array(rows.iter().map(Option::as_deref));
     let given: [Bytes; 4] = [find.text.into(), change.text.into(), array(&find.rows), array(&change.rows)];
     let values = [secret.bytes()].into_iter().chain(given).map(Some).collect();

@@ -8,7 +8,8 @@ use std::borrow::Cow;
 
 use super::batch::{ChangeBatch, RowChange, RowValues};
 use crate::catalog::{Catalog, FIRST_USER_OID, Index, IndexKey, TableColumn};
-use crate::sql::{nullable_array_text, quote_name};
+use crate::sql::command::Isolation;
+use crate::sql::{nullable_array_text, quote_literal, quote_name};
 
 /// A statement, and for each change the text of an array that the statement reads as `v`.
 pub struct ReplayStatement {
@@ -22,7 +23,7 @@ pub struct ReplayStatement {
 ///
 /// When `waits` is true, the row's earlier writers have finished. A delete by key then takes no lock, because locking
 /// needs the right to update.
-pub fn find(catalog: &Catalog, batch: &ChangeBatch, waits: bool) -> ReplayStatement {
+pub fn find(catalog: &Catalog, batch: &ChangeBatch, waits: bool, isolation: Isolation) -> ReplayStatement {
     let (table, name) = (batch.table, batch.table.sql_name());
     let (keys, is_unique) = best_index(batch).map_or((Vec::new(), false), |(index, keys)| (keys, is_key(index)));
     let compared = if is_unique { Vec::new() } else { stored(batch) };
@@ -37,11 +38,15 @@ pub fn find(catalog: &Catalog, batch: &ChangeBatch, waits: bool) -> ReplayStatem
     let mut conditions = Vec::from_iter(keys.iter().zip(1..).map(equal));
     let given = "pg_catalog.unnest($1) WITH ORDINALITY given (v, n) WHERE v IS NOT NULL";
     let text = if is_unique {
-        format!(
+        let text = format!(
             "SELECT s.n, t.ctid FROM (SELECT v::pg_catalog.text[], n FROM {given} OFFSET 0) s JOIN ONLY {name} t ON {}{}",
             conditions.join(" AND "),
             if waits && batch.only_deletes() { "" } else { " FOR NO KEY UPDATE OF t" }
-        )
+        );
+        match isolation {
+            Isolation::Serializable => format!("SELECT * FROM pgweave.find_by_key({}, $1)", quote_literal(&text)),
+            _ => text,
+        }
     } else {
         conditions.push(format!(
             "pgweave.row_text(ROW({})) OPERATOR(pg_catalog.=) pg_catalog.concat(ROW({}))",

@@ -10,6 +10,7 @@ mod migrations;
 mod order;
 mod outages;
 mod proxies;
+mod queues;
 mod random;
 mod recovery;
 mod reference;
