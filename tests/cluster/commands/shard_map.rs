@@ -105,7 +105,8 @@ fn a_file_that_contradicts_the_cluster_stops_start_up() {
     let without_one = site.config(&[0, 1, 3]);
     assert_stops(&mut site, &without_one, &["s2"]);
     assert_stops(&mut site, &good.replace("'s1'", "'x'").replace("'s2'", "'s1'").replace("'x'", "'s2'"), &["s1", "s2"]);
-    let stranger = Site::new();
+    let mut stranger = Site::unstarted(Options::default());
+    stranger.restart(0);
     let with_stranger = good.replace(&site.url(3), &stranger.url(3));
     assert_stops(&mut site, &with_stranger, &["s3", "another cluster"]);
 

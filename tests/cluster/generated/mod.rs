@@ -3,7 +3,7 @@
 //! | variable | meaning | default |
 //! | --- | --- | --- |
 //! | `PGWEAVE_GENERATED_SEED` | fixes every choice | 1 |
-//! | `PGWEAVE_GENERATED_COUNT` | how many statements to run | 800 |
+//! | `PGWEAVE_GENERATED_COUNT` | how many statements to run | 400, or 800 under `PGWEAVE_TEST_THOROUGH` |
 //! | `PGWEAVE_GENERATED_FIRST` | the number of the first, to replay one | 0 |
 //! | `PGWEAVE_GENERATED_PER_SCHEMA` | how many run on one random schema, whose set-up is slow; give it to a replay too | 100 |
 //! | `PGWEAVE_GENERATED_WRITES` | the percentage that are writes | 14 |
@@ -38,15 +38,16 @@ use spread::Spread;
 use tally::Tally;
 use world::World;
 
-use crate::support::{Site, env_option};
+use crate::support::{Site, env_option, is_thorough};
 
 const CASES_IN_A_WORLD: u64 = 100;
-const DEFAULT_COUNT: u64 = 800;
+const DEFAULT_COUNT: u64 = 400;
 
 #[test]
 fn random_statements_answer_as_postgres_does() {
     let first = env_option("PGWEAVE_GENERATED_FIRST").unwrap_or(0);
-    let count = env_option("PGWEAVE_GENERATED_COUNT").unwrap_or(DEFAULT_COUNT);
+    let count =
+        env_option("PGWEAVE_GENERATED_COUNT").unwrap_or(if is_thorough() { 2 * DEFAULT_COUNT } else { DEFAULT_COUNT });
     let keep_going: Option<usize> = env_option("PGWEAVE_GENERATED_KEEP_GOING");
     let per_world = env_option("PGWEAVE_GENERATED_PER_SCHEMA").unwrap_or(CASES_IN_A_WORLD);
     let site = Site::new();

@@ -17,7 +17,7 @@ use nix::{
 };
 use parking_lot::Mutex;
 
-use super::{Client, Login, Process, command, eventually, free_port, fresh_path};
+use super::{Answer, Client, Login, Process, command, eventually, free_port, fresh_path};
 
 /// Owns each test's database, and is no superuser.
 pub const APP: &str = "app";
@@ -36,8 +36,8 @@ max_connections = 400
 max_prepared_transactions = 200
 shared_buffers = 64MB
 shared_preload_libraries = 'pg_stat_statements'
-# Tests share the servers, and must not evict one another's counts.
-pg_stat_statements.max = 50000
+# Tests share the servers, and must not evict one another's counts. Each read of the counts loads every text.
+pg_stat_statements.max = 15000
 timezone = 'UTC'
 fsync = off
 full_page_writes = off
@@ -61,24 +61,30 @@ pub struct Server {
     pub port: u16,
     data: PathBuf,
     process: Mutex<Option<Process>>,
+    /// Idle connections for [`Self::ask`]. Only a shared server keeps any, since it never restarts.
+    idle: Option<Mutex<Vec<Client>>>,
 }
 
 impl Server {
     /// One of the servers that tests share, each in a database of its own. Never crash one.
     pub fn shared(number: usize) -> Arc<Server> {
         static SERVERS: [OnceLock<Arc<Server>>; 5] = [const { OnceLock::new() }; 5];
-        SERVERS[number].get_or_init(|| Server::private(number, "")).clone()
+        SERVERS[number].get_or_init(|| Server::new(number, "", Some(Mutex::default()))).clone()
+    }
+
+    pub fn private(number: usize, settings: &str) -> Arc<Server> {
+        Server::new(number, settings, None)
     }
 
     /// Servers with different numbers hand out different OIDs, as real shards do.
-    pub fn private(number: usize, settings: &str) -> Arc<Server> {
+    fn new(number: usize, settings: &str, idle: Option<Mutex<Vec<Client>>>) -> Arc<Server> {
         let data = data_folder();
         run(unprivileged(Path::new("cp")).arg("-Rp").arg(TEMPLATE.join(".")).arg(&data));
         fs::write(data.join("postgresql.auto.conf"), settings).unwrap();
-        let server = Server { port: free_port(), data, process: Mutex::new(None) };
+        let server = Server { port: free_port(), data, process: Mutex::new(None), idle };
         server.start();
         server.admin("postgres").ok(&format!(
-            "CREATE EXTENSION pg_stat_statements;
+            "CREATE EXTENSION pg_stat_statements; ALTER ROLE {ADMIN} SET pg_stat_statements.track = none;
              CREATE ROLE {KEEPER} LOGIN; GRANT SET ON PARAMETER session_replication_role TO {KEEPER};
              SELECT count(lo_unlink(lo_create(0))) FROM generate_series(1, {number} * 1009)"
         ));
@@ -92,7 +98,7 @@ impl Server {
         let mut backup = unprivileged(&postgres_bin().join("pg_basebackup"));
         run(backup.args(["-h", "127.0.0.1", "-p", &port, "-U", ADMIN, "-R", "-N", "-c", "fast", "-D"]).arg(&data));
         fs::set_permissions(&data, fs::Permissions::from_mode(0o700)).unwrap();
-        let standby = Server { port: free_port(), data, process: Mutex::new(None) };
+        let standby = Server { port: free_port(), data, process: Mutex::new(None), idle: None };
         standby.start();
         self.set("synchronous_standby_names", "*");
         let is_synchronous = "SELECT FROM pg_stat_replication WHERE sync_state = 'sync'";
@@ -144,20 +150,44 @@ impl Server {
         self.login(ADMIN, database).client()
     }
 
+    /// Runs SQL that leaves nothing in its session, as [`ADMIN`] in the database `postgres`.
+    pub fn ask(&self, sql: &str) -> Answer {
+        let kept = self.idle.as_ref().and_then(|idle| idle.lock().pop());
+        let mut admin = kept.unwrap_or_else(|| self.admin("postgres"));
+        let answer = admin.query(sql);
+        if let Some(idle) = self.idle.as_ref().filter(|_| answer.error.is_none()) {
+            idle.lock().push(admin);
+        }
+        answer
+    }
+
     pub fn add_role(&self, name: &str) {
-        let answer =
-            self.admin("postgres").query(&format!("CREATE ROLE {name} LOGIN PASSWORD '{VERIFIER}' ROLE {KEEPER}"));
+        let answer = self.ask(&format!("CREATE ROLE {name} LOGIN PASSWORD '{VERIFIER}' ROLE {KEEPER}"));
         assert!(matches!(answer.code(), None | Some("42710" | "23505")), "{answer:?}");
     }
 
     pub fn create_database(&self, name: &str) {
-        self.admin("postgres").ok(&format!("CREATE DATABASE {name} OWNER {APP} STRATEGY file_copy"));
+        self.copy_database("template1", name);
+    }
+
+    pub fn copy_database(&self, template: &str, name: &str) {
+        self.ask(&format!("CREATE DATABASE {name} OWNER {APP} TEMPLATE {template} STRATEGY file_copy")).ok();
+    }
+
+    /// Resets the database's counts in `pg_stat_statements`.
+    pub fn forget_statements(&self, database: &str) {
+        self.ask(&format!("SELECT pg_stat_statements_reset(0, oid, 0) FROM pg_database WHERE datname = '{database}'"))
+            .ok();
     }
 
     /// Only saves space, so a database that cannot be dropped is left for the end of the run.
     pub fn drop_database(&self, name: &str) {
-        if let Ok(mut admin) = self.login(ADMIN, "postgres").connect() {
-            admin.query(&format!("DROP DATABASE {name} WITH (FORCE)"));
+        let drop = format!("DROP DATABASE {name} WITH (FORCE)");
+        if self.idle.is_some() {
+            self.forget_statements(name);
+            self.ask(&drop);
+        } else if let Ok(mut admin) = self.login(ADMIN, "postgres").connect() {
+            admin.query(&drop);
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use super::{ADMIN, APP, Client, KEEPER, Login, PASSWORD, Proxy, Relay, Server, env_option, fresh_name, plain};
+use super::{
+    ADMIN, APP, Client, KEEPER, Login, PASSWORD, Proxy, Relay, Server, env_option, fresh_name, is_thorough, plain,
+};
 
 pub const SHARDS: usize = 4;
 
@@ -11,6 +13,18 @@ const STUBS: &str = "
         distribution_type text DEFAULT 'hash', colocate_with text DEFAULT 'default')
         RETURNS void LANGUAGE plpgsql AS 'BEGIN END';
     CREATE FUNCTION create_reference_table(table_name regclass) RETURNS void LANGUAGE plpgsql AS 'BEGIN END'";
+
+/// A database on each shared shard, as a proxy's first start leaves it. Copying it costs half as much as that start.
+static STARTED: LazyLock<String> = LazyLock::new(|| {
+    let (mut site, name) = (Site::unstarted(Options::default()), fresh_name("started"));
+    site.restart(0);
+    site.proxies[0].kill();
+    for (shard, server) in site.servers.iter().enumerate() {
+        site.shard(shard).ok("DELETE FROM pgweave.proxies; DELETE FROM pgweave.backends");
+        server.copy_database(&site.database, &name);
+    }
+    name
+});
 
 #[derive(Default)]
 pub struct Options {
@@ -26,6 +40,12 @@ pub struct Options {
     pub private: Vec<usize>,
     /// pgweave's own login is no superuser.
     pub is_managed: bool,
+}
+
+impl Options {
+    fn own_login(&self) -> &'static str {
+        if self.is_managed || env_option("PGWEAVE_TEST_MANAGED") == Some(1) { KEEPER } else { ADMIN }
+    }
 }
 
 pub struct Site {
@@ -46,19 +66,25 @@ impl Site {
         Site::with(Options { toml: toml.into(), ..Options::default() })
     }
 
+    /// Most such sites are copies of one cluster, and so have the same cluster id.
     pub fn with(options: Options) -> Site {
-        let mut site = Site::unstarted(options);
+        let is_copy = options.private.is_empty() && options.own_login() == ADMIN && !plain() && !is_thorough();
+        let mut site = Site::from_template(options, is_copy.then(|| STARTED.as_str()));
         (0..site.proxies.len()).for_each(|proxy| site.restart(proxy));
         site
     }
 
     /// Empty databases that no proxy has seen.
     pub fn unstarted(options: Options) -> Site {
+        Site::from_template(options, None)
+    }
+
+    fn from_template(options: Options, template: Option<&str>) -> Site {
         let database = fresh_name("db");
         let server = |i| if options.private.contains(&i) { Server::private(i, "") } else { Server::shared(i) };
         let servers: Vec<_> = (0..SHARDS).map(server).collect();
         for server in &servers {
-            server.create_database(&database);
+            server.copy_database(template.unwrap_or("template1"), &database);
             options.more_users.iter().for_each(|user| server.add_role(user));
         }
         if plain() {
@@ -93,9 +119,7 @@ impl Site {
 
     pub fn url(&self, shard: usize) -> String {
         let port = self.relays.get(shard).map_or(self.servers[shard].port, |relay| relay.port);
-        let login =
-            if self.options.is_managed || env_option("PGWEAVE_TEST_MANAGED") == Some(1) { KEEPER } else { ADMIN };
-        format!("postgresql://{login}@127.0.0.1:{port}/{}", self.database)
+        format!("postgresql://{}@127.0.0.1:{port}/{}", self.options.own_login(), self.database)
     }
 
     /// To the first proxy, as [`APP`].
@@ -131,33 +155,30 @@ impl Site {
 
     /// Backends of this database, on all shards, that wait for `event`, such as `PgSleep` or `transactionid`.
     pub fn backends_waiting_for(&self, event: &str) -> usize {
-        let sql = format!("SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = '{event}'");
-        self.on_each_shard(&sql).concat().len()
+        let sql =
+            format!("SELECT FROM pg_stat_activity WHERE datname = '{}' AND wait_event = '{event}'", self.database);
+        self.servers.iter().map(|server| server.ask(&sql).ok().rows.len()).sum()
     }
 
     pub fn forget_statements(&self) {
-        for server in &self.servers {
-            server.admin("postgres").ok(&format!("SELECT pg_stat_statements_reset(0, {}, 0)", self.database_oid()));
-        }
+        self.servers.iter().for_each(|server| server.forget_statements(&self.database));
     }
 
     /// For each shard, how many of [`APP`]'s statements named `table`, and how many rows they returned or wrote.
     pub fn statements_naming(&self, table: &str) -> Vec<(u64, u64)> {
         let sql = format!(
-            r"SELECT coalesce(sum(calls), 0), coalesce(sum(rows), 0) FROM pg_stat_statements
-              WHERE dbid = {} AND userid = '{APP}'::regrole AND query ~* '\m{table}\M'",
-            self.database_oid()
+            r"SELECT coalesce(sum(calls), 0), coalesce(sum(rows), 0) FROM (
+                  SELECT * FROM pg_stat_statements WHERE userid = '{APP}'::regrole
+                  AND dbid = (SELECT oid FROM pg_database WHERE datname = '{}') OFFSET 0
+              ) own WHERE query ~* '\m{table}\M'",
+            self.database
         );
         let read = |server: &Arc<Server>| {
-            let line = server.admin("postgres").value(&sql);
+            let line = server.ask(&sql).ok().lines().remove(0);
             let (calls, rows) = line.split_once('|').unwrap();
             (calls.parse().unwrap(), rows.parse().unwrap())
         };
         self.servers.iter().map(read).collect()
-    }
-
-    fn database_oid(&self) -> String {
-        format!("(SELECT oid FROM pg_database WHERE datname = '{}')", self.database)
     }
 }
 
