@@ -30,6 +30,8 @@ pub enum Retry {
     PlacementChanged,
     /// Another transaction took a row to another shard, where the statement may have missed it.
     RowMoved,
+    /// A shard has committed something between the statement's snapshot and a write's. `exec` then locks rows first.
+    SnapshotOvertaken,
     /// A global index entry by which the statement's shards were chosen has changed. `exec` then reads every shard.
     IndexChanged,
     /// A shard has a global index that the statement was not planned to maintain.
@@ -62,7 +64,7 @@ impl Retry {
             Self::PlacementChanged => attempt.is_lone,
             Self::RowMoved | Self::SnapshotTooNarrow => attempt.is_lone && attempt.retries < MAX_RETRIES,
             Self::CatalogStale => attempt.is_lone && attempt.retries < MAX_RETRIES && !attempt.has_current_catalog,
-            Self::IndexChanged | Self::LocksYielded | Self::MoveUnderWay => false,
+            Self::SnapshotOvertaken | Self::IndexChanged | Self::LocksYielded | Self::MoveUnderWay => false,
         }
     }
 }
@@ -85,6 +87,7 @@ impl From<Retry> for SqlError {
                 "could not serialize access, since a shard has changed after this transaction took its snapshot on another",
                 "Run the transaction again. It will then take its snapshot on every shard.",
             ),
+            Retry::SnapshotOvertaken => conflict("rows changed while the statement ran", "Run it again."),
             Retry::IndexChanged => conflict("a global index changed while the statement read it", "Run it again."),
             Retry::CatalogStale => Self::refusal(
                 "a table with a global index cannot be written on one shard alone",

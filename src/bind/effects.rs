@@ -34,6 +34,8 @@ pub struct StatementEffects {
     pub locks_rows: bool,
     /// A function or trigger handles duplicate keys, and so must see a violation at once.
     pub handles_duplicates: bool,
+    /// A function or trigger has an exception handler, which could hide a lock timeout.
+    pub catches_errors: bool,
     /// A called function runs DDL.
     pub changes_schema: bool,
     /// The statement calls one of pgweave's functions that distribute tables or move their rows.
@@ -138,6 +140,7 @@ impl StatementEffects {
         });
         self.writes |= code.changes;
         self.handles_duplicates |= code.handles_duplicates;
+        self.catches_errors |= code.catches_errors;
         self.after_write.copies_reference |= writes_reference || code.dynamic && catalog.has_placed_tables();
         self.after_write.updates_indexes |= writes_indexed || code.dynamic && catalog.indexes().next().is_some();
         self.session.notifies |= code.notifies;

@@ -120,6 +120,7 @@ pub struct CodeEffects {
     pub sequences: SequenceUse,
     /// The code has `ON CONFLICT`, or catches a duplicate key.
     pub handles_duplicates: bool,
+    pub catches_errors: bool,
     /// The settings that the code changes, and whether only for the transaction.
     pub settings: BTreeSet<(String, bool)>,
     /// Outside its DDL, the code uses values that differ between shards with the same schema.
@@ -171,6 +172,7 @@ impl CodeEffects {
         self.notifies |= other.notifies;
         self.varies_by_shard |= other.varies_by_shard;
         self.handles_duplicates |= other.handles_duplicates;
+        self.catches_errors |= other.catches_errors;
         self.computes_setting |= other.computes_setting;
         self.unsupported = self.unsupported.take().or_else(|| other.unsupported.clone());
     }
@@ -395,6 +397,7 @@ impl<'a> Search<'a> {
         found.home |= scan.temporary;
         found.notifies |= scan.notifies;
         found.handles_duplicates |= scan.handles_duplicates;
+        found.catches_errors |= scan.catches_errors;
         // Any write counts, since its target may be a temporary table, which the catalog does not have.
         found.changes |= scan.locks || scan.dynamic || !scan.ddl.is_empty() || scan.notifies || !scan.writes.is_empty();
         scan

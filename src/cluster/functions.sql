@@ -27,11 +27,31 @@ BEGIN
     END IF;
 END $$;
 
--- Tells the proxy that the calling statement has taken its snapshot. INFO reaches a client whatever its settings.
+-- Tells the proxy that the calling statement has taken its snapshot. INFO reaches a client whatever its settings. With
+-- `pgweave.checks_snapshot`, returns false unless that snapshot is the one that `pgweave.open_cursor` last ran under.
 CREATE OR REPLACE FUNCTION pgweave.started() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
+    IF pg_catalog.current_setting('pgweave.checks_snapshot', true) = 'on'
+        AND pg_catalog.current_setting('pgweave.snapshot', true) <> pg_catalog.pg_current_snapshot()::pg_catalog.text THEN
+        RAISE INFO USING MESSAGE = 'overtaken', ERRCODE = 'PW011';
+        RETURN false;
+    END IF;
     RAISE INFO USING MESSAGE = 'started', ERRCODE = 'PW001';
     RETURN true;
+END $$;
+
+-- Opens the cursor `pgweave.cursor` for the query in `pgweave.query`, if there is one. A stable function has the snapshot
+-- of its caller, so a portal that calls this for each row lends its snapshot to later queries.
+CREATE OR REPLACE FUNCTION pgweave.open_cursor() RETURNS void LANGUAGE plpgsql STABLE SET cursor_tuple_fraction = 1 AS $$
+DECLARE
+    opened pg_catalog.refcursor := pg_catalog.current_setting('pgweave.cursor', true);
+    query pg_catalog.text := pg_catalog.current_setting('pgweave.query', true);
+BEGIN
+    PERFORM pg_catalog.set_config('pgweave.snapshot', pg_catalog.pg_current_snapshot()::pg_catalog.text, true),
+        pg_catalog.set_config('pgweave.query', '', true);
+    IF query <> '' THEN
+        OPEN opened NO SCROLL FOR EXECUTE query;
+    END IF;
 END $$;
 
 -- Values -------------------------------------------------------------------------------------------------------------
@@ -69,6 +89,12 @@ CREATE OR REPLACE FUNCTION pgweave.to_text(value anyelement) RETURNS text LANGUA
 SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres AS $$
 BEGIN
     RETURN pg_catalog.concat(value);
+END $$;
+
+-- SQL for a constant of the same type and value.
+CREATE OR REPLACE FUNCTION pgweave.to_constant(value anyelement) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN pg_catalog.format('(CAST(%L AS %s))', pgweave.to_text(value), pg_catalog.format_type(pg_catalog.pg_typeof(value), -1));
 END $$;
 
 -- Stores rows for the REFRESH MATERIALIZED VIEW that follows. Each element is one row, as the text of an array of its

@@ -6,6 +6,7 @@ use futures_util::future::BoxFuture;
 
 use super::execution::Execution;
 use super::lock_rows::run_lock_rows;
+use super::lock_timeout::{is_lock_timeout, restore_lock_timeout, shorten_lock_timeout};
 use super::one_shard::{run_point_read, run_relay};
 use super::outcome::Outcome;
 use super::probes::plan_across_shards;
@@ -18,8 +19,10 @@ use crate::error::{Result, Retry};
 use crate::exec::fan_out::run::run_fan_out;
 use crate::index::refuse_late_duplicate;
 use crate::plan::{Choice, Plan, PruningStage};
+use crate::sql::command::Isolation;
 use crate::sql::{Tokens, lex};
 use crate::statement::{Request, StatementCtx, StatementSource, Tier, resolve_statement, statement_for};
+use crate::txn::TxnBlock;
 use crate::wire::Describe;
 
 pub async fn run_query(
@@ -148,6 +151,9 @@ async fn run_instead(
 
 /// Runs `plan` without checking its index lookups again, since finding a row proves that the index was right. Returns
 /// `None` if no row is found, and the statement is then planned again.
+///
+/// So is a write that has to wait for the row. Its next plan keeps a snapshot, from which it can follow the row to
+/// another shard.
 async fn run_tentative(
     ctx: &mut StatementCtx<'_>,
     plan: &Plan<'_>,
@@ -155,14 +161,37 @@ async fn run_tentative(
     sink: &mut dyn Sink,
 ) -> Result<Option<Outcome>> {
     let (sent, index_reads) = (ctx.out.sent(), std::mem::take(&mut ctx.txn.validity.index_reads));
-    match Box::pin(run_plan(ctx, plan, query, sink)).await? {
-        Some(Outcome::Done(tag)) if tag.count() == 0 => {
-            if !ctx.out.rewind(sent) {
-                query.request.describe = Describe::No;
-            }
-            (ctx.txn.validity.index_reads, query.pruning.stage) = (index_reads, PruningStage::RowMissed);
-            Ok(None)
-        }
-        outcome => Ok(outcome),
+    let effects = &query.route.effects;
+    let is_brief = matches!(plan, Plan::Relay(_))
+        && effects.writes
+        && !effects.catches_errors
+        && ctx.txn.isolation() <= Isolation::ReadCommitted;
+    // A plain statement outside a block is undone by its own error.
+    let has_savepoint = is_brief && !(ctx.txn.block == TxnBlock::None && effects.is_plain());
+    if has_savepoint {
+        ctx.txn.open_implicit();
+        ctx.txn.savepoint(String::new())?;
     }
+    if is_brief {
+        shorten_lock_timeout(ctx);
+    }
+    let outcome = Box::pin(run_plan(ctx, plan, query, sink)).await;
+    let has_given_up = ctx.own_lock_timeout.is_some() && outcome.as_ref().is_err_and(is_lock_timeout);
+    if has_savepoint && outcome.is_err() {
+        (ctx.own_lock_timeout, ctx.row_movement) = (None, None);
+        ctx.txn.undo_internal_savepoint().await?;
+    } else if has_savepoint {
+        ctx.txn.release_internal_savepoint();
+    } else if has_given_up {
+        ctx.txn.drain().await?;
+        restore_lock_timeout(ctx)?;
+    }
+    if !has_given_up && !matches!(&outcome, Ok(Some(Outcome::Done(tag))) if tag.count() == 0) {
+        return outcome;
+    }
+    if !ctx.out.rewind(sent) {
+        query.request.describe = Describe::No;
+    }
+    (ctx.txn.validity.index_reads, query.pruning.stage) = (index_reads, PruningStage::RowMissed);
+    Ok(None)
 }

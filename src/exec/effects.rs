@@ -1,6 +1,7 @@
 //! The work before and after a statement that its effects call for: locks, writes, settings and sequences.
 
 use super::execution::Execution;
+use super::lock_timeout::restore_lock_timeout;
 use super::setting_tracking::{track_route_settings, track_set_config_calls};
 use crate::bind::StatementEffects;
 use crate::catalog::{Guard, SequenceUse};
@@ -74,17 +75,16 @@ async fn apply_effects(
 /// Prepares for row movement before one fragment of a plan. The shards must have joined.
 pub fn expect_step(ctx: &mut StatementCtx<'_>, shards: &ShardSet, work: Work, route: &Route) -> Result<()> {
     let (effects, after) = (&route.effects, &route.effects.after_write);
-    let watched = match &work {
-        Work::Modify(table) => std::slice::from_ref(table),
-        Work::Read if effects.locks_rows => &effects.tables[..],
-        _ => &[],
-    };
+    let watched = if work == Work::Read && effects.locks_rows { &effects.tables[..] } else { &[] };
     expect_row_movement(ctx, shards, (after.moves_rows || after.frees_children) && work.writes(), watched)
 }
 
 /// Runs the after-write actions: reference copies, row movement and index entries.
 pub async fn after_root(ctx: &mut StatementCtx<'_>, query: &Execution<'_>) -> Result<()> {
     let effects = &query.route.effects;
+    if ctx.own_lock_timeout.is_some() {
+        restore_lock_timeout(ctx)?;
+    }
     if effects.after_write.copies_reference {
         Box::pin(copy_reference_changes(ctx)).await?;
     }

@@ -15,6 +15,7 @@ mod effects;
 mod execution;
 mod fan_out;
 mod lock_rows;
+mod lock_timeout;
 mod one_shard;
 mod outcome;
 mod probes;

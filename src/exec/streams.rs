@@ -6,12 +6,12 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use crate::error::Result;
+use crate::error::{Result, Retry};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::ShardSql;
 use crate::statement::StatementCtx;
 use crate::txn::Transaction;
-use crate::wire::{Arguments, Formats, Frame, Row, Tag, read_error};
+use crate::wire::{Arguments, Formats, Frame, Row, Tag, is_overtaken, read_error};
 
 pub struct ShardStreams {
     streams: Vec<ShardStream>,
@@ -97,6 +97,7 @@ impl ShardStreams {
     fn absorb(&mut self, ctx: &mut StatementCtx<'_>, shard: ShardId, frame: Frame) -> Result<Option<Row>> {
         match frame.kind() {
             b'D' => return Ok(Some(Row(frame))),
+            b'N' if is_overtaken(&frame) => return Err(Retry::SnapshotOvertaken.into()),
             b'N' => ctx.out.notice(&frame),
             b'E' => return Err(read_error(&frame).without(b'P')),
             b'C' => {
@@ -152,6 +153,35 @@ impl ShardStreams {
         }
         let asked = !self.live.is_empty();
         self.read_pending(ctx).await.map(|()| asked)
+    }
+
+    /// Runs the shard's bound portal, and asks for its first `rows`.
+    pub async fn execute_first(&mut self, txn: &mut Transaction, shard: ShardId, rows: u32) -> Result<()> {
+        let connection = txn.connection(shard)?;
+        connection.execute(&self.portal, rows);
+        connection.sync();
+        self.live.insert(shard);
+        connection.flush().await
+    }
+
+    /// Asks for the rest of a write's rows at once, after its first page has been queued.
+    pub async fn stop_paging(&mut self, txn: &mut Transaction) -> Result<()> {
+        let portal = std::mem::take(&mut self.portal);
+        for stream in &mut self.streams {
+            let connection = txn.request(stream.shard)?;
+            if !std::mem::take(&mut stream.open) {
+                connection.close_portal(&portal);
+                continue;
+            }
+            // The tag will count only the rows of the last Execute.
+            self.count += stream.queue.len() as u64;
+            connection.execute(&portal, 0);
+            connection.close_portal(&portal);
+            connection.sync();
+            connection.flush().await?;
+            self.live.insert(stream.shard);
+        }
+        Ok(())
     }
 
     pub async fn next_of_any(&mut self, ctx: &mut StatementCtx<'_>) -> Result<Option<(ShardId, Row)>> {

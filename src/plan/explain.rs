@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::key_values::QueryValues;
 use super::node::{Plan, RewriteReason};
 use super::route::SchemaChange;
-use super::steps::{Count, DistributedPlan, Fragment, Target, Work};
+use super::steps::{Count, DistributedPlan, Fallback, Fragment, Target, Work};
 use crate::catalog::Catalog;
 use crate::placement::{ShardId, ShardSet};
 
@@ -77,7 +77,7 @@ fn step_lines(steps: &DistributedPlan, merge: &str, catalog: &Catalog, values: Q
         let verb = match fragment.work {
             Work::Compute => "Compute",
             Work::Read => "Read",
-            Work::Store | Work::Modify(_) => "Write",
+            Work::Store | Work::Modify => "Write",
         };
         let inputs = BTreeSet::from_iter(fragment.inputs.iter().map(|input| input.0 + 1));
         let given = String::from_iter(inputs.iter().map(|step| format!(", with step {step}'s rows")));
@@ -88,6 +88,7 @@ fn step_lines(steps: &DistributedPlan, merge: &str, catalog: &Catalog, values: Q
         let then = if subplan.repartition.is_some() { "repartition the rows by key" } else { "gather the rows" };
         lines.push(format!("Step {number}: {}, and {then}", step(&subplan.fragment)));
         lines.push(sql_line(&subplan.fragment.sql.text));
+        lines.extend(fallback_line(&subplan.fragment));
     }
     let count = |(clause, count): (&str, Option<Count>)| match count? {
         Count::Fixed(count) => Some(format!(", {clause} {count}")),
@@ -97,5 +98,16 @@ fn step_lines(steps: &DistributedPlan, merge: &str, catalog: &Catalog, values: Q
     let window = root.window.iter().flat_map(|window| [("offset", window.offset), ("limit", window.limit)]);
     lines.push(format!("{}{merge}{}", step(&root.fragment), String::from_iter(window.filter_map(count))));
     lines.push(sql_line(&root.fragment.sql.text));
+    lines.extend(fallback_line(&root.fragment));
     lines
+}
+
+fn fallback_line(fragment: &Fragment) -> Option<String> {
+    let how = match &fragment.fallback {
+        Fallback::None => return None,
+        Fallback::InTurn => "write shard by shard",
+        Fallback::FromSnapshot(write) if write.locks.is_some() => "lock the snapshot's rows first",
+        Fallback::FromSnapshot(_) => "read the snapshot's rows first",
+    };
+    Some(format!("  On meeting another writer, {how}"))
 }

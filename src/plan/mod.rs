@@ -44,6 +44,6 @@ pub use pruning::{Pruning, PruningStage, RangeComparison};
 pub use range_pruning::overlapping_ranges;
 pub use reasons::reasons_to_spread;
 pub use route::{Route, SchemaChange};
-pub use steps::{Count, DistributedPlan, Fragment, Repartition, Subplan, Target, Work};
+pub use steps::{Count, DistributedPlan, Fallback, Fragment, Repartition, SnapshotWrite, Subplan, Target, Work};
 pub use upsert::Upsert;
 pub use usage::TableUse;

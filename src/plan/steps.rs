@@ -8,9 +8,9 @@ use super::key_values::QueryValues;
 use super::pruning::Pruning;
 use super::shard_pruning::shards_of;
 use crate::bind::KeyFilter;
-use crate::catalog::{Distribution, GlobalIndex};
+use crate::catalog::{Distribution, GlobalIndex, Table};
 use crate::placement::{ShardId, ShardSet, TimeSettings};
-use crate::sql::{ShardSql, Token, Tokens};
+use crate::sql::{LockStrength, ShardSql, Token, Tokens};
 use crate::value::SortRule;
 use crate::wire::{Arguments, Description, Formats, Oid};
 
@@ -71,6 +71,30 @@ pub struct Fragment {
     pub inputs: Vec<(usize, usize)>,
     pub target: Target,
     pub work: Work,
+    pub fallback: Fallback,
+}
+
+/// How a write runs again, after its run on all of its shards at once has been undone. That happens if it had to wait
+/// for a lock, which could end in a deadlock across shards, or if its own snapshot would not do.
+#[derive(Clone)]
+pub enum Fallback {
+    /// The write has only its usual way.
+    None,
+    /// The same SQL, on one shard after the other. For a write whose rows do not depend on when it starts.
+    InTurn,
+    FromSnapshot(Arc<SnapshotWrite>),
+}
+
+/// A write that reads only what the statement's snapshot shows. Each shard gets back the rows that its own part of a
+/// subplan has given.
+pub struct SnapshotWrite {
+    /// The first subplan lists rows of this table, which are then locked. Its columns are `tableoid`, `ctid`, whether
+    /// the locked version is a newer one, and the old values by which such a row is rechecked.
+    pub locks: Option<(Arc<Table>, LockStrength)>,
+    /// The subplans are numbered from this on, after the plan's earlier ones.
+    pub first: usize,
+    pub subplans: Vec<Subplan>,
+    pub write: Fragment,
 }
 
 #[derive(Clone)]
@@ -84,13 +108,13 @@ pub enum Target {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    /// The fragment reads no table.
+    /// The fragment needs no snapshot: it reads no table, or only rows that are locked.
     Compute,
     Read,
     /// The fragment writes rows that it is given.
     Store,
-    /// The fragment writes rows that it finds in this table, and signals when it has taken its snapshot.
-    Modify(Oid),
+    /// The fragment writes rows that it finds on its shard, and signals when it has taken its snapshot.
+    Modify,
 }
 
 /// The last step, whose rows go to the client. The proxy holds one row from each shard at a time.
@@ -128,6 +152,14 @@ impl DistributedPlan {
         self.fragments().any(|fragment| fragment.work.writes())
     }
 
+    /// Whether a later step would see what has been committed since the first began, unless the statement keeps a
+    /// snapshot. Subplans that only read, and come before any write, share one statement instead.
+    pub fn needs_snapshot(&self) -> bool {
+        let steps = || self.fragments().map(|fragment| fragment.work).filter(|&work| work != Work::Compute);
+        let reads_late = || steps().skip_while(|work| !work.writes()).any(|work| work == Work::Read);
+        !self.stepwise && (steps().skip(1).any(|work| work == Work::Modify) || reads_late())
+    }
+
     /// One execution's values, as the plan's key filters read them.
     pub fn values<'a>(
         &'a self,
@@ -163,6 +195,6 @@ impl Fragment {
 
 impl Work {
     pub fn writes(self) -> bool {
-        matches!(self, Self::Store | Self::Modify(_))
+        matches!(self, Self::Store | Self::Modify)
     }
 }

@@ -46,6 +46,6 @@ pub use self::{
     quoting::{array_text, nullable_array_text, quote_literal, quote_name},
     row_lock::{LockStrength, LockWait},
     scan::{Scan, SettingChange, reads_clock, scan},
-    tokens::{Tokens, renumber_parameters},
+    tokens::{Tokens, renumber_parameters, split_at_parameters},
     types::{oid_alias_casts, type_at},
 };

@@ -294,3 +294,15 @@ pub fn renumber_parameters(text: &str, mut new: impl FnMut(usize) -> Option<usiz
     });
     out + &text[done..]
 }
+
+/// The text before each parameter with that parameter's number, from 0, and then the text after the last.
+pub fn split_at_parameters(text: &str) -> (Vec<(&str, usize)>, &str) {
+    let (mut pieces, mut done) = (Vec::new(), 0);
+    each_token(text, |token| {
+        if let Some(number) = (Tokens { text, list: &[token] }).parameter(0) {
+            pieces.push((&text[done..token.start as usize], number));
+            done = token.end as usize;
+        }
+    });
+    (pieces, &text[done..])
+}

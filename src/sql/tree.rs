@@ -374,6 +374,8 @@ pub struct Merge {
 
 #[derive(Debug)]
 pub struct MergeClause {
+    /// `WHEN MATCHED`.
+    pub is_matched: bool,
     /// `WHEN NOT MATCHED BY SOURCE`.
     pub by_source: bool,
     pub condition: Option<Expr>,

@@ -33,6 +33,8 @@ pub struct StatementCtx<'a> {
     host: Option<&'a dyn Host>,
     pub reach: ShardReach,
     pub row_movement: Option<PendingMovement>,
+    /// The client's own `lock_timeout`, while a shorter one is in force.
+    pub own_lock_timeout: Option<Option<String>>,
     /// The enclosing statement's index lookups. They are put back in the transaction when this statement ends.
     outer_reads: Vec<IndexRead>,
     depth: u16,
@@ -125,6 +127,7 @@ impl SessionCore {
             host,
             reach,
             row_movement: None,
+            own_lock_timeout: None,
             outer_reads: Vec::new(),
             depth: 0,
         }
@@ -148,6 +151,7 @@ impl<'a> StatementCtx<'a> {
             host: self.host,
             reach: self.reach,
             row_movement: None,
+            own_lock_timeout: None,
             depth: self.depth + 1,
         })
     }

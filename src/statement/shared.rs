@@ -10,7 +10,6 @@ use super::name_context::{NameContext, NameContextKey};
 use super::text::{CachedRoute, Statement};
 use super::workload::Workload;
 use crate::cluster::Cluster;
-use crate::wire::Oid;
 
 const CACHE_BYTES: u64 = 32 << 20;
 const CACHE_ENTRIES: usize = 16 << 10;
@@ -23,8 +22,6 @@ pub struct SharedState {
     /// Keyed by name context, parameter types and text.
     pub statements: Cache<Vec<u8>, Arc<Statement>, ByteWeight>,
     pub name_contexts: Cache<NameContextKey, Arc<NameContext>>,
-    /// A mutex for each table, held by a statement that modifies its rows on several shards. It makes deadlocks rare.
-    pub table_mutexes: Cache<Oid, Arc<tokio::sync::Mutex<()>>>,
     pub batches: Batches,
     pub workload: Workload,
     /// Each concurrent index build on this proxy holds a read lock, so that the clean-up of failed builds can skip it.
@@ -40,7 +37,6 @@ impl SharedState {
             routes: Cache::with_weighter(CACHE_ENTRIES, CACHE_BYTES, ByteWeight),
             statements: Cache::with_weighter(CACHE_ENTRIES, CACHE_BYTES, ByteWeight),
             name_contexts: Cache::new(SMALL_CACHE),
-            table_mutexes: Cache::new(SMALL_CACHE),
             batches: Batches::default(),
             workload: Workload::new(),
             index_builds: Default::default(),

@@ -13,6 +13,6 @@ pub use array::text_array;
 pub use column::{Column, Formats};
 pub use frame::{BYTES_PER_YIELD, Fields, Frame, FrameBuffer};
 pub use oid::Oid;
-pub use output::{Describe, Output, is_started};
+pub use output::{Describe, Output, is_overtaken, is_started};
 pub use reply::{Description, Row, Tag, read_columns, read_error, read_parameter_types};
 pub use request::{Arguments, Bind, Parse};

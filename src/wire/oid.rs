@@ -2,6 +2,7 @@
 
 pub type Oid = u32;
 
+pub const BOOL: Oid = 16;
 pub const INT8: Oid = 20;
 pub const INT4: Oid = 23;
 pub const TEXT: Oid = 25;

@@ -11,6 +11,8 @@ const FULL_IF_TENTATIVE: usize = 8 << 20;
 const KEPT: usize = 4 << 10;
 /// The SQLSTATE of `pgweave.started()`'s notice.
 const STARTED: &str = "PW001";
+/// The SQLSTATE of that notice if the write's snapshot is not the statement's.
+const OVERTAKEN: &str = "PW011";
 /// The SQLSTATE of `pgweave.cancel_client()`'s notice.
 const CANCEL: &str = "PW003";
 const MAX_CANCELS: usize = 1_000_000;
@@ -131,4 +133,8 @@ impl Output {
 
 pub fn is_started(frame: &Frame) -> bool {
     frame.kind() == b'N' && read_error(frame).field(b'C') == Some(STARTED)
+}
+
+pub fn is_overtaken(notice: &Frame) -> bool {
+    read_error(notice).field(b'C') == Some(OVERTAKEN)
 }

@@ -10,7 +10,7 @@ use super::start::start_fragment;
 use super::state::{PlanRun, new_spool};
 use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{Fragment, Subplan, Target, Work};
+use crate::plan::{Fallback, Fragment, Subplan, Target, Work};
 use crate::sql::{ShardSql, renumber_parameters};
 use crate::statement::StatementCtx;
 use crate::wire::{Formats, Oid};
@@ -82,7 +82,13 @@ async fn read_union(
         ShardSql::once(own.join(" UNION ALL "), types.clone())
     };
     let statements: Vec<ShardSql> = (0..catalog.map.shards.len() as u16).map(ShardId).map(union).collect();
-    let whole = Fragment { sql: ShardSql::once("", types), inputs, target: Target::Any, work: Work::Read };
+    let whole = Fragment {
+        sql: ShardSql::once("", types),
+        inputs,
+        target: Target::Any,
+        work: Work::Read,
+        fallback: Fallback::None,
+    };
     ctx.txn.join_all(&shards).await?;
     let sql = |shard: ShardId| &statements[shard.index()];
     let mut streams = start_fragment(ctx, run, &shards, &sql, &whole, &Formats::Binary, String::new()).await?;

@@ -2,11 +2,13 @@
 
 use super::one_snapshot::read_in_one_snapshot;
 use super::repartition::repartition_backlog;
-use super::start::start_fragment;
+use super::snapshot::{read_in_snapshot, read_subplan, release_snapshot, take_snapshot};
+use super::start::{join_for_fragment, start_fragment};
 use super::state::{PlanRun, new_spool};
+use super::write::{WriteRun, may_be_undone, run_write};
 use crate::bind::StatementEffects;
 use crate::catalog::Catalog;
-use crate::error::{Result, SqlError, SqlState};
+use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::exec::effects::{before_root, expect_step};
 use crate::exec::execution::Execution;
 use crate::exec::rows::Rows;
@@ -14,11 +16,14 @@ use crate::exec::streams::ShardStreams;
 use crate::index::expect_entries;
 use crate::integrity::{capture_reference_changes, copy_reference_changes, run_after_write};
 use crate::placement::{Key, KeyType, ShardId, ShardSet, TimeSettings};
-use crate::plan::{Count, DistributedPlan, Fragment, Route, Target, Work, read_key};
+use crate::plan::{Count, DistributedPlan, Route, Target, Work, read_key};
 use crate::sql::command::Isolation;
 use crate::statement::{EmbeddedOids, ShardReach, StatementCtx, Tier};
-use crate::txn::{Transaction, TxnBlock, flush_sequences, has_unflushed_sequences, share_clock};
+use crate::txn::{TxnBlock, flush_sequences, has_unflushed_sequences, share_clock};
 use crate::wire::{Arguments, Formats};
+
+/// A restart is caused by another transaction's commit, so each one is progress for somebody.
+const MOST_RESTARTS: usize = 100;
 
 /// Runs the plan up to the point where the root's rows can be read. With `is_paged`, the connections stay free between
 /// pages.
@@ -36,14 +41,88 @@ pub async fn open_fan_out(
         read.union_with(&fragment.known_shards(plan.values(arguments, &ctx.names.time, pruning)));
     }
     let any = read.first().unwrap_or_else(|| ctx.txn.any_shard());
-    let mut run =
-        PlanRun { plan, arguments, pruning, only_reads: route.only_reads(), spool: new_spool(ctx, plan), any };
+    let (only_reads, spool) = (route.only_reads(), new_spool(ctx, plan));
+    let mut run = PlanRun { plan, arguments, pruning, only_reads, spool, any, snapshot: None };
     let reads = plan.fragments().filter(|fragment| fragment.work == Work::Read).count();
     if reads > 0 {
         read.insert(any);
     }
     begin_fan_out(ctx, plan, &route.effects, &read, reads, is_paged).await?;
-    run_subplans(ctx, &mut run, route).await?;
+    let formats = plan.root_formats(request.formats);
+    let (shards, started) = match plan.writes() {
+        true => Box::pin(run_writes(ctx, &mut run, query, &formats, is_paged)).await?,
+        false => run_steps(ctx, &mut run, query, &formats, is_paged).await?,
+    };
+
+    let touched = match root.work {
+        Work::Compute => read.len(),
+        _ => ShardSet::from_iter(shards.iter().chain(read.iter().filter(|_| reads > 0))).len(),
+    };
+    let tier = match touched {
+        ..=1 => Tier::OneShard,
+        _ if plan.subplans.iter().any(|subplan| subplan.fragment.work == Work::Read) => Tier::Gathered,
+        _ => Tier::FanOut,
+    };
+    ctx.reach = ShardReach { tier, shards: touched, served_by: shards.first().unwrap_or(any) };
+    let streams = match started {
+        Some(mut streams) if root.work.writes() && !is_paged => streams.stop_paging(ctx.txn).await.map(|()| streams)?,
+        Some(streams) => streams,
+        None => {
+            let portal = if is_paged { ctx.txn.new_portal() } else { String::new() };
+            start_fragment(ctx, &run, &shards, &|_| &root.sql, root, &formats, portal).await?
+        }
+    };
+    Ok(root_rows(&ctx.names.catalog, plan, streams, window, request.formats))
+}
+
+/// [`run_steps`] for a plan that writes. It starts again with a new snapshot if a moved row cannot be traced.
+async fn run_writes(
+    ctx: &mut StatementCtx<'_>,
+    run: &mut PlanRun<'_>,
+    query: &Execution<'_>,
+    formats: &Formats,
+    is_paged: bool,
+) -> Result<(ShardSet, Option<ShardStreams>)> {
+    let (plan, sent, mut restarts) = (run.plan, ctx.out.sent(), 0);
+    let may_restart = !plan.stepwise && plan.fragments().any(|fragment| fragment.work == Work::Modify);
+    let writes_early = plan.subplans.iter().any(|subplan| subplan.fragment.work.writes());
+    let must_undo = may_restart && (writes_early || query.route.effects.code_writes);
+    loop {
+        if must_undo {
+            ctx.txn.open_implicit();
+            ctx.txn.savepoint(String::new())?;
+        }
+        let outcome = run_steps(ctx, run, query, formats, is_paged).await;
+        let retry = outcome.as_ref().err().and_then(SqlError::retry);
+        if let Some(snapshot) = run.snapshot.take().filter(|_| outcome.is_ok() || retry.is_some() && !must_undo) {
+            release_snapshot(ctx.txn, snapshot)?;
+        }
+        let is_undone = match must_undo && outcome.is_err() {
+            true => ctx.txn.undo_internal_savepoint().await.is_ok(),
+            false => must_undo.then(|| ctx.txn.release_internal_savepoint()).is_none(),
+        };
+        if !(may_restart && is_undone && retry == Some(Retry::RowMoved)) || restarts == MOST_RESTARTS {
+            return outcome;
+        }
+        ctx.out.rewind(sent);
+        (ctx.row_movement, run.spool, restarts) = (None, new_spool(ctx, plan), restarts + 1);
+    }
+}
+
+/// Runs the subplans, and returns the root's shards. A root that needs the statement's snapshot or may have to be undone
+/// is started too, as a paged stream.
+async fn run_steps(
+    ctx: &mut StatementCtx<'_>,
+    run: &mut PlanRun<'_>,
+    query: &Execution<'_>,
+    formats: &Formats,
+    is_paged: bool,
+) -> Result<(ShardSet, Option<ShardStreams>)> {
+    let (plan, route, root) = (run.plan, query.route, &run.plan.root.fragment);
+    if plan.needs_snapshot() {
+        Box::pin(take_snapshot(ctx, run, route)).await?;
+    }
+    run_subplans(ctx, run, route).await?;
 
     let shards = run.shards_of(root, &ctx.names.time);
     join_for_fragment(ctx.txn, &shards, root, route).await?;
@@ -57,20 +136,17 @@ pub async fn open_fan_out(
     if !is_paged || root.work != Work::Read {
         expect_step(ctx, &shards, root.work, route)?;
     }
-    let touched = match root.work {
-        Work::Compute => read.len(),
-        _ => ShardSet::from_iter(shards.iter().chain(read.iter().filter(|_| reads > 0))).len(),
+    let started = if may_be_undone(ctx.txn, run, &shards, root) {
+        Some(
+            Box::pin(run_write(ctx, run, WriteRun { fragment: root, shards: &shards, formats, route, is_paged }))
+                .await?,
+        )
+    } else if root.work == Work::Read && run.snapshot.is_some() && !route.effects.locks_rows {
+        Some(Box::pin(read_in_snapshot(ctx, run, &shards, root, formats)).await?)
+    } else {
+        None
     };
-    let tier = match touched {
-        ..=1 => Tier::OneShard,
-        _ if plan.subplans.iter().any(|subplan| subplan.fragment.work == Work::Read) => Tier::Gathered,
-        _ => Tier::FanOut,
-    };
-    ctx.reach = ShardReach { tier, shards: touched, served_by: shards.first().unwrap_or(any) };
-    let portal = if is_paged { ctx.txn.new_portal() } else { String::new() };
-    let formats = plan.root_formats(request.formats);
-    let streams = start_fragment(ctx, &run, &shards, &|_| &root.sql, root, &formats, portal).await?;
-    Ok(root_rows(&ctx.names.catalog, plan, streams, window, request.formats))
+    Ok((shards, started))
 }
 
 /// Opens a transaction if the plan needs one, and joins the shards in `read`. `reads` counts the reading fragments.
@@ -102,8 +178,8 @@ async fn begin_fan_out(
 }
 
 async fn run_subplans(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, route: &Route) -> Result<()> {
-    let plan = run.plan;
-    let is_joint = |&index: &usize| !plan.stepwise && plan.subplans[index].fragment.work == Work::Read;
+    let (plan, has_snapshot) = (run.plan, run.plan.stepwise || run.snapshot.is_some());
+    let is_joint = |&index: &usize| !has_snapshot && plan.subplans[index].fragment.work == Work::Read;
     let mut together = Vec::from_iter((0..plan.subplans.len()).filter(is_joint));
     if together.len() > 1 {
         read_in_one_snapshot(ctx, run, &together).await?;
@@ -138,11 +214,20 @@ async fn run_subplan(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: u
         join_for_fragment(ctx.txn, &shards, fragment, route).await?;
     }
     expect_step(ctx, &shards, fragment.work, route)?;
-    let mut streams =
-        start_fragment(ctx, run, &shards, &|_| &fragment.sql, fragment, &Formats::Binary, String::new()).await?;
+    let formats = &Formats::Binary;
+    let mut streams = if may_be_undone(ctx.txn, run, &shards, fragment) {
+        let write = WriteRun { fragment, shards: &shards, formats, route, is_paged: false };
+        let mut streams = Box::pin(run_write(ctx, run, write)).await?;
+        streams.stop_paging(ctx.txn).await.map(|()| streams)?
+    } else if fragment.work == Work::Read && run.snapshot.is_some() {
+        Box::pin(read_subplan(ctx, run, &shards, index, route)).await?
+    } else {
+        start_fragment(ctx, run, &shards, &|_| &fragment.sql, fragment, formats, String::new()).await?
+    };
     while let Some((_, row)) = streams.next_of_any(ctx).await? {
         run.spool.push(index, subplan, row.values())?;
     }
+    streams.close(ctx.txn);
     repartition_backlog(ctx, run, index).await?;
     if effects.after_write.copies_reference && fragment.work.writes() {
         copy_reference_changes(ctx).await?;
@@ -151,16 +236,6 @@ async fn run_subplan(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: u
     Box::pin(run_after_write(ctx)).await?;
     ctx.txn.return_borrowed();
     ctx.txn.activity.check()
-}
-
-async fn join_for_fragment(txn: &mut Transaction, shards: &ShardSet, fragment: &Fragment, route: &Route) -> Result<()> {
-    let writes = fragment.work.writes() || route.effects.code_writes;
-    if writes && shards.len() > 1 {
-        txn.open_implicit();
-    }
-    txn.join_all(shards).await?;
-    shards.iter().filter(|_| route.effects.locks_rows).try_for_each(|shard| txn.note_lock(shard))?;
-    shards.iter().filter(|_| writes).try_for_each(|shard| txn.note_write(shard))
 }
 
 pub fn root_rows(

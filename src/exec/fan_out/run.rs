@@ -4,8 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::timeout;
-
 use super::open::{evaluate_window, open_fan_out, root_rows};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::batch::read_in_batch;
@@ -21,9 +19,6 @@ use crate::sql::ShardSql;
 use crate::statement::{BatchableRead, Request, ShardReach, StatementCtx, Tier};
 use crate::wire::{Describe, Oid};
 
-/// Statements that modify one table on several shards would often deadlock, so each waits up to this long for a mutex.
-const TABLE_MUTEX_WAIT: Duration = Duration::from_secs(1);
-
 /// A read that ends this soon after taking its snapshots may join a batch on its next run.
 const QUICK_READ: Duration = Duration::from_millis(1);
 /// After a batch that took longer than this, the plan runs alone until it has been quick again.
@@ -35,7 +30,7 @@ pub async fn run_fan_out(
     query: &Execution<'_>,
     sink: &mut dyn Sink,
 ) -> Result<Outcome> {
-    let (is_paged, mutex) = (sink.delivery().is_paged(), lock_table_mutex(ctx, plan, query).await?);
+    let is_paged = sink.delivery().is_paged();
     let batched = if is_paged { None } else { read_batched(ctx, plan, query).await? };
     let rows = match batched {
         Some(rows) => rows,
@@ -43,26 +38,12 @@ pub async fn run_fan_out(
     };
     let (bound_at, columns) = (rows.streams.bound_at, plan.description.columns.as_deref());
     let outcome = sink.receive(ctx, rows, columns, query.request).await.map_err(explain_split_error)?;
-    drop(mutex);
     bound_at.inspect(|bound_at| plan.note_speed(bound_at.elapsed() < QUICK_READ));
     after_root(ctx, query).await.map(|()| outcome)
 }
 
 fn root_shards(ctx: &StatementCtx<'_>, plan: &DistributedPlan, query: &Execution<'_>) -> ShardSet {
     plan.root.fragment.known_shards(plan.values(query.request.arguments, &ctx.names.time, &query.pruning))
-}
-
-async fn lock_table_mutex(
-    ctx: &StatementCtx<'_>,
-    plan: &DistributedPlan,
-    query: &Execution<'_>,
-) -> Result<Option<tokio::sync::OwnedMutexGuard<()>>> {
-    let table = match plan.root.fragment.work {
-        Work::Modify(table) if root_shards(ctx, plan, query).len() > 1 => table,
-        _ => return Ok(None),
-    };
-    let mutex = ctx.shared.table_mutexes.get_or_insert_with(&table, || Ok::<_, SqlError>(Default::default()))?;
-    Ok(ctx.txn.activity.interruptible(timeout(TABLE_MUTEX_WAIT, mutex.lock_owned())).await?.ok())
 }
 
 /// Runs a quick read without subplans in a batch with other clients' reads. `None` if it must run alone.

@@ -30,6 +30,7 @@ pub struct Spool {
     in_memory: usize,
     rows: i64,
     limit: usize,
+    shards: usize,
 }
 
 #[derive(Clone)]
@@ -48,20 +49,26 @@ struct Array {
 
 impl Spool {
     pub fn new(subplans: &[Subplan], shards: usize, limit: usize) -> Self {
-        let sets = |subplan: &Subplan| {
+        let (sets, backlogs) = Default::default();
+        let mut spool = Self { sets, backlogs, file: None, file_size: 0, in_memory: 0, rows: 0, limit, shards };
+        spool.replace_from(0, subplans, false);
+        spool
+    }
+
+    /// Forgets the subplans from `first` on, and makes room for these. With `by_shard`, each shard has rows of its own.
+    pub fn replace_from(&mut self, first: usize, subplans: &[Subplan], by_shard: bool) {
+        self.sets.truncate(first);
+        for subplan in subplans {
             let elements = subplan.columns.iter().copied().chain(subplan.repartition.as_ref().map(|_| INT8));
             let arrays = elements.map(|element| Array { element, spilled: Vec::new(), tail: Vec::new() }).collect();
-            vec![RowSet { rows: 0, arrays }; if subplan.repartition.is_some() { shards } else { 1 }]
-        };
-        Self {
-            sets: subplans.iter().map(sets).collect(),
-            backlogs: BTreeMap::new(),
-            file: None,
-            file_size: 0,
-            in_memory: 0,
-            rows: 0,
-            limit,
+            let count = if by_shard || subplan.repartition.is_some() { self.shards } else { 1 };
+            self.sets.push(vec![RowSet { rows: 0, arrays }; count]);
         }
+    }
+
+    /// Makes room for bytes that have a bound of their own.
+    pub fn raise_limit(&mut self, bytes: usize) {
+        self.limit = self.limit.saturating_add(bytes);
     }
 
     pub fn push<'a>(

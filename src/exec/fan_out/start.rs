@@ -10,18 +10,23 @@ use crate::cluster::GatePass;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::streams::ShardStreams;
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{Fragment, Work};
+use crate::plan::{Fragment, Route, Work};
 use crate::sql::ShardSql;
 use crate::statement::{StatementCtx, to_shard_arguments};
+use crate::txn::Transaction;
 use crate::wire::{Formats, is_started, put};
 
 /// How long a reader may hold the commit gates while it takes its snapshots. It doubles each time that it is too short.
-const FIRST_HOLD: Duration = Duration::from_millis(200);
+pub const FIRST_HOLD: Duration = Duration::from_millis(200);
 /// Extra time for each megabyte of parameters.
 const HOLD_PER_MEGABYTE: Duration = Duration::from_millis(50);
 
 /// Runs `work` to its end. Returns false if it took longer than `hold`, so that the gates were released early.
-async fn under_gate(pass: Option<GatePass>, hold: Duration, work: impl Future<Output = Result<()>>) -> Result<bool> {
+pub async fn under_gate(
+    pass: Option<GatePass>,
+    hold: Duration,
+    work: impl Future<Output = Result<()>>,
+) -> Result<bool> {
     let Some(pass) = pass else { return work.await.map(|()| true) };
     let mut work = pin!(work);
     if let Ok(outcome) = timeout(hold, &mut work).await {
@@ -29,6 +34,43 @@ async fn under_gate(pass: Option<GatePass>, hold: Duration, work: impl Future<Ou
     }
     drop(pass);
     work.await.map(|()| false)
+}
+
+pub async fn join_for_fragment(
+    txn: &mut Transaction,
+    shards: &ShardSet,
+    fragment: &Fragment,
+    route: &Route,
+) -> Result<()> {
+    let writes = fragment.work.writes() || route.effects.code_writes;
+    if writes && shards.len() > 1 {
+        txn.open_implicit();
+    }
+    txn.join_all(shards).await?;
+    shards.iter().filter(|_| route.effects.locks_rows).try_for_each(|shard| txn.note_lock(shard))?;
+    shards.iter().filter(|_| writes).try_for_each(|shard| txn.note_write(shard))
+}
+
+/// Starts a request that binds `sql` to the client's parameters and the fragment's inputs.
+pub async fn queue_bind(
+    ctx: &mut StatementCtx<'_>,
+    run: &PlanRun<'_>,
+    shard: ShardId,
+    sql: &ShardSql,
+    fragment: &Fragment,
+    formats: &Formats,
+    portal: &str,
+) -> Result<()> {
+    let (catalog, connection) = (&ctx.names.catalog, ctx.txn.request(shard)?);
+    let parsed = connection.parse(sql, |oid| catalog.shard_oid(shard, oid));
+    let arguments = to_shard_arguments(catalog, shard, &run.plan.description.parameters, run.arguments);
+    let sizes = Vec::from_iter(fragment.inputs.iter().map(|&input| run.spool.size(input, shard)));
+    connection.start_bind(portal, parsed, &arguments, &sizes, formats);
+    for &input in &fragment.inputs {
+        run.spool.send(input, shard, connection).await?;
+    }
+    put::formats(connection.buffer(), formats);
+    Ok(())
 }
 
 /// Starts a fragment on its shards. Each multi-shard commit is visible on all of them or on none.
@@ -41,9 +83,9 @@ pub async fn start_fragment<'s>(
     formats: &Formats,
     portal: String,
 ) -> Result<ShardStreams> {
-    let sizes = |shard| Vec::from_iter(fragment.inputs.iter().map(|&input| run.spool.size(input, shard)));
+    let sizes = |shard| fragment.inputs.iter().map(move |&input| run.spool.size(input, shard));
     let bytes: usize = shards.iter().flat_map(sizes).sum::<usize>() + shards.len() * run.arguments.size();
-    let (catalog, mut hold) = (ctx.names.catalog.clone(), FIRST_HOLD + HOLD_PER_MEGABYTE * (bytes >> 20) as u32);
+    let mut hold = FIRST_HOLD + HOLD_PER_MEGABYTE * (bytes >> 20) as u32;
     let gated = ctx.txn.needs_gate(shards);
     let must_confirm_route = ctx.txn.validity.move_source.is_some() && fragment.work == Work::Read;
     let awaits_binds = must_confirm_route || gated && fragment.work != Work::Store;
@@ -58,15 +100,9 @@ pub async fn start_fragment<'s>(
         let pass = if gated && fragment.work == Work::Read { ctx.txn.enter_gate(shards).await? } else { None };
         let binding = async {
             for shard in shards.iter() {
-                let connection = ctx.txn.request(shard)?;
-                let parsed = connection.parse(sql(shard), |oid| catalog.shard_oid(shard, oid));
-                let arguments = to_shard_arguments(&catalog, shard, &run.plan.description.parameters, run.arguments);
-                connection.start_bind(&portal, parsed, &arguments, &sizes(shard), formats);
-                for &input in &fragment.inputs {
-                    run.spool.send(input, shard, connection).await?;
-                }
-                put::formats(connection.buffer(), formats);
+                queue_bind(ctx, run, shard, sql(shard), fragment, formats, &portal).await?;
                 if awaits_binds {
+                    let connection = ctx.txn.connection(shard)?;
                     connection.request_flush();
                     if is_eager {
                         connection.execute("", 0);
@@ -95,7 +131,7 @@ pub async fn start_fragment<'s>(
     }
     streams.bound_at = is_eager.then(Instant::now);
     let is_write = fragment.work.writes();
-    let pass = if matches!(fragment.work, Work::Modify(_)) { ctx.txn.enter_gate(shards).await? } else { None };
+    let pass = if fragment.work == Work::Modify { ctx.txn.enter_gate(shards).await? } else { None };
     for shard in shards.iter().filter(|_| !is_eager) {
         let connection = ctx.txn.connection(shard)?;
         if portal.is_empty() || is_write {
@@ -116,13 +152,15 @@ pub async fn start_fragment<'s>(
 
 /// Holds the gates until each shard has sent a frame, which proves that it has its snapshot. A write sends a notice for
 /// this purpose before it can wait for a row lock.
-async fn await_snapshots(ctx: &mut StatementCtx<'_>, streams: &mut ShardStreams, pass: GatePass) -> Result<()> {
+pub async fn await_snapshots(ctx: &mut StatementCtx<'_>, streams: &mut ShardStreams, pass: GatePass) -> Result<()> {
     let mut silent = streams.live.clone();
     let limit = ctx.txn.cluster.config().limits.shard_timeout;
     let waiting = async {
         while !silent.is_empty() {
             let (shard, frame) = ctx.txn.next_from(&silent).await?;
-            silent = silent.without(shard);
+            if frame.kind() != b'2' {
+                silent = silent.without(shard);
+            }
             if !is_started(&frame) {
                 streams.keep(ctx, shard, frame)?;
             }

@@ -4,6 +4,7 @@ use super::spool::Spool;
 use crate::placement::{ShardId, ShardSet, TimeSettings};
 use crate::plan::{DistributedPlan, Fragment, Pruning, Target};
 use crate::statement::StatementCtx;
+use crate::txn::VersionHold;
 use crate::wire::Arguments;
 
 pub struct PlanRun<'a> {
@@ -15,6 +16,15 @@ pub struct PlanRun<'a> {
     pub spool: Spool,
     /// The shard for fragments that any shard can run.
     pub any: ShardId,
+    pub snapshot: Option<StatementSnapshot>,
+}
+
+/// Under READ COMMITTED, the snapshot that a statement keeps for its later steps.
+pub struct StatementSnapshot {
+    pub shards: ShardSet,
+    pub hold: VersionHold,
+    /// The portal that has the snapshot on each shard.
+    pub portal: String,
 }
 
 impl PlanRun<'_> {

@@ -1,8 +1,8 @@
 //! Plans the CTEs of a statement that writes. Each CTE runs first and once, and its intermediate result replaces its
 //! uses.
 //!
-//! Postgres gives all parts of a statement one snapshot, and checks foreign keys at the end. Here the parts are
-//! separate statements. So a later part's reads are done before the write, and a later write that could tell the
+//! In Postgres no part of a statement sees another's writes, and foreign keys are checked at the end. Here the parts
+//! are separate statements. So a later part's reads are done before the write, and a later write that could tell the
 //! difference is refused.
 
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use super::recursive::materialize;
 use super::write::plan_write;
 use crate::bind::{BlockId, SourceId};
 use crate::catalog::Table;
+use crate::plan::steps::{Fallback, Fragment, SnapshotWrite};
 use crate::sql::quote_name;
 use crate::sql::tree::{Body, Query, Span};
 use crate::wire::oid::INT8;
@@ -65,10 +66,18 @@ fn writing_cte(planner: &mut Planner, block: BlockId) -> Planned<(IntermediateRe
     if kinds.len() != columns.len() {
         return decline("the collations of what it returns are not known");
     }
-    let write = plan_write(planner, block)?;
+    let mut write = plan_write(planner, block)?;
     kinds.extend(write.position.map(|_| (INT8, None)));
     let sql = if columns.is_empty() { format!("{} RETURNING true", write.sql) } else { write.positioned_sql() };
     let gathered = planner.gather_as(&sql, &kinds, write.target, write.work)?;
+    let subplan = &mut planner.draft.subplans[gathered.subplan];
+    if let Fallback::FromSnapshot(other) = &mut write.fallback
+        && let Some(SnapshotWrite { write: Fragment { sql, .. }, .. }) = Arc::get_mut(other)
+    {
+        // The fallback returns its rows in the same way.
+        sql.text = subplan.sql.replacen(&write.sql, &sql.text, 1);
+    }
+    subplan.fallback = write.fallback;
     planner.mark_replaced(block);
     Ok((gathered, columns.iter().map(|column| column.name.clone()).collect()))
 }

@@ -3,7 +3,7 @@
 use super::planner::{DraftSubplan, IntermediateResult, Planned, Planner, decline};
 use crate::bind::{SourceId, SourceKind};
 use crate::catalog::FIRST_USER_OID;
-use crate::plan::steps::{Repartition, Target, Work};
+use crate::plan::steps::{Fallback, Repartition, Target, Work};
 use crate::sql::quote_name;
 use crate::sql::tree::{GroupBy, Span};
 use crate::wire::Oid;
@@ -71,11 +71,19 @@ impl Planner<'_> {
             if kinds.is_empty() { String::new() } else { format!(" ({})", numbered("c", kinds.len()).join(", ")) };
         let sql = match work {
             Work::Compute | Work::Read => format!("SELECT {} FROM ({sql}) part{names}", sent.join(", ")),
-            Work::Store | Work::Modify(_) => {
+            Work::Store | Work::Modify => {
                 format!("WITH part{names} AS ({sql}) SELECT {} FROM part", sent.join(", "))
             }
         };
-        self.draft.subplans.push(DraftSubplan { sql, target, work, columns, repartition: None, semijoin: None });
+        self.draft.subplans.push(DraftSubplan {
+            sql,
+            target,
+            work,
+            columns,
+            repartition: None,
+            semijoin: None,
+            fallback: Fallback::None,
+        });
         Ok(IntermediateResult { subplan, first_slot, values, vars: Vec::new(), rows: f64::MAX, share: 1.0 })
     }
 

@@ -6,15 +6,16 @@
 use std::sync::Arc;
 
 use super::colocation::{find_non_colocated, target_for_whole};
+use super::fallback::insert_fallback;
 use super::gather::{ColumnType, numbered};
 use super::planner::{Planned, Planner, decline};
 use super::recursive::{materialize, plan_recursively};
-use super::write_step::WriteStep;
+use super::write_step::{STARTED, WriteStep};
 use crate::bind::{BlockId, columns_in, stored_sources};
 use crate::catalog::{Table, TableColumn};
 use crate::placement::{Family, KeyType};
 use crate::plan::defaults::{any_default, default_sql, for_row};
-use crate::plan::steps::{Repartition, Target, Work};
+use crate::plan::steps::{Fallback, Repartition, Target, Work};
 use crate::sql::quote_name;
 use crate::sql::tree::{Constant, ConstantValue, Insert, Overriding, Span};
 use crate::wire::oid::INTERVAL;
@@ -145,6 +146,7 @@ pub(super) fn plan_insert(
         work: Work::Store,
         verb: "INSERT 0",
         position: ordered.then_some(POSITION),
+        fallback: if insert.on_conflict.is_some() { Fallback::InTurn } else { Fallback::None },
     })
 }
 
@@ -206,26 +208,17 @@ fn insert_in_place(
     if !colocated || !planner.live_sources(rows).filter(|&source| graph.sources[source].is_distributed()).any(is_key) {
         return decline("its rows may have to move");
     }
-    // `pgweave.started()` tells the proxy when the shard has taken its snapshot.
-    let source = planner.query(rows)?.span;
+    let (span, source) = (planner.query(block)?.span, planner.query(rows)?.span);
     let outputs = numbered("c", given.len());
     let values: Vec<String> =
         outputs.iter().zip(&given).map(|(output, column)| cast_sql(planner, output, column)).collect();
-    let signalling = format!(
-        "SELECT {} FROM ({}) part ({}) WHERE (SELECT pgweave.started())",
-        values.join(", "),
-        planner.render(source),
-        outputs.join(", ")
-    );
-    planner.edit(source, signalling);
-    let sql = planner.render(planner.query(block)?.span);
-    Ok(WriteStep {
-        sql,
-        target: Target::Pruned(key_filter),
-        work: Work::Modify(table.oid),
-        verb: "INSERT 0",
-        position: None,
-    })
+    let select =
+        format!("SELECT {} FROM ({}) part ({})", values.join(", "), planner.render(source), outputs.join(", "));
+    let kinds = Vec::from_iter(given.iter().map(|column| (column.base_type, None)));
+    let fallback = insert_fallback(planner, span, source, &select, &kinds)?;
+    planner.edit(source, format!("{select} WHERE {STARTED}"));
+    let (sql, target) = (planner.render(span), Target::Pruned(key_filter));
+    Ok(WriteStep { sql, target, work: Work::Modify, verb: "INSERT 0", position: None, fallback })
 }
 
 fn source_rows<'t>(

@@ -10,6 +10,7 @@ mod blocks;
 mod colocation;
 mod correlate;
 mod ctes;
+mod fallback;
 mod fetch;
 mod gather;
 mod insert;

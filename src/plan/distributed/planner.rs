@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::bind::{BlockId, Calls, ColumnGraph, Names, Source, SourceId, SourceKind, VarId};
 use crate::catalog::Table;
 use crate::error::SqlError;
-use crate::plan::steps::{Fragment, Repartition, Root, Target, Work};
+use crate::plan::steps::{Fallback, Fragment, Repartition, Root, Subplan, Target, Work};
 use crate::sql::tree::{Query, Span};
 use crate::sql::{ShardSql, Tokens, names_a_moment, renumber_parameters};
 use crate::wire::{Column, Description, Oid};
@@ -88,6 +88,8 @@ pub(super) struct PlanDraft {
     pub replaced_blocks: BTreeSet<BlockId>,
     /// The intermediate results of fetched relations, whose join keys can filter later fetches.
     pub fetched: BTreeMap<SourceId, IntermediateResult>,
+    /// The draft is for a fallback, which seldom runs and so is not worth a probe for sizes.
+    pub skips_estimates: bool,
 }
 
 #[derive(Clone)]
@@ -98,6 +100,7 @@ pub(super) struct DraftSubplan {
     pub columns: Vec<Oid>,
     pub repartition: Option<Repartition>,
     pub semijoin: Option<String>,
+    pub fallback: Fallback,
 }
 
 impl<'a> Planner<'a> {
@@ -171,12 +174,22 @@ impl<'a> Planner<'a> {
         let repeatable = (inputs.is_empty() || work != Work::Read) && !names_a_moment(self.tokens);
         let repeatable = repeatable
             && (inputs.len() < 2 || inputs.iter().all(|input| input.0 == inputs[0].0))
-            && !matches!(work, Work::Modify(_));
+            && work != Work::Modify;
         Fragment {
             sql: if repeatable { ShardSql::new(text, types) } else { ShardSql::once(text, types) },
             inputs,
             target,
             work,
+            fallback: Fallback::None,
+        }
+    }
+
+    pub fn subplan(&self, draft: DraftSubplan) -> Subplan {
+        Subplan {
+            semijoin: draft.semijoin.map(|sql| self.fragment(&sql, draft.target.clone(), draft.work)),
+            fragment: Fragment { fallback: draft.fallback, ..self.fragment(&draft.sql, draft.target, draft.work) },
+            columns: draft.columns,
+            repartition: draft.repartition,
         }
     }
 
@@ -209,7 +222,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn estimate(&self, sql: &str) -> Planned<f64> {
-        Ok(self.ask(sql, Probe::Estimate)?.rows)
+        if self.draft.skips_estimates { Ok(1.0) } else { Ok(self.ask(sql, Probe::Estimate)?.rows) }
     }
 
     pub fn extremes(&self, table: &Table) -> Planned<Option<(i64, i64)>> {

@@ -51,13 +51,7 @@ pub(super) fn plan_steps(
     replacements(tokens).into_iter().for_each(|(span, call)| planner.edit(span, call));
     let root = plan_root(&mut planner, &query, prefix)?;
     let subplans = std::mem::take(&mut planner.draft.subplans).into_iter();
-    let subplans = subplans.map(|subplan| Subplan {
-        semijoin: subplan.semijoin.map(|sql| planner.fragment(&sql, subplan.target.clone(), subplan.work)),
-        fragment: planner.fragment(&subplan.sql, subplan.target, subplan.work),
-        columns: subplan.columns,
-        repartition: subplan.repartition,
-    });
-    Ok((subplans.collect(), root))
+    Ok((subplans.map(|subplan| planner.subplan(subplan)).collect(), root))
 }
 
 fn plan_root(planner: &mut Planner, query: &Query, prefix: Option<&str>) -> Planned<Root> {

@@ -4,20 +4,21 @@
 use std::sync::Arc;
 
 use super::colocation::find_non_colocated;
+use super::fallback::{merge_fallback, update_fallback};
 use super::fetch::{expand_view, fetch};
 use super::insert::plan_insert;
 use super::planner::{Planned, Planner, decline};
 use super::recursive::{gather_non_colocated, materialize, plan_recursively};
-use super::write_step::WriteStep;
+use super::write_step::{STARTED, WriteStep, merge_sql, with_conditions};
 use crate::bind::{
     BlockId, KeyFilter, SourceId, SourceKind, check_cascades, check_statement_triggers, needs_home_default,
 };
-use crate::catalog::{KeyColumn, Table};
+use crate::catalog::{KeyColumn, RelationKind, Table};
 use crate::error::SqlError;
 use crate::placement::KeyType;
-use crate::plan::steps::{Repartition, Target, Work};
+use crate::plan::steps::{Fallback, Repartition, Target, Work};
 use crate::sql::quote_name;
-use crate::sql::tree::{Body, Expr, ExprKind, Item, Merge, MergeAction, Query, Span};
+use crate::sql::tree::{Body, Expr, ExprKind, Item, Merge, MergeAction, Query};
 
 pub(super) fn plan_write(planner: &mut Planner, block: BlockId) -> Planned<WriteStep> {
     let (query, graph) = (planner.query(block)?, planner.graph);
@@ -32,13 +33,13 @@ pub(super) fn plan_write(planner: &mut Planner, block: BlockId) -> Planned<Write
     };
     let Some(table) = graph.sources[target].table().filter(|table| table.distribution().is_some()) else {
         plan_recursively(planner, block)?;
-        return Ok(WriteStep {
-            sql: planner.render(query.span),
-            target: Target::Home,
-            work: Work::Store,
-            verb,
-            position: None,
-        });
+        return match graph.sources[target].table().filter(|table| !planner.stepwise && finds_rows(table, query)) {
+            Some(table) => modify(planner, target, table, Target::Home, verb),
+            None => {
+                let (sql, fallback) = (planner.render(query.span), Fallback::None);
+                Ok(WriteStep { sql, target: Target::Home, work: Work::Store, verb, position: None, fallback })
+            }
+        };
     };
     check_statement_triggers(table, event)?;
     check_cascades(planner.names.catalog, table, &graph.blocks[block])?;
@@ -65,15 +66,42 @@ pub(super) fn plan_write(planner: &mut Planner, block: BlockId) -> Planned<Write
                 );
             };
             gather_non_colocated(planner, target, &non_colocated)?;
-            Ok(WriteStep {
-                sql: with_snapshot_signal(planner, query),
-                target: planner.target(target),
-                work: Work::Modify(table.oid),
-                verb,
-                position: None,
-            })
+            modify(planner, target, table, planner.target(target), verb)
         }
     }
+}
+
+/// Whether the write searches the table itself for its rows.
+fn finds_rows(table: &Table, query: &Query) -> bool {
+    let searches = match &query.body {
+        Body::Update(update) => update.cursor.is_none(),
+        Body::Delete(delete) => delete.cursor.is_none(),
+        body => matches!(body, Body::Merge(_)),
+    };
+    searches && !table.has_rules && matches!(table.kind, RelationKind::Table | RelationKind::Partitioned)
+}
+
+/// The step for an `UPDATE`, `DELETE` or `MERGE` whose inputs have been planned.
+fn modify(
+    planner: &mut Planner,
+    source: SourceId,
+    table: &Arc<Table>,
+    target: Target,
+    verb: &'static str,
+) -> Planned<WriteStep> {
+    let query = planner.query(planner.graph.sources[source].block)?;
+    let (sql, fallback) = match &query.body {
+        Body::Merge(merge) => {
+            let is_stopped = format!("NOT {STARTED}");
+            let sql = merge_sql(planner, query, merge, STARTED, Some(&is_stopped), &is_stopped);
+            (sql, merge_fallback(planner, source, table, merge)?)
+        }
+        body => {
+            let own = body.filter().map_or(String::new(), |filter| format!(" AND ({})", planner.render(filter.span)));
+            (with_conditions(planner, query, &format!("{STARTED}{own}")), update_fallback(planner, source, table)?)
+        }
+    };
+    Ok(WriteStep { sql, target, work: Work::Modify, verb, position: None, fallback })
 }
 
 /// Refuses an update of the distribution key that reads distributed tables afterwards. It runs on the row's old shard,
@@ -94,17 +122,6 @@ fn check_movable(planner: &Planner, table: &Table, query: &Query) -> Planned<()>
     Err(SqlError::refusal(reason, "Delete the rows and insert them with the new key, in one transaction.").into())
 }
 
-/// The statement with a first condition that tells the proxy when the shard has taken its snapshot.
-fn with_snapshot_signal(planner: &Planner, query: &Query) -> String {
-    let end = query.body.returning().map_or(query.span.end, |(_, returning)| returning.span.start);
-    let filter = query.body.filter().map(|filter| filter.span);
-    let head = planner.render(Span::new(query.span.start, filter.map_or(end, |filter| filter.start - 1)));
-    let own = filter.map_or(String::new(), |filter| format!(" AND ({})", planner.render(filter)));
-    format!("{head} WHERE (SELECT pgweave.started()){own} {}", planner.render(Span::new(end, query.span.end)))
-        .trim()
-        .into()
-}
-
 /// Repartitions the source by the key that `ON` matches, which is also the shard where an unmatched row is inserted.
 fn plan_merge(
     planner: &mut Planner,
@@ -113,7 +130,7 @@ fn plan_merge(
     table: &Arc<Table>,
     merge: &Merge,
 ) -> Planned<WriteStep> {
-    let (graph, span) = (planner.graph, planner.query(block)?.span);
+    let graph = planner.graph;
     let (Some(distribution), &[_, source]) = (table.distribution(), &graph.blocks[block].sources[..]) else {
         return decline("its source is a join");
     };
@@ -170,15 +187,16 @@ fn plan_merge(
     };
     let gathered = planner.gather(&rows, planner.final_target(block).0, Work::Compute)?;
     planner.repartition(&gathered, Repartition::new(distribution, key), false);
-    planner
-        .edit(merge.source_span, format!("({}) {}", planner.select_from(&gathered, &names), quote_name(&found.name)));
+    // An outer join evaluates the signal in `ON` only at its first match, so the source has one too.
+    let rows = planner.select_from(&gathered, &names);
+    planner.edit(merge.source_span, format!("({rows} WHERE {STARTED}) {}", quote_name(&found.name)));
     let everywhere = merge.clauses.iter().any(|clause| clause.by_source);
-    let target = if everywhere {
+    let shards = if everywhere {
         Target::Pruned(KeyFilter::unlimited(distribution))
     } else {
         Target::Repartitioned(gathered.subplan)
     };
-    Ok(WriteStep { sql: planner.render(span), target, work: Work::Store, verb: "MERGE", position: None })
+    modify(planner, target, table, shards, "MERGE")
 }
 
 /// The column of the source that `ON` equates with each key column.

@@ -158,7 +158,8 @@ fn read_returning(reader: &mut Reader) -> Read<Option<Returning>> {
 fn read_merge_clause(reader: &mut Reader) -> Read<MergeClause> {
     reader.expect(&["when"])?;
     let by_source = reader.input.eat_all(&["not", "matched", "by", "source"]);
-    if !by_source && !reader.input.eat("matched") {
+    let is_matched = !by_source && reader.input.eat("matched");
+    if !by_source && !is_matched {
         reader.expect(&["not", "matched"])?;
         reader.input.eat_all(&["by", "target"]);
     }
@@ -173,7 +174,7 @@ fn read_merge_clause(reader: &mut Reader) -> Read<MergeClause> {
     } else {
         read_merge_insert(reader)?
     };
-    Ok(MergeClause { by_source, condition, action })
+    Ok(MergeClause { is_matched, by_source, condition, action })
 }
 
 fn read_merge_insert(reader: &mut Reader) -> Read<MergeAction> {

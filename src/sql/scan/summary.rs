@@ -39,6 +39,8 @@ pub struct Scan {
     pub uses_defaults: bool,
     /// `ON CONFLICT`, or a handler for `unique_violation`.
     pub handles_duplicates: bool,
+    /// `EXCEPTION WHEN`.
+    pub catches_errors: bool,
     /// `SET EXPRESSION`, which recomputes a generated column.
     pub sets_expression: bool,
 }
@@ -95,6 +97,7 @@ impl Scan {
         self.reads_targets |= matches!(word, "update" | "delete" | "merge" | "conflict");
         self.uses_defaults |= matches!(word, "insert" | "default");
         self.handles_duplicates |= matches!(word, "conflict" | "unique_violation");
+        self.catches_errors |= word == "exception" && &*next == "when";
         self.sets_expression |= word == "set" && &*next == "expression";
         match word {
             "set" | "reset" if is_verb() => self.note_set(tokens, index),

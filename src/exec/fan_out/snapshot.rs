@@ -1,0 +1,165 @@
+//! One snapshot for all steps of a statement under READ COMMITTED, where each step would otherwise get a new one.
+//!
+//! A portal takes its snapshot at Bind. The statement binds one on each shard, whose every row calls
+//! `pgweave.open_cursor`. A later read is opened as a cursor by that function, and so has the portal's snapshot.
+
+use std::sync::LazyLock;
+
+use super::start::{FIRST_HOLD, queue_bind, under_gate};
+use super::state::{PlanRun, StatementSnapshot};
+use crate::backend::Connection;
+use crate::error::{Result, SqlError};
+use crate::exec::streams::ShardStreams;
+use crate::placement::ShardSet;
+use crate::plan::{Fragment, Route, Target, Work};
+use crate::sql::{ShardSql, quote_literal, split_at_parameters};
+use crate::statement::StatementCtx;
+use crate::txn::{Transaction, hold_versions};
+use crate::wire::{Arguments, Formats};
+
+/// It has more rows than a plan can have steps.
+static LENDER: LazyLock<ShardSql> = LazyLock::new(|| {
+    ShardSql::new("SELECT pgweave.open_cursor() FROM (SELECT pg_catalog.generate_series(1, 50000)) turns", Vec::new())
+});
+
+/// How many rows are fetched from a shard at a time.
+const PAGE: u32 = 2000;
+
+/// The shards must have joined. The snapshot is taken by [`bind_snapshot`].
+pub fn new_snapshot(txn: &mut Transaction, shards: &ShardSet) -> Result<StatementSnapshot> {
+    Ok(StatementSnapshot { hold: hold_versions(txn, shards)?, shards: shards.clone(), portal: txn.new_portal() })
+}
+
+pub fn bind_snapshot(connection: &mut Connection, snapshot: &StatementSnapshot) {
+    let parsed = connection.parse(&LENDER, |oid| oid);
+    connection.bind(&snapshot.portal, parsed, &Arguments::default(), &Formats::Text);
+}
+
+pub fn release_snapshot(txn: &mut Transaction, snapshot: StatementSnapshot) -> Result<()> {
+    for shard in snapshot.shards.iter() {
+        txn.connection(shard)?.close_portal(&snapshot.portal);
+    }
+    snapshot.hold.release(txn);
+    Ok(())
+}
+
+/// Takes the snapshot on every shard where a step of the plan may read.
+pub async fn take_snapshot(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, route: &Route) -> Result<()> {
+    let readers = run.plan.fragments().enumerate().filter(|(_, each)| matches!(each.work, Work::Read | Work::Modify));
+    let readers = Vec::from_iter(readers.map(|(index, each)| (index, each, possible_shards(ctx, run, each))));
+    let shards: ShardSet = readers.iter().flat_map(|(.., shards)| shards.iter()).collect();
+    ctx.txn.open_implicit();
+    ctx.txn.join_all(&shards).await?;
+    run.snapshot = Some(new_snapshot(ctx.txn, &shards)?);
+    let (run, snapshot) = (&*run, snapshot_of(run)?);
+    let (catalog, mut hold) = (ctx.names.catalog.clone(), FIRST_HOLD);
+    let early = Vec::from_iter(readers.iter().filter(|(index, ..)| is_bound_early(run, *index, route)));
+    loop {
+        let pass = ctx.txn.enter_gate(&shards).await?;
+        let binding = async {
+            for shard in shards.iter() {
+                // Parsing locks the tables, which must come first: an older snapshot would find a rewritten table empty.
+                let connection = ctx.txn.request(shard)?;
+                for (_, fragment, _) in readers.iter().filter(|(.., own)| own.contains(shard)) {
+                    let sql = ShardSql::once(fragment.sql.text.clone(), fragment.sql.types.clone());
+                    connection.parse(&sql, |oid| catalog.shard_oid(shard, oid));
+                }
+                bind_snapshot(connection, snapshot);
+                connection.execute(&snapshot.portal, 1);
+                for (index, fragment, _) in early.iter().filter(|(.., own)| own.contains(shard)) {
+                    let portal = early_portal(snapshot, *index);
+                    queue_bind(ctx, run, shard, &fragment.sql, fragment, &Formats::Binary, &portal).await?;
+                }
+            }
+            ctx.txn.finish_all(&shards).await.map(drop)
+        };
+        if under_gate(pass, hold, binding).await? {
+            return Ok(());
+        }
+        for shard in shards.iter() {
+            let connection = ctx.txn.connection(shard)?;
+            connection.close_portal(&snapshot.portal);
+            early.iter().for_each(|(index, ..)| connection.close_portal(&early_portal(snapshot, *index)));
+        }
+        hold *= 2;
+    }
+}
+
+/// The fragment's shards or, if a subplan will choose them, all that it can choose and that are up.
+fn possible_shards(ctx: &StatementCtx<'_>, run: &PlanRun<'_>, fragment: &Fragment) -> ShardSet {
+    let Target::Repartitioned(subplan) = fragment.target else { return run.shards_of(fragment, &ctx.names.time) };
+    let all = run.plan.subplans[subplan].repartition.iter().flat_map(|each| each.distribution.shards.iter());
+    all.filter(|&shard| ctx.txn.cluster.shard(shard).lease.is_up()).chain([run.any]).collect()
+}
+
+/// A stable function cannot open a cursor that locks rows. So such a subplan gets a portal of its own at the start.
+fn is_bound_early(run: &PlanRun<'_>, index: usize, route: &Route) -> bool {
+    let fragment = run.plan.subplans.get(index).map(|subplan| &subplan.fragment);
+    route.effects.locks_rows && fragment.is_some_and(|each| each.work == Work::Read && each.inputs.is_empty())
+}
+
+fn early_portal(snapshot: &StatementSnapshot, index: usize) -> String {
+    format!("{}_{index}", snapshot.portal)
+}
+
+pub fn snapshot_of<'r>(run: &'r PlanRun<'_>) -> Result<&'r StatementSnapshot> {
+    run.snapshot.as_ref().ok_or_else(|| SqlError::internal("a statement has no snapshot"))
+}
+
+/// Fails unless the shards all have the statement's snapshot.
+pub fn check_covered(txn: &Transaction, snapshot: &StatementSnapshot, shards: &ShardSet) -> Result<()> {
+    let Some(shard) = shards.iter().find(|&shard| !snapshot.shards.contains(shard)) else { return Ok(()) };
+    Err(txn.cluster.shard(shard).endpoint.unavailable("It was down when this statement took its snapshot."))
+}
+
+/// Starts a subplan that reads, under the statement's snapshot.
+pub async fn read_subplan(
+    ctx: &mut StatementCtx<'_>,
+    run: &PlanRun<'_>,
+    shards: &ShardSet,
+    index: usize,
+    route: &Route,
+) -> Result<ShardStreams> {
+    let subplan = &run.plan.subplans[index];
+    if !is_bound_early(run, index, route) {
+        let fragment = subplan.semijoin.as_ref().unwrap_or(&subplan.fragment);
+        return read_in_snapshot(ctx, run, shards, fragment, &Formats::Binary).await;
+    }
+    let mut streams = ShardStreams::new(shards, early_portal(snapshot_of(run)?, index));
+    streams.page = PAGE;
+    Ok(streams)
+}
+
+/// Opens a cursor for the fragment under the statement's snapshot. The caller closes the streams.
+pub async fn read_in_snapshot(
+    ctx: &mut StatementCtx<'_>,
+    run: &PlanRun<'_>,
+    shards: &ShardSet,
+    fragment: &Fragment,
+    formats: &Formats,
+) -> Result<ShardStreams> {
+    let (snapshot, cursor) = (snapshot_of(run)?, ctx.txn.new_portal());
+    check_covered(ctx.txn, snapshot, shards)?;
+    // A function cannot be handed parameters of any types, so the shard writes them into the query as constants.
+    let (pieces, rest) = split_at_parameters(&fragment.sql.text);
+    let piece =
+        |(text, number): (&str, usize)| format!("{}, pgweave.to_constant(${}), ", quote_literal(text), number + 1);
+    let sql = format!(
+        "SELECT pg_catalog.set_config('pgweave.cursor', {}, true), pg_catalog.set_config('pgweave.query', \
+         pg_catalog.array_to_string(ARRAY[{}{}], ''), true) IS NULL",
+        quote_literal(&cursor),
+        String::from_iter(pieces.into_iter().map(piece)),
+        quote_literal(rest)
+    );
+    let sql = ShardSql::once(sql, fragment.sql.types.clone());
+    for shard in shards.iter() {
+        queue_bind(ctx, run, shard, &sql, fragment, &Formats::Text, "").await?;
+        let connection = ctx.txn.connection(shard)?;
+        connection.execute("", 0);
+        connection.execute(&snapshot.portal, 1);
+    }
+    ctx.txn.finish_quietly(shards).await.map_err(|error| error.without(b'q').without(b'p'))?;
+    let mut streams = ShardStreams::new(shards, cursor);
+    (streams.fetch_as, streams.page) = (Some(formats.clone()), PAGE);
+    Ok(streams)
+}
