@@ -3,6 +3,7 @@
 mod commands;
 mod explain;
 mod generated;
+mod history;
 mod indexes;
 mod long_lists;
 mod moves;

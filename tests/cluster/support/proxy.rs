@@ -9,7 +9,7 @@ use std::{
 
 use nix::sys::signal::Signal;
 
-use super::{APP, Client, Login, Process, command, eventually, free_port, fresh_path, postgres_bin};
+use super::{APP, Client, Login, Process, command, env_option, eventually, free_port, fresh_path, postgres_bin};
 
 /// One `pgweave serve`. It keeps its port across restarts.
 pub struct Proxy {
@@ -114,7 +114,8 @@ impl Drop for Proxy {
 }
 
 pub fn pgweave() -> Command {
-    let mut command = command(Path::new(env!("CARGO_BIN_EXE_pgweave")));
+    let binary: Option<PathBuf> = env_option("PGWEAVE_TEST_BINARY");
+    let mut command = command(binary.as_deref().unwrap_or(Path::new(env!("CARGO_BIN_EXE_pgweave"))));
     command.env("PG_BIN", postgres_bin());
     command
 }

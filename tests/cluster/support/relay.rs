@@ -77,6 +77,7 @@ struct Shared {
     health: Mutex<Health>,
     traps: Mutex<Vec<Arc<TrapState>>>,
     links: Mutex<Vec<Weak<Link>>>,
+    stutters: AtomicBool,
     is_closed: AtomicBool,
 }
 
@@ -107,6 +108,11 @@ impl Relay {
 
     pub fn set(&self, health: Health) {
         self.shared.set(health);
+    }
+
+    /// From now on, a few requests are late by some milliseconds, which widens any race between shards.
+    pub fn stutter(&self) {
+        self.shared.stutters.store(true, SeqCst);
     }
 
     pub fn trap(&self, fault: Fault, moment: Moment, step: Step) -> Trap {
@@ -227,6 +233,9 @@ impl Shared {
             }
             to.write_all(&message.encode())?;
             let asks = matches!(message.tag, b'Q' | b'S');
+            if asks && self.stutters.load(SeqCst) && rand::random_ratio(1, 20) {
+                sleep(Duration::from_micros(rand::random_range(0..10_000)));
+            }
             if asks || from.buffer().is_empty() {
                 to.flush()?;
             }

@@ -1,6 +1,6 @@
 //! Money moves between shards while things fail. None may be lost, doubled or seen in flight.
 
-mod bank;
+pub mod bank;
 mod commit;
 mod crowds;
 mod deadlocks;
@@ -11,7 +11,6 @@ mod order;
 mod outages;
 mod proxies;
 mod queues;
-mod random;
 mod recovery;
 mod reference;
 mod serializable;
