@@ -134,7 +134,7 @@ impl Drop for Ending<'_> {
 /// Runs `work` under traffic through the last proxy, and then compares every row. A site with relays mostly waits for
 /// its faults to be noticed, so its traffic is lighter.
 pub fn under_traffic(site: &mut Site, may_fail: bool, work: impl FnOnce(&mut Site, &Traffic)) {
-    let pause = Duration::from_millis(if site.relays.is_empty() || is_thorough() { 10 } else { 80 });
+    let pause = Duration::from_millis(if site.relays.is_empty() || is_thorough() { 10 } else { 200 });
     let (traffic, login) =
         (&Traffic { may_fail, pause, ..Traffic::default() }, &site.proxies.last().unwrap().login.clone());
     let tried = scope(|scope| {
