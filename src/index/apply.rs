@@ -11,11 +11,13 @@ use bytes::Bytes;
 
 use super::dangling::note_parents;
 use super::errors::as_user_index_error;
+use super::index_table::MOST_PROBED;
 use super::keys::{index_key, keys_in};
 use super::locate::place_keys;
 use crate::catalog::{Catalog, GlobalIndex};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{Key, ShardId, ShardSet};
+use crate::sql::command::Isolation;
 use crate::statement::StatementCtx;
 use crate::txn::{Queue, Transaction, queue_with_secret, rows_of_each};
 use crate::value::array_elements;
@@ -182,7 +184,7 @@ async fn apply_batches(txn: &mut Transaction, batches: BTreeMap<ShardId, EntryBa
     if missing.is_empty() {
         return Ok(());
     }
-    if txn.isolation() > crate::sql::command::Isolation::ReadCommitted {
+    if txn.isolation() > Isolation::ReadCommitted {
         let message = "could not serialize access, since this transaction's snapshot lacks an entry of a global index";
         return Err(SqlError::new(SqlState::T_R_SERIALIZATION_FAILURE, message)
             .hint("Run it again. If it fails again, REINDEX the table."));
@@ -215,7 +217,10 @@ async fn send_batches(
     for (&shard, batch) in batches {
         for (id, old_and_new) in batch {
             let arrays = old_and_new.each_ref().map(|entries| text_array(entries.iter().copied().map(Some)));
-            queue_with_secret(txn, shard, &format!("SELECT pgweave.apply_{id}($1, $2, $3)"), arrays)?;
+            let probes =
+                txn.isolation() == Isolation::Serializable && (1..=MOST_PROBED).contains(&old_and_new[0].len());
+            let removed = if probes { &format!("pgweave.remove_by_key($1, 'pgweave.index_{id}', $2)") } else { "$2" };
+            queue_with_secret(txn, shard, &format!("SELECT pgweave.apply_{id}($1, {removed}, $3)"), arrays)?;
         }
     }
     let (answers, mut missing) = (rows_of_each(txn, &batches.keys().copied().collect()).await?, Vec::new());

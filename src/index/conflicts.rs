@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::entries::join_for_lookup;
-use super::index_table::conflicts_sql;
+use super::index_table::{MOST_PROBED, conflicts_sql};
 use super::keys::{keys_in, row_key};
 use super::locate::place_keys;
 use crate::catalog::{Distribution, GlobalIndex};
 use crate::error::Result;
 use crate::placement::ShardId;
 use crate::sql::array_text;
+use crate::sql::command::Isolation;
 use crate::statement::StatementCtx;
 use crate::txn::{queue_read, rows_of_each};
 
@@ -64,11 +65,12 @@ async fn find_conflicts(
         sorted.entry(shard).or_default().push(row);
     }
     for (&shard, rows) in &sorted {
+        let is_serializable = ctx.txn.isolation() == Isolation::Serializable && ctx.txn.joined().contains(shard);
         join_for_lookup(ctx.txn, shard).await?;
         queue_read(
             ctx.txn,
             shard,
-            &conflicts_sql(index),
+            &conflicts_sql(index, is_serializable && rows.len() <= MOST_PROBED),
             &[array_text(rows.iter().filter_map(|&row| entries[row]))],
             &["int8", "text", "xid"],
         )?;

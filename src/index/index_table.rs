@@ -6,6 +6,9 @@ use crate::catalog::{Catalog, GlobalIndex, Table};
 use crate::placement::Family;
 use crate::sql::{quote_literal, quote_name};
 
+/// Under SERIALIZABLE, up to this many of a shard's entries are found one by one, without a predicate lock.
+pub const MOST_PROBED: usize = 1000;
+
 pub fn create_index_table_sql(catalog: &Catalog, index: &GlobalIndex) -> String {
     let (index_table, local_index, key) =
         (index.index_table.sql_name(), &index.local_index, quote_name(&index.key_name()));
@@ -133,14 +136,18 @@ pub fn lookup_sql(index: &GlobalIndex, width: usize, lists: bool, outputs: &[usi
 }
 
 /// A query that returns, for each entry in `$1` in order, the position of the first entry with the same keys, and the
-/// stored entry with those keys and its `xmin`.
-pub fn conflicts_sql(index: &GlobalIndex) -> String {
+/// stored entry with those keys and its `xmin`. With `probes`, it scans the index table only for the keys that are taken.
+pub fn conflicts_sql(index: &GlobalIndex, probes: bool) -> String {
     let index_table = index.index_table.sql_name();
+    let is_sought = match probes && !index.local_index.deferrable {
+        true => format!("pgweave.is_key_taken({}, text)", quote_literal(&index_table)),
+        false => "true".into(),
+    };
     let keys = Vec::from_iter((0..index.local_index.keys.len()).map(|field| collated(index, field, "(e.entry).")));
     format!(
         "SELECT min(n) OVER (PARTITION BY {}) - 1, stored.* \
-         FROM (SELECT text::{index_table} AS entry, n FROM unnest($1::text[]) WITH ORDINALITY given (text, n) OFFSET 0) e \
-         LEFT JOIN LATERAL (SELECT concat(s.*), s.xmin FROM {index_table} s WHERE {} LIMIT 1) stored ON true ORDER BY n",
+         FROM (SELECT text::{index_table} AS entry, n, {is_sought} AS is_sought FROM unnest($1::text[]) WITH ORDINALITY given (text, n) OFFSET 0) e \
+         LEFT JOIN LATERAL (SELECT concat(s.*), s.xmin FROM {index_table} s WHERE e.is_sought AND {} LIMIT 1) stored ON true ORDER BY n",
         keys.join(", "),
         same_keys_sql(index)
     )

@@ -112,6 +112,53 @@ END $$;
 
 -- Index tables --------------------------------------------------------------------------------------------------------
 
+-- The next two functions serve SERIALIZABLE transactions. A scan of an index table would take a predicate lock on its
+-- page, where one Postgres reads nothing. ON CONFLICT finds a unique key without that lock.
+
+-- Whether a stored entry has the keys of `entry`. As an upsert does, it waits for a writer of those keys, and fails if
+-- the snapshot cannot see their entry.
+CREATE OR REPLACE FUNCTION pgweave.is_key_taken(side regclass, entry text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    inserted int;
+BEGIN
+    EXECUTE format('INSERT INTO %1$s SELECT * FROM unnest(ARRAY[$1::%1$s]) ON CONFLICT DO NOTHING', side) USING entry;
+    GET DIAGNOSTICS inserted = ROW_COUNT;
+    RAISE SQLSTATE 'PW0UN';
+EXCEPTION WHEN SQLSTATE 'PW0UN' THEN
+    RETURN inserted = 0;
+END $$;
+
+-- Removes the entries that a unique key can find, and returns the others.
+CREATE OR REPLACE FUNCTION pgweave.remove_by_key(secret point, side regclass, entries text[]) RETURNS text[]
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SET DateStyle = ISO SET IntervalStyle = postgres SET TimeZone = UTC SET lc_monetary = 'C' AS $$
+DECLARE
+    keys text := (SELECT string_agg('c' || n, ', ') FROM pg_index, generate_series(1, indnkeyatts) n
+                  WHERE indrelid = side AND indisunique AND indimmediate);
+    others text[] := '{}';
+    entry text;
+    inserted tid;
+    removed int;
+BEGIN
+    PERFORM pgweave.authorize(secret);
+    IF keys IS NULL THEN
+        RETURN entries;
+    END IF;
+    FOREACH entry IN ARRAY entries LOOP
+        -- The condition only reports the ctid. An update could add an index tuple, and so conflict with the page's readers.
+        EXECUTE format($sql$INSERT INTO %1$s AS s SELECT * FROM unnest(ARRAY[$1::%1$s]) ON CONFLICT (%2$s) DO UPDATE SET c1 = s.c1
+            WHERE set_config('pgweave.found', s.ctid::text, true) IS NULL RETURNING ctid$sql$, side, keys) INTO inserted USING entry;
+        EXECUTE format('DELETE FROM %1$s s WHERE ctid = $2 AND s.* *= $1::%1$s OR ctid = $3', side)
+        USING entry, CASE WHEN inserted IS NULL THEN current_setting('pgweave.found')::tid END, inserted;
+        GET DIAGNOSTICS removed = ROW_COUNT;
+        IF removed = 0 OR inserted IS NOT NULL THEN
+            others := others || entry;
+        END IF;
+    END LOOP;
+    RETURN others;
+END $$;
+
 -- Lets those who may read a table read its index table, `side`. NULL in `readers` is PUBLIC. Row security cannot be
 -- mirrored, so with `secured` only the table's owner may read.
 CREATE OR REPLACE FUNCTION pgweave.mirror_rights(side regclass, owner name, readers name[], secured boolean) RETURNS void

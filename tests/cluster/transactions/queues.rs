@@ -10,7 +10,7 @@ const SCHEMA: &str = "
     CREATE TABLE boxes (org int, id int);
     CREATE INDEX ON boxes (id);
     SELECT create_distributed_table('users', 'org'), create_distributed_table('boxes', 'org'), create_reference_table('plans')";
-/// pgweave's own login writes these tables, and never under SERIALIZABLE, but for DDL in a transaction block.
+/// Leaves out `pivots`, whose conflicts are wanted, and the tables that only DDL or pgweave's own login writes.
 const PAGE_AND_TABLE_LOCKS: &str = "
     SELECT DISTINCT relname FROM pg_locks JOIN pg_class c ON c.oid = relation
     WHERE mode = 'SIReadLock' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
@@ -50,6 +50,16 @@ fn writers_of_different_rows_both_commit() {
     assert_both_commit(&site, &mut clients, &[&insert(0), "SAVEPOINT s", &insert(1), "ROLLBACK TO s", &insert(2)]);
     assert_eq!(clients[0].number("SELECT count(*) FROM users"), 80);
 
+    // Entries that are sought, and removed. The rows are far enough apart to be on different pages of each index.
+    let upsert = format!("INSERT INTO users VALUES ({a}, #, 'new#') ON CONFLICT (email) DO UPDATE SET visits = 1");
+    assert_both_commit(&site, &mut clients, &[&upsert]);
+    clients[0].ok(&format!("INSERT INTO users SELECT {b}, n, n FROM generate_series(1, 2999) n"));
+    let rename = format!("UPDATE users SET email = 'renamed#' WHERE org = {b} AND id = #000");
+    assert_both_commit(&site, &mut clients, &[&rename, &format!("DELETE FROM users WHERE org = {b} AND id = #001")]);
+    let conflict =
+        format!("INSERT INTO users VALUES ({a}, 0, 'renamed1') ON CONFLICT (email) DO UPDATE SET visits = 1");
+    assert_eq!(clients[0].value(&format!("{BEGIN}; {conflict} RETURNING id; COMMIT")), "1000");
+
     // Changes of a reference table.
     assert_both_commit(&site, &mut clients, &["INSERT INTO plans VALUES (#, 0)", "INSERT INTO plans VALUES (#0, 0)"]);
     let (update, delete) = ("UPDATE plans SET seats = seats + # WHERE id = #", "DELETE FROM plans WHERE id = #0");
@@ -58,7 +68,7 @@ fn writers_of_different_rows_both_commit() {
     assert_both_commit(&site, &mut clients, &[update, delete, update]);
     assert_eq!(clients[0].lines("SELECT * FROM plans ORDER BY id"), ["1|2", "2|4"]);
 
-    // Rows that change shard. They are far enough apart to be on different pages of the index.
+    // Rows that change shard.
     clients[0]
         .ok(&format!("INSERT INTO boxes SELECT org, generate_series(1, 2999) FROM (VALUES ({a}), ({b})) v (org)"));
     let send = format!("UPDATE boxes SET org = {b} WHERE org = {a} AND id = #000");
