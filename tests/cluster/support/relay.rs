@@ -193,13 +193,18 @@ impl Shared {
     }
 
     fn answers(&self, link: &Link) -> io::Result<()> {
-        let mut from = BufReader::new(&link.shard);
+        let (mut from, mut to) = (BufReader::new(&link.shard), BufWriter::new(&link.proxy));
         loop {
             let message = Message::read(&mut from)?;
             self.pass();
             match &mut *link.withheld.lock() {
                 Some(pile) => pile.extend(message.encode()),
-                None => (&link.proxy).write_all(&message.encode())?,
+                None => to.write_all(&message.encode())?,
+            }
+            let next = from.buffer().get(1..).unwrap_or_default();
+            let has_next = next.first_chunk().is_some_and(|&length| u32::from_be_bytes(length) as usize <= next.len());
+            if message.tag == b'Z' || !has_next {
+                to.flush()?;
             }
             link.answered.fetch_add(usize::from(message.tag == b'Z'), SeqCst);
         }
