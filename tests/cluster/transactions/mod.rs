@@ -5,6 +5,7 @@ mod commit;
 mod crowds;
 mod deadlocks;
 mod durability;
+mod following;
 mod isolation;
 mod migrations;
 mod order;
