@@ -1,6 +1,6 @@
 //! The totals of a run.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use super::check::{Anomaly, Kind};
 use super::record::{History, Level, Outcome};
@@ -9,6 +9,9 @@ use super::record::{History, Level, Outcome};
 pub struct Tally {
     /// By level, and by whether the transactions span tenants.
     endings: BTreeMap<(Level, bool), Endings>,
+    /// Away from any fault or move: the errors by their message, and the slowest transaction's time.
+    messages: BTreeMap<(Level, String), usize>,
+    slowest: Duration,
     pub anomalies: BTreeMap<Kind, usize>,
 }
 
@@ -30,6 +33,13 @@ impl Tally {
             endings.all += 1;
             endings.committed += usize::from(matches!(transaction.outcome, Outcome::Committed));
             endings.undisturbed += usize::from(!is_disturbed);
+            if !is_disturbed {
+                let span = transaction.span();
+                self.slowest = self.slowest.max(Duration::from_nanos(span.end - span.start));
+            }
+            if let Some(failure) = transaction.failure().filter(|_| !is_disturbed) {
+                *self.messages.entry((transaction.level, failure.message.clone())).or_default() += 1;
+            }
             if let Some(failure) = transaction.failure() {
                 let errors = if is_disturbed { &mut endings.excused } else { &mut endings.errors };
                 *errors.entry(failure.code.clone()).or_default() += 1;
@@ -62,6 +72,10 @@ impl fmt::Display for Tally {
             let tenants = if spans_tenants { "several" } else { "one" };
             writeln!(f, "{:16} {tenants:7} {all:9} {committed:9}  {errors}; {excused}", level.name())?;
         }
+        for ((level, message), count) in &self.messages {
+            writeln!(f, "{:16} {count:7}  {message}", level.name())?;
+        }
+        writeln!(f, "slowest transaction away from faults and moves: {:.1?}", self.slowest)?;
         write!(f, "anomalies: {:?}", self.anomalies)
     }
 }
