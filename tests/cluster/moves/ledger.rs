@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use crate::support::{Client, Login, SHARDS, Site, eventually, is_thorough};
+use crate::support::{Client, Login, SHARDS, Site, eventually};
 
 const TENANTS: usize = 60;
 const WRITERS: usize = 2;
@@ -63,8 +63,6 @@ pub struct Traffic {
     is_over: AtomicBool,
     commits: AtomicUsize,
     may_fail: bool,
-    /// How long a writer rests between transactions. The reader rests half as long between statements.
-    pause: Duration,
 }
 
 impl Traffic {
@@ -97,7 +95,7 @@ impl Traffic {
             let is_acknowledged = all.iter().all(|sql| self.run(login, &mut client, sql).is_some());
             self.commits.fetch_add(is_acknowledged.into(), SeqCst);
             tried.push((statements, proof, is_acknowledged));
-            sleep(self.pause);
+            sleep(Duration::from_millis(10));
         }
         tried
     }
@@ -118,7 +116,7 @@ impl Traffic {
             if let Some((lines, right)) = self.run(login, &mut client, &sql).zip(right) {
                 assert_eq!(lines, [right], "{sql}");
             }
-            sleep(self.pause / 2);
+            sleep(Duration::from_millis(5));
         }
     }
 }
@@ -131,12 +129,9 @@ impl Drop for Ending<'_> {
     }
 }
 
-/// Runs `work` under traffic through the last proxy, and then compares every row. A site with relays mostly waits for
-/// its faults to be noticed, so its traffic is lighter.
+/// Runs `work` under traffic through the last proxy, and then compares every row.
 pub fn under_traffic(site: &mut Site, may_fail: bool, work: impl FnOnce(&mut Site, &Traffic)) {
-    let pause = Duration::from_millis(if site.relays.is_empty() || is_thorough() { 10 } else { 200 });
-    let (traffic, login) =
-        (&Traffic { may_fail, pause, ..Traffic::default() }, &site.proxies.last().unwrap().login.clone());
+    let (traffic, login) = (&Traffic { may_fail, ..Traffic::default() }, &site.proxies.last().unwrap().login.clone());
     let tried = scope(|scope| {
         let writers = Vec::from_iter((0..WRITERS).map(|writer| scope.spawn(move || traffic.write(login, writer))));
         scope.spawn(|| traffic.read(login));
