@@ -66,6 +66,12 @@ pub async fn admit_statement(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) 
     }
     ctx.txn.validity.catalog_version = Some(version);
     ctx.txn.validity.needs_write_fence |= !used.only_reads();
+    if ctx.txn.isolation() == Isolation::Serializable
+        && !matches!(used, TableAccess::Routed(route, ..) if route.effects.writes)
+        && !matches!(used, TableAccess::Writes(_))
+    {
+        ctx.txn.top_level.footprint.tables_read.extend(used.tables().iter());
+    }
     Ok(true)
 }
 

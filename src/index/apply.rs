@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+use super::conflicts::sees_conflict;
 use super::dangling::note_parents;
 use super::errors::as_user_index_error;
 use super::index_table::MOST_PROBED;
@@ -173,10 +174,42 @@ async fn apply_chunks(ctx: &mut StatementCtx<'_>, chunks: &[Chunk]) -> Result<us
     }
     // Go in shard order, so that of two transactions that race for the same values, one wins them all without a
     // deadlock.
-    for batch in batches {
-        apply_batches(ctx.txn, [batch].into()).await?;
+    for (shard, batch) in batches {
+        let mut tables = batch.keys().filter_map(|&id| Some(catalog.index(id)?.table));
+        match tables.any(|table| ctx.txn.top_level.footprint.tables_read.contains(&table)) {
+            true => Box::pin(apply_after_reading(ctx.txn, &catalog, shard, batch)).await?,
+            false => apply_batches(ctx.txn, [(shard, batch)].into()).await?,
+        }
     }
     Ok(count)
+}
+
+/// For a SERIALIZABLE transaction that may have found a key free. As in Postgres, it gets 40001 instead of a duplicate
+/// that its snapshot does not show.
+async fn apply_after_reading(
+    txn: &mut Transaction,
+    catalog: &Catalog,
+    shard: ShardId,
+    batch: EntryBatch<'_>,
+) -> Result<()> {
+    txn.savepoint(String::new())?;
+    let Err(error) = apply_batches(txn, [(shard, batch.clone())].into()).await else {
+        txn.release_internal_savepoint();
+        return Ok(());
+    };
+    let is_undone = txn.undo_internal_savepoint().await.is_ok();
+    let violated = batch
+        .iter()
+        .filter_map(|(&id, [_, added])| Some((catalog.index(id)?, added)))
+        .find(|(index, _)| error.is(&SqlState::UNIQUE_VIOLATION) && error.field(b't') == Some(&index.index_table.name));
+    match violated {
+        Some((index, added)) if is_undone && !sees_conflict(txn, shard, index, added).await? => {
+            let message = "could not serialize access due to read/write dependencies among transactions";
+            Err(SqlError::new(SqlState::T_R_SERIALIZATION_FAILURE, message)
+                .hint("The transaction might succeed if retried."))
+        }
+        _ => Err(error),
+    }
 }
 
 async fn apply_batches(txn: &mut Transaction, batches: BTreeMap<ShardId, EntryBatch<'_>>) -> Result<()> {

@@ -10,11 +10,14 @@ use super::keys::{keys_in, row_key};
 use super::locate::place_keys;
 use crate::catalog::{Distribution, GlobalIndex};
 use crate::error::Result;
-use crate::placement::ShardId;
+use crate::placement::{ShardId, ShardSet};
 use crate::sql::array_text;
 use crate::sql::command::Isolation;
 use crate::statement::StatementCtx;
-use crate::txn::{queue_read, rows_of_each};
+use crate::txn::{Transaction, queue_read, rows_of_each};
+use crate::wire::Row;
+
+const CONFLICT_COLUMNS: [&str; 3] = ["int8", "text", "xid"];
 
 /// What a new row's index key conflicts with.
 #[derive(Clone, Copy, Default)]
@@ -72,7 +75,7 @@ async fn find_conflicts(
             shard,
             &conflicts_sql(index, is_serializable && rows.len() <= MOST_PROBED),
             &[array_text(rows.iter().filter_map(|&row| entries[row]))],
-            &["int8", "text", "xid"],
+            &CONFLICT_COLUMNS,
         )?;
     }
     let answers = rows_of_each(ctx.txn, &sorted.keys().copied().collect()).await?;
@@ -97,4 +100,17 @@ async fn find_conflicts(
         .zip(place_keys(ctx, distribution, &keys).await?)
         .for_each(|(row, shard)| conflicts[row].holder = Some(shard));
     Ok(conflicts)
+}
+
+/// Whether the transaction's snapshot of `shard` has the key of one of the entries, or two of them have the same key.
+pub async fn sees_conflict(
+    txn: &mut Transaction,
+    shard: ShardId,
+    index: &GlobalIndex,
+    entries: &[&str],
+) -> Result<bool> {
+    queue_read(txn, shard, &conflicts_sql(index, false), &[array_text(entries)], &CONFLICT_COLUMNS)?;
+    let answers = rows_of_each(txn, &ShardSet::one(shard)).await?;
+    let is_free = |(answer, at): (&Row, i64)| answer.value(0) == Some(&at.to_be_bytes()) && answer.value(1).is_none();
+    Ok(!answers.iter().flatten().zip(0..).all(is_free))
 }

@@ -1,10 +1,12 @@
 //! Which shards a SERIALIZABLE transaction has used, and which its kind tends to use.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use crate::cluster::Ticket;
 use crate::placement::ShardSet;
+use crate::wire::Oid;
 
 /// After this many transactions on one shard, the next is expected to stay on one shard too.
 const TRUSTED_AFTER: i32 = 3;
@@ -27,6 +29,8 @@ pub struct Footprint {
     pub(super) narrow_since: Option<Ticket>,
     /// A statement may have written, at a time when the transaction was not read-only.
     pub(super) has_written: bool,
+    /// The tables of the statements that have not written.
+    pub tables_read: BTreeSet<Oid>,
 }
 
 impl Footprint {

@@ -83,6 +83,13 @@ fn the_loser_of_a_race_sees_what_the_winner_left() {
             assert_eq!(rivals.race(&insert(1, &email), &second, "COMMIT"), code, "{second}");
         }
     }
+    // Under SERIALIZABLE, a key that was found free is never reported as a duplicate. One that was found taken is.
+    let check_and = |shard, email: &str| {
+        let check = format!("SELECT FROM users WHERE email = '{email}'");
+        format!("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; {check}; {}", insert(shard, email))
+    };
+    assert_eq!(rivals.race(&check_and(1, "f"), &format!("BEGIN; {}", check_and(2, "f")), "COMMIT"), "40001");
+    assert_eq!(rivals.two.error(&format!("BEGIN; {}", check_and(2, "f"))).code(), "23505");
 }
 
 #[test]
