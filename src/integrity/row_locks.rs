@@ -29,7 +29,7 @@ pub enum RowLock {
 }
 
 /// A table on one shard.
-type ShardTable = (ShardId, Oid);
+type RelationOnShard = (ShardId, Oid);
 
 struct SoughtRow {
     /// The newest version that is known.
@@ -45,7 +45,7 @@ struct RowLocker<'a> {
     strength: LockStrength,
     rows: Vec<SoughtRow>,
     /// The tables whose rows only their owner may lock.
-    denied: BTreeSet<ShardTable>,
+    denied: BTreeSet<RelationOnShard>,
     /// The shards that rows have moved to, where the move may not have committed yet.
     destinations: ShardSet,
 }
@@ -75,7 +75,7 @@ pub async fn lock_row_versions(
 }
 
 impl SoughtRow {
-    fn table(&self) -> ShardTable {
+    fn table(&self) -> RelationOnShard {
         (self.version.shard, self.version.relation)
     }
 
@@ -131,7 +131,7 @@ impl RowLocker<'_> {
     /// Asks the shards of these rows once, in parallel. Each row gets its answer or a newer version, unless an earlier
     /// one has stopped a shard that may wait.
     async fn try_rows(&mut self, txn: &mut Transaction, chosen: &[usize], wait: LockWait) -> Result<()> {
-        let mut by_table = BTreeMap::<ShardTable, Vec<usize>>::new();
+        let mut by_table = BTreeMap::<RelationOnShard, Vec<usize>>::new();
         chosen.iter().for_each(|&number| by_table.entry(self.rows[number].table()).or_default().push(number));
         let shards = ShardSet::from_iter(by_table.keys().map(|&(shard, _)| shard));
         if shards.iter().any(|shard| self.destinations.contains(shard)) {
@@ -156,7 +156,7 @@ impl RowLocker<'_> {
     fn queue_lock(
         &self,
         txn: &mut Transaction,
-        (shard, relation): ShardTable,
+        (shard, relation): RelationOnShard,
         numbers: &[usize],
         wait: LockWait,
         is_lent: bool,
