@@ -4,9 +4,10 @@ use std::ops::ControlFlow;
 
 use futures_util::future::BoxFuture;
 
+use super::effects::track_effects;
 use super::execution::Execution;
 use super::lock_rows::run_lock_rows;
-use super::lock_timeout::{is_lock_timeout, restore_lock_timeout, shorten_lock_timeout};
+use super::lock_timeout::{is_lock_timeout, shorten_lock_timeout};
 use super::one_shard::{run_point_read, run_relay};
 use super::outcome::Outcome;
 use super::probes::plan_across_shards;
@@ -166,7 +167,7 @@ async fn run_tentative(
         && effects.writes
         && !effects.catches_errors
         && ctx.txn.isolation() <= Isolation::ReadCommitted;
-    // A plain statement outside a block is undone by its own error.
+    // A plain statement outside a block is undone by rolling its transaction back.
     let has_savepoint = is_brief && !(ctx.txn.block == TxnBlock::None && effects.is_plain());
     if has_savepoint {
         ctx.txn.open_implicit();
@@ -183,8 +184,9 @@ async fn run_tentative(
     } else if has_savepoint {
         ctx.txn.release_internal_savepoint();
     } else if has_given_up {
-        ctx.txn.drain().await?;
-        restore_lock_timeout(ctx)?;
+        ctx.own_lock_timeout = None;
+        ctx.txn.rollback().await;
+        track_effects(ctx, effects).await?;
     }
     if !has_given_up && !matches!(&outcome, Ok(Some(Outcome::Done(tag))) if tag.count() == 0) {
         return outcome;

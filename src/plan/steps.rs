@@ -157,7 +157,8 @@ impl DistributedPlan {
     pub fn needs_snapshot(&self) -> bool {
         let steps = || self.fragments().map(|fragment| fragment.work).filter(|&work| work != Work::Compute);
         let reads_late = || steps().skip_while(|work| !work.writes()).any(|work| work == Work::Read);
-        !self.stepwise && (steps().skip(1).any(|work| work == Work::Modify) || reads_late())
+        let root_reads_late = || self.root.fragment.work == Work::Read && steps().count() > 1;
+        !self.stepwise && (steps().skip(1).any(|work| work == Work::Modify) || reads_late() || root_reads_late())
     }
 
     /// One execution's values, as the plan's key filters read them.

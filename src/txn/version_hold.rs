@@ -17,9 +17,10 @@ pub fn hold_versions(txn: &mut Transaction, shards: &ShardSet) -> Result<Version
     txn.open_implicit();
     let shards = if txn.isolation() > Isolation::ReadCommitted { ShardSet::default() } else { shards.clone() };
     let cursor = txn.new_portal();
+    // The subquery hides the number of rows from the planner, whose estimate would turn JIT on.
     let declare = format!(
         "DECLARE {cursor} NO SCROLL CURSOR FOR \
-         SELECT pg_catalog.pg_current_snapshot(), pg_catalog.generate_series(1, 2147483647)"
+         SELECT pg_catalog.pg_current_snapshot(), pg_catalog.generate_series(1, (SELECT 2147483647))"
     );
     shards.iter().try_for_each(|shard| txn.request(shard).map(|connection| connection.prelude_text(&declare)))?;
     Ok(VersionHold { shards, cursor })

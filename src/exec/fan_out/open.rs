@@ -42,15 +42,15 @@ pub async fn open_fan_out(
     }
     let any = read.first().unwrap_or_else(|| ctx.txn.any_shard());
     let (only_reads, spool) = (route.only_reads(), new_spool(ctx, plan));
-    let mut run = PlanRun { plan, arguments, pruning, only_reads, spool, any, snapshot: None };
+    let mut run = PlanRun { plan, arguments, pruning, only_reads, spool, any, snapshot: None, restarts: 0 };
     let reads = plan.fragments().filter(|fragment| fragment.work == Work::Read).count();
     if reads > 0 {
         read.insert(any);
     }
     begin_fan_out(ctx, plan, &route.effects, &read, reads, is_paged).await?;
     let formats = plan.root_formats(request.formats);
-    let (shards, started) = match plan.writes() {
-        true => Box::pin(run_writes(ctx, &mut run, query, &formats, is_paged)).await?,
+    let (shards, started) = match plan.writes() || plan.needs_snapshot() {
+        true => Box::pin(run_with_restarts(ctx, &mut run, query, &formats, is_paged)).await?,
         false => run_steps(ctx, &mut run, query, &formats, is_paged).await?,
     };
 
@@ -75,15 +75,15 @@ pub async fn open_fan_out(
     Ok(root_rows(&ctx.names.catalog, plan, streams, window, request.formats))
 }
 
-/// [`run_steps`] for a plan that writes. It starts again with a new snapshot if a moved row cannot be traced.
-async fn run_writes(
+/// [`run_steps`] for a plan that may keep a snapshot. It starts again with a new one if a write cannot make do with that.
+async fn run_with_restarts(
     ctx: &mut StatementCtx<'_>,
     run: &mut PlanRun<'_>,
     query: &Execution<'_>,
     formats: &Formats,
     is_paged: bool,
 ) -> Result<(ShardSet, Option<ShardStreams>)> {
-    let (plan, sent, mut restarts) = (run.plan, ctx.out.sent(), 0);
+    let (plan, sent) = (run.plan, ctx.out.sent());
     let may_restart = !plan.stepwise && plan.fragments().any(|fragment| fragment.work == Work::Modify);
     let writes_early = plan.subplans.iter().any(|subplan| subplan.fragment.work.writes());
     let must_undo = may_restart && (writes_early || query.route.effects.code_writes);
@@ -97,15 +97,17 @@ async fn run_writes(
         if let Some(snapshot) = run.snapshot.take().filter(|_| outcome.is_ok() || retry.is_some() && !must_undo) {
             release_snapshot(ctx.txn, snapshot)?;
         }
-        let is_undone = match must_undo && outcome.is_err() {
-            true => ctx.txn.undo_internal_savepoint().await.is_ok(),
-            false => must_undo.then(|| ctx.txn.release_internal_savepoint()).is_none(),
-        };
-        if !(may_restart && is_undone && retry == Some(Retry::RowMoved)) || restarts == MOST_RESTARTS {
+        let mut restarts = may_restart && matches!(retry, Some(Retry::RowMoved | Retry::SnapshotOvertaken));
+        if must_undo && outcome.is_ok() {
+            ctx.txn.release_internal_savepoint();
+        } else if must_undo {
+            restarts &= ctx.txn.undo_internal_savepoint().await.is_ok();
+        }
+        if !restarts || run.restarts == MOST_RESTARTS {
             return outcome;
         }
         ctx.out.rewind(sent);
-        (ctx.row_movement, run.spool, restarts) = (None, new_spool(ctx, plan), restarts + 1);
+        (ctx.row_movement, run.spool, run.restarts) = (None, new_spool(ctx, plan), run.restarts + 1);
     }
 }
 
@@ -125,6 +127,10 @@ async fn run_steps(
     run_subplans(ctx, run, route).await?;
 
     let shards = run.shards_of(root, &ctx.names.time);
+    let may_undo = may_be_undone(ctx.txn, run, &shards, root);
+    if may_undo {
+        ctx.txn.open_implicit();
+    }
     join_for_fragment(ctx.txn, &shards, root, route).await?;
     for shard in shards.iter().filter(|_| root.work != Work::Compute || !plan.writes()) {
         before_root(ctx, shard, query).await?;
@@ -136,11 +142,9 @@ async fn run_steps(
     if !is_paged || root.work != Work::Read {
         expect_step(ctx, &shards, root.work, route)?;
     }
-    let started = if may_be_undone(ctx.txn, run, &shards, root) {
-        Some(
-            Box::pin(run_write(ctx, run, WriteRun { fragment: root, shards: &shards, formats, route, is_paged }))
-                .await?,
-        )
+    let started = if may_undo {
+        let write = WriteRun { fragment: root, shards: &shards, formats, route, is_paged };
+        Some(Box::pin(run_write(ctx, run, write)).await?)
     } else if root.work == Work::Read && run.snapshot.is_some() && !route.effects.locks_rows {
         Some(Box::pin(read_in_snapshot(ctx, run, &shards, root, formats)).await?)
     } else {

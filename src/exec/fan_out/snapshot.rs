@@ -17,9 +17,12 @@ use crate::statement::StatementCtx;
 use crate::txn::{Transaction, hold_versions};
 use crate::wire::{Arguments, Formats};
 
-/// It has more rows than a plan can have steps.
+/// The subquery hides the number of rows from the planner, whose estimate would turn JIT on.
 static LENDER: LazyLock<ShardSql> = LazyLock::new(|| {
-    ShardSql::new("SELECT pgweave.open_cursor() FROM (SELECT pg_catalog.generate_series(1, 50000)) turns", Vec::new())
+    ShardSql::new(
+        "SELECT pgweave.open_cursor() FROM (SELECT pg_catalog.generate_series(1, (SELECT 2147483647))) turns",
+        Vec::new(),
+    )
 });
 
 /// How many rows are fetched from a shard at a time.
@@ -74,7 +77,7 @@ pub async fn take_snapshot(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, ro
             ctx.txn.finish_all(&shards).await.map(drop)
         };
         if under_gate(pass, hold, binding).await? {
-            return Ok(());
+            return ctx.txn.confirm_route();
         }
         for shard in shards.iter() {
             let connection = ctx.txn.connection(shard)?;

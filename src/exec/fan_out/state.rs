@@ -17,6 +17,8 @@ pub struct PlanRun<'a> {
     /// The shard for fragments that any shard can run.
     pub any: ShardId,
     pub snapshot: Option<StatementSnapshot>,
+    /// How often the plan has started again with a new snapshot.
+    pub restarts: usize,
 }
 
 /// Under READ COMMITTED, the snapshot that a statement keeps for its later steps.

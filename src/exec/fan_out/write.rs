@@ -25,6 +25,9 @@ use crate::wire::Formats;
 /// A shard finishes a write before it returns a row, and keeps the rows after this many.
 const FIRST_PAGE: u32 = 100;
 
+/// A write that cannot lock its rows first restarts the statement this often, to find a moment without commits.
+const QUIET_TRIES: usize = 5;
+
 #[derive(Clone, Copy)]
 pub struct WriteRun<'a> {
     pub fragment: &'a Fragment,
@@ -47,10 +50,9 @@ fn takes_own_snapshot(run: &PlanRun<'_>, fragment: &Fragment) -> bool {
     fragment.work == Work::Modify && !run.plan.stepwise
 }
 
-/// Runs the write to its end. Its rows are left in portals, and the connections are idle.
+/// Runs the write to its end, in a transaction block. Its rows are left in portals, and the connections are idle.
 pub async fn run_write(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, write: WriteRun<'_>) -> Result<ShardStreams> {
     let fallback = &write.fragment.fallback;
-    ctx.txn.open_implicit();
     if matches!(fallback, Fallback::None) {
         return run_at_once(ctx, run, write, false).await;
     }
@@ -80,8 +82,7 @@ pub async fn run_write(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, write:
     Ok(streams)
 }
 
-/// Runs the write on all of its shards, and undoes it after an error. Without `has_fallback`, it waits for locks, and
-/// makes do with its own snapshot.
+/// Runs the write on all of its shards, and undoes it after an error. Without `has_fallback`, it waits for locks.
 async fn run_at_once(
     ctx: &mut StatementCtx<'_>,
     run: &mut PlanRun<'_>,
@@ -91,7 +92,7 @@ async fn run_at_once(
     let WriteRun { fragment, shards, formats, .. } = write;
     let mut streams = ShardStreams::new(shards, ctx.txn.new_portal());
     let has_own_snapshot = takes_own_snapshot(run, fragment);
-    let checks_snapshot = has_own_snapshot && has_fallback && run.plan.needs_snapshot();
+    let checks_snapshot = has_own_snapshot && run.plan.needs_snapshot() && (has_fallback || run.restarts < QUIET_TRIES);
     let is_first = has_own_snapshot && run.snapshot.is_none();
     if is_first {
         run.snapshot = Some(new_snapshot(ctx.txn, shards)?);

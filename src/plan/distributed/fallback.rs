@@ -19,6 +19,10 @@ use crate::sql::tree::{Body, Expr, ExprKind, Merge, MergeAction, MergeClause, Qu
 use crate::sql::{LockStrength, quote_name};
 use crate::wire::oid::{BOOL, OID, TID};
 
+/// A fallback holds two more copies of the statement, and searches its column references for each condition.
+const MOST_BYTES: usize = 4 << 20;
+const MOST_REFERENCES: usize = 5000;
+
 /// The write's target, and the rows of it that have been locked.
 struct Locked {
     target: SourceId,
@@ -35,6 +39,9 @@ fn plan_fallback(
 ) -> Planned<Fallback> {
     if planner.stepwise {
         return Ok(Fallback::InTurn);
+    }
+    if planner.tokens.text.len() > MOST_BYTES || planner.graph.references.len() > MOST_REFERENCES {
+        return Ok(Fallback::None);
     }
     let (before, first) = (planner.draft.clone(), planner.draft.subplans.len());
     (planner.stepwise, planner.draft.skips_estimates) = (true, true);

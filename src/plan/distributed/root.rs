@@ -75,9 +75,11 @@ fn plan_root(planner: &mut Planner, query: &Query, prefix: Option<&str>) -> Plan
     plan_recursively(planner, 0)?;
     let sql = planner.render(planner.tokens.all());
     planner.check_types(&sql)?;
-    let (target, work) = planner.final_target(0);
+    let ((target, work), code) = (planner.final_target(0), &planner.calls.effects);
     Ok(match prefix {
         Some(prefix) => planner.root(&format!("{prefix} {sql}"), Target::Home, work, "SELECT"),
+        // A stable function reads its tables under the snapshot of the step that calls it.
+        None if !code.reads.is_empty() && !code.changes => planner.root(&sql, target, Work::Read, "SELECT"),
         None => planner.root(&sql, target, work, "SELECT"),
     })
 }

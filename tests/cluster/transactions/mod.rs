@@ -17,3 +17,4 @@ mod reference;
 mod serializable;
 mod unique_keys;
 mod visibility;
+mod writes;
