@@ -67,6 +67,19 @@ fn add_edges(resolver: &mut Resolver, conjunct: &Expr, limited: &[SourceId], sub
             equate(&mut resolver.graph, a, b, limited);
         }
     }
+    // A job queue finds its rows by `key = (SELECT key ... FOR UPDATE)` or `(a, b) IN (SELECT a, b ... FOR UPDATE)`.
+    if let (ExprKind::InSubquery | ExprKind::Compare(Comparison::Equal), [left, right], &[inner]) =
+        (&conjunct.kind, &conjunct.operands[..], subqueries)
+        && right.as_subquery().is_some()
+        && resolver.graph.blocks[inner].locks
+        && !resolver.graph.blocks[inner].has_unknown_columns
+    {
+        let outputs = resolver.graph.blocks[inner].outputs.clone();
+        for (column, output) in left.as_row().unwrap_or(std::slice::from_ref(left)).iter().zip(outputs) {
+            let var = var_of(resolver, column).filter(|&var| limited.contains(&resolver.graph.vars[var].source));
+            output.var.zip(var).into_iter().for_each(|(inner, var)| resolver.graph.add_edge(inner, var));
+        }
+    }
     // With a column on the left, the conjunct has only one subquery.
     if let (ExprKind::InSubquery, [column, _], &[inner]) = (&conjunct.kind, &conjunct.operands[..], subqueries)
         && let Some(var) = var_of(resolver, column)

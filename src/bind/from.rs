@@ -124,7 +124,7 @@ impl Resolver<'_> {
     fn one_relation(&mut self, tokens: Tokens, block: BlockId, relation: &Relation) -> Result<Namespace> {
         let source = match relation {
             Relation::Table(table) => self.named_source(tokens, block, table, false)?,
-            Relation::Subquery { query, lateral, alias } => {
+            Relation::Subquery { query, lateral, alias, .. } => {
                 let resolve = |this: &mut Self| this.query(tokens, query, Some(block));
                 let inner = if *lateral { self.laterally(block, resolve) } else { resolve(self) }?;
                 let source =
@@ -132,7 +132,7 @@ impl Resolver<'_> {
                 self.add_outputs(inner, source, &[alias_columns(alias.as_ref())], true);
                 source
             }
-            Relation::Function { call, name, alias } => {
+            Relation::Function { call, name, alias, .. } => {
                 self.laterally(block, |this| this.expressions(tokens, block, [call]))?;
                 let stable = call.calls().all(|call| !self.names.catalog.effects_of_call(&call.name).volatile);
                 let name = alias.as_ref().map_or(name, |alias| &alias.name);
@@ -141,7 +141,7 @@ impl Resolver<'_> {
                 self.graph.sources[source].has_unknown_columns = true;
                 source
             }
-            Relation::Nested { item, alias } => {
+            Relation::Nested { item, alias, .. } => {
                 let mut names = self.joined(tokens, block, item)?;
                 if let Some(alias) = alias {
                     self.use_all(&names.columns);
@@ -161,6 +161,7 @@ impl Resolver<'_> {
                 return Ok(names);
             }
         };
+        self.graph.sources[source].span = relation.span();
         Ok(self.namespace(source))
     }
 
@@ -337,10 +338,12 @@ impl Resolver<'_> {
             nullable: false,
             whole_row: false,
             system_columns: Default::default(),
+            lock: None,
             target: false,
             is_inserted: false,
             filters: Vec::new(),
             mention: None,
+            span: None,
             parents: Vec::new(),
             lookup: None,
         });

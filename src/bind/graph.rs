@@ -14,7 +14,7 @@ use std::sync::Arc;
 use super::key_filter::{IndexLookup, KeyFilter, KeyList, RangeLimit};
 use crate::catalog::{GlobalIndex, KeyColumn, Placement, Table};
 use crate::placement::Family;
-use crate::sql::tree::{Constants, Name, Span};
+use crate::sql::tree::{Constants, LockMode, Name, Span};
 
 /// One list of values is enough to prune shards. More help only when a value cannot be evaluated.
 const MOST_LISTS: usize = 4;
@@ -63,6 +63,8 @@ pub struct Source {
     pub nullable: bool,
     pub whole_row: bool,
     pub system_columns: BTreeSet<&'static str>,
+    /// How `FOR UPDATE` or the like locks its rows. The mode of a subquery or a view also applies to the tables in it.
+    pub lock: Option<LockMode>,
     /// The statement writes this relation.
     pub target: bool,
     /// The relation is the target of an `INSERT`, which uses only the shards of the keys that it stores.
@@ -70,6 +72,8 @@ pub struct Source {
     /// The conditions that can be applied while scanning this relation alone.
     pub filters: Vec<ScanFilter>,
     pub mention: Option<Mention>,
+    /// Its item in `FROM`, in the text of its block. `None` for a write's target.
+    pub span: Option<Span>,
     /// The relations that foreign-key joins colocate this one with, although the distribution keys are not equated.
     pub(super) parents: Vec<SourceId>,
     pub(super) lookup: Option<IndexLookup>,
@@ -118,6 +122,8 @@ pub struct Block {
     /// The `FROM` items that read this block's rows. A CTE can have several.
     pub consumers: Vec<SourceId>,
     pub recursive: bool,
+    /// For `(query) more clauses`, the block in the parentheses.
+    pub wrapped: Option<BlockId>,
     pub sources: Vec<SourceId>,
     pub outputs: Vec<OutputColumn>,
     /// The block has output columns that are not known, so the positions of its outputs are not known either.
@@ -189,6 +195,10 @@ impl Source {
     pub fn needs_home_copy(&self) -> bool {
         self.table().is_some_and(|table| table.placement == Placement::Reference)
             && self.system_columns.iter().any(|&name| name != "tableoid")
+    }
+
+    pub fn is_locked_table(&self) -> bool {
+        self.lock.is_some() && self.table().is_some()
     }
 
     pub fn is_distributed(&self) -> bool {
@@ -296,6 +306,16 @@ impl ColumnGraph {
 
     pub fn sources_within(&self, block: BlockId) -> impl Iterator<Item = SourceId> {
         self.blocks[block..self.blocks[block].end].iter().flat_map(|block| block.sources.iter().copied())
+    }
+
+    /// The block that gives the rows of a subquery or a view in `FROM`.
+    pub fn inner_block(&self, source: SourceId) -> Option<BlockId> {
+        let outer = self.sources[source].block;
+        match self.sources[source].kind {
+            SourceKind::View(_, inner) => Some(inner),
+            SourceKind::Subquery => (outer..self.blocks.len()).find(|&inner| self.blocks[inner].consumers == [source]),
+            _ => None,
+        }
     }
 
     /// Whether each group, window and set of duplicates of the block lies on one shard, when `driver` drives the block.

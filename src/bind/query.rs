@@ -3,6 +3,7 @@
 use super::conditions::bind_condition;
 use super::graph::{Block, BlockId, OutputColumn, Reference, VarId};
 use super::implicit::bind_implicit_calls;
+use super::locks::apply_locking;
 use super::resolver::{CteBinding, Namespace, Resolver, ScopeColumn, ScopeFrame};
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::tree::{Body, Distinct, Expr, Item, Query, Select, Span, With};
@@ -32,6 +33,7 @@ impl Resolver<'_> {
             view: self.view,
             consumers: Vec::new(),
             recursive: false,
+            wrapped: None,
             sources: Vec::new(),
             outputs: Vec::new(),
             has_unknown_columns: false,
@@ -64,6 +66,9 @@ impl Resolver<'_> {
             }
         }
         self.finish_block(id, matches!(&query.body, Body::Select(select) if select.group_by.is_some()));
+        for (mode, names) in query.locking.iter().flat_map(|locking| &locking.clauses) {
+            apply_locking(&mut self.graph, id, *mode, names);
+        }
         Ok(id)
     }
 
@@ -274,6 +279,7 @@ impl Resolver<'_> {
         let mut outputs: Option<Vec<OutputColumn>> = None;
         for branch in branches {
             let inner = self.query(tokens, branch, Some(id))?;
+            self.graph.blocks[id].wrapped = (branches.len() == 1).then_some(inner);
             let (theirs, has_unknown_columns) =
                 (&self.graph.blocks[inner].outputs, self.graph.blocks[inner].has_unknown_columns);
             match &mut outputs {

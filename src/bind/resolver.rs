@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::graph::{BlockId, ColumnGraph, Reference, SourceId, VarId};
+use super::locks::{ROW_ID, row_id_operand};
 use super::names::Names;
 use crate::catalog::CodeEffects;
 use crate::error::Result;
 use crate::sql::Tokens;
-use crate::sql::tree::{Cast, ColumnRef, Expr, ExprKind, Name};
+use crate::sql::tree::{Cast, ColumnRef, Expr, ExprKind, Name, Span};
 
 const SYSTEM_COLUMNS: [&str; 6] = ["ctid", "tableoid", "xmin", "xmax", "cmin", "cmax"];
 
@@ -168,8 +169,10 @@ impl<'a> Resolver<'a> {
         exprs: impl IntoIterator<Item = &'e Expr>,
     ) -> Result<Vec<BlockId>> {
         let (mut columns, mut calls, mut queries, mut previous) = (Vec::new(), Vec::new(), Vec::new(), None::<&Expr>);
+        let mut row_id = Span::default();
         for node in exprs.into_iter().flat_map(Expr::nodes) {
             match &node.kind {
+                ExprKind::Column(_) if row_id.contains(node.span) => {}
                 ExprKind::Column(column) => {
                     // A cast or a field selection comes just before its only operand.
                     let parent = previous.map(|parent| &parent.kind);
@@ -177,7 +180,13 @@ impl<'a> Resolver<'a> {
                     self.attribute_call(block, column, parent);
                     columns.push(column);
                 }
-                ExprKind::Call(call) => calls.push(call),
+                ExprKind::Call(call) => match row_id_operand(call, &node.operands) {
+                    Some(ctid) => {
+                        row_id = call.span;
+                        self.row_id_reference(block, ctid, call.span);
+                    }
+                    None => calls.push(call),
+                },
                 ExprKind::Subquery(query) => queries.push(query),
                 _ => {}
             }
@@ -252,6 +261,23 @@ impl<'a> Resolver<'a> {
                 is_cast_to_regclass,
             });
         }
+    }
+
+    /// Binds a whole call of `pgweave.row_id` as one system column, so that it is computed on the row's own shard.
+    fn row_id_reference(&mut self, block: BlockId, ctid: &ColumnRef, span: Span) {
+        let Resolved { block: owner, source, .. } = self.find(ctid);
+        self.depend(block, owner.unwrap_or(block));
+        source.into_iter().for_each(|source| _ = self.graph.sources[source].system_columns.insert(ROW_ID));
+        self.graph.references.extend(self.view.is_none().then_some(Reference {
+            span,
+            block,
+            source,
+            var: None,
+            star: false,
+            qualified: false,
+            system_column: Some(ROW_ID),
+            is_cast_to_regclass: false,
+        }));
     }
 
     /// `x.f` and `(x).f` mean `f(x)`, if `x` has no such field.

@@ -97,6 +97,17 @@ BEGIN
     RETURN pg_catalog.format('(CAST(%L AS %s))', pgweave.to_text(value), pg_catalog.format_type(pg_catalog.pg_typeof(value), -1));
 END $$;
 
+-- This shard's number, padded so that it sorts as text. It never changes, so each plan looks it up only once.
+CREATE OR REPLACE FUNCTION pgweave.shard_label() RETURNS text LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT lpad(shard_id::text, 5, '0') FROM pgweave.identity);
+END $$;
+
+-- Names one version of a row in the whole cluster.
+CREATE OR REPLACE FUNCTION pgweave.row_id(relation oid, place tid) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
+RETURN pg_catalog.concat_ws(' ', pgweave.shard_label(), relation, place);
+
 -- Stores rows for the REFRESH MATERIALIZED VIEW that follows. Each element is one row, as the text of an array of its
 -- values.
 CREATE OR REPLACE FUNCTION pgweave.hold_rows(held text[]) RETURNS boolean LANGUAGE sql

@@ -6,7 +6,6 @@ use futures_util::future::BoxFuture;
 
 use super::effects::track_effects;
 use super::execution::Execution;
-use super::lock_rows::run_lock_rows;
 use super::lock_timeout::{is_lock_timeout, shorten_lock_timeout};
 use super::one_shard::{run_point_read, run_relay};
 use super::outcome::Outcome;
@@ -115,10 +114,6 @@ async fn run_plan(
         Plan::CompareRanges(questions) => return Box::pin(compare_ranges(ctx, questions, query)).await.map(|()| None),
         Plan::IndexLookup(lookups) => return Box::pin(look_up_shards(ctx, lookups, query)).await.map(|()| None),
         Plan::Tentative(plan) => return Box::pin(run_tentative(ctx, plan, query, sink)).await,
-        Plan::LockRows(lock_rows) => {
-            query.forget_lookups(ctx.txn);
-            Box::pin(run_lock_rows(ctx, lock_rows, query, sink, run_nested)).await?
-        }
         Plan::FanOut(steps) => Box::pin(run_fan_out(ctx, steps, query, sink)).await?,
         Plan::RangeScan(steps) => Box::pin(run_range_scan(ctx, steps, query, sink)).await?,
         Plan::Upsert(upsert, steps) => Box::pin(run_upsert(ctx, upsert, steps, query, sink)).await?,

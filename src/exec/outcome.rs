@@ -28,7 +28,7 @@ pub async fn send_rows(ctx: &mut StatementCtx<'_>, mut rows: Box<Rows>, max_rows
     if !ended {
         return Ok(Outcome::Suspended(Some(rows)));
     }
-    rows.streams.close(ctx.txn);
+    rows.close(ctx.txn);
     let relayed: Option<Frame> =
         if let Some(Tag::Relayed(frame)) = rows.streams.tag.take() { Some(frame) } else { None };
     let is_select = relayed.as_ref().is_none_or(|frame| frame.body().starts_with(b"SELECT"));

@@ -114,6 +114,7 @@ async fn answer_probe(ctx: &mut StatementCtx<'_>, probe: &Probe, arguments: &Arg
             tracing::debug!("a part was rejected: {}", error.message());
             None
         }
+        Err(error) if error.is(&SqlState::INSUFFICIENT_PRIVILEGE) && matches!(probe, Probe::Permitted(_)) => None,
         Err(error) => {
             guarded.then(|| ctx.txn.release_internal_savepoint());
             return Err(error);
@@ -165,6 +166,10 @@ async fn try_answer(ctx: &mut StatementCtx<'_>, probe: &Probe, arguments: &Argum
             let rows = ask_any(ctx, &sql, types, arguments, &Formats::Text).await?;
             let collations = (0..columns.len()).map(|index| Some(rows.first()?.text(index)?.into())).collect();
             Ok(Answer { columns, collations, ..Answer::default() })
+        }
+        Probe::Permitted(sql) => {
+            let none = &Arguments::default();
+            ask_any(ctx, &format!("EXPLAIN {sql}"), &[], none, &Formats::Text).await.map(|_| Answer::default())
         }
         Probe::Extremes(oid) => Ok(Answer { extremes: key_extremes(ctx, *oid).await?, ..Answer::default() }),
         Probe::Estimate(sql, types) => {

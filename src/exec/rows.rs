@@ -4,13 +4,16 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 
+use futures_util::future::BoxFuture;
+
 use super::streams::ShardStreams;
 use crate::copy::Writer;
 use crate::error::{Result, SqlError};
 use crate::placement::ShardId;
 use crate::statement::{EmbeddedOids, StatementCtx};
+use crate::txn::Transaction;
 use crate::value::SortRule;
-use crate::wire::{Row, put};
+use crate::wire::{Formats, Row, put};
 
 /// Rows asked of each shard at a time, when the client wants them in portions.
 const PAGE: std::ops::RangeInclusive<u64> = 16..=1000;
@@ -25,9 +28,28 @@ pub struct Rows {
     pub take: u64,
     /// The verb of the command tag. `None` passes the shard's tag on.
     pub verb: Option<&'static str>,
+    /// Without `order`, all of one shard's rows come before the next shard's.
+    pub is_by_shard: bool,
+    /// Gives the rows in place of `streams`.
+    pub source: Option<Box<dyn RowSource>>,
     /// The sort key and stream index of each shard's next row. `None` until the merge starts.
     heads: Option<BinaryHeap<Head>>,
     rows: Vec<Option<Row>>,
+}
+
+/// Rows that the proxy makes as they are asked for.
+pub trait RowSource: Send + Sync {
+    /// `wanted` rows will be asked for, starting with this one. A cursor has `formats` of its own for each `FETCH`.
+    fn next<'a>(
+        &'a mut self,
+        ctx: &'a mut StatementCtx<'_>,
+        wanted: u64,
+        formats: Option<&'a Formats>,
+    ) -> BoxFuture<'a, Result<Option<(ShardId, Row)>>>;
+
+    fn holds_rows(&self) -> bool;
+
+    fn close(&mut self, txn: &mut Transaction);
 }
 
 type Head = Reverse<(Vec<u8>, usize)>;
@@ -38,6 +60,8 @@ pub enum Destination<'a> {
     /// As COPY data. The bytes are a header, which goes into the first row's message.
     Copy(&'a Writer, &'a mut Vec<u8>),
     Collect(&'a mut Vec<Row>),
+    /// Collects each row with the shard whose OIDs it has.
+    WithShards(&'a mut Vec<(ShardId, Row)>),
     Discard,
 }
 
@@ -51,13 +75,22 @@ impl Rows {
             skip: 0,
             take: u64::MAX,
             verb: None,
+            is_by_shard: false,
+            source: None,
             heads: None,
             rows: Vec::new(),
         }
     }
 
     pub fn holds_rows(&self) -> bool {
-        self.streams.has_queued() || self.rows.iter().any(Option::is_some)
+        self.streams.has_queued()
+            || self.rows.iter().any(Option::is_some)
+            || self.source.as_ref().is_some_and(|source| source.holds_rows())
+    }
+
+    pub fn close(&mut self, txn: &mut Transaction) {
+        self.streams.close(txn);
+        self.source.take().into_iter().for_each(|mut source| source.close(txn));
     }
 
     fn encode_key(&self, row: &Row, key: &mut Vec<u8>) -> Result<()> {
@@ -68,8 +101,12 @@ impl Rows {
             .ok_or_else(|| SqlError::internal("a sort key is unreadable"))
     }
 
-    async fn next(&mut self, ctx: &mut StatementCtx<'_>) -> Result<Option<(ShardId, Row)>> {
-        if self.order.is_empty() || self.streams.len() == 1 {
+    async fn next(&mut self, ctx: &mut StatementCtx<'_>, wanted: u64) -> Result<Option<(ShardId, Row)>> {
+        if let Some(source) = &mut self.source {
+            return source.next(ctx, wanted, self.streams.fetch_as.as_ref()).await;
+        }
+        // With no sort keys, the merge takes the first shard that has rows left.
+        if self.order.is_empty() && !self.is_by_shard || self.streams.len() == 1 {
             return self.streams.next_of_any(ctx).await;
         }
         if self.heads.is_none() {
@@ -122,7 +159,7 @@ impl Rows {
         while sent < most {
             self.streams.page =
                 if self.streams.len() == 1 { page.min((most - sent).saturating_add(self.skip)) } else { page } as u32;
-            let Some((shard, row)) = (if self.take > 0 { self.next(ctx).await? } else { None }) else {
+            let Some((shard, row)) = (if self.take > 0 { self.next(ctx, most - sent).await? } else { None }) else {
                 // Discard the rows past LIMIT. They are few, since each shard has a LIMIT of its own.
                 while !self.streams.live.is_empty() && self.streams.next_of_any(ctx).await?.is_some() {}
                 return Ok((sent, true));
@@ -146,6 +183,7 @@ impl Rows {
                     out.extend_from_slice(&scratch[5..]);
                 }),
                 Destination::Collect(rows) => rows.push(row),
+                Destination::WithShards(rows) => rows.push((shard, row)),
                 Destination::Discard => {}
             }
             if ctx.out.is_full() {

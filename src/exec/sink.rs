@@ -60,14 +60,6 @@ pub trait Sink: Send {
     }
 }
 
-/// The type of [`super::run_nested`]. It is passed to a plan's file, which cannot import `dispatch.rs` without a cycle.
-pub type RunNested = for<'a, 'b> fn(
-    &'a mut StatementCtx<'b>,
-    StatementSource<'a>,
-    Request<'a>,
-    &'a mut dyn Sink,
-) -> BoxFuture<'a, Result<Outcome>>;
-
 pub struct ClientSink {
     is_paged: bool,
 }

@@ -142,9 +142,6 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
                 }
             }
             Strategy::CompareRanges | Strategy::IndexLookup { .. } => None,
-            // A cursor locks each row only when it is fetched.
-            Strategy::LockRows(_) if matches!(delivery, Delivery::Cursor { .. } | Delivery::Proxy { .. }) => None,
-            Strategy::LockRows(lock_rows) => Some(Plan::LockRows(lock_rows)),
         };
         if let Some(plan) = plan {
             return Ok(Choice::Ready(plan));
@@ -185,11 +182,12 @@ fn may_relay(route: &Route, shard: ShardId, facts: Facts) -> bool {
     }
 }
 
-/// A write's defaults would read the shard's clock. If that is not the transaction's clock, a distributed plan computes
-/// them, and the relay is only the fallback.
+/// A write's defaults would read the shard's clock, which may not be the transaction's, and a lock would fall on the
+/// shard's own copy of a reference row. A distributed plan avoids both, and the relay is then only the fallback.
 fn relay_or_distribute<'a>(route: &'a Route, shard: ShardId, facts: Facts) -> Choice<'a> {
-    match route.effects.clock.in_defaults && route.delegated.is_none() && !facts.txn.has_clock_of(shard, &route.effects)
-    {
+    let needs_steps = route.effects.clock.in_defaults && !facts.txn.has_clock_of(shard, &route.effects)
+        || route.locks_reference && shard != ShardId::HOME;
+    match needs_steps && route.delegated.is_none() {
         true => Choice::Distribute(Distribute { fallback: Some(shard), ..distribute(route, facts) }),
         false => Choice::Ready(Plan::Relay(shard)),
     }

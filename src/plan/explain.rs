@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::key_values::QueryValues;
+use super::locked_table::RowAddress;
 use super::node::{Plan, RewriteReason};
 use super::route::SchemaChange;
-use super::steps::{Count, DistributedPlan, Fallback, Fragment, Target, Work};
+use super::steps::{Count, DistributedPlan, Fallback, Fragment, LockRows, Target, Work};
 use crate::catalog::Catalog;
 use crate::placement::{ShardId, ShardSet};
 
@@ -28,15 +29,6 @@ pub fn explain(plan: &Plan, catalog: &Catalog, values: QueryValues) -> Vec<Strin
             .collect(),
         Plan::Tentative(plan) => {
             [explain(plan, catalog, values), vec!["  If the row is not there, plan again".into()]].concat()
-        }
-        Plan::LockRows(lock_rows) => {
-            let (tokens, parameters) = (values.tokens, values.types.len());
-            vec![
-                "Lock rows in order, until there are enough for the limit".into(),
-                sql_line(&format!("Candidates: {}", lock_rows.candidates_sql(tokens, parameters))),
-                sql_line(&format!("Lock: {}", lock_rows.lock_sql(tokens, parameters))),
-                sql_line(&format!("Then: {}", lock_rows.final_sql(tokens, parameters))),
-            ]
         }
         Plan::FanOut(steps) if steps.root.order.is_empty() => step_lines(steps, "", catalog, values),
         Plan::FanOut(steps) => step_lines(steps, ", merge in order", catalog, values),
@@ -72,23 +64,28 @@ fn step_lines(steps: &DistributedPlan, merge: &str, catalog: &Catalog, values: Q
     let step = |fragment: &Fragment| {
         let place = match fragment.target {
             Target::Repartitioned(subplan) => format!("the shards of step {}'s rows", subplan + 1),
+            Target::Locked(subplan) => format!("the shards of the rows that step {} has locked", subplan + 1),
             _ => place(catalog, &fragment.known_shards(values)),
         };
         let verb = match fragment.work {
             Work::Compute => "Compute",
             Work::Read => "Read",
+            Work::Lock => "Lock rows in order",
             Work::Store | Work::Modify => "Write",
         };
         let inputs = BTreeSet::from_iter(fragment.inputs.iter().map(|input| input.0 + 1));
         let given = String::from_iter(inputs.iter().map(|step| format!(", with step {step}'s rows")));
         format!("{verb} on {place}{given}")
     };
+    let details = |fragment: &Fragment| match &fragment.target {
+        Target::LockRows(lock_rows) => lock_lines(lock_rows, catalog, values),
+        _ => [sql_line(&fragment.sql.text)].into_iter().chain(fallback_line(fragment)).collect(),
+    };
     let mut lines = Vec::new();
     for (subplan, number) in steps.subplans.iter().zip(1..) {
         let then = if subplan.repartition.is_some() { "repartition the rows by key" } else { "gather the rows" };
         lines.push(format!("Step {number}: {}, and {then}", step(&subplan.fragment)));
-        lines.push(sql_line(&subplan.fragment.sql.text));
-        lines.extend(fallback_line(&subplan.fragment));
+        lines.extend(details(&subplan.fragment));
     }
     let count = |(clause, count): (&str, Option<Count>)| match count? {
         Count::Fixed(count) => Some(format!(", {clause} {count}")),
@@ -97,8 +94,23 @@ fn step_lines(steps: &DistributedPlan, merge: &str, catalog: &Catalog, values: Q
     let root = &steps.root;
     let window = root.window.iter().flat_map(|window| [("offset", window.offset), ("limit", window.limit)]);
     lines.push(format!("{}{merge}{}", step(&root.fragment), String::from_iter(window.filter_map(count))));
-    lines.push(sql_line(&root.fragment.sql.text));
-    lines.extend(fallback_line(&root.fragment));
+    lines.extend(details(&root.fragment));
+    lines
+}
+
+fn lock_lines(lock_rows: &LockRows, catalog: &Catalog, values: QueryValues) -> Vec<String> {
+    let part = |title: &str, plan: &DistributedPlan| {
+        let lines = step_lines(plan, if plan.root.order.is_empty() { "" } else { ", merge in order" }, catalog, values);
+        Vec::from_iter([format!("  {title}:")].into_iter().chain(lines.iter().map(|line| format!("    {line}"))))
+    };
+    let mut lines = lock_rows.outer.as_ref().map_or(Vec::new(), |outer| part("For each of", &outer.plan));
+    lines.extend(part("Candidates", &lock_rows.candidates));
+    lines.extend(lock_rows.tables.iter().map(|table| {
+        let how = if matches!(table.address, RowAddress::Key { .. }) { ", by primary key" } else { "" };
+        format!("  Lock {} {}{how}", table.name, table.mode.sql())
+    }));
+    let rows = if lock_rows.computes_late { "Compute each row" } else { "Recheck changed rows" };
+    lines.push(format!("  {rows}{}", if lock_rows.rechecks_in_place { " on their own shards" } else { "" }));
     lines
 }
 

@@ -16,7 +16,7 @@ mod distributed;
 mod explain;
 mod index_only;
 mod key_values;
-mod lock_rows;
+mod locked_table;
 mod node;
 mod point_read;
 mod pruning;
@@ -37,13 +37,16 @@ pub use distributed::{Answer, Need, Planning, Probe};
 pub use explain::explain;
 pub use index_only::IndexOnlyScan;
 pub use key_values::{QueryValues, read_key};
-pub use lock_rows::LockRows;
+pub use locked_table::{LockedTable, RecheckValue, RowAddress};
 pub use node::Plan;
 pub use point_read::PointRead;
 pub use pruning::{Pruning, PruningStage, RangeComparison};
 pub use range_pruning::overlapping_ranges;
 pub use reasons::reasons_to_spread;
 pub use route::{Route, SchemaChange};
-pub use steps::{Count, DistributedPlan, Fallback, Fragment, Repartition, SnapshotWrite, Subplan, Target, Work};
+pub use steps::{
+    Count, DistributedPlan, Fallback, Fragment, LimitClause, LockCounts, LockRows, Repartition, SnapshotWrite, Subplan,
+    Target, Work,
+};
 pub use upsert::Upsert;
 pub use usage::TableUse;

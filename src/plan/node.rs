@@ -11,7 +11,6 @@
 use std::sync::Arc;
 
 use super::index_only::IndexOnlyScan;
-use super::lock_rows::LockRows;
 use super::point_read::PointRead;
 use super::pruning::RangeComparison;
 use super::route::SchemaChange;
@@ -35,8 +34,6 @@ pub enum Plan<'a> {
     IndexLookup(Vec<(&'a IndexLookup, Keys)>),
     /// Runs on the shard that a unique index has named. If the row is no longer there, the statement is planned again.
     Tentative(Box<Plan<'a>>),
-    /// `LIMIT ... FOR UPDATE`: locks rows in order until it has enough, and then runs the statement on those rows.
-    LockRows(&'a LockRows),
     /// Runs the subplans, and then the root on its shards. Their rows are concatenated or merged, and cut to `LIMIT`.
     FanOut(Arc<DistributedPlan>),
     /// An ordered scan that starts on the shard of its first range, and reads other shards only if `LIMIT` needs them.

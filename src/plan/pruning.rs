@@ -19,7 +19,7 @@ pub enum PruningStage {
 }
 
 /// What shards have said about where one execution's rows are.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Pruning {
     pub stage: PruningStage,
     /// For each index lookup so far: the index, the values of its leading columns, and the shards that have such rows.

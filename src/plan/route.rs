@@ -6,7 +6,6 @@ use super::catalog_filter::CatalogFilter;
 use super::clock::default_edits;
 use super::index_only::IndexOnlyScan;
 use super::key_values::QueryValues;
-use super::lock_rows::LockRows;
 use super::point_read::PointRead;
 use super::pruning::RangeComparison;
 use super::range_pruning::comparisons;
@@ -16,7 +15,7 @@ use crate::bind::{
     BindError, BoundStatement, ColumnGraph, DelegatedCall, IndexLookup, KeyFilter, Names, StatementEffects, StatusView,
     Term, bind, distributed_function, groups_used, sole_call,
 };
-use crate::catalog::{Catalog, CodeEffects, ShardRangeSet};
+use crate::catalog::{Catalog, CodeEffects, Placement, ShardRangeSet};
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::calls::sequence_arguments;
@@ -29,6 +28,8 @@ pub struct Route {
     /// One for each use of a distributed table.
     key_filters: Vec<KeyFilter>,
     pub home: HomeUse,
+    /// The statement locks rows of a reference table. All sessions must lock the same copy, which is the home shard's.
+    pub locks_reference: bool,
     /// The statement calls code that uses distributed tables, and so must run on the shard of one key.
     pub delegated: Option<DelegatedCall>,
     /// Cheapest first. If none applies to an execution, the statement gets a distributed plan.
@@ -66,7 +67,6 @@ pub enum Strategy {
         /// shard.
         is_self_checking: bool,
     },
-    LockRows(Box<LockRows>),
 }
 
 /// A query or a `DO` block that acts as DDL.
@@ -103,11 +103,13 @@ impl Route {
         if !has_tables && (bound.calls.any || has_cast(tokens)) {
             route.home = route.home.max(HomeUse::Preferred);
         }
-        // Sessions that lock a reference table's row must all lock the same copy, so they use the home shard's.
-        let locks_copy = route.effects.locks_rows
+        route.locks_reference = graph.sources.iter().any(|source| {
+            source.lock.is_some() && source.table().is_some_and(|table| table.placement == Placement::Reference)
+        });
+        let locks_at_home = route.effects.locks_rows
             && route.delegated.is_none()
             && !graph.sources.iter().any(|source| source.is_distributed());
-        route.require_home(locks_copy || route.effects.reports.contains(&StatusView::Advice));
+        route.require_home(locks_at_home || route.effects.reports.contains(&StatusView::Advice));
 
         let sequences = sequence_arguments(tokens).flatten();
         route.fixed =
@@ -146,7 +148,6 @@ impl Route {
     ) -> Vec<Strategy> {
         let (query, graph) = (&bound.query, &bound.graph);
         let has_clock_default = self.delegated.is_none() && !default_edits(names, tokens, query).is_empty();
-        let lock_rows = LockRows::find(query, graph).filter(|_| !self.effects.code_writes);
         let candidates = [
             has_clock_default.then_some(Strategy::ShareClock),
             PointRead::find(tokens, bound).filter(|_| self.is_read_without_clock()).map(Strategy::PointRead),
@@ -155,7 +156,6 @@ impl Route {
             Upsert::find(query, graph).map(Strategy::Upsert),
             Some(Strategy::CompareRanges),
             index_lookup,
-            lock_rows.map(|lock_rows| Strategy::LockRows(lock_rows.into())),
         ];
         candidates.into_iter().flatten().collect()
     }
@@ -235,6 +235,7 @@ impl Route {
             effects: StatementEffects { changes_schema: code.ddl, code_writes: code.changes, ..effects },
             key_filters: Vec::new(),
             home: HomeUse::None,
+            locks_reference: false,
             delegated: None,
             strategies: vec![Strategy::Relay],
             is_batchable: false,

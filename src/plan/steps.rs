@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::key_values::QueryValues;
+use super::locked_table::{LockedTable, RecheckValue};
 use super::pruning::Pruning;
 use super::shard_pruning::shards_of;
 use crate::bind::KeyFilter;
@@ -72,6 +73,8 @@ pub struct Fragment {
     pub target: Target,
     pub work: Work,
     pub fallback: Fallback,
+    /// The SQL may have `FOR UPDATE` or the like, since the statement has such a query that no step locks for.
+    pub locks_in_place: bool,
 }
 
 /// How a write runs again, after its run on all of its shards at once has been undone. That happens if it had to wait
@@ -104,6 +107,73 @@ pub enum Target {
     Pruned(KeyFilter),
     /// The shards that this subplan's rows were repartitioned to.
     Repartitioned(usize),
+    /// The shards on which this subplan has locked its rows.
+    Locked(usize),
+    /// The proxy locks the rows and gives them. The fragment's SQL reads none, and only has Postgres check the query.
+    LockRows(Arc<LockRows>),
+}
+
+/// A query with `FOR UPDATE` or the like. Its rows are listed without locks, locked in their order, and checked again
+/// if they have changed. The plans in it have the parameters of its fragment, and then their own.
+pub struct LockRows {
+    /// Each row is the query's `width` columns, and then hidden ones of type text. If the query is limited, one more
+    /// parameter says how many rows to list.
+    pub candidates: DistributedPlan,
+    pub width: usize,
+    /// In the order in which each candidate's rows are locked.
+    pub tables: Vec<LockedTable>,
+    /// Runs the query on given rows of its relations. It has an array parameter for each of `values`, and each of its
+    /// rows ends with its position in those arrays.
+    pub recheck: DistributedPlan,
+    pub values: Vec<RecheckValue>,
+    /// `recheck` has subqueries whose rows are on the candidate's own shard, and so runs there.
+    pub rechecks_in_place: bool,
+    /// The candidates lack the volatile outputs, so `recheck` must compute every row.
+    pub computes_late: bool,
+    pub counts: LockCounts,
+    /// The enclosing query reads no more rows than this.
+    pub most: Option<u64>,
+    /// For `WITH TIES`, the hidden column that is equal in tied rows.
+    pub rank: Option<usize>,
+    pub outer: Option<OuterRows>,
+}
+
+/// A correlated query runs once for each of these rows. The last column names the row, and is added to the query's own
+/// rows. The others are parameters of the query's plans.
+pub struct OuterRows {
+    pub plan: DistributedPlan,
+    /// The enclosing query reads no more rows than this, of all runs together.
+    pub most: Option<u64>,
+}
+
+/// The `LIMIT` and `OFFSET` of [`LockRows`].
+pub enum LockCounts {
+    Constant(LimitClause),
+    /// Gives one row with both.
+    Computed(Box<DistributedPlan>),
+}
+
+impl LockRows {
+    pub fn is_limited(&self) -> bool {
+        self.most.is_some() || !matches!(self.counts, LockCounts::Constant(LimitClause { limit: None, .. }))
+    }
+
+    /// The fragments of its plans that read tables, each with the shards that it may run on.
+    pub fn reads(&self, values: QueryValues) -> Vec<(&Fragment, ShardSet)> {
+        let counts = if let LockCounts::Computed(plan) = &self.counts { Some(&**plan) } else { None };
+        let recheck = Some(&self.recheck).filter(|_| !self.rechecks_in_place);
+        let (outer, mut reads) = (self.outer.as_ref().map(|outer| &outer.plan), Vec::new());
+        for plan in [&self.candidates].into_iter().chain(counts).chain(recheck).chain(outer) {
+            let values = plan.values(values.arguments, values.time, values.pruning);
+            for fragment in plan.fragments().filter(|fragment| fragment.work != Work::Compute) {
+                match &fragment.target {
+                    Target::LockRows(inner) => reads.extend(inner.reads(values)),
+                    _ => reads.push((fragment, fragment.known_shards(values))),
+                }
+            }
+        }
+        reads
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,6 +181,8 @@ pub enum Work {
     /// The fragment needs no snapshot: it reads no table, or only rows that are locked.
     Compute,
     Read,
+    /// See [`Target::LockRows`].
+    Lock,
     /// The fragment writes rows that it is given.
     Store,
     /// The fragment writes rows that it finds on its shard, and signals when it has taken its snapshot.
@@ -152,13 +224,30 @@ impl DistributedPlan {
         self.fragments().any(|fragment| fragment.work.writes())
     }
 
+    /// The first fragment that reads or writes a table, and the plan that has it.
+    pub fn first_use_of_tables(&self) -> (&Self, &Fragment) {
+        let first = self.fragments().find(|fragment| fragment.work != Work::Compute).unwrap_or(&self.root.fragment);
+        match &first.target {
+            Target::LockRows(lock_rows) => lock_rows.candidates.first_use_of_tables(),
+            _ => (self, first),
+        }
+    }
+
+    pub fn has_lock_step(&self) -> bool {
+        self.fragments().any(|fragment| fragment.work == Work::Lock)
+    }
+
     /// Whether a later step would see what has been committed since the first began, unless the statement keeps a
     /// snapshot. Subplans that only read, and come before any write, share one statement instead.
     pub fn needs_snapshot(&self) -> bool {
         let steps = || self.fragments().map(|fragment| fragment.work).filter(|&work| work != Work::Compute);
         let reads_late = || steps().skip_while(|work| !work.writes()).any(|work| work == Work::Read);
         let root_reads_late = || self.root.fragment.work == Work::Read && steps().count() > 1;
-        !self.stepwise && (steps().skip(1).any(|work| work == Work::Modify) || reads_late() || root_reads_late())
+        !self.stepwise
+            && (self.has_lock_step()
+                || steps().skip(1).any(|work| work == Work::Modify)
+                || reads_late()
+                || root_reads_late())
     }
 
     /// One execution's values, as the plan's key filters read them.
@@ -189,7 +278,10 @@ impl Fragment {
         match &self.target {
             Target::Home => ShardSet::one(ShardId::HOME),
             Target::Pruned(filter) => shards_of(filter, values),
-            Target::Any | Target::Repartitioned(_) => ShardSet::default(),
+            Target::LockRows(lock_rows) => {
+                lock_rows.reads(values).iter().flat_map(|(_, shards)| shards.iter()).collect()
+            }
+            Target::Any | Target::Repartitioned(_) | Target::Locked(_) => ShardSet::default(),
         }
     }
 }

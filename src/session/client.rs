@@ -323,8 +323,8 @@ impl Session {
     }
 
     /// Drops the unread rows of a suspended portal.
-    pub fn close_rows(&mut self, rows: Rows) {
-        rows.streams.close(&mut self.core.txn);
+    pub fn close_rows(&mut self, mut rows: Rows) {
+        rows.close(&mut self.core.txn);
     }
 
     /// Rolls back any open transaction, and closes the client's socket.

@@ -168,7 +168,7 @@ impl Cursors {
                 known => known,
             };
             match cursor.ok_or_else(|| missing(&name))?.place {
-                CursorPlace::Merged(rows) => rows.streams.close(ctx.txn),
+                CursorPlace::Merged(mut rows) => rows.close(ctx.txn),
                 CursorPlace::On(shard) => {
                     ctx.txn.join(shard).await?;
                     let connection = ctx.txn.request(shard)?;

@@ -80,3 +80,28 @@ pub fn may_branch_before(tokens: Tokens, before: Span) -> bool {
     let is_later_argument = |at: usize| at + 3 < before.end && tokens.after(at + 1) > before.end;
     (before.start..before.end).any(|at| tokens.is(at, "case") || tokens.is(at, "coalesce") && is_later_argument(at))
 }
+
+/// Whether the query at `span` is the operand of `EXISTS`.
+pub fn is_existence_test(tokens: Tokens, span: Span) -> bool {
+    tokens.is(span.start.wrapping_sub(2), "exists")
+}
+
+/// Whether `span` is a call's only argument. `ROW(...)` is no call.
+pub fn is_sole_argument(tokens: Tokens, span: Span) -> bool {
+    let name = span.start.wrapping_sub(2);
+    tokens.is_label(name) && !tokens.is(name, "row") && tokens.close(name.wrapping_add(1)) == Some(span.end)
+}
+
+/// Where the comma or the words start that join the relation at token `at` to those before it.
+pub fn start_of_join(tokens: Tokens, at: usize) -> usize {
+    let is_word = |&at: &usize| ["left", "outer", "inner", "cross", "natural"].iter().any(|word| tokens.is(at, word));
+    let last = at.saturating_sub(1);
+    (0..last).rev().take_while(|at| tokens.is(last, "join") && is_word(at)).last().unwrap_or(last)
+}
+
+/// Whether the relation is the last before token `end`, and is joined with no condition and no padding.
+pub fn is_always_joined(tokens: Tokens, relation: Span, end: usize) -> bool {
+    let first = start_of_join(tokens, relation.start);
+    let is_inner = !tokens.is(first, "left") && !tokens.is(first, "natural");
+    is_inner && (relation.end == end || relation.end + 2 == end && tokens.are(relation.end, &["on", "true"]))
+}

@@ -29,6 +29,11 @@ impl ShardSql {
         Self { text: text.into(), types, id: None, used: AtomicBool::new(false) }
     }
 
+    /// Another statement with the same parameters, which is kept prepared if this one is.
+    pub fn with_text(&self, text: String) -> Self {
+        if self.id.is_some() { Self::new(text, self.types.clone()) } else { Self::once(text, self.types.clone()) }
+    }
+
     pub fn id_for_use(&self) -> Option<u64> {
         self.id.filter(|_| self.used.load(Ordering::Relaxed) || self.used.swap(true, Ordering::Relaxed))
     }

@@ -3,6 +3,8 @@
 //! Every [`Span`] is exact, because rewriting splices the client's own text and never prints a tree. Names are as
 //! Postgres reads them: unquoted ones are folded to lower case, and all are cut to 63 bytes.
 
+use super::row_lock::{LockStrength, LockWait};
+
 /// A run of tokens, by index. The end is exclusive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Span {
@@ -53,11 +55,23 @@ pub struct Query {
 }
 
 /// All of a query's `FOR UPDATE` and like clauses.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub struct Locking {
     pub span: Span,
-    /// No clause has `NOWAIT` or `SKIP LOCKED`.
-    pub waits: bool,
+    /// Each clause, with the names after `OF`. `FOR READ ONLY` is left out.
+    pub clauses: Vec<(LockMode, Vec<String>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LockMode {
+    pub strength: LockStrength,
+    pub wait: LockWait,
+}
+
+impl LockMode {
+    pub fn sql(self) -> String {
+        format!("{} {}", self.strength.sql(), self.wait.sql()).trim_end().into()
+    }
 }
 
 #[derive(Debug)]
@@ -226,19 +240,26 @@ pub enum Relation {
         query: Box<Query>,
         lateral: bool,
         alias: Option<Alias>,
+        /// From `LATERAL` to the end of the alias, as in a function too.
+        span: Span,
     },
     /// A function, `unnest`, `ROWS FROM`, `XMLTABLE` and the like. `call` holds the calls and their arguments.
     /// `name` is what it goes by without an alias.
-    Function {
-        call: Expr,
-        name: String,
-        alias: Option<Alias>,
-    },
-    /// A join in parentheses.
-    Nested {
-        item: Box<FromItem>,
-        alias: Option<Alias>,
-    },
+    Function { call: Expr, name: String, alias: Option<Alias>, span: Span },
+    /// A join inside another. `open` is its opening parenthesis, if it has one.
+    Nested { item: Box<FromItem>, alias: Option<Alias>, open: Option<usize> },
+}
+
+impl Relation {
+    /// `None` for a join.
+    pub fn span(&self) -> Option<Span> {
+        match self {
+            Self::Table(TableName { span, .. }) | Self::Subquery { span, .. } | Self::Function { span, .. } => {
+                Some(*span)
+            }
+            Self::Nested { .. } => None,
+        }
+    }
 }
 
 #[derive(Debug)]

@@ -10,4 +10,5 @@ pub mod snapshot;
 pub mod spool;
 pub mod start;
 pub mod state;
+pub mod window;
 pub mod write;

@@ -87,6 +87,7 @@ async fn read_union(
         inputs,
         target: Target::Any,
         work: Work::Read,
+        locks_in_place: false,
         fallback: Fallback::None,
     };
     ctx.txn.join_all(&shards).await?;

@@ -5,22 +5,23 @@ use super::repartition::repartition_backlog;
 use super::snapshot::{read_in_snapshot, read_subplan, release_snapshot, take_snapshot};
 use super::start::{join_for_fragment, start_fragment};
 use super::state::{PlanRun, new_spool};
+use super::window::{evaluate_window, root_rows};
 use super::write::{WriteRun, may_be_undone, run_write};
 use crate::bind::StatementEffects;
-use crate::catalog::Catalog;
-use crate::error::{Result, Retry, SqlError, SqlState};
+use crate::error::{Result, Retry, SqlError};
 use crate::exec::effects::{before_root, expect_step};
 use crate::exec::execution::Execution;
+use crate::exec::lock_rows::{early_binds, open_lock_root, run_lock_subplan};
 use crate::exec::rows::Rows;
 use crate::exec::streams::ShardStreams;
 use crate::index::expect_entries;
 use crate::integrity::{capture_reference_changes, copy_reference_changes, run_after_write};
-use crate::placement::{Key, KeyType, ShardId, ShardSet, TimeSettings};
-use crate::plan::{Count, DistributedPlan, Route, Target, Work, read_key};
+use crate::placement::{ShardId, ShardSet};
+use crate::plan::{DistributedPlan, Route, Target, Work};
 use crate::sql::command::Isolation;
-use crate::statement::{EmbeddedOids, ShardReach, StatementCtx, Tier};
+use crate::statement::{ShardReach, StatementCtx, Tier};
 use crate::txn::{TxnBlock, flush_sequences, has_unflushed_sequences, share_clock};
-use crate::wire::{Arguments, Formats};
+use crate::wire::Formats;
 
 /// A restart is caused by another transaction's commit, so each one is progress for somebody.
 const MOST_RESTARTS: usize = 100;
@@ -41,9 +42,9 @@ pub async fn open_fan_out(
         read.union_with(&fragment.known_shards(plan.values(arguments, &ctx.names.time, pruning)));
     }
     let any = read.first().unwrap_or_else(|| ctx.txn.any_shard());
-    let (only_reads, spool) = (route.only_reads(), new_spool(ctx, plan));
-    let mut run = PlanRun { plan, arguments, pruning, only_reads, spool, any, snapshot: None, restarts: 0 };
-    let reads = plan.fragments().filter(|fragment| fragment.work == Work::Read).count();
+    let mut run =
+        PlanRun { only_reads: route.only_reads(), ..PlanRun::new(plan, arguments, pruning, new_spool(ctx, plan), any) };
+    let reads = plan.fragments().filter(|fragment| matches!(fragment.work, Work::Read | Work::Lock)).count();
     if reads > 0 {
         read.insert(any);
     }
@@ -72,10 +73,12 @@ pub async fn open_fan_out(
             start_fragment(ctx, &run, &shards, &|_| &root.sql, root, &formats, portal).await?
         }
     };
-    Ok(root_rows(&ctx.names.catalog, plan, streams, window, request.formats))
+    let mut rows = root_rows(&ctx.names.catalog, plan, streams, window, request.formats);
+    rows.source = run.locked_rows;
+    Ok(rows)
 }
 
-/// [`run_steps`] for a plan that may keep a snapshot. It starts again with a new one if a write cannot make do with that.
+/// [`run_steps`] for a plan that may keep a snapshot. It starts again with a new one if a step cannot make do with that.
 async fn run_with_restarts(
     ctx: &mut StatementCtx<'_>,
     run: &mut PlanRun<'_>,
@@ -84,7 +87,8 @@ async fn run_with_restarts(
     is_paged: bool,
 ) -> Result<(ShardSet, Option<ShardStreams>)> {
     let (plan, sent) = (run.plan, ctx.out.sent());
-    let may_restart = !plan.stepwise && plan.fragments().any(|fragment| fragment.work == Work::Modify);
+    let may_restart =
+        !plan.stepwise && plan.fragments().any(|fragment| matches!(fragment.work, Work::Modify | Work::Lock));
     let writes_early = plan.subplans.iter().any(|subplan| subplan.fragment.work.writes());
     let must_undo = may_restart && (writes_early || query.route.effects.code_writes);
     loop {
@@ -122,11 +126,20 @@ async fn run_steps(
 ) -> Result<(ShardSet, Option<ShardStreams>)> {
     let (plan, route, root) = (run.plan, query.route, &run.plan.root.fragment);
     if plan.needs_snapshot() {
-        Box::pin(take_snapshot(ctx, run, route)).await?;
+        let binds = early_binds(ctx, run, query.request.formats)?;
+        Box::pin(take_snapshot(ctx, run, &binds)).await?;
     }
     run_subplans(ctx, run, route).await?;
 
     let shards = run.shards_of(root, &ctx.names.time);
+    if root.work == Work::Lock {
+        if !route.effects.is_plain() {
+            before_root(ctx, ShardId::HOME, query).await?;
+        }
+        run.locked_rows =
+            Some(Box::pin(open_lock_root(ctx, run, query.request, is_paged, route.effects.code_writes)).await?);
+        return Ok((shards, Some(ShardStreams::buffered(Vec::new()))));
+    }
     let may_undo = may_be_undone(ctx.txn, run, &shards, root);
     if may_undo {
         ctx.txn.open_implicit();
@@ -139,13 +152,13 @@ async fn run_steps(
         // Flush first, because outside a block the root commits by itself.
         Box::pin(flush_sequences(ctx.txn)).await?;
     }
-    if !is_paged || root.work != Work::Read {
+    if root.work != Work::Read || root.locks_in_place && !is_paged {
         expect_step(ctx, &shards, root.work, route)?;
     }
     let started = if may_undo {
         let write = WriteRun { fragment: root, shards: &shards, formats, route, is_paged };
         Some(Box::pin(run_write(ctx, run, write)).await?)
-    } else if root.work == Work::Read && run.snapshot.is_some() && !route.effects.locks_rows {
+    } else if root.work == Work::Read && run.snapshot.is_some() && !root.locks_in_place {
         Some(Box::pin(read_in_snapshot(ctx, run, &shards, root, formats)).await?)
     } else {
         None
@@ -201,6 +214,9 @@ async fn run_subplans(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, route: 
 
 async fn run_subplan(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: usize, route: &Route) -> Result<()> {
     let (subplan, effects) = (&run.plan.subplans[index], &route.effects);
+    if subplan.fragment.work == Work::Lock {
+        return run_lock_subplan(ctx, run, index, effects.code_writes).await;
+    }
     let (fragment, shards) = (&subplan.fragment, run.shards_of(&subplan.fragment, &ctx.names.time));
     // Run `nextval` outside the transaction if possible, which avoids a two-phase commit.
     if fragment.work == Work::Compute
@@ -217,14 +233,16 @@ async fn run_subplan(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: u
     } else {
         join_for_fragment(ctx.txn, &shards, fragment, route).await?;
     }
-    expect_step(ctx, &shards, fragment.work, route)?;
+    if fragment.work != Work::Read || fragment.locks_in_place {
+        expect_step(ctx, &shards, fragment.work, route)?;
+    }
     let formats = &Formats::Binary;
     let mut streams = if may_be_undone(ctx.txn, run, &shards, fragment) {
         let write = WriteRun { fragment, shards: &shards, formats, route, is_paged: false };
         let mut streams = Box::pin(run_write(ctx, run, write)).await?;
         streams.stop_paging(ctx.txn).await.map(|()| streams)?
     } else if fragment.work == Work::Read && run.snapshot.is_some() {
-        Box::pin(read_subplan(ctx, run, &shards, index, route)).await?
+        Box::pin(read_subplan(ctx, run, &shards, index)).await?
     } else {
         start_fragment(ctx, run, &shards, &|_| &fragment.sql, fragment, formats, String::new()).await?
     };
@@ -240,47 +258,4 @@ async fn run_subplan(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: u
     Box::pin(run_after_write(ctx)).await?;
     ctx.txn.return_borrowed();
     ctx.txn.activity.check()
-}
-
-pub fn root_rows(
-    catalog: &Catalog,
-    plan: &DistributedPlan,
-    streams: ShardStreams,
-    window: (u64, u64),
-    formats: &Formats,
-) -> Box<Rows> {
-    let (root, columns) = (&plan.root, plan.description.columns.as_deref().unwrap_or_default());
-    let types = columns.iter().map(|column| column.type_oid);
-    let mut rows = Box::new(Rows::relayed(streams, EmbeddedOids::new(catalog, types, formats)));
-    (rows.width, rows.order, (rows.skip, rows.take), rows.verb) =
-        (Some(columns.len()), root.order.clone(), window, Some(root.verb));
-    rows
-}
-
-/// The values of `OFFSET` and `LIMIT`.
-pub fn evaluate_window(plan: &DistributedPlan, arguments: &Arguments, time: &TimeSettings) -> Result<(u64, u64)> {
-    let value = |count: Option<Count>, clause: &str, code: SqlState| match count {
-        None => Ok(None),
-        Some(Count::Fixed(count)) => Ok(Some(count)),
-        Some(Count::Parameter(index)) => {
-            let Some(raw) = arguments.get(index) else { return Ok(None) };
-            let kind =
-                plan.description.parameters.get(index).copied().and_then(KeyType::from_oid).unwrap_or(KeyType::Int8);
-            match read_key(kind, raw, arguments.formats.is_binary(index), time) {
-                Some(Key::Integer(count)) => u64::try_from(count)
-                    .map(Some)
-                    .map_err(|_| SqlError::new(code, format!("{clause} must not be negative"))),
-                _ => Err(SqlError::new(
-                    SqlState::INVALID_TEXT_REPRESENTATION,
-                    format!("invalid input syntax for type bigint in {clause}"),
-                )),
-            }
-        }
-    };
-    let Some(window) = &plan.root.window else { return Ok((0, u64::MAX)) };
-    let skip = value(window.offset, "OFFSET", SqlState::INVALID_ROW_COUNT_IN_RESULT_OFFSET_CLAUSE)?;
-    Ok((
-        skip.unwrap_or(0),
-        value(window.limit, "LIMIT", SqlState::INVALID_ROW_COUNT_IN_LIMIT_CLAUSE)?.unwrap_or(u64::MAX),
-    ))
 }

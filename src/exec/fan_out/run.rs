@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::open::{evaluate_window, open_fan_out, root_rows};
+use super::open::open_fan_out;
+use super::window::{evaluate_window, root_rows};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::batch::read_in_batch;
 use crate::exec::effects::after_root;

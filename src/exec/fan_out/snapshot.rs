@@ -11,9 +11,9 @@ use crate::backend::Connection;
 use crate::error::{Result, SqlError};
 use crate::exec::streams::ShardStreams;
 use crate::placement::ShardSet;
-use crate::plan::{Fragment, Route, Target, Work};
+use crate::plan::{Fragment, Target, Work};
 use crate::sql::{ShardSql, quote_literal, split_at_parameters};
-use crate::statement::StatementCtx;
+use crate::statement::{StatementCtx, to_shard_arguments};
 use crate::txn::{Transaction, hold_versions};
 use crate::wire::{Arguments, Formats};
 
@@ -27,6 +27,15 @@ static LENDER: LazyLock<ShardSql> = LazyLock::new(|| {
 
 /// How many rows are fetched from a shard at a time.
 const PAGE: u32 = 2000;
+
+/// A query that gets the statement's snapshot by being bound with it.
+pub struct EarlyBind<'a> {
+    pub sql: &'a ShardSql,
+    pub shards: ShardSet,
+    pub arguments: Arguments,
+    pub formats: Formats,
+    pub portal: String,
+}
 
 /// The shards must have joined. The snapshot is taken by [`bind_snapshot`].
 pub fn new_snapshot(txn: &mut Transaction, shards: &ShardSet) -> Result<StatementSnapshot> {
@@ -47,25 +56,39 @@ pub fn release_snapshot(txn: &mut Transaction, snapshot: StatementSnapshot) -> R
 }
 
 /// Takes the snapshot on every shard where a step of the plan may read.
-pub async fn take_snapshot(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, route: &Route) -> Result<()> {
+pub async fn take_snapshot(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, binds: &[EarlyBind<'_>]) -> Result<()> {
     let readers = run.plan.fragments().enumerate().filter(|(_, each)| matches!(each.work, Work::Read | Work::Modify));
     let readers = Vec::from_iter(readers.map(|(index, each)| (index, each, possible_shards(ctx, run, each))));
-    let shards: ShardSet = readers.iter().flat_map(|(.., shards)| shards.iter()).collect();
+    let mut reads = Vec::from_iter(readers.iter().map(|(_, fragment, shards)| (*fragment, shards.clone())));
+    for fragment in run.plan.fragments() {
+        if let Target::LockRows(lock_rows) = &fragment.target {
+            let own = lock_rows.reads(run.plan.values(run.arguments, &ctx.names.time, run.pruning)).into_iter();
+            reads.extend(own.map(|(each, own)| (each, if own.is_empty() { ShardSet::one(run.any) } else { own })));
+        }
+    }
+    let all = reads.iter().map(|(_, shards)| shards).chain(binds.iter().map(|bind| &bind.shards));
+    let shards: ShardSet = all.flat_map(ShardSet::iter).collect();
     ctx.txn.open_implicit();
     ctx.txn.join_all(&shards).await?;
     run.snapshot = Some(new_snapshot(ctx.txn, &shards)?);
     let (run, snapshot) = (&*run, snapshot_of(run)?);
     let (catalog, mut hold) = (ctx.names.catalog.clone(), FIRST_HOLD);
-    let early = Vec::from_iter(readers.iter().filter(|(index, ..)| is_bound_early(run, *index, route)));
+    let early = Vec::from_iter(readers.iter().filter(|(index, ..)| is_bound_early(run, *index)));
     loop {
         let pass = ctx.txn.enter_gate(&shards).await?;
         let binding = async {
             for shard in shards.iter() {
                 // Parsing locks the tables, which must come first: an older snapshot would find a rewritten table empty.
                 let connection = ctx.txn.request(shard)?;
-                for (_, fragment, _) in readers.iter().filter(|(.., own)| own.contains(shard)) {
+                let is_bound = |fragment: &Fragment| binds.iter().any(|bind| std::ptr::eq(bind.sql, &fragment.sql));
+                for (fragment, _) in reads.iter().filter(|(each, own)| own.contains(shard) && !is_bound(each)) {
                     let sql = ShardSql::once(fragment.sql.text.clone(), fragment.sql.types.clone());
                     connection.parse(&sql, |oid| catalog.shard_oid(shard, oid));
+                }
+                for bind in binds.iter().filter(|bind| bind.shards.contains(shard)) {
+                    let parsed = connection.parse(bind.sql, |oid| catalog.shard_oid(shard, oid));
+                    let arguments = to_shard_arguments(&catalog, shard, &bind.sql.types, &bind.arguments);
+                    connection.bind(&bind.portal, parsed, &arguments, &bind.formats);
                 }
                 bind_snapshot(connection, snapshot);
                 connection.execute(&snapshot.portal, 1);
@@ -82,6 +105,7 @@ pub async fn take_snapshot(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, ro
         for shard in shards.iter() {
             let connection = ctx.txn.connection(shard)?;
             connection.close_portal(&snapshot.portal);
+            binds.iter().for_each(|bind| connection.close_portal(&bind.portal));
             early.iter().for_each(|(index, ..)| connection.close_portal(&early_portal(snapshot, *index)));
         }
         hold *= 2;
@@ -96,9 +120,9 @@ fn possible_shards(ctx: &StatementCtx<'_>, run: &PlanRun<'_>, fragment: &Fragmen
 }
 
 /// A stable function cannot open a cursor that locks rows. So such a subplan gets a portal of its own at the start.
-fn is_bound_early(run: &PlanRun<'_>, index: usize, route: &Route) -> bool {
+fn is_bound_early(run: &PlanRun<'_>, index: usize) -> bool {
     let fragment = run.plan.subplans.get(index).map(|subplan| &subplan.fragment);
-    route.effects.locks_rows && fragment.is_some_and(|each| each.work == Work::Read && each.inputs.is_empty())
+    fragment.is_some_and(|each| each.locks_in_place && each.work == Work::Read && each.inputs.is_empty())
 }
 
 fn early_portal(snapshot: &StatementSnapshot, index: usize) -> String {
@@ -121,10 +145,9 @@ pub async fn read_subplan(
     run: &PlanRun<'_>,
     shards: &ShardSet,
     index: usize,
-    route: &Route,
 ) -> Result<ShardStreams> {
     let subplan = &run.plan.subplans[index];
-    if !is_bound_early(run, index, route) {
+    if !is_bound_early(run, index) {
         let fragment = subplan.semijoin.as_ref().unwrap_or(&subplan.fragment);
         return read_in_snapshot(ctx, run, shards, fragment, &Formats::Binary).await;
     }

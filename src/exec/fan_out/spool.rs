@@ -155,6 +155,20 @@ impl Spool {
         ARRAY_HEADER + array.tail.len() + array.spilled.iter().map(|(_, length)| length).sum::<usize>()
     }
 
+    /// One column of a subplan that is not repartitioned, as a binary array.
+    pub fn array(&self, (subplan, column): (usize, usize)) -> std::io::Result<Vec<u8>> {
+        let (set, mut out) = (self.set(subplan, ShardId::HOME), Vec::new());
+        let array = &set.arrays[column];
+        put::array_header(&mut out, array.element, set.rows);
+        for (&(offset, length), file) in array.spilled.iter().zip(self.file.iter().cycle()) {
+            let start = out.len();
+            out.resize(start + length, 0);
+            file.read_exact_at(&mut out[start..], offset)?;
+        }
+        out.extend_from_slice(&array.tail);
+        Ok(out)
+    }
+
     /// Writes one column's array as a parameter of the Bind message that is being built.
     pub async fn send(
         &self,

@@ -47,7 +47,7 @@ pub async fn join_for_fragment(
         txn.open_implicit();
     }
     txn.join_all(shards).await?;
-    shards.iter().filter(|_| route.effects.locks_rows).try_for_each(|shard| txn.note_lock(shard))?;
+    shards.iter().filter(|_| fragment.locks_in_place).try_for_each(|shard| txn.note_lock(shard))?;
     shards.iter().filter(|_| writes).try_for_each(|shard| txn.note_write(shard))
 }
 

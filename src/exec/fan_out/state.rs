@@ -1,6 +1,10 @@
 //! One run of a distributed plan.
 
+use std::collections::BTreeMap;
+
 use super::spool::Spool;
+use crate::exec::rows::RowSource;
+use crate::exec::streams::ShardStreams;
 use crate::placement::{ShardId, ShardSet, TimeSettings};
 use crate::plan::{DistributedPlan, Fragment, Pruning, Target};
 use crate::statement::StatementCtx;
@@ -19,6 +23,12 @@ pub struct PlanRun<'a> {
     pub snapshot: Option<StatementSnapshot>,
     /// How often the plan has started again with a new snapshot.
     pub restarts: usize,
+    /// For each subplan that has locked rows, their shards.
+    pub locked_shards: BTreeMap<usize, ShardSet>,
+    /// For each step that locks rows, its candidates, if they have been bound together with the snapshot.
+    pub listings: BTreeMap<usize, ShardStreams>,
+    /// The rows of a root that locks them, once it has started.
+    pub locked_rows: Option<Box<dyn RowSource>>,
 }
 
 /// Under READ COMMITTED, the snapshot that a statement keeps for its later steps.
@@ -29,10 +39,34 @@ pub struct StatementSnapshot {
     pub portal: String,
 }
 
-impl PlanRun<'_> {
+impl<'a> PlanRun<'a> {
+    pub fn new(
+        plan: &'a DistributedPlan,
+        arguments: &'a Arguments,
+        pruning: &'a Pruning,
+        spool: Spool,
+        any: ShardId,
+    ) -> Self {
+        let (only_reads, snapshot, restarts, locked_shards, listings, locked_rows) = Default::default();
+        Self {
+            plan,
+            arguments,
+            pruning,
+            only_reads,
+            spool,
+            any,
+            snapshot,
+            restarts,
+            locked_shards,
+            listings,
+            locked_rows,
+        }
+    }
+
     pub fn shards_of(&self, fragment: &Fragment, time: &TimeSettings) -> ShardSet {
         let shards = match fragment.target {
             Target::Repartitioned(subplan) => self.spool.shards(subplan),
+            Target::Locked(subplan) => self.locked_shards.get(&subplan).cloned().unwrap_or_default(),
             _ => fragment.known_shards(self.plan.values(self.arguments, time, self.pruning)),
         };
         if shards.is_empty() { ShardSet::one(self.any) } else { shards }

@@ -65,7 +65,7 @@ pub async fn run_write(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, write:
         }
         ctx.out.rewind(sent);
     } else if takes_own_snapshot(run, write.fragment) && run.snapshot.is_none() {
-        take_snapshot(ctx, run, write.route).await?;
+        take_snapshot(ctx, run, &[]).await?;
     }
     let Fallback::FromSnapshot(other) = fallback else { return run_in_turn(ctx, run, write).await };
 

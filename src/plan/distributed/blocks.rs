@@ -1,9 +1,10 @@
 //! What the planner knows of each query block, given the parts that subplans have replaced so far.
 
 use super::planner::{Planned, Planner, decline};
-use crate::bind::{BlockId, SourceId, SourceKind};
+use crate::bind::{BlockId, Source, SourceId, SourceKind};
 use crate::catalog::Placement;
 use crate::plan::steps::{Target, Work};
+use crate::sql::LockStrength;
 use crate::sql::tree::{Body, Expr, Query, Select};
 
 impl<'a> Planner<'a> {
@@ -65,8 +66,29 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Whether the block has a locking clause that the shards must apply themselves, since no step locks for it.
+    pub fn locks_in_place(&self, block: BlockId) -> bool {
+        self.graph.blocks[block].locks
+            && self.live_sources(block).any(|source| self.graph.sources[source].is_locked_table())
+    }
+
     pub fn target(&self, driver: SourceId) -> Target {
         self.graph.key_filter(driver).map_or(Target::Home, Target::Pruned)
+    }
+
+    /// The subplan that has locked every row of this table that the statement can use, as in a job queue.
+    pub fn step_that_locks(&self, source: SourceId) -> Option<usize> {
+        let (graph, found) = (self.graph, &self.graph.sources[source]);
+        let table = found.table().filter(|table| !table.deferrable)?;
+        let key = table.primary_key()?.iter().map(|name| table.column_index(name)).collect::<Option<Vec<_>>>()?;
+        let has_its_keys = |locked: &Source| {
+            locked.lock.is_some_and(|mode| mode.strength >= LockStrength::NoKeyUpdate)
+                && locked.table().is_some_and(|other| other.oid == table.oid)
+                && key.iter().all(|&column| graph.limiters(found.vars[column]).contains(&locked.vars[column]))
+        };
+        let locks_them =
+            |block: BlockId| graph.blocks[block].sources.iter().any(|&id| has_its_keys(&graph.sources[id]));
+        self.draft.locked.iter().find(|&(&block, _)| locks_them(block)).map(|(_, (rows, _))| rows.subplan)
     }
 
     pub fn output_names(&self, block: BlockId) -> Planned<Vec<String>> {

@@ -8,6 +8,8 @@
 use std::sync::Arc;
 
 use super::fetch::fetch_all;
+use super::lock_rows::PlanStatement;
+use super::locks::plan_locks;
 use super::planner::{IntermediateResult, Planned, Planner, decline};
 use super::recursive::materialize;
 use super::write::plan_write;
@@ -18,7 +20,7 @@ use crate::sql::quote_name;
 use crate::sql::tree::{Body, Query, Span};
 use crate::wire::oid::INT8;
 
-pub(super) fn materialize_ctes(planner: &mut Planner, query: &Query) -> Planned<()> {
+pub(super) fn materialize_ctes(planner: &mut Planner, query: &Query, plan_inner: PlanStatement) -> Planned<()> {
     let (graph, Some(with)) = (planner.graph, &query.with) else { return Ok(()) };
     for cte in &with.ctes {
         let Some(block) = planner.block_of(&cte.query) else { continue };
@@ -27,6 +29,7 @@ pub(super) fn materialize_ctes(planner: &mut Planner, query: &Query) -> Planned<
             planner.mark_replaced(block);
             continue;
         }
+        plan_locks(planner, block, false, plan_inner)?;
         if !planner.stands_alone(block) {
             return decline("it writes, and has a recursive CTE");
         }

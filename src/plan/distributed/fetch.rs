@@ -6,7 +6,7 @@ use super::colocation::target_for_whole;
 use super::correlate::matching_rows;
 use super::gather::ColumnType;
 use super::planner::{IntermediateResult, Planned, Planner, Stop, decline};
-use crate::bind::{BlockId, SourceId, SourceKind, VarId};
+use crate::bind::{ROW_ID, Reference, SourceId, SourceKind, VarId, row_id_sql};
 use crate::catalog::{Placement, TableColumn};
 use crate::error::SqlError;
 use crate::plan::steps::{Target, Work};
@@ -14,7 +14,7 @@ use crate::sql::calls::{called_names, subscripted_names};
 use crate::sql::quote_name;
 use crate::sql::tree::{Body, Name, Span};
 use crate::wire::Oid;
-use crate::wire::oid::{CID, TID, XID};
+use crate::wire::oid::{CID, TEXT, TID, XID};
 
 /// Fetches the smallest relation first, so that its join keys can filter the next.
 pub(super) fn fetch_all(planner: &mut Planner, mut sources: Vec<SourceId>) -> Planned<()> {
@@ -33,14 +33,16 @@ pub(super) fn fetch(planner: &mut Planner, source: SourceId) -> Planned<Intermed
     let (SourceKind::Table(table) | SourceKind::View(table, _)) = &found.kind else {
         return decline("a system table would have to move");
     };
-    // FOR UPDATE reaches into FROM, and not into a subquery of a condition.
-    let above = |&block: &BlockId| graph.blocks[block].parent.filter(|_| !graph.blocks[block].consumers.is_empty());
-    let locked = std::iter::successors(Some(found.block), above).any(|block| graph.blocks[block].locks);
+    let locked = found.lock.is_some();
     // System columns become plain columns of the intermediate result, which a star would show.
     let mut outputs = graph.blocks[found.block..graph.blocks[found.block].end].iter().flat_map(|block| &block.outputs);
     let is_shown = found.whole_row || outputs.any(|output| output.sql.is_some());
     let system = &found.system_columns;
-    if locked || system.contains("tableoid") || !system.is_empty() && (is_shown || !found.needs_home_copy()) {
+    let can_travel = |&name: &&str| match name {
+        ROW_ID => !found.whole_row,
+        _ => name != "tableoid" && !is_shown && found.needs_home_copy(),
+    };
+    if locked || !system.iter().all(can_travel) {
         return decline(format!(
             "rows of \"{}\" would have to leave their shard, where they cannot be locked and have no system columns",
             table.name
@@ -89,6 +91,10 @@ pub(super) fn fetch(planner: &mut Planner, source: SourceId) -> Planned<Intermed
         false => format!("({}) {}", Planner::select_among(&gathered, &names, &rows), quote_name(&found.name)),
     };
     planner.replace(source, &relation);
+    let is_row_id = |each: &&Reference| each.source == Some(source) && each.system_column == Some(ROW_ID);
+    for reference in graph.references.iter().filter(is_row_id) {
+        planner.edit(reference.span, format!("{}.{ROW_ID}", quote_name(&found.name)));
+    }
     keep_grouping_valid(planner, source)?;
     planner.draft.fetched.insert(source, gathered.clone());
     Ok(gathered)
@@ -117,7 +123,8 @@ fn scan_sql(planner: &Planner, source: SourceId, columns: &[String], conditions:
     let found = &planner.graph.sources[source];
     let Some(mention) = found.mention else { return decline("part of a view needs a plan of its own") };
     let span = Span::new(mention.span.start + usize::from(mention.whole_query), mention.span.end);
-    let columns: Vec<String> = columns.iter().map(|name| quote_name(name)).collect();
+    let columns =
+        Vec::from_iter(columns.iter().map(|name| if name == ROW_ID { row_id_sql("") } else { quote_name(name) }));
     let filter = if conditions.is_empty() { String::new() } else { format!(" WHERE ({})", conditions.join(") AND (")) };
     Ok(format!("SELECT {} FROM {}{filter}", columns.join(", "), planner.render(span)))
 }
@@ -234,6 +241,7 @@ pub(super) fn expand_view(planner: &Planner, source: SourceId) -> Stop {
 
 fn system_type(column: &str) -> Oid {
     match column {
+        ROW_ID => TEXT,
         "ctid" => TID,
         "cmin" | "cmax" => CID,
         _ => XID,

@@ -70,7 +70,7 @@ impl Planner<'_> {
         let names =
             if kinds.is_empty() { String::new() } else { format!(" ({})", numbered("c", kinds.len()).join(", ")) };
         let sql = match work {
-            Work::Compute | Work::Read => format!("SELECT {} FROM ({sql}) part{names}", sent.join(", ")),
+            Work::Compute | Work::Read | Work::Lock => format!("SELECT {} FROM ({sql}) part{names}", sent.join(", ")),
             Work::Store | Work::Modify => {
                 format!("WITH part{names} AS ({sql}) SELECT {} FROM part", sent.join(", "))
             }

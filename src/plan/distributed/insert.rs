@@ -33,10 +33,10 @@ pub(super) fn plan_insert(
     let Some(distribution) = table.distribution().filter(|_| !insert.assigns_parts) else {
         return decline("it assigns to part of a column");
     };
-    let children = planner.live_blocks(block).filter(|&inner| graph.blocks[inner].parent == Some(block));
-    let (rows, others): (Vec<BlockId>, Vec<BlockId>) = children
-        .partition(|&inner| insert.source.as_ref().is_some_and(|source| source.span == graph.blocks[inner].span));
-    for inner in others {
+    let rows = insert.source.as_ref().and_then(|source| planner.block_of(source));
+    let others =
+        planner.live_blocks(block).filter(|&inner| graph.blocks[inner].parent == Some(block) && Some(inner) != rows);
+    for inner in Vec::from_iter(others) {
         let portable = planner
             .live_sources(inner)
             .all(|source| !graph.sources[source].is_distributed() && !planner.needs_home(source));
@@ -50,16 +50,14 @@ pub(super) fn plan_insert(
         return decline("its ON CONFLICT or RETURNING calls a function of the home shard");
     }
     if let Some(write) = rows
-        .first()
-        .map(|&rows| planner.attempt(|planner| insert_in_place(planner, block, rows, table, insert)))
+        .map(|rows| planner.attempt(|planner| insert_in_place(planner, block, rows, table, insert)))
         .transpose()?
         .flatten()
     {
         return Ok(write);
     }
 
-    let InsertedRows { from, given, cells, mut target, work } =
-        source_rows(planner, rows.first().copied(), table, insert)?;
+    let InsertedRows { from, given, cells, mut target, work } = source_rows(planner, rows, table, insert)?;
     if cells.len() < given.len() {
         return decline("it has more target columns than values");
     }

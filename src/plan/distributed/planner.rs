@@ -25,6 +25,8 @@ pub enum Probe {
     Estimate(String, Vec<Oid>),
     /// The least and the greatest value of a table's first key column, which is an integer.
     Extremes(Oid),
+    /// Whether the role has the privileges for a query without parameters.
+    Permitted(String),
 }
 
 #[derive(Clone, Default)]
@@ -90,6 +92,8 @@ pub(super) struct PlanDraft {
     pub fetched: BTreeMap<SourceId, IntermediateResult>,
     /// The draft is for a fallback, which seldom runs and so is not worth a probe for sizes.
     pub skips_estimates: bool,
+    /// The intermediate results of the blocks that a step of their own locks, with the names of their columns.
+    pub locked: BTreeMap<BlockId, (IntermediateResult, Vec<String>)>,
 }
 
 #[derive(Clone)]
@@ -175,12 +179,17 @@ impl<'a> Planner<'a> {
         let repeatable = repeatable
             && (inputs.len() < 2 || inputs.iter().all(|input| input.0 == inputs[0].0))
             && work != Work::Modify;
+        let is_left_to_shards = |source: &Source| {
+            source.is_locked_table()
+                && !self.draft.locked.keys().any(|&block| self.graph.is_within(source.block, block))
+        };
         Fragment {
             sql: if repeatable { ShardSql::new(text, types) } else { ShardSql::once(text, types) },
             inputs,
             target,
             work,
             fallback: Fallback::None,
+            locks_in_place: work != Work::Lock && self.graph.sources.iter().any(is_left_to_shards),
         }
     }
 
@@ -228,6 +237,11 @@ impl<'a> Planner<'a> {
     pub fn extremes(&self, table: &Table) -> Planned<Option<(i64, i64)>> {
         let probe = Probe::Extremes(table.oid);
         self.answers.get(&probe).map(|answer| answer.as_ref()?.extremes).ok_or(Stop::Ask(probe))
+    }
+
+    pub fn is_permitted(&self, sql: String) -> Planned<bool> {
+        let probe = Probe::Permitted(sql);
+        self.answers.get(&probe).map(Option::is_some).ok_or(Stop::Ask(probe))
     }
 
     /// Whether the columns' collations need a probe. Any collation but the database's comes from a column, from a type

@@ -105,6 +105,9 @@ fn defer_aggregate(planner: &mut Planner, block: BlockId) -> Planned<()> {
 
 /// Computes a block once, so that every shard that uses it sees the same rows.
 pub(super) fn materialize(planner: &mut Planner, block: BlockId) -> Planned<(IntermediateResult, Vec<String>)> {
+    if let Some(locked) = planner.draft.locked.get(&block) {
+        return Ok(locked.clone());
+    }
     let span = planner.query(block)?.span;
     let names =
         planner.describe(&planner.render(span))?.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>();
@@ -126,6 +129,11 @@ pub(super) fn materialize(planner: &mut Planner, block: BlockId) -> Planned<(Int
 /// Replaces the block with one that reads an intermediate result.
 fn split_block(planner: &mut Planner, block: BlockId) -> Planned<()> {
     let graph = planner.graph;
+    if graph.blocks[block].consumers.iter().any(|&source| graph.sources[source].lock.is_some())
+        && planner.live_sources(block).any(|source| graph.sources[source].is_locked_table())
+    {
+        return decline("an outer query locks its rows");
+    }
     let sql = if !planner.live_sources(block).any(|source| graph.sources[source].is_distributed()) {
         let (names, (target, work)) = (planner.output_names(block)?, planner.final_target(block));
         let gathered = planner.gather(&planner.render(graph.blocks[block].span), target, work)?;
@@ -180,7 +188,7 @@ fn split_above_join(
     driver: SourceId,
     pushed: &dyn Fn(Span) -> bool,
 ) -> Planned<String> {
-    let (query, graph) = (planner.query(block)?, planner.graph);
+    let graph = planner.graph;
     let above = |inner: &BlockId| {
         *inner != block
             && graph.blocks[*inner].parent == Some(block)
@@ -193,7 +201,7 @@ fn split_above_join(
         SourceKind::Cte(body) => graph.blocks[body].parent == Some(block),
         _ => false,
     };
-    if query.locking.is_some() || subqueries.iter().any(|&inner| planner.live_sources(inner).any(uses_cte)) {
+    if planner.locks_in_place(block) || subqueries.iter().any(|&inner| planner.live_sources(inner).any(uses_cte)) {
         return decline("its rows must stay with their tables");
     }
     subqueries.iter().try_for_each(|&inner| plan_recursively(planner, inner))?;
@@ -229,7 +237,7 @@ pub(super) fn choose_driver(
     {
         return Ok(*driver);
     }
-    if graph.blocks[block].locks {
+    if planner.locks_in_place(block) {
         // Locked rows must stay on their shards. Like a write's target, they are read after the inputs that are sent to
         // them.
         let is_outside =

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 use super::ctes::materialize_ctes;
 use super::gather::numbered;
+use super::lock_rows::PlanStatement;
+use super::locks::plan_locks;
 use super::planner::{Answers, PlanDraft, Planned, Planner, Stop, decline};
 use super::ranges::{first_sort_var, is_range_order, scan_each_bucket};
 use super::recursive::{choose_driver, plan_recursively};
@@ -48,8 +50,12 @@ pub(super) fn plan_steps(
         calls: &calls,
         draft: PlanDraft::default(),
     };
-    replacements(tokens).into_iter().for_each(|(span, call)| planner.edit(span, call));
-    let root = plan_root(&mut planner, &query, prefix)?;
+    plan_statement(&mut planner, prefix)
+}
+
+fn plan_statement(planner: &mut Planner, prefix: Option<&str>) -> Planned<(Vec<Subplan>, Root)> {
+    replacements(planner.tokens).into_iter().for_each(|(span, call)| planner.edit(span, call));
+    let root = plan_root(planner, planner.query(0)?, prefix)?;
     let subplans = std::mem::take(&mut planner.draft.subplans).into_iter();
     Ok((subplans.map(|subplan| planner.subplan(subplan)).collect(), root))
 }
@@ -60,8 +66,16 @@ fn plan_root(planner: &mut Planner, query: &Query, prefix: Option<&str>) -> Plan
         return decline("ctid does not name one row across shards");
     }
     check_oids(planner)?;
+    let plan_inner: PlanStatement = |planner| plan_statement(planner, None);
+    if let Some(root) = plan_locks(planner, 0, prefix.is_none(), plan_inner)? {
+        return Ok(root);
+    }
     if graph.blocks.iter().any(|block| block.writes) {
-        materialize_ctes(planner, query)?;
+        materialize_ctes(planner, query, plan_inner)?;
+        // The queries that use a writing CTE can be planned only now.
+        if let Some(root) = plan_locks(planner, 0, prefix.is_none(), plan_inner)? {
+            return Ok(root);
+        }
     }
     if graph.blocks[0].writes {
         return plan_write(planner, 0).map(|write| write.into_root(planner));

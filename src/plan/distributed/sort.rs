@@ -2,7 +2,6 @@
 
 use super::planner::{Planned, Planner, decline};
 use crate::bind::BlockId;
-use crate::error::SqlError;
 use crate::placement::KeyType;
 use crate::plan::steps::Count;
 use crate::sql::tree::{Body, ConstantValue, Expr, OrderItem, Query, Span};
@@ -46,10 +45,8 @@ pub(super) fn order_by_sql(planner: &Planner, query: &Query, keys: &[usize], pre
 /// them.
 pub(super) fn shard_query(planner: &mut Planner, block: BlockId) -> Planned<ShardQuery> {
     let (query, names) = (planner.query(block)?, planner.output_names(block)?);
-    if query.locking.is_some() && planner.graph.blocks[block].limited {
-        let hint =
-            "Limit it to one distribution key, or lock plain rows of tables that have primary keys, outside a cursor.";
-        return Err(SqlError::refusal("FOR UPDATE with LIMIT would lock too many rows across shards", hint).into());
+    if planner.locks_in_place(block) && planner.graph.blocks[block].limited {
+        return decline("each shard would lock as many rows as its LIMIT");
     }
     let (mut keys, mut hidden) = (Vec::new(), Vec::new());
     for item in &query.order_by {
@@ -90,6 +87,6 @@ pub(super) fn shard_query(planner: &mut Planner, block: BlockId) -> Planned<Shar
             ),
         };
     }
-    query.locking.into_iter().for_each(|locking| sql.extend([" ", planner.tokens.source(locking.span)]));
+    query.locking.iter().for_each(|locking| sql.extend([" ", &planner.render(locking.span)]));
     Ok(ShardQuery { sql, width: names.len() + hidden.len(), names, keys })
 }

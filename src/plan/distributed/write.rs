@@ -66,7 +66,16 @@ pub(super) fn plan_write(planner: &mut Planner, block: BlockId) -> Planned<Write
                 );
             };
             gather_non_colocated(planner, target, &non_colocated)?;
-            modify(planner, target, table, planner.target(target), verb)
+            let reads_more =
+                planner.live_sources(block).any(|source| source != target && graph.sources[source].table().is_some());
+            match planner.step_that_locks(target).filter(|_| !reads_more) {
+                // Its rows can no longer change, so any snapshot will do.
+                Some(step) => {
+                    let (sql, target) = (planner.render(query.span), Target::Locked(step));
+                    Ok(WriteStep { sql, target, work: Work::Store, verb, position: None, fallback: Fallback::None })
+                }
+                None => modify(planner, target, table, planner.target(target), verb),
+            }
         }
     }
 }

@@ -60,7 +60,7 @@ macro_rules! variants {
 }
 
 variants! {
-    Relay, PointRead, Rewrite, IndexOnlyScan, CompareRanges, IndexLookup, Tentative, LockRows, FanOut, RangeScan, Upsert,
+    Relay, PointRead, Rewrite, IndexOnlyScan, CompareRanges, IndexLookup, Tentative, FanOut, RangeScan, Upsert,
     ChangeSchema
 }
 

@@ -128,7 +128,7 @@ impl Driver<'_> {
                     self.look_up_shards(lookups, &mut pruning);
                     continue;
                 }
-                _ if plan.steps().is_some() || matches!(plan, Plan::LockRows(_)) => {
+                _ if plan.steps().is_some() => {
                     let reasons = reasons_to_spread(names, values);
                     lines.extend(reasons.iter().map(|reason| format!("Several shards, because {reason}")));
                 }
@@ -177,6 +177,7 @@ impl Driver<'_> {
             Probe::Estimate(sql, types) => {
                 answer.rows = (self.ask)(Topic::Estimate, sql, types)?[0][0].parse().unwrap()
             }
+            Probe::Permitted(_) => {}
             &Probe::Extremes(oid) => {
                 let table = self.fixture.catalog.table(oid)?;
                 let sql = format!("SELECT min({0}), max({0}) FROM {1}", table.key_sql("")[0], table.sql_name());

@@ -12,7 +12,7 @@ use crate::ddl::create_as;
 use crate::error::{Result, SqlError};
 use crate::exec::{Execution, Outcome, Relayed, Sink, find_route, relay, run_query};
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{Delivery, Plan, Work, explain, reasons_to_spread};
+use crate::plan::{Delivery, Plan, explain, reasons_to_spread};
 use crate::session::cursor::cursor_delivery;
 use crate::session::state::SessionState;
 use crate::sql::ShardSql;
@@ -164,7 +164,7 @@ impl ExplainSink<'_> {
         if plan.is_preliminary() || self.is_measured_by_shard {
             return Ok(ControlFlow::Continue(()));
         }
-        if plan.steps().is_some() || matches!(plan, Plan::LockRows(_)) {
+        if plan.steps().is_some() {
             self.report.reasons = reasons_to_spread(ctx.names.resolver(), query.values(ctx));
         }
         if self.report.plans.is_empty() {
@@ -188,10 +188,7 @@ impl ExplainSink<'_> {
             &Plan::Relay(shard) | &Plan::PointRead(shard, _) => ShardSet::one(shard),
             plan => match plan.steps() {
                 Some(steps) => {
-                    let first = steps
-                        .fragments()
-                        .find(|fragment| fragment.work != Work::Compute)
-                        .unwrap_or(&steps.root.fragment);
+                    let (steps, first) = steps.first_use_of_tables();
                     (sql, types) = (&first.sql.text, &first.sql.types);
                     first.known_shards(steps.values(arguments, &ctx.names.time, &query.pruning))
                 }

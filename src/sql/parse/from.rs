@@ -85,17 +85,18 @@ fn read_join_condition(reader: &mut Reader) -> Read<JoinCondition> {
 }
 
 fn read_relation(reader: &mut Reader) -> Read<Relation> {
+    let start = reader.input.at;
     let lateral = reader.input.eat("lateral");
     if reader.encloses_query(reader.input.at) {
         let query = Box::new(reader.parenthesised(Reader::query)?);
-        Ok(Relation::Subquery { query, lateral, alias: read_alias(reader)? })
+        Ok(Relation::Subquery { query, lateral, alias: read_alias(reader)?, span: reader.input.since(start) })
     } else if at_function(reader) {
-        read_function(reader)
+        read_function(reader, start)
     } else if lateral {
         Err(reader.unexpected())
     } else if reader.input.has(Kind::Open) {
         let item = Box::new(reader.parenthesised(read_from_item)?);
-        Ok(Relation::Nested { item, alias: read_alias(reader)? })
+        Ok(Relation::Nested { item, alias: read_alias(reader)?, open: Some(start) })
     } else {
         read_table(reader).map(Relation::Table)
     }
@@ -138,7 +139,7 @@ fn at_function(reader: &Reader) -> bool {
         || (word != "only" && tokens.name_end(reader.input.at).is_some_and(|end| tokens.has(end, Kind::Open)))
 }
 
-fn read_function(reader: &mut Reader) -> Read<Relation> {
+fn read_function(reader: &mut Reader, start: usize) -> Read<Relation> {
     let mut first = None;
     let call = if reader.input.are(&["rows", "from"]) {
         reader.other(|reader, operands| {
@@ -163,7 +164,7 @@ fn read_function(reader: &mut Reader) -> Read<Relation> {
     } else {
         None
     };
-    Ok(Relation::Function { call, name, alias })
+    Ok(Relation::Function { call, name, alias, span: reader.input.since(start) })
 }
 
 /// The names in `(a, b)` or `(a int, b text)`.
@@ -206,7 +207,7 @@ impl FromParts {
         match factor {
             TableFactor::Table { alias: None, .. } => self.relations.next(),
             TableFactor::NestedJoin { table_with_joins, alias: None } => {
-                Some(Relation::Nested { item: Box::new(self.item(table_with_joins)?), alias: None })
+                Some(Relation::Nested { item: Box::new(self.item(table_with_joins)?), alias: None, open: None })
             }
             _ => None,
         }

@@ -6,7 +6,8 @@ use super::select::read_select;
 use super::write::{read_delete, read_insert, read_merge, read_update};
 use crate::sql::Tokens;
 use crate::sql::cursor::TokenCursor;
-use crate::sql::tree::{Body, Cte, Limit, Locking, OrderItem, Query, Span, TableName, Values, With};
+use crate::sql::row_lock::{LockStrength, LockWait};
+use crate::sql::tree::{Body, Cte, Limit, LockMode, Locking, OrderItem, Query, Span, TableName, Values, With};
 
 /// Parses one statement, without its semicolon.
 pub fn parse(tokens: Tokens) -> Result<Query, Unreadable> {
@@ -193,15 +194,28 @@ impl Reader<'_> {
     }
 
     fn locking(&mut self) -> Read<Option<Locking>> {
-        const STRENGTHS: [&[&str]; 5] =
-            [&["update"], &["no", "key", "update"], &["share"], &["key", "share"], &["read", "only"]];
-        let (start, mut waits) = (self.input.at, true);
+        const STRENGTHS: [(&[&str], Option<LockStrength>); 5] = [
+            (&["update"], Some(LockStrength::Update)),
+            (&["no", "key", "update"], Some(LockStrength::NoKeyUpdate)),
+            (&["share"], Some(LockStrength::Share)),
+            (&["key", "share"], Some(LockStrength::KeyShare)),
+            (&["read", "only"], None),
+        ];
+        let (start, mut clauses) = (self.input.at, Vec::new());
         while self.input.eat("for") {
-            self.take(|input| STRENGTHS.iter().find(|strength| input.eat_all(strength)))?;
-            self.after(&["of"], |reader| reader.list(|reader| reader.take(TokenCursor::qualified_name)))?;
-            waits &= !self.input.eat("nowait") && !self.input.eat_all(&["skip", "locked"]);
+            let (_, strength) = self.take(|input| STRENGTHS.iter().find(|(words, _)| input.eat_all(words)))?;
+            let names = self.after(&["of"], |reader| reader.list(|reader| reader.take(TokenCursor::qualified_name)))?;
+            let wait = if self.input.eat("nowait") {
+                LockWait::NoWait
+            } else if self.input.eat_all(&["skip", "locked"]) {
+                LockWait::SkipLocked
+            } else {
+                LockWait::Wait
+            };
+            let names = names.into_iter().flatten().map(|name| name.name).collect();
+            clauses.extend(strength.map(|strength| (LockMode { strength, wait }, names)));
         }
-        Ok((self.input.at > start).then(|| Locking { span: self.input.since(start), waits }))
+        Ok((self.input.at > start).then(|| Locking { span: self.input.since(start), clauses }))
     }
 }
 

@@ -163,8 +163,8 @@ fn joined(tokens: Tokens, item: &FromItem) -> String {
         let (text, alias) = match relation {
             Relation::Table(table) => (table.name.name.clone(), &table.alias),
             Relation::Subquery { query, alias, .. } => (format!("<{}>", tokens.source(query.span)), alias),
-            Relation::Function { call, name, alias } => (format!("{name}{{{}}}", mentioned(tokens, call)), alias),
-            Relation::Nested { item, alias } => (format!("({})", joined(tokens, item)), alias),
+            Relation::Function { call, name, alias, .. } => (format!("{name}{{{}}}", mentioned(tokens, call)), alias),
+            Relation::Nested { item, alias, .. } => (format!("({})", joined(tokens, item)), alias),
         };
         text + &join(alias, "", |alias| format!(":{}{}", alias.name, join(&alias.columns, "", |it| format!(".{it}"))))
     };
@@ -216,7 +216,10 @@ fn clauses_have_exact_spans() {
         assert_eq!(query.span, tokens.strip(tokens.all()));
         assert_eq!(text(query.with.as_ref().unwrap().span), with);
         assert_eq!(query.with.as_ref().unwrap().ctes[0].added_columns, ["o", "z", "p"]);
-        assert_eq!([query.body_span, it.source_span, query.locking.unwrap().span].map(text), [&*body, source, locking]);
+        assert_eq!(
+            [query.body_span, it.source_span, query.locking.as_ref().unwrap().span].map(text),
+            [&*body, source, locking]
+        );
         assert_eq!([it.items_span, it.into.unwrap()].map(text), ["*, t.*, (f(a)).*", "INTO TEMP u"]);
         assert!(matches!(it.items[..], [Item::Star { .. }, Item::Star { .. }, Item::Expr { expands: true, .. }]));
         let Relation::Table(table) = &it.from[0].first else { panic!() };

@@ -14,6 +14,7 @@ mod proxies;
 mod queues;
 mod recovery;
 mod reference;
+mod row_locks;
 mod serializable;
 mod unique_keys;
 mod visibility;
