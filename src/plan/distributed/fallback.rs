@@ -149,7 +149,8 @@ pub(super) fn merge_fallback(
             is_spared = Some(format!("EXISTS (SELECT FROM ({rows}) {} WHERE {on})", quote_name(&found.name)));
         }
         let conditions = all_of(restrictions(planner, &locked, merge.on.conjuncts()));
-        let is_unlisted = format!("NOT {}", is_locked(planner, &locked, false));
+        // A `WHEN` condition can name `ctid` only in a subquery.
+        let is_unlisted = format!("NOT (SELECT {})", is_locked(planner, &locked, false));
         Ok(merge_sql(planner, query, merge, &conditions, is_spared.as_deref(), &is_unlisted))
     })
 }

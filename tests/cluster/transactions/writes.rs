@@ -58,7 +58,7 @@ fn await_waiter(site: &Site, oracle: Option<&mut Client>) {
 #[test]
 fn a_write_that_waits_gives_the_answer_of_postgres() {
     let merge = "MERGE INTO items USING links ON item = id";
-    let races = [
+    let mut races = vec![
         (UPDATES, "UPDATE items SET n = n + 10 WHERE n = 0 RETURNING *".into()),
         (UPDATES, "UPDATE items i SET n = n + amount FROM parts WHERE parts.id = i.id RETURNING *".into()),
         (UPDATES, "UPDATE items SET n = n + (SELECT amount FROM parts WHERE parts.id = items.id)".into()),
@@ -82,6 +82,9 @@ fn a_write_that_waits_gives_the_answer_of_postgres() {
     let site = Site::new();
     let mut sides = [[site.client(), site.client()], [site.oracle(), site.oracle()]];
     let mut watcher = site.oracle();
+    if watcher.number("SHOW server_version_num") >= 170000 {
+        races.push((REPLACES, format!("{merge} AND item < 3 WHEN NOT MATCHED BY SOURCE THEN DELETE")));
+    }
     sides.iter_mut().for_each(|[first, _]| drop(first.ok(TABLES)));
     for (number, (before, write)) in races.iter().enumerate() {
         let ends = [0, 1].map(|side| {
