@@ -130,11 +130,11 @@ fn writers_of_the_same_rows_wait_and_do_not_deadlock() {
         "INSERT INTO items SELECT generate_series(1, 8) ON CONFLICT (id) DO UPDATE SET n = items.n + $1::int",
     ];
     for write in writes {
-        // Postgres's own scans could meet the rows in different orders.
-        first.ok("ANALYZE items");
         thread::scope(|scope| {
             for number in 0..4 {
                 let mut client = site.proxies[number % site.proxies.len()].client();
+                // Other scans could meet the rows in different orders, and deadlock on one Postgres too.
+                client.ok("SET enable_seqscan = off; SET enable_bitmapscan = off");
                 scope.spawn(move || (0..10).for_each(|_| drop(client.run(write, Mode::Text, &[Some("1")]).ok())));
             }
         });
