@@ -120,6 +120,8 @@ pub struct LockRows {
     /// parameter says how many rows to list.
     pub candidates: DistributedPlan,
     pub width: usize,
+    /// The query, or a subquery of it, has `ORDER BY`.
+    pub is_ordered: bool,
     /// In the order in which each candidate's rows are locked.
     pub tables: Vec<LockedTable>,
     /// Runs the query on given rows of its relations. It has an array parameter for each of `values`, and each of its

@@ -93,7 +93,7 @@ impl LockedRows {
             if batch.is_empty() {
                 (self.take, self.last_rank) = (0, None);
             }
-            let held = lock_candidates(ctx, reader.hold(), &plan.tables, &batch).await?;
+            let held = lock_candidates(ctx, reader.hold(), &plan, &batch).await?;
             let mut locked =
                 Vec::from_iter(batch.into_iter().zip(held).filter_map(|(each, held)| Some((each, held.ok()?))));
             let answers = recheck(ctx, reader, &plan, &self.formats, &mut locked).await?;

@@ -6,7 +6,7 @@ use super::candidates::ListedRow;
 use crate::error::{Result, Retry, SqlError};
 use crate::integrity::{RowLock, RowVersion, Tid, lock_row_versions};
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{LockedTable, RowAddress};
+use crate::plan::{LockRows, LockedTable, RowAddress};
 use crate::sql::tree::LockMode;
 use crate::sql::{LockWait, array_text};
 use crate::statement::StatementCtx;
@@ -15,6 +15,8 @@ use crate::wire::Row;
 
 /// Up to this many candidates are locked one at a time, since a savepoint would cost as much.
 const FEW_CANDIDATES: usize = 2;
+/// How often a query without `ORDER BY` gives its locks back to wait, before it locks in the order of its candidates.
+const MOST_YIELDS: usize = 3;
 
 pub struct HeldRow {
     pub shard: ShardId,
@@ -36,14 +38,26 @@ pub enum Missed {
 pub async fn lock_candidates(
     ctx: &mut StatementCtx<'_>,
     hold: &VersionHold,
-    tables: &[LockedTable],
+    plan: &LockRows,
     candidates: &[ListedRow],
 ) -> Result<Vec<Held<Vec<HeldRow>>>> {
-    let keeps_order = matches!(tables, [LockedTable { address: RowAddress::Version { is_secured: false }, .. }]);
-    if keeps_order || tables.iter().all(|table| table.mode.wait != LockWait::Wait) {
+    let tables = &plan.tables[..];
+    if candidates.len() <= 1 || tables.iter().all(|table| table.mode.wait != LockWait::Wait) {
         return lock_by_table(ctx, hold, tables, candidates, None).await;
     }
-    // Rows that are all free can be locked in any order. Otherwise the locks are given back before the wait.
+    // Without ORDER BY, one Postgres locks in the order of its scan, which no shard knows. So the statement waits for a
+    // row while it holds no other, lest the transaction that it waits for needs one next.
+    let mut awaited: &[ListedRow] = &[];
+    for _ in (0..=MOST_YIELDS).filter(|_| !plan.is_ordered) {
+        match lock_if_free(ctx, hold, tables, awaited, candidates).await? {
+            Ok(all) => return Ok(all),
+            Err(busy) => awaited = &candidates[busy..=busy],
+        }
+    }
+    if matches!(tables, [LockedTable { address: RowAddress::Version { is_secured: false }, .. }]) {
+        return lock_by_table(ctx, hold, tables, candidates, None).await;
+    }
+    // Rows that are all free can be locked in any order.
     let (mut done, mut at_once) = (Vec::new(), candidates.len());
     while done.len() < candidates.len() {
         let part = &candidates[done.len()..candidates.len().min(done.len() + at_once)];
@@ -52,22 +66,40 @@ pub async fn lock_candidates(
             at_once += 1;
             continue;
         }
-        ctx.txn.savepoint(String::new())?;
-        let tried = lock_by_table(ctx, hold, tables, part, Some(LockWait::SkipLocked)).await;
-        match tried.as_ref().map(|tried| tried.iter().position(|held| matches!(held, Err(Missed::Skipped)))) {
-            Ok(None) => {
-                ctx.txn.release_internal_savepoint();
-                done.extend(tried?);
+        match lock_if_free(ctx, hold, tables, &[], part).await? {
+            Ok(all) => {
+                done.extend(all);
                 at_once = part.len() * 2;
             }
-            busy => {
-                at_once = busy.ok().flatten().unwrap_or(0).max(1);
-                let undone = ctx.txn.undo_internal_savepoint().await;
-                tried.and(undone)?;
-            }
+            Err(busy) => at_once = busy.max(1),
         }
     }
     Ok(done)
+}
+
+/// Waits for `awaited`, and then locks the candidates without waiting. If one is busy, gives all of the locks back and
+/// returns its position.
+async fn lock_if_free(
+    ctx: &mut StatementCtx<'_>,
+    hold: &VersionHold,
+    tables: &[LockedTable],
+    awaited: &[ListedRow],
+    candidates: &[ListedRow],
+) -> Result<std::result::Result<Vec<Held<Vec<HeldRow>>>, usize>> {
+    ctx.txn.savepoint(String::new())?;
+    let trying = async {
+        lock_by_table(ctx, hold, tables, awaited, None).await?;
+        let all = lock_by_table(ctx, hold, tables, candidates, Some(LockWait::SkipLocked)).await?;
+        let busy = all.iter().position(|held| matches!(held, Err(Missed::Skipped)));
+        Ok(busy.map_or(Ok(all), Err))
+    };
+    let tried: Result<_> = trying.await;
+    if matches!(tried, Ok(Ok(_))) {
+        ctx.txn.release_internal_savepoint();
+        return tried;
+    }
+    let undone = ctx.txn.undo_internal_savepoint().await;
+    tried.and_then(|busy| undone.map(|()| busy))
 }
 
 /// As in Postgres, a candidate that loses one row keeps the locks on its earlier ones, and takes no more.

@@ -61,6 +61,7 @@ pub(super) fn plan_lock_rows(
         Ok(LockRows {
             candidates,
             width,
+            is_ordered: is_ordered(planner),
             tables,
             recheck,
             values,
@@ -72,6 +73,10 @@ pub(super) fn plan_lock_rows(
             outer: None,
         })
     })
+}
+
+fn is_ordered(planner: &Planner) -> bool {
+    planner.graph.blocks.iter().any(|block| block.ordered)
 }
 
 /// How deep the blocks that may get a step of their own are nested.
@@ -121,7 +126,7 @@ fn plan_candidates(
     let is_scan =
         queries.tables.len() == 1 && matches!(candidates.root.fragment.target, Target::Pruned(_) | Target::Home);
     let waits = queries.tables.iter().any(|table| table.mode.wait == LockWait::Wait);
-    if waits && !is_scan && !is_limited && !planner.graph.blocks.iter().any(|block| block.ordered) {
+    if waits && !is_scan && !is_limited && !is_ordered(planner) {
         let keys = Vec::from_iter(queries.tables.iter().map(|table| format!("pgweave_{}", table.id)));
         candidates = plan_text(planner, format!("{sql} ORDER BY {}", keys.join(", ")), description, plan)?;
     }

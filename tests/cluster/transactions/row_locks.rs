@@ -189,6 +189,14 @@ fn a_lock_that_waits_holds_only_earlier_rows_and_rechecks_the_new_version() {
         assert_eq!(sessions.one.answer().ok().tags, ["SELECT 6"]);
     }
 
+    // One Postgres scans these rows in the order of their ids, whatever their shards are.
+    for id in 1..=3 {
+        sessions.two.ok(&format!("BEGIN; SELECT FROM items WHERE id = {id} FOR UPDATE"));
+        sessions.wait_in("SELECT FROM items WHERE id < 7 FOR UPDATE");
+        sessions.two.ok(&format!("SELECT FROM items WHERE id > {id} FOR UPDATE NOWAIT; COMMIT"));
+        assert_eq!(sessions.one.answer().ok().tags, ["SELECT 6"]);
+    }
+
     let bump = "UPDATE items SET n = 7 WHERE id = 1";
     let rekey = "UPDATE notes SET org = org + 1001; INSERT INTO notes VALUES (1, 0)";
     for (change, sql, rows) in [
