@@ -4,9 +4,11 @@
 
 mod growth;
 mod indexes;
+mod isolation;
 mod load;
 mod moves;
 mod payments;
+mod pgbench;
 mod rates;
 mod ratios;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the cluster tests use the rest")]
@@ -26,6 +28,8 @@ enum Benchmark {
     Growth(growth::Options),
     /// Lookups, updates and COPY with a global index
     Indexes(indexes::Options),
+    /// A second proxy, and SERIALIZABLE
+    Isolation,
     /// Draining a shard under writes
     Moves(moves::Options),
     /// Date ranges of a table placed by range
@@ -45,6 +49,7 @@ fn main() -> ExitCode {
     let passed = match Benchmark::parse_from(arguments) {
         Benchmark::Growth(options) => growth::run(&options),
         Benchmark::Indexes(options) => indexes::run(&options),
+        Benchmark::Isolation => isolation::run(),
         Benchmark::Moves(options) => moves::run(&options),
         Benchmark::Payments(options) => payments::run(&options),
         Benchmark::Rates => rates::run(),
