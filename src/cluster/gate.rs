@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::gate_hold::{GateHold, SharedHold};
-use super::{Activity, Cluster, HeldConnections, Turn};
+use super::{Activity, Cluster, Turn};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::ShardSql;
@@ -98,7 +98,7 @@ async fn take_turn(cluster: &Cluster, shards: &ShardSet, activity: &Activity) ->
 async fn take_gates(cluster: &Cluster, shards: &ShardSet) -> Result<GateHold> {
     let deadline = Instant::now() + cluster.config().limits.shard_timeout;
     loop {
-        let connections = HeldConnections::check_out(cluster, shards, false).await?;
+        let connections = cluster.connections_for_locks(shards, false).await?;
         let mut hold = GateHold { connections, since: Instant::now(), opened: Instant::now() };
         let Some(blocked) = hold.lock().await? else {
             hold.opened = Instant::now();

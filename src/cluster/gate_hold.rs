@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::held::HeldConnections;
+use crate::backend::Pooled;
 use crate::error::{Result, SqlState};
 use crate::placement::ShardSet;
 use crate::sql::ShardSql;
@@ -27,7 +27,7 @@ pub(super) type SharedHold = OnceCell<Result<Mutex<GateHold>>>;
 
 /// The gate locks of a set of shards, each in a transaction on its own connection.
 pub(super) struct GateHold {
-    pub connections: HeldConnections,
+    pub connections: Vec<Pooled>,
     /// When the locks were requested (`since`), and when all had been granted (`opened`).
     pub since: Instant,
     pub opened: Instant,
@@ -54,7 +54,7 @@ impl GateHolds {
 impl GateHold {
     /// Locks every gate. Returns the name of a shard whose gate could not be locked in time.
     pub async fn lock(&mut self) -> Result<Option<String>> {
-        for connection in self.connections.iter_mut() {
+        for connection in &mut self.connections {
             connection.prelude(&BEGIN);
             connection.run(&TRY, &Arguments::default());
             connection.sync();
@@ -67,7 +67,7 @@ impl GateHold {
             }
         }
         let Some(first_busy) = first_busy else { return Ok(None) };
-        let rest = &mut self.connections.iter_mut().into_slice()[first_busy..];
+        let rest = &mut self.connections[first_busy..];
         for connection in rest.iter_mut().skip(1) {
             connection.query("ROLLBACK AND CHAIN");
             connection.flush().await?;

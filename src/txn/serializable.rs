@@ -7,7 +7,8 @@
 use std::sync::LazyLock;
 
 use super::transaction::{Transaction, TxnBlock};
-use crate::cluster::{HeldConnections, Ticket};
+use crate::backend::Pooled;
+use crate::cluster::Ticket;
 use crate::error::{Result, Retry, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::ShardSql;
@@ -68,14 +69,14 @@ pub fn shards_to_validate(txn: &Transaction) -> ShardSet {
 
 /// On each shard, opens a transaction that has read `pgweave.pivots`. It conflicts with [`BECOME_PIVOT`], which writes
 /// that table, for as long as the result is kept.
-pub async fn open_sentinels(txn: &Transaction, shards: &ShardSet) -> Result<HeldConnections> {
+pub async fn open_sentinels(txn: &Transaction, shards: &ShardSet) -> Result<Vec<Pooled>> {
     if !shards.is_empty() && txn.is_read_only() {
         // Postgres would not let it write `pgweave.pivots`.
         let reason = "a SERIALIZABLE transaction on several shards cannot become read-only after it has written";
         return Err(SqlError::refusal(reason, "Leave out SET TRANSACTION READ ONLY."));
     }
     let opening = async {
-        let mut sentinels = HeldConnections::check_out(&txn.cluster, shards, true).await?;
+        let mut sentinels = txn.cluster.connections_for_locks(shards, true).await?;
         for connection in sentinels.iter_mut() {
             connection.query("BEGIN ISOLATION LEVEL SERIALIZABLE READ WRITE; SELECT FROM pgweave.pivots LIMIT 1");
             connection.flush().await?;

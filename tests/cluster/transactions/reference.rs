@@ -1,8 +1,9 @@
 //! Several sessions and roles write one reference table.
 
 use std::thread;
+use std::time::Duration;
 
-use crate::support::{APP, Fault, Moment, Options, SHARDS, Site, Step, eventually, needs_pgweave};
+use crate::support::{APP, Fault, Moment, Options, SHARDS, Site, Step, needs_pgweave};
 
 #[track_caller]
 fn assert_copies(site: &Site, sql: &str, expected: &[&str]) {
@@ -38,9 +39,8 @@ fn a_change_waits_for_a_copy_that_is_still_committing_the_row() {
     let trap = site.relays[2].trap(Fault::Hold, Moment::Before, Step { user: APP, texts: &["COMMIT PREPARED"] });
     first.start("INSERT INTO teams VALUES (1); INSERT INTO seats VALUES (1, 0)");
     trap.wait();
-    second.ok("BEGIN; INSERT INTO seats VALUES (1, 5)");
-    second.start("UPDATE seats SET n = n + 1");
-    eventually("the update waits at the gate", || site.backends_waiting_for("relation") > 0);
+    second.start("BEGIN; INSERT INTO seats VALUES (1, 5); UPDATE seats SET n = n + 1");
+    assert!(second.stays_silent(Duration::from_millis(300)));
     drop(trap);
     first.answer().ok();
     second.answer().ok();
