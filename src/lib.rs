@@ -25,6 +25,7 @@ mod moves;
 mod placement;
 mod plan;
 mod protocol;
+mod routine;
 mod secret;
 mod session;
 mod sql;

@@ -41,6 +41,14 @@ impl Catalog {
         found
     }
 
+    /// The function of a cast or of a domain's check that does not give the same result on every shard, if there is one.
+    pub fn impure_conversion(&self) -> Option<Name> {
+        let conversions =
+            self.snapshot.schema.implicit.calls.iter().filter(|call| call.words.is_empty() || !call.types.is_empty());
+        let mut names = conversions.map(|call| Name { schema: Some(call.schema.clone()), name: call.function.clone() });
+        names.find(|name| !self.effects_of_call(name).is_self_contained())
+    }
+
     /// Whether the token may give a value a collation other than the database's.
     pub fn brings_collation(&self, tokens: Tokens, at: usize) -> bool {
         tokens.name(at).is_some_and(|name| {

@@ -26,6 +26,7 @@ const FUNCTIONS: &str = concat!(
     include_str!("read_schema.sql"),
     include_str!("../status/views.sql"),
     include_str!("../moves/moves.sql"),
+    include_str!("../routine/routines.sql"),
     include_str!("sessions.sql"),
     include_str!("rows.sql"),
     include_str!("event_triggers.sql"),

@@ -117,6 +117,10 @@ async fn run_plan(
         Plan::FanOut(steps) => Box::pin(run_fan_out(ctx, steps, query, sink)).await?,
         Plan::RangeScan(steps) => Box::pin(run_range_scan(ctx, steps, query, sink)).await?,
         Plan::Upsert(upsert, steps) => Box::pin(run_upsert(ctx, upsert, steps, query, sink)).await?,
+        Plan::Call => {
+            let statement = Box::pin(resolve_statement(ctx, query.source)).await?;
+            Outcome::Done(ctx.host()?.run_code(ctx, &statement, query.request).await?)
+        }
         &Plan::ChangeSchema(change) => {
             let statement = Box::pin(resolve_statement(ctx, query.source)).await?;
             Outcome::Done(ctx.host()?.change_schema(ctx, change, &statement, query.route, query.request).await?)

@@ -100,6 +100,11 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
             Strategy::FilterCatalog(filter) => {
                 Some(Plan::Rewrite { sql: filter.rewrite(values.tokens), reason: RewriteReason::FilterCatalog })
             }
+            Strategy::Interpret { obstacle } => match (delivery, obstacle) {
+                (Delivery::Client { .. }, _) => (obstacle.is_some() || sole.is_err()).then_some(Plan::Call),
+                (_, Some(obstacle)) => return Err(obstacle.clone()),
+                (_, None) => None,
+            },
             _ if sole.is_err() => break,
             Strategy::ShareClock if certain_shard.is_some_and(|shard| txn.has_clock_of(shard, &route.effects)) => None,
             Strategy::ShareClock => with_clock_defaults(facts.names, values.tokens)

@@ -38,6 +38,7 @@ pub fn explain(plan: &Plan, catalog: &Catalog, values: QueryValues) -> Vec<Strin
             let head = format!("Find conflicts in global index {}", Vec::from_iter(names).join(", "));
             [vec![head], explain(&Plan::FanOut(steps.clone()), catalog, values)].concat()
         }
+        Plan::Call => vec!["Run the functions in the proxy, one statement at a time".into()],
         Plan::ChangeSchema(SchemaChange::SelectInto(_)) => vec!["Create the table, and insert the query's rows".into()],
         Plan::ChangeSchema(SchemaChange::PlaceTables | SchemaChange::DoBlock) => {
             vec![format!("Change the schema or the placements on {}", place(catalog, &catalog.shards()))]

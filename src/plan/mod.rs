@@ -8,6 +8,7 @@
 //! Invariant: a plan is chosen only where it is known to give one Postgres's answer. A strategy that cannot be sure
 //! declines, and if every strategy declines, the statement is refused.
 
+mod call_sites;
 mod catalog_filter;
 mod choose;
 mod clock;
@@ -30,6 +31,7 @@ pub mod tests;
 mod upsert;
 mod usage;
 
+pub use call_sites::{CallSite, call_sites};
 pub use choose::{Choice, Delivery, Distribute, Facts, TransactionFacts, choose};
 pub use clock::with_shared_clock;
 pub use defaults::{default_sql, for_row};

@@ -40,6 +40,8 @@ pub enum Plan<'a> {
     RangeScan(Arc<DistributedPlan>),
     /// Runs `ON CONFLICT` under a savepoint, and again if another transaction takes a key of a global index first.
     Upsert(&'a Upsert, Arc<DistributedPlan>),
+    /// Hands the statement to `routine`, which runs its functions one statement at a time.
+    Call,
     /// Hands the statement to `ddl`.
     ChangeSchema(SchemaChange),
 }

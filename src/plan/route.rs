@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::call_sites::spans_shards;
 use super::catalog_filter::CatalogFilter;
 use super::clock::default_edits;
 use super::index_only::IndexOnlyScan;
@@ -53,6 +54,10 @@ pub enum HomeUse {
 pub enum Strategy {
     ChangeSchema(SchemaChange),
     FilterCatalog(CatalogFilter),
+    /// The proxy runs the called code, unless the execution has a routing key. With an `obstacle`, no key would help.
+    Interpret {
+        obstacle: Option<SqlError>,
+    },
     /// The statement relies on a default that reads the clock.
     ShareClock,
     PointRead(PointRead),
@@ -86,13 +91,25 @@ impl Route {
             Err(BindError::Unreadable(reason)) => return Self::of_unreadable(names, tokens, &reason),
             Err(BindError::Refused(error)) => return Err(error),
         };
+        let mut into = None;
+        bound.query.walk(&mut |query| {
+            if let Body::Select(select) = &query.body {
+                into = into.or(select.into);
+            }
+        });
+        let route = Self::of_bound(names, tokens, &bound, into);
+        if into.is_some() { route } else { Self::or_interpreted(route, spans_shards(names, &bound.calls.effects)) }
+    }
+
+    /// `into` is the span of `INTO name`.
+    fn of_bound(names: Names, tokens: Tokens, bound: &BoundStatement, into: Option<Span>) -> Result<Self> {
         let (query, graph) = (&bound.query, &bound.graph);
         let mut route = Self::of_code(names, tokens, &bound.calls.effects)?;
         if let Some(delegated) = &mut route.delegated {
             delegated.key_filter = sole_call(query)
                 .and_then(|call| distributed_function(names, tokens, &call.name, &call.args, delegated));
         }
-        let needs_home = route.effects.add_tables(names, &bound)?;
+        let needs_home = route.effects.add_tables(names, bound)?;
         route.require_home(needs_home);
         let read = (0..graph.sources.len()).filter(|&source| !graph.sources[source].is_inserted);
         route.key_filters.extend(read.filter_map(|source| graph.key_filter(source)));
@@ -118,12 +135,6 @@ impl Route {
             && !bound.calls.effects.volatile
             && graph.sources.iter().filter_map(|source| source.table()).all(|table| !table.row_security);
 
-        let mut into = None;
-        query.walk(&mut |query| {
-            if let Body::Select(select) = &query.body {
-                into = into.or(select.into);
-            }
-        });
         let replacement = match route.schema_change(into)? {
             Some(change) => Some(Strategy::ChangeSchema(change)),
             None => CatalogFilter::find(names.catalog, tokens, graph).map(Strategy::FilterCatalog),
@@ -134,7 +145,7 @@ impl Route {
                 route.effects.reports.clear();
                 vec![strategy]
             }
-            None => route.list_strategies(names, tokens, &bound, index_lookup),
+            None => route.list_strategies(names, tokens, bound, index_lookup),
         };
         Ok(route)
     }
@@ -169,8 +180,48 @@ impl Route {
         }
     }
 
+    /// Lets the proxy run code that no one shard can, or that has no routing key.
+    fn or_interpreted(route: Result<Self>, may_interpret: bool) -> Result<Self> {
+        match route {
+            Ok(mut route) if may_interpret && route.delegated.is_some() && !route.is_schema_change() => {
+                route.strategies.insert(0, Strategy::Interpret { obstacle: None });
+                Ok(route)
+            }
+            // Each statement of the code gets a route of its own, with its own effects.
+            Err(obstacle) if may_interpret => {
+                let effects = StatementEffects { code_writes: true, ..StatementEffects::default() };
+                Ok(Self::new(effects, Strategy::Interpret { obstacle: Some(obstacle) }))
+            }
+            other => other,
+        }
+    }
+
+    fn new(effects: StatementEffects, strategy: Strategy) -> Self {
+        let (key_filters, fixed, strategies) = (Vec::new(), Vec::new(), vec![strategy]);
+        Self {
+            effects,
+            key_filters,
+            home: HomeUse::None,
+            locks_reference: false,
+            delegated: None,
+            strategies,
+            is_batchable: false,
+            fixed,
+        }
+    }
+
     pub fn of_call(names: Names, tokens: Tokens, name: &Name, arguments: &[Span]) -> Result<Self> {
-        let mut route = Self::of_code(names, tokens, &names.catalog.effects_of_text(tokens.source(tokens.all())))?;
+        let code = names.catalog.effects_of_text(tokens.source(tokens.all()));
+        Self::or_interpreted(Self::of_relayed_call(names, tokens, (name, arguments), &code), spans_shards(names, &code))
+    }
+
+    fn of_relayed_call(
+        names: Names,
+        tokens: Tokens,
+        (name, arguments): (&Name, &[Span]),
+        code: &CodeEffects,
+    ) -> Result<Self> {
+        let mut route = Self::of_code(names, tokens, code)?;
         if route.effects.changes_schema {
             return Err(ddl_in_function());
         }
@@ -185,7 +236,20 @@ impl Route {
     pub fn of_block(names: Names, tokens: Tokens, body: &str, language: &str) -> Result<Self> {
         let mut effects = names.catalog.effects_of_text(body);
         effects.dynamic |= language != "plpgsql";
-        let mut route = Self::of_code(names, tokens, &effects)?;
+        let may_interpret = language == "plpgsql" && (effects.dynamic || spans_shards(names, &effects));
+        let route = Self::of_relayed_block(names, tokens, body, &effects).and_then(|route| {
+            // Without distributed tables the block could run on the home shard, but its dynamic SQL may be DDL.
+            if may_interpret && effects.dynamic && route.delegated.is_none() {
+                Err(ddl_in_function())
+            } else {
+                Ok(route)
+            }
+        });
+        Self::or_interpreted(route, may_interpret)
+    }
+
+    fn of_relayed_block(names: Names, tokens: Tokens, body: &str, effects: &CodeEffects) -> Result<Self> {
+        let mut route = Self::of_code(names, tokens, effects)?;
         if effects.ddl && (effects.dynamic || effects.tables().next().is_some()) {
             let reason = "a DO block cannot both change the schema and use tables or dynamic SQL";
             return Err(SqlError::refusal(reason, "Send the DDL and the rest as statements of their own."));
@@ -194,7 +258,7 @@ impl Route {
         lex(body, &mut list);
         let code = Tokens { text: body, list: &list };
         if effects.ddl {
-            check_ddl_block(code, &effects)?;
+            check_ddl_block(code, effects)?;
             route.strategies = vec![Strategy::ChangeSchema(SchemaChange::DoBlock)];
         } else if !effects.changes
             && route.delegated.is_none()
@@ -231,16 +295,10 @@ impl Route {
             return Err(SqlError::refusal("cannot follow an UPDATE of pg_settings", "Use SET."));
         }
         let effects = StatementEffects::of_text(catalog, tokens, &scan);
-        let mut route = Self {
-            effects: StatementEffects { changes_schema: code.ddl, code_writes: code.changes, ..effects },
-            key_filters: Vec::new(),
-            home: HomeUse::None,
-            locks_reference: false,
-            delegated: None,
-            strategies: vec![Strategy::Relay],
-            is_batchable: false,
-            fixed: Vec::new(),
-        };
+        let mut route = Self::new(
+            StatementEffects { changes_schema: code.ddl, code_writes: code.changes, ..effects },
+            Strategy::Relay,
+        );
         let needs_home = route.effects.add_code(names, code)?;
         route.require_home(needs_home);
         let mut distributed = groups_used(catalog, code);
@@ -320,6 +378,11 @@ impl Route {
             [Strategy::ChangeSchema(SchemaChange::SelectInto(into))] => Some(into),
             _ => None,
         }
+    }
+
+    /// Whether the proxy may have to run the statement's code.
+    pub fn may_interpret(&self) -> bool {
+        matches!(self.strategies[..], [Strategy::Interpret { .. }, ..])
     }
 
     pub fn is_schema_change(&self) -> bool {

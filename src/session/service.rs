@@ -6,16 +6,19 @@ use futures_util::future::BoxFuture;
 use quick_cache::sync::Cache;
 
 use super::defaults::KnownDefaults;
+use super::dispatch::{Served, run_statement};
+use super::state::SessionState;
 use crate::backend::Settings;
 use crate::bind::StatusView;
 use crate::cluster::{Cluster, Role};
 use crate::config::Config;
 use crate::ddl::{catch_up_catalog, run_schema_change, sweep_builds, watch_dangling_indexes};
-use crate::error::Result;
+use crate::error::{Result, SqlError};
 use crate::moves::{Sampler, run_moves};
 use crate::plan::{Route, SchemaChange};
+use crate::routine::run_code;
 use crate::sql::Tokens;
-use crate::statement::{Host, Request, SessionCore, SharedState, Statement, StatementCtx};
+use crate::statement::{Host, Request, SessionCore, SharedState, Statement, StatementCtx, StatementSource};
 use crate::status::{Metrics, fill_status_view, metrics_text};
 use crate::wire::Tag;
 
@@ -103,6 +106,32 @@ impl Host for Service {
         request: Request<'a>,
     ) -> BoxFuture<'a, Result<Tag>> {
         Box::pin(run_schema_change(ctx, change, statement, route, request))
+    }
+
+    fn run_code<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        statement: &'a Arc<Statement>,
+        request: Request<'a>,
+    ) -> BoxFuture<'a, Result<Tag>> {
+        Box::pin(run_code(ctx, statement, request))
+    }
+
+    fn run_utility<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        statement: &'a Arc<Statement>,
+        request: Request<'a>,
+    ) -> BoxFuture<'a, Result<Tag>> {
+        Box::pin(async move {
+            let mut state = SessionState::new(self.loads.clone());
+            match run_statement(ctx, &mut state, StatementSource::Statement(statement), request).await? {
+                Served::Done(tag) => Ok(tag),
+                Served::Suspended(_) | Served::CopyIn(_) => {
+                    Err(SqlError::internal("a function's command has not finished"))
+                }
+            }
+        })
     }
 }
 

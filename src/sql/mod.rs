@@ -20,6 +20,7 @@ mod lexer;
 mod moment;
 mod output_name;
 mod parse;
+pub mod plpgsql;
 mod quoting;
 mod row_lock;
 mod scan;
@@ -48,4 +49,5 @@ pub use self::{
     scan::{Scan, SettingChange, reads_clock, scan},
     tokens::{Tokens, renumber_parameters, split_at_parameters},
     types::{oid_alias_casts, type_at},
+    walk::QueryPart,
 };

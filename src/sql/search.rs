@@ -33,7 +33,11 @@ pub fn strings(tokens: Tokens<'_>) -> impl Iterator<Item = Cow<'_, str>> {
 
 /// The first parameter, as it was written.
 pub fn first_parameter(tokens: Tokens<'_>) -> Option<&str> {
-    (0..tokens.list.len()).find(|&at| tokens.has(at, Kind::Parameter)).map(|at| tokens.token(at))
+    parameter_tokens(tokens).next().map(|at| tokens.token(at))
+}
+
+pub fn parameter_tokens(tokens: Tokens) -> impl Iterator<Item = usize> {
+    (0..tokens.list.len()).filter(move |&at| tokens.has(at, Kind::Parameter))
 }
 
 /// `$1` is 0.

@@ -8,13 +8,22 @@ use crate::sql::tree::{
 impl Query {
     /// Calls `f` on this query, then on each one nested in it, in the order of the text.
     pub fn walk<'q>(&'q self, f: &mut impl FnMut(&'q Query)) {
-        let mut pending = Pending(vec![self]);
-        while let Some(query) = pending.0.pop() {
+        let mut pending = vec![self];
+        while let Some(query) = pending.pop() {
             f(query);
-            let siblings = pending.0.len();
-            pending.query(query);
-            pending.0[siblings..].sort_by_key(|nested| std::cmp::Reverse(nested.span.start));
+            let siblings = pending.len();
+            query.each_part(|part| match part {
+                QueryPart::Query(nested) => pending.push(nested),
+                QueryPart::Expr(expr) => pending.extend(expr.subqueries()),
+                QueryPart::Function(_) => {}
+            });
+            pending[siblings..].sort_by_key(|nested| std::cmp::Reverse(nested.span.start));
         }
+    }
+
+    /// Calls `f` on what this query holds directly.
+    pub fn each_part<'q>(&'q self, mut f: impl FnMut(QueryPart<'q>)) {
+        Parts(&mut f).query(self);
     }
 
     /// The expressions of `LIMIT` and `OFFSET`.
@@ -23,18 +32,30 @@ impl Query {
     }
 }
 
-/// Each method adds the queries that its argument holds directly.
-struct Pending<'q>(Vec<&'q Query>);
+pub enum QueryPart<'q> {
+    /// A CTE, a branch, or a subquery in `FROM`. Other subqueries are in expressions.
+    Query(&'q Query),
+    Expr(&'q Expr),
+    /// A function in `FROM`. Its call is reported as an expression too.
+    Function(&'q Relation),
+}
 
-impl<'q> Pending<'q> {
+/// Each method reports the parts that its argument holds directly.
+struct Parts<'f, 'q>(&'f mut dyn FnMut(QueryPart<'q>));
+
+impl<'q> Parts<'_, 'q> {
+    fn queries(&mut self, queries: impl IntoIterator<Item = &'q Query>) {
+        queries.into_iter().for_each(|query| self.0(QueryPart::Query(query)));
+    }
+
     fn query(&mut self, query: &'q Query) {
         let Query { with, body, order_by, limit, offset, span: _, body_span: _, locking: _ } = query;
-        self.0.extend(with.iter().flat_map(|with| &with.ctes).map(|cte| &cte.query));
+        self.queries(with.iter().flat_map(|with| &with.ctes).map(|cte| &cte.query));
         match body {
             Body::Select(select) => self.select(select),
             Body::Table(table) => self.table(table),
             Body::Values(values) => self.exprs([&values.cells]),
-            Body::SetOperation(branches) => self.0.extend(branches),
+            Body::SetOperation(branches) => self.queries(branches),
             Body::Insert(insert) => self.insert(insert),
             Body::Update(update) => {
                 let Update { table, assignments, from, filter, returning, cursor: _ } = &**update;
@@ -86,7 +107,7 @@ impl<'q> Pending<'q> {
             assigns_parts: _,
             overriding: _,
         } = insert;
-        self.0.extend(source);
+        self.queries(source);
         if let Some(on_conflict) = on_conflict {
             self.assignments(&on_conflict.assignments);
             self.exprs(&on_conflict.filter);
@@ -133,8 +154,11 @@ impl<'q> Pending<'q> {
     fn relation(&mut self, relation: &'q Relation) {
         match relation {
             Relation::Table(table) => self.table(table),
-            Relation::Subquery { query, .. } => self.0.push(query),
-            Relation::Function { call, .. } => self.exprs([call]),
+            Relation::Subquery { query, .. } => self.0(QueryPart::Query(query)),
+            Relation::Function { call, .. } => {
+                self.0(QueryPart::Function(relation));
+                self.exprs([call]);
+            }
             Relation::Nested { item, .. } => self.joined(item),
         }
     }
@@ -152,6 +176,6 @@ impl<'q> Pending<'q> {
     }
 
     fn exprs(&mut self, exprs: impl IntoIterator<Item = &'q Expr>) {
-        self.0.extend(exprs.into_iter().flat_map(Expr::subqueries));
+        exprs.into_iter().for_each(|expr| self.0(QueryPart::Expr(expr)));
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
+use super::call_scope::CallScope;
 use super::name_cache::NameCache;
 use super::offload::Offload;
 use super::request::Request;
@@ -35,6 +36,7 @@ pub struct StatementCtx<'a> {
     pub row_movement: Option<PendingMovement>,
     /// The client's own `lock_timeout`, while a shorter one is in force.
     pub own_lock_timeout: Option<Option<String>>,
+    pub call: CallScope,
     /// The enclosing statement's index lookups. They are put back in the transaction when this statement ends.
     outer_reads: Vec<IndexRead>,
     depth: u16,
@@ -56,6 +58,22 @@ pub trait Host: Sync {
         change: SchemaChange,
         statement: &'a Arc<Statement>,
         route: &'a Route,
+        request: Request<'a>,
+    ) -> BoxFuture<'a, Result<Tag>>;
+
+    /// Runs a `DO` block, a `CALL` or a query whose code needs several shards.
+    fn run_code<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        statement: &'a Arc<Statement>,
+        request: Request<'a>,
+    ) -> BoxFuture<'a, Result<Tag>>;
+
+    /// Runs a utility command for such code. It cannot use the session's cursors or prepared statements.
+    fn run_utility<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        statement: &'a Arc<Statement>,
         request: Request<'a>,
     ) -> BoxFuture<'a, Result<Tag>>;
 }
@@ -128,6 +146,7 @@ impl SessionCore {
             reach,
             row_movement: None,
             own_lock_timeout: None,
+            call: CallScope::default(),
             outer_reads: Vec::new(),
             depth: 0,
         }
@@ -152,6 +171,7 @@ impl<'a> StatementCtx<'a> {
             reach: self.reach,
             row_movement: None,
             own_lock_timeout: None,
+            call: self.call.clone(),
             depth: self.depth + 1,
         })
     }

@@ -9,6 +9,7 @@
 mod ask;
 mod batches;
 mod cache;
+mod call_scope;
 mod context;
 mod describe;
 mod event_triggers;

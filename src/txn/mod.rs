@@ -53,7 +53,7 @@ pub use setting_changes::{
     adopt_settings_after_commit, check_setting, check_trackable, read_back_settings, record_setting, track_changes,
 };
 pub use setting_tracker::{Lifetime, SettingChanges};
-pub use settings::{SessionSettings, SettingDefaults};
+pub use settings::{OuterSetting, SessionSettings, SettingDefaults};
 pub use transaction::{CatalogDraft, Transaction, TxnBlock};
 pub use validity::RouteValidity;
 pub use version_hold::{VersionHold, hold_versions};

@@ -34,6 +34,13 @@ impl SessionSettings {
         }
     }
 
+    /// For a function's `SET` clause.
+    pub fn set_for_call(&mut self, name: &str, value: &str) -> OuterSetting {
+        let [current, after_commit] = [&self.current, &self.after_commit].map(|each| each.get(name).map(String::from));
+        self.set(name, Some(value), true);
+        OuterSetting { name: name.into(), current, after_commit }
+    }
+
     /// What RESET goes back to, if that is not the backend's own default.
     pub fn at_startup(&self, name: &str) -> Option<&str> {
         self.startup.get(name)
@@ -84,6 +91,22 @@ impl SessionSettings {
             if self.current.get(name).is_none() {
                 self.set(name, None, false);
             }
+        }
+    }
+}
+
+/// A setting's values before a function's `SET` clause.
+pub struct OuterSetting {
+    name: String,
+    current: Option<String>,
+    after_commit: Option<String>,
+}
+
+impl OuterSetting {
+    /// As in Postgres, a `SET` without `LOCAL` in the function outlasts the function.
+    pub fn restore(self, settings: &mut SessionSettings) {
+        if settings.after_commit.get(&self.name) == self.after_commit.as_deref() {
+            settings.set(&self.name, self.current.as_deref(), true);
         }
     }
 }

@@ -290,7 +290,8 @@ impl Transaction {
         Ok(())
     }
 
-    fn release_to(&mut self, depth: usize) {
+    /// Releases all but the outermost `depth` savepoints.
+    pub fn release_to(&mut self, depth: usize) {
         self.savepoints.truncate(depth);
         self.participants.iter_mut().for_each(|each| each.end_savepoints(depth, !each.connection.has_failed()));
     }

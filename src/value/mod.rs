@@ -14,5 +14,5 @@ pub use array::array_elements;
 pub use numeric::{BinaryNumeric, NumericClass};
 pub use oids::{Container, translate_oids};
 pub use reader::ValueReader;
-pub use record::record_fields;
+pub use record::{record_fields, record_text};
 pub use sort::{SortRule, SortType};

@@ -24,6 +24,17 @@ pub fn record_fields(row: &str) -> impl Iterator<Item = Option<Cow<'_, str>>> {
     })
 }
 
+/// The text that Postgres writes for a row with these fields.
+pub fn record_text<'a>(fields: impl Iterator<Item = Option<&'a str>>) -> String {
+    let needs_quotes =
+        |text: &str| text.is_empty() || text.bytes().any(|byte| b"\"\\(), \t\n\r\x0b\x0c".contains(&byte));
+    let field = |text: Option<&str>| match text {
+        Some(text) if needs_quotes(text) => format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\"\"")),
+        other => other.unwrap_or_default().into(),
+    };
+    format!("({})", Vec::from_iter(fields.map(field)).join(","))
+}
+
 #[cfg(test)]
 mod tests {
     #[test]
@@ -31,5 +42,6 @@ mod tests {
         let fields: Vec<_> = super::record_fields(r#"(1,,"","a ""b"", \\c)",é,)"#).collect();
         let fields: Vec<_> = fields.iter().map(Option::as_deref).collect();
         assert_eq!(fields, [Some("1"), None, Some(""), Some(r#"a "b", \c)"#), Some("é"), None]);
+        assert_eq!(super::record_text(fields.into_iter()), r#"(1,,"","a ""b"", \\c)",é,)"#);
     }
 }

@@ -51,6 +51,10 @@ pub struct FrameBuffer {
 }
 
 impl FrameBuffer {
+    pub fn holding(bytes: Vec<u8>) -> Self {
+        Self { bytes: Bytes::from(bytes).into(), last_read: 0 }
+    }
+
     pub fn len(&self) -> usize {
         self.bytes.len()
     }

@@ -16,6 +16,9 @@ pub const TEXT_ARRAY: Oid = 1009;
 pub const INT8_ARRAY: Oid = 1016;
 pub const INTERVAL: Oid = 1186;
 pub const POINT: Oid = 600;
+pub const REFCURSOR: Oid = 1790;
+pub const RECORD: Oid = 2249;
+pub const VOID: Oid = 2278;
 
 pub fn element_type(array: Oid) -> Option<Oid> {
     match tokio_postgres::types::Type::from_oid(array)?.kind() {

@@ -1,9 +1,11 @@
 //! The messages for a client. They are buffered until the client waits for them.
 
+use std::mem::{replace, take};
+
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::error::{Result, SqlError, SqlState};
-use crate::wire::{Column, Formats, Frame, put, read_error};
+use crate::wire::{Column, Formats, Frame, FrameBuffer, put, read_error};
 
 /// With this many bytes buffered, the statement waits for the client to read, and so do the shards.
 const FULL: usize = 64 << 10;
@@ -27,9 +29,18 @@ pub struct Output {
     pub is_tentative: bool,
     /// Output is discarded, and a flush without a socket is no error.
     is_muted: bool,
+    /// While the proxy keeps a statement's answer for itself, how large that may get. Nothing is sent meanwhile.
+    capture_limit: Option<usize>,
 
     /// The clients that the statement has asked to cancel, and whether to disconnect them.
     pub cancels: Vec<(i32, bool)>,
+}
+
+/// The output from before [`Output::start_capture`].
+pub struct OuterOutput {
+    buffer: Vec<u8>,
+    flushed: usize,
+    capture_limit: Option<usize>,
 }
 
 /// Whether a statement's answer starts with a RowDescription.
@@ -55,7 +66,33 @@ impl Output {
     }
 
     pub fn is_full(&self) -> bool {
-        self.buffer.len() >= if self.is_tentative { FULL_IF_TENTATIVE } else { FULL }
+        self.buffer.len() >= self.capture_limit.unwrap_or(if self.is_tentative { FULL_IF_TENTATIVE } else { FULL })
+    }
+
+    pub fn start_capture(&mut self, limit: usize) -> OuterOutput {
+        OuterOutput {
+            buffer: take(&mut self.buffer),
+            flushed: take(&mut self.flushed),
+            capture_limit: self.capture_limit.replace(limit),
+        }
+    }
+
+    /// Returns the captured messages, apart from notices, which are for the client.
+    pub fn end_capture(&mut self, outer: OuterOutput) -> Vec<Frame> {
+        let mut captured = FrameBuffer::holding(replace(&mut self.buffer, outer.buffer));
+        self.capture_limit = outer.capture_limit;
+        if replace(&mut self.flushed, outer.flushed) > 0 {
+            self.forbid_rewind();
+        }
+        let (notices, rest): (Vec<_>, _) =
+            std::iter::from_fn(|| captured.take().ok()?).partition(|frame| frame.kind() == b'N');
+        notices.iter().for_each(|notice| self.relay(notice));
+        rest
+    }
+
+    /// Makes [`Self::rewind`] fail for every position that [`Self::sent`] has returned so far.
+    pub fn forbid_rewind(&mut self) {
+        self.flushed = self.sent() + 1;
     }
 
     /// Withdraws the output added since [`Self::sent`] returned `sent`. Returns false if the client already has some of
@@ -71,6 +108,14 @@ impl Output {
     }
 
     pub async fn flush(&mut self) -> Result<()> {
+        match self.capture_limit {
+            Some(_) if self.is_full() => {
+                let message = "a statement of a function returns more than limits.gather_size allows";
+                return Err(SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Select fewer rows."));
+            }
+            Some(_) => return Ok(()),
+            None => {}
+        }
         let written = match &mut self.socket {
             Some(socket) => socket.write_all(&self.buffer).await.is_ok() && socket.flush().await.is_ok(),
             None => self.is_muted,

@@ -33,7 +33,6 @@ SELECT orders_of(3);
 DO $$ BEGIN UPDATE orders SET qty = 0 WHERE tenant_id = 3; END $$;
 COMMIT;
 SELECT id, qty FROM orders;
--- @refused
 SELECT orders_of(3);
 
 -- @case a routed function cannot leave rows on the wrong shard

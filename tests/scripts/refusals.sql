@@ -38,15 +38,18 @@ ALTER TABLE visits ALTER COLUMN id TYPE float8;
 SELECT * FROM visits WHERE id = 3;
 
 -- @case code that would see one shard
--- @refused
 SELECT all_orders();
 SELECT * FROM all_orders();
 SELECT indirectly();
 SELECT count_rows('orders');
 SELECT id, all_orders() FROM tenants;
-TABLE counted;
+BEGIN;
 CALL purge();
 DO $$ BEGIN DELETE FROM orders; END $$;
+SELECT count(*) FROM orders;
+ROLLBACK;
+-- @refused
+TABLE counted;
 
 -- @same-or-refused
 SELECT all_orders() FROM tenants WHERE id = 2;
@@ -58,7 +61,7 @@ SELECT count(*) FROM orders;
 BEGIN;
 DELETE FROM orders;
 -- @same-or-refused
-SELECT all_orders();
+TABLE counted;
 
 ROLLBACK;
 SELECT count(*) FROM orders;

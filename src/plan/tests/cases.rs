@@ -61,7 +61,7 @@ macro_rules! variants {
 
 variants! {
     Relay, PointRead, Rewrite, IndexOnlyScan, CompareRanges, IndexLookup, Tentative, FanOut, RangeScan, Upsert,
-    ChangeSchema
+    Call, ChangeSchema
 }
 
 #[test]

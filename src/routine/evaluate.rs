@@ -1,0 +1,103 @@
+//! Has Postgres evaluate the expressions and queries of a running function.
+
+use super::frame::CallFrame;
+use super::nested::{ResultSet, fetch_all};
+use super::substitute::substitute;
+use super::value::{DataType, Datum, Held, Parameters, convert, unsupported};
+use crate::error::{Result, SqlError, SqlState};
+use crate::sql::plpgsql::{PlQuery, sql_statements, with_limit};
+use crate::sql::tree::ExprKind;
+use crate::sql::{Tokens, lex, parse_expression};
+use crate::statement::StatementCtx;
+use crate::wire::Oid;
+use crate::wire::oid::{BOOL, INT4, TEXT};
+
+pub async fn run_sql(ctx: &mut StatementCtx<'_>, frame: &CallFrame, sql: &str) -> Result<ResultSet> {
+    let (sql, parameters) = Box::pin(substitute(ctx, frame, sql)).await?;
+    Box::pin(fetch_all(ctx, &sql, &parameters)).await
+}
+
+/// With a `limit`, a query is asked for no more rows than that.
+pub async fn run_query(
+    ctx: &mut StatementCtx<'_>,
+    frame: &CallFrame,
+    query: &PlQuery,
+    limit: Option<usize>,
+) -> Result<ResultSet> {
+    let (text, using) = match query {
+        PlQuery::Static(sql) => {
+            return run_sql(ctx, frame, &limit.map_or(sql.clone(), |limit| with_limit(sql, limit))).await;
+        }
+        PlQuery::Dynamic(text, using) => (evaluate_as(ctx, frame, text, TEXT).await?, using),
+    };
+    let text = text
+        .ok_or_else(|| SqlError::new(SqlState::NULL_VALUE_NOT_ALLOWED, "query string argument of EXECUTE is null"))?;
+    let (mut parameters, mut result) = (Parameters::default(), ResultSet { columns: None, rows: Vec::new(), count: 0 });
+    for value in using {
+        parameters.push(&evaluate(ctx, frame, value).await?.into_datum())?;
+    }
+    let may_commit = std::mem::take(&mut ctx.call.may_commit);
+    let running = async {
+        for sql in sql_statements(&text) {
+            result = Box::pin(fetch_all(ctx, &sql, &parameters)).await?;
+        }
+        Ok(())
+    };
+    let outcome: Result<()> = running.await;
+    ctx.call.may_commit = may_commit;
+    outcome.map(|()| result)
+}
+
+/// The variable that an expression consists of, if it is no more than that.
+pub fn as_variable(ctx: &StatementCtx<'_>, frame: &CallFrame, expression: &str) -> Option<Vec<String>> {
+    let mut list = Vec::new();
+    lex(expression, &mut list);
+    let parsed = parse_expression(Tokens { text: expression, list: &list }).ok()?;
+    match &parsed.kind {
+        ExprKind::Column(column) if !column.star => frame.find(ctx, &column.parts).map(|_| column.parts.clone()),
+        _ => None,
+    }
+}
+
+pub async fn evaluate(ctx: &mut StatementCtx<'_>, frame: &CallFrame, expression: &str) -> Result<Held> {
+    if let Ok(number) = expression.parse::<i32>() {
+        return Ok(Held::Datum(Datum::new(INT4, number)));
+    }
+    if let Some(path) = as_variable(ctx, frame, expression) {
+        return frame.read(ctx, &path).await;
+    }
+    let result = run_sql(ctx, frame, &with_limit(&format!("SELECT {expression}"), 2)).await?;
+    if result.rows.len() > 1 {
+        return Err(SqlError::new(SqlState::CARDINALITY_VIOLATION, "query returned more than one row"));
+    }
+    match <[_; 1]>::try_from(result.record(result.rows.first())) {
+        Ok([(_, datum)]) => Ok(Held::Datum(datum)),
+        Err(_) => Err(unsupported("an expression has several columns")),
+    }
+}
+
+pub async fn evaluate_as(
+    ctx: &mut StatementCtx<'_>,
+    frame: &CallFrame,
+    expression: &str,
+    kind: Oid,
+) -> Result<Option<String>> {
+    let datum = evaluate(ctx, frame, expression).await?.into_datum();
+    // Text is taken from a value's output function, and not from a cast.
+    if kind == TEXT { Ok(datum.text) } else { Ok(convert(ctx, datum, &DataType::plain(kind)).await?.text) }
+}
+
+pub async fn is_true(ctx: &mut StatementCtx<'_>, frame: &CallFrame, condition: &str) -> Result<bool> {
+    Ok(evaluate_as(ctx, frame, condition, BOOL).await?.as_deref() == Some("t"))
+}
+
+/// `what` names the expression in the error for NULL.
+pub async fn evaluate_integer(
+    ctx: &mut StatementCtx<'_>,
+    frame: &CallFrame,
+    expression: &str,
+    what: &str,
+) -> Result<i64> {
+    let value = evaluate_as(ctx, frame, expression, INT4).await?.and_then(|text| text.parse().ok());
+    value.ok_or_else(|| SqlError::new(SqlState::NULL_VALUE_NOT_ALLOWED, format!("{what} cannot be null")))
+}

@@ -1,0 +1,199 @@
+//! The variables of one running function, by block.
+
+use std::collections::HashMap;
+
+use super::value::{DataType, Datum, Held, Record, compose, convert, fields_of, is_composite, split, unsupported};
+use crate::error::{Result, SqlError, SqlState};
+use crate::sql::plpgsql::{NameConflict, VariablePath};
+use crate::statement::StatementCtx;
+use crate::wire::oid::{BOOL, RECORD, TEXT};
+
+pub struct Variable {
+    /// `None` for a `record`, which takes the type of each row that it is given.
+    pub kind: Option<DataType>,
+    pub is_not_null: bool,
+    /// `None` for a record that has no row yet.
+    pub value: Option<Held>,
+}
+
+pub type VariableId = usize;
+
+#[derive(Default)]
+struct BlockNames {
+    label: Option<String>,
+    names: HashMap<String, VariableId>,
+    /// How many variables the enclosing blocks have.
+    outer_variables: usize,
+}
+
+pub struct CallFrame {
+    pub conflict: NameConflict,
+    variables: Vec<Variable>,
+    blocks: Vec<BlockNames>,
+}
+
+impl Variable {
+    pub fn holding(datum: Datum) -> Self {
+        Self { kind: Some(DataType::plain(datum.kind)), is_not_null: false, value: Some(Held::Datum(datum)) }
+    }
+
+    pub fn declared(kind: Option<DataType>) -> Self {
+        Self { value: kind.as_ref().map(|kind| Held::Datum(Datum::null(kind.oid))), kind, is_not_null: false }
+    }
+}
+
+impl CallFrame {
+    /// The outermost block has the function's parameters, and its name as the label.
+    pub fn new(label: Option<String>, conflict: NameConflict) -> Self {
+        Self { conflict, variables: Vec::new(), blocks: vec![BlockNames { label, ..BlockNames::default() }] }
+    }
+
+    pub fn enter(&mut self, label: Option<&String>) {
+        self.blocks.push(BlockNames {
+            label: label.cloned(),
+            names: HashMap::new(),
+            outer_variables: self.variables.len(),
+        });
+    }
+
+    pub fn depth(&self) -> usize {
+        self.blocks.len()
+    }
+
+    /// Leaves the blocks that were entered after [`Self::depth`] returned `depth`.
+    pub fn leave_to(&mut self, depth: usize) {
+        if let Some(outermost) = self.blocks.drain(depth..).next() {
+            self.variables.truncate(outermost.outer_variables);
+        }
+    }
+
+    pub fn declare(&mut self, name: &str, variable: Variable) -> VariableId {
+        self.variables.push(variable);
+        self.alias(name, self.variables.len() - 1);
+        self.variables.len() - 1
+    }
+
+    pub fn alias(&mut self, name: &str, id: VariableId) {
+        self.blocks.last_mut().into_iter().for_each(|block| _ = block.names.insert(name.into(), id));
+    }
+
+    pub fn variable(&mut self, id: VariableId) -> &mut Variable {
+        &mut self.variables[id]
+    }
+
+    pub fn set_bool(&mut self, id: VariableId, value: bool) {
+        self.variables[id].value = Some(Held::Datum(Datum::new(BOOL, if value { "t" } else { "f" })));
+    }
+
+    /// The variable that a dotted name starts with, and the field that follows it, if any.
+    pub fn find<'p>(&self, ctx: &StatementCtx<'_>, path: &'p [String]) -> Option<(VariableId, Option<&'p String>)> {
+        let has_fields =
+            |id: VariableId| self.variables[id].kind.as_ref().is_none_or(|kind| is_composite(ctx, kind.oid));
+        let within = |block: &BlockNames, path: &'p [String]| match path {
+            [name] => Some((*block.names.get(name)?, None)),
+            [name, field] => block.names.get(name).filter(|&&id| has_fields(id)).map(|&id| (id, Some(field))),
+            _ => None,
+        };
+        self.blocks.iter().rev().find_map(|block| {
+            let is_labelled = path.len() > 1 && block.label.as_ref() == path.first();
+            within(block, path).or_else(|| is_labelled.then(|| within(block, &path[1..]))?)
+        })
+    }
+
+    pub fn require<'p>(&self, ctx: &StatementCtx<'_>, path: &'p [String]) -> Result<(VariableId, Option<&'p String>)> {
+        self.find(ctx, path).ok_or_else(|| unsupported(format!("\"{}\" is not a variable", path.join("."))))
+    }
+
+    pub async fn read(&self, ctx: &mut StatementCtx<'_>, path: &[String]) -> Result<Held> {
+        let (id, field) = self.require(ctx, path)?;
+        let Some(field) = field else {
+            return Ok(self.variables[id].value.clone().unwrap_or(Held::Datum(Datum::null(TEXT))));
+        };
+        let mut fields = self.fields(ctx, id, path).await?;
+        Ok(Held::Datum(fields.swap_remove(position_of(&fields, field, path)?).1))
+    }
+
+    pub async fn fields(&self, ctx: &mut StatementCtx<'_>, id: VariableId, path: &[String]) -> Result<Record> {
+        let Some(held) = &self.variables[id].value else {
+            let message = format!("record \"{}\" is not assigned yet", record_name(path));
+            return Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+                .detail("The tuple structure of a not-yet-assigned record is indeterminate."));
+        };
+        split(ctx, held).await
+    }
+
+    pub async fn assign(&mut self, ctx: &mut StatementCtx<'_>, path: &[String], value: Held) -> Result<()> {
+        let (id, field) = self.require(ctx, path)?;
+        let value = match (field, self.variables[id].kind.clone(), value) {
+            (Some(field), _, value) => Some(self.with_field(ctx, id, field, path, value.into_datum()).await?),
+            (None, Some(kind), Held::Record(row)) if is_composite(ctx, kind.oid) => {
+                Some(Held::Datum(compose(ctx, row, kind.oid).await?))
+            }
+            (None, Some(kind), value) => Some(Held::Datum(convert(ctx, value.into_datum(), &kind).await?)),
+            (None, None, Held::Datum(datum)) if !is_composite(ctx, datum.kind) => match datum.text {
+                None => None,
+                Some(_) if datum.kind == RECORD => return Err(unsupported("it keeps a row whose type is not known")),
+                Some(_) => {
+                    let message = "cannot assign non-composite value to a record variable";
+                    return Err(SqlError::new(SqlState::DATATYPE_MISMATCH, message));
+                }
+            },
+            (None, None, row) => Some(row),
+        };
+        if self.variables[id].is_not_null && matches!(value, None | Some(Held::Datum(Datum { text: None, .. }))) {
+            let message = format!("null value cannot be assigned to variable \"{}\" declared NOT NULL", path.join("."));
+            return Err(SqlError::new(SqlState::NULL_VALUE_NOT_ALLOWED, message));
+        }
+        self.variables[id].value = value;
+        Ok(())
+    }
+
+    async fn with_field(
+        &self,
+        ctx: &mut StatementCtx<'_>,
+        id: VariableId,
+        field: &str,
+        path: &[String],
+        value: Datum,
+    ) -> Result<Held> {
+        let mut fields = self.fields(ctx, id, path).await?;
+        let at = position_of(&fields, field, path)?;
+        let Some(Held::Datum(Datum { kind: composite, .. })) = self.variables[id].value else {
+            fields[at].1 = convert(ctx, value, &DataType::plain(fields[at].1.kind)).await?;
+            return Ok(Held::Record(fields));
+        };
+        let (_, kind) = fields_of(ctx, composite).await?.swap_remove(at);
+        fields[at].1 = convert(ctx, value, &kind).await?;
+        Ok(Held::Datum(Datum { kind: composite, ..Held::Record(fields).into_datum() }))
+    }
+
+    /// Gives a row to one record or composite variable, or else a field to each target.
+    pub async fn assign_row(
+        &mut self,
+        ctx: &mut StatementCtx<'_>,
+        targets: &[VariablePath],
+        row: Record,
+    ) -> Result<()> {
+        if let [only] = targets
+            && let (id, None) = self.require(ctx, only)?
+            && self.variables[id].kind.as_ref().is_none_or(|kind| is_composite(ctx, kind.oid))
+        {
+            return self.assign(ctx, only, Held::Record(row)).await;
+        }
+        let mut values = row.into_iter().map(|(_, datum)| datum);
+        for target in targets {
+            self.assign(ctx, target, Held::Datum(values.next().unwrap_or(Datum::null(TEXT)))).await?;
+        }
+        Ok(())
+    }
+}
+
+fn record_name(path: &[String]) -> &str {
+    &path[path.len().saturating_sub(2)]
+}
+
+fn position_of(fields: &Record, field: &str, path: &[String]) -> Result<usize> {
+    fields.iter().position(|(name, _)| name == field).ok_or_else(|| {
+        SqlError::new(SqlState::UNDEFINED_COLUMN, format!("record \"{}\" has no field \"{field}\"", record_name(path)))
+    })
+}

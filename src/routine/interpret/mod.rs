@@ -1,0 +1,232 @@
+//! PL/pgSQL's control flow.
+
+mod blocks;
+mod cursors;
+mod loops;
+mod sql;
+
+use self::sql::end_transaction;
+use std::future::poll_fn;
+
+use futures_util::future::BoxFuture;
+
+use crate::error::{Result, SqlError, SqlState};
+use crate::routine::cursors::CodeCursors;
+use crate::routine::evaluate::{evaluate, is_true, run_query, run_sql};
+use crate::routine::frame::{CallFrame, Variable, VariableId};
+use crate::routine::raise::{raise, stacked_item};
+use crate::routine::returned::Returned;
+use crate::routine::value::{DataType, Datum, Held, ask_value, convert, unsupported};
+use crate::sql::plpgsql::{PlAction, PlDeclaration, PlStatement, VariablePath};
+use crate::sql::quote_name;
+use crate::statement::StatementCtx;
+use crate::wire::oid::{BOOL, INT4, INT8};
+
+/// How a statement ends.
+pub enum Flow {
+    Next,
+    Return,
+    /// `EXIT`, or with `continues`, `CONTINUE`.
+    Exit {
+        continues: bool,
+        label: Option<String>,
+    },
+}
+
+pub struct Interpreter<'p> {
+    pub frame: CallFrame,
+    pub returned: Returned,
+    pub cursors: CodeCursors,
+    /// The line of the latest statement to start.
+    pub line: usize,
+    found: VariableId,
+    row_count: u64,
+    /// The error that the innermost running handler has caught.
+    caught: Option<SqlError>,
+    /// The declared cursors that are in scope, by variable.
+    bound_cursors: Vec<(VariableId, &'p PlDeclaration)>,
+}
+
+/// Polls a future on a new stack segment if the thread's is nearly used up. Code nests by recursion.
+pub fn with_stack<'a, T>(work: impl Future<Output = T> + Send + 'a) -> BoxFuture<'a, T> {
+    let mut work = Box::pin(work);
+    Box::pin(poll_fn(move |cx| stacker::maybe_grow(1 << 20, 4 << 20, || work.as_mut().poll(cx))))
+}
+
+impl<'p> Interpreter<'p> {
+    pub fn new(mut frame: CallFrame, returned: Returned) -> Self {
+        let found = frame.declare("found", Variable::holding(Datum::new(BOOL, "f")));
+        let (cursors, bound_cursors) = Default::default();
+        Self { frame, returned, cursors, line: 0, found, row_count: 0, caught: None, bound_cursors }
+    }
+
+    fn run_all<'a>(
+        &'a mut self,
+        ctx: &'a mut StatementCtx<'_>,
+        body: &'p [PlStatement],
+    ) -> BoxFuture<'a, Result<Flow>> {
+        with_stack(async move {
+            // A loop may never wait for a shard, and must still let other clients run and be cancelled.
+            tokio::task::consume_budget().await;
+            ctx.txn.activity.check()?;
+            ctx.call.check_deadline()?;
+            for statement in body {
+                self.line = statement.line;
+                match self.run(ctx, &statement.action).await? {
+                    Flow::Next => {}
+                    other => return Ok(other),
+                }
+            }
+            Ok(Flow::Next)
+        })
+    }
+
+    async fn run(&mut self, ctx: &mut StatementCtx<'_>, action: &'p PlAction) -> Result<Flow> {
+        match action {
+            PlAction::Block(block) => return Box::pin(self.run_block(ctx, block)).await,
+            PlAction::Branch { subject, arms, otherwise } => {
+                let chosen = self.choose_arm(ctx, subject.as_deref(), arms).await?.or(otherwise.as_ref());
+                let no_case = || {
+                    SqlError::new(SqlState::CASE_NOT_FOUND, "case not found")
+                        .hint("CASE statement is missing ELSE part.")
+                };
+                return self.run_all(ctx, chosen.ok_or_else(no_case)?).await;
+            }
+            PlAction::Loop { label, kind, body } => {
+                return Box::pin(self.run_loop(ctx, label.as_ref(), kind, body)).await;
+            }
+            PlAction::Exit { continues, label, condition } => {
+                if match condition {
+                    Some(condition) => is_true(ctx, &self.frame, condition).await?,
+                    None => true,
+                } {
+                    return Ok(Flow::Exit { continues: *continues, label: label.clone() });
+                }
+            }
+            PlAction::Return(value) => {
+                if let Some(value) = value {
+                    let value = evaluate(ctx, &self.frame, value).await?;
+                    self.returned.push_value(ctx, value).await?;
+                }
+                return Ok(Flow::Return);
+            }
+            PlAction::ReturnNext(Some(value)) => {
+                let value = evaluate(ctx, &self.frame, value).await?;
+                self.returned.push_value(ctx, value).await?;
+            }
+            PlAction::ReturnNext(None) => self.returned.push_outputs(ctx, &mut self.frame)?,
+            PlAction::ReturnQuery(query) => {
+                let result = run_query(ctx, &self.frame, query, None).await?.with_rows()?;
+                self.returned.push_query(ctx, &result).await?;
+                self.count(result.rows.len() as u64);
+            }
+            PlAction::Assign { target, subscript, value } => {
+                self.assign(ctx, target, subscript.as_deref(), value).await?
+            }
+            PlAction::Raise(what) => raise(ctx, &self.frame, what, self.caught.as_ref()).await?,
+            PlAction::Assert { condition, message } => self.assert(ctx, condition, message.as_deref()).await?,
+            PlAction::Sql { query, into, is_strict } => {
+                Box::pin(self.run_statement(ctx, query, into, *is_strict)).await?
+            }
+            PlAction::Perform(sql) => {
+                let result = run_sql(ctx, &self.frame, sql).await?;
+                self.count(result.rows.len() as u64);
+            }
+            PlAction::Diagnostics(items) => {
+                for (target, item) in items {
+                    let value = match item.as_str() {
+                        "row_count" => Datum::new(INT8, self.row_count),
+                        item => stacked_item(self.caught.as_ref(), item)?,
+                    };
+                    self.frame.assign(ctx, target, Held::Datum(value)).await?;
+                }
+            }
+            PlAction::Open { cursor, arguments, query } => {
+                drop(Box::pin(self.open(ctx, cursor, arguments, query.as_ref())).await?)
+            }
+            PlAction::Fetch { cursor, direction, into } => {
+                let (name, movement) = (self.cursor_name(ctx, cursor).await?, self.movement(ctx, direction).await?);
+                let (row, count) = self.cursors.fetch(&name, movement)?;
+                self.frame.assign_row(ctx, into, row).await?;
+                self.count(count);
+            }
+            PlAction::Close(cursor) => {
+                let name = self.cursor_name(ctx, cursor).await?;
+                self.cursors.close(&name)?;
+            }
+            PlAction::EndTransaction { commits } => {
+                Box::pin(end_transaction(ctx, *commits)).await?;
+                self.cursors.close_all();
+            }
+            PlAction::Null => {}
+        }
+        Ok(Flow::Next)
+    }
+
+    /// Sets `ROW_COUNT` and `FOUND`.
+    fn count(&mut self, rows: u64) {
+        self.row_count = rows;
+        self.frame.set_bool(self.found, rows > 0);
+    }
+
+    async fn choose_arm(
+        &mut self,
+        ctx: &mut StatementCtx<'_>,
+        subject: Option<&str>,
+        arms: &'p [(String, Vec<PlStatement>)],
+    ) -> Result<Option<&'p Vec<PlStatement>>> {
+        const SUBJECT: &str = "case subject";
+        let (depth, mut chosen) = (self.frame.depth(), None);
+        if let Some(subject) = subject {
+            let value = Some(evaluate(ctx, &self.frame, subject).await?);
+            self.frame.enter(None);
+            self.frame.declare(SUBJECT, Variable { value, ..Variable::declared(None) });
+        }
+        for (condition, body) in arms {
+            let condition = subject.map_or(condition.clone(), |_| format!("{} IN ({condition})", quote_name(SUBJECT)));
+            if is_true(ctx, &self.frame, &condition).await? {
+                chosen = Some(body);
+                break;
+            }
+        }
+        self.frame.leave_to(depth);
+        Ok(chosen)
+    }
+
+    async fn assign(
+        &mut self,
+        ctx: &mut StatementCtx<'_>,
+        target: &VariablePath,
+        subscript: Option<&str>,
+        value: &str,
+    ) -> Result<()> {
+        let Some(subscript) = subscript else {
+            let value = evaluate(ctx, &self.frame, value).await?;
+            return self.frame.assign(ctx, target, value).await;
+        };
+        let list = self.frame.read(ctx, target).await?.into_datum();
+        if !ctx.names.catalog.type_of(list.kind).is_some_and(|kind| kind.is_array)
+            || subscript.replace("::", "").contains(':')
+        {
+            return Err(unsupported("it assigns to a slice, or to a part of a value that is not an array"));
+        }
+        let subscript = evaluate(ctx, &self.frame, subscript).await?.into_datum();
+        let subscript = convert(ctx, subscript, &DataType::plain(INT4)).await?;
+        let (kind, element) = (list.kind, evaluate(ctx, &self.frame, value).await?.into_datum());
+        let text = ask_value(ctx, "SELECT pgweave.assign_element($1, $2, $3)", &[list, subscript, element]).await?;
+        self.frame.assign(ctx, target, Held::Datum(Datum { kind, text })).await
+    }
+
+    async fn assert(&mut self, ctx: &mut StatementCtx<'_>, condition: &str, message: Option<&str>) -> Result<()> {
+        if ctx.txn.settings.current.get("plpgsql.check_asserts") == Some("off")
+            || is_true(ctx, &self.frame, condition).await?
+        {
+            return Ok(());
+        }
+        let message = match message {
+            Some(message) => evaluate(ctx, &self.frame, message).await?.into_datum().text,
+            None => None,
+        };
+        Err(SqlError::new(SqlState::ASSERT_FAILURE, message.unwrap_or("assertion failed".into())))
+    }
+}

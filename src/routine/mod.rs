@@ -1,0 +1,22 @@
+//! Runs stored code whose statements need several shards: functions and procedures in SQL and PL/pgSQL, and `DO` blocks.
+//!
+//! The proxy owns only the control flow and the variables. Each statement is planned and run like a client's, with the
+//! variables as its parameters, and Postgres evaluates each expression and each cast.
+//!
+//! Invariant: what cannot be run exactly as Postgres would is refused, and no `EXCEPTION` clause can catch that refusal.
+
+mod cursors;
+mod definition;
+mod evaluate;
+mod frame;
+mod hoist;
+mod interpret;
+mod invoke;
+mod nested;
+mod raise;
+mod returned;
+mod run;
+mod substitute;
+mod value;
+
+pub use run::run_code;

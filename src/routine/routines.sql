@@ -1,0 +1,53 @@
+-- What the proxy needs from a shard in order to run stored code itself. None of these has rights of its own.
+
+-- The JSON of `routine::Routine` for each function or procedure that a name can mean.
+CREATE OR REPLACE FUNCTION pgweave.read_routines(wanted name, schema name) RETURNS SETOF json LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT json_build_object(
+        'name', proname, 'signature', p.oid::regprocedure, 'kind', prokind, 'language', lanname,
+        'source', coalesce(pg_get_function_sqlbody(p.oid), prosrc), 'settings', coalesce(proconfig, '{}'),
+        'is_volatile', provolatile = 'v', 'is_strict', proisstrict, 'may_execute', has_function_privilege(p.oid, 'EXECUTE'),
+        'definer', CASE WHEN prosecdef THEN pg_get_userbyid(proowner) END,
+        'may_become_definer', pg_has_role(session_user, proowner, 'MEMBER'),
+        'returns_set', proretset, 'returns', format_type(prorettype, -1),
+        'parameters', ARRAY(
+            SELECT json_build_object('name', coalesce(name, ''), 'mode', coalesce(mode, 'i'), 'kind', format_type(kind, -1),
+                'default', pg_get_function_arg_default(p.oid, number::int))
+            FROM unnest(coalesce(proallargtypes, proargtypes::oid[]), proargnames, proargmodes) WITH ORDINALITY a (kind, name, mode, number)
+            ORDER BY number))
+    FROM pg_proc p JOIN pg_language l ON l.oid = prolang JOIN pg_namespace s ON s.oid = pronamespace
+    WHERE proname = wanted AND CASE WHEN schema = '' THEN pg_function_is_visible(p.oid) ELSE nspname = schema END;
+END;
+
+-- Converts a value to the type of `target`, by the rules of PL/pgSQL's assignment.
+CREATE OR REPLACE FUNCTION pgweave.assign(value anyelement, target anycompatible) RETURNS anycompatible
+LANGUAGE plpgsql STABLE AS 'BEGIN RETURN value; END';
+
+CREATE OR REPLACE FUNCTION pgweave.assign_element(list anyarray, subscript int, element anycompatible) RETURNS anyarray
+LANGUAGE plpgsql STABLE AS 'BEGIN list[subscript] := element; RETURN list; END';
+
+-- Stands for a call whose result the proxy does not have yet. The error asks the proxy to make the call.
+CREATE OR REPLACE FUNCTION pgweave.await_call(number int) RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RAISE EXCEPTION USING ERRCODE = 'PW004', MESSAGE = number, SCHEMA = 'pgweave';
+END $$;
+
+-- Whether an EXCEPTION clause with these conditions catches an error with this SQLSTATE.
+CREATE OR REPLACE FUNCTION pgweave.catches(conditions text, code text) RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE pg_catalog.format('DO %L', pg_catalog.format('BEGIN RAISE SQLSTATE %L; EXCEPTION WHEN %s THEN END', code, conditions));
+    RETURN true;
+EXCEPTION WHEN OTHERS OR assert_failure THEN
+    RETURN false;
+END $$;
+
+-- The SQLSTATE that a condition's name, or a SQLSTATE, stands for.
+CREATE OR REPLACE FUNCTION pgweave.sqlstate_of(condition text) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE EXCEPTION USING ERRCODE = condition, MESSAGE = '';
+EXCEPTION WHEN OTHERS OR assert_failure OR query_canceled THEN
+    IF SQLERRM OPERATOR(pg_catalog.<>) '' THEN
+        RAISE;
+    END IF;
+    RETURN SQLSTATE;
+END $$;

@@ -1,0 +1,92 @@
+//! Runs [`Plan::Call`](crate::plan::Plan::Call): a `DO` block, a `CALL`, or a query that calls functions.
+
+use std::sync::Arc;
+
+use super::definition::ResolvedCall;
+use super::frame::CallFrame;
+use super::hoist::run_hoisting;
+use super::interpret::with_stack;
+use super::invoke::{invoke, run_plpgsql};
+use super::nested::run_captured;
+use super::returned::Returned;
+use super::value::{Datum, Parameters, ask_value, unsupported};
+use crate::error::{Result, Retry};
+use crate::sql::command::Command;
+use crate::sql::plpgsql::{NameConflict, compile_only};
+use crate::sql::quote_name;
+use crate::sql::tree::{Name, Span};
+use crate::statement::{Request, Statement, StatementCtx, describe_statement, statement_for};
+use crate::txn::TxnBlock;
+use crate::wire::Tag;
+
+pub async fn run_code(ctx: &mut StatementCtx<'_>, statement: &Arc<Statement>, request: Request<'_>) -> Result<Tag> {
+    // Variables are converted on any shard, and no text shows which casts and domains that involves.
+    if let Some(function) = ctx.names.catalog.impure_conversion() {
+        return Err(unsupported(format!(
+            "a cast or a domain calls {}, which uses tables or the session's state",
+            function.name
+        )));
+    }
+    let (block, depth, nested) = (ctx.txn.block, ctx.txn.depth(), &mut ctx.nested()?);
+    let is_lone = block == TxnBlock::None;
+    nested
+        .call
+        .start(is_lone && statement.command != Command::Query, nested.txn.settings.current.get("statement_timeout"));
+    // No statement of the code may take itself for the whole transaction, and commit in steps.
+    nested.txn.block = TxnBlock::Explicit;
+    let outcome = with_stack(async {
+        match &statement.command {
+            &Command::Do { body, ref language } => run_block(nested, statement, body, language, request).await,
+            Command::Call { name, arguments } => run_procedure(nested, statement, (name, arguments), request).await,
+            _ => run_hoisting(nested, statement, request, is_lone).await,
+        }
+    });
+    let outcome = outcome.await;
+    nested.txn.release_to(depth);
+    nested.txn.block = if is_lone { TxnBlock::Implicit } else { block };
+    // After this error the session would run the statement again without a rollback.
+    outcome
+        .map_err(|error| if error.retry() == Some(Retry::MapChanged) { Retry::PlacementChanged.into() } else { error })
+}
+
+async fn run_block(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Statement,
+    body: usize,
+    language: &str,
+    request: Request<'_>,
+) -> Result<Tag> {
+    let source = statement.tokens().string(body).filter(|_| language == "plpgsql");
+    let source = source.ok_or_else(|| unsupported("the block is not in PL/pgSQL"))?;
+    ask_value(ctx, &compile_only(&source), &[]).await?;
+    run_plpgsql(ctx, &source, None, CallFrame::new(None, NameConflict::Error), Returned::default()).await?;
+    request.describe_to(ctx.out, None);
+    Ok(Tag::Word("DO"))
+}
+
+async fn run_procedure(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Statement,
+    called: (&Name, &[Span]),
+    request: Request<'_>,
+) -> Result<Tag> {
+    let (tokens, description) = (statement.tokens(), describe_statement(ctx, statement).await?);
+    let parameters = Parameters { types: description.parameters.clone(), arguments: request.arguments.clone() };
+    let call = ResolvedCall::find(ctx, tokens, &parameters.types, called, true).await?;
+    let returned = invoke(ctx, &call, tokens, &parameters).await?;
+    let Some(columns) = &description.columns else {
+        request.describe_to(ctx.out, None);
+        return Ok(Tag::Word("CALL"));
+    };
+    // Postgres writes the output parameters in the formats that the client wants.
+    let (mut outputs, mut items) = (Parameters::default(), Vec::new());
+    for (at, (column, (_, kind))) in columns.iter().zip(&returned.columns).enumerate() {
+        let datum = Datum { kind: kind.oid, text: returned.rows.first().and_then(|row| row[at].clone()) };
+        items.push(format!("{} AS {}", outputs.push(&datum)?, quote_name(&column.name)));
+    }
+    let select = statement_for(ctx, &format!("SELECT {}", items.join(", ")), &outputs.types).await?;
+    let (frames, _) =
+        run_captured(ctx, &select, Request { arguments: &outputs.arguments, max_rows: 0, ..request }).await?;
+    frames.iter().for_each(|frame| ctx.out.relay(frame));
+    Ok(Tag::Word("CALL"))
+}

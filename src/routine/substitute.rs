@@ -1,0 +1,202 @@
+//! Turns the variables in a statement of stored code into parameters.
+
+use std::collections::BTreeMap;
+
+use super::frame::CallFrame;
+use super::value::{Held, Parameters, record_sql, unsupported};
+use crate::bind::{BindError, BoundStatement, bind};
+use crate::error::{Result, SqlError, SqlState};
+use crate::sql::command::Command;
+use crate::sql::plpgsql::{NameConflict, expands_star};
+use crate::sql::search::parameter_tokens;
+use crate::sql::tree::{Body, Item, Query, Span};
+use crate::sql::{Tokens, classify, lex, output_name, quote_name};
+use crate::statement::{StatementCtx, describe_statement, statement_for};
+
+/// A name in a statement that a variable has too.
+#[derive(Clone)]
+struct NameUse {
+    span: Span,
+    path: Vec<String>,
+    is_star: bool,
+}
+
+/// The statement with `$1` and so on, and their values.
+pub async fn substitute(ctx: &mut StatementCtx<'_>, frame: &CallFrame, sql: &str) -> Result<(String, Parameters)> {
+    let mut list = Vec::new();
+    lex(sql, &mut list);
+    let tokens = Tokens { text: sql, list: &list };
+    match classify(tokens) {
+        Command::Query => substitute_in_query(ctx, frame, tokens).await,
+        Command::CreateAs { query, .. } | Command::Explain { statement: query, .. } => {
+            let (inner, parameters) = substitute_in_query(ctx, frame, tokens.slice(query)).await?;
+            Ok((tokens.edited(&[(query, inner)]), parameters))
+        }
+        Command::Call { .. } => {
+            // A call of a procedure reads as a call of a function.
+            let call = format!("SELECT {}", tokens.source(Span::new(1, list.len())));
+            let (select, parameters) = Box::pin(substitute(ctx, frame, &call)).await?;
+            lex(&select, &mut list);
+            let tokens = Tokens { text: &select, list: &list };
+            let end = (0..list.len()).rev().find(|&at| tokens.token(at) == ")").map_or(0, |close| close + 1);
+            Ok((format!("CALL {}", tokens.source(Span::new(1, end))), parameters))
+        }
+        _ => Ok((sql.into(), Parameters::default())),
+    }
+}
+
+async fn substitute_in_query(
+    ctx: &mut StatementCtx<'_>,
+    frame: &CallFrame,
+    tokens: Tokens<'_>,
+) -> Result<(String, Parameters)> {
+    ctx.refresh().await?;
+    let bound = bind(ctx.names.resolver(), tokens).map_err(|error| match error {
+        BindError::Unreadable(reason) => unsupported(format!("pgweave cannot read one of its statements: {reason}")),
+        BindError::Refused(error) => error,
+    })?;
+    let (mut variables, mut doubtful) = find_variables(ctx, frame, tokens, &bound)?;
+    loop {
+        variables.sort_by_key(|each| each.span);
+        let (sql, parameters, offsets) = render(ctx, frame, tokens, &bound.query, &variables, &doubtful).await?;
+        if doubtful.is_empty() {
+            return Ok((sql, parameters));
+        }
+        match first_missing_column(ctx, &sql, &parameters).await? {
+            Some(position) if let Some(at) = offsets.iter().position(|&offset| offset == position) => {
+                variables.push(doubtful.remove(at))
+            }
+            None if frame.conflict == NameConflict::Error => return Err(ambiguous(&doubtful[0])),
+            _ => return Ok((sql, parameters)),
+        }
+    }
+}
+
+/// Returns the names that are variables, and those that may instead be columns that only Postgres knows of.
+fn find_variables(
+    ctx: &StatementCtx<'_>,
+    frame: &CallFrame,
+    tokens: Tokens,
+    bound: &BoundStatement,
+) -> Result<(Vec<NameUse>, Vec<NameUse>)> {
+    let sources = || bound.graph.sources.iter().filter(|source| bound.graph.blocks[source.block].view.is_none());
+    let name_use = |span: Span, is_star: bool| {
+        let path = (span.start..span.end).step_by(2).filter_map(|at| tokens.name(at)).collect();
+        NameUse { span, path, is_star }
+    };
+    let references = bound.graph.references.iter();
+    let mut uses = BTreeMap::from_iter(
+        references.map(|each| (each.span, (name_use(each.span, each.star), each.source.is_some()))),
+    );
+    for item in items_of(&bound.query) {
+        if let Item::Star { qualifier, span } = item {
+            let is_relation = sources().any(|source| Some(&source.name) == qualifier.last());
+            uses.insert(*span, (name_use(*span, true), is_relation));
+        }
+    }
+    let parameter =
+        |at: usize| NameUse { span: Span::new(at, at + 1), path: vec![tokens.token(at).into()], is_star: false };
+    let (mut variables, mut doubtful) = (Vec::from_iter(parameter_tokens(tokens).map(parameter)), Vec::new());
+    for (name, is_column) in uses.into_values().filter(|(name, _)| frame.find(ctx, &name.path).is_some()) {
+        let has_namesake = |source: &crate::bind::Source| {
+            source.has_unknown_columns || source.vars.iter().any(|&var| bound.graph.vars[var].name == name.path[0])
+        };
+        match (frame.conflict, is_column) {
+            (NameConflict::UseVariable, _) => variables.push(name),
+            (NameConflict::UseColumn, true) => {}
+            (NameConflict::Error, true) => return Err(ambiguous(&name)),
+            _ if name.path.len() == 1 && !name.is_star && sources().any(has_namesake) => doubtful.push(name),
+            _ => variables.push(name),
+        }
+    }
+    Ok((variables, doubtful))
+}
+
+/// The select lists and `RETURNING` lists of all of a statement's queries.
+fn items_of(statement: &Query) -> Vec<&Item> {
+    let mut items = Vec::new();
+    statement.walk(&mut |query| match &query.body {
+        Body::Select(select) => items.extend(&select.items),
+        write => items.extend(write.returning().iter().flat_map(|(_, returning)| &returning.items)),
+    });
+    items
+}
+
+/// Gives each item that has one of `replaced` in it the name that it has now, as an alias.
+pub fn keep_output_names(tokens: Tokens, query: &Query, replaced: &[Span]) -> Vec<(Span, String)> {
+    let alias = |item: &Item| match item {
+        Item::Expr { expr, alias: None, expands: false } if replaced.iter().any(|&span| expr.span.contains(span)) => {
+            Some((Span::at(expr.span.end), format!("AS {}", quote_name(&output_name(tokens, expr.span)?))))
+        }
+        _ => None,
+    };
+    items_of(query).into_iter().filter_map(alias).collect()
+}
+
+/// Also returns the position in the new text of each of `doubtful`, as an error would give it.
+async fn render(
+    ctx: &mut StatementCtx<'_>,
+    frame: &CallFrame,
+    tokens: Tokens<'_>,
+    query: &Query,
+    variables: &[NameUse],
+    doubtful: &[NameUse],
+) -> Result<(String, Parameters, Vec<usize>)> {
+    let (mut parameters, mut known) = (Parameters::default(), BTreeMap::new());
+    let mut edits = keep_output_names(tokens, query, &Vec::from_iter(variables.iter().map(|each| each.span)));
+    for NameUse { span, path, is_star } in variables {
+        let (id, _) = frame.require(ctx, path)?;
+        if *is_star && expands_star(tokens, *span) {
+            let is_item =
+                items_of(query).iter().any(|item| matches!(item, Item::Star { span: own, .. } if own == span));
+            let field = |(name, datum): &(String, _)| {
+                let value = parameters.push(datum)?;
+                Ok(if is_item { format!("{value} AS {}", quote_name(name)) } else { value })
+            };
+            let fields = frame.fields(ctx, id, path).await?;
+            edits.push((*span, fields.iter().map(field).collect::<Result<Vec<_>>>()?.join(", ")));
+            continue;
+        }
+        // Each use of a variable is the same parameter, so that `GROUP BY` can match an expression.
+        if !known.contains_key(path) {
+            let sql = match frame.read(ctx, path).await? {
+                Held::Datum(datum) => parameters.push(&datum)?,
+                Held::Record(fields) => {
+                    let values = fields.iter().map(|(name, datum)| Ok((name.as_str(), parameters.push(datum)?)));
+                    record_sql(values.collect::<Result<Vec<_>>>()?.into_iter())
+                }
+            };
+            known.insert(path, sql);
+        }
+        edits.push((*span, known[path].clone()));
+    }
+    edits.sort_by_key(|(span, _)| *span);
+    let position = |name: &NameUse| {
+        let before = edits.partition_point(|(span, _)| span.start < name.span.end);
+        let text = tokens.slice(Span::new(0, name.span.end)).edited(&edits[..before]);
+        text.chars().count() - tokens.source(name.span).chars().count() + 1
+    };
+    Ok((tokens.edited(&edits), parameters, doubtful.iter().map(position).collect()))
+}
+
+/// The position of the first name that Postgres cannot resolve as a column. `None` if the statement is valid.
+async fn first_missing_column(ctx: &mut StatementCtx<'_>, sql: &str, parameters: &Parameters) -> Result<Option<usize>> {
+    let statement = statement_for(ctx, sql, &parameters.types).await?;
+    let is_guarded = ctx.txn.protect_internal_query()?;
+    let described = describe_statement(ctx, &statement).await;
+    if is_guarded {
+        ctx.txn.undo_internal_savepoint().await?;
+    }
+    match described {
+        Ok(_) => Ok(None),
+        Err(error) if error.is(&SqlState::UNDEFINED_COLUMN) => {
+            Ok(Some(error.field(b'P').and_then(|at| at.parse().ok()).unwrap_or(0)))
+        }
+        Err(error) => Err(error.without(b'P')),
+    }
+}
+
+fn ambiguous(name: &NameUse) -> SqlError {
+    SqlError::new(SqlState::AMBIGUOUS_COLUMN, format!("column reference \"{}\" is ambiguous", name.path.join(".")))
+        .detail("It could refer to either a PL/pgSQL variable or a table column.")
+}

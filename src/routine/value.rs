@@ -1,0 +1,193 @@
+//! The values of variables, as text, and their types. Postgres makes every conversion.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+
+use crate::error::{Result, SqlError};
+use crate::sql::quote_name;
+use crate::statement::{StatementCtx, ask_any, describe_statement, statement_for};
+use crate::value::{Container, record_fields, record_text};
+use crate::wire::oid::{RECORD, TEXT};
+use crate::wire::{Arguments, Formats, Oid};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Datum {
+    pub kind: Oid,
+    pub text: Option<String>,
+}
+
+/// A row without a named type, such as a query's.
+pub type Record = Vec<(String, Datum)>;
+
+#[derive(Clone, Debug)]
+pub enum Held {
+    Datum(Datum),
+    Record(Record),
+}
+
+#[derive(Clone, Debug)]
+pub struct DataType {
+    pub oid: Oid,
+    /// For a domain, its base type. A query reports its columns as base types.
+    pub base: Oid,
+    /// The type as SQL, if it has a modifier.
+    pub modified: Option<String>,
+}
+
+/// The refusal of code that cannot be run exactly.
+pub fn unsupported(what: impl std::fmt::Display) -> SqlError {
+    SqlError::refusal(
+        format!("cannot run this code across shards: {what}"),
+        "Rewrite that part, or keep the code to one distribution key and run SET LOCAL pgweave.key = 'the key' first.",
+    )
+}
+
+impl Datum {
+    pub fn new(kind: Oid, text: impl ToString) -> Self {
+        Self { kind, text: Some(text.to_string()) }
+    }
+
+    pub fn null(kind: Oid) -> Self {
+        Self { kind, text: None }
+    }
+}
+
+impl Held {
+    /// A record becomes text, which can be read as a value of a composite type.
+    pub fn into_datum(self) -> Datum {
+        match self {
+            Self::Datum(datum) => datum,
+            Self::Record(fields) => {
+                Datum::new(RECORD, record_text(fields.iter().map(|(_, each)| each.text.as_deref())))
+            }
+        }
+    }
+}
+
+impl DataType {
+    pub fn plain(oid: Oid) -> Self {
+        Self { oid, base: oid, modified: None }
+    }
+
+    pub async fn named(ctx: &mut StatementCtx<'_>, sql: &str) -> Result<Self> {
+        let statement = statement_for(ctx, &format!("SELECT $1::{sql}"), &[]).await?;
+        let description = describe_statement(ctx, &statement).await?;
+        let (oid, column) = (description.parameters.first(), description.columns.iter().flatten().next());
+        let (&oid, column) = oid.zip(column).ok_or_else(|| unsupported(format!("it uses the type {sql}")))?;
+        let modified = (column.typmod != -1 && oid == column.type_oid).then(|| sql.into());
+        Ok(Self { oid, base: column.type_oid, modified })
+    }
+}
+
+pub fn type_sql(ctx: &StatementCtx<'_>, oid: Oid) -> Result<String> {
+    let found = ctx.names.catalog.type_of(oid).filter(|_| oid != RECORD);
+    found
+        .map(|found| found.name.clone())
+        .ok_or_else(|| unsupported("it uses a value of an anonymous or temporary type"))
+}
+
+pub fn is_composite(ctx: &StatementCtx<'_>, oid: Oid) -> bool {
+    oid != RECORD && matches!(ctx.names.catalog.container(oid), Some(Container::Record))
+}
+
+pub async fn fields_of(ctx: &mut StatementCtx<'_>, composite: Oid) -> Result<Vec<(String, DataType)>> {
+    let sql = format!("SELECT (NULL::{}).*", type_sql(ctx, composite)?);
+    let statement = statement_for(ctx, &sql, &[]).await?;
+    let mut fields = Vec::new();
+    for column in describe_statement(ctx, &statement).await?.columns.iter().flatten() {
+        let mut kind = DataType::plain(column.type_oid);
+        if column.typmod != -1 {
+            let sql = format!("SELECT pg_catalog.format_type({}, {})", column.type_oid, column.typmod);
+            kind.modified = ask_value(ctx, &sql, &[]).await?;
+        }
+        fields.push((column.name.clone(), kind));
+    }
+    Ok(fields)
+}
+
+/// The fields of a record, or of a value of a composite type. Those of a NULL value are NULL.
+pub async fn split(ctx: &mut StatementCtx<'_>, held: &Held) -> Result<Record> {
+    let datum = match held {
+        Held::Record(fields) => return Ok(fields.clone()),
+        Held::Datum(datum) => datum,
+    };
+    let fields = fields_of(ctx, datum.kind).await?;
+    let mut texts = record_fields(datum.text.as_deref().unwrap_or_default());
+    let field = |(name, kind): (String, DataType)| {
+        (name, Datum { kind: kind.oid, text: texts.next().flatten().map(Cow::into_owned) })
+    };
+    Ok(fields.into_iter().map(field).collect())
+}
+
+/// Converts a value as PL/pgSQL's assignment does.
+pub async fn convert(ctx: &mut StatementCtx<'_>, mut datum: Datum, to: &DataType) -> Result<Datum> {
+    if datum.kind == RECORD {
+        datum.kind = TEXT;
+    }
+    if datum.kind != to.oid && datum.kind != to.base && datum.text.is_some() {
+        // A function in PL/pgSQL converts to a composite type only from another row.
+        let sql = match (type_sql(ctx, to.base)?, datum.kind == TEXT && is_composite(ctx, to.base)) {
+            (name, true) => format!("SELECT CAST($1 AS {name})"),
+            (name, false) => format!("SELECT pgweave.assign($1, CAST(NULL AS {name}))"),
+        };
+        datum = Datum { kind: to.base, text: ask_value(ctx, &sql, &[datum]).await? };
+    }
+    if datum.kind != to.oid && to.oid != to.base {
+        // Reading a parameter of a domain applies the domain's modifier and its constraints.
+        datum.text = ask_value(ctx, "SELECT $1", &[Datum { kind: to.oid, ..datum }]).await?;
+    }
+    if let Some(modified) = to.modified.as_ref().filter(|_| datum.text.is_some()) {
+        // Unlike a cast, a type's input function rejects a string that is too long.
+        let sql =
+            format!("SELECT v FROM pg_catalog.json_to_record(pg_catalog.json_build_object('v', $1)) r (v {modified})");
+        datum.text = ask_value(ctx, &sql, &[Datum { kind: TEXT, ..datum }]).await?;
+    }
+    Ok(Datum { kind: to.oid, text: datum.text })
+}
+
+/// A value of a composite type from a row. Fields that the row lacks are NULL.
+pub async fn compose(ctx: &mut StatementCtx<'_>, row: Record, composite: Oid) -> Result<Datum> {
+    let (mut values, mut texts) = (row.into_iter().map(|(_, datum)| datum), Vec::new());
+    for (_, kind) in fields_of(ctx, composite).await? {
+        texts.push(convert(ctx, values.next().unwrap_or(Datum::null(kind.oid)), &kind).await?.text);
+    }
+    Ok(Datum::new(composite, record_text(texts.iter().map(Option::as_deref))))
+}
+
+/// An expression for a record whose fields keep their names.
+pub fn record_sql<'a>(fields: impl Iterator<Item = (&'a str, String)>) -> String {
+    let items = Vec::from_iter(fields.map(|(name, value)| format!("{value} AS {}", quote_name(name))));
+    format!("(SELECT pgweave_row FROM (SELECT {}) pgweave_row)", items.join(", "))
+}
+
+/// The values of a statement's parameters, and their types.
+#[derive(Clone, Default)]
+pub struct Parameters {
+    pub types: Vec<Oid>,
+    pub arguments: Arguments,
+}
+
+impl Parameters {
+    /// Returns the new parameter, as SQL.
+    pub fn push(&mut self, datum: &Datum) -> Result<String> {
+        if datum.kind == RECORD {
+            return Err(unsupported("it passes on a row whose type is not known"));
+        }
+        let Arguments { formats, values } = &mut self.arguments;
+        if *formats != Formats::Text {
+            *formats = Formats::Each((0..values.len()).map(|at| formats.is_binary(at)).chain([false]).collect());
+        }
+        values.push(datum.text.clone().map(Bytes::from));
+        self.types.push(datum.kind);
+        Ok(format!("${}", self.types.len()))
+    }
+}
+
+/// The one value of an internal query that uses no table.
+pub async fn ask_value(ctx: &mut StatementCtx<'_>, sql: &str, values: &[Datum]) -> Result<Option<String>> {
+    let mut parameters = Parameters::default();
+    values.iter().try_for_each(|datum| parameters.push(datum).map(drop))?;
+    let rows = ask_any(ctx, sql, &parameters.types, &parameters.arguments, &Formats::Text).await?;
+    Ok(rows.first().and_then(|row| row.text(0)).map(String::from))
+}

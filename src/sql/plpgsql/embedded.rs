@@ -1,0 +1,84 @@
+//! Reads and rewrites the SQL that stored code contains, or that calls stored code.
+
+use crate::sql::calls::named_argument;
+use crate::sql::tree::Span;
+use crate::sql::{Kind, Tokens, lex, quote_literal};
+
+/// The statements of a SQL function's body, or of the text of an `EXECUTE`. `RETURN x` becomes `SELECT x`.
+pub fn sql_statements(text: &str) -> Vec<String> {
+    let mut list = Vec::new();
+    lex(text, &mut list);
+    let mut tokens = Tokens { text, list: &list };
+    if tokens.are(0, &["begin", "atomic"]) {
+        tokens = tokens.slice(Span::new(2, list.len() - 1));
+    }
+    let statement = |span: Span| match tokens.is(span.start, "return") {
+        true => format!("SELECT {}", tokens.source(Span::new(span.start + 1, span.end))),
+        false => tokens.source(span).into(),
+    };
+    tokens.statements().into_iter().map(statement).collect()
+}
+
+/// A `DO` command that has Postgres compile a block of PL/pgSQL, and run none of it.
+pub fn compile_only(code: &str) -> String {
+    let mut list = Vec::new();
+    lex(code, &mut list);
+    let tokens = Tokens { text: code, list: &list };
+    let options = (0..).step_by(3).find(|&at| !tokens.is_operator(at, "#")).unwrap_or(0);
+    let end = list.len() - usize::from(tokens.has(list.len().wrapping_sub(1), Kind::Semicolon));
+    let (options, block) = (tokens.source(Span::new(0, options)), tokens.source(Span::new(options, end)));
+    format!("DO {}", quote_literal(&format!("{options} BEGIN IF false THEN {block}; END IF; END")))
+}
+
+/// The statement with `LIMIT count`, if it only reads and has no limit of its own. PL/pgSQL fetches no more rows than
+/// `INTO` needs, and so computes and locks no others.
+pub fn with_limit(sql: &str, count: usize) -> String {
+    let mut list = Vec::new();
+    lex(sql, &mut list);
+    let tokens = Tokens { text: sql, list: &list };
+    let has = |keyword| tokens.find_keyword(tokens.all(), keyword).is_some();
+    let is_read = tokens.is(0, "select") || tokens.is(0, "with") && !has("returning") && has("select");
+    let is_limited = ["limit", "fetch", "into"].into_iter().any(has);
+    if is_read && has("from") && !is_limited {
+        format!("{} LIMIT {count}", tokens.source(tokens.all()))
+    } else {
+        sql.into()
+    }
+}
+
+/// Whether the statement itself is a write with `RETURNING`.
+pub fn has_returning(tokens: Tokens) -> bool {
+    tokens.find_keyword(tokens.all(), "returning").is_some()
+}
+
+/// Whether the `name.*` at `span` stands for a list of fields. As an argument of a function, it is one row.
+pub fn expands_star(tokens: Tokens, span: Span) -> bool {
+    let encloses = |&open: &usize| tokens.has(open, Kind::Open) && tokens.after(open) > span.end;
+    (1..span.start).rev().find(encloses).is_none_or(|open| {
+        tokens.starts_query(open + 1)
+            || !tokens.is_identifier(open - 1)
+            || matches!(&*tokens.word(open - 1), "row" | "values")
+    })
+}
+
+/// For a call in `FROM` that ends at `end`: whether `WITH ORDINALITY` follows, and where that ends.
+pub fn function_item_end(tokens: Tokens, end: usize) -> (bool, usize) {
+    if tokens.are(end, &["with", "ordinality"]) { (true, end + 2) } else { (false, end) }
+}
+
+pub struct CallArgument {
+    pub name: Option<String>,
+    pub value: Span,
+    pub is_variadic: bool,
+    /// A string or `NULL` without a cast, whose type the function decides.
+    pub is_untyped: bool,
+}
+
+pub fn call_argument(tokens: Tokens, mut span: Span) -> CallArgument {
+    let is_variadic = tokens.is(span.start, "variadic");
+    span.start += usize::from(is_variadic);
+    let (name, value) = named_argument(tokens, span).map_or((None, span), |(name, value)| (Some(name), value));
+    let bare = tokens.strip(value);
+    let is_untyped = bare.len() == 1 && (tokens.has(bare.start, Kind::String) || tokens.is(bare.start, "null"));
+    CallArgument { name, value, is_variadic, is_untyped }
+}

@@ -1,0 +1,18 @@
+//! Reads PL/pgSQL, and the bodies of SQL functions. Expressions and SQL statements stay text, for Postgres to evaluate.
+//!
+//! Postgres has compiled the code before it is read here, so the parser checks no more than it needs.
+
+mod ast;
+mod declare;
+mod embedded;
+mod reader;
+mod statement;
+#[cfg(test)]
+mod tests;
+
+pub use ast::*;
+pub use embedded::{
+    CallArgument, call_argument, compile_only, expands_star, function_item_end, has_returning, sql_statements,
+    with_limit,
+};
+pub use statement::parse_program;
