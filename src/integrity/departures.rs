@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use super::row_version::RowVersion;
 use crate::error::Result;
 use crate::placement::ShardId;
 use crate::sql::array_text;
@@ -15,17 +14,6 @@ use crate::wire::{Oid, Row};
 
 /// What a statement that stores moved rows returns for each, for [`ForwardingRecords::add`].
 pub const ARRIVAL_COLUMNS: &str = "tableoid, ctid, pg_catalog.pg_current_xact_id()";
-
-const MOST_LISTED: usize = 10_000;
-
-/// The rows that other transactions have moved off some shards.
-pub enum Departures {
-    None,
-    /// The versions that the hold's snapshots see.
-    Rows(Vec<RowVersion>),
-    /// There are too many to list, or one was updated before it moved.
-    Unknown,
-}
 
 /// The records that are still to be written, by their shard.
 #[derive(Default)]
@@ -49,19 +37,12 @@ impl ForwardingRecords {
     }
 }
 
-/// The rows of `tables` that other transactions have moved off the held shards since the hold began.
-pub async fn departed_rows(ctx: &mut StatementCtx<'_>, hold: &VersionHold, tables: &[Oid]) -> Result<Departures> {
+/// Whether another transaction has moved a row of `tables` off the held shards since the hold began.
+pub async fn have_rows_left(ctx: &mut StatementCtx<'_>, hold: &VersionHold, tables: &[Oid]) -> Result<bool> {
     let catalog = ctx.names.catalog.clone();
     let oids = |shard| array_text(tables.iter().map(|&oid| catalog.shard_oid(shard, oid).to_string()));
     for shard in hold.shards().iter() {
-        let arguments = [hold.cursor(), &oids(shard), &(MOST_LISTED + 1).to_string()];
-        ctx.txn.request(shard)?.run_text("SELECT * FROM pgweave.departed_rows($1, $2, $3)", &arguments);
+        ctx.txn.request(shard)?.run_text("SELECT WHERE pgweave.have_rows_left($1, $2)", &[hold.cursor(), &oids(shard)]);
     }
-    let answers = rows_of_each(ctx.txn, hold.shards()).await?;
-    let rows = hold.shards().iter().zip(&answers).flat_map(|(shard, rows)| rows.iter().map(move |row| (shard, row)));
-    Ok(match rows.map(|(shard, row)| RowVersion::from_columns(shard, row, 0)).collect::<Option<Vec<_>>>() {
-        Some(versions) if versions.is_empty() => Departures::None,
-        Some(versions) if versions.len() <= MOST_LISTED => Departures::Rows(versions),
-        _ => Departures::Unknown,
-    })
+    Ok(rows_of_each(ctx.txn, hold.shards()).await?.iter().any(|rows| !rows.is_empty()))
 }

@@ -17,7 +17,7 @@ mod rows;
 
 pub use after_write::run_after_write;
 pub use colocation::{colocation_script, cross_tenant_sql};
-pub use departures::{Departures, departed_rows};
+pub use departures::have_rows_left;
 pub use guards::{guard_every_row, set_guard};
 pub use reference::replay::{capture_reference_changes, copy_reference_changes};
 pub use row_locks::{RowLock, lock_row_versions};

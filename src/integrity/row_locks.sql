@@ -20,14 +20,13 @@ BEGIN ATOMIC
         AND NOT pg_catalog.pg_visible_in_snapshot(xid, since) AND xid IS DISTINCT FROM pg_catalog.pg_current_xact_id_if_assigned();
 END;
 
-CREATE OR REPLACE FUNCTION pgweave.departed_rows(hold refcursor, tables oid[], most int) RETURNS TABLE (relation oid, place tid)
+CREATE OR REPLACE FUNCTION pgweave.have_rows_left(hold refcursor, tables oid[]) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     since pg_snapshot;
 BEGIN
     FETCH hold INTO since;
-    RETURN QUERY SELECT d.relation, CASE WHEN is_traced THEN d.place END
-    FROM unnest(tables) target, pgweave.departures_since(since, target) d LIMIT most;
+    RETURN EXISTS (SELECT FROM unnest(tables) target, pgweave.departures_since(since, target));
 END $$;
 
 -- What became of row versions that have no live successor in their table. SQL cannot read the end of a dead chain of

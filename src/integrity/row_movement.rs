@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::departures::{ARRIVAL_COLUMNS, Departures, ForwardingRecords, departed_rows};
+use super::departures::{ARRIVAL_COLUMNS, ForwardingRecords, have_rows_left};
 use super::foreign_keys::check_foreign_keys;
 use super::rows::{TAKEN_AT_ONCE, insert_sql, table_of_row};
 use crate::catalog::{Catalog, ColocatedBy, Table, Trigger};
@@ -45,9 +45,9 @@ pub fn expect_row_movement(ctx: &mut StatementCtx<'_>, shards: &ShardSet, moves:
 pub async fn finish_row_movement(ctx: &mut StatementCtx<'_>) -> Result<()> {
     let Some(PendingMovement { shards, moves, watched }) = ctx.row_movement.take() else { return Ok(()) };
     if let Some((hold, tables)) = watched {
-        let departures = departed_rows(ctx, &hold, &tables).await?;
+        let have_left = have_rows_left(ctx, &hold, &tables).await?;
         hold.release(ctx.txn);
-        if !matches!(departures, Departures::None) {
+        if have_left {
             return Err(Retry::RowMoved.into());
         }
     }

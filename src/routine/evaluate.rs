@@ -3,7 +3,7 @@
 use super::frame::CallFrame;
 use super::nested::{ResultSet, fetch_all};
 use super::substitute::substitute;
-use super::value::{DataType, Datum, Held, Parameters, convert, unsupported};
+use super::value::{DataType, Datum, Parameters, VariableValue, convert, unsupported};
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::plpgsql::{PlQuery, sql_statements, with_limit};
 use crate::sql::tree::ExprKind;
@@ -59,9 +59,9 @@ pub fn as_variable(ctx: &StatementCtx<'_>, frame: &CallFrame, expression: &str) 
     }
 }
 
-pub async fn evaluate(ctx: &mut StatementCtx<'_>, frame: &CallFrame, expression: &str) -> Result<Held> {
+pub async fn evaluate(ctx: &mut StatementCtx<'_>, frame: &CallFrame, expression: &str) -> Result<VariableValue> {
     if let Ok(number) = expression.parse::<i32>() {
-        return Ok(Held::Datum(Datum::new(INT4, number)));
+        return Ok(VariableValue::Datum(Datum::new(INT4, number)));
     }
     if let Some(path) = as_variable(ctx, frame, expression) {
         return frame.read(ctx, &path).await;
@@ -71,7 +71,7 @@ pub async fn evaluate(ctx: &mut StatementCtx<'_>, frame: &CallFrame, expression:
         return Err(SqlError::new(SqlState::CARDINALITY_VIOLATION, "query returned more than one row"));
     }
     match <[_; 1]>::try_from(result.record(result.rows.first())) {
-        Ok([(_, datum)]) => Ok(Held::Datum(datum)),
+        Ok([(_, datum)]) => Ok(VariableValue::Datum(datum)),
         Err(_) => Err(unsupported("an expression has several columns")),
     }
 }

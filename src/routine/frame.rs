@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::value::{DataType, Datum, Held, Record, compose, convert, fields_of, is_composite, split, unsupported};
+use super::value::{
+    DataType, Datum, Record, VariableValue, compose, convert, fields_of, is_composite, split, unsupported,
+};
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::plpgsql::{NameConflict, VariablePath};
 use crate::statement::StatementCtx;
@@ -13,7 +15,7 @@ pub struct Variable {
     pub kind: Option<DataType>,
     pub is_not_null: bool,
     /// `None` for a record that has no row yet.
-    pub value: Option<Held>,
+    pub value: Option<VariableValue>,
 }
 
 pub type VariableId = usize;
@@ -34,11 +36,11 @@ pub struct CallFrame {
 
 impl Variable {
     pub fn holding(datum: Datum) -> Self {
-        Self { kind: Some(DataType::plain(datum.kind)), is_not_null: false, value: Some(Held::Datum(datum)) }
+        Self { kind: Some(DataType::plain(datum.kind)), is_not_null: false, value: Some(VariableValue::Datum(datum)) }
     }
 
     pub fn declared(kind: Option<DataType>) -> Self {
-        Self { value: kind.as_ref().map(|kind| Held::Datum(Datum::null(kind.oid))), kind, is_not_null: false }
+        Self { value: kind.as_ref().map(|kind| VariableValue::Datum(Datum::null(kind.oid))), kind, is_not_null: false }
     }
 }
 
@@ -82,7 +84,7 @@ impl CallFrame {
     }
 
     pub fn set_bool(&mut self, id: VariableId, value: bool) {
-        self.variables[id].value = Some(Held::Datum(Datum::new(BOOL, if value { "t" } else { "f" })));
+        self.variables[id].value = Some(VariableValue::Datum(Datum::new(BOOL, if value { "t" } else { "f" })));
     }
 
     /// The variable that a dotted name starts with, and the field that follows it, if any.
@@ -104,13 +106,13 @@ impl CallFrame {
         self.find(ctx, path).ok_or_else(|| unsupported(format!("\"{}\" is not a variable", path.join("."))))
     }
 
-    pub async fn read(&self, ctx: &mut StatementCtx<'_>, path: &[String]) -> Result<Held> {
+    pub async fn read(&self, ctx: &mut StatementCtx<'_>, path: &[String]) -> Result<VariableValue> {
         let (id, field) = self.require(ctx, path)?;
         let Some(field) = field else {
-            return Ok(self.variables[id].value.clone().unwrap_or(Held::Datum(Datum::null(TEXT))));
+            return Ok(self.variables[id].value.clone().unwrap_or(VariableValue::Datum(Datum::null(TEXT))));
         };
         let mut fields = self.fields(ctx, id, path).await?;
-        Ok(Held::Datum(fields.swap_remove(position_of(&fields, field, path)?).1))
+        Ok(VariableValue::Datum(fields.swap_remove(position_of(&fields, field, path)?).1))
     }
 
     pub async fn fields(&self, ctx: &mut StatementCtx<'_>, id: VariableId, path: &[String]) -> Result<Record> {
@@ -122,15 +124,15 @@ impl CallFrame {
         split(ctx, held).await
     }
 
-    pub async fn assign(&mut self, ctx: &mut StatementCtx<'_>, path: &[String], value: Held) -> Result<()> {
+    pub async fn assign(&mut self, ctx: &mut StatementCtx<'_>, path: &[String], value: VariableValue) -> Result<()> {
         let (id, field) = self.require(ctx, path)?;
         let value = match (field, self.variables[id].kind.clone(), value) {
             (Some(field), _, value) => Some(self.with_field(ctx, id, field, path, value.into_datum()).await?),
-            (None, Some(kind), Held::Record(row)) if is_composite(ctx, kind.oid) => {
-                Some(Held::Datum(compose(ctx, row, kind.oid).await?))
+            (None, Some(kind), VariableValue::Record(row)) if is_composite(ctx, kind.oid) => {
+                Some(VariableValue::Datum(compose(ctx, row, kind.oid).await?))
             }
-            (None, Some(kind), value) => Some(Held::Datum(convert(ctx, value.into_datum(), &kind).await?)),
-            (None, None, Held::Datum(datum)) if !is_composite(ctx, datum.kind) => match datum.text {
+            (None, Some(kind), value) => Some(VariableValue::Datum(convert(ctx, value.into_datum(), &kind).await?)),
+            (None, None, VariableValue::Datum(datum)) if !is_composite(ctx, datum.kind) => match datum.text {
                 None => None,
                 Some(_) if datum.kind == RECORD => return Err(unsupported("it keeps a row whose type is not known")),
                 Some(_) => {
@@ -140,7 +142,9 @@ impl CallFrame {
             },
             (None, None, row) => Some(row),
         };
-        if self.variables[id].is_not_null && matches!(value, None | Some(Held::Datum(Datum { text: None, .. }))) {
+        if self.variables[id].is_not_null
+            && matches!(value, None | Some(VariableValue::Datum(Datum { text: None, .. })))
+        {
             let message = format!("null value cannot be assigned to variable \"{}\" declared NOT NULL", path.join("."));
             return Err(SqlError::new(SqlState::NULL_VALUE_NOT_ALLOWED, message));
         }
@@ -155,16 +159,16 @@ impl CallFrame {
         field: &str,
         path: &[String],
         value: Datum,
-    ) -> Result<Held> {
+    ) -> Result<VariableValue> {
         let mut fields = self.fields(ctx, id, path).await?;
         let at = position_of(&fields, field, path)?;
-        let Some(Held::Datum(Datum { kind: composite, .. })) = self.variables[id].value else {
+        let Some(VariableValue::Datum(Datum { kind: composite, .. })) = self.variables[id].value else {
             fields[at].1 = convert(ctx, value, &DataType::plain(fields[at].1.kind)).await?;
-            return Ok(Held::Record(fields));
+            return Ok(VariableValue::Record(fields));
         };
         let (_, kind) = fields_of(ctx, composite).await?.swap_remove(at);
         fields[at].1 = convert(ctx, value, &kind).await?;
-        Ok(Held::Datum(Datum { kind: composite, ..Held::Record(fields).into_datum() }))
+        Ok(VariableValue::Datum(Datum { kind: composite, ..VariableValue::Record(fields).into_datum() }))
     }
 
     /// Gives a row to one record or composite variable, or else a field to each target.
@@ -178,11 +182,11 @@ impl CallFrame {
             && let (id, None) = self.require(ctx, only)?
             && self.variables[id].kind.as_ref().is_none_or(|kind| is_composite(ctx, kind.oid))
         {
-            return self.assign(ctx, only, Held::Record(row)).await;
+            return self.assign(ctx, only, VariableValue::Record(row)).await;
         }
         let mut values = row.into_iter().map(|(_, datum)| datum);
         for target in targets {
-            self.assign(ctx, target, Held::Datum(values.next().unwrap_or(Datum::null(TEXT)))).await?;
+            self.assign(ctx, target, VariableValue::Datum(values.next().unwrap_or(Datum::null(TEXT)))).await?;
         }
         Ok(())
     }

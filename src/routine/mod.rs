@@ -17,6 +17,7 @@ mod raise;
 mod returned;
 mod run;
 mod substitute;
+mod transaction;
 mod value;
 
 pub use run::run_code;

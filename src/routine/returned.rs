@@ -3,7 +3,9 @@
 use super::definition::Routine;
 use super::frame::{CallFrame, VariableId};
 use super::nested::ResultSet;
-use super::value::{DataType, Datum, Held, Record, compose, convert, fields_of, is_composite, split, unsupported};
+use super::value::{
+    DataType, Datum, Record, VariableValue, compose, convert, fields_of, is_composite, split, unsupported,
+};
 use crate::error::{Result, SqlError, SqlState};
 use crate::statement::StatementCtx;
 use crate::wire::oid::{RECORD, VOID};
@@ -45,18 +47,20 @@ impl Returned {
     }
 
     /// For `RETURN` and `RETURN NEXT` with an expression.
-    pub async fn push_value(&mut self, ctx: &mut StatementCtx<'_>, value: Held) -> Result<()> {
+    pub async fn push_value(&mut self, ctx: &mut StatementCtx<'_>, value: VariableValue) -> Result<()> {
         let [(_, kind)] = &self.columns[..] else {
             return Err(unsupported("it returns a value beside output parameters"));
         };
         let datum = match value {
-            Held::Datum(datum) if datum.kind == kind.oid || datum.text.is_none() || !is_composite(ctx, kind.oid) => {
+            VariableValue::Datum(datum)
+                if datum.kind == kind.oid || datum.text.is_none() || !is_composite(ctx, kind.oid) =>
+            {
                 convert(ctx, datum, kind).await?
             }
-            Held::Datum(Datum { kind: RECORD, .. }) => {
+            VariableValue::Datum(Datum { kind: RECORD, .. }) => {
                 return Err(unsupported("it returns a row without a cast to its type"));
             }
-            Held::Datum(datum) if !is_composite(ctx, datum.kind) => {
+            VariableValue::Datum(datum) if !is_composite(ctx, datum.kind) => {
                 let message = "cannot return non-composite value from function returning composite type";
                 return Err(SqlError::new(SqlState::DATATYPE_MISMATCH, message));
             }
@@ -90,7 +94,7 @@ impl Returned {
         for row in &result.rows {
             let row = result.record(Some(row));
             let texts = match composite {
-                Some(_) => vec![Held::Record(row).into_datum().text],
+                Some(_) => vec![VariableValue::Record(row).into_datum().text],
                 None => row.into_iter().map(|(_, datum)| datum.text).collect(),
             };
             self.push(ctx, texts)?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::frame::CallFrame;
-use super::value::{Held, Parameters, record_sql, unsupported};
+use super::value::{Parameters, VariableValue, record_sql, unsupported};
 use crate::bind::{BindError, BoundStatement, bind};
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::command::Command;
@@ -160,8 +160,8 @@ async fn render(
         // Each use of a variable is the same parameter, so that `GROUP BY` can match an expression.
         if !known.contains_key(path) {
             let sql = match frame.read(ctx, path).await? {
-                Held::Datum(datum) => parameters.push(&datum)?,
-                Held::Record(fields) => {
+                VariableValue::Datum(datum) => parameters.push(&datum)?,
+                VariableValue::Record(fields) => {
                     let values = fields.iter().map(|(name, datum)| Ok((name.as_str(), parameters.push(datum)?)));
                     record_sql(values.collect::<Result<Vec<_>>>()?.into_iter())
                 }

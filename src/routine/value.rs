@@ -21,7 +21,7 @@ pub struct Datum {
 pub type Record = Vec<(String, Datum)>;
 
 #[derive(Clone, Debug)]
-pub enum Held {
+pub enum VariableValue {
     Datum(Datum),
     Record(Record),
 }
@@ -53,7 +53,7 @@ impl Datum {
     }
 }
 
-impl Held {
+impl VariableValue {
     /// A record becomes text, which can be read as a value of a composite type.
     pub fn into_datum(self) -> Datum {
         match self {
@@ -107,10 +107,10 @@ pub async fn fields_of(ctx: &mut StatementCtx<'_>, composite: Oid) -> Result<Vec
 }
 
 /// The fields of a record, or of a value of a composite type. Those of a NULL value are NULL.
-pub async fn split(ctx: &mut StatementCtx<'_>, held: &Held) -> Result<Record> {
+pub async fn split(ctx: &mut StatementCtx<'_>, held: &VariableValue) -> Result<Record> {
     let datum = match held {
-        Held::Record(fields) => return Ok(fields.clone()),
-        Held::Datum(datum) => datum,
+        VariableValue::Record(fields) => return Ok(fields.clone()),
+        VariableValue::Datum(datum) => datum,
     };
     let fields = fields_of(ctx, datum.kind).await?;
     let mut texts = record_fields(datum.text.as_deref().unwrap_or_default());

@@ -10,6 +10,7 @@ mod defaults;
 mod dispatch;
 mod explain;
 mod home;
+mod host;
 mod listen;
 mod service;
 mod settings;

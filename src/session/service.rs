@@ -2,25 +2,17 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use quick_cache::sync::Cache;
 
 use super::defaults::KnownDefaults;
-use super::dispatch::{Served, run_statement};
-use super::state::SessionState;
 use crate::backend::Settings;
-use crate::bind::StatusView;
 use crate::cluster::{Cluster, Role};
 use crate::config::Config;
-use crate::ddl::{catch_up_catalog, run_schema_change, sweep_builds, watch_dangling_indexes};
-use crate::error::{Result, SqlError};
+use crate::ddl::{catch_up_catalog, sweep_builds, watch_dangling_indexes};
+use crate::error::Result;
 use crate::moves::{Sampler, run_moves};
-use crate::plan::{Route, SchemaChange};
-use crate::routine::run_code;
-use crate::sql::Tokens;
-use crate::statement::{Host, Request, SessionCore, SharedState, Statement, StatementCtx, StatementSource};
-use crate::status::{Metrics, fill_status_view, metrics_text};
-use crate::wire::Tag;
+use crate::statement::{SessionCore, SharedState};
+use crate::status::{Metrics, metrics_text};
 
 const HOUSEKEEPING_EVERY: std::time::Duration = std::time::Duration::from_secs(1);
 
@@ -35,7 +27,7 @@ pub struct Service {
     pub loads: Arc<Sampler>,
     pub metrics: Metrics,
     /// Held by `pgweave.check_cluster()`, which opens connections outside the pools.
-    audit_mutex: tokio::sync::Mutex<()>,
+    pub(super) audit_mutex: tokio::sync::Mutex<()>,
 }
 
 impl Service {
@@ -84,54 +76,6 @@ impl Service {
 
     pub fn defaults_of(&self, role: Role) -> Result<Arc<KnownDefaults>> {
         self.defaults.get_or_insert_with(&role, || Ok(Arc::default()))
-    }
-}
-
-impl Host for Service {
-    fn fill_view<'a>(
-        &'a self,
-        ctx: &'a mut StatementCtx<'_>,
-        view: StatusView,
-        tokens: Tokens<'a>,
-    ) -> BoxFuture<'a, Result<()>> {
-        Box::pin(fill_status_view(ctx, view, tokens, &self.audit_mutex))
-    }
-
-    fn change_schema<'a>(
-        &'a self,
-        ctx: &'a mut StatementCtx<'_>,
-        change: SchemaChange,
-        statement: &'a Arc<Statement>,
-        route: &'a Route,
-        request: Request<'a>,
-    ) -> BoxFuture<'a, Result<Tag>> {
-        Box::pin(run_schema_change(ctx, change, statement, route, request))
-    }
-
-    fn run_code<'a>(
-        &'a self,
-        ctx: &'a mut StatementCtx<'_>,
-        statement: &'a Arc<Statement>,
-        request: Request<'a>,
-    ) -> BoxFuture<'a, Result<Tag>> {
-        Box::pin(run_code(ctx, statement, request))
-    }
-
-    fn run_utility<'a>(
-        &'a self,
-        ctx: &'a mut StatementCtx<'_>,
-        statement: &'a Arc<Statement>,
-        request: Request<'a>,
-    ) -> BoxFuture<'a, Result<Tag>> {
-        Box::pin(async move {
-            let mut state = SessionState::new(self.loads.clone());
-            match run_statement(ctx, &mut state, StatementSource::Statement(statement), request).await? {
-                Served::Done(tag) => Ok(tag),
-                Served::Suspended(_) | Served::CopyIn(_) => {
-                    Err(SqlError::internal("a function's command has not finished"))
-                }
-            }
-        })
     }
 }
 

@@ -15,7 +15,7 @@ use crate::error::{Result, Retry};
 use crate::exec::effects::expect_step;
 use crate::exec::lock_timeout::{is_lock_timeout, restore_lock_timeout, shorten_lock_timeout};
 use crate::exec::streams::ShardStreams;
-use crate::integrity::{Departures, departed_rows};
+use crate::integrity::have_rows_left;
 use crate::placement::ShardSet;
 use crate::plan::{Fallback, Fragment, Route, Target, Work};
 use crate::statement::StatementCtx;
@@ -163,10 +163,7 @@ async fn check_departures(ctx: &mut StatementCtx<'_>, run: &PlanRun<'_>, write: 
         },
         _ => &write.route.effects.tables,
     };
-    match departed_rows(ctx, &snapshot_of(run)?.hold, tables).await? {
-        Departures::None => Ok(()),
-        _ => Err(Retry::RowMoved.into()),
-    }
+    if have_rows_left(ctx, &snapshot_of(run)?.hold, tables).await? { Err(Retry::RowMoved.into()) } else { Ok(()) }
 }
 
 /// Runs the write on one shard after the other, so that writes of the same rows wait for each other in one order.

@@ -1,17 +1,16 @@
 //! Blocks: their declarations and their `EXCEPTION` clauses.
 
+use super::{Flow, Interpreter};
 use crate::error::Result;
 use crate::index::as_user_index_error;
 use crate::routine::evaluate::evaluate;
 use crate::routine::frame::{CallFrame, Variable};
 use crate::routine::raise::{catches, is_catchable};
-use crate::routine::value::{DataType, Datum, Held, unsupported};
+use crate::routine::value::{DataType, Datum, VariableValue, unsupported};
 use crate::sql::plpgsql::{PlBlock, PlDeclaration, PlType};
 use crate::sql::tree::Name;
 use crate::statement::StatementCtx;
 use crate::wire::oid::{REFCURSOR, TEXT};
-
-use super::{Flow, Interpreter};
 
 impl<'p> Interpreter<'p> {
     pub async fn run_block(&mut self, ctx: &mut StatementCtx<'_>, block: &'p PlBlock) -> Result<Flow> {
@@ -38,7 +37,7 @@ impl<'p> Interpreter<'p> {
                 let kind = resolve_type(ctx, &mut self.frame, kind).await?;
                 let value = match default {
                     Some(default) => evaluate(ctx, &self.frame, default).await?,
-                    None => Held::Datum(Datum::null(TEXT)),
+                    None => VariableValue::Datum(Datum::null(TEXT)),
                 };
                 self.frame.declare(name, Variable { is_not_null: *is_not_null, ..Variable::declared(kind) });
                 self.frame.assign(ctx, &[name.into()], value).await?;

@@ -1,18 +1,17 @@
 //! `LOOP`, `WHILE`, `FOR` and `FOREACH`.
 
+use super::{Flow, Interpreter};
 use crate::error::{Result, SqlError, SqlState};
 use crate::routine::cursors::Movement;
 use crate::routine::evaluate::{evaluate, evaluate_integer, is_true, run_query};
 use crate::routine::frame::{Variable, VariableId};
 use crate::routine::nested::ResultSet;
-use crate::routine::value::{Datum, Held};
+use crate::routine::nested::fetch_all;
+use crate::routine::value::Parameters;
+use crate::routine::value::{Datum, VariableValue};
 use crate::sql::plpgsql::{PlLoop, PlStatement, VariablePath};
 use crate::statement::StatementCtx;
 use crate::wire::oid::INT4;
-
-use super::{Flow, Interpreter};
-use crate::routine::nested::fetch_all;
-use crate::routine::value::Parameters;
 
 /// Where a running loop is.
 enum Rounds<'k> {
@@ -114,7 +113,7 @@ impl<'p> Interpreter<'p> {
             Rounds::While(Some(condition)) => return is_true(ctx, &self.frame, condition).await,
             Rounds::Count { next, last, step, .. } if (*last - *next) * step.signum() < 0 => return Ok(false),
             Rounds::Count { variable, next, step, .. } => {
-                self.frame.variable(*variable).value = Some(Held::Datum(Datum::new(INT4, *next)));
+                self.frame.variable(*variable).value = Some(VariableValue::Datum(Datum::new(INT4, *next)));
                 *next += *step;
             }
             Rounds::Rows { result, next, .. } | Rounds::Elements { result, next, .. } if *next == result.rows.len() => {
@@ -126,12 +125,12 @@ impl<'p> Interpreter<'p> {
             }
             Rounds::Elements { target, result, next } => {
                 let element = result.record(result.rows.get(*next)).remove(0).1;
-                self.frame.assign(ctx, target, Held::Datum(element)).await?;
+                self.frame.assign(ctx, target, VariableValue::Datum(element)).await?;
                 *next += 1;
             }
             Rounds::Cursor { variable, name } => {
                 let (row, count) = self.cursors.fetch(name, Movement::Step(1))?;
-                self.frame.variable(*variable).value = Some(Held::Record(row));
+                self.frame.variable(*variable).value = Some(VariableValue::Record(row));
                 return Ok(count > 0);
             }
         }

@@ -1,11 +1,11 @@
 //! PL/pgSQL's control flow.
 
 mod blocks;
-mod cursors;
+
 mod loops;
 mod sql;
 
-use self::sql::end_transaction;
+use crate::routine::transaction::end_transaction;
 use std::future::poll_fn;
 
 use futures_util::future::BoxFuture;
@@ -16,7 +16,7 @@ use crate::routine::evaluate::{evaluate, is_true, run_query, run_sql};
 use crate::routine::frame::{CallFrame, Variable, VariableId};
 use crate::routine::raise::{raise, stacked_item};
 use crate::routine::returned::Returned;
-use crate::routine::value::{DataType, Datum, Held, ask_value, convert, unsupported};
+use crate::routine::value::{DataType, Datum, VariableValue, ask_value, convert, unsupported};
 use crate::sql::plpgsql::{PlAction, PlDeclaration, PlStatement, VariablePath};
 use crate::sql::quote_name;
 use crate::statement::StatementCtx;
@@ -138,7 +138,7 @@ impl<'p> Interpreter<'p> {
                         "row_count" => Datum::new(INT8, self.row_count),
                         item => stacked_item(self.caught.as_ref(), item)?,
                     };
-                    self.frame.assign(ctx, target, Held::Datum(value)).await?;
+                    self.frame.assign(ctx, target, VariableValue::Datum(value)).await?;
                 }
             }
             PlAction::Open { cursor, arguments, query } => {
@@ -214,7 +214,7 @@ impl<'p> Interpreter<'p> {
         let subscript = convert(ctx, subscript, &DataType::plain(INT4)).await?;
         let (kind, element) = (list.kind, evaluate(ctx, &self.frame, value).await?.into_datum());
         let text = ask_value(ctx, "SELECT pgweave.assign_element($1, $2, $3)", &[list, subscript, element]).await?;
-        self.frame.assign(ctx, target, Held::Datum(Datum { kind, text })).await
+        self.frame.assign(ctx, target, VariableValue::Datum(Datum { kind, text })).await
     }
 
     async fn assert(&mut self, ctx: &mut StatementCtx<'_>, condition: &str, message: Option<&str>) -> Result<()> {

@@ -1,0 +1,66 @@
+//! What a running statement may ask of the folders above `exec`.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use super::dispatch::{Served, run_statement};
+use super::service::Service;
+use super::state::SessionState;
+use crate::bind::StatusView;
+use crate::ddl::run_schema_change;
+use crate::error::{Result, SqlError};
+use crate::plan::{Route, SchemaChange};
+use crate::routine::run_code;
+use crate::sql::Tokens;
+use crate::statement::{Host, Request, Statement, StatementCtx, StatementSource};
+use crate::status::fill_status_view;
+use crate::wire::Tag;
+
+impl Host for Service {
+    fn fill_view<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        view: StatusView,
+        tokens: Tokens<'a>,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(fill_status_view(ctx, view, tokens, &self.audit_mutex))
+    }
+
+    fn change_schema<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        change: SchemaChange,
+        statement: &'a Arc<Statement>,
+        route: &'a Route,
+        request: Request<'a>,
+    ) -> BoxFuture<'a, Result<Tag>> {
+        Box::pin(run_schema_change(ctx, change, statement, route, request))
+    }
+
+    fn run_code<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        statement: &'a Arc<Statement>,
+        request: Request<'a>,
+    ) -> BoxFuture<'a, Result<Tag>> {
+        Box::pin(run_code(ctx, statement, request))
+    }
+
+    fn run_utility<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        statement: &'a Arc<Statement>,
+        request: Request<'a>,
+    ) -> BoxFuture<'a, Result<Tag>> {
+        Box::pin(async move {
+            let mut state = SessionState::new(self.loads.clone());
+            match run_statement(ctx, &mut state, StatementSource::Statement(statement), request).await? {
+                Served::Done(tag) => Ok(tag),
+                Served::Suspended(_) | Served::CopyIn(_) => {
+                    Err(SqlError::internal("a function's command has not finished"))
+                }
+            }
+        })
+    }
+}
