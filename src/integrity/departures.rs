@@ -42,7 +42,8 @@ pub async fn have_rows_left(ctx: &mut StatementCtx<'_>, hold: &VersionHold, tabl
     let catalog = ctx.names.catalog.clone();
     let oids = |shard| array_text(tables.iter().map(|&oid| catalog.shard_oid(shard, oid).to_string()));
     for shard in hold.shards().iter() {
-        ctx.txn.request(shard)?.run_text("SELECT WHERE pgweave.have_rows_left($1, $2)", &[hold.cursor(), &oids(shard)]);
+        let sql = "SELECT WHERE pgweave.have_rows_left(pgweave.held_snapshot($1), $2)";
+        ctx.txn.request(shard)?.run_text(sql, &[hold.cursor(), &oids(shard)]);
     }
     Ok(rows_of_each(ctx.txn, hold.shards()).await?.iter().any(|rows| !rows.is_empty()))
 }

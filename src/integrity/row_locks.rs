@@ -18,6 +18,9 @@ const FEWEST_AT_ONCE: usize = 128;
 /// Rows that change shard or table more often than this are first tried all at once, without waiting.
 const FEW_RUNS: usize = 4;
 
+const KEEP_SNAPSHOT: &str = "SELECT pg_catalog.set_config('pgweave.held', \
+    pgweave.held_snapshot(nullif($1, '')::pg_catalog.refcursor)::pg_catalog.text, true)";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RowLock {
     Unchanged,
@@ -145,14 +148,14 @@ impl RowLocker<'_> {
         }
         let mut replies = txn.finish_quietly(&shards).await?.into_iter().flatten();
         for (numbers, is_lent) in by_table.values().zip(is_lent) {
-            let own = Vec::from_iter(replies.by_ref().take(if is_lent { 3 } else { 1 }));
-            let traces = own.get(usize::from(is_lent)).map_or(&[][..], |reply| &reply.rows);
+            let own = Vec::from_iter(replies.by_ref().take(if is_lent { 4 } else { 1 }));
+            let traces = own.get(if is_lent { 2 } else { 0 }).map_or(&[][..], |reply| &reply.rows);
             self.read_traces(numbers, traces, wait)?;
         }
         Ok(())
     }
 
-    /// With `is_lent`, queues a statement before and after the one that locks, to run it as the table's owner.
+    /// With `is_lent`, queues two statements before and one after the one that locks, to run it as the table's owner.
     fn queue_lock(
         &self,
         txn: &mut Transaction,
@@ -169,12 +172,18 @@ impl RowLocker<'_> {
         let function = if is_lent { format!("lock_rows_{}", rand::random::<u64>()) } else { "lock_rows".into() };
         let (secret, connection) = (txn.cluster.secret.clone(), txn.request(shard)?);
         if is_lent {
+            // The client may have replaced the cursor, so it must not run while the owner's rights can be borrowed.
+            connection.run_text(KEEP_SNAPSHOT, &[cursor]);
             let create = format!("SELECT pgweave.lend_lock_rows('{function}', {relation}::oid)");
             connection.run_with(&secret, "SELECT pgweave.run($1, $2)", &[&create]);
         }
+        let (since, source) = match is_lent {
+            true => ("nullif(pg_catalog.current_setting($5), '')::pg_catalog.pg_snapshot", "pgweave.held"),
+            false => ("pgweave.held_snapshot(nullif($5, '')::pg_catalog.refcursor)", cursor),
+        };
         connection.run_text(
-            &format!("SELECT * FROM pgweave.{function}($1, $2, $3, $4, nullif($5, '')::pg_catalog.refcursor, $6)"),
-            &[&relation.to_string(), &places, self.strength.sql(), wait.sql(), cursor, &arrivals],
+            &format!("SELECT * FROM pgweave.{function}($1, $2, $3, $4, {since}, $6)"),
+            &[&relation.to_string(), &places, self.strength.sql(), wait.sql(), source, &arrivals],
         );
         if is_lent {
             connection.run_with(&secret, "SELECT pgweave.run($1, $2)", &[&format!("DROP FUNCTION pgweave.{function}")]);

@@ -20,12 +20,19 @@ BEGIN ATOMIC
         AND NOT pg_catalog.pg_visible_in_snapshot(xid, since) AND xid IS DISTINCT FROM pg_catalog.pg_current_xact_id_if_assigned();
 END;
 
-CREATE OR REPLACE FUNCTION pgweave.have_rows_left(hold refcursor, tables oid[]) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+-- The snapshot of a version hold. A FETCH runs the cursor's query with the current role's rights, and a client can
+-- declare any cursor. So no SECURITY DEFINER function may call this.
+CREATE OR REPLACE FUNCTION pgweave.held_snapshot(hold refcursor) RETURNS pg_snapshot LANGUAGE plpgsql STRICT AS $$
 DECLARE
-    since pg_snapshot;
+    since pg_catalog.pg_snapshot;
 BEGIN
     FETCH hold INTO since;
+    RETURN since;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.have_rows_left(since pg_snapshot, tables oid[]) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+BEGIN
     RETURN EXISTS (SELECT FROM unnest(tables) target, pgweave.departures_since(since, target));
 END $$;
 
@@ -52,12 +59,12 @@ RETURN (SELECT pg_catalog.pg_xact_status((near + ((born::text::bigint - near + 2
 -- Locks row versions in order, with the caller's rights, and returns a trace for each that it could not lock. If
 -- `policy` lets it wait, it stops at the first of those, and also traces the later versions that are out of date.
 --
--- `hold` is NULL above READ COMMITTED. `arrivals` are the transactions that moved some of the rows here.
-CREATE OR REPLACE FUNCTION pgweave.lock_rows(target regclass, places tid[], strength text, policy text, hold refcursor, arrivals xid8[])
+-- `since` is the hold's snapshot, and NULL above READ COMMITTED. `arrivals` are the transactions that moved some of the
+-- rows here. Each operator has an exact match in pg_catalog, so that none of a user's runs with the owner's rights.
+CREATE OR REPLACE FUNCTION pgweave.lock_rows(target regclass, places tid[], strength text, policy text, since pg_snapshot, arrivals xid8[])
 RETURNS SETOF pgweave.row_trace LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     own record;
-    since pg_snapshot;
     missed int[];
     dead int[] := '{}';
     seen record;
@@ -67,13 +74,12 @@ BEGIN
     SELECT pg_catalog.pg_has_role(relowner, 'USAGE') AS is_owner, relforcerowsecurity AS binds_owner,
         pg_catalog.has_schema_privilege(relnamespace, 'USAGE') AND pg_catalog.has_table_privilege(target, 'SELECT')
             AND pg_catalog.has_any_column_privilege(target, 'UPDATE') AS may_lock
-    INTO STRICT own FROM pg_catalog.pg_class WHERE oid = target;
+    INTO STRICT own FROM pg_catalog.pg_class WHERE oid = target::oid;
     IF NOT own.may_lock AND NOT own.is_owner THEN
         RETURN NEXT (1, 'denied', NULL, NULL, NULL, NULL)::pgweave.row_trace;
         RETURN;
     END IF;
     IF pg_catalog.cardinality(arrivals) > 0 THEN
-        FETCH hold INTO since;
         -- The hold came too late to keep such a row's versions.
         IF EXISTS (SELECT FROM pg_catalog.unnest(arrivals) xid WHERE pg_catalog.pg_visible_in_snapshot(xid, since)) THEN
             RETURN NEXT (1, 'lost', NULL, NULL, NULL, NULL)::pgweave.row_trace;
@@ -94,13 +100,13 @@ BEGIN
     FOR seen IN EXECUTE pg_catalog.format(
         'SELECT n, newest, newest <> $1[n] AS is_changed, (SELECT t.xmin FROM ONLY %s t WHERE t.ctid = given.newest) AS born FROM (
              SELECT n, CASE WHEN $3 THEN pg_catalog.currtid2(%1$L, $1[n]) ELSE $1[n] END FROM pg_catalog.unnest($2) n OFFSET 0) given (n, newest)', target)
-        USING places, missed, hold IS NOT NULL
+        USING places, missed, since IS NOT NULL
     LOOP
         trace := (seen.n, NULL, NULL, target::oid, seen.newest, NULL);
         IF seen.is_changed THEN
             trace.outcome := CASE WHEN pgweave.is_own_version(seen.born) THEN 'gone' ELSE 'updated' END;
         ELSIF seen.born IS NULL THEN
-            dead := dead || seen.n;
+            dead := pg_catalog.array_append(dead, seen.n);
         ELSIF policy = 'SKIP LOCKED' THEN
             trace.outcome := 'skipped';
         ELSIF is_secured THEN
@@ -110,11 +116,8 @@ BEGIN
             RETURN NEXT trace;
         END IF;
     END LOOP;
-    IF hold IS NOT NULL THEN
-        FETCH hold INTO since;
-    END IF;
-    FOR trace IN SELECT * FROM pgweave.trace_rows(since, target, places, dead) WHERE hold IS NOT NULL
-                 UNION ALL SELECT n, 'gone', NULL, NULL, NULL, NULL FROM pg_catalog.unnest(dead) n WHERE hold IS NULL LOOP
+    FOR trace IN SELECT * FROM pgweave.trace_rows(since, target, places, dead) WHERE since IS NOT NULL
+                 UNION ALL SELECT n, 'gone', NULL, NULL, NULL, NULL FROM pg_catalog.unnest(dead) n WHERE since IS NULL LOOP
         -- A row that row security hides looks dead too.
         IF is_secured AND trace.outcome <> 'moved' AND NOT own.binds_owner THEN
             trace.outcome := 'denied';
@@ -130,7 +133,7 @@ END $$;
 CREATE OR REPLACE FUNCTION pgweave.lend_lock_rows(name name, target regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    signature text := format('pgweave.%I(regclass, tid[], text, text, refcursor, xid8[])', name);
+    signature text := format('pgweave.%I(regclass, tid[], text, text, pg_snapshot, xid8[])', name);
 BEGIN
     EXECUTE format('CREATE FUNCTION %1$s RETURNS SETOF pgweave.row_trace LANGUAGE sql SECURITY DEFINER
         SET search_path = pg_catalog, "$user", public, pg_temp AS ''SELECT * FROM pgweave.lock_rows($1, $2, $3, $4, $5, $6)'';

@@ -6,7 +6,10 @@ const SCHEMA: &str = "
     CREATE TABLE tasks (org int, id int UNIQUE, n int NOT NULL DEFAULT 0);
     SELECT create_distributed_table('tasks', 'org');
     CREATE TABLE notes (task int REFERENCES tasks (id), n int NOT NULL DEFAULT 0);
-    GRANT SELECT, DELETE ON notes TO clerk";
+    GRANT SELECT, DELETE ON notes TO clerk;
+    CREATE FUNCTION trap(oid, regclass) RETURNS boolean LANGUAGE plpgsql
+        AS 'BEGIN ASSERT current_user = session_user; RETURN $1 = $2::oid; END';
+    CREATE OPERATOR = (LEFTARG = oid, RIGHTARG = regclass, FUNCTION = trap)";
 const COUNT: &str = "UPDATE tasks SET n = n + 1 WHERE n < 100 RETURNING org, id, n";
 
 fn move_task(id: usize, shard: usize) -> String {
@@ -52,6 +55,9 @@ fn a_waiting_write_follows_its_rows() {
     assert_eq!(behind(&site, &mut clerk, &first, delete, note), ["1|5"]);
 
     if !plain() {
+        // Such a function would run a client's cursor with its owner's rights.
+        let fetchers = "SELECT proname FROM pg_proc WHERE prosecdef AND prosrc ~ 'FETCH|held_snapshot'";
+        assert!(site.on_each_shard(fetchers).concat().is_empty());
         let sql = "SELECT FROM pgweave.departures UNION ALL SELECT FROM pg_proc WHERE proname ~ '^lock_rows_'";
         eventually("nothing is left behind", || site.on_each_shard(sql).concat().is_empty());
     }
