@@ -24,8 +24,9 @@ pub struct Participant {
     /// The shard holds locks that the client asked for. They must last until the other shards' writes commit.
     pub has_locked: bool,
 
-    /// Queues a wait for the shard's prepared transactions, which must precede the next request.
-    pub owed_wait: Option<fn(&mut Connection)>,
+    /// Queues a wait for the shard's prepared transactions, which must precede the next request. The flag says that
+    /// this request begins a transaction with modes, which Postgres accepts only before the first query.
+    pub owed_wait: Option<fn(&mut Connection, bool)>,
     /// The turn of a write that commits by itself.
     pub lone_write: Option<Turn>,
     pub applied: Applied,

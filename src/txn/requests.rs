@@ -34,12 +34,12 @@ impl Transaction {
         if shard == ShardId::HOME {
             self.sequences.note_request();
         }
-        if let Some(queue_wait) = participant.owed_wait.take() {
-            queue_wait(&mut participant.connection);
-        }
         let inside = self.block != TxnBlock::None && !participant.is_borrowed;
         let is_new = inside && !std::mem::replace(&mut participant.begun, true);
         let modes_at = |depth: usize| self.savepoints.get(depth).map_or(self.state.modes, |saved| saved.state.modes);
+        if let Some(queue_wait) = participant.owed_wait.take() {
+            queue_wait(&mut participant.connection, is_new && modes_at(0) != Modes::default());
+        }
         if is_new {
             match modes_at(0) {
                 modes if modes == Modes::default() => participant.connection.prelude(&BEGIN),

@@ -45,8 +45,11 @@ pub async fn catch_up(txn: &mut Transaction, shard: ShardId) -> Result<()> {
     // The wait must not take the transaction's snapshot, nor put a command such as VACUUM or CALL in a transaction.
     let is_apart = keeps_snapshot || txn.block == TxnBlock::None && !txn.validity.is_query;
     txn.participant(shard)?.owed_wait = Some(match is_apart {
-        true => |connection| run_apart(connection, &AWAIT_PREPARED),
-        false => |connection| connection.prelude(&AWAIT_PREPARED),
+        true => |connection, _| run_apart(connection, &AWAIT_PREPARED),
+        false => |connection, sets_modes| match sets_modes {
+            true => run_apart(connection, &AWAIT_PREPARED),
+            false => connection.prelude(&AWAIT_PREPARED),
+        },
     });
     Ok(())
 }

@@ -52,6 +52,22 @@ fn a_commit_on_one_shard_does_not_slip_between_a_readers_snapshots() {
 }
 
 #[test]
+fn a_transaction_can_override_the_default_modes_with_several_proxies() {
+    needs_pgweave!();
+    let bank = Bank::with_relays(1, "");
+    let mut client = bank.client();
+    client.ok("SET default_transaction_isolation = serializable");
+    client.ok("CREATE TABLE notes (n int)");
+    client.ok("SET default_transaction_read_only = on");
+    for modes in ["READ WRITE", "READ WRITE NOT DEFERRABLE"] {
+        client.ok(&format!("BEGIN ISOLATION LEVEL READ COMMITTED {modes}"));
+        client.ok(&add(1, 1));
+        client.ok("COMMIT");
+    }
+    assert_eq!(client.number(&balance(1)), 102);
+}
+
+#[test]
 fn a_newcomer_is_seen_by_a_proxy_that_was_alone() {
     needs_pgweave!();
     let mut bank = Bank::with_relays(1, "");
