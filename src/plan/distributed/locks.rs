@@ -201,8 +201,10 @@ fn outer_demand(planner: &Planner, block: BlockId) -> LockDemand {
         return LockDemand { most: (is_test && found.consumers.is_empty()).then_some(1), ..LockDemand::default() };
     };
     let source = &graph.sources[consumer];
-    let is_open = matches!(source.kind, SourceKind::Subquery) && !found.limited && !source.has_unknown_columns;
-    let filters = if is_open && !found.volatile && !source.name.is_empty() { &source.filters[..] } else { &[] };
+    let mut wrapped = std::iter::successors(Some(found), |each| each.wrapped.map(|inner| &graph.blocks[inner]));
+    let is_open = matches!(source.kind, SourceKind::Subquery) && wrapped.all(|each| !each.limited && !each.volatile);
+    let filters =
+        if is_open && !source.has_unknown_columns && !source.name.is_empty() { &source.filters[..] } else { &[] };
     let conditions = Vec::from_iter(filters.iter().map(|filter| format!("({})", planner.tokens.source(filter.span))));
     let names = Vec::from_iter(source.vars.iter().map(|&var| quote_name(&graph.vars[var].name)));
     let filter = (!conditions.is_empty())
@@ -219,6 +221,11 @@ fn outer_demand(planner: &Planner, block: BlockId) -> LockDemand {
 /// How many rows of its `FROM` and `WHERE` the block reads at the most.
 fn rows_read_by(planner: &Planner, block: BlockId) -> Option<u64> {
     let (query, found) = (planner.queries[block]?, &planner.graph.blocks[block]);
+    // A function may return a set, which can be empty.
+    let (_, select) = planner.select(block).ok()?;
+    if select.items.iter().filter_map(|item| item.expr()).any(|expr| expr.calls().next().is_some()) {
+        return None;
+    }
     let fixed = |expr| if let Count::Fixed(count) = constant_count(planner, expr)? { Some(count) } else { None };
     let limit = query.limit.as_ref().filter(|_| !found.ordered && !found.aggregates && found.partitions.is_empty())?;
     Some(limit.count.as_ref().map_or(Some(1), fixed)?.saturating_add(query.offset.as_ref().map_or(Some(0), fixed)?))

@@ -92,6 +92,12 @@ fn locks_land_on_the_rows_that_postgres_locks() {
         ("SELECT * FROM (SELECT id, n FROM items) s ORDER BY id LIMIT 1 FOR UPDATE", "1|1", "1"),
         ("SELECT id FROM (SELECT id FROM items ORDER BY id LIMIT 2) s ORDER BY id DESC FOR UPDATE", "2 1", "1 2"),
         ("SELECT id FROM (SELECT id FROM items ORDER BY id FOR UPDATE) s WHERE id > 5 LIMIT 2", "6 7", "6 7"),
+        ("SELECT id FROM (SELECT id, n FROM items ORDER BY id LIMIT 3) s WHERE n = 1 FOR UPDATE", "1", "1 2 3"),
+        (
+            "SELECT generate_series(2, id) FROM (SELECT id FROM items WHERE id < 3 ORDER BY id FOR UPDATE) s LIMIT 1",
+            "2",
+            "1 2",
+        ),
         ("SELECT s FROM (SELECT id, n FROM items) s ORDER BY id LIMIT 1 FOR UPDATE", "(1,1)", "1"),
         ("SELECT * FROM (notes n JOIN links l ON item = org) j ORDER BY 1 LIMIT 1 FOR UPDATE", "1|1|101|1", ";101;1"),
         ("SELECT * FROM (SELECT id FROM items ORDER BY id DESC) s LIMIT 1 FOR UPDATE", "60", "60"),
