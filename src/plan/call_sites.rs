@@ -2,7 +2,8 @@
 
 use crate::bind::{Names, groups_used};
 use crate::catalog::CodeEffects;
-use crate::sql::tree::{Alias, Body, Call, Expr, ExprKind, Item, Query, Relation};
+use crate::sql::plpgsql::mentions;
+use crate::sql::tree::{Alias, Body, Call, Expr, ExprKind, Item, Query, Relation, Span};
 use crate::sql::{QueryPart, Tokens};
 
 pub struct CallSite<'q> {
@@ -54,7 +55,7 @@ pub fn call_sites<'q>(names: Names, tokens: Tokens, statement: &'q Query) -> Res
         }
         let is_certain = match from_item {
             Some(_) => is_only_relation(statement, node),
-            None => bare_items(statement).any(|item| always_evaluates(item, node)),
+            None => bare_items(statement).any(|item| always_evaluates(tokens, item, node)),
         };
         Ok(CallSite { call, effects, from_item, is_certain })
     };
@@ -94,18 +95,15 @@ fn repeats(item: &Expr, node: &Expr) -> bool {
     item.nodes().filter(copies).any(|each| each.span.contains(node.span))
 }
 
-fn always_evaluates(item: &Expr, node: &Expr) -> bool {
+fn always_evaluates(tokens: Tokens, item: &Expr, node: &Expr) -> bool {
     let is_eager = |each: &Expr| {
         matches!(
             each.kind,
-            ExprKind::Op
-                | ExprKind::Compare(_)
-                | ExprKind::Cast(_)
-                | ExprKind::Field(_)
-                | ExprKind::Not
-                | ExprKind::Row
+            ExprKind::Op | ExprKind::Compare(_) | ExprKind::Cast(_) | ExprKind::Field(_) | ExprKind::Not
         )
     };
     let mut above = item.nodes().filter(|each| each.span.contains(node.span) && !std::ptr::eq(*each, node));
-    item.span.contains(node.span) && above.all(is_eager)
+    // The planner drops the other operands of a strict operator that is given NULL.
+    let beside = || [Span::new(item.span.start, node.span.start), Span::new(node.span.end, item.span.end)];
+    item.span.contains(node.span) && above.all(is_eager) && !beside().iter().any(|&span| mentions(tokens, span, "null"))
 }

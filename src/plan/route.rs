@@ -20,6 +20,7 @@ use crate::catalog::{Catalog, CodeEffects, Placement, ShardRangeSet};
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::calls::sequence_arguments;
+use crate::sql::plpgsql::may_execute_ddl;
 use crate::sql::search::has_cast;
 use crate::sql::tree::{Body, Name, Query, Span};
 use crate::sql::{Tokens, check_bounds, lex, scan};
@@ -236,7 +237,8 @@ impl Route {
     pub fn of_block(names: Names, tokens: Tokens, body: &str, language: &str) -> Result<Self> {
         let mut effects = names.catalog.effects_of_text(body);
         effects.dynamic |= language != "plpgsql";
-        let may_interpret = language == "plpgsql" && (effects.dynamic || spans_shards(names, &effects));
+        let may_interpret =
+            language == "plpgsql" && (effects.dynamic && may_execute_ddl(body) || spans_shards(names, &effects));
         let route = Self::of_relayed_block(names, tokens, body, &effects).and_then(|route| {
             // Without distributed tables the block could run on the home shard, but its dynamic SQL may be DDL.
             if may_interpret && effects.dynamic && route.delegated.is_none() {

@@ -23,6 +23,9 @@ struct OpenCursor {
     position: i64,
     /// How many savepoints the cursor was opened inside.
     depth: usize,
+    bytes: usize,
+    /// The cursor of a `FOR` loop outlasts the transaction.
+    is_held: bool,
 }
 
 #[derive(Default)]
@@ -55,8 +58,21 @@ impl CodeCursors {
         Ok(())
     }
 
-    pub fn open(&mut self, name: String, result: ResultSet, depth: usize) {
-        self.open.insert(name, OpenCursor { result, position: 0, depth });
+    /// `limit` is for the bytes of all open cursors together.
+    pub fn open(&mut self, name: String, result: ResultSet, depth: usize, limit: usize) -> Result<()> {
+        let bytes = result.rows.iter().map(|row| row.0.bytes().len()).sum();
+        if self.open.values().map(|cursor| cursor.bytes).sum::<usize>() + bytes > limit {
+            let message = "the function's cursors hold more rows than limits.gather_size allows";
+            return Err(
+                SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Close those that have been read.")
+            );
+        }
+        self.open.insert(name, OpenCursor { result, position: 0, depth, bytes, is_held: false });
+        Ok(())
+    }
+
+    pub fn hold(&mut self, name: &str) {
+        self.open.get_mut(name).into_iter().for_each(|cursor| cursor.is_held = true);
     }
 
     /// Returns the row that the cursor ends on, with NULLs if there is none, and how many rows it has passed.
@@ -91,8 +107,8 @@ impl CodeCursors {
         self.open.values_mut().for_each(|cursor| cursor.depth = cursor.depth.min(depth));
     }
 
-    pub fn close_all(&mut self) {
-        self.open.clear();
+    pub fn end_transaction(&mut self) {
+        self.open.retain(|_, cursor| cursor.is_held);
     }
 }
 

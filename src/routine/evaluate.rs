@@ -3,14 +3,14 @@
 use super::frame::CallFrame;
 use super::nested::{ResultSet, fetch_all};
 use super::substitute::substitute;
-use super::value::{DataType, Datum, Parameters, VariableValue, convert, unsupported};
+use super::value::{DataType, Datum, Parameters, VariableValue, convert, reread, unsupported};
 use crate::error::{Result, SqlError, SqlState};
-use crate::sql::plpgsql::{PlQuery, sql_statements, with_limit};
+use crate::sql::plpgsql::{PlQuery, row_fields, sql_statements, with_limit, without_folding};
 use crate::sql::tree::ExprKind;
 use crate::sql::{Tokens, lex, parse_expression};
 use crate::statement::StatementCtx;
 use crate::wire::Oid;
-use crate::wire::oid::{BOOL, INT4, TEXT};
+use crate::wire::oid::{BOOL, INT4, REFCURSOR, TEXT, TIMESTAMPTZ};
 
 pub async fn run_sql(ctx: &mut StatementCtx<'_>, frame: &CallFrame, sql: &str) -> Result<ResultSet> {
     let (sql, parameters) = Box::pin(substitute(ctx, frame, sql)).await?;
@@ -32,7 +32,7 @@ pub async fn run_query(
     };
     let text = text
         .ok_or_else(|| SqlError::new(SqlState::NULL_VALUE_NOT_ALLOWED, "query string argument of EXECUTE is null"))?;
-    let (mut parameters, mut result) = (Parameters::default(), ResultSet { columns: None, rows: Vec::new(), count: 0 });
+    let (mut parameters, mut result) = (Parameters::default(), ResultSet::default());
     for value in using {
         parameters.push(&evaluate(ctx, frame, value).await?.into_datum())?;
     }
@@ -64,9 +64,13 @@ pub async fn evaluate(ctx: &mut StatementCtx<'_>, frame: &CallFrame, expression:
         return Ok(VariableValue::Datum(Datum::new(INT4, number)));
     }
     if let Some(path) = as_variable(ctx, frame, expression) {
-        return frame.read(ctx, &path).await;
+        return match frame.read(ctx, &path).await? {
+            VariableValue::Datum(Datum { kind: REFCURSOR, .. }) => Err(unsupported("it uses the name of a cursor")),
+            held => Ok(held),
+        };
     }
-    let result = run_sql(ctx, frame, &with_limit(&format!("SELECT {expression}"), 2)).await?;
+    let (sql, parameters) = Box::pin(substitute(ctx, frame, &with_limit(&format!("SELECT {expression}"), 2))).await?;
+    let result = Box::pin(fetch_all(ctx, &without_folding(&sql), &parameters)).await?;
     if result.rows.len() > 1 {
         return Err(SqlError::new(SqlState::CARDINALITY_VIOLATION, "query returned more than one row"));
     }
@@ -76,6 +80,19 @@ pub async fn evaluate(ctx: &mut StatementCtx<'_>, frame: &CallFrame, expression:
     }
 }
 
+/// For an assignment, which converts each field of a row constructor by its own type.
+pub async fn evaluate_assigned(
+    ctx: &mut StatementCtx<'_>,
+    frame: &CallFrame,
+    expression: &str,
+) -> Result<VariableValue> {
+    let Some(fields) = row_fields(expression) else { return evaluate(ctx, frame, expression).await };
+    let result = run_sql(ctx, frame, &format!("SELECT {fields}")).await?;
+    let [row] = &result.rows[..] else { return Err(unsupported("a field of a row is a set")) };
+    let named = result.record(Some(row)).into_iter().zip(1..).map(|((_, datum), number)| (format!("f{number}"), datum));
+    Ok(VariableValue::Record(named.collect()))
+}
+
 pub async fn evaluate_as(
     ctx: &mut StatementCtx<'_>,
     frame: &CallFrame,
@@ -83,6 +100,7 @@ pub async fn evaluate_as(
     kind: Oid,
 ) -> Result<Option<String>> {
     let datum = evaluate(ctx, frame, expression).await?.into_datum();
+    let datum = if datum.kind == TIMESTAMPTZ { reread(ctx, datum).await? } else { datum };
     // Text is taken from a value's output function, and not from a cast.
     if kind == TEXT { Ok(datum.text) } else { Ok(convert(ctx, datum, &DataType::plain(kind)).await?.text) }
 }

@@ -1,9 +1,10 @@
 //! The variables of one running function, by block.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use super::value::{
-    DataType, Datum, Record, VariableValue, compose, convert, fields_of, is_composite, split, unsupported,
+    DataType, Datum, Record, VariableValue, compose, convert, fields_of, is_composite, reread, split, unsupported,
 };
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::plpgsql::{NameConflict, VariablePath};
@@ -30,6 +31,10 @@ struct BlockNames {
 
 pub struct CallFrame {
     pub conflict: NameConflict,
+    /// A variable may have a collation, which its parameter would lack.
+    pub may_collate: bool,
+    /// The variables that names do not find for now.
+    pub hidden: Range<VariableId>,
     variables: Vec<Variable>,
     blocks: Vec<BlockNames>,
 }
@@ -47,7 +52,13 @@ impl Variable {
 impl CallFrame {
     /// The outermost block has the function's parameters, and its name as the label.
     pub fn new(label: Option<String>, conflict: NameConflict) -> Self {
-        Self { conflict, variables: Vec::new(), blocks: vec![BlockNames { label, ..BlockNames::default() }] }
+        Self {
+            conflict,
+            may_collate: false,
+            hidden: 0..0,
+            variables: Vec::new(),
+            blocks: vec![BlockNames { label, ..BlockNames::default() }],
+        }
     }
 
     pub fn enter(&mut self, label: Option<&String>) {
@@ -79,6 +90,10 @@ impl CallFrame {
         self.blocks.last_mut().into_iter().for_each(|block| _ = block.names.insert(name.into(), id));
     }
 
+    pub fn declared_after(&self, id: VariableId) -> Range<VariableId> {
+        id + 1..self.variables.len()
+    }
+
     pub fn variable(&mut self, id: VariableId) -> &mut Variable {
         &mut self.variables[id]
     }
@@ -98,7 +113,8 @@ impl CallFrame {
         };
         self.blocks.iter().rev().find_map(|block| {
             let is_labelled = path.len() > 1 && block.label.as_ref() == path.first();
-            within(block, path).or_else(|| is_labelled.then(|| within(block, &path[1..]))?)
+            let found = within(block, path).or_else(|| is_labelled.then(|| within(block, &path[1..]))?);
+            found.filter(|(id, _)| !self.hidden.contains(id))
         })
     }
 
@@ -130,6 +146,14 @@ impl CallFrame {
             (Some(field), _, value) => Some(self.with_field(ctx, id, field, path, value.into_datum()).await?),
             (None, Some(kind), VariableValue::Record(row)) if is_composite(ctx, kind.oid) => {
                 Some(VariableValue::Datum(compose(ctx, row, kind.oid).await?))
+            }
+            (None, Some(kind), VariableValue::Datum(row))
+                if row.kind != kind.oid
+                    && row.text.is_some()
+                    && [row.kind, kind.oid].iter().all(|&oid| is_composite(ctx, oid)) =>
+            {
+                let fields = split(ctx, &VariableValue::Datum(row)).await?;
+                Some(VariableValue::Datum(compose(ctx, fields, kind.oid).await?))
             }
             (None, Some(kind), value) => Some(VariableValue::Datum(convert(ctx, value.into_datum(), &kind).await?)),
             (None, None, VariableValue::Datum(datum)) if !is_composite(ctx, datum.kind) => match datum.text {
@@ -163,12 +187,15 @@ impl CallFrame {
         let mut fields = self.fields(ctx, id, path).await?;
         let at = position_of(&fields, field, path)?;
         let Some(VariableValue::Datum(Datum { kind: composite, .. })) = self.variables[id].value else {
-            fields[at].1 = convert(ctx, value, &DataType::plain(fields[at].1.kind)).await?;
+            let kind = DataType::with_modifier(ctx, fields[at].1.kind, fields[at].1.typmod).await?;
+            fields[at].1.text = convert(ctx, value, &kind).await?.text;
             return Ok(VariableValue::Record(fields));
         };
         let (_, kind) = fields_of(ctx, composite).await?.swap_remove(at);
         fields[at].1 = convert(ctx, value, &kind).await?;
-        Ok(VariableValue::Datum(Datum { kind: composite, ..VariableValue::Record(fields).into_datum() }))
+        reread(ctx, Datum { kind: composite, ..VariableValue::Record(fields).into_datum() })
+            .await
+            .map(VariableValue::Datum)
     }
 
     /// Gives a row to one record or composite variable, or else a field to each target.

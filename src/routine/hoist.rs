@@ -13,7 +13,7 @@ use crate::catalog::CodeEffects;
 use crate::error::{Result, SqlError};
 use crate::plan::{CallSite, call_sites};
 use crate::sql::command::Isolation;
-use crate::sql::plpgsql::function_item_end;
+use crate::sql::plpgsql::{function_item_end, mentions};
 use crate::sql::tree::{Query, Span};
 use crate::sql::{Tokens, nullable_array_text, parse, quote_name};
 use crate::statement::{Request, Statement, StatementCtx, describe_statement, statement_for};
@@ -69,6 +69,16 @@ pub async fn run_hoisting(
     let may_write = |each: &HoistedCall| each.site.effects.changes && each.site.effects.volatile;
     if calls.iter().any(|each| !each.call.routine.is_volatile) && calls.iter().any(may_write) {
         return Err(unsupported("a STABLE function would see what a VOLATILE one writes in the same statement"));
+    }
+    // Postgres checks the privilege for a call that it never makes, unless the planner has dropped the call.
+    if let Some(denied) = calls.iter().find(|each| !each.call.routine.may_execute && !each.site.is_certain) {
+        return Err(unsupported(format!("the role may not execute {}", denied.call.routine.name)));
+    }
+    let hides_setting = |HoistedCall { site, .. }: &HoistedCall| {
+        !site.effects.settings.is_empty() && mentions(tokens, Span::new(0, site.call.span.start), "current_setting")
+    };
+    if calls.iter().any(hides_setting) {
+        return Err(unsupported("the statement reads a setting before a call that may change it"));
     }
     let mut wanted = Vec::from_iter((0..calls.len()).take_while(|&at| calls[at].site.is_certain));
     loop {
@@ -151,13 +161,15 @@ fn with_results(
 ) -> Result<(String, Parameters)> {
     let mut edits = keep_output_names(tokens, query, &Vec::from_iter(calls.iter().map(|each| each.site.call.span)));
     for (number, HoistedCall { site, call, returned, is_made }) in calls.iter().enumerate() {
-        let (is_set, mut values) = (call.routine.returns_set, Vec::new());
+        // The planner neither drops nor evaluates a placeholder that is itself a function in `FROM`.
+        let is_scanned = !is_made && site.from_item.is_some();
+        let (is_set, mut values) = (call.routine.returns_set && !is_scanned, Vec::new());
         for (at, (_, kind)) in returned.columns.iter().enumerate() {
             let mut texts = returned.rows.iter().map(|row| row[at].clone());
             let text = match (is_made, is_set) {
                 (false, false) => format!("pgweave.await_call({number})"),
                 (false, true) => format!("CAST(pgweave.await_call({number}) AS pg_catalog.text[])"),
-                (true, false) => parameters.push(&Datum { kind: TEXT, text: texts.next().flatten() })?,
+                (true, false) => parameters.push(&Datum::of(TEXT, texts.next().flatten()))?,
                 (true, true) => parameters.push(&Datum::new(TEXT_ARRAY, nullable_array_text(texts)))?,
             };
             values.push((if is_set { format!("pg_catalog.unnest({text})") } else { text }, type_sql(ctx, kind.oid)?));
@@ -168,7 +180,7 @@ fn with_results(
             Some(alias) => {
                 let (has_ordinality, end) = function_item_end(tokens, span.end);
                 let name = alias.map_or(&call.routine.name, |alias| &alias.name);
-                let rows = as_relation(ctx, returned, &values, (is_set, has_ordinality), name);
+                let rows = as_relation(ctx, returned, &values, (is_set || is_scanned, has_ordinality), name);
                 (
                     Span::new(span.start, end),
                     if alias.is_some() { rows } else { format!("{rows} {}", quote_name(name)) },

@@ -8,8 +8,8 @@ use super::nested::fetch_all;
 use super::returned::Returned;
 use super::value::{DataType, Datum, Parameters, unsupported};
 use crate::error::{Result, SqlError, SqlState};
-use crate::sql::Tokens;
 use crate::sql::plpgsql::{NameConflict, parse_program, sql_statements, with_limit};
+use crate::sql::{Tokens, lex};
 use crate::statement::StatementCtx;
 use crate::txn::check_setting;
 
@@ -38,11 +38,15 @@ pub async fn invoke(
     if routine.is_strict && inputs.contains(&None) {
         return Ok(returned);
     }
-    let frame = declare_parameters(ctx, routine, inputs, &mut returned).await?;
+    let mut frame = declare_parameters(ctx, routine, inputs, &mut returned).await?;
+    let arguments = call.arguments.iter().flatten().map(|argument| tokens.source(argument.value));
+    let types = routine.parameters.iter().map(|parameter| parameter.kind.as_str());
+    frame.may_collate = arguments.chain(types).chain([routine.source.as_str()]).any(|text| brings_collation(ctx, text));
     let mut nested = ctx.nested()?;
     nested
         .call
         .enter(routine.is_volatile, routine.is_procedure() && routine.settings.is_empty() && routine.definer.is_none());
+    nested.call.is_definer |= routine.definer.is_some();
     let outer_settings = apply_settings(&mut nested, routine)?;
     let returned = match routine.language.as_str() {
         "sql" => {
@@ -69,7 +73,7 @@ async fn declare_parameters(
     for (parameter, number) in visible.zip(1..) {
         let kind = DataType::named(ctx, &parameter.kind).await?;
         let text = parameter.is_input().then(|| inputs.next()).flatten().flatten();
-        let variable = Variable { kind: Some(kind.clone()), ..Variable::holding(Datum { kind: kind.oid, text }) };
+        let variable = Variable { kind: Some(kind.clone()), ..Variable::holding(Datum::of(kind.oid, text)) };
         let id = frame.declare(&format!("${number}"), variable);
         frame.alias(&parameter.name, id);
         returned.outputs.extend(parameter.is_output().then_some(id));
@@ -126,6 +130,7 @@ pub async fn run_plpgsql(
     let program =
         parse_program(source).map_err(|place| unsupported(format!("pgweave cannot run the PL/pgSQL at {place}")))?;
     frame.conflict = program.conflict;
+    frame.may_collate |= routine.is_none() && brings_collation(ctx, source);
     let mut interpreter = Interpreter::new(frame, returned);
     let outcome = interpreter.run_block(ctx, &program.block).await;
     let Interpreter { mut frame, mut returned, cursors, line, .. } = interpreter;
@@ -147,6 +152,12 @@ pub async fn run_plpgsql(
         }
     }
     Ok(returned)
+}
+
+fn brings_collation(ctx: &StatementCtx<'_>, text: &str) -> bool {
+    let mut list = Vec::new();
+    lex(text, &mut list);
+    (0..list.len()).any(|at| ctx.names.catalog.brings_collation(Tokens { text, list: &list }, at))
 }
 
 fn in_context(error: SqlError, line: String) -> SqlError {

@@ -6,16 +6,20 @@ use super::value::{Datum, Parameters, Record, unsupported};
 use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::exec::{ClientSink, Execution, find_route, run_routed};
 use crate::plan::Route;
-use crate::sql::command::Command;
+use crate::sql::calls::called_names;
+use crate::sql::command::{Command, Isolation};
+use crate::sql::plpgsql::{reads_setting, select_list};
 use crate::statement::{Request, Statement, StatementCtx, StatementSource, statement_for};
 use crate::txn::read_back_settings;
 use crate::wire::{Column, Describe, Frame, Row, Tag, read_columns};
 
+#[derive(Default)]
 pub struct ResultSet {
     /// `None` if the statement returns no rows.
     pub columns: Option<Vec<Column>>,
     pub rows: Vec<Row>,
     pub count: u64,
+    pub sql: String,
 }
 
 impl ResultSet {
@@ -27,10 +31,19 @@ impl ResultSet {
         }
     }
 
+    /// Postgres computes a row only when the code asks for it. The proxy has computed them all.
+    pub fn check_read_ahead(&self, ctx: &StatementCtx<'_>, asked: usize) -> Result<()> {
+        let effects = (self.rows.len() > asked).then(|| ctx.names.catalog.effects_of_text(&select_list(&self.sql)));
+        match effects.is_some_and(|effects| effects.volatile && (effects.changes || effects.home)) {
+            true => Err(unsupported("it reads row by row from a query whose select list has side effects")),
+            false => Ok(()),
+        }
+    }
+
     pub fn record(&self, row: Option<&Row>) -> Record {
         let field = |(index, column): (usize, &Column)| {
             let text = row.and_then(|row| row.text(index)).map(String::from);
-            (column.name.clone(), Datum { kind: column.type_oid, text })
+            (column.name.clone(), Datum { kind: column.type_oid, typmod: column.typmod, text })
         };
         self.columns.iter().flatten().enumerate().map(field).collect()
     }
@@ -42,7 +55,7 @@ pub async fn fetch_all(ctx: &mut StatementCtx<'_>, sql: &str, parameters: &Param
     let (frames, tag) = run_captured(ctx, &statement, request).await?;
     let columns = frames.iter().find(|frame| frame.kind() == b'T').map(read_columns).transpose()?;
     let rows = frames.into_iter().filter(|frame| frame.kind() == b'D').map(Row).collect();
-    Ok(ResultSet { columns, rows, count: tag.count() })
+    Ok(ResultSet { columns, rows, count: tag.count(), sql: sql.into() })
 }
 
 /// Returns the messages that a client would have got, apart from notices, which the client does get.
@@ -51,6 +64,8 @@ pub async fn run_captured(
     statement: &Arc<Statement>,
     request: Request<'_>,
 ) -> Result<(Vec<Frame>, Tag)> {
+    check_call_state(ctx, statement)?;
+    let settings = ctx.call.is_definer.then(|| ctx.txn.settings.current.clone());
     let outer = ctx.out.start_capture(ctx.txn.cluster.config().limits.gather_size);
     let outcome = run_with_retries(ctx, statement, request).await;
     let frames = ctx.out.end_capture(outer);
@@ -58,12 +73,16 @@ pub async fn run_captured(
     if ctx.txn.has_unread_settings() {
         Box::pin(read_back_settings(ctx.txn, false)).await?;
     }
+    if let Some(before) = settings {
+        check_identity(|name| before.get(name) != ctx.txn.settings.current.get(name))?;
+    }
     ctx.out.flush_if_full().await.map(|()| (frames, tag))
 }
 
 async fn run_with_retries(ctx: &mut StatementCtx<'_>, statement: &Arc<Statement>, request: Request<'_>) -> Result<Tag> {
     loop {
         ctx.txn.activity.check()?;
+        ctx.call.check_deadline()?;
         check_output_settings(ctx)?;
         ctx.txn.start_statement();
         let (sent, outcome) = (ctx.out.sent(), run_statement(&mut ctx.nested()?, statement, request).await);
@@ -82,6 +101,9 @@ async fn run_statement(ctx: &mut StatementCtx<'_>, statement: &Arc<Statement>, r
             ctx.call.may_commit = false;
             let cached = find_route(ctx, source, request.arguments).await?;
             check_stable_use(ctx, &cached.route)?;
+            if cached.route.select_into().is_some() {
+                return Err(unsupported("it runs SELECT INTO to create a table"));
+            }
             let mut query = Execution::new(source, &cached.route, request);
             Box::pin(run_routed(ctx, &mut query, &mut ClientSink::new(request))).await?.into_tag()
         }
@@ -111,6 +133,32 @@ async fn run_statement(ctx: &mut StatementCtx<'_>, statement: &Arc<Statement>, r
     }
 }
 
+/// Refuses to read what on a shard describes the one statement, and not the client's call.
+fn check_call_state(ctx: &StatementCtx<'_>, statement: &Statement) -> Result<()> {
+    let tokens = statement.tokens();
+    if let Command::Set { names, .. } = &statement.command {
+        check_identity(|name| ctx.call.is_definer && names.iter().any(|set| set == name))?;
+    }
+    let calls = |name| statement.command == Command::Query && called_names(tokens).any(|(_, called)| called == name);
+    let may_be_raised = ctx.call.is_stable && ctx.txn.isolation() == Isolation::RepeatableRead;
+    let what = if calls("statement_timestamp") || calls("current_query") {
+        "it calls statement_timestamp or current_query"
+    } else if ctx.call.is_definer && reads_setting(tokens, "role") {
+        "it reads the setting \"role\" under SECURITY DEFINER"
+    } else if may_be_raised && reads_setting(tokens, "transaction_isolation") {
+        "a STABLE function reads the isolation level"
+    } else {
+        return Ok(());
+    };
+    Err(unsupported(what))
+}
+
+fn check_identity(is_set: impl Fn(&str) -> bool) -> Result<()> {
+    let Some(name) = ["session_authorization", "role"].into_iter().find(|name| is_set(name)) else { return Ok(()) };
+    let message = format!("cannot set parameter \"{name}\" within security-definer function");
+    Err(SqlError::new(SqlState::INSUFFICIENT_PRIVILEGE, message))
+}
+
 /// All statements of a `STABLE` function have the snapshot of the statement that called it, and none may write.
 fn check_stable_use(ctx: &StatementCtx<'_>, route: &Route) -> Result<()> {
     let effects = &route.effects;
@@ -119,7 +167,7 @@ fn check_stable_use(ctx: &StatementCtx<'_>, route: &Route) -> Result<()> {
         return Err(SqlError::new(SqlState::FEATURE_NOT_SUPPORTED, message).hint("Declare the function VOLATILE."));
     }
     let reads = !effects.tables.is_empty() && !route.may_interpret();
-    if reads && ctx.txn.isolation() <= crate::sql::command::Isolation::ReadCommitted && !ctx.call.claim_snapshot() {
+    if reads && ctx.txn.isolation() <= Isolation::ReadCommitted && !ctx.call.claim_snapshot() {
         return Err(SqlError::refusal(
             "cannot give the statements of a STABLE function one snapshot across shards, under READ COMMITTED",
             "Call it in a SELECT outside a transaction block, or use REPEATABLE READ.",
@@ -133,8 +181,12 @@ fn check_output_settings(ctx: &StatementCtx<'_>) -> Result<()> {
     let setting = |name| ctx.txn.settings.current.get(name);
     let is_rounded = setting("extra_float_digits").is_some_and(|digits| digits.parse().is_ok_and(|n: i32| n < 1));
     let style = setting("datestyle").or(ctx.txn.defaults.reported.get("DateStyle").map(String::as_str));
-    match is_rounded || style.is_some_and(|style| !style.to_uppercase().starts_with("ISO")) {
-        true => Err(unsupported("DateStyle is not ISO, or extra_float_digits is below 1")),
+    let intervals = setting("intervalstyle").or(ctx.txn.defaults.reported.get("IntervalStyle").map(String::as_str));
+    let is_ambiguous = intervals.is_some_and(|style| style.eq_ignore_ascii_case("sql_standard"));
+    match is_rounded || is_ambiguous || style.is_some_and(|style| !style.to_uppercase().starts_with("ISO")) {
+        true => {
+            Err(unsupported("DateStyle is not ISO, IntervalStyle is sql_standard, or extra_float_digits is below 1"))
+        }
         false => Ok(()),
     }
 }

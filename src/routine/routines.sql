@@ -1,11 +1,15 @@
 -- What the proxy needs from a shard in order to run stored code itself. None of these has rights of its own.
 
+-- A body in standard SQL was bound when it was created, so its names must not depend on the search path.
+CREATE OR REPLACE FUNCTION pgweave.read_sql_body(routine oid) RETURNS text LANGUAGE sql STABLE SET search_path = ''
+RETURN pg_get_function_sqlbody(routine);
+
 -- The JSON of `routine::Routine` for each function or procedure that a name can mean.
 CREATE OR REPLACE FUNCTION pgweave.read_routines(wanted name, schema name) RETURNS SETOF json LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT json_build_object(
         'name', proname, 'signature', p.oid::regprocedure, 'kind', prokind, 'language', lanname,
-        'source', coalesce(pg_get_function_sqlbody(p.oid), prosrc), 'settings', coalesce(proconfig, '{}'),
+        'source', coalesce(pgweave.read_sql_body(p.oid), prosrc), 'settings', coalesce(proconfig, '{}'),
         'is_volatile', provolatile = 'v', 'is_strict', proisstrict, 'may_execute', has_function_privilege(p.oid, 'EXECUTE'),
         'definer', CASE WHEN prosecdef THEN pg_get_userbyid(proowner) END,
         'may_become_definer', pg_has_role(session_user, proowner, 'MEMBER'),

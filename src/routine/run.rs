@@ -81,7 +81,7 @@ async fn run_procedure(
     // Postgres writes the output parameters in the formats that the client wants.
     let (mut outputs, mut items) = (Parameters::default(), Vec::new());
     for (at, (column, (_, kind))) in columns.iter().zip(&returned.columns).enumerate() {
-        let datum = Datum { kind: kind.oid, text: returned.rows.first().and_then(|row| row[at].clone()) };
+        let datum = Datum::of(kind.oid, returned.rows.first().and_then(|row| row[at].clone()));
         items.push(format!("{} AS {}", outputs.push(&datum)?, quote_name(&column.name)));
     }
     let select = statement_for(ctx, &format!("SELECT {}", items.join(", ")), &outputs.types).await?;

@@ -7,11 +7,12 @@ use super::value::{Parameters, VariableValue, record_sql, unsupported};
 use crate::bind::{BindError, BoundStatement, bind};
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::command::Command;
-use crate::sql::plpgsql::{NameConflict, expands_star};
+use crate::sql::plpgsql::{NameConflict, expands_star, meets_collation};
 use crate::sql::search::parameter_tokens;
 use crate::sql::tree::{Body, Item, Query, Span};
 use crate::sql::{Tokens, classify, lex, output_name, quote_name};
 use crate::statement::{StatementCtx, describe_statement, statement_for};
+use crate::wire::oid::NAME;
 
 /// A name in a statement that a variable has too.
 #[derive(Clone)]
@@ -156,6 +157,13 @@ async fn render(
             let fields = frame.fields(ctx, id, path).await?;
             edits.push((*span, fields.iter().map(field).collect::<Result<Vec<_>>>()?.join(", ")));
             continue;
+        }
+        if frame.may_collate && meets_collation(tokens, *span) {
+            let kind = frame.read(ctx, path).await?.into_datum().kind;
+            // A domain and `name` bring their own collation.
+            if ctx.names.catalog.type_of(kind).is_some_and(|it| it.collatable && it.kind != 'd' && it.oid != NAME) {
+                return Err(unsupported(format!("\"{}\" may have a collation of its own", path.join("."))));
+            }
         }
         // Each use of a variable is the same parameter, so that `GROUP BY` can match an expression.
         if !known.contains_key(path) {

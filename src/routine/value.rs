@@ -8,12 +8,14 @@ use crate::error::{Result, SqlError};
 use crate::sql::quote_name;
 use crate::statement::{StatementCtx, ask_any, describe_statement, statement_for};
 use crate::value::{Container, record_fields, record_text};
-use crate::wire::oid::{RECORD, TEXT};
+use crate::wire::oid::{RECORD, REFCURSOR, TEXT};
 use crate::wire::{Arguments, Formats, Oid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Datum {
     pub kind: Oid,
+    /// That of the query's column which the value came from, or -1.
+    pub typmod: i32,
     pub text: Option<String>,
 }
 
@@ -45,11 +47,15 @@ pub fn unsupported(what: impl std::fmt::Display) -> SqlError {
 
 impl Datum {
     pub fn new(kind: Oid, text: impl ToString) -> Self {
-        Self { kind, text: Some(text.to_string()) }
+        Self::of(kind, Some(text.to_string()))
+    }
+
+    pub fn of(kind: Oid, text: Option<String>) -> Self {
+        Self { kind, typmod: -1, text }
     }
 
     pub fn null(kind: Oid) -> Self {
-        Self { kind, text: None }
+        Self::of(kind, None)
     }
 }
 
@@ -68,6 +74,12 @@ impl VariableValue {
 impl DataType {
     pub fn plain(oid: Oid) -> Self {
         Self { oid, base: oid, modified: None }
+    }
+
+    pub async fn with_modifier(ctx: &mut StatementCtx<'_>, oid: Oid, typmod: i32) -> Result<Self> {
+        let sql = format!("SELECT pg_catalog.format_type({oid}, {typmod})");
+        let modified = if typmod == -1 { None } else { ask_value(ctx, &sql, &[]).await? };
+        Ok(Self { modified, ..Self::plain(oid) })
     }
 
     pub async fn named(ctx: &mut StatementCtx<'_>, sql: &str) -> Result<Self> {
@@ -96,12 +108,7 @@ pub async fn fields_of(ctx: &mut StatementCtx<'_>, composite: Oid) -> Result<Vec
     let statement = statement_for(ctx, &sql, &[]).await?;
     let mut fields = Vec::new();
     for column in describe_statement(ctx, &statement).await?.columns.iter().flatten() {
-        let mut kind = DataType::plain(column.type_oid);
-        if column.typmod != -1 {
-            let sql = format!("SELECT pg_catalog.format_type({}, {})", column.type_oid, column.typmod);
-            kind.modified = ask_value(ctx, &sql, &[]).await?;
-        }
-        fields.push((column.name.clone(), kind));
+        fields.push((column.name.clone(), DataType::with_modifier(ctx, column.type_oid, column.typmod).await?));
     }
     Ok(fields)
 }
@@ -114,9 +121,8 @@ pub async fn split(ctx: &mut StatementCtx<'_>, held: &VariableValue) -> Result<R
     };
     let fields = fields_of(ctx, datum.kind).await?;
     let mut texts = record_fields(datum.text.as_deref().unwrap_or_default());
-    let field = |(name, kind): (String, DataType)| {
-        (name, Datum { kind: kind.oid, text: texts.next().flatten().map(Cow::into_owned) })
-    };
+    let field =
+        |(name, kind): (String, DataType)| (name, Datum::of(kind.oid, texts.next().flatten().map(Cow::into_owned)));
     Ok(fields.into_iter().map(field).collect())
 }
 
@@ -131,7 +137,7 @@ pub async fn convert(ctx: &mut StatementCtx<'_>, mut datum: Datum, to: &DataType
             (name, true) => format!("SELECT CAST($1 AS {name})"),
             (name, false) => format!("SELECT pgweave.assign($1, CAST(NULL AS {name}))"),
         };
-        datum = Datum { kind: to.base, text: ask_value(ctx, &sql, &[datum]).await? };
+        datum = Datum::of(to.base, ask_value(ctx, &sql, &[datum]).await?);
     }
     if datum.kind != to.oid && to.oid != to.base {
         // Reading a parameter of a domain applies the domain's modifier and its constraints.
@@ -143,7 +149,7 @@ pub async fn convert(ctx: &mut StatementCtx<'_>, mut datum: Datum, to: &DataType
             format!("SELECT v FROM pg_catalog.json_to_record(pg_catalog.json_build_object('v', $1)) r (v {modified})");
         datum.text = ask_value(ctx, &sql, &[Datum { kind: TEXT, ..datum }]).await?;
     }
-    Ok(Datum { kind: to.oid, text: datum.text })
+    Ok(Datum::of(to.oid, datum.text))
 }
 
 /// A value of a composite type from a row. Fields that the row lacks are NULL.
@@ -152,7 +158,12 @@ pub async fn compose(ctx: &mut StatementCtx<'_>, row: Record, composite: Oid) ->
     for (_, kind) in fields_of(ctx, composite).await? {
         texts.push(convert(ctx, values.next().unwrap_or(Datum::null(kind.oid)), &kind).await?.text);
     }
-    Ok(Datum::new(composite, record_text(texts.iter().map(Option::as_deref))))
+    reread(ctx, Datum::new(composite, record_text(texts.iter().map(Option::as_deref)))).await
+}
+
+/// Has Postgres read and write a value. That checks the domains of its fields, and applies the current time zone.
+pub async fn reread(ctx: &mut StatementCtx<'_>, datum: Datum) -> Result<Datum> {
+    Ok(Datum::of(datum.kind, ask_value(ctx, "SELECT $1", &[datum]).await?))
 }
 
 /// An expression for a record whose fields keep their names.
@@ -171,8 +182,8 @@ pub struct Parameters {
 impl Parameters {
     /// Returns the new parameter, as SQL.
     pub fn push(&mut self, datum: &Datum) -> Result<String> {
-        if datum.kind == RECORD {
-            return Err(unsupported("it passes on a row whose type is not known"));
+        if [RECORD, REFCURSOR].contains(&datum.kind) {
+            return Err(unsupported("it passes on a cursor, or a row whose type is not known"));
         }
         let Arguments { formats, values } = &mut self.arguments;
         if *formats != Formats::Text {

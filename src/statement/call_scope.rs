@@ -12,6 +12,8 @@ pub struct CallScope {
     pub may_commit: bool,
     /// The code is `STABLE` or `IMMUTABLE`.
     pub is_stable: bool,
+    /// A `SECURITY DEFINER` function lies between the client and here.
+    pub is_definer: bool,
     /// Among statements that must have one snapshot, whether one has read a table.
     shared_snapshot: Option<Arc<AtomicBool>>,
     /// When the client's `statement_timeout` ends, if it has one. `None` outside stored code.

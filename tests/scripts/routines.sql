@@ -198,6 +198,63 @@ DO $$ BEGIN UPDATE visits SET page = ''; LOOP END LOOP; END $$;
 RESET statement_timeout;
 SELECT count(*) FROM visits WHERE page = '';
 
+-- @case a call in FROM is made even if no column is used, and one that the planner drops is not
+SELECT count(*) FROM restock(1) a, restock(2) b;
+SELECT * FROM restock(3) LIMIT 0;
+SELECT NULL + restock(4), (1, 1) < (2, restock(5));
+SELECT id, qty FROM orders WHERE id < 6;
+
+-- @case the variables of an expression are not folded
+DO $$
+DECLARE zero int := 0; never bool := false; ids int[] := '{0}';
+BEGIN
+    ASSERT CASE WHEN random() < 2 THEN zero = ANY (ids) AND ids[1] = 0 ELSE 1 / zero = 1 END;
+    ASSERT NOT (restock(6) > 0 AND never);
+END $$;
+SELECT qty FROM orders WHERE id = 6;
+
+-- @case assignment converts each field by its own type
+CREATE DOMAIN positive AS int CHECK (VALUE > 0);
+CREATE TYPE tally AS (n positive, label text);
+CREATE FUNCTION converted() RETURNS text LANGUAGE plpgsql AS $$
+DECLARE one tally := ROW(1.7, true); found_row record;
+BEGIN
+    SELECT total INTO found_row FROM orders WHERE id = 1;
+    found_row.total := 1.239;
+    one.n := -1;
+    RETURN 'unchecked';
+EXCEPTION WHEN check_violation THEN
+    RETURN one::text || found_row.total;
+END $$;
+SELECT converted();
+
+-- @case names mean what they did where they were written
+CREATE FUNCTION bound_count() RETURNS bigint LANGUAGE sql SET search_path = '' RETURN (SELECT count(*) FROM orders);
+SELECT bound_count();
+DO $$
+DECLARE wanted int := 1; one CURSOR FOR SELECT id FROM orders WHERE id = wanted;
+BEGIN
+    DECLARE wanted int := 2; BEGIN OPEN one; FETCH one INTO wanted; ASSERT wanted = 1; END;
+END $$;
+
+-- @case a SECURITY DEFINER function cannot change the role
+CREATE FUNCTION change_role(command text) RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$
+BEGIN PERFORM FROM orders; EXECUTE command; END $$;
+-- @error 42501
+SELECT change_role('RESET ROLE');
+-- @error 42501
+SELECT change_role($$SELECT set_config('role', current_user, false)$$);
+
+-- @case a loop may commit unless it reads a write
+DO $$ DECLARE two CURSOR FOR SELECT id FROM orders WHERE id < 3; BEGIN FOR each IN two LOOP COMMIT; END LOOP; END $$;
+-- @error 55000
+DO $$ DECLARE n int; BEGIN FOR n IN UPDATE orders SET qty = 1 RETURNING id LOOP COMMIT; END LOOP; END $$;
+
+-- @case what a parameter or a second statement would change is refused
+-- @same-or-refused
+DO $$ DECLARE r record; BEGIN SELECT 'a' COLLATE "C" AS x INTO r FROM orders; ASSERT r.x > 'B'; END $$;
+DO $$ DECLARE at timestamptz := statement_timestamp(); BEGIN PERFORM FROM orders; ASSERT at = statement_timestamp(); END $$;
+
 -- @case DDL beside rows, and local tables beside distributed ones
 DO $$
 BEGIN

@@ -3,7 +3,7 @@
 use super::{Flow, Interpreter};
 use crate::error::Result;
 use crate::index::as_user_index_error;
-use crate::routine::evaluate::evaluate;
+use crate::routine::evaluate::evaluate_assigned;
 use crate::routine::frame::{CallFrame, Variable};
 use crate::routine::raise::{catches, is_catchable};
 use crate::routine::value::{DataType, Datum, VariableValue, unsupported};
@@ -36,7 +36,7 @@ impl<'p> Interpreter<'p> {
             PlDeclaration::Variable { kind, is_not_null, default } => {
                 let kind = resolve_type(ctx, &mut self.frame, kind).await?;
                 let value = match default {
-                    Some(default) => evaluate(ctx, &self.frame, default).await?,
+                    Some(default) => evaluate_assigned(ctx, &self.frame, default).await?,
                     None => VariableValue::Datum(Datum::null(TEXT)),
                 };
                 self.frame.declare(name, Variable { is_not_null: *is_not_null, ..Variable::declared(kind) });

@@ -9,7 +9,7 @@ use crate::routine::nested::ResultSet;
 use crate::routine::nested::fetch_all;
 use crate::routine::value::Parameters;
 use crate::routine::value::{Datum, VariableValue};
-use crate::sql::plpgsql::{PlLoop, PlStatement, VariablePath};
+use crate::sql::plpgsql::{PlLoop, PlStatement, VariablePath, select_list};
 use crate::statement::StatementCtx;
 use crate::wire::oid::INT4;
 
@@ -32,12 +32,17 @@ impl<'p> Interpreter<'p> {
     ) -> Result<Flow> {
         let depth = self.frame.depth();
         let (mut rounds, mut has_run) = (self.start_loop(ctx, label, kind).await?, false);
+        let is_write = matches!(&rounds, Rounds::Rows { result, .. } if select_list(&result.sql).is_empty());
+        let was_in_write = self.is_in_write;
         let flow = loop {
             if !self.start_round(ctx, &mut rounds).await? {
                 break Flow::Next;
             }
             has_run = true;
-            match self.run_all(ctx, body).await? {
+            self.is_in_write |= is_write;
+            let outcome = self.run_all(ctx, body).await;
+            self.is_in_write = was_in_write;
+            match outcome? {
                 Flow::Exit { continues, label: wanted } if wanted.is_none() || wanted.as_ref() == label => {
                     if !continues {
                         break Flow::Next;
@@ -82,6 +87,7 @@ impl<'p> Interpreter<'p> {
             }
             PlLoop::Rows { targets, query } => {
                 let result = run_query(ctx, frame, query, None).await?.with_rows()?;
+                result.check_read_ahead(ctx, 1)?;
                 if result.rows.is_empty() {
                     self.frame.assign_row(ctx, targets, result.record(None)).await?;
                 }
@@ -89,6 +95,7 @@ impl<'p> Interpreter<'p> {
             }
             PlLoop::Cursor { variable, cursor, arguments } => {
                 let name = self.open(ctx, cursor, arguments, None).await?;
+                self.cursors.hold(&name);
                 self.frame.enter(label);
                 Rounds::Cursor { variable: self.frame.declare(variable, Variable::declared(None)), name }
             }

@@ -12,7 +12,7 @@ use futures_util::future::BoxFuture;
 
 use crate::error::{Result, SqlError, SqlState};
 use crate::routine::cursors::CodeCursors;
-use crate::routine::evaluate::{evaluate, is_true, run_query, run_sql};
+use crate::routine::evaluate::{evaluate, evaluate_assigned, is_true, run_query, run_sql};
 use crate::routine::frame::{CallFrame, Variable, VariableId};
 use crate::routine::raise::{raise, stacked_item};
 use crate::routine::returned::Returned;
@@ -41,6 +41,8 @@ pub struct Interpreter<'p> {
     pub line: usize,
     found: VariableId,
     row_count: u64,
+    /// A running `FOR` loop reads the rows of a write.
+    is_in_write: bool,
     /// The error that the innermost running handler has caught.
     caught: Option<SqlError>,
     /// The declared cursors that are in scope, by variable.
@@ -57,7 +59,7 @@ impl<'p> Interpreter<'p> {
     pub fn new(mut frame: CallFrame, returned: Returned) -> Self {
         let found = frame.declare("found", Variable::holding(Datum::new(BOOL, "f")));
         let (cursors, bound_cursors) = Default::default();
-        Self { frame, returned, cursors, line: 0, found, row_count: 0, caught: None, bound_cursors }
+        Self { frame, returned, cursors, line: 0, found, row_count: 0, is_in_write: false, caught: None, bound_cursors }
     }
 
     fn run_all<'a>(
@@ -154,9 +156,13 @@ impl<'p> Interpreter<'p> {
                 let name = self.cursor_name(ctx, cursor).await?;
                 self.cursors.close(&name)?;
             }
+            PlAction::EndTransaction { .. } if self.is_in_write && ctx.call.may_commit => {
+                let message = "cannot perform transaction commands inside a cursor loop that is not read-only";
+                return Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message));
+            }
             PlAction::EndTransaction { commits } => {
                 Box::pin(end_transaction(ctx, *commits)).await?;
-                self.cursors.close_all();
+                self.cursors.end_transaction();
             }
             PlAction::Null => {}
         }
@@ -201,7 +207,7 @@ impl<'p> Interpreter<'p> {
         value: &str,
     ) -> Result<()> {
         let Some(subscript) = subscript else {
-            let value = evaluate(ctx, &self.frame, value).await?;
+            let value = evaluate_assigned(ctx, &self.frame, value).await?;
             return self.frame.assign(ctx, target, value).await;
         };
         let list = self.frame.read(ctx, target).await?.into_datum();
@@ -214,7 +220,7 @@ impl<'p> Interpreter<'p> {
         let subscript = convert(ctx, subscript, &DataType::plain(INT4)).await?;
         let (kind, element) = (list.kind, evaluate(ctx, &self.frame, value).await?.into_datum());
         let text = ask_value(ctx, "SELECT pgweave.assign_element($1, $2, $3)", &[list, subscript, element]).await?;
-        self.frame.assign(ctx, target, VariableValue::Datum(Datum { kind, text })).await
+        self.frame.assign(ctx, target, VariableValue::Datum(Datum::of(kind, text))).await
     }
 
     async fn assert(&mut self, ctx: &mut StatementCtx<'_>, condition: &str, message: Option<&str>) -> Result<()> {

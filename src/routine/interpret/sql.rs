@@ -33,6 +33,9 @@ impl<'p> Interpreter<'p> {
         }
         let limit = (!into.is_empty()).then_some(1 + usize::from(is_strict));
         let result = run_query(ctx, &self.frame, query, limit).await?;
+        if let (Some(limit), PlQuery::Static(_)) = (limit, query) {
+            result.check_read_ahead(ctx, limit)?;
+        }
         let is_write = has_returning(tokens);
         match (query, &command) {
             (PlQuery::Static(_), Command::Query) if limit.is_some() => self.count(result.rows.len().min(1) as u64),
@@ -105,18 +108,25 @@ impl<'p> Interpreter<'p> {
                     values
                         .extend(named.or(parameters.get(position)).zip(Some(evaluate(ctx, &self.frame, value).await?)));
                 }
+                // The query's names mean what they did where the cursor was declared.
+                let later = self.frame.declared_after(id);
                 self.frame.enter(Some(&path[0]));
                 for ((name, kind), value) in values {
                     let kind = resolve_type(ctx, &mut self.frame, kind).await?;
                     self.frame.declare(name, Variable::declared(kind));
                     self.frame.assign(ctx, std::slice::from_ref(name), value).await?;
                 }
-                run_sql(ctx, &self.frame, query).await?
+                self.frame.hidden = later;
+                let outcome = run_sql(ctx, &self.frame, query).await;
+                self.frame.hidden = 0..0;
+                outcome?
             }
             _ => return Err(unsupported(format!("\"{cursor}\" is not a cursor with a query"))),
         };
         self.frame.leave_to(depth);
-        self.cursors.open(name.clone(), result.with_rows()?, ctx.txn.depth());
+        result.check_read_ahead(ctx, 0)?;
+        let limit = ctx.txn.cluster.config().limits.gather_size;
+        self.cursors.open(name.clone(), result.with_rows()?, ctx.txn.depth(), limit)?;
         self.frame.variable(id).value = Some(VariableValue::Datum(Datum::new(REFCURSOR, &name)));
         Ok(name)
     }

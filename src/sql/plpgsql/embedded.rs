@@ -46,6 +46,28 @@ pub fn with_limit(sql: &str, count: usize) -> String {
     }
 }
 
+/// Hides the parameters of a `SELECT` of one expression from the planner. PL/pgSQL evaluates such an expression without
+/// folding its variables, which would drop calls and raise errors in branches that are not taken.
+pub fn without_folding(sql: &str) -> String {
+    let mut list = Vec::new();
+    lex(sql, &mut list);
+    let tokens = Tokens { text: sql, list: &list };
+    let rest = Span::new(1, list.len());
+    let has_branch = ["case", "and", "or"].into_iter().any(|word| mentions(tokens, rest, word));
+    let has_call = (1..list.len()).any(|at| tokens.has(at, Kind::Open));
+    if !(has_branch || has_call) || mentions(tokens, rest, "select") || tokens.find_keyword(rest, "from").is_some() {
+        return sql.into();
+    }
+    // A whole argument may be a routing key.
+    let is_argument = |at: usize| {
+        matches!(tokens.kind(at - 1), Some(Kind::Open | Kind::Comma))
+            && matches!(tokens.kind(at + 1), Some(Kind::Close | Kind::Comma))
+    };
+    let hidden = (1..list.len()).filter(|&at| tokens.has(at, Kind::Parameter) && (has_branch || !is_argument(at)));
+    let hide = |at: usize| (Span::new(at, at + 1), format!("(COALESCE((SELECT {})))", tokens.token(at)));
+    tokens.edited(&Vec::from_iter(hidden.map(hide)))
+}
+
 /// Whether the statement itself is a write with `RETURNING`.
 pub fn has_returning(tokens: Tokens) -> bool {
     tokens.find_keyword(tokens.all(), "returning").is_some()
@@ -81,4 +103,64 @@ pub fn call_argument(tokens: Tokens, mut span: Span) -> CallArgument {
     let bare = tokens.strip(value);
     let is_untyped = bare.len() == 1 && (tokens.has(bare.start, Kind::String) || tokens.is(bare.start, "null"));
     CallArgument { name, value, is_variadic, is_untyped }
+}
+
+/// False if the text of each `EXECUTE` in the code visibly starts as a query or a write.
+pub fn may_execute_ddl(code: &str) -> bool {
+    let mut list = Vec::new();
+    lex(code, &mut list);
+    let tokens = Tokens { text: code, list: &list };
+    let is_query = |text: &str| {
+        let verb = text.split_whitespace().next().unwrap_or_default().to_lowercase();
+        ["select", "insert", "update", "delete", "merge", "with"].contains(&verb.as_str()) && !text.contains(';')
+    };
+    let first_string = |at: usize| if tokens.is(at + 1, "format") { at + 3 } else { at + 1 };
+    let starts_query =
+        |at: usize| tokens.has(at, Kind::String) && tokens.string(at).is_some_and(|text| is_query(&text));
+    (0..list.len()).any(|at| tokens.is(at, "execute") && !starts_query(first_string(at)))
+}
+
+/// The fields of an expression that is one row constructor, as a select list.
+pub fn row_fields(expression: &str) -> Option<String> {
+    let mut list = Vec::new();
+    lex(expression, &mut list);
+    let tokens = Tokens { text: expression, list: &list };
+    let open = usize::from(tokens.is(0, "row"));
+    if !tokens.has(open, Kind::Open) || tokens.after(open) != list.len() || tokens.starts_query(open + 1) {
+        return None;
+    }
+    let fields = Span::new(open + 1, list.len() - 1);
+    (tokens.parts(fields).count() + open > 1).then(|| tokens.source(fields).into())
+}
+
+/// The part of a query before its `FROM`. Empty for a write, which always runs to its end.
+pub fn select_list(sql: &str) -> String {
+    let mut list = Vec::new();
+    lex(sql, &mut list);
+    let tokens = Tokens { text: sql, list: &list };
+    let end = tokens.find_keyword(tokens.all(), "from").unwrap_or(list.len());
+    if has_returning(tokens) { String::new() } else { tokens.source(Span::new(0, end)).into() }
+}
+
+/// Whether the word is among the tokens of `span`, at any depth.
+pub fn mentions(tokens: Tokens, span: Span, word: &str) -> bool {
+    (span.start..span.end).any(|at| tokens.is(at, word))
+}
+
+/// Whether the statement calls `current_setting` for this setting.
+pub fn reads_setting(tokens: Tokens, name: &str) -> bool {
+    let is_name =
+        |at| tokens.has(at, Kind::String) && tokens.string(at).is_some_and(|it| it.eq_ignore_ascii_case(name));
+    (0..tokens.list.len()).any(|at| tokens.is(at, "current_setting") && is_name(at + 2))
+}
+
+/// Whether the value at `span` is an operand of something that orders text or changes its case.
+pub fn meets_collation(tokens: Tokens, span: Span) -> bool {
+    let is_any = |at: usize, words: &[&str]| {
+        at < tokens.list.len() && words.iter().any(|word| tokens.token(at).eq_ignore_ascii_case(word))
+    };
+    let operators = ["<", "<=", ">", ">=", "~*", "!~*", "between", "ilike"];
+    is_any(span.start.wrapping_sub(1), &operators)
+        || is_any(span.end, &operators)
+        || is_any(span.start.wrapping_sub(2), &["lower", "upper", "initcap", "greatest", "least"])
 }

@@ -12,7 +12,7 @@ mod tests;
 
 pub use ast::*;
 pub use embedded::{
-    CallArgument, call_argument, compile_only, expands_star, function_item_end, has_returning, sql_statements,
-    with_limit,
+    CallArgument, call_argument, compile_only, expands_star, function_item_end, has_returning, may_execute_ddl,
+    meets_collation, mentions, reads_setting, row_fields, select_list, sql_statements, with_limit, without_folding,
 };
 pub use statement::parse_program;
