@@ -9,7 +9,7 @@ use crate::placement::ShardSet;
 use crate::wire::Oid;
 
 /// After this many transactions on one shard, the next is expected to stay on one shard too.
-const TRUSTED_AFTER: i32 = 3;
+const TRUSTED_AFTER: i32 = 30;
 /// After a transaction on several shards, it takes this many more. That bounds the rate of wrong guesses.
 const PENALTY: i32 = 1000;
 

@@ -115,7 +115,7 @@ fn a_row_that_can_be_seen_can_be_found_and_changed() {
         trap.wait();
         assert_eq!(client.number(&format!("SELECT id FROM users WHERE tenant = {tenant}")), id);
         client.start(&format!("DELETE FROM users WHERE {then}"));
-        crate::support::eventually("the delete waits", || site.backends_waiting_for("relation") > 0);
+        assert!(client.stays_silent(std::time::Duration::from_millis(300)), "{tag}");
         drop(trap);
         writer.answer().ok();
         assert_eq!(client.answer().tags, ["DELETE 1"], "{tag}");

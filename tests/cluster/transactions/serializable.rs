@@ -92,11 +92,11 @@ fn a_transaction_that_usually_stays_on_one_shard_still_has_one_snapshot() {
         open_shards()
     };
     assert_eq!(start(&balance(COORDINATOR), 0), 4);
-    assert_eq!(start(&balance(COORDINATOR), 3), 1);
+    assert_eq!(start(&balance(COORDINATOR), 30), 1);
     assert_eq!(client.number(SUM), TOTAL, "nothing has changed on the other shards");
 
     let first = format!("{} AND true", balance(COORDINATOR));
-    for sql in ["COMMIT", BEGIN, &first].repeat(4) {
+    for sql in ["COMMIT", BEGIN, &first].repeat(31) {
         client.ok(sql);
     }
     bank.open_transfer().ok("COMMIT");
