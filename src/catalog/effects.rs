@@ -10,6 +10,7 @@ use super::{Catalog, Function, Placement, SequenceUse, Table};
 use crate::error::SqlError;
 use crate::sql::calls::field_names;
 use crate::sql::ddl::{is_about_old_index_or_type, is_refresh, subjects};
+use crate::sql::plpgsql::reads_setting;
 use crate::sql::search::{boolean_literal, unquoted_words};
 use crate::sql::tree::{Name, Span};
 use crate::sql::{Scan, SettingChange, Tokens, lex, scan};
@@ -129,6 +130,8 @@ pub struct CodeEffects {
     pub unsupported: Option<SqlError>,
     /// The code calls `set_config` with a computed name or scope.
     pub computes_setting: bool,
+    /// The code reads the setting `role`.
+    pub reads_role: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -174,6 +177,7 @@ impl CodeEffects {
         self.handles_duplicates |= other.handles_duplicates;
         self.catches_errors |= other.catches_errors;
         self.computes_setting |= other.computes_setting;
+        self.reads_role |= other.reads_role;
         self.unsupported = self.unsupported.take().or_else(|| other.unsupported.clone());
     }
 }
@@ -387,6 +391,7 @@ impl<'a> Search<'a> {
                 Some(CodeEffects::needs_own_session(&format!("{command} inside a function or a DO block")));
         }
         found.dynamic |= scan.dynamic;
+        found.reads_role |= reads_setting(tokens, "role");
         if scan.writes.iter().any(|name| name.name == "pg_settings") {
             found.settings.insert((CodeEffects::ANY_SETTING.into(), false));
         }

@@ -143,7 +143,7 @@ fn check_call_state(ctx: &StatementCtx<'_>, statement: &Statement) -> Result<()>
     let may_be_raised = ctx.call.is_stable && ctx.txn.isolation() == Isolation::RepeatableRead;
     let what = if calls("statement_timestamp") || calls("current_query") {
         "it calls statement_timestamp or current_query"
-    } else if ctx.call.is_definer && reads_setting(tokens, "role") {
+    } else if ctx.call.is_definer && ctx.names.catalog.effects_of_text(tokens.text).reads_role {
         "it reads the setting \"role\" under SECURITY DEFINER"
     } else if may_be_raised && reads_setting(tokens, "transaction_isolation") {
         "a STABLE function reads the isolation level"

@@ -131,7 +131,9 @@ pub async fn convert(ctx: &mut StatementCtx<'_>, mut datum: Datum, to: &DataType
     if datum.kind == RECORD {
         datum.kind = TEXT;
     }
-    if datum.kind != to.oid && datum.kind != to.base && datum.text.is_some() {
+    // A modifier can change how text is read: in an `interval minute`, '5' is five minutes.
+    let is_read_below = datum.kind == TEXT && to.modified.is_some();
+    if datum.kind != to.oid && datum.kind != to.base && datum.text.is_some() && !is_read_below {
         // A function in PL/pgSQL converts to a composite type only from another row.
         let sql = match (type_sql(ctx, to.base)?, datum.kind == TEXT && is_composite(ctx, to.base)) {
             (name, true) => format!("SELECT CAST($1 AS {name})"),

@@ -245,6 +245,14 @@ SELECT change_role('RESET ROLE');
 -- @error 42501
 SELECT change_role($$SELECT set_config('role', current_user, false)$$);
 
+-- @case what the proxy's way of running code would show is refused
+CREATE FUNCTION acting_as() RETURNS text LANGUAGE sql AS $$SELECT current_setting('role')$$;
+-- @refused
+SELECT change_role('SELECT acting_as()');
+DO $$ DECLARE n int; BEGIN FOR n IN SELECT id FROM orders FOR UPDATE LOOP EXIT; END LOOP; END $$;
+
+DO $$ DECLARE pause interval minute := '5'; BEGIN PERFORM FROM orders; ASSERT pause = '5 min'; END $$;
+
 -- @case a loop may commit unless it reads a write
 DO $$ DECLARE two CURSOR FOR SELECT id FROM orders WHERE id < 3; BEGIN FOR each IN two LOOP COMMIT; END LOOP; END $$;
 -- @error 55000

@@ -8,10 +8,13 @@ use crate::routine::frame::{Variable, VariableId};
 use crate::routine::nested::ResultSet;
 use crate::routine::nested::fetch_all;
 use crate::routine::value::Parameters;
-use crate::routine::value::{Datum, VariableValue};
+use crate::routine::value::{Datum, VariableValue, unsupported};
 use crate::sql::plpgsql::{PlLoop, PlStatement, VariablePath, select_list};
 use crate::statement::StatementCtx;
 use crate::wire::oid::INT4;
+
+/// How many rows PL/pgSQL fetches before the first round of a loop over a query.
+const PREFETCHED: usize = 10;
 
 /// Where a running loop is.
 enum Rounds<'k> {
@@ -53,8 +56,16 @@ impl<'p> Interpreter<'p> {
             }
         };
         self.frame.leave_to(depth);
-        if let Rounds::Cursor { name, .. } = &rounds {
-            self.cursors.close(name)?;
+        match &rounds {
+            Rounds::Cursor { name, .. } => self.cursors.close(name)?,
+            Rounds::Rows { result, next, .. }
+                if !is_write
+                    && result.rows.len() > PREFETCHED.max(*next)
+                    && ctx.names.catalog.effects_of_text(&result.sql).changes =>
+            {
+                return Err(unsupported("a loop ends before it has read the rows that its query locks"));
+            }
+            _ => {}
         }
         if !matches!(kind, PlLoop::While(_)) {
             self.frame.set_bool(self.found, has_run);
