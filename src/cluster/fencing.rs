@@ -9,9 +9,10 @@ use std::time::Instant;
 
 use tokio_postgres::types::Type;
 
-use super::{Cluster, Shard, lock};
+use super::{Cluster, HeldConnections, Shard, lock};
 use crate::backend::Connection;
 use crate::error::Result;
+use crate::placement::ShardSet;
 
 /// `backend_start` tells a backend from a later one with the same process id.
 const REGISTER: &str = "INSERT INTO pgweave.backends SELECT pid, backend_start, $1 FROM pg_stat_get_activity($2) \
@@ -24,6 +25,19 @@ impl Cluster {
     pub async fn register_backend(&self, shard: &Shard, connection: &mut Connection) {
         let recorded = shard.query(REGISTER, &[(&self.proxy, Type::INT4), (&connection.key.pid, Type::INT4)]).await;
         connection.is_registered = recorded.is_ok();
+    }
+
+    /// Other proxies can terminate these if this one freezes. With `is_urgent`, the caller does not queue behind readers.
+    pub async fn connections_for_locks(&self, shards: &ShardSet, is_urgent: bool) -> Result<HeldConnections> {
+        let mut held = HeldConnections(Vec::new());
+        for id in shards.iter() {
+            let mut connection = self.shard(id).own_connection(is_urgent).await?;
+            if !connection.is_registered {
+                self.register_backend(self.shard(id), &mut connection).await;
+            }
+            held.0.push(connection);
+        }
+        Ok(held)
     }
 }
 

@@ -75,7 +75,7 @@ impl GatePass {
         // After a long hold this proxy may have been frozen, and other proxies may have terminated its backends. Only
         // the kernel is sure to know that already.
         let held_for = hold.since.elapsed();
-        hold.connections.iter_mut().try_for_each(|each| match held_for > each.endpoint().timeout {
+        hold.connections.0.iter_mut().try_for_each(|each| match held_for > each.endpoint().timeout {
             true => each.check_socket(),
             false => each.check_alive(),
         })
@@ -118,7 +118,7 @@ async fn take_gates(cluster: &Cluster, shards: &ShardSet) -> Result<GateHold> {
 async fn confirm_index_reads(hold: &mut GateHold, cluster: &Cluster, index_reads: &[IndexRead]) -> Result<bool> {
     for IndexRead { shard, sql, arguments, rows } in index_reads {
         let name = cluster.shard(*shard).name();
-        let Some(connection) = hold.connections.iter_mut().find(|each| each.endpoint().name() == name) else {
+        let Some(connection) = hold.connections.0.iter_mut().find(|each| each.endpoint().name() == name) else {
             return Ok(false);
         };
         connection.run_for(sql, arguments, &Formats::Binary);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use crate::backend::Pooled;
+use super::held::HeldConnections;
 use crate::error::{Result, SqlState};
 use crate::placement::ShardSet;
 use crate::sql::ShardSql;
@@ -27,7 +27,7 @@ pub(super) type SharedHold = OnceCell<Result<Mutex<GateHold>>>;
 
 /// The gate locks of a set of shards, each in a transaction on its own connection.
 pub(super) struct GateHold {
-    pub connections: Vec<Pooled>,
+    pub connections: HeldConnections,
     /// When the locks were requested (`since`), and when all had been granted (`opened`).
     pub since: Instant,
     pub opened: Instant,
@@ -54,20 +54,20 @@ impl GateHolds {
 impl GateHold {
     /// Locks every gate. Returns the name of a shard whose gate could not be locked in time.
     pub async fn lock(&mut self) -> Result<Option<String>> {
-        for connection in &mut self.connections {
+        for connection in &mut self.connections.0 {
             connection.prelude(&BEGIN);
             connection.run(&TRY, &Arguments::default());
             connection.sync();
             connection.flush().await?;
         }
         let mut first_busy = None;
-        for (index, connection) in self.connections.iter_mut().enumerate() {
+        for (index, connection) in self.connections.0.iter_mut().enumerate() {
             if connection.rows().await?.first().and_then(|row| row.text(0)) != Some("t") {
                 first_busy.get_or_insert(index);
             }
         }
         let Some(first_busy) = first_busy else { return Ok(None) };
-        let rest = &mut self.connections[first_busy..];
+        let rest = &mut self.connections.0[first_busy..];
         for connection in rest.iter_mut().skip(1) {
             connection.query("ROLLBACK AND CHAIN");
             connection.flush().await?;

@@ -34,6 +34,7 @@ pub use activity::{Activity, ClientStatus, Interrupt, Link, Yielding};
 pub use commit_order::{CommitOrder, Ticket, Turn};
 pub use gate::{GatePass, IndexRead};
 pub use gid::Gid;
+pub use held::HeldConnections;
 
 pub use install::MUTE_EVENT_TRIGGERS;
 pub use notifications::Subscription;

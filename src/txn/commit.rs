@@ -163,7 +163,7 @@ async fn commit_in_two_phases(
         GateLocks { unlocked: prepared.iter().chain(gates_coordinator.then_some(coordinator)).collect(), validated };
     let preparing = async {
         prepare_on_shards(txn, &gid, coordinator, &prepared, &mut gates).await?;
-        sentinels.iter_mut().try_for_each(|sentinel| sentinel.check_alive())?;
+        sentinels.0.iter_mut().try_for_each(|sentinel| sentinel.check_alive())?;
         start_commit(txn, coordinator).await
     };
     let turn = match preparing.await.map_err(|error| txn.activity.explain(error)) {

@@ -7,8 +7,7 @@
 use std::sync::LazyLock;
 
 use super::transaction::{Transaction, TxnBlock};
-use crate::backend::Pooled;
-use crate::cluster::Ticket;
+use crate::cluster::{HeldConnections, Ticket};
 use crate::error::{Result, Retry, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::ShardSql;
@@ -69,7 +68,7 @@ pub fn shards_to_validate(txn: &Transaction) -> ShardSet {
 
 /// On each shard, opens a transaction that has read `pgweave.pivots`. It conflicts with [`BECOME_PIVOT`], which writes
 /// that table, for as long as the result is kept.
-pub async fn open_sentinels(txn: &Transaction, shards: &ShardSet) -> Result<Vec<Pooled>> {
+pub async fn open_sentinels(txn: &Transaction, shards: &ShardSet) -> Result<HeldConnections> {
     if !shards.is_empty() && txn.is_read_only() {
         // Postgres would not let it write `pgweave.pivots`.
         let reason = "a SERIALIZABLE transaction on several shards cannot become read-only after it has written";
@@ -77,11 +76,11 @@ pub async fn open_sentinels(txn: &Transaction, shards: &ShardSet) -> Result<Vec<
     }
     let opening = async {
         let mut sentinels = txn.cluster.connections_for_locks(shards, true).await?;
-        for connection in sentinels.iter_mut() {
+        for connection in &mut sentinels.0 {
             connection.query("BEGIN ISOLATION LEVEL SERIALIZABLE READ WRITE; SELECT FROM pgweave.pivots LIMIT 1");
             connection.flush().await?;
         }
-        for connection in sentinels.iter_mut() {
+        for connection in &mut sentinels.0 {
             connection.finish().await?;
         }
         Ok(sentinels)

@@ -20,6 +20,20 @@ fn total(answer: Answer) -> i64 {
 }
 
 #[test]
+fn readers_reuse_the_connections_that_hold_the_gates() {
+    needs_pgweave!();
+    let bank = Bank::new(Options::default());
+    let mut client = bank.client();
+    let sessions = || -> i64 {
+        let counts = bank.on_each_shard("SELECT sessions FROM pg_stat_database WHERE datname = current_database()");
+        counts.concat().iter().map(|count| count.parse::<i64>().unwrap()).sum()
+    };
+    let before = sessions();
+    (0..100).for_each(|_| assert_eq!(client.number(SUM), TOTAL));
+    assert!(sessions() - before < 100);
+}
+
+#[test]
 fn a_reader_does_not_see_a_commit_that_has_reached_only_some_shards() {
     needs_pgweave!();
     let mut bank = Bank::with_relays(1, "");
