@@ -14,6 +14,7 @@ mod graph;
 mod implicit;
 mod indexes;
 mod key_filter;
+mod locality;
 mod locks;
 mod names;
 mod query;
@@ -27,6 +28,7 @@ pub use delegation::{DelegatedCall, distributed_function, groups_used, sole_call
 pub use effects::{PLACEMENT_CALLS, StatementEffects, StatusView};
 pub use graph::{BlockId, ColumnGraph, OutputColumn, Reference, Source, SourceId, SourceKind, VarId};
 pub use key_filter::{IndexLookup, KeyFilter, KeyList, RangeLimit, Term, TermValue};
+pub use locality::{expression_stays_on_shard, trigger_stays_on_shard};
 pub use locks::{ROW_ID, row_id_sql};
 pub use names::{Names, Overload, Temporary};
 pub use resolver::Calls;

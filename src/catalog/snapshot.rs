@@ -77,6 +77,12 @@ pub struct StoredRelation {
     pub policy_functions: Vec<String>,
     /// The functions used by its check constraints, its columns' domains and its triggers' `WHEN` conditions.
     pub check_functions: Vec<String>,
+    /// The row security policies, whether or not `row_security` is on.
+    #[serde(default)]
+    pub policies: Vec<Policy>,
+    /// The check constraints that call a function or an operator of the user's.
+    #[serde(default)]
+    pub checks: Vec<CheckConstraint>,
     /// A view's query, with every name qualified.
     pub definition: Option<String>,
     pub security_invoker: bool,
@@ -233,10 +239,38 @@ impl ForeignKey {
     }
 }
 
+/// Its expressions are as `pg_get_expr` prints them, with every name qualified.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    pub name: String,
+    /// `pg_policy.polcmd`: `r`, `a`, `w`, `d`, or `*` for all commands.
+    pub command: char,
+    pub using: Option<String>,
+    pub with_check: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckConstraint {
+    pub name: String,
+    pub expression: String,
+}
+
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trigger {
     pub name: String,
     pub function: String,
+    #[serde(default)]
+    pub function_schema: Option<String>,
+    #[serde(default)]
+    pub arguments: Vec<String>,
+    /// The condition after `WHEN`.
+    #[serde(default)]
+    pub condition: Option<String>,
+    /// The names after `REFERENCING OLD TABLE` and `NEW TABLE`.
+    #[serde(default)]
+    pub old_table: Option<String>,
+    #[serde(default)]
+    pub new_table: Option<String>,
     pub for_each_row: bool,
     pub before: bool,
     /// `pg_trigger.tgtype`.
@@ -268,6 +302,31 @@ pub struct Function {
     pub language: String,
     /// The body, preceded by the arguments' defaults. For an aggregate, calls of its support functions.
     pub source: String,
+    /// Empty for a function in C.
+    #[serde(default)]
+    pub parameters: Vec<FunctionParameter>,
+    /// How many of the last input parameters have defaults.
+    #[serde(default)]
+    pub defaults: usize,
+    /// The value of the clause `SET search_path`.
+    #[serde(default)]
+    pub search_path: Option<String>,
+    #[serde(default)]
+    pub immutable: bool,
+    #[serde(default)]
+    pub is_procedure: bool,
+    /// The extension that the function belongs to.
+    #[serde(default)]
+    pub extension: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct FunctionParameter {
+    pub name: String,
+    /// As in `pg_proc.proargmodes`.
+    pub mode: char,
+    /// The type's OID, or for a domain, the OID of its base type. 0 for a domain with a modifier.
+    pub base_type: Oid,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

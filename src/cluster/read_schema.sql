@@ -94,6 +94,19 @@ FROM rtrim(pg_get_viewdef(relation), ';') query,
     concat($re$('(?:[^']|'')*')::((?:[\w.]|"[^"]+")+(?: [a-z]+)*(?:\([\d,]+\))?)$re$) mark
 $$;
 
+CREATE OR REPLACE FUNCTION pgweave.trigger_arguments(packed bytea) RETURNS text[] LANGUAGE sql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+SELECT ARRAY(SELECT convert_from(decode(argument[1], 'hex'), getdatabaseencoding())
+    FROM regexp_matches(encode(packed, 'hex'), '((?:[1-9a-f].|0[^0])*)00', 'g') argument)
+$$;
+
+-- pg_get_expr cannot print a condition that uses both OLD and NEW.
+CREATE OR REPLACE FUNCTION pgweave.trigger_condition(own oid) RETURNS text LANGUAGE sql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+SELECT (regexp_match(pg_get_triggerdef(own),
+    $re$^(?:[^"']|"[^"]*")* FOR EACH \w+ WHEN (\((?:[^"']|"[^"]*"|'[^']*')*\)) EXECUTE FUNCTION $re$))[1]
+$$;
+
 -- The output settings are fixed, because the defaults and view definitions read here run later under any client's
 -- settings.
 CREATE OR REPLACE FUNCTION pgweave.read_schema() RETURNS json LANGUAGE sql STABLE
@@ -188,7 +201,11 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
             FILTER (WHERE tgname ~ '^ pgweave_(index|guard_1_)' AND tgenabled = 'A' AND prosecdef) AS upkeep,
         json_agg(json_build_object(
             'name', tgname, 'function', proname, 'for_each_row', tgtype & 1 > 0, 'before', tgtype & 2 > 0,
-            'events', tgtype, 'enabled', tgenabled IN ('O', 'A'), 'deferrable', tgdeferrable) ORDER BY t.oid)
+            'events', tgtype, 'enabled', tgenabled IN ('O', 'A'), 'deferrable', tgdeferrable,
+            'function_schema', (SELECT nspname FROM pg_namespace WHERE oid = pronamespace),
+            'arguments', CASE WHEN tgnargs > 0 THEN pgweave.trigger_arguments(tgargs) ELSE '{}' END,
+            'condition', CASE WHEN tgqual IS NOT NULL THEN pgweave.trigger_condition(t.oid) END,
+            'old_table', tgoldtable, 'new_table', tgnewtable) ORDER BY t.oid)
         FILTER (WHERE NOT tgisinternal AND pronamespace <> 'pgweave'::regnamespace) AS list
     FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid GROUP BY 1
 ), uses AS (
@@ -223,6 +240,13 @@ SELECT json_build_object(
         'policy_relations', coalesce(CASE WHEN relrowsecurity THEN policy_relations END, '{}'),
         'policy_functions', coalesce(CASE WHEN relrowsecurity THEN policy_functions END, '{}'),
         'check_functions', coalesce(check_functions, '{}'),
+        'policies', ARRAY(SELECT json_build_object('name', polname, 'command', polcmd,
+            'using', pg_get_expr(polqual, polrelid), 'with_check', pg_get_expr(polwithcheck, polrelid))
+            FROM pg_policy WHERE polrelid = r.oid ORDER BY polname),
+        'checks', ARRAY(SELECT json_build_object('name', conname, 'expression', pg_get_expr(conbin, conrelid))
+            FROM pg_constraint k WHERE check_functions IS NOT NULL AND conrelid = r.oid AND contype = 'c' AND EXISTS (
+                SELECT FROM pg_depend WHERE classid = k.tableoid AND objid = k.oid
+                    AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass)) ORDER BY conname),
         'definition', CASE WHEN relkind IN ('v', 'm') THEN pgweave.view_query(r.oid) END,
         'security_invoker', EXISTS (SELECT FROM pg_options_to_table(reloptions)
             WHERE CASE WHEN option_name = 'security_invoker' THEN option_value::boolean END),
@@ -235,17 +259,29 @@ SELECT json_build_object(
     'bytewise', (SELECT datlocprovider = 'c' AND datcollate IN ('C', 'POSIX') FROM pg_database WHERE datname = current_database()),
     'functions', (SELECT json_agg(json_build_object(
         'schema', schema, 'name', proname, 'volatile', volatile, 'aggregate', aggregate, 'takes_row', takes_row,
-        'language', language, 'source', source)
-        ORDER BY schema, proname, source, language, volatile, aggregate, takes_row) FROM (
+        'language', language, 'source', source, 'parameters', parameters, 'defaults', defaults, 'search_path', search_path,
+        'immutable', immutable, 'is_procedure', is_procedure, 'extension', extension)
+        ORDER BY schema, proname, source, language, volatile, aggregate, takes_row, own) FROM (
         SELECT s.name AS schema, proname, provolatile = 'v' AS volatile, prokind = 'a' AS aggregate,
             pronargs - pronargdefaults < 2 AND proargtypes[0] IN (SELECT oid FROM pg_type WHERE typtype IN ('c', 'p')) IS TRUE AS takes_row,
             CASE WHEN prokind = 'a' THEN 'sql' ELSE lanname END AS language,
             CASE WHEN prokind = 'a' THEN (SELECT format('SELECT %s(), %s()', aggtransfn, aggfinalfn) FROM pg_aggregate WHERE aggfnoid = p.oid)
                  WHEN lanname IN ('sql', 'plpgsql') THEN concat('SELECT ' || pg_get_expr(proargdefaults, 0) || ';',
-                     coalesce(pg_get_function_sqlbody(p.oid), prosrc)) ELSE '' END AS source
+                     coalesce(pg_get_function_sqlbody(p.oid), prosrc)) ELSE '' END AS source,
+            (SELECT coalesce(jsonb_agg(jsonb_build_object('name', coalesce(proargnames[n], ''), 'mode', coalesce(proargmodes[n], 'i'),
+                    'base_type', CASE WHEN d.typmod <> -1 THEN 0 ELSE coalesce(d.base, kind)::bigint END) ORDER BY n), '[]')
+                FROM unnest(coalesce(proallargtypes, proargtypes::oid[])) WITH ORDINALITY a (kind, n)
+                LEFT JOIN domains d ON d.oid = kind AND d.base NOT IN (SELECT oid FROM domains)
+                WHERE lanname NOT IN ('c', 'internal')) AS parameters,
+            pronargdefaults AS defaults,
+            (SELECT substr(setting, 13) FROM unnest(proconfig) setting WHERE setting ^@ 'search_path=') AS search_path,
+            provolatile = 'i' AS immutable, prokind = 'p' AS is_procedure,
+            (SELECT extname FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
+                WHERE classid = p.tableoid AND objid = p.oid AND deptype = 'e') AS extension, p.oid AS own
         FROM pg_proc p JOIN pgweave.user_schemas() s ON s.oid = pronamespace JOIN pg_language l ON l.oid = prolang
         UNION ALL
-        SELECT DISTINCT 'pg_catalog'::name, proname, provolatile = 'v', prokind = 'a', false, 'internal'::name, ''
+        SELECT DISTINCT 'pg_catalog'::name, proname, provolatile = 'v', prokind = 'a', false, 'internal'::name, '',
+            '[]'::jsonb, 0, NULL, false, false, NULL::name, 0::oid
         FROM pg_proc WHERE pronamespace = 'pg_catalog'::regnamespace AND (provolatile = 'v' OR prokind = 'a')
             AND proname <> 'current_query') functions),
     'types', (SELECT json_agg(json_build_object(
