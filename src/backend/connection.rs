@@ -28,6 +28,9 @@ const UNREAD_NOTICES: usize = 4 << 20;
 /// The SQLSTATE field of the notice by which `pgweave.expect_entries()` says that global index changes are queued.
 const ENTRIES_NOTED: &[u8] = b"\0CPW002\0";
 
+/// Likewise for `pgweave.expect_trigger_events()`.
+const TRIGGER_EVENTS_NOTED: &[u8] = b"\0CPW021\0";
+
 /// The routine field of the warning that a commit has stopped waiting for its synchronous standbys.
 const STANDBY_WAIT_ENDED: &[u8] = b"\0RSyncRepWaitForLSN\0";
 
@@ -53,6 +56,8 @@ pub struct Connection {
     pub(super) generation: usize,
     /// A statement has queued changes to a global index on the shard, and the proxy has not yet fetched them.
     pub has_entries: bool,
+    /// Likewise for the events of triggers that the proxy fires.
+    pub has_trigger_events: bool,
     /// A commit was reported as done, though a synchronous standby may lack it. Postgres only warns when that wait is
     /// cancelled.
     pub is_unreplicated: bool,
@@ -119,6 +124,7 @@ impl Connection {
             broken: false,
             generation: 0,
             has_entries: false,
+            has_trigger_events: false,
             is_unreplicated: false,
             is_registered: false,
             meter: None,
@@ -373,7 +379,7 @@ impl Connection {
             && self.input.peek().is_some_and(|(kind, _)| kind == b'N')
             && let Ok(Some(_)) = self.input.take()
         {
-            self.has_entries = true;
+            (self.has_entries, self.has_trigger_events) = (true, true);
         }
         Poll::Ready(Ok(()))
     }
@@ -403,6 +409,9 @@ impl Connection {
                 b'1' => self.prepared.confirm(),
                 b'3' | b'S' => {}
                 b'N' if memchr::memmem::find(frame.body(), ENTRIES_NOTED).is_some() => self.has_entries = true,
+                b'N' if memchr::memmem::find(frame.body(), TRIGGER_EVENTS_NOTED).is_some() => {
+                    self.has_trigger_events = true
+                }
                 b'N' if memchr::memmem::find(frame.body(), STANDBY_WAIT_ENDED).is_some() => {
                     self.is_unreplicated = true;
                     return Ok(Some(frame));

@@ -278,6 +278,15 @@ pub struct Trigger {
     pub enabled: bool,
     #[serde(default)]
     pub deferrable: bool,
+    /// The columns of `UPDATE OF`.
+    #[serde(default)]
+    pub columns: Vec<String>,
+    /// `ENABLE ALWAYS`.
+    #[serde(default)]
+    pub is_always: bool,
+    /// The proxy fires the trigger. On the shards, its function only queues the event.
+    #[serde(default)]
+    pub is_lifted: bool,
 }
 
 impl Trigger {
@@ -285,6 +294,24 @@ impl Trigger {
     pub const DELETE: u16 = 8;
     pub const UPDATE: u16 = 16;
     pub const TRUNCATE: u16 = 32;
+    const INSTEAD: u16 = 64;
+
+    pub fn is_instead(&self) -> bool {
+        self.events & Self::INSTEAD != 0
+    }
+
+    pub fn is_before_row(&self) -> bool {
+        self.before && self.for_each_row
+    }
+
+    pub fn has_transition_tables(&self) -> bool {
+        self.old_table.is_some() || self.new_table.is_some()
+    }
+
+    /// Whether a shard runs the trigger's own code on this event.
+    pub fn fires_on_shard(&self, event: u16) -> bool {
+        self.fires_on(event) && !self.is_lifted
+    }
 
     pub fn fires_on(&self, event: u16) -> bool {
         self.enabled && self.events & event != 0

@@ -13,8 +13,11 @@ pub const OLDEST_FORMAT: i32 = 3;
 pub const FORMAT: i32 = OLDEST_FORMAT + MIGRATIONS.len() as i32;
 const TABLES: &str = include_str!("tables.sql");
 /// One entry for each format after the oldest: a script to run before the functions are replaced, and one to run after.
-const MIGRATIONS: [(&str, &str); 2] =
-    [(include_str!("tables_4.sql"), include_str!("tables_4_after.sql")), (include_str!("tables_5.sql"), "")];
+const MIGRATIONS: [(&str, &str); 3] = [
+    (include_str!("tables_4.sql"), include_str!("tables_4_after.sql")),
+    (include_str!("tables_5.sql"), ""),
+    (include_str!("tables_6.sql"), ""),
+];
 const FUNCTIONS: &str = concat!(
     include_str!("functions.sql"),
     include_str!("commit.sql"),
@@ -23,6 +26,8 @@ const FUNCTIONS: &str = concat!(
     include_str!("../integrity/guard.sql"),
     include_str!("../integrity/row_locks.sql"),
     include_str!("../index/indexes.sql"),
+    include_str!("../routine/sources.sql"),
+    include_str!("../routine/trigger/triggers.sql"),
     include_str!("read_schema.sql"),
     include_str!("../status/views.sql"),
     include_str!("../moves/moves.sql"),

@@ -1,4 +1,5 @@
--- How a SERIALIZABLE transaction finds its own rows in the queue tables (`entries`, `changes` and `strays`).
+-- How a SERIALIZABLE transaction finds its own rows in the queue tables (`entries`, `changes`, `strays` and
+-- `trigger_events`).
 --
 -- An index scan takes a predicate lock on each index page that it reads, so every other transaction that queues a row
 -- would be in read-write conflict with this one. Fetching one's own row by its ctid takes no predicate lock. So such a

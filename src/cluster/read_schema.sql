@@ -205,7 +205,11 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
             'function_schema', (SELECT nspname FROM pg_namespace WHERE oid = pronamespace),
             'arguments', CASE WHEN tgnargs > 0 THEN pgweave.trigger_arguments(tgargs) ELSE '{}' END,
             'condition', CASE WHEN tgqual IS NOT NULL THEN pgweave.trigger_condition(t.oid) END,
-            'old_table', tgoldtable, 'new_table', tgnewtable) ORDER BY t.oid)
+            'old_table', tgoldtable, 'new_table', tgnewtable, 'is_always', tgenabled = 'A',
+            'columns', CASE WHEN cardinality(tgattr) > 0 THEN pgweave.column_names(tgrelid, tgattr) ELSE '{}' END,
+            'is_lifted', CASE WHEN tgenabled = 'O' AND strpos(prosrc, 'pgweave.trigger_key(') > 0 THEN (
+                SELECT strpos(prosrc, '"' || pgweave.trigger_key(nspname, relname, tgname) || '"') > 0
+                FROM pg_class c JOIN pg_namespace s ON s.oid = relnamespace WHERE c.oid = tgrelid) ELSE false END) ORDER BY t.oid)
         FILTER (WHERE NOT tgisinternal AND pronamespace <> 'pgweave'::regnamespace) AS list
     FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid GROUP BY 1
 ), uses AS (
@@ -267,7 +271,7 @@ SELECT json_build_object(
             CASE WHEN prokind = 'a' THEN 'sql' ELSE lanname END AS language,
             CASE WHEN prokind = 'a' THEN (SELECT format('SELECT %s(), %s()', aggtransfn, aggfinalfn) FROM pg_aggregate WHERE aggfnoid = p.oid)
                  WHEN lanname IN ('sql', 'plpgsql') THEN concat('SELECT ' || pg_get_expr(proargdefaults, 0) || ';',
-                     coalesce(pg_get_function_sqlbody(p.oid), prosrc)) ELSE '' END AS source,
+                     coalesce(pg_get_function_sqlbody(p.oid), pgweave.prosrc(prosrc))) ELSE '' END AS source,
             (SELECT coalesce(jsonb_agg(jsonb_build_object('name', coalesce(proargnames[n], ''), 'mode', coalesce(proargmodes[n], 'i'),
                     'base_type', CASE WHEN d.typmod <> -1 THEN 0 ELSE coalesce(d.base, kind)::bigint END) ORDER BY n), '[]')
                 FROM unnest(coalesce(proallargtypes, proargtypes::oid[])) WITH ORDINALITY a (kind, n)

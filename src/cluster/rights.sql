@@ -19,7 +19,8 @@ WITH relations AS (
   UNION ALL
     SELECT 'TABLE ' || r.oid::regclass, format('(%I)', attname), relowner, attacl, 'c',
         CASE WHEN relname = 'entries' AND attname IN ('index', 'logged', 'change', 'rows')
-               OR relname = 'strays' AND attname IN ('relation', 'content', 'place', 'born') THEN '{INSERT}' ELSE '{}' END::text[], false
+               OR relname = 'strays' AND attname IN ('relation', 'content', 'place', 'born')
+               OR relname = 'trigger_events' AND attname IN ('relation', 'trigger', 'operation', 'is_transition', 'old', 'new') THEN '{INSERT}' ELSE '{}' END::text[], false
     FROM relations r JOIN pg_attribute ON attrelid = r.oid WHERE attnum > 0 AND NOT attisdropped
   UNION ALL
     -- A trigger fires without the right to execute its function.

@@ -14,8 +14,11 @@ use crate::sql::{SettingChange, Tokens, quote_name, scan};
 const ALIAS: &str = "pgweave_veil";
 const SCHEMA: &str = "'pgweave'::pg_catalog.regnamespace";
 
-/// Functions that read a backend's state. Schema `pgweave` has a replacement for each.
-const SESSION_FUNCTIONS: [&str; 3] = ["currval", "lastval", "pg_listening_channels"];
+/// Functions that read a backend's state, or show code that pgweave has added. Schema `pgweave` has a replacement for each.
+const REPLACED_FUNCTIONS: [&str; 4] = ["currval", "lastval", "pg_listening_channels", "pg_get_functiondef"];
+
+/// The columns that hold a function's body, by catalog. Schema `pgweave` has a function with the name of each.
+const SOURCE_COLUMNS: [(&str, &str); 2] = [("pg_proc", "prosrc"), ("routines", "routine_definition")];
 
 /// The columns of `information_schema.triggers`. `action_order` is recomputed, since Postgres counts pgweave's triggers
 /// too.
@@ -29,7 +32,8 @@ pub struct CatalogFilter(Vec<(Span, String)>);
 
 impl CatalogFilter {
     pub(super) fn find(catalog: &Catalog, tokens: Tokens, graph: &ColumnGraph) -> Option<Self> {
-        let mut edits = replace_session_calls(catalog, tokens);
+        let mut edits = replace_calls(catalog, tokens);
+        edits.extend(restore_sources(tokens, graph));
         for (id, source) in graph.sources.iter().enumerate() {
             let (SourceKind::Unknown(name), Some(mention)) = (&source.kind, source.mention) else { continue };
             let (start, end) = (mention.span.start + usize::from(mention.whole_query), mention.span.end);
@@ -64,14 +68,30 @@ impl CatalogFilter {
     }
 }
 
-fn replace_session_calls(catalog: &Catalog, tokens: Tokens) -> Vec<(Span, String)> {
+/// Shows each function's body without the code that pgweave has added to it.
+fn restore_sources(tokens: Tokens, graph: &ColumnGraph) -> Vec<(Span, String)> {
+    let is_read = |catalog: &str| {
+        graph.sources.iter().any(|source| matches!(&source.kind, SourceKind::Unknown(name) if name.name == catalog))
+    };
+    let restore = |each: &Reference| {
+        let name = tokens.name(each.span.end - 1).filter(|_| !each.star && each.var.is_none())?;
+        let is_source = SOURCE_COLUMNS.iter().any(|&(catalog, column)| column == name && is_read(catalog));
+        let is_restored = each.span.start > 1
+            && tokens.name(each.span.start - 2).as_ref() == Some(&name)
+            && tokens.token(each.span.start - 1) == "(";
+        (is_source && !is_restored).then(|| (each.span, format!("pgweave.{name}({})", tokens.source(each.span))))
+    };
+    graph.references.iter().filter_map(restore).collect()
+}
+
+fn replace_calls(catalog: &Catalog, tokens: Tokens) -> Vec<(Span, String)> {
     let is_computed = |change: &SettingChange| match *change {
         SettingChange::Call { name, local } => !is_plain_set_config(tokens, name, local),
         SettingChange::Statement { .. } => false,
     };
     let sets = catalog_calls(tokens, "set_config").next().is_some() && scan(tokens).settings.iter().any(is_computed);
     let mut edits = Vec::new();
-    for name in SESSION_FUNCTIONS.into_iter().chain(sets.then_some("set_config")) {
+    for name in REPLACED_FUNCTIONS.into_iter().chain(sets.then_some("set_config")) {
         let has_namesake = || {
             catalog.functions(&Name { schema: None, name: name.into() }).any(|function| function.schema != "pg_catalog")
         };

@@ -31,6 +31,7 @@ pub mod spelling;
 mod tests;
 mod tokens;
 pub mod tree;
+pub mod trigger_body;
 mod types;
 mod walk;
 

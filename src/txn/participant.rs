@@ -40,6 +40,7 @@ pub enum Queue {
     Changes,
     Entries,
     MovedRows,
+    TriggerEvents,
 }
 
 /// The part of the transaction's state that one shard already has.
@@ -49,13 +50,13 @@ pub struct Applied {
     /// How many of the transaction's `SET CONSTRAINTS` commands the shard has run.
     pub constraints: usize,
     /// For each [`Queue`], the position of the last row that the proxy has read. A rollback restores the positions too.
-    pub taken: [i64; 3],
+    pub taken: [i64; 4],
 }
 
 impl Participant {
     /// `settings` are those that the connection already has.
     pub fn new(shard: ShardId, connection: Pooled, is_borrowed: bool, settings: Arc<Settings>) -> Self {
-        let (applied, saved) = (Applied { settings, constraints: 0, taken: [0; 3] }, Vec::new());
+        let (applied, saved) = (Applied { settings, constraints: 0, taken: [0; 4] }, Vec::new());
         Self {
             shard,
             connection,

@@ -226,6 +226,15 @@ impl Transaction {
         noted.collect()
     }
 
+    /// The shards that have reported queued trigger events since the last call.
+    pub fn take_shards_with_trigger_events(&mut self) -> ShardSet {
+        let noted = self.participants.iter_mut().filter_map(|participant| {
+            let has_events = std::mem::take(&mut participant.connection.has_trigger_events);
+            (has_events && participant.begun).then_some(participant.shard)
+        });
+        noted.collect()
+    }
+
     /// Throws away the answers that are still to come.
     pub async fn drain(&mut self) -> Result<()> {
         for participant in &mut self.participants {

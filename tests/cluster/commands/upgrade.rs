@@ -31,6 +31,11 @@ fn format_4_opens_with_its_commits_and_its_move_unfinished() {
     open_fixture(4);
 }
 
+#[test]
+fn format_5_opens_with_its_commits_and_its_move_unfinished() {
+    open_fixture(5);
+}
+
 fn open_fixture(format: u32) {
     needs_pgweave!();
     let mut site = Site::unstarted(Options::default());

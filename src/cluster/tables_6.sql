@@ -1,0 +1,15 @@
+-- Migrates format 5 to format 6, under the same conditions as `tables_4.sql`.
+
+-- What the running statement has left for the triggers that the proxy fires. See routine/trigger/triggers.sql. Any role
+-- can insert a row with a `trigger`, whose code then runs with the rights of the row's `author`.
+CREATE UNLOGGED TABLE pgweave.trigger_events (
+    xid xid8 NOT NULL DEFAULT pg_catalog.pg_current_xact_id(),
+    position bigint DEFAULT pg_catalog.set_config('pgweave.position',
+        (coalesce(nullif(pg_catalog.current_setting('pgweave.position', true), ''), '0')::bigint + 1)::text, true)::bigint,
+    author name NOT NULL DEFAULT current_user, depth int NOT NULL DEFAULT pg_catalog.pg_trigger_depth(),
+    is_intercepted boolean NOT NULL DEFAULT false, is_transition boolean NOT NULL DEFAULT false,
+    relation oid NOT NULL, trigger name, operation text NOT NULL, old text, new text, place tid, source_row text,
+    PRIMARY KEY (xid, position));
+
+-- The row that the proxy is about to write, having fired its BEFORE triggers.
+CREATE UNLOGGED TABLE pgweave.approved_rows (xid xid8 NOT NULL, relation oid NOT NULL, operation text NOT NULL, place tid, content text);
