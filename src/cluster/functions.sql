@@ -40,17 +40,41 @@ BEGIN
     RETURN true;
 END $$;
 
+CREATE OR REPLACE FUNCTION pgweave.raise_error(code text, message text, detail text, hint text, schema text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF schema OPERATOR(pg_catalog.<>) '' THEN
+        RAISE USING ERRCODE = code, MESSAGE = message, DETAIL = detail, HINT = hint, SCHEMA = schema;
+    ELSIF detail OPERATOR(pg_catalog.=) '' AND hint OPERATOR(pg_catalog.=) '' THEN
+        RAISE USING ERRCODE = code, MESSAGE = message;
+    ELSIF detail OPERATOR(pg_catalog.=) '' THEN
+        RAISE USING ERRCODE = code, MESSAGE = message, HINT = hint;
+    ELSIF hint OPERATOR(pg_catalog.=) '' THEN
+        RAISE USING ERRCODE = code, MESSAGE = message, DETAIL = detail;
+    END IF;
+    RAISE USING ERRCODE = code, MESSAGE = message, DETAIL = detail, HINT = hint;
+END $$;
+
 -- Opens the cursor `pgweave.cursor` for the query in `pgweave.query`, if there is one. A stable function has the snapshot
--- of its caller, so a portal that calls this for each row lends its snapshot to later queries.
+-- of its caller, so a portal that calls this for each row lends its snapshot to later queries. An error would end that
+-- portal, so it is put off until the cursor is read.
 CREATE OR REPLACE FUNCTION pgweave.open_cursor() RETURNS void LANGUAGE plpgsql STABLE SET cursor_tuple_fraction = 1 AS $$
 DECLARE
     opened pg_catalog.refcursor := pg_catalog.current_setting('pgweave.cursor', true);
     query pg_catalog.text := pg_catalog.current_setting('pgweave.query', true);
+    detail pg_catalog.text;
+    hint pg_catalog.text;
+    schema pg_catalog.text;
 BEGIN
     PERFORM pg_catalog.set_config('pgweave.snapshot', pg_catalog.pg_current_snapshot()::pg_catalog.text, true),
         pg_catalog.set_config('pgweave.query', '', true);
     IF query <> '' THEN
-        OPEN opened NO SCROLL FOR EXECUTE query;
+        BEGIN
+            OPEN opened NO SCROLL FOR EXECUTE query;
+        EXCEPTION WHEN OTHERS THEN
+            GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT, schema = SCHEMA_NAME;
+            OPEN opened NO SCROLL FOR SELECT pgweave.raise_error(SQLSTATE, SQLERRM, detail, hint, schema);
+        END;
     END IF;
 END $$;
 

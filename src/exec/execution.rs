@@ -26,8 +26,11 @@ impl<'a> Execution<'a> {
     }
 
     pub fn choose(&self, ctx: &StatementCtx<'_>, delivery: Delivery) -> Result<Choice<'a>> {
-        let txn = &PlannerView(ctx.txn);
-        choose(self.route, Facts { names: ctx.names.resolver(), values: self.values(ctx), txn, delivery })
+        let (txn, shares_snapshot) = (&PlannerView(ctx.txn), ctx.call.snapshot.is_some());
+        choose(
+            self.route,
+            Facts { names: ctx.names.resolver(), values: self.values(ctx), txn, delivery, shares_snapshot },
+        )
     }
 
     /// Discards the index lookups, so that the statement goes on as if no global index had been read.

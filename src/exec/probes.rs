@@ -8,9 +8,9 @@ use super::execution::Execution;
 use crate::catalog::Table;
 use crate::error::{Result, SqlError, SqlState};
 use crate::plan::{Answer, Delivery, Distribute, DistributedPlan, Need, Plan, Planning, Probe};
-use crate::sql::Tokens;
 use crate::sql::command::Isolation;
 use crate::sql::search::first_parameter;
+use crate::sql::{ShardSql, Tokens};
 use crate::statement::{
     Statement, StatementCtx, StatementSource, ask_any, can_read, describe_statement, describe_text, resolve_statement,
 };
@@ -32,9 +32,13 @@ pub async fn plan_across_shards<'a>(
     let statement = resolve_statement(ctx, query.source).await?;
     // `EXPLAIN ANALYZE` counts the run, and not the planning.
     let meters = ctx.txn.stop_meters();
-    let planned = match delivery.home_prefix() {
-        None => cached_plan(ctx, &statement, how.stepwise, query.request.arguments).await,
-        prefix => make_plan(ctx, &statement, how.stepwise, prefix, query.request.arguments).await,
+    let planned = match (how.whole_on, delivery.home_prefix()) {
+        (Some(shard), _) => describe_statement(ctx, &statement).await.map(|description| {
+            let sql = ShardSql::once(&statement.with_shared_clock().sql.text, description.parameters.clone());
+            Arc::new(DistributedPlan::whole_read(sql, shard, description))
+        }),
+        (None, None) => cached_plan(ctx, &statement, how.stepwise, query.request.arguments).await,
+        (None, prefix) => make_plan(ctx, &statement, how.stepwise, prefix, query.request.arguments).await,
     };
     meters.into_iter().for_each(|meters| ctx.txn.start_meters(meters));
     let plan = how.into_plan(planned)?;

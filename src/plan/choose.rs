@@ -25,6 +25,8 @@ pub struct Facts<'a> {
     pub values: QueryValues<'a>,
     pub txn: &'a dyn TransactionFacts,
     pub delivery: Delivery<'a>,
+    /// The statement must read under an earlier snapshot, which only a distributed plan can.
+    pub shares_snapshot: bool,
 }
 
 /// What the planner may ask about the client's transaction.
@@ -77,6 +79,8 @@ pub enum Choice<'a> {
 pub struct Distribute<'a> {
     /// See [`super::Planning::new`].
     pub stepwise: bool,
+    /// The shard that can run the whole query, so that it needs no planning.
+    pub whole_on: Option<ShardId>,
     upsert: Option<&'a Upsert>,
     /// The shard that runs the statement as it is, if the planner refuses it.
     fallback: Option<ShardId>,
@@ -92,7 +96,7 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
     // SERIALIZABLE must read the other shards anyway, to conflict with a row that appears there.
     let trusts_lookups = || txn.has_snapshots() && txn.isolation() != Isolation::Serializable;
     let certain_shard = sole.as_ref().ok().copied().flatten().filter(|_| pruning.found.is_empty() || trusts_lookups());
-    let may_prune = certain_shard.is_none() && !matches!(delivery, Delivery::Proxy { .. });
+    let may_prune = certain_shard.is_none() && !matches!(delivery, Delivery::Proxy { .. }) && !facts.shares_snapshot;
 
     for strategy in &route.strategies {
         let plan = match strategy {
@@ -171,7 +175,7 @@ fn change_schema<'a>(change: SchemaChange, delivery: Delivery) -> Result<Plan<'a
 }
 
 fn may_point_read(facts: Facts) -> bool {
-    facts.delivery == Delivery::Client { is_paged: false } && facts.txn.is_lone()
+    facts.delivery == Delivery::Client { is_paged: false } && facts.txn.is_lone() && !facts.shares_snapshot
 }
 
 fn may_relay(route: &Route, shard: ShardId, facts: Facts) -> bool {
@@ -190,7 +194,13 @@ fn may_relay(route: &Route, shard: ShardId, facts: Facts) -> bool {
 /// A write's defaults would read the shard's clock, which may not be the transaction's, and a lock would fall on the
 /// shard's own copy of a reference row. A distributed plan avoids both, and the relay is then only the fallback.
 fn relay_or_distribute<'a>(route: &'a Route, shard: ShardId, facts: Facts) -> Choice<'a> {
-    let needs_steps = route.effects.clock.in_defaults && !facts.txn.has_clock_of(shard, &route.effects)
+    let reads_shared = facts.shares_snapshot && !route.effects.tables.is_empty();
+    let effects = &route.effects;
+    if reads_shared && !effects.writes && !effects.locks_rows && facts.delivery.home_prefix().is_none() {
+        return Choice::Distribute(Distribute { whole_on: Some(shard), ..distribute(route, facts) });
+    }
+    let needs_steps = reads_shared
+        || route.effects.clock.in_defaults && !facts.txn.has_clock_of(shard, &route.effects)
         || route.locks_reference && shard != ShardId::HOME;
     match needs_steps && route.delegated.is_none() {
         true => Choice::Distribute(Distribute { fallback: Some(shard), ..distribute(route, facts) }),
@@ -209,18 +219,17 @@ fn tentative<'a>(route: &'a Route, shard: ShardId, facts: Facts) -> Choice<'a> {
     }
 }
 
-fn distribute<'a>(route: &Route, Facts { txn, delivery, .. }: Facts) -> Distribute<'a> {
+fn distribute<'a>(route: &Route, Facts { txn, delivery, shares_snapshot, .. }: Facts) -> Distribute<'a> {
     // Under READ COMMITTED each step would get a new snapshot. Only a read that is a transaction by itself can be given
     // a stricter level.
-    let is_lone_read = txn.is_lone() && !route.effects.writes && !route.effects.locks_rows;
+    let is_lone_read = (txn.is_lone() || shares_snapshot) && !route.effects.writes && !route.effects.locks_rows;
     Distribute {
         stepwise: txn.isolation() > Isolation::ReadCommitted || is_lone_read && delivery.home_prefix().is_none(),
+        whole_on: None,
         upsert: None,
         fallback: None,
-        may_scan_ranges: matches!(
-            delivery,
-            Delivery::Client { is_paged: false } | Delivery::Explain | Delivery::Copy { .. }
-        ),
+        may_scan_ranges: !shares_snapshot
+            && matches!(delivery, Delivery::Client { is_paged: false } | Delivery::Explain | Delivery::Copy { .. }),
         is_tentative: false,
     }
 }

@@ -104,6 +104,7 @@ pub struct SnapshotWrite {
 pub enum Target {
     Any,
     Home,
+    Shard(ShardId),
     Pruned(KeyFilter),
     /// The shards that this subplan's rows were repartitioned to.
     Repartitioned(usize),
@@ -218,6 +219,15 @@ pub enum Count {
 }
 
 impl DistributedPlan {
+    /// A query that one shard can run as it is. Unlike a relay, this plan can read under a shared snapshot.
+    pub fn whole_read(sql: ShardSql, shard: ShardId, description: Arc<Description>) -> Self {
+        let (target, work, fallback) = (Target::Shard(shard), Work::Read, Fallback::None);
+        let fragment = Fragment { sql, inputs: Vec::new(), target, work, fallback, locks_in_place: false };
+        let root = Root { fragment, order: Vec::new(), window: None, follows_ranges: false, verb: "SELECT" };
+        let (subplans, text, tokens, was_quick) = Default::default();
+        Self { subplans, root, description, stepwise: true, text, tokens, was_quick }
+    }
+
     pub fn fragments(&self) -> impl Iterator<Item = &Fragment> {
         self.subplans.iter().map(|subplan| &subplan.fragment).chain([&self.root.fragment])
     }
@@ -279,6 +289,7 @@ impl Fragment {
     pub fn known_shards(&self, values: QueryValues) -> ShardSet {
         match &self.target {
             Target::Home => ShardSet::one(ShardId::HOME),
+            &Target::Shard(shard) => ShardSet::one(shard),
             Target::Pruned(filter) => shards_of(filter, values),
             Target::LockRows(lock_rows) => {
                 lock_rows.reads(values).iter().flat_map(|(_, shards)| shards.iter()).collect()

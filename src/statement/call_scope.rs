@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use crate::error::{Result, SqlError, SqlState};
+use crate::txn::StatementSnapshot;
 
 #[derive(Clone, Default)]
 pub struct CallScope {
@@ -14,6 +15,8 @@ pub struct CallScope {
     pub is_stable: bool,
     /// A `SECURITY DEFINER` function lies between the client and here.
     pub is_definer: bool,
+    /// Under READ COMMITTED, the snapshot under which statements read, in place of new ones of their own.
+    pub snapshot: Option<StatementSnapshot>,
     /// Among statements that must have one snapshot, whether one has read a table.
     shared_snapshot: Option<Arc<AtomicBool>>,
     /// When the client's `statement_timeout` ends, if it has one. `None` outside stored code.
@@ -33,7 +36,7 @@ impl CallScope {
     pub fn enter(&mut self, is_volatile: bool, allows_commit: bool) {
         (self.is_stable, self.may_commit) = (!is_volatile, self.may_commit && allows_commit);
         match is_volatile {
-            true => self.shared_snapshot = None,
+            true => (self.shared_snapshot, self.snapshot) = (None, None),
             false => self.share_snapshot(),
         }
     }
@@ -44,7 +47,7 @@ impl CallScope {
 
     /// Notes that a statement takes a snapshot of its own. False if it should have had an earlier statement's.
     pub fn claim_snapshot(&self) -> bool {
-        self.shared_snapshot.as_ref().is_none_or(|is_taken| !is_taken.swap(true, Relaxed))
+        self.snapshot.is_some() || self.shared_snapshot.as_ref().is_none_or(|is_taken| !is_taken.swap(true, Relaxed))
     }
 
     pub fn check_deadline(&self) -> Result<()> {

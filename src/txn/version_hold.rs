@@ -6,9 +6,22 @@ use crate::placement::ShardSet;
 use crate::sql::command::Isolation;
 
 /// A cursor on each of some shards. Each `FETCH` gives the snapshot that the cursor holds.
+#[derive(Clone)]
 pub struct VersionHold {
     shards: ShardSet,
     cursor: String,
+}
+
+/// Under READ COMMITTED, the snapshot that a statement keeps for its later steps.
+#[derive(Clone)]
+pub struct StatementSnapshot {
+    pub shards: ShardSet,
+    pub hold: VersionHold,
+    /// The portal that has the snapshot on each shard.
+    pub portal: String,
+    /// The snapshot is shared with other statements, and outlives this one. The number says how often its owner has
+    /// started again with a new one.
+    pub shared: Option<usize>,
 }
 
 /// Queues the hold ahead of the next request to each of the shards, which must have joined. Above READ COMMITTED the

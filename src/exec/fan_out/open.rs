@@ -17,7 +17,7 @@ use crate::exec::streams::ShardStreams;
 use crate::index::expect_entries;
 use crate::integrity::{capture_reference_changes, copy_reference_changes, run_after_write};
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{DistributedPlan, Route, Target, Work};
+use crate::plan::{DistributedPlan, Fragment, Route, Target, Work};
 use crate::sql::command::Isolation;
 use crate::statement::{ShardReach, StatementCtx, Tier};
 use crate::txn::{TxnBlock, flush_sequences, has_unflushed_sequences, share_clock};
@@ -44,6 +44,8 @@ pub async fn open_fan_out(
     let any = read.first().unwrap_or_else(|| ctx.txn.any_shard());
     let mut run =
         PlanRun { only_reads: route.only_reads(), ..PlanRun::new(plan, arguments, pruning, new_spool(ctx, plan), any) };
+    run.snapshot = ctx.call.snapshot.clone();
+    run.restarts = run.snapshot.as_ref().and_then(|snapshot| snapshot.shared).unwrap_or(0);
     let reads = plan.fragments().filter(|fragment| matches!(fragment.work, Work::Read | Work::Lock)).count();
     if reads > 0 {
         read.insert(any);
@@ -87,8 +89,9 @@ async fn run_with_restarts(
     is_paged: bool,
 ) -> Result<(ShardSet, Option<ShardStreams>)> {
     let (plan, sent) = (run.plan, ctx.out.sent());
-    let may_restart =
-        !plan.stepwise && plan.fragments().any(|fragment| matches!(fragment.work, Work::Modify | Work::Lock));
+    let may_restart = !plan.stepwise
+        && !run.has_shared_snapshot()
+        && plan.fragments().any(|fragment| matches!(fragment.work, Work::Modify | Work::Lock));
     let writes_early = plan.subplans.iter().any(|subplan| subplan.fragment.work.writes());
     let must_undo = may_restart && (writes_early || query.route.effects.code_writes);
     loop {
@@ -125,7 +128,8 @@ async fn run_steps(
     is_paged: bool,
 ) -> Result<(ShardSet, Option<ShardStreams>)> {
     let (plan, route, root) = (run.plan, query.route, &run.plan.root.fragment);
-    if plan.needs_snapshot() {
+    let prepares = |fragment: &Fragment| fragment.locks_in_place || matches!(fragment.work, Work::Modify | Work::Lock);
+    if if run.has_shared_snapshot() { plan.fragments().any(prepares) } else { plan.needs_snapshot() } {
         let binds = early_binds(ctx, run, query.request.formats)?;
         Box::pin(take_snapshot(ctx, run, &binds)).await?;
     }

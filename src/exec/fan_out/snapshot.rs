@@ -2,11 +2,13 @@
 //!
 //! A portal takes its snapshot at Bind. The statement binds one on each shard, whose every row calls
 //! `pgweave.open_cursor`. A later read is opened as a cursor by that function, and so has the portal's snapshot.
+//!
+//! A statement and the `STABLE` code that the proxy runs for it share one such snapshot: see [`take_shared_snapshot`].
 
 use std::sync::LazyLock;
 
 use super::start::{FIRST_HOLD, queue_bind, under_gate};
-use super::state::{PlanRun, StatementSnapshot};
+use super::state::PlanRun;
 use crate::backend::Connection;
 use crate::error::{Result, SqlError};
 use crate::exec::streams::ShardStreams;
@@ -14,7 +16,7 @@ use crate::placement::ShardSet;
 use crate::plan::{Fragment, Target, Work};
 use crate::sql::{ShardSql, quote_literal, split_at_parameters};
 use crate::statement::{StatementCtx, to_shard_arguments};
-use crate::txn::{Transaction, hold_versions};
+use crate::txn::{StatementSnapshot, Transaction, hold_versions};
 use crate::wire::{Arguments, Formats};
 
 /// The subquery hides the number of rows from the planner, whose estimate would turn JIT on.
@@ -39,7 +41,37 @@ pub struct EarlyBind<'a> {
 
 /// The shards must have joined. The snapshot is taken by [`bind_snapshot`].
 pub fn new_snapshot(txn: &mut Transaction, shards: &ShardSet) -> Result<StatementSnapshot> {
-    Ok(StatementSnapshot { hold: hold_versions(txn, shards)?, shards: shards.clone(), portal: txn.new_portal() })
+    let hold = hold_versions(txn, shards)?;
+    Ok(StatementSnapshot { hold, shards: shards.clone(), portal: txn.new_portal(), shared: None })
+}
+
+/// Takes a snapshot on every shard that is up. Statements read under it while it is in
+/// [`CallScope::snapshot`](crate::statement::CallScope::snapshot). Only for READ COMMITTED.
+///
+/// The owner must check afterwards that the catalog has stayed the same, since a move would put rows where the snapshot
+/// does not show them. A write under it can fail with `Retry::SnapshotOvertaken` or `Retry::RowMoved`, and the owner
+/// must then start again with a higher count of `restarts`.
+pub async fn take_shared_snapshot(txn: &mut Transaction, restarts: usize) -> Result<StatementSnapshot> {
+    let shards = txn.cluster.shard_ids().filter(|&shard| txn.cluster.shard(shard).lease.is_up()).collect();
+    txn.open_implicit();
+    txn.join_all(&shards).await?;
+    let (snapshot, mut hold) = (new_snapshot(txn, &shards)?, FIRST_HOLD);
+    loop {
+        let pass = txn.enter_gate(&shards).await?;
+        let binding = async {
+            shards.iter().try_for_each(|shard| txn.request(shard).map(|each| bind_snapshot(each, &snapshot)))?;
+            txn.finish_all(&shards).await.map(drop)
+        };
+        if under_gate(pass, hold, binding).await? {
+            return Ok(StatementSnapshot { shared: Some(restarts), ..snapshot });
+        }
+        shards.iter().try_for_each(|shard| txn.connection(shard).map(|each| each.close_portal(&snapshot.portal)))?;
+        hold *= 2;
+    }
+}
+
+pub fn release_shared_snapshot(txn: &mut Transaction, snapshot: StatementSnapshot) -> Result<()> {
+    release_snapshot(txn, StatementSnapshot { shared: None, ..snapshot })
 }
 
 pub fn bind_snapshot(connection: &mut Connection, snapshot: &StatementSnapshot) {
@@ -48,6 +80,9 @@ pub fn bind_snapshot(connection: &mut Connection, snapshot: &StatementSnapshot) 
 }
 
 pub fn release_snapshot(txn: &mut Transaction, snapshot: StatementSnapshot) -> Result<()> {
+    if snapshot.shared.is_some() {
+        return Ok(());
+    }
     for shard in snapshot.shards.iter() {
         txn.connection(shard)?.close_portal(&snapshot.portal);
     }
@@ -55,7 +90,7 @@ pub fn release_snapshot(txn: &mut Transaction, snapshot: StatementSnapshot) -> R
     Ok(())
 }
 
-/// Takes the snapshot on every shard where a step of the plan may read.
+/// Takes the snapshot on every shard where a step of the plan may read. With a shared one, only prepares the steps.
 pub async fn take_snapshot(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, binds: &[EarlyBind<'_>]) -> Result<()> {
     let readers = run.plan.fragments().enumerate().filter(|(_, each)| matches!(each.work, Work::Read | Work::Modify));
     let readers = Vec::from_iter(readers.map(|(index, each)| (index, each, possible_shards(ctx, run, each))));
@@ -70,12 +105,17 @@ pub async fn take_snapshot(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, bi
     let shards: ShardSet = all.flat_map(ShardSet::iter).collect();
     ctx.txn.open_implicit();
     ctx.txn.join_all(&shards).await?;
-    run.snapshot = Some(new_snapshot(ctx.txn, &shards)?);
+    let is_shared = run.has_shared_snapshot();
+    if is_shared {
+        check_covered(ctx.txn, snapshot_of(run)?, &shards)?;
+    } else {
+        run.snapshot = Some(new_snapshot(ctx.txn, &shards)?);
+    }
     let (run, snapshot) = (&*run, snapshot_of(run)?);
     let (catalog, mut hold) = (ctx.names.catalog.clone(), FIRST_HOLD);
     let early = Vec::from_iter(readers.iter().filter(|(index, ..)| is_bound_early(run, *index)));
     loop {
-        let pass = ctx.txn.enter_gate(&shards).await?;
+        let pass = if is_shared { None } else { ctx.txn.enter_gate(&shards).await? };
         let binding = async {
             for shard in shards.iter() {
                 // Parsing locks the tables, which must come first: an older snapshot would find a rewritten table empty.
@@ -90,7 +130,9 @@ pub async fn take_snapshot(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, bi
                     let arguments = to_shard_arguments(&catalog, shard, &bind.sql.types, &bind.arguments);
                     connection.bind(&bind.portal, parsed, &arguments, &bind.formats);
                 }
-                bind_snapshot(connection, snapshot);
+                if !is_shared {
+                    bind_snapshot(connection, snapshot);
+                }
                 connection.execute(&snapshot.portal, 1);
                 for (index, fragment, _) in early.iter().filter(|(.., own)| own.contains(shard)) {
                     let portal = early_portal(snapshot, *index);

@@ -8,7 +8,7 @@ use crate::exec::streams::ShardStreams;
 use crate::placement::{ShardId, ShardSet, TimeSettings};
 use crate::plan::{DistributedPlan, Fragment, Pruning, Target};
 use crate::statement::StatementCtx;
-use crate::txn::VersionHold;
+use crate::txn::StatementSnapshot;
 use crate::wire::Arguments;
 
 pub struct PlanRun<'a> {
@@ -29,14 +29,6 @@ pub struct PlanRun<'a> {
     pub listings: BTreeMap<usize, ShardStreams>,
     /// The rows of a root that locks them, once it has started.
     pub locked_rows: Option<Box<dyn RowSource>>,
-}
-
-/// Under READ COMMITTED, the snapshot that a statement keeps for its later steps.
-pub struct StatementSnapshot {
-    pub shards: ShardSet,
-    pub hold: VersionHold,
-    /// The portal that has the snapshot on each shard.
-    pub portal: String,
 }
 
 impl<'a> PlanRun<'a> {
@@ -61,6 +53,10 @@ impl<'a> PlanRun<'a> {
             listings,
             locked_rows,
         }
+    }
+
+    pub fn has_shared_snapshot(&self) -> bool {
+        self.snapshot.as_ref().is_some_and(|snapshot| snapshot.shared.is_some())
     }
 
     pub fn shards_of(&self, fragment: &Fragment, time: &TimeSettings) -> ShardSet {

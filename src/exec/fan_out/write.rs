@@ -92,7 +92,8 @@ async fn run_at_once(
     let WriteRun { fragment, shards, formats, .. } = write;
     let mut streams = ShardStreams::new(shards, ctx.txn.new_portal());
     let has_own_snapshot = takes_own_snapshot(run, fragment);
-    let checks_snapshot = has_own_snapshot && run.plan.needs_snapshot() && (has_fallback || run.restarts < QUIET_TRIES);
+    let follows_reads = run.plan.needs_snapshot() || run.has_shared_snapshot();
+    let checks_snapshot = has_own_snapshot && follows_reads && (has_fallback || run.restarts < QUIET_TRIES);
     let is_first = has_own_snapshot && run.snapshot.is_none();
     if is_first {
         run.snapshot = Some(new_snapshot(ctx.txn, shards)?);

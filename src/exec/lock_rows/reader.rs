@@ -6,14 +6,14 @@ use crate::error::Result;
 use crate::exec::fan_out::repartition::repartition_backlog;
 use crate::exec::fan_out::snapshot::read_in_snapshot;
 use crate::exec::fan_out::start::start_fragment;
-use crate::exec::fan_out::state::{PlanRun, StatementSnapshot, new_spool};
+use crate::exec::fan_out::state::{PlanRun, new_spool};
 use crate::exec::fan_out::window::{evaluate_window, root_rows};
 use crate::exec::rows::{Destination, Rows};
 use crate::exec::streams::ShardStreams;
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{DistributedPlan, Fragment, Pruning, Work};
 use crate::statement::StatementCtx;
-use crate::txn::VersionHold;
+use crate::txn::{StatementSnapshot, VersionHold};
 use crate::wire::{Arguments, Formats, Row};
 
 /// The type of [`super::run_lock_subplan`], which cannot be imported without a cycle.

@@ -149,6 +149,7 @@ pub fn early_binds<'p>(
         // Only under the gate do two Binds get the same snapshot.
         if matches!(root.target, Target::Pruned(_))
             && !shards.is_empty()
+            && !run.has_shared_snapshot()
             && ctx.txn.needs_gate(&shards)
             && !root.locks_in_place
             && window.1 > 0

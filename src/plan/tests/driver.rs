@@ -104,7 +104,10 @@ impl Driver<'_> {
         loop {
             let values =
                 QueryValues { tokens, arguments: self.arguments, types: self.types, time: &time, pruning: &pruning };
-            let plan = match choose(&route, Facts { names, values, txn: &situation, delivery: situation.delivery })? {
+            let plan = match choose(
+                &route,
+                Facts { names, values, txn: &situation, delivery: situation.delivery, shares_snapshot: false },
+            )? {
                 Choice::Ready(plan) => plan,
                 Choice::Distribute(how) => {
                     if situation.block == Some(Isolation::Serializable) && !how.is_tentative() {
