@@ -189,6 +189,27 @@ impl Catalog {
         search.run()
     }
 
+    /// The effects of the built-in functions that the name may mean, apart from their volatility.
+    pub fn effects_of_name(&self, name: &Name) -> CodeEffects {
+        let mut search = Search::new(self);
+        search.built_in(name);
+        search.found
+    }
+
+    /// The effects of a function that is not in SQL or PL/pgSQL.
+    pub fn effects_of_opaque(&self, function: &Function) -> CodeEffects {
+        let mut search = Search::new(self);
+        search.function(function);
+        search.found
+    }
+
+    /// The effects that the text has by itself, without those of its tables and calls.
+    pub fn own_effects(&self, tokens: Tokens) -> CodeEffects {
+        let mut search = Search::new(self);
+        search.keywords(tokens, &scan(tokens));
+        search.found
+    }
+
     /// Each `row.name` that may be a call, because a function of that name takes a row.
     pub fn row_calls(&self, tokens: Tokens) -> Vec<(usize, Name)> {
         let names = field_names(tokens).map(|(index, name)| (index, Name { schema: None, name }));
@@ -336,6 +357,7 @@ impl<'a> Search<'a> {
             "c" | "internal" => {
                 self.found.home |= HOME_IN_C.contains(&function.name.as_str());
                 self.found.dynamic |= DYNAMIC_IN_C.contains(&function.name.as_str());
+                self.found.notifies |= function.name == "triggered_change_notification";
                 let changes = function.volatile && !HARMLESS.iter().any(|name| function.name.starts_with(name));
                 self.found.changes |= changes;
                 if changes && function.language == "c" && !SETS_NOTHING.contains(&function.name.as_str()) {
@@ -375,6 +397,12 @@ impl<'a> Search<'a> {
         for table in scan.writes.iter().filter(|_| scan.uses_defaults).flat_map(|name| catalog.candidates(name)) {
             self.defaults(table);
         }
+        self.keywords(tokens, &scan);
+        scan
+    }
+
+    fn keywords(&mut self, tokens: Tokens, scan: &Scan) {
+        let catalog = self.catalog;
         for change in &scan.settings {
             match setting(tokens, change) {
                 Some(setting) => drop(self.found.settings.insert(setting)),
@@ -405,7 +433,6 @@ impl<'a> Search<'a> {
         found.catches_errors |= scan.catches_errors;
         // Any write counts, since its target may be a temporary table, which the catalog does not have.
         found.changes |= scan.locks || scan.dynamic || !scan.ddl.is_empty() || scan.notifies || !scan.writes.is_empty();
-        scan
     }
 
     fn relations(&mut self, names: &[Name], using: fn(Oid) -> Use) {

@@ -163,13 +163,13 @@ impl Catalog {
     }
 
     /// Every relation that the name could mean, under any search path.
-    pub fn candidates<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = &'a Arc<Table>> {
+    pub fn candidates<'a>(&'a self, name: &Name) -> impl Iterator<Item = &'a Arc<Table>> {
         let all = self.by_name.get(&name.name).into_iter().flatten();
         all.filter(|table| name.schema.as_ref().is_none_or(|schema| *schema == table.schema))
     }
 
     /// Every function that the name could mean, whatever its arguments.
-    pub fn functions<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = &'a Arc<Function>> {
+    pub fn functions<'a>(&'a self, name: &Name) -> impl Iterator<Item = &'a Arc<Function>> {
         let all = self.functions.get(&name.name).into_iter().flatten();
         all.filter(|function| name.schema.as_ref().is_none_or(|schema| *schema == function.schema))
     }

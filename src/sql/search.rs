@@ -116,6 +116,12 @@ pub fn literals(tokens: Tokens, span: Span) -> impl Iterator<Item = usize> {
     (span.start..span.end).filter(move |&at| tokens.is_number(at) || tokens.has(at, Kind::String))
 }
 
+/// Whether the variable is used other than as `variable::regclass`.
+pub fn uses_oid_of(tokens: Tokens, variable: &str) -> bool {
+    let is_cast = |at: usize| tokens.has(at + 1, Kind::Cast) && tokens.is(at + 2, "regclass");
+    (0..tokens.list.len()).any(|at| tokens.is(at, variable) && !is_cast(at))
+}
+
 /// Whether there is a `::`.
 pub fn has_cast(tokens: Tokens) -> bool {
     tokens.list.iter().any(|token| token.kind == Kind::Cast)

@@ -47,6 +47,14 @@ pub fn oid_alias_casts(tokens: Tokens) -> Vec<(usize, Option<String>)> {
     (0..tokens.list.len()).filter(is_cast).map(|at| (at, next_type(at))).collect()
 }
 
+impl Tokens<'_> {
+    /// The type that all of the tokens name.
+    pub fn whole_type(self) -> Option<Cast> {
+        let mut input = TokenCursor::new(self, 0);
+        input.type_name().filter(|_| input.is_done())
+    }
+}
+
 impl TokenCursor<'_> {
     /// Takes the type of a cast or of a column.
     pub fn type_name(&mut self) -> Option<Cast> {

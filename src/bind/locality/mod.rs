@@ -1,33 +1,23 @@
 //! Proves that stored code needs no other shard than the one that it would run on.
 //!
+//! Each statement of the code is bound. A value is traced from the firing row, or from a call's arguments, through
+//! variables and calls. Every use of a distributed table must be limited to keys that such values carry.
+//!
 //! Invariant: `true` is a proof. Code that cannot be read, or whose keys cannot be traced, does not stay.
 
-use crate::catalog::{Catalog, CodeEffects, Placement, Table, Trigger};
-use crate::sql::tree::Name;
+mod functions;
+mod keys;
+mod program;
+mod proof;
+mod scope;
+mod statement;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod tracer;
+mod value;
+mod variables;
+mod verdicts;
+mod writes;
 
-/// Whether the trigger can fire on the shard that has the row: for a local or reference table, the home shard.
-pub fn trigger_stays_on_shard(catalog: &Catalog, table: &Table, trigger: &Trigger) -> bool {
-    let name = Name { schema: trigger.function_schema.clone(), name: trigger.function.clone() };
-    let mut effects = catalog.effects_of_call(&name);
-    effects.absorb(&catalog.effects_of_text(trigger.condition.as_deref().unwrap_or_default()));
-    (trigger.for_each_row || table.distribution().is_none()) && stays(catalog, table, &effects)
-}
-
-/// Whether the shard that has a row of `table` can evaluate a policy's or a check's expression for that row.
-pub fn expression_stays_on_shard(catalog: &Catalog, table: &Table, text: &str) -> bool {
-    stays(catalog, table, &catalog.effects_of_text(&format!("SELECT {text}")))
-}
-
-fn stays(catalog: &Catalog, table: &Table, effects: &CodeEffects) -> bool {
-    let mut used = effects.tables().filter_map(|oid| catalog.table(oid));
-    match table.distribution() {
-        _ if effects.ddl || effects.dynamic && catalog.has_placed_tables() => false,
-        None => used.all(|other| other.distribution().is_none()),
-        Some(_) => {
-            !effects.home
-                && !effects.notifies
-                && effects.writes.is_empty()
-                && used.all(|other| other.placement == Placement::Reference)
-        }
-    }
-}
+pub use verdicts::{expression_stays_on_shard, trigger_stays_on_shard};

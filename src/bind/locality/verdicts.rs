@@ -1,0 +1,40 @@
+//! The questions that can be asked about code, each answered by one proof.
+
+use super::functions::{check_call, check_trigger};
+use super::proof::{Claim, Proof, Proven, Site, Unproven, ensure};
+use super::tables::{check_default, check_read, check_row_expression, check_written};
+use crate::catalog::{Catalog, Table, Trigger};
+
+/// Whether the trigger can fire on the shard that has the row: for a local or reference table, the home shard.
+///
+/// This assumes that no statement gives the row a key of another shard while the trigger reads distributed tables.
+pub fn trigger_stays_on_shard(catalog: &Catalog, table: &Table, trigger: &Trigger) -> bool {
+    let mut proof = Proof::new(catalog, site_of(table));
+    check_trigger(&mut proof, table, trigger).and_then(|()| finish(&mut proof)).is_ok()
+}
+
+/// Whether the shard that has a row of `table` can evaluate a policy's or a check's expression for that row.
+pub fn expression_stays_on_shard(catalog: &Catalog, table: &Table, text: &str) -> bool {
+    let mut proof = Proof::new(catalog, site_of(table));
+    check_row_expression(&mut proof, table, text).and_then(|()| finish(&mut proof)).is_ok()
+}
+
+fn site_of(table: &Table) -> Site {
+    if table.distribution().is_some() { Site::Rows } else { Site::Home }
+}
+
+fn finish(proof: &mut Proof) -> Proven {
+    let catalog = proof.catalog;
+    let table = |oid| catalog.table(oid).ok_or(Unproven);
+    while let Some(claim) = proof.next_claim() {
+        proof.step()?;
+        match claim {
+            Claim::Call(function, values) => check_call(proof, function, &values)?,
+            Claim::Read(oid) => check_read(proof, table(oid)?)?,
+            Claim::Write(oid, events) => check_written(proof, table(oid)?, events)?,
+            Claim::Trigger(oid, index) => check_trigger(proof, table(oid)?, &table(oid)?.triggers[index])?,
+            Claim::Default(oid, index) => check_default(proof, &table(oid)?.columns[index])?,
+        }
+    }
+    ensure(!(proof.catches_errors && proof.fails_late || proof.commits && proof.owes_work))
+}
