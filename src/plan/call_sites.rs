@@ -63,7 +63,7 @@ pub fn call_sites<'q>(names: Names, tokens: Tokens, statement: &'q Query) -> Res
 }
 
 /// Whether code with these effects cannot simply run on the shard that evaluates its call.
-pub(super) fn spans_shards(names: Names, code: &CodeEffects) -> bool {
+pub fn spans_shards(names: Names, code: &CodeEffects) -> bool {
     code.ddl || !groups_used(names.catalog, code).is_empty()
 }
 

@@ -31,7 +31,7 @@ pub mod tests;
 mod upsert;
 mod usage;
 
-pub use call_sites::{CallSite, call_sites};
+pub use call_sites::{CallSite, call_sites, spans_shards};
 pub use choose::{Choice, Delivery, Distribute, Facts, TransactionFacts, choose};
 pub use clock::with_shared_clock;
 pub use defaults::{default_sql, for_row};

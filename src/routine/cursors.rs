@@ -1,12 +1,17 @@
-//! The cursors of a running function. Each holds all of its rows, which are read when it is opened.
+//! The cursors that stored code opens. The proxy reads all of a cursor's rows, and declares a cursor over them on one
+//! shard. Other functions and the client can then use it, and it ends with its savepoint or transaction.
 
 use std::collections::HashMap;
 
 use super::nested::ResultSet;
-use super::value::{Record, unsupported};
+use super::text_rows::TextRows;
+use super::value::{Parameters, Record, unsupported};
 use crate::error::{Result, SqlError, SqlState};
-
-const MOST_OPEN: usize = 1000;
+use crate::exec::{Relayed, relay};
+use crate::placement::ShardId;
+use crate::sql::{ShardSql, quote_literal, quote_name};
+use crate::statement::{Request, StatementCtx};
+use crate::wire::{Describe, Row, read_columns};
 
 /// Where a `FETCH` or `MOVE` goes.
 #[derive(Clone, Copy)]
@@ -17,102 +22,88 @@ pub enum Movement {
     Step(i64),
 }
 
-struct OpenCursor {
-    result: ResultSet,
-    /// 0 is before the first row, and one more than the number of rows is after the last.
-    position: i64,
-    /// How many savepoints the cursor was opened inside.
-    depth: usize,
-    bytes: usize,
-    /// The cursor of a `FOR` loop outlasts the transaction.
-    is_held: bool,
-}
-
+/// The shard of each cursor that a running function has used.
 #[derive(Default)]
-pub struct CodeCursors {
-    open: HashMap<String, OpenCursor>,
-    named: usize,
-}
+pub struct CodeCursors(HashMap<String, ShardId>);
 
 impl CodeCursors {
-    pub fn new_name(&mut self) -> String {
-        self.named += 1;
-        format!("<unnamed portal {}>", self.named)
-    }
-
-    /// Whether a cursor is open under a name that the code has chosen, and that a client could therefore use.
-    pub fn has_named(&self) -> bool {
-        self.open.keys().any(|name| !name.starts_with("<unnamed portal "))
-    }
-
-    pub fn check_free(&self, name: &str) -> Result<()> {
-        if self.open.contains_key(name) {
-            return Err(SqlError::new(SqlState::DUPLICATE_CURSOR, format!("cursor \"{name}\" already in use")));
-        }
-        if self.open.len() >= MOST_OPEN {
-            let message = format!("a function can have {MOST_OPEN} open cursors at the most");
-            return Err(
-                SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Close those that have been read.")
-            );
-        }
+    pub async fn open(&mut self, ctx: &mut StatementCtx<'_>, name: &str, result: &ResultSet) -> Result<()> {
+        let mut parameters = Parameters::default();
+        let rows = TextRows::of(result).select_sql(ctx, &mut parameters).await?;
+        let (shard, sql) = (ctx.txn.first_shard().unwrap_or(ShardId::HOME), quote_name(name));
+        let declared = run_on(ctx, shard, &format!("DECLARE {sql} SCROLL CURSOR FOR {rows}"), &parameters).await;
+        declared.map_err(|error| match error.is(&SqlState::DUPLICATE_CURSOR) {
+            true => SqlError::new(SqlState::DUPLICATE_CURSOR, format!("cursor \"{name}\" already in use")),
+            false => error,
+        })?;
+        self.0.insert(name.into(), shard);
         Ok(())
-    }
-
-    /// `limit` is for the bytes of all open cursors together.
-    pub fn open(&mut self, name: String, result: ResultSet, depth: usize, limit: usize) -> Result<()> {
-        let bytes = result.rows.iter().map(|row| row.0.bytes().len()).sum();
-        if self.open.values().map(|cursor| cursor.bytes).sum::<usize>() + bytes > limit {
-            let message = "the function's cursors hold more rows than limits.gather_size allows";
-            return Err(
-                SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Close those that have been read.")
-            );
-        }
-        self.open.insert(name, OpenCursor { result, position: 0, depth, bytes, is_held: false });
-        Ok(())
-    }
-
-    pub fn hold(&mut self, name: &str) {
-        self.open.get_mut(name).into_iter().for_each(|cursor| cursor.is_held = true);
     }
 
     /// Returns the row that the cursor ends on, with NULLs if there is none, and how many rows it has passed.
-    pub fn fetch(&mut self, name: &str, movement: Movement) -> Result<(Record, u64)> {
-        let cursor = self.open.get_mut(name).ok_or_else(|| missing(name))?;
-        let (from, rows) = (cursor.position, cursor.result.rows.len() as i64);
-        let to = match movement {
-            Movement::Absolute(to) if to < 0 => rows + 1 + to,
-            Movement::Absolute(to) => to,
-            Movement::Relative(by) | Movement::Step(by) => from.saturating_add(by),
+    pub async fn fetch(
+        &mut self,
+        ctx: &mut StatementCtx<'_>,
+        name: &str,
+        movement: Movement,
+        wants_row: bool,
+    ) -> Result<(Record, u64)> {
+        let direction = match movement {
+            Movement::Absolute(to) => format!("ABSOLUTE {to}"),
+            Movement::Relative(by) => format!("RELATIVE {by}"),
+            Movement::Step(i64::MAX) => "FORWARD ALL".into(),
+            Movement::Step(by) if by == -i64::MAX => "BACKWARD ALL".into(),
+            Movement::Step(by) => format!("FORWARD {by}"),
         };
-        cursor.position = to.clamp(0, rows + 1);
-        let row = usize::try_from(cursor.position - 1).ok().and_then(|index| cursor.result.rows.get(index));
-        let count = match movement {
-            Movement::Step(1..) => cursor.position.min(rows) - from.min(rows),
-            Movement::Step(..=-1) => from.max(1) - cursor.position.max(1),
-            _ => row.is_some().into(),
+        let sql = format!("{} {direction} FROM {}", if wants_row { "FETCH" } else { "MOVE" }, quote_name(name));
+        let shard = self.find(ctx, name).await?;
+        let result = run_on(ctx, shard, &sql, &Parameters::default()).await?;
+        Ok((result.record(result.rows.first()), result.count))
+    }
+
+    pub async fn close(&mut self, ctx: &mut StatementCtx<'_>, name: &str) -> Result<()> {
+        let shard = self.find(ctx, name).await?;
+        run_on(ctx, shard, &format!("CLOSE {}", quote_name(name)), &Parameters::default()).await.map(drop)
+    }
+
+    /// For a loop over the cursor, whose rows stay in the proxy. Any other use of that cursor is then refused.
+    pub fn forget(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
+    async fn find(&mut self, ctx: &mut StatementCtx<'_>, name: &str) -> Result<ShardId> {
+        if let Some(&shard) = self.0.get(name) {
+            return Ok(shard);
+        }
+        let (shards, literal) = (ctx.txn.joined(), quote_literal(name));
+        let sql = format!("SELECT FROM pg_catalog.pg_cursors WHERE name = {literal} AND name !~ '^pgweave_'");
+        let replies = ctx.txn.run_on(&shards, &sql).await?;
+        let holders =
+            shards.iter().zip(replies).filter(|(_, replies)| replies.iter().any(|each| !each.rows.is_empty()));
+        // The client may have a cursor of this name that merges several shards' rows.
+        let [(shard, _)] = Vec::from_iter(holders)[..] else {
+            return Err(unsupported(format!("it uses cursor \"{name}\", which is not open on one shard")));
         };
-        Ok((cursor.result.record(row), count.unsigned_abs()))
-    }
-
-    pub fn close(&mut self, name: &str) -> Result<()> {
-        self.open.remove(name).map(drop).ok_or_else(|| missing(name))
-    }
-
-    /// A rollback closes the cursors that were opened inside more than `depth` savepoints.
-    pub fn roll_back_to(&mut self, depth: usize) {
-        self.open.retain(|_, cursor| cursor.depth <= depth);
-    }
-
-    pub fn release_to(&mut self, depth: usize) {
-        self.open.values_mut().for_each(|cursor| cursor.depth = cursor.depth.min(depth));
-    }
-
-    pub fn end_transaction(&mut self) {
-        self.open.retain(|_, cursor| cursor.is_held);
+        self.0.insert(name.into(), shard);
+        Ok(shard)
     }
 }
 
-/// The cursor may be one that the client or another function has opened, which this function cannot reach.
-fn missing(name: &str) -> SqlError {
-    unsupported(format!("it uses cursor \"{name}\", which it does not have open itself"))
+/// The name that Postgres would give the session's next cursor. A loop over a query uses one up too.
+pub fn next_cursor_name(ctx: &mut StatementCtx<'_>) -> String {
+    ctx.txn.unnamed_cursors += 1;
+    format!("<unnamed portal {}>", ctx.txn.unnamed_cursors)
+}
+
+async fn run_on(ctx: &mut StatementCtx<'_>, shard: ShardId, sql: &str, parameters: &Parameters) -> Result<ResultSet> {
+    ctx.txn.join_for_index(shard).await?;
+    let statement = ShardSql::once(sql, parameters.types.clone());
+    let request = Request { describe: Describe::IfRows, ..Request::new(&parameters.arguments) };
+    let outer = ctx.out.start_capture(ctx.txn.cluster.config().limits.gather_size);
+    let outcome = relay(ctx, shard, Relayed::prepared(&statement, &parameters.types), request).await;
+    let frames = ctx.out.end_capture(outer);
+    let count = outcome.map_err(|error| error.without(b'P'))?.into_tag()?.count();
+    let columns = frames.iter().find(|frame| frame.kind() == b'T').map(read_columns).transpose()?;
+    let rows = frames.into_iter().filter(|frame| frame.kind() == b'D').map(Row).collect();
+    Ok(ResultSet { columns, rows, count, sql: sql.into() })
 }

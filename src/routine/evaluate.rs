@@ -5,12 +5,12 @@ use super::nested::{ResultSet, fetch_all};
 use super::substitute::substitute;
 use super::value::{DataType, Datum, Parameters, VariableValue, convert, reread, unsupported};
 use crate::error::{Result, SqlError, SqlState};
-use crate::sql::plpgsql::{PlQuery, row_fields, sql_statements, with_limit, without_folding};
+use crate::sql::plpgsql::{PlQuery, row_fields, sql_statements, string_literal, with_limit, without_folding};
 use crate::sql::tree::ExprKind;
 use crate::sql::{Tokens, lex, parse_expression};
 use crate::statement::StatementCtx;
 use crate::wire::Oid;
-use crate::wire::oid::{BOOL, INT4, REFCURSOR, TEXT, TIMESTAMPTZ};
+use crate::wire::oid::{BOOL, INT4, TEXT, TIMESTAMPTZ};
 
 pub async fn run_sql(ctx: &mut StatementCtx<'_>, frame: &CallFrame, sql: &str) -> Result<ResultSet> {
     let (sql, parameters) = Box::pin(substitute(ctx, frame, sql)).await?;
@@ -63,11 +63,11 @@ pub async fn evaluate(ctx: &mut StatementCtx<'_>, frame: &CallFrame, expression:
     if let Ok(number) = expression.parse::<i32>() {
         return Ok(VariableValue::Datum(Datum::new(INT4, number)));
     }
+    if let Some(text) = string_literal(expression) {
+        return Ok(VariableValue::Datum(Datum::new(TEXT, text)));
+    }
     if let Some(path) = as_variable(ctx, frame, expression) {
-        return match frame.read(ctx, &path).await? {
-            VariableValue::Datum(Datum { kind: REFCURSOR, .. }) => Err(unsupported("it uses the name of a cursor")),
-            held => Ok(held),
-        };
+        return frame.read(ctx, &path).await;
     }
     let (sql, parameters) = Box::pin(substitute(ctx, frame, &with_limit(&format!("SELECT {expression}"), 2))).await?;
     let result = Box::pin(fetch_all(ctx, &without_folding(&sql), &parameters)).await?;

@@ -3,18 +3,20 @@
 //! That is exact only for a call that Postgres would make at most once, or whose result cannot vary. Where Postgres
 //! might not make the call at all, as in a `CASE`, the query runs with a placeholder that stops it to ask for the result.
 
-use super::definition::ResolvedCall;
+use super::deliver::send_frames;
+use super::each_row::{run_for_each_row, volatile_calls};
 use super::invoke::invoke;
 use super::nested::run_captured;
+use super::resolve::ResolvedCall;
 use super::returned::Returned;
 use super::substitute::keep_output_names;
-use super::value::{Datum, Parameters, record_sql, type_sql, unsupported};
+use super::value::{DataType, Datum, Parameters, record_sql, type_sql, unsupported};
 use crate::catalog::CodeEffects;
 use crate::error::{Result, SqlError};
 use crate::plan::{CallSite, call_sites};
 use crate::sql::command::Isolation;
-use crate::sql::plpgsql::{function_item_end, mentions};
-use crate::sql::tree::{Query, Span};
+use crate::sql::plpgsql::{column_definitions_end, function_item_end, mentions};
+use crate::sql::tree::{Body, Expr, Query, Span};
 use crate::sql::{Tokens, nullable_array_text, parse, quote_name};
 use crate::statement::{Request, Statement, StatementCtx, describe_statement, statement_for};
 use crate::txn::TxnBlock;
@@ -42,18 +44,28 @@ pub async fn run_hoisting(
     let (tokens, description) = (statement.tokens(), describe_statement(ctx, statement).await?);
     let query =
         parse(tokens).map_err(|reason| unsupported(format!("pgweave cannot read the statement: {}", reason.0)))?;
-    let sites = call_sites(ctx.names.resolver(), tokens, &query).map_err(unsupported)?;
     let parameters = Parameters { types: description.parameters.clone(), arguments: request.arguments.clone() };
-
-    let rest = ctx
-        .names
-        .catalog
-        .effects_of_text(&tokens.edited(&Vec::from_iter(sites.iter().map(|site| (site.call.span, "NULL".into())))));
-    let is_repeatable = check_sites(&sites, &rest)?;
+    let has_one_snapshot = is_lone || ctx.txn.isolation() >= Isolation::RepeatableRead;
+    let hoistable = call_sites(ctx.names.resolver(), tokens, &query).map_err(unsupported).and_then(|sites| {
+        let without_calls = tokens.edited(&Vec::from_iter(sites.iter().map(|site| (site.call.span, "NULL".into()))));
+        let rest = ctx.names.catalog.effects_of_text(&without_calls);
+        if sites.iter().any(|site| site.effects.volatile && site.from_item.is_none()) && may_repeat(&query, &sites) {
+            return Err(unsupported("a VOLATILE function is called for each row"));
+        }
+        Ok((check_sites(&sites, &rest, has_one_snapshot)?, sites, rest))
+    });
+    let (is_repeatable, sites, rest) = match hoistable {
+        Err(_) if !is_one_item(&query) && !volatile_calls(ctx.names.resolver(), &query).is_empty() => {
+            return Box::pin(run_for_each_row(ctx, statement, &query, request)).await;
+        }
+        other => other?,
+    };
     if is_repeatable {
         ctx.call.share_snapshot();
     }
-    let only_reads = is_repeatable && !rest.changes && sites.iter().all(|site| !site.effects.changes);
+    let only_reads = (is_repeatable || rest.tables().next().is_some())
+        && !rest.changes
+        && sites.iter().all(|site| !site.effects.changes);
     if is_lone && only_reads && ctx.txn.isolation() < Isolation::RepeatableRead {
         ctx.txn.hold_snapshots(ctx.names.catalog.shards()).await?;
         ctx.txn.block = TxnBlock::Explicit;
@@ -63,7 +75,10 @@ pub async fn run_hoisting(
     for site in sites {
         let call =
             ResolvedCall::find(ctx, tokens, &parameters.types, (&site.call.name, &site.call.args), false).await?;
-        let returned = Returned::of(ctx, &call.routine).await?;
+        let mut returned = Returned::of(ctx, &call.routine).await?;
+        if returned.is_record {
+            returned.columns = record_columns(ctx, tokens, &site, &parameters).await?;
+        }
         calls.push(HoistedCall { site, call, returned, is_made: false });
     }
     let may_write = |each: &HoistedCall| each.site.effects.changes && each.site.effects.volatile;
@@ -83,7 +98,8 @@ pub async fn run_hoisting(
     let mut wanted = Vec::from_iter((0..calls.len()).take_while(|&at| calls[at].site.is_certain));
     loop {
         for at in wanted.drain(..) {
-            calls[at].returned = Box::pin(invoke(ctx, &calls[at].call, tokens, &parameters)).await?;
+            let returned = std::mem::take(&mut calls[at].returned);
+            calls[at].returned = Box::pin(invoke(ctx, &calls[at].call, tokens, &parameters, returned)).await?;
             calls[at].is_made = true;
         }
         let (sql, parameters) = with_results(ctx, tokens, &query, &calls, parameters.clone())?;
@@ -115,23 +131,40 @@ pub async fn run_hoisting(
         if tag.count() != 1 && !calls.iter().all(is_once) {
             return Err(unsupported("a VOLATILE function is called for each row"));
         }
-        if request.max_rows > 0
-            && frames.iter().filter(|frame| frame.kind() == b'D').count() > request.max_rows as usize
-        {
-            return Err(unsupported("its rows are fetched a few at a time"));
-        }
-        for frame in frames {
-            ctx.out.relay(&frame);
-            ctx.out.flush_if_full().await?;
-        }
+        send_frames(ctx, &frames, request).await?;
         return Ok(tag);
     }
 }
 
+/// The columns that the statement defines for a function that returns `record`. Outside `FROM`, the function does.
+async fn record_columns(
+    ctx: &mut StatementCtx<'_>,
+    tokens: Tokens<'_>,
+    site: &CallSite<'_>,
+    parameters: &Parameters,
+) -> Result<Vec<(String, DataType)>> {
+    if site.from_item.is_none() {
+        return if site.is_certain {
+            Ok(Vec::new())
+        } else {
+            Err(unsupported("a call that may not be made returns record"))
+        };
+    }
+    let item = tokens.source(Span::new(site.call.span.start, column_definitions_end(tokens, site.call.span.end)));
+    let statement = statement_for(ctx, &format!("SELECT * FROM {item}"), &parameters.types).await?;
+    let mut columns = Vec::new();
+    for column in describe_statement(ctx, &statement).await?.columns.iter().flatten() {
+        columns.push((column.name.clone(), DataType::with_modifier(ctx, column.type_oid, column.typmod).await?));
+    }
+    Ok(columns)
+}
+
 /// `rest` are the effects of the statement without its calls. Returns whether the calls' results cannot vary.
-fn check_sites(sites: &[CallSite], rest: &CodeEffects) -> Result<bool> {
+fn check_sites(sites: &[CallSite], rest: &CodeEffects, has_one_snapshot: bool) -> Result<bool> {
     let is_repeatable = sites.iter().all(|site| !site.effects.volatile);
-    if !is_repeatable && (rest.tables().next().is_some() || rest.changes) {
+    // The statement must see nothing that the calls write, nor any commit that they have missed.
+    let may_differ = !has_one_snapshot || sites.iter().any(|site| site.effects.changes);
+    if !is_repeatable && (rest.tables().next().is_some() && may_differ || rest.changes) {
         return Err(unsupported("a statement that uses tables calls a VOLATILE function"));
     }
     // The placeholders make the statement run several times, and the calls come before all else in it.
@@ -139,6 +172,19 @@ fn check_sites(sites: &[CallSite], rest: &CodeEffects) -> Result<bool> {
         return Err(unsupported("the statement calls other VOLATILE functions too"));
     }
     Ok(is_repeatable)
+}
+
+/// Whether the statement is one expression that uses no table, and so cannot be taken further apart.
+fn is_one_item(query: &Query) -> bool {
+    matches!(&query.body, Body::Select(select) if select.items_span.end == query.span.end && query.with.is_none()
+        && matches!(&select.items[..], [only] if !only.expr().is_some_and(Expr::has_subquery)))
+}
+
+/// Whether another item of the select list may return a set, and so make several rows.
+fn may_repeat(query: &Query, sites: &[CallSite]) -> bool {
+    let Body::Select(select) = &query.body else { return false };
+    let mut calls = select.items.iter().filter_map(|item| item.expr()).flat_map(Expr::calls);
+    select.items.len() > 1 && calls.any(|call| !sites.iter().any(|site| site.call.span.contains(call.span)))
 }
 
 fn awaited_call(error: &SqlError) -> Option<usize> {
@@ -181,10 +227,9 @@ fn with_results(
                 let (has_ordinality, end) = function_item_end(tokens, span.end);
                 let name = alias.map_or(&call.routine.name, |alias| &alias.name);
                 let rows = as_relation(ctx, returned, &values, (is_set || is_scanned, has_ordinality), name);
-                (
-                    Span::new(span.start, end),
-                    if alias.is_some() { rows } else { format!("{rows} {}", quote_name(name)) },
-                )
+                let end = if returned.is_record { column_definitions_end(tokens, end) } else { end };
+                let keeps_alias = alias.is_some() && !returned.is_record;
+                (Span::new(span.start, end), if keeps_alias { rows } else { format!("{rows} {}", quote_name(name)) })
             }
         });
     }
@@ -196,7 +241,7 @@ fn with_results(
 fn as_expression(returned: &Returned, values: &[(String, String)], is_set: bool, is_made: bool) -> Result<String> {
     let cast = |(text, kind): &(String, String)| format!("CAST({text} AS {kind})");
     match values {
-        [only] => Ok(cast(only)),
+        [only] if !returned.is_record => Ok(cast(only)),
         _ if is_set => Err(unsupported("a function that returns a set of records is called outside FROM")),
         _ => {
             let row = record_sql(returned.columns.iter().map(|(name, _)| name.as_str()).zip(values.iter().map(cast)));

@@ -1,24 +1,26 @@
 //! One call of a function or procedure: its arguments, its rights and settings, and its body.
 
-use super::definition::{ResolvedCall, Routine};
+use super::definition::Routine;
 use super::evaluate::run_sql;
 use super::frame::{CallFrame, Variable};
 use super::interpret::{Flow, Interpreter};
 use super::nested::fetch_all;
+use super::resolve::ResolvedCall;
 use super::returned::Returned;
-use super::value::{DataType, Datum, Parameters, unsupported};
+use super::value::{DataType, Datum, Parameters, brings_collation, unsupported};
 use crate::error::{Result, SqlError, SqlState};
+use crate::sql::Tokens;
 use crate::sql::plpgsql::{NameConflict, parse_program, sql_statements, with_limit};
-use crate::sql::{Tokens, lex};
 use crate::statement::StatementCtx;
 use crate::txn::check_setting;
 
-/// `parameters` are those of the statement that `tokens` make up.
+/// `parameters` are those of the statement that `tokens` make up. The rows are added to `returned`.
 pub async fn invoke(
     ctx: &mut StatementCtx<'_>,
     call: &ResolvedCall,
     tokens: Tokens<'_>,
     parameters: &Parameters,
+    mut returned: Returned,
 ) -> Result<Returned> {
     let routine = &call.routine;
     if !routine.may_execute {
@@ -34,7 +36,6 @@ pub async fn invoke(
         let [row] = &result.rows[..] else { return Err(unsupported("an argument is a set")) };
         inputs.extend(result.record(Some(row)).into_iter().map(|(_, datum)| datum.text));
     }
-    let mut returned = Returned::of(ctx, routine).await?;
     if routine.is_strict && inputs.contains(&None) {
         return Ok(returned);
     }
@@ -77,6 +78,10 @@ async fn declare_parameters(
         let id = frame.declare(&format!("${number}"), variable);
         frame.alias(&parameter.name, id);
         returned.outputs.extend(parameter.is_output().then_some(id));
+    }
+    // A polymorphic function in PL/pgSQL may keep its result here.
+    if let [(_, kind)] = &returned.columns[..] {
+        frame.declare("$0", Variable::declared(Some(kind.clone())));
     }
     Ok(frame)
 }
@@ -133,12 +138,9 @@ pub async fn run_plpgsql(
     frame.may_collate |= routine.is_none() && brings_collation(ctx, source);
     let mut interpreter = Interpreter::new(frame, returned);
     let outcome = interpreter.run_block(ctx, &program.block).await;
-    let Interpreter { mut frame, mut returned, cursors, line, .. } = interpreter;
+    let Interpreter { mut frame, mut returned, line, .. } = interpreter;
     let name = routine.map_or("inline_code_block", |routine| &routine.signature);
     let flow = outcome.map_err(|error| in_context(error, format!("PL/pgSQL function {name} line {line}")))?;
-    if cursors.has_named() {
-        return Err(unsupported("it leaves a cursor open for its caller"));
-    }
     match flow {
         _ if routine.is_none_or(|routine| routine.returns_set) => {}
         _ if !returned.outputs.is_empty() => returned.push_outputs(ctx, &mut frame)?,
@@ -152,12 +154,6 @@ pub async fn run_plpgsql(
         }
     }
     Ok(returned)
-}
-
-fn brings_collation(ctx: &StatementCtx<'_>, text: &str) -> bool {
-    let mut list = Vec::new();
-    lex(text, &mut list);
-    (0..list.len()).any(|at| ctx.names.catalog.brings_collation(Tokens { text, list: &list }, at))
 }
 
 fn in_context(error: SqlError, line: String) -> SqlError {

@@ -7,6 +7,8 @@
 
 mod cursors;
 mod definition;
+mod deliver;
+mod each_row;
 mod evaluate;
 mod frame;
 mod hoist;
@@ -14,9 +16,11 @@ mod interpret;
 mod invoke;
 mod nested;
 mod raise;
+mod resolve;
 mod returned;
 mod run;
 mod substitute;
+mod text_rows;
 mod transaction;
 mod value;
 

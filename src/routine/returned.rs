@@ -17,6 +17,8 @@ pub struct Returned {
     pub rows: Vec<Vec<Option<String>>>,
     /// The variables of the output parameters.
     pub outputs: Vec<VariableId>,
+    /// The function returns `record`. Its columns are those of the call or, if that has none, of its first row.
+    pub is_record: bool,
     bytes: usize,
 }
 
@@ -26,14 +28,15 @@ impl Returned {
         for parameter in routine.parameters.iter().filter(|parameter| parameter.is_output()) {
             columns.push((parameter.name.clone(), DataType::named(ctx, &parameter.kind).await?));
         }
-        if columns.is_empty() && !routine.is_procedure() {
+        let is_record = columns.is_empty() && routine.returns == "record";
+        if columns.is_empty() && !routine.is_procedure() && !is_record {
             columns.push((String::new(), DataType::named(ctx, &routine.returns).await?));
         }
-        Ok(Self { columns, ..Self::default() })
+        Ok(Self { columns, is_record, ..Self::default() })
     }
 
     pub fn is_void(&self) -> bool {
-        self.columns.iter().all(|(_, kind)| kind.oid == VOID)
+        !self.is_record && self.columns.iter().all(|(_, kind)| kind.oid == VOID)
     }
 
     pub fn push(&mut self, ctx: &StatementCtx<'_>, row: Vec<Option<String>>) -> Result<()> {
@@ -48,6 +51,9 @@ impl Returned {
 
     /// For `RETURN` and `RETURN NEXT` with an expression.
     pub async fn push_value(&mut self, ctx: &mut StatementCtx<'_>, value: VariableValue) -> Result<()> {
+        if self.is_record {
+            return self.push_record(ctx, value).await;
+        }
         let [(_, kind)] = &self.columns[..] else {
             return Err(unsupported("it returns a value beside output parameters"));
         };
@@ -78,6 +84,31 @@ impl Returned {
         self.push(ctx, vec![datum.text])
     }
 
+    async fn push_record(&mut self, ctx: &mut StatementCtx<'_>, value: VariableValue) -> Result<()> {
+        let row = match value {
+            VariableValue::Datum(Datum { text: None, .. }) if self.columns.is_empty() => return Ok(()),
+            VariableValue::Datum(Datum { text: None, .. }) => return self.push(ctx, vec![None; self.columns.len()]),
+            VariableValue::Datum(datum) if !is_composite(ctx, datum.kind) => {
+                return Err(unsupported("it returns a row whose type is not known"));
+            }
+            row => split(ctx, &row).await?,
+        };
+        self.adopt_columns(&row);
+        check_types(&row, &self.columns, "returned record type does not match expected record type")?;
+        self.push(ctx, row.into_iter().map(|(_, datum)| datum.text).collect())
+    }
+
+    fn adopt_columns(&mut self, row: &Record) {
+        if self.is_record && self.columns.is_empty() {
+            self.columns.extend(row.iter().map(|(name, datum)| (name.clone(), DataType::plain(datum.kind))));
+        }
+    }
+
+    /// Whether `RETURN` takes a row constructor field by field.
+    pub fn takes_row(&self, ctx: &StatementCtx<'_>) -> bool {
+        self.is_record || self.composite(ctx).is_some()
+    }
+
     pub fn push_outputs(&mut self, ctx: &StatementCtx<'_>, frame: &mut CallFrame) -> Result<()> {
         let text = |&id: &VariableId| frame.variable(id).value.clone().and_then(|value| value.into_datum().text);
         self.push(ctx, self.outputs.iter().map(text).collect())
@@ -104,6 +135,7 @@ impl Returned {
 
     /// For a row of a SQL function's last statement, whose columns are converted.
     pub async fn push_converted(&mut self, ctx: &mut StatementCtx<'_>, row: Record) -> Result<()> {
+        self.adopt_columns(&row);
         let mut texts = Vec::new();
         match (self.composite(ctx), &row[..]) {
             (Some(composite), [(_, only)]) if only.kind == composite || only.kind == RECORD => {
@@ -124,7 +156,8 @@ impl Returned {
 
     /// The return type, if it is composite.
     pub fn composite(&self, ctx: &StatementCtx<'_>) -> Option<crate::wire::Oid> {
-        if let [(_, only)] = &self.columns[..] { is_composite(ctx, only.oid).then_some(only.oid) } else { None }
+        let [(_, only)] = &self.columns[..] else { return None };
+        (!self.is_record && is_composite(ctx, only.oid)).then_some(only.oid)
     }
 }
 

@@ -11,6 +11,7 @@ BEGIN ATOMIC
         'name', proname, 'signature', p.oid::regprocedure, 'kind', prokind, 'language', lanname,
         'source', coalesce(pgweave.read_sql_body(p.oid), prosrc), 'settings', coalesce(proconfig, '{}'),
         'is_volatile', provolatile = 'v', 'is_strict', proisstrict, 'may_execute', has_function_privilege(p.oid, 'EXECUTE'),
+        'is_public', has_function_privilege('public', p.oid, 'EXECUTE'),
         'definer', CASE WHEN prosecdef THEN pg_get_userbyid(proowner) END,
         'may_become_definer', pg_has_role(session_user, proowner, 'MEMBER'),
         'returns_set', proretset, 'returns', format_type(prorettype, -1),
@@ -22,6 +23,43 @@ BEGIN ATOMIC
     FROM pg_proc p JOIN pg_language l ON l.oid = prolang JOIN pg_namespace s ON s.oid = pronamespace
     WHERE proname = wanted AND CASE WHEN schema = '' THEN pg_function_is_visible(p.oid) ELSE nspname = schema END;
 END;
+
+-- The JSON of `routine::ArgumentFit`: how an argument of type `given` suits a parameter of type `wanted`, or one of
+-- its elements.
+CREATE OR REPLACE FUNCTION pgweave.read_fit(given regtype, wanted regtype, is_element boolean) RETURNS json
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    source pg_type := (SELECT t FROM pg_type t WHERE oid = given);
+    target pg_type := (SELECT t FROM pg_type t WHERE oid = wanted);
+    base pg_type;
+    coerces boolean;
+BEGIN
+    IF is_element THEN
+        target := (SELECT t FROM pg_type t WHERE oid = CASE wanted WHEN 'anyarray'::regtype THEN 'anyelement'::regtype
+            WHEN 'anycompatiblearray'::regtype THEN 'anycompatible'::regtype ELSE coalesce(nullif(target.typelem, 0), wanted) END);
+    END IF;
+    base := target;
+    WHILE source.typtype = 'd' OR base.typtype = 'd' LOOP
+        source := coalesce((SELECT t FROM pg_type t WHERE oid = source.typbasetype), source);
+        base := coalesce((SELECT t FROM pg_type t WHERE oid = base.typbasetype), base);
+    END LOOP;
+    coerces := CASE
+        WHEN given = 'unknown'::regtype OR source.oid = base.oid THEN true
+        WHEN base.typtype = 'p' THEN CASE
+            WHEN base.typname ~ 'nonarray$' THEN source.typcategory <> 'A'
+            WHEN base.typname ~ 'array$' THEN source.typcategory = 'A'
+            WHEN base.typname ~ 'multirange$' THEN source.typtype = 'm'
+            WHEN base.typname ~ 'range$' THEN source.typtype = 'r'
+            WHEN base.typname = 'anyenum' THEN source.typtype = 'e'
+            ELSE base.typname <> 'record' OR source.typtype = 'c' END
+        WHEN source.typname = 'record' THEN base.typtype = 'c'
+        WHEN source.typcategory = 'A' AND base.typcategory = 'A' THEN (pgweave.read_fit(source.typelem, base.typelem, false) ->> 'coerces')::boolean
+        ELSE EXISTS (SELECT FROM pg_cast WHERE castsource = source.oid AND casttarget = base.oid AND castcontext = 'i') END;
+    RETURN json_build_object(
+        'is_untyped', given = 'unknown'::regtype, 'is_exact', given = target.oid, 'coerces', coerces, 'is_base', source.oid = target.oid,
+        'is_favoured', source.oid = target.oid OR target.typispreferred AND target.typcategory = source.typcategory,
+        'category', target.typcategory, 'is_preferred', target.typispreferred);
+END $$;
 
 -- Converts a value to the type of `target`, by the rules of PL/pgSQL's assignment.
 CREATE OR REPLACE FUNCTION pgweave.assign(value anyelement, target anycompatible) RETURNS anycompatible

@@ -2,31 +2,25 @@
 
 use std::sync::Arc;
 
-use super::definition::ResolvedCall;
+use super::deliver::run_for_client;
 use super::frame::CallFrame;
 use super::hoist::run_hoisting;
 use super::interpret::with_stack;
 use super::invoke::{invoke, run_plpgsql};
-use super::nested::run_captured;
+use super::resolve::ResolvedCall;
 use super::returned::Returned;
-use super::value::{Datum, Parameters, ask_value, unsupported};
+use super::value::{Datum, Parameters, ask_value, check_implicit_calls, unsupported};
 use crate::error::{Result, Retry};
 use crate::sql::command::Command;
 use crate::sql::plpgsql::{NameConflict, compile_only};
 use crate::sql::quote_name;
 use crate::sql::tree::{Name, Span};
-use crate::statement::{Request, Statement, StatementCtx, describe_statement, statement_for};
+use crate::statement::{Request, Statement, StatementCtx, describe_statement};
 use crate::txn::TxnBlock;
 use crate::wire::Tag;
 
 pub async fn run_code(ctx: &mut StatementCtx<'_>, statement: &Arc<Statement>, request: Request<'_>) -> Result<Tag> {
-    // Variables are converted on any shard, and no text shows which casts and domains that involves.
-    if let Some(function) = ctx.names.catalog.impure_conversion() {
-        return Err(unsupported(format!(
-            "a cast or a domain calls {}, which uses tables or the session's state",
-            function.name
-        )));
-    }
+    check_implicit_calls(ctx, statement.tokens())?;
     let (block, depth, nested) = (ctx.txn.block, ctx.txn.depth(), &mut ctx.nested()?);
     let is_lone = block == TxnBlock::None;
     nested
@@ -73,7 +67,8 @@ async fn run_procedure(
     let (tokens, description) = (statement.tokens(), describe_statement(ctx, statement).await?);
     let parameters = Parameters { types: description.parameters.clone(), arguments: request.arguments.clone() };
     let call = ResolvedCall::find(ctx, tokens, &parameters.types, called, true).await?;
-    let returned = invoke(ctx, &call, tokens, &parameters).await?;
+    let returned = Returned::of(ctx, &call.routine).await?;
+    let returned = invoke(ctx, &call, tokens, &parameters, returned).await?;
     let Some(columns) = &description.columns else {
         request.describe_to(ctx.out, None);
         return Ok(Tag::Word("CALL"));
@@ -84,9 +79,6 @@ async fn run_procedure(
         let datum = Datum::of(kind.oid, returned.rows.first().and_then(|row| row[at].clone()));
         items.push(format!("{} AS {}", outputs.push(&datum)?, quote_name(&column.name)));
     }
-    let select = statement_for(ctx, &format!("SELECT {}", items.join(", ")), &outputs.types).await?;
-    let (frames, _) =
-        run_captured(ctx, &select, Request { arguments: &outputs.arguments, max_rows: 0, ..request }).await?;
-    frames.iter().for_each(|frame| ctx.out.relay(frame));
+    run_for_client(ctx, &format!("SELECT {}", items.join(", ")), &outputs, Some(columns), request).await?;
     Ok(Tag::Word("CALL"))
 }

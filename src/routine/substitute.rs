@@ -1,6 +1,7 @@
 //! Turns the variables in a statement of stored code into parameters.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::frame::CallFrame;
 use super::value::{Parameters, VariableValue, record_sql, unsupported};
@@ -52,10 +53,7 @@ async fn substitute_in_query(
     tokens: Tokens<'_>,
 ) -> Result<(String, Parameters)> {
     ctx.refresh().await?;
-    let bound = bind(ctx.names.resolver(), tokens).map_err(|error| match error {
-        BindError::Unreadable(reason) => unsupported(format!("pgweave cannot read one of its statements: {reason}")),
-        BindError::Refused(error) => error,
-    })?;
+    let bound = bind_remembered(ctx, tokens)?;
     let (mut variables, mut doubtful) = find_variables(ctx, frame, tokens, &bound)?;
     loop {
         variables.sort_by_key(|each| each.span);
@@ -71,6 +69,26 @@ async fn substitute_in_query(
             _ => return Ok((sql, parameters)),
         }
     }
+}
+
+fn bind_remembered(ctx: &StatementCtx<'_>, tokens: Tokens) -> Result<Arc<BoundStatement>> {
+    let text = tokens.source(tokens.all());
+    if let Some(bound) = ctx.shared.memos.get(ctx.names, text) {
+        return Ok(bound);
+    }
+    let bound = bind(ctx.names.resolver(), tokens).map_err(|error| match error {
+        BindError::Unreadable(reason) => unsupported(format!("pgweave cannot read one of its statements: {reason}")),
+        BindError::Refused(error) => error,
+    })?;
+    let cursor = match &bound.query.body {
+        Body::Update(update) => &update.cursor,
+        Body::Delete(delete) => &delete.cursor,
+        _ => &None,
+    };
+    if cursor.is_some() {
+        return Err(unsupported("it uses WHERE CURRENT OF"));
+    }
+    Ok(ctx.shared.memos.keep(ctx.names, text, bound, 4096 + 32 * text.len()))
 }
 
 /// Returns the names that are variables, and those that may instead be columns that only Postgres knows of.

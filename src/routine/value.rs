@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use bytes::Bytes;
 
 use crate::error::{Result, SqlError};
-use crate::sql::quote_name;
+use crate::sql::search::possible_names;
+use crate::sql::{Tokens, lex, quote_literal, quote_name};
 use crate::statement::{StatementCtx, ask_any, describe_statement, statement_for};
 use crate::value::{Container, record_fields, record_text};
-use crate::wire::oid::{RECORD, REFCURSOR, TEXT};
+use crate::wire::oid::{INT4, INT8, INTERVAL, NAME, NUMERIC, RECORD, TEXT, UNKNOWN, VARCHAR};
 use crate::wire::{Arguments, Formats, Oid};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,8 +78,9 @@ impl DataType {
     }
 
     pub async fn with_modifier(ctx: &mut StatementCtx<'_>, oid: Oid, typmod: i32) -> Result<Self> {
-        let sql = format!("SELECT pg_catalog.format_type({oid}, {typmod})");
-        let modified = if typmod == -1 { None } else { ask_value(ctx, &sql, &[]).await? };
+        let name = if typmod == -1 { String::new() } else { quote_literal(&type_sql(ctx, oid)?) };
+        let sql = format!("SELECT pg_catalog.format_type(CAST({name} AS pg_catalog.regtype), {typmod})");
+        let modified = if typmod == -1 { None } else { Some(ask_catalog(ctx, &sql, &[]).await?) };
         Ok(Self { modified, ..Self::plain(oid) })
     }
 
@@ -88,6 +90,7 @@ impl DataType {
         let (oid, column) = (description.parameters.first(), description.columns.iter().flatten().next());
         let (&oid, column) = oid.zip(column).ok_or_else(|| unsupported(format!("it uses the type {sql}")))?;
         let modified = (column.typmod != -1 && oid == column.type_oid).then(|| sql.into());
+        check_conversion(ctx, oid, oid)?;
         Ok(Self { oid, base: column.type_oid, modified })
     }
 }
@@ -97,6 +100,41 @@ pub fn type_sql(ctx: &StatementCtx<'_>, oid: Oid) -> Result<String> {
     found
         .map(|found| found.name.clone())
         .ok_or_else(|| unsupported("it uses a value of an anonymous or temporary type"))
+}
+
+/// Values are read and converted on any shard, where the function of a cast or of a domain would see only its rows.
+fn check_conversion(ctx: &StatementCtx<'_>, from: Oid, to: Oid) -> Result<()> {
+    let catalog = &ctx.names.catalog;
+    if catalog.impure_conversion().is_none() {
+        return Ok(());
+    }
+    let [from, to] = [from, to].map(|oid| catalog.type_of(oid).map_or("text", |kind| kind.name.as_str()));
+    let mut sql = format!("INSERT SELECT CAST(CAST(NULL AS {from}) AS {to})");
+    let mut list = Vec::new();
+    lex(to, &mut list);
+    for name in possible_names(Tokens { text: to, list: &list }) {
+        let columns = catalog.candidates(&name).flat_map(|table| &table.columns);
+        sql.extend(columns.map(|column| format!(", CAST(NULL AS {})", column.sql_type)));
+    }
+    lex(&sql, &mut list);
+    check_implicit_calls(ctx, Tokens { text: &sql, list: &list })
+}
+
+pub fn check_implicit_calls(ctx: &StatementCtx<'_>, tokens: Tokens) -> Result<()> {
+    let catalog = &ctx.names.catalog;
+    let calls = catalog.impure_conversion().map(|_| catalog.implicit_calls(tokens)).unwrap_or_default();
+    calls.iter().find(|(_, name)| !catalog.effects_of_call(name).is_self_contained()).map_or(Ok(()), |(_, function)| {
+        Err(unsupported(format!(
+            "a cast or a domain calls {}, which uses tables or the session's state",
+            function.name
+        )))
+    })
+}
+
+pub fn brings_collation(ctx: &StatementCtx<'_>, text: &str) -> bool {
+    let mut list = Vec::new();
+    lex(text, &mut list);
+    (0..list.len()).any(|at| ctx.names.catalog.brings_collation(Tokens { text, list: &list }, at))
 }
 
 pub fn is_composite(ctx: &StatementCtx<'_>, oid: Oid) -> bool {
@@ -128,11 +166,16 @@ pub async fn split(ctx: &mut StatementCtx<'_>, held: &VariableValue) -> Result<R
 
 /// Converts a value as PL/pgSQL's assignment does.
 pub async fn convert(ctx: &mut StatementCtx<'_>, mut datum: Datum, to: &DataType) -> Result<Datum> {
-    if datum.kind == RECORD {
+    // A modifier can change how a literal is read: in an `interval minute`, '5' is five minutes.
+    let is_read_below = to.modified.is_some() && (datum.kind == UNKNOWN || datum.kind == TEXT && to.oid != INTERVAL);
+    if datum.kind == RECORD || datum.kind == UNKNOWN {
         datum.kind = TEXT;
     }
-    // A modifier can change how text is read: in an `interval minute`, '5' is five minutes.
-    let is_read_below = datum.kind == TEXT && to.modified.is_some();
+    if is_widened(datum.kind, to.base) {
+        datum.kind = to.base;
+    } else if datum.kind != to.oid {
+        check_conversion(ctx, datum.kind, to.oid)?;
+    }
     if datum.kind != to.oid && datum.kind != to.base && datum.text.is_some() && !is_read_below {
         // A function in PL/pgSQL converts to a composite type only from another row.
         let sql = match (type_sql(ctx, to.base)?, datum.kind == TEXT && is_composite(ctx, to.base)) {
@@ -152,6 +195,11 @@ pub async fn convert(ctx: &mut StatementCtx<'_>, mut datum: Datum, to: &DataType
         datum.text = ask_value(ctx, &sql, &[Datum { kind: TEXT, ..datum }]).await?;
     }
     Ok(Datum::of(to.oid, datum.text))
+}
+
+/// Whether every value of one built-in type has the same text as a value of the other.
+fn is_widened(from: Oid, to: Oid) -> bool {
+    matches!((from, to), (INT4, INT8 | NUMERIC | TEXT) | (INT8, NUMERIC | TEXT) | (VARCHAR | NAME, TEXT))
 }
 
 /// A value of a composite type from a row. Fields that the row lacks are NULL.
@@ -184,8 +232,8 @@ pub struct Parameters {
 impl Parameters {
     /// Returns the new parameter, as SQL.
     pub fn push(&mut self, datum: &Datum) -> Result<String> {
-        if [RECORD, REFCURSOR].contains(&datum.kind) {
-            return Err(unsupported("it passes on a cursor, or a row whose type is not known"));
+        if datum.kind == RECORD {
+            return Err(unsupported("it passes on a row whose type is not known"));
         }
         let Arguments { formats, values } = &mut self.arguments;
         if *formats != Formats::Text {
@@ -203,4 +251,16 @@ pub async fn ask_value(ctx: &mut StatementCtx<'_>, sql: &str, values: &[Datum]) 
     values.iter().try_for_each(|datum| parameters.push(datum).map(drop))?;
     let rows = ask_any(ctx, sql, &parameters.types, &parameters.arguments, &Formats::Text).await?;
     Ok(rows.first().and_then(|row| row.text(0)).map(String::from))
+}
+
+/// Like [`ask_value`], for a query whose answer lasts as long as the catalog. Its parameters are NULL.
+pub async fn ask_catalog(ctx: &mut StatementCtx<'_>, sql: &str, types: &[Oid]) -> Result<String> {
+    ctx.refresh().await?;
+    let key = format!("{types:?} {sql}");
+    if let Some(known) = ctx.shared.memos.get::<String>(ctx.names, &key) {
+        return Ok(String::clone(&known));
+    }
+    let rows = ask_any(ctx, sql, types, &Arguments::default(), &Formats::Text).await?;
+    let answer = rows.first().and_then(|row| row.text(0)).unwrap_or_default();
+    Ok(String::clone(&ctx.shared.memos.keep(ctx.names, &key, answer.to_owned(), answer.len())))
 }

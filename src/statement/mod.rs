@@ -13,6 +13,7 @@ mod call_scope;
 mod context;
 mod describe;
 mod event_triggers;
+mod memo;
 mod name_cache;
 mod name_context;
 mod offload;

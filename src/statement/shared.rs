@@ -6,6 +6,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use super::batches::Batches;
+use super::memo::Memos;
 use super::name_context::{NameContext, NameContextKey};
 use super::text::{CachedRoute, Statement};
 use super::workload::Workload;
@@ -22,6 +23,7 @@ pub struct SharedState {
     /// Keyed by name context, parameter types and text.
     pub statements: Cache<Vec<u8>, Arc<Statement>, ByteWeight>,
     pub name_contexts: Cache<NameContextKey, Arc<NameContext>>,
+    pub memos: Memos,
     pub batches: Batches,
     pub workload: Workload,
     /// Each concurrent index build on this proxy holds a read lock, so that the clean-up of failed builds can skip it.
@@ -37,6 +39,7 @@ impl SharedState {
             routes: Cache::with_weighter(CACHE_ENTRIES, CACHE_BYTES, ByteWeight),
             statements: Cache::with_weighter(CACHE_ENTRIES, CACHE_BYTES, ByteWeight),
             name_contexts: Cache::new(SMALL_CACHE),
+            memos: Memos::default(),
             batches: Batches::default(),
             workload: Workload::new(),
             index_builds: Default::default(),

@@ -68,6 +68,8 @@ pub struct Transaction {
     /// The epoch of the latest transaction that committed.
     pub committed_epoch: Option<u64>,
     portals_opened: u64,
+    /// How many cursors stored code has opened without naming them.
+    pub unnamed_cursors: u64,
     pub sequences: Sequences,
     /// The channels that the session listens on, as of its last commit.
     pub channels: Arc<BTreeSet<String>>,
@@ -175,6 +177,7 @@ impl Transaction {
             epoch: 0,
             committed_epoch: None,
             portals_opened: 0,
+            unnamed_cursors: 0,
             sequences: Sequences::default(),
             channels: Arc::default(),
             now: Instant::now(),

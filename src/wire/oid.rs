@@ -20,6 +20,10 @@ pub const TIMESTAMPTZ: Oid = 1184;
 pub const POINT: Oid = 600;
 pub const REFCURSOR: Oid = 1790;
 pub const RECORD: Oid = 2249;
+pub const JSONB: Oid = 3802;
+pub const NUMERIC: Oid = 1700;
+pub const VARCHAR: Oid = 1043;
+pub const UNKNOWN: Oid = 705;
 pub const VOID: Oid = 2278;
 
 pub fn element_type(array: Oid) -> Option<Oid> {

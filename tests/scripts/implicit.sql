@@ -145,10 +145,9 @@ UPDATE versions SET seen = z.xmin FROM zones z WHERE z.id = 1;
 UPDATE zones SET name = 'd' WHERE id = 1 AND xmin::text = ALL (SELECT seen FROM versions);
 
 -- @case DO blocks with DDL
--- @refused
 DO $$ BEGIN CREATE TEMP TABLE notes (n int) ON COMMIT DROP; ALTER TABLE items ADD note text; END $$;
-DO $$ BEGIN IF pg_table_size('open_shelves') > 0 THEN ALTER TABLE items ADD note text; END IF; END $$;
-
+DO $$ BEGIN IF pg_table_size('open_shelves') > 0 THEN ALTER TABLE items ADD remark text; END IF; END $$;
+SELECT * FROM items;
 DO $$ BEGIN CREATE TEMP TABLE notes (n int); CREATE INDEX by_n ON notes (n); DROP INDEX by_n; DROP TABLE notes; END $$;
 DO $$ BEGIN IF to_regclass('lots') IS NULL THEN CREATE TABLE lots (id int, luck float DEFAULT random()); END IF; END $$;
 DO $$ BEGIN PERFORM create_distributed_table('lots', 'id'); END $$;

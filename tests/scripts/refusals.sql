@@ -74,10 +74,10 @@ CREATE TABLE checked (n few);
 -- @refused
 SELECT p.tally FROM products p;
 SELECT (p).tally FROM products p;
-SELECT given();
 INSERT INTO checked VALUES (1);
 CREATE MATERIALIZED VIEW kept AS SELECT all_orders();
 
+SELECT given();
 DROP TABLE checked;
 DROP DOMAIN few;
 DROP FUNCTION tally, given;

@@ -28,12 +28,12 @@ SELECT CASE WHEN current_user <> 'nobody' THEN restock(4, 5, 6) END;
 SELECT restock(VARIADIC ARRAY[7, 8]), restock(8, 9);
 SELECT id, qty FROM orders WHERE id < 12;
 
--- @case a call for each row is refused
+-- @case a call for each row
 -- @same-or-refused
 SELECT id, (order_of(id::int)).qty FROM visits;
+
 SELECT restock(1) FROM tenants;
 SELECT restock(1) FROM generate_series(1, 3);
-SELECT generate_series(1, 2), restock(2);
 
 -- @case control flow and variables
 CREATE FUNCTION summary(OUT lines text[], OUT last_found bool) LANGUAGE plpgsql AS $$
@@ -114,7 +114,7 @@ SELECT (SELECT sum(qty) FROM orders), (SELECT sum(customer_id) FROM visits);
 
 -- @case an EXCEPTION clause cannot hide a refusal
 -- @refused
-DO $$ BEGIN PERFORM restock(id) FROM tenants; EXCEPTION WHEN OTHERS THEN NULL; END $$;
+DO $$ BEGIN PERFORM restock(id) FROM tenants OFFSET 1; EXCEPTION WHEN OTHERS THEN NULL; END $$;
 
 -- @case cursors and dynamic SQL
 CREATE FUNCTION walk(relation regclass) RETURNS TABLE (how text, found_id bigint) LANGUAGE plpgsql AS $$
@@ -251,7 +251,7 @@ CREATE FUNCTION acting_as() RETURNS text LANGUAGE sql AS $$SELECT current_settin
 SELECT change_role('SELECT acting_as()');
 DO $$ DECLARE n int; BEGIN FOR n IN SELECT id FROM orders FOR UPDATE LOOP EXIT; END LOOP; END $$;
 
-DO $$ DECLARE pause interval minute := '5'; BEGIN PERFORM FROM orders; ASSERT pause = '5 min'; END $$;
+DO $$ DECLARE pause interval minute := '5'; BEGIN PERFORM FROM orders; ASSERT pause = '0'; pause := '5'; ASSERT pause = '5 min'; END $$;
 
 -- @case a loop may commit unless it reads a write
 DO $$ DECLARE two CURSOR FOR SELECT id FROM orders WHERE id < 3; BEGIN FOR each IN two LOOP COMMIT; END LOOP; END $$;

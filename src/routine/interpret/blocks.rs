@@ -46,7 +46,10 @@ impl<'p> Interpreter<'p> {
                 self.frame.alias(name, self.frame.require(ctx, std::slice::from_ref(target))?.0)
             }
             PlDeclaration::Cursor { .. } => {
-                let id = self.frame.declare(name, Variable::holding(Datum::null(REFCURSOR)));
+                // Before Postgres 16, a cursor has the name of its variable.
+                let version = ctx.txn.defaults.reported.get("server_version");
+                let own = version.is_some_and(|version| version.starts_with("15")).then(|| name.into());
+                let id = self.frame.declare(name, Variable::holding(Datum::of(REFCURSOR, own)));
                 self.bound_cursors.push((id, declaration));
             }
         }
@@ -64,14 +67,12 @@ impl<'p> Interpreter<'p> {
             Err(error) if is_catchable(&error) && ctx.txn.activity.check().is_ok() => error,
             other => {
                 ctx.txn.release_to(savepoints);
-                self.cursors.release_to(savepoints);
                 return other;
             }
         };
         ctx.txn.release_to(savepoints + 1);
         ctx.txn.undo_internal_savepoint().await?;
         ctx.names.after_savepoint();
-        self.cursors.roll_back_to(savepoints);
         self.frame.leave_to(depth);
         self.bound_cursors.truncate(cursors);
         for (conditions, body) in &block.handlers {

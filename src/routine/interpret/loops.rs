@@ -2,7 +2,7 @@
 
 use super::{Flow, Interpreter};
 use crate::error::{Result, SqlError, SqlState};
-use crate::routine::cursors::Movement;
+use crate::routine::cursors::next_cursor_name;
 use crate::routine::evaluate::{evaluate, evaluate_integer, is_true, run_query};
 use crate::routine::frame::{Variable, VariableId};
 use crate::routine::nested::ResultSet;
@@ -22,7 +22,7 @@ enum Rounds<'k> {
     Count { variable: VariableId, next: i64, last: i64, step: i64 },
     Rows { targets: &'k [VariablePath], result: ResultSet, next: usize },
     Elements { target: &'k VariablePath, result: ResultSet, next: usize },
-    Cursor { variable: VariableId, name: String },
+    Cursor { variable: VariableId, result: ResultSet, next: usize },
 }
 
 impl<'p> Interpreter<'p> {
@@ -56,16 +56,12 @@ impl<'p> Interpreter<'p> {
             }
         };
         self.frame.leave_to(depth);
-        match &rounds {
-            Rounds::Cursor { name, .. } => self.cursors.close(name)?,
-            Rounds::Rows { result, next, .. }
-                if !is_write
-                    && result.rows.len() > PREFETCHED.max(*next)
-                    && ctx.names.catalog.effects_of_text(&result.sql).changes =>
-            {
-                return Err(unsupported("a loop ends before it has read the rows that its query locks"));
-            }
-            _ => {}
+        if let Rounds::Rows { result, next, .. } = &rounds
+            && !is_write
+            && result.rows.len() > PREFETCHED.max(*next)
+            && ctx.names.catalog.effects_of_text(&result.sql).changes
+        {
+            return Err(unsupported("a loop ends before it has read the rows that its query locks"));
         }
         if !matches!(kind, PlLoop::While(_)) {
             self.frame.set_bool(self.found, has_run);
@@ -99,16 +95,17 @@ impl<'p> Interpreter<'p> {
             PlLoop::Rows { targets, query } => {
                 let result = run_query(ctx, frame, query, None).await?.with_rows()?;
                 result.check_read_ahead(ctx, 1)?;
+                next_cursor_name(ctx);
                 if result.rows.is_empty() {
                     self.frame.assign_row(ctx, targets, result.record(None)).await?;
                 }
                 Rounds::Rows { targets, result, next: 0 }
             }
             PlLoop::Cursor { variable, cursor, arguments } => {
-                let name = self.open(ctx, cursor, arguments, None).await?;
-                self.cursors.hold(&name);
+                let result = self.read_cursor(ctx, cursor, arguments, None).await?;
+                self.cursors.forget(cursor);
                 self.frame.enter(label);
-                Rounds::Cursor { variable: self.frame.declare(variable, Variable::declared(None)), name }
+                Rounds::Cursor { variable: self.frame.declare(variable, Variable::declared(None)), result, next: 0 }
             }
             PlLoop::Elements { target, array } => {
                 let (array, mut parameters) = (evaluate(ctx, frame, array).await?.into_datum(), Parameters::default());
@@ -134,7 +131,11 @@ impl<'p> Interpreter<'p> {
                 self.frame.variable(*variable).value = Some(VariableValue::Datum(Datum::new(INT4, *next)));
                 *next += *step;
             }
-            Rounds::Rows { result, next, .. } | Rounds::Elements { result, next, .. } if *next == result.rows.len() => {
+            Rounds::Rows { result, next, .. }
+            | Rounds::Elements { result, next, .. }
+            | Rounds::Cursor { result, next, .. }
+                if *next == result.rows.len() =>
+            {
                 return Ok(false);
             }
             Rounds::Rows { targets, result, next } => {
@@ -146,10 +147,10 @@ impl<'p> Interpreter<'p> {
                 self.frame.assign(ctx, target, VariableValue::Datum(element)).await?;
                 *next += 1;
             }
-            Rounds::Cursor { variable, name } => {
-                let (row, count) = self.cursors.fetch(name, Movement::Step(1))?;
-                self.frame.variable(*variable).value = Some(VariableValue::Record(row));
-                return Ok(count > 0);
+            Rounds::Cursor { variable, result, next } => {
+                self.frame.variable(*variable).value =
+                    Some(VariableValue::Record(result.record(result.rows.get(*next))));
+                *next += 1;
             }
         }
         Ok(true)

@@ -17,10 +17,10 @@ use crate::routine::frame::{CallFrame, Variable, VariableId};
 use crate::routine::raise::{raise, stacked_item};
 use crate::routine::returned::Returned;
 use crate::routine::value::{DataType, Datum, VariableValue, ask_value, convert, unsupported};
-use crate::sql::plpgsql::{PlAction, PlDeclaration, PlStatement, VariablePath};
+use crate::sql::plpgsql::{PlAction, PlDeclaration, PlStatement, VariablePath, has_untyped_field, string_literal};
 use crate::sql::quote_name;
 use crate::statement::StatementCtx;
-use crate::wire::oid::{BOOL, INT4, INT8};
+use crate::wire::oid::{BOOL, INT4, INT8, UNKNOWN};
 
 /// How a statement ends.
 pub enum Flow {
@@ -36,7 +36,7 @@ pub enum Flow {
 pub struct Interpreter<'p> {
     pub frame: CallFrame,
     pub returned: Returned,
-    pub cursors: CodeCursors,
+    cursors: CodeCursors,
     /// The line of the latest statement to start.
     pub line: usize,
     found: VariableId,
@@ -107,15 +107,11 @@ impl<'p> Interpreter<'p> {
             }
             PlAction::Return(value) => {
                 if let Some(value) = value {
-                    let value = evaluate(ctx, &self.frame, value).await?;
-                    self.returned.push_value(ctx, value).await?;
+                    self.return_value(ctx, value).await?;
                 }
                 return Ok(Flow::Return);
             }
-            PlAction::ReturnNext(Some(value)) => {
-                let value = evaluate(ctx, &self.frame, value).await?;
-                self.returned.push_value(ctx, value).await?;
-            }
+            PlAction::ReturnNext(Some(value)) => self.return_value(ctx, value).await?,
             PlAction::ReturnNext(None) => self.returned.push_outputs(ctx, &mut self.frame)?,
             PlAction::ReturnQuery(query) => {
                 let result = run_query(ctx, &self.frame, query, None).await?.with_rows()?;
@@ -144,29 +140,34 @@ impl<'p> Interpreter<'p> {
                 }
             }
             PlAction::Open { cursor, arguments, query } => {
-                drop(Box::pin(self.open(ctx, cursor, arguments, query.as_ref())).await?)
+                Box::pin(self.open(ctx, cursor, arguments, query.as_ref())).await?
             }
             PlAction::Fetch { cursor, direction, into } => {
                 let (name, movement) = (self.cursor_name(ctx, cursor).await?, self.movement(ctx, direction).await?);
-                let (row, count) = self.cursors.fetch(&name, movement)?;
+                let (row, count) = Box::pin(self.cursors.fetch(ctx, &name, movement, !into.is_empty())).await?;
                 self.frame.assign_row(ctx, into, row).await?;
                 self.count(count);
             }
             PlAction::Close(cursor) => {
                 let name = self.cursor_name(ctx, cursor).await?;
-                self.cursors.close(&name)?;
+                Box::pin(self.cursors.close(ctx, &name)).await?;
             }
             PlAction::EndTransaction { .. } if self.is_in_write && ctx.call.may_commit => {
                 let message = "cannot perform transaction commands inside a cursor loop that is not read-only";
                 return Err(SqlError::new(SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE, message));
             }
-            PlAction::EndTransaction { commits } => {
-                Box::pin(end_transaction(ctx, *commits)).await?;
-                self.cursors.end_transaction();
-            }
+            PlAction::EndTransaction { commits } => Box::pin(end_transaction(ctx, *commits)).await?,
             PlAction::Null => {}
         }
         Ok(Flow::Next)
+    }
+
+    async fn return_value(&mut self, ctx: &mut StatementCtx<'_>, expression: &str) -> Result<()> {
+        let value = match self.returned.takes_row(ctx) && !has_untyped_field(expression) {
+            true => evaluate_assigned(ctx, &self.frame, expression).await?,
+            false => evaluate(ctx, &self.frame, expression).await?,
+        };
+        self.returned.push_value(ctx, value).await
     }
 
     /// Sets `ROW_COUNT` and `FOUND`.
@@ -207,7 +208,10 @@ impl<'p> Interpreter<'p> {
         value: &str,
     ) -> Result<()> {
         let Some(subscript) = subscript else {
-            let value = evaluate_assigned(ctx, &self.frame, value).await?;
+            let value = match string_literal(value) {
+                Some(text) => VariableValue::Datum(Datum::new(UNKNOWN, text)),
+                None => evaluate_assigned(ctx, &self.frame, value).await?,
+            };
             return self.frame.assign(ctx, target, value).await;
         };
         let list = self.frame.read(ctx, target).await?.into_datum();

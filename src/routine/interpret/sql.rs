@@ -3,11 +3,11 @@
 use super::Interpreter;
 use super::blocks::resolve_type;
 use crate::error::{Result, SqlError, SqlState};
-use crate::routine::cursors::Movement;
-use crate::routine::definition::ResolvedCall;
+use crate::routine::cursors::{Movement, next_cursor_name};
 use crate::routine::evaluate::{as_variable, evaluate, evaluate_integer, run_query, run_sql};
 use crate::routine::frame::Variable;
-use crate::routine::nested::fetch_all;
+use crate::routine::nested::{ResultSet, fetch_all};
+use crate::routine::resolve::ResolvedCall;
 use crate::routine::substitute::substitute;
 use crate::routine::value::{Datum, VariableValue, unsupported};
 use crate::sql::command::Command;
@@ -83,17 +83,28 @@ impl<'p> Interpreter<'p> {
         Ok(())
     }
 
-    /// Returns the cursor's name.
     pub(super) async fn open(
         &mut self,
         ctx: &mut StatementCtx<'_>,
         cursor: &str,
         arguments: &[(Option<String>, String)],
         query: Option<&PlQuery>,
-    ) -> Result<String> {
+    ) -> Result<()> {
+        let (result, path) = (self.read_cursor(ctx, cursor, arguments, query).await?, [cursor.to_owned()]);
+        let name = self.frame.read(ctx, &path).await?.into_datum().text.unwrap_or_else(|| next_cursor_name(ctx));
+        self.cursors.open(ctx, &name, &result).await?;
+        self.frame.assign(ctx, &path, VariableValue::Datum(Datum::new(REFCURSOR, name))).await
+    }
+
+    /// All rows of the cursor's query.
+    pub(super) async fn read_cursor(
+        &mut self,
+        ctx: &mut StatementCtx<'_>,
+        cursor: &str,
+        arguments: &[(Option<String>, String)],
+        query: Option<&PlQuery>,
+    ) -> Result<ResultSet> {
         let (path, depth) = ([cursor.to_owned()], self.frame.depth());
-        let name = self.frame.read(ctx, &path).await?.into_datum().text.unwrap_or_else(|| self.cursors.new_name());
-        self.cursors.check_free(&name)?;
         let (id, _) = self.frame.require(ctx, &path)?;
         let result = match (query, self.bound_cursors.iter().find(|(bound, _)| *bound == id).map(|bound| bound.1)) {
             (Some(query), _) => {
@@ -125,15 +136,14 @@ impl<'p> Interpreter<'p> {
         };
         self.frame.leave_to(depth);
         result.check_read_ahead(ctx, 0)?;
-        let limit = ctx.txn.cluster.config().limits.gather_size;
-        self.cursors.open(name.clone(), result.with_rows()?, ctx.txn.depth(), limit)?;
-        self.frame.variable(id).value = Some(VariableValue::Datum(Datum::new(REFCURSOR, &name)));
-        Ok(name)
+        result.with_rows()
     }
 
     pub(super) async fn cursor_name(&self, ctx: &mut StatementCtx<'_>, cursor: &str) -> Result<String> {
         let name = self.frame.read(ctx, &[cursor.into()]).await?.into_datum().text;
-        name.ok_or_else(|| unsupported(format!("it uses cursor \"{cursor}\", which it has not opened")))
+        name.ok_or_else(|| {
+            SqlError::new(SqlState::NULL_VALUE_NOT_ALLOWED, format!("cursor variable \"{cursor}\" is null"))
+        })
     }
 
     pub(super) async fn movement(&self, ctx: &mut StatementCtx<'_>, direction: &PlDirection) -> Result<Movement> {

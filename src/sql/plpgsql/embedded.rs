@@ -88,6 +88,16 @@ pub fn function_item_end(tokens: Tokens, end: usize) -> (bool, usize) {
     if tokens.are(end, &["with", "ordinality"]) { (true, end + 2) } else { (false, end) }
 }
 
+/// For a call in `FROM` that ends at `end`: where the definitions of its columns end.
+pub fn column_definitions_end(tokens: Tokens, end: usize) -> usize {
+    (end..tokens.list.len()).find(|&at| tokens.has(at, Kind::Open)).map_or(end, |open| tokens.after(open))
+}
+
+/// Whether the subquery at `span`, with its parentheses, gives one value, and not a set for `ANY` or `ARRAY`.
+pub fn is_scalar_subquery(tokens: Tokens, span: Span) -> bool {
+    !["any", "all", "some", "array", "in"].into_iter().any(|word| tokens.is(span.start.wrapping_sub(1), word))
+}
+
 pub struct CallArgument {
     pub name: Option<String>,
     pub value: Span,
@@ -120,6 +130,14 @@ pub fn may_execute_ddl(code: &str) -> bool {
     (0..list.len()).any(|at| tokens.is(at, "execute") && !starts_query(first_string(at)))
 }
 
+/// The value of an expression that is one plain string.
+pub fn string_literal(expression: &str) -> Option<String> {
+    let mut list = Vec::new();
+    lex(expression, &mut list);
+    let is_plain = list.len() == 1 && expression.starts_with('\'') && !expression.contains('\\');
+    Tokens { text: expression, list: &list }.string(0).filter(|_| is_plain).map(String::from)
+}
+
 /// The fields of an expression that is one row constructor, as a select list.
 pub fn row_fields(expression: &str) -> Option<String> {
     let mut list = Vec::new();
@@ -131,6 +149,14 @@ pub fn row_fields(expression: &str) -> Option<String> {
     }
     let fields = Span::new(open + 1, list.len() - 1);
     (tokens.parts(fields).count() + open > 1).then(|| tokens.source(fields).into())
+}
+
+/// Whether the expression is a row constructor with a field whose type a select list would change.
+pub fn has_untyped_field(expression: &str) -> bool {
+    let (text, mut list) = (row_fields(expression).unwrap_or_default(), Vec::new());
+    lex(&text, &mut list);
+    let tokens = Tokens { text: &text, list: &list };
+    tokens.parts(tokens.all()).any(|field| call_argument(tokens, field).is_untyped)
 }
 
 /// The part of a query before its `FROM`. Empty for a write, which always runs to its end.

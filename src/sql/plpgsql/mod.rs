@@ -12,7 +12,8 @@ mod tests;
 
 pub use ast::*;
 pub use embedded::{
-    CallArgument, call_argument, compile_only, expands_star, function_item_end, has_returning, may_execute_ddl,
-    meets_collation, mentions, reads_setting, row_fields, select_list, sql_statements, with_limit, without_folding,
+    CallArgument, call_argument, column_definitions_end, compile_only, expands_star, function_item_end, has_returning,
+    has_untyped_field, is_scalar_subquery, may_execute_ddl, meets_collation, mentions, reads_setting, row_fields,
+    select_list, sql_statements, string_literal, with_limit, without_folding,
 };
 pub use statement::parse_program;

@@ -1,0 +1,67 @@
+//! Finds the one query of a statement that makes the calls, and checks that the queries around it read all of its rows.
+
+use super::evaluate::{RowCalls, cannot_call};
+use crate::error::Result;
+use crate::sql::QueryPart;
+use crate::sql::tree::{Body, FromItem, Insert, Query, Relation, Span};
+use crate::statement::StatementCtx;
+
+pub struct CallingBlock<'q> {
+    pub query: &'q Query,
+    /// The statement, if it is an `INSERT`, and whether `query` is its source.
+    pub insert: Option<(&'q Insert, bool)>,
+    /// A `WITH` clause around `query`, which only `query` uses.
+    pub with: Option<Span>,
+}
+
+pub fn calling_block<'q>(ctx: &StatementCtx<'_>, of: &RowCalls, statement: &'q Query) -> Result<CallingBlock<'q>> {
+    let mut block = CallingBlock { query: statement, insert: None, with: None };
+    loop {
+        let (outer, mut has_calls, mut reads) = (block.query, false, false);
+        outer.each_part(|part| {
+            if let QueryPart::Expr(expr) = part {
+                has_calls |= of.is_in(expr.span);
+                reads |= expr.has_subquery() || of.effects(ctx, expr.span).tables().next().is_some();
+            }
+        });
+        if has_calls {
+            return match block.with.is_some() && outer.with.is_some() {
+                true => Err(cannot_call("between two WITH clauses")),
+                false => Ok(block),
+            };
+        }
+        let inner = sole_source(outer).filter(|inner| of.calls.iter().all(|&call| inner.span.contains(call)));
+        block.query = inner.ok_or_else(|| cannot_call("of a subquery that may not be read to its end"))?;
+        if reads {
+            return Err(cannot_call("of a subquery, and the statement reads other tables"));
+        }
+        if let Some(with) = outer.with.as_ref().filter(|with| !with.span.contains(block.query.span))
+            && block.with.replace(with.span).is_some()
+        {
+            return Err(cannot_call("between two WITH clauses"));
+        }
+        block.insert = match &outer.body {
+            Body::Insert(insert) if std::ptr::eq(outer, statement) => Some((&**insert, true)),
+            Body::Insert(_) => return Err(cannot_call("of a write inside WITH")),
+            _ => block.insert.map(|(insert, _)| (insert, false)),
+        };
+    }
+}
+
+/// The query whose rows `outer` reads, each once, without looking at any other relation.
+fn sole_source(outer: &Query) -> Option<&Query> {
+    let select = match &outer.body {
+        Body::Insert(insert) => return insert.source.as_ref(),
+        Body::Select(select) if select.filter.is_none() && select.having.is_none() && outer.limit.is_none() => select,
+        _ => return None,
+    };
+    match (&select.from[..], &outer.with) {
+        ([FromItem { joins, .. }], _) if !joins.is_empty() => None,
+        ([FromItem { first: Relation::Subquery { query, .. }, .. }], _) => Some(query),
+        ([FromItem { first: Relation::Table(table), .. }], Some(with)) if !with.recursive => match &with.ctes[..] {
+            [only] if only.name == table.name.name && table.name.schema.is_none() => Some(&only.query),
+            _ => None,
+        },
+        _ => None,
+    }
+}
