@@ -149,7 +149,7 @@ $$;
 CREATE OR REPLACE FUNCTION pgweave.show_columns(named regclass)
 RETURNS TABLE (column_name text, data_type text, is_nullable boolean, column_default text, generation_expression text, indices text[], is_hidden boolean)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-(SELECT attname::text, format_type(atttypid, atttypmod), NOT attnotnull, CASE WHEN attgenerated = '' THEN pg_get_expr(adbin, adrelid) END,
+(SELECT attname::text, format_type(atttypid, atttypmod), NOT attnotnull, CASE WHEN attgenerated = '' THEN pgweave.pg_get_expr(adbin, adrelid) END,
     CASE WHEN attgenerated <> '' THEN pg_get_expr(adbin, adrelid) ELSE '' END,
     ARRAY(SELECT relname::text FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = named AND attnum = ANY (indkey) ORDER BY 1), false
 FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum

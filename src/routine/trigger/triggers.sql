@@ -145,7 +145,7 @@ BEGIN
     FOR own IN
         SELECT p.oid, coalesce(source, pgweave.prosrc(prosrc)) AS source FROM pg_proc p LEFT JOIN (
             SELECT to_regprocedure(name || '()')::oid AS oid, source FROM jsonb_to_recordset(functions) given (name text, source text)) wanted USING (oid)
-        WHERE p.oid >= 16384 AND prorettype = 'trigger'::regtype AND prosrc <> coalesce(source, pgweave.prosrc(prosrc))
+        WHERE p.oid >= 16384 AND prorettype = 'trigger'::regtype AND pgweave.unwrapped_body(prosrc) <> coalesce(source, pgweave.prosrc(prosrc))
     LOOP
         has_changed := pgweave.set_source(own.oid, own.source) OR has_changed;
     END LOOP;
