@@ -149,6 +149,11 @@ impl SqlError {
         if let Reason::Retry(retry) = self.reason? { Some(retry) } else { None }
     }
 
+    /// For a statement that has already had effects. After `MapChanged` the session would run it again without a rollback.
+    pub fn after_effects(self) -> Self {
+        if self.retry() == Some(Retry::MapChanged) { Retry::PlacementChanged.into() } else { self }
+    }
+
     pub fn detail(self, detail: impl Into<String>) -> Self {
         self.with(b'D', detail)
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::graph::Block;
+use super::lifting::check_native_triggers;
 use crate::catalog::{Catalog, CodeEffects, Placement, RelationKind, Table, Trigger};
 use crate::error::{Result, SqlError};
 use crate::wire::Oid;
@@ -12,6 +13,10 @@ use crate::wire::Oid;
 /// The effects of a table's triggers, policies and checks. Refuses those that need more than the row's shard has.
 pub fn check_table_use(catalog: &Catalog, table: &Table, writing: bool) -> Result<CodeEffects> {
     let mut effects = catalog.effects_of_use(table, writing);
+    if let Some(table) = catalog.table(table.oid).filter(|_| writing) {
+        let mut written = catalog.cascades_from(table).into_iter().filter_map(|oid| catalog.table(oid));
+        written.try_for_each(|each| check_native_triggers(catalog, each))?;
+    }
     match &table.placement {
         Placement::Undeclared => return Err(table.undeclared_error()),
         Placement::Distributed(own) => {
@@ -88,7 +93,7 @@ pub fn check_cascades(catalog: &Catalog, table: &Table, block: &Block) -> Result
 /// Refuses a multi-shard write that would fire a statement trigger once on each shard.
 pub fn check_statement_triggers(table: &Table, events: u16) -> Result<()> {
     let mut triggers = table.triggers.iter().filter(|_| table.distribution().is_some());
-    match triggers.find(|trigger| !trigger.for_each_row && trigger.fires_on(events)) {
+    match triggers.find(|trigger| !trigger.for_each_row && trigger.fires_on_shard(events)) {
         None => Ok(()),
         Some(trigger) => Err(SqlError::refusal(
             format!("statement trigger \"{}\" would fire once on each shard", trigger.name),

@@ -58,6 +58,8 @@ pub struct AfterWrite {
     /// A foreign-key cascade may change a child row's shard, even if the statement runs on one shard.
     pub frees_children: bool,
     pub updates_indexes: bool,
+    /// The statement may fire a lifted trigger, which the proxy must run.
+    pub fires_triggers: bool,
 }
 
 /// What a statement does with state that Postgres keeps in a backend.
@@ -122,7 +124,11 @@ impl StatementEffects {
     pub fn is_plain(&self) -> bool {
         let (after, session) = (&self.after_write, &self.session);
         let uses_session = session.commits_on_home || session.notifies || session.keeps_home;
-        !(after.copies_reference || after.updates_indexes || uses_session || self.settings.has_named_changes())
+        !(after.copies_reference
+            || after.updates_indexes
+            || after.fires_triggers
+            || uses_session
+            || self.settings.has_named_changes())
     }
 
     /// Adds the effects of functions or triggers. Returns whether they need the home shard.
@@ -139,6 +145,7 @@ impl StatementEffects {
             !catalog.indexes_of(table).is_empty() || table.distribution().is_some_and(|each| each.parent().is_some())
         });
         self.writes |= code.changes;
+        self.after_write.fires_triggers |= code.fires_triggers;
         self.handles_duplicates |= code.handles_duplicates;
         self.catches_errors |= code.catches_errors;
         self.after_write.copies_reference |= writes_reference || code.dynamic && catalog.has_placed_tables();

@@ -183,6 +183,14 @@ pub struct Reference {
 }
 
 impl Source {
+    /// The table or the view.
+    pub fn relation(&self) -> Option<&Arc<Table>> {
+        match &self.kind {
+            SourceKind::Table(relation) | SourceKind::View(relation, _) => Some(relation),
+            _ => None,
+        }
+    }
+
     pub fn table(&self) -> Option<&Arc<Table>> {
         match &self.kind {
             SourceKind::Table(table) => Some(table),

@@ -7,7 +7,7 @@ use super::defaults::{columns_in, key_sources, needs_home_default};
 use super::graph::{BlockId, SourceId, SourceKind};
 use super::key_filter::{KeyFilter, KeyList, Term};
 use super::resolver::Resolver;
-use crate::catalog::{Catalog, GlobalIndex, Placement, Table};
+use crate::catalog::{Catalog, GlobalIndex, Placement, Table, Trigger};
 use crate::error::{Result, SqlError};
 use crate::sql::Tokens;
 use crate::sql::tree::{
@@ -16,10 +16,13 @@ use crate::sql::tree::{
 };
 
 impl Resolver<'_> {
-    fn target(&mut self, tokens: Tokens, id: BlockId, table: &TableName) -> Result<SourceId> {
+    fn target(&mut self, tokens: Tokens, id: BlockId, table: &TableName, operation: u16) -> Result<SourceId> {
         self.graph.blocks[id].writes = true;
         let source = self.named_source(tokens, id, table, true)?;
-        if let SourceKind::View(view, inner) = &self.graph.sources[source].kind {
+        // The proxy computes the rows for a lifted `INSTEAD OF` trigger with a query.
+        if let SourceKind::View(view, inner) = &self.graph.sources[source].kind
+            && !view.triggers.iter().any(|each| each.is_lifted && each.is_instead() && each.fires_on(operation))
+        {
             let tables = self.graph.sources_within(*inner).filter_map(|source| self.graph.sources[source].table());
             if tables.into_iter().any(|table| table.placement != Placement::Local) {
                 let reason =
@@ -51,7 +54,7 @@ impl Resolver<'_> {
 
     pub(super) fn insert(&mut self, tokens: Tokens, id: BlockId, insert: &Insert) -> Result<()> {
         let rows = insert.source.as_ref().map(|query| self.query(tokens, query, Some(id))).transpose()?;
-        let target = self.target(tokens, id, &insert.table)?;
+        let target = self.target(tokens, id, &insert.table, Trigger::INSERT)?;
         self.graph.sources[target].is_inserted = true;
         self.enter(self.namespace(target));
         if let Some(conflict) = &insert.on_conflict {
@@ -168,7 +171,7 @@ impl Resolver<'_> {
     }
 
     pub(super) fn update(&mut self, tokens: Tokens, id: BlockId, update: &Update) -> Result<()> {
-        let target = self.target(tokens, id, &update.table)?;
+        let target = self.target(tokens, id, &update.table, Trigger::UPDATE)?;
         self.relations(tokens, id, &update.from)?;
         self.enter(self.namespace(target));
         let limited = self.visible_sources();
@@ -178,7 +181,7 @@ impl Resolver<'_> {
     }
 
     pub(super) fn delete(&mut self, tokens: Tokens, id: BlockId, delete: &Delete) -> Result<()> {
-        let target = self.target(tokens, id, &delete.table)?;
+        let target = self.target(tokens, id, &delete.table, Trigger::DELETE)?;
         self.graph.blocks[id].deletes = true;
         self.relations(tokens, id, &delete.using)?;
         self.enter(self.namespace(target));
@@ -188,7 +191,7 @@ impl Resolver<'_> {
     }
 
     pub(super) fn merge_statement(&mut self, tokens: Tokens, id: BlockId, merge: &Merge) -> Result<()> {
-        let target = self.target(tokens, id, &merge.table)?;
+        let target = self.target(tokens, id, &merge.table, 0)?;
         self.relations(tokens, id, std::slice::from_ref(&merge.source))?;
         let (mut limited, mut source_names) =
             (self.visible_sources(), self.frames.last().map(|frame| frame.names.clone()).unwrap_or_default());

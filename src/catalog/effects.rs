@@ -132,6 +132,8 @@ pub struct CodeEffects {
     pub computes_setting: bool,
     /// The code reads the setting `role`.
     pub reads_role: bool,
+    /// The code writes a table that has a lifted trigger.
+    pub fires_triggers: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -160,6 +162,14 @@ impl CodeEffects {
         !acts && self.reads.is_empty() && self.settings.is_empty()
     }
 
+    /// Whether the order in which the two run can matter to the tables.
+    pub fn conflicts_with(&self, other: &CodeEffects) -> bool {
+        let affects = |writer: &Self, user: &Self| {
+            writer.dynamic && user.tables().next().is_some() || user.tables().any(|oid| writer.writes.contains(&oid))
+        };
+        affects(self, other) || affects(other, self)
+    }
+
     pub fn absorb(&mut self, other: &CodeEffects) {
         self.reads.extend(&other.reads);
         self.writes.extend(&other.writes);
@@ -178,6 +188,7 @@ impl CodeEffects {
         self.catches_errors |= other.catches_errors;
         self.computes_setting |= other.computes_setting;
         self.reads_role |= other.reads_role;
+        self.fires_triggers |= other.fires_triggers;
         self.unsupported = self.unsupported.take().or_else(|| other.unsupported.clone());
     }
 }
@@ -237,9 +248,10 @@ impl Catalog {
     }
 
     /// The effects of the table's policies and, for a write, of its triggers, checks and cascades. Defaults are left
-    /// out.
+    /// out, and so are lifted triggers, whose code no shard runs.
     pub fn effects_of_use(&self, table: &Table, writing: bool) -> CodeEffects {
         let mut search = Search::new(self);
+        search.skips_lifted = true;
         search.attached(table, writing);
         search.run()
     }
@@ -250,11 +262,12 @@ struct Search<'a> {
     found: CodeEffects,
     seen: HashSet<Use>,
     queue: Vec<Use>,
+    skips_lifted: bool,
 }
 
 impl<'a> Search<'a> {
     fn new(catalog: &'a Catalog) -> Self {
-        Self { catalog, found: CodeEffects::default(), seen: HashSet::new(), queue: Vec::new() }
+        Self { catalog, found: CodeEffects::default(), seen: HashSet::new(), queue: Vec::new(), skips_lifted: false }
     }
 
     fn add(&mut self, next: Use) {
@@ -309,8 +322,15 @@ impl<'a> Search<'a> {
             return;
         }
         self.found.dynamic |= table.has_rules;
-        table.check_functions.iter().for_each(|name| self.call(name));
-        table.triggers.iter().filter(|trigger| trigger.enabled).for_each(|trigger| self.call(&trigger.function));
+        // A trigger with a condition is listed among the checks, by its function too.
+        let is_lifted = |name: &&String| table.triggers.iter().any(|each| each.is_lifted && each.function == **name);
+        table.check_functions.iter().filter(|name| !is_lifted(name)).for_each(|name| self.call(name));
+        for trigger in table.triggers.iter().filter(|trigger| trigger.enabled) {
+            self.found.fires_triggers |= trigger.is_lifted;
+            if !(trigger.is_lifted && self.skips_lifted) {
+                self.call(&trigger.function);
+            }
+        }
         for partition in table.partitions.iter().filter_map(|&oid| self.catalog.table(oid)) {
             self.attached(partition, writing);
         }
@@ -318,6 +338,10 @@ impl<'a> Search<'a> {
             // Each shard cascades from its own copy of a reference table to its own rows.
             if table.placement != Placement::Reference || child.distribution().is_none() {
                 self.add(Use::Write(child.oid));
+            } else if self.catalog.has_lifted_triggers {
+                let mut written =
+                    self.catalog.cascades_from(child).into_iter().filter_map(|oid| self.catalog.table(oid));
+                self.found.fires_triggers |= written.any(|table| table.triggers.iter().any(|each| each.is_lifted));
             }
         }
     }

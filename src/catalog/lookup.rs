@@ -32,6 +32,8 @@ pub struct Catalog {
     pub has_deferrable: bool,
     /// Some user-defined trigger can be deferred until COMMIT.
     pub has_deferred_triggers: bool,
+    /// The proxy fires some trigger.
+    pub has_lifted_triggers: bool,
     /// Some foreign key has a trigger that is disabled.
     pub has_unenforced: bool,
     pub active_move: Option<MovingRanges>,
@@ -70,6 +72,7 @@ impl Catalog {
             version,
             map,
             has_deferred_triggers: tables.iter().flat_map(|table| &table.triggers).any(|trigger| trigger.deferrable),
+            has_lifted_triggers: tables.iter().flat_map(|table| &table.triggers).any(|trigger| trigger.is_lifted),
             has_unenforced: tables.iter().flat_map(|table| &table.foreign_keys).any(|link| link.unenforced),
             has_deferrable: tables.iter().any(|table| table.deferrable),
             tables: tables.into_iter().map(|table| (table.oid, table)).collect(),
@@ -131,6 +134,17 @@ impl Catalog {
         [table].into_iter().chain(partitions.flat_map(|partition| self.tree(partition))).collect()
     }
 
+    /// The table, its partitions, and the tables that their foreign keys cascade to, at any depth.
+    pub fn cascades_from(&self, table: &Table) -> BTreeSet<Oid> {
+        let (mut found, mut queue) = (BTreeSet::new(), vec![table.oid]);
+        while let Some(next) = queue.pop() {
+            if let Some(table) = self.table(next).filter(|_| found.insert(next)) {
+                queue.extend(table.partitions.iter().chain(&table.cascades_to));
+            }
+        }
+        found
+    }
+
     /// By group id, the SQL with which `pgweave.shard_of` finds a key's bucket or range. `$1` is the key, as an array
     /// of text.
     pub fn shard_ranges_sql(&self) -> BTreeMap<String, String> {
@@ -170,8 +184,13 @@ impl Catalog {
 
     /// Every function that the name could mean, whatever its arguments.
     pub fn functions<'a>(&'a self, name: &Name) -> impl Iterator<Item = &'a Arc<Function>> {
-        let all = self.functions.get(&name.name).into_iter().flatten();
+        let all = self.functions_named(&name.name).iter();
         all.filter(|function| name.schema.as_ref().is_none_or(|schema| *schema == function.schema))
+    }
+
+    /// In any schema.
+    pub fn functions_named(&self, name: &str) -> &[Arc<Function>] {
+        self.functions.get(name).map_or(&[], Vec::as_slice)
     }
 
     pub fn type_of(&self, oid: Oid) -> Option<&Arc<Type>> {

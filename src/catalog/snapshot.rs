@@ -308,6 +308,11 @@ impl Trigger {
         self.old_table.is_some() || self.new_table.is_some()
     }
 
+    /// Whether an update of these columns fires the trigger.
+    pub fn fires_on_columns(&self, assigned: &[String]) -> bool {
+        self.columns.is_empty() || self.columns.iter().any(|column| assigned.contains(column))
+    }
+
     /// Whether a shard runs the trigger's own code on this event.
     pub fn fires_on_shard(&self, event: u16) -> bool {
         self.fires_on(event) && !self.is_lifted

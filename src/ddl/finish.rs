@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::lift::lift_triggers;
 use super::relocate::relocate_rows;
 use super::staging::stage_catalog;
 use crate::catalog;
@@ -33,6 +34,9 @@ pub async fn apply_schema(
     mut changes: Changes,
 ) -> Result<()> {
     let (mut new, notices) = reconcile_catalog(ctx, base, snapshot, &mut changes).await?;
+    if lift_triggers(ctx.txn, base, &new).await? {
+        new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
+    }
     if changes.is_online {
         new = stage_catalog(ctx.txn, base, new).await?;
     }

@@ -1,5 +1,6 @@
 //! `TRUNCATE`, `VACUUM`, `REINDEX` and the like, and DDL that says `CONCURRENTLY`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::concurrent::build_concurrently;
@@ -7,11 +8,13 @@ use super::everywhere::{relay_everywhere, shards_holding};
 use super::finish::finish_ddl;
 use super::run::run_ddl;
 use super::temporary::temporaries_in;
-use crate::catalog::{Changes, Placement, RelationKind, Table, Trigger};
+use crate::bind::WriteTarget;
+use crate::catalog::{Catalog, Changes, Placement, RelationKind, Table, Trigger};
 use crate::error::{Result, SqlError};
 use crate::exec::{Outcome, Relayed, TableAccess, admit_or_restart, await_admission, commit_step, relay};
 use crate::index::{apply_captured, apply_truncate, rebuild_index, unindex_partitions};
 use crate::placement::{ShardId, ShardSet};
+use crate::routine::{begin_write, end_write};
 use crate::sql::command::{ConcurrentDdl, MaintenanceKind, ReindexTarget};
 use crate::sql::extension::Extension;
 use crate::sql::scan;
@@ -35,7 +38,7 @@ pub async fn run_truncate(
             return Err(table.undeclared_error());
         }
         let fires = table.placement != Placement::Reference
-            && table.triggers.iter().any(|trigger| trigger.fires_on(Trigger::TRUNCATE));
+            && table.triggers.iter().any(|trigger| trigger.fires_on_shard(Trigger::TRUNCATE));
         if fires {
             let reason = format!("the TRUNCATE trigger of \"{}\" would fire once on each shard", table.name);
             return Err(SqlError::refusal(reason, "Use DELETE, or disable the trigger."));
@@ -45,6 +48,10 @@ pub async fn run_truncate(
     ctx.txn.top_level.is_ddl = true;
     ctx.txn.top_level.coordinator.get_or_insert(ShardId::HOME);
     ctx.txn.join_to_write(&shards).await?;
+    let triggered = truncate_targets(&context.catalog, &tables, cascade);
+    if !triggered.is_empty() {
+        begin_write(ctx, &triggered).await?;
+    }
     let named = Vec::from_iter(tables.into_iter().filter(|_| !cascade).cloned());
     let unindexed = unindex_partitions(ctx, &named).await?;
     ctx.txn.settings.set("pgweave.copying", (shards.len() == context.catalog.shards().len()).then_some("all"), true);
@@ -59,7 +66,27 @@ pub async fn run_truncate(
             apply_truncate(ctx, id, &truncated).await?;
         }
     }
+    if !triggered.is_empty() {
+        end_write(ctx, &triggered, None, 0).await?;
+    }
     Ok(outcome)
+}
+
+/// The truncated tables that have a lifted `TRUNCATE` trigger, in the order in which Postgres fires them.
+fn truncate_targets(catalog: &Catalog, named: &[&Arc<Table>], cascade: bool) -> Vec<WriteTarget> {
+    let mut tables = Vec::from_iter(named.iter().flat_map(|table| catalog.tree(table)));
+    let mut seen = BTreeSet::from_iter(tables.iter().map(|table| table.oid));
+    while cascade && catalog.has_lifted_triggers {
+        let refers = |table: &&Arc<Table>| table.foreign_keys.iter().any(|link| seen.contains(&link.target));
+        let more = Vec::from_iter(catalog.tables().filter(|table| !seen.contains(&table.oid)).filter(refers));
+        if more.is_empty() {
+            break;
+        }
+        seen.extend(more.iter().map(|table| table.oid));
+        tables.extend(more);
+    }
+    tables.retain(|table| table.triggers.iter().any(|each| each.is_lifted && each.fires_on(Trigger::TRUNCATE)));
+    tables.into_iter().map(|table| WriteTarget::plain(table, Trigger::TRUNCATE)).collect()
 }
 
 /// Each shard runs the statement separately. `REINDEX` then also rebuilds the global indexes that it covers.

@@ -15,6 +15,7 @@ mod expressions;
 mod extension;
 mod finish;
 mod generated;
+mod lift;
 mod maintenance;
 mod placement;
 mod relocate;

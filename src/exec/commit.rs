@@ -19,7 +19,7 @@ pub async fn commit_transaction(ctx: &mut StatementCtx<'_>) -> Result<()> {
     if ctx.txn.state.channels.is_some() {
         Box::pin(subscribe_before_commit(ctx.txn)).await;
     }
-    let outcome = match ctx.txn.top_level.has_deferred_index_work {
+    let outcome = match ctx.txn.top_level.has_deferred_work {
         true => Box::pin(commit_after_triggers(ctx)).await,
         false => commit_on_shards(ctx.txn).await,
     };
@@ -57,20 +57,32 @@ pub fn pass_notices(ctx: &mut StatementCtx<'_>) {
     ctx.txn.notices.drain(..).for_each(|notice| ctx.out.notice(&notice));
 }
 
-/// Fires deferred triggers and then commits, since the rows that the triggers change must be indexed too.
 async fn commit_after_triggers(ctx: &mut StatementCtx<'_>) -> Result<()> {
-    let fired = async {
-        await_admission(ctx, TableAccess::Writes(ctx.names.catalog.indexes().map(|index| index.table).collect()))
-            .await?;
-        ctx.txn.run_on(&ctx.txn.writers(), "SET CONSTRAINTS ALL IMMEDIATE").await?;
-        run_after_write(ctx).await
-    };
-    if let Err(error) = fired.await.map_err(|error| ctx.txn.activity.explain(error)) {
+    if let Err(error) = fire_deferred_triggers(ctx).await.map_err(|error| ctx.txn.activity.explain(error)) {
         ctx.txn.activity.stop().await;
         ctx.txn.rollback().await;
         return Err(error);
     }
     commit_on_shards(ctx.txn).await
+}
+
+/// Left to the shards' commits, deferred triggers could neither index their rows nor be fired by the proxy.
+async fn fire_deferred_triggers(ctx: &mut StatementCtx<'_>) -> Result<()> {
+    ctx.refresh().await?;
+    await_admission(ctx, TableAccess::Writes(ctx.names.catalog.indexes().map(|index| index.table).collect())).await?;
+    let Some(host) = ctx.host().ok().filter(|_| ctx.names.catalog.has_lifted_triggers) else {
+        ctx.txn.run_on(&ctx.txn.writers(), "SET CONSTRAINTS ALL IMMEDIATE").await?;
+        return run_after_write(ctx).await;
+    };
+    loop {
+        host.begin_write(ctx, &[]).await?;
+        // What the lifted triggers write is checked in the next round, as in Postgres.
+        ctx.txn.run_on(&ctx.txn.writers(), "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED").await?;
+        run_after_write(ctx).await?;
+        if host.end_write(ctx, &[], None, 0).await?.is_none() {
+            return Ok(());
+        }
+    }
 }
 
 /// Subscribes to newly listened channels before the commit, which may itself notify them.

@@ -14,8 +14,9 @@ use super::pruning::{compare_ranges, look_up_shards};
 use super::range_scan::run_range_scan;
 use super::routing::find_route;
 use super::sink::Sink;
+use super::triggers::WriteFiring;
 use super::upsert::run_upsert;
-use crate::error::{Result, Retry};
+use crate::error::{Result, Retry, SqlError};
 use crate::exec::fan_out::run::run_fan_out;
 use crate::index::refuse_late_duplicate;
 use crate::plan::{Choice, Plan, PruningStage};
@@ -53,8 +54,23 @@ pub fn run_nested<'a>(
     })
 }
 
-/// Plans and runs a statement that has been admitted. A plan that only prunes shards is followed by planning again.
+/// Runs a statement that has been admitted.
 pub async fn run_routed(ctx: &mut StatementCtx<'_>, query: &mut Execution<'_>, sink: &mut dyn Sink) -> Result<Outcome> {
+    // Code that the proxy runs sends the write again, as a statement of its own.
+    let fires = query.route.effects.after_write.fires_triggers && !query.route.may_interpret();
+    if !fires || ctx.is_in_write || sink.is_dry_run() {
+        return plan_and_run(ctx, query, sink).await;
+    }
+    let firing = async {
+        let firing = WriteFiring::begin(ctx, query).await?;
+        let outcome = Box::pin(plan_and_run(ctx, query, sink)).await?;
+        firing.end(ctx, query.request, sink.delivery(), outcome).await
+    };
+    Box::pin(firing).await.map_err(SqlError::after_effects)
+}
+
+/// A plan that only prunes shards is followed by planning again.
+async fn plan_and_run(ctx: &mut StatementCtx<'_>, query: &mut Execution<'_>, sink: &mut dyn Sink) -> Result<Outcome> {
     let route = query.route;
     for &view in &route.effects.reports {
         if !sink.is_dry_run() {

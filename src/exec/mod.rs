@@ -27,6 +27,7 @@ mod rows;
 mod setting_tracking;
 mod sink;
 mod streams;
+mod triggers;
 mod upsert;
 
 pub use admit::{TableAccess, admit_or_restart, await_admission};

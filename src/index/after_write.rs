@@ -15,5 +15,5 @@ pub async fn update_indexes(ctx: &mut StatementCtx<'_>) -> Result<()> {
 /// Call before a write that may change a global index.
 pub fn expect_entries(ctx: &mut StatementCtx<'_>) {
     ctx.txn.open_implicit();
-    ctx.txn.top_level.has_deferred_index_work |= ctx.names.catalog.has_deferred_triggers;
+    ctx.txn.top_level.has_deferred_work |= ctx.names.catalog.has_deferred_triggers;
 }

@@ -33,7 +33,7 @@ mod usage;
 
 pub use call_sites::{CallSite, call_sites, spans_shards};
 pub use choose::{Choice, Delivery, Distribute, Facts, TransactionFacts, choose};
-pub use clock::with_shared_clock;
+pub use clock::{with_clock_defaults, with_shared_clock};
 pub use defaults::{default_sql, for_row};
 pub use distributed::{Answer, Need, Planning, Probe};
 pub use explain::explain;

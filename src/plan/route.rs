@@ -14,7 +14,7 @@ use super::shard_pruning::{key_prefix, shard_ranges_of, shards_of};
 use super::upsert::Upsert;
 use crate::bind::{
     BindError, BoundStatement, ColumnGraph, DelegatedCall, IndexLookup, KeyFilter, Names, StatementEffects, StatusView,
-    Term, bind, distributed_function, groups_used, sole_call,
+    Term, bind, distributed_function, groups_used, sole_call, view_target,
 };
 use crate::catalog::{Catalog, CodeEffects, Placement, ShardRangeSet};
 use crate::error::{Result, SqlError};
@@ -92,6 +92,13 @@ impl Route {
             Err(BindError::Unreadable(reason)) => return Self::of_unreadable(names, tokens, &reason),
             Err(BindError::Refused(error)) => return Err(error),
         };
+        if let Some(target) = view_target(tokens, &bound) {
+            let reason = format!("the proxy must fire the triggers of view \"{}\" for this write", target.table.name);
+            return Self::or_interpreted(
+                Err(SqlError::refusal(reason, "Send the write as a statement of its own.")),
+                true,
+            );
+        }
         let mut into = None;
         bound.query.walk(&mut |query| {
             if let Body::Select(select) = &query.body {
@@ -301,6 +308,10 @@ impl Route {
             StatementEffects { changes_schema: code.ddl, code_writes: code.changes, ..effects },
             Strategy::Relay,
         );
+        if code.fires_triggers {
+            let reason = "the statement calls code that writes a table whose trigger needs several shards";
+            return Err(SqlError::refusal(reason, "Call the code in a SELECT of its own."));
+        }
         let needs_home = route.effects.add_code(names, code)?;
         route.require_home(needs_home);
         let mut distributed = groups_used(catalog, code);

@@ -4,17 +4,25 @@ use super::frame::CallFrame;
 use super::nested::{ResultSet, fetch_all};
 use super::substitute::substitute;
 use super::value::{DataType, Datum, Parameters, VariableValue, convert, reread, unsupported};
+use crate::bind::with_arrays_as_tables;
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::plpgsql::{PlQuery, row_fields, sql_statements, string_literal, with_limit, without_folding};
 use crate::sql::tree::ExprKind;
-use crate::sql::{Tokens, lex, parse_expression};
+use crate::sql::{Tokens, lex, parse_expression, quote_name};
 use crate::statement::StatementCtx;
 use crate::wire::Oid;
 use crate::wire::oid::{BOOL, INT4, TEXT, TIMESTAMPTZ};
 
 pub async fn run_sql(ctx: &mut StatementCtx<'_>, frame: &CallFrame, sql: &str) -> Result<ResultSet> {
-    let (sql, parameters) = Box::pin(substitute(ctx, frame, sql)).await?;
+    let (sql, parameters) = prepare(ctx, frame, sql).await?;
     Box::pin(fetch_all(ctx, &sql, &parameters)).await
+}
+
+/// The statement with parameters for its variables and transition tables.
+async fn prepare(ctx: &mut StatementCtx<'_>, frame: &CallFrame, sql: &str) -> Result<(String, Parameters)> {
+    let arrays = frame.transition_tables.iter().map(|(name, variable)| (name.as_str(), quote_name(variable)));
+    let sql = with_arrays_as_tables(ctx.names.resolver(), sql, &Vec::from_iter(arrays));
+    Box::pin(substitute(ctx, frame, &sql)).await
 }
 
 /// With a `limit`, a query is asked for no more rows than that.
@@ -36,9 +44,15 @@ pub async fn run_query(
     for value in using {
         parameters.push(&evaluate(ctx, frame, value).await?.into_datum())?;
     }
+    let mut arrays = Vec::new();
+    for (name, variable) in &frame.transition_tables {
+        let rows = frame.read(ctx, std::slice::from_ref(variable)).await?.into_datum();
+        arrays.push((name.as_str(), parameters.push(&rows)?));
+    }
     let may_commit = std::mem::take(&mut ctx.call.may_commit);
     let running = async {
         for sql in sql_statements(&text) {
+            let sql = with_arrays_as_tables(ctx.names.resolver(), &sql, &arrays);
             result = Box::pin(fetch_all(ctx, &sql, &parameters)).await?;
         }
         Ok(())
@@ -69,7 +83,7 @@ pub async fn evaluate(ctx: &mut StatementCtx<'_>, frame: &CallFrame, expression:
     if let Some(path) = as_variable(ctx, frame, expression) {
         return frame.read(ctx, &path).await;
     }
-    let (sql, parameters) = Box::pin(substitute(ctx, frame, &with_limit(&format!("SELECT {expression}"), 2))).await?;
+    let (sql, parameters) = prepare(ctx, frame, &with_limit(&format!("SELECT {expression}"), 2)).await?;
     let result = Box::pin(fetch_all(ctx, &without_folding(&sql), &parameters)).await?;
     if result.rows.len() > 1 {
         return Err(SqlError::new(SqlState::CARDINALITY_VIOLATION, "query returned more than one row"));

@@ -35,6 +35,8 @@ pub struct CallFrame {
     pub may_collate: bool,
     /// The variables that names do not find for now.
     pub hidden: Range<VariableId>,
+    /// A trigger's transition tables. Each is the name of a relation, and of a variable that has its rows as an array.
+    pub transition_tables: Vec<(String, String)>,
     variables: Vec<Variable>,
     blocks: Vec<BlockNames>,
 }
@@ -56,6 +58,7 @@ impl CallFrame {
             conflict,
             may_collate: false,
             hidden: 0..0,
+            transition_tables: Vec::new(),
             variables: Vec::new(),
             blocks: vec![BlockNames { label, ..BlockNames::default() }],
         }

@@ -5,6 +5,7 @@
 //!
 //! Invariant: what cannot be run exactly as Postgres would is refused, and no `EXCEPTION` clause can catch that refusal.
 
+mod code_run;
 mod cursors;
 mod definition;
 mod deliver;
@@ -22,6 +23,8 @@ mod run;
 mod substitute;
 mod text_rows;
 mod transaction;
+mod trigger;
 mod value;
 
 pub use run::run_code;
+pub use trigger::{begin_write, end_write};

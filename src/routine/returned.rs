@@ -35,6 +35,10 @@ impl Returned {
         Ok(Self { columns, is_record, ..Self::default() })
     }
 
+    pub fn of_type(kind: DataType) -> Self {
+        Self { columns: vec![(String::new(), kind)], ..Self::default() }
+    }
+
     pub fn is_void(&self) -> bool {
         !self.is_record && self.columns.iter().all(|(_, kind)| kind.oid == VOID)
     }

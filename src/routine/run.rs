@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::code_run::CodeRun;
 use super::deliver::run_for_client;
 use super::frame::CallFrame;
 use super::hoist::run_hoisting;
@@ -9,38 +10,45 @@ use super::interpret::with_stack;
 use super::invoke::{invoke, run_plpgsql};
 use super::resolve::ResolvedCall;
 use super::returned::Returned;
+use super::trigger::run_view_write;
 use super::value::{Datum, Parameters, ask_value, check_implicit_calls, unsupported};
-use crate::error::{Result, Retry};
+use crate::bind::{bind, view_target};
+use crate::error::Result;
 use crate::sql::command::Command;
 use crate::sql::plpgsql::{NameConflict, compile_only};
 use crate::sql::quote_name;
 use crate::sql::tree::{Name, Span};
 use crate::statement::{Request, Statement, StatementCtx, describe_statement};
-use crate::txn::TxnBlock;
 use crate::wire::Tag;
 
 pub async fn run_code(ctx: &mut StatementCtx<'_>, statement: &Arc<Statement>, request: Request<'_>) -> Result<Tag> {
     check_implicit_calls(ctx, statement.tokens())?;
-    let (block, depth, nested) = (ctx.txn.block, ctx.txn.depth(), &mut ctx.nested()?);
-    let is_lone = block == TxnBlock::None;
-    nested
-        .call
-        .start(is_lone && statement.command != Command::Query, nested.txn.settings.current.get("statement_timeout"));
-    // No statement of the code may take itself for the whole transaction, and commit in steps.
-    nested.txn.block = TxnBlock::Explicit;
+    let nested = &mut ctx.nested()?;
+    let run = CodeRun::start(nested, statement.command != Command::Query);
     let outcome = with_stack(async {
         match &statement.command {
             &Command::Do { body, ref language } => run_block(nested, statement, body, language, request).await,
             Command::Call { name, arguments } => run_procedure(nested, statement, (name, arguments), request).await,
-            _ => run_hoisting(nested, statement, request, is_lone).await,
+            _ => run_query(nested, statement, request, run.is_lone()).await,
         }
     });
     let outcome = outcome.await;
-    nested.txn.release_to(depth);
-    nested.txn.block = if is_lone { TxnBlock::Implicit } else { block };
-    // After this error the session would run the statement again without a rollback.
-    outcome
-        .map_err(|error| if error.retry() == Some(Retry::MapChanged) { Retry::PlacementChanged.into() } else { error })
+    run.end(nested, outcome)
+}
+
+async fn run_query(
+    ctx: &mut StatementCtx<'_>,
+    statement: &Arc<Statement>,
+    request: Request<'_>,
+    is_lone: bool,
+) -> Result<Tag> {
+    if ctx.names.catalog.has_lifted_triggers
+        && let Ok(bound) = bind(ctx.names.resolver(), statement.tokens())
+        && let Some(target) = view_target(statement.tokens(), &bound)
+    {
+        return Box::pin(run_view_write(ctx, statement, (&bound.query, target), request)).await;
+    }
+    run_hoisting(ctx, statement, request, is_lone).await
 }
 
 async fn run_block(

@@ -8,6 +8,7 @@ use crate::catalog::GlobalIndex;
 use crate::error::{Result, SqlState};
 use crate::exec::{commit_transaction, roll_back_transaction};
 use crate::integrity::run_after_write;
+use crate::routine::{begin_write, end_write};
 use crate::sql::Tokens;
 use crate::sql::command::{Modes, TransactionCommand as Command};
 use crate::sql::tree::{Name, Span};
@@ -120,8 +121,13 @@ pub async fn set_constraints(
     ctx.txn.join(shard).await?;
     ctx.txn.request(ctx.txn.any_shard())?;
     let sql = tokens.edited(&[(Span::at(names_end), index_table_constraints(ctx, names))]);
+    let may_fire = ctx.txn.top_level.has_deferred_work && ctx.names.catalog.has_lifted_triggers;
+    if may_fire {
+        begin_write(ctx, &[]).await?;
+    }
     ctx.txn.set_constraints(&sql).await?;
-    run_after_write(ctx).await
+    run_after_write(ctx).await?;
+    if may_fire { end_write(ctx, &[], None, 0).await.map(drop) } else { Ok(()) }
 }
 
 /// The text to append to a `SET CONSTRAINTS` list: the index table's constraint of each global index that it names.

@@ -41,7 +41,7 @@ impl From<Outcome> for Served {
         match outcome {
             Outcome::Done(tag) => Self::Done(tag),
             Outcome::Suspended(rows) => Self::Suspended(rows),
-            Outcome::CopyIn(shard) => Self::CopyIn(CopyIn::Whole(shard).into()),
+            Outcome::CopyIn(shard) => Self::CopyIn(CopyIn::whole(shard).into()),
         }
     }
 }

@@ -7,11 +7,11 @@ use futures_util::future::BoxFuture;
 use super::dispatch::{Served, run_statement};
 use super::service::Service;
 use super::state::SessionState;
-use crate::bind::StatusView;
+use crate::bind::{StatusView, WriteTarget};
 use crate::ddl::run_schema_change;
 use crate::error::{Result, SqlError};
 use crate::plan::{Route, SchemaChange};
-use crate::routine::run_code;
+use crate::routine::{begin_write, end_write, run_code};
 use crate::sql::Tokens;
 use crate::statement::{Host, Request, Statement, StatementCtx, StatementSource};
 use crate::status::fill_status_view;
@@ -45,6 +45,24 @@ impl Host for Service {
         request: Request<'a>,
     ) -> BoxFuture<'a, Result<Tag>> {
         Box::pin(run_code(ctx, statement, request))
+    }
+
+    fn begin_write<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        targets: &'a [WriteTarget],
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(begin_write(ctx, targets))
+    }
+
+    fn end_write<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        targets: &'a [WriteTarget],
+        query: Option<(&'a Arc<Statement>, Request<'a>)>,
+        room: u64,
+    ) -> BoxFuture<'a, Result<Option<u64>>> {
+        Box::pin(end_write(ctx, targets, query, room))
     }
 
     fn run_utility<'a>(

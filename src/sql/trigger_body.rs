@@ -32,17 +32,13 @@ pub fn exiting_to(body: &str, label: &str) -> (String, String) {
     with_tokens(body, |all| {
         let block = block_of(all);
         let tokens = all.slice(block);
-        let follows_statement = |at: usize| {
-            tokens.has(at - 1, Kind::Semicolon)
-                || ["begin", "then", "else", "loop"].iter().any(|word| tokens.is(at - 1, word))
-        };
         let exit = |at: usize| {
-            let end = (at..tokens.list.len()).find(|&end| tokens.has(end, Kind::Semicolon))?;
+            let end = end_of_statement(tokens, at)?;
             let value = Span::new(at + 1, end);
             let evaluated = if value.len() > 1 { format!("PERFORM {}; ", tokens.source(value)) } else { String::new() };
             Some((Span::new(at, end), format!("{evaluated}EXIT {label}")))
         };
-        let returns = (1..tokens.list.len()).filter(|&at| tokens.is(at, "return") && follows_statement(at));
+        let returns = statements_starting(tokens, "return");
         (all.source(Span::new(0, block.start)).into(), tokens.edited(&Vec::from_iter(returns.filter_map(exit))))
     })
 }
@@ -89,4 +85,37 @@ pub fn only_limits_depth(condition: &str) -> bool {
         let mut calls = catalog_calls(tokens, "pg_trigger_depth").peekable();
         calls.peek().is_none() || calls.all(limits) && !(0..tokens.list.len()).any(|at| tokens.is(at, "not"))
     })
+}
+
+/// Whether the code qualifies a name by `label`.
+pub fn is_used_as_label(code: &str, label: &str) -> bool {
+    with_tokens(code, |tokens| {
+        (1..tokens.list.len()).any(|at| tokens.has(at, Kind::Dot) && tokens.name(at - 1).as_deref() == Some(label))
+    })
+}
+
+/// The code with each `INSERT` statement replaced, if `edit` gives a replacement.
+pub fn with_inserts_edited(code: &str, edit: impl Fn(Tokens) -> Option<String>) -> String {
+    with_tokens(code, |tokens| {
+        let edited = |at: usize| {
+            let statement = Span::new(at, end_of_statement(tokens, at)?);
+            // `RETURNING ... INTO` is not SQL.
+            let into = tokens.find_keyword(Span::new(at + 2, statement.end), "into");
+            let insert = Span::new(at, into.unwrap_or(statement.end));
+            Some((insert, edit(tokens.slice(insert))?))
+        };
+        tokens.edited(&Vec::from_iter(statements_starting(tokens, "insert").filter_map(edited)))
+    })
+}
+
+fn statements_starting<'a>(tokens: Tokens<'a>, keyword: &'a str) -> impl Iterator<Item = usize> + 'a {
+    let follows_statement = move |at: usize| {
+        tokens.has(at - 1, Kind::Semicolon)
+            || ["begin", "then", "else", "loop"].iter().any(|word| tokens.is(at - 1, word))
+    };
+    (1..tokens.list.len()).filter(move |&at| tokens.is(at, keyword) && follows_statement(at))
+}
+
+fn end_of_statement(tokens: Tokens, start: usize) -> Option<usize> {
+    (start..tokens.list.len()).find(|&end| tokens.has(end, Kind::Semicolon))
 }

@@ -12,7 +12,7 @@ use super::shared::SharedState;
 use super::text::{Statement, StatementSource};
 use super::workload::Tier;
 use crate::backend::Settings;
-use crate::bind::StatusView;
+use crate::bind::{StatusView, WriteTarget};
 use crate::cluster::{Activity, IndexRead, Role};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
@@ -37,6 +37,10 @@ pub struct StatementCtx<'a> {
     /// The client's own `lock_timeout`, while a shorter one is in force.
     pub own_lock_timeout: Option<Option<String>>,
     pub call: CallScope,
+    /// `pg_trigger_depth()`, as far as the proxy has fired the triggers.
+    pub trigger_depth: u16,
+    /// The statement is part of a write whose triggers an enclosing statement will fire.
+    pub is_in_write: bool,
     /// The enclosing statement's index lookups. They are put back in the transaction when this statement ends.
     outer_reads: Vec<IndexRead>,
     depth: u16,
@@ -69,7 +73,26 @@ pub trait Host: Sync {
         request: Request<'a>,
     ) -> BoxFuture<'a, Result<Tag>>;
 
-    /// Runs a utility command for such code. It cannot use the session's cursors or prepared statements.
+    /// Call before a write that may fire lifted triggers. Fires its `BEFORE STATEMENT` triggers. Without targets, the
+    /// write is a command that fires deferred triggers.
+    fn begin_write<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        targets: &'a [WriteTarget],
+    ) -> BoxFuture<'a, Result<()>>;
+
+    /// Call after that write. Fires its other triggers, and writes the rows that the shards have intercepted. The output has
+    /// `room` for so many more `RETURNING` rows of `query`. Returns how many more rows the command tag counts, or `None` if
+    /// the shards had queued nothing.
+    fn end_write<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        targets: &'a [WriteTarget],
+        query: Option<(&'a Arc<Statement>, Request<'a>)>,
+        room: u64,
+    ) -> BoxFuture<'a, Result<Option<u64>>>;
+
+    /// Runs a utility command for stored code. It cannot use the session's cursors or prepared statements.
     fn run_utility<'a>(
         &'a self,
         ctx: &'a mut StatementCtx<'_>,
@@ -147,6 +170,8 @@ impl SessionCore {
             row_movement: None,
             own_lock_timeout: None,
             call: CallScope::default(),
+            trigger_depth: 0,
+            is_in_write: false,
             outer_reads: Vec::new(),
             depth: 0,
         }
@@ -172,6 +197,8 @@ impl<'a> StatementCtx<'a> {
             row_movement: None,
             own_lock_timeout: None,
             call: self.call.clone(),
+            trigger_depth: self.trigger_depth,
+            is_in_write: self.is_in_write,
             depth: self.depth + 1,
         })
     }

@@ -124,8 +124,8 @@ pub struct TopLevelState {
     pub footprint: Footprint,
     /// The transaction changes the schema.
     pub is_ddl: bool,
-    /// Deferred triggers may change a global index, so they must fire and be indexed before the commit.
-    pub has_deferred_index_work: bool,
+    /// Deferred triggers may be lifted, or change a global index, so they must fire before the commit.
+    pub has_deferred_work: bool,
     /// The transaction has written to an index table.
     pub wrote_index: bool,
     /// Parent keys that child rows have referred to before the parent existed, each with the id of its global index.

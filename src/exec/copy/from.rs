@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::options::server_file_refusal;
 use super::router::{RoutedCopy, start_routed_copy};
-use crate::bind::{check_copy_expressions, check_table_use};
-use crate::catalog::{Placement, SequenceUse};
+use crate::bind::{WriteTarget, check_copy_expressions, check_table_use};
+use crate::catalog::{Placement, SequenceUse, Trigger};
 use crate::error::{Result, SqlError};
 use crate::exec::admit::{TableAccess, admit_statement};
 use crate::exec::outcome::Outcome;
 use crate::exec::relay::{Relayed, relay};
+use crate::exec::triggers::with_more_rows;
 use crate::index::expect_entries;
 use crate::integrity::{capture_reference_changes, copy_reference_changes, run_after_write};
 use crate::placement::{ShardId, ShardSet};
@@ -20,7 +21,19 @@ use crate::wire::{Tag, put, read_error};
 /// A shard's connection is flushed when this many bytes of data are queued.
 const FLUSHED_AT: usize = 64 << 10;
 
-pub enum CopyIn {
+pub struct CopyIn {
+    destination: CopyDestination,
+    /// The table, if the `COPY` may fire lifted triggers.
+    triggered: Option<WriteTarget>,
+}
+
+impl CopyIn {
+    pub fn whole(shard: ShardId) -> Self {
+        Self { destination: CopyDestination::Whole(shard), triggered: None }
+    }
+}
+
+enum CopyDestination {
     /// One shard takes the whole stream.
     Whole(ShardId),
     /// The home shard takes a reference table's rows, which are then copied to the other shards.
@@ -69,11 +82,17 @@ pub async fn copy_in(
     if written().any(|table| !catalog.indexes_of(table).is_empty()) {
         expect_entries(ctx);
     }
+    let triggered =
+        table.as_ref().filter(|_| effects.fires_triggers).map(|table| WriteTarget::plain(table, Trigger::INSERT));
+    if triggered.is_some() {
+        ctx.host()?.begin_write(ctx, triggered.as_slice()).await?;
+    }
+    let awaits = |destination, triggered| CopyStart::AwaitsData(CopyIn { destination, triggered }.into());
     if let Some(table) = table.as_ref().filter(|table| table.distribution().is_some()) {
         return if copy.client {
             start_routed_copy(ctx, statement, copy, table, columns, request)
                 .await
-                .map(|routed| CopyStart::AwaitsData(CopyIn::Routed(routed).into()))
+                .map(|routed| awaits(CopyDestination::Routed(routed), triggered))
         } else {
             Err(server_file_refusal())
         };
@@ -90,24 +109,23 @@ pub async fn copy_in(
     ctx.out.describe(request.describe, None, request.formats);
     // Sent as a Query message, because Postgres ignores a Sync that arrives during COPY.
     match relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Text(statement.tokens())), request).await? {
-        Outcome::CopyIn(_) if copied => Ok(CopyStart::AwaitsData(CopyIn::Reference.into())),
-        Outcome::CopyIn(shard) => Ok(CopyStart::AwaitsData(CopyIn::Whole(shard).into())),
+        Outcome::CopyIn(_) if copied => Ok(awaits(CopyDestination::Reference, triggered)),
+        Outcome::CopyIn(shard) => Ok(awaits(CopyDestination::Whole(shard), triggered)),
         done => {
             if copied {
                 copy_reference_changes(ctx).await?;
             }
-            run_after_write(ctx).await?;
-            done.into_tag().map(CopyStart::Done)
+            end_copy(ctx, triggered, done.into_tag()?).await.map(CopyStart::Done)
         }
     }
 }
 
 pub async fn copy_data(ctx: &mut StatementCtx<'_>, copy: &mut CopyIn, data: &[u8]) -> Result<()> {
     ctx.txn.activity.check()?;
-    let shard = match copy {
-        CopyIn::Routed(routed) => return routed.push(ctx, data).await,
-        CopyIn::Whole(shard) => *shard,
-        CopyIn::Reference => ShardId::HOME,
+    let shard = match &mut copy.destination {
+        CopyDestination::Routed(routed) => return routed.push(ctx, data).await,
+        CopyDestination::Whole(shard) => *shard,
+        CopyDestination::Reference => ShardId::HOME,
     };
     let connection = ctx.txn.connection(shard)?;
     put::raw(connection.buffer(), b'd', data);
@@ -125,21 +143,29 @@ pub async fn copy_data(ctx: &mut StatementCtx<'_>, copy: &mut CopyIn, data: &[u8
 }
 
 pub async fn copy_done(ctx: &mut StatementCtx<'_>, copy: CopyIn) -> Result<Tag> {
-    let shard = match copy {
-        CopyIn::Routed(mut routed) => {
+    let shard = match copy.destination {
+        CopyDestination::Routed(mut routed) => {
             let count = routed.finish(ctx).await?;
-            return run_after_write(ctx).await.map(|()| Tag::Counted("COPY", count));
+            return end_copy(ctx, copy.triggered, Tag::Counted("COPY", count)).await;
         }
-        CopyIn::Whole(shard) => shard,
-        CopyIn::Reference => ShardId::HOME,
+        CopyDestination::Whole(shard) => shard,
+        CopyDestination::Reference => ShardId::HOME,
     };
     let connection = ctx.txn.connection(shard)?;
     connection.end_copy();
     let tag =
         connection.finish_with(|notice| ctx.out.notice(&notice)).await?.pop().map(|reply| Tag::Relayed(reply.tag));
-    if matches!(copy, CopyIn::Reference) {
+    if matches!(copy.destination, CopyDestination::Reference) {
         copy_reference_changes(ctx).await?;
     }
+    end_copy(ctx, copy.triggered, tag.ok_or_else(|| SqlError::internal("a shard sent no command tag"))?).await
+}
+
+async fn end_copy(ctx: &mut StatementCtx<'_>, triggered: Option<WriteTarget>, tag: Tag) -> Result<Tag> {
     run_after_write(ctx).await?;
-    tag.ok_or_else(|| SqlError::internal("a shard sent no command tag"))
+    if triggered.is_none() {
+        return Ok(tag);
+    }
+    let more = ctx.host()?.end_write(ctx, triggered.as_slice(), None, 0).await?;
+    Ok(with_more_rows(tag, more))
 }

@@ -66,7 +66,7 @@ pub async fn start_routed_copy(
         return Err(server_file_refusal());
     };
     if let Some(trigger) =
-        table.triggers.iter().find(|trigger| !trigger.for_each_row && trigger.fires_on(Trigger::INSERT))
+        table.triggers.iter().find(|trigger| !trigger.for_each_row && trigger.fires_on_shard(Trigger::INSERT))
     {
         let reason = format!("statement trigger \"{}\" would fire once on each shard", trigger.name);
         return Err(SqlError::refusal(reason, "Use a row trigger, or disable it for the load."));

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use std::collections::BTreeSet;
+
 use super::ctes::materialize_ctes;
 use super::gather::numbered;
 use super::lock_rows::PlanStatement;
@@ -11,6 +13,7 @@ use super::ranges::{first_sort_var, is_range_order, scan_each_bucket};
 use super::recursive::{choose_driver, plan_recursively};
 use super::sort::{constant_count, order_by_sql, shard_query};
 use super::write::plan_write;
+use crate::bind::ROW_ID;
 use crate::bind::{BindError, BlockId, BoundStatement, Names, Reference, Source, SourceKind, bind};
 use crate::catalog::Placement;
 use crate::plan::clock::replacements;
@@ -62,7 +65,8 @@ fn plan_statement(planner: &mut Planner, prefix: Option<&str>) -> Planned<(Vec<S
 
 fn plan_root(planner: &mut Planner, query: &Query, prefix: Option<&str>) -> Planned<Root> {
     let graph = planner.graph;
-    if graph.sources.iter().any(|source| source.is_distributed() && source.system_columns.contains("ctid")) {
+    let is_ambiguous = |columns: &BTreeSet<&str>| columns.contains("ctid") && !columns.contains(ROW_ID);
+    if graph.sources.iter().any(|source| source.is_distributed() && is_ambiguous(&source.system_columns)) {
         return decline("ctid does not name one row across shards");
     }
     check_oids(planner)?;

@@ -79,19 +79,24 @@ BEGIN
     RETURN record_in(textout(current_setting('pgweave.approved')), pg_typeof(NEW), -1);
 END $$;
 
--- Lets one write of a row pass `intercept_row`. Any earlier approval ends, and with a NULL `relation` that is all.
+-- Lets one write of a row pass `intercept_row`.
 CREATE OR REPLACE FUNCTION pgweave.approve_row(secret point, relation regclass, operation text, place tid, content text) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     approval tid;
 BEGIN
     PERFORM pgweave.authorize(secret);
-    IF relation IS NULL THEN
-        DELETE FROM pgweave.approved_rows WHERE xid = pg_current_xact_id();
-    ELSE
-        INSERT INTO pgweave.approved_rows VALUES (pg_current_xact_id(), relation, operation, place, content) RETURNING ctid INTO approval;
-    END IF;
-    PERFORM set_config('pgweave.approval', coalesce(approval::text, ''), true);
+    INSERT INTO pgweave.approved_rows VALUES (pg_current_xact_id(), relation, operation, place, content) RETURNING ctid INTO approval;
+    PERFORM set_config('pgweave.approval', approval::text, true);
+END $$;
+
+-- Returns whether the last approval was still unused.
+CREATE OR REPLACE FUNCTION pgweave.withdraw_approval(secret point) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    PERFORM pgweave.authorize(secret);
+    DELETE FROM pgweave.approved_rows WHERE ctid = nullif(current_setting('pgweave.approval', true), '')::tid AND xid = pg_current_xact_id();
+    RETURN FOUND;
 END $$;
 
 -- Keeps a transaction from committing with an event that the proxy has not taken.

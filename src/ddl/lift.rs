@@ -1,0 +1,103 @@
+//! Makes the shards leave the lifted triggers to the proxy. See `routine/trigger/`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::bind::{TableTrigger, triggers_to_lift};
+use crate::catalog::{Catalog, Placement, RelationKind, Trigger};
+use crate::error::{Result, SqlError};
+use crate::placement::ShardId;
+use crate::sql::trigger_body::with_prologue;
+use crate::sql::{quote_literal, quote_name};
+use crate::txn::{Transaction, rows_of_each};
+
+#[derive(Serialize)]
+struct StubbedFunction {
+    name: String,
+    source: String,
+}
+
+#[derive(Serialize)]
+struct InterceptedTable {
+    name: String,
+    /// As in `CREATE TRIGGER`.
+    events: String,
+    #[serde(skip)]
+    is_reference: bool,
+}
+
+/// Returns whether a shard has changed, so that the schema must be read again.
+pub async fn lift_triggers(txn: &mut Transaction, old: &Catalog, new: &Catalog) -> Result<bool> {
+    let lifted = triggers_to_lift(new);
+    if lifted.is_empty() && !old.has_lifted_triggers && !new.has_lifted_triggers {
+        return Ok(false);
+    }
+    let (mut by_function, mut by_table) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+    for each in lifted {
+        by_function.entry((&each.function.schema, &each.function.name)).or_default().push(each);
+        if each.trigger.is_before_row() && each.table.kind != RelationKind::Partitioned {
+            by_table.entry(each.table.oid).or_default().push(each);
+        }
+    }
+    let functions = Vec::from_iter(by_function.values().map(|triggers| stub(triggers)));
+    let functions = serde_json::to_string(&functions).map_err(SqlError::internal)?;
+    let (tables, secret) = (Vec::from_iter(by_table.values().map(|each| intercept(each))), txn.cluster.secret.clone());
+    for shard in new.shards().iter() {
+        // A reference table's triggers fire on the home shard only.
+        let own = Vec::from_iter(tables.iter().filter(|table| shard == ShardId::HOME || !table.is_reference));
+        let own = serde_json::to_string(&own).map_err(SqlError::internal)?;
+        txn.request(shard)?.run_with(&secret, "SELECT WHERE pgweave.lift_triggers($1, $2, $3)", &[&functions, &own]);
+    }
+    Ok(rows_of_each(txn, &new.shards()).await?.iter().any(|rows| !rows.is_empty()))
+}
+
+/// The function of `triggers`, which returns early when one of them calls it.
+fn stub(triggers: &[TableTrigger]) -> StubbedFunction {
+    let when = |is_meant: fn(&Trigger) -> bool, action: &str| {
+        let keys = BTreeSet::from_iter(triggers.iter().filter(|each| is_meant(each.trigger)).map(trigger_key));
+        let list = quote_literal(&format!("{{{}}}", Vec::from_iter(keys).join(",")));
+        let key = "pgweave.trigger_key(TG_TABLE_SCHEMA, TG_TABLE_NAME, TG_NAME)";
+        let is_used = triggers.iter().any(|each| is_meant(each.trigger));
+        is_used
+            .then(|| format!("IF {key} OPERATOR(pg_catalog.=) ANY ({list}::pg_catalog.text[]) THEN {action} END IF; "))
+    };
+    let queue = "PERFORM pgweave.queue_trigger(TG_RELID, TG_NAME, TG_OP, OLD, NEW);";
+    let branches = [
+        when(Trigger::is_before_row, "IF TG_OP OPERATOR(pg_catalog.=) 'DELETE' THEN RETURN OLD; END IF; RETURN NEW;"),
+        when(|each| !each.is_before_row() && !each.has_transition_tables(), &format!("{queue} RETURN NULL;")),
+        when(
+            Trigger::has_transition_tables,
+            &format!("{queue} EXECUTE pgweave.transition_sql(TG_RELID, TG_NAME, TG_OP); RETURN NULL;"),
+        ),
+    ];
+    let function = triggers[0].function;
+    StubbedFunction {
+        name: format!("{}.{}", quote_name(&function.schema), quote_name(&function.name)),
+        source: with_prologue(&function.source, &String::from_iter(branches.into_iter().flatten())),
+    }
+}
+
+/// What `pgweave.trigger_key` returns, as an element of an array.
+fn trigger_key(each: &TableTrigger) -> String {
+    let names = [&each.table.schema, &each.table.name, &each.trigger.name].map(String::as_str).join("\0");
+    format!("\"{}\"", String::from_iter(names.bytes().map(|byte| format!("{byte:02x}"))))
+}
+
+/// `triggers` are one table's lifted `BEFORE ROW` triggers.
+fn intercept(triggers: &[TableTrigger]) -> InterceptedTable {
+    let on = |event| triggers.iter().map(|each| each.trigger).filter(move |trigger| trigger.fires_on(event));
+    let columns = BTreeSet::from_iter(on(Trigger::UPDATE).flat_map(|each| &each.columns).map(|name| quote_name(name)));
+    let update = match on(Trigger::UPDATE).all(|each| !each.columns.is_empty()) {
+        true => format!("UPDATE OF {}", Vec::from_iter(columns).join(", ")),
+        false => "UPDATE".into(),
+    };
+    let events = [(Trigger::INSERT, "INSERT"), (Trigger::UPDATE, &update), (Trigger::DELETE, "DELETE")];
+    let events = events.into_iter().filter(|&(event, _)| on(event).next().is_some()).map(|(_, sql)| sql);
+    let table = triggers[0].table;
+    InterceptedTable {
+        name: table.sql_name(),
+        events: Vec::from_iter(events).join(" OR "),
+        is_reference: table.placement == Placement::Reference,
+    }
+}

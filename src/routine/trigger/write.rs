@@ -1,0 +1,70 @@
+//! What comes before and after a write that may fire lifted triggers.
+
+use std::sync::Arc;
+
+use super::after::fire_after_triggers;
+use super::call::{TransitionRows, fire_for_statement, in_name_order};
+use super::events::{RowChange, TakenEvents};
+use super::intercepted::RowWriter;
+use crate::bind::WriteTarget;
+use crate::error::Result;
+use crate::routine::code_run::CodeRun;
+use crate::routine::interpret::with_stack;
+use crate::statement::{Request, Statement, StatementCtx};
+
+/// Fires the `BEFORE STATEMENT` triggers, and lets the shards queue events.
+pub async fn begin_write(ctx: &mut StatementCtx<'_>, targets: &[WriteTarget]) -> Result<()> {
+    ctx.txn.open_implicit();
+    ctx.txn.top_level.has_deferred_work |= ctx.names.catalog.has_deferred_triggers;
+    let mut nested = ctx.nested()?;
+    let run = CodeRun::start(&mut nested, false);
+    let outcome = with_stack(fire_before_statement(&mut nested, targets)).await;
+    run.end(&mut nested, outcome)?;
+    drop(nested);
+    set_in_write(ctx, true);
+    Ok(())
+}
+
+/// Writes the intercepted rows, and fires the `AFTER` triggers.
+pub async fn end_write(
+    ctx: &mut StatementCtx<'_>,
+    targets: &[WriteTarget],
+    query: Option<(&Arc<Statement>, Request<'_>)>,
+    room: u64,
+) -> Result<Option<u64>> {
+    let mut events = TakenEvents::default();
+    let intercepted = events.take(ctx).await?;
+    let had_events = events.runs > 0;
+    set_in_write(ctx, false);
+    let mut nested = ctx.nested()?;
+    let run = CodeRun::start(&mut nested, false);
+    let outcome = with_stack(async {
+        let rows = RowWriter::new(targets, query, room, &mut events).write_all(&mut nested, intercepted).await?;
+        fire_after_triggers(&mut nested, targets, events).await.map(|()| had_events.then_some(rows))
+    });
+    let outcome = outcome.await;
+    run.end(&mut nested, outcome)
+}
+
+pub(super) async fn fire_before_statement(ctx: &mut StatementCtx<'_>, targets: &[WriteTarget]) -> Result<()> {
+    let mut fired = Vec::new();
+    for target in if ctx.txn.is_replica() { &[] } else { targets } {
+        for &operation in &target.operations {
+            for (index, trigger) in in_name_order(&target.table) {
+                let key = (target.table.oid, index, operation);
+                if trigger.before && !trigger.for_each_row && target.fires(trigger, operation) && !fired.contains(&key)
+                {
+                    fired.push(key);
+                    let change = RowChange::of_statement(&target.table, operation);
+                    fire_for_statement(ctx, trigger, &change, &TransitionRows::default()).await?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn set_in_write(ctx: &mut StatementCtx<'_>, is_in_write: bool) {
+    ctx.is_in_write = is_in_write;
+    ctx.txn.settings.set("pgweave.firing", is_in_write.then_some("on"), true);
+}
