@@ -8,7 +8,7 @@ CREATE UNLOGGED TABLE pgweave.trigger_events (
         (coalesce(nullif(pg_catalog.current_setting('pgweave.position', true), ''), '0')::bigint + 1)::text, true)::bigint,
     author name NOT NULL DEFAULT current_user, depth int NOT NULL DEFAULT pg_catalog.pg_trigger_depth(),
     is_intercepted boolean NOT NULL DEFAULT false, is_transition boolean NOT NULL DEFAULT false,
-    relation oid NOT NULL, trigger name, operation text NOT NULL, old text, new text, place tid, source_row text,
+    relation oid NOT NULL, trigger name, operation text NOT NULL, old text, new text, place tid,
     PRIMARY KEY (xid, position));
 
 -- The row that the proxy is about to write, having fired its BEFORE triggers.

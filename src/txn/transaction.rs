@@ -126,6 +126,8 @@ pub struct TopLevelState {
     pub is_ddl: bool,
     /// Deferred triggers may be lifted, or change a global index, so they must fire before the commit.
     pub has_deferred_work: bool,
+    /// For a running `INSERT` or `COPY` that fires lifted triggers: the shard of each of its rows, in their order.
+    pub row_shards: Vec<ShardId>,
     /// The transaction has written to an index table.
     pub wrote_index: bool,
     /// Parent keys that child rows have referred to before the parent existed, each with the id of its global index.

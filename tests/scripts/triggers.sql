@@ -46,7 +46,13 @@ CREATE TRIGGER late AFTER INSERT ON queue FOR EACH ROW EXECUTE FUNCTION note();
 INSERT INTO queue SELECT n * 7 % 11, n FROM generate_series(1, 12) n;
 CREATE TRIGGER early BEFORE INSERT ON queue FOR EACH ROW EXECUTE FUNCTION note();
 INSERT INTO queue VALUES (5, 1), (1, 2), (2, 3), (5, 4), (3, 5), (NULL, 6);
-SELECT line FROM journal;
+COPY queue FROM STDIN;
+3	1
+1	2
+2	3
+3	4
+\.
+SELECT line FROM journal ORDER BY id;
 
 -- @case the code is shown as it was written, and follows DDL
 TRUNCATE journal;

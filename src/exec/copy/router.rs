@@ -52,6 +52,8 @@ struct Router {
     reject_limit: Option<u64>,
     /// How many rows the client has sent.
     rows: u64,
+    /// If the rows fire lifted triggers, the shard of each so far.
+    row_shards: Option<Vec<ShardId>>,
 }
 
 pub async fn start_routed_copy(
@@ -121,6 +123,7 @@ pub async fn start_routed_copy(
         columns: columns.clone(),
         supplied,
         needs_home,
+        row_shards: ctx.is_in_write.then(Vec::new),
         waiting: Vec::new(),
         waiting_bytes: 0,
         last_line: 0,
@@ -161,6 +164,7 @@ impl RoutedCopy {
         self.route(ctx).await?;
         self.router.compute(ctx).await?;
         self.router.copies.close(ctx, |_| true).await?;
+        ctx.txn.top_level.row_shards = self.router.row_shards.take().unwrap_or_default();
         self.router.check_rejects().map(|()| self.router.copies.count)
     }
 
@@ -237,6 +241,9 @@ impl Router {
         previous: u64,
         line: u64,
     ) {
+        // With more rows than this, their trigger events would exceed the limit too.
+        let most = || ctx.txn.cluster.config().limits.gather_size / 64;
+        self.row_shards.iter_mut().filter(|shards| shards.len() < most()).for_each(|shards| shards.push(shard));
         let out = self.copies.row(shard, previous, line);
         let start = out.len();
         if extra.is_empty() {

@@ -57,6 +57,9 @@ pub async fn open_fan_out(
         false => run_steps(ctx, &mut run, query, &formats, is_paged).await?,
     };
 
+    if ctx.is_in_write {
+        ctx.txn.top_level.row_shards = std::mem::take(&mut run.spool.row_shards);
+    }
     let touched = match root.work {
         Work::Compute => read.len(),
         _ => ShardSet::from_iter(shards.iter().chain(read.iter().filter(|_| reads > 0))).len(),

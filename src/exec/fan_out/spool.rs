@@ -31,6 +31,8 @@ pub struct Spool {
     rows: i64,
     limit: usize,
     shards: usize,
+    /// The shard of each repartitioned row, in order.
+    pub row_shards: Vec<ShardId>,
 }
 
 #[derive(Clone)]
@@ -49,8 +51,9 @@ struct Array {
 
 impl Spool {
     pub fn new(subplans: &[Subplan], shards: usize, limit: usize) -> Self {
-        let (sets, backlogs) = Default::default();
-        let mut spool = Self { sets, backlogs, file: None, file_size: 0, in_memory: 0, rows: 0, limit, shards };
+        let (sets, backlogs, row_shards) = Default::default();
+        let mut spool =
+            Self { sets, backlogs, file: None, file_size: 0, in_memory: 0, rows: 0, limit, shards, row_shards };
         spool.replace_from(0, subplans, false);
         spool
     }
@@ -105,6 +108,7 @@ impl Spool {
         values: impl Iterator<Item = Option<&'a [u8]>>,
     ) -> Result<()> {
         self.rows += 1;
+        self.row_shards.extend(subplan.repartition.as_ref().map(|_| ShardId(set as u16)));
         let (set, position) = (&mut self.sets[index][set], self.rows.to_be_bytes());
         set.rows += 1;
         let mut values = values.take(subplan.columns.len());

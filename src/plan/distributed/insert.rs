@@ -117,7 +117,7 @@ pub(super) fn plan_insert(
         names.join(", ")
     );
     let gathered = planner.gather_as(&sql, &kinds, target, work)?;
-    let ordered = insert.returning.is_some() || intercepts_rows(planner, table);
+    let ordered = insert.returning.is_some();
     planner.repartition(&gathered, repartition, ordered);
 
     let mut select =
@@ -143,17 +143,17 @@ pub(super) fn plan_insert(
         target: Target::Repartitioned(gathered.subplan),
         work: Work::Store,
         verb: "INSERT 0",
-        position: insert.returning.is_some().then_some(POSITION),
+        position: ordered.then_some(POSITION),
         fallback: if insert.on_conflict.is_some() { Fallback::InTurn } else { Fallback::None },
     })
 }
 
-/// Whether the proxy fires `BEFORE` triggers for the rows, which it must do in their order.
-fn intercepts_rows(planner: &Planner, table: &Table) -> bool {
+/// Whether the proxy fires triggers for the rows, which it must do in their order.
+fn fires_in_proxy(planner: &Planner, table: &Table) -> bool {
     let catalog = planner.names.catalog;
     let tree = catalog.table(table.oid).into_iter().flat_map(|table| catalog.tree(table));
     let mut triggers = tree.flat_map(|each| &each.triggers);
-    triggers.any(|trigger| trigger.is_lifted && trigger.is_before_row())
+    triggers.any(|trigger| trigger.is_lifted && trigger.for_each_row)
 }
 
 /// Casts to the column's type without its length or precision. The insert applies those by the rules of assignment.
@@ -192,7 +192,7 @@ fn insert_in_place(
     let defaults = table
         .stored_columns()
         .any(|column| given.iter().all(|given| given.number != column.number) && supplied(column));
-    let is_order_seen = insert.returning.is_some() || intercepts_rows(planner, table);
+    let is_order_seen = insert.returning.is_some() || fires_in_proxy(planner, table);
     let ordered = is_order_seen && !planner.query(rows)?.order_by.is_empty();
     let (Some(own), Some(Target::Pruned(key_filter)), false) =
         (table.distribution(), target_for_whole(planner, rows), defaults || ordered || found.has_unknown_columns)

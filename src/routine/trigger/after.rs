@@ -7,6 +7,7 @@ use super::events::{RowChange, TakenEvents, TriggerEvent};
 use crate::bind::{WriteTarget, function_name};
 use crate::catalog::{Catalog, Trigger};
 use crate::error::{Result, SqlError};
+use crate::placement::ShardId;
 use crate::statement::StatementCtx;
 use crate::wire::Oid;
 
@@ -75,6 +76,7 @@ fn statement_events(targets: &[WriteTarget]) -> Vec<TriggerEvent> {
         let fires = |(_, trigger): &(usize, &Trigger)| !trigger.for_each_row && target.fires(trigger, operation);
         events.extend(in_name_order(&target.table).into_iter().filter(fires).map(|(trigger, _)| TriggerEvent {
             change: RowChange::of_statement(&target.table, operation),
+            shard: ShardId::HOME,
             trigger,
             is_transition: false,
         }));

@@ -1,9 +1,10 @@
 //! Takes the events that the shards have queued for lifted triggers.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use crate::catalog::{Table, Trigger};
-use crate::error::{Result, SqlError, SqlState};
+use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::placement::ShardId;
 use crate::statement::StatementCtx;
 use crate::txn::{Queue, rows_of_each};
@@ -11,7 +12,7 @@ use crate::wire::Row;
 
 const TAKEN_AT_ONCE: usize = 10_000;
 const TAKE: &str = "SELECT position, relation, operation, author, depth, old, new, trigger, is_transition, is_intercepted, \
-                    place, source_row FROM pgweave.take_trigger_events($1, $2, $3)";
+                    place FROM pgweave.take_trigger_events($1, $2, $3)";
 const OPERATIONS: [(u16, &str); 4] = [
     (Trigger::INSERT, "INSERT"),
     (Trigger::UPDATE, "UPDATE"),
@@ -34,6 +35,7 @@ pub struct RowChange {
 
 pub struct TriggerEvent {
     pub change: RowChange,
+    pub shard: ShardId,
     /// The trigger's index among its table's.
     pub trigger: usize,
     /// The change is a row of the trigger's transition tables.
@@ -46,8 +48,6 @@ pub struct InterceptedRow {
     pub shard: ShardId,
     /// The old row's `ctid`.
     pub place: Option<String>,
-    /// The row's number among those of an `INSERT` that spans shards.
-    pub number: Option<u64>,
 }
 
 /// The events of one statement, in each shard's order.
@@ -73,7 +73,7 @@ impl TakenEvents {
     /// Adds what the shards have queued since the last call. Returns the intercepted rows, in the statement's order.
     pub async fn take(&mut self, ctx: &mut StatementCtx<'_>) -> Result<Vec<InterceptedRow>> {
         let (mut pending, secret) = (ctx.txn.take_shards_with_trigger_events(), ctx.txn.cluster.secret.clone());
-        let mut intercepted = Vec::new();
+        let (mut intercepted, is_first) = (Vec::new(), self.runs == 0);
         while !pending.is_empty() {
             for shard in pending.iter() {
                 let after = ctx.txn.queue_position(shard, Queue::TriggerEvents)?.to_string();
@@ -90,7 +90,19 @@ impl TakenEvents {
                 }
             }
         }
-        intercepted.sort_by_key(|row| row.number);
+        let row_shards = std::mem::take(&mut ctx.txn.top_level.row_shards);
+        if is_first && self.runs > 1 {
+            let (catalog, fired) = (&ctx.names.catalog, &mut self.fired);
+            let inserted = fired.iter().find(|event| event.change.operation == Trigger::INSERT);
+            let root = inserted.map(|event| catalog.root(&event.change.table).oid);
+            let is_source_row = |event: &TriggerEvent| {
+                event.change.table.triggers[event.trigger].for_each_row
+                    && !event.is_transition
+                    && Some(catalog.root(&event.change.table).oid) == root
+            };
+            restore_order(fired, &row_shards, |event| is_source_row(event).then_some(event.shard));
+            restore_order(&mut intercepted, &row_shards, |row| Some(row.shard));
+        }
         Ok(intercepted)
     }
 
@@ -108,20 +120,35 @@ impl TakenEvents {
         let depth = depth.and_then(|depth| depth.parse().ok()).unwrap_or(1);
         let change = RowChange { table: table.clone(), operation, role, depth, old, new };
         if text(9) == Some("t") {
-            let number = text(11).and_then(|number| number.parse().ok()).filter(|_| operation == Trigger::INSERT);
-            return Ok(Some(InterceptedRow { change, shard, place: text(10).map(String::from), number }));
+            return Ok(Some(InterceptedRow { change, shard, place: text(10).map(String::from) }));
         }
         let is_meant = |trigger: &Trigger| {
             let is_queued = trigger.is_lifted && !trigger.is_before_row() && !trigger.is_instead();
             Some(trigger.name.as_str()) == text(7) && is_queued && trigger.fires_on(operation)
         };
         let trigger = table.triggers.iter().position(is_meant).ok_or_else(unknown_event)?;
-        self.fired.push(TriggerEvent { change, trigger, is_transition: text(8) == Some("t") });
+        self.fired.push(TriggerEvent { change, shard, trigger, is_transition: text(8) == Some("t") });
         Ok(None)
+    }
+}
+
+/// Puts the items that stem from the rows of an `INSERT` first, in the order of those rows. That order is known if each row
+/// has the same number of items. `shard_of` gives `None` for other items.
+fn restore_order<T>(items: &mut Vec<T>, row_shards: &[ShardId], shard_of: impl Fn(&T) -> Option<ShardId>) {
+    let Some(each) = items.iter().filter_map(&shard_of).count().checked_div(row_shards.len()) else { return };
+    let mut numbers = BTreeMap::<_, VecDeque<_>>::new();
+    for (number, &shard) in row_shards.iter().enumerate() {
+        numbers.entry(shard).or_default().extend(std::iter::repeat_n(number, each));
+    }
+    let number_of = |item: &T| shard_of(item).map_or(Some(usize::MAX), |shard| numbers.get_mut(&shard)?.pop_front());
+    if let Some(numbers) = items.iter().map(number_of).collect::<Option<Vec<_>>>() {
+        let mut numbered = Vec::from_iter(numbers.into_iter().zip(items.drain(..)));
+        numbered.sort_by_key(|&(number, _)| number);
+        items.extend(numbered.into_iter().map(|(_, item)| item));
     }
 }
 
 /// DDL in another transaction has changed the table's triggers while the statement waited for it.
 fn unknown_event() -> SqlError {
-    crate::error::Retry::CatalogStale.into()
+    Retry::CatalogStale.into()
 }

@@ -64,8 +64,8 @@ BEGIN
     IF current_setting('pgweave.expects_events', true) IS DISTINCT FROM 'on' THEN
         PERFORM pgweave.expect_trigger_events(TG_RELID);
     END IF;
-    INSERT INTO pgweave.trigger_events (author, is_intercepted, relation, operation, old, new, place, source_row)
-    VALUES (current_setting('pgweave.writer'), true, TG_RELID, TG_OP, concat(OLD), concat(NEW), old_place, current_setting('pgweave.row', true));
+    INSERT INTO pgweave.trigger_events (author, is_intercepted, relation, operation, old, new, place)
+    VALUES (current_setting('pgweave.writer'), true, TG_RELID, TG_OP, concat(OLD), concat(NEW), old_place);
     RETURN NULL;
 END $$;
 
@@ -126,7 +126,7 @@ SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     listed tid[] := CASE WHEN current_setting('transaction_isolation') = 'serializable' THEN pgweave.queued_rows('pgweave.trigger_events', after) END;
 BEGIN
-    PERFORM pgweave.authorize(secret), set_config('pgweave.expects_events', '', true), set_config('pgweave.row', '', true);
+    PERFORM pgweave.authorize(secret), set_config('pgweave.expects_events', '', true);
     RETURN QUERY WITH taken AS (
         DELETE FROM pgweave.trigger_events WHERE ctid = ANY (coalesce(listed[:most], ARRAY(
             SELECT ctid FROM pgweave.trigger_events WHERE xid = pg_current_xact_id() AND position > after ORDER BY position LIMIT most)))
