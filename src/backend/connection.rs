@@ -13,12 +13,14 @@ use std::time::Instant;
 use bytes::BufMut;
 use tokio::io::AsyncWrite;
 
+use super::definer::{DeferredPortal, DefinerState};
 use super::socket::{Handle, Stream};
 use super::statement::PreparedCache;
 use super::{BackendKey, Credential, Endpoint, Meter, Settings};
 
 use crate::error::{Result, SqlError};
 use crate::sql::ShardSql;
+use crate::sql::plpgsql::{ResultKind, each_statement};
 use crate::wire::{Arguments, Formats, Frame, FrameBuffer, Oid, Row, Tag, put, read_error};
 
 const KEPT_BUFFER: usize = 256 << 10;
@@ -45,13 +47,14 @@ pub struct Connection {
     /// How many statements at the head of the batch were queued by [`Self::prelude`]. Their answers are discarded.
     preludes: usize,
     /// Requests have been queued since the last ReadyForQuery.
-    busy: bool,
+    pub(super) busy: bool,
     /// A Sync or a Query has been queued, and its ReadyForQuery has not arrived.
-    synced: bool,
+    pub(super) synced: bool,
     /// The backend is waiting for COPY data.
     copying: bool,
     status: u8,
     broken: bool,
+    pub(super) definer: Option<Box<DefinerState>>,
     /// The pool's generation when this connection was opened. See [`super::Pool::invalidate`].
     pub(super) generation: usize,
     /// A statement has queued changes to a global index on the shard, and the proxy has not yet fetched them.
@@ -122,6 +125,7 @@ impl Connection {
             copying: false,
             status: b'I',
             broken: false,
+            definer: None,
             generation: 0,
             has_entries: false,
             has_trigger_events: false,
@@ -206,7 +210,7 @@ impl Connection {
 
     /// Queues a statement ahead of the next request. If the statement fails, the request does not run.
     pub fn prelude(&mut self, sql: &ShardSql) {
-        self.run(sql, &Arguments::default());
+        self.as_login(|connection| connection.run(sql, &Arguments::default()));
         self.preludes += 1;
     }
 
@@ -238,6 +242,11 @@ impl Connection {
     /// Queues a Parse unless the backend has the statement. `local_oid` translates the home shard's type OIDs to this
     /// shard's.
     pub fn parse(&mut self, sql: &ShardSql, local_oid: impl Fn(Oid) -> Oid) -> Parsed {
+        if let Some(state) = self.definer.as_mut().filter(|state| state.current.is_some()) {
+            state.parsed =
+                Some(ShardSql::once(sql.text.clone(), sql.types.iter().map(|&oid| local_oid(oid)).collect()));
+            return Parsed(None);
+        }
         let parsed = Parsed(sql.id_for_use());
         if parsed.0.is_some_and(|id| self.prepared.touch(id)) {
             return parsed;
@@ -284,10 +293,10 @@ impl Connection {
 
     pub fn bind(&mut self, portal: &str, parsed: Parsed, arguments: &Arguments, results: &Formats) {
         self.start_bind(portal, parsed, arguments, &[], results);
-        put::formats(self.buffer(), results);
+        self.end_bind(portal, results);
     }
 
-    /// Queues the start of a Bind. The caller appends binary values of the sizes in `more`, then the result formats.
+    /// Queues the start of a Bind. The caller appends binary values of the sizes in `more`, then calls [`Self::end_bind`].
     pub fn start_bind(
         &mut self,
         portal: &str,
@@ -296,6 +305,9 @@ impl Connection {
         more: &[usize],
         results: &Formats,
     ) {
+        if self.definer.is_some() && self.start_definer_bind(portal, arguments, more, results) {
+            return;
+        }
         let out = self.buffer();
         let start = out.len();
         put::message(out, b'B', |out| {
@@ -312,15 +324,33 @@ impl Connection {
         out[start + 1..start + 5].copy_from_slice(&(length as u32).to_be_bytes());
     }
 
+    pub fn end_bind(&mut self, portal: &str, results: &Formats) {
+        let Some((cursor, kind)) = self.deferred(portal) else { return put::formats(self.buffer(), results) };
+        put::formats(self.buffer(), &Formats::Text);
+        if kind != ResultKind::Count {
+            self.finish_call(&cursor);
+        }
+    }
+
     pub fn describe_portal(&mut self, portal: &str) {
-        put::about(self.buffer(), b'D', b'P', portal);
+        match self.deferred(portal) {
+            None => put::about(self.buffer(), b'D', b'P', portal),
+            Some((_, ResultKind::Count)) => {}
+            Some((cursor, _)) => put::about(self.buffer(), b'D', b'P', &format!("{cursor}_open")),
+        }
     }
 
     pub fn close_portal(&mut self, portal: &str) {
+        if let Some(DeferredPortal { cursor, .. }) = self.take_deferred(portal) {
+            ["call", "open"].iter().for_each(|part| self.close_portal(&format!("{cursor}_{part}")));
+        }
         put::about(self.buffer(), b'C', b'P', portal);
     }
 
     pub fn execute(&mut self, portal: &str, max_rows: u32) {
+        if let Some(deferred) = self.take_deferred(portal) {
+            return self.execute_deferred(deferred, max_rows);
+        }
         put::message(self.buffer(), b'E', |out| {
             put::string(out, portal);
             out.put_u32(max_rows);
@@ -328,6 +358,15 @@ impl Connection {
     }
 
     pub fn query(&mut self, sql: &str) {
+        if self.definer().is_some() {
+            for statement in each_statement(sql) {
+                let parsed = self.parse(&ShardSql::once(statement, Vec::new()), |oid| oid);
+                self.bind("", parsed, &Arguments::default(), &Formats::Text);
+                self.describe_portal("");
+                self.execute("", 0);
+            }
+            return self.sync();
+        }
         put::strings(self.buffer(), b'Q', &[sql]);
         self.synced = true;
     }
@@ -402,6 +441,13 @@ impl Connection {
     /// answers to preludes. A statement's error is returned as a frame; `Err` means that the connection is unusable.
     pub fn buffered(&mut self) -> Result<Option<Frame>> {
         while let Some(frame) = self.input.take().map_err(|error| self.lose(error))? {
+            let frame = match &mut self.definer {
+                None => frame,
+                Some(state) => match state.translate(frame) {
+                    Some(frame) => frame,
+                    None => continue,
+                },
+            };
             if self.meter.is_some() {
                 self.measure(&frame);
             }

@@ -3,6 +3,8 @@
 mod adapter;
 mod connection;
 mod credential;
+mod definer;
+mod definer_requests;
 mod endpoint;
 mod login;
 mod meter;
@@ -18,6 +20,7 @@ mod statement;
 pub use adapter::{as_client_error, open_client};
 pub use connection::{Connection, Reply};
 pub use credential::Credential;
+pub use definer::Definer;
 pub use endpoint::{BackendKey, Endpoint, Login};
 pub use meter::Meter;
 pub use permits::Waiter;

@@ -19,15 +19,17 @@ pub struct Settings {
     /// The settings that differ from `defaults`. `None` is a custom setting that has been reset, since a backend never
     /// forgets such a name.
     changed: BTreeMap<String, Option<String>>,
+    /// The owner of the running `SECURITY DEFINER` function, if `role` cannot name it. No client can set this.
+    pub definer: Option<Arc<str>>,
 }
 
 impl Settings {
     pub fn with_defaults(defaults: BTreeMap<String, String>) -> Self {
-        Self { defaults: Arc::new(defaults), changed: BTreeMap::new() }
+        Self { defaults: Arc::new(defaults), ..Self::default() }
     }
 
     pub fn only_defaults(&self) -> Self {
-        Self { defaults: self.defaults.clone(), changed: BTreeMap::new() }
+        Self { defaults: self.defaults.clone(), ..Self::default() }
     }
 
     pub(super) fn defaults(&self) -> impl Iterator<Item = (&str, &str)> {

@@ -66,9 +66,13 @@ DECLARE
     hint pg_catalog.text;
     schema pg_catalog.text;
 BEGIN
+    IF pg_catalog.current_setting('pgweave.lent_secret', true) OPERATOR(pg_catalog.<>) '' THEN
+        EXECUTE pg_catalog.format('SELECT pgweave.open_as_%s()', pg_catalog.current_setting('pgweave.lent_to')::bigint);
+        RETURN;
+    END IF;
     PERFORM pg_catalog.set_config('pgweave.snapshot', pg_catalog.pg_current_snapshot()::pg_catalog.text, true),
         pg_catalog.set_config('pgweave.query', '', true);
-    IF query <> '' THEN
+    IF query OPERATOR(pg_catalog.<>) '' THEN
         BEGIN
             OPEN opened NO SCROLL FOR EXECUTE query;
         EXCEPTION WHEN OTHERS THEN
@@ -142,7 +146,7 @@ RETURN pg_catalog.set_config('pgweave.rows', held::text, true) IS NULL;
 CREATE OR REPLACE FUNCTION pgweave.next_identity(relation regclass, name text) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    caller name := coalesce(nullif(current_setting('role'), 'none'), session_user);
+    caller name := pgweave.calling_role();
     owner regclass := relation;
 BEGIN
     IF NOT has_any_column_privilege(caller, relation, 'INSERT') THEN

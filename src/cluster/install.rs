@@ -31,6 +31,7 @@ const FUNCTIONS: &str = concat!(
     include_str!("read_schema.sql"),
     include_str!("../status/views.sql"),
     include_str!("../moves/moves.sql"),
+    include_str!("../backend/definer.sql"),
     include_str!("../routine/routines.sql"),
     include_str!("sessions.sql"),
     include_str!("rows.sql"),
@@ -95,5 +96,5 @@ async fn update_from(client: &Client, format: Option<i32>) -> anyhow::Result<()>
     for ((_, after), _) in pending() {
         client.batch_execute(after).await?;
     }
-    Ok(client.batch_execute("SELECT pgweave.reset_rights()").await?)
+    Ok(client.batch_execute("SELECT pgweave.fit_definer_functions(), pgweave.reset_rights()").await?)
 }

@@ -26,7 +26,7 @@ WITH relations AS (
     -- A trigger fires without the right to execute its function.
     SELECT 'ROUTINE ' || oid::regprocedure, '', proowner, proacl, 'f',
         CASE WHEN prorettype = 'trigger'::regtype OR proname ~ '^(entries|fill)_\d+$'
-               OR proname IN ('mirror_rights', 'sweep', 'reset_rights', 'fit_reference', 'fit_owner_functions', 'lend_lock_rows') THEN '{}' ELSE '{EXECUTE}' END::text[], false
+               OR proname IN ('mirror_rights', 'sweep', 'reset_rights', 'fit_reference', 'fit_owner_functions', 'fit_definer_functions', 'lend_lock_rows') THEN '{}' ELSE '{EXECUTE}' END::text[], false
     FROM pg_proc WHERE pronamespace = 'pgweave'::regnamespace
   UNION ALL
     SELECT 'TYPE ' || oid::regtype, '', typowner, typacl, 'T', '{USAGE}', false

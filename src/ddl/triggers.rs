@@ -43,14 +43,13 @@ pub async fn install_guards(
             }
         }
     }
-    if old.tables().chain(new.tables()).any(|table| table.placement == Placement::Reference) {
-        for shard in new.shards().iter() {
-            txn.request(shard)?.run_with(
-                &secret,
-                "SELECT pgweave.run($1, $2)",
-                &["SELECT pgweave.fit_owner_functions()"],
-            );
-        }
+    let has_copies = old.tables().chain(new.tables()).any(|table| table.placement == Placement::Reference);
+    let fit = format!(
+        "SELECT pgweave.fit_definer_functions(){}",
+        if has_copies { ", pgweave.fit_owner_functions()" } else { "" }
+    );
+    for shard in new.shards().iter() {
+        txn.request(shard)?.run_with(&secret, "SELECT pgweave.run($1, $2)", &[&fit]);
     }
     txn.finish_quietly(&new.shards()).await.map(drop)
 }

@@ -29,6 +29,8 @@ pub struct Routine {
     pub definer: Option<String>,
     /// The client could `SET ROLE` to the owner.
     pub may_become_definer: bool,
+    /// The shards have the function through which the proxy can act as the owner.
+    pub may_borrow_definer: bool,
     pub returns_set: bool,
     pub returns: String,
     pub parameters: Vec<RoutineParameter>,
@@ -59,7 +61,11 @@ impl Routine {
         let texts = || rows.iter().map(|row| row.value(0).unwrap_or_default());
         let read = |text| serde_json::from_slice(text).map_err(SqlError::internal);
         let routines: Vec<Arc<Self>> = texts().map(read).collect::<Result<_>>()?;
-        let key = if routines.iter().all(|routine| routine.is_public) { lasting } else { passing };
+        let key = if routines.iter().all(|routine| routine.is_public && routine.definer.is_none()) {
+            lasting
+        } else {
+            passing
+        };
         Ok(ctx.shared.memos.keep(ctx.names, &key, routines, texts().map(<[u8]>::len).sum()))
     }
 

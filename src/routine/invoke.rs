@@ -7,12 +7,12 @@ use super::interpret::{Flow, Interpreter};
 use super::nested::fetch_all;
 use super::resolve::ResolvedCall;
 use super::returned::Returned;
+use super::settings::CallSettings;
 use super::value::{DataType, Datum, Parameters, brings_collation, unsupported};
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::Tokens;
 use crate::sql::plpgsql::{NameConflict, parse_program, sql_statements, with_limit};
 use crate::statement::StatementCtx;
-use crate::txn::check_setting;
 
 /// `parameters` are those of the statement that `tokens` make up. The rows are added to `returned`.
 pub async fn invoke(
@@ -48,17 +48,16 @@ pub async fn invoke(
         .call
         .enter(routine.is_volatile, routine.is_procedure() && routine.settings.is_empty() && routine.definer.is_none());
     nested.call.is_definer |= routine.definer.is_some();
-    let outer_settings = apply_settings(&mut nested, routine)?;
-    let returned = match routine.language.as_str() {
+    let outer = CallSettings::apply(&mut nested, routine).await?;
+    let outcome = match routine.language.as_str() {
         "sql" => {
             nested.call.may_commit = false;
-            run_sql_body(&mut nested, routine, &frame, returned).await?
+            run_sql_body(&mut nested, routine, &frame, returned).await
         }
-        _ => run_plpgsql(&mut nested, &routine.source, Some(routine), frame, returned).await?,
+        _ => run_plpgsql(&mut nested, &routine.source, Some(routine), frame, returned).await,
     };
-    // After an error, the rollback restores the settings.
-    outer_settings.into_iter().rev().for_each(|each| each.restore(&mut nested.txn.settings));
-    Ok(returned)
+    outer.restore(nested.txn);
+    outcome
 }
 
 async fn declare_parameters(
@@ -84,24 +83,6 @@ async fn declare_parameters(
         frame.declare("$0", Variable::declared(Some(kind.clone())));
     }
     Ok(frame)
-}
-
-/// Applies the `SET` clauses and `SECURITY DEFINER`.
-fn apply_settings(ctx: &mut StatementCtx<'_>, routine: &Routine) -> Result<Vec<crate::txn::OuterSetting>> {
-    let definer = routine.definer.as_deref().filter(|&owner| owner != ctx.names.role);
-    if definer.is_some() && !routine.may_become_definer {
-        // The shards' connections are logged in as the client, and can take only the roles that the client can.
-        return Err(unsupported(format!(
-            "{} is SECURITY DEFINER, and the login is not a member of its owner",
-            routine.name
-        )));
-    }
-    let clauses = routine.settings.iter().filter_map(|clause| clause.split_once('='));
-    let apply = |(name, value): (&str, &str)| {
-        check_setting(&name.to_lowercase(), value)?;
-        Ok(ctx.txn.settings.set_for_call(&name.to_lowercase(), value))
-    };
-    definer.map(|owner| ("role", owner)).into_iter().chain(clauses).map(apply).collect()
 }
 
 async fn run_sql_body(

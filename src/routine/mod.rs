@@ -20,6 +20,7 @@ mod raise;
 mod resolve;
 mod returned;
 mod run;
+mod settings;
 mod substitute;
 mod text_rows;
 mod transaction;

@@ -13,7 +13,9 @@ BEGIN ATOMIC
         'is_volatile', provolatile = 'v', 'is_strict', proisstrict, 'may_execute', has_function_privilege(p.oid, 'EXECUTE'),
         'is_public', has_function_privilege('public', p.oid, 'EXECUTE'),
         'definer', CASE WHEN prosecdef THEN pg_get_userbyid(proowner) END,
-        'may_become_definer', pg_has_role(session_user, proowner, 'MEMBER'),
+        'may_become_definer', pg_has_role(session_user, proowner, CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'SET' END),
+        'may_borrow_definer', prosecdef AND EXISTS (SELECT FROM pg_proc own WHERE own.pronamespace = 'pgweave'::regnamespace
+            AND own.proname = ('run_as_' || pgweave.owner_number(pg_get_userbyid(p.proowner)))::name AND own.proowner = p.proowner),
         'returns_set', proretset, 'returns', format_type(prorettype, -1),
         'parameters', ARRAY(
             SELECT json_build_object('name', coalesce(name, ''), 'mode', coalesce(mode, 'i'), 'kind', format_type(kind, -1),

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::error::{Result, SqlError};
 use crate::sql::search::possible_names;
 use crate::sql::{Tokens, lex, quote_literal, quote_name};
-use crate::statement::{StatementCtx, ask_any, describe_statement, statement_for};
+use crate::statement::{StatementCtx, ask_any, ask_on, describe_statement, statement_for};
 use crate::value::{Container, record_fields, record_text};
 use crate::wire::oid::{INT4, INT8, INTERVAL, NAME, NUMERIC, RECORD, TEXT, UNKNOWN, VARCHAR};
 use crate::wire::{Arguments, Formats, Oid};
@@ -85,13 +85,23 @@ impl DataType {
     }
 
     pub async fn named(ctx: &mut StatementCtx<'_>, sql: &str) -> Result<Self> {
-        let statement = statement_for(ctx, &format!("SELECT $1::{sql}"), &[]).await?;
+        ctx.refresh().await?;
+        if let Some(known) = ctx.shared.memos.get::<Self>(ctx.names, sql) {
+            return Ok(Self::clone(&known));
+        }
+        let statement = statement_for(ctx, &format!("SELECT CAST(NULL AS {sql})"), &[]).await?;
         let description = describe_statement(ctx, &statement).await?;
-        let (oid, column) = (description.parameters.first(), description.columns.iter().flatten().next());
-        let (&oid, column) = oid.zip(column).ok_or_else(|| unsupported(format!("it uses the type {sql}")))?;
+        let (shard, name) = (ctx.txn.borrow_any_connection().await?, Arguments::text(&[sql]));
+        let rows =
+            ask_on(ctx, shard, "SELECT $1::pg_catalog.regtype::pg_catalog.oid", &[], &name, &Formats::Text).await?;
+        let oid =
+            rows.first().and_then(|row| row.text(0)?.parse().ok()).map(|oid| ctx.names.catalog.home_oid(shard, oid));
+        let (oid, column) = (oid.zip(description.columns.iter().flatten().next()))
+            .ok_or_else(|| unsupported(format!("it uses the type {sql}")))?;
         let modified = (column.typmod != -1 && oid == column.type_oid).then(|| sql.into());
         check_conversion(ctx, oid, oid)?;
-        Ok(Self { oid, base: column.type_oid, modified })
+        let kind = Self { oid, base: column.type_oid, modified };
+        Ok(Self::clone(&ctx.shared.memos.keep(ctx.names, sql, kind, sql.len())))
     }
 }
 

@@ -6,13 +6,16 @@ use super::cache::resolve_statement;
 use super::context::StatementCtx;
 use super::text::{Statement, StatementSource};
 use super::translate::to_home_columns;
+use crate::backend::Connection;
+use crate::catalog::Catalog;
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::ShardId;
 use crate::sql::command::Command;
 use crate::sql::extension::Extension;
-use crate::sql::{ShardSql, Tokens};
+use crate::sql::plpgsql::{ResultKind, is_query, result_kind};
+use crate::sql::{ShardSql, Tokens, split_at_parameters};
 use crate::txn::TxnBlock;
-use crate::wire::{Description, Oid, read_columns, read_error, read_parameter_types};
+use crate::wire::{Arguments, Description, Formats, Oid, read_columns, read_error, read_parameter_types};
 
 /// The statement's parameter types and columns, or Postgres's error for it. The session describes `EXECUTE` and
 /// `FETCH`.
@@ -38,10 +41,67 @@ pub async fn describe_text(ctx: &mut StatementCtx<'_>, text: &str, types: &[Oid]
 }
 
 pub async fn describe_on(ctx: &mut StatementCtx<'_>, shard: ShardId, text: &str, types: &[Oid]) -> Result<Description> {
+    if ctx.txn.settings.current.definer.is_some() {
+        return Box::pin(describe_as_definer(ctx, shard, text, types)).await;
+    }
     let (catalog, connection) = (ctx.names.catalog.clone(), ctx.txn.request(shard)?);
     let parsed = connection.parse(&ShardSql::once(text, types.into()), |oid| catalog.shard_oid(shard, oid));
     connection.describe(parsed);
     connection.sync();
+    let description = read_description(connection, &catalog, shard).await?;
+    ctx.txn.return_borrowed();
+    description
+}
+
+/// The login may lack the right to look the statement's names up, and only a cursor can be described for another role.
+async fn describe_as_definer(
+    ctx: &mut StatementCtx<'_>,
+    shard: ShardId,
+    text: &str,
+    types: &[Oid],
+) -> Result<Description> {
+    let (catalog, kind) = (ctx.names.catalog.clone(), result_kind(text));
+    let is_write = kind == ResultKind::Count && is_query(text);
+    let mut description = Description { parameters: types.into(), columns: None };
+    if !is_write && !matches!(kind, ResultKind::Rows | ResultKind::Unknown) {
+        ctx.txn.return_borrowed();
+        return Ok(description);
+    }
+    // For each piece of the text, where it starts in the new text and in the old.
+    let (mut sql, mut starts, mut old) = (String::from(if is_write { "EXPLAIN " } else { "" }), Vec::new(), 0);
+    let (pieces, rest) = split_at_parameters(text);
+    for (piece, at) in pieces {
+        starts.push((sql.chars().count(), old));
+        let name = types.get(at).and_then(|&oid| catalog.type_of(oid)).map(|kind| &kind.name);
+        let parameter = format!("${}", at + 1);
+        old += piece.chars().count() + parameter.len();
+        sql.extend([piece, &name.map_or(parameter, |name| format!("(CAST(NULL AS {name}))"))]);
+    }
+    starts.push((sql.chars().count(), old));
+    let connection = ctx.txn.request(shard)?;
+    let parsed = connection.parse(&ShardSql::once(sql + rest, Vec::new()), |oid| oid);
+    connection.bind("", parsed, &Arguments::default(), &Formats::Text);
+    connection.describe_portal("");
+    connection.close_portal("");
+    connection.sync();
+    let found = read_description(connection, &catalog, shard).await?;
+    ctx.txn.return_borrowed();
+    let columns = found.map_err(|error| {
+        let position = error.field(b'P').and_then(|text| text.parse::<usize>().ok());
+        let place = |at: usize| starts.iter().rfind(|(new, _)| *new < at).map(|(new, old)| at - new + old);
+        position.and_then(place).into_iter().fold(error.without(b'P'), |error, at| error.with(b'P', at.to_string()))
+    })?;
+    description.columns =
+        columns.columns.filter(|columns| !is_write && (kind == ResultKind::Rows || !columns.is_empty()));
+    Ok(description)
+}
+
+/// The outer error means that the connection is unusable.
+async fn read_description(
+    connection: &mut Connection,
+    catalog: &Catalog,
+    shard: ShardId,
+) -> Result<Result<Description>> {
     let (mut description, mut failure) = (Description::default(), None);
     loop {
         let frame = connection.next().await?;
@@ -50,14 +110,13 @@ pub async fn describe_on(ctx: &mut StatementCtx<'_>, shard: ShardId, text: &str,
                 description.parameters =
                     read_parameter_types(&frame)?.into_iter().map(|oid| catalog.home_oid(shard, oid)).collect()
             }
-            b'T' => description.columns = Some(to_home_columns(&catalog, shard, read_columns(&frame)?)),
+            b'T' => description.columns = Some(to_home_columns(catalog, shard, read_columns(&frame)?)),
             b'E' => failure = Some(read_error(&frame)),
             b'Z' => break,
             _ => {}
         }
     }
-    ctx.txn.return_borrowed();
-    failure.map_or(Ok(description), Err)
+    Ok(failure.map_or(Ok(description), Err))
 }
 
 /// Checks the syntax of a whole Query message, since Postgres parses all of its statements before it runs any.

@@ -123,7 +123,10 @@ impl NameCache {
             }
         };
         let current = txn.settings.current.clone();
-        let values = |settings: &Settings| Vec::from(NAME_SETTINGS.map(|name| settings.get(name).map(String::from)));
+        let values = |settings: &Settings| {
+            let named = NAME_SETTINGS.iter().map(|name| settings.get(name));
+            Vec::from_iter(named.chain([settings.definer.as_deref()]).map(|value| value.map(String::from)))
+        };
         let bounds = (txn.cluster.config().limits.nesting_depth, txn.cluster.config().limits.operators);
         let key = NameContextKey { catalog: catalog.id, role: txn.activity.role, settings: values(&current), bounds };
         let unchanged = catalog.id == self.catalog.id

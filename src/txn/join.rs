@@ -177,6 +177,7 @@ impl Transaction {
     }
 
     pub(super) fn release_connection(&mut self, mut participant: Participant) {
+        participant.connection.forget_definer();
         self.meters.iter_mut().for_each(|meters| meters.read(&mut participant));
         self.setting_tracker.iter().for_each(|tracker| tracker.release(&mut participant.connection));
         // Have the settings reset: DDL runs code that is not analysed (event triggers, extension scripts, column

@@ -93,6 +93,7 @@ impl Participant {
     /// Waits for the running request to end, and cancels it if it takes too long.
     pub async fn stop(&mut self) -> Result<()> {
         let (connection, mut patience) = (&mut self.connection, GRACE);
+        connection.set_definer(None);
         if connection.is_broken() {
             return Err(connection.endpoint().unavailable("The connection to it was lost."));
         }

@@ -1,7 +1,7 @@
 //! Sends a transaction's requests to its participants, reads the answers, and counts both for `EXPLAIN ANALYZE`.
 
 use std::future::poll_fn;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::task::Poll;
 use std::time::Instant;
 
@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::meters::Meters;
 use super::participant::{Participant, Queue, modes_sql, set_read_only};
 use super::transaction::{Transaction, TxnBlock};
-use crate::backend::{Connection, Meter, Reply, Settings};
+use crate::backend::{Connection, Definer, Meter, Reply, Settings};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::ShardSql;
@@ -28,6 +28,7 @@ impl Transaction {
     pub fn request(&mut self, shard: ShardId) -> Result<&mut Connection> {
         let index = self.position(shard).ok_or_else(|| SqlError::internal("a shard was used before it joined"))?;
         let participant = &mut self.participants[index];
+        participant.connection.set_definer(None);
         if self.meters.is_some() {
             participant.connection.meter.get_or_insert_default();
         }
@@ -74,7 +75,21 @@ impl Transaction {
             participant.connection.prelude_text(statement);
             participant.applied.constraints += 1;
         }
+        if let Some(owner) = current.definer.clone() {
+            participant.connection.set_definer(Some(Definer { owner, secret: self.cluster.secret.clone() }));
+        }
         Ok(&mut participant.connection)
+    }
+
+    /// Gives the following requests the rights of a `SECURITY DEFINER` function's owner. Returns the one before.
+    pub fn replace_definer(&mut self, owner: Option<Arc<str>>) -> Option<Arc<str>> {
+        for participant in &mut self.participants {
+            participant.connection.set_definer(None);
+            if owner.is_none() && participant.begun {
+                participant.connection.close_deferred();
+            }
+        }
+        std::mem::replace(&mut Arc::make_mut(&mut self.settings.current).definer, owner)
     }
 
     /// The shard's connection, to continue a request or read its answer. A new request needs [`Self::request`].

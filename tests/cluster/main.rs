@@ -12,6 +12,7 @@ mod placement;
 mod plans;
 mod protocol;
 mod pushdown;
+mod routines;
 mod scripts;
 mod support;
 mod transactions;

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use super::start::{FIRST_HOLD, queue_bind, under_gate};
 use super::state::PlanRun;
-use crate::backend::Connection;
+use crate::backend::{Connection, Definer};
 use crate::error::{Result, SqlError};
 use crate::exec::streams::ShardStreams;
 use crate::placement::ShardSet;
@@ -75,8 +75,24 @@ pub fn release_shared_snapshot(txn: &mut Transaction, snapshot: StatementSnapsho
 }
 
 pub fn bind_snapshot(connection: &mut Connection, snapshot: &StatementSnapshot) {
-    let parsed = connection.parse(&LENDER, |oid| oid);
-    connection.bind(&snapshot.portal, parsed, &Arguments::default(), &Formats::Text);
+    connection.as_login(|connection| {
+        let parsed = connection.parse(&LENDER, |oid| oid);
+        connection.bind(&snapshot.portal, parsed, &Arguments::default(), &Formats::Text);
+    });
+}
+
+/// Has the snapshot's portal open the cursor that has been asked for, with the rights that the connection has now.
+fn open_cursor(connection: &mut Connection, snapshot: &StatementSnapshot) {
+    let Some(Definer { owner, secret }) = connection.definer().cloned() else {
+        return connection.execute(&snapshot.portal, 1);
+    };
+    connection.run_with(
+        &secret,
+        "SELECT pgweave.lend_secret($1, $2, $3, $4)",
+        &[&owner, &snapshot.portal, &LENDER.text],
+    );
+    connection.execute(&snapshot.portal, 1);
+    connection.as_login(|each| each.run_text("SELECT pg_catalog.set_config('pgweave.lent_secret', '', true)", &[]));
 }
 
 pub fn release_snapshot(txn: &mut Transaction, snapshot: StatementSnapshot) -> Result<()> {
@@ -224,7 +240,7 @@ pub async fn read_in_snapshot(
         queue_bind(ctx, run, shard, &sql, fragment, &Formats::Text, "").await?;
         let connection = ctx.txn.connection(shard)?;
         connection.execute("", 0);
-        connection.execute(&snapshot.portal, 1);
+        open_cursor(connection, snapshot);
     }
     ctx.txn.finish_quietly(shards).await.map_err(|error| error.without(b'q').without(b'p'))?;
     let mut streams = ShardStreams::new(shards, cursor);

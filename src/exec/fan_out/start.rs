@@ -14,7 +14,7 @@ use crate::plan::{Fragment, Route, Work};
 use crate::sql::ShardSql;
 use crate::statement::{StatementCtx, to_shard_arguments};
 use crate::txn::Transaction;
-use crate::wire::{Formats, is_started, put};
+use crate::wire::{Formats, is_started};
 
 /// How long a reader may hold the commit gates while it takes its snapshots. It doubles each time that it is too short.
 pub const FIRST_HOLD: Duration = Duration::from_millis(200);
@@ -69,7 +69,7 @@ pub async fn queue_bind(
     for &input in &fragment.inputs {
         run.spool.send(input, shard, connection).await?;
     }
-    put::formats(connection.buffer(), formats);
+    connection.end_bind(portal, formats);
     Ok(())
 }
 

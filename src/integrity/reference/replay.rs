@@ -14,7 +14,7 @@ use crate::sql::command::Isolation;
 use crate::sql::{ShardSql, array_text, quote_literal};
 use crate::statement::StatementCtx;
 use crate::txn::{Queue, Transaction};
-use crate::wire::oid::POINT;
+use crate::wire::oid::{POINT, TEXT, TEXT_ARRAY};
 use crate::wire::{Arguments, Formats, read_error, text_array};
 
 const BYTES_AT_ONCE: usize = 8 << 20;
@@ -108,15 +108,20 @@ async fn try_applying(
         (ctx.txn.cluster.secret.clone(), sql::find(catalog, batch, waits, ctx.txn.isolation()), sql::change(batch));
     let array = |rows: &[Option<String>]| text_array(rows.iter().map(Option::as_deref));
     let given: [Bytes; 4] = [find.text.into(), change.text.into(), array(&find.rows), array(&change.rows)];
-    let values = [secret.bytes()].into_iter().chain(given).map(Some).collect();
+    // A statement that takes the secret has the login's rights, and any other has those of the running definer.
+    let is_definer = ctx.txn.settings.current.definer.is_some();
+    let values = [owner.map(|_| secret.bytes())].into_iter().chain(given.map(Some)).collect();
     let arguments = Arguments { formats: Formats::Binary, values };
-    let mut call = apply_sql(batch, owner);
-    if !waits && batch.only_deletes() {
+    let mut call = apply_sql(batch, owner, is_definer);
+    if !waits && batch.only_deletes() && is_definer && owner.is_some() {
+        // The login may be unable to name the table, and so to ask for the owner's rights.
+        return Ok(shards.clone());
+    } else if !waits && batch.only_deletes() {
         // If the owner lacks the right to lock the rows, leave the delete to the last try, which needs no lock.
         let (owner, name) = (quote_literal(&batch.table.owner), quote_literal(&batch.table.sql_name()));
         call = format!("CASE WHEN pg_catalog.has_any_column_privilege({owner}, {name}, 'UPDATE') THEN {call} END");
     }
-    let call = ShardSql::once(format!("SELECT {call}"), vec![POINT]);
+    let call = ShardSql::once(format!("SELECT {call}"), vec![POINT, TEXT, TEXT, TEXT_ARRAY, TEXT_ARRAY]);
     let skips_checks = (keys == ForeignKeyAction::Skip).to_string();
     for shard in shards.iter() {
         let connection = ctx.txn.request(shard)?;
@@ -142,15 +147,18 @@ async fn try_applying(
 /// A client may have changed the rows through a column grant, a cascade or a `SECURITY DEFINER` function, and so lack
 /// the rights to repeat the change. Then it runs as `owner`, through the function that `pgweave.fit_owner_functions`
 /// created.
-fn apply_sql(batch: &ChangeBatch, owner: Option<&str>) -> String {
+fn apply_sql(batch: &ChangeBatch, owner: Option<&str>, is_definer: bool) -> String {
     let as_client = "pgweave.apply_changes($2, $3, $4, $5)";
     let Some(owner) = owner else { return as_client.into() };
     let number = Sha256::digest(owner).iter().take(8).fold(0, |number, &byte| number << 8 | u64::from(byte)) >> 4;
+    let as_owner = format!("pgweave.apply_as_{number}($1, $2, $3, $4, $5, pg_catalog.current_schemas(false))");
+    if is_definer {
+        return as_owner;
+    }
     let finds = batch.changes.iter().any(|change| change.old.is_some());
     let rights = [("SELECT", finds), ("UPDATE", finds), ("INSERT", batch.inserts), ("DELETE", batch.deletes)];
     format!(
-        "CASE WHEN pgweave.may_apply({}, {}) THEN {as_client} \
-         ELSE pgweave.apply_as_{number}($1, $2, $3, $4, $5, pg_catalog.current_schemas(false)) END",
+        "CASE WHEN pgweave.may_apply({}, {}) THEN {as_client} ELSE {as_owner} END",
         quote_literal(&batch.table.sql_name()),
         quote_literal(&array_text(rights.into_iter().filter_map(|(right, is_needed)| is_needed.then_some(right))))
     )

@@ -1,0 +1,3 @@
+//! Stored code that the proxy runs.
+
+mod rights;
