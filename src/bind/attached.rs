@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::graph::Block;
 use super::lifting::check_native_triggers;
+use super::locality::table_code_stays;
 use crate::catalog::{Catalog, CodeEffects, Placement, RelationKind, Table, Trigger};
 use crate::error::{Result, SqlError};
 use crate::wire::Oid;
@@ -17,6 +18,31 @@ pub fn check_table_use(catalog: &Catalog, table: &Table, writing: bool) -> Resul
         let mut written = catalog.cascades_from(table).into_iter().filter_map(|oid| catalog.table(oid));
         written.try_for_each(|each| check_native_triggers(catalog, each))?;
     }
+    if check_reach(catalog, table, writing, &mut effects.clone()).is_err() && table_code_stays(catalog, table, writing)
+    {
+        keep_reachable(catalog, table, &mut effects);
+    }
+    check_reach(catalog, table, writing, &mut effects).map_err(|error| effects.undeclared.clone().unwrap_or(error))?;
+    Ok(effects)
+}
+
+/// For code that is proven to stay: drops what only its words suggest.
+fn keep_reachable(catalog: &Catalog, table: &Table, effects: &mut CodeEffects) {
+    let group = |table: &Table| table.distribution().map(|each| each.group.id);
+    let is_reachable = |oid: &Oid, is_written: bool| {
+        catalog.table(*oid).is_some_and(|other| match other.placement {
+            Placement::Reference => !is_written || table.distribution().is_none(),
+            Placement::Undeclared => false,
+            _ => group(other) == group(table),
+        })
+    };
+    effects.reads.retain(|oid| is_reachable(oid, false));
+    effects.writes.retain(|oid| is_reachable(oid, true));
+    (effects.dynamic, effects.ddl) = (false, false);
+    effects.home &= table.distribution().is_none();
+}
+
+fn check_reach(catalog: &Catalog, table: &Table, writing: bool, effects: &mut CodeEffects) -> Result<()> {
     match &table.placement {
         Placement::Undeclared => return Err(table.undeclared_error()),
         Placement::Distributed(own) => {
@@ -36,7 +62,7 @@ pub fn check_table_use(catalog: &Catalog, table: &Table, writing: bool) -> Resul
             }
         }
         Placement::Local | Placement::Reference => {
-            refuse_distributed(catalog, table, &effects)?;
+            refuse_distributed(catalog, table, effects)?;
             let written = effects.writes.iter().filter_map(|&oid| catalog.table(oid)).map(|other| &**other);
             let children: Vec<Oid> = written.chain([table]).flat_map(|parent| parent.cascades_to.clone()).collect();
             for child in children.iter().filter_map(|&oid| catalog.table(oid)).filter(|_| writing) {
@@ -46,7 +72,7 @@ pub fn check_table_use(catalog: &Catalog, table: &Table, writing: bool) -> Resul
             }
         }
     }
-    Ok(effects)
+    Ok(())
 }
 
 pub(super) fn refuse_distributed(catalog: &Catalog, table: &Table, effects: &CodeEffects) -> Result<()> {
@@ -54,6 +80,7 @@ pub(super) fn refuse_distributed(catalog: &Catalog, table: &Table, effects: &Cod
     let used = effects.tables().filter_map(|oid| catalog.table(oid)).find(is_distributed);
     match used.or_else(|| catalog.tables().filter(|_| effects.dynamic).find(is_distributed)) {
         None => Ok(()),
+        Some(_) if let Some(error) = &effects.undeclared => Err(error.clone()),
         Some(other) => Err(SqlError::refusal(
             format!(
                 "a trigger, policy, rule or default of table \"{}\" may use distributed table \"{}\"",

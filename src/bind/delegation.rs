@@ -1,10 +1,11 @@
-//! Calls of functions that use distributed tables. The whole statement is delegated to the shard of one key, as in
-//! Citus.
+//! Calls of functions that use distributed tables. The whole statement is delegated to one shard: that of the keys
+//! which the code is proven to keep to, or else, as in Citus, that of a routing key.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::key_filter::{KeyFilter, KeyList, Term};
+use super::locality::ProvenKeys;
 use super::names::{Names, Overload};
 use crate::catalog::{Catalog, CodeEffects, Distribution};
 use crate::sql::calls::{called_names, named_argument};
@@ -15,6 +16,7 @@ use crate::wire::Oid;
 pub struct DelegatedCall {
     /// The distribution of the tables that the code may use.
     pub distribution: Arc<Distribution>,
+    pub proven: Option<ProvenKeys>,
     /// The key in the distribution argument of a distributed function.
     pub key_filter: Option<KeyFilter>,
     /// The tables that the code may write.

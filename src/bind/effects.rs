@@ -21,7 +21,7 @@ pub const PLACEMENT_CALLS: [&str; 5] = [
     "undistribute_table",
 ];
 /// Functions that change placements and are always called with the schema `pgweave`.
-const OWN_CALLS: [&str; 4] = ["distribute_by", "isolate_tenant", "rebalance", "drain"];
+const OWN_CALLS: [&str; 5] = ["distribute_by", "isolate_tenant", "rebalance", "drain", "declare_function"];
 
 #[derive(Default)]
 pub struct StatementEffects {
@@ -91,7 +91,7 @@ pub struct SettingUse {
 
 #[derive(Default)]
 pub struct ClockUse {
-    /// The statement's text calls `now()` or the like.
+    /// The statement's text, or code that it runs, calls `now()` or the like.
     pub is_read: bool,
     /// The statement inserts into a distributed table with a default that reads the clock.
     pub in_defaults: bool,
@@ -146,6 +146,7 @@ impl StatementEffects {
         });
         self.writes |= code.changes;
         self.after_write.fires_triggers |= code.fires_triggers;
+        self.clock.is_read |= code.reads_clock;
         self.handles_duplicates |= code.handles_duplicates;
         self.catches_errors |= code.catches_errors;
         self.after_write.copies_reference |= writes_reference || code.dynamic && catalog.has_placed_tables();
@@ -176,6 +177,8 @@ impl StatementEffects {
                     code.absorb(&check_table_use(catalog, table, source.target)?);
                     if source.target { &mut code.writes } else { &mut code.reads }.insert(table.oid);
                     let mut defaults = table.columns.iter().filter_map(|column| column.default.as_deref());
+                    let calls_clock = |sql: &str| !reads_clock(sql) && catalog.effects_of_text(sql).reads_clock;
+                    code.reads_clock |= source.target && defaults.clone().any(calls_clock);
                     if source.target && source.is_distributed() {
                         self.clock.in_defaults |= defaults.any(reads_clock);
                     } else if source.target {

@@ -6,7 +6,7 @@ use super::graph::{Block, BlockId, Source};
 use super::resolver::Resolver;
 use crate::catalog::Placement;
 use crate::sql::tree::{Name, Span};
-use crate::sql::{Tokens, oid_alias_casts};
+use crate::sql::{Tokens, oid_alias_casts, scan};
 use crate::wire::oid::OID;
 
 const NUMBERS: [&str; 3] = ["oid", "int4", "int8"];
@@ -14,6 +14,7 @@ const NUMBERS: [&str; 3] = ["oid", "int4", "int8"];
 /// To be called after the query that is all of `tokens` has been bound as block `root`.
 pub(super) fn bind_implicit_calls(resolver: &mut Resolver, tokens: Tokens, root: BlockId) {
     let catalog = resolver.names.catalog;
+    resolver.calls.effects.reads_clock |= resolver.view.is_some() && !scan(tokens).clock.is_empty();
     let (mut implicit, mut effects) = (catalog.implicit_calls(tokens), BTreeMap::new());
     implicit.retain(|(_, name)| {
         *effects.entry(name.clone()).or_insert_with(|| !catalog.effects_of_call(name).is_self_contained())

@@ -84,7 +84,10 @@ fn obstacle(catalog: &Catalog, table: &Table, trigger: &Trigger) -> Option<(&'st
     let follows_native =
         || table.triggers.iter().filter(must_precede).any(|other| other.is_always || !is_readable(other));
     if !is_readable(trigger) {
-        Some(("is not in PL/pgSQL", "If it keeps to its row's key, declare that with create_distributed_function."))
+        Some((
+            "is not in PL/pgSQL",
+            "If it uses only colocated rows of its row's key, declare its tables with pgweave.declare_function(name, reads => ..., writes => ...).",
+        ))
     } else if trigger.is_always {
         Some(("is enabled ALWAYS", "Use ALTER TABLE ... ENABLE TRIGGER."))
     } else if trigger.is_before_row() && follows_native() {

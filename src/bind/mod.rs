@@ -33,7 +33,10 @@ pub use effects::{PLACEMENT_CALLS, StatementEffects, StatusView};
 pub use graph::{BlockId, ColumnGraph, OutputColumn, Reference, Source, SourceId, SourceKind, VarId};
 pub use key_filter::{IndexLookup, KeyFilter, KeyList, RangeLimit, Term, TermValue};
 pub use lifting::{TableTrigger, function_name, function_of, triggers_to_lift};
-pub use locality::{expression_stays_on_shard, trigger_stays_on_shard};
+pub use locality::{
+    ProvenKeys, attached_code_stays, expression_stays_on_shard, keys_of_calls, keys_of_procedure,
+    trigger_stays_on_shard,
+};
 pub use locks::{ROW_ID, row_id_sql};
 pub use names::{Names, Overload, Temporary};
 pub use proposed::{ProposedRows, proposed_rows};

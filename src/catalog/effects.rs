@@ -1,19 +1,21 @@
 //! What running a function, or using a table, can do beyond what a statement's own text shows.
 //!
 //! This is in `catalog` and not in `bind` because the catalog's own rules use it, and because it binds no names: bodies
-//! are scanned as tokens and names are matched in every schema. So it errs toward reporting too much.
+//! are scanned as tokens, and without a known search path a name is matched in every schema. So it errs toward reporting
+//! too much. Whether code can run on one shard is not decided here, but proven in `bind/locality`.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
 use super::implicit::REWRITE_BY_QUERY;
-use super::{Catalog, Function, Placement, SequenceUse, Table};
+use super::{Catalog, Function, OpaqueUse, Placement, SequenceUse, Table};
 use crate::error::SqlError;
 use crate::sql::calls::field_names;
 use crate::sql::ddl::{is_about_old_index_or_type, is_refresh, subjects};
 use crate::sql::plpgsql::reads_setting;
 use crate::sql::search::{boolean_literal, unquoted_words};
 use crate::sql::tree::{Name, Span};
-use crate::sql::{Scan, SettingChange, Tokens, lex, scan};
+use crate::sql::{Scan, SettingChange, Tokens, lex, reads_clock, scan};
 use crate::wire::Oid;
 
 /// Built-in functions with these prefixes depend on the server that runs them, except those in [`PORTABLE`].
@@ -130,6 +132,10 @@ pub struct CodeEffects {
     pub unsupported: Option<SqlError>,
     /// The code calls `set_config` with a computed name or scope.
     pub computes_setting: bool,
+    /// The code calls `now()` or the like.
+    pub reads_clock: bool,
+    /// The error for a called function whose tables are not known. Such code counts as `dynamic`.
+    pub undeclared: Option<SqlError>,
     /// The code reads the setting `role`.
     pub reads_role: bool,
     /// The code writes a table that has a lifted trigger.
@@ -159,7 +165,7 @@ impl CodeEffects {
     /// Whether the code gives the same result on any shard, and leaves nothing behind.
     pub fn is_self_contained(&self) -> bool {
         let acts = self.home || self.changes || self.dynamic || self.session || self.unsupported.is_some();
-        !acts && self.reads.is_empty() && self.settings.is_empty()
+        !acts && !self.reads_clock && self.reads.is_empty() && self.settings.is_empty()
     }
 
     /// Whether the order in which the two run can matter to the tables.
@@ -188,6 +194,8 @@ impl CodeEffects {
         self.catches_errors |= other.catches_errors;
         self.computes_setting |= other.computes_setting;
         self.reads_role |= other.reads_role;
+        self.reads_clock |= other.reads_clock;
+        self.undeclared = self.undeclared.take().or_else(|| other.undeclared.clone());
         self.fires_triggers |= other.fires_triggers;
         self.unsupported = self.unsupported.take().or_else(|| other.unsupported.clone());
     }
@@ -263,11 +271,22 @@ struct Search<'a> {
     seen: HashSet<Use>,
     queue: Vec<Use>,
     skips_lifted: bool,
+    /// The schemas that an unqualified relation can be in, if they are known.
+    search_path: Option<Vec<String>>,
+    trusts_paths: bool,
 }
 
 impl<'a> Search<'a> {
     fn new(catalog: &'a Catalog) -> Self {
-        Self { catalog, found: CodeEffects::default(), seen: HashSet::new(), queue: Vec::new(), skips_lifted: false }
+        Self {
+            catalog,
+            found: CodeEffects::default(),
+            seen: HashSet::new(),
+            queue: Vec::new(),
+            skips_lifted: false,
+            search_path: None,
+            trusts_paths: true,
+        }
     }
 
     fn add(&mut self, next: Use) {
@@ -295,6 +314,13 @@ impl<'a> Search<'a> {
                 }
             }
         }
+        // A function's clause `SET search_path` holds only while no code changes that setting.
+        let sets_path = self.found.settings.iter().any(|(name, _)| name == "search_path" || name == "all");
+        if self.trusts_paths && (sets_path || self.found.dynamic || self.found.computes_setting) {
+            self.trusts_paths = false;
+            self.queue.extend(self.seen.iter().filter(|each| matches!(each, Use::Call(_))).cloned());
+            return self.run();
+        }
         self.found
     }
 
@@ -318,6 +344,7 @@ impl<'a> Search<'a> {
     fn attached(&mut self, table: &Table, writing: bool) {
         table.policy_relations.iter().for_each(|&oid| self.add(Use::Read(oid)));
         table.policy_functions.iter().for_each(|name| self.call(name));
+        self.found.reads_clock |= (writing || table.row_security) && table.row_expressions().any(reads_clock);
         if !writing {
             return;
         }
@@ -328,7 +355,7 @@ impl<'a> Search<'a> {
         for trigger in table.triggers.iter().filter(|trigger| trigger.enabled) {
             self.found.fires_triggers |= trigger.is_lifted;
             if !(trigger.is_lifted && self.skips_lifted) {
-                self.call(&trigger.function);
+                self.add(Use::Call(Name { schema: trigger.function_schema.clone(), name: trigger.function.clone() }));
             }
         }
         for partition in table.partitions.iter().filter_map(|&oid| self.catalog.table(oid)) {
@@ -376,19 +403,37 @@ impl<'a> Search<'a> {
 
     fn function(&mut self, function: &Function) {
         self.found.volatile |= function.volatile;
-        match function.language.as_str() {
-            "sql" | "plpgsql" => drop(self.text(&function.source)),
-            "c" | "internal" => {
-                self.found.home |= HOME_IN_C.contains(&function.name.as_str());
-                self.found.dynamic |= DYNAMIC_IN_C.contains(&function.name.as_str());
-                self.found.notifies |= function.name == "triggered_change_notification";
-                let changes = function.volatile && !HARMLESS.iter().any(|name| function.name.starts_with(name));
-                self.found.changes |= changes;
-                if changes && function.language == "c" && !SETS_NOTHING.contains(&function.name.as_str()) {
-                    self.found.settings.insert((CodeEffects::ANY_SETTING.into(), false));
+        if function.is_readable() {
+            let mut list = Vec::new();
+            lex(&function.source, &mut list);
+            self.search_path = function.schemas().filter(|_| self.trusts_paths);
+            self.tokens(Tokens { text: &function.source, list: &list });
+            self.search_path = None;
+            return;
+        }
+        let name = function.name.as_str();
+        match self.catalog.opaque_use(function) {
+            OpaqueUse::Known => {
+                self.found.home |= HOME_IN_C.contains(&name);
+                self.found.dynamic |= DYNAMIC_IN_C.contains(&name);
+                self.found.notifies |= name == "triggered_change_notification";
+            }
+            OpaqueUse::Declared(reads, writes) => {
+                reads.iter().chain(&writes).for_each(|table| self.add(Use::Read(table.oid)));
+                for table in writes {
+                    self.add(Use::Write(table.oid));
+                    self.defaults(table);
                 }
             }
-            _ => self.found.dynamic = true,
+            OpaqueUse::Unknown => {
+                self.found.dynamic = true;
+                self.found.undeclared.get_or_insert_with(|| function.undeclared_error());
+            }
+        }
+        let changes = function.volatile && !HARMLESS.iter().any(|start| name.starts_with(start));
+        self.found.changes |= changes;
+        if changes && function.language != "internal" && !SETS_NOTHING.contains(&name) {
+            self.found.settings.insert((CodeEffects::ANY_SETTING.into(), false));
         }
     }
 
@@ -443,6 +488,7 @@ impl<'a> Search<'a> {
                 Some(CodeEffects::needs_own_session(&format!("{command} inside a function or a DO block")));
         }
         found.dynamic |= scan.dynamic;
+        found.reads_clock |= scan.dynamic || !scan.clock.is_empty();
         found.reads_role |= reads_setting(tokens, "role");
         if scan.writes.iter().any(|name| name.name == "pg_settings") {
             found.settings.insert((CodeEffects::ANY_SETTING.into(), false));
@@ -461,7 +507,11 @@ impl<'a> Search<'a> {
 
     fn relations(&mut self, names: &[Name], using: fn(Oid) -> Use) {
         let catalog = self.catalog;
-        names.iter().flat_map(|name| catalog.candidates(name)).for_each(|table| self.add(using(table.oid)));
+        for name in names {
+            let found = self.search_path.as_ref().map(|path| catalog.resolve(name, path).map(|table| table.oid));
+            let is_meant = |table: &&Arc<Table>| found.is_none_or(|found| found == Some(table.oid));
+            catalog.candidates(name).filter(is_meant).for_each(|table| self.add(using(table.oid)));
+        }
     }
 }
 

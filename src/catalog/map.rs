@@ -17,6 +17,8 @@ pub struct Map {
     /// A table that is not listed is local.
     pub tables: Vec<TableEntry>,
     pub functions: Vec<FunctionEntry>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub declarations: Vec<FunctionDeclaration>,
     pub indexes: Vec<IndexEntry>,
     /// The last id that a global index was given.
     pub last_index: u32,
@@ -181,6 +183,16 @@ pub struct FunctionEntry {
     pub argument: usize,
     pub argument_name: Option<String>,
     pub group: u32,
+}
+
+/// The tables that a function uses, on the word of its owner. It holds for the overloads that pgweave cannot read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FunctionDeclaration {
+    pub schema: String,
+    pub name: String,
+    /// Each table's schema and name.
+    pub reads: Vec<(String, String)>,
+    pub writes: Vec<(String, String)>,
 }
 
 impl Map {

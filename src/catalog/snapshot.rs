@@ -80,7 +80,7 @@ pub struct StoredRelation {
     /// The row security policies, whether or not `row_security` is on.
     #[serde(default)]
     pub policies: Vec<Policy>,
-    /// The check constraints that call a function or an operator of the user's.
+    /// The check constraints that call a function or an operator of the user's, or read the clock.
     #[serde(default)]
     pub checks: Vec<CheckConstraint>,
     /// A view's query, with every name qualified.
@@ -334,7 +334,7 @@ pub struct Function {
     pub language: String,
     /// The body, preceded by the arguments' defaults. For an aggregate, calls of its support functions.
     pub source: String,
-    /// Empty for a function in C.
+    /// Empty for a built-in function, an aggregate, and an `IMMUTABLE` function in C.
     #[serde(default)]
     pub parameters: Vec<FunctionParameter>,
     /// How many of the last input parameters have defaults.

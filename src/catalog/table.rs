@@ -86,6 +86,12 @@ impl Table {
         self.distribution().into_iter().flat_map(|each| &each.key).map(|key| &self.columns[key.index])
     }
 
+    /// The expressions of the table's policies and checks.
+    pub fn row_expressions(&self) -> impl Iterator<Item = &str> {
+        let policies = self.policies.iter().flat_map(|policy| policy.using.iter().chain(&policy.with_check));
+        policies.chain(self.checks.iter().map(|check| &check.expression)).map(String::as_str)
+    }
+
     pub fn is_key(&self, column: &str) -> bool {
         self.key_columns().any(|key| key.name == column)
     }

@@ -90,7 +90,7 @@ $$;
 CREATE OR REPLACE FUNCTION pgweave.view_query(relation oid) RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 SELECT CASE WHEN query ~ ' CYCLE ' THEN regexp_replace(regexp_replace(query,
     '( SET (?:\w+|"[^"]+") TO )' || mark || '(?= DEFAULT )', '\1\3 \2', 'g'), '( DEFAULT )' || mark || '(?= USING )', '\1\3 \2', 'g') ELSE query END
-FROM rtrim(pg_get_viewdef(relation), ';') query,
+FROM rtrim(pgweave.pg_get_viewdef(relation), ';') query,
     concat($re$('(?:[^']|'')*')::((?:[\w.]|"[^"]+")+(?: [a-z]+)*(?:\([\d,]+\))?)$re$) mark
 $$;
 
@@ -126,7 +126,7 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
         'is_domain', t.typtype = 'd',
         'collation', CASE WHEN attcollation NOT IN (0, 100) THEN attcollation::regcollation::text END,
         'deterministic', coalesce(collisdeterministic, true),
-        'default', CASE WHEN attgenerated = '' THEN pg_get_expr(coalesce(adbin, t.typdefaultbin), 0) END,
+        'default', CASE WHEN attgenerated = '' THEN pgweave.pg_get_expr(coalesce(adbin, t.typdefaultbin), 0) END,
         'identity', nullif(attidentity, ''), 'generated', attgenerated <> '',
         -- From Postgres 18, NOT NULL can be NOT VALID, over rows that hold NULL.
         'not_null', attnotnull AND (attrelid, attnum) NOT IN (
@@ -225,7 +225,8 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
          ) u (relation, policy, class, object)
     JOIN pg_depend ON classid = class AND objid = object
     LEFT JOIN pg_operator o ON refclassid = 'pg_operator'::regclass AND o.oid = refobjid
-    LEFT JOIN pg_proc p ON p.oid = CASE WHEN refclassid = 'pg_proc'::regclass THEN refobjid ELSE oprcode::oid END GROUP BY 1
+    LEFT JOIN pg_proc p ON p.oid = CASE WHEN refclassid = 'pg_proc'::regclass THEN refobjid ELSE oprcode::oid END
+        AND pronamespace <> 'pgweave'::regnamespace GROUP BY 1
 )
 SELECT json_build_object(
     'relations', (SELECT coalesce(json_agg(json_build_object(
@@ -245,12 +246,12 @@ SELECT json_build_object(
         'policy_functions', coalesce(CASE WHEN relrowsecurity THEN policy_functions END, '{}'),
         'check_functions', coalesce(check_functions, '{}'),
         'policies', ARRAY(SELECT json_build_object('name', polname, 'command', polcmd,
-            'using', pg_get_expr(polqual, polrelid), 'with_check', pg_get_expr(polwithcheck, polrelid))
+            'using', pgweave.pg_get_expr(polqual, polrelid), 'with_check', pgweave.pg_get_expr(polwithcheck, polrelid))
             FROM pg_policy WHERE polrelid = r.oid ORDER BY polname),
-        'checks', ARRAY(SELECT json_build_object('name', conname, 'expression', pg_get_expr(conbin, conrelid))
-            FROM pg_constraint k WHERE check_functions IS NOT NULL AND conrelid = r.oid AND contype = 'c' AND EXISTS (
+        'checks', ARRAY(SELECT json_build_object('name', conname, 'expression', pgweave.pg_get_expr(conbin, conrelid))
+            FROM pg_constraint k WHERE conrelid = r.oid AND contype = 'c' AND (pgweave.reads_backend(conbin) OR EXISTS (
                 SELECT FROM pg_depend WHERE classid = k.tableoid AND objid = k.oid
-                    AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass)) ORDER BY conname),
+                    AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass))) ORDER BY conname),
         'definition', CASE WHEN relkind IN ('v', 'm') THEN pgweave.view_query(r.oid) END,
         'security_invoker', EXISTS (SELECT FROM pg_options_to_table(reloptions)
             WHERE CASE WHEN option_name = 'security_invoker' THEN option_value::boolean END),
@@ -271,12 +272,12 @@ SELECT json_build_object(
             CASE WHEN prokind = 'a' THEN 'sql' ELSE lanname END AS language,
             CASE WHEN prokind = 'a' THEN (SELECT format('SELECT %s(), %s()', aggtransfn, aggfinalfn) FROM pg_aggregate WHERE aggfnoid = p.oid)
                  WHEN lanname IN ('sql', 'plpgsql') THEN concat('SELECT ' || pg_get_expr(proargdefaults, 0) || ';',
-                     coalesce(pg_get_function_sqlbody(p.oid), pgweave.prosrc(prosrc))) ELSE '' END AS source,
+                     coalesce(pgweave.pg_get_function_sqlbody(p.oid), pgweave.prosrc(prosrc))) ELSE '' END AS source,
             (SELECT coalesce(jsonb_agg(jsonb_build_object('name', coalesce(proargnames[n], ''), 'mode', coalesce(proargmodes[n], 'i'),
                     'base_type', CASE WHEN d.typmod <> -1 THEN 0 ELSE coalesce(d.base, kind)::bigint END) ORDER BY n), '[]')
                 FROM unnest(coalesce(proallargtypes, proargtypes::oid[])) WITH ORDINALITY a (kind, n)
                 LEFT JOIN domains d ON d.oid = kind AND d.base NOT IN (SELECT oid FROM domains)
-                WHERE lanname NOT IN ('c', 'internal')) AS parameters,
+                WHERE lanname <> 'internal' AND (lanname <> 'c' OR provolatile <> 'i')) AS parameters,
             pronargdefaults AS defaults,
             (SELECT substr(setting, 13) FROM unnest(proconfig) setting WHERE setting ^@ 'search_path=') AS search_path,
             provolatile = 'i' AS immutable, prokind = 'p' AS is_procedure,

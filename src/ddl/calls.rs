@@ -86,6 +86,14 @@ async fn run_recorded_calls(
         return Err(SqlError::new(SqlState::ACTIVE_SQL_TRANSACTION, "a move cannot run inside a transaction block")
             .hint("It commits step by step. Make the call by itself, with autocommit on."));
     }
+    // A client can record any request, so the right to make this one is checked here.
+    for request in &requests {
+        if let PlacementRequest::Declare(declared) = request {
+            let function = Arguments::text(&[&declared.schema, &declared.name]);
+            ask_on(ctx, ShardId::HOME, "SELECT pgweave.assert_may_declare($1, $2)", &[], &function, &Formats::Text)
+                .await?;
+        }
+    }
     if moves.is_empty() || !requests.is_empty() {
         place_tables(ctx, base, requests, scope).await?;
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::lift::lift_triggers;
 use super::relocate::relocate_rows;
+use super::shared_state::share_state_with_code;
 use super::staging::stage_catalog;
 use crate::catalog;
 use crate::catalog::{Catalog, Changes, ReconcileNeed, Snapshot, recreated_tables};
@@ -37,6 +38,7 @@ pub async fn apply_schema(
     if lift_triggers(ctx.txn, base, &new).await? {
         new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
     }
+    share_state_with_code(ctx.txn, &new).await?;
     if changes.is_online {
         new = stage_catalog(ctx.txn, base, new).await?;
     }

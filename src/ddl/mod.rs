@@ -20,6 +20,7 @@ mod maintenance;
 mod placement;
 mod relocate;
 mod run;
+mod shared_state;
 mod staging;
 mod startup;
 mod temporary;

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 
 use tokio_postgres::{Client, SimpleQueryMessage};
 
+use crate::sql::wrapping::as_written;
+
 /// Keyed by kind and name, such as `table public.orders`.
 pub type Objects = BTreeMap<String, Object>;
 
@@ -25,8 +27,10 @@ pub async fn read(client: &Client) -> anyhow::Result<Objects> {
         let Some(name) = row.try_get("name")? else { continue };
         let properties: BTreeMap<String, Option<String>> =
             serde_json::from_str(row.try_get("properties")?.unwrap_or("{}"))?;
-        let properties =
-            properties.into_iter().filter_map(|(key, value)| Some((key, without_moved_casts(&value?)))).collect();
+        let properties = properties
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, without_moved_casts(&as_written(&value?)))))
+            .collect();
         let [parent, relation] = [row.try_get("parent")?, row.try_get("relation")?].map(|text| text.map(Into::into));
         objects.insert(name.into(), Object { parent, relation, properties });
     }

@@ -4,7 +4,7 @@
 //! Each filtered catalog is joined to one empty row, on a condition. Unlike a view, that keeps its system columns and
 //! its primary key.
 
-use crate::bind::{ColumnGraph, Reference, SourceKind};
+use crate::bind::{ColumnGraph, Reference, Source, SourceKind};
 use crate::catalog::Catalog;
 use crate::sql::calls::catalog_calls;
 use crate::sql::search::boolean_literal;
@@ -15,10 +15,29 @@ const ALIAS: &str = "pgweave_veil";
 const SCHEMA: &str = "'pgweave'::pg_catalog.regnamespace";
 
 /// Functions that read a backend's state, or show code that pgweave has added. Schema `pgweave` has a replacement for each.
-const REPLACED_FUNCTIONS: [&str; 4] = ["currval", "lastval", "pg_listening_channels", "pg_get_functiondef"];
+const REPLACED_FUNCTIONS: [&str; 9] = [
+    "currval",
+    "lastval",
+    "pg_listening_channels",
+    "pg_get_functiondef",
+    "pg_get_function_sqlbody",
+    "pg_get_expr",
+    "pg_get_viewdef",
+    "pg_get_ruledef",
+    "pg_get_constraintdef",
+];
 
-/// The columns that hold a function's body, by catalog. Schema `pgweave` has a function with the name of each.
-const SOURCE_COLUMNS: [(&str, &str); 2] = [("pg_proc", "prosrc"), ("routines", "routine_definition")];
+/// The columns that hold code, by catalog. Schema `pgweave` has a function with the name of each.
+const SOURCE_COLUMNS: [(&str, &str); 8] = [
+    ("pg_proc", "prosrc"),
+    ("routines", "routine_definition"),
+    ("pg_views", "definition"),
+    ("pg_policies", "qual"),
+    ("pg_policies", "with_check"),
+    ("views", "view_definition"),
+    ("columns", "column_default"),
+    ("check_constraints", "check_clause"),
+];
 
 /// The columns of `information_schema.triggers`. `action_order` is recomputed, since Postgres counts pgweave's triggers
 /// too.
@@ -47,6 +66,18 @@ impl CatalogFilter {
             if name.name == "triggers" {
                 (before, after) = (format!("(SELECT {TRIGGERS} FROM {before}"), format!("{after}) {row}"));
             }
+            let is_read_whole = graph.blocks[source.block].has_unknown_columns
+                || source.whole_row
+                    && graph
+                        .references
+                        .iter()
+                        .any(|each| each.source == Some(id) && (each.star || each.span.len() == 1));
+            if let Some(fields) = restored_fields(&name.name, &row).filter(|_| is_read_whole) {
+                let restored =
+                    format!("pg_catalog.json_populate_record({row}.*, pg_catalog.json_build_object({fields}))");
+                before = format!("(SELECT restored.* FROM {before}");
+                after = format!("{after}, {restored} restored) {row}");
+            }
             edits.extend(mention.whole_query.then(|| (Span::new(start - 1, start), "SELECT * FROM".into())));
             edits.extend([(Span::at(start), before), (Span::at(end), after)]);
             // A join hides the system columns of its sides, unless they are qualified.
@@ -68,20 +99,29 @@ impl CatalogFilter {
     }
 }
 
-/// Shows each function's body without the code that pgweave has added to it.
+/// Shows stored code without what pgweave has added to it.
 fn restore_sources(tokens: Tokens, graph: &ColumnGraph) -> Vec<(Span, String)> {
-    let is_read = |catalog: &str| {
-        graph.sources.iter().any(|source| matches!(&source.kind, SourceKind::Unknown(name) if name.name == catalog))
-    };
+    let is_catalog = |source: &Source, catalog: &str| matches!(&source.kind, SourceKind::Unknown(name) if name.name == catalog && condition(name, "").is_some());
+    let is_read = |catalog: &str| graph.sources.iter().any(|source| is_catalog(source, catalog));
     let restore = |each: &Reference| {
         let name = tokens.name(each.span.end - 1).filter(|_| !each.star && each.var.is_none())?;
-        let is_source = SOURCE_COLUMNS.iter().any(|&(catalog, column)| column == name && is_read(catalog));
+        let is_meant = |catalog: &str| {
+            each.source.map_or_else(|| is_read(catalog), |source| is_catalog(&graph.sources[source], catalog))
+        };
+        let is_source = SOURCE_COLUMNS.iter().any(|&(catalog, column)| column == name && is_meant(catalog));
         let is_restored = each.span.start > 1
             && tokens.name(each.span.start - 2).as_ref() == Some(&name)
             && tokens.token(each.span.start - 1) == "(";
         (is_source && !is_restored).then(|| (each.span, format!("pgweave.{name}({})", tokens.source(each.span))))
     };
     graph.references.iter().filter_map(restore).collect()
+}
+
+/// For a view's row that is read whole, as by `*`: the names and values of the columns that hold code.
+fn restored_fields(catalog: &str, row: &str) -> Option<String> {
+    let columns = SOURCE_COLUMNS.iter().filter(|&&(own, _)| own == catalog && own != "pg_proc");
+    let fields = Vec::from_iter(columns.map(|(_, column)| format!("'{column}', pgweave.{column}({row}.{column})")));
+    (!fields.is_empty()).then(|| fields.join(", "))
 }
 
 fn replace_calls(catalog: &Catalog, tokens: Tokens) -> Vec<(Span, String)> {

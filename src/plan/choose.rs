@@ -10,7 +10,7 @@ use super::route::{HomeUse, Route, SchemaChange, Strategy, ddl_in_function};
 use super::shard_pruning::shards_of;
 use super::steps::DistributedPlan;
 use super::upsert::Upsert;
-use crate::bind::{DelegatedCall, Names, StatementEffects};
+use crate::bind::{DelegatedCall, Names, ProvenKeys, StatementEffects};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Isolation;
@@ -91,7 +91,7 @@ pub struct Distribute<'a> {
 pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
     let Facts { values, txn, delivery, .. } = facts;
     let pruning = values.pruning;
-    let sole = sole_shard(route, values, txn);
+    let sole = sole_shard(route, facts);
     // Without one snapshot, an index and its table are read at different moments, so a lookup does not prove the shard.
     // SERIALIZABLE must read the other shards anyway, to conflict with a row that appears there.
     let trusts_lookups = || txn.has_snapshots() && txn.isolation() != Isolation::Serializable;
@@ -267,16 +267,29 @@ impl<'a> Delivery<'a> {
 }
 
 /// The shard that can run the statement as it is, if one can.
-fn sole_shard(route: &Route, values: QueryValues, txn: &dyn TransactionFacts) -> Result<Option<ShardId>> {
+fn sole_shard(route: &Route, facts: Facts) -> Result<Option<ShardId>> {
+    let Facts { values, txn, .. } = facts;
     let mut shards = route.shards(values);
     if let Some(delegated) = &route.delegated {
+        if let Some(shard) = delegated.proven.as_ref().and_then(|it| proven_shard(route, it, shards.clone(), facts)) {
+            return Ok(Some(shard));
+        }
         shards.union_with(&delegated_shard(delegated, values, txn.routing_key())?);
         if shards.len() > 1 {
             let reason = "the statement calls code that runs on one shard, and uses rows of others";
-            return Err(SqlError::refusal(reason, "Limit each of its distributed tables to the same key."));
+            return Err(SqlError::refusal(reason, "Call the code in a SELECT of its own."));
         }
     }
     Ok(if shards.is_empty() { Some(txn.any_shard(route.home == HomeUse::Preferred)) } else { shards.only() })
+}
+
+/// The shard that has all of the code's keys, and the `shards` of the statement's own tables.
+fn proven_shard(route: &Route, proven: &ProvenKeys, mut shards: ShardSet, facts: Facts) -> Option<ShardId> {
+    proven.keys.iter().for_each(|key| shards.union_with(&shards_of(key, facts.values)));
+    let shard = if shards.is_empty() { facts.txn.any_shard(true) } else { shards.only()? };
+    let has_clock = !proven.reads_own_clock || facts.txn.has_clock_of(shard, &route.effects);
+    let has_snapshot = !(facts.shares_snapshot && (route.effects.writes || route.effects.locks_rows));
+    (has_clock && has_snapshot && may_relay(route, shard, facts)).then_some(shard)
 }
 
 fn delegated_shard(delegated: &DelegatedCall, inputs: QueryValues, routing_key: Option<&str>) -> Result<ShardSet> {
@@ -285,11 +298,10 @@ fn delegated_shard(delegated: &DelegatedCall, inputs: QueryValues, routing_key: 
     {
         return Ok(shards);
     }
-    let hint = "Run SET LOCAL pgweave.key = 'the key' first, or call create_distributed_function.";
     let Some(text) = routing_key.filter(|text| !text.is_empty()) else {
         return Err(SqlError::refusal(
             "the statement calls code that may use distributed tables, and would see one shard only",
-            hint,
+            "Make it a function in SQL or PL/pgSQL, and call that in a SELECT of its own.",
         ));
     };
     let key = match &delegated.distribution.key[..] {
@@ -297,7 +309,7 @@ fn delegated_shard(delegated: &DelegatedCall, inputs: QueryValues, routing_key: 
         _ => None,
     };
     let key = key.ok_or_else(|| {
-        SqlError::refusal(format!("pgweave.key \"{text}\" is no key of the tables that the code uses"), hint)
+        SqlError::refusal(format!("pgweave.key \"{text}\" is no key of the tables that the code uses"), "Reset it.")
     })?;
     let shard = delegated.distribution.shard_of(&[key]).ok_or_else(|| {
         SqlError::refusal(

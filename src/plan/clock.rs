@@ -3,8 +3,9 @@
 use crate::bind::Names;
 use crate::catalog::{Table, TableColumn};
 use crate::sql::calls::clock_function;
+use crate::sql::command::Command;
 use crate::sql::tree::{Assignment, Body, Insert, Item, Query, Span};
-use crate::sql::{Tokens, lex, parse, quote_name, reads_clock, scan};
+use crate::sql::{Tokens, classify, lex, parse, quote_literal, quote_name, reads_clock, scan};
 
 /// Each call that reads the clock, and the call of pgweave's function that replaces it.
 pub(super) fn replacements(tokens: Tokens) -> Vec<(Span, String)> {
@@ -20,6 +21,12 @@ pub fn with_shared_clock(text: &str) -> String {
     let (mut list, mut out, mut done) = (Vec::new(), String::new(), 0);
     lex(text, &mut list);
     let tokens = Tokens { text, list: &list };
+    if let Command::Do { body, language } = classify(tokens)
+        && language == "plpgsql"
+    {
+        let code = with_shared_clock(&tokens.string(body).unwrap_or_default());
+        return tokens.edited(&[(Span::new(body, body + 1), quote_literal(&code))]);
+    }
     for (span, call) in replacements(tokens) {
         let bytes = tokens.bytes(span);
         out.extend([&text[done..bytes.start], &call]);

@@ -14,7 +14,8 @@ use super::shard_pruning::{key_prefix, shard_ranges_of, shards_of};
 use super::upsert::Upsert;
 use crate::bind::{
     BindError, BoundStatement, ColumnGraph, DelegatedCall, IndexLookup, KeyFilter, Names, StatementEffects, StatusView,
-    Term, bind, distributed_function, groups_used, sole_call, view_target,
+    Term, attached_code_stays, bind, distributed_function, groups_used, keys_of_calls, keys_of_procedure, sole_call,
+    view_target,
 };
 use crate::catalog::{Catalog, CodeEffects, Placement, ShardRangeSet};
 use crate::error::{Result, SqlError};
@@ -55,7 +56,7 @@ pub enum HomeUse {
 pub enum Strategy {
     ChangeSchema(SchemaChange),
     FilterCatalog(CatalogFilter),
-    /// The proxy runs the called code, unless the execution has a routing key. With an `obstacle`, no key would help.
+    /// The proxy runs the called code, unless the execution's keys are on one shard. With an `obstacle`, no key would help.
     Interpret {
         obstacle: Option<SqlError>,
     },
@@ -136,6 +137,13 @@ impl Route {
             && !graph.sources.iter().any(|source| source.is_distributed());
         route.require_home(locks_at_home || route.effects.reports.contains(&StatusView::Advice));
 
+        if let Some(delegated) = route.delegated.as_mut().filter(|_| !route.locks_reference) {
+            // A delegated statement is relayed as it is, so its own defaults read the shard's clock.
+            let has_clock_default = route.effects.clock.in_defaults || !default_edits(names, tokens, query).is_empty();
+            delegated.proven = keys_of_calls(names, tokens, bound);
+            delegated.proven.iter_mut().for_each(|proven| proven.reads_own_clock |= has_clock_default);
+        }
+
         let sequences = sequence_arguments(tokens).flatten();
         route.fixed =
             bound.fixed.iter().copied().chain(sequences).map(|token| (token, tokens.token(token).into())).collect();
@@ -188,7 +196,7 @@ impl Route {
         }
     }
 
-    /// Lets the proxy run code that no one shard can, or that has no routing key.
+    /// Lets the proxy run code that no one shard can, or whose keys are not known.
     fn or_interpreted(route: Result<Self>, may_interpret: bool) -> Result<Self> {
         match route {
             Ok(mut route) if may_interpret && route.delegated.is_some() && !route.is_schema_change() => {
@@ -235,6 +243,9 @@ impl Route {
         }
         if let Some(delegated) = &mut route.delegated {
             delegated.key_filter = distributed_function(names, tokens, name, arguments, delegated);
+            // Other work needs a transaction block, in which a procedure cannot commit. A move must see every commit.
+            let may_commit = route.effects.is_plain() && names.catalog.active_move.is_none();
+            delegated.proven = keys_of_procedure(names, tokens, name, arguments).filter(|it| may_commit || !it.commits);
         }
         route.require_home(route.delegated.is_none());
         Ok(route)
@@ -327,7 +338,13 @@ impl Route {
         }
         let written =
             if code.dynamic { catalog.tables().map(|table| table.oid).collect() } else { code.writes.clone() };
+        if !attached_code_stays(catalog, code) {
+            let reason =
+                "the statement calls code that uses a table whose policies, checks or triggers need other shards";
+            return Err(SqlError::refusal(reason, "Call the code in a SELECT of its own."));
+        }
         route.delegated = Some(DelegatedCall {
+            proven: None,
             distribution: distributed.remove(0),
             key_filter: None,
             written: catalog.distributed_leaves(written),

@@ -66,7 +66,9 @@ impl ResolvedCall {
         };
         let Routine { kind, language, .. } = &*call.routine;
         if *kind != if is_procedure { 'p' } else { 'f' } || !["sql", "plpgsql"].contains(&language.as_str()) {
-            return Err(unsupported(format!("{} is not a function or procedure in SQL or PL/pgSQL", name.name)));
+            return Err(ctx.names.catalog.unreadable_error(name).unwrap_or_else(|| {
+                unsupported(format!("{} is not a function or procedure in SQL or PL/pgSQL", name.name))
+            }));
         }
         call.resolve_polymorphic(ctx, tokens, types).await.map(|()| call)
     }

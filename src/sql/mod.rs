@@ -34,6 +34,7 @@ pub mod tree;
 pub mod trigger_body;
 mod types;
 mod walk;
+pub mod wrapping;
 
 use self::lexer::Kind;
 pub use self::shard_sql::ShardSql;

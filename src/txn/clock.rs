@@ -1,5 +1,7 @@
 //! Gives `now()` one value in a transaction, on whichever shard it is read.
 
+use sha2::{Digest, Sha256};
+
 use super::transaction::Transaction;
 use crate::error::Result;
 use crate::sql::quote_literal;
@@ -19,6 +21,10 @@ pub async fn share_clock(txn: &mut Transaction) -> Result<()> {
     };
     txn.settings.set("pgweave.now", Some(&began), true);
     txn.settings.set("pgweave.statement_time", Some(&now), true);
+    // `pgweave.signed_time` checks this.
+    let signature = Sha256::digest(format!("{began} {now} {}", txn.cluster.secret.digest()));
+    let signature = String::from_iter(signature.iter().map(|byte| format!("{byte:02x}")));
+    txn.settings.set("pgweave.clock_signature", Some(&signature), true);
     txn.top_level.clock = Some(began);
     Ok(())
 }

@@ -14,6 +14,7 @@ mod ratios;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the cluster tests use the rest")]
 #[path = "../cluster/support/mod.rs"]
 mod support;
+mod tenant_code;
 mod timing;
 mod tpch;
 
@@ -36,6 +37,8 @@ enum Benchmark {
     Payments(payments::Options),
     /// Reads, transactions, scans and COPY; needs PgBouncer
     Rates,
+    /// A function and triggers that keep to one tenant
+    TenantCode,
     /// The 22 TPC-H queries
     Tpch(tpch::Options),
 }
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
         Benchmark::Moves(options) => moves::run(&options),
         Benchmark::Payments(options) => payments::run(&options),
         Benchmark::Rates => rates::run(),
+        Benchmark::TenantCode => tenant_code::run(),
         Benchmark::Tpch(options) => tpch::run(&options),
     };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }

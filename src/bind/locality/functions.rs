@@ -1,17 +1,20 @@
 //! Checks the body of a function, for a call or for a trigger's events.
 
+use std::sync::Arc;
+
+use super::keys::is_on_shard;
 use super::program::check_program;
-use super::proof::{Proof, Proven, Site, ensure};
+use super::proof::{Claim, Proof, Proven, Site, ensure};
 use super::scope::VariableScope;
 use super::statement::{check_condition, check_statement};
 use super::value::{Declared, RowImage, Traced};
 use crate::bind::defaults::key_sources;
-use crate::catalog::{Catalog, Function, FunctionParameter, RelationKind, Table, Trigger};
+use crate::catalog::{Catalog, Function, FunctionParameter, OpaqueUse, RelationKind, Table, Trigger};
 use crate::placement::KeyType;
 use crate::sql::plpgsql::{NameConflict, parse_program, sql_statements};
 use crate::sql::search::uses_oid_of;
 use crate::sql::tree::{Name, Span};
-use crate::sql::{Tokens, lex};
+use crate::sql::{Tokens, lex, reads_clock};
 
 const EVENTS: [(u16, &str); 4] = [
     (Trigger::INSERT, "INSERT"),
@@ -22,6 +25,9 @@ const EVENTS: [(u16, &str); 4] = [
 
 /// `values` has one for each parameter, or is empty.
 pub(super) fn check_call<'a>(proof: &mut Proof<'a>, function: &'a Function, values: &[Traced]) -> Proven {
+    if !function.is_readable() {
+        return check_opaque(proof, function, |proof, table| has_key_argument(proof, function, values, table));
+    }
     let mut scope = VariableScope::new(NameConflict::UseColumn, Some(&function.name));
     let mut number = 0;
     for (at, parameter) in function.parameters.iter().enumerate() {
@@ -35,6 +41,45 @@ pub(super) fn check_call<'a>(proof: &mut Proof<'a>, function: &'a Function, valu
         }
     }
     check_body(proof, function, scope).map(drop)
+}
+
+/// Checks a function that cannot be read. `keeps_to_shard` says whether it uses only this shard's rows of a table that
+/// is declared.
+fn check_opaque<'a>(
+    proof: &mut Proof<'a>,
+    function: &Function,
+    keeps_to_shard: impl Fn(&mut Proof<'a>, &'a Arc<Table>) -> bool,
+) -> Proven {
+    let catalog = proof.catalog;
+    proof.allow(&catalog.effects_of_opaque(function))?;
+    let OpaqueUse::Declared(reads, writes) = catalog.opaque_use(function) else { return Ok(()) };
+    let stores = Trigger::INSERT | Trigger::UPDATE | Trigger::DELETE;
+    for (table, events) in reads.into_iter().map(|it| (it, 0)).chain(writes.into_iter().map(|it| (it, stores))) {
+        if table.distribution().is_some() {
+            ensure(proof.site != Site::Home && keeps_to_shard(proof, table))?;
+            proof.use_rows(table, events);
+        } else {
+            proof.use_whole(table, events)?;
+        }
+        (0..table.columns.len())
+            .filter(|_| events != 0)
+            .for_each(|index| proof.claim(Claim::Default(table.oid, index)));
+    }
+    Ok(())
+}
+
+/// Whether the argument that `create_distributed_function` has named is a key of the table, and is on the shard.
+fn has_key_argument(proof: &mut Proof, function: &Function, values: &[Traced], table: &Arc<Table>) -> bool {
+    let catalog = proof.catalog;
+    let entry = catalog.map.functions.iter().find(|it| (&it.schema, &it.name) == (&function.schema, &function.name));
+    let Some((entry, root)) = entry.zip(catalog.lineage(table).last()) else { return false };
+    let Some((value, parameter)) = values.get(entry.argument).zip(function.parameters.get(entry.argument)) else {
+        return false;
+    };
+    let value = value.clone().converted(declared(catalog, parameter));
+    let lists = |index: usize| Vec::from_iter(root.is_key(&root.columns[index].name).then(|| vec![value.clone()]));
+    root.distribution().is_some_and(|it| it.group.id == entry.group && it.key.len() == 1)
+        && is_on_shard(proof, root, &lists, false)
 }
 
 fn declared<'a>(catalog: &'a Catalog, parameter: &FunctionParameter) -> Declared<'a> {
@@ -64,7 +109,11 @@ pub(super) fn check_trigger<'a>(proof: &mut Proof<'a>, table: &'a Table, trigger
         proof.search_path = Some(Vec::new());
         trigger.condition.iter().try_for_each(|text| check_condition(proof, &scope(), text, None))?;
         for function in catalog.functions(&name).filter(|function| function.parameters.is_empty()) {
-            let rows = check_body(proof, function, scope())?;
+            let group = |table: &Table| table.distribution().map(|it| it.group.id);
+            let rows = match function.is_readable() {
+                true => check_body(proof, function, scope())?,
+                false => check_opaque(proof, function, |_, other| group(other) == group(table)).map(|()| None)?,
+            };
             let is_kept = |row: &Traced, image| {
                 let kept = Traced::row_of(table, image);
                 keys.iter().all(|key| row.field(&key.name) == kept.field(&key.name))
@@ -107,11 +156,8 @@ fn check_body<'a>(
     function: &'a Function,
     mut scope: VariableScope<'a>,
 ) -> Proven<Option<Vec<Traced>>> {
-    proof.search_path = function.search_path.as_deref().and_then(schemas_of);
-    if !["sql", "plpgsql"].contains(&function.language.as_str()) {
-        let effects = proof.catalog.effects_of_opaque(function);
-        return proof.allow(&effects).map(|()| None);
-    }
+    proof.search_path = function.schemas();
+    proof.trusts_search_path |= proof.search_path.is_some();
     let (text, mut list) = (&function.source, Vec::new());
     lex(text, &mut list);
     let tokens = Tokens { text, list: &list };
@@ -124,6 +170,7 @@ fn check_body<'a>(
     let mut body = text.as_str();
     if let Some(&defaults) = tokens.statements().first().filter(|_| function.defaults > 0) {
         proof.by_names(tokens.slice(defaults))?;
+        proof.reads_own_clock |= reads_clock(tokens.source(defaults));
         body = &text[tokens.bytes(Span::new(0, defaults.end + 1)).end..];
     }
     if function.language == "sql" {
@@ -139,13 +186,4 @@ fn check_body<'a>(
     scope.conflict = program.conflict;
     scope.declare("found", Declared::Other, Traced::Unknown);
     check_program(proof, scope, &program.block).map(Some)
-}
-
-/// `None` if the path depends on the role.
-fn schemas_of(search_path: &str) -> Option<Vec<String>> {
-    let mut list = Vec::new();
-    lex(search_path, &mut list);
-    let tokens = Tokens { text: search_path, list: &list };
-    let schemas = Vec::from_iter(tokens.parts(tokens.all()).filter_map(|part| tokens.name(part.start)));
-    (!search_path.contains('$')).then_some(schemas)
 }

@@ -5,6 +5,7 @@
 //!
 //! Invariant: `true` is a proof. Code that cannot be read, or whose keys cannot be traced, does not stay.
 
+mod calls;
 mod functions;
 mod keys;
 mod program;
@@ -20,4 +21,5 @@ mod variables;
 mod verdicts;
 mod writes;
 
-pub use verdicts::{expression_stays_on_shard, trigger_stays_on_shard};
+pub use calls::{ProvenKeys, keys_of_calls, keys_of_procedure};
+pub use verdicts::{attached_code_stays, expression_stays_on_shard, table_code_stays, trigger_stays_on_shard};

@@ -40,6 +40,8 @@ pub(super) enum Claim<'a> {
     Call(&'a Arc<Function>, Vec<Traced>),
     /// The table's policies.
     Read(Oid),
+    /// The checks of the table and of its columns' domains.
+    Checks(Oid),
     /// The table's checks, and the triggers and cascades of these events.
     Write(Oid, u16),
     /// The table's trigger at this index.
@@ -52,7 +54,7 @@ impl PartialEq for Claim<'_> {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Call(a, own), Self::Call(b, theirs)) => Arc::ptr_eq(a, b) && own == theirs,
-            (Self::Read(a), Self::Read(b)) => a == b,
+            (Self::Read(a), Self::Read(b)) | (Self::Checks(a), Self::Checks(b)) => a == b,
             (Self::Write(a, own), Self::Write(b, theirs)) => (a, own) == (b, theirs),
             (Self::Trigger(a, own), Self::Trigger(b, theirs)) | (Self::Default(a, own), Self::Default(b, theirs)) => {
                 (a, own) == (b, theirs)
@@ -70,7 +72,12 @@ pub(super) struct Proof<'a> {
     /// The keys that must all be on the shard.
     pub keys: Vec<KeyFilter>,
     pub catches_errors: bool,
+    pub skips_lifted: bool,
     pub commits: bool,
+    pub reads_own_clock: bool,
+    /// Some function's names were resolved by its clause `SET search_path`.
+    pub trusts_search_path: bool,
+    pub sets_search_path: bool,
     /// The proxy has work to do after the statement, for global indexes or child tables.
     pub owes_work: bool,
     /// That work may find a violation, which on one Postgres the code would have met at once.
@@ -88,7 +95,11 @@ impl<'a> Proof<'a> {
             search_path: None,
             keys: Vec::new(),
             catches_errors: false,
+            skips_lifted: false,
             commits: false,
+            reads_own_clock: false,
+            trusts_search_path: false,
+            sets_search_path: false,
             owes_work: false,
             fails_late: false,
             claims: Vec::new(),
@@ -120,7 +131,8 @@ impl<'a> Proof<'a> {
     }
 
     /// Checks the effects other than those on tables.
-    pub fn allow(&self, effects: &CodeEffects) -> Proven {
+    pub fn allow(&mut self, effects: &CodeEffects) -> Proven {
+        self.sets_search_path |= effects.settings.iter().any(|(name, _)| name == "search_path" || name == "all");
         ensure(!effects.ddl && effects.unsupported.is_none())?;
         if self.site == Site::Home {
             return ensure(!effects.dynamic || self.catalog.tables().all(|table| table.distribution().is_none()));

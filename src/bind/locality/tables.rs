@@ -50,7 +50,7 @@ pub(super) fn check_written(proof: &mut Proof, table: &Table, events: u16) -> Pr
     }
     let stores = events & (Trigger::INSERT | Trigger::UPDATE) != 0;
     if stores {
-        check_constraints(proof, table)?;
+        proof.claim(Claim::Checks(table.oid));
     }
     note_late_work(proof, table, stores);
     check_cascades(proof, table, events)
@@ -66,7 +66,7 @@ fn check_written_view(proof: &mut Proof, text: &str) -> Proven {
     Ok(())
 }
 
-fn check_constraints(proof: &mut Proof, table: &Table) -> Proven {
+pub(super) fn check_constraints(proof: &mut Proof, table: &Table) -> Proven {
     table.checks.iter().try_for_each(|check| check_row_expression(proof, table, &check.expression))?;
     // The checks of domains are known only by the functions that they call.
     let domains = &proof.catalog.snapshot.schema.implicit.calls;

@@ -107,6 +107,10 @@ impl<'a> MapDraft<'a> {
                 let (schema, name, argument_name) = (schema.clone(), name.clone(), argument_name.clone());
                 self.map.functions.push(FunctionEntry { schema, name, argument: *argument, argument_name, group });
             }
+            PlacementRequest::Declare(declared) => {
+                self.map.declarations.retain(|old| (&old.schema, &old.name) != (&declared.schema, &declared.name));
+                self.map.declarations.push(declared.clone());
+            }
             PlacementRequest::Family { column, schemas } => self.distribute_by_column(column, schemas)?,
             PlacementRequest::Key { table, key, spread } => {
                 let relation = self.relation(*table)?;

@@ -121,8 +121,9 @@ impl<'a> MapDraft<'a> {
         map.tables = self.placed.iter().map(entry).collect();
         map.indexes = self.indexes.iter().map(|index| index.entry.clone()).collect();
         map.dangling.retain(|&id, _| self.indexes.iter().any(|index| index.entry.id == id));
-        map.functions
-            .retain(|entry| functions.iter().any(|each| each.schema == entry.schema && each.name == entry.name));
+        let exists = |schema: &str, name: &str| functions.iter().any(|each| each.schema == schema && each.name == name);
+        map.functions.retain(|entry| exists(&entry.schema, &entry.name));
+        map.declarations.retain(|entry| exists(&entry.schema, &entry.name));
         let of_tables = self
             .placed
             .values()

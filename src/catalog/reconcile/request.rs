@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use crate::catalog::map::FunctionDeclaration;
 use crate::catalog::{Layout, Table};
 use crate::error::SqlError;
 use crate::wire::Oid;
@@ -41,6 +42,7 @@ pub enum PlacementRequest {
         argument_name: Option<String>,
         colocate_with: Oid,
     },
+    Declare(FunctionDeclaration),
     /// `distribute_by`: distributes every table that has the column, and the table that the column refers to.
     Family {
         column: String,

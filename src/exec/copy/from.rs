@@ -16,6 +16,7 @@ use crate::integrity::{capture_reference_changes, copy_reference_changes, run_af
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::{Copy, CopySubject};
 use crate::statement::{Request, Statement, StatementCtx, StatementSource, describe_statement};
+use crate::txn::share_clock;
 use crate::wire::{Tag, put, read_error};
 
 /// A shard's connection is flushed when this many bytes of data are queued.
@@ -81,6 +82,11 @@ pub async fn copy_in(
     let written = || table.iter().chain(effects.writes.iter().filter_map(|&oid| catalog.table(oid)));
     if written().any(|table| !catalog.indexes_of(table).is_empty()) {
         expect_entries(ctx);
+    }
+    let is_distributed = table.as_ref().is_some_and(|table| table.distribution().is_some());
+    if effects.reads_clock && (is_distributed || !ctx.txn.has_own_clock(ShardId::HOME)) {
+        ctx.txn.open_implicit();
+        share_clock(ctx.txn).await?;
     }
     let triggered =
         table.as_ref().filter(|_| effects.fires_triggers).map(|table| WriteTarget::plain(table, Trigger::INSERT));

@@ -1,0 +1,69 @@
+//! Makes stored code read the transaction's time and the client's sequence values, on whichever shard it runs.
+//!
+//! A shard's `now()` is the time at which it joined the transaction, and its `currval` is a pooled backend's. So each
+//! such call in a function, view, policy or check is wrapped in one of pgweave's: see `txn/clock.sql`. The snapshot and
+//! the clients' queries of the system catalogs show the code without the wrapping.
+
+use std::collections::BTreeSet;
+
+use crate::catalog::Catalog;
+use crate::error::Result;
+use crate::placement::ShardSet;
+use crate::sql::tree::Name;
+use crate::sql::wrapping::with_shared_state;
+use crate::sql::{array_text, quote_literal};
+use crate::txn::{Transaction, rows_of_each, run_as_own};
+use crate::wire::Row;
+
+pub async fn share_state_with_code(txn: &mut Transaction, catalog: &Catalog) -> Result<()> {
+    let (shards, written) = (catalog.shards(), defaults_used_by_code(catalog));
+    if written.is_empty() && !stored_code(catalog).any(reads_backend) {
+        return Ok(());
+    }
+    let written = array_text(&written);
+    for shard in shards.iter() {
+        txn.request(shard)?.run_text("SELECT * FROM pgweave.backend_readers($1)", &[&written]);
+    }
+    for (shard, rows) in shards.iter().zip(rows_of_each(txn, &shards).await?) {
+        let script = String::from_iter(rows.iter().filter_map(|row| wrapping_sql(catalog, row)));
+        if !script.is_empty() {
+            run_as_own(txn, &ShardSet::one(shard), &|_| script.clone()).await?;
+        }
+    }
+    Ok(())
+}
+
+fn reads_backend(code: &str) -> bool {
+    with_shared_state(code, false, |_| false).is_some()
+}
+
+fn stored_code(catalog: &Catalog) -> impl Iterator<Item = &str> {
+    let functions = catalog.snapshot.schema.functions.iter().map(|function| function.source.as_str());
+    functions.chain(catalog.tables().flat_map(|table| table.row_expressions().chain(table.definition.as_deref())))
+}
+
+/// The tables that have such a default, and that a function writes. A client's own statement is given its defaults.
+fn defaults_used_by_code(catalog: &Catalog) -> BTreeSet<String> {
+    let functions = catalog.snapshot.schema.functions.iter().filter(|function| !function.source.is_empty());
+    let written = BTreeSet::from_iter(functions.flat_map(|function| catalog.effects_of_text(&function.source).writes));
+    let tables = written.into_iter().filter_map(|oid| catalog.table(oid));
+    let tables = tables.filter(|table| table.columns.iter().filter_map(|it| it.default.as_deref()).any(reads_backend));
+    tables.map(|table| table.sql_name()).collect()
+}
+
+/// `row` is one of `pgweave.backend_readers`.
+fn wrapping_sql(catalog: &Catalog, row: &Row) -> Option<String> {
+    let is_shadowed = |name: &str| {
+        catalog.functions(&Name { schema: None, name: name.into() }).any(|function| function.schema != "pg_catalog")
+    };
+    Some(match row.text(0) {
+        Some(routine) => {
+            let body = with_shared_state(row.text(3)?, true, is_shadowed)?;
+            format!("SELECT pgweave.set_source({}, {});", quote_literal(routine), quote_literal(&body))
+        }
+        None => {
+            let command = format!("{}{}", row.text(2)?, with_shared_state(row.text(3)?, false, |_| false)?);
+            format!("SELECT pgweave.store_code({}, {});", quote_literal(row.text(1)?), quote_literal(&command))
+        }
+    })
+}
