@@ -105,7 +105,7 @@ BEGIN
     FOR own IN SELECT DISTINCT adrelid::regclass AS relation, attname, pg_get_expr(adbin, 0) AS expression
                FROM pg_attrdef d JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum
                JOIN pg_depend ON classid = d.tableoid AND objid = d.oid AND refclassid = 'pg_proc'::regclass
-               JOIN pg_proc p ON p.oid = refobjid AND pronamespace = 'pgweave'::regnamespace
+               JOIN pg_proc p ON p.oid = refobjid AND pronamespace = 'pgweave'::regnamespace AND pronargs = 0 AND proname <> 'lastval'
                WHERE pg_has_role((SELECT relowner FROM pg_class WHERE oid = adrelid), 'USAGE') LOOP
         EXECUTE format('ALTER TABLE ONLY %s ALTER %I SET DEFAULT %s', own.relation, own.attname, regexp_replace(
             regexp_replace(own.expression, 'pgweave\."(\w+)"\(\)', '\1', 'g'), 'pgweave\.(now|\w+_timestamp)\(\)', '\1()', 'g'));

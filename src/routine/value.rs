@@ -42,7 +42,7 @@ pub struct DataType {
 pub fn unsupported(what: impl std::fmt::Display) -> SqlError {
     SqlError::refusal(
         format!("cannot run this code across shards: {what}"),
-        "Rewrite that part, or keep the code to one distribution key and run SET LOCAL pgweave.key = 'the key' first.",
+        "Rewrite that part, or limit each of the code's tables to a key that is an argument, so that one shard can run it.",
     )
 }
 

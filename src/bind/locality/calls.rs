@@ -1,6 +1,6 @@
 //! Finds the keys that the code which a client's statement calls keeps to.
 
-use super::proof::{Proof, Proven, Site, arguments_of};
+use super::proof::{Proven, Prover, Site, arguments_of};
 use super::statement::check_calls;
 use super::tracer::Tracer;
 use super::verdicts::finish;
@@ -39,14 +39,14 @@ pub fn keys_of_procedure(names: Names, tokens: Tokens, name: &Name, arguments: &
     })
 }
 
-fn prove<'a>(names: Names<'a>, tokens: Tokens, start: impl FnOnce(&mut Proof<'a>) -> Proven) -> Option<ProvenKeys> {
+fn prove<'a>(names: Names<'a>, tokens: Tokens, start: impl FnOnce(&mut Prover<'a>) -> Proven) -> Option<ProvenKeys> {
     // Only the home shard has the temporary table that a name in the code may mean.
     let is_permanent_too =
         |name: &String| names.catalog.candidates(&Name { schema: None, name: name.clone() }).next().is_some();
     if names.temporary.iter().any(|each| is_permanent_too(&each.name)) {
         return None;
     }
-    let mut proof = Proof::new(names.catalog, Site::Keys);
+    let mut proof = Prover::new(names.catalog, Site::Keys);
     proof.search_path = Some(names.search_path.to_vec());
     proof.implicit_calls(tokens).and_then(|()| start(&mut proof)).and_then(|()| finish(&mut proof)).ok()?;
     Some(ProvenKeys { keys: proof.keys, commits: proof.commits, reads_own_clock: proof.reads_own_clock })

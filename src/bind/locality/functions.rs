@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::keys::is_on_shard;
 use super::program::check_program;
-use super::proof::{Claim, Proof, Proven, Site, ensure};
+use super::proof::{Claim, Proven, Prover, Site, ensure};
 use super::scope::VariableScope;
 use super::statement::{check_condition, check_statement};
 use super::value::{Declared, RowImage, Traced};
@@ -24,7 +24,7 @@ const EVENTS: [(u16, &str); 4] = [
 ];
 
 /// `values` has one for each parameter, or is empty.
-pub(super) fn check_call<'a>(proof: &mut Proof<'a>, function: &'a Function, values: &[Traced]) -> Proven {
+pub(super) fn check_call<'a>(proof: &mut Prover<'a>, function: &'a Function, values: &[Traced]) -> Proven {
     if !function.is_readable() {
         return check_opaque(proof, function, |proof, table| has_key_argument(proof, function, values, table));
     }
@@ -46,9 +46,9 @@ pub(super) fn check_call<'a>(proof: &mut Proof<'a>, function: &'a Function, valu
 /// Checks a function that cannot be read. `keeps_to_shard` says whether it uses only this shard's rows of a table that
 /// is declared.
 fn check_opaque<'a>(
-    proof: &mut Proof<'a>,
+    proof: &mut Prover<'a>,
     function: &Function,
-    keeps_to_shard: impl Fn(&mut Proof<'a>, &'a Arc<Table>) -> bool,
+    keeps_to_shard: impl Fn(&mut Prover<'a>, &'a Arc<Table>) -> bool,
 ) -> Proven {
     let catalog = proof.catalog;
     proof.allow(&catalog.effects_of_opaque(function))?;
@@ -69,7 +69,7 @@ fn check_opaque<'a>(
 }
 
 /// Whether the argument that `create_distributed_function` has named is a key of the table, and is on the shard.
-fn has_key_argument(proof: &mut Proof, function: &Function, values: &[Traced], table: &Arc<Table>) -> bool {
+fn has_key_argument(proof: &mut Prover, function: &Function, values: &[Traced], table: &Arc<Table>) -> bool {
     let catalog = proof.catalog;
     let entry = catalog.map.functions.iter().find(|it| (&it.schema, &it.name) == (&function.schema, &function.name));
     let Some((entry, root)) = entry.zip(catalog.lineage(table).last()) else { return false };
@@ -96,7 +96,7 @@ fn declared<'a>(catalog: &'a Catalog, parameter: &FunctionParameter) -> Declared
     }
 }
 
-pub(super) fn check_trigger<'a>(proof: &mut Proof<'a>, table: &'a Table, trigger: &Trigger) -> Proven {
+pub(super) fn check_trigger<'a>(proof: &mut Prover<'a>, table: &'a Table, trigger: &Trigger) -> Proven {
     let catalog = proof.catalog;
     // A statement trigger must fire once, and transition tables must hold the rows of all shards.
     let is_for_one_row = trigger.for_each_row && trigger.old_table.is_none() && trigger.new_table.is_none();
@@ -152,7 +152,7 @@ fn trigger_scope<'a>(table: &'a Table, trigger: &Trigger, event: u16, operation:
 
 /// Returns the value of each `RETURN`, if the body is PL/pgSQL that can be read.
 fn check_body<'a>(
-    proof: &mut Proof<'a>,
+    proof: &mut Prover<'a>,
     function: &'a Function,
     mut scope: VariableScope<'a>,
 ) -> Proven<Option<Vec<Traced>>> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::proof::{Claim, Proof};
+use super::proof::{Claim, Prover};
 use super::value::{KeyOrigin, RowImage, Traced, TracedKey};
 use crate::bind::key_filter::{KeyFilter, KeyList, Term, TermValue};
 use crate::catalog::{Catalog, ColocatedBy, ForeignKey, Table, Trigger};
@@ -19,7 +19,7 @@ struct Pairing {
 }
 
 /// With `is_stored`, the values are those of a new row.
-pub(super) fn is_on_shard(proof: &mut Proof, table: &Arc<Table>, lists: ValueLists, is_stored: bool) -> bool {
+pub(super) fn is_on_shard(proof: &mut Prover, table: &Arc<Table>, lists: ValueLists, is_stored: bool) -> bool {
     let Some(distribution) = table.distribution() else { return false };
     // NULL equals nothing, and a column that forbids it stores none.
     let keys_of = |index: usize| -> Vec<Vec<TracedKey>> {

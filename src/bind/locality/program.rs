@@ -1,6 +1,6 @@
 //! Follows the control flow of a PL/pgSQL function, and checks each statement that can be reached.
 
-use super::proof::{Proof, Proven, Site, Unproven, ensure};
+use super::proof::{Proven, Prover, Site, Unproven, ensure};
 use super::scope::VariableScope;
 use super::statement::{TracedOutputs, check_statement};
 use super::value::{Declared, Traced};
@@ -14,7 +14,7 @@ use crate::sql::tree::Name;
 use crate::sql::{Tokens, classify, lex};
 
 pub(super) struct ProgramWalk<'w, 'a> {
-    proof: &'w mut Proof<'a>,
+    proof: &'w mut Prover<'a>,
     scope: VariableScope<'a>,
     is_reachable: bool,
     /// The declarations of the bound cursors in scope, with their variables.
@@ -26,7 +26,7 @@ pub(super) struct ProgramWalk<'w, 'a> {
 
 /// Returns the value of each `RETURN`.
 pub(super) fn check_program<'a>(
-    proof: &mut Proof<'a>,
+    proof: &mut Prover<'a>,
     scope: VariableScope<'a>,
     block: &PlBlock,
 ) -> Proven<Vec<Traced>> {

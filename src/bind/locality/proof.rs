@@ -64,7 +64,7 @@ impl PartialEq for Claim<'_> {
     }
 }
 
-pub(super) struct Proof<'a> {
+pub(super) struct Prover<'a> {
     pub catalog: &'a Catalog,
     pub site: Site,
     /// `None` if the code may run under any search path.
@@ -87,7 +87,7 @@ pub(super) struct Proof<'a> {
     steps: usize,
 }
 
-impl<'a> Proof<'a> {
+impl<'a> Prover<'a> {
     pub fn new(catalog: &'a Catalog, site: Site) -> Self {
         Self {
             catalog,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::keys::is_on_shard;
-use super::proof::{Claim, Proof, Proven, Site, Unproven, arguments_of, ensure};
+use super::proof::{Claim, Proven, Prover, Site, Unproven, arguments_of, ensure};
 use super::scope::VariableScope;
 use super::tracer::Tracer;
 use super::value::Traced;
@@ -25,7 +25,7 @@ const MOST_PATHS: usize = 64;
 pub(super) type TracedOutputs = Option<Vec<(String, Traced)>>;
 
 /// Checks a boolean expression, which with `row` may use the columns of one row that is on the shard.
-pub(super) fn check_condition(proof: &mut Proof, scope: &VariableScope, text: &str, row: Option<&Table>) -> Proven {
+pub(super) fn check_condition(proof: &mut Prover, scope: &VariableScope, text: &str, row: Option<&Table>) -> Proven {
     let mut list = Vec::new();
     lex(text, &mut list);
     let tokens = Tokens { text, list: &list };
@@ -47,7 +47,7 @@ pub(super) fn check_condition(proof: &mut Proof, scope: &VariableScope, text: &s
 
 /// With `row`, the statement is `SELECT FROM row WHERE ...`, for one row that is on the shard.
 pub(super) fn check_statement(
-    proof: &mut Proof,
+    proof: &mut Prover,
     scope: &VariableScope,
     sql: &str,
     row: Option<&Table>,
@@ -86,7 +86,7 @@ pub(super) fn check_statement(
 }
 
 fn check_under(
-    proof: &mut Proof,
+    proof: &mut Prover,
     scope: &VariableScope,
     tokens: Tokens,
     search_path: &[String],
@@ -127,7 +127,7 @@ fn check_under(
     }
 }
 
-fn check_bound(proof: &mut Proof, tracer: Tracer, bound: &BoundStatement) -> Proven<TracedOutputs> {
+fn check_bound(proof: &mut Prover, tracer: Tracer, bound: &BoundStatement) -> Proven<TracedOutputs> {
     let (graph, mut queries) = (&bound.graph, Vec::new());
     bound.query.walk(&mut |query| queries.push(query));
     ensure(!queries.iter().any(|query| matches!(&query.body, Body::Select(select) if select.into.is_some())))?;
@@ -158,7 +158,7 @@ fn check_bound(proof: &mut Proof, tracer: Tracer, bound: &BoundStatement) -> Pro
 }
 
 /// Each of `sources` must be limited to keys of the shard, or be joined within a shard to a relation that is.
-fn check_keys(proof: &mut Proof, tracer: Tracer, mut sources: Vec<SourceId>) -> Proven {
+fn check_keys(proof: &mut Prover, tracer: Tracer, mut sources: Vec<SourceId>) -> Proven {
     let (graph, mut limited) = (tracer.graph, Vec::from_iter(tracer.row));
     sources.retain(|&id| {
         let source = &graph.sources[id];
@@ -175,7 +175,7 @@ fn check_keys(proof: &mut Proof, tracer: Tracer, mut sources: Vec<SourceId>) -> 
 }
 
 /// Checks the functions that the statement calls by name, and all that its views call.
-pub(super) fn check_calls(proof: &mut Proof, tracer: Tracer, bound: &BoundStatement) -> Proven {
+pub(super) fn check_calls(proof: &mut Prover, tracer: Tracer, bound: &BoundStatement) -> Proven {
     let mut exprs = Vec::new();
     bound.query.walk(&mut |query: &Query| {
         query.each_part(|part| exprs.extend(if let QueryPart::Expr(expr) = part { Some(expr) } else { None }));

@@ -1,6 +1,6 @@
 //! Checks the code that a table brings into a statement: policies, checks, defaults, triggers and cascades.
 
-use super::proof::{Claim, Proof, Proven, Site, ensure};
+use super::proof::{Claim, Proven, Prover, Site, ensure};
 use super::scope::VariableScope;
 use super::statement::{check_condition, check_statement};
 use crate::catalog::{CodeEffects, ColocatedBy, Placement, RelationKind, Table, TableColumn, Trigger};
@@ -9,12 +9,12 @@ use crate::sql::tree::Name;
 use crate::sql::{Tokens, lex, scan};
 
 /// Checks an expression about one row of the table, in which every name is qualified.
-pub(super) fn check_row_expression(proof: &mut Proof, table: &Table, text: &str) -> Proven {
+pub(super) fn check_row_expression(proof: &mut Prover, table: &Table, text: &str) -> Proven {
     proof.search_path = Some(Vec::new());
     check_condition(proof, &VariableScope::new(NameConflict::UseColumn, None), text, Some(table))
 }
 
-pub(super) fn check_read(proof: &mut Proof, table: &Table) -> Proven {
+pub(super) fn check_read(proof: &mut Prover, table: &Table) -> Proven {
     if let Some(text) = table.definition.as_ref().filter(|_| table.kind == RelationKind::View) {
         proof.search_path = Some(Vec::new());
         check_statement(proof, &VariableScope::new(NameConflict::UseColumn, None), text, None)?;
@@ -24,14 +24,14 @@ pub(super) fn check_read(proof: &mut Proof, table: &Table) -> Proven {
     texts.try_for_each(|text| check_row_expression(proof, table, text))
 }
 
-pub(super) fn check_default(proof: &mut Proof, column: &TableColumn) -> Proven {
+pub(super) fn check_default(proof: &mut Prover, column: &TableColumn) -> Proven {
     ensure(column.identity.is_none() || proof.site == Site::Home)?;
     let (text, mut list) = (column.default.as_deref().unwrap_or_default(), Vec::new());
     lex(text, &mut list);
     proof.by_names(Tokens { text, list: &list })
 }
 
-pub(super) fn check_written(proof: &mut Proof, table: &Table, events: u16) -> Proven {
+pub(super) fn check_written(proof: &mut Prover, table: &Table, events: u16) -> Proven {
     let catalog = proof.catalog;
     let site = if table.distribution().is_some() { Site::Rows } else { proof.site };
     proof.allow(&CodeEffects { dynamic: table.has_rules, ..CodeEffects::default() })?;
@@ -56,7 +56,7 @@ pub(super) fn check_written(proof: &mut Proof, table: &Table, events: u16) -> Pr
     check_cascades(proof, table, events)
 }
 
-fn check_written_view(proof: &mut Proof, text: &str) -> Proven {
+fn check_written_view(proof: &mut Prover, text: &str) -> Proven {
     let (catalog, mut list) = (proof.catalog, Vec::new());
     lex(text, &mut list);
     for table in scan(Tokens { text, list: &list }).reads.iter().filter_map(|it| catalog.resolve(it, &[])) {
@@ -66,7 +66,7 @@ fn check_written_view(proof: &mut Proof, text: &str) -> Proven {
     Ok(())
 }
 
-pub(super) fn check_constraints(proof: &mut Proof, table: &Table) -> Proven {
+pub(super) fn check_constraints(proof: &mut Prover, table: &Table) -> Proven {
     table.checks.iter().try_for_each(|check| check_row_expression(proof, table, &check.expression))?;
     // The checks of domains are known only by the functions that they call.
     let domains = &proof.catalog.snapshot.schema.implicit.calls;
@@ -76,7 +76,7 @@ pub(super) fn check_constraints(proof: &mut Proof, table: &Table) -> Proven {
     Ok(())
 }
 
-fn note_late_work(proof: &mut Proof, table: &Table, stores: bool) {
+fn note_late_work(proof: &mut Prover, table: &Table, stores: bool) {
     let (catalog, indexes) = (proof.catalog, proof.catalog.indexes_of(table));
     let mut links = table.foreign_keys.iter().map(|link| catalog.colocated_by(table, link));
     let may_refer_elsewhere = links.any(|reason| matches!(reason, Some(ColocatedBy::Parent | ColocatedBy::Tenant)));
@@ -84,7 +84,7 @@ fn note_late_work(proof: &mut Proof, table: &Table, stores: bool) {
     proof.fails_late |= stores && (may_refer_elsewhere || indexes.iter().any(|index| index.unique));
 }
 
-fn check_cascades(proof: &mut Proof, table: &Table, events: u16) -> Proven {
+fn check_cascades(proof: &mut Prover, table: &Table, events: u16) -> Proven {
     let catalog = proof.catalog;
     for child in table.cascades_to.iter().filter_map(|&oid| catalog.table(oid)) {
         for link in child.foreign_keys.iter().filter(|link| link.target == table.oid) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::keys::is_on_shard;
-use super::proof::{Claim, Proof, Proven, Site, Unproven, ensure};
+use super::proof::{Claim, Proven, Prover, Site, Unproven, ensure};
 use super::tracer::Tracer;
 use super::value::Traced;
 use crate::bind::defaults::key_sources;
@@ -14,7 +14,7 @@ use crate::sql::tree::{Body, MergeAction, Overriding, Query, Span};
 type NewRow = Vec<Option<Traced>>;
 
 /// Returns the events that the write may fire.
-pub(super) fn check_write(proof: &mut Proof, tracer: Tracer, query: &Query, table: &Arc<Table>) -> Proven<u16> {
+pub(super) fn check_write(proof: &mut Prover, tracer: Tracer, query: &Query, table: &Arc<Table>) -> Proven<u16> {
     let block = &tracer.graph.blocks[tracer.block_of(query).ok_or(Unproven)?];
     let is_distributed = table.distribution().is_some();
     let mut events = 0;
@@ -66,7 +66,7 @@ pub(super) fn check_write(proof: &mut Proof, tracer: Tracer, query: &Query, tabl
 }
 
 /// `row` is `None` if its values are not known by position.
-fn check_new_row(proof: &mut Proof, table: &Arc<Table>, columns: &[String], row: Option<NewRow>) -> Proven {
+fn check_new_row(proof: &mut Prover, table: &Arc<Table>, columns: &[String], row: Option<NewRow>) -> Proven {
     let value = |index: usize| {
         let name = &table.columns[index].name;
         let position = if columns.is_empty() { Some(index) } else { columns.iter().position(|own| own == name) };
