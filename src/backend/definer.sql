@@ -84,7 +84,7 @@ BEGIN
 END $$;
 
 -- Gives each owner of a SECURITY DEFINER function the two functions that lend its rights, and drops those of other
--- roles. An owner whose role pgweave's login does not have goes without.
+-- roles. So too for the owner of a table whose intercepted rows a cascade may write. An owner whose role pgweave's login does not have goes without.
 CREATE OR REPLACE FUNCTION pgweave.fit_definer_functions() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     own record;
@@ -95,6 +95,8 @@ BEGIN
             SELECT DISTINCT proowner, pg_get_userbyid(proowner) FROM pg_proc p JOIN pg_language l ON l.oid = prolang
             WHERE p.oid >= 16384 AND prosecdef AND lanname IN ('sql', 'plpgsql') AND pronamespace <> 'pgweave'::regnamespace
                 AND pronamespace IN (SELECT oid FROM pgweave.user_schemas())
+            UNION SELECT relowner, pg_get_userbyid(relowner) FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid
+            WHERE tgname = ' pgweave_intercept_1' AND c.oid IN (SELECT conrelid FROM pg_constraint WHERE contype = 'f')
         ) owners (id, owner) CROSS JOIN (VALUES
             ('run_as_', 'point, text, name, text, refcursor, text', 'text VOLATILE', 'BEGIN PERFORM pgweave.authorize($1); RETURN pg_catalog.concat($2, '
                 'pgweave.act_as_owner(pgweave.sign_role(pg_catalog.sha256(pg_catalog.point_send($1)), $3), $3, $4, $5, $6)); END'),

@@ -60,7 +60,7 @@ pub fn check_native_triggers(catalog: &Catalog, table: &Table) -> Result<()> {
     Err(SqlError::refusal(reason, hint))
 }
 
-pub fn function_of<'a>(catalog: &'a Catalog, trigger: &Trigger) -> Option<&'a Function> {
+fn function_of<'a>(catalog: &'a Catalog, trigger: &Trigger) -> Option<&'a Function> {
     let is_meant = |function: &&Arc<Function>| {
         Some(&function.schema) == trigger.function_schema.as_ref() && function.parameters.is_empty()
     };

@@ -23,6 +23,7 @@ mod query;
 mod resolver;
 mod statement;
 mod transition_tables;
+mod write_cte;
 mod write_targets;
 mod writes;
 
@@ -32,15 +33,16 @@ pub use delegation::{DelegatedCall, distributed_function, groups_used, sole_call
 pub use effects::{PLACEMENT_CALLS, StatementEffects, StatusView};
 pub use graph::{BlockId, ColumnGraph, OutputColumn, Reference, Source, SourceId, SourceKind, VarId};
 pub use key_filter::{IndexLookup, KeyFilter, KeyList, RangeLimit, Term, TermValue};
-pub use lifting::{TableTrigger, function_name, function_of, triggers_to_lift};
+pub use lifting::{TableTrigger, function_name, triggers_to_lift};
 pub use locality::{
     ProvenKeys, attached_code_stays, expression_stays_on_shard, keys_of_calls, keys_of_procedure,
     trigger_stays_on_shard,
 };
 pub use locks::{ROW_ID, row_id_sql};
 pub use names::{Names, Overload, Temporary};
-pub use proposed::{ProposedRows, proposed_rows};
+pub use proposed::ProposedRows;
 pub use resolver::Calls;
 pub use statement::{BindError, BoundStatement, bind};
 pub use transition_tables::with_arrays_as_tables;
+pub use write_cte::{WriteCte, separable_write};
 pub use write_targets::{RowClauses, WriteTarget, view_target, write_targets};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::defaults::columns_in;
 use super::graph::SourceKind;
 use super::statement::BoundStatement;
-use crate::catalog::{Table, Trigger};
+use crate::catalog::{RelationKind, Table, Trigger};
 use crate::sql::tree::{Arbiter, Body, Item, MergeAction, OnConflict, Query, Span, TableName};
 use crate::sql::{Tokens, quote_name};
 
@@ -43,17 +43,27 @@ impl WriteTarget {
         Self { table: table.clone(), operations, assigned, is_counted: true, clauses: Ok(clauses) }
     }
 
+    pub fn has_lifted_rules(&self) -> bool {
+        self.table.rules.iter().any(|rule| rule.is_lifted && self.operations.contains(&rule.event))
+    }
+
     /// Whether the statement fires this statement trigger of its target, if the trigger's condition holds.
     pub fn fires(&self, trigger: &Trigger, operation: u16) -> bool {
         trigger.fires_on(operation) && (operation != Trigger::UPDATE || trigger.fires_on_columns(&self.assigned))
     }
 }
 
-/// The statement's own target, if that is a view with a lifted `INSTEAD OF` trigger for the statement's operation.
+/// Whether the proxy acts in place of this operation on the view, by lifted rules or `INSTEAD OF` triggers.
+pub fn is_replaced_on_view(view: &Table, operation: u16) -> bool {
+    view.triggers.iter().any(|each| each.is_lifted && each.is_instead() && each.fires_on(operation))
+        || view.rules.iter().any(|rule| rule.is_lifted && rule.event == operation)
+}
+
+/// The written view for which [`is_replaced_on_view`] holds, if there is one.
 pub fn view_target(tokens: Tokens, bound: &BoundStatement) -> Option<WriteTarget> {
     let is_replaced = |target: &WriteTarget| {
-        let mut triggers = target.table.triggers.iter().filter(|each| each.is_lifted && each.is_instead());
-        triggers.any(|each| target.operations.iter().any(|&operation| each.fires_on(operation)))
+        target.table.kind == RelationKind::View
+            && target.operations.iter().any(|&each| is_replaced_on_view(&target.table, each))
     };
     let mut written = bound.graph.sources.iter().filter(|source| source.target);
     written.any(|source| source.table().is_none()).then(|| write_targets(tokens, bound))?.into_iter().find(is_replaced)

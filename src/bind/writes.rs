@@ -7,6 +7,7 @@ use super::defaults::{columns_in, key_sources, needs_home_default};
 use super::graph::{BlockId, SourceId, SourceKind};
 use super::key_filter::{KeyFilter, KeyList, Term};
 use super::resolver::Resolver;
+use super::write_targets::is_replaced_on_view;
 use crate::catalog::{Catalog, GlobalIndex, Placement, Table, Trigger};
 use crate::error::{Result, SqlError};
 use crate::sql::Tokens;
@@ -19,9 +20,8 @@ impl Resolver<'_> {
     fn target(&mut self, tokens: Tokens, id: BlockId, table: &TableName, operation: u16) -> Result<SourceId> {
         self.graph.blocks[id].writes = true;
         let source = self.named_source(tokens, id, table, true)?;
-        // The proxy computes the rows for a lifted `INSTEAD OF` trigger with a query.
         if let SourceKind::View(view, inner) = &self.graph.sources[source].kind
-            && !view.triggers.iter().any(|each| each.is_lifted && each.is_instead() && each.fires_on(operation))
+            && !is_replaced_on_view(view, operation)
         {
             let tables = self.graph.sources_within(*inner).filter_map(|source| self.graph.sources[source].table());
             if tables.into_iter().any(|table| table.placement != Placement::Local) {

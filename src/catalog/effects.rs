@@ -138,7 +138,7 @@ pub struct CodeEffects {
     pub undeclared: Option<SqlError>,
     /// The code reads the setting `role`.
     pub reads_role: bool,
-    /// The code writes a table that has a lifted trigger.
+    /// The code writes a table that has a lifted trigger or rule.
     pub fires_triggers: bool,
 }
 
@@ -348,7 +348,12 @@ impl<'a> Search<'a> {
         if !writing {
             return;
         }
-        self.found.dynamic |= table.has_rules;
+        for rule in &table.rules {
+            self.found.fires_triggers |= rule.is_lifted;
+            if !(rule.is_lifted && self.skips_lifted) {
+                self.text(&rule.text().statements());
+            }
+        }
         // A trigger with a condition is listed among the checks, by its function too.
         let is_lifted = |name: &&String| table.triggers.iter().any(|each| each.is_lifted && each.function == **name);
         table.check_functions.iter().filter(|name| !is_lifted(name)).for_each(|name| self.call(name));

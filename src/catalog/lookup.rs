@@ -32,7 +32,7 @@ pub struct Catalog {
     pub has_deferrable: bool,
     /// Some user-defined trigger can be deferred until COMMIT.
     pub has_deferred_triggers: bool,
-    /// The proxy fires some trigger.
+    /// The proxy fires some trigger, or applies some rule.
     pub has_lifted_triggers: bool,
     /// Some foreign key has a trigger that is disabled.
     pub has_unenforced: bool,
@@ -72,7 +72,9 @@ impl Catalog {
             version,
             map,
             has_deferred_triggers: tables.iter().flat_map(|table| &table.triggers).any(|trigger| trigger.deferrable),
-            has_lifted_triggers: tables.iter().flat_map(|table| &table.triggers).any(|trigger| trigger.is_lifted),
+            has_lifted_triggers: tables.iter().any(|table| {
+                table.triggers.iter().any(|each| each.is_lifted) || table.rules.iter().any(|each| each.is_lifted)
+            }),
             has_unenforced: tables.iter().flat_map(|table| &table.foreign_keys).any(|link| link.unenforced),
             has_deferrable: tables.iter().any(|table| table.deferrable),
             tables: tables.into_iter().map(|table| (table.oid, table)).collect(),

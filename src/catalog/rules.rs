@@ -18,6 +18,12 @@ pub(super) fn check(catalog: &Catalog) -> Result<()> {
     Ok(())
 }
 
+/// pgweave writes a reference table's copies with `MERGE`, which Postgres forbids on a table with rules.
+fn may_have_rules(table: &Table) -> bool {
+    let is_plain = table.kind == RelationKind::Table && table.parent.is_none();
+    table.distribution().is_some() && is_plain && table.rules.iter().all(|rule| !rule.is_always)
+}
+
 fn check_shape(catalog: &Catalog, table: &Table) -> Result<()> {
     let name = &table.name;
     let refuse = |reason: String, hint: &str| Err(SqlError::refusal(reason, hint));
@@ -27,9 +33,10 @@ fn check_shape(catalog: &Catalog, table: &Table) -> Result<()> {
             format!("table \"{name}\" cannot both use inheritance and be placed on shards"),
             "Use declarative partitioning.",
         ),
-        _ if table.has_rules => {
-            refuse(format!("table \"{name}\" cannot both have rules and be placed on shards"), "Use a trigger.")
-        }
+        _ if table.has_rules && !may_have_rules(table) => refuse(
+            format!("table \"{name}\" cannot have rules as a reference table, with partitions, or under ENABLE ALWAYS"),
+            "Use a trigger.",
+        ),
         _ if table.kind == RelationKind::Foreign => {
             refuse(format!("foreign table \"{name}\" cannot be placed on shards"), "Keep it a local table.")
         }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::placement::KeyType;
 use crate::sql::quote_name;
+use crate::sql::rule::RuleText;
 use crate::wire::Oid;
 
 /// Objects below this OID are the same on every server.
@@ -70,7 +71,11 @@ pub struct StoredRelation {
     pub triggers: Vec<Trigger>,
     pub guard: Guard,
     pub deferrable: bool,
+    /// It has rules for writes, whether or not they are enabled.
     pub has_rules: bool,
+    /// The enabled ones, in the order of their names.
+    #[serde(default)]
+    pub rules: Vec<RewriteRule>,
     pub row_security: bool,
     /// The relations and functions that its row security policies use.
     pub policy_relations: Vec<Oid>,
@@ -253,6 +258,30 @@ pub struct Policy {
 pub struct CheckConstraint {
     pub name: String,
     pub expression: String,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct RewriteRule {
+    pub name: String,
+    /// [`Trigger::INSERT`] or the like.
+    pub event: u16,
+    pub is_instead: bool,
+    /// `ENABLE ALWAYS` or `ENABLE REPLICA`.
+    pub is_always: bool,
+    /// The proxy applies the rule, and not the shards.
+    pub is_lifted: bool,
+    pub definition: String,
+}
+
+impl RewriteRule {
+    pub fn text(&self) -> RuleText {
+        RuleText::read(&self.definition)
+    }
+
+    /// Whether it is an `INSTEAD` rule without a condition.
+    pub fn replaces_write(&self) -> bool {
+        self.is_instead && self.text().condition.is_none()
+    }
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -28,6 +28,7 @@ const FUNCTIONS: &str = concat!(
     include_str!("../index/indexes.sql"),
     include_str!("../routine/sources.sql"),
     include_str!("../routine/trigger/triggers.sql"),
+    include_str!("../routine/rule/rules.sql"),
     include_str!("read_schema.sql"),
     include_str!("../status/views.sql"),
     include_str!("../moves/moves.sql"),

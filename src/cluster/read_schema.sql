@@ -241,6 +241,10 @@ SELECT json_build_object(
         'parent', CASE WHEN relispartition THEN (SELECT inhparent::bigint FROM pg_inherits WHERE inhrelid = r.oid) END,
         'inherits', NOT relispartition AND relkind <> 'p' AND r.oid IN (SELECT unnest(ARRAY[inhrelid, inhparent]) FROM pg_inherits),
         'has_rules', relhasrules AND EXISTS (SELECT FROM pg_rewrite WHERE ev_class = r.oid AND ev_type <> '1'),
+        'rules', ARRAY(SELECT json_build_object('name', rulename, 'event', CASE ev_type WHEN '2' THEN 16 WHEN '3' THEN 4 ELSE 8 END,
+            'is_instead', is_instead, 'is_always', ev_enabled IN ('A', 'R'), 'is_lifted', is_lifted, 'definition', pg_get_ruledef(w.oid))
+            FROM pg_rewrite w, pgweave.is_lifted_rule(ev_class, rulename) is_lifted
+            WHERE relhasrules AND ev_class = r.oid AND ev_type <> '1' AND (ev_enabled <> 'D' OR is_lifted) ORDER BY rulename),
         'row_security', relrowsecurity, 'unlogged', relpersistence = 'u',
         'policy_relations', coalesce(CASE WHEN relrowsecurity THEN policy_relations END, '{}'),
         'policy_functions', coalesce(CASE WHEN relrowsecurity THEN policy_functions END, '{}'),

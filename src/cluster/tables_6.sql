@@ -11,5 +11,9 @@ CREATE UNLOGGED TABLE pgweave.trigger_events (
     relation oid NOT NULL, trigger name, operation text NOT NULL, old text, new text, place tid,
     PRIMARY KEY (xid, position));
 
--- The row that the proxy is about to write, having fired its BEFORE triggers.
+-- The row that the proxy is about to write, having fired its BEFORE triggers. With the operation `RULES`, a table whose
+-- rules it has applied.
 CREATE UNLOGGED TABLE pgweave.approved_rows (xid xid8 NOT NULL, relation oid NOT NULL, operation text NOT NULL, place tid, content text);
+
+-- The rules that the proxy applies. See routine/rule/rules.sql.
+CREATE TABLE pgweave.lifted_rules (relation regclass, name name, PRIMARY KEY (relation, name));

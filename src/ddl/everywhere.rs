@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::lift_rules::restore_rules_before;
 use crate::catalog::{Placement, Table};
 use crate::error::Result;
 use crate::exec::{Outcome, Relayed, relay};
@@ -55,6 +56,7 @@ pub async fn ddl_everywhere(
     statement: &Arc<Statement>,
     request: Request<'_>,
 ) -> Result<Outcome> {
+    restore_rules_before(ctx.txn, &ctx.names.catalog.clone(), &statement.sql.text).await?;
     let muted = mute_duplicate_triggers(ctx, shards).await?;
     let outcome = relay_everywhere(ctx, shards, statement, request).await?;
     set_triggers_off(ctx.txn, &muted, false).await.map(|()| outcome)

@@ -16,6 +16,7 @@ mod extension;
 mod finish;
 mod generated;
 mod lift;
+mod lift_rules;
 mod maintenance;
 mod placement;
 mod relocate;

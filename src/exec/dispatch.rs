@@ -19,7 +19,7 @@ use super::upsert::run_upsert;
 use crate::error::{Result, Retry, SqlError};
 use crate::exec::fan_out::run::run_fan_out;
 use crate::index::refuse_late_duplicate;
-use crate::plan::{Choice, Plan, PruningStage};
+use crate::plan::{Choice, Delivery, Plan, PruningStage};
 use crate::sql::command::Isolation;
 use crate::sql::{Tokens, lex};
 use crate::statement::{Request, StatementCtx, StatementSource, Tier, resolve_statement, statement_for};
@@ -62,7 +62,12 @@ pub async fn run_routed(ctx: &mut StatementCtx<'_>, query: &mut Execution<'_>, s
         return plan_and_run(ctx, query, sink).await;
     }
     let firing = async {
-        let firing = WriteFiring::begin(ctx, query).await?;
+        let (firing, is_for_client) =
+            (WriteFiring::of(ctx, query).await?, matches!(sink.delivery(), Delivery::Client { .. }));
+        if let Some(tag) = firing.run_as_several(ctx, query.request, is_for_client).await? {
+            return Ok(Outcome::Done(tag));
+        }
+        firing.begin(ctx).await?;
         let outcome = Box::pin(plan_and_run(ctx, query, sink)).await?;
         firing.end(ctx, query.request, sink.delivery(), outcome).await
     };

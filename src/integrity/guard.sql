@@ -28,7 +28,7 @@ BEGIN
     VALUES (pg_current_xact_id(), TG_RELID, concat(NEW), CASE WHEN TG_OP = 'UPDATE' THEN OLD.ctid ELSE NEW.ctid END,
             CASE WHEN TG_OP = 'UPDATE' THEN OLD.xmin ELSE NEW.xmin END);
     hush := current_setting('session_replication_role') <> 'replica' AND EXISTS (
-        SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgname !~ '^ pgweave_' AND (
+        SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgname !~ '^ pgweave_(?!rules)' AND (
             tgrelid IN (TG_RELID, pg_partition_root(TG_RELID)) AND tgtype & 8 > 0
             -- A cascade fires statement triggers even when it finds no row.
             OR tgtype & 1 = 0 AND tgtype & 24 > 0 AND tgrelid IN (

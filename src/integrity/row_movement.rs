@@ -135,7 +135,7 @@ async fn store_moved_rows(ctx: &mut StatementCtx<'_>, shard: ShardId, moved: &Mo
     let (catalog, only) = (ctx.names.catalog.clone(), ShardSet::one(shard));
     let tables = moved.keys().map(|&oid| table_of_row(&catalog, oid)).collect::<Result<Vec<_>>>()?;
     let arrays: Vec<String> = moved.values().map(|rows| array_text(contents(rows))).collect();
-    let fires = |table: &Table| table.triggers.iter().any(|each| each.fires_on(Trigger::INSERT));
+    let fires = |table: &Table| table.has_rules || table.triggers.iter().any(|each| each.fires_on(Trigger::INSERT));
     let is_unchecked = ctx.txn.top_level.parent_changes.is_moving_orphans;
     let triggers_off = !ctx.txn.is_replica()
         && (is_unchecked || tables.iter().any(|table| fires(table) || fires(catalog.root(table))));

@@ -53,6 +53,7 @@ impl CatalogFilter {
     pub(super) fn find(catalog: &Catalog, tokens: Tokens, graph: &ColumnGraph) -> Option<Self> {
         let mut edits = replace_calls(catalog, tokens);
         edits.extend(restore_sources(tokens, graph));
+        edits.extend(restore_rule_states(tokens, graph));
         for (id, source) in graph.sources.iter().enumerate() {
             let (SourceKind::Unknown(name), Some(mention)) = (&source.kind, source.mention) else { continue };
             let (start, end) = (mention.span.start + usize::from(mention.whole_query), mention.span.end);
@@ -122,6 +123,23 @@ fn restored_fields(catalog: &str, row: &str) -> Option<String> {
     let columns = SOURCE_COLUMNS.iter().filter(|&&(own, _)| own == catalog && own != "pg_proc");
     let fields = Vec::from_iter(columns.map(|(_, column)| format!("'{column}', pgweave.{column}({row}.{column})")));
     (!fields.is_empty()).then(|| fields.join(", "))
+}
+
+/// Shows a lifted rule as enabled.
+fn restore_rule_states(tokens: Tokens, graph: &ColumnGraph) -> Vec<(Span, String)> {
+    let restore = |each: &Reference| {
+        let (start, last) = (each.span.start, each.span.end - 1);
+        let is_state = |at: usize| tokens.name(at).as_deref() == Some("ev_enabled");
+        let is_restored = start > 1 && is_state(start - 2) && tokens.token(start - 1) == "(";
+        let row = tokens.source(Span::new(start, last));
+        let call = format!("pgweave.ev_enabled({row}ev_enabled, {row}ev_class, {row}rulename)");
+        (is_state(last) && !is_restored).then_some((each.span, call))
+    };
+    let is_read = |block: usize| {
+        let mut sources = graph.blocks[block].sources.iter().map(|&source| &graph.sources[source].kind);
+        sources.any(|kind| matches!(kind, SourceKind::Unknown(name) if name.name == "pg_rewrite"))
+    };
+    graph.references.iter().filter(|each| is_read(each.block)).filter_map(restore).collect()
 }
 
 fn replace_calls(catalog: &Catalog, tokens: Tokens) -> Vec<(Span, String)> {

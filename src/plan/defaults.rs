@@ -42,7 +42,7 @@ pub fn for_row(table: &Table, sql: &str, columns: &[&TableColumn], values: &[Str
     )
 }
 
-pub(super) fn any_default(table: &Table, column: &TableColumn) -> String {
+pub fn any_default(table: &Table, column: &TableColumn) -> String {
     match column.identity {
         Some(_) => {
             format!("pgweave.next_identity({}, {})", quote_literal(&table.sql_name()), quote_literal(&column.name))

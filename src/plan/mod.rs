@@ -34,7 +34,7 @@ mod usage;
 pub use call_sites::{CallSite, call_sites, spans_shards};
 pub use choose::{Choice, Delivery, Distribute, Facts, TransactionFacts, choose};
 pub use clock::{with_clock_defaults, with_shared_clock};
-pub use defaults::{default_sql, for_row};
+pub use defaults::{any_default, default_sql, for_row};
 pub use distributed::{Answer, Need, Planning, Probe};
 pub use explain::explain;
 pub use index_only::IndexOnlyScan;

@@ -17,8 +17,10 @@ mod interpret;
 mod invoke;
 mod nested;
 mod raise;
+mod replaced;
 mod resolve;
 mod returned;
+mod rule;
 mod run;
 mod settings;
 mod substitute;
@@ -26,6 +28,7 @@ mod text_rows;
 mod transaction;
 mod trigger;
 mod value;
+mod write_cte;
 
 pub use run::run_code;
 pub use trigger::{begin_write, end_write};

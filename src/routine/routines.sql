@@ -4,18 +4,26 @@
 CREATE OR REPLACE FUNCTION pgweave.read_sql_body(routine oid) RETURNS text LANGUAGE sql STABLE SET search_path = ''
 RETURN pg_get_function_sqlbody(routine);
 
+-- Whether the client could SET ROLE to the role.
+CREATE OR REPLACE FUNCTION pgweave.may_become(role name) RETURNS boolean LANGUAGE sql STABLE
+RETURN pg_has_role(session_user, role, CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'SET' END);
+
+-- Whether this shard has the function through which the proxy can act as the role.
+CREATE OR REPLACE FUNCTION pgweave.may_borrow(role name) RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM pg_proc WHERE pronamespace = 'pgweave'::regnamespace
+    AND proname = ('run_as_' || pgweave.owner_number(role))::name AND pg_get_userbyid(proowner) = role);
+
 -- The JSON of `routine::Routine` for each function or procedure that a name can mean.
 CREATE OR REPLACE FUNCTION pgweave.read_routines(wanted name, schema name) RETURNS SETOF json LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT json_build_object(
         'name', proname, 'signature', p.oid::regprocedure, 'kind', prokind, 'language', lanname,
-        'source', coalesce(pgweave.read_sql_body(p.oid), prosrc), 'settings', coalesce(proconfig, '{}'),
+        'source', coalesce(pgweave.read_sql_body(p.oid), pgweave.prosrc(prosrc)), 'settings', coalesce(proconfig, '{}'),
         'is_volatile', provolatile = 'v', 'is_strict', proisstrict, 'may_execute', has_function_privilege(p.oid, 'EXECUTE'),
         'is_public', has_function_privilege('public', p.oid, 'EXECUTE'),
         'definer', CASE WHEN prosecdef THEN pg_get_userbyid(proowner) END,
-        'may_become_definer', pg_has_role(session_user, proowner, CASE WHEN current_setting('server_version_num')::int < 160000 THEN 'MEMBER' ELSE 'SET' END),
-        'may_borrow_definer', prosecdef AND EXISTS (SELECT FROM pg_proc own WHERE own.pronamespace = 'pgweave'::regnamespace
-            AND own.proname = ('run_as_' || pgweave.owner_number(pg_get_userbyid(p.proowner)))::name AND own.proowner = p.proowner),
+        'may_become_definer', pgweave.may_become(pg_get_userbyid(proowner)),
+        'may_borrow_definer', prosecdef AND pgweave.may_borrow(pg_get_userbyid(proowner)),
         'returns_set', proretset, 'returns', format_type(prorettype, -1),
         'parameters', ARRAY(
             SELECT json_build_object('name', coalesce(name, ''), 'mode', coalesce(mode, 'i'), 'kind', format_type(kind, -1),

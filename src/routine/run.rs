@@ -10,9 +10,11 @@ use super::interpret::with_stack;
 use super::invoke::{invoke, run_plpgsql};
 use super::resolve::ResolvedCall;
 use super::returned::Returned;
+use super::rule::apply_rules;
 use super::trigger::run_view_write;
 use super::value::{Datum, Parameters, ask_value, check_implicit_calls, unsupported};
-use crate::bind::{bind, view_target};
+use super::write_cte::run_write_cte;
+use crate::bind::{bind, separable_write, view_target, write_targets};
 use crate::error::Result;
 use crate::sql::command::Command;
 use crate::sql::plpgsql::{NameConflict, compile_only};
@@ -44,9 +46,15 @@ async fn run_query(
 ) -> Result<Tag> {
     if ctx.names.catalog.has_lifted_triggers
         && let Ok(bound) = bind(ctx.names.resolver(), statement.tokens())
-        && let Some(target) = view_target(statement.tokens(), &bound)
     {
-        return Box::pin(run_view_write(ctx, statement, (&bound.query, target), request)).await;
+        let mut targets = write_targets(statement.tokens(), &bound).into_iter();
+        if let Some(cte) = separable_write(&ctx.names.catalog, statement.tokens(), &bound) {
+            return Box::pin(run_write_cte(ctx, statement, cte, request)).await;
+        } else if let Some(target) = targets.find(|target| target.has_lifted_rules() && !ctx.call.has_applied_rules) {
+            return Box::pin(apply_rules(ctx, statement, (&bound.query, target), request)).await;
+        } else if let Some(target) = view_target(statement.tokens(), &bound) {
+            return Box::pin(run_view_write(ctx, statement, (&bound.query, target), request)).await;
+        }
     }
     run_hoisting(ctx, statement, request, is_lone).await
 }

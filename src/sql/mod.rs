@@ -23,6 +23,7 @@ mod parse;
 pub mod plpgsql;
 mod quoting;
 mod row_lock;
+pub mod rule;
 mod scan;
 pub mod search;
 mod shard_sql;

@@ -15,6 +15,8 @@ pub struct CallScope {
     pub is_stable: bool,
     /// A `SECURITY DEFINER` function lies between the client and here.
     pub is_definer: bool,
+    /// The statement is what its table's rules have left of a write.
+    pub has_applied_rules: bool,
     /// Under READ COMMITTED, the snapshot under which statements read, in place of new ones of their own.
     pub snapshot: Option<StatementSnapshot>,
     /// Among statements that must have one snapshot, whether one has read a table.
@@ -34,6 +36,7 @@ impl CallScope {
 
     /// Enters a function or a procedure.
     pub fn enter(&mut self, is_volatile: bool, allows_commit: bool) {
+        self.has_applied_rules = false;
         (self.is_stable, self.may_commit) = (!is_volatile, self.may_commit && allows_commit);
         match is_volatile {
             true => (self.shared_snapshot, self.snapshot) = (None, None),

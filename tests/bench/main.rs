@@ -2,6 +2,7 @@
 //!
 //! To add one, give it a module with `Options` and `run`, and a variant of [`Benchmark`].
 
+mod audit;
 mod growth;
 mod indexes;
 mod isolation;
@@ -25,6 +26,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench", about = "Measures pgweave beside one plain Postgres", long_about = None)]
 enum Benchmark {
+    /// An audit trigger that writes a local table
+    Audit,
     /// More shards, tables, clients and rows
     Growth(growth::Options),
     /// Lookups, updates and COPY with a global index
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let passed = match Benchmark::parse_from(arguments) {
+        Benchmark::Audit => audit::run(),
         Benchmark::Growth(options) => growth::run(&options),
         Benchmark::Indexes(options) => indexes::run(&options),
         Benchmark::Isolation => isolation::run(),

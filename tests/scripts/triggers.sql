@@ -109,6 +109,8 @@ INSERT INTO tickets AS t (owner, title) VALUES ($1, $2) RETURNING t.number, titl
 UPDATE tickets SET title = CASE number WHEN 2 THEN 'skip' ELSE title || 's' END RETURNING number, title, edits;
 UPDATE tickets t SET title = s.title FROM (VALUES (3, 'joined'), (3, 'joined')) s (owner, title) WHERE s.owner = t.owner;
 UPDATE tickets SET owner = 7, edits = 0 WHERE number = 1 RETURNING *;
+WITH given AS (SELECT 8 AS owner), added AS (INSERT INTO tickets (owner, title) SELECT owner, 'cte' FROM given RETURNING *)
+SELECT json_agg(added)::text FROM added;
 COPY tickets (owner, title) FROM STDIN;
 5	skip
 6	six

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::events::{RowChange, operation_name};
 use super::on_home::{block_for_rows, may_run_on_home};
-use super::rights::TriggerRights;
-use crate::bind::{function_name, function_of};
+use crate::bind::function_name;
 use crate::catalog::{Catalog, Table, Trigger};
 use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::routine::definition::Routine;
@@ -13,11 +12,13 @@ use crate::routine::evaluate::is_true;
 use crate::routine::frame::{CallFrame, Variable};
 use crate::routine::invoke::run_plpgsql;
 use crate::routine::returned::Returned;
+use crate::routine::settings::CallSettings;
 use crate::routine::value::{DataType, Datum, brings_collation, unsupported};
 use crate::sql::plpgsql::NameConflict;
 use crate::sql::trigger_body::{calls_built_in, with_known_values};
 use crate::sql::{array_text, quote_literal};
 use crate::statement::{Request, StatementCtx, statement_for};
+use crate::txn::Transaction;
 use crate::wire::Arguments;
 
 /// The rows of one block that runs on the home shard: see `on_home.rs`.
@@ -84,7 +85,7 @@ pub async fn fire_for_rows(ctx: &mut StatementCtx<'_>, trigger: &Trigger, change
 
 async fn fire_unconditionally(ctx: &mut StatementCtx<'_>, trigger: &Trigger, changes: &[&RowChange]) -> Result<()> {
     let Some(first) = changes.first() else { return Ok(()) };
-    let routine = routine_of(ctx, trigger, first).await?;
+    let routine = routine_of(ctx, trigger).await?;
     if !may_run_on_home(&ctx.names.catalog, trigger, &routine) {
         for change in changes {
             interpret(ctx, trigger, change, None).await?;
@@ -92,8 +93,7 @@ async fn fire_unconditionally(ctx: &mut StatementCtx<'_>, trigger: &Trigger, cha
         return Ok(());
     }
     let mut nested = ctx.nested()?;
-    nested.trigger_depth += first.depth;
-    let entered = TriggerRights::of_routine(&mut nested, &routine).await?;
+    let entered = enter(&mut nested, &routine, first).await?;
     let (source, mut bytes) = (known_source(&nested, &routine.source, first, 0), 0);
     let is_full = |change: &&RowChange| {
         bytes += [&change.old, &change.new].into_iter().flatten().map(|row| 8 + row.len()).sum::<usize>();
@@ -110,7 +110,7 @@ async fn fire_unconditionally(ctx: &mut StatementCtx<'_>, trigger: &Trigger, cha
         Ok(())
     };
     let outcome = running.await;
-    entered.restore(&mut nested);
+    entered.restore(nested.txn);
     outcome
 }
 
@@ -125,7 +125,7 @@ async fn interpret(
     change: &RowChange,
     transition: Option<&TransitionRows>,
 ) -> Result<Option<String>> {
-    let routine = routine_of(ctx, trigger, change).await?;
+    let routine = routine_of(ctx, trigger).await?;
     let (mut frame, row_type) = frame_with_rows(ctx, Some(routine.name.clone()), change).await?;
     for (name, kind, value) in special_variables(trigger, change) {
         let kind = DataType::named(ctx, kind).await?;
@@ -142,11 +142,10 @@ async fn interpret(
     }
     frame.may_collate = [&routine.source, &change.table.sql_name()].into_iter().any(|text| brings_collation(ctx, text));
     let mut nested = ctx.nested()?;
-    nested.trigger_depth += change.depth;
-    let entered = TriggerRights::of_routine(&mut nested, &routine).await?;
+    let entered = enter(&mut nested, &routine, change).await?;
     let source = known_source(&nested, &routine.source, change, 0);
     let returned = run_plpgsql(&mut nested, &source, Some(&routine), frame, Returned::of_type(row_type)).await;
-    entered.restore(&mut nested);
+    entered.restore(nested.txn);
     let row = returned?.rows.into_iter().flatten().next().flatten();
     if row.is_some() && trigger.before && !trigger.for_each_row {
         let message = "BEFORE STATEMENT trigger cannot return a value";
@@ -204,24 +203,38 @@ fn known_source(ctx: &StatementCtx<'_>, code: &str, change: &RowChange, deeper: 
     with_known_values(code, &depth, &quote_literal(&change.table.sql_name()))
 }
 
-/// The trigger's function, as one that runs with the rights of the change's role.
-async fn routine_of(ctx: &mut StatementCtx<'_>, trigger: &Trigger, change: &RowChange) -> Result<Arc<Routine>> {
+async fn routine_of(ctx: &mut StatementCtx<'_>, trigger: &Trigger) -> Result<Arc<Routine>> {
     let routines = Routine::all_named(ctx, &function_name(trigger)).await?;
-    let routine = routines.iter().find(|routine| routine.parameters.is_empty()).ok_or(Retry::CatalogStale)?;
-    let (mut routine, catalog) = (Routine::clone(routine), &ctx.names.catalog);
-    routine.source.clone_from(&function_of(catalog, trigger).ok_or(Retry::CatalogStale)?.source);
-    routine.definer = routine.definer.or(change.role.clone().filter(|role| *role != ctx.names.role));
-    Ok(routine.into())
+    Ok(routines.iter().find(|routine| routine.parameters.is_empty()).ok_or(Retry::CatalogStale)?.clone())
+}
+
+/// The settings of a running trigger function's caller, and those of the statement.
+struct OuterCalls([CallSettings; 2]);
+
+impl OuterCalls {
+    fn restore(self, txn: &mut Transaction) {
+        self.0.into_iter().for_each(|each| each.restore(txn));
+    }
+}
+
+/// `ctx` is the function's own.
+async fn enter(ctx: &mut StatementCtx<'_>, routine: &Routine, change: &RowChange) -> Result<OuterCalls> {
+    ctx.trigger_depth += change.depth;
+    ctx.call.enter(routine.is_volatile, false);
+    ctx.call.is_definer |= routine.definer.is_some();
+    let role = CallSettings::of_role(ctx, change.role.as_deref().filter(|_| routine.definer.is_none())).await?;
+    match CallSettings::apply(ctx, routine).await {
+        Ok(own) => Ok(OuterCalls([own, role])),
+        Err(error) => {
+            role.restore(ctx.txn);
+            Err(error)
+        }
+    }
 }
 
 /// Any role can queue an event. Only its function's owner can queue one for a `SECURITY DEFINER` function.
 pub async fn check_author(ctx: &mut StatementCtx<'_>, trigger: &Trigger, change: &RowChange) -> Result<()> {
-    match routine_of(ctx, trigger, change)
-        .await?
-        .definer
-        .as_ref()
-        .is_none_or(|owner| change.role.as_ref() == Some(owner))
-    {
+    match routine_of(ctx, trigger).await?.definer.as_ref().is_none_or(|owner| change.role.as_ref() == Some(owner)) {
         true => Ok(()),
         false => Err(unsupported(format!("an event of trigger \"{}\" does not come from its function", trigger.name))),
     }

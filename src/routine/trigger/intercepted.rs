@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::call::{fire_chain, may_write_own_table};
 use super::events::{InterceptedRow, RowChange, TakenEvents, operation_name};
-use super::rights::TriggerRights;
 use super::write::set_in_write;
 use crate::bind::{RowClauses, WriteTarget, row_id_sql};
 use crate::catalog::{Catalog, Table, TableColumn, Trigger};
@@ -13,6 +12,7 @@ use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{ClientSink, run_nested};
 use crate::index::{keys_in, place_keys};
 use crate::placement::{ShardId, ShardSet};
+use crate::routine::settings::CallSettings;
 use crate::routine::value::{Datum, Parameters};
 use crate::sql::quote_name;
 use crate::statement::{Request, Statement, StatementCtx, StatementSource, describe_statement, statement_for};
@@ -99,13 +99,13 @@ impl<'a> RowWriter<'a> {
         let shards = approve(ctx, row, &result, !clauses.on_conflict.is_empty()).await?;
         let mut nested = ctx.nested()?;
         // A cascade has the rights of its table's owner.
-        let entered = TriggerRights::of_role(&mut nested, change.role.as_deref()).await?;
+        let entered = CallSettings::of_role(&mut nested, change.role.as_deref()).await?;
         nested.trigger_depth += change.depth - 1;
         set_in_write(&mut nested, true);
         let (source, mut sink) = (StatementSource::Statement(&statement), ClientSink::new(request));
         let outcome = run_nested(&mut nested, source, request, &mut sink).await;
         set_in_write(&mut nested, false);
-        entered.restore(&mut nested);
+        entered.restore(nested.txn);
         drop(nested);
         let count = outcome?.into_tag()?.count();
         if shards.len() > 1 {

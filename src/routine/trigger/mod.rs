@@ -14,7 +14,6 @@ mod events;
 mod instead;
 mod intercepted;
 mod on_home;
-mod rights;
 mod write;
 
 pub use instead::run_view_write;

@@ -10,6 +10,7 @@ use crate::bind::WriteTarget;
 use crate::error::Result;
 use crate::routine::code_run::CodeRun;
 use crate::routine::interpret::with_stack;
+use crate::routine::rule::{begin_past_rules, end_past_rules};
 use crate::statement::{Request, Statement, StatementCtx};
 
 /// Fires the `BEFORE STATEMENT` triggers, and lets the shards queue events.
@@ -22,7 +23,7 @@ pub async fn begin_write(ctx: &mut StatementCtx<'_>, targets: &[WriteTarget]) ->
     run.end(&mut nested, outcome)?;
     drop(nested);
     set_in_write(ctx, true);
-    Ok(())
+    begin_past_rules(ctx, targets).await
 }
 
 /// Writes the intercepted rows, and fires the `AFTER` triggers.
@@ -40,6 +41,7 @@ pub async fn end_write(
     let run = CodeRun::start(&mut nested, false);
     let outcome = with_stack(async {
         let rows = RowWriter::new(targets, query, room, &mut events).write_all(&mut nested, intercepted).await?;
+        end_past_rules(&mut nested, targets).await?;
         fire_after_triggers(&mut nested, targets, events).await.map(|()| had_events.then_some(rows))
     });
     let outcome = outcome.await;

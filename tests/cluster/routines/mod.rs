@@ -1,3 +1,4 @@
 //! Stored code that the proxy runs.
 
 mod rights;
+mod triggers;
