@@ -33,6 +33,11 @@ const ENTRIES_NOTED: &[u8] = b"\0CPW002\0";
 /// Likewise for `pgweave.expect_trigger_events()`.
 const TRIGGER_EVENTS_NOTED: &[u8] = b"\0CPW021\0";
 
+/// Likewise for a stub's notice that it misses an answer.
+const QUESTION_ASKED: &[u8] = b"\0CPW030\0";
+/// Questions beyond this many bytes are dropped. The statement's next run asks them again.
+const MOST_QUESTION_BYTES: usize = 32 << 20;
+
 /// The routine field of the warning that a commit has stopped waiting for its synchronous standbys.
 const STANDBY_WAIT_ENDED: &[u8] = b"\0RSyncRepWaitForLSN\0";
 
@@ -61,6 +66,8 @@ pub struct Connection {
     pub has_entries: bool,
     /// Likewise for the events of triggers that the proxy fires.
     pub has_trigger_events: bool,
+    /// While the proxy supplies answers: what the stubs have asked.
+    pub questions: Option<Box<HeardQuestions>>,
     /// A commit was reported as done, though a synchronous standby may lack it. Postgres only warns when that wait is
     /// cancelled.
     pub is_unreplicated: bool,
@@ -80,6 +87,12 @@ pub struct Connection {
     pub custom_names: BTreeSet<String>,
     /// `currval` of each sequence that the backend has used since its last `DISCARD SEQUENCES`.
     pub sequences: BTreeMap<Oid, i64>,
+}
+
+#[derive(Default)]
+pub struct HeardQuestions {
+    pub notices: Vec<Frame>,
+    bytes: usize,
 }
 
 /// The answer to one of pgweave's own statements.
@@ -129,6 +142,7 @@ impl Connection {
             generation: 0,
             has_entries: false,
             has_trigger_events: false,
+            questions: None,
             is_unreplicated: false,
             is_registered: false,
             meter: None,
@@ -416,11 +430,22 @@ impl Connection {
         std::task::ready!(self.input.poll_fill(cx, &mut self.stream))?;
         while self.input.len() > UNREAD_NOTICES
             && self.input.peek().is_some_and(|(kind, _)| kind == b'N')
-            && let Ok(Some(_)) = self.input.take()
+            && let Ok(Some(notice)) = self.input.take()
         {
+            self.hear_question(&notice);
             (self.has_entries, self.has_trigger_events) = (true, true);
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// Returns whether the notice is a stub's question, which the client must not see.
+    fn hear_question(&mut self, notice: &Frame) -> bool {
+        let is_question = memchr::memmem::find(notice.body(), QUESTION_ASKED).is_some();
+        if let Some(heard) = self.questions.as_mut().filter(|heard| is_question && heard.bytes < MOST_QUESTION_BYTES) {
+            heard.bytes += notice.body().len();
+            heard.notices.push(notice.clone());
+        }
+        is_question
     }
 
     fn lose(&mut self, cause: impl std::fmt::Display) -> SqlError {
@@ -458,6 +483,7 @@ impl Connection {
                 b'N' if memchr::memmem::find(frame.body(), TRIGGER_EVENTS_NOTED).is_some() => {
                     self.has_trigger_events = true
                 }
+                b'N' if self.hear_question(&frame) => {}
                 b'N' if memchr::memmem::find(frame.body(), STANDBY_WAIT_ENDED).is_some() => {
                     self.is_unreplicated = true;
                     return Ok(Some(frame));

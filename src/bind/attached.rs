@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::graph::Block;
 use super::lifting::check_native_triggers;
 use super::locality::table_code_stays;
+use super::stubs::check_native_expressions;
 use crate::catalog::{Catalog, CodeEffects, Placement, RelationKind, Table, Trigger};
 use crate::error::{Result, SqlError};
 use crate::wire::Oid;
@@ -18,6 +19,7 @@ pub fn check_table_use(catalog: &Catalog, table: &Table, writing: bool) -> Resul
         let mut written = catalog.cascades_from(table).into_iter().filter_map(|oid| catalog.table(oid));
         written.try_for_each(|each| check_native_triggers(catalog, each))?;
     }
+    check_native_expressions(catalog, table, writing)?;
     if check_reach(catalog, table, writing, &mut effects.clone()).is_err() && table_code_stays(catalog, table, writing)
     {
         keep_reachable(catalog, table, &mut effects);

@@ -40,6 +40,8 @@ pub struct StatementEffects {
     pub changes_schema: bool,
     /// The statement calls one of pgweave's functions that distribute tables or move their rows.
     pub places_tables: bool,
+    /// A shard may reach a stub, for which the proxy must supply answers.
+    pub has_stubs: bool,
     pub after_write: AfterWrite,
     pub session: SessionUse,
     pub settings: SettingUse,
@@ -145,6 +147,7 @@ impl StatementEffects {
             !catalog.indexes_of(table).is_empty() || table.distribution().is_some_and(|each| each.parent().is_some())
         });
         self.writes |= code.changes;
+        self.has_stubs |= code.has_stubs;
         self.after_write.fires_triggers |= code.fires_triggers;
         self.clock.is_read |= code.reads_clock;
         self.handles_duplicates |= code.handles_duplicates;
@@ -179,6 +182,8 @@ impl StatementEffects {
                     let mut defaults = table.columns.iter().filter_map(|column| column.default.as_deref());
                     let calls_clock = |sql: &str| !reads_clock(sql) && catalog.effects_of_text(sql).reads_clock;
                     code.reads_clock |= source.target && defaults.clone().any(calls_clock);
+                    self.has_stubs |=
+                        source.target && defaults.clone().any(|sql| catalog.effects_of_text(sql).has_stubs);
                     if source.target && source.is_distributed() {
                         self.clock.in_defaults |= defaults.any(reads_clock);
                     } else if source.target {

@@ -2,9 +2,9 @@
 
 use serde::Deserialize;
 
-use crate::catalog::{Catalog, CodeEffects, Placement, Table};
-use crate::sql::Bounds;
+use crate::catalog::{Catalog, CodeEffects, Placement, Table, Type};
 use crate::sql::tree::{Call, Name};
+use crate::sql::{Bounds, Tokens, lex};
 
 /// All that a statement's names are resolved against.
 #[derive(Clone, Copy)]
@@ -41,6 +41,19 @@ impl<'a> Names<'a> {
     /// `None` for names that only the home shard can resolve: system relations, temporary relations, and mistakes.
     pub fn table(&self, name: &Name) -> Option<&'a std::sync::Arc<Table>> {
         self.catalog.resolve(name, self.search_path).filter(|_| self.temporary(name).is_none())
+    }
+
+    /// The user's type that Postgres would find.
+    pub fn type_named(&self, name: &Name) -> Option<&'a Type> {
+        let schemas = name.schema.as_ref().map_or(self.search_path, std::slice::from_ref);
+        let is_in = |kind: &Type, schema: &String| {
+            let mut list = Vec::new();
+            lex(&kind.name, &mut list);
+            let found = Tokens { text: &kind.name, list: &list }.qualified_name(0);
+            found.is_some_and(|(own, _)| own.name == name.name && own.schema.as_ref() == Some(schema))
+        };
+        let types = self.catalog.snapshot.schema.types.iter().filter(|kind| !kind.is_array);
+        schemas.iter().find_map(|schema| types.clone().find(|kind| is_in(kind, schema))).map(|kind| &**kind)
     }
 
     pub fn reads_local(&self, effects: &CodeEffects) -> bool {

@@ -7,6 +7,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use super::expressions::STUB_FUNCTION;
 use super::implicit::REWRITE_BY_QUERY;
 use super::{Catalog, Function, OpaqueUse, Placement, SequenceUse, Table};
 use crate::error::SqlError;
@@ -140,6 +141,12 @@ pub struct CodeEffects {
     pub reads_role: bool,
     /// The code writes a table that has a lifted trigger or rule.
     pub fires_triggers: bool,
+    /// The code may run a stub: see [`super::StoredExpression`].
+    pub has_stubs: bool,
+    /// It may do so through a table that it uses, or by calling a lifted function.
+    pub reaches_stubs: bool,
+    /// The code calls a `VOLATILE` function that is not in SQL or PL/pgSQL, such as `random`.
+    pub calls_volatile_built_in: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -165,7 +172,7 @@ impl CodeEffects {
     /// Whether the code gives the same result on any shard, and leaves nothing behind.
     pub fn is_self_contained(&self) -> bool {
         let acts = self.home || self.changes || self.dynamic || self.session || self.unsupported.is_some();
-        !acts && !self.reads_clock && self.reads.is_empty() && self.settings.is_empty()
+        !acts && !self.has_stubs && !self.reads_clock && self.reads.is_empty() && self.settings.is_empty()
     }
 
     /// Whether the order in which the two run can matter to the tables.
@@ -197,6 +204,9 @@ impl CodeEffects {
         self.reads_clock |= other.reads_clock;
         self.undeclared = self.undeclared.take().or_else(|| other.undeclared.clone());
         self.fires_triggers |= other.fires_triggers;
+        self.has_stubs |= other.has_stubs;
+        self.reaches_stubs |= other.reaches_stubs;
+        self.calls_volatile_built_in |= other.calls_volatile_built_in;
         self.unsupported = self.unsupported.take().or_else(|| other.unsupported.clone());
     }
 }
@@ -233,6 +243,17 @@ impl Catalog {
     pub fn row_calls(&self, tokens: Tokens) -> Vec<(usize, Name)> {
         let names = field_names(tokens).map(|(index, name)| (index, Name { schema: None, name }));
         names.filter(|(_, name)| self.functions(name).any(|function| function.takes_row)).collect()
+    }
+
+    /// The effects of the functions that `text` calls and that are declared `VOLATILE`.
+    pub fn effects_of_volatile_calls(&self, text: &str) -> CodeEffects {
+        let (mut search, mut list) = (Search::new(self), Vec::new());
+        lex(text, &mut list);
+        let calls = scan(Tokens { text, list: &list }).calls.into_iter();
+        calls
+            .filter(|name| self.functions(name).any(|each| each.volatile))
+            .for_each(|name| search.add(Use::Call(name)));
+        search.run()
     }
 
     /// The effects of a block of SQL or PL/pgSQL, or of an expression.
@@ -342,8 +363,7 @@ impl<'a> Search<'a> {
     }
 
     fn attached(&mut self, table: &Table, writing: bool) {
-        table.policy_relations.iter().for_each(|&oid| self.add(Use::Read(oid)));
-        table.policy_functions.iter().for_each(|name| self.call(name));
+        self.policies(table);
         self.found.reads_clock |= (writing || table.row_security) && table.row_expressions().any(reads_clock);
         if !writing {
             return;
@@ -357,6 +377,7 @@ impl<'a> Search<'a> {
         // A trigger with a condition is listed among the checks, by its function too.
         let is_lifted = |name: &&String| table.triggers.iter().any(|each| each.is_lifted && each.function == **name);
         table.check_functions.iter().filter(|name| !is_lifted(name)).for_each(|name| self.call(name));
+        self.found.reaches_stubs |= table.check_functions.iter().any(|name| name == STUB_FUNCTION);
         for trigger in table.triggers.iter().filter(|trigger| trigger.enabled) {
             self.found.fires_triggers |= trigger.is_lifted;
             if !(trigger.is_lifted && self.skips_lifted) {
@@ -378,12 +399,26 @@ impl<'a> Search<'a> {
         }
     }
 
+    fn policies(&mut self, table: &Table) {
+        if !table.policy_functions.iter().any(|name| name == STUB_FUNCTION) {
+            table.policy_relations.iter().for_each(|&oid| self.add(Use::Read(oid)));
+            return table.policy_functions.iter().for_each(|name| self.call(name));
+        }
+        // A lifted expression still depends on the tables and functions that only the proxy now uses for it.
+        (self.found.has_stubs, self.found.reaches_stubs) = (true, true);
+        let own = self.catalog.snapshot.schema.expressions.iter().filter(|each| each.relation == table.oid);
+        for native in own.filter(|each| each.is_policy() && each.questions.is_none()) {
+            self.text(&format!("SELECT {}", native.written));
+        }
+    }
+
     fn built_in(&mut self, name: &Name) {
+        self.found.has_stubs |= name.name == STUB_FUNCTION;
         let own = self.catalog.functions(name).any(|function| function.schema != "pg_catalog");
         self.found.home |= name.schema.as_deref() == Some("pg_temp");
-        let name = name.name.as_str();
+        let (name, is_pgweave) = (name.name.as_str(), name.schema.as_deref() == Some("pgweave"));
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
-        self.found.dynamic |= starts(&DYNAMIC);
+        self.found.dynamic |= starts(&DYNAMIC) && !is_pgweave;
         if own {
             return;
         }
@@ -408,6 +443,8 @@ impl<'a> Search<'a> {
 
     fn function(&mut self, function: &Function) {
         self.found.volatile |= function.volatile;
+        self.found.has_stubs |= function.is_lifted;
+        self.found.reaches_stubs |= function.is_lifted;
         if function.is_readable() {
             let mut list = Vec::new();
             lex(&function.source, &mut list);
@@ -416,6 +453,7 @@ impl<'a> Search<'a> {
             self.search_path = None;
             return;
         }
+        self.found.calls_volatile_built_in |= function.volatile;
         let name = function.name.as_str();
         match self.catalog.opaque_use(function) {
             OpaqueUse::Known => {

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 
+use super::expressions::STUB_FUNCTION;
 use super::{Catalog, TableColumn};
 use crate::sql::calls::{argument_count, called_names};
 use crate::sql::search::{is_collation_keyword, operator_word};
@@ -46,7 +47,8 @@ impl Catalog {
         let conversions =
             self.snapshot.schema.implicit.calls.iter().filter(|call| call.words.is_empty() || !call.types.is_empty());
         let mut names = conversions.map(|call| Name { schema: Some(call.schema.clone()), name: call.function.clone() });
-        names.find(|name| !self.effects_of_call(name).is_self_contained())
+        // A stub either has its answers or fails.
+        names.find(|name| name.name != STUB_FUNCTION && !self.effects_of_call(name).is_self_contained())
     }
 
     /// Whether the token may give a value a collation other than the database's.
@@ -57,6 +59,12 @@ impl Catalog {
                 || self.snapshot.schema.implicit.collated.contains(&name)
                 || name == "name" && type_at(tokens, at).is_some()
         })
+    }
+
+    /// Whether the type is `domain`, or a domain over it. Both are SQL.
+    pub fn is_based_on(&self, kind: &str, domain: &str) -> bool {
+        let own = self.snapshot.schema.types.iter().find(|each| each.name == kind);
+        std::iter::successors(own, |each| self.type_of(each.inner?)).any(|each| each.name == domain)
     }
 
     /// Whether the column's domain may reject a value that the column already holds.

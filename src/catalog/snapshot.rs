@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::expressions::StoredExpression;
 use crate::placement::KeyType;
 use crate::sql::quote_name;
 use crate::sql::rule::RuleText;
@@ -51,6 +52,8 @@ pub struct Schema {
     pub bytewise: bool,
     #[serde(default)]
     pub implicit: Implicit,
+    #[serde(default)]
+    pub expressions: Vec<StoredExpression>,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -376,6 +379,11 @@ pub struct Function {
     pub immutable: bool,
     #[serde(default)]
     pub is_procedure: bool,
+    #[serde(default)]
+    pub returns_set: bool,
+    /// On the shards, its body is a stub.
+    #[serde(default)]
+    pub is_lifted: bool,
     /// The extension that the function belongs to.
     #[serde(default)]
     pub extension: Option<String>,

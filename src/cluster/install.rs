@@ -29,6 +29,8 @@ const FUNCTIONS: &str = concat!(
     include_str!("../routine/sources.sql"),
     include_str!("../routine/trigger/triggers.sql"),
     include_str!("../routine/rule/rules.sql"),
+    include_str!("../exec/replay/stubs.sql"),
+    include_str!("../ddl/lifted_expressions.sql"),
     include_str!("read_schema.sql"),
     include_str!("../status/views.sql"),
     include_str!("../moves/moves.sql"),

@@ -50,12 +50,12 @@ WITH code AS (
     SELECT p.oid, nspname, proname FROM pg_proc p JOIN pg_namespace s ON s.oid = pronamespace JOIN pg_language l ON l.oid = prolang
     WHERE p.oid >= 16384 AND lanname NOT IN ('c', 'internal')
 ), calls (function, words, types, operand) AS (
-    SELECT oprcode::oid, oprname::text || CASE oprname WHEN '=' THEN '{in,nullif,distinct,using}' WHEN '<>' THEN '{!=,in}'
+    SELECT pgweave.called_instead(oprcode), oprname::text || CASE oprname WHEN '=' THEN '{in,nullif,distinct,using}' WHEN '<>' THEN '{!=,in}'
             WHEN '~~' THEN '{like}' WHEN '~~*' THEN '{ilike}' WHEN '<=' THEN '{between}' WHEN '>=' THEN '{between}' ELSE '{}'::text[] END,
         '{}'::name[], greatest(oprleft, oprright)
     FROM pg_operator WHERE oid >= 16384 AND oprcode IN (SELECT oid FROM code)
     UNION ALL
-    SELECT castfunc, CASE castcontext WHEN 'a' THEN '{insert,update,merge}' ELSE '{}'::text[] END,
+    SELECT pgweave.called_instead(castfunc), CASE castcontext WHEN 'a' THEN '{insert,update,merge}' ELSE '{}'::text[] END,
         CASE WHEN castcontext = 'i' THEN '{}' WHEN casttarget >= 16384 THEN pgweave.type_carriers(casttarget, false) ELSE ARRAY[typname] END,
         CASE WHEN castsource >= 16384 THEN castsource ELSE casttarget END
     FROM pg_cast JOIN pg_type t ON t.oid = casttarget WHERE castfunc IN (SELECT oid FROM code)
@@ -63,7 +63,8 @@ WITH code AS (
     SELECT code.oid, '{}', pgweave.type_carriers(contypid, false), 0
     FROM pg_constraint c JOIN pg_depend ON classid = c.tableoid AND objid = c.oid
     LEFT JOIN pg_operator o ON refclassid = o.tableoid AND refobjid = o.oid
-    JOIN code ON code.oid = CASE WHEN refclassid = 'pg_proc'::regclass THEN refobjid ELSE oprcode::oid END WHERE contypid >= 16384
+    JOIN code ON code.oid = CASE WHEN refclassid = 'pg_proc'::regclass THEN refobjid ELSE oprcode::oid END
+    WHERE contypid >= 16384 AND (NOT pgweave.is_lifted(conbin) OR code.oid = 'pgweave.lifted_value'::regproc)
 )
 SELECT json_build_object(
     'calls', (SELECT coalesce(json_agg(json_build_object('schema', nspname, 'function', proname, 'words', words, 'types', types,
@@ -126,7 +127,7 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
         'is_domain', t.typtype = 'd',
         'collation', CASE WHEN attcollation NOT IN (0, 100) THEN attcollation::regcollation::text END,
         'deterministic', coalesce(collisdeterministic, true),
-        'default', CASE WHEN attgenerated = '' THEN pgweave.pg_get_expr(coalesce(adbin, t.typdefaultbin), 0) END,
+        'default', CASE WHEN attgenerated = '' THEN pgweave.unwrapped(pgweave.stub_of(pg_get_expr(coalesce(adbin, t.typdefaultbin), 0))) END,
         'identity', nullif(attidentity, ''), 'generated', attgenerated <> '',
         -- From Postgres 18, NOT NULL can be NOT VALID, over rows that hold NULL.
         'not_null', attnotnull AND (attrelid, attnum) NOT IN (
@@ -216,17 +217,18 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
     SELECT relation, array_agg(DISTINCT refobjid::bigint) FILTER (WHERE policy AND refclassid = 'pg_class'::regclass AND refobjid <> relation) AS policy_relations,
         array_agg(DISTINCT proname) FILTER (WHERE policy AND proname IS NOT NULL) AS policy_functions,
         array_agg(DISTINCT proname) FILTER (WHERE NOT policy AND proname IS NOT NULL) AS check_functions
-    FROM (SELECT polrelid, true, tableoid, oid FROM pg_policy
-          UNION ALL SELECT conrelid, false, tableoid, oid FROM pg_constraint WHERE contype = 'c'
-          UNION ALL SELECT typrelid, false, c.tableoid, c.oid FROM pg_constraint c, pgweave.type_holders(contypid, true) holder
+    FROM (SELECT polrelid, true, tableoid, oid, false FROM pg_policy
+          UNION ALL SELECT conrelid, false, tableoid, oid, pgweave.is_lifted(conbin) FROM pg_constraint WHERE contype = 'c'
+          UNION ALL SELECT typrelid, false, c.tableoid, c.oid, pgweave.is_lifted(conbin) FROM pg_constraint c, pgweave.type_holders(contypid, true) holder
               JOIN pg_type t ON t.oid = holder WHERE contypid >= 16384
-          UNION ALL SELECT tgrelid, false, tableoid, oid FROM pg_trigger
+          UNION ALL SELECT tgrelid, false, tableoid, oid, false FROM pg_trigger
               WHERE tgqual IS NOT NULL AND tgenabled IN ('O', 'A') AND tgname !~ '^ pgweave_'
-         ) u (relation, policy, class, object)
+         ) u (relation, policy, class, object, is_lifted)
     JOIN pg_depend ON classid = class AND objid = object
+        AND (is_lifted IS NOT TRUE OR refclassid = 'pg_proc'::regclass AND refobjid = 'pgweave.lifted_value'::regproc)
     LEFT JOIN pg_operator o ON refclassid = 'pg_operator'::regclass AND o.oid = refobjid
     LEFT JOIN pg_proc p ON p.oid = CASE WHEN refclassid = 'pg_proc'::regclass THEN refobjid ELSE oprcode::oid END
-        AND pronamespace <> 'pgweave'::regnamespace GROUP BY 1
+        AND (pronamespace <> 'pgweave'::regnamespace OR proname = 'lifted_value') GROUP BY 1
 )
 SELECT json_build_object(
     'relations', (SELECT coalesce(json_agg(json_build_object(
@@ -264,17 +266,18 @@ SELECT json_build_object(
         FROM relations r LEFT JOIN columns c ON c.relation = r.oid LEFT JOIN uniques u ON u.relation = r.oid
         LEFT JOIN foreign_keys f ON f.relation = r.oid LEFT JOIN triggers t ON t.relation = r.oid LEFT JOIN uses ON uses.relation = r.oid
         LEFT JOIN indexes i ON i.relation = r.oid),
-    'implicit', pgweave.read_implicit(),
+    'implicit', pgweave.read_implicit(), 'expressions', pgweave.read_expressions(),
     'bytewise', (SELECT datlocprovider = 'c' AND datcollate IN ('C', 'POSIX') FROM pg_database WHERE datname = current_database()),
     'functions', (SELECT json_agg(json_build_object(
         'schema', schema, 'name', proname, 'volatile', volatile, 'aggregate', aggregate, 'takes_row', takes_row,
         'language', language, 'source', source, 'parameters', parameters, 'defaults', defaults, 'search_path', search_path,
-        'immutable', immutable, 'is_procedure', is_procedure, 'extension', extension)
+        'immutable', immutable, 'is_procedure', is_procedure, 'returns_set', returns_set, 'is_lifted', is_lifted, 'extension', extension)
         ORDER BY schema, proname, source, language, volatile, aggregate, takes_row, own) FROM (
         SELECT s.name AS schema, proname, provolatile = 'v' AS volatile, prokind = 'a' AS aggregate,
             pronargs - pronargdefaults < 2 AND proargtypes[0] IN (SELECT oid FROM pg_type WHERE typtype IN ('c', 'p')) IS TRUE AS takes_row,
             CASE WHEN prokind = 'a' THEN 'sql' ELSE lanname END AS language,
-            CASE WHEN prokind = 'a' THEN (SELECT format('SELECT %s(), %s()', aggtransfn, aggfinalfn) FROM pg_aggregate WHERE aggfnoid = p.oid)
+            CASE WHEN prokind = 'a' THEN (SELECT format('SELECT %s(), %s()',
+                     pgweave.called_instead(aggtransfn)::regproc, pgweave.called_instead(aggfinalfn)::regproc) FROM pg_aggregate WHERE aggfnoid = p.oid)
                  WHEN lanname IN ('sql', 'plpgsql') THEN concat('SELECT ' || pg_get_expr(proargdefaults, 0) || ';',
                      coalesce(pgweave.pg_get_function_sqlbody(p.oid), pgweave.prosrc(prosrc))) ELSE '' END AS source,
             (SELECT coalesce(jsonb_agg(jsonb_build_object('name', coalesce(proargnames[n], ''), 'mode', coalesce(proargmodes[n], 'i'),
@@ -284,13 +287,13 @@ SELECT json_build_object(
                 WHERE lanname <> 'internal' AND (lanname <> 'c' OR provolatile <> 'i')) AS parameters,
             pronargdefaults AS defaults,
             (SELECT substr(setting, 13) FROM unnest(proconfig) setting WHERE setting ^@ 'search_path=') AS search_path,
-            provolatile = 'i' AS immutable, prokind = 'p' AS is_procedure,
+            provolatile = 'i' AS immutable, prokind = 'p' AS is_procedure, proretset AS returns_set, pgweave.is_lifted_source(prosrc) AS is_lifted,
             (SELECT extname FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
                 WHERE classid = p.tableoid AND objid = p.oid AND deptype = 'e') AS extension, p.oid AS own
         FROM pg_proc p JOIN pgweave.user_schemas() s ON s.oid = pronamespace JOIN pg_language l ON l.oid = prolang
         UNION ALL
         SELECT DISTINCT 'pg_catalog'::name, proname, provolatile = 'v', prokind = 'a', false, 'internal'::name, '',
-            '[]'::jsonb, 0, NULL, false, false, NULL::name, 0::oid
+            '[]'::jsonb, 0, NULL, false, false, false, false, NULL::name, 0::oid
         FROM pg_proc WHERE pronamespace = 'pg_catalog'::regnamespace AND (provolatile = 'v' OR prokind = 'a')
             AND proname <> 'current_query') functions),
     'types', (SELECT json_agg(json_build_object(

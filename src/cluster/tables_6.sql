@@ -17,3 +17,9 @@ CREATE UNLOGGED TABLE pgweave.approved_rows (xid xid8 NOT NULL, relation oid NOT
 
 -- The rules that the proxy applies. See routine/rule/rules.sql.
 CREATE TABLE pgweave.lifted_rules (relation regclass, name name, PRIMARY KEY (relation, name));
+
+-- The secret name of the settings that hold the answers for a statement's stubs. See exec/replay/stubs.sql. Row security
+-- hides it from `pg_read_all_data` too.
+CREATE TABLE pgweave.answers_setting (name text NOT NULL);
+INSERT INTO pgweave.answers_setting SELECT 'pgweave.answers_' || replace(gen_random_uuid()::text, '-', '');
+ALTER TABLE pgweave.answers_setting ENABLE ROW LEVEL SECURITY;

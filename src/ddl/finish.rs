@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::lift::lift_triggers;
 use super::lift_rules::lift_rules;
+use super::lifted_expressions::lift_expressions;
 use super::relocate::relocate_rows;
 use super::shared_state::share_state_with_code;
 use super::staging::stage_catalog;
@@ -36,6 +37,9 @@ pub async fn apply_schema(
     mut changes: Changes,
 ) -> Result<()> {
     let (mut new, notices) = reconcile_catalog(ctx, base, snapshot, &mut changes).await?;
+    if lift_expressions(ctx, &new).await? {
+        new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
+    }
     if lift_rules(ctx.txn, base, &new).await? {
         new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
     }

@@ -7,6 +7,7 @@
 
 mod alter;
 mod calls;
+mod checks;
 mod concurrent;
 mod create_as;
 mod dangling;
@@ -17,6 +18,7 @@ mod finish;
 mod generated;
 mod lift;
 mod lift_rules;
+mod lifted_expressions;
 mod maintenance;
 mod placement;
 mod relocate;

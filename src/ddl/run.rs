@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::alter::alter_table;
+use super::checks::change_check;
 use super::everywhere::ddl_everywhere;
 use super::finish::finish_ddl;
 use super::temporary::{changes_temporary, explain_temporary, refuse_shadowed_names, temporary_ddl};
@@ -43,6 +44,9 @@ async fn permanent_ddl(
     request: Request<'_>,
 ) -> Result<Outcome> {
     let (tokens, base) = (statement.tokens(), begin_ddl(ctx.txn).await?);
+    if let Some(outcome) = Box::pin(change_check(ctx, &base, statement, request)).await? {
+        return Ok(outcome);
+    }
     let alter =
         AlterTable::read(tokens).and_then(|alter| Some((ctx.names.resolver().table(&alter.name)?.clone(), alter)));
     if let Some((table, alter)) = alter {

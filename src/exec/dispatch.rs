@@ -12,6 +12,7 @@ use super::outcome::Outcome;
 use super::probes::plan_across_shards;
 use super::pruning::{compare_ranges, look_up_shards};
 use super::range_scan::run_range_scan;
+use super::replay::run::run_replayed;
 use super::routing::find_route;
 use super::sink::Sink;
 use super::triggers::WriteFiring;
@@ -72,6 +73,14 @@ pub async fn run_routed(ctx: &mut StatementCtx<'_>, query: &mut Execution<'_>, s
         firing.end(ctx, query.request, sink.delivery(), outcome).await
     };
     Box::pin(firing).await.map_err(SqlError::after_effects)
+}
+
+pub fn run_routed_boxed<'a>(
+    ctx: &'a mut StatementCtx<'_>,
+    query: &'a mut Execution<'_>,
+    sink: &'a mut dyn Sink,
+) -> BoxFuture<'a, Result<Outcome>> {
+    Box::pin(run_routed(ctx, query, sink))
 }
 
 /// A plan that only prunes shards is followed by planning again.
@@ -141,6 +150,9 @@ async fn run_plan(
         Plan::Call => {
             let statement = Box::pin(resolve_statement(ctx, query.source)).await?;
             Outcome::Done(ctx.host()?.run_code(ctx, &statement, query.request).await?)
+        }
+        &Plan::Replay { stubs_calls } => {
+            Box::pin(run_replayed(ctx, query, stubs_calls, sink, run_routed_boxed)).await?
         }
         &Plan::ChangeSchema(change) => {
             let statement = Box::pin(resolve_statement(ctx, query.source)).await?;

@@ -3,9 +3,10 @@
 use super::execution::Execution;
 use super::lock_timeout::restore_lock_timeout;
 use super::setting_tracking::{track_route_settings, track_set_config_calls};
+use crate::backend::Connection;
 use crate::bind::StatementEffects;
 use crate::catalog::{Guard, SequenceUse};
-use crate::error::Result;
+use crate::error::{Result, SqlError};
 use crate::index::expect_entries;
 use crate::integrity::{
     capture_reference_changes, copy_reference_changes, expect_row_movement, guard_every_row, run_after_write,
@@ -13,7 +14,7 @@ use crate::integrity::{
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Route, Work};
 use crate::statement::{StatementCtx, StatementSource};
-use crate::txn::{TxnBlock, collect_sequence_values, start_lone_write, supply_view_rows};
+use crate::txn::{Transaction, TxnBlock, collect_sequence_values, start_lone_write, supply_view_rows};
 use crate::wire::Arguments;
 
 /// Joins a shard that will run the plan's root, and prepares for the statement's effects there.
@@ -82,6 +83,7 @@ pub fn expect_step(ctx: &mut StatementCtx<'_>, shards: &ShardSet, work: Work, ro
 /// Runs the after-write actions: reference copies, row movement and index entries.
 pub async fn after_root(ctx: &mut StatementCtx<'_>, query: &Execution<'_>) -> Result<()> {
     let effects = &query.route.effects;
+    check_answered(ctx)?;
     if ctx.own_lock_timeout.is_some() {
         restore_lock_timeout(ctx)?;
     }
@@ -96,6 +98,21 @@ pub async fn after_root(ctx: &mut StatementCtx<'_>, query: &Execution<'_>) -> Re
         track_set_config_calls(ctx.txn, effects, query.source, query.request.arguments)?;
     }
     Ok(())
+}
+
+/// Whether a stub has missed its answer, so that the statement must be undone and replayed.
+pub fn has_questions(txn: &mut Transaction) -> bool {
+    let has_asked =
+        |connection: &mut Connection| connection.questions.as_ref().is_some_and(|heard| !heard.notices.is_empty());
+    txn.connected().iter().any(|shard| txn.connection(shard).is_ok_and(has_asked))
+}
+
+/// Stops a run that will be undone, before its provisional values go any further.
+pub fn check_answered(ctx: &mut StatementCtx<'_>) -> Result<()> {
+    match ctx.call.has_answers && has_questions(ctx.txn) {
+        true => Err(SqlError::internal("a stub has missed its answer")),
+        false => Ok(()),
+    }
 }
 
 /// Notes a statement's possible use of settings and sequences. Call it before any statement that has a route.

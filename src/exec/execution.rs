@@ -29,7 +29,14 @@ impl<'a> Execution<'a> {
         let (txn, shares_snapshot) = (&PlannerView(ctx.txn), ctx.call.snapshot.is_some());
         choose(
             self.route,
-            Facts { names: ctx.names.resolver(), values: self.values(ctx), txn, delivery, shares_snapshot },
+            Facts {
+                names: ctx.names.resolver(),
+                values: self.values(ctx),
+                txn,
+                delivery,
+                shares_snapshot,
+                has_answers: ctx.call.has_answers,
+            },
         )
     }
 

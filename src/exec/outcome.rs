@@ -1,10 +1,11 @@
 //! How far a statement has got when it gives control back to its session.
 
 use super::rows::{Destination, Rows};
+use super::streams::ShardStreams;
 use crate::error::{Result, SqlError};
 use crate::placement::ShardId;
 use crate::statement::StatementCtx;
-use crate::wire::{Frame, Tag};
+use crate::wire::{Frame, Row, Tag};
 
 pub enum Outcome {
     Done(Tag),
@@ -37,4 +38,14 @@ pub async fn send_rows(ctx: &mut StatementCtx<'_>, mut rows: Box<Rows>, max_rows
         (None, Some(frame)) if !is_select => Tag::Relayed(frame),
         _ => Tag::Counted("SELECT", sent),
     }))
+}
+
+/// Like [`send_rows`], for a finished statement whose rows the proxy holds.
+pub async fn send_buffered(ctx: &mut StatementCtx<'_>, rows: Vec<Row>, tag: Tag, max_rows: u32) -> Result<Outcome> {
+    let mut rows = Box::new(Rows::relayed(ShardStreams::buffered(rows), Default::default()));
+    if let Tag::Counted(verb, count) = tag {
+        (rows.verb, rows.streams.count) = (Some(verb), count);
+    }
+    rows.streams.tag = Some(tag);
+    send_rows(ctx, rows, max_rows).await
 }

@@ -97,7 +97,7 @@ async fn make_plan(
 
 /// Checks the rights for a view that the planner inlines. The caller must be able to read the view, and also its
 /// tables, since the owner's rights no longer apply.
-async fn check_readable(ctx: &mut StatementCtx<'_>, view: &Table) -> Result<()> {
+pub async fn check_readable(ctx: &mut StatementCtx<'_>, view: &Table) -> Result<()> {
     let (none, definition) = (&Arguments::default(), view.definition.as_deref().unwrap_or_default());
     ask_any(ctx, &format!("SELECT FROM {} LIMIT 0", view.sql_name()), &[], none, &Formats::Text).await?;
     match ask_any(ctx, &format!("SELECT FROM ({definition}) query LIMIT 0"), &[], none, &Formats::Text).await {

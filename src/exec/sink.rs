@@ -25,6 +25,9 @@ pub trait Sink: Send {
         false
     }
 
+    /// Forgets what an earlier run of the statement has given it.
+    fn restart(&mut self) {}
+
     /// Called before each plan runs. `Break` ends the statement without running the plan.
     fn before_plan<'a>(
         &'a mut self,
@@ -87,6 +90,10 @@ pub struct ProxySink {
 impl Sink for ProxySink {
     fn delivery(&self) -> Delivery<'_> {
         Delivery::Proxy { home_prefix: self.ends_on_home.then_some("") }
+    }
+
+    fn restart(&mut self) {
+        self.rows.clear();
     }
 
     fn receive<'a>(

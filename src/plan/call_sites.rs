@@ -64,7 +64,7 @@ pub fn call_sites<'q>(names: Names, tokens: Tokens, statement: &'q Query) -> Res
 
 /// Whether code with these effects cannot simply run on the shard that evaluates its call.
 pub fn spans_shards(names: Names, code: &CodeEffects) -> bool {
-    code.ddl || code.fires_triggers || !groups_used(names.catalog, code).is_empty()
+    code.ddl || code.fires_triggers || code.reaches_stubs || !groups_used(names.catalog, code).is_empty()
 }
 
 fn as_call(node: &Expr) -> Option<&Call> {

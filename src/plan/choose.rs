@@ -27,6 +27,8 @@ pub struct Facts<'a> {
     pub delivery: Delivery<'a>,
     /// The statement must read under an earlier snapshot, which only a distributed plan can.
     pub shares_snapshot: bool,
+    /// The statement is being replayed.
+    pub has_answers: bool,
 }
 
 /// What the planner may ask about the client's transaction.
@@ -104,12 +106,17 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
             Strategy::FilterCatalog(filter) => {
                 Some(Plan::Rewrite { sql: filter.rewrite(values.tokens), reason: RewriteReason::FilterCatalog })
             }
+            &Strategy::StubCalls { is_needed, has_obstacle } => {
+                let is_preferred = is_needed || !matches!(delivery, Delivery::Client { .. });
+                (is_preferred && (has_obstacle || sole.is_err())).then_some(Plan::Replay { stubs_calls: true })
+            }
             Strategy::Interpret { obstacle } => match (delivery, obstacle) {
                 (Delivery::Client { .. }, _) => (obstacle.is_some() || sole.is_err()).then_some(Plan::Call),
                 (_, Some(obstacle)) => return Err(obstacle.clone()),
                 (_, None) => None,
             },
             _ if sole.is_err() => break,
+            Strategy::Replay => (!facts.has_answers).then_some(Plan::Replay { stubs_calls: false }),
             Strategy::ShareClock if certain_shard.is_some_and(|shard| txn.has_clock_of(shard, &route.effects)) => None,
             Strategy::ShareClock => with_clock_defaults(facts.names, values.tokens)
                 .map(|sql| Plan::Rewrite { sql, reason: RewriteReason::ShareClock }),
@@ -200,6 +207,7 @@ fn relay_or_distribute<'a>(route: &'a Route, shard: ShardId, facts: Facts) -> Ch
         return Choice::Distribute(Distribute { whole_on: Some(shard), ..distribute(route, facts) });
     }
     let needs_steps = reads_shared
+        || facts.has_answers && facts.txn.has_snapshots() && effects.writes
         || route.effects.clock.in_defaults && !facts.txn.has_clock_of(shard, &route.effects)
         || route.locks_reference && shard != ShardId::HOME;
     match needs_steps && route.delegated.is_none() {

@@ -16,7 +16,12 @@ pub fn default_sql(catalog: &Catalog, table: &Table, column: &TableColumn) -> Re
         let reason = format!("the default of column \"{}\" may use a distributed table", column.name);
         return Err(SqlError::refusal(reason, "Give the column a value."));
     }
-    let wanted = home || key_sources(table).contains(&column) || column.default.as_deref().is_some_and(reads_clock);
+    // A replay must check the row that the first run has asked about.
+    let is_replayed = effects.volatile && catalog.effects_of_use(table, true).has_stubs;
+    let wanted = home
+        || is_replayed
+        || key_sources(table).contains(&column)
+        || column.default.as_deref().is_some_and(reads_clock);
     Ok(wanted.then(|| (any_default(table, column), home)))
 }
 

@@ -39,6 +39,7 @@ pub fn explain(plan: &Plan, catalog: &Catalog, values: QueryValues) -> Vec<Strin
             [vec![head], explain(&Plan::FanOut(steps.clone()), catalog, values)].concat()
         }
         Plan::Call => vec!["Run the functions in the proxy, one statement at a time".into()],
+        Plan::Replay { .. } => vec!["Compute in the proxy the values of the code that reads other shards".into()],
         Plan::ChangeSchema(SchemaChange::SelectInto(_)) => vec!["Create the table, and insert the query's rows".into()],
         Plan::ChangeSchema(SchemaChange::PlaceTables | SchemaChange::DoBlock) => {
             vec![format!("Change the schema or the placements on {}", place(catalog, &catalog.shards()))]

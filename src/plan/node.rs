@@ -42,6 +42,9 @@ pub enum Plan<'a> {
     Upsert(&'a Upsert, Arc<DistributedPlan>),
     /// Hands the statement to `routine`, which runs its functions one statement at a time.
     Call,
+    /// Hands the statement to `exec/replay`, which supplies what its stubs need from other shards. With `stubs_calls`, it first
+    /// puts stubs in the place of the statement's own calls.
+    Replay { stubs_calls: bool },
     /// Hands the statement to `ddl`.
     ChangeSchema(SchemaChange),
 }

@@ -13,9 +13,9 @@ use super::range_pruning::comparisons;
 use super::shard_pruning::{key_prefix, shard_ranges_of, shards_of};
 use super::upsert::Upsert;
 use crate::bind::{
-    BindError, BoundStatement, ColumnGraph, DelegatedCall, IndexLookup, KeyFilter, Names, StatementEffects, StatusView,
-    Term, attached_code_stays, bind, distributed_function, groups_used, keys_of_calls, keys_of_procedure, sole_call,
-    view_target,
+    BindError, BoundStatement, CallStubs, ColumnGraph, DelegatedCall, IndexLookup, KeyFilter, Names, StatementEffects,
+    StatusView, Term, attached_code_stays, bind, call_stubs, distributed_function, groups_used, keys_of_calls,
+    keys_of_procedure, sole_call, view_target,
 };
 use crate::catalog::{Catalog, CodeEffects, Placement, ShardRangeSet};
 use crate::error::{Result, SqlError};
@@ -56,10 +56,18 @@ pub enum HomeUse {
 pub enum Strategy {
     ChangeSchema(SchemaChange),
     FilterCatalog(CatalogFilter),
+    /// Stubs take the place of the statement's calls, unless the execution has its keys on one shard and there is no obstacle.
+    /// Without `is_needed`, the proxy could as well make the calls beforehand.
+    StubCalls {
+        is_needed: bool,
+        has_obstacle: bool,
+    },
     /// The proxy runs the called code, unless the execution's keys are on one shard. With an `obstacle`, no key would help.
     Interpret {
         obstacle: Option<SqlError>,
     },
+    /// A shard may reach a stub.
+    Replay,
     /// The statement relies on a default that reads the clock.
     ShareClock,
     PointRead(PointRead),
@@ -107,7 +115,16 @@ impl Route {
             }
         });
         let route = Self::of_bound(names, tokens, &bound, into);
-        if into.is_some() { route } else { Self::or_interpreted(route, spans_shards(names, &bound.calls.effects)) }
+        if into.is_some() {
+            return route;
+        }
+        let mut route = Self::or_interpreted(route, spans_shards(names, &bound.calls.effects))?;
+        if let [Strategy::Interpret { obstacle }, ..] = &route.strategies[..] {
+            let (stubs, has_obstacle) = (call_stubs(names, tokens, &bound), obstacle.is_some());
+            let strategy = Strategy::StubCalls { is_needed: stubs == CallStubs::Needed, has_obstacle };
+            route.strategies.splice(..0, (stubs != CallStubs::Impossible).then_some(strategy));
+        }
+        Ok(route)
     }
 
     /// `into` is the span of `INTO name`.
@@ -176,6 +193,7 @@ impl Route {
         let (query, graph) = (&bound.query, &bound.graph);
         let has_clock_default = self.delegated.is_none() && !default_edits(names, tokens, query).is_empty();
         let candidates = [
+            self.effects.has_stubs.then_some(Strategy::Replay),
             has_clock_default.then_some(Strategy::ShareClock),
             PointRead::find(tokens, bound).filter(|_| self.is_read_without_clock()).map(Strategy::PointRead),
             Some(Strategy::Relay),
@@ -323,6 +341,10 @@ impl Route {
             let reason = "the statement calls code that writes a table whose trigger needs several shards";
             return Err(SqlError::refusal(reason, "Call the code in a SELECT of its own."));
         }
+        if code.reaches_stubs {
+            let reason = "the statement calls code that uses a table whose policy or check needs several shards";
+            return Err(SqlError::refusal(reason, "Call the code in a SELECT of its own."));
+        }
         let needs_home = route.effects.add_code(names, code)?;
         route.require_home(needs_home);
         let mut distributed = groups_used(catalog, code);
@@ -412,7 +434,7 @@ impl Route {
 
     /// Whether the proxy may have to run the statement's code.
     pub fn may_interpret(&self) -> bool {
-        matches!(self.strategies[..], [Strategy::Interpret { .. }, ..])
+        matches!(self.strategies[..], [Strategy::Interpret { .. } | Strategy::StubCalls { .. }, ..])
     }
 
     pub fn is_schema_change(&self) -> bool {

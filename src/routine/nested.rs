@@ -9,7 +9,7 @@ use crate::plan::Route;
 use crate::sql::calls::called_names;
 use crate::sql::command::{Command, Isolation};
 use crate::sql::plpgsql::{reads_setting, select_list};
-use crate::statement::{Request, Statement, StatementCtx, StatementSource, statement_for};
+use crate::statement::{Request, Statement, StatementCtx, StatementSource, has_lossy_output, statement_for};
 use crate::txn::read_back_settings;
 use crate::wire::{Column, Describe, Frame, Row, Tag, read_columns};
 
@@ -178,12 +178,7 @@ fn check_stable_use(ctx: &StatementCtx<'_>, route: &Route) -> Result<()> {
 
 /// Variables are kept as text, which under some settings does not read back as the same value.
 fn check_output_settings(ctx: &StatementCtx<'_>) -> Result<()> {
-    let setting = |name| ctx.txn.settings.current.get(name);
-    let is_rounded = setting("extra_float_digits").is_some_and(|digits| digits.parse().is_ok_and(|n: i32| n < 1));
-    let style = setting("datestyle").or(ctx.txn.defaults.reported.get("DateStyle").map(String::as_str));
-    let intervals = setting("intervalstyle").or(ctx.txn.defaults.reported.get("IntervalStyle").map(String::as_str));
-    let is_ambiguous = intervals.is_some_and(|style| style.eq_ignore_ascii_case("sql_standard"));
-    match is_rounded || is_ambiguous || style.is_some_and(|style| !style.to_uppercase().starts_with("ISO")) {
+    match has_lossy_output(ctx.txn) {
         true => {
             Err(unsupported("DateStyle is not ISO, IntervalStyle is sql_standard, or extra_float_digits is below 1"))
         }

@@ -1,6 +1,6 @@
 -- pgweave may add code of its own to a user's. In a function's body, a lifted trigger's stub stands between the comments
 -- /*pgweave{*/ and /*}pgweave*/, and the wrapping of now() and the like between /*pgweave[*/ and /*]pgweave*/. Code that
--- Postgres stores parsed has the same wrapping, without comments.
+-- Postgres stores parsed has the same wrapping, without comments, and may be lifted: see ddl/lifted_expressions.sql.
 --
 -- Queries of the system catalogs call the functions below in order to show the code as it was written. Most have the
 -- name of what they stand for, so the result column keeps its name.
@@ -21,6 +21,7 @@ DECLARE
     cast_back pg_catalog.text := '::time(?:stamp)?\(\d\) with(?:out)? time zone';
     plain pg_catalog.text := '\(((?:"?pg_catalog"?\.)?"?(?:now|(?:transaction|statement)_timestamp)"?\(\)|CURRENT_DATE|(?:CURRENT_|LOCAL)TIME(?:STAMP)?)\)';
 BEGIN
+    code := pgweave.as_written(code);
     IF code OPERATOR(pg_catalog.!~) 'now"?\(|_timestamp"?\(|CURRENT_|LOCALTIME|val"?\(' THEN
         RETURN code;
     END IF;

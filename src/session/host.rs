@@ -10,6 +10,7 @@ use super::state::SessionState;
 use crate::bind::{StatusView, WriteTarget};
 use crate::ddl::run_schema_change;
 use crate::error::{Result, SqlError};
+use crate::exec::replay_copy;
 use crate::plan::{Route, SchemaChange};
 use crate::routine::{begin_write, end_write, run_code};
 use crate::sql::Tokens;
@@ -63,6 +64,15 @@ impl Host for Service {
         room: u64,
     ) -> BoxFuture<'a, Result<Option<u64>>> {
         Box::pin(end_write(ctx, targets, query, room))
+    }
+
+    fn replay_copy<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        statement: &'a Arc<Statement>,
+        data: &'a [u8],
+    ) -> BoxFuture<'a, Result<Tag>> {
+        Box::pin(replay_copy(ctx, statement, data))
     }
 
     fn run_utility<'a>(

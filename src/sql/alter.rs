@@ -88,3 +88,40 @@ fn action(tokens: Tokens) -> Action {
         _ => Action::Other,
     }
 }
+
+pub enum CheckedObject {
+    Table(Name),
+    Domain(Name),
+}
+
+/// An `ALTER TABLE` or `ALTER DOMAIN` whose only action is about a check constraint.
+pub enum CheckChange {
+    /// `condition` includes its parentheses.
+    Add { condition: Span, is_validated: bool },
+    /// The constraint may be of any kind.
+    Validate(String),
+}
+
+impl CheckChange {
+    pub fn read(tokens: Tokens) -> Option<(CheckedObject, Self)> {
+        let mut input = TokenCursor::new(tokens, 0);
+        let object = if input.eat_all(&["alter", "domain"]) {
+            CheckedObject::Domain(input.qualified_name()?)
+        } else {
+            input.eat_all(&["alter", "table"]).then_some(())?;
+            input.eat_all(&["if", "exists"]);
+            CheckedObject::Table(input.relation_name()?)
+        };
+        let change = if input.eat_all(&["validate", "constraint"]) {
+            Self::Validate(input.identifier()?)
+        } else {
+            input.eat("add").then_some(())?;
+            input.advance_if(input.is("constraint"), 2);
+            let start = input.eat("check").then_some(input.at)?;
+            let condition = input.eat_parentheses().map(|_| Span::new(start, input.at))?;
+            input.eat_all(&["no", "inherit"]);
+            Self::Add { condition, is_validated: !input.eat_all(&["not", "valid"]) }
+        };
+        input.is_done().then_some((object, change))
+    }
+}

@@ -1,6 +1,6 @@
 //! Finds calls from the tokens alone, so that it also works on code that has no tree, such as PL/pgSQL.
 
-use super::tree::Span;
+use super::tree::{Expr, ExprKind, Span};
 use super::{Kind, Tokens};
 
 /// Each name or keyword before a parenthesis, with its token. A schema is left out.
@@ -104,4 +104,24 @@ pub fn is_always_joined(tokens: Tokens, relation: Span, end: usize) -> bool {
     let first = start_of_join(tokens, relation.start);
     let is_inner = !tokens.is(first, "left") && !tokens.is(first, "natural");
     is_inner && (relation.end == end || relation.end + 2 == end && tokens.are(relation.end, &["on", "true"]))
+}
+
+/// An argument without its name and without `VARIADIC`.
+pub fn argument_value(tokens: Tokens, argument: Span) -> Span {
+    let span = Span::new(argument.start + usize::from(tokens.is(argument.start, "variadic")), argument.end);
+    named_argument(tokens, span).map_or(span, |(_, value)| value)
+}
+
+/// Whether the subquery at `span`, parentheses included, is that of `IN`, `ANY` or `ALL`.
+pub fn is_quantified(tokens: Tokens, span: Span) -> bool {
+    ["in", "any", "some", "all"].iter().any(|word| tokens.is(span.start.wrapping_sub(1), word))
+}
+
+/// Whether the node is a row constructor or a whole row, which Postgres may take apart.
+pub fn is_row_value(node: &Expr) -> bool {
+    matches!(node.kind, ExprKind::Row) || node.as_column().is_some_and(|column| column.star)
+}
+
+pub fn without_lateral(tokens: Tokens, item: Span) -> Span {
+    Span::new(item.start + usize::from(tokens.is(item.start, "lateral")), item.end)
 }

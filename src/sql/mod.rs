@@ -45,7 +45,7 @@ pub use self::{
     extension::index_name,
     lexer::{Token, lex},
     moment::names_a_moment,
-    output_name::output_name,
+    output_name::{keep_output_names, output_name},
     parse::{parse, parse_expression},
     quoting::{array_text, nullable_array_text, quote_literal, quote_name},
     row_lock::{LockStrength, LockWait},

@@ -1,6 +1,12 @@
 //! The name that Postgres gives a select item without an alias, as its `FigureColname` does.
 
-use super::{Kind, Tokens, cursor::TokenCursor, keywords, tree::Span};
+use super::{
+    Kind, Tokens,
+    cursor::TokenCursor,
+    keywords,
+    quoting::quote_name,
+    tree::{Item, Query, Span},
+};
 
 const MAX_DEPTH: usize = 32;
 
@@ -18,6 +24,17 @@ pub fn output_name(tokens: Tokens, span: Span) -> Option<String> {
         Figured::Nothing => Some("?column?".into()),
         Figured::Weak(name) | Figured::Strong(name) => Some(name),
     }
+}
+
+/// Gives each item that has one of `replaced` in it the name that it has now, as an alias.
+pub fn keep_output_names(tokens: Tokens, query: &Query, replaced: &[Span]) -> Vec<(Span, String)> {
+    let alias = |item: &Item| match item {
+        Item::Expr { expr, alias: None, expands: false } if replaced.iter().any(|&span| expr.span.contains(span)) => {
+            Some((Span::at(expr.span.end), format!("AS {}", quote_name(&output_name(tokens, expr.span)?))))
+        }
+        _ => None,
+    };
+    query.items().into_iter().filter_map(alias).collect()
 }
 
 fn expression(input: &mut TokenCursor, depth: usize) -> Option<Figured> {

@@ -26,6 +26,16 @@ impl Query {
         Parts(&mut f).query(self);
     }
 
+    /// The items of every select list and `RETURNING`, at any depth.
+    pub fn items(&self) -> Vec<&Item> {
+        let mut items = Vec::new();
+        self.walk(&mut |query| match &query.body {
+            Body::Select(select) => items.extend(&select.items),
+            write => items.extend(write.returning().iter().flat_map(|(_, returning)| &returning.items)),
+        });
+        items
+    }
+
     /// The expressions of `LIMIT` and `OFFSET`.
     pub fn counts(&self) -> impl Iterator<Item = &Expr> {
         self.limit.iter().flat_map(|limit| &limit.count).chain(&self.offset)

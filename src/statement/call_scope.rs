@@ -1,11 +1,20 @@
 //! What a statement inherits from the stored code that runs it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
+use bytes::Bytes;
+use parking_lot::Mutex;
+
 use crate::error::{Result, SqlError, SqlState};
-use crate::txn::StatementSnapshot;
+use crate::txn::{StatementSnapshot, Transaction};
+use crate::wire::Row;
+
+/// The new rows that an earlier run of the statement has computed, so that a replay draws no new ids for them. The key
+/// is the subplan's SQL and parameters.
+pub type KeptRows = Mutex<HashMap<(String, Vec<Option<Bytes>>), Vec<Row>>>;
 
 #[derive(Clone, Default)]
 pub struct CallScope {
@@ -19,6 +28,9 @@ pub struct CallScope {
     pub has_applied_rules: bool,
     /// Under READ COMMITTED, the snapshot under which statements read, in place of new ones of their own.
     pub snapshot: Option<StatementSnapshot>,
+    /// The shards have the answers for the statement's stubs. See `exec/replay`.
+    pub has_answers: bool,
+    pub kept_rows: Option<Arc<KeptRows>>,
     /// Among statements that must have one snapshot, whether one has read a table.
     shared_snapshot: Option<Arc<AtomicBool>>,
     /// When the client's `statement_timeout` ends, if it has one. `None` outside stored code.
@@ -38,10 +50,16 @@ impl CallScope {
     pub fn enter(&mut self, is_volatile: bool, allows_commit: bool) {
         self.has_applied_rules = false;
         (self.is_stable, self.may_commit) = (!is_volatile, self.may_commit && allows_commit);
+        (self.has_answers, self.kept_rows) = (false, None);
         match is_volatile {
             true => (self.shared_snapshot, self.snapshot) = (None, None),
             false => self.share_snapshot(),
         }
+    }
+
+    /// Whether the statement is run by stored code, or for a stub.
+    pub fn is_in_routine(&self) -> bool {
+        self.deadline.is_some()
     }
 
     pub fn share_snapshot(&mut self) {
@@ -59,4 +77,14 @@ impl CallScope {
             false => Ok(()),
         }
     }
+}
+
+/// Whether the session's settings make some value's text read back as another value.
+pub fn has_lossy_output(txn: &Transaction) -> bool {
+    let setting = |name| txn.settings.current.get(name);
+    let is_rounded = setting("extra_float_digits").is_some_and(|digits| digits.parse().is_ok_and(|n: i32| n < 1));
+    let style = setting("datestyle").or(txn.defaults.reported.get("DateStyle").map(String::as_str));
+    let intervals = setting("intervalstyle").or(txn.defaults.reported.get("IntervalStyle").map(String::as_str));
+    let is_ambiguous = intervals.is_some_and(|style| style.eq_ignore_ascii_case("sql_standard"));
+    is_rounded || is_ambiguous || style.is_some_and(|style| !style.to_uppercase().starts_with("ISO"))
 }

@@ -92,6 +92,14 @@ pub trait Host: Sync {
         room: u64,
     ) -> BoxFuture<'a, Result<Option<u64>>>;
 
+    /// Runs a `COPY FROM` whose data the proxy has held, because stubs may need answers for it.
+    fn replay_copy<'a>(
+        &'a self,
+        ctx: &'a mut StatementCtx<'_>,
+        statement: &'a Arc<Statement>,
+        data: &'a [u8],
+    ) -> BoxFuture<'a, Result<Tag>>;
+
     /// Runs a utility command for stored code. It cannot use the session's cursors or prepared statements.
     fn run_utility<'a>(
         &'a self,

@@ -29,6 +29,7 @@ mod workload;
 pub use ask::{ask_any, ask_on, can_read, is_owner_or};
 pub use batches::{BatchMember, BatchRole, BatchableRead};
 pub use cache::{cached_statement, inner_statement, resolve_statement, statement_for};
+pub use call_scope::has_lossy_output;
 pub use context::{Host, PendingMovement, SessionCore, ShardReach, StatementCtx};
 pub use describe::{check_syntax, describe_on, describe_statement, describe_text, prefer_postgres_error};
 pub use event_triggers::{mute_duplicate_triggers, run_own_ddl};

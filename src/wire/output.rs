@@ -90,6 +90,15 @@ impl Output {
         rest
     }
 
+    /// Ends a capture by making its messages part of the output, or by discarding them all.
+    pub fn end_tentative_capture(&mut self, outer: OuterOutput, keeps: bool) {
+        let captured = replace(&mut self.buffer, outer.buffer);
+        (self.capture_limit, self.flushed) = (outer.capture_limit, outer.flushed);
+        if keeps {
+            self.buffer.extend(captured);
+        }
+    }
+
     /// Makes [`Self::rewind`] fail for every position that [`Self::sent`] has returned so far.
     pub fn forbid_rewind(&mut self) {
         self.flushed = self.sent() + 1;

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use super::held::HeldCopy;
 use super::options::server_file_refusal;
 use super::router::{RoutedCopy, start_routed_copy};
 use crate::bind::{WriteTarget, check_copy_expressions, check_table_use};
 use crate::catalog::{Placement, SequenceUse, Trigger};
 use crate::error::{Result, SqlError};
 use crate::exec::admit::{TableAccess, admit_statement};
+use crate::exec::effects::check_answered;
 use crate::exec::outcome::Outcome;
 use crate::exec::relay::{Relayed, relay};
 use crate::exec::triggers::with_more_rows;
@@ -40,6 +42,7 @@ enum CopyDestination {
     /// The home shard takes a reference table's rows, which are then copied to the other shards.
     Reference,
     Routed(Box<RoutedCopy>),
+    Held(HeldCopy),
 }
 
 pub enum CopyStart {
@@ -68,6 +71,11 @@ pub async fn copy_in(
     let catalog = ctx.names.catalog.clone();
     let mut effects =
         table.as_ref().map(|table| check_table_use(&catalog, table, true)).transpose()?.unwrap_or_default();
+    if let Some(held) =
+        table.as_ref().and_then(|it| HeldCopy::start(ctx, (statement, copy), (it, columns), &effects, request))
+    {
+        return Ok(CopyStart::AwaitsData(CopyIn { destination: CopyDestination::Held(held), triggered: None }.into()));
+    }
     // Only other tables' defaults are checked here. For a distributed table, the proxy supplies those that need it.
     let has_marker = copy.options.iter().any(|option| option.name == "default");
     let defaults = table.iter().filter(|table| table.distribution().is_none()).flat_map(|table| &table.columns);
@@ -130,6 +138,7 @@ pub async fn copy_data(ctx: &mut StatementCtx<'_>, copy: &mut CopyIn, data: &[u8
     ctx.txn.activity.check()?;
     let shard = match &mut copy.destination {
         CopyDestination::Routed(routed) => return routed.push(ctx, data).await,
+        CopyDestination::Held(held) => return held.push(ctx, data),
         CopyDestination::Whole(shard) => *shard,
         CopyDestination::Reference => ShardId::HOME,
     };
@@ -154,6 +163,7 @@ pub async fn copy_done(ctx: &mut StatementCtx<'_>, copy: CopyIn) -> Result<Tag> 
             let count = routed.finish(ctx).await?;
             return end_copy(ctx, copy.triggered, Tag::Counted("COPY", count)).await;
         }
+        CopyDestination::Held(held) => return Box::pin(held.finish(ctx)).await,
         CopyDestination::Whole(shard) => shard,
         CopyDestination::Reference => ShardId::HOME,
     };
@@ -168,6 +178,7 @@ pub async fn copy_done(ctx: &mut StatementCtx<'_>, copy: CopyIn) -> Result<Tag> 
 }
 
 async fn end_copy(ctx: &mut StatementCtx<'_>, triggered: Option<WriteTarget>, tag: Tag) -> Result<Tag> {
+    check_answered(ctx)?;
     run_after_write(ctx).await?;
     if triggered.is_none() {
         return Ok(tag);

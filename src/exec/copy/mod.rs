@@ -1,6 +1,7 @@
 //! `COPY` in both directions.
 
 pub mod from;
+pub mod held;
 pub mod line_map;
 pub mod options;
 pub mod router;

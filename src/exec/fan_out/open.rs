@@ -9,7 +9,7 @@ use super::window::{evaluate_window, root_rows};
 use super::write::{WriteRun, may_be_undone, run_write};
 use crate::bind::StatementEffects;
 use crate::error::{Result, Retry, SqlError};
-use crate::exec::effects::{before_root, expect_step};
+use crate::exec::effects::{before_root, check_answered, expect_step};
 use crate::exec::execution::Execution;
 use crate::exec::lock_rows::{early_binds, open_lock_root, run_lock_subplan};
 use crate::exec::rows::Rows;
@@ -25,6 +25,8 @@ use crate::wire::Formats;
 
 /// A restart is caused by another transaction's commit, so each one is progress for somebody.
 const MOST_RESTARTS: usize = 100;
+/// More new rows than this are computed again by a replay.
+const MOST_KEPT_ROWS: usize = 100_000;
 
 /// Runs the plan up to the point where the root's rows can be read. With `is_paged`, the connections stay free between
 /// pages.
@@ -225,6 +227,13 @@ async fn run_subplan(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: u
         return run_lock_subplan(ctx, run, index, effects.code_writes).await;
     }
     let (fragment, shards) = (&subplan.fragment, run.shards_of(&subplan.fragment, &ctx.names.time));
+    let stores = effects.writes && subplan.repartition.is_some() && !fragment.work.writes();
+    let kept = ctx.call.kept_rows.clone().filter(|_| stores);
+    let kept = kept.map(|kept| (kept, (format!("{index} {}", fragment.sql.text), run.arguments.values.clone())));
+    if let Some(rows) = kept.as_ref().and_then(|(kept, key)| kept.lock().get(key).cloned()) {
+        rows.iter().try_for_each(|row| run.spool.push(index, subplan, row.values()))?;
+        return repartition_backlog(ctx, run, index).await;
+    }
     // Run `nextval` outside the transaction if possible, which avoids a two-phase commit.
     if fragment.work == Work::Compute
         && !effects.session.keeps_home
@@ -253,10 +262,16 @@ async fn run_subplan(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: u
     } else {
         start_fragment(ctx, run, &shards, &|_| &fragment.sql, fragment, formats, String::new()).await?
     };
+    let mut rows = Vec::new();
     while let Some((_, row)) = streams.next_of_any(ctx).await? {
         run.spool.push(index, subplan, row.values())?;
+        rows.extend((kept.is_some() && rows.len() <= MOST_KEPT_ROWS).then_some(row));
     }
     streams.close(ctx.txn);
+    check_answered(ctx)?;
+    if let Some((kept, key)) = kept.filter(|_| rows.len() <= MOST_KEPT_ROWS) {
+        kept.lock().insert(key, rows);
+    }
     repartition_backlog(ctx, run, index).await?;
     if effects.after_write.copies_reference && fragment.work.writes() {
         copy_reference_changes(ctx).await?;

@@ -6,9 +6,8 @@ use super::colocation::target_for_whole;
 use super::correlate::matching_rows;
 use super::gather::ColumnType;
 use super::planner::{IntermediateResult, Planned, Planner, Stop, decline};
-use crate::bind::{ROW_ID, Reference, SourceId, SourceKind, VarId, row_id_sql};
+use crate::bind::{ROW_ID, Reference, SourceId, SourceKind, VarId, row_id_sql, with_view_expanded};
 use crate::catalog::{Placement, TableColumn};
-use crate::error::SqlError;
 use crate::plan::steps::{Target, Work};
 use crate::sql::calls::{called_names, subscripted_names};
 use crate::sql::quote_name;
@@ -202,41 +201,16 @@ fn keep_grouping_valid(planner: &mut Planner, source: SourceId) -> Planned<()> {
     Ok(())
 }
 
-/// Plans again with the view's definition in place of its name. That is exact only if the caller sees the rows that the
-/// owner sees.
+/// Plans again with the view's definition in place of its name.
 pub(super) fn expand_view(planner: &Planner, source: SourceId) -> Stop {
-    let found = &planner.graph.sources[source];
-    let (SourceKind::View(view, inner), Some(mention)) = (&found.kind, found.mention) else {
-        return Stop::Decline("part of a view needs a plan of its own".into());
-    };
-    let secured = planner
-        .graph
-        .sources_within(*inner)
-        .filter_map(|source| planner.graph.sources[source].table())
-        .any(|table| table.row_security);
-    if view.owner != planner.names.role && !view.security_invoker && (secured || view.security_barrier) {
-        let reason = format!("view \"{}\" combines rows across shards under its owner's row security", view.name);
-        return Stop::Fail(SqlError::refusal(
-            reason,
-            "Query it as its owner, limit it to one key, or set security_invoker on it.",
-        ));
+    match (
+        &planner.graph.sources[source].kind,
+        with_view_expanded(planner.names, planner.tokens, planner.graph, source),
+    ) {
+        (SourceKind::View(view, _), Some(Ok(text))) => Stop::Rewrite(text, view.clone()),
+        (_, Some(Err(error))) => Stop::Fail(error),
+        _ => Stop::Decline("part of a view needs a plan of its own".into()),
     }
-    let names: Vec<String> = found.vars.iter().map(|&var| quote_name(&planner.graph.vars[var].name)).collect();
-    let definition = view.definition.as_deref().unwrap_or_default();
-    // A whole row has the view's own type, whatever its columns are called here.
-    let rows = match found.whole_row {
-        true => {
-            format!("pg_catalog.unnest(ARRAY(SELECT ROW(query.*)::{} FROM ({definition}) query))", view.sql_name())
-        }
-        false => format!("({definition})"),
-    };
-    let relation = format!("{rows} {} ({})", quote_name(&found.name), names.join(", "));
-    let (before, after) = (Span::new(0, mention.span.start), Span::new(mention.span.end, planner.tokens.list.len()));
-    let select = if mention.whole_query { "SELECT * FROM" } else { "" };
-    Stop::Rewrite(
-        format!("{} {select} {relation} {}", planner.tokens.source(before), planner.tokens.source(after)),
-        view.clone(),
-    )
 }
 
 fn system_type(column: &str) -> Oid {

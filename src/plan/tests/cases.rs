@@ -61,7 +61,7 @@ macro_rules! variants {
 
 variants! {
     Relay, PointRead, Rewrite, IndexOnlyScan, CompareRanges, IndexLookup, Tentative, FanOut, RangeScan, Upsert,
-    Call, ChangeSchema
+    Call, Replay, ChangeSchema
 }
 
 #[test]

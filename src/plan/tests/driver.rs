@@ -106,7 +106,14 @@ impl Driver<'_> {
                 QueryValues { tokens, arguments: self.arguments, types: self.types, time: &time, pruning: &pruning };
             let plan = match choose(
                 &route,
-                Facts { names, values, txn: &situation, delivery: situation.delivery, shares_snapshot: false },
+                Facts {
+                    names,
+                    values,
+                    txn: &situation,
+                    delivery: situation.delivery,
+                    shares_snapshot: false,
+                    has_answers: false,
+                },
             )? {
                 Choice::Ready(plan) => plan,
                 Choice::Distribute(how) => {

@@ -161,7 +161,7 @@ impl ExplainSink<'_> {
             Plan::Relay(_) if !self.is_dry_run() && !self.has_steps_before => self.is_measured_by_shard = true,
             _ => self.has_steps_before = true,
         }
-        if plan.is_preliminary() || self.is_measured_by_shard {
+        if plan.is_preliminary() || matches!(plan, Plan::Replay { .. }) || self.is_measured_by_shard {
             return Ok(ControlFlow::Continue(()));
         }
         if plan.steps().is_some() {
@@ -218,6 +218,12 @@ impl Sink for ExplainSink<'_> {
         self.is_dry_run
     }
 
+    /// The first step is the replay itself.
+    fn restart(&mut self) {
+        self.report.steps.truncate(1);
+        self.report.plans.clear();
+    }
+
     fn before_plan<'a>(
         &'a mut self,
         ctx: &'a mut StatementCtx<'_>,
@@ -261,7 +267,8 @@ impl Sink for OneShardSink<'_> {
         _: &'a Execution<'_>,
         plan: &'a Plan<'_>,
     ) -> Option<BoxFuture<'a, Result<ControlFlow<Outcome>>>> {
-        let is_one_shard = matches!(plan, Plan::Relay(_) | Plan::Rewrite { .. } | Plan::IndexOnlyScan { .. });
+        let is_one_shard =
+            matches!(plan, Plan::Relay(_) | Plan::Rewrite { .. } | Plan::IndexOnlyScan { .. } | Plan::Replay { .. });
         (!is_one_shard).then(|| -> BoxFuture<_> { Box::pin(async { Err(needs_text_or_json()) }) })
     }
 
