@@ -18,7 +18,6 @@ pub enum RuleAction {
     Insert,
     Update,
     Delete,
-    Notify,
 }
 
 impl RuleText {
@@ -60,6 +59,11 @@ pub fn with_rule_columns(text: &str, mut value: impl FnMut(RuleColumn) -> Option
     Some(tokens.edited(&(0..list.len()).filter(is_row).map(edit).collect::<Option<Vec<_>>>()?))
 }
 
+/// Such an action runs once, however many rows the statement has.
+pub fn is_notify(action: &str) -> bool {
+    action.starts_with("NOTIFY ")
+}
+
 /// The action as it runs for each row of `rows`, an item of `FROM`, that meets `condition`. `RETURNING` is kept only if
 /// `returns`. The error says why the action cannot be joined.
 pub fn joined_action(
@@ -71,9 +75,6 @@ pub fn joined_action(
     let mut list = Vec::new();
     lex(action, &mut list);
     let tokens = Tokens { text: action, list: &list };
-    if tokens.is(0, "notify") {
-        return Ok((RuleAction::Notify, action.into()));
-    }
     let query = parse(tokens).map_err(|_| "pgweave cannot read its action")?;
     let returning = query.body.returning().map(|(_, returning)| returning.span);
     let (kind, mut edits) = match &query.body {

@@ -10,7 +10,7 @@ use crate::routine::deliver::send_frames;
 use crate::routine::nested::{fetch_all, run_captured};
 use crate::routine::replaced::ReplacedWrite;
 use crate::routine::value::{DataType, Datum, Parameters, compose};
-use crate::sql::rule::{RuleAction, RuleColumn, filter_edits, joined_action, with_rule_columns};
+use crate::sql::rule::{RuleAction, RuleColumn, filter_edits, is_notify, joined_action, with_rule_columns};
 use crate::sql::tree::{Body, Query};
 use crate::sql::{Tokens, array_text, lex, quote_name};
 use crate::statement::{Request, Statement, StatementCtx, statement_for};
@@ -62,6 +62,10 @@ async fn run_actions(
     for rule in rules {
         let text = rule.text();
         for action in &text.actions {
+            if is_notify(action) {
+                fetch_all(ctx, action, &Parameters::default()).await?;
+                continue;
+            }
             let returns = rule.replaces_write() && write.clauses.returning.is_some();
             let (kind, sql, parameters) = join(ctx, write, action, text.condition.as_deref(), returns).await?;
             let is_owner = ctx.names.role == table.owner;
@@ -74,7 +78,6 @@ async fn run_actions(
                 RuleAction::Insert => Trigger::INSERT,
                 RuleAction::Update => Trigger::UPDATE,
                 RuleAction::Delete => Trigger::DELETE,
-                RuleAction::Notify => 0,
             };
             if rule.is_instead && event == rule.event {
                 instead.count = result.count;
@@ -124,7 +127,6 @@ async fn join(
     }
     let from = format!("unnest({}) pgweave_rows ({})", arrays.join(", "), names.join(", "));
     let (kind, sql) = joined_action(&action, &from, &condition, returns).map_err(|why| cannot_apply(table, why))?;
-    let parameters = if matches!(kind, RuleAction::Notify) { Parameters::default() } else { parameters };
     Ok((kind, sql, parameters))
 }
 
