@@ -34,7 +34,7 @@ pub enum Retry {
     SnapshotOvertaken,
     /// A global index entry by which the statement's shards were chosen has changed. `exec` then reads every shard.
     IndexChanged,
-    /// A shard has a global index that the statement was not planned to maintain.
+    /// A shard has a global index, or a lifted trigger or rule, that the statement was not planned for.
     CatalogStale,
     /// DDL has been told to release its locks, to end a deadlock across shards. `txn` takes the locks again.
     LocksYielded,
@@ -133,6 +133,7 @@ impl SqlError {
         let error = Self { fields, reason: None };
         match (error.field(b's'), error.field(b'n')) {
             (Some("pgweave"), Some("entries_taken")) => Retry::CatalogStale.into(),
+            (Some("pgweave"), Some("lifted")) => error.because(Reason::Retry(Retry::CatalogStale)),
             _ => error,
         }
     }

@@ -23,7 +23,8 @@ async fn run_for_target(ctx: &mut StatementCtx<'_>, targets: &[WriteTarget], sql
     ctx.txn.join_to_write(&shards).await?;
     let secret = ctx.txn.cluster.secret.clone();
     for shard in shards.iter() {
-        ctx.txn.request(shard)?.run_with(&secret, sql, &[&table.sql_name()]);
+        let relation = ctx.names.catalog.shard_oid(shard, table.oid).to_string();
+        ctx.txn.request(shard)?.run_with(&secret, sql, &[&relation]);
     }
     ctx.txn.finish_quietly(&shards).await.map(drop)
 }

@@ -17,7 +17,7 @@ BEGIN
             SELECT FROM pgweave.approved_rows WHERE (xid, relation, operation) = (pg_current_xact_id(), TG_RELID, 'RULES')) THEN
         RAISE feature_not_supported USING
             MESSAGE = format('table "%s" has a rule that needs several shards, so only a statement of its own can write it', TG_TABLE_NAME),
-            HINT = 'Write it through pgweave, and not by a cascade, a view or a CTE.';
+            HINT = 'Write it through pgweave, and not by a cascade, a view or a CTE.', SCHEMA = 'pgweave', CONSTRAINT = 'lifted';
     END IF;
     RETURN CASE WHEN TG_OP = 'DELETE' THEN OLD ELSE NEW END;
 END $$;

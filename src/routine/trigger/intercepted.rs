@@ -16,6 +16,7 @@ use crate::routine::settings::CallSettings;
 use crate::routine::value::{Datum, Parameters};
 use crate::sql::quote_name;
 use crate::statement::{Request, Statement, StatementCtx, StatementSource, describe_statement, statement_for};
+use crate::txn::rows_of_each;
 use crate::value::record_fields;
 use crate::wire::oid::{TEXT, TID};
 use crate::wire::{Describe, Oid};
@@ -109,7 +110,7 @@ impl<'a> RowWriter<'a> {
         drop(nested);
         let count = outcome?.into_tag()?.count();
         if shards.len() > 1 {
-            run_with_secret(ctx, &shards, WITHDRAW, &[]).await?;
+            withdraw(ctx, &shards).await?;
         }
         if count == 0 && change.operation != Trigger::INSERT {
             return self.explain_missing_row(ctx, row).await;
@@ -126,10 +127,8 @@ impl<'a> RowWriter<'a> {
     /// The statement that should have written an old row has not. That is right if it reached the row, and a later trigger
     /// on the shard skipped it.
     async fn explain_missing_row(&self, ctx: &mut StatementCtx<'_>, row: &InterceptedRow) -> Result<()> {
-        let (table, secret) = (&row.change.table, ctx.txn.cluster.secret.clone());
-        let connection = ctx.txn.request(row.shard)?;
-        connection.run_with(&secret, WITHDRAW, &[]);
-        if connection.rows().await?.is_empty() {
+        let table = &row.change.table;
+        if !withdraw(ctx, &ShardSet::one(row.shard)).await? {
             Ok(())
         } else if may_write_own_table(&ctx.names.catalog, table) {
             let verb = if row.change.operation == Trigger::DELETE { "deleted" } else { "updated" };
@@ -265,15 +264,22 @@ async fn approve(
     };
     ctx.txn.join_to_write(&shards).await?;
     let (operation, place) = (operation_name(row.change.operation), row.place.as_deref().unwrap_or_default());
-    run_with_secret(ctx, &shards, APPROVE, &[&table.sql_name(), operation, place, result]).await.map(|()| shards)
-}
-
-async fn run_with_secret(ctx: &mut StatementCtx<'_>, shards: &ShardSet, sql: &str, given: &[&str]) -> Result<()> {
     let secret = ctx.txn.cluster.secret.clone();
     for shard in shards.iter() {
-        ctx.txn.request(shard)?.run_with(&secret, sql, given);
+        // By its OID, since the client's login may lack the right to look the table up.
+        let relation = catalog.shard_oid(shard, table.oid).to_string();
+        ctx.txn.request(shard)?.run_with(&secret, APPROVE, &[&relation, operation, place, result]);
     }
-    ctx.txn.finish_quietly(shards).await.map(drop)
+    ctx.txn.finish_quietly(&shards).await.map(|_| shards)
+}
+
+/// Returns whether no shard had used its approval.
+async fn withdraw(ctx: &mut StatementCtx<'_>, shards: &ShardSet) -> Result<bool> {
+    let secret = ctx.txn.cluster.secret.clone();
+    for shard in shards.iter() {
+        ctx.txn.request(shard)?.run_with(&secret, WITHDRAW, &[]);
+    }
+    Ok(rows_of_each(ctx.txn, shards).await?.iter().all(|rows| !rows.is_empty()))
 }
 
 /// Postgres checks some constraints after a statement's last row, where a later row may have satisfied them.

@@ -13,7 +13,8 @@ BEGIN
         RAISE feature_not_supported USING
             MESSAGE = format('table "%s" has a trigger that needs several shards, so code that runs on one shard cannot write it',
                 (SELECT relname FROM pg_class WHERE oid = relation)),
-            HINT = 'Write it through pgweave, with a statement of its own or from a function in SQL or PL/pgSQL.';
+            HINT = 'Write it through pgweave, with a statement of its own or from a function in SQL or PL/pgSQL.',
+            SCHEMA = 'pgweave', CONSTRAINT = 'lifted';
     END IF;
     SET CONSTRAINTS pgweave.trigger_events_taken DEFERRED;
     RAISE INFO USING MESSAGE = 'trigger events', ERRCODE = 'PW021';

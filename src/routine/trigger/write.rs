@@ -7,7 +7,8 @@ use super::call::{TransitionRows, fire_for_statement, in_name_order};
 use super::events::{RowChange, TakenEvents};
 use super::intercepted::RowWriter;
 use crate::bind::WriteTarget;
-use crate::error::Result;
+use crate::catalog::Table;
+use crate::error::{Result, Retry};
 use crate::routine::code_run::CodeRun;
 use crate::routine::interpret::with_stack;
 use crate::routine::rule::{begin_past_rules, end_past_rules};
@@ -33,6 +34,14 @@ pub async fn end_write(
     query: Option<(&Arc<Statement>, Request<'_>)>,
     room: u64,
 ) -> Result<Option<u64>> {
+    // The write may have waited for DDL, and its locks now keep the triggers as they are.
+    ctx.refresh().await?;
+    let is_current = |old: &Table| {
+        ctx.names.catalog.table(old.oid).is_some_and(|new| (&new.triggers, &new.rules) == (&old.triggers, &old.rules))
+    };
+    if !targets.iter().all(|target| is_current(&target.table)) {
+        return Err(Retry::PlacementChanged.into());
+    }
     let mut events = TakenEvents::default();
     let intercepted = events.take(ctx).await?;
     let had_events = events.runs > 0;

@@ -1,6 +1,6 @@
-//! The rights of triggers that the proxy fires, for a login that has few.
+//! Triggers that the proxy fires: their rights, and how they meet other sessions, moves and restarts.
 
-use crate::support::{Client, Login, Mode, Options, Site, compare, needs_pgweave};
+use crate::support::{Client, Login, Mode, Options, Site, compare, eventually, key_on, needs_pgweave};
 
 const SCHEMA: [&str; 5] = [
     "CREATE TABLE audit (id serial, line text);
@@ -87,4 +87,55 @@ fn a_trigger_has_the_rights_that_postgres_gives_it_and_a_client_cannot_skip_or_f
         (0..4).filter(|&shard| site.shard(shard).query("UPDATE items SET price = 7").code() == Some("0A000"));
     assert!(failures.count() > 0);
     assert_eq!(owner.value(state), before);
+}
+
+const COUNTED: &str = "
+    CREATE TABLE log (operation text);
+    CREATE TABLE counters (id int PRIMARY KEY, n int DEFAULT 0, edits int DEFAULT 0);
+    CREATE FUNCTION count_edit() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN INSERT INTO log VALUES (TG_OP); NEW.edits := NEW.edits + 1; RETURN NEW; END $$;
+    SELECT create_distributed_table('counters', 'id');
+    INSERT INTO counters SELECT generate_series(1, 40)";
+const COUNT_EDITS: &str =
+    "CREATE TRIGGER edit BEFORE INSERT OR UPDATE ON counters FOR EACH ROW EXECUTE FUNCTION count_edit()";
+
+#[test]
+fn a_write_that_waits_fires_the_triggers_that_it_finds_afterwards_once() {
+    needs_pgweave!();
+    let site = Site::new();
+    let (mut first, mut second) = (site.client(), site.client());
+    first.ok(COUNTED);
+    let write = format!("UPDATE counters SET n = n + 1 WHERE id = {} RETURNING n, edits", key_on(2));
+    let steps = [(COUNT_EDITS, "1|1"), (&write, "3|3"), ("DROP TRIGGER edit ON counters", "4|3")];
+    for (other, returned) in steps {
+        first.ok(&format!("BEGIN; {other}"));
+        second.start(&write);
+        eventually("the write waits", || {
+            site.backends_waiting_for("relation") + site.backends_waiting_for("transactionid") > 0
+        });
+        first.ok("COMMIT");
+        assert_eq!(second.answer().lines(), [returned], "after {other}");
+    }
+    assert_eq!(first.number("SELECT count(*) FROM log"), 3);
+}
+
+#[test]
+fn a_start_lifts_the_triggers_that_it_finds_and_a_move_fires_none() {
+    needs_pgweave!();
+    let mut site = Site::unstarted(Options::default());
+    let (two, three) = (site.config(&[0, 1]), site.config(&[0, 1, 2]));
+    site.proxies[0].start(&two);
+    site.client().ok(COUNTED);
+    site.proxies[0].kill();
+    (0..2).for_each(|shard| drop(site.shard(shard).ok(COUNT_EDITS)));
+    site.proxies[0].start(&two);
+    site.client().ok("UPDATE counters SET n = 1");
+
+    site.proxies[0].start(&three);
+    let mut client = site.client();
+    client.ok("SELECT pgweave.rebalance()");
+    assert_ne!(site.shard(2).number("SELECT count(*) FROM counters"), 0);
+    client.ok("UPDATE counters SET n = 2");
+    assert_eq!(client.value("SELECT min(edits), max(edits), (SELECT count(*) FROM log) FROM counters"), "2|2|80");
+    assert_eq!(client.lines("SELECT * FROM pgweave.check_cluster()"), [""; 0]);
 }
