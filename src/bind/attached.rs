@@ -69,7 +69,9 @@ fn check_reach(catalog: &Catalog, table: &Table, writing: bool, effects: &mut Co
             let children: Vec<Oid> = written.chain([table]).flat_map(|parent| parent.cascades_to.clone()).collect();
             for child in children.iter().filter_map(|&oid| catalog.table(oid)).filter(|_| writing) {
                 if child.distribution().is_some() {
-                    effects.notifies |= check_table_use(catalog, child, true)?.notifies;
+                    let cascaded = check_table_use(catalog, child, true)?;
+                    effects.notifies |= cascaded.notifies;
+                    effects.reads_clock |= cascaded.reads_clock;
                 }
             }
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::attached::{check_cascades, check_table_use, refuse_distributed};
-use super::graph::SourceKind;
+use super::graph::{Block, SourceKind};
 use super::names::Names;
 use super::statement::BoundStatement;
 use crate::catalog::{Catalog, CodeEffects, ColocatedBy, GlobalIndex, Placement, SequenceUse, Table, TableColumn};
@@ -62,6 +62,8 @@ pub struct AfterWrite {
     pub updates_indexes: bool,
     /// The statement may fire a lifted trigger, which the proxy must run.
     pub fires_triggers: bool,
+    /// It may do so only if it runs on several shards, and so may move rows.
+    pub fires_on_move: bool,
 }
 
 /// What a statement does with state that Postgres keeps in a backend.
@@ -216,6 +218,10 @@ impl StatementEffects {
         // An UPDATE uses a default only where it says DEFAULT, and the planner writes those defaults out.
         self.clock.in_defaults &= inserts;
         after.moves_rows = graph.blocks.iter().any(|block| block.moves_rows);
+        let changes_key = |block: &Block| block.moves_rows && !(block.assigned.is_empty() && block.arbiters.is_empty());
+        let used = self.tables.iter().filter_map(|&oid| catalog.table(oid)).flat_map(|table| catalog.tree(table));
+        after.fires_on_move = graph.blocks.iter().any(changes_key)
+            && used.flat_map(|table| &table.triggers).any(|trigger| trigger.is_lifted_on_move);
         after.updates_indexes &= !leaves_indexes_alone(catalog, bound);
         let targets = graph.sources.iter().filter(|source| source.target && source.is_distributed());
         after.frees_children = after.updates_indexes

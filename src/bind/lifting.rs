@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::delegation::groups_used;
 use super::locality::trigger_stays_on_shard;
 use crate::catalog::{Catalog, CodeEffects, Function, Placement, RelationKind, Table, Trigger};
 use crate::error::{Result, SqlError};
@@ -43,6 +44,23 @@ pub fn triggers_to_lift(catalog: &Catalog) -> Vec<TableTrigger<'_>> {
         lifted.extend(joining);
     }
     lifted
+}
+
+/// The triggers that keep to their row's key, and so to one shard until a statement changes that key. The proxy can fire
+/// those that come after the row is written, once the row has moved.
+pub fn triggers_to_lift_on_move<'a>(catalog: &'a Catalog, lifted: &[TableTrigger]) -> Vec<TableTrigger<'a>> {
+    let distributed = catalog.tables().filter(|table| table.distribution().is_some());
+    let all = distributed.flat_map(|table| table.triggers.iter().map(move |trigger| (table, trigger)));
+    let is_lifted = |trigger: &Trigger| lifted.iter().any(|each| std::ptr::eq(each.trigger, trigger));
+    let uses_rows =
+        |trigger: &Trigger| !groups_used(catalog, &catalog.effects_of_call(&function_name(trigger))).is_empty();
+    let movable = all.filter(|&(table, each)| {
+        let is_immediate = each.enabled && each.for_each_row && !each.before && !each.deferrable;
+        is_immediate && !is_lifted(each) && obstacle(catalog, table, each).is_none() && uses_rows(each)
+    });
+    movable
+        .filter_map(|(table, trigger)| Some(TableTrigger { table, trigger, function: function_of(catalog, trigger)? }))
+        .collect()
 }
 
 /// Refuses a write that would fire a trigger which needs other shards and is not lifted.

@@ -36,11 +36,8 @@ pub use delegation::{DelegatedCall, distributed_function, groups_used, sole_call
 pub use effects::{PLACEMENT_CALLS, StatementEffects, StatusView};
 pub use graph::{BlockId, ColumnGraph, OutputColumn, Reference, Source, SourceId, SourceKind, VarId};
 pub use key_filter::{IndexLookup, KeyFilter, KeyList, RangeLimit, Term, TermValue};
-pub use lifting::{TableTrigger, function_name, triggers_to_lift};
-pub use locality::{
-    ProvenKeys, attached_code_stays, expression_stays_on_shard, keys_of_calls, keys_of_procedure,
-    trigger_stays_on_shard,
-};
+pub use lifting::{TableTrigger, function_name, triggers_to_lift, triggers_to_lift_on_move};
+pub use locality::{ProvenKeys, attached_code_stays, keys_of_calls, keys_of_procedure};
 pub use locks::{ROW_ID, row_id_sql};
 pub use names::{Names, Overload, Temporary};
 pub use proposed::ProposedRows;

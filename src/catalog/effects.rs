@@ -232,6 +232,11 @@ impl Catalog {
         search.found
     }
 
+    /// See [`Function::unreadable_error`].
+    pub fn unreadable_error(&self, name: &Name) -> Option<SqlError> {
+        self.functions(name).find_map(|function| function.unreadable_error(self))
+    }
+
     /// The effects that the text has by itself, without those of its tables and calls.
     pub fn own_effects(&self, tokens: Tokens) -> CodeEffects {
         let mut search = Search::new(self);
@@ -284,6 +289,14 @@ impl Catalog {
         search.attached(table, writing);
         search.run()
     }
+
+    /// The effects of the code that a row's old shard runs, in a write that moves rows of the table.
+    pub fn effects_of_movement(&self, table: &Table) -> CodeEffects {
+        let mut search = Search::new(self);
+        (search.skips_lifted, search.moves_rows) = (true, true);
+        search.attached(table, true);
+        search.run()
+    }
 }
 
 struct Search<'a> {
@@ -292,6 +305,7 @@ struct Search<'a> {
     seen: HashSet<Use>,
     queue: Vec<Use>,
     skips_lifted: bool,
+    moves_rows: bool,
     /// The schemas that an unqualified relation can be in, if they are known.
     search_path: Option<Vec<String>>,
     trusts_paths: bool,
@@ -305,6 +319,7 @@ impl<'a> Search<'a> {
             seen: HashSet::new(),
             queue: Vec::new(),
             skips_lifted: false,
+            moves_rows: false,
             search_path: None,
             trusts_paths: true,
         }
@@ -365,6 +380,7 @@ impl<'a> Search<'a> {
     fn attached(&mut self, table: &Table, writing: bool) {
         self.policies(table);
         self.found.reads_clock |= (writing || table.row_security) && table.row_expressions().any(reads_clock);
+        self.found.reads_clock |= writing && table.columns.iter().any(|column| self.catalog.may_reject_stored(column));
         if !writing {
             return;
         }
@@ -375,12 +391,14 @@ impl<'a> Search<'a> {
             }
         }
         // A trigger with a condition is listed among the checks, by its function too.
-        let is_lifted = |name: &&String| table.triggers.iter().any(|each| each.is_lifted && each.function == **name);
+        let is_lifted = |name: &&String| {
+            table.triggers.iter().any(|each| (each.is_lifted || each.is_lifted_on_move) && each.function == **name)
+        };
         table.check_functions.iter().filter(|name| !is_lifted(name)).for_each(|name| self.call(name));
         self.found.reaches_stubs |= table.check_functions.iter().any(|name| name == STUB_FUNCTION);
         for trigger in table.triggers.iter().filter(|trigger| trigger.enabled) {
             self.found.fires_triggers |= trigger.is_lifted;
-            if !(trigger.is_lifted && self.skips_lifted) {
+            if !(trigger.is_lifted && self.skips_lifted || trigger.is_lifted_on_move && self.moves_rows) {
                 self.add(Use::Call(Name { schema: trigger.function_schema.clone(), name: trigger.function.clone() }));
             }
         }
@@ -455,7 +473,7 @@ impl<'a> Search<'a> {
         }
         self.found.calls_volatile_built_in |= function.volatile;
         let name = function.name.as_str();
-        match self.catalog.opaque_use(function) {
+        match function.opaque_use(self.catalog) {
             OpaqueUse::Known => {
                 self.found.home |= HOME_IN_C.contains(&name);
                 self.found.dynamic |= DYNAMIC_IN_C.contains(&name);

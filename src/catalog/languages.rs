@@ -46,39 +46,32 @@ impl Function {
         let call = format!("SELECT pgweave.declare_function({name}, reads => '{{a, b}}', writes => '{{c}}')");
         SqlError::refusal(reason, format!("Declare them: {call}. For no table, give only the name."))
     }
-}
 
-impl Catalog {
     /// The error for a call that no one shard is known to suit, if the function is one that the proxy cannot run.
-    pub fn unreadable_error(&self, name: &Name) -> Option<SqlError> {
-        self.functions(name).filter(|function| !function.is_readable()).find_map(|function| {
-            match self.opaque_use(function) {
-                OpaqueUse::Known => None,
-                OpaqueUse::Unknown => Some(function.undeclared_error()),
-                OpaqueUse::Declared(..) => Some(SqlError::refusal(
-                    format!(
-                        "function \"{}\" can run on one shard only, and no one shard has all of its rows",
-                        name.name
-                    ),
-                    "If it keeps to the key in one argument, name that argument with create_distributed_function.",
-                )),
-            }
-        })
+    pub fn unreadable_error(&self, catalog: &Catalog) -> Option<SqlError> {
+        match (!self.is_readable()).then(|| self.opaque_use(catalog))? {
+            OpaqueUse::Known => None,
+            OpaqueUse::Unknown => Some(self.undeclared_error()),
+            OpaqueUse::Declared(..) => Some(SqlError::refusal(
+                format!("function \"{}\" can run on one shard only, and no one shard has all of its rows", self.name),
+                "If it keeps to the key in one argument, name that argument with create_distributed_function.",
+            )),
+        }
     }
 
     /// A declaration lapses when one of its tables is dropped or renamed.
-    pub fn opaque_use(&self, function: &Function) -> OpaqueUse<'_> {
+    pub fn opaque_use<'a>(&self, catalog: &'a Catalog) -> OpaqueUse<'a> {
         let tables = |names: &[(String, String)]| {
             let name = |(schema, name): &(String, String)| Name { schema: Some(schema.clone()), name: name.clone() };
-            names.iter().map(|each| self.resolve(&name(each), &[])).collect::<Option<Vec<_>>>()
+            names.iter().map(|each| catalog.resolve(&name(each), &[])).collect::<Option<Vec<_>>>()
         };
-        let mut declarations = self.map.declarations.iter();
-        let declared = declarations.find(|each| (&each.schema, &each.name) == (&function.schema, &function.name));
+        let mut declarations = catalog.map.declarations.iter();
+        let declared = declarations.find(|each| (&each.schema, &each.name) == (&self.schema, &self.name));
         let is_known = |extension: &str| KNOWN_EXTENSIONS.split(' ').any(|known| known == extension);
         match declared.and_then(|each| tables(&each.reads).zip(tables(&each.writes))) {
             Some((reads, writes)) => OpaqueUse::Declared(reads, writes),
-            None if function.language == "internal" || function.immutable => OpaqueUse::Known,
-            None if function.language == "c" && function.extension.as_deref().is_some_and(is_known) => OpaqueUse::Known,
+            None if self.language == "internal" || self.immutable => OpaqueUse::Known,
+            None if self.language == "c" && self.extension.as_deref().is_some_and(is_known) => OpaqueUse::Known,
             None => OpaqueUse::Unknown,
         }
     }

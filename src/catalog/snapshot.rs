@@ -319,6 +319,9 @@ pub struct Trigger {
     /// The proxy fires the trigger. On the shards, its function only queues the event.
     #[serde(default)]
     pub is_lifted: bool,
+    /// The proxy fires the trigger in a statement that moves rows between shards, and a shard does in any other.
+    #[serde(default)]
+    pub is_lifted_on_move: bool,
 }
 
 impl Trigger {

@@ -86,10 +86,11 @@ impl Table {
         self.distribution().into_iter().flat_map(|each| &each.key).map(|key| &self.columns[key.index])
     }
 
-    /// The expressions of the table's policies and checks.
+    /// The expressions of the table's policies and checks, and the conditions of its triggers.
     pub fn row_expressions(&self) -> impl Iterator<Item = &str> {
         let policies = self.policies.iter().flat_map(|policy| policy.using.iter().chain(&policy.with_check));
-        policies.chain(self.checks.iter().map(|check| &check.expression)).map(String::as_str)
+        let conditions = self.triggers.iter().flat_map(|trigger| &trigger.condition);
+        policies.chain(self.checks.iter().map(|check| &check.expression)).chain(conditions).map(String::as_str)
     }
 
     pub fn is_key(&self, column: &str) -> bool {

@@ -104,7 +104,7 @@ $$;
 -- pg_get_expr cannot print a condition that uses both OLD and NEW.
 CREATE OR REPLACE FUNCTION pgweave.trigger_condition(own oid) RETURNS text LANGUAGE sql STABLE
 SET search_path = pg_catalog, pg_temp AS $$
-SELECT (regexp_match(pg_get_triggerdef(own),
+SELECT (regexp_match(pgweave.pg_get_triggerdef(own),
     $re$^(?:[^"']|"[^"]*")* FOR EACH \w+ WHEN (\((?:[^"']|"[^"]*"|'[^']*')*\)) EXECUTE FUNCTION $re$))[1]
 $$;
 
@@ -208,6 +208,9 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
             'condition', CASE WHEN tgqual IS NOT NULL THEN pgweave.trigger_condition(t.oid) END,
             'old_table', tgoldtable, 'new_table', tgnewtable, 'is_always', tgenabled = 'A',
             'columns', CASE WHEN cardinality(tgattr) > 0 THEN pgweave.column_names(tgrelid, tgattr) ELSE '{}' END,
+            'is_lifted_on_move', CASE WHEN tgenabled = 'O' AND strpos(prosrc, 'pgweave.trigger_key(') > 0 THEN (
+                SELECT strpos(prosrc, '"moving ' || pgweave.trigger_key(nspname, relname, tgname) || '"') > 0
+                FROM pg_class c JOIN pg_namespace s ON s.oid = relnamespace WHERE c.oid = tgrelid) ELSE false END,
             'is_lifted', CASE WHEN tgenabled = 'O' AND strpos(prosrc, 'pgweave.trigger_key(') > 0 THEN (
                 SELECT strpos(prosrc, '"' || pgweave.trigger_key(nspname, relname, tgname) || '"') > 0
                 FROM pg_class c JOIN pg_namespace s ON s.oid = relnamespace WHERE c.oid = tgrelid) ELSE false END) ORDER BY t.oid)
@@ -278,7 +281,7 @@ SELECT json_build_object(
             CASE WHEN prokind = 'a' THEN 'sql' ELSE lanname END AS language,
             CASE WHEN prokind = 'a' THEN (SELECT format('SELECT %s(), %s()',
                      pgweave.called_instead(aggtransfn)::regproc, pgweave.called_instead(aggfinalfn)::regproc) FROM pg_aggregate WHERE aggfnoid = p.oid)
-                 WHEN lanname IN ('sql', 'plpgsql') THEN concat('SELECT ' || pg_get_expr(proargdefaults, 0) || ';',
+                 WHEN lanname IN ('sql', 'plpgsql') THEN concat('SELECT ' || pgweave.pg_get_expr(proargdefaults, 0) || ';',
                      coalesce(pgweave.pg_get_function_sqlbody(p.oid), pgweave.prosrc(prosrc))) ELSE '' END AS source,
             (SELECT coalesce(jsonb_agg(jsonb_build_object('name', coalesce(proargnames[n], ''), 'mode', coalesce(proargmodes[n], 'i'),
                     'base_type', CASE WHEN d.typmod <> -1 THEN 0 ELSE coalesce(d.base, kind)::bigint END) ORDER BY n), '[]')

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::bind::{TableTrigger, triggers_to_lift};
+use crate::bind::{TableTrigger, triggers_to_lift, triggers_to_lift_on_move};
 use crate::catalog::{Catalog, Placement, RelationKind, Trigger};
 use crate::error::{Result, SqlError};
 use crate::placement::ShardId;
@@ -30,17 +30,24 @@ struct InterceptedTable {
 /// Returns whether a shard has changed, so that the schema must be read again.
 pub async fn lift_triggers(txn: &mut Transaction, old: &Catalog, new: &Catalog) -> Result<bool> {
     let lifted = triggers_to_lift(new);
-    if lifted.is_empty() && !old.has_lifted_triggers && !new.has_lifted_triggers {
+    let on_move = triggers_to_lift_on_move(new, &lifted);
+    let has_stubs = |catalog: &Catalog| {
+        catalog.has_lifted_triggers || catalog.tables().flat_map(|table| &table.triggers).any(|it| it.is_lifted_on_move)
+    };
+    if lifted.is_empty() && on_move.is_empty() && !has_stubs(old) && !has_stubs(new) {
         return Ok(false);
     }
-    let (mut by_function, mut by_table) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+    let (mut by_function, mut by_table) = (BTreeMap::<_, (Vec<_>, Vec<_>)>::new(), BTreeMap::<_, Vec<_>>::new());
+    for each in on_move {
+        by_function.entry((&each.function.schema, &each.function.name)).or_default().1.push(each);
+    }
     for each in lifted {
-        by_function.entry((&each.function.schema, &each.function.name)).or_default().push(each);
+        by_function.entry((&each.function.schema, &each.function.name)).or_default().0.push(each);
         if each.trigger.is_before_row() && each.table.kind != RelationKind::Partitioned {
             by_table.entry(each.table.oid).or_default().push(each);
         }
     }
-    let functions = Vec::from_iter(by_function.values().map(|triggers| stub(triggers)));
+    let functions = Vec::from_iter(by_function.values().filter_map(|(always, on_move)| stub(always, on_move)));
     let functions = serde_json::to_string(&functions).map_err(SqlError::internal)?;
     let (tables, secret) = (Vec::from_iter(by_table.values().map(|each| intercept(each))), txn.cluster.secret.clone());
     for shard in new.shards().iter() {
@@ -52,18 +59,28 @@ pub async fn lift_triggers(txn: &mut Transaction, old: &Catalog, new: &Catalog) 
     Ok(rows_of_each(txn, &new.shards()).await?.iter().any(|rows| !rows.is_empty()))
 }
 
-/// The function of `triggers`, which returns early when one of them calls it.
-fn stub(triggers: &[TableTrigger]) -> StubbedFunction {
-    let when = |is_meant: fn(&Trigger) -> bool, action: &str| {
-        let keys = BTreeSet::from_iter(triggers.iter().filter(|each| is_meant(each.trigger)).map(trigger_key));
-        let list = quote_literal(&format!("{{{}}}", Vec::from_iter(keys).join(",")));
-        let key = "pgweave.trigger_key(TG_TABLE_SCHEMA, TG_TABLE_NAME, TG_NAME)";
-        let is_used = triggers.iter().any(|each| is_meant(each.trigger));
-        is_used
+/// The function of `triggers`, which returns early when one of them calls it. For those in `on_move`, it does so only in
+/// a statement that moves rows.
+fn stub(triggers: &[TableTrigger], on_move: &[TableTrigger]) -> Option<StubbedFunction> {
+    let key = "pgweave.trigger_key(TG_TABLE_SCHEMA, TG_TABLE_NAME, TG_NAME)";
+    let if_among = |key: &str, keys: BTreeSet<String>, action: &str| {
+        let list =
+            quote_literal(&format!("{{{}}}", Vec::from_iter(keys.iter().map(|key| format!("\"{key}\""))).join(",")));
+        (!keys.is_empty())
             .then(|| format!("IF {key} OPERATOR(pg_catalog.=) ANY ({list}::pg_catalog.text[]) THEN {action} END IF; "))
     };
+    let when = |is_meant: fn(&Trigger) -> bool, action: &str| {
+        if_among(key, triggers.iter().filter(|each| is_meant(each.trigger)).map(trigger_key).collect(), action)
+    };
     let queue = "PERFORM pgweave.queue_trigger(TG_RELID, TG_NAME, TG_OP, OLD, NEW);";
+    let is_on = |name: &str| format!("pg_catalog.current_setting('pgweave.{name}', true) OPERATOR(pg_catalog.=) 'on'");
+    let moving = if_among(
+        &format!("pg_catalog.textcat('moving ', {key})"),
+        on_move.iter().map(|each| format!("moving {}", trigger_key(each))).collect(),
+        &format!("{queue} RETURN NULL;"),
+    );
     let branches = [
+        moving.map(|branch| format!("IF {} AND {} THEN {branch}END IF; ", is_on("moving"), is_on("firing"))),
         when(Trigger::is_before_row, "IF TG_OP OPERATOR(pg_catalog.=) 'DELETE' THEN RETURN OLD; END IF; RETURN NEW;"),
         when(|each| !each.is_before_row() && !each.has_transition_tables(), &format!("{queue} RETURN NULL;")),
         when(
@@ -71,17 +88,17 @@ fn stub(triggers: &[TableTrigger]) -> StubbedFunction {
             &format!("{queue} EXECUTE pgweave.transition_sql(TG_RELID, TG_NAME, TG_OP); RETURN NULL;"),
         ),
     ];
-    let function = triggers[0].function;
-    StubbedFunction {
+    let function = triggers.iter().chain(on_move).next()?.function;
+    Some(StubbedFunction {
         name: format!("{}.{}", quote_name(&function.schema), quote_name(&function.name)),
         source: with_prologue(&function.source, &String::from_iter(branches.into_iter().flatten())),
-    }
+    })
 }
 
-/// What `pgweave.trigger_key` returns, as an element of an array.
+/// What `pgweave.trigger_key` returns.
 fn trigger_key(each: &TableTrigger) -> String {
     let names = [&each.table.schema, &each.table.name, &each.trigger.name].map(String::as_str).join("\0");
-    format!("\"{}\"", String::from_iter(names.bytes().map(|byte| format!("{byte:02x}"))))
+    String::from_iter(names.bytes().map(|byte| format!("{byte:02x}")))
 }
 
 /// `triggers` are one table's lifted `BEFORE ROW` triggers.

@@ -1,7 +1,7 @@
 //! Makes stored code read the transaction's time and the client's sequence values, on whichever shard it runs.
 //!
 //! A shard's `now()` is the time at which it joined the transaction, and its `currval` is a pooled backend's. So each
-//! such call in a function, view, policy or check is wrapped in one of pgweave's: see `txn/clock.sql`. The snapshot and
+//! such call in a function, view, policy or the like is wrapped in one of pgweave's: see `txn/clock.sql`. The snapshot and
 //! the clients' queries of the system catalogs show the code without the wrapping.
 
 use std::collections::BTreeSet;
@@ -17,12 +17,15 @@ use crate::wire::Row;
 
 pub async fn share_state_with_code(txn: &mut Transaction, catalog: &Catalog) -> Result<()> {
     let (shards, written) = (catalog.shards(), defaults_used_by_code(catalog));
-    if written.is_empty() && !stored_code(catalog).any(reads_backend) {
+    let has_domains = catalog.snapshot.schema.types.iter().any(|each| each.kind == 'd');
+    if written.is_empty() && !has_domains && !stored_code(catalog).any(reads_backend) {
         return Ok(());
     }
     let written = array_text(&written);
     for shard in shards.iter() {
-        txn.request(shard)?.run_text("SELECT * FROM pgweave.backend_readers($1)", &[&written]);
+        // Bodies come last, since a command for a function's defaults repeats its old body.
+        txn.request(shard)?
+            .run_text("SELECT * FROM pgweave.backend_readers($1) ORDER BY routine NULLS FIRST", &[&written]);
     }
     for (shard, rows) in shards.iter().zip(rows_of_each(txn, &shards).await?) {
         let script = String::from_iter(rows.iter().filter_map(|row| wrapping_sql(catalog, row)));
@@ -62,7 +65,7 @@ fn wrapping_sql(catalog: &Catalog, row: &Row) -> Option<String> {
             format!("SELECT pgweave.set_source({}, {});", quote_literal(routine), quote_literal(&body))
         }
         None => {
-            let command = format!("{}{}", row.text(2)?, with_shared_state(row.text(3)?, false, |_| false)?);
+            let command = [row.text(2)?, &with_shared_state(row.text(3)?, false, |_| false)?, row.text(4)?].concat();
             format!("SELECT pgweave.store_code({}, {});", quote_literal(row.text(1)?), quote_literal(&command))
         }
     })

@@ -59,8 +59,10 @@ pub fn run_nested<'a>(
 pub async fn run_routed(ctx: &mut StatementCtx<'_>, query: &mut Execution<'_>, sink: &mut dyn Sink) -> Result<Outcome> {
     // Code that the proxy runs sends the write again, as a statement of its own.
     let fires = query.route.effects.after_write.fires_triggers && !query.route.may_interpret();
-    if !fires || ctx.is_in_write || sink.is_dry_run() {
-        return plan_and_run(ctx, query, sink).await;
+    if (!fires || ctx.is_in_write || sink.is_dry_run())
+        && let Some(outcome) = plan_and_run(ctx, query, sink).await?
+    {
+        return Ok(outcome);
     }
     let firing = async {
         let (firing, is_for_client) =
@@ -70,6 +72,7 @@ pub async fn run_routed(ctx: &mut StatementCtx<'_>, query: &mut Execution<'_>, s
         }
         firing.begin(ctx).await?;
         let outcome = Box::pin(plan_and_run(ctx, query, sink)).await?;
+        let outcome = outcome.ok_or_else(|| SqlError::internal("a write did not run"))?;
         firing.end(ctx, query.request, sink.delivery(), outcome).await
     };
     Box::pin(firing).await.map_err(SqlError::after_effects)
@@ -83,8 +86,13 @@ pub fn run_routed_boxed<'a>(
     Box::pin(run_routed(ctx, query, sink))
 }
 
-/// A plan that only prunes shards is followed by planning again.
-async fn plan_and_run(ctx: &mut StatementCtx<'_>, query: &mut Execution<'_>, sink: &mut dyn Sink) -> Result<Outcome> {
+/// A plan that only prunes shards is followed by planning again. `None` if the statement turns out to move rows,
+/// and must run again with the proxy firing its triggers.
+async fn plan_and_run(
+    ctx: &mut StatementCtx<'_>,
+    query: &mut Execution<'_>,
+    sink: &mut dyn Sink,
+) -> Result<Option<Outcome>> {
     let route = query.route;
     for &view in &route.effects.reports {
         if !sink.is_dry_run() {
@@ -94,12 +102,17 @@ async fn plan_and_run(ctx: &mut StatementCtx<'_>, query: &mut Execution<'_>, sin
     loop {
         let plan = match query.choose(ctx, sink.delivery())? {
             Choice::Ready(plan) => plan,
+            Choice::Distribute(_)
+                if route.effects.after_write.fires_on_move && !ctx.is_in_write && !sink.is_dry_run() =>
+            {
+                return Ok(None);
+            }
             Choice::Distribute(how) => Box::pin(plan_across_shards(ctx, query, how, sink.delivery())).await?,
         };
         if let Some(preparing) = sink.before_plan(ctx, query, &plan)
             && let ControlFlow::Break(outcome) = preparing.await?
         {
-            return Ok(outcome);
+            return Ok(Some(outcome));
         }
         match run_plan(ctx, &plan, query, sink).await {
             Ok(None) => {}
@@ -107,7 +120,7 @@ async fn plan_and_run(ctx: &mut StatementCtx<'_>, query: &mut Execution<'_>, sin
                 if !query.pruning.found.is_empty() {
                     ctx.reach.tier = Tier::GlobalIndex;
                 }
-                return Ok(outcome);
+                return Ok(Some(outcome));
             }
             Err(error) if error.retry() == Some(Retry::IndexChanged) && !ctx.txn.validity.index_reads.is_empty() => {
                 ctx.txn.drain().await?;

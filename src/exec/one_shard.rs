@@ -29,7 +29,9 @@ pub async fn run_relay(
     let (route, request) = (query.route, query.request);
     ctx.reach.served_by = shard;
     before_root(ctx, shard, query).await?;
-    let needs_clock = route.effects.clock.is_read && !ctx.txn.has_own_clock(shard);
+    // The other copies of a reference table cascade to their shards' rows, whose triggers may read the clock.
+    let uses_other_clocks = !ctx.txn.has_own_clock(shard) || route.effects.after_write.copies_reference;
+    let needs_clock = route.effects.clock.is_read && uses_other_clocks;
     let is_direct = matches!(sink.delivery(), Delivery::Client { .. });
     let (mut relayed, mut resolved) = (Relayed::of(query.source), None);
     if needs_clock || !is_direct || *request.formats != Formats::Text {

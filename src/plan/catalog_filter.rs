@@ -15,7 +15,7 @@ const ALIAS: &str = "pgweave_veil";
 const SCHEMA: &str = "'pgweave'::pg_catalog.regnamespace";
 
 /// Functions that read a backend's state, or show code that pgweave has added. Schema `pgweave` has a replacement for each.
-const REPLACED_FUNCTIONS: [&str; 9] = [
+const REPLACED_FUNCTIONS: [&str; 12] = [
     "currval",
     "lastval",
     "pg_listening_channels",
@@ -25,10 +25,13 @@ const REPLACED_FUNCTIONS: [&str; 9] = [
     "pg_get_viewdef",
     "pg_get_ruledef",
     "pg_get_constraintdef",
+    "pg_get_triggerdef",
+    "pg_get_function_arguments",
+    "pg_get_function_arg_default",
 ];
 
 /// The columns that hold code, by catalog. Schema `pgweave` has a function with the name of each.
-const SOURCE_COLUMNS: [(&str, &str); 8] = [
+const SOURCE_COLUMNS: [(&str, &str); 12] = [
     ("pg_proc", "prosrc"),
     ("routines", "routine_definition"),
     ("pg_views", "definition"),
@@ -37,6 +40,10 @@ const SOURCE_COLUMNS: [(&str, &str); 8] = [
     ("views", "view_definition"),
     ("columns", "column_default"),
     ("check_constraints", "check_clause"),
+    ("pg_type", "typdefault"),
+    ("domains", "domain_default"),
+    ("parameters", "parameter_default"),
+    ("triggers", "action_condition"),
 ];
 
 /// The columns of `information_schema.triggers`. `action_order` is recomputed, since Postgres counts pgweave's triggers
@@ -120,7 +127,7 @@ fn restore_sources(tokens: Tokens, graph: &ColumnGraph) -> Vec<(Span, String)> {
 
 /// For a view's row that is read whole, as by `*`: the names and values of the columns that hold code.
 fn restored_fields(catalog: &str, row: &str) -> Option<String> {
-    let columns = SOURCE_COLUMNS.iter().filter(|&&(own, _)| own == catalog && own != "pg_proc");
+    let columns = SOURCE_COLUMNS.iter().filter(|&&(own, _)| own == catalog && !["pg_proc", "pg_type"].contains(&own));
     let fields = Vec::from_iter(columns.map(|(_, column)| format!("'{column}', pgweave.{column}({row}.{column})")));
     (!fields.is_empty()).then(|| fields.join(", "))
 }
@@ -200,6 +207,7 @@ fn condition(name: &Name, row: &str) -> Option<String> {
         ("information_schema", name) => match name {
             "schemata" => by_name("schema_name"),
             "sequences" => by_name("sequence_schema"),
+            "domains" => by_name("domain_schema"),
             "routines" | "parameters" | "routine_privileges" | "role_routine_grants" => by_name("specific_schema"),
             "routine_column_usage" | "routine_routine_usage" | "routine_sequence_usage" | "routine_table_usage" => {
                 by_name("specific_schema")

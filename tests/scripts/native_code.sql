@@ -116,11 +116,38 @@ SELECT * FROM pg_policies WHERE tablename = 'leases';
 SELECT c.column_default FROM information_schema.columns c WHERE table_name = 'notes';
 SELECT column_default FROM (SELECT * FROM information_schema.columns) c WHERE table_name = 'notes';
 
--- @case a client cannot give code another time
-CREATE TABLE stamps (at timestamptz);
-CREATE FUNCTION stamp() RETURNS bool LANGUAGE sql AS $$ SELECT now() > '2020-01-01' $$;
--- @same-or-refused
-SELECT set_config('pgweave.' || name, '2001-01-01', true) > '', stamp() FROM (VALUES ('now')) v (name);
+-- @case now() is the transaction's time in defaults, domains, conditions and cascades
+CREATE DOMAIN moment AS timestamptz DEFAULT now() CHECK (VALUE >= now());
+CREATE TABLE kinds (id int PRIMARY KEY);
+CREATE TABLE parts (team int NOT NULL, kind int REFERENCES kinds ON UPDATE CASCADE, at timestamptz);
+CREATE TABLE sightings (team int, at moment, given timestamptz);
+SELECT create_reference_table('kinds'), create_distributed_table('parts', 'team'), create_distributed_table('sightings', 'team');
+CREATE FUNCTION sight(of_team int, at timestamptz DEFAULT now()) RETURNS void LANGUAGE sql
+    AS 'INSERT INTO sightings (team, given) VALUES (of_team, at)';
+CREATE FUNCTION see() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM sight(NEW.team); RETURN NULL; END';
+CREATE TRIGGER added AFTER INSERT ON parts FOR EACH ROW WHEN (NEW.at = now()) EXECUTE FUNCTION see();
+CREATE TRIGGER changed AFTER UPDATE ON parts FOR EACH ROW EXECUTE FUNCTION see();
+INSERT INTO kinds VALUES (1);
+INSERT INTO parts SELECT n, 1, now() FROM generate_series(1, 8) n;
+UPDATE kinds SET id = 2;
+SELECT count(*), count(DISTINCT at), count(*) FILTER (WHERE at = given) FROM sightings;
+SELECT pg_get_functiondef('sight'::regproc), pg_get_function_arguments('sight'::regproc), typdefault FROM pg_type WHERE typname = 'moment';
+SELECT pg_get_triggerdef(oid), action_condition FROM pg_trigger JOIN information_schema.triggers ON trigger_name = tgname WHERE tgname = 'added';
+
+-- @case a trigger that keeps to its row's key sees both keys of a row that moves
+DROP TRIGGER touch ON teams;
+CREATE FUNCTION count_tasks() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE teams SET tasks = (SELECT count(*) FROM tasks WHERE team = teams.id) WHERE id IN (OLD.team, NEW.team);
+    RETURN NULL;
+END $$;
+CREATE TRIGGER count AFTER INSERT OR UPDATE ON tasks FOR EACH ROW EXECUTE FUNCTION count_tasks();
+-- @shards 1 teams
+UPDATE tasks SET team = 6, state = 'late' WHERE team = 6;
+
+UPDATE tasks SET team = 3 WHERE id < 9;
+INSERT INTO tasks VALUES (9, 20), (10, 300) ON CONFLICT (id) DO UPDATE SET team = excluded.team + 2;
+SELECT id, tasks FROM teams;
 
 -- @case currval and lastval in code see an earlier transaction's values
 CREATE SEQUENCE numbers;

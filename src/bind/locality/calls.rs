@@ -16,7 +16,7 @@ pub struct ProvenKeys {
     pub keys: Vec<KeyFilter>,
     /// A procedure commits or rolls back.
     pub commits: bool,
-    /// The default of an argument calls `now()` or the like, which gives the shard's own time.
+    /// The statement relies on a column's default that calls `now()` or the like, which gives the shard's own time.
     pub reads_own_clock: bool,
 }
 
@@ -49,5 +49,5 @@ fn prove<'a>(names: Names<'a>, tokens: Tokens, start: impl FnOnce(&mut Prover<'a
     let mut proof = Prover::new(names.catalog, Site::Keys);
     proof.search_path = Some(names.search_path.to_vec());
     proof.implicit_calls(tokens).and_then(|()| start(&mut proof)).and_then(|()| finish(&mut proof)).ok()?;
-    Some(ProvenKeys { keys: proof.keys, commits: proof.commits, reads_own_clock: proof.reads_own_clock })
+    Some(ProvenKeys { keys: proof.keys, commits: proof.commits, reads_own_clock: false })
 }

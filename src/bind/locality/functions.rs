@@ -14,7 +14,7 @@ use crate::placement::KeyType;
 use crate::sql::plpgsql::{NameConflict, parse_program, sql_statements};
 use crate::sql::search::uses_oid_of;
 use crate::sql::tree::{Name, Span};
-use crate::sql::{Tokens, lex, reads_clock};
+use crate::sql::{Tokens, lex};
 
 const EVENTS: [(u16, &str); 4] = [
     (Trigger::INSERT, "INSERT"),
@@ -52,7 +52,7 @@ fn check_opaque<'a>(
 ) -> Proven {
     let catalog = proof.catalog;
     proof.allow(&catalog.effects_of_opaque(function))?;
-    let OpaqueUse::Declared(reads, writes) = catalog.opaque_use(function) else { return Ok(()) };
+    let OpaqueUse::Declared(reads, writes) = function.opaque_use(catalog) else { return Ok(()) };
     let stores = Trigger::INSERT | Trigger::UPDATE | Trigger::DELETE;
     for (table, events) in reads.into_iter().map(|it| (it, 0)).chain(writes.into_iter().map(|it| (it, stores))) {
         if table.distribution().is_some() {
@@ -170,7 +170,6 @@ fn check_body<'a>(
     let mut body = text.as_str();
     if let Some(&defaults) = tokens.statements().first().filter(|_| function.defaults > 0) {
         proof.by_names(tokens.slice(defaults))?;
-        proof.reads_own_clock |= reads_clock(tokens.source(defaults));
         body = &text[tokens.bytes(Span::new(0, defaults.end + 1)).end..];
     }
     if function.language == "sql" {

@@ -74,7 +74,6 @@ pub(super) struct Prover<'a> {
     pub catches_errors: bool,
     pub skips_lifted: bool,
     pub commits: bool,
-    pub reads_own_clock: bool,
     /// Some function's names were resolved by its clause `SET search_path`.
     pub trusts_search_path: bool,
     pub sets_search_path: bool,
@@ -97,7 +96,6 @@ impl<'a> Prover<'a> {
             catches_errors: false,
             skips_lifted: false,
             commits: false,
-            reads_own_clock: false,
             trusts_search_path: false,
             sets_search_path: false,
             owes_work: false,

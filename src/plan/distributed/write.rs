@@ -13,7 +13,7 @@ use super::write_step::{STARTED, WriteStep, merge_sql, with_conditions};
 use crate::bind::{
     BlockId, KeyFilter, SourceId, SourceKind, check_cascades, check_statement_triggers, needs_home_default,
 };
-use crate::catalog::{KeyColumn, RelationKind, Table};
+use crate::catalog::{CodeEffects, KeyColumn, RelationKind, Table};
 use crate::error::SqlError;
 use crate::placement::KeyType;
 use crate::plan::steps::{Fallback, Repartition, Target, Work};
@@ -118,12 +118,20 @@ fn modify(
 fn check_movable(planner: &Planner, table: &Table, query: &Query) -> Planned<()> {
     let catalog = planner.names.catalog;
     let returning = query.body.returning().map(|(_, returning)| returning);
-    let reads = catalog.effects_of_use(table, true).reads;
+    let CodeEffects { reads, mut writes, .. } = catalog.effects_of_movement(table);
+    let cascaded = catalog.table(table.oid).map(|table| catalog.cascades_from(table)).unwrap_or_default();
+    writes.retain(|oid| !cascaded.contains(oid));
+    // The guard moves a row that a trigger inserts, but neither a child row nor before the row's own triggers fire.
+    let is_left_behind = |other: &Arc<Table>| {
+        catalog.placement_parent(other).is_some() || other.triggers.iter().any(|each| each.is_lifted_on_move)
+    };
     let why = if returning.iter().flat_map(|returning| &returning.items).filter_map(Item::expr).any(Expr::has_subquery)
     {
         "RETURNING has a subquery"
     } else if reads.iter().filter_map(|&oid| catalog.table(oid)).any(|other| other.distribution().is_some()) {
         "its triggers, policies or checks read distributed tables"
+    } else if writes.iter().filter_map(|&oid| catalog.table(oid)).any(is_left_behind) {
+        "its triggers write a child table, or a table whose own triggers use distributed tables"
     } else {
         return Ok(());
     };

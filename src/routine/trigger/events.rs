@@ -123,7 +123,8 @@ impl TakenEvents {
             return Ok(Some(InterceptedRow { change, shard, place: text(10).map(String::from) }));
         }
         let is_meant = |trigger: &Trigger| {
-            let is_queued = trigger.is_lifted && !trigger.is_before_row() && !trigger.is_instead();
+            let is_queued =
+                trigger.is_lifted && !trigger.is_before_row() && !trigger.is_instead() || trigger.is_lifted_on_move;
             Some(trigger.name.as_str()) == text(7) && is_queued && trigger.fires_on(operation)
         };
         let trigger = table.triggers.iter().position(is_meant).ok_or_else(unknown_event)?;
