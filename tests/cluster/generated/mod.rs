@@ -19,6 +19,7 @@ mod grammar;
 mod index;
 mod judge;
 mod params;
+mod programs;
 mod ranges;
 mod report;
 mod shrink;
