@@ -3,7 +3,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
@@ -15,6 +15,7 @@ use crate::placement::ShardId;
 use crate::wire::Oid;
 
 const MAX_TEXT: usize = 1024;
+const MAX_RUNNING_TEXT: usize = 64 << 10;
 
 pub struct Activity {
     /// The key that the client receives in BackendKeyData, and sends back in a cancel request.
@@ -48,8 +49,9 @@ pub(super) struct ActivityState {
     pub cancels_in_flight: usize,
     /// The client's address. `None` for pgweave's own work.
     address: Option<SocketAddr>,
-    /// The first [`MAX_TEXT`] bytes of the latest statement.
+    /// The first [`MAX_TEXT`] bytes of the latest statement or, while it runs, [`MAX_RUNNING_TEXT`].
     text: String,
+    received: Option<SystemTime>,
     in_transaction: bool,
     /// The error that the session must end with, once it has been told to.
     termination: Option<SqlError>,
@@ -123,12 +125,28 @@ impl Activity {
     }
 
     pub fn set_statement_text(&self, text: &str) {
-        text[..text.floor_char_boundary(MAX_TEXT)].clone_into(&mut self.state().text);
+        let mut own = self.state();
+        text[..text.floor_char_boundary(MAX_RUNNING_TEXT)].clone_into(&mut own.text);
+        own.received = Some(SystemTime::now());
+    }
+
+    /// The text of the client's running statement, unless it is too long to be kept.
+    pub fn statement_text(&self) -> Option<String> {
+        let own = self.state();
+        (own.received.is_some() && own.text.len() + char::MAX.len_utf8() <= MAX_RUNNING_TEXT).then(|| own.text.clone())
+    }
+
+    pub fn statement_start(&self) -> Option<SystemTime> {
+        self.state().received
     }
 
     /// Called just before ReadyForQuery.
     pub fn set_idle(&self, in_transaction: bool) {
-        self.state().in_transaction = in_transaction;
+        let mut own = self.state();
+        own.in_transaction = in_transaction;
+        if own.text.len() > MAX_TEXT {
+            own.text = own.text[..own.text.floor_char_boundary(MAX_TEXT)].into();
+        }
     }
 
     pub fn status(&self) -> Option<ClientStatus> {
@@ -139,7 +157,8 @@ impl Activity {
             (.., true) => "idle in transaction",
             _ => "idle",
         };
-        let (text, running_for) = (own.text.clone(), own.running.map(|since| since.elapsed()));
+        let (text, running_for) =
+            (own.text[..own.text.floor_char_boundary(MAX_TEXT)].into(), own.running.map(|since| since.elapsed()));
         Some(ClientStatus { address: own.address?, state, text, running_for, links: own.links.clone() })
     }
 

@@ -69,6 +69,17 @@ impl Routine {
         Ok(ctx.shared.memos.keep(ctx.names, &key, routines, texts().map(<[u8]>::len).sum()))
     }
 
+    /// Whether it is a compiled function that runs the query in its input parameter number `at`.
+    pub fn takes_query(&self, at: usize) -> bool {
+        let is_compiled = ["c", "internal"].contains(&self.language.as_str());
+        is_compiled
+            && match self.source.as_str() {
+                "ts_stat1" | "ts_stat2" | "query_to_xml" | "crosstab" => at == 0,
+                "crosstab_hash" => at < 2,
+                _ => false,
+            }
+    }
+
     pub fn is_procedure(&self) -> bool {
         self.kind == 'p'
     }

@@ -65,7 +65,8 @@ impl ResolvedCall {
             return Err(unsupported(format!("pgweave cannot tell which overload of {} is meant", name.name)));
         };
         let Routine { kind, language, .. } = &*call.routine;
-        if *kind != if is_procedure { 'p' } else { 'f' } || !["sql", "plpgsql"].contains(&language.as_str()) {
+        let is_known = ["sql", "plpgsql"].contains(&language.as_str()) || call.routine.takes_query(0);
+        if *kind != if is_procedure { 'p' } else { 'f' } || !is_known {
             return Err(ctx.names.catalog.unreadable_error(name).unwrap_or_else(|| {
                 unsupported(format!("{} is not a function or procedure in SQL or PL/pgSQL", name.name))
             }));

@@ -39,6 +39,10 @@ impl Returned {
         Self { columns: vec![(String::new(), kind)], ..Self::default() }
     }
 
+    pub fn without_rows(&self) -> Self {
+        Self { columns: self.columns.clone(), is_record: self.is_record, ..Self::default() }
+    }
+
     pub fn is_void(&self) -> bool {
         !self.is_record && self.columns.iter().all(|(_, kind)| kind.oid == VOID)
     }

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::frame::CallFrame;
-use super::value::{Parameters, VariableValue, record_sql, unsupported};
+use super::value::{Datum, Parameters, VariableValue, record_sql, unsupported};
 use crate::bind::{BindError, BoundStatement, bind};
 use crate::error::{Result, SqlError, SqlState};
+use crate::sql::calls::catalog_calls;
 use crate::sql::command::Command;
 use crate::sql::plpgsql::{NameConflict, expands_star, meets_collation};
 use crate::sql::search::parameter_tokens;
 use crate::sql::tree::{Body, Item, Query, Span};
 use crate::sql::{Tokens, classify, lex, output_name, quote_name};
 use crate::statement::{StatementCtx, describe_statement, statement_for};
-use crate::wire::oid::NAME;
+use crate::wire::oid::{NAME, TEXT, TIMESTAMPTZ};
 
 /// A name in a statement that a variable has too.
 #[derive(Clone)]
@@ -162,7 +163,9 @@ async fn render(
     doubtful: &[NameUse],
 ) -> Result<(String, Parameters, Vec<usize>)> {
     let (mut parameters, mut known) = (Parameters::default(), BTreeMap::new());
-    let mut edits = keep_output_names(tokens, query, &Vec::from_iter(variables.iter().map(|each| each.span)));
+    let mut edits = statement_facts(ctx, tokens, &mut parameters)?;
+    let replaced = variables.iter().map(|each| each.span).chain(edits.iter().map(|(span, _)| *span));
+    edits.extend(keep_output_names(tokens, query, &Vec::from_iter(replaced)));
     for NameUse { span, path, is_star } in variables {
         let (id, _) = frame.require(ctx, path)?;
         if *is_star && expands_star(tokens, *span) {
@@ -203,6 +206,26 @@ async fn render(
         text.chars().count() - tokens.source(name.span).chars().count() + 1
     };
     Ok((tokens.edited(&edits), parameters, doubtful.iter().map(position).collect()))
+}
+
+/// Replaces the calls that on a shard would describe the one statement, and not the client's.
+fn statement_facts(ctx: &StatementCtx<'_>, tokens: Tokens, parameters: &mut Parameters) -> Result<Vec<(Span, String)>> {
+    let calls = |name| catalog_calls(tokens, name).map(|name| Span::new(name.start, name.end + 2));
+    let mut edits = Vec::new();
+    for call in calls("current_query") {
+        if let Some(text) = ctx.txn.activity.statement_text() {
+            edits.push((call, parameters.push(&Datum::new(TEXT, text))?));
+        }
+    }
+    // A transaction's first statement has the transaction's time, which a commit in the code would change.
+    for call in calls("statement_timestamp").filter(|_| !ctx.call.may_commit) {
+        if let Some(start) = ctx.txn.activity.statement_start().and_then(|start| jiff::Timestamp::try_from(start).ok())
+        {
+            let start = parameters.push(&Datum::new(TIMESTAMPTZ, format!("{start:.6}")))?;
+            edits.push((call, format!("GREATEST({start}, pg_catalog.now())")));
+        }
+    }
+    Ok(edits)
 }
 
 /// The position of the first name that Postgres cannot resolve as a column. `None` if the statement is valid.

@@ -99,7 +99,11 @@ impl Program {
         let mut rules =
             Rules { may_log: true, is_for_each_row: is_row, ..Rules::default() }.with_tables(key.as_deref());
         let mut clauses = String::new();
-        if !is_before && !is_deferred && matches!(event, "INSERT" | "UPDATE" | "DELETE") && dice.chance(if is_row { 4 } else { 70 }) {
+        if !is_before
+            && !is_deferred
+            && matches!(event, "INSERT" | "UPDATE" | "DELETE")
+            && dice.chance(if is_row { 4 } else { 70 })
+        {
             let tables = [("OLD", "old_rows", has_old), ("NEW", "new_rows", has_new)].into_iter().filter(|each| each.2);
             clauses += "REFERENCING ";
             for (word, relation, _) in tables {

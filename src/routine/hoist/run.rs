@@ -1,38 +1,29 @@
-//! Runs a query that calls code which the proxy must run. Each such call is made first, and its result takes its place.
-//!
-//! That is exact only for a call that Postgres would make at most once, or whose result cannot vary. Where Postgres
-//! might not make the call at all, as in a `CASE`, the query runs with a placeholder that stops it to ask for the result.
+//! Checks that the calls can be made apart from their statement, makes them, and runs the statement.
 
-use super::deliver::send_frames;
-use super::each_row::{run_for_each_row, volatile_calls};
-use super::invoke::invoke;
-use super::nested::run_captured;
-use super::resolve::ResolvedCall;
-use super::returned::Returned;
-use super::substitute::keep_output_names;
-use super::value::{DataType, Datum, Parameters, record_sql, type_sql, unsupported};
+use super::query_functions::call_with_rows;
+use super::results::{HoistedCall, with_results};
+use super::snapshot::SnapshotAttempt;
 use crate::catalog::CodeEffects;
 use crate::error::{Result, SqlError};
 use crate::plan::{CallSite, call_sites};
+use crate::routine::definition::Routine;
+use crate::routine::deliver::send_frames;
+use crate::routine::each_row::{run_for_each_row, volatile_calls};
+use crate::routine::invoke::invoke;
+use crate::routine::nested::run_captured;
+use crate::routine::resolve::ResolvedCall;
+use crate::routine::returned::Returned;
+use crate::routine::value::{DataType, Parameters, unsupported};
 use crate::sql::command::Isolation;
-use crate::sql::plpgsql::{column_definitions_end, function_item_end, mentions};
+use crate::sql::plpgsql::{column_definitions_end, mentions, sql_statements};
 use crate::sql::tree::{Body, Expr, Query, Span};
-use crate::sql::{Tokens, nullable_array_text, parse, quote_name};
+use crate::sql::{Tokens, parse};
 use crate::statement::{Request, Statement, StatementCtx, describe_statement, statement_for};
 use crate::txn::TxnBlock;
-use crate::wire::oid::{TEXT, TEXT_ARRAY};
-use crate::wire::{Description, Tag};
+use crate::wire::{Description, Frame, Tag};
 
 /// The SQLSTATE of `pgweave.await_call`, whose message is the call's number.
 const AWAITS_CALL: &str = "PW004";
-
-struct HoistedCall<'q> {
-    site: CallSite<'q>,
-    call: ResolvedCall,
-    /// Without rows until the call has been made.
-    returned: Returned,
-    is_made: bool,
-}
 
 /// `is_lone` says that the statement is a transaction by itself, which has not begun.
 pub async fn run_hoisting(
@@ -45,14 +36,13 @@ pub async fn run_hoisting(
     let query =
         parse(tokens).map_err(|reason| unsupported(format!("pgweave cannot read the statement: {}", reason.0)))?;
     let parameters = Parameters { types: description.parameters.clone(), arguments: request.arguments.clone() };
-    let has_one_snapshot = is_lone || ctx.txn.isolation() >= Isolation::RepeatableRead;
     let hoistable = call_sites(ctx.names.resolver(), tokens, &query).map_err(unsupported).and_then(|sites| {
         let without_calls = tokens.edited(&Vec::from_iter(sites.iter().map(|site| (site.call.span, "NULL".into()))));
         let rest = ctx.names.catalog.effects_of_text(&without_calls);
         if sites.iter().any(|site| site.effects.volatile && site.from_item.is_none()) && may_repeat(&query, &sites) {
             return Err(unsupported("a VOLATILE function is called for each row"));
         }
-        Ok((check_sites(&sites, &rest, has_one_snapshot)?, sites, rest))
+        Ok((check_sites(&sites, &rest)?, sites, rest))
     });
     let (is_repeatable, sites, rest) = match hoistable {
         Err(_) if !is_one_item(&query) && !volatile_calls(ctx.names.resolver(), &query).is_empty() => {
@@ -95,17 +85,61 @@ pub async fn run_hoisting(
     if calls.iter().any(hides_setting) {
         return Err(unsupported("the statement reads a setting before a call that may change it"));
     }
+    let lacks_snapshot = ctx.txn.isolation() <= Isolation::ReadCommitted && ctx.call.snapshot.is_none();
+    let (shares, mut restarts) = (lacks_snapshot && reads_twice(ctx, tokens, &calls, &rest), 0);
+    let (frames, tag) = loop {
+        let attempt = if shares { Some(SnapshotAttempt::start(ctx, rest.changes, restarts).await?) } else { None };
+        let outcome = make_calls(ctx, (tokens, &query), &mut calls, (&description, &parameters), request).await;
+        let Some(attempt) = attempt else { break outcome? };
+        if let Some(answer) = attempt.end(ctx, outcome).await? {
+            break answer;
+        }
+        restarts += 1;
+        calls.iter_mut().for_each(|each| (each.is_made, each.returned) = (false, each.returned.without_rows()));
+    };
+    send_frames(ctx, &frames, request).await.map(|()| tag)
+}
+
+/// Whether several statements may read tables that must look the same to all of them.
+fn reads_twice(ctx: &StatementCtx<'_>, tokens: Tokens, calls: &[HoistedCall], rest: &CodeEffects) -> bool {
+    let reads = |effects: &CodeEffects| effects.dynamic || effects.tables().next().is_some();
+    let has_reading_argument = |each: &HoistedCall| {
+        let mut arguments = each.site.call.args.iter().map(|&span| format!("SELECT {}", tokens.source(span)));
+        arguments.any(|sql| reads(&ctx.names.catalog.effects_of_text(&sql)))
+    };
+    let is_one_query = |routine: &Routine| routine.language == "sql" && sql_statements(&routine.source).len() == 1;
+    match &Vec::from_iter(calls.iter().filter(|each| !each.call.routine.is_volatile))[..] {
+        _ if reads(rest) => true,
+        [] => false,
+        [only] => !is_one_query(&only.call.routine) || has_reading_argument(only),
+        _ => true,
+    }
+}
+
+/// Returns the statement's answer.
+async fn make_calls(
+    ctx: &mut StatementCtx<'_>,
+    (tokens, query): (Tokens<'_>, &Query),
+    calls: &mut [HoistedCall<'_>],
+    (description, parameters): (&Description, &Parameters),
+    request: Request<'_>,
+) -> Result<(Vec<Frame>, Tag)> {
     let mut wanted = Vec::from_iter((0..calls.len()).take_while(|&at| calls[at].site.is_certain));
     loop {
         for at in wanted.drain(..) {
             let returned = std::mem::take(&mut calls[at].returned);
-            calls[at].returned = Box::pin(invoke(ctx, &calls[at].call, tokens, &parameters, returned)).await?;
+            let HoistedCall { call, site, .. } = &calls[at];
+            let name = Span::new(site.call.span.start, site.call.args.first().map_or(0, |first| first.start - 1));
+            calls[at].returned = match call.routine.takes_query(0) {
+                true => Box::pin(call_with_rows(ctx, call, (tokens, name), parameters, returned)).await?,
+                false => Box::pin(invoke(ctx, call, tokens, parameters, returned)).await?,
+            };
             calls[at].is_made = true;
         }
-        let (sql, parameters) = with_results(ctx, tokens, &query, &calls, parameters.clone())?;
+        let (sql, parameters) = with_results(ctx, tokens, query, calls, parameters.clone())?;
         let rewritten = statement_for(ctx, &sql, &parameters.types).await?;
         check_columns(
-            &description,
+            description,
             &*describe_statement(ctx, &rewritten).await.map_err(|error| unsupported(error.message()))?,
         )?;
         let (depth, has_placeholders) = (ctx.txn.depth(), calls.iter().any(|each| !each.is_made));
@@ -131,8 +165,7 @@ pub async fn run_hoisting(
         if tag.count() != 1 && !calls.iter().all(is_once) {
             return Err(unsupported("a VOLATILE function is called for each row"));
         }
-        send_frames(ctx, &frames, request).await?;
-        return Ok(tag);
+        return Ok((frames, tag));
     }
 }
 
@@ -160,10 +193,10 @@ async fn record_columns(
 }
 
 /// `rest` are the effects of the statement without its calls. Returns whether the calls' results cannot vary.
-fn check_sites(sites: &[CallSite], rest: &CodeEffects, has_one_snapshot: bool) -> Result<bool> {
+fn check_sites(sites: &[CallSite], rest: &CodeEffects) -> Result<bool> {
     let is_repeatable = sites.iter().all(|site| !site.effects.volatile);
-    // The statement must see nothing that the calls write, nor any commit that they have missed.
-    let may_differ = !has_one_snapshot || sites.iter().any(|site| site.effects.changes);
+    // The statement must see nothing that the calls write.
+    let may_differ = sites.iter().any(|site| site.effects.changes);
     if !is_repeatable && (rest.tables().next().is_some() && may_differ || rest.changes) {
         return Err(unsupported("a statement that uses tables calls a VOLATILE function"));
     }
@@ -195,89 +228,4 @@ fn check_columns(promised: &Description, found: &Description) -> Result<()> {
     let shape =
         |of: &Description| Vec::from_iter(of.columns.iter().flatten().map(|each| (each.name.clone(), each.type_oid)));
     if shape(promised) == shape(found) { Ok(()) } else { Err(unsupported("the statement's result would change type")) }
-}
-
-/// The statement with each call's result as parameters, or else with its placeholder.
-fn with_results(
-    ctx: &StatementCtx<'_>,
-    tokens: Tokens,
-    query: &Query,
-    calls: &[HoistedCall],
-    mut parameters: Parameters,
-) -> Result<(String, Parameters)> {
-    let mut edits = keep_output_names(tokens, query, &Vec::from_iter(calls.iter().map(|each| each.site.call.span)));
-    for (number, HoistedCall { site, call, returned, is_made }) in calls.iter().enumerate() {
-        // The planner neither drops nor evaluates a placeholder that is itself a function in `FROM`.
-        let is_scanned = !is_made && site.from_item.is_some();
-        let (is_set, mut values) = (call.routine.returns_set && !is_scanned, Vec::new());
-        for (at, (_, kind)) in returned.columns.iter().enumerate() {
-            let mut texts = returned.rows.iter().map(|row| row[at].clone());
-            let text = match (is_made, is_set) {
-                (false, false) => format!("pgweave.await_call({number})"),
-                (false, true) => format!("CAST(pgweave.await_call({number}) AS pg_catalog.text[])"),
-                (true, false) => parameters.push(&Datum::of(TEXT, texts.next().flatten()))?,
-                (true, true) => parameters.push(&Datum::new(TEXT_ARRAY, nullable_array_text(texts)))?,
-            };
-            values.push((if is_set { format!("pg_catalog.unnest({text})") } else { text }, type_sql(ctx, kind.oid)?));
-        }
-        let span = site.call.span;
-        edits.push(match site.from_item {
-            None => (span, as_expression(returned, &values, is_set, *is_made)?),
-            Some(alias) => {
-                let (has_ordinality, end) = function_item_end(tokens, span.end);
-                let name = alias.map_or(&call.routine.name, |alias| &alias.name);
-                let rows = as_relation(ctx, returned, &values, (is_set || is_scanned, has_ordinality), name);
-                let end = if returned.is_record { column_definitions_end(tokens, end) } else { end };
-                let keeps_alias = alias.is_some() && !returned.is_record;
-                (Span::new(span.start, end), if keeps_alias { rows } else { format!("{rows} {}", quote_name(name)) })
-            }
-        });
-    }
-    edits.sort_by_key(|(span, _)| *span);
-    Ok((tokens.edited(&edits), parameters))
-}
-
-/// `values` has each column's text, as SQL, and its type.
-fn as_expression(returned: &Returned, values: &[(String, String)], is_set: bool, is_made: bool) -> Result<String> {
-    let cast = |(text, kind): &(String, String)| format!("CAST({text} AS {kind})");
-    match values {
-        [only] if !returned.is_record => Ok(cast(only)),
-        _ if is_set => Err(unsupported("a function that returns a set of records is called outside FROM")),
-        _ => {
-            let row = record_sql(returned.columns.iter().map(|(name, _)| name.as_str()).zip(values.iter().map(cast)));
-            Ok(if is_made && returned.rows.is_empty() { format!("(CASE WHEN false THEN {row} END)") } else { row })
-        }
-    }
-}
-
-fn as_relation(
-    ctx: &StatementCtx<'_>,
-    returned: &Returned,
-    values: &[(String, String)],
-    (is_set, has_ordinality): (bool, bool),
-    name: &str,
-) -> String {
-    let item = |(at, ((_, kind), (column, _))): (usize, (&(String, String), &(String, _)))| {
-        let value = format!("CAST(c{at} AS {kind})");
-        match (returned.composite(ctx), column.is_empty()) {
-            (Some(_), _) => format!("({value}).*"),
-            (None, true) if values.len() == 1 => format!("{value} AS {}", quote_name(name)),
-            (None, true) => format!("{value} AS column{}", at + 1),
-            (None, false) => format!("{value} AS {}", quote_name(column)),
-        }
-    };
-    let items = values
-        .iter()
-        .zip(&returned.columns)
-        .enumerate()
-        .map(item)
-        .chain(has_ordinality.then(|| "n AS ordinality".into()));
-    let texts = Vec::from_iter(values.iter().map(|(text, _)| text.as_str())).join(", ");
-    let source = if is_set {
-        format!("ROWS FROM ({texts}) WITH ORDINALITY")
-    } else {
-        format!("(SELECT {texts}, 1::pg_catalog.int8)")
-    };
-    let names = String::from_iter((0..values.len()).map(|at| format!("c{at}, ")));
-    format!("(SELECT {} FROM {source} returned ({names}n))", Vec::from_iter(items).join(", "))
 }
