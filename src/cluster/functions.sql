@@ -78,7 +78,16 @@ BEGIN
         EXCEPTION WHEN OTHERS THEN
             GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, hint = PG_EXCEPTION_HINT, schema = SCHEMA_NAME;
             OPEN opened NO SCROLL FOR SELECT pgweave.raise_error(SQLSTATE, SQLERRM, detail, hint, schema);
+            PERFORM pg_catalog.set_config('pgweave.failed_cursor', pg_catalog.concat(opened), true);
         END;
+    END IF;
+END $$;
+
+-- Raises the error that `pgweave.open_cursor` has put off, if there is one.
+CREATE OR REPLACE FUNCTION pgweave.check_cursor(opened refcursor) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_catalog.current_setting('pgweave.failed_cursor', true) OPERATOR(pg_catalog.=) pg_catalog.concat(opened) THEN
+        MOVE opened;
     END IF;
 END $$;
 

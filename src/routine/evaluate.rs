@@ -1,12 +1,15 @@
 //! Has Postgres evaluate the expressions and queries of a running function.
 
+use super::definition::Routine;
 use super::frame::CallFrame;
 use super::nested::{ResultSet, fetch_all};
 use super::substitute::substitute;
 use super::value::{DataType, Datum, Parameters, VariableValue, convert, reread, unsupported};
 use crate::bind::with_arrays_as_tables;
 use crate::error::{Result, SqlError, SqlState};
-use crate::sql::plpgsql::{PlQuery, row_fields, sql_statements, string_literal, with_limit, without_folding};
+use crate::sql::plpgsql::{
+    PlQuery, row_fields, sole_called_name, sql_statements, string_literal, with_limit, without_folding,
+};
 use crate::sql::tree::ExprKind;
 use crate::sql::{Tokens, lex, parse_expression, quote_name};
 use crate::statement::StatementCtx;
@@ -100,11 +103,28 @@ pub async fn evaluate_assigned(
     frame: &CallFrame,
     expression: &str,
 ) -> Result<VariableValue> {
+    if returns_outputs(ctx, expression).await? {
+        let result = run_sql(ctx, frame, &format!("SELECT * FROM {expression}")).await?;
+        return Ok(VariableValue::Record(result.record(result.rows.first())));
+    }
     let Some(fields) = row_fields(expression) else { return evaluate(ctx, frame, expression).await };
     let result = run_sql(ctx, frame, &format!("SELECT {fields}")).await?;
     let [row] = &result.rows[..] else { return Err(unsupported("a field of a row is a set")) };
     let named = result.record(Some(row)).into_iter().zip(1..).map(|((_, datum), number)| (format!("f{number}"), datum));
     Ok(VariableValue::Record(named.collect()))
+}
+
+/// Whether the expression is a call that returns several output parameters, as a row whose type has no name.
+async fn returns_outputs(ctx: &mut StatementCtx<'_>, expression: &str) -> Result<bool> {
+    let mut list = Vec::new();
+    lex(expression, &mut list);
+    let tokens = Tokens { text: expression, list: &list };
+    let Some(name) = sole_called_name(tokens).filter(|name| ctx.names.catalog.functions(name).next().is_some()) else {
+        return Ok(false);
+    };
+    let routines = Routine::all_named(ctx, &name).await?;
+    let has_outputs = |routine: &Routine| routine.parameters.iter().filter(|each| each.is_output()).count() > 1;
+    Ok(!routines.is_empty() && routines.iter().all(|each| has_outputs(each) && !each.returns_set && !each.is_strict))
 }
 
 pub async fn evaluate_as(

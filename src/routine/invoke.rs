@@ -5,6 +5,7 @@ use super::evaluate::run_sql;
 use super::frame::{CallFrame, Variable};
 use super::interpret::{Flow, Interpreter};
 use super::nested::fetch_all;
+use super::raise::in_context;
 use super::resolve::ResolvedCall;
 use super::returned::Returned;
 use super::settings::CallSettings;
@@ -117,11 +118,10 @@ pub async fn run_plpgsql(
         parse_program(source).map_err(|place| unsupported(format!("pgweave cannot run the PL/pgSQL at {place}")))?;
     frame.conflict = program.conflict;
     frame.may_collate |= routine.is_none() && brings_collation(ctx, source);
-    let mut interpreter = Interpreter::new(frame, returned);
-    let outcome = interpreter.run_block(ctx, &program.block).await;
-    let Interpreter { mut frame, mut returned, line, .. } = interpreter;
     let name = routine.map_or("inline_code_block", |routine| &routine.signature);
-    let flow = outcome.map_err(|error| in_context(error, format!("PL/pgSQL function {name} line {line}")))?;
+    let mut interpreter = Interpreter::new(name, frame, returned);
+    let flow = interpreter.run_block(ctx, &program.block).await.map_err(|error| interpreter.locate(error))?;
+    let Interpreter { mut frame, mut returned, .. } = interpreter;
     match flow {
         _ if routine.is_none_or(|routine| routine.returns_set) => {}
         _ if !returned.outputs.is_empty() => returned.push_outputs(ctx, &mut frame)?,
@@ -135,9 +135,4 @@ pub async fn run_plpgsql(
         }
     }
     Ok(returned)
-}
-
-fn in_context(error: SqlError, line: String) -> SqlError {
-    let context = error.field(b'W').map_or(line.clone(), |inner| format!("{inner}\n{line}"));
-    error.with(b'W', context)
 }

@@ -13,7 +13,7 @@ use crate::wire::put;
 const LEVELS: [&str; 5] = ["debug", "log", "notice", "warning", "error"];
 
 /// The protocol's code for each field of an error: under its name in `RAISE ... USING`, and in `GET STACKED DIAGNOSTICS`.
-const FIELDS: [(u8, &str, &str); 9] = [
+const FIELDS: [(u8, &str, &str); 10] = [
     (b'C', "errcode", "returned_sqlstate"),
     (b'M', "message", "message_text"),
     (b'D', "detail", "pg_exception_detail"),
@@ -23,6 +23,7 @@ const FIELDS: [(u8, &str, &str); 9] = [
     (b'd', "datatype", "pg_datatype_name"),
     (b't', "table", "table_name"),
     (b's', "schema", "schema_name"),
+    (b'W', "", "pg_exception_context"),
 ];
 
 /// Fails with the exception, or sends the notice. `caught` is the error that the enclosing handler has caught.
@@ -89,8 +90,10 @@ const RAISED: &str = "exec_stmt_raise";
 
 /// False for what one Postgres would not have raised: a refusal, a lost shard, a limit, or a request to start again.
 pub fn is_catchable(error: &SqlError) -> bool {
-    let is_own_raise =
-        error.field(b'R') == Some(RAISED) && !error.field(b'W').is_some_and(|context| context.contains("pgweave."));
+    let is_own_raise = error.field(b'R') == Some(RAISED)
+        && !error
+            .field(b'W')
+            .is_some_and(|context| context.lines().next().is_some_and(|first| first.contains("pgweave.")));
     let is_ours = ["0A", "08", "53", "54", "57", "XX", "PW"].iter().any(|class| error.is_in(class));
     error.reason().is_none() && (!is_ours || is_own_raise && !error.is_in("57"))
 }
@@ -115,4 +118,9 @@ fn outside_handler(what: &str) -> SqlError {
         SqlState::STACKED_DIAGNOSTICS_ACCESSED_WITHOUT_ACTIVE_HANDLER,
         format!("{what} cannot be used outside an exception handler"),
     )
+}
+
+pub fn in_context(error: SqlError, line: String) -> SqlError {
+    let context = error.field(b'W').map_or(line.clone(), |inner| format!("{inner}\n{line}"));
+    error.with(b'W', context)
 }

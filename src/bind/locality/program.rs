@@ -122,9 +122,9 @@ impl<'w, 'a> ProgramWalk<'w, 'a> {
     fn action(&mut self, action: &'w PlAction) -> Proven {
         match action {
             PlAction::Block(block) => self.block(block)?,
-            PlAction::Assign { target, subscript, value } => {
+            PlAction::Assign { target, subscripts, value } => {
                 let mut value = self.expression(value)?;
-                if let Some(subscript) = subscript {
+                for subscript in subscripts {
                     value = self.expression(&format!("(NULL)[{subscript}]")).map(|_| Traced::Unknown)?;
                 }
                 ensure(self.scope.assign(target, value))?;

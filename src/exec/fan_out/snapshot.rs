@@ -241,6 +241,10 @@ pub async fn read_in_snapshot(
         let connection = ctx.txn.connection(shard)?;
         connection.execute("", 0);
         open_cursor(connection, snapshot);
+        // A cursor that only raises an error has one column, which a list of formats would not fit.
+        if matches!(formats, Formats::Each(_)) {
+            connection.run_text("SELECT pgweave.check_cursor($1)", &[&cursor]);
+        }
     }
     ctx.txn.finish_quietly(shards).await.map_err(|error| error.without(b'q').without(b'p'))?;
     let mut streams = ShardStreams::new(shards, cursor);

@@ -3,7 +3,7 @@
 use super::evaluate::{RowCalls, cannot_call};
 use crate::error::Result;
 use crate::sql::QueryPart;
-use crate::sql::tree::{Body, FromItem, Insert, Query, Relation, Span};
+use crate::sql::tree::{Body, Cte, Expr, FromItem, Insert, Query, Relation, Span};
 use crate::statement::StatementCtx;
 
 pub struct CallingBlock<'q> {
@@ -16,6 +16,7 @@ pub struct CallingBlock<'q> {
 
 pub fn calling_block<'q>(ctx: &StatementCtx<'_>, of: &RowCalls, statement: &'q Query) -> Result<CallingBlock<'q>> {
     let mut block = CallingBlock { query: statement, insert: None, with: None };
+    let mut cte = None;
     loop {
         let (outer, mut has_calls, mut reads) = (block.query, false, false);
         outer.each_part(|part| {
@@ -30,12 +31,18 @@ pub fn calling_block<'q>(ctx: &StatementCtx<'_>, of: &RowCalls, statement: &'q Q
                 false => Ok(block),
             };
         }
-        let inner = sole_source(outer).filter(|inner| of.calls.iter().all(|&call| inner.span.contains(call)));
+        // A query in `WITH` is reached through the queries that read it.
+        let has_all = |inner: &Query| of.calls.iter().all(|&call| inner.span.contains(call));
+        if let Some(with) = outer.with.as_ref().filter(|with| with.ctes.iter().any(|cte| has_all(&cte.query))) {
+            cte = if let ([only], false) = (&with.ctes[..], with.recursive) { Some(only) } else { None };
+        }
+        let inner = sole_source(outer, cte).filter(|inner| cte.is_some() || has_all(inner));
+        cte = cte.filter(|cte| !inner.is_some_and(|inner| std::ptr::eq(inner, &cte.query)));
         block.query = inner.ok_or_else(|| cannot_call("of a subquery that may not be read to its end"))?;
         if reads {
             return Err(cannot_call("of a subquery, and the statement reads other tables"));
         }
-        if let Some(with) = outer.with.as_ref().filter(|with| !with.span.contains(block.query.span))
+        if let Some(with) = outer.with.as_ref().filter(|with| !of.is_in(with.span))
             && block.with.replace(with.span).is_some()
         {
             return Err(cannot_call("between two WITH clauses"));
@@ -49,19 +56,23 @@ pub fn calling_block<'q>(ctx: &StatementCtx<'_>, of: &RowCalls, statement: &'q Q
 }
 
 /// The query whose rows `outer` reads, each once, without looking at any other relation.
-fn sole_source(outer: &Query) -> Option<&Query> {
+fn sole_source<'q>(outer: &'q Query, cte: Option<&'q Cte>) -> Option<&'q Query> {
     let select = match &outer.body {
         Body::Insert(insert) => return insert.source.as_ref(),
-        Body::Select(select) if select.filter.is_none() && select.having.is_none() && outer.limit.is_none() => select,
+        Body::Select(select) if select.having.is_none() && outer.limit.is_none() => select,
         _ => return None,
     };
-    match (&select.from[..], &outer.with) {
-        ([FromItem { joins, .. }], _) if !joins.is_empty() => None,
-        ([FromItem { first: Relation::Subquery { query, .. }, .. }], _) => Some(query),
-        ([FromItem { first: Relation::Table(table), .. }], Some(with)) if !with.recursive => match &with.ctes[..] {
-            [only] if only.name == table.name.name && table.name.schema.is_none() => Some(&only.query),
-            _ => None,
-        },
+    // Postgres moves a condition into a subquery, but not into a `WITH` query that is volatile.
+    let stays_outside = |condition: &Expr| cte.is_some() && condition.columns().next().is_some();
+    match &select.from[..] {
+        _ if !select.filter.iter().flat_map(Expr::conjuncts).all(stays_outside) => None,
+        [FromItem { joins, .. }] if !joins.is_empty() => None,
+        [FromItem { first: Relation::Subquery { query, .. }, .. }] if query.with.is_none() || cte.is_none() => {
+            Some(query)
+        }
+        [FromItem { first: Relation::Table(table), .. }] if table.name.schema.is_none() => {
+            cte.filter(|cte| cte.name == table.name.name).map(|cte| &cte.query)
+        }
         _ => None,
     }
 }

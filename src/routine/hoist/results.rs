@@ -7,7 +7,7 @@ use crate::routine::returned::Returned;
 use crate::routine::substitute::keep_output_names;
 use crate::routine::value::{Datum, Parameters, record_sql, type_sql, unsupported};
 use crate::sql::plpgsql::{column_definitions_end, function_item_end};
-use crate::sql::tree::{Query, Span};
+use crate::sql::tree::{Body, Query, Span};
 use crate::sql::{Tokens, nullable_array_text, quote_name};
 use crate::statement::StatementCtx;
 use crate::wire::oid::{TEXT, TEXT_ARRAY};
@@ -45,6 +45,11 @@ pub fn with_results(
         }
         let span = site.call.span;
         edits.push(match site.from_item {
+            // The fields' names do not show in a result.
+            None if is_set && values.len() > 1 && is_result_column(query, span) => {
+                let fields = Vec::from_iter(values.iter().map(|(text, kind)| format!("CAST({text} AS {kind})")));
+                (span, format!("ROW({})", fields.join(", ")))
+            }
             None => (span, as_expression(returned, &values, is_set, *is_made)?),
             Some(alias) => {
                 let (has_ordinality, end) = function_item_end(tokens, span.end);
@@ -58,6 +63,10 @@ pub fn with_results(
     }
     edits.sort_by_key(|(span, _)| *span);
     Ok((tokens.edited(&edits), parameters))
+}
+
+fn is_result_column(query: &Query, span: Span) -> bool {
+    matches!(&query.body, Body::Select(select) if select.items.iter().any(|item| item.expr().is_some_and(|it| it.span == span)))
 }
 
 /// `values` has each column's text, as SQL, and its type.

@@ -16,7 +16,7 @@ use crate::routine::returned::Returned;
 use crate::routine::value::{DataType, Parameters, unsupported};
 use crate::sql::command::Isolation;
 use crate::sql::plpgsql::{column_definitions_end, mentions, sql_statements};
-use crate::sql::tree::{Body, Expr, Query, Span};
+use crate::sql::tree::{Body, Expr, Query, Relation, Span};
 use crate::sql::{Tokens, parse};
 use crate::statement::{Request, Statement, StatementCtx, describe_statement, statement_for};
 use crate::txn::TxnBlock;
@@ -36,7 +36,8 @@ pub async fn run_hoisting(
     let query =
         parse(tokens).map_err(|reason| unsupported(format!("pgweave cannot read the statement: {}", reason.0)))?;
     let parameters = Parameters { types: description.parameters.clone(), arguments: request.arguments.clone() };
-    let hoistable = call_sites(ctx.names.resolver(), tokens, &query).map_err(unsupported).and_then(|sites| {
+    let hoistable = call_sites(ctx.names.resolver(), tokens, &query).map_err(unsupported).and_then(|mut sites| {
+        sites.iter_mut().for_each(|site| site.is_certain |= is_inserted_whole(ctx, &query, site));
         let without_calls = tokens.edited(&Vec::from_iter(sites.iter().map(|site| (site.call.span, "NULL".into()))));
         let rest = ctx.names.catalog.effects_of_text(&without_calls);
         if sites.iter().any(|site| site.effects.volatile && site.from_item.is_none()) && may_repeat(&query, &sites) {
@@ -109,9 +110,9 @@ fn reads_twice(ctx: &StatementCtx<'_>, tokens: Tokens, calls: &[HoistedCall], re
     };
     let is_one_query = |routine: &Routine| routine.language == "sql" && sql_statements(&routine.source).len() == 1;
     match &Vec::from_iter(calls.iter().filter(|each| !each.call.routine.is_volatile))[..] {
-        _ if reads(rest) => true,
+        _ if rest.dynamic || !rest.reads.is_empty() => true,
         [] => false,
-        [only] => !is_one_query(&only.call.routine) || has_reading_argument(only),
+        [only] => !is_one_query(&only.call.routine) || reads(rest) || has_reading_argument(only),
         _ => true,
     }
 }
@@ -195,16 +196,34 @@ async fn record_columns(
 /// `rest` are the effects of the statement without its calls. Returns whether the calls' results cannot vary.
 fn check_sites(sites: &[CallSite], rest: &CodeEffects) -> Result<bool> {
     let is_repeatable = sites.iter().all(|site| !site.effects.volatile);
-    // The statement must see nothing that the calls write.
-    let may_differ = sites.iter().any(|site| site.effects.changes);
-    if !is_repeatable && (rest.tables().next().is_some() && may_differ || rest.changes) {
+    let has_placeholders = sites.iter().any(|site| !site.is_certain);
+    // The statement must see nothing that the calls write, and they must come before all that it writes.
+    let is_seen = |CallSite { effects: code, .. }: &CallSite| match code.dynamic {
+        true => !rest.reads.is_empty(),
+        false => !rest.reads.is_disjoint(&code.writes) || rest.dynamic && code.changes,
+    };
+    if !is_repeatable && (sites.iter().any(is_seen) || rest.changes && has_placeholders) {
         return Err(unsupported("a statement that uses tables calls a VOLATILE function"));
     }
-    // The placeholders make the statement run several times, and the calls come before all else in it.
-    if rest.volatile {
+    // Placeholders make the statement run several times, and the calls come before all else in it.
+    let is_scanned = sites.iter().all(|site| site.from_item.is_some());
+    let acts = rest.changes || rest.home || !rest.settings.is_empty();
+    if rest.volatile && (has_placeholders || acts && !is_scanned) {
         return Err(unsupported("the statement calls other VOLATILE functions too"));
     }
     Ok(is_repeatable)
+}
+
+/// Whether the statement inserts all rows of the call, and does nothing before that.
+fn is_inserted_whole(ctx: &StatementCtx<'_>, query: &Query, site: &CallSite) -> bool {
+    let Body::Insert(insert) = &query.body else { return false };
+    let Some(Query { body: Body::Select(select), limit: None, .. }) = &insert.source else { return false };
+    let triggers = ctx.names.resolver().table(&insert.table.name).into_iter().flat_map(|table| &table.triggers);
+    let is_sole = matches!(&select.from[..], [only] if only.joins.is_empty()
+        && matches!(&only.first, Relation::Function { call, .. } if call.span == site.call.span));
+    let is_filtered =
+        select.filter.iter().chain(&select.having).flat_map(Expr::conjuncts).any(|it| it.columns().next().is_none());
+    is_sole && !is_filtered && triggers.into_iter().all(|trigger| !trigger.before || trigger.for_each_row)
 }
 
 /// Whether the statement is one expression that uses no table, and so cannot be taken further apart.

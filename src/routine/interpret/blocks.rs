@@ -8,8 +8,9 @@ use crate::routine::frame::{CallFrame, Variable};
 use crate::routine::raise::{catches, is_catchable};
 use crate::routine::value::{DataType, Datum, VariableValue, unsupported};
 use crate::sql::plpgsql::{PlBlock, PlDeclaration, PlType};
+use crate::sql::quote_name;
 use crate::sql::tree::Name;
-use crate::statement::StatementCtx;
+use crate::statement::{StatementCtx, describe_statement, statement_for};
 use crate::wire::oid::{REFCURSOR, TEXT};
 
 impl<'p> Interpreter<'p> {
@@ -70,6 +71,8 @@ impl<'p> Interpreter<'p> {
                 return other;
             }
         };
+        let error = self.locate(error);
+        self.is_located = false;
         ctx.txn.release_to(savepoints + 1);
         ctx.txn.undo_internal_savepoint().await?;
         ctx.names.after_savepoint();
@@ -87,6 +90,7 @@ impl<'p> Interpreter<'p> {
                 return outcome;
             }
         }
+        self.is_located = true;
         Err(error)
     }
 }
@@ -110,8 +114,25 @@ pub(super) async fn resolve_type(
                 }
                 _ => None,
             };
-            column.ok_or_else(|| unsupported(format!("the type of {} is not known", path.join("."))))?.sql_type.clone()
+            match column {
+                Some(column) => column.sql_type.clone(),
+                None => return type_of_field(ctx, frame, path).await.map(Some),
+            }
         }
     };
     DataType::named(ctx, &sql).await.map(Some)
+}
+
+/// For `%TYPE` of a variable's field, or of a column of a temporary table or a system catalog.
+async fn type_of_field(ctx: &mut StatementCtx<'_>, frame: &CallFrame, path: &[String]) -> Result<DataType> {
+    if frame.find(ctx, path).is_some() {
+        let field = frame.read(ctx, path).await?.into_datum();
+        return DataType::with_modifier(ctx, field.kind, field.typmod).await;
+    }
+    let names = Vec::from_iter(path.iter().map(|name| quote_name(name)));
+    let (column, relation) = names.split_last().ok_or_else(|| unsupported("a type has no name"))?;
+    let statement = statement_for(ctx, &format!("SELECT (NULL::{}).{column}", relation.join(".")), &[]).await?;
+    let description = describe_statement(ctx, &statement).await?;
+    let column = description.columns.iter().flatten().next().ok_or_else(|| unsupported("a type has no name"))?;
+    DataType::with_modifier(ctx, column.type_oid, column.typmod).await
 }

@@ -8,10 +8,11 @@ use crate::routine::frame::{Variable, VariableId};
 use crate::routine::nested::ResultSet;
 use crate::routine::nested::fetch_all;
 use crate::routine::value::Parameters;
-use crate::routine::value::{Datum, VariableValue, unsupported};
+use crate::routine::value::{Datum, VariableValue, type_sql, unsupported};
+use crate::sql::array_text;
 use crate::sql::plpgsql::{PlLoop, PlStatement, VariablePath, select_list};
 use crate::statement::StatementCtx;
-use crate::wire::oid::INT4;
+use crate::wire::oid::{INT4, TEXT_ARRAY};
 
 /// How many rows PL/pgSQL fetches before the first round of a loop over a query.
 const PREFETCHED: usize = 10;
@@ -56,11 +57,12 @@ impl<'p> Interpreter<'p> {
             }
         };
         self.frame.leave_to(depth);
-        if let Rounds::Rows { result, next, .. } = &rounds
-            && !is_write
-            && result.rows.len() > PREFETCHED.max(*next)
-            && ctx.names.catalog.effects_of_text(&result.sql).changes
-        {
+        let unread = match &rounds {
+            Rounds::Rows { result, next, .. } if !is_write && result.rows.len() > PREFETCHED.max(*next) => Some(result),
+            Rounds::Cursor { result, next, .. } if result.rows.len() > *next => Some(result),
+            _ => None,
+        };
+        if unread.is_some_and(|result| ctx.names.catalog.effects_of_text(&result.sql).changes) {
             return Err(unsupported("a loop ends before it has read the rows that its query locks"));
         }
         if !matches!(kind, PlLoop::While(_)) {
@@ -103,11 +105,12 @@ impl<'p> Interpreter<'p> {
             }
             PlLoop::Cursor { variable, cursor, arguments } => {
                 let result = self.read_cursor(ctx, cursor, arguments, None).await?;
+                result.check_read_ahead(ctx, 0)?;
                 self.cursors.forget(cursor);
                 self.frame.enter(label);
                 Rounds::Cursor { variable: self.frame.declare(variable, Variable::declared(None)), result, next: 0 }
             }
-            PlLoop::Elements { target, array } => {
+            PlLoop::Elements { target, array, slice } => {
                 let (array, mut parameters) = (evaluate(ctx, frame, array).await?.into_datum(), Parameters::default());
                 if array.text.is_none() {
                     return Err(SqlError::new(SqlState::NULL_VALUE_NOT_ALLOWED, "FOREACH expression must not be null"));
@@ -115,7 +118,14 @@ impl<'p> Interpreter<'p> {
                 if !ctx.names.catalog.type_of(array.kind).is_some_and(|kind| kind.is_array) {
                     return Err(SqlError::new(SqlState::DATATYPE_MISMATCH, "FOREACH expression must yield an array"));
                 }
-                let sql = format!("SELECT pg_catalog.unnest({})", parameters.push(&array)?);
+                let sql = match slice {
+                    0 => format!("SELECT pg_catalog.unnest({})", parameters.push(&array)?),
+                    _ => {
+                        let slices = slices_of(array.text.as_deref().unwrap_or_default(), *slice)?;
+                        let slices = parameters.push(&Datum::new(TEXT_ARRAY, array_text(slices)))?;
+                        format!("SELECT CAST(pg_catalog.unnest({slices}) AS {})", type_sql(ctx, array.kind)?)
+                    }
+                };
                 Rounds::Elements { target, result: fetch_all(ctx, &sql, &parameters).await?, next: 0 }
             }
         })
@@ -155,4 +165,31 @@ impl<'p> Interpreter<'p> {
         }
         Ok(true)
     }
+}
+
+/// The texts of an array's parts that have this many dimensions.
+fn slices_of(array: &str, dimensions: usize) -> Result<Vec<&str>> {
+    if !array.starts_with('{') {
+        return Err(unsupported("it slices an array whose subscripts do not start at 1"));
+    }
+    let all = if array == "{}" { 0 } else { array.bytes().take_while(|&byte| byte == b'{').count() };
+    let outer = all.checked_sub(dimensions).ok_or_else(|| {
+        let message = format!("slice dimension ({dimensions}) is out of the valid range 0..{all}");
+        SqlError::new(SqlState::ARRAY_SUBSCRIPT_ERROR, message)
+    })?;
+    let (mut slices, mut bytes) = (Vec::new(), array.bytes().enumerate());
+    let (mut depth, mut start, mut is_quoted) = (0, 0, false);
+    while let Some((at, byte)) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => is_quoted = !is_quoted,
+            b'{' if !is_quoted => (start, depth) = (if depth == outer { at } else { start }, depth + 1),
+            b'}' if !is_quoted => {
+                depth = depth.saturating_sub(1);
+                slices.extend((depth == outer).then(|| &array[start..=at]));
+            }
+            _ => {}
+        }
+    }
+    Ok(slices)
 }

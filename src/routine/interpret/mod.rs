@@ -1,26 +1,27 @@
 //! PL/pgSQL's control flow.
 
+mod assign;
 mod blocks;
-
 mod loops;
 mod sql;
 
-use crate::routine::transaction::end_transaction;
 use std::future::poll_fn;
 
 use futures_util::future::BoxFuture;
 
+use self::assign::assign;
 use crate::error::{Result, SqlError, SqlState};
 use crate::routine::cursors::CodeCursors;
 use crate::routine::evaluate::{evaluate, evaluate_assigned, is_true, run_query, run_sql};
 use crate::routine::frame::{CallFrame, Variable, VariableId};
-use crate::routine::raise::{raise, stacked_item};
+use crate::routine::raise::{in_context, raise, stacked_item};
 use crate::routine::returned::Returned;
-use crate::routine::value::{DataType, Datum, VariableValue, ask_value, convert, unsupported};
-use crate::sql::plpgsql::{PlAction, PlDeclaration, PlStatement, VariablePath, has_untyped_field, string_literal};
+use crate::routine::transaction::end_transaction;
+use crate::routine::value::{Datum, VariableValue};
+use crate::sql::plpgsql::{PlAction, PlDeclaration, PlQuery, PlRaise, PlStatement, has_untyped_field};
 use crate::sql::quote_name;
 use crate::statement::StatementCtx;
-use crate::wire::oid::{BOOL, INT4, INT8, UNKNOWN};
+use crate::wire::oid::{BOOL, INT8, TEXT};
 
 /// How a statement ends.
 pub enum Flow {
@@ -37,8 +38,12 @@ pub struct Interpreter<'p> {
     pub frame: CallFrame,
     pub returned: Returned,
     cursors: CodeCursors,
-    /// The line of the latest statement to start.
-    pub line: usize,
+    /// The function's signature.
+    name: &'p str,
+    /// The latest statement to start.
+    statement: Option<&'p PlStatement>,
+    /// The error that is being raised has this function in its context already.
+    is_located: bool,
     found: VariableId,
     row_count: u64,
     /// A running `FOR` loop reads the rows of a write.
@@ -56,10 +61,47 @@ pub fn with_stack<'a, T>(work: impl Future<Output = T> + Send + 'a) -> BoxFuture
 }
 
 impl<'p> Interpreter<'p> {
-    pub fn new(mut frame: CallFrame, returned: Returned) -> Self {
+    pub fn new(name: &'p str, mut frame: CallFrame, returned: Returned) -> Self {
         let found = frame.declare("found", Variable::holding(Datum::new(BOOL, "f")));
         let (cursors, bound_cursors) = Default::default();
-        Self { frame, returned, cursors, line: 0, found, row_count: 0, is_in_write: false, caught: None, bound_cursors }
+        Self {
+            frame,
+            returned,
+            cursors,
+            name,
+            statement: None,
+            is_located: false,
+            found,
+            row_count: 0,
+            is_in_write: false,
+            caught: None,
+            bound_cursors,
+        }
+    }
+
+    /// Adds where the code is to an error's context, unless a handler has raised the error again.
+    pub fn locate(&self, error: SqlError) -> SqlError {
+        if self.is_located {
+            return error;
+        }
+        let sql = match self.statement.map(|statement| &statement.action) {
+            Some(PlAction::Perform(sql) | PlAction::Sql { query: PlQuery::Static(sql), .. })
+                if !error.is_in("P0002") && !error.is_in("P0003") =>
+            {
+                format!("SQL statement \"{sql}\"\n")
+            }
+            _ => String::new(),
+        };
+        in_context(error, sql + &self.place())
+    }
+
+    fn place(&self) -> String {
+        match self.statement {
+            Some(PlStatement { line, action }) => {
+                format!("PL/pgSQL function {} line {line} at {}", self.name, action.name())
+            }
+            None => format!("PL/pgSQL function {} during statement block local variable initialization", self.name),
+        }
     }
 
     fn run_all<'a>(
@@ -73,7 +115,7 @@ impl<'p> Interpreter<'p> {
             ctx.txn.activity.check()?;
             ctx.call.check_deadline()?;
             for statement in body {
-                self.line = statement.line;
+                self.statement = Some(statement);
                 match self.run(ctx, &statement.action).await? {
                     Flow::Next => {}
                     other => return Ok(other),
@@ -118,10 +160,13 @@ impl<'p> Interpreter<'p> {
                 self.returned.push_query(ctx, &result).await?;
                 self.count(result.rows.len() as u64);
             }
-            PlAction::Assign { target, subscript, value } => {
-                self.assign(ctx, target, subscript.as_deref(), value).await?
+            PlAction::Assign { target, subscripts, value } => {
+                assign(ctx, &mut self.frame, target, subscripts, value).await?
             }
-            PlAction::Raise(what) => raise(ctx, &self.frame, what, self.caught.as_ref()).await?,
+            PlAction::Raise(what) => {
+                self.is_located = **what == PlRaise::default() && self.caught.is_some();
+                raise(ctx, &self.frame, what, self.caught.as_ref()).await?
+            }
             PlAction::Assert { condition, message } => self.assert(ctx, condition, message.as_deref()).await?,
             PlAction::Sql { query, into, is_strict } => {
                 Box::pin(self.run_statement(ctx, query, into, *is_strict)).await?
@@ -134,6 +179,7 @@ impl<'p> Interpreter<'p> {
                 for (target, item) in items {
                     let value = match item.as_str() {
                         "row_count" => Datum::new(INT8, self.row_count),
+                        "pg_context" => Datum::new(TEXT, self.place()),
                         item => stacked_item(self.caught.as_ref(), item)?,
                     };
                     self.frame.assign(ctx, target, VariableValue::Datum(value)).await?;
@@ -198,33 +244,6 @@ impl<'p> Interpreter<'p> {
         }
         self.frame.leave_to(depth);
         Ok(chosen)
-    }
-
-    async fn assign(
-        &mut self,
-        ctx: &mut StatementCtx<'_>,
-        target: &VariablePath,
-        subscript: Option<&str>,
-        value: &str,
-    ) -> Result<()> {
-        let Some(subscript) = subscript else {
-            let value = match string_literal(value) {
-                Some(text) => VariableValue::Datum(Datum::new(UNKNOWN, text)),
-                None => evaluate_assigned(ctx, &self.frame, value).await?,
-            };
-            return self.frame.assign(ctx, target, value).await;
-        };
-        let list = self.frame.read(ctx, target).await?.into_datum();
-        if !ctx.names.catalog.type_of(list.kind).is_some_and(|kind| kind.is_array)
-            || subscript.replace("::", "").contains(':')
-        {
-            return Err(unsupported("it assigns to a slice, or to a part of a value that is not an array"));
-        }
-        let subscript = evaluate(ctx, &self.frame, subscript).await?.into_datum();
-        let subscript = convert(ctx, subscript, &DataType::plain(INT4)).await?;
-        let (kind, element) = (list.kind, evaluate(ctx, &self.frame, value).await?.into_datum());
-        let text = ask_value(ctx, "SELECT pgweave.assign_element($1, $2, $3)", &[list, subscript, element]).await?;
-        self.frame.assign(ctx, target, VariableValue::Datum(Datum::of(kind, text))).await
     }
 
     async fn assert(&mut self, ctx: &mut StatementCtx<'_>, condition: &str, message: Option<&str>) -> Result<()> {

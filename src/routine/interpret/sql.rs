@@ -91,6 +91,7 @@ impl<'p> Interpreter<'p> {
         query: Option<&PlQuery>,
     ) -> Result<()> {
         let (result, path) = (self.read_cursor(ctx, cursor, arguments, query).await?, [cursor.to_owned()]);
+        check_lazy(ctx, &result.sql)?;
         let name = self.frame.read(ctx, &path).await?.into_datum().text.unwrap_or_else(|| next_cursor_name(ctx));
         self.cursors.open(ctx, &name, &result).await?;
         self.frame.assign(ctx, &path, VariableValue::Datum(Datum::new(REFCURSOR, name))).await
@@ -107,12 +108,8 @@ impl<'p> Interpreter<'p> {
         let (path, depth) = ([cursor.to_owned()], self.frame.depth());
         let (id, _) = self.frame.require(ctx, &path)?;
         let result = match (query, self.bound_cursors.iter().find(|(bound, _)| *bound == id).map(|bound| bound.1)) {
-            (Some(query), _) => {
-                check_lazy(ctx, if let PlQuery::Static(sql) = query { sql } else { "" })?;
-                run_query(ctx, &self.frame, query, None).await?
-            }
+            (Some(query), _) => run_query(ctx, &self.frame, query, None).await?,
             (None, Some(PlDeclaration::Cursor { parameters, query })) => {
-                check_lazy(ctx, query)?;
                 let mut values = Vec::new();
                 for (position, (name, value)) in arguments.iter().enumerate() {
                     let named = parameters.iter().find(|(own, _)| Some(own) == name.as_ref());
@@ -135,7 +132,6 @@ impl<'p> Interpreter<'p> {
             _ => return Err(unsupported(format!("\"{cursor}\" is not a cursor with a query"))),
         };
         self.frame.leave_to(depth);
-        result.check_read_ahead(ctx, 0)?;
         result.with_rows()
     }
 

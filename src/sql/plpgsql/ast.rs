@@ -53,7 +53,8 @@ pub enum PlAction {
     Block(Box<PlBlock>),
     Assign {
         target: VariablePath,
-        subscript: Option<String>,
+        /// What is in each pair of brackets after the target.
+        subscripts: Vec<String>,
         value: String,
     },
     /// `IF`, or `CASE`. With a `subject`, each arm has a list of values. `otherwise` is `None` for a `CASE` without `ELSE`.
@@ -109,6 +110,44 @@ pub enum PlAction {
     Null,
 }
 
+impl PlAction {
+    /// What Postgres calls the statement in an error's context.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Block(_) | Self::Null => "statement block",
+            Self::Assign { .. } => "assignment",
+            Self::Branch { subject: None, otherwise: Some(_), .. } => "IF",
+            Self::Branch { .. } => "CASE",
+            Self::Loop { kind, .. } => match **kind {
+                PlLoop::While(None) => "LOOP",
+                PlLoop::While(_) => "WHILE",
+                PlLoop::Count { .. } => "FOR with integer loop variable",
+                PlLoop::Rows { query: PlQuery::Static(_), .. } => "FOR over SELECT rows",
+                PlLoop::Rows { .. } => "FOR over EXECUTE statement",
+                PlLoop::Cursor { .. } => "FOR over cursor",
+                PlLoop::Elements { .. } => "FOREACH over array",
+            },
+            Self::Exit { continues: true, .. } => "CONTINUE",
+            Self::Exit { .. } => "EXIT",
+            Self::Return(_) => "RETURN",
+            Self::ReturnNext(_) => "RETURN NEXT",
+            Self::ReturnQuery(_) => "RETURN QUERY",
+            Self::Raise(_) => "RAISE",
+            Self::Assert { .. } => "ASSERT",
+            Self::Sql { query: PlQuery::Static(_), .. } => "SQL statement",
+            Self::Sql { .. } => "EXECUTE",
+            Self::Perform(_) => "PERFORM",
+            Self::Diagnostics(_) => "GET DIAGNOSTICS",
+            Self::Open { .. } => "OPEN",
+            Self::Fetch { into, .. } if into.is_empty() => "MOVE",
+            Self::Fetch { .. } => "FETCH",
+            Self::Close(_) => "CLOSE",
+            Self::EndTransaction { commits: true } => "COMMIT",
+            Self::EndTransaction { .. } => "ROLLBACK",
+        }
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum PlQuery {
     Static(String),
@@ -139,6 +178,8 @@ pub enum PlLoop {
     Elements {
         target: VariablePath,
         array: String,
+        /// How many dimensions each element has.
+        slice: usize,
     },
 }
 

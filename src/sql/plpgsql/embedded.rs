@@ -1,7 +1,7 @@
 //! Reads and rewrites the SQL that stored code contains, or that calls stored code.
 
 use crate::sql::calls::named_argument;
-use crate::sql::tree::Span;
+use crate::sql::tree::{Name, Span};
 use crate::sql::{Kind, Tokens, lex, quote_literal};
 
 /// The statements of a SQL function's body, or of the text of an `EXECUTE`. `RETURN x` becomes `SELECT x`.
@@ -136,6 +136,24 @@ pub fn string_literal(expression: &str) -> Option<String> {
     lex(expression, &mut list);
     let is_plain = list.len() == 1 && expression.starts_with('\'') && !expression.contains('\\');
     Tokens { text: expression, list: &list }.string(0).filter(|_| is_plain).map(String::from)
+}
+
+/// The one expression in a subscript, or the two bounds of a slice, which may be empty.
+pub fn subscript_bounds(subscript: &str) -> Vec<String> {
+    let mut list = Vec::new();
+    lex(subscript, &mut list);
+    let tokens = Tokens { text: subscript, list: &list };
+    let mut outer = std::iter::successors(Some(0), |&at| Some(tokens.after(at))).take_while(|&at| at < list.len());
+    match outer.find(|&at| tokens.token(at) == ":") {
+        Some(at) => [Span::new(0, at), Span::new(at + 1, list.len())].map(|span| tokens.source(span).into()).into(),
+        None => vec![subscript.into()],
+    }
+}
+
+/// The function's name, if the expression is one call and nothing else.
+pub fn sole_called_name(tokens: Tokens) -> Option<Name> {
+    let (name, open) = tokens.qualified_name(0)?;
+    (tokens.has(open, Kind::Open) && tokens.after(open) == tokens.list.len()).then_some(name)
 }
 
 /// The fields of an expression that is one row constructor, as a select list.

@@ -16,6 +16,6 @@ pub use dynamic::{ResultKind, each_statement, is_query, result_kind};
 pub use embedded::{
     CallArgument, call_argument, column_definitions_end, compile_only, expands_star, function_item_end, has_returning,
     has_untyped_field, is_scalar_subquery, may_execute_ddl, meets_collation, mentions, reads_setting, row_fields,
-    select_list, sql_statements, string_literal, with_limit, without_folding,
+    select_list, sole_called_name, sql_statements, string_literal, subscript_bounds, with_limit, without_folding,
 };
 pub use statement::parse_program;

@@ -132,7 +132,8 @@ fn read_action(reader: &mut CodeReader) -> Option<PlAction> {
         }
         "close" => PlAction::Close(reader.variable()?),
         "commit" | "rollback" => {
-            reader.input.eat_all(&["and", "no", "chain"]);
+            // Code cannot set a transaction's modes, so a chained one is like any other.
+            _ = reader.input.eat_all(&["and", "no", "chain"]) || reader.input.eat_all(&["and", "chain"]);
             PlAction::EndTransaction { commits: &*word == "commit" }
         }
         "null" => PlAction::Null,
@@ -144,14 +145,14 @@ fn read_action(reader: &mut CodeReader) -> Option<PlAction> {
 }
 
 fn read_assignment(reader: &mut CodeReader) -> Option<PlAction> {
-    let (target, tokens, open) = (reader.path()?, reader.input.tokens, reader.input.at);
-    let mut subscript = None;
-    if reader.input.has(Kind::OpenBracket) {
+    let (target, tokens, mut subscripts) = (reader.path()?, reader.input.tokens, Vec::new());
+    while reader.input.has(Kind::OpenBracket) {
+        let open = reader.input.at;
         reader.input.at = tokens.after(open);
-        subscript = Some(tokens.source(Span::new(open + 1, reader.input.at - 1)).into());
+        subscripts.push(tokens.source(Span::new(open + 1, reader.input.at - 1)).into());
     }
     reader.eat_assignment().then_some(())?;
-    Some(PlAction::Assign { target, subscript, value: reader.sql_until(&[])? })
+    Some(PlAction::Assign { target, subscripts, value: reader.sql_until(&[])? })
 }
 
 /// Any other statement, from which `INTO targets` is cut out.
@@ -197,8 +198,9 @@ fn read_loop_head(reader: &mut CodeReader, keyword: &str) -> Option<PlLoop> {
         "while" => return Some(PlLoop::While(Some(reader.sql_until(&["loop"])?))),
         "foreach" => {
             let target = reader.path()?;
+            let slice = if reader.input.eat("slice") { reader.sql_until(&["in"])?.parse().ok()? } else { 0 };
             reader.expect(&["in", "array"])?;
-            return Some(PlLoop::Elements { target, array: reader.sql_until(&["loop"])? });
+            return Some(PlLoop::Elements { target, slice, array: reader.sql_until(&["loop"])? });
         }
         _ => {}
     }
