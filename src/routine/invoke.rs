@@ -44,7 +44,7 @@ pub async fn invoke(
     let arguments = call.arguments.iter().flatten().map(|argument| tokens.source(argument.value));
     let types = routine.parameters.iter().map(|parameter| parameter.kind.as_str());
     frame.may_collate = arguments.chain(types).chain([routine.source.as_str()]).any(|text| brings_collation(ctx, text));
-    let mut nested = ctx.nested()?;
+    let mut nested = ctx.nested_call()?;
     nested
         .call
         .enter(routine.is_volatile, routine.is_procedure() && routine.settings.is_empty() && routine.definer.is_none());

@@ -21,8 +21,9 @@ use crate::sql::Tokens;
 use crate::txn::{RouteValidity, SessionSettings, Transaction, VersionHold};
 use crate::wire::{Arguments, Oid, Output, Tag};
 
-/// How deep statements can nest.
+/// How deep statements can nest without a call of a function between them.
 const MOST_NESTING: u16 = 100;
+const MOST_CALLS: u16 = 200;
 
 pub struct StatementCtx<'a> {
     pub txn: &'a mut Transaction,
@@ -44,6 +45,7 @@ pub struct StatementCtx<'a> {
     /// The enclosing statement's index lookups. They are put back in the transaction when this statement ends.
     outer_reads: Vec<IndexRead>,
     depth: u16,
+    calls: u16,
 }
 
 /// The services that a query needs from folders above `exec`, which `exec` cannot import.
@@ -182,6 +184,7 @@ impl SessionCore {
             is_in_write: false,
             outer_reads: Vec::new(),
             depth: 0,
+            calls: 0,
         }
     }
 }
@@ -208,7 +211,21 @@ impl<'a> StatementCtx<'a> {
             trigger_depth: self.trigger_depth,
             is_in_write: self.is_in_write,
             depth: self.depth + 1,
+            calls: self.calls,
         })
+    }
+
+    /// The context for the body of a function. The caller must see to it that the stack has room.
+    pub fn nested_call(&mut self) -> Result<StatementCtx<'_>> {
+        if self.calls >= MOST_CALLS {
+            let message = format!("calls of functions can nest {MOST_CALLS} deep at the most");
+            return Err(
+                SqlError::new(SqlState::STATEMENT_TOO_COMPLEX, message).hint("Use a loop or a recursive query.")
+            );
+        }
+        let mut nested = self.nested()?;
+        (nested.depth, nested.calls) = (0, nested.calls + 1);
+        Ok(nested)
     }
 
     pub fn host(&self) -> Result<&'a dyn Host> {

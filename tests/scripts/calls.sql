@@ -45,6 +45,8 @@ SELECT * FROM funds;
 -- @case a lateral function is called for each row
 SELECT * FROM gifts g, below(g.fund) b WHERE g.donor < 6 AND b.id > 1;
 SELECT donor, count(id) FROM gifts LEFT JOIN LATERAL below(fund) ON true GROUP BY donor;
+WITH source AS (SELECT made.* FROM json_to_record('{"n": 2}') body (n int), LATERAL (SELECT give(body.n, 5) AS given) made)
+SELECT count(each), json_agg(each.given)::text FROM (SELECT * FROM source) each;
 SELECT donor, n FROM gifts JOIN give(2, 3) n ON n > donor;
 SELECT * FROM funds;
 
@@ -53,6 +55,8 @@ INSERT INTO receipts (donor, number, day) SELECT donor, ticket(), '2024-05-01' F
 INSERT INTO receipts (other, number, donor) VALUES (ticket(), ticket(), 20);
 INSERT INTO receipts VALUES (21, ticket()), (22, (SELECT sum(calls) FROM funds)), (23, ticket());
 UPDATE receipts SET other = give(1, donor), number = number + 1 WHERE donor > 2 RETURNING *;
+INSERT INTO receipts (donor, number) SELECT 30 + id, seen FROM below(3);
+WITH next AS (SELECT ticket()) INSERT INTO receipts (donor, number) SELECT 40, ticket FROM next;
 SELECT * FROM receipts;
 SELECT * FROM funds;
 
@@ -127,3 +131,28 @@ ROLLBACK TO before;
 FETCH undone;
 
 ROLLBACK;
+
+-- @case a built-in function's query reads every shard
+SELECT word, ndoc FROM ts_stat('SELECT to_tsvector(note) FROM gifts');
+SELECT query_to_xml('SELECT donor, note FROM gifts ORDER BY 1', true, false, '')::text;
+SELECT tablename, query_to_xml(format('SELECT count(*) FROM %I', tablename), false, true, '')::text FROM pg_tables WHERE tablename ~ '^gifts|^funds';
+
+-- @case records, parts of variables and the context of an error
+CREATE FUNCTION outline(OUT donors bigint, OUT total numeric) LANGUAGE sql AS 'SELECT count(*), sum(amount) FROM gifts';
+CREATE FUNCTION parts() RETURNS text LANGUAGE plpgsql AS $$
+DECLARE summary record := outline(); doc jsonb; grid text[] := '{{a,"}"},{c,d}}'; pair text[]; context text;
+    started timestamptz := statement_timestamp();
+    locked CURSOR FOR SELECT id FROM funds ORDER BY id FOR UPDATE;
+BEGIN
+    doc['all']['donors'] := to_jsonb(summary.donors);
+    grid[2][1] := summary.total;
+    FOREACH pair SLICE 1 IN ARRAY grid LOOP doc[pair[1]] := to_jsonb(pair); END LOOP;
+    pair[2:] := ARRAY['z'];
+    FOR each IN locked LOOP pair := pair || each.id::text; END LOOP;
+    INSERT INTO funds VALUES (1);
+EXCEPTION WHEN unique_violation THEN
+    GET STACKED DIAGNOSTICS context = PG_EXCEPTION_CONTEXT;
+    RETURN concat_ws(' ', doc, pair, context, started = statement_timestamp(), started = now(), current_query());
+END $$;
+SELECT parts();
+SELECT below(3);

@@ -176,19 +176,14 @@ BEGIN
     RETURN n - (SELECT count(*) FROM visits);
 END $$;
 SELECT gap();
+BEGIN;
+SELECT gap(), restock(1), revenue(), (order_of(1)).qty;
+SELECT id FROM orders WHERE id < gap() / 10 ORDER BY id;
+INSERT INTO visits (id, customer_id) VALUES (1000, gap());
+ROLLBACK;
 BEGIN ISOLATION LEVEL REPEATABLE READ;
 SELECT gap();
 COMMIT;
-
--- @case recursion has a limit
-CREATE FUNCTION descend(n int) RETURNS bigint LANGUAGE plpgsql AS $$
-BEGIN
-    IF n = 0 THEN RETURN (SELECT count(*) FROM orders); END IF;
-    RETURN descend(n - 1) + 1;
-END $$;
-SELECT descend(5);
--- @error 54001
-SELECT descend(-1);
 
 -- @case a loop obeys statement_timeout
 SET statement_timeout = '200ms';

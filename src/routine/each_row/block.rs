@@ -25,7 +25,7 @@ pub fn calling_block<'q>(ctx: &StatementCtx<'_>, of: &RowCalls, statement: &'q Q
                 reads |= expr.has_subquery() || of.effects(ctx, expr.span).tables().next().is_some();
             }
         });
-        if has_calls {
+        if has_calls || is_last_joined(of, outer) {
             return match block.with.is_some() && outer.with.is_some() {
                 true => Err(cannot_call("between two WITH clauses")),
                 false => Ok(block),
@@ -53,6 +53,17 @@ pub fn calling_block<'q>(ctx: &StatementCtx<'_>, of: &RowCalls, statement: &'q Q
             _ => block.insert.map(|(insert, _)| (insert, false)),
         };
     }
+}
+
+/// Whether the calls are in the last of several relations of `FROM`.
+fn is_last_joined(of: &RowCalls, query: &Query) -> bool {
+    let Body::Select(select) = &query.body else { return false };
+    let last = match &select.from[..] {
+        [.., last] if !last.joins.is_empty() => last.joins.last().map(|join| &join.relation),
+        [_, .., last] => Some(&last.first),
+        _ => None,
+    };
+    last.and_then(Relation::span).is_some_and(|span| of.is_in(span))
 }
 
 /// The query whose rows `outer` reads, each once, without looking at any other relation.

@@ -4,13 +4,14 @@ use crate::catalog::CodeEffects;
 use crate::error::{Result, SqlError, SqlState};
 use crate::routine::nested::{ResultSet, fetch_all};
 use crate::routine::text_rows::TextRow;
-use crate::routine::value::{Datum, Parameters, unsupported};
+use crate::routine::value::{Datum, Parameters, brings_collation, unsupported};
 use crate::sql::Tokens;
 use crate::sql::calls::may_branch_before;
 use crate::sql::plpgsql::{is_scalar_subquery, without_folding};
 use crate::sql::tree::{Expr, ExprKind, Span};
 use crate::statement::{StatementCtx, describe_statement, statement_for};
 use crate::wire::Column;
+use crate::wire::oid::NAME;
 
 /// A statement, and the calls in it that the proxy must make for each row.
 pub struct RowCalls<'q> {
@@ -46,6 +47,17 @@ impl RowCalls<'_> {
         self.is_in(span) || effects.volatile && (effects.changes || effects.home || !effects.settings.is_empty())
     }
 
+    /// A value that passes through the proxy gets its type's collation.
+    pub fn check_collations(&self, ctx: &StatementCtx<'_>, columns: &[Column]) -> Result<()> {
+        let is_text = |column: &Column| {
+            column.type_oid != NAME && ctx.names.catalog.type_of(column.type_oid).is_some_and(|kind| kind.collatable)
+        };
+        match columns.iter().any(is_text) && brings_collation(ctx, self.tokens.text) {
+            true => Err(cannot_call("whose values may have a collation of their own")),
+            false => Ok(()),
+        }
+    }
+
     /// The columns of a query that has been made from the statement.
     pub async fn columns_of(&self, ctx: &mut StatementCtx<'_>, sql: &str) -> Result<Vec<Column>> {
         describe_part(ctx, &format!("{} {sql}", self.with), &self.parameters).await
@@ -77,9 +89,10 @@ impl<'q> RowWork<'q> {
         Self { of, inputs: Vec::new(), group_keys: Vec::new() }
     }
 
-    /// The text of `span`, which is `within` or a part of it, with parameters for what it takes from the row.
-    pub fn expression(&mut self, ctx: &StatementCtx<'_>, within: &Expr, span: Span) -> Result<String> {
-        let (tokens, mut pending, mut edits) = (self.of.tokens, vec![within], Vec::new());
+    /// The text of `span`, which is in or around the expressions `within`, with parameters for what it takes from the row.
+    pub fn expression(&mut self, ctx: &StatementCtx<'_>, within: &[&Expr], span: Span) -> Result<String> {
+        let (tokens, mut pending, mut edits) =
+            (self.of.tokens, Vec::from_iter(within.iter().rev().copied()), Vec::new());
         while let Some(node) = pending.pop() {
             if !span.contains(node.span) || !self.is_input(ctx, node) {
                 pending.extend(node.operands.iter().rev());
@@ -135,7 +148,8 @@ pub struct RowParameters {
 }
 
 impl RowParameters {
-    pub fn new(of: &RowCalls, inputs: &[Column]) -> Result<Self> {
+    pub fn new(ctx: &StatementCtx<'_>, of: &RowCalls, inputs: &[Column]) -> Result<Self> {
+        of.check_collations(ctx, inputs)?;
         let mut parameters = of.parameters.clone();
         inputs.iter().try_for_each(|column| parameters.push(&Datum::null(column.type_oid)).map(drop))?;
         Ok(Self { parameters, first: of.parameters.types.len() })

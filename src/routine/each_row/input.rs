@@ -12,7 +12,9 @@ use crate::routine::text_rows::{TextRows, texts_of};
 use crate::routine::value::Parameters;
 use crate::sql::calls::start_of_join;
 use crate::sql::search::boolean_literal;
-use crate::sql::tree::{Call, Distinct, Expr, ExprKind, Item, JoinCondition, JoinKind, Query, Relation, Select, Span};
+use crate::sql::tree::{
+    Body, Call, Distinct, Expr, ExprKind, Item, JoinCondition, JoinKind, Query, Relation, Select, Span,
+};
 use crate::sql::{QueryPart, Tokens, output_name, quote_name};
 use crate::statement::StatementCtx;
 
@@ -24,9 +26,9 @@ pub struct InputCalls<'q> {
     values: Vec<CalledValue<'q>>,
 }
 
-/// A function that is the last relation of `FROM`.
+/// The last relation of `FROM`: a function, or a subquery that is only a select list.
 struct LateralCall<'q> {
-    call: &'q Expr,
+    calls: Vec<&'q Expr>,
     span: Span,
     /// A row for which the function returns nothing is kept.
     is_outer: bool,
@@ -108,7 +110,8 @@ impl<'q> InputCalls<'q> {
         let (read, width) = (of.read(ctx, &sql).await?, items.len() - work.inputs.len());
 
         let (columns, inputs) = read.columns.as_deref().unwrap_or_default().split_at(width);
-        let mut row_parameters = RowParameters::new(of, inputs)?;
+        of.check_collations(ctx, columns)?;
+        let mut row_parameters = RowParameters::new(ctx, of, inputs)?;
         let added = match &called {
             Some((_, columns)) => columns.clone(),
             None => row_parameters.columns(ctx, &expressions).await?,
@@ -167,18 +170,18 @@ impl<'q> InputCalls<'q> {
 
     /// What is run for each row: a query for the lateral function, or else expressions.
     fn expressions(&self, ctx: &StatementCtx<'_>, work: &mut RowWork) -> Result<Vec<String>> {
-        if let Some(LateralCall { call, span, .. }) = self.lateral {
-            return Ok(vec![format!("SELECT * FROM {}", work.expression(ctx, call, span)?)]);
+        if let Some(LateralCall { calls, span, .. }) = &self.lateral {
+            return Ok(vec![format!("SELECT * FROM {}", work.expression(ctx, calls, *span)?)]);
         }
         let mut conditions = Vec::new();
         for condition in &self.conditions {
-            conditions.push(format!("({}) IS TRUE", work.expression(ctx, condition, condition.span)?));
+            conditions.push(format!("({}) IS TRUE", work.expression(ctx, &[condition], condition.span)?));
         }
         let mut expressions = Vec::from_iter((!conditions.is_empty()).then(|| conditions.join(" AND ")));
         for CalledValue { within, uses, filter } in &self.values {
-            let value = work.expression(ctx, within, uses[0])?;
+            let value = work.expression(ctx, &[within], uses[0])?;
             expressions.push(match *filter {
-                Some(filter) => format!("CASE WHEN {} THEN {value} END", work.expression(ctx, within, filter)?),
+                Some(filter) => format!("CASE WHEN {} THEN {value} END", work.expression(ctx, &[within], filter)?),
                 None => value,
             });
         }
@@ -189,12 +192,16 @@ impl<'q> InputCalls<'q> {
 fn lateral_call<'q>(of: &RowCalls, select: &'q Select) -> Result<Option<LateralCall<'q>>> {
     let Some(last) = select.from.last() else { return Ok(None) };
     let join = last.joins.last();
-    let Relation::Function { call, span, .. } = join.map_or(&last.first, |join| &join.relation) else {
-        return Ok(None);
+    let (calls, span) = match join.map_or(&last.first, |join| &join.relation) {
+        Relation::Function { call, span, .. } if of.is_in(*span) => (vec![call], span),
+        Relation::Subquery { query, span, .. } if of.is_in(*span) => match &query.body {
+            Body::Select(inner) if query.with.is_none() && inner.items_span.end == query.span.end => {
+                (inner.items.iter().filter_map(Item::expr).collect(), span)
+            }
+            _ => return Err(cannot_call("of a subquery that is joined")),
+        },
+        _ => return Ok(None),
     };
-    if !of.is_in(*span) {
-        return Ok(None);
-    }
     let (is_outer, condition) = match join.map(|join| (join.kind, &join.condition)) {
         None | Some((JoinKind::Inner, JoinCondition::Cross)) => (false, None),
         Some((JoinKind::Inner, JoinCondition::On(condition))) => (false, Some(condition)),
@@ -203,7 +210,7 @@ fn lateral_call<'q>(of: &RowCalls, select: &'q Select) -> Result<Option<LateralC
         }
         _ => return Err(cannot_call("of an outer join, or of one with USING")),
     };
-    Ok(Some(LateralCall { call, span: *span, is_outer, condition }))
+    Ok(Some(LateralCall { calls, span: *span, is_outer, condition }))
 }
 
 /// The arguments of aggregates and window functions that have calls, and the keys that do.

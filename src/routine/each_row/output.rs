@@ -30,7 +30,7 @@ pub async fn call_for_output(
         items.push(match item {
             Item::Expr { expr, expands: true, .. } if of.is_in(expr.span) => return Err(cannot_call("and each field")),
             Item::Expr { expr, expands: false, .. } if of.has_its_turn(ctx, expr.span) => {
-                expressions.push(work.expression(ctx, expr, expr.span)?);
+                expressions.push(work.expression(ctx, &[expr], expr.span)?);
                 "NULL AS pgweave_call".into()
             }
             Item::Expr { expr, .. } if keeps_untyped && call_argument(tokens, expr.span).is_untyped => {
@@ -47,7 +47,7 @@ pub async fn call_for_output(
     let read = of.read(ctx, &format!("{head} {} {tail}", items.join(", "))).await?;
     let (columns, inputs) = read.columns.as_deref().unwrap_or_default().split_at(output.columns.len());
     let places = |name: &str| Vec::from_iter((0..columns.len()).filter(|&at| columns[at].name == name));
-    let (called, mut row_parameters) = (places("pgweave_call"), RowParameters::new(of, inputs)?);
+    let (called, mut row_parameters) = (places("pgweave_call"), RowParameters::new(ctx, of, inputs)?);
     row_parameters.columns(ctx, &expressions).await?;
     for mut row in read.rows.iter().map(texts_of) {
         row_parameters.set(&row.split_off(columns.len()));

@@ -10,7 +10,7 @@ use crate::catalog::{CodeEffects, Table};
 use crate::error::Result;
 use crate::plan::spans_shards;
 use crate::routine::deliver::run_for_client;
-use crate::routine::value::{Parameters, brings_collation};
+use crate::routine::value::Parameters;
 use crate::sql::plpgsql::mentions;
 use crate::sql::tree::{Body, Call, FromItem, Query, Relation, Span};
 use crate::sql::{QueryPart, Tokens, lex, parse};
@@ -55,7 +55,11 @@ pub async fn run_for_each_row(
     }
     let block = calling_block(ctx, &of, query)?;
     of.with = block.with.map_or("", |with| tokens.source(with));
-    check_reading(ctx, &of, query, block.query)?;
+    check_reading(ctx, &of, query)?;
+    if !std::ptr::eq(block.query, query) && !block.insert.is_some_and(|(_, is_source)| is_source) {
+        let columns = of.columns_of(ctx, tokens.source(block.query.span)).await?;
+        of.check_collations(ctx, &columns)?;
+    }
     let (mut parameters, inner) = (of.parameters.clone(), block.query);
     let source_of = block.insert.filter(|&(_, is_source)| is_source).map(|(insert, _)| insert);
     let (mut edits, rows) = match &inner.body {
@@ -89,10 +93,7 @@ pub async fn run_for_each_row(
 }
 
 /// Refuses a query whose rows could not all be read before the first call.
-fn check_reading(ctx: &StatementCtx<'_>, of: &RowCalls, statement: &Query, block: &Query) -> Result<()> {
-    if brings_collation(ctx, of.tokens.text) && uses_order(block) {
-        return Err(cannot_call("whose values may have a collation of their own"));
-    }
+fn check_reading(ctx: &StatementCtx<'_>, of: &RowCalls, statement: &Query) -> Result<()> {
     let (mut locks, mut writes) = (false, false);
     statement.walk(&mut |query| {
         locks |= query.locking.is_some();
@@ -108,14 +109,6 @@ fn check_reading(ctx: &StatementCtx<'_>, of: &RowCalls, statement: &Query, block
         return Err(cannot_call("of a statement that reads a setting, which the function may change"));
     }
     Ok(())
-}
-
-/// Whether the query may compare values that have passed through the proxy.
-fn uses_order(block: &Query) -> bool {
-    let Body::Select(select) = &block.body else { return false };
-    let mut compares = select.group_by.is_some() || !block.order_by.is_empty();
-    block.each_part(|part| compares |= matches!(part, QueryPart::Expr(expr) if expr.calls().count() > 1));
-    compares
 }
 
 fn is_write(query: &Query) -> bool {

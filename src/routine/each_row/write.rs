@@ -31,12 +31,12 @@ pub async fn call_for_values(
         });
     }
     let mut work = RowWork::new(of);
-    let expressions = cells.iter().map(|cell| work.expression(ctx, cell, cell.span)).collect::<Result<Vec<_>>>()?;
+    let expressions = cells.iter().map(|cell| work.expression(ctx, &[cell], cell.span)).collect::<Result<Vec<_>>>()?;
     let inputs = match work.inputs.is_empty() {
         true => TextRows::default(),
         false => TextRows::of(&of.read(ctx, &format!("SELECT {}", work.inputs.join(", "))).await?),
     };
-    let mut row_parameters = RowParameters::new(of, &inputs.columns)?;
+    let mut row_parameters = RowParameters::new(ctx, of, &inputs.columns)?;
     inputs.rows.iter().for_each(|row| row_parameters.set(row));
     let mut edits = Vec::new();
     for (cell, expression) in cells.iter().zip(expressions.chunks(1)) {
@@ -80,14 +80,14 @@ pub async fn call_for_update(
         return Err(cannot_call("of an UPDATE, outside the value of one column"));
     }
     let mut work = RowWork::new(of);
-    let expressions = assignments.iter().map(|each| work.expression(ctx, &each.value, each.value.span));
+    let expressions = assignments.iter().map(|each| work.expression(ctx, &[&each.value], each.value.span));
     let expressions = expressions.collect::<Result<Vec<_>>>()?;
     let inputs = String::from_iter(work.inputs.iter().map(|input| format!(", {input}")));
     let (target, filter) = (tokens.source(update.table.span), update.filter.as_ref());
     let condition = filter.map_or("true", |filter| tokens.source(filter.span));
     let read = of.read(ctx, &format!("SELECT {key}{inputs} FROM {target} WHERE {condition} FOR NO KEY UPDATE")).await?;
 
-    let mut row_parameters = RowParameters::new(of, &read.columns.as_deref().unwrap_or_default()[1..])?;
+    let mut row_parameters = RowParameters::new(ctx, of, &read.columns.as_deref().unwrap_or_default()[1..])?;
     let mut results = TextRows::new(row_parameters.columns(ctx, &expressions).await?);
     for row in read.rows.iter().map(texts_of) {
         row_parameters.set(&row[1..]);

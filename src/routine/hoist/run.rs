@@ -73,7 +73,9 @@ pub async fn run_hoisting(
         calls.push(HoistedCall { site, call, returned, is_made: false });
     }
     let may_write = |each: &HoistedCall| each.site.effects.changes && each.site.effects.volatile;
-    if calls.iter().any(|each| !each.call.routine.is_volatile) && calls.iter().any(may_write) {
+    // A transaction's snapshot shows its later writes, and a statement's does not.
+    let hides_writes = calls.iter().any(|each| !each.call.routine.is_volatile) && calls.iter().any(may_write);
+    if hides_writes && ctx.txn.isolation() > Isolation::ReadCommitted {
         return Err(unsupported("a STABLE function would see what a VOLATILE one writes in the same statement"));
     }
     // Postgres checks the privilege for a call that it never makes, unless the planner has dropped the call.
@@ -87,7 +89,7 @@ pub async fn run_hoisting(
         return Err(unsupported("the statement reads a setting before a call that may change it"));
     }
     let lacks_snapshot = ctx.txn.isolation() <= Isolation::ReadCommitted && ctx.call.snapshot.is_none();
-    let (shares, mut restarts) = (lacks_snapshot && reads_twice(ctx, tokens, &calls, &rest), 0);
+    let (shares, mut restarts) = (lacks_snapshot && (hides_writes || reads_twice(ctx, tokens, &calls, &rest)), 0);
     let (frames, tag) = loop {
         let attempt = if shares { Some(SnapshotAttempt::start(ctx, rest.changes, restarts).await?) } else { None };
         let outcome = make_calls(ctx, (tokens, &query), &mut calls, (&description, &parameters), request).await;

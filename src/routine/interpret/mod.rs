@@ -4,12 +4,12 @@ mod assign;
 mod blocks;
 mod loops;
 mod sql;
-
-use std::future::poll_fn;
+mod stack;
 
 use futures_util::future::BoxFuture;
 
 use self::assign::assign;
+pub use self::stack::with_stack;
 use crate::error::{Result, SqlError, SqlState};
 use crate::routine::cursors::CodeCursors;
 use crate::routine::evaluate::{evaluate, evaluate_assigned, is_true, run_query, run_sql};
@@ -52,12 +52,6 @@ pub struct Interpreter<'p> {
     caught: Option<SqlError>,
     /// The declared cursors that are in scope, by variable.
     bound_cursors: Vec<(VariableId, &'p PlDeclaration)>,
-}
-
-/// Polls a future on a new stack segment if the thread's is nearly used up. Code nests by recursion.
-pub fn with_stack<'a, T>(work: impl Future<Output = T> + Send + 'a) -> BoxFuture<'a, T> {
-    let mut work = Box::pin(work);
-    Box::pin(poll_fn(move |cx| stacker::maybe_grow(1 << 20, 4 << 20, || work.as_mut().poll(cx))))
 }
 
 impl<'p> Interpreter<'p> {

@@ -1,4 +1,5 @@
 //! Stored code that the proxy runs.
 
+mod interruptions;
 mod rights;
 mod triggers;

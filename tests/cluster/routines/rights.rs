@@ -119,8 +119,8 @@ fn a_caller_cannot_see_or_forge_what_lends_the_rights() {
     }
     teller.ok("ROLLBACK; RESET ALL");
 
-    let number = site.shard(0).value("SELECT substr(proname, 8) FROM pg_proc WHERE proname ~ '^run_as_'");
     let owner = site.client().value("SELECT current_user");
+    let number = site.shard(0).value(&format!("SELECT pgweave.owner_number('{owner}')"));
     for forged in [
         format!("SELECT pgweave.run_as_{number}('(NaN,NaN)', '', '{owner}', 'run', 'c', 'DELETE FROM vault.log')"),
         format!("SELECT pgweave.open_as_{number}()"),
