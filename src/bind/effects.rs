@@ -194,6 +194,7 @@ impl StatementEffects {
                     }
                 }
                 SourceKind::View(view, _) => {
+                    self.after_write.fires_triggers |= source.target && catalog.has_lifted_triggers;
                     self.reports.extend(StatusView::used_by(view));
                     self.tables = self.tables.iter().copied().chain([view.oid]).collect()
                 }

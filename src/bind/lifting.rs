@@ -55,7 +55,8 @@ pub fn triggers_to_lift_on_move<'a>(catalog: &'a Catalog, lifted: &[TableTrigger
     let uses_rows =
         |trigger: &Trigger| !groups_used(catalog, &catalog.effects_of_call(&function_name(trigger))).is_empty();
     let movable = all.filter(|&(table, each)| {
-        let is_immediate = each.enabled && each.for_each_row && !each.before && !each.deferrable;
+        let is_immediate =
+            each.enabled && each.for_each_row && !each.before && !each.deferrable && !each.has_transition_tables();
         is_immediate && !is_lifted(each) && obstacle(catalog, table, each).is_none() && uses_rows(each)
     });
     movable
@@ -113,8 +114,6 @@ fn obstacle(catalog: &Catalog, table: &Table, trigger: &Trigger) -> Option<(&'st
             "follows a BEFORE trigger that only a shard can run",
             "Rename one of the two, so that this one fires first.",
         ))
-    } else if trigger.for_each_row && trigger.has_transition_tables() {
-        Some(("has transition tables for each row", "Make it a statement trigger."))
     } else if !trigger.before && !only_limits_depth(trigger.condition.as_deref().unwrap_or_default()) {
         Some(("its condition asks for a least pg_trigger_depth()", "Test the depth in its function instead."))
     } else {

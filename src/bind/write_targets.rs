@@ -1,5 +1,6 @@
 //! The relations that a statement writes, as their triggers see them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::defaults::columns_in;
@@ -8,6 +9,7 @@ use super::statement::BoundStatement;
 use crate::catalog::{RelationKind, Table, Trigger};
 use crate::sql::tree::{Arbiter, Body, Item, MergeAction, OnConflict, Query, Span, TableName};
 use crate::sql::{Tokens, quote_name};
+use crate::wire::Oid;
 
 pub struct WriteTarget {
     pub table: Arc<Table>,
@@ -17,6 +19,8 @@ pub struct WriteTarget {
     pub assigned: Vec<String>,
     /// The write is the statement itself and not one of its CTEs, so its rows count in the command tag.
     pub is_counted: bool,
+    /// The tables that the whole statement reads under its snapshot.
+    pub statement_reads: BTreeSet<Oid>,
     /// For writing one row in the statement's place. The error says why that cannot be done.
     pub clauses: Result<RowClauses, &'static str>,
 }
@@ -33,6 +37,8 @@ pub struct RowClauses {
     pub arbiter: Vec<String>,
     /// The items after `RETURNING`.
     pub returning: Option<String>,
+    /// The tables that the subqueries of these clauses read.
+    pub reads: BTreeSet<Oid>,
 }
 
 impl WriteTarget {
@@ -40,7 +46,14 @@ impl WriteTarget {
     pub fn plain(table: &Arc<Table>, operation: u16) -> Self {
         let clauses = RowClauses { table: table.sql_name(), alias: quote_name(&table.name), ..RowClauses::default() };
         let (operations, assigned) = (vec![operation], Vec::new());
-        Self { table: table.clone(), operations, assigned, is_counted: true, clauses: Ok(clauses) }
+        Self {
+            table: table.clone(),
+            operations,
+            assigned,
+            is_counted: true,
+            statement_reads: BTreeSet::new(),
+            clauses: Ok(clauses),
+        }
     }
 
     pub fn has_lifted_rules(&self) -> bool {
@@ -71,6 +84,8 @@ pub fn view_target(tokens: Tokens, bound: &BoundStatement) -> Option<WriteTarget
 
 pub fn write_targets(tokens: Tokens, bound: &BoundStatement) -> Vec<WriteTarget> {
     let (graph, mut targets) = (&bound.graph, Vec::new());
+    let read = graph.sources.iter().filter(|source| !source.is_inserted).filter_map(|source| source.table());
+    let reads = BTreeSet::from_iter(read.map(|table| table.oid).chain(bound.calls.effects.reads.iter().copied()));
     bound.query.walk(&mut |query| {
         let Some((name, operations)) = operations_of(query) else { return };
         let is_own = |block: usize| graph.blocks[block].span == query.span && graph.blocks[block].view.is_none();
@@ -83,6 +98,7 @@ pub fn write_targets(tokens: Tokens, bound: &BoundStatement) -> Vec<WriteTarget>
             operations,
             assigned: graph.blocks[graph.sources[source].block].assigned.clone(),
             is_counted,
+            statement_reads: reads.clone(),
         });
     });
     targets
@@ -131,9 +147,9 @@ fn row_clauses(
     };
     let reads_joined = graph.references.iter().any(|each| is_within(each.span) && each.source.is_some_and(is_joined))
         || returning.is_some_and(|returning| returning.items.iter().any(is_all_columns));
-    let mut inner =
+    let inner =
         graph.sources.iter().filter(|each| each.span.is_some_and(is_within) && graph.blocks[each.block].view.is_none());
-    let reads_written = inner.any(|each| match &each.kind {
+    let reads_written = inner.clone().any(|each| match &each.kind {
         SourceKind::Cte(cte) => !is_within(graph.blocks[*cte].span),
         _ => each.relation().is_some_and(|read| source.relation().is_some_and(|own| own.oid == read.oid)),
     });
@@ -145,6 +161,7 @@ fn row_clauses(
         Err("a subquery in RETURNING or ON CONFLICT reads the table itself or a CTE")
     } else {
         Ok(RowClauses {
+            reads: inner.filter_map(|each| each.relation()).map(|table| table.oid).collect(),
             table: tokens.source(name.span).into(),
             alias: quote_name(&source.name),
             on_conflict: conflict.map_or("", |each| tokens.source(each.span)).into(),

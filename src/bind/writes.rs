@@ -29,8 +29,7 @@ impl Resolver<'_> {
                     format!("cannot write through view \"{}\", which uses tables on several shards", view.name);
                 return Err(SqlError::refusal(reason, "Write to its table instead."));
             }
-            let view = self.names.catalog.effects_of_text(&format!("DELETE FROM {}", view.sql_name()));
-            self.calls.effects.absorb(&view);
+            self.calls.effects.absorb(&self.names.catalog.effects_of_view_write(view));
         }
         Ok(source)
     }

@@ -281,6 +281,14 @@ impl Catalog {
         search.found.sequences
     }
 
+    /// What the shard does for a write through the view. The statement itself sees to the lifted triggers.
+    pub fn effects_of_view_write(&self, view: &Table) -> CodeEffects {
+        let mut search = Search::new(self);
+        search.skips_lifted = true;
+        search.add(Use::Write(view.oid));
+        CodeEffects { fires_triggers: false, ..search.run() }
+    }
+
     /// The effects of the table's policies and, for a write, of its triggers, checks and cascades. Defaults are left
     /// out, and so are lifted triggers, whose code no shard runs.
     pub fn effects_of_use(&self, table: &Table, writing: bool) -> CodeEffects {

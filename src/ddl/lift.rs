@@ -85,7 +85,7 @@ fn stub(triggers: &[TableTrigger], on_move: &[TableTrigger]) -> Option<StubbedFu
         when(|each| !each.is_before_row() && !each.has_transition_tables(), &format!("{queue} RETURN NULL;")),
         when(
             Trigger::has_transition_tables,
-            &format!("{queue} EXECUTE pgweave.transition_sql(TG_RELID, TG_NAME, TG_OP); RETURN NULL;"),
+            &format!("{queue} EXECUTE pgweave.transition_sql(TG_RELID, TG_NAME, TG_OP, TG_LEVEL); RETURN NULL;"),
         ),
     ];
     let function = triggers.iter().chain(on_move).next()?.function;

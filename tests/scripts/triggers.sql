@@ -197,6 +197,9 @@ MERGE INTO stock USING (VALUES (1), (3)) s (k) ON depot = k WHEN MATCHED THEN DE
 TRUNCATE stock;
 SELECT line FROM journal ORDER BY id;
 
+-- @refused
+INSERT INTO stock SELECT count(*) FROM journal;
+
 -- @case transition tables
 CREATE TABLE scores (player int PRIMARY KEY, team int, points numeric(5, 1));
 CREATE TABLE teams (id int PRIMARY KEY, points numeric DEFAULT 0);
@@ -216,6 +219,9 @@ BEGIN
 END $$;
 CREATE TRIGGER inserted AFTER INSERT ON scores REFERENCING NEW TABLE added EXECUTE FUNCTION add_up();
 CREATE TRIGGER updated AFTER UPDATE ON scores REFERENCING NEW TABLE added OLD TABLE removed EXECUTE FUNCTION add_up();
+CREATE FUNCTION share() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN INSERT INTO journal (line) SELECT NEW.player || ' of ' || count(*) FROM added; RETURN NULL; END $$;
+CREATE TRIGGER each_row AFTER INSERT ON scores REFERENCING NEW TABLE added FOR EACH ROW EXECUTE FUNCTION share();
 TRUNCATE journal;
 INSERT INTO scores SELECT n, n % 4, n / 3.0 FROM generate_series(1, 20) n;
 UPDATE scores SET team = 1, player = player + 100 WHERE player % 3 = 0;
@@ -310,6 +316,8 @@ CREATE TRIGGER seat AFTER INSERT ON requests FOR EACH ROW EXECUTE FUNCTION reque
 SELECT seat(1);
 SELECT seat(2);
 DO 'BEGIN INSERT INTO requests VALUES (3); END';
+CREATE VIEW asked AS TABLE requests;
+INSERT INTO asked VALUES (5);
 COPY requests FROM STDIN;
 4
 \.

@@ -57,14 +57,17 @@ pub async fn fire_after_triggers(
     let events = once_for_each_statement(events);
     for run in events.chunk_by(is_same_firing) {
         let (first, trigger) = (&run[0], trigger_of(&run[0]));
+        let rows = transitions.get(&key_of(first));
         if trigger.for_each_row {
-            fire_for_rows(ctx, trigger, &Vec::from_iter(run.iter().map(|event| &event.change))).await?;
+            if trigger.has_transition_tables() && rows.is_none() {
+                return Err(SqlError::internal("a shard has queued no transition table"));
+            }
+            fire_for_rows(ctx, trigger, &Vec::from_iter(run.iter().map(|event| &event.change)), rows).await?;
             continue;
         } else if trigger.before {
             check_late_firing(&catalog, targets, first)?;
         }
-        let rows = transitions.remove(&key_of(first)).unwrap_or_default();
-        fire_for_statement(ctx, trigger, &first.change, &rows).await?;
+        fire_for_statement(ctx, trigger, &first.change, rows.unwrap_or(&TransitionRows::default())).await?;
     }
     Ok(())
 }

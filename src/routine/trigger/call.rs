@@ -1,5 +1,6 @@
 //! Runs a trigger's function, with the variables and the rights that Postgres gives it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::events::{RowChange, operation_name};
@@ -19,7 +20,7 @@ use crate::sql::trigger_body::{calls_built_in, with_known_values};
 use crate::sql::{array_text, quote_literal};
 use crate::statement::{Request, StatementCtx, statement_for};
 use crate::txn::Transaction;
-use crate::wire::Arguments;
+use crate::wire::{Arguments, Oid};
 
 /// The rows of one block that runs on the home shard: see `on_home.rs`.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -65,14 +66,16 @@ pub async fn fire_for_statement(
     if !holds_condition(ctx, trigger, change).await? {
         return Ok(());
     }
-    let Some(transition) = trigger.has_transition_tables().then_some(rows) else {
-        return fire_unconditionally(ctx, trigger, &[change]).await;
-    };
-    interpret(ctx, trigger, change, Some(transition)).await.map(drop)
+    fire_unconditionally(ctx, trigger, &[change], trigger.has_transition_tables().then_some(rows)).await
 }
 
 /// Fires an `AFTER ROW` trigger for changes that differ only in their rows. A shard has tested its condition.
-pub async fn fire_for_rows(ctx: &mut StatementCtx<'_>, trigger: &Trigger, changes: &[&RowChange]) -> Result<()> {
+pub async fn fire_for_rows(
+    ctx: &mut StatementCtx<'_>,
+    trigger: &Trigger,
+    changes: &[&RowChange],
+    transition: Option<&TransitionRows>,
+) -> Result<()> {
     let reads_depth = trigger.condition.as_deref().is_some_and(|text| calls_built_in(text, "pg_trigger_depth"));
     let mut firing = Vec::new();
     for &change in changes {
@@ -80,15 +83,20 @@ pub async fn fire_for_rows(ctx: &mut StatementCtx<'_>, trigger: &Trigger, change
             firing.push(change);
         }
     }
-    fire_unconditionally(ctx, trigger, &firing).await
+    fire_unconditionally(ctx, trigger, &firing, transition).await
 }
 
-async fn fire_unconditionally(ctx: &mut StatementCtx<'_>, trigger: &Trigger, changes: &[&RowChange]) -> Result<()> {
+async fn fire_unconditionally(
+    ctx: &mut StatementCtx<'_>,
+    trigger: &Trigger,
+    changes: &[&RowChange],
+    transition: Option<&TransitionRows>,
+) -> Result<()> {
     let Some(first) = changes.first() else { return Ok(()) };
     let routine = routine_of(ctx, trigger).await?;
-    if !may_run_on_home(&ctx.names.catalog, trigger, &routine) {
+    if transition.is_some() || !may_run_on_home(&ctx.names.catalog, trigger, &routine) {
         for change in changes {
-            interpret(ctx, trigger, change, None).await?;
+            interpret(ctx, trigger, change, transition).await?;
         }
         return Ok(());
     }
@@ -203,9 +211,17 @@ fn known_source(ctx: &StatementCtx<'_>, code: &str, change: &RowChange, deeper: 
     with_known_values(code, &depth, &quote_literal(&change.table.sql_name()))
 }
 
+/// A trigger needs no right to execute its function, so the definition holds for as long as the catalog does.
 async fn routine_of(ctx: &mut StatementCtx<'_>, trigger: &Trigger) -> Result<Arc<Routine>> {
-    let routines = Routine::all_named(ctx, &function_name(trigger)).await?;
-    Ok(routines.iter().find(|routine| routine.parameters.is_empty()).ok_or(Retry::CatalogStale)?.clone())
+    ctx.refresh().await?;
+    let name = function_name(trigger);
+    let key = format!("{}\0{}\0{}", ctx.txn.login(), name.schema.as_deref().unwrap_or_default(), name.name);
+    if let Some(routine) = ctx.shared.memos.get(ctx.names, &key) {
+        return Ok(routine);
+    }
+    let routines = Routine::all_named(ctx, &name).await?;
+    let routine = routines.iter().find(|routine| routine.parameters.is_empty()).ok_or(Retry::CatalogStale)?;
+    Ok(ctx.shared.memos.keep(ctx.names, &key, Routine::clone(routine), routine.source.len()))
 }
 
 /// The settings of a running trigger function's caller, and those of the statement.
@@ -240,11 +256,16 @@ pub async fn check_author(ctx: &mut StatementCtx<'_>, trigger: &Trigger, change:
     }
 }
 
-/// Whether one of the table's lifted `BEFORE ROW` triggers may write the table itself.
-pub fn may_write_own_table(catalog: &Catalog, table: &Table) -> bool {
-    let mut before = table.triggers.iter().filter(|trigger| trigger.is_lifted && trigger.is_before_row());
-    before.any(|trigger| {
+/// Whether one of the table's lifted triggers of this kind may write one of `tables`.
+pub fn may_write(
+    catalog: &Catalog,
+    table: &Table,
+    is_meant: impl Fn(&Trigger) -> bool,
+    tables: &BTreeSet<Oid>,
+) -> bool {
+    table.triggers.iter().filter(|trigger| trigger.is_lifted && is_meant(trigger)).any(|trigger| {
         let effects = catalog.effects_of_call(&function_name(trigger));
-        effects.dynamic || [Some(table.oid), table.parent].iter().flatten().any(|oid| effects.writes.contains(oid))
+        let root = |oid: &Oid| catalog.table(*oid).map(|table| catalog.root(table).oid);
+        tables.iter().any(|read| effects.dynamic || effects.writes.iter().any(|written| root(written) == root(read)))
     })
 }

@@ -16,13 +16,16 @@ use crate::wire::Tag;
 pub async fn run_view_write(
     ctx: &mut StatementCtx<'_>,
     statement: &Arc<Statement>,
-    (query, target): (&Query, WriteTarget),
+    (query, mut target): (&Query, WriteTarget),
     request: Request<'_>,
 ) -> Result<Tag> {
+    target.statement_reads.clear();
     let write = ReplacedWrite::check(ctx, statement, (query, &target), request).await?;
     let (targets, mut written) = (std::slice::from_ref(&target), Vec::new());
+    // The statement's snapshot is older than what its triggers write.
+    let rows = write.rows(ctx, |_| true).await?;
     fire_before_statement(ctx, targets).await?;
-    for (old, new) in write.rows(ctx, |_| true).await? {
+    for (old, new) in rows {
         let change = RowChange { old, new, ..RowChange::of_statement(&target.table, target.operations[0]) };
         written.extend(fire_chain(ctx, &change, &target.assigned).await?);
     }

@@ -3,7 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
-use super::call::{fire_chain, may_write_own_table};
+use super::call::{fire_chain, may_write};
 use super::events::{InterceptedRow, RowChange, TakenEvents, operation_name};
 use super::write::set_in_write;
 use crate::bind::{RowClauses, WriteTarget, row_id_sql};
@@ -73,6 +73,9 @@ impl<'a> RowWriter<'a> {
         let cascade = (change.depth > 1).then(|| cascade_target(&catalog, change)).transpose()?;
         let target = cascade.as_ref().map_or_else(|| own_target(&catalog, self.targets, change), Ok)?;
         let clauses = target.clauses.as_ref().map_err(|why| cannot_write(&change.table, why))?;
+        if !clauses.reads.is_empty() && may_write(&catalog, &change.table, Trigger::is_before_row, &clauses.reads) {
+            return Err(cannot_write(&change.table, "RETURNING or ON CONFLICT reads a table that the trigger writes"));
+        }
         if let Some(place) = &row.place
             && !self.seen.insert((row.shard, change.table.oid, place.clone()))
         {
@@ -130,7 +133,7 @@ impl<'a> RowWriter<'a> {
         let table = &row.change.table;
         if !withdraw(ctx, &ShardSet::one(row.shard)).await? {
             Ok(())
-        } else if may_write_own_table(&ctx.names.catalog, table) {
+        } else if may_write(&ctx.names.catalog, table, Trigger::is_before_row, &[table.oid].into()) {
             let verb = if row.change.operation == Trigger::DELETE { "deleted" } else { "updated" };
             let message =
                 format!("tuple to be {verb} was already modified by an operation triggered by the current command");

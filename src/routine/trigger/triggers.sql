@@ -24,25 +24,43 @@ END $$;
 -- The stub calls this in place of an AFTER trigger's or a statement trigger's own code. It has the stub's rights, so
 -- the event's author is the role that the code would have run as.
 CREATE OR REPLACE FUNCTION pgweave.queue_trigger(relation oid, trigger name, operation text, old_row anyelement, new_row anyelement)
-RETURNS void LANGUAGE plpgsql SET extra_float_digits = 3 SET DateStyle = ISO SET IntervalStyle = postgres AS $$
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    -- Under the usual settings, a row's text reads back as it is. That spares the time of SET clauses.
+    is_plain boolean := pg_catalog.concat(pg_catalog.current_setting('DateStyle'), pg_catalog.current_setting('IntervalStyle'))
+        OPERATOR(pg_catalog.~~) 'ISO,____postgres' AND pg_catalog.current_setting('extra_float_digits')::int OPERATOR(pg_catalog.>) 0;
 BEGIN
     IF (pg_catalog.current_setting('pgweave.expects_events', true) OPERATOR(pg_catalog.=) 'on') IS NOT TRUE THEN
         PERFORM pgweave.expect_trigger_events(relation);
     END IF;
     -- concat, because a cast to text could be a user's function. It gives an empty string for no row.
-    INSERT INTO pgweave.trigger_events (relation, trigger, operation, old, new)
-    VALUES (relation, trigger, operation, pg_catalog.concat(old_row), pg_catalog.concat(new_row));
+    IF is_plain THEN
+        INSERT INTO pgweave.trigger_events (relation, trigger, operation, old, new)
+        VALUES (relation, trigger, operation, pg_catalog.concat(old_row), pg_catalog.concat(new_row));
+    ELSE
+        INSERT INTO pgweave.trigger_events (relation, trigger, operation, old, new)
+        VALUES (relation, trigger, operation, pgweave.to_text(old_row), pgweave.to_text(new_row));
+    END IF;
 END $$;
 
 -- The statement by which the stub queues the rows of a trigger's transition tables. Only the trigger's own function can
--- read those.
-CREATE OR REPLACE FUNCTION pgweave.transition_sql(relation oid, trigger name, operation text) RETURNS text LANGUAGE sql STABLE
-RETURN (
-    SELECT pg_catalog.string_agg(pg_catalog.format(
+-- read those. A row trigger queues them at its first row.
+CREATE OR REPLACE FUNCTION pgweave.transition_sql(relation oid, trigger name, operation text, level text) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    queued text := coalesce(current_setting('pgweave.transitions', true), '');
+    own text := format(' %s%s%I ', relation, operation, trigger);
+BEGIN
+    IF level = 'ROW' AND strpos(queued, own) > 0 THEN
+        RETURN '';
+    END IF;
+    PERFORM set_config('pgweave.transitions', queued || own, true) WHERE level = 'ROW';
+    RETURN string_agg(format(
         'INSERT INTO pgweave.trigger_events (relation, trigger, operation, is_transition, %I) SELECT %s, %L, %L, true, pgweave.to_text(r.*) FROM %I r',
         side, relation, trigger, operation, name), ';')
-    FROM pg_catalog.pg_trigger, LATERAL (VALUES ('old', tgoldtable), ('new', tgnewtable)) sides (side, name)
-    WHERE tgrelid = relation AND tgname = trigger AND name IS NOT NULL);
+    FROM pg_trigger, LATERAL (VALUES ('old', tgoldtable), ('new', tgnewtable)) sides (side, name)
+    WHERE tgrelid = relation AND tgname = trigger AND name IS NOT NULL;
+END $$;
 
 -- The first BEFORE ROW trigger of a table that has lifted ones. It queues the row and skips the write, unless the proxy
 -- has approved the row. Its WHEN clause has put the writing role in `pgweave.writer`.
@@ -114,8 +132,7 @@ DO $$
 BEGIN
     IF NOT EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = 'pgweave.trigger_events'::regclass) THEN
         CREATE CONSTRAINT TRIGGER trigger_events_taken AFTER INSERT ON pgweave.trigger_events INITIALLY DEFERRED FOR EACH ROW
-            WHEN (pg_catalog.current_setting('transaction_isolation') <> 'serializable' OR pgweave.note_queued(NEW.tableoid, NEW.ctid))
-            EXECUTE FUNCTION pgweave.assert_fired();
+            WHEN (pgweave.note_queued(NEW.tableoid, NEW.ctid)) EXECUTE FUNCTION pgweave.assert_fired();
         ALTER TABLE pgweave.trigger_events ENABLE ALWAYS TRIGGER trigger_events_taken;
     END IF;
 END $$;
@@ -127,7 +144,7 @@ SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     listed tid[] := CASE WHEN current_setting('transaction_isolation') = 'serializable' THEN pgweave.queued_rows('pgweave.trigger_events', after) END;
 BEGIN
-    PERFORM pgweave.authorize(secret), set_config('pgweave.expects_events', '', true);
+    PERFORM pgweave.authorize(secret), set_config('pgweave.expects_events', '', true), set_config('pgweave.transitions', '', true);
     RETURN QUERY WITH taken AS (
         DELETE FROM pgweave.trigger_events WHERE ctid = ANY (coalesce(listed[:most], ARRAY(
             SELECT ctid FROM pgweave.trigger_events WHERE xid = pg_current_xact_id() AND position > after ORDER BY position LIMIT most)))

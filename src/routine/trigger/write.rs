@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::after::fire_after_triggers;
-use super::call::{TransitionRows, fire_for_statement, in_name_order};
+use super::call::{TransitionRows, fire_for_statement, in_name_order, may_write};
 use super::events::{RowChange, TakenEvents};
 use super::intercepted::RowWriter;
 use crate::bind::WriteTarget;
 use crate::catalog::Table;
-use crate::error::{Result, Retry};
+use crate::error::{Result, Retry, SqlError};
 use crate::routine::code_run::CodeRun;
 use crate::routine::interpret::with_stack;
 use crate::routine::rule::{begin_past_rules, end_past_rules};
@@ -66,8 +66,21 @@ pub(super) async fn fire_before_statement(ctx: &mut StatementCtx<'_>, targets: &
                 if trigger.before && !trigger.for_each_row && target.fires(trigger, operation) && !fired.contains(&key)
                 {
                     fired.push(key);
+                    let writes = ctx.txn.top_level.writes;
                     let change = RowChange::of_statement(&target.table, operation);
                     fire_for_statement(ctx, trigger, &change, &TransitionRows::default()).await?;
+                    let is_seen = || {
+                        may_write(&ctx.names.catalog, &target.table, |each| each == trigger, &target.statement_reads)
+                    };
+                    if ctx.txn.top_level.writes != writes && is_seen() {
+                        return Err(SqlError::refusal(
+                            format!(
+                                "the statement would see what its trigger \"{}\" has written, and in Postgres it does not",
+                                trigger.name
+                            ),
+                            "Make it an AFTER trigger, or write those rows with a statement of their own.",
+                        ));
+                    }
                 }
             }
         }

@@ -141,5 +141,8 @@ fn a_caller_cannot_see_or_forge_what_lends_the_rights() {
     teller.ok("COMMIT");
 
     site.client().ok("DROP FUNCTION ask, act, raise_pay, spread");
-    assert_eq!(site.on_each_shard("SELECT proname FROM pg_proc WHERE proname ~ '^(run|open)_as_[0-9]'").concat(), [""; 0]);
+    assert_eq!(
+        site.on_each_shard("SELECT proname FROM pg_proc WHERE proname ~ '^(run|open)_as_[0-9]'").concat(),
+        [""; 0]
+    );
 }
