@@ -12,10 +12,10 @@ use sha2::{Digest, Sha256};
 
 use super::Credential;
 use crate::error::SqlError;
-use crate::sql::plpgsql::ResultKind;
+use crate::sql::plpgsql::{ResultKind, write_tag};
 use crate::sql::{ShardSql, quote_literal, split_at_parameters};
 use crate::wire::oid::{POINT, TEXT};
-use crate::wire::{Arguments, Formats, Frame, FrameBuffer, Oid, Row, put, read_error};
+use crate::wire::{Arguments, Formats, Frame, FrameBuffer, Oid, Row, Tag, put, read_error};
 
 /// The role whose rights a connection's next requests have.
 #[derive(Clone)]
@@ -30,6 +30,7 @@ pub(super) struct DeferredPortal {
     /// The cursor that will hold the result.
     pub cursor: String,
     pub kind: ResultKind,
+    pub tag: Option<&'static str>,
     pub formats: Formats,
     pub definer: Definer,
 }
@@ -40,11 +41,13 @@ pub(super) struct DefinerState {
     /// The statement of the latest Parse, with the shard's OIDs. It is sent with its Bind.
     pub parsed: Option<ShardSql>,
     pub portals: Vec<DeferredPortal>,
-    /// The calls return this and a letter, so that their rows can be told from the statements'.
+    /// The calls return this with a write's tag and a letter, so that their rows can be told from the statements'.
     marker: String,
     /// How many calls that open a cursor are unanswered.
     opening: usize,
     hides_tag: bool,
+    /// The words of the tag that the write which has just run should have.
+    tag: Vec<u8>,
     /// Whether calls are in the request that is being answered, and in the one after it.
     pub has_calls: [bool; 2],
 }
@@ -52,7 +55,8 @@ pub(super) struct DefinerState {
 pub(super) enum DefinerAction<'a> {
     /// With the statement, and how many values it is given.
     Start(ResultKind, &'a ShardSql, usize),
-    Spool,
+    /// With the words of the statement's tag, if it is a write.
+    Spool(Option<&'static str>),
 }
 
 impl Definer {
@@ -77,6 +81,7 @@ impl DefinerState {
             marker,
             opening: 0,
             hides_tag: false,
+            tag: Vec::new(),
             has_calls: [false; 2],
         }
     }
@@ -90,8 +95,12 @@ impl DefinerState {
         given: &Arguments,
     ) -> (ShardSql, Arguments) {
         let mut types: Vec<Oid> = vec![POINT, TEXT];
+        let tag = match action {
+            DefinerAction::Spool(tag) => tag,
+            DefinerAction::Start(_, sql, _) => write_tag(&sql.text),
+        };
         let (word, query) = match action {
-            DefinerAction::Spool => ("spool", "NULL".into()),
+            DefinerAction::Spool(_) => ("spool", "NULL".into()),
             DefinerAction::Start(kind, sql, count) => {
                 let type_of = |at: usize| sql.types.get(at).copied().filter(|&oid| oid != 0);
                 // Text is left for the owner to read, since the login may lack the right to look up a name in it.
@@ -119,7 +128,7 @@ impl DefinerState {
         };
         let (function, owner) = (definer.function(), quote_literal(&definer.owner));
         let sql = format!("SELECT {function}($1, $2, {owner}, '{word}', {}, {query})", quote_literal(cursor));
-        let own = [Some(definer.secret.bytes()), Some(Bytes::from(self.marker.clone()))];
+        let own = [Some(definer.secret.bytes()), Some(Bytes::from(self.marker.clone() + tag.unwrap_or_default()))];
         let values = Vec::from_iter(own.into_iter().chain(given.values.iter().cloned()));
         let formats = [true, false].into_iter().chain((0..given.values.len()).map(|at| given.formats.is_binary(at)));
         (ShardSql::once(sql, types), Arguments { formats: Formats::Each(formats.collect()), values })
@@ -129,6 +138,7 @@ impl DefinerState {
     pub fn translate(&mut self, frame: Frame) -> Option<Frame> {
         if frame.kind() == b'Z' {
             (self.opening, self.hides_tag) = (self.opening * usize::from(self.has_calls[1]), false);
+            self.tag.clear();
             self.has_calls = [self.has_calls[1], false];
             return Some(frame);
         }
@@ -137,9 +147,14 @@ impl DefinerState {
             // A statement has its snapshot only once its cursor is open.
             b'2' if self.opening > 0 => None,
             b'C' if std::mem::take(&mut self.hides_tag) => None,
+            b'C' if !self.tag.is_empty() => {
+                let (words, count) = (std::mem::take(&mut self.tag), Tag::Relayed(frame).count());
+                frame_of(|out| put::strings(out, b'C', &[&format!("{} {count}", String::from_utf8_lossy(&words))]))
+            }
             b'D' => match Row(frame.clone()).value(0).and_then(|value| value.strip_prefix(self.marker.as_bytes())) {
-                Some(letter) => {
-                    self.hides_tag = true;
+                Some(rest) => {
+                    let (tag, letter) = rest.split_at(rest.len().saturating_sub(1));
+                    (self.hides_tag, self.tag) = (true, if letter == b"o" { Vec::new() } else { tag.into() });
                     self.opening = self.opening.saturating_sub(usize::from(letter == b"o"));
                     (letter == b"o").then(|| frame_of(|out| put::empty(out, b'2')))?
                 }

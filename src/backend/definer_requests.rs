@@ -3,7 +3,7 @@
 use super::connection::Connection;
 use super::definer::{DeferredPortal, Definer, DefinerAction, DefinerState};
 use crate::sql::ShardSql;
-use crate::sql::plpgsql::{ResultKind, result_kind};
+use crate::sql::plpgsql::{ResultKind, result_kind, write_tag};
 use crate::wire::{Arguments, Formats, put};
 
 impl Connection {
@@ -59,7 +59,14 @@ impl Connection {
         let cursor = format!("pgweave_{:x}", rand::random::<u64>());
         let action = DefinerAction::Start(kind, &sql, arguments.values.len() + more.len());
         self.start_call(&definer, action, &cursor, arguments, more);
-        let deferred = DeferredPortal { name: portal.into(), cursor, kind, formats: formats.clone(), definer };
+        let deferred = DeferredPortal {
+            name: portal.into(),
+            cursor,
+            kind,
+            tag: write_tag(&sql.text),
+            formats: formats.clone(),
+            definer,
+        };
         self.definer.iter_mut().zip([deferred]).for_each(|(state, deferred)| state.portals.push(deferred));
         true
     }
@@ -90,9 +97,9 @@ impl Connection {
 
     /// Runs the statement, and binds the portal to a command that returns its rows or their number.
     pub(super) fn execute_deferred(&mut self, deferred: DeferredPortal, max_rows: u32) {
-        let DeferredPortal { name, cursor, kind, formats, definer } = deferred;
+        let DeferredPortal { name, cursor, kind, tag, formats, definer } = deferred;
         if kind != ResultKind::Count {
-            self.start_call(&definer, DefinerAction::Spool, &cursor, &Arguments::default(), &[]);
+            self.start_call(&definer, DefinerAction::Spool(tag), &cursor, &Arguments::default(), &[]);
             put::formats(self.buffer(), &Formats::Text);
         }
         self.finish_call(&cursor);

@@ -4,7 +4,7 @@ use super::delegation::groups_used;
 use super::graph::{SourceId, SourceKind};
 use super::names::Names;
 use super::statement::BoundStatement;
-use super::stubs::is_repeatable_call;
+use super::stubs::{is_repeatable, is_repeatable_call};
 use crate::catalog::{Catalog, CodeEffects, RelationKind, Table};
 use crate::sql::calls::argument_value;
 use crate::sql::tree::{Call, Expr, ExprKind, Name, Query, Relation, Span};
@@ -100,13 +100,17 @@ fn calls_of_view(catalog: &Catalog, view: &Table) -> Vec<Name> {
     let found = scan(Tokens { text, list: &list });
     let inner = found.reads.iter().filter_map(|name| catalog.resolve(name, &[]));
     let inner = inner.filter(|each| each.kind == RelationKind::View && each.oid != view.oid);
-    let own = found.calls.iter().filter(|name| is_remote(catalog, &catalog.effects_of_call(name))).cloned();
+    let own = found
+        .calls
+        .iter()
+        .filter(|name| !catalog.is_lifted_function(name) && is_remote(catalog, &catalog.effects_of_call(name)))
+        .cloned();
     own.chain(inner.flat_map(|each| calls_of_view(catalog, each))).collect()
 }
 
 pub fn call_stubs(names: Names, tokens: Tokens, bound: &BoundStatement) -> CallStubs {
     let (catalog, sources) = (names.catalog, &bound.graph.sources);
-    let calls = remote_calls(names, tokens, &bound.query, false);
+    let calls = remote_calls(names, tokens, &bound.query, bound.changes_distributed_rows());
     let views = sources.iter().filter_map(|source| match &source.kind {
         SourceKind::View(view, _) if source.mention.is_some() => Some((source, view)),
         _ => None,
@@ -118,6 +122,7 @@ pub fn call_stubs(names: Names, tokens: Tokens, bound: &BoundStatement) -> CallS
     let mut unnamed = catalog.row_calls(tokens).into_iter().chain(catalog.implicit_calls(tokens));
     if called.peek().is_none()
         || !called.all(|name| has_stub_form(catalog, name))
+        || calls.iter().flat_map(|each| &each.operands).any(|&span| !is_repeatable(catalog, tokens.source(span)))
         || in_views.iter().any(|(source, _)| source.target)
         || unnamed.any(|(at, name)| {
             is_remote(catalog, &catalog.effects_of_call(&name))

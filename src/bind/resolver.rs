@@ -219,7 +219,11 @@ impl<'a> Resolver<'a> {
     }
 
     pub(super) fn call(&mut self, block: BlockId, name: &Name) {
-        let mut effects = self.names.catalog.effects_of_call(name);
+        let catalog = self.names.catalog;
+        let mut effects = match self.view.is_some() && catalog.is_lifted_function(name) {
+            true => CodeEffects { has_stubs: true, ..CodeEffects::default() },
+            false => catalog.effects_of_call(name),
+        };
         if self.view.is_some() && name.name == "set_config" {
             effects.unsupported = Some(CodeEffects::needs_own_session("set_config in a view"));
         }

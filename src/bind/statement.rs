@@ -17,6 +17,13 @@ pub struct BoundStatement {
     pub fixed: Vec<usize>,
 }
 
+impl BoundStatement {
+    /// Whether each shard must evaluate expressions for rows of its own that the statement changes.
+    pub fn changes_distributed_rows(&self) -> bool {
+        self.graph.sources.iter().any(|source| source.target && source.is_distributed() && !source.is_inserted)
+    }
+}
+
 pub enum BindError {
     /// The parser's reason. Postgres may still accept the statement.
     Unreadable(String),

@@ -136,6 +136,7 @@ fn function_form(catalog: &Catalog, call: &StoredExpression) -> Option<LiftedFor
 
 /// A column's type without its domain, whose checks have no place here, and its collation.
 struct OperandType {
+    column: String,
     name: String,
     collation: Option<String>,
 }
@@ -143,11 +144,13 @@ struct OperandType {
 /// `column` is `None` for the whole row.
 fn operand_type(catalog: &Catalog, expression: &StoredExpression, column: Option<&str>) -> Option<OperandType> {
     let (base_type, collation) = match (catalog.table(expression.relation), column) {
-        (Some(table), None) => return Some(OperandType { name: table.sql_name(), collation: None }),
+        (Some(table), None) => {
+            return Some(OperandType { column: String::new(), name: table.sql_name(), collation: None });
+        }
         (Some(table), Some(name)) => table.column(name).map(|column| (column.base_type, column.collation.clone()))?,
         (None, _) => (expression.base_type?, None),
     };
-    Some(OperandType { name: catalog.type_of(base_type)?.name.clone(), collation })
+    Some(OperandType { column: column?.into(), name: catalog.type_of(base_type)?.name.clone(), collation })
 }
 
 struct StubWriter<'a> {
@@ -202,11 +205,12 @@ impl StubWriter<'_> {
 
     /// A stub that asks for the condition's value, given the row's columns.
     fn for_each_row(&mut self, span: Span, shape: AnswerShape) -> String {
-        let (mut operands, mut edits) = (Vec::new(), Vec::new());
+        let (mut operands, mut columns, mut edits) = (Vec::new(), Vec::new(), Vec::new());
         for (reference, kind) in self.columns.iter().filter(|(reference, _)| span.contains(*reference)) {
             let operand = format!("CAST({} AS {})", self.tokens.source(*reference), kind.name);
             let number = operands.iter().position(|known| *known == operand).unwrap_or_else(|| {
                 operands.push(operand);
+                columns.push(kind.column.clone());
                 operands.len() - 1
             });
             let value = format!("CAST(${} AS {})", number + 1, kind.name);
@@ -215,7 +219,9 @@ impl StubWriter<'_> {
             edits.push((*reference, collated.filter(|_| kind.name != "name").unwrap_or(value)));
         }
         let query = format!("SELECT {}", self.edited(span, edits));
-        format!("CAST({} AS boolean)", self.ask(query, &operands, shape))
+        let answer = self.ask(query, &operands, shape);
+        self.questions.last_mut().into_iter().for_each(|question| question.columns = std::mem::take(&mut columns));
+        format!("CAST({answer} AS boolean)")
     }
 
     /// The node with only such stubs as do not depend on the row.

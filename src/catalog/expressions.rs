@@ -38,7 +38,7 @@ pub enum ExpressionSite {
     Check,
     Domain,
     Default,
-    /// A function that an operator, a cast or an aggregate calls. The expression is a call with its parameters.
+    /// A function that an operator, a cast, an aggregate or a shared view calls. The expression is a call with its parameters.
     Function,
 }
 
@@ -51,6 +51,8 @@ pub struct Question {
     pub query: String,
     pub operands: usize,
     pub shape: AnswerShape,
+    /// If the operands are a table's columns, their names. A whole row has an empty one.
+    pub columns: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,7 +75,7 @@ impl Question {
     pub fn new(origin: &str, query: String, operands: usize, shape: AnswerShape) -> Self {
         let digest = Sha256::digest(format!("{origin} {shape:?} {query}"));
         let id = digest.iter().take(Self::ID_LENGTH / 2).map(|byte| format!("{byte:02x}")).collect();
-        Self { id, query, operands, shape }
+        Self { id, query, operands, shape, columns: Vec::new() }
     }
 
     /// SQL for the answer as text. `operands` and `role` are SQL.

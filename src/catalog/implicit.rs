@@ -51,6 +51,12 @@ impl Catalog {
         names.find(|name| name.name != STUB_FUNCTION && !self.effects_of_call(name).is_self_contained())
     }
 
+    /// If so, a view can leave the call to the function's own stub.
+    pub fn is_lifted_function(&self, name: &Name) -> bool {
+        let mut overloads = self.functions(name).peekable();
+        overloads.peek().is_some() && overloads.all(|function| function.is_lifted)
+    }
+
     /// Whether the token may give a value a collation other than the database's.
     pub fn brings_collation(&self, tokens: Tokens, at: usize) -> bool {
         tokens.name(at).is_some_and(|name| {

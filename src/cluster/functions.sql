@@ -27,14 +27,28 @@ BEGIN
     END IF;
 END $$;
 
+-- Whether the current snapshot may show a commit that an earlier one does not. A rollback changes a snapshot too.
+CREATE OR REPLACE FUNCTION pgweave.has_commits_since(since pg_snapshot) RETURNS boolean
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    first bigint := pg_snapshot_xmax(since)::text;
+    last bigint := pg_snapshot_xmax(pg_current_snapshot())::text::bigint - 1;
+BEGIN
+    RETURN last - first > 1000 OR EXISTS (
+        SELECT FROM (SELECT pg_snapshot_xip(since) UNION ALL SELECT generate_series(first, least(last, first + 1000))::text::xid8) later (xid)
+        WHERE coalesce(pg_xact_status(xid), 'committed') = 'committed');
+END $$;
+
 -- Tells the proxy that the calling statement has taken its snapshot. INFO reaches a client whatever its settings. With
--- `pgweave.checks_snapshot`, returns false unless that snapshot is the one that `pgweave.open_cursor` last ran under.
+-- `pgweave.checks_snapshot`, returns false unless that snapshot shows what `pgweave.open_cursor` last saw.
 CREATE OR REPLACE FUNCTION pgweave.started() RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF pg_catalog.current_setting('pgweave.checks_snapshot', true) = 'on'
         AND pg_catalog.current_setting('pgweave.snapshot', true) <> pg_catalog.pg_current_snapshot()::pg_catalog.text THEN
-        RAISE INFO USING MESSAGE = 'overtaken', ERRCODE = 'PW011';
-        RETURN false;
+        IF pgweave.has_commits_since(nullif(pg_catalog.current_setting('pgweave.snapshot'), '')::pg_catalog.pg_snapshot) IS NOT FALSE THEN
+            RAISE INFO USING MESSAGE = 'overtaken', ERRCODE = 'PW011';
+            RETURN false;
+        END IF;
     END IF;
     RAISE INFO USING MESSAGE = 'started', ERRCODE = 'PW001';
     RETURN true;

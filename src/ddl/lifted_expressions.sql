@@ -76,6 +76,11 @@ FROM pg_proc p JOIN pg_language l ON l.oid = prolang JOIN schemas s ON s.oid = p
         FROM unnest(proargtypes) WITH ORDINALITY a (kind, n))) call
 WHERE p.oid IN (SELECT oprcode::oid FROM pg_operator WHERE oid >= 16384 UNION SELECT castfunc FROM pg_cast WHERE oid >= 16384
         UNION SELECT unnest(ARRAY[aggtransfn, aggfinalfn]::oid[]) FROM pg_aggregate WHERE aggfnoid::oid >= 16384
+        -- The proxy cannot write out a view for a role that relies on the owner's privileges.
+        UNION SELECT refobjid FROM pg_depend JOIN pg_rewrite w ON classid = w.tableoid AND objid = w.oid JOIN pg_class v ON v.oid = ev_class
+        WHERE refclassid = 'pg_proc'::regclass AND relkind = 'v' AND relnamespace IN (SELECT oid FROM schemas)
+            AND EXISTS (SELECT FROM aclexplode(relacl) WHERE grantee <> relowner) AND NOT EXISTS (
+                SELECT FROM pg_options_to_table(reloptions) WHERE CASE option_name WHEN 'security_invoker' THEN option_value::boolean END)
         UNION SELECT oid FROM pg_proc WHERE oid >= 16384 AND pgweave.is_lifted_source(prosrc))
     AND lanname IN ('sql', 'plpgsql') AND prosqlbody IS NULL AND provolatile <> 'i' AND NOT proretset AND proargmodes IS NULL
     AND NOT EXISTS (SELECT FROM pg_type WHERE oid = ANY (prorettype || proargtypes::oid[]) AND typtype = 'p')

@@ -108,7 +108,8 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
             }
             &Strategy::StubCalls { is_needed, has_obstacle } => {
                 let is_preferred = is_needed || !matches!(delivery, Delivery::Client { .. });
-                (is_preferred && (has_obstacle || sole.is_err())).then_some(Plan::Replay { stubs_calls: true })
+                (is_preferred && (has_obstacle || !matches!(sole, Ok(Some(_)))))
+                    .then_some(Plan::Replay { stubs_calls: true })
             }
             Strategy::Interpret { obstacle } => match (delivery, obstacle) {
                 (Delivery::Client { .. }, _) => (obstacle.is_some() || sole.is_err()).then_some(Plan::Call),

@@ -119,8 +119,13 @@ impl Route {
             return route;
         }
         let mut route = Self::or_interpreted(route, spans_shards(names, &bound.calls.effects))?;
-        if let [Strategy::Interpret { obstacle }, ..] = &route.strategies[..] {
-            let (stubs, has_obstacle) = (call_stubs(names, tokens, &bound), obstacle.is_some());
+        let obstacle = match &route.strategies[..] {
+            [Strategy::Interpret { obstacle }, ..] => Some(obstacle.is_some()),
+            [Strategy::ChangeSchema(_) | Strategy::FilterCatalog(_)] => None,
+            _ => (bound.changes_distributed_rows() && names.reads_local(&bound.calls.effects)).then_some(false),
+        };
+        if let Some(has_obstacle) = obstacle {
+            let stubs = call_stubs(names, tokens, &bound);
             let strategy = Strategy::StubCalls { is_needed: stubs == CallStubs::Needed, has_obstacle };
             route.strategies.splice(..0, (stubs != CallStubs::Impossible).then_some(strategy));
         }

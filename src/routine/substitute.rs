@@ -12,7 +12,7 @@ use crate::sql::command::Command;
 use crate::sql::plpgsql::{NameConflict, expands_star, meets_collation};
 use crate::sql::search::parameter_tokens;
 use crate::sql::tree::{Body, Item, Query, Span};
-use crate::sql::{Tokens, classify, lex, output_name, quote_name};
+use crate::sql::{Tokens, classify, keep_output_names, lex, quote_name};
 use crate::statement::{StatementCtx, describe_statement, statement_for};
 use crate::wire::oid::{NAME, TEXT, TIMESTAMPTZ};
 
@@ -108,7 +108,7 @@ fn find_variables(
     let mut uses = BTreeMap::from_iter(
         references.map(|each| (each.span, (name_use(each.span, each.star), each.source.is_some()))),
     );
-    for item in items_of(&bound.query) {
+    for item in bound.query.items() {
         if let Item::Star { qualifier, span } = item {
             let is_relation = sources().any(|source| Some(&source.name) == qualifier.last());
             uses.insert(*span, (name_use(*span, true), is_relation));
@@ -132,27 +132,6 @@ fn find_variables(
     Ok((variables, doubtful))
 }
 
-/// The select lists and `RETURNING` lists of all of a statement's queries.
-fn items_of(statement: &Query) -> Vec<&Item> {
-    let mut items = Vec::new();
-    statement.walk(&mut |query| match &query.body {
-        Body::Select(select) => items.extend(&select.items),
-        write => items.extend(write.returning().iter().flat_map(|(_, returning)| &returning.items)),
-    });
-    items
-}
-
-/// Gives each item that has one of `replaced` in it the name that it has now, as an alias.
-pub fn keep_output_names(tokens: Tokens, query: &Query, replaced: &[Span]) -> Vec<(Span, String)> {
-    let alias = |item: &Item| match item {
-        Item::Expr { expr, alias: None, expands: false } if replaced.iter().any(|&span| expr.span.contains(span)) => {
-            Some((Span::at(expr.span.end), format!("AS {}", quote_name(&output_name(tokens, expr.span)?))))
-        }
-        _ => None,
-    };
-    items_of(query).into_iter().filter_map(alias).collect()
-}
-
 /// Also returns the position in the new text of each of `doubtful`, as an error would give it.
 async fn render(
     ctx: &mut StatementCtx<'_>,
@@ -169,8 +148,7 @@ async fn render(
     for NameUse { span, path, is_star } in variables {
         let (id, _) = frame.require(ctx, path)?;
         if *is_star && expands_star(tokens, *span) {
-            let is_item =
-                items_of(query).iter().any(|item| matches!(item, Item::Star { span: own, .. } if own == span));
+            let is_item = query.items().iter().any(|item| matches!(item, Item::Star { span: own, .. } if own == span));
             let field = |(name, datum): &(String, _)| {
                 let value = parameters.push(datum)?;
                 Ok(if is_item { format!("{value} AS {}", quote_name(name)) } else { value })

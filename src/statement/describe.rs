@@ -12,7 +12,7 @@ use crate::error::{Result, SqlError, SqlState};
 use crate::placement::ShardId;
 use crate::sql::command::Command;
 use crate::sql::extension::Extension;
-use crate::sql::plpgsql::{ResultKind, is_query, result_kind};
+use crate::sql::plpgsql::{ResultKind, result_kind, write_tag};
 use crate::sql::{ShardSql, Tokens, split_at_parameters};
 use crate::txn::TxnBlock;
 use crate::wire::{Arguments, Description, Formats, Oid, read_columns, read_error, read_parameter_types};
@@ -61,7 +61,7 @@ async fn describe_as_definer(
     types: &[Oid],
 ) -> Result<Description> {
     let (catalog, kind) = (ctx.names.catalog.clone(), result_kind(text));
-    let is_write = kind == ResultKind::Count && is_query(text);
+    let is_write = kind == ResultKind::Count && write_tag(text).is_some();
     let mut description = Description { parameters: types.into(), columns: None };
     if !is_write && !matches!(kind, ResultKind::Rows | ResultKind::Unknown) {
         ctx.txn.return_borrowed();

@@ -10,6 +10,7 @@ mod load;
 mod moves;
 mod payments;
 mod pgbench;
+mod policies;
 mod rates;
 mod ratios;
 #[allow(dead_code, unused_imports, unused_macros, reason = "the cluster tests use the rest")]
@@ -38,6 +39,8 @@ enum Benchmark {
     Moves(moves::Options),
     /// Date ranges of a table placed by range
     Payments(payments::Options),
+    /// Row security by membership, which reads other shards
+    Policies,
     /// Reads, transactions, scans and COPY; needs PgBouncer
     Rates,
     /// A function and triggers that keep to one tenant
@@ -59,6 +62,7 @@ fn main() -> ExitCode {
         Benchmark::Isolation => isolation::run(),
         Benchmark::Moves(options) => moves::run(&options),
         Benchmark::Payments(options) => payments::run(&options),
+        Benchmark::Policies => policies::run(),
         Benchmark::Rates => rates::run(),
         Benchmark::TenantCode => tenant_code::run(),
         Benchmark::Tpch(options) => tpch::run(&options),

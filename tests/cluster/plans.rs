@@ -53,7 +53,12 @@ fn explain(client: &mut Client, head: &str) -> Option<String> {
     Some(match &answer.error {
         Some(error) => format!("ERROR {}: {}", error.code(), error.message()),
         None => {
-            Vec::from_iter(answer.lines().into_iter().take_while(|line| !line.starts_with("Shard plan"))).join("\n")
+            let mut lines = Vec::from_iter(answer.lines().into_iter().take_while(|it| !it.starts_with("Shard plan")));
+            // The steps after this one are those of a statement that only a shard can make.
+            if lines.first().is_some_and(|line| line.starts_with("Compute in the proxy")) {
+                lines.truncate(1);
+            }
+            lines.join("\n")
         }
     })
 }

@@ -23,7 +23,6 @@ SELECT id, ?! shelf FROM items WHERE id = 3;
 SELECT count(*) FILTER (WHERE ?! shelf) FROM items;
 SELECT count(*) FROM items WHERE id > 3;
 SELECT place FROM bins;
--- @refused
 SELECT ?? 5;
 SELECT through();
 SELECT place > 3 FROM bins;
@@ -40,12 +39,12 @@ CREATE TABLE baskets (content item[]);
 SELECT ROW(1)::rack, 1::int;
 SELECT id AS item, shelf FROM items ORDER BY item;
 SELECT shelf::shelf FROM items WHERE shelf > 0 ORDER BY id;
--- @refused
 SELECT CAST(ROW(1)::rack AS bigint);
 SELECT 5::item;
 SELECT item '5';
-SELECT '{5}'::public.item[];
 SELECT doubled(5);
+-- @refused
+SELECT '{5}'::public.item[];
 INSERT INTO baskets VALUES ('{5}');
 DO $$ DECLARE chosen item := 5; BEGIN END $$;
 
@@ -57,8 +56,8 @@ CREATE EXTENSION lo;
 CREATE TABLE photos (id int, image lo);
 SELECT create_distributed_table('photos', 'id');
 CREATE TRIGGER unlink BEFORE DELETE ON photos FOR EACH ROW EXECUTE FUNCTION lo_manage(image);
--- @refused
 INSERT INTO scans VALUES (5);
+-- @refused
 DELETE FROM photos;
 
 ALTER TABLE scans DISABLE TRIGGER known;
@@ -82,9 +81,9 @@ TABLE seals;
 DELETE FROM crates WHERE id = 51;
 
 CREATE OR REPLACE FUNCTION protest() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
--- @refused
-DELETE FROM crates;
+DELETE FROM crates WHERE id > 54;
 DELETE FROM kinds;
+TABLE seals;
 
 -- @case built-in functions that see one shard
 CREATE EXTENSION tsm_system_rows;

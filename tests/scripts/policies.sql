@@ -84,6 +84,25 @@ ROLLBACK;
 RESET ROLE;
 SELECT * FROM docs ORDER BY id;
 
+-- @case a write changes the rows that its policy reads, and a view calls a function for its user
+BEGIN;
+CREATE TABLE staff (id int PRIMARY KEY, is_admin bool);
+SELECT create_distributed_table('staff', 'id');
+INSERT INTO staff SELECT n, n < 3 FROM generate_series(1, 12) n;
+CREATE FUNCTION may_edit(who int) RETURNS bool LANGUAGE sql STABLE SECURITY DEFINER AS $$
+  SELECT who = me() OR (SELECT is_admin FROM staff WHERE id = me())
+$$;
+ALTER TABLE staff ENABLE ROW LEVEL SECURITY;
+CREATE POLICY editor ON staff USING (may_edit(id));
+CREATE VIEW teammates WITH (security_barrier) AS SELECT id FROM staff WHERE is_member(id);
+GRANT ALL ON staff, teammates TO pg_database_owner;
+SET LOCAL ROLE pg_database_owner;
+SET LOCAL app.person = '1';
+UPDATE staff SET is_admin = false RETURNING id;
+TABLE staff;
+TABLE teammates;
+ROLLBACK;
+
 -- @case a client can neither see a hidden row nor supply an answer
 CREATE FUNCTION peek(title text) RETURNS bool LANGUAGE plpgsql COST 0.001 AS $$
 BEGIN

@@ -48,7 +48,6 @@ CALL purge();
 DO $$ BEGIN DELETE FROM orders; END $$;
 SELECT count(*) FROM orders;
 ROLLBACK;
--- @refused
 TABLE counted;
 
 -- @same-or-refused
@@ -71,12 +70,14 @@ CREATE FUNCTION tally(products) RETURNS bigint LANGUAGE sql STABLE AS 'SELECT co
 CREATE FUNCTION given(n bigint DEFAULT all_orders()) RETURNS bigint LANGUAGE sql AS 'SELECT n';
 CREATE DOMAIN few AS int CHECK (VALUE < all_orders());
 CREATE TABLE checked (n few);
+INSERT INTO checked VALUES (1);
 -- @refused
 SELECT p.tally FROM products p;
 SELECT (p).tally FROM products p;
-INSERT INTO checked VALUES (1);
-CREATE MATERIALIZED VIEW kept AS SELECT all_orders();
 
+CREATE MATERIALIZED VIEW kept AS SELECT all_orders();
+TABLE kept;
+DROP MATERIALIZED VIEW kept;
 SELECT given();
 DROP TABLE checked;
 DROP DOMAIN few;
@@ -88,7 +89,7 @@ CREATE SEQUENCE numbers;
 -- @refused
 ALTER TABLE visits ALTER page TYPE text USING region_count();
 ALTER TABLE visits ALTER page TYPE text USING nextval('numbers');
-ALTER TABLE visits ADD CHECK (region_count() = 0) NOT VALID;
+ALTER TABLE visits ADD n int CHECK (region_count() = 0);
 ALTER TABLE visits ADD seen timestamptz DEFAULT now() CHECK (seen IS NOT NULL);
 ALTER TABLE visits ADD seen timestamptz DEFAULT 'now';
 ALTER TABLE regions ADD n bigint DEFAULT all_orders();

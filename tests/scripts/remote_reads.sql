@@ -87,6 +87,17 @@ SELECT alter_distributed_table('games', shard_count => 7, colocate_with => 'none
 SELECT * FROM games ORDER BY id;
 INSERT INTO players VALUES (16, 4);
 
+-- @case a statement that lacks a result draws no extra values from a sequence
+CREATE TABLE medals (id serial PRIMARY KEY, player int CHECK (plays(player)));
+INSERT INTO medals (player) VALUES (2), (3) RETURNING id;
+INSERT INTO medals (player) SELECT generate_series(4, 6);
+COPY medals (player) FROM STDIN;
+7
+8
+\.
+SELECT * FROM medals ORDER BY id;
+DROP TABLE medals;
+
 -- @case a new check is tested on the old rows
 ALTER TABLE games ADD CONSTRAINT rated CHECK (score_of(host) >= 0);
 -- @error 23514

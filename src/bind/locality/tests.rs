@@ -2,9 +2,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{expression_stays_on_shard, trigger_stays_on_shard};
+use super::{expression_stays_on_shard, keys_of_calls, trigger_stays_on_shard};
+use crate::bind::{Names, bind};
 use crate::catalog::{Catalog, Snapshot};
 use crate::sql::tree::Name;
+use crate::sql::{Bounds, Tokens, lex};
 
 const AFTER_ALL: u16 = 1 | 4 | 8 | 16;
 const AFTER_INSERT: u16 = 1 | 4;
@@ -236,4 +238,31 @@ fn a_policy_must_be_correlated_with_its_rows_key() {
     let catalog = Sketch::new().catalog();
     let orders = catalog.resolve(&Name { schema: None, name: "orders".into() }, &["public".into()]).unwrap();
     check(cases, |text| expression_stays_on_shard(&catalog, orders, text));
+}
+
+#[test]
+fn a_call_keeps_to_the_keys_in_its_arguments() {
+    let catalog = Sketch::new().catalog();
+    let (search_path, bounds) = (&["public".into()], Bounds { depth: 200, operators: 1000 });
+    let names = Names {
+        catalog: &catalog,
+        search_path,
+        temporary: &[],
+        overloads: &[],
+        role: "",
+        readable: &[],
+        bytewise: false,
+        bounds,
+    };
+    let keys = |text: &str| {
+        let mut list = Vec::new();
+        lex(text, &mut list);
+        let tokens = Tokens { text, list: &list };
+        keys_of_calls(names, tokens, &bind(names, tokens).ok().unwrap()).map(|proven| proven.keys.len())
+    };
+    assert_eq!(keys("SELECT count_of(1), count_of(id, $1) FROM products"), Some(2));
+    assert_eq!(keys("SELECT count_of(tenant) FROM orders WHERE tenant = 1"), Some(1));
+    assert_eq!(keys("SELECT count_of(tenant) FROM orders"), None);
+    assert_eq!(keys("SELECT count_of(1 + 1)"), None);
+    assert_eq!(keys("SELECT count_of(1), order_count()"), None);
 }

@@ -22,14 +22,14 @@ pub type Asked = (String, String);
 pub type Computed = Result<Option<String>>;
 
 #[derive(Default)]
-pub struct Answers {
+pub struct StubAnswers {
     /// As the shards store them.
     known: BTreeMap<Asked, String>,
     errors: Vec<SqlError>,
     bytes: usize,
 }
 
-impl Answers {
+impl StubAnswers {
     pub fn has(&self, asked: &Asked) -> bool {
         self.known.contains_key(asked)
     }
@@ -47,6 +47,16 @@ impl Answers {
     fn of<'a>(&'a self, id: &'a str) -> impl Iterator<Item = &'a String> {
         let all = self.known.range((id.to_owned(), String::new())..).take_while(move |((own, _), _)| own == id);
         all.filter(|((_, key), _)| key != PROVISIONAL).map(|(_, answer)| answer)
+    }
+
+    pub fn asked(&self) -> BTreeSet<Asked> {
+        self.known.keys().filter(|(_, key)| key != PROVISIONAL).cloned().collect()
+    }
+
+    /// Whether each of these answers is also one of `other`. The order of rows counts, and that of errors does not.
+    pub fn agree_with(&self, other: &Self) -> bool {
+        let is_same = |own: &String, theirs: &String| own == theirs || own.starts_with('e') && theirs.starts_with('e');
+        self.known.iter().all(|(asked, own)| other.known.get(asked).is_some_and(|theirs| is_same(own, theirs)))
     }
 
     pub fn check_room(&self, more: usize) -> Result<()> {
@@ -109,7 +119,7 @@ impl Answers {
     }
 }
 
-/// What the shards have asked since [`Answers::supply`].
+/// What the shards have asked since [`StubAnswers::supply`].
 pub fn take_questions(txn: &mut Transaction, shards: &ShardSet) -> BTreeSet<Asked> {
     let mut all = BTreeSet::new();
     for shard in shards.iter() {

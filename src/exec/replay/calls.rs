@@ -3,13 +3,16 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use crate::bind::{BindError, RemoteCall, SourceKind, bind, remote_calls, view_with_remote_calls, with_view_expanded};
+use crate::bind::{
+    BindError, BoundStatement, Names, RemoteCall, SourceKind, bind, remote_calls, view_with_remote_calls,
+    with_view_expanded,
+};
 use crate::catalog::{AnswerShape, Question};
 use crate::error::{Result, SqlError};
 use crate::exec::probes::check_readable;
 use crate::sql::calls::without_lateral;
 use crate::sql::tree::{Name, Relation, Span};
-use crate::sql::{Tokens, keep_output_names, parse, quote_name};
+use crate::sql::{Tokens, keep_output_names, quote_name};
 use crate::statement::{Statement, StatementCtx, describe_statement, statement_for};
 use crate::wire::oid::RECORD;
 use crate::wire::{Column, Description, Oid};
@@ -25,10 +28,11 @@ pub async fn with_stubs(ctx: &mut StatementCtx<'_>, original: &Arc<Statement>) -
     let promised = describe_statement(ctx, original).await?;
     let expanded = with_views_expanded(ctx, original, &promised.parameters).await?;
     let tokens = expanded.tokens();
-    let query = parse(tokens).map_err(|reason| unsupported(&reason.0))?;
-    let calls = remote_calls(ctx.names.resolver(), tokens, &query, false);
+    let bound = bind_again(ctx.names.resolver(), tokens)?;
+    let (query, has_local) = (&bound.query, bound.changes_distributed_rows());
+    let calls = remote_calls(ctx.names.resolver(), tokens, query, has_local);
     let (mut edits, questions) = stub_edits(ctx, tokens, &calls, &promised.parameters, true).await?;
-    edits.extend(keep_output_names(tokens, &query, &Vec::from_iter(calls.iter().map(|each| each.call.span))));
+    edits.extend(keep_output_names(tokens, query, &Vec::from_iter(calls.iter().map(|each| each.call.span))));
     let statement = statement_for(ctx, &with_edits(tokens, tokens.all(), &edits), &promised.parameters).await?;
     let found = describe_own(ctx, &statement).await?;
     let shape = |of: &Description| Vec::from_iter(of.columns.iter().flatten().map(|it| (it.name.clone(), it.type_oid)));
@@ -36,6 +40,13 @@ pub async fn with_stubs(ctx: &mut StatementCtx<'_>, original: &Arc<Statement>) -
         true => Ok(StubbedStatement { statement, questions }),
         false => Err(unsupported("the statement's result would change")),
     }
+}
+
+fn bind_again(names: Names, tokens: Tokens) -> Result<BoundStatement> {
+    bind(names, tokens).map_err(|error| match error {
+        BindError::Unreadable(reason) => unsupported(&reason),
+        BindError::Refused(error) => error,
+    })
 }
 
 async fn with_views_expanded(
@@ -46,10 +57,7 @@ async fn with_views_expanded(
     let mut statement = original.clone();
     for _ in 0..MOST_VIEWS {
         let (context, tokens) = (ctx.names.current.clone(), statement.tokens());
-        let bound = bind(context.resolver(), tokens).map_err(|error| match error {
-            BindError::Unreadable(reason) => unsupported(&reason),
-            BindError::Refused(error) => error,
-        })?;
+        let bound = bind_again(context.resolver(), tokens)?;
         let Some(source) = view_with_remote_calls(context.resolver(), &bound) else { return Ok(statement) };
         let (SourceKind::View(view, _), Some(text)) =
             (&bound.graph.sources[source].kind, with_view_expanded(context.resolver(), tokens, &bound.graph, source))

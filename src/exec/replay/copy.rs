@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use super::calls::{stub_edits, with_edits};
 use super::evaluate::Evaluator;
 use super::expected::expectations;
+use super::rehearsal::Rehearsal;
 use super::rounds::{Replay, Replayable};
 use crate::bind::{StatementEffects, remote_calls};
 use crate::catalog::{Question, Table};
@@ -59,10 +60,10 @@ pub async fn replay_copy(ctx: &mut StatementCtx<'_>, original: &Arc<Statement>, 
 
 async fn try_copy(ctx: &mut StatementCtx<'_>, original: &Arc<Statement>, data: &[u8]) -> Result<Tag> {
     ctx.refresh().await?;
-    let table = match &copy_of(original)?.subject {
-        CopySubject::Table { name, .. } => ctx.names.resolver().table(name).cloned(),
-        CopySubject::Query(_) => None,
+    let CopySubject::Table { name, columns } = &copy_of(original)?.subject else {
+        return Err(SqlError::internal("a COPY FROM has no table"));
     };
+    let table = ctx.names.resolver().table(name).cloned();
     let (statement, calls) = match &table {
         Some(table) => with_stubbed_condition(ctx, original, table).await?,
         None => (original.clone(), Vec::new()),
@@ -71,7 +72,16 @@ async fn try_copy(ctx: &mut StatementCtx<'_>, original: &Arc<Statement>, data: &
         StatementEffects { tables: table.iter().map(|it| it.oid).collect(), writes: true, ..Default::default() };
     let expected = expectations(ctx, &statement, &effects, false, calls).await?;
     let evaluator = Evaluator { types: &[], arguments: &Arguments::default(), run_routed: run_routed_boxed };
-    let replay = Replay { expected: &expected, evaluator, text: &original.sql.text, only_reads: false };
+    let copy = (&*statement, copy_of(&statement)?);
+    let rehearsal = table.and_then(|table| Rehearsal::of_copy(ctx, copy, (&table, columns), data, &expected));
+    let replay = Replay {
+        expected: &expected,
+        evaluator,
+        text: &original.sql.text,
+        only_reads: false,
+        may_repeat: true,
+        rehearsal,
+    };
     replay.run(ctx, &mut ReplayedCopy { statement: &statement, data }).await?.into_tag()
 }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use super::answers::Computed;
-use super::expected::{Expected, role_facts};
+use super::expected::{ExpectedQuestion, role_facts};
 use crate::catalog::{AnswerShape, Catalog, Question};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::execution::Execution;
@@ -62,7 +62,7 @@ pub fn is_fatal(error: &SqlError) -> bool {
 /// One outcome for each of `keys`.
 pub async fn evaluate(
     ctx: &mut StatementCtx<'_>,
-    expected: &Expected,
+    expected: &ExpectedQuestion,
     keys: &[&str],
     own: Evaluator<'_>,
 ) -> Result<Vec<Computed>> {
@@ -203,13 +203,18 @@ async fn fetch_rows(
 }
 
 fn as_answer(question: &Question, rows: Result<Fetched>) -> Computed {
-    let Fetched { rows, columns } = match (rows, &question.shape) {
+    let Fetched { mut rows, columns } = match (rows, &question.shape) {
         (Ok(Fetched { rows, .. }), AnswerShape::Shortcut) if rows.len() > Question::MOST_SHORTCUT_ROWS => {
             return Ok(None);
         }
         (Err(_), AnswerShape::Shortcut) => return Ok(None),
         (rows, _) => rows?,
     };
+    if question.shape == AnswerShape::Shortcut {
+        // Equal sets must give equal answers.
+        rows.sort_unstable_by(|one, other| one.values().cmp(other.values()));
+        rows.dedup_by(|one, other| one.values().eq(other.values()));
+    }
     Ok(match question.shape {
         AnswerShape::Value | AnswerShape::ValueUnless(_) => rows.first().and_then(|row| row.text(0)).map(String::from),
         _ => Some(array_text((0..columns.len()).map(|at| column_text(&rows, at)))),

@@ -10,7 +10,7 @@ use crate::catalog::{AnswerShape, ExpressionSite, Question, RelationKind, Stored
 use crate::error::{Result, SqlError};
 use crate::sql::tree::Body;
 use crate::statement::{Statement, StatementCtx, ask_any};
-use crate::wire::{Arguments, Formats};
+use crate::wire::{Arguments, Formats, Oid};
 
 /// What `pgweave.read_role_facts` reports.
 #[derive(Deserialize)]
@@ -21,10 +21,12 @@ pub struct RoleFacts {
     pub shadowed: BTreeSet<String>,
 }
 
-pub struct Expected {
+pub struct ExpectedQuestion {
     pub question: Question,
     /// `None` for a call in the statement, whose question also has the statement's parameters.
     pub site: Option<ExpressionSite>,
+    /// The tables whose expressions ask it.
+    pub tables: Vec<Oid>,
     /// The statement will probably need it.
     pub is_likely: bool,
     /// A provisional `true` can show no stored row.
@@ -35,8 +37,8 @@ pub struct Expected {
 
 #[derive(Default)]
 pub struct Expectations {
-    pub by_id: BTreeMap<String, Expected>,
-    /// The stubs of [`Expected::is_likely`] are all that the statement can reach.
+    pub by_id: BTreeMap<String, ExpectedQuestion>,
+    /// The stubs of [`ExpectedQuestion::is_likely`] are all that the statement can reach.
     pub is_closed: bool,
 }
 
@@ -64,7 +66,14 @@ pub async fn expectations(
     for question in calls {
         // An unused call may never return, as where a function calls itself in one branch of a CASE.
         let is_likely = effects.writes && !ctx.call.is_in_routine();
-        let each = Expected { question, site: None, is_likely, may_presume: false, is_behind_view: false };
+        let each = ExpectedQuestion {
+            question,
+            site: None,
+            tables: Vec::new(),
+            is_likely,
+            may_presume: false,
+            is_behind_view: false,
+        };
         expected.is_closed = false;
         expected.by_id.insert(each.question.id.clone(), each);
     }
@@ -96,9 +105,10 @@ pub async fn expectations(
             || expression.site == ExpressionSite::Using && inserted == Some(expression.relation);
         for question in expression.read_questions() {
             let (site, is_behind_view) = (Some(expression.site), is_behind_view && expression.is_policy());
-            let each = Expected { question, site, is_likely, may_presume, is_behind_view };
+            let each = ExpectedQuestion { question, site, tables: Vec::new(), is_likely, may_presume, is_behind_view };
             // Several tables can have one question.
             let known = expected.by_id.entry(each.question.id.clone()).or_insert(each);
+            known.tables.push(expression.relation);
             (known.is_likely, known.may_presume) = (known.is_likely || is_likely, known.may_presume && may_presume);
         }
     }
@@ -110,7 +120,7 @@ fn applies_to_reads(policy: &StoredExpression, locks_rows: bool) -> bool {
 }
 
 /// The table that the statement inserts into, if no policy filters a stored row for it.
-fn only_inserted(ctx: &StatementCtx<'_>, statement: &Statement) -> Option<u32> {
+fn only_inserted(ctx: &StatementCtx<'_>, statement: &Statement) -> Option<Oid> {
     let bound = bind(ctx.names.resolver(), statement.tokens()).ok()?;
     let Body::Insert(insert) = &bound.query.body else { return None };
     let target = bound.graph.sources.iter().find(|source| source.block == 0 && source.target)?;
@@ -123,7 +133,7 @@ fn only_inserted(ctx: &StatementCtx<'_>, statement: &Statement) -> Option<u32> {
 impl Expectations {
     /// Whether no stub can miss an answer, given which questions without operands have a value.
     pub fn are_met(&self, has_value: impl Fn(&str) -> bool) -> bool {
-        let is_met = |each: &Expected| match &each.question.shape {
+        let is_met = |each: &ExpectedQuestion| match &each.question.shape {
             AnswerShape::ValueUnless(shortcuts) => shortcuts.iter().all(|id| has_value(id)),
             _ => each.question.operands == 0,
         };

@@ -14,5 +14,6 @@ mod calls;
 pub mod copy;
 mod evaluate;
 mod expected;
+mod rehearsal;
 mod rounds;
 pub mod run;

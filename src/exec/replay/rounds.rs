@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::BoxFuture;
 
-use super::answers::{Answers, Asked, forget_answers, take_questions};
-use super::evaluate::{Evaluator, evaluate, is_fatal};
+use super::answers::{Asked, StubAnswers, forget_answers, take_questions};
+use super::evaluate::{Evaluator, RunRouted, evaluate, is_fatal};
 use super::expected::Expectations;
+use super::rehearsal::Rehearsal;
 use crate::catalog::CodeEffects;
 use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::exec::effects::has_questions;
@@ -19,7 +20,7 @@ use crate::txn::TxnBlock;
 
 const MOST_ROUNDS: usize = 200;
 /// Each restart is caused by another transaction's commit.
-const MOST_RESTARTS: usize = 100;
+const MOST_RESTARTS: usize = 40;
 
 /// Work whose stubs need answers. It is undone by a rollback.
 pub trait Replayable: Send {
@@ -32,6 +33,15 @@ pub struct Replay<'a> {
     /// The text of the work, for the tables that it writes.
     pub text: &'a str,
     pub only_reads: bool,
+    /// A rollback undoes all that the work does, apart from drawing from sequences.
+    pub may_repeat: bool,
+    pub rehearsal: Option<Rehearsal>,
+}
+
+impl Replayable for (&Rehearsal, RunRouted) {
+    fn run<'a>(&'a mut self, ctx: &'a mut StatementCtx<'_>) -> BoxFuture<'a, Result<Outcome>> {
+        Box::pin(self.0.run(ctx, self.1))
+    }
 }
 
 impl Replay<'_> {
@@ -61,61 +71,118 @@ impl Replay<'_> {
     ) -> Result<Outcome> {
         ctx.txn.join_all(shards).await?;
         if ctx.txn.isolation() > Isolation::ReadCommitted || ctx.call.snapshot.is_some() {
-            return self.run_rounds(ctx, shards, work).await;
+            return self.run_with(ctx, shards, &mut StubAnswers::default(), work).await;
         }
         let mut restarts = 0;
         loop {
-            ctx.call.snapshot = Some(take_shared_snapshot(ctx.txn, restarts).await?);
-            let outcome = self.run_rounds(ctx, shards, work).await;
-            let released =
-                ctx.call.snapshot.take().map_or(Ok(()), |snapshot| release_shared_snapshot(ctx.txn, snapshot));
+            let outcome = match restarts % 2 {
+                0 => self.run_in_new_snapshot(ctx, shards, (&mut StubAnswers::default(), 0), work).await,
+                _ => self.run_and_confirm(ctx, shards, work).await,
+            };
             let retry = outcome.as_ref().err().and_then(SqlError::retry);
-            if self.only_reads
-                || restarts == MOST_RESTARTS
-                || !matches!(retry, Some(Retry::RowMoved | Retry::SnapshotOvertaken))
-            {
-                return outcome.and_then(|outcome| released.map(|()| outcome));
+            let is_overtaken = matches!(retry, Some(Retry::RowMoved | Retry::SnapshotOvertaken));
+            if self.only_reads || !self.may_repeat || !is_overtaken || restarts == MOST_RESTARTS {
+                return outcome;
             }
             restarts += 1;
         }
     }
 
-    async fn run_rounds(
+    /// [`take_shared_snapshot`] explains `restarts`.
+    async fn run_in_new_snapshot(
+        &self,
+        ctx: &mut StatementCtx<'_>,
+        shards: &ShardSet,
+        (answers, restarts): (&mut StubAnswers, usize),
+        work: &mut dyn Replayable,
+    ) -> Result<Outcome> {
+        ctx.call.snapshot = Some(take_shared_snapshot(ctx.txn, restarts).await?);
+        let outcome = self.run_with(ctx, shards, answers, work).await;
+        let released = release_snapshot(ctx);
+        outcome.and_then(|outcome| released.map(|()| outcome))
+    }
+
+    /// For a write that cannot lock its rows under an earlier snapshot, on shards that keep committing. It runs with a
+    /// snapshot of its own, and stands if the answers are the same afterwards as before.
+    async fn run_and_confirm(
         &self,
         ctx: &mut StatementCtx<'_>,
         shards: &ShardSet,
         work: &mut dyn Replayable,
     ) -> Result<Outcome> {
-        let (mut answers, catalog) = (Answers::default(), ctx.names.catalog.clone());
-        let all = || self.expected.by_id.iter();
-        all()
-            .filter(|(_, each)| each.may_presume && each.question.operands > 0)
-            .for_each(|(id, _)| answers.presume_true(id));
-        let likely = all().filter(|(_, each)| each.is_likely && each.question.operands == 0);
-        let (mut asked, mut has_failed) =
-            (BTreeSet::from_iter(likely.map(|(id, _)| (id.clone(), String::new()))), false);
+        let (mut before, mut after) = (StubAnswers::default(), StubAnswers::default());
+        ctx.txn.savepoint(String::new())?;
+        let outer = ctx.out.start_capture(ctx.txn.cluster.config().limits.gather_size);
+        let confirming = async {
+            let outcome = self.run_in_new_snapshot(ctx, shards, (&mut before, MOST_RESTARTS), work).await?;
+            ctx.call.snapshot = Some(take_shared_snapshot(ctx.txn, 0).await?);
+            let answered = self.answer(ctx, &mut after, &before.asked()).await;
+            answered.and(release_snapshot(ctx))?;
+            if after.agree_with(&before) { Ok(outcome) } else { Err(Retry::SnapshotOvertaken.into()) }
+        };
+        let outcome: Result<Outcome> = confirming.await;
+        ctx.out.end_tentative_capture(outer, !outcome.as_ref().is_err_and(|error| error.retry().is_some()));
+        match outcome {
+            Ok(_) => ctx.txn.release_internal_savepoint(),
+            Err(_) => ctx.txn.undo_internal_savepoint().await?,
+        }
+        outcome
+    }
+
+    async fn run_with(
+        &self,
+        ctx: &mut StatementCtx<'_>,
+        shards: &ShardSet,
+        answers: &mut StubAnswers,
+        work: &mut dyn Replayable,
+    ) -> Result<Outcome> {
+        let (mut likely, catalog) = (BTreeSet::new(), ctx.names.catalog.id);
+        for (id, each) in &self.expected.by_id {
+            match each.question.operands {
+                0 if each.is_likely => drop(likely.insert((id.clone(), String::new()))),
+                1.. if each.may_presume => answers.presume_true(id),
+                _ => {}
+            }
+        }
+        self.answer(ctx, answers, &likely).await?;
+        if let Some(rehearsal) = &self.rehearsal {
+            let outer = ctx.out.start_capture(ctx.txn.cluster.config().limits.gather_size);
+            let rehearsing = &mut (rehearsal, self.evaluator.run_routed);
+            let outcome = self.run_rounds(ctx, shards, (answers, catalog), rehearsing).await;
+            ctx.out.end_tentative_capture(outer, false);
+            outcome.err().filter(is_fatal).map_or(Ok(()), Err)?;
+        }
         ctx.call.kept_rows = Some(Default::default());
+        let outcome = self.run_rounds(ctx, shards, (answers, catalog), work).await;
+        if !outcome.as_ref().is_err_and(is_fatal) {
+            self.check_own_writes(ctx, answers, &outcome)?;
+        }
+        outcome
+    }
+
+    /// `catalog` is the id of the one that was current before the snapshot was taken.
+    async fn run_rounds(
+        &self,
+        ctx: &mut StatementCtx<'_>,
+        shards: &ShardSet,
+        (answers, catalog): (&mut StubAnswers, u64),
+        work: &mut dyn Replayable,
+    ) -> Result<Outcome> {
         for _ in 0..MOST_ROUNDS {
-            self.answer(ctx, &mut answers, &asked).await?;
             // After a move, the answers may have looked for rows where the snapshot does not show them.
             ctx.refresh().await?;
-            if ctx.names.catalog.id != catalog.id || !ctx.has_current_catalog() {
+            if ctx.names.catalog.id != catalog || !ctx.has_current_catalog() {
                 return Err(Retry::MapChanged.into());
             }
-            for (id, _) in all().filter(|(_, each)| has_failed && each.site.is_none() && each.question.operands > 0) {
-                answers.presume_alike(id);
+            let (outcome, asked) = self.run_once(ctx, shards, answers, work).await;
+            if asked.is_empty() || outcome.as_ref().is_err_and(is_fatal) {
+                return outcome.map_err(|error| answers.explain(error));
             }
-            let outcome;
-            (outcome, asked) = self.run_once(ctx, shards, &answers, work).await;
-            match outcome {
-                Err(error) if is_fatal(&error) => return Err(error),
-                outcome if asked.is_empty() => {
-                    self.check_own_writes(ctx, &answers, &outcome)?;
-                    return outcome.map_err(|error| answers.explain(error));
-                }
-                outcome => has_failed = outcome.is_err_and(|error| error.is_in("23")),
+            self.answer(ctx, answers, &asked).await?;
+            if outcome.is_err_and(|error| error.is_in("23")) {
+                let calls = self.expected.by_id.iter().filter(|(_, it)| it.site.is_none() && it.question.operands > 0);
+                calls.for_each(|(id, _)| answers.presume_alike(id));
             }
-            ctx.txn.activity.check()?;
         }
         let message = format!(
             "code that reads other shards has got new arguments in each of {MOST_ROUNDS} runs of the statement"
@@ -124,7 +191,12 @@ impl Replay<'_> {
             .hint("Give it no volatile argument, or split the statement."))
     }
 
-    async fn answer(&self, ctx: &mut StatementCtx<'_>, answers: &mut Answers, asked: &BTreeSet<Asked>) -> Result<()> {
+    async fn answer(
+        &self,
+        ctx: &mut StatementCtx<'_>,
+        answers: &mut StubAnswers,
+        asked: &BTreeSet<Asked>,
+    ) -> Result<()> {
         let mut keys = BTreeMap::<_, Vec<_>>::new();
         for each @ (id, key) in asked {
             // Anyone can raise a notice, so an unknown question ends the statement, and is not run.
@@ -149,14 +221,14 @@ impl Replay<'_> {
         &self,
         ctx: &mut StatementCtx<'_>,
         shards: &ShardSet,
-        answers: &Answers,
+        answers: &StubAnswers,
         work: &mut dyn Replayable,
     ) -> (Result<Outcome>, BTreeSet<Asked>) {
         if let Err(error) = ctx.txn.savepoint(String::new()) {
             return (Err(error), BTreeSet::new());
         }
         // Rows can be streamed only if the run is sure to be the last.
-        let (depth, may_ask) = (ctx.txn.depth(), !self.expected.are_met(|id| answers.has_value(id)));
+        let (depth, may_ask) = (ctx.txn.depth(), self.may_repeat && !self.expected.are_met(|id| answers.has_value(id)));
         let outer = may_ask.then(|| ctx.out.start_capture(ctx.txn.cluster.config().limits.gather_size));
         let running = async {
             answers.supply(ctx.txn, shards, &ctx.names.role, may_ask).await?;
@@ -167,8 +239,8 @@ impl Replay<'_> {
         let outcome = running.await.map_err(|error| ctx.txn.activity.explain(error));
         let is_undone = outcome.is_err() || has_questions(ctx.txn);
         ctx.txn.release_to(depth);
-        let undone =
-            if is_undone { ctx.txn.undo_internal_savepoint().await } else { Ok(ctx.txn.release_internal_savepoint()) };
+        let undone = if is_undone { ctx.txn.undo_internal_savepoint().await } else { Ok(()) };
+        ctx.txn.release_to(depth - 1);
         let asked = take_questions(ctx.txn, shards);
         if let Some(outer) = outer {
             let is_void = !asked.is_empty() || outcome.as_ref().is_err_and(|error| error.retry().is_some());
@@ -181,7 +253,7 @@ impl Replay<'_> {
     }
 
     /// A `VOLATILE` function sees the rows that its statement has written so far, and an answer does not.
-    fn check_own_writes(&self, ctx: &StatementCtx<'_>, answers: &Answers, outcome: &Result<Outcome>) -> Result<()> {
+    fn check_own_writes(&self, ctx: &StatementCtx<'_>, answers: &StubAnswers, outcome: &Result<Outcome>) -> Result<()> {
         let (catalog, mut written) = (&ctx.names.catalog, None::<CodeEffects>);
         let has_many_rows = matches!(outcome, Ok(Outcome::Done(tag)) if tag.count() > 1)
             || matches!(outcome, Ok(Outcome::Suspended(_)));
@@ -203,6 +275,10 @@ impl Replay<'_> {
         }
         Ok(())
     }
+}
+
+fn release_snapshot(ctx: &mut StatementCtx<'_>) -> Result<()> {
+    ctx.call.snapshot.take().map_or(Ok(()), |snapshot| release_shared_snapshot(ctx.txn, snapshot))
 }
 
 fn unexpected_question() -> SqlError {

@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use super::calls::with_stubs;
 use super::evaluate::{Evaluator, RunRouted, column_text, query_of_arrays, run_within};
 use super::expected::expectations;
+use super::rehearsal::Rehearsal;
 use super::rounds::{Replay, Replayable};
 use crate::error::{Result, Retry, SqlError};
 use crate::exec::execution::Execution;
@@ -74,7 +75,15 @@ pub async fn run_replayed(
         return Err(SqlError::refusal(reason, "Change the setting in a statement of its own."));
     }
     let evaluator = Evaluator { types: &description.parameters, arguments: request.arguments, run_routed };
-    let replay = Replay { expected: &expected, evaluator, text: &original.sql.text, only_reads: route.only_reads() };
+    let (parameters, session) = ((evaluator.types, evaluator.arguments), &route.effects.session);
+    let replay = Replay {
+        expected: &expected,
+        evaluator,
+        text: &original.sql.text,
+        only_reads: route.only_reads(),
+        may_repeat: !session.keeps_home && !session.unlocks,
+        rehearsal: route.effects.writes.then(|| Rehearsal::of_insert(ctx, &statement, parameters, &expected)).flatten(),
+    };
     let (statement, catalog) = (&statement, ctx.names.catalog.id);
     let is_cursor = matches!(sink.delivery(), Delivery::Cursor { .. });
     if !is_cursor && request.max_rows == 0 {

@@ -7,7 +7,6 @@ use std::collections::HashSet;
 
 use super::evaluate::{RowCalls, RowParameters, RowWork, cannot_call};
 use crate::error::Result;
-use crate::routine::substitute::keep_output_names;
 use crate::routine::text_rows::{TextRows, texts_of};
 use crate::routine::value::Parameters;
 use crate::sql::calls::start_of_join;
@@ -15,7 +14,7 @@ use crate::sql::search::boolean_literal;
 use crate::sql::tree::{
     Body, Call, Distinct, Expr, ExprKind, Item, JoinCondition, JoinKind, Query, Relation, Select, Span,
 };
-use crate::sql::{QueryPart, Tokens, output_name, quote_name};
+use crate::sql::{QueryPart, Tokens, keep_output_names, output_name, quote_name};
 use crate::statement::StatementCtx;
 
 /// The calls of one step of a query.

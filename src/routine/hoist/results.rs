@@ -4,11 +4,10 @@ use crate::error::Result;
 use crate::plan::CallSite;
 use crate::routine::resolve::ResolvedCall;
 use crate::routine::returned::Returned;
-use crate::routine::substitute::keep_output_names;
 use crate::routine::value::{Datum, Parameters, record_sql, type_sql, unsupported};
 use crate::sql::plpgsql::{column_definitions_end, function_item_end};
 use crate::sql::tree::{Body, Query, Span};
-use crate::sql::{Tokens, nullable_array_text, quote_name};
+use crate::sql::{Tokens, keep_output_names, nullable_array_text, quote_name};
 use crate::statement::StatementCtx;
 use crate::wire::oid::{TEXT, TEXT_ARRAY};
 

@@ -1,5 +1,6 @@
 //! What a PL/pgSQL function must know in order to run a statement that it is given as text.
 
+use super::embedded::has_returning;
 use crate::sql::command::Command;
 use crate::sql::{Tokens, classify, lex};
 
@@ -18,14 +19,9 @@ pub fn result_kind(text: &str) -> ResultKind {
     let mut list = Vec::new();
     lex(text, &mut list);
     let tokens = Tokens { text, list: &list };
-    let place = |word: &str| tokens.find_keyword(tokens.all(), word);
     match classify(tokens) {
-        Command::Query => {
-            let first = |words: &[&str]| words.iter().filter_map(|word| place(word)).min().unwrap_or(usize::MAX);
-            let is_write = first(&["insert", "update", "delete", "merge"]) < first(&["select", "values", "table"]);
-            let is_write = is_write && (tokens.is(0, "with") || first(&["insert", "update", "delete", "merge"]) == 0);
-            if is_write && place("returning").is_none() { ResultKind::Count } else { ResultKind::Rows }
-        }
+        Command::Query if write_verb(tokens).is_some() && !has_returning(tokens) => ResultKind::Count,
+        Command::Query => ResultKind::Rows,
         Command::Show(_) | Command::Explain { .. } | Command::Fetch { skip: false, .. } => ResultKind::Rows,
         Command::Call { .. } => ResultKind::Unknown,
         Command::Transaction(_) => ResultKind::Control,
@@ -33,11 +29,19 @@ pub fn result_kind(text: &str) -> ResultKind {
     }
 }
 
-/// Whether the statement is a query or a write.
-pub fn is_query(text: &str) -> bool {
+/// The words of a write's command tag, before the number of rows.
+pub fn write_tag(text: &str) -> Option<&'static str> {
     let mut list = Vec::new();
     lex(text, &mut list);
-    classify(Tokens { text, list: &list }) == Command::Query
+    write_verb(Tokens { text, list: &list })
+}
+
+fn write_verb(tokens: Tokens) -> Option<&'static str> {
+    let writes = [("insert", "INSERT 0"), ("update", "UPDATE"), ("delete", "DELETE"), ("merge", "MERGE")];
+    let place = |word: &str| tokens.find_keyword(tokens.all(), word);
+    let first = writes.into_iter().filter_map(|(word, tag)| Some((place(word)?, tag))).min()?;
+    let read = ["select", "values", "table"].into_iter().filter_map(place).min();
+    (first.0 == 0 || tokens.is(0, "with") && read.is_none_or(|read| first.0 < read)).then_some(first.1)
 }
 
 /// The statements of a Query message, without their semicolons.

@@ -12,7 +12,7 @@ mod statement;
 mod tests;
 
 pub use ast::*;
-pub use dynamic::{ResultKind, each_statement, is_query, result_kind};
+pub use dynamic::{ResultKind, each_statement, result_kind, write_tag};
 pub use embedded::{
     CallArgument, call_argument, column_definitions_end, compile_only, expands_star, function_item_end, has_returning,
     has_untyped_field, is_scalar_subquery, may_execute_ddl, meets_collation, mentions, reads_setting, row_fields,

@@ -1,5 +1,6 @@
 //! Stored code that the proxy runs.
 
 mod interruptions;
+mod native;
 mod rights;
 mod triggers;

@@ -40,11 +40,12 @@ impl Stage {
         };
         let programs = Vec::from_iter((0..PROGRAMS_IN_A_ROUND).map(generate));
         // One DDL statement is much quicker than many.
-        let functions =
-            String::from_iter(programs.iter().flat_map(|each| &each.functions).map(|sql| format!("{sql};\n")));
+        let code = String::from_iter(programs.iter().map(Program::source));
         for owner in &mut self.owners {
             owner.ok(&schema::reset());
-            owner.ok(&format!("DO $all$ BEGIN {functions} END $all$"));
+            owner.ok(&format!(
+                "DO $all$ BEGIN CREATE SCHEMA code; GRANT USAGE ON SCHEMA code TO PUBLIC; {code} END $all$"
+            ));
         }
         let mut outcomes = Vec::new();
         for (program, number) in programs.iter().zip(first..) {
@@ -52,7 +53,7 @@ impl Stage {
             let is_different = matches!(outcome, Outcome::Different);
             let is_refused = matches!(outcome, Outcome::Refused(_));
             if is_different || is_refused && env_option::<String>("PGWEAVE_PROGRAMS_REFUSALS").is_some() {
-                let installed = programs[..(number - first).min(triggers) as usize].iter().map(Program::source);
+                let installed = programs[..triggers as usize].iter().map(Program::source);
                 println!(
                     "==== PGWEAVE_PROGRAMS_SEED={seed} PGWEAVE_PROGRAMS_FIRST={number} PGWEAVE_PROGRAMS_COUNT=1\n\
                      {}---- the program\n{}{}\n---- {story}\n",
@@ -86,7 +87,7 @@ impl Stage {
             None => calls.map(|call| vec![call]).collect(),
         };
         let mut has_failed = false;
-        for statements in program.trigger.iter().map(|sql| vec![sql.as_str()]).chain(transactions) {
+        for statements in transactions {
             // A refusal has rolled the proxy's transaction back, so plain Postgres skips it.
             let got = Vec::from_iter(statements.iter().map(|sql| clients[0].run(sql, mode, &[])));
             if let Some(refusal) = got.iter().find_map(|each| each.error.as_ref().filter(|it| it.code() == "0A000")) {

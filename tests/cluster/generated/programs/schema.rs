@@ -19,7 +19,6 @@ pub fn create() -> Vec<String> {
         "SELECT create_distributed_table('by_id', 'id'), create_reference_table('copied'), create_reference_table('copied_tally')",
         "CREATE FUNCTION bump(at int, step int) RETURNS int LANGUAGE sql
          AS 'UPDATE tally SET v = v + coalesce(step, 1) WHERE k = at RETURNING step'",
-        "CREATE SCHEMA code",
     ];
     tables.into_iter().chain(logs).chain(counters).chain(rest.map(String::from)).collect()
 }
@@ -27,7 +26,7 @@ pub fn create() -> Vec<String> {
 /// Drops all generated code, and puts the first rows back.
 pub fn reset() -> String {
     let all = TABLES.iter().chain(&LOGS).chain(&COUNTERS);
-    let mut sql = String::from("DROP SCHEMA code CASCADE; CREATE SCHEMA code; GRANT USAGE ON SCHEMA code TO PUBLIC;");
+    let mut sql = String::from("DROP SCHEMA IF EXISTS code CASCADE;");
     sql.extend(all.map(|name| format!("DELETE FROM {name};")));
     sql.extend(TABLES.iter().zip(3..).map(|(name, step)| {
         format!("INSERT INTO {name} SELECT n % {KEYS}, n / {KEYS}, nullif(n * {step} % 23, 5) FROM generate_series(0, 14) n;")
