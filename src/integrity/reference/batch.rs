@@ -10,18 +10,18 @@ use crate::value::record_fields;
 use crate::wire::{Oid, Row};
 
 /// A row's values in text, by column.
-pub type RowValues<'a> = Vec<Option<Cow<'a, str>>>;
+pub type CapturedValues<'a> = Vec<Option<Cow<'a, str>>>;
 
 /// An insert has no old values, and a delete no new ones.
-pub struct RowChange<'a> {
-    pub old: Option<RowValues<'a>>,
-    pub new: Option<RowValues<'a>>,
+pub struct CapturedChange<'a> {
+    pub old: Option<CapturedValues<'a>>,
+    pub new: Option<CapturedValues<'a>>,
 }
 
 /// Changes of one table's rows, in the order in which they were made. No row is changed twice.
 pub struct ChangeBatch<'a> {
     pub table: &'a Table,
-    pub changes: Vec<RowChange<'a>>,
+    pub changes: Vec<CapturedChange<'a>>,
     /// The columns that some update changes.
     pub updated: BTreeSet<usize>,
     pub inserts: bool,
@@ -61,7 +61,8 @@ pub fn group_changes<'a>(catalog: &'a Catalog, rows: &'a [Row]) -> Result<Vec<Ch
                 Err(SqlError::from(Retry::PlacementChanged))
             }
         };
-        let change = RowChange { old: row.text(3).map(values).transpose()?, new: row.text(4).map(values).transpose()? };
+        let change =
+            CapturedChange { old: row.text(3).map(values).transpose()?, new: row.text(4).map(values).transpose()? };
         let at = tables.iter().position(|batches| batches[0].table.oid == table.oid).unwrap_or(tables.len());
         tables.resize_with(tables.len().max(at + 1), Vec::new);
         let number = |column| row.text(column).and_then(|number| number.parse::<i64>().ok()).unwrap_or_default();
@@ -104,14 +105,14 @@ fn in_order<'a>(catalog: &Catalog, mut tables: Vec<Vec<ChangeBatch<'a>>>) -> Vec
 }
 
 impl<'a> ChangeBatch<'a> {
-    fn new(table: &'a Table, change: RowChange<'a>, place: Option<&'a str>, checked_after: i64) -> Self {
+    fn new(table: &'a Table, change: CapturedChange<'a>, place: Option<&'a str>, checked_after: i64) -> Self {
         let (changes, updated, written) = Default::default();
         let mut batch = Self { table, changes, updated, inserts: false, deletes: false, written, checked_after };
         batch.push(change, place);
         batch
     }
 
-    fn push(&mut self, change: RowChange<'a>, place: Option<&'a str>) {
+    fn push(&mut self, change: CapturedChange<'a>, place: Option<&'a str>) {
         self.updated.extend((0..self.table.columns.len()).filter(|&column| change.updates(column)));
         self.inserts |= change.old.is_none();
         self.deletes |= change.new.is_none();
@@ -154,7 +155,7 @@ impl<'a> ChangeBatch<'a> {
     }
 }
 
-impl RowChange<'_> {
+impl CapturedChange<'_> {
     pub fn updates(&self, column: usize) -> bool {
         self.old.as_ref().zip(self.new.as_ref()).is_some_and(|(old, new)| old[column] != new[column])
     }

@@ -6,7 +6,7 @@
 
 use std::borrow::Cow;
 
-use super::batch::{ChangeBatch, RowChange, RowValues};
+use super::batch::{CapturedChange, CapturedValues, ChangeBatch};
 use crate::catalog::{Catalog, FIRST_USER_OID, Index, IndexKey, TableColumn};
 use crate::sql::command::Isolation;
 use crate::sql::{nullable_array_text, quote_literal, quote_name};
@@ -64,7 +64,7 @@ pub fn find(catalog: &Catalog, batch: &ChangeBatch, waits: bool, isolation: Isol
         )
     };
     let sent = Vec::from_iter(keys.iter().map(|(at, _)| *at).chain(compared.iter().map(|(at, _)| *at)));
-    let row = |old: &RowValues| nullable_array_text(sent.iter().map(|&column| old[column].as_deref()));
+    let row = |old: &CapturedValues| nullable_array_text(sent.iter().map(|&column| old[column].as_deref()));
     ReplayStatement { text, rows: batch.changes.iter().map(|change| change.old.as_ref().map(row)).collect() }
 }
 
@@ -105,7 +105,7 @@ pub fn change(batch: &ChangeBatch) -> ReplayStatement {
          OFFSET 0) c ON {same}{actions}",
         batch.table.sql_name()
     );
-    let row = |change: &RowChange| {
+    let row = |change: &CapturedChange| {
         let new = change.new.as_ref()?;
         let pair = |&(at, _): &(usize, &TableColumn)| match change.old.is_none() || change.updates(at) {
             true => [Some("t"), new[at].as_ref().map(Cow::as_ref)],

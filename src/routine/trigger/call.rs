@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::events::{RowChange, operation_name};
-use super::on_home::{block_for_rows, may_run_on_home};
+use super::on_home::{SpecialVariable, block_for_rows, may_run_on_home};
 use crate::bind::function_name;
 use crate::catalog::{Catalog, Table, Trigger};
 use crate::error::{Result, Retry, SqlError, SqlState};
@@ -30,9 +30,6 @@ pub struct TransitionRows {
     pub old: Vec<String>,
     pub new: Vec<String>,
 }
-
-/// A special variable of a trigger function: its name, its type as SQL, and its value.
-pub type SpecialVariable = (&'static str, &'static str, Option<String>);
 
 /// The lifted triggers of a table in the order in which they fire, each with its index among the table's triggers.
 pub fn in_name_order(table: &Table) -> Vec<(usize, &Trigger)> {

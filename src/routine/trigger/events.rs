@@ -59,6 +59,12 @@ pub struct TakenEvents {
     bytes: usize,
 }
 
+/// The shards queue events only while this is set.
+pub fn set_in_write(ctx: &mut StatementCtx<'_>, is_in_write: bool) {
+    ctx.is_in_write = is_in_write;
+    ctx.txn.settings.set("pgweave.firing", is_in_write.then_some("on"), true);
+}
+
 pub fn operation_name(operation: u16) -> &'static str {
     OPERATIONS.iter().find(|(code, _)| *code == operation).map_or("", |(_, name)| name)
 }

@@ -4,8 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use super::call::{fire_chain, may_write};
-use super::events::{InterceptedRow, RowChange, TakenEvents, operation_name};
-use super::write::set_in_write;
+use super::events::{InterceptedRow, RowChange, TakenEvents, operation_name, set_in_write};
 use crate::bind::{RowClauses, WriteTarget, row_id_sql};
 use crate::catalog::{Catalog, Table, TableColumn, Trigger};
 use crate::error::{Result, SqlError, SqlState};

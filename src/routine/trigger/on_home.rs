@@ -1,7 +1,6 @@
 //! Runs a trigger that uses no distributed table, such as an audit trigger, for many rows in one step: as a `DO` block on
 //! the home shard, which loops over the rows.
 
-use super::call::SpecialVariable;
 use super::events::RowChange;
 use crate::bind::{function_name, groups_used};
 use crate::catalog::{Catalog, Trigger};
@@ -13,6 +12,9 @@ use crate::sql::trigger_body::{calls_built_in, exiting_to, is_used_as_label, wit
 use crate::sql::{nullable_array_text, quote_literal};
 use crate::statement::StatementCtx;
 use crate::txn::share_clock;
+
+/// A special variable of a trigger function: its name, its type as SQL, and its value.
+pub type SpecialVariable = (&'static str, &'static str, Option<String>);
 
 /// These would describe the block, and not the client's statement.
 const STATEMENT_FUNCTIONS: [&str; 2] = ["current_query", "statement_timestamp"];

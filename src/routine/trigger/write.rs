@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::after::fire_after_triggers;
 use super::call::{TransitionRows, fire_for_statement, in_name_order, may_write};
-use super::events::{RowChange, TakenEvents};
+use super::events::{RowChange, TakenEvents, set_in_write};
 use super::intercepted::RowWriter;
 use crate::bind::WriteTarget;
 use crate::catalog::Table;
@@ -86,9 +86,4 @@ pub(super) async fn fire_before_statement(ctx: &mut StatementCtx<'_>, targets: &
         }
     }
     Ok(())
-}
-
-pub(super) fn set_in_write(ctx: &mut StatementCtx<'_>, is_in_write: bool) {
-    ctx.is_in_write = is_in_write;
-    ctx.txn.settings.set("pgweave.firing", is_in_write.then_some("on"), true);
 }
