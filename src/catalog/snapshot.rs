@@ -68,6 +68,11 @@ pub struct StoredRelation {
     pub parent: Option<Oid>,
     /// The relation is a parent or a child by `INHERITS`.
     pub inherits: bool,
+    /// The tables that it `INHERITS`.
+    #[serde(default)]
+    pub bases: Vec<Oid>,
+    #[serde(default)]
+    pub is_in_extension: bool,
     pub uniques: Vec<Unique>,
     pub foreign_keys: Vec<ForeignKey>,
     /// The user-defined triggers.
@@ -95,7 +100,9 @@ pub struct StoredRelation {
     pub definition: Option<String>,
     pub security_invoker: bool,
     pub security_barrier: bool,
-    /// The B-tree indexes.
+    #[serde(default)]
+    pub check_option: Option<CheckOption>,
+    /// The B-tree indexes, and those of exclusion constraints.
     #[serde(default)]
     pub indexes: Vec<Arc<Index>>,
     /// The columns of `PARTITION BY`.
@@ -111,6 +118,24 @@ pub struct StoredRelation {
     /// pgweave's generated triggers that are enabled and intact: each trigger's name, and its function's.
     #[serde(default, rename = "upkeep")]
     pub generated_triggers: BTreeMap<String, String>,
+}
+
+/// A view's `WITH CHECK OPTION`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CheckOption {
+    Local,
+    Cascaded,
+}
+
+/// How a type that is not a common built-in one can be hashed alike on every shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Hashing {
+    /// An enum.
+    Label,
+    Citext,
+    Other,
 }
 
 /// Which writes pgweave's guard triggers check, in order to keep rows that belong on other shards out of a table.
@@ -152,6 +177,8 @@ pub struct TableColumn {
     pub base_type: Oid,
     pub base_typmod: i32,
     pub is_domain: bool,
+    #[serde(default)]
+    pub hashing: Option<Hashing>,
     /// The type as declared, with its modifier.
     pub sql_type: String,
     /// The collation's name as SQL. `None` for the database's default.
@@ -172,6 +199,9 @@ pub struct Index {
     pub oid: Oid,
     pub name: String,
     pub unique: bool,
+    /// For an exclusion constraint, its access method.
+    #[serde(default)]
+    pub exclusion: Option<String>,
     /// `NULLS NOT DISTINCT`.
     pub nulls_equal: bool,
     pub valid: bool,
@@ -196,7 +226,7 @@ pub struct IndexKey {
     pub base_type: Oid,
     pub collation: Option<String>,
     pub descending: bool,
-    /// The operator class, and in `equals` its equality operator, as SQL.
+    /// The operator class, and in `equals` its equality operator or that of the exclusion constraint, as SQL.
     pub class: String,
     pub equals: String,
     /// Values that the operator class finds equal have the same hash, on every server.
@@ -412,6 +442,12 @@ pub struct Type {
     /// A domain's base, or a range's subtype.
     pub inner: Option<Oid>,
     pub array: Option<Oid>,
+    /// An enum's labels, in their order.
+    #[serde(default)]
+    pub labels: Option<Vec<String>>,
+    /// The types of a composite's fields, with 0 for a dropped one. `None` for a table's row type.
+    #[serde(default)]
+    pub fields: Option<Vec<Oid>>,
     pub collatable: bool,
     pub has_binary: bool,
 }

@@ -108,6 +108,34 @@ SELECT (regexp_match(pgweave.pg_get_triggerdef(own),
     $re$^(?:[^"']|"[^"]*")* FOR EACH \w+ WHEN (\((?:[^"']|"[^"]*"|'[^']*')*\)) EXECUTE FUNCTION $re$))[1]
 $$;
 
+-- Whether Postgres can hash the type's values, and gives them the same hash on every server. An enum hashes by OID.
+CREATE OR REPLACE FUNCTION pgweave.hashes_alike(kind oid, is_nested boolean) RETURNS boolean LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t pg_type := (SELECT t FROM pg_type t WHERE oid = kind);
+BEGIN
+    IF t.typtype = 'd' THEN
+        RETURN pgweave.hashes_alike(t.typbasetype, is_nested) AND t.typcollation NOT IN (SELECT oid FROM pg_collation WHERE NOT collisdeterministic);
+    ELSIF t.typtype = 'c' THEN
+        RETURN NOT is_nested AND (SELECT relkind = 'c' FROM pg_class WHERE oid = t.typrelid) AND NOT EXISTS (
+            SELECT FROM pg_attribute LEFT JOIN pg_collation l ON l.oid = attcollation
+            WHERE CASE WHEN attrelid = t.typrelid AND NOT attisdropped THEN collisdeterministic IS FALSE OR NOT pgweave.hashes_alike(atttypid, true) END
+                AND attrelid = t.typrelid);
+    ELSIF t.typcategory = 'A' AND t.typelem <> 0 THEN
+        RETURN pgweave.hashes_alike(t.typelem, true);
+    END IF;
+    RETURN t.typtype IN ('r', 'm') AND kind < 10000 OR kind IN ('varchar'::regtype, 'cidr'::regtype) OR kind <> 'aclitem'::regtype AND EXISTS (
+        SELECT FROM pg_opclass JOIN pg_am m ON m.oid = opcmethod AND amname = 'hash'
+        JOIN pg_amproc ON amprocfamily = opcfamily AND amproclefttype = opcintype AND amprocnum = 2 WHERE opcdefault AND opcintype = kind);
+END $$;
+
+-- The JSON of `catalog::Hashing`, for a type that is not a domain.
+CREATE OR REPLACE FUNCTION pgweave.hashing(kind oid) RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT CASE WHEN typtype = 'e' THEN 'label' WHEN typname = 'citext' AND proname = 'citextin' THEN 'citext'
+        WHEN pgweave.hashes_alike(kind, false) THEN 'other' END FROM pg_type t JOIN pg_proc p ON p.oid = typinput WHERE t.oid = kind);
+END $$;
+
 -- The output settings are fixed, because the defaults and view definitions read here run later under any client's
 -- settings.
 CREATE OR REPLACE FUNCTION pgweave.read_schema() RETURNS json LANGUAGE sql STABLE
@@ -125,6 +153,8 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
         'name', attname, 'number', attnum, 'sql_type', format_type(atttypid, atttypmod),
         'base_type', coalesce(d.base, atttypid)::bigint, 'base_typmod', coalesce(d.typmod, atttypmod),
         'is_domain', t.typtype = 'd',
+        'hashing', CASE WHEN coalesce(d.base, atttypid) <> ALL ('{bool,bytea,int2,int4,int8,text,bpchar,varchar,uuid,numeric,date,timestamp,timestamptz}'::regtype[])
+            THEN pgweave.hashing(coalesce(d.base, atttypid)) END,
         'collation', CASE WHEN attcollation NOT IN (0, 100) THEN attcollation::regcollation::text END,
         'deterministic', coalesce(collisdeterministic, true),
         'default', CASE WHEN attgenerated = '' THEN pgweave.unwrapped(pgweave.stub_of(pg_get_expr(coalesce(adbin, t.typdefaultbin), 0))) END,
@@ -153,7 +183,8 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
     FROM pg_index WHERE indrelid >= 16384 AND (indisunique OR indisexclusion) GROUP BY 1
 ), indexes AS (
     SELECT indrelid AS relation, json_agg(json_build_object(
-        'oid', indexrelid::bigint, 'name', c.relname, 'unique', indisunique, 'nulls_equal', indnullsnotdistinct,
+        'oid', indexrelid::bigint, 'name', c.relname, 'unique', indisunique AND NOT indisexclusion, 'nulls_equal', indnullsnotdistinct,
+        'exclusion', CASE WHEN indisexclusion THEN a.amname END,
         'valid', indisvalid, 'inherited', c.relispartition, 'deferrable', NOT indimmediate,
         'deferred', NOT indimmediate AND EXISTS (SELECT FROM pg_constraint WHERE conrelid = indrelid AND conindid = indexrelid AND condeferred),
         'predicate', pg_get_expr(indpred, indrelid),
@@ -167,12 +198,13 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
                 'collation', CASE WHEN indcollation[n] NOT IN (0, 100) THEN indcollation[n]::regcollation::text END,
                 'descending', indoption[n] & 1 > 0, 'class', format('%s.%I', opcnamespace::regnamespace, opcname),
                 'equals', (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
-                    FROM pg_amop JOIN pg_operator p ON p.oid = amopopr
-                    WHERE (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (opcfamily, opcintype, opcintype, 3)),
+                    FROM pg_operator WHERE oid = coalesce(conexclop[n + 1], (SELECT amopopr FROM pg_amop
+                        WHERE (amopfamily, amoplefttype, amoprighttype, amopstrategy) = (opcfamily, opcintype, opcintype, 3)))),
                 'hashable', (opcdefault OR o.oid < 10000) AND coalesce(collisdeterministic, true) AND EXISTS (
                     SELECT FROM pg_opclass h JOIN pg_am m ON m.oid = h.opcmethod AND m.amname = 'hash'
                     JOIN pg_amproc ON amprocfamily = h.opcfamily AND amproclefttype = h.opcintype AND amprocnum = 2
-                    WHERE h.opcdefault AND h.opcintype = CASE WHEN base.oid = 'varchar'::regtype THEN 'text'::regtype ELSE base.oid END)
+                    WHERE h.opcdefault AND h.opcintype = CASE WHEN base.oid = 'varchar'::regtype THEN 'text'::regtype ELSE base.oid END
+                        AND (NOT indisexclusion OR conexclop[n + 1] IN (SELECT amopopr FROM pg_amop WHERE amopfamily = h.opcfamily)))
             ) ORDER BY n)
             FROM generate_series(0, indnkeyatts - 1) n
             JOIN pg_attribute stored ON stored.attrelid = indexrelid AND stored.attnum = n + 1
@@ -180,8 +212,10 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
             LEFT JOIN pg_attribute own ON own.attrelid = indrelid AND own.attnum = indkey[n]
             LEFT JOIN pg_collation l ON l.oid = indcollation[n]
             LEFT JOIN domains d ON d.oid = coalesce(own.atttypid, stored.atttypid) AND d.base NOT IN (SELECT oid FROM domains),
-            coalesce(d.base, own.atttypid, stored.atttypid) base (oid))) ORDER BY indexrelid) AS list
-    FROM pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_am a ON a.oid = c.relam AND a.amname = 'btree'
+            -- An operator class of GiST may store another type than its expression's.
+            coalesce(d.base, own.atttypid, CASE WHEN indisexclusion AND opckeytype <> 0 THEN opcintype END, stored.atttypid) base (oid))) ORDER BY indexrelid) AS list
+    FROM pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_am a ON a.oid = c.relam AND (a.amname = 'btree' OR indisexclusion)
+    LEFT JOIN LATERAL (SELECT conexclop FROM pg_constraint WHERE indisexclusion AND conrelid = indrelid AND conindid = indexrelid AND contype <> 'f' OFFSET 0) x ON true
     WHERE indrelid IN (SELECT oid FROM relations) GROUP BY 1
 ), foreign_keys AS (
     SELECT conrelid AS relation, json_agg(json_build_object(
@@ -245,6 +279,9 @@ SELECT json_build_object(
             WHERE privilege_type = 'SELECT' AND has_schema_privilege(grantee, relnamespace, 'USAGE') ORDER BY 1),
         'parent', CASE WHEN relispartition THEN (SELECT inhparent::bigint FROM pg_inherits WHERE inhrelid = r.oid) END,
         'inherits', NOT relispartition AND relkind <> 'p' AND r.oid IN (SELECT unnest(ARRAY[inhrelid, inhparent]) FROM pg_inherits),
+        'bases', ARRAY(SELECT inhparent::bigint FROM pg_inherits WHERE inhrelid = r.oid AND NOT relispartition ORDER BY inhseqno),
+        'is_in_extension', EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = r.oid AND deptype = 'e'),
+        'check_option', (SELECT lower(option_value) FROM pg_options_to_table(reloptions) WHERE option_name = 'check_option'),
         'has_rules', relhasrules AND EXISTS (SELECT FROM pg_rewrite WHERE ev_class = r.oid AND ev_type <> '1'),
         'rules', ARRAY(SELECT json_build_object('name', rulename, 'event', CASE ev_type WHEN '2' THEN 16 WHEN '3' THEN 4 ELSE 8 END,
             'is_instead', is_instead, 'is_always', ev_enabled IN ('A', 'R'), 'is_lifted', is_lifted, 'definition', pg_get_ruledef(w.oid))
@@ -303,6 +340,9 @@ SELECT json_build_object(
         'oid', t.oid::bigint, 'name', format_type(t.oid, -1), 'kind', typtype,
         'is_array', typsubscript = 'array_subscript_handler'::regproc AND typstorage <> 'p',
         'inner', coalesce(nullif(typbasetype, 0), r.rngsubtype, m.rngsubtype)::bigint, 'array', nullif(typarray, 0)::bigint,
+        'labels', CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) END,
+        'fields', CASE WHEN typtype = 'c' AND (SELECT relkind FROM pg_class WHERE oid = typrelid) = 'c' THEN ARRAY(
+            SELECT atttypid::bigint FROM pg_attribute WHERE attrelid = typrelid ORDER BY attnum) END,
         'collatable', typcollation <> 0, 'has_binary', typsend::oid <> 0 AND typreceive::oid <> 0) ORDER BY t.oid)
         FROM pg_type t LEFT JOIN pg_range r ON r.rngtypid = t.oid LEFT JOIN pg_range m ON m.rngmultitypid = t.oid
         WHERE t.oid < 10000 OR typnamespace IN (SELECT oid FROM pgweave.user_schemas())))

@@ -146,6 +146,7 @@ fn best_index<'a>(batch: &ChangeBatch<'a>) -> Option<(&'a Index, Vec<(usize, &'a
         |&column: &usize| batch.changes.iter().flat_map(|change| &change.old).all(|old| old[column].is_some());
     let column = |key: &'a IndexKey| Some((batch.table.column_index(key.column.as_ref()?).filter(has_values)?, key));
     let whole = batch.table.indexes.iter().filter(|index| index.valid && index.predicate.is_none());
+    let whole = whole.filter(|index| index.exclusion.is_none());
     let usable = whole.filter_map(|index| Some((&**index, index.keys.iter().map(column).collect::<Option<_>>()?)));
     usable.min_by_key(|(index, _)| (!is_key(index), !index.unique))
 }
