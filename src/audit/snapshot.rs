@@ -1,13 +1,12 @@
 //! One snapshot of all shards, which shows every commit and every cutover either completely or not at all.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 use tokio_postgres::error::SqlState;
 
 use super::shard::{AuditedShard, text};
-use crate::catalog::{Catalog, Map};
+use crate::catalog::{Catalog, Map, SNAPSHOT_COLUMNS, Snapshot};
 use crate::inspect::{Fault, FaultKind};
 
 /// Commits queue behind a reader that waits for a gate, so the audit gives up after this long and tries again.
@@ -55,8 +54,9 @@ impl Snapshots {
             let problem = format!("its shard map is older than that of shard {}", newest.name);
             Fault::new(shard.name, problem, "restore every shard to the same moment").of_kind(FaultKind::Map)
         });
-        let stored = newest.rows("SELECT snapshot FROM pgweave.map").await?;
-        let snapshot = Arc::new(serde_json::from_str(stored.first().map_or("", |row| text(row, 0)))?);
+        let stored = newest.rows(&format!("SELECT {SNAPSHOT_COLUMNS} FROM pgweave.map")).await?;
+        let [snapshot, changes] = [0, 1].map(|column| stored.first().map_or("", |row| text(row, column)));
+        let snapshot = Snapshot::load(snapshot, changes)?;
         Ok(Ok(Self { catalog: Catalog::new(*version, map.clone(), snapshot)?, outdated: outdated.collect() }))
     }
 

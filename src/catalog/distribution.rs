@@ -44,9 +44,25 @@ pub struct KeyColumn {
     pub typmod: i32,
 }
 
+/// What the tables of one group have in common.
+pub(super) struct SharedGroup {
+    group: Arc<Group>,
+    owners: ShardSet,
+}
+
+impl SharedGroup {
+    pub fn new(group: &Group) -> Self {
+        Self { group: Arc::new(group.clone()), owners: group.owners.iter().map(|&owner| ShardId(owner)).collect() }
+    }
+}
+
 impl Distribution {
     /// A distribution by hash or range. `None` if the relation lacks the columns, or their types do not fit the group.
-    pub(super) fn keyed(relation: &StoredRelation, group: &Arc<Group>, key: &[String]) -> Option<Self> {
+    pub(super) fn keyed(
+        relation: &StoredRelation,
+        SharedGroup { group, owners }: &SharedGroup,
+        key: &[String],
+    ) -> Option<Self> {
         let key = key_columns(relation, key)?;
         key.iter().map(|column| column.kind.family().name()).eq(&group.families).then_some(())?;
         let value = |(text, column): (&String, &KeyColumn)| {
@@ -65,15 +81,20 @@ impl Distribution {
                 Rule::Range(Ranges { descending, bounds: bounds.collect::<Option<_>>()? })
             }
         };
-        let shards = group.owners.iter().map(|&owner| ShardId(owner)).collect();
+        let shards = owners.clone();
         let tenants = group.tenants.iter().zip(group.bucket_count() as usize..);
         let tenants = tenants
             .map(|(tenant, range)| Some((tenant.values.iter().zip(&key).map(value).collect::<Option<_>>()?, range)));
         Some(Self { group: group.clone(), tenants: tenants.collect::<Option<_>>()?, key, shards, rule })
     }
 
-    pub(super) fn child(relation: &StoredRelation, group: &Arc<Group>, key: &[String], rule: Rule) -> Option<Self> {
-        let shards = group.owners.iter().map(|&owner| ShardId(owner)).chain([ShardId::HOME]).collect();
+    pub(super) fn child(
+        relation: &StoredRelation,
+        SharedGroup { group, owners }: &SharedGroup,
+        key: &[String],
+        rule: Rule,
+    ) -> Option<Self> {
+        let shards = owners.iter().chain([ShardId::HOME]).collect();
         Some(Self { group: group.clone(), key: key_columns(relation, key)?, shards, rule, tenants: BTreeMap::new() })
     }
 

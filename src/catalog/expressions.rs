@@ -89,6 +89,11 @@ impl Question {
 }
 
 impl StoredExpression {
+    /// No two expressions have the same key.
+    pub(super) fn key(&self) -> (&str, &str, u8) {
+        (&self.holder, &self.name, self.site as u8)
+    }
+
     pub fn is_policy(&self) -> bool {
         matches!(self.site, ExpressionSite::Using | ExpressionSite::WithCheck)
     }

@@ -7,9 +7,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::distribution::SharedGroup;
 use super::map::{IndexEntry, Layout};
 use super::snapshot::{Index, IndexKey, StoredRelation};
-use super::{Distribution, FIRST_USER_OID, Group, Placement, Schema, Table, TableColumn};
+use super::{Distribution, FIRST_USER_OID, Placement, Schema, Table, TableColumn};
 use crate::error::{Result, SqlError};
 use crate::placement::{KeyType, MAX_KEY_COLUMNS};
 use crate::sql::quote_name;
@@ -49,7 +50,7 @@ impl GlobalIndex {
         entry: &IndexEntry,
         table: &Table,
         schema: &Schema,
-        groups: &HashMap<u32, Arc<Group>>,
+        groups: &HashMap<u32, SharedGroup>,
     ) -> Option<Self> {
         let local_index = table.indexes.iter().find(|index| index.name == entry.name)?.clone();
         let key = Vec::from_iter(table.key_columns().map(|column| column.name.clone()));

@@ -1,12 +1,13 @@
 //! [`Catalog`]: the map and the snapshot, joined and indexed for lookups by name and by OID.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
+use super::distribution::SharedGroup;
 use super::{
-    Distribution, FIRST_USER_OID, Function, GlobalIndex, Map, MovingRanges, Origin, RelationKind, ShardOids, Snapshot,
-    Table, Type, table,
+    Distribution, FIRST_USER_OID, Function, GlobalIndex, Map, MovingRanges, Origin, RelationKind, Snapshot, Table,
+    Type, table,
 };
 use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
@@ -26,8 +27,11 @@ pub struct Catalog {
     types: HashMap<Oid, Arc<Type>>,
     /// The global indexes, by their table's OID.
     indexes: BTreeMap<Oid, Vec<Arc<GlobalIndex>>>,
-    to_home: Vec<HashMap<Oid, Oid>>,
-    from_home: Vec<HashMap<Oid, Oid>>,
+    /// The table's OID, by the id of a global index.
+    indexed_tables: HashMap<u32, Oid>,
+    /// By shard id. Each is made when it is first needed.
+    to_home: Vec<OnceLock<HashMap<Oid, Oid>>>,
+    from_home: Vec<OnceLock<HashMap<Oid, Oid>>>,
     /// Some constraint or trigger can be deferred until COMMIT.
     pub has_deferrable: bool,
     /// Some user-defined trigger can be deferred until COMMIT.
@@ -42,7 +46,7 @@ pub struct Catalog {
 impl Catalog {
     pub fn new(version: i64, map: Map, snapshot: Arc<Snapshot>) -> Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        let groups = map.groups.iter().map(|group| (group.id, Arc::new(group.clone()))).collect();
+        let groups = map.groups.iter().map(|group| (group.id, SharedGroup::new(group))).collect();
         let mut tables = table::build(&snapshot.schema, &map, &groups)?;
         let named: HashMap<_, _> = tables.iter().map(|table| ((&table.schema, &table.name), table)).collect();
         let mut indexes = BTreeMap::<_, Vec<_>>::new();
@@ -61,11 +65,6 @@ impl Catalog {
         for function in &snapshot.schema.functions {
             functions.entry(function.name.clone()).or_default().push(function.clone());
         }
-        let home = snapshot.oids.first();
-        let pairs = |shard: &ShardOids| -> HashMap<Oid, Oid> {
-            shard.iter().filter_map(|(name, &oid)| Some((oid, *home?.get(name)?))).collect()
-        };
-        let to_home: Vec<_> = snapshot.oids.iter().map(pairs).collect();
         let catalog = Self {
             active_move: None,
             id: NEXT.fetch_add(1, Ordering::Relaxed),
@@ -80,10 +79,11 @@ impl Catalog {
             tables: tables.into_iter().map(|table| (table.oid, table)).collect(),
             by_name,
             functions,
+            indexed_tables: indexes.values().flatten().map(|index| (index.id, index.table)).collect(),
             indexes,
             types: snapshot.schema.types.iter().map(|each| (each.oid, each.clone())).collect(),
-            from_home: to_home.iter().map(|pairs| pairs.iter().map(|(&own, &home)| (home, own)).collect()).collect(),
-            to_home,
+            from_home: vec![OnceLock::new(); snapshot.oids.len()],
+            to_home: vec![OnceLock::new(); snapshot.oids.len()],
             snapshot,
         };
         Ok(Self { active_move: MovingRanges::of(&catalog.map, catalog.tables_and_index_tables()), ..catalog })
@@ -116,7 +116,7 @@ impl Catalog {
     }
 
     pub fn index(&self, id: u32) -> Option<&Arc<GlobalIndex>> {
-        self.indexes().find(|index| index.id == id)
+        self.indexes.get(self.indexed_tables.get(&id)?)?.iter().find(|index| index.id == id)
     }
 
     /// The global indexes that have entries for the rows of a table or partition.
@@ -150,9 +150,12 @@ impl Catalog {
     /// By group id, the SQL with which `pgweave.shard_of` finds a key's bucket or range. `$1` is the key, as an array
     /// of text.
     pub fn shard_ranges_sql(&self) -> BTreeMap<String, String> {
-        let keyed =
-            self.tables.values().filter_map(|table| table.distribution()).filter(|each| each.parent().is_none());
-        let by_group = BTreeMap::from_iter(keyed.map(|each| (each.group.id, each)));
+        let keyed = self
+            .tables_and_index_tables()
+            .filter_map(|table| table.distribution())
+            .filter(|each| each.parent().is_none());
+        let mut by_group = BTreeMap::new();
+        by_group.extend(keyed.map(|each| (each.group.id, each)));
         let range = |distribution: &Distribution| {
             let kinds = distribution.key.iter().map(|column| column.kind.family().widest().name());
             distribution.shard_range_sql(&Vec::from_iter(
@@ -219,11 +222,26 @@ impl Catalog {
     }
 
     pub fn home_oid(&self, shard: ShardId, oid: Oid) -> Oid {
-        translate(&self.to_home, shard, oid)
+        self.translate(&self.to_home, shard, oid, |own, home| (own, home))
     }
 
     pub fn shard_oid(&self, shard: ShardId, oid: Oid) -> Oid {
-        translate(&self.from_home, shard, oid)
+        self.translate(&self.from_home, shard, oid, |own, home| (home, own))
+    }
+
+    fn translate(
+        &self,
+        maps: &[OnceLock<HashMap<Oid, Oid>>],
+        shard: ShardId,
+        oid: Oid,
+        pair: fn(Oid, Oid) -> (Oid, Oid),
+    ) -> Oid {
+        let Some(map) = maps.get(shard.index()).filter(|_| oid >= FIRST_USER_OID && shard != ShardId::HOME) else {
+            return oid;
+        };
+        let (home, own) = (&self.snapshot.oids[0], &self.snapshot.oids[shard.index()]);
+        let pairs = || own.iter().filter_map(|(name, &oid)| Some(pair(oid, *home.get(name)?))).collect();
+        map.get_or_init(pairs).get(&oid).copied().unwrap_or(oid)
     }
 
     /// The database that the shard's OIDs were read from. `None` until a snapshot has included the shard.
@@ -243,11 +261,4 @@ impl Catalog {
         }
         leaves
     }
-}
-
-fn translate(maps: &[HashMap<Oid, Oid>], shard: ShardId, oid: Oid) -> Oid {
-    if oid < FIRST_USER_OID || shard == ShardId::HOME {
-        return oid;
-    }
-    maps.get(shard.index()).and_then(|map| map.get(&oid)).copied().unwrap_or(oid)
 }

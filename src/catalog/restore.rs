@@ -38,9 +38,9 @@ pub fn with_restored(
     oids: &ShardOids,
     schema: &Schema,
 ) -> Result<Catalog> {
-    let mut snapshot = Snapshot { is_unsaved: true, ..Snapshot::clone(&catalog.snapshot) };
+    let mut snapshot = Snapshot { id: rand::random(), is_unsaved: true, ..Snapshot::clone(&catalog.snapshot) };
     snapshot.origins.insert(shard.0, origin);
-    snapshot.oids.get_mut(shard.index()).into_iter().for_each(|known| known.clone_from(oids));
+    snapshot.oids.get_mut(shard.index()).into_iter().for_each(|known| *known = Arc::new(oids.clone()));
     if shard == ShardId::HOME {
         snapshot.schema = schema.clone();
     }
@@ -53,6 +53,9 @@ pub fn recreated_tables(catalog: &Catalog, now: &Snapshot) -> Result<Vec<Oid>> {
     let (Some(before), Some((home, others))) = (catalog.snapshot.oids.first(), now.oids.split_first()) else {
         return Ok(Vec::new());
     };
+    if Arc::ptr_eq(before, home) {
+        return Ok(Vec::new());
+    }
     let present: HashSet<&Oid> = home.values().collect();
     let (replaced, mut recreated) = (BTreeMap::from_iter(renumbered(before, home)), Vec::new());
     for (name, table) in before.iter().filter_map(|(name, &oid)| Some((name, catalog.table(oid)?))) {

@@ -17,9 +17,12 @@ pub const FIRST_USER_OID: Oid = 16384;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
+    /// A random number. Snapshots with the same id are equal.
+    #[serde(default)]
+    pub id: i64,
     pub schema: Schema,
     /// Indexed by shard id.
-    pub oids: Vec<ShardOids>,
+    pub oids: Vec<Arc<ShardOids>>,
     /// Keyed by shard id.
     #[serde(default)]
     pub origins: BTreeMap<u16, Origin>,
@@ -390,6 +393,9 @@ impl Trigger {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Function {
+    /// 0 for a built-in function.
+    #[serde(default)]
+    pub oid: Oid,
     pub schema: String,
     pub name: String,
     pub volatile: bool,
@@ -450,6 +456,13 @@ pub struct Type {
     pub fields: Option<Vec<Oid>>,
     pub collatable: bool,
     pub has_binary: bool,
+}
+
+impl Snapshot {
+    pub fn describes_same(&self, other: &Self) -> bool {
+        (&self.schema, &self.oids, &self.origins, self.is_unsaved)
+            == (&other.schema, &other.oids, &other.origins, other.is_unsaved)
+    }
 }
 
 impl StoredRelation {

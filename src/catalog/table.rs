@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use super::distribution::SharedGroup;
 use super::map::StoredPlacement;
 use super::snapshot::{StoredRelation, TableColumn};
-use super::{Distribution, Group, Map, Rule, Schema};
+use super::{Distribution, Map, Rule, Schema};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::ShardId;
 use crate::sql::quote_name;
@@ -42,6 +43,11 @@ impl Deref for Table {
 impl Table {
     pub(super) fn new(relation: StoredRelation, placement: Placement) -> Self {
         Self { relation: Arc::new(relation), placement, partitions: Vec::new(), cascades_to: Vec::new() }
+    }
+
+    /// Whether both come from one reading of the relation's catalog rows.
+    pub(super) fn is_read_as(&self, other: &Table) -> bool {
+        Arc::ptr_eq(&self.relation, &other.relation)
     }
 
     /// Whether both definitions put each row on the same shard. For a child table, the caller must compare the parents
@@ -109,7 +115,7 @@ impl Table {
     }
 }
 
-pub(super) fn build<'m>(schema: &Schema, map: &'m Map, groups: &HashMap<u32, Arc<Group>>) -> Result<Vec<Arc<Table>>> {
+pub(super) fn build<'m>(schema: &Schema, map: &'m Map, groups: &HashMap<u32, SharedGroup>) -> Result<Vec<Arc<Table>>> {
     let mut entries: HashMap<_, _> =
         map.tables.iter().map(|entry| ((entry.schema.as_str(), entry.name.as_str()), &entry.placement)).collect();
     let all = entries.clone();

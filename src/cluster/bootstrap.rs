@@ -9,10 +9,10 @@ use futures_util::future::join_all;
 use tokio_postgres::Client;
 
 use super::install::{self, FORMAT, OLDEST_FORMAT};
-
+use super::stored_catalog::load_catalog;
 use super::{gid, lock, upgrade};
 use crate::backend::{Endpoint, open_client};
-use crate::catalog::{Catalog, Map, Snapshot};
+use crate::catalog::{Catalog, Map, SNAPSHOT_COLUMNS, Snapshot};
 use crate::config::Config;
 use crate::error::SqlError;
 use crate::inspect::{self, Fault};
@@ -31,10 +31,6 @@ struct Candidate<'a> {
     identity: Option<(String, usize)>,
     /// The version of the stored format. `None` if the database lacks the schema `pgweave`.
     format: Option<i32>,
-}
-
-pub(super) fn load(version: i64, placements: &str, snapshot: Arc<Snapshot>) -> Result<Catalog, SqlError> {
-    Catalog::new(version, serde_json::from_str(placements).map_err(SqlError::internal)?, snapshot)
 }
 
 /// Fails if a shard named in `needed` is down. Other shards may be down, unless the shards must be migrated or one
@@ -81,9 +77,9 @@ pub(super) async fn open(config: &Config, needed: &[&str]) -> anyhow::Result<Ope
         install::update(&candidate.client)
             .await
             .with_context(|| format!("cannot update the schema pgweave on shard \"{name}\""))?;
-        let row = candidate.client.query_one("SELECT version, placements, snapshot FROM pgweave.map", &[]).await?;
-        if row.get::<_, i64>(0) > catalog.version {
-            catalog = load(row.get(0), row.get(1), serde_json::from_str(row.get(2))?)?;
+        let newer = format!("SELECT version, placements, {SNAPSHOT_COLUMNS} FROM pgweave.map WHERE version > $1");
+        if let Some(row) = candidate.client.query_opt(&newer, &[&catalog.version]).await? {
+            catalog = load_catalog(row.get(0), row.get(1), Snapshot::load(row.get(2), row.get(3))?)?;
         }
     }
 

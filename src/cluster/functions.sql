@@ -263,21 +263,6 @@ BEGIN
     END IF;
 END $$;
 
--- The map ------------------------------------------------------------------------------------------------------------
-
-CREATE OR REPLACE FUNCTION pgweave.map_version() RETURNS bigint LANGUAGE sql SECURITY DEFINER
-RETURN (SELECT version FROM pgweave.map);
-
--- An empty `new_snapshot` keeps the stored snapshot.
-CREATE OR REPLACE FUNCTION pgweave.store_map(secret point, new_version bigint, new_placements text, new_snapshot text)
-RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM pgweave.authorize(secret);
-    UPDATE pgweave.map SET version = new_version, placements = new_placements, snapshot = coalesce(nullif(new_snapshot, ''), snapshot);
-    INSERT INTO pgweave.jobs (id, purpose) SELECT (job->>'id')::bigint, job->>'purpose'
-    FROM pgweave.identity, json_extract_path(new_placements::json, 'job') job WHERE shard_id = 0 AND job IS NOT NULL ON CONFLICT DO NOTHING;
-END $$;
-
 -- Turns triggers and cascades off or on again, so that rows that move between shards fire none.
 CREATE OR REPLACE FUNCTION pgweave.set_moving(secret point, moving boolean) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

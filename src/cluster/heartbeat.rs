@@ -11,9 +11,10 @@ use tokio::time::timeout;
 use super::activity::ActivityState;
 use super::install::FORMAT;
 use super::sole_proxy::Standing;
-use super::{Cluster, Interrupt, Shard, bootstrap, lock, recovery};
+use super::stored_catalog::{LATER_CHANGES, follow_changes, load_catalog};
+use super::{Cluster, Interrupt, Shard, lock, recovery};
 use crate::backend::{Connection, Settings};
-use crate::catalog::{Map, Origin, is_restored, missing_from, with_restored};
+use crate::catalog::{Catalog, Map, Origin, SNAPSHOT_COLUMNS, Snapshot, is_restored, missing_from, with_restored};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::ShardId;
 use crate::wire::{Oid, Row};
@@ -224,21 +225,40 @@ impl Heartbeat<'_> {
                 return Err(error);
             }
         }
-        let known = self.cluster.catalog();
-        let newer = "SELECT version, placements, CASE WHEN placements::json->>'edition' IS DISTINCT FROM $2 THEN snapshot END \
-                     FROM pgweave.map WHERE version > $1";
-        if let Some(row) =
-            self.ask(connection, newer, &[&known.version.to_string(), &known.map.edition.to_string()]).await?.first()
-        {
-            let text = |index| row.text(index).unwrap_or_default();
-            let version = text(0).parse().map_err(SqlError::internal)?;
-            if version > self.cluster.catalog().version {
-                let snapshot =
-                    row.text(2).map_or(Ok(known.snapshot.clone()), serde_json::from_str).map_err(SqlError::internal)?;
-                self.cluster.publish(Arc::new(bootstrap::load(version, text(1), snapshot)?));
-            }
+        if let Some(catalog) = self.newer_catalog(connection).await? {
+            self.cluster.publish(catalog);
         }
         Ok(())
+    }
+
+    async fn newer_catalog(&mut self, connection: &mut Connection) -> Result<Option<Arc<Catalog>>> {
+        let (known, proposed) = (self.cluster.catalog(), self.cluster.proposed.lock().upgrade());
+        let author = proposed.as_ref().map_or(String::new(), |catalog| self.cluster.author_of(catalog));
+        let newer = format!(
+            "SELECT version, CASE WHEN author IS DISTINCT FROM $2 THEN {LATER_CHANGES} END FROM pgweave.map WHERE version > $1"
+        );
+        let rows = self.ask(connection, &newer, &[&known.version.to_string(), &author]).await?;
+        let Some(row) = rows.first() else { return Ok(None) };
+        let (version, Some(changes)) = (json(&rows, 0)?, row.text(1)) else { return Ok(proposed) };
+        if version <= self.cluster.catalog().version {
+            return Ok(None);
+        }
+        if let Some(catalog) = follow_changes(&known, version, changes)? {
+            return Ok(Some(Arc::new(catalog)));
+        }
+        // Moves keep the edition, and the snapshot.
+        let whole = format!(
+            "SELECT version, placements, stored.* FROM pgweave.map LEFT JOIN LATERAL (SELECT {SNAPSHOT_COLUMNS} \
+             WHERE placements::json->>'edition' IS DISTINCT FROM $1) stored ON true"
+        );
+        let rows = self.ask(connection, &whole, &[&known.map.edition.to_string()]).await?;
+        let (version, text) = (json(&rows, 0)?, |index| rows.first().and_then(|row| row.text(index)));
+        if version <= self.cluster.catalog().version {
+            return Ok(None);
+        }
+        let snapshot = text(2).zip(text(3)).map(|(snapshot, changes)| Snapshot::load(snapshot, changes));
+        let snapshot = snapshot.unwrap_or_else(|| Ok(known.snapshot.clone()))?;
+        Ok(Some(Arc::new(load_catalog(version, text(1).unwrap_or_default(), snapshot)?)))
     }
 
     /// Lets DDL commit: cancels the statements whose tables it moves, releases the lease's lock, and takes it again.

@@ -20,6 +20,7 @@ const MIGRATIONS: [(&str, &str); 3] = [
 ];
 const FUNCTIONS: &str = concat!(
     include_str!("functions.sql"),
+    include_str!("stored_catalog.sql"),
     include_str!("commit.sql"),
     include_str!("queues.sql"),
     include_str!("../integrity/reference.sql"),
@@ -35,6 +36,7 @@ const FUNCTIONS: &str = concat!(
     include_str!("../exec/replay/stubs.sql"),
     include_str!("../ddl/lifted_expressions.sql"),
     include_str!("read_schema.sql"),
+    include_str!("read_changes.sql"),
     include_str!("../status/views.sql"),
     include_str!("../moves/moves.sql"),
     include_str!("../backend/definer.sql"),

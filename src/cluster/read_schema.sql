@@ -1,18 +1,34 @@
 -- Reads pg_catalog into the JSON of `catalog::Schema` and `catalog::ShardOids`.
+--
+-- After DDL only what has changed is read. So each catalog row that is used here must count toward a stamp in
+-- `read_changes.sql`, of the object that is read or of one that it depends on.
 
 CREATE OR REPLACE FUNCTION pgweave.user_schemas() RETURNS TABLE (oid oid, name name) LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT oid, nspname FROM pg_catalog.pg_namespace WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'pgweave');
 END;
 
+CREATE OR REPLACE FUNCTION pgweave.oids_of(relations oid[], types oid[]) RETURNS json LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET jit = off SET quote_all_identifiers = off SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+BEGIN RETURN (
+    SELECT coalesce(json_object_agg(format('%s %I.%I', kind, s.name, o.name), o.oid::bigint), '{}') FROM (
+        SELECT 'relation', relnamespace, relname, oid FROM pg_class WHERE oid = ANY (relations) AND relkind NOT IN ('i', 'I')
+        UNION ALL SELECT 'type', typnamespace, typname, oid FROM pg_type WHERE oid = ANY (types) OFFSET 0
+    ) o (kind, schema, name, oid), LATERAL (SELECT name FROM pgweave.user_schemas() WHERE oid = o.schema OFFSET 0) s);
+END $$;
+
 CREATE OR REPLACE FUNCTION pgweave.read_oids() RETURNS json LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT coalesce(json_object_agg(name, oid::bigint), '{}') FROM (
-        SELECT format('relation %I.%I', s.name, relname), c.oid
-        FROM pg_class c JOIN pgweave.user_schemas() s ON s.oid = relnamespace WHERE relkind NOT IN ('i', 'I')
-        UNION ALL
-        SELECT format('type %I.%I', s.name, typname), t.oid FROM pg_type t JOIN pgweave.user_schemas() s ON s.oid = typnamespace
-    ) objects (name, oid)
+SELECT pgweave.oids_of(ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384), ARRAY(SELECT oid FROM pg_type WHERE oid >= 16384))
 $$;
+
+-- The type that a domain is in the end based on. No row for any other type.
+CREATE OR REPLACE FUNCTION pgweave.domain_base(kind oid) RETURNS TABLE (base oid, typmod int) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE bases (base, typmod, depth) AS (
+        SELECT typbasetype, typtypmod, 1 FROM pg_catalog.pg_type WHERE kind >= 10000 AND oid = kind AND typtype = 'd'
+        UNION ALL SELECT typbasetype, typtypmod, depth + 1 FROM bases JOIN pg_catalog.pg_type ON oid = base AND typtype = 'd')
+    SELECT base, typmod FROM bases ORDER BY depth DESC LIMIT 1;
+END;
 
 CREATE OR REPLACE FUNCTION pgweave.column_names(relation oid, numbers smallint[]) RETURNS name[] LANGUAGE sql STABLE
 RETURN ARRAY(SELECT attname FROM pg_catalog.unnest(numbers) WITH ORDINALITY n (number, place)
@@ -45,7 +61,8 @@ $$;
 
 -- The functions and collations that operators, casts and domains bring into a statement: the JSON of
 -- `Schema::implicit`.
-CREATE OR REPLACE FUNCTION pgweave.read_implicit() RETURNS json LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION pgweave.read_implicit() RETURNS json LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN RETURN (
 WITH code AS (
     SELECT p.oid, nspname, proname FROM pg_proc p JOIN pg_namespace s ON s.oid = pronamespace JOIN pg_language l ON l.oid = prolang
     WHERE p.oid >= 16384 AND lanname NOT IN ('c', 'internal')
@@ -83,8 +100,8 @@ SELECT json_build_object(
         SELECT DISTINCT format_type(holder, -1) FROM pg_constraint, pgweave.type_holders(contypid, false) holder
         WHERE contypid >= 16384 AND (NOT convalidated OR conbin::text ~ 'SQLVALUEFUNCTION' OR EXISTS (
             SELECT FROM regexp_matches(conbin::text, 'funcid (\d+)', 'g') called JOIN pg_proc p ON p.oid = called[1]::oid
-            WHERE provolatile <> 'i' OR p.oid IN (SELECT oid FROM code))) ORDER BY 1))
-$$;
+            WHERE provolatile <> 'i' OR p.oid IN (SELECT oid FROM code))) ORDER BY 1)));
+END $$;
 
 -- A view's query as valid SQL. Postgres prints the mark values of a CYCLE clause with casts, which its own grammar
 -- rejects there.
@@ -136,19 +153,20 @@ BEGIN
         WHEN pgweave.hashes_alike(kind, false) THEN 'other' END FROM pg_type t JOIN pg_proc p ON p.oid = typinput WHERE t.oid = kind);
 END $$;
 
--- The output settings are fixed, because the defaults and view definitions read here run later under any client's
--- settings.
-CREATE OR REPLACE FUNCTION pgweave.read_schema() RETURNS json LANGUAGE sql STABLE
-SET search_path = pg_catalog, pg_temp SET jit = off SET quote_all_identifiers = off
-SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 3 SET TimeZone = UTC AS $$
-WITH RECURSIVE domains (oid, base, typmod) AS (
-    SELECT oid, typbasetype, typtypmod FROM pg_type WHERE typtype = 'd'
-    UNION ALL
-    SELECT d.oid, t.typbasetype, t.typtypmod FROM domains d JOIN pg_type t ON t.oid = d.base AND t.typtype = 'd'
-), relations AS (
-    SELECT c.*, s.name AS schema FROM pg_class c JOIN pgweave.user_schemas() s ON s.oid = relnamespace
-    WHERE relkind IN ('r', 'p', 'v', 'm', 'f', 'S')
-), columns AS (
+-- The next three functions are parts of `read_objects`, and rely on its settings. Each connection plans them once, since
+-- planning takes far longer than reading a few objects.
+CREATE OR REPLACE FUNCTION pgweave.read_relations(wanted oid[]) RETURNS SETOF json LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+BEGIN RETURN QUERY
+WITH RECURSIVE relations AS MATERIALIZED (
+    SELECT c.*, s.name AS schema FROM pg_class c, LATERAL (SELECT name FROM pgweave.user_schemas() WHERE oid = relnamespace OFFSET 0) s
+    WHERE c.oid = ANY (wanted)
+), held_types (relation, kind) AS (
+    SELECT oid, reltype FROM relations
+    UNION SELECT relation, held.* FROM held_types, LATERAL (
+        SELECT refobjid FROM pg_depend WHERE classid = 'pg_type'::regclass AND objid = kind AND refclassid = classid
+        UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = (SELECT typrelid FROM pg_type WHERE oid = kind) AND atttypid >= 16384) held
+), columns AS MATERIALIZED (
     SELECT attrelid AS relation, json_agg(json_build_object(
         'name', attname, 'number', attnum, 'sql_type', format_type(atttypid, atttypmod),
         'base_type', coalesce(d.base, atttypid)::bigint, 'base_typmod', coalesce(d.typmod, atttypmod),
@@ -161,15 +179,15 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
         'identity', nullif(attidentity, ''), 'generated', attgenerated <> '',
         -- From Postgres 18, NOT NULL can be NOT VALID, over rows that hold NULL.
         'not_null', attnotnull AND (attrelid, attnum) NOT IN (
-            SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND conrelid <> 0 AND NOT convalidated),
+            SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND conrelid = ANY (wanted) AND NOT convalidated),
         'generation', CASE WHEN attgenerated <> '' THEN pg_get_expr(adbin, adrelid) END) ORDER BY attnum) AS list
     FROM pg_attribute a
     JOIN pg_type t ON t.oid = atttypid
-    LEFT JOIN domains d ON d.oid = atttypid AND d.base NOT IN (SELECT oid FROM domains)
+    LEFT JOIN pgweave.domain_base(atttypid) d ON true
     LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
     LEFT JOIN pg_collation l ON l.oid = attcollation
-    WHERE attrelid >= 16384 AND attnum > 0 AND NOT attisdropped GROUP BY 1
-), uniques AS (
+    WHERE attrelid = ANY (wanted) AND attnum > 0 AND NOT attisdropped GROUP BY 1
+), uniques AS MATERIALIZED (
     SELECT indrelid AS relation, json_agg(json_build_object(
         'name', (SELECT relname FROM pg_class WHERE oid = indexrelid), 'primary', indisprimary,
         'all_columns', CASE WHEN indisprimary THEN pgweave.column_names(indrelid, (indkey::smallint[])[:indnkeyatts - 1]) END,
@@ -180,8 +198,8 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
             SELECT indkey[n] FROM generate_series(0, indnkeyatts - 1) n
             WHERE NOT EXISTS (SELECT FROM pg_collation l WHERE l.oid = indcollation[n] AND NOT collisdeterministic) ORDER BY n
         ) END)) ORDER BY indexrelid) AS list
-    FROM pg_index WHERE indrelid >= 16384 AND (indisunique OR indisexclusion) GROUP BY 1
-), indexes AS (
+    FROM pg_index WHERE indrelid = ANY (wanted) AND (indisunique OR indisexclusion) GROUP BY 1
+), indexes AS MATERIALIZED (
     SELECT indrelid AS relation, json_agg(json_build_object(
         'oid', indexrelid::bigint, 'name', c.relname, 'unique', indisunique AND NOT indisexclusion, 'nulls_equal', indnullsnotdistinct,
         'exclusion', CASE WHEN indisexclusion THEN a.amname END,
@@ -211,13 +229,13 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
             JOIN pg_opclass o ON o.oid = indclass[n]
             LEFT JOIN pg_attribute own ON own.attrelid = indrelid AND own.attnum = indkey[n]
             LEFT JOIN pg_collation l ON l.oid = indcollation[n]
-            LEFT JOIN domains d ON d.oid = coalesce(own.atttypid, stored.atttypid) AND d.base NOT IN (SELECT oid FROM domains),
+            LEFT JOIN pgweave.domain_base(coalesce(own.atttypid, stored.atttypid)) d ON true,
             -- An operator class of GiST may store another type than its expression's.
             coalesce(d.base, own.atttypid, CASE WHEN indisexclusion AND opckeytype <> 0 THEN opcintype END, stored.atttypid) base (oid))) ORDER BY indexrelid) AS list
     FROM pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_am a ON a.oid = c.relam AND (a.amname = 'btree' OR indisexclusion)
     LEFT JOIN LATERAL (SELECT conexclop FROM pg_constraint WHERE indisexclusion AND conrelid = indrelid AND conindid = indexrelid AND contype <> 'f' OFFSET 0) x ON true
-    WHERE indrelid IN (SELECT oid FROM relations) GROUP BY 1
-), foreign_keys AS (
+    WHERE indrelid = ANY (wanted) GROUP BY 1
+), foreign_keys AS MATERIALIZED (
     SELECT conrelid AS relation, json_agg(json_build_object(
         'name', conname, 'columns', pgweave.column_names(conrelid, conkey), 'target', confrelid::bigint,
         'target_columns', pgweave.column_names(confrelid, confkey), 'on_update', confupdtype, 'on_delete', confdeltype,
@@ -226,8 +244,8 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
         'unenforced', (SELECT coalesce(bool_or(tgenabled NOT IN ('O', 'A')), true) FROM pg_trigger WHERE tgconstraint = pg_constraint.oid))
         ORDER BY oid) AS list
     -- From Postgres 18, a foreign key can be NOT ENFORCED. Such a key says nothing about the rows.
-    FROM pg_constraint WHERE contype = 'f' AND to_jsonb(pg_constraint)->>'conenforced' IS DISTINCT FROM 'false' GROUP BY 1
-), triggers AS (
+    FROM pg_constraint WHERE conrelid = ANY (wanted) AND contype = 'f' AND to_jsonb(pg_constraint)->>'conenforced' IS DISTINCT FROM 'false' GROUP BY 1
+), triggers AS MATERIALIZED (
     SELECT tgrelid AS relation, bool_or(tgdeferrable) AS can_defer,
         CASE WHEN count(*) FILTER (WHERE tgname ~ '^ pgweave_guard_.$' AND tgenabled = 'A') < 3 THEN 'none'
              WHEN bool_or(tgname = ' pgweave_guard_1' AND tgnargs > 0) THEN 'rows'
@@ -249,26 +267,24 @@ WITH RECURSIVE domains (oid, base, typmod) AS (
                 SELECT strpos(prosrc, '"' || pgweave.trigger_key(nspname, relname, tgname) || '"') > 0
                 FROM pg_class c JOIN pg_namespace s ON s.oid = relnamespace WHERE c.oid = tgrelid) ELSE false END) ORDER BY t.oid)
         FILTER (WHERE NOT tgisinternal AND pronamespace <> 'pgweave'::regnamespace) AS list
-    FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid GROUP BY 1
-), uses AS (
+    FROM pg_trigger t JOIN pg_proc p ON p.oid = tgfoid WHERE tgrelid = ANY (wanted) GROUP BY 1
+), uses AS MATERIALIZED (
     SELECT relation, array_agg(DISTINCT refobjid::bigint) FILTER (WHERE policy AND refclassid = 'pg_class'::regclass AND refobjid <> relation) AS policy_relations,
         array_agg(DISTINCT proname) FILTER (WHERE policy AND proname IS NOT NULL) AS policy_functions,
         array_agg(DISTINCT proname) FILTER (WHERE NOT policy AND proname IS NOT NULL) AS check_functions
-    FROM (SELECT polrelid, true, tableoid, oid, false FROM pg_policy
-          UNION ALL SELECT conrelid, false, tableoid, oid, pgweave.is_lifted(conbin) FROM pg_constraint WHERE contype = 'c'
-          UNION ALL SELECT typrelid, false, c.tableoid, c.oid, pgweave.is_lifted(conbin) FROM pg_constraint c, pgweave.type_holders(contypid, true) holder
-              JOIN pg_type t ON t.oid = holder WHERE contypid >= 16384
+    FROM (SELECT polrelid, true, tableoid, oid, false FROM pg_policy WHERE polrelid = ANY (wanted)
+          UNION ALL SELECT conrelid, false, tableoid, oid, pgweave.is_lifted(conbin) FROM pg_constraint WHERE conrelid = ANY (wanted) AND contype = 'c'
+          UNION ALL SELECT relation, false, c.tableoid, c.oid, pgweave.is_lifted(conbin) FROM held_types JOIN pg_constraint c ON contypid = kind AND kind <> 0
           UNION ALL SELECT tgrelid, false, tableoid, oid, false FROM pg_trigger
-              WHERE tgqual IS NOT NULL AND tgenabled IN ('O', 'A') AND tgname !~ '^ pgweave_'
+              WHERE tgrelid = ANY (wanted) AND tgqual IS NOT NULL AND tgenabled IN ('O', 'A') AND tgname !~ '^ pgweave_' OFFSET 0
          ) u (relation, policy, class, object, is_lifted)
-    JOIN pg_depend ON classid = class AND objid = object
-        AND (is_lifted IS NOT TRUE OR refclassid = 'pg_proc'::regclass AND refobjid = 'pgweave.lifted_value'::regproc)
+    JOIN LATERAL (SELECT * FROM pg_depend WHERE classid = class AND objid = object OFFSET 0) d
+        ON (is_lifted IS NOT TRUE OR refclassid = 'pg_proc'::regclass AND refobjid = 'pgweave.lifted_value'::regproc)
     LEFT JOIN pg_operator o ON refclassid = 'pg_operator'::regclass AND o.oid = refobjid
     LEFT JOIN pg_proc p ON p.oid = CASE WHEN refclassid = 'pg_proc'::regclass THEN refobjid ELSE oprcode::oid END
         AND (pronamespace <> 'pgweave'::regnamespace OR proname = 'lifted_value') GROUP BY 1
 )
 SELECT json_build_object(
-    'relations', (SELECT coalesce(json_agg(json_build_object(
         'oid', r.oid::bigint, 'schema', schema, 'name', relname, 'kind', relkind, 'owner', pg_get_userbyid(relowner),
         'columns', coalesce(c.list, '[]'), 'uniques', coalesce(u.list, '[]'), 'foreign_keys', coalesce(f.list, '[]'),
         'triggers', coalesce(t.list, '[]'), 'guard', coalesce(guard, 'none'), 'deferrable', coalesce(can_defer, false),
@@ -278,7 +294,7 @@ SELECT json_build_object(
             FROM aclexplode(coalesce(relacl, acldefault('r', relowner))) 
             WHERE privilege_type = 'SELECT' AND has_schema_privilege(grantee, relnamespace, 'USAGE') ORDER BY 1),
         'parent', CASE WHEN relispartition THEN (SELECT inhparent::bigint FROM pg_inherits WHERE inhrelid = r.oid) END,
-        'inherits', NOT relispartition AND relkind <> 'p' AND r.oid IN (SELECT unnest(ARRAY[inhrelid, inhparent]) FROM pg_inherits),
+        'inherits', NOT relispartition AND relkind <> 'p' AND EXISTS (SELECT FROM pg_inherits WHERE inhrelid = r.oid OR inhparent = r.oid),
         'bases', ARRAY(SELECT inhparent::bigint FROM pg_inherits WHERE inhrelid = r.oid AND NOT relispartition ORDER BY inhseqno),
         'is_in_extension', EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = r.oid AND deptype = 'e'),
         'check_option', (SELECT lower(option_value) FROM pg_options_to_table(reloptions) WHERE option_name = 'check_option'),
@@ -302,19 +318,22 @@ SELECT json_build_object(
         'security_invoker', EXISTS (SELECT FROM pg_options_to_table(reloptions)
             WHERE CASE WHEN option_name = 'security_invoker' THEN option_value::boolean END),
         'security_barrier', EXISTS (SELECT FROM pg_options_to_table(reloptions)
-            WHERE CASE WHEN option_name = 'security_barrier' THEN option_value::boolean END)) ORDER BY r.oid), '[]')
+            WHERE CASE WHEN option_name = 'security_barrier' THEN option_value::boolean END))
         FROM relations r LEFT JOIN columns c ON c.relation = r.oid LEFT JOIN uniques u ON u.relation = r.oid
         LEFT JOIN foreign_keys f ON f.relation = r.oid LEFT JOIN triggers t ON t.relation = r.oid LEFT JOIN uses ON uses.relation = r.oid
-        LEFT JOIN indexes i ON i.relation = r.oid),
-    'implicit', pgweave.read_implicit(), 'expressions', pgweave.read_expressions(),
-    'bytewise', (SELECT datlocprovider = 'c' AND datcollate IN ('C', 'POSIX') FROM pg_database WHERE datname = current_database()),
-    'functions', (SELECT json_agg(json_build_object(
-        'schema', schema, 'name', proname, 'volatile', volatile, 'aggregate', aggregate, 'takes_row', takes_row,
+        LEFT JOIN indexes i ON i.relation = r.oid ORDER BY r.oid;
+END $$;
+
+-- The OID 0 stands for the built-in functions.
+CREATE OR REPLACE FUNCTION pgweave.read_functions(wanted oid[]) RETURNS json LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+BEGIN RETURN (SELECT coalesce(json_agg(json_build_object(
+        'oid', own::bigint, 'schema', schema, 'name', proname, 'volatile', volatile, 'aggregate', aggregate, 'takes_row', takes_row,
         'language', language, 'source', source, 'parameters', parameters, 'defaults', defaults, 'search_path', search_path,
         'immutable', immutable, 'is_procedure', is_procedure, 'returns_set', returns_set, 'is_lifted', is_lifted, 'extension', extension)
-        ORDER BY schema, proname, source, language, volatile, aggregate, takes_row, own) FROM (
+        ORDER BY schema, proname, source, language, volatile, aggregate, takes_row, own), '[]') FROM (
         SELECT s.name AS schema, proname, provolatile = 'v' AS volatile, prokind = 'a' AS aggregate,
-            pronargs - pronargdefaults < 2 AND proargtypes[0] IN (SELECT oid FROM pg_type WHERE typtype IN ('c', 'p')) IS TRUE AS takes_row,
+            pronargs - pronargdefaults < 2 AND (SELECT typtype IN ('c', 'p') FROM pg_type WHERE oid = proargtypes[0]) IS TRUE AS takes_row,
             CASE WHEN prokind = 'a' THEN 'sql' ELSE lanname END AS language,
             CASE WHEN prokind = 'a' THEN (SELECT format('SELECT %s(), %s()',
                      pgweave.called_instead(aggtransfn)::regproc, pgweave.called_instead(aggfinalfn)::regproc) FROM pg_aggregate WHERE aggfnoid = p.oid)
@@ -323,27 +342,60 @@ SELECT json_build_object(
             (SELECT coalesce(jsonb_agg(jsonb_build_object('name', coalesce(proargnames[n], ''), 'mode', coalesce(proargmodes[n], 'i'),
                     'base_type', CASE WHEN d.typmod <> -1 THEN 0 ELSE coalesce(d.base, kind)::bigint END) ORDER BY n), '[]')
                 FROM unnest(coalesce(proallargtypes, proargtypes::oid[])) WITH ORDINALITY a (kind, n)
-                LEFT JOIN domains d ON d.oid = kind AND d.base NOT IN (SELECT oid FROM domains)
+                LEFT JOIN pgweave.domain_base(kind) d ON true
                 WHERE lanname <> 'internal' AND (lanname <> 'c' OR provolatile <> 'i')) AS parameters,
             pronargdefaults AS defaults,
             (SELECT substr(setting, 13) FROM unnest(proconfig) setting WHERE setting ^@ 'search_path=') AS search_path,
             provolatile = 'i' AS immutable, prokind = 'p' AS is_procedure, proretset AS returns_set, pgweave.is_lifted_source(prosrc) AS is_lifted,
             (SELECT extname FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
                 WHERE classid = p.tableoid AND objid = p.oid AND deptype = 'e') AS extension, p.oid AS own
-        FROM pg_proc p JOIN pgweave.user_schemas() s ON s.oid = pronamespace JOIN pg_language l ON l.oid = prolang
+        FROM (SELECT tableoid, * FROM pg_proc WHERE oid = ANY (wanted) OFFSET 0) p,
+            LATERAL (SELECT name FROM pgweave.user_schemas() WHERE oid = pronamespace OFFSET 0) s,
+            LATERAL (SELECT lanname FROM pg_language WHERE oid = prolang OFFSET 0) l
         UNION ALL
         SELECT DISTINCT 'pg_catalog'::name, proname, provolatile = 'v', prokind = 'a', false, 'internal'::name, '',
             '[]'::jsonb, 0, NULL, false, false, false, false, NULL::name, 0::oid
-        FROM pg_proc WHERE pronamespace = 'pg_catalog'::regnamespace AND (provolatile = 'v' OR prokind = 'a')
-            AND proname <> 'current_query') functions),
-    'types', (SELECT json_agg(json_build_object(
+        FROM pg_proc WHERE 0 = ANY (wanted) AND oid > 0 AND pronamespace = 'pg_catalog'::regnamespace AND (provolatile = 'v' OR prokind = 'a')
+            AND proname <> 'current_query') functions);
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.read_types(wanted oid[]) RETURNS json LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+BEGIN RETURN (SELECT coalesce(json_agg(json_build_object(
         'oid', t.oid::bigint, 'name', format_type(t.oid, -1), 'kind', typtype,
         'is_array', typsubscript = 'array_subscript_handler'::regproc AND typstorage <> 'p',
         'inner', coalesce(nullif(typbasetype, 0), r.rngsubtype, m.rngsubtype)::bigint, 'array', nullif(typarray, 0)::bigint,
         'labels', CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) END,
         'fields', CASE WHEN typtype = 'c' AND (SELECT relkind FROM pg_class WHERE oid = typrelid) = 'c' THEN ARRAY(
             SELECT atttypid::bigint FROM pg_attribute WHERE attrelid = typrelid ORDER BY attnum) END,
-        'collatable', typcollation <> 0, 'has_binary', typsend::oid <> 0 AND typreceive::oid <> 0) ORDER BY t.oid)
+        'collatable', typcollation <> 0, 'has_binary', typsend::oid <> 0 AND typreceive::oid <> 0) ORDER BY t.oid), '[]')
         FROM pg_type t LEFT JOIN pg_range r ON r.rngtypid = t.oid LEFT JOIN pg_range m ON m.rngmultitypid = t.oid
-        WHERE t.oid < 10000 OR typnamespace IN (SELECT oid FROM pgweave.user_schemas())))
+        WHERE t.oid = ANY (wanted) AND (t.oid < 10000 OR EXISTS (SELECT FROM pgweave.user_schemas() s WHERE s.oid = typnamespace OFFSET 0)));
+END $$;
+
+-- A schema of these objects alone. With `has_shared`, it also has the parts that belong to no one of them.
+--
+-- The output settings are fixed, because the defaults and view definitions read here run later under any client's
+-- settings.
+CREATE OR REPLACE FUNCTION pgweave.read_objects(relations oid[], functions oid[], types oid[], has_shared boolean) RETURNS json
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET quote_all_identifiers = off SET standard_conforming_strings = on
+SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 3 SET TimeZone = UTC SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    -- `read_relations` joins by nested loops.
+    at_once constant int := 20;
+BEGIN
+    relations := ARRAY(SELECT own FROM unnest(relations) own WHERE (SELECT relkind IN ('r', 'p', 'v', 'm', 'f', 'S')
+        AND relnamespace <> 'pgweave'::regnamespace FROM pg_class WHERE oid = own) ORDER BY 1);
+    RETURN json_build_object(
+        'relations', ARRAY(SELECT pgweave.read_relations(relations[first : first + at_once - 1])
+            FROM generate_series(1, cardinality(relations), at_once) first),
+        'functions', CASE functions WHEN '{}' THEN '[]' ELSE pgweave.read_functions(functions) END, 'types', pgweave.read_types(types),
+        'expressions', pgweave.read_expressions(CASE WHEN has_shared THEN relations || 0::oid ELSE relations END),
+        'implicit', CASE WHEN has_shared THEN pgweave.read_implicit() ELSE '{"calls": [], "collated": [], "outgrown": []}' END,
+        'bytewise', (SELECT datlocprovider = 'c' AND datcollate IN ('C', 'POSIX') FROM pg_database WHERE datname = current_database()));
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.read_schema() RETURNS json LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+SELECT pgweave.read_objects(ARRAY(SELECT oid FROM pg_class WHERE oid >= 16384), ARRAY(SELECT oid FROM pg_proc WHERE oid >= 16384) || 0::oid,
+    ARRAY(SELECT oid FROM pg_type), true)
 $$;

@@ -1,7 +1,7 @@
 //! The state that all sessions of one proxy share: the configuration, the shards, the catalog and the clients.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use arc_swap::{ArcSwap, Guard};
 use dashmap::{DashMap, DashSet};
@@ -14,7 +14,7 @@ use super::gate_hold::GateHolds;
 use super::subscribers::Subscribers;
 use super::{Activity, CommitOrder, Role, Shard};
 use crate::backend::{Credential, Login};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Reading};
 use crate::config::Config;
 use crate::error::Result;
 use crate::placement::ShardId;
@@ -41,6 +41,9 @@ pub struct Cluster {
     /// The gids of this proxy's two-phase commits that are in progress.
     pub committing: DashSet<String>,
     catalog: ArcSwap<Catalog>,
+    /// The catalog that this proxy is committing, so that its heartbeats need not load it from the shards.
+    pub(super) proposed: Mutex<Weak<Catalog>>,
+    pub reading: Mutex<Reading>,
     /// How many leases are released at the moment so that DDL can commit.
     pauses: AtomicUsize,
     resumed: Notify,
@@ -73,6 +76,8 @@ impl Cluster {
             activities: DashMap::new(),
             committing: DashSet::new(),
             catalog: ArcSwap::from_pointee(catalog),
+            proposed: Mutex::default(),
+            reading: Mutex::default(),
             pauses: AtomicUsize::new(0),
             resumed: Notify::new(),
         })
@@ -147,6 +152,16 @@ impl Cluster {
                 return Ok(());
             }
         }
+    }
+
+    /// Notes a catalog that is about to be stored. Returns the value for `pgweave.map.author`.
+    pub fn propose(&self, catalog: &Arc<Catalog>) -> String {
+        *self.proposed.lock() = Arc::downgrade(catalog);
+        self.author_of(catalog)
+    }
+
+    pub(super) fn author_of(&self, catalog: &Catalog) -> String {
+        format!("{}:{}", self.proxy, catalog.id)
     }
 
     pub fn publish(&self, catalog: Arc<Catalog>) {

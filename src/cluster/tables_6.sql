@@ -23,3 +23,9 @@ CREATE TABLE pgweave.lifted_rules (relation regclass, name name, PRIMARY KEY (re
 CREATE TABLE pgweave.answers_setting (name text NOT NULL);
 INSERT INTO pgweave.answers_setting SELECT 'pgweave.answers_' || replace(gen_random_uuid()::text, '-', '');
 ALTER TABLE pgweave.answers_setting ENABLE ROW LEVEL SECURITY;
+
+-- DDL stores only what it has changed: see stored_catalog.rs. `snapshot_id` is that of `snapshot` with all changes applied.
+-- `author` names the proxy that stored this version, and its catalog in memory.
+ALTER TABLE pgweave.map ADD snapshot_id bigint NOT NULL DEFAULT 0, ADD changed_bytes bigint NOT NULL DEFAULT 0, ADD author text;
+CREATE TABLE pgweave.map_changes (version bigint PRIMARY KEY, placements text NOT NULL, snapshot text);
+DROP FUNCTION IF EXISTS pgweave.store_map;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::everywhere::{ddl_everywhere, named_tables};
+use super::everywhere::{ddl_everywhere, named_tables, spares_triggers};
 use super::expressions::check_alter_expressions;
 use super::finish::finish_ddl;
 use super::triggers::drop_own_triggers;
@@ -27,7 +27,7 @@ pub async fn alter_table(
 ) -> Result<Outcome> {
     let (tokens, named) = (statement.tokens(), named_tables(ctx, statement.tokens()));
     let has_clock = check_alter_expressions(base, table, tokens, alter)?;
-    let mut changes = Changes::default();
+    let mut changes = Changes { spares_triggers: spares_triggers(statement), ..Changes::default() };
     for each in base.tree(table) {
         changes.retyped.extend(alter.retyped().filter_map(|name| Some((each.oid, each.column(name)?.number))));
     }

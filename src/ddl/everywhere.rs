@@ -62,6 +62,11 @@ pub async fn ddl_everywhere(
     set_triggers_off(ctx.txn, &muted, false).await.map(|()| outcome)
 }
 
+/// See [`Changes::spares_triggers`](crate::catalog::Changes).
+pub fn spares_triggers(statement: &Statement) -> bool {
+    !matches!(statement.command, Command::Do { .. }) && !statement.sql.text.to_lowercase().contains("trigger")
+}
+
 pub fn named_tables(ctx: &StatementCtx<'_>, tokens: Tokens) -> Vec<Arc<Table>> {
     possible_names(tokens).filter_map(|name| ctx.names.resolver().table(&name).cloned()).collect()
 }

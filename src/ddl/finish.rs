@@ -5,18 +5,18 @@ use std::sync::Arc;
 use super::lift::lift_triggers;
 use super::lift_rules::lift_rules;
 use super::lifted_expressions::lift_expressions;
+use super::read_back::read_snapshot;
 use super::relocate::relocate_rows;
 use super::shared_state::share_state_with_code;
 use super::staging::stage_catalog;
 use crate::catalog;
-use crate::catalog::{Catalog, Changes, ReconcileNeed, Snapshot, recreated_tables};
+use crate::catalog::{Catalog, Changes, Difference, ReconcileNeed, Snapshot, recreated_tables};
 use crate::error::{Result, SqlError, SqlState};
 use crate::index::build_indexes;
 use crate::integrity::cross_tenant_sql;
 use crate::moves::rank_points;
-use crate::placement::ShardId;
 use crate::statement::{StatementCtx, lift_security, lock_everywhere, restore_security, run_own_ddl};
-use crate::txn::{CatalogDraft, Transaction, rows_of_each};
+use crate::txn::CatalogDraft;
 
 /// The new catalog becomes the transaction's draft, which is stored at COMMIT.
 pub async fn finish_ddl(ctx: &mut StatementCtx<'_>, base: &Catalog, changes: Changes) -> Result<()> {
@@ -37,16 +37,16 @@ pub async fn apply_schema(
     mut changes: Changes,
 ) -> Result<()> {
     let (mut new, notices) = reconcile_catalog(ctx, base, snapshot, &mut changes).await?;
-    if lift_expressions(ctx, &new).await? {
+    if lift_expressions(ctx, &Difference::between(base, &new)).await? {
         new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
     }
     if lift_rules(ctx.txn, base, &new).await? {
         new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
     }
-    if lift_triggers(ctx.txn, base, &new).await? {
+    if lift_triggers(ctx.txn, &Difference::between(base, &new), &changes).await? {
         new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
     }
-    share_state_with_code(ctx.txn, &new).await?;
+    share_state_with_code(ctx.txn, &Difference::between(base, &new)).await?;
     if changes.is_online {
         new = stage_catalog(ctx.txn, base, new).await?;
     }
@@ -103,29 +103,6 @@ pub async fn reconcile_catalog(
             }
         }
     }
-}
-
-pub async fn read_snapshot(txn: &mut Transaction, base: &Catalog) -> Result<Arc<Snapshot>> {
-    let (shards, mut snapshot) = (base.shards(), Snapshot::default());
-    for shard in shards.iter() {
-        // Rolling back to the savepoint releases the locks that reading definitions takes.
-        let schema = if shard == ShardId::HOME { ", pgweave.read_schema()" } else { "" };
-        let sql = format!(
-            "SAVEPOINT pgweave_read; SELECT pgweave.read_oids(), pgweave.origin(){schema}; ROLLBACK TO pgweave_read; RELEASE pgweave_read"
-        );
-        txn.request(shard)?.query(&sql);
-    }
-    for (shard, rows) in shards.iter().zip(rows_of_each(txn, &shards).await?) {
-        snapshot.oids.resize_with(shard.index(), Default::default);
-        let row = rows.first().ok_or_else(|| SqlError::internal("no schema was read"))?;
-        snapshot.oids.push(serde_json::from_slice(row.value(0).unwrap_or_default()).map_err(SqlError::internal)?);
-        let origin = serde_json::from_slice(row.value(1).unwrap_or_default()).map_err(SqlError::internal)?;
-        snapshot.origins.insert(shard.0, origin);
-        if let Some(schema) = row.value(2) {
-            snapshot.schema = serde_json::from_slice(schema).map_err(SqlError::internal)?;
-        }
-    }
-    Ok(Arc::new(snapshot))
 }
 
 /// For each foreign key that from now on must stay within one tenant, checks that the existing rows do.

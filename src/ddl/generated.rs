@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, GlobalIndex, Table};
+use crate::catalog::{Catalog, Difference, GlobalIndex, Table};
 use crate::error::Result;
 use crate::index::{TriggerScript, capture_script, create_index_table_sql, rights_sql, uninstall_sql};
 use crate::integrity::colocation_script;
@@ -17,18 +17,21 @@ struct Outdated<'a> {
 }
 
 /// Changes only what differs between the catalogs, so that other tables are not locked.
-pub async fn install_generated(txn: &mut Transaction, old: &Catalog, new: &Catalog) -> Result<()> {
+pub async fn install_generated(txn: &mut Transaction, difference: &Difference<'_>) -> Result<()> {
+    let Difference { old, new, .. } = *difference;
     let rights = |catalog: &Catalog, index: &GlobalIndex| Some(rights_sql(index, catalog.table(index.table)?));
     // After a restore, install everything again: the new database's default privileges have applied, and the dump may
     // have an older generated function.
     let (mut index_tables, is_restored) = (String::new(), old.snapshot.is_unsaved);
-    for index in new.indexes() {
+    for index in new.indexes().filter(|index| is_restored || difference.has(index.table)) {
         let was = old.index(index.id);
         index_tables.extend(was.is_none().then(|| create_index_table_sql(new, index)));
         let granted = was.filter(|_| !is_restored).and_then(|was| rights(old, was));
         index_tables.extend(rights(new, index).filter(|sql| granted.as_ref() != Some(sql)));
     }
-    let outdated = outdated(new, is_restored);
+    // Since the last DDL, a move may have merged two colocation groups.
+    let linked = (!is_restored && old.version == old.map.edition).then(|| difference.with_linked());
+    let outdated = outdated(new, is_restored, |root| linked.as_ref().is_none_or(|all| all.contains(&root.oid)));
     let is_gone =
         |table: &Arc<Table>| new.table(table.oid).is_none() && table.placement != crate::catalog::Placement::Local;
     if index_tables.is_empty()
@@ -47,7 +50,7 @@ pub async fn install_on_new_shards(txn: &mut Transaction, catalog: &Catalog, sha
         Some(create_index_table_sql(catalog, index) + &rights_sql(index, catalog.table(index.table)?))
     };
     let (index_tables, outdated) =
-        (String::from_iter(catalog.indexes().filter_map(index_table)), outdated(catalog, true));
+        (String::from_iter(catalog.indexes().filter_map(index_table)), outdated(catalog, true, |_| true));
     run_as_own(txn, shards, &|shard| index_tables.clone() + &script(catalog, &outdated, shard)).await
 }
 
@@ -55,9 +58,9 @@ fn wanted(scripts: &[TriggerScript], table: &Table) -> BTreeMap<String, String> 
     scripts.iter().flat_map(|script| script.triggers_of(table)).collect()
 }
 
-fn outdated(catalog: &Catalog, all: bool) -> Vec<Outdated<'_>> {
+fn outdated(catalog: &Catalog, all: bool, may_differ: impl Fn(&Table) -> bool) -> Vec<Outdated<'_>> {
     let (tenant_keys, mut found) = (Vec::from_iter(catalog.tenant_foreign_keys()), Vec::new());
-    for root in catalog.tables().filter(|table| table.parent.is_none()) {
+    for root in catalog.tables().filter(|table| table.parent.is_none() && may_differ(table)) {
         let scripts = Vec::from_iter(capture_script(catalog, root).into_iter().chain(colocation_script(
             catalog,
             root,

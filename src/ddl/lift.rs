@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::bind::{TableTrigger, triggers_to_lift, triggers_to_lift_on_move};
-use crate::catalog::{Catalog, Placement, RelationKind, Trigger};
+use crate::catalog::{Catalog, Changes, Difference, Placement, RelationKind, Trigger};
 use crate::error::{Result, SqlError};
 use crate::placement::ShardId;
 use crate::sql::trigger_body::with_prologue;
@@ -28,13 +28,25 @@ struct InterceptedTable {
 }
 
 /// Returns whether a shard has changed, so that the schema must be read again.
-pub async fn lift_triggers(txn: &mut Transaction, old: &Catalog, new: &Catalog) -> Result<bool> {
+pub async fn lift_triggers(txn: &mut Transaction, difference: &Difference<'_>, changes: &Changes) -> Result<bool> {
+    let Difference { old, new, .. } = *difference;
     let lifted = triggers_to_lift(new);
     let on_move = triggers_to_lift_on_move(new, &lifted);
     let has_stubs = |catalog: &Catalog| {
         catalog.has_lifted_triggers || catalog.tables().flat_map(|table| &table.triggers).any(|it| it.is_lifted_on_move)
     };
     if lifted.is_empty() && on_move.is_empty() && !has_stubs(old) && !has_stubs(new) {
+        return Ok(false);
+    }
+    let is_installed = |wanted: &[TableTrigger], is_set: fn(&Trigger) -> bool| {
+        let installed = new.tables().flat_map(|table| &table.triggers).filter(|each| is_set(each));
+        installed.count() == wanted.len() && wanted.iter().all(|each| is_set(each.trigger))
+    };
+    if changes.spares_triggers
+        && keeps_stubs(difference)
+        && is_installed(&lifted, |each| each.is_lifted)
+        && is_installed(&on_move, |each| each.is_lifted_on_move)
+    {
         return Ok(false);
     }
     let (mut by_function, mut by_table) = (BTreeMap::<_, (Vec<_>, Vec<_>)>::new(), BTreeMap::<_, Vec<_>>::new());
@@ -57,6 +69,17 @@ pub async fn lift_triggers(txn: &mut Transaction, old: &Catalog, new: &Catalog) 
         txn.request(shard)?.run_with(&secret, "SELECT WHERE pgweave.lift_triggers($1, $2, $3)", &[&functions, &own]);
     }
     Ok(rows_of_each(txn, &new.shards()).await?.iter().any(|rows| !rows.is_empty()))
+}
+
+/// Whether all that the installed stubs were made from is the same.
+fn keeps_stubs(difference: &Difference) -> bool {
+    let mut stubbed =
+        difference.versions().filter(|table| table.triggers.iter().any(|it| it.is_lifted || it.is_lifted_on_move));
+    let sources = |oid| {
+        let versions = [difference.old, difference.new].map(|catalog| catalog.table(oid));
+        versions.map(|table| table.map(|it| (&it.schema, &it.name, it.placement == Placement::Reference, &it.triggers)))
+    };
+    !difference.has_code && stubbed.all(|table| matches!(sources(table.oid), [was, now] if was == now))
 }
 
 /// The function of `triggers`, which returns early when one of them calls it. For those in `on_move`, it does so only in

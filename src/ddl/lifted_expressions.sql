@@ -34,38 +34,43 @@ END $$;
 CREATE OR REPLACE FUNCTION pgweave.questions_of(printed text) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN pg_catalog.convert_from(pg_catalog.decode(pg_catalog.substring(printed, ', pgweave_questions => ''([0-9a-f]*)''::text\)$'), 'hex'), 'UTF8');
 
--- Every expression that may have to be lifted. `holder` is the table or the domain, as SQL. `install` is a format for the expression.
-CREATE OR REPLACE FUNCTION pgweave.stored_expressions()
+-- Every expression of these tables that may have to be lifted. The OID 0 stands for all domains and functions. `holder`
+-- is the table or the domain, as SQL. `install` is a format for the expression.
+CREATE OR REPLACE FUNCTION pgweave.stored_expressions(relations oid[])
 RETURNS TABLE (site text, relation oid, holder text, name name, command "char", base_type oid, printed text, owner oid, install text)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off SET jit = off
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off SET jit = off
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET standard_conforming_strings = on
 SET DateStyle = ISO SET IntervalStyle = postgres SET extra_float_digits = 3 SET TimeZone = UTC AS $$
-WITH schemas AS (
+#variable_conflict use_column
+BEGIN RETURN QUERY
+WITH schemas AS NOT MATERIALIZED (
     SELECT oid, nspname AS name FROM pg_namespace WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'pgweave')
-), tables AS (
-    SELECT oid, relowner FROM pg_class WHERE relkind IN ('r', 'p') AND relnamespace IN (SELECT oid FROM schemas)
-), with_code AS (
-    SELECT DISTINCT classid, objid FROM pg_depend
-    WHERE classid IN ('pg_constraint'::regclass, 'pg_attrdef'::regclass) AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass)
+), tables AS NOT MATERIALIZED (
+    SELECT oid, relowner FROM pg_class WHERE relkind IN ('r', 'p') AND EXISTS (SELECT FROM schemas s WHERE s.oid = relnamespace OFFSET 0)
+), with_code AS NOT MATERIALIZED (
+    SELECT classid, objid FROM pg_depend WHERE refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass)
 )
 SELECT site, polrelid, polrelid::regclass::text, polname, polcmd, NULL::oid, pg_get_expr(tree, polrelid), relowner,
     replace(format('ALTER POLICY %I ON %s ', polname, polrelid::regclass), '%', '%%') || clause || ' (%s)'
 FROM pg_policy JOIN tables t ON t.oid = polrelid,
-    LATERAL (VALUES ('using', 'USING', polqual), ('with_check', 'WITH CHECK', polwithcheck)) e (site, clause, tree) WHERE tree IS NOT NULL
+    LATERAL (VALUES ('using', 'USING', polqual), ('with_check', 'WITH CHECK', polwithcheck)) e (site, clause, tree)
+WHERE polrelid = ANY (relations) AND tree IS NOT NULL
 UNION ALL
 SELECT CASE contypid WHEN 0 THEN 'check' ELSE 'domain' END, conrelid, holder, conname, NULL, typbasetype, pg_get_expr(conbin, conrelid),
     coalesce(relowner, typowner),
     replace(format('ALTER %1$s %2$s DROP CONSTRAINT %3$I; ALTER %1$s %2$s ADD CONSTRAINT %3$I', noun, holder, conname), '%', '%%')
     || ' CHECK (%s)' || CASE WHEN connoinherit THEN ' NO INHERIT' ELSE '' END || CASE WHEN convalidated THEN '' ELSE ' NOT VALID' END
     || replace(format('; COMMENT ON CONSTRAINT %I ON %s %s IS %L', conname, nullif(noun, 'TABLE'), holder, obj_description(c.oid, 'pg_constraint')), '%', '%%')
-FROM pg_constraint c JOIN with_code ON classid = c.tableoid AND objid = c.oid
-LEFT JOIN tables t ON t.oid = conrelid LEFT JOIN pg_type d ON d.oid = contypid AND typnamespace IN (SELECT oid FROM schemas),
+FROM pg_constraint c LEFT JOIN tables t ON t.oid = conrelid LEFT JOIN pg_type d ON d.oid = contypid AND typnamespace IN (SELECT oid FROM schemas),
     LATERAL (SELECT CASE contypid WHEN 0 THEN 'TABLE' ELSE 'DOMAIN' END, coalesce(t.oid::regclass::text, d.oid::regtype::text)) h (noun, holder)
-WHERE contype = 'c' AND coninhcount = 0 AND holder IS NOT NULL AND to_jsonb(c)->>'conenforced' IS DISTINCT FROM 'false'
+WHERE conrelid = ANY (relations) AND EXISTS (SELECT FROM with_code WHERE classid = c.tableoid AND objid = c.oid OFFSET 0)
+    AND contype = 'c' AND coninhcount = 0 AND holder IS NOT NULL AND to_jsonb(c)->>'conenforced' IS DISTINCT FROM 'false'
 UNION ALL
 SELECT 'default', adrelid, adrelid::regclass::text, attname, NULL, NULL, pg_get_expr(adbin, 0), relowner,
     replace(format('ALTER TABLE ONLY %s ALTER %I', adrelid::regclass, attname), '%', '%%') || ' SET DEFAULT %s'
-FROM pg_attrdef d JOIN with_code ON classid = d.tableoid AND objid = d.oid JOIN tables t ON t.oid = adrelid
+FROM pg_attrdef d JOIN tables t ON t.oid = adrelid
 JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum AND attgenerated = ''
+WHERE adrelid = ANY (relations) AND EXISTS (SELECT FROM with_code WHERE classid = d.tableoid AND objid = d.oid OFFSET 0)
 UNION ALL
 SELECT 'function', 0, p.oid::regprocedure::text, proname, CASE WHEN prosecdef THEN 's'::"char" END, prorettype,
     coalesce('pgweave.lifted(written => ' || call || ', pgweave_stub => NULL, pgweave_questions => '''
@@ -74,7 +79,7 @@ SELECT 'function', 0, p.oid::regprocedure::text, proname, CASE WHEN prosecdef TH
 FROM pg_proc p JOIN pg_language l ON l.oid = prolang JOIN schemas s ON s.oid = pronamespace,
     format('%I.%I(%s)', s.name, proname, (SELECT string_agg(format('CAST($%s AS %s)', n, format_type(kind, -1)), ', ' ORDER BY n)
         FROM unnest(proargtypes) WITH ORDINALITY a (kind, n))) call
-WHERE p.oid IN (SELECT oprcode::oid FROM pg_operator WHERE oid >= 16384 UNION SELECT castfunc FROM pg_cast WHERE oid >= 16384
+WHERE 0 = ANY (relations) AND p.oid IN (SELECT oprcode::oid FROM pg_operator WHERE oid >= 16384 UNION SELECT castfunc FROM pg_cast WHERE oid >= 16384
         UNION SELECT unnest(ARRAY[aggtransfn, aggfinalfn]::oid[]) FROM pg_aggregate WHERE aggfnoid::oid >= 16384
         -- The proxy cannot write out a view for a role that relies on the owner's privileges.
         UNION SELECT refobjid FROM pg_depend JOIN pg_rewrite w ON classid = w.tableoid AND objid = w.oid JOIN pg_class v ON v.oid = ev_class
@@ -83,8 +88,8 @@ WHERE p.oid IN (SELECT oprcode::oid FROM pg_operator WHERE oid >= 16384 UNION SE
                 SELECT FROM pg_options_to_table(reloptions) WHERE CASE option_name WHEN 'security_invoker' THEN option_value::boolean END)
         UNION SELECT oid FROM pg_proc WHERE oid >= 16384 AND pgweave.is_lifted_source(prosrc))
     AND lanname IN ('sql', 'plpgsql') AND prosqlbody IS NULL AND provolatile <> 'i' AND NOT proretset AND proargmodes IS NULL
-    AND NOT EXISTS (SELECT FROM pg_type WHERE oid = ANY (prorettype || proargtypes::oid[]) AND typtype = 'p')
-$$;
+    AND NOT EXISTS (SELECT FROM pg_type WHERE oid = ANY (prorettype || proargtypes::oid[]) AND typtype = 'p');
+END $$;
 
 -- Gives a function the stub of `lifted` as its body, or else its own body again. Beside a stub, that body is only a string.
 CREATE OR REPLACE FUNCTION pgweave.set_stub(routine oid, lifted text) RETURNS boolean LANGUAGE sql
@@ -98,12 +103,12 @@ WHERE p.oid = routine
 $$;
 
 -- The JSON of `Schema::expressions`.
-CREATE OR REPLACE FUNCTION pgweave.read_expressions() RETURNS json LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-SELECT coalesce(json_agg(json_build_object(
+CREATE OR REPLACE FUNCTION pgweave.read_expressions(relations oid[]) RETURNS json LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN RETURN (SELECT coalesce(json_agg(json_build_object(
     'site', site, 'relation', relation::bigint, 'holder', holder, 'name', name, 'command', command, 'base_type', base_type::bigint,
     'written', pgweave.unwrapped(printed), 'questions', pgweave.questions_of(printed)) ORDER BY holder, name, site), '[]')
-FROM pgweave.stored_expressions()
-$$;
+FROM pgweave.stored_expressions(relations));
+END $$;
 
 -- Runs a script with the rights of `owner`. Even to parse a user's expression can run that user's code.
 CREATE OR REPLACE FUNCTION pgweave.run_as_role(secret point, owner oid, script text) RETURNS void
@@ -118,13 +123,14 @@ BEGIN
     EXECUTE format('SELECT %s; DROP FUNCTION %1$s', runner);
 END $$;
 
--- Gives each expression in `wanted` the first of its forms that Postgres accepts, and restores all other expressions. An
--- expression for which no form can be installed stays as written. Returns whether anything has changed, and the
--- questions that each lifted expression now has.
-CREATE OR REPLACE FUNCTION pgweave.lift_expressions(secret point, wanted json, OUT has_changed boolean, OUT state text)
+-- Gives each expression in `wanted` the first of its forms that Postgres accepts, and restores the other expressions of the
+-- `holders`, among which an empty name stands for all domains and functions. An expression for which no form can be installed
+-- stays as written. Returns whether anything has changed, and the questions that each lifted expression now has.
+CREATE OR REPLACE FUNCTION pgweave.lift_expressions(secret point, holders text[], wanted json, OUT has_changed boolean, OUT state text)
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off SET client_min_messages = warning
 SET DateStyle = ISO SET IntervalStyle = postgres SET transform_null_equals = off SET xmloption = content AS $$
 DECLARE
+    relations oid[] := ARRAY(SELECT CASE own WHEN '' THEN 0 ELSE to_regclass(nullif(own, ''))::oid END FROM unnest(holders) own);
     each record;
     form json;
     is_done boolean;
@@ -135,7 +141,7 @@ BEGIN
     has_changed := false;
     FOR each IN
         SELECT e.*, pgweave.unwrapped(printed) AS written, installed, coalesce(forms, '[]') AS forms
-        FROM pgweave.stored_expressions() e LEFT JOIN json_to_recordset(wanted) w (site text, holder text, name name, forms json)
+        FROM pgweave.stored_expressions(relations) e LEFT JOIN json_to_recordset(wanted) w (site text, holder text, name name, forms json)
             USING (site, holder, name), pgweave.questions_of(printed) installed
         WHERE (installed IS NOT NULL OR forms IS NOT NULL)
             AND NOT EXISTS (SELECT FROM json_array_elements(forms) f WHERE f->>'questions' = installed) ORDER BY holder, name, site
@@ -161,5 +167,5 @@ BEGIN
         PERFORM set_config('session_replication_role', replication_role, true), set_config('pgweave.copying', copying, true);
     END LOOP;
     state := (SELECT coalesce(string_agg(pgweave.questions_of(printed), '' ORDER BY holder COLLATE "C", name, site), '')
-        FROM pgweave.stored_expressions());
+        FROM pgweave.stored_expressions(relations));
 END $$;

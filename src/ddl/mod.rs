@@ -21,6 +21,7 @@ mod lift_rules;
 mod lifted_expressions;
 mod maintenance;
 mod placement;
+mod read_back;
 mod relocate;
 mod run;
 mod shared_state;

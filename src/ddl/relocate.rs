@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::generated::install_generated;
 use super::triggers::install_guards;
-use crate::catalog::{Catalog, Changes, ColocatedBy, Placement, PlacementRequest, RelationKind, Table};
+use crate::catalog::{Catalog, Changes, ColocatedBy, Difference, Placement, PlacementRequest, RelationKind, Table};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::default_sql;
@@ -30,15 +30,15 @@ const RELOCATION_SETTINGS: [(&str, &str); 6] = [
 const STORED_AT_ONCE: usize = 1 << 20;
 
 pub async fn relocate_rows(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Catalog, changes: &Changes) -> Result<()> {
-    let (retyped, is_staged) = (&changes.retyped, changes.is_online);
+    let (retyped, is_staged, difference) = (&changes.retyped, changes.is_online, Difference::between(old, new));
     let is_rekeyed = |table: &Arc<Table>| {
         new.lineage(table).any(|table| table.key_columns().any(|key| retyped.contains(&(table.oid, key.number))))
     };
     let drifted = drifted_copies(ctx.txn, old, new, &changes.requests).await?;
-    let changes =
+    let is_changed =
         |table: &&Arc<Table>| !new.is_placed_as_in(old, table) || is_rekeyed(table) || drifted.contains(&table.oid);
     let changed: Vec<&Arc<Table>> =
-        new.tables().filter(changes).filter(|table| table.placement != Placement::Undeclared).collect();
+        new.tables().filter(is_changed).filter(|table| table.placement != Placement::Undeclared).collect();
     check_new_tenant_keys(old, new)?;
     let committed = ctx.txn.cluster.catalog();
     if ctx.txn.isolation() > Isolation::ReadCommitted
@@ -90,8 +90,8 @@ pub async fn relocate_rows(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Cata
         restore_security(ctx.txn, &forced).await?;
     }
     check_new_columns(ctx.txn, old, new, &retyped.iter().map(|(table, _)| *table).collect()).await?;
-    install_guards(ctx.txn, old, new, &changed).await?;
-    install_generated(ctx.txn, old, new).await
+    install_guards(ctx.txn, &difference, changes, &changed).await?;
+    install_generated(ctx.txn, &difference).await
 }
 
 pub async fn shards_with_rows(txn: &mut Transaction, table: &Table, shards: &ShardSet) -> Result<ShardSet> {
@@ -256,11 +256,9 @@ async fn copies_differ(txn: &mut Transaction, catalog: &Catalog, table: &Table) 
 /// the copies of a reference table end up different.
 async fn check_new_columns(txn: &mut Transaction, old: &Catalog, new: &Catalog, retyped: &BTreeSet<Oid>) -> Result<()> {
     let hint = "Add the column without a default. Then set the default, and fill the column with UPDATE.";
-    for (table, was) in new
-        .tables()
-        .filter_map(|table| Some((table, old.table(table.oid)?)))
-        .filter(|(table, was)| table.columns != was.columns || retyped.contains(&table.oid))
-    {
+    for (table, was) in new.tables().filter_map(|table| Some((table, old.table(table.oid)?))).filter(|(table, was)| {
+        !std::ptr::eq(&table.columns, &was.columns) && table.columns != was.columns || retyped.contains(&table.oid)
+    }) {
         let mut added =
             table.columns.iter().filter(|column| was.columns.iter().all(|known| known.number != column.number));
         let from_home = added.find(|column| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::alter::alter_table;
 use super::checks::change_check;
-use super::everywhere::ddl_everywhere;
+use super::everywhere::{ddl_everywhere, spares_triggers};
 use super::finish::finish_ddl;
 use super::temporary::{changes_temporary, explain_temporary, refuse_shadowed_names, temporary_ddl};
 use crate::catalog::Changes;
@@ -58,7 +58,9 @@ async fn permanent_ddl(
     let shards =
         if scope == ObjectScope::Server { one_of_each_server(ctx.txn, &base.shards()).await? } else { base.shards() };
     let outcome = ddl_everywhere(ctx, &shards, statement, request).await?;
-    finish_ddl(ctx, &base, Changes { unindexed, ..Changes::default() }).await.map(|()| outcome)
+    finish_ddl(ctx, &base, Changes { unindexed, spares_triggers: spares_triggers(statement), ..Changes::default() })
+        .await
+        .map(|()| outcome)
 }
 
 /// Picks one shard on each Postgres server, for DDL on shared objects such as roles. A second shard on the same server

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Difference};
 use crate::error::Result;
 use crate::placement::ShardSet;
 use crate::sql::tree::Name;
@@ -15,10 +15,15 @@ use crate::sql::{array_text, quote_literal};
 use crate::txn::{Transaction, rows_of_each, run_as_own};
 use crate::wire::Row;
 
-pub async fn share_state_with_code(txn: &mut Transaction, catalog: &Catalog) -> Result<()> {
+pub async fn share_state_with_code(txn: &mut Transaction, difference: &Difference<'_>) -> Result<()> {
+    let catalog = difference.new;
     let (shards, written) = (catalog.shards(), defaults_used_by_code(catalog));
-    let has_domains = catalog.snapshot.schema.types.iter().any(|each| each.kind == 'd');
-    if written.is_empty() && !has_domains && !stored_code(catalog).any(reads_backend) {
+    let has_new_defaults = || {
+        difference.tables().any(|table| written.contains(&table.sql_name()))
+            || !written.is_subset(&defaults_used_by_code(difference.old))
+    };
+    let has_domains = difference.has_code && catalog.snapshot.schema.types.iter().any(|each| each.kind == 'd');
+    if !has_domains && !stored_code(difference).any(reads_backend) && (written.is_empty() || !has_new_defaults()) {
         return Ok(());
     }
     let written = array_text(&written);
@@ -40,9 +45,11 @@ fn reads_backend(code: &str) -> bool {
     with_shared_state(code, false, |_| false).is_some()
 }
 
-fn stored_code(catalog: &Catalog) -> impl Iterator<Item = &str> {
-    let functions = catalog.snapshot.schema.functions.iter().map(|function| function.source.as_str());
-    functions.chain(catalog.tables().flat_map(|table| table.row_expressions().chain(table.definition.as_deref())))
+/// The code that may be new.
+fn stored_code<'a>(difference: &'a Difference) -> impl Iterator<Item = &'a str> {
+    let functions = difference.new.snapshot.schema.functions.iter().filter(|_| difference.has_code);
+    let of_tables = difference.tables().flat_map(|table| table.row_expressions().chain(table.definition.as_deref()));
+    functions.map(|function| function.source.as_str()).chain(of_tables)
 }
 
 /// The tables that have such a default, and that a function writes. A client's own statement is given its defaults.

@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::finish::{apply_schema, read_snapshot};
+use super::finish::apply_schema;
 use super::generated::install_on_new_shards;
+use super::read_back::read_snapshot;
 use super::relocate::{move_rows, shards_with_rows};
 use super::triggers::install_guards;
 use crate::catalog;
-use crate::catalog::{Catalog, Changes, Placement, ReconcileNeed, RelationKind, Snapshot, Table, recreated_tables};
+use crate::catalog::{
+    Catalog, Changes, Difference, Placement, ReconcileNeed, RelationKind, Snapshot, Table, recreated_tables,
+};
 use crate::cluster::recovery;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::commit_transaction;
@@ -50,6 +53,8 @@ pub async fn catch_up_catalog(ctx: &mut StatementCtx<'_>) -> anyhow::Result<()> 
 
 async fn try_catching_up(ctx: &mut StatementCtx<'_>) -> Result<()> {
     let stored = begin_ddl(ctx.txn).await?;
+    // Everything is read again, and so counts as changed.
+    *ctx.txn.cluster.reading.lock() = Default::default();
     let mut base = Box::pin(adopt_shards(ctx, &stored)).await?;
     let (snapshot, mut changes) = (read_snapshot(ctx.txn, &base).await?, Changes::default());
     let recreated = recreated_tables(&base, &snapshot)?;
@@ -62,7 +67,9 @@ async fn try_catching_up(ctx: &mut StatementCtx<'_>) -> Result<()> {
         }
     }
     apply_schema(ctx, &base, snapshot, changes).await?;
-    let same = |draft: &Arc<CatalogDraft>| draft.catalog.map == stored.map && draft.catalog.snapshot == stored.snapshot;
+    let same = |draft: &Arc<CatalogDraft>| {
+        draft.catalog.map == stored.map && draft.catalog.snapshot.describes_same(&stored.snapshot)
+    };
     if ctx.txn.state.draft.as_ref().is_some_and(same) {
         ctx.txn.rollback().await;
         return Ok(());
@@ -100,7 +107,7 @@ async fn adopt_shards(ctx: &mut StatementCtx<'_>, stored: &Arc<Catalog>) -> Resu
             .await?;
     let schema = serde_json::from_slice(rows.first().and_then(|row| row.value(0)).unwrap_or_default())
         .map_err(SqlError::internal)?;
-    let snapshot = Arc::new(Snapshot { schema, ..Snapshot::default() });
+    let snapshot = Arc::new(Snapshot { id: rand::random(), schema, ..Snapshot::default() });
     let found = Catalog::new(stored.version, map.clone(), snapshot.clone())?;
     let mut copies = Vec::new();
     for table in found.tables().filter(|table| table.kind == RelationKind::Table) {
@@ -127,7 +134,7 @@ async fn adopt_shards(ctx: &mut StatementCtx<'_>, stored: &Arc<Catalog>) -> Resu
     adopt_sequences(ctx.txn, &added).await?;
     move_rows(ctx, &found, &found, &copies).await?;
     let guarded: Vec<&Arc<Table>> = found.tables().filter(|table| table.distribution().is_some()).collect();
-    install_guards(ctx.txn, &found, &found, &guarded).await?;
+    install_guards(ctx.txn, &Difference::between(&found, &found), &Changes::default(), &guarded).await?;
     install_on_new_shards(ctx.txn, &found, &added).await?;
     Catalog::new(stored.version, map, snapshot).map(Arc::new)
 }

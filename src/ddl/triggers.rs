@@ -1,9 +1,10 @@
 //! Installs the guards of distributed tables, and the triggers that keep a reference table's copies equal.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::backend::{Connection, Credential};
-use crate::catalog::{Catalog, Guard, Placement, RelationKind, Table, tables_at_risk};
+use crate::catalog::{Catalog, Changes, Difference, Guard, Placement, RelationKind, Table, tables_at_risk};
 use crate::error::Result;
 use crate::index::uninstall_sql;
 use crate::integrity::set_guard;
@@ -14,11 +15,14 @@ use crate::txn::{Transaction, run_as_own};
 /// `replaced` are the tables whose placement has changed.
 pub async fn install_guards(
     txn: &mut Transaction,
-    old: &Catalog,
-    new: &Catalog,
+    difference: &Difference<'_>,
+    changes: &Changes,
     replaced: &[&Arc<Table>],
 ) -> Result<()> {
+    let (Difference { old, new, .. }, replaced) =
+        (difference, HashSet::<_>::from_iter(replaced.iter().map(|it| it.oid)));
     let (at_risk, secret) = (tables_at_risk(new), txn.cluster.secret.clone());
+    let (shards, mut is_queued) = (new.shards(), false);
     for table in new.tables().filter(|table| table.kind == RelationKind::Table) {
         let was = old.table(table.oid);
         let wanted = match table.distribution() {
@@ -30,18 +34,28 @@ pub async fn install_guards(
             }
             Some(_) => table.guard.max(Guard::Keys),
         };
-        let outdated = replaced.iter().any(|other| other.oid == table.oid)
-            || was.is_some_and(|was| !was.routes_like(table) || was.parent != table.parent);
+        let outdated = replaced.contains(&table.oid)
+            || difference.has(table.oid)
+                && was.is_some_and(|was| !was.routes_like(table) || was.parent != table.parent);
         let is_copied = [Some(table), was].into_iter().flatten().any(|each| each.placement == Placement::Reference);
-        for shard in new.shards().iter() {
+        let sets_guard = wanted != table.guard || outdated && wanted != Guard::None;
+        let sets_reference = is_copied && (difference.has(table.oid) || !changes.spares_triggers);
+        is_queued |= sets_guard || sets_reference;
+        for shard in shards.iter().filter(|_| sets_guard || sets_reference) {
             let connection = txn.request(shard)?;
-            if wanted != table.guard || outdated && wanted != Guard::None {
+            if sets_guard {
                 set_guard(connection, &secret, new, table, shard, wanted, true);
             }
-            if is_copied {
+            if sets_reference {
                 set_reference(connection, &secret, table);
             }
         }
+    }
+    let needs_owner = |table: &Arc<Table>| {
+        table.placement == Placement::Reference || table.triggers.iter().any(|each| each.is_lifted)
+    };
+    if !is_queued && changes.spares_triggers && !difference.has_code && !difference.versions().any(needs_owner) {
+        return Ok(());
     }
     let has_copies = old.tables().chain(new.tables()).any(|table| table.placement == Placement::Reference);
     let fit = format!(

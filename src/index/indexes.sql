@@ -1,9 +1,9 @@
 -- What global indexes and child tables need on each shard, apart from the functions that are generated for each table.
 
 -- Runs the proxy's SQL with the rights of pgweave's own login. That SQL must run no user's code, so it must not query a
--- user's table: even planning can run the functions in the table's indexes.
+-- user's table: even planning can run the functions in the table's indexes. Each notice would quote the whole script.
 CREATE OR REPLACE FUNCTION pgweave.run(secret point, script text) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET client_min_messages = error AS $$
 DECLARE
     muted boolean;
 BEGIN
@@ -190,8 +190,8 @@ DECLARE
 BEGIN
     FOR command IN
         SELECT format('DROP FUNCTION %s', oid::regprocedure) FROM pg_proc p WHERE pronamespace = 'pgweave'::regnamespace AND (
-            proname ~ '^generated_' AND NOT EXISTS (
-                SELECT FROM pg_trigger JOIN pg_proc f ON f.oid = tgfoid WHERE p.proname IN (f.proname, f.proname || '_waifs'))
+            proname ^@ 'generated_' AND replace(proname, '_waifs', '') NOT IN (
+                SELECT f.proname::text FROM pg_proc f WHERE f.oid IN (SELECT tgfoid FROM pg_trigger))
             OR substring(proname FROM '^(?:apply|entries|fill)_(\d+)$')::int <> ALL (kept) AND proname ~ '_\d+$')
         UNION ALL
         SELECT format('DROP TABLE %s', oid::regclass) FROM pg_class

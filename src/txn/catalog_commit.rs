@@ -3,10 +3,14 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
+
+use super::privileged::rows_of_each;
 use super::transaction::{CatalogDraft, Transaction};
-use crate::catalog::{Catalog, Map};
-use crate::cluster::lock;
+use crate::catalog::{Catalog, Map, SnapshotChange};
+use crate::cluster::{MapChange, lock, map_text};
 use crate::error::{Result, SqlError};
+use crate::placement::ShardSet;
 
 pub async fn store_catalog(txn: &mut Transaction, draft: &CatalogDraft) -> Result<Arc<Catalog>> {
     // The catalog change stops statements that were routed by an older version. This transaction's must not be one of
@@ -15,23 +19,39 @@ pub async fn store_catalog(txn: &mut Transaction, draft: &CatalogDraft) -> Resul
     let Catalog { version, map, snapshot, .. } = &*draft.catalog;
     let map = Map { edition: if draft.is_move { map.edition } else { version + 1 }, ..map.clone() };
     let catalog = Arc::new(Catalog::new(version + 1, map, snapshot.clone())?);
-    let mut map = serde_json::to_value(&catalog.map).map_err(SqlError::internal)?;
-    map["parts"] = serde_json::Value::from_iter(catalog.shard_ranges_sql());
-    let map = map.to_string();
-    let snapshot =
-        if draft.is_move { String::new() } else { serde_json::to_string(snapshot).map_err(SqlError::internal)? };
-    let (shards, cluster, version) = (catalog.shards(), txn.cluster.clone(), catalog.version.to_string());
+    let (shards, cluster) = (catalog.shards(), txn.cluster.clone());
+    let (old, author) = (cluster.catalog(), cluster.propose(&catalog));
+    let (version, id, map) = (catalog.version.to_string(), snapshot.id.to_string(), map_text(&catalog)?);
+    let map_change = json(&MapChange::between(&map_text(&old)?, &map))?;
+    let change = match draft.is_move || old.snapshot.id == snapshot.id {
+        true => String::new(),
+        false => json(&SnapshotChange::between(&old.snapshot, snapshot))?,
+    };
     let moved = draft.moved.iter().map(|&oid| (lock::MOVED, oid as i32));
     let announce: Vec<String> = moved.chain([(lock::CATALOG, 1)]).map(lock_sql).collect();
+    let arguments = [&version, &author, &map_change, &old.snapshot.id.to_string(), &id, &change];
     for shard in shards.iter() {
-        let connection = txn.request(shard)?;
-        connection.run_with(&cluster.secret, "SELECT pgweave.store_map($1, $2, $3, $4)", &[&version, &map, &snapshot]);
+        let (connection, store) = (txn.request(shard)?, "SELECT pgweave.store_map($1, $2, $3, $4, $5, $6, $7)");
+        connection.run_with(&cluster.secret, store, &arguments.map(String::as_str));
         announce.iter().for_each(|sql| connection.run_text(sql, &[]));
     }
-    txn.finish_quietly(&shards).await?;
+    let answers = shards.iter().zip(rows_of_each(txn, &shards).await?);
+    let unstored = answers.filter(|(_, rows)| rows.first().and_then(|row| row.text(0)) != Some("t"));
+    let unstored: ShardSet = unstored.map(|(shard, _)| shard).collect();
+    if !unstored.is_empty() {
+        let (store, whole) = ("SELECT pgweave.store_whole_map($1, $2, $3, $4, $5, $6)", json(snapshot)?);
+        for shard in unstored.iter() {
+            txn.request(shard)?.run_with(&cluster.secret, store, &[&version, &author, &map, &id, &whole]);
+        }
+        txn.finish_quietly(&unstored).await?;
+    }
     shards.iter().for_each(|shard| cluster.shard(shard).lease.request_heartbeat());
     txn.run_on(&shards, &lock_sql((lock::CATALOG, 2))).await?;
     Ok(catalog)
+}
+
+fn json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(SqlError::internal)
 }
 
 fn lock_sql((class, object): (i32, i32)) -> String {

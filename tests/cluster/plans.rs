@@ -65,11 +65,8 @@ fn explain(client: &mut Client, head: &str) -> Option<String> {
 
 /// Saves the stored catalog, and then has the unit test put the planner's questions to these shards.
 fn record(site: &Site) {
-    let stored =
-        |column| serde_json::from_str::<Value>(&site.shard(0).value(&format!("SELECT {column} FROM pgweave.map")));
-    for (name, document) in
-        [("map", &stored("placements").unwrap()), ("schema", &stored("snapshot").unwrap()["schema"])]
-    {
+    for (name, sql) in [("map", "SELECT placements FROM pgweave.map"), ("schema", "SELECT pgweave.read_schema()")] {
+        let document = &serde_json::from_str::<Value>(&site.shard(0).value(sql)).unwrap();
         fs::write(format!("{FOLDER}/fixture/{name}.json"), one_item_a_line(document)).unwrap();
     }
     let mut cargo = Command::new(env!("CARGO"));

@@ -1,5 +1,7 @@
 //! Which indexes are global, and where their entries go.
 
+use std::collections::HashSet;
+
 use super::declared::folded;
 use super::draft::{DraftIndex, MapDraft, Placed, check_buckets};
 use super::{ReconcileNeed, splits};
@@ -10,6 +12,7 @@ use crate::catalog::snapshot::{Index, StoredRelation};
 use crate::catalog::{Catalog, RelationKind};
 use crate::config::IndexRule;
 use crate::error::{Result, SqlError};
+use crate::sql::tree::Name;
 use crate::sql::{index_name, quote_name};
 
 impl<'a> MapDraft<'a> {
@@ -17,7 +20,7 @@ impl<'a> MapDraft<'a> {
     /// which survives a change of a column's type.
     pub(super) fn carry_indexes(&mut self) {
         for mut entry in self.old.map.indexes.iter().cloned() {
-            let was = self.old.tables().find(|table| table.schema == entry.schema && table.name == entry.table);
+            let was = self.old.resolve(&Name { schema: Some(entry.schema.clone()), name: entry.table.clone() }, &[]);
             let Some((was, relation)) = was.and_then(|was| Some((was, *self.relations.get(&was.oid)?))) else {
                 continue;
             };
@@ -129,11 +132,10 @@ impl<'a> MapDraft<'a> {
     }
 
     pub(super) fn place_indexes(&mut self) -> Result<(), ReconcileNeed> {
+        let known = HashSet::<_>::from_iter(self.indexes.iter().map(|each| (each.table, each.entry.name.clone())));
         for relation in self.relations.clone().into_values().filter(|relation| relation.parent.is_none()) {
             for index in &relation.indexes {
-                let is_known =
-                    self.indexes.iter().any(|each| each.table == relation.oid && each.entry.name == index.name);
-                if !is_known && self.needs_global(relation, index) {
+                if self.needs_global(relation, index) && !known.contains(&(relation.oid, index.name.clone())) {
                     self.index_entry(relation, &index.name);
                     let (name, table) = (&index.name, &relation.name);
                     self.notices.push(format!(

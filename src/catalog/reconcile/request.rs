@@ -98,6 +98,8 @@ pub struct Changes {
     pub answers: HashMap<String, String>,
     /// The statement is a transaction of its own, so rows can be moved online after it commits.
     pub is_online: bool,
+    /// The statement cannot have enabled or disabled a trigger, which a shard's snapshot would not always show.
+    pub spares_triggers: bool,
 }
 
 /// What the caller must do before it calls [`reconcile`](super::reconcile) again, or why that has failed.

@@ -7,6 +7,7 @@ mod loading;
 mod managed;
 mod monitoring;
 mod neighbours;
+mod read_back;
 mod restore;
 mod signals;
 mod tls;
