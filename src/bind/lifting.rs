@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::delegation::groups_used;
 use super::locality::trigger_stays_on_shard;
-use crate::catalog::{Catalog, CodeEffects, Function, Placement, RelationKind, Table, Trigger};
+use crate::catalog::{Catalog, CodeEffects, ForeignKey, Function, Placement, RelationKind, Table, Trigger};
 use crate::error::{Result, SqlError};
 use crate::sql::tree::Name;
 use crate::sql::trigger_body::{calls_built_in, only_limits_depth};
@@ -130,6 +130,8 @@ struct LiftedReach<'a> {
     written: BTreeSet<Option<Oid>>,
     /// The tables that the proxy's writes of single rows name or cascade to.
     written_by_row: BTreeSet<Oid>,
+    /// Those of them that the proxy may write in a cascade's place, and so as their owner.
+    written_as_owner: BTreeSet<Oid>,
 }
 
 struct Interference<'a> {
@@ -152,6 +154,13 @@ impl<'a> Interference<'a> {
             if each.trigger.is_before_row() || each.trigger.is_instead() {
                 reach.written_by_row.extend(self.catalog.cascades_from(self.catalog.root(each.table)));
             }
+            let reaches = |link: &ForeignKey| {
+                link.on_delete == 'c' && each.trigger.fires_on(Trigger::DELETE)
+                    || link.overwrites() && each.trigger.fires_on(Trigger::UPDATE)
+            };
+            if each.trigger.is_before_row() && each.table.foreign_keys.iter().any(reaches) {
+                reach.written_as_owner.extend(self.catalog.cascades_from(self.catalog.root(each.table)));
+            }
         }
         reach
     }
@@ -165,6 +174,7 @@ impl<'a> Interference<'a> {
         let is_split = lifted.written_by_row.contains(&table.oid) && !trigger.is_before_row();
         let mut written = effects.writes.iter().filter_map(|&oid| self.catalog.table(oid));
         if written.any(|table| self.catalog.tree(table).iter().any(|each| lifted.triggers.contains_key(&each.oid)))
+            || !trigger.before && lifted.written_as_owner.contains(&table.oid)
             || is_nested && reads_depth.into_iter().any(|code| calls_built_in(code, "pg_trigger_depth"))
             || is_split && (!trigger.for_each_row || effects.tables().any(|oid| lifted.written_by_row.contains(&oid)))
         {

@@ -39,6 +39,8 @@ pub struct RowClauses {
     pub returning: Option<String>,
     /// The tables that the subqueries of these clauses read.
     pub reads: BTreeSet<Oid>,
+    /// The write is an `UPDATE` without `WHERE` and `RETURNING`.
+    pub is_unfiltered: bool,
 }
 
 impl WriteTarget {
@@ -162,6 +164,8 @@ fn row_clauses(
     } else {
         Ok(RowClauses {
             reads: inner.filter_map(|each| each.relation()).map(|table| table.oid).collect(),
+            is_unfiltered: matches!(&query.body, Body::Update(update) if update.filter.is_none())
+                && returning.is_none(),
             table: tokens.source(name.span).into(),
             alias: quote_name(&source.name),
             on_conflict: conflict.map_or("", |each| tokens.source(each.span)).into(),

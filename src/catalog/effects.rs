@@ -13,7 +13,7 @@ use super::{Catalog, Function, OpaqueUse, Placement, SequenceUse, Table};
 use crate::error::SqlError;
 use crate::sql::calls::field_names;
 use crate::sql::ddl::{is_about_old_index_or_type, is_refresh, subjects};
-use crate::sql::plpgsql::reads_setting;
+use crate::sql::plpgsql::{may_execute_ddl, reads_setting};
 use crate::sql::search::{boolean_literal, unquoted_words};
 use crate::sql::tree::{Name, Span};
 use crate::sql::{Scan, SettingChange, Tokens, lex, reads_clock, scan};
@@ -117,6 +117,8 @@ pub struct CodeEffects {
     /// The code runs SQL that pgweave cannot see, such as that of `EXECUTE`.
     pub dynamic: bool,
     pub ddl: bool,
+    /// A function has an `EXECUTE` whose text may be DDL.
+    pub may_execute_ddl: bool,
     /// The code leaves something in the backend's session: an advisory lock or a temporary table.
     pub session: bool,
     pub unlocks: bool,
@@ -193,6 +195,7 @@ impl CodeEffects {
         self.changes |= other.changes;
         self.dynamic |= other.dynamic;
         self.ddl |= other.ddl;
+        self.may_execute_ddl |= other.may_execute_ddl;
         self.session |= other.session;
         self.unlocks |= other.unlocks;
         self.notifies |= other.notifies;
@@ -475,7 +478,8 @@ impl<'a> Search<'a> {
             let mut list = Vec::new();
             lex(&function.source, &mut list);
             self.search_path = function.schemas().filter(|_| self.trusts_paths);
-            self.tokens(Tokens { text: &function.source, list: &list });
+            let scan = self.tokens(Tokens { text: &function.source, list: &list });
+            self.found.may_execute_ddl |= scan.dynamic && may_execute_ddl(&function.source);
             self.search_path = None;
             return;
         }

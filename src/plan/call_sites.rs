@@ -1,7 +1,7 @@
 //! Finds the calls in a query that the proxy must make itself, because their code needs several shards.
 
 use crate::bind::{Names, groups_used};
-use crate::catalog::CodeEffects;
+use crate::catalog::{Catalog, CodeEffects};
 use crate::sql::plpgsql::mentions;
 use crate::sql::tree::{Alias, Body, Call, Expr, ExprKind, Item, Query, Relation, Span};
 use crate::sql::{QueryPart, Tokens};
@@ -64,7 +64,16 @@ pub fn call_sites<'q>(names: Names, tokens: Tokens, statement: &'q Query) -> Res
 
 /// Whether code with these effects cannot simply run on the shard that evaluates its call.
 pub fn spans_shards(names: Names, code: &CodeEffects) -> bool {
-    code.ddl || code.fires_triggers || code.reaches_stubs || !groups_used(names.catalog, code).is_empty()
+    code.ddl
+        || code.fires_triggers
+        || code.reaches_stubs
+        || !groups_used(names.catalog, code).is_empty()
+        || may_hide_ddl(names.catalog, code)
+}
+
+/// Whether the code's dynamic SQL may be DDL, which must reach every shard even while no table is distributed.
+pub(super) fn may_hide_ddl(catalog: &Catalog, code: &CodeEffects) -> bool {
+    code.may_execute_ddl && catalog.shards().len() > 1
 }
 
 fn as_call(node: &Expr) -> Option<&Call> {

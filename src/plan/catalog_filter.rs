@@ -9,7 +9,7 @@ use crate::catalog::Catalog;
 use crate::sql::calls::catalog_calls;
 use crate::sql::search::boolean_literal;
 use crate::sql::tree::{ConstantValue, Name, Span};
-use crate::sql::{SettingChange, Tokens, quote_name, scan};
+use crate::sql::{SettingChange, Tokens, lex, quote_name, scan};
 
 const ALIAS: &str = "pgweave_veil";
 const SCHEMA: &str = "'pgweave'::pg_catalog.regnamespace";
@@ -105,6 +105,15 @@ impl CatalogFilter {
     pub fn rewrite(&self, tokens: Tokens) -> String {
         tokens.edited(&self.0)
     }
+}
+
+/// Whether a block of code has a query whose answer [`CatalogFilter`] would change.
+pub(super) fn reads_filtered_catalog(code: &str) -> bool {
+    let mut list = Vec::new();
+    lex(code, &mut list);
+    let found = scan(Tokens { text: code, list: &list });
+    let shows_code = |name: &Name| name.name.starts_with("pg_get_") && REPLACED_FUNCTIONS.contains(&name.name.as_str());
+    found.reads.iter().any(|name| condition(name, "").is_some()) || found.calls.iter().any(shows_code)
 }
 
 /// Shows stored code without what pgweave has added to it.

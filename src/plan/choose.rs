@@ -106,6 +106,9 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
             Strategy::FilterCatalog(filter) => {
                 Some(Plan::Rewrite { sql: filter.rewrite(values.tokens), reason: RewriteReason::FilterCatalog })
             }
+            Strategy::ShowCalls(calls) => {
+                Some(Plan::Rewrite { sql: calls.rewrite(values.tokens), reason: RewriteReason::ShowCalls })
+            }
             &Strategy::StubCalls { is_needed, has_obstacle } => {
                 let is_preferred = is_needed || !matches!(delivery, Delivery::Client { .. });
                 (is_preferred && (has_obstacle || !matches!(sole, Ok(Some(_)))))

@@ -15,6 +15,7 @@ mod clock;
 mod defaults;
 mod distributed;
 mod explain;
+mod hidden_calls;
 mod index_only;
 mod key_values;
 mod locked_table;
@@ -30,6 +31,7 @@ mod steps;
 pub mod tests;
 mod upsert;
 mod usage;
+mod written_defaults;
 
 pub use call_sites::{CallSite, call_sites, spans_shards};
 pub use choose::{Choice, Delivery, Distribute, Facts, TransactionFacts, choose};
@@ -52,3 +54,4 @@ pub use steps::{
 };
 pub use upsert::Upsert;
 pub use usage::TableUse;
+pub use written_defaults::is_called_by_proxy;

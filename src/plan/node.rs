@@ -55,6 +55,8 @@ pub enum RewriteReason {
     FilterCatalog,
     /// Defaults that read the clock are written out, so that every shard stores the transaction's one time.
     ShareClock,
+    /// Calls that the text does not show are written out, so that the proxy can make them.
+    ShowCalls,
 }
 
 impl Plan<'_> {

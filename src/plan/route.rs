@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::call_sites::spans_shards;
-use super::catalog_filter::CatalogFilter;
-use super::clock::default_edits;
+use super::call_sites::{call_sites, may_hide_ddl, spans_shards};
+use super::catalog_filter::{CatalogFilter, reads_filtered_catalog};
+use super::hidden_calls::HiddenCalls;
 use super::index_only::IndexOnlyScan;
 use super::key_values::QueryValues;
 use super::point_read::PointRead;
@@ -12,10 +12,11 @@ use super::pruning::RangeComparison;
 use super::range_pruning::comparisons;
 use super::shard_pruning::{key_prefix, shard_ranges_of, shards_of};
 use super::upsert::Upsert;
+use super::written_defaults::{WantedDefaults, default_edits};
 use crate::bind::{
-    BindError, BoundStatement, CallStubs, ColumnGraph, DelegatedCall, IndexLookup, KeyFilter, Names, StatementEffects,
-    StatusView, Term, attached_code_stays, bind, call_stubs, distributed_function, groups_used, keys_of_calls,
-    keys_of_procedure, sole_call, view_target,
+    BindError, BoundStatement, CallStubs, ColumnGraph, DelegatedCall, IndexLookup, KeyFilter, Names, SourceKind,
+    StatementEffects, StatusView, Term, attached_code_stays, bind, call_stubs, distributed_function, groups_used,
+    keys_of_calls, keys_of_procedure, sole_call, view_target,
 };
 use crate::catalog::{Catalog, CodeEffects, Placement, ShardRangeSet};
 use crate::error::{Result, SqlError};
@@ -24,6 +25,7 @@ use crate::sql::calls::sequence_arguments;
 use crate::sql::plpgsql::may_execute_ddl;
 use crate::sql::search::has_cast;
 use crate::sql::tree::{Body, Name, Query, Span};
+use crate::sql::trigger_body::is_row_loop;
 use crate::sql::{Tokens, check_bounds, lex, scan};
 
 pub struct Route {
@@ -56,6 +58,7 @@ pub enum HomeUse {
 pub enum Strategy {
     ChangeSchema(SchemaChange),
     FilterCatalog(CatalogFilter),
+    ShowCalls(HiddenCalls),
     /// Stubs take the place of the statement's calls, unless the execution has its keys on one shard and there is no obstacle.
     /// Without `is_needed`, the proxy could as well make the calls beforehand.
     StubCalls {
@@ -101,6 +104,10 @@ impl Route {
             Err(BindError::Unreadable(reason)) => return Self::of_unreadable(names, tokens, &reason),
             Err(BindError::Refused(error)) => return Err(error),
         };
+        if let Some(calls) = HiddenCalls::find(names, tokens, &bound) {
+            let effects = StatementEffects { code_writes: true, ..StatementEffects::default() };
+            return Ok(Self::new(effects, Strategy::ShowCalls(calls)));
+        }
         if let Some(target) = view_target(tokens, &bound) {
             let reason = format!("the proxy must fire the triggers of view \"{}\" for this write", target.table.name);
             return Self::or_interpreted(
@@ -126,7 +133,13 @@ impl Route {
         };
         if let Some(has_obstacle) = obstacle {
             let stubs = call_stubs(names, tokens, &bound);
-            let strategy = Strategy::StubCalls { is_needed: stubs == CallStubs::Needed, has_obstacle };
+            // Such as `SELECT (SELECT f())`, if `f` is VOLATILE and only reads.
+            let resists_hoisting = || {
+                bound.graph.sources.iter().all(|source| matches!(source.kind, SourceKind::Subquery))
+                    && call_sites(names, tokens, &bound.query).is_err()
+            };
+            let is_needed = stubs == CallStubs::Needed || stubs == CallStubs::Optional && resists_hoisting();
+            let strategy = Strategy::StubCalls { is_needed, has_obstacle };
             route.strategies.splice(..0, (stubs != CallStubs::Impossible).then_some(strategy));
         }
         Ok(route)
@@ -161,7 +174,8 @@ impl Route {
 
         if let Some(delegated) = route.delegated.as_mut().filter(|_| !route.locks_reference) {
             // A delegated statement is relayed as it is, so its own defaults read the shard's clock.
-            let has_clock_default = route.effects.clock.in_defaults || !default_edits(names, tokens, query).is_empty();
+            let has_clock_default = route.effects.clock.in_defaults
+                || !default_edits(names, tokens, query, WantedDefaults::ReadingClock).is_empty();
             delegated.proven = keys_of_calls(names, tokens, bound);
             delegated.proven.iter_mut().for_each(|proven| proven.reads_own_clock |= has_clock_default);
         }
@@ -196,7 +210,8 @@ impl Route {
         index_lookup: Option<Strategy>,
     ) -> Vec<Strategy> {
         let (query, graph) = (&bound.query, &bound.graph);
-        let has_clock_default = self.delegated.is_none() && !default_edits(names, tokens, query).is_empty();
+        let has_clock_default =
+            self.delegated.is_none() && !default_edits(names, tokens, query, WantedDefaults::ReadingClock).is_empty();
         let candidates = [
             self.effects.has_stubs.then_some(Strategy::Replay),
             has_clock_default.then_some(Strategy::ShareClock),
@@ -278,12 +293,17 @@ impl Route {
     pub fn of_block(names: Names, tokens: Tokens, body: &str, language: &str) -> Result<Self> {
         let mut effects = names.catalog.effects_of_text(body);
         effects.dynamic |= language != "plpgsql";
-        let may_interpret =
-            language == "plpgsql" && (effects.dynamic && may_execute_ddl(body) || spans_shards(names, &effects));
+        // A shard would show the block pgweave's own objects. A trigger's loop over its rows looks up only its own table.
+        let needs_filter = reads_filtered_catalog(body) && !is_row_loop(body);
+        let may_interpret = language == "plpgsql"
+            && (needs_filter || effects.dynamic && may_execute_ddl(body) || spans_shards(names, &effects));
         let route = Self::of_relayed_block(names, tokens, body, &effects).and_then(|route| {
+            let places_tables = matches!(route.strategies[..], [Strategy::ChangeSchema(SchemaChange::PlaceTables)]);
             // Without distributed tables the block could run on the home shard, but its dynamic SQL may be DDL.
             if may_interpret && effects.dynamic && route.delegated.is_none() {
                 Err(ddl_in_function())
+            } else if may_interpret && needs_filter && !places_tables {
+                Err(SqlError::refusal("the block reads a system catalog", "Send it as a statement of its own."))
             } else {
                 Ok(route)
             }
@@ -355,7 +375,7 @@ impl Route {
         let mut distributed = groups_used(catalog, code);
         if distributed.is_empty() {
             route.require_home(code.dynamic);
-            return Ok(route);
+            return if may_hide_ddl(catalog, code) { Err(ddl_in_function()) } else { Ok(route) };
         }
         if route.home == HomeUse::Required || distributed.len() > 1 {
             return Err(SqlError::refusal(

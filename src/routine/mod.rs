@@ -1,4 +1,4 @@
-//! Runs stored code whose statements need several shards: functions and procedures in SQL and PL/pgSQL, and `DO` blocks.
+//! Runs stored code whose statements need several shards: functions, procedures, `DO` blocks, triggers and rules.
 //!
 //! The proxy owns only the control flow and the variables. Each statement is planned and run like a client's, with the
 //! variables as its parameters, and Postgres evaluates each expression and each cast.

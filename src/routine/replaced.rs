@@ -37,9 +37,7 @@ impl<'a> ReplacedWrite<'a> {
         request: Request<'a>,
     ) -> Result<Self> {
         let (description, tokens) = (describe_statement(ctx, statement).await?, statement.tokens());
-        let is_write =
-            |body: &Body| matches!(body, Body::Insert(_) | Body::Update(_) | Body::Delete(_) | Body::Merge(_));
-        if query.with.iter().flat_map(|with| &with.ctes).any(|cte| is_write(&cte.query.body)) {
+        if query.with.iter().flat_map(|with| &with.ctes).any(|cte| cte.query.body.is_write()) {
             return Err(cannot_replace(&target.table, "the statement has a write in a CTE"));
         }
         let clauses = target.clauses.as_ref().map_err(|why| cannot_replace(&target.table, why))?;

@@ -126,6 +126,10 @@ pub enum Body {
 }
 
 impl Body {
+    pub fn is_write(&self) -> bool {
+        matches!(self, Self::Insert(_) | Self::Update(_) | Self::Delete(_) | Self::Merge(_))
+    }
+
     /// A write's target and its `RETURNING`.
     pub fn returning(&self) -> Option<(&TableName, &Returning)> {
         let (table, returning) = match self {

@@ -7,6 +7,11 @@ use super::{Kind, Tokens, lex};
 /// The comments around code that pgweave has added to a body. See `routine/sources.sql`.
 const ADDED: [&str; 2] = ["/*pgweave{*/", "/*}pgweave*/"];
 
+const SYSTEM_COLUMNS: [&str; 6] = ["tableoid", "ctid", "xmin", "xmax", "cmin", "cmax"];
+
+/// The label of the block that stands for one call, in a `DO` block that runs a trigger's code for many rows.
+pub const ROW_LABEL: &str = "pgweave_call";
+
 fn with_tokens<T>(text: &str, read: impl FnOnce(Tokens) -> T) -> T {
     let mut list = Vec::new();
     lex(text, &mut list);
@@ -40,6 +45,19 @@ pub fn exiting_to(body: &str, label: &str) -> (String, String) {
         };
         let returns = statements_starting(tokens, "return");
         (all.source(Span::new(0, block.start)).into(), tokens.edited(&Vec::from_iter(returns.filter_map(exit))))
+    })
+}
+
+pub fn is_row_loop(block: &str) -> bool {
+    with_tokens(block, |tokens| (0..tokens.list.len()).any(|at| tokens.is(at, ROW_LABEL)))
+}
+
+/// A system column that the code reads from `NEW` or `OLD`.
+pub fn system_column_of_row(code: &str) -> Option<&'static str> {
+    with_tokens(code, |tokens| {
+        let is_row = |&at: &usize| (tokens.is(at, "new") || tokens.is(at, "old")) && tokens.has(at + 1, Kind::Dot);
+        let column = |at: usize| SYSTEM_COLUMNS.into_iter().find(|name| tokens.is(at + 2, name));
+        (0..tokens.list.len()).filter(is_row).find_map(column)
     })
 }
 

@@ -118,3 +118,11 @@ pub struct SettingDefaults {
     pub reported: Arc<BTreeMap<String, String>>,
     pub custom: Arc<BTreeMap<String, String>>,
 }
+
+impl SettingDefaults {
+    /// Of the shards' Postgres.
+    pub fn major_version(&self) -> u32 {
+        let digits = self.reported.get("server_version").and_then(|it| it.split(|c: char| !c.is_ascii_digit()).next());
+        digits.and_then(|digits| digits.parse().ok()).unwrap_or(15)
+    }
+}

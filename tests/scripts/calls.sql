@@ -156,3 +156,24 @@ EXCEPTION WHEN unique_violation THEN
 END $$;
 SELECT parts();
 SELECT below(3);
+
+-- @case a default makes its call for each row that needs it
+CREATE TABLE pledges (donor int, number int DEFAULT ticket(), note text);
+SELECT create_distributed_table('pledges', 'donor');
+INSERT INTO pledges VALUES (1) RETURNING number;
+INSERT INTO pledges VALUES (2, DEFAULT), (3, 0), (4, DEFAULT);
+INSERT INTO pledges (donor, note) SELECT donor, 'more' FROM gifts ORDER BY donor LIMIT 3;
+INSERT INTO pledges (donor) SELECT DISTINCT fund FROM gifts ORDER BY 1;
+SELECT * FROM pledges ORDER BY number;
+
+-- @case assignment to a field of an element, or of a field
+CREATE TYPE boxed AS (gift gifts, size int);
+CREATE FUNCTION amend() RETURNS text LANGUAGE plpgsql AS $$
+DECLARE few gifts[] := ARRAY(SELECT g FROM gifts g WHERE donor < 3 ORDER BY donor); box boxed;
+BEGIN
+  few[2].amount := 1.239;
+  box.gift.note := 'wrapped';
+  box.gift.fund := 3;
+  RETURN concat(few, box);
+END $$;
+SELECT amend();

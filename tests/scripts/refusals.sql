@@ -71,8 +71,8 @@ CREATE FUNCTION given(n bigint DEFAULT all_orders()) RETURNS bigint LANGUAGE sql
 CREATE DOMAIN few AS int CHECK (VALUE < all_orders());
 CREATE TABLE checked (n few);
 INSERT INTO checked VALUES (1);
--- @refused
 SELECT p.tally FROM products p;
+-- @refused
 SELECT (p).tally FROM products p;
 
 CREATE MATERIALIZED VIEW kept AS SELECT all_orders();

@@ -23,6 +23,10 @@ SELECT rank_of(score / 5), count(*) FROM players GROUP BY rank_of(score / 5) HAV
 SELECT a.id, b.id FROM players a JOIN players b ON b.score = score_of(score_of(a.id) + 0) ORDER BY 1, 2;
 SELECT p.id, b.* FROM players p LEFT JOIN better_than(p, most => 1) WITH ORDINALITY b ON true ORDER BY 1;
 SELECT id, fans(id) FROM players ORDER BY 1, 2;
+CREATE FUNCTION standing(p players) RETURNS bigint LANGUAGE sql STABLE AS 'SELECT count(*) FROM players WHERE score > p.score';
+SELECT id, p.standing FROM players p WHERE p.standing < 5 ORDER BY id;
+SELECT public.players.standing FROM public.players WHERE id = 3;
+SELECT (SELECT count(*) FROM (SELECT fans(3)) few) UNION ALL SELECT fans(6);
 SELECT n, score_of(n) FROM generate_series(1, 5) n ORDER BY n;
 SELECT id, CASE WHEN plays(id + 10) THEN score_of(id + 10) WHEN id = 99 THEN score_of(99) END FROM players ORDER BY id;
 WITH RECURSIVE chain (id) AS (SELECT 1 UNION SELECT score_of(id) FROM chain) SELECT * FROM chain ORDER BY 1;
@@ -129,6 +133,18 @@ INSERT INTO seats VALUES (3, 1);
 
 -- @refused
 INSERT INTO seats VALUES (4, 2), (5, 2), (6, 2);
+WITH taken AS (INSERT INTO seats SELECT n, 2 FROM generate_series(4, 6) n RETURNING id) SELECT count(*) FROM taken;
+WITH taken AS (INSERT INTO seats VALUES (4, 2) RETURNING room) SELECT has_room(room) FROM taken;
+UPDATE seats SET room = 3 WHERE id = 1 RETURNING has_room(id);
+INSERT INTO seats VALUES (7 + has_room(5)::int, 5), (7 + has_room(5)::int, 5);
+
+WITH taken AS (INSERT INTO seats VALUES (4, 2) RETURNING id) SELECT * FROM taken;
+WITH moved AS (UPDATE seats SET room = 3 WHERE id = 4 RETURNING id) SELECT * FROM moved;
+CREATE TABLE rooms (id int PRIMARY KEY CHECK (has_room(id)), name text);
+CREATE FUNCTION furnish() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO seats VALUES (NEW.id, NEW.id); RETURN NULL; END';
+CREATE TRIGGER furnish AFTER INSERT ON rooms FOR EACH ROW EXECUTE FUNCTION furnish();
+INSERT INTO rooms VALUES (10), (11);
+UPDATE rooms SET name = 'hall';
 
 -- @case operators, casts and aggregates
 CREATE FUNCTION beats(a int, b int) RETURNS bool LANGUAGE plpgsql STABLE AS 'BEGIN RETURN score_of(a) > score_of(b); END';

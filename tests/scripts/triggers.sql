@@ -13,6 +13,17 @@ BEGIN
 END -- with no semicolon
 $$;
 
+-- @case dynamic DDL reaches every shard while no table is distributed
+CREATE FUNCTION make(name text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN EXECUTE format('CREATE TABLE %I (k int)', name); END $$;
+CREATE FUNCTION make_wanted() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM make(NEW.name); RETURN NULL; END';
+CREATE TABLE wanted (name text);
+CREATE TRIGGER made AFTER INSERT ON wanted FOR EACH ROW EXECUTE FUNCTION make_wanted();
+SELECT make('by_call');
+INSERT INTO wanted VALUES ('by_trigger');
+SELECT create_distributed_table('by_call', 'k'), create_distributed_table('by_trigger', 'k');
+INSERT INTO by_call SELECT generate_series(1, 9);
+INSERT INTO by_trigger SELECT generate_series(1, 9);
+
 -- @case an audit trigger, through every kind of write
 CREATE TABLE pets (owner int, id int, name text, born date DEFAULT '2020-01-02', PRIMARY KEY (owner, id));
 SELECT create_distributed_table('pets', 'owner');
@@ -403,3 +414,43 @@ BEGIN ISOLATION LEVEL REPEATABLE READ;
 DELETE FROM strict WHERE owner = 2;
 COMMIT;
 SELECT line FROM journal;
+
+-- @case a trigger has its statement's role and settings, and what it cannot have is refused
+CREATE TABLE herds (id int PRIMARY KEY);
+CREATE TABLE cows (herd int REFERENCES herds ON DELETE CASCADE, name text, kind regclass DEFAULT 'herds');
+CREATE TABLE sold (herd int, seller name DEFAULT current_user);
+SELECT create_distributed_table('herds', 'id'), create_distributed_table('cows', 'herd'), create_distributed_table('sold', 'herd');
+INSERT INTO herds SELECT generate_series(1, 4);
+CREATE FUNCTION sign_off() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO journal (line) VALUES (concat_ws(' ', 'cow', TG_WHEN, TG_OP, current_user = 'pg_database_owner', current_setting('app.who', true)));
+  RETURN coalesce(NEW, OLD);
+END $$;
+CREATE FUNCTION sell() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO sold VALUES (OLD.herd); RETURN NULL; END';
+CREATE TRIGGER early BEFORE INSERT OR DELETE ON cows FOR EACH ROW EXECUTE FUNCTION sign_off();
+CREATE TRIGGER late AFTER INSERT OR DELETE ON cows FOR EACH ROW EXECUTE FUNCTION sign_off();
+CREATE TRIGGER own AFTER DELETE ON cows FOR EACH ROW EXECUTE FUNCTION sell();
+GRANT ALL ON herds, sold, journal, journal_id_seq TO pg_database_owner;
+GRANT INSERT (herd, name) ON cows TO pg_database_owner;
+SET app.who = 'nobody';
+INSERT INTO cows SELECT n FROM (SELECT set_config('app.who', 'farmer', true)) who, generate_series(1, 4) n;
+SET ROLE pg_database_owner;
+DELETE FROM herds WHERE id < 3;
+-- @refused
+INSERT INTO cows (herd) VALUES (3);
+
+RESET ROLE;
+SELECT line FROM journal WHERE line LIKE 'cow%';
+SELECT herd, seller = 'pg_database_owner' FROM sold;
+CREATE OR REPLACE FUNCTION sell() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM sold WHERE ctid = OLD.ctid; RETURN NULL; END';
+-- @refused
+DELETE FROM cows;
+
+DO $$
+BEGIN
+  IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = 'herds'::regclass AND NOT tgisinternal) THEN
+    CREATE TRIGGER signed AFTER DELETE ON herds FOR EACH ROW EXECUTE FUNCTION sign_off();
+  END IF;
+END $$;
+SELECT tgname FROM pg_trigger WHERE tgrelid = 'herds'::regclass AND NOT tgisinternal;
+DO $$ BEGIN ASSERT pg_get_functiondef('sign_off()'::regprocedure) NOT LIKE '%pgweave%'; END $$;

@@ -7,7 +7,8 @@ use super::value::{Declared, Traced};
 use crate::catalog::{Catalog, CodeEffects, Table};
 use crate::sql::command::Command;
 use crate::sql::plpgsql::{
-    PlAction, PlBlock, PlDeclaration, PlDirection, PlLoop, PlQuery, PlStatement, PlType, VariablePath,
+    AssignedPart, PlAction, PlBlock, PlDeclaration, PlDirection, PlLoop, PlQuery, PlStatement, PlType, VariablePath,
+    may_execute_ddl,
 };
 use crate::sql::search::possible_names;
 use crate::sql::tree::Name;
@@ -122,9 +123,10 @@ impl<'w, 'a> ProgramWalk<'w, 'a> {
     fn action(&mut self, action: &'w PlAction) -> Proven {
         match action {
             PlAction::Block(block) => self.block(block)?,
-            PlAction::Assign { target, subscripts, value } => {
+            PlAction::Assign { target, parts, value } => {
                 let mut value = self.expression(value)?;
-                for subscript in subscripts {
+                for part in parts {
+                    let AssignedPart::Subscript(subscript) = part else { continue };
                     value = self.expression(&format!("(NULL)[{subscript}]")).map(|_| Traced::Unknown)?;
                 }
                 ensure(self.scope.assign(target, value))?;
@@ -277,7 +279,8 @@ impl<'w, 'a> ProgramWalk<'w, 'a> {
         match query {
             PlQuery::Static(sql) => self.sql(sql),
             PlQuery::Dynamic(text, using) => {
-                self.proof.allow(&CodeEffects { dynamic: true, ..CodeEffects::default() })?;
+                let ddl = self.proof.catalog.shards().len() > 1 && may_execute_ddl(&format!("EXECUTE {text}"));
+                self.proof.allow(&CodeEffects { dynamic: true, ddl, ..CodeEffects::default() })?;
                 self.expressions(using.iter().chain([text])).map(|()| None)
             }
         }

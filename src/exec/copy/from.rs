@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::held::HeldCopy;
 use super::options::server_file_refusal;
 use super::router::{RoutedCopy, start_routed_copy};
-use crate::bind::{WriteTarget, check_copy_expressions, check_table_use};
-use crate::catalog::{Placement, SequenceUse, Trigger};
+use crate::bind::{WriteTarget, check_copy_expressions, check_table_use, is_replaced_on_view};
+use crate::catalog::{Placement, RelationKind, SequenceUse, Trigger};
 use crate::error::{Result, SqlError};
 use crate::exec::admit::{TableAccess, admit_statement};
 use crate::exec::effects::check_answered;
@@ -69,6 +69,12 @@ pub async fn copy_in(
         }
     };
     let catalog = ctx.names.catalog.clone();
+    if let Some(view) =
+        table.as_ref().filter(|it| it.kind == RelationKind::View && is_replaced_on_view(it, Trigger::INSERT))
+    {
+        let reason = format!("cannot copy into view \"{}\", whose trigger or rule needs several shards", view.name);
+        return Err(SqlError::refusal(reason, "Copy into a temporary table, then run INSERT ... SELECT."));
+    }
     let mut effects =
         table.as_ref().map(|table| check_table_use(&catalog, table, true)).transpose()?.unwrap_or_default();
     if let Some(held) =

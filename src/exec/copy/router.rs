@@ -140,13 +140,8 @@ pub async fn start_routed_copy(
     ctx.txn.join_all(&shards).await?;
     // Start the COPY on one shard now, so that Postgres reports a faulty statement before the client sends data.
     router.copies.open(ctx, router.first_shard()).await?;
-    let version = ctx
-        .txn
-        .defaults
-        .reported
-        .get("server_version")
-        .and_then(|version| version.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
-    let splitter = Splitter::new(dialect, ctx.txn.cluster.config().limits.message_size, version.unwrap_or(15));
+    let splitter =
+        Splitter::new(dialect, ctx.txn.cluster.config().limits.message_size, ctx.txn.defaults.major_version());
     ctx.out.describe(request.describe, None, request.formats);
     put::copy_response(&mut ctx.out.buffer, b'G', binary, columns.len());
     Ok(Box::new(RoutedCopy { splitter, router }))

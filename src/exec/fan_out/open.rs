@@ -13,6 +13,7 @@ use crate::exec::effects::{before_root, check_answered, expect_step};
 use crate::exec::execution::Execution;
 use crate::exec::lock_rows::{early_binds, open_lock_root, run_lock_subplan};
 use crate::exec::rows::Rows;
+use crate::exec::setting_tracking::track_set_config_calls;
 use crate::exec::streams::ShardStreams;
 use crate::index::expect_entries;
 use crate::integrity::{capture_reference_changes, copy_reference_changes, run_after_write};
@@ -20,7 +21,7 @@ use crate::placement::{ShardId, ShardSet};
 use crate::plan::{DistributedPlan, Fragment, Route, Target, Work};
 use crate::sql::command::Isolation;
 use crate::statement::{ShardReach, StatementCtx, Tier};
-use crate::txn::{TxnBlock, flush_sequences, has_unflushed_sequences, share_clock};
+use crate::txn::{TxnBlock, flush_sequences, has_unflushed_sequences, read_back_settings, share_clock};
 use crate::wire::Formats;
 
 /// A restart is caused by another transaction's commit, so each one is progress for somebody.
@@ -138,7 +139,16 @@ async fn run_steps(
         let binds = early_binds(ctx, run, query.request.formats)?;
         Box::pin(take_snapshot(ctx, run, &binds)).await?;
     }
+    // The other shards' policies, defaults and triggers must see what a subplan's `set_config` has set.
+    let shares_settings = plan.writes() && !plan.subplans.is_empty() && !route.effects.settings.calls.is_empty();
+    if shares_settings {
+        ctx.txn.open_implicit();
+    }
     run_subplans(ctx, run, route).await?;
+    if shares_settings {
+        track_set_config_calls(ctx.txn, &route.effects, query.source, query.request.arguments)?;
+        Box::pin(read_back_settings(ctx.txn, false)).await?;
+    }
 
     let shards = run.shards_of(root, &ctx.names.time);
     if root.work == Work::Lock {
@@ -239,6 +249,7 @@ async fn run_subplan(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: u
         && !effects.session.keeps_home
         && !effects.session.notifies
         && !effects.code_writes
+        && effects.settings.calls.is_empty()
     {
         for shard in shards.iter() {
             ctx.txn.borrow_connection(shard).await?;

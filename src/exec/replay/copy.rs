@@ -77,7 +77,7 @@ async fn try_copy(ctx: &mut StatementCtx<'_>, original: &Arc<Statement>, data: &
     let replay = Replay {
         expected: &expected,
         evaluator,
-        text: &original.sql.text,
+        statement: &statement,
         only_reads: false,
         may_repeat: true,
         rehearsal,

@@ -14,6 +14,7 @@ mod calls;
 pub mod copy;
 mod evaluate;
 mod expected;
+mod own_writes;
 mod rehearsal;
 mod rounds;
 pub mod run;

@@ -135,8 +135,10 @@ fn asking_query(
     let known = Vec::from_iter(table.columns.iter().filter_map(|column| Some((column, value(column)?))));
     let items = known.iter().map(|(it, value)| format!("CAST({value} AS {}) AS {}", it.sql_type, quote_name(&it.name)));
     let operand = |name: &String| known.iter().any(|(column, _)| column.name == *name).then(|| quote_name(name));
-    let own = expected.by_id.values().filter(|each| each.tables.contains(&table.oid));
-    let stubs = own.map(|each| &each.question).filter(|it| it.shape == AnswerShape::Value && !it.columns.is_empty());
+    // Tables that share a question can have other names for its columns.
+    let own = catalog.snapshot.schema.expressions.iter().filter(|each| each.relation == table.oid);
+    let asked = own.flat_map(|each| each.read_questions()).filter(|question| expected.by_id.contains_key(&question.id));
+    let stubs = asked.filter(|it| it.shape == AnswerShape::Value && !it.columns.is_empty());
     let stubs = stubs.filter_map(|question| {
         let operands = question.columns.iter().map(operand).collect::<Option<Vec<_>>>()?;
         Some(format!(", pg_catalog.count({})", question.stub(&operands, "CURRENT_USER")))

@@ -7,15 +7,15 @@ use futures_util::future::BoxFuture;
 use super::answers::{Asked, StubAnswers, forget_answers, take_questions};
 use super::evaluate::{Evaluator, RunRouted, evaluate, is_fatal};
 use super::expected::Expectations;
+use super::own_writes::check_own_writes;
 use super::rehearsal::Rehearsal;
-use crate::catalog::CodeEffects;
 use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::exec::effects::has_questions;
 use crate::exec::fan_out::snapshot::{release_shared_snapshot, take_shared_snapshot};
 use crate::exec::outcome::Outcome;
 use crate::placement::ShardSet;
 use crate::sql::command::Isolation;
-use crate::statement::{StatementCtx, has_lossy_output};
+use crate::statement::{Statement, StatementCtx, has_lossy_output};
 use crate::txn::TxnBlock;
 
 const MOST_ROUNDS: usize = 200;
@@ -30,8 +30,8 @@ pub trait Replayable: Send {
 pub struct Replay<'a> {
     pub expected: &'a Expectations,
     pub evaluator: Evaluator<'a>,
-    /// The text of the work, for the tables that it writes.
-    pub text: &'a str,
+    /// With stubs in the place of its calls.
+    pub statement: &'a Statement,
     pub only_reads: bool,
     /// A rollback undoes all that the work does, apart from drawing from sequences.
     pub may_repeat: bool,
@@ -154,8 +154,8 @@ impl Replay<'_> {
         }
         ctx.call.kept_rows = Some(Default::default());
         let outcome = self.run_rounds(ctx, shards, (answers, catalog), work).await;
-        if !outcome.as_ref().is_err_and(is_fatal) {
-            self.check_own_writes(ctx, answers, &outcome)?;
+        if !self.only_reads && !outcome.as_ref().is_err_and(is_fatal) {
+            check_own_writes(ctx.names.resolver(), self.statement.tokens(), (self.expected, answers), &outcome)?;
         }
         outcome
     }
@@ -250,30 +250,6 @@ impl Replay<'_> {
             Ok(()) => (outcome, asked),
             Err(error) => (Err(error), BTreeSet::new()),
         }
-    }
-
-    /// A `VOLATILE` function sees the rows that its statement has written so far, and an answer does not.
-    fn check_own_writes(&self, ctx: &StatementCtx<'_>, answers: &StubAnswers, outcome: &Result<Outcome>) -> Result<()> {
-        let (catalog, mut written) = (&ctx.names.catalog, None::<CodeEffects>);
-        let has_many_rows = matches!(outcome, Ok(Outcome::Done(tag)) if tag.count() > 1)
-            || matches!(outcome, Ok(Outcome::Suspended(_)));
-        for (id, each) in self.expected.by_id.iter().filter(|_| !self.only_reads) {
-            if answers.count(id) < if has_many_rows { 1 } else { 2 } {
-                continue;
-            }
-            let called = catalog.effects_of_volatile_calls(&each.question.query);
-            let written = &written.get_or_insert_with(|| catalog.effects_of_text(self.text)).writes;
-            if let Some(table) = called.reads.intersection(written).find_map(|&oid| catalog.table(oid)) {
-                return Err(SqlError::refusal(
-                    format!(
-                        "a VOLATILE function would read the rows that this statement writes to \"{}\" on other shards",
-                        table.name
-                    ),
-                    "Declare the function STABLE, or write one row at a time.",
-                ));
-            }
-        }
-        Ok(())
     }
 }
 

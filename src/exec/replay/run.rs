@@ -79,7 +79,7 @@ pub async fn run_replayed(
     let replay = Replay {
         expected: &expected,
         evaluator,
-        text: &original.sql.text,
+        statement: &statement,
         only_reads: route.only_reads(),
         may_repeat: !session.keeps_home && !session.unlocks,
         rehearsal: route.effects.writes.then(|| Rehearsal::of_insert(ctx, &statement, parameters, &expected)).flatten(),

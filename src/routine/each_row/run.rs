@@ -8,7 +8,7 @@ use super::write::{call_for_update, call_for_values};
 use crate::bind::Names;
 use crate::catalog::{CodeEffects, Table};
 use crate::error::Result;
-use crate::plan::spans_shards;
+use crate::plan::{is_called_by_proxy, spans_shards};
 use crate::routine::deliver::run_for_client;
 use crate::routine::value::Parameters;
 use crate::sql::plpgsql::mentions;
@@ -97,7 +97,7 @@ fn check_reading(ctx: &StatementCtx<'_>, of: &RowCalls, statement: &Query) -> Re
     let (mut locks, mut writes) = (false, false);
     statement.walk(&mut |query| {
         locks |= query.locking.is_some();
-        writes |= !std::ptr::eq(query, statement) && is_write(query);
+        writes |= !std::ptr::eq(query, statement) && query.body.is_write();
     });
     let own = without_calls(ctx, of);
     let is_shared =
@@ -109,10 +109,6 @@ fn check_reading(ctx: &StatementCtx<'_>, of: &RowCalls, statement: &Query) -> Re
         return Err(cannot_call("of a statement that reads a setting, which the function may change"));
     }
     Ok(())
-}
-
-fn is_write(query: &Query) -> bool {
-    matches!(query.body, Body::Insert(_) | Body::Update(_) | Body::Delete(_) | Body::Merge(_))
 }
 
 /// The effects of the statement without the functions that the proxy calls.
@@ -155,8 +151,13 @@ fn check_writing(ctx: &StatementCtx<'_>, of: &RowCalls, statement: &Query, rows:
         return if rows > 1 && code.home { Err(cannot_call("that is stored in a temporary table")) } else { Ok(()) };
     };
     let is_insert = matches!(statement.body, Body::Insert(_));
-    let write = if is_insert { "INSERT INTO" } else { "DELETE FROM" };
-    let mut own = catalog.effects_of_text(&format!("{write} {}", table.sql_name()));
+    let mut own = catalog.effects_of_text(&format!("DELETE FROM {}", table.sql_name()));
+    for column in table.columns.iter().filter(|_| is_insert) {
+        own.sequences.tables.extend(column.identity.map(|_| table.oid));
+        // A default that the proxy must call has been written into the statement.
+        let default = column.default.as_deref().filter(|text| !is_called_by_proxy(ctx.names.resolver(), text));
+        default.inspect(|text| own.absorb(&catalog.effects_of_text(text)));
+    }
     let family =
         |table: &std::sync::Arc<Table>| Vec::from_iter(catalog.tree(catalog.root(table)).iter().map(|it| it.oid));
     own.writes.extend(family(table));

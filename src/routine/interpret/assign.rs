@@ -4,8 +4,8 @@ use crate::error::Result;
 use crate::routine::evaluate::{evaluate, evaluate_assigned};
 use crate::routine::frame::CallFrame;
 use crate::routine::value::{DataType, Datum, VariableValue, ask_value, convert, type_sql};
-use crate::sql::plpgsql::{string_literal, subscript_bounds};
-use crate::sql::quote_literal;
+use crate::sql::plpgsql::{AssignedPart, string_literal, subscript_bounds};
+use crate::sql::{quote_literal, quote_name};
 use crate::statement::StatementCtx;
 use crate::wire::oid::{INT4, TEXT, UNKNOWN};
 
@@ -17,13 +17,15 @@ pub async fn assign(
     ctx: &mut StatementCtx<'_>,
     frame: &mut CallFrame,
     target: &[String],
-    subscripts: &[String],
+    parts: &[AssignedPart],
     value: &str,
 ) -> Result<()> {
+    // The names after a variable and its field are fields of that field.
+    let known = (1..=target.len()).rev().find(|&length| frame.find(ctx, &target[..length]).is_some());
+    let (target, inner) = target.split_at(known.unwrap_or(target.len()));
+    let parts = &Vec::from_iter(inner.iter().cloned().map(AssignedPart::Field).chain(parts.iter().cloned()));
     let value = match string_literal(value) {
-        _ if !subscripts.is_empty() => {
-            VariableValue::Datum(Box::pin(with_part(ctx, frame, target, subscripts, value)).await?)
-        }
+        _ if !parts.is_empty() => VariableValue::Datum(Box::pin(with_part(ctx, frame, target, parts, value)).await?),
         Some(text) => VariableValue::Datum(Datum::new(UNKNOWN, text)),
         None => evaluate_assigned(ctx, frame, value).await?,
     };
@@ -35,12 +37,15 @@ async fn with_part(
     ctx: &mut StatementCtx<'_>,
     frame: &CallFrame,
     target: &[String],
-    subscripts: &[String],
+    parts: &[AssignedPart],
     value: &str,
 ) -> Result<Datum> {
     let whole = frame.read(ctx, target).await?.into_datum();
-    let (kind, bounds) = (whole.kind, Vec::from_iter(subscripts.iter().map(|subscript| subscript_bounds(subscript))));
-    if let ([only], true) = (&bounds.concat()[..], ctx.names.catalog.type_of(kind).is_some_and(|kind| kind.is_array)) {
+    let kind = whole.kind;
+    if let [AssignedPart::Subscript(subscript)] = parts
+        && let [only] = &subscript_bounds(subscript)[..]
+        && ctx.names.catalog.type_of(kind).is_some_and(|kind| kind.is_array)
+    {
         let subscript = evaluate(ctx, frame, only).await?.into_datum();
         let subscript = convert(ctx, subscript, &DataType::plain(INT4)).await?;
         let element = evaluate(ctx, frame, value).await?.into_datum();
@@ -48,9 +53,16 @@ async fn with_part(
         return Ok(Datum::of(kind, text));
     }
     let mut part = String::new();
-    for bounds in &bounds {
+    for each in parts {
+        let subscript = match each {
+            AssignedPart::Subscript(subscript) => subscript,
+            AssignedPart::Field(name) => {
+                part += &format!(".{}", quote_name(name));
+                continue;
+            }
+        };
         let mut constants = Vec::new();
-        for bound in bounds {
+        for bound in &subscript_bounds(subscript) {
             constants.push(if bound.is_empty() { String::new() } else { as_constant(ctx, frame, bound).await? });
         }
         part += &format!("[{}]", constants.join(" : "));
@@ -58,9 +70,9 @@ async fn with_part(
     let (value, first) =
         (as_constant(ctx, frame, value).await?, whole.text.as_deref().map_or("NULL".into(), quote_literal));
     let block = format!(
-        "DECLARE whole {} := {first}; BEGIN whole{part} := {value}; \
+        "DECLARE whole {name} := CAST({first} AS {name}); BEGIN whole{part} := {value}; \
          PERFORM pg_catalog.set_config('pgweave.assigned', pg_catalog.concat(whole), true); END",
-        type_sql(ctx, kind)?
+        name = type_sql(ctx, kind)?
     );
     let command = Datum::new(TEXT, format!("DO {}", quote_literal(&block)));
     Ok(Datum::of(kind, ask_value(ctx, RUN_BLOCK, &[command]).await?))

@@ -48,8 +48,7 @@ impl<'p> Interpreter<'p> {
             }
             PlDeclaration::Cursor { .. } => {
                 // Before Postgres 16, a cursor has the name of its variable.
-                let version = ctx.txn.defaults.reported.get("server_version");
-                let own = version.is_some_and(|version| version.starts_with("15")).then(|| name.into());
+                let own = (ctx.txn.defaults.major_version() < 16).then(|| name.into());
                 let id = self.frame.declare(name, Variable::holding(Datum::of(REFCURSOR, own)));
                 self.bound_cursors.push((id, declaration));
             }

@@ -154,9 +154,7 @@ impl<'p> Interpreter<'p> {
                 self.returned.push_query(ctx, &result).await?;
                 self.count(result.rows.len() as u64);
             }
-            PlAction::Assign { target, subscripts, value } => {
-                assign(ctx, &mut self.frame, target, subscripts, value).await?
-            }
+            PlAction::Assign { target, parts, value } => assign(ctx, &mut self.frame, target, parts, value).await?,
             PlAction::Raise(what) => {
                 self.is_located = **what == PlRaise::default() && self.caught.is_some();
                 raise(ctx, &self.frame, what, self.caught.as_ref()).await?

@@ -36,7 +36,11 @@ pub async fn fire_after_triggers(
     for run in taken.fired.chunk_by(is_same_firing) {
         check_author(ctx, trigger_of(&run[0]), &run[0].change).await?;
     }
-    for event in taken.fired {
+    for mut event in taken.fired {
+        // Before Postgres 18, the AFTER triggers of a cascade run as the role of the statement that caused it.
+        if event.is_cascaded && ctx.txn.defaults.major_version() < 18 {
+            event.change.role = None;
+        }
         if !event.is_transition {
             events.push(event);
             continue;
@@ -82,6 +86,7 @@ fn statement_events(targets: &[WriteTarget]) -> Vec<TriggerEvent> {
             shard: ShardId::HOME,
             trigger,
             is_transition: false,
+            is_cascaded: false,
         }));
     }
     events

@@ -16,7 +16,7 @@ use crate::routine::returned::Returned;
 use crate::routine::settings::CallSettings;
 use crate::routine::value::{DataType, Datum, brings_collation, unsupported};
 use crate::sql::plpgsql::NameConflict;
-use crate::sql::trigger_body::{calls_built_in, with_known_values};
+use crate::sql::trigger_body::{calls_built_in, system_column_of_row, with_known_values};
 use crate::sql::{array_text, quote_literal};
 use crate::statement::{Request, StatementCtx, statement_for};
 use crate::txn::Transaction;
@@ -97,9 +97,9 @@ async fn fire_unconditionally(
         }
         return Ok(());
     }
+    let (source, mut bytes) = (known_source(ctx, &routine.source, first, first.depth)?, 0);
     let mut nested = ctx.nested()?;
     let entered = enter(&mut nested, &routine, first).await?;
-    let (source, mut bytes) = (known_source(&nested, &routine.source, first, 0), 0);
     let is_full = |change: &&RowChange| {
         bytes += [&change.old, &change.new].into_iter().flatten().map(|row| 8 + row.len()).sum::<usize>();
         bytes = if bytes > BLOCK_BYTES { 0 } else { bytes.max(1) };
@@ -146,9 +146,9 @@ async fn interpret(
         }
     }
     frame.may_collate = [&routine.source, &change.table.sql_name()].into_iter().any(|text| brings_collation(ctx, text));
+    let source = known_source(ctx, &routine.source, change, change.depth)?;
     let mut nested = ctx.nested()?;
     let entered = enter(&mut nested, &routine, change).await?;
-    let source = known_source(&nested, &routine.source, change, 0);
     let returned = run_plpgsql(&mut nested, &source, Some(&routine), frame, Returned::of_type(row_type)).await;
     entered.restore(nested.txn);
     let row = returned?.rows.into_iter().flatten().next().flatten();
@@ -162,7 +162,7 @@ async fn interpret(
 async fn holds_condition(ctx: &mut StatementCtx<'_>, trigger: &Trigger, change: &RowChange) -> Result<bool> {
     let Some(condition) = &trigger.condition else { return Ok(true) };
     let (frame, _) = frame_with_rows(ctx, None, change).await?;
-    is_true(ctx, &frame, &known_source(ctx, condition, change, change.depth - 1)).await
+    is_true(ctx, &frame, &known_source(ctx, condition, change, change.depth - 1)?).await
 }
 
 async fn frame_with_rows(
@@ -203,9 +203,13 @@ fn special_variables(trigger: &Trigger, change: &RowChange) -> Vec<SpecialVariab
 }
 
 /// The code with the values that a shard would get wrong written out. A table's OID differs between shards.
-fn known_source(ctx: &StatementCtx<'_>, code: &str, change: &RowChange, deeper: u16) -> String {
+fn known_source(ctx: &StatementCtx<'_>, code: &str, change: &RowChange, deeper: u16) -> Result<String> {
+    if let Some(column) = system_column_of_row(code) {
+        return Err(unsupported(format!("a trigger of \"{}\" reads its row's {column}", change.table.name))
+            .hint("Use the primary key to find the row, and TG_RELID for its table."));
+    }
     let depth = [("pg_trigger_depth", format!("({})", ctx.trigger_depth + deeper))];
-    with_known_values(code, &depth, &quote_literal(&change.table.sql_name()))
+    Ok(with_known_values(code, &depth, &quote_literal(&change.table.sql_name())))
 }
 
 /// A trigger needs no right to execute its function, so the definition holds for as long as the catalog does.

@@ -40,6 +40,8 @@ pub struct TriggerEvent {
     pub trigger: usize,
     /// The change is a row of the trigger's transition tables.
     pub is_transition: bool,
+    /// The proxy has written the row in a cascade's place, as its table's owner.
+    pub is_cascaded: bool,
 }
 
 /// A row that a shard has not written, because the proxy must first fire its `BEFORE` triggers.
@@ -134,7 +136,13 @@ impl TakenEvents {
             Some(trigger.name.as_str()) == text(7) && is_queued && trigger.fires_on(operation)
         };
         let trigger = table.triggers.iter().position(is_meant).ok_or_else(unknown_event)?;
-        self.fired.push(TriggerEvent { change, shard, trigger, is_transition: text(8) == Some("t") });
+        self.fired.push(TriggerEvent {
+            change,
+            shard,
+            trigger,
+            is_transition: text(8) == Some("t"),
+            is_cascaded: false,
+        });
         Ok(None)
     }
 }

@@ -56,7 +56,10 @@ impl<'a> RowWriter<'a> {
         while let Some(row) = queue.pop_front() {
             let written = self.write_one(ctx, &row).await;
             written.map_err(|error| if is_many { refuse_early_check(&row.change.table, error) } else { error })?;
-            for next in self.events.take(ctx).await? {
+            let known = self.events.fired.len();
+            let intercepted = self.events.take(ctx).await?;
+            self.events.fired[known..].iter_mut().for_each(|event| event.is_cascaded = row.change.depth > 1);
+            for next in intercepted {
                 match (next.change.depth, next.change.operation) {
                     (1, Trigger::UPDATE) if row.change.operation == Trigger::INSERT => queue.push_front(next),
                     (1, _) => return Err(cannot_write(&row.change.table, "the row would change partition")),
@@ -110,7 +113,7 @@ impl<'a> RowWriter<'a> {
         set_in_write(&mut nested, false);
         entered.restore(nested.txn);
         drop(nested);
-        let count = outcome?.into_tag()?.count();
+        let count = outcome.map_err(|error| refuse_own_rights(row, clauses, error))?.into_tag()?.count();
         if shards.len() > 1 {
             withdraw(ctx, &shards).await?;
         }
@@ -292,6 +295,24 @@ fn refuse_early_check(table: &Table, error: SqlError) -> SqlError {
     let is_late = table.foreign_keys.iter().any(|link| refers_to_itself(link) && is_named(&link.name))
         || table.indexes.iter().any(|index| index.deferrable && is_named(&index.name));
     if is_late { cannot_write(table, "its rows must be checked together").detail(error.message()) } else { error }
+}
+
+/// The client's statement has passed the checks of its privileges. The write of one row names all columns, and finds an old
+/// row by its place, so it needs more: the privileges on the whole table, and a new row that the policies let it read.
+fn refuse_own_rights(row: &InterceptedRow, clauses: &RowClauses, error: SqlError) -> SqlError {
+    let why = match error
+        .field(b'R')
+        .filter(|_| error.is(&SqlState::INSUFFICIENT_PRIVILEGE) && error.field(b'W').is_none())
+    {
+        Some("aclcheck_error") => "the role needs SELECT, and privileges on the whole table instead of on columns",
+        Some("ExecWithCheckOptions") if row.place.is_some() && clauses.is_unfiltered => {
+            "the policies must also let the role read the updated row"
+        }
+        _ => return error,
+    };
+    cannot_write(&row.change.table, why)
+        .detail(error.message())
+        .hint("Grant that, or make the trigger an AFTER trigger.")
 }
 
 fn affected_twice() -> SqlError {

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::placement::ShardId;
 use crate::plan::{with_clock_defaults, with_shared_clock};
 use crate::routine::definition::Routine;
-use crate::sql::trigger_body::{calls_built_in, exiting_to, is_used_as_label, with_inserts_edited};
+use crate::sql::trigger_body::{ROW_LABEL, calls_built_in, exiting_to, is_used_as_label, with_inserts_edited};
 use crate::sql::{nullable_array_text, quote_literal};
 use crate::statement::StatementCtx;
 use crate::txn::share_clock;
@@ -36,7 +36,7 @@ pub async fn block_for_rows(
     variables: &[SpecialVariable],
     changes: &[&RowChange],
 ) -> Result<String> {
-    let (options, mut block) = exiting_to(source, "pgweave_call");
+    let (options, mut block) = exiting_to(source, ROW_LABEL);
     if !ctx.txn.has_own_clock(ShardId::HOME) {
         let with_defaults = with_inserts_edited(&block, |insert| with_clock_defaults(ctx.names.resolver(), insert));
         let clocked = with_shared_clock(&with_defaults);
@@ -54,7 +54,7 @@ pub async fn block_for_rows(
     let news = quote_literal(&nullable_array_text(changes.iter().map(|change| change.new.as_deref())));
     let body = format!(
         "{options} DECLARE pgweave_olds {kind}[] := {olds}; pgweave_news {kind}[] := {news}; {variables}\
-         BEGIN FOR pgweave_at IN 1..{count} LOOP <<pgweave_call>> \
+         BEGIN FOR pgweave_at IN 1..{count} LOOP <<{ROW_LABEL}>> \
          DECLARE old {kind} := pgweave_olds[pgweave_at]; new {kind} := pgweave_news[pgweave_at]; BEGIN found := false; {block}; \
          RAISE SQLSTATE '2F005' USING MESSAGE = 'control reached end of trigger procedure without RETURN'; END; END LOOP; END"
     );

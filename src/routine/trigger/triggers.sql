@@ -89,13 +89,13 @@ BEGIN
 END $$;
 
 -- Fires next, and replaces the row by the approved one. Reading a row runs its domains' checks, so this must not have
--- pgweave's rights.
-CREATE OR REPLACE FUNCTION pgweave.restore_row() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+-- pgweave's rights. Those checks, and a `regclass` in the row, need the client's search path.
+CREATE OR REPLACE FUNCTION pgweave.restore_row() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    IF TG_OP = 'DELETE' THEN
+    IF TG_OP OPERATOR(pg_catalog.=) 'DELETE' THEN
         RETURN OLD;
     END IF;
-    RETURN record_in(textout(current_setting('pgweave.approved')), pg_typeof(NEW), -1);
+    RETURN pg_catalog.record_in(pg_catalog.textout(pg_catalog.current_setting('pgweave.approved')), pg_catalog.pg_typeof(NEW), -1);
 END $$;
 
 -- Lets one write of a row pass `intercept_row`.

@@ -13,6 +13,7 @@ use crate::routine::code_run::CodeRun;
 use crate::routine::interpret::with_stack;
 use crate::routine::rule::{begin_past_rules, end_past_rules};
 use crate::statement::{Request, Statement, StatementCtx};
+use crate::txn::read_back_settings;
 
 /// Fires the `BEFORE STATEMENT` triggers, and lets the shards queue events.
 pub async fn begin_write(ctx: &mut StatementCtx<'_>, targets: &[WriteTarget]) -> Result<()> {
@@ -41,6 +42,9 @@ pub async fn end_write(
     };
     if !targets.iter().all(|target| is_current(&target.table)) {
         return Err(Retry::PlacementChanged.into());
+    }
+    if ctx.txn.has_unread_settings() {
+        Box::pin(read_back_settings(ctx.txn, false)).await?;
     }
     let mut events = TakenEvents::default();
     let intercepted = events.take(ctx).await?;

@@ -48,13 +48,20 @@ pub struct PlStatement {
     pub action: PlAction,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub enum AssignedPart {
+    /// What is in a pair of brackets.
+    Subscript(String),
+    Field(String),
+}
+
 #[derive(Debug, PartialEq)]
 pub enum PlAction {
     Block(Box<PlBlock>),
     Assign {
         target: VariablePath,
-        /// What is in each pair of brackets after the target.
-        subscripts: Vec<String>,
+        /// What follows the target.
+        parts: Vec<AssignedPart>,
         value: String,
     },
     /// `IF`, or `CASE`. With a `subject`, each arm has a list of values. `otherwise` is `None` for a `CASE` without `ELSE`.

@@ -1,6 +1,8 @@
 //! Reads PL/pgSQL's blocks and statements. `None` stands for syntax that cannot be run, at the reader's position.
 
-use super::ast::{NameConflict, PlAction, PlBlock, PlDirection, PlLoop, PlProgram, PlQuery, PlRaise, PlStatement};
+use super::ast::{
+    AssignedPart, NameConflict, PlAction, PlBlock, PlDirection, PlLoop, PlProgram, PlQuery, PlRaise, PlStatement,
+};
 use super::declare::read_declarations;
 use super::reader::CodeReader;
 use crate::sql::calls::named_argument;
@@ -145,14 +147,17 @@ fn read_action(reader: &mut CodeReader) -> Option<PlAction> {
 }
 
 fn read_assignment(reader: &mut CodeReader) -> Option<PlAction> {
-    let (target, tokens, mut subscripts) = (reader.path()?, reader.input.tokens, Vec::new());
+    let (target, tokens, mut parts) = (reader.path()?, reader.input.tokens, Vec::new());
     while reader.input.has(Kind::OpenBracket) {
         let open = reader.input.at;
         reader.input.at = tokens.after(open);
-        subscripts.push(tokens.source(Span::new(open + 1, reader.input.at - 1)).into());
+        parts.push(AssignedPart::Subscript(tokens.source(Span::new(open + 1, reader.input.at - 1)).into()));
+        while reader.input.eat_kind(Kind::Dot) {
+            parts.push(AssignedPart::Field(reader.input.label()?));
+        }
     }
     reader.eat_assignment().then_some(())?;
-    Some(PlAction::Assign { target, subscripts, value: reader.sql_until(&[])? })
+    Some(PlAction::Assign { target, parts, value: reader.sql_until(&[])? })
 }
 
 /// Any other statement, from which `INTO targets` is cut out.
