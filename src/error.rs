@@ -36,6 +36,8 @@ pub enum Retry {
     IndexChanged,
     /// A shard has a global index, or a lifted trigger or rule, that the statement was not planned for.
     CatalogStale,
+    /// A write that was to commit by itself has a reference that the proxy must check first.
+    KeyCrossed,
     /// DDL has been told to release its locks, to end a deadlock across shards. `txn` takes the locks again.
     LocksYielded,
     /// A SERIALIZABLE transaction took its snapshot on one shard, and needs another that has changed since.
@@ -62,7 +64,9 @@ impl Retry {
         match self {
             Self::MapChanged | Self::WriteYielded => true,
             Self::PlacementChanged => attempt.is_lone,
-            Self::RowMoved | Self::SnapshotTooNarrow => attempt.is_lone && attempt.retries < MAX_RETRIES,
+            Self::RowMoved | Self::SnapshotTooNarrow | Self::KeyCrossed => {
+                attempt.is_lone && attempt.retries < MAX_RETRIES
+            }
             Self::CatalogStale => attempt.is_lone && attempt.retries < MAX_RETRIES && !attempt.has_current_catalog,
             Self::SnapshotOvertaken | Self::IndexChanged | Self::LocksYielded | Self::MoveUnderWay => false,
         }
@@ -92,6 +96,10 @@ impl From<Retry> for SqlError {
             Retry::CatalogStale => Self::refusal(
                 "a table with a global index cannot be written on one shard alone",
                 "Write it through pgweave, with a statement of its own.",
+            ),
+            Retry::KeyCrossed => Self::refusal(
+                "a table with a foreign key across shards cannot be written on one shard alone",
+                "Write it through pgweave, in a transaction block.",
             ),
             Retry::LocksYielded | Retry::WriteYielded => Self::deadlock(),
             Retry::MoveUnderWay => {
@@ -133,6 +141,7 @@ impl SqlError {
         let error = Self { fields, reason: None };
         match (error.field(b's'), error.field(b'n')) {
             (Some("pgweave"), Some("entries_taken")) => Retry::CatalogStale.into(),
+            (Some("pgweave"), Some("key_events_taken")) => Retry::KeyCrossed.into(),
             (Some("pgweave"), Some("lifted")) => error.because(Reason::Retry(Retry::CatalogStale)),
             _ => error,
         }

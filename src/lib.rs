@@ -16,6 +16,7 @@ mod copy;
 mod ddl;
 mod error;
 mod exec;
+mod foreign_keys;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod index;

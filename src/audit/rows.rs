@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 
 use super::shard::{AuditedShard, Findings, text};
-use crate::catalog::{Catalog, ForeignKey, Placement, RelationKind, Table};
+use crate::catalog::{Catalog, DeclaredKey, ForeignKey, Placement, RelationKind, Table};
 use crate::cluster::MUTE_EVENT_TRIGGERS;
 use crate::index::{TEXT_FORMAT_CLAUSES, hand_over_sql};
 use crate::inspect::{Fault, FaultKind};
@@ -97,10 +97,11 @@ pub async fn dangling(catalog: &Catalog, shard: &AuditedShard<'_>) -> anyhow::Re
         let orphan = read_as(shard, &table.owner, &Vec::from_iter(catalog.lineage(table)), &sql).await?;
         found.extend((!orphan.is_empty()).then_some(id));
     }
-    for (table, link, target) in catalog.tenant_foreign_keys().filter(|(_, link, _)| !link.unchecked) {
+    for key in catalog.tenant_keys().filter(|&key| !key.link.unchecked && !catalog.is_crossed(key)) {
+        let DeclaredKey { child: table, link, parent: target } = key;
         let Some(id) = listed_target(catalog, link, target) else { continue };
         let tables = Vec::from_iter(catalog.lineage(table).chain(catalog.lineage(target)));
-        let orphan = read_as(shard, &table.owner, &tables, &cross_tenant_sql(catalog, table, link, target)).await?;
+        let orphan = read_as(shard, &table.owner, &tables, &cross_tenant_sql(catalog, key, "true")).await?;
         found.extend((!orphan.is_empty()).then_some(id));
     }
     Ok(found)
@@ -158,13 +159,9 @@ impl TableAudit {
             true => Ok(String::new()),
             false => read_as(shard, &stored.owner, &tables, &sql).await,
         };
-        for (_, link, target) in
-            catalog.tenant_foreign_keys().filter(|(own, link, _)| own.oid == table.oid && !link.unchecked)
-        {
-            let tables = catalog.lineage(table).chain(catalog.lineage(target)).collect();
-            if listed_target(catalog, link, target).is_none()
-                && !read(tables, cross_tenant_sql(catalog, table, link, target)).await?.is_empty()
-            {
+        for key @ DeclaredKey { link, parent, .. } in catalog.keys_of(table).filter(|&key| catalog.is_confined(key)) {
+            let tables = catalog.lineage(table).chain(catalog.lineage(parent)).collect();
+            if !read(tables, cross_tenant_sql(catalog, key, "true")).await?.is_empty() {
                 let problem =
                     format!("rows of table {shown} refer by foreign key {} to no row of their tenant", link.name);
                 report(problem, "store the rows that they refer to, or change or delete them");

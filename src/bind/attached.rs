@@ -104,7 +104,7 @@ pub fn check_cascades(catalog: &Catalog, table: &Table, block: &Block) -> Result
     while let Some((parent, updated)) = changes.pop() {
         let children = parent.cascades_to.iter().filter_map(|&oid| catalog.table(oid));
         let links = children.flat_map(|child| child.foreign_keys.iter().map(move |link| (child, link)));
-        for (child, link) in links.filter(|(_, link)| link.target == parent.oid) {
+        for (child, link) in links.filter(|(_, link)| link.target == parent.oid && link.cascades_on_shard()) {
             let is_changed = |columns: &Vec<String>| link.target_columns.iter().any(|name| columns.contains(name));
             let event = match (updated, link.on_delete, link.on_update) {
                 (None, 'c', _) => Trigger::DELETE,

@@ -25,9 +25,11 @@ const OWN_CALLS: [&str; 5] = ["distribute_by", "isolate_tenant", "rebalance", "d
 
 #[derive(Default)]
 pub struct StatementEffects {
-    /// Every table that the statement or its functions may use.
+    /// Every table that the statement or its functions may use, and the foreign keys that its plan relies on.
     pub tables: Arc<[Oid]>,
     pub writes: bool,
+    /// The tables that it may write, apart from those of dynamic SQL.
+    pub written: BTreeSet<Oid>,
     /// A called function may change data, on whichever shard evaluates the call.
     pub code_writes: bool,
     /// The statement has `FOR UPDATE` or the like.
@@ -59,7 +61,10 @@ pub struct AfterWrite {
     pub moves_rows: bool,
     /// A foreign-key cascade may change a child row's shard, even if the statement runs on one shard.
     pub frees_children: bool,
+    /// The shards may queue index entries, or events of lifted foreign keys.
     pub updates_indexes: bool,
+    /// They rarely will, and the statement can then run again.
+    pub may_cross: bool,
     /// The statement may fire a lifted trigger, which the proxy must run.
     pub fires_triggers: bool,
     /// It may do so only if it runs on several shards, and so may move rows.
@@ -146,16 +151,20 @@ impl StatementEffects {
         let written = || code.writes.iter().filter_map(|&oid| catalog.table(oid));
         let writes_reference = written().any(|table| table.placement == Placement::Reference);
         let writes_indexed = written().any(|table| {
-            !catalog.indexes_of(table).is_empty() || table.distribution().is_some_and(|each| each.parent().is_some())
+            !catalog.indexes_of(table).is_empty()
+                || table.distribution().is_some_and(|each| each.parent().is_some())
+                || catalog.has_key_triggers(table)
         });
         self.writes |= code.changes;
+        self.written.extend(&code.writes);
         self.has_stubs |= code.has_stubs;
         self.after_write.fires_triggers |= code.fires_triggers;
         self.clock.is_read |= code.reads_clock;
         self.handles_duplicates |= code.handles_duplicates;
         self.catches_errors |= code.catches_errors;
         self.after_write.copies_reference |= writes_reference || code.dynamic && catalog.has_placed_tables();
-        self.after_write.updates_indexes |= writes_indexed || code.dynamic && catalog.indexes().next().is_some();
+        self.after_write.updates_indexes |= writes_indexed
+            || code.dynamic && (catalog.indexes().next().is_some() || catalog.crossing_keys().next().is_some());
         self.session.notifies |= code.notifies;
         self.session.keeps_home |= code.session;
         self.session.unlocks |= code.unlocks;
@@ -207,6 +216,7 @@ impl StatementEffects {
         }
         needs_home |= self.add_code(names, &code)?;
         self.add_writes(catalog, bound);
+        self.tables = self.tables.iter().chain(&graph.relied_keys).copied().collect();
         Ok(needs_home)
     }
 
@@ -224,10 +234,14 @@ impl StatementEffects {
         after.fires_on_move = graph.blocks.iter().any(changes_key)
             && used.flat_map(|table| &table.triggers).any(|trigger| trigger.is_lifted_on_move);
         after.updates_indexes &= !leaves_indexes_alone(catalog, bound);
+        after.may_cross =
+            after.updates_indexes && !self.session.sequences.may_advance() && only_checks_tenants(catalog, bound);
+        after.updates_indexes &= !after.may_cross;
         let targets = graph.sources.iter().filter(|source| source.target && source.is_distributed());
-        after.frees_children = after.updates_indexes
-            && !matches!(bound.query.body, Body::Insert(_))
-            && targets.filter_map(|source| source.table()).any(|table| frees_children(catalog, table));
+        after.frees_children = !matches!(bound.query.body, Body::Insert(_))
+            && targets
+                .filter_map(|source| source.table())
+                .any(|table| frees_children(catalog, table, after.updates_indexes));
     }
 }
 
@@ -301,6 +315,9 @@ fn leaves_indexes_alone(catalog: &Catalog, bound: &BoundStatement) -> bool {
     };
     let has_side_effects = |table: &&Arc<Table>| {
         let keys = table.uniques.iter().flat_map(|unique| &unique.columns).chain(&table.partition_key);
+        let checked = Vec::from_iter(catalog.checked_keys(table).flat_map(|key| &key.link.columns));
+        let tenant = table.key_columns().filter(|_| !checked.is_empty()).map(|column| &column.name);
+        let keys = keys.chain(tenant).chain(checked.iter().copied());
         !table.triggers.is_empty()
             || table.has_rules
             || !table.check_functions.is_empty()
@@ -309,14 +326,31 @@ fn leaves_indexes_alone(catalog: &Catalog, bound: &BoundStatement) -> bool {
     !catalog.indexes_of(root).iter().any(is_indexed) && !catalog.tree(root).iter().any(has_side_effects)
 }
 
-/// Whether deleting the table's rows can set a child table's foreign key to NULL, which moves that row to the home
-/// shard.
-fn frees_children(catalog: &Catalog, table: &Table) -> bool {
-    let is_freed = |child_table: &Table| {
-        child_table
-            .foreign_keys
-            .iter()
-            .any(|link| link.overwrites() && catalog.colocated_by(child_table, link) == Some(ColocatedBy::Parent))
+/// Whether all that the write can leave to the proxy is a reference to another tenant, of which there is none so far. It must
+/// have sent the client nothing by the time that it fails.
+fn only_checks_tenants(catalog: &Catalog, bound: &BoundStatement) -> bool {
+    let targets = Vec::from_iter(bound.graph.sources.iter().filter(|source| source.target).map(|it| it.table()));
+    let [Some(table)] = targets[..] else { return false };
+    let is_plain = |each: &&Arc<Table>| each.triggers.is_empty() && !each.has_rules && each.cascades_to.is_empty();
+    bound.query.with.is_none()
+        && bound.query.body.returning().is_none_or(|(_, returning)| returning.items.is_empty())
+        && !bound.calls.effects.changes
+        && table.distribution().is_some_and(|each| each.parent().is_none())
+        && catalog.indexes_of(table).is_empty()
+        && catalog.tree(table).iter().all(is_plain)
+        && catalog.acting_keys(table).next().is_none()
+        && catalog.checked_keys(table).all(|key| catalog.is_confined(key))
+}
+
+/// Whether removing the table's rows can set a distribution key to NULL or to its default, which moves that row. A child table's
+/// key can also get new values, if the statement `changes_keys`.
+fn frees_children(catalog: &Catalog, table: &Table, changes_keys: bool) -> bool {
+    let is_freed = |child: &Arc<Table>| {
+        child.foreign_keys.iter().any(|link| match catalog.colocated_by(child, link) {
+            Some(ColocatedBy::Parent) => changes_keys && link.overwrites(),
+            Some(ColocatedBy::Key) => [link.on_delete, link.on_update].iter().any(|action| matches!(action, 'n' | 'd')),
+            _ => false,
+        })
     };
-    catalog.effects_of_use(table, true).writes.iter().filter_map(|&oid| catalog.table(oid)).any(|table| is_freed(table))
+    catalog.effects_of_use(table, true).writes.iter().filter_map(|&oid| catalog.table(oid)).any(is_freed)
 }

@@ -35,6 +35,8 @@ pub struct ColumnGraph {
     pub references: Vec<Reference>,
     /// The distribution keys that the statement stores: those of new rows, and those that updates assign.
     pub stored_keys: Vec<KeyFilter>,
+    /// The OIDs of the foreign keys that must stay within their tenants, for what the graph says about shards to hold.
+    pub relied_keys: Vec<u32>,
 }
 
 /// A column of a [`Source`].

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::graph::{ColumnGraph, ScanFilter, SourceId, VarId};
 use super::key_filter::{IndexLookup, KeyList, Term};
-use crate::catalog::{Catalog, ColocatedBy, GlobalIndex, Table};
+use crate::catalog::{Catalog, ColocatedBy, ForeignKey, GlobalIndex, Table};
 use crate::placement::KeyType;
 use crate::sql::calls::called_names;
 use crate::sql::search::literals;
@@ -21,16 +21,16 @@ const MOST_SOURCES: usize = 64;
 pub(super) fn add_parents(graph: &mut ColumnGraph, catalog: &Catalog) {
     let (distributed, mut steps) = (distributed_sources(graph), BTreeSet::new());
     for (child, table) in &distributed {
-        for link in
-            table.foreign_keys.iter().filter(|link| !link.unchecked && is_beyond_key(catalog.colocated_by(table, link)))
-        {
+        for link in colocating_keys(catalog, table) {
             for (parent, _) in distributed.iter().filter(|(_, other)| catalog.root(other).oid == link.target) {
                 let pairs = link.columns.iter().zip(&link.target_columns);
                 let pairs = pairs.map(|(own, theirs)| var_of(graph, *child, own).zip(var_of(graph, *parent, theirs)));
                 let Some(pairs) = pairs.collect::<Option<Vec<_>>>() else { continue };
                 let reaches = |from, to| graph.limiters(to).contains(&from);
-                steps.extend(pairs.iter().all(|&(own, theirs)| reaches(theirs, own)).then_some((*child, *parent)));
-                steps.extend(pairs.iter().all(|&(own, theirs)| reaches(own, theirs)).then_some((*parent, *child)));
+                let up = pairs.iter().all(|&(own, theirs)| reaches(theirs, own)).then_some((*child, *parent));
+                let down = pairs.iter().all(|&(own, theirs)| reaches(own, theirs)).then_some((*parent, *child));
+                steps.extend(up.into_iter().chain(down));
+                graph.relied_keys.extend(up.or(down).and(link.lifting).map(|_| link.oid));
             }
         }
     }
@@ -62,15 +62,18 @@ pub(super) fn add_index_lookups(graph: &mut ColumnGraph, catalog: &Catalog, toke
                 lookups.extend(IndexLookup::new(index, keys));
             }
         }
-        let links = table
-            .foreign_keys
-            .iter()
-            .filter(|link| !link.unchecked && is_beyond_key(catalog.colocated_by(&table, link)));
-        let links = links
-            .filter_map(|link| Some((catalog.table(link.target)?, link.columns.clone(), &link.target_columns[..])));
+        let links = colocating_keys(catalog, &table).filter_map(|link| {
+            Some((
+                catalog.table(link.target)?,
+                link.columns.clone(),
+                &link.target_columns[..],
+                link.lifting.and(Some(link.oid)),
+            ))
+        });
+        let mut relied = Vec::new();
         let key = || table.key_columns().map(|column| column.name.clone()).collect();
-        for (parent, own, theirs) in
-            links.chain(catalog.placement_parent(&table).map(|(parent, theirs)| (parent, key(), theirs)))
+        for (parent, own, theirs, lifted) in
+            links.chain(catalog.placement_parent(&table).map(|(parent, theirs)| (parent, key(), theirs, None)))
         {
             let through = |index: &Arc<GlobalIndex>| {
                 let place = |column: &Option<String>| theirs.iter().position(|name| Some(name) == column.as_ref());
@@ -79,8 +82,11 @@ pub(super) fn add_index_lookups(graph: &mut ColumnGraph, catalog: &Catalog, toke
                     index.local_index.keys.iter().filter_map(|key| Some(lists(&own[place(&key.column)?]))),
                 )
             };
-            lookups.extend(catalog.index_on(parent, theirs).and_then(through).map(IndexLookup::indirect));
+            let lookup = catalog.index_on(parent, theirs).and_then(through).map(IndexLookup::indirect);
+            relied.extend(lifted.filter(|_| lookup.is_some()));
+            lookups.extend(lookup);
         }
+        graph.relied_keys.extend(relied);
         graph.sources[source].lookup = lookups.into_iter().min_by_key(|lookup| !lookup.is_unique());
     }
     fixed
@@ -95,8 +101,13 @@ fn var_of(graph: &ColumnGraph, source: SourceId, column: &str) -> Option<VarId> 
     graph.sources[source].vars.get(graph.sources[source].table()?.column_index(column)?).copied()
 }
 
-fn is_beyond_key(tie: Option<ColocatedBy>) -> bool {
-    matches!(tie, Some(ColocatedBy::Parent | ColocatedBy::Tenant))
+/// The foreign keys that are known to keep rows together, though they lack the distribution key.
+fn colocating_keys<'a>(catalog: &'a Catalog, table: &'a Arc<Table>) -> impl Iterator<Item = &'a ForeignKey> {
+    let places = |link: &ForeignKey| !link.unchecked && catalog.colocated_by(table, link) == Some(ColocatedBy::Parent);
+    catalog
+        .keys_of(catalog.root(table))
+        .filter(move |&key| places(key.link) || catalog.is_confined(key))
+        .map(|key| key.link)
 }
 
 /// Matches a relation's conditions with an index's expressions, where they are spelled alike.

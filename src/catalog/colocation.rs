@@ -1,10 +1,11 @@
-//! Colocation: how foreign keys keep related rows of distributed tables on one shard.
+//! Colocation: which foreign keys keep their rows on one shard, and how child tables follow their parents.
 
 use std::sync::Arc;
 
-use super::{Catalog, ForeignKey, GlobalIndex, Rule, Table};
+use super::{Catalog, DeclaredKey, ForeignKey, GlobalIndex, KeyLifting, KeySpan, Placement, Rule, Table};
 use crate::placement::ShardId;
 use crate::sql::quote_name;
+use crate::wire::Oid;
 
 /// Why the two rows of a foreign key are on one shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,15 +14,92 @@ pub enum ColocatedBy {
     Key,
     /// The foreign key is the one by which a child table is placed.
     Parent,
-    /// pgweave's triggers let the foreign key refer only to rows of the same tenant.
+    /// They are while both belong to one tenant: see [`Catalog::is_confined`].
     Tenant,
 }
 
-/// A table, one of its foreign keys, and the table that the key refers to.
-pub type TenantForeignKey<'a> = (&'a Arc<Table>, &'a ForeignKey, &'a Arc<Table>);
-
 impl Catalog {
-    /// `None` unless both tables are distributed, and each shard can enforce the foreign key by itself.
+    pub fn keys_of<'a>(&'a self, child: &'a Arc<Table>) -> impl Iterator<Item = DeclaredKey<'a>> {
+        let own = child.foreign_keys.iter().filter(|link| !link.inherited);
+        own.filter_map(move |link| Some(DeclaredKey { child, link, parent: self.table(link.target)? }))
+    }
+
+    pub fn keys_to<'a>(&'a self, parent: &'a Table) -> impl Iterator<Item = DeclaredKey<'a>> {
+        let children = parent.referrers.iter().filter_map(|&oid| self.table(oid));
+        children.flat_map(|child| self.keys_of(child)).filter(|key| key.link.target == parent.oid)
+    }
+
+    pub fn declared_keys(&self) -> impl Iterator<Item = DeclaredKey<'_>> {
+        self.tables().flat_map(|table| self.keys_of(table))
+    }
+
+    /// Finds a key of another catalog again. `ALTER COLUMN TYPE` and a restore keep only its name, and a rename only its OID.
+    pub fn same_key(&self, table: Oid, constraint: Oid, name: &str) -> Option<DeclaredKey<'_>> {
+        let keys = || self.table(table).into_iter().flat_map(|table| self.keys_of(table));
+        keys().find(|key| key.link.oid == constraint).or_else(|| keys().find(|key| key.link.name == name))
+    }
+
+    pub fn span_of(&self, DeclaredKey { child, link, parent }: DeclaredKey) -> KeySpan {
+        match (&child.placement, &parent.placement) {
+            (Placement::Undeclared, _) | (_, Placement::Undeclared | Placement::Reference) => KeySpan::Shard,
+            (Placement::Local, Placement::Local) => KeySpan::Shard,
+            _ => match self.colocated_by(child, link) {
+                Some(ColocatedBy::Key | ColocatedBy::Parent) => KeySpan::Shard,
+                Some(ColocatedBy::Tenant) if child.parent.is_none() && parent.parent.is_none() => KeySpan::Tenant,
+                _ => KeySpan::Cluster,
+            },
+        }
+    }
+
+    /// Whether the shards watch for a row that refers to another tenant's by this key.
+    pub fn is_tenant_key(&self, key: DeclaredKey) -> bool {
+        key.link.lifting != Some(KeyLifting::Whole) && self.span_of(key) == KeySpan::Tenant
+    }
+
+    pub fn tenant_keys(&self) -> impl Iterator<Item = DeclaredKey<'_>> {
+        self.declared_keys().filter(|&key| self.is_tenant_key(key))
+    }
+
+    pub fn is_crossed(&self, key: DeclaredKey) -> bool {
+        !self.map.crossed.is_empty() && self.map.crossed.contains(&key.entry())
+    }
+
+    /// Whether every row is known to refer to a row of its own tenant by this key.
+    pub fn is_confined(&self, key: DeclaredKey) -> bool {
+        let is_dangling = || {
+            !self.map.dangling.is_empty()
+                && self.index_on(key.parent, &key.link.target_columns).is_none_or(|it| self.map.is_dangling(it.id))
+        };
+        !key.link.unchecked && self.is_tenant_key(key) && !self.is_crossed(key) && !is_dangling()
+    }
+
+    /// The keys whose two rows may be on different shards.
+    pub fn crossing_keys(&self) -> impl Iterator<Item = DeclaredKey<'_>> {
+        self.declared_keys().filter(|&key| self.span_of(key) != KeySpan::Shard)
+    }
+
+    /// The keys of the table and its partitions that pgweave's triggers check.
+    pub fn checked_keys<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = DeclaredKey<'a>> {
+        let keys = self.partition_family(table).flat_map(|each| self.keys_of(each));
+        keys.filter(|&key| !key.link.checks_off && (key.link.lifting.is_some() || self.is_tenant_key(key)))
+    }
+
+    /// The keys to the table and its partitions whose actions may reach other shards.
+    pub fn acting_keys<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = DeclaredKey<'a>> {
+        let keys = self.partition_family(table).flat_map(|each| self.keys_to(each));
+        keys.filter(|key| key.link.lifting.is_some() && !key.link.actions_off)
+    }
+
+    /// Whether a write of the table can leave the proxy work for a foreign key.
+    pub fn has_key_triggers(&self, table: &Table) -> bool {
+        self.checked_keys(table).chain(self.acting_keys(table)).next().is_some()
+    }
+
+    fn partition_family<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a Arc<Table>> {
+        self.table(table.oid).into_iter().flat_map(|table| self.tree(self.root(table)))
+    }
+
+    /// `None` unless both tables are distributed, and their rows are likely to be on one shard.
     pub fn colocated_by(&self, table: &Table, link: &ForeignKey) -> Option<ColocatedBy> {
         let target = self.table(link.target)?;
         let (own, theirs) = (table.distribution()?, target.distribution()?);
@@ -39,24 +117,14 @@ impl Catalog {
         let is_plain = |table: &Table, names: &[String]| {
             names.iter().all(|name| table.column(name).is_some_and(|each| each.key_type().is_some()))
         };
-        // A second foreign key to the table of tenants exists in order to name another tenant, so it cannot be confined
-        // to one.
+        // A second foreign key to the table of tenants exists in order to name another tenant. So does one by which a
+        // tenant refers to something else.
         let names_tenant = own.parent().is_none()
             && theirs.parent().is_none()
-            && target.key_columns().all(|key| link.target_columns.contains(&key.name));
+            && (target.key_columns().all(|key| link.target_columns.contains(&key.name))
+                || link.columns.iter().all(|name| table.is_key(name)));
         let is_comparable = is_plain(table, &link.columns) && is_plain(target, &link.target_columns);
         (own.group.id == theirs.group.id && !names_tenant && is_comparable).then_some(ColocatedBy::Tenant)
-    }
-
-    /// The foreign keys that are confined to one tenant, with the tables at both ends. Partitions are left out.
-    pub fn tenant_foreign_keys(&self) -> impl Iterator<Item = TenantForeignKey<'_>> {
-        let links = self.tables().flat_map(|table| table.foreign_keys.iter().map(move |link| (table, link)));
-        let links = links.filter(|(table, link)| {
-            table.parent.is_none() && self.colocated_by(table, link) == Some(ColocatedBy::Tenant)
-        });
-        links.filter_map(|(table, link)| {
-            Some((table, link, self.table(link.target).filter(|each| each.parent.is_none())?))
-        })
     }
 
     /// A child table's parent, and the parent's columns that the child's key refers to.
@@ -104,12 +172,12 @@ impl Catalog {
         Some(self.index_on(parent, references)?.id)
     }
 
-    /// The tables that refer to the index's columns by a foreign key that is confined to one tenant.
+    /// The tables that refer to the index's columns by a tenant key.
     pub fn tenant_referrers<'a>(&'a self, index: &'a GlobalIndex) -> impl Iterator<Item = &'a Arc<Table>> {
-        let refers = |(_, link, target): &TenantForeignKey| {
-            self.index_on(target, &link.target_columns).is_some_and(|own| own.id == index.id)
-        };
-        self.tenant_foreign_keys().filter(refers).map(|(table, ..)| table)
+        let keys = self.table(index.table).into_iter().flat_map(|parent| self.keys_to(parent));
+        let is_indexed = |link: &ForeignKey, parent| self.index_on(parent, &link.target_columns).map(|it| it.id);
+        keys.filter(move |&key| self.is_tenant_key(key) && is_indexed(key.link, key.parent) == Some(index.id))
+            .map(|key| key.child)
     }
 
     /// Whether a foreign key of the table, or of one of its partitions, has a disabled trigger.
@@ -119,8 +187,7 @@ impl Catalog {
 
     /// Whether this catalog puts each of the table's rows on the same shard as `old` does.
     pub fn is_placed_as_in(&self, old: &Catalog, table: &Table) -> bool {
-        let same =
-            old.table(table.oid).map_or(table.placement == super::Placement::Local, |was| table.is_placed_like(was));
+        let same = old.table(table.oid).map_or(table.placement == Placement::Local, |was| table.is_placed_like(was));
         same && self.placement_parent(table).is_none_or(|(parent, _)| self.is_placed_as_in(old, parent))
     }
 
@@ -150,7 +217,7 @@ impl Catalog {
     pub fn belongs_sql(&self, table: &Table, row: &str, shard: ShardId) -> String {
         let key = table.key_sql(&format!("{row}."));
         match (table.distribution(), self.parent_sql(table, row)) {
-            (None, _) => (table.placement == super::Placement::Reference || shard == ShardId::HOME).to_string(),
+            (None, _) => (table.placement == Placement::Reference || shard == ShardId::HOME).to_string(),
             (Some(distribution), None) => distribution.belongs_sql(&key, shard),
             (_, Some((parent, from, alias))) => {
                 let beside = format!("EXISTS (SELECT {from} AND {})", self.belongs_sql(parent, &alias, shard));

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::expressions::STUB_FUNCTION;
 use super::implicit::REWRITE_BY_QUERY;
-use super::{Catalog, Function, OpaqueUse, Placement, SequenceUse, Table};
+use super::{Catalog, Function, KeyLifting, OpaqueUse, Placement, SequenceUse, Table, Trigger};
 use crate::error::SqlError;
 use crate::sql::calls::field_names;
 use crate::sql::ddl::{is_about_old_index_or_type, is_refresh, subjects};
@@ -416,6 +416,7 @@ impl<'a> Search<'a> {
         for partition in table.partitions.iter().filter_map(|&oid| self.catalog.table(oid)) {
             self.attached(partition, writing);
         }
+        self.lifted_keys(table);
         for child in table.cascades_to.iter().filter_map(|&oid| self.catalog.table(oid)) {
             // Each shard cascades from its own copy of a reference table to its own rows.
             if table.placement != Placement::Reference || child.distribution().is_none() {
@@ -424,6 +425,23 @@ impl<'a> Search<'a> {
                 let mut written =
                     self.catalog.cascades_from(child).into_iter().filter_map(|oid| self.catalog.table(oid));
                 self.found.fires_triggers |= written.any(|table| table.triggers.iter().any(|each| each.is_lifted));
+            }
+        }
+    }
+
+    /// The proxy follows these keys when the client's statement ends, which may be too late for stored code.
+    fn lifted_keys(&mut self, table: &Table) {
+        let catalog = self.catalog;
+        for key in catalog.acting_keys(table).filter(|key| key.link.lifting == Some(KeyLifting::Whole)) {
+            let is_counted = |trigger: &Trigger| trigger.is_lifted && !trigger.for_each_row;
+            self.found.fires_triggers |= key.link.cascades() && key.child.triggers.iter().any(is_counted);
+            if !self.skips_lifted {
+                self.add(if key.link.cascades() { Use::Write(key.child.oid) } else { Use::Read(key.child.oid) });
+            }
+        }
+        for key in catalog.checked_keys(table).filter(|key| key.link.lifting == Some(KeyLifting::Whole)) {
+            if !self.skips_lifted {
+                self.add(Use::Read(key.parent.oid));
             }
         }
     }

@@ -33,6 +33,9 @@ pub struct Map {
     /// The value is the catalog version since which no such write has begun, if that is known.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub dangling: BTreeMap<u32, Option<i64>>,
+    /// The foreign keys within a colocation group by which some row may refer to another tenant's: schema, table and name.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub crossed: BTreeSet<(String, String, String)>,
 }
 
 /// The move that is in progress. The groups' `targets` say what is to move where.

@@ -12,6 +12,7 @@ mod difference;
 mod distribution;
 mod effects;
 mod expressions;
+mod foreign_keys;
 mod implicit;
 mod index;
 mod languages;
@@ -31,11 +32,12 @@ mod table;
 
 pub use active_move::{MovingRanges, ShardRangeSet};
 pub use bounds::{Cut, MAX_RANGES, Point};
-pub use colocation::{ColocatedBy, TenantForeignKey};
+pub use colocation::ColocatedBy;
 pub use difference::Difference;
 pub use distribution::{Distribution, KeyColumn, Rule, bits_sql};
 pub use effects::CodeEffects;
 pub use expressions::{AnswerShape, ExpressionSite, Question, StoredExpression};
+pub use foreign_keys::{DeclaredKey, KeySpan};
 pub use index::GlobalIndex;
 pub use languages::OpaqueUse;
 pub use lookup::Catalog;
@@ -48,8 +50,8 @@ pub use restore::{is_restored, missing_from, recreated_tables, with_restored};
 pub use rules::tables_at_risk;
 pub use sequence_use::SequenceUse;
 pub use snapshot::{
-    FIRST_USER_OID, ForeignKey, Function, FunctionParameter, Guard, Index, IndexKey, Origin, RelationKind, RewriteRule,
-    Schema, ShardOids, Snapshot, TableColumn, Trigger, Type,
+    FIRST_USER_OID, ForeignKey, Function, FunctionParameter, Guard, Index, IndexKey, KeyLifting, Origin, RelationKind,
+    RewriteRule, Schema, ShardOids, Snapshot, TableColumn, Trigger, Type,
 };
 pub use staging::{before_spreading, while_gathering};
 pub use table::{Placement, Table};

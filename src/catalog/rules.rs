@@ -3,19 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::snapshot::{ForeignKey, Unique};
-use super::{Catalog, ColocatedBy, Placement, RelationKind, Table};
+use super::snapshot::Unique;
+use super::{Catalog, Placement, RelationKind, Table};
 use crate::error::{Result, SqlError};
 use crate::wire::Oid;
 
 pub(super) fn check(catalog: &Catalog) -> Result<()> {
-    for table in catalog.tables() {
-        check_shape(catalog, table)?;
-        for link in &table.foreign_keys {
-            catalog.table(link.target).map_or(Ok(()), |target| check_foreign_key(catalog, table, link, target))?;
-        }
-    }
-    Ok(())
+    catalog.tables().try_for_each(|table| check_shape(catalog, table))
 }
 
 /// pgweave writes a reference table's copies with `MERGE`, which Postgres forbids on a table with rules.
@@ -74,25 +68,6 @@ fn check_shape(catalog: &Catalog, table: &Table) -> Result<()> {
             }
         }
     }
-}
-
-fn check_foreign_key(catalog: &Catalog, table: &Arc<Table>, link: &ForeignKey, target: &Arc<Table>) -> Result<()> {
-    let is_inherited = || {
-        let mut links = catalog.root(table).foreign_keys.iter();
-        links.any(|other| other.columns == link.columns && other.target == catalog.root(target).oid)
-    };
-    let holds = match (&table.placement, &target.placement) {
-        (Placement::Undeclared, _) | (_, Placement::Undeclared | Placement::Reference) => true,
-        (Placement::Local, Placement::Local) => true,
-        _ => catalog.colocated_by(table, link).is_some_and(|reason| reason == ColocatedBy::Key || is_inherited()),
-    };
-    if holds {
-        return Ok(());
-    }
-    Err(SqlError::refusal(
-        format!("foreign key \"{}\" of table \"{}\" cannot be enforced across shards", link.name, table.name),
-        format!("Distribute both tables by one tenant column, or make \"{}\" a reference table.", target.name),
-    ))
 }
 
 /// The distributed tables into which a trigger, a cascade or a function can write a key that pgweave never sees.

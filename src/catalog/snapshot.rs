@@ -263,12 +263,52 @@ pub struct ForeignKey {
     /// The constraint is `NOT VALID`.
     #[serde(default)]
     pub unchecked: bool,
-    /// One of the constraint's internal triggers is disabled.
+    /// The user has disabled the key's triggers: on its own table, on the referenced one, or on either.
+    #[serde(default)]
+    pub checks_off: bool,
+    #[serde(default)]
+    pub actions_off: bool,
     #[serde(default)]
     pub unenforced: bool,
+    #[serde(default)]
+    pub oid: Oid,
+    /// Postgres has made the constraint for a partition of one of the two tables.
+    #[serde(default)]
+    pub inherited: bool,
+    #[serde(default)]
+    pub initially_deferred: bool,
+    /// Each column's equality operator, as SQL.
+    #[serde(default)]
+    pub operators: Vec<String>,
+    /// The columns that `ON DELETE SET` names, if any.
+    #[serde(default)]
+    pub cleared: Vec<String>,
+    #[serde(default)]
+    pub lifting: Option<KeyLifting>,
+    /// DDL has undone part of the lifting.
+    #[serde(default)]
+    pub is_unsettled: bool,
+}
+
+/// What the shards leave to the proxy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum KeyLifting {
+    /// Finding a parent on another shard. A shard still acts on its own rows when one of its parents goes.
+    Checks,
+    Whole,
 }
 
 impl ForeignKey {
+    pub fn operator(&self, column: usize) -> &str {
+        self.operators.get(column).map_or("OPERATOR(pg_catalog.=)", String::as_str)
+    }
+
+    /// Whether a shard itself changes the referencing table, for an update or a delete in the referenced one.
+    pub fn cascades_on_shard(&self) -> bool {
+        self.cascades() && self.lifting != Some(KeyLifting::Whole)
+    }
+
     /// Whether an update or a delete in the referenced table changes the referencing table.
     pub fn cascades(&self) -> bool {
         self.overwrites() || self.on_delete == 'c'

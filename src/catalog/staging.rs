@@ -48,5 +48,7 @@ fn with_own_groups(catalog: &Catalog, tables: &[&Arc<Table>], aim: impl Fn(&mut 
         map.tables[at].placement = StoredPlacement::Keyed { group, key };
     }
     map.next_source()?;
-    Catalog::new(catalog.version, map, catalog.snapshot.clone()).ok().filter(|catalog| rules::check(catalog).is_ok())
+    let staged = Catalog::new(catalog.version, map, catalog.snapshot.clone()).ok()?;
+    let spans = |catalog: &Catalog| Vec::from_iter(catalog.declared_keys().map(|key| catalog.span_of(key)));
+    (spans(&staged) == spans(catalog) && rules::check(&staged).is_ok()).then_some(staged)
 }

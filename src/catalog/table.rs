@@ -17,9 +17,11 @@ use crate::wire::Oid;
 pub struct Table {
     relation: Arc<StoredRelation>,
     pub placement: Placement,
-    /// The table's direct partitions, and in `cascades_to` the tables whose foreign keys cascade from it.
+    /// The table's direct partitions, and in `cascades_to` the tables to which a shard cascades from it.
     pub partitions: Vec<Oid>,
     pub cascades_to: Vec<Oid>,
+    /// The tables that have a foreign key to this one.
+    pub referrers: Vec<Oid>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,7 +44,8 @@ impl Deref for Table {
 
 impl Table {
     pub(super) fn new(relation: StoredRelation, placement: Placement) -> Self {
-        Self { relation: Arc::new(relation), placement, partitions: Vec::new(), cascades_to: Vec::new() }
+        let (partitions, cascades_to, referrers) = Default::default();
+        Self { relation: Arc::new(relation), placement, partitions, cascades_to, referrers }
     }
 
     /// Whether both come from one reading of the relation's catalog rows.
@@ -143,9 +146,14 @@ pub(super) fn build<'m>(schema: &Schema, map: &'m Map, groups: &HashMap<u32, Sha
         _ => None,
     };
     let (mut partitions, mut cascades) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+    let mut referrers = HashMap::<_, Vec<_>>::new();
     for relation in &schema.relations {
+        for key in &relation.foreign_keys {
+            let listed = referrers.entry(key.target).or_default();
+            listed.extend((listed.last() != Some(&relation.oid)).then_some(relation.oid));
+        }
         partitions.entry(relation.parent).or_default().push(relation.oid);
-        for key in relation.foreign_keys.iter().filter(|key| key.cascades()) {
+        for key in relation.foreign_keys.iter().filter(|key| key.cascades_on_shard()) {
             cascades.entry(key.target).or_default().push(relation.oid);
         }
     }
@@ -164,6 +172,7 @@ pub(super) fn build<'m>(schema: &Schema, map: &'m Map, groups: &HashMap<u32, Sha
             placement,
             partitions: partitions.remove(&Some(relation.oid)).unwrap_or_default(),
             cascades_to: cascades.remove(&relation.oid).unwrap_or_default(),
+            referrers: referrers.remove(&relation.oid).unwrap_or_default(),
         }));
     }
     entries.keys().next().map_or(Ok(tables), |(schema, name)| Err(mismatch(schema, name)))

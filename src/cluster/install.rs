@@ -31,6 +31,7 @@ const FUNCTIONS: &str = concat!(
     include_str!("../ddl/shared_state.sql"),
     include_str!("../ddl/declarations.sql"),
     include_str!("../routine/sources.sql"),
+    include_str!("../integrity/foreign_keys.sql"),
     include_str!("../routine/trigger/triggers.sql"),
     include_str!("../routine/rule/rules.sql"),
     include_str!("../exec/replay/stubs.sql"),

@@ -236,12 +236,14 @@ WITH RECURSIVE relations AS MATERIALIZED (
     LEFT JOIN LATERAL (SELECT conexclop FROM pg_constraint WHERE indisexclusion AND conrelid = indrelid AND conindid = indexrelid AND contype <> 'f' OFFSET 0) x ON true
     WHERE indrelid = ANY (wanted) GROUP BY 1
 ), foreign_keys AS MATERIALIZED (
-    SELECT conrelid AS relation, json_agg(json_build_object(
+    SELECT conrelid AS relation, json_agg(pgweave.key_state(pg_constraint) || jsonb_build_object(
         'name', conname, 'columns', pgweave.column_names(conrelid, conkey), 'target', confrelid::bigint,
         'target_columns', pgweave.column_names(confrelid, confkey), 'on_update', confupdtype, 'on_delete', confdeltype,
-        'match_full', confmatchtype = 'f',
-        'deferrable', condeferrable, 'unchecked', NOT convalidated,
-        'unenforced', (SELECT coalesce(bool_or(tgenabled NOT IN ('O', 'A')), true) FROM pg_trigger WHERE tgconstraint = pg_constraint.oid))
+        'match_full', confmatchtype = 'f', 'oid', oid::bigint, 'inherited', conparentid <> 0,
+        'deferrable', condeferrable, 'initially_deferred', condeferred,
+        'cleared', CASE WHEN confdelsetcols IS NULL THEN '{}' ELSE pgweave.column_names(conrelid, confdelsetcols) END,
+        'operators', ARRAY(SELECT (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname) FROM pg_operator o WHERE o.oid = own)
+            FROM unnest(conpfeqop) own))
         ORDER BY oid) AS list
     -- From Postgres 18, a foreign key can be NOT ENFORCED. Such a key says nothing about the rows.
     FROM pg_constraint WHERE conrelid = ANY (wanted) AND contype = 'f' AND to_jsonb(pg_constraint)->>'conenforced' IS DISTINCT FROM 'false' GROUP BY 1
@@ -251,7 +253,7 @@ WITH RECURSIVE relations AS MATERIALIZED (
              WHEN bool_or(tgname = ' pgweave_guard_1' AND tgnargs > 0) THEN 'rows'
             WHEN bool_or(tgname = ' pgweave_guard_1' AND tgtype & 4 > 0) THEN 'moves' ELSE 'keys' END AS guard,
         json_object_agg(tgname, proname)
-            FILTER (WHERE tgname ~ '^ pgweave_(index|guard_1_)' AND tgenabled = 'A' AND prosecdef) AS upkeep,
+            FILTER (WHERE tgname ~ '^ pgweave_(index|guard_1_|key_)' AND tgenabled = 'A' AND prosecdef) AS upkeep,
         json_agg(json_build_object(
             'name', tgname, 'function', proname, 'for_each_row', tgtype & 1 > 0, 'before', tgtype & 2 > 0,
             'events', tgtype, 'enabled', tgenabled IN ('O', 'A'), 'deferrable', tgdeferrable,

@@ -20,7 +20,7 @@ CREATE TABLE pgweave.lifted_rules (relation regclass, name name, PRIMARY KEY (re
 
 -- The secret name of the settings that hold the answers for a statement's stubs. See exec/replay/stubs.sql. Row security
 -- hides it from `pg_read_all_data` too.
-CREATE TABLE pgweave.answers_setting (name text NOT NULL);
+CREATE TABLE pgweave.answers_setting (name text PRIMARY KEY);
 INSERT INTO pgweave.answers_setting SELECT 'pgweave.answers_' || replace(gen_random_uuid()::text, '-', '');
 ALTER TABLE pgweave.answers_setting ENABLE ROW LEVEL SECURITY;
 
@@ -29,3 +29,8 @@ ALTER TABLE pgweave.answers_setting ENABLE ROW LEVEL SECURITY;
 ALTER TABLE pgweave.map ADD snapshot_id bigint NOT NULL DEFAULT 0, ADD changed_bytes bigint NOT NULL DEFAULT 0, ADD author text;
 CREATE TABLE pgweave.map_changes (version bigint PRIMARY KEY, placements text NOT NULL, snapshot text);
 DROP FUNCTION IF EXISTS pgweave.store_map;
+
+-- The foreign keys that the proxy enforces, with the state that the user has given each. See integrity/foreign_keys.sql.
+CREATE TABLE pgweave.lifted_keys (
+    relation regclass, name name, id oid NOT NULL, is_whole boolean NOT NULL, is_valid boolean NOT NULL,
+    checks_off boolean NOT NULL, actions_off boolean NOT NULL, PRIMARY KEY (relation, name));

@@ -7,15 +7,16 @@ use super::everywhere::{ddl_everywhere, named_tables, spares_triggers};
 use super::expressions::check_alter_expressions;
 use super::finish::finish_ddl;
 use super::triggers::drop_own_triggers;
-use crate::catalog::{Catalog, Changes, Placement, RelationKind, Table};
+use super::validate_keys::{validate_by_name, validate_keys};
+use crate::catalog::{Catalog, Changes, DeclaredKey, Placement, RelationKind, Table};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Outcome;
 use crate::plan::with_shared_clock;
 use crate::sql::alter::{Action, AlterTable};
-use crate::sql::quote_name;
 use crate::sql::tree::Span;
 use crate::statement::{Request, Statement, StatementCtx, run_own_ddl, statement_for};
 use crate::txn::{begin_ddl, share_clock};
+use crate::wire::Tag;
 
 pub async fn alter_table(
     ctx: &mut StatementCtx<'_>,
@@ -26,8 +27,15 @@ pub async fn alter_table(
     request: Request<'_>,
 ) -> Result<Outcome> {
     let (tokens, named) = (statement.tokens(), named_tables(ctx, statement.tokens()));
+    if let [(Action::ValidateConstraint(name), _)] = &alter.actions[..]
+        && let Some(key) = base.keys_of(table).find(|key| key.link.name == *name && key.link.lifting.is_some())
+    {
+        request.describe_to(ctx.out, None);
+        return validate_by_name(ctx, base, key).await.map(|()| Outcome::Done(Tag::Word("ALTER TABLE")));
+    }
     let has_clock = check_alter_expressions(base, table, tokens, alter)?;
     let mut changes = Changes { spares_triggers: spares_triggers(statement), ..Changes::default() };
+    (changes.replaces_keys, changes.disabled) = (true, alter.has(&Action::DisableTriggers).then_some(table.oid));
     for each in base.tree(table) {
         changes.retyped.extend(alter.retyped().filter_map(|name| Some((each.oid, each.column(name)?.number))));
     }
@@ -39,7 +47,6 @@ pub async fn alter_table(
     let checks_later = alter.has(&Action::AddForeignKey { checked: true })
         && !alter.has(&Action::AddForeignKey { checked: false })
         && table.kind == RelationKind::Table
-        && !(base.map.is_chosen(&table.schema, &table.name) && named.iter().any(|each| each.distribution().is_some()))
         && named.iter().any(|each| each.placement != Placement::Local);
     let added =
         alter.actions.iter().filter(|(action, _)| checks_later && matches!(action, Action::AddForeignKey { .. }));
@@ -53,48 +60,46 @@ pub async fn alter_table(
     let statement = if has_clock || checks_later { &statement_for(ctx, &text, &[]).await? } else { statement };
     let outcome = ddl_everywhere(ctx, &base.shards(), statement, request)
         .await
-        .map_err(|error| explain_foreign_key(error, &named))?;
+        .map_err(|error| explain_foreign_key(error, base, &named))?;
     if has_clock {
         run_own_ddl(ctx.txn, &base.shards(), "SELECT pgweave.restore_defaults()").await?;
     }
     let allows_orphans = alter.has(&Action::AddForeignKey { checked: false });
     finish_ddl(ctx, base, changes).await.map_err(|error| if allows_orphans { refuse_orphans(error) } else { error })?;
-    if checks_later {
-        check_new_foreign_keys(ctx, table).await?;
+    if checks_later || alter.retyped().next().is_some() {
+        let new = begin_ddl(ctx.txn).await?;
+        let is_due = |key: &DeclaredKey| match base.same_key(key.child.oid, key.link.oid, &key.link.name) {
+            _ if !key.link.unchecked => false,
+            Some(was) if was.link.oid == key.link.oid => false,
+            _ if checks_later && key.child.oid == table.oid => true,
+            // A change of type has made the key again, from its NOT VALID definition on the shards.
+            was => was.is_some_and(|was| was.link.lifting.is_some() && !was.link.unchecked),
+        };
+        validate_keys(ctx, &new, &Vec::from_iter(new.declared_keys().filter(is_due))).await?;
     }
     Ok(outcome)
 }
 
-async fn check_new_foreign_keys(ctx: &mut StatementCtx<'_>, was: &Table) -> Result<()> {
-    let base = begin_ddl(ctx.txn).await?;
-    let Some(table) = base.table(was.oid) else { return Ok(()) };
-    let is_new = |name: &String| was.foreign_keys.iter().all(|old| old.name != *name || !old.unchecked);
-    for link in Vec::from_iter(table.foreign_keys.iter().filter(|link| link.unchecked && is_new(&link.name))) {
-        let sql = format!("ALTER TABLE {} VALIDATE CONSTRAINT {}", table.sql_name(), quote_name(&link.name));
-        run_own_ddl(ctx.txn, &base.shards(), &sql).await?;
-    }
-    finish_ddl(ctx, &base, Changes::default()).await
-}
-
 /// Some new foreign keys are checked on each shard before pgweave sees which tables they link. A violation between
 /// tables that are not colocated then becomes a refusal.
-fn explain_foreign_key(error: SqlError, named: &[Arc<Table>]) -> SqlError {
+fn explain_foreign_key(error: SqlError, base: &Catalog, named: &[Arc<Table>]) -> SqlError {
     let group = |table: &Arc<Table>| table.distribution().map(|distribution| distribution.group.id);
     let groups: BTreeSet<_> = named
         .iter()
         .filter(|table| table.placement != Placement::Reference || error.field(b't') == Some(&table.name))
         .map(group)
         .collect();
-    if !error.is(&SqlState::FOREIGN_KEY_VIOLATION) || groups.len() < 2 {
+    let may_cross = |key: DeclaredKey| error.field(b'n') == Some(&key.link.name) && !base.is_confined(key);
+    if !error.is(&SqlState::FOREIGN_KEY_VIOLATION) || groups.len() < 2 && !base.crossing_keys().any(may_cross) {
         return error;
     }
     let reason = format!(
-        "foreign key \"{}\" links tables whose rows are on different shards",
+        "each shard would check foreign key \"{}\" alone, and its rows are on different shards",
         error.field(b'n').unwrap_or_default()
     );
     SqlError::refusal(
         reason,
-        "Colocate the two tables, or make the one referred to a reference table, and then add it.",
+        "Add or validate the key with a statement of its own. On a partitioned table, add it to each partition.",
     )
 }
 

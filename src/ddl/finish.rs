@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use super::key_checks::{check_detached_parents, list_crossed_keys};
 use super::lift::lift_triggers;
+use super::lift_keys::lift_keys;
 use super::lift_rules::lift_rules;
 use super::lifted_expressions::lift_expressions;
 use super::read_back::read_snapshot;
@@ -13,9 +15,8 @@ use crate::catalog;
 use crate::catalog::{Catalog, Changes, Difference, ReconcileNeed, Snapshot, recreated_tables};
 use crate::error::{Result, SqlError, SqlState};
 use crate::index::build_indexes;
-use crate::integrity::cross_tenant_sql;
 use crate::moves::rank_points;
-use crate::statement::{StatementCtx, lift_security, lock_everywhere, restore_security, run_own_ddl};
+use crate::statement::{StatementCtx, lock_everywhere, run_own_ddl};
 use crate::txn::CatalogDraft;
 
 /// The new catalog becomes the transaction's draft, which is stored at COMMIT.
@@ -37,6 +38,9 @@ pub async fn apply_schema(
     mut changes: Changes,
 ) -> Result<()> {
     let (mut new, notices) = reconcile_catalog(ctx, base, snapshot, &mut changes).await?;
+    if lift_keys(ctx.txn, base, &new, &changes).await? {
+        new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
+    }
     if lift_expressions(ctx, &Difference::between(base, &new)).await? {
         new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
     }
@@ -61,8 +65,9 @@ pub async fn apply_schema(
     let new = Arc::new(new);
     relocate_rows(ctx, base, &new, &changes).await?;
     ctx.txn.state.draft = Some(Arc::new(CatalogDraft { catalog: new.clone(), moved, is_move: false }));
-    check_tenant_keys(ctx, base, &new).await?;
+    list_crossed_keys(ctx, base, &new).await?;
     build_indexes(ctx, base, &new, &changes.unindexed).await?;
+    check_detached_parents(ctx, base, &new).await?;
     notices.iter().for_each(|notice| ctx.out.put_notice("NOTICE", SqlState::SUCCESSFUL_COMPLETION, notice));
     Ok(())
 }
@@ -103,32 +108,4 @@ pub async fn reconcile_catalog(
             }
         }
     }
-}
-
-/// For each foreign key that from now on must stay within one tenant, checks that the existing rows do.
-async fn check_tenant_keys(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Catalog) -> Result<()> {
-    for (table, link, target) in Vec::from_iter(new.tenant_foreign_keys()) {
-        let Some(was) = old.table(table.oid).filter(|_| !link.unchecked) else { continue };
-        let was_checked = was.foreign_keys.iter().any(|known| known.name == link.name && !known.unchecked)
-            && was.partitions == table.partitions;
-        if was_checked && new.is_placed_as_in(old, table) && new.is_placed_as_in(old, target) {
-            continue;
-        }
-        let (shards, sql) = (new.shards(), cross_tenant_sql(new, table, link, target));
-        let read = [table, target].into_iter().flat_map(|table| new.lineage(table));
-        let (forced, saved) = (lift_security(ctx, &Vec::from_iter(read.cloned())).await?, ctx.txn.settings.clone());
-        ctx.txn.settings.set("row_security", Some("off"), true);
-        let replies = ctx.txn.run_on(&shards, &sql).await?;
-        ctx.txn.settings = saved;
-        restore_security(ctx.txn, &forced).await?;
-        if replies.iter().flatten().any(|reply| !reply.rows.is_empty()) {
-            let reason =
-                format!("foreign key \"{}\" of table \"{}\" links rows of different tenants", link.name, table.name);
-            return Err(SqlError::refusal(
-                reason,
-                format!("Mend those rows, or make \"{}\" a reference table.", target.name),
-            ));
-        }
-    }
-    Ok(())
 }

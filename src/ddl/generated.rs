@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, Difference, GlobalIndex, Table};
+use crate::catalog::{Catalog, Difference, GlobalIndex, Placement, Table};
 use crate::error::Result;
 use crate::index::{TriggerScript, capture_script, create_index_table_sql, rights_sql, uninstall_sql};
-use crate::integrity::colocation_script;
+use crate::integrity::{colocation_script, key_script};
 use crate::placement::{ShardId, ShardSet};
 use crate::txn::{Transaction, run_as_own};
 
@@ -32,8 +32,9 @@ pub async fn install_generated(txn: &mut Transaction, difference: &Difference<'_
     // Since the last DDL, a move may have merged two colocation groups.
     let linked = (!is_restored && old.version == old.map.edition).then(|| difference.with_linked());
     let outdated = outdated(new, is_restored, |root| linked.as_ref().is_none_or(|all| all.contains(&root.oid)));
-    let is_gone =
-        |table: &Arc<Table>| new.table(table.oid).is_none() && table.placement != crate::catalog::Placement::Local;
+    let is_gone = |table: &Arc<Table>| {
+        new.table(table.oid).is_none() && (table.placement != Placement::Local || !table.generated_triggers.is_empty())
+    };
     if index_tables.is_empty()
         && outdated.is_empty()
         && old.indexes().all(|index| new.index(index.id).is_some())
@@ -59,14 +60,10 @@ fn wanted(scripts: &[TriggerScript], table: &Table) -> BTreeMap<String, String> 
 }
 
 fn outdated(catalog: &Catalog, all: bool, may_differ: impl Fn(&Table) -> bool) -> Vec<Outdated<'_>> {
-    let (tenant_keys, mut found) = (Vec::from_iter(catalog.tenant_foreign_keys()), Vec::new());
+    let mut found = Vec::new();
     for root in catalog.tables().filter(|table| table.parent.is_none() && may_differ(table)) {
-        let scripts = Vec::from_iter(capture_script(catalog, root).into_iter().chain(colocation_script(
-            catalog,
-            root,
-            &tenant_keys,
-        )));
-
+        let scripts = [capture_script, colocation_script, key_script].map(|script| script(catalog, root));
+        let scripts = Vec::from_iter(scripts.into_iter().flatten());
         let differs =
             |table: &&Table| wanted(&scripts, table) != table.generated_triggers || all && !scripts.is_empty();
         let tables = Vec::from_iter(catalog.tree(root).into_iter().map(|table| &**table).filter(differs));

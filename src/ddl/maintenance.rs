@@ -32,7 +32,8 @@ pub async fn run_truncate(
     let (names, context) = (scan(statement.tokens()).writes, ctx.names.current.clone());
     let tables: Vec<&Arc<Table>> = names.iter().filter_map(|name| context.resolver().table(name)).collect();
     admit_or_restart(ctx, TableAccess::Writes(tables.iter().map(|table| table.oid).collect())).await?;
-    let shards = shards_holding(ctx, &names);
+    let may_spread = cascade && context.catalog.crossing_keys().any(|key| key.parent.placement == Placement::Local);
+    let shards = if may_spread && !tables.is_empty() { context.catalog.shards() } else { shards_holding(ctx, &names) };
     for table in tables.iter().filter(|_| shards.len() > 1) {
         if table.placement == Placement::Undeclared {
             return Err(table.undeclared_error());
@@ -76,10 +77,10 @@ pub async fn run_truncate(
 fn truncate_targets(catalog: &Catalog, named: &[&Arc<Table>], cascade: bool) -> Vec<WriteTarget> {
     let mut tables = Vec::from_iter(named.iter().flat_map(|table| catalog.tree(table)));
     let mut seen = BTreeSet::from_iter(tables.iter().map(|table| table.oid));
-    while cascade && catalog.has_lifted_triggers {
+    loop {
         let refers = |table: &&Arc<Table>| table.foreign_keys.iter().any(|link| seen.contains(&link.target));
         let more = Vec::from_iter(catalog.tables().filter(|table| !seen.contains(&table.oid)).filter(refers));
-        if more.is_empty() {
+        if !cascade || !catalog.has_lifted_triggers || more.is_empty() {
             break;
         }
         seen.extend(more.iter().map(|table| table.oid));

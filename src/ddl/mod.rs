@@ -16,7 +16,9 @@ mod expressions;
 mod extension;
 mod finish;
 mod generated;
+mod key_checks;
 mod lift;
+mod lift_keys;
 mod lift_rules;
 mod lifted_expressions;
 mod maintenance;
@@ -29,6 +31,7 @@ mod staging;
 mod startup;
 mod temporary;
 mod triggers;
+mod validate_keys;
 mod views;
 
 pub use calls::run_schema_change;

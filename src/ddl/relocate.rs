@@ -39,7 +39,6 @@ pub async fn relocate_rows(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Cata
         |table: &&Arc<Table>| !new.is_placed_as_in(old, table) || is_rekeyed(table) || drifted.contains(&table.oid);
     let changed: Vec<&Arc<Table>> =
         new.tables().filter(is_changed).filter(|table| table.placement != Placement::Undeclared).collect();
-    check_new_tenant_keys(old, new)?;
     let committed = ctx.txn.cluster.catalog();
     if ctx.txn.isolation() > Isolation::ReadCommitted
         && let Some(table) = changed.iter().find(|table| committed.table(table.oid).is_some())
@@ -280,23 +279,6 @@ async fn check_new_columns(txn: &mut Transaction, old: &Catalog, new: &Catalog, 
                 return Err(SqlError::refusal(reason, hint));
             }
             _ => {}
-        }
-    }
-    Ok(())
-}
-
-/// Refuses a new foreign key from a distribution key to another column of a distributed table. It could be enforced
-/// only within one tenant, which would reject nearly every row.
-fn check_new_tenant_keys(old: &Catalog, new: &Catalog) -> Result<()> {
-    for (table, link, target) in new.tenant_foreign_keys() {
-        let is_keyed = |table: &Table| table.distribution().is_some_and(|each| each.parent().is_none());
-        let is_new =
-            || old.tenant_foreign_keys().all(|(was, known, _)| was.oid != table.oid || known.target != link.target);
-        if is_keyed(table) && is_keyed(target) && link.columns.iter().all(|name| table.is_key(name)) && is_new() {
-            return Err(SqlError::refusal(
-                format!("foreign key \"{}\" of table \"{}\" cannot be enforced across shards", link.name, table.name),
-                format!("Distribute both tables by one tenant column, or make \"{}\" a reference table.", target.name),
-            ));
         }
     }
     Ok(())

@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 
 use super::finish::apply_schema;
 use super::generated::install_on_new_shards;
+use super::lift_keys::lift_keys_on;
 use super::read_back::read_snapshot;
 use super::relocate::{move_rows, shards_with_rows};
 use super::triggers::install_guards;
@@ -135,6 +136,7 @@ async fn adopt_shards(ctx: &mut StatementCtx<'_>, stored: &Arc<Catalog>) -> Resu
     move_rows(ctx, &found, &found, &copies).await?;
     let guarded: Vec<&Arc<Table>> = found.tables().filter(|table| table.distribution().is_some()).collect();
     install_guards(ctx.txn, &Difference::between(&found, &found), &Changes::default(), &guarded).await?;
+    lift_keys_on(ctx.txn, &found, &added).await?;
     install_on_new_shards(ctx.txn, &found, &added).await?;
     Catalog::new(stored.version, map, snapshot).map(Arc::new)
 }

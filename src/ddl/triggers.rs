@@ -73,7 +73,7 @@ pub async fn install_guards(
 pub async fn drop_own_triggers(txn: &mut Transaction, catalog: &Catalog, table: &Arc<Table>) -> Result<()> {
     let generated: String =
         catalog.tree(table).into_iter().map(|table| uninstall_sql(table, &Default::default())).collect();
-    if table.distribution().is_some() || !catalog.indexes_of(table).is_empty() {
+    if table.distribution().is_some() || catalog.has_key_triggers(table) {
         txn.request(ShardId::HOME)?.run_text("SELECT pgweave.assert_owner($1)", &[&table.sql_name()]);
         run_as_own(txn, &catalog.shards(), &|_| generated.clone()).await?;
     }

@@ -64,6 +64,16 @@ pub async fn admit_statement(ctx: &mut StatementCtx<'_>, used: TableAccess<'_>) 
     if is_unenforced && !used.only_reads() && !Box::pin(list_unenforced_keys(ctx, used.tables())).await? {
         return Ok(false);
     }
+    if let Some(written) = &mut ctx.txn.top_level.trigger_writes {
+        match &used {
+            TableAccess::Routed(route, ..) if route.effects.settings.is_opaque && route.delegated.is_some() => {
+                written.extend(ctx.names.catalog.tables().map(|table| table.oid))
+            }
+            TableAccess::Routed(route, ..) => written.extend(&route.effects.written),
+            TableAccess::Writes(tables) => written.extend(tables.iter()),
+            TableAccess::Reads(_) => {}
+        }
+    }
     ctx.txn.validity.catalog_version = Some(version);
     ctx.txn.validity.needs_write_fence |= !used.only_reads();
     if ctx.txn.isolation() == Isolation::Serializable

@@ -1,9 +1,9 @@
 //! Ends a client's transaction, with the work that must come before and after the shards commit.
 
 use super::admit::{TableAccess, await_admission};
+use super::effects::finish_writes;
 use crate::cluster::Subscription;
 use crate::error::Result;
-use crate::integrity::run_after_write;
 use crate::statement::StatementCtx;
 use crate::txn::{Transaction, adopt_settings_after_commit, commit_on_shards, read_back_settings};
 
@@ -48,7 +48,8 @@ pub async fn roll_back_transaction(ctx: &mut StatementCtx<'_>) {
 
 pub fn after_transaction(ctx: &mut StatementCtx<'_>) {
     ctx.txn.epoch += 1;
-    (ctx.row_movement, ctx.txn.timer) = (None, None);
+    ctx.txn.timer = None;
+    ctx.forget_writes();
     pass_notices(ctx);
     ctx.names.after_transaction();
 }
@@ -58,7 +59,11 @@ pub fn pass_notices(ctx: &mut StatementCtx<'_>) {
 }
 
 async fn commit_after_triggers(ctx: &mut StatementCtx<'_>) -> Result<()> {
-    if let Err(error) = fire_deferred_triggers(ctx).await.map_err(|error| ctx.txn.activity.explain(error)) {
+    let finishing = async {
+        fire_deferred_triggers(ctx).await?;
+        if ctx.txn.state.deferred_keys.is_none() { Ok(()) } else { ctx.host()?.check_deferred_keys(ctx).await }
+    };
+    if let Err(error) = finishing.await.map_err(|error| ctx.txn.activity.explain(error)) {
         ctx.txn.activity.stop().await;
         ctx.txn.rollback().await;
         return Err(error);
@@ -72,13 +77,13 @@ async fn fire_deferred_triggers(ctx: &mut StatementCtx<'_>) -> Result<()> {
     await_admission(ctx, TableAccess::Writes(ctx.names.catalog.indexes().map(|index| index.table).collect())).await?;
     let Some(host) = ctx.host().ok().filter(|_| ctx.names.catalog.has_lifted_triggers) else {
         ctx.txn.run_on(&ctx.txn.writers(), "SET CONSTRAINTS ALL IMMEDIATE").await?;
-        return run_after_write(ctx).await;
+        return finish_writes(ctx).await;
     };
     loop {
         host.begin_write(ctx, &[]).await?;
         // What the lifted triggers write is checked in the next round, as in Postgres.
         ctx.txn.run_on(&ctx.txn.writers(), "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED").await?;
-        run_after_write(ctx).await?;
+        finish_writes(ctx).await?;
         if host.end_write(ctx, &[], None, 0).await?.is_none() {
             return Ok(());
         }

@@ -124,7 +124,7 @@ async fn plan_and_run(
             }
             Err(error) if error.retry() == Some(Retry::IndexChanged) && !ctx.txn.validity.index_reads.is_empty() => {
                 ctx.txn.drain().await?;
-                ctx.row_movement = None;
+                ctx.forget_writes();
                 query.forget_lookups(ctx.txn);
             }
             Err(error) if route.effects.handles_duplicates => return Err(refuse_late_duplicate(error)),
@@ -224,7 +224,8 @@ async fn run_tentative(
     let outcome = Box::pin(run_plan(ctx, plan, query, sink)).await;
     let has_given_up = ctx.own_lock_timeout.is_some() && outcome.as_ref().is_err_and(is_lock_timeout);
     if has_savepoint && outcome.is_err() {
-        (ctx.own_lock_timeout, ctx.row_movement) = (None, None);
+        ctx.own_lock_timeout = None;
+        ctx.forget_writes();
         ctx.txn.undo_internal_savepoint().await?;
     } else if has_savepoint {
         ctx.txn.release_internal_savepoint();

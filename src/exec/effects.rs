@@ -20,6 +20,7 @@ use crate::wire::Arguments;
 /// Joins a shard that will run the plan's root, and prepares for the statement's effects there.
 pub async fn before_root(ctx: &mut StatementCtx<'_>, shard: ShardId, query: &Execution<'_>) -> Result<()> {
     let effects = &query.route.effects;
+    expect_crossing(ctx, effects);
     if !effects.is_plain() || query.route.delegated.is_some() {
         Box::pin(apply_effects(ctx, query.route, shard, query.source, query.request.arguments)).await?;
     }
@@ -31,6 +32,13 @@ pub async fn before_root(ctx: &mut StatementCtx<'_>, shard: ShardId, query: &Exe
         Box::pin(start_lone_write(ctx.txn, shard)).await?;
     }
     if effects.writes { ctx.txn.note_write(shard) } else { Ok(()) }
+}
+
+/// After a [`Retry::KeyCrossed`](crate::error::Retry), the write must not commit by itself.
+pub fn expect_crossing(ctx: &mut StatementCtx<'_>, effects: &StatementEffects) {
+    if effects.after_write.may_cross && ctx.txn.validity.retries > 0 {
+        ctx.txn.open_implicit();
+    }
 }
 
 async fn apply_effects(
@@ -80,7 +88,7 @@ pub fn expect_step(ctx: &mut StatementCtx<'_>, shards: &ShardSet, work: Work, ro
     expect_row_movement(ctx, shards, (after.moves_rows || after.frees_children) && work.writes(), watched)
 }
 
-/// Runs the after-write actions: reference copies, row movement and index entries.
+/// Runs the after-write actions: reference copies, row movement, index entries and foreign keys.
 pub async fn after_root(ctx: &mut StatementCtx<'_>, query: &Execution<'_>) -> Result<()> {
     let effects = &query.route.effects;
     check_answered(ctx)?;
@@ -90,14 +98,29 @@ pub async fn after_root(ctx: &mut StatementCtx<'_>, query: &Execution<'_>) -> Re
     if effects.after_write.copies_reference {
         Box::pin(copy_reference_changes(ctx)).await?;
     }
-    if ctx.row_movement.is_some() || effects.writes && ctx.txn.block != TxnBlock::None && ctx.txn.has_captured_work() {
-        Box::pin(run_after_write(ctx)).await?;
+    if ctx.row_movement.is_some()
+        || effects.writes
+            && ctx.txn.block != TxnBlock::None
+            && (ctx.txn.has_captured_work() || !ctx.key_events.is_empty())
+    {
+        Box::pin(finish_writes(ctx)).await?;
     }
     // Tracked again here, because a plan's root may have run without `before_root`.
     if effects.settings.has_named_changes() {
         track_set_config_calls(ctx.txn, effects, query.source, query.request.arguments)?;
     }
     Ok(())
+}
+
+/// Call after a statement's last write.
+pub async fn finish_writes(ctx: &mut StatementCtx<'_>) -> Result<()> {
+    run_after_write(ctx).await?;
+    let events = std::mem::take(&mut ctx.key_events);
+    match &ctx.call.key_events {
+        _ if events.is_empty() => Ok(()),
+        Some(next_level) => next_level.lock().absorb(events, ctx.txn.cluster.config().limits.gather_size),
+        None => ctx.host()?.enforce_keys(ctx, events).await,
+    }
 }
 
 /// Whether a stub has missed its answer, so that the statement must be undone and replayed.

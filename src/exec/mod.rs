@@ -36,7 +36,7 @@ pub use commit::{after_transaction, commit_step, commit_transaction, pass_notice
 pub use copy::from::{CopyIn, CopyStart, copy_data, copy_done, copy_in};
 pub use copy::to::copy_out;
 pub use dispatch::{run_nested, run_query, run_routed};
-pub use effects::track_effects;
+pub use effects::{finish_writes, track_effects};
 pub use execution::Execution;
 pub use fan_out::snapshot::{release_shared_snapshot, take_shared_snapshot};
 pub use outcome::{Outcome, send_rows};

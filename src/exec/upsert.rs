@@ -50,7 +50,7 @@ pub async fn run_upsert(
             ctx.txn.release_internal_savepoint();
             return outcome;
         };
-        ctx.row_movement = None;
+        ctx.forget_writes();
         let error = ctx.txn.activity.explain(error);
         if ctx.txn.undo_internal_savepoint().await.is_err() || !is_race(&error) && !is_misrouted(&error) {
             return Err(error);

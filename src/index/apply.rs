@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+use super::capture::KEY_EVENTS;
 use super::conflicts::sees_conflict;
 use super::dangling::note_parents;
 use super::errors::as_user_index_error;
@@ -19,7 +20,7 @@ use crate::catalog::{Catalog, GlobalIndex};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{Key, ShardId, ShardSet};
 use crate::sql::command::Isolation;
-use crate::statement::StatementCtx;
+use crate::statement::{StatementCtx, latest_catalog};
 use crate::txn::{Queue, Transaction, queue_with_secret, rows_of_each};
 use crate::value::array_elements;
 use crate::wire::{Row, text_array};
@@ -79,7 +80,7 @@ pub async fn apply_captured(ctx: &mut StatementCtx<'_>, building: Option<&str>) 
         ctx.refresh().await?;
         take_entries(ctx, &mut queues).await?;
         let has_more_removals =
-            queues.iter().any(|queue| !queue.is_done && queue.chunks.back().is_some_and(|last| last.change <= 0));
+            queues.iter().any(|queue| !queue.is_done && queue.chunks.back().is_none_or(|last| last.change <= 0));
         let mut chunks = Vec::new();
         for queue in &mut queues {
             let ready = queue.chunks.iter().take_while(|chunk| !has_more_removals || chunk.change <= 0).count();
@@ -121,6 +122,13 @@ async fn take_entries(ctx: &mut StatementCtx<'_>, queues: &mut [ShardQueue]) -> 
             let after = ctx.txn.queue_position(queue.shard, Queue::Entries)?;
             *after = row.value(0).and_then(|raw| raw.first_chunk()).map_or(*after, |&raw| i64::from_be_bytes(raw));
             let (catalog, index, change) = (&ctx.names.catalog, number(1) as u32, number(3));
+            if index == KEY_EVENTS {
+                let (chunk, catalog) = (Chunk { shard: queue.shard, index, change, row }, latest_catalog(ctx.txn));
+                let (author, most) =
+                    (chunk.row.text(2).unwrap_or_default(), ctx.txn.cluster.config().limits.gather_size);
+                chunk.entries().try_for_each(|event| ctx.key_events.add(&catalog, author, event, most))?;
+                continue;
+            }
             let owner =
                 catalog.index(index).and_then(|index| catalog.table(index.table)).map(|table| table.owner.as_str());
             if owner.is_none() || owner != row.text(2) {

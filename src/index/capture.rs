@@ -11,9 +11,14 @@ use super::script::{
     INDEX_TRIGGERS, RELOCATING, ScriptTrigger, TEXT_FORMAT_CLAUSES, TriggerScript, changed_sql, definer_sql,
     restrict_sql,
 };
-use crate::catalog::{Catalog, GlobalIndex, RelationKind, Table};
+use crate::catalog::{Catalog, GlobalIndex, RelationKind, Table, TableColumn};
 use crate::placement::Family;
 use crate::sql::quote_literal;
+
+/// In place of an index's id, for the events of lifted foreign keys.
+pub(super) const KEY_EVENTS: u32 = 0;
+const EXPECT: &str =
+    "CASE WHEN current_setting('pgweave.noted', true) = 'on' THEN true ELSE pgweave.expect_entries() END";
 
 /// `None` for a table without a global index.
 pub fn capture_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<TriggerScript<'a>> {
@@ -64,7 +69,7 @@ pub fn capture_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<
         |row: &str| if is_plain { format!("REFERENCING {row} TABLE {row}_rows") } else { "FOR EACH ROW".into() };
     let mut triggers = Vec::new();
     for table in catalog.tree(root) {
-        let on = |name, event: &str, clauses| ScriptTrigger { table, name, event: event.into(), clauses };
+        let on = |name, event, clauses: String| ScriptTrigger::new(table, name, event, &clauses);
         triggers.push(on(INDEX_TRIGGERS[3], "TRUNCATE", String::new()));
         if table.kind != RelationKind::Partitioned {
             triggers.push(on(INDEX_TRIGGERS[0], "INSERT", given("NEW")));
@@ -83,8 +88,19 @@ pub fn capture_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<
 }
 
 pub(super) fn needs_text_format(index: &GlobalIndex) -> bool {
+    !index.index_table.columns.iter().all(has_one_text_form)
+}
+
+/// Whether no setting changes the text of the column's values.
+pub fn has_one_text_form(column: &TableColumn) -> bool {
     let plain = [Family::Integer, Family::Text, Family::Uuid, Family::Numeric];
-    !index.index_table.columns.iter().all(|column| column.key_type().is_some_and(|kind| plain.contains(&kind.family())))
+    column.key_type().is_some_and(|kind| plain.contains(&kind.family()))
+}
+
+/// A statement that queues the texts that `query` returns. `change` is that of the index entries which are likely to come
+/// with them, since a mixed queue must be sorted.
+pub fn key_events_sql(change: i32, query: &str) -> String {
+    chunks_sql(KEY_EVENTS, false, &change.to_string(), &format!("({query}) found (entry)"), EXPECT)
 }
 
 fn used_columns(table: &Table, index: &GlobalIndex) -> Vec<String> {
@@ -100,10 +116,7 @@ fn rows_sql(index: &GlobalIndex, source: &str) -> String {
 }
 
 fn expect_sql(index: &GlobalIndex) -> &'static str {
-    match index.ready {
-        true => "CASE WHEN current_setting('pgweave.noted', true) = 'on' THEN true ELSE pgweave.expect_entries() END",
-        false => "true",
-    }
+    if index.ready { EXPECT } else { "true" }
 }
 
 fn capture_sql(index: &GlobalIndex, change: &str, entries: &str) -> String {

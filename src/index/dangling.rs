@@ -7,25 +7,15 @@
 //! moves, so listing the index is enough.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use super::keys::{index_key, keys_in};
 use crate::catalog::{Catalog, GlobalIndex, Table};
 use crate::error::{Result, SqlError};
 use crate::placement::{Key, ShardId};
 use crate::sql::command::Isolation;
-use crate::statement::{SessionCore, StatementCtx};
-use crate::txn::{CatalogDraft, Transaction, begin_ddl, commit_map, run_as_own};
+use crate::statement::{StatementCtx, change_map, latest_catalog};
+use crate::txn::run_as_own;
 use crate::wire::Oid;
-
-/// An index is listed in a separate transaction. That may wait for DDL which waits for the client's transaction, so it
-/// must time out.
-const LISTING_WAIT: &str = "10s";
-
-/// The newest catalog. The name context's catalog may instead be that of an old snapshot.
-fn latest_catalog(txn: &Transaction) -> Arc<Catalog> {
-    txn.state.draft.as_ref().map_or_else(|| txn.cluster.catalog(), |draft| draft.catalog.clone())
-}
 
 /// Whether a child table that finds its parents through this index can get orphans, because its foreign key is not
 /// enforced.
@@ -40,10 +30,11 @@ pub fn may_orphan(ctx: &StatementCtx<'_>, index: &GlobalIndex) -> bool {
 pub async fn list_unenforced_keys(ctx: &mut StatementCtx<'_>, tables: &[Oid]) -> Result<bool> {
     let (catalog, is_replica) = (latest_catalog(ctx.txn), ctx.txn.is_replica());
     let roots = BTreeSet::from_iter(tables.iter().filter_map(|&oid| Some(catalog.root(catalog.table(oid)?).oid)));
-    let tenant_keys = catalog.tenant_foreign_keys().filter(|(table, _, target)| {
-        (roots.contains(&table.oid) || roots.contains(&target.oid)) && (is_replica || catalog.is_unenforced(table))
+    let tenant_keys = catalog.tenant_keys().filter(|key| {
+        (roots.contains(&key.child.oid) || roots.contains(&key.parent.oid))
+            && (is_replica || catalog.is_unenforced(key.child))
     });
-    let ids = tenant_keys.filter_map(|(_, link, target)| Some(catalog.index_on(target, &link.target_columns)?.id));
+    let ids = tenant_keys.filter_map(|key| Some(catalog.index_on(key.parent, &key.link.target_columns)?.id));
     Ok(!list_dangling(ctx, &Vec::from_iter(ids)).await?)
 }
 
@@ -77,21 +68,7 @@ async fn list_dangling(ctx: &mut StatementCtx<'_>, ids: &[u32]) -> Result<bool> 
         ids.iter().filter(|&&id| catalog.index(id).is_some()).for_each(|&id| map.list_dangling(id));
         map
     };
-    if let Some(draft) = &mut ctx.txn.state.draft {
-        let catalog = Arc::new(Catalog::new(latest.version, listed(&latest), latest.snapshot.clone())?);
-        *draft = Arc::new(CatalogDraft { catalog, moved: draft.moved.clone(), is_move: draft.is_move });
-        return Ok(true);
-    }
-    let mut own = SessionCore::internal(ctx.shared);
-    own.txn.start_statement();
-    own.txn.settings.set("lock_timeout", Some(LISTING_WAIT), true);
-    let listing = async {
-        let base = begin_ddl(&mut own.txn).await?;
-        commit_map(&mut own.txn, &base, listed(&base)).await
-    };
-    let outcome = Box::pin(listing).await;
-    own.txn.fail().await;
-    outcome.map(|()| true)
+    change_map(ctx, None, &listed).await.map(|()| true)
 }
 
 /// Records the parent keys whose child rows may have to change shard. `entries` has the removed entries, then the added

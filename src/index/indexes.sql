@@ -24,6 +24,7 @@ END $$;
 
 
 -- Captured entries ----------------------------------------------------------------------------------------------------
+-- Those of index 0 are the events of lifted foreign keys, which so reach the proxy in the same round trip.
 
 -- Called before a statement captures its first entry, to tell the proxy. INFO reaches it whatever `client_min_messages`
 -- says.
@@ -39,8 +40,10 @@ CREATE OR REPLACE FUNCTION pgweave.assert_applied() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     IF EXISTS (SELECT FROM pgweave.entries WHERE ctid = NEW.ctid) THEN
-        RAISE feature_not_supported USING MESSAGE = 'a table with a global index cannot be written on one shard alone',
-            HINT = 'Write it through pgweave, with a statement of its own.', SCHEMA = 'pgweave', CONSTRAINT = 'entries_taken';
+        RAISE feature_not_supported USING MESSAGE = format('a table with %s cannot be written on one shard alone',
+                CASE NEW.index WHEN 0 THEN 'a foreign key across shards' ELSE 'a global index' END),
+            HINT = 'Write it through pgweave, with a statement of its own.', SCHEMA = 'pgweave',
+            CONSTRAINT = CASE NEW.index WHEN 0 THEN 'key_events_taken' ELSE 'entries_taken' END;
     END IF;
     RETURN NULL;
 END $$;

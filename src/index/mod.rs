@@ -33,10 +33,10 @@ pub use errors::{as_user_index_error, refuse_late_duplicate};
 pub use keys::{binary_key, keys_in};
 pub use locate::{locate_keys, place_keys, shards_with};
 pub use script::{
-    COLOCATION_TRIGGERS, ScriptTrigger, TEXT_FORMAT_CLAUSES, TriggerScript, changed_sql, definer_sql, hand_over_sql,
-    uninstall_sql,
+    COLOCATION_TRIGGERS, KEY_TRIGGERS, ScriptTrigger, TEXT_FORMAT_CLAUSES, TriggerScript, changed_sql, definer_sql,
+    hand_over_sql, uninstall_sql,
 };
 
-pub use capture::capture_script;
+pub use capture::{capture_script, has_one_text_form, key_events_sql};
 pub use index_table::{create_index_table_sql, rights_sql};
 pub use script::RELOCATING;

@@ -12,7 +12,10 @@ pub const INDEX_TRIGGERS: [&str; 4] =
     [" pgweave_index_insert", " pgweave_index_update", " pgweave_index_delete", " pgweave_index_truncate"];
 /// Triggers fire in name order. These fire after the guard trigger that queues a moved row, and before the one that
 /// deletes it.
-pub const COLOCATION_TRIGGERS: [&str; 2] = [" pgweave_guard_1_insert", " pgweave_guard_1_update"];
+pub const COLOCATION_TRIGGERS: [&str; 4] =
+    [" pgweave_guard_1_insert", " pgweave_guard_1_update", " pgweave_guard_1_hush", " pgweave_guard_1_wake"];
+pub const KEY_TRIGGERS: [&str; 4] =
+    [" pgweave_key_insert", " pgweave_key_update", " pgweave_key_delete", " pgweave_key_leave"];
 
 /// SQL that is true while rows are only being moved between shards. Only a superuser can set
 /// `session_replication_role`.
@@ -50,9 +53,17 @@ pub struct ScriptTrigger<'a> {
     pub event: String,
     /// The text of `CREATE TRIGGER` between the table's name and `EXECUTE`.
     pub clauses: String,
+    /// One of pgweave's own functions, in place of the script's.
+    pub function: Option<&'static str>,
+    /// SQL for the arguments after the first, which says whether this is the home shard.
+    pub arguments: &'static str,
 }
 
 impl<'a> ScriptTrigger<'a> {
+    pub fn new(table: &'a Table, name: &'static str, event: &str, clauses: &str) -> Self {
+        Self { table, name, event: event.into(), clauses: clauses.into(), function: None, arguments: "" }
+    }
+
     /// Fires for each row in which any of the columns changes.
     pub fn on_change(table: &'a Table, name: &'static str, columns: &[String]) -> Self {
         // With `UPDATE OF`, other updates do not even prepare the condition. But it misses columns that a BEFORE
@@ -60,7 +71,7 @@ impl<'a> ScriptTrigger<'a> {
         let is_listed = table.parent.is_none() && !table.triggers.iter().any(|each| each.before && each.for_each_row);
         let list = Vec::from_iter(BTreeSet::from_iter(columns.iter().map(|name| quote_name(name)))).join(", ");
         let event = if is_listed { format!("UPDATE OF {list}") } else { "UPDATE".into() };
-        Self { table, name, event, clauses: format!("FOR EACH ROW WHEN ({})", changed_sql(columns)) }
+        Self::new(table, name, &event, &format!("FOR EACH ROW WHEN ({})", changed_sql(columns)))
     }
 }
 
@@ -75,7 +86,7 @@ impl TriggerScript<'_> {
     /// The function of each trigger on the table, as the catalog will show it once the script is installed.
     pub fn triggers_of(&self, table: &Table) -> BTreeMap<String, String> {
         let (own, function) = (self.triggers.iter().filter(|each| each.table.oid == table.oid), self.function());
-        own.map(|each| (each.name.into(), function.clone())).collect()
+        own.map(|each| (each.name.into(), each.function.unwrap_or(&function).into())).collect()
     }
 
     /// Creates the function, and the triggers of these tables.
@@ -94,12 +105,13 @@ impl TriggerScript<'_> {
                 hand_over_sql(&helper, self.owner)
             );
         }
-        for ScriptTrigger { table, name, event, clauses } in &self.triggers {
+        for ScriptTrigger { table, name, event, clauses, function: own, arguments } in &self.triggers {
+            let function = own.map_or(function.clone(), |name| format!("pgweave.{name}"));
             if tables.iter().any(|other| other.oid == table.oid) {
                 let (name, table, place) =
                     (quote_name(name), table.sql_name(), if shard == ShardId::HOME { "home" } else { "away" });
                 sql += &format!(
-                    "CREATE OR REPLACE TRIGGER {name} AFTER {event} ON {table} {clauses} EXECUTE FUNCTION {function}({place}); \
+                    "CREATE OR REPLACE TRIGGER {name} AFTER {event} ON {table} {clauses} EXECUTE FUNCTION {function}({place}{arguments}); \
                      ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name};"
                 );
             }
@@ -111,7 +123,8 @@ impl TriggerScript<'_> {
 /// Drops the table's generated triggers, enabled or not, except those in `kept`.
 pub fn uninstall_sql(table: &Table, kept: &BTreeMap<String, String>) -> String {
     let drop = |name: &&str| format!("DROP TRIGGER IF EXISTS {} ON {};", quote_name(name), table.sql_name());
-    INDEX_TRIGGERS.iter().chain(&COLOCATION_TRIGGERS).filter(|name| !kept.contains_key(**name)).map(drop).collect()
+    let names = INDEX_TRIGGERS.iter().chain(&COLOCATION_TRIGGERS).chain(&KEY_TRIGGERS);
+    names.filter(|name| !kept.contains_key(**name)).map(drop).collect()
 }
 
 pub fn restrict_sql(function: &str, owner: &str) -> String {

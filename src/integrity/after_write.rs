@@ -1,18 +1,19 @@
 //! Runs a statement's after-write actions until none is left. Each action can lead to more.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::colocation::queue_pending_children_sql;
 use super::row_movement::{finish_row_movement, move_queued_rows};
-use crate::catalog::Table;
+use crate::catalog::{Catalog, Table};
 use crate::error::Result;
 use crate::index::{stamp_sql, update_indexes};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::array_text;
 use crate::sql::command::Isolation;
-use crate::statement::StatementCtx;
+use crate::statement::{KeyEventKind, StatementCtx};
 use crate::txn::{ParentKeys, run_as_own, set_triggers_off};
+use crate::value::record_text;
 
 /// Moves the rows that the last step has queued, and updates the global indexes.
 pub async fn run_after_write(ctx: &mut StatementCtx<'_>) -> Result<()> {
@@ -39,10 +40,33 @@ async fn queue_pending_children(ctx: &mut StatementCtx<'_>) -> Result<()> {
         (!keys.is_empty()).then(|| queue_pending_children_sql(&catalog, table))?.zip(Some(array_text(keys)))
     };
     let calls = Vec::from_iter(catalog.tables().filter_map(call));
-    ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
+    let home = ShardSet::one(ShardId::HOME);
+    ctx.txn.join_to_write(&home).await?;
+    // Deleting the rows must not set off the lifted foreign keys to them.
+    let is_referred_to = |table: &Arc<Table>| catalog.depth(table) > 0 && catalog.acting_keys(table).next().is_some();
+    let hushes = !calls.is_empty() && !ctx.txn.is_replica() && catalog.tables().any(is_referred_to);
+    let hushed = if hushes { home.clone() } else { ShardSet::default() };
+    set_triggers_off(ctx.txn, &hushed, true).await?;
     let connection = ctx.txn.request(ShardId::HOME)?;
     calls.iter().for_each(|(sql, keys)| connection.run_text(sql, &[keys]));
-    connection.finish().await.map(drop)
+    connection.finish().await?;
+    set_triggers_off(ctx.txn, &hushed, false).await?;
+    note_late_parents(ctx, &catalog, &arrived);
+    Ok(())
+}
+
+/// Under a deferred key, a row may refer to a parent that has now turned up in another tenant.
+fn note_late_parents(ctx: &mut StatementCtx<'_>, catalog: &Catalog, arrived: &BTreeSet<(u32, Vec<String>)>) {
+    for (index, values) in arrived.iter().filter_map(|(id, values)| Some((catalog.index(*id)?, values))) {
+        let keys = catalog.table(index.table).into_iter().flat_map(|parent| catalog.keys_to(parent));
+        for key in keys.filter(|&key| key.link.deferrable && catalog.is_tenant_key(key)) {
+            let place = |name| index.local_index.keys.iter().position(|each| each.column.as_ref() == Some(name));
+            let fields = key.link.target_columns.iter().map(|name| Some(Some(values.get(place(name)?)?.as_str())));
+            if let Some(fields) = Option::<Vec<_>>::from_iter(fields) {
+                ctx.key_events.insert(key, KeyEventKind::MayCross, record_text(fields.into_iter()), String::new());
+            }
+        }
+    }
 }
 
 /// While foreign keys are not enforced: moves the children of removed parents to the home shard, and the children of

@@ -1,76 +1,74 @@
-//! The triggers that keep a colocation group's related rows together. They enforce foreign keys within one tenant, and
-//! queue child rows to move when their parent is on another shard. They run as the table's owner, and refuse a write if
-//! row security keeps them from checking it.
+//! The triggers that keep a colocation group's related rows together. They queue child rows to move when their parent is on
+//! another shard, and report the references that a change of tenant makes cross. They run as the table's owner, and refuse a
+//! write if row security keeps them from checking it.
 
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, ForeignKey, RelationKind, Table, TenantForeignKey};
-use crate::index::{COLOCATION_TRIGGERS, RELOCATING, ScriptTrigger, TriggerScript, changed_sql, definer_sql};
+use super::key_sql::{crossing_sql, event_sql, link_sql, row_sql, tenant_sql};
+use crate::catalog::{Catalog, ColocatedBy, DeclaredKey, ForeignKey, RelationKind, Table};
+use crate::index::{COLOCATION_TRIGGERS, RELOCATING, ScriptTrigger, TriggerScript, definer_sql, key_events_sql};
 use crate::sql::{array_text, quote_literal, quote_name};
+use crate::statement::KeyEventKind;
 
+const HAS_OLD_SNAPSHOT: &str = "current_setting('transaction_isolation') NOT LIKE 'read %'";
 const MOVING: &str = "current_setting('pgweave.moving', true) IS NOT DISTINCT FROM 'on'";
 const THIS_ROW: &str = "t.tableoid = TG_RELID AND t.ctid = NEW.ctid";
 
 /// `None` for a table that needs no such triggers.
-pub fn colocation_script<'a>(
-    catalog: &'a Catalog,
-    root: &'a Arc<Table>,
-    tenant_keys: &[TenantForeignKey],
-) -> Option<TriggerScript<'a>> {
+pub fn colocation_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<TriggerScript<'a>> {
     let is_child = root.distribution()?.parent().is_some();
     let has_children = catalog.child_tables(root).next().is_some();
+    let changes_tenant =
+        [tenant_sql(catalog, root, "OLD"), tenant_sql(catalog, root, "NEW")].join(" IS DISTINCT FROM ");
 
-    let (mut own, mut others, mut may_be_referenced, mut watched) = (String::new(), String::new(), false, Vec::new());
-    let mut is_hidden = has_forced_security(catalog, root);
+    let (mut locks, mut others, mut unseen, mut may_be_referenced) = <(String, String, String, bool)>::default();
+    let (mut is_hidden, mut needs_hush) = (has_forced_security(catalog, root), false);
     for (table, row, tables, joins) in descendants(catalog, root) {
         is_hidden |= has_forced_security(catalog, table);
-        for &(child, link, target) in tenant_keys {
-            let check = |other: &Table, (from, to): (&str, &str), lock: &str| {
-                format!(
-                    "IF true IN (SELECT {} IS DISTINCT FROM {} FROM {tables}{} other WHERE {joins}{}{lock}) THEN {} END IF;",
-                    tenant_sql(catalog, other, "other"),
-                    tenant_sql(catalog, root, "NEW"),
-                    other.sql_name(),
-                    link_sql(link, from, to),
-                    tenant_violation_sql(child, link)
-                )
-            };
-            if child.oid == table.oid {
-                let checks = if table.oid == root.oid { &mut own } else { &mut others };
-                *checks += &check(target, (&row, "other"), " FOR KEY SHARE OF other");
-                if table.oid == root.oid && has_forced_security(catalog, target) {
-                    *checks += &unseen_sql(link, target);
-                }
-                watched.extend(link.columns.iter().filter(|_| table.oid == root.oid));
-            }
-            if target.oid == table.oid {
-                others += &check(child, ("other", &row), "");
-            }
-            is_hidden |= [child, target].iter().any(|each| each.oid == table.oid)
-                && [child, target].iter().any(|each| has_forced_security(catalog, each));
+        needs_hush |= catalog.acting_keys(table).next().is_some();
+        let is_root = table.oid == root.oid;
+        locks.extend(
+            (!is_root).then(|| format!("PERFORM FROM {tables}(SELECT) one WHERE {joins}true FOR UPDATE OF {row};")),
+        );
+        // The root's own references have a trigger of their own.
+        let own = catalog.keys_of(table).filter(|_| !is_root).map(|key| (key, key.parent, (row.as_str(), "other")));
+        let theirs = catalog.keys_to(table).map(|key| (key, key.child, ("other", row.as_str())));
+        for (key, other, (from, to)) in own.chain(theirs).filter(|(key, ..)| catalog.is_tenant_key(*key)) {
+            let rows = format!(
+                "FROM {tables}{} other WHERE {joins}{} AND {} IS DISTINCT FROM {}",
+                other.sql_name(),
+                link_sql(key.link, from, to),
+                tenant_sql(catalog, other, "other"),
+                tenant_sql(catalog, root, "NEW")
+            );
+            others += &crossing_sql(key, KeyEventKind::MayCross, &row_sql(from, &key.link.columns), &rows);
+            unseen.extend(key.link.lifting.map(|_| crossing_sql(key, KeyEventKind::Crossed, "''", "")));
+            is_hidden |= has_forced_security(catalog, other);
             let is_deferrable = |link: &ForeignKey| link.deferrable;
-            may_be_referenced |= target.oid == table.oid && is_deferrable(link)
-                || table.oid != root.oid && table.foreign_keys.iter().any(is_deferrable);
+            may_be_referenced |=
+                from == "other" && is_deferrable(key.link) || !is_root && table.foreign_keys.iter().any(is_deferrable);
         }
     }
-    if own.is_empty() && others.is_empty() && !is_child && !has_children {
+    if others.is_empty() && !is_child && !has_children {
         return None;
+    } else if others.is_empty() {
+        locks.clear();
     }
     // Other rows may already refer to a newly inserted row: under a deferred key, or because it only changed partition.
     may_be_referenced |= root.kind == RelationKind::Partitioned;
-    let key = Vec::from_iter(root.key_columns().map(|column| &column.name));
+    let key = Vec::from_iter(root.key_columns().map(|column| column.name.clone()));
     let (lacks_parent, queue) = match catalog.parent_sql(root, "NEW") {
         Some((_, from, _)) => {
             let has_null = format!("num_nulls({}) > 0", root.key_sql("NEW.").join(", "));
             let queue = format!(
                 "IF loose AND {MOVING} OR {has_null} AND TG_ARGV[0] <> 'home' THEN IF NOT {MOVING} THEN {} END IF; {} END IF;",
                 refuse_sql(root),
-                queue_movement_sql(catalog, root, tenant_keys, THIS_ROW, true)
+                queue_movement_sql(catalog, root, THIS_ROW, true)
             );
             (format!("NOT {has_null} AND NOT EXISTS (SELECT {from} FOR KEY SHARE)"), queue)
         }
         None if has_children => {
-            let queue = queue_movement_sql(catalog, root, tenant_keys, THIS_ROW, false);
+            let queue = queue_movement_sql(catalog, root, THIS_ROW, false);
             ("false".into(), format!("IF current_setting('pgweave.stray', true) <> '' THEN {queue} END IF;"))
         }
         None => ("false".into(), String::new()),
@@ -82,49 +80,36 @@ pub fn colocation_script<'a>(
         ),
         false => String::new(),
     };
-    // FOR UPDATE waits for transactions that have just inserted a reference to the row.
+    // FOR UPDATE waits for transactions that have just inserted a reference to the rows.
     let body = format!(
         "DECLARE loose boolean; rekeyed boolean; BEGIN IF {RELOCATING} THEN RETURN NULL; END IF; \
-         loose := {lacks_parent}; rekeyed := TG_OP = 'UPDATE' AND {}; {if_hidden} \
-         IF rekeyed THEN PERFORM FROM {} WHERE tableoid = TG_RELID AND ctid = NEW.ctid FOR UPDATE; END IF; \
-         IF rekeyed OR NOT loose THEN {own} IF rekeyed OR {may_be_referenced} AND TG_OP = 'INSERT' THEN {others} END IF; END IF; \
+         loose := {lacks_parent}; rekeyed := TG_OP = 'UPDATE'{}; {if_hidden} \
+         IF rekeyed THEN PERFORM FROM {} WHERE tableoid = TG_RELID AND ctid = NEW.ctid FOR UPDATE; {locks} \
+         IF {HAS_OLD_SNAPSHOT} AND {changes_tenant} THEN {unseen} END IF; END IF; \
+         IF rekeyed OR NOT loose AND {may_be_referenced} AND TG_OP = 'INSERT' THEN {others} END IF; \
          {queue} RETURN NULL; END",
-        if is_child && is_hidden {
-            format!(
-                "{} AND {} IS DISTINCT FROM {}",
-                changed_sql(key.iter().copied()),
-                tenant_sql(catalog, root, "OLD"),
-                tenant_sql(catalog, root, "NEW")
-            )
-        } else {
-            changed_sql(key.iter().copied())
-        },
+        if is_child && is_hidden { format!(" AND {changes_tenant}") } else { String::new() },
         root.sql_name()
     );
     let mut triggers = Vec::new();
     for table in catalog.tree(root).into_iter().filter(|table| table.kind == RelationKind::Table) {
-        if is_child || may_be_referenced || !own.is_empty() {
-            triggers.push(ScriptTrigger {
-                table,
-                name: COLOCATION_TRIGGERS[0],
-                event: "INSERT".into(),
-                clauses: "FOR EACH ROW".into(),
-            });
+        if is_child || may_be_referenced && !others.is_empty() {
+            triggers.push(ScriptTrigger::new(table, COLOCATION_TRIGGERS[0], "INSERT", "FOR EACH ROW"));
         }
-        triggers.push(ScriptTrigger::on_change(
-            table,
-            COLOCATION_TRIGGERS[1],
-            &Vec::from_iter(key.iter().chain(&watched).copied().cloned()),
-        ));
+        // `pgweave.note_stray` looks for the argument.
+        let arguments = if needs_hush { ", hush" } else { "" };
+        triggers.push(ScriptTrigger { arguments, ..ScriptTrigger::on_change(table, COLOCATION_TRIGGERS[1], &key) });
+        for (name, function) in [(COLOCATION_TRIGGERS[2], "hush_keys"), (COLOCATION_TRIGGERS[3], "forget_stray")] {
+            let clauses = "FOR EACH ROW WHEN (current_setting('pgweave.moving', true) = 'on')";
+            let trigger = ScriptTrigger::new(table, name, "INSERT OR UPDATE", clauses);
+            triggers.extend((is_child && needs_hush).then_some(ScriptTrigger { function: Some(function), ..trigger }));
+        }
     }
 
     let helper = is_child.then(|| {
         definer_sql(
             "",
-            &format!(
-                "BEGIN {} END",
-                queue_movement_sql(catalog, root, tenant_keys, &pending_child_sql(catalog, root), true)
-            ),
+            &format!("BEGIN {} END", queue_movement_sql(catalog, root, &pending_child_sql(catalog, root), true)),
         )
     });
     Some(TriggerScript {
@@ -150,14 +135,6 @@ fn refuse_hidden_sql(what: &str) -> String {
     )
 }
 
-/// Refuses a reference to a row that row security hides, because that row may be another tenant's.
-fn unseen_sql(link: &ForeignKey, target: &Table) -> String {
-    let own = Vec::from_iter(link.columns.iter().map(|name| format!("NEW.{}", quote_name(name)))).join(", ");
-    let (name, joins) = (target.sql_name(), link_sql(link, "NEW", "other"));
-    let refuse = refuse_hidden_sql(&format!("refer to an unseen row by foreign key \"{}\"", link.name));
-    format!("IF num_nulls({own}) = 0 AND NOT EXISTS (SELECT FROM {name} other WHERE {joins}) THEN {refuse} END IF;")
-}
-
 /// The root table, as row `NEW`, and all of its descendant tables. Each comes with its alias, and the `FROM` items and
 /// conditions that join it to `NEW`.
 fn descendants<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Vec<(&'a Arc<Table>, String, String, String)> {
@@ -178,39 +155,9 @@ fn equal_sql(own: &[String], row: &str, theirs: &[String], other: &str) -> Strin
     Vec::from_iter(pairs).join(" AND ")
 }
 
-fn link_sql(link: &ForeignKey, row: &str, target: &str) -> String {
-    equal_sql(&link.columns, row, &link.target_columns, target)
-}
-
 fn parent_join_sql(catalog: &Catalog, child_table: &Table, row: &str, parent: &str) -> String {
     let key = Vec::from_iter(child_table.key_columns().map(|column| column.name.clone()));
     equal_sql(&key, row, catalog.placement_parent(child_table).map_or(&[], |(_, references)| references), parent)
-}
-
-/// SQL for the row's tenant: its own distribution key, or that of its top ancestor on this shard.
-fn tenant_sql(catalog: &Catalog, table: &Table, row: &str) -> String {
-    fn columns(catalog: &Catalog, table: &Table, row: &str) -> Vec<String> {
-        let Some((parent, from, alias)) = catalog.parent_sql(table, row) else {
-            return table.key_sql(&format!("{row}."));
-        };
-        columns(catalog, parent, &alias).iter().map(|column| format!("(SELECT {column} {from})")).collect()
-    }
-    format!("ROW({})", columns(catalog, table, row).join(", "))
-}
-
-fn tenant_violation_sql(table: &Table, link: &ForeignKey) -> String {
-    let message = format!(
-        "a row of table \"{}\" would refer to another tenant's, against foreign key constraint \"{}\"",
-        table.name, link.name
-    );
-    format!(
-        "RAISE foreign_key_violation USING MESSAGE = {}, SCHEMA = {}, TABLE = {}, CONSTRAINT = {}, \
-         HINT = 'Between distributed tables, a foreign key holds within one value of the distribution key.';",
-        quote_literal(&message),
-        quote_literal(&table.schema),
-        quote_literal(&table.name),
-        quote_literal(&link.name)
-    )
 }
 
 fn refuse_sql(table: &Table) -> String {
@@ -223,17 +170,11 @@ fn refuse_sql(table: &Table) -> String {
 }
 
 /// Statements that queue for row movement the descendants of the rows that meet `condition`, and with `too`, those rows
-/// themselves. One statement deletes them all, so that no cascade finds any. A row that stays must not refer to one
-/// that leaves, so that is checked first.
-fn queue_movement_sql(
-    catalog: &Catalog,
-    root: &Arc<Table>,
-    tenant_keys: &[TenantForeignKey],
-    condition: &str,
-    too: bool,
-) -> String {
+/// themselves. One statement deletes them all, so that no cascade finds any. Other foreign keys to them are
+/// hushed meanwhile, unless they are not lifted. No row that stays may use such a key.
+fn queue_movement_sql(catalog: &Catalog, root: &Arc<Table>, condition: &str, too: bool) -> String {
     let (mut tables, mut chosen) = (vec![root], vec![condition.to_owned()]);
-    let mut done = 0;
+    let (mut done, mut moved) = (0, String::new());
     while let Some(&table) = tables.get(done) {
         for child_table in catalog.child_tables(table) {
             let references = catalog.placement_parent(child_table).map_or(&[][..], |(_, references)| references);
@@ -245,21 +186,27 @@ fn queue_movement_sql(
                 chosen[done]
             ));
             tables.push(child_table);
+            let places = |key: &DeclaredKey| catalog.colocated_by(key.child, key.link) == Some(ColocatedBy::Parent);
+            for key in catalog.keys_of(child_table).filter(places).filter(|key| key.parent.oid == table.oid).take(1) {
+                let event = event_sql(key, KeyEventKind::Moved, &row_sql("t", &key.link.target_columns), None);
+                moved +=
+                    &key_events_sql(1, &format!("SELECT {event} FROM {} t WHERE {}", table.sql_name(), chosen[done]));
+            }
         }
         done += 1;
     }
     let gone = Vec::from_iter(tables.into_iter().zip(chosen).skip(usize::from(!too)));
     let mut sql = String::new();
-    for (child, link, target) in tenant_keys {
-        let Some((_, leaving)) = gone.iter().find(|(table, _)| table.oid == target.oid) else { continue };
-        let too = gone.iter().find(|(table, _)| table.oid == child.oid).map_or("false", |(_, condition)| condition);
-        sql += &format!(
-            "IF EXISTS (SELECT FROM (SELECT * FROM {} t WHERE {leaving}) other, {} t WHERE {} AND ({too}) IS NOT TRUE) THEN {} END IF;",
-            target.sql_name(),
-            child.sql_name(),
-            link_sql(link, "t", "other"),
-            tenant_violation_sql(child, link)
-        );
+    for (table, leaving) in &gone {
+        for key in catalog.keys_to(table).filter(|&key| key.link.lifting.is_none() && catalog.is_tenant_key(key)) {
+            let too = gone.iter().find(|(table, _)| table.oid == key.child.oid).map_or("false", |(_, rows)| rows);
+            let (parents, joins) = (table.sql_name(), link_sql(key.link, "t", "other"));
+            let staying = format!(
+                "FROM (SELECT * FROM {parents} t WHERE {leaving}) other, {} t WHERE {joins} AND ({too}) IS NOT TRUE",
+                key.child.sql_name()
+            );
+            sql += &crossing_sql(key, KeyEventKind::MayCross, "", &staying);
+        }
     }
     let (mut any, mut deletes, mut rows) = (Vec::new(), Vec::new(), Vec::new());
     for (part, (table, condition)) in gone.iter().enumerate() {
@@ -281,8 +228,10 @@ fn queue_movement_sql(
         ));
         rows.push(format!("SELECT {}::regclass, * FROM part_{part}", quote_literal(&name)));
     }
+    // While triggers are off, Postgres does not look for child rows that the snapshot lacks.
     format!(
-        "IF {} THEN PERFORM pgweave.expect_eviction({}); {sql} WITH {} INSERT INTO pgweave.strays (relation, content, place, born) {}; END IF;",
+        "IF {HAS_OLD_SNAPSHOT} AND current_setting('pgweave.stray', true) = 'hushed' THEN {moved} END IF; \
+         IF {} THEN PERFORM pgweave.expect_eviction({}); {sql} WITH {} INSERT INTO pgweave.strays (relation, content, place, born) {}; END IF;",
         any.join(" OR "),
         quote_literal(&array_text(gone.iter().map(|(table, _)| table.sql_name()))),
         deletes.join(", "),
@@ -306,19 +255,6 @@ fn pending_child_sql(catalog: &Catalog, table: &Table) -> String {
 /// A call that queues for row movement the rows of [`pending_child_sql`]. Any role may make it, because the transaction
 /// cannot commit before the proxy has stored the rows again.
 pub fn queue_pending_children_sql(catalog: &Catalog, table: &Arc<Table>) -> Option<String> {
-    let script = colocation_script(catalog, table, &Vec::from_iter(catalog.tenant_foreign_keys()))?;
+    let script = colocation_script(catalog, table)?;
     Some(format!("SELECT pgweave.{}_waifs($1)", script.function()))
-}
-
-/// A query that returns a row if some row of the table refers to no row of its own tenant.
-pub fn cross_tenant_sql(catalog: &Catalog, table: &Table, link: &ForeignKey, target: &Table) -> String {
-    let own = Vec::from_iter(link.columns.iter().map(|name| format!("own.{}", quote_name(name)))).join(", ");
-    format!(
-        "SELECT true FROM {} own WHERE num_nulls({own}) = 0 AND NOT EXISTS (SELECT FROM {} other WHERE {} AND {} IS NOT DISTINCT FROM {}) LIMIT 1",
-        table.sql_name(),
-        target.sql_name(),
-        link_sql(link, "own", "other"),
-        tenant_sql(catalog, table, "own"),
-        tenant_sql(catalog, target, "other")
-    )
 }

@@ -9,7 +9,8 @@ use crate::statement::StatementCtx;
 
 pub async fn check_foreign_keys(ctx: &mut StatementCtx<'_>, shard: ShardId, table: &Table, rows: &str) -> Result<()> {
     let catalog = ctx.names.catalog.clone();
-    for link in &table.foreign_keys {
+    // The old shard has reported the references of lifted keys.
+    for link in table.foreign_keys.iter().filter(|link| link.lifting.is_none()) {
         let target = table_of_row(&catalog, link.target)?;
         // Postgres repeats a foreign key to a partitioned table for each partition. Check only the root's.
         if table.foreign_keys.iter().any(|other| Some(other.target) == target.parent && other.columns == link.columns) {

@@ -27,12 +27,16 @@ BEGIN
     INSERT INTO pgweave.strays (xid, relation, content, place, born)
     VALUES (pg_current_xact_id(), TG_RELID, concat(NEW), CASE WHEN TG_OP = 'UPDATE' THEN OLD.ctid ELSE NEW.ctid END,
             CASE WHEN TG_OP = 'UPDATE' THEN OLD.xmin ELSE NEW.xmin END);
-    hush := current_setting('session_replication_role') <> 'replica' AND EXISTS (
+    hush := current_setting('session_replication_role') <> 'replica' AND (EXISTS (
+        -- A lifted foreign key may refer to the row, or to a child table's row that moves with it.
+        SELECT FROM pg_trigger WHERE tgrelid = TG_RELID AND (
+            tgname IN (' pgweave_key_delete', ' pgweave_key_leave') OR tgname = ' pgweave_guard_1_update' AND tgnargs > 1)
+    ) OR EXISTS (
         SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgname !~ '^ pgweave_(?!rules)' AND (
             tgrelid IN (TG_RELID, pg_partition_root(TG_RELID)) AND tgtype & 8 > 0
             -- A cascade fires statement triggers even when it finds no row.
             OR tgtype & 1 = 0 AND tgtype & 24 > 0 AND tgrelid IN (
-                SELECT conrelid FROM pg_constraint WHERE confrelid IN (TG_RELID, pg_partition_root(TG_RELID)) AND confdeltype IN ('c', 'n', 'd'))));
+                SELECT conrelid FROM pg_constraint WHERE confrelid IN (TG_RELID, pg_partition_root(TG_RELID)) AND confdeltype IN ('c', 'n', 'd')))));
     IF hush THEN
         PERFORM set_config('session_replication_role', 'replica', true);
     END IF;

@@ -31,7 +31,7 @@ const REPLACED_FUNCTIONS: [&str; 12] = [
 ];
 
 /// The columns that hold code, by catalog. Schema `pgweave` has a function with the name of each.
-const SOURCE_COLUMNS: [(&str, &str); 12] = [
+const SOURCE_COLUMNS: [(&str, &str); 11] = [
     ("pg_proc", "prosrc"),
     ("routines", "routine_definition"),
     ("pg_views", "definition"),
@@ -43,7 +43,13 @@ const SOURCE_COLUMNS: [(&str, &str); 12] = [
     ("pg_type", "typdefault"),
     ("domains", "domain_default"),
     ("parameters", "parameter_default"),
-    ("triggers", "action_condition"),
+];
+
+/// The columns that lifting changes, by catalog. Each has a function of its name, which also takes two more columns.
+const STATE_COLUMNS: [(&str, &str, [&str; 2]); 3] = [
+    ("pg_rewrite", "ev_enabled", ["ev_class", "rulename"]),
+    ("pg_trigger", "tgenabled", ["tgconstraint", "tgname"]),
+    ("pg_constraint", "convalidated", ["conrelid", "conname"]),
 ];
 
 /// The columns of `information_schema.triggers`. `action_order` is recomputed, since Postgres counts pgweave's triggers
@@ -51,8 +57,8 @@ const SOURCE_COLUMNS: [(&str, &str); 12] = [
 const TRIGGERS: &str = "trigger_catalog, trigger_schema, trigger_name, event_manipulation, event_object_catalog, \
     event_object_schema, event_object_table, CAST(pg_catalog.rank() OVER (PARTITION BY event_object_schema, event_object_table, \
     event_manipulation, action_orientation, action_timing ORDER BY action_order) AS information_schema.cardinal_number) AS action_order, \
-    action_condition, action_statement, action_orientation, action_timing, action_reference_old_table, \
-    action_reference_new_table, action_reference_old_row, action_reference_new_row, created";
+    pgweave.action_condition(action_condition) AS action_condition, action_statement, action_orientation, action_timing, \
+    action_reference_old_table, action_reference_new_table, action_reference_old_row, action_reference_new_row, created";
 
 pub struct CatalogFilter(Vec<(Span, String)>);
 
@@ -60,7 +66,7 @@ impl CatalogFilter {
     pub(super) fn find(catalog: &Catalog, tokens: Tokens, graph: &ColumnGraph) -> Option<Self> {
         let mut edits = replace_calls(catalog, tokens);
         edits.extend(restore_sources(tokens, graph));
-        edits.extend(restore_rule_states(tokens, graph));
+        edits.extend(restore_states(tokens, graph));
         for (id, source) in graph.sources.iter().enumerate() {
             let (SourceKind::Unknown(name), Some(mention)) = (&source.kind, source.mention) else { continue };
             let (start, end) = (mention.span.start + usize::from(mention.whole_query), mention.span.end);
@@ -141,21 +147,19 @@ fn restored_fields(catalog: &str, row: &str) -> Option<String> {
     (!fields.is_empty()).then(|| fields.join(", "))
 }
 
-/// Shows a lifted rule as enabled.
-fn restore_rule_states(tokens: Tokens, graph: &ColumnGraph) -> Vec<(Span, String)> {
+/// Shows lifted rules and foreign keys in the state that the user has given them.
+fn restore_states(tokens: Tokens, graph: &ColumnGraph) -> Vec<(Span, String)> {
     let restore = |each: &Reference| {
         let (start, last) = (each.span.start, each.span.end - 1);
-        let is_state = |at: usize| tokens.name(at).as_deref() == Some("ev_enabled");
-        let is_restored = start > 1 && is_state(start - 2) && tokens.token(start - 1) == "(";
+        let name = tokens.name(last)?;
+        let (catalog, _, [a, b]) = STATE_COLUMNS.iter().find(|(_, column, _)| *column == name)?;
+        let mut sources = graph.blocks[each.block].sources.iter().map(|&source| &graph.sources[source].kind);
+        let is_read = sources.any(|kind| matches!(kind, SourceKind::Unknown(name) if name.name == *catalog));
+        let is_restored = start > 1 && tokens.name(start - 2).as_ref() == Some(&name) && tokens.token(start - 1) == "(";
         let row = tokens.source(Span::new(start, last));
-        let call = format!("pgweave.ev_enabled({row}ev_enabled, {row}ev_class, {row}rulename)");
-        (is_state(last) && !is_restored).then_some((each.span, call))
+        (is_read && !is_restored).then(|| (each.span, format!("pgweave.{name}({row}{name}, {row}{a}, {row}{b})")))
     };
-    let is_read = |block: usize| {
-        let mut sources = graph.blocks[block].sources.iter().map(|&source| &graph.sources[source].kind);
-        sources.any(|kind| matches!(kind, SourceKind::Unknown(name) if name.name == "pg_rewrite"))
-    };
-    graph.references.iter().filter(|each| is_read(each.block)).filter_map(restore).collect()
+    graph.references.iter().filter_map(restore).collect()
 }
 
 fn replace_calls(catalog: &Catalog, tokens: Tokens) -> Vec<(Span, String)> {

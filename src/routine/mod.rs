@@ -31,4 +31,5 @@ mod value;
 mod write_cte;
 
 pub use run::run_code;
+pub use settings::CallSettings;
 pub use trigger::{begin_write, end_write};

@@ -39,7 +39,7 @@ BEGIN
         SELECT proname, pg_catalog.oidvectortypes(proargtypes) AS types,
             (SELECT pg_catalog.string_agg('$' || n, ', ') FROM pg_catalog.generate_series(1, pronargs) n) AS arguments
         FROM pg_catalog.pg_proc WHERE pronamespace = 'pg_catalog'::regnamespace
-            AND proname IN ('pg_get_expr', 'pg_get_viewdef', 'pg_get_ruledef', 'pg_get_constraintdef', 'pg_get_triggerdef',
+            AND proname IN ('pg_get_expr', 'pg_get_viewdef', 'pg_get_ruledef', 'pg_get_triggerdef',
                 'pg_get_function_sqlbody', 'pg_get_function_arguments', 'pg_get_function_arg_default')
     LOOP
         EXECUTE pg_catalog.format('CREATE OR REPLACE FUNCTION pgweave.%I(%s) RETURNS text LANGUAGE sql STABLE

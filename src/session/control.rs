@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::cursor::Cursors;
 use crate::catalog::GlobalIndex;
 use crate::error::{Result, SqlState};
-use crate::exec::{commit_transaction, roll_back_transaction};
-use crate::integrity::run_after_write;
+use crate::exec::{commit_transaction, finish_writes, roll_back_transaction};
+use crate::foreign_keys::{check_deferred_keys, set_key_modes};
 use crate::routine::{begin_write, end_write};
 use crate::sql::Tokens;
-use crate::sql::command::{Modes, TransactionCommand as Command};
+use crate::sql::command::{ConstraintModes, Modes, TransactionCommand as Command};
 use crate::sql::tree::{Name, Span};
 use crate::statement::StatementCtx;
 use crate::txn::{Transaction, TxnBlock, in_block, modes_over, outside_block, require_block};
@@ -111,8 +111,7 @@ pub fn warn_outside_block(ctx: &mut StatementCtx<'_>, what: &str) -> bool {
 pub async fn set_constraints(
     ctx: &mut StatementCtx<'_>,
     tokens: Tokens<'_>,
-    names: &[Name],
-    names_end: usize,
+    ConstraintModes { names, names_end, is_deferred }: &ConstraintModes,
 ) -> Result<()> {
     if !warn_outside_block(ctx, "SET CONSTRAINTS") {
         return Ok(());
@@ -120,14 +119,18 @@ pub async fn set_constraints(
     let shard = ctx.txn.any_shard();
     ctx.txn.join(shard).await?;
     ctx.txn.request(ctx.txn.any_shard())?;
-    let sql = tokens.edited(&[(Span::at(names_end), index_table_constraints(ctx, names))]);
+    let sql = tokens.edited(&[(Span::at(*names_end), index_table_constraints(ctx, names))]);
     let may_fire = ctx.txn.top_level.has_deferred_work && ctx.names.catalog.has_lifted_triggers;
     if may_fire {
         begin_write(ctx, &[]).await?;
     }
     ctx.txn.set_constraints(&sql).await?;
-    run_after_write(ctx).await?;
-    if may_fire { end_write(ctx, &[], None, 0).await.map(drop) } else { Ok(()) }
+    set_key_modes(ctx, names, *is_deferred);
+    finish_writes(ctx).await?;
+    if may_fire {
+        end_write(ctx, &[], None, 0).await?;
+    }
+    check_deferred_keys(ctx, false).await
 }
 
 /// The text to append to a `SET CONSTRAINTS` list: the index table's constraint of each global index that it names.

@@ -227,9 +227,7 @@ async fn run_session_command(
             ctx.txn.settings.reset_all(false);
             "RESET"
         }
-        Command::SetConstraints { names, names_end } => {
-            set_constraints(ctx, tokens, names, *names_end).await.map(|()| "SET CONSTRAINTS")?
-        }
+        Command::SetConstraints(modes) => set_constraints(ctx, tokens, modes).await.map(|()| "SET CONSTRAINTS")?,
         Command::Discard(what) => discard(ctx, state, *what).await?,
         Command::Prepare { name, types, statement: inner } => {
             state.prepare_in_sql(ctx, statement, name, *types, *inner).await.map(|()| "PREPARE")?

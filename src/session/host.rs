@@ -11,10 +11,11 @@ use crate::bind::{StatusView, WriteTarget};
 use crate::ddl::run_schema_change;
 use crate::error::{Result, SqlError};
 use crate::exec::replay_copy;
+use crate::foreign_keys::{check_deferred_keys, enforce_keys};
 use crate::plan::{Route, SchemaChange};
 use crate::routine::{begin_write, end_write, run_code};
 use crate::sql::Tokens;
-use crate::statement::{Host, Request, Statement, StatementCtx, StatementSource};
+use crate::statement::{Host, KeyEvents, Request, Statement, StatementCtx, StatementSource};
 use crate::status::fill_status_view;
 use crate::wire::Tag;
 
@@ -64,6 +65,14 @@ impl Host for Service {
         room: u64,
     ) -> BoxFuture<'a, Result<Option<u64>>> {
         Box::pin(end_write(ctx, targets, query, room))
+    }
+
+    fn enforce_keys<'a>(&'a self, ctx: &'a mut StatementCtx<'_>, events: KeyEvents) -> BoxFuture<'a, Result<()>> {
+        Box::pin(enforce_keys(ctx, events))
+    }
+
+    fn check_deferred_keys<'a>(&'a self, ctx: &'a mut StatementCtx<'_>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(check_deferred_keys(ctx, true))
     }
 
     fn replay_copy<'a>(

@@ -26,6 +26,9 @@ pub enum Action {
     AddForeignKey {
         checked: bool,
     },
+    ValidateConstraint(String),
+    /// `DISABLE TRIGGER ALL`.
+    DisableTriggers,
     Other,
 }
 
@@ -66,6 +69,8 @@ fn action(tokens: Tokens) -> Action {
     let mut input = TokenCursor::new(tokens, 1);
     match &*tokens.word(0) {
         "drop" if !input.is("constraint") => Action::DropColumn,
+        "validate" if input.eat("constraint") => input.identifier().map_or(Action::Other, Action::ValidateConstraint),
+        "disable" if input.are(&["trigger", "all"]) => Action::DisableTriggers,
         "alter" => {
             input.eat("column");
             match input.identifier() {

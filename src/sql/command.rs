@@ -22,11 +22,7 @@ pub enum Command {
     Show(String),
     /// `SHOW INDEX`, `SHOW COLUMNS` and `SHOW RANGES`.
     ShowPlacement,
-    /// `names_end` is the index of `DEFERRED` or `IMMEDIATE`.
-    SetConstraints {
-        names: Vec<Name>,
-        names_end: usize,
-    },
+    SetConstraints(ConstraintModes),
     Discard(DiscardTarget),
     Copy(Box<Copy>),
     Explain {
@@ -229,4 +225,13 @@ pub enum CopyValue {
     Text(String),
     Columns(Vec<String>),
     Star,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConstraintModes {
+    /// Empty for `ALL`.
+    pub names: Vec<Name>,
+    /// The index of `DEFERRED` or `IMMEDIATE`.
+    pub names_end: usize,
+    pub is_deferred: bool,
 }

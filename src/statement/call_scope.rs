@@ -8,6 +8,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use super::key_events::KeyEvents;
 use crate::error::{Result, SqlError, SqlState};
 use crate::txn::{StatementSnapshot, Transaction};
 use crate::wire::Row;
@@ -31,6 +32,8 @@ pub struct CallScope {
     /// The shards have the answers for the statement's stubs. See `exec/replay`.
     pub has_answers: bool,
     pub kept_rows: Option<Arc<KeptRows>>,
+    /// The statement is a cascade, and leaves its own events here for the next level.
+    pub key_events: Option<Arc<Mutex<KeyEvents>>>,
     /// Among statements that must have one snapshot, whether one has read a table.
     shared_snapshot: Option<Arc<AtomicBool>>,
     /// When the client's `statement_timeout` ends, if it has one. `None` outside stored code.
@@ -50,7 +53,7 @@ impl CallScope {
     pub fn enter(&mut self, is_volatile: bool, allows_commit: bool) {
         self.has_applied_rules = false;
         (self.is_stable, self.may_commit) = (!is_volatile, self.may_commit && allows_commit);
-        (self.has_answers, self.kept_rows) = (false, None);
+        (self.has_answers, self.kept_rows, self.key_events) = (false, None, None);
         match is_volatile {
             true => (self.shared_snapshot, self.snapshot) = (None, None),
             false => self.share_snapshot(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::call_scope::CallScope;
+use super::key_events::KeyEvents;
 use super::name_cache::NameCache;
 use super::offload::Offload;
 use super::request::Request;
@@ -35,6 +36,7 @@ pub struct StatementCtx<'a> {
     host: Option<&'a dyn Host>,
     pub reach: ShardReach,
     pub row_movement: Option<PendingMovement>,
+    pub key_events: KeyEvents,
     /// The client's own `lock_timeout`, while a shorter one is in force.
     pub own_lock_timeout: Option<Option<String>>,
     pub call: CallScope,
@@ -93,6 +95,12 @@ pub trait Host: Sync {
         query: Option<(&'a Arc<Statement>, Request<'a>)>,
         room: u64,
     ) -> BoxFuture<'a, Result<Option<u64>>>;
+
+    /// Does what the lifted foreign keys call for at the end of a write.
+    fn enforce_keys<'a>(&'a self, ctx: &'a mut StatementCtx<'_>, events: KeyEvents) -> BoxFuture<'a, Result<()>>;
+
+    /// Checks the lifted foreign keys that are deferred until the commit.
+    fn check_deferred_keys<'a>(&'a self, ctx: &'a mut StatementCtx<'_>) -> BoxFuture<'a, Result<()>>;
 
     /// Runs a `COPY FROM` whose data the proxy has held, because stubs may need answers for it.
     fn replay_copy<'a>(
@@ -178,6 +186,7 @@ impl SessionCore {
             host,
             reach,
             row_movement: None,
+            key_events: KeyEvents::default(),
             own_lock_timeout: None,
             call: CallScope::default(),
             trigger_depth: 0,
@@ -206,6 +215,7 @@ impl<'a> StatementCtx<'a> {
             host: self.host,
             reach: self.reach,
             row_movement: None,
+            key_events: KeyEvents::default(),
             own_lock_timeout: None,
             call: self.call.clone(),
             trigger_depth: self.trigger_depth,
@@ -226,6 +236,11 @@ impl<'a> StatementCtx<'a> {
         let mut nested = self.nested()?;
         (nested.depth, nested.calls) = (0, nested.calls + 1);
         Ok(nested)
+    }
+
+    /// Call when the statement's writes have been undone.
+    pub fn forget_writes(&mut self) {
+        (self.row_movement, self.key_events) = Default::default();
     }
 
     pub fn host(&self) -> Result<&'a dyn Host> {

@@ -14,6 +14,7 @@ mod catalog_commit;
 mod catalog_draft;
 mod clock;
 mod commit;
+mod deferred_keys;
 mod footprint;
 mod join;
 mod meters;
@@ -39,6 +40,7 @@ pub use block::{check_not_failed, forbid_block, in_block, outside_block, require
 pub use catalog_draft::{begin_ddl, commit_map, draft_map};
 pub use clock::share_clock;
 pub use commit::commit_on_shards;
+pub use deferred_keys::{BrokenKey, DeferredKeys};
 pub use footprint::FootprintHistory;
 pub use meters::Meters;
 pub use parent_keys::ParentKeys;

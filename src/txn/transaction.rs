@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 
+use super::deferred_keys::DeferredKeys;
 use super::footprint::Footprint;
 use super::meters::Meters;
 use super::parent_keys::ParentKeyChanges;
@@ -99,6 +100,7 @@ pub struct SavepointState {
     pub(super) constraints: usize,
     /// The channels as this transaction's `LISTEN` and `UNLISTEN` have left them.
     pub channels: Option<Arc<BTreeSet<String>>>,
+    pub deferred_keys: Option<Arc<DeferredKeys>>,
 }
 
 /// The state of the top-level transaction, which `ROLLBACK TO` does not restore.
@@ -110,6 +112,8 @@ pub struct TopLevelState {
     pub inherited_modes: Modes,
     /// A counter that grows with each statement that writes.
     pub writes: u64,
+    /// While a `BEFORE STATEMENT` trigger runs, the tables that it has written.
+    pub trigger_writes: Option<BTreeSet<Oid>>,
     /// How many writes have run under a savepoint so that they could yield.
     pub(super) write_attempts: usize,
     /// Above READ COMMITTED, the shards that have the transaction's snapshot, if it was taken on all at once.
@@ -124,7 +128,7 @@ pub struct TopLevelState {
     pub footprint: Footprint,
     /// The transaction changes the schema.
     pub is_ddl: bool,
-    /// Deferred triggers may be lifted, or change a global index, so they must fire before the commit.
+    /// A deferred foreign key or trigger may need the proxy, so it must be dealt with before the commit.
     pub has_deferred_work: bool,
     /// For a running `INSERT` or `COPY` that fires lifted triggers: the shard of each of its rows, in their order.
     pub row_shards: Vec<ShardId>,

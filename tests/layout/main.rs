@@ -9,13 +9,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use source::{Crate, SourceFile};
 
 /// A folder may import only the folders after it, and the formats.
-const LAYERS: [&str; 19] = [
+const LAYERS: [&str; 20] = [
     "admin",
     "protocol",
     "session",
     "status",
     "ddl",
     "moves",
+    "foreign_keys",
     "routine",
     "exec",
     "audit",

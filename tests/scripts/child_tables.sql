@@ -61,24 +61,15 @@ UPDATE tasks SET org_id = 8, id = 126 WHERE id = 26;
 SELECT t.org_id, count(m.id) FROM tasks t JOIN marks m ON m.task_id = t.id GROUP BY 1 ORDER BY 1;
 SELECT r.id, t.org_id FROM replies r JOIN notes n ON n.id = r.note_id JOIN tasks t ON t.id = n.task_id ORDER BY 1;
 
--- @case no row refers to another tenant's, on whichever shard that is
--- @pgweave-only
--- @error 23503
-INSERT INTO tasks VALUES (200, 1, 2);
-INSERT INTO tasks VALUES (200, 1, 3);
-INSERT INTO tasks VALUES (200, 1, 4);
-INSERT INTO tasks VALUES (200, 1, 5);
-INSERT INTO tasks VALUES (200, 1, 6);
-INSERT INTO marks (id, task_id, label_id) VALUES (900, 1, 2);
-INSERT INTO marks (id, task_id, label_id) VALUES (900, 1, 3);
-INSERT INTO marks (id, task_id, label_id) VALUES (900, 1, 5);
+-- @case a row may refer to another tenant's, on whichever shard that is
+BEGIN;
 UPDATE tasks SET org_id = 2 WHERE id = 37;
-UPDATE tasks SET org_id = 3 WHERE id = 37;
-UPDATE tasks SET org_id = 2 WHERE id = 49;
-UPDATE tasks SET org_id = 2 WHERE id = 1;
-UPDATE tasks SET org_id = 3 WHERE id = 1;
+UPDATE tasks SET org_id = 3 WHERE id IN (1, 49);
 UPDATE labels SET org_id = 2 WHERE id = 1;
-UPDATE labels SET org_id = 3 WHERE id = 1;
+INSERT INTO tasks SELECT 200 + n, 1, n FROM generate_series(2, 6) n;
+INSERT INTO marks (id, task_id, label_id) VALUES (900, 1, 2), (901, 1, 5);
+SELECT m.id, t.org_id, l.org_id FROM marks m JOIN tasks t ON t.id = m.task_id JOIN labels l ON l.id = m.label_id ORDER BY 1;
+ROLLBACK;
 
 -- @case under a deferred key, a child row may come before its parent
 BEGIN;
@@ -135,18 +126,13 @@ INSERT INTO carts SELECT n, n FROM generate_series(1, 9) n;
 INSERT INTO items SELECT n, n, n FROM generate_series(1, 9) n;
 SELECT create_distributed_table('carts', 'shop');
 UPDATE items SET shop = 1 WHERE id = 2;
-
--- @pgweave-only
--- @error 0A000
-SELECT create_distributed_table('items', 'shop');
-
-UPDATE items SET shop = 2 WHERE id = 2;
 SELECT create_distributed_table('items', 'shop');
 SELECT create_distributed_table('shops', 'id');
 SELECT count(*) FROM items i JOIN carts c ON c.id = i.cart JOIN shops s ON s.id = c.shop;
-
--- @refused
 ALTER TABLE carts ADD partner int REFERENCES shops;
+UPDATE carts SET partner = 10 - shop;
+-- @error 23503
+UPDATE carts SET partner = 10;
 
 -- @case a child table is given the tenant column in steps
 CREATE TABLE firms (id int PRIMARY KEY);

@@ -122,16 +122,19 @@ COPY marks (id, mark) FROM STDIN WHERE mark > 0 AND now() > '2000-01-01';
 21	1
 22	0
 \.
--- @pgweave-only
--- @error 0A000
 COPY marks (id) FROM STDIN WHERE is_wanted(id);
 \.
+-- @pgweave-only
+-- @error 0A000
 COPY marks (id) FROM STDIN WHERE nextval('lines') < 3;
 \.
+
 COPY wanted FROM STDIN WHERE id < top_mark();
 \.
 COPY bests (id) FROM STDIN;
+40
 \.
+TABLE bests;
 
 -- @case a primary key with a collation that ignores case
 CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false);

@@ -1,3 +1,4 @@
+-- @slow
 -- @include shop.sql
 
 -- @case one row

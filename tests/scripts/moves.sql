@@ -75,9 +75,11 @@ BEGIN
     RETURN NULL;
 END $$;
 CREATE TRIGGER tally AFTER UPDATE ON people FOR EACH ROW EXECUTE FUNCTION tally();
--- @refused
+BEGIN;
 UPDATE people SET k = 108;
-UPDATE teams SET k = k + 1;
+TABLE teams;
+ROLLBACK;
+-- @refused
 UPDATE trail SET k = 108 RETURNING (SELECT kind FROM teams WHERE teams.k = trail.k);
 
 -- @case partitions, and more rows than are taken at once

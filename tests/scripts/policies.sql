@@ -1,4 +1,5 @@
 -- Row security policies that read other shards. pg_database_owner plays the role with few rights.
+-- @slow
 
 CREATE TABLE members (person int, team int, may_write bool DEFAULT false, PRIMARY KEY (person, team));
 CREATE TABLE docs (team int, id serial, title text, PRIMARY KEY (team, id));

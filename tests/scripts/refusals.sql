@@ -1,4 +1,5 @@
 -- What cannot be done rightly gets 0A000 and a hint, and changes nothing.
+-- @slow
 -- @include shop.sql
 CREATE FUNCTION all_orders() RETURNS bigint LANGUAGE sql STABLE AS 'SELECT count(*) FROM orders';
 CREATE FUNCTION indirectly() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN all_orders(); END';
@@ -18,11 +19,6 @@ ALTER TABLE orders ADD EXCLUDE (id WITH =);
 
 SELECT indexname FROM pg_indexes WHERE tablename = 'orders';
 SELECT * FROM orders WHERE id < 9;
-
--- @case foreign keys that cross shards
--- @refused
-ALTER TABLE visits ADD FOREIGN KEY (tenant_id) REFERENCES tenants NOT VALID;
-ALTER TABLE products ADD FOREIGN KEY (id) REFERENCES tenants;
 
 -- @case keys that cannot be hashed
 -- @refused

@@ -1,4 +1,5 @@
 -- Functions that read other shards, and that a shard calls in the middle of a statement.
+-- @slow
 
 CREATE TABLE players (id int PRIMARY KEY, score int NOT NULL, rival int, name text);
 SELECT create_distributed_table('players', 'id');
@@ -93,12 +94,15 @@ INSERT INTO players VALUES (16, 4);
 
 -- @case a statement that lacks a result draws no extra values from a sequence
 CREATE TABLE medals (id serial PRIMARY KEY, player int CHECK (plays(player)));
+-- Under READ COMMITTED, any commit on the same server could make the statement start again.
+BEGIN ISOLATION LEVEL REPEATABLE READ;
 INSERT INTO medals (player) VALUES (2), (3) RETURNING id;
 INSERT INTO medals (player) SELECT generate_series(4, 6);
 COPY medals (player) FROM STDIN;
 7
 8
 \.
+COMMIT;
 SELECT * FROM medals ORDER BY id;
 DROP TABLE medals;
 

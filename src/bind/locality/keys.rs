@@ -108,10 +108,12 @@ fn pairings(catalog: &Catalog, table: &Arc<Table>, anchor: &Arc<Table>, is_store
         let pair = |(own, theirs): (&String, &String)| table.column_index(own).zip(anchor.column_index(theirs));
         own.iter().zip(theirs).map(pair).collect::<Option<Vec<_>>>()
     };
-    // Until a deferred foreign key is checked, a child row may be on another shard than its parent.
+    // Until a deferred foreign key is checked, a child row may be on another shard than its parent. Any write can make a
+    // key refer to another tenant.
     let links = |from: &'_ Arc<Table>, to: &Arc<Table>, link: &ForeignKey| {
         let is_enforced = !link.unchecked && !link.unenforced && !link.deferrable;
-        catalog.colocated_by(from, link).filter(|_| is_enforced && link.target == catalog.root(to).oid)
+        let holds = |&reason: &ColocatedBy| reason != ColocatedBy::Tenant && is_enforced;
+        catalog.colocated_by(from, link).filter(holds).filter(|_| link.target == catalog.root(to).oid)
     };
     for link in &table.foreign_keys {
         let (Some(reason), Some(pairs)) = (links(table, anchor, link), pairs(&link.columns, &link.target_columns))
@@ -124,8 +126,8 @@ fn pairings(catalog: &Catalog, table: &Arc<Table>, anchor: &Arc<Table>, is_store
         found.extend((!is_stored || is_placed).then_some(Pairing { pairs, needs_checked_row: is_stored }));
     }
     for link in anchor.foreign_keys.iter().filter(|_| !is_stored) {
-        if let Some((reason, pairs)) = links(anchor, table, link).zip(pairs(&link.target_columns, &link.columns)) {
-            found.push(Pairing { pairs, needs_checked_row: reason == ColocatedBy::Tenant });
+        if let Some(pairs) = links(anchor, table, link).and(pairs(&link.target_columns, &link.columns)) {
+            found.push(Pairing { pairs, needs_checked_row: false });
         }
     }
     found

@@ -3,7 +3,7 @@
 use super::proof::{Claim, Proven, Prover, Site, ensure};
 use super::scope::VariableScope;
 use super::statement::{check_condition, check_statement};
-use crate::catalog::{CodeEffects, ColocatedBy, Placement, RelationKind, Table, TableColumn, Trigger};
+use crate::catalog::{CodeEffects, ColocatedBy, KeyLifting, Placement, RelationKind, Table, TableColumn, Trigger};
 use crate::sql::plpgsql::NameConflict;
 use crate::sql::tree::Name;
 use crate::sql::{Tokens, lex, scan};
@@ -79,19 +79,27 @@ pub(super) fn check_constraints(proof: &mut Prover, table: &Table) -> Proven {
 fn note_late_work(proof: &mut Prover, table: &Table, stores: bool) {
     let (catalog, indexes) = (proof.catalog, proof.catalog.indexes_of(table));
     let mut links = table.foreign_keys.iter().map(|link| catalog.colocated_by(table, link));
-    let may_refer_elsewhere = links.any(|reason| matches!(reason, Some(ColocatedBy::Parent | ColocatedBy::Tenant)));
-    proof.owes_work |= !indexes.is_empty() || may_refer_elsewhere;
-    proof.fails_late |= stores && (may_refer_elsewhere || indexes.iter().any(|index| index.unique));
+    let may_refer_elsewhere =
+        links.any(|reason| reason == Some(ColocatedBy::Parent)) || catalog.checked_keys(table).next().is_some();
+    let is_referred_to = catalog.acting_keys(table).next().is_some();
+    proof.owes_work |= !indexes.is_empty() || may_refer_elsewhere || is_referred_to;
+    proof.fails_late |= is_referred_to || stores && (may_refer_elsewhere || indexes.iter().any(|index| index.unique));
 }
 
 fn check_cascades(proof: &mut Prover, table: &Table, events: u16) -> Proven {
     let catalog = proof.catalog;
+    // The code could read rows that the proxy has yet to change.
+    for key in catalog.acting_keys(table).filter(|key| key.link.lifting == Some(KeyLifting::Whole)) {
+        let acts = |event, action| events & event != 0 && matches!(action, 'c' | 'n' | 'd');
+        ensure(!acts(Trigger::DELETE, key.link.on_delete))?;
+        ensure(!acts(Trigger::UPDATE, key.link.on_update) || key.child.placement != Placement::Reference)?;
+    }
     for child in table.cascades_to.iter().filter_map(|&oid| catalog.table(oid)) {
-        for link in child.foreign_keys.iter().filter(|link| link.target == table.oid) {
+        for link in child.foreign_keys.iter().filter(|link| link.target == table.oid && link.cascades_on_shard()) {
             let actions = [(Trigger::DELETE, link.on_delete), (Trigger::UPDATE, link.on_update)];
             for (event, action) in actions.into_iter().filter(|(event, _)| events & event != 0) {
-                let follows = catalog.colocated_by(child, link) == Some(ColocatedBy::Parent);
-                // A child row that loses its parent must move to the home shard.
+                let follows = matches!(catalog.colocated_by(child, link), Some(ColocatedBy::Parent | ColocatedBy::Key));
+                // A row that loses the parent by which it is placed must change shard.
                 ensure(!follows || !matches!(action, 'n' | 'd'))?;
                 // Each shard cascades from its own copy of a reference table.
                 let is_copied = table.placement == Placement::Reference && child.distribution().is_some();

@@ -1,42 +1,85 @@
-//! Foreign keys stay real constraints on each shard, so the tables at their ends are placed such that the shards can
-//! enforce them.
+//! Places the tables that foreign keys link to placed ones, so that as few keys as possible have their rows on two shards.
 
+use std::collections::{BTreeSet, HashMap};
+
+use super::ReconcileNeed;
 use super::draft::{MapDraft, Placed, key_families};
-
-use crate::catalog::ForeignKey;
 use crate::catalog::snapshot::StoredRelation;
+use crate::catalog::{ForeignKey, Placement, RelationKind};
 use crate::error::Result;
+use crate::wire::Oid;
 
-type LinkedTable<'a> = (&'a StoredRelation, Placed, &'a ForeignKey);
+/// How good a placement is, with the table and the index of its foreign key. The least is the best.
+type RankedLink = ([bool; 4], Oid, usize);
 
-/// Places one more table because of its partitioned table or a foreign key. Returns false if none is left.
-pub(super) fn place_one_linked(draft: &mut MapDraft) -> Result<bool> {
+struct LinkedTables<'a> {
+    partitions: HashMap<Oid, Vec<Oid>>,
+    /// By table, the root tables that refer to it, each with the index of the foreign key.
+    referrers: HashMap<Oid, Vec<(&'a StoredRelation, usize)>>,
+    options: BTreeSet<RankedLink>,
+}
+
+pub(super) fn place_linked(draft: &mut MapDraft) -> Result<(), ReconcileNeed> {
+    let (partitions, referrers, options) = Default::default();
+    let (mut linked, mut roots) = (LinkedTables { partitions, referrers, options }, Vec::new());
     for relation in draft.relations.values().copied() {
-        if let Some(parent) = relation.parent
-            && let (theirs, own) = (draft.placed.get(&parent), draft.placed.get(&relation.oid))
-            && theirs != own
-        {
-            match theirs.cloned() {
-                Some(placement) => draft.placed.insert(relation.oid, placement),
-                None => draft.placed.remove(&relation.oid),
-            };
-            return Ok(true);
+        relation.parent.map_or(&mut roots, |parent| linked.partitions.entry(parent).or_default()).push(relation.oid);
+        for (at, link) in relation.foreign_keys.iter().enumerate().filter(|_| relation.parent.is_none()) {
+            linked.referrers.entry(link.target).or_default().extend((!link.inherited).then_some((relation, at)));
         }
     }
-    let Some((relation, placement, link)) = child_to_place(draft).or_else(|| target_to_make_reference(draft)) else {
-        return Ok(false);
-    };
+    roots.into_iter().for_each(|root| linked.pass_on(draft, root));
+    while let Some((_, child, at)) = linked.options.pop_first() {
+        let (child, link) = (draft.relations[&child], &draft.relations[&child].foreign_keys[at]);
+        if let Some(placement) = colocated_placement(draft, child, link).filter(|_| is_free(draft, child)) {
+            place(draft, child, placement, link)?;
+            linked.pass_on(draft, child.oid);
+        }
+    }
+    copy_targets(draft)
+}
+
+impl LinkedTables<'_> {
+    /// Gives the table's placement to its partitions, and offers it to the tables that refer to any of them.
+    fn pass_on(&mut self, draft: &mut MapDraft, table: Oid) {
+        let placed = draft.placed.get(&table).cloned();
+        for &(child, at) in self.referrers.get(&table).into_iter().flatten().filter(|(it, _)| is_free(draft, it)) {
+            let placement = colocated_placement(draft, child, &child.foreign_keys[at]);
+            self.options.extend(placement.map(|placement| (rank(draft, child, &placement), child.oid, at)));
+        }
+        for partition in self.partitions.get(&table).cloned().unwrap_or_default() {
+            match placed.clone() {
+                Some(placement) => draft.placed.insert(partition, placement),
+                None => draft.placed.remove(&partition),
+            };
+            self.pass_on(draft, partition);
+        }
+    }
+}
+
+fn is_free(draft: &MapDraft, table: &StoredRelation) -> bool {
+    matches!(draft.placed.get(&table.oid), None | Some(Placed::Reference)) && !draft.chosen.contains(&table.oid)
+}
+
+/// A NOT NULL distribution key of the table's own is best. Next come the parent that it had before, a nullable key of its
+/// own, and a parent by NOT NULL columns.
+fn rank(draft: &MapDraft, child: &StoredRelation, placement: &Placed) -> [bool; 4] {
+    let is_optional = placement.key().iter().any(|name| child.column(name).is_some_and(|column| !column.not_null));
+    let follows = !matches!(placement, Placed::Keyed { .. });
+    [follows || is_optional, !is_unchanged(draft, child, placement), follows, is_optional]
+}
+
+fn place(draft: &mut MapDraft, relation: &StoredRelation, placement: Placed, link: &ForeignKey) -> Result<()> {
     let how = match &placement {
         Placed::Keyed { key, .. } => format!("distributed by {}", key.join(", ")),
         Placed::Child { parent, .. } => format!("placed beside \"{}\"", draft.relations[parent].name),
         _ => "a reference table".into(),
     };
     if !is_unchanged(draft, relation, &placement) {
-        draft
-            .notices
-            .push(format!("table \"{}\" is now {how}, because of foreign key \"{}\"", relation.name, link.name));
+        let notice = format!("table \"{}\" is now {how}, because of foreign key \"{}\"", relation.name, link.name);
+        draft.notices.push(notice);
     }
-    draft.declare(relation, placement).map(|()| true)
+    draft.declare(relation, placement)
 }
 
 /// Whether the table was already a child of that parent, by the same columns.
@@ -47,23 +90,6 @@ fn is_unchanged(draft: &MapDraft, relation: &StoredRelation, placement: &Placed)
     let numbers = key.iter().filter_map(|name| relation.column(name)).map(|column| column.number);
     old.distribution()
         .is_some_and(|old| old.parent() == Some(*parent) && old.key.iter().map(|each| each.number).eq(numbers))
-}
-
-/// A table that refers to a distributed table, and its best placement. A NOT NULL distribution key of its own is best.
-/// Next come the parent that it had before, a nullable key of its own, and a parent by NOT NULL columns.
-fn child_to_place<'a>(draft: &MapDraft<'a>) -> Option<LinkedTable<'a>> {
-    let free = |child: &&StoredRelation| matches!(draft.placed.get(&child.oid), None | Some(Placed::Reference));
-    let children = draft.relations.values().copied().filter(|child| child.parent.is_none()).filter(free);
-    let links = children.flat_map(|child| child.foreign_keys.iter().map(move |link| (child, link)));
-    let options = links.filter_map(|(child, link)| Some((child, colocated_placement(draft, child, link)?, link)));
-    let options = options.filter(|(child, placement, _)| {
-        matches!(placement, Placed::Keyed { .. }) || !draft.chosen.contains(&child.oid)
-    });
-    options.min_by_key(|(child, placement, _)| {
-        let is_optional = placement.key().iter().any(|name| child.column(name).is_some_and(|column| !column.not_null));
-        let follows = !matches!(placement, Placed::Keyed { .. });
-        (follows || is_optional, !is_unchanged(draft, child, placement), follows, is_optional)
-    })
 }
 
 /// The placement that puts each row of `child` on the shard of the row that it refers to.
@@ -84,9 +110,42 @@ fn colocated_placement(draft: &MapDraft, child: &StoredRelation, link: &ForeignK
     (key_families(child, placement.key()).ok()? == key_families(target, &references).ok()?).then_some(placement)
 }
 
-fn target_to_make_reference<'a>(draft: &MapDraft<'a>) -> Option<LinkedTable<'a>> {
-    let spread = draft.placed.iter().filter(|(_, placement)| **placement != Placed::Undeclared);
-    let mut links = spread.flat_map(|(oid, _)| &draft.relations[oid].foreign_keys);
-    let link = links.find(|link| !draft.placed.contains_key(&link.target))?;
-    Some((draft.relations.get(&link.target)?, Placed::Reference, link))
+/// Makes reference tables of the local tables that placed ones refer to, unless they are too large or too busy.
+fn copy_targets(draft: &mut MapDraft) -> Result<(), ReconcileNeed> {
+    let placed = draft.placed.iter().filter(|(_, placement)| **placement != Placed::Undeclared);
+    let mut referring = Vec::from_iter(placed.map(|(oid, _)| draft.relations[oid]));
+    while !referring.is_empty() {
+        let links = referring.drain(..).flat_map(|table| &table.foreign_keys);
+        let targets = links.filter_map(|link| Some((*draft.relations.get(&link.target)?, link)));
+        let targets = Vec::from_iter(targets.filter(|(target, _)| may_be_copied(draft, target)));
+        let heavy = heavy_tables(draft, targets.iter().map(|(target, _)| target.oid).collect())?;
+        for (target, link) in targets.into_iter().filter(|(target, _)| !heavy.contains(&target.oid)) {
+            if !draft.placed.contains_key(&target.oid) {
+                place(draft, target, Placed::Reference, link)?;
+                referring.push(target);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn may_be_copied(draft: &MapDraft, table: &StoredRelation) -> bool {
+    let was_left = draft.old.table(table.oid).is_some_and(|was| {
+        was.placement == Placement::Local && draft.old.keys_to(was).any(|key| key.link.lifting.is_some())
+    });
+    let is_plain = table.kind == RelationKind::Table && table.parent.is_none() && !table.inherits && !table.has_rules;
+    !draft.placed.contains_key(&table.oid) && is_plain && !was_left
+}
+
+fn heavy_tables(draft: &MapDraft, tables: BTreeSet<Oid>) -> Result<BTreeSet<Oid>, ReconcileNeed> {
+    if tables.is_empty() {
+        return Ok(tables);
+    }
+    let sql = format!(
+        "SELECT pg_catalog.string_agg(each::pg_catalog.text, ' ') FROM pg_catalog.unnest('{{{}}}'::pg_catalog.oid[]) each \
+         WHERE pgweave.is_heavy(each)",
+        Vec::from_iter(tables.iter().map(Oid::to_string)).join(",")
+    );
+    let answer = draft.changes.answers.get(&sql).ok_or_else(|| ReconcileNeed::Answer(sql.clone()))?;
+    Ok(answer.split(' ').filter_map(|oid| oid.parse().ok()).collect())
 }

@@ -96,6 +96,12 @@ pub struct Changes {
     /// The dropped partitions whose global index entries have already been removed.
     pub unindexed: BTreeSet<Oid>,
     pub answers: HashMap<String, String>,
+    /// The table of a `DISABLE TRIGGER ALL`, which does not show in the triggers of a lifted foreign key.
+    pub disabled: Option<Oid>,
+    /// The statement may have replaced a foreign key by another of the same name.
+    pub replaces_keys: bool,
+    /// The lifted foreign keys whose rows the proxy has checked.
+    pub validated: BTreeSet<Oid>,
     /// The statement is a transaction of its own, so rows can be moved online after it commits.
     pub is_online: bool,
     /// The statement cannot have enabled or disabled a trigger, which a shard's snapshot would not always show.

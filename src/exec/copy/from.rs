@@ -9,12 +9,12 @@ use crate::bind::{WriteTarget, check_copy_expressions, check_table_use, is_repla
 use crate::catalog::{Placement, RelationKind, SequenceUse, Trigger};
 use crate::error::{Result, SqlError};
 use crate::exec::admit::{TableAccess, admit_statement};
-use crate::exec::effects::check_answered;
+use crate::exec::effects::{check_answered, finish_writes};
 use crate::exec::outcome::Outcome;
 use crate::exec::relay::{Relayed, relay};
 use crate::exec::triggers::with_more_rows;
 use crate::index::expect_entries;
-use crate::integrity::{capture_reference_changes, copy_reference_changes, run_after_write};
+use crate::integrity::{capture_reference_changes, copy_reference_changes};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::{Copy, CopySubject};
 use crate::statement::{Request, Statement, StatementCtx, StatementSource, describe_statement};
@@ -94,7 +94,7 @@ pub async fn copy_in(
         .sequences
         .expect(&table.as_ref().map_or_else(SequenceUse::any, |table| catalog.sequence_use_of_defaults(table)));
     let written = || table.iter().chain(effects.writes.iter().filter_map(|&oid| catalog.table(oid)));
-    if written().any(|table| !catalog.indexes_of(table).is_empty()) {
+    if written().any(|table| !catalog.indexes_of(table).is_empty() || catalog.has_key_triggers(table)) {
         expect_entries(ctx);
     }
     let is_distributed = table.as_ref().is_some_and(|table| table.distribution().is_some());
@@ -185,7 +185,7 @@ pub async fn copy_done(ctx: &mut StatementCtx<'_>, copy: CopyIn) -> Result<Tag> 
 
 async fn end_copy(ctx: &mut StatementCtx<'_>, triggered: Option<WriteTarget>, tag: Tag) -> Result<Tag> {
     check_answered(ctx)?;
-    run_after_write(ctx).await?;
+    finish_writes(ctx).await?;
     if triggered.is_none() {
         return Ok(tag);
     }

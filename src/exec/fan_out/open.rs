@@ -9,7 +9,7 @@ use super::window::{evaluate_window, root_rows};
 use super::write::{WriteRun, may_be_undone, run_write};
 use crate::bind::StatementEffects;
 use crate::error::{Result, Retry, SqlError};
-use crate::exec::effects::{before_root, check_answered, expect_step};
+use crate::exec::effects::{before_root, check_answered, expect_crossing, expect_step};
 use crate::exec::execution::Execution;
 use crate::exec::lock_rows::{early_binds, open_lock_root, run_lock_subplan};
 use crate::exec::rows::Rows;
@@ -120,7 +120,8 @@ async fn run_with_restarts(
             return outcome;
         }
         ctx.out.rewind(sent);
-        (ctx.row_movement, run.spool, run.restarts) = (None, new_spool(ctx, plan), run.restarts + 1);
+        ctx.forget_writes();
+        (run.spool, run.restarts) = (new_spool(ctx, plan), run.restarts + 1);
     }
 }
 
@@ -201,6 +202,7 @@ async fn begin_fan_out(
     } else if is_paged || subplans_write || effects.locks_rows || reads > 0 && effects.writes || reads_in_turn {
         ctx.txn.open_implicit();
     }
+    expect_crossing(ctx, effects);
     if effects.after_write.updates_indexes {
         expect_entries(ctx);
     }

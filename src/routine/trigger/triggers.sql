@@ -83,8 +83,9 @@ BEGIN
     IF current_setting('pgweave.expects_events', true) IS DISTINCT FROM 'on' THEN
         PERFORM pgweave.expect_trigger_events(TG_RELID);
     END IF;
-    INSERT INTO pgweave.trigger_events (author, is_intercepted, relation, operation, old, new, place)
-    VALUES (current_setting('pgweave.writer'), true, TG_RELID, TG_OP, concat(OLD), concat(NEW), old_place);
+    INSERT INTO pgweave.trigger_events (author, depth, is_intercepted, relation, operation, old, new, place)
+    VALUES (current_setting('pgweave.writer'), pg_trigger_depth() + (current_setting('pgweave.cascading', true) IS NOT DISTINCT FROM 'on')::int,
+        true, TG_RELID, TG_OP, concat(OLD), concat(NEW), old_place);
     RETURN NULL;
 END $$;
 

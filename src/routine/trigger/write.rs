@@ -1,9 +1,10 @@
 //! What comes before and after a write that may fire lifted triggers.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::after::fire_after_triggers;
-use super::call::{TransitionRows, fire_for_statement, in_name_order, may_write};
+use super::call::{TransitionRows, fire_for_statement, in_name_order};
 use super::events::{RowChange, TakenEvents, set_in_write};
 use super::intercepted::RowWriter;
 use crate::bind::WriteTarget;
@@ -14,6 +15,7 @@ use crate::routine::interpret::with_stack;
 use crate::routine::rule::{begin_past_rules, end_past_rules};
 use crate::statement::{Request, Statement, StatementCtx};
 use crate::txn::read_back_settings;
+use crate::wire::Oid;
 
 /// Fires the `BEFORE STATEMENT` triggers, and lets the shards queue events.
 pub async fn begin_write(ctx: &mut StatementCtx<'_>, targets: &[WriteTarget]) -> Result<()> {
@@ -70,13 +72,15 @@ pub(super) async fn fire_before_statement(ctx: &mut StatementCtx<'_>, targets: &
                 if trigger.before && !trigger.for_each_row && target.fires(trigger, operation) && !fired.contains(&key)
                 {
                     fired.push(key);
-                    let writes = ctx.txn.top_level.writes;
                     let change = RowChange::of_statement(&target.table, operation);
-                    fire_for_statement(ctx, trigger, &change, &TransitionRows::default()).await?;
-                    let is_seen = || {
-                        may_write(&ctx.names.catalog, &target.table, |each| each == trigger, &target.statement_reads)
-                    };
-                    if ctx.txn.top_level.writes != writes && is_seen() {
+                    let outer = ctx.txn.top_level.trigger_writes.replace(BTreeSet::new());
+                    let outcome = fire_for_statement(ctx, trigger, &change, &TransitionRows::default()).await;
+                    let written = std::mem::replace(&mut ctx.txn.top_level.trigger_writes, outer).unwrap_or_default();
+                    ctx.txn.top_level.trigger_writes.iter_mut().for_each(|outer| outer.extend(&written));
+                    outcome?;
+                    let catalog = &ctx.names.catalog;
+                    let root = |oid: &Oid| catalog.table(*oid).map(|table| catalog.root(table).oid);
+                    if written.iter().any(|own| target.statement_reads.iter().any(|read| root(read) == root(own))) {
                         return Err(SqlError::refusal(
                             format!(
                                 "the statement would see what its trigger \"{}\" has written, and in Postgres it does not",

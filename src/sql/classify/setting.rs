@@ -3,7 +3,7 @@
 use super::{option::option_value, transaction};
 use crate::sql::{
     Kind,
-    command::{Command, Modes, TransactionCommand},
+    command::{Command, ConstraintModes, Modes, TransactionCommand},
     cursor::TokenCursor,
     tree::Span,
 };
@@ -30,7 +30,8 @@ pub(super) fn set(input: &mut TokenCursor) -> Option<Command> {
     if input.eat("constraints") {
         let (tokens, names_end) = (input.tokens, input.rest()?.end - 1);
         let names = tokens.parts(Span::new(2, names_end)).filter_map(|span| Some(tokens.qualified_name(span.start)?.0));
-        return Some(Command::SetConstraints { names: names.collect(), names_end });
+        let (names, is_deferred) = (names.filter(|_| !tokens.is(2, "all")).collect(), tokens.is(names_end, "deferred"));
+        return Some(Command::SetConstraints(ConstraintModes { names, names_end, is_deferred }));
     }
     if input.eat_all(&["transaction", "snapshot"]) {
         return input.rest().map(|_| Command::Unsupported("SET TRANSACTION SNAPSHOT"));

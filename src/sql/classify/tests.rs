@@ -46,7 +46,14 @@ fn settings() {
         ("SET SESSION CHARACTERISTICS AS TRANSACTION READ ONLY", set("default_transaction_read_only", false, false)),
         ("RESET ROLE", Command::Set { names: vec!["role".into()], local: false, reset: true, tag: "RESET" }),
         ("RESET ALL", Command::ResetAll),
-        ("SET CONSTRAINTS a, b DEFERRED", Command::SetConstraints { names: vec![name("a"), name("b")], names_end: 5 }),
+        (
+            "SET CONSTRAINTS a, b DEFERRED",
+            Command::SetConstraints(crate::sql::command::ConstraintModes {
+                names: vec![name("a"), name("b")],
+                names_end: 5,
+                is_deferred: true,
+            }),
+        ),
         ("SHOW TRANSACTION ISOLATION LEVEL", Command::Show("transaction_isolation".into())),
         ("DISCARD TEMPORARY", Command::Discard(DiscardTarget::Temp)),
     ]);

@@ -22,6 +22,7 @@ mod params;
 mod programs;
 mod ranges;
 mod report;
+mod schemas;
 mod shrink;
 mod spread;
 mod tally;

@@ -41,7 +41,8 @@ fn interrupt_each_step(victim: Party) {
         let is_own = |(place, ..): &(Party, _, _)| {
             is_thorough() || victim == Party::Proxy || (victim == Party::Source) == (*place == Party::Source)
         };
-        for (turn, (place, moment, texts)) in STEPS.into_iter().filter(is_own).enumerate() {
+        let steps = STEPS.into_iter().filter(is_own).step_by(if is_thorough() { 1 } else { 2 });
+        for (turn, (place, moment, texts)) in steps.enumerate() {
             println!("{victim:?} dies {moment:?} {texts:?} on {place:?}");
             let shard = |party| match party {
                 Party::Source => ENDS[turn % 2],

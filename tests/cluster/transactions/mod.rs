@@ -6,6 +6,7 @@ mod crowds;
 mod deadlocks;
 mod durability;
 mod following;
+mod foreign_keys;
 mod isolation;
 mod migrations;
 mod order;

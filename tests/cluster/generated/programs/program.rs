@@ -86,8 +86,8 @@ impl Program {
         program
     }
 
-    /// A row trigger writes only logs and counters, and before a row is written, it does not read that row's table. A
-    /// statement trigger may write the tables that follow its own, so no trigger fires itself.
+    /// A trigger writes logs and counters, and before a row is written, it does not read that row's table. An `AFTER
+    /// STATEMENT` trigger may also write the tables that follow its own, so no trigger fires itself.
     pub fn trigger(seed: u64, name: &str) -> Self {
         let dice = &mut Dice::new(seed, DEPTH - 1, Edits::new());
         let (at, is_before, is_row) = (dice.pick(&[0, 0, 1, 2, 3, 4]), dice.chance(40), dice.chance(65));
@@ -119,7 +119,7 @@ impl Program {
             let changes =
                 if has_old && has_new { "OLD.v IS DISTINCT FROM NEW.v".into() } else { format!("{row}.v > 8") };
             clauses.extend(dice.chance(30).then(|| format!(" WHEN ({changes})")));
-        } else {
+        } else if !is_before {
             rules.writable = TABLES[at + 1..].into();
         }
         let last = match dice.below(5) {
