@@ -64,8 +64,10 @@ pub async fn alter_table(
     if has_clock {
         run_own_ddl(ctx.txn, &base.shards(), "SELECT pgweave.restore_defaults()").await?;
     }
-    let allows_orphans = alter.has(&Action::AddForeignKey { checked: false });
-    finish_ddl(ctx, base, changes).await.map_err(|error| if allows_orphans { refuse_orphans(error) } else { error })?;
+    match alter.has(&Action::AddForeignKey { checked: false }) {
+        true => finish_with_orphans(ctx, base, changes).await?,
+        false => finish_ddl(ctx, base, changes).await?,
+    }
     if checks_later || alter.retyped().next().is_some() {
         let new = begin_ddl(ctx.txn).await?;
         let is_due = |key: &DeclaredKey| match base.same_key(key.child.oid, key.link.oid, &key.link.name) {
@@ -103,12 +105,13 @@ fn explain_foreign_key(error: SqlError, base: &Catalog, named: &[Arc<Table>]) ->
     )
 }
 
-/// Under `NOT VALID` Postgres keeps rows that refer to nothing, but a child table's row has no shard without its
-/// parent.
-fn refuse_orphans(error: SqlError) -> SqlError {
-    if !error.is(&SqlState::FOREIGN_KEY_VIOLATION) {
-        return error;
+/// Under `NOT VALID` Postgres keeps rows that refer to nothing. A child table's row has no shard without its parent, so a
+/// table with such rows stays where it is.
+async fn finish_with_orphans(ctx: &mut StatementCtx<'_>, base: &Catalog, changes: Changes) -> Result<()> {
+    ctx.txn.savepoint(String::new())?;
+    match Box::pin(finish_ddl(ctx, base, changes.clone())).await {
+        Err(error) if error.is(&SqlState::FOREIGN_KEY_VIOLATION) => ctx.txn.undo_internal_savepoint().await?,
+        outcome => return outcome.map(|()| ctx.txn.release_internal_savepoint()),
     }
-    let reason = "cannot place rows that refer to no row beside their parents, even under NOT VALID";
-    SqlError::refusal(reason, "Store their parents, delete them, or set the reference to NULL.").detail(error.message())
+    Box::pin(finish_ddl(ctx, base, Changes { has_orphans: true, ..changes })).await
 }

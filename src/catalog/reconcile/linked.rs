@@ -107,6 +107,10 @@ fn colocated_placement(draft: &MapDraft, child: &StoredRelation, link: &ForeignK
             (Placed::Child { parent: target.oid, key, references: references.clone() }, references)
         }
     };
+    let may_have_orphans = link.unchecked && (link.lifting.is_some() || draft.changes.has_orphans);
+    if may_have_orphans && matches!(placement, Placed::Child { .. }) && !is_unchanged(draft, child, &placement) {
+        return None;
+    }
     (key_families(child, placement.key()).ok()? == key_families(target, &references).ok()?).then_some(placement)
 }
 

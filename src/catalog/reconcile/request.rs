@@ -88,7 +88,7 @@ pub enum Spread {
 pub(super) type Splits = Vec<Vec<String>>;
 
 /// What a statement did that the schema does not show, and the queries that Postgres has answered so far.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Changes {
     pub requests: Vec<PlacementRequest>,
     /// The columns whose values may have been rewritten, by table OID and column number.
@@ -100,6 +100,8 @@ pub struct Changes {
     pub disabled: Option<Oid>,
     /// The statement may have replaced a foreign key by another of the same name.
     pub replaces_keys: bool,
+    /// A new `NOT VALID` foreign key has rows without a parent.
+    pub has_orphans: bool,
     /// The lifted foreign keys whose rows the proxy has checked.
     pub validated: BTreeSet<Oid>,
     /// The statement is a transaction of its own, so rows can be moved online after it commits.
