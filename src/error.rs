@@ -55,6 +55,8 @@ pub struct Attempt {
     pub is_lone: bool,
     pub retries: usize,
     pub has_current_catalog: bool,
+    /// The statement was left to commit by itself, in the hope that it needs no other shard's parent.
+    pub may_cross: bool,
 }
 
 impl Retry {
@@ -64,9 +66,8 @@ impl Retry {
         match self {
             Self::MapChanged | Self::WriteYielded => true,
             Self::PlacementChanged => attempt.is_lone,
-            Self::RowMoved | Self::SnapshotTooNarrow | Self::KeyCrossed => {
-                attempt.is_lone && attempt.retries < MAX_RETRIES
-            }
+            Self::KeyCrossed => attempt.is_lone && attempt.may_cross,
+            Self::RowMoved | Self::SnapshotTooNarrow => attempt.is_lone && attempt.retries < MAX_RETRIES,
             Self::CatalogStale => attempt.is_lone && attempt.retries < MAX_RETRIES && !attempt.has_current_catalog,
             Self::SnapshotOvertaken | Self::IndexChanged | Self::LocksYielded | Self::MoveUnderWay => false,
         }

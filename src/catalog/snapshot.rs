@@ -277,6 +277,9 @@ pub struct ForeignKey {
     pub inherited: bool,
     #[serde(default)]
     pub initially_deferred: bool,
+    /// From Postgres 18: the last column is a `PERIOD`, which several parent rows may cover together.
+    #[serde(default)]
+    pub has_period: bool,
     /// Each column's equality operator, as SQL.
     #[serde(default)]
     pub operators: Vec<String>,

@@ -240,7 +240,7 @@ WITH RECURSIVE relations AS MATERIALIZED (
         'name', conname, 'columns', pgweave.column_names(conrelid, conkey), 'target', confrelid::bigint,
         'target_columns', pgweave.column_names(confrelid, confkey), 'on_update', confupdtype, 'on_delete', confdeltype,
         'match_full', confmatchtype = 'f', 'oid', oid::bigint, 'inherited', conparentid <> 0,
-        'deferrable', condeferrable, 'initially_deferred', condeferred,
+        'deferrable', condeferrable, 'initially_deferred', condeferred, 'has_period', to_jsonb(pg_constraint) @> '{"conperiod": true}',
         'cleared', CASE WHEN confdelsetcols IS NULL THEN '{}' ELSE pgweave.column_names(conrelid, confdelsetcols) END,
         'operators', ARRAY(SELECT (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname) FROM pg_operator o WHERE o.oid = own)
             FROM unnest(conpfeqop) own))

@@ -32,6 +32,10 @@ impl KeyState {
 
 /// Returns whether a shard has changed, so that the schema must be read again.
 pub async fn lift_keys(txn: &mut Transaction, old: &Catalog, new: &Catalog, changes: &Changes) -> Result<bool> {
+    if let Some(key) = new.crossing_keys().find(|key| key.link.has_period) {
+        let reason = format!("foreign key \"{}\" has a PERIOD, and cannot be enforced across shards", key.link.name);
+        return Err(SqlError::refusal(reason, "Distribute both tables by a column of that key."));
+    }
     let due = |key: DeclaredKey| {
         let wanted = wanted_state(old, new, changes, key)?;
         // A restored shard has lost what its dump did not have.

@@ -36,8 +36,11 @@ pub async fn before_root(ctx: &mut StatementCtx<'_>, shard: ShardId, query: &Exe
 
 /// After a [`Retry::KeyCrossed`](crate::error::Retry), the write must not commit by itself.
 pub fn expect_crossing(ctx: &mut StatementCtx<'_>, effects: &StatementEffects) {
-    if effects.after_write.may_cross && ctx.txn.validity.retries > 0 {
-        ctx.txn.open_implicit();
+    if effects.after_write.may_cross {
+        ctx.txn.validity.may_cross = ctx.txn.validity.retries == 0;
+        if !ctx.txn.validity.may_cross {
+            ctx.txn.open_implicit();
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::actions::{KeyAction, act};
 use super::checks::{check_references, check_removals, expect_no_child};
 use super::crossing::{mark_crossed, note_crossing};
+use super::errors::as_restricted;
 use super::lookup::{RowLocking, find_values};
 use super::operands::{KeyEnd, KeyOperands};
 use super::unseen::expect_no_unseen_child;
@@ -130,7 +131,7 @@ async fn enforce(ctx: &mut StatementCtx<'_>, catalog: &Catalog, batch: &EventBat
             let [_, gone] = find_values(ctx, operands, KeyEnd::Parent, RowLocking::None).await?;
             expect_no_child(ctx, &gone).await
         }
-        (_, 'r') => expect_no_child(ctx, operands).await,
+        (_, 'r') => expect_no_child(ctx, operands).await.map_err(|error| as_restricted(ctx, error)),
         _ => check_removals(ctx, operands).await,
     }
 }

@@ -42,3 +42,12 @@ pub async fn violation_by(ctx: &mut StatementCtx<'_>, operands: &KeyOperands<'_>
         KeyEnd::Parent => format!("Key{shown} is still referenced from table \"{}\".", key.child.name),
     })
 }
+
+/// From Postgres 18, `RESTRICT` has an error of its own.
+pub fn as_restricted(ctx: &StatementCtx<'_>, error: SqlError) -> SqlError {
+    if !error.is(&SqlState::FOREIGN_KEY_VIOLATION) || ctx.txn.defaults.major_version() < 18 {
+        return error;
+    }
+    let message = error.message().replacen("\" violates foreign key", "\" violates RESTRICT setting of foreign key", 1);
+    error.with(b'C', SqlState::RESTRICT_VIOLATION.code()).with(b'M', message)
+}

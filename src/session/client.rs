@@ -111,7 +111,8 @@ impl Session {
             let (is_lone, sent) = (ctx.txn.block == TxnBlock::None, ctx.out.sent());
             let served = run_statement(&mut ctx, state, source, request).await;
             let may_retry = served.as_ref().is_err_and(|error| {
-                let attempt = Attempt { is_lone, retries, has_current_catalog: ctx.has_current_catalog() };
+                let (has_current_catalog, may_cross) = (ctx.has_current_catalog(), ctx.txn.validity.may_cross);
+                let attempt = Attempt { is_lone, retries, has_current_catalog, may_cross };
                 ctx.txn.activity.explain(error.clone()).retry().is_some_and(|retry| retry.is_allowed(attempt))
             });
             if !may_retry || !ctx.out.rewind(sent) {

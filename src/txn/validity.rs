@@ -20,6 +20,8 @@ pub struct RouteValidity {
     pub is_query: bool,
     /// The index lookups that chose the statement's shards. They are repeated while the statement takes its snapshots.
     pub index_reads: Vec<IndexRead>,
+    /// See [`crate::error::Attempt::may_cross`].
+    pub may_cross: bool,
     /// How often the statement has been run before.
     pub retries: usize,
     /// A hash of the conflicts that an upsert has found in global indexes, if it has found any.

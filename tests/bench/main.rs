@@ -3,6 +3,7 @@
 //! To add one, give it a module with `Options` and `run`, and a variant of [`Benchmark`].
 
 mod audit;
+mod foreign_keys;
 mod growth;
 mod indexes;
 mod isolation;
@@ -29,6 +30,8 @@ use clap::Parser;
 enum Benchmark {
     /// An audit trigger that writes a local table
     Audit,
+    /// Inserts under foreign keys that lack the distribution key
+    ForeignKeys,
     /// More shards, tables, clients and rows
     Growth(growth::Options),
     /// Lookups, updates and COPY with a global index
@@ -57,6 +60,7 @@ fn main() -> ExitCode {
     }
     let passed = match Benchmark::parse_from(arguments) {
         Benchmark::Audit => audit::run(),
+        Benchmark::ForeignKeys => foreign_keys::run(),
         Benchmark::Growth(options) => growth::run(&options),
         Benchmark::Indexes(options) => indexes::run(&options),
         Benchmark::Isolation => isolation::run(),

@@ -151,12 +151,14 @@ CREATE TABLE badges (code int);
 SELECT create_distributed_table('badges', 'code');
 CREATE TABLE chairs (room int);
 INSERT INTO chairs VALUES (1);
--- @refused
 ALTER TABLE badges ADD FOREIGN KEY (code) REFERENCES rooms;
-ALTER TABLE chairs ADD FOREIGN KEY (room) REFERENCES rooms NOT VALID;
-
 -- @error 23503
 ALTER TABLE chairs ADD FOREIGN KEY (room) REFERENCES rooms;
+
+ALTER TABLE chairs ADD FOREIGN KEY (room) REFERENCES rooms NOT VALID;
+-- @error 23503
+INSERT INTO chairs VALUES (2);
+ALTER TABLE chairs VALIDATE CONSTRAINT chairs_room_fkey;
 
 -- @case COPY that skips rows
 -- @since 18
