@@ -17,9 +17,10 @@ use super::routing::find_route;
 use super::sink::Sink;
 use super::triggers::WriteFiring;
 use super::upsert::run_upsert;
-use crate::error::{Result, Retry, SqlError};
+use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::exec::fan_out::run::run_fan_out;
 use crate::index::refuse_late_duplicate;
+use crate::integrity::refuse_early_check;
 use crate::plan::{Choice, Delivery, Plan, PruningStage};
 use crate::sql::command::Isolation;
 use crate::sql::{Tokens, lex};
@@ -126,6 +127,9 @@ async fn plan_and_run(
                 ctx.txn.drain().await?;
                 ctx.forget_writes();
                 query.forget_lookups(ctx.txn);
+            }
+            Err(error) if error.is(&SqlState::FOREIGN_KEY_VIOLATION) => {
+                return Err(refuse_early_check(&ctx.names.catalog, &route.effects.written, error));
             }
             Err(error) if route.effects.handles_duplicates => return Err(refuse_late_duplicate(error)),
             Err(error) => return Err(error),

@@ -12,8 +12,9 @@ use super::errors::as_restricted;
 use super::lookup::{RowLocking, find_values};
 use super::operands::{KeyEnd, KeyOperands};
 use super::unseen::expect_no_unseen_child;
-use crate::catalog::{Catalog, DeclaredKey, Table};
+use crate::catalog::{Catalog, DeclaredKey};
 use crate::error::{Result, Retry, SqlError, SqlState};
+use crate::integrity::cascade_targets;
 use crate::statement::{KeyEventKind, KeyEvents, KeyValues, StatementCtx, latest_catalog};
 use crate::wire::Oid;
 
@@ -33,8 +34,9 @@ pub async fn enforce_keys(ctx: &mut StatementCtx<'_>, mut events: KeyEvents) -> 
         let mut level = read_level(&catalog, events)?;
         sources.extend(level.iter().filter(|batch| batch.cascades()).map(|batch| batch.key.parent.oid));
         while let Some(batch) = take_next(&catalog, &mut level) {
-            let is_below =
-                |&source: &Oid| source != batch.key.parent.oid && reaches(&catalog, source, batch.key.parent);
+            let is_below = |&source: &Oid| {
+                source != batch.key.parent.oid && cascade_targets(&catalog, [source]).contains(&batch.key.parent.oid)
+            };
             match batch.kind {
                 // A shard may have cascaded further than the proxy has, and Postgres would check those rows later.
                 kind if kind.is_removal() && (batch.cascades() || !sources.iter().any(is_below)) => {
@@ -80,16 +82,6 @@ fn take_next<'a>(catalog: &Catalog, level: &mut VecDeque<EventBatch<'a>>) -> Opt
         at = level.iter().position(refers).unwrap_or(at);
     }
     level.remove(at)
-}
-
-/// Whether a change of `source` can cascade to `table`, on one shard or across them.
-fn reaches(catalog: &Catalog, source: Oid, table: &Table) -> bool {
-    let (mut seen, mut queue) = (BTreeSet::new(), vec![source]);
-    while let Some(parent) = queue.pop().and_then(|oid| catalog.table(oid)) {
-        let children = catalog.keys_to(parent).filter(|key| key.link.cascades()).map(|key| key.child.oid);
-        queue.extend(children.filter(|&oid| seen.insert(oid)));
-    }
-    seen.contains(&table.oid)
 }
 
 impl EventBatch<'_> {

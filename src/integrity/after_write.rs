@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::colocation::queue_pending_children_sql;
+use super::colocation::{notices_delete, queue_pending_children_sql};
 use super::row_movement::{finish_row_movement, move_queued_rows};
 use crate::catalog::{Catalog, Table};
 use crate::error::Result;
@@ -42,9 +42,8 @@ async fn queue_pending_children(ctx: &mut StatementCtx<'_>) -> Result<()> {
     let calls = Vec::from_iter(catalog.tables().filter_map(call));
     let home = ShardSet::one(ShardId::HOME);
     ctx.txn.join_to_write(&home).await?;
-    // Deleting the rows must not set off the lifted foreign keys to them.
-    let is_referred_to = |table: &Arc<Table>| catalog.depth(table) > 0 && catalog.acting_keys(table).next().is_some();
-    let hushes = !calls.is_empty() && !ctx.txn.is_replica() && catalog.tables().any(is_referred_to);
+    let is_watched = |table: &Arc<Table>| catalog.depth(table) > 0 && notices_delete(&catalog, table);
+    let hushes = !calls.is_empty() && !ctx.txn.is_replica() && catalog.tables().any(is_watched);
     let hushed = if hushes { home.clone() } else { ShardSet::default() };
     set_triggers_off(ctx.txn, &hushed, true).await?;
     let connection = ctx.txn.request(ShardId::HOME)?;

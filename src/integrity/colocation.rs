@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::key_sql::{crossing_sql, event_sql, link_sql, row_sql, tenant_sql};
-use crate::catalog::{Catalog, ColocatedBy, DeclaredKey, ForeignKey, RelationKind, Table};
+use crate::catalog::{Catalog, ColocatedBy, DeclaredKey, ForeignKey, RelationKind, Table, Trigger};
 use crate::index::{COLOCATION_TRIGGERS, RELOCATING, ScriptTrigger, TriggerScript, definer_sql, key_events_sql};
 use crate::sql::{array_text, quote_literal, quote_name};
 use crate::statement::KeyEventKind;
@@ -25,7 +25,7 @@ pub fn colocation_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Opti
     let (mut is_hidden, mut needs_hush) = (has_forced_security(catalog, root), false);
     for (table, row, tables, joins) in descendants(catalog, root) {
         is_hidden |= has_forced_security(catalog, table);
-        needs_hush |= catalog.acting_keys(table).next().is_some();
+        needs_hush |= notices_delete(catalog, table) && (is_child || table.oid != root.oid);
         let is_root = table.oid == root.oid;
         locks.extend(
             (!is_root).then(|| format!("PERFORM FROM {tables}(SELECT) one WHERE {joins}true FOR UPDATE OF {row};")),
@@ -119,6 +119,12 @@ pub fn colocation_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Opti
         triggers,
         more: String::new(),
     })
+}
+
+/// Whether deleting a row of the table would set off a trigger or a lifted foreign key.
+pub(super) fn notices_delete(catalog: &Catalog, table: &Arc<Table>) -> bool {
+    let mut triggers = catalog.tree(table).into_iter().flat_map(|each| &each.triggers);
+    catalog.acting_keys(table).next().is_some() || triggers.any(|trigger| trigger.fires_on(Trigger::DELETE))
 }
 
 /// Whether forced row security may hide rows of the table, or of its ancestors, from the owner.

@@ -5,6 +5,7 @@
 //! shard while it has no parent. Triggers on the shards capture the work, and the proxy does it.
 
 mod after_write;
+mod cascade_order;
 mod colocation;
 mod departures;
 mod foreign_keys;
@@ -18,6 +19,7 @@ mod row_version;
 mod rows;
 
 pub use after_write::run_after_write;
+pub use cascade_order::{cascade_targets, refuse_early_check};
 pub use colocation::colocation_script;
 pub use departures::have_rows_left;
 pub use guards::{guard_every_row, set_guard};

@@ -178,6 +178,7 @@ BEGIN
     RETURN OLD;
 END $$;
 CREATE TRIGGER each_row BEFORE DELETE ON votes FOR EACH ROW EXECUTE FUNCTION note();
+CREATE TRIGGER each_row AFTER DELETE ON marks FOR EACH ROW EXECUTE FUNCTION note();
 CREATE TRIGGER once AFTER DELETE ON steps EXECUTE FUNCTION note();
 -- @pgweave-only
 SELECT create_distributed_table('runs', 'org'), create_distributed_table('steps', 'org'), create_distributed_table('votes', 'org');

@@ -6,8 +6,9 @@ use sha2::{Digest, Sha256};
 use super::batch::{ChangeBatch, ForeignKeyAction};
 use super::{batch, sql};
 use crate::backend::Reply;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Placement};
 use crate::error::{Result, SqlError, SqlState};
+use crate::integrity::cascade_order::violated_key;
 use crate::integrity::rows::TAKEN_AT_ONCE;
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Isolation;
@@ -67,6 +68,11 @@ async fn apply_to_copies(ctx: &mut StatementCtx<'_>, catalog: &Catalog, batch: &
             ctx.txn.await_commits(&lagging).await?;
         }
         lagging = try_applying(ctx, catalog, batch, &lagging, (keys, owner), is_last_try).await.map_err(|error| {
+            // The home shard has enforced the keys between reference tables, in an order that a copy cannot always repeat.
+            if violated_key(catalog, &error).is_some_and(|key| key.child.placement == Placement::Reference) {
+                let reason = format!("the copies of reference table \"{}\" cannot repeat this cascade", table.name);
+                return SqlError::refusal(reason, "First change the rows that refer to these.").detail(error.message());
+            }
             if !as_client || !error.is(&SqlState::INSUFFICIENT_PRIVILEGE) {
                 return error;
             }
