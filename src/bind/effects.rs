@@ -320,6 +320,7 @@ fn leaves_indexes_alone(catalog: &Catalog, bound: &BoundStatement) -> bool {
         let keys = keys.chain(tenant).chain(checked.iter().copied());
         !table.triggers.is_empty()
             || table.has_rules
+            || !table.heirs.is_empty()
             || !table.check_functions.is_empty()
             || keys.filter_map(|name| table.column(name)).any(is_changed)
     };
@@ -337,6 +338,7 @@ fn only_checks_tenants(catalog: &Catalog, bound: &BoundStatement) -> bool {
         && !bound.calls.effects.changes
         && table.distribution().is_some_and(|each| each.parent().is_none())
         && catalog.indexes_of(table).is_empty()
+        && table.heirs.is_empty()
         && catalog.tree(table).iter().all(is_plain)
         && catalog.acting_keys(table).next().is_none()
         && catalog.checked_keys(table).all(|key| catalog.is_confined(key))

@@ -248,7 +248,7 @@ impl Resolver<'_> {
             self.add_var(
                 source,
                 renamed.get(index).unwrap_or(&column.name),
-                column.key_type().map(|kind| kind.family()),
+                column.hash_key_type().filter(|it| !it.is_hashed() || table.is_key(&column.name)).map(|it| it.family()),
             );
         }
         Ok(source)

@@ -92,8 +92,10 @@ pub(super) fn add_index_lookups(graph: &mut ColumnGraph, catalog: &Catalog, toke
     fixed
 }
 
+/// Leaves out tables with heirs, whose rows a base table's indexes and foreign keys do not cover.
 fn distributed_sources(graph: &ColumnGraph) -> Vec<(SourceId, Arc<Table>)> {
     let distributed = graph.sources.iter().enumerate().filter(|(_, source)| source.is_distributed());
+    let distributed = distributed.filter(|(_, source)| source.table().is_some_and(|table| table.heirs.is_empty()));
     distributed.filter_map(|(id, source)| Some((id, source.table()?.clone()))).take(MOST_SOURCES).collect()
 }
 

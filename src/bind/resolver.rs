@@ -23,6 +23,8 @@ pub(super) struct Resolver<'a> {
     pub view: Option<SourceId>,
     /// For each column reference so far, the block that has the column.
     pub owners: Vec<BlockId>,
+    /// A write through a view of placed tables is bound and not refused, so that it can be rewritten.
+    pub takes_view_targets: bool,
 }
 
 /// The functions that a statement calls, also through views, operators and casts.
@@ -101,7 +103,7 @@ impl Namespace {
 impl<'a> Resolver<'a> {
     pub fn new(names: Names<'a>) -> Self {
         let (graph, calls, fixed, frames, ctes, owners) = Default::default();
-        Self { names, graph, calls, fixed, frames, ctes, view: None, owners }
+        Self { names, graph, calls, fixed, frames, ctes, view: None, owners, takes_view_targets: false }
     }
 
     fn visible(&self) -> impl Iterator<Item = &ScopeFrame> {

@@ -31,8 +31,16 @@ pub enum BindError {
 }
 
 pub fn bind(names: Names, tokens: Tokens) -> Result<BoundStatement, BindError> {
-    let query = parse(tokens).map_err(|reason| BindError::Unreadable(reason.0))?;
-    let mut resolver = Resolver::new(names);
+    bind_with(Resolver::new(names), tokens)
+}
+
+/// Also binds a write through a view of placed tables. The result tells what names mean, and must not be planned.
+pub fn bind_with_view_targets(names: Names, tokens: Tokens) -> Result<BoundStatement, BindError> {
+    bind_with(Resolver { takes_view_targets: true, ..Resolver::new(names) }, tokens)
+}
+
+fn bind_with(mut resolver: Resolver, tokens: Tokens) -> Result<BoundStatement, BindError> {
+    let (names, query) = (resolver.names, parse(tokens).map_err(|reason| BindError::Unreadable(reason.0))?);
     resolver.whole_query(tokens, &query, None).map_err(BindError::Refused)?;
     let Resolver { mut graph, calls, mut fixed, .. } = resolver;
     add_parents(&mut graph, names.catalog);

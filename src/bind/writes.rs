@@ -22,6 +22,7 @@ impl Resolver<'_> {
         let source = self.named_source(tokens, id, table, true)?;
         if let SourceKind::View(view, inner) = &self.graph.sources[source].kind
             && !is_replaced_on_view(view, operation)
+            && !self.takes_view_targets
         {
             let tables = self.graph.sources_within(*inner).filter_map(|source| self.graph.sources[source].table());
             if tables.into_iter().any(|table| table.placement != Placement::Local) {
@@ -224,6 +225,7 @@ fn arbiters(catalog: &Catalog, table: &Table, tokens: Tokens, conflict: &OnConfl
     let is_meant = |index: &GlobalIndex| match &conflict.arbiter {
         Arbiter::Any => true,
         Arbiter::Constraint(name) => *name == index.local_index.name || table.parent.is_some(),
+        Arbiter::Keys(_) if !index.unique => false,
         Arbiter::Keys(span) => {
             let keys = Vec::from_iter(index.local_index.keys.iter().map(|key| key.sql.as_str())).join(", ");
             let given = columns_in(table, tokens.source(*span));
@@ -231,5 +233,10 @@ fn arbiters(catalog: &Catalog, table: &Table, tokens: Tokens, conflict: &OnConfl
                 && given.iter().all(|column| columns_in(table, &keys).contains(column))
         }
     };
-    catalog.indexes_of(table).iter().filter(|index| index.unique && index.ready && is_meant(index)).cloned().collect()
+    catalog
+        .indexes_of(table)
+        .iter()
+        .filter(|index| index.is_constraint() && index.ready && is_meant(index))
+        .cloned()
+        .collect()
 }

@@ -115,7 +115,7 @@ impl Catalog {
             return Some(ColocatedBy::Parent);
         }
         let is_plain = |table: &Table, names: &[String]| {
-            names.iter().all(|name| table.column(name).is_some_and(|each| each.key_type().is_some()))
+            !table.inherits && names.iter().all(|name| table.column(name).is_some_and(|each| each.key_type().is_some()))
         };
         // A second foreign key to the table of tenants exists in order to name another tenant. So does one by which a
         // tenant refers to something else.

@@ -226,7 +226,7 @@ fn key_columns(relation: &StoredRelation, key: &[String]) -> Option<Vec<KeyColum
     let column = |name: &String| {
         let index = relation.column_index(name)?;
         let column = &relation.columns[index];
-        Some(KeyColumn { index, number: column.number, kind: column.key_type()?, typmod: column.base_typmod })
+        Some(KeyColumn { index, number: column.number, kind: column.hash_key_type()?, typmod: column.base_typmod })
     };
     key.iter().map(column).collect()
 }

@@ -417,6 +417,7 @@ impl<'a> Search<'a> {
             self.attached(partition, writing);
         }
         self.lifted_keys(table);
+        table.heirs.iter().for_each(|&heir| self.add(Use::Write(heir)));
         for child in table.cascades_to.iter().filter_map(|&oid| self.catalog.table(oid)) {
             // Each shard cascades from its own copy of a reference table to its own rows.
             if table.placement != Placement::Reference || child.distribution().is_none() {

@@ -80,6 +80,11 @@ impl GlobalIndex {
         self.index_table.distribution().unwrap_or_else(|| unreachable!("an index table always has a key"))
     }
 
+    /// Whether the index is unique or an exclusion constraint, so that an entry can conflict with another.
+    pub fn is_constraint(&self) -> bool {
+        self.unique || self.local_index.exclusion.is_some()
+    }
+
     pub fn field_of(&self, column: usize) -> Option<usize> {
         self.fields.iter().position(|field| field.column == Some(column))
     }
@@ -107,10 +112,11 @@ impl GlobalIndex {
             Vec::from_iter(index.fields.iter().map(source))
         };
         let rules = |index: &Self| {
-            let Index { nulls_equal, deferrable, deferred, predicate, keys, .. } = &*index.local_index;
+            let Index { nulls_equal, deferrable, deferred, predicate, keys, exclusion, .. } = &*index.local_index;
+            let operators = Vec::from_iter(keys.iter().filter(|_| exclusion.is_some()).map(|key| key.equals.clone()));
             let keys =
                 Vec::from_iter(keys.iter().map(|key| (key.collation.clone(), key.class.clone(), key.descending)));
-            (index.unique, *nulls_equal, *deferrable, *deferred, predicate.clone(), keys, index.required())
+            (index.unique, *nulls_equal, *deferrable, *deferred, predicate.clone(), keys, operators, index.required())
         };
         let types = |index: &Self| {
             Vec::from_iter(
@@ -153,13 +159,15 @@ impl IndexShape {
             .iter()
             .zip(&shape.columns)
             .take_while(|(key, column)| can_place(key) && column.deterministic);
-        let placing = placing.count();
+        // The entries of an exclusion constraint are placed by a hash of the keys that it compares for equality.
+        let placing = if local_index.exclusion.is_some() { 0 } else { placing.count() };
         let wanted = match entry.declared {
             Some(Layout::Range) if placing == 0 => {
                 return Err(unplaceable(local_index, "has no type that can be placed by range"));
             }
             Some(Layout::Range) => placing,
             Some(Layout::Hash { columns, .. }) => columns.min(local_index.keys.len()).min(MAX_KEY_COLUMNS),
+            None if local_index.exclusion.is_some() => local_index.keys.len(),
             None => local_index.keys.len().min(MAX_KEY_COLUMNS),
         };
         if wanted <= placing {
@@ -183,9 +191,10 @@ impl IndexShape {
         }
         match shape.columns.iter().all(runs_no_user_code) {
             true => Ok(shape),
-            false => {
-                Err(unplaceable(local_index, "has a composite type, a range type of your own, or an array of a domain"))
-            }
+            false => Err(unplaceable(
+                local_index,
+                "has a range type of your own, a table's row type, or a domain inside an array or a composite",
+            )),
         }
     }
 
@@ -235,7 +244,10 @@ fn runs_no_user_code(schema: &Schema, oid: Oid) -> bool {
             true => {
                 schema.types.iter().any(|element| element.array == Some(oid) && runs_no_user_code(schema, element.oid))
             }
-            false => matches!(found.kind, 'b' | 'e'),
+            false => match &found.fields {
+                Some(fields) => fields.iter().all(|&field| runs_no_user_code(schema, field)),
+                None => matches!(found.kind, 'b' | 'e'),
+            },
         })
 }
 

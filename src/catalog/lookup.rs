@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use super::distribution::SharedGroup;
 use super::{
-    Distribution, FIRST_USER_OID, Function, GlobalIndex, Map, MovingRanges, Origin, RelationKind, Snapshot, Table,
-    Type, table,
+    Distribution, FIRST_USER_OID, Function, GlobalIndex, KeyColumn, Map, MovingRanges, Origin, RelationKind, Snapshot,
+    Table, Type, table,
 };
 use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
@@ -136,12 +136,22 @@ impl Catalog {
         [table].into_iter().chain(partitions.flat_map(|partition| self.tree(partition))).collect()
     }
 
-    /// The table, its partitions, and the tables that their foreign keys cascade to, at any depth.
+    /// The table with its partitions or its heirs, at every level.
+    pub fn descendants<'a>(&'a self, table: &'a Arc<Table>) -> Vec<&'a Arc<Table>> {
+        let (mut found, mut seen, mut next) = (self.tree(table), BTreeSet::new(), 0);
+        while let Some(&base) = found.get(next) {
+            found.extend(base.heirs.iter().filter(|&&oid| seen.insert(oid)).filter_map(|&oid| self.table(oid)));
+            next += 1;
+        }
+        found
+    }
+
+    /// The table, its partitions and heirs, and the tables that their foreign keys cascade to, at any depth.
     pub fn cascades_from(&self, table: &Table) -> BTreeSet<Oid> {
         let (mut found, mut queue) = (BTreeSet::new(), vec![table.oid]);
         while let Some(next) = queue.pop() {
             if let Some(table) = self.table(next).filter(|_| found.insert(next)) {
-                queue.extend(table.partitions.iter().chain(&table.cascades_to));
+                queue.extend(table.partitions.iter().chain(&table.heirs).chain(&table.cascades_to));
             }
         }
         found
@@ -157,12 +167,18 @@ impl Catalog {
         let mut by_group = BTreeMap::new();
         by_group.extend(keyed.map(|each| (each.group.id, each)));
         let range = |distribution: &Distribution| {
-            let kinds = distribution.key.iter().map(|column| column.kind.family().widest().name());
-            distribution.shard_range_sql(&Vec::from_iter(
-                kinds.zip(1..).map(|(kind, at)| format!("($1[{at}]::pg_catalog.{kind})")),
-            ))
+            let operand = |(column, at): (&KeyColumn, usize)| match self.type_of(column.kind.oid()) {
+                Some(found) if column.kind.is_hashed() => format!("($1[{at}]::{})", found.name),
+                _ => format!("($1[{at}]::pg_catalog.{})", column.kind.family().widest().name()),
+            };
+            distribution.shard_range_sql(&Vec::from_iter(distribution.key.iter().zip(1..).map(operand)))
         };
-        by_group.into_iter().map(|(id, distribution)| (id.to_string(), range(distribution))).collect()
+        // The tables of one group may have keys of different hashed types, so each has an entry under its name.
+        let hashed = self.tables().filter_map(|table| {
+            let distribution = table.distribution().filter(|own| own.key.iter().any(|key| key.kind.is_hashed()))?;
+            table.parent.is_none().then(|| (format!("{}.{}", table.schema, table.name), range(distribution)))
+        });
+        by_group.into_iter().map(|(id, distribution)| (id.to_string(), range(distribution))).chain(hashed).collect()
     }
 
     /// Whether some global index is being built concurrently.
@@ -200,6 +216,16 @@ impl Catalog {
 
     pub fn type_of(&self, oid: Oid) -> Option<&Arc<Type>> {
         self.types.get(&oid)
+    }
+
+    /// Whether stored values of the type have other hashes than under `old`: an enum's label has been renamed, or a
+    /// composite has other fields.
+    pub fn hashes_anew(&self, old: &Catalog, oid: Oid) -> bool {
+        self.type_of(oid).zip(old.type_of(oid)).is_some_and(|(now, was)| {
+            let mut labels = now.labels.iter().flatten();
+            let are_kept = was.labels.iter().flatten().all(|label| labels.any(|own| own == label));
+            now.fields != was.fields || !are_kept
+        })
     }
 
     /// Whether the type is `regclass` or another OID alias type.
@@ -254,7 +280,7 @@ impl Catalog {
         let (mut queue, mut leaves) = (Vec::from_iter(tables), BTreeSet::new());
         while let Some(oid) = queue.pop() {
             let Some(table) = self.table(oid).filter(|table| table.distribution().is_some()) else { continue };
-            queue.extend(&table.partitions);
+            queue.extend(table.partitions.iter().chain(&table.heirs));
             if table.kind == RelationKind::Table {
                 leaves.insert(oid);
             }

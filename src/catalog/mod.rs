@@ -50,8 +50,8 @@ pub use restore::{is_restored, missing_from, recreated_tables, with_restored};
 pub use rules::tables_at_risk;
 pub use sequence_use::SequenceUse;
 pub use snapshot::{
-    FIRST_USER_OID, ForeignKey, Function, FunctionParameter, Guard, Index, IndexKey, KeyLifting, Origin, RelationKind,
-    RewriteRule, Schema, ShardOids, Snapshot, TableColumn, Trigger, Type,
+    CheckOption, FIRST_USER_OID, ForeignKey, Function, FunctionParameter, Guard, Index, IndexKey, KeyLifting, Origin,
+    RelationKind, RewriteRule, Schema, ShardOids, Snapshot, TableColumn, Trigger, Type,
 };
 pub use staging::{before_spreading, while_gathering};
 pub use table::{Placement, Table};

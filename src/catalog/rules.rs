@@ -14,21 +14,37 @@ pub(super) fn check(catalog: &Catalog) -> Result<()> {
 
 /// pgweave writes a reference table's copies with `MERGE`, which Postgres forbids on a table with rules.
 fn may_have_rules(table: &Table) -> bool {
-    let is_plain = table.kind == RelationKind::Table && table.parent.is_none();
+    let is_plain = table.kind == RelationKind::Table && table.parent.is_none() && !table.inherits;
     table.distribution().is_some() && is_plain && table.rules.iter().all(|rule| !rule.is_always)
+}
+
+/// Whether a statement that is routed for the base table could miss rows of its heir.
+fn is_apart(base: &Table, heir: &Table) -> bool {
+    let placed = |table: &Table| (table.distribution().map(|own| own.group.id), table.key_sql(""));
+    placed(base) != placed(heir)
 }
 
 fn check_shape(catalog: &Catalog, table: &Table) -> Result<()> {
     let name = &table.name;
     let refuse = |reason: String, hint: &str| Err(SqlError::refusal(reason, hint));
     match &table.placement {
+        _ if let Some(base) =
+            table.bases.iter().filter_map(|&oid| catalog.table(oid)).find(|base| is_apart(base, table)) =>
+        {
+            refuse(
+                format!("table \"{name}\" must have the placement of \"{}\", which it inherits", base.name),
+                "Distribute the base table by a column of its own, or keep both tables local.",
+            )
+        }
         Placement::Local | Placement::Undeclared => Ok(()),
-        _ if table.inherits => refuse(
-            format!("table \"{name}\" cannot both use inheritance and be placed on shards"),
-            "Use declarative partitioning.",
+        _ if table.inherits && table.distribution().is_none_or(|own| own.parent().is_some()) => refuse(
+            format!("table \"{name}\" uses inheritance, and so must be local or have a distribution key of its own"),
+            "Distribute it by a column, or keep it local.",
         ),
         _ if table.has_rules && !may_have_rules(table) => refuse(
-            format!("table \"{name}\" cannot have rules as a reference table, with partitions, or under ENABLE ALWAYS"),
+            format!(
+                "table \"{name}\" cannot have rules as a reference table, with partitions or heirs, or under ENABLE ALWAYS"
+            ),
             "Use a trigger.",
         ),
         _ if table.kind == RelationKind::Foreign => {
@@ -41,9 +57,10 @@ fn check_shape(catalog: &Catalog, table: &Table) -> Result<()> {
         Placement::Distributed(_) => {
             let lacks_key = |unique: &&Unique| table.key_columns().any(|key| !unique.columns.contains(&key.name));
             let can_be_global = |unique: &Unique| {
-                table.indexes.iter().any(|index| {
-                    index.name == unique.name && index.unique && (index.inherited || table.parent.is_none())
-                })
+                table
+                    .indexes
+                    .iter()
+                    .any(|index| index.name == unique.name && (index.inherited || table.parent.is_none()))
             };
             if let Some(unique) = table.uniques.iter().filter(lacks_key).find(|unique| !can_be_global(unique)) {
                 return Err(SqlError::refusal(
@@ -51,7 +68,7 @@ fn check_shape(catalog: &Catalog, table: &Table) -> Result<()> {
                     format!("Add {} to it.", table.key_sql("").join(", ")),
                 )
                 .detail(
-                    "An exclusion constraint, or a unique index of one partition, must include the distribution key.",
+                    "A unique index or an exclusion constraint of one partition must include the distribution key.",
                 ));
             }
             let is_findable = |(parent, references): (&Arc<Table>, &[String])| {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::expressions::StoredExpression;
-use crate::placement::KeyType;
+use crate::placement::{HashedType, KeyType};
 use crate::sql::quote_name;
 use crate::sql::rule::RuleText;
 use crate::wire::Oid;
@@ -535,6 +535,17 @@ impl TableColumn {
     /// The column's type as a key type, if equal values are sure to hash alike.
     pub fn key_type(&self) -> Option<KeyType> {
         KeyType::from_oid(self.base_type).filter(|_| self.deterministic)
+    }
+
+    /// Like [`Self::key_type`], for a key that is placed by hash. The proxy need not know such a key's value.
+    pub fn hash_key_type(&self) -> Option<KeyType> {
+        let hashed = match self.hashing {
+            Some(Hashing::Label) => Some(HashedType::Enum(self.base_type)),
+            Some(Hashing::Citext) => Some(HashedType::Citext(self.base_type)),
+            Some(Hashing::Other) => Some(HashedType::Other(self.base_type)),
+            None => HashedType::built_in(self.base_type),
+        };
+        self.key_type().or(hashed.filter(|_| self.deterministic).map(KeyType::Hashed))
     }
 }
 

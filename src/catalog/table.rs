@@ -22,6 +22,8 @@ pub struct Table {
     pub cascades_to: Vec<Oid>,
     /// The tables that have a foreign key to this one.
     pub referrers: Vec<Oid>,
+    /// The tables that name this one in `INHERITS`.
+    pub heirs: Vec<Oid>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,8 +46,8 @@ impl Deref for Table {
 
 impl Table {
     pub(super) fn new(relation: StoredRelation, placement: Placement) -> Self {
-        let (partitions, cascades_to, referrers) = Default::default();
-        Self { relation: Arc::new(relation), placement, partitions, cascades_to, referrers }
+        let (partitions, cascades_to, referrers, heirs) = Default::default();
+        Self { relation: Arc::new(relation), placement, partitions, cascades_to, referrers, heirs }
     }
 
     /// Whether both come from one reading of the relation's catalog rows.
@@ -102,6 +104,11 @@ impl Table {
         policies.chain(self.checks.iter().map(|check| &check.expression)).chain(conditions).map(String::as_str)
     }
 
+    /// The primary key, if it tells apart all rows that a statement on the table finds. It does not cover heirs.
+    pub fn identifying_key(&self) -> Option<&[String]> {
+        self.primary_key().filter(|_| self.heirs.is_empty())
+    }
+
     pub fn is_key(&self, column: &str) -> bool {
         self.key_columns().any(|key| key.name == column)
     }
@@ -146,12 +153,14 @@ pub(super) fn build<'m>(schema: &Schema, map: &'m Map, groups: &HashMap<u32, Sha
         _ => None,
     };
     let (mut partitions, mut cascades) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+    let mut heirs = HashMap::<_, Vec<_>>::new();
     let mut referrers = HashMap::<_, Vec<_>>::new();
     for relation in &schema.relations {
         for key in &relation.foreign_keys {
             let listed = referrers.entry(key.target).or_default();
             listed.extend((listed.last() != Some(&relation.oid)).then_some(relation.oid));
         }
+        relation.bases.iter().for_each(|&base| heirs.entry(base).or_default().push(relation.oid));
         partitions.entry(relation.parent).or_default().push(relation.oid);
         for key in relation.foreign_keys.iter().filter(|key| key.cascades_on_shard()) {
             cascades.entry(key.target).or_default().push(relation.oid);
@@ -173,6 +182,7 @@ pub(super) fn build<'m>(schema: &Schema, map: &'m Map, groups: &HashMap<u32, Sha
             partitions: partitions.remove(&Some(relation.oid)).unwrap_or_default(),
             cascades_to: cascades.remove(&relation.oid).unwrap_or_default(),
             referrers: referrers.remove(&relation.oid).unwrap_or_default(),
+            heirs: heirs.remove(&relation.oid).unwrap_or_default(),
         }));
     }
     entries.keys().next().map_or(Ok(tables), |(schema, name)| Err(mismatch(schema, name)))

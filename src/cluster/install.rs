@@ -38,6 +38,7 @@ const FUNCTIONS: &str = concat!(
     include_str!("../ddl/lifted_expressions.sql"),
     include_str!("read_schema.sql"),
     include_str!("read_changes.sql"),
+    include_str!("../ddl/views.sql"),
     include_str!("../status/views.sql"),
     include_str!("../moves/moves.sql"),
     include_str!("../backend/definer.sql"),

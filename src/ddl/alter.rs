@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::everywhere::{ddl_everywhere, named_tables, spares_triggers};
 use super::expressions::check_alter_expressions;
 use super::finish::finish_ddl;
+use super::numbering::number_new_columns;
 use super::triggers::drop_own_triggers;
 use super::validate_keys::{validate_by_name, validate_keys};
 use crate::catalog::{Catalog, Changes, DeclaredKey, Placement, RelationKind, Table};
@@ -36,7 +37,7 @@ pub async fn alter_table(
     let has_clock = check_alter_expressions(base, table, tokens, alter)?;
     let mut changes = Changes { spares_triggers: spares_triggers(statement), ..Changes::default() };
     (changes.replaces_keys, changes.disabled) = (true, alter.has(&Action::DisableTriggers).then_some(table.oid));
-    for each in base.tree(table) {
+    for each in base.descendants(table) {
         changes.retyped.extend(alter.retyped().filter_map(|name| Some((each.oid, each.column(name)?.number))));
     }
     if !changes.retyped.is_empty() || alter.has(&Action::DropColumn) {
@@ -61,6 +62,9 @@ pub async fn alter_table(
     let outcome = ddl_everywhere(ctx, &base.shards(), statement, request)
         .await
         .map_err(|error| explain_foreign_key(error, base, &named))?;
+    if table.distribution().is_some() && alter.has(&Action::AddColumn) {
+        changes.numbered = Box::pin(number_new_columns(ctx, base, table)).await?;
+    }
     if has_clock {
         run_own_ddl(ctx.txn, &base.shards(), "SELECT pgweave.restore_defaults()").await?;
     }

@@ -52,7 +52,7 @@ pub async fn create_as(
         false => created.map(|table| table.sql_name()),
     };
     if let Some(view) = created.filter(|_| materialized) {
-        add_refresh_branch(ctx, view, &statement.sql.text[..bytes.start], quiet).await?;
+        add_refresh_branch(ctx, &Name { schema: Some(view.schema.clone()), name: view.name.clone() }).await?;
     }
     if let Some(target) = target.filter(|_| with_data) {
         let count = if materialized {

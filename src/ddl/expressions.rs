@@ -6,7 +6,7 @@ use crate::error::{Result, SqlError};
 use crate::sql::alter::{Action, AlterTable};
 use crate::sql::{Tokens, names_a_moment, scan};
 
-/// Returns true if a new column's default reads the clock, and so needs the shared clock.
+/// Returns true if a new column's default or a `USING` reads the clock, and so needs the shared clock.
 pub fn check_alter_expressions(catalog: &Catalog, table: &Table, tokens: Tokens, alter: &AlterTable) -> Result<bool> {
     check_regenerated(catalog, table, alter)?;
     let (converts, fills, checks) = (alter.has_using, alter.has_default, alter.has_check);
@@ -17,22 +17,22 @@ pub fn check_alter_expressions(catalog: &Catalog, table: &Table, tokens: Tokens,
     let implicit = catalog.implicit_calls(tokens);
     let calls = found.calls.iter().chain(implicit.iter().map(|(_, name)| name));
     calls.for_each(|name| effects.absorb(&catalog.effects_of_call(name)));
-    let is_placed = table.placement != Placement::Local;
+    // A reference table's copies are made equal afterwards.
+    let (is_placed, is_distributed) = (table.placement != Placement::Local, table.distribution().is_some());
     let is_partial =
         |other: &Table| other.placement != Placement::Reference && (is_placed || other.placement != Placement::Local);
-    // A default can use the shared clock, unless the statement also adds a CHECK, which would keep the rewritten call.
-    let reads_clock =
-        (converts || fills && checks) && !found.clock.is_empty() || (converts || fills) && names_a_moment(tokens);
+    // The shared clock will do, unless the statement also adds a CHECK, which would keep the rewritten call.
+    let reads_clock = (converts || fills) && (checks && !found.clock.is_empty() || names_a_moment(tokens));
     let needs = if effects.tables().filter_map(|oid| catalog.table(oid)).any(|other| is_partial(other))
         || effects.dynamic && catalog.has_placed_tables()
     {
         "tables that it does not have whole"
-    } else if is_placed && converts && effects.home {
+    } else if is_distributed && converts && effects.home {
         "its own copy of a sequence"
-    } else if is_placed && reads_clock {
+    } else if is_distributed && reads_clock {
         "its own clock"
     } else {
-        return Ok(fills && !checks && !found.clock.is_empty());
+        return Ok((fills || converts) && !checks && !found.clock.is_empty());
     };
     Err(SqlError::refusal(
         format!("each shard would alter table \"{}\" using {needs}", table.name),

@@ -35,6 +35,11 @@ pub async fn run_truncate(
     let may_spread = cascade && context.catalog.crossing_keys().any(|key| key.parent.placement == Placement::Local);
     let shards = if may_spread && !tables.is_empty() { context.catalog.shards() } else { shards_holding(ctx, &names) };
     for table in tables.iter().filter(|_| shards.len() > 1) {
+        let fires = |heir: &&Arc<Table>| heir.triggers.iter().any(|trigger| trigger.fires_on(Trigger::TRUNCATE));
+        if !table.heirs.is_empty() && context.catalog.descendants(table)[1..].iter().any(fires) {
+            let reason = format!("cannot fire the TRUNCATE triggers of the tables that inherit \"{}\"", table.name);
+            return Err(SqlError::refusal(reason, "Use DELETE, or disable the triggers."));
+        }
         if table.placement == Placement::Undeclared {
             return Err(table.undeclared_error());
         }

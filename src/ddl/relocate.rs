@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use super::generated::install_generated;
 use super::triggers::install_guards;
-use crate::catalog::{Catalog, Changes, ColocatedBy, Difference, Placement, PlacementRequest, RelationKind, Table};
+use crate::catalog::{
+    Catalog, Changes, ColocatedBy, Difference, Placement, PlacementRequest, RelationKind, Table, TableColumn,
+};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::default_sql;
@@ -32,9 +34,13 @@ const STORED_AT_ONCE: usize = 1 << 20;
 pub async fn relocate_rows(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Catalog, changes: &Changes) -> Result<()> {
     let (retyped, is_staged, difference) = (&changes.retyped, changes.is_online, Difference::between(old, new));
     let is_rekeyed = |table: &Arc<Table>| {
-        new.lineage(table).any(|table| table.key_columns().any(|key| retyped.contains(&(table.oid, key.number))))
+        let is_new = |table: &Table, key: &TableColumn| {
+            retyped.contains(&(table.oid, key.number)) || key.hashing.is_some() && new.hashes_anew(old, key.base_type)
+        };
+        new.lineage(table).any(|table| table.key_columns().any(|key| is_new(table, key)))
     };
-    let drifted = drifted_copies(ctx.txn, old, new, &changes.requests).await?;
+    let mut drifted = drifted_copies(ctx.txn, old, new, &changes.requests).await?;
+    drifted.extend(check_new_columns(ctx.txn, old, new, changes).await?);
     let is_changed =
         |table: &&Arc<Table>| !new.is_placed_as_in(old, table) || is_rekeyed(table) || drifted.contains(&table.oid);
     let changed: Vec<&Arc<Table>> =
@@ -88,7 +94,6 @@ pub async fn relocate_rows(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Cata
         move_rows(ctx, old, new, &moving).await?;
         restore_security(ctx.txn, &forced).await?;
     }
-    check_new_columns(ctx.txn, old, new, &retyped.iter().map(|(table, _)| *table).collect()).await?;
     install_guards(ctx.txn, &difference, changes, &changed).await?;
     install_generated(ctx.txn, &difference).await
 }
@@ -251,9 +256,10 @@ async fn copies_differ(txn: &mut Transaction, catalog: &Catalog, table: &Table) 
     Ok(BTreeSet::from_iter(sums).len() > 1)
 }
 
-/// Each shard fills a new or retyped column separately. Refuses if the values come from a sequence or a table, or if
-/// the copies of a reference table end up different.
-async fn check_new_columns(txn: &mut Transaction, old: &Catalog, new: &Catalog, retyped: &BTreeSet<Oid>) -> Result<()> {
+/// Each shard fills a new or retyped column separately. Refuses if a distributed table's values need the home shard.
+/// Returns the reference tables whose copies have ended up different.
+async fn check_new_columns(txn: &mut Transaction, old: &Catalog, new: &Catalog, changes: &Changes) -> Result<Vec<Oid>> {
+    let (retyped, mut drifted) = (BTreeSet::from_iter(changes.retyped.iter().map(|(table, _)| *table)), Vec::new());
     let hint = "Add the column without a default. Then set the default, and fill the column with UPDATE.";
     for (table, was) in new.tables().filter_map(|table| Some((table, old.table(table.oid)?))).filter(|(table, was)| {
         !std::ptr::eq(&table.columns, &was.columns) && table.columns != was.columns || retyped.contains(&table.oid)
@@ -261,7 +267,8 @@ async fn check_new_columns(txn: &mut Transaction, old: &Catalog, new: &Catalog, 
         let mut added =
             table.columns.iter().filter(|column| was.columns.iter().all(|known| known.number != column.number));
         let from_home = added.find(|column| {
-            default_sql(new, table, column).map_or(true, |default| default.is_some_and(|(_, home)| home))
+            !changes.numbered.contains(&column.name)
+                && default_sql(new, table, column).map_or(true, |default| default.is_some_and(|(_, home)| home))
         });
         match (&was.placement, from_home) {
             (Placement::Distributed(_), Some(column))
@@ -275,13 +282,22 @@ async fn check_new_columns(txn: &mut Transaction, old: &Catalog, new: &Catalog, 
                 return Err(SqlError::refusal(reason, hint));
             }
             (Placement::Reference, _) if copies_differ(txn, new, table).await? => {
-                let reason = format!("the copies of reference table \"{}\" would get different values", table.name);
-                return Err(SqlError::refusal(reason, hint));
+                // Each shard has checked the rows that refer to such a column against its own values.
+                let is_retyped = |name: &String| {
+                    table.column(name).is_some_and(|it| changes.retyped.contains(&(table.oid, it.number)))
+                };
+                let mut links =
+                    new.tables().flat_map(|each| &each.foreign_keys).filter(|link| link.target == table.oid);
+                if links.any(|link| link.target_columns.iter().any(is_retyped)) {
+                    let reason = format!("the copies of reference table \"{}\" would get different keys", table.name);
+                    return Err(SqlError::refusal(reason, "Drop the foreign keys to the column first."));
+                }
+                drifted.push(table.oid);
             }
             _ => {}
         }
     }
-    Ok(())
+    Ok(drifted)
 }
 
 /// Whether each row is already on the same shard as its ancestors. True for a table without a parent.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::alter::alter_table;
 use super::checks::change_check;
 use super::everywhere::{ddl_everywhere, spares_triggers};
+use super::extension_tables::copy_extension_tables;
 use super::finish::finish_ddl;
 use super::temporary::{changes_temporary, explain_temporary, refuse_shadowed_names, temporary_ddl};
 use crate::catalog::Changes;
@@ -14,7 +15,7 @@ use crate::exec::{Outcome, Relayed, relay};
 use crate::index::unindex_partitions;
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::alter::AlterTable;
-use crate::sql::ddl::{ObjectScope, dropped_tables};
+use crate::sql::ddl::{ObjectScope, dropped_tables, is_about_extension};
 use crate::statement::{Request, Statement, StatementCtx, StatementSource};
 use crate::txn::{Transaction, begin_ddl};
 
@@ -57,10 +58,23 @@ async fn permanent_ddl(
     let unindexed = unindex_partitions(ctx, &dropped).await?;
     let shards =
         if scope == ObjectScope::Server { one_of_each_server(ctx.txn, &base.shards()).await? } else { base.shards() };
-    let outcome = ddl_everywhere(ctx, &shards, statement, request).await?;
-    finish_ddl(ctx, &base, Changes { unindexed, spares_triggers: spares_triggers(statement), ..Changes::default() })
-        .await
-        .map(|()| outcome)
+    // An extension's script makes the same changes to each copy of its reference tables.
+    let runs_script = is_about_extension(tokens);
+    if runs_script {
+        ctx.txn.settings.set("pgweave.copying", Some("to"), true);
+    }
+    let (outcome, mut requests) = (ddl_everywhere(ctx, &shards, statement, request).await?, Vec::new());
+    if runs_script {
+        ctx.txn.settings.set("pgweave.copying", None, true);
+        requests = copy_extension_tables(ctx.txn, &base).await?;
+    }
+    finish_ddl(
+        ctx,
+        &base,
+        Changes { requests, unindexed, spares_triggers: spares_triggers(statement), ..Changes::default() },
+    )
+    .await
+    .map(|()| outcome)
 }
 
 /// Picks one shard on each Postgres server, for DDL on shared objects such as roles. A second shard on the same server

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
+use super::extension_tables::{copy_extension_tables, has_only_copies};
 use super::finish::apply_schema;
 use super::generated::install_on_new_shards;
 use super::lift_keys::lift_keys_on;
@@ -58,6 +59,7 @@ async fn try_catching_up(ctx: &mut StatementCtx<'_>) -> Result<()> {
     *ctx.txn.cluster.reading.lock() = Default::default();
     let mut base = Box::pin(adopt_shards(ctx, &stored)).await?;
     let (snapshot, mut changes) = (read_snapshot(ctx.txn, &base).await?, Changes::default());
+    changes.requests = copy_extension_tables(ctx.txn, &base).await?;
     let recreated = recreated_tables(&base, &snapshot)?;
     if !recreated.is_empty() {
         // Tables that were dropped and created again keep their placements. Marking every column as retyped sends their
@@ -112,7 +114,10 @@ async fn adopt_shards(ctx: &mut StatementCtx<'_>, stored: &Arc<Catalog>) -> Resu
     let found = Catalog::new(stored.version, map.clone(), snapshot.clone())?;
     let mut copies = Vec::new();
     for table in found.tables().filter(|table| table.kind == RelationKind::Table) {
-        let has_rows = !shards_with_rows(ctx.txn, table, &added).await?.is_empty();
+        let mut has_rows = !shards_with_rows(ctx.txn, table, &added).await?.is_empty();
+        if has_rows && table.is_in_extension {
+            has_rows = !has_only_copies(ctx.txn, &table.sql_name(), &added).await?;
+        }
         let root = found.root(table);
         match &table.placement {
             Placement::Local if has_rows => map.mark_undeclared(root.schema.clone(), root.name.clone()),

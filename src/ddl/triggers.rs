@@ -29,7 +29,7 @@ pub async fn install_guards(
             None => Guard::None,
             Some(distribution) if distribution.parent().is_some() => Guard::None,
             Some(_) if at_risk.contains(&table.oid) => Guard::Rows,
-            Some(_) if table.parent.is_some() || new.indexes_of(table).iter().any(|index| index.unique) => {
+            Some(_) if table.parent.is_some() || new.indexes_of(table).iter().any(|index| index.is_constraint()) => {
                 table.guard.max(Guard::Moves)
             }
             Some(_) => table.guard.max(Guard::Keys),
@@ -72,7 +72,7 @@ pub async fn install_guards(
 /// `finish_ddl` installs them again.
 pub async fn drop_own_triggers(txn: &mut Transaction, catalog: &Catalog, table: &Arc<Table>) -> Result<()> {
     let generated: String =
-        catalog.tree(table).into_iter().map(|table| uninstall_sql(table, &Default::default())).collect();
+        catalog.descendants(table).into_iter().map(|table| uninstall_sql(table, &Default::default())).collect();
     if table.distribution().is_some() || catalog.has_key_triggers(table) {
         txn.request(ShardId::HOME)?.run_text("SELECT pgweave.assert_owner($1)", &[&table.sql_name()]);
         run_as_own(txn, &catalog.shards(), &|_| generated.clone()).await?;

@@ -2,51 +2,57 @@
 //!
 //! So a view of distributed tables gets a second `UNION ALL` branch, which reads rows from the setting `pgweave.rows`.
 //! The proxy runs the view's query across the shards, stores the result in that setting, and then runs `REFRESH`.
+//! A view that is older than its tables' placement gets the branch at its next `REFRESH`.
 
 use std::sync::Arc;
 
-use super::run::run_ddl;
-use crate::catalog::{Catalog, CodeEffects, Placement, RelationKind, Table};
+use super::finish::finish_ddl;
+use crate::catalog::{Catalog, Changes, CodeEffects, Placement, RelationKind, Table};
 use crate::cluster::lock;
-use crate::error::{Result, SqlError};
+use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Outcome, ProxySink, Relayed, relay, run_nested};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::command::Command;
 use crate::sql::quote_name;
 use crate::sql::tree::Name;
-use crate::statement::{Request, Statement, StatementCtx, StatementSource, ask_on, statement_for};
+use crate::statement::{Request, Statement, StatementCtx, StatementSource, ask_on, run_own_ddl, statement_for};
+use crate::txn::begin_ddl;
 use crate::wire::{Arguments, Formats};
 
-const HELD: &str = "nullif(pg_catalog.current_setting('pgweave.rows', true), '')";
 const HELD_ALIAS: &str = "pgweave_held";
 
-/// If a new view reads distributed tables, creates it again with the second branch. `head` is its `CREATE` up to the
-/// query.
-pub async fn add_refresh_branch(
-    ctx: &mut StatementCtx<'_>,
-    view: &Table,
-    head: &str,
-    quiet: Request<'_>,
-) -> Result<()> {
-    if distributed_effects(&ctx.names.catalog, view).is_none() {
+/// Makes the view again with the second branch, if it reads distributed tables and lacks that.
+pub async fn add_refresh_branch(ctx: &mut StatementCtx<'_>, name: &Name) -> Result<()> {
+    let lacking = |ctx: &StatementCtx<'_>| {
+        let view = ctx.names.resolver().table(name).filter(|view| view.kind == RelationKind::Materialized)?;
+        let has_branch = view.definition.as_deref()?.contains(HELD_ALIAS);
+        (!has_branch && distributed_effects(&ctx.names.catalog, view).is_some()).then(|| view.clone())
+    };
+    if lacking(ctx).is_none() {
         return Ok(());
     }
-    let names: Vec<String> = view.columns.iter().map(|column| quote_name(&column.name)).collect();
-    let cast = |(index, column): (usize, &crate::catalog::TableColumn)| {
-        format!("CAST(({HELD_ALIAS}::pg_catalog.text[])[{}] AS {})", index + 1, column.sql_type)
-    };
-    let create = format!(
-        "{head} SELECT * FROM ({}) query ({}) WHERE {HELD} IS NULL UNION ALL \
-         SELECT {} FROM pg_catalog.unnest({HELD}::pg_catalog.text[]) {HELD_ALIAS} WITH NO DATA",
-        view.definition.as_deref().unwrap_or_default(),
-        names.join(", "),
-        Vec::from_iter(view.columns.iter().enumerate().map(cast)).join(", ")
-    );
-    for text in [format!("DROP MATERIALIZED VIEW {}", view.sql_name()), create] {
-        let statement = statement_for(ctx, &text, &[]).await?;
-        run_ddl(ctx, &statement, false, quiet).await.map_err(|error| error.without(b'P'))?;
+    let base = begin_ddl(ctx.txn).await?;
+    ctx.refresh().await?;
+    let Some(view) = lacking(ctx) else { return Ok(()) };
+    let connection = ctx.txn.request(ShardId::HOME)?;
+    connection.run_text("SELECT r.*, pgweave.assert_owner($1) FROM pgweave.view_rebuild($1) r", &[&view.sql_name()]);
+    let rows = connection.rows().await.map_err(|error| error.without(b'W'))?;
+    for (step, shards) in [base.shards(), ShardSet::one(ShardId::HOME), base.shards()].iter().enumerate() {
+        if let Some(sql) = rows.first().and_then(|row| row.text(step)) {
+            run_own_ddl(ctx.txn, shards, sql).await.map_err(|error| explain_rebuild(&view, error))?;
+        }
     }
-    Ok(())
+    finish_ddl(ctx, &base, Changes::default()).await?;
+    ctx.refresh().await.map(drop)
+}
+
+fn explain_rebuild(view: &Table, error: SqlError) -> SqlError {
+    if !error.is_in("42") && !error.is(&SqlState::DEPENDENT_OBJECTS_STILL_EXIST) {
+        return error;
+    }
+    let reason = format!("cannot make materialized view \"{}\" read its distributed tables", view.name);
+    let hint = "Refresh it once as the owner of all that depends on it, or drop it and create it again.";
+    SqlError::refusal(reason, hint).detail(error.field(b'D').unwrap_or(error.message()))
 }
 
 /// Fills a new view, and counts its rows.
@@ -66,8 +72,11 @@ pub async fn refresh_view(
     name: &Name,
     request: Request<'_>,
 ) -> Result<Outcome> {
-    let context = ctx.names.current.clone();
     let empties = matches!(statement.command, Command::Refresh { with_data: false, .. });
+    if !empties {
+        Box::pin(add_refresh_branch(ctx, name)).await?;
+    }
+    let context = ctx.names.current.clone();
     let view = context.resolver().table(name).filter(|view| view.kind == RelationKind::Materialized && !empties);
     let spread = view.and_then(|view| Some((view, distributed_effects(&context.catalog, view)?)));
     if let Some((view, effects)) = &spread {
@@ -83,15 +92,11 @@ pub async fn refresh_view(
 
 async fn hold_rows(ctx: &mut StatementCtx<'_>, view: &Table, effects: &CodeEffects) -> Result<()> {
     let definition = view.definition.as_deref().unwrap_or_default();
-    let refuse = |why: &str, hint: &str| {
-        Err(SqlError::refusal(format!("cannot refresh materialized view \"{}\", {why}", view.name), hint))
-    };
-    if !definition.contains(HELD_ALIAS) {
-        return refuse("which was created before its tables were distributed", "Drop it and create it again.");
-    }
     // The query runs as the view's owner through SET ROLE, which such functions could undo.
     if effects.changes || effects.dynamic || !effects.settings.is_empty() {
-        return refuse("whose functions write, change settings or run dynamic SQL", "Use CREATE TABLE AS.");
+        let why = "whose functions write, change settings or run dynamic SQL";
+        let reason = format!("cannot refresh materialized view \"{}\", {why}", view.name);
+        return Err(SqlError::refusal(reason, "Use CREATE TABLE AS."));
     }
     ctx.txn.open_implicit();
     ctx.txn.join(ShardId::HOME).await?;

@@ -14,14 +14,16 @@ use super::pruning::{compare_ranges, look_up_shards};
 use super::range_scan::run_range_scan;
 use super::replay::run::run_replayed;
 use super::routing::find_route;
-use super::sink::Sink;
+use super::sink::{ClientSink, Sink};
 use super::triggers::WriteFiring;
 use super::upsert::run_upsert;
+use super::view_write::check_view_write;
+use crate::bind::ViewWrite;
 use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::exec::fan_out::run::run_fan_out;
 use crate::index::refuse_late_duplicate;
 use crate::integrity::refuse_early_check;
-use crate::plan::{Choice, Delivery, Plan, PruningStage};
+use crate::plan::{Choice, Delivery, Plan, PruningStage, RewriteReason};
 use crate::sql::command::Isolation;
 use crate::sql::{Tokens, lex};
 use crate::statement::{Request, StatementCtx, StatementSource, Tier, resolve_statement, statement_for};
@@ -151,6 +153,9 @@ async fn run_plan(
             Some(tag) => Outcome::Done(tag),
             None => run_relay(ctx, shard, query, sink).await?,
         },
+        Plan::Rewrite { sql, reason: RewriteReason::ThroughView(write) } => {
+            Box::pin(run_view_write(ctx, write, sql, query, sink)).await?
+        }
         Plan::Rewrite { sql, .. } => Box::pin(run_instead(ctx, sql, query.source, query.request, sink)).await?,
         Plan::IndexOnlyScan { sql, scan } => {
             let request = Request { index_only: Some(scan), ..query.request };
@@ -197,6 +202,25 @@ async fn run_instead(
             run_nested(ctx, StatementSource::Text(Tokens { text, list: &list }), request, sink).await
         }
     }
+}
+
+async fn run_view_write(
+    ctx: &mut StatementCtx<'_>,
+    write: &ViewWrite,
+    sql: &str,
+    query: &Execution<'_>,
+    sink: &mut dyn Sink,
+) -> Result<Outcome> {
+    let (source, request) = (query.source, query.request);
+    check_view_write(ctx, write, (source, sql), request.arguments).await?;
+    if !write.hides_rows || !matches!(sink.delivery(), Delivery::Client { .. }) {
+        return run_instead(ctx, sql, source, request, sink).await;
+    }
+    let (quiet, outer) =
+        (Request::new(request.arguments), ctx.out.start_capture(ctx.txn.cluster.config().limits.gather_size));
+    let outcome = run_instead(ctx, sql, source, quiet, &mut ClientSink::new(quiet)).await;
+    ctx.out.end_capture(outer);
+    outcome.inspect(|_| request.describe_to(ctx.out, None))
 }
 
 /// Runs `plan` without checking its index lookups again, since finding a row proves that the index was right. Returns

@@ -30,6 +30,7 @@ mod sink;
 mod streams;
 mod triggers;
 mod upsert;
+mod view_write;
 
 pub use admit::{TableAccess, admit_or_restart, await_admission};
 pub use commit::{after_transaction, commit_step, commit_transaction, pass_notices, roll_back_transaction};

@@ -8,6 +8,7 @@ use super::outcome::Outcome;
 use super::sink::Sink;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::fan_out::run::run_fan_out;
+use crate::index::is_conflict;
 use crate::plan::{DistributedPlan, Upsert};
 use crate::sql::command::Isolation;
 use crate::statement::StatementCtx;
@@ -28,15 +29,14 @@ pub async fn run_upsert(
     let (catalog, sent) = (ctx.names.catalog.clone(), ctx.out.sent());
     let is_race = |error: &SqlError| {
         let mut arbiters = upsert.arbiters.iter().filter_map(|&id| catalog.index(id));
-        error.is(&SqlState::UNIQUE_VIOLATION)
-            && arbiters.any(|index| error.field(b'n') == Some(&index.local_index.name))
+        is_conflict(error) && arbiters.any(|index| error.field(b'n') == Some(&index.local_index.name))
     };
     // A row was sent to the shard of an earlier row with the same key, but that shard skipped the earlier row because
     // of another key.
     let is_misrouted = |error: &SqlError| {
         let tables = upsert.arbiters.iter().filter_map(|&id| catalog.table(catalog.index(id)?.table));
         let is_own = tables.flat_map(|table| catalog.tree(table)).any(|table| error.field(b't') == Some(&table.name));
-        upsert.skips_any && is_own && error.is(&SqlState::UNIQUE_VIOLATION) && !is_race(error)
+        upsert.skips_any && is_own && is_conflict(error) && !is_race(error)
     };
     ctx.txn.open_implicit();
     let (mut last_conflicts, mut tried) = (None, 0);

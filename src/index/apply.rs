@@ -162,7 +162,7 @@ async fn apply_chunks(ctx: &mut StatementCtx<'_>, chunks: &[Chunk]) -> Result<us
             }
             count += entries.len();
         }
-        can_wait |= index.unique && !added.is_empty();
+        can_wait |= index.is_constraint() && !added.is_empty();
         note_arrived_parents(ctx, index, added).await?;
         if !catalog.map.dangling.is_empty()
             || catalog.has_unenforced

@@ -127,6 +127,10 @@ fn being_built(index: &GlobalIndex) -> SqlError {
 }
 
 pub fn as_build_error(error: SqlError) -> SqlError {
+    if let Some(name) = error.field(b'n').filter(|_| error.is(&SqlState::EXCLUSION_VIOLATION)) {
+        let message = format!("could not create exclusion constraint \"{name}\"");
+        return error.with(b'M', message);
+    }
     let Some(name) = error.field(b'n').filter(|_| error.is(&SqlState::UNIQUE_VIOLATION)) else { return error };
     let message = format!("could not create unique index \"{name}\"");
     let detail = error

@@ -3,7 +3,7 @@
 //! They run as the table's owner, because they evaluate the indexes' expressions. Inserts and deletes are captured once
 //! for each statement, from transition tables. Updates are captured row by row, which is cheaper if no indexed column
 //! changes. So is every write to a partitioned table, because a row that `MERGE` moves to another partition can miss
-//! every transition table.
+//! every transition table. Under `INHERITS`, the base table's transition tables get the rows of its heirs too.
 
 use std::sync::Arc;
 
@@ -23,7 +23,7 @@ const EXPECT: &str =
 /// `None` for a table without a global index.
 pub fn capture_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<TriggerScript<'a>> {
     let indexes = Some(catalog.indexes_of(root)).filter(|indexes| !indexes.is_empty())?;
-    let is_plain = root.kind != RelationKind::Partitioned;
+    let is_plain = root.kind != RelationKind::Partitioned && !root.inherits;
     let each =
         |statement: &dyn Fn(&GlobalIndex) -> String| indexes.iter().map(|index| statement(index)).collect::<String>();
     let whole = |rows: &str, change: &str| {
@@ -83,7 +83,7 @@ pub fn capture_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<
         owner: &root.owner,
         helper: None,
         triggers,
-        more: each(&|index| fill_functions_sql(index, &root.owner)),
+        more: each(&|index| fill_functions_sql(index, root)),
     })
 }
 
@@ -133,8 +133,8 @@ fn chunks_sql(id: u32, logged: bool, change: &str, entries: &str, before: &str) 
 
 /// Creates two functions. `pgweave.entries_ID(relation)` lists the entries that the rows of a table or a partition
 /// should have, and `pgweave.fill_ID(relation, change)` captures them.
-fn fill_functions_sql(index: &GlobalIndex, owner: &str) -> String {
-    let whole = rows_sql(index, "\0");
+fn fill_functions_sql(index: &GlobalIndex, root: &Table) -> String {
+    let (whole, owner) = (rows_sql(index, if root.inherits { "ONLY \0" } else { "\0" }), &root.owner);
     let (before, after) = whole.split_once('\0').unwrap_or_default();
 
     let body =

@@ -17,15 +17,17 @@ use crate::statement::StatementCtx;
 use crate::txn::{Transaction, queue_read, rows_of_each};
 use crate::wire::Row;
 
-const CONFLICT_COLUMNS: [&str; 3] = ["int8", "text", "xid"];
+const CONFLICT_COLUMNS: [&str; 4] = ["int8", "text", "xid", "text"];
 
 /// What a new row's index key conflicts with.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct KeyConflict {
     /// The shard of the stored row that has this key.
     holder: Option<ShardId>,
     /// The first of the statement's own rows that has this key.
     first: Option<usize>,
+    /// Under an exclusion constraint, the statement's earlier rows that forbid this one.
+    earlier: Vec<usize>,
 }
 
 /// Changes the shard of each row that conflicts with a stored row, or with an earlier row of the statement that will be
@@ -40,16 +42,15 @@ pub async fn send_to_conflicts(
     for (index, entries) in arbiters {
         conflicts.push(find_conflicts(ctx, distribution, index, entries).await?);
     }
-    for (row, shard) in shards.iter_mut().enumerate() {
+    let mut is_stored = vec![false; shards.len()];
+    for row in 0..shards.len() {
         let keys = || conflicts.iter().enumerate().filter_map(|(arbiter, each)| Some((arbiter, each[row].first?)));
-        match conflicts
-            .iter()
-            .find_map(|each| each[row].holder)
+        let mut earlier = conflicts.iter().flat_map(|each| &each[row].earlier);
+        let other = (conflicts.iter().find_map(|each| each[row].holder))
             .or_else(|| keys().find_map(|key| stored.get(&key).copied()))
-        {
-            Some(other) => *shard = other,
-            None => stored.extend(keys().map(|key| (key, *shard))),
-        }
+            .or_else(|| earlier.find(|&&earlier| is_stored[earlier]).map(|&earlier| shards[earlier]));
+        (is_stored[row], shards[row]) = (other.is_none(), other.unwrap_or(shards[row]));
+        stored.extend(keys().filter(|_| other.is_none()).map(|key| (key, shards[row])));
     }
     Ok(())
 }
@@ -85,6 +86,8 @@ async fn find_conflicts(
         for (&row, answer) in rows.iter().zip(answers) {
             let first = answer.value(0).and_then(|raw| raw.first_chunk()).map(|&raw| i64::from_be_bytes(raw) as usize);
             conflicts[row].first = first.and_then(|first| rows.get(first)).copied();
+            let earlier = answer.text(3).into_iter().flat_map(|list| list.split(','));
+            conflicts[row].earlier = earlier.filter_map(|at| rows.get(at.parse::<usize>().ok()?)).copied().collect();
             if answer.value(1).is_some() || conflicts[row].first != Some(row) {
                 let (digest, mut hasher) = (ctx.txn.validity.conflicts.get_or_insert(0), DefaultHasher::new());
                 answer.0.body().hash(&mut hasher);

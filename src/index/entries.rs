@@ -43,7 +43,7 @@ pub async fn read_entries(
     most: Option<usize>,
     purpose: LookupPurpose,
 ) -> Result<(Keys, ShardSet)> {
-    let (fields, kinds): (Vec<usize>, Vec<KeyType>) = outputs.iter().copied().unzip();
+    let kinds = Vec::from_iter(outputs.iter().map(|&(_, kind)| kind));
     let since = ctx.txn.meter_clock();
     let (by_shard, mut asked) = (sort_by_shard(ctx, index, keys).await?, Vec::new());
     for (&shard, keys) in &by_shard {
@@ -53,7 +53,7 @@ pub async fn read_entries(
         };
         let given = Vec::from_iter((0..keys[0].len()).map(column));
         let shape = (index.id, given.len(), keys.len() > 1, most);
-        let text = || lookup_sql(index, shape.1, shape.2, &fields, most.unwrap_or(i32::MAX as usize));
+        let text = || lookup_sql(index, shape.1, shape.2, outputs, most.unwrap_or(i32::MAX as usize));
         let sql = ctx
             .names
             .lookups

@@ -3,11 +3,13 @@
 use super::capture::needs_text_format;
 use super::script::{TEXT_FORMAT_CLAUSES, definer_sql};
 use crate::catalog::{Catalog, GlobalIndex, Table};
-use crate::placement::Family;
+use crate::placement::{Family, KeyType, key_sql};
 use crate::sql::{quote_literal, quote_name};
 
 /// Under SERIALIZABLE, up to this many of a shard's entries are found one by one, without a predicate lock.
 pub const MOST_PROBED: usize = 1000;
+/// How many of a statement's earlier rows are listed as a new row's conflicts.
+const MOST_EARLIER: usize = 100;
 
 pub fn create_index_table_sql(catalog: &Catalog, index: &GlobalIndex) -> String {
     let (index_table, local_index, key) =
@@ -17,18 +19,29 @@ pub fn create_index_table_sql(catalog: &Catalog, index: &GlobalIndex) -> String 
         format!("{} {kind}{}", column.name, collate(&column.collation))
     });
     let keys = local_index.keys.iter().enumerate().map(|(field, key)| {
-        format!("{} {}{}", collated(index, field, ""), key.class, if key.descending { " DESC" } else { "" })
+        let operator = local_index.exclusion.as_ref().map_or(String::new(), |_| format!(" WITH {}", key.equals));
+        format!("{} {}{}{operator}", collated(index, field, ""), key.class, if key.descending { " DESC" } else { "" })
     });
+    let keys = Vec::from_iter(keys).join(", ");
+    let timing = match (local_index.deferrable, local_index.deferred) {
+        (false, _) => "",
+        (true, false) => "DEFERRABLE INITIALLY IMMEDIATE",
+        (true, true) => "DEFERRABLE INITIALLY DEFERRED",
+    };
     let mut sql = format!(
-        "CREATE TABLE {index_table} ({}); ALTER TABLE {index_table} REPLICA IDENTITY FULL; CREATE {} INDEX {key} ON {index_table} ({}) {};",
-        Vec::from_iter(columns).join(", "),
-        if index.unique { "UNIQUE" } else { "" },
-        Vec::from_iter(keys).join(", "),
-        if local_index.nulls_equal { "NULLS NOT DISTINCT" } else { "" }
+        "CREATE TABLE {index_table} ({}); ALTER TABLE {index_table} REPLICA IDENTITY FULL;",
+        Vec::from_iter(columns).join(", ")
     );
-    if local_index.deferrable {
-        let when = if local_index.deferred { "DEFERRED" } else { "IMMEDIATE" };
-        sql += &format!("ALTER TABLE {index_table} ADD UNIQUE USING INDEX {key} DEFERRABLE INITIALLY {when};");
+    if let Some(method) = &local_index.exclusion {
+        let method = quote_name(method);
+        sql += &format!("ALTER TABLE {index_table} ADD CONSTRAINT {key} EXCLUDE USING {method} ({keys}) {timing};");
+    } else {
+        let unique = if index.unique { "UNIQUE" } else { "" };
+        let nulls = if local_index.nulls_equal { "NULLS NOT DISTINCT" } else { "" };
+        sql += &format!(" CREATE {unique} INDEX {key} ON {index_table} ({keys}) {nulls};");
+        if local_index.deferrable {
+            sql += &format!("ALTER TABLE {index_table} ADD UNIQUE USING INDEX {key} {timing};");
+        }
     }
     if !is_found_by_key(index) {
         sql += &format!("CREATE INDEX ON {index_table} ({});", fingerprint_sql(index, ""));
@@ -72,7 +85,8 @@ fn fingerprint_sql(index: &GlobalIndex, prefix: &str) -> String {
     format!("hash_record_extended(ROW({}), 0)", Vec::from_iter(hashed).join(", "))
 }
 
-/// SQL that is true if the index table's row `s` has the same keys as the record `e.entry`.
+/// SQL that is true if the index table's row `s` has the same keys as the record `e.entry`, or keys that an exclusion
+/// constraint forbids beside those.
 fn same_keys_sql(index: &GlobalIndex) -> String {
     let same = index.local_index.keys.iter().enumerate().map(|(field, key)| {
         let (own, theirs) = (collated(index, field, "s."), format!("(e.entry).c{}", field + 1));
@@ -91,6 +105,7 @@ fn apply_sql(index: &GlobalIndex) -> String {
         true => same_keys_sql(index),
         false => format!("{} = {}", fingerprint_sql(index, "s."), fingerprint_sql(index, "(e.entry).")),
     };
+    let insert = insert_sql(index);
     let body = format!(
         "DECLARE missing text[] := '{{}}'; BEGIN PERFORM pgweave.authorize($1); \
          IF cardinality($2) > 0 THEN \
@@ -100,7 +115,7 @@ fn apply_sql(index: &GlobalIndex) -> String {
              gone AS (DELETE FROM {index_table} WHERE ctid = ANY (ARRAY(SELECT unnest(places) FROM sought))) \
              SELECT ARRAY(SELECT text FROM sought, generate_series(1, copies - cardinality(places))) INTO missing; \
          END IF; \
-         IF cardinality(missing) = 0 AND cardinality($3) > 0 THEN INSERT INTO {index_table} SELECT * FROM unnest($3::{index_table}[]); END IF; \
+         IF cardinality(missing) = 0 AND cardinality($3) > 0 THEN {insert} END IF; \
          RETURN missing; END"
     );
     let settings = format!(
@@ -114,9 +129,30 @@ fn apply_sql(index: &GlobalIndex) -> String {
     )
 }
 
+/// PL/pgSQL that adds the entries in `$3`. Two plain inserts that an exclusion constraint forbids together can wait for
+/// each other. `ON CONFLICT` avoids that deadlock, but gives another error under a transaction's snapshot.
+fn insert_sql(index: &GlobalIndex) -> String {
+    let (index_table, local_index) = (index.index_table.sql_name(), &index.local_index);
+    let insert = format!("INSERT INTO {index_table} SELECT * FROM unnest($3::{index_table}[])");
+    if local_index.exclusion.is_none() || local_index.deferrable {
+        return insert + ";";
+    }
+    let keys = |row: &str| Vec::from_iter((1..=local_index.keys.len()).map(|at| format!("{row}c{at}"))).join(", ");
+    let (names, own, theirs, conflicts) = (keys(""), keys("(e.entry)."), keys("s."), same_keys_sql(index));
+    format!(
+        "IF current_setting('transaction_isolation') <> 'read committed' THEN {insert}; RETURN missing; END IF; \
+         DECLARE added bigint; BEGIN {insert} ON CONFLICT DO NOTHING; GET DIAGNOSTICS added = ROW_COUNT; \
+         IF added < cardinality($3) THEN RAISE exclusion_violation USING SCHEMA = 'pgweave', TABLE = '{}', DETAIL = concat((\
+             SELECT format('Key ({names})=(%s) conflicts with existing key ({names})=(%s).', concat_ws(', ', {own}), concat_ws(', ', {theirs})) \
+             FROM (SELECT text::{index_table} FROM unnest($3) text OFFSET 0) e (entry) \
+             JOIN {index_table} s ON {conflicts} AND s.* *<> e.entry LIMIT 1)); END IF; END;",
+        index.index_table.name
+    )
+}
+
 /// A query for the `outputs` of the entries whose first `width` keys equal the parameters, or with `lists`, are among
 /// them.
-pub fn lookup_sql(index: &GlobalIndex, width: usize, lists: bool, outputs: &[usize], most: usize) -> String {
+pub fn lookup_sql(index: &GlobalIndex, width: usize, lists: bool, outputs: &[(usize, KeyType)], most: usize) -> String {
     let equal = (0..width).map(|field| {
         let kind = index.index_table.columns[field].key_type().map_or("text", |kind| kind.family().widest().name());
         let value = if lists {
@@ -126,8 +162,8 @@ pub fn lookup_sql(index: &GlobalIndex, width: usize, lists: bool, outputs: &[usi
         };
         format!("{} OPERATOR(pg_catalog.=) {value}", collated(index, field, ""))
     });
-    let outputs =
-        Vec::from_iter(outputs.iter().map(|&field| index.index_table.columns[field].name.as_str())).join(", ");
+    let outputs = outputs.iter().map(|&(field, kind)| key_sql(&index.index_table.columns[field].name, kind));
+    let outputs = Vec::from_iter(outputs).join(", ");
     format!(
         "SELECT {outputs} FROM {} WHERE {} LIMIT {most}",
         index.index_table.sql_name(),
@@ -137,6 +173,9 @@ pub fn lookup_sql(index: &GlobalIndex, width: usize, lists: bool, outputs: &[usi
 
 /// A query that returns, for each entry in `$1` in order, the position of the first entry with the same keys, and the
 /// stored entry with those keys and its `xmin`. With `probes`, it scans the index table only for the keys that are taken.
+///
+/// The conflicts of an exclusion constraint are not transitive. So each entry counts as the first, and a last column lists
+/// the positions of the earlier entries that it conflicts with.
 pub fn conflicts_sql(index: &GlobalIndex, probes: bool) -> String {
     let index_table = index.index_table.sql_name();
     let is_sought = match probes && !index.local_index.deferrable {
@@ -144,11 +183,21 @@ pub fn conflicts_sql(index: &GlobalIndex, probes: bool) -> String {
         false => "true".into(),
     };
     let keys = Vec::from_iter((0..index.local_index.keys.len()).map(|field| collated(index, field, "(e.entry).")));
+    let (same, hash) = (same_keys_sql(index), index.distribution().key[0].number);
+    let (first, earlier) = match index.local_index.exclusion {
+        None => (format!("min(n) OVER (PARTITION BY {})", keys.join(", ")), "SELECT 0, NULL::text WHERE false".into()),
+        Some(_) => (
+            "n".into(),
+            format!(
+                "SELECT e.n, array_to_string((array_agg(s.n - 1 ORDER BY s.n))[:{MOST_EARLIER}], ',') \
+                 FROM given e JOIN (SELECT n, (entry).* FROM given) s ON s.c{hash} = (e.entry).c{hash} AND s.n < e.n AND {same} GROUP BY 1"
+            ),
+        ),
+    };
     format!(
-        "SELECT min(n) OVER (PARTITION BY {}) - 1, stored.* \
-         FROM (SELECT text::{index_table} AS entry, n, {is_sought} AS is_sought FROM unnest($1::text[]) WITH ORDINALITY given (text, n) OFFSET 0) e \
-         LEFT JOIN LATERAL (SELECT concat(s.*), s.xmin FROM {index_table} s WHERE e.is_sought AND {} LIMIT 1) stored ON true ORDER BY n",
-        keys.join(", "),
-        same_keys_sql(index)
+        "WITH given AS MATERIALIZED (\
+             SELECT text::{index_table} AS entry, n, {is_sought} AS is_sought FROM unnest($1::text[]) WITH ORDINALITY given (text, n)) \
+         SELECT {first} - 1, stored.*, earlier.list FROM given e LEFT JOIN ({earlier}) earlier (later, list) ON later = n \
+         LEFT JOIN LATERAL (SELECT concat(s.*), s.xmin FROM {index_table} s WHERE e.is_sought AND {same} LIMIT 1) stored ON true ORDER BY n"
     )
 }

@@ -4,15 +4,16 @@ use bytes::Bytes;
 
 use crate::catalog::{Distribution, GlobalIndex, Table};
 use crate::error::{Result, SqlError};
-use crate::placement::{Key, KeyType, Keys, ShardId, TimeSettings};
+use crate::placement::{Key, KeyType, Keys, ShardId, TimeSettings, key_sql};
 use crate::statement::{StatementCtx, ask_any};
 use crate::value::record_fields;
 use crate::wire::oid::TEXT_ARRAY;
 use crate::wire::{Arguments, Formats, Row, text_array};
 
+/// Reads the results of [`key_sql`].
 pub fn binary_key<'a>(values: impl Iterator<Item = Option<&'a [u8]>>, kinds: &[KeyType]) -> Result<Vec<Key<'static>>> {
     let key = |(raw, &kind): (Option<&[u8]>, &KeyType)| {
-        raw.map_or(Some(Key::Null), |raw| Key::from_binary(kind, raw).map(Key::into_owned))
+        raw.map_or(Some(Key::Null), |raw| Key::from_shard(kind, raw).map(Key::into_owned))
     };
     values.zip(kinds).map(key).collect::<Option<_>>().ok_or_else(|| SqlError::internal("a key is unreadable"))
 }
@@ -51,7 +52,9 @@ pub async fn keys_in(ctx: &mut StatementCtx<'_>, rows: &[&str], fields: &[(usize
     for (column, &(_, kind)) in fields.iter().enumerate() {
         let own = Vec::from_iter(unread.iter().filter(|each| each.1 == column));
         if !own.is_empty() {
-            let sql = format!("SELECT text::pg_catalog.{} FROM pg_catalog.unnest($1) text", kind.name());
+            let name = ctx.names.catalog.type_of(kind.oid()).map_or(kind.name(), |found| &found.name);
+            let value = key_sql(&format!("CAST(text AS {name})"), kind);
+            let sql = format!("SELECT {value} FROM pg_catalog.unnest($1) text");
             let answers = ask_about(ctx, &sql, vec![text_array(own.iter().map(|each| Some(&*each.2)))]).await?;
             for ((row, ..), answer) in own.into_iter().zip(&answers) {
                 keys[*row][column] = binary_key(answer.values(), &[kind])?.remove(0);

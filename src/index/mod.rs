@@ -29,7 +29,7 @@ pub use check::check_indexes;
 pub use conflicts::send_to_conflicts;
 pub use dangling::{list_unenforced_keys, stamp_sql};
 pub use entries::LookupPurpose;
-pub use errors::{as_user_index_error, refuse_late_duplicate};
+pub use errors::{as_user_index_error, is_conflict, refuse_late_duplicate};
 pub use keys::{binary_key, keys_in};
 pub use locate::{locate_keys, place_keys, shards_with};
 pub use script::{

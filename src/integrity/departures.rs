@@ -40,6 +40,9 @@ impl ForwardingRecords {
 /// Whether another transaction has moved a row of `tables` off the held shards since the hold began.
 pub async fn have_rows_left(ctx: &mut StatementCtx<'_>, hold: &VersionHold, tables: &[Oid]) -> Result<bool> {
     let catalog = ctx.names.catalog.clone();
+    let known = tables.iter().filter_map(|&oid| catalog.table(oid)).filter(|table| !table.heirs.is_empty());
+    let tables =
+        [tables, &Vec::from_iter(known.flat_map(|base| catalog.descendants(base)).map(|each| each.oid))].concat();
     let oids = |shard| array_text(tables.iter().map(|&oid| catalog.shard_oid(shard, oid).to_string()));
     for shard in hold.shards().iter() {
         let sql = "SELECT WHERE pgweave.have_rows_left(pgweave.held_snapshot($1), $2)";

@@ -38,6 +38,9 @@ BEGIN
     ELSIF NOT FOUND OR placed.placement NOT IN ('hash', 'range') THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = format('%s has no distribution key of its own', table_name),
             HINT = 'Distribute it first, or name the table that it follows.';
+    ELSIF placed.families ?| '{boolean,bytea,char,enum,citext,other}' THEN
+        RAISE feature_not_supported USING MESSAGE = format('cannot isolate a tenant of %s, whose key is known only by its hash', table_name),
+            HINT = 'Distribute it by a column of an integer type, text, uuid, numeric or a date or timestamp.';
     END IF;
     given := pgweave.key_values(table_name, key, jsonb_array_length(placed.families), placed.placement);
     FOR at IN 1..cardinality(given) LOOP

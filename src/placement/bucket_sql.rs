@@ -1,9 +1,10 @@
 //! [`super::bucket_of`] as an SQL expression, for a shard to evaluate.
 //!
-//! Invariant: the expression is immutable, never NULL, and means the same under any `search_path` and role.
+//! Invariant: the expression is never NULL, and means the same under any `search_path` and role.
 
-use super::Family;
-use super::hash::{COLUMN_SALT, PARTITION_SEED};
+use super::hash::COLUMN_SALT;
+use super::lookup3::PARTITION_SEED;
+use super::{Family, KeyType};
 
 /// Limited because each column repeats the expression of the columns before it three times: a trigger's condition
 /// cannot use a subquery to share it.
@@ -39,6 +40,7 @@ pub fn hash_sql(operand: &str, family: Family) -> String {
     match family {
         Family::Integer => call("hashint8extended", cast("int8")),
         Family::Text => call("hashtextextended", format!("{} COLLATE pg_catalog.\"C\"", cast("text"))),
+        Family::Hashed(kind) => kind.hash_sql(operand),
         Family::Uuid => call("uuid_hash_extended", cast("uuid")),
         Family::Numeric => call("hash_numeric_extended", cast("numeric")),
         Family::Timestamp => call("timestamp_hash_extended", cast("timestamp")),
@@ -49,6 +51,11 @@ pub fn hash_sql(operand: &str, family: Family) -> String {
             format!("CASE WHEN {value} IS NOT NULL THEN {} END", call("hash_record_extended", format!("ROW({value})")))
         }
     }
+}
+
+/// What a shard must return for the proxy to know the operand as a key: its value, or the hash of a hashed type.
+pub fn key_sql(operand: &str, kind: KeyType) -> String {
+    if kind.is_hashed() { hash_sql(operand, kind.family()) } else { operand.into() }
 }
 
 fn row_hash(hashes: &[String]) -> String {

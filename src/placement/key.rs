@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use uuid::Uuid;
 
-use super::{Family, KeyType, Numeric, TimeSettings, datetime};
+use super::{Family, HashedType, KeyType, Numeric, TimeSettings, datetime};
 
 /// Keys of one type family are ordered as Postgres orders them, with text by its bytes and NULL last.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +20,7 @@ pub enum Key<'a> {
     /// Microseconds since 2000-01-01.
     Timestamp(i64),
     TimestampTz(i64),
+    Hash(HashedType, u64),
     Null,
 }
 
@@ -37,6 +38,7 @@ impl<'a> Key<'a> {
             Family::Date => datetime::parse_date(text.trim_ascii()).map(Self::Date),
             Family::Timestamp => datetime::parse_timestamp(text.trim_ascii()).map(Self::Timestamp),
             Family::TimestampTz => datetime::parse_timestamptz(text.trim_ascii(), time).map(Self::TimestampTz),
+            Family::Hashed(kind) => kind.hash_text(&text).map(|hash| Self::Hash(kind, hash)),
         }
     }
 
@@ -55,7 +57,16 @@ impl<'a> Key<'a> {
             KeyType::Date => Self::Date(datetime::checked_date(i32::from_be_bytes(raw.try_into().ok()?))?),
             KeyType::Timestamp => Self::Timestamp(timestamp()?),
             KeyType::TimestampTz => Self::TimestampTz(timestamp()?),
+            KeyType::Hashed(kind) => Self::Hash(kind, kind.hash_binary(raw)?),
         })
+    }
+
+    /// Parses the binary result of [`super::key_sql`].
+    pub fn from_shard(kind: KeyType, raw: &'a [u8]) -> Option<Self> {
+        match kind {
+            KeyType::Hashed(kind) => Some(Self::Hash(kind, u64::from_be_bytes(raw.try_into().ok()?))),
+            _ => Self::from_binary(kind, raw),
+        }
     }
 
     /// Parses a numeric literal of SQL. `text` has no sign.
@@ -92,6 +103,8 @@ impl<'a> Key<'a> {
                 let days = datetime::date_of(*micros);
                 (datetime::midnight_of(days) == Some(*micros)).then_some(Self::Date(days))
             }
+            // Postgres may compare these as text, and then finds only some of the values with this hash.
+            (Self::Text(_), Family::Hashed(HashedType::Char | HashedType::Citext(_))) => return self.cast(column),
             _ => return self.unchanged_in(column),
         };
         Some(value.unwrap_or(Self::Null))
@@ -128,13 +141,14 @@ impl<'a> Key<'a> {
             Self::Date(_) => Family::Date,
             Self::Timestamp(_) => Family::Timestamp,
             Self::TimestampTz(_) => Family::TimestampTz,
+            Self::Hash(kind, _) => Family::Hashed(*kind),
         })
     }
 
-    /// Text that Postgres reads as this value under any settings. `None` for NULL.
+    /// Text that Postgres reads as this value under any settings. `None` for NULL, and for a hash.
     pub fn to_text(&self) -> Option<String> {
         Some(match self {
-            Self::Null => return None,
+            Self::Null | Self::Hash(..) => return None,
             Self::Integer(value) => value.to_string(),
             Self::Text(text) => text.to_string(),
             Self::Uuid(value) => value.to_string(),
@@ -155,6 +169,7 @@ impl<'a> Key<'a> {
             Self::Date(days) => Key::Date(days),
             Self::Timestamp(micros) => Key::Timestamp(micros),
             Self::TimestampTz(micros) => Key::TimestampTz(micros),
+            Self::Hash(kind, hash) => Key::Hash(kind, hash),
         }
     }
 

@@ -2,6 +2,8 @@
 //!
 //! Invariant: equal values of two types in one family hash alike, so their tables can be colocated.
 
+use super::hashed::HashedType;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum KeyType {
     Int2,
@@ -14,6 +16,7 @@ pub enum KeyType {
     Date,
     Timestamp,
     TimestampTz,
+    Hashed(HashedType),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +28,7 @@ pub enum Family {
     Date,
     Timestamp,
     TimestampTz,
+    Hashed(HashedType),
 }
 
 impl KeyType {
@@ -41,6 +45,7 @@ impl KeyType {
         Self::TimestampTz,
     ];
 
+    /// Never a [`HashedType`], and neither is the result of [`Self::from_name`].
     pub fn from_oid(oid: u32) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.oid() == oid)
     }
@@ -54,12 +59,17 @@ impl KeyType {
         self.facts().0
     }
 
+    /// The type in which a shard tells the proxy a key: see [`super::key_sql`].
     pub fn name(self) -> &'static str {
         self.facts().1
     }
 
     pub fn family(self) -> Family {
         self.facts().2
+    }
+
+    pub fn is_hashed(self) -> bool {
+        matches!(self, Self::Hashed(_))
     }
 
     fn facts(self) -> (u32, &'static str, Family) {
@@ -74,6 +84,7 @@ impl KeyType {
             Self::Date => (1082, "date", Family::Date),
             Self::Timestamp => (1114, "timestamp", Family::Timestamp),
             Self::TimestampTz => (1184, "timestamptz", Family::TimestampTz),
+            Self::Hashed(kind) => (kind.oid(), "int8", Family::Hashed(kind)),
         }
     }
 }
@@ -89,6 +100,7 @@ impl Family {
             Self::Date => KeyType::Date,
             Self::Timestamp => KeyType::Timestamp,
             Self::TimestampTz => KeyType::TimestampTz,
+            Self::Hashed(kind) => KeyType::Hashed(kind),
         }
     }
 
@@ -101,6 +113,7 @@ impl Family {
             Self::Date => "date",
             Self::Timestamp => "timestamp",
             Self::TimestampTz => "timestamptz",
+            Self::Hashed(kind) => kind.name(),
         }
     }
 }

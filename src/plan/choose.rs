@@ -109,6 +109,9 @@ pub fn choose<'a>(route: &'a Route, facts: Facts) -> Result<Choice<'a>> {
             Strategy::ShowCalls(calls) => {
                 Some(Plan::Rewrite { sql: calls.rewrite(values.tokens), reason: RewriteReason::ShowCalls })
             }
+            Strategy::WriteThroughView(write) => {
+                Some(Plan::Rewrite { sql: write.rewrite(values.tokens), reason: RewriteReason::ThroughView(write) })
+            }
             &Strategy::StubCalls { is_needed, has_obstacle } => {
                 let is_preferred = is_needed || !matches!(delivery, Delivery::Client { .. });
                 (is_preferred && (has_obstacle || !matches!(sole, Ok(Some(_)))))

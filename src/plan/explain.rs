@@ -24,6 +24,9 @@ pub fn explain(plan: &Plan, catalog: &Catalog, values: QueryValues) -> Vec<Strin
         Plan::Rewrite { reason: RewriteReason::ShowCalls, .. } => {
             vec!["Write out the calls that need several shards".into()]
         }
+        Plan::Rewrite { reason: RewriteReason::ThroughView(write), .. } => {
+            vec![format!("Write the table of view {}", write.view.name)]
+        }
         Plan::IndexOnlyScan { scan, .. } => vec![format!("Answer from global index {}", scan.index.local_index.name)],
         Plan::CompareRanges(_) => vec!["Compare the values with the ranges' bounds on any shard".into()],
         Plan::IndexLookup(lookups) => lookups

@@ -25,7 +25,11 @@ impl IndexOnlyScan {
         };
         let is_only = source.mention?.only;
         let table = source.table().filter(|table| {
-            table.distribution().is_some() && table.parent.is_none() && !table.row_security && !is_only
+            table.distribution().is_some()
+                && table.parent.is_none()
+                && table.heirs.is_empty()
+                && !table.row_security
+                && !is_only
         })?;
         let is_plain = !block.locks
             && !block.volatile

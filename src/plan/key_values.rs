@@ -58,7 +58,8 @@ pub(super) fn each_value(
         &TermValue::InStatement(ConstantValue::Parameter(index)) => {
             let Some(raw) = inputs.arguments.values.get(index)? else { return cast(Key::Null) };
             let oid = *inputs.types.get(index)?;
-            let kind = KeyType::from_oid(if term.array { element_type(oid)? } else { oid })?;
+            let oid = if term.array { element_type(oid)? } else { oid };
+            let kind = if oid == column.oid() { column } else { KeyType::from_oid(oid)? };
             (Cow::Borrowed(&raw[..]), kind, inputs.arguments.formats.is_binary(index))
         }
     };

@@ -42,7 +42,7 @@ pub use explain::explain;
 pub use index_only::IndexOnlyScan;
 pub use key_values::{QueryValues, read_key};
 pub use locked_table::{LockedTable, RecheckValue, RowAddress};
-pub use node::Plan;
+pub use node::{Plan, RewriteReason};
 pub use point_read::PointRead;
 pub use pruning::{Pruning, PruningStage, RangeComparison};
 pub use range_pruning::overlapping_ranges;

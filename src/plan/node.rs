@@ -16,7 +16,7 @@ use super::pruning::RangeComparison;
 use super::route::SchemaChange;
 use super::steps::DistributedPlan;
 use super::upsert::Upsert;
-use crate::bind::IndexLookup;
+use crate::bind::{IndexLookup, ViewWrite};
 use crate::placement::{Keys, ShardId};
 
 pub enum Plan<'a> {
@@ -25,7 +25,7 @@ pub enum Plan<'a> {
     /// Relays a read of one row as a prepared statement, which may share its round trip with other clients' reads.
     PointRead(ShardId, &'a PointRead),
     /// Runs `sql` as a nested statement, with the same parameters.
-    Rewrite { sql: String, reason: RewriteReason },
+    Rewrite { sql: String, reason: RewriteReason<'a> },
     /// Runs `sql`, which reads a global index's table in place of the indexed table, as a nested statement.
     IndexOnlyScan { sql: String, scan: &'a Arc<IndexOnlyScan> },
     /// Has a shard compare the statement's values with the bounds of ranges. The statement is then planned again.
@@ -50,11 +50,13 @@ pub enum Plan<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub enum RewriteReason {
+pub enum RewriteReason<'a> {
     /// pgweave's own objects are hidden from a query of the system catalogs.
     FilterCatalog,
     /// Defaults that read the clock are written out, so that every shard stores the transaction's one time.
     ShareClock,
+    /// A write through a view goes to the view's table.
+    ThroughView(&'a ViewWrite),
     /// Calls that the text does not show are written out, so that the proxy can make them.
     ShowCalls,
 }

@@ -15,12 +15,13 @@ use super::upsert::Upsert;
 use super::written_defaults::{WantedDefaults, default_edits};
 use crate::bind::{
     BindError, BoundStatement, CallStubs, ColumnGraph, DelegatedCall, IndexLookup, KeyFilter, Names, SourceKind,
-    StatementEffects, StatusView, Term, attached_code_stays, bind, call_stubs, distributed_function, groups_used,
-    keys_of_calls, keys_of_procedure, sole_call, view_target,
+    StatementEffects, StatusView, Term, ViewWrite, attached_code_stays, bind, call_stubs, distributed_function,
+    groups_used, keys_of_calls, keys_of_procedure, sole_call, view_target,
 };
-use crate::catalog::{Catalog, CodeEffects, Placement, ShardRangeSet};
+use crate::catalog::{Catalog, CodeEffects, Placement, ShardRangeSet, Table};
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
+use crate::sql::alter::AlterTable;
 use crate::sql::calls::sequence_arguments;
 use crate::sql::plpgsql::may_execute_ddl;
 use crate::sql::search::has_cast;
@@ -58,6 +59,7 @@ pub enum HomeUse {
 pub enum Strategy {
     ChangeSchema(SchemaChange),
     FilterCatalog(CatalogFilter),
+    WriteThroughView(ViewWrite),
     ShowCalls(HiddenCalls),
     /// Stubs take the place of the statement's calls, unless the execution has its keys on one shard and there is no obstacle.
     /// Without `is_needed`, the proxy could as well make the calls beforehand.
@@ -102,7 +104,12 @@ impl Route {
         let bound = match bind(names, tokens) {
             Ok(bound) => bound,
             Err(BindError::Unreadable(reason)) => return Self::of_unreadable(names, tokens, &reason),
-            Err(BindError::Refused(error)) => return Err(error),
+            Err(BindError::Refused(error)) => {
+                // The write that runs in this one's place has the other effects.
+                let write = ViewWrite::find(names, tokens).unwrap_or(Err(error))?;
+                let effects = StatementEffects { writes: true, ..StatementEffects::default() };
+                return Ok(Self::new(effects, Strategy::WriteThroughView(write)));
+            }
         };
         if let Some(calls) = HiddenCalls::find(names, tokens, &bound) {
             let effects = StatementEffects { code_writes: true, ..StatementEffects::default() };
@@ -295,13 +302,20 @@ impl Route {
         effects.dynamic |= language != "plpgsql";
         // A shard would show the block pgweave's own objects. A trigger's loop over its rows looks up only its own table.
         let needs_filter = reads_filtered_catalog(body) && !is_row_loop(body);
+        let changes_columns = effects.ddl && changes_placed_columns(names, body);
         let may_interpret = language == "plpgsql"
-            && (needs_filter || effects.dynamic && may_execute_ddl(body) || spans_shards(names, &effects));
+            && (needs_filter
+                || changes_columns
+                || effects.dynamic && may_execute_ddl(body)
+                || spans_shards(names, &effects));
         let route = Self::of_relayed_block(names, tokens, body, &effects).and_then(|route| {
             let places_tables = matches!(route.strategies[..], [Strategy::ChangeSchema(SchemaChange::PlaceTables)]);
             // Without distributed tables the block could run on the home shard, but its dynamic SQL may be DDL.
             if may_interpret && effects.dynamic && route.delegated.is_none() {
                 Err(ddl_in_function())
+            } else if may_interpret && changes_columns {
+                let reason = "the block changes the columns of a distributed or reference table";
+                Err(SqlError::refusal(reason, "Send the ALTER TABLE as a statement of its own."))
             } else if may_interpret && needs_filter && !places_tables {
                 Err(SqlError::refusal("the block reads a system catalog", "Send it as a statement of its own."))
             } else {
@@ -547,6 +561,17 @@ pub fn ddl_in_function() -> SqlError {
         "a function cannot change the schema, since it runs on one shard",
         "Send the DDL as a statement of its own.",
     )
+}
+
+/// Such an `ALTER TABLE` may have to number rows, move them or rebuild global indexes, which no shard can do alone.
+fn changes_placed_columns(names: Names, body: &str) -> bool {
+    let mut list = Vec::new();
+    lex(body, &mut list);
+    let code = Tokens { text: body, list: &list };
+    scan(code).ddl.iter().filter_map(|&span| AlterTable::read(code.slice(span))).any(|alter| {
+        let is_placed = |table: &Arc<Table>| !matches!(table.placement, Placement::Local);
+        alter.changes_columns() && names.table(&alter.name).is_some_and(is_placed)
+    })
 }
 
 /// A `DO` block with DDL runs on every shard, and must do the same on each.

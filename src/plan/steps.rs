@@ -46,7 +46,7 @@ pub struct Subplan {
 #[derive(Clone)]
 pub struct Repartition {
     pub distribution: Arc<Distribution>,
-    /// The columns that hold the key.
+    /// The columns that hold the key, as [`crate::placement::key_sql`] gives it.
     pub key: Vec<usize>,
     /// For `ON CONFLICT`: unique global indexes, each with the column that holds a row's entry. A row goes to the shard
     /// of the row that it conflicts with.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::frame::CallFrame;
 use super::value::{Datum, Parameters, VariableValue, record_sql, unsupported};
-use crate::bind::{BindError, BoundStatement, bind};
+use crate::bind::{BindError, BoundStatement, bind_with_view_targets};
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::calls::catalog_calls;
 use crate::sql::command::Command;
@@ -77,7 +77,7 @@ fn bind_remembered(ctx: &StatementCtx<'_>, tokens: Tokens) -> Result<Arc<BoundSt
     if let Some(bound) = ctx.shared.memos.get(ctx.names, text) {
         return Ok(bound);
     }
-    let bound = bind(ctx.names.resolver(), tokens).map_err(|error| match error {
+    let bound = bind_with_view_targets(ctx.names.resolver(), tokens).map_err(|error| match error {
         BindError::Unreadable(reason) => unsupported(format!("pgweave cannot read one of its statements: {reason}")),
         BindError::Refused(error) => error,
     })?;

@@ -16,7 +16,7 @@ pub fn may_yield(catalog: &Catalog, effects: &StatementEffects) -> bool {
     let mut indexes =
         effects.tables.iter().filter_map(|&oid| catalog.table(oid)).flat_map(|table| catalog.indexes_of(table));
     let after = &effects.after_write;
-    (after.copies_reference || after.updates_indexes && indexes.any(|index| index.unique))
+    (after.copies_reference || after.updates_indexes && indexes.any(|index| index.is_constraint()))
         && !(effects.session.keeps_home || effects.session.unlocks || effects.changes_schema || effects.places_tables)
 }
 

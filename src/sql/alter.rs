@@ -56,6 +56,10 @@ impl AlterTable {
         self.actions.iter().any(|(own, _)| own == action)
     }
 
+    pub fn changes_columns(&self) -> bool {
+        self.has(&Action::AddColumn) || self.has(&Action::DropColumn) || self.retyped().next().is_some()
+    }
+
     /// The columns that get new values.
     pub fn retyped(&self) -> impl Iterator<Item = &str> {
         self.actions.iter().filter_map(|(action, _)| match action {

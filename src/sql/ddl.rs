@@ -132,6 +132,10 @@ pub fn is_about_old_index_or_type(tokens: Tokens) -> bool {
     tokens.is(1, "index") && !tokens.is(0, "create") || tokens.is(1, "type")
 }
 
+pub fn is_about_extension(tokens: Tokens) -> bool {
+    tokens.is(1, "extension")
+}
+
 pub fn is_refresh(tokens: Tokens) -> bool {
     tokens.is(0, "refresh")
 }

@@ -28,6 +28,7 @@ mod scan;
 pub mod search;
 mod shard_sql;
 pub mod spelling;
+pub mod targets;
 #[cfg(test)]
 mod tests;
 mod tokens;

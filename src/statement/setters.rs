@@ -55,7 +55,7 @@ impl Setters {
                 let keys = table.indexes.iter().flat_map(|index| &index.keys).filter(|key| key.column.is_none());
                 let indexes = keys.map(|key| &key.sql).chain(table.indexes.iter().flat_map(|index| &index.predicate));
                 all.extend(columns.chain(indexes).flat_map(|code| settings_changed_by(catalog.effects_of_text(code))));
-                queue.extend(table.cascades_to.iter().chain(&table.partitions));
+                queue.extend(table.cascades_to.iter().chain(&table.partitions).chain(&table.heirs));
             }
             (!all.is_empty()).then(|| Arc::new(all))
         };

@@ -30,7 +30,7 @@ pub async fn lock_everywhere(ctx: &mut StatementCtx<'_>, tables: &[&Arc<Table>],
 pub fn with_partitions<'a>(catalog: &Catalog, tables: impl IntoIterator<Item = &'a Arc<Table>>) -> Arc<[Oid]> {
     let mut all = BTreeSet::new();
     for table in tables {
-        all.extend(catalog.tree(catalog.root(table)).iter().map(|each| each.oid));
+        all.extend(catalog.descendants(catalog.root(table)).iter().map(|each| each.oid));
     }
     all.into_iter().collect()
 }

@@ -77,8 +77,10 @@ async fn range_sizes(ctx: &mut StatementCtx<'_>, shard_sizes: &[Size]) -> Result
         {
             let share = (100.0 * SAMPLE / (*rows).max(bytes / 100).max(1) as f64).min(100.0);
             let (range_sql, from) = (distribution.shard_range_sql(&table.key_sql("")), table.sql_name());
-            let sql =
-                format!("SELECT {range_sql}, pg_catalog.count(*) FROM {from} TABLESAMPLE SYSTEM ({share}) GROUP BY 1");
+            let only = if table.heirs.is_empty() { "" } else { "ONLY " };
+            let sql = format!(
+                "SELECT {range_sql}, pg_catalog.count(*) FROM {only}{from} TABLESAMPLE SYSTEM ({share}) GROUP BY 1"
+            );
             let sample = ask_on(ctx, ShardId(*shard), &sql, &[], &Arguments::default(), &Formats::Text).await?;
             let counts = BTreeMap::<usize, f64>::from_iter(
                 sample.iter().filter_map(|row| row.text(0)?.parse().ok().zip(row.text(1)?.parse().ok())),

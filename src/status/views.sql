@@ -119,7 +119,9 @@ BEGIN
     ELSIF placed.placement NOT IN ('hash', 'range') THEN
         RAISE feature_not_supported USING MESSAGE = format('%s has no key of its own', named), HINT = 'Ask about the table that it follows.';
     END IF;
-    EXECUTE 'SELECT ' || (map->'parts'->>(placed.spread->>'id')) INTO part USING pgweave.key_values(named, key, placed.width, placed.placement);
+    EXECUTE 'SELECT ' || coalesce(map->'parts'->>(
+        SELECT nspname || '.' || relname FROM pg_class c JOIN pg_namespace s ON s.oid = relnamespace WHERE c.oid = pgweave.placed_as(named)),
+        map->'parts'->>(placed.spread->>'id')) INTO part USING pgweave.key_values(named, key, placed.width, placed.placement);
     RETURN map->'shards'->>(placed.spread->'owners'->>part)::int;
 END $$;
 

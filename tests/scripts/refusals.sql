@@ -7,15 +7,15 @@ CREATE FUNCTION count_rows(name text, OUT n bigint) LANGUAGE plpgsql AS 'BEGIN E
 CREATE PROCEDURE purge() LANGUAGE sql AS 'DELETE FROM orders';
 CREATE VIEW counted AS SELECT all_orders();
 CREATE COLLATION any_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
-CREATE TYPE pair AS (a int, b int);
+CREATE DOMAIN positive AS int CHECK (VALUE > 0);
+CREATE TYPE pair AS (a int, b positive);
 CREATE TABLE odd (id int, both_ends pair UNIQUE);
-CREATE TABLE keys (f float8, j jsonb, t text COLLATE any_case);
+CREATE TABLE keys (f stage[], j json, t text COLLATE any_case);
 -- @repeatable
 
 -- @case uniqueness that no global index can give
 -- @refused
 SELECT create_distributed_table('odd', 'id');
-ALTER TABLE orders ADD EXCLUDE (id WITH =);
 
 SELECT indexname FROM pg_indexes WHERE tablename = 'orders';
 SELECT * FROM orders WHERE id < 9;
@@ -29,7 +29,7 @@ SELECT create_distributed_table('keys', 't');
 -- @case losing the key
 -- @refused
 ALTER TABLE visits DROP COLUMN id;
-ALTER TABLE visits ALTER COLUMN id TYPE float8;
+ALTER TABLE visits ALTER COLUMN id TYPE money;
 
 SELECT * FROM visits WHERE id = 3;
 
@@ -89,7 +89,6 @@ ALTER TABLE visits ADD n int CHECK (region_count() = 0);
 ALTER TABLE visits ADD seen timestamptz DEFAULT now() CHECK (seen IS NOT NULL);
 ALTER TABLE visits ADD seen timestamptz DEFAULT 'now';
 ALTER TABLE regions ADD n bigint DEFAULT all_orders();
-ALTER TABLE products ALTER name TYPE text USING gen_random_uuid();
 
 DROP FUNCTION region_count;
 DROP SEQUENCE numbers;

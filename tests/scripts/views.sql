@@ -25,13 +25,27 @@ DROP VIEW seen;
 -- @error 42P01
 TABLE seen;
 
--- @case writing through a view
--- @same-or-refused
-UPDATE open_orders SET qty = qty + 1 WHERE total > 50;
-INSERT INTO open_orders VALUES (2, 901, 1, 1), (3, 902, 1, 1), (4, 903, 1, 1);
-
-SELECT id, qty FROM orders;
--- @placed orders tenant_id
+-- @case materialized views that are older than their tables' placement
+CREATE TABLE sales (shop int, amount numeric(6, 2), label text COLLATE "C");
+INSERT INTO sales SELECT n % 9, n, 'n' || n FROM generate_series(1, 30) n;
+CREATE MATERIALIZED VIEW by_shop WITH (fillfactor = 70) AS SELECT shop, sum(amount), max(label) FROM sales GROUP BY 1;
+CREATE UNIQUE INDEX one_shop ON by_shop (shop);
+COMMENT ON COLUMN by_shop.sum IS 'gross';
+GRANT SELECT (shop) ON by_shop TO PUBLIC;
+CREATE MATERIALIZED VIEW best AS SELECT shop FROM by_shop ORDER BY sum DESC LIMIT 2;
+CREATE VIEW best_sums AS SELECT * FROM best JOIN by_shop USING (shop);
+CREATE MATERIALIZED VIEW unfilled AS SELECT count(*) FROM best, by_shop WITH NO DATA;
+SELECT create_distributed_table('sales', 'shop');
+INSERT INTO sales SELECT n, 100 * n, 'N' FROM generate_series(1, 9) n;
+REFRESH MATERIALIZED VIEW CONCURRENTLY by_shop;
+TABLE by_shop;
+TABLE best_sums;
+REFRESH MATERIALIZED VIEW best;
+TABLE best_sums;
+SELECT relname, relispopulated, reloptions FROM pg_class WHERE relkind = 'm' OR relname = 'one_shop';
+SELECT attname, atttypmod, attcollation, col_description(attrelid, attnum), has_column_privilege('public', attrelid, attnum, 'SELECT')
+FROM pg_attribute WHERE attrelid = 'by_shop'::regclass AND attnum > 0;
+DROP TABLE sales CASCADE;
 
 -- @case materialized views
 CREATE MATERIALIZED VIEW totals AS SELECT note, sum(total) FROM orders GROUP BY note;

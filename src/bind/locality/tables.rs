@@ -83,7 +83,8 @@ fn note_late_work(proof: &mut Prover, table: &Table, stores: bool) {
         links.any(|reason| reason == Some(ColocatedBy::Parent)) || catalog.checked_keys(table).next().is_some();
     let is_referred_to = catalog.acting_keys(table).next().is_some();
     proof.owes_work |= !indexes.is_empty() || may_refer_elsewhere || is_referred_to;
-    proof.fails_late |= is_referred_to || stores && (may_refer_elsewhere || indexes.iter().any(|index| index.unique));
+    proof.fails_late |=
+        is_referred_to || stores && (may_refer_elsewhere || indexes.iter().any(|index| index.is_constraint()));
 }
 
 fn check_cascades(proof: &mut Prover, table: &Table, events: u16) -> Proven {

@@ -1,6 +1,7 @@
 //! Applies the placements that users ask for, by function calls, DDL or rules in the configuration.
 
 use super::draft::{MapDraft, Placed, check_buckets, key_families};
+use super::inheritance::kin_share_column;
 use super::{PlacementRequest, ReconcileNeed, Spread};
 use crate::catalog::RelationKind;
 use crate::catalog::bounds::invalid;
@@ -159,10 +160,15 @@ impl<'a> MapDraft<'a> {
         let tables = self.relations.values().copied().filter(|relation| {
             is_table(relation)
                 && relation.parent.is_none()
+                && !relation.is_in_extension
                 && schemas.contains(&relation.schema)
                 && relation.column(column).is_some()
         });
-        let mut tables: Vec<(&StoredRelation, &String)> = tables.map(|relation| (relation, column)).collect();
+        let (tables, apart): (Vec<_>, Vec<_>) = tables.partition(|relation| kin_share_column(self, relation, column));
+        let why = "since it shares INHERITS with a table that lacks the column, has rules, or is foreign";
+        self.notices.extend(apart.iter().map(|relation| format!("table \"{}\" stays local, {why}", relation.name)));
+        let mut tables: Vec<(&StoredRelation, &String)> =
+            tables.into_iter().map(|relation| (relation, column)).collect();
         let links = tables.iter().flat_map(|(relation, _)| &relation.foreign_keys);
         let links = links.filter(|link| link.columns == std::slice::from_ref(column));
         let tenants = links.filter_map(|link| Some((*self.relations.get(&link.target)?, link.target_columns.first()?)));
@@ -233,6 +239,13 @@ impl<'a> MapDraft<'a> {
     ) -> Result<(), ReconcileNeed> {
         key_families(relation, key)?;
         let columns = Vec::from_iter(key.iter().filter_map(|name| relation.column(name)));
+        if let Some(column) = columns.iter().find(|column| column.key_type().is_none()) {
+            return Err(SqlError::refusal(
+                format!("cannot place \"{}\" by ranges of type {}", relation.name, column.sql_type),
+                "Place it by hash. Ranges are of an integer type, text, varchar, uuid, numeric, date, timestamp or timestamptz.",
+            )
+            .into());
+        }
         let group = self.range_group(&columns, descending);
         self.split(group, &relation.name, splits)?;
         Ok(self.declare(relation, Placed::Keyed { group, key: key.into() })?)
@@ -250,6 +263,14 @@ impl<'a> MapDraft<'a> {
                 let message = format!("table \"{name}\" is already distributed, by {}", key.join(", "));
                 Err(SqlError::new(SqlState::INVALID_TABLE_DEFINITION, message)
                     .hint("Call alter_distributed_table or undistribute_table."))
+            }
+            _ if relation
+                .bases
+                .iter()
+                .filter_map(|base| self.placed.get(base))
+                .any(|base| !base.key().is_empty() && *base != placement) =>
+            {
+                Err(SqlError::refusal(format!("\"{name}\" inherits its placement"), "Place its base table instead."))
             }
             _ if relation.parent.is_some() => {
                 Err(SqlError::refusal(format!("\"{name}\" is a partition"), "Place the partitioned table instead."))

@@ -64,6 +64,9 @@ impl<'a> MapDraft<'a> {
                 Placement::Distributed(distribution) => {
                     let renamed = |old: &TableColumn| {
                         let column = relation.columns.iter().find(|column| column.number == old.number);
+                        // One statement may drop the column and add it again, with another type.
+                        let is_added = |new: &&TableColumn| table.columns.iter().all(|it| it.number != new.number);
+                        let column = column.or_else(|| relation.column(&old.name).filter(is_added));
                         column.map(|column| column.name.clone()).ok_or_else(|| {
                             let reason =
                                 format!("cannot drop \"{}\", the distribution column of \"{}\"", old.name, table.name);
@@ -143,14 +146,14 @@ pub(super) fn key_families(relation: &StoredRelation, key: &[String]) -> Result<
             let message = format!("column \"{name}\" of relation \"{}\" does not exist", relation.name);
             SqlError::new(SqlState::UNDEFINED_COLUMN, message)
         })?;
-        let reason = match column.key_type() {
+        let reason = match column.hash_key_type() {
             Some(kind) => return Ok(kind.family().name().into()),
             None if column.deterministic => format!("has type {}", column.sql_type),
             None => "has a nondeterministic collation".into(),
         };
         Err(SqlError::refusal(
             format!("cannot distribute \"{}\" by \"{name}\", which {reason}", relation.name),
-            "A key is a column of an integer type, text, varchar, uuid, numeric, date, timestamp or timestamptz.",
+            "Postgres must be able to hash a key. An array or a composite must not hold an enum or another composite.",
         ))
     };
     if key.len() > MAX_KEY_COLUMNS {

@@ -62,12 +62,9 @@ impl<'a> MapDraft<'a> {
         splits: &[Vec<String>],
     ) -> Result<&mut IndexEntry> {
         let is_table = matches!(relation.kind, RelationKind::Table | RelationKind::Partitioned);
-        if !is_table || relation.parent.is_some() || relation.inherits {
+        if !is_table || relation.parent.is_some() {
             let reason = format!("\"{}\" cannot have a global index", relation.name);
-            return Err(SqlError::refusal(
-                reason,
-                "Index a whole table that uses no INHERITS, or create a plain index.",
-            ));
+            return Err(SqlError::refusal(reason, "Index a whole table, or create a plain index."));
         }
         let index = self.index_entry(relation, name);
         (index.entry.declared, index.entry.group, index.splits) = (Some(layout.clone()), None, splits.into());
@@ -121,14 +118,14 @@ impl<'a> MapDraft<'a> {
         });
     }
 
-    /// Whether a unique index lacks the distribution key, so that the shards cannot each enforce it alone.
+    /// Whether a constraint's index lacks the distribution key, so that the shards cannot each enforce it alone.
     fn needs_global(&self, relation: &StoredRelation, index: &Index) -> bool {
         let Some(placed) = self.placed.get(&relation.oid).filter(|placed| !placed.key().is_empty()) else {
             return false;
         };
         let compared =
             relation.uniques.iter().find(|unique| unique.name == index.name).map_or(&[][..], |each| &each.columns);
-        index.unique && !placed.key().iter().all(|column| compared.contains(column))
+        (index.unique || index.exclusion.is_some()) && !placed.key().iter().all(|column| compared.contains(column))
     }
 
     pub(super) fn place_indexes(&mut self) -> Result<(), ReconcileNeed> {

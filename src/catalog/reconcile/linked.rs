@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::ReconcileNeed;
 use super::draft::{MapDraft, Placed, key_families};
+use super::inheritance::kin_share_column;
 use crate::catalog::snapshot::StoredRelation;
 use crate::catalog::{ForeignKey, Placement, RelationKind};
 use crate::error::Result;
@@ -102,6 +103,10 @@ fn colocated_placement(draft: &MapDraft, child: &StoredRelation, link: &ForeignK
         (Placed::Keyed { group, key: references }, Some(key)) => (Placed::Keyed { group, key }, references),
         (Placed::Child { parent, references, key: own }, Some(key)) => (Placed::Child { parent, key, references }, own),
         (_, None) if target.parent.is_some() => return None,
+        // A parent is looked up by its value, and not by a hash.
+        (_, None) if link.columns.iter().any(|name| child.column(name).is_none_or(|it| it.key_type().is_none())) => {
+            return None;
+        }
         (_, None) => {
             let (key, references) = (link.columns.clone(), link.target_columns.clone());
             (Placed::Child { parent: target.oid, key, references: references.clone() }, references)
@@ -109,6 +114,11 @@ fn colocated_placement(draft: &MapDraft, child: &StoredRelation, link: &ForeignK
     };
     let may_have_orphans = link.unchecked && (link.lifting.is_some() || draft.changes.has_orphans);
     if may_have_orphans && matches!(placement, Placed::Child { .. }) && !is_unchanged(draft, child, &placement) {
+        return None;
+    }
+    let suits_kin =
+        matches!(&placement, Placed::Keyed { key, .. } if key.iter().all(|it| kin_share_column(draft, child, it)));
+    if child.inherits && !suits_kin {
         return None;
     }
     (key_families(child, placement.key()).ok()? == key_families(target, &references).ok()?).then_some(placement)

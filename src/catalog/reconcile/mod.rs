@@ -4,6 +4,7 @@
 mod declared;
 mod draft;
 mod indexes;
+mod inheritance;
 mod linked;
 mod request;
 mod run;

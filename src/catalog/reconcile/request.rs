@@ -93,6 +93,8 @@ pub struct Changes {
     pub requests: Vec<PlacementRequest>,
     /// The columns whose values may have been rewritten, by table OID and column number.
     pub retyped: BTreeSet<(Oid, u16)>,
+    /// The new columns that the shards have filled from a sequence, one after the other.
+    pub numbered: Vec<String>,
     /// The dropped partitions whose global index entries have already been removed.
     pub unindexed: BTreeSet<Oid>,
     pub answers: HashMap<String, String>,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::draft::MapDraft;
+use super::inheritance::place_heirs;
 use super::linked::place_linked;
 use super::{Changes, ReconcileNeed};
 use crate::catalog::{Catalog, Placement, RelationKind, Snapshot, Table, rules};
@@ -26,7 +27,11 @@ pub fn reconcile(
     changes.requests.iter().try_for_each(|request| draft.apply_request(request))?;
     // Apply the rules again, since a request must not undo a rule.
     rules.iter().try_for_each(|rule| draft.apply_rule(rule))?;
+    while place_heirs(&mut draft) {}
     place_linked(&mut draft)?;
+    while place_heirs(&mut draft) {
+        place_linked(&mut draft)?;
+    }
     changes.requests.iter().try_for_each(|request| draft.check_request(request))?;
     draft.check_collations()?;
     draft.place_indexes()?;

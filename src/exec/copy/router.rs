@@ -11,7 +11,7 @@ use crate::catalog::{Catalog, Distribution, Table, Trigger};
 use crate::copy::{CopyRow, Dialect, Field, Format, Piece, Splitter};
 use crate::error::{Result, SqlError, SqlState};
 use crate::index::{binary_key, place_keys};
-use crate::placement::{Key, ShardId};
+use crate::placement::{Key, ShardId, key_sql};
 use crate::plan::{default_sql, for_row, read_key, with_shared_clock};
 use crate::sql::command::Copy;
 use crate::sql::{quote_literal, quote_name};
@@ -364,6 +364,7 @@ impl Router {
             Some(source) => keys[source].clone(),
             None => for_row(&self.table, &quote_name(&key.name), &sources, &keys),
         });
+        let keys = keys.zip(&self.distribution.key).map(|(key, own)| key_sql(&key, own.kind));
         let outputs: Vec<String> = supplied.chain(keys.map(|key| if_valid(&key))).collect();
         let sql = format!(
             "SELECT {} FROM (SELECT *{defaults} FROM ROWS FROM ({}) given ({}) OFFSET 0) computed",

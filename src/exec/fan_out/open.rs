@@ -164,6 +164,7 @@ async fn run_steps(
     if may_undo {
         ctx.txn.open_implicit();
     }
+    expect_home_state(ctx, root, &route.effects).await?;
     join_for_fragment(ctx.txn, &shards, root, route).await?;
     for shard in shards.iter().filter(|_| root.work != Work::Compute || !plan.writes()) {
         before_root(ctx, shard, query).await?;
@@ -215,6 +216,24 @@ async fn begin_fan_out(
     ctx.txn.join_all(read).await
 }
 
+/// Prepares for a fragment that notifies or takes a session's lock on the home shard, beside a write on other shards.
+async fn expect_home_state(ctx: &mut StatementCtx<'_>, fragment: &Fragment, effects: &StatementEffects) -> Result<()> {
+    let session = &effects.session;
+    if !(effects.writes && (session.notifies || session.keeps_home) && matches!(fragment.target, Target::Home)) {
+        return Ok(());
+    }
+    let own = ctx.names.catalog.effects_of_text(&fragment.sql.text);
+    if own.session {
+        ctx.keep_home();
+    }
+    if own.notifies || own.session {
+        ctx.txn.open_implicit();
+        ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
+        ctx.txn.top_level.coordinator.get_or_insert(ShardId::HOME);
+    }
+    Ok(())
+}
+
 async fn run_subplans(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, route: &Route) -> Result<()> {
     let (plan, has_snapshot) = (run.plan, run.plan.stepwise || run.snapshot.is_some());
     let is_joint = |&index: &usize| !has_snapshot && plan.subplans[index].fragment.work == Work::Read;
@@ -246,6 +265,7 @@ async fn run_subplan(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, index: u
         rows.iter().try_for_each(|row| run.spool.push(index, subplan, row.values()))?;
         return repartition_backlog(ctx, run, index).await;
     }
+    expect_home_state(ctx, fragment, effects).await?;
     // Run `nextval` outside the transaction if possible, which avoids a two-phase commit.
     if fragment.work == Work::Compute
         && !effects.session.keeps_home

@@ -10,6 +10,7 @@ use bytes::BufMut;
 
 use super::backlog::Backlog;
 use crate::backend::Connection;
+use crate::catalog::KeyColumn;
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{Key, KeyType, ShardId, ShardSet};
 use crate::plan::{Repartition, Subplan};
@@ -205,11 +206,13 @@ pub fn key_of<'a>(
     repartition: &Repartition,
     values: impl Iterator<Item = Option<&'a [u8]>> + Clone,
 ) -> Result<Vec<Key<'a>>> {
-    let key = |&column: &usize| match values.clone().nth(column)? {
+    let key = |(&column, own): (&usize, &KeyColumn)| match values.clone().nth(column)? {
+        Some(raw) if own.kind.is_hashed() => Key::from_shard(own.kind, raw),
         Some(raw) => Key::from_binary(KeyType::from_oid(subplan.columns[column])?, raw),
         None => Some(Key::Null),
     };
-    repartition.key.iter().map(key).collect::<Option<_>>().ok_or_else(|| SqlError::internal("a key is unreadable"))
+    let columns = repartition.key.iter().zip(&repartition.distribution.key);
+    columns.map(key).collect::<Option<_>>().ok_or_else(|| SqlError::internal("a key is unreadable"))
 }
 
 fn too_much() -> SqlError {

@@ -80,7 +80,7 @@ impl<'a> Planner<'a> {
     pub fn step_that_locks(&self, source: SourceId) -> Option<usize> {
         let (graph, found) = (self.graph, &self.graph.sources[source]);
         let table = found.table().filter(|table| !table.deferrable)?;
-        let key = table.primary_key()?.iter().map(|name| table.column_index(name)).collect::<Option<Vec<_>>>()?;
+        let key = table.identifying_key()?.iter().map(|name| table.column_index(name)).collect::<Option<Vec<_>>>()?;
         let has_its_keys = |locked: &Source| {
             locked.lock.is_some_and(|mode| mode.strength >= LockStrength::NoKeyUpdate)
                 && locked.table().is_some_and(|other| other.oid == table.oid)

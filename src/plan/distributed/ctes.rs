@@ -17,7 +17,7 @@ use crate::bind::{BlockId, SourceId};
 use crate::catalog::Table;
 use crate::plan::steps::{Fallback, Fragment, SnapshotWrite};
 use crate::sql::quote_name;
-use crate::sql::tree::{Body, Query, Span};
+use crate::sql::tree::{Body, Insert, Query, Span};
 use crate::wire::oid::INT8;
 
 pub(super) fn materialize_ctes(planner: &mut Planner, query: &Query, plan_inner: PlanStatement) -> Planned<()> {
@@ -95,6 +95,12 @@ fn isolate_later_parts(planner: &mut Planner, block: BlockId, table: &Arc<Table>
         |child: &Table, parent: &Table| child.foreign_keys.iter().any(|link| root(link.target) == root(parent.oid));
     let body = |block: BlockId| planner.queries[block].map(|query| &query.body);
     let only_adds = |block| matches!(body(block), Some(Body::Insert(insert)) if insert.on_conflict.is_none());
+    // Postgres too runs this write before one that reads its rows, so both find the same duplicates.
+    let skips_duplicates = |later: BlockId| {
+        let is_skipping = |insert: &Insert| insert.on_conflict.as_ref().is_some_and(|it| it.assignments.is_empty());
+        matches!(body(later), Some(Body::Insert(insert)) if is_skipping(insert))
+            && graph.blocks[block].consumers.iter().any(|&reader| graph.is_within(graph.sources[reader].block, later))
+    };
     let (inserts, removes) =
         (matches!(body(block), Some(Body::Insert(_))), matches!(body(block), Some(Body::Delete(_))));
     let mut reads: Vec<SourceId> = Vec::new();
@@ -109,7 +115,10 @@ fn isolate_later_parts(planner: &mut Planner, block: BlockId, table: &Arc<Table>
         let parent_comes_late = refers(table, other) && !removes && !is_same;
         let child_goes_late = refers(other, table) && !inserts && !only_adds(found.block);
         // A newly inserted parent has no child rows for a cascade to change.
-        let is_seen = is_affected && !only_adds(found.block) && (is_same || !table.triggers.is_empty() || !inserts);
+        let is_seen = is_affected
+            && !only_adds(found.block)
+            && !skips_duplicates(found.block)
+            && (is_same || !table.triggers.is_empty() || !inserts);
         let comes_back = is_same && removes && catalog.tables().any(|child| refers(child, table));
         if is_seen || comes_back || parent_comes_late || child_goes_late {
             return decline(format!(

@@ -8,6 +8,7 @@ use super::gather::ColumnType;
 use super::planner::{IntermediateResult, Planned, Planner, Stop, decline};
 use crate::bind::{ROW_ID, Reference, SourceId, SourceKind, VarId, row_id_sql, with_view_expanded};
 use crate::catalog::{Placement, TableColumn};
+use crate::placement::Family;
 use crate::plan::steps::{Target, Work};
 use crate::sql::calls::{called_names, subscripted_names};
 use crate::sql::quote_name;
@@ -158,7 +159,10 @@ fn semijoin_keys<'p>(planner: &'p Planner, source: SourceId, rows: f64) -> Vec<(
         .vars
         .iter()
         .copied()
-        .filter(|&var| planner.graph.vars[var].used)
+        // The values of a hashed type may travel as text, which compares otherwise.
+        .filter(|&var| {
+            planner.graph.vars[var].used && !matches!(planner.graph.vars[var].family, Some(Family::Hashed(_)))
+        })
         .filter_map(best)
         .collect()
 }

@@ -13,12 +13,12 @@ use super::recursive::{materialize, plan_recursively};
 use super::write_step::{STARTED, WriteStep};
 use crate::bind::{BlockId, columns_in, stored_sources};
 use crate::catalog::{Table, TableColumn};
-use crate::placement::{Family, KeyType};
+use crate::placement::{Family, KeyType, key_sql};
 use crate::plan::defaults::{any_default, default_sql, for_row};
 use crate::plan::steps::{Fallback, Repartition, Target, Work};
 use crate::sql::quote_name;
 use crate::sql::tree::{Constant, ConstantValue, Insert, Overriding, Span};
-use crate::wire::oid::INTERVAL;
+use crate::wire::oid::{INT8, INTERVAL};
 
 /// Rows are inserted one at a time, so this setting holds the position of the row that RETURNING is looking at.
 const POSITION: &str = "pg_catalog.current_setting('pgweave.row')::pg_catalog.int8";
@@ -89,20 +89,21 @@ pub(super) fn plan_insert(
         columns.iter().map(|column| (column.base_type, None)).collect::<Vec<ColumnType>>(),
     );
     let (mut sent, mut key) = (names.clone(), Vec::new());
-    for column in table.key_columns() {
-        if column.generated {
-            key.push(sent.len());
-            sent.push(for_row(table, &quote_name(&column.name), &columns, &names));
-            kinds.push((column.base_type, None));
-            continue;
-        }
-        let Some(index) = columns.iter().position(|each| each.number == column.number) else {
-            return decline("its key is unknown");
+    for (column, own) in table.key_columns().zip(&distribution.key) {
+        let value = match columns.iter().position(|each| each.number == column.number) {
+            _ if column.generated => for_row(table, &quote_name(&column.name), &columns, &names),
+            None => return decline("its key is unknown"),
+            // The row is routed by the value as it will be stored: rounded, or without trailing spaces.
+            Some(index) if column.base_typmod != -1 => format!("CAST({} AS {})", names[index], column.sql_type),
+            Some(index) if own.kind.is_hashed() => names[index].clone(),
+            Some(index) => {
+                key.push(index);
+                continue;
+            }
         };
-        // The row is routed by the value as it will be stored: rounded, or without trailing spaces.
-        key.push(if column.base_typmod == -1 { index } else { sent.len() });
-        sent.extend((column.base_typmod != -1).then(|| format!("CAST({} AS {})", names[index], column.sql_type)));
-        kinds.extend((column.base_typmod != -1).then_some((column.base_type, None)));
+        key.push(sent.len());
+        sent.push(key_sql(&value, own.kind));
+        kinds.push((if own.kind.is_hashed() { INT8 } else { column.base_type }, None));
     }
     let mut repartition = Repartition::new(distribution, key);
     for (index, entry) in entries {

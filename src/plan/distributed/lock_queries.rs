@@ -269,7 +269,11 @@ fn key_of(planner: &Planner, source: SourceId, table: &Table) -> Planned<(Vec<Va
     let (graph, found) = (planner.graph, &planner.graph.sources[source]);
     let primary_key = |source: SourceId| {
         let (found, table) = (&graph.sources[source], graph.sources[source].table()?);
-        table.primary_key()?.iter().map(|name| Some(found.vars[table.column_index(name)?])).collect::<Option<Vec<_>>>()
+        table
+            .identifying_key()?
+            .iter()
+            .map(|name| Some(found.vars[table.column_index(name)?]))
+            .collect::<Option<Vec<_>>>()
     };
     let (key, distribution) = match graph.inner_block(source) {
         None => (primary_key(source), table.distribution().cloned()),

@@ -23,6 +23,7 @@ mod planner;
 mod planning;
 mod ranges;
 mod recursive;
+mod returning;
 mod root;
 mod sort;
 mod write;

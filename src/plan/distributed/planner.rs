@@ -46,6 +46,8 @@ pub enum Stop {
     Ask(Probe),
     /// Planning must start again from this text, in which the view's definition replaces its name.
     Rewrite(String, Arc<Table>),
+    /// Planning must start again from this query, which has the write as a CTE. The command tag keeps this verb.
+    Split(String, &'static str),
     /// This strategy does not apply. If none does, the reason goes into the client's error.
     Decline(String),
     Fail(SqlError),

@@ -9,7 +9,7 @@ use super::root::plan_steps;
 use crate::bind::Names;
 use crate::catalog::Table;
 use crate::error::{Result, SqlError, SqlState};
-use crate::plan::steps::DistributedPlan;
+use crate::plan::steps::{DistributedPlan, Root};
 use crate::sql::{Token, Tokens, lex};
 use crate::wire::Description;
 
@@ -23,6 +23,8 @@ pub struct Planning<'a> {
     home_prefix: Option<&'a str>,
     answers: Answers,
     rounds: usize,
+    /// The verb of a write that has become a CTE.
+    verb: Option<&'static str>,
 }
 
 /// What [`Planning::advance`] needs before it is called again.
@@ -44,7 +46,16 @@ impl<'a> Planning<'a> {
         stepwise: bool,
         home_prefix: Option<&'a str>,
     ) -> Self {
-        Self { text: text.into(), tokens, description, stepwise, home_prefix, answers: Answers::new(), rounds: 0 }
+        Self {
+            text: text.into(),
+            tokens,
+            description,
+            stepwise,
+            home_prefix,
+            answers: Answers::new(),
+            rounds: 0,
+            verb: None,
+        }
     }
 
     pub fn text_len(&self) -> usize {
@@ -66,7 +77,7 @@ impl<'a> Planning<'a> {
         match plan_steps(names, tokens, &self.description, self.stepwise, self.home_prefix, &self.answers) {
             Ok((subplans, root)) => Ok(ControlFlow::Break(DistributedPlan {
                 subplans,
-                root,
+                root: Root { verb: self.verb.unwrap_or(root.verb), ..root },
                 description: self.description.clone(),
                 stepwise: self.stepwise,
                 text: std::mem::take(&mut self.text),
@@ -78,6 +89,11 @@ impl<'a> Planning<'a> {
                 self.text = text;
                 lex(&self.text, Arc::make_mut(&mut self.tokens));
                 Ok(ControlFlow::Continue(Need::ViewCheck(view)))
+            }
+            Err(Stop::Split(text, verb)) => {
+                (self.text, self.verb) = (text, Some(verb));
+                lex(&self.text, Arc::make_mut(&mut self.tokens));
+                self.advance(names)
             }
             Err(Stop::Decline(reason)) => {
                 let hint = "Limit each distributed table to one key, or split the statement.";

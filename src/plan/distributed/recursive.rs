@@ -9,7 +9,7 @@ use super::gather::numbered;
 use super::planner::{IntermediateResult, Planned, Planner, decline};
 use super::sort::{order_by_sql, shard_query};
 use crate::bind::{BlockId, SourceId, SourceKind};
-use crate::catalog::RelationKind;
+use crate::catalog::{Distribution, RelationKind};
 use crate::plan::steps::{Repartition, Target, Work};
 use crate::sql::calls::may_branch_before;
 use crate::sql::quote_name;
@@ -290,7 +290,8 @@ pub(super) fn gather_non_colocated(
         }
     }
     fetch_all(planner, sources.clone())?;
-    let Some(key_filter) = graph.key_filter(driver).filter(|key_filter| key_filter.distribution.is_computable()) else {
+    let reads_keys = |own: &Distribution| own.is_computable() && own.key.iter().all(|key| !key.kind.is_hashed());
+    let Some(key_filter) = graph.key_filter(driver).filter(|key_filter| reads_keys(&key_filter.distribution)) else {
         return Ok(());
     };
     for gathered in sources.iter().filter_map(|source| planner.draft.fetched.get(source)).cloned().collect::<Vec<_>>() {

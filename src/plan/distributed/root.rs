@@ -11,6 +11,7 @@ use super::locks::plan_locks;
 use super::planner::{Answers, PlanDraft, Planned, Planner, Stop, decline};
 use super::ranges::{first_sort_var, is_range_order, scan_each_bucket};
 use super::recursive::{choose_driver, plan_recursively};
+use super::returning::split_returning;
 use super::sort::{constant_count, order_by_sql, shard_query};
 use super::write::plan_write;
 use crate::bind::ROW_ID;
@@ -70,6 +71,7 @@ fn plan_root(planner: &mut Planner, query: &Query, prefix: Option<&str>) -> Plan
         return decline("ctid does not name one row across shards");
     }
     check_oids(planner)?;
+    split_returning(planner, query)?;
     let plan_inner: PlanStatement = |planner| plan_statement(planner, None);
     if let Some(root) = plan_locks(planner, 0, prefix.is_none(), plan_inner)? {
         return Ok(root);

@@ -15,7 +15,7 @@ use crate::bind::{
 };
 use crate::catalog::{CodeEffects, KeyColumn, RelationKind, Table};
 use crate::error::SqlError;
-use crate::placement::KeyType;
+use crate::placement::{KeyType, key_sql};
 use crate::plan::steps::{Fallback, Repartition, Target, Work};
 use crate::sql::quote_name;
 use crate::sql::tree::{Body, Expr, ExprKind, Item, Merge, MergeAction, Query};
@@ -195,13 +195,19 @@ fn plan_merge(
     let rows = format!("SELECT * FROM {}", planner.render(merge.source_span));
     let columns = &planner.describe(&rows)?.columns;
     let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+    let mut hashes = Vec::new();
     let position = |(&var, key): (&usize, &KeyColumn)| {
         let index = names.iter().position(|name| *name == graph.vars[var].name)?;
+        if key.kind.is_hashed() && columns[index].type_oid == key.kind.oid() {
+            hashes.push(format!(", {}", key_sql(&quote_name(&names[index]), key.kind)));
+            return Some(names.len() + hashes.len() - 1);
+        }
         (KeyType::from_oid(columns[index].type_oid)?.family() == key.kind.family()).then_some(index)
     };
     let Some(key) = keys.iter().zip(&distribution.key).map(position).collect() else {
         return decline("its source's key has another type than the distribution key");
     };
+    let rows = if hashes.is_empty() { rows } else { format!("SELECT *{} FROM ({rows}) source", hashes.concat()) };
     let gathered = planner.gather(&rows, planner.final_target(block).0, Work::Compute)?;
     planner.repartition(&gathered, Repartition::new(distribution, key), false);
     // An outer join evaluates the signal in `ON` only at its first match, so the source has one too.

@@ -62,7 +62,7 @@ pub async fn call_for_update(
     let (Some(table), true) = (table, is_plain) else {
         return Err(cannot_call("of an UPDATE that is not of one table"));
     };
-    let key = table.primary_key().ok_or_else(|| cannot_call("of an UPDATE, and the table has no primary key"))?;
+    let key = table.identifying_key().ok_or_else(|| cannot_call("of an UPDATE, and the table has no primary key"))?;
     let name = quote_name(update.table.alias.as_ref().map_or(&update.table.name.name, |alias| &alias.name));
     let key = Vec::from_iter(key.iter().map(|column| format!("{name}.{}", quote_name(column)))).join(", ");
     let key = format!("pgweave.to_text(ROW({key}))");

@@ -258,7 +258,7 @@ async fn approve(
     may_conflict: bool,
 ) -> Result<ShardSet> {
     let (catalog, table) = (ctx.names.catalog.clone(), &row.change.table);
-    let is_global = may_conflict && catalog.indexes_of(table).iter().any(|index| index.unique);
+    let is_global = may_conflict && catalog.indexes_of(table).iter().any(|index| index.is_constraint());
     let shards = match table.distribution().filter(|_| row.place.is_none()) {
         None => ShardSet::one(row.shard),
         Some(_) if is_global || table.key_columns().any(|column| column.generated) => catalog.shards(),

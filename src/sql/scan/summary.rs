@@ -37,7 +37,7 @@ pub struct Scan {
     pub reads_targets: bool,
     /// `INSERT` or `DEFAULT`.
     pub uses_defaults: bool,
-    /// `ON CONFLICT`, or a handler for `unique_violation`.
+    /// `ON CONFLICT`, or a handler for `unique_violation` or `exclusion_violation`.
     pub handles_duplicates: bool,
     /// `EXCEPTION WHEN`.
     pub catches_errors: bool,
@@ -96,7 +96,7 @@ impl Scan {
         let word = &*tokens.word(index);
         self.reads_targets |= matches!(word, "update" | "delete" | "merge" | "conflict");
         self.uses_defaults |= matches!(word, "insert" | "default");
-        self.handles_duplicates |= matches!(word, "conflict" | "unique_violation");
+        self.handles_duplicates |= matches!(word, "conflict" | "unique_violation" | "exclusion_violation");
         self.catches_errors |= word == "exception" && &*next == "when";
         self.sets_expression |= word == "set" && &*next == "expression";
         match word {

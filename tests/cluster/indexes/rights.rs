@@ -4,6 +4,25 @@ use super::*;
 use crate::support::{Login, needs_pgweave};
 
 #[test]
+fn a_write_through_a_view_has_no_more_rights_than_on_one_postgres() {
+    needs_pgweave!();
+    let (site, mut owner) = site(Options { more_users: vec!["clerk"], ..Options::default() });
+    let mut clerk = Login::new(site.login().port, "clerk", &site.database).client();
+    owner.ok("INSERT INTO users SELECT n, n, 'm' || n, 'c' FROM generate_series(1, 8) n");
+    owner.ok("CREATE VIEW few AS SELECT id, city FROM users WHERE id < 5; GRANT ALL ON users TO clerk");
+    let write = "UPDATE few SET city = 'd' RETURNING id";
+    assert_eq!(clerk.error(write).code(), "42501");
+    owner.ok("GRANT ALL ON few TO clerk");
+    assert_eq!(clerk.lines(write).len(), 4);
+    owner.ok("ALTER TABLE users ENABLE ROW LEVEL SECURITY; CREATE POLICY even ON users USING (id % 2 = 0)");
+    assert_eq!(clerk.error(write).code(), "0A000");
+    owner.ok("ALTER VIEW few SET (security_invoker)");
+    assert_eq!(clerk.lines(write).len(), 2);
+    owner.ok("ALTER VIEW few RESET (security_invoker); ALTER TABLE users DISABLE ROW LEVEL SECURITY; REVOKE ALL ON users FROM clerk");
+    assert_eq!(clerk.error(write).code(), "0A000");
+}
+
+#[test]
 fn a_role_reads_and_writes_only_what_the_table_allows() {
     needs_pgweave!();
     let (site, mut owner) = site(Options { more_users: vec!["clerk"], ..Options::default() });

@@ -154,3 +154,20 @@ fn upserts_count_every_visit_while_rows_move_and_go() {
     });
     assert_eq!(one.number("SELECT coalesce(sum(visits), 0) FROM users"), left);
 }
+
+#[test]
+fn one_of_two_overlapping_rows_wins() {
+    let mut rivals = Rivals::new(
+        "CREATE TABLE stays (org int, nights int4range, EXCLUDE USING gist (nights WITH &&));
+         SELECT create_distributed_table('stays', 'org')",
+    );
+    let book =
+        |shard, first: i32| format!("INSERT INTO stays VALUES ({}, int4range({first}, {first} + 2))", key_on(shard));
+    let try_to = |shard, first| format!("{} ON CONFLICT DO NOTHING", book(shard, first));
+    assert_eq!(rivals.race(&book(1, 10), &book(2, 11), "COMMIT"), "23P01");
+    assert_eq!(rivals.race(&book(1, 20), &book(2, 21), "ROLLBACK"), "INSERT 0 1");
+    assert_eq!(rivals.race(&book(1, 30), &try_to(2, 31), "COMMIT"), "INSERT 0 0");
+    assert_eq!(rivals.race("DELETE FROM stays WHERE nights @> 30", &book(0, 31), "COMMIT"), "INSERT 0 1");
+    let error = rivals.one.error(&book(2, 32));
+    assert_eq!(error.get('D'), "Key (nights)=([32,34)) conflicts with existing key (nights)=([31,33)).");
+}

@@ -1,0 +1,65 @@
+//! A `RETURNING` that calls a function of the home shard, such as `pg_notify`. The write becomes a CTE, and a query of
+//! its rows makes the calls.
+
+use std::collections::BTreeSet;
+
+use super::planner::{Planned, Planner, Stop, decline};
+use crate::sql::quote_name;
+use crate::sql::tree::{Body, Expr, Item, Query, Span};
+
+const WRITTEN: &str = "pgweave_written";
+
+/// Stops with the new text, if the statement is such a write of a distributed table.
+pub(super) fn split_returning(planner: &Planner, query: &Query) -> Planned<()> {
+    let (graph, tokens, names) = (planner.graph, planner.tokens, planner.names);
+    let is_target = |&source: &usize| graph.sources[source].target && graph.sources[source].is_distributed();
+    let (Some(target), Some((_, returning))) =
+        (graph.blocks[0].sources.iter().copied().find(is_target), query.body.returning())
+    else {
+        return Ok(());
+    };
+    let mut calls = returning.items.iter().filter_map(Item::expr).flat_map(Expr::calls);
+    if !calls.any(|call| names.needs_home(&names.catalog.effects_of_call(&call.name))) {
+        return Ok(());
+    }
+    let (found, own) = (&graph.sources[target], graph.references.iter().filter(|it| returning.span.contains(it.span)));
+    let (alias, mut columns) = (quote_name(&found.name), BTreeSet::new());
+    let mut has_all = returning.items.iter().any(|item| matches!(item, Item::Star { .. }));
+    for each in own.filter(|each| each.source.is_none_or(|source| graph.sources[source].block == 0)) {
+        match each.var {
+            _ if each.source != Some(target) || each.qualified || each.system_column.is_some() => {
+                return decline("its RETURNING needs the home shard, and more than the columns of its target");
+            }
+            Some(var) => drop(columns.insert(format!("{alias}.{}", quote_name(&graph.vars[var].name)))),
+            None => has_all = true,
+        }
+    }
+    if has_all && graph.blocks[0].sources.len() > 1 {
+        return decline("its RETURNING needs the home shard, and whole rows of a join");
+    }
+    let returned = match Vec::from_iter(columns).join(", ") {
+        _ if has_all => format!("{alias}.*"),
+        list if list.is_empty() => "true".into(),
+        list => list,
+    };
+    let with = query.with.as_ref().map_or("WITH".into(), |with| format!("{},", tokens.source(with.span)));
+    let write = tokens.source(Span::new(query.body_span.start, returning.span.start));
+    let items = tokens.source(Span::new(returning.span.start + 1, returning.span.end));
+    let verb = match query.body {
+        Body::Insert(_) => "INSERT 0",
+        Body::Update(_) => "UPDATE",
+        Body::Delete(_) => "DELETE",
+        _ => "MERGE",
+    };
+    // A whole row keeps the table's type.
+    let rows = match (found.whole_row, found.table()) {
+        (true, Some(table)) => {
+            format!("pg_catalog.unnest(ARRAY(SELECT ROW(each.*)::{} FROM {WRITTEN} each))", table.sql_name())
+        }
+        _ => WRITTEN.into(),
+    };
+    Err(Stop::Split(
+        format!("{with} {WRITTEN} AS ({write} RETURNING {returned}) SELECT {items} FROM {rows} {alias}"),
+        verb,
+    ))
+}
