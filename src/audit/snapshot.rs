@@ -41,8 +41,9 @@ impl Snapshots {
 
         let mut maps = Vec::new();
         for shard in shards {
-            for row in shard.rows("SELECT version, placements FROM pgweave.map").await? {
-                maps.push((shard, text(&row, 0).parse::<i64>()?, serde_json::from_str::<Map>(text(&row, 1))?));
+            for row in shard.rows("SELECT version, placements, edition FROM pgweave.map").await? {
+                let map = Map { edition: text(&row, 2).parse()?, ..serde_json::from_str(text(&row, 1))? };
+                maps.push((shard, text(&row, 0).parse::<i64>()?, map));
             }
         }
         let Some((newest, version, map)) = maps.iter().max_by_key(|(_, version, _)| *version) else {
@@ -63,10 +64,7 @@ impl Snapshots {
     /// Whether DDL has committed since the snapshot. That matters because Postgres prints definitions as they are now,
     /// whatever the snapshot. Call after the transactions have ended.
     pub async fn has_schema_changed(&self, shards: &[AuditedShard<'_>]) -> anyhow::Result<bool> {
-        let sql = format!(
-            "SELECT FROM pgweave.map WHERE (placements::json->>'edition')::bigint > {}",
-            self.catalog.map.edition
-        );
+        let sql = format!("SELECT FROM pgweave.map WHERE edition > {}", self.catalog.map.edition);
         Ok(try_join_all(shards.iter().map(|shard| shard.rows(&sql))).await?.iter().any(|rows| !rows.is_empty()))
     }
 }

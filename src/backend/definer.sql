@@ -115,4 +115,7 @@ BEGIN
             PERFORM pgweave.hand_over(signature::regprocedure, own.owner);
         END IF;
     END LOOP;
+    IF FOUND THEN
+        PERFORM pgweave.reset_rights(is_recent => true);
+    END IF;
 END $$;

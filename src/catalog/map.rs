@@ -23,6 +23,8 @@ pub struct Map {
     /// The last id that a global index was given.
     pub last_index: u32,
     /// The catalog version that DDL last made. Later versions differ only in which shards own the buckets and ranges.
+    /// It is stored in a column of its own, so that most DDL leaves the JSON as it is.
+    #[serde(skip)]
     pub edition: i64,
     /// The shards that are being emptied, and so are given no new bucket or range.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]

@@ -77,9 +77,10 @@ pub(super) async fn open(config: &Config, needed: &[&str]) -> anyhow::Result<Ope
         install::update(&candidate.client)
             .await
             .with_context(|| format!("cannot update the schema pgweave on shard \"{name}\""))?;
-        let newer = format!("SELECT version, placements, {SNAPSHOT_COLUMNS} FROM pgweave.map WHERE version > $1");
+        let newer =
+            format!("SELECT version, edition, placements, {SNAPSHOT_COLUMNS} FROM pgweave.map WHERE version > $1");
         if let Some(row) = candidate.client.query_opt(&newer, &[&catalog.version]).await? {
-            catalog = load_catalog(row.get(0), row.get(1), Snapshot::load(row.get(2), row.get(3))?)?;
+            catalog = load_catalog(row.get(0), row.get(1), row.get(2), Snapshot::load(row.get(3), row.get(4))?)?;
         }
     }
 

@@ -235,7 +235,7 @@ impl Heartbeat<'_> {
         let (known, proposed) = (self.cluster.catalog(), self.cluster.proposed.lock().upgrade());
         let author = proposed.as_ref().map_or(String::new(), |catalog| self.cluster.author_of(catalog));
         let newer = format!(
-            "SELECT version, CASE WHEN author IS DISTINCT FROM $2 THEN {LATER_CHANGES} END FROM pgweave.map WHERE version > $1"
+            "SELECT version, CASE WHEN author IS DISTINCT FROM $2 THEN {LATER_CHANGES} END, edition FROM pgweave.map WHERE version > $1"
         );
         let rows = self.ask(connection, &newer, &[&known.version.to_string(), &author]).await?;
         let Some(row) = rows.first() else { return Ok(None) };
@@ -243,13 +243,13 @@ impl Heartbeat<'_> {
         if version <= self.cluster.catalog().version {
             return Ok(None);
         }
-        if let Some(catalog) = follow_changes(&known, version, changes)? {
+        if let Some(catalog) = follow_changes(&known, version, json(&rows, 2)?, changes)? {
             return Ok(Some(Arc::new(catalog)));
         }
         // Moves keep the edition, and the snapshot.
         let whole = format!(
-            "SELECT version, placements, stored.* FROM pgweave.map LEFT JOIN LATERAL (SELECT {SNAPSHOT_COLUMNS} \
-             WHERE placements::json->>'edition' IS DISTINCT FROM $1) stored ON true"
+            "SELECT version, placements, stored.*, edition FROM pgweave.map LEFT JOIN LATERAL (SELECT {SNAPSHOT_COLUMNS} \
+             WHERE edition <> $1) stored ON true"
         );
         let rows = self.ask(connection, &whole, &[&known.map.edition.to_string()]).await?;
         let (version, text) = (json(&rows, 0)?, |index| rows.first().and_then(|row| row.text(index)));
@@ -258,7 +258,7 @@ impl Heartbeat<'_> {
         }
         let snapshot = text(2).zip(text(3)).map(|(snapshot, changes)| Snapshot::load(snapshot, changes));
         let snapshot = snapshot.unwrap_or_else(|| Ok(known.snapshot.clone()))?;
-        Ok(Some(Arc::new(load_catalog(version, text(1).unwrap_or_default(), snapshot)?)))
+        Ok(Some(Arc::new(load_catalog(version, json(&rows, 4)?, text(1).unwrap_or_default(), snapshot)?)))
     }
 
     /// Lets DDL commit: cancels the statements whose tables it moves, releases the lease's lock, and takes it again.

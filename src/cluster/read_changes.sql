@@ -1,8 +1,11 @@
 -- Finds what has changed in pg_catalog since a proxy last read it, and reads only that: see catalog/reading.rs.
 
--- Names one version of one catalog row.
+-- Names one version of one catalog row. The first form is the faster, but an age says nothing about the rows that initdb wrote.
+CREATE OR REPLACE FUNCTION pgweave.row_stamp(catalog oid, writer bigint, place tid) RETURNS bigint LANGUAGE sql STABLE
+RETURN pg_catalog.hashtidextended(place, (catalog::bigint << 32) + writer);
+
 CREATE OR REPLACE FUNCTION pgweave.row_stamp(catalog oid, writer xid, place tid) RETURNS bigint LANGUAGE sql STABLE
-RETURN pg_catalog.hashtidextended(place, (catalog::bigint << 32) + writer::text::bigint);
+RETURN pgweave.row_stamp(catalog, writer::text::bigint, place);
 
 -- Every row that `read_schema` or `read_oids` relies on must count toward one of these stamps. A key is 8 times an OID, plus:
 --   0  for a relation;
@@ -18,23 +21,25 @@ SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_
 SET max_parallel_workers_per_gather = 0 AS $$
 DECLARE
     origin json := pgweave.origin();
+    epoch bigint := age('3'::xid);
     width bigint := cardinality(digests);
 BEGIN RETURN (
 WITH rows (key, stamp) AS (
-    SELECT oid::bigint * 8 + (relkind = 'v')::int, pgweave.row_stamp(tableoid, xmin, ctid) FROM pg_class
-    WHERE oid >= 16384 AND relnamespace <> 'pg_toast'::regnamespace AND (is_home OR relkind <> 'i')
-    UNION ALL SELECT oid::bigint * 8 + 3, pgweave.row_stamp(tableoid, xmin, ctid) FROM pg_type WHERE oid >= 16384
+    SELECT oid::bigint * 8 + (relkind = 'v')::int, pgweave.row_stamp(tableoid, epoch - age(xmin), ctid) FROM pg_class
+    WHERE oid >= 16384 AND relnamespace NOT IN ('pg_toast'::regnamespace, 'pgweave'::regnamespace) AND (is_home OR relkind <> 'i')
+    UNION ALL SELECT oid::bigint * 8 + 3, pgweave.row_stamp(tableoid, epoch - age(xmin), ctid) FROM pg_type
+    WHERE oid >= 16384 AND typnamespace <> 'pgweave'::regnamespace
     UNION ALL SELECT oid::bigint * -8, pgweave.row_stamp(tableoid, xmin, ctid) FROM pg_namespace
     UNION ALL SELECT -1, hashtextextended(origin::text || version(), 0)
     UNION ALL SELECT * FROM (
-        SELECT attrelid::bigint * 8 + (atttypid >= 16384 OR attcollation NOT IN (0, 100))::int, pgweave.row_stamp(tableoid, xmin, ctid)
+        SELECT attrelid::bigint * 8 + (atttypid >= 16384 OR attcollation NOT IN (0, 100))::int, pgweave.row_stamp(tableoid, epoch - age(xmin), ctid)
         FROM pg_attribute WHERE attnum > 0 AND attrelid >= 16384
-        UNION ALL SELECT adrelid::bigint * 8, pgweave.row_stamp(tableoid, xmin, ctid) FROM pg_attrdef
-        UNION ALL SELECT indrelid::bigint * 8, pgweave.row_stamp(tableoid, xmin, ctid) FROM pg_index WHERE indrelid >= 16384
+        UNION ALL SELECT adrelid::bigint * 8, pgweave.row_stamp(tableoid, epoch - age(xmin), ctid) FROM pg_attrdef
+        UNION ALL SELECT indrelid::bigint * 8, pgweave.row_stamp(tableoid, epoch - age(xmin), ctid) FROM pg_index WHERE indrelid >= 16384
         UNION ALL SELECT polrelid::bigint * 8, pgweave.row_stamp(tableoid, xmin, ctid) FROM pg_policy
         UNION ALL SELECT inhrelid::bigint * 8, pgweave.row_stamp(tableoid, xmin, ctid) FROM pg_inherits
         UNION ALL SELECT inhparent::bigint * 8, pgweave.row_stamp(tableoid, xmin, ctid) FROM pg_inherits
-        UNION ALL SELECT tgrelid::bigint * 8, pgweave.row_stamp(tableoid, xmin, ctid) FROM pg_trigger
+        UNION ALL SELECT tgrelid::bigint * 8, pgweave.row_stamp(tableoid, epoch - age(xmin), ctid) FROM pg_trigger
         -- A foreign key has triggers on the table that it refers to.
         UNION ALL SELECT tgconstrrelid::bigint * 8, pgweave.row_stamp(0, xmin, ctid) FROM pg_trigger WHERE tgenabled = 'D' OR tgenabled = 'R'
         UNION ALL SELECT CASE conrelid WHEN 0 THEN contypid::bigint * 8 + 3 ELSE conrelid::bigint * 8 END, pgweave.row_stamp(tableoid, xmin, ctid)
@@ -45,7 +50,8 @@ WITH rows (key, stamp) AS (
         UNION ALL SELECT enumtypid::bigint * 8 + 3, pgweave.row_stamp(tableoid, xmin, ctid) FROM pg_enum
         -- Transaction 1 has written the built-in functions that were never altered.
         UNION ALL SELECT CASE WHEN pronamespace = 'pg_catalog'::regnamespace THEN -1 ELSE oid::bigint * 8 + 2 END,
-            pgweave.row_stamp(tableoid, xmin, ctid) FROM pg_proc WHERE NOT xmin = 1
+            pgweave.row_stamp(tableoid, xmin, ctid) FROM pg_proc
+        WHERE NOT xmin = 1 AND (pronamespace <> 'pgweave'::regnamespace OR prorettype = 'trigger'::regtype)
         UNION ALL SELECT aggfnoid::bigint * 8 + 2, pgweave.row_stamp(tableoid, xmin, ctid) FROM pg_aggregate WHERE aggfnoid >= 16384::oid
         UNION ALL SELECT oid::bigint * -8 - 2, hashtextextended(concat_ws(' ', rolname, rolsuper, rolinherit), 0) FROM pg_roles
         UNION ALL SELECT -1, datdba::bigint FROM pg_database WHERE datname = current_database()
@@ -90,6 +96,10 @@ BEGIN
         SELECT next.* FROM reached, LATERAL (
             SELECT relation, indrelid FROM pg_index WHERE class = relation AND indexrelid = object
             UNION ALL SELECT kind, reltype FROM pg_class WHERE class = relation AND oid = object
+            -- A foreign key and its copies on partitions share their state.
+            UNION ALL SELECT relation, unnest(ARRAY(SELECT conrelid FROM pg_constraint WHERE conparentid = k.oid)
+                    || (SELECT conrelid FROM pg_constraint WHERE oid = k.conparentid))
+            FROM pg_constraint k WHERE class = relation AND conrelid = object AND contype = 'f'
             UNION ALL SELECT CASE WHEN classid = 'pg_constraint'::regclass AND (SELECT contypid <> 0 FROM pg_constraint WHERE oid = objid) THEN kind
                     WHEN classid IN (routine, kind, 'pg_operator'::regclass) THEN classid ELSE relation END,
                 CASE WHEN classid IN (routine, kind, 'pg_operator'::regclass) THEN objid

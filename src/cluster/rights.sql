@@ -3,11 +3,11 @@
 -- The one exception is SELECT on an index table, which `pgweave.mirror_rights` sets.
 
 -- The GRANT and REVOKE statements that would reset the privileges. Owners have all, and other roles only what PUBLIC
--- has.
-CREATE OR REPLACE FUNCTION pgweave.rights_to_reset() RETURNS SETOF text LANGUAGE sql STABLE
+-- has. With `is_recent`, it looks only at the relations, functions and types that this transaction has written.
+CREATE OR REPLACE FUNCTION pgweave.rights_to_reset(is_recent boolean DEFAULT false) RETURNS SETOF text LANGUAGE sql STABLE
 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 WITH relations AS (
-    SELECT * FROM pg_class WHERE relnamespace = 'pgweave'::regnamespace AND relkind IN ('r', 'v', 'S')
+    SELECT * FROM pg_class WHERE relnamespace = 'pgweave'::regnamespace AND relkind IN ('r', 'v', 'S') AND (NOT is_recent OR age(xmin) <= 0)
 ), objects (object, columns, owner, acl, kind, public, is_side) AS (
     SELECT 'SCHEMA pgweave', '', nspowner, nspacl, 'n'::"char", '{USAGE}'::text[], false
     FROM pg_namespace WHERE nspname = 'pgweave'
@@ -27,10 +27,11 @@ WITH relations AS (
     SELECT 'ROUTINE ' || oid::regprocedure, '', proowner, proacl, 'f',
         CASE WHEN prorettype = 'trigger'::regtype OR proname ~ '^(entries|fill)_\d+$'
                OR proname IN ('mirror_rights', 'sweep', 'reset_rights', 'fit_reference', 'fit_owner_functions', 'fit_definer_functions', 'lend_lock_rows') THEN '{}' ELSE '{EXECUTE}' END::text[], false
-    FROM pg_proc WHERE pronamespace = 'pgweave'::regnamespace
+    FROM pg_proc WHERE pronamespace = 'pgweave'::regnamespace AND (NOT is_recent OR age(xmin) <= 0)
   UNION ALL
     SELECT 'TYPE ' || oid::regtype, '', typowner, typacl, 'T', '{USAGE}', false
-    FROM pg_type WHERE typnamespace = 'pgweave'::regnamespace AND typcategory <> 'A' AND typrelid NOT IN (SELECT oid FROM relations)
+    FROM pg_type WHERE typnamespace = 'pgweave'::regnamespace AND typcategory <> 'A' AND (NOT is_recent OR age(xmin) <= 0)
+        AND (SELECT relkind IN ('r', 'v', 'S') FROM pg_class WHERE oid = typrelid) IS NOT TRUE
 ), owned AS (
     SELECT *, nullif(coalesce(acl, acldefault(kind, owner)), '{}') AS held FROM objects WHERE pg_has_role(owner, 'USAGE')
 )
@@ -47,14 +48,14 @@ WHERE EXISTS (SELECT privilege_type FROM aclexplode(nullif(acldefault(kind, owne
               EXCEPT SELECT privilege_type FROM aclexplode(held) WHERE grantee = owner)
 $$;
 
-CREATE OR REPLACE FUNCTION pgweave.reset_rights() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION pgweave.reset_rights(is_recent boolean DEFAULT false) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     command text;
 BEGIN
     -- Revoking a privilege on a table revokes it on the columns too, so a second round grants the column privileges
     -- again.
     FOR round IN 1..2 LOOP
-        FOR command IN SELECT pgweave.rights_to_reset() LOOP
+        FOR command IN SELECT pgweave.rights_to_reset(is_recent) LOOP
             EXECUTE command;
         END LOOP;
         EXIT WHEN NOT FOUND;

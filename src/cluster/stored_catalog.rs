@@ -15,7 +15,7 @@ use crate::catalog::{Catalog, Map, Patch, Snapshot, SnapshotChange};
 use crate::error::{Result, SqlError};
 
 /// The changes after version `$1`, for [`follow_changes`].
-pub(super) const LATER_CHANGES: &str = "(SELECT concat('[', string_agg(format('[%s,%s]', c.placements, \
+pub(super) const LATER_CHANGES: &str = "(SELECT concat('[', string_agg(format('[%s,%s]', coalesce(c.placements, 'null'), \
     coalesce(c.snapshot, 'null')), ',' ORDER BY c.version), ']') FROM pgweave.map_changes c WHERE c.version > $1)";
 
 /// Cutting the map's JSON here gives a piece for each table, index and group.
@@ -57,25 +57,21 @@ pub fn map_text(catalog: &Catalog) -> Result<String> {
         .map_err(SqlError::internal)
 }
 
-pub(super) fn load_catalog(version: i64, placements: &str, snapshot: Arc<Snapshot>) -> Result<Catalog> {
-    Catalog::new(version, parse(placements)?, snapshot)
+pub(super) fn load_catalog(version: i64, edition: i64, placements: &str, snapshot: Arc<Snapshot>) -> Result<Catalog> {
+    Catalog::new(version, Map { edition, ..parse(placements)? }, snapshot)
 }
 
 /// The catalog of `version`. `None` if the changes do not lead there from `known`.
-pub(super) fn follow_changes(known: &Catalog, version: i64, changes: &str) -> Result<Option<Catalog>> {
-    let changes: Vec<(MapChange, Option<SnapshotChange>)> = parse(changes)?;
+pub(super) fn follow_changes(known: &Catalog, version: i64, edition: i64, changes: &str) -> Result<Option<Catalog>> {
+    let changes: Vec<(Option<MapChange>, Option<SnapshotChange>)> = parse(changes)?;
     if known.version + changes.len() as i64 != version {
         return Ok(None);
     }
-    let followed =
-        changes.into_iter().try_fold((map_text(known)?, known.snapshot.clone()), |(map, snapshot), change| {
-            let snapshot = match change.1 {
-                Some(change) => Arc::new(change.apply(Arc::unwrap_or_clone(snapshot))?),
-                None => snapshot,
-            };
-            Some((change.0.apply(&map)?, snapshot))
-        });
-    followed.map(|(map, snapshot)| load_catalog(version, &map, snapshot)).transpose()
+    let (of_map, of_snapshot): (Vec<_>, Vec<_>) = changes.into_iter().unzip();
+    let map = of_map.iter().flatten().try_fold(map_text(known)?, |map, change| change.apply(&map));
+    let follow = |old, change: &SnapshotChange| change.apply(Arc::unwrap_or_clone(old)).map(Arc::new);
+    let snapshot = of_snapshot.iter().flatten().try_fold(known.snapshot.clone(), follow);
+    map.zip(snapshot).map(|(map, snapshot)| load_catalog(version, edition, &map, snapshot)).transpose()
 }
 
 fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {

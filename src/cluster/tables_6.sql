@@ -26,9 +26,11 @@ ALTER TABLE pgweave.answers_setting ENABLE ROW LEVEL SECURITY;
 
 -- DDL stores only what it has changed: see stored_catalog.rs. `snapshot_id` is that of `snapshot` with all changes applied.
 -- `author` names the proxy that stored this version, and its catalog in memory.
-ALTER TABLE pgweave.map ADD snapshot_id bigint NOT NULL DEFAULT 0, ADD changed_bytes bigint NOT NULL DEFAULT 0, ADD author text;
-CREATE TABLE pgweave.map_changes (version bigint PRIMARY KEY, placements text NOT NULL, snapshot text);
-DROP FUNCTION IF EXISTS pgweave.store_map;
+ALTER TABLE pgweave.map ADD snapshot_id bigint NOT NULL DEFAULT 0, ADD changed_bytes bigint NOT NULL DEFAULT 0, ADD author text,
+    ADD edition bigint NOT NULL DEFAULT 0;
+UPDATE pgweave.map SET edition = coalesce((placements::json->>'edition')::bigint, 0);
+CREATE TABLE pgweave.map_changes (version bigint PRIMARY KEY, placements text, snapshot text);
+DROP FUNCTION IF EXISTS pgweave.store_map, pgweave.rights_to_reset, pgweave.reset_rights;
 
 -- The foreign keys that the proxy enforces, with the state that the user has given each. See integrity/foreign_keys.sql.
 CREATE TABLE pgweave.lifted_keys (

@@ -203,7 +203,7 @@ BEGIN
         EXECUTE command;
     END LOOP;
     DELETE FROM pgweave.entries WHERE logged AND index <> ALL (kept);
-    PERFORM pgweave.reset_rights();
+    PERFORM pgweave.reset_rights(is_recent => true);
 END $$;
 
 -- Child tables --------------------------------------------------------------------------------------------------------

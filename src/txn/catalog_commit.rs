@@ -16,22 +16,26 @@ pub async fn store_catalog(txn: &mut Transaction, draft: &CatalogDraft) -> Resul
     // The catalog change stops statements that were routed by an older version. This transaction's must not be one of
     // them.
     txn.activity.set_tables(&Arc::default(), i64::MAX);
-    let Catalog { version, map, snapshot, .. } = &*draft.catalog;
-    let map = Map { edition: if draft.is_move { map.edition } else { version + 1 }, ..map.clone() };
-    let catalog = Arc::new(Catalog::new(version + 1, map, snapshot.clone())?);
-    let (shards, cluster) = (catalog.shards(), txn.cluster.clone());
-    let (old, author) = (cluster.catalog(), cluster.propose(&catalog));
-    let (version, id, map) = (catalog.version.to_string(), snapshot.id.to_string(), map_text(&catalog)?);
-    let map_change = json(&MapChange::between(&map_text(&old)?, &map))?;
+    let (cluster, new) = (txn.cluster.clone(), &draft.catalog);
+    let (old, shards, snapshot) = (cluster.catalog(), new.shards(), &new.snapshot);
+    let map = Map { edition: if draft.is_move { new.map.edition } else { new.version + 1 }, ..new.map.clone() };
+    let catalog = Arc::new(Catalog::new(new.version + 1, map, snapshot.clone())?);
+    let [version, edition, id] = [catalog.version, catalog.map.edition, snapshot.id].map(|each| each.to_string());
+    let author = cluster.propose(&catalog);
+    let map_change =
+        match old.version == new.version && old.map == new.map && old.shard_ranges_sql() == new.shard_ranges_sql() {
+            true => String::new(),
+            false => json(&MapChange::between(&map_text(&old)?, &map_text(new)?))?,
+        };
     let change = match draft.is_move || old.snapshot.id == snapshot.id {
         true => String::new(),
         false => json(&SnapshotChange::between(&old.snapshot, snapshot))?,
     };
     let moved = draft.moved.iter().map(|&oid| (lock::MOVED, oid as i32));
     let announce: Vec<String> = moved.chain([(lock::CATALOG, 1)]).map(lock_sql).collect();
-    let arguments = [&version, &author, &map_change, &old.snapshot.id.to_string(), &id, &change];
+    let arguments = [&version, &edition, &author, &map_change, &old.snapshot.id.to_string(), &id, &change];
     for shard in shards.iter() {
-        let (connection, store) = (txn.request(shard)?, "SELECT pgweave.store_map($1, $2, $3, $4, $5, $6, $7)");
+        let (connection, store) = (txn.request(shard)?, "SELECT pgweave.store_map($1, $2, $3, $4, $5, $6, $7, $8)");
         connection.run_with(&cluster.secret, store, &arguments.map(String::as_str));
         announce.iter().for_each(|sql| connection.run_text(sql, &[]));
     }
@@ -39,9 +43,10 @@ pub async fn store_catalog(txn: &mut Transaction, draft: &CatalogDraft) -> Resul
     let unstored = answers.filter(|(_, rows)| rows.first().and_then(|row| row.text(0)) != Some("t"));
     let unstored: ShardSet = unstored.map(|(shard, _)| shard).collect();
     if !unstored.is_empty() {
-        let (store, whole) = ("SELECT pgweave.store_whole_map($1, $2, $3, $4, $5, $6)", json(snapshot)?);
+        let (store, map, whole) =
+            ("SELECT pgweave.store_whole_map($1, $2, $3, $4, $5, $6, $7)", map_text(new)?, json(snapshot)?);
         for shard in unstored.iter() {
-            txn.request(shard)?.run_with(&cluster.secret, store, &[&version, &author, &map, &id, &whole]);
+            txn.request(shard)?.run_with(&cluster.secret, store, &[&version, &edition, &author, &map, &id, &whole]);
         }
         txn.finish_quietly(&unstored).await?;
     }

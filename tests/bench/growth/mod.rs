@@ -4,6 +4,7 @@ mod cluster;
 mod cpu;
 mod disk;
 mod scale;
+mod schema;
 mod sizes;
 mod stalls;
 
@@ -19,6 +20,7 @@ pub struct Options {
 enum Part {
     Cpu,
     Sizes,
+    Schema,
     Scale,
     Disk,
     Stalls,
@@ -30,6 +32,7 @@ pub fn run(options: &Options) -> bool {
     let run = |part: &Part| match part {
         Part::Cpu => cpu::run(),
         Part::Sizes => sizes::run(),
+        Part::Schema => schema::run(),
         Part::Scale => scale::run(),
         Part::Disk => disk::run(),
         Part::Stalls => stalls::run(),

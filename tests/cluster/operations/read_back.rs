@@ -32,7 +32,7 @@ const SCHEMA: &str = "
     SELECT create_distributed_table('orgs', 'id')";
 
 /// Most of these change the definition of an object that they do not name.
-const STEPS: [&str; 31] = [
+const STEPS: [&str; 32] = [
     "ALTER TYPE lib.mood RENAME VALUE 'sad' TO 'low'",
     "ALTER TYPE lib.mood RENAME TO temper",
     "ALTER FUNCTION lib.is_fit RENAME TO fits; ALTER FUNCTION lib.twice SET SCHEMA public",
@@ -48,6 +48,7 @@ const STEPS: [&str; 31] = [
     "ALTER COLLATION lib.plain RENAME TO simple",
     "GRANT USAGE ON SCHEMA lib TO PUBLIC",
     "ALTER TABLE lib.events ATTACH PARTITION lib.monday FOR VALUES IN (1)",
+    "ALTER TABLE lib.events ADD FOREIGN KEY (day) REFERENCES sorts",
     "ALTER TABLE lib.events DETACH PARTITION lib.monday",
     "ALTER TABLE lib.monday INHERIT lib.days",
     "DROP TABLE lib.monday",
@@ -130,6 +131,10 @@ fn the_stored_schema_is_that_of_a_full_read() {
             clients[0].ok("CREATE INDEX CONCURRENTLY ON notes (kind)");
             clients[0].ok("COMMENT ON TABLE orgs IS 'tenants'");
             check("DDL outside the transaction");
+        } else if step.contains("ADD FOREIGN KEY") {
+            site.on_each_shard("ALTER TABLE lib.monday DISABLE TRIGGER ALL");
+            clients[0].ok("COMMENT ON TABLE orgs IS NULL");
+            check("a change of a partition's foreign key");
         }
     }
 
@@ -152,7 +157,7 @@ fn ddl_stores_little_until_the_changes_outgrow_the_snapshot() {
     assert_eq!(shard.number("SELECT count(*) FROM pgweave.map_changes"), 0);
 
     other.ok("ALTER TABLE t ADD v int");
-    let stored = shard.number("SELECT length(placements || snapshot) FROM pgweave.map_changes");
+    let stored = shard.number("SELECT length(concat(placements, snapshot)) FROM pgweave.map_changes");
     assert!(stored < 5000, "{stored} bytes");
     one.ok("INSERT INTO t (k, v) SELECT n, n FROM generate_series(1, 9) n");
     assert_eq!(other.value("SELECT sum(v) FROM t"), "45");
