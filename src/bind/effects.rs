@@ -21,7 +21,8 @@ pub const PLACEMENT_CALLS: [&str; 5] = [
     "undistribute_table",
 ];
 /// Functions that change placements and are always called with the schema `pgweave`.
-const OWN_CALLS: [&str; 5] = ["distribute_by", "isolate_tenant", "rebalance", "drain", "declare_function"];
+const OWN_CALLS: [&str; 6] =
+    ["distribute_by", "stop_distributing_by", "isolate_tenant", "rebalance", "drain", "declare_function"];
 
 #[derive(Default)]
 pub struct StatementEffects {

@@ -8,7 +8,7 @@ use crate::placement::ShardId;
 use crate::wire::Oid;
 
 /// A set of shard ranges, from any number of colocation groups.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ShardRangeSet {
     /// By group id: the group whose numbering is used, and whether each of its shard ranges is in the set.
     groups: BTreeMap<u32, (Arc<Group>, Vec<bool>)>,
@@ -18,6 +18,7 @@ pub struct ShardRangeSet {
 }
 
 /// The shard ranges that are leaving one shard.
+#[derive(Clone)]
 pub struct MovingRanges {
     pub source: ShardId,
     /// The catalog version that announced the move from `source`.

@@ -1,8 +1,10 @@
 //! [`Catalog`]: the map and the snapshot, joined and indexed for lookups by name and by OID.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+
+use foldhash::HashMap;
 
 use super::distribution::SharedGroup;
 use super::{
@@ -15,6 +17,9 @@ use crate::sql::tree::Name;
 use crate::value::Container;
 use crate::wire::Oid;
 
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
+#[derive(Clone)]
 pub struct Catalog {
     /// Unique within the process. Unlike `version`, it also tells apart catalogs that are not yet committed.
     pub id: u64,
@@ -45,7 +50,6 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn new(version: i64, map: Map, snapshot: Arc<Snapshot>) -> Result<Self> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
         let groups = map.groups.iter().map(|group| (group.id, SharedGroup::new(group))).collect();
         let mut tables = table::build(&snapshot.schema, &map, &groups)?;
         let named: HashMap<_, _> = tables.iter().map(|table| ((&table.schema, &table.name), table)).collect();
@@ -58,7 +62,7 @@ impl Catalog {
             indexes.entry(index.table).or_default().push(Arc::new(index));
         }
         tables.extend(indexes.values().flatten().map(|index| index.index_table.clone()));
-        let (mut by_name, mut functions) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        let (mut by_name, mut functions) = (HashMap::<_, Vec<_>>::default(), HashMap::<_, Vec<_>>::default());
         for table in &tables {
             by_name.entry(table.name.clone()).or_default().push(table.clone());
         }
@@ -67,7 +71,7 @@ impl Catalog {
         }
         let catalog = Self {
             active_move: None,
-            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             version,
             map,
             has_deferred_triggers: tables.iter().flat_map(|table| &table.triggers).any(|trigger| trigger.deferrable),
@@ -87,6 +91,12 @@ impl Catalog {
             snapshot,
         };
         Ok(Self { active_move: MovingRanges::of(&catalog.map, catalog.tables_and_index_tables()), ..catalog })
+    }
+
+    pub fn with_version(&self, version: i64, edition: i64) -> Self {
+        let mut catalog = Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), version, ..self.clone() };
+        catalog.map.edition = edition;
+        catalog
     }
 
     pub fn shards(&self) -> ShardSet {

@@ -19,6 +19,8 @@ pub struct Map {
     pub functions: Vec<FunctionEntry>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub declarations: Vec<FunctionDeclaration>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub column_rules: Vec<ColumnRule>,
     pub indexes: Vec<IndexEntry>,
     /// The last id that a global index was given.
     pub last_index: u32,
@@ -38,6 +40,19 @@ pub struct Map {
     /// The foreign keys within a colocation group by which some row may refer to another tenant's: schema, table and name.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub crossed: BTreeSet<(String, String, String)>,
+}
+
+/// A call of `pgweave.distribute_by`, which goes on to place the tables that later have the column.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ColumnRule {
+    pub column: String,
+    pub schemas: BTreeSet<String>,
+    /// The schema and name of each table that was left out or undistributed.
+    pub except: BTreeSet<(String, String)>,
+    /// The schema, table and column that `column` refers to.
+    pub tenants: BTreeSet<(String, String, String)>,
+    /// The roles whose tables it places. `None`, for all, if the database's owner made the call.
+    pub owners: Option<BTreeSet<String>>,
 }
 
 /// The move that is in progress. The groups' `targets` say what is to move where.

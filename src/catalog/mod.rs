@@ -45,7 +45,7 @@ pub use map::{Group, Job, Layout, Map};
 pub use moved::guard_sql;
 pub use patch::{Patch, SNAPSHOT_COLUMNS, SnapshotChange};
 pub use reading::{Reading, Reread, Restamped, Stale};
-pub use reconcile::{Changes, PlacementRequest, ReconcileNeed, Spread, reconcile};
+pub use reconcile::{Changes, ColumnRequest, PlacementRequest, ReconcileNeed, Spread, reconcile};
 pub use restore::{is_restored, missing_from, recreated_tables, with_restored};
 pub use rules::tables_at_risk;
 pub use sequence_use::SequenceUse;

@@ -231,12 +231,6 @@ BEGIN
     PERFORM pgweave.request(pg_catalog.jsonb_build_object('call', 'local', 'table', table_name::oid::bigint));
 END $$;
 
-CREATE OR REPLACE FUNCTION pgweave.distribute_by(distribution_column text) RETURNS void LANGUAGE plpgsql STRICT AS $$
-BEGIN
-    PERFORM pgweave.request(pg_catalog.jsonb_build_object(
-        'call', 'family', 'column', distribution_column, 'schemas', pg_catalog.current_schemas(false)));
-END $$;
-
 CREATE OR REPLACE FUNCTION pgweave.create_distributed_function(
     function_name regprocedure, distribution_arg_name text, colocate_with regclass) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$

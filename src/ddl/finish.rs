@@ -11,6 +11,7 @@ use super::read_back::read_snapshot;
 use super::relocate::relocate_rows;
 use super::shared_state::share_state_with_code;
 use super::staging::stage_catalog;
+use super::summary::{PlacementProgress, some_of, sum_up};
 use crate::catalog;
 use crate::catalog::{Catalog, Changes, Difference, ReconcileNeed, Snapshot, recreated_tables};
 use crate::error::{Result, SqlError, SqlState};
@@ -38,6 +39,8 @@ pub async fn apply_schema(
     mut changes: Changes,
 ) -> Result<()> {
     let (mut new, notices) = reconcile_catalog(ctx, base, snapshot, &mut changes).await?;
+    let (notices, progress) = (sum_up(base, &new, notices), PlacementProgress::of(base, &new));
+    progress.report(ctx, "checking their keys, triggers and policies").await;
     if lift_keys(ctx.txn, base, &new, &changes).await? {
         new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
     }
@@ -63,9 +66,11 @@ pub async fn apply_schema(
     };
     moved.extend(base.tables_and_index_tables().filter(has_moved).map(|old| old.oid));
     let new = Arc::new(new);
+    progress.report(ctx, "preparing the shards").await;
     relocate_rows(ctx, base, &new, &changes).await?;
     ctx.txn.state.draft = Some(Arc::new(CatalogDraft { catalog: new.clone(), moved, is_move: false }));
     list_crossed_keys(ctx, base, &new).await?;
+    progress.report(ctx, "building their global indexes").await;
     build_indexes(ctx, base, &new, &changes.unindexed).await?;
     check_detached_parents(ctx, base, &new).await?;
     notices.iter().for_each(|notice| ctx.out.put_notice("NOTICE", SqlState::SUCCESSFUL_COMPLETION, notice));
@@ -94,12 +99,13 @@ pub async fn reconcile_catalog(
                     ctx.txn
                         .run_on(&base.shards(), &format!("ALTER TABLE ONLY {} SET LOGGED", table.sql_name()))
                         .await?;
-                    let notice = format!(
-                        "table \"{}\" is now logged, since a crash would empty it on one shard only",
-                        table.name
-                    );
-                    ctx.out.put_notice("NOTICE", SqlState::SUCCESSFUL_COMPLETION, &notice);
                 }
+                let names = some_of(&Vec::from_iter(tables.iter().map(|table| table.name.as_str())));
+                let notice = match tables.len() {
+                    1 => format!("table {names} is now logged, since a crash would empty it on one shard only"),
+                    _ => format!("tables {names} are now logged, since a crash would empty them on one shard only"),
+                };
+                ctx.out.put_notice("NOTICE", SqlState::SUCCESSFUL_COMPLETION, &notice);
                 snapshot = read_snapshot(ctx.txn, base).await?;
             }
             Err(ReconcileNeed::Ddl(sql)) => {

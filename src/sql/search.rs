@@ -91,16 +91,33 @@ pub fn without_literals(tokens: Tokens) -> String {
 }
 
 /// The text with pgweave's schema before each bare call of one of `functions`. `None` if there is no such call.
+///
+/// Also quotes the argument `except` of `distribute_by`, since Postgres reserves that word.
 pub fn qualify_calls(tokens: Tokens, functions: &[&str]) -> Option<String> {
     let is_call = |&index: &usize| {
         tokens.kind(index + 1) == Some(Kind::Open)
             && tokens.kind(index.wrapping_sub(1)) != Some(Kind::Dot)
             && functions.iter().any(|name| tokens.is(index, name))
     };
-    let starts = Vec::from_iter((0..tokens.list.len()).filter(is_call).map(|index| tokens.list[index].start as usize));
-    let ends = starts.iter().copied().chain([tokens.text.len()]);
-    let pieces = ends.scan(0, |start, end| Some(&tokens.text[std::mem::replace(start, end)..end]));
-    (!starts.is_empty()).then(|| Vec::from_iter(pieces).join("pgweave."))
+    let (mut text, mut done) = (String::new(), 0);
+    for (index, token) in tokens.list.iter().enumerate() {
+        let (edit, replaced) = if is_call(&index) {
+            ("pgweave.", 0)
+        } else if is_except_argument(tokens, index) {
+            ("\"except\"", "except".len())
+        } else {
+            continue;
+        };
+        text.extend([&tokens.text[done..token.start as usize], edit]);
+        done = token.start as usize + replaced;
+    }
+    (!text.is_empty()).then(|| text + &tokens.text[done..])
+}
+
+/// Whether the token is the name in `except => tables`, which only pgweave can read.
+pub fn is_except_argument(tokens: Tokens, at: usize) -> bool {
+    let is_name = tokens.is(at, "except") && matches!(tokens.token(at + 1), "=>" | ":=");
+    is_name && (0..at).rev().any(|before| tokens.is(before, "distribute_by"))
 }
 
 /// [`qualify_calls`] for a `DO` block, whose code is the string at `body`.

@@ -13,6 +13,7 @@ use crate::placement::ShardId;
 use crate::sql::command::Command;
 use crate::sql::extension::Extension;
 use crate::sql::plpgsql::{ResultKind, result_kind, write_tag};
+use crate::sql::search::is_except_argument;
 use crate::sql::{ShardSql, Tokens, split_at_parameters};
 use crate::txn::TxnBlock;
 use crate::wire::{Arguments, Description, Formats, Oid, read_columns, read_error, read_parameter_types};
@@ -123,6 +124,7 @@ async fn read_description(
 pub async fn check_syntax(ctx: &mut StatementCtx<'_>, tokens: Tokens<'_>) -> Result<()> {
     if ctx.txn.block == TxnBlock::Failed
         || tokens.statements().into_iter().any(|span| Extension::is_in(tokens.slice(span)))
+        || (0..tokens.list.len()).any(|at| is_except_argument(tokens, at))
     {
         return Ok(());
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::privileged::rows_of_each;
 use super::transaction::{CatalogDraft, Transaction};
-use crate::catalog::{Catalog, Map, SnapshotChange};
+use crate::catalog::{Catalog, SnapshotChange};
 use crate::cluster::{MapChange, lock, map_text};
 use crate::error::{Result, SqlError};
 use crate::placement::ShardSet;
@@ -18,8 +18,8 @@ pub async fn store_catalog(txn: &mut Transaction, draft: &CatalogDraft) -> Resul
     txn.activity.set_tables(&Arc::default(), i64::MAX);
     let (cluster, new) = (txn.cluster.clone(), &draft.catalog);
     let (old, shards, snapshot) = (cluster.catalog(), new.shards(), &new.snapshot);
-    let map = Map { edition: if draft.is_move { new.map.edition } else { new.version + 1 }, ..new.map.clone() };
-    let catalog = Arc::new(Catalog::new(new.version + 1, map, snapshot.clone())?);
+    let edition = if draft.is_move { new.map.edition } else { new.version + 1 };
+    let catalog = Arc::new(new.with_version(new.version + 1, edition));
     let [version, edition, id] = [catalog.version, catalog.map.edition, snapshot.id].map(|each| each.to_string());
     let author = cluster.propose(&catalog);
     let map_change =

@@ -1,7 +1,6 @@
 //! Applies the placements that users ask for, by function calls, DDL or rules in the configuration.
 
 use super::draft::{MapDraft, Placed, check_buckets, key_families};
-use super::inheritance::kin_share_column;
 use super::{PlacementRequest, ReconcileNeed, Spread};
 use crate::catalog::RelationKind;
 use crate::catalog::bounds::invalid;
@@ -14,7 +13,7 @@ use crate::sql::{Tokens, lex};
 use crate::wire::Oid;
 
 /// Which colocation group a table is to join. The numbers are bucket counts.
-enum GroupChoice {
+pub(super) enum GroupChoice {
     Default(Option<u32>),
     Apart(Option<u32>),
     With(Oid),
@@ -112,7 +111,8 @@ impl<'a> MapDraft<'a> {
                 self.map.declarations.retain(|old| (&old.schema, &old.name) != (&declared.schema, &declared.name));
                 self.map.declarations.push(declared.clone());
             }
-            PlacementRequest::Family { column, schemas } => self.distribute_by_column(column, schemas)?,
+            // See `by_column.rs`.
+            PlacementRequest::Family(_) | PlacementRequest::Stop(_) => {}
             PlacementRequest::Key { table, key, spread } => {
                 let relation = self.relation(*table)?;
                 self.placed.remove(table);
@@ -154,42 +154,6 @@ impl<'a> MapDraft<'a> {
         self.declare(relation, Placed::Reference)
     }
 
-    fn distribute_by_column(&mut self, column: &String, schemas: &[String]) -> Result<()> {
-        let is_table =
-            |relation: &StoredRelation| matches!(relation.kind, RelationKind::Table | RelationKind::Partitioned);
-        let tables = self.relations.values().copied().filter(|relation| {
-            is_table(relation)
-                && relation.parent.is_none()
-                && !relation.is_in_extension
-                && schemas.contains(&relation.schema)
-                && relation.column(column).is_some()
-        });
-        let (tables, apart): (Vec<_>, Vec<_>) = tables.partition(|relation| kin_share_column(self, relation, column));
-        let why = "since it shares INHERITS with a table that lacks the column, has rules, or is foreign";
-        self.notices.extend(apart.iter().map(|relation| format!("table \"{}\" stays local, {why}", relation.name)));
-        let mut tables: Vec<(&StoredRelation, &String)> =
-            tables.into_iter().map(|relation| (relation, column)).collect();
-        let links = tables.iter().flat_map(|(relation, _)| &relation.foreign_keys);
-        let links = links.filter(|link| link.columns == std::slice::from_ref(column));
-        let tenants = links.filter_map(|link| Some((*self.relations.get(&link.target)?, link.target_columns.first()?)));
-        let tenants = Vec::from_iter(tenants.filter(|(relation, _)| relation.parent.is_none()));
-        tables.splice(0..0, tenants);
-        let Some(&(first, _)) = tables.first() else {
-            let message = format!("no table on the search path has a column \"{column}\"");
-            return Err(SqlError::new(SqlState::UNDEFINED_COLUMN, message));
-        };
-        let keyed = tables.iter().find(|(relation, _)| self.group_of(relation.oid).is_ok());
-        let anchor = keyed.map_or(first, |(relation, _)| relation).oid;
-        for (relation, column) in tables {
-            let is_new = self.group_of(relation.oid).is_err();
-            let colocation =
-                if relation.oid == anchor { GroupChoice::Default(None) } else { GroupChoice::With(anchor) };
-            self.distribute(relation, vec![column.clone()], colocation)?;
-            self.notices.extend(is_new.then(|| format!("table \"{}\" is now distributed by {column}", relation.name)));
-        }
-        Ok(())
-    }
-
     pub(super) fn group_of(&self, table: Oid) -> Result<u32> {
         match self.placed.get(&table) {
             Some(Placed::Keyed { group, .. }) => Ok(*group),
@@ -197,7 +161,12 @@ impl<'a> MapDraft<'a> {
         }
     }
 
-    fn distribute(&mut self, relation: &StoredRelation, key: Vec<String>, colocation: GroupChoice) -> Result<()> {
+    pub(super) fn distribute(
+        &mut self,
+        relation: &StoredRelation,
+        key: Vec<String>,
+        colocation: GroupChoice,
+    ) -> Result<()> {
         let families = key_families(relation, &key)?;
         let current = self.group_of(relation.oid).ok().and_then(|id| self.map.group(id)).cloned();
         let group = match colocation {

@@ -18,7 +18,7 @@ pub(super) struct MapDraft<'a> {
     pub map: Map,
     pub relations: BTreeMap<Oid, &'a StoredRelation>,
     pub placed: BTreeMap<Oid, Placed>,
-    /// The reference tables that a user asked for. See [`TableEntry::chosen`].
+    /// The reference tables that a user asked for (see [`TableEntry::chosen`]), and the local tables that a user left out.
     pub chosen: BTreeSet<Oid>,
     pub indexes: Vec<DraftIndex>,
     pub notices: Vec<String>,

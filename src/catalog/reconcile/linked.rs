@@ -148,7 +148,7 @@ fn may_be_copied(draft: &MapDraft, table: &StoredRelation) -> bool {
         was.placement == Placement::Local && draft.old.keys_to(was).any(|key| key.link.lifting.is_some())
     });
     let is_plain = table.kind == RelationKind::Table && table.parent.is_none() && !table.inherits && !table.has_rules;
-    !draft.placed.contains_key(&table.oid) && is_plain && !was_left
+    !draft.placed.contains_key(&table.oid) && !draft.chosen.contains(&table.oid) && is_plain && !was_left
 }
 
 fn heavy_tables(draft: &MapDraft, tables: BTreeSet<Oid>) -> Result<BTreeSet<Oid>, ReconcileNeed> {

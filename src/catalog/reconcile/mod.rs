@@ -1,6 +1,7 @@
 //! Works out the placements that follow from a changed schema, from calls such as `create_distributed_table`, and from
 //! the configuration's rules.
 
+mod by_column;
 mod declared;
 mod draft;
 mod indexes;
@@ -10,5 +11,5 @@ mod request;
 mod run;
 mod splits;
 
-pub use request::{Changes, PlacementRequest, ReconcileNeed, Spread};
+pub use request::{Changes, ColumnRequest, PlacementRequest, ReconcileNeed, Spread};
 pub use run::reconcile;

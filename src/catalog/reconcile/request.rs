@@ -44,10 +44,9 @@ pub enum PlacementRequest {
     },
     Declare(FunctionDeclaration),
     /// `distribute_by`: distributes every table that has the column, and the table that the column refers to.
-    Family {
-        column: String,
-        schemas: Vec<String>,
-    },
+    Family(ColumnRequest),
+    /// `stop_distributing_by`.
+    Stop(ColumnRequest),
     /// Replaces the table's placement with one by this key.
     #[serde(skip)]
     Key {
@@ -76,6 +75,17 @@ pub enum PlacementRequest {
         relation: Oid,
         splits: Splits,
     },
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct ColumnRequest {
+    pub column: String,
+    /// The caller's search path.
+    pub schemas: Vec<String>,
+    pub except: Vec<Oid>,
+    /// The roles whose rights the caller has. `None` if one of them owns the database.
+    #[serde(skip)]
+    pub owners: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug)]
@@ -110,6 +120,8 @@ pub struct Changes {
     pub is_online: bool,
     /// The statement cannot have enabled or disabled a trigger, which a shard's snapshot would not always show.
     pub spares_triggers: bool,
+    /// Only the catalog is wanted, so no [`ReconcileNeed`] may change the schema.
+    pub is_preview: bool,
 }
 
 /// What the caller must do before it calls [`reconcile`](super::reconcile) again, or why that has failed.

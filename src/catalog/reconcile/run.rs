@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::by_column::{RuledTables, apply_to_column_rules, carry_column_rules, follow_column_rules};
 use super::draft::MapDraft;
 use super::inheritance::place_heirs;
 use super::linked::place_linked;
@@ -17,16 +18,37 @@ pub fn reconcile(
     changes: &Changes,
     rules: &[TableRule],
 ) -> Result<(Catalog, Vec<String>), ReconcileNeed> {
+    let mut ruled = RuledTables::default();
+    loop {
+        match attempt(old, snapshot, changes, rules, &mut ruled) {
+            Err(ReconcileNeed::Fail(error)) if ruled.take_back(&error) => {}
+            outcome => return outcome,
+        }
+    }
+}
+
+fn attempt(
+    old: &Catalog,
+    snapshot: &Arc<Snapshot>,
+    changes: &Changes,
+    rules: &[TableRule],
+    ruled: &mut RuledTables,
+) -> Result<(Catalog, Vec<String>), ReconcileNeed> {
     let (schema, map) = (&snapshot.schema, old.map.clone());
     let relations = schema.relations.iter().map(|relation| (relation.oid, &**relation)).collect();
     let (placed, chosen, indexes, notices) = Default::default();
     let mut draft = MapDraft { old, schema, changes, map, relations, placed, chosen, indexes, notices };
     draft.carry_tables()?;
     draft.carry_indexes();
+    carry_column_rules(&mut draft);
     rules.iter().try_for_each(|rule| draft.apply_rule(rule))?;
-    changes.requests.iter().try_for_each(|request| draft.apply_request(request))?;
+    for request in &changes.requests {
+        apply_to_column_rules(&mut draft, request)?;
+        draft.apply_request(request)?;
+    }
     // Apply the rules again, since a request must not undo a rule.
     rules.iter().try_for_each(|rule| draft.apply_rule(rule))?;
+    follow_column_rules(&mut draft, snapshot, ruled);
     while place_heirs(&mut draft) {}
     place_linked(&mut draft)?;
     while place_heirs(&mut draft) {
@@ -42,7 +64,11 @@ pub fn reconcile(
     }
     rules::check(&catalog)?;
     let unlogged = unlogged_tables(&catalog);
-    if unlogged.is_empty() { Ok((catalog, draft.notices)) } else { Err(ReconcileNeed::Logged(unlogged)) }
+    if unlogged.is_empty() || changes.is_preview {
+        Ok((catalog, draft.notices))
+    } else {
+        Err(ReconcileNeed::Logged(unlogged))
+    }
 }
 
 /// The unlogged distributed and reference tables, each after the tables that it refers to.
