@@ -158,10 +158,11 @@ fn fill_functions_sql(index: &GlobalIndex, root: &Table) -> String {
 /// Captures the entries of all of a relation's rows, as added or removed. It runs as the owner, whatever the session's
 /// role.
 pub fn fill_sql(index: &GlobalIndex, relation: &Table, removes: bool) -> String {
-    format!(
-        "SELECT pgweave.fill_{}({}, {})",
-        index.id,
-        quote_literal(&relation.sql_name()),
-        if removes { -1 } else { 1 }
-    )
+    let name = quote_literal(&relation.sql_name());
+    let call = format!("SELECT pgweave.fill_{}({name}, {})", index.id, if removes { -1 } else { 1 });
+    // A call leaves cached plans behind, which the backend searches for each catalog change that the transaction commits.
+    match relation.kind == RelationKind::Table && !relation.inherits {
+        true => format!("{call} WHERE pg_catalog.pg_relation_size({name}) OPERATOR(pg_catalog.>) 0"),
+        false => call,
+    }
 }
