@@ -117,12 +117,10 @@ impl Catalog {
         let is_plain = |table: &Table, names: &[String]| {
             !table.inherits && names.iter().all(|name| table.column(name).is_some_and(|each| each.key_type().is_some()))
         };
-        // A second foreign key to the table of tenants exists in order to name another tenant. So does one by which a
-        // tenant refers to something else.
+        // A second foreign key to the table of tenants exists in order to name another tenant.
         let names_tenant = own.parent().is_none()
             && theirs.parent().is_none()
-            && (target.key_columns().all(|key| link.target_columns.contains(&key.name))
-                || link.columns.iter().all(|name| table.is_key(name)));
+            && target.key_columns().all(|key| link.target_columns.contains(&key.name));
         let is_comparable = is_plain(table, &link.columns) && is_plain(target, &link.target_columns);
         (own.group.id == theirs.group.id && !names_tenant && is_comparable).then_some(ColocatedBy::Tenant)
     }

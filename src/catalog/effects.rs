@@ -580,6 +580,9 @@ impl<'a> Search<'a> {
                 Some(CodeEffects::needs_own_session(&format!("{command} inside a function or a DO block")));
         }
         found.dynamic |= scan.dynamic;
+        // Only the proxy can defer a lifted foreign key.
+        found.dynamic |= found.settings.iter().any(|(name, _)| name == "constraints")
+            && catalog.declared_keys().any(|key| key.link.deferrable && key.link.lifting.is_some());
         found.reads_clock |= scan.dynamic || !scan.clock.is_empty();
         found.reads_role |= reads_setting(tokens, "role");
         if scan.writes.iter().any(|name| name.name == "pg_settings") {

@@ -28,6 +28,17 @@ impl DeclaredKey<'_> {
         (self.child.schema.clone(), self.child.name.clone(), self.link.name.clone())
     }
 
+    /// For a statement whose changes leave open which rows a cascade is meant for.
+    pub fn refusal_to_follow(&self) -> SqlError {
+        SqlError::refusal(
+            format!(
+                "the statement both gives up a key of \"{}\" and uses it again, and foreign key \"{}\" cascades across shards",
+                self.parent.name, self.link.name
+            ),
+            "Free the key with one statement, and use it with the next.",
+        )
+    }
+
     /// For a key that the shards could not lift.
     pub fn refusal_to_cross(&self) -> SqlError {
         SqlError::refusal(

@@ -443,6 +443,8 @@ pub struct Function {
     pub name: String,
     pub volatile: bool,
     pub aggregate: bool,
+    #[serde(default)]
+    pub is_definer: bool,
     /// The function can be called with a single composite argument.
     pub takes_row: bool,
     pub language: String,

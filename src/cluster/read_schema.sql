@@ -330,11 +330,11 @@ END $$;
 CREATE OR REPLACE FUNCTION pgweave.read_functions(wanted oid[]) RETURNS json LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
 BEGIN RETURN (SELECT coalesce(json_agg(json_build_object(
-        'oid', own::bigint, 'schema', schema, 'name', proname, 'volatile', volatile, 'aggregate', aggregate, 'takes_row', takes_row,
+        'oid', own::bigint, 'schema', schema, 'name', proname, 'volatile', volatile, 'is_definer', prosecdef, 'aggregate', aggregate, 'takes_row', takes_row,
         'language', language, 'source', source, 'parameters', parameters, 'defaults', defaults, 'search_path', search_path,
         'immutable', immutable, 'is_procedure', is_procedure, 'returns_set', returns_set, 'is_lifted', is_lifted, 'extension', extension)
         ORDER BY schema, proname, source, language, volatile, aggregate, takes_row, own), '[]') FROM (
-        SELECT s.name AS schema, proname, provolatile = 'v' AS volatile, prokind = 'a' AS aggregate,
+        SELECT s.name AS schema, proname, provolatile = 'v' AS volatile, prosecdef, prokind = 'a' AS aggregate,
             pronargs - pronargdefaults < 2 AND (SELECT typtype IN ('c', 'p') FROM pg_type WHERE oid = proargtypes[0]) IS TRUE AS takes_row,
             CASE WHEN prokind = 'a' THEN 'sql' ELSE lanname END AS language,
             CASE WHEN prokind = 'a' THEN (SELECT format('SELECT %s(), %s()',
@@ -355,7 +355,7 @@ BEGIN RETURN (SELECT coalesce(json_agg(json_build_object(
             LATERAL (SELECT name FROM pgweave.user_schemas() WHERE oid = pronamespace OFFSET 0) s,
             LATERAL (SELECT lanname FROM pg_language WHERE oid = prolang OFFSET 0) l
         UNION ALL
-        SELECT DISTINCT 'pg_catalog'::name, proname, provolatile = 'v', prokind = 'a', false, 'internal'::name, '',
+        SELECT DISTINCT 'pg_catalog'::name, proname, provolatile = 'v', false, prokind = 'a', false, 'internal'::name, '',
             '[]'::jsonb, 0, NULL, false, false, false, false, NULL::name, 0::oid
         FROM pg_proc WHERE 0 = ANY (wanted) AND oid > 0 AND pronamespace = 'pg_catalog'::regnamespace AND (provolatile = 'v' OR prokind = 'a')
             AND proname <> 'current_query') functions);

@@ -1,6 +1,5 @@
 //! `ALTER TABLE`, which can need more than running its text on every shard.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::everywhere::{ddl_everywhere, named_tables, spares_triggers};
@@ -9,9 +8,10 @@ use super::finish::finish_ddl;
 use super::numbering::number_new_columns;
 use super::triggers::drop_own_triggers;
 use super::validate_keys::{validate_by_name, validate_keys};
-use crate::catalog::{Catalog, Changes, DeclaredKey, Placement, RelationKind, Table};
+use crate::catalog::{Catalog, Changes, DeclaredKey, KeySpan, Placement, RelationKind, Table};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Outcome;
+use crate::integrity::violated_key;
 use crate::plan::with_shared_clock;
 use crate::sql::alter::{Action, AlterTable};
 use crate::sql::tree::Span;
@@ -36,7 +36,7 @@ pub async fn alter_table(
     }
     let has_clock = check_alter_expressions(base, table, tokens, alter)?;
     let mut changes = Changes { spares_triggers: spares_triggers(statement), ..Changes::default() };
-    (changes.replaces_keys, changes.disabled) = (true, alter.has(&Action::DisableTriggers).then_some(table.oid));
+    (changes.replaces_keys, changes.disabled) = (true, alter.disables_triggers().then_some(table.oid));
     for each in base.descendants(table) {
         changes.retyped.extend(alter.retyped().filter_map(|name| Some((each.oid, each.column(name)?.number))));
     }
@@ -59,9 +59,9 @@ pub async fn alter_table(
         text = with_shared_clock(&text);
     }
     let statement = if has_clock || checks_later { &statement_for(ctx, &text, &[]).await? } else { statement };
-    let outcome = ddl_everywhere(ctx, &base.shards(), statement, request)
-        .await
-        .map_err(|error| explain_foreign_key(error, base, &named))?;
+    let outcome = ddl_everywhere(ctx, &base.shards(), statement, request).await.map_err(|error| {
+        if alter.has(&Action::DetachPartition) { error } else { explain_foreign_key(error, base, &named) }
+    })?;
     if table.distribution().is_some() && alter.has(&Action::AddColumn) {
         changes.numbered = Box::pin(number_new_columns(ctx, base, table)).await?;
     }
@@ -86,17 +86,15 @@ pub async fn alter_table(
     Ok(outcome)
 }
 
-/// Some new foreign keys are checked on each shard before pgweave sees which tables they link. A violation between
-/// tables that are not colocated then becomes a refusal.
+/// Some new foreign keys are checked on each shard before pgweave sees which tables they link. The parent may be
+/// on another shard, so a violation then becomes a refusal.
 fn explain_foreign_key(error: SqlError, base: &Catalog, named: &[Arc<Table>]) -> SqlError {
-    let group = |table: &Arc<Table>| table.distribution().map(|distribution| distribution.group.id);
-    let groups: BTreeSet<_> = named
-        .iter()
-        .filter(|table| table.placement != Placement::Reference || error.field(b't') == Some(&table.name))
-        .map(group)
-        .collect();
-    let may_cross = |key: DeclaredKey| error.field(b'n') == Some(&key.link.name) && !base.is_confined(key);
-    if !error.is(&SqlState::FOREIGN_KEY_VIOLATION) || groups.len() < 2 && !base.crossing_keys().any(may_cross) {
+    let is_placed = |table: &Arc<Table>| table.distribution().is_some();
+    let may_be_elsewhere = match violated_key(base, &error) {
+        Some(key) => base.span_of(key) != KeySpan::Shard && !base.is_confined(key),
+        None => named.iter().any(is_placed),
+    };
+    if !error.is(&SqlState::FOREIGN_KEY_VIOLATION) || !may_be_elsewhere {
         return error;
     }
     let reason = format!(

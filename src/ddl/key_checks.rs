@@ -14,7 +14,8 @@ pub async fn list_crossed_keys(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &
     for key @ DeclaredKey { child, link, parent } in Vec::from_iter(new.tenant_keys()) {
         let Some(table) = old.table(child.oid) else { continue };
         let was = old.same_key(child.oid, link.oid, &link.name).filter(|&was| old.is_tenant_key(was));
-        let is_known = was.is_some_and(|was| !was.link.unchecked)
+        // A snapshot of an older format has no OIDs of constraints.
+        let is_known = was.is_some_and(|was| !was.link.unchecked && [0, link.oid].contains(&was.link.oid))
             && table.partitions == child.partitions
             && new.is_placed_as_in(old, child)
             && new.is_placed_as_in(old, parent);

@@ -1,5 +1,7 @@
 //! Makes the shards leave to the proxy the foreign keys whose rows can be on different shards. See `foreign_keys/`.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use crate::catalog::{Catalog, Changes, DeclaredKey, KeyLifting, KeySpan, Table};
@@ -32,10 +34,7 @@ impl KeyState {
 
 /// Returns whether a shard has changed, so that the schema must be read again.
 pub async fn lift_keys(txn: &mut Transaction, old: &Catalog, new: &Catalog, changes: &Changes) -> Result<bool> {
-    if let Some(key) = new.crossing_keys().find(|key| key.link.has_period) {
-        let reason = format!("foreign key \"{}\" has a PERIOD, and cannot be enforced across shards", key.link.name);
-        return Err(SqlError::refusal(reason, "Distribute both tables by a column of that key."));
-    }
+    new.crossing_keys().try_for_each(|key| check_liftable(txn, (old, new), changes, key))?;
     let due = |key: DeclaredKey| {
         let wanted = wanted_state(old, new, changes, key)?;
         // A restored shard has lost what its dump did not have.
@@ -48,7 +47,7 @@ pub async fn lift_keys(txn: &mut Transaction, old: &Catalog, new: &Catalog, chan
     } else if set_states(txn, &new.shards(), &states).await? {
         return Ok(!states.is_empty());
     }
-    match new.declared_keys().find(|&key| new.span_of(key) == KeySpan::Cluster && !was_accepted(old, key)) {
+    match new.declared_keys().find(|&key| new.span_of(key) == KeySpan::Cluster) {
         None => Ok(false),
         Some(DeclaredKey { child, link, parent }) => Err(SqlError::refusal(
             format!("foreign key \"{}\" of table \"{}\" cannot be enforced across shards", link.name, child.name),
@@ -58,10 +57,32 @@ pub async fn lift_keys(txn: &mut Transaction, old: &Catalog, new: &Catalog, chan
     }
 }
 
-/// An earlier release has let the key be, and no row has crossed shards by it.
-fn was_accepted(old: &Catalog, key: DeclaredKey) -> bool {
-    let was = old.same_key(key.child.oid, key.link.oid, &key.link.name);
-    was.is_some_and(|was| was.link.lifting.is_none() && old.span_of(was) == KeySpan::Cluster)
+fn check_liftable(
+    txn: &Transaction,
+    (old, new): (&Catalog, &Catalog),
+    changes: &Changes,
+    key: DeclaredKey,
+) -> Result<()> {
+    let DeclaredKey { child, link, parent } = key;
+    let refuse = |reason, hint| Err(SqlError::refusal(format!("foreign key \"{}\" {reason}", link.name), hint));
+    let is_partly_off = |table: &Arc<Table>, is_off: bool| {
+        !is_off && changes.disabled.is_some_and(|oid| new.tree(table).iter().skip(1).any(|each| each.oid == oid))
+    };
+    let has_lost_partition = || old.table(child.oid).is_some_and(|was| old.tree(was).len() > new.tree(child).len());
+    if link.has_period {
+        refuse("has a PERIOD, and cannot be enforced across shards", "Distribute both tables by a column of that key.")
+    } else if link.lifting.is_some()
+        && (is_partly_off(child, link.checks_off) || is_partly_off(parent, link.actions_off))
+    {
+        refuse(
+            "may cross shards, and cannot be disabled for one partition",
+            "Disable the partitioned table's triggers.",
+        )
+    } else if txn.state.deferred_keys.as_ref().is_some_and(|keys| keys.has(link.oid)) && has_lost_partition() {
+        refuse("has deferred checks that are still to come", "First run SET CONSTRAINTS ALL IMMEDIATE.")
+    } else {
+        Ok(())
+    }
 }
 
 /// Gives new shards the lifting that the others have.
@@ -79,14 +100,17 @@ fn wanted_state(old: &Catalog, new: &Catalog, changes: &Changes, key: DeclaredKe
     let DeclaredKey { child, link, parent } = key;
     let lifting = match new.span_of(key) {
         KeySpan::Shard => None,
-        KeySpan::Tenant => Some(KeyLifting::Checks),
-        KeySpan::Cluster => Some(KeyLifting::Whole),
+        // The triggers that watch the tenants read all of these tables with one role.
+        KeySpan::Tenant if new.lineage(child).chain(new.lineage(parent)).all(|it| it.owner == child.owner) => {
+            Some(KeyLifting::Checks)
+        }
+        KeySpan::Tenant | KeySpan::Cluster => Some(KeyLifting::Whole),
     };
     let was = old.table(child.oid).and_then(|table| table.foreign_keys.iter().find(|each| each.oid == link.oid));
     lifting.or(link.lifting).or(was.and_then(|was| was.lifting))?;
     let is_disabled = |table: &Table| {
-        let root = |oid| new.table(oid).map(|table| new.root(table).oid);
-        changes.disabled.is_some_and(|disabled| root(disabled) == root(table.oid))
+        let disabled = changes.disabled.and_then(|oid| new.table(oid));
+        disabled.is_some_and(|disabled| new.tree(disabled).iter().any(|each| each.oid == table.oid))
     };
     // A detached partition's key keeps its disabled triggers.
     let detached = was.filter(|was| was.inherited && was.lifting.is_some());

@@ -65,6 +65,17 @@ fn read_level(catalog: &Catalog, mut events: KeyEvents) -> Result<VecDeque<Event
         }
         level.extend((!values.is_empty()).then_some(EventBatch { key, kind, values }));
     }
+    for batch in level.iter().filter(|batch| batch.cascades()) {
+        // The events do not say whether a key was given up before or after it was used.
+        let others = level.iter().filter(|other| other.key.link.oid == batch.key.link.oid);
+        let mut used = others.flat_map(|other| {
+            let referenced = other.values.keys().filter(|_| other.kind == KeyEventKind::Referenced);
+            referenced.chain(other.values.values())
+        });
+        if used.any(|value| batch.values.contains_key(value)) {
+            return Err(batch.key.refusal_to_follow());
+        }
+    }
     Ok(level)
 }
 
@@ -106,7 +117,7 @@ async fn enforce(ctx: &mut StatementCtx<'_>, catalog: &Catalog, batch: &EventBat
     let cleared = if kind == KeyEventKind::Deleted && !link.cleared.is_empty() { &link.cleared } else { &link.columns };
     match (kind, batch.action()) {
         (KeyEventKind::Referenced, _) => check_references(ctx, operands).await,
-        (KeyEventKind::MayCross, _) => note_crossing(ctx, operands).await,
+        (KeyEventKind::MayCross | KeyEventKind::Reused, _) => note_crossing(ctx, operands).await,
         (KeyEventKind::Crossed, _) => mark_crossed(ctx, key).await,
         (KeyEventKind::Moved, _) => expect_no_unseen_child(ctx, operands).await,
         (KeyEventKind::Deleted, 'c') => act(ctx, operands, &KeyAction::Delete).await,

@@ -24,11 +24,22 @@ pub enum RowLocking {
 pub async fn run_as_owner(
     ctx: &mut StatementCtx<'_>,
     table: &Table,
+    statement: (&str, ArrayArguments),
+    needs_all: bool,
+) -> Result<Vec<Row>> {
+    run_as(ctx, Some(&table.owner), table, statement, needs_all).await
+}
+
+/// `None` is the current role.
+pub async fn run_as(
+    ctx: &mut StatementCtx<'_>,
+    role: Option<&str>,
+    table: &Table,
     (sql, arguments): (&str, ArrayArguments),
     needs_all: bool,
 ) -> Result<Vec<Row>> {
     let (nested, arguments) = (&mut ctx.nested()?, Arguments::default().with_texts(arguments.0.unwrap_or_default()));
-    let entered = CallSettings::of_role(nested, Some(&table.owner)).await?;
+    let entered = CallSettings::of_role(nested, role).await?;
     let is_forced = needs_all && table.row_security && table.forces_security;
     let security = is_forced.then(|| nested.txn.settings.set_for_call("row_security", "off"));
     let mut sink = ProxySink::default();

@@ -23,7 +23,7 @@ pub async fn validate_key(ctx: &mut StatementCtx<'_>, catalog: &Catalog, key: De
     }
     let from = KeyEnd::Child.table_sql(key);
     let declare = format!(
-        "DECLARE pgweave_references CURSOR FOR SELECT DISTINCT pg_catalog.concat({row}) FROM {from} WHERE {filter}"
+        "DECLARE pgweave_references CURSOR FOR SELECT DISTINCT pgweave.to_text({row}) FROM {from} WHERE {filter}"
     );
     let nested = &mut ctx.nested()?;
     nested.call.enter(true, false);

@@ -28,9 +28,23 @@ pub fn key_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<Trig
     }
     for &key in &acting {
         let columns = &key.link.target_columns;
+        let is_watched = |other: DeclaredKey| {
+            other.link.target_columns == *columns
+                && catalog.is_tenant_key(other)
+                && [other.link.on_delete, other.link.on_update].iter().any(|action| matches!(action, 'a' | 'd'))
+        };
+        let may_be_reused = catalog.keys_to(key.parent).any(is_watched);
         let event = |kind, row: &str, new: Option<&str>, rest: &str| {
-            let event = event_sql(key, kind, &row_sql(row, columns), new.map(|new| row_sql(new, columns)).as_deref());
-            key_events_sql(-1, &format!("SELECT {event} {rest} {} IS NOT NULL", row_sql(row, columns)))
+            let (old, new) = (row_sql(row, columns), new.map(|new| row_sql(new, columns)));
+            let rows = format!("{rest} {old} IS NOT NULL");
+            let mut query = format!("SELECT {} {rows}", event_sql(key, kind, &old, new.as_deref()));
+            if may_be_reused {
+                let (event, name) = (event_sql(key, KeyEventKind::Reused, &old, None), key.parent.sql_name());
+                let same = format!("{} = {old}", row_sql("other", columns));
+                query +=
+                    &format!(" UNION ALL SELECT {event} {rows} AND EXISTS (SELECT FROM {name} other WHERE {same})");
+            }
+            key_events_sql(-1, &query)
         };
         let changed = format!("WHERE {} AND", changed_sql(columns));
         push_for(&mut updated, catalog, key.parent, &event(KeyEventKind::Updated, "OLD", Some("NEW"), &changed));
@@ -105,7 +119,9 @@ fn check_sql(catalog: &Catalog, key: DeclaredKey) -> String {
     if parent.owner != catalog.root(child).owner {
         let has = |right| format!("has_table_privilege({}, '{right}')", quote_literal(&parent.sql_name()));
         let has_schema = format!("has_schema_privilege({}, 'USAGE')", quote_literal(&parent.schema));
-        let may_lock = format!("CASE WHEN {has_schema} THEN {} AND {} END", has("SELECT"), has("UPDATE"));
+        let has_policies = format!("row_security_active({})", quote_literal(&parent.sql_name()));
+        let may_lock =
+            format!("CASE WHEN {has_schema} THEN {} AND {} AND NOT {has_policies} END", has("SELECT"), has("UPDATE"));
         lock = format!("PERFORM WHERE {may_lock}; IF FOUND THEN {lock} END IF;");
     }
     let (mut is_changed, mut strays) = ("is_new".to_owned(), String::new());

@@ -19,7 +19,7 @@ mod row_version;
 mod rows;
 
 pub use after_write::run_after_write;
-pub use cascade_order::{cascade_targets, refuse_early_check};
+pub use cascade_order::{cascade_targets, refuse_early_check, violated_key};
 pub use colocation::colocation_script;
 pub use departures::have_rows_left;
 pub use guards::{guard_every_row, set_guard};

@@ -27,8 +27,11 @@ pub enum Action {
         checked: bool,
     },
     ValidateConstraint(String),
-    /// `DISABLE TRIGGER ALL`.
-    DisableTriggers,
+    DetachPartition,
+    /// `ENABLE` or `DISABLE TRIGGER ALL`.
+    SwitchTriggers {
+        on: bool,
+    },
     Other,
 }
 
@@ -60,6 +63,11 @@ impl AlterTable {
         self.has(&Action::AddColumn) || self.has(&Action::DropColumn) || self.retyped().next().is_some()
     }
 
+    pub fn disables_triggers(&self) -> bool {
+        let last = self.actions.iter().rfind(|(action, _)| matches!(action, Action::SwitchTriggers { .. }));
+        matches!(last, Some((Action::SwitchTriggers { on: false }, _)))
+    }
+
     /// The columns that get new values.
     pub fn retyped(&self) -> impl Iterator<Item = &str> {
         self.actions.iter().filter_map(|(action, _)| match action {
@@ -73,8 +81,11 @@ fn action(tokens: Tokens) -> Action {
     let mut input = TokenCursor::new(tokens, 1);
     match &*tokens.word(0) {
         "drop" if !input.is("constraint") => Action::DropColumn,
+        "detach" => Action::DetachPartition,
         "validate" if input.eat("constraint") => input.identifier().map_or(Action::Other, Action::ValidateConstraint),
-        "disable" if input.are(&["trigger", "all"]) => Action::DisableTriggers,
+        word @ ("enable" | "disable") if input.are(&["trigger", "all"]) => {
+            Action::SwitchTriggers { on: word == "enable" }
+        }
         "alter" => {
             input.eat("column");
             match input.identifier() {

@@ -15,6 +15,8 @@ pub enum KeyEventKind {
     Updated,
     /// A parent row was deleted, or has got a new key that put it in another partition.
     LeftPartition,
+    /// Another parent row has taken such a key, perhaps in another tenant.
+    Reused,
     /// A child row has a new reference, and its shard lacks the parent.
     Referenced,
     /// A reference holds, but may not stay within its tenant.
@@ -36,10 +38,11 @@ pub struct KeyEvents {
 }
 
 impl KeyEventKind {
-    const ALL: [(Self, &str); 7] = [
+    const ALL: [(Self, &str); 8] = [
         (Self::Deleted, "deleted"),
         (Self::Updated, "updated"),
         (Self::LeftPartition, "left"),
+        (Self::Reused, "reused"),
         (Self::Referenced, "referenced"),
         (Self::MayCross, "may cross"),
         (Self::Crossed, "crossed"),
@@ -65,7 +68,7 @@ impl KeyEvents {
     pub fn add(&mut self, catalog: &Catalog, author: &str, event: &str, most_bytes: usize) -> Result<()> {
         let (key, kind, [old, new]) = read_event(catalog, event).ok_or_else(unknown_event)?;
         let mut tables = [key.child, key.parent].into_iter().flat_map(|table| catalog.lineage(catalog.root(table)));
-        if !kind.is_removal() {
+        if kind > KeyEventKind::Reused {
             tables.any(|table| table.owner == author).then_some(()).ok_or_else(unknown_event)?;
             if !(matches!(kind, KeyEventKind::MayCross | KeyEventKind::Crossed) && catalog.is_crossed(key)) {
                 self.insert(key, kind, old, new);
@@ -74,8 +77,12 @@ impl KeyEvents {
             let is_meant = |other: &DeclaredKey| {
                 (other.parent.oid, &other.link.target_columns) == (key.parent.oid, &key.link.target_columns)
             };
-            for key in catalog.acting_keys(key.parent).filter(is_meant).filter(|&key| !catalog.is_confined(key)) {
-                self.insert(key, kind, old.clone(), new.clone());
+            for key in catalog.acting_keys(key.parent).filter(is_meant) {
+                if kind == KeyEventKind::Reused {
+                    self.insert(key, KeyEventKind::MayCross, old.clone(), String::new());
+                } else if !catalog.is_confined(key) && !self.insert(key, kind, old.clone(), new.clone()) {
+                    return Err(key.refusal_to_follow());
+                }
             }
         } else {
             return Err(unknown_event());
@@ -83,10 +90,15 @@ impl KeyEvents {
         self.check_size(most_bytes)
     }
 
-    pub fn insert(&mut self, key: DeclaredKey, kind: KeyEventKind, old: String, new: String) {
+    /// Returns false if `old` has already got another new key.
+    pub fn insert(&mut self, key: DeclaredKey, kind: KeyEventKind, old: String, new: String) -> bool {
         let (_, values) = self.batches.entry((key.link.oid, kind)).or_insert((key.child.oid, KeyValues::new()));
         let size = 2 * size_of::<String>() + old.len() + new.len();
-        self.bytes += if values.insert(old, new).is_none() { size } else { 0 };
+        let known = values.entry(old).or_insert_with(|| {
+            self.bytes += size;
+            new.clone()
+        });
+        *known == new
     }
 
     pub fn absorb(&mut self, other: KeyEvents, most_bytes: usize) -> Result<()> {

@@ -33,6 +33,10 @@ impl DeferredKeys {
         self.broken.is_empty()
     }
 
+    pub fn has(&self, constraint: Oid) -> bool {
+        self.broken.iter().any(|key| key.constraint == constraint)
+    }
+
     pub fn is_deferred(&self, link: &ForeignKey) -> bool {
         link.deferrable && self.named.get(&link.oid).copied().or(self.all).unwrap_or(link.initially_deferred)
     }

@@ -198,3 +198,31 @@ ALTER TABLE runs DETACH PARTITION runs_1;
 
 TABLE votes;
 TABLE trail;
+
+-- @case keys that change hands
+CREATE TABLE slots (id int PRIMARY KEY, org int);
+CREATE TABLE claims (org int, slot int REFERENCES slots ON DELETE CASCADE DEFERRABLE);
+INSERT INTO slots SELECT n, n FROM generate_series(1, 9) n;
+INSERT INTO claims VALUES (1, 1);
+-- @pgweave-only
+SELECT create_distributed_table('slots', 'org'), create_distributed_table('claims', 'org');
+
+-- @pgweave-only
+SELECT pgweave.isolate_tenant('slots', '1', 's2');
+SELECT pgweave.isolate_tenant('slots', '5', 's2');
+
+UPDATE slots SET id = id - 4 WHERE org IN (1, 5);
+-- @pgweave-only
+SELECT pgweave.isolate_tenant('slots', '5', 's3');
+
+SELECT s.org FROM claims c JOIN slots s ON s.id = c.slot;
+-- @refused
+WITH gone AS (DELETE FROM slots WHERE id = 8) INSERT INTO claims VALUES (1, 8);
+ALTER TABLE claims ADD other int DEFAULT 9 REFERENCES slots;
+
+CREATE FUNCTION relax() RETURNS void LANGUAGE sql AS 'SET CONSTRAINTS ALL DEFERRED';
+BEGIN;
+SELECT relax();
+INSERT INTO claims VALUES (2, 20);
+INSERT INTO slots VALUES (20, 3);
+COMMIT;

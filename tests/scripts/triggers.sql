@@ -454,3 +454,18 @@ BEGIN
 END $$;
 SELECT tgname FROM pg_trigger WHERE tgrelid = 'herds'::regclass AND NOT tgisinternal;
 DO $$ BEGIN ASSERT pg_get_functiondef('sign_off()'::regprocedure) NOT LIKE '%pgweave%'; END $$;
+
+-- @case an upsert fires the statement triggers of its UPDATE first
+CREATE TABLE gauges (k int PRIMARY KEY, v int);
+CREATE TABLE readings (n serial, note text);
+SELECT create_distributed_table('gauges', 'k');
+INSERT INTO gauges VALUES (1, 1);
+CREATE FUNCTION note_gauge() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO readings (note) VALUES (concat_ws(' ', TG_WHEN, TG_OP));
+    RETURN NEW;
+END $$;
+CREATE TRIGGER each_row BEFORE UPDATE ON gauges FOR EACH ROW EXECUTE FUNCTION note_gauge();
+CREATE TRIGGER once AFTER INSERT OR UPDATE ON gauges EXECUTE FUNCTION note_gauge();
+INSERT INTO gauges VALUES (1, 2) ON CONFLICT (k) DO UPDATE SET v = excluded.v;
+SELECT * FROM readings ORDER BY n;

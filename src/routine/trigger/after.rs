@@ -52,11 +52,11 @@ pub async fn fire_after_triggers(
     let own = if ctx.txn.is_replica() { Vec::new() } else { statement_events(targets) };
     let queued = BTreeSet::from_iter(events.iter().filter(|event| !trigger_of(event).for_each_row).map(key_of));
     // The statement has fired its own BEFORE triggers, and may have run on no shard.
-    let own_keys = BTreeSet::from_iter(own.iter().map(key_of));
+    let own_keys = Vec::from_iter(own.iter().map(key_of));
     events.retain(|event| !(trigger_of(event).before && own_keys.contains(&key_of(event))));
     events.extend(own.into_iter().filter(|event| !trigger_of(event).before && !queued.contains(&key_of(event))));
     if taken.runs > 1 && !targets.is_empty() {
-        merge_runs(&catalog, targets, &mut events);
+        merge_runs(&catalog, (targets, &own_keys), &mut events);
     }
     let events = once_for_each_statement(events);
     for run in events.chunk_by(is_same_firing) {
@@ -93,8 +93,8 @@ fn statement_events(targets: &[WriteTarget]) -> Vec<TriggerEvent> {
 }
 
 /// Each shard has queued a table's row triggers, then its statement triggers, and then those of the tables that it
-/// cascades to. This gives the events of all shards that order.
-fn merge_runs(catalog: &Catalog, targets: &[WriteTarget], events: &mut [TriggerEvent]) {
+/// cascades to. This gives the events of all shards that order. `own` are the targets' statement triggers, in theirs.
+fn merge_runs(catalog: &Catalog, (targets, own): (&[WriteTarget], &[FiringKey]), events: &mut [TriggerEvent]) {
     let mut ranks = HashMap::new();
     for table in targets.iter().map(|target| &target.table).chain(events.iter().map(|event| &event.change.table)) {
         let next = ranks.len();
@@ -102,7 +102,8 @@ fn merge_runs(catalog: &Catalog, targets: &[WriteTarget], events: &mut [TriggerE
     }
     events.sort_by_cached_key(|event| {
         let trigger = trigger_of(event);
-        (ranks[&catalog.root(&event.change.table).oid], !trigger.before, !trigger.for_each_row)
+        let place = own.iter().position(|key| *key == key_of(event)).unwrap_or(usize::MAX);
+        (ranks[&catalog.root(&event.change.table).oid], !trigger.before, !trigger.for_each_row, place)
     });
 }
 

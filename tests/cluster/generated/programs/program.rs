@@ -35,7 +35,7 @@ impl Program {
                 dice,
                 &format!("{name}_read"),
                 "STABLE",
-                Body::new(rules.clone(), "", RETURN),
+                Body::new(Rules { is_for_each_row: true, ..rules.clone() }, "", RETURN),
                 "",
             ));
             rules.reader = Some(format!("{name}_read"));
