@@ -12,12 +12,11 @@ use crate::statement::{SessionCore, StatementCtx};
 use crate::txn::rows_of_each;
 
 const OWN_IDS: &str = "SELECT pg_catalog.xid(pg_catalog.pg_snapshot_xmin(pg_catalog.pg_current_snapshot())), \
-                       pg_catalog.xid(pg_catalog.pg_current_xact_id_if_assigned())";
+                       pg_catalog.xid(pg_catalog.pg_current_xact_id_if_assigned()), pg_catalog.pg_backend_pid()";
 /// The other connection could wait for DDL which waits for the client's transaction.
 const LONGEST_WAIT: &str = "5s";
 
-/// Call once the transaction has changed all child rows with these values that it sees. A recent row that it has changed
-/// under a savepoint cannot be told from an unseen one.
+/// Call once the transaction has changed all child rows with these values that it sees.
 pub async fn expect_no_unseen_child(ctx: &mut StatementCtx<'_>, operands: &KeyOperands<'_>) -> Result<()> {
     let (key, committed) = (operands.key, ctx.txn.cluster.catalog());
     let is_shared = committed.table(key.child.oid).is_some();
@@ -38,9 +37,8 @@ pub async fn expect_no_unseen_child(ctx: &mut StatementCtx<'_>, operands: &KeyOp
         other.txn.await_commits(&shards).await?;
         for (shard, replies) in shards.iter().zip(&ids) {
             let id = |at| quote_literal(replies.last().and_then(|it| it.rows.first()?.text(at)).unwrap_or("1"));
-            let is_unseen = format!("age(t.xmin) <= age({}::xid) AND NOT t.xmax = {}::xid", id(0), id(1));
-            let query = format!("SELECT bool_or(t.xmax = 0) FROM {from} WHERE {filter} AND {is_unseen}");
-            other.txn.request(shard)?.query(&as_owner_sql(&key.child.owner, &query));
+            let body = search_sql(&format!("FROM {from} WHERE {filter}"), [0, 1, 2].map(id));
+            other.txn.request(shard)?.query(&as_owner_sql(&key.child.owner, &body));
         }
         rows_of_each(&mut other.txn, &shards).await
     };
@@ -61,12 +59,27 @@ pub async fn expect_no_unseen_child(ctx: &mut StatementCtx<'_>, operands: &KeyOp
     }
 }
 
+/// The body of a function that returns NULL if the transaction has changed all of the recent `rows`, and true if nobody has
+/// touched one. A subtransaction's id does not tell whose it is, but nobody else can have changed a table without a lock on it.
+fn search_sql(rows: &str, [oldest, own, backend]: [String; 3]) -> String {
+    format!(
+        "DECLARE changers xid[]; tables oid[]; BEGIN \
+         SELECT array_agg(t.xmax), array_agg(DISTINCT t.tableoid) INTO changers, tables {rows} \
+             AND age(t.xmin) <= age({oldest}::xid) AND NOT t.xmax = {own}::xid; \
+         IF changers IS NULL OR '0'::xid = ANY (changers) THEN RETURN nullif(changers IS NOT NULL, false); END IF; \
+         IF EXISTS (SELECT FROM pg_locks WHERE relation = ANY (tables) AND mode <> 'AccessShareLock' AND pid IS DISTINCT FROM {backend}::int \
+             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())) THEN RETURN false; END IF; \
+         RETURN (SELECT false FROM unnest(changers) id WHERE CASE WHEN age(id) BETWEEN 1 AND age({own}::xid) AND age({own}::xid) < 2147483647 \
+             THEN pg_xact_status((pg_current_xact_id()::text::bigint - age(id))::text::xid8) <> 'in progress' ELSE true END LIMIT 1); END"
+    )
+}
+
 /// Through a function, since the table's own code could undo a `SET ROLE`. The caller rolls back.
-fn as_owner_sql(owner: &str, query: &str) -> String {
+fn as_owner_sql(owner: &str, body: &str) -> String {
     let function = format!("pgweave.unseen_{}()", rand::random::<u64>());
     format!(
         "SELECT pgweave.mute_event_triggers(); CREATE FUNCTION {function} RETURNS boolean LANGUAGE plpgsql {}; {} SELECT {function}",
-        definer_sql("SET row_security = off", &format!("BEGIN RETURN ({query}); END")),
+        definer_sql("SET row_security = off", body),
         hand_over_sql(&function, owner)
     )
 }

@@ -51,6 +51,12 @@ fn a_new_reference_and_the_delete_of_its_parent_wait_for_each_other() {
         assert_eq!(one.error(&delete(doc)).code(), code, "a reference that the snapshot lacks");
         one.ok("ROLLBACK");
     }
+    // An older transaction makes the child row recent, and a savepoint hides who has deleted it.
+    let mut older = site.shard(2);
+    older.ok("BEGIN; SELECT pg_current_xact_id()");
+    two.ok(&refer("links", 9));
+    one.ok(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ; SAVEPOINT inner_part; {}; COMMIT", delete(9)));
+    assert_eq!(two.value("SELECT count(*) FROM links WHERE doc = 9"), "0");
 }
 
 #[test]
