@@ -22,7 +22,7 @@ use crate::bind::ViewWrite;
 use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::exec::fan_out::run::run_fan_out;
 use crate::index::refuse_late_duplicate;
-use crate::integrity::refuse_early_check;
+use crate::integrity::{explain_missing_parent, refuse_early_check};
 use crate::plan::{Choice, Delivery, Plan, PruningStage, RewriteReason};
 use crate::sql::command::Isolation;
 use crate::sql::{Tokens, lex};
@@ -129,6 +129,9 @@ async fn plan_and_run(
                 ctx.txn.drain().await?;
                 ctx.forget_writes();
                 query.forget_lookups(ctx.txn);
+            }
+            Err(error) if error.is(&SqlState::FEATURE_NOT_SUPPORTED) && error.field(b'd').is_some() => {
+                return Err(Box::pin(explain_missing_parent(ctx, &route.effects.written, error)).await);
             }
             Err(error) if error.is(&SqlState::FOREIGN_KEY_VIOLATION) => {
                 return Err(refuse_early_check(&ctx.names.catalog, &route.effects.written, error));

@@ -4,8 +4,7 @@ use super::lookup::explain_hidden_rows;
 use super::operands::{ArrayArguments, KeyEnd, KeyOperands};
 use crate::catalog::{Catalog, DeclaredKey};
 use crate::error::Result;
-use crate::index::keys_in;
-use crate::integrity::cross_tenant_sql;
+use crate::integrity::{cross_tenant_sql, parent_index_keys};
 use crate::placement::Key;
 use crate::routine::CallSettings;
 use crate::statement::{StatementCtx, change_map, latest_catalog};
@@ -71,11 +70,7 @@ pub async fn await_parents(ctx: &mut StatementCtx<'_>, missing: &KeyOperands<'_>
     let Some(index) = catalog.index_on(parent, &link.target_columns) else {
         return mark_crossed(ctx, missing.key).await;
     };
-    let field = |name: &String| {
-        Some((link.target_columns.iter().position(|each| each == name)?, parent.column(name)?.key_type()?))
-    };
-    let fields = Vec::from_iter(index.local_index.keys.iter().filter_map(|key| field(key.column.as_ref()?)));
-    let keys = keys_in(ctx, &missing.values, &fields).await?;
+    let keys = parent_index_keys(ctx, missing.key, index, &missing.values).await?;
     let awaited = keys.iter().map(|key| (index.id, key.iter().filter_map(Key::to_text).collect()));
     ctx.txn.top_level.missing_parents.extend(awaited);
     Ok(())

@@ -162,6 +162,7 @@ async fn apply_chunks(ctx: &mut StatementCtx<'_>, chunks: &[Chunk]) -> Result<us
             }
             count += entries.len();
         }
+        ctx.txn.top_level.written_indexes.extend((!added.is_empty()).then_some(id));
         can_wait |= index.is_constraint() && !added.is_empty();
         note_arrived_parents(ctx, index, added).await?;
         if !catalog.map.dangling.is_empty()

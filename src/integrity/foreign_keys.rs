@@ -38,7 +38,7 @@ fn moved_orphan_sql(table: &Table, link: &ForeignKey, target: &Table) -> String 
     )
 }
 
-fn orphan_error(table: &Table, link: &ForeignKey, target: &Table, values: &str) -> SqlError {
+pub(super) fn orphan_error(table: &Table, link: &ForeignKey, target: &Table, values: &str) -> SqlError {
     if table.deferrable || target.row_security {
         let reason =
             format!("cannot tell whether a row that moves to another shard obeys foreign key \"{}\"", link.name);

@@ -43,8 +43,16 @@ pub fn crossing_sql(key: DeclaredKey, kind: KeyEventKind, values: &str, rest: &s
     }
     let refusal = key.refusal_to_cross();
     let [message, hint] = [b'M', b'H'].map(|field| quote_literal(refusal.field(field).unwrap_or_default()));
+    let [schema, table, name] = [&key.child.schema, &key.child.name, &key.link.name].map(|name| quote_literal(name));
+    // For `explain_missing_parent`.
+    let reference = match kind {
+        KeyEventKind::Referenced => {
+            format!(", SCHEMA = {schema}, TABLE = {table}, CONSTRAINT = {name}, DATATYPE = concat({values})")
+        }
+        _ => String::new(),
+    };
     format!(
-        "IF EXISTS (SELECT {rest}) THEN RAISE feature_not_supported USING MESSAGE = {message}, HINT = {hint}; END IF;"
+        "IF EXISTS (SELECT {rest}) THEN RAISE feature_not_supported USING MESSAGE = {message}, HINT = {hint}{reference}; END IF;"
     )
 }
 

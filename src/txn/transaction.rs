@@ -134,6 +134,8 @@ pub struct TopLevelState {
     pub row_shards: Vec<ShardId>,
     /// The transaction has written to an index table.
     pub wrote_index: bool,
+    /// The global indexes that it has added entries to.
+    pub written_indexes: BTreeSet<u32>,
     /// Parent keys that child rows have referred to before the parent existed, each with the id of its global index.
     pub missing_parents: BTreeSet<(u32, Vec<String>)>,
     /// Missing parent keys that have now been inserted. Their child rows must move to the parent's shard.

@@ -13,6 +13,11 @@ fn indexes_moves_and_recovery_need_no_superuser() {
     client.ok("INSERT INTO cards (account, kind) SELECT id, 1 FROM accounts");
     assert_eq!(client.error("INSERT INTO cards SELECT 1, id, 1 FROM accounts").code(), "23505");
     client.ok("INSERT INTO kinds VALUES (2); UPDATE cards SET kind = 2, account = (SELECT min(id) FROM accounts)");
+    client.ok("CREATE TABLE charges (account int REFERENCES accounts, card int REFERENCES cards)");
+    client.ok("INSERT INTO charges SELECT account, id FROM cards");
+    assert_eq!(client.error("INSERT INTO charges SELECT min(id), -1 FROM accounts").code(), "23503");
+    let another_tenants = "INSERT INTO charges SELECT max(id), (SELECT min(id) FROM cards) FROM accounts";
+    assert_eq!(client.error(another_tenants).code(), "0A000");
     client.ok("SELECT pgweave.drain('s3')");
     assert_eq!(site.shard(3).number("SELECT count(*) FROM accounts"), 0);
 
