@@ -59,7 +59,9 @@ BEGIN
         IF NOT EXISTS (SELECT FROM pg_prepared_xact() WHERE gid = awaited) THEN
             RETURN;
         END IF;
-        IF round = 1 AND NOT EXISTS (SELECT FROM pgweave.identity WHERE awaited LIKE format('pgweave:%s:%%:%s', cluster_id, shard_id)) THEN
+        -- Another database on this server may be a copy of this shard.
+        IF round = 1 AND NOT EXISTS (SELECT FROM pgweave.identity, pg_prepared_xacts
+                WHERE awaited LIKE format('pgweave:%s:%%:%s', cluster_id, shard_id) AND (gid, database) = (awaited, current_database())) THEN
             RETURN;
         END IF;
         SELECT as_of INTO unseen_at FROM pgweave.unseen WHERE gid = awaited;

@@ -45,7 +45,7 @@ WITH rows (key, stamp) AS (
         UNION ALL SELECT CASE conrelid WHEN 0 THEN contypid::bigint * 8 + 3 ELSE conrelid::bigint * 8 END, pgweave.row_stamp(tableoid, xmin, ctid)
         FROM pg_constraint WHERE oid >= 16384
         UNION ALL SELECT ev_class::bigint * 8 + 1,
-            pgweave.row_stamp(tableoid, xmin, ctid) # (ev_type <> '1' AND pgweave.is_lifted_rule(ev_class, rulename))::int
+            pgweave.row_stamp(CASE WHEN ev_type <> '1' AND pgweave.is_lifted_rule(ev_class, rulename) THEN 0 ELSE tableoid END, xmin, ctid)
         FROM pg_rewrite WHERE ev_class >= 16384
         UNION ALL SELECT enumtypid::bigint * 8 + 3, pgweave.row_stamp(tableoid, xmin, ctid) FROM pg_enum
         -- Transaction 1 has written the built-in functions that were never altered.

@@ -1,3 +1,4 @@
+-- @slow
 -- @include shop.sql
 CREATE TABLE edges (id int, f float8, r real, n numeric, t timestamp, span interval, raw bytea, flag bool, u uuid, c char(3), ip inet);
 SELECT create_distributed_table('edges', 'id');

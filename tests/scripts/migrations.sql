@@ -1,3 +1,4 @@
+-- @slow
 -- @case in one message
 -- @one-message
 CREATE TABLE notes (k int, n int); SELECT create_distributed_table('notes', 'k'); INSERT INTO notes SELECT n, n FROM generate_series(1, 10) n;

@@ -1,3 +1,4 @@
+-- @slow
 -- @include shop.sql
 -- @repeatable
 

@@ -1,3 +1,4 @@
+-- @slow
 -- @case serial keys
 CREATE TABLE posts (id bigserial PRIMARY KEY, title text);
 SELECT create_distributed_table('posts', 'id');

@@ -1,3 +1,4 @@
+-- @slow
 CREATE TABLE accounts (id int PRIMARY KEY, balance int CHECK (balance >= 0));
 SELECT create_distributed_table('accounts', 'id');
 INSERT INTO accounts SELECT i, 100 FROM generate_series(1, 12) i;

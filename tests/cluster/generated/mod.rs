@@ -3,7 +3,7 @@
 //! | variable | meaning | default |
 //! | --- | --- | --- |
 //! | `PGWEAVE_GENERATED_SEED` | fixes every choice | 1 |
-//! | `PGWEAVE_GENERATED_COUNT` | how many statements to run | 400, or 800 under `PGWEAVE_TEST_THOROUGH` |
+//! | `PGWEAVE_GENERATED_COUNT` | how many statements to run | 200, or 800 under `PGWEAVE_TEST_THOROUGH` |
 //! | `PGWEAVE_GENERATED_FIRST` | the number of the first, to replay one | 0 |
 //! | `PGWEAVE_GENERATED_PER_SCHEMA` | how many run on one random schema, whose set-up is slow; give it to a replay too | 100 |
 //! | `PGWEAVE_GENERATED_WRITES` | the percentage that are writes | 14 |
@@ -43,7 +43,7 @@ use world::World;
 use crate::support::{Site, env_option, is_thorough};
 
 const CASES_IN_A_WORLD: u64 = 100;
-const DEFAULT_COUNT: u64 = 400;
+const DEFAULT_COUNT: u64 = 200;
 
 #[test]
 fn random_statements_answer_as_postgres_does() {

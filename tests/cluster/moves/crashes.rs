@@ -17,7 +17,7 @@ enum Party {
 
 /// Each step of a move: the shard, the moment, and the SQL on the connection that runs the move.
 const STEPS: [(Party, Moment, &[&str]); 10] = [
-    (Party::Home, Before, &["\"source\":[", "pgweave.decide"]),
+    (Party::Home, Before, &[r#"\"source\":["#, "pgweave.decide"]),
     (Party::Source, After, &["CREATE OR REPLACE TRIGGER"]),
     (Party::Source, After, &["t.ctid >= "]),
     (Party::Target, After, &["INSERT INTO pgweave.landed"]),
