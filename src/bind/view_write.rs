@@ -125,6 +125,9 @@ impl Rewriter<'_> {
                 {
                     format!("{}.{}", quote_name(&graph.sources[source].name), quote_name(&first))
                 }
+                (Some(_), None) if is_bare && base.relation.column(&first).is_some() => {
+                    return self.refuse("a whole row has the name of a column that the view hides");
+                }
                 (None, _) if ["old", "new"].contains(&first.as_str()) => return self.refuse("it returns OLD or NEW"),
                 (None, _) if is_bare && self.view.column(&first).is_some() && self.stored_in(&first)? != first => {
                     return self.refuse("a name may mean a column that the view renames");

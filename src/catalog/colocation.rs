@@ -105,7 +105,12 @@ impl Catalog {
         let (own, theirs) = (table.distribution()?, target.distribution()?);
         let pairs = |a: &String, b: &String| link.columns.iter().zip(&link.target_columns).any(|pair| pair == (a, b));
         let key = || table.key_columns().map(|column| &column.name);
-        if own.is_colocated_with(theirs) && key().zip(target.key_columns()).all(|(a, b)| pairs(a, &b.name)) {
+        // Two types that only a shard can hash may share a group, and still hash equal values differently.
+        let hash_alike = own.key.iter().zip(&theirs.key).all(|(a, b)| a.kind.family() == b.kind.family());
+        if own.is_colocated_with(theirs)
+            && hash_alike
+            && key().zip(target.key_columns()).all(|(a, b)| pairs(a, &b.name))
+        {
             return Some(ColocatedBy::Key);
         }
         if let Rule::Child { parent, references } = &own.rule

@@ -232,8 +232,7 @@ impl Catalog {
     /// composite has other fields.
     pub fn hashes_anew(&self, old: &Catalog, oid: Oid) -> bool {
         self.type_of(oid).zip(old.type_of(oid)).is_some_and(|(now, was)| {
-            let mut labels = now.labels.iter().flatten();
-            let are_kept = was.labels.iter().flatten().all(|label| labels.any(|own| own == label));
+            let are_kept = now.labels.iter().zip(&was.labels).all(|(now, was)| now.starts_with(was));
             now.fields != was.fields || !are_kept
         })
     }

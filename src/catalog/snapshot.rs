@@ -493,7 +493,7 @@ pub struct Type {
     /// A domain's base, or a range's subtype.
     pub inner: Option<Oid>,
     pub array: Option<Oid>,
-    /// An enum's labels, in their order.
+    /// An enum's labels, in the order of their OIDs, which a rename keeps.
     #[serde(default)]
     pub labels: Option<Vec<String>>,
     /// The types of a composite's fields, with 0 for a dropped one. `None` for a table's row type.

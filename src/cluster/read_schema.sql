@@ -367,7 +367,7 @@ BEGIN RETURN (SELECT coalesce(json_agg(json_build_object(
         'oid', t.oid::bigint, 'name', format_type(t.oid, -1), 'kind', typtype,
         'is_array', typsubscript = 'array_subscript_handler'::regproc AND typstorage <> 'p',
         'inner', coalesce(nullif(typbasetype, 0), r.rngsubtype, m.rngsubtype)::bigint, 'array', nullif(typarray, 0)::bigint,
-        'labels', CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) END,
+        'labels', CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY pg_enum.oid) END,
         'fields', CASE WHEN typtype = 'c' AND (SELECT relkind FROM pg_class WHERE oid = typrelid) = 'c' THEN ARRAY(
             SELECT atttypid::bigint FROM pg_attribute WHERE attrelid = typrelid ORDER BY attnum) END,
         'collatable', typcollation <> 0, 'has_binary', typsend::oid <> 0 AND typreceive::oid <> 0) ORDER BY t.oid), '[]')

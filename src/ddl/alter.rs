@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::everywhere::{ddl_everywhere, named_tables, spares_triggers};
 use super::expressions::check_alter_expressions;
 use super::finish::finish_ddl;
-use super::numbering::number_new_columns;
+use super::numbering::{check_numbering, number_new_columns};
 use super::triggers::drop_own_triggers;
 use super::validate_keys::{validate_by_name, validate_keys};
 use crate::catalog::{Catalog, Changes, DeclaredKey, KeySpan, Placement, RelationKind, Table};
@@ -34,6 +34,7 @@ pub async fn alter_table(
         request.describe_to(ctx.out, None);
         return validate_by_name(ctx, base, key).await.map(|()| Outcome::Done(Tag::Word("ALTER TABLE")));
     }
+    check_numbering(base, table, tokens, alter)?;
     let has_clock = check_alter_expressions(base, table, tokens, alter)?;
     let mut changes = Changes { spares_triggers: spares_triggers(statement), ..Changes::default() };
     (changes.replaces_keys, changes.disabled) = (true, alter.disables_triggers().then_some(table.oid));

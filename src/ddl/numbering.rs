@@ -9,7 +9,8 @@ use super::relocate::shards_with_rows;
 use crate::catalog::{Catalog, Placement, Table};
 use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
-use crate::sql::quote_literal;
+use crate::sql::alter::{Action, AlterTable};
+use crate::sql::{Tokens, quote_literal};
 use crate::statement::{StatementCtx, lift_security, restore_security, run_own_ddl};
 use crate::txn::Transaction;
 
@@ -23,6 +24,19 @@ const NEW_DEFAULTS: &str = "
         WHEN attidentity <> '' THEN pg_catalog.format('pg_catalog.nextval(%L)', pg_catalog.pg_get_serial_sequence(attrelid::pg_catalog.regclass::pg_catalog.text, attname))
         WHEN attgenerated = '' THEN pg_catalog.pg_get_expr(coalesce(adbin, typdefaultbin), 0) END) e (expression)
     WHERE attrelid = $1::pg_catalog.oid AND attnum > $2::pg_catalog.int2 AND expression IS NOT NULL ORDER BY attnum";
+
+/// The default that has filled a column is read back afterwards, so the statement must not replace it.
+pub fn check_numbering(catalog: &Catalog, table: &Table, tokens: Tokens, alter: &AlterTable) -> Result<()> {
+    let is_new = |action: &Action| matches!(action, Action::ChangeDefault(name) if table.column(name).is_none());
+    if table.distribution().is_none() || !alter.actions.iter().any(|(action, _)| is_new(action)) {
+        return Ok(());
+    }
+    if alter.has_serial || !catalog.effects_of_text(tokens.source(tokens.all())).sequences.names.is_empty() {
+        let reason = "one ALTER TABLE cannot use a sequence, add a column and change that column's default";
+        return Err(SqlError::refusal(reason, "Change the default in a statement of its own."));
+    }
+    Ok(())
+}
 
 /// Call after the `ALTER TABLE`, and before the schema is read back. Returns the names of the columns that it has filled.
 pub async fn number_new_columns(ctx: &mut StatementCtx<'_>, catalog: &Catalog, table: &Table) -> Result<Vec<String>> {
@@ -41,6 +55,14 @@ pub async fn number_new_columns(ctx: &mut StatementCtx<'_>, catalog: &Catalog, t
     }
     let (Some(table), false) = (catalog.table(table.oid), actions.is_empty()) else { return Ok(columns) };
     let tree = Vec::from_iter(catalog.descendants(table).into_iter().cloned());
+    if let Some(heir) = tree.iter().find(|heir| columns.iter().any(|name| heir.column(name).is_some())) {
+        let reason =
+            format!("cannot fill a new column from a sequence, since \"{}\" has that column already", heir.name);
+        return Err(SqlError::refusal(
+            reason,
+            "Add the column without a default, set the default, and then UPDATE it.",
+        ));
+    }
     let (forced, mut others) = (lift_security(ctx, &tree).await?, ShardSet::default());
     for leaf in &tree {
         others.union_with(&shards_with_rows(ctx.txn, leaf, &catalog.shards().without(ShardId::HOME)).await?);

@@ -21,6 +21,12 @@ BEGIN
         JOIN pg_rewrite w ON classid = w.tableoid AND objid = w.oid AND ev_class <> r.oid
         JOIN pg_class c ON c.oid = ev_class AND relkind = 'm')
     SELECT ARRAY(SELECT oid FROM readers GROUP BY oid ORDER BY max(depth), oid) INTO views;
+    -- Made again as the owner's, such a grant would outlive its grantor's right.
+    IF EXISTS (SELECT FROM pg_class c, LATERAL (SELECT relacl UNION ALL SELECT attacl FROM pg_attribute WHERE attrelid = c.oid) acls (acl),
+               aclexplode(acl) WHERE c.oid = ANY (views) AND grantor <> relowner) THEN
+        RAISE feature_not_supported USING HINT = 'Revoke that grant, refresh the view once, and grant it again.',
+            MESSAGE = format('cannot make materialized view %s read its distributed tables, since a role other than the owner has granted rights on it', target);
+    END IF;
 
     FOR own IN SELECT c.*, c.oid::regclass AS name, format('%s.pgweave_old_%s', relnamespace::regnamespace, n) AS old, n, columns.*
         FROM unnest(views) WITH ORDINALITY v (oid, n) JOIN pg_class c USING (oid), LATERAL (

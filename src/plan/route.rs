@@ -583,6 +583,8 @@ fn check_ddl_block(code: Tokens, effects: &CodeEffects) -> Result<()> {
         "use sizes, statistics or other values that differ between shards"
     } else if scan.sets_expression {
         "compute a generated column anew"
+    } else if scan.fills_new_table(code) {
+        "fill a new table"
     } else {
         return Ok(());
     };

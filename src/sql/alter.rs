@@ -4,6 +4,10 @@ use super::Tokens;
 use super::cursor::TokenCursor;
 use super::tree::{Name, Span};
 
+const SERIAL_WORDS: [&str; 7] = ["identity", "smallserial", "serial", "bigserial", "serial2", "serial4", "serial8"];
+const DEFAULT_CHANGES: [[&str; 2]; 4] =
+    [["set", "default"], ["drop", "default"], ["add", "generated"], ["drop", "identity"]];
+
 pub struct AlterTable {
     pub name: Name,
     pub actions: Vec<(Action, Span)>,
@@ -11,6 +15,8 @@ pub struct AlterTable {
     pub has_using: bool,
     /// A new column has a `DEFAULT`.
     pub has_default: bool,
+    /// A new column is serial, or a column becomes an identity.
+    pub has_serial: bool,
     /// A `CHECK` is added, alone or with a new column.
     pub has_check: bool,
 }
@@ -20,6 +26,8 @@ pub enum Action {
     Retype(String),
     /// `SET EXPRESSION`.
     Regenerate(String),
+    /// The column's default or identity is set or dropped.
+    ChangeDefault(String),
     DropColumn,
     AddColumn,
     AddCheck,
@@ -50,6 +58,9 @@ impl AlterTable {
             name,
             has_using: says(|action| matches!(action, Action::Retype(_)), "using"),
             has_default: says(|action| *action == Action::AddColumn, "default"),
+            has_serial: SERIAL_WORDS
+                .iter()
+                .any(|word| says(|action| matches!(action, Action::AddColumn | Action::ChangeDefault(_)), word)),
             has_check: says(|action| matches!(action, Action::AddColumn | Action::AddCheck), "check"),
             actions,
         })
@@ -91,6 +102,7 @@ fn action(tokens: Tokens) -> Action {
             match input.identifier() {
                 Some(column) if input.is("type") || input.are(&["set", "data", "type"]) => Action::Retype(column),
                 Some(column) if input.are(&["set", "expression"]) => Action::Regenerate(column),
+                Some(column) if DEFAULT_CHANGES.iter().any(|words| input.are(words)) => Action::ChangeDefault(column),
                 _ => Action::Other,
             }
         }

@@ -77,3 +77,64 @@ WITH failed AS (DELETE FROM jobs WHERE tries = 1 RETURNING *),
     again AS (INSERT INTO jobs SELECT id, org + 1, 2 FROM failed ON CONFLICT DO NOTHING RETURNING id)
 SELECT count(*) FROM again;
 TABLE jobs;
+
+-- @case a block fills a new table once
+DO $$ BEGIN CREATE TABLE filled AS SELECT generate_series(1, 3) k; END $$;
+DO $$ BEGIN CREATE TABLE filled_later (k int); INSERT INTO filled_later VALUES (1), (2); END $$;
+SELECT create_distributed_table('filled', 'k'), create_distributed_table('filled_later', 'k');
+TABLE filled UNION ALL TABLE filled_later;
+
+-- @case only the default that fills a column numbers its rows
+CREATE TABLE unnumbered (k int);
+SELECT create_distributed_table('unnumbered', 'k');
+CREATE SEQUENCE turns;
+-- @refused
+ALTER TABLE unnumbered ADD a int, ALTER a SET DEFAULT nextval('turns');
+
+-- @refused
+ALTER TABLE unnumbered ADD a serial, ALTER a SET DEFAULT 0;
+
+ALTER TABLE unnumbered ADD a int DEFAULT 1, ALTER a SET DEFAULT 2;
+CREATE TABLE elder (k int);
+CREATE TABLE younger (n int) INHERITS (elder);
+INSERT INTO younger SELECT g, 100 + g FROM generate_series(1, 8) g;
+SELECT create_distributed_table('elder', 'k');
+-- @refused
+ALTER TABLE elder ADD n int DEFAULT nextval('turns');
+
+-- @case a read does not see a CTE's write to a table of its inheritance tree
+CREATE TABLE trunk (k int);
+CREATE TABLE twig () INHERITS (trunk);
+INSERT INTO twig SELECT generate_series(1, 8);
+SELECT create_distributed_table('trunk', 'k');
+WITH gone AS (DELETE FROM twig WHERE k < 5 RETURNING k) SELECT (SELECT count(*) FROM gone), (SELECT count(*) FROM trunk);
+WITH gone AS (DELETE FROM trunk RETURNING k) SELECT (SELECT count(*) FROM gone), (SELECT count(*) FROM twig);
+
+-- @case a new label takes a renamed label's name
+CREATE TYPE grade AS ENUM ('a', 'b', 'c');
+CREATE TABLE graded (k grade);
+INSERT INTO graded VALUES ('a'), ('b'), ('c');
+SELECT create_distributed_table('graded', 'k');
+DO $$ BEGIN
+    ALTER TYPE grade RENAME VALUE 'a' TO 'old_a'; ALTER TYPE grade ADD VALUE 'a' BEFORE 'old_a';
+    ALTER TYPE grade RENAME VALUE 'b' TO 'old_b'; ALTER TYPE grade ADD VALUE 'b' BEFORE 'old_b';
+END $$;
+SELECT * FROM graded WHERE k = 'old_a';
+SELECT * FROM graded WHERE k = 'old_b';
+
+-- @case equal keys of two types that hash differently
+CREATE TABLE spans (k interval PRIMARY KEY);
+CREATE TABLE hours (k time REFERENCES spans ON DELETE CASCADE);
+SELECT create_distributed_table('spans', 'k'), create_distributed_table('hours', 'k');
+INSERT INTO spans SELECT g * interval '1 hour' FROM generate_series(1, 8) g;
+INSERT INTO hours SELECT k::time FROM spans;
+DELETE FROM spans WHERE k < '5 hours';
+TABLE hours;
+
+-- @case a whole row has the name of a column that the view hides
+CREATE TABLE posts (k int, n int, author text);
+SELECT create_distributed_table('posts', 'k');
+INSERT INTO posts SELECT g, g, 'hidden' FROM generate_series(1, 8) g;
+CREATE VIEW shown_posts AS SELECT k, n FROM posts;
+-- @same-or-refused
+UPDATE shown_posts p SET n = n FROM (VALUES (1), (2)) author (id) WHERE author.id = p.k RETURNING to_jsonb(author);

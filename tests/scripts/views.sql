@@ -90,6 +90,17 @@ INSERT INTO orders (tenant_id, id, qty) VALUES (2, 910, 1), (3, 911, 5);
 SET shop.most = 9;
 SELECT count(*) FROM orders;
 
+-- @case an older materialized view has a grant that its owner did not make
+CREATE TABLE tips (shop int);
+CREATE MATERIALIZED VIEW all_tips AS TABLE tips;
+GRANT SELECT ON all_tips TO pg_database_owner WITH GRANT OPTION;
+SET ROLE pg_database_owner;
+GRANT SELECT ON all_tips TO PUBLIC;
+RESET ROLE;
+SELECT create_distributed_table('tips', 'shop');
+-- @refused
+REFRESH MATERIALIZED VIEW all_tips;
+
 -- @case whole rows of a view that is computed across shards
 CREATE VIEW by_page AS SELECT page, count(*) AS n FROM visits GROUP BY page;
 SELECT to_jsonb(v), pg_typeof(v)::text, v.a FROM by_page v (a, page);

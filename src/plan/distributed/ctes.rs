@@ -90,7 +90,9 @@ fn isolate_later_parts(planner: &mut Planner, block: BlockId, table: &Arc<Table>
     let (graph, catalog) = (planner.graph, planner.names.catalog);
     let root = |oid| catalog.table(oid).map(|table| catalog.root(table).oid);
     let written = catalog.effects_of_use(table, true).writes.into_iter().chain(table.cascades_to.clone());
-    let affected: Vec<_> = written.chain([table.oid]).map(root).collect();
+    let family = |table| Vec::from_iter(catalog.descendants(table).into_iter().map(|each| root(each.oid)));
+    let own = family(table);
+    let affected: Vec<_> = written.map(root).chain(own.iter().copied()).collect();
     let refers =
         |child: &Table, parent: &Table| child.foreign_keys.iter().any(|link| root(link.target) == root(parent.oid));
     let body = |block: BlockId| planner.queries[block].map(|query| &query.body);
@@ -106,12 +108,13 @@ fn isolate_later_parts(planner: &mut Planner, block: BlockId, table: &Arc<Table>
     let mut reads: Vec<SourceId> = Vec::new();
     for source in planner.live_sources(0).filter(|&source| !graph.is_within(graph.sources[source].block, block)) {
         let (found, Some(other)) = (&graph.sources[source], graph.sources[source].table()) else { continue };
-        let is_affected = affected.contains(&root(other.oid));
+        let others = family(other);
+        let is_affected = others.iter().any(|each| affected.contains(each));
         if !found.target {
             reads.extend(is_affected.then_some(source));
             continue;
         }
-        let is_same = root(other.oid) == root(table.oid);
+        let is_same = others.iter().any(|each| own.contains(each));
         let parent_comes_late = refers(table, other) && !removes && !is_same;
         let child_goes_late = refers(other, table) && !inserts && !only_adds(found.block);
         // A newly inserted parent has no child rows for a cascade to change.

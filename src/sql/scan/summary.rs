@@ -87,6 +87,16 @@ pub fn scan(tokens: Tokens) -> Scan {
 }
 
 impl Scan {
+    /// Whether `code`, which is the scanned text, creates a table and may also put rows into it.
+    pub fn fills_new_table(&self, code: Tokens) -> bool {
+        self.ddl.iter().map(|&span| code.slice(span)).any(|ddl| {
+            let makes_table = ddl.is(0, "create") && (1..3).any(|at| ddl.is(at, "table") || ddl.is(at, "materialized"));
+            let has_query = (1..ddl.list.len())
+                .any(|at| ddl.is(at, "as") && !ddl.is(at - 1, "always") && !ddl.is(at + 1, "identity"));
+            makes_table && (has_query || !self.writes.is_empty())
+        })
+    }
+
     fn note_keyword(&mut self, tokens: Tokens, index: usize) {
         let next = tokens.word(index + 1);
         // After `THEN` or `ELSE`, the word may be a column and not a verb. But no other name follows a column.

@@ -49,7 +49,7 @@ const DEFAULT_COUNT: u64 = 200;
 fn random_statements_answer_as_postgres_does() {
     let first = env_option("PGWEAVE_GENERATED_FIRST").unwrap_or(0);
     let count =
-        env_option("PGWEAVE_GENERATED_COUNT").unwrap_or(if is_thorough() { 2 * DEFAULT_COUNT } else { DEFAULT_COUNT });
+        env_option("PGWEAVE_GENERATED_COUNT").unwrap_or(if is_thorough() { 4 * DEFAULT_COUNT } else { DEFAULT_COUNT });
     let keep_going: Option<usize> = env_option("PGWEAVE_GENERATED_KEEP_GOING");
     let per_world = env_option("PGWEAVE_GENERATED_PER_SCHEMA").unwrap_or(CASES_IN_A_WORLD);
     let site = Site::new();
@@ -74,7 +74,7 @@ fn random_statements_answer_as_postgres_does() {
     if count >= DEFAULT_COUNT && case::shares() == case::USUAL_SHARES {
         assert!(tally.refusals.total() * 100 <= tally.valid, "more than 1% were refused");
         // A few schemas leave more to chance.
-        let least = if count < 2 * DEFAULT_COUNT { 40 } else { 50 };
+        let least = if count < 4 * DEFAULT_COUNT { 40 } else { 50 };
         assert!(
             tally.from_several_shards * 100 >= tally.reads * least,
             "under {least}% of the reads drew on several shards"
