@@ -7,7 +7,7 @@ use std::thread;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
-use crate::support::{APP, Fault, Moment, SHARDS, Step, key_on, needs_pgweave};
+use crate::support::{SHARDS, key_on, needs_pgweave};
 
 fn racing<T: Send>(site: &Site, racers: usize, race: impl Fn(usize, &mut Client) -> T + Sync) -> Vec<T> {
     let clients = Vec::from_iter((0..racers).map(|n| site.proxies[n % site.proxies.len()].client()));
@@ -109,14 +109,14 @@ fn a_row_that_can_be_seen_can_be_found_and_changed() {
     let (site, mut client) = site(Options { relays: true, ..Options::default() });
     let (tenant, id) = (key_on(3), key_on(1));
     for (then, tag) in [(format!("id = {id}"), "lookup"), (format!("tenant = {tenant}"), "write")] {
-        let trap = site.relays[1].trap(Fault::Hold, Moment::Before, Step { user: APP, texts: &["COMMIT PREPARED"] });
+        let traps = site.relays[1].hold_prepared();
         let mut writer = site.client();
         writer.start(&format!("INSERT INTO users VALUES ({tenant}, {id})"));
-        trap.wait();
+        traps[0].wait();
         assert_eq!(client.number(&format!("SELECT id FROM users WHERE tenant = {tenant}")), id);
         client.start(&format!("DELETE FROM users WHERE {then}"));
         assert!(client.stays_silent(std::time::Duration::from_millis(300)), "{tag}");
-        drop(trap);
+        drop(traps);
         writer.answer().ok();
         assert_eq!(client.answer().tags, ["DELETE 1"], "{tag}");
         assert_eq!(faults(&mut client), NONE, "{tag}");

@@ -14,7 +14,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{ADMIN, KEEPER, Message, counted, eventually, fresh_name, read_counted};
+use super::{ADMIN, APP, KEEPER, Message, counted, eventually, fresh_name, read_counted};
 
 pub struct Relay {
     pub port: u16,
@@ -123,6 +123,12 @@ impl Relay {
         traps.retain(|trap| !trap.is_released.load(SeqCst));
         traps.push(trap.clone());
         Trap(trap)
+    }
+
+    /// Keeps a decided transaction prepared, until both traps are dropped. The first holds its own `COMMIT PREPARED`, and
+    /// the second that of recovery, which soon steps in.
+    pub fn hold_prepared(&self) -> [Trap; 2] {
+        [APP, ADMIN].map(|user| self.trap(Fault::Hold, Moment::Before, Step { user, texts: &["COMMIT PREPARED"] }))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::support::{APP, Fault, Moment, Options, SHARDS, Site, Step, needs_pgweave};
+use crate::support::{Options, SHARDS, Site, needs_pgweave};
 
 #[track_caller]
 fn assert_copies(site: &Site, sql: &str, expected: &[&str]) {
@@ -36,12 +36,12 @@ fn a_change_waits_for_a_copy_that_is_still_committing_the_row() {
     let (mut first, mut second) = (site.client(), site.client());
     first.ok("CREATE TABLE teams (id int PRIMARY KEY); CREATE TABLE seats (team int REFERENCES teams, n int)");
     first.ok("SELECT create_reference_table('teams'), create_reference_table('seats')");
-    let trap = site.relays[2].trap(Fault::Hold, Moment::Before, Step { user: APP, texts: &["COMMIT PREPARED"] });
+    let traps = site.relays[2].hold_prepared();
     first.start("INSERT INTO teams VALUES (1); INSERT INTO seats VALUES (1, 0)");
-    trap.wait();
+    traps[0].wait();
     second.start("BEGIN; INSERT INTO seats VALUES (1, 5); UPDATE seats SET n = n + 1");
     assert!(second.stays_silent(Duration::from_millis(300)));
-    drop(trap);
+    drop(traps);
     first.answer().ok();
     second.answer().ok();
     second.ok("COMMIT");
