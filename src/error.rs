@@ -92,7 +92,9 @@ impl From<Retry> for SqlError {
                 "could not serialize access, since a shard has changed after this transaction took its snapshot on another",
                 "Run the transaction again. It will then take its snapshot on every shard.",
             ),
-            Retry::SnapshotOvertaken => conflict("rows changed while the statement ran", "Run it again."),
+            Retry::SnapshotOvertaken => {
+                conflict("rows changed while the statement ran", "Run it again, or under REPEATABLE READ.")
+            }
             Retry::IndexChanged => conflict("a global index changed while the statement read it", "Run it again."),
             Retry::CatalogStale => Self::refusal(
                 "a table with a global index cannot be written on one shard alone",

@@ -54,6 +54,8 @@ enum Obstacle {
     Snapshot {
         shards: ShardSet,
         racing: ShardSet,
+        /// The commits that began before the snapshot and are still in flight, counted on each of its shards.
+        earlier_commits: usize,
         client: i32,
     },
     Decided {
@@ -90,7 +92,8 @@ impl CommitOrder {
         let racing: ShardSet = shards.iter().filter(|&shard| state.commits_on(shard).in_flight > 0).collect();
         let racing = if racing.len() > 1 { racing } else { ShardSet::default() };
         let earlier = state.ends_of(|each| shards.iter().any(|shard| each.holds_back_reads(shard, client)));
-        let obstacle = Obstacle::Snapshot { shards: shards.clone(), racing, client };
+        let earlier_commits = shards.iter().map(|shard| state.commits_on(shard).in_flight).sum();
+        let obstacle = Obstacle::Snapshot { shards: shards.clone(), racing, earlier_commits, client };
         self.start(&mut state, ShardSet::default(), Some(obstacle), earlier)
     }
 
@@ -174,6 +177,12 @@ impl Turn {
             end.cancelled().await;
         }
     }
+
+    /// Whether a commit that began before this snapshot is still in flight on one of its shards.
+    pub(super) fn has_earlier_commits(&self) -> bool {
+        let state = self.order.state.lock();
+        matches!(state.obstacles.get(&self.ticket), Some((Obstacle::Snapshot { earlier_commits: 1.., .. }, _)))
+    }
 }
 
 impl Drop for Turn {
@@ -183,6 +192,11 @@ impl Drop for Turn {
         for shard in self.commits_on.iter() {
             let commits = state.commits_on(shard);
             *commits = ShardCommits { in_flight: commits.in_flight - 1, last_ended };
+        }
+        for (_, (obstacle, _)) in state.obstacles.range_mut(self.ticket..) {
+            if let Obstacle::Snapshot { shards, earlier_commits, .. } = obstacle {
+                *earlier_commits -= self.commits_on.iter().filter(|&shard| shards.contains(shard)).count();
+            }
         }
         if let Some((_, end)) = state.obstacles.remove(&self.ticket) {
             self.order.obstacle_count.store(state.obstacles.len(), Ordering::SeqCst);
@@ -231,6 +245,18 @@ mod tests {
         assert!(is_ready(&first) && !is_ready(&second));
         drop(first);
         assert!(is_ready(&second));
+    }
+
+    #[test]
+    fn a_snapshot_knows_when_the_commits_before_it_have_ended() {
+        let order = Arc::<CommitOrder>::default();
+        let (earlier, _elsewhere) = (order.decide(&both()), order.commit(ShardId::HOME));
+        let snapshot = order.snapshot(&both(), 1);
+        let (_waiting, cancelled) = (order.commit(A), order.commit(B));
+        drop(cancelled);
+        assert!(snapshot.has_earlier_commits());
+        drop(earlier);
+        assert!(!snapshot.has_earlier_commits());
     }
 
     #[test]

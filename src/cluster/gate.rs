@@ -27,11 +27,14 @@ use crate::sql::ShardSql;
 use crate::wire::{Arguments, Formats};
 
 const RETRY_DELAY: Duration = Duration::from_millis(20);
+/// How long a pause waits for the commits that are in flight. A statement that commits by itself may run for long.
+const EARLIER_COMMITS: Duration = Duration::from_millis(200);
 
 /// One reader's share of a [`GateHold`]. The gates are released when the last share is dropped.
+#[derive(Clone)]
 pub struct GatePass {
     hold: Arc<SharedHold>,
-    _turn: Turn,
+    turn: Arc<Turn>,
 }
 
 /// A lookup in a global index by which a statement chose its shards, and the entries that the lookup returned.
@@ -45,7 +48,7 @@ pub struct IndexRead {
 impl GatePass {
     pub async fn enter(cluster: &Cluster, shards: &ShardSet, activity: &Activity) -> Result<Self> {
         let hold = share_hold(cluster, shards, activity).await?;
-        Ok(Self { hold, _turn: take_turn(cluster, shards, activity).await? })
+        Ok(Self { hold, turn: take_turn(cluster, shards, activity).await?.into() })
     }
 
     /// Waits until the commits that have been prepared on the shards are finished there.
@@ -65,7 +68,17 @@ impl GatePass {
         let mut hold = activity.interruptible(take_gates(cluster, &all)).await??;
         let turn = take_turn(cluster, &all, activity).await?;
         let is_confirmed = confirm_index_reads(&mut hold, cluster, index_reads).await?;
-        Ok(is_confirmed.then(|| Self { hold: Arc::new(Ok(Mutex::new(hold)).into()), _turn: turn }))
+        Ok(is_confirmed.then(|| Self { hold: Arc::new(Ok(Mutex::new(hold)).into()), turn: turn.into() }))
+    }
+
+    /// Waits briefly for this proxy's commits that began before the pass. False if one is still in flight.
+    pub(super) async fn outlasts_earlier_commits(&self) -> bool {
+        let waiting = async {
+            while self.turn.has_earlier_commits() {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        };
+        tokio::time::timeout(EARLIER_COMMITS, waiting).await.is_ok()
     }
 
     /// An error means that a gate lock may have been lost while the snapshots were being taken.

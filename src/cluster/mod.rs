@@ -6,6 +6,7 @@ mod activity;
 mod bootstrap;
 mod cancel;
 mod commit_order;
+mod commit_pause;
 mod ddl_barrier;
 mod deadlock;
 mod durable;
@@ -33,6 +34,7 @@ mod wait_graph;
 
 pub use activity::{Activity, ClientStatus, Interrupt, Link, Yielding};
 pub use commit_order::{CommitOrder, Ticket, Turn};
+pub use commit_pause::{CommitPause, LONGEST_PAUSE};
 pub use gate::{GatePass, IndexRead};
 pub use gid::Gid;
 pub use held::HeldConnections;

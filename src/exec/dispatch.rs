@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use super::effects::track_effects;
 use super::execution::Execution;
 use super::lock_timeout::{is_lock_timeout, shorten_lock_timeout};
-use super::one_shard::{run_point_read, run_relay};
+use super::one_shard::{run_point_read, run_point_write, run_relay};
 use super::outcome::Outcome;
 use super::probes::plan_across_shards;
 use super::pruning::{compare_ranges, look_up_shards};
@@ -142,8 +142,7 @@ async fn plan_and_run(
     }
 }
 
-/// `None` if the statement must be planned again. The arms after the first two are boxed, to keep a relay's future
-/// small.
+/// `None` if the statement must be planned again. All but the usual relays are boxed, to keep their future small.
 async fn run_plan(
     ctx: &mut StatementCtx<'_>,
     plan: &Plan<'_>,
@@ -151,6 +150,9 @@ async fn run_plan(
     sink: &mut dyn Sink,
 ) -> Result<Option<Outcome>> {
     Ok(Some(match plan {
+        &Plan::Relay(shard) if query.route.is_point_write && !ctx.txn.cluster.order.is_clear() => {
+            Box::pin(run_point_write(ctx, shard, query, sink)).await?
+        }
         &Plan::Relay(shard) => run_relay(ctx, shard, query, sink).await?,
         &Plan::PointRead(shard, read) => match run_point_read(ctx, shard, read, query).await? {
             Some(tag) => Outcome::Done(tag),

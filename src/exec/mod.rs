@@ -39,6 +39,7 @@ pub use copy::to::copy_out;
 pub use dispatch::{run_nested, run_query, run_routed};
 pub use effects::{finish_writes, track_effects};
 pub use execution::Execution;
+pub use fan_out::restarts::Restarts;
 pub use fan_out::snapshot::{release_shared_snapshot, take_shared_snapshot};
 pub use outcome::{Outcome, send_rows};
 pub use relay::{Relayed, relay};

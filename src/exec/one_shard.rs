@@ -13,12 +13,13 @@ use crate::error::Result;
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Delivery, PointRead, Route, Work};
 use crate::sql::ShardSql;
+use crate::sql::command::Isolation;
 use crate::statement::{
     BatchableRead, Request, Statement, StatementCtx, StatementSource, cached_statement, describe_statement,
     resolve_statement,
 };
-use crate::txn::share_clock;
-use crate::wire::{Formats, Oid, Tag};
+use crate::txn::{await_decided, share_clock};
+use crate::wire::{Describe, Formats, Oid, Tag};
 
 pub async fn run_relay(
     ctx: &mut StatementCtx<'_>,
@@ -55,6 +56,39 @@ pub async fn run_relay(
         None => relay(ctx, shard, relayed, request).await?,
     };
     after_root(ctx, query).await.map(|()| outcome)
+}
+
+/// Relays a write of one row, without waiting for a two-phase commit that has stalled. If the write changes its row, that
+/// commit does not hold the row, so the result is the same after it. Otherwise the write is undone, and runs again after the wait.
+pub async fn run_point_write(
+    ctx: &mut StatementCtx<'_>,
+    shard: ShardId,
+    query: &mut Execution<'_>,
+    sink: &mut dyn Sink,
+) -> Result<Outcome> {
+    let may_pass =
+        ctx.txn.isolation() <= Isolation::ReadCommitted && sink.delivery() == Delivery::Client { is_paged: false };
+    if may_pass && !await_decided(ctx.txn, shard).await? {
+        let sent = ctx.out.sent();
+        ctx.txn.open_implicit();
+        ctx.txn.savepoint(String::new())?;
+        ctx.txn.validity.passes_stalled_commits = true;
+        let outcome = run_relay(ctx, shard, query, sink).await;
+        ctx.txn.validity.passes_stalled_commits = false;
+        let may_be_stale = match &outcome {
+            Ok(outcome) => matches!(outcome, Outcome::Done(tag) if tag.count() == 0),
+            Err(error) => error.is_in("22") || error.is_in("23"),
+        };
+        if !may_be_stale {
+            ctx.txn.release_internal_savepoint();
+            return outcome;
+        }
+        ctx.txn.undo_internal_savepoint().await?;
+        if !ctx.out.rewind(sent) {
+            query.request.describe = Describe::No;
+        }
+    }
+    run_relay(ctx, shard, query, sink).await
 }
 
 /// Runs the read as a prepared statement. `None` means that the client's own text must be relayed instead, because only

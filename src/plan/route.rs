@@ -7,7 +7,7 @@ use super::catalog_filter::{CatalogFilter, reads_filtered_catalog};
 use super::hidden_calls::HiddenCalls;
 use super::index_only::IndexOnlyScan;
 use super::key_values::QueryValues;
-use super::point_read::PointRead;
+use super::point_read::{PointRead, is_point_write};
 use super::pruning::RangeComparison;
 use super::range_pruning::comparisons;
 use super::shard_pruning::{key_prefix, shard_ranges_of, shards_of};
@@ -42,6 +42,8 @@ pub struct Route {
     pub strategies: Vec<Strategy>,
     /// Several clients' executions may share one transaction: the statement only reads, and cannot observe the sharing.
     pub is_batchable: bool,
+    /// The statement changes one row by a unique key, and depends on no other row.
+    pub is_point_write: bool,
     /// The literals that the route depends on, by token. A statement with other values there needs a route of its own.
     pub fixed: Vec<(usize, String)>,
 }
@@ -190,6 +192,7 @@ impl Route {
         let sequences = sequence_arguments(tokens).flatten();
         route.fixed =
             bound.fixed.iter().copied().chain(sequences).map(|token| (token, tokens.token(token).into())).collect();
+        route.is_point_write = route.effects.is_plain() && is_point_write(bound);
         route.is_batchable = route.is_read_without_clock()
             && !bound.calls.effects.volatile
             && graph.sources.iter().filter_map(|source| source.table()).all(|table| !table.row_security);
@@ -267,6 +270,7 @@ impl Route {
             delegated: None,
             strategies,
             is_batchable: false,
+            is_point_write: false,
             fixed,
         }
     }

@@ -59,5 +59,5 @@ pub use settings::{OuterSetting, SessionSettings, SettingDefaults};
 pub use transaction::{CatalogDraft, Transaction, TxnBlock};
 pub use validity::RouteValidity;
 pub use version_hold::{StatementSnapshot, VersionHold, hold_versions};
-pub use visibility::start_lone_write;
+pub use visibility::{await_decided, start_lone_write};
 pub use yielding::{end_lock_attempt, end_write_attempt, start_lock_attempt, start_write_attempt};

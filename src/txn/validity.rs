@@ -22,6 +22,8 @@ pub struct RouteValidity {
     pub index_reads: Vec<IndexRead>,
     /// See [`crate::error::Attempt::may_cross`].
     pub may_cross: bool,
+    /// The statement checks its own result, in place of waiting for a two-phase commit that has stalled.
+    pub passes_stalled_commits: bool,
     /// How often the statement has been run before.
     pub retries: usize,
     /// A hash of the conflicts that an upsert has found in global indexes, if it has found any.

@@ -1,6 +1,7 @@
 //! Keeps the row versions that a READ COMMITTED statement has seen from being removed, so that their `ctid`s stay good.
 
 use super::transaction::Transaction;
+use crate::cluster::CommitPause;
 use crate::error::Result;
 use crate::placement::ShardSet;
 use crate::sql::command::Isolation;
@@ -19,9 +20,11 @@ pub struct StatementSnapshot {
     pub hold: VersionHold,
     /// The portal that has the snapshot on each shard.
     pub portal: String,
-    /// The snapshot is shared with other statements, and outlives this one. The number says how often its owner has
-    /// started again with a new one.
-    pub shared: Option<usize>,
+    /// The snapshot is shared with other statements, and outlives this one.
+    pub is_shared: bool,
+    /// A write may use a newer snapshot, since the shared one's owner confirms afterwards what it has read.
+    pub allows_newer: bool,
+    pub pause: CommitPause,
 }
 
 /// Queues the hold ahead of the next request to each of the shards, which must have joined. Above READ COMMITTED the

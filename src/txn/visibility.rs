@@ -38,8 +38,8 @@ pub async fn catch_up(txn: &mut Transaction, shard: ShardId) -> Result<()> {
     if keeps_snapshot && txn.participant(shard)?.begun {
         return Ok(());
     }
-    let is_finished = txn.activity.interruptible(txn.cluster.order.admit_read(shard, txn.activity.key.pid)).await?;
-    if is_finished && txn.cluster.shard(shard).lease.is_sole() {
+    let is_finished = await_decided(txn, shard).await?;
+    if is_finished && txn.cluster.shard(shard).lease.is_sole() || txn.validity.passes_stalled_commits {
         return Ok(());
     }
     // The wait must not take the transaction's snapshot, nor put a command such as VACUUM or CALL in a transaction.
@@ -52,6 +52,11 @@ pub async fn catch_up(txn: &mut Transaction, shard: ShardId) -> Result<()> {
         },
     });
     Ok(())
+}
+
+/// Waits briefly for this proxy's decided commits to finish on the shard. False if one has stalled.
+pub async fn await_decided(txn: &Transaction, shard: ShardId) -> Result<bool> {
+    txn.activity.interruptible(txn.cluster.order.admit_read(shard, txn.activity.key.pid)).await
 }
 
 fn run_apart(connection: &mut Connection, statement: &ShardSql) {

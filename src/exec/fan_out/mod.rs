@@ -5,6 +5,7 @@ pub mod lock_first;
 pub mod one_snapshot;
 pub mod open;
 pub mod repartition;
+pub mod restarts;
 pub mod run;
 pub mod snapshot;
 pub mod spool;

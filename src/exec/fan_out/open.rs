@@ -8,7 +8,7 @@ use super::state::{PlanRun, new_spool};
 use super::window::{evaluate_window, root_rows};
 use super::write::{WriteRun, may_be_undone, run_write};
 use crate::bind::StatementEffects;
-use crate::error::{Result, Retry, SqlError};
+use crate::error::{Result, SqlError};
 use crate::exec::effects::{before_root, check_answered, expect_crossing, expect_step};
 use crate::exec::execution::Execution;
 use crate::exec::lock_rows::{early_binds, open_lock_root, run_lock_subplan};
@@ -24,8 +24,6 @@ use crate::statement::{ShardReach, StatementCtx, Tier};
 use crate::txn::{TxnBlock, flush_sequences, has_unflushed_sequences, read_back_settings, share_clock};
 use crate::wire::Formats;
 
-/// A restart is caused by another transaction's commit, so each one is progress for somebody.
-const MOST_RESTARTS: usize = 100;
 /// More new rows than this are computed again by a replay.
 const MOST_KEPT_ROWS: usize = 100_000;
 
@@ -48,7 +46,6 @@ pub async fn open_fan_out(
     let mut run =
         PlanRun { only_reads: route.only_reads(), ..PlanRun::new(plan, arguments, pruning, new_spool(ctx, plan), any) };
     run.snapshot = ctx.call.snapshot.clone();
-    run.restarts = run.snapshot.as_ref().and_then(|snapshot| snapshot.shared).unwrap_or(0);
     let reads = plan.fragments().filter(|fragment| matches!(fragment.work, Work::Read | Work::Lock)).count();
     if reads > 0 {
         read.insert(any);
@@ -110,18 +107,18 @@ async fn run_with_restarts(
         if let Some(snapshot) = run.snapshot.take().filter(|_| outcome.is_ok() || retry.is_some() && !must_undo) {
             release_snapshot(ctx.txn, snapshot)?;
         }
-        let mut restarts = may_restart && matches!(retry, Some(Retry::RowMoved | Retry::SnapshotOvertaken));
+        let mut restarts = may_restart && run.restarts.allow_after(&outcome);
         if must_undo && outcome.is_ok() {
             ctx.txn.release_internal_savepoint();
         } else if must_undo {
             restarts &= ctx.txn.undo_internal_savepoint().await.is_ok();
         }
-        if !restarts || run.restarts == MOST_RESTARTS {
+        if !restarts {
             return outcome;
         }
         ctx.out.rewind(sent);
         ctx.forget_writes();
-        (run.spool, run.restarts) = (new_spool(ctx, plan), run.restarts + 1);
+        run.spool = new_spool(ctx, plan);
     }
 }
 

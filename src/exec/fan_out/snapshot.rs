@@ -7,9 +7,11 @@
 
 use std::sync::LazyLock;
 
+use super::restarts::Restarts;
 use super::start::{FIRST_HOLD, queue_bind, under_gate};
 use super::state::PlanRun;
 use crate::backend::{Connection, Definer};
+use crate::cluster::GatePass;
 use crate::error::{Result, SqlError};
 use crate::exec::streams::ShardStreams;
 use crate::placement::ShardSet;
@@ -42,7 +44,24 @@ pub struct EarlyBind<'a> {
 /// The shards must have joined. The snapshot is taken by [`bind_snapshot`].
 pub fn new_snapshot(txn: &mut Transaction, shards: &ShardSet) -> Result<StatementSnapshot> {
     let hold = hold_versions(txn, shards)?;
-    Ok(StatementSnapshot { hold, shards: shards.clone(), portal: txn.new_portal(), shared: None })
+    let (is_shared, allows_newer, pause) = Default::default();
+    Ok(StatementSnapshot { hold, shards: shards.clone(), portal: txn.new_portal(), is_shared, allows_newer, pause })
+}
+
+/// Enters the gates to take the snapshot. A statement that commits keep overtaking also starts the snapshot's pause.
+async fn enter_gate(
+    txn: &mut Transaction,
+    snapshot: &StatementSnapshot,
+    restarts: Restarts,
+) -> Result<Option<GatePass>> {
+    snapshot.pause.end();
+    let pass = match txn.enter_gate(&snapshot.shards).await? {
+        pass if !restarts.pauses_commits() => return Ok(pass),
+        Some(pass) => pass,
+        None => GatePass::enter(&txn.cluster, &snapshot.shards, &txn.activity).await?,
+    };
+    snapshot.pause.start(&pass).await;
+    Ok(Some(pass))
 }
 
 /// Takes a snapshot on every shard that is up. Statements read under it while it is in
@@ -50,20 +69,20 @@ pub fn new_snapshot(txn: &mut Transaction, shards: &ShardSet) -> Result<Statemen
 ///
 /// The owner must check afterwards that the catalog has stayed the same, since a move would put rows where the snapshot
 /// does not show them. A write under it can fail with `Retry::SnapshotOvertaken` or `Retry::RowMoved`, and the owner
-/// must then start again with a higher count of `restarts`.
-pub async fn take_shared_snapshot(txn: &mut Transaction, restarts: usize) -> Result<StatementSnapshot> {
+/// must then start again, if `restarts` allows it.
+pub async fn take_shared_snapshot(txn: &mut Transaction, restarts: Restarts) -> Result<StatementSnapshot> {
     let shards = txn.cluster.shard_ids().filter(|&shard| txn.cluster.shard(shard).lease.is_up()).collect();
     txn.open_implicit();
     txn.join_all(&shards).await?;
     let (snapshot, mut hold) = (new_snapshot(txn, &shards)?, FIRST_HOLD);
     loop {
-        let pass = txn.enter_gate(&shards).await?;
+        let pass = enter_gate(txn, &snapshot, restarts).await?;
         let binding = async {
             shards.iter().try_for_each(|shard| txn.request(shard).map(|each| bind_snapshot(each, &snapshot)))?;
             txn.finish_all(&shards).await.map(drop)
         };
         if under_gate(pass, hold, binding).await? {
-            return Ok(StatementSnapshot { shared: Some(restarts), ..snapshot });
+            return Ok(StatementSnapshot { is_shared: true, ..snapshot });
         }
         shards.iter().try_for_each(|shard| txn.connection(shard).map(|each| each.close_portal(&snapshot.portal)))?;
         hold *= 2;
@@ -71,7 +90,7 @@ pub async fn take_shared_snapshot(txn: &mut Transaction, restarts: usize) -> Res
 }
 
 pub fn release_shared_snapshot(txn: &mut Transaction, snapshot: StatementSnapshot) -> Result<()> {
-    release_snapshot(txn, StatementSnapshot { shared: None, ..snapshot })
+    release_snapshot(txn, StatementSnapshot { is_shared: false, ..snapshot })
 }
 
 pub fn bind_snapshot(connection: &mut Connection, snapshot: &StatementSnapshot) {
@@ -96,7 +115,7 @@ fn open_cursor(connection: &mut Connection, snapshot: &StatementSnapshot) {
 }
 
 pub fn release_snapshot(txn: &mut Transaction, snapshot: StatementSnapshot) -> Result<()> {
-    if snapshot.shared.is_some() {
+    if snapshot.is_shared {
         return Ok(());
     }
     for shard in snapshot.shards.iter() {
@@ -131,7 +150,7 @@ pub async fn take_snapshot(ctx: &mut StatementCtx<'_>, run: &mut PlanRun<'_>, bi
     let (catalog, mut hold) = (ctx.names.catalog.clone(), FIRST_HOLD);
     let early = Vec::from_iter(readers.iter().filter(|(index, ..)| is_bound_early(run, *index)));
     loop {
-        let pass = if is_shared { None } else { ctx.txn.enter_gate(&shards).await? };
+        let pass = if is_shared { None } else { enter_gate(ctx.txn, snapshot, run.restarts).await? };
         let binding = async {
             for shard in shards.iter() {
                 // Parsing locks the tables, which must come first: an older snapshot would find a rewritten table empty.

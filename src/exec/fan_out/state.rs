@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::restarts::Restarts;
 use super::spool::Spool;
 use crate::exec::rows::RowSource;
 use crate::exec::streams::ShardStreams;
@@ -21,8 +22,7 @@ pub struct PlanRun<'a> {
     /// The shard for fragments that any shard can run.
     pub any: ShardId,
     pub snapshot: Option<StatementSnapshot>,
-    /// How often the plan has started again with a new snapshot.
-    pub restarts: usize,
+    pub restarts: Restarts,
     /// For each subplan that has locked rows, their shards.
     pub locked_shards: BTreeMap<usize, ShardSet>,
     /// For each step that locks rows, its candidates, if they have been bound together with the snapshot.
@@ -56,7 +56,7 @@ impl<'a> PlanRun<'a> {
     }
 
     pub fn has_shared_snapshot(&self) -> bool {
-        self.snapshot.as_ref().is_some_and(|snapshot| snapshot.shared.is_some())
+        self.snapshot.as_ref().is_some_and(|snapshot| snapshot.is_shared)
     }
 
     pub fn shards_of(&self, fragment: &Fragment, time: &TimeSettings) -> ShardSet {

@@ -5,12 +5,14 @@
 //! - another transaction has moved a row to another shard, where the write has missed it;
 //! - a shard has committed something since the statement took its snapshot for an earlier step.
 //!
-//! In those cases the write is undone, and its [`Fallback`] runs. No row is sent before that is decided.
+//! In those cases the write is undone, and its [`Fallback`] runs. Without one, the statement starts again, and at last
+//! holds commits back from its snapshot until the write has started. No row is sent before that is decided.
 
 use super::lock_first::{may_lock, prepare_inputs};
 use super::snapshot::{bind_snapshot, check_covered, new_snapshot, snapshot_of, take_snapshot};
 use super::start::{await_snapshots, join_for_fragment, queue_bind};
 use super::state::PlanRun;
+use crate::cluster::CommitPause;
 use crate::error::{Result, Retry};
 use crate::exec::effects::expect_step;
 use crate::exec::lock_timeout::{is_lock_timeout, restore_lock_timeout, shorten_lock_timeout};
@@ -19,14 +21,11 @@ use crate::integrity::have_rows_left;
 use crate::placement::ShardSet;
 use crate::plan::{Fallback, Fragment, Route, Target, Work};
 use crate::statement::StatementCtx;
-use crate::txn::Transaction;
+use crate::txn::{StatementSnapshot, Transaction};
 use crate::wire::Formats;
 
 /// A shard finishes a write before it returns a row, and keeps the rows after this many.
 const FIRST_PAGE: u32 = 100;
-
-/// A write that cannot lock its rows first restarts the statement this often, to find a moment without commits.
-const QUIET_TRIES: usize = 5;
 
 #[derive(Clone, Copy)]
 pub struct WriteRun<'a> {
@@ -92,12 +91,16 @@ async fn run_at_once(
     let WriteRun { fragment, shards, formats, .. } = write;
     let mut streams = ShardStreams::new(shards, ctx.txn.new_portal());
     let has_own_snapshot = takes_own_snapshot(run, fragment);
-    let follows_reads = run.plan.needs_snapshot() || run.has_shared_snapshot();
-    let checks_snapshot = has_own_snapshot && follows_reads && (has_fallback || run.restarts < QUIET_TRIES);
+    let needs_same = |snapshot: &StatementSnapshot| snapshot.is_shared && (has_fallback || !snapshot.allows_newer);
+    let follows_reads =
+        has_own_snapshot && (run.plan.needs_snapshot() || run.snapshot.as_ref().is_some_and(needs_same));
+    let pause = run.snapshot.as_ref().map(|snapshot| snapshot.pause.clone());
+    let pause = pause.filter(|pause| follows_reads && pause.pass().is_some());
+    let checks_snapshot = follows_reads && pause.is_none();
     let is_first = has_own_snapshot && run.snapshot.is_none();
     if is_first {
         run.snapshot = Some(new_snapshot(ctx.txn, shards)?);
-    } else if checks_snapshot {
+    } else if follows_reads {
         check_covered(ctx.txn, snapshot_of(run)?, shards)?;
     }
 
@@ -111,7 +114,11 @@ async fn run_at_once(
             connection.flush().await?;
         }
         ctx.txn.await_binds(shards.clone()).await?;
-        pass = ctx.txn.enter_gate(shards).await?;
+        pass = match &pause {
+            Some(pause) => pause.pass(),
+            None => ctx.txn.enter_gate(shards).await?,
+        };
+        pause.iter().filter(|_| std::ptr::eq(fragment, &run.plan.root.fragment)).for_each(CommitPause::end);
     }
     for shard in shards.iter().filter(|_| is_first) {
         bind_snapshot(ctx.txn.connection(shard)?, snapshot_of(run)?);
@@ -125,6 +132,9 @@ async fn run_at_once(
         ctx.txn.settings.set("pgweave.checks_snapshot", Some("on"), true);
     }
     let outcome = async {
+        if pause.is_some() && pass.is_none() {
+            return Err(Retry::SnapshotOvertaken.into());
+        }
         for shard in shards.iter() {
             match has_own_snapshot && !checks_snapshot {
                 true => drop(ctx.txn.request(shard)?),

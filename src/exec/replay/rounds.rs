@@ -11,16 +11,15 @@ use super::own_writes::check_own_writes;
 use super::rehearsal::Rehearsal;
 use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::exec::effects::has_questions;
+use crate::exec::fan_out::restarts::Restarts;
 use crate::exec::fan_out::snapshot::{release_shared_snapshot, take_shared_snapshot};
 use crate::exec::outcome::Outcome;
 use crate::placement::ShardSet;
 use crate::sql::command::Isolation;
 use crate::statement::{Statement, StatementCtx, has_lossy_output};
-use crate::txn::TxnBlock;
+use crate::txn::{StatementSnapshot, TxnBlock};
 
 const MOST_ROUNDS: usize = 200;
-/// Each restart is caused by another transaction's commit.
-const MOST_RESTARTS: usize = 40;
 
 /// Work whose stubs need answers. It is undone by a rollback.
 pub trait Replayable: Send {
@@ -73,30 +72,28 @@ impl Replay<'_> {
         if ctx.txn.isolation() > Isolation::ReadCommitted || ctx.call.snapshot.is_some() {
             return self.run_with(ctx, shards, &mut StubAnswers::default(), work).await;
         }
-        let mut restarts = 0;
+        let mut restarts = Restarts::default();
         loop {
-            let outcome = match restarts % 2 {
-                0 => self.run_in_new_snapshot(ctx, shards, (&mut StubAnswers::default(), 0), work).await,
-                _ => self.run_and_confirm(ctx, shards, work).await,
+            let outcome = if restarts.count == 1 {
+                self.run_and_confirm(ctx, shards, work).await
+            } else {
+                let snapshot = take_shared_snapshot(ctx.txn, restarts).await?;
+                self.run_under(ctx, shards, (&mut StubAnswers::default(), snapshot), work).await
             };
-            let retry = outcome.as_ref().err().and_then(SqlError::retry);
-            let is_overtaken = matches!(retry, Some(Retry::RowMoved | Retry::SnapshotOvertaken));
-            if self.only_reads || !self.may_repeat || !is_overtaken || restarts == MOST_RESTARTS {
+            if self.only_reads || !self.may_repeat || !restarts.allow_after(&outcome) {
                 return outcome;
             }
-            restarts += 1;
         }
     }
 
-    /// [`take_shared_snapshot`] explains `restarts`.
-    async fn run_in_new_snapshot(
+    async fn run_under(
         &self,
         ctx: &mut StatementCtx<'_>,
         shards: &ShardSet,
-        (answers, restarts): (&mut StubAnswers, usize),
+        (answers, snapshot): (&mut StubAnswers, StatementSnapshot),
         work: &mut dyn Replayable,
     ) -> Result<Outcome> {
-        ctx.call.snapshot = Some(take_shared_snapshot(ctx.txn, restarts).await?);
+        ctx.call.snapshot = Some(snapshot);
         let outcome = self.run_with(ctx, shards, answers, work).await;
         let released = release_snapshot(ctx);
         outcome.and_then(|outcome| released.map(|()| outcome))
@@ -114,8 +111,10 @@ impl Replay<'_> {
         ctx.txn.savepoint(String::new())?;
         let outer = ctx.out.start_capture(ctx.txn.cluster.config().limits.gather_size);
         let confirming = async {
-            let outcome = self.run_in_new_snapshot(ctx, shards, (&mut before, MOST_RESTARTS), work).await?;
-            ctx.call.snapshot = Some(take_shared_snapshot(ctx.txn, 0).await?);
+            let snapshot = take_shared_snapshot(ctx.txn, Restarts::default()).await?;
+            let snapshot = StatementSnapshot { allows_newer: true, ..snapshot };
+            let outcome = self.run_under(ctx, shards, (&mut before, snapshot), work).await?;
+            ctx.call.snapshot = Some(take_shared_snapshot(ctx.txn, Restarts::default()).await?);
             let answered = self.answer(ctx, &mut after, &before.asked()).await;
             answered.and(release_snapshot(ctx))?;
             if after.agree_with(&before) { Ok(outcome) } else { Err(Retry::SnapshotOvertaken.into()) }

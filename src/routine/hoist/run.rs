@@ -5,6 +5,7 @@ use super::results::{HoistedCall, with_results};
 use super::snapshot::SnapshotAttempt;
 use crate::catalog::CodeEffects;
 use crate::error::{Result, SqlError};
+use crate::exec::Restarts;
 use crate::plan::{CallSite, call_sites};
 use crate::routine::definition::Routine;
 use crate::routine::deliver::send_frames;
@@ -89,15 +90,15 @@ pub async fn run_hoisting(
         return Err(unsupported("the statement reads a setting before a call that may change it"));
     }
     let lacks_snapshot = ctx.txn.isolation() <= Isolation::ReadCommitted && ctx.call.snapshot.is_none();
-    let (shares, mut restarts) = (lacks_snapshot && (hides_writes || reads_twice(ctx, tokens, &calls, &rest)), 0);
+    let shares = lacks_snapshot && (hides_writes || reads_twice(ctx, tokens, &calls, &rest));
+    let mut restarts = Restarts::default();
     let (frames, tag) = loop {
         let attempt = if shares { Some(SnapshotAttempt::start(ctx, rest.changes, restarts).await?) } else { None };
         let outcome = make_calls(ctx, (tokens, &query), &mut calls, (&description, &parameters), request).await;
         let Some(attempt) = attempt else { break outcome? };
-        if let Some(answer) = attempt.end(ctx, outcome).await? {
+        if let Some(answer) = attempt.end(ctx, outcome, &mut restarts).await? {
             break answer;
         }
-        restarts += 1;
         calls.iter_mut().for_each(|each| (each.is_made, each.returned) = (false, each.returned.without_rows()));
     };
     send_frames(ctx, &frames, request).await.map(|()| tag)

@@ -1,37 +1,35 @@
 //! Gives a statement and the `STABLE` functions that it calls one snapshot, under READ COMMITTED.
 
-use crate::error::{Result, Retry, SqlError};
-use crate::exec::{release_shared_snapshot, take_shared_snapshot};
+use crate::error::{Result, Retry};
+use crate::exec::{Restarts, release_shared_snapshot, take_shared_snapshot};
 use crate::statement::StatementCtx;
-
-/// Each restart is caused by another transaction's commit.
-const MOST_RESTARTS: usize = 100;
 
 /// One run of the statement.
 pub struct SnapshotAttempt {
     catalog: u64,
     /// For a write, how many savepoints are outside the one that undoes the run.
     depth: Option<usize>,
-    restarts: usize,
 }
 
 impl SnapshotAttempt {
-    pub async fn start(ctx: &mut StatementCtx<'_>, writes: bool, restarts: usize) -> Result<Self> {
+    pub async fn start(ctx: &mut StatementCtx<'_>, writes: bool, restarts: Restarts) -> Result<Self> {
         let (catalog, depth) = (ctx.names.catalog.id, writes.then(|| ctx.txn.depth()));
         ctx.call.snapshot = Some(take_shared_snapshot(ctx.txn, restarts).await?);
         if writes {
             ctx.txn.savepoint(String::new())?;
         }
-        Ok(Self { catalog, depth, restarts })
+        Ok(Self { catalog, depth })
     }
 
     /// `None` if the run has been undone, and the statement must start again.
-    pub async fn end<T>(self, ctx: &mut StatementCtx<'_>, outcome: Result<T>) -> Result<Option<T>> {
-        let retry = outcome.as_ref().err().and_then(SqlError::retry);
-        let may_restart =
-            self.restarts < MOST_RESTARTS && matches!(retry, Some(Retry::RowMoved | Retry::SnapshotOvertaken));
+    pub async fn end<T>(
+        self,
+        ctx: &mut StatementCtx<'_>,
+        outcome: Result<T>,
+        restarts: &mut Restarts,
+    ) -> Result<Option<T>> {
         let outcome = match self.depth {
-            Some(depth) if may_restart => {
+            Some(depth) if restarts.allow_after(&outcome) => {
                 ctx.txn.release_to(depth + 1);
                 ctx.txn.undo_internal_savepoint().await.map(|()| None)
             }

@@ -47,14 +47,27 @@ fn no_shard_commits_on_the_word_of_one_whose_standby_has_not_answered() {
     lose_standby(&bank, PARTICIPANT, false);
     bank.assert_ends(false);
 
+    client.ok("CREATE TABLE marks (id int PRIMARY KEY, n int); SELECT create_distributed_table('marks', 'id')");
+    client.ok("INSERT INTO marks SELECT generate_series(1, 40), 0");
+    let [old, new] =
+        ["min", "max"].map(|pick| bank.shard(PARTICIPANT).number(&format!("SELECT {pick}(id) FROM marks")));
+    client.ok(&format!("DELETE FROM marks WHERE id = {new}"));
     let mut client = relaxed_transfer(&bank);
+    client.ok(&format!("INSERT INTO marks VALUES ({new}, 0)"));
     lose_standby(&bank, COORDINATOR, true);
     client.start("COMMIT");
     await_standby_wait(&bank, COORDINATOR);
     bank.shard(COORDINATOR).ok(END_WAIT);
     assert_eq!(client.answer().code(), Some("08007"));
     assert_eq!(bank.prepared().len(), 2, "the decision was obeyed before the standby had it");
+
+    // The coordinator shows the commit. A write to another row goes on, and one to a row that the commit adds waits.
+    let mark = |key| format!("UPDATE marks SET n = n + 1 WHERE id = {key} RETURNING n");
+    assert_eq!(client.value(&mark(old)), "1");
+    client.start(&mark(new));
+    assert!(client.stays_silent(Duration::from_millis(300)));
     lose_standby(&bank, COORDINATOR, false);
+    assert_eq!(client.answer().ok().lines(), ["1"]);
     bank.assert_ends(true);
 }
 

@@ -160,3 +160,20 @@ fn a_write_that_waits_needs_no_other_privilege() {
         sweeper.ok("COMMIT");
     }
 }
+
+/// The role cannot list the table's rows, so its write has to start while nothing commits.
+#[test]
+fn a_sweep_beside_constant_commits_has_one_snapshot() {
+    let site = Site::with(Options { more_users: vec!["tidier"], ..Options::default() });
+    let mut owner = site.client();
+    owner.ok(TABLES);
+    owner.ok("GRANT SELECT (id), DELETE ON items TO tidier; GRANT SELECT ON links TO tidier");
+    let mut tidier = site.login().with("user", "tidier").client();
+    thread::scope(|scope| {
+        let sweep = "DELETE FROM items WHERE id NOT IN (SELECT item FROM links, pg_sleep(0.02))";
+        let sweeps = scope.spawn(move || (0..5).for_each(|_| assert_eq!(tidier.ok(sweep).tags, ["DELETE 0"])));
+        for id in (1..).take_while(|_| !sweeps.is_finished()) {
+            owner.ok(&format!("INSERT INTO items VALUES ({id}); INSERT INTO links VALUES ({id} + 500, {id})"));
+        }
+    });
+}
