@@ -73,6 +73,8 @@ pub struct Connection {
     pub is_unreplicated: bool,
     /// The shard's `pgweave.backends` records which proxy this backend serves.
     pub is_registered: bool,
+    /// The backend may have a client's idle timeouts, which only the proxy must enforce.
+    pub ignores_idle_timeouts: bool,
     /// For `EXPLAIN ANALYZE`: the totals, when the pending request was sent, and how many rows its statement has
     /// returned.
     pub meter: Option<Box<(Meter, Option<Instant>, u64)>>,
@@ -145,6 +147,7 @@ impl Connection {
             questions: None,
             is_unreplicated: false,
             is_registered: false,
+            ignores_idle_timeouts: false,
             meter: None,
             key: BackendKey::default(),
             defaults: BTreeMap::new(),
@@ -382,18 +385,31 @@ impl Connection {
             return self.sync();
         }
         put::strings(self.buffer(), b'Q', &[sql]);
-        self.synced = true;
+        self.end_request();
     }
 
     /// Queues a client's message that is answered by ReadyForQuery, as a Query is.
     pub fn forward(&mut self, frame: &Frame) {
         self.buffer().extend_from_slice(frame.bytes());
-        self.synced = true;
+        self.end_request();
     }
 
     pub fn sync(&mut self) {
         put::empty(self.buffer(), b'S');
+        self.end_request();
+    }
+
+    fn end_request(&mut self) {
         self.synced = true;
+        self.stop_idle_timers();
+    }
+
+    /// A backend starts its idle timers with ReadyForQuery, and stops them at any message. A Flush gets no answer, so
+    /// the timers stay off while the settings keep the client's values.
+    fn stop_idle_timers(&mut self) {
+        if self.ignores_idle_timeouts {
+            put::empty(&mut self.output, b'H');
+        }
     }
 
     /// Queues a Flush, which asks for the answers so far without ending an implicit transaction.
@@ -632,6 +648,7 @@ impl Connection {
     pub fn end_copy(&mut self) {
         self.copying = false;
         put::empty(&mut self.output, b'c');
+        self.stop_idle_timers();
     }
 
     /// Discards the remaining answers of the batch, and fails a `COPY` that is waiting for data.

@@ -45,6 +45,8 @@ pub(super) struct ActivityState {
     /// The backend that holds the session's advisory locks, while no statement is using that backend.
     pub kept: Option<Link>,
     awaits_pool: bool,
+    /// `statement_timeout` does not apply to the rest of the statement.
+    pub is_untimed: bool,
     pub interrupt: Option<Interrupt>,
     pub cancels_in_flight: usize,
     /// The client's address. `None` for pgweave's own work.
@@ -85,6 +87,8 @@ pub struct Link {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interrupt {
     Cancel,
+    /// `statement_timeout` has passed.
+    Timeout,
     /// The client has disconnected.
     Abandoned,
     Deadlock,
@@ -98,6 +102,7 @@ impl Interrupt {
     pub fn error(self) -> SqlError {
         match self {
             Self::Cancel => SqlError::new(SqlState::QUERY_CANCELED, "canceling statement due to user request"),
+            Self::Timeout => SqlError::new(SqlState::QUERY_CANCELED, "canceling statement due to statement timeout"),
             Self::Abandoned => SqlError::new(SqlState::QUERY_CANCELED, "canceling statement whose client has gone")
                 .because(Reason::ClientGone),
             Self::Deadlock => SqlError::deadlock(),
@@ -179,6 +184,10 @@ impl Activity {
     pub fn set_tables(&self, tables: &Arc<[Oid]>, version: i64) {
         let mut state = self.state();
         (state.tables, state.routed) = (Some(tables.clone()), version);
+    }
+
+    pub fn set_untimed(&self, is_untimed: bool) {
+        self.state().is_untimed = is_untimed;
     }
 
     pub fn prefer_as_victim(&self) {

@@ -1,5 +1,6 @@
 //! Registers a client under its cancel key, and cancels its running statement on the shards.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,8 @@ use crate::backend::BackendKey;
 /// A backend ignores a cancel request that arrives before its statement, so the request is repeated.
 const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
 const CANCEL_TRIES: usize = 20;
+/// A statement of one step is left to its shard's own `statement_timeout`, which needs no cancel request.
+const TIMEOUT_GRACE: Duration = Duration::from_millis(20);
 
 impl Activity {
     /// Adds a client to [`Cluster::activities`]. The caller removes the entry when the client leaves.
@@ -32,6 +35,21 @@ impl Activity {
         let running = self.state().running;
         if let Some(started) = running {
             self.interrupt(cluster, started, reason).await;
+        }
+    }
+
+    /// Cancels the client's statement after `limit`, in whichever step it is. Drop the future when the statement ends.
+    pub async fn time_out(self: Arc<Self>, cluster: Arc<Cluster>, limit: Duration) -> Infallible {
+        tokio::time::sleep(limit + TIMEOUT_GRACE).await;
+        let mut cancelled = None;
+        loop {
+            let running = Some(self.state()).filter(|state| !state.is_untimed).and_then(|state| state.running);
+            if let Some(started) = running.filter(|_| running != cancelled) {
+                let (activity, cluster) = (self.clone(), cluster.clone());
+                tokio::spawn(async move { activity.interrupt(&cluster, started, Interrupt::Timeout).await });
+                cancelled = running;
+            }
+            tokio::time::sleep(CANCEL_INTERVAL).await;
         }
     }
 

@@ -112,3 +112,34 @@ BEGIN
     END IF;
     RETURN allowed IS NOT NULL;
 END $$;
+
+-- Encodings ----------------------------------------------------------------------------------------------------------
+
+-- Leaves out the inputs that are invalid, or that the target encoding lacks.
+CREATE OR REPLACE FUNCTION pgweave.convert_each(inputs bytea[], source text, target text) RETURNS TABLE (input bytea, output bytea)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    FOREACH input IN ARRAY inputs LOOP
+        BEGIN
+            output := convert(input, source::name, target::name);
+        EXCEPTION WHEN untranslatable_character OR character_not_in_repertoire THEN
+            CONTINUE;
+        END;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION pgweave.pg_client_encoding() RETURNS name LANGUAGE sql STABLE
+RETURN coalesce(nullif(pg_catalog.current_setting('pgweave.client_encoding', true), '')::name, pg_catalog.pg_client_encoding());
+
+-- Prepared statements and cursors ------------------------------------------------------------------------------------
+
+CREATE OR REPLACE FUNCTION pgweave.pg_prepared_statements() RETURNS SETOF pg_catalog.pg_prepared_statements
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+SELECT * FROM json_populate_recordset(NULL::pg_prepared_statements, nullif(current_setting('pgweave.prepared', true), '')::json)
+$$;
+
+CREATE OR REPLACE FUNCTION pgweave.pg_cursors() RETURNS SETOF pg_catalog.pg_cursors
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+SELECT * FROM json_populate_recordset(NULL::pg_cursors, nullif(current_setting('pgweave.cursors', true), '')::json)
+$$;

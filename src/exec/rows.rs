@@ -82,6 +82,10 @@ impl Rows {
         }
     }
 
+    pub fn none() -> Self {
+        Self::relayed(ShardStreams::buffered(Vec::new()), EmbeddedOids::default())
+    }
+
     pub fn holds_rows(&self) -> bool {
         self.streams.has_queued()
             || self.rows.iter().any(Option::is_some)

@@ -59,6 +59,7 @@ fn is_under_way(txn: &Transaction, job: i64) -> bool {
 /// Waits until the job has ended or given up.
 async fn watch_job(ctx: &mut StatementCtx<'_>, job: i64, prefix: &str) -> Result<()> {
     let (cluster, mut reported, mut heard) = (ctx.txn.cluster.clone(), Instant::now(), Instant::now());
+    ctx.txn.activity.set_untimed(true);
     while is_under_way(ctx.txn, job) {
         ctx.txn.activity.interruptible(tokio::time::sleep(POLL_INTERVAL)).await?;
         if reported.elapsed() < REPORT_EVERY {

@@ -4,15 +4,18 @@
 
 use std::pin::pin;
 
+use tokio::time::{Instant, timeout_at};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::input::Input;
 use super::portals::Portals;
+use crate::cluster::Interrupt;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::CopyIn;
 use crate::session::{Served, Session};
 use crate::sql::{Token, Tokens, lex};
 use crate::statement::{Request, StatementSource};
+use crate::txn::Timeouts;
 use crate::wire::{Arguments, Describe, Frame, Tag, put};
 
 const KEPT_TOKENS: usize = 256;
@@ -45,15 +48,21 @@ impl ClientConnection {
         // After an error in the extended protocol, every message is skipped until Sync.
         let mut skipping = false;
         loop {
-            let frame = self.input.frame().await?;
+            self.follow_settings().await?;
+            let mut frame = self.input.frame().await?;
             let kind = frame.kind();
             if matches!(kind, b'Q' | b'P') {
                 self.session.offload().expect(frame.body().len(), 0).await;
             }
+            let decoded = match &mut self.session.out().transcoder {
+                Some(transcoder) => transcoder.decode_message(&frame).map(|decoded| frame = decoded),
+                None => Ok(()),
+            };
             let outcome = match kind {
                 b'X' => return Ok(()),
                 b'S' => self.sync().await,
                 _ if skipping => continue,
+                _ if decoded.is_err() => decoded,
                 b'Q' => self.query(&frame).await,
                 b'P' | b'B' | b'D' | b'E' | b'C' => self.extended(&frame).await,
                 b'H' => self.session.out().flush().await,
@@ -71,6 +80,7 @@ impl ClientConnection {
                     return Err(self.session.activity().explain(error));
                 }
                 Err(error) => {
+                    let error = self.convert_answer().await.err().unwrap_or(error);
                     Box::pin(self.session.fail(error)).await;
                     self.session.out().flush().await?;
                     skipping = true;
@@ -86,6 +96,7 @@ impl ClientConnection {
 
     /// Sends ReadyForQuery and waits for the client's next message. Meanwhile, sends notifications to an idle client.
     async fn ready(&mut self) -> Result<()> {
+        self.follow_settings().await?;
         self.session.become_idle().await;
         let status = self.session.txn_status();
         put::raw(&mut self.session.out().buffer, b'Z', &[status]);
@@ -93,9 +104,16 @@ impl ClientConnection {
         self.session.out().shrink();
         self.input.shrink();
         self.portals.forget_ended(self.session.txn_epoch());
+        let deadline = self.session.timeouts.idle(status != b'I').map(|limit| Instant::now() + limit);
         loop {
             self.check_terminated()?;
-            if self.input.await_message().await {
+            let has_message = match deadline {
+                None => self.input.await_message().await,
+                Some(deadline) => Box::pin(timeout_at(deadline, self.input.await_message()))
+                    .await
+                    .map_err(|_| Timeouts::idle_error(status != b'I'))?,
+            };
+            if has_message {
                 return Ok(());
             }
             if self.session.txn_status() == b'I' {
@@ -116,6 +134,10 @@ impl ClientConnection {
     }
 
     async fn sync(&mut self) -> Result<()> {
+        if !self.portals.unstarted.is_empty() && self.session.txn_status() == b'T' {
+            Box::pin(self.start_portals()).await?;
+        }
+        self.input.statement_timeout = None;
         self.input.run_watching(pin!(self.session.commit_implicit())).await
     }
 
@@ -124,6 +146,7 @@ impl ClientConnection {
         let (text, mut list) = (fields.string()?, std::mem::take(&mut self.tokens));
         fields.end()?;
         self.session.state.close_prepared("");
+        self.session.set_unnamed_portal(false);
         self.session.start_statement();
         lex(text, &mut list);
         let tokens = Tokens { text, list: &list };
@@ -150,6 +173,7 @@ impl ClientConnection {
             last.take().iter().for_each(|tag| tag.put(&mut self.session.out().buffer));
             self.session.out().flush_if_full().await?;
             self.session.activity().check()?;
+            self.follow_settings().await?;
             self.session.start_statement();
             self.session.open_implicit().await?;
             let (before, text) = (&all.text[..all.bytes(span).start], all.source(span));
@@ -165,9 +189,13 @@ impl ClientConnection {
     }
 
     async fn run_simple(&mut self, tokens: Tokens<'_>) -> Result<Tag> {
+        if self.is_unusual() {
+            Box::pin(self.before_statement(tokens)).await?;
+        }
         let arguments = Arguments::default();
         let request = Request { describe: Describe::IfRows, ..Request::new(&arguments) };
         let served = self.input.run_watching(pin!(self.session.serve(StatementSource::Text(tokens), request))).await?;
+        self.convert_answer().await?;
         match served {
             Served::Done(tag) => Ok(tag),
             Served::CopyIn(copy) => Box::pin(self.copy_in(*copy)).await,
@@ -177,11 +205,22 @@ impl ClientConnection {
 
     pub async fn copy_in(&mut self, mut copy: CopyIn) -> Result<Tag> {
         self.session.out().flush().await?;
+        let started = Instant::now();
         loop {
             let frame = self.session.activity().clone().interruptible(self.input.frame()).await??;
+            if self.input.statement_timeout.is_some_and(|limit| started.elapsed() > limit) {
+                return Err(Interrupt::Timeout.error());
+            }
+            let transcoder = self.session.out().transcoder.as_mut();
             match frame.kind() {
-                b'd' => self.session.copy_data(&mut copy, frame.body()).await?,
-                b'c' => return self.input.run_watching(pin!(self.session.copy_done(copy))).await,
+                b'd' => {
+                    let decoded = transcoder.map(|it| it.decode_copy_data(frame.body())).transpose()?;
+                    self.session.copy_data(&mut copy, decoded.as_deref().unwrap_or(frame.body())).await?
+                }
+                b'c' => {
+                    transcoder.map_or(Ok(()), |it| it.end_copy_data())?;
+                    return self.input.run_watching(pin!(self.session.copy_done(copy))).await;
+                }
                 b'f' => {
                     return Err(SqlError::new(
                         SqlState::QUERY_CANCELED,

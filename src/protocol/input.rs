@@ -2,7 +2,9 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::io::AsyncRead;
 
 use crate::cluster::{Activity, Cluster, Interrupt};
@@ -20,11 +22,13 @@ pub(super) struct Input {
     cluster: Arc<Cluster>,
     activity: Arc<Activity>,
     gone: bool,
+    /// Applies to each [`Self::run_watching`].
+    pub statement_timeout: Option<Duration>,
 }
 
 impl Input {
     pub fn new(socket: ClientSocket, cluster: Arc<Cluster>, activity: Arc<Activity>) -> Self {
-        Self { socket, buffer: FrameBuffer::default(), cluster, activity, gone: false }
+        Self { socket, buffer: FrameBuffer::default(), cluster, activity, gone: false, statement_timeout: None }
     }
 
     /// Waits for input. Returns false if [`Activity::wakeup`] was notified first.
@@ -91,9 +95,13 @@ impl Input {
         }
     }
 
-    /// Runs `work` to its end while watching the socket. If the client disconnects, cancels the statement on the
-    /// shards.
+    /// Runs `work` to its end while watching the socket. If the client disconnects or the statement's time is up,
+    /// cancels the statement on the shards.
     pub async fn run_watching<T>(&mut self, work: Pin<&mut impl Future<Output = T>>) -> T {
+        let timer = self.statement_timeout.map(|limit| {
+            self.activity.set_untimed(false);
+            Box::pin(self.activity.clone().time_out(self.cluster.clone(), limit))
+        });
         let watch = async {
             while self.buffer.len() < READ_AHEAD && self.fill().await.is_ok() {}
             // Messages that the client sent before closing its side still run, so cancel only if none is left.
@@ -107,6 +115,7 @@ impl Input {
             biased;
             done = work => done,
             never = watch => never,
+            Some(never) = OptionFuture::from(timer) => match never {},
         }
     }
 }

@@ -12,5 +12,6 @@ mod login;
 mod portals;
 mod server;
 mod startup;
+mod statement_start;
 
 pub use server::Server;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::exec::Rows;
+use crate::session::ListedCursor;
 use crate::statement::Statement;
 use crate::wire::{Arguments, Formats};
 
@@ -11,6 +12,8 @@ use crate::wire::{Arguments, Formats};
 pub(super) struct Portals {
     pub unnamed: Option<Portal>,
     pub named: HashMap<String, Portal>,
+    /// The named portals that have been bound, and may not have been executed.
+    pub unstarted: Vec<String>,
     /// The portal of a Describe that is directly followed by Execute. The Execute answers it, which saves a round trip
     /// to a shard.
     pub describing: Option<String>,
@@ -25,12 +28,17 @@ pub(super) struct Portal {
     /// The transaction's write count at Bind.
     pub writes: u64,
     pub state: PortalState,
+    pub listed: Option<Arc<ListedCursor>>,
 }
 
 pub(super) enum PortalState {
     Ready,
     Suspended(Box<Rows>),
-    Done { had_rows: bool },
+    /// The session's cursor of the same name has the rows.
+    Cursor,
+    Done {
+        had_rows: bool,
+    },
 }
 
 impl Portals {
@@ -47,5 +55,6 @@ impl Portals {
         self.unnamed.take_if(|portal| portal.epoch != epoch);
         self.named.retain(|_, portal| portal.epoch == epoch);
         self.describing = None;
+        self.unstarted.clear();
     }
 }

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use super::dispatch::{Served, run_statement};
+use super::encoding::{binary_text, charset, converted_encoding};
 use super::home::{call_large_object_function, try_leaving_home};
 use super::listen::pass_notifications;
 use super::service::Service;
@@ -22,9 +23,10 @@ use crate::statement::{
 };
 use crate::status::cancel_clients;
 use crate::txn::{
-    Lifetime, TxnBlock, check_not_failed, flush_sequences_after_statement, has_unflushed_sequences, read_back_settings,
+    Lifetime, Timeouts, TxnBlock, check_not_failed, flush_sequences_after_statement, has_unflushed_sequences,
+    read_back_settings,
 };
-use crate::wire::{Arguments, Description, Frame, Oid, Output, Tag, put};
+use crate::wire::{Arguments, Description, Frame, Oid, Output, Tag, Transcoder, put};
 
 /// After this many retries, a read takes the write fence.
 const RETRIES_BEFORE_FENCE: usize = 2;
@@ -36,6 +38,9 @@ pub struct Session {
     service: Arc<Service>,
     /// The settings that the client was last told of.
     reported: Option<Arc<Settings>>,
+    /// The settings that `timeouts` and the output's encoding come from.
+    followed: Option<Arc<Settings>>,
+    pub timeouts: Timeouts,
     /// The transaction's epoch when the cursors were last brought up to date.
     epoch: u64,
 }
@@ -44,7 +49,7 @@ impl Session {
     pub fn new(service: Arc<Service>, role: Role, out: Output) -> Self {
         let (core, state) =
             (SessionCore::new(service.shared.clone(), role, out), SessionState::new(service.loads.clone()));
-        Self { core, state, service, reported: None, epoch: 0 }
+        Self { core, state, service, reported: None, followed: None, timeouts: Timeouts::default(), epoch: 0 }
     }
 
     /// Checks the settings of a start-up message, and makes them the values that RESET goes back to.
@@ -52,7 +57,40 @@ impl Session {
         adopt_startup_settings(&mut self.core.txn, &self.service, given).await.map(|()| self.report_settings())
     }
 
-    fn statement(&mut self) -> (StatementCtx<'_>, &mut SessionState) {
+    pub fn has_new_settings(&self) -> bool {
+        self.followed.as_ref().is_none_or(|followed| !Arc::ptr_eq(followed, &self.core.txn.settings.current))
+    }
+
+    pub async fn follow_settings(&mut self) -> Result<()> {
+        let (SessionCore { txn, out, .. }, service) = (&mut self.core, &self.service);
+        let current = txn.settings.current.clone();
+        self.timeouts = Timeouts::of(&current);
+        txn.has_idle_timeout = self.timeouts.limits_idling();
+        let encoding = converted_encoding(&current);
+        if encoding != out.transcoder.as_ref().map(|transcoder| transcoder.charset.name()) {
+            out.flush().await?;
+            out.transcoder = match encoding {
+                Some(name) => Some(Box::new(Transcoder::new(charset(service, name).await?))),
+                None => None,
+            };
+        }
+        self.followed = Some(current);
+        Ok(())
+    }
+
+    /// Lets the transcoder look up the types of the next statement's binary values.
+    pub fn expect_types(&mut self) {
+        let catalog = self.core.names.catalog.clone();
+        if let Some(transcoder) = &mut self.core.out.transcoder {
+            transcoder.binary_text = Box::new(move |oid| binary_text(&catalog, oid));
+        }
+    }
+
+    pub fn set_unnamed_portal(&mut self, is_open: bool) {
+        self.core.txn.listings.has_unnamed_portal = is_open;
+    }
+
+    pub(super) fn statement(&mut self) -> (StatementCtx<'_>, &mut SessionState) {
         (self.core.statement_with(Some(&*self.service)), &mut self.state)
     }
 
@@ -165,7 +203,7 @@ impl Session {
     pub async fn prepare(&mut self, name: &str, text: &str, types: &[Oid], unchecked: bool) -> Result<()> {
         let (mut ctx, state) = self.statement();
         let statement = statement_for(&mut ctx, text, types).await?;
-        state.prepare(&mut ctx, name, statement, unchecked).await
+        state.prepare(&mut ctx, name, statement, None, unchecked).await
     }
 
     /// The named prepared statement, resolved under the current catalog and settings.
@@ -261,7 +299,12 @@ impl Session {
     pub async fn become_idle(&mut self) {
         let core = &mut self.core;
         let is_between = core.txn.block == TxnBlock::None;
-        if is_between && core.txn.keeps_home && core.txn.may_leave_home && self.state.cursors.is_empty() {
+        if is_between
+            && core.txn.keeps_home
+            && core.txn.may_leave_home
+            && !core.txn.is_seeded
+            && self.state.cursors.is_empty()
+        {
             Box::pin(try_leaving_home(&mut core.statement())).await;
         }
         core.txn.activity.stop().await;
@@ -284,7 +327,10 @@ impl Session {
             return;
         }
         for (name, default) in txn.defaults.reported.iter() {
-            let value = |settings: &'_ Settings| settings.get(&name.to_lowercase()).unwrap_or(default).to_owned();
+            let value = |settings: &'_ Settings| {
+                let encoding = converted_encoding(settings).filter(|_| name == "client_encoding");
+                encoding.or(settings.get(&name.to_lowercase())).unwrap_or(default).to_owned()
+            };
             if self.reported.as_deref().map(value) != Some(value(current)) {
                 put::strings(&mut self.core.out.buffer, b'S', &[name, &value(current)]);
             }

@@ -48,6 +48,8 @@ pub async fn run_transaction_command(
             }
             let defaults = chain.then(|| default_modes(ctx.txn));
             if commits {
+                // As in Postgres, which stops the timer before it commits.
+                ctx.txn.activity.set_untimed(true);
                 commit_transaction(ctx).await?;
             } else {
                 roll_back_transaction(ctx).await;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
+use super::listed::ListedCursor;
 use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::exec::{
     Destination, Envelope, Execution, Outcome, Relayed, Rows, Sink, changed_settings, find_route, relay, run_routed,
@@ -37,6 +38,8 @@ struct SqlCursor {
     is_kept: bool,
     is_binary: bool,
     has_failed: bool,
+    /// `None` for a cursor that a function has opened.
+    listed: Option<Arc<ListedCursor>>,
 }
 
 enum CursorPlace {
@@ -58,6 +61,34 @@ impl Cursors {
 
     pub fn columns(&self, name: &str) -> Option<Vec<Column>> {
         self.0.get(name).map(|cursor| cursor.columns.clone())
+    }
+
+    /// The format in which an Execute message reads the cursor. `None` if there is no such cursor.
+    pub fn formats(&self, name: &str) -> Option<Formats> {
+        self.0.get(name).map(|cursor| if cursor.is_binary { Formats::Binary } else { Formats::Text })
+    }
+
+    /// Takes over the remaining rows of a portal, which was bound with `formats`.
+    pub fn adopt(
+        &mut self,
+        txn: &Transaction,
+        name: &str,
+        columns: Vec<Column>,
+        mut rows: Box<Rows>,
+        formats: &Formats,
+    ) {
+        rows.streams.fetch_as = Some(formats.then_binary(columns.len(), rows.order.len()));
+        self.0.insert(name.into(), SqlCursor::new(txn, columns, CursorPlace::Merged(rows), false));
+    }
+
+    pub fn list_as(&mut self, name: &str, listed: Option<Arc<ListedCursor>>) {
+        if let Some(cursor) = self.0.get_mut(name) {
+            cursor.listed = listed;
+        }
+    }
+
+    pub fn forget(&mut self, name: &str) {
+        self.0.remove(name);
     }
 
     /// Like [`Self::columns`], but also finds a cursor that a function has opened on a shard.
@@ -132,6 +163,7 @@ impl Cursors {
         let cursor =
             SqlCursor { is_held: hold, depth: ctx.txn.depth(), ..SqlCursor::new(ctx.txn, columns, place, binary) };
         self.0.insert(name.clone(), cursor);
+        self.list_as(name, Some(ListedCursor::new(ctx.txn, name, command.clone())));
         request.describe_to(ctx.out, None);
         Ok(Outcome::Done(Tag::Word("DECLARE CURSOR")))
     }
@@ -183,8 +215,8 @@ impl Cursors {
 
 impl SqlCursor {
     fn new(txn: &Transaction, columns: Vec<Column>, place: CursorPlace, is_binary: bool) -> Self {
-        let (is_held, is_kept, has_failed) = Default::default();
-        Self { columns, place, epoch: txn.epoch, depth: 0, is_held, is_kept, is_binary, has_failed }
+        let (is_held, is_kept, has_failed, listed) = Default::default();
+        Self { columns, place, epoch: txn.epoch, depth: 0, is_held, is_kept, is_binary, has_failed, listed }
     }
 }
 

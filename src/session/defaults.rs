@@ -14,6 +14,7 @@ use crate::cluster::{Cluster, Role};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::ShardId;
 use crate::sql::quote_literal;
+use crate::txn::Timeouts;
 
 /// Settings that can change a statement's result. A session sets them on every backend, whatever that shard's defaults.
 const PINNED: [&str; 20] = [
@@ -213,7 +214,7 @@ impl LatestDefaults {
 }
 
 async fn read_pinned(connection: &mut Connection) -> Result<Defaults> {
-    let others = ["role", "transaction_timeout", "session_replication_role"].into_iter();
+    let others = ["role", "session_replication_role"].into_iter().chain(Timeouts::NAMES);
     let names = Vec::from_iter(PINNED.into_iter().chain(others).chain(FIXED_SETTINGS.map(|(name, _)| name)));
     connection.query(&read_sql(names.iter().copied()));
     let rows = connection.rows().await?;
@@ -222,8 +223,8 @@ async fn read_pinned(connection: &mut Connection) -> Result<Defaults> {
     let usual = PINNED.into_iter().chain(replica).filter_map(|name| Some((name.into(), value(name)?.into())));
     let mut pinned = Settings::with_defaults(usual.collect());
     pinned.set("role", value("role"));
-    // This setting exists only from Postgres 17 on, so it is sent only if it is in use.
-    pinned.set("transaction_timeout", value("transaction_timeout").filter(|&limit| limit != "0"));
+    // The proxy enforces these. They are sent only if they are in use, since Postgres 15 and 16 lack one of them.
+    Timeouts::NAMES.into_iter().for_each(|name| pinned.set(name, value(name).filter(|&limit| limit != "0")));
     let unsupported = FIXED_SETTINGS.into_iter().filter(|&(name, fixed)| value(name) != Some(fixed));
     Ok(Defaults {
         pinned,

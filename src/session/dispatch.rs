@@ -1,5 +1,7 @@
 //! Sends each kind of statement to the code that runs it.
 
+use std::sync::Arc;
+
 use futures_util::future::BoxFuture;
 
 use super::control::{run_transaction_command, set_constraints};
@@ -216,7 +218,7 @@ fn run_prepared<'a>(
 async fn run_session_command(
     ctx: &mut StatementCtx<'_>,
     state: &mut SessionState,
-    statement: &Statement,
+    statement: &Arc<Statement>,
 ) -> Result<Option<&'static str>> {
     let tokens = statement.tokens();
     Ok(Some(match &statement.command {

@@ -13,10 +13,12 @@ use crate::error::Result;
 use crate::moves::{Sampler, run_moves};
 use crate::statement::{SessionCore, SharedState};
 use crate::status::{Metrics, metrics_text};
+use crate::wire::Charset;
 
 const HOUSEKEEPING_EVERY: std::time::Duration = std::time::Duration::from_secs(1);
 
 const MOST_ROLES: usize = 1024;
+const MOST_CHARSETS: usize = 64;
 
 pub struct Service {
     pub cluster: Arc<Cluster>,
@@ -24,6 +26,8 @@ pub struct Service {
     pub defaults: Cache<Role, Arc<KnownDefaults>>,
     /// Caches each role's start-up settings, as Postgres has checked and normalized them.
     pub logins: Cache<(Role, Settings), Arc<Settings>>,
+    /// The conversion tables of the client encodings in use.
+    pub charsets: Cache<String, Arc<Charset>>,
     pub loads: Arc<Sampler>,
     pub metrics: Metrics,
     /// Held by `pgweave.check_cluster()`, which opens connections outside the pools.
@@ -45,6 +49,7 @@ impl Service {
             shared,
             defaults,
             logins,
+            charsets: Cache::new(MOST_CHARSETS),
             loads,
             metrics: Metrics::new(),
             audit_mutex: Default::default(),

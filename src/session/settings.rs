@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use super::control::warn_outside_block;
 use super::defaults::read_sql;
+use super::encoding::{CONVERTED, converted_encoding, split_encoding};
 use super::service::Service;
 use crate::backend::Settings;
 use crate::error::{Result, SqlError};
 use crate::exec::{Outcome, Relayed, relay};
-use crate::statement::{Request, Statement, StatementCtx, StatementSource};
+use crate::statement::{Request, Statement, StatementCtx, StatementSource, describe_statement};
 use crate::txn::{SessionSettings, SettingDefaults, Transaction, check_setting, record_setting};
+use crate::wire::{Tag, put};
 
 pub async fn adopt_startup_settings(txn: &mut Transaction, service: &Service, given: Settings) -> Result<()> {
     let role = txn.activity.role;
@@ -51,8 +53,14 @@ async fn try_startup_settings(txn: &mut Transaction, given: &Settings) -> Result
     txn.return_borrowed();
     for (index, name) in given.names().enumerate() {
         let value = rows.first().and_then(|row| row.text(index)).unwrap_or_default();
+        if name == "client_encoding" {
+            let (on_backends, converted) = split_encoding(value)?;
+            settings.set(name, Some(on_backends).filter(|&value| value != "UTF8"));
+            settings.set(CONVERTED, Some(converted).filter(|value| !value.is_empty()));
+            continue;
+        }
         check_setting(name, value)?;
-        settings.set(name, Some(value).filter(|&value| name != "client_encoding" || value != "UTF8"));
+        settings.set(name, Some(value));
     }
     Ok(Arc::new(settings))
 }
@@ -82,6 +90,16 @@ pub async fn run_set(
     ctx.txn.return_borrowed();
     for (name, reply) in names.iter().zip(replies.iter().skip(2)) {
         let value = reply.rows.first().and_then(|row| row.text(0)).unwrap_or_default();
+        match name.as_str() {
+            "client_encoding" => {
+                let (on_backends, converted) = split_encoding(value)?;
+                let is_known = !converted.is_empty() || ctx.txn.settings.at_startup(CONVERTED).is_some();
+                ctx.txn.settings.set(CONVERTED, Some(converted).filter(|_| is_known && !reset), local);
+                record_setting(ctx.txn, name, Some(on_backends).filter(|_| !reset), local)?;
+                continue;
+            }
+            _ => {}
+        }
         // Keep a custom setting's default explicitly: the next backend may not have loaded the module that defines it.
         let has_default = Settings::is_custom(name) && !value.is_empty() && ctx.txn.settings.at_startup(name).is_none();
         record_setting(ctx.txn, name, Some(value).filter(|_| !reset || has_default), local)?;
@@ -95,6 +113,12 @@ pub async fn run_show(
     name: &str,
     request: Request<'_>,
 ) -> Result<Outcome> {
+    if let Some(encoding) = converted_encoding(&ctx.txn.settings.current).filter(|_| name == "client_encoding") {
+        let (encoding, description) = (encoding.to_owned(), describe_statement(ctx, statement).await?);
+        request.describe_to(ctx.out, description.columns.as_deref());
+        put::row(&mut ctx.out.buffer, [Some(encoding.as_bytes())].into_iter());
+        return Ok(Outcome::Done(Tag::Word("SHOW")));
+    }
     // Only `transaction_*` settings need the transaction. No `SHOW` may take a snapshot, which would fix the isolation
     // level.
     let shard = ctx.txn.any_shard();

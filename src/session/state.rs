@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::cursor::Cursors;
+use super::listed::ListedStatement;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::Execution;
 use crate::moves::Sampler;
@@ -33,6 +34,8 @@ struct PreparedStatement {
     statement: Arc<Statement>,
     /// The description at the time of Parse. The result columns must stay the same. `None` if it was not described.
     promised: Option<Arc<Description>>,
+    /// `None` for the unnamed statement.
+    listed: Option<Arc<ListedStatement>>,
 }
 
 impl SessionState {
@@ -70,19 +73,21 @@ impl SessionState {
         Ok(Arc::new(Description { parameters: statement.sql.types.clone(), columns }))
     }
 
-    /// With `unchecked`, a Bind comes next, which gives any error that describing the statement would.
+    /// With `unchecked`, a Bind comes next, which gives any error that describing the statement would. `outer` is its
+    /// `PREPARE`, if it has one.
     pub async fn prepare(
         &mut self,
         ctx: &mut StatementCtx<'_>,
         name: &str,
         statement: Arc<Statement>,
+        outer: Option<&Arc<Statement>>,
         unchecked: bool,
     ) -> Result<()> {
         check_not_failed(ctx.txn, &statement.command)?;
         let needless = unchecked && name.is_empty() && !statement.is_described() && !statement.has_untyped_parameters();
         let promised = if needless { None } else { Some(self.describe(ctx, &statement).await?) };
         if let Some(unnamed) = self.prepared.get_mut(name).filter(|_| name.is_empty()) {
-            *unnamed = PreparedStatement { statement, promised };
+            *unnamed = PreparedStatement { statement, promised, listed: None };
             return Ok(());
         }
         if self.prepared.contains_key(name) {
@@ -100,7 +105,9 @@ impl SessionState {
                 SqlError::new(SqlState::PROGRAM_LIMIT_EXCEEDED, message).hint("Close those that are no longer used.")
             );
         }
-        self.prepared.insert(name.into(), PreparedStatement { statement, promised });
+        let list = |description| ListedStatement::new(ctx.txn, name, outer.unwrap_or(&statement).clone(), description);
+        let listed = promised.as_ref().filter(|_| !name.is_empty()).cloned().map(list);
+        self.prepared.insert(name.into(), PreparedStatement { statement, promised, listed });
         Ok(())
     }
 
@@ -122,8 +129,14 @@ impl SessionState {
             let error = SqlError::new(SqlState::FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
             return Err(error.with(b'R', "RevalidateCachedQuery").hint("Prepare the statement again."));
         }
-        self.prepared.insert(name.into(), PreparedStatement { statement: statement.clone(), promised });
+        self.prepared.get_mut(name).into_iter().for_each(|found| found.statement = statement.clone());
         Ok(statement)
+    }
+
+    pub fn count_run(&self, name: &str) {
+        if !name.is_empty() {
+            self.prepared.get(name).iter().flat_map(|found| &found.listed).for_each(|listed| listed.count_run());
+        }
     }
 
     /// The statement that an `EXECUTE` names. Refuses another `EXECUTE`, which Parse can prepare and which could loop.
@@ -150,7 +163,7 @@ impl SessionState {
     pub async fn prepare_in_sql(
         &mut self,
         ctx: &mut StatementCtx<'_>,
-        outer: &Statement,
+        outer: &Arc<Statement>,
         name: &str,
         types: Option<Span>,
         inner: Span,
@@ -168,7 +181,7 @@ impl SessionState {
         let declared =
             types.iter().zip(described.parameters).map(|(&kind, oid)| if is_unknown(kind) { 0 } else { oid });
         let statement = inner_statement(ctx, outer, inner, &Vec::from_iter(declared)).await?;
-        self.prepare(ctx, name, statement, false).await
+        self.prepare(ctx, name, statement, Some(outer), false).await
     }
 
     /// The statement that an `EXECUTE` names, and its arguments. Postgres evaluates them once, and they become
@@ -182,6 +195,7 @@ impl SessionState {
         given: &Arguments,
     ) -> Result<(Arc<Statement>, Arguments)> {
         let statement = self.executed(ctx, name).await?;
+        self.count_run(name);
         let (types, tokens) = (self.describe(ctx, &statement).await?.parameters.clone(), outer.tokens());
         if types.is_empty() {
             return Ok((statement, Arguments::default()));

@@ -11,6 +11,7 @@ use super::meters::Meters;
 use super::participant::{Participant, Queue, modes_sql, set_read_only};
 use super::transaction::{Transaction, TxnBlock};
 use crate::backend::{Connection, Definer, Meter, Reply, Settings};
+use crate::cluster::Role;
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::ShardSql;
@@ -29,6 +30,9 @@ impl Transaction {
         let index = self.position(shard).ok_or_else(|| SqlError::internal("a shard was used before it joined"))?;
         let participant = &mut self.participants[index];
         participant.connection.set_definer(None);
+        // Code that changes settings may set such a timeout before the proxy knows of it.
+        participant.connection.ignores_idle_timeouts |=
+            self.has_idle_timeout || self.setting_tracker.is_some() && self.activity.role != Role::Own;
         if self.meters.is_some() {
             participant.connection.meter.get_or_insert_default();
         }

@@ -10,13 +10,14 @@ use futures_util::future::join_all;
 
 use super::deferred_keys::DeferredKeys;
 use super::footprint::Footprint;
+use super::listing::Listings;
 use super::meters::Meters;
 use super::parent_keys::ParentKeyChanges;
 use super::participant::{Participant, modes_over, modes_sql};
 use super::sequences::Sequences;
 use super::setting_tracker::{SettingTracker, ShardSettings};
 use super::settings::{SessionSettings, SettingDefaults};
-use super::timeout::TransactionTimer;
+use super::timeout::{TransactionTimer, time_limit};
 use super::validity::RouteValidity;
 use crate::backend::Pooled;
 use crate::catalog::Catalog;
@@ -64,6 +65,11 @@ pub struct Transaction {
     pub has_set_role: bool,
     pub subscription: Option<Box<Subscription>>,
     pub timer: Option<TransactionTimer>,
+    /// The client has an idle timeout, which must end its session and not a backend's.
+    pub has_idle_timeout: bool,
+    /// The client has seeded the random numbers of its home backend, and so keeps that connection.
+    pub is_seeded: bool,
+    pub listings: Listings,
     /// Counts the client's transactions that have ended, so that portals and cursors can tell when theirs has.
     pub epoch: u64,
     /// The epoch of the latest transaction that committed.
@@ -182,6 +188,9 @@ impl Transaction {
             has_set_role: false,
             subscription: None,
             timer: None,
+            has_idle_timeout: false,
+            is_seeded: false,
+            listings: Listings::default(),
             epoch: 0,
             committed_epoch: None,
             portals_opened: 0,
@@ -329,8 +338,7 @@ impl Transaction {
 
     /// As in Postgres, a running `transaction_timeout` stops if the setting becomes zero, and ignores any other change.
     pub fn update_timer(&mut self) {
-        let limit = self.settings.current.get("transaction_timeout").filter(|_| self.block != TxnBlock::Failed);
-        match limit.and_then(|text| humantime::parse_duration(text).ok()).filter(|limit| !limit.is_zero()) {
+        match time_limit(&self.settings.current, "transaction_timeout").filter(|_| self.block != TxnBlock::Failed) {
             None => self.timer = None,
             Some(_) if self.timer.is_some() => {}
             Some(limit) => {

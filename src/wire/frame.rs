@@ -20,6 +20,10 @@ pub const BYTES_PER_YIELD: usize = 32 << 10;
 pub struct Frame(Bytes);
 
 impl Frame {
+    pub(super) fn new(kind: u8, body: &[u8]) -> Self {
+        Self([&[kind][..], &(body.len() as u32 + 4).to_be_bytes(), body].concat().into())
+    }
+
     pub fn kind(&self) -> u8 {
         self.0[0]
     }

@@ -5,7 +5,7 @@ use std::mem::{replace, take};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::error::{Result, SqlError, SqlState};
-use crate::wire::{Column, Formats, Frame, FrameBuffer, put, read_error};
+use crate::wire::{Column, Formats, Frame, FrameBuffer, Transcoder, put, read_error};
 
 /// With this many bytes buffered, the statement waits for the client to read, and so do the shards.
 const FULL: usize = 64 << 10;
@@ -31,7 +31,8 @@ pub struct Output {
     is_muted: bool,
     /// While the proxy keeps a statement's answer for itself, how large that may get. Nothing is sent meanwhile.
     capture_limit: Option<usize>,
-
+    /// Set if the client's encoding is not the proxy's. Messages are converted as they are sent.
+    pub transcoder: Option<Box<Transcoder>>,
     /// The clients that the statement has asked to cancel, and whether to disconnect them.
     pub cancels: Vec<(i32, bool)>,
 }
@@ -125,14 +126,16 @@ impl Output {
             Some(_) => return Ok(()),
             None => {}
         }
+        let length = self.buffer.len();
+        let converted = self.transcoder.as_mut().map_or(Ok(()), |it| it.encode_messages(&mut self.buffer));
         let written = match &mut self.socket {
             Some(socket) => socket.write_all(&self.buffer).await.is_ok() && socket.flush().await.is_ok(),
             None => self.is_muted,
         };
-        self.flushed += self.buffer.len();
+        self.flushed += length;
         self.buffer.clear();
         self.socket.take_if(|_| !written);
-        if written { Ok(()) } else { Err(SqlError::new(SqlState::CONNECTION_FAILURE, "connection to client lost")) }
+        if written { converted } else { Err(SqlError::new(SqlState::CONNECTION_FAILURE, "connection to client lost")) }
     }
 
     /// Shuts the socket down, which for TLS sends `close_notify`.

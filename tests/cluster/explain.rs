@@ -1,6 +1,6 @@
 //! `EXPLAIN` takes every statement that runs. It changes nothing, and with `ANALYZE` it changes what Postgres's does.
 
-use crate::support::{Client, Site, plain};
+use crate::support::{Client, Site, needs_pgweave, plain};
 
 const SET_UP: &str = "
     CREATE TABLE jobs (tenant int NOT NULL, id int PRIMARY KEY, tries int DEFAULT 0);
@@ -55,5 +55,25 @@ fn every_statement_is_explained_and_runs_only_under_analyze() {
     }
     for sql in ["TABLE made ORDER BY id", "TABLE selected ORDER BY id"] {
         assert_eq!(client.lines(sql), oracle.lines(sql));
+    }
+}
+
+#[test]
+fn a_plan_across_shards_can_be_xml_or_yaml() {
+    needs_pgweave!();
+    let site = Site::new();
+    let mut client = site.client();
+    client.ok(SET_UP);
+    for options in ["COSTS OFF", "ANALYZE"] {
+        let sql = "SELECT count(*) FROM jobs WHERE tries < 5";
+        let xml = client.value(&format!("EXPLAIN ({options}, FORMAT XML) {sql}"));
+        for path in ["Plan/e:Node-Type", "pgweave/e:Steps/e:Item", "pgweave/e:Shard-Plans/e:Item/e:Plan"] {
+            let spaces = "'{{e, http://www.postgresql.org/2009/explain}}'";
+            let exists = format!("SELECT xpath_exists('/e:explain/e:Query/e:{path}', $x${xml}$x$, {spaces})");
+            assert_eq!(client.value(&exists), "t", "{path} in {xml}");
+        }
+        let yaml = client.value(&format!("EXPLAIN ({options}, FORMAT YAML) {sql}"));
+        assert!(yaml.starts_with("- Plan: \n    Node Type: "), "{yaml}");
+        assert!(yaml.contains("\n  pgweave: \n") && yaml.contains("      - Shard: \"s0\"\n        Plan: \n"), "{yaml}");
     }
 }

@@ -1,4 +1,5 @@
 //! `EXPLAIN`: pgweave's plans for the statement, followed by the shards' plans for their fragments.
 
-pub mod report;
+pub mod formats;
+mod report;
 pub mod run;

@@ -1,4 +1,4 @@
-//! What `EXPLAIN` has found, as text or as JSON.
+//! What `EXPLAIN` has found, in each format.
 
 use std::time::Duration;
 
@@ -77,6 +77,25 @@ impl ExplainReport {
         let parsed = |plan: &[String]| {
             serde_json::from_str::<Value>(&plan.concat()).map_or(json!({}), |mut plans| plans[0].take())
         };
+        let plans = self
+            .plans
+            .iter()
+            .map(|(shard, plan)| json!({"Shard": catalog.map.shards[shard.index()], "Plan": parsed(plan)["Plan"]}));
+        let mut whole = self.plans.first().map_or(json!({}), |(_, plan)| parsed(plan));
+        for (key, value) in self.own_entries(catalog).as_object().into_iter().flatten() {
+            whole[key] = value.clone();
+        }
+        whole["pgweave"]["Shard Plans"] = Value::from_iter(plans);
+        format!("{:#}", json!([whole]))
+    }
+
+    /// Like [`Self::json`], in the format that the shards' plans and `write` have.
+    pub fn document(&self, catalog: &Catalog, write: fn(&[(&str, String)], &Value) -> String) -> String {
+        let plans = self.plans.iter().map(|(shard, plan)| (catalog.map.shards[shard.index()].as_str(), plan.concat()));
+        write(&Vec::from_iter(plans), &self.own_entries(catalog))
+    }
+
+    fn own_entries(&self, catalog: &Catalog) -> Value {
         let costs = |wanted: &str| {
             Value::from_iter(self.costs(catalog).filter(|each| each.0 == wanted).map(|(kind, name, how, meter)| {
                 let mut cost =
@@ -85,18 +104,13 @@ impl ExplainReport {
                 cost
             }))
         };
-        let plans = self
-            .plans
-            .iter()
-            .map(|(shard, plan)| json!({"Shard": catalog.map.shards[shard.index()], "Plan": parsed(plan)["Plan"]}));
-        let mut whole = self.plans.first().map_or(json!({}), |(_, plan)| parsed(plan));
-        whole["pgweave"] = json!({
+        let mut entries = json!({"pgweave": {
             "Steps": Value::from_iter(self.steps.iter().map(|step| step.trim())), "Reasons": self.reasons,
-            "Shards": costs("Shard"), "Indexes": costs("Index"), "Shard Plans": Value::from_iter(plans),
-        });
+            "Shards": costs("Shard"), "Indexes": costs("Index"),
+        }});
         if let Some((rows, time)) = self.total {
-            (whole["pgweave"]["Rows"], whole["Execution Time"]) = (rows.into(), millis(time).into());
+            (entries["pgweave"]["Rows"], entries["Execution Time"]) = (rows.into(), millis(time).into());
         }
-        format!("{:#}", json!([whole]))
+        entries
     }
 }

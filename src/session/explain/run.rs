@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 
+use super::formats::{as_xml, as_yaml};
 use super::report::ExplainReport;
 use crate::ddl::create_as;
 use crate::error::{Result, SqlError};
@@ -15,7 +16,6 @@ use crate::placement::{ShardId, ShardSet};
 use crate::plan::{Delivery, Plan, explain, reasons_to_spread};
 use crate::session::cursor::cursor_delivery;
 use crate::session::state::SessionState;
-use crate::sql::ShardSql;
 use crate::sql::command::Command;
 use crate::sql::ddl::select_into_as_create;
 use crate::sql::tree::Span;
@@ -95,13 +95,6 @@ pub async fn run_explain(
         // Once the relation has been created, a move's cutover must not start the statement again.
         ctx.txn.validity.needs_write_fence |= analyze;
     }
-    if !["text", "json"].contains(&format) {
-        if creates && analyze {
-            return Err(needs_text_or_json());
-        }
-        return run_query(ctx, source, Request { arguments: &arguments, ..request }, &mut OneShardSink { prefix })
-            .await;
-    }
     let mut sink = ExplainSink {
         prefix,
         analyze,
@@ -141,7 +134,12 @@ pub async fn run_explain(
     }
 
     let (report, catalog) = (sink.report, &ctx.names.catalog);
-    let lines = if format == "text" { report.lines(catalog) } else { vec![report.json(catalog)] };
+    let lines = match format {
+        "json" => vec![report.json(catalog)],
+        "xml" => vec![report.document(catalog, as_xml)],
+        "yaml" => vec![report.document(catalog, as_yaml)],
+        _ => report.lines(catalog),
+    };
     request.describe_to(ctx.out, description.columns.as_deref());
     lines.iter().for_each(|line| put::row(&mut ctx.out.buffer, [Some(line.as_bytes())].into_iter()));
     Ok(Outcome::Done(Tag::Word("EXPLAIN")))
@@ -251,41 +249,6 @@ impl Sink for ExplainSink<'_> {
     }
 }
 
-/// The sink for XML and YAML, which pgweave does not write. It relays the answer of a statement that runs on one shard.
-struct OneShardSink<'a> {
-    prefix: &'a str,
-}
-
-impl Sink for OneShardSink<'_> {
-    fn delivery(&self) -> Delivery<'_> {
-        Delivery::Explain
-    }
-
-    fn before_plan<'a>(
-        &'a mut self,
-        _: &'a mut StatementCtx<'_>,
-        _: &'a Execution<'_>,
-        plan: &'a Plan<'_>,
-    ) -> Option<BoxFuture<'a, Result<ControlFlow<Outcome>>>> {
-        let is_one_shard =
-            matches!(plan, Plan::Relay(_) | Plan::Rewrite { .. } | Plan::IndexOnlyScan { .. } | Plan::Replay { .. });
-        (!is_one_shard).then(|| -> BoxFuture<_> { Box::pin(async { Err(needs_text_or_json()) }) })
-    }
-
-    fn relay<'a>(
-        &'a mut self,
-        ctx: &'a mut StatementCtx<'_>,
-        shard: ShardId,
-        query: &'a Arc<Statement>,
-        request: Request<'a>,
-    ) -> BoxFuture<'a, Result<Outcome>> {
-        Box::pin(async move {
-            let sql = ShardSql::once(format!("{} {}", self.prefix, query.sql.text), query.parameter_types().into());
-            relay(ctx, shard, Relayed::prepared(&sql, &sql.types), request).await
-        })
-    }
-}
-
 async fn shard_plan(
     ctx: &mut StatementCtx<'_>,
     shard: ShardId,
@@ -299,8 +262,4 @@ async fn shard_plan(
 
 fn not_explainable() -> SqlError {
     SqlError::refusal("only a statement that has a query or a write can be explained", "Explain the query inside it.")
-}
-
-fn needs_text_or_json() -> SqlError {
-    SqlError::refusal("a plan of several steps or shards can be shown as text or JSON only", "Choose one of those.")
 }

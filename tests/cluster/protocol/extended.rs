@@ -84,6 +84,35 @@ fn portals_stop_at_their_row_limit_and_take_turns() {
 }
 
 #[test]
+fn portals_and_cursors_are_one_thing() {
+    let mut pair = Pair::new();
+    for sql in READS {
+        pair.ok("BEGIN");
+        let parse = Message::parse("", sql, &[]);
+        let binary = Message::bind_formats("early", "", &[], &[], &[1]);
+        pair.exchange(&[parse.clone(), binary, Message::bind("fresh", "", &[])]).ok();
+        pair.exchange(&[parse, Message::bind("begun", "", &[]), Message::execute("begun", 2)]).ok();
+        pair.ok(&format!("DECLARE c NO SCROLL CURSOR FOR {sql}"));
+        pair.ok("UPDATE t SET v = 'changed'; DELETE FROM t WHERE k = 2");
+        for name in ["fresh", "begun", "c"] {
+            pair.ok(&format!("FETCH 2 FROM {name}"));
+            pair.exchange(&[Message::describe(b'P', name), Message::execute(name, 1)]).ok();
+            pair.exchange(&unnamed(&format!("MOVE 1 IN {name}"))).ok();
+            pair.exchange(&[Message::execute(name, 0), Message::execute(name, 3)]).ok();
+        }
+        assert_eq!(pair.exchange(&[Message::execute("early", 100)]).rows.len(), 8);
+        pair.ok("CLOSE begun");
+        pair.exchange(&[Message::close(b'P', "c")]).ok();
+        assert_eq!(pair.both(|client| client.query("FETCH c")).code(), Some("34000"));
+        pair.ok("ROLLBACK");
+    }
+    let [parse, _, _] = unnamed(READS[1]);
+    let write = unnamed("DELETE FROM t").into();
+    let pipeline = [vec![parse, Message::bind("before", "", &[])], write, vec![Message::execute("before", 0)]];
+    assert_eq!(pair.exchange(&pipeline.concat()).rows.len(), 8);
+}
+
+#[test]
 fn a_pipeline_is_one_transaction_up_to_its_sync() {
     let mut pair = Pair::new();
     let insert = |keys: &[i32]| keys.iter().flat_map(|key| execute("add", &[&key.to_string()])).collect::<Vec<_>>();

@@ -5,10 +5,12 @@ mod batches;
 mod cancel;
 mod copy;
 mod defaults;
+mod encodings;
 mod extended;
 mod limits;
 mod login;
 mod pooling;
+mod timeouts;
 mod types;
 
 use crate::support::{Answer, Client, Message, Site, compare};
