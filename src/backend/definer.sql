@@ -83,8 +83,24 @@ BEGIN
     PERFORM set_config('pgweave.lent_secret', '', true);
 END $$;
 
+-- One of a client's names that could do more for a view's owner than for the client: a temporary type, or a function
+-- that is not built in, or is neither immutable nor known to be harmless. `schemas` is the client's search path.
+CREATE OR REPLACE FUNCTION pgweave.privileged_name(calls name[], words name[], schemas name[]) RETURNS name LANGUAGE sql STABLE
+SET search_path = pg_catalog, pg_temp AS $$
+SELECT typname FROM pg_type WHERE typnamespace = pg_my_temp_schema() AND typname = ANY (words)
+UNION ALL
+SELECT proname FROM pg_proc p JOIN pg_namespace s ON s.oid = pronamespace
+WHERE proname = ANY (calls) AND nspname = ANY (schemas) AND NOT (p.oid < 16384 AND has_function_privilege(p.oid, 'EXECUTE') AND (
+    provolatile = 'i' OR proname ~ '^(jsonb?_|to_(jsonb?|char|date|timestamp|number|tsvector|tsquery)$)' OR proname = ANY (
+        '{now,clock_timestamp,statement_timestamp,transaction_timestamp,age,date,timestamp,timestamptz,timezone,date_trunc,date_part,'
+        'extract,make_timestamptz,generate_series,concat,concat_ws,format,length,numeric,array_to_string,row_to_json,array_to_json,'
+        'random,gen_random_uuid,current_setting}'::name[])))
+LIMIT 1
+$$;
+
 -- Gives each owner of a SECURITY DEFINER function the two functions that lend its rights, and drops those of other
--- roles. So too for the owner of a table whose intercepted rows a cascade may write. An owner whose role pgweave's login does not have goes without.
+-- roles. So too for the owner of a view that has been granted, and of a table whose intercepted rows a cascade may write.
+-- An owner whose role pgweave's login does not have goes without.
 CREATE OR REPLACE FUNCTION pgweave.fit_definer_functions() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     own record;
@@ -95,6 +111,9 @@ BEGIN
             SELECT DISTINCT proowner, pg_get_userbyid(proowner) FROM pg_proc p JOIN pg_language l ON l.oid = prolang
             WHERE p.oid >= 16384 AND prosecdef AND lanname IN ('sql', 'plpgsql') AND pronamespace <> 'pgweave'::regnamespace
                 AND pronamespace IN (SELECT oid FROM pgweave.user_schemas())
+            UNION SELECT relowner, pg_get_userbyid(relowner) FROM pg_class c
+            WHERE c.oid >= 16384 AND relkind = 'v' AND relnamespace IN (SELECT oid FROM pgweave.user_schemas())
+                AND (relacl IS NOT NULL OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attacl IS NOT NULL))
             UNION SELECT relowner, pg_get_userbyid(relowner) FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid
             WHERE tgname = ' pgweave_intercept_1' AND c.oid IN (SELECT conrelid FROM pg_constraint WHERE contype = 'f')
         ) owners (id, owner) CROSS JOIN (VALUES

@@ -73,7 +73,11 @@ impl Resolver<'_> {
                         bind_condition(this, tokens, block, Some(condition), &limited)
                     })?;
                 }
-                JoinCondition::Using(columns) => self.merge(&mut names, right, columns, join.kind, &limited),
+                JoinCondition::Using(columns, alias) => {
+                    self.merge(&mut names, right, columns, join.kind, &limited);
+                    let merged = &names.columns[..columns.len()];
+                    names.relations.extend(alias.as_ref().map(|alias| using_alias(alias, merged)));
+                }
                 JoinCondition::Natural => {
                     self.use_all(&names.columns);
                     self.use_all(&right.columns);
@@ -365,6 +369,13 @@ impl Resolver<'_> {
             limits,
         });
     }
+}
+
+/// The relation that `USING (columns) AS alias` makes of the merged columns.
+fn using_alias(alias: &str, merged: &[ScopeColumn]) -> ScopeRelation {
+    let column = |column: &ScopeColumn| ScopeColumn { sql: column_sql(alias, &column.name), ..column.clone() };
+    let columns = merged.iter().map(column).collect();
+    ScopeRelation { name: alias.into(), source: None, columns, has_unknown_columns: false }
 }
 
 fn alias_columns(alias: Option<&Alias>) -> &[String] {

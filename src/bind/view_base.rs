@@ -1,6 +1,6 @@
 //! What an automatically updatable view is in terms of its base table, through any views between them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::graph::Reference;
@@ -23,6 +23,10 @@ pub(super) struct ViewBase {
     pub filters: Vec<ViewFilter>,
     /// The views' defaults, by the base table's column. An outer view's wins.
     pub defaults: BTreeMap<String, String>,
+    /// The role with whose rights Postgres writes the relation. `None` for the relation itself.
+    pub writer: Option<String>,
+    /// The roles whose row security applies to some table of the views.
+    pub secured_as: BTreeSet<String>,
 }
 
 pub(super) struct ViewColumn {
@@ -43,7 +47,7 @@ pub(super) struct ViewFilter {
 pub(super) fn is_written_through(view: &Table, operation: u16) -> bool {
     view.kind == RelationKind::View
         && !view.triggers.iter().any(|each| each.is_instead() && each.events & operation != 0)
-        && !view.rules.iter().any(|rule| rule.event == operation)
+        && !view.rules.iter().any(|rule| rule.event & operation != 0)
 }
 
 pub(super) fn cannot_write(view: &Table, why: &str) -> SqlError {
@@ -63,15 +67,14 @@ impl ViewBase {
         let (Body::Select(select), &[source]) = (&bound.query.body, &bound.graph.blocks[0].sources[..]) else {
             return Err(not_simple());
         };
-        let (found, mut tables) = (&bound.graph.sources[source], bound.graph.sources.iter());
-        if view.owner != names.role
-            && !view.security_invoker
-            && tables.any(|each| each.table().is_some_and(|table| table.row_security))
-        {
-            let hint = "Write as the view's owner, or set security_invoker on the view.";
-            return Err(cannot_write(view, "its owner's row security applies").hint(hint));
-        }
-        let mut base = Self::of(names, found.relation().ok_or_else(not_simple)?, operation, alias)?;
+        let (graph, found) = (&bound.graph, &bound.graph.sources[source]);
+        let below = found.relation().ok_or_else(not_simple)?;
+        let mut base = Self::of(names, below, operation, alias)?;
+        let role = if view.security_invoker { names.role } else { &view.owner };
+        let inner = graph.inner_block(source).filter(|_| is_written_through(below, operation));
+        let mut own = graph.sources.iter().filter(|each| inner.is_none_or(|inner| !graph.is_within(each.block, inner)));
+        base.secured_as.extend(own.any(|each| each.table().is_some_and(|it| it.row_security)).then(|| role.into()));
+        base.writer.get_or_insert_with(|| role.into());
         base.is_only |= found.table().is_some() && found.mention.is_some_and(|mention| mention.only);
         let render = |span| base.in_own_terms(tokens, &bound, source, span, alias).ok_or_else(not_simple);
         let column = |item: &Item| {
@@ -116,6 +119,8 @@ impl ViewBase {
             whole_row: format!("CAST({alias} AS {})", relation.sql_name()),
             filters: Vec::new(),
             defaults: BTreeMap::new(),
+            writer: None,
+            secured_as: BTreeSet::new(),
         }
     }
 

@@ -53,6 +53,9 @@ pub struct Question {
     pub shape: AnswerShape,
     /// If the operands are a table's columns, their names. A whole row has an empty one.
     pub columns: Vec<String>,
+    /// The view's owner, as whom the query runs. It is never read from a stored expression, which a user can write.
+    #[serde(skip)]
+    pub role: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,7 +78,7 @@ impl Question {
     pub fn new(origin: &str, query: String, operands: usize, shape: AnswerShape) -> Self {
         let digest = Sha256::digest(format!("{origin} {shape:?} {query}"));
         let id = digest.iter().take(Self::ID_LENGTH / 2).map(|byte| format!("{byte:02x}")).collect();
-        Self { id, query, operands, shape, columns: Vec::new() }
+        Self { id, query, operands, shape, columns: Vec::new(), role: None }
     }
 
     /// SQL for the answer as text. `operands` and `role` are SQL.

@@ -159,6 +159,13 @@ END $$;
 CREATE OR REPLACE FUNCTION pgweave.row_id(relation oid, place tid) RETURNS text LANGUAGE sql STABLE PARALLEL SAFE
 RETURN pg_catalog.concat_ws(' ', pgweave.shard_label(), relation, place);
 
+-- A ctid that no row of another shard has: the shard's number is in the part of the offset that a page cannot reach.
+-- A value that already has a number stays as it is.
+CREATE OR REPLACE FUNCTION pgweave.ctid(place tid) RETURNS tid LANGUAGE sql STABLE PARALLEL SAFE
+RETURN CASE WHEN (place::text::point)[1] >= pg_catalog.current_setting('block_size')::int / 16 THEN place
+    ELSE ('(' || (place::text::point)[0]::bigint::text || ',' || ((place::text::point)[1]::int
+        + (pgweave.shard_label()::int + 1) * (pg_catalog.current_setting('block_size')::int / 16))::text || ')')::tid END;
+
 -- Stores rows for the REFRESH MATERIALIZED VIEW that follows. Each element is one row, as the text of an array of its
 -- values.
 CREATE OR REPLACE FUNCTION pgweave.hold_rows(held text[]) RETURNS boolean LANGUAGE sql

@@ -14,11 +14,10 @@ use super::pruning::{compare_ranges, look_up_shards};
 use super::range_scan::run_range_scan;
 use super::replay::run::run_replayed;
 use super::routing::find_route;
-use super::sink::{ClientSink, Sink};
+use super::sink::Sink;
 use super::triggers::WriteFiring;
 use super::upsert::run_upsert;
-use super::view_write::check_view_write;
-use crate::bind::ViewWrite;
+use super::view_write::run_view_write;
 use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::exec::fan_out::run::run_fan_out;
 use crate::index::refuse_late_duplicate;
@@ -159,7 +158,7 @@ async fn run_plan(
             None => run_relay(ctx, shard, query, sink).await?,
         },
         Plan::Rewrite { sql, reason: RewriteReason::ThroughView(write) } => {
-            Box::pin(run_view_write(ctx, write, sql, query, sink)).await?
+            Box::pin(run_view_write(ctx, (write, sql), query, sink, run_routed_boxed)).await?
         }
         Plan::Rewrite { sql, .. } => Box::pin(run_instead(ctx, sql, query.source, query.request, sink)).await?,
         Plan::IndexOnlyScan { sql, scan } => {
@@ -207,25 +206,6 @@ async fn run_instead(
             run_nested(ctx, StatementSource::Text(Tokens { text, list: &list }), request, sink).await
         }
     }
-}
-
-async fn run_view_write(
-    ctx: &mut StatementCtx<'_>,
-    write: &ViewWrite,
-    sql: &str,
-    query: &Execution<'_>,
-    sink: &mut dyn Sink,
-) -> Result<Outcome> {
-    let (source, request) = (query.source, query.request);
-    check_view_write(ctx, write, (source, sql), request.arguments).await?;
-    if !write.hides_rows || !matches!(sink.delivery(), Delivery::Client { .. }) {
-        return run_instead(ctx, sql, source, request, sink).await;
-    }
-    let (quiet, outer) =
-        (Request::new(request.arguments), ctx.out.start_capture(ctx.txn.cluster.config().limits.gather_size));
-    let outcome = run_instead(ctx, sql, source, quiet, &mut ClientSink::new(quiet)).await;
-    ctx.out.end_capture(outer);
-    outcome.inspect(|_| request.describe_to(ctx.out, None))
 }
 
 /// Runs `plan` without checking its index lookups again, since finding a row proves that the index was right. Returns

@@ -14,11 +14,18 @@ pub struct Execution<'a> {
     pub request: Request<'a>,
     /// What index lookups and range comparisons have found out so far about the statement's shards.
     pub pruning: Pruning,
+    /// The planner has refused the statement, perhaps for a view that needs its owner's rights.
+    pub lends_views: bool,
+    /// The write through a view that a shard gets in the place of `source`, which is the write of the view's table.
+    pub relayed_as: Option<StatementSource<'a>>,
+    /// No setting's value may prune shards.
+    pub ignores_settings: bool,
 }
 
 impl<'a> Execution<'a> {
     pub fn new(source: StatementSource<'a>, route: &'a Route, request: Request<'a>) -> Self {
-        Self { source, route, request, pruning: Pruning::default() }
+        let (pruning, lends_views, relayed_as, ignores_settings) = Default::default();
+        Self { source, route, request, pruning, lends_views, relayed_as, ignores_settings }
     }
 
     pub fn values<'v>(&'v self, ctx: &'v StatementCtx<'_>) -> QueryValues<'v> {

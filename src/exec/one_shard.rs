@@ -34,9 +34,10 @@ pub async fn run_relay(
     let uses_other_clocks = !ctx.txn.has_own_clock(shard) || route.effects.after_write.copies_reference;
     let needs_clock = route.effects.clock.is_read && uses_other_clocks;
     let is_direct = matches!(sink.delivery(), Delivery::Client { .. });
-    let (mut relayed, mut resolved) = (Relayed::of(query.source), None);
+    let source = query.relayed_as.unwrap_or(query.source);
+    let (mut relayed, mut resolved) = (Relayed::of(source), None);
     if needs_clock || !is_direct || *request.formats != Formats::Text {
-        let statement = Box::pin(resolve_statement(ctx, query.source)).await?;
+        let statement = Box::pin(resolve_statement(ctx, source)).await?;
         if needs_clock || is_direct {
             relayed.description = Some(Box::pin(describe_statement(ctx, &statement)).await?);
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::execution::Execution;
+use crate::bind::lends_rights;
 use crate::catalog::Table;
 use crate::error::{Result, SqlError, SqlState};
 use crate::plan::{Answer, Delivery, Distribute, DistributedPlan, Need, Plan, Planning, Probe};
@@ -12,7 +13,8 @@ use crate::sql::command::Isolation;
 use crate::sql::search::first_parameter;
 use crate::sql::{ShardSql, Tokens};
 use crate::statement::{
-    Statement, StatementCtx, StatementSource, ask_any, can_read, describe_statement, describe_text, resolve_statement,
+    Statement, StatementCtx, StatementSource, ask_any, can_read, describe_statement, describe_text, is_permitted,
+    resolve_statement,
 };
 use crate::wire::{Arguments, Formats, Oid};
 
@@ -41,13 +43,25 @@ pub async fn plan_across_shards<'a>(
         (None, prefix) => make_plan(ctx, &statement, how.stepwise, prefix, query.request.arguments).await,
     };
     meters.into_iter().for_each(|meters| ctx.txn.start_meters(meters));
-    let plan = how.into_plan(planned)?;
+    let plan = match how.into_plan(planned) {
+        Err(error) if error.is(&SqlState::FEATURE_NOT_SUPPORTED) && may_lend_views(ctx, query) => {
+            query.lends_views = true;
+            Plan::Replay { stubs_calls: true }
+        }
+        other => other?,
+    };
     match query.source {
         StatementSource::Text(tokens) if plan.steps().is_some_and(|steps| !steps.description.parameters.is_empty()) => {
             Err(no_parameter(tokens))
         }
         _ => Ok(plan),
     }
+}
+
+/// Whether the planner may have been stopped by a view that the proxy can compute with its owner's rights.
+fn may_lend_views(ctx: &StatementCtx<'_>, query: &Execution<'_>) -> bool {
+    let mut used = query.route.effects.tables.iter().filter_map(|&oid| ctx.names.catalog.table(oid));
+    !ctx.call.has_answers && used.any(|relation| lends_rights(relation, &ctx.names.role))
 }
 
 /// The error for `$1` in a Query message. Postgres does not raise it, since the text is planned as a prepared
@@ -80,13 +94,41 @@ async fn make_plan(
     arguments: &Arguments,
 ) -> Result<Arc<DistributedPlan>> {
     let description = describe_statement(ctx, statement).await?;
-    let mut planning = Planning::new(&statement.sql.text, statement.list.clone(), description, stepwise, home_prefix);
+    let planning = Planning::new(&statement.sql.text, statement.list.clone(), description, stepwise, home_prefix);
+    finish_planning(ctx, planning, arguments).await
+}
+
+/// A plan like `first`, which computes a subquery's expressions only if a row needs them.
+pub async fn plan_with_deferred_subqueries(
+    ctx: &mut StatementCtx<'_>,
+    query: &Execution<'_>,
+    first: &DistributedPlan,
+    delivery: Delivery<'_>,
+) -> Result<Arc<DistributedPlan>> {
+    let statement = resolve_statement(ctx, query.source).await?;
+    let (text, tokens, description) = (&statement.sql.text, statement.list.clone(), first.description.clone());
+    let mut planning = Planning::new(text, tokens, description, first.stepwise, delivery.home_prefix());
+    planning.defer_subqueries();
+    finish_planning(ctx, planning, query.request.arguments).await
+}
+
+async fn finish_planning(
+    ctx: &mut StatementCtx<'_>,
+    mut planning: Planning<'_>,
+    arguments: &Arguments,
+) -> Result<Arc<DistributedPlan>> {
     loop {
         ctx.txn.activity.check()?;
         ctx.offload.expect(planning.text_len(), 0).await;
         match planning.advance(ctx.names.resolver())? {
             ControlFlow::Break(steps) => return Ok(steps.into()),
-            ControlFlow::Continue(Need::ViewCheck(view)) => check_readable(ctx, &view).await?,
+            ControlFlow::Continue(Need::ViewCheck(view)) if may_expand(ctx, &view).await? => {}
+            ControlFlow::Continue(Need::ViewCheck(view)) => {
+                return Err(SqlError::refusal(
+                    format!("view \"{}\" combines rows across shards under its owner's rights", view.name),
+                    "Grant SELECT on its tables, limit it to one key, or make it a materialized view.",
+                ));
+            }
             ControlFlow::Continue(Need::Answer(probe)) => {
                 let answer = answer_probe(ctx, &probe, arguments).await?;
                 planning.answer(probe, answer);
@@ -95,18 +137,11 @@ async fn make_plan(
     }
 }
 
-/// Checks the rights for a view that the planner inlines. The caller must be able to read the view, and also its
-/// tables, since the owner's rights no longer apply.
-pub async fn check_readable(ctx: &mut StatementCtx<'_>, view: &Table) -> Result<()> {
+/// Checks that the role can read the view. Returns whether it could also run the view's query.
+pub async fn may_expand(ctx: &mut StatementCtx<'_>, view: &Table) -> Result<bool> {
     let (none, definition) = (&Arguments::default(), view.definition.as_deref().unwrap_or_default());
     ask_any(ctx, &format!("SELECT FROM {} LIMIT 0", view.sql_name()), &[], none, &Formats::Text).await?;
-    match ask_any(ctx, &format!("SELECT FROM ({definition}) query LIMIT 0"), &[], none, &Formats::Text).await {
-        Err(error) if error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => Err(SqlError::refusal(
-            format!("view \"{}\" combines rows across shards under its owner's rights", view.name),
-            "Grant SELECT on its tables, limit it to one key, or make it a materialized view.",
-        )),
-        other => other.map(drop),
-    }
+    is_permitted(ctx, &format!("SELECT FROM ({definition}) query LIMIT 0"), &[], none).await
 }
 
 /// `None` if Postgres rejects the SQL that the planner is trying out. That must not abort the client's transaction.

@@ -53,11 +53,13 @@ impl HashedType {
             },
             (Self::Bytea, Some(digits)) => {
                 let digit = |byte: u8| char::from(byte).to_digit(16);
-                let (pairs, []) = digits.as_bytes().as_chunks() else { return None };
-                let bytes = pairs.iter().map(|&[high, low]| Some((digit(high)? << 4 | digit(low)?) as u8));
+                let runs = digits.split([' ', '\n', '\t', '\r']).map(|run| run.as_bytes().as_chunks());
+                let runs = runs.map(|(pairs, rest)| rest.is_empty().then_some(pairs)).collect::<Option<Vec<_>>>()?;
+                let bytes =
+                    runs.into_iter().flatten().map(|&[high, low]| Some((digit(high)? << 4 | digit(low)?) as u8));
                 self.hash_binary(&bytes.collect::<Option<Vec<_>>>()?)
             }
-            (Self::Bytea, None) if text.contains('\\') => None,
+            (Self::Bytea, None) => self.hash_binary(&unescape_bytes(text.as_bytes())?),
             _ => self.hash_binary(text.as_bytes()),
         }
     }
@@ -87,5 +89,23 @@ impl HashedType {
         };
         // Unlike IS NULL, this tells a composite from one whose fields are all NULL.
         format!("CASE WHEN pg_catalog.num_nulls({operand}) OPERATOR(pg_catalog.=) 0 THEN {hash} END")
+    }
+}
+
+/// Reads `bytea`'s escape format.
+fn unescape_bytes(mut text: &[u8]) -> Option<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(text.len());
+    loop {
+        let (byte, rest) = match text {
+            [] => return Some(bytes),
+            [b'\\', b'\\', rest @ ..] => (b'\\', rest),
+            [b'\\', high @ b'0'..=b'3', middle @ b'0'..=b'7', low @ b'0'..=b'7', rest @ ..] => {
+                ((high & 7) << 6 | (middle & 7) << 3 | low & 7, rest)
+            }
+            [b'\\', ..] => return None,
+            [byte, rest @ ..] => (*byte, rest),
+        };
+        bytes.push(byte);
+        text = rest;
     }
 }

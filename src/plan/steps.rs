@@ -40,6 +40,8 @@ pub struct Subplan {
     pub repartition: Option<Repartition>,
     /// The same read, filtered by the join keys from other subplans. It is right only while those keys stay the same.
     pub semijoin: Option<Fragment>,
+    /// It may raise an error of a subquery that Postgres would never have run.
+    pub may_fail_early: bool,
 }
 
 /// Each row goes only to the shard of its key.

@@ -158,3 +158,39 @@ pub fn operator_word(tokens: Tokens, at: usize) -> Option<String> {
 pub fn is_collation_keyword(word: &str) -> bool {
     word == "collate" || keywords::is_session_value(word)
 }
+
+/// Whether the value at `span` is cast.
+pub fn is_cast_at(tokens: Tokens, span: Span) -> bool {
+    tokens.has(span.end, Kind::Cast) || tokens.is(span.start.wrapping_sub(2), "cast")
+}
+
+/// Whether the text names the type `tid`, or has a string that may hold such a value.
+pub fn may_spell_tid(tokens: Tokens) -> bool {
+    let is_pair = |text: &str| {
+        let text = text.trim_matches(|c: char| c.is_whitespace() || "{\"}".contains(c));
+        text.starts_with('(') && text.ends_with(')') && text.contains(',')
+    };
+    (0..tokens.list.len())
+        .any(|at| tokens.name(at).is_some_and(|name| name == "tid" || name == "_tid") && is_type(tokens, at))
+        || strings(tokens).any(|text| is_pair(&text))
+}
+
+/// Whether a name here may be that of a type, and so not of a column.
+fn is_type(tokens: Tokens, at: usize) -> bool {
+    let before = at.wrapping_sub(1);
+    tokens.has(before, Kind::Cast) || tokens.is(before, "as") || tokens.is(at.wrapping_sub(2), "pg_catalog")
+}
+
+pub fn has_natural_join(tokens: Tokens) -> bool {
+    (0..tokens.list.len()).any(|at| tokens.is(at, "natural"))
+}
+
+/// The keywords whose values depend on the current role or the search path.
+pub fn role_keywords(tokens: Tokens) -> impl Iterator<Item = usize> {
+    (0..tokens.list.len()).filter(move |&at| {
+        matches!(&*tokens.word(at), "current_user" | "current_role" | "user" | "current_schema")
+            && !tokens.has(at.wrapping_sub(1), Kind::Dot)
+            && !tokens.is(at.wrapping_sub(1), "as")
+            && !tokens.is(at.wrapping_sub(1), "overriding")
+    })
+}

@@ -232,7 +232,8 @@ pub enum JoinKind {
 pub enum JoinCondition {
     Cross,
     On(Expr),
-    Using(Vec<String>),
+    /// The columns, and the alias that names only them.
+    Using(Vec<String>, Option<String>),
     Natural,
 }
 

@@ -4,7 +4,7 @@
 use super::context::StatementCtx;
 use super::translate::to_shard_arguments;
 use crate::catalog::Table;
-use crate::error::Result;
+use crate::error::{Result, SqlState};
 use crate::placement::ShardId;
 use crate::sql::ShardSql;
 use crate::wire::{Arguments, Formats, Oid, Row};
@@ -42,6 +42,22 @@ pub async fn ask_on(
     let rows = connection.rows().await?;
     ctx.txn.return_borrowed();
     Ok(rows)
+}
+
+/// Runs a query that only checks privileges. A denial does not abort the transaction.
+pub async fn is_permitted(ctx: &mut StatementCtx<'_>, sql: &str, types: &[Oid], arguments: &Arguments) -> Result<bool> {
+    let is_guarded = ctx.txn.protect_internal_query()?;
+    let outcome = match ask_any(ctx, sql, types, arguments, &Formats::Text).await {
+        Err(error) if error.is(&SqlState::INSUFFICIENT_PRIVILEGE) => Ok(false),
+        other => other.map(|_| true),
+    };
+    match outcome {
+        Ok(false) if is_guarded => ctx.txn.undo_internal_savepoint().await?,
+        _ if is_guarded => ctx.txn.release_internal_savepoint(),
+        _ => {}
+    }
+    ctx.txn.return_borrowed();
+    outcome
 }
 
 /// Whether the client's role can read all of the table's columns, unrestricted by row security.

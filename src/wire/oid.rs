@@ -19,6 +19,7 @@ pub const NAME: Oid = 19;
 pub const TIMESTAMPTZ: Oid = 1184;
 pub const POINT: Oid = 600;
 pub const REFCURSOR: Oid = 1790;
+pub const REGCLASS: Oid = 2205;
 pub const RECORD: Oid = 2249;
 pub const JSONB: Oid = 3802;
 pub const NUMERIC: Oid = 1700;

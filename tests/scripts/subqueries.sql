@@ -98,7 +98,45 @@ SELECT v.id, o.total FROM visits v LEFT JOIN orders o ON o.id = v.id WHERE v.id 
 COMMIT;
 
 -- @case OIDs differ between shards
--- @refused
 SELECT count(DISTINCT tableoid) FROM orders;
-
 SELECT count(DISTINCT tableoid::regclass) FROM orders;
+SELECT relname, count(*) FROM orders o JOIN pg_class c ON c.oid = o.tableoid GROUP BY 1;
+SELECT string_agg(tableoid::regclass::text, ''), bool_and(tableoid = 'tenants'::regclass) FROM tenants;
+SELECT string_agg(tableoid::regclass::text, '') FROM tenants;
+
+-- @case system columns of rows that leave their shards
+SELECT count(DISTINCT ctid) FROM orders;
+SELECT count(*) FROM visits a JOIN visits b ON a.page = b.page AND a.ctid < b.ctid;
+SELECT *, v.xmin::text <> '' FROM visits v JOIN orders o ON o.id = v.id AND o.xmax::text <> '' WHERE v.id < 5;
+BEGIN;
+DELETE FROM visits WHERE ctid IN (SELECT ctid FROM visits ORDER BY id LIMIT 7) RETURNING id;
+DELETE FROM visits WHERE ctid = ANY (ARRAY(SELECT ctid FROM visits ORDER BY id LIMIT 3 FOR UPDATE SKIP LOCKED)) RETURNING id;
+DELETE FROM visits WHERE ctid NOT IN (SELECT min(ctid) FROM visits GROUP BY page, day);
+SELECT page, day FROM visits;
+ROLLBACK;
+-- @refused
+SELECT ctid FROM orders;
+DELETE FROM orders WHERE ctid = '(0,1)';
+
+-- @case expressions that must stay equal
+SELECT DISTINCT (SELECT max(page) FROM visits v WHERE v.customer_id = o.customer_id) FROM orders o
+ORDER BY (SELECT max(page) FROM visits v WHERE v.customer_id = o.customer_id);
+SELECT tenant_id, qty + (SELECT count(*) FROM visits), count(*) FROM orders GROUP BY tenant_id, qty + (SELECT count(*) FROM visits);
+SELECT t.id, t.name, v.page, count(*) FROM tenants t JOIN visits v ON v.tenant_id = t.id GROUP BY t.id, ROLLUP (v.page);
+SELECT t.name, t.region, rank() OVER (ORDER BY t.id) FROM tenants t GROUP BY t.id, ROLLUP (t.region);
+SELECT o.count, (o.qty).max FROM orders o WHERE qty > 2;
+
+-- @case records
+SELECT r FROM (SELECT ROW(id, note) AS r FROM orders ORDER BY note, id LIMIT 4) s;
+SELECT o.id, (SELECT ROW(min(id), max(page)) FROM visits) FROM orders o WHERE id < 5;
+SELECT page, array_agg(ROW(id, day) ORDER BY id) FROM visits GROUP BY page;
+
+-- @case a subquery that no row needs raises no error
+SELECT id, CASE WHEN qty > 50 THEN (SELECT sum(1 / (id - 7)) FROM visits) END FROM orders;
+SELECT count(*) FROM orders WHERE qty > 50 AND note = (SELECT page FROM visits WHERE page::int > 0 LIMIT 1);
+BEGIN;
+SELECT coalesce(id, (SELECT max(page::int) FROM visits)) FROM tenants;
+UPDATE tenants SET region = coalesce(name, (SELECT max(page::int)::text FROM visits)) RETURNING region;
+ROLLBACK;
+-- @error 22012
+SELECT id, CASE WHEN qty > 5 THEN (SELECT sum(1 / (id - 7)) FROM visits) END FROM orders;

@@ -48,7 +48,9 @@ TABLE tenants ORDER BY id DESC LIMIT 3;
 ((SELECT id FROM tenants) ORDER BY id) LIMIT 3;
 
 -- @case rarer spellings
--- @same-or-refused
+SELECT j.*, t.name FROM tenants t FULL JOIN visits USING (id) AS j WHERE j.id < 20;
+SELECT j.id, j, count(*) FROM tenants JOIN visits USING (id) AS j GROUP BY 1, 2;
+SELECT id and, name like, region is FROM tenants;
 SELECT count(*) FROM orders WHERE qty BETWEEN SYMMETRIC 5 AND 2;
 SELECT count(*) FROM orders *;
 SELECT count(*) FROM U&"\006frders";

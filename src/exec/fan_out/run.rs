@@ -8,22 +8,26 @@ use super::open::open_fan_out;
 use super::window::{evaluate_window, root_rows};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::batch::read_in_batch;
-use crate::exec::effects::after_root;
+use crate::exec::effects::{after_root, track_effects};
 use crate::exec::execution::Execution;
 use crate::exec::outcome::Outcome;
+use crate::exec::probes::plan_with_deferred_subqueries;
 use crate::exec::rows::Rows;
 use crate::exec::sink::Sink;
 use crate::exec::streams::ShardStreams;
 use crate::placement::ShardSet;
-use crate::plan::{DistributedPlan, Work};
+use crate::plan::{Delivery, DistributedPlan, Work};
 use crate::sql::ShardSql;
 use crate::statement::{BatchableRead, Request, ShardReach, StatementCtx, Tier};
+use crate::txn::TxnBlock;
 use crate::wire::{Describe, Oid};
 
 /// A read that ends this soon after taking its snapshots may join a batch on its next run.
 const QUICK_READ: Duration = Duration::from_millis(1);
 /// After a batch that took longer than this, the plan runs alone until it has been quick again.
 const SLOW_BATCH: Duration = Duration::from_millis(5);
+/// The classes of the errors that an expression raises for a row's values.
+const DATA_ERRORS: [&str; 3] = ["21", "22", "P0"];
 
 pub async fn run_fan_out(
     ctx: &mut StatementCtx<'_>,
@@ -33,14 +37,63 @@ pub async fn run_fan_out(
 ) -> Result<Outcome> {
     let is_paged = sink.delivery().is_paged();
     let batched = if is_paged { None } else { read_batched(ctx, plan, query).await? };
+    let depth = ctx.txn.depth();
     let rows = match batched {
         Some(rows) => rows,
+        None if may_fail_early(ctx, plan, query) => {
+            Box::pin(open_or_defer(ctx, plan, query, sink.delivery())).await.map_err(explain_split_error)?
+        }
         None => Box::pin(open_fan_out(ctx, plan, query, is_paged)).await.map_err(explain_split_error)?,
     };
     let (bound_at, columns) = (rows.streams.bound_at, plan.description.columns.as_deref());
-    let outcome = sink.receive(ctx, rows, columns, query.request).await.map_err(explain_split_error)?;
+    let outcome = sink.receive(ctx, rows, columns, query.request).await.map_err(explain_split_error);
+    ctx.txn.release_to(depth);
+    let outcome = outcome?;
     bound_at.inspect(|bound_at| plan.note_speed(bound_at.elapsed() < QUICK_READ));
     after_root(ctx, query).await.map(|()| outcome)
+}
+
+/// Whether a subplan may raise an error that Postgres would not, and a rollback undoes all that the plan does.
+fn may_fail_early(ctx: &StatementCtx<'_>, plan: &DistributedPlan, query: &Execution<'_>) -> bool {
+    let effects = &query.route.effects;
+    plan.subplans.iter().any(|subplan| subplan.may_fail_early)
+        && !effects.session.keeps_home
+        && !effects.session.unlocks
+        && !ctx.call.has_answers
+}
+
+/// If a subplan fails on its data, runs a slower plan that leaves the subqueries to the rows that need them.
+/// May leave a savepoint, to be released once the root has answered.
+async fn open_or_defer(
+    ctx: &mut StatementCtx<'_>,
+    plan: &DistributedPlan,
+    query: &Execution<'_>,
+    delivery: Delivery<'_>,
+) -> Result<Box<Rows>> {
+    let is_lone_read = ctx.txn.block == TxnBlock::None && query.route.only_reads();
+    let (depth, sent) = (ctx.txn.depth(), ctx.out.sent());
+    if !is_lone_read {
+        ctx.txn.open_implicit();
+        ctx.txn.savepoint(String::new())?;
+    }
+    let first = match open_fan_out(ctx, plan, query, delivery.is_paged()).await {
+        Err(error) if DATA_ERRORS.iter().any(|class| error.is_in(class)) && ctx.out.rewind(sent) => error,
+        other => return other.inspect_err(|_| ctx.txn.release_to(depth)),
+    };
+    ctx.forget_writes();
+    ctx.own_lock_timeout = None;
+    if is_lone_read {
+        ctx.txn.rollback().await;
+        track_effects(ctx, &query.route.effects).await?;
+    } else {
+        ctx.txn.release_to(depth + 1);
+        ctx.txn.undo_internal_savepoint().await?;
+    }
+    let second = async {
+        let plan = plan_with_deferred_subqueries(ctx, query, plan, delivery).await?;
+        open_fan_out(ctx, &plan, query, delivery.is_paged()).await
+    };
+    second.await.map_err(|error| if ["0A", "53", "54"].iter().any(|class| error.is_in(class)) { first } else { error })
 }
 
 fn root_shards(ctx: &StatementCtx<'_>, plan: &DistributedPlan, query: &Execution<'_>) -> ShardSet {

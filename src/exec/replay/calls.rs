@@ -3,13 +3,15 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use super::lent_views::lend_view;
 use crate::bind::{
     BindError, BoundStatement, Names, RemoteCall, SourceKind, bind, remote_calls, view_with_remote_calls,
     with_view_expanded,
 };
 use crate::catalog::{AnswerShape, Question};
 use crate::error::{Result, SqlError};
-use crate::exec::probes::check_readable;
+use crate::exec::probes::may_expand;
+use crate::plan::Planning;
 use crate::sql::calls::without_lateral;
 use crate::sql::tree::{Name, Relation, Span};
 use crate::sql::{Tokens, keep_output_names, quote_name};
@@ -24,9 +26,15 @@ pub struct StubbedStatement {
     pub questions: Vec<Question>,
 }
 
-pub async fn with_stubs(ctx: &mut StatementCtx<'_>, original: &Arc<Statement>) -> Result<StubbedStatement> {
+/// With `lends_views`, the views that need several steps and their owners' rights get stubs too.
+pub async fn with_stubs(
+    ctx: &mut StatementCtx<'_>,
+    original: &Arc<Statement>,
+    lends_views: bool,
+) -> Result<StubbedStatement> {
     let promised = describe_statement(ctx, original).await?;
-    let expanded = with_views_expanded(ctx, original, &promised.parameters).await?;
+    let StubbedStatement { statement: expanded, questions: of_views } =
+        with_views_expanded(ctx, original, &promised.parameters, lends_views).await?;
     let tokens = expanded.tokens();
     let bound = bind_again(ctx.names.resolver(), tokens)?;
     let (query, has_local) = (&bound.query, bound.changes_distributed_rows());
@@ -37,7 +45,7 @@ pub async fn with_stubs(ctx: &mut StatementCtx<'_>, original: &Arc<Statement>) -
     let found = describe_own(ctx, &statement).await?;
     let shape = |of: &Description| Vec::from_iter(of.columns.iter().flatten().map(|it| (it.name.clone(), it.type_oid)));
     match shape(&promised) == shape(&found) {
-        true => Ok(StubbedStatement { statement, questions }),
+        true => Ok(StubbedStatement { statement, questions: [questions, of_views].concat() }),
         false => Err(unsupported("the statement's result would change")),
     }
 }
@@ -53,21 +61,28 @@ async fn with_views_expanded(
     ctx: &mut StatementCtx<'_>,
     original: &Arc<Statement>,
     types: &[Oid],
-) -> Result<Arc<Statement>> {
-    let mut statement = original.clone();
+    lends_views: bool,
+) -> Result<StubbedStatement> {
+    let (mut statement, mut questions) = (original.clone(), Vec::new());
     for _ in 0..MOST_VIEWS {
         let (context, tokens) = (ctx.names.current.clone(), statement.tokens());
-        let bound = bind_again(context.resolver(), tokens)?;
-        let Some(source) = view_with_remote_calls(context.resolver(), &bound) else { return Ok(statement) };
-        let (SourceKind::View(view, _), Some(text)) =
-            (&bound.graph.sources[source].kind, with_view_expanded(context.resolver(), tokens, &bound.graph, source))
-        else {
-            break;
+        let (names, bound) = (context.resolver(), bind_again(context.resolver(), tokens)?);
+        let to_split = || lends_views.then(|| Planning::view_to_lend(names, tokens, &bound))?;
+        let Some(source) = view_with_remote_calls(names, &bound).or_else(to_split) else {
+            return Ok(StubbedStatement { statement, questions });
         };
-        check_readable(ctx, view).await?;
-        statement = statement_for(ctx, &text?, types).await?;
+        let SourceKind::View(view, _) = &bound.graph.sources[source].kind else { break };
+        let text = match with_view_expanded(names, tokens, &bound.graph, source) {
+            Some(Ok(text)) if may_expand(ctx, view).await? => text,
+            _ => {
+                let (text, question) = lend_view(ctx, (tokens, &bound), (source, view), types).await?;
+                questions.push(question);
+                text
+            }
+        };
+        statement = statement_for(ctx, &text, types).await?;
     }
-    Err(unsupported("too many views call such functions"))
+    Err(unsupported("too many views need other shards"))
 }
 
 /// The text that replaces each call, and the questions. A call's edit includes those of the calls in its arguments.

@@ -16,7 +16,9 @@ use crate::exec::sink::{ClientSink, Sink};
 use crate::sql::command::Command;
 use crate::sql::search::operator_word;
 use crate::sql::{Tokens, array_text, lex, nullable_array_text, quote_literal, quote_name, scan};
-use crate::statement::{Request, Statement, StatementCtx, StatementSource, describe_statement, statement_for};
+use crate::statement::{
+    CallSettings, Request, Statement, StatementCtx, StatementSource, describe_statement, statement_for,
+};
 use crate::value::record_fields;
 use crate::wire::{Arguments, Column, Formats, Oid, Row};
 
@@ -71,6 +73,9 @@ pub async fn evaluate(
     let tokens = Tokens { text: &question.query, list: &list };
     let none = Evaluator { types: &[], arguments: &Arguments::default(), ..own };
     let own = if expected.site.is_some() { none } else { own };
+    if let Some(owner) = &question.role {
+        return Ok(vec![as_answer(question, rows_as_owner(ctx, question, owner, own).await?)]);
+    }
     let saved = ctx.txn.settings.clone();
     // Postgres bound a stored expression's names when it was created, so the client's objects must not capture them.
     if expected.site.is_some() && is_shadowed(ctx, tokens).await? {
@@ -93,6 +98,28 @@ pub async fn evaluate(
     }
     ctx.txn.settings = saved;
     ctx.refresh().await.map(|()| outcomes)
+}
+
+async fn rows_as_owner(
+    ctx: &mut StatementCtx<'_>,
+    question: &Question,
+    owner: &str,
+    own: Evaluator<'_>,
+) -> Result<Result<Fetched>> {
+    let saved = CallSettings::of_view_owner(ctx, owner).await?;
+    let rows = guarded_rows(ctx, question, "", own).await;
+    saved.restore(ctx.txn);
+    // Postgres has accepted the view, so such an error comes of running it as its owner.
+    let rejected = |error: SqlError| match error.is_in("42") {
+        true => SqlError::refusal(
+            "a view combines rows across shards, and its owner cannot run its query",
+            "Grant the owner USAGE on the schemas, and give the view's functions a search_path.",
+        )
+        .detail(error.message()),
+        false => error,
+    };
+    let rows = rows?.map_err(rejected);
+    ctx.refresh().await.map(|()| rows)
 }
 
 async fn rows_of_operand(ctx: &mut StatementCtx<'_>, key: &str, none: Evaluator<'_>) -> Result<Computed> {

@@ -65,7 +65,7 @@ pub async fn expectations(
     let mut expected = Expectations { is_closed: only_reads, ..Expectations::default() };
     for question in calls {
         // An unused call may never return, as where a function calls itself in one branch of a CASE.
-        let is_likely = effects.writes && !ctx.call.is_in_routine();
+        let is_likely = effects.writes && !ctx.call.is_in_routine() || question.role.is_some();
         let each = ExpectedQuestion {
             question,
             site: None,
@@ -74,7 +74,7 @@ pub async fn expectations(
             may_presume: false,
             is_behind_view: false,
         };
-        expected.is_closed = false;
+        expected.is_closed &= each.question.role.is_some();
         expected.by_id.insert(each.question.id.clone(), each);
     }
     let (catalog, facts) = (&context.catalog, role_facts(ctx).await?);

@@ -14,7 +14,10 @@ mod calls;
 pub mod copy;
 mod evaluate;
 mod expected;
+mod lent_views;
 mod own_writes;
 mod rehearsal;
 mod rounds;
 pub mod run;
+
+pub use evaluate::{RunRouted, run_within};

@@ -57,7 +57,9 @@ pub async fn run_replayed(
     let (request, original) = (query.request, resolve_statement(ctx, query.source).await?);
     let description = describe_statement(ctx, &original).await?;
     let (statement, calls) = match stubs_calls {
-        true => with_stubs(ctx, &original).await.map(|stubbed| (stubbed.statement, stubbed.questions))?,
+        true => {
+            with_stubs(ctx, &original, query.lends_views).await.map(|stubbed| (stubbed.statement, stubbed.questions))?
+        }
         false => (original.clone(), Vec::new()),
     };
     let source = StatementSource::Statement(&statement);

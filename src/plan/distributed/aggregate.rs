@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use super::gather::numbered;
+use super::gather::portable_sql;
 use super::planner::{Planned, Planner, decline};
 use crate::bind::{BlockId, OutputColumn, Reference, SourceId, VarId};
 use crate::plan::steps::Work;
@@ -141,9 +142,18 @@ pub(super) fn split_select(
     };
     let spellings = spellings(planner, block);
     let canonical = |planner: &Planner, reference: &Reference| {
-        let spelled = reference.var.filter(|_| reference.span.len() > 1).and_then(|var| spellings.get(&var));
-        planner.render(*spelled.unwrap_or(&reference.span))
+        let spelled = reference.var.filter(|_| names_its_relation(planner, reference));
+        let sql = planner.render(*spelled.and_then(|var| spellings.get(&var)).unwrap_or(&reference.span));
+        match reference.source.filter(|source| !planner.draft.replaced_sources.contains(source)) {
+            Some(source) if reference.var.is_none() && reference.system_column == Some("ctid") => {
+                portable_sql(&planner.graph.sources[source], &sql[..sql.rfind('.').map_or(0, |dot| dot + 1)], "ctid")
+            }
+            _ => sql,
+        }
     };
+    if references.iter().any(|each| each.var.is_none() && each.system_column == Some("tableoid")) {
+        return decline("an OID would have to move between shards");
+    }
     for reference in references {
         edits.push((
             reference.span,
@@ -204,8 +214,14 @@ pub(super) fn split_select(
 
 /// One qualified spelling for each column, so that the column is transferred once and matches itself in `GROUP BY`.
 fn spellings(planner: &Planner, block: BlockId) -> BTreeMap<VarId, Span> {
-    let own = planner.graph.references.iter().rev().filter(|each| each.block == block && each.span.len() > 1);
-    own.filter_map(|each| Some((each.var?, each.span))).collect()
+    let own = planner.graph.references.iter().rev().filter(|each| each.block == block);
+    own.filter(|each| names_its_relation(planner, each)).filter_map(|each| Some((each.var?, each.span))).collect()
+}
+
+/// A join's alias does not count, since its merged column may have a wider type.
+fn names_its_relation(planner: &Planner, reference: &Reference) -> bool {
+    let qualifier = (reference.span.len() > 2).then(|| planner.tokens.name(reference.span.end - 3)).flatten();
+    reference.source.is_some_and(|source| qualifier.as_ref() == Some(&planner.graph.sources[source].name))
 }
 
 /// Whether the block groups by the column, or by its table's primary key.

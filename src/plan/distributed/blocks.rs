@@ -1,11 +1,11 @@
 //! What the planner knows of each query block, given the parts that subplans have replaced so far.
 
-use super::planner::{Planned, Planner, decline};
+use super::planner::{Planned, Planner, PushDown, decline};
 use crate::bind::{BlockId, Source, SourceId, SourceKind};
 use crate::catalog::Placement;
 use crate::plan::steps::{Target, Work};
-use crate::sql::LockStrength;
-use crate::sql::tree::{Body, Expr, Query, Select};
+use crate::sql::tree::{Body, Distinct, Expr, ExprKind, Query, Select, Span};
+use crate::sql::{LockStrength, QueryPart, parse_expression};
 
 impl<'a> Planner<'a> {
     /// The relations in the block that no intermediate result has replaced.
@@ -116,4 +116,76 @@ impl<'a> Planner<'a> {
         });
         offset.chain(limit).collect()
     }
+}
+
+fn is_operand(planner: &Planner, block: BlockId) -> bool {
+    let (found, mut is_held) = (&planner.graph.blocks[block], false);
+    let parent = found.parent.and_then(|parent| planner.queries[parent]).filter(|_| found.view.is_none());
+    parent.into_iter().for_each(|parent| {
+        parent.each_part(|part| {
+            is_held |= matches!(part, QueryPart::Expr(expr) if expr.subqueries().any(|it| it.span == found.span));
+        })
+    });
+    is_held
+}
+
+/// Whether Postgres might never run the block.
+fn is_optional(planner: &Planner, block: BlockId) -> bool {
+    let blocks = &planner.graph.blocks;
+    std::iter::successors(Some(block), |&block| blocks[block].parent).any(|block| is_operand(planner, block))
+}
+
+fn may_fail(planner: &Planner, expr: &Expr) -> bool {
+    expr.nodes().any(|node| match &node.kind {
+        ExprKind::Call(call) => !planner.names.is_aggregate(call),
+        kind => matches!(kind, ExprKind::Op | ExprKind::Cast(_) | ExprKind::Subquery(_)),
+    })
+}
+
+/// Whether a subplan may raise an error of a subquery that Postgres would not have run.
+pub(super) fn may_fail_early(planner: &Planner) -> bool {
+    planner.draft.push_down == PushDown::All
+        && (1..planner.graph.blocks.len()).any(|block| {
+            let mut fails = false;
+            planner.queries[block].into_iter().for_each(|query| {
+                query.each_part(|part| fails |= matches!(part, QueryPart::Expr(expr) if may_fail(planner, expr)))
+            });
+            fails && is_optional(planner, block)
+        })
+}
+
+/// Whether the block's expressions must be left to the step that needs its result.
+pub(super) fn is_deferred(planner: &Planner, block: BlockId) -> bool {
+    match planner.draft.push_down {
+        PushDown::All => false,
+        PushDown::OutsideSubqueries => is_optional(planner, block),
+        PushDown::Nothing => true,
+    }
+}
+
+pub(super) fn is_safe_condition(planner: &Planner, span: Span) -> bool {
+    parse_expression(planner.tokens.slice(span)).is_ok_and(|condition| !may_fail(planner, &condition))
+}
+
+/// An earlier subquery that this one must stay equal to, for `DISTINCT` or `GROUP BY`.
+pub(super) fn earlier_twin(planner: &Planner, block: BlockId) -> Option<BlockId> {
+    let (blocks, tokens) = (&planner.graph.blocks, planner.tokens);
+    let parent = blocks[block].parent?;
+    let Body::Select(select) = &planner.queries[parent]?.body else { return None };
+    if select.group_by.is_none() && matches!(select.distinct, Distinct::No) && !blocks[parent].aggregates {
+        return None;
+    }
+    let words = |block: BlockId| {
+        let Span { start, end } = blocks[block].span;
+        (start..end).map(move |at| tokens.name(at).ok_or_else(|| tokens.token(at)))
+    };
+    // The conditions around a subquery in `FROM` or `WHERE` may have filtered its rows.
+    let is_above = |block: BlockId| !select.source_span.contains(blocks[block].span) && is_operand(planner, block);
+    let is_twin = |&other: &BlockId| {
+        blocks[other].parent == Some(parent)
+            && blocks[other].view.is_none()
+            && words(other).eq(words(block))
+            && is_above(other)
+    };
+    (parent + 1..block).find(is_twin).filter(|_| is_above(block))
 }

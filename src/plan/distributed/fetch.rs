@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::blocks::{is_deferred, is_safe_condition};
 use super::colocation::target_for_whole;
 use super::correlate::matching_rows;
 use super::gather::ColumnType;
+use super::gather::{holds_oids, portable_sql};
 use super::planner::{IntermediateResult, Planned, Planner, Stop, decline};
 use crate::bind::{ROW_ID, Reference, SourceId, SourceKind, VarId, row_id_sql, with_view_expanded};
 use crate::catalog::{Placement, TableColumn};
@@ -12,9 +14,10 @@ use crate::placement::Family;
 use crate::plan::steps::{Target, Work};
 use crate::sql::calls::{called_names, subscripted_names};
 use crate::sql::quote_name;
-use crate::sql::tree::{Body, Name, Span};
+use crate::sql::search::{has_natural_join, literals};
+use crate::sql::tree::{Body, Expr, GroupBy, Item, Name, Span};
 use crate::wire::Oid;
-use crate::wire::oid::{CID, TEXT, TID, XID};
+use crate::wire::oid::{CID, REGCLASS, TEXT, TID, XID};
 
 /// Fetches the smallest relation first, so that its join keys can filter the next.
 pub(super) fn fetch_all(planner: &mut Planner, mut sources: Vec<SourceId>) -> Planned<()> {
@@ -33,16 +36,9 @@ pub(super) fn fetch(planner: &mut Planner, source: SourceId) -> Planned<Intermed
     let (SourceKind::Table(table) | SourceKind::View(table, _)) = &found.kind else {
         return decline("a system table would have to move");
     };
-    let locked = found.lock.is_some();
-    // System columns become plain columns of the intermediate result, which a star would show.
-    let mut outputs = graph.blocks[found.block..graph.blocks[found.block].end].iter().flat_map(|block| &block.outputs);
-    let is_shown = found.whole_row || outputs.any(|output| output.sql.is_some());
     let system = &found.system_columns;
-    let can_travel = |&name: &&str| match name {
-        ROW_ID => !found.whole_row,
-        _ => name != "tableoid" && !is_shown && found.needs_home_copy(),
-    };
-    if locked || !system.iter().all(can_travel) {
+    // System columns become plain columns of the intermediate result, which a whole row or a natural join would have.
+    if found.lock.is_some() || found.whole_row && !system.is_empty() {
         return decline(format!(
             "rows of \"{}\" would have to leave their shard, where they cannot be locked and have no system columns",
             table.name
@@ -81,6 +77,9 @@ pub(super) fn fetch(planner: &mut Planner, source: SourceId) -> Planned<Intermed
     for (value, column) in gathered.values.iter_mut().zip(columns).filter(|(_, column)| is_cast(column)) {
         *value = format!("CAST({value} AS {})", column.sql_type);
     }
+    if let Some(at) = names.iter().rposition(|name| name == "tableoid").filter(|_| system.contains("tableoid")) {
+        gathered.values[at] = format!("CAST({} AS pg_catalog.oid)", gathered.values[at]);
+    }
     let rows = matching_rows(planner, source, &gathered).unwrap_or_else(|| planner.rows_of(&gathered));
     let relation = match found.whole_row {
         true => {
@@ -91,6 +90,9 @@ pub(super) fn fetch(planner: &mut Planner, source: SourceId) -> Planned<Intermed
         false => format!("({}) {}", Planner::select_among(&gathered, &names, &rows), quote_name(&found.name)),
     };
     planner.replace(source, &relation);
+    if system.iter().any(|&name| name != ROW_ID) {
+        hide_system_columns(planner, source)?;
+    }
     let is_row_id = |each: &&Reference| each.source == Some(source) && each.system_column == Some(ROW_ID);
     for reference in graph.references.iter().filter(is_row_id) {
         planner.edit(reference.span, format!("{}.{ROW_ID}", quote_name(&found.name)));
@@ -98,6 +100,32 @@ pub(super) fn fetch(planner: &mut Planner, source: SourceId) -> Planned<Intermed
     keep_grouping_valid(planner, source)?;
     planner.draft.fetched.insert(source, gathered.clone());
     Ok(gathered)
+}
+
+/// Writes out the stars that would show a gathered table's system columns.
+fn hide_system_columns(planner: &mut Planner, source: SourceId) -> Planned<()> {
+    let (graph, found) = (planner.graph, &planner.graph.sources[source]);
+    if has_natural_join(planner.tokens) {
+        return decline("a natural join would compare system columns");
+    }
+    for block in found.block..graph.blocks[found.block].end {
+        let items = match planner.queries[block].map(|query| &query.body) {
+            Some(Body::Select(select)) => &select.items[..],
+            Some(Body::Table(_)) if block == found.block => return decline("TABLE would show system columns"),
+            body => body.and_then(Body::returning).map_or(&[][..], |(_, returning)| &returning.items),
+        };
+        for (index, item) in items.iter().enumerate() {
+            let Item::Star { qualifier, span } = item else { continue };
+            if qualifier.last().map_or(block != found.block, |name| *name != found.name) {
+                continue;
+            } else if graph.blocks[block].has_unknown_columns {
+                return decline("a star would show system columns");
+            }
+            let columns = graph.blocks[block].outputs.iter().filter(|output| output.item == index);
+            planner.edit(*span, Vec::from_iter(columns.filter_map(|output| output.sql.as_deref())).join(", "));
+        }
+    }
+    Ok(())
 }
 
 /// The shards on which a relation can be read by itself.
@@ -123,14 +151,22 @@ fn scan_sql(planner: &Planner, source: SourceId, columns: &[String], conditions:
     let found = &planner.graph.sources[source];
     let Some(mention) = found.mention else { return decline("part of a view needs a plan of its own") };
     let span = Span::new(mention.span.start + usize::from(mention.whole_query), mention.span.end);
-    let columns =
-        Vec::from_iter(columns.iter().map(|name| if name == ROW_ID { row_id_sql("") } else { quote_name(name) }));
+    let column = |name: &String| match found.system_columns.contains(name.as_str()) {
+        true if name == ROW_ID => row_id_sql(""),
+        true => portable_sql(found, "", name),
+        false => quote_name(name),
+    };
+    let columns = Vec::from_iter(columns.iter().map(column));
     let filter = if conditions.is_empty() { String::new() } else { format!(" WHERE ({})", conditions.join(") AND (")) };
     Ok(format!("SELECT {} FROM {}{filter}", columns.join(", "), planner.render(span)))
 }
 
 fn filter_sql(planner: &Planner, source: SourceId) -> Vec<String> {
-    planner.graph.sources[source].filters.iter().map(|filter| planner.render(filter.span)).collect()
+    let found = &planner.graph.sources[source];
+    let is_deferred = is_deferred(planner, found.block);
+    let has_oids = || found.vars.iter().any(|&var| holds_oids(planner, var));
+    let may_push = |&span: &Span| !is_deferred || is_safe_condition(planner, span) && !has_oids();
+    found.filters.iter().map(|filter| filter.span).filter(may_push).map(|span| planner.render(span)).collect()
 }
 
 /// The estimated rows of a relation with its own conditions, and without them.
@@ -191,10 +227,14 @@ fn keep_grouping_valid(planner: &mut Planner, source: SourceId) -> Planned<()> {
     };
     let Some((group, key)) = select.group_by.as_ref().zip(table.primary_key()) else { return Ok(()) };
     let key: Vec<VarId> = key.iter().filter_map(|name| Some(found.vars[table.column_index(name)?])).collect();
-    let grouped = &graph.blocks[found.block].grouped;
-    if !key.iter().all(|var| grouped.contains(var)) {
+    let (always, sometimes) = match group.has_sets {
+        true => grouped_in_sets(planner, group).unwrap_or_default(),
+        false => (graph.blocks[found.block].grouped.clone(), Vec::new()),
+    };
+    if !key.iter().all(|var| always.contains(var)) {
         return Ok(());
     }
+    let grouped = [always, sometimes].concat();
     let name = quote_name(&found.name);
     let others = found.vars.iter().filter(|&var| graph.vars[*var].used && !grouped.contains(var));
     let mut more: String = others.map(|&var| format!(" {name}.{},", quote_name(&graph.vars[var].name))).collect();
@@ -203,6 +243,22 @@ fn keep_grouping_valid(planner: &mut Planner, source: SourceId) -> Planned<()> {
     let keyword = planner.group_keyword(group);
     planner.edit(keyword, planner.render(keyword) + &more);
     Ok(())
+}
+
+/// The columns that are in every grouping set, and those that some sets may lack. `None` if that is not certain.
+fn grouped_in_sets(planner: &Planner, group: &GroupBy) -> Option<(Vec<VarId>, Vec<VarId>)> {
+    let var = |expr: &Expr| planner.graph.var_at(expr.as_column()?.span);
+    let (mut always, mut sometimes) = (Vec::new(), Vec::new());
+    for item in &group.items {
+        always.extend(var(item));
+        if item.as_column().is_none() {
+            // A number or an unknown name in a set may stand for an output.
+            literals(planner.tokens, item.span).next().is_none().then_some(())?;
+            let elements = item.operands.iter().flat_map(|each| each.as_row().unwrap_or(std::slice::from_ref(each)));
+            sometimes.extend(elements.filter(|each| each.as_column().is_some()).map(var).collect::<Option<Vec<_>>>()?);
+        }
+    }
+    Some((always, sometimes))
 }
 
 /// Plans again with the view's definition in place of its name.
@@ -221,6 +277,7 @@ fn system_type(column: &str) -> Oid {
     match column {
         ROW_ID => TEXT,
         "ctid" => TID,
+        "tableoid" => REGCLASS,
         "cmin" | "cmax" => CID,
         _ => XID,
     }

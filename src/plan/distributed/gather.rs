@@ -1,13 +1,14 @@
 //! Makes subplans. Their rows come to the proxy, and go back to Postgres as one typed array for each column.
 
-use super::planner::{DraftSubplan, IntermediateResult, Planned, Planner, decline};
-use crate::bind::{SourceId, SourceKind};
-use crate::catalog::FIRST_USER_OID;
+use super::planner::{DraftSubplan, IntermediateResult, Planned, Planner, Stop, decline};
+use crate::bind::{ROW_ID, Reference, Source, SourceId, SourceKind, VarId};
+use crate::catalog::{FIRST_USER_OID, Placement};
 use crate::plan::steps::{Fallback, Repartition, Target, Work};
 use crate::sql::quote_name;
+use crate::sql::search::{is_cast_at, may_spell_tid};
 use crate::sql::tree::{GroupBy, Span};
 use crate::wire::Oid;
-use crate::wire::oid::{INT8_ARRAY, TEXT, TEXT_ARRAY};
+use crate::wire::oid::{INT8_ARRAY, TEXT, TEXT_ARRAY, TID};
 
 /// A column's type and collation.
 pub(super) type ColumnType = (Oid, Option<String>);
@@ -146,4 +147,76 @@ impl Planner<'_> {
         let first = group.items.first().map_or(group.span.end, |item| item.span.start);
         Span::new(first - 1, first)
     }
+}
+
+/// A system column as it may leave its shard. `prefix` is the relation's name and a dot, or empty.
+pub(super) fn portable_sql(source: &Source, prefix: &str, column: &str) -> String {
+    match column {
+        "ctid" if source.is_distributed() => format!("pgweave.ctid({prefix}ctid)"),
+        "tableoid" => format!("{prefix}tableoid::pg_catalog.regclass"),
+        _ => format!("{prefix}{column}"),
+    }
+}
+
+fn uses_ctid(source: &Source) -> bool {
+    source.is_distributed() && source.system_columns.contains("ctid") && !source.system_columns.contains(ROW_ID)
+}
+
+/// Plans again with each `ctid` made unique in the cluster. A statement on one shard sees the plain values, so none may
+/// enter or leave this one.
+pub(super) fn make_ctids_unique(planner: &Planner) -> Planned<()> {
+    let (graph, tokens, catalog) = (planner.graph, planner.tokens, planner.names.catalog);
+    let is_plain = |each: &&Reference| {
+        let is_unique = each.span.start > 1 && tokens.name(each.span.start - 2).is_some_and(|name| name == "ctid");
+        each.system_column == Some("ctid")
+            && each.source.is_some_and(|source| uses_ctid(&graph.sources[source]))
+            && !(is_unique && tokens.token(each.span.start - 1) == "(")
+    };
+    let mut plain = Vec::from_iter(graph.references.iter().filter(is_plain).map(|each| each.span));
+    if plain.is_empty() {
+        return Ok(());
+    }
+    let description = planner.description;
+    let shown = description.columns.iter().flatten().map(|column| column.type_oid);
+    let stored = graph.sources.iter().filter_map(Source::table).flat_map(|table| &table.columns);
+    let mut types = shown.chain(description.parameters.iter().copied()).chain(stored.map(|column| column.base_type));
+    let array = catalog.type_of(TID).and_then(|kind| kind.array);
+    if types.any(|oid| oid == TID || Some(oid) == array)
+        || may_spell_tid(tokens)
+        || plain.iter().any(|&span| is_cast_at(tokens, span))
+    {
+        return decline("a ctid that it takes or returns does not name one row across shards");
+    }
+    plain.sort();
+    let edit = |span: Span| (span, format!("pgweave.ctid({})", tokens.source(span)));
+    Err(Stop::Restart(tokens.edited(&Vec::from_iter(plain.into_iter().map(edit)))))
+}
+
+/// Whether a view's definition reads `ctid`.
+pub(super) fn has_hidden_ctid(planner: &Planner) -> bool {
+    planner.graph.sources.iter().any(|source| uses_ctid(source) && source.mention.is_none())
+}
+
+fn is_placed(source: &Source) -> bool {
+    source.table().is_some_and(|table| table.placement != Placement::Local)
+}
+
+/// Whether the column is a `regclass` or the like, of a table that is not only on the home shard.
+pub(super) fn holds_oids(planner: &Planner, var: VarId) -> bool {
+    let source = &planner.graph.sources[planner.graph.vars[var].source];
+    let column = source.table().and_then(|table| table.columns.get(var - source.vars[0]));
+    is_placed(source) && column.is_some_and(|column| planner.names.catalog.is_oid_alias(column.base_type))
+}
+
+/// Whether the statement may use an object's OID as a number. Clients know the home shard's.
+pub(super) fn needs_home_oids(planner: &Planner) -> bool {
+    let graph = planner.graph;
+    let is_bare_oid = |reference: &Reference| {
+        reference.source.is_some_and(|source| is_placed(&graph.sources[source]))
+            && reference.system_column == Some("tableoid")
+            && !reference.is_cast_to_regclass
+    };
+    let reads_catalog = graph.sources.iter().any(|source| matches!(source.kind, SourceKind::Unknown(_)));
+    graph.references.iter().any(is_bare_oid)
+        || reads_catalog && (0..graph.vars.len()).any(|var| graph.vars[var].used && holds_oids(planner, var))
 }

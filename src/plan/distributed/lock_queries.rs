@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 
 use super::colocation::target_for_whole;
+use super::gather::portable_sql;
 use super::planner::{Planned, Planner, decline};
 use crate::bind::{BlockId, Source, SourceId, SourceKind, VarId, row_id_sql};
 use crate::catalog::{RelationKind, Table};
@@ -67,6 +68,12 @@ pub(super) fn write_lock_queries(planner: &mut Planner) -> Planned<LockQueries> 
     }
     queries.recheck = planner.render(body);
     Ok(queries)
+}
+
+impl GivenColumn {
+    fn text_sql(&self, source: &Source, prefix: &str) -> String {
+        format!("pgweave.to_text({})", portable_sql(source, prefix, &self.read))
+    }
 }
 
 impl LockQueries {
@@ -168,7 +175,7 @@ impl LockQueries {
             (RowAddress::Key { columns: id..self.hidden, shards }, own.swap_remove(0), conditions.join(" AND "))
         };
         let columns = table_columns(planner, found, table, false);
-        let read = String::from_iter(columns.iter().map(|column| format!(", pgweave.to_text({})", column.read)));
+        let read = String::from_iter(columns.iter().map(|column| format!(", {}", column.text_sql(found, ""))));
         let read = format!("SELECT {name}{read} FROM {} WHERE {condition}", table.sql_name());
         let number = self.tables.len();
         let values =
@@ -186,7 +193,7 @@ impl LockQueries {
         };
         let mut values = Vec::new();
         for column in &columns {
-            let index = self.hide(hidden, format!("pgweave.to_text({}{})", prefix(found), column.read));
+            let index = self.hide(hidden, column.text_sql(found, &prefix(found)));
             values.push(self.value(RecheckValue::Listed(index)));
         }
         self.give(planner, source, &columns, values);
@@ -308,15 +315,15 @@ fn table_columns(planner: &Planner, source: &Source, table: &Table, is_aliased: 
             collation: column.collation.clone(),
         });
     let system = source.system_columns.iter().map(|&name| {
-        let (cast, sql_type) = match name {
-            "tableoid" => ("::pg_catalog.regclass", "regclass"),
-            "ctid" => ("", "tid"),
-            "cmin" | "cmax" => ("", "cid"),
-            _ => ("", "xid"),
+        let sql_type = match name {
+            "tableoid" => "regclass",
+            "ctid" => "tid",
+            "cmin" | "cmax" => "cid",
+            _ => "xid",
         };
         GivenColumn {
             name: name.into(),
-            read: format!("{name}{cast}"),
+            read: name.into(),
             sql_type: format!("pg_catalog.{sql_type}"),
             collation: None,
         }

@@ -48,6 +48,8 @@ pub enum Stop {
     Rewrite(String, Arc<Table>),
     /// Planning must start again from this query, which has the write as a CTE. The command tag keeps this verb.
     Split(String, &'static str),
+    /// Planning must start again from this text, which means the same.
+    Restart(String),
     /// This strategy does not apply. If none does, the reason goes into the client's error.
     Decline(String),
     Fail(SqlError),
@@ -78,8 +80,20 @@ pub(super) struct Planner<'a> {
     pub draft: PlanDraft,
 }
 
+/// Which parts of a query may be computed beside their tables, ahead of the rest.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum PushDown {
+    #[default]
+    All,
+    /// A subquery's expressions are computed only if a row needs them, so they raise no other errors than in Postgres.
+    OutsideSubqueries,
+    /// Every table is gathered, and one shard runs the query as it was written.
+    Nothing,
+}
+
 #[derive(Clone, Default)]
 pub(super) struct PlanDraft {
+    pub push_down: PushDown,
     /// Replacement text, by span. Of two edits that start together, the longer comes first.
     edits: BTreeMap<(usize, Reverse<usize>), String>,
     pub subplans: Vec<DraftSubplan>,
@@ -201,6 +215,7 @@ impl<'a> Planner<'a> {
             fragment: Fragment { fallback: draft.fallback, ..self.fragment(&draft.sql, draft.target, draft.work) },
             columns: draft.columns,
             repartition: draft.repartition,
+            may_fail_early: false,
         }
     }
 

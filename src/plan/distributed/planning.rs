@@ -4,9 +4,9 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::planner::{Answer, Answers, Probe, Stop};
-use super::root::plan_steps;
-use crate::bind::Names;
+use super::planner::{Answer, Answers, Probe, PushDown, Stop};
+use super::root::{lending_view_to_split, plan_steps};
+use crate::bind::{BoundStatement, Names, SourceId};
 use crate::catalog::Table;
 use crate::error::{Result, SqlError, SqlState};
 use crate::plan::steps::{DistributedPlan, Root};
@@ -21,6 +21,7 @@ pub struct Planning<'a> {
     description: Arc<Description>,
     stepwise: bool,
     home_prefix: Option<&'a str>,
+    push_down: PushDown,
     answers: Answers,
     rounds: usize,
     /// The verb of a write that has become a CTE.
@@ -52,10 +53,21 @@ impl<'a> Planning<'a> {
             description,
             stepwise,
             home_prefix,
+            push_down: PushDown::All,
             answers: Answers::new(),
             rounds: 0,
             verb: None,
         }
+    }
+
+    /// Makes a plan in which no subplan [may fail early](crate::plan::Subplan::may_fail_early).
+    pub fn defer_subqueries(&mut self) {
+        self.push_down = PushDown::OutsideSubqueries;
+    }
+
+    /// A view that the planner would have to expand, although some owner's rights apply in it.
+    pub fn view_to_lend(names: Names, tokens: Tokens, bound: &BoundStatement) -> Option<SourceId> {
+        lending_view_to_split(names, tokens, bound)
     }
 
     pub fn text_len(&self) -> usize {
@@ -74,7 +86,8 @@ impl<'a> Planning<'a> {
             return Err(SqlError::new(SqlState::STATEMENT_TOO_COMPLEX, message).hint("Split the statement."));
         }
         let tokens = Tokens { text: &self.text, list: &self.tokens };
-        match plan_steps(names, tokens, &self.description, self.stepwise, self.home_prefix, &self.answers) {
+        let how = (self.stepwise, self.push_down);
+        match plan_steps(names, tokens, &self.description, how, self.home_prefix, &self.answers) {
             Ok((subplans, root)) => Ok(ControlFlow::Break(DistributedPlan {
                 subplans,
                 root: Root { verb: self.verb.unwrap_or(root.verb), ..root },
@@ -91,15 +104,21 @@ impl<'a> Planning<'a> {
                 Ok(ControlFlow::Continue(Need::ViewCheck(view)))
             }
             Err(Stop::Split(text, verb)) => {
-                (self.text, self.verb) = (text, Some(verb));
-                lex(&self.text, Arc::make_mut(&mut self.tokens));
-                self.advance(names)
+                self.verb = Some(verb);
+                self.restart(names, text)
             }
+            Err(Stop::Restart(text)) => self.restart(names, text),
             Err(Stop::Decline(reason)) => {
                 let hint = "Limit each distributed table to one key, or split the statement.";
                 Err(SqlError::refusal(format!("cannot run this statement across shards: {reason}"), hint))
             }
             Err(Stop::Fail(error)) => Err(error),
         }
+    }
+
+    fn restart(&mut self, names: Names, text: String) -> Result<ControlFlow<DistributedPlan, Need>> {
+        self.text = text;
+        lex(&self.text, Arc::make_mut(&mut self.tokens));
+        self.advance(names)
     }
 }

@@ -3,6 +3,7 @@
 //! Gathering every table is always right. Each strategy that moves fewer rows is tried first, and may decline.
 
 use super::aggregate::split_select;
+use super::blocks::{earlier_twin, is_deferred};
 use super::colocation::{NonColocated, find_non_colocated, target_for_whole};
 use super::fetch::{estimate_rows, fetch_all};
 use super::gather::numbered;
@@ -39,6 +40,7 @@ fn push_down(planner: &mut Planner, block: BlockId, to_fetch: &mut Vec<SourceId>
     let splittable =
         planner.stands_alone(block) && !graph.blocks[block].writes && !is_limited_from_outside(planner, block);
     if splittable
+        && !is_deferred(planner, block)
         && !has_untyped_output(planner, block)
         && planner.attempt(|planner| split_block(planner, block))?.is_some()
     {
@@ -51,6 +53,10 @@ fn push_down(planner: &mut Planner, block: BlockId, to_fetch: &mut Vec<SourceId>
     }
     let children = (block + 1..graph.blocks[block].end).filter(|&child| graph.blocks[child].parent == Some(block));
     for child in children.filter(|&child| graph.blocks[child].view.is_none()) {
+        if let Some(twin) = earlier_twin(planner, child) {
+            planner.edit(graph.blocks[child].span, Planner::echo(graph.blocks[twin].span));
+            planner.mark_replaced(child);
+        }
         stacker::maybe_grow(256 << 10, 2 << 20, || push_down(planner, child, to_fetch))?;
     }
     Ok(())
@@ -86,14 +92,17 @@ fn is_limited_from_outside(planner: &Planner, block: BlockId) -> bool {
 }
 
 /// For an aggregate in a `CASE` branch that may never be taken, gathers only the partial results. The branch computes
-/// the rest, so an error is raised only where Postgres would raise it.
-fn defer_aggregate(planner: &mut Planner, block: BlockId) -> Planned<()> {
+/// the rest, so an error is raised only where Postgres would raise it. For a deferred block, gathers only its tables.
+fn defer_subquery(planner: &mut Planner, block: BlockId) -> Planned<()> {
     let (blocks, tokens) = (&planner.graph.blocks, planner.tokens);
     let (found, start) = (&blocks[block], blocks[block].span.start);
     let is_conditional =
         found.parent.is_some_and(|parent| may_branch_before(tokens, Span::new(blocks[parent].span.start, start)));
     let is_steady = blocks[block..found.end].iter().all(|inner| !inner.volatile && !inner.limited);
-    if is_conditional && is_steady && found.aggregates && found.grouped.is_empty() && found.consumers.is_empty() {
+    let is_aggregate = is_conditional && found.aggregates && found.grouped.is_empty() && found.consumers.is_empty();
+    // Each shard picks the same rows for a LIMIT, since all are given the same arrays.
+    let must_wait = is_deferred(planner, block) && blocks[block..found.end].iter().all(|inner| !inner.volatile);
+    if is_aggregate && is_steady || must_wait {
         plan_recursively(planner, block)?;
         if matches!(planner.final_target(block), (Target::Any, Work::Compute)) {
             planner.mark_replaced(block);
@@ -282,7 +291,7 @@ pub(super) fn gather_non_colocated(
     for remote in non_colocated {
         match *remote {
             NonColocated::Block(block) => {
-                if planner.attempt(|planner| defer_aggregate(planner, block))?.is_none() {
+                if planner.attempt(|planner| defer_subquery(planner, block))?.is_none() {
                     materialize(planner, block)?;
                 }
             }

@@ -286,7 +286,7 @@ fn relation_names(select: &Select) -> Result<Vec<&str>> {
     for item in &select.from {
         let has_star = select.items.iter().any(|item| matches!(item, Item::Star { .. }));
         if has_star
-            && item.joins.iter().any(|it| matches!(it.condition, JoinCondition::Using(_) | JoinCondition::Natural))
+            && item.joins.iter().any(|it| matches!(it.condition, JoinCondition::Using(..) | JoinCondition::Natural))
         {
             return Err(cannot_call("of a join with USING"));
         }

@@ -199,6 +199,11 @@ fn read_keyword_operator(reader: &mut Reader, state: &mut ChainState) -> Read<Ex
     let word = reader.input.word();
     reader.input.at += 1;
     let (class, kind) = match &*word {
+        // With nothing after it, the word is a select item's alias.
+        word if !matches!(word, "isnull" | "notnull") && ends_item(reader.input) => {
+            reader.input.at = start;
+            return Ok(Expected::End);
+        }
         "in" if !state.ends_at_in => (In, read_list(reader, &mut operands)?),
         "between" => {
             state.betweens += 1;
@@ -238,6 +243,10 @@ fn read_keyword_operator(reader: &mut Reader, state: &mut ChainState) -> Read<Ex
     let kind = if negated { ExprKind::Other } else { kind };
     state.chain.operator(class, Expr::new(reader.input.since(start), kind, operands));
     Ok(if matches!(class, In | IsTest | Suffix) { Expected::Operator } else { Expected::Operand })
+}
+
+fn ends_item(input: TokenCursor) -> bool {
+    input.is_done() || input.has(Kind::Comma) || input.has(Kind::Close) || input.is("from")
 }
 
 /// What follows `IS` or `IS NOT`.

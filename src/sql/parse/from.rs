@@ -7,7 +7,7 @@ use sqlparser::keywords::Keyword;
 
 use super::bridge::SqlparserInput;
 use super::operand::read_primary;
-use super::reader::{MAX_DEPTH, Read, Reader, Unreadable, disagreement, too_deep};
+use super::reader::{MAX_DEPTH, Read, Reader, disagreement, too_deep};
 use crate::sql::cursor::TokenCursor;
 use crate::sql::tree::{Alias, FromItem, Join, JoinCondition, JoinKind, Relation, TableName, TableSample};
 use crate::sql::{Kind, keywords, output_name};
@@ -78,10 +78,7 @@ fn read_join_condition(reader: &mut Reader) -> Read<JoinCondition> {
     }
     reader.expect(&["using"])?;
     let columns = reader.parenthesised(|reader| reader.take(TokenCursor::identifiers))?;
-    if reader.input.is("as") {
-        return Err(Unreadable("an alias after JOIN ... USING".into()));
-    }
-    Ok(JoinCondition::Using(columns))
+    Ok(JoinCondition::Using(columns, reader.after(&["as"], read_alias_name)?))
 }
 
 fn read_relation(reader: &mut Reader) -> Read<Relation> {

@@ -7,7 +7,7 @@ use super::arguments::{read_argument, read_order_by};
 use super::reader::{Read, Reader};
 use crate::sql::Kind;
 use crate::sql::cursor::TokenCursor;
-use crate::sql::tree::{Call, Expr};
+use crate::sql::tree::{Call, Expr, ExprKind};
 
 /// Keywords that an expression follows.
 const BEFORE_EXPRESSION: &[&str] =
@@ -56,6 +56,13 @@ pub(super) fn read_special_arguments(
         }
         "xmlparse" | "xmlserialize" => reader.expect_any(&["document", "content"])?,
         "xmlnamespaces" => starts_with_expression = !reader.input.is("default"),
+        "json_array" if reader.tokens().starts_query(reader.input.at) => {
+            let query = reader.query()?;
+            reader.references += 1;
+            call.args.push(query.span);
+            operands.push(Expr::new(query.span, ExprKind::Subquery(query.into()), Vec::new()));
+            starts_with_expression = false;
+        }
         "json_object" | "json_array" => {
             starts_with_expression = !reader.input.has(Kind::Close) && !reader.input.is("returning");
         }

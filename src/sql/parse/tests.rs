@@ -42,6 +42,7 @@ fn expressions_mention_all_they_use_and_nothing_else() {
         ("xmlelement(name a, xmlattributes(b AS c), d)", "b d xmlelement() xmlattributes()"),
         ("json_value(a, '$' PASSING b AS c RETURNING int DEFAULT d ON ERROR)", "a b d json_value()"),
         ("json_objectagg(a VALUE b ABSENT ON NULL) || json_object(c : d)", "a b c d json_objectagg() json_object()"),
+        ("json_array(SELECT a FROM t RETURNING jsonb)", "json_array() <SELECT a FROM t>"),
         ("sum(a) OVER (w ORDER BY b RANGE BETWEEN f() PRECEDING AND CURRENT ROW EXCLUDE TIES)", "a b sum() f()"),
         ("a IN (1, 2, b, 3, (TABLE u)) OR EXISTS (SELECT c)", "a b <TABLE u> <SELECT c>"),
         ("((SELECT a) UNION (SELECT b)) + ((SELECT c) + d)", "d <(SELECT a) UNION (SELECT b)> <SELECT c>"),
@@ -172,7 +173,9 @@ fn joined(tokens: Tokens, item: &FromItem) -> String {
         let condition = match &it.condition {
             JoinCondition::Cross => String::new(),
             JoinCondition::On(condition) => join(condition.conjuncts(), ",", |it| tokens.source(it.span).into()),
-            JoinCondition::Using(columns) => format!("using {}", columns.join(",")),
+            JoinCondition::Using(columns, alias) => {
+                format!("using {}{}", columns.join(","), join(alias, "", |alias| format!(":{alias}")))
+            }
             JoinCondition::Natural => "natural".into(),
         };
         format!("{text} {:?} {} [{condition}]", it.kind, relation(&it.relation))
@@ -188,6 +191,7 @@ fn joins_nest_as_in_postgres() {
             "a Left (b Full c [using k]) [x] Right d [y]",
         ),
         ("a CROSS JOIN b NATURAL LEFT JOIN c JOIN d ON x", "a Inner b [] Left c [natural] Inner d [x]"),
+        ("a JOIN b USING (k) AS j JOIN c ON x", "a Inner b [using k:j] Inner c [x]"),
         ("a LEFT JOIN b CROSS JOIN c ON x", "a Left (b Inner c []) [x]"),
         ("((SELECT 1) s JOIN b ON x) j, LATERAL ((TABLE c)) AS l", "(<SELECT 1>:s Inner b [x]):j, <TABLE c>:l"),
         ("s.f(a) AS (b int, c text), unnest(d) WITH ORDINALITY u (e, n)", "f{a f()}:f.b.c, unnest{d unnest()}:u.e.n"),
@@ -320,10 +324,8 @@ fn what_cannot_be_read_in_full_is_not_read() {
         ("SELECT (a]", "unexpected \"]\""),
         ("SELECT * FROM a JOIN b", "unexpected end of statement"),
         ("SELECT a BETWEEN b OR c AND d", "misplaced operator"),
-        ("SELECT json_array(SELECT a FROM t)", "unexpected \"SELECT\""),
         ("INSERT INTO t (a[f()]) VALUES (1)", "unexpected \"[\""),
         ("INSERT INTO t VALUES (1) ON CONFLICT ((TABLE u)) DO NOTHING", "cannot tell what \"TABLE\" stands for"),
-        ("SELECT * FROM a JOIN b USING (k) AS j", "an alias after JOIN ... USING"),
     ] {
         assert_eq!(
             with_tokens(text, |tokens| parse(tokens).err()),
