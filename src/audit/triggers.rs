@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::future::try_join_all;
 
 use super::shard::{AuditedShard, text};
-use crate::catalog::{Catalog, Placement};
+use crate::catalog::{Catalog, Placement, RelationKind};
 use crate::inspect::{Fault, FaultKind};
 use crate::placement::ShardId;
 
@@ -36,8 +36,9 @@ pub async fn faults(catalog: &Catalog, shards: &[AuditedShard<'_>]) -> anyhow::R
     );
     let (everywhere, mut faults) = (BTreeSet::from_iter(working.iter().flatten().copied()), Vec::new());
     for (shard, own) in shards.iter().zip(&working) {
-        let wanted = if shard.id == ShardId::HOME { &COPYING[..] } else { &COPYING[..1] };
         for table in catalog.tables().filter(|table| table.placement == Placement::Reference) {
+            let captures = shard.id == ShardId::HOME && table.kind == RelationKind::Table;
+            let wanted = if captures { &COPYING[..] } else { &COPYING[..1] };
             if wanted.iter().any(|&trigger| !own.contains(&[&table.schema, &table.name, trigger])) {
                 let problem = format!(
                     "a trigger that copies reference table {}.{} is missing or disabled",

@@ -51,7 +51,7 @@ pub(super) fn add_index_lookups(graph: &mut ColumnGraph, catalog: &Catalog, toke
     for (source, table) in distributed_sources(graph) {
         let lists = |column: &String| var_of(graph, source, column).map_or(Vec::new(), |var| graph.key_lists(var));
         let mut lookups = Vec::new();
-        for index in catalog.indexes_of(&table) {
+        for index in catalog.indexes_covering(&table) {
             let matcher = IndexMatcher { graph, catalog, tokens, source, table: &table };
             if index.local_index.predicate.as_ref().is_none_or(|predicate| matcher.implies(predicate, &mut fixed)) {
                 let keys = index

@@ -105,12 +105,7 @@ impl Catalog {
         let (own, theirs) = (table.distribution()?, target.distribution()?);
         let pairs = |a: &String, b: &String| link.columns.iter().zip(&link.target_columns).any(|pair| pair == (a, b));
         let key = || table.key_columns().map(|column| &column.name);
-        // Two types that only a shard can hash may share a group, and still hash equal values differently.
-        let hash_alike = own.key.iter().zip(&theirs.key).all(|(a, b)| a.kind.family() == b.kind.family());
-        if own.is_colocated_with(theirs)
-            && hash_alike
-            && key().zip(target.key_columns()).all(|(a, b)| pairs(a, &b.name))
-        {
+        if own.is_colocated_with(theirs) && key().zip(target.key_columns()).all(|(a, b)| pairs(a, &b.name)) {
             return Some(ColocatedBy::Key);
         }
         if let Rule::Child { parent, references } = &own.rule
@@ -158,6 +153,7 @@ impl Catalog {
             let mut keys = index.local_index.keys.iter();
             let is_whole = index.unique && index.ready && index.local_index.predicate.is_none();
             is_whole
+                && self.table(index.table).is_some_and(|indexed| indexed.parent.is_none())
                 && keys.len() == columns.len()
                 && keys.all(|key| key.column.as_ref().is_some_and(|name| columns.contains(name)))
         })

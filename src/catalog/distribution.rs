@@ -110,7 +110,9 @@ impl Distribution {
     /// Whether rows of the two tables with equal keys are on the same shard.
     pub fn is_colocated_with(&self, other: &Self) -> bool {
         let follows = self.parent().or(other.parent()).is_some();
-        self.group.id == other.group.id && (!follows || self.rule == other.rule)
+        // Two types that only a shard can hash may share a group, and still hash equal values differently.
+        let hash_alike = self.key.iter().zip(&other.key).all(|(a, b)| a.kind.family() == b.kind.family());
+        self.group.id == other.group.id && hash_alike && (!follows || self.rule == other.rule)
     }
 
     /// Whether this key column has a collation, so that only Postgres can compare it with the bounds.

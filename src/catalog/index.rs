@@ -19,8 +19,9 @@ use crate::wire::Oid;
 #[derive(Debug)]
 pub struct GlobalIndex {
     pub id: u32,
-    /// The indexed table, which is never a partition.
+    /// The indexed table, which may be a partition.
     pub table: Oid,
+    partition_bound: Option<String>,
     pub local_index: Arc<Index>,
     pub unique: bool,
     /// False during a concurrent build. Changes are then logged on their own shard, and no query reads the index.
@@ -68,6 +69,7 @@ impl GlobalIndex {
         Some(Self {
             id: entry.id,
             table: table.oid,
+            partition_bound: table.partition_bound.clone(),
             unique: local_index.unique || entry.spans_partitions,
             ready: entry.builder.is_none(),
             index_table: Arc::new(Table::new(relation, Placement::Distributed(Arc::new(distribution)))),
@@ -126,8 +128,17 @@ impl GlobalIndex {
         sources(self, table) == sources(other, theirs) && rules(self) == rules(other) && types(self) == types(other)
     }
 
-    /// SQL for a row's index entry, as a record of unqualified columns, and for the condition under which the row has one.
+    /// As [`Self::stored_entry_sql`], for a new row that may belong to another partition than the indexed one.
     pub fn entry_sql(&self) -> (String, String) {
+        let (entry, condition) = self.stored_entry_sql();
+        match &self.partition_bound {
+            Some(bound) => (entry, format!("CASE WHEN {bound} THEN {condition} ELSE false END")),
+            None => (entry, condition),
+        }
+    }
+
+    /// SQL for a row's index entry, as a record of unqualified columns, and for the condition under which the row has one.
+    pub fn stored_entry_sql(&self) -> (String, String) {
         let fields = Vec::from_iter(self.fields.iter().map(|field| field.sql.as_str()));
         let required = self.required().into_iter().map(|field| format!("({}) IS NOT NULL", fields[field]));
         let conditions = self.local_index.predicate.iter().cloned().chain(required).chain(["true".into()]);

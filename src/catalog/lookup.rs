@@ -32,6 +32,8 @@ pub struct Catalog {
     types: HashMap<Oid, Arc<Type>>,
     /// The global indexes, by their table's OID.
     indexes: BTreeMap<Oid, Vec<Arc<GlobalIndex>>>,
+    /// See [`Self::indexes_of`]. It has only partitions and partitioned tables.
+    partition_indexes: HashMap<Oid, Vec<Arc<GlobalIndex>>>,
     /// The table's OID, by the id of a global index.
     indexed_tables: HashMap<u32, Oid>,
     /// By shard id. Each is made when it is first needed.
@@ -85,12 +87,26 @@ impl Catalog {
             functions,
             indexed_tables: indexes.values().flatten().map(|index| (index.id, index.table)).collect(),
             indexes,
+            partition_indexes: HashMap::default(),
             types: snapshot.schema.types.iter().map(|each| (each.oid, each.clone())).collect(),
             from_home: vec![OnceLock::new(); snapshot.oids.len()],
             to_home: vec![OnceLock::new(); snapshot.oids.len()],
             snapshot,
         };
-        Ok(Self { active_move: MovingRanges::of(&catalog.map, catalog.tables_and_index_tables()), ..catalog })
+        let active_move = MovingRanges::of(&catalog.map, catalog.tables_and_index_tables());
+        Ok(Self { active_move, partition_indexes: catalog.indexes_by_partition(), ..catalog })
+    }
+
+    fn indexes_by_partition(&self) -> HashMap<Oid, Vec<Arc<GlobalIndex>>> {
+        let mut found = HashMap::<_, Vec<_>>::default();
+        for (table, indexes) in self.indexes.iter().filter_map(|(&oid, indexes)| Some((self.table(oid)?, indexes))) {
+            if table.parent.is_some() || table.kind == RelationKind::Partitioned {
+                for other in self.tree(table).into_iter().chain(self.ancestors(table)) {
+                    found.entry(other.oid).or_default().extend_from_slice(indexes);
+                }
+            }
+        }
+        found
     }
 
     pub fn with_version(&self, version: i64, edition: i64) -> Self {
@@ -118,7 +134,17 @@ impl Catalog {
 
     /// The top of the table's partition tree, which is the table itself unless it is a partition.
     pub fn root<'a>(&'a self, table: &'a Arc<Table>) -> &'a Arc<Table> {
-        std::iter::successors(Some(table), |table| self.table(table.parent?)).last().unwrap_or(table)
+        self.ancestors(table).last().unwrap_or(table)
+    }
+
+    /// The partitioned tables above a partition, the nearest first.
+    fn ancestors(&self, table: &Table) -> impl Iterator<Item = &Arc<Table>> {
+        std::iter::successors(table.parent.and_then(|oid| self.table(oid)), |table| self.table(table.parent?))
+    }
+
+    /// Whether the table is `top`, or a partition of it at any level.
+    pub fn is_within(&self, table: &Table, top: Oid) -> bool {
+        table.oid == top || self.ancestors(table).any(|above| above.oid == top)
     }
 
     pub fn indexes(&self) -> impl Iterator<Item = &Arc<GlobalIndex>> {
@@ -129,10 +155,14 @@ impl Catalog {
         self.indexes.get(self.indexed_tables.get(&id)?)?.iter().find(|index| index.id == id)
     }
 
-    /// The global indexes that have entries for the rows of a table or partition.
+    /// The global indexes that have entries for some rows of a table or partition.
     pub fn indexes_of(&self, table: &Table) -> &[Arc<GlobalIndex>] {
-        let root = table.parent.and_then(|parent| self.table(parent)).map_or(table.oid, |parent| self.root(parent).oid);
-        self.indexes.get(&root).map_or(&[], Vec::as_slice)
+        self.partition_indexes.get(&table.oid).or_else(|| self.indexes.get(&table.oid)).map_or(&[], Vec::as_slice)
+    }
+
+    /// Leaves out of [`Self::indexes_of`] those of the table's single partitions, which lack its other rows.
+    pub fn indexes_covering<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = &'a Arc<GlobalIndex>> {
+        self.indexes_of(table).iter().filter(|index| self.is_within(table, index.table))
     }
 
     /// The members of [`Self::tree`] that store rows.

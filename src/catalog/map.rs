@@ -40,6 +40,9 @@ pub struct Map {
     /// The foreign keys within a colocation group by which some row may refer to another tenant's: schema, table and name.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub crossed: BTreeSet<(String, String, String)>,
+    /// The schema and name of each table that a user has made local, though a foreign key would place it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub kept_local: BTreeSet<(String, String)>,
 }
 
 /// A call of `pgweave.distribute_by`, which goes on to place the tables that later have the column.
@@ -141,6 +144,9 @@ pub struct IndexEntry {
     pub group: Option<u32>,
     /// The placement that a user asked for. Without one, the index is global only while a unique key needs it to be.
     pub declared: Option<Layout>,
+    /// `declared` follows from [`TableEntry::by_primary_key`], and lapses if the index could not serve a lookup.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_implied: bool,
     /// The index is unique across partitions, which its local index cannot be.
     pub spans_partitions: bool,
     /// The id of the proxy that is building the index concurrently.
@@ -169,6 +175,9 @@ pub struct TableEntry {
     /// A user made this a reference table. Otherwise it is one only because of a foreign key.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub chosen: bool,
+    /// Its `PRIMARY KEY` clause placed it, so a plain `CREATE INDEX` makes a global index.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_primary_key: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -216,13 +225,14 @@ pub struct FunctionDeclaration {
 }
 
 impl Map {
-    pub fn is_chosen(&self, schema: &str, name: &str) -> bool {
-        self.tables.iter().any(|entry| entry.chosen && entry.schema == schema && entry.name == name)
+    pub fn is_placed_by_primary_key(&self, schema: &str, name: &str) -> bool {
+        self.tables.iter().any(|entry| entry.by_primary_key && entry.schema == schema && entry.name == name)
     }
 
     pub fn mark_undeclared(&mut self, schema: String, name: String) {
         if !self.tables.iter().any(|entry| entry.schema == schema && entry.name == name) {
-            self.tables.push(TableEntry { schema, name, placement: StoredPlacement::Undeclared, chosen: false });
+            let placement = StoredPlacement::Undeclared;
+            self.tables.push(TableEntry { schema, name, placement, chosen: false, by_primary_key: false });
         }
     }
 

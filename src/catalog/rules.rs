@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::snapshot::Unique;
-use super::{Catalog, Placement, RelationKind, Table};
+use super::{Catalog, DeclaredKey, Placement, RelationKind, Table};
 use crate::error::{Result, SqlError};
 use crate::wire::Oid;
 
@@ -24,6 +24,18 @@ fn is_apart(base: &Table, heir: &Table) -> bool {
     placed(base) != placed(heir)
 }
 
+/// One trigger function captures the entries of all of a partition's global indexes, with the rights of one owner.
+fn has_mixed_owners(catalog: &Catalog, table: &Table) -> bool {
+    let mut owners = catalog.indexes_covering(table).filter_map(|index| Some(&catalog.table(index.table)?.owner));
+    owners.next().is_some_and(|first| owners.any(|other| other != first))
+}
+
+/// A copy repeats a row's change of partition as a delete and an insert, and so would take the key's `ON DELETE` action.
+fn acting_key_to_partitions<'a>(catalog: &'a Catalog, table: &'a Table) -> Option<DeclaredKey<'a>> {
+    let mut keys = catalog.keys_to(table).filter(|_| table.kind == RelationKind::Partitioned);
+    keys.find(|key| key.link.cascades() && key.child.distribution().is_some())
+}
+
 fn check_shape(catalog: &Catalog, table: &Table) -> Result<()> {
     let name = &table.name;
     let refuse = |reason: String, hint: &str| Err(SqlError::refusal(reason, hint));
@@ -36,6 +48,10 @@ fn check_shape(catalog: &Catalog, table: &Table) -> Result<()> {
                 "Distribute the base table by a column of its own, or keep both tables local.",
             )
         }
+        _ if table.parent.is_some() && has_mixed_owners(catalog, table) => refuse(
+            format!("partition \"{name}\" and its partitioned table both have global indexes, and so need one owner"),
+            "Drop the partition's own global indexes, change the owners, and create the indexes again.",
+        ),
         Placement::Local | Placement::Undeclared => Ok(()),
         _ if table.inherits && table.distribution().is_none_or(|own| own.parent().is_some()) => refuse(
             format!("table \"{name}\" uses inheritance, and so must be local or have a distribution key of its own"),
@@ -50,26 +66,23 @@ fn check_shape(catalog: &Catalog, table: &Table) -> Result<()> {
         _ if table.kind == RelationKind::Foreign => {
             refuse(format!("foreign table \"{name}\" cannot be placed on shards"), "Keep it a local table.")
         }
-        Placement::Reference if table.kind == RelationKind::Partitioned => {
-            refuse(format!("partitioned table \"{name}\" cannot be a reference table"), "Distribute it instead.")
-        }
+        Placement::Reference if let Some(key) = acting_key_to_partitions(catalog, table) => refuse(
+            format!(
+                "foreign key \"{}\" cannot have an action, since \"{name}\" is a partitioned reference table",
+                key.link.name
+            ),
+            "Give the key NO ACTION or RESTRICT, or keep the partitioned table local.",
+        ),
         Placement::Reference => Ok(()),
         Placement::Distributed(_) => {
             let lacks_key = |unique: &&Unique| table.key_columns().any(|key| !unique.columns.contains(&key.name));
-            let can_be_global = |unique: &Unique| {
-                table
-                    .indexes
-                    .iter()
-                    .any(|index| index.name == unique.name && (index.inherited || table.parent.is_none()))
-            };
+            let can_be_global = |unique: &Unique| table.indexes.iter().any(|index| index.name == unique.name);
             if let Some(unique) = table.uniques.iter().filter(lacks_key).find(|unique| !can_be_global(unique)) {
                 return Err(SqlError::refusal(
                     format!("\"{}\" of table \"{name}\" cannot be enforced across shards", unique.name),
                     format!("Add {} to it.", table.key_sql("").join(", ")),
                 )
-                .detail(
-                    "A unique index or an exclusion constraint of one partition must include the distribution key.",
-                ));
+                .detail("A unique index that lacks the distribution key must be a B-tree."));
             }
             let is_findable = |(parent, references): (&Arc<Table>, &[String])| {
                 catalog

@@ -111,6 +111,10 @@ pub struct StoredRelation {
     /// The columns of `PARTITION BY`.
     #[serde(default)]
     pub partition_key: Vec<String>,
+    /// For a partition with a constraint's index of its own: the condition on its rows, unless that names a hash. That of a
+    /// default partition can be out of date.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partition_bound: Option<String>,
     #[serde(default)]
     pub forces_security: bool,
     #[serde(default)]

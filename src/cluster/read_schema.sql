@@ -292,6 +292,9 @@ SELECT json_build_object(
         'triggers', coalesce(t.list, '[]'), 'guard', coalesce(guard, 'none'), 'deferrable', coalesce(can_defer, false),
         'indexes', coalesce(i.list, '[]'), 'upkeep', coalesce(upkeep, '{}'), 'forces_security', relforcerowsecurity,
         'partition_key', coalesce((SELECT pgweave.column_names(r.oid, partattrs) FROM pg_partitioned_table WHERE partrelid = r.oid), '{}'),
+        'partition_bound', CASE WHEN relispartition AND EXISTS (SELECT FROM pg_index WHERE indrelid = r.oid AND (indisunique OR indisexclusion)
+            AND NOT (SELECT relispartition FROM pg_class WHERE oid = indexrelid))
+            THEN (SELECT bound FROM pg_get_partition_constraintdef(r.oid) bound WHERE strpos(bound, 'satisfies_hash_partition(') = 0) END,
         'readers', ARRAY(SELECT DISTINCT CASE WHEN grantee <> 0 THEN pg_get_userbyid(grantee) END
             FROM aclexplode(coalesce(relacl, acldefault('r', relowner))) 
             WHERE privilege_type = 'SELECT' AND has_schema_privilege(grantee, relnamespace, 'USAGE') ORDER BY 1),

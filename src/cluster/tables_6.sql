@@ -36,3 +36,6 @@ DROP FUNCTION IF EXISTS pgweave.store_map, pgweave.rights_to_reset, pgweave.rese
 CREATE TABLE pgweave.lifted_keys (
     relation regclass, name name, id oid NOT NULL, is_whole boolean NOT NULL, is_valid boolean NOT NULL,
     checks_off boolean NOT NULL, actions_off boolean NOT NULL, PRIMARY KEY (relation, name));
+
+-- These have gained an argument.
+DROP FUNCTION IF EXISTS pgweave.isolate_tenant(regclass, text, text), pgweave.undistribute_table(regclass);

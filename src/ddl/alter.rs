@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::everywhere::{ddl_everywhere, named_tables, spares_triggers};
-use super::expressions::check_alter_expressions;
+use super::expressions::{AlterNeeds, check_alter_expressions};
 use super::finish::finish_ddl;
-use super::numbering::{check_numbering, number_new_columns};
+use super::numbering::{alter_in_turn, number_new_columns, split_off_defaults};
+use super::staging::{MOST_GATHERED, heap_sizes};
 use super::triggers::drop_own_triggers;
 use super::validate_keys::{validate_by_name, validate_keys};
 use crate::catalog::{Catalog, Changes, DeclaredKey, KeySpan, Placement, RelationKind, Table};
@@ -15,11 +16,30 @@ use crate::integrity::violated_key;
 use crate::plan::with_shared_clock;
 use crate::sql::alter::{Action, AlterTable};
 use crate::sql::tree::Span;
-use crate::statement::{Request, Statement, StatementCtx, run_own_ddl, statement_for};
+use crate::statement::{Request, Statement, StatementCtx, lock_everywhere, run_own_ddl, statement_for};
 use crate::txn::{begin_ddl, share_clock};
 use crate::wire::Tag;
 
 pub async fn alter_table(
+    ctx: &mut StatementCtx<'_>,
+    base: &Catalog,
+    statement: &Arc<Statement>,
+    table: &Arc<Table>,
+    alter: &AlterTable,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let Some((first, second)) = split_off_defaults(table, statement.tokens(), alter) else {
+        return Box::pin(run_actions(ctx, base, statement, table, alter, request)).await;
+    };
+    let first = statement_for(ctx, &first, &[]).await?;
+    let alter = AlterTable::read(first.tokens()).ok_or_else(|| SqlError::internal("not an ALTER TABLE"))?;
+    let outcome = Box::pin(run_actions(ctx, base, &first, table, &alter, request)).await?;
+    let base = begin_ddl(ctx.txn).await?;
+    run_own_ddl(ctx.txn, &base.shards(), &second).await?;
+    finish_ddl(ctx, &base, Changes::default()).await.map(|()| outcome)
+}
+
+async fn run_actions(
     ctx: &mut StatementCtx<'_>,
     base: &Catalog,
     statement: &Arc<Statement>,
@@ -34,15 +54,21 @@ pub async fn alter_table(
         request.describe_to(ctx.out, None);
         return validate_by_name(ctx, base, key).await.map(|()| Outcome::Done(Tag::Word("ALTER TABLE")));
     }
-    check_numbering(base, table, tokens, alter)?;
-    let has_clock = check_alter_expressions(base, table, tokens, alter)?;
+    let family = base.descendants(table);
+    let AlterNeeds { has_clock, sequences } = match check_alter_expressions(base, table, tokens, alter, false) {
+        Err(_) if is_empty(ctx, base, &family).await? => check_alter_expressions(base, table, tokens, alter, true),
+        checked => checked,
+    }?;
     let mut changes = Changes { spares_triggers: spares_triggers(statement), ..Changes::default() };
     (changes.replaces_keys, changes.disabled) = (true, alter.disables_triggers().then_some(table.oid));
-    for each in base.descendants(table) {
+    for each in &family {
         changes.retyped.extend(alter.retyped().filter_map(|name| Some((each.oid, each.column(name)?.number))));
     }
     if !changes.retyped.is_empty() || alter.has(&Action::DropColumn) {
         drop_own_triggers(ctx.txn, base, table).await?;
+        if table.distribution().is_some() && heap_sizes(ctx.txn, base, &family).await? <= MOST_GATHERED {
+            changes.gatherable.extend(family.iter().map(|each| each.oid));
+        }
     }
     // A new foreign key can change which shards its tables' rows belong on. So add it as NOT VALID, and validate it
     // once the rows have moved.
@@ -60,7 +86,11 @@ pub async fn alter_table(
         text = with_shared_clock(&text);
     }
     let statement = if has_clock || checks_later { &statement_for(ctx, &text, &[]).await? } else { statement };
-    let outcome = ddl_everywhere(ctx, &base.shards(), statement, request).await.map_err(|error| {
+    let outcome = match sequences.is_empty() {
+        true => ddl_everywhere(ctx, &base.shards(), statement, request).await,
+        false => Box::pin(alter_in_turn(ctx, base, statement, &sequences, request)).await,
+    };
+    let outcome = outcome.map_err(|error| {
         if alter.has(&Action::DetachPartition) { error } else { explain_foreign_key(error, base, &named) }
     })?;
     if table.distribution().is_some() && alter.has(&Action::AddColumn) {
@@ -85,6 +115,15 @@ pub async fn alter_table(
         validate_keys(ctx, &new, &Vec::from_iter(new.declared_keys().filter(is_due))).await?;
     }
     Ok(outcome)
+}
+
+/// Whether no shard has a page of a table or its descendants. If so, that holds until the transaction ends.
+async fn is_empty(ctx: &mut StatementCtx<'_>, base: &Catalog, family: &[&Arc<Table>]) -> Result<bool> {
+    if heap_sizes(ctx.txn, base, family).await? > 0 {
+        return Ok(false);
+    }
+    lock_everywhere(ctx, &family[..1], "ACCESS EXCLUSIVE").await?;
+    Ok(heap_sizes(ctx.txn, base, family).await? == 0)
 }
 
 /// Some new foreign keys are checked on each shard before pgweave sees which tables they link. The parent may be

@@ -1,17 +1,37 @@
 //! Checks the expressions that `ALTER TABLE` evaluates for existing rows. Each shard evaluates them alone, so they must
-//! not depend on other shards' rows, a sequence or the shard's clock.
+//! not depend on other shards' rows, or on anything else that pgweave cannot give it.
 
-use crate::catalog::{Catalog, CodeEffects, Placement, Table};
+use std::collections::BTreeSet;
+
+use crate::catalog::{Catalog, CodeEffects, Placement, SequenceUse, Table};
 use crate::error::{Result, SqlError};
 use crate::sql::alter::{Action, AlterTable};
+use crate::sql::tree::Span;
 use crate::sql::{Tokens, names_a_moment, scan};
 
-/// Returns true if a new column's default or a `USING` reads the clock, and so needs the shared clock.
-pub fn check_alter_expressions(catalog: &Catalog, table: &Table, tokens: Tokens, alter: &AlterTable) -> Result<bool> {
-    check_regenerated(catalog, table, alter)?;
+/// What the shards must be given to evaluate the expressions.
+#[derive(Default)]
+pub struct AlterNeeds {
+    /// A new column's default or a `USING` reads the clock.
+    pub has_clock: bool,
+    /// The sequences that a `USING` draws from.
+    pub sequences: BTreeSet<String>,
+}
+
+/// With `is_empty`, the table has no row, so Postgres evaluates nothing but a new column's default.
+pub fn check_alter_expressions(
+    catalog: &Catalog,
+    table: &Table,
+    tokens: Tokens,
+    alter: &AlterTable,
+    is_empty: bool,
+) -> Result<AlterNeeds> {
+    if !is_empty {
+        check_regenerated(catalog, table, alter)?;
+    }
     let (converts, fills, checks) = (alter.has_using, alter.has_default, alter.has_check);
-    if !(converts || fills || checks) {
-        return Ok(false);
+    if !(fills || (converts || checks) && !is_empty) {
+        return Ok(AlterNeeds::default());
     }
     let (found, mut effects) = (scan(tokens), CodeEffects::default());
     let implicit = catalog.implicit_calls(tokens);
@@ -23,16 +43,26 @@ pub fn check_alter_expressions(catalog: &Catalog, table: &Table, tokens: Tokens,
         |other: &Table| other.placement != Placement::Reference && (is_placed || other.placement != Placement::Local);
     // The shared clock will do, unless the statement also adds a CHECK, which would keep the rewritten call.
     let reads_clock = (converts || fills) && (checks && !found.clock.is_empty() || names_a_moment(tokens));
+    let mut using = CodeEffects::default();
+    for (_, span) in alter.actions.iter().filter(|(action, _)| is_distributed && matches!(action, Action::Retype(_))) {
+        using.absorb(
+            &catalog.effects_of_text(&format!("SELECT {}", tokens.source(Span::new(span.start + 1, span.end)))),
+        );
+    }
+    let SequenceUse { names: sequences, any, recalls, .. } = using.sequences;
+    let only_draws = !(sequences.is_empty() || any || recalls || using.session || using.notifies);
     let needs = if effects.tables().filter_map(|oid| catalog.table(oid)).any(|other| is_partial(other))
         || effects.dynamic && catalog.has_placed_tables()
     {
         "tables that it does not have whole"
-    } else if is_distributed && converts && effects.home {
-        "its own copy of a sequence"
+    } else if is_empty {
+        return Ok(AlterNeeds::default());
+    } else if using.home && (!only_draws || alter.has(&Action::AddColumn)) {
+        "its own copy of a sequence or a system catalog"
     } else if is_distributed && reads_clock {
         "its own clock"
     } else {
-        return Ok((fills || converts) && !checks && !found.clock.is_empty());
+        return Ok(AlterNeeds { has_clock: (fills || converts) && !checks && !found.clock.is_empty(), sequences });
     };
     Err(SqlError::refusal(
         format!("each shard would alter table \"{}\" using {needs}", table.name),

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use super::finish::finish_ddl;
 use super::placement::{place_tables, transaction_scope};
 use super::run::run_ddl;
-use crate::catalog::{Catalog, Changes, Layout, PlacementRequest, RelationKind, Spread, Table};
+use crate::catalog::{Catalog, Changes, Layout, PlacementRequest, RelationKind, Spread, Table, TableColumn};
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Outcome, pass_notices};
 use crate::placement::ShardId;
+use crate::sql::command::Isolation;
 use crate::sql::extension::{Extension, KeyClause, NewIndex, SpreadClause};
 use crate::sql::quote_name;
 use crate::sql::tree::Name;
-use crate::statement::{Request, Statement, StatementCtx, ask_on, mute_duplicate_triggers};
+use crate::statement::{Request, Statement, StatementCtx, ask_on, mute_duplicate_triggers, statement_for};
 use crate::txn::{Transaction, begin_ddl, set_triggers_off};
 use crate::wire::{Arguments, Formats, Oid, Tag};
 
@@ -29,15 +30,31 @@ pub async fn run_definition(
     temporary: bool,
     request: Request<'_>,
 ) -> Result<Outcome> {
-    let tag = match Extension::read(statement.tokens())? {
+    let mut extension = Extension::read(statement.tokens())?;
+    if let Some(Extension::Index(index)) = &mut extension {
+        imply_placement(ctx, index);
+    }
+    let tag = match extension {
         Some(Extension::Index(index)) if index.key.spread.is_some() || spans_partitions(ctx, &index) => {
             create_index(ctx, &index).await?;
             if index.is_constraint { "ALTER TABLE" } else { "CREATE INDEX" }
         }
+        Some(Extension::Index(index)) if index.has_own_syntax && !index.is_constraint => {
+            let plain = statement_for(ctx, &index.plain_sql(), &[]).await?;
+            return run_ddl(ctx, &plain, temporary, request).await.map_err(|error| error.without(b'P'));
+        }
         None | Some(Extension::Index(_)) => return run_ddl(ctx, statement, temporary, request).await,
         Some(Extension::Table { name, plain, creates, key, indexes }) => {
-            define_table(ctx, &name, &plain, creates, key.as_ref(), &indexes).await?;
+            define_table(ctx, &name, &plain, creates, key.as_ref(), indexes).await?;
             if creates { "CREATE TABLE" } else { "ALTER TABLE" }
+        }
+        Some(Extension::Partition { parent, plain, points }) => {
+            let base = begin_ddl(ctx.txn).await?;
+            run_plain(ctx, &base, &plain).await?;
+            let relation = owned_relation(ctx, &parent).await?;
+            let requests =
+                Vec::from_iter((!points.is_empty()).then_some(PlacementRequest::Split { relation, splits: points }));
+            finish_ddl(ctx, &base, Changes { requests, ..Changes::default() }).await.map(|()| "CREATE TABLE")?
         }
         Some(Extension::PrimaryKey { table, key }) => {
             alter_primary_key(ctx, &table, &key).await.map(|()| "ALTER TABLE")?
@@ -64,7 +81,7 @@ async fn owned_relation(ctx: &mut StatementCtx<'_>, name: &Name) -> Result<Oid> 
 /// Runs SQL on every shard, the home shard first. Only the home shard's notices go to the client.
 async fn run_plain(ctx: &mut StatementCtx<'_>, base: &Catalog, sql: &str) -> Result<()> {
     let muted = mute_duplicate_triggers(ctx, &base.shards()).await?;
-    ctx.txn.rows_on(ShardId::HOME, sql).await?;
+    ctx.txn.rows_on(ShardId::HOME, sql).await.map_err(|error| error.without(b'P'))?;
     pass_notices(ctx);
     ctx.txn.run_on(&base.shards().without(ShardId::HOME), sql).await?;
     ctx.txn.notices.clear();
@@ -77,7 +94,7 @@ async fn define_table(
     plain: &str,
     creates: bool,
     key: Option<&KeyClause>,
-    indexes: &[NewIndex],
+    indexes: Vec<NewIndex>,
 ) -> Result<()> {
     let base = begin_ddl(ctx.txn).await?;
     run_plain(ctx, &base, plain).await?;
@@ -87,8 +104,10 @@ async fn define_table(
     }
     let requests = Vec::from_iter(key.and_then(|key| key_request(ctx.txn, table, key)));
     finish_ddl(ctx, &base, Changes { requests, ..Changes::default() }).await?;
-    for index in indexes {
-        create_index(ctx, index).await?;
+    for mut index in indexes {
+        ctx.refresh().await?;
+        imply_placement(ctx, &mut index);
+        create_index(ctx, &index).await?;
     }
     Ok(())
 }
@@ -147,6 +166,29 @@ fn spans_partitions(ctx: &StatementCtx<'_>, index: &NewIndex) -> bool {
     index.unique && table.is_some_and(|table| ctx.names.catalog.tree(table).iter().any(lacks))
 }
 
+/// Makes a plain index global if a `PRIMARY KEY` clause has placed its table, as YugabyteDB and CockroachDB do. An index that
+/// starts with the distribution key already has each value's entries on one shard.
+pub fn imply_placement(ctx: &mut StatementCtx<'_>, index: &mut NewIndex) {
+    let is_plain = index.key.spread.is_none() && !index.stays_local && !index.is_constraint;
+    let is_meant = |table: &&Arc<Table>| ctx.names.catalog.map.is_placed_by_primary_key(&table.schema, &table.name);
+    let Some(table) = ctx.names.resolver().table(&index.table).filter(|_| is_plain).filter(is_meant) else { return };
+    let Some(distribution) = table.distribution() else { return };
+    let width = if distribution.group.order.is_some() { 1 } else { distribution.key.len() };
+    let leads = |key: &TableColumn| index.key.elements.iter().take(width).any(|each| each.is_column(&key.name));
+    // Postgres has an error for a concurrent build on a partitioned table.
+    let is_unbuildable = index.concurrently && table.kind == RelationKind::Partitioned;
+    if table.key_columns().take(width).all(leads) || is_unbuildable || spans_partitions(ctx, index) {
+        return;
+    }
+    let may_miss_rows = ctx.txn.isolation() > Isolation::ReadCommitted && !index.concurrently;
+    if may_miss_rows && ctx.txn.cluster.catalog().table(table.oid).is_some() {
+        let notice = "the index is local, since only a READ COMMITTED transaction can build a global one";
+        return ctx.out.put_notice("NOTICE", SqlState::SUCCESSFUL_COMPLETION, notice);
+    }
+    index.make_global();
+    index.is_implied = true;
+}
+
 async fn create_index(ctx: &mut StatementCtx<'_>, index: &NewIndex) -> Result<()> {
     let base = begin_ddl(ctx.txn).await?;
     ctx.refresh().await?;
@@ -194,5 +236,6 @@ pub fn index_request(
         }
         None => (Layout::Hash { columns: index.key.elements.len(), buckets: None }, Vec::new()),
     };
-    PlacementRequest::Index { table, name, layout, splits, spans_partitions: spans_partitions(ctx, index), builder }
+    let (is_implied, spans_partitions) = (index.is_implied, spans_partitions(ctx, index));
+    PlacementRequest::Index { table, name, layout, splits, is_implied, spans_partitions, builder }
 }

@@ -47,7 +47,7 @@ pub async fn apply_schema(
     if lift_expressions(ctx, &Difference::between(base, &new)).await? {
         new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
     }
-    if lift_rules(ctx.txn, base, &new).await? {
+    if lift_rules(ctx.txn, &Difference::between(base, &new)).await? {
         new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
     }
     if lift_triggers(ctx.txn, &Difference::between(base, &new), &changes).await? {

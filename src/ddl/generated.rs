@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::catalog::{Catalog, Difference, GlobalIndex, Placement, Table};
 use crate::error::Result;
-use crate::index::{TriggerScript, capture_script, create_index_table_sql, rights_sql, uninstall_sql};
+use crate::index::{ScriptTrigger, TriggerScript, capture_scripts, create_index_table_sql, rights_sql, uninstall_sql};
 use crate::integrity::{colocation_script, key_script};
 use crate::placement::{ShardId, ShardSet};
 use crate::txn::{Transaction, run_as_own};
@@ -62,8 +62,8 @@ fn wanted(scripts: &[TriggerScript], table: &Table) -> BTreeMap<String, String> 
 fn outdated(catalog: &Catalog, all: bool, may_differ: impl Fn(&Table) -> bool) -> Vec<Outdated<'_>> {
     let mut found = Vec::new();
     for root in catalog.tables().filter(|table| table.parent.is_none() && may_differ(table)) {
-        let scripts = [capture_script, colocation_script, key_script].map(|script| script(catalog, root));
-        let scripts = Vec::from_iter(scripts.into_iter().flatten());
+        let mut scripts = capture_scripts(catalog, root);
+        scripts.extend([colocation_script, key_script].into_iter().filter_map(|script| script(catalog, root)));
         let differs =
             |table: &&Table| wanted(&scripts, table) != table.generated_triggers || all && !scripts.is_empty();
         let tables = Vec::from_iter(catalog.tree(root).into_iter().map(|table| &**table).filter(differs));
@@ -76,7 +76,9 @@ fn script(catalog: &Catalog, outdated: &[Outdated], shard: ShardId) -> String {
     let mut sql = String::new();
     for Outdated { scripts, tables } in outdated {
         sql.extend(tables.iter().map(|table| uninstall_sql(table, &wanted(scripts, table))));
-        sql.extend(scripts.iter().map(|script| script.install_sql(tables, shard)));
+        let is_due = |trigger: &ScriptTrigger| tables.iter().any(|table| table.oid == trigger.table.oid);
+        let due = scripts.iter().filter(|script| script.triggers.is_empty() || script.triggers.iter().any(is_due));
+        sql.extend(due.map(|script| script.install_sql(tables, shard)));
     }
     let kept = Vec::from_iter(catalog.indexes().map(|index| index.id.to_string())).join(",");
     sql + &format!("SELECT pgweave.sweep('{{{kept}}}')")

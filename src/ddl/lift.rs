@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::lift_call::{count_true, to_json};
 use crate::bind::{TableTrigger, triggers_to_lift, triggers_to_lift_on_move};
 use crate::catalog::{Catalog, Changes, Difference, Placement, RelationKind, Trigger};
-use crate::error::{Result, SqlError};
+use crate::error::Result;
 use crate::placement::ShardId;
 use crate::sql::trigger_body::with_prologue;
 use crate::sql::{quote_literal, quote_name};
-use crate::txn::{Transaction, rows_of_each};
+use crate::txn::Transaction;
 
 #[derive(Serialize)]
 struct StubbedFunction {
@@ -60,15 +61,13 @@ pub async fn lift_triggers(txn: &mut Transaction, difference: &Difference<'_>, c
         }
     }
     let functions = Vec::from_iter(by_function.values().filter_map(|(always, on_move)| stub(always, on_move)));
-    let functions = serde_json::to_string(&functions).map_err(SqlError::internal)?;
-    let (tables, secret) = (Vec::from_iter(by_table.values().map(|each| intercept(each))), txn.cluster.secret.clone());
-    for shard in new.shards().iter() {
-        // A reference table's triggers fire on the home shard only.
-        let own = Vec::from_iter(tables.iter().filter(|table| shard == ShardId::HOME || !table.is_reference));
-        let own = serde_json::to_string(&own).map_err(SqlError::internal)?;
-        txn.request(shard)?.run_with(&secret, "SELECT WHERE pgweave.lift_triggers($1, $2, $3)", &[&functions, &own]);
-    }
-    Ok(rows_of_each(txn, &new.shards()).await?.iter().any(|rows| !rows.is_empty()))
+    let (functions, mut tables) = (to_json(&functions)?, Vec::from_iter(by_table.values().map(|each| intercept(each))));
+    let at_home = to_json(&tables)?;
+    // A reference table's triggers fire on the home shard only.
+    tables.retain(|table| !table.is_reference);
+    let elsewhere = to_json(&tables)?;
+    let arguments = |shard| [&*functions, if shard == ShardId::HOME { &*at_home } else { &*elsewhere }];
+    Ok(count_true(txn, &new.shards(), "lift_triggers", arguments).await? > 0)
 }
 
 /// Whether all that the installed stubs were made from is the same.

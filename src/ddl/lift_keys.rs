@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::lift_call::{count_true, to_json};
 use crate::catalog::{Catalog, Changes, DeclaredKey, KeyLifting, KeySpan, Table};
 use crate::error::{Result, SqlError};
 use crate::placement::ShardSet;
-use crate::txn::{Transaction, rows_of_each};
+use crate::txn::Transaction;
 
 #[derive(PartialEq, Serialize)]
 struct KeyState {
@@ -126,13 +127,10 @@ fn wanted_state(old: &Catalog, new: &Catalog, changes: &Changes, key: DeclaredKe
 
 /// Returns false if no shard may lift a key.
 async fn set_states(txn: &mut Transaction, shards: &ShardSet, states: &[KeyState]) -> Result<bool> {
-    let (secret, states) = (txn.cluster.secret.clone(), serde_json::to_string(states).map_err(SqlError::internal)?);
-    for shard in shards.iter() {
-        txn.request(shard)?.run_with(&secret, "SELECT WHERE pgweave.lift_keys($1, $2)", &[&states]);
-    }
-    match rows_of_each(txn, shards).await?.iter().filter(|rows| rows.is_empty()).count() {
-        0 => Ok(true),
-        count if count == shards.len() => Ok(false),
+    let states = to_json(states)?;
+    match count_true(txn, shards, "lift_keys", |_| [&*states]).await? {
+        count if count == shards.len() => Ok(true),
+        0 => Ok(false),
         _ => Err(SqlError::refusal(
             "a foreign key may cross shards, and pgweave's own login is a superuser on only some of them",
             "Give that login the same rights on every shard.",

@@ -2,9 +2,10 @@
 
 use serde::Serialize;
 
-use crate::catalog::{Catalog, Placement, RelationKind, RewriteRule, Table};
-use crate::error::{Result, SqlError};
-use crate::txn::{Transaction, rows_of_each};
+use super::lift_call::{count_true, to_json};
+use crate::catalog::{Catalog, Difference, Placement, RelationKind, RewriteRule, Table};
+use crate::error::Result;
+use crate::txn::Transaction;
 
 #[derive(Serialize)]
 struct LiftedRule<'a> {
@@ -13,16 +14,15 @@ struct LiftedRule<'a> {
 }
 
 /// Returns whether a shard has changed, so that the schema must be read again.
-pub async fn lift_rules(txn: &mut Transaction, old: &Catalog, new: &Catalog) -> Result<bool> {
-    let mut lifted = Vec::new();
-    for table in new.tables() {
-        let wanted = table.rules.iter().filter(|rule| needs_proxy(new, table, rule.event));
-        lifted.extend(wanted.map(|rule| LiftedRule { table: table.sql_name(), name: &rule.name }));
+pub async fn lift_rules(txn: &mut Transaction, difference: &Difference<'_>) -> Result<bool> {
+    let (new, mut lifted) = (difference.new, Vec::new());
+    let mut is_due = difference.versions().flat_map(|table| &table.rules).any(|rule| rule.is_lifted);
+    for (table, rule) in new.tables().flat_map(|table| table.rules.iter().map(move |rule| (table, rule))) {
+        let is_wanted = needs_proxy(new, table, rule.event);
+        is_due |= is_wanted != rule.is_lifted;
+        lifted.extend(is_wanted.then(|| LiftedRule { table: table.sql_name(), name: &rule.name }));
     }
-    if lifted.is_empty() && !has_lifted_rules(old) && !has_lifted_rules(new) {
-        return Ok(false);
-    }
-    set_lifted(txn, new, &lifted).await
+    Ok(is_due && set_lifted(txn, new, &lifted).await?)
 }
 
 /// Enables the lifted rules before DDL that may enable, disable or rename a rule. `finish_ddl` lifts them again.
@@ -58,9 +58,6 @@ fn needs_proxy(catalog: &Catalog, table: &Table, event: u16) -> bool {
 }
 
 async fn set_lifted(txn: &mut Transaction, catalog: &Catalog, rules: &[LiftedRule<'_>]) -> Result<bool> {
-    let (rules, secret) = (serde_json::to_string(rules).map_err(SqlError::internal)?, txn.cluster.secret.clone());
-    for shard in catalog.shards().iter() {
-        txn.request(shard)?.run_with(&secret, "SELECT WHERE pgweave.lift_rules($1, $2)", &[&rules]);
-    }
-    Ok(rows_of_each(txn, &catalog.shards()).await?.iter().any(|rows| !rows.is_empty()))
+    let rules = to_json(rules)?;
+    Ok(count_true(txn, &catalog.shards(), "lift_rules", |_| [&*rules]).await? > 0)
 }

@@ -5,22 +5,25 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::bind::{LiftedForm, Names, lifted_forms, needs_lifting};
-use crate::catalog::Difference;
+use crate::catalog::{Catalog, Difference, ExpressionSite, StoredExpression};
 use crate::error::{Result, SqlError};
 use crate::placement::ShardSet;
 use crate::sql::array_text;
 use crate::statement::StatementCtx;
 use crate::txn::rows_of_each;
+use crate::wire::Oid;
 
 /// Returns whether the home shard has changed, so that the schema must be read again.
 pub async fn lift_expressions(ctx: &mut StatementCtx<'_>, difference: &Difference<'_>) -> Result<bool> {
     let catalog = difference.new;
     let names = Names { catalog, ..ctx.names.resolver() };
-    let (mut wanted, mut unsettled) = (Vec::new(), BTreeSet::new());
-    for each in &catalog.snapshot.schema.expressions {
+    let forms_of = |each| {
         let form = |form: LiftedForm| json!({ "stub": form.stub, "questions": json!(form.questions).to_string() });
-        let forms =
-            needs_lifting(catalog, each).then(|| Vec::from_iter(lifted_forms(names, each).into_iter().map(form)));
+        Vec::from_iter(lifted_forms(names, each).into_iter().map(form))
+    };
+    let (mut wanted, mut restored, mut unsettled) = (Vec::new(), Vec::new(), BTreeSet::new());
+    for each in &catalog.snapshot.schema.expressions {
+        let forms = needs_lifting(catalog, each).then(|| forms_of(each));
         let is_settled = match (&forms, &each.questions) {
             (None, None) => continue,
             (Some(forms), Some(installed)) => forms.iter().any(|form| form["questions"] == *installed),
@@ -28,12 +31,40 @@ pub async fn lift_expressions(ctx: &mut StatementCtx<'_>, difference: &Differenc
         };
         let has_changed = if each.relation == 0 { difference.has_code } else { difference.has(each.relation) };
         unsettled.extend((has_changed || !is_settled).then_some(each.relation));
-        wanted.extend(forms.map(|forms| (each, forms)));
+        match forms {
+            Some(forms) => wanted.push((each, forms)),
+            None if matches!(each.site, ExpressionSite::Check | ExpressionSite::Domain) => {
+                restored.push((each, forms_of(each)));
+            }
+            None => {}
+        }
     }
     if unsettled.is_empty() {
         return Ok(false);
     }
-    let wanted = wanted.into_iter().filter(|(each, _)| unsettled.contains(&each.relation));
+    // Postgres tests the stored rows against a restored check. If that fails, say because a function has been renamed, the
+    // check stays lifted.
+    if !restored.is_empty() {
+        ctx.txn.savepoint(String::new())?;
+        match install(ctx, catalog, &unsettled, &wanted).await {
+            Err(error) if ["22", "23", "42", "P0"].iter().any(|class| error.is_in(class)) => {
+                ctx.txn.undo_internal_savepoint().await?;
+            }
+            outcome => return outcome.inspect(|_| ctx.txn.release_internal_savepoint()),
+        }
+        wanted.append(&mut restored);
+    }
+    install(ctx, catalog, &unsettled, &wanted).await
+}
+
+/// Among the expressions of the `unsettled` relations, lifts those that are `wanted`, and restores the others.
+async fn install(
+    ctx: &mut StatementCtx<'_>,
+    catalog: &Catalog,
+    unsettled: &BTreeSet<Oid>,
+    wanted: &[(&StoredExpression, Vec<Value>)],
+) -> Result<bool> {
+    let wanted = wanted.iter().filter(|(each, _)| unsettled.contains(&each.relation));
     let wanted = wanted
         .map(|(each, forms)| json!({ "site": each.site, "holder": each.holder, "name": each.name, "forms": forms }));
     let (wanted, secret, mut home) = (Value::from_iter(wanted).to_string(), ctx.txn.cluster.secret.clone(), None);

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::concurrent::build_concurrently;
+use super::detach::detach_concurrently;
 use super::everywhere::{relay_everywhere, shards_holding};
+use super::extension::imply_placement;
 use super::finish::finish_ddl;
 use super::run::run_ddl;
 use super::temporary::temporaries_in;
@@ -64,11 +66,7 @@ pub async fn run_truncate(
     let outcome = relay_everywhere(ctx, &shards, statement, request).await?;
     ctx.txn.settings.set("pgweave.copying", None, true);
     for (id, truncated) in apply_captured(ctx, None).await? {
-        let leaves = unindexed.iter().filter_map(|&oid| context.catalog.table(oid));
-        if !Vec::from_iter(leaves)
-            .iter()
-            .any(|leaf| context.catalog.indexes_of(leaf).iter().any(|index| index.id == id))
-        {
+        if unindexed.iter().all(|&(index, _)| index != id) {
             apply_truncate(ctx, id, &truncated).await?;
         }
     }
@@ -123,7 +121,9 @@ pub async fn run_maintenance(
                 name.name == index.local_index.name
                     && ctx.names.resolver().table(&beside).is_some_and(|found| found.oid == table.oid)
             }
-            ReindexTarget::Table(name) => ctx.names.resolver().table(name).is_some_and(|found| found.oid == table.oid),
+            ReindexTarget::Table(name) => {
+                ctx.names.resolver().table(name).is_some_and(|found| catalog.is_within(table, found.oid))
+            }
             ReindexTarget::Schema(name) => *name == table.schema,
             ReindexTarget::Database => true,
         };
@@ -150,8 +150,10 @@ pub async fn run_concurrently(
 ) -> Result<Outcome> {
     let tokens = statement.tokens();
     forbid_block(ctx.txn, &tokens.source(Span::new(0, keyword + 1)).to_uppercase())?;
-    let catalog = ctx.names.catalog.clone();
-    if let Some(Extension::Index(index)) = Extension::read(tokens)? {
+    ctx.refresh().await?;
+    let (catalog, mut statement) = (ctx.names.catalog.clone(), statement.clone());
+    if let Some(Extension::Index(mut index)) = Extension::read(tokens)? {
+        imply_placement(ctx, &mut index);
         let table = ctx.names.resolver().table(&index.table).filter(|table| table.kind == RelationKind::Table);
         let lacks_key = |table: &Arc<Table>| {
             table.key_columns().any(|key| index.key.elements.iter().all(|each| !each.is_column(&key.name)))
@@ -160,22 +162,22 @@ pub async fn run_concurrently(
             Box::pin(build_concurrently(ctx, &index)).await?;
             ctx.out.describe(request.describe, None, request.formats);
             return Ok(Outcome::Done(Tag::Word("CREATE INDEX")));
+        } else if index.has_own_syntax {
+            statement = statement_for(ctx, &index.plain_sql(), &[]).await?;
         }
     }
-    if let ConcurrentDdl::DropIndex(names) = kind
-        && catalog.map.indexes.iter().any(|entry| names.contains(&entry.name))
-    {
-        // Dropping a global index's triggers takes a brief lock anyway, so drop it without CONCURRENTLY.
-        let plain =
-            statement_for(ctx, &tokens.edited(&[(Span::new(keyword, keyword + 1), String::new())]), &[]).await?;
-        return run_ddl(ctx, &plain, false, request).await;
-    }
-    if *kind == ConcurrentDdl::DetachPartition {
-        let reason = "this cannot be done CONCURRENTLY across shards";
-        return Err(SqlError::refusal(
-            reason,
-            "Leave out CONCURRENTLY. Writes to the table then wait until it is done.",
-        ));
+    let without_keyword = tokens.edited(&[(Span::new(keyword, keyword + 1), String::new())]);
+    match kind {
+        // Dropping a global index's triggers takes a brief lock anyway.
+        ConcurrentDdl::DropIndex(names) if catalog.map.indexes.iter().any(|entry| names.contains(&entry.name)) => {
+            let plain = statement_for(ctx, &without_keyword, &[]).await?;
+            return run_ddl(ctx, &plain, false, request).await;
+        }
+        ConcurrentDdl::DetachPartition => {
+            let plain = statement_for(ctx, &without_keyword, &[]).await?;
+            return Box::pin(detach_concurrently(ctx, &plain, request)).await;
+        }
+        _ => {}
     }
     let shards = ctx.names.catalog.shards();
     ctx.txn.top_level.is_ddl = true;
@@ -188,8 +190,9 @@ pub async fn run_concurrently(
     };
     // Clients see the home shard's index, so it is the last to become valid.
     ctx.txn.run_on(&shards.iter().skip(1).collect(), &statement.sql.text).await.map_err(partly)?;
-    let outcome =
-        relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Statement(statement)), request).await.map_err(partly)?;
+    let outcome = relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Statement(&statement)), request)
+        .await
+        .map_err(partly)?;
     if matches!(kind, ConcurrentDdl::CreateIndex { unique: true }) {
         commit_step(ctx).await?;
         let base = begin_ddl(ctx.txn).await?;

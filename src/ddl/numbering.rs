@@ -1,18 +1,24 @@
-//! Fills a new column of a distributed table from a sequence.
+//! Fills a new or converted column of a distributed table from a sequence.
 //!
 //! `ADD COLUMN` has had each shard draw from its own copy of the sequence. So the other shards fill the column again, one
 //! after the other, and each starts where the one before has stopped. The home shard's sequence stays locked meanwhile.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use super::everywhere::relay_everywhere;
+use super::lift_rules::restore_rules_before;
 use super::relocate::shards_with_rows;
 use crate::catalog::{Catalog, Placement, Table};
-use crate::error::{Result, SqlError};
+use crate::error::{Result, SqlError, SqlState};
+use crate::exec::Outcome;
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::alter::{Action, AlterTable};
 use crate::sql::{Tokens, quote_literal};
-use crate::statement::{StatementCtx, lift_security, restore_security, run_own_ddl};
-use crate::txn::Transaction;
+use crate::statement::{
+    Request, Statement, StatementCtx, lift_security, mute_duplicate_triggers, restore_security, run_own_ddl,
+};
+use crate::txn::{Transaction, set_triggers_off};
 
 /// For each column of table `$1` after number `$2` that has a default: its name, that default, and the action of
 /// `ALTER TABLE` that evaluates it for every row.
@@ -25,17 +31,34 @@ const NEW_DEFAULTS: &str = "
         WHEN attgenerated = '' THEN pg_catalog.pg_get_expr(coalesce(adbin, typdefaultbin), 0) END) e (expression)
     WHERE attrelid = $1::pg_catalog.oid AND attnum > $2::pg_catalog.int2 AND expression IS NOT NULL ORDER BY attnum";
 
-/// The default that has filled a column is read back afterwards, so the statement must not replace it.
-pub fn check_numbering(catalog: &Catalog, table: &Table, tokens: Tokens, alter: &AlterTable) -> Result<()> {
-    let is_new = |action: &Action| matches!(action, Action::ChangeDefault(name) if table.column(name).is_none());
-    if table.distribution().is_none() || !alter.actions.iter().any(|(action, _)| is_new(action)) {
-        return Ok(());
+/// The default that has filled a new column is read back afterwards. So a statement that also replaces that default runs as
+/// these two.
+pub fn split_off_defaults(table: &Table, tokens: Tokens, alter: &AlterTable) -> Option<(String, String)> {
+    let may_be_new = |name: &str| table.column(name).is_none() || alter.has(&Action::DropColumn);
+    let is_later = |action: &Action| matches!(action, Action::SetDefault(name) if may_be_new(name));
+    table.distribution().filter(|_| alter.has(&Action::AddColumn))?;
+    alter.with_actions(tokens, |action| !is_later(action)).zip(alter.with_actions(tokens, is_later))
+}
+
+/// Runs an `ALTER TABLE` whose `USING` draws from these sequences.
+pub async fn alter_in_turn(
+    ctx: &mut StatementCtx<'_>,
+    catalog: &Catalog,
+    statement: &Arc<Statement>,
+    sequences: &BTreeSet<String>,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    let names = lock_sequences(ctx.txn, sequences).await?;
+    restore_rules_before(ctx.txn, catalog, &statement.sql.text).await?;
+    let muted = mute_duplicate_triggers(ctx, &catalog.shards()).await?;
+    let outcome = relay_everywhere(ctx, &ShardSet::one(ShardId::HOME), statement, request).await?;
+    for shard in catalog.shards().without(ShardId::HOME).iter() {
+        copy_sequences(ctx.txn, &names, ShardId::HOME, shard).await?;
+        ctx.txn.request(shard)?.query(&statement.sql.text);
+        ctx.txn.finish_quietly(&ShardSet::one(shard)).await?;
+        copy_sequences(ctx.txn, &names, shard, ShardId::HOME).await?;
     }
-    if alter.has_serial || !catalog.effects_of_text(tokens.source(tokens.all())).sequences.names.is_empty() {
-        let reason = "one ALTER TABLE cannot use a sequence, add a column and change that column's default";
-        return Err(SqlError::refusal(reason, "Change the default in a statement of its own."));
-    }
-    Ok(())
+    set_triggers_off(ctx.txn, &muted, false).await.map(|()| outcome)
 }
 
 /// Call after the `ALTER TABLE`, and before the schema is read back. Returns the names of the columns that it has filled.
@@ -68,10 +91,10 @@ pub async fn number_new_columns(ctx: &mut StatementCtx<'_>, catalog: &Catalog, t
         others.union_with(&shards_with_rows(ctx.txn, leaf, &catalog.shards().without(ShardId::HOME)).await?);
     }
     restore_security(ctx.txn, &forced).await?;
-    let mut names = Vec::new();
-    for sequence in sequences.iter().filter(|_| !others.is_empty()) {
-        names.push(lock_sequence(ctx.txn, sequence).await?);
+    if others.is_empty() {
+        return Ok(columns);
     }
+    let names = lock_sequences(ctx.txn, &sequences).await?;
     let refill = format!("ALTER TABLE {} {}", table.sql_name(), actions.join(", "));
     for shard in others.iter() {
         copy_sequences(ctx.txn, &names, ShardId::HOME, shard).await?;
@@ -81,7 +104,25 @@ pub async fn number_new_columns(ctx: &mut StatementCtx<'_>, catalog: &Catalog, t
     Ok(columns)
 }
 
-/// Keeps other sessions from drawing values until the transaction ends. Returns the sequence's name as SQL.
+/// Keeps other sessions from drawing values until the transaction ends. Returns the sequences' names as SQL.
+async fn lock_sequences(txn: &mut Transaction, sequences: &BTreeSet<String>) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for sequence in sequences {
+        names.push(lock_sequence(txn, sequence).await.map_err(
+            |error| match error.is(&SqlState::INSUFFICIENT_PRIVILEGE) {
+                true => SqlError::refusal(
+                    format!(
+                        "only the owner of sequence {sequence} can number a distributed table's rows in ALTER TABLE"
+                    ),
+                    "Add or convert the column plainly, and then fill it with UPDATE.",
+                ),
+                false => error,
+            },
+        )?);
+    }
+    Ok(names)
+}
+
 async fn lock_sequence(txn: &mut Transaction, name: &str) -> Result<String> {
     let sql = format!(
         "SELECT seqrelid::pg_catalog.regclass, seqincrement FROM pg_catalog.pg_sequence WHERE seqrelid = {}::pg_catalog.regclass",

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::finish::{finish_ddl, reconcile_catalog};
-use super::staging::{heap_sizes, move_purpose};
+use super::staging::{MOST_GATHERED, heap_sizes, move_purpose};
 use crate::catalog::{Catalog, Changes, PlacementRequest, while_gathering};
 use crate::error::{Result, Retry};
 use crate::exec::commit_step;
@@ -12,10 +12,6 @@ use crate::moves::{await_job, await_other_jobs, start_job};
 use crate::placement::ShardId;
 use crate::statement::StatementCtx;
 use crate::txn::{Transaction, TxnBlock, begin_ddl};
-
-/// To change its key online, a table is first gathered on the home shard. A table larger than this moves directly,
-/// under a lock.
-const MOST_GATHERED: u64 = 10 << 30;
 
 /// What else shares the statement's transaction, which decides whether the statement may commit in steps.
 #[derive(Clone, Copy, PartialEq, Eq)]

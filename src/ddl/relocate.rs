@@ -240,7 +240,7 @@ async fn drifted_copies(
             && let Some(table) = new.table(table)
             && copies_differ(txn, new, table).await?
         {
-            drifted.insert(table.oid);
+            drifted.extend(new.tree(table).iter().map(|each| each.oid));
         }
     }
     Ok(drifted)

@@ -9,6 +9,9 @@ use crate::moves::{new_job, number};
 use crate::sql::{array_text, quote_literal};
 use crate::txn::Transaction;
 
+/// The size of the largest table whose rows pgweave takes to the home shard without being asked to.
+pub const MOST_GATHERED: u64 = 10 << 30;
+
 pub fn move_purpose(verb: &str, tables: &[&Arc<Table>]) -> String {
     let mut names = tables.iter().filter(|table| table.parent.is_none()).map(|table| table.name.as_str());
     format!("{verb} {}{}", names.next().unwrap_or("ranges"), if names.next().is_some() { " and others" } else { "" })

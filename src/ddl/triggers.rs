@@ -23,10 +23,11 @@ pub async fn install_guards(
         (difference, HashSet::<_>::from_iter(replaced.iter().map(|it| it.oid)));
     let (at_risk, secret) = (tables_at_risk(new), txn.cluster.secret.clone());
     let (shards, mut is_queued) = (new.shards(), false);
-    for table in new.tables().filter(|table| table.kind == RelationKind::Table) {
+    for table in new.tables().filter(|table| matches!(table.kind, RelationKind::Table | RelationKind::Partitioned)) {
         let was = old.table(table.oid);
         let wanted = match table.distribution() {
             None => Guard::None,
+            Some(_) if table.kind == RelationKind::Partitioned => Guard::None,
             Some(distribution) if distribution.parent().is_some() => Guard::None,
             Some(_) if at_risk.contains(&table.oid) => Guard::Rows,
             Some(_) if table.parent.is_some() || new.indexes_of(table).iter().any(|index| index.is_constraint()) => {
@@ -52,7 +53,10 @@ pub async fn install_guards(
         }
     }
     let needs_owner = |table: &Arc<Table>| {
-        table.placement == Placement::Reference || table.triggers.iter().any(|each| each.is_lifted)
+        let mut keys = new.keys_of(table).chain(new.keys_to(table));
+        table.placement == Placement::Reference
+            || table.triggers.iter().any(|each| each.is_lifted)
+            || keys.any(|key| key.link.lifting.is_some())
     };
     if !is_queued && changes.spares_triggers && !difference.has_code && !difference.versions().any(needs_owner) {
         return Ok(());

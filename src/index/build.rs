@@ -19,7 +19,7 @@ pub async fn build_indexes(
     ctx: &mut StatementCtx<'_>,
     old: &Catalog,
     new: &Catalog,
-    unindexed: &BTreeSet<Oid>,
+    unindexed: &BTreeSet<(u32, Oid)>,
 ) -> Result<()> {
     for index in Vec::from_iter(new.indexes()) {
         let Some((table, was)) = new.table(index.table).zip(old.table(index.table)) else { continue };
@@ -32,7 +32,9 @@ pub async fn build_indexes(
         let leaves = |catalog: &Catalog, table| BTreeSet::from_iter(catalog.leaves(table).iter().map(|leaf| leaf.oid));
         let (before, now) = (leaves(old, was), leaves(new, table));
         let changed = Vec::from_iter(
-            (&before ^ &now).into_iter().filter(|oid| old.table(*oid).is_some() && !unindexed.contains(oid)),
+            (&before ^ &now)
+                .into_iter()
+                .filter(|oid| old.table(*oid).is_some() && !unindexed.contains(&(index.id, *oid))),
         );
         if !changed.is_empty() && !index.ready {
             return Err(being_built(index));
@@ -103,17 +105,16 @@ pub async fn apply_truncate(ctx: &mut StatementCtx<'_>, id: u32, truncated: &Tru
     run_as_own(ctx.txn, shards, &|_| format!("TRUNCATE {}", index.index_table.sql_name())).await
 }
 
-/// Removes the index entries of partitions that are about to be dropped or truncated without their root table. Returns
-/// the leaf partitions.
-pub async fn unindex_partitions(ctx: &mut StatementCtx<'_>, named: &[Arc<Table>]) -> Result<BTreeSet<Oid>> {
+/// Removes the index entries of partitions that are about to be dropped or truncated without the indexed table. Returns
+/// each index's id with each of those leaf partitions.
+pub async fn unindex_partitions(ctx: &mut StatementCtx<'_>, named: &[Arc<Table>]) -> Result<BTreeSet<(u32, Oid)>> {
     let (catalog, mut done) = (ctx.names.catalog.clone(), BTreeSet::new());
-    for table in named.iter().filter(|table| named.iter().all(|other| other.oid != catalog.root(table).oid)) {
-        for leaf in catalog.leaves(table) {
-            if !catalog.indexes_of(leaf).is_empty() && done.insert(leaf.oid) {
+    let goes_whole = |indexed: &Arc<Table>| named.iter().any(|table| catalog.is_within(indexed, table.oid));
+    for leaf in Vec::from_iter(named.iter().flat_map(|table| catalog.leaves(table))) {
+        for index in catalog.indexes_of(leaf) {
+            if !catalog.table(index.table).is_some_and(goes_whole) && done.insert((index.id, leaf.oid)) {
                 lock_everywhere(ctx, &[leaf], "ACCESS EXCLUSIVE").await?;
-                for index in catalog.indexes_of(leaf) {
-                    if index.ready { fill_index(ctx, index, leaf, true).await } else { Err(being_built(index)) }?;
-                }
+                if index.ready { fill_index(ctx, index, leaf, true).await } else { Err(being_built(index)) }?;
             }
         }
     }

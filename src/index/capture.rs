@@ -5,6 +5,7 @@
 //! changes. So is every write to a partitioned table, because a row that `MERGE` moves to another partition can miss
 //! every transition table. Under `INHERITS`, the base table's transition tables get the rows of its heirs too.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::script::{
@@ -20,10 +21,22 @@ pub(super) const KEY_EVENTS: u32 = 0;
 const EXPECT: &str =
     "CASE WHEN current_setting('pgweave.noted', true) = 'on' THEN true ELSE pgweave.expect_entries() END";
 
-/// `None` for a table without a global index.
-pub fn capture_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<TriggerScript<'a>> {
-    let indexes = Some(catalog.indexes_of(root)).filter(|indexes| !indexes.is_empty())?;
+/// One script for each set of global indexes that covers the table or one of its partitions.
+pub fn capture_scripts<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Vec<TriggerScript<'a>> {
+    let mut covered = BTreeMap::<_, Vec<_>>::new();
+    for table in catalog.tree(root) {
+        let ids = Vec::from_iter(catalog.indexes_covering(table).map(|index| index.id));
+        covered.entry(ids).or_default().push(&**table);
+    }
     let is_plain = root.kind != RelationKind::Partitioned && !root.inherits;
+    covered.into_values().filter_map(|tables| capture_script(catalog, &tables, is_plain)).collect()
+}
+
+/// The same indexes cover all of the `tables`. `None` if no index does.
+fn capture_script<'a>(catalog: &'a Catalog, tables: &[&'a Table], is_plain: bool) -> Option<TriggerScript<'a>> {
+    let indexes = Vec::from_iter(catalog.indexes_covering(tables[0]));
+    let first = catalog.table(indexes.first()?.table)?;
+    let indexed = |index: &GlobalIndex| catalog.table(index.table).unwrap_or(first);
     let each =
         |statement: &dyn Fn(&GlobalIndex) -> String| indexes.iter().map(|index| statement(index)).collect::<String>();
     let whole = |rows: &str, change: &str| {
@@ -47,7 +60,7 @@ pub fn capture_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<
     let update = each(&|index| {
         format!(
             "IF {} THEN {} END IF;",
-            changed_sql(&used_columns(root, index)),
+            changed_sql(&used_columns(indexed(index), index)),
             one(index, &[("OLD", -1), ("NEW", 1)])
         )
     });
@@ -55,20 +68,18 @@ pub fn capture_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<
         true => whole(&format!("{row}_rows"), &change.to_string()),
         false => each(&|index| one(index, &[(row, change)])),
     };
-    let truncated =
-        "(SELECT CASE WHEN pg_partition_root(TG_RELID) <> TG_RELID THEN 'part' ELSE 'whole' END) found (entry)";
     let body = format!(
         "BEGIN IF {RELOCATING} THEN RETURN NULL; ELSIF TG_OP = 'INSERT' THEN {} ELSIF TG_OP = 'UPDATE' THEN {update} \
          ELSIF TG_OP = 'DELETE' THEN {} ELSE {} END IF; RETURN NULL; END",
         version("NEW", 1),
         version("OLD", -1),
-        each(&|index| capture_sql(index, "0", truncated)),
+        each(&|index| capture_sql(index, "0", &truncation_sql(indexed(index)))),
     );
-    let used = Vec::from_iter(indexes.iter().flat_map(|index| used_columns(root, index)));
+    let used = Vec::from_iter(indexes.iter().flat_map(|index| used_columns(indexed(index), index)));
     let given =
         |row: &str| if is_plain { format!("REFERENCING {row} TABLE {row}_rows") } else { "FOR EACH ROW".into() };
     let mut triggers = Vec::new();
-    for table in catalog.tree(root) {
+    for &table in tables {
         let on = |name, event, clauses: String| ScriptTrigger::new(table, name, event, &clauses);
         triggers.push(on(INDEX_TRIGGERS[3], "TRUNCATE", String::new()));
         if table.kind != RelationKind::Partitioned {
@@ -80,11 +91,26 @@ pub fn capture_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<
     let settings = if indexes.iter().any(|index| needs_text_format(index)) { TEXT_FORMAT_CLAUSES } else { "" };
     Some(TriggerScript {
         definition: definer_sql(&format!("SET jit = off {settings}"), &body),
-        owner: &root.owner,
+        owner: &first.owner,
         helper: None,
         triggers,
-        more: each(&|index| fill_functions_sql(index, root)),
+        more: each(&|index| fill_functions_sql(index, indexed(index))),
     })
+}
+
+/// The entry that says whether a `TRUNCATE` trigger has fired for the whole indexed table, or for a partition of it.
+fn truncation_sql(indexed: &Table) -> String {
+    let is_part = match indexed.parent {
+        None => "pg_partition_root(TG_RELID) <> TG_RELID".into(),
+        Some(_) => {
+            format!(
+                "(TG_TABLE_SCHEMA, TG_TABLE_NAME) <> ({}, {})",
+                quote_literal(&indexed.schema),
+                quote_literal(&indexed.name)
+            )
+        }
+    };
+    format!("(SELECT CASE WHEN {is_part} THEN 'part' ELSE 'whole' END) found (entry)")
 }
 
 pub(super) fn needs_text_format(index: &GlobalIndex) -> bool {
@@ -111,7 +137,7 @@ fn used_columns(table: &Table, index: &GlobalIndex) -> Vec<String> {
 /// A query for the entries of the rows in `source`. It uses `concat`, because a cast to text could be a user's
 /// function.
 fn rows_sql(index: &GlobalIndex, source: &str) -> String {
-    let (entry, condition) = index.entry_sql();
+    let (entry, condition) = index.stored_entry_sql();
     format!("SELECT concat({entry}) FROM {source} pgweave_row WHERE {condition}")
 }
 
@@ -133,8 +159,8 @@ fn chunks_sql(id: u32, logged: bool, change: &str, entries: &str, before: &str) 
 
 /// Creates two functions. `pgweave.entries_ID(relation)` lists the entries that the rows of a table or a partition
 /// should have, and `pgweave.fill_ID(relation, change)` captures them.
-fn fill_functions_sql(index: &GlobalIndex, root: &Table) -> String {
-    let (whole, owner) = (rows_sql(index, if root.inherits { "ONLY \0" } else { "\0" }), &root.owner);
+fn fill_functions_sql(index: &GlobalIndex, table: &Table) -> String {
+    let (whole, owner) = (rows_sql(index, if table.inherits { "ONLY \0" } else { "\0" }), &table.owner);
     let (before, after) = whole.split_once('\0').unwrap_or_default();
 
     let body =

@@ -37,6 +37,6 @@ pub use script::{
     hand_over_sql, uninstall_sql,
 };
 
-pub use capture::{capture_script, has_one_text_form, key_events_sql};
+pub use capture::{capture_scripts, has_one_text_form, key_events_sql};
 pub use index_table::{create_index_table_sql, rights_sql};
 pub use script::RELOCATING;

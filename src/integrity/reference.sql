@@ -167,7 +167,9 @@ CREATE OR REPLACE FUNCTION pgweave.fit_reference(target regclass, reference bool
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     is_home boolean := EXISTS (SELECT FROM pgweave.identity WHERE shard_id = 0);
-    cascades boolean := EXISTS (SELECT FROM pg_constraint WHERE conrelid = target AND contype = 'f'
+    -- A partitioned table's row triggers are its partitions' own.
+    has_rows boolean := (SELECT relkind = 'r' FROM pg_class WHERE oid = target);
+    cascades boolean := has_rows AND EXISTS (SELECT FROM pg_constraint WHERE conrelid = target AND contype = 'f'
                                 AND ARRAY[confupdtype, confdeltype] && '{c,n,d}');
     -- Triggers fire in name order. The leading space puts these before any user's trigger that writes again.
     capture text := 'AFTER %s ON %%s FOR EACH ROW WHEN (CASE WHEN current_setting(''pgweave.copying'', true) = ''from''
@@ -177,9 +179,9 @@ BEGIN
     FOR own IN
         SELECT coalesce(name, tgname) AS name, definition, tgenabled FROM (SELECT * FROM (VALUES
             ('pgweave_admit'::name, true, 'BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %s EXECUTE FUNCTION pgweave.admit_write()'),
-            (' pgweave_capture_insert', is_home, format(capture, 'INSERT', 'NEW', 'true')),
-            (' pgweave_capture_update', is_home, format(capture, 'UPDATE', 'OLD', 'false')),
-            (' pgweave_capture_delete', is_home, format(capture, 'DELETE', 'OLD', 'false')),
+            (' pgweave_capture_insert', is_home AND has_rows, format(capture, 'INSERT', 'NEW', 'true')),
+            (' pgweave_capture_update', is_home AND has_rows, format(capture, 'UPDATE', 'OLD', 'false')),
+            (' pgweave_capture_delete', is_home AND has_rows, format(capture, 'DELETE', 'OLD', 'false')),
             (' pgweave_cascade', cascades AND NOT is_home,
              'BEFORE UPDATE OR DELETE ON %s FOR EACH ROW WHEN (pg_trigger_depth() > 0) EXECUTE FUNCTION pgweave.skip_cascade()')
         ) each (name, is_wanted, definition) WHERE reference AND is_wanted) wanted

@@ -24,11 +24,13 @@ pub enum MoveRequest {
     Drain {
         shard: String,
     },
-    /// With no `shard`, ends the tenant's isolation.
+    /// With no `shard`, ends the tenant's isolation. With `exclusive`, drains the shard of all other rows.
     Isolate {
         table: Oid,
         key: Vec<Option<String>>,
         shard: Option<String>,
+        #[serde(default)]
+        exclusive: bool,
     },
 }
 
@@ -52,11 +54,12 @@ pub async fn run_move_request(ctx: &mut StatementCtx<'_>, request: &MoveRequest)
                 "rebalance".into()
             }
             MoveRequest::Drain { shard } => {
-                plan_drain(ctx, &base, &mut map, shard, &sizes)?;
+                let id = shard_named(&map, shard)?;
+                plan_drain(ctx, &base, &mut map, id, &sizes)?;
                 format!("drain {shard}")
             }
-            MoveRequest::Isolate { table, key, shard } => {
-                plan_isolation(ctx, &base, &mut map, *table, key, shard.as_deref()).await?
+            MoveRequest::Isolate { table, key, shard, exclusive } => {
+                plan_isolation(ctx, &base, &mut map, *table, key, shard.as_deref(), *exclusive).await?
             }
         };
         return match start_job(ctx, &base, map, purpose).await? {
@@ -74,13 +77,13 @@ async fn estimate_all_sizes(ctx: &mut StatementCtx<'_>, catalog: &Catalog) -> Re
     ctx.txn.activity.interruptible(Box::pin(estimate)).await?
 }
 
-fn plan_drain(ctx: &mut StatementCtx<'_>, base: &Catalog, map: &mut Map, name: &str, sizes: &RangeSizes) -> Result<()> {
-    let shard = shard_named(map, name)?;
+fn plan_drain(ctx: &mut StatementCtx<'_>, base: &Catalog, map: &mut Map, shard: u16, sizes: &RangeSizes) -> Result<()> {
     if let Some(table) = base.tables().find(|table| table.placement == catalog::Placement::Undeclared) {
         return Err(table.undeclared_error());
     }
     drain(map, shard, sizes)?;
     if map.holds_pinned(shard) {
+        let name = &map.shards[usize::from(shard)];
         let message =
             format!("shard \"{name}\" keeps its isolated tenants; isolate them elsewhere, or to NULL, to empty it");
         ctx.out.put_notice("WARNING", SqlState::WARNING, &message);
@@ -96,6 +99,7 @@ async fn plan_isolation(
     table: Oid,
     key: &[Option<String>],
     shard: Option<&str>,
+    exclusive: bool,
 ) -> Result<String> {
     let target = shard.map(|name| shard_named(map, name)).transpose()?;
     let table = base.table(table).ok_or_else(|| SqlError::internal("a table is unknown"))?;
@@ -120,6 +124,13 @@ async fn plan_isolation(
         let range = group.isolate_tenant(values, bucket);
         (range..=range, Some(group.owners[bucket as usize]))
     };
+    let id = group.id;
+    if let Some(shard) = target.filter(|_| exclusive) {
+        // Unpinned, the tenant is not among those of whom the drain warns.
+        ranges.clone().for_each(|range| group.pin(range, false));
+        plan_drain(ctx, base, map, shard, &RangeSizes::default())?;
+    }
+    let group = map.group_mut(id).ok_or_else(superseded)?;
     for range in ranges {
         group.pin(range, target.is_some());
         target.or(home).into_iter().for_each(|shard| group.set_target(range, shard));

@@ -25,7 +25,7 @@ BEGIN
 END $$;
 
 -- The key is parsed here, because its meaning can depend on the session's settings, such as TimeZone.
-CREATE OR REPLACE FUNCTION pgweave.isolate_tenant(table_name regclass, key text, shard text) RETURNS void
+CREATE OR REPLACE FUNCTION pgweave.isolate_tenant(table_name regclass, key text, shard text, exclusive boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     placed record;
@@ -35,6 +35,8 @@ BEGIN
     SELECT p.placement, p.spread->'families' AS families INTO placed FROM pgweave.placements() p WHERE relation_id = table_name;
     IF table_name IS NULL OR key IS NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'isolate_tenant needs a table and a key';
+    ELSIF exclusive AND shard IS NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'isolate_tenant needs a shard to make exclusive';
     ELSIF NOT FOUND OR placed.placement NOT IN ('hash', 'range') THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE = format('%s has no distribution key of its own', table_name),
             HINT = 'Distribute it first, or name the table that it follows.';
@@ -47,7 +49,8 @@ BEGIN
         EXECUTE format('SELECT pgweave.to_text($1::%s)', replace(placed.families->>(at - 1), 'integer', 'int8')) INTO key USING given[at];
         given[at] := key;
     END LOOP;
-    PERFORM pgweave.request(jsonb_build_object('move', 'isolate', 'table', table_name::oid::bigint, 'key', given, 'shard', shard));
+    PERFORM pgweave.request(jsonb_build_object('move', 'isolate', 'table', table_name::oid::bigint, 'key', given, 'shard', shard,
+        'exclusive', exclusive IS TRUE));
 END $$;
 
 -- The proxy computes the plan, and leaves it in a setting.

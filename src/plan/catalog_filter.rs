@@ -15,7 +15,7 @@ const ALIAS: &str = "pgweave_veil";
 const SCHEMA: &str = "'pgweave'::pg_catalog.regnamespace";
 
 /// Functions that read a backend's state, or show code that pgweave has added. Schema `pgweave` has a replacement for each.
-const REPLACED_FUNCTIONS: [&str; 12] = [
+const REPLACED_FUNCTIONS: [&str; 14] = [
     "currval",
     "lastval",
     "pg_listening_channels",
@@ -28,6 +28,9 @@ const REPLACED_FUNCTIONS: [&str; 12] = [
     "pg_get_triggerdef",
     "pg_get_function_arguments",
     "pg_get_function_arg_default",
+    // Postgres lacks these two.
+    "yb_table_properties",
+    "yb_get_range_split_clause",
 ];
 
 /// The columns that hold code, by catalog. Schema `pgweave` has a function with the name of each.

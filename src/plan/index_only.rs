@@ -61,7 +61,7 @@ impl IndexOnlyScan {
                 && used.all(|column| index.field_of(column).is_some() && !table.columns[column].is_domain)
                 && distribution.key.iter().take(if is_ranged { 1 } else { usize::MAX }).all(|key| is_limited(key.index))
         };
-        let index = names.catalog.indexes_of(table).iter().find(covers)?;
+        let index = names.catalog.indexes_covering(table).find(covers)?;
         let name = |field: usize| {
             let column = index.fields[field].column.filter(|&column| index.field_of(column) == Some(field));
             column

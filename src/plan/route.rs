@@ -23,6 +23,7 @@ use crate::error::{Result, SqlError};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::alter::AlterTable;
 use crate::sql::calls::sequence_arguments;
+use crate::sql::extension::Extension;
 use crate::sql::plpgsql::may_execute_ddl;
 use crate::sql::search::has_cast;
 use crate::sql::tree::{Body, Name, Query, Span};
@@ -306,20 +307,13 @@ impl Route {
         effects.dynamic |= language != "plpgsql";
         // A shard would show the block pgweave's own objects. A trigger's loop over its rows looks up only its own table.
         let needs_filter = reads_filtered_catalog(body) && !is_row_loop(body);
-        let changes_columns = effects.ddl && changes_placed_columns(names, body);
         let may_interpret = language == "plpgsql"
-            && (needs_filter
-                || changes_columns
-                || effects.dynamic && may_execute_ddl(body)
-                || spans_shards(names, &effects));
+            && (needs_filter || effects.dynamic && may_execute_ddl(body) || spans_shards(names, &effects));
         let route = Self::of_relayed_block(names, tokens, body, &effects).and_then(|route| {
             let places_tables = matches!(route.strategies[..], [Strategy::ChangeSchema(SchemaChange::PlaceTables)]);
             // Without distributed tables the block could run on the home shard, but its dynamic SQL may be DDL.
             if may_interpret && effects.dynamic && route.delegated.is_none() {
                 Err(ddl_in_function())
-            } else if may_interpret && changes_columns {
-                let reason = "the block changes the columns of a distributed or reference table";
-                Err(SqlError::refusal(reason, "Send the ALTER TABLE as a statement of its own."))
             } else if may_interpret && needs_filter && !places_tables {
                 Err(SqlError::refusal("the block reads a system catalog", "Send it as a statement of its own."))
             } else {
@@ -339,7 +333,7 @@ impl Route {
         lex(body, &mut list);
         let code = Tokens { text: body, list: &list };
         if effects.ddl {
-            check_ddl_block(code, effects)?;
+            check_ddl_block(names, code, effects)?;
             route.strategies = vec![Strategy::ChangeSchema(SchemaChange::DoBlock)];
         } else if !effects.changes
             && route.delegated.is_none()
@@ -568,19 +562,23 @@ pub fn ddl_in_function() -> SqlError {
 }
 
 /// Such an `ALTER TABLE` may have to number rows, move them or rebuild global indexes, which no shard can do alone.
-fn changes_placed_columns(names: Names, body: &str) -> bool {
-    let mut list = Vec::new();
-    lex(body, &mut list);
-    let code = Tokens { text: body, list: &list };
-    scan(code).ddl.iter().filter_map(|&span| AlterTable::read(code.slice(span))).any(|alter| {
-        let is_placed = |table: &Arc<Table>| !matches!(table.placement, Placement::Local);
-        alter.changes_columns() && names.table(&alter.name).is_some_and(is_placed)
-    })
+fn changes_placed_columns(names: Names, ddl: Tokens) -> bool {
+    let is_placed = |table: &Arc<Table>| table.placement != Placement::Local;
+    AlterTable::read(ddl)
+        .is_some_and(|alter| alter.changes_columns() && names.table(&alter.name).is_some_and(is_placed))
+}
+
+fn may_make_global_index(names: Names, ddl: Tokens) -> bool {
+    let Ok(Some(Extension::Index(index))) = Extension::read(ddl) else { return false };
+    names
+        .table(&index.table)
+        .is_some_and(|table| names.catalog.map.is_placed_by_primary_key(&table.schema, &table.name))
 }
 
 /// A `DO` block with DDL runs on every shard, and must do the same on each.
-fn check_ddl_block(code: Tokens, effects: &CodeEffects) -> Result<()> {
+fn check_ddl_block(names: Names, code: Tokens, effects: &CodeEffects) -> Result<()> {
     let scan = scan(code);
+    let has_ddl = |test: fn(Names, Tokens) -> bool| scan.ddl.iter().any(|&span| test(names, code.slice(span)));
     let what = if scan.temporary {
         "make a temporary object"
     } else if effects.varies_by_shard {
@@ -589,6 +587,10 @@ fn check_ddl_block(code: Tokens, effects: &CodeEffects) -> Result<()> {
         "compute a generated column anew"
     } else if scan.fills_new_table(code) {
         "fill a new table"
+    } else if has_ddl(changes_placed_columns) {
+        "change the columns of a distributed or reference table"
+    } else if has_ddl(may_make_global_index) {
+        "index a table that its primary key has placed"
     } else {
         return Ok(());
     };

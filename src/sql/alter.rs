@@ -4,10 +4,6 @@ use super::Tokens;
 use super::cursor::TokenCursor;
 use super::tree::{Name, Span};
 
-const SERIAL_WORDS: [&str; 7] = ["identity", "smallserial", "serial", "bigserial", "serial2", "serial4", "serial8"];
-const DEFAULT_CHANGES: [[&str; 2]; 4] =
-    [["set", "default"], ["drop", "default"], ["add", "generated"], ["drop", "identity"]];
-
 pub struct AlterTable {
     pub name: Name,
     pub actions: Vec<(Action, Span)>,
@@ -15,8 +11,6 @@ pub struct AlterTable {
     pub has_using: bool,
     /// A new column has a `DEFAULT`.
     pub has_default: bool,
-    /// A new column is serial, or a column becomes an identity.
-    pub has_serial: bool,
     /// A `CHECK` is added, alone or with a new column.
     pub has_check: bool,
 }
@@ -26,8 +20,7 @@ pub enum Action {
     Retype(String),
     /// `SET EXPRESSION`.
     Regenerate(String),
-    /// The column's default or identity is set or dropped.
-    ChangeDefault(String),
+    SetDefault(String),
     DropColumn,
     AddColumn,
     AddCheck,
@@ -58,9 +51,6 @@ impl AlterTable {
             name,
             has_using: says(|action| matches!(action, Action::Retype(_)), "using"),
             has_default: says(|action| *action == Action::AddColumn, "default"),
-            has_serial: SERIAL_WORDS
-                .iter()
-                .any(|word| says(|action| matches!(action, Action::AddColumn | Action::ChangeDefault(_)), word)),
             has_check: says(|action| matches!(action, Action::AddColumn | Action::AddCheck), "check"),
             actions,
         })
@@ -72,6 +62,14 @@ impl AlterTable {
 
     pub fn changes_columns(&self) -> bool {
         self.has(&Action::AddColumn) || self.has(&Action::DropColumn) || self.retyped().next().is_some()
+    }
+
+    /// The statement with only some of its actions. `None` if none is `wanted`.
+    pub fn with_actions(&self, tokens: Tokens, wanted: impl Fn(&Action) -> bool) -> Option<String> {
+        let head = tokens.source(Span::new(0, self.actions.first()?.1.start));
+        let actions = self.actions.iter().filter(|(action, _)| wanted(action));
+        let actions = Vec::from_iter(actions.map(|&(_, span)| tokens.source(span)));
+        (!actions.is_empty()).then(|| format!("{head} {}", actions.join(", ")))
     }
 
     pub fn disables_triggers(&self) -> bool {
@@ -102,7 +100,7 @@ fn action(tokens: Tokens) -> Action {
             match input.identifier() {
                 Some(column) if input.is("type") || input.are(&["set", "data", "type"]) => Action::Retype(column),
                 Some(column) if input.are(&["set", "expression"]) => Action::Regenerate(column),
-                Some(column) if DEFAULT_CHANGES.iter().any(|words| input.are(words)) => Action::ChangeDefault(column),
+                Some(column) if input.are(&["set", "default"]) => Action::SetDefault(column),
                 _ => Action::Other,
             }
         }
@@ -119,6 +117,13 @@ fn action(tokens: Tokens) -> Action {
         }
         _ => Action::Other,
     }
+}
+
+/// The partitioned table and the partition of a `DETACH PARTITION`.
+pub fn detached_partition(tokens: Tokens) -> Option<[Name; 2]> {
+    let AlterTable { name, actions, .. } = AlterTable::read(tokens)?;
+    let [(Action::DetachPartition, span)] = actions[..] else { return None };
+    Some([name, tokens.qualified_name(span.start + 2)?.0])
 }
 
 pub enum CheckedObject {

@@ -61,7 +61,7 @@ pub fn subjects(tokens: Tokens) -> Vec<Name> {
     const RELATIONS: [&str; 6] = ["table", "view", "index", "sequence", "type", "column"];
     let (mut input, verb) = (TokenCursor::new(tokens, 1), tokens.word(0));
     let creates = &*verb == "create";
-    while input.eat_any(&["on", "or", "replace", "unique", "global", "constraint", "recursive"]) {}
+    while input.eat_any(&["on", "or", "replace", "unique", "global", "local", "constraint", "recursive"]) {}
     let introducer = match (&*input.word(), creates) {
         _ if ["grant", "revoke"].contains(&&*verb) => Some("on"),
         // A view of a temporary relation is temporary.

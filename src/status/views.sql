@@ -95,6 +95,26 @@ SELECT CASE WHEN placement = 'hash' THEN format('SPLIT INTO %s TABLETS', pgweave
 FROM pgweave.placements() WHERE relation_id = pgweave.placed_as(named)
 $$;
 
+-- YugabyteDB's two functions. A bucket or a range counts as a tablet.
+CREATE OR REPLACE FUNCTION pgweave.yb_table_properties(table_oid oid, OUT num_tablets bigint, OUT num_hash_key_columns bigint,
+    OUT is_colocated boolean, OUT tablegroup_oid oid, OUT colocation_id oid)
+LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+SELECT coalesce(jsonb_array_length(spread->'owners'), 1)::bigint, CASE WHEN placement = 'hash' THEN cardinality(key) ELSE 0 END::bigint,
+    false, NULL::oid, NULL::oid
+FROM pg_class c LEFT JOIN pgweave.placements() ON relation_id = (SELECT pgweave.placed_as(table_oid)) WHERE c.oid = table_oid
+$$;
+
+CREATE OR REPLACE FUNCTION pgweave.yb_get_range_split_clause(table_oid oid) RETURNS text
+LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+SELECT coalesce('SPLIT AT VALUES (' || string_agg(point, ', ' ORDER BY n) || ')', '')
+FROM pgweave.placements(), jsonb_array_elements(spread->'order'->'bounds') WITH ORDINALITY b (bound, n), LATERAL (
+    SELECT '(' || string_agg(CASE WHEN value IS NULL THEN 'MINVALUE' WHEN family IN ('integer', 'numeric') AND value ~ '^-?\d' THEN value
+        ELSE quote_literal(value) END, ', ' ORDER BY place) || ')'
+    FROM ROWS FROM (jsonb_array_elements_text(spread->'families'), jsonb_array_elements_text(bound->'values'))
+        WITH ORDINALITY v (family, value, place)) p (point)
+WHERE relation_id = (SELECT pgweave.placed_as(table_oid)) AND NOT (bound->>'after')::boolean
+$$;
+
 -- A key of several columns is written as a row: `(a,b)`.
 CREATE OR REPLACE FUNCTION pgweave.key_values(named regclass, key text, width int, placement text) RETURNS text[]
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -134,31 +154,48 @@ FROM pgweave.placements() LEFT JOIN pg_index i ON i.indexrelid = relation_id, pg
 WHERE placement = 'hash' AND named IN (relation_id, i.indrelid)
 $$;
 
+-- As in CockroachDB, the primary key stores the table's other columns, and any other index has the primary key's as implicit.
 CREATE OR REPLACE FUNCTION pgweave.show_index(named regclass)
 RETURNS TABLE (table_name text, index_name text, non_unique boolean, seq_in_index bigint, column_name text, definition text,
     direction text, storing boolean, implicit boolean, visible boolean)
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-SELECT t.relname::text, c.relname::text, NOT coalesce((SELECT is_unique FROM pgweave.indexes WHERE index_id = c.oid), indisunique),
-    row_number() OVER (PARTITION BY c.oid ORDER BY n), coalesce(name, definition), definition,
-    CASE WHEN n > indnkeyatts THEN 'N/A' WHEN indoption[n - 1] & 1 > 0 THEN 'DESC' ELSE 'ASC' END, n > indnkeyatts, n = 0, true
-FROM pg_index JOIN pg_class t ON t.oid = indrelid JOIN pg_class c ON c.oid = indexrelid, LATERAL (
-    SELECT 0, name, definition FROM pgweave.bucket_columns(named) WHERE index = c.oid
-    UNION ALL SELECT n, (SELECT attname::text FROM pg_attribute WHERE attrelid = t.oid AND attnum = indkey[n - 1]), pg_get_indexdef(c.oid, n, true)
-    FROM generate_series(1, indnatts) n) k (n, name, definition)
-WHERE indrelid = named ORDER BY 2, 4
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+WITH placed AS MATERIALIZED (SELECT * FROM pgweave.placements()),
+indexes AS (SELECT * FROM pg_index WHERE indrelid = named),
+columns AS (SELECT attnum, attname::text FROM pg_attribute WHERE attrelid = named AND attnum > 0 AND NOT attisdropped),
+own (index, is_primary, n, name, definition, direction, storing, implicit) AS MATERIALIZED (
+    SELECT indexrelid, indisprimary, 0, name, definition, 'ASC', false, true FROM indexes JOIN pgweave.bucket_columns(named) ON index = indexrelid
+    UNION ALL
+    SELECT indexrelid, indisprimary, n, coalesce(attname, definition), definition,
+        -- The shards' primary key is always ascending.
+        CASE WHEN n > indnkeyatts THEN 'N/A' WHEN indoption[n - 1] & 1 > 0 OR indisprimary AND EXISTS (SELECT FROM placed WHERE relation_id = named
+            AND key[n] = attname AND (spread->'order'->'columns'->(n - 1)->>'descending')::boolean) THEN 'DESC' ELSE 'ASC' END,
+        n > indnkeyatts, false
+    FROM indexes CROSS JOIN generate_series(1, indnatts) n LEFT JOIN columns ON attnum = indkey[n - 1], pg_get_indexdef(indexrelid, n, true) definition
+), added (index, n, name, definition, direction, storing, implicit) AS (
+    SELECT indexrelid, attnum::int, attname, quote_ident(attname), 'N/A', true, false FROM indexes, columns WHERE indisprimary
+    UNION ALL SELECT indexrelid, n, name, definition, direction, false, true FROM indexes, own WHERE NOT indisprimary AND is_primary AND NOT storing
+), listed AS (
+    SELECT false AS is_added, index, n, name, definition, direction, storing, implicit FROM own
+    UNION ALL SELECT true, * FROM added WHERE (index, name) NOT IN (SELECT index, name FROM own)
+)
+SELECT t.relname::text, c.relname::text,
+    NOT indisunique AND NOT EXISTS (SELECT FROM placed WHERE relation_id = index AND (entry->>'spans_partitions')::boolean),
+    row_number() OVER (PARTITION BY index ORDER BY is_added, n), name, definition, direction, storing, implicit, true
+FROM listed JOIN indexes ON indexrelid = index JOIN pg_class t ON t.oid = indrelid JOIN pg_class c ON c.oid = index ORDER BY 2, 4
 $$;
 
 CREATE OR REPLACE FUNCTION pgweave.show_columns(named regclass)
 RETURNS TABLE (column_name text, data_type text, is_nullable boolean, column_default text, generation_expression text, indices text[], is_hidden boolean)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+WITH indexed AS MATERIALIZED (SELECT DISTINCT column_name AS name, index_name FROM pgweave.show_index(named))
 (SELECT attname::text, format_type(atttypid, atttypmod), NOT attnotnull, CASE WHEN attgenerated = '' THEN pgweave.pg_get_expr(adbin, adrelid) END,
     CASE WHEN attgenerated <> '' THEN pg_get_expr(adbin, adrelid) ELSE '' END,
-    ARRAY(SELECT relname::text FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = named AND attnum = ANY (indkey) ORDER BY 1), false
+    ARRAY(SELECT index_name FROM indexed WHERE name = attname::text ORDER BY 1), false
 FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
 WHERE attrelid = named AND attnum > 0 AND NOT attisdropped ORDER BY attnum)
 UNION ALL
-(SELECT name, 'integer', false, NULL, definition, array_remove(array_agg(relname::text ORDER BY relname), NULL), true
-FROM pgweave.bucket_columns(named) LEFT JOIN pg_class ON oid = index GROUP BY name, definition ORDER BY name)
+(SELECT name, 'integer', false, NULL, definition, ARRAY(SELECT index_name FROM indexed WHERE indexed.name = b.name ORDER BY 1), true
+FROM pgweave.bucket_columns(named) b GROUP BY name, definition ORDER BY name)
 $$;
 
 -- The proxy leaves the rows of `pgweave.statements` and `pgweave.advise` in settings.

@@ -111,3 +111,12 @@ INSERT INTO badges VALUES ('z');
 UPDATE handles SET name = 'Zed' WHERE name = 'ann';
 DELETE FROM handles WHERE name = 'BO';
 SELECT * FROM mentions JOIN handles USING (name) LEFT JOIN badges USING (code);
+
+-- @case keys of two types that hash equal values differently
+CREATE TABLE clocks (k time);
+CREATE TABLE spans (k interval);
+SELECT create_distributed_table('clocks', 'k'), create_distributed_table('spans', 'k');
+INSERT INTO clocks SELECT time '00:00' + n * interval '7 minutes' FROM generate_series(1, 20) n;
+INSERT INTO spans SELECT k FROM clocks;
+-- @placed spans k
+SELECT count(*) FROM clocks JOIN spans ON clocks.k = spans.k;

@@ -88,13 +88,19 @@ TABLE filled UNION ALL TABLE filled_later;
 CREATE TABLE unnumbered (k int);
 SELECT create_distributed_table('unnumbered', 'k');
 CREATE SEQUENCE turns;
--- @refused
-ALTER TABLE unnumbered ADD a int, ALTER a SET DEFAULT nextval('turns');
-
--- @refused
-ALTER TABLE unnumbered ADD a serial, ALTER a SET DEFAULT 0;
-
-ALTER TABLE unnumbered ADD a int DEFAULT 1, ALTER a SET DEFAULT 2;
+CREATE DOMAIN turn AS int DEFAULT nextval('turns');
+ALTER TABLE unnumbered ADD seen timestamptz DEFAULT now() CHECK (seen IS NOT NULL);
+INSERT INTO unnumbered SELECT generate_series(1, 9);
+ALTER TABLE unnumbered ADD a int, ALTER a SET DEFAULT nextval('turns'), ADD b serial, ALTER b SET DEFAULT 0;
+ALTER TABLE unnumbered ADD c turn, ALTER c SET DEFAULT 0;
+INSERT INTO unnumbered VALUES (10) RETURNING a, b, c;
+SELECT count(a), array_agg(b ORDER BY b), array_agg(c::int ORDER BY c) FROM unnumbered;
+ALTER TABLE unnumbered ALTER a TYPE text USING 'n' || nextval('turns');
+SELECT array_agg(a ORDER BY a), nextval('turns') FROM unnumbered;
+ALTER TABLE unnumbered ALTER k TYPE money;
+SELECT create_distributed_table('unnumbered', 'b');
+ALTER TABLE unnumbered DROP b;
+SELECT count(*), sum(k) FROM unnumbered;
 CREATE TABLE elder (k int);
 CREATE TABLE younger (n int) INHERITS (elder);
 INSERT INTO younger SELECT g, 100 + g FROM generate_series(1, 8) g;
@@ -138,3 +144,22 @@ INSERT INTO posts SELECT g, g, 'hidden' FROM generate_series(1, 8) g;
 CREATE VIEW shown_posts AS SELECT k, n FROM posts;
 -- @same-or-refused
 UPDATE shown_posts p SET n = n FROM (VALUES (1), (2)) author (id) WHERE author.id = p.k RETURNING to_jsonb(author);
+
+-- @case a function that a check reaches is renamed
+CREATE TABLE known (k int);
+SELECT create_distributed_table('known', 'k');
+INSERT INTO known VALUES (1), (2), (3);
+CREATE FUNCTION look_up(int) RETURNS bool LANGUAGE sql STABLE AS 'SELECT $1 IN (SELECT k FROM public.known)';
+CREATE FUNCTION is_known(int) RETURNS bool LANGUAGE plpgsql STABLE AS 'BEGIN RETURN public.look_up($1); END';
+CREATE DOMAIN known_key AS int CHECK (is_known(VALUE));
+CREATE TABLE knowing (k int, other known_key);
+SELECT create_distributed_table('knowing', 'k');
+INSERT INTO knowing VALUES (2, 1);
+ALTER FUNCTION look_up RENAME TO aside;
+-- @error 42883
+INSERT INTO knowing VALUES (1, 2);
+
+ALTER FUNCTION aside RENAME TO look_up;
+INSERT INTO knowing VALUES (1, 2);
+-- @error 23514
+INSERT INTO knowing VALUES (1, 4);

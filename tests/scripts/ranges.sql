@@ -153,5 +153,7 @@ ALTER TABLE terms ALTER b TYPE text COLLATE "en-x-icu";
 SELECT b FROM terms WHERE b >= 'B' AND b < 'D' ORDER BY b;
 
 -- @refused
-ALTER TABLE terms ALTER a TYPE text COLLATE "en-x-icu";
 CREATE TABLE uses (a text COLLATE "en-x-icu" REFERENCES terms);
+
+ALTER TABLE terms ALTER a TYPE text COLLATE "en-x-icu";
+SELECT a FROM terms WHERE a >= 'B' AND a < 'D' ORDER BY a;

@@ -26,13 +26,6 @@ SELECT create_distributed_table('keys', 'f');
 SELECT create_distributed_table('keys', 'j');
 SELECT create_distributed_table('keys', 't');
 
--- @case losing the key
--- @refused
-ALTER TABLE visits DROP COLUMN id;
-ALTER TABLE visits ALTER COLUMN id TYPE money;
-
-SELECT * FROM visits WHERE id = 3;
-
 -- @case code that would see one shard
 SELECT all_orders();
 SELECT * FROM all_orders();
@@ -82,9 +75,10 @@ DROP FUNCTION tally, given;
 -- @case DDL that each shard would compute differently
 CREATE FUNCTION region_count() RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM regions';
 CREATE SEQUENCE numbers;
+SELECT nextval('numbers');
 -- @refused
 ALTER TABLE visits ALTER page TYPE text USING region_count();
-ALTER TABLE visits ALTER page TYPE text USING nextval('numbers');
+ALTER TABLE visits ALTER page TYPE text USING currval('numbers');
 ALTER TABLE visits ADD n int CHECK (region_count() = 0);
 ALTER TABLE visits ADD seen timestamptz DEFAULT now() CHECK (seen IS NOT NULL);
 ALTER TABLE visits ADD seen timestamptz DEFAULT 'now';

@@ -1,6 +1,7 @@
 //! Applies the placements that users ask for, by function calls, DDL or rules in the configuration.
 
 use super::draft::{MapDraft, Placed, check_buckets, key_families};
+use super::splits::{bucket_points, literals};
 use super::{PlacementRequest, ReconcileNeed, Spread};
 use crate::catalog::RelationKind;
 use crate::catalog::bounds::invalid;
@@ -70,7 +71,7 @@ impl<'a> MapDraft<'a> {
                 let holds =
                     order.is_some_and(|order| order.columns.iter().map(|each| &each.descending).eq(&descending));
                 if !holds || self.placed[&relation.oid].key() != key {
-                    self.place_by_range(relation, &key, &descending, &super::splits::literals(split_at))?;
+                    self.place_by_range(relation, &key, &descending, &literals(split_at))?;
                 }
             }
         }
@@ -95,12 +96,18 @@ impl<'a> MapDraft<'a> {
                         .hint("Call create_distributed_table.")
                         .into());
                 };
+                self.by_primary_key.remove(table);
                 let kept =
                     self.map.group(group).filter(|group| group.order.is_none()).map(|group| group.bucket_count());
                 let key = column.clone().map_or(key, |column| vec![column]);
                 self.distribute(relation, key, GroupChoice::asked(buckets.or(kept), *colocate_with, *apart))?;
             }
-            PlacementRequest::Local { table } => drop(self.placed.remove(table)),
+            PlacementRequest::Local { table } => {
+                self.placed.remove(table);
+                self.by_primary_key.remove(table);
+                self.kept_local.insert(*table);
+                self.chosen.insert(*table);
+            }
             PlacementRequest::Function { schema, name, argument, argument_name, colocate_with } => {
                 let group = self.group_of(*colocate_with)?;
                 self.map.functions.retain(|entry| entry.schema != *schema || entry.name != *name);
@@ -123,12 +130,21 @@ impl<'a> MapDraft<'a> {
                     Spread::Hash { buckets } => {
                         self.distribute(relation, key.into(), GroupChoice::Default(*buckets))?
                     }
+                    Spread::Range { descending, splits }
+                        if splits.is_empty()
+                            && let Some(points) = bucket_points(relation, key, descending) =>
+                    {
+                        self.place_by_range(relation, key, descending, &points)?;
+                        let (name, count) = (&relation.name, points.len() + 1);
+                        self.notices.push(format!("table \"{name}\" is split into {count} ranges of {}", key[0]));
+                    }
                     Spread::Range { descending, splits } => self.place_by_range(relation, key, descending, splits)?,
                 }
+                self.by_primary_key.insert(*table);
             }
-            PlacementRequest::Index { table, name, layout, splits, spans_partitions, builder } => {
+            PlacementRequest::Index { table, name, layout, splits, is_implied, spans_partitions, builder } => {
                 let index = self.declare_index(self.relation(*table)?, name, layout, splits)?;
-                (index.spans_partitions, index.builder) = (*spans_partitions, *builder);
+                (index.is_implied, index.spans_partitions, index.builder) = (*is_implied, *spans_partitions, *builder);
             }
             PlacementRequest::Built { id } => self.end_build(*id),
             PlacementRequest::Split { relation, splits } => self.split_relation(*relation, splits)?,
@@ -136,14 +152,14 @@ impl<'a> MapDraft<'a> {
         Ok(())
     }
 
-    /// Fails if a table that was to become local is still placed. Call after foreign keys have placed their tables.
+    /// Fails if a table that was to become local is still placed. Call after partitions and heirs have been placed.
     pub(super) fn check_request(&self, request: &PlacementRequest) -> Result<()> {
         let PlacementRequest::Local { table } = request else { return Ok(()) };
         let reason = format!("table \"{}\" cannot be local", self.relation(*table)?.name);
         match self.placed.contains_key(table) {
             true => Err(SqlError::refusal(
                 reason,
-                "A foreign key, its partitioned table or the shard map places it. Change that, or name all linked tables in one SELECT.",
+                "Its partitioned table, its base table or a [[tables]] entry places it. Change that instead.",
             )),
             false => Ok(()),
         }

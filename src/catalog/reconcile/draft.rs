@@ -6,7 +6,7 @@ use super::request::{Changes, Splits};
 use crate::catalog::bounds::invalid;
 use crate::catalog::map::{IndexEntry, StoredPlacement, TableEntry};
 use crate::catalog::snapshot::StoredRelation;
-use crate::catalog::{Catalog, Map, Placement, Rule, Schema, TableColumn};
+use crate::catalog::{Catalog, Map, Schema};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::{MAX_BUCKETS, MAX_KEY_COLUMNS};
 use crate::wire::Oid;
@@ -20,6 +20,9 @@ pub(super) struct MapDraft<'a> {
     pub placed: BTreeMap<Oid, Placed>,
     /// The reference tables that a user asked for (see [`TableEntry::chosen`]), and the local tables that a user left out.
     pub chosen: BTreeSet<Oid>,
+    /// See [`Map::kept_local`] and [`TableEntry::by_primary_key`].
+    pub kept_local: BTreeSet<Oid>,
+    pub by_primary_key: BTreeSet<Oid>,
     pub indexes: Vec<DraftIndex>,
     pub notices: Vec<String>,
 }
@@ -49,59 +52,23 @@ impl Placed {
 }
 
 impl<'a> MapDraft<'a> {
-    /// Copies the old placements, following renamed columns. Child tables are left out and placed again later, since
-    /// they last only as long as their foreign keys.
-    pub fn carry_tables(&mut self) -> Result<()> {
-        for table in self.old.tables() {
-            let Some(&relation) = self.relations.get(&table.oid) else { continue };
-            let placement = match &table.placement {
-                Placement::Local => continue,
-                Placement::Reference => {
-                    self.chosen.extend(self.old.map.is_chosen(&table.schema, &table.name).then_some(table.oid));
-                    Placed::Reference
-                }
-                Placement::Undeclared => Placed::Undeclared,
-                Placement::Distributed(distribution) => {
-                    let renamed = |old: &TableColumn| {
-                        let column = relation.columns.iter().find(|column| column.number == old.number);
-                        // One statement may drop the column and add it again, with another type.
-                        let is_added = |new: &&TableColumn| table.columns.iter().all(|it| it.number != new.number);
-                        let column = column.or_else(|| relation.column(&old.name).filter(is_added));
-                        column.map(|column| column.name.clone()).ok_or_else(|| {
-                            let reason =
-                                format!("cannot drop \"{}\", the distribution column of \"{}\"", old.name, table.name);
-                            SqlError::refusal(reason, "Distribute the table by another column first.")
-                        })
-                    };
-                    if distribution.parent().is_some() {
-                        continue;
-                    }
-                    let key: Vec<String> = table.key_columns().map(renamed).collect::<Result<_>>()?;
-                    let (families, group) = (key_families(relation, &key)?, &distribution.group);
-                    let group = match &distribution.rule {
-                        _ if families == group.families => group.id,
-                        Rule::Hash => self.map.group_for(families, group.bucket_count(), false),
-                        _ => {
-                            let reason =
-                                format!("the split points of \"{}\" would not fit its key's new type", table.name);
-                            return Err(SqlError::refusal(reason, "Copy the rows into a new table."));
-                        }
-                    };
-                    Placed::Keyed { group, key }
-                }
-            };
-            self.placed.insert(table.oid, placement);
-        }
-        Ok(())
-    }
-
     pub fn relation(&self, oid: Oid) -> Result<&'a StoredRelation> {
         self.relations.get(&oid).copied().ok_or_else(|| {
             SqlError::refusal("a temporary or system table cannot be placed on shards", "Use an ordinary table.")
         })
     }
 
+    /// Whether a foreign key would give the local table another placement, had a user not chosen this one.
+    fn is_linked(&self, table: &StoredRelation) -> bool {
+        let is_distributed = |oid| self.placed.get(&oid).is_some_and(|placed| !placed.key().is_empty());
+        let refers = |oid| self.relations[oid].foreign_keys.iter().any(|link| link.target == table.oid);
+        table.foreign_keys.iter().any(|link| is_distributed(link.target)) || self.placed.keys().any(refers)
+    }
+
     pub fn write_map(&mut self) {
+        let kept = self.kept_local.iter().filter_map(|oid| self.relations.get(oid));
+        let kept = kept.filter(|table| !self.placed.contains_key(&table.oid) && self.is_linked(table));
+        self.map.kept_local = kept.map(|table| (table.schema.clone(), table.name.clone())).collect();
         let entry = |(oid, placed): (&Oid, &Placed)| {
             let placement = match placed.clone() {
                 Placed::Keyed { group, key } => StoredPlacement::Keyed { group, key },
@@ -118,6 +85,7 @@ impl<'a> MapDraft<'a> {
                 name: self.relations[oid].name.clone(),
                 placement,
                 chosen,
+                by_primary_key: self.by_primary_key.contains(oid),
             }
         };
         let (map, functions) = (&mut self.map, &self.schema.functions);

@@ -12,8 +12,9 @@ use crate::catalog::snapshot::{Index, StoredRelation};
 use crate::catalog::{Catalog, RelationKind};
 use crate::config::IndexRule;
 use crate::error::{Result, SqlError};
+use crate::sql::calls::called_names;
 use crate::sql::tree::Name;
-use crate::sql::{index_name, quote_name};
+use crate::sql::{Tokens, index_name, lex, quote_name};
 
 impl<'a> MapDraft<'a> {
     /// Copies the old map's global indexes. A local index is matched by OID, which survives a rename, or else by name,
@@ -28,7 +29,7 @@ impl<'a> MapDraft<'a> {
             let renamed = relation.indexes.iter().find(|index| Some(index.oid) == oid);
             entry.name = renamed.map_or(entry.name, |index| index.name.clone());
             (entry.schema, entry.table) = (relation.schema.clone(), relation.name.clone());
-            if relation.parent.is_none() && (local_index(relation, &entry.name).is_some() || entry.builder.is_some()) {
+            if local_index(relation, &entry.name).map_or(entry.builder.is_some(), |index| !index.inherited) {
                 self.indexes.push(DraftIndex { table: relation.oid, entry, splits: Vec::new() });
             }
         }
@@ -45,6 +46,7 @@ impl<'a> MapDraft<'a> {
                 name: name.into(),
                 group: None,
                 declared: None,
+                is_implied: false,
                 spans_partitions: false,
                 builder: None,
             };
@@ -61,10 +63,9 @@ impl<'a> MapDraft<'a> {
         layout: &Layout,
         splits: &[Vec<String>],
     ) -> Result<&mut IndexEntry> {
-        let is_table = matches!(relation.kind, RelationKind::Table | RelationKind::Partitioned);
-        if !is_table || relation.parent.is_some() {
+        if !matches!(relation.kind, RelationKind::Table | RelationKind::Partitioned) {
             let reason = format!("\"{}\" cannot have a global index", relation.name);
-            return Err(SqlError::refusal(reason, "Index a whole table, or create a plain index."));
+            return Err(SqlError::refusal(reason, "Index a table, or create a plain index."));
         }
         let index = self.index_entry(relation, name);
         (index.entry.declared, index.entry.group, index.splits) = (Some(layout.clone()), None, splits.into());
@@ -128,10 +129,25 @@ impl<'a> MapDraft<'a> {
         (index.unique || index.exclusion.is_some()) && !placed.key().iter().all(|column| compared.contains(column))
     }
 
+    /// Whether a global index would repay its upkeep. A user's function might also fail under the empty search path that
+    /// the capture triggers have.
+    fn serves_lookups(&self, relation: &StoredRelation, index: &Index, entry: &IndexEntry) -> bool {
+        let key = self.placed.get(&relation.oid).map_or(&[][..], Placed::key);
+        let calls_users_code = |text: &String| {
+            let mut list = Vec::new();
+            lex(text, &mut list);
+            let is_users = |name: &str| self.old.functions_named(name).iter().any(|each| each.schema != "pg_catalog");
+            called_names(Tokens { text, list: &list }).any(|(_, name)| is_users(&name))
+        };
+        !key.is_empty()
+            && !index.keys.iter().map(|each| &each.sql).chain(&index.predicate).any(calls_users_code)
+            && IndexShape::of(self.schema, relation, key, index, entry).is_ok_and(|shape| shape.key.first() == Some(&0))
+    }
+
     pub(super) fn place_indexes(&mut self) -> Result<(), ReconcileNeed> {
         let known = HashSet::<_>::from_iter(self.indexes.iter().map(|each| (each.table, each.entry.name.clone())));
-        for relation in self.relations.clone().into_values().filter(|relation| relation.parent.is_none()) {
-            for index in &relation.indexes {
+        for relation in self.relations.clone().into_values() {
+            for index in relation.indexes.iter().filter(|index| !index.inherited) {
                 if self.needs_global(relation, index) && !known.contains(&(relation.oid, index.name.clone())) {
                     self.index_entry(relation, &index.name);
                     let (name, table) = (&index.name, &relation.name);
@@ -145,9 +161,19 @@ impl<'a> MapDraft<'a> {
             let relation = self.relations[&index.table];
             let found = local_index(relation, &index.entry.name)
                 .filter(|local_index| local_index.valid || index.entry.builder.is_none());
-            if index.entry.declared.is_none()
-                && !found.is_some_and(|local_index| self.needs_global(relation, local_index))
-            {
+            let entry = &mut index.entry;
+            if let Some(local_index) = found.filter(|_| entry.is_implied) {
+                if !self.serves_lookups(relation, local_index, entry) {
+                    (entry.is_implied, entry.declared, entry.group) = (false, None, None);
+                } else if entry.group.is_none() {
+                    let (name, table) = (&entry.name, &relation.name);
+                    self.notices
+                        .push(format!("\"{name}\" is a global index, since its primary key places table \"{table}\""));
+                }
+            }
+            if entry.declared.is_none() && !found.is_some_and(|local_index| self.needs_global(relation, local_index)) {
+                // A concurrent build must still find its entry.
+                self.indexes.extend(entry.builder.is_some().then_some(index));
                 continue;
             }
             index.entry.group = match found.filter(|_| self.placed.get(&relation.oid) != Some(&Placed::Reference)) {

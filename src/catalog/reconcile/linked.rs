@@ -124,7 +124,8 @@ fn colocated_placement(draft: &MapDraft, child: &StoredRelation, link: &ForeignK
     (key_families(child, placement.key()).ok()? == key_families(target, &references).ok()?).then_some(placement)
 }
 
-/// Makes reference tables of the local tables that placed ones refer to, unless they are too large or too busy.
+/// Makes reference tables of the local tables that placed ones refer to, unless they are too large or too busy, or
+/// belong to another role.
 fn copy_targets(draft: &mut MapDraft) -> Result<(), ReconcileNeed> {
     let placed = draft.placed.iter().filter(|(_, placement)| **placement != Placed::Undeclared);
     let mut referring = Vec::from_iter(placed.map(|(oid, _)| draft.relations[oid]));
@@ -132,8 +133,8 @@ fn copy_targets(draft: &mut MapDraft) -> Result<(), ReconcileNeed> {
         let links = referring.drain(..).flat_map(|table| &table.foreign_keys);
         let targets = links.filter_map(|link| Some((*draft.relations.get(&link.target)?, link)));
         let targets = Vec::from_iter(targets.filter(|(target, _)| may_be_copied(draft, target)));
-        let heavy = heavy_tables(draft, targets.iter().map(|(target, _)| target.oid).collect())?;
-        for (target, link) in targets.into_iter().filter(|(target, _)| !heavy.contains(&target.oid)) {
+        let unfit = unfit_tables(draft, targets.iter().map(|(target, _)| target.oid).collect())?;
+        for (target, link) in targets.into_iter().filter(|(target, _)| !unfit.contains(&target.oid)) {
             if !draft.placed.contains_key(&target.oid) {
                 place(draft, target, Placed::Reference, link)?;
                 referring.push(target);
@@ -151,13 +152,14 @@ fn may_be_copied(draft: &MapDraft, table: &StoredRelation) -> bool {
     !draft.placed.contains_key(&table.oid) && !draft.chosen.contains(&table.oid) && is_plain && !was_left
 }
 
-fn heavy_tables(draft: &MapDraft, tables: BTreeSet<Oid>) -> Result<BTreeSet<Oid>, ReconcileNeed> {
+fn unfit_tables(draft: &MapDraft, tables: BTreeSet<Oid>) -> Result<BTreeSet<Oid>, ReconcileNeed> {
     if tables.is_empty() {
         return Ok(tables);
     }
     let sql = format!(
         "SELECT pg_catalog.string_agg(each::pg_catalog.text, ' ') FROM pg_catalog.unnest('{{{}}}'::pg_catalog.oid[]) each \
-         WHERE pgweave.is_heavy(each)",
+         WHERE pgweave.is_heavy(each) OR NOT pg_catalog.pg_has_role(\
+             (SELECT relowner FROM pg_catalog.pg_class WHERE oid OPERATOR(pg_catalog.=) each), 'USAGE')",
         Vec::from_iter(tables.iter().map(Oid::to_string)).join(",")
     );
     let answer = draft.changes.answers.get(&sql).ok_or_else(|| ReconcileNeed::Answer(sql.clone()))?;

@@ -2,6 +2,7 @@
 //! the configuration's rules.
 
 mod by_column;
+mod carry;
 mod declared;
 mod draft;
 mod indexes;

@@ -60,6 +60,7 @@ pub enum PlacementRequest {
         name: String,
         layout: Layout,
         splits: Splits,
+        is_implied: bool,
         spans_partitions: bool,
         builder: Option<i32>,
     },
@@ -105,8 +106,10 @@ pub struct Changes {
     pub retyped: BTreeSet<(Oid, u16)>,
     /// The new columns that the shards have filled from a sequence, one after the other.
     pub numbered: Vec<String>,
-    /// The dropped partitions whose global index entries have already been removed.
-    pub unindexed: BTreeSet<Oid>,
+    /// The global indexes that have already lost the entries of a dropped partition, each with that partition.
+    pub unindexed: BTreeSet<(u32, Oid)>,
+    /// The altered tables that are small enough for the home shard to take all of their rows, should they lose their key.
+    pub gatherable: BTreeSet<Oid>,
     pub answers: HashMap<String, String>,
     /// The table of a `DISABLE TRIGGER ALL`, which does not show in the triggers of a lifted foreign key.
     pub disabled: Option<Oid>,

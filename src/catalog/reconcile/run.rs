@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::by_column::{RuledTables, apply_to_column_rules, carry_column_rules, follow_column_rules};
+use super::carry::carry_tables;
 use super::draft::MapDraft;
 use super::inheritance::place_heirs;
 use super::linked::place_linked;
@@ -36,9 +37,10 @@ fn attempt(
 ) -> Result<(Catalog, Vec<String>), ReconcileNeed> {
     let (schema, map) = (&snapshot.schema, old.map.clone());
     let relations = schema.relations.iter().map(|relation| (relation.oid, &**relation)).collect();
-    let (placed, chosen, indexes, notices) = Default::default();
-    let mut draft = MapDraft { old, schema, changes, map, relations, placed, chosen, indexes, notices };
-    draft.carry_tables()?;
+    let (placed, chosen, kept_local, by_primary_key, indexes, notices) = Default::default();
+    let mut draft =
+        MapDraft { old, schema, changes, map, relations, placed, chosen, kept_local, by_primary_key, indexes, notices };
+    carry_tables(&mut draft)?;
     draft.carry_indexes();
     carry_column_rules(&mut draft);
     rules.iter().try_for_each(|rule| draft.apply_rule(rule))?;

@@ -4,17 +4,39 @@ use std::collections::BTreeMap;
 
 use super::ReconcileNeed;
 use super::draft::{DraftIndex, MapDraft, Placed};
-use crate::catalog::TableColumn;
+use super::request::Splits;
 use crate::catalog::bounds::{Point, not_ranged};
 use crate::catalog::map::{Group, Order, OrderColumn};
 use crate::catalog::snapshot::StoredRelation;
+use crate::catalog::{RelationKind, TableColumn};
 use crate::error::{Result, SqlError};
 use crate::placement::Family;
+use crate::sql::extension::bucket_modulus;
 use crate::sql::quote_literal;
 use crate::wire::Oid;
 
+const MOST_BUCKET_RANGES: u64 = 64;
+
 pub(super) fn literals(points: &[Vec<String>]) -> Vec<Vec<String>> {
     points.iter().map(|point| point.iter().map(|value| quote_literal(value)).collect()).collect()
+}
+
+/// For a partitioned table whose key starts with a bucket number: the points that give each bucket a range. In YugabyteDB
+/// the partitions would be spread over the servers, but here they share their ranges.
+pub(super) fn bucket_points(table: &StoredRelation, key: &[String], descending: &[bool]) -> Option<Splits> {
+    let is_bucket = |column: &&TableColumn| {
+        table.kind == RelationKind::Partitioned
+            && !table.partition_key.contains(&column.name)
+            && column.key_type().is_some_and(|kind| kind.family() == Family::Integer)
+    };
+    let column = table.column(key.first()?).filter(is_bucket)?;
+    let buckets = u64::from(bucket_modulus(column.generation.as_ref().or(column.default.as_ref())?)?);
+    let ranges = buckets.min(MOST_BUCKET_RANGES);
+    let point = |range: u64| match descending.first() {
+        Some(true) => buckets - 1 - range * buckets / ranges,
+        _ => range * buckets / ranges,
+    };
+    (ranges > 1).then(|| (1..ranges).map(|range| vec![point(range).to_string()]).collect())
 }
 
 impl MapDraft<'_> {

@@ -63,6 +63,7 @@ pub(super) fn scan_each_bucket(planner: &mut Planner, query: &Query) -> Planned<
         || !is_indexed
         || graph.vars[bucket].family != Some(Family::Integer)
         || graph.has_values(bucket, true)
+        || graph.key_filter(0).is_some_and(|filter| filter.lookup.is_some())
     {
         return Ok(());
     }

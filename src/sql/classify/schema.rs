@@ -15,7 +15,7 @@ pub(super) fn definition(verb: &str, mut input: TokenCursor) -> Command {
     if let Some(keyword) = concurrently(verb, input) {
         let tokens = input.tokens;
         let kind = match verb {
-            "create" => ConcurrentDdl::CreateIndex { unique: input.is("unique") },
+            "create" => ConcurrentDdl::CreateIndex { unique: (0..keyword).any(|at| tokens.is(at, "unique")) },
             "drop" => {
                 ConcurrentDdl::DropIndex((keyword + 1..tokens.list.len()).filter_map(|at| tokens.name(at)).collect())
             }
@@ -74,7 +74,7 @@ fn concurrently(verb: &str, mut input: TokenCursor) -> Option<usize> {
         input.eat_all(&["if", "exists"]);
         input.relation_name().is_some() && input.eat_all(&["detach", "partition"]) && input.qualified_name().is_some()
     } else {
-        while input.eat_any(&["unique", "global"]) {}
+        while input.eat_any(&["unique", "global", "local"]) {}
         input.eat("index")
     };
     (in_place && input.is("concurrently")).then_some(input.at)

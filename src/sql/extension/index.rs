@@ -1,11 +1,11 @@
 //! `CREATE INDEX`, and the indexes that a table's definition has inline.
 
-use super::key::{KeyClause, SpreadClause};
-use crate::error::Result;
+use super::key::{KeyClause, SpreadClause, syntax_error};
+use crate::error::{Result, SqlError};
 use crate::sql::cursor::TokenCursor;
-use crate::sql::quote_name;
 use crate::sql::tokens::NAME_LENGTH;
 use crate::sql::tree::{Name, Span};
+use crate::sql::{Kind, quote_name};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NewIndex {
@@ -17,6 +17,14 @@ pub struct NewIndex {
     pub concurrently: bool,
     pub if_not_exists: bool,
     pub key: KeyClause,
+    /// It says `LOCAL`, or is not a B-tree.
+    pub stays_local: bool,
+    /// `key.spread` follows from the table's placement, and was not written.
+    pub is_implied: bool,
+    /// Postgres could not parse the `CREATE INDEX`, even if it has no `key.spread`.
+    pub has_own_syntax: bool,
+    /// The names of the `INCLUDE` columns.
+    included: Vec<String>,
     /// Postgres's own clauses before the key's list, and after it.
     head: String,
     tail: String,
@@ -24,37 +32,34 @@ pub struct NewIndex {
 
 /// `input` is after `CREATE`.
 pub(super) fn create(mut input: TokenCursor) -> Result<Option<NewIndex>> {
-    let (mut global, unique) = (input.eat("global"), input.eat("unique"));
+    let (mut global, mut local, unique) = (input.eat("global"), input.eat("local"), input.eat("unique"));
     global |= input.eat("global");
+    local |= input.eat("local");
+    let start = input;
     if !input.eat("index") {
         return Ok(None);
     }
+    // Before `ON`, the word is the index's name.
+    let blocks = !input.are(&["nonconcurrently", "on"]) && input.eat("nonconcurrently");
     let (concurrently, if_not_exists) = (input.eat("concurrently"), input.eat_all(&["if", "not", "exists"]));
     let name = input.identifier();
     let is_whole = input.eat("on") && !input.is("only");
     let Some(table) = input.relation_name().filter(|_| is_whole) else { return Ok(None) };
-    let method = input
-        .eat("using")
-        .then(|| input.label())
-        .flatten()
-        .filter(|method| !["btree", "lsm"].contains(&method.as_str()));
+    let method = input.eat("using").then(|| input.label()).flatten();
+    let is_lsm = method.as_deref() == Some("lsm");
+    let method = method.filter(|method| !is_lsm && method != "btree");
     let Some(mut index) = NewIndex::read(&mut input, table, name, unique)? else { return Ok(None) };
-    if global && index.key.spread.is_none() {
-        let is_sorted = index.key.elements.first().is_some_and(|first| first.descending.is_some());
-        index.key.spread = Some(if is_sorted {
-            SpreadClause::Range(Vec::new())
-        } else {
-            SpreadClause::Hash { columns: 1, buckets: None }
-        });
+    if global {
+        index.make_global();
     }
-    if method.is_some() && index.key.spread.is_some() {
-        return Err(crate::error::SqlError::refusal(
-            "a global index is always a B-tree",
-            "Leave out the access method.",
-        ));
+    if local && index.key.spread.is_some() {
+        return Err(syntax_error(&start, "A local index has neither a hash nor split points."));
+    } else if method.is_some() && index.key.spread.is_some() {
+        return Err(SqlError::refusal("a global index is always a B-tree", "Leave out the access method."));
     }
+    let (stays_local, has_own_syntax) = (local || method.is_some(), index.has_own_syntax || local || blocks || is_lsm);
     let head = method.map_or(String::new(), |method| format!("USING {}", quote_name(&method)));
-    Ok(Some(NewIndex { concurrently, if_not_exists, head, ..index }))
+    Ok(Some(NewIndex { concurrently, if_not_exists, stays_local, has_own_syntax, head, ..index }))
 }
 
 impl NewIndex {
@@ -72,8 +77,12 @@ impl NewIndex {
         let head = tokens.source(input.since(start)).into();
         let Some(list) = input.eat_parentheses() else { return Ok(None) };
         let (mut key, mut tail) = (KeyClause::read(tokens, list), Vec::new());
+        let (mut included, mut has_own_syntax) = (Vec::new(), false);
         while !input.is_done() && !input.is("where") {
-            if input.eat("storing") {
+            if (input.is("storing") || input.is("include")) && input.next_has(Kind::Open) {
+                has_own_syntax |= input.is("storing");
+                input.at += 1;
+                included = TokenCursor::new(tokens, input.at).column_list().unwrap_or_default();
                 tail.push("INCLUDE");
             } else if !key.eat_clause(input)? {
                 let start = input.at;
@@ -93,15 +102,21 @@ impl NewIndex {
         let tail = tail.join(" ").trim().into();
         Ok(Some(Self {
             name,
-            table,
             unique,
             is_constraint: false,
-            concurrently: false,
-            if_not_exists: false,
-            key,
+            has_own_syntax,
+            included,
             head,
             tail,
+            ..Self::on_column(table, key)
         }))
+    }
+
+    /// Hashes the first column, or with `ASC` or `DESC` there, places by range. A spread that was written stays.
+    pub fn make_global(&mut self) {
+        let is_sorted = self.key.elements.first().is_some_and(|first| first.descending.is_some());
+        let hashed = SpreadClause::Hash { columns: 1, buckets: None };
+        self.key.spread.get_or_insert(if is_sorted { SpreadClause::Range(Vec::new()) } else { hashed });
     }
 
     pub(super) fn written_as_constraint(self, is_constraint: bool) -> Self {
@@ -118,6 +133,10 @@ impl NewIndex {
             concurrently: false,
             if_not_exists: false,
             key,
+            stays_local: false,
+            is_implied: false,
+            has_own_syntax: false,
+            included: Vec::new(),
             head,
             tail,
         }
@@ -126,15 +145,29 @@ impl NewIndex {
     /// The name that Postgres would choose.
     pub fn chosen_name(&self, is_taken: impl Fn(&str) -> bool) -> String {
         let suffix = if self.is_constraint { "key" } else { "idx" };
-        self.name.clone().unwrap_or_else(|| index_name(&self.table.name, &self.key.labels(), suffix, is_taken))
+        let mut labels = Vec::new();
+        for label in self.key.labels().iter().chain(&self.included) {
+            let numbered = (1..).map(|number| format!("{label}{number}"));
+            labels.extend([label.clone()].into_iter().chain(numbered).find(|each| !labels.contains(each)));
+        }
+        self.name.clone().unwrap_or_else(|| index_name(&self.table.name, &labels, suffix, is_taken))
+    }
+
+    /// The `CREATE INDEX` in Postgres's own syntax.
+    pub fn plain_sql(&self) -> String {
+        let name = self.name.as_deref().map_or(String::new(), quote_name);
+        self.sql_named(&if self.if_not_exists { format!("IF NOT EXISTS {name}") } else { name }, true)
     }
 
     /// The SQL for the local index on each shard. Without `enforced`, it allows duplicates, and only the global index
     /// is unique.
     pub fn sql(&self, name: &str, enforced: bool) -> String {
+        self.sql_named(&quote_name(name), enforced)
+    }
+
+    fn sql_named(&self, name: &str, enforced: bool) -> String {
         let Self { table, head, tail, .. } = self;
-        let (name, keys) =
-            (quote_name(name), Vec::from_iter(self.key.elements.iter().map(|each| each.sql.as_str())).join(", "));
+        let keys = Vec::from_iter(self.key.elements.iter().map(|each| each.sql.as_str())).join(", ");
         let unique = if self.unique && enforced { "UNIQUE " } else { "" };
         match self.is_constraint {
             true if enforced => format!("ALTER TABLE {table} ADD CONSTRAINT {name} UNIQUE {head} ({keys}) {tail}"),

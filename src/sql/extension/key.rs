@@ -3,7 +3,7 @@
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::cursor::TokenCursor;
 use crate::sql::tree::{ColumnRef, Span};
-use crate::sql::{Kind, Tokens};
+use crate::sql::{Kind, Tokens, lex, output_name};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct KeyClause {
@@ -75,7 +75,7 @@ impl KeyClause {
         } else if let Some(count) = bucket_count(input)? {
             match self.spread.get_or_insert(SpreadClause::Hash { columns: 1, buckets: None }) {
                 SpreadClause::Hash { buckets, .. }
-                    if self.elements.first().is_some_and(|first| first.descending.is_none()) || start.is("with") =>
+                    if self.elements.first().is_none_or(|first| first.descending.is_none()) || start.is("with") =>
                 {
                     *buckets = Some(count);
                 }
@@ -92,11 +92,11 @@ impl KeyClause {
 }
 
 fn element(tokens: Tokens) -> KeyElement {
-    let named = tokens.slice(tokens.strip(Span::new(0, tokens.close(0).map_or(tokens.list.len(), |close| close + 1))));
-    let is_whole = |(_, end): &(_, usize)| {
-        !tokens.has(0, Kind::Open) || named.close(*end).map_or(*end, |close| close + 1) == named.list.len()
+    let label = match tokens.close(0) {
+        Some(close) => output_name(tokens, Span::new(0, close + 1)).filter(|name| name != "?column?"),
+        None => tokens.qualified_name(0).map(|(name, _)| name.name),
     };
-    let label = named.qualified_name(0).filter(is_whole).map_or("expr".into(), |(name, _)| name.name);
+    let label = label.unwrap_or("expr".into());
     let direction =
         (1..tokens.list.len()).rev().take(3).find_map(|at| ["asc", "desc"].iter().position(|word| tokens.is(at, word)));
     KeyElement { label, sql: tokens.source(tokens.all()).into(), descending: direction.map(|at| at == 1) }
@@ -133,8 +133,28 @@ pub(super) fn split_points(input: &mut TokenCursor) -> Result<Vec<Vec<String>>> 
         }
         _ => lists,
     };
-    let values = |point: Span| tokens.split(point).into_iter().map(|value| tokens.source(value).into()).collect();
+    // A point that leaves out the later columns already means the start of their values.
+    let is_given = |value: &Span| value.len() > 1 || !tokens.is(value.start, "minvalue");
+    let values =
+        |point: Span| tokens.parts(point).take_while(is_given).map(|value| tokens.source(value).into()).collect();
     Ok(points.into_iter().map(values).collect())
+}
+
+/// The `n` of a bucket number's expression, as Postgres prints it: `x % n`, `mod(x, n)` or `random() * n`.
+pub fn bucket_modulus(text: &str) -> Option<u32> {
+    let mut list = Vec::new();
+    lex(text, &mut list);
+    let tokens = Tokens { text, list: &list };
+    let number_from = |start: usize| {
+        let at = (start..list.len()).find(|&at| !tokens.has(at, Kind::Open))?;
+        tokens.token(at).trim_matches('\'').parse().ok()
+    };
+    (0..list.len()).rev().find_map(|at| match tokens.token(at) {
+        "%" => number_from(at + 1),
+        "mod" => number_from(tokens.split(Span::new(at + 2, tokens.close(at + 1)?)).last()?.start),
+        "random" if tokens.token(at + 3) == "*" => number_from(at + 4),
+        _ => None,
+    })
 }
 
 pub(super) fn syntax_error(input: &TokenCursor, hint: &str) -> SqlError {

@@ -11,7 +11,7 @@ mod table;
 mod tests;
 
 pub use index::{NewIndex, index_name};
-pub use key::{KeyClause, SpreadClause};
+pub use key::{KeyClause, SpreadClause, bucket_modulus};
 pub(super) use show::is_show;
 pub use show::{show_sql, without_dist};
 pub use statement::Extension;

@@ -1,7 +1,6 @@
 //! Recognises the statements that use pgweave's own syntax.
 
-use super::index::{self, NewIndex};
-use super::key::KeyClause;
+use super::index;
 use super::show::is_show;
 use super::statement::Extension;
 use super::table;
@@ -25,7 +24,7 @@ impl Extension {
 
     /// Whether the statement has syntax of pgweave's own, which Postgres could not parse.
     pub fn is_in(tokens: Tokens) -> bool {
-        let is_own = |found: Self| !matches!(found, Self::Index(NewIndex { key: KeyClause { spread: None, .. }, .. }));
+        let is_own = |found: Self| !matches!(found, Self::Index(it) if it.key.spread.is_none() && !it.has_own_syntax);
         is_show(tokens) || Self::read(tokens).map_or(true, |found| found.is_some_and(is_own))
     }
 }

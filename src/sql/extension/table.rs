@@ -23,9 +23,11 @@ pub(super) fn create(mut input: TokenCursor) -> Result<Option<Extension>> {
     input.eat("unlogged");
     let is_table = input.eat("table");
     input.eat_all(&["if", "not", "exists"]);
-    let Some((name, list)) = input.qualified_name().filter(|_| is_table).zip(input.eat_parentheses()) else {
-        return Ok(None);
-    };
+    let Some(name) = input.qualified_name().filter(|_| is_table) else { return Ok(None) };
+    if input.eat_all(&["partition", "of"]) {
+        return partition(input);
+    }
+    let Some(list) = input.eat_parentheses() else { return Ok(None) };
     let read = |defers_uniques| -> Result<_> {
         let mut table = TableDefinition { name: &name, key: None, indexes: Vec::new(), defers_uniques };
         let elements = tokens.split(list).into_iter().map(|span| table.element(tokens.slice(span)));
@@ -59,6 +61,22 @@ pub(super) fn create(mut input: TokenCursor) -> Result<Option<Extension>> {
         other => other,
     };
     Ok((key.is_some() || !indexes.is_empty()).then_some(Extension::Table { name, plain, creates: true, key, indexes }))
+}
+
+/// `input` is after `PARTITION OF`.
+fn partition(mut input: TokenCursor) -> Result<Option<Extension>> {
+    let tokens = input.tokens;
+    let Some(parent) = input.qualified_name() else { return Ok(None) };
+    while !input.are(&["split", "at"]) && !input.are(&["split", "into"]) {
+        if input.is_done() {
+            return Ok(None);
+        }
+        input.at = tokens.after(input.at);
+    }
+    let (start, mut key) = (input.at, KeyClause::default());
+    key.eat_clause(&mut input)?;
+    let points = if let Some(SpreadClause::Range(points)) = key.spread { points } else { Vec::new() };
+    Ok(Some(Extension::Partition { parent, plain: tokens.edited(&[(input.since(start), String::new())]), points }))
 }
 
 /// `input` is after `ALTER TABLE` or `ALTER INDEX`.

@@ -95,6 +95,10 @@ fn later_tables_follow_the_call_unless_they_were_placed_otherwise() {
     let mut guest = site.login().with("user", "guest").client();
     assert_eq!(guest.error("SELECT pgweave.stop_distributing_by('org')").code(), "42704");
     assert_eq!(guest.error("SELECT pgweave.distribute_by('org', dry_run => true)").code(), "42501");
+    client.ok("CREATE TABLE theirs (id int PRIMARY KEY); GRANT REFERENCES ON theirs TO guest");
+    client.ok("GRANT CREATE ON SCHEMA public TO guest");
+    guest.ok("CREATE TABLE mine (org int, other int REFERENCES theirs)");
+    assert_eq!([placement(client, "mine"), placement(client, "theirs")], ["hash{org}", "local"]);
     client.ok("SELECT pgweave.stop_distributing_by('org'); CREATE TABLE h (org int)");
     assert_eq!(placement(client, "h"), "local");
     assert_eq!(client.lines("SELECT * FROM pgweave.check_cluster()"), [""; 0]);
