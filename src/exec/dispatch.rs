@@ -253,6 +253,11 @@ async fn run_tentative(
     if !ctx.out.rewind(sent) {
         query.request.describe = Describe::No;
     }
-    (ctx.txn.validity.index_reads, query.pruning.stage) = (index_reads, PruningStage::RowMissed);
+    if ctx.txn.has_snapshots() && !index_reads.is_empty() {
+        // The lookups are older than the snapshot that this run has taken, and it is too late to confirm them.
+        query.forget_lookups(ctx.txn);
+    } else {
+        (ctx.txn.validity.index_reads, query.pruning.stage) = (index_reads, PruningStage::RowMissed);
+    }
     Ok(None)
 }

@@ -7,7 +7,7 @@ use std::thread;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
-use crate::support::{SHARDS, key_on, needs_pgweave};
+use crate::support::{Fault, Moment, SHARDS, Step, key_on, needs_pgweave};
 
 fn racing<T: Send>(site: &Site, racers: usize, race: impl Fn(usize, &mut Client) -> T + Sync) -> Vec<T> {
     let clients = Vec::from_iter((0..racers).map(|n| site.proxies[n % site.proxies.len()].client()));
@@ -120,6 +120,24 @@ fn a_row_that_can_be_seen_can_be_found_and_changed() {
         writer.answer().ok();
         assert_eq!(client.answer().tags, ["DELETE 1"], "{tag}");
         assert_eq!(faults(&mut client), NONE, "{tag}");
+    }
+}
+
+/// Outside a block, the statement takes its snapshot only after it has read the index.
+#[test]
+fn a_row_that_moves_between_a_lookup_and_the_snapshot_is_found() {
+    needs_pgweave!();
+    let (site, mut owner) = site(Options { relays: true, more_users: vec!["finder"], ..Options::default() });
+    let id = key_on(1);
+    owner.ok(&format!("GRANT ALL ON users TO finder; INSERT INTO users VALUES ({}, {id})", key_on(3)));
+    for (level, shard) in [("repeatable read", 2), ("serializable", 3)] {
+        let mut finder = site.login().with("user", "finder").with("default_transaction_isolation", level).client();
+        let trap = site.relays[1].trap(Fault::Hold, Moment::After, Step { user: "finder", texts: &["index_"] });
+        finder.start(&format!("UPDATE users SET email = '{level}' WHERE id = {id}"));
+        trap.wait();
+        owner.ok(&format!("UPDATE users SET tenant = {}", key_on(shard)));
+        drop(trap);
+        assert_eq!(finder.answer().ok().tags, ["UPDATE 1"], "{level}");
     }
 }
 
