@@ -1,6 +1,6 @@
 //! Works through a statement's key events level by level, as Postgres works through its queue of triggers.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -29,14 +29,15 @@ pub async fn enforce_keys(ctx: &mut StatementCtx<'_>, mut events: KeyEvents) -> 
     let nested = &mut ctx.nested()?;
     nested.call.enter(true, false);
     nested.call.key_events = Some(next.clone());
-    let (mut postponed, mut sources) = (Vec::new(), BTreeSet::new());
+    let (mut postponed, mut sources) = (Vec::new(), BTreeMap::new());
     while !events.is_empty() {
         let mut level = read_level(&catalog, events)?;
-        sources.extend(level.iter().filter(|batch| batch.cascades()).map(|batch| batch.key.parent.oid));
+        for source in level.iter().filter(|batch| batch.cascades()).map(|batch| batch.key.parent.oid) {
+            sources.entry(source).or_insert_with(|| cascade_targets(&catalog, [source]));
+        }
         while let Some(batch) = take_next(&catalog, &mut level) {
-            let is_below = |&source: &Oid| {
-                source != batch.key.parent.oid && cascade_targets(&catalog, [source]).contains(&batch.key.parent.oid)
-            };
+            let parent = batch.key.parent.oid;
+            let is_below = |(&source, targets): (&Oid, &BTreeSet<Oid>)| source != parent && targets.contains(&parent);
             match batch.kind {
                 // A shard may have cascaded further than the proxy has, and Postgres would check those rows later.
                 kind if kind.is_removal() && (batch.cascades() || !sources.iter().any(is_below)) => {
