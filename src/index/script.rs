@@ -78,8 +78,11 @@ impl<'a> ScriptTrigger<'a> {
 impl TriggerScript<'_> {
     /// The function's name is a hash of the whole script, so the name tells whether a trigger is up to date.
     pub fn function(&self) -> String {
-        let clauses = BTreeSet::from_iter(self.triggers.iter().map(|each| (each.name, &each.event, &each.clauses)));
-        let digest = Sha256::digest(format!("{:?}", (&self.definition, self.owner, clauses, &self.helper, &self.more)));
+        let Self { definition, owner, helper, triggers, more } = self;
+        let triggers = triggers.iter().map(|ScriptTrigger { table: _, name, event, clauses, function, arguments }| {
+            (name, event, clauses, function, arguments)
+        });
+        let digest = Sha256::digest(format!("{:?}", (definition, owner, BTreeSet::from_iter(triggers), helper, more)));
         digest.iter().take(12).fold("generated_".into(), |name, byte| format!("{name}{byte:02x}"))
     }
 

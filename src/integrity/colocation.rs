@@ -12,7 +12,7 @@ use crate::statement::KeyEventKind;
 
 const HAS_OLD_SNAPSHOT: &str = "current_setting('transaction_isolation') NOT LIKE 'read %'";
 const MOVING: &str = "current_setting('pgweave.moving', true) IS NOT DISTINCT FROM 'on'";
-const THIS_ROW: &str = "t.tableoid = TG_RELID AND t.ctid = NEW.ctid";
+const THIS_ROW: &str = "t.tableoid = TG_RELID AND t.ctid = pgweave_newest";
 
 /// `None` for a table that needs no such triggers.
 pub fn colocation_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Option<TriggerScript<'a>> {
@@ -60,8 +60,10 @@ pub fn colocation_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Opti
     let (lacks_parent, queue) = match catalog.parent_sql(root, "NEW") {
         Some((_, from, _)) => {
             let has_null = format!("num_nulls({}) > 0", root.key_sql("NEW.").join(", "));
+            // Another cascade may have updated the row again before this trigger fires.
             let queue = format!(
-                "IF loose AND {MOVING} OR {has_null} AND TG_ARGV[0] <> 'home' THEN IF NOT {MOVING} THEN {} END IF; {} END IF;",
+                "IF loose AND {MOVING} OR {has_null} AND TG_ARGV[0] <> 'home' THEN IF NOT {MOVING} THEN {} END IF; \
+                 pgweave_newest := currtid2(TG_RELID::regclass::text, NEW.ctid); {} END IF;",
                 refuse_sql(root),
                 queue_movement_sql(catalog, root, THIS_ROW, true)
             );
@@ -82,7 +84,8 @@ pub fn colocation_script<'a>(catalog: &'a Catalog, root: &'a Arc<Table>) -> Opti
     };
     // FOR UPDATE waits for transactions that have just inserted a reference to the rows.
     let body = format!(
-        "DECLARE loose boolean; rekeyed boolean; BEGIN IF {RELOCATING} THEN RETURN NULL; END IF; \
+        "DECLARE loose boolean; rekeyed boolean; pgweave_newest tid := NEW.ctid; \
+         BEGIN IF {RELOCATING} THEN RETURN NULL; END IF; \
          loose := {lacks_parent}; rekeyed := TG_OP = 'UPDATE'{}; {if_hidden} \
          IF rekeyed THEN PERFORM FROM {} WHERE tableoid = TG_RELID AND ctid = NEW.ctid FOR UPDATE; {locks} \
          IF {HAS_OLD_SNAPSHOT} AND {changes_tenant} THEN {unseen} END IF; END IF; \

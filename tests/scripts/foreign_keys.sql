@@ -226,3 +226,44 @@ SELECT relax();
 INSERT INTO claims VALUES (2, 20);
 INSERT INTO slots VALUES (20, 3);
 COMMIT;
+
+-- @case a child row that two actions update ends up beside its new parent
+CREATE TABLE crews (id int PRIMARY KEY, port int);
+SELECT create_distributed_table('crews', 'port');
+CREATE TABLE shifts (id int, crew int DEFAULT 1 REFERENCES crews ON DELETE SET DEFAULT INITIALLY DEFERRED);
+ALTER TABLE shifts ADD relief int REFERENCES crews ON DELETE SET NULL;
+INSERT INTO crews SELECT n, n FROM generate_series(1, 8) n;
+INSERT INTO shifts SELECT n, n, n FROM generate_series(1, 8) n;
+DELETE FROM crews WHERE id BETWEEN 2 AND 4;
+SELECT * FROM shifts WHERE crew = 1 ORDER BY id;
+ALTER TABLE shifts ALTER crew DROP DEFAULT;
+DELETE FROM crews WHERE id > 4;
+SELECT * FROM shifts ORDER BY id;
+
+-- @gives 0
+SELECT count(*) FROM pgweave.check_cluster();
+
+-- @case a child row that moves with its parent sets off no action of a key that was added later
+CREATE TABLE fleets (id int PRIMARY KEY, port int);
+CREATE TABLE flags (boat int);
+SELECT create_distributed_table('fleets', 'port'), create_reference_table('flags');
+CREATE TABLE boats (id int PRIMARY KEY, fleet int REFERENCES fleets);
+ALTER TABLE flags ADD FOREIGN KEY (boat) REFERENCES boats ON DELETE CASCADE;
+INSERT INTO fleets SELECT n, n FROM generate_series(1, 8) n;
+INSERT INTO boats SELECT n, n FROM generate_series(1, 8) n;
+INSERT INTO flags SELECT generate_series(1, 8);
+UPDATE fleets SET port = port + 1;
+SELECT * FROM flags ORDER BY boat;
+
+-- @case nor a trigger that was added later
+CREATE TABLE piers (id int PRIMARY KEY, port int);
+SELECT create_distributed_table('piers', 'port');
+CREATE TABLE cranes (id int PRIMARY KEY, pier int REFERENCES piers);
+CREATE TABLE hooks (crane int REFERENCES cranes);
+CREATE FUNCTION keep_hook() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'a hook is deleted'; END $$;
+CREATE TRIGGER keep BEFORE DELETE ON hooks FOR EACH ROW EXECUTE FUNCTION keep_hook();
+INSERT INTO piers SELECT n, n FROM generate_series(1, 8) n;
+INSERT INTO cranes SELECT n, n FROM generate_series(1, 8) n;
+INSERT INTO hooks SELECT generate_series(1, 8);
+UPDATE piers SET port = port + 1;
+SELECT * FROM hooks ORDER BY crane;
