@@ -7,7 +7,9 @@ use super::attached::{check_cascades, check_table_use, refuse_distributed};
 use super::graph::{Block, SourceKind};
 use super::names::Names;
 use super::statement::BoundStatement;
-use crate::catalog::{Catalog, CodeEffects, ColocatedBy, GlobalIndex, Placement, SequenceUse, Table, TableColumn};
+use crate::catalog::{
+    Catalog, CodeEffects, ColocatedBy, GlobalIndex, Placement, SequenceUse, Table, TableColumn, Totals,
+};
 use crate::error::Result;
 use crate::sql::tree::{Body, Name, Span};
 use crate::sql::{Scan, SettingChange, Tokens, lex, reads_clock, scan};
@@ -264,6 +266,9 @@ pub enum StatusView {
     Plan,
     Clients,
     Channels,
+    PreparedStatements,
+    Cursors,
+    Totals(Totals),
 }
 
 impl StatusView {
@@ -282,6 +287,8 @@ impl StatusView {
         Some(match (name.schema.as_deref()?, name.name.as_str()) {
             ("pgweave", "clients" | "cancel_client") => Self::Clients,
             ("pgweave", "pg_listening_channels") => Self::Channels,
+            ("pgweave", "pg_prepared_statements") => Self::PreparedStatements,
+            ("pgweave", "pg_cursors") => Self::Cursors,
             ("pgweave", "transactions") => Self::Transactions,
             ("pgweave", "ranges" | "shards" | "tables" | "indexes") => Self::Sizes,
             ("pgweave", "statements") => Self::Statements,
@@ -289,6 +296,7 @@ impl StatusView {
             ("pgweave", "check_cluster") => Self::ClusterFaults,
             ("pgweave", "advise") => Self::Advice,
             ("pgweave", "rebalance_plan") => Self::Plan,
+            ("pgweave", function) => Self::Totals(Totals::shown_by(function)?),
             _ => return None,
         })
     }

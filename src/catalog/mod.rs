@@ -29,6 +29,7 @@ mod shard_ranges;
 mod snapshot;
 mod staging;
 mod table;
+mod totals;
 
 pub use active_move::{MovingRanges, ShardRangeSet};
 pub use bounds::{Cut, MAX_RANGES, Point};
@@ -55,3 +56,4 @@ pub use snapshot::{
 };
 pub use staging::{before_spreading, while_gathering};
 pub use table::{Placement, Table};
+pub use totals::Totals;

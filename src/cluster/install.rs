@@ -40,6 +40,7 @@ const FUNCTIONS: &str = concat!(
     include_str!("read_changes.sql"),
     include_str!("../ddl/views.sql"),
     include_str!("../status/views.sql"),
+    include_str!("../status/totals.sql"),
     include_str!("../ddl/by_column.sql"),
     include_str!("../moves/moves.sql"),
     include_str!("../backend/definer.sql"),

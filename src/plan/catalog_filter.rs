@@ -1,11 +1,14 @@
 //! Rewrites queries of the system catalogs to hide pgweave's own schema and triggers, and calls such as `currval` to
-//! hide a pooled backend's state.
+//! hide a pooled backend's state. Sizes and statistics become those of the cluster.
 //!
 //! Each filtered catalog is joined to one empty row, on a condition. Unlike a view, that keeps its system columns and
 //! its primary key.
 
+mod totals;
+
+use self::totals::{expand_views, row_with_totals, total_estimates, without_schemas};
 use crate::bind::{ColumnGraph, Reference, Source, SourceKind};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Totals};
 use crate::sql::calls::catalog_calls;
 use crate::sql::search::boolean_literal;
 use crate::sql::tree::{ConstantValue, Name, Span};
@@ -15,7 +18,8 @@ const ALIAS: &str = "pgweave_veil";
 const SCHEMA: &str = "'pgweave'::pg_catalog.regnamespace";
 
 /// Functions that read a backend's state, or show code that pgweave has added. Schema `pgweave` has a replacement for each.
-const REPLACED_FUNCTIONS: [&str; 14] = [
+const REPLACED_FUNCTIONS: [&str; 15] = [
+    "pg_client_encoding",
     "currval",
     "lastval",
     "pg_listening_channels",
@@ -32,6 +36,9 @@ const REPLACED_FUNCTIONS: [&str; 14] = [
     "yb_table_properties",
     "yb_get_range_split_clause",
 ];
+
+/// Views of a backend's state. Schema `pgweave` has a function with the name of each.
+const SESSION_VIEWS: [&str; 2] = ["pg_prepared_statements", "pg_cursors"];
 
 /// The columns that hold code, by catalog. Schema `pgweave` has a function with the name of each.
 const SOURCE_COLUMNS: [(&str, &str); 11] = [
@@ -67,13 +74,29 @@ pub struct CatalogFilter(Vec<(Span, String)>);
 
 impl CatalogFilter {
     pub(super) fn find(catalog: &Catalog, tokens: Tokens, graph: &ColumnGraph) -> Option<Self> {
-        let mut edits = replace_calls(catalog, tokens);
+        let has_totals = catalog.has_placed_tables();
+        let mut edits = if has_totals { expand_views(graph) } else { Vec::new() };
+        if !edits.is_empty() {
+            // The new statement is filtered in its turn.
+            edits.sort_by_key(|(at, _)| *at);
+            return Some(Self(edits));
+        }
+        edits.extend(replace_calls(catalog, tokens));
+        let mut estimates = if has_totals { total_estimates(tokens, graph) } else { Vec::new() };
         edits.extend(restore_sources(tokens, graph));
         edits.extend(restore_states(tokens, graph));
         for (id, source) in graph.sources.iter().enumerate() {
             let (SourceKind::Unknown(name), Some(mention)) = (&source.kind, source.mention) else { continue };
             let (start, end) = (mention.span.start + usize::from(mention.whole_query), mention.span.end);
             let (row, is_plain) = (quote_name(&source.name), !source.target && !mention.only && !mention.is_altered);
+            let whole_query = mention.whole_query.then(|| (Span::new(start - 1, start), "SELECT * FROM".into()));
+            let is_built_in = name.schema.as_deref().is_none_or(|schema| schema == "pg_catalog");
+            if is_built_in && SESSION_VIEWS.contains(&name.name.as_str()) && !source.target && !mention.only {
+                let name_span = Span::new(start, start + if name.schema.is_some() { 3 } else { 1 });
+                edits.extend(whole_query.into_iter().chain(without_schemas(graph, id)));
+                edits.push((name_span, format!("pgweave.{}()", name.name)));
+                continue;
+            }
             let Some(condition) = condition(name, &row).filter(|_| is_plain) else { continue };
             if graph.sources.get(id + 1).is_some_and(|next| next.name.starts_with(ALIAS)) {
                 // The statement is itself the result of this rewrite.
@@ -89,13 +112,18 @@ impl CatalogFilter {
                         .references
                         .iter()
                         .any(|each| each.source == Some(id) && (each.star || each.span.len() == 1));
-            if let Some(fields) = restored_fields(&name.name, &row).filter(|_| is_read_whole) {
-                let restored =
-                    format!("pg_catalog.json_populate_record({row}.*, pg_catalog.json_build_object({fields}))");
+            let with_sources = restored_fields(&name.name, &row).filter(|_| is_read_whole).map(|fields| {
+                format!("pg_catalog.json_populate_record({row}.*, pg_catalog.json_build_object({fields}))")
+            });
+            let with_totals = || row_with_totals(tokens, graph, id, &row).filter(|_| has_totals);
+            if let Some(restored) = with_sources.or_else(with_totals) {
                 before = format!("(SELECT restored.* FROM {before}");
                 after = format!("{after}, {restored} restored) {row}");
+                let unqualified = Vec::from_iter(without_schemas(graph, id));
+                estimates.retain(|(column, _)| unqualified.iter().all(|(schema, _)| schema.start != column.start));
+                edits.extend(unqualified);
             }
-            edits.extend(mention.whole_query.then(|| (Span::new(start - 1, start), "SELECT * FROM".into())));
+            edits.extend(whole_query);
             edits.extend([(Span::at(start), before), (Span::at(end), after)]);
             // A join hides the system columns of its sides, unless they are qualified.
             let is_bare = |each: &&Reference| {
@@ -107,6 +135,7 @@ impl CatalogFilter {
                 .filter(|each| each.block == source.block && graph.blocks[each.block].sources.len() == 1);
             edits.extend(own.filter(is_bare).map(|each| (Span::at(each.span.start), format!("{row}."))));
         }
+        edits.extend(estimates);
         edits.sort_by_key(|(at, _)| *at);
         (!edits.is_empty()).then_some(Self(edits))
     }
@@ -120,9 +149,12 @@ impl CatalogFilter {
 pub(super) fn reads_filtered_catalog(code: &str) -> bool {
     let mut list = Vec::new();
     lex(code, &mut list);
-    let found = scan(Tokens { text: code, list: &list });
+    let tokens = Tokens { text: code, list: &list };
+    let found = scan(tokens);
     let shows_code = |name: &Name| name.name.starts_with("pg_get_") && REPLACED_FUNCTIONS.contains(&name.name.as_str());
-    found.reads.iter().any(|name| condition(name, "").is_some()) || found.calls.iter().any(shows_code)
+    found.reads.iter().any(|name| condition(name, "").is_some())
+        || found.calls.iter().any(shows_code)
+        || Totals::are_named_in(tokens)
 }
 
 /// Shows stored code without what pgweave has added to it.
@@ -172,7 +204,8 @@ fn replace_calls(catalog: &Catalog, tokens: Tokens) -> Vec<(Span, String)> {
     };
     let sets = catalog_calls(tokens, "set_config").next().is_some() && scan(tokens).settings.iter().any(is_computed);
     let mut edits = Vec::new();
-    for name in REPLACED_FUNCTIONS.into_iter().chain(sets.then_some("set_config")) {
+    let totals = Totals::FUNCTIONS.into_iter().map(|(name, _)| name).filter(|_| catalog.has_placed_tables());
+    for name in REPLACED_FUNCTIONS.into_iter().chain(totals).chain(sets.then_some("set_config")) {
         let has_namesake = || {
             catalog.functions(&Name { schema: None, name: name.into() }).any(|function| function.schema != "pg_catalog")
         };
@@ -214,9 +247,16 @@ fn condition(name: &Name, row: &str) -> Option<String> {
             by_name("schemaname")
         }
         ("pg_catalog", name)
-            if ["pg_stat_user_", "pg_stat_all_", "pg_statio_user_", "pg_statio_all_"]
-                .iter()
-                .any(|start| name.starts_with(start)) =>
+            if [
+                "pg_stat_user_",
+                "pg_stat_all_",
+                "pg_statio_user_",
+                "pg_statio_all_",
+                "pg_stat_sys_",
+                "pg_statio_sys_",
+            ]
+            .iter()
+            .any(|start| name.starts_with(start)) =>
         {
             by_name("schemaname")
         }

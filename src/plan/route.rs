@@ -366,10 +366,10 @@ impl Route {
     /// A route from the effects of the code that the statement calls, before its own tables are considered.
     fn of_code(names: Names, tokens: Tokens, code: &CodeEffects) -> Result<Self> {
         let (catalog, scan) = (names.catalog, scan(tokens));
+        let mut effects = StatementEffects::of_text(catalog, tokens, &scan);
         if scan.writes.iter().any(|name| name.name == "pg_settings") {
-            return Err(SqlError::refusal("cannot follow an UPDATE of pg_settings", "Use SET."));
+            effects.settings.by_code.push((CodeEffects::ANY_SETTING.into(), false));
         }
-        let effects = StatementEffects::of_text(catalog, tokens, &scan);
         let mut route = Self::new(
             StatementEffects { changes_schema: code.ddl, code_writes: code.changes, ..effects },
             Strategy::Relay,

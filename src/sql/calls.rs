@@ -50,6 +50,12 @@ pub fn catalog_calls(tokens: Tokens, function: &str) -> impl Iterator<Item = Spa
     })
 }
 
+/// The first argument of each call of `function`, in any schema.
+pub fn first_arguments<'a>(tokens: Tokens<'a>, function: &'a str) -> impl Iterator<Item = Span> + 'a {
+    let calls = called_names(tokens).filter(move |(_, name)| name == function);
+    calls.filter_map(move |(at, _)| tokens.parts(Span::new(at + 2, tokens.close(at + 1)?)).next())
+}
+
 /// For each call of `nextval` or `setval`, the token of the sequence's name, if that is a string literal.
 pub fn sequence_arguments(tokens: Tokens) -> impl Iterator<Item = Option<usize>> {
     let is_call =

@@ -17,8 +17,10 @@
 mod advisor;
 mod check_cluster;
 mod clients;
+mod cursors;
 mod metrics;
 mod statistics;
+mod totals;
 mod views;
 
 pub use clients::cancel_clients;

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use super::advisor::rank;
 use super::check_cluster::check_cluster;
 use super::clients::list_clients;
+use super::cursors::list_cursors;
 use super::statistics::{advised_tables, table_statistics};
+use super::totals::supply_totals;
 use crate::bind::StatusView;
 use crate::catalog::Rule;
 use crate::cluster::stats::Size;
@@ -39,6 +41,9 @@ pub async fn fill_status_view(
         }
         StatusView::Clients => list_clients(ctx).await,
         StatusView::Channels => supply_view_rows(ctx.txn, "channels", &ctx.txn.channels.clone()),
+        StatusView::PreparedStatements => supply_view_rows(ctx.txn, "prepared", &ctx.txn.listings.statements.rows()),
+        StatusView::Cursors => list_cursors(ctx).await,
+        StatusView::Totals(totals) => supply_totals(ctx, totals, tokens, &Arguments::default()).await,
         StatusView::Plan => show_rebalancing(ctx).await,
         StatusView::Faults => {
             let indexed = ctx.names.catalog.indexes().map(|index| index.table).collect();

@@ -89,5 +89,4 @@ DROP SEQUENCE numbers;
 
 -- @case settings that cannot be followed
 -- @refused
-UPDATE pg_settings SET setting = '8192' WHERE name = 'work_mem';
 SET seed = 0.5;

@@ -10,6 +10,7 @@ mod neighbours;
 mod read_back;
 mod restore;
 mod signals;
+mod statistics;
 mod tls;
 
 use crate::support::{Client, Site, key_on};
