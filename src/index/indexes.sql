@@ -195,7 +195,7 @@ BEGIN
         SELECT format('DROP FUNCTION %s', oid::regprocedure) FROM pg_proc p WHERE pronamespace = 'pgweave'::regnamespace AND (
             proname ^@ 'generated_' AND replace(proname, '_waifs', '') NOT IN (
                 SELECT f.proname::text FROM pg_proc f WHERE f.oid IN (SELECT tgfoid FROM pg_trigger))
-            OR substring(proname FROM '^(?:apply|entries|fill)_(\d+)$')::int <> ALL (kept) AND proname ~ '_\d+$')
+            OR substring(proname FROM '^(?:apply|entries|fill)_(\d+)$')::int <> ALL (kept) AND proname ~ '^(apply|entries|fill)_\d+$')
         UNION ALL
         SELECT format('DROP TABLE %s', oid::regclass) FROM pg_class
         WHERE relnamespace = 'pgweave'::regnamespace AND relname ~ '^index_\d+$' AND substring(relname FROM '^index_(\d+)$')::int <> ALL (kept)
