@@ -20,6 +20,14 @@ use crate::moves::rank_points;
 use crate::statement::{StatementCtx, lock_everywhere, run_own_ddl};
 use crate::txn::CatalogDraft;
 
+/// What the shards may have to leave to the proxy. Each depends on how those before it were lifted.
+enum Lifted {
+    Keys,
+    Expressions,
+    Rules,
+    Triggers,
+}
+
 /// The new catalog becomes the transaction's draft, which is stored at COMMIT.
 pub async fn finish_ddl(ctx: &mut StatementCtx<'_>, base: &Catalog, changes: Changes) -> Result<()> {
     let snapshot = read_snapshot(ctx.txn, base).await?;
@@ -38,24 +46,27 @@ pub async fn apply_schema(
     snapshot: Arc<Snapshot>,
     mut changes: Changes,
 ) -> Result<()> {
-    let (mut new, notices) = reconcile_catalog(ctx, base, snapshot, &mut changes).await?;
-    let (notices, progress) = (sum_up(base, &new, notices), PlacementProgress::of(base, &new));
+    let (new, notices) = reconcile_catalog(ctx, base, snapshot, &mut changes).await?;
+    let (notices, mut new) = (sum_up(base, &new, notices), Arc::new(new));
+    let mut difference = Difference::between(base, &new);
+    let progress = PlacementProgress::of(&difference);
     progress.report(ctx, "checking their keys, triggers and policies").await;
-    if lift_keys(ctx.txn, base, &new, &changes).await? {
-        new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
+    for lifted in [Lifted::Keys, Lifted::Expressions, Lifted::Rules, Lifted::Triggers] {
+        let has_changed = match lifted {
+            Lifted::Keys => lift_keys(ctx.txn, base, &new, &changes).await?,
+            Lifted::Expressions => lift_expressions(ctx, &difference).await?,
+            Lifted::Rules => lift_rules(ctx.txn, &difference).await?,
+            Lifted::Triggers => lift_triggers(ctx.txn, &difference, &changes).await?,
+        };
+        if has_changed {
+            new = Arc::new(Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?);
+            difference = Difference::between(base, &new);
+        }
     }
-    if lift_expressions(ctx, &Difference::between(base, &new)).await? {
-        new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
-    }
-    if lift_rules(ctx.txn, &Difference::between(base, &new)).await? {
-        new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
-    }
-    if lift_triggers(ctx.txn, &Difference::between(base, &new), &changes).await? {
-        new = Catalog::new(new.version, new.map.clone(), read_snapshot(ctx.txn, base).await?)?;
-    }
-    share_state_with_code(ctx.txn, &Difference::between(base, &new)).await?;
+    share_state_with_code(ctx.txn, &difference).await?;
     if changes.is_online {
-        new = stage_catalog(ctx.txn, base, new).await?;
+        new = Arc::new(stage_catalog(ctx.txn, base, Arc::unwrap_or_clone(new)).await?);
+        difference = Difference::between(base, &new);
     }
     let mut moved = ctx.txn.state.draft.as_ref().map(|draft| draft.moved.clone()).unwrap_or_default();
     let has_moved = |old: &&Arc<catalog::Table>| {
@@ -64,10 +75,10 @@ pub async fn apply_schema(
             !stays && (!old.routes_like(table) || !new.is_placed_as_in(base, table))
         })
     };
-    moved.extend(base.tables_and_index_tables().filter(has_moved).map(|old| old.oid));
-    let new = Arc::new(new);
+    let candidates = base.tables_and_index_tables().filter(|old| old.is_index_table() || difference.has(old.oid));
+    moved.extend(candidates.filter(has_moved).map(|old| old.oid));
     progress.report(ctx, "preparing the shards").await;
-    relocate_rows(ctx, base, &new, &changes).await?;
+    relocate_rows(ctx, &difference, &changes).await?;
     ctx.txn.state.draft = Some(Arc::new(CatalogDraft { catalog: new.clone(), moved, is_move: false }));
     list_crossed_keys(ctx, base, &new).await?;
     progress.report(ctx, "building their global indexes").await;

@@ -31,8 +31,8 @@ const RELOCATION_SETTINGS: [(&str, &str); 6] = [
 ];
 const STORED_AT_ONCE: usize = 1 << 20;
 
-pub async fn relocate_rows(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Catalog, changes: &Changes) -> Result<()> {
-    let (retyped, is_staged, difference) = (&changes.retyped, changes.is_online, Difference::between(old, new));
+pub async fn relocate_rows(ctx: &mut StatementCtx<'_>, difference: &Difference<'_>, changes: &Changes) -> Result<()> {
+    let (retyped, is_staged, &Difference { old, new, .. }) = (&changes.retyped, changes.is_online, difference);
     let is_rekeyed = |table: &Arc<Table>| {
         let is_new = |table: &Table, key: &TableColumn| {
             retyped.contains(&(table.oid, key.number)) || key.hashing.is_some() && new.hashes_anew(old, key.base_type)
@@ -41,8 +41,11 @@ pub async fn relocate_rows(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Cata
     };
     let mut drifted = drifted_copies(ctx.txn, old, new, &changes.requests).await?;
     drifted.extend(check_new_columns(ctx.txn, old, new, changes).await?);
-    let is_changed =
-        |table: &&Arc<Table>| !new.is_placed_as_in(old, table) || is_rekeyed(table) || drifted.contains(&table.oid);
+    let is_changed = |table: &&Arc<Table>| {
+        difference.has(table.oid) && !new.is_placed_as_in(old, table)
+            || is_rekeyed(table)
+            || drifted.contains(&table.oid)
+    };
     let changed: Vec<&Arc<Table>> =
         new.tables().filter(is_changed).filter(|table| table.placement != Placement::Undeclared).collect();
     let committed = ctx.txn.cluster.catalog();
@@ -94,8 +97,8 @@ pub async fn relocate_rows(ctx: &mut StatementCtx<'_>, old: &Catalog, new: &Cata
         move_rows(ctx, old, new, &moving).await?;
         restore_security(ctx.txn, &forced).await?;
     }
-    install_guards(ctx.txn, &difference, changes, &changed).await?;
-    install_generated(ctx.txn, &difference).await
+    install_guards(ctx.txn, difference, changes, &changed).await?;
+    install_generated(ctx.txn, difference).await
 }
 
 pub async fn shards_with_rows(txn: &mut Transaction, table: &Table, shards: &ShardSet) -> Result<ShardSet> {

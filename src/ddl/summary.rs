@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, KeySpan, Placement, Table};
+use crate::catalog::{Catalog, Difference, KeySpan, Placement, Table};
 use crate::statement::StatementCtx;
 
 /// More notices than this are summed up.
@@ -14,8 +14,8 @@ const MOST_NAMES: usize = 5;
 pub struct PlacementProgress(usize);
 
 impl PlacementProgress {
-    pub fn of(old: &Catalog, new: &Catalog) -> Self {
-        Self(new.placed_anew(old).count())
+    pub fn of(difference: &Difference) -> Self {
+        Self(difference.tables().filter(|table| !difference.new.is_placed_as_in(difference.old, table)).count())
     }
 
     pub async fn report(&self, ctx: &mut StatementCtx<'_>, step: &str) {
