@@ -319,7 +319,7 @@ fn leaves_indexes_alone(catalog: &Catalog, bound: &BoundStatement) -> bool {
     let (root, assigned) = (catalog.root(table), &graph.blocks[0].assigned);
     let is_changed = |column: &TableColumn| column.generated || assigned.contains(&column.name);
     let is_indexed = |index: &Arc<GlobalIndex>| {
-        let fields = index.fields.iter().filter_map(|field| root.columns.get(field.column?));
+        let fields = index.fields.iter().filter_map(|field| catalog.table(index.table)?.columns.get(field.column?));
         fields.chain(index.local_index.uses.iter().filter_map(|name| root.column(name))).any(is_changed)
     };
     let has_side_effects = |table: &&Arc<Table>| {
