@@ -233,9 +233,15 @@ BEGIN
         'colocate_with', nullif(nullif(colocate_with, 'default'), 'none')::regclass::oid::bigint));
 END $$;
 
-CREATE OR REPLACE FUNCTION pgweave.undistribute_table(table_name regclass) RETURNS void LANGUAGE plpgsql STRICT AS $$
+CREATE OR REPLACE FUNCTION pgweave.undistribute_table(table_name regclass, cascade_via_foreign_keys boolean DEFAULT false) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM pgweave.request(pg_catalog.jsonb_build_object('call', 'local', 'table', table_name::oid::bigint));
+    PERFORM pgweave.request(jsonb_build_object('call', 'local', 'table', relation::bigint)) FROM (
+        WITH RECURSIVE links AS (
+            SELECT ARRAY[coalesce(pg_partition_root(conrelid), conrelid), coalesce(pg_partition_root(confrelid), confrelid)]::oid[] AS ends
+            FROM pg_constraint WHERE contype = 'f' AND cascade_via_foreign_keys
+        ), linked (relation) AS (SELECT table_name::oid UNION SELECT unnest(ends) FROM linked JOIN links ON relation = ANY (ends))
+        TABLE linked) found;
 END $$;
 
 CREATE OR REPLACE FUNCTION pgweave.create_distributed_function(

@@ -29,7 +29,7 @@ pub fn check_alter_expressions(
     if !is_empty {
         check_regenerated(catalog, table, alter)?;
     }
-    let (converts, fills, checks) = (alter.has_using, alter.has_default, alter.has_check);
+    let (converts, fills, checks) = (alter.has_using, alter.has_default, !alter.checks.is_empty());
     if !(fills || (converts || checks) && !is_empty) {
         return Ok(AlterNeeds::default());
     }
@@ -41,8 +41,9 @@ pub fn check_alter_expressions(
     let (is_placed, is_distributed) = (table.placement != Placement::Local, table.distribution().is_some());
     let is_partial =
         |other: &Table| other.placement != Placement::Reference && (is_placed || other.placement != Placement::Local);
-    // The shared clock will do, unless the statement also adds a CHECK, which would keep the rewritten call.
-    let reads_clock = (converts || fills) && (checks && !found.clock.is_empty() || names_a_moment(tokens));
+    // The shared clock will do, unless a new CHECK reads the clock too, and would keep the rewritten call.
+    let checks_clock = alter.checks.iter().any(|&check| !scan(tokens.slice(check)).clock.is_empty());
+    let reads_clock = (converts || fills) && (checks_clock || names_a_moment(tokens));
     let mut using = CodeEffects::default();
     for (_, span) in alter.actions.iter().filter(|(action, _)| is_distributed && matches!(action, Action::Retype(_))) {
         using.absorb(
@@ -62,7 +63,10 @@ pub fn check_alter_expressions(
     } else if is_distributed && reads_clock {
         "its own clock"
     } else {
-        return Ok(AlterNeeds { has_clock: (fills || converts) && !checks && !found.clock.is_empty(), sequences });
+        return Ok(AlterNeeds {
+            has_clock: (fills || converts) && !checks_clock && !found.clock.is_empty(),
+            sequences,
+        });
     };
     Err(SqlError::refusal(
         format!("each shard would alter table \"{}\" using {needs}", table.name),

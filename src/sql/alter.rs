@@ -11,8 +11,8 @@ pub struct AlterTable {
     pub has_using: bool,
     /// A new column has a `DEFAULT`.
     pub has_default: bool,
-    /// A `CHECK` is added, alone or with a new column.
-    pub has_check: bool,
+    /// The condition of each `CHECK` that is added, alone or with a new column.
+    pub checks: Vec<Span>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -51,7 +51,10 @@ impl AlterTable {
             name,
             has_using: says(|action| matches!(action, Action::Retype(_)), "using"),
             has_default: says(|action| *action == Action::AddColumn, "default"),
-            has_check: says(|action| matches!(action, Action::AddColumn | Action::AddCheck), "check"),
+            checks: (0..tokens.list.len())
+                .filter(|&at| tokens.is(at, "check"))
+                .filter_map(|at| Some(Span::new(at + 2, tokens.close(at + 1)?)))
+                .collect(),
             actions,
         })
     }

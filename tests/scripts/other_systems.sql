@@ -151,6 +151,15 @@ TABLE animals;
 INSERT INTO animals VALUES (2, 'stray');
 DELETE FROM kinds;
 
+-- @pgweave-only
+SELECT create_reference_table('kinds');
+SELECT undistribute_table('animals', cascade_via_foreign_keys => true);
+
+-- @gives local
+SELECT DISTINCT placement FROM pgweave.tables WHERE relation IN ('animals', 'kinds', 'owners');
+
+TABLE owners;
+
 -- @case a tenant has a shard to itself
 CREATE TABLE files (owner int, n int);
 SELECT create_distributed_table('files', 'owner', colocate_with => 'none');

@@ -80,7 +80,7 @@ SELECT nextval('numbers');
 ALTER TABLE visits ALTER page TYPE text USING region_count();
 ALTER TABLE visits ALTER page TYPE text USING currval('numbers');
 ALTER TABLE visits ADD n int CHECK (region_count() = 0);
-ALTER TABLE visits ADD seen timestamptz DEFAULT now() CHECK (seen IS NOT NULL);
+ALTER TABLE visits ADD seen timestamptz DEFAULT now() CHECK (seen <= now());
 ALTER TABLE visits ADD seen timestamptz DEFAULT 'now';
 ALTER TABLE regions ADD n bigint DEFAULT all_orders();
 
