@@ -299,12 +299,7 @@ impl Session {
     pub async fn become_idle(&mut self) {
         let core = &mut self.core;
         let is_between = core.txn.block == TxnBlock::None;
-        if is_between
-            && core.txn.keeps_home
-            && core.txn.may_leave_home
-            && !core.txn.is_seeded
-            && self.state.cursors.is_empty()
-        {
+        if is_between && core.txn.keeps_home && core.txn.may_leave_home && self.state.cursors.is_empty() {
             Box::pin(try_leaving_home(&mut core.statement())).await;
         }
         core.txn.activity.stop().await;

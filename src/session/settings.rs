@@ -90,15 +90,12 @@ pub async fn run_set(
     ctx.txn.return_borrowed();
     for (name, reply) in names.iter().zip(replies.iter().skip(2)) {
         let value = reply.rows.first().and_then(|row| row.text(0)).unwrap_or_default();
-        match name.as_str() {
-            "client_encoding" => {
-                let (on_backends, converted) = split_encoding(value)?;
-                let is_known = !converted.is_empty() || ctx.txn.settings.at_startup(CONVERTED).is_some();
-                ctx.txn.settings.set(CONVERTED, Some(converted).filter(|_| is_known && !reset), local);
-                record_setting(ctx.txn, name, Some(on_backends).filter(|_| !reset), local)?;
-                continue;
-            }
-            _ => {}
+        if name == "client_encoding" {
+            let (on_backends, converted) = split_encoding(value)?;
+            let is_known = !converted.is_empty() || ctx.txn.settings.at_startup(CONVERTED).is_some();
+            ctx.txn.settings.set(CONVERTED, Some(converted).filter(|_| is_known && !reset), local);
+            record_setting(ctx.txn, name, Some(on_backends).filter(|_| !reset), local)?;
+            continue;
         }
         // Keep a custom setting's default explicitly: the next backend may not have loaded the module that defines it.
         let has_default = Settings::is_custom(name) && !value.is_empty() && ctx.txn.settings.at_startup(name).is_none();

@@ -40,12 +40,7 @@ struct MeasuredPart {
 /// A table's relations, by the names that `pgweave.measure` gives them.
 type MeasuredParts = BTreeMap<String, MeasuredPart>;
 
-pub async fn supply_totals(
-    ctx: &mut StatementCtx<'_>,
-    totals: Totals,
-    tokens: Tokens<'_>,
-    arguments: &Arguments,
-) -> Result<()> {
+pub async fn supply_totals(ctx: &mut StatementCtx<'_>, totals: Totals, tokens: Tokens<'_>) -> Result<()> {
     let catalog = ctx.names.catalog.clone();
     if totals == Totals::DatabaseSize {
         let sql = "SELECT pg_catalog.pg_database_size(pg_catalog.current_database())";
@@ -53,7 +48,7 @@ pub async fn supply_totals(
         let size: i64 = answers.iter().filter_map(|rows| rows.first()?.text(0)?.parse::<i64>().ok()).sum();
         return supply_view_rows(ctx.txn, totals.name(), &size);
     }
-    let named = if totals == Totals::Sizes { named_tables(ctx, tokens, arguments).await? } else { None };
+    let named = if totals == Totals::Sizes { named_tables(ctx, tokens).await? } else { None };
     let is_wanted = |table: &&Arc<Table>| {
         let is_spread = match table.placement {
             Placement::Local => false,
@@ -72,18 +67,11 @@ pub async fn supply_totals(
     Ok(())
 }
 
-/// The tables whose sizes the statement asks for, if each of its calls names one with a constant.
-async fn named_tables(
-    ctx: &mut StatementCtx<'_>,
-    tokens: Tokens<'_>,
-    arguments: &Arguments,
-) -> Result<Option<BTreeSet<Oid>>> {
+/// The tables whose sizes the statement asks for, if each of its calls names one with a literal.
+async fn named_tables(ctx: &mut StatementCtx<'_>, tokens: Tokens<'_>) -> Result<Option<BTreeSet<Oid>>> {
     let functions = Totals::FUNCTIONS.iter().filter(|(_, totals)| *totals == Totals::Sizes);
     let name = |span| match tokens.constant(span)?.value {
         ConstantValue::String { token } => tokens.string(token).map(String::from),
-        ConstantValue::Parameter(index) if !arguments.formats.is_binary(index) => {
-            Some(String::from_utf8_lossy(arguments.get(index)?).into())
-        }
         _ => None,
     };
     let names = functions.flat_map(|(function, _)| first_arguments(tokens, function)).map(name);

@@ -43,7 +43,7 @@ pub async fn fill_status_view(
         StatusView::Channels => supply_view_rows(ctx.txn, "channels", &ctx.txn.channels.clone()),
         StatusView::PreparedStatements => supply_view_rows(ctx.txn, "prepared", &ctx.txn.listings.statements.rows()),
         StatusView::Cursors => list_cursors(ctx).await,
-        StatusView::Totals(totals) => supply_totals(ctx, totals, tokens, &Arguments::default()).await,
+        StatusView::Totals(totals) => supply_totals(ctx, totals, tokens).await,
         StatusView::Plan => show_rebalancing(ctx).await,
         StatusView::Faults => {
             let indexed = ctx.names.catalog.indexes().map(|index| index.table).collect();

@@ -67,8 +67,6 @@ pub struct Transaction {
     pub timer: Option<TransactionTimer>,
     /// The client has an idle timeout, which must end its session and not a backend's.
     pub has_idle_timeout: bool,
-    /// The client has seeded the random numbers of its home backend, and so keeps that connection.
-    pub is_seeded: bool,
     pub listings: Listings,
     /// Counts the client's transactions that have ended, so that portals and cursors can tell when theirs has.
     pub epoch: u64,
@@ -189,7 +187,6 @@ impl Transaction {
             subscription: None,
             timer: None,
             has_idle_timeout: false,
-            is_seeded: false,
             listings: Listings::default(),
             epoch: 0,
             committed_epoch: None,

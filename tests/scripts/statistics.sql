@@ -15,6 +15,8 @@ WHERE relname = 'samples_pkey' AND reltuples > 900 GROUP BY c.oid, c.tableoid;
 SELECT sum(reltuples) AS reltuples FROM pg_class WHERE relname IN ('samples', 'kinds') GROUP BY relname ORDER BY reltuples;
 SELECT (SELECT reltuples + n FROM generate_series(1, 1) n), pg_catalog.pg_class.reltuples FROM pg_catalog.pg_class WHERE relname = 'samples';
 SELECT reltuples FROM (SELECT * FROM pg_class) c WHERE relname = 'samples';
+SELECT to_jsonb(c)->'reltuples' FROM pg_class c WHERE oid = 'samples'::regclass;
+SELECT reltuples = (SELECT count(*) FROM samples) FROM pg_class WHERE relname = 'samples';
 
 -- @case sizes count every shard
 SELECT pg_table_size('samples') > 500000, pg_relation_size('samples', 'main') > 500000, pg_relation_size('kinds'), pg_table_size('notes');

@@ -45,7 +45,14 @@ fn is_read_whole(tokens: Tokens, graph: &ColumnGraph, id: usize) -> bool {
         && !is_existence_test(tokens, block.span)
         && (!graph.references.iter().any(|each| each.star && each.block == source.block)
             || (block.span.start..block.span.end).any(is_plain_star));
-    has_plain_star || graph.references.iter().any(|each| each.source == Some(id) && (each.star || each.span.len() == 1))
+    // The binder cannot rule out that a lone name is one of the catalog's columns, so it leaves its source open.
+    let is_row = |each: &Reference| match each.star {
+        true => each.source == Some(id),
+        false => {
+            each.span.len() == 1 && each.var.is_none() && tokens.name(each.span.start).as_ref() == Some(&source.name)
+        }
+    };
+    has_plain_star || graph.references.iter().any(is_row)
 }
 
 /// Puts a call in the place of each `reltuples` and the like. That leaves `pg_class` itself in the query.
