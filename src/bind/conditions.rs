@@ -8,8 +8,10 @@ use std::collections::BTreeMap;
 use super::graph::{BlockId, ColumnGraph, ScanFilter, SourceId, VarId};
 use super::key_filter::{KeyList, RangeLimit, Term};
 use super::resolver::Resolver;
+use super::settings::SettingEquality;
 use crate::error::Result;
 use crate::sql::Tokens;
+use crate::sql::search::literals;
 use crate::sql::tree::{Call, Comparison, Constants, Expr, ExprKind, Span};
 
 /// The most range limits that are kept for one column.
@@ -33,6 +35,13 @@ pub(super) fn bind_condition(
             if limited.contains(&var.source) && var.family.is_some() {
                 var.key_lists.push(KeyList { terms: terms.into(), stored: false });
             }
+        }
+        if let Some(equality) = SettingEquality::of(resolver.names.catalog, tokens, conjunct)
+            && let Some(var) = resolver.var(equality.column).map(|var| &mut resolver.graph.vars[var])
+            && let Some(term) = var.family.filter(|_| limited.contains(&var.source)).and_then(|it| equality.term(it))
+        {
+            var.key_lists.push(KeyList { terms: [term].into(), stored: false });
+            resolver.fixed.extend(literals(tokens, conjunct.span).filter(|_| resolver.view.is_none()));
         }
         for (column, comparison, value) in comparisons(conjunct) {
             let Some(var) = var_of(resolver, column) else { continue };

@@ -6,6 +6,7 @@ use super::conditions::{bind_condition, equate};
 use super::graph::{BlockId, Mention, Source, SourceId, SourceKind, Var};
 use super::names::Names;
 use super::resolver::{Namespace, Resolver, ScopeColumn, ScopeFrame, ScopeRelation};
+use super::views::lends_rights;
 use crate::catalog::{RelationKind, Table};
 use crate::error::{Result, SqlError, SqlState};
 use crate::placement::Family;
@@ -228,6 +229,9 @@ impl Resolver<'_> {
                 return Err(SqlError::refusal(reason, "Use SYSTEM or BERNOULLI, with a LIMIT."));
             }
         }
+        if !target {
+            self.limit_by_policies(source, 'r');
+        }
         let added = &mut self.graph.sources[source];
         added.target = target;
         let is_altered = table.sample.is_some() || !renamed.is_empty();
@@ -280,11 +284,14 @@ impl Resolver<'_> {
         let names = Names { search_path: &[], temporary: &[], ..self.names };
         let saved = (std::mem::take(&mut self.frames), std::mem::take(&mut self.ctes), self.view, self.names);
         (self.view, self.names) = (self.view.or(Some(source)), names);
+        let had_lent_rights = self.has_lent_rights;
+        self.has_lent_rights |= lends_rights(view, names.role);
         let inner = self.whole_query(tokens, &query, Some(block));
+        self.has_lent_rights = had_lent_rights;
         (self.frames, self.ctes, self.view, self.names) = saved;
         let columns: Vec<String> = view.columns.iter().map(|column| column.name.clone()).collect();
         let inner = inner?;
-        if view.owner != self.names.role && !view.security_invoker {
+        if lends_rights(view, self.names.role) {
             // The view's `ORDER BY` is ignored, because sorting across shards would need the owner's privileges.
             self.graph.blocks[inner..].iter_mut().for_each(|block| block.ordered = false);
         }

@@ -7,6 +7,7 @@ use crate::catalog::{Distribution, GlobalIndex};
 use crate::placement::{KeyType, MAX_KEY_COLUMNS};
 use crate::sql::Tokens;
 use crate::sql::tree::{Comparison, Constant, ConstantValue, Constants, Span};
+use crate::wire::Oid;
 
 /// The keys that one use of a distributed table is limited to.
 #[derive(Clone, Debug)]
@@ -45,6 +46,18 @@ pub enum TermValue {
     /// A number in a view's definition, and whether it is negative.
     Number(String, bool),
     String(String),
+    /// The value of the custom setting of this name.
+    Setting(String),
+    /// The values that a table's policies for one command allow. Which of them bind the role is not known here.
+    Policies(Vec<PolicyKey>),
+}
+
+#[derive(Clone, Debug)]
+pub struct PolicyKey {
+    pub table: Oid,
+    pub name: String,
+    /// The value that the policy equates the column with.
+    pub term: Option<Term>,
 }
 
 impl Term {
@@ -82,7 +95,7 @@ impl Term {
 
 impl KeyList {
     pub fn is_single(&self) -> bool {
-        matches!(&self.terms[..], [term] if !term.array && !matches!(term.value, TermValue::List(_)))
+        matches!(&self.terms[..], [term] if !term.array && !matches!(term.value, TermValue::List(_) | TermValue::Setting(_) | TermValue::Policies(_)))
     }
 }
 

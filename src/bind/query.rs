@@ -124,9 +124,18 @@ impl Resolver<'_> {
                     .collect();
             }
             Body::SetOperation(branches) => self.set_operation(tokens, id, branches)?,
-            Body::Insert(insert) => self.insert(tokens, id, insert)?,
-            Body::Update(update) => self.update(tokens, id, update)?,
-            Body::Delete(delete) => self.delete(tokens, id, delete)?,
+            Body::Insert(insert) => {
+                self.insert(tokens, id, insert)?;
+                self.add_default_keys(id, insert);
+            }
+            Body::Update(update) => {
+                self.update(tokens, id, update)?;
+                self.target_of(id).into_iter().for_each(|target| self.limit_by_policies(target, 'w'));
+            }
+            Body::Delete(delete) => {
+                self.delete(tokens, id, delete)?;
+                self.target_of(id).into_iter().for_each(|target| self.limit_by_policies(target, 'd'));
+            }
             Body::Merge(merge) => self.merge_statement(tokens, id, merge)?,
         }
         for item in &query.order_by {

@@ -25,6 +25,8 @@ pub(super) struct Resolver<'a> {
     pub owners: Vec<BlockId>,
     /// A write through a view of placed tables is bound and not refused, so that it can be rewritten.
     pub takes_view_targets: bool,
+    /// The definition being resolved is read with the rights, and under the policies, of another role.
+    pub has_lent_rights: bool,
 }
 
 /// The functions that a statement calls, also through views, operators and casts.
@@ -103,7 +105,18 @@ impl Namespace {
 impl<'a> Resolver<'a> {
     pub fn new(names: Names<'a>) -> Self {
         let (graph, calls, fixed, frames, ctes, owners) = Default::default();
-        Self { names, graph, calls, fixed, frames, ctes, view: None, owners, takes_view_targets: false }
+        Self {
+            names,
+            graph,
+            calls,
+            fixed,
+            frames,
+            ctes,
+            view: None,
+            owners,
+            takes_view_targets: false,
+            has_lent_rights: false,
+        }
     }
 
     fn visible(&self) -> impl Iterator<Item = &ScopeFrame> {

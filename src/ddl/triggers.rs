@@ -55,6 +55,7 @@ pub async fn install_guards(
     let needs_owner = |table: &Arc<Table>| {
         let mut keys = new.keys_of(table).chain(new.keys_to(table));
         table.placement == Placement::Reference
+            || table.kind == RelationKind::View
             || table.triggers.iter().any(|each| each.is_lifted)
             || keys.any(|key| key.link.lifting.is_some())
     };

@@ -10,7 +10,7 @@ use super::lock_timeout::{is_lock_timeout, shorten_lock_timeout};
 use super::one_shard::{run_point_read, run_point_write, run_relay};
 use super::outcome::Outcome;
 use super::probes::plan_across_shards;
-use super::pruning::{compare_ranges, look_up_shards};
+use super::pruning::{compare_ranges, look_up_shards, prune_by_settings};
 use super::range_scan::run_range_scan;
 use super::replay::run::run_replayed;
 use super::routing::find_route;
@@ -101,6 +101,7 @@ async fn plan_and_run(
             ctx.host()?.fill_view(ctx, view, query.source.tokens()).await?;
         }
     }
+    prune_by_settings(ctx, query, sink.delivery()).await?;
     loop {
         let plan = match query.choose(ctx, sink.delivery())? {
             Choice::Ready(plan) => plan,

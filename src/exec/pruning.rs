@@ -5,16 +5,72 @@
 //! gives the same answer again while the statement takes its snapshots.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use super::execution::Execution;
+use crate::backend::Settings;
 use crate::bind::IndexLookup;
-use crate::error::Result;
+use crate::error::{Result, SqlError};
 use crate::index::shards_with;
 use crate::placement::Keys;
-use crate::plan::{PruningStage, RangeComparison};
+use crate::plan::{ActivePolicies, Delivery, PruningStage, RangeComparison, SettingValues};
 use crate::statement::{StatementCtx, ask_any, describe_statement, resolve_statement};
 use crate::txn::share_clock;
-use crate::wire::Formats;
+use crate::wire::{Arguments, Formats};
+
+const ACTIVE_POLICIES_SQL: &str = "SELECT pg_catalog.json_build_array(nspname, relname, polname, polpermissive)
+    FROM pg_catalog.pg_policy JOIN pg_catalog.pg_class c ON c.oid = polrelid JOIN pg_catalog.pg_namespace s ON s.oid = relnamespace
+    WHERE pg_catalog.row_security_active(polrelid)
+        AND EXISTS (SELECT FROM pg_catalog.unnest(polroles) r WHERE CASE r WHEN 0 THEN true ELSE pg_catalog.pg_has_role(r, 'USAGE') END)";
+
+impl SettingValues for Settings {
+    fn custom(&self, name: &str) -> Option<&str> {
+        self.get(name).filter(|_| Self::is_custom(name))
+    }
+}
+
+/// Lets the session's custom settings prune shards, unless one may change before the statement has ended.
+pub async fn prune_by_settings(
+    ctx: &mut StatementCtx<'_>,
+    query: &mut Execution<'_>,
+    delivery: Delivery<'_>,
+) -> Result<()> {
+    let (effects, current) = (&query.route.effects, &ctx.txn.settings.current);
+    let (catalog, setters, changes) = (&ctx.names.catalog, &ctx.names.setters, &effects.settings);
+    // A cursor's query runs when it is fetched from.
+    if !current.names().any(Settings::is_custom)
+        || query.ignores_settings
+        || matches!(delivery, Delivery::Cursor { .. })
+        || changes.is_opaque
+        || !(changes.calls.is_empty() && changes.by_code.is_empty() && setters.anywhere.is_empty())
+        || effects.written.iter().any(|&table| setters.of_defaults(catalog, table).is_some())
+    {
+        return Ok(());
+    }
+    query.pruning.settings = Some(current.clone());
+    if current.definer.is_none()
+        && effects.tables.iter().any(|&oid| catalog.table(oid).is_some_and(|it| it.row_security))
+    {
+        query.pruning.policies = Some(match ctx.shared.memos.get(ctx.names, "") {
+            Some(known) => known,
+            None => Box::pin(read_active_policies(ctx)).await?,
+        });
+    }
+    Ok(())
+}
+
+async fn read_active_policies(ctx: &mut StatementCtx<'_>) -> Result<Arc<ActivePolicies>> {
+    let rows = ask_any(ctx, ACTIVE_POLICIES_SQL, &[], &Arguments::default(), &Formats::Text).await?;
+    let mut active = ActivePolicies::default();
+    for row in &rows {
+        let (schema, table, name, is_permissive): (String, String, String, bool) =
+            serde_json::from_slice(row.value(0).unwrap_or_default()).map_err(SqlError::internal)?;
+        if let Some(table) = ctx.names.catalog.tables().find(|it| it.name == table && it.schema == schema) {
+            active.0.entry(table.oid).or_default().insert(name, is_permissive);
+        }
+    }
+    Ok(ctx.shared.memos.keep(ctx.names, "", active, 128 * rows.len()))
+}
 
 pub async fn look_up_shards(
     ctx: &mut StatementCtx<'_>,

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::execution::Execution;
 use super::outcome::{Outcome, send_buffered};
+use super::pruning::prune_by_settings;
 use super::replay::{RunRouted, run_within};
 use super::routing::find_route;
 use super::sink::{ClientSink, Sink};
@@ -69,6 +70,7 @@ async fn relay_as_written(
     let (mut relayed, effects) = (Execution::new(rewritten, &cached.route, query.request), &cached.route.effects);
     // The route is limited by the client's policies, and the shard applies the owner's.
     relayed.ignores_settings = write.has_owner_security;
+    prune_by_settings(ctx, &mut relayed, sink.delivery()).await?;
     if effects.after_write.fires_triggers
         || !effects.settings.calls.is_empty()
         || !matches!(relayed.choose(ctx, sink.delivery())?, Choice::Ready(Plan::Relay(_)))

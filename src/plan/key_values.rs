@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::pruning::Pruning;
-use crate::bind::{IndexLookup, KeyList, Term, TermValue};
+use crate::bind::{IndexLookup, KeyList, PolicyKey, Term, TermValue};
 use crate::placement::{Family, Key, KeyType, Keys, TimeSettings};
 use crate::sql::Tokens;
 use crate::sql::tree::ConstantValue;
@@ -45,6 +45,16 @@ pub(super) fn each_value(
     let mut cast = |key: Key| visit(term.casts.iter().try_fold(key, |key, &kind| key.cast(kind))?);
     let (raw, kind, binary) = match &term.value {
         TermValue::List(_) => return None,
+        TermValue::Policies(all) => {
+            return allowed_terms(all, inputs)?
+                .into_iter()
+                .try_for_each(|term| each_value(term, column, inputs, visit));
+        }
+        TermValue::Setting(name) => {
+            // `nullif` may stand around the setting, and make NULL of an empty value.
+            let value = inputs.pruning.settings.as_ref()?.custom(name).filter(|value| !value.is_empty())?;
+            (Cow::Borrowed(value.as_bytes()), untyped, false)
+        }
         TermValue::InStatement(ConstantValue::Null) => return cast(Key::Null),
         TermValue::Number(text, negative) => return cast(Key::from_number(text, *negative)?),
         &TermValue::InStatement(ConstantValue::Number { token, negative }) => {
@@ -70,6 +80,16 @@ pub(super) fn each_value(
         Some(raw) => cast(read_key(kind, raw, binary, inputs.time)?),
         None => cast(Key::Null),
     })
+}
+
+/// A row must pass each restrictive policy that binds the role, and one of the permissive ones.
+fn allowed_terms<'a>(all: &'a [PolicyKey], inputs: QueryValues) -> Option<Vec<&'a Term>> {
+    let active = inputs.pruning.policies.as_ref()?.0.get(&all.first()?.table)?;
+    let terms = |is_permissive: bool| {
+        all.iter().filter(move |key| active.get(&key.name) == Some(&is_permissive)).map(|key| key.term.as_ref())
+    };
+    let restricted = terms(false).flatten().next().map(|term| vec![term]);
+    restricted.or_else(|| terms(true).collect()).filter(|terms| !terms.is_empty())
 }
 
 pub fn read_key<'a>(kind: KeyType, raw: &'a [u8], binary: bool, time: &TimeSettings) -> Option<Key<'a>> {

@@ -44,7 +44,7 @@ pub use key_values::{QueryValues, read_key};
 pub use locked_table::{LockedTable, RecheckValue, RowAddress};
 pub use node::{Plan, RewriteReason};
 pub use point_read::PointRead;
-pub use pruning::{Pruning, PruningStage, RangeComparison};
+pub use pruning::{ActivePolicies, Pruning, PruningStage, RangeComparison, SettingValues};
 pub use range_pruning::overlapping_ranges;
 pub use reasons::reasons_to_spread;
 pub use route::{Route, SchemaChange};

@@ -1,11 +1,13 @@
 //! What shards have said about where one execution's rows are: index lookups, and comparisons with range bounds.
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::clock::with_shared_clock;
 use crate::catalog::Distribution;
 use crate::placement::{Family, Keys, ShardSet};
+use crate::wire::Oid;
 
 /// How far an execution has got in asking shards where its rows are. Each stage comes once at the most.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +30,18 @@ pub struct Pruning {
     pub orders: Vec<(RangeComparison, Vec<Option<Ordering>>)>,
     /// For a range scan: the colocation group, and the only ranges of it to read.
     pub ranges: Option<(u32, Vec<usize>)>,
+    /// The session's settings, if the shards are sure to run the whole statement under them.
+    pub settings: Option<Arc<dyn SettingValues>>,
+    pub policies: Option<Arc<ActivePolicies>>,
 }
+
+pub trait SettingValues: Send + Sync {
+    fn custom(&self, name: &str) -> Option<&str>;
+}
+
+/// The row security policies that bind a role: by table and name, whether each is permissive.
+#[derive(Default)]
+pub struct ActivePolicies(pub HashMap<Oid, HashMap<String, bool>>);
 
 impl Pruning {
     /// Whether exactly one key was looked up in one index, and was found.

@@ -105,6 +105,9 @@ fn operand(input: &mut TokenCursor, depth: usize) -> Option<Figured> {
             };
             Some(Figured::Strong(name.into()))
         }
+        (_, "collation") if input.eat("for") => {
+            input.eat_parentheses().map(|_| Figured::Strong("pg_collation_for".into()))
+        }
         (_, "treat" | "operator" | "values") if input.has(Kind::Open) => None,
         (_, word) if keywords::is_reserved(word) && !keywords::is_clock(word) && !keywords::is_session_value(word) => {
             None

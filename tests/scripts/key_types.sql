@@ -78,6 +78,13 @@ CREATE TABLE by_place (LIKE odd INCLUDING ALL);
 SELECT create_distributed_table('by_bytes', 'y'), create_distributed_table('by_flag', 'b'),
     create_distributed_table('by_span', 'i'), create_distributed_table('by_place', 'p');
 WITH a AS (INSERT INTO by_bytes TABLE odd), b AS (INSERT INTO by_flag TABLE odd), c AS (INSERT INTO by_span TABLE odd) INSERT INTO by_place TABLE odd;
+INSERT INTO by_bytes (id, y) VALUES (20, 'a\\\377'), (21, '\x61 62');
+-- @shards 1 by_bytes
+SELECT id FROM by_bytes WHERE y = '\000\000\000\003';
+SELECT id FROM by_bytes WHERE y = '\x615c ff';
+SELECT id FROM by_bytes WHERE y = 'ab';
+
+DELETE FROM by_bytes WHERE id >= 20;
 COPY by_place (id, p) FROM STDIN;
 20	(7,x)
 \.

@@ -179,3 +179,40 @@ SELECT undistribute_table('members');
 
 SELECT id FROM tasks ORDER BY id;
 SELECT * FROM notices ORDER BY team;
+
+-- @case a setting that gives the key leads to one shard
+CREATE TABLE memos (firm int DEFAULT current_setting('app.firm')::int, id int, PRIMARY KEY (firm, id));
+SELECT create_distributed_table('memos', 'firm');
+INSERT INTO memos SELECT n % 9, n FROM generate_series(1, 27) n;
+CREATE VIEW own_memos AS SELECT id FROM memos WHERE firm::text = current_setting('app.firm');
+SET app.firm = '3';
+INSERT INTO own_memos VALUES (40);
+-- @shards 1 (own_)?memos
+TABLE own_memos;
+INSERT INTO memos (id) VALUES (41) RETURNING firm;
+DELETE FROM own_memos WHERE id < 9;
+SELECT id FROM memos WHERE firm = current_setting('app.firm')::int;
+
+SELECT id FROM memos WHERE firm = current_setting('app.other', true)::int;
+ALTER TABLE memos ENABLE ROW LEVEL SECURITY;
+CREATE POLICY own ON memos USING (id > 0 AND firm = (SELECT nullif(current_setting('app.firm', true), '')::int));
+SELECT count(*) FROM memos;
+ALTER TABLE memos FORCE ROW LEVEL SECURITY;
+BEGIN;
+SET LOCAL app.firm = '4';
+-- @shards 1 memos
+UPDATE memos SET id = id + 100 RETURNING *;
+
+DECLARE late CURSOR FOR SELECT count(*) FROM memos;
+FETCH late;
+COMMIT;
+CREATE POLICY notices ON memos FOR SELECT USING (id < 5);
+TABLE memos;
+-- @shards 1 memos
+DELETE FROM memos WHERE id > 20 RETURNING id;
+
+SET app.firm = '';
+TABLE memos;
+SET app.firm = 'none';
+-- @error 22P02
+DELETE FROM memos;

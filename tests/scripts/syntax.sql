@@ -62,3 +62,4 @@ SELECT id FROM tenants ORDER BY id FOR NO KEY UPDATE;
 SELECT count(*) FROM orders WHERE note = 'app'
     'le';
 SELECT tableoid::regclass::text, count(*) FROM orders GROUP BY 1;
+SELECT * FROM COLLATION FOR ('a'::text);

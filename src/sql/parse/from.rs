@@ -133,6 +133,7 @@ fn at_function(reader: &Reader) -> bool {
     keywords::is_clock(word)
         || keywords::is_session_value(word)
         || reader.input.are(&["rows", "from"])
+        || reader.input.are(&["collation", "for"])
         || (word != "only" && tokens.name_end(reader.input.at).is_some_and(|end| tokens.has(end, Kind::Open)))
 }
 

@@ -102,6 +102,8 @@ impl RelationFinder<'_> {
         let before = if is_field { "" } else { &*before };
         match &*word {
             "select" => self.level = Level::default(),
+            "table" | "join" | "using" | "only"
+                if tokens.has(index + 1, Kind::Comma) || tokens.is(index + 1, "from") => {}
             "table" => self.table(index, before),
             "update" => self.update(index),
             "from" | "join" | "using" | "only" if before == "as" && !tokens.is(index.wrapping_sub(2), "as") => {}

@@ -15,11 +15,11 @@ fn a_write_through_a_view_has_no_more_rights_than_on_one_postgres() {
     owner.ok("GRANT ALL ON few TO clerk");
     assert_eq!(clerk.lines(write).len(), 4);
     owner.ok("ALTER TABLE users ENABLE ROW LEVEL SECURITY; CREATE POLICY even ON users USING (id % 2 = 0)");
-    assert_eq!(clerk.error(write).code(), "0A000");
+    assert_eq!(clerk.lines(write).len(), 4);
     owner.ok("ALTER VIEW few SET (security_invoker)");
     assert_eq!(clerk.lines(write).len(), 2);
     owner.ok("ALTER VIEW few RESET (security_invoker); ALTER TABLE users DISABLE ROW LEVEL SECURITY; REVOKE ALL ON users FROM clerk");
-    assert_eq!(clerk.error(write).code(), "0A000");
+    assert_eq!(clerk.lines(write).len(), 4);
 }
 
 #[test]

@@ -4,3 +4,4 @@ mod interruptions;
 mod native;
 mod rights;
 mod triggers;
+mod views;
