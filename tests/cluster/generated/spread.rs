@@ -35,6 +35,9 @@ impl Spread {
                 script.push(rest.create(Dialect::Postgres));
                 script.extend(rest.insert());
             }
+            for table in world.tables.iter().filter(|table| table.is_temporary) {
+                script.extend([table.create(Dialect::Postgres)].into_iter().chain(table.insert()));
+            }
             script.extend(world.views.iter().map(|view| view.create.clone()));
             self.without[shard].ok(&script.join(";"));
         }
@@ -42,7 +45,7 @@ impl Spread {
 
     pub fn leave(&mut self) {
         for (shard, client) in self.without.iter_mut().enumerate() {
-            client.ok(&format!("DROP SCHEMA without_{shard} CASCADE"));
+            client.ok(&format!("DROP SCHEMA without_{shard} CASCADE; DISCARD TEMP"));
         }
     }
 

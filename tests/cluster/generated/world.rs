@@ -36,6 +36,8 @@ pub struct Table {
     pub primary_key: Vec<&'static str>,
     /// Whether the table is distributed only after its rows are loaded.
     pub placed_late: bool,
+    /// Only a local table can be.
+    pub is_temporary: bool,
     pub indexes: Vec<Index>,
     pub rows: Vec<Row>,
 }
@@ -114,7 +116,7 @@ impl World {
 
     pub fn teardown(&self) -> Vec<String> {
         let views = self.views.iter().rev().map(|view| format!("DROP VIEW {}", view.source.name));
-        views.chain(self.tables.iter().rev().map(|table| format!("DROP TABLE {}", table.name))).collect()
+        views.chain(self.tables.iter().rev().map(|table| format!("DROP TABLE {} CASCADE", table.name))).collect()
     }
 
     pub fn table(&self, name: &str) -> &Table {
@@ -211,9 +213,11 @@ impl Table {
             placement,
             primary_key,
             placed_late: d.chance(20),
+            is_temporary: false,
             indexes: vec![],
             rows: vec![],
         };
+        table.is_temporary = matches!(table.placement, Placement::Local) && d.maybe("temporary", 50).is_some();
         table.fill(d, !earlier.is_empty(), parent);
         if table.is_spread() && d.chance(75) {
             table.index(d, earlier.is_empty());
@@ -330,7 +334,13 @@ impl Table {
         };
         parts.extend((!key.is_empty()).then(|| format!("PRIMARY KEY ({key})")));
         parts.extend(self.indexes.iter().filter(|index| !index.late).filter_map(Index::constraint));
-        format!("CREATE TABLE {} ({}){split}", self.name, parts.join(", "))
+        let temporary = if self.is_temporary { " TEMP" } else { "" };
+        format!("CREATE{temporary} TABLE {} ({}){split}", self.name, parts.join(", "))
+    }
+
+    /// The name of an updatable view that has the table's columns in reverse, and hides some of its rows.
+    pub fn view(&self) -> Option<String> {
+        (!self.is_temporary).then(|| format!("{}_view", self.name))
     }
 
     fn place(&self) -> Option<String> {
@@ -364,7 +374,11 @@ impl Table {
         };
         let (place, insert) = (Vec::from_iter(self.place()), Vec::from_iter(self.insert()));
         let middle = if self.placed_late { [indexes(false), insert, place] } else { [place, indexes(false), insert] };
-        [vec![self.create(dialect)], middle.concat(), indexes(true)].concat()
+        let columns = Vec::from_iter(self.columns.iter().rev().map(|column| column.name)).join(", ");
+        let view = self
+            .view()
+            .map(|view| format!("CREATE VIEW {view} AS SELECT {columns} FROM {} WHERE id % 5 > 0", self.name));
+        [vec![self.create(dialect)], middle.concat(), indexes(true), Vec::from_iter(view)].concat()
     }
 }
 

@@ -43,7 +43,8 @@ impl<'w> Grammar<'w> {
 
     pub(super) fn table(&self, d: &mut Dice) -> &'w Table {
         let weigh = |table: &&Table| (tag(0, &table.name), if table.is_spread() { 2 } else { 1 });
-        d.pick_tagged(self.world.tables.iter(), weigh).expect("a world has tables")
+        let usable = self.world.tables.iter().filter(|table| !(table.is_temporary && self.is_stored));
+        d.pick_tagged(usable, weigh).expect("a world has tables")
     }
 
     /// `sql` is the source's name or its definition.

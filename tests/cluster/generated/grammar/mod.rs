@@ -44,6 +44,8 @@ struct Grammar<'w> {
     /// The CTEs in scope.
     ctes: Vec<Source>,
     names_used: usize,
+    /// The query is a view's, which must use no temporary table.
+    is_stored: bool,
 }
 
 pub fn read(d: Dice, world: &World) -> Statement {
@@ -60,13 +62,13 @@ pub fn write(d: Dice, world: &World) -> Statement {
 }
 
 pub fn view(d: Dice, world: &World, name: String) -> View {
-    let query = Grammar::new(world).query(d, &[], Want::Relation);
+    let query = Grammar { is_stored: true, ..Grammar::new(world) }.query(d, &[], Want::Relation);
     View { create: format!("CREATE VIEW {name} AS {}", params::inline(&query.sql)), source: query.source(name) }
 }
 
 impl<'w> Grammar<'w> {
     fn new(world: &'w World) -> Self {
-        Self { world, ctes: Vec::new(), names_used: 0 }
+        Self { world, ctes: Vec::new(), names_used: 0, is_stored: false }
     }
 
     fn fresh_name(&mut self, prefix: &str) -> String {

@@ -23,8 +23,11 @@ impl Grammar<'_> {
     pub(super) fn write(&mut self, mut d: Dice) -> Statement {
         let (table, other) = (self.table(&mut d), self.table(&mut d));
         let table = if other.is_constrained() { other } else { table };
-        let target = self.aliased(&mut d, &format!("{} AS", table.name), Source::of(table), &[]);
         let (form, body) = (d.below(20), d.part("body"));
+        // Before Postgres 17, MERGE takes no view.
+        let view = table.view().filter(|_| form < 19 && d.maybe("through a view", 20).is_some());
+        let name = view.as_ref().unwrap_or(&table.name);
+        let target = self.aliased(&mut d, &format!("{name} AS"), Source::of(table), &[]);
         let Write { mut sql, returnable, mut ordered } = match form {
             0..=4 => self.insert_values(body, table, target),
             5..=9 => self.insert_select(body, table, target),
