@@ -6,6 +6,7 @@ use super::conditions::{bind_condition, equate};
 use super::graph::{BlockId, Mention, Source, SourceId, SourceKind, Var};
 use super::names::Names;
 use super::resolver::{Namespace, Resolver, ScopeColumn, ScopeFrame, ScopeRelation};
+use super::settings::limit_by_policies;
 use super::views::lends_rights;
 use crate::catalog::{RelationKind, Table};
 use crate::error::{Result, SqlError, SqlState};
@@ -230,7 +231,7 @@ impl Resolver<'_> {
             }
         }
         if !target {
-            self.limit_by_policies(source, 'r');
+            limit_by_policies(self, source, 'r');
         }
         let added = &mut self.graph.sources[source];
         added.target = target;

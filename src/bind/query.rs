@@ -5,6 +5,7 @@ use super::graph::{Block, BlockId, OutputColumn, Reference, VarId};
 use super::implicit::bind_implicit_calls;
 use super::locks::apply_locking;
 use super::resolver::{CteBinding, Namespace, Resolver, ScopeColumn, ScopeFrame};
+use super::settings::{add_default_keys, limit_by_policies, target_of};
 use crate::error::{Result, SqlError, SqlState};
 use crate::sql::tree::{Body, Distinct, Expr, Item, Query, Select, Span, With};
 use crate::sql::{Tokens, output_name};
@@ -126,15 +127,15 @@ impl Resolver<'_> {
             Body::SetOperation(branches) => self.set_operation(tokens, id, branches)?,
             Body::Insert(insert) => {
                 self.insert(tokens, id, insert)?;
-                self.add_default_keys(id, insert);
+                add_default_keys(self, id, insert);
             }
             Body::Update(update) => {
                 self.update(tokens, id, update)?;
-                self.target_of(id).into_iter().for_each(|target| self.limit_by_policies(target, 'w'));
+                target_of(self, id).into_iter().for_each(|target| limit_by_policies(self, target, 'w'));
             }
             Body::Delete(delete) => {
                 self.delete(tokens, id, delete)?;
-                self.target_of(id).into_iter().for_each(|target| self.limit_by_policies(target, 'd'));
+                target_of(self, id).into_iter().for_each(|target| limit_by_policies(self, target, 'd'));
             }
             Body::Merge(merge) => self.merge_statement(tokens, id, merge)?,
         }

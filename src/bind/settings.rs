@@ -93,51 +93,48 @@ fn with_expression<T>(text: &str, read: impl FnOnce(Tokens, &Expr) -> Option<T>)
     read(tokens, &parse_expression(tokens).ok()?)
 }
 
-impl Resolver<'_> {
-    /// Limits a table's key by the policies that filter its rows for `command`, a value of `pg_policy.polcmd`.
-    pub(super) fn limit_by_policies(&mut self, source: SourceId, command: char) {
-        let table = self.graph.sources[source].table().filter(|table| table.row_security && !self.has_lent_rights);
-        let (Some(table), catalog) = (table.cloned(), self.names.catalog) else { return };
-        for (column, var) in table.key_columns().zip(self.graph.key_vars(source)) {
-            let Some(family) = self.graph.vars[var].family else { continue };
-            let term = |tokens: Tokens, condition: &Expr| {
-                let all = condition.conjuncts().iter().filter_map(|each| SettingEquality::of(catalog, tokens, each));
-                all.filter(|each| each.column.parts == [column.name.as_str()]).find_map(|each| each.term(family))
-            };
-            let key = |policy: &Policy| PolicyKey {
-                table: table.oid,
-                name: policy.name.clone(),
-                term: policy.using.as_ref().and_then(|condition| with_expression(condition, term)),
-            };
-            let keys = Vec::from_iter(table.policies.iter().filter(|it| [command, '*'].contains(&it.command)).map(key));
-            if keys.iter().any(|key| key.term.is_some()) {
-                let term = Term { value: TermValue::Policies(keys), ..Term::null() };
-                self.graph.vars[var].key_lists.push(KeyList { terms: [term].into(), stored: false });
-            }
+/// Limits a table's key by the policies that filter its rows for `command`, a value of `pg_policy.polcmd`.
+pub(super) fn limit_by_policies(resolver: &mut Resolver, source: SourceId, command: char) {
+    let table = resolver.graph.sources[source].table().filter(|table| table.row_security && !resolver.has_lent_rights);
+    let (Some(table), catalog) = (table.cloned(), resolver.names.catalog) else { return };
+    for (column, var) in table.key_columns().zip(resolver.graph.key_vars(source)) {
+        let Some(family) = resolver.graph.vars[var].family else { continue };
+        let term = |tokens: Tokens, condition: &Expr| {
+            let all = condition.conjuncts().iter().filter_map(|each| SettingEquality::of(catalog, tokens, each));
+            all.filter(|each| each.column.parts == [column.name.as_str()]).find_map(|each| each.term(family))
+        };
+        let key = |policy: &Policy| PolicyKey {
+            table: table.oid,
+            name: policy.name.clone(),
+            term: policy.using.as_ref().and_then(|condition| with_expression(condition, term)),
+        };
+        let keys = Vec::from_iter(table.policies.iter().filter(|it| [command, '*'].contains(&it.command)).map(key));
+        if keys.iter().any(|key| key.term.is_some()) {
+            let term = Term { value: TermValue::Policies(keys), ..Term::null() };
+            resolver.graph.vars[var].key_lists.push(KeyList { terms: [term].into(), stored: false });
         }
     }
+}
 
-    pub(super) fn target_of(&self, block: BlockId) -> Option<SourceId> {
-        self.graph.blocks[block].sources.iter().copied().find(|&source| self.graph.sources[source].target)
+pub(super) fn target_of(resolver: &Resolver, block: BlockId) -> Option<SourceId> {
+    resolver.graph.blocks[block].sources.iter().copied().find(|&source| resolver.graph.sources[source].target)
+}
+
+/// Adds to the keys that the insert just bound stores: those that a default takes from a setting.
+pub(super) fn add_default_keys(resolver: &mut Resolver, block: BlockId, insert: &Insert) {
+    let table = target_of(resolver, block).and_then(|target| resolver.graph.sources[target].table());
+    let Some(table) = table.filter(|table| table.distribution().is_some()).cloned() else { return };
+    let catalog = resolver.names.catalog;
+    let needs_plan = !resolver.graph.blocks[block].arbiters.is_empty()
+        || table.key_columns().any(|column| column.generated)
+        || table.columns.iter().any(|column| needs_home_default(catalog, column));
+    if needs_plan || insert.assigns_parts || insert.columns.is_empty() {
+        return;
     }
-
-    /// Adds to the keys that the insert just bound stores: those that a default takes from a setting.
-    pub(super) fn add_default_keys(&mut self, block: BlockId, insert: &Insert) {
-        let table = self.target_of(block).and_then(|target| self.graph.sources[target].table());
-        let Some(table) = table.filter(|table| table.distribution().is_some()).cloned() else { return };
-        let catalog = self.names.catalog;
-        let needs_plan = !self.graph.blocks[block].arbiters.is_empty()
-            || table.key_columns().any(|column| column.generated)
-            || table.columns.iter().any(|column| needs_home_default(catalog, column));
-        if needs_plan || insert.assigns_parts || insert.columns.is_empty() {
-            return;
-        }
-        let lists = self.graph.stored_keys.last_mut().into_iter().flat_map(|filter| &mut filter.columns);
-        for (lists, column) in lists.zip(table.key_columns()) {
-            let default = column.default.as_ref().filter(|_| !insert.columns.contains(&column.name));
-            let term =
-                default.and_then(|sql| with_expression(sql, |tokens, value| setting_term(catalog, tokens, value)));
-            lists.extend(term.map(|term| KeyList { terms: [term].into(), stored: true }));
-        }
+    let lists = resolver.graph.stored_keys.last_mut().into_iter().flat_map(|filter| &mut filter.columns);
+    for (lists, column) in lists.zip(table.key_columns()) {
+        let default = column.default.as_ref().filter(|_| !insert.columns.contains(&column.name));
+        let term = default.and_then(|sql| with_expression(sql, |tokens, value| setting_term(catalog, tokens, value)));
+        lists.extend(term.map(|term| KeyList { terms: [term].into(), stored: true }));
     }
 }
