@@ -99,8 +99,8 @@ LIMIT 1
 $$;
 
 -- Gives each owner of a SECURITY DEFINER function the two functions that lend its rights, and drops those of other
--- roles. So too for the owner of a view that has been granted, and of a table whose intercepted rows a cascade may write.
--- An owner whose role pgweave's login does not have goes without.
+-- roles. So too for the owner of a view that has been granted, of a table whose intercepted rows a cascade may write,
+-- and of the tables of a lifted foreign key. An owner whose role pgweave's login does not have goes without.
 CREATE OR REPLACE FUNCTION pgweave.fit_definer_functions() RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     own record;
@@ -116,6 +116,8 @@ BEGIN
                 AND (relacl IS NOT NULL OR EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attacl IS NOT NULL))
             UNION SELECT relowner, pg_get_userbyid(relowner) FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid
             WHERE tgname = ' pgweave_intercept_1' AND c.oid IN (SELECT conrelid FROM pg_constraint WHERE contype = 'f')
+            UNION SELECT relowner, pg_get_userbyid(relowner) FROM pgweave.lifted_keys l
+            JOIN pg_constraint ON (conrelid, conname) = (l.relation::oid, l.name) JOIN pg_class c ON c.oid IN (conrelid, confrelid)
         ) owners (id, owner) CROSS JOIN (VALUES
             ('run_as_', 'point, text, name, text, refcursor, text', 'text VOLATILE', 'BEGIN PERFORM pgweave.authorize($1); RETURN pg_catalog.concat($2, '
                 'pgweave.act_as_owner(pgweave.sign_role(pg_catalog.sha256(pg_catalog.point_send($1)), $3), $3, $4, $5, $6)); END'),

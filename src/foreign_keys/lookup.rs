@@ -9,6 +9,7 @@ use crate::exec::{ProxySink, run_nested};
 use crate::routine::CallSettings;
 use crate::statement::{Request, StatementCtx, StatementSource, statement_for};
 use crate::value::record_fields;
+use crate::wire::oid::TEXT;
 use crate::wire::{Arguments, Row};
 
 /// Matching by position takes time in the square of this.
@@ -44,7 +45,9 @@ pub async fn run_as(
     let security = is_forced.then(|| nested.txn.settings.set_for_call("row_security", "off"));
     let mut sink = ProxySink::default();
     let running = async {
-        let statement = statement_for(nested, sql, &[]).await?;
+        // Under borrowed rights, Postgres cannot be asked for the parameters' types.
+        let typed = if nested.txn.settings.current.definer.is_some() { arguments.values.len() } else { 0 };
+        let statement = statement_for(nested, sql, &vec![TEXT; typed]).await?;
         run_nested(nested, StatementSource::Statement(&statement), Request::new(&arguments), &mut sink).await
     };
     let outcome = running.await;

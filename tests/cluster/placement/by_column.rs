@@ -99,6 +99,9 @@ fn later_tables_follow_the_call_unless_they_were_placed_otherwise() {
     client.ok("GRANT CREATE ON SCHEMA public TO guest");
     guest.ok("CREATE TABLE mine (org int, other int REFERENCES theirs)");
     assert_eq!([placement(client, "mine"), placement(client, "theirs")], ["hash{org}", "local"]);
+    assert_eq!(guest.error("INSERT INTO mine VALUES (2, 1)").code(), "23503");
+    client.ok("INSERT INTO theirs VALUES (1)");
+    guest.ok("INSERT INTO mine VALUES (2, 1)");
     client.ok("SELECT pgweave.stop_distributing_by('org'); CREATE TABLE h (org int)");
     assert_eq!(placement(client, "h"), "local");
     assert_eq!(client.lines("SELECT * FROM pgweave.check_cluster()"), [""; 0]);
