@@ -15,7 +15,6 @@ use crate::exec::CopyIn;
 use crate::session::{Served, Session};
 use crate::sql::{Token, Tokens, lex};
 use crate::statement::{Request, StatementSource};
-use crate::txn::Timeouts;
 use crate::wire::{Arguments, Describe, Frame, Tag, put};
 
 const KEPT_TOKENS: usize = 256;
@@ -111,7 +110,7 @@ impl ClientConnection {
                 None => self.input.await_message().await,
                 Some(deadline) => Box::pin(timeout_at(deadline, self.input.await_message()))
                     .await
-                    .map_err(|_| Timeouts::idle_error(status != b'I'))?,
+                    .map_err(|_| self.session.idle_error())?,
             };
             if has_message {
                 return Ok(());

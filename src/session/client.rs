@@ -78,6 +78,11 @@ impl Session {
         Ok(())
     }
 
+    /// The error that ends a session whose idle timeout has passed.
+    pub fn idle_error(&self) -> SqlError {
+        Timeouts::idle_error(self.txn_status() != b'I')
+    }
+
     /// Lets the transcoder look up the types of the next statement's binary values.
     pub fn expect_types(&mut self) {
         let catalog = self.core.names.catalog.clone();
