@@ -1,8 +1,11 @@
 //! The name context: the catalog, the search path and the session's temporary relations.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
 use crate::catalog::{Catalog, CodeEffects, Placement, Table, Type};
+use crate::sql::temporary::query_behind_guard;
 use crate::sql::tree::{Call, Name};
 use crate::sql::{Bounds, Tokens, lex};
 
@@ -24,12 +27,27 @@ pub struct Names<'a> {
 
 /// A temporary relation of the session.
 #[derive(Deserialize)]
+#[serde(from = "TemporaryRow")]
 pub struct Temporary {
     pub name: String,
     /// The unqualified name means this relation. `pg_temp` late in the search path can prevent that.
     pub is_visible: bool,
     /// A permanent relation or type in the search path has the same name.
     pub has_namesake: bool,
+    pub columns: Vec<String>,
+    /// For a view that the role owns and that reads other shards, the query that the client gave.
+    pub guarded_query: Option<String>,
+}
+
+type TemporaryRow = (String, bool, bool, Vec<String>, Option<String>);
+
+impl From<TemporaryRow> for Temporary {
+    fn from((name, is_visible, has_namesake, columns, definition): TemporaryRow) -> Self {
+        let (text, mut list) = (definition.as_deref().unwrap_or_default(), Vec::new());
+        lex(text, &mut list);
+        let guarded_query = query_behind_guard(Tokens { text, list: &list }).map(String::from);
+        Self { name, is_visible, has_namesake, columns, guarded_query }
+    }
 }
 
 impl<'a> Names<'a> {
@@ -39,7 +57,7 @@ impl<'a> Names<'a> {
     }
 
     /// `None` for names that only the home shard can resolve: system relations, temporary relations, and mistakes.
-    pub fn table(&self, name: &Name) -> Option<&'a std::sync::Arc<Table>> {
+    pub fn table(&self, name: &Name) -> Option<&'a Arc<Table>> {
         self.catalog.resolve(name, self.search_path).filter(|_| self.temporary(name).is_none())
     }
 

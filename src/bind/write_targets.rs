@@ -166,12 +166,20 @@ fn row_clauses(
             reads: inner.filter_map(|each| each.relation()).map(|table| table.oid).collect(),
             is_unfiltered: matches!(&query.body, Body::Update(update) if update.filter.is_none())
                 && returning.is_none(),
-            table: tokens.source(name.span).into(),
+            table: with_explicit_alias(tokens, name),
             alias: quote_name(&source.name),
             on_conflict: conflict.map_or("", |each| tokens.source(each.span)).into(),
             arbiter: conflict.zip(source.relation()).map_or(Vec::new(), |(each, table)| arbiter(tokens, table, each)),
             returning: returning.map(|each| tokens.source(Span::new(each.span.start + 1, each.span.end)).into()),
         })
+    }
+}
+
+/// An `INSERT` takes its target's alias only after `AS`.
+fn with_explicit_alias(tokens: Tokens, name: &TableName) -> String {
+    match &name.alias {
+        Some(alias) => format!("{}{} AS {}", if name.only { "ONLY " } else { "" }, name.name, quote_name(&alias.name)),
+        None => tokens.source(name.span).into(),
     }
 }
 

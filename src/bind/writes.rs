@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::conditions::bind_condition;
 use super::defaults::{columns_in, key_sources, needs_home_default};
-use super::graph::{BlockId, SourceId, SourceKind};
+use super::graph::{BlockId, SourceId, SourceKind, VarId};
 use super::key_filter::{KeyFilter, KeyList, Term};
 use super::resolver::Resolver;
 use super::write_targets::is_replaced_on_view;
-use crate::catalog::{Catalog, GlobalIndex, Placement, Table, Trigger};
+use crate::catalog::{Catalog, CodeEffects, GlobalIndex, Placement, Table, TableColumn, Trigger};
 use crate::error::{Result, SqlError};
 use crate::sql::Tokens;
 use crate::sql::tree::{
@@ -36,10 +36,33 @@ impl Resolver<'_> {
     }
 
     fn returning(&mut self, tokens: Tokens, id: BlockId, returning: Option<&Returning>) -> Result<()> {
-        returning.map_or(Ok(()), |returning| self.items(tokens, id, &returning.items))?;
+        let Some(returning) = returning else { return Ok(()) };
+        let changed = Vec::from_iter(self.changed_vars(id).map(|var| (var, self.graph.vars[var].outflow.len())));
+        self.items(tokens, id, &returning.items)?;
+        // What limits a column's old value does not limit a subquery that compares with the new one.
+        for (var, known) in changed {
+            for limited in self.graph.vars[var].outflow.split_off(known) {
+                self.graph.vars[limited].inflow.retain(|&limiter| limiter != var);
+            }
+        }
         // RETURNING gives the rows as written, so conditions on the old rows say nothing about its outputs.
         self.graph.blocks[id].outputs.iter_mut().for_each(|output| output.var = None);
         Ok(())
+    }
+
+    /// The columns of the write's target that an update may give new values.
+    fn changed_vars(&self, id: BlockId) -> impl Iterator<Item = VarId> {
+        let block = &self.graph.blocks[id];
+        let sources = block.sources.iter().map(|&source| &self.graph.sources[source]);
+        let targets = sources.filter(|source| source.target && !block.assigned.is_empty());
+        targets.filter_map(|source| Some((source.table()?, &source.vars))).flat_map(move |(table, vars)| {
+            let has_trigger = table.triggers.iter().any(Trigger::is_before_row);
+            let may_change = move |column: &TableColumn| match table.is_key(&column.name) {
+                true => block.moves_rows,
+                false => has_trigger || column.generated || block.assigned.contains(&column.name),
+            };
+            table.columns.iter().zip(vars).filter(move |(column, _)| may_change(column)).map(|(_, &var)| var)
+        })
     }
 
     fn distributed(&self, source: SourceId) -> Option<(Arc<Table>, KeyFilter)> {
@@ -132,11 +155,12 @@ impl Resolver<'_> {
                 return Err(SqlError::refusal(reason, "Delete the row and insert it again."));
             }
             let Some((table, _)) = self.distributed(target) else { continue };
-            let has_default = value.nodes().any(|node| matches!(node.kind, ExprKind::Default));
-            let mut defaulted = columns.iter().filter(|_| has_default).filter_map(|name| table.column(name));
-            if let Some(column) = defaulted.find(|column| needs_home_default(self.names.catalog, column)) {
-                let reason = format!("cannot set \"{}\" to its default, which the home shard computes", column.name);
-                return Err(SqlError::refusal(reason, "Select the value first, and assign that."));
+            let values = value.as_row().unwrap_or(std::slice::from_ref(value));
+            for (name, value) in columns.iter().zip(values).filter(|(_, it)| matches!(it.kind, ExprKind::Default)) {
+                if let Some(column) = table.column(name).filter(|it| needs_home_default(self.names.catalog, it)) {
+                    self.home_default(id, column)?;
+                    self.calls.implicit_home.insert(value.span.start);
+                }
             }
         }
         let Some((table, mut key_filter)) = self.distributed(target) else { return Ok(()) };
@@ -167,6 +191,20 @@ impl Resolver<'_> {
         }
         self.graph.blocks[id].moves_rows |= changed;
         self.graph.stored_keys.extend(changed.then_some(key_filter));
+        Ok(())
+    }
+
+    /// Binds `SET column = DEFAULT` like a call of the default.
+    fn home_default(&mut self, id: BlockId, column: &TableColumn) -> Result<()> {
+        let catalog = self.names.catalog;
+        let effects = catalog.effects_of_text(column.default.as_deref().unwrap_or_default());
+        let is_distributed = |oid| catalog.table(oid).is_some_and(|table| table.distribution().is_some());
+        if effects.dynamic || effects.tables().any(is_distributed) {
+            let reason = format!("cannot set \"{}\" to its default, which may use a distributed table", column.name);
+            return Err(SqlError::refusal(reason, "Select the value first, and assign that."));
+        }
+        self.calls.effects.absorb(&CodeEffects { home: true, ..effects });
+        self.graph.blocks[id].home = true;
         Ok(())
     }
 

@@ -467,6 +467,9 @@ impl<'a> Search<'a> {
         let (name, is_pgweave) = (name.name.as_str(), name.schema.as_deref() == Some("pgweave"));
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         self.found.dynamic |= starts(&DYNAMIC) && !is_pgweave;
+        if is_pgweave && name == "next_identity" {
+            (self.found.home, self.found.volatile) = (true, true);
+        }
         if own {
             return;
         }

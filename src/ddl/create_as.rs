@@ -4,6 +4,8 @@
 use std::sync::Arc;
 
 use super::run::run_ddl;
+use super::temporary::shapes::query_of_same_shape;
+use super::temporary::temporaries_in;
 use super::views::{add_refresh_branch, populate_view};
 use crate::error::{Result, SqlError};
 use crate::exec::{ClientSink, Outcome, run_nested};
@@ -29,16 +31,16 @@ pub async fn create_as(
     statement: &Arc<Statement>,
     request: Request<'_>,
 ) -> Result<Outcome> {
-    let &Command::CreateAs { ref name, materialized, temporary, query, from_execute, with_data } = &statement.command
-    else {
+    let &Command::CreateAs { ref name, materialized, temporary, query, with_data, .. } = &statement.command else {
         return Err(SqlError::internal("not a CREATE ... AS"));
     };
-    if from_execute {
-        return Err(SqlError::refusal("CREATE TABLE AS EXECUTE is not supported", "Give the query itself."));
-    }
     let (tokens, types) = (statement.tokens(), describe_statement(ctx, statement).await?.parameters.clone());
-    let bytes = tokens.bytes(query);
-    let empty = statement_for(ctx, &format!("{} WITH NO DATA", &statement.sql.text[..bytes.end]), &types).await?;
+    let mut shape = tokens.source(query).to_owned();
+    if !temporary && !materialized && temporaries_in(ctx.names.resolver(), tokens.slice(query)).next().is_some() {
+        shape = query_of_same_shape(ctx, &shape, &types, request.arguments).await?;
+    }
+    let head = &statement.sql.text[..tokens.bytes(query).start];
+    let empty = statement_for(ctx, &format!("{head}{shape} WITH NO DATA"), &types).await?;
     let quiet = Request { describe: Describe::No, max_rows: 0, ..request };
     ctx.txn.open_implicit();
     let before = ctx.names.current.clone();

@@ -8,6 +8,7 @@ use super::checks::change_check;
 use super::everywhere::{ddl_everywhere, spares_triggers};
 use super::extension_tables::copy_extension_tables;
 use super::finish::finish_ddl;
+use super::temporary::shapes::without_temporary_likes;
 use super::temporary::{changes_temporary, explain_temporary, refuse_shadowed_names, temporary_ddl};
 use crate::catalog::Changes;
 use crate::error::Result;
@@ -16,8 +17,10 @@ use crate::index::unindex_partitions;
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::alter::AlterTable;
 use crate::sql::ddl::{ObjectScope, dropped_tables, is_about_extension};
-use crate::statement::{Request, Statement, StatementCtx, StatementSource};
+use crate::sql::temporary::drop_only;
+use crate::statement::{Request, Statement, StatementCtx, StatementSource, statement_for};
 use crate::txn::{Transaction, begin_ddl};
+use crate::wire::Describe;
 
 pub async fn run_ddl(
     ctx: &mut StatementCtx<'_>,
@@ -31,8 +34,21 @@ pub async fn run_ddl(
         ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
         return relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Statement(statement)), request).await;
     }
+    let (own, shared): (Vec<_>, Vec<_>) =
+        dropped_tables(tokens).into_iter().partition(|name| ctx.names.resolver().temporary(name).is_some());
+    if !own.is_empty() && !shared.is_empty() {
+        ctx.txn.open_implicit();
+        let permanent = statement_for(ctx, &drop_only(tokens, &shared), &[]).await?;
+        permanent_ddl(ctx, &permanent, scope, Request { describe: Describe::No, ..request }).await?;
+        let rest = statement_for(ctx, &drop_only(tokens, &own), &[]).await?;
+        return temporary_ddl(ctx, &rest, false, request).await;
+    }
     if temporary || changes_temporary(ctx, tokens)? {
         return temporary_ddl(ctx, statement, temporary, request).await;
+    }
+    if let Some(text) = without_temporary_likes(ctx, tokens).await? {
+        let statement = statement_for(ctx, &text, &[]).await?;
+        return Box::pin(run_ddl(ctx, &statement, false, request)).await.map_err(|error| error.without(b'P'));
     }
     refuse_shadowed_names(ctx, tokens)?;
     permanent_ddl(ctx, statement, scope, request).await.map_err(|error| explain_temporary(ctx, error))

@@ -3,7 +3,7 @@
 use crate::bind::StatementEffects;
 use crate::error::Result;
 use crate::placement::ShardId;
-use crate::plan::{Choice, Delivery, Facts, Pruning, PruningStage, QueryValues, Route, TransactionFacts, choose};
+use crate::plan::{Choice, Delivery, Facts, Plan, Pruning, PruningStage, QueryValues, Route, TransactionFacts, choose};
 use crate::sql::command::Isolation;
 use crate::statement::{Request, StatementCtx, StatementSource};
 use crate::txn::{Transaction, TxnBlock};
@@ -20,12 +20,14 @@ pub struct Execution<'a> {
     pub relayed_as: Option<StatementSource<'a>>,
     /// No setting's value may prune shards.
     pub ignores_settings: bool,
+    /// For `WHERE CURRENT OF`, the cursor's shard, if the statement needs no other.
+    pub cursor_shard: Option<ShardId>,
 }
 
 impl<'a> Execution<'a> {
     pub fn new(source: StatementSource<'a>, route: &'a Route, request: Request<'a>) -> Self {
-        let (pruning, lends_views, relayed_as, ignores_settings) = Default::default();
-        Self { source, route, request, pruning, lends_views, relayed_as, ignores_settings }
+        let (pruning, lends_views, relayed_as, ignores_settings, cursor_shard) = Default::default();
+        Self { source, route, request, pruning, lends_views, relayed_as, ignores_settings, cursor_shard }
     }
 
     pub fn values<'v>(&'v self, ctx: &'v StatementCtx<'_>) -> QueryValues<'v> {
@@ -34,7 +36,7 @@ impl<'a> Execution<'a> {
 
     pub fn choose(&self, ctx: &StatementCtx<'_>, delivery: Delivery) -> Result<Choice<'a>> {
         let (txn, shares_snapshot) = (&PlannerView(ctx.txn), ctx.call.snapshot.is_some());
-        choose(
+        let choice = choose(
             self.route,
             Facts {
                 names: ctx.names.resolver(),
@@ -44,7 +46,11 @@ impl<'a> Execution<'a> {
                 shares_snapshot,
                 has_answers: ctx.call.has_answers,
             },
-        )
+        )?;
+        Ok(match (choice, self.cursor_shard) {
+            (Choice::Distribute(_), Some(shard)) => Choice::Ready(Plan::Relay(shard)),
+            (choice, _) => choice,
+        })
     }
 
     /// Discards the index lookups, so that the statement goes on as if no global index had been read.

@@ -45,6 +45,6 @@ pub use outcome::{Outcome, send_rows};
 pub use relay::{Relayed, relay};
 pub use replay::copy::replay_copy;
 pub use routing::find_route;
-pub use rows::{Destination, Rows};
+pub use rows::{CursorPosition, Destination, Rows};
 pub use setting_tracking::{changed_settings, track_utility_settings};
 pub use sink::{ClientSink, Envelope, ProxySink, Sink};

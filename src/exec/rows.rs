@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 use super::streams::ShardStreams;
 use crate::copy::Writer;
 use crate::error::{Result, SqlError};
+use crate::integrity::RowVersion;
 use crate::placement::ShardId;
 use crate::statement::{EmbeddedOids, StatementCtx};
 use crate::txn::Transaction;
@@ -49,7 +50,19 @@ pub trait RowSource: Send + Sync {
 
     fn holds_rows(&self) -> bool;
 
+    fn position(&self) -> CursorPosition<'_>;
+
     fn close(&mut self, txn: &mut Transaction);
+}
+
+/// Where a cursor stands, for `WHERE CURRENT OF`.
+#[derive(Clone, Copy)]
+pub enum CursorPosition<'a> {
+    /// Before the first row, or after the last.
+    Off,
+    /// On a row that is made of these locked rows.
+    On(&'a [RowVersion]),
+    Unknown,
 }
 
 type Head = Reverse<(Vec<u8>, usize)>;

@@ -1,11 +1,12 @@
 //! Writes out the calls that the proxy must make and that a statement's text does not show: those in the defaults of a
-//! write, and `row.function`.
+//! write, and `row.function`. Likewise writes out the temporary views that read other shards than the home shard.
 
 use super::call_sites::spans_shards;
 use super::written_defaults::{WantedDefaults, default_edits};
-use crate::bind::{BoundStatement, Names, Reference};
+use crate::bind::{BoundStatement, Names, Reference, Source, SourceKind};
+use crate::sql::search::possible_names;
 use crate::sql::tree::{Name, Span};
-use crate::sql::{Tokens, keep_output_names, quote_name};
+use crate::sql::{Tokens, keep_output_names, lex, quote_name};
 
 pub struct HiddenCalls(Vec<(Span, String)>);
 
@@ -13,6 +14,10 @@ impl HiddenCalls {
     /// The rewritten statement is searched again, so one kind of call at a time is enough.
     pub(super) fn find(names: Names, tokens: Tokens, bound: &BoundStatement) -> Option<Self> {
         let mut edits = default_edits(names, tokens, &bound.query, WantedDefaults::CalledByProxy);
+        if edits.is_empty() {
+            edits.extend(bound.graph.sources.iter().filter_map(|source| view_query(names, bound, source)));
+            edits.sort_by_key(|(span, _)| *span);
+        }
         if edits.is_empty() {
             edits.extend(bound.graph.references.iter().filter_map(|each| row_call(names, tokens, bound, each)));
             edits.extend(keep_output_names(tokens, &bound.query, &Vec::from_iter(edits.iter().map(|(span, _)| *span))));
@@ -36,4 +41,21 @@ fn row_call(names: Names, tokens: Tokens, bound: &BoundStatement, reference: &Re
         && spans_shards(names, &names.catalog.effects_of_call(&name));
     let (function, row) = (quote_name(&name.name), tokens.source(Span::new(span.start, last)));
     is_call.then(|| (span, format!("{function}({row}*)")))
+}
+
+/// A view that keeps its name is read on the home shard, where its guard refuses the statement.
+fn view_query(names: Names, bound: &BoundStatement, source: &Source) -> Option<(Span, String)> {
+    let (SourceKind::Unknown(name), Some(mention)) = (&source.kind, source.mention) else { return None };
+    let query = names.temporary(name)?.guarded_query.as_deref()?;
+    let select = if mention.whole_query { "SELECT * FROM " } else { "" };
+    (!source.target && !mention.is_altered && !is_captured(bound, query))
+        .then(|| (mention.span, format!("{select}({query}) {}", quote_name(&source.name))))
+}
+
+/// Whether a CTE of the statement could take the place of a relation in the view's query.
+fn is_captured(bound: &BoundStatement, text: &str) -> bool {
+    let (mut list, mut ctes) = (Vec::new(), Vec::new());
+    lex(text, &mut list);
+    bound.query.walk(&mut |query| ctes.extend(query.with.iter().flat_map(|with| &with.ctes).map(|cte| &cte.name)));
+    possible_names(Tokens { text, list: &list }).any(|name| name.schema.is_none() && ctes.contains(&&name.name))
 }

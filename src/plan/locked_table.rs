@@ -17,6 +17,11 @@ pub struct LockedTable {
     pub read: String,
 }
 
+impl LockedTable {
+    /// If a subquery's first output has this name, it gets the `pgweave.row_id` of the version that has been locked.
+    pub const ID_OUTPUT: &str = "pgweave_id";
+}
+
 pub enum RowAddress {
     /// The name is a `pgweave.row_id`, and `read` takes it and its `ctid`. With `is_secured`, a policy may let the role read a
     /// row that it may not lock.

@@ -53,11 +53,13 @@ pub struct Repartition {
     /// For `ON CONFLICT`: unique global indexes, each with the column that holds a row's entry. A row goes to the shard
     /// of the row that it conflicts with.
     pub arbiters: Vec<(Arc<GlobalIndex>, usize)>,
+    /// The column that holds a `pgweave.row_id`. A row that has one goes to that shard, whatever its key.
+    pub row_id: Option<usize>,
 }
 
 impl Repartition {
     pub fn new(distribution: &Arc<Distribution>, key: Vec<usize>) -> Self {
-        Self { distribution: distribution.clone(), key, arbiters: Vec::new() }
+        Self { distribution: distribution.clone(), key, arbiters: Vec::new(), row_id: None }
     }
 
     /// Whether shards must be asked where the rows go, because the proxy cannot compute it.

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
+use super::current_row::{CursorWrite, current_row_sql, unknown_row};
 use super::listed::ListedCursor;
 use crate::error::{Result, Retry, SqlError, SqlState};
 use crate::exec::{
-    Destination, Envelope, Execution, Outcome, Relayed, Rows, Sink, changed_settings, find_route, relay, run_routed,
+    CursorPosition, Destination, Envelope, Execution, Outcome, Relayed, Rows, Sink, changed_settings, find_route,
+    relay, run_routed,
 };
 use crate::placement::ShardId;
 use crate::plan::{Delivery, Plan};
@@ -44,7 +46,18 @@ struct SqlCursor {
 
 enum CursorPlace {
     On(ShardId),
+    /// On the home shard, over rows that the proxy has gathered.
+    Gathered,
     Merged(Box<Rows>),
+}
+
+/// How a write with `WHERE CURRENT OF` finds its row.
+pub enum CurrentRow {
+    OnShard(ShardId),
+    /// By this condition.
+    Where(String),
+    /// A function has opened the cursor.
+    Unknown,
 }
 
 struct CursorSink<'a> {
@@ -191,6 +204,19 @@ impl Cursors {
         }
     }
 
+    pub async fn current_row(&self, ctx: &mut StatementCtx<'_>, write: &CursorWrite) -> Result<CurrentRow> {
+        let name = &write.cursor;
+        match self.0.get(name).map(|cursor| &cursor.place) {
+            Some(&CursorPlace::On(shard)) => Ok(CurrentRow::OnShard(shard)),
+            Some(CursorPlace::Merged(rows)) => {
+                let position = rows.source.as_ref().map_or(CursorPosition::Unknown, |source| source.position());
+                current_row_sql(ctx, write, position).await.map(CurrentRow::Where)
+            }
+            Some(CursorPlace::Gathered) => Err(unknown_row(name)),
+            None => find_on_shards(ctx, name).await?.map(|_| CurrentRow::Unknown).ok_or_else(|| missing(name)),
+        }
+    }
+
     /// Closes the named cursor, or all cursors if `name` is `None`.
     pub async fn close(&mut self, ctx: &mut StatementCtx<'_>, name: Option<&str>) -> Result<()> {
         let names: Vec<String> = name.map_or_else(|| self.0.keys().cloned().collect(), |name| vec![name.into()]);
@@ -201,7 +227,8 @@ impl Cursors {
             };
             match cursor.ok_or_else(|| missing(&name))?.place {
                 CursorPlace::Merged(mut rows) => rows.close(ctx.txn),
-                CursorPlace::On(shard) => {
+                place => {
+                    let shard = place.shard();
                     ctx.txn.join(shard).await?;
                     let connection = ctx.txn.request(shard)?;
                     connection.query(&format!("CLOSE {}", quote_name(&name)));
@@ -210,6 +237,13 @@ impl Cursors {
             }
         }
         Ok(())
+    }
+}
+
+impl CursorPlace {
+    /// Where a cursor that is not merged is declared.
+    fn shard(&self) -> ShardId {
+        if let &Self::On(shard) = self { shard } else { ShardId::HOME }
     }
 }
 
@@ -285,9 +319,7 @@ impl Sink for CursorSink<'_> {
         Box::pin(async move {
             let place = match self.delivery.home_prefix() {
                 // The plan's root is the `DECLARE` itself.
-                Some(_) => {
-                    rows.send(ctx, u64::MAX, Destination::Discard).await.map(|_| CursorPlace::On(ShardId::HOME))?
-                }
+                Some(_) => rows.send(ctx, u64::MAX, Destination::Discard).await.map(|_| CursorPlace::Gathered)?,
                 None => CursorPlace::Merged(rows),
             };
             self.opened = Some(place);
@@ -307,14 +339,15 @@ async fn fetch_from(
     let formats =
         if cursor.is_binary && request.describe == Describe::IfRows { &Formats::Binary } else { request.formats };
     let rows = match &mut cursor.place {
-        &mut CursorPlace::On(shard) => {
+        CursorPlace::Merged(rows) => rows,
+        place => {
+            let shard = place.shard();
             ctx.txn.join(shard).await?;
             let description = Description { parameters: Vec::new(), columns: Some(cursor.columns.clone()) };
             let relayed =
                 Relayed { description: Some(description.into()), ..Relayed::of(StatementSource::Statement(outer)) };
             return relay(ctx, shard, relayed, Request { formats, ..request }).await;
         }
-        CursorPlace::Merged(rows) => rows,
     };
     let Direction::Forward(count) = direction else {
         return Err(SqlError::refusal(

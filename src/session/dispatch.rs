@@ -5,26 +5,33 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 use super::control::{run_transaction_command, set_constraints};
-use super::cursor::Cursors;
+use super::current_row::CursorWrite;
+use super::cursor::{CurrentRow, Cursors};
 use super::home::discard_temporary;
 use super::listen::run_listen;
 use super::settings::{run_set, run_show};
 use super::state::SessionState;
 use super::yielding_write::{may_yield, run_yielding_write};
+use crate::bind::bind;
 use crate::ddl::{
     create_as, locked_tables, refresh_view, run_concurrently, run_definition, run_lock, run_maintenance, run_truncate,
 };
-use crate::error::{Result, SqlError};
+use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{
     ClientSink, CopyIn, CopyStart, Execution, Outcome, Relayed, Rows, TableAccess, admit_or_restart, copy_in, copy_out,
-    find_route, relay, run_query, run_routed, track_effects, track_utility_settings,
+    find_route, relay, run_nested, run_query, run_routed, track_effects, track_utility_settings,
 };
 use crate::placement::{ShardId, ShardSet};
 use crate::plan::Route;
 use crate::session::explain::run::run_explain;
-use crate::sql::classify;
+use crate::sql::clauses::may_use_cursor;
 use crate::sql::command::{Command, DiscardTarget};
-use crate::statement::{Request, Statement, StatementCtx, StatementSource, describe_statement, resolve_statement};
+use crate::sql::tree::Span;
+use crate::sql::{classify, parse};
+use crate::statement::{
+    Request, Statement, StatementCtx, StatementSource, describe_statement, inner_statement, resolve_statement,
+    statement_for,
+};
 use crate::txn::{
     TxnBlock, check_not_failed, discard_sequences, end_lock_attempt, forbid_block, outside_block, start_lock_attempt,
 };
@@ -94,6 +101,23 @@ async fn run_client_query(
 ) -> Result<Outcome> {
     let cached = find_route(ctx, source, request.arguments).await?;
     let mut query = Execution::new(source, &cached.route, request);
+    if !state.cursors.is_empty()
+        && may_use_cursor(source.tokens())
+        && let Some(write) = bind(ctx.names.resolver(), source.tokens()).ok().and_then(|it| CursorWrite::find(&it))
+    {
+        match Box::pin(state.cursors.current_row(ctx, &write)).await? {
+            CurrentRow::Where(condition) => {
+                let text = source.tokens().edited(&[(write.condition, condition)]);
+                let statement = Box::pin(statement_for(ctx, &text, source.parameter_types())).await?;
+                let (source, sink) = (StatementSource::Statement(&statement), &mut ClientSink::new(request));
+                return run_nested(ctx, source, request, sink).await;
+            }
+            CurrentRow::OnShard(shard) => {
+                query.cursor_shard = Some(shard).filter(|_| write.stays_with_row);
+            }
+            CurrentRow::Unknown => {}
+        }
+    }
     ctx.reach.shards = 1;
     state.sample_load(ctx, &query);
     let outcome = match cached.route.effects.writes && may_yield(&ctx.names.catalog, &cached.route.effects) {
@@ -184,6 +208,9 @@ async fn run_utility(
             run_code(ctx, source, &route, request).await
         }
         Command::Ddl { temporary } => run_definition(ctx, statement, *temporary, request).await,
+        &Command::CreateAs { from_execute: true, query, .. } => {
+            create_as_execute(ctx, state, statement, query, request).await.map_err(|error| error.without(b'P'))
+        }
         Command::CreateAs { .. } => create_as(ctx, statement, request).await,
         Command::Refresh { name, .. } => refresh_view(ctx, statement, name, request).await,
         Command::Concurrently { kind, keyword } => run_concurrently(ctx, statement, kind, *keyword, request).await,
@@ -202,6 +229,30 @@ async fn run_utility(
         }
     };
     outcome.map(Served::from)
+}
+
+/// `CREATE TABLE ... AS EXECUTE`, whose `EXECUTE` is at `span`.
+async fn create_as_execute(
+    ctx: &mut StatementCtx<'_>,
+    state: &mut SessionState,
+    statement: &Statement,
+    span: Span,
+    request: Request<'_>,
+) -> Result<Outcome> {
+    describe_statement(ctx, statement).await?;
+    let execute = inner_statement(ctx, statement, span, statement.parameter_types()).await?;
+    let Command::Execute { name, arguments } = &execute.command else {
+        return Err(SqlError::internal("not an EXECUTE"));
+    };
+    let (prepared, arguments) = state.arguments_of(ctx, &execute, name, arguments, request.arguments).await?;
+    let query = prepared.tokens();
+    if !matches!(prepared.command, Command::Query) || parse(query).is_ok_and(|query| query.body.is_write()) {
+        return Err(SqlError::new(SqlState::WRONG_OBJECT_TYPE, "prepared statement is not a SELECT"));
+    }
+    let types = describe_statement(ctx, &prepared).await?.parameters.clone();
+    let text = statement.tokens().edited(&[(span, query.source(query.all()).into())]);
+    let statement = statement_for(ctx, &text, &types).await?;
+    create_as(ctx, &statement, Request { arguments: &arguments, ..request }).await
 }
 
 /// Runs the statement that an `EXECUTE` names. The future is boxed, because the call is recursive.

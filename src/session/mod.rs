@@ -5,6 +5,7 @@
 
 mod client;
 mod control;
+mod current_row;
 mod cursor;
 mod defaults;
 mod dispatch;

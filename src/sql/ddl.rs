@@ -48,11 +48,11 @@ pub fn dropped_tables(tokens: Tokens) -> Vec<Name> {
     names
 }
 
-/// The name in a `CREATE VIEW` that does not say `TEMPORARY`.
+/// The name in a `CREATE VIEW`.
 pub fn created_view(tokens: Tokens) -> Option<Name> {
     let mut input = TokenCursor::new(tokens, 0);
     input.eat("create").then_some(())?;
-    while input.eat_any(&["or", "replace", "recursive"]) {}
+    while input.eat_any(&["or", "replace", "global", "local", "temp", "temporary", "recursive"]) {}
     input.eat("view").then(|| input.qualified_name())?
 }
 

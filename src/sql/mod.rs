@@ -10,6 +10,7 @@ pub mod alter;
 mod bounds;
 pub mod calls;
 mod classify;
+pub mod clauses;
 pub mod command;
 mod constant;
 mod cursor;
@@ -29,6 +30,7 @@ pub mod search;
 mod shard_sql;
 pub mod spelling;
 pub mod targets;
+pub mod temporary;
 #[cfg(test)]
 mod tests;
 mod tokens;

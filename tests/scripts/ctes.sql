@@ -20,8 +20,11 @@ WITH x AS (DELETE FROM children WHERE k < 4 RETURNING k) DELETE FROM parents WHE
 TABLE children;
 
 -- @case and in one that does not
--- @refused
+BEGIN;
 WITH x AS (DELETE FROM parents WHERE k < 9 RETURNING k) DELETE FROM children WHERE k IN (SELECT k FROM x);
+TABLE parents;
+ROLLBACK;
+-- @refused
 WITH x AS (INSERT INTO children VALUES (41), (42), (43) RETURNING k) INSERT INTO parents SELECT k FROM x;
 
 -- @case an insert after another write of its table

@@ -120,11 +120,10 @@ CREATE INDEX ON baskets (items);
 SELECT create_distributed_table('baskets', 'id');
 INSERT INTO baskets SELECT n, n, n FROM generate_series(1, 9) n;
 TABLE baskets;
+SELECT * INTO copied FROM items;
+TABLE copied;
+DROP TABLE copied;
 -- @refused
-CREATE TABLE kept AS SELECT * FROM items;
-SELECT * INTO kept FROM items;
-CREATE TABLE kept (LIKE items);
-DROP TABLE items, baskets;
 DROP INDEX items_a, baskets_items_idx;
 
 DROP INDEX items_a;
@@ -149,8 +148,10 @@ CREATE SEQUENCE counter;
 CREATE TEMP TABLE pair (x text);
 CREATE TEMP SEQUENCE counter;
 CREATE TEMP TABLE scratch (x int);
+CREATE TABLE copied (LIKE pair);
+TABLE copied;
+DROP TABLE copied;
 -- @refused
-CREATE TABLE kept (LIKE pair);
 CREATE TABLE kept (p pair);
 CREATE TABLE kept (n int DEFAULT nextval('counter'));
 CREATE VIEW kept AS WITH scratch AS (SELECT 1 AS a) SELECT * FROM scratch;

@@ -79,8 +79,9 @@ BEGIN;
 UPDATE people SET k = 108;
 TABLE teams;
 ROLLBACK;
--- @refused
-UPDATE trail SET k = 108 RETURNING (SELECT kind FROM teams WHERE teams.k = trail.k);
+BEGIN;
+UPDATE trail SET k = 108 RETURNING (SELECT count(*) FROM teams WHERE teams.k = trail.k);
+ROLLBACK;
 
 -- @case partitions, and more rows than are taken at once
 CREATE TABLE parts (k int, n int) PARTITION BY RANGE (n);

@@ -55,9 +55,7 @@ SELECT nextval('ticket');
 SELECT count(DISTINCT nextval('ticket')) FROM posts;
 SELECT nextval('ticket') FROM lines WHERE k = 2;
 SELECT nextval('ticket') FROM lines WHERE k = 3;
--- @same-or-refused
 UPDATE posts SET title = nextval('ticket');
-
 SELECT count(*) = count(DISTINCT title) FROM posts WHERE title IS NOT NULL;
 ALTER SEQUENCE ticket RESTART WITH 1000;
 INSERT INTO posts VALUES (nextval('ticket')) RETURNING id;

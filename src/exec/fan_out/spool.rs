@@ -83,6 +83,7 @@ impl Spool {
     ) -> Result<()> {
         let set = match &subplan.repartition {
             None => 0,
+            Some(repartition) if let Some(shard) = self.shard_of_listed(repartition, values.clone())? => shard.index(),
             Some(repartition) if repartition.needs_lookup() => {
                 let backlog = self.backlogs.entry(index).or_insert_with(Backlog::new);
                 backlog.push(values.take(subplan.columns.len())).map_err(disk_error)?;
@@ -95,6 +96,20 @@ impl Spool {
                 .index(),
         };
         self.push_to(index, subplan, set, values)
+    }
+
+    /// The shard in the row's `pgweave.row_id`, if it has one.
+    fn shard_of_listed<'a>(
+        &self,
+        repartition: &Repartition,
+        mut values: impl Iterator<Item = Option<&'a [u8]>>,
+    ) -> Result<Option<ShardId>> {
+        let Some(id) = repartition.row_id.and_then(|column| values.nth(column)?) else {
+            return Ok(None);
+        };
+        let shard = str::from_utf8(id).ok().and_then(|id| id.split(' ').next()?.parse().ok()).map(ShardId);
+        let shard = shard.filter(|shard| shard.index() < self.shards);
+        shard.map(Some).ok_or_else(|| SqlError::internal("a row id is unreadable"))
     }
 
     pub fn take_backlog(&mut self, subplan: usize) -> Option<Backlog> {

@@ -21,6 +21,10 @@ pub fn root_rows(
     let mut rows = Box::new(Rows::relayed(streams, EmbeddedOids::new(catalog, types, formats)));
     (rows.width, rows.order, (rows.skip, rows.take), rows.verb) =
         (Some(columns.len()), root.order.clone(), window, Some(root.verb));
+    if plan.description.columns.is_none() && root.verb != "SELECT" {
+        // A write that has become a CTE gives rows only to count them.
+        rows.skip = u64::MAX;
+    }
     rows
 }
 

@@ -9,6 +9,8 @@ use super::recheck::recheck;
 use super::tables::lock_candidates;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::fan_out::window::evaluate_clause;
+use crate::exec::rows::CursorPosition;
+use crate::integrity::RowVersion;
 use crate::placement::ShardId;
 use crate::plan::{LockCounts, LockRows};
 use crate::statement::StatementCtx;
@@ -19,6 +21,9 @@ use crate::wire::{Formats, Row};
 const BATCH_ROWS: u64 = 10_000;
 const BATCH_BYTES: usize = 16 << 20;
 
+/// The versions that have been locked for a row, if they are known.
+type Versions = Option<Vec<RowVersion>>;
+
 pub struct LockedRows {
     plan: Arc<LockRows>,
     candidates: Candidates,
@@ -28,7 +33,11 @@ pub struct LockedRows {
     take: u64,
     /// For `WITH TIES`, the rank of the last row within the limit, until a row has another.
     last_rank: Option<String>,
-    ready: VecDeque<(ShardId, Row)>,
+    /// With `keeps_versions`, each row comes with the versions that have been locked for it.
+    ready: VecDeque<((ShardId, Row), Versions)>,
+    pub keeps_versions: bool,
+    /// Those of the last row that was given.
+    current: Option<Versions>,
     /// The shards of the rows that the query returns.
     pub shards: BTreeSet<ShardId>,
 }
@@ -57,6 +66,8 @@ impl LockedRows {
             take,
             last_rank: None,
             ready,
+            keeps_versions: is_cursor,
+            current: None,
             shards,
         })
     }
@@ -71,7 +82,14 @@ impl LockedRows {
         if self.ready.is_empty() {
             self.lock_ahead(ctx, reader, wanted).await?;
         }
-        Ok(self.ready.pop_front())
+        let row;
+        (row, self.current) = self.ready.pop_front().unzip();
+        Ok(row)
+    }
+
+    pub fn position(&self) -> CursorPosition<'_> {
+        let on = |versions| Option::as_deref(versions).map_or(CursorPosition::Unknown, CursorPosition::On);
+        self.current.as_ref().map_or(CursorPosition::Off, on)
     }
 
     /// Locks until `wanted` rows are ready, or a batch is full, or the rows have ended.
@@ -102,7 +120,8 @@ impl LockedRows {
                 if let Some(answer) = answer.filter(|_| self.admit(rank)) {
                     bytes += answer.1.0.bytes().len();
                     self.shards.extend(held.iter().map(|row| row.shard));
-                    self.ready.push_back(answer);
+                    let versions = self.keeps_versions.then(|| held.iter().map(|row| row.version).collect());
+                    self.ready.push_back((answer, versions.flatten()));
                 }
             }
             ctx.txn.activity.check()?;

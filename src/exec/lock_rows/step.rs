@@ -14,10 +14,11 @@ use crate::exec::fan_out::spool::disk_error;
 use crate::exec::fan_out::start::queue_bind;
 use crate::exec::fan_out::state::PlanRun;
 use crate::exec::fan_out::window::evaluate_clause;
-use crate::exec::rows::{Destination, RowSource};
+use crate::exec::rows::{CursorPosition, Destination, RowSource};
 use crate::exec::streams::ShardStreams;
+use crate::integrity::RowVersion;
 use crate::placement::{ShardId, ShardSet};
-use crate::plan::{DistributedPlan, Fragment, LockCounts, LockRows, Target};
+use crate::plan::{DistributedPlan, Fragment, LockCounts, LockRows, LockedTable, Target};
 use crate::statement::{Request, StatementCtx};
 use crate::txn::{Transaction, hold_versions};
 use crate::wire::{Formats, Row};
@@ -66,11 +67,21 @@ async fn spool_rows(
             .values
             .splice(shared.values.len().., values.iter().map(|value| value.map(Bytes::copy_from_slice)));
         let mut rows = LockedRows::open(ctx, reader, plan, &Formats::Binary, false).await?;
+        let first = plan.candidates.description.columns.iter().flatten().next();
+        rows.keeps_versions = first.is_some_and(|column| column.name == LockedTable::ID_OUTPUT);
         while left > 0
             && let Some((_, row)) = rows.next(ctx, reader, left).await?
         {
+            let id = match rows.position() {
+                CursorPosition::On([RowVersion { shard, relation, tid }]) => {
+                    Some(format!("{:05} {relation} {tid}", shard.index()))
+                }
+                _ if rows.keeps_versions => return Err(SqlError::internal("a locked row has no id")),
+                _ => None,
+            };
+            let own = row.values().take(plan.width).skip(usize::from(id.is_some()));
             // Without an outer row, NULL serves a subplan that has only its dummy column.
-            run.spool.push(index, subplan, row.values().take(plan.width).chain([name]))?;
+            run.spool.push(index, subplan, id.iter().map(|id| Some(id.as_bytes())).chain(own).chain([name]))?;
             left -= 1;
         }
         rows.close(ctx.txn);
@@ -227,6 +238,10 @@ impl RowSource for LockedRoot {
 
     fn holds_rows(&self) -> bool {
         self.rows.holds_rows()
+    }
+
+    fn position(&self) -> CursorPosition<'_> {
+        self.rows.position()
     }
 
     fn close(&mut self, txn: &mut Transaction) {

@@ -21,7 +21,7 @@ const MOST_YIELDS: usize = 3;
 pub struct HeldRow {
     pub shard: ShardId,
     pub is_changed: bool,
-    version: Option<RowVersion>,
+    pub version: Option<RowVersion>,
     /// The row of [`LockedTable::read`], once it has been read.
     pub values: Option<Row>,
 }

@@ -7,49 +7,50 @@ use std::sync::Arc;
 
 use super::colocation::{find_non_colocated, target_for_whole};
 use super::fallback::insert_fallback;
-use super::gather::{ColumnType, numbered};
+use super::gather::numbered;
 use super::planner::{Planned, Planner, decline};
-use super::recursive::{materialize, plan_recursively};
+use super::stored_values::{RoutedRows, cast_sql, plan_subqueries, plan_tables};
 use super::write_step::{STARTED, WriteStep};
-use crate::bind::{BlockId, columns_in, stored_sources};
-use crate::catalog::{Table, TableColumn};
-use crate::placement::{Family, KeyType, key_sql};
+use crate::bind::{BlockId, columns_in, key_sources, stored_sources};
+use crate::catalog::{Index, Table, TableColumn};
+use crate::placement::{Family, KeyType};
 use crate::plan::defaults::{any_default, default_sql, for_row};
 use crate::plan::steps::{Fallback, Repartition, Target, Work};
 use crate::sql::quote_name;
 use crate::sql::tree::{Constant, ConstantValue, Insert, Overriding, Span};
-use crate::wire::oid::{INT8, INTERVAL};
+use crate::wire::oid::INTERVAL;
 
 /// Rows are inserted one at a time, so this setting holds the position of the row that RETURNING is looking at.
 const POSITION: &str = "pg_catalog.current_setting('pgweave.row')::pg_catalog.int8";
+
+/// The keys that a CTE writes in a unique index, which the new rows of a later `INSERT` must not have.
+#[derive(Clone)]
+pub(super) struct WrittenKeys {
+    pub insert: BlockId,
+    pub index: Arc<Index>,
+    /// A query for the keys.
+    pub rows: String,
+    /// The new rows may have the key if there is only one.
+    pub allows_one_row: bool,
+}
 
 pub(super) fn plan_insert(
     planner: &mut Planner,
     block: BlockId,
     table: &Arc<Table>,
     insert: &Insert,
+    written: &[WrittenKeys],
 ) -> Planned<WriteStep> {
     let (graph, catalog, span) = (planner.graph, planner.names.catalog, planner.query(block)?.span);
-    let Some(distribution) = table.distribution().filter(|_| !insert.assigns_parts) else {
-        return decline("it assigns to part of a column");
-    };
+    let Some(distribution) = table.distribution() else { return decline("its target is not distributed") };
     let rows = insert.source.as_ref().and_then(|source| planner.block_of(source));
-    let others =
-        planner.live_blocks(block).filter(|&inner| graph.blocks[inner].parent == Some(block) && Some(inner) != rows);
-    for inner in Vec::from_iter(others) {
-        let portable = planner
-            .live_sources(inner)
-            .all(|source| !graph.sources[source].is_distributed() && !planner.needs_home(source));
-        match planner.stands_alone(inner) {
-            true => drop(materialize(planner, inner)?),
-            false if portable => {}
-            false => plan_recursively(planner, inner)?,
-        }
-    }
+    plan_subqueries(planner, block, rows)?;
     if graph.blocks[block].home {
         return decline("its ON CONFLICT or RETURNING calls a function of the home shard");
     }
+    let written = Vec::from_iter(written.iter().filter(|keys| keys.insert == block).cloned());
     if let Some(write) = rows
+        .filter(|_| written.is_empty() && !insert.assigns_parts)
         .map(|rows| planner.attempt(|planner| insert_in_place(planner, block, rows, table, insert)))
         .transpose()?
         .flatten()
@@ -57,7 +58,8 @@ pub(super) fn plan_insert(
         return Ok(write);
     }
 
-    let InsertedRows { from, given, cells, mut target, work } = source_rows(planner, rows, table, insert)?;
+    let listed = listed_columns(planner, table, insert)?;
+    let InsertedRows { from, given, cells, mut target, work } = source_rows(planner, rows, table, &listed, insert)?;
     if cells.len() < given.len() {
         return decline("it has more target columns than values");
     }
@@ -65,9 +67,22 @@ pub(super) fn plan_insert(
         let (entry, condition) = index.entry_sql();
         (index, format!("CASE WHEN {condition} THEN pgweave.to_text({entry}) END"))
     }));
-    let indexed = stored_sources(table, entries.iter().flat_map(|(_, sql)| columns_in(table, sql)));
-    let (mut columns, mut values) = (Vec::new(), Vec::new());
+    let contested = written.iter().flat_map(|keys| &keys.index.uses).filter_map(|name| table.column(name));
+    let indexed = stored_sources(table, entries.iter().flat_map(|(_, sql)| columns_in(table, sql)).chain(contested));
+    let (mut columns, mut values, mut targets) = (Vec::new(), Vec::new(), Vec::new());
     for column in table.stored_columns() {
+        let is_part = |given: &TableColumn| given.number == column.number && given != column;
+        if given.iter().any(|given| is_part(given)) {
+            if indexed.contains(&column) || key_sources(table).contains(&column) {
+                return decline("it assigns to part of a column that decides a row's shard");
+            }
+            for (&part, cell) in given.iter().zip(&cells).filter(|(given, _)| is_part(given)) {
+                values.push(cast_sql(planner, cell, part));
+                columns.push(part);
+                targets.push(part.name.clone());
+            }
+            continue;
+        }
         let value = match given.iter().position(|given| given.number == column.number) {
             Some(index) if column.identity.is_none() || insert.overriding != Some(Overriding::User) => {
                 cells[index].clone()
@@ -83,28 +98,12 @@ pub(super) fn plan_insert(
         };
         values.push(cast_sql(planner, &value, column));
         columns.push(column);
+        targets.push(quote_name(&column.name));
     }
-    let (names, mut kinds) = (
-        numbered("v", values.len()),
-        columns.iter().map(|column| (column.base_type, None)).collect::<Vec<ColumnType>>(),
-    );
-    let (mut sent, mut key) = (names.clone(), Vec::new());
-    for (column, own) in table.key_columns().zip(&distribution.key) {
-        let value = match columns.iter().position(|each| each.number == column.number) {
-            _ if column.generated => for_row(table, &quote_name(&column.name), &columns, &names),
-            None => return decline("its key is unknown"),
-            // The row is routed by the value as it will be stored: rounded, or without trailing spaces.
-            Some(index) if column.base_typmod != -1 => format!("CAST({} AS {})", names[index], column.sql_type),
-            Some(index) if own.kind.is_hashed() => names[index].clone(),
-            Some(index) => {
-                key.push(index);
-                continue;
-            }
-        };
-        key.push(sent.len());
-        sent.push(key_sql(&value, own.kind));
-        kinds.push((if own.kind.is_hashed() { INT8 } else { column.base_type }, None));
-    }
+    let (names, kinds) = (numbered("v", values.len()), columns.iter().map(|column| (column.base_type, None)).collect());
+    let mut routed = RoutedRows { sent: names.clone(), kinds };
+    let key = routed.add_key(table, &columns, &names)?;
+    let RoutedRows { mut sent, mut kinds } = routed;
     let mut repartition = Repartition::new(distribution, key);
     for (index, entry) in entries {
         repartition.arbiters.push((index.clone(), sent.len()));
@@ -112,10 +111,11 @@ pub(super) fn plan_insert(
         kinds.push((KeyType::Text.oid(), None));
     }
     let sql = format!(
-        "SELECT {} FROM (SELECT {}{from} OFFSET 0) computed ({})",
+        "SELECT {} FROM (SELECT {}{from} OFFSET 0) computed ({}){}",
         sent.join(", "),
         values.join(", "),
-        names.join(", ")
+        names.join(", "),
+        refusal_of_keys(&written, &|sql| for_row(table, sql, &columns, &names))
     );
     let gathered = planner.gather_as(&sql, &kinds, target, work)?;
     let ordered = insert.returning.is_some();
@@ -129,7 +129,6 @@ pub(super) fn plan_insert(
             kinds.len() + 1
         );
     }
-    let names: Vec<String> = columns.iter().map(|column| quote_name(&column.name)).collect();
     let tail = insert
         .on_conflict
         .as_ref()
@@ -138,7 +137,7 @@ pub(super) fn plan_insert(
     let tail = planner.render(Span::new(tail.map_or(span.end, |tail| tail.start), span.end));
     let into = planner.tokens.source(insert.table.span);
     let sql =
-        format!("INSERT INTO {into} ({}) OVERRIDING SYSTEM VALUE {select} {tail}", names.join(", ")).trim().into();
+        format!("INSERT INTO {into} ({}) OVERRIDING SYSTEM VALUE {select} {tail}", targets.join(", ")).trim().into();
     Ok(WriteStep {
         sql,
         target: Target::Repartitioned(gathered.subplan),
@@ -157,10 +156,44 @@ fn fires_in_proxy(planner: &Planner, table: &Table) -> bool {
     triggers.any(|trigger| trigger.is_lifted && trigger.for_each_row)
 }
 
-/// Casts to the column's type without its length or precision. The insert applies those by the rules of assignment.
-fn cast_sql(planner: &Planner, value: &str, column: &TableColumn) -> String {
-    let base = planner.names.catalog.type_of(column.base_type).filter(|base| base.oid != INTERVAL);
-    format!("CAST({value} AS {})", base.map_or(&column.sql_type, |base| &base.name))
+/// A `WHERE` clause that refuses a new row with a key that an earlier part of the statement has written. `of_row` evaluates
+/// an expression for the new row.
+fn refusal_of_keys(written: &[WrittenKeys], of_row: &dyn Fn(&str) -> String) -> String {
+    let is_met = |WrittenKeys { index, rows, allows_one_row, .. }: &WrittenKeys| {
+        let key = Vec::from_iter(index.keys.iter().map(|key| of_row(&key.sql))).join(", ");
+        let is_indexed = index.predicate.as_deref().map_or("true".into(), of_row);
+        let least = usize::from(*allows_one_row);
+        format!("{is_indexed} AND ({key}) IN ({rows}) AND EXISTS ({rows} OFFSET {least})")
+    };
+    match Vec::from_iter(written.iter().map(is_met)).join(" OR ") {
+        met if met.is_empty() => met,
+        met => format!(
+            " WHERE CASE WHEN {met} THEN pgweave.raise_error('0A000', 'cannot run this statement across shards: its \
+             ON CONFLICT meets a key that another part writes', '', 'Send the two writes as separate statements.', '') \
+             IS NULL ELSE true END"
+        ),
+    }
+}
+
+/// The column list, if it has a subscript or a field. Such a part has its own type, and its text as its name.
+fn listed_columns(planner: &Planner, table: &Table, insert: &Insert) -> Planned<Vec<TableColumn>> {
+    let (tokens, mut listed) = (planner.tokens, Vec::new());
+    let spans = insert.columns_span.filter(|_| insert.assigns_parts).into_iter().flat_map(|list| tokens.parts(list));
+    for (span, name) in spans.zip(&insert.columns) {
+        let Some(column) = table.column(name) else { return decline("a column is not known") };
+        if span.len() == 1 {
+            listed.push(column.clone());
+            continue;
+        }
+        let path = tokens.source(Span::new(span.start + 1, span.end));
+        let part = planner.columns(&format!("SELECT (CAST(NULL AS {})){path}", column.sql_type))?.first();
+        let Some(kind) = part.and_then(|part| planner.names.catalog.type_of(part.type_oid)) else {
+            return decline("a column's type is not known");
+        };
+        let (name, number, sql_type) = (tokens.source(span).into(), column.number, kind.name.clone());
+        listed.push(TableColumn { name, number, base_type: kind.oid, sql_type, ..TableColumn::default() });
+    }
+    Ok(listed)
 }
 
 /// Whether a cell after the first row of `VALUES` gets the right type without a cast. An untyped literal takes the type
@@ -233,8 +266,11 @@ fn source_rows<'t>(
     planner: &mut Planner,
     rows: Option<BlockId>,
     table: &'t Table,
+    listed: &'t [TableColumn],
     insert: &Insert,
 ) -> Planned<InsertedRows<'t>> {
+    let given_of =
+        |width| if listed.is_empty() { given_columns(table, insert, width) } else { listed.iter().collect() };
     let Some(rows) = rows else {
         return Ok(InsertedRows {
             from: String::new(),
@@ -245,13 +281,13 @@ fn source_rows<'t>(
         });
     };
     let query = planner.query(rows)?;
-    if planner.live_sources(rows).any(|source| planner.graph.sources[source].is_distributed()) {
-        plan_recursively(planner, rows)?;
+    if insert.rows().is_none() || planner.live_sources(rows).next().is_some() {
+        plan_tables(planner, rows)?;
     }
     let (mut target, work) = planner.final_target(rows);
     let (given, sql) = match insert.rows() {
         Some(values) => {
-            let given = given_columns(table, insert, values.first().map_or(0, |&row| planner.tokens.split(row).len()));
+            let given = given_of(values.first().map_or(0, |&row| planner.tokens.split(row).len()));
             let mut defaults = vec![None; given.len()];
             let mut sql = String::from("VALUES ");
             for (number, &row) in values.iter().enumerate() {
@@ -296,14 +332,7 @@ fn source_rows<'t>(
             let sql = planner.render(query.span);
             let known = Some(planner.graph.blocks[rows].outputs.len())
                 .filter(|_| !planner.graph.blocks[rows].has_unknown_columns);
-            (
-                given_columns(
-                    table,
-                    insert,
-                    known.map_or_else(|| planner.describe(&sql).map(|answer| answer.columns.len()), Ok)?,
-                ),
-                sql,
-            )
+            (given_of(known.map_or_else(|| planner.describe(&sql).map(|answer| answer.columns.len()), Ok)?), sql)
         }
     };
     let cells = numbered("c", given.len());

@@ -145,12 +145,16 @@ fn plan_recheck(
     let description = extended(planner.description, &vec![TEXT_ARRAY; count], 1);
     let arrays = (description.parameters.len() - count..description.parameters.len())
         .map(|index| format!("pg_catalog.unnest(${})", index + 1));
+    let mut query = filtered(&queries.recheck, demand);
+    if queries.computes_late {
+        // Postgres would run the query only once, if its plan needed none of the given values.
+        query = format!("SELECT * FROM ({query}) pgweave_row WHERE pgweave_position IS NOT NULL OFFSET 0");
+    }
     let sql = format!(
         "SELECT pgweave_query.*, pgweave_values.pgweave_position::pg_catalog.text FROM ROWS FROM ({}) WITH ORDINALITY \
-         pgweave_values ({}, pgweave_position), LATERAL ({}) pgweave_query",
+         pgweave_values ({}, pgweave_position), LATERAL ({query}) pgweave_query",
         Vec::from_iter(arrays).join(", "),
         numbered("pgweave_", count).join(", "),
-        filtered(&queries.recheck, demand),
     );
     let has_tables = with_text(planner, &sql, &description, |planner| {
         Ok(planner.graph.sources.iter().any(|source| source.is_distributed()))

@@ -48,8 +48,12 @@ pub(super) fn standalone_sql(planner: &mut Planner, block: BlockId) -> Planned<S
             if graph.blocks[body].writes || graph.is_within(block, body) || graph.blocks[body].outermost < body {
                 return decline("a CTE that it uses cannot run by itself");
             }
-            // Postgres computes a CTE once, however many queries read it.
-            if graph.blocks[body].consumers.len() > 1 && planner.live_blocks(body).any(|id| graph.blocks[id].volatile) {
+            // Postgres computes a CTE once, however many queries read it. A window can number its rows anew each time.
+            let is_unsteady = |id: BlockId| {
+                let block = &graph.blocks[id];
+                block.volatile || !block.aggregates && !block.recursive && block.partitions.iter().any(Vec::is_empty)
+            };
+            if graph.blocks[body].consumers.len() > 1 && planner.live_blocks(body).any(is_unsteady) {
                 materialize(planner, body)?;
             }
             pending.push(body);

@@ -1,11 +1,11 @@
-//! A `RETURNING` that calls a function of the home shard, such as `pg_notify`. The write becomes a CTE, and a query of
-//! its rows makes the calls.
+//! Turns a write into a CTE, whose rows the statement then selects. That serves a `RETURNING` that calls a function of the
+//! home shard, such as `pg_notify`, and a write that must run before other CTEs.
 
 use std::collections::BTreeSet;
 
 use super::planner::{Planned, Planner, Stop, decline};
 use crate::sql::quote_name;
-use crate::sql::tree::{Body, Expr, Item, Query, Span};
+use crate::sql::tree::{Body, Expr, Item, Query, Span, With};
 
 const WRITTEN: &str = "pgweave_written";
 
@@ -45,12 +45,6 @@ pub(super) fn split_returning(planner: &Planner, query: &Query) -> Planned<()> {
     let with = query.with.as_ref().map_or("WITH".into(), |with| format!("{},", tokens.source(with.span)));
     let write = tokens.source(Span::new(query.body_span.start, returning.span.start));
     let items = tokens.source(Span::new(returning.span.start + 1, returning.span.end));
-    let verb = match query.body {
-        Body::Insert(_) => "INSERT 0",
-        Body::Update(_) => "UPDATE",
-        Body::Delete(_) => "DELETE",
-        _ => "MERGE",
-    };
     // A whole row keeps the table's type.
     let rows = match (found.whole_row, found.table()) {
         (true, Some(table)) => {
@@ -60,6 +54,29 @@ pub(super) fn split_returning(planner: &Planner, query: &Query) -> Planned<()> {
     };
     Err(Stop::Split(
         format!("{with} {WRITTEN} AS ({write} RETURNING {returned}) SELECT {items} FROM {rows} {alias}"),
-        verb,
+        verb_of(&query.body),
     ))
+}
+
+/// Stops with a text in which the statement's own write is the last CTE.
+pub(super) fn body_as_cte(planner: &Planner, query: &Query, with: &With) -> Stop {
+    if matches!(query.body, Body::Merge(_)) {
+        return Stop::Decline("its MERGE must run before a CTE that writes".into());
+    }
+    let (with, write) = (planner.tokens.source(with.span), planner.tokens.source(query.body_span));
+    let text = match query.body.returning() {
+        None => format!("{with}, {WRITTEN} AS ({write} RETURNING true) SELECT FROM {WRITTEN}"),
+        Some(_) => format!("{with}, {WRITTEN} AS ({write}) SELECT * FROM {WRITTEN}"),
+    };
+    Stop::Split(text, verb_of(&query.body))
+}
+
+fn verb_of(body: &Body) -> &'static str {
+    match body {
+        Body::Insert(_) => "INSERT 0",
+        Body::Update(_) => "UPDATE",
+        Body::Delete(_) => "DELETE",
+        Body::Merge(_) => "MERGE",
+        _ => "SELECT",
+    }
 }

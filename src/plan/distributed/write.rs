@@ -6,9 +6,12 @@ use std::sync::Arc;
 use super::colocation::find_non_colocated;
 use super::fallback::{merge_fallback, update_fallback};
 use super::fetch::{expand_view, fetch};
-use super::insert::plan_insert;
+use super::insert::{WrittenKeys, plan_insert};
+use super::listed_write::plan_listed_write;
+use super::listing::{list_rows_first, listed_rows};
 use super::planner::{Planned, Planner, decline};
 use super::recursive::{gather_non_colocated, materialize, plan_recursively};
+use super::temporary::wrap_temporaries;
 use super::write_step::{STARTED, WriteStep, merge_sql, with_conditions};
 use crate::bind::{
     BlockId, KeyFilter, SourceId, SourceKind, check_cascades, check_statement_triggers, needs_home_default,
@@ -18,9 +21,16 @@ use crate::error::SqlError;
 use crate::placement::{KeyType, key_sql};
 use crate::plan::steps::{Fallback, Repartition, Target, Work};
 use crate::sql::quote_name;
-use crate::sql::tree::{Body, Expr, ExprKind, Item, Merge, MergeAction, Query};
+use crate::sql::tree::{Body, Expr, ExprKind, Merge, MergeAction, Query};
+
+const AWAY_FROM_CURSOR: &str = "WHERE CURRENT OF needs more than the shard of its cursor";
 
 pub(super) fn plan_write(planner: &mut Planner, block: BlockId) -> Planned<WriteStep> {
+    plan_write_after(planner, block, &[])
+}
+
+/// `written` are keys that the statement's earlier parts write.
+pub(super) fn plan_write_after(planner: &mut Planner, block: BlockId, written: &[WrittenKeys]) -> Planned<WriteStep> {
     let (query, graph) = (planner.query(block)?, planner.graph);
     let Some(&target) = graph.blocks[block].sources.iter().find(|&&source| graph.sources[source].target) else {
         return decline("it has no target");
@@ -32,6 +42,9 @@ pub(super) fn plan_write(planner: &mut Planner, block: BlockId) -> Planned<Write
         _ => ("MERGE", 4 | 8 | 16),
     };
     let Some(table) = graph.sources[target].table().filter(|table| table.distribution().is_some()) else {
+        if let Some((rows, table)) = listed_rows(planner, block).zip(graph.sources[target].table()) {
+            return plan_listed_write(planner, (block, rows), table, verb);
+        }
         plan_recursively(planner, block)?;
         return match graph.sources[target].table().filter(|table| !planner.stepwise && finds_rows(table, query)) {
             Some(table) => modify(planner, target, table, Target::Home, verb),
@@ -45,38 +58,47 @@ pub(super) fn plan_write(planner: &mut Planner, block: BlockId) -> Planned<Write
     check_cascades(planner.names.catalog, table, &graph.blocks[block])?;
     let is_plain_insert = matches!(&query.body, Body::Insert(insert) if insert.on_conflict.is_none());
     if graph.blocks[block].moves_rows && !is_plain_insert {
-        check_movable(planner, table, query)?;
+        check_movable(planner, table)?;
     }
-    match &query.body {
-        Body::Insert(insert) => plan_insert(planner, block, table, insert),
-        Body::Merge(merge) => plan_merge(planner, block, target, table, merge),
-        Body::Update(update) if update.cursor.is_some() => decline("WHERE CURRENT OF needs a condition on the key"),
-        Body::Delete(delete) if delete.cursor.is_some() => decline("WHERE CURRENT OF needs a condition on the key"),
-        _ => {
-            let Some(non_colocated) = find_non_colocated(planner, target, block, &|_| true) else {
-                let is_view = |&source: &SourceId| {
-                    let found = &graph.sources[source];
-                    matches!(found.kind, SourceKind::View(..)) && found.mention.is_some()
-                };
-                if let Some(view) = planner.live_sources(block).find(is_view) {
-                    return Err(expand_view(planner, view));
-                }
-                return decline(
-                    "it writes a distributed table with values that only the home shard can compute for each row",
-                );
-            };
-            gather_non_colocated(planner, target, &non_colocated)?;
-            let reads_more =
-                planner.live_sources(block).any(|source| source != target && graph.sources[source].table().is_some());
-            match planner.step_that_locks(target).filter(|_| !reads_more) {
-                // Its rows can no longer change, so any snapshot will do.
-                Some(step) => {
-                    let (sql, target) = (planner.render(query.span), Target::Locked(step));
-                    Ok(WriteStep { sql, target, work: Work::Store, verb, position: None, fallback: Fallback::None })
-                }
-                None => modify(planner, target, table, planner.target(target), verb),
-            }
+    if let Some(rows) = listed_rows(planner, block) {
+        return plan_listed_write(planner, (block, rows), table, verb);
+    }
+    if !matches!(query.body, Body::Insert(_)) {
+        wrap_temporaries(planner, block)?;
+    }
+    let in_place = match &query.body {
+        Body::Insert(insert) => return plan_insert(planner, block, table, insert, written),
+        Body::Merge(merge) => planner.attempt(|planner| plan_merge(planner, block, target, table, merge))?,
+        Body::Update(update) if update.cursor.is_some() => return decline(AWAY_FROM_CURSOR),
+        Body::Delete(delete) if delete.cursor.is_some() => return decline(AWAY_FROM_CURSOR),
+        _ => planner.attempt(|planner| plan_search(planner, target, table, verb))?,
+    };
+    in_place.ok_or_else(|| list_rows_first(planner, target))
+}
+
+/// For an `UPDATE` or a `DELETE` whose shards can find and compute their own rows.
+fn plan_search(planner: &mut Planner, target: SourceId, table: &Arc<Table>, verb: &'static str) -> Planned<WriteStep> {
+    let (graph, block) = (planner.graph, planner.graph.sources[target].block);
+    let Some(non_colocated) = find_non_colocated(planner, target, block, &|_| true) else {
+        let is_view = |&source: &SourceId| {
+            let found = &graph.sources[source];
+            matches!(found.kind, SourceKind::View(..)) && found.mention.is_some()
+        };
+        if let Some(view) = planner.live_sources(block).find(is_view) {
+            return Err(expand_view(planner, view));
         }
+        return decline("it needs the home shard for each row");
+    };
+    gather_non_colocated(planner, target, &non_colocated)?;
+    let reads_more =
+        planner.live_sources(block).any(|source| source != target && graph.sources[source].table().is_some());
+    match planner.step_that_locks(target).filter(|_| !reads_more) {
+        // Its rows can no longer change, so any snapshot will do.
+        Some(step) => {
+            let (sql, target) = (planner.render(graph.blocks[block].span), Target::Locked(step));
+            Ok(WriteStep { sql, target, work: Work::Store, verb, position: None, fallback: Fallback::None })
+        }
+        None => modify(planner, target, table, planner.target(target), verb),
     }
 }
 
@@ -115,9 +137,8 @@ fn modify(
 
 /// Refuses an update of the distribution key that reads distributed tables afterwards. It runs on the row's old shard,
 /// which has no rows of the new key.
-fn check_movable(planner: &Planner, table: &Table, query: &Query) -> Planned<()> {
+fn check_movable(planner: &Planner, table: &Table) -> Planned<()> {
     let catalog = planner.names.catalog;
-    let returning = query.body.returning().map(|(_, returning)| returning);
     let CodeEffects { reads, mut writes, .. } = catalog.effects_of_movement(table);
     let cascaded = catalog.table(table.oid).map(|table| catalog.cascades_from(table)).unwrap_or_default();
     writes.retain(|oid| !cascaded.contains(oid));
@@ -125,10 +146,7 @@ fn check_movable(planner: &Planner, table: &Table, query: &Query) -> Planned<()>
     let is_left_behind = |other: &Arc<Table>| {
         catalog.placement_parent(other).is_some() || other.triggers.iter().any(|each| each.is_lifted_on_move)
     };
-    let why = if returning.iter().flat_map(|returning| &returning.items).filter_map(Item::expr).any(Expr::has_subquery)
-    {
-        "RETURNING has a subquery"
-    } else if reads.iter().filter_map(|&oid| catalog.table(oid)).any(|other| other.distribution().is_some()) {
+    let why = if reads.iter().filter_map(|&oid| catalog.table(oid)).any(|other| other.distribution().is_some()) {
         "its triggers, policies or checks read distributed tables"
     } else if writes.iter().filter_map(|&oid| catalog.table(oid)).any(is_left_behind) {
         "its triggers write a child table, or a table whose own triggers use distributed tables"

@@ -58,6 +58,7 @@ fn await_waiter(site: &Site, oracle: Option<&mut Client>) {
 #[test]
 fn a_write_that_waits_gives_the_answer_of_postgres() {
     let merge = "MERGE INTO items USING links ON item = id";
+    let by_amount = "MERGE INTO items USING links ON amount = 10 * id";
     let mut races = vec![
         (UPDATES, "UPDATE items SET n = n + 10 WHERE n = 0 RETURNING *".into()),
         (UPDATES, "UPDATE items i SET n = n + amount FROM parts WHERE parts.id = i.id RETURNING *".into()),
@@ -67,6 +68,11 @@ fn a_write_that_waits_gives_the_answer_of_postgres() {
         (UPDATES, format!("{WAIT} SELECT * FROM links")),
         (UPDATES, format!("{WAIT} SELECT rates() FROM waited")),
         (UPDATES, format!("{WAIT} INSERT INTO parts SELECT link, amount FROM links")),
+        (UPDATES, "UPDATE items SET n = n + 10 WHERE n = 0 AND pg_try_advisory_xact_lock(id) RETURNING *".into()),
+        (
+            MOVES,
+            format!("{by_amount} WHEN MATCHED THEN UPDATE SET n = link WHEN NOT MATCHED THEN INSERT VALUES (link)"),
+        ),
         (MOVES, "UPDATE items SET n = n + 10 RETURNING *".into()),
         (MOVES, "UPDATE items SET n = n + amount FROM links WHERE item = id".into()),
         (MOVES, "WITH gone AS (DELETE FROM items RETURNING *) INSERT INTO notes SELECT id + 100, n FROM gone".into()),

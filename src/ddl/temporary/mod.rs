@@ -1,5 +1,7 @@
 //! DDL that involves temporary objects. Those exist only in one session on the home shard, which the client then keeps.
 
+pub mod shapes;
+
 use std::sync::Arc;
 
 use super::everywhere::named_tables;
@@ -8,9 +10,10 @@ use crate::catalog::Placement;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Outcome, Relayed, relay};
 use crate::placement::{ShardId, ShardSet};
-use crate::sql::Tokens;
 use crate::sql::ddl::{created_view, is_about_index_or_sequence, is_about_table, subjects};
 use crate::sql::search::{names_and_quoted_names, strings};
+use crate::sql::temporary::guarded_query;
+use crate::sql::{Tokens, quote_literal, quote_name};
 use crate::statement::{Request, Statement, StatementCtx, StatementSource};
 
 fn tied_to_temporary() -> SqlError {
@@ -34,7 +37,8 @@ pub fn changes_temporary(ctx: &StatementCtx<'_>, tokens: Tokens) -> Result<bool>
     }
     // The catalog cannot look up an index or a sequence by name, so assume that any other name is a permanent one.
     let is_unknown = is_about_index_or_sequence(tokens);
-    let is_tied = is_unknown && !others.is_empty() || !named_tables(ctx, tokens).is_empty();
+    let is_tied =
+        is_unknown && !others.is_empty() || created_view(tokens).is_none() && !named_tables(ctx, tokens).is_empty();
     if is_tied { Err(tied_to_temporary()) } else { Ok(true) }
 }
 
@@ -66,20 +70,36 @@ pub async fn temporary_ddl(
     strings(tokens).filter(|_| !is_table).for_each(|body| effects.absorb(&catalog.effects_of_text(&body)));
     let uses_placed =
         effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.placement != Placement::Local);
-    if uses_placed {
+    let view = created_view(tokens);
+    if uses_placed && view.is_none() {
         return Err(tied_to_temporary());
     }
-    // A name in a view's query that matched a temporary table may really be something else, such as a CTE. So check
-    // afterwards that Postgres made the view temporary.
-    let view_to_verify = created_view(tokens).filter(|_| !creates);
-    if view_to_verify.is_some() {
+    let needs_guard = uses_placed
+        || effects.dynamic
+        || temporaries_in(ctx.names.resolver(), tokens).any(|each| each.guarded_query.is_some());
+    if view.is_some() {
         ctx.txn.open_implicit();
     }
     ctx.keep_home();
     ctx.txn.join_to_write(&ShardSet::one(ShardId::HOME)).await?;
     ctx.txn.top_level.coordinator = Some(ShardId::HOME);
     let outcome = relay(ctx, ShardId::HOME, Relayed::of(StatementSource::Statement(statement)), request).await?;
-    let Some(view) = view_to_verify else { return Ok(outcome) };
+    let Some(view) = view else { return Ok(outcome) };
+    // A name in the view's query that matched a temporary table may really be something else, such as a CTE.
     ctx.refresh().await?;
-    ctx.names.resolver().temporary(&view).map(|_| outcome).ok_or_else(tied_to_temporary)
+    ctx.names.resolver().temporary(&view).ok_or_else(tied_to_temporary)?;
+    if needs_guard {
+        guard_view(ctx, &format!("pg_temp.{}", quote_name(&view.name))).await?;
+    }
+    Ok(outcome)
+}
+
+/// The proxy puts the view's query in the place of its name. The guard stops code that reads the view on the home shard.
+async fn guard_view(ctx: &mut StatementCtx<'_>, name: &str) -> Result<()> {
+    let sql = format!("SELECT pg_catalog.pg_get_viewdef({}::pg_catalog.regclass)", quote_literal(name));
+    let rows = ctx.txn.rows_on(ShardId::HOME, &sql).await?;
+    let query = rows.first().and_then(|row| row.text(0)).unwrap_or_default().trim_end_matches(';');
+    ctx.txn.rows_on(ShardId::HOME, &format!("CREATE OR REPLACE VIEW {name} AS {}", guarded_query(query))).await?;
+    ctx.keep_home();
+    Ok(())
 }
