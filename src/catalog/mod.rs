@@ -52,7 +52,7 @@ pub use rules::tables_at_risk;
 pub use sequence_use::SequenceUse;
 pub use snapshot::{
     CheckOption, FIRST_USER_OID, ForeignKey, Function, FunctionParameter, Guard, Index, IndexKey, KeyLifting, Origin,
-    Policy, RelationKind, RewriteRule, Schema, ShardOids, Snapshot, TableColumn, Trigger, Type,
+    Policy, RelationKind, RewriteRule, Schema, ShardOids, Snapshot, TableColumn, Trigger, Type, Unique,
 };
 pub use staging::{before_spreading, while_gathering};
 pub use table::{Placement, Table};

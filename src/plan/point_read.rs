@@ -2,7 +2,7 @@
 //! can become parameters, and shards need not parse and plan each one.
 
 use crate::bind::BoundStatement;
-use crate::catalog::Table;
+use crate::catalog::{Table, Unique};
 use crate::sql::Tokens;
 use crate::sql::search::{first_parameter, literals};
 use crate::sql::tree::{Body, ConstantValue, Expr};
@@ -21,7 +21,7 @@ impl PointRead {
     pub(super) fn find(tokens: Tokens, bound: &BoundStatement) -> Option<Self> {
         let query = &bound.query;
         let Body::Select(_) = query.body else { return None };
-        let key_literals = unique_key_literals(bound)?;
+        let key_literals = unique_key_literals(bound, |_, _| true)?;
         // Any other literal would stay in the text, and each of its values would make another prepared statement.
         let limit = query.limit.as_ref().and_then(|limit| tokens.integer(limit.count.as_ref()?.span));
         let varies = |token: usize| key_literals.binary_search(&token).is_err() && Some(token) != limit;
@@ -65,12 +65,20 @@ pub(super) fn is_point_write(bound: &BoundStatement) -> bool {
     };
     matches!(bound.query.body, Body::Update(_) | Body::Delete(_))
         && bound.graph.sources.iter().all(|source| source.table().is_some_and(|table| stands_alone(table)))
-        && unique_key_literals(bound).is_some()
+        && unique_key_literals(bound, names_one_row).is_some()
+}
+
+/// Whether no two rows ever have the same values in the constraint's columns.
+fn names_one_row(table: &Table, unique: &Unique) -> bool {
+    table.indexes.iter().filter(|index| index.name == unique.name).any(|index| {
+        let is_whole = index.predicate.is_none() && index.keys.len() == unique.columns.len();
+        index.unique && index.valid && !index.deferrable && is_whole
+    })
 }
 
 /// The tokens of the literals that columns are equated with. `None` unless the statement uses one table, calls no
-/// function, and gives a whole unique key.
-fn unique_key_literals(bound: &BoundStatement) -> Option<Vec<usize>> {
+/// function, and gives the columns of a unique key that `suits`.
+fn unique_key_literals(bound: &BoundStatement, suits: fn(&Table, &Unique) -> bool) -> Option<Vec<usize>> {
     let graph = &bound.graph;
     let ([source], [_], false) = (&graph.sources[..], &graph.blocks[..], bound.calls.any) else { return None };
     let (mut columns, mut key_literals) = (Vec::new(), Vec::new());
@@ -88,7 +96,7 @@ fn unique_key_literals(bound: &BoundStatement) -> Option<Vec<usize>> {
         columns.extend(column.parts.last());
     }
     let table = source.table()?;
-    let mut uniques = table.uniques.iter().filter(|unique| !unique.columns.is_empty());
+    let mut uniques = table.uniques.iter().filter(|unique| !unique.columns.is_empty() && suits(table, unique));
     // An alias can rename the columns.
     let is_given = |column: &String| {
         let var = table.column_index(column).and_then(|index| source.vars.get(index));

@@ -13,14 +13,12 @@ const HOPEFUL_RUNS: usize = 2;
 #[derive(Clone, Copy)]
 pub struct Restarts {
     pub count: usize,
-    /// The overtaken runs that no pause of commits could have covered.
-    slow_runs: usize,
     run_began: Instant,
 }
 
 impl Default for Restarts {
     fn default() -> Self {
-        Self { count: 0, slow_runs: 0, run_began: Instant::now() }
+        Self { count: 0, run_began: Instant::now() }
     }
 }
 
@@ -32,11 +30,10 @@ impl Restarts {
     /// Counts a run that has ended, and says whether another may follow.
     pub fn allow_after<T>(&mut self, outcome: &Result<T>) -> bool {
         let retry = outcome.as_ref().err().and_then(SqlError::retry);
-        let is_slow = retry == Some(Retry::SnapshotOvertaken) && self.run_began.elapsed() > LONGEST_PAUSE;
-        let slow_runs = self.slow_runs + usize::from(is_slow);
-        *self = Self { count: self.count + 1, slow_runs, run_began: Instant::now() };
+        let outlasts_pause = retry == Some(Retry::SnapshotOvertaken) && self.run_began.elapsed() > LONGEST_PAUSE;
+        *self = Self { count: self.count + 1, run_began: Instant::now() };
         matches!(retry, Some(Retry::RowMoved | Retry::SnapshotOvertaken))
             && self.count <= MOST_RESTARTS
-            && self.slow_runs <= HOPEFUL_RUNS
+            && !(outlasts_pause && self.pauses_commits())
     }
 }
