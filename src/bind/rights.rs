@@ -13,7 +13,7 @@ use super::graph::SourceKind;
 use super::statement::BoundStatement;
 use crate::catalog::{Catalog, FIRST_USER_OID, Function, RelationKind, Table, TableColumn};
 use crate::sql::calls::{called_names, field_names};
-use crate::sql::search::role_keywords;
+use crate::sql::search::{has_implied_equality, role_keywords};
 use crate::sql::tree::{Item, Name, Span};
 use crate::sql::{Tokens, keep_output_names, lex, quote_literal, quote_name, scan};
 use crate::wire::Oid;
@@ -66,7 +66,24 @@ impl<'a> StoredCode<'a> {
                 None => {}
             }
         }
+        if names_type(self.catalog, tokens, 'd') {
+            return Err("it uses a domain, whose check would have the owner's rights".into());
+        }
+        if has_implied_equality(tokens) && self.may_need_own_operator(tokens) {
+            return Err("it compares a type whose operator is not in pg_catalog".into());
+        }
         self.calls(tokens)
+    }
+
+    fn may_need_own_operator(&self, tokens: Tokens) -> bool {
+        let catalog = self.catalog;
+        let has_own_types =
+            || catalog.snapshot.schema.types.iter().any(|kind| !kind.is_array && has_own_operators(catalog, kind.oid));
+        let is_users = |name: &str| catalog.functions_named(name).iter().any(|each| each.schema != "pg_catalog");
+        (0..tokens.list.len()).filter_map(|at| tokens.name(at)).any(|it| self.extension_columns.contains(it.as_str()))
+            || names_type(catalog, tokens, 'b')
+            || !catalog.implicit_calls(tokens).is_empty()
+            || called_names(tokens).any(|(_, name)| is_users(&name)) && has_own_types()
     }
 
     fn relation(&mut self, relation: &'a Arc<Table>, reader: &'a str) -> Independent {
@@ -100,6 +117,9 @@ impl<'a> StoredCode<'a> {
         for each in cascaded.chain([table]).flat_map(|each| catalog.descendants(each)) {
             if each.has_rules || each.kind == RelationKind::View {
                 return Err(format!("\"{}\" has a rule or an INSTEAD OF trigger", each.name));
+            }
+            if let Some(column) = each.columns.iter().find(|column| column.is_domain) {
+                return Err(format!("a check of domain {} would have the owner's rights", column.sql_type));
             }
             let triggers = || each.triggers.iter().filter(|trigger| trigger.enabled);
             let conditions = triggers().flat_map(|trigger| &trigger.condition);
@@ -136,9 +156,10 @@ impl<'a> StoredCode<'a> {
         if !self.functions.insert(name.into()) {
             return Ok(());
         }
-        let all =
-            self.catalog.functions_named(name).iter().filter(|each| each.schema != "pg_catalog" && !each.is_definer);
-        for function in all {
+        // A definer without a search path of its own would get the one of the owner's statement.
+        let is_sealed = |function: &Function| function.is_definer && function.search_path.is_some();
+        let all = self.catalog.functions_named(name).iter();
+        for function in all.filter(|each| each.schema != "pg_catalog" && !is_sealed(each)) {
             let mut list = Vec::new();
             lex(&function.source, &mut list);
             let tokens = Tokens { text: &function.source, list: &list };
@@ -160,18 +181,28 @@ impl<'a> StoredCode<'a> {
         let (catalog, found) = (self.catalog, scan(source));
         let (effects, names) =
             (catalog.own_effects(source), || (0..source.list.len()).filter_map(|at| source.name(at)));
-        // A domain's check could call anything.
-        let mut types =
-            catalog.snapshot.schema.types.iter().filter(|kind| kind.oid >= FIRST_USER_OID && kind.kind == 'd');
-        let has_domain = types.any(|kind| names().any(|name| kind.name.ends_with(&format!(".{name}"))));
+        // A domain's check could call anything, and only Postgres checks the client's right to a call in a body.
+        let needs_right =
+            |each: &Function| each.schema != "pg_catalog" && !(each.immutable && each.extension.is_some());
+        let calls_more = names_type(catalog, source, 'd')
+            || !function.aggregate
+                && called_names(source)
+                    .any(|(_, name)| catalog.functions_named(&name).iter().any(|it| needs_right(it)));
         let needs_path = names().any(|name| self.extension_columns.contains(name.as_str()))
             || function.parameters.iter().any(|each| has_own_operators(catalog, each.base_type));
         found.reads.is_empty()
             && found.writes.is_empty()
             && found.settings.is_empty()
-            && !(found.dynamic || effects.ddl || effects.dynamic || has_domain)
+            && !(found.dynamic || effects.ddl || effects.dynamic || calls_more)
             && !(needs_path && function.search_path.is_none() && !function.aggregate)
     }
+}
+
+/// Whether a name in the text is that of a user's type with this `typtype`.
+fn names_type(catalog: &Catalog, tokens: Tokens, typtype: char) -> bool {
+    let names = BTreeSet::from_iter((0..tokens.list.len()).filter_map(|at| tokens.name(at)).map(|it| format!(".{it}")));
+    let own = catalog.snapshot.schema.types.iter().filter(|kind| kind.oid >= FIRST_USER_OID && kind.kind == typtype);
+    own.map(|kind| kind.name.replace('"', "")).any(|kind| names.iter().any(|name| kind.ends_with(name)))
 }
 
 fn has_own_operators(catalog: &Catalog, oid: Oid) -> bool {

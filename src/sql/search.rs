@@ -194,3 +194,14 @@ pub fn role_keywords(tokens: Tokens) -> impl Iterator<Item = usize> {
             && !tokens.is(at.wrapping_sub(1), "overriding")
     })
 }
+
+/// Whether the text has a form that looks up `=` on the search path, and has no place for the operator's schema.
+pub fn has_implied_equality(tokens: Tokens) -> bool {
+    (0..tokens.list.len()).any(|at| match &*tokens.word(at) {
+        "nullif" | "natural" => true,
+        "using" => tokens.token(at + 1) == "(",
+        "distinct" => tokens.is(at + 1, "from"),
+        "case" => !tokens.is(at + 1, "when"),
+        _ => false,
+    })
+}

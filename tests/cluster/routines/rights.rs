@@ -146,3 +146,38 @@ fn a_caller_cannot_see_or_forge_what_lends_the_rights() {
         [""; 0]
     );
 }
+
+/// Each statement would give another answer under the owner's role and search path.
+#[test]
+fn a_view_lends_no_rights_to_code_that_could_tell() {
+    crate::support::needs_pgweave!();
+    let site = Site::with(Options { more_users: vec!["borrower"], ..Options::default() });
+    site.client().ok("CREATE EXTENSION citext;
+        CREATE TABLE people (id int, name citext); SELECT create_distributed_table('people', 'id');
+        INSERT INTO people SELECT generate_series(1, 8), 'Admin';
+        CREATE VIEW others AS SELECT * FROM people WHERE name IS DISTINCT FROM 'admin';
+        CREATE VIEW everyone AS SELECT * FROM people;
+        CREATE FUNCTION reserve() RETURNS trigger SECURITY DEFINER LANGUAGE plpgsql
+            AS 'BEGIN IF NEW.name = ''admin'' THEN RAISE ''reserved''; END IF; RETURN NEW; END';
+        CREATE TRIGGER reserve BEFORE INSERT ON people FOR EACH ROW EXECUTE FUNCTION reserve();
+        CREATE TABLE guests (id int, name citext); SELECT create_distributed_table('guests', 'id');
+        CREATE VIEW plain_guests AS SELECT * FROM guests WHERE name IS DISTINCT FROM 'admin';
+        CREATE FUNCTION secret() RETURNS int SECURITY DEFINER SET search_path = '' LANGUAGE sql AS 'SELECT 7';
+        REVOKE ALL ON FUNCTION secret FROM PUBLIC;
+        CREATE FUNCTION wrap(bigint) RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN public.secret(); END';
+        CREATE VIEW wrapped AS SELECT wrap(count(*)) FROM people;
+        CREATE DOMAIN rank AS int CHECK (VALUE < 9 OR current_user = 'app');
+        CREATE TABLE ranks (id int, level rank); SELECT create_distributed_table('ranks', 'id');
+        CREATE VIEW levels AS SELECT * FROM ranks;
+        GRANT ALL ON others, everyone, plain_guests, wrapped, levels TO borrower");
+    let mut borrower = site.login().with("user", "borrower").client();
+    for sql in [
+        "DELETE FROM others",
+        "DELETE FROM plain_guests",
+        "INSERT INTO everyone SELECT generate_series(1, 8), 'ADMIN'",
+        "TABLE wrapped",
+        "UPDATE levels SET level = id + 9",
+    ] {
+        assert_eq!(borrower.error(sql).code(), "0A000", "{sql}");
+    }
+}
