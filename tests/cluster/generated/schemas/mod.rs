@@ -20,21 +20,25 @@ use crate::support::{Site, env_option, needs_pgweave};
 
 /// In percent, of the statements.
 const MOST_STOPPED: usize = 5;
+/// The servers do not vacuum, so a database's catalogs get slower with each schema.
+const SCHEMAS_IN_A_DATABASE: usize = 25;
 
 #[test]
 fn random_schemas_keep_their_foreign_keys() {
     needs_pgweave!();
     let (seed, first) =
         (env_option("PGWEAVE_SCHEMAS_SEED").unwrap_or(1), env_option("PGWEAVE_SCHEMAS_FIRST").unwrap_or(0));
-    let (site, count) = (Site::new(), env_option("PGWEAVE_SCHEMAS_COUNT").unwrap_or(4));
-    let (mut trial, mut tally, mut different) = (Trial::new(&site), BTreeMap::new(), 0);
-    for number in first..first + count {
-        if let Err(difference) = trial.run(mix(seed, number), &mut tally) {
-            println!(
-                "==== PGWEAVE_SCHEMAS_SEED={seed} PGWEAVE_SCHEMAS_FIRST={number}\n{}---- {difference}\n",
-                trial.story
-            );
-            different += 1;
+    let numbers = Vec::from_iter(first..first + env_option("PGWEAVE_SCHEMAS_COUNT").unwrap_or(4));
+    let (count, mut tally, mut different) = (numbers.len(), BTreeMap::new(), 0);
+    for batch in numbers.chunks(SCHEMAS_IN_A_DATABASE) {
+        let site = Site::new();
+        let mut trial = Trial::new(&site);
+        for &number in batch {
+            if let Err(difference) = trial.run(mix(seed, number), &mut tally) {
+                let story = &trial.story;
+                println!("==== PGWEAVE_SCHEMAS_SEED={seed} PGWEAVE_SCHEMAS_FIRST={number}\n{story}---- {difference}\n");
+                different += 1;
+            }
         }
     }
     println!("seed {seed}, {count} schemas: {tally:#?}");
