@@ -38,14 +38,15 @@ pub fn dropped_tables(tokens: Tokens) -> Vec<Name> {
     let (mut input, mut names) = (TokenCursor::new(tokens, 0), Vec::new());
     if input.eat_all(&["drop", "table"]) {
         input.eat_all(&["if", "exists"]);
-        while let Some(name) = input
-            .qualified_name()
-            .filter(|_| input.eat_kind(Kind::Comma) || input.is_done() || input.is("cascade") || input.is("restrict"))
-        {
+        while let Some(name) = input.qualified_name() {
             names.push(name);
+            if !input.eat_kind(Kind::Comma) {
+                break;
+            }
         }
+        input.eat_any(&["cascade", "restrict"]);
     }
-    names
+    if input.is_done() { names } else { Vec::new() }
 }
 
 /// The name in a `CREATE VIEW`.
