@@ -12,6 +12,7 @@ use super::relocate::relocate_rows;
 use super::shared_state::share_state_with_code;
 use super::staging::stage_catalog;
 use super::summary::{PlacementProgress, some_of, sum_up};
+use super::temporary::dependents::check_temporary_dependents;
 use crate::catalog;
 use crate::catalog::{Catalog, Changes, Difference, ReconcileNeed, Snapshot, recreated_tables};
 use crate::error::{Result, SqlError, SqlState};
@@ -47,6 +48,7 @@ pub async fn apply_schema(
     mut changes: Changes,
 ) -> Result<()> {
     let (new, notices) = reconcile_catalog(ctx, base, snapshot, &mut changes).await?;
+    check_temporary_dependents(ctx.txn, base, &new).await?;
     let (notices, mut new) = (sum_up(base, &new, notices), Arc::new(new));
     let mut difference = Difference::between(base, &new);
     let progress = PlacementProgress::of(&difference);

@@ -36,6 +36,10 @@ pub async fn run_truncate(
     admit_or_restart(ctx, TableAccess::Writes(tables.iter().map(|table| table.oid).collect())).await?;
     let may_spread = cascade && context.catalog.crossing_keys().any(|key| key.parent.placement == Placement::Local);
     let shards = if may_spread && !tables.is_empty() { context.catalog.shards() } else { shards_holding(ctx, &names) };
+    if shards.len() > 1 && names.iter().any(|name| context.resolver().temporary(name).is_some()) {
+        let reason = "cannot truncate a temporary table together with a table on several shards";
+        return Err(SqlError::refusal(reason, "Use a statement for each."));
+    }
     for table in tables.iter().filter(|_| shards.len() > 1) {
         let fires = |heir: &&Arc<Table>| heir.triggers.iter().any(|trigger| trigger.fires_on(Trigger::TRUNCATE));
         if !table.heirs.is_empty() && context.catalog.descendants(table)[1..].iter().any(fires) {

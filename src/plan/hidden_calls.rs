@@ -5,6 +5,7 @@ use super::call_sites::spans_shards;
 use super::written_defaults::{WantedDefaults, default_edits};
 use crate::bind::{BoundStatement, Names, Reference, Source, SourceKind};
 use crate::sql::search::possible_names;
+use crate::sql::temporary::shows_row_type;
 use crate::sql::tree::{Name, Span};
 use crate::sql::{Tokens, keep_output_names, lex, quote_name};
 
@@ -15,7 +16,7 @@ impl HiddenCalls {
     pub(super) fn find(names: Names, tokens: Tokens, bound: &BoundStatement) -> Option<Self> {
         let mut edits = default_edits(names, tokens, &bound.query, WantedDefaults::CalledByProxy);
         if edits.is_empty() {
-            edits.extend(bound.graph.sources.iter().filter_map(|source| view_query(names, bound, source)));
+            edits.extend(bound.graph.sources.iter().filter_map(|source| view_query(names, tokens, bound, source)));
             edits.sort_by_key(|(span, _)| *span);
         }
         if edits.is_empty() {
@@ -44,12 +45,25 @@ fn row_call(names: Names, tokens: Tokens, bound: &BoundStatement, reference: &Re
 }
 
 /// A view that keeps its name is read on the home shard, where its guard refuses the statement.
-fn view_query(names: Names, bound: &BoundStatement, source: &Source) -> Option<(Span, String)> {
+fn view_query(names: Names, tokens: Tokens, bound: &BoundStatement, source: &Source) -> Option<(Span, String)> {
     let (SourceKind::Unknown(name), Some(mention)) = (&source.kind, source.mention) else { return None };
-    let query = names.temporary(name)?.guarded_query.as_deref()?;
+    let view = names.temporary(name)?;
+    let query = view.guarded_query.as_deref()?;
+    // The query keeps the names that the columns had at first.
+    let columns = Vec::from_iter(view.columns.iter().map(|name| quote_name(name))).join(", ");
+    let columns = if columns.is_empty() { columns } else { format!(" ({columns})") };
+    let shows_type = |each: &Reference| {
+        each.span.len() == 1
+            && each.var.is_none()
+            && tokens.name(each.span.start).as_ref() == Some(&source.name)
+            && shows_row_type(tokens, each.span.start)
+    };
+    if !view.columns.contains(&source.name) && bound.graph.references.iter().any(shows_type) {
+        return None;
+    }
     let select = if mention.whole_query { "SELECT * FROM " } else { "" };
     (!source.target && !mention.is_altered && !is_captured(bound, query))
-        .then(|| (mention.span, format!("{select}({query}) {}", quote_name(&source.name))))
+        .then(|| (mention.span, format!("{select}({query}) {}{columns}", quote_name(&source.name))))
 }
 
 /// Whether a CTE of the statement could take the place of a relation in the view's query.

@@ -48,6 +48,20 @@ pub fn like_clauses(tokens: Tokens) -> Vec<LikeClause> {
     elements.into_iter().flat_map(|span| tokens.parts(span)).filter_map(read).collect()
 }
 
+/// The names before a parenthesis that follow the first `DEFAULT` of a `CREATE TABLE`. Some may not be functions.
+pub fn calls_in_defaults(tokens: Tokens) -> Vec<Name> {
+    let rest = (0..tokens.list.len()).skip_while(|&at| !tokens.is(at, "default"));
+    let called = rest.filter(|&at| tokens.has(at, Kind::Open)).filter_map(|at| tokens.name(at - 1));
+    called.map(|name| Name { schema: None, name }).collect()
+}
+
+/// Whether the whole row at `at` looks like an output or the argument of `pg_typeof`, where `record` cannot stand for
+/// a view's type.
+pub fn shows_row_type(tokens: Tokens, at: usize) -> bool {
+    let starts_item = at > 0 && (tokens.is(at - 1, "select") || tokens.has(at - 1, Kind::Comma));
+    starts_item && !tokens.has(at + 1, Kind::Close) || at > 1 && tokens.is(at - 2, "pg_typeof")
+}
+
 /// A query with the rows of `query`, which Postgres refuses to run.
 pub fn guarded_query(query: &str) -> String {
     format!(

@@ -39,7 +39,8 @@ const NAME_CONTEXT_SQL: &str = "SELECT pg_catalog.json_build_array(pg_catalog.cu
               AND (EXISTS (SELECT FROM pg_catalog.pg_class WHERE relname = c.relname AND relnamespace = s.oid)
                    OR EXISTS (SELECT FROM pg_catalog.pg_type WHERE typname = c.relname AND typnamespace = s.oid))),
               ARRAY(SELECT attname FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
-              CASE WHEN relkind = 'v' AND pg_catalog.pg_get_userbyid(relowner) = current_user THEN pg_catalog.pg_get_viewdef(c.oid) END)
+              CASE WHEN relkind = 'v' AND pg_catalog.pg_get_userbyid(relowner) = current_user
+                  AND pg_catalog.has_table_privilege(c.oid, 'SELECT') THEN pg_catalog.pg_get_viewdef(c.oid) END)
           FROM pg_catalog.pg_class c WHERE $1::bool AND relnamespace = pg_catalog.pg_my_temp_schema()),
     ARRAY(SELECT pg_catalog.json_build_array(nspname, proname, pronargs - pronargdefaults,
               CASE WHEN provariadic = 0 AND prokind <> 'p' THEN pronargs ELSE 100 END, coalesce(proargnames, '{}'))

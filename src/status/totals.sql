@@ -91,5 +91,9 @@ BEGIN
     IF NOT has_any_column_privilege(view, 'SELECT') THEN
         RAISE insufficient_privilege USING MESSAGE = 'permission denied for view ' || (SELECT relname FROM pg_class WHERE oid = view);
     END IF;
+    IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = view AND attnum > 0 AND NOT has_column_privilege(view, attnum, 'SELECT')) THEN
+        RAISE feature_not_supported USING MESSAGE = format('cannot add up the statistics in view %s for a role that may read only some of its columns', view),
+            HINT = 'Grant SELECT on a view that has only those columns.';
+    END IF;
     RETURN true;
 END $$;

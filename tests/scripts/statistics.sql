@@ -74,3 +74,10 @@ UPDATE pg_settings SET setting = '4096' WHERE name = 'work_mem';
 SELECT DISTINCT current_setting('work_mem') FROM samples;
 ROLLBACK;
 SHOW work_mem;
+
+-- @case a grant on one column of a view does not show the others
+CREATE VIEW estimates AS SELECT relname, reltuples FROM pg_class;
+GRANT SELECT (relname) ON estimates TO pg_database_owner;
+SET ROLE pg_database_owner;
+-- @refused
+SELECT reltuples FROM estimates;

@@ -104,3 +104,43 @@ REFRESH MATERIALIZED VIEW all_tips;
 -- @case whole rows of a view that is computed across shards
 CREATE VIEW by_page AS SELECT page, count(*) AS n FROM visits GROUP BY page;
 SELECT to_jsonb(v), pg_typeof(v)::text, v.a FROM by_page v (a, page);
+
+-- @case temporary objects never read one shard only
+CREATE TABLE crates AS SELECT n AS id, -n AS weight FROM generate_series(1, 8) n;
+CREATE FUNCTION crate_count() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT 0::bigint';
+CREATE TEMP VIEW early AS TABLE crates;
+-- @refused
+SELECT create_distributed_table('crates', 'id');
+
+DROP VIEW early;
+SELECT create_distributed_table('crates', 'id');
+CREATE TEMP VIEW counted AS SELECT crate_count();
+-- @refused
+CREATE OR REPLACE FUNCTION crate_count() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT count(*) FROM crates';
+
+DROP VIEW counted;
+CREATE OR REPLACE FUNCTION crate_count() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT count(*) FROM crates';
+-- @refused
+CREATE TEMP TABLE tally (n bigint DEFAULT crate_count());
+
+CREATE TEMP TABLE tally (n bigint DEFAULT abs(1));
+-- @refused
+TRUNCATE tally, crates;
+
+CREATE TEMP VIEW late WITH (security_barrier) AS SELECT id AS a, weight AS b FROM crates;
+ALTER VIEW late RENAME a TO x;
+ALTER VIEW late RENAME b TO a;
+SELECT a, to_jsonb(late) FROM late;
+SELECT reloptions FROM pg_class WHERE oid = 'late'::regclass;
+-- @refused
+SELECT late FROM late;
+
+GRANT SELECT ON crates TO pg_database_owner;
+SET ROLE pg_database_owner;
+-- @error 42501
+CREATE TABLE copied (LIKE tally);
+
+CREATE TEMP VIEW mine AS TABLE crates;
+REVOKE ALL ON mine FROM pg_database_owner;
+-- @error 42501
+TABLE mine;

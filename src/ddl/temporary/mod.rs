@@ -1,18 +1,20 @@
 //! DDL that involves temporary objects. Those exist only in one session on the home shard, which the client then keeps.
 
+pub mod dependents;
 pub mod shapes;
 
 use std::sync::Arc;
 
+use self::dependents::{needs_other_shards, uses_placed};
 use super::everywhere::named_tables;
 use crate::bind::{Names, Temporary};
-use crate::catalog::Placement;
+use crate::catalog::Catalog;
 use crate::error::{Result, SqlError, SqlState};
 use crate::exec::{Outcome, Relayed, relay};
 use crate::placement::{ShardId, ShardSet};
 use crate::sql::ddl::{created_view, is_about_index_or_sequence, is_about_table, subjects};
 use crate::sql::search::{names_and_quoted_names, strings};
-use crate::sql::temporary::guarded_query;
+use crate::sql::temporary::{calls_in_defaults, guarded_query};
 use crate::sql::{Tokens, quote_literal, quote_name};
 use crate::statement::{Request, Statement, StatementCtx, StatementSource};
 
@@ -68,8 +70,10 @@ pub async fn temporary_ddl(
     let is_table = creates && is_about_table(tokens);
     let mut effects = catalog.effects_of_text(if is_table { "" } else { &statement.sql.text });
     strings(tokens).filter(|_| !is_table).for_each(|body| effects.absorb(&catalog.effects_of_text(&body)));
-    let uses_placed =
-        effects.tables().filter_map(|oid| catalog.table(oid)).any(|table| table.placement != Placement::Local);
+    let uses_placed = uses_placed(&catalog, &effects);
+    if is_table {
+        refuse_spread_defaults(&catalog, tokens)?;
+    }
     let view = created_view(tokens);
     if uses_placed && view.is_none() {
         return Err(tied_to_temporary());
@@ -94,12 +98,30 @@ pub async fn temporary_ddl(
     Ok(outcome)
 }
 
+fn refuse_spread_defaults(catalog: &Catalog, tokens: Tokens) -> Result<()> {
+    let found =
+        calls_in_defaults(tokens).into_iter().find(|name| needs_other_shards(catalog, &catalog.effects_of_call(name)));
+    found.map_or(Ok(()), |name| {
+        Err(SqlError::refusal(
+            format!("function {name} would see one shard only in the definition of a temporary table"),
+            "Call the function in the INSERT, or make the table permanent.",
+        ))
+    })
+}
+
 /// The proxy puts the view's query in the place of its name. The guard stops code that reads the view on the home shard.
 async fn guard_view(ctx: &mut StatementCtx<'_>, name: &str) -> Result<()> {
-    let sql = format!("SELECT pg_catalog.pg_get_viewdef({}::pg_catalog.regclass)", quote_literal(name));
+    let sql = format!(
+        "SELECT pg_catalog.pg_get_viewdef(oid), (SELECT ' WITH (' || pg_catalog.string_agg(setting, ', ') || ')' \
+         FROM pg_catalog.unnest(reloptions) setting WHERE setting LIKE 'security%') \
+         FROM pg_catalog.pg_class WHERE oid = {}::pg_catalog.regclass",
+        quote_literal(name)
+    );
     let rows = ctx.txn.rows_on(ShardId::HOME, &sql).await?;
     let query = rows.first().and_then(|row| row.text(0)).unwrap_or_default().trim_end_matches(';');
-    ctx.txn.rows_on(ShardId::HOME, &format!("CREATE OR REPLACE VIEW {name} AS {}", guarded_query(query))).await?;
+    let options = rows.first().and_then(|row| row.text(1)).unwrap_or_default();
+    let sql = format!("CREATE OR REPLACE VIEW {name}{options} AS {}", guarded_query(query));
+    ctx.txn.rows_on(ShardId::HOME, &sql).await?;
     ctx.keep_home();
     Ok(())
 }

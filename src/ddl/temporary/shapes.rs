@@ -1,6 +1,6 @@
 //! Writes out the columns that a permanent table takes from a temporary one, which only the home shard has.
 
-use crate::error::{Result, SqlError};
+use crate::error::{Result, SqlError, SqlState};
 use crate::placement::ShardId;
 use crate::sql::temporary::like_clauses;
 use crate::sql::{Tokens, array_text, quote_name};
@@ -8,7 +8,7 @@ use crate::statement::{StatementCtx, ask_on, describe_text};
 use crate::wire::{Arguments, Column, Formats, Oid};
 
 /// The definitions that `LIKE $1` stands for with the options `$2`, and whether it would also copy something that a table's
-/// definition cannot hold.
+/// definition cannot hold. Last, whether the role may copy it.
 const LIKE_SQL: &str = "
     WITH wanted (relation, options) AS (SELECT $1::pg_catalog.text::pg_catalog.regclass, $2::pg_catalog.text::pg_catalog.text[])
     SELECT pg_catalog.array_to_string(ARRAY(
@@ -36,7 +36,9 @@ const LIKE_SQL: &str = "
         OR 'statistics' = ANY (options) AND EXISTS (SELECT FROM pg_catalog.pg_statistic_ext WHERE stxrelid = relation)
         OR EXISTS (SELECT FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_type t ON t.oid = atttypid WHERE attrelid = relation AND attnum > 0
             AND ('storage' = ANY (options) AND attstorage <> typstorage OR 'compression' = ANY (options) AND attcompression <> ''
-                OR 'comments' = ANY (options) AND pg_catalog.col_description(relation, attnum) IS NOT NULL))
+                OR 'comments' = ANY (options) AND pg_catalog.col_description(relation, attnum) IS NOT NULL)),
+        (SELECT CASE relkind WHEN 'c' THEN pg_catalog.has_type_privilege(reltype, 'USAGE')
+            ELSE pg_catalog.has_table_privilege(oid, 'SELECT') END FROM pg_catalog.pg_class WHERE oid = relation)
     FROM wanted";
 
 /// The `CREATE TABLE` with definitions in the place of each `LIKE` of a temporary relation. `None` if it has none.
@@ -46,6 +48,10 @@ pub async fn without_temporary_likes(ctx: &mut StatementCtx<'_>, tokens: Tokens<
         let Some(table) = names.resolver().temporary(&like.name) else { continue };
         let arguments = Arguments::text(&[&format!("pg_temp.{}", quote_name(&table.name)), &array_text(&like.options)]);
         let rows = ask_on(ctx, ShardId::HOME, LIKE_SQL, &[], &arguments, &Formats::Text).await?;
+        if rows.first().is_some_and(|row| row.text(2) != Some("t")) {
+            let message = format!("permission denied for table {}", table.name);
+            return Err(SqlError::new(SqlState::INSUFFICIENT_PRIVILEGE, message));
+        }
         let Some(definitions) = rows.first().filter(|row| row.text(1) == Some("f")).and_then(|row| row.text(0)) else {
             return Err(SqlError::refusal(
                 format!("cannot copy all of temporary table \"{}\" to a permanent one", table.name),
