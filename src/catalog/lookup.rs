@@ -258,6 +258,12 @@ impl Catalog {
         self.types.get(&oid)
     }
 
+    /// For an array of a domain, the type under that domain and any others.
+    pub fn base_of_elements(&self, array: &Type) -> Option<&Arc<Type>> {
+        let element = self.types.values().find(|each| each.kind == 'd' && each.array == Some(array.oid));
+        std::iter::successors(element, |each| self.type_of(each.inner?)).find(|each| each.kind != 'd')
+    }
+
     /// Whether stored values of the type have other hashes than under `old`: an enum's label has been renamed, or a
     /// composite has other fields.
     pub fn hashes_anew(&self, old: &Catalog, oid: Oid) -> bool {

@@ -62,7 +62,7 @@ SELECT nextval('stamps') FROM goods FOR UPDATE;
 UPDATE goods SET stamp = DEFAULT, turn = DEFAULT WHERE id > 2;
 SELECT min(stamp), max(stamp), min(turn), max(turn) FROM goods WHERE id > 2;
 UPDATE goods SET stamp = DEFAULT, turn = DEFAULT, units = DEFAULT WHERE id = 1 RETURNING *;
-UPDATE goods SET (stamp, code) = (DEFAULT, 'two') WHERE code = 'c2' RETURNING id, stamp, currval('stamps');
+UPDATE goods SET (stamp, code) = (DEFAULT, 'two') WHERE code = 'c2' RETURNING id, stamp;
 UPDATE goods g SET stamp = nextval('stamps') * m.units, id = g.id + 50 FROM moves m WHERE m.good = g.id AND m.id = 9
 RETURNING m.*, g.stamp, m.units, m.id + g.id AS sum;
 WITH changed AS (UPDATE goods SET stamp = nextval('stamps') WHERE units < 5 RETURNING id) SELECT count(*) FROM changed;
@@ -104,7 +104,8 @@ BEGIN;
 WITH a AS (UPDATE moves SET units = units + 100 WHERE id < 7) UPDATE moves SET units = -units WHERE id > 3 RETURNING *;
 WITH a AS (UPDATE moves SET good = 0 WHERE id < 4 RETURNING id), b AS (UPDATE moves SET good = 1 WHERE id > 9 RETURNING id)
 TABLE a UNION ALL TABLE b;
-WITH gone AS (DELETE FROM moves WHERE id IN (4, 5) RETURNING good) UPDATE moves m SET units = 0 FROM gone WHERE m.id = gone.good;
+WITH gone AS (DELETE FROM moves WHERE id IN (4, 5) RETURNING good)
+UPDATE moves m SET units = 0 FROM (SELECT * FROM gone ORDER BY 1) gone WHERE m.id = gone.good;
 WITH stale AS (DELETE FROM moves WHERE id < 9)
 INSERT INTO moves SELECT n, n, n FROM generate_series(6, 14) n ON CONFLICT (id) DO UPDATE SET units = excluded.units;
 WITH added AS (INSERT INTO moves SELECT n, 0, 0 FROM generate_series(20, 25) n) DELETE FROM moves WHERE id > 12;
@@ -212,5 +213,66 @@ DELETE FROM moves WHERE CURRENT OF walk;
 ROLLBACK TO before;
 -- @error 34000
 DELETE FROM moves WHERE CURRENT OF nothing;
+
+ROLLBACK;
+
+-- @case a CTE that Postgres may not have finished
+-- @refused
+WITH a AS (UPDATE moves SET units = -1 RETURNING id) UPDATE moves SET units = -2 WHERE EXISTS (SELECT FROM a);
+
+-- @refused
+WITH a AS (DELETE FROM moves RETURNING id) UPDATE moves SET units = -2 WHERE id = 1 RETURNING (SELECT count(*) FROM a);
+
+-- @refused
+WITH a AS (DELETE FROM moves RETURNING id) INSERT INTO moves SELECT 5 WHERE EXISTS (SELECT FROM a);
+
+-- @refused
+WITH a AS (UPDATE moves SET units = -1 RETURNING id)
+MERGE INTO moves USING (SELECT * FROM a ORDER BY 1) a ON moves.id = a.id WHEN MATCHED THEN UPDATE SET units = 0;
+
+BEGIN;
+WITH a AS (DELETE FROM moves WHERE id < 5 RETURNING id) UPDATE moves SET units = (SELECT count(*) FROM a);
+TABLE moves;
+ROLLBACK;
+
+-- @case a CTE's write under a temporary view
+BEGIN;
+CREATE TEMP TABLE queued AS SELECT generate_series(1, 4) id;
+CREATE TEMP VIEW waiting AS TABLE queued;
+CREATE TABLE backlog AS TABLE queued;
+CREATE TEMP VIEW overdue AS TABLE backlog;
+WITH d AS (DELETE FROM queued WHERE id < 3 RETURNING id) INSERT INTO moves SELECT id + 50 FROM waiting;
+WITH d AS (DELETE FROM backlog RETURNING id) INSERT INTO moves SELECT id + 60 FROM overdue;
+TABLE moves;
+ROLLBACK;
+
+-- @case a policy that reads what a CTE writes
+BEGIN;
+GRANT ALL ON moves, lots TO pg_database_owner;
+ALTER TABLE lots ENABLE ROW LEVEL SECURITY;
+CREATE POLICY moved ON lots USING (good IN (SELECT id FROM moves));
+SET LOCAL ROLE pg_database_owner;
+-- @refused
+WITH d AS (DELETE FROM moves RETURNING id) DELETE FROM lots WHERE good IN (SELECT id FROM d);
+
+ROLLBACK;
+
+-- @case a value that is too long for an array of a domain
+BEGIN;
+CREATE DOMAIN initials AS varchar(3);
+ALTER TABLE moves ADD signed initials[];
+INSERT INTO moves (id, signed) SELECT id + 50, ARRAY['a' || id] FROM goods;
+-- @error 22001
+INSERT INTO moves (id, signed) SELECT id + 70, ARRAY['long' || id] FROM goods;
+
+ROLLBACK;
+
+-- @case draws of listed rows
+BEGIN;
+CREATE SEQUENCE draws;
+UPDATE goods SET units = nextval('draws') FROM moves WHERE goods.id = 1;
+SELECT units FROM goods WHERE id = 1;
+-- @refused
+UPDATE moves SET good = nextval('draws') RETURNING good = currval('draws');
 
 ROLLBACK;

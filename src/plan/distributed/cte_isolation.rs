@@ -4,6 +4,7 @@
 //! separate statements. So a later part's reads are done before the write, and so is the listing of the rows that it
 //! changes in the same table. A later write that could still tell the difference is declined.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::cte_order::{BODY, StatementParts};
@@ -14,7 +15,7 @@ use super::recursive::materialize;
 use super::temporary::{is_wrapped, wrap_temporaries};
 use crate::bind::{BlockId, Source, SourceId, SourceKind};
 use crate::catalog::{Catalog, ForeignKey, Index, Table};
-use crate::sql::tree::{Body, Insert, Item, MergeAction, Query};
+use crate::sql::tree::{Body, Insert, Item, MergeAction, Query, Span};
 use crate::wire::Oid;
 
 /// What one part of the statement does to its target.
@@ -98,6 +99,20 @@ pub(super) fn isolate_later_parts(
     let affected = Vec::from_iter(written.map(|table| catalog.root(table).oid).chain(own.iter().copied()));
     let is_among = |table, oids: &[Oid]| family(catalog, table).iter().any(|oid| oids.contains(oid));
 
+    let has_affected_policy = |table: &Table| {
+        let is_secured = table.row_security && (table.owner != planner.names.role || table.forces_security);
+        is_secured && {
+            let policies = catalog.effects_of_use(table, false);
+            policies.dynamic
+                || policies.reads.iter().filter_map(|&oid| catalog.table(oid)).any(|it| is_among(it, &affected))
+        }
+    };
+    let is_secured = |&source: &SourceId| graph.sources[source].table().is_some_and(|table| has_affected_policy(table));
+    let secured = Vec::from_iter(later.iter().copied().filter(is_secured));
+    if secured.iter().any(|&source| graph.sources[source].target) {
+        return decline(format!("a policy for another part would see its write of \"{}\"", write.table.name));
+    }
+
     let (mut contested, mut unlisted, mut listings) = (Vec::new(), None, Vec::new());
     for other in later.iter().filter_map(|&source| PartWrite::of(planner, source)) {
         let is_same = is_among(other.table, &own);
@@ -134,28 +149,48 @@ pub(super) fn isolate_later_parts(
     };
     let is_read = |&source: &SourceId| {
         let found = &graph.sources[source];
-        !found.target && found.table().is_some_and(|table| is_among(table, &affected)) && !is_listed_later(found)
+        secured.contains(&source)
+            || !found.target && found.table().is_some_and(|table| is_among(table, &affected)) && !is_listed_later(found)
     };
-    let reads = Vec::from_iter(later.into_iter().filter(is_read));
+    let reads = Vec::from_iter(later.iter().copied().filter(is_read));
+    // A temporary view of a distributed table has been replaced with its query.
+    if affected.iter().filter_map(|&oid| catalog.table(oid)).any(|table| table.distribution().is_none()) {
+        gather_temporaries(planner, &later, &write.table.name)?;
+    }
     fetch_all(planner, reads).map(|()| contested)
 }
 
-/// For a CTE whose target is not in the catalog.
+/// For a CTE whose target is not in the catalog. It may be a view or an heir of any relation of the home shard.
 fn isolate_temporary(planner: &mut Planner, target: &Source, later: &[SourceId]) -> Planned<()> {
     let (graph, SourceKind::Unknown(name)) = (planner.graph, &target.kind) else { return Ok(()) };
-    let is_same =
-        |&source: &SourceId| matches!(&graph.sources[source].kind, SourceKind::Unknown(it) if it.name == name.name);
-    let (writes, reads): (Vec<_>, Vec<_>) =
-        later.iter().copied().filter(is_same).partition(|&it| graph.sources[it].target);
+    let changes_same = |found: &Source| {
+        found.target && !found.is_inserted && matches!(&found.kind, SourceKind::Unknown(it) if it.name == name.name)
+    };
+    if later.iter().any(|&source| changes_same(&graph.sources[source])) {
+        return decline(format!("another part would see its write of \"{}\"", name.name));
+    }
+    gather_temporaries(planner, later, &name.name)?;
+    let is_local = |&source: &SourceId| {
+        !graph.sources[source].target && graph.sources[source].table().is_some() && planner.needs_home(source)
+    };
+    let local = Vec::from_iter(later.iter().copied().filter(is_local));
+    fetch_all(planner, local)
+}
+
+/// Reads the temporary relations among `later` before the write, since what they are made of is not known.
+fn gather_temporaries(planner: &mut Planner, later: &[SourceId], written: &str) -> Planned<()> {
+    let is_read = |found: &&Source| {
+        !found.target && matches!(&found.kind, SourceKind::Unknown(name) if planner.names.temporary(name).is_some())
+    };
+    let graph = planner.graph;
+    let reads = Vec::from_iter(later.iter().map(|&source| &graph.sources[source]).filter(is_read));
     if !reads.is_empty() {
         wrap_temporaries(planner, BODY)?;
     }
-    if !writes.iter().all(|&it| graph.sources[it].is_inserted)
-        || !reads.iter().all(|&it| is_wrapped(&graph.sources[it]))
-    {
-        return decline(format!("another part would see its write of \"{}\"", name.name));
+    if !reads.iter().all(|found| is_wrapped(found)) {
+        return decline(format!("another part might see its write of \"{written}\""));
     }
-    reads.into_iter().try_for_each(|source| materialize(planner, graph.sources[source].block).map(drop))
+    reads.into_iter().try_for_each(|found| materialize(planner, found.block).map(drop))
 }
 
 /// The roots of the table and of its heirs.
@@ -200,13 +235,21 @@ fn may_share_table(
     contested: &mut Vec<ContestedIndex>,
 ) -> bool {
     let (catalog, is_in_order) = (planner.names.catalog, parts.runs_before(first.block, second.block));
+    let may_lag = parts.feeds(first.block, second.block) && !is_drained(planner, first, second);
     let Some(insert) = second.insert() else {
+        // MERGE fails on a row that the statement has changed, where the others skip it.
+        let is_merge = matches!(second.query.body, Body::Merge(_));
+        if !first.only_adds() && (may_lag || is_merge && (second.deletes || !second.assigned.is_empty())) {
+            return false;
+        }
         // A shard fires the first part's AFTER triggers too early, and they may change the rows of the second.
         return is_in_order && first.table.triggers.iter().all(|trigger| trigger.before || trigger.is_lifted);
     };
     let Some(conflict) = &insert.on_conflict else {
         let is_upsert = first.insert().is_some() && !first.only_adds();
-        return is_in_order || !is_upsert && !first.frees_unique_keys(catalog);
+        let (graph, rows) = (planner.graph, insert.source.as_ref().and_then(|rows| planner.block_of(rows)));
+        let gives_rows = graph.blocks[first.block].consumers.iter().any(|&it| is_joined_into(planner, it, rows));
+        return is_in_order && (!may_lag || gives_rows) || !is_upsert && !first.frees_unique_keys(catalog);
     };
     let (updates, takes_turns) = (!conflict.assignments.is_empty(), parts.streams_into(first.block, second.block));
     // Postgres does not let ON CONFLICT update a row that the statement has written.
@@ -225,6 +268,41 @@ fn may_share_table(
         contested.push(ContestedIndex { insert: second.block, index: index.clone(), allows_one_row: !meets_written });
     }
     is_in_order
+}
+
+/// Whether the source is in the `FROM` of `rows`, perhaps inside subqueries or CTEs there.
+fn is_joined_into(planner: &Planner, source: SourceId, rows: Option<BlockId>) -> bool {
+    let (graph, mut pending, mut seen) = (planner.graph, vec![source], BTreeSet::new());
+    while let Some(source) = pending.pop() {
+        let block = graph.sources[source].block;
+        if seen.insert(block) {
+            pending.extend(&graph.blocks[block].consumers);
+        }
+    }
+    rows.is_some_and(|rows| seen.contains(&rows))
+}
+
+/// Whether Postgres certainly finishes `first` before `second` writes a row. It does if each such row needs a subquery
+/// that sorts or aggregates the rows of `first`.
+fn is_drained(planner: &Planner, first: &PartWrite, second: &PartWrite) -> bool {
+    let (graph, tokens) = (planner.graph, planner.tokens);
+    let inserted = second.insert().and_then(|insert| planner.block_of(insert.source.as_ref()?));
+    let rows = inserted.or_else(|| listed_rows(planner, second.block)).unwrap_or(second.block);
+    let start = second.query.with.as_ref().map_or(second.query.span.start, |with| with.span.end);
+    let end = second.query.body.returning().map_or(second.query.span.end, |(_, returning)| returning.span.start);
+    let may_skip = (start..end).any(|at| {
+        let word = tokens.source(Span::new(at, at + 1));
+        ["or", "case", "coalesce", "exists"].iter().any(|it| word.eq_ignore_ascii_case(it))
+    });
+    graph.blocks[first.block].consumers.iter().any(|&source| {
+        let block = graph.sources[source].block;
+        let reader = &graph.blocks[block];
+        let is_needed = match reader.consumers[..] {
+            [] => reader.parent == Some(rows) && !may_skip && Span::new(start, end).contains(reader.span),
+            _ => reader.consumers.iter().any(|&it| graph.sources[it].block == rows && !graph.sources[it].nullable),
+        };
+        (reader.ordered || reader.aggregates) && reader.sources.len() == 1 && (block == rows || is_needed)
+    })
 }
 
 /// Whether each row that `second` inserts has the key of the row of `first` that it is made from.

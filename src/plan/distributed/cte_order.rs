@@ -62,6 +62,15 @@ impl<'a> StatementParts<'a> {
         self.order.iter().find(|&&part| part == one || part == other) == Some(&one)
     }
 
+    /// Whether `reader` reads `cte`, perhaps through other CTEs. Postgres then runs `cte` only as far as it needs rows.
+    pub fn feeds(&self, cte: BlockId, reader: BlockId) -> bool {
+        let (mut pending, mut seen) = (vec![reader], BTreeSet::new());
+        while let Some(part) = pending.pop() {
+            pending.extend(self.inputs(part).into_iter().filter(|&input| seen.insert(input)));
+        }
+        seen.contains(&cte)
+    }
+
     /// Whether Postgres may pass rows from `cte` to `reader` one by one, so that the two parts take turns.
     pub fn streams_into(&self, cte: BlockId, reader: BlockId) -> bool {
         let (blocks, mut pending, mut seen) = (&self.graph.blocks, vec![cte], BTreeSet::new());

@@ -71,7 +71,14 @@ fn restated_sql(planner: &Planner, target: SourceId) -> Planned<String> {
         Body::Update(update) if update.cursor.is_none() => {
             edits = listing.assignments(&update.assignments, ClauseScope::default())?;
             let start = update.assignments.last().map_or(update.table.span, |last| last.value.span).end;
-            let rows = listing.locked_rows(start, !update.from.is_empty(), LockStrength::NoKeyUpdate);
+            let mut rows = listing.locked_rows(start, !update.from.is_empty(), LockStrength::NoKeyUpdate);
+            if !update.from.is_empty() && listing.may_draw() {
+                // Postgres draws for each match of a row, and stores what it drew first.
+                rows = format!(
+                    "SELECT DISTINCT ON (pgweave_id) * FROM (SELECT *, pg_catalog.row_number() OVER () AS pgweave_number \
+                     FROM ({rows}) pgweave_matches) pgweave_rows ORDER BY pgweave_id, pgweave_number"
+                );
+            }
             (start, format!("FROM ({rows}) {LISTED} WHERE {}", listing.is_listed_row()))
         }
         Body::Delete(delete) if delete.cursor.is_none() => {
@@ -81,6 +88,10 @@ fn restated_sql(planner: &Planner, target: SourceId) -> Planned<String> {
         Body::Merge(merge) => (merge.source_span.start, listing.merge(merge)?),
         _ => return decline("its rows cannot be listed beforehand"),
     };
+    let reads_draw = |at| planner.tokens.name(at).is_some_and(|name| name == "currval" || name == "lastval");
+    if (0..planner.graph.blocks[0].span.end).any(reads_draw) && listing.may_draw() {
+        return decline("its rows must be listed first, and it calls currval or lastval beside nextval");
+    }
     edits.push((Span::new(rest.0, query.span.end), format!("{} {returning}", rest.1)));
     Ok(planner.tokens.edited(&edits))
 }
@@ -154,6 +165,11 @@ impl<'p, 'a> ListedWrite<'p, 'a> {
     fn changes_rows(&self) -> bool {
         let block = &self.planner.graph.blocks[self.block];
         block.deletes || !block.assigned.is_empty()
+    }
+
+    /// Whether the query's values mention `nextval`.
+    fn may_draw(&self) -> bool {
+        self.values.iter().any(|sql| sql.to_ascii_lowercase().contains("nextval"))
     }
 
     /// Declines unless a locking query would find exactly the rows that the write may change.

@@ -47,7 +47,11 @@ impl RoutedRows {
 
 /// Casts to the column's type without its length or precision. The write applies those by the rules of assignment.
 pub(super) fn cast_sql(planner: &Planner, value: &str, column: &TableColumn) -> String {
-    let base = planner.names.catalog.type_of(column.base_type).filter(|base| base.oid != INTERVAL);
+    let catalog = planner.names.catalog;
+    let base = catalog.type_of(column.base_type).filter(|base| base.oid != INTERVAL);
+    // A cast to an array of a domain would apply the domain's length, and cut a value that is too long.
+    let element = base.filter(|base| base.is_array).and_then(|array| catalog.base_of_elements(array));
+    let base = element.filter(|it| it.oid != INTERVAL).and_then(|it| catalog.type_of(it.array?)).or(base);
     format!("CAST({value} AS {})", base.map_or(&column.sql_type, |base| &base.name))
 }
 
